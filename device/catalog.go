@@ -1,0 +1,83 @@
+package device
+
+import (
+	"errors"
+	"strings"
+)
+
+// Model is what is known of a kind of card beyond what its driver says. Its keys are those of
+// TensorFusion's gpu-info file.
+type Model struct {
+	// Alias is a short name.
+	Alias string `yaml:"model"`
+	// Name is the name that the driver reports.
+	Name   string `yaml:"fullModelName"`
+	Vendor string `yaml:"vendor"`
+	// CostPerHour is for the whole card.
+	CostPerHour float64 `yaml:"costPerHour"`
+	// FP16TFLOPS is the tensor throughput without sparsity.
+	FP16TFLOPS float64 `yaml:"fp16TFlops"`
+
+	_ struct{} `file:"ignore=partitionTemplates,maxPartitions,maxPlacementSlots,maxIsolationGroups,totalExtendedResources"`
+}
+
+// Validate reports what is wrong with an entry.
+func (m Model) Validate() error {
+	switch {
+	case m.Name == "" && m.Alias == "":
+		return errors.New("the entry names no card: set fullModelName to the name that `prorata discover` shows")
+	case m.CostPerHour < 0 || m.FP16TFLOPS < 0:
+		return errors.New("costPerHour and fp16TFlops cannot be negative")
+	}
+	return nil
+}
+
+// Catalog is a table of models.
+type Catalog []Model
+
+// Find returns the first entry with the name or alias. Letter case is ignored, and so is the prefix
+// "NVIDIA", which drivers have added to names over time.
+func (c Catalog) Find(name string) (Model, bool) {
+	plain := func(name string) string { return strings.TrimPrefix(strings.ToLower(name), "nvidia ") }
+	for _, model := range c {
+		if name != "" && (plain(model.Name) == plain(name) || plain(model.Alias) == plain(name)) {
+			return model, true
+		}
+	}
+	return Model{}, false
+}
+
+// builtIn lists the nominal throughput of common cards. It has no prices: those are the owner's.
+func builtIn() Catalog {
+	card := func(name string, tflops float64) Model {
+		return Model{Name: name, Vendor: "NVIDIA", FP16TFLOPS: tflops}
+	}
+	return Catalog{
+		card("Tesla T4", 65),
+		card("Tesla V100-PCIE-16GB", 112),
+		card("Tesla V100-PCIE-32GB", 112),
+		card("Tesla V100-SXM2-16GB", 125),
+		card("Tesla V100-SXM2-32GB", 125),
+		card("NVIDIA A10", 125),
+		card("NVIDIA A10G", 70),
+		card("NVIDIA A30", 165),
+		card("NVIDIA A40", 149.7),
+		card("NVIDIA A100-PCIE-40GB", 312),
+		card("NVIDIA A100 80GB PCIe", 312),
+		card("NVIDIA A100-SXM4-40GB", 312),
+		card("NVIDIA A100-SXM4-80GB", 312),
+		card("NVIDIA L4", 121),
+		card("NVIDIA L40", 181),
+		card("NVIDIA L40S", 362),
+		card("NVIDIA H100 PCIe", 756),
+		card("NVIDIA H100 NVL", 835),
+		card("NVIDIA H100 80GB HBM3", 989),
+		card("NVIDIA H200", 989),
+		card("NVIDIA H200 NVL", 835),
+		card("NVIDIA B200", 2250),
+		card("NVIDIA RTX A6000", 154.8),
+		card("NVIDIA GeForce RTX 3090", 142),
+		card("NVIDIA GeForce RTX 4090", 330),
+		card("NVIDIA GeForce RTX 5090", 419),
+	}
+}

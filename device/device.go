@@ -1,0 +1,85 @@
+// Package device describes accelerators, the rules that cut them into shares, and the edits that
+// give a tenant access to them. It does no I/O: each vendor's library is wrapped in a sub-package.
+package device
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Device is one GPU or MIG instance, as its vendor reports it.
+type Device struct {
+	UUID string `json:"uuid"`
+	// Index is the card's number in the vendor's tools. A card's MIG instances all have its index.
+	Index  int    `json:"index"`
+	Vendor string `json:"vendor"`
+	// Model is the name that the driver gives the card.
+	Model string `json:"model"`
+	// MemoryBytes is the usable memory: the total, less what the driver reserves.
+	MemoryBytes uint64 `json:"memory_bytes"`
+	// ContextBytes is about what a process costs before it has allocated anything.
+	ContextBytes      uint64 `json:"-"`
+	DriverVersion     string `json:"driver_version"`
+	ComputeCapability string `json:"compute_capability,omitempty"`
+	PCIBusID          string `json:"pci_bus_id,omitempty"`
+	// NUMANode is nil where the host does not say.
+	NUMANode *int `json:"numa_node,omitempty"`
+	// MIG is nil for a whole card.
+	MIG *MIG `json:"mig,omitempty"`
+}
+
+// MIG places a device within its card.
+type MIG struct {
+	CardUUID string `json:"card_uuid"`
+	// InstanceID is the GPU instance id: the GI column of nvidia-smi.
+	InstanceID int    `json:"instance_id"`
+	Profile    string `json:"profile"`
+	// Fraction is the part of the card's compute that the instance has.
+	Fraction float64 `json:"fraction"`
+}
+
+// CardUUID returns the UUID of the physical card.
+func (d Device) CardUUID() string {
+	if d.MIG != nil {
+		return d.MIG.CardUUID
+	}
+	return d.UUID
+}
+
+// Label is the device's short name for people: "1", or "1:9" for GPU instance 9 of card 1.
+func (d Device) Label() string {
+	if d.MIG != nil {
+		return fmt.Sprintf("%d:%d", d.Index, d.MIG.InstanceID)
+	}
+	return fmt.Sprint(d.Index)
+}
+
+// String names the device in a message.
+func (d Device) String() string {
+	return fmt.Sprintf("device %s (%s)", d.Label(), d.Model)
+}
+
+// Reading is what a device is doing now. A figure that the device cannot give is nil.
+type Reading struct {
+	MemoryUsedBytes    uint64 `json:"memory_used_bytes"`
+	UtilizationPercent *int   `json:"utilization_percent,omitempty"`
+	TemperatureCelsius *int   `json:"temperature_celsius,omitempty"`
+	PowerWatts         *int   `json:"power_watts,omitempty"`
+}
+
+// ErrNoDriver means that a vendor's driver is not installed or not loaded.
+var ErrNoDriver = errors.New("no driver")
+
+// Vendor is the boundary to one vendor's library. Its methods may be called concurrently, and any
+// of them may hang, as drivers do.
+type Vendor interface {
+	// Name is the vendor in lower case, such as "nvidia".
+	Name() string
+	// Discover lists the devices. With an error it still returns those that it could read.
+	Discover() ([]Device, error)
+	// Probe reads a device. An error means that the device is unhealthy, and says why.
+	Probe(Device) (Reading, error)
+	// Prepare returns what a tenant needs of the vendor's driver to use a device. With an error it
+	// still returns what a tenant that shares the host's files needs.
+	Prepare(Device) (Edits, error)
+}

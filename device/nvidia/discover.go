@@ -1,0 +1,152 @@
+package nvidia
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"strings"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// contextBytes is a round figure: a context's real cost varies with the card and the driver.
+const contextBytes = 512 << 20
+
+// Discover lists the cards, with each card in MIG mode replaced by its instances.
+func (v *Vendor) Discover() ([]device.Device, error) {
+	lib, err := v.library()
+	if err != nil {
+		return nil, err
+	}
+	var q queries
+	version, result := lib.SystemGetDriverVersion()
+	q.check("version", result)
+	count, result := lib.DeviceGetCount()
+	q.check("number of cards", result)
+	if q.err != nil {
+		return nil, fmt.Errorf("the driver: %w", q.err)
+	}
+
+	var devices []device.Device
+	var problems []error
+	for index := range count {
+		found, err := v.discoverCard(lib, device.Device{
+			Index: index, Vendor: v.Name(), DriverVersion: version, ContextBytes: contextBytes,
+		})
+		if err != nil {
+			problems = append(problems, fmt.Errorf("card %d: %w", index, err))
+		}
+		devices = append(devices, found...)
+	}
+	return devices, errors.Join(problems...)
+}
+
+func (v *Vendor) discoverCard(lib nvml.Interface, card device.Device) ([]device.Device, error) {
+	handle, result := lib.DeviceGetHandleByIndex(card.Index)
+	if result != nvml.SUCCESS {
+		return nil, result
+	}
+	var q queries
+	card.UUID, result = handle.GetUUID()
+	q.check("UUID", result)
+	card.Model, result = handle.GetName()
+	q.check("name", result)
+	if q.err != nil {
+		return nil, q.err
+	}
+	if pci, result := handle.GetPciInfo(); result == nvml.SUCCESS {
+		card.PCIBusID = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
+	}
+	if major, minor, result := handle.GetCudaComputeCapability(); result == nvml.SUCCESS {
+		card.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
+	}
+	card.NUMANode = numaNodeOf(lib, handle)
+	unwatched := v.xids.watch(lib, handle, card.UUID)
+
+	if has(lib, "nvmlDeviceGetMigMode") {
+		if mode, _, result := handle.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
+			instances, err := discoverInstances(lib, handle, card)
+			return instances, errors.Join(err, unwatched)
+		}
+	}
+	if card.MemoryBytes, _, result = memoryOf(lib, handle); result != nvml.SUCCESS {
+		return nil, fmt.Errorf("read its memory: %w", result)
+	}
+	return []device.Device{card}, unwatched
+}
+
+// numaNodeOf returns the one node that a card is close to, if there is just one.
+func numaNodeOf(lib nvml.Interface, handle nvml.Device) *int {
+	if !has(lib, "nvmlDeviceGetMemoryAffinity") {
+		return nil
+	}
+	mask, result := handle.GetMemoryAffinity(bits.UintSize, nvml.AFFINITY_SCOPE_NODE)
+	if result != nvml.SUCCESS || bits.OnesCount(mask[0]) != 1 {
+		return nil
+	}
+	return new(bits.TrailingZeros(mask[0]))
+}
+
+func discoverInstances(lib nvml.Interface, cardHandle nvml.Device, card device.Device) ([]device.Device, error) {
+	// A card has room for as many instances as it has slices of compute.
+	cardSlices, result := cardHandle.GetMaxMigDeviceCount()
+	if result != nvml.SUCCESS {
+		return nil, fmt.Errorf("list its MIG instances: %w", result)
+	}
+	var instances []device.Device
+	var problems []error
+	for index := range cardSlices {
+		handle, result := cardHandle.GetMigDeviceHandleByIndex(index)
+		if result == nvml.ERROR_NOT_FOUND {
+			continue
+		}
+		instance, err := device.Device{}, error(result)
+		if result == nvml.SUCCESS {
+			instance, err = describeInstance(lib, handle, card, cardSlices)
+		}
+		if err != nil {
+			problems = append(problems, fmt.Errorf("MIG device %d: %w", index, err))
+			continue
+		}
+		instances = append(instances, instance)
+	}
+	if len(instances)+len(problems) == 0 {
+		return nil, errors.New("it is in MIG mode and has no instances; make some with `nvidia-smi mig`")
+	}
+	return instances, errors.Join(problems...)
+}
+
+func describeInstance(lib nvml.Interface, handle nvml.Device, card device.Device, cardSlices int) (device.Device, error) {
+	var q queries
+	uuid, result := handle.GetUUID()
+	q.check("UUID", result)
+	name, result := handle.GetName()
+	q.check("name", result)
+	id, result := handle.GetGpuInstanceId()
+	q.check("instance id", result)
+	attributes, result := handle.GetAttributes()
+	q.check("attributes", result)
+	memory, _, result := memoryOf(lib, handle)
+	q.check("memory", result)
+	if q.err != nil {
+		return device.Device{}, q.err
+	}
+	if strings.Contains(uuid, "/") {
+		return device.Device{}, errors.New("sharing a MIG instance needs driver 470 or later")
+	}
+
+	instance := card
+	instance.UUID = uuid
+	// The compute instances of one GPU instance each report all of the memory that they share.
+	instance.MemoryBytes = memory * uint64(attributes.ComputeInstanceSliceCount) / uint64(max(attributes.GpuInstanceSliceCount, 1))
+	_, profile, _ := strings.Cut(name, " MIG ")
+	instance.MIG = &device.MIG{
+		CardUUID:   card.UUID,
+		InstanceID: id,
+		Profile:    profile,
+		Fraction:   float64(attributes.ComputeInstanceSliceCount) / float64(cardSlices),
+	}
+	return instance, nil
+}

@@ -1,0 +1,139 @@
+package nvidia
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"github.com/NVIDIA/nvidia-container-toolkit/pkg/nvcdi"
+	"tags.cncf.io/container-device-interface/pkg/cdi"
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// noDevices is what a tenant's CUDA_VISIBLE_DEVICES starts as. Only the stub can undo it, so a
+// tenant that loses the stub loses its GPU too. See stub/cuda_devices.c.
+const noDevices = "prorata-stub-not-loaded"
+
+// Prepare finds the driver's libraries, programs and device nodes for a device. It asks the toolkit's
+// library, and failing that reads the CDI spec that the toolkit has left on the host.
+func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
+	host := device.Edits{Env: map[string]string{"CUDA_VISIBLE_DEVICES": noDevices}}
+	lib, err := v.library()
+	if err != nil {
+		return host, err
+	}
+	if v.root != "/" {
+		path, err := v.findLibrary()
+		if err != nil {
+			return host, err
+		}
+		host.LibraryDirs = []string{filepath.Dir(path)}
+		host.ProgramDirs = []string{filepath.Join(v.root, "usr/bin")}
+	}
+
+	unloaded := v.loadUnifiedMemory()
+	found, err := v.generate(lib, d.UUID)
+	if err != nil {
+		var second error
+		if found, second = v.readSpec(d.UUID); second != nil {
+			return host, fmt.Errorf("find the driver's files: %w; %w", err, second)
+		}
+	}
+	return device.Merge(host, fromCDI(found...)), unloaded
+}
+
+// loadUnifiedMemory makes sure of /dev/nvidia-uvm. CUDA needs it, and creates it on first use, which
+// an isolated task cannot do.
+func (v *Vendor) loadUnifiedMemory() error {
+	if _, err := os.Stat(filepath.Join(v.root, "dev/nvidia-uvm")); err == nil {
+		return nil
+	}
+	err := exec.Command(filepath.Join(v.root, "usr/bin/nvidia-modprobe"), "-u", "-c", "0").Run()
+	if err != nil {
+		return fmt.Errorf("/dev/nvidia-uvm is missing, and `nvidia-modprobe -u -c 0` could not make it: %w", err)
+	}
+	return nil
+}
+
+func (v *Vendor) generate(lib nvml.Interface, uuid string) ([]specs.ContainerEdits, error) {
+	toolkit, err := nvcdi.New(
+		nvcdi.WithMode(nvcdi.ModeNvml),
+		nvcdi.WithNvmlLib(lib),
+		nvcdi.WithDriverRoot(v.root),
+		nvcdi.WithLogger(quiet{}),
+		nvcdi.WithFeatureFlags(nvcdi.FeatureDisableNvsandboxUtils),
+	)
+	if err != nil {
+		return nil, err
+	}
+	common, err := toolkit.GetCommonEdits()
+	if err != nil {
+		return nil, err
+	}
+	devices, err := toolkit.GetDeviceSpecsByID(uuid)
+	if err != nil {
+		return nil, err
+	}
+	edits := []specs.ContainerEdits{*common.ContainerEdits}
+	for _, d := range devices {
+		edits = append(edits, d.ContainerEdits)
+	}
+	return edits, nil
+}
+
+func (v *Vendor) readSpec(uuid string) ([]specs.ContainerEdits, error) {
+	var dirs []string
+	for _, dir := range cdi.DefaultSpecDirs {
+		dirs = append(dirs, filepath.Join(v.root, dir))
+	}
+	cache, err := cdi.NewCache(cdi.WithSpecDirs(dirs...), cdi.WithAutoRefresh(false))
+	if err != nil {
+		return nil, fmt.Errorf("read CDI specs: %w", err)
+	}
+	d := cache.GetDevice("nvidia.com/gpu=" + uuid)
+	if d == nil {
+		return nil, errors.New("no CDI spec lists the device; write one with `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`")
+	}
+	return []specs.ContainerEdits{d.GetSpec().ContainerEdits, d.ContainerEdits}, nil
+}
+
+// fromCDI keeps the files, links and nodes. It drops the variables, since NVIDIA_VISIBLE_DEVICES
+// makes Nomad's docker driver switch runtimes, and the hooks, since entrances run none.
+func fromCDI(all ...specs.ContainerEdits) device.Edits {
+	var edits device.Edits
+	for _, source := range all {
+		for _, mount := range source.Mounts {
+			if mount.HostPath == os.DevNull {
+				continue // a message to NVIDIA's runtime, and no file of the driver
+			}
+			edits.Mounts = append(edits.Mounts, device.Mount{
+				HostPath: mount.HostPath, Path: mount.ContainerPath, ReadOnly: slices.Contains(mount.Options, "ro"),
+			})
+		}
+		for _, node := range source.DeviceNodes {
+			hostPath := node.HostPath
+			if hostPath == "" {
+				hostPath = node.Path
+			}
+			edits.Nodes = append(edits.Nodes, device.Node{HostPath: hostPath, Path: node.Path})
+		}
+		for _, hook := range source.Hooks {
+			if !slices.Contains(hook.Args, "create-symlinks") {
+				continue
+			}
+			for _, arg := range hook.Args {
+				if target, path, ok := strings.Cut(arg, "::"); ok {
+					edits.Links = append(edits.Links, device.Link{Path: path, Target: target})
+				}
+			}
+		}
+	}
+	return edits
+}

@@ -1,0 +1,119 @@
+// Package nvidia finds and watches NVIDIA GPUs through NVML, and finds their driver's files as
+// NVIDIA's container toolkit does.
+package nvidia
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"github.com/NVIDIA/nvidia-container-toolkit/pkg/lookup"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// Options configures a [Vendor].
+type Options struct {
+	// Root is the absolute path under which the driver is installed. The default is "/".
+	Root string
+	// IgnoredXIDs do not make a device unhealthy, just as those that applications cause do not.
+	IgnoredXIDs []uint64
+}
+
+// Vendor implements [device.Vendor]. NVML's symbols are global, so a process can use one driver
+// root only.
+type Vendor struct {
+	root string
+	xids *xidLog
+
+	mu  sync.Mutex
+	lib nvml.Interface // nil until NVML has started
+}
+
+// New returns a vendor that loads the driver when it is first needed.
+func New(options Options) *Vendor {
+	return &Vendor{
+		root: filepath.Clean(cmp.Or(options.Root, "/")),
+		xids: newXIDLog(slices.Concat(applicationXIDs(), options.IgnoredXIDs)),
+	}
+}
+
+// Name returns "nvidia".
+func (*Vendor) Name() string { return "nvidia" }
+
+// library starts NVML. After a failure it tries again next time, as the driver may come later.
+func (v *Vendor) library() (nvml.Interface, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.lib != nil {
+		return v.lib, nil
+	}
+
+	var options []nvml.LibraryOption
+	if v.root != "/" {
+		path, err := v.findLibrary()
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, nvml.WithLibraryPath(path))
+	}
+	lib := nvml.New(options...)
+	switch result := lib.Init(); result {
+	case nvml.SUCCESS:
+		v.lib = lib
+		return lib, nil
+	case nvml.ERROR_LIBRARY_NOT_FOUND:
+		return nil, fmt.Errorf("%w: libnvidia-ml.so.1 was not found", device.ErrNoDriver)
+	case nvml.ERROR_DRIVER_NOT_LOADED:
+		return nil, fmt.Errorf("%w: the kernel module is not loaded", device.ErrNoDriver)
+	default:
+		return nil, fmt.Errorf("start NVML: %w", result)
+	}
+}
+
+func (v *Vendor) findLibrary() (string, error) {
+	paths, err := lookup.NewLibraryLocator(lookup.WithRoot(v.root), lookup.WithLogger(quiet{})).Locate("libnvidia-ml.so.1")
+	if err != nil || len(paths) == 0 {
+		return "", fmt.Errorf("%w: libnvidia-ml.so.1 was not found under %s", device.ErrNoDriver, v.root)
+	}
+	return paths[0], nil
+}
+
+// has reports whether the driver exports a function. Calling one that it lacks kills the process.
+func has(lib nvml.Interface, symbol string) bool {
+	return lib.Extensions().LookupSymbol(symbol) == nil
+}
+
+// queries keeps the first failure in a run of NVML calls.
+type queries struct{ err error }
+
+func (q *queries) check(what string, result nvml.Return) {
+	if q.err == nil && result != nvml.SUCCESS {
+		q.err = fmt.Errorf("read its %s: %w", what, result)
+	}
+}
+
+// memoryOf returns a device's usable memory, and how much of that is in use.
+func memoryOf(lib nvml.Interface, handle nvml.Device) (usable, used uint64, result nvml.Return) {
+	if has(lib, "nvmlDeviceGetMemoryInfo_v2") {
+		memory, result := handle.GetMemoryInfo_v2()
+		if result == nvml.SUCCESS {
+			return memory.Total - memory.Reserved, memory.Used, result
+		}
+	}
+	// An older driver does not say what it reserves.
+	memory, result := handle.GetMemoryInfo()
+	return memory.Total, memory.Used, result
+}
+
+// quiet drops the toolkit's log, which warns of each optional file that a driver lacks.
+type quiet struct{}
+
+func (quiet) Tracef(string, ...any)   {}
+func (quiet) Debugf(string, ...any)   {}
+func (quiet) Infof(string, ...any)    {}
+func (quiet) Warningf(string, ...any) {}
+func (quiet) Errorf(string, ...any)   {}

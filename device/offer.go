@@ -1,0 +1,130 @@
+package device
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"math/bits"
+	"strconv"
+	"strings"
+)
+
+// WholeCompute is all of a device's time, in the unit of [Amount.Compute].
+const WholeCompute = 1_000_000
+
+// Amount is a part of one device.
+type Amount struct {
+	MemoryBytes uint64 `json:"memory_bytes"`
+	// Compute is in millionths of the device's time, so that sums are exact.
+	Compute uint64 `json:"compute_ppm"`
+}
+
+// Plus returns the sum of two amounts.
+func (a Amount) Plus(b Amount) Amount {
+	return Amount{a.MemoryBytes + b.MemoryBytes, a.Compute + b.Compute}
+}
+
+// Minus returns what is left of a after b, which is never less than nothing.
+func (a Amount) Minus(b Amount) Amount {
+	return Amount{a.MemoryBytes - min(a.MemoryBytes, b.MemoryBytes), a.Compute - min(a.Compute, b.Compute)}
+}
+
+// Holds reports whether b fits in a.
+func (a Amount) Holds(b Amount) bool {
+	return b.MemoryBytes <= a.MemoryBytes && b.Compute <= a.Compute
+}
+
+// ComputePercent returns the compute as a percentage of the device.
+func (a Amount) ComputePercent() float64 {
+	return float64(a.Compute) * 100 / WholeCompute
+}
+
+// Sharing is how a device is cut. It is zero for a device that is not shared.
+type Sharing struct {
+	// Resource is the "vendor/type" that jobs ask for.
+	Resource string `json:"resource,omitempty"`
+	// Shares is how many can be granted. It does not count ReservedShares.
+	Shares         int    `json:"shares"`
+	ReservedShares int    `json:"reserved_shares,omitempty"`
+	ShareBytes     uint64 `json:"share_bytes"`
+}
+
+// Offer is a device as a host offers it to tenants.
+type Offer struct {
+	Device
+	Sharing
+	// TFLOPS and CostPerHour are zero where the catalogue does not have them.
+	TFLOPS      float64 `json:"tflops,omitempty"`
+	CostPerHour float64 `json:"cost_per_hour,omitempty"`
+	Healthy     bool    `json:"healthy"`
+	// Problem says why the device is not healthy.
+	Problem string `json:"problem,omitempty"`
+}
+
+func (o Offer) totalShares() uint64 {
+	return uint64(o.Shares + o.ReservedShares)
+}
+
+// Amount returns what n shares come to. Rounding is down, so all the shares together always fit.
+func (o Offer) Amount(n int) Amount {
+	if n <= 0 || o.totalShares() == 0 {
+		return Amount{}
+	}
+	return Amount{uint64(n) * o.ShareBytes, uint64(n) * WholeCompute / o.totalShares()}
+}
+
+// Capacity returns all that can be granted.
+func (o Offer) Capacity() Amount {
+	if o.Shares == 0 {
+		return Amount{}
+	}
+	return Amount{o.MemoryBytes, WholeCompute}.Minus(o.Amount(o.ReservedShares))
+}
+
+// SharesIn returns the most shares that fit in an amount.
+func (o Offer) SharesIn(a Amount) int {
+	if o.Shares == 0 {
+		return 0
+	}
+	// The second term inverts the rounding in Amount.
+	return int(min(a.MemoryBytes/o.ShareBytes, ((a.Compute+1)*o.totalShares()-1)/WholeCompute, uint64(o.Shares)))
+}
+
+// Proportional returns an amount of memory together with its part of the compute.
+func (o Offer) Proportional(memoryBytes uint64) Amount {
+	capacity := o.Capacity()
+	if memoryBytes >= capacity.MemoryBytes {
+		return Amount{memoryBytes, capacity.Compute}
+	}
+	high, low := bits.Mul64(memoryBytes, capacity.Compute)
+	compute, _ := bits.Div64(high, low, capacity.MemoryBytes)
+	return Amount{memoryBytes, compute}
+}
+
+// The prefix is short because Nomad repeats it for every share. It covers the resource name because
+// Nomad's account does: under a new name, shares that are still held would look free.
+func (o Offer) shareIDPrefix() string {
+	sum := sha256.Sum256([]byte(o.UUID + " " + o.Resource))
+	return fmt.Sprintf("%x-", sum[:5])
+}
+
+// ShareIDs returns the tokens by which Nomad counts the device's shares. They stay the same across
+// restarts, upgrades and renumbered cards.
+func (o Offer) ShareIDs() []string {
+	prefix, ids := o.shareIDPrefix(), make([]string, o.Shares)
+	for n := range ids {
+		ids[n] = fmt.Sprintf("%s%04d", prefix, n)
+	}
+	return ids
+}
+
+// HasShareIDs reports whether all the IDs are among [Offer.ShareIDs].
+func (o Offer) HasShareIDs(ids []string) bool {
+	prefix := o.shareIDPrefix()
+	for _, id := range ids {
+		digits, ok := strings.CutPrefix(id, prefix)
+		if n, err := strconv.ParseUint(digits, 10, 16); !ok || err != nil || len(digits) != 4 || int(n) >= o.Shares {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,140 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	// DefaultShares is how many shares a device has on a host with no rules.
+	DefaultShares = 100
+	// MaxShares is the most shares that a device may have. Nomad keeps a record of each.
+	MaxShares = 10_000
+	// NotMIG stands for a whole card in [Rule.MIGIDs].
+	NotMIG = -1
+)
+
+// Rule says which devices to share, and how to cut them. Its keys are those of MortalGPU's
+// deviceSharing list.
+type Rule struct {
+	// UUIDs selects devices by their own UUID or their card's; "*" selects all. If it is set,
+	// Models is ignored.
+	UUIDs []string `yaml:"uuid"`
+	// Models selects devices by the name that the driver gives their card.
+	Models []string `yaml:"modelName"`
+	// MIGIDs narrows the selection to these GPU instance ids.
+	MIGIDs []int `yaml:"migid"`
+	// Resource is the "vendor/type" that jobs ask for. The default is the device's vendor and "share".
+	Resource string `yaml:"resourceName"`
+	// Shares cuts a device into this many shares. If it is set, ChunkMiB is ignored.
+	Shares uint64 `yaml:"metagpusPerGpu"`
+	// ChunkMiB cuts a device into as many shares of this size as fit.
+	ChunkMiB uint64 `yaml:"metagpusPerGpuMemoryChunkMB"`
+	// Reserved shares are given to nobody.
+	Reserved uint64 `yaml:"reservedChunks"`
+	// Source is where the rule was written, for messages.
+	Source string `yaml:"-" file:"position"`
+}
+
+var resourcePattern = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}/[A-Za-z0-9][\w.-]{0,62}$`)
+
+// Validate reports what is wrong with the rule whatever device it meets.
+func (r Rule) Validate() error {
+	switch {
+	case r.Resource != "" && !resourcePattern.MatchString(r.Resource):
+		return fmt.Errorf("resourceName %q is not a vendor and a type, such as nvidia/share", r.Resource)
+	case r.Shares == 0 && r.ChunkMiB == 0:
+		return errors.New("the rule gives no shares: set metagpusPerGpu or metagpusPerGpuMemoryChunkMB above 0")
+	case r.Shares > MaxShares:
+		return fmt.Errorf("metagpusPerGpu is %d, and the most is %d", r.Shares, MaxShares)
+	case r.Shares > 0 && r.Reserved > r.Shares:
+		return fmt.Errorf("reservedChunks is %d, but metagpusPerGpu makes only %d", r.Reserved, r.Shares)
+	case slices.ContainsFunc(r.MIGIDs, func(id int) bool { return id < NotMIG }):
+		return errors.New("a migid is a GPU instance id, or -1 for a card without MIG")
+	}
+	return nil
+}
+
+// Matches reports whether the rule selects a device.
+func (r Rule) Matches(d Device) bool {
+	migID := NotMIG
+	if d.MIG != nil {
+		migID = d.MIG.InstanceID
+	}
+	if len(r.MIGIDs) > 0 && !slices.Contains(r.MIGIDs, migID) {
+		return false
+	}
+	if len(r.UUIDs) > 0 {
+		return slices.ContainsFunc(r.UUIDs, func(uuid string) bool {
+			return uuid == "*" || strings.EqualFold(uuid, d.UUID) || strings.EqualFold(uuid, d.CardUUID())
+		})
+	}
+	return len(r.Models) == 0 || slices.Contains(r.Models, d.Model)
+}
+
+// Cut divides a device by the rule.
+func (r Rule) Cut(d Device) (Sharing, error) {
+	if err := r.Validate(); err != nil {
+		return Sharing{}, err
+	}
+	var total, size uint64
+	if memoryMiB := d.MemoryBytes >> 20; r.Shares > 0 {
+		total, size = r.Shares, d.MemoryBytes/r.Shares
+	} else if r.ChunkMiB <= memoryMiB {
+		total, size = memoryMiB/r.ChunkMiB, r.ChunkMiB<<20
+	}
+	switch {
+	case size == 0:
+		return Sharing{}, fmt.Errorf("%s has %d MiB, which is less than one share", d, d.MemoryBytes>>20)
+	case total > MaxShares:
+		return Sharing{}, fmt.Errorf("chunks of %d MiB make %d shares of %s, and the most is %d: use larger chunks",
+			r.ChunkMiB, total, d, MaxShares)
+	case r.Reserved > total:
+		return Sharing{}, fmt.Errorf("reservedChunks is %d, but %s has only %d chunks", r.Reserved, d, total)
+	}
+	sharing := Sharing{Resource: r.Resource, Shares: int(total - r.Reserved), ReservedShares: int(r.Reserved), ShareBytes: size}
+	if sharing.Resource == "" {
+		sharing.Resource = d.Vendor + "/share"
+	}
+	return sharing, nil
+}
+
+// Policy is an administrator's settings for a host's devices. The zero value cuts every device
+// into [DefaultShares].
+type Policy struct {
+	// Rules are tried in order. If there are any, a device that matches none is left alone.
+	Rules []Rule
+	// Catalog adds to the built-in table of models, and overrides it.
+	Catalog Catalog
+}
+
+// Offer applies the policy to a device. On an error the offer has no shares.
+func (p Policy) Offer(d Device) (Offer, error) {
+	offer := Offer{Device: d}
+	if model, ok := slices.Concat(p.Catalog, builtIn()).Find(d.Model); ok {
+		offer.TFLOPS, offer.CostPerHour = model.FP16TFLOPS, model.CostPerHour
+		if d.MIG != nil {
+			offer.TFLOPS *= d.MIG.Fraction
+			offer.CostPerHour *= d.MIG.Fraction
+		}
+	}
+
+	rules := p.Rules
+	if len(rules) == 0 {
+		rules = []Rule{{Shares: DefaultShares, Source: "the default rule"}}
+	}
+	for _, rule := range rules {
+		if !rule.Matches(d) {
+			continue
+		}
+		var err error
+		if offer.Sharing, err = rule.Cut(d); err != nil {
+			return offer, fmt.Errorf("%s: %w", rule.Source, err)
+		}
+		break
+	}
+	return offer, nil
+}

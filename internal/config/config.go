@@ -1,0 +1,85 @@
+// Package config reads a host's settings. docs/configuration.md describes them.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os/user"
+	"path/filepath"
+	"strconv"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/yamlfile"
+)
+
+// DefaultPath is read if it exists and no other file is named.
+const DefaultPath = "/etc/prorata/config.yaml"
+
+// Config is the content of the config file.
+type Config struct {
+	DeviceSharing []device.Rule    `yaml:"deviceSharing"`
+	GPUInfoConfig string           `yaml:"gpuInfoConfig"`
+	DriverRoot    string           `yaml:"driverRoot"`
+	IgnoredXIDs   []uint64         `yaml:"ignoredXids"`
+	SocketGroup   Group            `yaml:"socketGroup"`
+	Nomad         nomadview.Access `yaml:"nomad"`
+}
+
+// Load reads the file at path, or with an empty path the default file if there is one. Paths in the
+// file are taken from its folder.
+func Load(path string) (Config, error) {
+	optional := path == ""
+	if optional {
+		path = DefaultPath
+	}
+	var c Config
+	if err := yamlfile.Load(path, &c); optional && errors.Is(err, fs.ErrNotExist) {
+		return Config{}, nil
+	} else if err != nil {
+		return Config{}, err
+	}
+
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return Config{}, err
+	}
+	for _, setting := range []*string{
+		&c.GPUInfoConfig, &c.DriverRoot, &c.Nomad.TokenFile, &c.Nomad.CACert, &c.Nomad.ClientCert, &c.Nomad.ClientKey,
+	} {
+		if *setting != "" && !filepath.IsAbs(*setting) {
+			*setting = filepath.Join(dir, *setting)
+		}
+	}
+	return c, nil
+}
+
+// Policy returns the sharing rules together with the catalogue, which it reads.
+func (c Config) Policy() (device.Policy, error) {
+	policy := device.Policy{Rules: c.DeviceSharing}
+	if c.GPUInfoConfig == "" {
+		return policy, nil
+	}
+	err := yamlfile.Load(c.GPUInfoConfig, &policy.Catalog)
+	return policy, err
+}
+
+// Group is a group of the host, by name or number.
+type Group string
+
+// ID returns the group's number, or nil if no group is set.
+func (g Group) ID() (*int, error) {
+	if g == "" {
+		return nil, nil
+	}
+	number := string(g)
+	if found, err := user.LookupGroup(number); err == nil {
+		number = found.Gid
+	}
+	id, err := strconv.ParseUint(number, 10, 31)
+	if err != nil {
+		return nil, fmt.Errorf("socketGroup: this host has no group %q; make it with groupadd", string(g))
+	}
+	return new(int(id)), nil
+}

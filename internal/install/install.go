@@ -1,0 +1,41 @@
+// Package install knows what was built together with the running program, and where it lies.
+package install
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Version is set by the build. Nomad needs it to parse as a version.
+var Version = "v0.0.0"
+
+// Tree is the root of a build or an installation: the folder that holds bin and lib.
+type Tree string
+
+// Find returns the tree of the running program.
+func Find() (Tree, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("find this program's folder: %w", err)
+	}
+	tree := Tree(filepath.Dir(filepath.Dir(program)))
+	if _, err := os.Stat(tree.Stub()); err != nil {
+		return "", fmt.Errorf("find the stub: %w; run this program from where `make build` or `make install` put it", err)
+	}
+	return tree, nil
+}
+
+// Program returns the path of one of the programs.
+func (t Tree) Program(name string) string { return filepath.Join(string(t), "bin", name) }
+
+// Stub returns the path of the library that is preloaded into tenants.
+func (t Tree) Stub() string { return t.lib("libcuda.so") }
+
+// Probe returns the path of the sample CUDA program.
+func (t Tree) Probe() string { return t.lib("cuda-probe") }
+
+// Simulator returns the folder of the simulated driver's files.
+func (t Tree) Simulator() string { return t.lib("sim") }
+
+func (t Tree) lib(name string) string { return filepath.Join(string(t), "lib", "prorata", name) }

@@ -1,0 +1,136 @@
+// Package nomadview follows what Nomad has placed, through its HTTP API.
+package nomadview
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+const (
+	// longestWait bounds a blocking query: Nomad does not wake one when it forgets an allocation.
+	longestWait = 10 * time.Second
+	// requestTimeout is how much longer than that a request may take.
+	requestTimeout = 20 * time.Second
+)
+
+// Task names one task of an allocation.
+type Task struct {
+	Namespace    string `json:"namespace"`
+	Job          string `json:"job"`
+	AllocationID string `json:"allocation_id"`
+	Name         string `json:"name"`
+}
+
+// Claim is what Nomad allotted for one device block of a task.
+type Claim struct {
+	Task Task
+	// ShareIDs are sorted.
+	ShareIDs []string
+	// Ended is when the task last finished, by its host's clock. It is zero until the whole
+	// allocation is over, since until then the task may be restarted.
+	Ended time.Time
+}
+
+// Node follows the allocations of one node. It is for use by one goroutine.
+type Node struct {
+	client *nomad.Client
+	id     string
+	fixed  bool // the id was configured, and is not asked of the agent
+	index  uint64
+}
+
+// NewNode checks the settings, and makes no request.
+func NewNode(access Access) (*Node, error) {
+	client, err := access.client()
+	if err != nil {
+		return nil, fmt.Errorf("set up access to Nomad: %w", err)
+	}
+	return &Node{client: client, id: access.NodeID, fixed: access.NodeID != ""}, nil
+}
+
+// Claims returns the node's claims, oldest first, once they change or some seconds pass. Nomad
+// silently leaves out the namespaces that the token may not read, so absence from the list proves
+// nothing: see [Node.Forgotten].
+func (n *Node) Claims(ctx context.Context) ([]Claim, error) {
+	ctx, cancel := context.WithTimeout(ctx, longestWait+requestTimeout)
+	defer cancel()
+	if n.id == "" {
+		if err := n.identify(ctx); err != nil {
+			return nil, err
+		}
+	}
+	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: longestWait}
+	allocations, meta, err := n.client.Nodes().Allocations(n.id, query.WithContext(ctx))
+	if err != nil {
+		if n.index = 0; !n.fixed {
+			n.id = "" // the agent may come back as a new node
+		}
+		return nil, fmt.Errorf("list the node's allocations, which needs node:read: %w", err)
+	}
+	n.index = meta.LastIndex
+
+	slices.SortFunc(allocations, func(a, b *nomad.Allocation) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+	var claims []Claim
+	for _, allocation := range allocations {
+		claims = append(claims, claimsOf(allocation)...)
+	}
+	return claims, nil
+}
+
+func (n *Node) identify(ctx context.Context) error {
+	var self nomad.AgentSelf
+	if _, err := n.client.Raw().Query("/v1/agent/self", &self, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
+		return fmt.Errorf("ask the agent for its node id, which needs agent:read: %w", err)
+	}
+	if n.id = self.Stats["client"]["node_id"]; n.id == "" {
+		return fmt.Errorf("the agent at %s is not a client; use this host's own agent, or set nomad.nodeID", n.client.Address())
+	}
+	return nil
+}
+
+func claimsOf(allocation *nomad.Allocation) []Claim {
+	if allocation.AllocatedResources == nil {
+		return nil
+	}
+	var claims []Claim
+	for name, resources := range allocation.AllocatedResources.Tasks {
+		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}}
+		// Servers mark an allocation as lost without knowing; only the client says that a task is dead.
+		if state := allocation.TaskStates[name]; allocation.ClientTerminalStatus() && state != nil && state.State == "dead" {
+			claim.Ended = state.FinishedAt
+		}
+		for _, block := range resources.Devices {
+			claim.ShareIDs = slices.Sorted(slices.Values(block.DeviceIDs))
+			claims = append(claims, claim)
+		}
+	}
+	return claims
+}
+
+// Forgotten reports whether Nomad has collected a task's allocation. Nomad says "not found" of a
+// hidden allocation too, so this first proves that the token may read the namespace.
+func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	query := (&nomad.QueryOptions{Namespace: task.Namespace}).WithContext(ctx)
+	if _, _, err := n.client.Jobs().Info(task.Job, query); err != nil && !notFound(err) {
+		return false, fmt.Errorf("read namespace %q, which needs read-job: %w", task.Namespace, err)
+	}
+	_, _, err := n.client.Allocations().Info(task.AllocationID, query)
+	if err != nil && !notFound(err) {
+		return false, fmt.Errorf("read allocation %s: %w", task.AllocationID, err)
+	}
+	return err != nil, nil
+}
+
+func notFound(err error) bool {
+	response, ok := errors.AsType[nomad.UnexpectedResponseError](err)
+	return ok && response.StatusCode() == http.StatusNotFound
+}
