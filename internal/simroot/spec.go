@@ -1,0 +1,142 @@
+package simroot
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type model struct {
+	name                  string
+	totalMiB, reservedMiB uint64
+	major, minor          uint32
+	multiprocessors       uint32
+	mig                   bool
+}
+
+func models() map[string]model {
+	return map[string]model{
+		"t4":        {"Tesla T4", 15360, 444, 7, 5, 40, false},
+		"v100":      {"Tesla V100-PCIE-32GB", 32768, 274, 7, 0, 80, false},
+		"a10":       {"NVIDIA A10", 23028, 438, 8, 6, 72, false},
+		"a100":      {"NVIDIA A100-SXM4-80GB", 81920, 766, 8, 0, 108, true},
+		"a100-pcie": {"NVIDIA A100 80GB PCIe", 81920, 766, 8, 0, 108, true},
+		"l4":        {"NVIDIA L4", 23034, 468, 8, 9, 58, false},
+		"l40s":      {"NVIDIA L40S", 46068, 608, 8, 9, 142, false},
+		"rtx4090":   {"NVIDIA GeForce RTX 4090", 24564, 482, 8, 9, 128, false},
+		"h100":      {"NVIDIA H100 80GB HBM3", 81559, 480, 9, 0, 132, true},
+		"h200":      {"NVIDIA H200", 143771, 614, 9, 0, 132, true},
+		"unknown":   {"Unlisted Prototype 16GB", 16384, 384, 9, 0, 64, false},
+	}
+}
+
+// A card has seven slices of compute and eight of memory.
+const computeSlices, memorySlices = 7, 8
+
+// profile is a size of MIG instance.
+type profile struct {
+	compute, memory uint32
+	// ids are the GPU instance ids that instances of this size get, in order.
+	ids []uint32
+}
+
+func profiles() map[string]*profile {
+	return map[string]*profile{
+		"1g": {1, 1, []uint32{9, 10, 11, 12, 13, 7, 8}},
+		"2g": {2, 2, []uint32{3, 4, 5}},
+		"3g": {3, 4, []uint32{2, 1}},
+		"4g": {4, 4, []uint32{1}},
+		"7g": {7, 8, []uint32{0}},
+	}
+}
+
+// parseSpec turns a spec such as "h100:2,a100/3g+2g+1g:1" into the table of devices.
+func parseSpec(spec string) ([]deviceEntry, error) {
+	var table []deviceEntry
+	var cards uint32
+	for item := range strings.SplitSeq(strings.ToLower(spec), ",") {
+		kind, number, counted := strings.Cut(strings.TrimSpace(item), ":")
+		count, err := strconv.Atoi(number)
+		if !counted {
+			count = 1
+		} else if err != nil || count < 1 {
+			return nil, fmt.Errorf("%q needs a count of at least 1, as in h100:2", item)
+		}
+		name, layout, _ := strings.Cut(kind, "/")
+		m, ok := models()[name]
+		if !ok {
+			return nil, fmt.Errorf("there is no simulated model %q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(models())), ", "))
+		}
+		for range count {
+			card := m.card(cards, uint32(len(table)))
+			instances, err := m.instances(&card, layout)
+			if err != nil {
+				return nil, fmt.Errorf("%q: %w", item, err)
+			}
+			table = append(append(table, card), instances...)
+			if cards++; len(table) > maxDevices {
+				return nil, fmt.Errorf("the simulator has room for %d cards and MIG instances in all", maxDevices)
+			}
+		}
+	}
+	// The first half of the cards hang off one socket, and the rest off the other.
+	for i := range table {
+		table[i].NUMANode = table[table[i].Card].Index * 2 / cards
+	}
+	return table, nil
+}
+
+func (m model) card(index, position uint32) deviceEntry {
+	card := deviceEntry{
+		TotalBytes: m.totalMiB << 20, ReservedBytes: m.reservedMiB << 20,
+		Card: position, Index: index, InstanceID: noInstance, PCIBus: 0x18 + 3*index,
+		CapabilityMajor: m.major, CapabilityMinor: m.minor, Multiprocessors: m.multiprocessors,
+	}
+	if m.mig {
+		card.Slices = computeSlices
+	}
+	card.identify(m.name, "GPU", fmt.Sprint(m.name, index))
+	return card
+}
+
+func (m model) instances(card *deviceEntry, layout string) ([]deviceEntry, error) {
+	if layout == "" {
+		return nil, nil
+	}
+	if !m.mig {
+		return nil, fmt.Errorf("the %s cannot do MIG", m.name)
+	}
+	card.MIGEnabled = 1
+	var instances []deviceEntry
+	var compute, memory uint32
+	sizes := profiles()
+	for size := range strings.SplitSeq(layout, "+") {
+		p, ok := sizes[size]
+		if !ok {
+			return nil, fmt.Errorf("there is no MIG size %q; there are 1g, 2g, 3g, 4g and 7g", size)
+		}
+		if compute, memory = compute+p.compute, memory+p.memory; compute > computeSlices || memory > memorySlices {
+			return nil, fmt.Errorf("the instances %s do not fit on one card", layout)
+		}
+		instance := *card
+		instance.MIGEnabled, instance.Slices, instance.Index = 0, p.compute, uint32(len(instances))
+		instance.InstanceID, p.ids = p.ids[0], p.ids[1:]
+		instance.Multiprocessors = m.multiprocessors / computeSlices * p.compute
+		instance.TotalBytes, instance.ReservedBytes = (m.totalMiB-m.reservedMiB)/memorySlices&^127*uint64(p.memory)<<20, 0
+		name := fmt.Sprintf("%s MIG %s.%dgb", m.name, size, (instance.TotalBytes+1<<30-1)>>30)
+		instance.identify(name, "MIG", fmt.Sprint(name, card.Index, instance.InstanceID))
+		instances = append(instances, instance)
+	}
+	return instances, nil
+}
+
+// identify names a device. The same seed always gives the same UUID.
+func (d *deviceEntry) identify(name, prefix, seed string) {
+	sum := sha256.Sum256([]byte(seed))
+	d.Name, d.UUID, d.UUIDBytes = [64]byte{}, [48]byte{}, [16]byte(sum[:16])
+	copy(d.Name[:], name)
+	copy(d.UUID[:], fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix, sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16]))
+}

@@ -1,0 +1,178 @@
+// Initialisation, and the devices that a process sees.
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_sim.h"
+
+static const struct device *visible[MAX_DEVICES];
+static int visible_count;
+static _Atomic CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
+
+// CUDA uses a card in MIG mode only through its instances.
+static const struct device *device_named(const char *item, size_t length)
+{
+    bool by_index = isdigit((unsigned char)*item);
+    for (const struct device *d = state->devices; d < state->devices + state->device_count; d++) {
+        bool named = by_index ? state->devices[d->card].index == strtoul(item, NULL, 10)
+                              : length > 4 && strncmp(d->uuid, item, length) == 0;
+        if (named && !d->mig_enabled)
+            return d;
+    }
+    return NULL;
+}
+
+static CUresult add_visible(const struct device *device)
+{
+    for (int i = 0; i < visible_count; i++)
+        if (visible[i] == device)
+            return CUDA_ERROR_INVALID_DEVICE;
+    if (device_answers(device))
+        visible[visible_count++] = device;
+    return CUDA_SUCCESS;
+}
+
+static CUresult choose_visible(const char *list)
+{
+    for (uint32_t i = 0; !list && i < state->device_count; i++)
+        if (!state->devices[i].mig_enabled)
+            TRY(add_visible(&state->devices[i]));
+    while (list) {
+        size_t length = strcspn(list, ",");
+        const struct device *device = device_named(list, length);
+        if (!device)
+            break;
+        TRY(add_visible(device));
+        list = list[length] ? list + length + 1 : NULL;
+    }
+    // A process that can see a MIG instance sees the first one and nothing else.
+    for (int i = 0; i < visible_count; i++) {
+        if (visible[i]->instance_id != NO_INSTANCE) {
+            visible[0] = visible[i];
+            visible_count = 1;
+        }
+    }
+    return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+// CUDA does not survive a fork.
+static void disable(void)
+{
+    init_result = CUDA_ERROR_NOT_INITIALIZED;
+}
+
+static void initialize(void)
+{
+    CUresult result =
+        state_open() ? choose_visible(getenv("CUDA_VISIBLE_DEVICES")) : CUDA_ERROR_NO_DEVICE;
+    if (result == CUDA_SUCCESS && !state_join())
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    pthread_atfork(NULL, NULL, disable);
+    init_result = result;
+}
+
+CUresult cuInit(unsigned flags)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    REQUIRE(flags == 0);
+    pthread_once(&once, initialize);
+    return init_result;
+}
+
+CUresult check_initialized(void)
+{
+    return init_result == CUDA_SUCCESS ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    REQUIRE(version);
+    *version = state_open() ? (int)state->cuda_version : 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult device_at(CUdevice ordinal, const struct device **device)
+{
+    TRY(check_initialized());
+    if (ordinal < 0 || ordinal >= visible_count)
+        return CUDA_ERROR_INVALID_DEVICE;
+    *device = visible[ordinal];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    TRY(check_initialized());
+    REQUIRE(count);
+    *count = visible_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *handle, int ordinal)
+{
+    const struct device *device;
+    TRY(device_at(ordinal, &device));
+    REQUIRE(handle);
+    *handle = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice ordinal)
+{
+    const struct device *device;
+    TRY(device_at(ordinal, &device));
+    REQUIRE(name && size > 0);
+    snprintf(name, (size_t)size, "%s", device->name);
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_uuid(CUuuid *uuid, CUdevice ordinal, bool of_card)
+{
+    const struct device *device;
+    TRY(device_at(ordinal, &device));
+    REQUIRE(uuid);
+    memcpy(uuid, (of_card ? &state->devices[device->card] : device)->uuid_bytes, sizeof *uuid);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice ordinal)
+{
+    return get_uuid(uuid, ordinal, true);
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice ordinal)
+{
+    return get_uuid(uuid, ordinal, false);
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice ordinal)
+{
+    const struct device *device;
+    TRY(device_at(ordinal, &device));
+    REQUIRE(bytes);
+    *bytes = device_usable(device);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice ordinal)
+{
+    const struct device *device;
+    TRY(device_at(ordinal, &device));
+    REQUIRE(value);
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        *value = (int)device->multiprocessors;
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        *value = (int)device->pci_bus;
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        *value = (int)device->capability_major;
+        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        *value = (int)device->capability_minor;
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+}

@@ -1,0 +1,118 @@
+// What a device is, and how it is doing.
+#include <stdio.h>
+#include <string.h>
+
+#include "nvml_sim.h"
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t handle, unsigned *index)
+{
+    DEVICE(device, handle);
+    REQUIRE(index);
+    *index = device->index;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t handle, unsigned *minor)
+{
+    CARD(card, handle);
+    return nvmlDeviceGetIndex(handle, minor);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t handle, char *name, unsigned size)
+{
+    DEVICE(device, handle);
+    return copy_text(name, size, device->name);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t handle, char *uuid, unsigned size)
+{
+    DEVICE(device, handle);
+    return copy_text(uuid, size, device->uuid);
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t handle, nvmlPciInfo_t *pci)
+{
+    CARD(card, handle);
+    REQUIRE(pci);
+    unsigned char bus = (unsigned char)card->pci_bus;
+    *pci = (nvmlPciInfo_t){.bus = bus, .pciDeviceId = 0x10de};
+    snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", bus);
+    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", bus);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t handle, unsigned words, unsigned long *nodes,
+                                         unsigned scope)
+{
+    CARD(card, handle);
+    REQUIRE(words && nodes && scope <= 1);
+    memset(nodes, 0, words * sizeof *nodes);
+    nodes[0] = 1UL << card->numa_node;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t handle, int *major, int *minor)
+{
+    CARD(card, handle);
+    REQUIRE(major && minor);
+    *major = (int)card->capability_major;
+    *minor = (int)card->capability_minor;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t handle, nvmlMemory_v2_t *memory)
+{
+    DEVICE(device, handle);
+    REQUIRE(memory);
+    if (memory->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    memory->total = device->total_bytes;
+    memory->reserved = device->reserved_bytes;
+    memory->used = 0;
+    for (const struct device *d = state->devices; d < state->devices + state->device_count; d++)
+        if (d == device || &state->devices[d->card] == device)
+            memory->used += device_used(d);
+    memory->free = device_usable(device) - memory->used;
+    return NVML_SUCCESS;
+}
+
+// The first version has no field for what the driver reserves, and counts it as used.
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t handle, nvmlMemory_t *memory)
+{
+    nvmlMemory_v2_t full = {.version = nvmlMemory_v2};
+    TRY(nvmlDeviceGetMemoryInfo_v2(handle, &full));
+    REQUIRE(memory);
+    *memory = (nvmlMemory_t){full.total, full.free, full.used + full.reserved};
+    return NVML_SUCCESS;
+}
+
+static bool is_busy(const struct device *card)
+{
+    return card->busy_until > now_ns();
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t handle, nvmlUtilization_t *rates)
+{
+    CARD(card, handle);
+    REQUIRE(rates);
+    if (card->mig_enabled)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *rates = (nvmlUtilization_t){.gpu = is_busy(card) ? 100 : 0};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t handle, int sensor, unsigned *celsius)
+{
+    CARD(card, handle);
+    REQUIRE(sensor == 0 && celsius);
+    *celsius = is_busy(card) ? 65 : 35;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t handle, unsigned *milliwatts)
+{
+    CARD(card, handle);
+    REQUIRE(milliwatts);
+    *milliwatts = is_busy(card) ? 250000 : 60000;
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,65 @@
+// XID events. A set hears only of its own cards, and only of what happens after it is made.
+#include <stdlib.h>
+
+#include "nvml_sim.h"
+
+struct nvmlEventSet_st {
+    uint64_t cards; // a bit for each position in the table of devices
+    uint32_t next_event;
+};
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
+{
+    TRY(check_initialized());
+    REQUIRE(set);
+    if (!(*set = malloc(sizeof **set)))
+        return NVML_ERROR_MEMORY;
+    **set = (struct nvmlEventSet_st){.next_event = state->event_count};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
+{
+    TRY(check_initialized());
+    free(set);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t handle, unsigned long long types,
+                                      nvmlEventSet_t set)
+{
+    CARD(card, handle);
+    REQUIRE(set);
+    if (types & nvmlEventTypeXidCriticalError)
+        set->cards |= 1ULL << card->card;
+    return NVML_SUCCESS;
+}
+
+static bool next_event(nvmlEventSet_t set, nvmlEventData_t *data)
+{
+    while (set->next_event != state->event_count) {
+        struct event event = state->events[set->next_event++ % MAX_EVENTS];
+        const struct device *device = &state->devices[event.device % MAX_DEVICES];
+        if (!(set->cards >> device->card & 1))
+            continue;
+        *data = (nvmlEventData_t){
+            .device = (nvmlDevice_t)&state->devices[device->card],
+            .eventType = nvmlEventTypeXidCriticalError,
+            .eventData = event.xid,
+            .gpuInstanceId = device->instance_id,
+            .computeInstanceId = is_instance(device) ? 0 : NO_INSTANCE,
+        };
+        return true;
+    }
+    return false;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned timeout_ms)
+{
+    TRY(check_initialized());
+    REQUIRE(set && data);
+    for (; !next_event(set, data); sleep_ns(1000000))
+        if (timeout_ms-- == 0)
+            return NVML_ERROR_TIMEOUT;
+    return NVML_SUCCESS;
+}

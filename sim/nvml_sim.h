@@ -1,0 +1,38 @@
+// What the files of the simulated libnvidia-ml.so.1 share. A handle is a device's address.
+#pragma once
+
+#include "../stub/abi/nvml.h"
+#include "state.h"
+
+// Returns from the calling function unless `call` succeeds.
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        nvmlReturn_t result_ = (call);                                                             \
+        if (result_ != NVML_SUCCESS)                                                               \
+            return result_;                                                                        \
+    } while (0)
+
+#define REQUIRE(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT)
+
+// Declares `name` as the device behind a handle, or returns why there is none that answers.
+#define DEVICE(name, handle)                                                                       \
+    TRY(check_device(handle));                                                                     \
+    const struct device *name = (const struct device *)(handle)
+
+// The same, for the queries that a MIG instance does not support.
+#define CARD(name, handle)                                                                         \
+    DEVICE(name, handle);                                                                          \
+    TRY(is_instance(name) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS)
+
+static inline bool is_instance(const struct device *device)
+{
+    return device->instance_id != NO_INSTANCE;
+}
+
+nvmlReturn_t check_initialized(void);
+nvmlReturn_t check_device(nvmlDevice_t handle);
+
+// Hands out the handle of a device that answers.
+nvmlReturn_t give_handle(const struct device *device, nvmlDevice_t *handle);
+
+nvmlReturn_t copy_text(char *to, unsigned size, const char *text);

@@ -1,0 +1,135 @@
+// Initialisation, and the ways to a device's handle.
+#include <stdio.h>
+#include <string.h>
+
+#include "nvml_sim.h"
+
+static atomic_int users;
+
+nvmlReturn_t nvmlInit_v2(void)
+{
+    if (!state_open())
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    users++;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags)
+{
+    (void)flags;
+    return nvmlInit_v2();
+}
+
+nvmlReturn_t nvmlShutdown(void)
+{
+    TRY(check_initialized());
+    users--;
+    return NVML_SUCCESS;
+}
+
+const char *nvmlErrorString(nvmlReturn_t result)
+{
+    static const char *const texts[] = {
+        [NVML_SUCCESS] = "Success",
+        [NVML_ERROR_UNINITIALIZED] = "Uninitialized",
+        [NVML_ERROR_INVALID_ARGUMENT] = "Invalid Argument",
+        [NVML_ERROR_NOT_SUPPORTED] = "Not Supported",
+        [NVML_ERROR_NO_PERMISSION] = "Insufficient Permissions",
+        [NVML_ERROR_NOT_FOUND] = "Not Found",
+        [NVML_ERROR_INSUFFICIENT_SIZE] = "Insufficient Size",
+        [NVML_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
+        [NVML_ERROR_TIMEOUT] = "Timeout",
+        [NVML_ERROR_FUNCTION_NOT_FOUND] = "Function Not Found",
+        [NVML_ERROR_GPU_IS_LOST] = "GPU is lost",
+        [NVML_ERROR_MEMORY] = "Insufficient Memory",
+        [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument version mismatch",
+    };
+    return result < sizeof texts / sizeof *texts && texts[result] ? texts[result] : "Unknown Error";
+}
+
+nvmlReturn_t check_initialized(void)
+{
+    return users > 0 ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
+}
+
+nvmlReturn_t check_device(nvmlDevice_t handle)
+{
+    TRY(check_initialized());
+    for (uint32_t i = 0; i < state->device_count; i++)
+        if ((const void *)handle == &state->devices[i])
+            return device_answers(&state->devices[i]) ? NVML_SUCCESS : NVML_ERROR_GPU_IS_LOST;
+    return NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t give_handle(const struct device *device, nvmlDevice_t *handle)
+{
+    REQUIRE(handle);
+    TRY(check_device((nvmlDevice_t)device));
+    *handle = (nvmlDevice_t)device;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t copy_text(char *to, unsigned size, const char *text)
+{
+    REQUIRE(to);
+    if (strlen(text) >= size)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    strcpy(to, text);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size)
+{
+    TRY(check_initialized());
+    return copy_text(version, size, state->driver_version);
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
+{
+    TRY(check_initialized());
+    REQUIRE(count);
+    *count = 0;
+    for (uint32_t i = 0; i < state->device_count; i++)
+        *count += !is_instance(&state->devices[i]);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCount(unsigned *count)
+{
+    return nvmlDeviceGetCount_v2(count);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *handle)
+{
+    TRY(check_initialized());
+    for (const struct device *d = state->devices; d < state->devices + state->device_count; d++)
+        if (!is_instance(d) && d->index == index)
+            return give_handle(d, handle);
+    return NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *handle)
+{
+    return nvmlDeviceGetHandleByIndex_v2(index, handle);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *handle)
+{
+    TRY(check_initialized());
+    REQUIRE(uuid);
+    for (uint32_t i = 0; i < state->device_count; i++)
+        if (strcmp(state->devices[i].uuid, uuid) == 0)
+            return give_handle(&state->devices[i], handle);
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *handle)
+{
+    unsigned domain, bus;
+    TRY(check_initialized());
+    REQUIRE(bus_id && sscanf(bus_id, "%x:%x:", &domain, &bus) == 2);
+    for (uint32_t i = 0; i < state->device_count; i++)
+        if (domain == 0 && state->devices[i].pci_bus == bus)
+            return give_handle(&state->devices[i], handle);
+    return NVML_ERROR_NOT_FOUND;
+}

@@ -1,0 +1,170 @@
+#include "grant.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+static const char damaged[] = "its files are damaged";
+
+static size_t usage_size(unsigned device_count)
+{
+    return sizeof(struct usage_file) + device_count * sizeof(struct device_usage);
+}
+
+static int open_in(const char *folder, const char *name, int flags)
+{
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    SCOPED_FD fd = open(path, flags | O_CLOEXEC);
+    // In a program started with a standard stream closed, its output would land in the file.
+    return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+// Maps a file that starts with a magic number and a format version.
+static const char *map(int fd, size_t size, int protection, uint32_t magic, void **mapped)
+{
+    uint32_t header[2];
+    if (fd < 0)
+        return strerror(errno);
+    if (pread(fd, header, sizeof header, 0) != sizeof header || header[0] != magic)
+        return damaged;
+    if (header[1] != FORMAT_VERSION)
+        return "it was made by another version of prorata";
+    if (lseek(fd, 0, SEEK_END) < (off_t)size)
+        return damaged;
+    void *address = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    if (address == MAP_FAILED)
+        return strerror(errno);
+    *mapped = address;
+    return NULL;
+}
+
+static const char *map_files(struct grant *grant, const char *folder)
+{
+    void *mapped = NULL;
+    SCOPED_FD limits_fd = open_in(folder, "limits", O_RDONLY);
+    const char *problem = map(limits_fd, sizeof *grant->limits, PROT_READ, LIMITS_MAGIC, &mapped);
+    if (problem)
+        return problem;
+    grant->limits = mapped;
+    grant->device_count = grant->limits->device_count;
+    if (grant->device_count > GRANT_MAX_DEVICES)
+        return damaged;
+
+    grant->usage_fd = open_in(folder, "usage", O_RDWR);
+    problem = map(grant->usage_fd, usage_size(grant->device_count), PROT_READ | PROT_WRITE,
+                  USAGE_MAGIC, &mapped);
+    if (!problem)
+        grant->usage = mapped;
+    return problem;
+}
+
+const char *grant_open(struct grant *grant, const char *folder)
+{
+    *grant = (struct grant){.usage_fd = -1, .slot = -1};
+    const char *problem = map_files(grant, folder);
+    if (problem)
+        grant_close(grant);
+    return problem;
+}
+
+void grant_close(struct grant *grant)
+{
+    if (grant->limits)
+        munmap((void *)grant->limits, sizeof *grant->limits);
+    if (grant->usage)
+        munmap(grant->usage, usage_size(grant->device_count));
+    close_fd(&grant->usage_fd);
+}
+
+bool grant_active(const struct grant *grant)
+{
+    return grant->limits->state == GRANT_ACTIVE;
+}
+
+static bool set_slot_lock(const struct grant *grant, int slot, short type)
+{
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
+    return fcntl(grant->usage_fd, F_SETLK, &lock) == 0;
+}
+
+// Locks and empties a slot, unless a live process owns it.
+static bool take_over(struct grant *grant, int slot)
+{
+    if (!set_slot_lock(grant, slot, F_WRLCK))
+        return false;
+    for (unsigned device = 0; device < grant->device_count; device++)
+        grant->usage->devices[device].bytes[slot] = 0;
+    return true;
+}
+
+bool grant_join(struct grant *grant)
+{
+    HOLD(&grant->slot_lock);
+    for (int slot = 0; grant->slot < 0 && slot < GRANT_MAX_PROCESSES; slot++) {
+        if (!take_over(grant, slot))
+            continue;
+        uint32_t used = grant->usage->slots_used;
+        while (used <= (uint32_t)slot &&
+               !atomic_compare_exchange_weak(&grant->usage->slots_used, &used, slot + 1))
+            continue;
+        grant->slot = slot;
+    }
+    return grant->slot >= 0;
+}
+
+void grant_forget(struct grant *grant)
+{
+    grant->slot = -1;
+    grant->slot_lock = false;
+}
+
+uint64_t grant_limit(const struct grant *grant, unsigned device)
+{
+    return grant_active(grant) ? grant->limits->devices[device].memory_bytes : 0;
+}
+
+static int slots_used(const struct grant *grant)
+{
+    return (int)min_u64(grant->usage->slots_used, GRANT_MAX_PROCESSES);
+}
+
+uint64_t grant_used(const struct grant *grant, unsigned device)
+{
+    uint64_t sum = 0;
+    for (int slot = slots_used(grant) - 1; slot >= 0; slot--)
+        if (__builtin_add_overflow(sum, grant->usage->devices[device].bytes[slot], &sum))
+            return UINT64_MAX;
+    return sum;
+}
+
+static bool holds_memory(const struct grant *grant, int slot)
+{
+    for (unsigned device = 0; device < grant->device_count; device++)
+        if (grant->usage->devices[device].bytes[slot])
+            return true;
+    return false;
+}
+
+void grant_reap(struct grant *grant, uint64_t patience)
+{
+    HOLD(&grant->slot_lock);
+    if (slots_used(grant) == 1 && grant->slot == 0)
+        return;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    uint64_t now = (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+    if (now - grant->reaped_at < patience)
+        return;
+    grant->reaped_at = now;
+    for (int slot = slots_used(grant) - 1; slot >= 0; slot--)
+        if (slot != grant->slot && holds_memory(grant, slot) && take_over(grant, slot))
+            set_slot_lock(grant, slot, F_UNLCK);
+}

@@ -1,0 +1,39 @@
+// One grant's folder, as a process of the tenant uses it.
+#pragma once
+
+#include <stdbool.h>
+
+#include "format.h"
+#include "util.h"
+
+struct grant {
+    const struct limits_file *limits;
+    struct usage_file *usage;
+    unsigned device_count;
+    int usage_fd;       // never closed, since that would drop the slot's lock
+    int slot;           // this process's, or -1
+    spinlock slot_lock; // record locks do not exclude a process's own threads; this does
+    uint64_t reaped_at; // nanoseconds
+};
+
+// Maps the grant's files. Returns NULL, or why it could not.
+const char *grant_open(struct grant *grant, const char *folder);
+void grant_close(struct grant *grant);
+
+bool grant_active(const struct grant *grant);
+
+// Claims a slot for this process unless it has one. Returns false if all are taken.
+bool grant_join(struct grant *grant);
+
+// Forgets the parent's slot in a forked child.
+void grant_forget(struct grant *grant);
+
+// The limit on one of the grant's devices: zero once the grant has ended.
+uint64_t grant_limit(const struct grant *grant, unsigned device);
+
+// What all slots hold on it. Processes that have died count until they are reaped.
+uint64_t grant_used(const struct grant *grant, unsigned device);
+
+// Empties the slots of dead processes, unless that was done in the last `patience` nanoseconds.
+// It makes a system call only for a slot of another process that holds memory.
+void grant_reap(struct grant *grant, uint64_t patience);

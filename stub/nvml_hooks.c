@@ -1,0 +1,154 @@
+// The hooks that make NVML show the tenant's own cards, with the share as their memory.
+#include <string.h>
+
+#include "driver.h"
+#include "tenant.h"
+
+// Lists the UUIDs of the tenant's cards. MIG instances of one card are neighbours in the tenant's
+// order, and count once.
+static unsigned own_cards(const char *uuids[static TENANT_MAX_DEVICES])
+{
+    const struct tenant *tenant = tenant_get();
+    unsigned count = 0;
+    for (unsigned i = 0; tenant && i < tenant->share_count; i++) {
+        const char *uuid = tenant->shares[i].device->card_uuid;
+        if (count == 0 || strncmp(uuids[count - 1], uuid, UUID_TEXT_SIZE) != 0)
+            uuids[count++] = uuid;
+    }
+    return count;
+}
+
+// Sums the tenant's shares of a card or MIG instance. NVML_ERROR_NOT_FOUND means that it has none.
+static nvmlReturn_t own_balance(nvmlDevice_t device, struct balance *sum)
+{
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    nvmlReturn_t result = CALL_NVML(nvmlDeviceGetUUID, device, uuid, sizeof uuid);
+    if (result != NVML_SUCCESS)
+        return result;
+    struct tenant *tenant = tenant_get();
+    *sum = (struct balance){0};
+    result = NVML_ERROR_NOT_FOUND;
+    for (unsigned i = 0; tenant && i < tenant->share_count; i++) {
+        struct share *share = &tenant->shares[i];
+        if (strncmp(share->device->uuid, uuid, UUID_TEXT_SIZE) != 0 &&
+            strncmp(share->device->card_uuid, uuid, UUID_TEXT_SIZE) != 0)
+            continue;
+        struct balance balance = share_balance(share);
+        sum->limit += balance.limit;
+        sum->used += balance.used;
+        result = NVML_SUCCESS;
+    }
+    return result;
+}
+
+// Turns a look-up that has found somebody else's device into one that has found nothing.
+static nvmlReturn_t only_own(nvmlReturn_t result, const nvmlDevice_t *device)
+{
+    struct balance ignored;
+    return result == NVML_SUCCESS ? own_balance(*device, &ignored) : result;
+}
+
+static nvmlReturn_t own_count(nvmlReturn_t result, unsigned *count)
+{
+    const char *uuids[TENANT_MAX_DEVICES];
+    if (result == NVML_SUCCESS)
+        *count = own_cards(uuids);
+    return result;
+}
+
+nvmlReturn_t nvmlDeviceGetCount(unsigned *count)
+{
+    return own_count(CALL_NVML(nvmlDeviceGetCount, count), count);
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
+{
+    return own_count(CALL_NVML(nvmlDeviceGetCount_v2, count), count);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
+{
+    const char *uuids[TENANT_MAX_DEVICES];
+    if (index >= own_cards(uuids))
+        return NVML_ERROR_INVALID_ARGUMENT;
+    return CALL_NVML(nvmlDeviceGetHandleByUUID, uuids[index], device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device)
+{
+    return nvmlDeviceGetHandleByIndex_v2(index, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
+{
+    return only_own(CALL_NVML(nvmlDeviceGetHandleByUUID, uuid, device), device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *bus_id, nvmlDevice_t *device)
+{
+    return only_own(CALL_NVML(nvmlDeviceGetHandleByPciBusId, bus_id, device), device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *device)
+{
+    return only_own(CALL_NVML(nvmlDeviceGetHandleByPciBusId_v2, bus_id, device), device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleBySerial(const char *serial, nvmlDevice_t *device)
+{
+    return only_own(CALL_NVML(nvmlDeviceGetHandleBySerial, serial, device), device);
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t card, unsigned index,
+                                                 nvmlDevice_t *instance)
+{
+    return only_own(CALL_NVML(nvmlDeviceGetMigDeviceHandleByIndex, card, index, instance),
+                    instance);
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
+{
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    nvmlReturn_t result = CALL_NVML(nvmlDeviceGetIndex, device, index);
+    if (result == NVML_SUCCESS)
+        result = CALL_NVML(nvmlDeviceGetUUID, device, uuid, sizeof uuid);
+    if (result != NVML_SUCCESS)
+        return result;
+    // A MIG instance matches no card, and keeps its index within its card.
+    const char *uuids[TENANT_MAX_DEVICES];
+    for (unsigned i = own_cards(uuids); i-- > 0;)
+        if (strncmp(uuids[i], uuid, UUID_TEXT_SIZE) == 0)
+            *index = i;
+    return NVML_SUCCESS;
+}
+
+// Replaces the figures that the driver has given for the whole device.
+static nvmlReturn_t show_share(nvmlDevice_t device, unsigned long long *total,
+                               unsigned long long *free, unsigned long long *used)
+{
+    struct balance balance;
+    nvmlReturn_t result = own_balance(device, &balance);
+    if (result != NVML_SUCCESS)
+        return result == NVML_ERROR_NOT_FOUND ? NVML_ERROR_NO_PERMISSION : result;
+    *total = min_u64(*total, balance.limit);
+    *used = min_u64(*total, balance.used);
+    *free = min_u64(*free, *total - *used);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    nvmlReturn_t result = CALL_NVML(nvmlDeviceGetMemoryInfo, device, memory);
+    if (result != NVML_SUCCESS)
+        return result;
+    return show_share(device, &memory->total, &memory->free, &memory->used);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+    nvmlReturn_t result = CALL_NVML(nvmlDeviceGetMemoryInfo_v2, device, memory);
+    if (result != NVML_SUCCESS)
+        return result;
+    memory->reserved = 0; // shares are cut from what the driver leaves
+    return show_share(device, &memory->total, &memory->free, &memory->used);
+}

@@ -1,0 +1,22 @@
+// This process as part of a tenant: its grants, and the shares of devices that they add up to.
+#pragma once
+
+#include "share.h"
+
+enum { TENANT_MAX_DEVICES = 64 };
+
+struct tenant {
+    struct grant grants[TENANT_MAX_GRANTS];
+    struct share shares[TENANT_MAX_DEVICES]; // in the order in which the tenant numbers its devices
+    unsigned grant_count, share_count;
+};
+
+// Returns the tenant, opening its grants on first use. If any is out of reach it returns NULL, and
+// says why once.
+struct tenant *tenant_get(void);
+
+// The same, and the process is also given a slot in each grant, so that it can be charged.
+struct tenant *tenant_join(void);
+
+// The number of devices that the tenant has, or zero. It is silent and leaves nothing open.
+unsigned tenant_peek_device_count(void);
