@@ -1,0 +1,109 @@
+PREFIX ?= /usr/local
+GO ?= go
+CFLAGS ?= -O2 -g
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || echo v0.1.0)
+
+# The tree that the targets fill. `make test` makes a second one with sanitizers.
+BUILD ?= build
+BIN := $(BUILD)/bin
+LIB := $(BUILD)/lib/prorata
+
+.PHONY: build native go-programs dev-programs install test lint bench demo gpu-check fmt proto clean
+.DELETE_ON_ERROR:
+
+build: native go-programs
+
+# ---- C ----
+
+COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror $(CFLAGS) $(LDFLAGS)
+# A library's own calls must not be caught by a preloaded one, and its state must outlive dlclose.
+SHARED = -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic,-z,nodelete,-z,defs
+HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h tools/cuda-probe/*.h)
+SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
+NATIVE := $(LIB)/libcuda.so $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(LIB)/cuda-probe
+
+native: $(NATIVE)
+
+# The SONAME is not the file's name, so that dlopen("libcuda.so") still finds the driver.
+$(LIB)/libcuda.so: FLAGS = $(SHARED) -Wl,-soname,libprorata.so
+$(LIB)/libcuda.so: $(wildcard stub/*.c) stub/dlsym.S
+$(SIM_LIBS): FLAGS = $(SHARED) -Wl,-soname,$(@F)
+$(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/state.c
+$(LIB)/sim/libnvidia-ml.so.1: $(wildcard sim/nvml_*.c) sim/state.c
+$(LIB)/sim/nvidia-smi: sim/nvidia-smi.c
+# The simulator serves only as the link-time stub here: any driver does at run time.
+$(LIB)/cuda-probe: $(wildcard tools/cuda-probe/*.c) $(SIM_LIBS)
+
+$(NATIVE): $(HEADERS) Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1,$^) -ldl -pthread
+
+# ---- Go ----
+
+# go-nvml's header marks functions that it binds as deprecated.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+GO_BUILD = $(GO) build -trimpath -ldflags '-s -w -X github.com/prorata-gpu/prorata/internal/install.Version=$(VERSION)'
+
+go-programs:
+	CGO_ENABLED=1 $(GO_BUILD) -o $(BIN)/ ./cmd/prorata
+	CGO_ENABLED=0 $(GO_BUILD) -o $(BIN)/ ./cmd/nomad-device-prorata
+
+dev-programs:
+	CGO_ENABLED=0 $(GO_BUILD) -o $(BIN)/ ./tools/demo ./tools/gpu-check
+
+# ---- Installing ----
+
+# install(1) replaces a file and does not write into it, so running tenants keep the stub they have.
+install: build
+	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(BIN)/prorata $(BIN)/nomad-device-prorata
+	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(LIB)/libcuda.so $(LIB)/cuda-probe
+	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata/sim' $(LIB)/sim/*
+
+gpu-check: build dev-programs
+	tar -C $(BUILD) --transform 's,^,gpu-check/,' --owner=0 --group=0 -czf $(BUILD)/gpu-check.tar.gz bin/gpu-check bin/prorata lib
+	@echo 'On a host with a GPU: tar xzf gpu-check.tar.gz && gpu-check/bin/gpu-check'
+	@if [ -e /dev/nvidiactl ]; then $(BIN)/gpu-check; fi
+
+# ---- Outside programs, installed under .tools when a target first needs them ----
+
+NOMAD = $(addsuffix /bin/nomad,$(shell scripts/tool nomad nomad=1.11.3))
+OLD_NOMAD = $(addsuffix /bin/nomad,$(shell scripts/tool old-nomad nomad=1.7.7))
+LINTERS = $(shell scripts/tool lint golangci-lint=2.12.2 clang-format=22)
+
+demo: build dev-programs
+	@$(BIN)/demo -nomad '$(or $(shell command -v nomad),$(NOMAD))'
+
+# ---- Checking ----
+
+SANITIZED := $(BUILD)/sanitized
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+
+test: export PRORATA_TEST_NOMAD ?= $(NOMAD)
+test: export PRORATA_TEST_OLD_NOMAD ?= $(OLD_NOMAD)
+test: build dev-programs
+	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
+	mkdir -p $(SANITIZED)/bin && cp -f $(BIN)/prorata $(SANITIZED)/bin/
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 15m -parallel 4 ./...
+	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(Stub|Sim)' ./e2e
+
+bench: build
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -run '^$$' -bench . -benchtime 2000x ./e2e
+
+C_FILES = $(wildcard stub/*.[ch] stub/abi/*.h sim/*.[ch] tools/*/*.[ch] e2e/testdata/*.[ch])
+
+lint:
+	$(GO) vet ./...
+	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint run ./... && clang-format --dry-run --Werror $(C_FILES)
+
+fmt:
+	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint fmt ./... && clang-format -i $(C_FILES)
+
+# The generated code is committed, so that building needs no protoc.
+proto:
+	GOBIN=$(abspath .tools/bin) $(GO) install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+	GOBIN=$(abspath .tools/bin) $(GO) install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+	cd driver/wire && PATH='$(abspath .tools/bin):$(shell scripts/tool protoc libprotobuf)/bin':"$$PATH" \
+		protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. *.proto
+
+clean:
+	rm -rf $(BUILD)

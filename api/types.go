@@ -1,0 +1,100 @@
+// Package api is the hypervisor's control API: its types and a client. It is all that an entrance
+// needs to know of the hypervisor. docs/api.md describes the routes.
+package api
+
+import (
+	"time"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// Request asks for a grant. Exactly one of ShareIDs, Shares and MemoryBytes is set.
+//
+// A grant for ShareIDs belongs to Nomad. Any other belongs to the process that asks, and lasts
+// until that process has exited and no other is using the grant.
+type Request struct {
+	// ShareIDs are those that Nomad allotted for one device block. Any Nomad grant that holds one of
+	// them is ended.
+	ShareIDs []string `json:"share_ids,omitempty"`
+	// Shares is a number of shares of each device.
+	Shares int `json:"shares,omitempty"`
+	// MemoryBytes is an exact amount of each device.
+	MemoryBytes uint64 `json:"memory_bytes,omitempty"`
+	// ComputePercent goes with MemoryBytes. By default it is in proportion to the memory.
+	ComputePercent float64 `json:"compute_percent,omitempty"`
+	// Devices is how many devices are wanted. The default is one.
+	Devices int `json:"devices,omitempty"`
+	// Command describes the tenant in the status.
+	Command string `json:"command,omitempty"`
+}
+
+// Reservation is the answer to a [Request].
+type Reservation struct {
+	Grant Grant `json:"grant"`
+	// Edits hold the grant's secret, and are given out only here.
+	Edits device.Edits `json:"edits"`
+}
+
+// Grant is what one tenant holds.
+type Grant struct {
+	ID      string    `json:"id"`
+	Created time.Time `json:"created"`
+	Devices []Holding `json:"devices"`
+	// Either Process or Nomad is set.
+	Process *Process `json:"process,omitempty"`
+	Nomad   *Nomad   `json:"nomad,omitempty"`
+	// Warnings are for the tenant's owner.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Holding is a grant's part of one device.
+type Holding struct {
+	UUID           string  `json:"uuid"`
+	MemoryBytes    uint64  `json:"memory_bytes"`
+	ComputePercent float64 `json:"compute_percent"`
+	// MemoryUsedBytes and Refusals are as the tenant's processes report them.
+	MemoryUsedBytes uint64 `json:"memory_used_bytes"`
+	Refusals        uint64 `json:"refusals"`
+}
+
+// Process is the owner of a local grant.
+type Process struct {
+	PID     int    `json:"pid"`
+	UID     int    `json:"uid"`
+	Command string `json:"command,omitempty"`
+}
+
+// Nomad is the owner of a grant that Nomad reserved. All but ShareIDs is empty until the hypervisor
+// has seen the allocation in Nomad's API.
+type Nomad struct {
+	// ShareIDs are sorted.
+	ShareIDs     []string `json:"share_ids"`
+	Namespace    string   `json:"namespace,omitempty"`
+	Job          string   `json:"job,omitempty"`
+	AllocationID string   `json:"allocation_id,omitempty"`
+	Task         string   `json:"task,omitempty"`
+}
+
+// Device is a device with what is left of it.
+type Device struct {
+	device.Offer
+	FreeShares         int     `json:"free_shares"`
+	FreeMemoryBytes    uint64  `json:"free_memory_bytes"`
+	FreeComputePercent float64 `json:"free_compute_percent"`
+	// NomadShareIDs are held by Nomad's grants.
+	NomadShareIDs []string       `json:"nomad_share_ids,omitempty"`
+	Reading       device.Reading `json:"reading"`
+}
+
+// Status is the state of a host.
+type Status struct {
+	Hostname string   `json:"hostname"`
+	Version  string   `json:"version"`
+	Devices  []Device `json:"devices"`
+	// Grants are in order of age.
+	Grants []Grant `json:"grants"`
+	// FollowingNomad is true while the hypervisor can read the node's allocations.
+	FollowingNomad bool `json:"following_nomad"`
+	// Warnings are for the host's administrator.
+	Warnings []string `json:"warnings,omitempty"`
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/hypervisor"
+	"github.com/prorata-gpu/prorata/internal/report"
+)
+
+func discoverCommand() *cobra.Command {
+	var flags hostFlags
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "discover",
+		Short: "List this host's devices and the shares they would have",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			found, err := discover(cmd.Context(), flags)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return report.JSON(os.Stdout, found)
+			}
+			return found.Write(os.Stdout)
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func discover(ctx context.Context, flags hostFlags) (found report.Discovery, err error) {
+	host, err := flags.load()
+	if err != nil {
+		return found, err
+	}
+	if flags.sim != "" {
+		var dir string
+		if dir, err = os.MkdirTemp("", "prorata-sim-"); err != nil {
+			return found, err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+		if err := host.simulate(dir, flags.sim); err != nil {
+			return found, err
+		}
+	}
+	vendors, err := host.vendors()
+	if err != nil {
+		return found, err
+	}
+	found.Hostname = host.name
+	found.Devices, found.Warnings, err = hypervisor.Discover(ctx, vendors, host.policy)
+	return found, err
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/device/nvidia"
+	"github.com/prorata-gpu/prorata/internal/config"
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/simroot"
+)
+
+// hostFlags are shared by the commands that look at the hardware.
+type hostFlags struct {
+	config, catalog, sim, hostname string
+}
+
+func (f *hostFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.config, "config", "", "read settings from `FILE` (default "+config.DefaultPath+", if it exists)")
+	flags.StringVar(&f.catalog, "gpu-info-config", "", "add the models in `FILE` to the built-in catalogue")
+	flags.StringVar(&f.sim, "sim", "", "use simulated devices by `SPEC`, such as h100:2")
+	flags.StringVar(&f.hostname, "hostname", "", "report the host as `NAME` (default $HOSTNAME, or the system's)")
+}
+
+// host is what the flags and the config file come to.
+type host struct {
+	config.Config
+	policy device.Policy
+	name   string
+}
+
+func (f *hostFlags) load() (h host, err error) {
+	if h.Config, err = config.Load(f.config); err != nil {
+		return h, err
+	}
+	h.GPUInfoConfig = cmp.Or(f.catalog, h.GPUInfoConfig)
+	if h.policy, err = h.Policy(); err != nil {
+		return h, err
+	}
+	if h.name = cmp.Or(f.hostname, os.Getenv("HOSTNAME")); h.name == "" {
+		h.name, err = os.Hostname()
+	}
+	return h, err
+}
+
+// simulate lays out simulated devices in dir, and makes that the driver root.
+func (h *host) simulate(dir, spec string) error {
+	root, err := createSimulator(dir, spec)
+	h.DriverRoot = string(root)
+	return err
+}
+
+func createSimulator(dir, spec string) (simroot.Root, error) {
+	tree, err := install.Find()
+	if err != nil {
+		return "", err
+	}
+	return simroot.Create(dir, spec, tree.Simulator())
+}
+
+func (h *host) vendors() ([]device.Vendor, error) {
+	root, err := filepath.Abs(cmp.Or(h.DriverRoot, os.Getenv("NVIDIA_DRIVER_ROOT"), "/"))
+	return []device.Vendor{nvidia.New(nvidia.Options{Root: root, IgnoredXIDs: h.IgnoredXIDs})}, err
+}

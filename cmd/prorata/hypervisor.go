@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/hypervisor"
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+func hypervisorCommand() *cobra.Command {
+	var flags hostFlags
+	var stateDir string
+	cmd := &cobra.Command{
+		Use:   "hypervisor",
+		Short: "Run the daemon that owns this host's grants",
+		Long: "Run the daemon that owns this host's grants.\n\n" +
+			"It listens on " + api.DefaultSocket + ", or on $PRORATA_SOCKET. With NOMAD_ADDR set it also\n" +
+			"follows the node's allocations. Tenants keep running, within their limits, while it is down.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			return runHypervisor(ctx, flags, stateDir)
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringVar(&stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
+	return cmd
+}
+
+func runHypervisor(ctx context.Context, flags hostFlags, stateDir string) (err error) {
+	host, err := flags.load()
+	if err != nil {
+		return err
+	}
+	tree, err := install.Find()
+	if err != nil {
+		return err
+	}
+	options := hypervisor.Options{
+		Stub:     tree.Stub(),
+		Policy:   host.policy,
+		Strategy: scheduler.CompactFirst{},
+		Hostname: host.name,
+		Version:  install.Version,
+		Log:      slog.New(slog.NewTextHandler(os.Stderr, nil)),
+	}
+	if options.SocketGroup, err = host.SocketGroup.ID(); err != nil {
+		return err
+	}
+	if host.Nomad.Given() {
+		if options.Nomad, err = nomadview.NewNode(host.Nomad); err != nil {
+			return err
+		}
+	}
+
+	if options.Home, err = hypervisor.Claim(stateDir, api.Socket()); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, options.Home.Close()) }()
+	if flags.sim != "" {
+		if err := host.simulate(filepath.Join(options.Home.StateDir, "sim"), flags.sim); err != nil {
+			return err
+		}
+		options.Log.Info("the devices are simulated", "root", host.DriverRoot)
+	}
+	if options.Vendors, err = host.vendors(); err != nil {
+		return err
+	}
+	h, err := hypervisor.Open(ctx, options)
+	if err != nil {
+		return err
+	}
+	return h.Run(ctx)
+}

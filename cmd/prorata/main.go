@@ -1,0 +1,39 @@
+// Command prorata is the hypervisor and the command line.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/internal/install"
+)
+
+func main() {
+	root := &cobra.Command{
+		Use:           "prorata",
+		Short:         "Enforced GPU shares for Nomad jobs and local commands",
+		Version:       install.Version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(hypervisorCommand(), discoverCommand(), statusCommand(), runCommand(), releaseCommand(), simCommand())
+
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "prorata:", err)
+	code := 1
+	if start, ok := errors.AsType[*startError](err); ok {
+		code = start.exitCode()
+	} else if cmd.Name() == "run" {
+		code = exitNotStarted
+	}
+	os.Exit(code)
+}

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+)
+
+func runCommand() *cobra.Command {
+	var request api.Request
+	cmd := &cobra.Command{
+		Use:   "run (--shares N | --memory SIZE [--compute PERCENT]) [--devices N] -- CMD [ARG...]",
+		Short: "Run a command with a share of a GPU",
+		Long: "Run a command with a share of a GPU.\n\n" +
+			"The command takes this process's place, so it gets its signals and gives its exit status.\n" +
+			"The grant ends when the command, and any child that uses the GPU, has exited.",
+		Example:               "  prorata run --shares 25 -- python train.py\n  prorata run --memory 4GiB -- nvidia-smi",
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if (request.Shares == 0) == (request.MemoryBytes == 0) {
+				return errors.New("give either --shares or --memory, as in: prorata run --shares 25 -- CMD")
+			}
+			if len(args) == 0 {
+				return errors.New("give the command to run after --")
+			}
+			request.Command = strings.Join(args[:min(len(args), 16)], " ")
+			request.Command = request.Command[:min(len(request.Command), 1024)]
+			reservation, err := api.NewClient(api.Socket()).Reserve(cmd.Context(), request)
+			if err != nil {
+				return err
+			}
+			for _, warning := range reservation.Grant.Warnings {
+				fmt.Fprintln(os.Stderr, "prorata: warning:", warning)
+			}
+			return become(args, reservation.Edits.Environ(os.Environ()))
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.Func("shares", "take `N` shares of a device", countInto(&request.Shares))
+	flags.Func("devices", "take that much of each of `N` devices (default 1)", countInto(&request.Devices))
+	flags.Func("memory", "take exactly `SIZE` of a device's memory, such as 4GiB", func(text string) (err error) {
+		request.MemoryBytes, err = bytesize.Parse(text)
+		return err
+	})
+	flags.Func("compute", "set aside `PERCENT` of its time (default in proportion to the memory)", func(text string) (err error) {
+		request.ComputePercent, err = strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64)
+		if err != nil || !(request.ComputePercent > 0 && request.ComputePercent <= 100) {
+			return errors.New("it must be a percentage above 0 and at most 100")
+		}
+		return nil
+	})
+	return cmd
+}
+
+func countInto(count *int) func(string) error {
+	return func(text string) (err error) {
+		if *count, err = strconv.Atoi(text); err != nil || *count < 1 {
+			return errors.New("it must be a whole number, at least 1")
+		}
+		return nil
+	}
+}

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/simroot"
+)
+
+func simCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "sim",
+		Short: "Work with simulated GPUs",
+		Long: "Work with simulated GPUs.\n\n" +
+			"SPEC is model:count, comma-separated, such as h100:2 or a100/3g+2g+1g:1 for MIG.\n" +
+			"ROOT is a simulator's folder: the --root of `sim run`, or sim in a hypervisor's state folder.",
+	}
+	cmd.AddCommand(simRunCommand(), simFaultCommand(), simStatusCommand())
+	return cmd
+}
+
+func simRunCommand() *cobra.Command {
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "run [--root ROOT] SPEC -- CMD [ARG...]",
+		Short: "Run a command on simulated GPUs, with no limits",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) < 2 || cmd.ArgsLenAtDash() > 1 || cmd.ArgsLenAtDash() == 0 {
+				return errors.New("give a spec and a command, as in: prorata sim run h100:2 -- nvidia-smi")
+			}
+			if dir == "" {
+				var err error
+				if dir, err = temporaryDir(); err != nil {
+					return err
+				}
+			}
+			root, err := createSimulator(dir, args[0])
+			if err != nil {
+				return err
+			}
+			return become(args[1:], root.Edits().Environ(os.Environ()))
+		},
+		DisableFlagsInUseLine: true,
+	}
+	cmd.Flags().StringVar(&dir, "root", "", "keep the simulator in the folder `ROOT`, to share it with other commands")
+	return cmd
+}
+
+// temporaryDir makes a folder that is removed once this process, whatever it becomes, and its
+// children are gone. A shell waits for the end of a pipe that they hold open.
+func temporaryDir() (string, error) {
+	dir, err := os.MkdirTemp("", "prorata-sim-")
+	if err != nil {
+		return "", err
+	}
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return "", err
+	}
+	// The outer shell exits at once, so that the command finds no child that it did not start.
+	janitor := exec.Command("/bin/sh", "-c", `(read -r _ <&3; rm -rf -- "$0") &`, dir)
+	janitor.ExtraFiles, janitor.SysProcAttr = []*os.File{reader}, &syscall.SysProcAttr{Setsid: true}
+	if err := janitor.Run(); err != nil {
+		return "", errors.Join(err, os.Remove(dir))
+	}
+	// Unlike the original, this copy stays open across exec.
+	_, err = unix.FcntlInt(writer.Fd(), unix.F_DUPFD, 100)
+	return dir, errors.Join(err, reader.Close(), writer.Close(), os.Chmod(dir, 0o755))
+}
+
+func simFaultCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "fault ROOT DEVICE (xid N | lost | hang | clear)",
+		Short: "Make a simulated device fail, or mend it",
+		Long:  "Make a simulated device fail, or mend it. DEVICE is a card's index, or a UUID.",
+		Args:  cobra.RangeArgs(3, 4),
+		RunE: func(_ *cobra.Command, args []string) error {
+			root, device := simroot.Root(args[0]), args[1]
+			if args[2] == "xid" && len(args) == 4 {
+				xid, err := strconv.ParseUint(args[3], 10, 32)
+				if err != nil {
+					return fmt.Errorf("an XID is a number such as 79, and not %q", args[3])
+				}
+				return root.RaiseXID(device, uint32(xid))
+			}
+			fault, ok := map[string]simroot.Fault{"lost": simroot.Lost, "hang": simroot.Hung, "clear": simroot.Sound}[args[2]]
+			if !ok || len(args) == 4 {
+				return errors.New("the faults are: xid N, lost, hang, clear")
+			}
+			return root.SetFault(device, fault)
+		},
+	}
+}
+
+func simStatusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status ROOT",
+		Short: "Print the simulator's own account of memory by process, as JSON",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			truth, err := simroot.Root(args[0]).Truth()
+			if err != nil {
+				return err
+			}
+			return report.JSON(os.Stdout, map[string]any{"devices": truth})
+		},
+	}
+}

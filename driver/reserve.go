@@ -1,0 +1,86 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/driver/wire"
+)
+
+const retryPeriod = 250 * time.Millisecond
+
+// Reserve gets a grant for one device block. An error fails the allocation for good, so it waits
+// for a hypervisor that is restarting. Asking twice is safe: the second grant ends the first.
+func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wire.ReserveResponse, error) {
+	settings := p.settings.Load()
+	deadline := time.Now().Add(settings.patience)
+	for {
+		reservation, err := settings.hypervisor.Reserve(ctx, api.Request{ShareIDs: request.GetIds()})
+		if err == nil {
+			for _, warning := range reservation.Grant.Warnings {
+				p.log.Warn(warning, "grant", reservation.Grant.ID)
+			}
+			return &wire.ReserveResponse{Reservation: translate(reservation.Edits)}, nil
+		}
+		if !errors.Is(err, api.ErrUnreachable) || time.Now().After(deadline) || !pause(ctx, retryPeriod) {
+			return nil, status.Errorf(codes.FailedPrecondition, "prorata: %v", err)
+		}
+	}
+}
+
+// translate puts edits in Nomad's terms. The plugin is not told the task's driver, so the result
+// serves both those that take the mounts and those that ignore them.
+func translate(edits device.Edits) *wire.Reservation {
+	result := &wire.Reservation{Env: map[string]string{"LD_PRELOAD": strings.Join(edits.Preload, ":")}}
+	maps.Copy(result.Env, edits.Env)
+	if len(edits.LibraryDirs) > 0 {
+		// Nomad puts in the job's own value. If there is none the text stays, and names no folder.
+		result.Env["LD_LIBRARY_PATH"] = strings.Join(edits.LibraryDirs, ":") + ":${LD_LIBRARY_PATH}"
+	}
+	for _, mount := range append(linksAsMounts(edits), edits.Mounts...) {
+		result.Mounts = append(result.Mounts, &wire.Reservation_Mount{
+			TaskPath: mount.Path, HostPath: mount.HostPath, ReadOnly: mount.ReadOnly,
+		})
+	}
+	for _, node := range edits.Nodes {
+		result.Nodes = append(result.Nodes, &wire.Reservation_Node{TaskPath: node.Path, HostPath: node.HostPath, Permissions: "rw"})
+	}
+	return result
+}
+
+// linksAsMounts mounts a file again at each link that leads to it, as Nomad cannot make links.
+func linksAsMounts(edits device.Edits) []device.Mount {
+	mounted := map[string]device.Mount{}
+	for _, mount := range edits.Mounts {
+		mounted[mount.Path] = mount
+	}
+	targets := map[string]string{}
+	for _, link := range edits.Links {
+		if targets[link.Path] = link.Target; !filepath.IsAbs(link.Target) {
+			targets[link.Path] = filepath.Join(filepath.Dir(link.Path), link.Target)
+		}
+	}
+
+	var mounts []device.Mount
+	for _, link := range edits.Links {
+		path := link.Path
+		for range edits.Links { // no chain is longer, unless it is a loop
+			path = targets[path]
+			if mount, ok := mounted[path]; ok {
+				mount.Path = link.Path
+				mounts = append(mounts, mount)
+				break
+			}
+		}
+	}
+	return mounts
+}

@@ -1,0 +1,103 @@
+package driver
+
+import (
+	"math"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/driver/wire"
+)
+
+// deviceKey is the entry for a whole device. It is no share's ID, so no allocation shows it.
+const deviceKey = "device"
+
+// Stats reports each device once, and each grant once, under the lowest of its share IDs.
+func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_StatsServer) error {
+	interval := max(request.GetInterval().AsDuration(), time.Second)
+	for live := true; live; live = pause(stream.Context(), interval) {
+		status, err := p.settings.Load().hypervisor.Status(stream.Context())
+		if err != nil {
+			continue // Fingerprint reports it, and Nomad keeps the last figures
+		}
+		if err := stream.Send(report(status, time.Now())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func report(status api.Status, now time.Time) *wire.StatsReport {
+	entry := func(values map[string]*wire.Stat) *wire.InstanceStats {
+		return &wire.InstanceStats{
+			Summary: values["Memory used"], Details: &wire.InstanceStats_Details{Values: values}, Time: timestamppb.New(now),
+		}
+	}
+	result := &wire.StatsReport{}
+	groups := map[string]*wire.GroupStats{}
+	for _, d := range status.Devices {
+		if d.Shares == 0 {
+			continue
+		}
+		group := &wire.GroupStats{Instances: map[string]*wire.InstanceStats{deviceKey: entry(deviceStats(d))}}
+		group.Vendor, group.Type, group.Name = groupName(d)
+		groups[d.UUID] = group
+		result.Groups = append(result.Groups, group)
+	}
+	for _, grant := range status.Grants {
+		if group := groups[grant.Devices[0].UUID]; group != nil && grant.Nomad != nil {
+			group.Instances[grant.Nomad.ShareIDs[0]] = entry(grantStats(grant))
+		}
+	}
+	return result
+}
+
+func deviceStats(d api.Device) map[string]*wire.Stat {
+	values := map[string]*wire.Stat{
+		"Model":          textStat(d.Model),
+		"Memory used":    ratioStat(mebibytes(d.Reading.MemoryUsedBytes), mebibytes(d.MemoryBytes), "MiB"),
+		"Shares granted": ratioStat(int64(d.Shares-d.FreeShares), int64(d.Shares), ""),
+	}
+	if !d.Healthy {
+		values["Problem"] = textStat(d.Problem)
+	}
+	for name, figure := range map[string]struct {
+		value *int
+		unit  string
+	}{
+		"Utilization": {d.Reading.UtilizationPercent, "%"},
+		"Temperature": {d.Reading.TemperatureCelsius, "C"},
+		"Power":       {d.Reading.PowerWatts, "W"},
+	} {
+		if figure.value != nil {
+			values[name] = &wire.Stat{Integer: wrapperspb.Int64(int64(*figure.value)), Unit: figure.unit}
+		}
+	}
+	return values
+}
+
+func grantStats(grant api.Grant) map[string]*wire.Stat {
+	holding := grant.Devices[0]
+	values := map[string]*wire.Stat{
+		"Grant":               textStat(grant.ID),
+		"Shares":              {Integer: wrapperspb.Int64(int64(len(grant.Nomad.ShareIDs)))},
+		"Memory used":         ratioStat(mebibytes(holding.MemoryUsedBytes), mebibytes(holding.MemoryBytes), "MiB"),
+		"Compute request":     {Real: wrapperspb.Double(holding.ComputePercent), Unit: "%"},
+		"Allocations refused": {Integer: wrapperspb.Int64(int64(min(holding.Refusals, math.MaxInt64)))},
+	}
+	if len(grant.Warnings) > 0 {
+		values["Warning"] = textStat(strings.Join(grant.Warnings, "; "))
+	}
+	return values
+}
+
+func textStat(text string) *wire.Stat {
+	return &wire.Stat{Text: wrapperspb.String(text)}
+}
+
+func ratioStat(value, outOf int64, unit string) *wire.Stat {
+	return &wire.Stat{Integer: wrapperspb.Int64(value), OutOf: wrapperspb.Int64(outOf), Unit: unit}
+}

@@ -1,0 +1,189 @@
+package hypervisor
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+)
+
+// maxGrants bounds the ledger and the folders, which requests of a few bytes each would not.
+const maxGrants = 8192
+
+// caller is the process at the other end of the control socket.
+type caller struct {
+	pid, uid int
+}
+
+// isAdmin tells root and the hypervisor's own user from members of the socket's group, who may
+// touch only grants of their own.
+func (c caller) isAdmin() bool {
+	return c.uid == 0 || c.uid == os.Geteuid()
+}
+
+func randomHex(bytes int) string {
+	data := make([]byte, bytes)
+	rand.Read(data)
+	return hex.EncodeToString(data)
+}
+
+// newGrant returns a grant that has an owner and holds nothing yet.
+func newGrant(from caller, r api.Request) (ledger.Grant, error) {
+	grant := ledger.Grant{ID: randomHex(6), Secret: randomHex(16)}
+	if len(r.ShareIDs) > 0 {
+		if !from.isAdmin() {
+			return grant, api.ErrForbidden.Errorf("only root and the hypervisor's own user may reserve for Nomad")
+		}
+		grant.Nomad = &ledger.Nomad{ShareIDs: slices.Sorted(slices.Values(r.ShareIDs))}
+		return grant, nil
+	}
+	identity, err := process.Identify(from.pid)
+	if err != nil {
+		return grant, api.ErrInvalid.Errorf("cannot watch the calling process (%v); the hypervisor must run in the host's pid namespace", err)
+	}
+	command := strings.ToValidUTF8(r.Command[:min(len(r.Command), maxCommandBytes)], "")
+	grant.Process = &ledger.Process{Identity: identity, UID: from.uid, Command: command}
+	return grant, nil
+}
+
+func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (api.Reservation, error) {
+	if err := validate(r); err != nil {
+		return api.Reservation{}, err
+	}
+	grant, err := newGrant(from, r)
+	if err != nil {
+		return api.Reservation{}, err
+	}
+	h.endFinished() // a tenant may have exited a moment ago
+	reservation, err := h.admit(ctx, grant, r)
+	if err != nil {
+		h.log.Warn("refused a request", "pid", from.pid, "reason", err)
+		return api.Reservation{}, err
+	}
+	h.log.Info("made a grant", "grant", grant.ID, "request", describeRequest(r), "device", reservation.Grant.Devices[0].UUID)
+	for _, warning := range reservation.Grant.Warnings {
+		h.log.Warn(warning, "grant", grant.ID)
+	}
+	return reservation, nil
+}
+
+func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Request) (api.Reservation, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	// A caller that has given up may have asked again, and this request must not end that grant.
+	if err := ctx.Err(); err != nil {
+		return api.Reservation{}, err
+	}
+	if grant.Nomad != nil {
+		h.endHoldersOf(grant.Nomad.ShareIDs)
+	}
+	if len(h.ledger.Grants()) >= maxGrants {
+		return api.Reservation{}, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
+	}
+	entries := h.devices.Entries()
+	chosen, err := place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())), h.options.Strategy)
+	if err != nil {
+		return api.Reservation{}, err
+	}
+
+	grant.Created = time.Now().UTC()
+	var edits []device.Edits
+	for _, c := range chosen {
+		grant.Holdings = append(grant.Holdings, ledger.Holding{UUID: c.UUID, CardUUID: c.CardUUID(), CardIndex: c.Index, Amount: c.need(r)})
+		edits = append(edits, c.Edits)
+	}
+	// The folder comes first: one that is not in the ledger is harmless, and cleared at the next start.
+	if err := h.folders.Create(grant); err != nil {
+		return api.Reservation{}, err
+	}
+	if err := h.ledger.Add(grant); err != nil {
+		return api.Reservation{}, errors.Join(err, h.folders.Remove(grant))
+	}
+	return api.Reservation{Grant: describeGrant(grant, entries), Edits: device.Merge(append(edits, h.folders.Edits(grant))...)}, nil
+}
+
+// endHoldersOf ends Nomad's grants on any of these sorted IDs. Nomad never says that it has released
+// a share; handing it out again is how it tells. The caller holds h.mu.
+func (h *Hypervisor) endHoldersOf(ids []string) {
+	wanted := func(id string) bool {
+		_, found := slices.BinarySearch(ids, id)
+		return found
+	}
+	for _, grant := range h.ledger.Grants() {
+		if grant.Nomad != nil && slices.ContainsFunc(grant.Nomad.ShareIDs, wanted) {
+			h.end(grant.ID, "Nomad has given its shares to another task")
+		}
+	}
+}
+
+// end revokes a grant and frees its capacity, unless it has already ended. The caller holds h.mu.
+func (h *Hypervisor) end(id, reason string) {
+	grant, ok := h.ledger.Find(id)
+	if !ok {
+		return
+	}
+	if h.folders.InUse(grant) {
+		h.log.Warn("processes are still on a grant that has ended; they keep what they hold and get no more", "grant", id)
+	}
+	if err := h.folders.Remove(grant); err != nil {
+		h.log.Error("cannot remove a grant's folder", "grant", id, "error", err)
+	}
+	h.ledger.Remove(id)
+	h.log.Info("ended a grant", "grant", id, "reason", reason)
+}
+
+// flush saves what has ended. If the disk refuses, the next sweep tries again. The caller holds h.mu.
+func (h *Hypervisor) flush() {
+	err := h.ledger.Flush()
+	if err != nil && h.ledgerError == nil {
+		h.log.Error("the ledger on disk is out of date", "error", err)
+	}
+	h.ledgerError = err
+}
+
+func (h *Hypervisor) release(from caller, id string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	grant, ok := h.ledger.Find(id)
+	if !ok {
+		return api.ErrNotFound.Errorf("there is no grant %.40q; `prorata status` lists them", id)
+	}
+	if !from.isAdmin() && (grant.Process == nil || grant.Process.UID != from.uid) {
+		return api.ErrForbidden.Errorf("grant %s belongs to another user", id)
+	}
+	h.end(id, "it was released")
+	h.flush()
+	return nil
+}
+
+// sweep brings the ledger up to date, in memory and on disk.
+func (h *Hypervisor) sweep() {
+	h.endFinished()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.flush()
+}
+
+// endFinished ends the local grants whose owner has exited and has left no process using them.
+func (h *Hypervisor) endFinished() {
+	var finished []string
+	for _, grant := range h.grants() {
+		if grant.Process != nil && grant.Process.Exited() && !h.folders.InUse(grant) {
+			finished = append(finished, grant.ID)
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, id := range finished {
+		h.end(id, "its command has exited")
+	}
+}

@@ -1,0 +1,146 @@
+// Package hypervisor is the one daemon on a host that owns its grants. It is not in a tenant's
+// path: tenants keep running, within their limits, while it is down.
+package hypervisor
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+const (
+	sweepPeriod = 500 * time.Millisecond
+	probePeriod = time.Second
+	scanPeriod  = 10 * time.Second
+)
+
+// Options configures a hypervisor.
+type Options struct {
+	Home *Home
+	// SocketGroup, if set, may use the control socket besides root and the hypervisor's own user.
+	SocketGroup *int
+	// Stub is the absolute path of the library that tenants preload.
+	Stub    string
+	Vendors []device.Vendor
+	Policy  device.Policy
+	// Strategy chooses devices for requests that name none.
+	Strategy scheduler.Strategy
+	// Nomad is nil on a host with no access to Nomad's API.
+	Nomad             *nomadview.Node
+	Hostname, Version string
+	Log               *slog.Logger
+}
+
+// Hypervisor is safe for concurrent use.
+type Hypervisor struct {
+	options Options
+	log     *slog.Logger
+	devices *monitor.Monitor
+	folders grantdir.Root
+
+	mu          sync.Mutex // never held during a call to a vendor or to Nomad
+	ledger      *ledger.Ledger
+	ledgerError error // why the last flush failed
+	nomadError  error // why finished tasks may go unnoticed
+}
+
+// Open takes up the grants in the state folder, and discovers the devices.
+func Open(ctx context.Context, options Options) (*Hypervisor, error) {
+	h := &Hypervisor{
+		options:    options,
+		log:        options.Log,
+		devices:    monitor.New(options.Vendors, options.Policy, options.Log),
+		nomadError: errNoNomadAccess,
+	}
+	if options.Nomad != nil {
+		h.nomadError = errors.New("its API has not answered yet")
+	}
+	var err error
+	if h.ledger, err = ledger.Open(options.Home.StateDir); err != nil {
+		return nil, err
+	}
+	if h.folders, err = grantdir.NewRoot(options.Home.grantsDir, options.Stub); err != nil {
+		return nil, err
+	}
+	// Folders come before devices: after a reboot, Nomad restores its tasks without waiting.
+	if err := h.folders.Restore(h.ledger.Grants()); err != nil {
+		return nil, err
+	}
+	h.sweep()
+	if err := h.devices.Scan(ctx, true); err != nil {
+		return nil, err
+	}
+	h.devices.Probe(ctx)
+	return h, nil
+}
+
+// Run serves the control API until ctx ends, and then shuts down cleanly. Grants stay as they are.
+func (h *Hypervisor) Run(ctx context.Context) error {
+	listener, err := listen(ctx, h.options.Home.Socket, h.options.SocketGroup)
+	if err != nil {
+		return err
+	}
+	h.log.Info("listening", "socket", h.options.Home.Socket, "grants", len(h.grants()), "version", h.options.Version)
+
+	ctx, stop := context.WithCancel(ctx)
+	var tasks sync.WaitGroup
+	tasks.Go(func() { every(ctx, sweepPeriod, h.sweep) })
+	tasks.Go(func() { every(ctx, probePeriod, func() { h.devices.Probe(ctx) }) })
+	tasks.Go(func() {
+		// A rule that does not fit a device which turns up later is among the status's warnings.
+		every(ctx, scanPeriod, func() { _ = h.devices.Scan(ctx, true) })
+	})
+	if h.options.Nomad != nil {
+		tasks.Go(func() { h.followNomad(ctx) })
+	}
+	err = h.serve(ctx, listener)
+	stop()
+	tasks.Wait()
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.log.Info("stopped; tenants keep their grants", "grants", len(h.ledger.Grants()))
+	return errors.Join(err, h.ledger.Flush())
+}
+
+// every calls work after each pause of a period, until ctx ends.
+func every(ctx context.Context, period time.Duration, work func()) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(period):
+			work()
+		}
+	}
+}
+
+func (h *Hypervisor) grants() []ledger.Grant {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.ledger.Grants()
+}
+
+// Discover returns what a hypervisor with these vendors and this policy would offer, and what it
+// would warn of. It needs no state and changes nothing.
+func Discover(ctx context.Context, vendors []device.Vendor, policy device.Policy) (offers []device.Offer, warnings []string, err error) {
+	devices := monitor.New(vendors, policy, slog.New(slog.DiscardHandler))
+	if err := devices.Scan(ctx, false); err != nil {
+		return nil, nil, err
+	}
+	devices.Probe(ctx)
+	offers = []device.Offer{}
+	for _, entry := range devices.Entries() {
+		offers = append(offers, entry.Offer)
+	}
+	return offers, devices.Warnings(), ctx.Err()
+}

@@ -1,0 +1,67 @@
+package grantdir
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+)
+
+// This file mirrors stub/format.h.
+
+// MaxDevices is the most devices that one grant can hold.
+const MaxDevices = 16
+
+const (
+	formatVersion = 1
+	limitsMagic   = 0x4d494c50
+	usageMagic    = 0x45535550
+	maxProcesses  = 512
+
+	stateActive = 1
+	stateEnded  = 2
+
+	stateOffset     = 8 // in the limits file
+	slotsUsedOffset = 8 // in the usage file
+	headerSize      = 64
+	// A device's part of the usage file has a header of its own, then a counter for each slot.
+	deviceUsageSize = headerSize + 8*maxProcesses
+)
+
+type limitsFile struct {
+	Magic, Version, State, DeviceCount uint32
+	ID                                 [16]byte
+	_                                  [32]byte
+	Devices                            [MaxDevices]struct {
+		UUID, CardUUID [48]byte
+		MemoryBytes    uint64
+		CardIndex      uint32
+		_              [20]byte
+	}
+}
+
+func encodeLimits(grant ledger.Grant) ([]byte, error) {
+	if len(grant.Holdings) > MaxDevices {
+		return nil, fmt.Errorf("a grant holds at most %d devices", MaxDevices)
+	}
+	file := limitsFile{Magic: limitsMagic, Version: formatVersion, State: stateActive, DeviceCount: uint32(len(grant.Holdings))}
+	copy(file.ID[:], grant.ID)
+	for i, holding := range grant.Holdings {
+		entry := &file.Devices[i]
+		if max(len(holding.UUID), len(holding.CardUUID)) >= len(entry.UUID) {
+			return nil, fmt.Errorf("the UUID %q is too long", holding.UUID)
+		}
+		copy(entry.UUID[:], holding.UUID)
+		copy(entry.CardUUID[:], holding.CardUUID)
+		entry.MemoryBytes, entry.CardIndex = holding.MemoryBytes, uint32(holding.CardIndex)
+	}
+	return binary.Append(nil, binary.NativeEndian, &file)
+}
+
+// emptyUsage is written out in full, so that a full disk fails here and not as a fault in a tenant.
+func emptyUsage(devices int) []byte {
+	file := make([]byte, headerSize+devices*deviceUsageSize)
+	binary.NativeEndian.PutUint32(file, usageMagic)
+	binary.NativeEndian.PutUint32(file[4:], formatVersion)
+	return file
+}

@@ -1,0 +1,57 @@
+package ledger
+
+import (
+	"time"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+)
+
+// Grant is the record of one grant. Its JSON is the stored format, and records are never changed in
+// place: a new one with the same ID replaces the old.
+type Grant struct {
+	ID string `json:"id"`
+	// Secret makes the name of the grant's folder unguessable.
+	Secret   string    `json:"secret"`
+	Created  time.Time `json:"created"`
+	Holdings []Holding `json:"holdings"`
+	// Either Process or Nomad is set.
+	Process *Process `json:"process,omitempty"`
+	Nomad   *Nomad   `json:"nomad,omitempty"`
+}
+
+// Holding is a grant's part of one device. It has all that is needed to make the grant's folder
+// again after a reboot, before the driver is up.
+type Holding struct {
+	UUID      string `json:"uuid"`
+	CardUUID  string `json:"card_uuid"`
+	CardIndex int    `json:"card_index"`
+	device.Amount
+}
+
+// Process is the owner of a local grant.
+type Process struct {
+	process.Identity
+	UID     int    `json:"uid"`
+	Command string `json:"command,omitempty"`
+}
+
+// Nomad is the owner of a grant that Nomad reserved.
+type Nomad struct {
+	// ShareIDs are sorted.
+	ShareIDs []string `json:"share_ids"`
+	// Task is zero until the grant has been matched with an allocation.
+	Task nomadview.Task `json:"task,omitzero"`
+}
+
+// Granted sums grants by device UUID.
+func Granted(grants []Grant) map[string]device.Amount {
+	sums := map[string]device.Amount{}
+	for _, grant := range grants {
+		for _, holding := range grant.Holdings {
+			sums[holding.UUID] = sums[holding.UUID].Plus(holding.Amount)
+		}
+	}
+	return sums
+}

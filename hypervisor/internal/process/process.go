@@ -1,0 +1,61 @@
+// Package process tells whether a process is still the one that it was, pid reuse and reboots
+// notwithstanding.
+package process
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// Identity names one process for all time.
+type Identity struct {
+	PID        int    `json:"pid"`
+	StartTicks uint64 `json:"start_ticks"`
+	BootID     string `json:"boot_id"`
+}
+
+var errExited = errors.New("the process has exited")
+
+var bootID = sync.OnceValues(func() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+})
+
+// Identify returns the identity of a live process.
+func Identify(pid int) (Identity, error) {
+	boot, err := bootID()
+	if err != nil {
+		return Identity{}, err
+	}
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {
+		return Identity{}, errExited
+	} else if err != nil {
+		return Identity{}, err
+	}
+
+	// These positions count from the end of the command's name, which may hold any character.
+	const state, threads, startTime = 0, 17, 19
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	if len(fields) <= startTime {
+		return Identity{}, fmt.Errorf("/proc/%d/stat is too short", pid)
+	}
+	// A process whose first thread has left shows as a zombie while its others run on.
+	if count, _ := strconv.Atoi(fields[threads]); (fields[state] == "Z" || fields[state] == "X") && count <= 1 {
+		return Identity{}, errExited
+	}
+	ticks, err := strconv.ParseUint(fields[startTime], 10, 64)
+	return Identity{PID: pid, StartTicks: ticks, BootID: boot}, err
+}
+
+// Exited reports whether the process is known to be gone. In doubt, it is not.
+func (id Identity) Exited() bool {
+	now, err := Identify(id.PID)
+	return errors.Is(err, errExited) || (err == nil && now != id)
+}

@@ -1,0 +1,117 @@
+package hypervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+)
+
+const (
+	// nomadPause keeps a busy node from being listed in a tight loop.
+	nomadPause      = 200 * time.Millisecond
+	nomadRetryPause = 2 * time.Second
+)
+
+var errNoNomadAccess = errors.New("neither NOMAD_ADDR nor nomad.address is set")
+
+// followNomad names Nomad's grants after their tasks, and ends them when those are over. It acts
+// only on what Nomad has said, never on what a listing lacks.
+func (h *Hypervisor) followNomad(ctx context.Context) {
+	for ctx.Err() == nil {
+		pause := nomadPause
+		claims, err := h.options.Nomad.Claims(ctx)
+		if err == nil {
+			err = h.endForgotten(ctx, h.applyClaims(claims))
+		} else {
+			pause = nomadRetryPause
+		}
+		if ctx.Err() == nil {
+			h.noteNomad(err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (h *Hypervisor) noteNomad(err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err == nil && h.nomadError != nil {
+		h.log.Info("following Nomad's allocations")
+	} else if err != nil && fmt.Sprint(h.nomadError) != err.Error() {
+		h.log.Warn("cannot follow Nomad's allocations", "error", err)
+	}
+	h.nomadError = err
+}
+
+// verdict is what a listing says of a grant.
+type verdict struct {
+	// task is the grant's, as far as is known.
+	task nomadview.Task
+	// over means that the task has finished; unlisted, that the listing does not have it.
+	over, unlisted bool
+}
+
+// judge matches a grant with its task. Reserve is told only share IDs, which earlier tasks may have
+// held too; but those had finished, by this host's clock, before the grant was made.
+func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
+	v := verdict{task: grant.Nomad.Task, unlisted: grant.Nomad.Task != nomadview.Task{}}
+	for _, claim := range claims {
+		switch {
+		case !slices.Equal(claim.ShareIDs, grant.Nomad.ShareIDs):
+		case claim.Ended.IsZero():
+			return verdict{task: claim.Task}
+		case !claim.Ended.Before(grant.Created):
+			v = verdict{task: claim.Task, over: true}
+		case claim.Task == v.task:
+			v = verdict{} // an older listing showed this predecessor as still running
+		}
+	}
+	return v
+}
+
+// applyClaims returns the grants whose task is known but not listed.
+func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Grant) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, grant := range h.ledger.Grants() {
+		if grant.Nomad == nil {
+			continue
+		}
+		switch v := judge(grant, claims); {
+		case v.over:
+			h.end(grant.ID, "its task has finished")
+		case v.unlisted:
+			unlisted = append(unlisted, grant)
+		case v.task != grant.Nomad.Task:
+			grant.Nomad = &ledger.Nomad{ShareIDs: grant.Nomad.ShareIDs, Task: v.task}
+			h.ledger.Update(grant)
+		}
+	}
+	h.flush()
+	return unlisted
+}
+
+// endForgotten ends the grants of allocations that Nomad collected before we saw them finish.
+func (h *Hypervisor) endForgotten(ctx context.Context, unlisted []ledger.Grant) (problem error) {
+	for _, grant := range unlisted {
+		forgotten, err := h.options.Nomad.Forgotten(ctx, grant.Nomad.Task)
+		if problem == nil {
+			problem = err
+		}
+		// Servers also forget the allocations of a node that they have lost, which may be running.
+		if forgotten && !h.folders.InUse(grant) {
+			h.mu.Lock()
+			h.end(grant.ID, "Nomad no longer knows its allocation")
+			h.mu.Unlock()
+		}
+	}
+	return problem
+}

@@ -1,0 +1,133 @@
+package hypervisor
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+)
+
+// matchingTime is ample for a new grant's allocation to show in a listing.
+const matchingTime = 30 * time.Second
+
+func (h *Hypervisor) listDevices() []api.Device {
+	return describeDevices(h.devices.Entries(), h.grants())
+}
+
+func (h *Hypervisor) status() api.Status {
+	h.sweep()
+	h.mu.Lock()
+	grants, nomadError, ledgerError := h.ledger.Grants(), h.nomadError, h.ledgerError
+	h.mu.Unlock()
+	entries := h.devices.Entries()
+
+	status := api.Status{
+		Hostname:       h.options.Hostname,
+		Version:        h.options.Version,
+		Devices:        describeDevices(entries, grants),
+		Grants:         make([]api.Grant, len(grants)),
+		FollowingNomad: nomadError == nil,
+		Warnings:       slices.Concat(h.devices.Warnings(), overdrawn(entries, grants), h.nomadWarnings(grants, nomadError)),
+	}
+	if ledgerError != nil {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("no grant can be made until this is mended: %v", ledgerError))
+	}
+	for i, grant := range grants {
+		status.Grants[i] = describeGrant(grant, entries)
+		for j, usage := range h.folders.Usage(grant) {
+			holding := &status.Grants[i].Devices[j]
+			holding.MemoryUsedBytes, holding.Refusals = usage.MemoryBytes, usage.Refusals
+		}
+	}
+	return status
+}
+
+func (h *Hypervisor) nomadWarnings(grants []ledger.Grant, nomadError error) []string {
+	const held = "held after its task ends, until Nomad reuses its shares or you run `prorata release`"
+	var all, unmatched int
+	for _, grant := range grants {
+		if grant.Nomad == nil {
+			continue
+		}
+		if all++; grant.Nomad.Task == (nomadview.Task{}) && time.Since(grant.Created) > matchingTime {
+			unmatched++
+		}
+	}
+	switch {
+	case nomadError != nil && (all > 0 || h.options.Nomad != nil):
+		return []string{fmt.Sprintf("not following Nomad (%v), so a grant stays %s", nomadError, held)}
+	case unmatched > 0:
+		return []string{fmt.Sprintf("%d grant(s) match no allocation that Nomad's token can read; each stays %s", unmatched, held)}
+	}
+	return nil
+}
+
+// overdrawn warns of devices whose grants were made under rules that gave more.
+func overdrawn(entries []monitor.Entry, grants []ledger.Grant) (warnings []string) {
+	granted := ledger.Granted(grants)
+	for _, entry := range entries {
+		if !entry.Capacity().Holds(granted[entry.UUID]) {
+			warnings = append(warnings, fmt.Sprintf("%s has more granted than its rule now offers; it takes no more until grants end", entry.Device))
+		}
+	}
+	return warnings
+}
+
+func describeDevices(entries []monitor.Entry, grants []ledger.Grant) []api.Device {
+	held := map[string][]string{}
+	for _, grant := range grants {
+		if grant.Nomad != nil {
+			uuid := grant.Holdings[0].UUID
+			held[uuid] = append(held[uuid], grant.Nomad.ShareIDs...)
+		}
+	}
+	devices := make([]api.Device, len(entries))
+	for i, c := range candidates(entries, ledger.Granted(grants)) {
+		devices[i] = api.Device{
+			Offer:              c.Offer,
+			FreeShares:         c.SharesIn(c.free),
+			FreeMemoryBytes:    c.free.MemoryBytes,
+			FreeComputePercent: c.free.ComputePercent(),
+			NomadShareIDs:      held[c.UUID],
+			Reading:            c.Reading,
+		}
+	}
+	return devices
+}
+
+// describeGrant leaves out the secret, and the usage.
+func describeGrant(grant ledger.Grant, entries []monitor.Entry) api.Grant {
+	described := api.Grant{ID: grant.ID, Created: grant.Created}
+	if owner := grant.Process; owner != nil {
+		described.Process = &api.Process{PID: owner.PID, UID: owner.UID, Command: owner.Command}
+	}
+	if owner := grant.Nomad; owner != nil {
+		described.Nomad = &api.Nomad{
+			ShareIDs: owner.ShareIDs, Namespace: owner.Task.Namespace, Job: owner.Task.Job,
+			AllocationID: owner.Task.AllocationID, Task: owner.Task.Name,
+		}
+	}
+	for _, holding := range grant.Holdings {
+		described.Devices = append(described.Devices, api.Holding{
+			UUID: holding.UUID, MemoryBytes: holding.MemoryBytes, ComputePercent: holding.ComputePercent(),
+		})
+		at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID })
+		if at < 0 {
+			described.Warnings = append(described.Warnings, fmt.Sprintf("device %s is no longer on this host", holding.UUID))
+		} else if d := entries[at].Device; holding.MemoryBytes < d.ContextBytes {
+			described.Warnings = append(described.Warnings, tooSmall(holding.Amount, d))
+		}
+	}
+	return described
+}
+
+func tooSmall(amount device.Amount, d device.Device) string {
+	return fmt.Sprintf("%s of %s is too small for a CUDA context, which alone takes up to about %s; ask for more",
+		bytesize.Format(amount.MemoryBytes), d, bytesize.Format(d.ContextBytes))
+}

@@ -1,0 +1,105 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+)
+
+// Discovery is what `prorata discover` finds.
+type Discovery struct {
+	Hostname string         `json:"hostname"`
+	Devices  []device.Offer `json:"devices"`
+	Warnings []string       `json:"warnings,omitempty"`
+}
+
+// Write prints the discovery as a table.
+func (d Discovery) Write(w io.Writer) error {
+	var page Page
+	page.Row(fmt.Sprintf("%s has %d device(s).", d.Hostname, len(d.Devices)))
+	if len(d.Devices) > 0 {
+		page.Row()
+		page.Row("DEVICE", "MODEL", "MEMORY", "TFLOPS", "NUMA", "RESOURCE", "SHARES", "UUID", "HEALTH")
+	}
+	for _, offer := range d.Devices {
+		tflops, numa, resource, shares := "-", "-", "-", "no rule matches"
+		if offer.TFLOPS > 0 {
+			tflops = fmt.Sprint(tenths(offer.TFLOPS))
+		}
+		if offer.NUMANode != nil {
+			numa = fmt.Sprint(*offer.NUMANode)
+		}
+		if offer.Resource != "" {
+			resource, shares = offer.Resource, fmt.Sprintf("%d x %s", offer.Shares, bytesize.Format(offer.ShareBytes))
+		}
+		page.Row(offer.Label(), model(offer), bytesize.Format(offer.MemoryBytes), tflops, numa, resource, shares, offer.UUID, health(offer))
+	}
+	page.warnings(d.Warnings)
+	return page.Write(w)
+}
+
+// Status prints a host's devices and grants as tables.
+func Status(w io.Writer, status api.Status) error {
+	var page Page
+	labels := map[string]string{}
+	page.Row("DEVICE", "MODEL", "FREE SHARES", "FREE MEMORY", "HEALTH")
+	for _, d := range status.Devices {
+		labels[d.UUID] = d.Label()
+		page.Row(d.Label(), model(d.Offer), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares), bytesize.Format(d.FreeMemoryBytes), health(d.Offer))
+	}
+
+	page.Row()
+	if len(status.Grants) == 0 {
+		page.Row("There are no grants.")
+	} else {
+		page.Row("GRANT", "DEVICE", "MEMORY", "USED", "REFUSED", "COMPUTE", "TENANT")
+	}
+	warnings := slices.Clone(status.Warnings)
+	for _, grant := range status.Grants {
+		for _, h := range grant.Devices {
+			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone"), bytesize.Format(h.MemoryBytes), bytesize.Format(h.MemoryUsedBytes),
+				h.Refusals, fmt.Sprint(tenths(h.ComputePercent), "%"), tenant(grant))
+		}
+		for _, warning := range grant.Warnings {
+			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
+		}
+	}
+	page.warnings(warnings)
+	return page.Write(w)
+}
+
+func tenths(value float64) float64 {
+	return math.Round(value*10) / 10
+}
+
+func model(offer device.Offer) string {
+	if offer.MIG != nil {
+		return offer.Model + " MIG " + offer.MIG.Profile
+	}
+	return offer.Model
+}
+
+func health(offer device.Offer) string {
+	if offer.Healthy {
+		return "healthy"
+	}
+	return "unhealthy: " + offer.Problem
+}
+
+func tenant(grant api.Grant) string {
+	switch {
+	case grant.Process != nil:
+		return fmt.Sprintf("pid %d: %.60s", grant.Process.PID, grant.Process.Command)
+	case grant.Nomad != nil && grant.Nomad.Job != "":
+		task := grant.Nomad
+		return fmt.Sprintf("nomad %s/%s/%s (%.8s)", task.Namespace, task.Job, task.Task, task.AllocationID)
+	default:
+		return "nomad"
+	}
+}
