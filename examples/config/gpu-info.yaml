@@ -1,0 +1,12 @@
+# For --gpu-info-config: your prices, and cards that the built-in table lacks.
+- model: H100_SXM
+  fullModelName: NVIDIA H100 80GB HBM3
+  vendor: NVIDIA
+  costPerHour: 2.5
+  fp16TFlops: 989
+
+- model: Prototype
+  fullModelName: Unlisted Prototype 16GB
+  vendor: NVIDIA
+  costPerHour: 0.4
+  fp16TFlops: 90.5

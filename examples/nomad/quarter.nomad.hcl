@@ -1,0 +1,28 @@
+# A quarter of a GPU.
+#
+#   nomad job run quarter.nomad.hcl
+#   nomad alloc logs -job quarter
+
+variable "command" {
+  type    = list(string)
+  default = ["nvidia-smi"]
+}
+
+job "quarter" {
+  type = "batch"
+
+  task "main" {
+    driver = "exec"
+
+    config {
+      command = var.command[0]
+      args    = slice(var.command, 1, length(var.command))
+    }
+
+    resources {
+      device "nvidia/share" {
+        count = 25
+      }
+    }
+  }
+}

@@ -1,0 +1,74 @@
+package testbed
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/report"
+)
+
+// Host is a hypervisor with its own socket and state.
+type Host struct {
+	Tree install.Tree
+	Dir  string
+	// Sim is a spec of simulated devices, or empty for the installed driver.
+	Sim string
+	// Config is the text of the config file.
+	Config string
+	// Env is added to the hypervisor's environment.
+	Env []string
+
+	// Daemon is the hypervisor, once it has been started.
+	*Daemon
+}
+
+// Socket returns the path of the control socket.
+func (h *Host) Socket() string { return filepath.Join(h.Dir, "run", "control.sock") }
+
+// StateDir returns the state folder.
+func (h *Host) StateDir() string { return filepath.Join(h.Dir, "state") }
+
+// Client returns a client of the hypervisor.
+func (h *Host) Client() *api.Client { return api.NewClient(h.Socket()) }
+
+// Prorata returns a prorata command that talks to this host.
+func (h *Host) Prorata(args ...string) *exec.Cmd {
+	cmd := exec.Command(h.Tree.Program("prorata"), args...)
+	cmd.Env = Environ("PRORATA_SOCKET=" + h.Socket())
+	return cmd
+}
+
+// Start starts the hypervisor, or starts it again, and waits until it answers.
+func (h *Host) Start(ctx context.Context) (err error) {
+	config := filepath.Join(h.Dir, "config.yaml")
+	if err := os.WriteFile(config, []byte(h.Config), 0o644); err != nil {
+		return err
+	}
+	cmd := h.Prorata("hypervisor", "--config", config, "--state-dir", h.StateDir(), "--sim", h.Sim)
+	cmd.Env = append(cmd.Env, h.Env...)
+	if h.Daemon, err = StartDaemon(cmd, filepath.Join(h.Dir, "hypervisor.log")); err != nil {
+		return err
+	}
+	return h.awaitReady(ctx, func() error {
+		_, err := h.Client().Devices(ctx)
+		return err
+	})
+}
+
+// Discover returns the devices of the installed driver, whatever the host's own config file says.
+func (h *Host) Discover() (found report.Discovery, err error) {
+	cmd := h.Prorata("discover", "--config", os.DevNull, "--json")
+	cmd.Stderr = os.Stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return found, fmt.Errorf("prorata discover: %w", err)
+	}
+	err = json.Unmarshal(output, &found)
+	return found, err
+}

@@ -1,0 +1,162 @@
+// Command demo puts three jobs on one GPU, on a private hypervisor and Nomad agent, and then cleans
+// up. `make demo` runs it.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+// job is a tenant that takes a part of what it sees as the GPU's memory.
+type job struct {
+	name         string
+	shares, take int // take is a percentage
+}
+
+// launcher starts tenants through one of the entrances.
+type launcher interface {
+	// start returns a function that reads what the tenant has printed.
+	start(j job, command []string) (output func() (string, error), err error)
+	// stopAll ends the tenants and waits for them.
+	stopAll() error
+}
+
+func main() {
+	nomadPath := flag.String("nomad", "", "the Nomad `program`; without it, tenants start through prorata run")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	err := demo(ctx, *nomadPath)
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("interrupted; everything has been cleaned up")
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func demo(ctx context.Context, nomadPath string) (err error) {
+	host := &testbed.Host{}
+	if host.Tree, err = install.Find(); err != nil {
+		return err
+	}
+	if host.Dir, err = testbed.TempDir(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(host.Dir)) }()
+	if err := chooseCard(host); err != nil {
+		return err
+	}
+
+	agent := &testbed.Agent{Nomad: nomadPath, Host: host}
+	if nomadPath != "" {
+		address, err := agent.Address()
+		if err != nil {
+			return err
+		}
+		host.Env = []string{"NOMAD_ADDR=" + address}
+	}
+	if err := host.Start(ctx); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, host.Stop(syscall.SIGTERM)) }()
+
+	var tenants launcher = &localLauncher{host: host}
+	if nomadPath == "" {
+		fmt.Println("Nomad was not found, so the tenants start through `prorata run`. To see them as Nomad jobs,\n" +
+			"put nomad on PATH (https://developer.hashicorp.com/nomad/install) or install micromamba.")
+	} else if tenants, err = startNomad(ctx, agent); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, tenants.stopAll()) }()
+	return show(ctx, host, tenants)
+}
+
+// chooseCard has the host share one card only: the first real one, or else a simulated one.
+func chooseCard(host *testbed.Host) error {
+	found, err := host.Discover()
+	if err != nil {
+		return err
+	}
+	for _, d := range found.Devices {
+		// A quarter of a smaller device would have little room beside a CUDA context.
+		if d.Healthy && d.MemoryBytes >= 7<<30 {
+			fmt.Printf("Using the real GPU: %s.\n", d.Device)
+			host.Config = fmt.Sprintf("deviceSharing: [{uuid: %s, metagpusPerGpu: 100}]", d.UUID)
+			return nil
+		}
+	}
+	fmt.Println("This host has no NVIDIA GPU of 8 GiB or more, so the demo uses a simulated H100.")
+	host.Sim = "h100:1"
+	return nil
+}
+
+func show(ctx context.Context, host *testbed.Host, tenants launcher) error {
+	fmt.Println("\nThree copies of an ordinary CUDA program share the card:")
+	jobs := []job{{"training", 50, 60}, {"inference", 25, 40}, {"greedy", 25, 120}}
+	for _, j := range jobs {
+		output, err := tenants.start(j, []string{host.Tree.Probe(), "info", fmt.Sprintf("take=%d%%", j.take), "wait"})
+		if err != nil {
+			return err
+		}
+		if err := narrate(ctx, j, output); err != nil {
+			return err
+		}
+	}
+
+	var status api.Status
+	// The table is worth showing even if Nomad is slow to give the jobs' names.
+	_ = testbed.Await(ctx, 10*time.Second, func() (err error) {
+		status, err = host.Client().Status(ctx)
+		for _, grant := range status.Grants {
+			if grant.Nomad != nil && grant.Nomad.Job == "" {
+				return errors.New("a grant has no name yet")
+			}
+		}
+		return err
+	})
+	if len(status.Grants) != len(jobs) {
+		return fmt.Errorf("the hypervisor has %d grants, and should have %d", len(status.Grants), len(jobs))
+	}
+	fmt.Println("\n$ prorata status")
+	return report.Status(os.Stdout, status)
+}
+
+// narrate tells what a tenant has seen, and fails unless that is what should have happened.
+func narrate(ctx context.Context, j job, output func() (string, error)) error {
+	var steps []testbed.Step
+	err := testbed.Await(ctx, 40*time.Second, func() error {
+		text, err := output()
+		if steps = testbed.ParseSteps(text); err == nil && len(steps) < 3 {
+			err = fmt.Errorf("%s has printed only: %q", j.name, text)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	info, take := steps[0], steps[1]
+	outcome, want := "and gets it", int64(testbed.Success)
+	if j.take > 100 {
+		outcome, want = "and is refused: CUDA_ERROR_OUT_OF_MEMORY", testbed.OutOfMemory
+	}
+	if info.Result() != testbed.Success || take.Result() != want {
+		return fmt.Errorf("%s did not go as it should: %v", j.name, steps)
+	}
+	fmt.Printf("  %-9s  has %d shares, sees %s, asks for %s %s\n", j.name, j.shares,
+		bytesize.Format(uint64(info.Number("total"))), bytesize.Format(uint64(take.Number("bytes"))), outcome)
+	return nil
+}
