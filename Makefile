@@ -59,9 +59,13 @@ install: build
 	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(LIB)/libcuda.so $(LIB)/cuda-probe
 	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata/sim' $(LIB)/sim/*
 
-gpu-check: build dev-programs
-	tar -C $(BUILD) --transform 's,^,gpu-check/,' --owner=0 --group=0 -czf $(BUILD)/gpu-check.tar.gz bin/gpu-check bin/prorata lib
-	@echo 'On a host with a GPU: tar xzf gpu-check.tar.gz && gpu-check/bin/gpu-check'
+BUNDLE ?= $(BUILD)/gpu-check.tar.gz
+
+$(BUNDLE): build dev-programs
+	tar -C $(BUILD) --transform 's,^,gpu-check/,' --owner=0 --group=0 -czf $@ bin/gpu-check bin/prorata lib
+
+gpu-check: $(BUNDLE)
+	@echo 'On a host with a GPU: tar xzf $(notdir $(BUNDLE)) && gpu-check/bin/gpu-check'
 	@if [ -e /dev/nvidiactl ]; then $(BIN)/gpu-check; fi
 
 # ---- Outside programs, installed under .tools when a target first needs them ----
@@ -82,7 +86,7 @@ test: export PRORATA_TEST_NOMAD ?= $(NOMAD)
 test: export PRORATA_TEST_OLD_NOMAD ?= $(OLD_NOMAD)
 test: build dev-programs
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
-	mkdir -p $(SANITIZED)/bin && cp -f $(BIN)/prorata $(SANITIZED)/bin/
+	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 15m -parallel 4 ./...
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(Stub|Sim)' ./e2e
 

@@ -90,25 +90,30 @@ func inventory(devices []api.Device, withheld map[string]bool) *wire.Inventory {
 		if d.Shares == 0 {
 			continue
 		}
-		group := &wire.Group{Attributes: attributes(d)}
+		group, offered := &wire.Group{}, 0
 		group.Vendor, group.Type, group.Name = groupName(d)
 		for _, id := range d.ShareIDs() {
 			instance := &wire.Instance{Id: id, Healthy: d.Healthy, Problem: d.Problem}
 			if d.Healthy && withheld[id] {
 				instance.Healthy, instance.Problem = false, withheldProblem
+			} else if d.Healthy {
+				offered++
 			}
 			if d.PCIBusID != "" {
 				instance.Locality = &wire.Instance_Locality{PciBusId: d.PCIBusID}
 			}
 			group.Instances = append(group.Instances, instance)
 		}
+		group.Attributes = attributes(d, offered)
 		result.Groups = append(result.Groups, group)
 	}
 	return result
 }
 
-// attributes are what jobs can constrain on. Apart from health they do not change.
-func attributes(d api.Device) map[string]*wire.GroupAttribute {
+// attributes are what jobs can constrain on. Only "healthy" and "offered_shares" ever change. They
+// repeat what the instances say because Nomad remembers by attributes which nodes were too small:
+// without them, a job that is waiting would not wake when shares come back.
+func attributes(d api.Device, offered int) map[string]*wire.GroupAttribute {
 	integer := func(value int64, unit string) *wire.GroupAttribute {
 		return &wire.GroupAttribute{Value: &wire.GroupAttribute_Integer{Integer: value}, Unit: unit}
 	}
@@ -116,12 +121,13 @@ func attributes(d api.Device) map[string]*wire.GroupAttribute {
 		return &wire.GroupAttribute{Value: &wire.GroupAttribute_Flag{Flag: value}}
 	}
 	all := map[string]*wire.GroupAttribute{
-		"index":        integer(int64(d.Index), ""),
-		"memory":       integer(mebibytes(d.MemoryBytes), "MiB"),
-		"share_memory": integer(mebibytes(d.ShareBytes), "MiB"),
-		"shares":       integer(int64(d.Shares), ""),
-		"healthy":      flag(d.Healthy),
-		"mig":          flag(d.MIG != nil),
+		"index":          integer(int64(d.Index), ""),
+		"memory":         integer(mebibytes(d.MemoryBytes), "MiB"),
+		"share_memory":   integer(mebibytes(d.ShareBytes), "MiB"),
+		"shares":         integer(int64(d.Shares), ""),
+		"offered_shares": integer(int64(offered), ""),
+		"healthy":        flag(d.Healthy),
+		"mig":            flag(d.MIG != nil),
 	}
 	texts := map[string]string{
 		"model": d.Model, "uuid": d.UUID, "driver_version": d.DriverVersion,

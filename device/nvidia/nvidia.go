@@ -99,9 +99,8 @@ func (q *queries) check(what string, result nvml.Return) {
 // memoryOf returns a device's usable memory, and how much of that is in use.
 func memoryOf(lib nvml.Interface, handle nvml.Device) (usable, used uint64, result nvml.Return) {
 	if has(lib, "nvmlDeviceGetMemoryInfo_v2") {
-		memory, result := handle.GetMemoryInfo_v2()
-		if result == nvml.SUCCESS {
-			return memory.Total - memory.Reserved, memory.Used, result
+		if memory, result := handle.GetMemoryInfo_v2(); result == nvml.SUCCESS {
+			return memory.Total - memory.Reserved, memory.Used, nvml.SUCCESS
 		}
 	}
 	// An older driver does not say what it reserves.

@@ -5,7 +5,7 @@
 
 variable "command" {
   type    = list(string)
-  default = ["nvidia-smi"]
+  default = ["/usr/bin/nvidia-smi"]
 }
 
 job "quarter" {

@@ -3,7 +3,7 @@
 
 variable "command" {
   type    = list(string)
-  default = ["nvidia-smi"]
+  default = ["/usr/bin/nvidia-smi"]
 }
 
 job "two-cards" {

@@ -23,8 +23,9 @@ type Role int
 const (
 	// Dev is a server and a client that start fast and keep nothing.
 	Dev Role = iota
-	// Server and Client keep their state, and so can be restarted.
+	// Server is a server alone.
 	Server
+	// Client keeps its state, and so can be restarted under its tasks.
 	Client
 )
 

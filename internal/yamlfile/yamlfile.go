@@ -12,10 +12,9 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"regexp"
-	"strconv"
+	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 // Load fills the struct or slice that into points at. An empty file leaves it as it is.
@@ -52,19 +51,19 @@ func (d *decoder) parse(text []byte) (*yaml.Node, error) {
 	}
 }
 
-var (
-	// The parser gives its line in text only.
-	syntaxMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-	tabIndent     = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
-)
-
 func (d *decoder) syntaxError(text []byte, err error) error {
-	isJSON := bytes.IndexAny(bytes.TrimSpace(text), "{[") == 0
-	if at := tabIndent.FindIndex(text); at != nil && !isJSON {
-		line := bytes.Count(text[:at[0]], []byte("\n")) + 1
-		return fmt.Errorf("%s:%d: the line is indented with a tab, which YAML forbids; use spaces", d.path, line)
+	problem, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return fmt.Errorf("%s: not valid YAML or JSON: %w", d.path, err)
 	}
-	match := syntaxMessage.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(match[1]) // the parser leaves out line 1
-	return fmt.Errorf("%s:%d: not valid YAML or JSON: %s", d.path, max(line, 1), match[2])
+	lines := strings.Split(strings.TrimRight(string(text), "\n"), "\n")
+	number := min(max(problem.Mark.Line, 1), len(lines))
+	if strings.HasPrefix(strings.TrimLeft(lines[number-1], " "), "\t") && !strings.ContainsAny(lines[0], "{[") {
+		return fmt.Errorf("%s:%d: the line is indented with a tab, which YAML forbids; use spaces", d.path, number)
+	}
+	cause := problem.Message
+	if start := problem.ContextMark.Line; start > 0 && start != number {
+		cause += fmt.Sprintf(" (%s that starts on line %d)", problem.ContextMsg, start)
+	}
+	return fmt.Errorf("%s:%d: not valid YAML or JSON: %s; the line is %.60q", d.path, number, cause, strings.TrimSpace(lines[number-1]))
 }

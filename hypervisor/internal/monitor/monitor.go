@@ -65,8 +65,8 @@ func (m *Monitor) Warnings() []string {
 	return slices.Clone(m.warnings)
 }
 
-// Scan discovers the devices, and with prepare also finds their drivers' files. It returns an error
-// only for rules that do not fit their devices, which then have no shares.
+// Scan discovers the devices, and with prepare also finds their drivers' files. A driver's trouble is
+// a warning. The error is for rules that do not fit their devices, which then have no shares.
 func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 	previous := m.Entries()
 	var entries []Entry
@@ -93,8 +93,8 @@ func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 			entries = append(entries, entry)
 		}
 	}
-	if ctx.Err() != nil {
-		return nil
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Vendor, b.Vendor), cmp.Compare(a.Index, b.Index))

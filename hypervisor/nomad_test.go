@@ -1,0 +1,41 @@
+package hypervisor
+
+import (
+	"testing"
+	"time"
+
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+)
+
+func TestJudge(t *testing.T) {
+	made := time.Now()
+	before, after, running := made.Add(-time.Second), made.Add(time.Second), time.Time{}
+	none, earlier, own := nomadview.Task{}, nomadview.Task{AllocationID: "earlier"}, nomadview.Task{AllocationID: "own"}
+	ids := []string{"a", "b"}
+	claim := func(task nomadview.Task, ended time.Time) nomadview.Claim {
+		return nomadview.Claim{Task: task, ShareIDs: ids, Ended: ended}
+	}
+	type claims = []nomadview.Claim
+
+	for name, c := range map[string]struct {
+		known  nomadview.Task
+		claims claims
+		want   verdict
+	}{
+		"an empty listing ends nothing":            {none, nil, verdict{}},
+		"a known task that is missing is in doubt": {own, nil, verdict{task: own, unlisted: true}},
+		"a running task names the grant":           {none, claims{claim(earlier, before), claim(own, running)}, verdict{task: own}},
+		"a finished task ends it":                  {own, claims{claim(own, after)}, verdict{task: own, over: true}},
+		"even if it was never seen running":        {none, claims{claim(earlier, before), claim(own, after)}, verdict{task: own, over: true}},
+		"a predecessor does not end a hidden task": {none, claims{claim(earlier, before)}, verdict{}},
+		"nor when a late listing named it":         {earlier, claims{claim(earlier, before)}, verdict{}},
+		"any running claim keeps the grant":        {none, claims{claim(earlier, after), claim(own, running)}, verdict{task: own}},
+		"other shares are another task's":          {none, claims{{Task: earlier, ShareIDs: ids[:1], Ended: after}}, verdict{}},
+	} {
+		grant := ledger.Grant{Created: made, Nomad: &ledger.Nomad{ShareIDs: ids, Task: c.known}}
+		if got := judge(grant, c.claims); got != c.want {
+			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
+	}
+}
