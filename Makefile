@@ -71,7 +71,6 @@ gpu-check: $(BUNDLE)
 # ---- Outside programs, installed under .tools when a target first needs them ----
 
 NOMAD = $(addsuffix /bin/nomad,$(shell scripts/tool nomad nomad=1.11.3))
-OLD_NOMAD = $(addsuffix /bin/nomad,$(shell scripts/tool old-nomad nomad=1.7.7))
 LINTERS = $(shell scripts/tool lint golangci-lint=2.12.2 clang-format=22)
 
 demo: build dev-programs
@@ -82,8 +81,6 @@ demo: build dev-programs
 SANITIZED := $(BUILD)/sanitized
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
-test: export PRORATA_TEST_NOMAD ?= $(NOMAD)
-test: export PRORATA_TEST_OLD_NOMAD ?= $(OLD_NOMAD)
 test: build dev-programs
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata

@@ -43,7 +43,7 @@ func TestTheDemo(t *testing.T) {
 	story := []string{"simulated H100", "greedy     has 25 shares, sees 19.79 GiB", "CUDA_ERROR_OUT_OF_MEMORY", "0 of 100"}
 	t.Run("with Nomad", func(t *testing.T) {
 		needRoot(t)
-		cmd, tidy := newHost(t, "").demo(needPath(t, "PRORATA_TEST_NOMAD"))
+		cmd, tidy := newHost(t, "").demo(needNomad(t))
 		contains(t, succeed(t, cmd), append(story, "nomad default/greedy/main")...)
 		tidy()
 	})
@@ -54,7 +54,7 @@ func TestTheDemo(t *testing.T) {
 	})
 	t.Run("interrupted", func(t *testing.T) {
 		needRoot(t)
-		cmd, tidy := newHost(t, "").demo(needPath(t, "PRORATA_TEST_NOMAD"))
+		cmd, tidy := newHost(t, "").demo(needNomad(t))
 		stdout, err := cmd.StdoutPipe()
 		check(t, err)
 		check(t, cmd.Start())

@@ -26,13 +26,17 @@ type cluster struct {
 	nomad *nomad.Client
 }
 
+func needNomad(t *testing.T) string {
+	t.Helper()
+	return needTool(t, "nomad", "nomad=1.11.3") + "/bin/nomad"
+}
+
 // newCluster lays out a host and its agent, and starts neither.
 func newCluster(t *testing.T, spec string) *cluster {
 	t.Helper()
-	program := needPath(t, "PRORATA_TEST_NOMAD")
 	needRoot(t) // a Nomad client manages cgroups
 	h := newHost(t, spec)
-	return &cluster{host: h, agent: &testbed.Agent{Nomad: program, Host: h.Host, Config: smallChroot(t, h)}}
+	return &cluster{host: h, agent: &testbed.Agent{Nomad: needNomad(t), Host: h.Host, Config: smallChroot(t, h)}}
 }
 
 // smallChroot has the exec driver copy only what the tests run, and none of the simulator.

@@ -72,7 +72,7 @@ func TestNomadJobsShareACard(t *testing.T) {
 func TestOldNomadRunsAJob(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "h100:1")
-	c.agent.Nomad = needPath(t, "PRORATA_TEST_OLD_NOMAD")
+	c.agent.Nomad = needTool(t, "old-nomad", "nomad=1.7.7") + "/bin/nomad"
 	contains(t, succeed(t, exec.Command(c.agent.Nomad, "version")), "v1.7.7")
 	c.following().up()
 	c.submit(c.job("old", "exec", "info take=19GiB take=1GiB", testbed.Shares(25)))

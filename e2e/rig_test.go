@@ -57,9 +57,20 @@ func needPath(t testing.TB, variable string) string {
 	t.Helper()
 	path := os.Getenv(variable)
 	if path == "" {
-		lacking(t, variable+"; `make test` sets it, given micromamba")
+		lacking(t, variable+"; `make test` sets it")
 	}
 	return path
+}
+
+// needTool returns the folder under .tools that holds some packages of conda-forge, which are
+// installed on first use.
+func needTool(t testing.TB, name string, packages ...string) string {
+	t.Helper()
+	result := run(t, exec.Command("../scripts/tool", append([]string{name}, packages...)...))
+	if result.stdout == "" {
+		lacking(t, fmt.Sprint("micromamba, to install ", packages, "\n", result.stderr))
+	}
+	return strings.TrimSpace(result.stdout)
 }
 
 func needProgram(t testing.TB, name string) string {

@@ -11,9 +11,10 @@ enum {
     LIMITS_MAGIC = 0x4d494c50, // "PLIM"
     USAGE_MAGIC = 0x45535550,  // "PUSE"
     GRANT_MAX_DEVICES = 16,
-    GRANT_MAX_PROCESSES = 512,
+    GRANT_MAX_PROCESSES = 256,
     GRANT_ACTIVE = 1, // any other state means that the grant has ended
     UUID_TEXT_SIZE = 48,
+    DEVICE_WHOLE = 1, // the limit is all that the device has, so there is nothing to count
 };
 
 struct device_limits {
@@ -21,7 +22,9 @@ struct device_limits {
     char card_uuid[UUID_TEXT_SIZE]; // the same, unless the device is a MIG instance
     _Atomic uint64_t memory_bytes;
     uint32_t card_index; // on the host; it orders the tenant's devices
-    uint8_t reserved[20];
+    uint32_t flags;
+    uint64_t context_bytes; // what to charge for a context that cannot be measured
+    uint8_t reserved[8];
 };
 
 // "limits": written by the hypervisor, read by the tenant.
@@ -34,10 +37,33 @@ struct limits_file {
     struct device_limits devices[GRANT_MAX_DEVICES];
 };
 
+// One process's account on one device. The process writes all of it but `late`.
+struct slot {
+    _Atomic uint64_t bytes; // all that it has charged, with its contexts' overhead
+
+    // Running totals of the charges and credits that NVML would see too, which is all but managed
+    // memory. They only grow, so seen_in after a measurement less seen_out before it is at least
+    // what the process had charged at any moment between. Of several grants on the device, any may
+    // have them: it is their sum that counts.
+    _Atomic uint64_t seen_in, seen_out;
+
+    // Memory that the hypervisor has found beyond what is charged: LATE_BYTES of it, with `epoch`
+    // in the bits above. It counts only while that epoch is the slot's, so a figure that comes
+    // after the slot has changed hands, or the process has measured itself, does no harm.
+    _Atomic uint64_t late;
+    _Atomic uint16_t epoch;
+
+    uint16_t padding;
+    _Atomic uint32_t host_pid; // as the hypervisor last told the process, or zero
+    uint8_t reserved[24];
+};
+
+#define LATE_BYTES ((UINT64_C(1) << 48) - 1)
+
 struct device_usage {
     _Atomic uint64_t refusals;
     uint8_t reserved[56];
-    _Atomic uint64_t bytes[GRANT_MAX_PROCESSES]; // by slot
+    struct slot slots[GRANT_MAX_PROCESSES];
 };
 
 // "usage": written by the tenant. A process owns slot n while it holds a record lock on byte n of
@@ -49,7 +75,20 @@ struct usage_file {
     struct device_usage devices[]; // in the order of the limits file
 };
 
+// "socket": a stream socket. A process sends a request, and the hypervisor asks NVML what that
+// process holds on the device, answers and hangs up. Without an answer the process goes by its
+// estimates.
+struct measure_request {
+    uint32_t version;
+    uint32_t device; // position in the limits file
+};
+
+struct measure_answer {
+    uint64_t bytes; // zero if NVML does not list the process, or does not say
+    uint32_t host_pid, reserved;
+};
+
 _Static_assert(offsetof(struct limits_file, devices) == 64, "limits header");
 _Static_assert(sizeof(struct device_limits) == 128, "limits entry");
 _Static_assert(offsetof(struct usage_file, devices) == 64, "usage header");
-_Static_assert(sizeof(struct device_usage) == 4160, "usage entry");
+_Static_assert(sizeof(struct device_usage) == 64 + 64 * GRANT_MAX_PROCESSES, "usage entry");

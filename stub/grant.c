@@ -101,7 +101,7 @@ static bool take_over(struct grant *grant, int slot)
     if (!set_slot_lock(grant, slot, F_WRLCK))
         return false;
     for (unsigned device = 0; device < grant->device_count; device++)
-        grant->usage->devices[device].bytes[slot] = 0;
+        grant->usage->devices[device].slots[slot].bytes = 0;
     return true;
 }
 
@@ -140,7 +140,7 @@ uint64_t grant_used(const struct grant *grant, unsigned device)
 {
     uint64_t sum = 0;
     for (int slot = slots_used(grant) - 1; slot >= 0; slot--)
-        if (__builtin_add_overflow(sum, grant->usage->devices[device].bytes[slot], &sum))
+        if (__builtin_add_overflow(sum, grant->usage->devices[device].slots[slot].bytes, &sum))
             return UINT64_MAX;
     return sum;
 }
@@ -148,7 +148,7 @@ uint64_t grant_used(const struct grant *grant, unsigned device)
 static bool holds_memory(const struct grant *grant, int slot)
 {
     for (unsigned device = 0; device < grant->device_count; device++)
-        if (grant->usage->devices[device].bytes[slot])
+        if (grant->usage->devices[device].slots[slot].bytes)
             return true;
     return false;
 }

@@ -15,7 +15,7 @@ enum outcome { CHARGED, FULL, RACED };
 
 static _Atomic uint64_t *own_bytes(const struct share_part *part)
 {
-    return &part->grant->usage->devices[part->device].bytes[part->grant->slot];
+    return &part->grant->usage->devices[part->device].slots[part->grant->slot].bytes;
 }
 
 static void reap(struct share *share, uint64_t patience)

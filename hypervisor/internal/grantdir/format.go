@@ -16,7 +16,7 @@ const (
 	formatVersion = 1
 	limitsMagic   = 0x4d494c50
 	usageMagic    = 0x45535550
-	maxProcesses  = 512
+	maxProcesses  = 256
 
 	stateActive = 1
 	stateEnded  = 2
@@ -24,8 +24,9 @@ const (
 	stateOffset     = 8 // in the limits file
 	slotsUsedOffset = 8 // in the usage file
 	headerSize      = 64
-	// A device's part of the usage file has a header of its own, then a counter for each slot.
-	deviceUsageSize = headerSize + 8*maxProcesses
+	// A device's part of the usage file has a header of its own, then the slots.
+	deviceUsageSize = headerSize + slotSize*maxProcesses
+	slotSize        = 64
 )
 
 type limitsFile struct {

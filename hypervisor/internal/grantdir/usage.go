@@ -28,7 +28,7 @@ func (r Root) Usage(grant ledger.Grant) []Usage {
 			part := data[headerSize+i*deviceUsageSize:]
 			usage[i].Refusals = binary.NativeEndian.Uint64(part)
 			for slot := range int64(slots) {
-				if bytes := binary.NativeEndian.Uint64(part[headerSize+8*slot:]); bytes > 0 && locked(file, slot, 1) {
+				if bytes := binary.NativeEndian.Uint64(part[headerSize+slotSize*slot:]); bytes > 0 && locked(file, slot, 1) {
 					usage[i].MemoryBytes += min(bytes, 1<<50) // so that no sum overflows
 				}
 			}
