@@ -29,6 +29,7 @@ static CUresult retain(CUcontext context, const struct device *device, CUdevice 
     if (!context->references) {
         if (!device_take(device, state->context_bytes))
             return CUDA_ERROR_OUT_OF_MEMORY;
+        holding_of(device, own_slot)->contexts++;
         context->device = device;
         context->ordinal = ordinal;
     }
@@ -44,6 +45,7 @@ static CUresult release(CUcontext context)
     if (--context->references == 0) {
         free_memory_of(context);
         device_give(context->device, state->context_bytes);
+        holding_of(context->device, own_slot)->contexts--;
     }
     return CUDA_SUCCESS;
 }

@@ -5,7 +5,7 @@
 
 #include "cuda_sim.h"
 
-enum { KERNEL_GAP_NS = 1000, MAX_BLOCK_THREADS = 1024 };
+enum { MAX_BLOCK_THREADS = 1024 };
 
 struct CUfunc_st {
     CUmodule module;
@@ -65,12 +65,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         memcpy(&duration, parameters[0], sizeof duration);
     }
 
-    _Atomic uint64_t *queue = &state->devices[context->device - state->devices].busy_until;
-    uint64_t now = now_ns(), previous = *queue, end;
-    do
-        end = (previous > now ? previous : now) + KERNEL_GAP_NS + duration;
-    while (!atomic_compare_exchange_weak(queue, &previous, end));
-    context->busy_until = end;
+    context->busy_until = device_run(context->device, duration);
     return CUDA_SUCCESS;
 }
 

@@ -91,16 +91,6 @@ static bool is_busy(const struct device *card)
     return card->busy_until > now_ns();
 }
 
-nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t handle, nvmlUtilization_t *rates)
-{
-    CARD(card, handle);
-    REQUIRE(rates);
-    if (card->mig_enabled)
-        return NVML_ERROR_NOT_SUPPORTED;
-    *rates = (nvmlUtilization_t){.gpu = is_busy(card) ? 100 : 0};
-    return NVML_SUCCESS;
-}
-
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t handle, int sensor, unsigned *celsius)
 {
     CARD(card, handle);

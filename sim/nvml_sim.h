@@ -1,7 +1,7 @@
 // What the files of the simulated libnvidia-ml.so.1 share. A handle is a device's address.
 #pragma once
 
-#include "../stub/abi/nvml.h"
+#include "../stub/abi/nvml_processes.h"
 #include "state.h"
 
 // Returns from the calling function unless `call` succeeds.
@@ -34,5 +34,8 @@ nvmlReturn_t check_device(nvmlDevice_t handle);
 
 // Hands out the handle of a device that answers.
 nvmlReturn_t give_handle(const struct device *device, nvmlDevice_t *handle);
+
+// The pid by which NVML names the process in a slot, or zero if none lives there.
+unsigned pid_in_slot(uint32_t slot, bool own_namespace);
 
 nvmlReturn_t copy_text(char *to, unsigned size, const char *text);

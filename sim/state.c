@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -14,9 +15,11 @@
 // there carries it into an isolated task with no variable and no help from the product.
 #define STATE_PATH "/run/nvidia-persistenced/socket"
 
+enum { KERNEL_GAP_NS = 1000, PID_LIMIT = 1 << 22 };
+
 struct state *state;
 static int state_fd = -1; // never closed, since that would drop the slot's lock
-static int own_slot = -1;
+uint32_t own_slot = MAX_PROCESSES;
 
 // Looks under each folder above this library: the root is "/" only in a container.
 static int open_state_file(void)
@@ -52,24 +55,53 @@ bool state_open(void)
     return state;
 }
 
-static struct flock lock_on(uint32_t slot)
+bool state_lock(uint32_t byte, short type)
 {
-    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    return fcntl(state_fd, F_SETLK, &lock) == 0;
+}
+
+bool state_locked(uint32_t byte, int *pid)
+{
+    // This form of the query also sees a lock of our own process, which the NVML library needs.
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    bool locked = fcntl(state_fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+    if (pid)
+        *pid = lock.l_pid;
+    return locked;
+}
+
+bool on_host(void)
+{
+    struct stat namespace;
+    return stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == state->host_namespace;
+}
+
+// A process in a container cannot learn its host pid. A number that no process has stands in.
+static uint32_t host_pid(uint32_t serial)
+{
+    char text[16] = "";
+    if (on_host())
+        return (uint32_t)getpid();
+    if (readlink("/proc/self", text, sizeof text - 1) > 0 && atoi(text) != getpid())
+        return (uint32_t)atoi(text);
+    return PID_LIMIT + serial;
 }
 
 bool state_join(void)
 {
     for (uint32_t slot = 0; slot < MAX_PROCESSES; slot++) {
-        struct flock lock = lock_on(slot);
-        if (fcntl(state_fd, F_SETLK, &lock) != 0)
+        if (!state_lock(LOCKS_CLAIMED + slot, F_WRLCK))
             continue;
         for (uint32_t device = 0; device < state->device_count; device++)
-            state->bytes[device][slot] = 0;
+            state->holdings[device][slot] = (struct holding){0};
+        uint32_t serial = ++state->last_serial;
+        state->processes[slot] = (struct process){serial, (uint32_t)getpid(), host_pid(serial)};
         uint32_t used = state->slots_used;
         while (used <= slot && !atomic_compare_exchange_weak(&state->slots_used, &used, slot + 1))
             continue;
-        own_slot = (int)slot;
-        return true;
+        own_slot = slot;
+        return state_lock(LOCKS_LIVE + slot, F_WRLCK);
     }
     return false;
 }
@@ -87,26 +119,32 @@ uint64_t device_usable(const struct device *device)
     return device->total_bytes - device->reserved_bytes;
 }
 
-static _Atomic uint64_t *bytes_on(const struct device *device)
-{
-    return state->bytes[device - state->devices];
-}
-
 static bool slot_is_live(uint32_t slot)
 {
-    // This form of the query also sees a lock of our own process, which the NVML library needs.
-    struct flock lock = lock_on(slot);
-    return (int)slot == own_slot || fcntl(state_fd, F_OFD_GETLK, &lock) != 0 ||
-           lock.l_type != F_UNLCK;
+    return slot == own_slot || state_locked(LOCKS_LIVE + slot, NULL);
 }
 
+static bool only_imported(uint32_t index)
+{
+    const struct export *export = &state->exports[index];
+    uint32_t slot = export->creator_slot % MAX_PROCESSES;
+    return state_locked(LOCKS_EXPORTS + index, NULL) &&
+           !(export->creator_serial == state->processes[slot].serial && slot_is_live(slot));
+}
+
+// Without `live_only` the sum may be too high, and takes no system call.
 static uint64_t sum_slots(const struct device *device, bool live_only)
 {
     uint64_t sum = 0;
     for (uint32_t slot = state->slots_used; slot-- > 0;) {
-        uint64_t bytes = bytes_on(device)[slot];
+        uint64_t bytes = holding_of(device, slot)->bytes;
         if (bytes && (!live_only || slot_is_live(slot)))
             sum += bytes;
+    }
+    for (uint32_t index = (uint32_t)state->exports_used; index-- > 0;) {
+        const struct export *export = &state->exports[index];
+        if (export->device == device - state->devices && (!live_only || only_imported(index)))
+            sum += export->bytes;
     }
     return sum;
 }
@@ -128,7 +166,7 @@ bool device_take(const struct device *device, uint64_t bytes)
 {
     if (!has_room(device, bytes))
         return false;
-    bytes_on(device)[own_slot] += bytes;
+    holding_of(device, own_slot)->bytes += bytes;
     if (has_room(device, 0)) // another process may have been quicker
         return true;
     device_give(device, bytes);
@@ -137,7 +175,25 @@ bool device_take(const struct device *device, uint64_t bytes)
 
 void device_give(const struct device *device, uint64_t bytes)
 {
-    bytes_on(device)[own_slot] -= bytes;
+    holding_of(device, own_slot)->bytes -= bytes;
+}
+
+uint64_t device_run(const struct device *device, uint64_t duration)
+{
+    ptrdiff_t position = device - state->devices;
+    struct device *shared = &state->devices[position];
+    uint64_t now = now_ns(), previous = shared->busy_until, end;
+    do
+        end = (previous > now ? previous : now) + KERNEL_GAP_NS + duration;
+    while (!atomic_compare_exchange_weak(&shared->busy_until, &previous, end));
+    if (duration) {
+        struct run *run = &state->runs[position][shared->run_count++ % MAX_RUNS];
+        run->end = 0; // a reader finds an empty run, and never half of each
+        run->process_serial = state->processes[own_slot].serial;
+        run->start = end - duration;
+        run->end = end;
+    }
+    return end;
 }
 
 uint64_t now_ns(void)

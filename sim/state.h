@@ -9,14 +9,19 @@
 
 enum {
     STATE_MAGIC = 0x4d495350, // "PSIM"
-    STATE_VERSION = 1,
+    STATE_VERSION = 2,
     MAX_DEVICES = 64, // cards and MIG instances together
     MAX_PROCESSES = 2048,
     MAX_EVENTS = 64,
+    MAX_EXPORTS = 4096,
+    MAX_RUNS = 4096,
     NO_INSTANCE = 0xffffffff,
 };
 
 enum fault { FAULT_NONE, FAULT_LOST, FAULT_HANG };
+
+// Which of NVML's answers name a process by the pid that it has in its own namespace.
+enum pids { PIDS_HOST, PIDS_OWN, PIDS_MIXED };
 
 // A card, or a MIG instance. A card's instances follow it in the table.
 struct device {
@@ -31,8 +36,8 @@ struct device {
     uint32_t mig_enabled;
     uint32_t pci_bus, numa_node;
     uint32_t capability_major, capability_minor, multiprocessors;
-    _Atomic uint32_t fault; // on cards only
-    uint32_t padding;
+    _Atomic uint32_t fault;      // on cards only
+    _Atomic uint32_t run_count;  // ever begun; the latest are in `runs`, as a ring
     _Atomic uint64_t busy_until; // nanoseconds since the epoch
 };
 
@@ -40,6 +45,34 @@ struct event {
     uint32_t device, xid;
 };
 
+struct process {
+    uint32_t serial; // tells it from earlier users of its slot; never zero
+    uint32_t own_pid;
+    uint32_t host_pid; // for callers that are not on the host, and so cannot ask the kernel
+};
+
+// What one process has on one device.
+struct holding {
+    _Atomic uint64_t bytes;
+    _Atomic uint64_t managed_bytes; // of those
+    _Atomic uint64_t contexts;
+};
+
+// Memory that other processes may keep alive. It is in its creator's holding until that lets go.
+struct export
+{
+    uint64_t bytes;
+    uint32_t device, serial;
+    uint32_t creator_slot;
+    _Atomic uint32_t creator_serial; // zero once the creator has let go
+};
+
+// When a kernel keeps a device busy.
+struct run {
+    _Atomic uint64_t start, end, process_serial;
+};
+
+// Record locks say what is alive, so that SIGKILL needs no clearing up. See `enum lock_range`.
 struct state {
     uint32_t magic, version;
     uint32_t device_count, cuda_version;
@@ -47,13 +80,25 @@ struct state {
     uint64_t context_bytes;
     _Atomic uint32_t event_count; // ever raised; the latest are in `events`, as a ring
     _Atomic uint32_t slots_used;
+    uint64_t host_namespace; // the inode of the host's pid namespace
+    _Atomic uint32_t pids, last_serial;
+    _Atomic uint64_t exports_used;
     struct device devices[MAX_DEVICES];
     struct event events[MAX_EVENTS];
-    // What each process holds. Slot n counts while some process has a record lock on byte n.
-    _Atomic uint64_t bytes[MAX_DEVICES][MAX_PROCESSES];
+    struct process processes[MAX_PROCESSES];
+    struct export exports[MAX_EXPORTS];
+    struct holding holdings[MAX_DEVICES][MAX_PROCESSES];
+    struct run runs[MAX_DEVICES][MAX_RUNS];
 };
 
-_Static_assert(offsetof(struct state, devices) == 48, "header");
+// Where in the file each range of one-byte locks begins.
+enum lock_range {
+    LOCKS_LIVE = 0,                    // a slot counts
+    LOCKS_CLAIMED = MAX_PROCESSES,     // a slot is taken, but may not have been cleared yet
+    LOCKS_EXPORTS = 2 * MAX_PROCESSES, // read locks, by all who hold an export
+};
+
+_Static_assert(offsetof(struct state, devices) == 72, "header");
 _Static_assert(sizeof(struct device) == 200, "device entry");
 
 // NULL until state_open has succeeded.
@@ -65,6 +110,22 @@ bool state_open(void);
 // Gives this process a slot, so that it can hold memory.
 bool state_join(void);
 
+// This process's slot, once it has joined.
+extern uint32_t own_slot;
+
+// Sets a lock of the given type (F_RDLCK, F_WRLCK or F_UNLCK) on one byte, without waiting.
+bool state_lock(uint32_t byte, short type);
+
+// Whether any process locks a byte. `pid`, if given, is the holder's in the caller's namespace.
+bool state_locked(uint32_t byte, int *pid);
+
+bool on_host(void);
+
+static inline struct holding *holding_of(const struct device *device, uint32_t slot)
+{
+    return &state->holdings[device - state->devices][slot];
+}
+
 // Returns false if the device has fallen off the bus, and does not return while it hangs.
 bool device_answers(const struct device *device);
 
@@ -74,6 +135,9 @@ uint64_t device_used(const struct device *device);
 // Takes memory for this process, or returns false if the device has too little.
 bool device_take(const struct device *device, uint64_t bytes);
 void device_give(const struct device *device, uint64_t bytes);
+
+// Queues work of this process behind all other, and returns when it will end.
+uint64_t device_run(const struct device *device, uint64_t duration);
 
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration);

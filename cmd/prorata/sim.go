@@ -21,6 +21,7 @@ func simCommand() *cobra.Command {
 		Short: "Work with simulated GPUs",
 		Long: "Work with simulated GPUs.\n\n" +
 			"SPEC is model:count, comma-separated, such as h100:2 or a100/3g+2g+1g:1 for MIG.\n" +
+			"A suffix such as @12.8 sets the driver's CUDA version.\n" +
 			"ROOT is a simulator's folder: the --root of `sim run`, or sim in a hypervisor's state folder.",
 	}
 	cmd.AddCommand(simRunCommand(), simFaultCommand(), simStatusCommand())
@@ -78,10 +79,12 @@ func temporaryDir() (string, error) {
 
 func simFaultCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "fault ROOT DEVICE (xid N | lost | hang | clear)",
+		Use:   "fault ROOT DEVICE (xid N | lost | hang | clear | pids host|own|mixed)",
 		Short: "Make a simulated device fail, or mend it",
-		Long:  "Make a simulated device fail, or mend it. DEVICE is a card's index, or a UUID.",
-		Args:  cobra.RangeArgs(3, 4),
+		Long: "Make a simulated device fail, or mend it. DEVICE is a card's index, or a UUID.\n\n" +
+			"pids sets the namespace of the pids that NVML reports, for all devices: the host's, each process's\n" +
+			"own, or its own in process lists and the host's in utilisation samples.",
+		Args: cobra.RangeArgs(3, 4),
 		RunE: func(_ *cobra.Command, args []string) error {
 			root, device := simroot.Root(args[0]), args[1]
 			if args[2] == "xid" && len(args) == 4 {
@@ -91,9 +94,16 @@ func simFaultCommand() *cobra.Command {
 				}
 				return root.RaiseXID(device, uint32(xid))
 			}
+			if args[2] == "pids" && len(args) == 4 {
+				pids, ok := map[string]simroot.PIDs{"host": simroot.HostPIDs, "own": simroot.OwnPIDs, "mixed": simroot.MixedPIDs}[args[3]]
+				if !ok {
+					return fmt.Errorf("pids are host, own or mixed, and not %q", args[3])
+				}
+				return root.SetPIDs(pids)
+			}
 			fault, ok := map[string]simroot.Fault{"lost": simroot.Lost, "hang": simroot.Hung, "clear": simroot.Sound}[args[2]]
 			if !ok || len(args) == 4 {
-				return errors.New("the faults are: xid N, lost, hang, clear")
+				return errors.New("the faults are: xid N, lost, hang, clear, pids host|own|mixed")
 			}
 			return root.SetFault(device, fault)
 		},

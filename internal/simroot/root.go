@@ -23,7 +23,6 @@ import (
 
 const (
 	driverVersion = "580.65.06"
-	cudaVersion   = 13000
 	contextBytes  = 400 << 20
 	// nodeMajor is set aside for local use, so opening a simulated node reaches no real driver.
 	nodeMajor = 60
@@ -35,6 +34,10 @@ type Root string
 // Create lays out a root in dir for a spec such as "h100:2", from the simulator's files in source.
 // A root that is already there for the same spec keeps its state.
 func Create(dir, spec, source string) (Root, error) {
+	spec, version, err := cutCUDAVersion(spec)
+	if err != nil {
+		return "", err
+	}
 	devices, err := parseSpec(spec)
 	if err != nil {
 		return "", err
@@ -47,7 +50,7 @@ func Create(dir, spec, source string) (Root, error) {
 		func() error { return r.copyDriver(source) },
 		func() error { return r.makeNodes(devices) },
 		func() error { return r.writeSpec(devices) },
-		func() error { return r.writeState(devices) },
+		func() error { return r.writeState(devices, version) },
 	} {
 		if err := step(); err != nil {
 			return "", fmt.Errorf("lay out the simulator in %s: %w", dir, err)
@@ -186,19 +189,18 @@ func (r Root) writeSpec(devices []deviceEntry) error {
 	return r.write("/etc/cdi/nvidia.json", data, 0o644)
 }
 
-func (r Root) writeState(devices []deviceEntry) error {
+func (r Root) writeState(devices []deviceEntry, cudaVersion uint32) error {
 	same := false
 	// A state that cannot be read is replaced, like one for other devices.
 	_ = r.withState(func(s *state, _ *os.File) error {
 		same = slices.EqualFunc(s.Devices[:s.DeviceCount], devices, func(a, b deviceEntry) bool { return a.UUID == b.UUID })
+		if same {
+			s.CUDAVersion, s.HostNamespace = cudaVersion, pidNamespace()
+		}
 		return nil
 	})
 	if same {
 		return nil
 	}
-	data, err := encodeState(devices)
-	if err != nil {
-		return err
-	}
-	return r.write(statePath, data, 0o666)
+	return r.newState(devices, cudaVersion)
 }

@@ -53,6 +53,22 @@ func profiles() map[string]*profile {
 	}
 }
 
+// cutCUDAVersion takes a suffix such as "@12.8" off a spec, and returns it as CUDA numbers versions.
+func cutCUDAVersion(spec string) (string, uint32, error) {
+	spec, name, given := strings.Cut(spec, "@")
+	if !given {
+		return spec, 13000, nil
+	}
+	for major, lastMinor := range map[uint32]uint32{12: 9, 13: 2} {
+		for minor := range lastMinor + 1 {
+			if name == fmt.Sprintf("%d.%d", major, minor) {
+				return spec, 1000*major + 10*minor, nil
+			}
+		}
+	}
+	return "", 0, fmt.Errorf("there is no simulated CUDA %q; there are 12.0 to 12.9 and 13.0 to 13.2", name)
+}
+
 // parseSpec turns a spec such as "h100:2,a100/3g+2g+1g:1" into the table of devices.
 func parseSpec(spec string) ([]deviceEntry, error) {
 	var table []deviceEntry

@@ -18,10 +18,12 @@ import (
 const (
 	statePath    = "run/nvidia-persistenced/socket"
 	stateMagic   = 0x4d495350
-	stateVersion = 1
+	stateVersion = 2
 	maxDevices   = 64
 	maxProcesses = 2048
 	maxEvents    = 64
+	maxExports   = 4096
+	maxRuns      = 4096
 	noInstance   = 0xffffffff
 )
 
@@ -34,7 +36,7 @@ type deviceEntry struct {
 	PCIBus, NUMANode                                  uint32
 	CapabilityMajor, CapabilityMinor, Multiprocessors uint32
 	Fault                                             Fault
-	_                                                 uint32
+	RunCount                                          uint32
 	BusyUntil                                         uint64
 }
 
@@ -42,25 +44,56 @@ func (d deviceEntry) uuid() string {
 	return unix.ByteSliceToString(d.UUID[:])
 }
 
-type state struct {
+// header is the part of the state that does not start as zeros.
+type header struct {
 	Magic, Version           uint32
 	DeviceCount, CUDAVersion uint32
 	DriverVersion            [16]byte
 	ContextBytes             uint64
 	EventCount, SlotsUsed    uint32
+	HostNamespace            uint64
+	PIDs                     PIDs
+	LastSerial               uint32
+	ExportsUsed              uint64
 	Devices                  [maxDevices]deviceEntry
-	Events                   [maxEvents]struct{ Device, XID uint32 }
-	Bytes                    [maxDevices][maxProcesses]uint64
 }
 
-func encodeState(devices []deviceEntry) ([]byte, error) {
-	s := &state{
+type state struct {
+	header
+	Events    [maxEvents]struct{ Device, XID uint32 }
+	Processes [maxProcesses]struct{ Serial, OwnPID, HostPID uint32 }
+	Exports   [maxExports][3]uint64
+	Holdings  [maxDevices][maxProcesses]struct{ Bytes, ManagedBytes, Contexts uint64 }
+	Runs      [maxDevices][maxRuns][3]uint64
+}
+
+// newState replaces the state file. Most of it is left a hole.
+func (r Root) newState(devices []deviceEntry, cudaVersion uint32) error {
+	h := header{
 		Magic: stateMagic, Version: stateVersion, DeviceCount: uint32(len(devices)),
-		CUDAVersion: cudaVersion, ContextBytes: contextBytes,
+		CUDAVersion: cudaVersion, ContextBytes: contextBytes, HostNamespace: pidNamespace(),
 	}
-	copy(s.DriverVersion[:], driverVersion)
-	copy(s.Devices[:], devices)
-	return binary.Append(nil, binary.NativeEndian, s)
+	copy(h.DriverVersion[:], driverVersion)
+	copy(h.Devices[:], devices)
+	data, err := binary.Append(nil, binary.NativeEndian, h)
+	if err != nil {
+		return err
+	}
+	draft := fmt.Sprint(statePath, ".", os.Getpid())
+	if err := r.write(draft, data, 0o666); err != nil {
+		return err
+	}
+	if err := os.Truncate(r.path(draft), int64(unsafe.Sizeof(state{}))); err != nil {
+		return err
+	}
+	return os.Rename(r.path(draft), r.path(statePath))
+}
+
+// pidNamespace identifies this process's pid namespace, or is zero without /proc.
+func pidNamespace() uint64 {
+	var info unix.Stat_t
+	_ = unix.Stat("/proc/self/ns/pid", &info)
+	return info.Ino
 }
 
 // withState maps the root's state for the length of a call.
@@ -121,6 +154,27 @@ func (r Root) SetFault(device string, fault Fault) error {
 	})
 }
 
+// PIDs says from which namespace NVML takes the pids that it reports.
+type PIDs uint32
+
+// What drivers have been seen to report.
+const (
+	// HostPIDs are those of the namespace in which the root was laid out.
+	HostPIDs PIDs = iota
+	// OwnPIDs are those that each process has in its own namespace.
+	OwnPIDs
+	// MixedPIDs are own pids in the process lists, and the host's in utilisation samples.
+	MixedPIDs
+)
+
+// SetPIDs chooses the pids that NVML reports, for every card.
+func (r Root) SetPIDs(pids PIDs) error {
+	return r.withState(func(s *state, _ *os.File) error {
+		s.PIDs = pids
+		return nil
+	})
+}
+
 // RaiseXID sends an XID event from a card or a MIG instance.
 func (r Root) RaiseXID(device string, xid uint32) error {
 	return r.withState(func(s *state, _ *os.File) error {
@@ -141,20 +195,23 @@ type Truth struct {
 	UsableBytes uint64 `json:"usable_bytes"`
 	// HeldBytes is what each live process holds, by pid, with its contexts.
 	HeldBytes map[int]uint64 `json:"held_bytes"`
+	// ManagedBytes is the part of that which is managed memory, and so not in NVML's process lists.
+	ManagedBytes map[int]uint64 `json:"managed_bytes"`
 }
 
 // Truth returns the account of every card and MIG instance.
 func (r Root) Truth() (all []Truth, err error) {
 	err = r.withState(func(s *state, file *os.File) error {
 		for i, d := range s.Devices[:s.DeviceCount] {
-			truth := Truth{d.uuid(), unix.ByteSliceToString(d.Name[:]), d.TotalBytes - d.ReservedBytes, map[int]uint64{}}
-			for slot, bytes := range s.Bytes[i][:min(s.SlotsUsed, maxProcesses)] {
+			truth := Truth{d.uuid(), unix.ByteSliceToString(d.Name[:]), d.TotalBytes - d.ReservedBytes, map[int]uint64{}, map[int]uint64{}}
+			for slot, holding := range s.Holdings[i][:min(s.SlotsUsed, maxProcesses)] {
 				lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(slot), Len: 1}
 				if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
 					return err
 				}
-				if bytes > 0 && lock.Type != unix.F_UNLCK {
-					truth.HeldBytes[int(lock.Pid)] += bytes
+				if holding.Bytes > 0 && lock.Type != unix.F_UNLCK {
+					truth.HeldBytes[int(lock.Pid)] += holding.Bytes
+					truth.ManagedBytes[int(lock.Pid)] += holding.ManagedBytes
 				}
 			}
 			all = append(all, truth)

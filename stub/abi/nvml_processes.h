@@ -56,7 +56,18 @@ typedef enum {
     NVML_MEMORY_UTILIZATION_SAMPLES = 2,
 } nvmlSamplingType_t;
 
-typedef struct nvmlSample_st nvmlSample_t;
+enum { NVML_VALUE_TYPE_UNSIGNED_INT = 1 };
+
+typedef union {
+    unsigned uiVal;
+    unsigned long long ullVal;
+} nvmlValue_t;
+
+typedef struct nvmlSample_st {
+    unsigned long long timeStamp;
+    nvmlValue_t sampleValue;
+} nvmlSample_t;
+
 typedef struct nvmlAccountingStats_st nvmlAccountingStats_t;
 
 #pragma GCC visibility push(default)

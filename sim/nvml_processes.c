@@ -1,0 +1,111 @@
+// The processes on a device. All are compute processes: there are no graphics, and no MPS.
+#include "nvml_sim.h"
+
+enum list_kind { COMPUTE, GRAPHICS, MPS };
+
+// Writes a process into a list, in the layout of one version of the call.
+typedef void writer(void *list, unsigned at, nvmlProcessInfo_t process);
+
+unsigned pid_in_slot(uint32_t slot, bool own_namespace)
+{
+    int pid;
+    if (!state_locked(LOCKS_LIVE + slot, &pid))
+        return 0;
+    if (own_namespace)
+        return state->processes[slot].own_pid;
+    return pid > 0 && on_host() ? (unsigned)pid : state->processes[slot].host_pid;
+}
+
+static bool describe(const struct device *device, uint32_t slot, nvmlProcessInfo_t *process)
+{
+    const struct holding *holding = holding_of(device, slot);
+    if (!holding->bytes && !holding->contexts)
+        return false;
+    process->pid = pid_in_slot(slot, state->pids != PIDS_HOST);
+    uint64_t bytes, managed;
+    do {
+        managed = holding->managed_bytes;
+        bytes = holding->bytes;
+    } while (managed != holding->managed_bytes);
+    process->usedGpuMemory = bytes > managed ? bytes - managed : 0;
+    process->gpuInstanceId = device->instance_id;
+    process->computeInstanceId = is_instance(device) ? 0 : NO_INSTANCE;
+    return process->pid && (bytes || holding->contexts);
+}
+
+static nvmlReturn_t list_processes(nvmlDevice_t handle, enum list_kind kind, unsigned *count,
+                                   void *list, writer *write)
+{
+    DEVICE(device, handle);
+    REQUIRE(count && (list || !*count));
+    unsigned room = *count;
+    *count = 0;
+    for (const struct device *d = state->devices; d < state->devices + state->device_count; d++) {
+        if (kind != COMPUTE || (d != device && &state->devices[d->card] != device))
+            continue;
+        nvmlProcessInfo_t process;
+        for (uint32_t slot = 0; slot < state->slots_used; slot++)
+            if (describe(d, slot, &process) && (*count)++ < room)
+                write(list, *count - 1, process);
+    }
+    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+static void write_first(void *list, unsigned at, nvmlProcessInfo_t process)
+{
+    ((nvmlProcessInfo_v1_t *)list)[at] = (nvmlProcessInfo_v1_t){process.pid, process.usedGpuMemory};
+}
+
+static void write_later(void *list, unsigned at, nvmlProcessInfo_t process)
+{
+    ((nvmlProcessInfo_t *)list)[at] = process;
+}
+
+static void write_detail(void *list, unsigned at, nvmlProcessInfo_t process)
+{
+    ((nvmlProcessDetail_v1_t *)list)[at] = (nvmlProcessDetail_v1_t){
+        process.pid, process.usedGpuMemory, process.gpuInstanceId, process.computeInstanceId, 0};
+}
+
+#define LIST(name, kind, type, write)                                                              \
+    nvmlReturn_t name(nvmlDevice_t handle, unsigned *count, type *list)                            \
+    {                                                                                              \
+        return list_processes(handle, kind, count, list, write);                                   \
+    }
+#define LISTS(name, kind)                                                                          \
+    LIST(name, kind, nvmlProcessInfo_v1_t, write_first)                                            \
+    LIST(name##_v2, kind, nvmlProcessInfo_t, write_later)                                          \
+    LIST(name##_v3, kind, nvmlProcessInfo_t, write_later)
+
+LISTS(nvmlDeviceGetComputeRunningProcesses, COMPUTE)
+LISTS(nvmlDeviceGetGraphicsRunningProcesses, GRAPHICS)
+LISTS(nvmlDeviceGetMPSComputeRunningProcesses, MPS)
+
+nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t handle,
+                                                   nvmlProcessDetailList_t *list)
+{
+    TRY(check_device(handle));
+    REQUIRE(list && list->version == nvmlProcessDetailList_v1 && list->mode <= MPS);
+    if (!list->procArray)
+        list->numProcArrayEntries = 0;
+    return list_processes(handle, list->mode, &list->numProcArrayEntries, list->procArray,
+                          write_detail);
+}
+
+// Accounting mode is off, as it is on a driver that nobody has configured.
+nvmlReturn_t nvmlDeviceGetAccountingPids(nvmlDevice_t handle, unsigned *count, unsigned *pids)
+{
+    (void)pids;
+    TRY(check_device(handle));
+    REQUIRE(count);
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetAccountingStats(nvmlDevice_t handle, unsigned pid,
+                                          nvmlAccountingStats_t *stats)
+{
+    (void)pid;
+    TRY(check_device(handle));
+    REQUIRE(stats);
+    return NVML_ERROR_NOT_SUPPORTED;
+}
