@@ -18,9 +18,11 @@ build: native go-programs
 COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror $(CFLAGS) $(LDFLAGS)
 # A library's own calls must not be caught by a preloaded one, and its state must outlive dlclose.
 SHARED = -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic,-z,nodelete,-z,defs
-HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h tools/cuda-probe/*.h)
+HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h tools/cuda-*/*.h)
 SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
-NATIVE := $(LIB)/libcuda.so $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(LIB)/cuda-probe
+# Each folder tools/cuda-NAME is one CUDA program.
+CUDA_PROGRAMS := $(patsubst tools/%/,$(LIB)/%,$(sort $(dir $(wildcard tools/cuda-*/*.c))))
+NATIVE := $(LIB)/libcuda.so $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(CUDA_PROGRAMS)
 
 native: $(NATIVE)
 
@@ -32,7 +34,7 @@ $(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/state.c
 $(LIB)/sim/libnvidia-ml.so.1: $(wildcard sim/nvml_*.c) sim/state.c
 $(LIB)/sim/nvidia-smi: sim/nvidia-smi.c
 # The simulator serves only as the link-time stub here: any driver does at run time.
-$(LIB)/cuda-probe: $(wildcard tools/cuda-probe/*.c) $(SIM_LIBS)
+$(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir $(program))/*.c) $(SIM_LIBS)))
 
 $(NATIVE): $(HEADERS) Makefile
 	@mkdir -p $(@D)
@@ -87,10 +89,11 @@ test: build dev-programs
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 15m -parallel 4 ./...
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(Stub|Sim)' ./e2e
 
+# HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
 bench: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -run '^$$' -bench . -benchtime 2000x ./e2e
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -run '^$$' -bench . -benchtime 1x ./e2e
 
-C_FILES = $(wildcard stub/*.[ch] stub/abi/*.h sim/*.[ch] tools/*/*.[ch] e2e/testdata/*.[ch])
+C_FILES = $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 
 lint:
 	$(GO) vet ./...

@@ -1,5 +1,5 @@
 // Package api is the hypervisor's control API: its types and a client. It is all that an entrance
-// needs to know of the hypervisor. docs/api.md describes the routes.
+// needs to know of the hypervisor. docs/formats.md describes the routes.
 package api
 
 import (
@@ -52,7 +52,8 @@ type Holding struct {
 	UUID           string  `json:"uuid"`
 	MemoryBytes    uint64  `json:"memory_bytes"`
 	ComputePercent float64 `json:"compute_percent"`
-	// MemoryUsedBytes and Refusals are as the tenant's processes report them.
+	// MemoryUsedBytes and Refusals are as the tenant's processes report them. They count nothing
+	// on a device that they have whole, so there MemoryUsedBytes is the device's own reading.
 	MemoryUsedBytes uint64 `json:"memory_used_bytes"`
 	Refusals        uint64 `json:"refusals"`
 }

@@ -31,6 +31,8 @@ type Device struct {
 // MIG places a device within its card.
 type MIG struct {
 	CardUUID string `json:"card_uuid"`
+	// SharesMemory is set for one of several compute instances, which draw on the same memory.
+	SharesMemory bool `json:"-"`
 	// InstanceID is the GPU instance id: the GI column of nvidia-smi.
 	InstanceID int    `json:"instance_id"`
 	Profile    string `json:"profile"`
@@ -44,6 +46,13 @@ func (d Device) CardUUID() string {
 		return d.MIG.CardUUID
 	}
 	return d.UUID
+}
+
+// IsWhole reports whether the hardware itself keeps a tenant to an amount of memory. The margin is
+// for what is lost in cutting a device into shares.
+func (d Device) IsWhole(memoryBytes uint64) bool {
+	const margin = 1 << 20
+	return memoryBytes+margin >= d.MemoryBytes && (d.MIG == nil || !d.MIG.SharesMemory)
 }
 
 // Label is the device's short name for people: "1", or "1:9" for GPU instance 9 of card 1.
@@ -67,6 +76,14 @@ type Reading struct {
 	PowerWatts         *int   `json:"power_watts,omitempty"`
 }
 
+// Process is what a driver says of one process on a device.
+type Process struct {
+	// PID is the driver's number for it, which some drivers take from the process's own namespace.
+	PID int
+	// MemoryBytes is zero where the driver does not say.
+	MemoryBytes uint64
+}
+
 // ErrNoDriver means that a vendor's driver is not installed or not loaded.
 var ErrNoDriver = errors.New("no driver")
 
@@ -82,4 +99,8 @@ type Vendor interface {
 	// Prepare returns what a tenant needs of the vendor's driver to use a device. With an error it
 	// still returns what a tenant that shares the host's files needs.
 	Prepare(Device) (Edits, error)
+	// Processes lists the processes that have memory on a device.
+	Processes(Device) ([]Process, error)
+	// IsDriverFile reports whether a process that has mapped a file may be using a device.
+	IsDriverFile(path string) bool
 }

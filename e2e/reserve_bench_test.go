@@ -27,7 +27,7 @@ func BenchmarkReserve(b *testing.B) {
 	check(b, err)
 
 	var reserves, writes []time.Duration
-	for i := 0; b.Loop(); i++ {
+	for i := range 2000 {
 		start := time.Now()
 		h.reserve(requests[i%len(requests)])
 		reserves = append(reserves, time.Since(start))

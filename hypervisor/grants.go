@@ -98,7 +98,11 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 	grant.Created = time.Now().UTC()
 	var edits []device.Edits
 	for _, c := range chosen {
-		grant.Holdings = append(grant.Holdings, ledger.Holding{UUID: c.UUID, CardUUID: c.CardUUID(), CardIndex: c.Index, Amount: c.need(r)})
+		amount := c.need(r)
+		grant.Holdings = append(grant.Holdings, ledger.Holding{
+			UUID: c.UUID, CardUUID: c.CardUUID(), CardIndex: c.Index,
+			Amount: amount, ContextBytes: c.ContextBytes, Whole: c.IsWhole(amount.MemoryBytes),
+		})
 		edits = append(edits, c.Edits)
 	}
 	// The folder comes first: one that is not in the ledger is harmless, and cleared at the next start.
@@ -108,6 +112,7 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 	if err := h.ledger.Add(grant); err != nil {
 		return api.Reservation{}, errors.Join(err, h.folders.Remove(grant))
 	}
+	h.openSocket(grant)
 	return api.Reservation{Grant: describeGrant(grant, entries), Edits: device.Merge(append(edits, h.folders.Edits(grant))...)}, nil
 }
 
@@ -134,6 +139,7 @@ func (h *Hypervisor) end(id, reason string) {
 	if h.folders.InUse(grant) {
 		h.log.Warn("processes are still on a grant that has ended; they keep what they hold and get no more", "grant", id)
 	}
+	h.sockets.Drop(id)
 	if err := h.folders.Remove(grant); err != nil {
 		h.log.Error("cannot remove a grant's folder", "grant", id, "error", err)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/measure"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
 	"github.com/prorata-gpu/prorata/scheduler"
@@ -20,6 +21,7 @@ import (
 const (
 	sweepPeriod = 500 * time.Millisecond
 	probePeriod = time.Second
+	watchPeriod = time.Second
 	scanPeriod  = 10 * time.Second
 )
 
@@ -46,6 +48,7 @@ type Hypervisor struct {
 	log     *slog.Logger
 	devices *monitor.Monitor
 	folders grantdir.Root
+	sockets *measure.Server
 
 	mu          sync.Mutex // never held during a call to a vendor or to Nomad
 	ledger      *ledger.Ledger
@@ -53,7 +56,8 @@ type Hypervisor struct {
 	nomadError  error // why finished tasks may go unnoticed
 }
 
-// Open takes up the grants in the state folder, and discovers the devices.
+// Open takes up the grants in the state folder, and discovers the devices. The caller must Close
+// the hypervisor.
 func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	h := &Hypervisor{
 		options:    options,
@@ -64,6 +68,7 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if options.Nomad != nil {
 		h.nomadError = errors.New("its API has not answered yet")
 	}
+	h.sockets = measure.NewServer(h.measure)
 	var err error
 	if h.ledger, err = ledger.Open(options.Home.StateDir); err != nil {
 		return nil, err
@@ -80,7 +85,15 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 		return nil, err
 	}
 	h.devices.Probe(ctx)
+	for _, grant := range h.grants() {
+		h.openSocket(grant)
+	}
 	return h, nil
+}
+
+// Close stops answering on the grants' sockets.
+func (h *Hypervisor) Close() {
+	h.sockets.Close()
 }
 
 // Run serves the control API until ctx ends, and then shuts down cleanly. Grants stay as they are.
@@ -99,6 +112,7 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 		// A rule that does not fit a device which turns up later is among the status's warnings.
 		every(ctx, scanPeriod, func() { _ = h.devices.Scan(ctx, true) })
 	})
+	tasks.Go(func() { h.watch(ctx) })
 	if h.options.Nomad != nil {
 		tasks.Go(func() { h.followNomad(ctx) })
 	}

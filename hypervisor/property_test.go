@@ -25,13 +25,17 @@ const cardBytes = 16<<30 + 12345
 // twoCards is a vendor with nothing wrong.
 type twoCards struct{}
 
-func (twoCards) Name() string                                { return "acme" }
-func (twoCards) Probe(device.Device) (device.Reading, error) { return device.Reading{}, nil }
-func (twoCards) Prepare(device.Device) (device.Edits, error) { return device.Edits{}, nil }
+func (twoCards) Name() string { return "acme" }
+func (twoCards) Probe(device.Device) (device.Reading, error) {
+	return device.Reading{MemoryUsedBytes: 7 * mib}, nil
+}
+func (twoCards) Prepare(device.Device) (device.Edits, error)       { return device.Edits{}, nil }
+func (twoCards) Processes(device.Device) ([]device.Process, error) { return nil, nil }
+func (twoCards) IsDriverFile(string) bool                          { return true }
 func (twoCards) Discover() ([]device.Device, error) {
 	return []device.Device{
-		{UUID: "GPU-0", Index: 0, Vendor: "acme", MemoryBytes: cardBytes},
-		{UUID: "GPU-1", Index: 1, Vendor: "acme", MemoryBytes: cardBytes},
+		{UUID: "GPU-0", Index: 0, Vendor: "acme", MemoryBytes: cardBytes, ContextBytes: 300 * mib},
+		{UUID: "GPU-1", Index: 1, Vendor: "acme", MemoryBytes: cardBytes, ContextBytes: 300 * mib},
 	}, nil
 }
 
@@ -57,6 +61,7 @@ func (w *world) restart() error {
 	w.running.Lock()
 	defer w.running.Unlock()
 	if w.h != nil {
+		w.h.Close()
 		if err := w.h.options.Home.Close(); err != nil {
 			return err
 		}
@@ -138,7 +143,10 @@ func (w *world) checkNothingLost() {
 	live := map[string]bool{}
 	for _, grant := range w.h.status().Grants {
 		live[grant.ID] = true
-		if given, ok := w.given[grant.ID]; !ok || w.released[grant.ID] || !slices.Equal(given.Devices, grant.Devices) {
+		sameAmount := func(a, b api.Holding) bool {
+			return a.UUID == b.UUID && a.MemoryBytes == b.MemoryBytes && a.ComputePercent == b.ComputePercent
+		}
+		if given, ok := w.given[grant.ID]; !ok || w.released[grant.ID] || !slices.EqualFunc(given.Devices, grant.Devices, sameAmount) {
 			w.t.Fatalf("the ledger has %+v, which was never given, was released or has changed", grant)
 		}
 	}
@@ -196,7 +204,10 @@ func TestNoDeviceIsOversubscribedAndNoGrantLost(t *testing.T) {
 		if err := errors.Join(err, w.restart()); err != nil {
 			t.Fatal(err)
 		}
-		defer func() { _ = w.h.options.Home.Close() }()
+		defer func() {
+			w.h.Close()
+			_ = w.h.options.Home.Close()
+		}()
 		var shareIDs [][]string
 		for _, d := range w.h.listDevices() {
 			shareIDs = append(shareIDs, d.ShareIDs())

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 )
 
 const (
@@ -58,14 +59,7 @@ type callerKey struct{}
 
 // withCaller asks the kernel who is connected.
 func withCaller(ctx context.Context, conn net.Conn) context.Context {
-	var peer *unix.Ucred
-	raw, err := conn.(*net.UnixConn).SyscallConn()
-	if err == nil {
-		err = control(raw, func(fd int) (err error) {
-			peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-			return err
-		})
-	}
+	peer, err := process.Peer(conn.(*net.UnixConn))
 	if err != nil {
 		return ctx
 	}

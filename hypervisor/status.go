@@ -43,6 +43,9 @@ func (h *Hypervisor) status() api.Status {
 		for j, usage := range h.folders.Usage(grant) {
 			holding := &status.Grants[i].Devices[j]
 			holding.MemoryUsedBytes, holding.Refusals = usage.MemoryBytes, usage.Refusals
+			if at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID }); at >= 0 && grant.Holdings[j].Whole {
+				holding.MemoryUsedBytes = entries[at].Reading.MemoryUsedBytes
+			}
 		}
 	}
 	return status

@@ -82,5 +82,6 @@ func runHypervisor(ctx context.Context, flags hostFlags, stateDir string) (err e
 	if err != nil {
 		return err
 	}
+	defer h.Close()
 	return h.Run(ctx)
 }

@@ -143,10 +143,11 @@ func describeInstance(lib nvml.Interface, handle nvml.Device, card device.Device
 	instance.MemoryBytes = memory * uint64(attributes.ComputeInstanceSliceCount) / uint64(max(attributes.GpuInstanceSliceCount, 1))
 	_, profile, _ := strings.Cut(name, " MIG ")
 	instance.MIG = &device.MIG{
-		CardUUID:   card.UUID,
-		InstanceID: id,
-		Profile:    profile,
-		Fraction:   float64(attributes.ComputeInstanceSliceCount) / float64(cardSlices),
+		CardUUID:     card.UUID,
+		InstanceID:   id,
+		Profile:      profile,
+		SharesMemory: attributes.ComputeInstanceSliceCount < attributes.GpuInstanceSliceCount,
+		Fraction:     float64(attributes.ComputeInstanceSliceCount) / float64(cardSlices),
 	}
 	return instance, nil
 }

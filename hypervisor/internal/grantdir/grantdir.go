@@ -23,6 +23,7 @@ const (
 
 	limitsName  = "limits"
 	usageName   = "usage"
+	socketName  = "socket"
 	preloadName = "ld.so.preload"
 )
 

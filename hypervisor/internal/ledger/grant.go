@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prorata-gpu/prorata/device"
@@ -28,6 +29,10 @@ type Holding struct {
 	CardUUID  string `json:"card_uuid"`
 	CardIndex int    `json:"card_index"`
 	device.Amount
+	// ContextBytes is the device's estimate for a context.
+	ContextBytes uint64 `json:"context_bytes,omitempty"`
+	// Whole means that the holding has all of the device's memory, so the stub counts nothing.
+	Whole bool `json:"whole,omitempty"`
 }
 
 // Process is the owner of a local grant.
@@ -43,6 +48,11 @@ type Nomad struct {
 	ShareIDs []string `json:"share_ids"`
 	// Task is zero until the grant has been matched with an allocation.
 	Task nomadview.Task `json:"task,omitzero"`
+}
+
+// Position returns where a device is among a grant's holdings, or -1.
+func (g Grant) Position(uuid string) int {
+	return slices.IndexFunc(g.Holdings, func(h Holding) bool { return h.UUID == uuid })
 }
 
 // Granted sums grants by device UUID.

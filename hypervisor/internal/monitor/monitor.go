@@ -1,4 +1,4 @@
-// Package monitor keeps a current picture of a host's devices, so that nothing else ever waits for a
+// Package monitor keeps a current picture of a host's devices, so that nothing else calls a
 // vendor's library.
 package monitor
 
@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 )
 
 const (
@@ -39,7 +40,8 @@ type Monitor struct {
 	vendors []device.Vendor
 	policy  device.Policy
 	log     *slog.Logger
-	calls   calls
+	calls   deadline.Calls
+	counts  sync.Map // of *count, by UUID
 
 	mu       sync.Mutex
 	entries  []Entry
@@ -72,7 +74,7 @@ func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 	var entries []Entry
 	var troubles, misfits []error
 	for _, vendor := range m.vendors {
-		devices, err := within(ctx, &m.calls, vendor.Name(), discoverLimit, vendor.Discover)
+		devices, err := deadline.Within(ctx, &m.calls, vendor.Name(), discoverLimit, vendor.Discover)
 		if err != nil {
 			troubles = append(troubles, fmt.Errorf("%s: %w", vendor.Name(), err))
 			// A device that could not be read has not gone away. It stays, and Probe says what ails it.
@@ -117,7 +119,7 @@ func (m *Monitor) prepare(ctx context.Context, entry, old *Entry) error {
 	}
 	vendor, d := entry.vendor, entry.Device
 	var err error
-	entry.Edits, err = within(ctx, &m.calls, "prepare "+d.UUID, discoverLimit, func() (device.Edits, error) { return vendor.Prepare(d) })
+	entry.Edits, err = deadline.Within(ctx, &m.calls, "prepare "+d.UUID, discoverLimit, func() (device.Edits, error) { return vendor.Prepare(d) })
 	if entry.prepared = err == nil; err != nil {
 		return fmt.Errorf("%s may not work in isolated tasks: %w", d, err)
 	}
@@ -161,7 +163,7 @@ func (m *Monitor) Probe(ctx context.Context) {
 	var probes sync.WaitGroup
 	for _, entry := range m.Entries() {
 		probes.Go(func() {
-			reading, err := within(ctx, &m.calls, "probe "+entry.UUID, probeLimit, func() (device.Reading, error) {
+			reading, err := deadline.Within(ctx, &m.calls, "probe "+entry.UUID, probeLimit, func() (device.Reading, error) {
 				return entry.vendor.Probe(entry.Device)
 			})
 			if ctx.Err() == nil {

@@ -1,5 +1,5 @@
 // Package process tells whether a process is still the one that it was, pid reuse and reboots
-// notwithstanding.
+// notwithstanding, and reads what /proc says of it.
 package process
 
 import (
@@ -29,29 +29,35 @@ var bootID = sync.OnceValues(func() (string, error) {
 
 // Identify returns the identity of a live process.
 func Identify(pid int) (Identity, error) {
+	id, _, err := readStat(pid)
+	return id, err
+}
+
+func readStat(pid int) (id Identity, parentPID int, err error) {
 	boot, err := bootID()
 	if err != nil {
-		return Identity{}, err
+		return id, 0, err
 	}
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {
-		return Identity{}, errExited
+		return id, 0, errExited
 	} else if err != nil {
-		return Identity{}, err
+		return id, 0, err
 	}
 
 	// These positions count from the end of the command's name, which may hold any character.
-	const state, threads, startTime = 0, 17, 19
+	const state, parent, threads, startTime = 0, 1, 17, 19
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
 	if len(fields) <= startTime {
-		return Identity{}, fmt.Errorf("/proc/%d/stat is too short", pid)
+		return id, 0, fmt.Errorf("/proc/%d/stat is too short", pid)
 	}
 	// A process whose first thread has left shows as a zombie while its others run on.
 	if count, _ := strconv.Atoi(fields[threads]); (fields[state] == "Z" || fields[state] == "X") && count <= 1 {
-		return Identity{}, errExited
+		return id, 0, errExited
 	}
 	ticks, err := strconv.ParseUint(fields[startTime], 10, 64)
-	return Identity{PID: pid, StartTicks: ticks, BootID: boot}, err
+	parentPID, _ = strconv.Atoi(fields[parent])
+	return Identity{PID: pid, StartTicks: ticks, BootID: boot}, parentPID, err
 }
 
 // Exited reports whether the process is known to be gone. In doubt, it is not.

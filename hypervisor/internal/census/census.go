@@ -1,0 +1,117 @@
+// Package census finds the processes that a driver's list means.
+//
+// A driver may list a process under the pid that it has in its own namespace, which on the host is
+// some other process's. So a number stands for a process only if exactly one that has the driver
+// loaded answers to it, here or in its own namespace.
+package census
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+)
+
+// retryPeriod spares /proc a search each second for a number that nobody answers to.
+const retryPeriod = 5 * time.Second
+
+// Holder is a process with memory on a device.
+type Holder struct {
+	process.Identity
+	Bytes uint64
+}
+
+// Count is who holds a device's memory.
+type Count struct {
+	Holders []Holder
+	// UnknownBytes are listed under numbers that stand for no process, or for several.
+	UnknownBytes uint64
+}
+
+// Find returns the holder with a pid of the host.
+func (c Count) Find(pid int) (Holder, bool) {
+	for _, holder := range c.Holders {
+		if holder.PID == pid {
+			return holder, true
+		}
+	}
+	return Holder{}, false
+}
+
+// Resolver remembers what one device's numbers meant. It is not safe for concurrent use.
+type Resolver struct {
+	isDriverFile func(path string) bool
+	known        map[int]meaning
+}
+
+type meaning struct {
+	who process.Identity // zero if there is not just one
+	// entries is how often the number was listed. One more may be another process.
+	entries int
+	found   time.Time
+}
+
+// NewResolver returns a resolver that knows nothing yet.
+func NewResolver(isDriverFile func(path string) bool) *Resolver {
+	return &Resolver{isDriverFile: isDriverFile}
+}
+
+// Resolve turns a driver's list into a count.
+func (r *Resolver) Resolve(listed []device.Process) (count Count) {
+	entries, bytes := map[int]int{}, map[int]uint64{}
+	for _, p := range listed {
+		entries[p.PID]++
+		bytes[p.PID] = max(bytes[p.PID], p.MemoryBytes)
+	}
+	nested := sync.OnceValue(process.Nested)
+	known := map[int]meaning{}
+	for number := range entries {
+		m := r.known[number]
+		if m.entries != entries[number] || m.stale() {
+			pids := []int{number}
+			for _, pid := range nested()[number] {
+				if entries[pid] == 0 { // otherwise the driver knows it by the host's pid
+					pids = append(pids, pid)
+				}
+			}
+			m = meaning{r.onlyUser(pids), entries[number], time.Now()}
+		}
+		if known[number] = m; m.who.PID == 0 {
+			count.UnknownBytes += bytes[number]
+		} else {
+			count.Holders = append(count.Holders, Holder{m.who, bytes[number]})
+		}
+	}
+	r.known = known
+	return count
+}
+
+func (m meaning) stale() bool {
+	if m.who.PID == 0 {
+		return time.Since(m.found) > retryPeriod
+	}
+	return m.who.Exited()
+}
+
+// onlyUser returns the one of some processes that has the driver loaded. One that is closed to the
+// hypervisor may have, so then there is no telling.
+func (r *Resolver) onlyUser(pids []int) (user process.Identity) {
+	for _, pid := range pids {
+		id, err := process.Identify(pid)
+		if err != nil {
+			continue
+		}
+		files, err := id.MappedFiles()
+		uses := slices.ContainsFunc(files, r.isDriverFile)
+		if errors.Is(err, fs.ErrPermission) || (uses && user.PID != 0) {
+			return process.Identity{}
+		} else if uses {
+			user = id
+		}
+	}
+	return user
+}

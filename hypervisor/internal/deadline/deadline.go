@@ -1,0 +1,43 @@
+// Package deadline gives up on calls that can hang: those into a vendor's library, and reads of the
+// memory of a process that is stuck in one.
+package deadline
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// ErrHung means that a call has not returned in time.
+var ErrHung = errors.New("the driver does not answer")
+
+// Calls remembers which calls have not yet returned.
+type Calls struct {
+	pending sync.Map
+}
+
+// Within runs a call that cannot be cancelled, and gives up on it after a time. Its goroutine is
+// then left behind, but only one for each key: until it returns, calls with that key fail at once.
+func Within[T any](ctx context.Context, c *Calls, key string, limit time.Duration, call func() (T, error)) (T, error) {
+	var nothing T
+	if _, busy := c.pending.LoadOrStore(key, true); busy {
+		return nothing, ErrHung
+	}
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = call()
+		c.pending.Delete(key)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-time.After(limit):
+		return nothing, ErrHung
+	case <-ctx.Done():
+		return nothing, ctx.Err()
+	}
+}

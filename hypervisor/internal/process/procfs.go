@@ -1,0 +1,63 @@
+package process
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Nested returns the processes that are in a pid namespace below ours: our pids for them, by the
+// pid that they know themselves by.
+func Nested() map[int][]int {
+	nested := map[int][]int{}
+	for _, pid := range numbersIn("/proc") {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // it may have exited
+		_, line, _ := strings.Cut(string(status), "\nNSpid:")
+		line, _, _ = strings.Cut(line, "\n")
+		if pids := strings.Fields(line); len(pids) > 1 {
+			inner, _ := strconv.Atoi(pids[len(pids)-1])
+			nested[inner] = append(nested[inner], pid)
+		}
+	}
+	return nested
+}
+
+func numbersIn(dir string) (numbers []int) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if number, err := strconv.Atoi(entry.Name()); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}
+
+// read returns one of the process's files in /proc, and never that of an heir to its pid.
+func (id Identity) read(name string) (string, error) {
+	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", id.PID, name))
+	if len(data) == 0 {
+		// Once the first thread has left, only the others can tell.
+		if threads := numbersIn(fmt.Sprintf("/proc/%d/task", id.PID)); len(threads) > 1 {
+			other := slices.DeleteFunc(threads, func(thread int) bool { return thread == id.PID })[0]
+			data, err = os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/%s", id.PID, other, name))
+		}
+	}
+	if now, failed := Identify(id.PID); failed != nil || now != id {
+		return "", errExited
+	}
+	return string(data), err
+}
+
+// MappedFiles returns the paths of the files that the process has mapped, deleted ones included.
+func (id Identity) MappedFiles() ([]string, error) {
+	maps, err := id.read("maps")
+	var paths []string
+	for line := range strings.Lines(maps) {
+		if at := strings.IndexByte(line, '/'); at >= 0 {
+			paths = append(paths, strings.TrimSuffix(strings.TrimSuffix(line[at:], "\n"), " (deleted)"))
+		}
+	}
+	return slices.Compact(paths), err
+}
