@@ -1,124 +1,244 @@
 // Contexts, each of which costs device memory, and each thread's stack of them.
-#include <stdlib.h>
+#include "cuda_blocks.h"
 
-#include "cuda_sim.h"
+enum { STACK_DEPTH = 64, MAX_FLAGS = 0xff, API_VERSION = 3020 };
 
-enum { STACK_DEPTH = 64 };
+static CUcontext primaries[MAX_DEVICES];
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct CUctx_st primaries[MAX_DEVICES], *created;
+// The serial number shows when a context has been destroyed under a thread.
+static _Thread_local struct {
+    int depth;
+    struct {
+        CUcontext context;
+        uint32_t serial;
+    } entries[STACK_DEPTH];
+} stack;
 
-static _Thread_local CUcontext stack[STACK_DEPTH];
-static _Thread_local int depth;
+static CUcontext top(void)
+{
+    return stack.depth ? stack.entries[stack.depth - 1].context : NULL;
+}
+
+static CUresult check_working(CUcontext context)
+{
+    UNLESS(context->active, CONTEXT_IS_DESTROYED);
+    return device_answers(context->device) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+}
 
 CUresult current_context(CUcontext *context)
 {
     TRY(check_initialized());
-    if (!depth)
-        return CUDA_ERROR_INVALID_CONTEXT;
-    *context = stack[depth - 1];
-    if (!(*context)->references)
-        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    return device_answers((*context)->device) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+    UNLESS(*context = top(), INVALID_CONTEXT);
+    UNLESS((*context)->object.serial == stack.entries[stack.depth - 1].serial,
+           CONTEXT_IS_DESTROYED);
+    return check_working(*context);
 }
 
-static CUresult retain(CUcontext context, const struct device *device, CUdevice ordinal)
+CUresult given_context(CUcontext *context)
 {
-    if (!device_answers(device))
-        return CUDA_ERROR_UNKNOWN;
-    if (!context->references) {
-        if (!device_take(device, state->context_bytes))
-            return CUDA_ERROR_OUT_OF_MEMORY;
-        holding_of(device, own_slot)->contexts++;
-        context->device = device;
-        context->ordinal = ordinal;
-    }
-    context->references++;
+    if (!*context)
+        return current_context(context);
+    TRY(check_initialized());
+    UNLESS(object_is(*context, KIND_CONTEXT), INVALID_CONTEXT);
+    return check_working(*context);
+}
+
+CUresult context_hide(CUcontext context, int64_t bytes)
+{
+    if (bytes > 0)
+        TRY(memory_take(context->device, (uint64_t)bytes, false));
+    else
+        memory_give(context->device, (uint64_t)-bytes, false);
+    context->hidden_bytes += (uint64_t)bytes;
     return CUDA_SUCCESS;
 }
 
-static CUresult release(CUcontext context)
+static void deactivate(void *object)
 {
-    LOCK(&mutex);
-    if (!context->references)
-        return CUDA_ERROR_INVALID_CONTEXT;
-    if (--context->references == 0) {
-        free_memory_of(context);
-        device_give(context->device, state->context_bytes);
-        holding_of(context->device, own_slot)->contexts--;
+    CUcontext context = object;
+    if (!context->active)
+        return;
+    context->active = false;
+    EACH(struct object *, owned, KIND_NONE)
+    {
+        if (owned->context == context)
+            object_delete(owned);
     }
-    return CUDA_SUCCESS;
+    free_memory_of(context);
+    context_hide(context, -(int64_t)context->hidden_bytes);
+    holding_of(context->device, own_slot)->contexts--;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal)
+static CUresult activate(CUcontext context)
+{
+    UNLESS(device_answers(context->device), UNKNOWN);
+    if (context->active)
+        return CUDA_SUCCESS;
+    TRY(context_hide(context, (int64_t)state->context_bytes));
+    holding_of(context->device, own_slot)->contexts++;
+    default_limits(context);
+    context->active = true;
+    context->legacy = object_new(KIND_STREAM, context, NULL);
+    if (!context->legacy)
+        deactivate(context);
+    return context->active ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult new_context(CUdevice ordinal, CUcontext *context)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(context);
-    LOCK(&mutex);
-    TRY(retain(&primaries[ordinal], device, ordinal));
-    *context = &primaries[ordinal];
+    NEW(CUcontext, made, KIND_CONTEXT, NULL, deactivate);
+    made->device = device;
+    made->ordinal = ordinal;
+    *context = made;
+    return CUDA_SUCCESS;
+}
+
+static CUresult primary_of(CUdevice ordinal, CUcontext *context)
+{
+    const struct device *device;
+    TRY(device_at(ordinal, &device));
+    if (!primaries[ordinal])
+        TRY(new_context(ordinal, &primaries[ordinal]));
+    *context = primaries[ordinal];
     (*context)->primary = true;
+    return CUDA_SUCCESS;
+}
+
+#define PRIMARY(name, ordinal)                                                                     \
+    ENTER();                                                                                       \
+    CUcontext name;                                                                                \
+    TRY(primary_of(ordinal, &name))
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal)
+{
+    PRIMARY(primary, ordinal);
+    REQUIRE(context);
+    TRY(activate(primary));
+    primary->references++;
+    *context = primary;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice ordinal)
 {
-    const struct device *device;
-    TRY(device_at(ordinal, &device));
-    return release(&primaries[ordinal]);
+    PRIMARY(primary, ordinal);
+    UNLESS(primary->references, INVALID_CONTEXT);
+    if (--primary->references == 0)
+        deactivate(primary);
+    return CUDA_SUCCESS;
+}
+
+// The references stay, and the context is of no use until it is retained once more.
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice ordinal)
+{
+    PRIMARY(primary, ordinal);
+    deactivate(primary);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice ordinal, unsigned *flags, int *active)
+{
+    PRIMARY(primary, ordinal);
+    REQUIRE(flags && active);
+    *flags = primary->flags;
+    *active = primary->active;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice ordinal, unsigned flags)
+{
+    PRIMARY(primary, ordinal);
+    REQUIRE(flags <= MAX_FLAGS);
+    primary->flags = flags;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordinal)
 {
-    const struct device *device;
-    TRY(device_at(ordinal, &device));
-    REQUIRE(context && flags <= 0xff);
-    CUcontext made = calloc(1, sizeof *made);
-    if (!made)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    LOCK(&mutex);
-    made->next = created;
-    created = made;
-    TRY(retain(made, device, ordinal));
-    *context = made;
-    return cuCtxPushCurrent_v2(made);
+    ENTER();
+    REQUIRE(context && flags <= MAX_FLAGS && stack.depth < STACK_DEPTH);
+    CUcontext made;
+    TRY(new_context(ordinal, &made));
+    CUresult result = activate(made);
+    if (result != CUDA_SUCCESS) {
+        object_delete(made);
+        return result;
+    }
+    made->references = 1;
+    made->flags = flags;
+    return cuCtxPushCurrent_v2(*context = made);
+}
+
+// Execution affinity needs MPS.
+CUresult cuCtxCreate_v3(CUcontext *context, struct CUexecAffinityParam_st *affinities, int count,
+                        unsigned flags, CUdevice ordinal)
+{
+    UNLESS(!affinities || !count, NOT_SUPPORTED);
+    return cuCtxCreate_v2(context, flags, ordinal);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, struct CUctxCreateParams_st *parameters, unsigned flags,
+                        CUdevice ordinal)
+{
+    (void)parameters;
+    return cuCtxCreate_v2(context, flags, ordinal);
 }
 
 CUresult cuCtxDestroy_v2(CUcontext context)
 {
-    TRY(check_initialized());
+    ENTER();
     REQUIRE(context);
-    if (context->primary)
-        return CUDA_ERROR_INVALID_CONTEXT;
-    TRY(release(context));
-    depth -= depth && stack[depth - 1] == context;
+    UNLESS(object_is(context, KIND_CONTEXT) && !context->primary, INVALID_CONTEXT);
+    object_delete(context);
+    stack.depth -= top() == context;
     return CUDA_SUCCESS;
+}
+
+CUresult cuCtxAttach(CUcontext *context, unsigned flags)
+{
+    ENTER();
+    REQUIRE(context && !flags);
+    TRY(current_context(context));
+    (*context)->references += !(*context)->primary;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDetach(CUcontext context)
+{
+    ENTER();
+    CUcontext current;
+    TRY(current_context(&current));
+    UNLESS(context == current, INVALID_CONTEXT);
+    return context->primary || --context->references ? CUDA_SUCCESS : cuCtxDestroy_v2(context);
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context)
 {
     TRY(check_initialized());
-    REQUIRE(context && depth < STACK_DEPTH);
-    stack[depth++] = context;
+    REQUIRE(context && stack.depth < STACK_DEPTH);
+    UNLESS(object_is(context, KIND_CONTEXT), INVALID_CONTEXT);
+    stack.entries[stack.depth].context = context;
+    stack.entries[stack.depth++].serial = context->object.serial;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext *context)
 {
     TRY(check_initialized());
-    if (!depth)
-        return CUDA_ERROR_INVALID_CONTEXT;
-    depth--;
+    UNLESS(stack.depth, INVALID_CONTEXT);
     if (context)
-        *context = stack[depth];
+        *context = top();
+    stack.depth--;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSetCurrent(CUcontext context)
 {
     TRY(check_initialized());
-    depth -= depth > 0;
+    UNLESS(!context || object_is(context, KIND_CONTEXT), INVALID_CONTEXT);
+    stack.depth -= stack.depth > 0;
     return context ? cuCtxPushCurrent_v2(context) : CUDA_SUCCESS;
 }
 
@@ -126,15 +246,36 @@ CUresult cuCtxGetCurrent(CUcontext *context)
 {
     TRY(check_initialized());
     REQUIRE(context);
-    *context = depth ? stack[depth - 1] : NULL;
+    *context = top();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice *ordinal, CUcontext context)
+{
+    TRY(given_context(&context));
+    REQUIRE(ordinal);
+    *ordinal = context->ordinal;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice(CUdevice *ordinal)
 {
+    return cuCtxGetDevice_v2(ordinal, NULL);
+}
+
+CUresult cuCtxGetFlags(unsigned *flags)
+{
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(ordinal);
-    *ordinal = context->ordinal;
+    REQUIRE(flags);
+    *flags = context->flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetApiVersion(CUcontext context, unsigned *version)
+{
+    TRY(given_context(&context));
+    REQUIRE(version);
+    *version = API_VERSION;
     return CUDA_SUCCESS;
 }

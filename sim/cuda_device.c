@@ -155,24 +155,42 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice ordinal)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice ordinal)
+CUresult cuDeviceTotalMem(unsigned *bytes, CUdevice ordinal)
+{
+    size_t whole;
+    TRY(cuDeviceTotalMem_v2(&whole, ordinal));
+    REQUIRE(bytes);
+    *bytes = clamp_32(whole);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *text, int size, CUdevice ordinal)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(value);
-    switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-        *value = (int)device->multiprocessors;
-        return CUDA_SUCCESS;
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-        *value = (int)device->pci_bus;
-        return CUDA_SUCCESS;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-        *value = (int)device->capability_major;
-        return CUDA_SUCCESS;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
-        *value = (int)device->capability_minor;
-        return CUDA_SUCCESS;
-    }
-    return CUDA_ERROR_INVALID_VALUE;
+    REQUIRE(text && size > 0);
+    snprintf(text, (size_t)size, "0000:%02X:00.0", device->pci_bus);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetByPCIBusId(CUdevice *ordinal, const char *text)
+{
+    unsigned domain, bus;
+    TRY(check_initialized());
+    REQUIRE(ordinal && text && sscanf(text, "%x:%x:", &domain, &bus) == 2);
+    for (int i = 0; i < visible_count; i++)
+        if (domain == 0 && visible[i]->pci_bus == bus)
+            return cuDeviceGet(ordinal, i);
+    return CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult device_located(CUmemLocation location, const struct device **device)
+{
+    *device = NULL;
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        return device_at(location.id, device);
+    REQUIRE(location.type == CU_MEM_LOCATION_TYPE_HOST ||
+            (location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id >= 0 &&
+             location.id < NUMA_NODES));
+    return CUDA_SUCCESS;
 }

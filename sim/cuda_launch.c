@@ -1,79 +1,126 @@
-// Modules and kernels. Any image loads and has every kernel. The one named "spin" keeps the device
-// busy for the nanoseconds in its first parameter; a device runs kernels in order of arrival.
-#include <stdlib.h>
+// Kernels. Two do something with their first parameter, of 64 bits: "spin" keeps the device busy
+// for so many nanoseconds, and "grow" adds so many hidden bytes to its context.
 #include <string.h>
 
-#include "cuda_sim.h"
+#include "cuda_modules.h"
+#include "cuda_work.h"
 
-enum { MAX_BLOCK_THREADS = 1024 };
+enum { MAX_BLOCK_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_HEIGHT = 65535, REGISTERS = 32 };
 
-struct CUfunc_st {
-    CUmodule module;
-};
-
-struct CUmod_st {
-    CUcontext context;
-    struct CUfunc_st spin, other;
-};
-
-CUresult cuModuleLoadData(CUmodule *module, const void *image)
+static CUresult first_parameter(const CUDA_KERNEL_NODE_PARAMS *launch, uint64_t *value)
 {
-    CUcontext context;
-    TRY(current_context(&context));
-    REQUIRE(module && image);
-    CUmodule loaded = malloc(sizeof *loaded);
-    if (!loaded)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *loaded = (struct CUmod_st){context, {loaded}, {loaded}};
-    *module = loaded;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuModuleUnload(CUmodule module)
-{
-    TRY(check_initialized());
-    if (!module)
-        return CUDA_ERROR_INVALID_HANDLE;
-    free(module);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
-{
-    TRY(check_initialized());
-    REQUIRE(function && name);
-    if (!module)
-        return CUDA_ERROR_INVALID_HANDLE;
-    *function = strcmp(name, "spin") == 0 ? &module->spin : &module->other;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void **parameters, void **extra)
-{
-    CUcontext context;
-    TRY(current_context(&context));
-    // The only streams are the default ones, whose handles are 0, 1 and 2.
-    if (!function || function->module->context != context || (uintptr_t)stream > 2)
-        return CUDA_ERROR_INVALID_HANDLE;
-    uint64_t threads = (uint64_t)block_x * block_y * block_z, duration = 0;
-    REQUIRE(grid_x && grid_y && grid_z && threads && threads <= MAX_BLOCK_THREADS);
-    REQUIRE(shared_bytes <= 48 << 10 && !(parameters && extra));
-    if (function == &function->module->spin) {
-        REQUIRE(parameters && parameters[0]);
-        memcpy(&duration, parameters[0], sizeof duration);
+    const void *first = launch->kernelParams ? launch->kernelParams[0] : NULL;
+    for (void **pair = launch->extra; pair && (uintptr_t)*pair != CU_LAUNCH_PARAM_END_AS_INT;
+         pair += 2) {
+        if ((uintptr_t)*pair == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)
+            first = pair[1];
+        else
+            REQUIRE((uintptr_t)*pair == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT &&
+                    *(size_t *)pair[1] >= sizeof *value);
     }
-
-    context->busy_until = device_run(context->device, duration);
+    REQUIRE(first);
+    memcpy(value, first, sizeof *value);
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize(void)
+CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, struct work *work)
 {
-    CUcontext context;
-    TRY(current_context(&context));
-    for (uint64_t now, end = context->busy_until; (now = now_ns()) < end;)
-        sleep_ns(end - now);
+    CUfunction function = launch->func ? launch->func : (CUfunction)launch->kern;
+    TRY(function_in(context, &function));
+    uint64_t threads = (uint64_t)launch->blockDimX * launch->blockDimY;
+    REQUIRE(threads && threads <= MAX_BLOCK_THREADS && launch->blockDimZ - 1 < MAX_BLOCK_DEPTH &&
+            threads * launch->blockDimZ <= MAX_BLOCK_THREADS);
+    REQUIRE(launch->gridDimX - 1 < INT32_MAX && launch->gridDimY - 1 < MAX_GRID_HEIGHT &&
+            launch->gridDimZ - 1 < MAX_GRID_HEIGHT);
+    REQUIRE(launch->sharedMemBytes <= function->shared_bytes);
+    REQUIRE(!launch->kernelParams || !launch->extra);
+    work->type = CU_GRAPH_NODE_TYPE_KERNEL;
+    work->kernel.duration = work->kernel.growth = 0;
+    if (function->behaviour == IDLE)
+        return CUDA_SUCCESS;
+    return first_parameter(launch, function->behaviour == SPIN ? &work->kernel.duration
+                                                               : &work->kernel.growth);
+}
+
+static CUresult launch(CUfunction function, const CUlaunchConfig *config, CUstream null_stream,
+                       void **parameters, void **extra)
+{
+    TRY(check_initialized());
+    REQUIRE(config);
+    CUstream stream = ON(config->hStream);
+    TRY(usable_stream(&stream));
+    struct work work;
+    TRY(kernel_work(
+        &(CUDA_KERNEL_NODE_PARAMS){function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                                   config->blockDimX, config->blockDimY, config->blockDimZ,
+                                   config->sharedMemBytes, parameters, extra, NULL, NULL},
+        stream->object.context, &work));
+    return submit(stream, &work);
+}
+
+#define GEOMETRY                                                                                   \
+    unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,         \
+        unsigned block_z, unsigned shared_bytes, CUstream stream
+#define CONFIG                                                                                     \
+    (&(CUlaunchConfig){grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,    \
+                       NULL, 0})
+
+TWINS(cuLaunchKernel, _ptsz, (CUfunction function, GEOMETRY, void **parameters, void **extra),
+      launch(function, CONFIG, null_stream, parameters, extra))
+TWINS(cuLaunchCooperativeKernel, _ptsz, (CUfunction function, GEOMETRY, void **parameters),
+      launch(function, CONFIG, null_stream, parameters, NULL))
+TWINS(cuLaunchKernelEx, _ptsz,
+      (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
+      launch(function, config, null_stream, parameters, extra))
+
+static CUresult check_function(CUfunction function)
+{
+    TRY(check_initialized());
+    return object_is(function, KIND_FUNCTION) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
+{
+    TRY(check_function(function));
+    REQUIRE(value && attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+    const struct device *device = function->module->object.context->device;
+    int version = (int)(10 * device->capability_major + device->capability_minor);
+    const int values[CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE + 1] = {
+        [CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = MAX_BLOCK_THREADS,
+        [CU_FUNC_ATTRIBUTE_NUM_REGS] = REGISTERS,
+        [CU_FUNC_ATTRIBUTE_PTX_VERSION] = version,
+        [CU_FUNC_ATTRIBUTE_BINARY_VERSION] = version,
+        [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = (int)function->shared_bytes,
+    };
+    *value = values[attribute];
+    return CUDA_SUCCESS;
+}
+
+// Those before the size of shared memory can only be read, and those after it are hints.
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+    TRY(check_function(function));
+    REQUIRE(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
+            attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+    if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
+        REQUIRE(value >= 0 && value <= MAX_SHARED_BYTES);
+        function->shared_bytes = (unsigned)value;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetCacheConfig(CUfunction function, int preference)
+{
+    TRY(check_function(function));
+    REQUIRE(preference >= 0 && preference <= 3);
+    return CUDA_SUCCESS;
+}
+
+// It is for launch calls that the simulator lacks, but pycuda makes it before any launch.
+CUresult cuFuncSetBlockShape(CUfunction function, int x, int y, int z)
+{
+    TRY(check_function(function));
+    REQUIRE(x > 0 && y > 0 && z > 0 && z <= MAX_BLOCK_DEPTH &&
+            (int64_t)x * y <= MAX_BLOCK_THREADS / z);
     return CUDA_SUCCESS;
 }

@@ -1,56 +1,8 @@
 // Functions by name, and names of errors.
 #include <string.h>
 
+#include "cuda_exports.h"
 #include "cuda_sim.h"
-
-#define FIRST(name, since) {#name, since, name}
-#define SECOND(name, since) {#name, since, name##_v2}
-// A version of the function that a real driver has and the simulator has not.
-#define ABSENT(name, since) {#name, since, NULL}
-
-// The rows of one name are in order of version.
-static const struct row {
-    const char *name;
-    int since;
-    void *function;
-} rows[] = {
-    FIRST(cuInit, 2000),
-    FIRST(cuDriverGetVersion, 2020),
-    FIRST(cuGetErrorName, 6000),
-    FIRST(cuGetErrorString, 6000),
-    FIRST(cuGetProcAddress, 11030),
-    SECOND(cuGetProcAddress, 12000),
-    FIRST(cuDeviceGet, 2000),
-    FIRST(cuDeviceGetCount, 2000),
-    FIRST(cuDeviceGetName, 2000),
-    FIRST(cuDeviceGetUuid, 9020),
-    SECOND(cuDeviceGetUuid, 11040),
-    FIRST(cuDeviceGetAttribute, 2000),
-    SECOND(cuDeviceTotalMem, 3020),
-    FIRST(cuDevicePrimaryCtxRetain, 7000),
-    SECOND(cuDevicePrimaryCtxRelease, 11000),
-    SECOND(cuCtxCreate, 3020),
-    ABSENT(cuCtxCreate, 11040),
-    SECOND(cuCtxDestroy, 4000),
-    FIRST(cuCtxSetCurrent, 4000),
-    FIRST(cuCtxGetCurrent, 4000),
-    SECOND(cuCtxPushCurrent, 4000),
-    SECOND(cuCtxPopCurrent, 4000),
-    FIRST(cuCtxGetDevice, 2000),
-    ABSENT(cuCtxGetDevice, 13000),
-    FIRST(cuCtxSynchronize, 2000),
-    ABSENT(cuCtxSynchronize, 13000),
-    SECOND(cuMemAlloc, 3020),
-    SECOND(cuMemFree, 3020),
-    SECOND(cuMemGetInfo, 3020),
-    SECOND(cuMemcpyHtoD, 3020),
-    SECOND(cuMemcpyDtoH, 3020),
-    SECOND(cuMemsetD8, 3020),
-    FIRST(cuModuleLoadData, 2000),
-    FIRST(cuModuleUnload, 2000),
-    FIRST(cuModuleGetFunction, 2000),
-    FIRST(cuLaunchKernel, 4000),
-};
 
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                              CUdriverProcAddressQueryResult *status)
@@ -60,8 +12,9 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
     REQUIRE(name && function && version <= newest && flags <= 2);
     bool later = false;
     *function = NULL;
-    for (const struct row *row = rows; row < rows + sizeof rows / sizeof *rows; row++) {
-        if (strcmp(row->name, name) != 0)
+    for (const struct row *row = rows; row->name; row++) {
+        if (strcmp(row->name, name) != 0 || row->since > newest ||
+            (row->per_thread && flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM))
             continue;
         if (row->since <= version)
             *function = row->function;
@@ -97,6 +50,22 @@ static const struct error {
     ERROR(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),
     ERROR(CUDA_ERROR_NOT_FOUND, "named symbol not found"),
     ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
+    ERROR(CUDA_ERROR_UNSUPPORTED_LIMIT, "the device has no such limit"),
+    ERROR(CUDA_ERROR_FILE_NOT_FOUND, "file not found"),
+    ERROR(CUDA_ERROR_ILLEGAL_STATE, "not possible in this state"),
+    ERROR(CUDA_ERROR_NOT_READY, "device not ready"),
+    ERROR(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "host memory is pinned already"),
+    ERROR(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "host memory is not pinned"),
+    ERROR(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error ruined the capture"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_MERGE, "two captures would merge"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "the capture began in another stream"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a forked stream was not joined"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "a dependency would cross the capture"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would wait for a capture"),
+    ERROR(CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"),
     ERROR(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 

@@ -1,116 +1,111 @@
-// Device memory. Its addresses are not valid on the host, as on a real card, and host memory
-// stands behind an allocation only once it is copied to or from.
-#include <search.h>
+// Memory that belongs to a context: plain, pitched, managed and pinned.
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 
-#include "cuda_sim.h"
+#include "cuda_blocks.h"
 
-enum { ALIGNMENT = 512 };
+enum { PITCH_STEP = 512, MAX_HOST_FLAGS = 7, MAX_REGISTER_FLAGS = 15 };
 
-struct block {
-    CUdeviceptr address;
-    size_t bytes;
+CUresult memory_take(const struct device *device, uint64_t bytes, bool managed)
+{
+    if (!device)
+        return CUDA_SUCCESS;
+    UNLESS(device_answers(device), UNKNOWN);
+    UNLESS(device_take(device, bytes, managed), OUT_OF_MEMORY);
+    return CUDA_SUCCESS;
+}
+
+void memory_give(const struct device *device, uint64_t bytes, bool managed)
+{
+    if (device)
+        device_give(device, bytes, managed);
+}
+
+static const struct device *device_charged(CUcontext context, enum block_kind kind)
+{
+    return kind == BLOCK_PLAIN || kind == BLOCK_MANAGED ? context->device : NULL;
+}
+
+static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t bytes, void *memory)
+{
     CUcontext context;
-    char *contents;
-    struct block *next, **link; // in `blocks`; `link` points at the pointer to this one
-};
-
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct block *blocks;
-static void *by_address;
-static CUdeviceptr next_address = 1ULL << 56;
-
-// Blocks that overlap are equal, so that one of a single byte finds the block around an address.
-static int compare_blocks(const void *left, const void *right)
-{
-    const struct block *a = left, *b = right;
-    if (a->address < b->address)
-        return b->address - a->address < a->bytes ? 0 : -1;
-    return a->address - b->address < b->bytes ? 0 : 1;
-}
-
-static struct block *block_around(CUdeviceptr address)
-{
-    struct block **found =
-        tfind(&(struct block){.address = address, .bytes = 1}, &by_address, compare_blocks);
-    return found ? *found : NULL;
-}
-
-static CUdeviceptr aligned(size_t bytes)
-{
-    return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-}
-
-static struct block *add_block(CUcontext context, size_t bytes)
-{
-    struct block *block = malloc(sizeof *block);
-    if (!block)
-        return NULL;
-    *block = (struct block){next_address, bytes, context, NULL, blocks, &blocks};
-    if (!tsearch(block, &by_address, compare_blocks)) {
-        free(block);
-        return NULL;
+    TRY(current_context(&context));
+    ENTER();
+    REQUIRE(pointer && bytes);
+    TRY(check_safe());
+    TRY(memory_take(device_charged(context, kind), bytes, kind == BLOCK_MANAGED));
+    struct block *block =
+        kind == BLOCK_PLAIN ? device_block(kind, bytes) : host_block(kind, bytes, memory);
+    if (!block) {
+        memory_give(device_charged(context, kind), bytes, kind == BLOCK_MANAGED);
+        return memory ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED : CUDA_ERROR_OUT_OF_MEMORY;
     }
-    next_address += aligned(bytes);
-    if (blocks)
-        blocks->link = &block->next;
-    return blocks = block;
+    block->context = context;
+    block->ordinal = context->ordinal;
+    *pointer = block->address;
+    return CUDA_SUCCESS;
 }
 
 static void free_block(struct block *block)
 {
-    tdelete(block, &by_address, compare_blocks);
-    *block->link = block->next;
-    if (block->next)
-        block->next->link = block->link;
-    // A real driver hands freed addresses out again at once, and callers must cope with that.
-    if (block->address + aligned(block->bytes) == next_address)
-        next_address = block->address;
-    if (block->contents)
-        munmap(block->contents, block->bytes);
-    device_give(block->context->device, block->bytes);
-    free(block);
+    memory_give(device_charged(block->context, block->kind), block->store.bytes,
+                block->kind == BLOCK_MANAGED);
+    if (block->kind == BLOCK_OPENED)
+        free(block->opened.handle);
+    block_delete(block);
 }
 
 void free_memory_of(CUcontext context)
 {
-    LOCK(&mutex);
-    for (struct block *block = blocks, *next; block; block = next) {
-        next = block->next;
-        if (block->context == context)
-            free_block(block);
-    }
+    each_block_of(context, free_block);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
 {
-    CUcontext context;
-    TRY(current_context(&context));
-    REQUIRE(pointer && bytes);
-    LOCK(&mutex);
-    if (!device_take(context->device, bytes))
+    return allocate(BLOCK_PLAIN, pointer, bytes, NULL);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height,
+                            unsigned element_bytes)
+{
+    TRY(check_initialized());
+    REQUIRE(pitch && (element_bytes == 4 || element_bytes == 8 || element_bytes == 16));
+    size_t bytes;
+    if (__builtin_mul_overflow(round_up(width, PITCH_STEP), height, &bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    const struct block *block = add_block(context, bytes);
-    if (!block) {
-        device_give(context->device, bytes);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    *pointer = block->address;
+    TRY(allocate(BLOCK_PLAIN, pointer, bytes, NULL));
+    *pitch = round_up(width, PITCH_STEP);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags)
+{
+    TRY(check_initialized());
+    REQUIRE(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
+    return allocate(BLOCK_MANAGED, pointer, bytes, NULL);
+}
+
+CUresult free_pointer(CUdeviceptr pointer)
+{
+    struct block *block = block_around(pointer);
+    REQUIRE(block && block->address == pointer);
+    if (block->kind == BLOCK_PLAIN || block->kind == BLOCK_MANAGED)
+        free_block(block);
+    else if (block->kind == BLOCK_POOLED)
+        pool_free(block);
+    else if (block->kind == BLOCK_GRAPH && block->graph.live)
+        graph_memory_set_live(block, false);
+    else
+        return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr pointer)
 {
-    TRY(check_initialized());
+    ENTER();
     if (!pointer)
         return CUDA_SUCCESS;
-    LOCK(&mutex);
-    struct block *block = block_around(pointer);
-    REQUIRE(block && block->address == pointer);
-    free_block(block);
-    return CUDA_SUCCESS;
+    TRY(check_safe());
+    return free_pointer(pointer);
 }
 
 CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
@@ -124,46 +119,46 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
     return CUDA_SUCCESS;
 }
 
-// Finds the host memory behind a range, which must lie within one allocation.
-static CUresult contents_at(CUdeviceptr address, size_t bytes, char **contents)
+CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
 {
-    TRY(cuCtxSynchronize());
-    LOCK(&mutex);
-    struct block *block = block_around(address);
-    REQUIRE(block && bytes <= block->bytes - (address - block->address));
-    if (!block->contents) {
-        void *mapped = mmap(NULL, block->bytes, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (mapped == MAP_FAILED)
-            return CUDA_ERROR_OUT_OF_MEMORY;
-        block->contents = mapped;
-    }
-    *contents = block->contents + (address - block->address);
+    CUdeviceptr address;
+    TRY(check_initialized());
+    REQUIRE(pointer && flags <= MAX_HOST_FLAGS);
+    TRY(allocate(BLOCK_PINNED, &address, bytes, NULL));
+    *pointer = (void *)(uintptr_t)address;
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes)
+CUresult cuMemAllocHost_v2(void **pointer, size_t bytes)
 {
-    char *contents;
-    TRY(contents_at(to, bytes, &contents));
-    REQUIRE(from);
-    memcpy(contents, from, bytes);
+    return cuMemHostAlloc(pointer, bytes, 0);
+}
+
+CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags)
+{
+    CUdeviceptr address;
+    TRY(check_initialized());
+    REQUIRE(pointer && !is_device_address((uintptr_t)pointer) && flags <= MAX_REGISTER_FLAGS);
+    return allocate(BLOCK_REGISTERED, &address, bytes, pointer);
+}
+
+static CUresult unpin(void *pointer, enum block_kind kind, CUresult unknown)
+{
+    ENTER();
+    TRY(check_safe());
+    struct block *block = block_at((uintptr_t)pointer, kind);
+    if (!block)
+        return unknown;
+    free_block(block);
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes)
+CUresult cuMemFreeHost(void *pointer)
 {
-    char *contents;
-    TRY(contents_at(from, bytes, &contents));
-    REQUIRE(to);
-    memcpy(to, contents, bytes);
-    return CUDA_SUCCESS;
+    return unpin(pointer, BLOCK_PINNED, pointer ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS);
 }
 
-CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t bytes)
+CUresult cuMemHostUnregister(void *pointer)
 {
-    char *contents;
-    TRY(contents_at(to, bytes, &contents));
-    memset(contents, value, bytes);
-    return CUDA_SUCCESS;
+    return unpin(pointer, BLOCK_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
 }

@@ -3,18 +3,19 @@
 
 #include <pthread.h>
 
-#include "../stub/abi/cuda.h"
+#include "../stub/abi/cuda_nodes.h"
+#include "../stub/abi/cuda_pointers.h"
+#include "../stub/abi/cuda_queries.h"
 #include "state.h"
 
-// Contexts are never freed, so that a handle of a destroyed one can be told from a live one.
-struct CUctx_st {
-    const struct device *device;
-    CUdevice ordinal;
-    bool primary;
-    atomic_uint references;      // zero once destroyed
-    _Atomic uint64_t busy_until; // when its last kernel ends
-    struct CUctx_st *next;       // among those that cuCtxCreate made
+enum {
+    MiB = 1 << 20,
+    NUMA_NODES = 2,
+    THREADS_PER_MULTIPROCESSOR = 2048,
+    MAX_SHARED_BYTES = 64 << 10, // for a block of a kernel that has asked for it
 };
+
+#define EXPORT __attribute__((visibility("default")))
 
 // Returns from the calling function unless `call` succeeds.
 #define TRY(call)                                                                                  \
@@ -24,19 +25,134 @@ struct CUctx_st {
             return result_;                                                                        \
     } while (0)
 
-#define REQUIRE(condition) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
+#define UNLESS(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
+#define REQUIRE(condition) UNLESS(condition, INVALID_VALUE)
 
-static inline void unlock_mutex(pthread_mutex_t **mutex)
+// One lock guards everything in the process. A thread may take it again, and never waits for the
+// device while it holds it.
+bool driver_lock(void);
+void driver_unlock(const bool *held);
+
+// Opens a call: returns unless CUDA is initialised, and holds the lock to the end of the block.
+#define ENTER()                                                                                    \
+    TRY(check_initialized());                                                                      \
+    __attribute__((cleanup(driver_unlock))) const bool held_ = driver_lock()
+
+// Defines a function and its per-thread twin, each of which returns `call`. In that, ON(stream)
+// gives the null stream the meaning that it has for the one or the other.
+#define TWINS(name, suffix, parameters, call)                                                      \
+    CUresult name parameters                                                                       \
+    {                                                                                              \
+        const CUstream null_stream = CU_STREAM_LEGACY;                                             \
+        return call;                                                                               \
+    }                                                                                              \
+    EXPORT __typeof__(name) name##suffix;                                                          \
+    CUresult name##suffix parameters                                                               \
+    {                                                                                              \
+        const CUstream null_stream = CU_STREAM_PER_THREAD;                                         \
+        return call;                                                                               \
+    }
+#define ON(stream) ((stream) ? (stream) : null_stream)
+
+// Defines a second version of a function, which differs in nothing that is modelled.
+#define SAME(name, other, parameters, arguments)                                                   \
+    EXPORT __typeof__(other) name;                                                                 \
+    CUresult name parameters                                                                       \
+    {                                                                                              \
+        return other arguments;                                                                    \
+    }
+
+static inline uint64_t round_up(uint64_t bytes, uint64_t step)
 {
-    pthread_mutex_unlock(*mutex);
+    return bytes > UINT64_MAX - step ? UINT64_MAX / step * step : (bytes + step - 1) / step * step;
 }
 
-// Holds a mutex until the end of the enclosing block.
-#define LOCK(mutex)                                                                                \
-    __attribute__((cleanup(unlock_mutex))) pthread_mutex_t *held_ = (mutex);                       \
-    pthread_mutex_lock(held_)
+static inline unsigned clamp_32(size_t bytes)
+{
+    return bytes < UINT32_MAX ? (unsigned)bytes : UINT32_MAX;
+}
+
+// ---- Handles: cuda_objects.c ----
+
+enum kind {
+    KIND_NONE,
+    KIND_CONTEXT,
+    KIND_STREAM,
+    KIND_EVENT,
+    KIND_MODULE,
+    KIND_FUNCTION,
+    KIND_LIBRARY,
+    KIND_KERNEL,
+    KIND_LINK,
+    KIND_POOL,
+    KIND_PHYSICAL,
+    KIND_ARRAY,
+    KIND_MIPMAP,
+    KIND_GRAPH,
+    KIND_NODE,
+    KIND_EXEC,
+};
+
+enum { OBJECT_BYTES = 256 };
+
+// The start of whatever a handle points to.
+struct object {
+    _Atomic enum kind kind;
+    _Atomic uint32_t serial; // tells it from earlier objects at the same address
+    CUcontext context;       // with which it is destroyed, if any
+    void (*drop)(void *object);
+    struct object *next_free;
+};
+
+// Declares `name` as a new object of zeros, or returns.
+#define NEW(type, name, kind, context, drop)                                                       \
+    _Static_assert(sizeof *(type)0 <= OBJECT_BYTES, "too large for an object");                    \
+    type name = object_new(kind, context, drop);                                                   \
+    UNLESS(name, OUT_OF_MEMORY)
+
+void *object_new(enum kind kind, CUcontext context, void (*drop)(void *));
+void object_delete(void *object);
+
+// Takes any value at all, and needs no lock.
+bool object_is(const void *handle, enum kind kind);
+
+// The next object of a kind, after `previous` or from the start. KIND_NONE finds every kind.
+void *object_next(void *previous, enum kind kind);
+
+#define EACH(type, name, kind) for (type name = NULL; (name = object_next(name, kind));)
+
+// Never zero, and never given to another thread.
+uint64_t this_thread(void);
+
+// ---- Devices: cuda_device.c ----
 
 CUresult check_initialized(void);
 CUresult device_at(CUdevice ordinal, const struct device **device);
+
+// Gives NULL for a location on the host.
+CUresult device_located(CUmemLocation location, const struct device **device);
+
+// ---- Contexts: cuda_context.c ----
+
+struct CUctx_st {
+    struct object object;
+    const struct device *device;
+    CUdevice ordinal;
+    bool primary;
+    atomic_bool active; // only a primary context outlives its resources
+    unsigned references, flags;
+    uint64_t hidden_bytes;
+    size_t limits[CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1];
+    CUstream legacy;
+    _Atomic uint64_t busy_until; // when its last kernel ends
+};
+
 CUresult current_context(CUcontext *context);
-void free_memory_of(CUcontext context);
+
+// Checks a context, or finds the current one in place of NULL.
+CUresult given_context(CUcontext *context);
+
+// Takes device memory that no allocation call shows, or with a negative count gives it back.
+CUresult context_hide(CUcontext context, int64_t bytes);
+
+void default_limits(CUcontext context);

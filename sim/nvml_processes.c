@@ -16,21 +16,21 @@ unsigned pid_in_slot(uint32_t slot, bool own_namespace)
     return pid > 0 && on_host() ? (unsigned)pid : state->processes[slot].host_pid;
 }
 
+static bool holds(const struct holding *holding)
+{
+    return holding->bytes || holding->managed_bytes || holding->contexts;
+}
+
 static bool describe(const struct device *device, uint32_t slot, nvmlProcessInfo_t *process)
 {
     const struct holding *holding = holding_of(device, slot);
-    if (!holding->bytes && !holding->contexts)
+    if (!holds(holding))
         return false;
     process->pid = pid_in_slot(slot, state->pids != PIDS_HOST);
-    uint64_t bytes, managed;
-    do {
-        managed = holding->managed_bytes;
-        bytes = holding->bytes;
-    } while (managed != holding->managed_bytes);
-    process->usedGpuMemory = bytes > managed ? bytes - managed : 0;
+    process->usedGpuMemory = holding->bytes;
     process->gpuInstanceId = device->instance_id;
     process->computeInstanceId = is_instance(device) ? 0 : NO_INSTANCE;
-    return process->pid && (bytes || holding->contexts);
+    return process->pid && holds(holding); // the slot may have changed hands meanwhile
 }
 
 static nvmlReturn_t list_processes(nvmlDevice_t handle, enum list_kind kind, unsigned *count,

@@ -137,7 +137,7 @@ static uint64_t sum_slots(const struct device *device, bool live_only)
 {
     uint64_t sum = 0;
     for (uint32_t slot = state->slots_used; slot-- > 0;) {
-        uint64_t bytes = holding_of(device, slot)->bytes;
+        uint64_t bytes = holding_of(device, slot)->bytes + holding_of(device, slot)->managed_bytes;
         if (bytes && (!live_only || slot_is_live(slot)))
             sum += bytes;
     }
@@ -162,20 +162,26 @@ static bool has_room(const struct device *device, uint64_t bytes)
                                sum_slots(device, true) <= usable - bytes);
 }
 
-bool device_take(const struct device *device, uint64_t bytes)
+static _Atomic uint64_t *own_bytes(const struct device *device, bool managed)
+{
+    struct holding *holding = holding_of(device, own_slot);
+    return managed ? &holding->managed_bytes : &holding->bytes;
+}
+
+bool device_take(const struct device *device, uint64_t bytes, bool managed)
 {
     if (!has_room(device, bytes))
         return false;
-    holding_of(device, own_slot)->bytes += bytes;
+    *own_bytes(device, managed) += bytes;
     if (has_room(device, 0)) // another process may have been quicker
         return true;
-    device_give(device, bytes);
+    device_give(device, bytes, managed);
     return false;
 }
 
-void device_give(const struct device *device, uint64_t bytes)
+void device_give(const struct device *device, uint64_t bytes, bool managed)
 {
-    holding_of(device, own_slot)->bytes -= bytes;
+    *own_bytes(device, managed) -= bytes;
 }
 
 uint64_t device_run(const struct device *device, uint64_t duration)

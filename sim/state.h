@@ -53,8 +53,7 @@ struct process {
 
 // What one process has on one device.
 struct holding {
-    _Atomic uint64_t bytes;
-    _Atomic uint64_t managed_bytes; // of those
+    _Atomic uint64_t bytes, managed_bytes; // the first leaves the second out
     _Atomic uint64_t contexts;
 };
 
@@ -133,8 +132,8 @@ uint64_t device_usable(const struct device *device);
 uint64_t device_used(const struct device *device);
 
 // Takes memory for this process, or returns false if the device has too little.
-bool device_take(const struct device *device, uint64_t bytes);
-void device_give(const struct device *device, uint64_t bytes);
+bool device_take(const struct device *device, uint64_t bytes, bool managed);
+void device_give(const struct device *device, uint64_t bytes, bool managed);
 
 // Queues work of this process behind all other, and returns when it will end.
 uint64_t device_run(const struct device *device, uint64_t duration);

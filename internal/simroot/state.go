@@ -209,8 +209,8 @@ func (r Root) Truth() (all []Truth, err error) {
 				if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
 					return err
 				}
-				if holding.Bytes > 0 && lock.Type != unix.F_UNLCK {
-					truth.HeldBytes[int(lock.Pid)] += holding.Bytes
+				if bytes := holding.Bytes + holding.ManagedBytes; bytes > 0 && lock.Type != unix.F_UNLCK {
+					truth.HeldBytes[int(lock.Pid)] += bytes
 					truth.ManagedBytes[int(lock.Pid)] += holding.ManagedBytes
 				}
 			}

@@ -1,0 +1,202 @@
+// The address space. Device addresses are not valid on the host, as on a real card. Each power of
+// two has a region of its own, so finding the block around an address takes constant time.
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cuda_blocks.h"
+
+enum { SMALLEST = 9, LARGEST = 47, REGION = 50, SPACE = 56, PAGE = 4096 };
+
+static struct region {
+    struct block **blocks, *free;
+    size_t count, room;
+} regions[LARGEST + 1];
+
+static void *host_blocks;
+
+bool is_device_address(CUdeviceptr address)
+{
+    return address >> SPACE == 1;
+}
+
+static struct region *region_of(CUdeviceptr address)
+{
+    size_t order = (address >> REGION) % (1 << (SPACE - REGION));
+    return order <= LARGEST ? &regions[order] : &regions[0];
+}
+
+static struct block *extend(struct region *region)
+{
+    unsigned order = (unsigned)(region - regions);
+    if (region->count == 1ULL << (REGION - order))
+        return NULL;
+    if (region->count == region->room) {
+        struct block **grown = reallocarray(region->blocks, 2 * region->room + 64, sizeof *grown);
+        if (!grown)
+            return NULL;
+        region->blocks = grown;
+        region->room = 2 * region->room + 64;
+    }
+    struct block *block = calloc(1, sizeof *block);
+    if (!block)
+        return NULL;
+    block->address = 1ULL << SPACE | (CUdeviceptr)order << REGION | region->count << order;
+    return region->blocks[region->count++] = block;
+}
+
+// A real driver hands freed addresses out again at once, and callers must cope with that.
+struct block *device_block(enum block_kind kind, size_t bytes)
+{
+    if (bytes > 1ULL << LARGEST)
+        return NULL;
+    struct region *region =
+        &regions[bytes <= 1 << SMALLEST ? SMALLEST : 64 - __builtin_clzll(bytes - 1)];
+    struct block *block = region->free ? region->free : extend(region);
+    if (!block)
+        return NULL;
+    region->free = block->next_free;
+    *block = (struct block){.kind = kind, .address = block->address, .store.bytes = bytes};
+    return block;
+}
+
+// Blocks that overlap are equal, so that one of a single byte finds the block around an address.
+static int compare_blocks(const void *left, const void *right)
+{
+    const struct block *a = left, *b = right;
+    if (a->address < b->address)
+        return b->address - a->address < a->store.bytes ? 0 : -1;
+    return a->address - b->address < b->store.bytes ? 0 : 1;
+}
+
+struct block *host_block(enum block_kind kind, size_t bytes, void *memory)
+{
+    struct block *block = malloc(sizeof *block), **found = NULL;
+    if (!block)
+        return NULL;
+    *block = (struct block){.kind = kind, .store = {.contents = memory, .bytes = bytes}};
+    if (store_open(&block->store) == CUDA_SUCCESS) {
+        block->address = (uintptr_t)block->store.contents;
+        found = tsearch(block, &host_blocks, compare_blocks);
+    }
+    if (found && *found == block)
+        return block;
+    if (!memory)
+        store_close(&block->store);
+    free(block);
+    return NULL;
+}
+
+struct block *block_around(CUdeviceptr address)
+{
+    if (!is_device_address(address)) {
+        struct block **found = tfind(&(struct block){.address = address, .store.bytes = 1},
+                                     &host_blocks, compare_blocks);
+        return found ? *found : NULL;
+    }
+    const struct region *region = region_of(address);
+    size_t index = address % (1ULL << REGION) >> (region - regions);
+    struct block *block = index < region->count ? region->blocks[index] : NULL;
+    return block && block->kind && address - block->address < block->store.bytes ? block : NULL;
+}
+
+struct block *block_at(CUdeviceptr address, enum block_kind kind)
+{
+    struct block *block = block_around(address);
+    return block && block->address == address && block->kind == kind ? block : NULL;
+}
+
+void block_delete(struct block *block)
+{
+    if (block->kind != BLOCK_REGISTERED)
+        store_close(&block->store);
+    if (!is_device_address(block->address)) {
+        tdelete(block, &host_blocks, compare_blocks);
+        free(block);
+        return;
+    }
+    struct region *region = region_of(block->address);
+    block->kind = BLOCK_NONE;
+    block->next_free = region->free;
+    region->free = block;
+}
+
+// twalk has no argument for these, and the tree must not change under it.
+static CUcontext sought;
+static struct block *gathered;
+
+static void gather(const void *node, VISIT order, int depth)
+{
+    (void)depth;
+    struct block *block = *(struct block *const *)node;
+    if ((order == postorder || order == leaf) && block->context == sought) {
+        block->next_free = gathered;
+        gathered = block;
+    }
+}
+
+void each_block_of(CUcontext context, void (*visit)(struct block *))
+{
+    for (const struct region *region = regions; region <= &regions[LARGEST]; region++)
+        for (size_t i = 0; i < region->count; i++)
+            if (region->blocks[i]->kind && region->blocks[i]->context == context)
+                visit(region->blocks[i]);
+    sought = context;
+    twalk(host_blocks, gather);
+    while (gathered) {
+        struct block *block = gathered;
+        gathered = block->next_free;
+        visit(block);
+    }
+}
+
+CUresult store_open(struct store *store)
+{
+    if (store->contents)
+        return CUDA_SUCCESS;
+    void *mapped = mmap(NULL, store->bytes, PROT_READ | PROT_WRITE,
+                        MAP_NORESERVE | (store->shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS),
+                        store->shared ? store->fd : -1, store->shared ? PAGE : 0);
+    UNLESS(mapped != MAP_FAILED, OUT_OF_MEMORY);
+    store->contents = mapped;
+    return CUDA_SUCCESS;
+}
+
+CUresult store_adopt(struct store *store, int fd)
+{
+    UNLESS(fd >= 0, OUT_OF_MEMORY);
+    store_close(store);
+    store->shared = true;
+    store->fd = fd;
+    return CUDA_SUCCESS;
+}
+
+CUresult store_share(struct store *store)
+{
+    static const char zeros[PAGE];
+    if (store->shared)
+        return CUDA_SUCCESS;
+    int fd = memfd_create("simulated GPU memory", MFD_CLOEXEC);
+    UNLESS(fd >= 0, OUT_OF_MEMORY);
+    bool written = ftruncate(fd, (off_t)(PAGE + store->bytes)) == 0;
+    // Pages of zeros stay holes: an allocation may be larger than the host's memory.
+    for (size_t at = 0; written && store->contents && at < store->bytes; at += PAGE) {
+        size_t bytes = store->bytes - at < PAGE ? store->bytes - at : PAGE;
+        if (memcmp(store->contents + at, zeros, bytes) != 0)
+            written = pwrite(fd, store->contents + at, bytes, (off_t)(PAGE + at)) == (ssize_t)bytes;
+    }
+    if (!written)
+        close(fd);
+    return store_adopt(store, written ? fd : -1);
+}
+
+void store_close(struct store *store)
+{
+    if (store->contents)
+        munmap(store->contents, store->bytes);
+    if (store->shared)
+        close(store->fd);
+    *store = (struct store){.bytes = store->bytes};
+}

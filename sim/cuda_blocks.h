@@ -1,0 +1,149 @@
+// Ranges of addresses, and the memory behind them.
+#pragma once
+
+#include "cuda_work.h"
+
+enum {
+    GRANULE = 2 * MiB,       // of mapped memory
+    RESERVE_STEP = 32 * MiB, // by which pools and graphs take memory
+};
+
+// Bytes that the host holds for device memory, from the time when they are first used.
+struct store {
+    char *contents;
+    size_t bytes;
+    bool shared;
+    int fd; // if shared
+};
+
+enum block_kind {
+    BLOCK_NONE,
+    BLOCK_PLAIN,
+    BLOCK_MANAGED,
+    BLOCK_PINNED,
+    BLOCK_REGISTERED,
+    BLOCK_POOLED,
+    BLOCK_GRAPH,
+    BLOCK_RESERVED,
+    BLOCK_OPENED, // another process's, by an IPC handle
+};
+
+struct block {
+    enum block_kind kind;
+    CUdeviceptr address;
+    struct store store;
+    CUcontext context; // with which it is freed, if any
+    CUdevice ordinal;
+    union {
+        CUmemoryPool pool;
+        struct mapping **granules; // of a reservation
+        struct {
+            const struct device *device; // NULL on the host
+            unsigned references;         // by nodes and executable graphs
+            bool live, freed_by_owner, freed_by_other;
+        } graph;
+        struct {
+            CUipcMemHandle *handle;
+            unsigned count;
+        } opened;
+    };
+    struct block *next_free;
+};
+
+// ---- cuda_blocks.c ----
+
+// A block whose addresses mean nothing to the host, aligned to its size, or NULL.
+struct block *device_block(enum block_kind kind, size_t bytes);
+
+// A block that the host can use too: new memory, or for BLOCK_REGISTERED the caller's `memory`.
+struct block *host_block(enum block_kind kind, size_t bytes, void *memory);
+
+bool is_device_address(CUdeviceptr address);
+struct block *block_around(CUdeviceptr address);
+struct block *block_at(CUdeviceptr address, enum block_kind kind);
+void block_delete(struct block *block);
+void each_block_of(CUcontext context, void (*visit)(struct block *));
+
+CUresult store_open(struct store *store);
+
+// Moves a store into a file that other processes can map. The file has a page more, for a label.
+CUresult store_share(struct store *store);
+CUresult store_adopt(struct store *store, int fd);
+void store_close(struct store *store);
+
+// ---- cuda_memory.c ----
+
+// Take and give device memory, which may be managed. A NULL device is the host, which has no end.
+CUresult memory_take(const struct device *device, uint64_t bytes, bool managed);
+void memory_give(const struct device *device, uint64_t bytes, bool managed);
+
+void free_memory_of(CUcontext context);
+
+// Frees what cuMemFree and cuMemFreeAsync both take.
+CUresult free_pointer(CUdeviceptr pointer);
+
+// ---- cuda_pools.c ----
+
+CUresult pool_properties(CUmemoryPool pool, CUmemPoolProps *properties);
+CUresult pool_allocate(CUmemoryPool pool, CUcontext context, CUdeviceptr *pointer, size_t bytes);
+void pool_free(struct block *block);
+
+// Trims every pool to its release threshold.
+void pools_release(void);
+
+// ---- cuda_physical.c and cuda_mappings.c ----
+
+// What cuMemCreate makes. It lasts while it has references of either kind.
+struct physical {
+    struct object object;
+    CUmemAllocationProp properties;
+    const struct device *device;
+    struct store store;
+    unsigned handles, mappings;
+    bool imported, exported;
+    uint32_t export_index, export_serial;
+};
+
+CUresult physical_at(CUmemGenericAllocationHandle handle, struct physical **physical);
+bool is_tile_pool(const struct physical *physical);
+void physical_unmap(struct physical *physical);
+
+struct mapping {
+    struct physical *physical;
+    CUdeviceptr address;
+    size_t bytes;
+    CUmemAccess_flags access;
+};
+
+struct mapping *mapping_around(CUdeviceptr address);
+
+// ---- cuda_graphs.c and cuda_graph_memory.c ----
+
+struct CUgraphNode_st {
+    struct object object;
+    CUgraph graph;
+    CUgraphNode next;
+    struct work work;
+    CUmemPoolProps properties; // of an allocation
+};
+
+struct CUgraph_st {
+    struct object object;
+    CUgraphNode first, last;
+    size_t count;
+    bool has_memory, is_child, instantiated;
+};
+
+CUresult graph_add(CUgraph graph, const struct work *work);
+CUresult graph_add_allocation(CUgraph graph, CUDA_MEM_ALLOC_NODE_PARAMS *parameters);
+CUresult graph_add_free(CUgraph graph, CUdeviceptr pointer);
+
+static inline bool is_memory_work(const struct work *work)
+{
+    return work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || work->type == CU_GRAPH_NODE_TYPE_MEM_FREE;
+}
+
+// Reserves what these operations need at their peak, once their own allocations are freed.
+CUresult graph_memory_reserve(const struct work *works, size_t count);
+void graph_memory_set_live(struct block *block, bool live);
+void graph_memory_forget(struct block *block);

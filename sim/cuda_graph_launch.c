@@ -1,0 +1,155 @@
+// Executable graphs. Each is a flat copy of its graph's work, and so outlives the graph.
+#include <stdlib.h>
+
+#include "cuda_blocks.h"
+
+struct CUgraphExec_st {
+    struct object object;
+    struct work *works;
+    size_t count;
+    bool auto_free, has_memory;
+    CUgraph graph;
+    uint32_t graph_serial;
+};
+
+static void drop_exec(void *object)
+{
+    CUgraphExec exec = object;
+    for (size_t i = 0; i < exec->count; i++)
+        if (is_memory_work(&exec->works[i]))
+            graph_memory_forget(exec->works[i].block);
+    if (exec->graph && exec->graph->object.serial == exec->graph_serial)
+        exec->graph->instantiated = false;
+    free(exec->works);
+}
+
+// Appends the work of a graph and its children, or without a list only counts it.
+static void flatten(CUgraph graph, struct work *works, size_t *count)
+{
+    for (CUgraphNode node = graph->first; node; node = node->next) {
+        if (node->work.type == CU_GRAPH_NODE_TYPE_GRAPH) {
+            flatten(node->work.child, works, count);
+        } else if (node->work.type != CU_GRAPH_NODE_TYPE_EMPTY) {
+            if (works)
+                works[*count] = node->work;
+            if (works && is_memory_work(&node->work))
+                node->work.block->graph.references++;
+            ++*count;
+        }
+    }
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph, unsigned long long flags)
+{
+    enum {
+        EXCLUSIVE = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
+                    CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH,
+        ALLOWED = EXCLUSIVE | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY,
+    };
+    ENTER();
+    REQUIRE(made && object_is(graph, KIND_GRAPH));
+    REQUIRE(!(flags & ~(unsigned long long)ALLOWED) && (flags & EXCLUSIVE) != EXCLUSIVE);
+    if (graph->has_memory) {
+        REQUIRE(!(flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
+        UNLESS(!graph->instantiated && !graph->is_child, NOT_SUPPORTED);
+    }
+    size_t count = 0;
+    flatten(graph, NULL, &count);
+    NEW(CUgraphExec, exec, KIND_EXEC, NULL, drop_exec);
+    if (!(exec->works = calloc(count + 1, sizeof *exec->works))) {
+        object_delete(exec);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    flatten(graph, exec->works, &exec->count);
+    exec->auto_free = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    exec->has_memory = graph->has_memory;
+    exec->graph = graph;
+    exec->graph_serial = graph->object.serial;
+    graph->instantiated = true;
+    *made = exec;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, CUgraphNode *error_node, char *log,
+                               size_t log_size)
+{
+    if (error_node)
+        *error_node = NULL;
+    if (log && log_size)
+        *log = '\0';
+    return cuGraphInstantiateWithFlags(exec, graph, 0);
+}
+
+SAME(cuGraphInstantiate, cuGraphInstantiate_v2,
+     (CUgraphExec * exec, CUgraph graph, CUgraphNode *node, char *log, size_t log_size),
+     (exec, graph, node, log, log_size))
+
+CUresult cuGraphExecDestroy(CUgraphExec exec)
+{
+    ENTER();
+    REQUIRE(object_is(exec, KIND_EXEC));
+    object_delete(exec);
+    return CUDA_SUCCESS;
+}
+
+// Nothing is allocated twice, and nothing of another graph is freed before it is allocated.
+static CUresult check_allocations(CUgraphExec exec)
+{
+    for (const struct work *work = exec->works; work < exec->works + exec->count; work++) {
+        if (work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+            REQUIRE(exec->auto_free || !work->block->graph.live);
+        if (work->type != CU_GRAPH_NODE_TYPE_MEM_FREE || work->block->graph.freed_by_owner)
+            continue;
+        bool allocated = work->block->graph.live;
+        for (const struct work *earlier = exec->works; earlier < work; earlier++)
+            allocated |= is_memory_work(earlier) && earlier->block == work->block;
+        REQUIRE(allocated);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult start(CUgraphExec exec, CUstream stream, bool run)
+{
+    ENTER();
+    TRY(usable_stream(&stream));
+    REQUIRE(object_is(exec, KIND_EXEC));
+    TRY(check_not_capturing(stream));
+    if (exec->has_memory && run)
+        TRY(check_allocations(exec));
+    if (exec->has_memory)
+        TRY(graph_memory_reserve(exec->works, exec->count));
+    const struct work *end = exec->works + (run ? exec->count : 0);
+    for (const struct work *work = exec->works; work < end; work++)
+        if (work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+            graph_memory_set_live(work->block, false);
+    for (const struct work *work = exec->works; work < end; work++) {
+        if (is_memory_work(work))
+            graph_memory_set_live(work->block, work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
+        else
+            TRY(submit(stream, work));
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult instantiate(CUgraphExec *exec, CUgraph graph,
+                            CUDA_GRAPH_INSTANTIATE_PARAMS *parameters, CUstream null_stream)
+{
+    ENTER();
+    REQUIRE(parameters);
+    uint64_t upload = parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    parameters->hErrNode_out = NULL;
+    parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+    TRY(cuGraphInstantiateWithFlags(exec, graph, parameters->flags - upload));
+    CUresult result = upload ? start(*exec, ON(parameters->hUploadStream), false) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS)
+        parameters->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
+    else
+        object_delete(*exec);
+    return result;
+}
+
+TWINS(cuGraphInstantiateWithParams, _ptsz,
+      (CUgraphExec * exec, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
+      instantiate(exec, graph, parameters, null_stream))
+TWINS(cuGraphUpload, _ptsz, (CUgraphExec exec, CUstream stream), start(exec, ON(stream), false))
+TWINS(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream stream), start(exec, ON(stream), true))

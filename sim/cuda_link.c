@@ -1,0 +1,85 @@
+// The linker, whose output is its inputs end to end.
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_modules.h"
+
+struct CUlinkState_st {
+    struct object object;
+    char *image;
+    size_t bytes;
+};
+
+static void drop_link(void *link)
+{
+    free(((CUlinkState)link)->image);
+}
+
+CUresult cuLinkCreate_v2(unsigned count, int *options, void **values, CUlinkState *made)
+{
+    ENTER();
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(made && (!count || (options && values)));
+    NEW(CUlinkState, link, KIND_LINK, context, drop_link);
+    *made = link;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, const char *name,
+                          unsigned count, int *options, void **values)
+{
+    (void)name;
+    ENTER();
+    UNLESS(object_is(link, KIND_LINK), INVALID_HANDLE);
+    REQUIRE(type >= 0 && data && bytes && bytes < INT32_MAX && (!count || (options && values)));
+    char *grown = realloc(link->image, link->bytes + bytes + 1);
+    UNLESS(grown, OUT_OF_MEMORY);
+    memcpy(grown + link->bytes, data, bytes);
+    link->image = grown;
+    link->bytes += bytes;
+    grown[link->bytes] = '\0';
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLinkAddFile_v2(CUlinkState link, int type, const char *path, unsigned count,
+                          int *options, void **values)
+{
+    char *image;
+    size_t bytes;
+    TRY(check_initialized());
+    TRY(read_image(path, &image, &bytes));
+    CUresult result = cuLinkAddData_v2(link, type, image, bytes, path, count, options, values);
+    free(image);
+    return result;
+}
+
+CUresult cuLinkComplete(CUlinkState link, void **image, size_t *bytes)
+{
+    ENTER();
+    UNLESS(object_is(link, KIND_LINK), INVALID_HANDLE);
+    REQUIRE(image && link->image);
+    *image = link->image;
+    if (bytes)
+        *bytes = link->bytes + 1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLinkDestroy(CUlinkState link)
+{
+    ENTER();
+    UNLESS(object_is(link, KIND_LINK), INVALID_HANDLE);
+    object_delete(link);
+    return CUDA_SUCCESS;
+}
+
+SAME(cuLinkCreate, cuLinkCreate_v2,
+     (unsigned count, int *options, void **values, CUlinkState *link),
+     (count, options, values, link))
+SAME(cuLinkAddData, cuLinkAddData_v2,
+     (CUlinkState link, int type, void *data, size_t bytes, const char *name, unsigned count,
+      int *options, void **values),
+     (link, type, data, bytes, name, count, options, values))
+SAME(cuLinkAddFile, cuLinkAddFile_v2,
+     (CUlinkState link, int type, const char *path, unsigned count, int *options, void **values),
+     (link, type, path, count, options, values))

@@ -1,0 +1,136 @@
+// Reserved addresses, which cost nothing, and the memory that is mapped at them.
+#include <stdlib.h>
+
+#include "cuda_blocks.h"
+
+CUresult cuMemAddressReserve(CUdeviceptr *pointer, size_t bytes, size_t alignment, CUdeviceptr hint,
+                             unsigned long long flags)
+{
+    ENTER();
+    REQUIRE(pointer && bytes && bytes % GRANULE == 0 && hint % GRANULE == 0 && !flags);
+    REQUIRE((alignment & (alignment - 1)) == 0);
+    struct block *block = device_block(BLOCK_RESERVED, bytes > alignment ? bytes : alignment);
+    UNLESS(block, OUT_OF_MEMORY);
+    block->store.bytes = bytes;
+    if (!(block->granules = calloc(bytes / GRANULE, sizeof *block->granules))) {
+        block_delete(block);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *pointer = block->address;
+    return CUDA_SUCCESS;
+}
+
+// Finds the entries of a range, which must lie within one reservation.
+static CUresult granules_at(CUdeviceptr pointer, size_t bytes, struct mapping ***granules)
+{
+    const struct block *block = block_around(pointer);
+    REQUIRE(block && block->kind == BLOCK_RESERVED);
+    REQUIRE(bytes && (pointer | bytes) % GRANULE == 0);
+    REQUIRE(bytes <= block->store.bytes - (pointer - block->address));
+    *granules = block->granules + (pointer - block->address) / GRANULE;
+    return CUDA_SUCCESS;
+}
+
+static CUresult unmapped_at(CUdeviceptr pointer, size_t bytes, struct mapping ***granules)
+{
+    TRY(granules_at(pointer, bytes, granules));
+    for (size_t i = 0; i < bytes / GRANULE; i++)
+        REQUIRE(!(*granules)[i]);
+    return CUDA_SUCCESS;
+}
+
+// The range may span several mappings, but has no gap and no part of one.
+static CUresult mapped_at(CUdeviceptr pointer, size_t bytes, struct mapping ***granules)
+{
+    TRY(granules_at(pointer, bytes, granules));
+    for (size_t at = 0; at < bytes; at += (*granules)[at / GRANULE]->bytes) {
+        const struct mapping *mapping = (*granules)[at / GRANULE];
+        REQUIRE(mapping && mapping->address == pointer + at && mapping->bytes <= bytes - at);
+    }
+    return CUDA_SUCCESS;
+}
+
+struct mapping *mapping_around(CUdeviceptr address)
+{
+    struct mapping **granule;
+    CUresult result = granules_at(address - address % GRANULE, GRANULE, &granule);
+    return result == CUDA_SUCCESS ? *granule : NULL;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr pointer, size_t bytes)
+{
+    ENTER();
+    struct block *block = block_at(pointer, BLOCK_RESERVED);
+    struct mapping **granules;
+    REQUIRE(block && block->store.bytes == bytes);
+    TRY(unmapped_at(pointer, bytes, &granules));
+    free(granules);
+    block_delete(block);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    ENTER();
+    struct physical *physical;
+    struct mapping **granules;
+    TRY(physical_at(handle, &physical));
+    UNLESS(!offset, NOT_SUPPORTED);
+    REQUIRE(!flags && bytes <= physical->store.bytes && !is_tile_pool(physical));
+    TRY(unmapped_at(pointer, bytes, &granules));
+    struct mapping *mapping = malloc(sizeof *mapping);
+    UNLESS(mapping, OUT_OF_MEMORY);
+    *mapping = (struct mapping){physical, pointer, bytes, CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    for (size_t i = 0; i < bytes / GRANULE; i++)
+        granules[i] = mapping;
+    physical->mappings++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
+{
+    ENTER();
+    struct mapping **granules;
+    TRY(mapped_at(pointer, bytes, &granules));
+    for (size_t i = 0; i < bytes / GRANULE; i++) {
+        struct mapping *mapping = granules[i];
+        granules[i] = NULL;
+        if (pointer + (i + 1) * GRANULE == mapping->address + mapping->bytes) {
+            physical_unmap(mapping->physical);
+            free(mapping);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+// Access is not kept apart by device: a mapping has the most that the last call gave to any.
+CUresult cuMemSetAccess(CUdeviceptr pointer, size_t bytes, const CUmemAccessDesc *list,
+                        size_t count)
+{
+    ENTER();
+    struct mapping **granules;
+    TRY(mapped_at(pointer, bytes, &granules));
+    REQUIRE(list && count);
+    CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    for (size_t i = 0; i < count; i++) {
+        const struct device *device;
+        TRY(device_located(list[i].location, &device));
+        REQUIRE(list[i].flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
+                list[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        access |= list[i].flags;
+    }
+    for (size_t i = 0; i < bytes / GRANULE; i++)
+        granules[i]->access = access;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    ENTER();
+    const struct mapping *mapping = mapping_around((uintptr_t)address);
+    REQUIRE(handle && mapping);
+    mapping->physical->handles++;
+    *handle = (uintptr_t)mapping->physical;
+    return CUDA_SUCCESS;
+}

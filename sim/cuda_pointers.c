@@ -1,0 +1,89 @@
+// What the driver says of an address.
+#include "cuda_blocks.h"
+
+// The allocation or mapping around an address.
+struct range {
+    const struct block *block;
+    CUdeviceptr start;
+    size_t bytes;
+    CUdevice ordinal;
+};
+
+static bool find_range(CUdeviceptr address, struct range *range)
+{
+    const struct block *block = block_around(address);
+    if (!block || (block->kind == BLOCK_GRAPH && !block->graph.live))
+        return false;
+    *range = (struct range){block, block->address, block->store.bytes, block->ordinal};
+    const struct mapping *mapping = mapping_around(address);
+    if (mapping)
+        *range = (struct range){block, mapping->address, mapping->bytes,
+                                mapping->physical->properties.location.id};
+    return mapping || block->kind != BLOCK_RESERVED;
+}
+
+CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr pointer)
+{
+    ENTER();
+    CUcontext context;
+    struct range range;
+    TRY(current_context(&context));
+    UNLESS(find_range(pointer, &range), NOT_FOUND);
+    if (start)
+        *start = range.start;
+    if (bytes)
+        *bytes = range.bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *pointer, unsigned flags)
+{
+    ENTER();
+    CUdeviceptr address = (uintptr_t)pointer;
+    REQUIRE(on_device && !flags && !is_device_address(address) && block_around(address));
+    *on_device = address;
+    return CUDA_SUCCESS;
+}
+
+static bool is_managed(const struct block *block)
+{
+    CUmemPoolProps properties;
+    return block->kind == BLOCK_MANAGED ||
+           (block->kind == BLOCK_POOLED &&
+            pool_properties(block->pool, &properties) == CUDA_SUCCESS &&
+            properties.allocType == CU_MEM_ALLOCATION_TYPE_MANAGED);
+}
+
+#define ANSWER(type, answer) (*(type *)value = (answer), CUDA_SUCCESS)
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr pointer)
+{
+    ENTER();
+    struct range range;
+    REQUIRE(value && find_range(pointer, &range));
+    const struct block *block = range.block;
+    bool on_device = is_device_address(pointer);
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return ANSWER(CUcontext, block->context);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER(unsigned,
+                      on_device || is_managed(block) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER(CUdeviceptr, pointer);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        REQUIRE(!on_device);
+        return ANSWER(void *, (void *)(uintptr_t)pointer);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return ANSWER(unsigned, is_managed(block));
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER(int, range.ordinal);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return ANSWER(CUdeviceptr, block->address);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER(size_t, block->store.bytes);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return ANSWER(CUmemoryPool, block->kind == BLOCK_POOLED ? block->pool : NULL);
+    }
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
