@@ -35,8 +35,9 @@ func TestTenantsOutliveTheHypervisor(t *testing.T) {
 	before := h.awaitGrants(3)
 
 	h.crash()
-	stays.hasExactly(3 * GiB)
-	h.probe(nomads).hasExactly(25 * h100Share) // a new process, with nobody to ask
+	stays.hasExactly(3*GiB - contextBytes)
+	// A new process has nobody to measure its context, and goes by an estimate.
+	h.probe(nomads).hasExactly(25*h100Share - 512*MiB)
 	leaves.finish()
 
 	h.start()
@@ -46,9 +47,9 @@ func TestTenantsOutliveTheHypervisor(t *testing.T) {
 			t.Fatalf("grant %s is new", grant.ID)
 		}
 	}
-	equal(t, "memory in use", after[1].Devices[0].MemoryUsedBytes, 5*GiB)
+	equal(t, "memory in use", after[1].Devices[0].MemoryUsedBytes, 5*GiB+contextBytes)
 	equal(t, "free memory", h.status().Devices[0].FreeMemoryBytes, h100Bytes-25*h100Share-8*GiB)
-	stays.hasExactly(3 * GiB)
+	stays.hasExactly(3*GiB - contextBytes)
 	equal(t, "the simulator's count", h.held(), 5*GiB+2*contextBytes)
 }
 
@@ -97,7 +98,7 @@ func TestNomadsGrantsGetTheirFoldersBackWhenRunIsWiped(t *testing.T) {
 	h.crash()
 	check(t, os.RemoveAll(filepath.Dir(h.Socket())))
 	h.probe(grant).expect(testbed.NoDevice, "info")
-	h.start().probe(grant).hasExactly(10 * h100Share)
+	h.start().probe(grant).hasExactly(10*h100Share - contextBytes)
 }
 
 func TestOnlyOneHypervisorHasAHome(t *testing.T) {
@@ -115,7 +116,7 @@ func TestOnlyOneHypervisorHasAHome(t *testing.T) {
 	}
 	// Started with the wrong state folder, it must not take live grants for leftovers.
 	fail(t, h.second(filepath.Join(h.Dir, "other"), h.Socket()), "in use but not in the ledger")
-	p.hasExactly(10 * h100Share)
+	p.hasExactly(10*h100Share - contextBytes)
 }
 
 func TestADamagedLedgerIsNeverReset(t *testing.T) {
@@ -159,7 +160,7 @@ func TestAFullDiskRefusesGrantsAndLosesNone(t *testing.T) {
 			}
 			fail(t, h.Prorata("run", "--shares", "1", "true"), dir, "no space left on device")
 			h.awaitGrants(2)
-			p.hasExactly(4 * GiB)
+			p.hasExactly(4*GiB - contextBytes)
 			succeed(t, h.Prorata("release", released.Grant.ID))
 			if folder == "state" {
 				contains(t, succeed(t, h.Prorata("status")), "no grant can be made", "no space left")

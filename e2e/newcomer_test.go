@@ -80,7 +80,7 @@ func TestAnInstalledTreeWorksAnywhere(t *testing.T) {
 	h := newHost(t, "h100:1")
 	h.Tree = install.Tree(filepath.Join(h.Dir, "prefix"))
 	maker(t, "install", "PREFIX="+string(h.Tree))
-	h.start().runProbe("--shares", "25").hasExactly(25 * h100Share)
+	h.start().runProbe("--shares", "25").hasExactly(25*h100Share - contextBytes)
 
 	// The programs find their libraries through a link, as from a folder on PATH.
 	link := filepath.Join(h.Dir, "prorata")

@@ -24,7 +24,7 @@ func TestNomadJobsShareACard(t *testing.T) {
 	c.submit(
 		c.job("isolated", "exec", "info take=15GiB take=5GiB work wait", testbed.Shares(25)),
 		c.job("raw", "raw_exec", "info take=15GiB take=5GiB work wait", testbed.Shares(25)),
-		c.job("half", "raw_exec", "info take=39GiB wait", testbed.Shares(50)),
+		c.job("half", "raw_exec", "info take=38GiB wait", testbed.Shares(50)),
 	)
 	for _, job := range []string{"isolated", "raw"} {
 		steps := c.steps(job, 5)
@@ -32,7 +32,7 @@ func TestNomadJobsShareACard(t *testing.T) {
 		equal(t, job+"'s total", steps[0].Number("total"), 25*h100Share)
 	}
 	equal(t, "half", results(c.steps("half", 3)), "0 0 0")
-	equal(t, "the simulator's count", c.held(), 69*GiB+3*contextBytes)
+	equal(t, "the simulator's count", c.held(), 68*GiB+3*contextBytes)
 	c.awaitJobs("half", "isolated", "raw")
 
 	// The card is full, so a fourth job waits for one of them.
@@ -43,7 +43,7 @@ func TestNomadJobsShareACard(t *testing.T) {
 
 	for args, wanted := range map[string][]string{
 		"alloc status -stats " + c.awaitStatus("isolated", "running").ID: {
-			`Memory used += 15360 / 20269 MiB`, `Allocations refused += 1`, `Shares += 25`, `Compute request += 25 %`,
+			`Memory used += 15760 / 20269 MiB`, `Allocations refused += 1`, `Shares += 25`, `Compute request += 25 %`,
 		},
 		"node status -self -stats -verbose": {
 			`\[device\]`, `Memory used += 31920 / 81079 MiB`, `Shares granted += 80 / 100`, `Temperature += 35 C`,

@@ -88,7 +88,7 @@ func TestAGrantLastsWhileAChildUsesIt(t *testing.T) {
 	p.do("take=1GiB")
 	check(t, p.cmd.Process.Kill())
 	p.do("take=1GiB")
-	equal(t, "memory in use", h.awaitGrants(1)[0].Devices[0].MemoryUsedBytes, 2*GiB)
+	equal(t, "memory in use", h.awaitGrants(1)[0].Devices[0].MemoryUsedBytes, 2*GiB+contextBytes)
 	check(t, p.input.Close())
 	h.awaitGrants(0) // the shell is a zombie until the next line
 	_ = p.cmd.Wait()

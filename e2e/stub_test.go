@@ -24,20 +24,20 @@ func TestStubLimitsEveryRoute(t *testing.T) {
 			equal(t, "cuMemGetInfo's total", info.Number("total"), 4*GiB)
 			equal(t, "cuDeviceTotalMem", info.Number("device_total"), 4*GiB)
 			p.do("take=3GiB")
-			p.hasExactly(1 * GiB)
+			p.hasExactly(1*GiB - contextBytes)
 
 			nvml := p.do("nvml=0")
 			for key, want := range map[string]int64{
-				"total": 4 * GiB, "used": 3 * GiB, "free": 1 * GiB,
-				"total_v2": 4 * GiB, "used_v2": 3 * GiB, "free_v2": 1 * GiB, "reserved_v2": 0,
+				"total": 4 * GiB, "used": 3*GiB + contextBytes, "free": 1*GiB - contextBytes,
+				"total_v2": 4 * GiB, "used_v2": 3*GiB + contextBytes, "free_v2": 1*GiB - contextBytes, "reserved_v2": 0,
 			} {
 				equal(t, "NVML's "+key, nvml.Number(key), want)
 			}
 			p.do("free")
 			equal(t, "data intact", p.do("work").Number("intact"), 1)
-			p.hasExactly(4 * GiB)
+			p.hasExactly(4*GiB - contextBytes)
 			equal(t, "lines of complaint", strings.Count(p.complaints(), "\n"), 1)
-			contains(t, p.complaints(), "out of GPU memory", "3072.0 MiB in use", "4096.0 MiB")
+			contains(t, p.complaints(), "asked for 624.0 MiB", "3472.0 MiB in use", "400.0 MiB of it", "the limit is 4096.0 MiB")
 		})
 	}
 }
@@ -50,15 +50,15 @@ func TestStubSumsProcessesAndForgetsDeadOnes(t *testing.T) {
 	first.do("take=5GiB")
 	second.do("take=1GiB")
 	neighbour.do("take=30GiB")
-	first.hasExactly(2 * GiB)
-	second.hasExactly(2 * GiB)
+	first.hasExactly(2*GiB - 2*contextBytes)
+	second.hasExactly(2*GiB - 2*contextBytes)
 	equal(t, "the simulator's count", h.held(), 36*GiB+3*contextBytes)
-	equal(t, "use in the status", h.status().Grants[0].Devices[0].MemoryUsedBytes, 6*GiB)
+	equal(t, "use in the status", h.status().Grants[0].Devices[0].MemoryUsedBytes, 6*GiB+2*contextBytes)
 	equal(t, "refusals in the status", h.status().Grants[0].Devices[0].Refusals, 2)
 
 	first.kill()
-	equal(t, "use in the status", h.status().Grants[0].Devices[0].MemoryUsedBytes, 1*GiB)
-	second.hasExactly(7 * GiB)
+	equal(t, "use in the status", h.status().Grants[0].Devices[0].MemoryUsedBytes, 1*GiB+contextBytes)
+	second.hasExactly(7*GiB - contextBytes)
 }
 
 func TestStubHoldsTheLimitUnderContention(t *testing.T) {
@@ -70,10 +70,10 @@ func TestStubHoldsTheLimitUnderContention(t *testing.T) {
 	t.Run("threads", func(t *testing.T) {
 		p := host{h.Host, t}.probe(grant)
 		churn := p.do("churn=16MiB")
-		if churn.Number("peak") > limit || churn.Number("peak") < limit*9/10 || churn.Number("refused") == 0 {
+		if churn.Number("peak") > limit-contextBytes || churn.Number("peak") < limit*8/10 || churn.Number("refused") == 0 {
 			t.Fatalf("the churn should press against the limit and not pass it: %v", churn)
 		}
-		p.hasExactly(limit)
+		p.hasExactly(limit - contextBytes)
 	})
 
 	t.Run("processes", func(t *testing.T) {
@@ -94,8 +94,8 @@ func TestStubHoldsTheLimitUnderContention(t *testing.T) {
 				}
 			}
 		}
-		equal(t, "allocations given", given, limit/(8*MiB))
-		equal(t, "the simulator's count", h.held(), limit+4*contextBytes)
+		equal(t, "allocations given", given, (limit-4*contextBytes)/(8*MiB))
+		equal(t, "the simulator's count", h.held(), limit)
 	})
 }
 
@@ -110,12 +110,12 @@ func TestStubSumsGrants(t *testing.T) {
 	equal(t, "devices", all.do("devices")["uuids"], bare(uuids...))
 	equal(t, "the first device's total", all.do("info").Number("total"), 5*GiB)
 	all.do("take=4GiB")
-	all.hasExactly(1 * GiB)
+	all.hasExactly(1*GiB - contextBytes)
 	all.do("use=1")
-	equal(t, "the second device's total", all.do("info").Number("total"), 100*h100Share)
+	equal(t, "the second device's total", all.do("info").Number("total"), h100Bytes)
 
 	// Processes that know of one grant each find no more room between them than is really left.
-	equal(t, "room in the two grants", h.probe(small).free()+h.probe(large).free(), 1*GiB)
+	equal(t, "room in the two grants", h.probe(small).do("nvml=0").Number("free")+h.probe(large).do("nvml=0").Number("free"), 1*GiB-contextBytes)
 }
 
 func TestStubCountsAGrantOnceHoweverOftenItIsNamed(t *testing.T) {
@@ -123,7 +123,7 @@ func TestStubCountsAGrantOnceHoweverOftenItIsNamed(t *testing.T) {
 	h := startHost(t, "h100:1")
 	grant := h.reserve(api.Request{MemoryBytes: 2 * GiB})
 	grant.Edits.Env["PRORATA_GRANT_again"] = grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID]
-	h.probe(grant).hasExactly(2 * GiB)
+	h.probe(grant).hasExactly(2*GiB - contextBytes)
 }
 
 func TestStubShowsOnlyTheGrantsDevices(t *testing.T) {
@@ -173,7 +173,7 @@ func TestStubOnAMIGInstance(t *testing.T) {
 	devices := h.status().Devices
 	p := h.probe(h.reserve(api.Request{MemoryBytes: 12 * GiB}))
 	equal(t, "the device", p.do("devices")["uuids"], bare(devices[1].UUID))
-	p.hasExactly(12 * GiB)
+	p.hasExactly(12*GiB - contextBytes)
 	equal(t, "NVML's total", p.do("nvml=%s", devices[1].UUID).Number("total"), 12*GiB)
 	equal(t, "NVML's card", p.do("nvml=0")["uuid"], devices[1].MIG.CardUUID)
 	p.expect(6, "nvml=%s", devices[0].UUID)

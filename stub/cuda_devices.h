@@ -1,11 +1,14 @@
-// The devices that CUDA shows to the tenant.
+// Finds the share that pays for something. It is NULL where nothing is counted: on a device that
+// the tenant has whole, and in host memory.
 #pragma once
 
-#include "abi/cuda.h"
+#include "driver.h"
 #include "share.h"
 
-// Finds the tenant's share of a CUDA device, by its UUID.
+// Devices are matched by UUID.
 CUresult share_of_device(CUdevice device, struct share **share);
 
-// Finds its share of the device of the calling thread's context.
+// Takes the device of the calling thread's context.
 CUresult share_of_context(struct share **share);
+
+CUresult share_of_location(CUmemLocation location, CUmemAllocationType type, struct share **share);

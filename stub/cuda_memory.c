@@ -1,65 +1,82 @@
-// The hooks that hold CUDA's memory to the share, and the queries that show it.
-#include "allocations.h"
-#include "cuda_devices.h"
-#include "driver.h"
+// Plain, pitched and managed memory, and the frees of any pointer.
+#include "admit.h"
 
-CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
+static CUresult begin(struct record *record, uint64_t bytes, enum sight sight)
 {
-    struct share *share;
-    CUresult result = share_of_context(&share);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (!share_charge(share, bytes))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    *record = (struct record){.kind = POINTER, .sight = sight, .bytes = bytes};
+    return admit_in_context(record);
+}
 
-    result = CALL_CUDA(cuMemAlloc_v2, pointer, bytes);
-    if (result == CUDA_SUCCESS && *pointer) {
-        // An address that is handed out again was freed by a call that we do not see.
-        struct allocation stale;
-        if (allocations_take(*pointer, &stale))
-            share_credit(stale.share, stale.bytes);
-        if (allocations_add((struct allocation){*pointer, bytes, share}))
+// Takes the driver's answer, and keeps the record or gives the charge back.
+static CUresult finish(CUresult result, struct record *record, const CUdeviceptr *pointer)
+{
+    if (result == CUDA_SUCCESS && (record->key = *pointer)) {
+        if (keep(*record))
             return CUDA_SUCCESS;
         CALL_CUDA(cuMemFree_v2, *pointer);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    share_credit(share, bytes);
+    retire(record);
     return result;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
+{
+    struct record record;
+    TRY(begin(&record, bytes, SEEN));
+    return finish(CALL_CUDA(cuMemAlloc_v2, pointer, bytes), &record, pointer);
+}
+
+// Managed pages come and go with no call, so all are charged as if they were on the device.
+CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags)
+{
+    struct record record;
+    TRY(begin(&record, bytes, UNSEEN));
+    return finish(CALL_CUDA(cuMemAllocManaged, pointer, bytes, flags), &record, pointer);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width_bytes, size_t height,
+                            unsigned element_bytes)
+{
+    struct record record;
+    const uint64_t usual_alignment = 512;
+    uint64_t likely_pitch = plus(width_bytes, usual_alignment - 1) & -usual_alignment;
+    TRY(begin(&record, times(likely_pitch, height), SEEN));
+    CUresult result =
+        CALL_CUDA(cuMemAllocPitch_v2, pointer, pitch, width_bytes, height, element_bytes);
+    if (result == CUDA_SUCCESS && record.share && *pitch != likely_pitch) {
+        uint64_t bytes = times(*pitch, height);
+        share_credit(record.share, excess(record.bytes, bytes), SEEN);
+        if ((result = admit(record.share, excess(bytes, record.bytes), SEEN)) == CUDA_SUCCESS)
+            record.bytes = bytes;
+        else
+            CALL_CUDA(cuMemFree_v2, *pointer);
+    }
+    return finish(result, &record, pointer);
+}
+
+// A pointer that has no record, such as a graph's, goes to the driver all the same.
+static struct record take_pointer(CUdeviceptr pointer)
+{
+    struct record record = {0};
+    records_take(POINTER, pointer, &record);
+    return record;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr pointer)
 {
-    // The record goes first: once the driver has the address back, another thread may be given it.
-    struct allocation allocation;
-    bool known = allocations_take(pointer, &allocation);
-    CUresult result = CALL_CUDA(cuMemFree_v2, pointer);
-    if (known && result == CUDA_SUCCESS)
-        share_credit(allocation.share, allocation.bytes);
-    else if (known)
-        allocations_add(allocation);
-    return result;
+    struct record record = take_pointer(pointer);
+    return finish_freeing(CALL_CUDA(cuMemFree_v2, pointer), &record);
 }
 
-CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream)
 {
-    struct share *share;
-    CUresult result = CALL_CUDA(cuMemGetInfo_v2, free, total);
-    if (result != CUDA_SUCCESS || (result = share_of_context(&share)) != CUDA_SUCCESS)
-        return result;
-    struct balance balance = share_balance(share);
-    if (total)
-        *total = min_u64(*total, balance.limit);
-    if (free)
-        *free = min_u64(*free, excess(balance.limit, balance.used));
-    return CUDA_SUCCESS;
+    struct record record = take_pointer(pointer);
+    return finish_freeing(CALL_CUDA(cuMemFreeAsync, pointer, stream), &record);
 }
 
-CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr pointer, CUstream stream)
 {
-    struct share *share;
-    CUresult result = CALL_CUDA(cuDeviceTotalMem_v2, bytes, device);
-    if (result != CUDA_SUCCESS || (result = share_of_device(device, &share)) != CUDA_SUCCESS)
-        return result;
-    *bytes = min_u64(*bytes, share_balance(share).limit);
-    return CUDA_SUCCESS;
+    struct record record = take_pointer(pointer);
+    return finish_freeing(CALL_CUDA(cuMemFreeAsync_ptsz, pointer, stream), &record);
 }

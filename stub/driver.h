@@ -6,9 +6,7 @@
 #include "hooks.h"
 
 #define FUNCTION_ID(symbol, ...) FN_##symbol,
-enum function_id {
-    CUDA_HOOKS(FUNCTION_ID) NVML_HOOKS(FUNCTION_ID) DRIVER_CALLS(FUNCTION_ID) FUNCTION_COUNT
-};
+enum function_id { EVERY_FUNCTION(FUNCTION_ID) FUNCTION_COUNT };
 #undef FUNCTION_ID
 
 // Returns the driver's function, or NULL if the driver lacks it or there is no driver.
@@ -17,14 +15,29 @@ void *driver_function(enum function_id id);
 // The same, but also NULL while the program has not loaded that library.
 void *driver_function_if_loaded(enum function_id id);
 
+// Notes that the program has found a function at `address` through `handle`. If that is the first
+// driver seen and lies in a namespace of dlmopen's, it becomes the one that the stub calls.
+void driver_notice(enum function_id id, void *handle, void *address);
+
 // The C library's dlsym.
 void *(*real_dlsym(void))(void *, const char *);
 
-#define CALL_DRIVER(missing, symbol, ...)                                                          \
+// Calls the function `id`, which has the parameters of the function `like`.
+#define CALL_DRIVER(missing, id, like, ...)                                                        \
     __extension__({                                                                                \
-        __typeof__(symbol) *function_ = driver_function(FN_##symbol);                              \
+        __typeof__(like) *function_ = driver_function(id);                                         \
         function_ ? function_(__VA_ARGS__) : (missing);                                            \
     })
 
-#define CALL_CUDA(...) CALL_DRIVER(CUDA_ERROR_NOT_FOUND, __VA_ARGS__)
-#define CALL_NVML(...) CALL_DRIVER(NVML_ERROR_FUNCTION_NOT_FOUND, __VA_ARGS__)
+#define CALL_CUDA_TWIN(id, ...) CALL_DRIVER(CUDA_ERROR_NOT_FOUND, id, __VA_ARGS__)
+#define CALL_NVML_TWIN(id, ...) CALL_DRIVER(NVML_ERROR_FUNCTION_NOT_FOUND, id, __VA_ARGS__)
+#define CALL_CUDA(symbol, ...) CALL_CUDA_TWIN(FN_##symbol, symbol, __VA_ARGS__)
+#define CALL_NVML(symbol, ...) CALL_NVML_TWIN(FN_##symbol, symbol, __VA_ARGS__)
+
+// Returns from the calling function unless a call of CUDA or NVML succeeds.
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        __auto_type result_ = (call);                                                              \
+        if (result_)                                                                               \
+            return result_;                                                                        \
+    } while (0)

@@ -2,11 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
 static const char damaged[] = "its files are damaged";
 
@@ -15,14 +12,9 @@ static size_t usage_size(unsigned device_count)
     return sizeof(struct usage_file) + device_count * sizeof(struct device_usage);
 }
 
-static int open_in(const char *folder, const char *name, int flags)
+static int open_in(int folder_fd, const char *name, int flags)
 {
-    char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) {
-        errno = ENAMETOOLONG;
-        return -1;
-    }
-    SCOPED_FD fd = open(path, flags | O_CLOEXEC);
+    SCOPED_FD fd = openat(folder_fd, name, flags | O_CLOEXEC);
     // In a program started with a standard stream closed, its output would land in the file.
     return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
@@ -48,8 +40,10 @@ static const char *map(int fd, size_t size, int protection, uint32_t magic, void
 
 static const char *map_files(struct grant *grant, const char *folder)
 {
+    if ((grant->folder_fd = open_in(AT_FDCWD, folder, O_PATH | O_DIRECTORY)) < 0)
+        return strerror(errno);
     void *mapped = NULL;
-    SCOPED_FD limits_fd = open_in(folder, "limits", O_RDONLY);
+    SCOPED_FD limits_fd = open_in(grant->folder_fd, "limits", O_RDONLY);
     const char *problem = map(limits_fd, sizeof *grant->limits, PROT_READ, LIMITS_MAGIC, &mapped);
     if (problem)
         return problem;
@@ -58,7 +52,7 @@ static const char *map_files(struct grant *grant, const char *folder)
     if (grant->device_count > GRANT_MAX_DEVICES)
         return damaged;
 
-    grant->usage_fd = open_in(folder, "usage", O_RDWR);
+    grant->usage_fd = open_in(grant->folder_fd, "usage", O_RDWR);
     problem = map(grant->usage_fd, usage_size(grant->device_count), PROT_READ | PROT_WRITE,
                   USAGE_MAGIC, &mapped);
     if (!problem)
@@ -68,7 +62,7 @@ static const char *map_files(struct grant *grant, const char *folder)
 
 const char *grant_open(struct grant *grant, const char *folder)
 {
-    *grant = (struct grant){.usage_fd = -1, .slot = -1};
+    *grant = (struct grant){.folder_fd = -1, .usage_fd = -1, .slot = -1};
     const char *problem = map_files(grant, folder);
     if (problem)
         grant_close(grant);
@@ -82,6 +76,7 @@ void grant_close(struct grant *grant)
     if (grant->usage)
         munmap(grant->usage, usage_size(grant->device_count));
     close_fd(&grant->usage_fd);
+    close_fd(&grant->folder_fd);
 }
 
 bool grant_active(const struct grant *grant)
@@ -100,8 +95,12 @@ static bool take_over(struct grant *grant, int slot)
 {
     if (!set_slot_lock(grant, slot, F_WRLCK))
         return false;
-    for (unsigned device = 0; device < grant->device_count; device++)
-        grant->usage->devices[device].slots[slot].bytes = 0;
+    for (unsigned device = 0; device < grant->device_count; device++) {
+        struct slot *account = &grant->usage->devices[device].slots[slot];
+        account->epoch++;
+        account->bytes = account->seen_in = account->seen_out = account->late = 0;
+        account->host_pid = 0;
+    }
     return true;
 }
 
@@ -131,24 +130,38 @@ uint64_t grant_limit(const struct grant *grant, unsigned device)
     return grant_active(grant) ? grant->limits->devices[device].memory_bytes : 0;
 }
 
-static int slots_used(const struct grant *grant)
+int grant_slots_used(const struct grant *grant)
 {
     return (int)min_u64(grant->usage->slots_used, GRANT_MAX_PROCESSES);
+}
+
+uint64_t slot_charge(const struct slot *slot)
+{
+    uint64_t late = slot->late;
+    return plus(slot->bytes, late >> 48 == slot->epoch ? late & LATE_BYTES : 0);
+}
+
+unsigned grant_slot_owner(const struct grant *grant, int slot)
+{
+    if (slot == grant->slot)
+        return (unsigned)getpid();
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
+    bool owned = fcntl(grant->usage_fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return owned && lock.l_pid > 0 ? (unsigned)lock.l_pid : 0;
 }
 
 uint64_t grant_used(const struct grant *grant, unsigned device)
 {
     uint64_t sum = 0;
-    for (int slot = slots_used(grant) - 1; slot >= 0; slot--)
-        if (__builtin_add_overflow(sum, grant->usage->devices[device].slots[slot].bytes, &sum))
-            return UINT64_MAX;
+    for (int slot = grant_slots_used(grant) - 1; slot >= 0; slot--)
+        sum = plus(sum, slot_charge(&grant->usage->devices[device].slots[slot]));
     return sum;
 }
 
 static bool holds_memory(const struct grant *grant, int slot)
 {
     for (unsigned device = 0; device < grant->device_count; device++)
-        if (grant->usage->devices[device].slots[slot].bytes)
+        if (slot_charge(&grant->usage->devices[device].slots[slot]))
             return true;
     return false;
 }
@@ -156,15 +169,13 @@ static bool holds_memory(const struct grant *grant, int slot)
 void grant_reap(struct grant *grant, uint64_t patience)
 {
     HOLD(&grant->slot_lock);
-    if (slots_used(grant) == 1 && grant->slot == 0)
+    if (grant_slots_used(grant) == 1 && grant->slot == 0)
         return;
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    uint64_t now = (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+    uint64_t now = now_ns();
     if (now - grant->reaped_at < patience)
         return;
     grant->reaped_at = now;
-    for (int slot = slots_used(grant) - 1; slot >= 0; slot--)
+    for (int slot = grant_slots_used(grant) - 1; slot >= 0; slot--)
         if (slot != grant->slot && holds_memory(grant, slot) && take_over(grant, slot))
             set_slot_lock(grant, slot, F_UNLCK);
 }

@@ -10,6 +10,7 @@ struct grant {
     const struct limits_file *limits;
     struct usage_file *usage;
     unsigned device_count;
+    int folder_fd;      // the way to the socket, whose path may be too long to connect to
     int usage_fd;       // never closed, since that would drop the slot's lock
     int slot;           // this process's, or -1
     spinlock slot_lock; // record locks do not exclude a process's own threads; this does
@@ -30,6 +31,17 @@ void grant_forget(struct grant *grant);
 
 // The limit on one of the grant's devices: zero once the grant has ended.
 uint64_t grant_limit(const struct grant *grant, unsigned device);
+
+// What a slot is charged, with the hypervisor's late figure.
+uint64_t slot_charge(const struct slot *slot);
+
+// The pid of a slot's live owner as this process would name it, or zero.
+unsigned grant_slot_owner(const struct grant *grant, int slot);
+
+int grant_slots_used(const struct grant *grant);
+
+// Asks the hypervisor what NVML says this process holds. The answer is zero if there is none.
+struct measure_answer grant_measure(const struct grant *grant, unsigned device);
 
 // What all slots hold on it. Processes that have died count until they are reaped.
 uint64_t grant_used(const struct grant *grant, unsigned device);

@@ -2,21 +2,90 @@
 // function of that name in this library; linking finds it because the library is preloaded.
 #pragma once
 
-#include "abi/cuda.h"
-#include "abi/nvml.h"
+#include "abi/cuda_memory.h"
+#include "abi/cuda_queries.h"
+#include "abi/nvml_processes.h"
 
-// X(exported name, name given to cuGetProcAddress, CUDA version from which that name means it)
-#define CUDA_HOOKS(X)                                                                              \
+// A CUDA row is X(exported name, name given to cuGetProcAddress, version that brought it).
+
+// These lead a tenant to its own devices.
+#define ENTRY_HOOKS(X)                                                                             \
     X(cuInit, "cuInit", 2000)                                                                      \
     X(cuGetProcAddress, "cuGetProcAddress", 11030)                                                 \
-    X(cuGetProcAddress_v2, "cuGetProcAddress", 12000)                                              \
-    X(cuDeviceTotalMem_v2, "cuDeviceTotalMem", 3020)                                               \
-    X(cuMemGetInfo_v2, "cuMemGetInfo", 3020)                                                       \
-    X(cuMemAlloc_v2, "cuMemAlloc", 3020)                                                           \
-    X(cuMemFree_v2, "cuMemFree", 3020)
+    X(cuGetProcAddress_v2, "cuGetProcAddress", 12000)
 
-// The newest CUDA version for which the rows above are known to be complete.
-#define CUDA_NEWEST_KNOWN 13000
+// These count memory, and a tenant that has only whole devices is spared them.
+#define COUNTING_HOOKS(X)                                                                          \
+    X(cuDeviceTotalMem, "cuDeviceTotalMem", 2000)                                                  \
+    X(cuDeviceTotalMem_v2, "cuDeviceTotalMem", 3020)                                               \
+    X(cuMemGetInfo, "cuMemGetInfo", 2000)                                                          \
+    X(cuMemGetInfo_v2, "cuMemGetInfo", 3020)                                                       \
+    X(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", 7000)                                  \
+    X(cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease", 7000)                                \
+    X(cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease", 11000)                            \
+    X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 7000)                                    \
+    X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11000)                                \
+    X(cuCtxCreate, "cuCtxCreate", 2000)                                                            \
+    X(cuCtxCreate_v2, "cuCtxCreate", 3020)                                                         \
+    X(cuCtxCreate_v3, "cuCtxCreate", 11040)                                                        \
+    X(cuCtxCreate_v4, "cuCtxCreate", 12050)                                                        \
+    X(cuCtxDestroy, "cuCtxDestroy", 2000)                                                          \
+    X(cuCtxDestroy_v2, "cuCtxDestroy", 4000)                                                       \
+    X(cuCtxAttach, "cuCtxAttach", 2000)                                                            \
+    X(cuCtxDetach, "cuCtxDetach", 2000)                                                            \
+    X(cuCtxSetLimit, "cuCtxSetLimit", 3010)                                                        \
+    X(cuModuleLoad, "cuModuleLoad", 2000)                                                          \
+    X(cuModuleLoadData, "cuModuleLoadData", 2000)                                                  \
+    X(cuModuleLoadDataEx, "cuModuleLoadDataEx", 2010)                                              \
+    X(cuModuleLoadFatBinary, "cuModuleLoadFatBinary", 2000)                                        \
+    X(cuModuleUnload, "cuModuleUnload", 2000)                                                      \
+    X(cuLibraryLoadData, "cuLibraryLoadData", 12000)                                               \
+    X(cuLibraryLoadFromFile, "cuLibraryLoadFromFile", 12000)                                       \
+    X(cuLibraryUnload, "cuLibraryUnload", 12000)                                                   \
+    X(cuMemAlloc_v2, "cuMemAlloc", 3020)                                                           \
+    X(cuMemAllocPitch_v2, "cuMemAllocPitch", 3020)                                                 \
+    X(cuMemAllocManaged, "cuMemAllocManaged", 6000)                                                \
+    X(cuMemFree_v2, "cuMemFree", 3020)                                                             \
+    X(cuMemFreeAsync, "cuMemFreeAsync", 11020)                                                     \
+    X(cuMemFreeAsync_ptsz, "cuMemFreeAsync", 11020)                                                \
+    X(cuMemAllocAsync, "cuMemAllocAsync", 11020)                                                   \
+    X(cuMemAllocAsync_ptsz, "cuMemAllocAsync", 11020)                                              \
+    X(cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync", 11020)                                   \
+    X(cuMemAllocFromPoolAsync_ptsz, "cuMemAllocFromPoolAsync", 11020)                              \
+    X(cuMemPoolCreate, "cuMemPoolCreate", 11020)                                                   \
+    X(cuMemPoolDestroy, "cuMemPoolDestroy", 11020)                                                 \
+    X(cuMemPoolTrimTo, "cuMemPoolTrimTo", 11020)                                                   \
+    X(cuMemGetDefaultMemPool, "cuMemGetDefaultMemPool", 13000)                                     \
+    X(cuMemGetMemPool, "cuMemGetMemPool", 13000)                                                   \
+    X(cuCtxSynchronize, "cuCtxSynchronize", 2000)                                                  \
+    X(cuCtxSynchronize_v2, "cuCtxSynchronize", 13000)                                              \
+    X(cuStreamSynchronize, "cuStreamSynchronize", 2000)                                            \
+    X(cuStreamSynchronize_ptsz, "cuStreamSynchronize", 7000)                                       \
+    X(cuEventSynchronize, "cuEventSynchronize", 2000)                                              \
+    X(cuMemCreate, "cuMemCreate", 10020)                                                           \
+    X(cuMemRelease, "cuMemRelease", 10020)                                                         \
+    X(cuMemMap, "cuMemMap", 10020)                                                                 \
+    X(cuMemUnmap, "cuMemUnmap", 10020)                                                             \
+    X(cuMemRetainAllocationHandle, "cuMemRetainAllocationHandle", 11000)                           \
+    X(cuMemImportFromShareableHandle, "cuMemImportFromShareableHandle", 10020)                     \
+    X(cuMemMapArrayAsync, "cuMemMapArrayAsync", 11010)                                             \
+    X(cuMemMapArrayAsync_ptsz, "cuMemMapArrayAsync", 11010)                                        \
+    X(cuArrayCreate_v2, "cuArrayCreate", 3020)                                                     \
+    X(cuArray3DCreate_v2, "cuArray3DCreate", 3020)                                                 \
+    X(cuArrayDestroy, "cuArrayDestroy", 2000)                                                      \
+    X(cuMipmappedArrayCreate, "cuMipmappedArrayCreate", 5000)                                      \
+    X(cuMipmappedArrayDestroy, "cuMipmappedArrayDestroy", 5000)                                    \
+    X(cuGraphInstantiate, "cuGraphInstantiate", 10000)                                             \
+    X(cuGraphInstantiate_v2, "cuGraphInstantiate", 11000)                                          \
+    X(cuGraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", 11040)                           \
+    X(cuGraphInstantiateWithParams, "cuGraphInstantiateWithParams", 12000)                         \
+    X(cuGraphInstantiateWithParams_ptsz, "cuGraphInstantiateWithParams", 12000)                    \
+    X(cuGraphExecDestroy, "cuGraphExecDestroy", 10000)                                             \
+    X(cuGraphUpload, "cuGraphUpload", 11010)                                                       \
+    X(cuGraphUpload_ptsz, "cuGraphUpload", 11010)                                                  \
+    X(cuGraphLaunch, "cuGraphLaunch", 10000)                                                       \
+    X(cuGraphLaunch_ptsz, "cuGraphLaunch", 10000)                                                  \
+    X(cuDeviceGraphMemTrim, "cuDeviceGraphMemTrim", 11040)
 
 #define NVML_HOOKS(X)                                                                              \
     X(nvmlDeviceGetCount)                                                                          \
@@ -30,11 +99,49 @@
     X(nvmlDeviceGetMigDeviceHandleByIndex)                                                         \
     X(nvmlDeviceGetIndex)                                                                          \
     X(nvmlDeviceGetMemoryInfo)                                                                     \
-    X(nvmlDeviceGetMemoryInfo_v2)
+    X(nvmlDeviceGetMemoryInfo_v2)                                                                  \
+    X(nvmlDeviceGetComputeRunningProcesses)                                                        \
+    X(nvmlDeviceGetComputeRunningProcesses_v2)                                                     \
+    X(nvmlDeviceGetComputeRunningProcesses_v3)                                                     \
+    X(nvmlDeviceGetGraphicsRunningProcesses)                                                       \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v2)                                                    \
+    X(nvmlDeviceGetGraphicsRunningProcesses_v3)                                                    \
+    X(nvmlDeviceGetMPSComputeRunningProcesses)                                                     \
+    X(nvmlDeviceGetMPSComputeRunningProcesses_v2)                                                  \
+    X(nvmlDeviceGetMPSComputeRunningProcesses_v3)                                                  \
+    X(nvmlDeviceGetRunningProcessDetailList)                                                       \
+    X(nvmlDeviceGetAccountingPids)                                                                 \
+    X(nvmlDeviceGetAccountingStats)                                                                \
+    X(nvmlDeviceGetUtilizationRates)                                                               \
+    X(nvmlDeviceGetProcessUtilization)                                                             \
+    X(nvmlDeviceGetProcessesUtilizationInfo)                                                       \
+    X(nvmlDeviceGetSamples)
+
+// These of the C library keep the stub in a tenant's children. Only linking leads to them.
+#define EXEC_HOOKS(X) X(execve) X(execv) X(execvp) X(execvpe) X(posix_spawn) X(posix_spawnp)
 
 // Functions that the stub calls and does not intercept.
 #define DRIVER_CALLS(X)                                                                            \
-    X(cuCtxGetDevice)                                                                              \
+    X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetUuid)                                                                             \
     X(cuDeviceGetUuid_v2)                                                                          \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetLimit)                                                                               \
+    X(cuCtxPushCurrent_v2)                                                                         \
+    X(cuCtxPopCurrent_v2)                                                                          \
+    X(cuStreamGetCtx)                                                                              \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuDeviceGetMemPool)                                                                          \
+    X(cuDeviceGetDefaultMemPool)                                                                   \
+    X(cuMemPoolGetAttribute)                                                                       \
+    X(cuDeviceGetGraphMemAttribute)                                                                \
+    X(cuGraphGetNodes)                                                                             \
+    X(cuGraphNodeGetType)                                                                          \
+    X(cuGraphMemAllocNodeGetParams)                                                                \
+    X(cuGraphChildGraphNodeGetGraph)                                                               \
     X(nvmlDeviceGetUUID)
+
+#define EVERY_FUNCTION(X) ENTRY_HOOKS(X) COUNTING_HOOKS(X) NVML_HOOKS(X) DRIVER_CALLS(X)

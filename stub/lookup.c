@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "driver.h"
+#include "tenant.h"
 
 struct hook {
     enum function_id id;
@@ -10,12 +11,21 @@ struct hook {
     void *function;
     const char *base_name; // CUDA only, as is the next
     int since;
+    bool counts;
 };
 
-#define CUDA_ROW(symbol, base_name, since) {FN_##symbol, #symbol, symbol, base_name, since},
-#define NVML_ROW(symbol) {FN_##symbol, #symbol, symbol, NULL, 0},
-static const struct hook hooks[] = {CUDA_HOOKS(CUDA_ROW) NVML_HOOKS(NVML_ROW)};
+#define ENTRY_ROW(symbol, base_name, since) {FN_##symbol, #symbol, symbol, base_name, since, false},
+#define COUNTING_ROW(symbol, base_name, since)                                                     \
+    {FN_##symbol, #symbol, symbol, base_name, since, true},
+#define NVML_ROW(symbol) {FN_##symbol, #symbol, symbol, NULL, 0, false},
+static const struct hook hooks[] = {ENTRY_HOOKS(ENTRY_ROW) COUNTING_HOOKS(COUNTING_ROW)
+                                        NVML_HOOKS(NVML_ROW)};
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
+
+static bool is_needed(const struct hook *hook)
+{
+    return !hook->counts || !tenant_is_whole();
+}
 
 static const struct hook *hook_by_symbol(const char *symbol)
 {
@@ -33,59 +43,75 @@ static void *hook_address(void *handle, const char *symbol)
     return hook_by_symbol(symbol)->function;
 }
 
+static void *next_definition(void *handle, const char *symbol)
+{
+    (void)handle;
+    void *volatile found = real_dlsym()(RTLD_NEXT, symbol); // a call, so that it searches after us
+    return found;
+}
+
 // Called by dlsym.S. A hook stands in for the driver's function only: the same name in another
 // library, or a name that this driver lacks, gets the answer that it would get without the stub.
 __attribute__((no_sanitize("address", "undefined"))) void *route_dlsym(void *handle,
                                                                        const char *symbol)
 {
-    // A search of the global scope meets the preloaded hooks by itself.
-    if (handle == RTLD_NEXT || handle == RTLD_DEFAULT)
+    const struct hook *hook = handle == RTLD_NEXT ? NULL : hook_by_symbol(symbol);
+    void *found = hook ? real_dlsym()(handle, symbol) : NULL;
+    if (!found)
         return real_dlsym();
-    const struct hook *hook = hook_by_symbol(symbol);
-    if (!hook)
-        return real_dlsym();
-    void *drivers = driver_function_if_loaded(hook->id);
-    return drivers && real_dlsym()(handle, symbol) == drivers ? hook_address : real_dlsym();
+    if (found == hook->function) // a search of the global scope has met the preloaded hook
+        return driver_function_if_loaded(hook->id) ? real_dlsym() : next_definition;
+    driver_notice(hook->id, handle, found);
+    return found == driver_function_if_loaded(hook->id) && is_needed(hook) ? hook_address
+                                                                           : real_dlsym();
 }
 
-static const struct hook *hook_by_version(const char *base_name, int version)
+// A hook stands for a function if the driver exports that function under the hook's name, or gives
+// it for the version that brought the hook. Going by the function, and not by the version that was
+// asked for, a newer driver's new signature can never be taken for an old one.
+static bool stands_for(const struct hook *hook, void *function)
 {
-    const struct hook *newest = NULL;
-    for (const struct hook *hook = hooks; hook < hooks_end; hook++)
-        if (hook->base_name && hook->since <= version && strcmp(hook->base_name, base_name) == 0)
-            newest = !newest || hook->since > newest->since ? hook : newest;
-    return newest;
+    if (driver_function(hook->id) == function)
+        return true;
+    uint64_t flags =
+        strstr(hook->symbol, "_ptsz") ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
+    void *known = NULL;
+    CALL_CUDA(cuGetProcAddress, hook->base_name, &known, hook->since, flags);
+    return known == function;
 }
 
 // Replaces the function that the driver has found with its hook, if it has one.
-static void substitute(const char *base_name, void **function, int version, uint64_t flags)
+static CUresult substitute(CUresult result, const char *name, void **function, int version)
 {
-    const struct hook *hook = *function ? hook_by_version(base_name, version) : NULL;
-    if (!hook)
-        return;
-    if (version > CUDA_NEWEST_KNOWN) {
-        // The name may have come to mean a function with other parameters.
-        void *known = NULL;
-        CALL_CUDA(cuGetProcAddress_v2, base_name, &known, hook->since, flags, NULL);
-        if (known != *function)
-            return;
+    if (result != CUDA_SUCCESS || !*function)
+        return result;
+    bool hooked_in_some_version = false;
+    for (const struct hook *hook = hooks; hook < hooks_end; hook++) {
+        // A name may come to mean a longer one: cuGraphInstantiate is now ...WithFlags in the
+        // headers.
+        if (!hook->base_name || strncmp(hook->base_name, name, strlen(name)) != 0)
+            continue;
+        if (stands_for(hook, *function)) {
+            if (is_needed(hook))
+                *function = hook->function;
+            return result;
+        }
+        hooked_in_some_version |= strcmp(hook->base_name, name) == 0;
     }
-    *function = hook->function;
+    if (hooked_in_some_version)
+        log_line("%s of CUDA version %d is not intercepted", name, version);
+    return result;
 }
 
 CUresult cuGetProcAddress(const char *name, void **function, int version, uint64_t flags)
 {
-    CUresult result = CALL_CUDA(cuGetProcAddress, name, function, version, flags);
-    if (result == CUDA_SUCCESS)
-        substitute(name, function, version, flags);
-    return result;
+    return substitute(CALL_CUDA(cuGetProcAddress, name, function, version, flags), name, function,
+                      version);
 }
 
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                              CUdriverProcAddressQueryResult *status)
 {
-    CUresult result = CALL_CUDA(cuGetProcAddress_v2, name, function, version, flags, status);
-    if (result == CUDA_SUCCESS)
-        substitute(name, function, version, flags);
-    return result;
+    return substitute(CALL_CUDA(cuGetProcAddress_v2, name, function, version, flags, status), name,
+                      function, version);
 }

@@ -3,8 +3,6 @@
 // for the last bytes at least one sees the other's addition, and takes its own back.
 #include "share.h"
 
-#include <time.h>
-
 enum {
     // Queries may count a dead process for this long, so that a loop of them makes no system calls.
     QUERY_PATIENCE_NS = 1000000,
@@ -13,9 +11,22 @@ enum {
 
 enum outcome { CHARGED, FULL, RACED };
 
-static _Atomic uint64_t *own_bytes(const struct share_part *part)
+struct slot *share_slot(const struct share *share, unsigned part)
 {
-    return &part->grant->usage->devices[part->device].slots[part->grant->slot].bytes;
+    const struct grant *grant = share->parts[part].grant;
+    return &grant->usage->devices[share->parts[part].device].slots[grant->slot];
+}
+
+static struct balance balance_of(const struct share_part *part)
+{
+    return (struct balance){grant_limit(part->grant, part->device),
+                            grant_used(part->grant, part->device)};
+}
+
+// For a counter that only this process writes, under the share's lock: it needs no atomic addition.
+static void add(_Atomic uint64_t *counter, uint64_t bytes)
+{
+    atomic_store_explicit(counter, *counter + bytes, memory_order_release);
 }
 
 static void reap(struct share *share, uint64_t patience)
@@ -27,86 +38,93 @@ static void reap(struct share *share, uint64_t patience)
 struct balance share_balance(struct share *share)
 {
     reap(share, QUERY_PATIENCE_NS);
-    struct balance balance = {0};
-    for (const struct share_part *p = share->parts; p < share->parts + share->part_count; p++) {
-        balance.limit += grant_limit(p->grant, p->device);
-        balance.used += grant_used(p->grant, p->device);
+    struct balance sum = {0};
+    for (unsigned i = 0; i < share->part_count; i++) {
+        struct balance part = balance_of(&share->parts[i]);
+        sum = (struct balance){sum.limit + part.limit, plus(sum.used, part.used)};
     }
-    return balance;
+    return sum;
 }
 
 // An allocation fills one grant and spills into the next, so that each stays within its own limit
-// whichever of them the tenant's other processes know of.
-static enum outcome try_charge(struct share *share, uint64_t bytes)
+// whichever of them the tenant's other processes know of. Returns what is left over.
+static uint64_t spread(const struct share *share, uint64_t bytes, uint64_t *parts,
+                       uint64_t *overdraft)
+{
+    uint64_t room = 0, left = bytes;
+    *overdraft = 0;
+    for (unsigned i = 0; i < share->part_count; i++) {
+        struct balance part = balance_of(&share->parts[i]);
+        *overdraft = plus(*overdraft, excess(part.used, part.limit));
+        room += excess(part.limit, part.used);
+        left -= parts[i] = min_u64(left, excess(part.limit, part.used));
+    }
+    return excess(bytes, excess(room, *overdraft));
+}
+
+static enum outcome try_charge(struct share *share, uint64_t bytes, enum sight sight)
 {
     HOLD(&share->lock);
-    const struct share_part *parts = share->parts;
-    uint64_t taken[TENANT_MAX_GRANTS];
-    unsigned count = 0;
-    bool overdrawn = false;
-    for (; bytes && count < share->part_count; count++) {
-        uint64_t limit = grant_limit(parts[count].grant, parts[count].device);
-        uint64_t used = grant_used(parts[count].grant, parts[count].device);
-        overdrawn |= limit && used > limit; // by a racing process, which is about to back off
-        taken[count] = min_u64(bytes, excess(limit, used));
-        bytes -= taken[count];
-    }
-    if (bytes)
-        return overdrawn ? RACED : FULL;
+    uint64_t parts[TENANT_MAX_GRANTS], overdraft;
+    if (spread(share, bytes, parts, &overdraft))
+        return overdraft ? RACED : FULL; // the overdraft may be a racer's, who is about to back off
 
     bool fits = true;
-    for (unsigned i = 0; i < count; i++) {
-        *own_bytes(&parts[i]) += taken[i];
-        fits &= !taken[i] || grant_used(parts[i].grant, parts[i].device) <=
-                                 grant_limit(parts[i].grant, parts[i].device);
+    for (unsigned i = 0; i < share->part_count; i++) {
+        if (!parts[i])
+            continue;
+        share_slot(share, i)->bytes += parts[i]; // a full barrier, so that the sum comes after
+        struct balance after = balance_of(&share->parts[i]);
+        fits &= after.used <= after.limit;
     }
-    for (unsigned i = 0; !fits && i < count; i++)
-        *own_bytes(&parts[i]) -= taken[i];
+    for (unsigned i = 0; !fits && i < share->part_count; i++)
+        add(&share_slot(share, i)->bytes, -parts[i]);
+    if (fits && sight == SEEN)
+        add(&share_slot(share, 0)->seen_in, bytes);
     return fits ? CHARGED : RACED;
 }
 
-static void record_refusal(struct share *share, uint64_t bytes)
+bool share_charge(struct share *share, uint64_t bytes, enum sight sight)
 {
-    const struct share_part *first = share->parts;
-    first->grant->usage->devices[first->device].refusals++;
-    if (!grant_active(first->grant)) {
-        SAY_ONCE("grant %.16s has ended; no more GPU memory is given", first->grant->limits->id);
-        return;
-    }
-    struct balance balance = share_balance(share);
-    const double mib = 1 << 20;
-    SAY_ONCE("out of GPU memory on %.48s: asked for %.1f MiB with %.1f MiB in use, of a share of "
-             "%.1f MiB",
-             share->device->uuid, (double)bytes / mib, (double)balance.used / mib,
-             (double)balance.limit / mib);
-}
-
-bool share_charge(struct share *share, uint64_t bytes)
-{
-    enum outcome outcome = try_charge(share, bytes);
+    enum outcome outcome = try_charge(share, bytes, sight);
     if (outcome == CHARGED)
         return true;
 
     reap(share, 0);
-    outcome = try_charge(share, bytes);
+    outcome = try_charge(share, bytes, sight);
     for (long attempt = 1; outcome == RACED && attempt < MAX_ATTEMPTS; attempt++) {
         // The pause differs by slot, so that the same processes do not meet again.
         long slot = share->parts[0].grant->slot;
         nanosleep(&(struct timespec){.tv_nsec = attempt * (1 + slot % 8) * 10000}, NULL);
-        outcome = try_charge(share, bytes);
+        outcome = try_charge(share, bytes, sight);
     }
-    if (outcome != CHARGED)
-        record_refusal(share, bytes);
     return outcome == CHARGED;
 }
 
-void share_credit(struct share *share, uint64_t bytes)
+void share_force(struct share *share, uint64_t bytes, enum sight sight)
 {
     HOLD(&share->lock);
+    uint64_t parts[TENANT_MAX_GRANTS], overdraft, left = bytes;
+    spread(share, bytes, parts, &overdraft);
+    for (unsigned i = 0; i < share->part_count; i++) {
+        // The last grant takes what fits nowhere, as it is the first to be credited.
+        uint64_t part = i + 1 < share->part_count ? parts[i] : left;
+        add(&share_slot(share, i)->bytes, part);
+        left -= part;
+    }
+    if (sight == SEEN)
+        add(&share_slot(share, 0)->seen_in, bytes);
+}
+
+void share_credit(struct share *share, uint64_t bytes, enum sight sight)
+{
+    HOLD(&share->lock);
+    if (sight == SEEN)
+        add(&share_slot(share, 0)->seen_out, bytes);
     for (unsigned i = share->part_count; i-- > 0 && bytes;) {
-        _Atomic uint64_t *own = own_bytes(&share->parts[i]);
-        uint64_t held = *own, back = min_u64(bytes, held);
-        atomic_store_explicit(own, held - back, memory_order_release);
+        _Atomic uint64_t *own = &share_slot(share, i)->bytes;
+        uint64_t back = min_u64(bytes, *own);
+        add(own, -back);
         bytes -= back;
     }
 }

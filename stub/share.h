@@ -12,16 +12,34 @@ struct share {
         unsigned device; // position in that grant's files
     } parts[TENANT_MAX_GRANTS];
     unsigned part_count;
+    bool whole;
     spinlock lock; // guards this process's slots on this device
+
+    // This process's memory that no allocation call shows. overhead.c keeps these.
+    _Atomic uint64_t overhead;
+    _Atomic uint64_t unmeasured; // a guess at what modules have added since it was measured
+    atomic_uint contexts, doubts;
 };
+
+// Whether NVML puts some memory down to the process. It does not for managed memory.
+enum sight { SEEN, UNSEEN };
 
 struct balance {
     uint64_t limit, used;
 };
 
+// What the whole tenant may hold, and does.
 struct balance share_balance(struct share *share);
 
-// Charges `bytes` to this process, or refuses and charges nothing. The tenant must have joined.
-bool share_charge(struct share *share, uint64_t bytes);
+// The rest need a tenant that has joined.
 
-void share_credit(struct share *share, uint64_t bytes);
+// This process's slot in one of the grants.
+struct slot *share_slot(const struct share *share, unsigned part);
+
+// Charges `bytes` to this process, or if they do not fit charges nothing.
+bool share_charge(struct share *share, uint64_t bytes, enum sight sight);
+
+// Charges memory that the process already has, whether it fits or not.
+void share_force(struct share *share, uint64_t bytes, enum sight sight);
+
+void share_credit(struct share *share, uint64_t bytes, enum sight sight);

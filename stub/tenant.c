@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "allocations.h"
+#include "records.h"
 
 #define MOUNT_FOLDER "/dev/.prorata"
 #define VARIABLE_PREFIX "PRORATA_GRANT_"
@@ -38,7 +38,7 @@ static struct share *share_for(const struct device_limits *device)
     if (self.share_count == TENANT_MAX_DEVICES)
         return NULL;
     memmove(at + 1, at, (size_t)(end - at) * sizeof *at);
-    *at = (struct share){.device = device};
+    *at = (struct share){.device = device, .whole = device->flags & DEVICE_WHOLE};
     self.share_count++;
     return at;
 }
@@ -135,7 +135,8 @@ static void forget_parent(void)
         grant_forget(&self.grants[i]);
     for (unsigned i = 0; i < self.share_count; i++)
         self.shares[i].lock = false;
-    allocations_forget();
+    records_forget();
+    mutexes_forget();
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -174,17 +175,31 @@ struct tenant *tenant_join(void)
             return NULL;
         }
     }
+    for (struct share *share = self.shares; share < self.shares + self.share_count; share++)
+        log_line("process %d has %.1f MiB of %.48s", getpid(),
+                 mebibytes(share_balance(share).limit), share->device->uuid);
     joined = true;
     return &self;
 }
 
-unsigned tenant_peek_device_count(void)
+unsigned tenant_list_devices(char *list)
 {
     HOLD(&opening);
-    if (opened)
-        return self.share_count;
     char problem[PROBLEM_SIZE];
-    unsigned count = open_grants(problem) ? self.share_count : 0;
-    close_grants();
+    unsigned count = opened || open_grants(problem) ? self.share_count : 0;
+    *list = '\0';
+    for (unsigned i = 0; i < count; i++)
+        list += sprintf(list, "%s%.47s", i ? "," : "", self.shares[i].device->uuid);
+    if (!opened)
+        close_grants();
     return count;
+}
+
+bool tenant_is_whole(void)
+{
+    const struct tenant *tenant = tenant_get();
+    for (unsigned i = 0; tenant && i < tenant->share_count; i++)
+        if (!tenant->shares[i].whole)
+            return false;
+    return tenant;
 }

@@ -18,5 +18,9 @@ struct tenant *tenant_get(void);
 // The same, and the process is also given a slot in each grant, so that it can be charged.
 struct tenant *tenant_join(void);
 
-// The number of devices that the tenant has, or zero. It is silent and leaves nothing open.
-unsigned tenant_peek_device_count(void);
+// Writes the UUIDs of the tenant's devices, separated by commas, and returns how many there are. It
+// is silent, and leaves nothing open that was not.
+unsigned tenant_list_devices(char *list);
+
+// Reports whether the tenant has only whole devices, and so nothing to count.
+bool tenant_is_whole(void);

@@ -18,13 +18,13 @@ import (
 )
 
 // noDevices is what a tenant's CUDA_VISIBLE_DEVICES starts as. Only the stub can undo it, so a
-// tenant that loses the stub loses its GPU too. See stub/cuda_devices.c.
+// tenant that loses the stub loses its GPU too. See stub/environment.h.
 const noDevices = "prorata-stub-not-loaded"
 
 // Prepare finds the driver's libraries, programs and device nodes for a device. It asks the toolkit's
 // library, and failing that reads the CDI spec that the toolkit has left on the host.
 func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
-	host := device.Edits{Env: map[string]string{"CUDA_VISIBLE_DEVICES": noDevices}}
+	host := device.Edits{Env: map[string]string{"CUDA_VISIBLE_DEVICES": noDevices, "PRORATA_DEVICES": ""}}
 	lib, err := v.library()
 	if err != nil {
 		return host, err

@@ -1,13 +1,12 @@
 // An ordinary CUDA program, which knows nothing of prorata. The tests, the demo and gpu-check use
 // it to see what a tenant sees. It prints one line of key=value pairs for each step.
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "routes.h"
+#include "stress.h"
 
 static const char usage[] =
     "usage: cuda-probe STEP...     or, to read steps from standard input: cuda-probe -\n"
@@ -15,33 +14,28 @@ static const char usage[] =
     "  devices       list CUDA's devices\n"
     "  use=N         work on device N (at first, 0)\n"
     "  info          show total and free memory\n"
+    "  way=NAME      take memory in another way from now on; with no name, list the ways\n"
     "  take=SIZE     allocate: bytes, 512MiB, 4GiB, or 50% of the total\n"
     "  free          free the newest allocation\n"
     "  churn=SIZE    allocate up to SIZE at a time and free at random, from four threads\n"
+    "  mix=SEED      take and free memory in many ways at random, from four threads\n"
     "  work          run a kernel, and copy data to the device and back\n"
     "  nvml=N|UUID   show what NVML says of a device\n"
     "  wait          do nothing until killed\n";
 
-enum { MAX_HELD = 4096, CHURN_THREADS = 4, CHURN_HELD = 512, CHURN_ROUNDS = 20000 };
+enum { MAX_HELD = 4096 };
 
-static struct driver driver;
 static CUcontext context;
 static CUdevice device;
-static CUdeviceptr held[MAX_HELD];
+static const struct way *way = ways;
+static struct holding held[MAX_HELD];
 static int held_count;
-
-#define TRY(call)                                                                                  \
-    do {                                                                                           \
-        int result_ = (int)(call);                                                                 \
-        if (result_ != 0)                                                                          \
-            return result_;                                                                        \
-    } while (0)
 
 // Each step prints its pairs and returns the error code of CUDA or NVML, which is zero for success.
 
 static int step_route(const char *name)
 {
-    return find_functions(name, &driver) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+    return find_functions(name) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
 static int step_devices(const char *unused)
@@ -108,8 +102,9 @@ static int step_take(const char *size)
     size_t bytes;
     TRY(parse_size(size, &bytes));
     printf(" bytes=%zu", bytes);
-    TRY(held_count < MAX_HELD ? driver.cuMemAlloc_v2(&held[held_count], bytes)
-                              : CUDA_ERROR_INVALID_VALUE);
+    TRY(held_count < MAX_HELD ? 0 : CUDA_ERROR_INVALID_VALUE);
+    held[held_count] = (struct holding){.way = way, .bytes = bytes, .device = device};
+    TRY(way->take(&held[held_count]));
     held_count++;
     return 0;
 }
@@ -117,68 +112,34 @@ static int step_take(const char *size)
 static int step_free(const char *unused)
 {
     (void)unused;
-    return held_count ? (int)driver.cuMemFree_v2(held[--held_count]) : CUDA_ERROR_INVALID_VALUE;
+    TRY(held_count ? 0 : CUDA_ERROR_INVALID_VALUE);
+    struct holding *holding = &held[--held_count];
+    return holding->way->give(holding);
 }
 
-static struct {
-    size_t largest;
-    atomic_size_t live, peak, given, refused;
-    atomic_int error;
-} churn;
-
-static void churn_allocate(CUdeviceptr *pointer, size_t *bytes, size_t wanted)
+static int step_way(const char *name)
 {
-    CUresult result = driver.cuMemAlloc_v2(pointer, wanted);
-    if (result == CUDA_SUCCESS) {
-        size_t live = churn.live += *bytes = wanted, peak = churn.peak;
-        while (live > peak && !atomic_compare_exchange_weak(&churn.peak, &peak, live))
-            continue;
-        churn.given++;
-    } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-        churn.refused++;
-    } else {
-        churn.error = (int)result;
+    for (const struct way *each = ways; each->name; each++) {
+        if (!*name)
+            printf("%s%s", each == ways ? " names=" : ",", each->name);
+        else if (strcmp(each->name, name) == 0)
+            way = each;
     }
-}
-
-static void churn_free(CUdeviceptr pointer, size_t *bytes)
-{
-    churn.live -= *bytes;
-    CUresult result = *bytes ? driver.cuMemFree_v2(pointer) : CUDA_SUCCESS;
-    if (result != CUDA_SUCCESS)
-        churn.error = (int)result;
-    *bytes = 0;
-}
-
-static void *churn_thread(void *number)
-{
-    CUdeviceptr pointers[CHURN_HELD] = {0};
-    size_t sizes[CHURN_HELD] = {0};
-    unsigned seed = (unsigned)(uintptr_t)number;
-    cuCtxSetCurrent(context);
-    for (int round = 0; round < CHURN_ROUNDS; round++) {
-        int i = rand_r(&seed) % CHURN_HELD;
-        if (sizes[i])
-            churn_free(pointers[i], &sizes[i]);
-        else
-            churn_allocate(&pointers[i], &sizes[i], 1 + (size_t)rand_r(&seed) % churn.largest);
-    }
-    for (int i = 0; i < CHURN_HELD; i++)
-        churn_free(pointers[i], &sizes[i]);
-    return NULL;
+    return !*name || strcmp(way->name, name) == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
 static int step_churn(const char *size)
 {
-    pthread_t threads[CHURN_THREADS];
-    TRY(parse_size(size, &churn.largest));
-    TRY(churn.largest ? 0 : CUDA_ERROR_INVALID_VALUE);
-    for (uintptr_t i = 0; i < CHURN_THREADS; i++)
-        TRY(pthread_create(&threads[i], NULL, churn_thread, (void *)(i + 1)));
-    for (int i = 0; i < CHURN_THREADS; i++)
-        pthread_join(threads[i], NULL);
-    printf(" given=%zu refused=%zu peak=%zu", churn.given, churn.refused, churn.peak);
-    return churn.error;
+    size_t largest;
+    TRY(parse_size(size, &largest));
+    return churn(context, largest);
+}
+
+static int step_mix(const char *seed)
+{
+    TRY(need_context());
+    TRY(mix(context, device, (unsigned)atoi(seed)));
+    return cuCtxSynchronize();
 }
 
 // spin(nanoseconds) reads the GPU's clock until that time has passed.
@@ -254,8 +215,8 @@ static void run_step(char *step)
     static const struct {
         const char *name;
         int (*run)(const char *argument);
-    } steps[] = {STEP(route), STEP(devices), STEP(use),  STEP(info), STEP(take),
-                 STEP(free),  STEP(churn),   STEP(work), STEP(nvml), STEP(wait)};
+    } steps[] = {STEP(route), STEP(devices), STEP(use),   STEP(info), STEP(way),  STEP(mix),
+                 STEP(take),  STEP(free),    STEP(churn), STEP(work), STEP(nvml), STEP(wait)};
     const char *name = strsep(&step, "=");
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
         if (strcmp(steps[i].name, name) == 0) {
@@ -271,7 +232,7 @@ static void run_step(char *step)
 
 int main(int argc, char **argv)
 {
-    find_functions("link", &driver);
+    find_functions("link");
     if (argc == 2 && strcmp(argv[1], "-") == 0) {
         for (char step[256]; scanf("%255s", step) == 1;)
             run_step(step);

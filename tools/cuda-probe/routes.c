@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
+struct driver driver;
+
 // Like the CUDA runtime, this asks the exported look-up function for its own address first.
 static void *get_proc(void *cuda, bool first_version, const char *name, int version)
 {
@@ -17,11 +19,11 @@ static void *get_proc(void *cuda, bool first_version, const char *name, int vers
     return function;
 }
 
-bool find_functions(const char *route, struct driver *driver)
+bool find_functions(const char *route)
 {
     if (strcmp(route, "link") == 0) {
 #define LINKED(symbol, ...) symbol,
-        *driver = (struct driver){PROBE_CUDA(LINKED) PROBE_NVML(LINKED)};
+        driver = (struct driver){PROBE_CUDA(LINKED) PROBE_NVML(LINKED)};
         return true;
     }
     bool unversioned = strcmp(route, "dlsym-unversioned") == 0;
@@ -32,9 +34,9 @@ bool find_functions(const char *route, struct driver *driver)
     bool found = cuda && nvml && (by_dlsym || first_version || strcmp(route, "getproc") == 0);
 
 #define FIND_CUDA(symbol, name, version)                                                           \
-    found = found && (driver->symbol = by_dlsym ? dlsym(cuda, #symbol)                             \
-                                                : get_proc(cuda, first_version, name, version));
-#define FIND_NVML(symbol) found = found && (driver->symbol = dlsym(nvml, #symbol));
+    found = found && (driver.symbol = by_dlsym ? dlsym(cuda, #symbol)                              \
+                                               : get_proc(cuda, first_version, name, version));
+#define FIND_NVML(symbol) found = found && (driver.symbol = dlsym(nvml, #symbol));
     PROBE_CUDA(FIND_CUDA)
     PROBE_NVML(FIND_NVML)
     return found;

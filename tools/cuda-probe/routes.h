@@ -23,10 +23,10 @@
     X(nvmlDeviceGetMemoryInfo_v2)
 
 #define POINTER_TO(symbol, ...) __typeof__(symbol) *symbol;
-struct driver {
+extern struct driver {
     PROBE_CUDA(POINTER_TO)
     PROBE_NVML(POINTER_TO)
-};
+} driver;
 
 // Fills `driver` by a route: link, dlsym, dlsym-unversioned, getproc or getproc-v1.
-bool find_functions(const char *route, struct driver *driver);
+bool find_functions(const char *route);

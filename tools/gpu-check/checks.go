@@ -26,14 +26,21 @@ func checks() []check {
 	for _, route := range []string{"link", "dlsym", "getproc"} {
 		all = append(all, check{"limit by " + route, func(b *bench) (string, error) { return checkRoute(b, route) }})
 	}
-	return append(all,
+	all = append(all,
+		check{"every way to take memory", checkWays},
+		check{"the context is charged", checkContext},
 		check{"kernel and copies", checkWork},
 		check{"limit over two processes", checkTwoProcesses},
 		check{"NVML shows the share", checkNVML},
 		check{"no GPU without the stub", checkFailsClosed},
 		check{"nvidia-smi shows the share", checkSMI},
-		check{"PyTorch", checkPyTorch},
+		check{"a shell starts promptly", checkStartUp},
+		check{"the simulator answers as this driver", checkConformance},
 	)
+	for _, f := range frameworks() {
+		all = append(all, check{f.name, f.check})
+	}
+	return all
 }
 
 func checkDiscovery(b *bench) (string, error) {
@@ -69,12 +76,12 @@ func checkDriverFiles(b *bench) (string, error) {
 }
 
 func checkRoute(b *bench, route string) (string, error) {
-	cmd := b.limited(b.host.Tree.Probe(), "route="+route, "info", "take=2GiB", "take=3GiB", "free", "take=3GiB")
+	cmd := b.limited(b.host.Tree.Probe(), "route="+route, "info", "take=2GiB", "take=2560MiB", "free", "take=2560MiB")
 	steps, err := b.steps(cmd, ok, ok, ok, oom, ok, ok)
 	if err != nil {
 		return "", err
 	}
-	return "sees 4 GiB; 3 GiB is refused beside 2 GiB, and given after a free", expectLimit(steps[1], "total", "device_total")
+	return "sees 4 GiB; 2.5 GiB is refused beside 2 GiB, and given after a free", expectLimit(steps[1], "total", "device_total")
 }
 
 func checkWork(b *bench) (string, error) {
@@ -88,7 +95,7 @@ func checkWork(b *bench) (string, error) {
 func checkTwoProcesses(b *bench) (string, error) {
 	// The second process starts once the first has spoken, and the third once the first is dead.
 	const script = `mkfifo "$1"; "$0" take=2GiB wait >"$1" & exec 3<"$1"; read -r line <&3; echo "$line"
-		"$0" take=2560MiB; kill -9 $!; wait; "$0" take=2560MiB`
+		"$0" take=1536MiB; kill -9 $!; wait; "$0" take=2560MiB`
 	_, err := b.steps(b.limited("sh", "-c", script, b.host.Tree.Probe(), b.host.Dir+"/pipe"), ok, oom, ok)
 	return "they count together, and a killed one's memory comes back", err
 }
@@ -126,29 +133,4 @@ func checkSMI(b *bench) (string, error) {
 		err = fmt.Errorf("it printed %q, not %q", text, want)
 	}
 	return "one card of 4096 MiB", err
-}
-
-const torchScript = `
-import torch
-print(f"info total={torch.cuda.mem_get_info()[1]} properties={torch.cuda.get_device_properties(0).total_memory} result=0")
-held = []
-for gib in (2, 3):
-    try:
-        held.append(torch.ones(gib << 30, dtype=torch.uint8, device="cuda"))
-        print("take result=0")
-    except torch.cuda.OutOfMemoryError:
-        print("take result=2")
-ones = torch.ones(512, 512, device="cuda")
-print(f"work result={int((ones @ ones)[0, 0].item() != 512)}")
-`
-
-func checkPyTorch(b *bench) (string, error) {
-	if _, err := b.output(b.bare(b.python, "-c", "import torch; torch.ones(1, device='cuda')")); err != nil {
-		return "", skipped("it is not installed, or cannot use this driver even without prorata")
-	}
-	steps, err := b.steps(b.limited(b.python, "-c", torchScript), ok, ok, oom, ok)
-	if err != nil {
-		return "", err
-	}
-	return "sees 4 GiB, is refused beyond it, and multiplies", expectLimit(steps[0], "total", "properties")
 }

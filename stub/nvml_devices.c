@@ -1,8 +1,7 @@
 // The hooks that make NVML show the tenant's own cards, with the share as their memory.
 #include <string.h>
 
-#include "driver.h"
-#include "tenant.h"
+#include "nvml_view.h"
 
 // Lists the UUIDs of the tenant's cards. MIG instances of one card are neighbours in the tenant's
 // order, and count once.
@@ -18,34 +17,13 @@ static unsigned own_cards(const char *uuids[static TENANT_MAX_DEVICES])
     return count;
 }
 
-// Sums the tenant's shares of a card or MIG instance. NVML_ERROR_NOT_FOUND means that it has none.
-static nvmlReturn_t own_balance(nvmlDevice_t device, struct balance *sum)
-{
-    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
-    nvmlReturn_t result = CALL_NVML(nvmlDeviceGetUUID, device, uuid, sizeof uuid);
-    if (result != NVML_SUCCESS)
-        return result;
-    struct tenant *tenant = tenant_get();
-    *sum = (struct balance){0};
-    result = NVML_ERROR_NOT_FOUND;
-    for (unsigned i = 0; tenant && i < tenant->share_count; i++) {
-        struct share *share = &tenant->shares[i];
-        if (strncmp(share->device->uuid, uuid, UUID_TEXT_SIZE) != 0 &&
-            strncmp(share->device->card_uuid, uuid, UUID_TEXT_SIZE) != 0)
-            continue;
-        struct balance balance = share_balance(share);
-        sum->limit += balance.limit;
-        sum->used += balance.used;
-        result = NVML_SUCCESS;
-    }
-    return result;
-}
-
 // Turns a look-up that has found somebody else's device into one that has found nothing.
 static nvmlReturn_t only_own(nvmlReturn_t result, const nvmlDevice_t *device)
 {
-    struct balance ignored;
-    return result == NVML_SUCCESS ? own_balance(*device, &ignored) : result;
+    struct view view;
+    TRY(result);
+    result = view_of(*device, &view);
+    return result == NVML_ERROR_NO_PERMISSION ? NVML_ERROR_NOT_FOUND : result;
 }
 
 static nvmlReturn_t own_count(nvmlReturn_t result, unsigned *count)
@@ -71,7 +49,21 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     const char *uuids[TENANT_MAX_DEVICES];
     if (index >= own_cards(uuids))
         return NVML_ERROR_INVALID_ARGUMENT;
-    return CALL_NVML(nvmlDeviceGetHandleByUUID, uuids[index], device);
+    // The driver's look-up by UUID may fail while any card is lost, even somebody else's.
+    unsigned count;
+    nvmlReturn_t failure = NVML_ERROR_NOT_FOUND;
+    TRY(CALL_NVML(nvmlDeviceGetCount_v2, &count));
+    for (unsigned card = 0; card < count; card++) {
+        char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+        nvmlReturn_t result = CALL_NVML(nvmlDeviceGetHandleByIndex_v2, card, device);
+        if (result == NVML_SUCCESS)
+            result = CALL_NVML(nvmlDeviceGetUUID, *device, uuid, sizeof uuid);
+        if (result != NVML_SUCCESS)
+            failure = result;
+        else if (strncmp(uuid, uuids[index], UUID_TEXT_SIZE) == 0)
+            return NVML_SUCCESS;
+    }
+    return failure;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device)
@@ -123,32 +115,35 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
 }
 
 // Replaces the figures that the driver has given for the whole device.
-static nvmlReturn_t show_share(nvmlDevice_t device, unsigned long long *total,
-                               unsigned long long *free, unsigned long long *used)
+static nvmlReturn_t show_share(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 {
-    struct balance balance;
-    nvmlReturn_t result = own_balance(device, &balance);
-    if (result != NVML_SUCCESS)
-        return result == NVML_ERROR_NOT_FOUND ? NVML_ERROR_NO_PERMISSION : result;
-    *total = min_u64(*total, balance.limit);
-    *used = min_u64(*total, balance.used);
-    *free = min_u64(*free, *total - *used);
+    struct view view;
+    TRY(view_of(device, &view));
+    if (view.whole)
+        return NVML_SUCCESS;
+    struct balance sum = {0};
+    for (unsigned i = 0; i < view.count; i++) {
+        struct balance balance = share_balance(view.shares[i]);
+        sum = (struct balance){sum.limit + balance.limit, plus(sum.used, balance.used)};
+    }
+    memory->total = sum.limit;
+    memory->reserved = 0; // shares are cut from what the driver leaves
+    memory->used = min_u64(sum.used, sum.limit);
+    memory->free = memory->total - memory->used;
     return NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
-{
-    nvmlReturn_t result = CALL_NVML(nvmlDeviceGetMemoryInfo, device, memory);
-    if (result != NVML_SUCCESS)
-        return result;
-    return show_share(device, &memory->total, &memory->free, &memory->used);
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 {
-    nvmlReturn_t result = CALL_NVML(nvmlDeviceGetMemoryInfo_v2, device, memory);
-    if (result != NVML_SUCCESS)
-        return result;
-    memory->reserved = 0; // shares are cut from what the driver leaves
-    return show_share(device, &memory->total, &memory->free, &memory->used);
+    TRY(CALL_NVML(nvmlDeviceGetMemoryInfo_v2, device, memory));
+    return show_share(device, memory);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    TRY(CALL_NVML(nvmlDeviceGetMemoryInfo, device, memory));
+    nvmlMemory_v2_t shown = {.total = memory->total, .free = memory->free, .used = memory->used};
+    TRY(show_share(device, &shown));
+    *memory = (nvmlMemory_t){shown.total, shown.free, shown.used};
+    return NVML_SUCCESS;
 }

@@ -1,0 +1,122 @@
+// Arrays and mipmaps. The driver does not tell their size, so they are charged by their elements,
+// and its padding is found as overhead. An array's record has its flags in `detail`.
+#include "admit.h"
+
+// The formats that are not plain channels go by their numbers, as there are dozens.
+static uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR *d)
+{
+    switch ((unsigned)d->Format) {
+    case CU_AD_FORMAT_UNSIGNED_INT8:
+    case CU_AD_FORMAT_SIGNED_INT8:
+    case 0xc0 ... 0xc2: // normalised, of 8 bits
+    case 0xc6 ... 0xc8:
+        return 8 * (uint64_t)d->NumChannels;
+    case CU_AD_FORMAT_UNSIGNED_INT16:
+    case CU_AD_FORMAT_SIGNED_INT16:
+    case CU_AD_FORMAT_HALF:
+    case 0xc3 ... 0xc5: // normalised, of 16 bits
+    case 0xc9 ... 0xcb:
+        return 16 * (uint64_t)d->NumChannels;
+    case CU_AD_FORMAT_UNSIGNED_INT32:
+    case CU_AD_FORMAT_SIGNED_INT32:
+    case CU_AD_FORMAT_FLOAT:
+        return 32 * (uint64_t)d->NumChannels;
+    case 0x91 ... 0x92: // BC1
+    case 0x97 ... 0x98: // BC4
+        return 4;
+    case 0x93 ... 0x96: // the other block-compressed ones
+    case 0x99 ... 0x9e:
+        return 8;
+    default: // video formats, of which NV12 is the smallest
+        return 12;
+    }
+}
+
+static uint64_t size_of(const CUDA_ARRAY3D_DESCRIPTOR *d, unsigned levels)
+{
+    // These are paid for through the blocks that are mapped into them.
+    if (d->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
+        return 0;
+    bool layered = d->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
+    uint64_t elements = 0;
+    for (unsigned level = 0; level < max_u64(levels, 1) && level < 64; level++) {
+        uint64_t width = d->Width >> level, height = d->Height >> level;
+        uint64_t depth = layered ? d->Depth : d->Depth >> level;
+        if (level && !width && !height && (layered || !depth))
+            break; // the driver makes no level beyond the one of a single element
+        elements =
+            plus(elements, times(times(max_u64(width, 1), max_u64(height, 1)), max_u64(depth, 1)));
+    }
+    return times(elements, bits_per_element(d)) / 8;
+}
+
+static CUresult begin(struct record *record, const CUDA_ARRAY3D_DESCRIPTOR *descriptor,
+                      unsigned levels)
+{
+    if (!descriptor)
+        return CUDA_ERROR_INVALID_VALUE;
+    *record = (struct record){.kind = ARRAY,
+                              .bytes = size_of(descriptor, levels),
+                              .detail = (void *)(uintptr_t)descriptor->Flags};
+    return admit_in_context(record);
+}
+
+// Takes the driver's answer, and keeps the record or gives the charge back.
+static CUresult finish(CUresult result, struct record *record, void *array,
+                       enum function_id destroy)
+{
+    if (result == CUDA_SUCCESS) {
+        record->key = (uintptr_t)array;
+        if (keep(*record))
+            return CUDA_SUCCESS;
+        CALL_CUDA_TWIN(destroy, cuArrayDestroy, array);
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    retire(record);
+    return result;
+}
+
+CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *d)
+{
+    struct record record;
+    TRY(begin(&record,
+              d ? &(CUDA_ARRAY3D_DESCRIPTOR){d->Width, d->Height, 0, d->Format, d->NumChannels, 0}
+                : NULL,
+              1));
+    CUresult result = CALL_CUDA(cuArrayCreate_v2, array, d);
+    return finish(result, &record, result ? NULL : *array, FN_cuArrayDestroy);
+}
+
+CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *descriptor)
+{
+    struct record record;
+    TRY(begin(&record, descriptor, 1));
+    CUresult result = CALL_CUDA(cuArray3DCreate_v2, array, descriptor);
+    return finish(result, &record, result ? NULL : *array, FN_cuArrayDestroy);
+}
+
+CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *descriptor,
+                                unsigned levels)
+{
+    struct record record;
+    TRY(begin(&record, descriptor, levels));
+    CUresult result = CALL_CUDA(cuMipmappedArrayCreate, array, descriptor, levels);
+    return finish(result, &record, result ? NULL : *array, FN_cuMipmappedArrayDestroy);
+}
+
+static CUresult destroy(enum function_id id, void *array)
+{
+    struct record record = {0};
+    records_take(ARRAY, (uintptr_t)array, &record);
+    return finish_freeing(CALL_CUDA_TWIN(id, cuArrayDestroy, array), &record);
+}
+
+CUresult cuArrayDestroy(CUarray array)
+{
+    return destroy(FN_cuArrayDestroy, array);
+}
+
+CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
+{
+    return destroy(FN_cuMipmappedArrayDestroy, array);
+}

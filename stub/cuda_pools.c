@@ -1,0 +1,202 @@
+// Stream-ordered allocation, and the pools behind it.
+#include "admit.h"
+#include "capture.h"
+#include "cuda_devices.h"
+#include "reservoirs.h"
+
+static CUresult note_pool(CUmemoryPool pool, CUmemLocation location, CUmemAllocationType type)
+{
+    struct reservoir reservoir = {.pool = pool,
+                                  .sight = type == CU_MEM_ALLOCATION_TYPE_MANAGED ? UNSEEN : SEEN};
+    TRY(share_of_location(location, type, &reservoir.share));
+    LOCK(books);
+    return reservoir_add(reservoir) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+// A pool that no hook has seen is a device's default one, or else an import, which gives no memory.
+static CUresult find_pool(CUmemoryPool pool, struct reservoir **reservoir)
+{
+    int count = 0;
+    if (pool && !reservoir_find(pool, 0))
+        TRY(CALL_CUDA(cuDeviceGetCount, &count));
+    for (CUdevice device = 0; device < count; device++) {
+        CUmemoryPool candidate;
+        if (CALL_CUDA(cuDeviceGetDefaultMemPool, &candidate, device) == CUDA_SUCCESS &&
+            candidate == pool)
+            TRY(note_pool(pool, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device},
+                          CU_MEM_ALLOCATION_TYPE_PINNED));
+    }
+    *reservoir = pool ? reservoir_find(pool, 0) : NULL;
+    return CUDA_SUCCESS;
+}
+
+// The pool is the current one of the stream's device, which need not be the thread's.
+static CUresult pool_of_stream(CUstream stream, CUmemoryPool *pool)
+{
+    CUcontext own, current;
+    CUdevice device;
+    TRY(CALL_CUDA(cuCtxGetCurrent, &current));
+    bool elsewhere = CALL_CUDA(cuStreamGetCtx, stream, &own) == CUDA_SUCCESS && own != current;
+    if (elsewhere)
+        TRY(CALL_CUDA(cuCtxPushCurrent_v2, own));
+    CUresult result = CALL_CUDA(cuCtxGetDevice, &device);
+    if (elsewhere)
+        CALL_CUDA(cuCtxPopCurrent_v2, &own);
+    return result == CUDA_SUCCESS ? CALL_CUDA(cuDeviceGetMemPool, pool, device) : result;
+}
+
+// A call of one of the four allocating functions.
+struct call {
+    enum function_id id;
+    CUdeviceptr *pointer;
+    size_t bytes;
+    CUmemoryPool pool;
+    CUstream stream;
+};
+
+static bool names_pool(const struct call *call)
+{
+    return call->id == FN_cuMemAllocFromPoolAsync || call->id == FN_cuMemAllocFromPoolAsync_ptsz;
+}
+
+static CUresult forward(const struct call *c)
+{
+    return names_pool(c) ? CALL_CUDA_TWIN(c->id, cuMemAllocFromPoolAsync, c->pointer, c->bytes,
+                                          c->pool, c->stream)
+                         : CALL_CUDA_TWIN(c->id, cuMemAllocAsync, c->pointer, c->bytes, c->stream);
+}
+
+// Sets `overgrown` if the driver has given the memory, but its pool has grown too much for it.
+static CUresult allocate_counted(const struct call *call, CUmemoryPool pool, bool *overgrown)
+{
+    LOCK(books);
+    struct reservoir *reservoir;
+    TRY(find_pool(pool, &reservoir));
+    if (!reservoir || !reservoir->share)
+        return forward(call);
+    TRY(reservoir_expect(reservoir, call->bytes));
+    CUresult result = forward(call);
+    bool fits = reservoir_settle(reservoir) == CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS || !*call->pointer)
+        return result;
+
+    struct record record = {
+        .kind = POINTER, .key = *call->pointer, .share = reservoir->share, .detail = reservoir};
+    *overgrown = !fits || !keep(record);
+    reservoir->allocations += !*overgrown;
+    return *overgrown ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+static CUresult allocate(struct call call, CUstream stream)
+{
+    // Under capture the memory is the graph's, and is admitted when that is launched.
+    if (may_be_capturing(stream))
+        return forward(&call);
+    CUmemoryPool pool = call.pool;
+    if (!names_pool(&call))
+        TRY(pool_of_stream(stream, &pool));
+    bool overgrown = false;
+    CUresult result = allocate_counted(&call, pool, &overgrown);
+    if (overgrown) {
+        CALL_CUDA(cuMemFreeAsync, *call.pointer, stream);
+        *call.pointer = 0;
+        reservoirs_drain(stream);
+    }
+    return result;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream)
+{
+    return allocate((struct call){FN_cuMemAllocAsync, pointer, bytes, NULL, stream}, stream);
+}
+
+CUresult cuMemAllocAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUstream stream)
+{
+    return allocate((struct call){FN_cuMemAllocAsync_ptsz, pointer, bytes, NULL, stream},
+                    per_thread(stream));
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool,
+                                 CUstream stream)
+{
+    return allocate((struct call){FN_cuMemAllocFromPoolAsync, pointer, bytes, pool, stream},
+                    stream);
+}
+
+CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool,
+                                      CUstream stream)
+{
+    return allocate((struct call){FN_cuMemAllocFromPoolAsync_ptsz, pointer, bytes, pool, stream},
+                    per_thread(stream));
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+{
+    LOCK(books); // so that a handle which is being destroyed is forgotten before it comes back
+    TRY(CALL_CUDA(cuMemPoolCreate, pool, properties));
+    CUresult result = note_pool(*pool, properties->location, properties->allocType);
+    if (result != CUDA_SUCCESS)
+        CALL_CUDA(cuMemPoolDestroy, *pool);
+    return result;
+}
+
+CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
+                                CUmemAllocationType type)
+{
+    TRY(CALL_CUDA(cuMemGetDefaultMemPool, pool, location, type));
+    return note_pool(*pool, *location, type);
+}
+
+CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+{
+    TRY(CALL_CUDA(cuMemGetMemPool, pool, location, type));
+    return note_pool(*pool, *location, type);
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool)
+{
+    LOCK(books);
+    TRY(CALL_CUDA(cuMemPoolDestroy, pool));
+    struct reservoir *reservoir = reservoir_find(pool, 0);
+    if (reservoir)
+        reservoir_note_destroyed(reservoir);
+    return CUDA_SUCCESS;
+}
+
+// A pool releases memory when it is trimmed, and at any synchronisation.
+static CUresult then_follow_pools(CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        reservoirs_follow();
+    return result;
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep_bytes)
+{
+    return then_follow_pools(CALL_CUDA(cuMemPoolTrimTo, pool, keep_bytes));
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    return then_follow_pools(CALL_CUDA(cuCtxSynchronize));
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext context)
+{
+    return then_follow_pools(CALL_CUDA(cuCtxSynchronize_v2, context));
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    return then_follow_pools(CALL_CUDA(cuStreamSynchronize, stream));
+}
+
+CUresult cuStreamSynchronize_ptsz(CUstream stream)
+{
+    return then_follow_pools(CALL_CUDA(cuStreamSynchronize_ptsz, stream));
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    return then_follow_pools(CALL_CUDA(cuEventSynchronize, event));
+}

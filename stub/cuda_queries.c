@@ -1,0 +1,63 @@
+// CUDA's queries of memory, which show the share.
+#include <limits.h>
+
+#include "cuda_devices.h"
+#include "overhead.h"
+#include "reservoirs.h"
+
+// Free memory is the share's alone. The device's would move with its neighbours.
+static CUresult show_share(uint64_t *free, uint64_t *total)
+{
+    struct share *share;
+    TRY(share_of_context(&share));
+    if (!share)
+        return CUDA_SUCCESS;
+    reservoirs_follow();
+    overhead_settle(share);
+    struct balance balance = share_balance(share);
+    *total = balance.limit;
+    *free = excess(balance.limit, balance.used);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
+{
+    TRY(CALL_CUDA(cuMemGetInfo_v2, free, total));
+    return show_share(free ? free : &(size_t){0}, total ? total : &(size_t){0});
+}
+
+CUresult cuMemGetInfo(unsigned *free, unsigned *total)
+{
+    TRY(CALL_CUDA(cuMemGetInfo, free, total));
+    uint64_t wide_free = free ? *free : 0, wide_total = total ? *total : 0;
+    TRY(show_share(&wide_free, &wide_total));
+    if (free)
+        *free = (unsigned)min_u64(wide_free, UINT_MAX);
+    if (total)
+        *total = (unsigned)min_u64(wide_total, UINT_MAX);
+    return CUDA_SUCCESS;
+}
+
+static CUresult cap_total(uint64_t *bytes, CUdevice device)
+{
+    struct share *share;
+    TRY(share_of_device(device, &share));
+    if (share)
+        *bytes = min_u64(*bytes, share_balance(share).limit);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
+{
+    TRY(CALL_CUDA(cuDeviceTotalMem_v2, bytes, device));
+    return cap_total(bytes, device);
+}
+
+CUresult cuDeviceTotalMem(unsigned *bytes, CUdevice device)
+{
+    TRY(CALL_CUDA(cuDeviceTotalMem, bytes, device));
+    uint64_t wide = *bytes;
+    TRY(cap_total(&wide, device));
+    *bytes = (unsigned)wide;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,60 @@
+#include "environment.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tenant.h"
+
+static const char *next_item(const char *list)
+{
+    list += strcspn(list, ",");
+    return *list ? list + 1 : list;
+}
+
+// Reads one item of a selection: an ordinal among the devices, or the start of a UUID.
+static const char *device_named(const char *devices, const char *item)
+{
+    item += strspn(item, " \t");
+    size_t length = strcspn(item, ",");
+    long ordinal = isdigit((unsigned char)*item) ? strtol(item, NULL, 10) : -1;
+    for (; *devices; devices = next_item(devices))
+        if (ordinal < 0 ? length > strlen("GPU-") && strncmp(devices, item, length) == 0
+                        : ordinal-- == 0)
+            return devices;
+    return NULL;
+}
+
+void translate_selection(char *entry, const char *devices, const char *selection)
+{
+    char *start = stpcpy(entry, VISIBLE), *end = start;
+    // As in the driver, the list ends at the first item that names no device.
+    const char *item = selection ? selection : devices;
+    for (const char *device; (device = device_named(devices, item)); item = next_item(item)) {
+        size_t length = strcspn(device, ",");
+        if (end + length + 2 > entry + VISIBLE_SIZE)
+            break;
+        if (end != start)
+            *end++ = ',';
+        *(end = mempcpy(end, device, length)) = '\0';
+    }
+}
+
+// Frameworks count devices by parsing the variable, and some take only numbers, so it must be right
+// before main runs. Only a tenant's first process has work to do here; the rest inherit the result.
+__attribute__((constructor)) static void replace_placeholder(void)
+{
+    static char ordinals[sizeof VISIBLE + TENANT_MAX_DEVICES * sizeof "63,"];
+    static char uuids[sizeof OWN_DEVICES + DEVICE_LIST_SIZE];
+    char **visible = find_entry(environ, PLACEHOLDER), **own = find_entry(environ, OWN_DEVICES);
+    if (!visible && (!own || strcmp(*own, OWN_DEVICES) != 0))
+        return;
+    unsigned count = tenant_list_devices(stpcpy(uuids, OWN_DEVICES));
+    char *end = stpcpy(ordinals, VISIBLE);
+    for (unsigned i = 0; i < count; i++)
+        end += sprintf(end, "%s%u", i ? "," : "", i);
+    if (count && visible)
+        *visible = ordinals;
+    if (count && own)
+        *own = uuids;
+}

@@ -1,0 +1,30 @@
+// The variables through which a tenant's processes come to their own devices.
+#pragma once
+
+#include <string.h>
+
+// A tenant starts with a value that names no device, so one that never had the stub, say because a
+// template set LD_PRELOAD, sees no GPU instead of all of them.
+#define VISIBLE "CUDA_VISIBLE_DEVICES="
+#define PLACEHOLDER VISIBLE "prorata-stub-not-loaded"
+
+// The UUIDs of the tenant's devices, in its order. It starts empty, and the stub fills it in.
+#define OWN_DEVICES "PRORATA_DEVICES="
+
+// Finds the entry that starts with "NAME=". The environment is edited through this and not setenv:
+// bash, for one, replaces that with a function that does not work before main, and swapping a
+// pointer is safe while other threads read.
+static inline char **find_entry(char *const *environment, const char *prefix)
+{
+    for (char *const *entry = environment; entry && *entry; entry++)
+        if (strncmp(*entry, prefix, strlen(prefix)) == 0)
+            return (char **)entry;
+    return NULL;
+}
+
+// Writes the VISIBLE entry that names by UUID what `selection` picks among the comma-separated
+// `devices`, or all of them if it is NULL. `entry` needs VISIBLE_SIZE bytes. It is safe after
+// vfork.
+void translate_selection(char *entry, const char *devices, const char *selection);
+
+enum { DEVICE_LIST_SIZE = 64 * 49, VISIBLE_SIZE = sizeof VISIBLE + DEVICE_LIST_SIZE };

@@ -1,0 +1,39 @@
+// The stub's one conversation with the hypervisor. NVML knows processes by pids that a tenant in a
+// pid namespace cannot match with its own, and is slow to start; the hypervisor has neither
+// trouble.
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "grant.h"
+
+enum { PATIENCE_NS = 2000000000 };
+
+// Waits until a deadline that signals, such as a profiler's, neither cut short nor put off.
+static bool readable(int fd)
+{
+    struct pollfd wanted = {.fd = fd, .events = POLLIN};
+    for (uint64_t deadline = now_ns() + PATIENCE_NS;;) {
+        int ready = poll(&wanted, 1, (int)(excess(deadline, now_ns()) / 1000000));
+        if (ready >= 0 || errno != EINTR)
+            return ready > 0;
+    }
+}
+
+struct measure_answer grant_measure(const struct grant *grant, unsigned device)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket",
+             grant->folder_fd);
+    const struct measure_request request = {FORMAT_VERSION, device};
+    struct measure_answer answer;
+
+    SCOPED_FD fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+        send(fd, &request, sizeof request, MSG_NOSIGNAL) == sizeof request && readable(fd) &&
+        recv(fd, &answer, sizeof answer, 0) == sizeof answer)
+        return answer;
+    return (struct measure_answer){0};
+}

@@ -1,0 +1,131 @@
+// NVML's utilisation, cut down to the tenant's own processes. It stays a percentage of the device.
+#include <stdlib.h>
+
+#include "nvml_view.h"
+
+enum { MOST_SAMPLES = 4096, RECENT_US = 1000000 };
+
+struct samples {
+    nvmlProcessUtilizationSample_t *list;
+    unsigned count;
+};
+
+static void free_samples(struct samples *samples)
+{
+    free(samples->list);
+}
+
+#define SCOPED_SAMPLES __attribute__((cleanup(free_samples))) struct samples
+
+// Like the driver, this says NVML_ERROR_NOT_FOUND if there are none.
+static nvmlReturn_t own_samples(nvmlDevice_t device, const struct view *view,
+                                unsigned long long since, struct samples *samples)
+{
+    unsigned count = MOST_SAMPLES;
+    if (!(samples->list = calloc(count, sizeof *samples->list)))
+        return NVML_ERROR_MEMORY;
+    TRY(CALL_NVML(nvmlDeviceGetProcessUtilization, device, samples->list, &count, since));
+    struct members members;
+    members_of(view, &members);
+    for (unsigned i = 0; i < count; i++) {
+        const struct member *member = member_by_pid(&members, samples->list[i].pid);
+        if (member) {
+            samples->list[samples->count] = samples->list[i];
+            samples->list[samples->count++].pid = member->pid;
+        }
+    }
+    return samples->count ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+}
+
+// Sets `size` to what is needed, and reports whether that much was given.
+static nvmlReturn_t check_room(const void *list, unsigned *size, unsigned needed)
+{
+    bool fits = list && needed <= *size;
+    *size = needed;
+    return fits ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
+                                             nvmlProcessUtilizationSample_t *list, unsigned *count,
+                                             unsigned long long since)
+{
+    struct view view;
+    TRY(view_of(device, &view));
+    if (view.whole || !count)
+        return CALL_NVML(nvmlDeviceGetProcessUtilization, device, list, count, since);
+    SCOPED_SAMPLES own = {0};
+    TRY(own_samples(device, &view, since, &own));
+    TRY(check_room(list, count, own.count));
+    for (unsigned i = 0; i < own.count; i++)
+        list[i] = own.list[i];
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t device,
+                                                   nvmlProcessesUtilizationInfo_t *info)
+{
+    struct view view;
+    TRY(view_of(device, &view));
+    if (view.whole || !info)
+        return CALL_NVML(nvmlDeviceGetProcessesUtilizationInfo, device, info);
+    if (info->version != nvmlProcessesUtilizationInfo_v1)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    SCOPED_SAMPLES own = {0};
+    TRY(own_samples(device, &view, info->lastSeenTimeStamp, &own));
+    TRY(check_room(info->procUtilArray, &info->processSamplesCount, own.count));
+    for (unsigned i = 0; i < own.count; i++) {
+        const nvmlProcessUtilizationSample_t *s = &own.list[i];
+        info->procUtilArray[i] = (nvmlProcessUtilizationInfo_v1_t){
+            s->timeStamp, s->pid, s->smUtil, s->memUtil, s->encUtil, s->decUtil, 0, 0};
+    }
+    return NVML_SUCCESS;
+}
+
+static bool is_newest_of_its_process(const struct samples *samples, unsigned n)
+{
+    for (unsigned i = 0; i < samples->count; i++)
+        if (samples->list[i].pid == samples->list[n].pid &&
+            samples->list[i].timeStamp > samples->list[n].timeStamp)
+            return false;
+    return true;
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
+{
+    struct view view;
+    TRY(view_of(device, &view));
+    TRY(CALL_NVML(nvmlDeviceGetUtilizationRates, device, rates));
+    if (view.whole)
+        return NVML_SUCCESS;
+
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    unsigned long long since =
+        (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000 - RECENT_US;
+    SCOPED_SAMPLES own = {0};
+    own_samples(device, &view, since,
+                &own); // with none, for whatever reason, the tenant shows as idle
+    nvmlUtilization_t sum = {0};
+    for (unsigned i = 0; i < own.count; i++) {
+        if (is_newest_of_its_process(&own, i)) {
+            sum.gpu += own.list[i].smUtil;
+            sum.memory += own.list[i].memUtil;
+        }
+    }
+    *rates =
+        (nvmlUtilization_t){(unsigned)min_u64(sum.gpu, 100), (unsigned)min_u64(sum.memory, 100)};
+    return NVML_SUCCESS;
+}
+
+// The history of utilisation is the whole device's, and cannot be cut down.
+nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, nvmlSamplingType_t type,
+                                  unsigned long long since, int *value_type, unsigned *count,
+                                  nvmlSample_t *samples)
+{
+    struct view view;
+    TRY(view_of(device, &view));
+    if (!view.whole &&
+        (type == NVML_GPU_UTILIZATION_SAMPLES || type == NVML_MEMORY_UTILIZATION_SAMPLES))
+        return NVML_ERROR_NOT_SUPPORTED;
+    return CALL_NVML(nvmlDeviceGetSamples, device, type, since, value_type, count, samples);
+}

@@ -1,0 +1,31 @@
+// What a tenant has of a card or MIG instance that NVML names.
+#pragma once
+
+#include "driver.h"
+#include "tenant.h"
+
+struct view {
+    struct share *shares[TENANT_MAX_DEVICES]; // several only for a card with MIG instances
+    unsigned count;
+    bool whole; // the device is all the tenant's, so the driver's answers stand
+};
+
+// NVML_ERROR_NO_PERMISSION means that the tenant has no part of the device.
+nvmlReturn_t view_of(nvmlDevice_t device, struct view *view);
+
+struct member {
+    unsigned pid;      // as the caller would name it
+    unsigned host_pid; // or zero
+    uint64_t bytes;
+};
+
+// The tenant's processes that hold memory on the device.
+struct members {
+    struct member list[GRANT_MAX_PROCESSES];
+    unsigned count;
+};
+
+void members_of(const struct view *view, struct members *members);
+
+// Finds a member by a pid of NVML's, which is the host's or the caller's as the driver sees fit.
+const struct member *member_by_pid(const struct members *members, unsigned pid);

@@ -1,0 +1,32 @@
+// What this process has from the driver, by address or handle, so that giving it back can be
+// credited.
+#pragma once
+
+#include "share.h"
+
+enum record_kind { POINTER = 1, ARRAY, BLOCK, MAPPING, EXEC, CONTEXT };
+
+struct record {
+    enum record_kind kind;
+    enum sight sight;
+    uint64_t key;
+    struct share *share;
+    uint64_t bytes;
+    void *context; // whose end frees it, if any
+    void *detail;  // what that is depends on the kind
+};
+
+// Stores a record, and returns false if host memory is short. One that had the same kind and key is
+// returned in `replaced`, whose kind is otherwise zero.
+bool records_put(struct record record, struct record *replaced);
+
+bool records_find(enum record_kind kind, uint64_t key, struct record *found);
+
+// The same, and removes it.
+bool records_take(enum record_kind kind, uint64_t key, struct record *taken);
+
+// Removes each record of a context, and passes it to `each`.
+void records_take_all(const void *context, void (*each)(const struct record *));
+
+// Empties the table in a forked child.
+void records_forget(void);

@@ -1,0 +1,30 @@
+// The ways in which programs take device memory.
+#pragma once
+
+#include "../../stub/abi/cuda_memory.h"
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        int result_ = (int)(call);                                                                 \
+        if (result_ != 0)                                                                          \
+            return result_;                                                                        \
+    } while (0)
+
+struct holding {
+    const struct way *way;
+    size_t bytes;
+    CUdevice device;
+    CUdeviceptr pointer;
+    CUmemGenericAllocationHandle handle;
+    void *object;
+};
+
+struct way {
+    const char *name;
+    // Each returns CUDA's error code. After a failed `take` there is nothing to give back.
+    int (*take)(struct holding *);
+    int (*give)(struct holding *);
+};
+
+// All but the first, which is cuMemAlloc, want a multiple of 2 MiB. The list ends with a NULL name.
+extern const struct way ways[];
