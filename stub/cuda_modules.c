@@ -115,18 +115,26 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, int *jit_op
                  values, count);
 }
 
+// Memory that has come back is credited at once, for the tenant's other processes to use.
+static CUresult note_given_up(struct watch watch, CUresult result)
+{
+    TRY(result);
+    doubt_everywhere(MAY_HAVE_SHRUNK);
+    if (watch.share && free_on_device() > watch.free)
+        overhead_settle(watch.share);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuModuleUnload(CUmodule module)
 {
-    TRY(CALL_CUDA(cuModuleUnload, module));
-    doubt_everywhere(MAY_HAVE_SHRUNK);
-    return CUDA_SUCCESS;
+    struct watch watch = begin_watch();
+    return note_given_up(watch, CALL_CUDA(cuModuleUnload, module));
 }
 
 CUresult cuLibraryUnload(CUlibrary library)
 {
-    TRY(CALL_CUDA(cuLibraryUnload, library));
-    doubt_everywhere(MAY_HAVE_SHRUNK);
-    return CUDA_SUCCESS;
+    struct watch watch = begin_watch();
+    return note_given_up(watch, CALL_CUDA(cuLibraryUnload, library));
 }
 
 CUresult cuCtxSetLimit(CUlimit limit, size_t value)
@@ -134,9 +142,8 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
     size_t old = 0;
     CALL_CUDA(cuCtxGetLimit, &old, limit);
     if (value < old) {
-        TRY(CALL_CUDA(cuCtxSetLimit, limit, value));
-        doubt_everywhere(MAY_HAVE_SHRUNK);
-        return CUDA_SUCCESS;
+        struct watch watch = begin_watch();
+        return note_given_up(watch, CALL_CUDA(cuCtxSetLimit, limit, value));
     }
     WATCH(CALL_CUDA(cuCtxSetLimit, limit, value), CALL_CUDA(cuCtxSetLimit, limit, old));
 }

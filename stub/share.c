@@ -7,6 +7,7 @@ enum {
     // Queries may count a dead process for this long, so that a loop of them makes no system calls.
     QUERY_PATIENCE_NS = 1000000,
     MAX_ATTEMPTS = 8,
+    QUICK_BYTES = 32 << 20,
 };
 
 enum outcome { CHARGED, FULL, RACED };
@@ -21,12 +22,6 @@ static struct balance balance_of(const struct share_part *part)
 {
     return (struct balance){grant_limit(part->grant, part->device),
                             grant_used(part->grant, part->device)};
-}
-
-// For a counter that only this process writes, under the share's lock: it needs no atomic addition.
-static void add(_Atomic uint64_t *counter, uint64_t bytes)
-{
-    atomic_store_explicit(counter, *counter + bytes, memory_order_release);
 }
 
 static void reap(struct share *share, uint64_t patience)
@@ -78,14 +73,33 @@ static enum outcome try_charge(struct share *share, uint64_t bytes, enum sight s
         fits &= after.used <= after.limit;
     }
     for (unsigned i = 0; !fits && i < share->part_count; i++)
-        add(&share_slot(share, i)->bytes, -parts[i]);
+        share_slot(share, i)->bytes -= parts[i];
     if (fits && sight == SEEN)
-        add(&share_slot(share, 0)->seen_in, bytes);
+        share_slot(share, 0)->seen_in += bytes;
     return fits ? CHARGED : RACED;
+}
+
+// With one grant there is nothing to spread, and so no lock to take. Going straight to the addition
+// touches the slot's cache line once, which is what threads wait for. Only small charges do so: a
+// large one that fails would for a moment turn everyone else away.
+static bool try_quickly(struct share *share, uint64_t bytes, enum sight sight)
+{
+    if (share->part_count != 1 || bytes > QUICK_BYTES)
+        return false;
+    struct slot *slot = share_slot(share, 0);
+    slot->bytes += bytes;
+    struct balance after = balance_of(share->parts);
+    if (after.used > after.limit)
+        slot->bytes -= bytes;
+    else if (sight == SEEN)
+        slot->seen_in += bytes;
+    return after.used <= after.limit;
 }
 
 bool share_charge(struct share *share, uint64_t bytes, enum sight sight)
 {
+    if (try_quickly(share, bytes, sight))
+        return true;
     enum outcome outcome = try_charge(share, bytes, sight);
     if (outcome == CHARGED)
         return true;
@@ -109,22 +123,26 @@ void share_force(struct share *share, uint64_t bytes, enum sight sight)
     for (unsigned i = 0; i < share->part_count; i++) {
         // The last grant takes what fits nowhere, as it is the first to be credited.
         uint64_t part = i + 1 < share->part_count ? parts[i] : left;
-        add(&share_slot(share, i)->bytes, part);
+        share_slot(share, i)->bytes += part;
         left -= part;
     }
     if (sight == SEEN)
-        add(&share_slot(share, 0)->seen_in, bytes);
+        share_slot(share, 0)->seen_in += bytes;
 }
 
 void share_credit(struct share *share, uint64_t bytes, enum sight sight)
 {
-    HOLD(&share->lock);
     if (sight == SEEN)
-        add(&share_slot(share, 0)->seen_out, bytes);
+        share_slot(share, 0)->seen_out += bytes;
+    if (share->part_count == 1) {
+        share_slot(share, 0)->bytes -= bytes;
+        return;
+    }
+    HOLD(&share->lock);
     for (unsigned i = share->part_count; i-- > 0 && bytes;) {
         _Atomic uint64_t *own = &share_slot(share, i)->bytes;
         uint64_t back = min_u64(bytes, *own);
-        add(own, -back);
+        *own -= back;
         bytes -= back;
     }
 }

@@ -13,7 +13,7 @@ struct share {
     } parts[TENANT_MAX_GRANTS];
     unsigned part_count;
     bool whole;
-    spinlock lock; // guards this process's slots on this device
+    spinlock lock; // guards the spreading of this process's charges over the grants
 
     // This process's memory that no allocation call shows. overhead.c keeps these.
     _Atomic uint64_t overhead;
