@@ -106,3 +106,20 @@ nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t handle, unsigned *milliwatts)
     *milliwatts = is_busy(card) ? 250000 : 60000;
     return NVML_SUCCESS;
 }
+
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t handle, unsigned *milliwatts)
+{
+    CARD(card, handle);
+    REQUIRE(milliwatts);
+    *milliwatts = 300000;
+    return NVML_SUCCESS;
+}
+
+// Zero is the default mode, in which any number of processes share the card.
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t handle, int *mode)
+{
+    CARD(card, handle);
+    REQUIRE(mode);
+    *mode = 0;
+    return NVML_SUCCESS;
+}

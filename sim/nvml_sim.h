@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../stub/abi/nvml_processes.h"
+#include "../stub/abi/nvml_queries.h"
 #include "state.h"
 
 // Returns from the calling function unless `call` succeeds.

@@ -4,6 +4,8 @@
 
 #include "nvml_sim.h"
 
+enum { SERIAL_BYTES = 30 };
+
 static atomic_int users;
 
 nvmlReturn_t nvmlInit_v2(void)
@@ -12,6 +14,11 @@ nvmlReturn_t nvmlInit_v2(void)
         return NVML_ERROR_DRIVER_NOT_LOADED;
     users++;
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlInit(void)
+{
+    return nvmlInit_v2();
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)
@@ -84,6 +91,27 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size)
     return copy_text(version, size, state->driver_version);
 }
 
+nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned size)
+{
+    char text[32];
+    TRY(check_initialized());
+    snprintf(text, sizeof text, "%u.%.16s", state->cuda_version / 1000, state->driver_version);
+    return copy_text(version, size, text);
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version)
+{
+    TRY(check_initialized());
+    REQUIRE(version);
+    *version = (int)state->cuda_version;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version)
+{
+    return nvmlSystemGetCudaDriverVersion_v2(version);
+}
+
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
 {
     TRY(check_initialized());
@@ -131,5 +159,36 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *
     for (uint32_t i = 0; i < state->device_count; i++)
         if (domain == 0 && state->devices[i].pci_bus == bus)
             return give_handle(&state->devices[i], handle);
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *bus_id, nvmlDevice_t *handle)
+{
+    return nvmlDeviceGetHandleByPciBusId_v2(bus_id, handle);
+}
+
+static void serial_of(const struct device *card, char serial[static SERIAL_BYTES])
+{
+    snprintf(serial, SERIAL_BYTES, "1650000%06u", card->index);
+}
+
+nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t handle, char *serial, unsigned size)
+{
+    char text[SERIAL_BYTES];
+    CARD(card, handle);
+    serial_of(card, text);
+    return copy_text(serial, size, text);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleBySerial(const char *serial, nvmlDevice_t *handle)
+{
+    char text[SERIAL_BYTES];
+    TRY(check_initialized());
+    REQUIRE(serial);
+    for (const struct device *d = state->devices; d < state->devices + state->device_count; d++) {
+        serial_of(d, text);
+        if (!is_instance(d) && strcmp(text, serial) == 0)
+            return give_handle(d, handle);
+    }
     return NVML_ERROR_NOT_FOUND;
 }

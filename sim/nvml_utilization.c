@@ -51,6 +51,22 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t handle, nvmlUtilization_
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t handle, unsigned *percent,
+                                             unsigned *period_us)
+{
+    SAMPLED(card, handle);
+    REQUIRE(percent && period_us);
+    *percent = 0;
+    *period_us = WINDOW_NS / 1000;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t handle, unsigned *percent,
+                                             unsigned *period_us)
+{
+    return nvmlDeviceGetEncoderUtilization(handle, percent, period_us);
+}
+
 nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t handle, nvmlSamplingType_t type,
                                   unsigned long long since, int *value_type, unsigned *count,
                                   nvmlSample_t *samples)

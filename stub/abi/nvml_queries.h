@@ -1,0 +1,20 @@
+// What monitoring tools ask of NVML besides. See cuda.h for the conventions.
+#pragma once
+
+#include "nvml.h"
+
+#pragma GCC visibility push(default)
+
+nvmlReturn_t nvmlInit(void);
+nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned size);
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version);
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version);
+nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *serial, unsigned size);
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, int *mode);
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *milliwatts);
+nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned *percent,
+                                             unsigned *period_us);
+nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned *percent,
+                                             unsigned *period_us);
+
+#pragma GCC visibility pop
