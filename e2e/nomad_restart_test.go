@@ -33,7 +33,7 @@ func TestGrantsOutliveRestartsOfTasksAndClients(t *testing.T) {
 		equal(t, driver+" after a task restart", results(c.steps(driver, 8)[4:]), "0 0 2 0")
 	}
 
-	_ = c.agent.Stop(syscall.SIGKILL)
+	_ = c.agent.Stop(syscall.SIGINT)
 	c.crash()
 	c.start()
 	check(t, c.agent.Start(t.Context()))
@@ -62,7 +62,7 @@ func TestAnExecTaskThatKeepsTheDriverAndLosesItsMountsHasNoGPU(t *testing.T) {
 	c.submit(c.job("task", "exec", "info wait", testbed.Shares(25)))
 	equal(t, "at first", results(c.steps("task", 2)), "0 0")
 
-	_ = c.agent.Stop(syscall.SIGKILL)
+	_ = c.agent.Stop(syscall.SIGINT)
 	check(t, c.agent.Start(t.Context()))
 	c.restartTask("task")
 	equal(t, "after the restarts", c.steps("task", 4)[2].Result(), testbed.NoDevice)
@@ -108,5 +108,6 @@ func TestABadPluginConfigStopsTheAgent(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "h100:1")
 	c.agent.Plugin = "plugin \"nomad-device-prorata\" {\n config {\n hypervisor_timeout = \"soon\"\n }\n}"
+	t.Cleanup(func() { endLeftovers(t, c.agent.Dir()) })
 	contains(t, fmt.Sprint(c.agent.Start(t.Context())), `hypervisor_timeout is "soon"`)
 }

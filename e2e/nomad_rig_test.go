@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -82,6 +83,7 @@ func (c *cluster) startAgent(agent *testbed.Agent) {
 		if log := agent.Log(); c.t.Failed() {
 			c.t.Logf("the end of Nomad's log:\n%s", log[max(len(log)-6000, 0):])
 		}
+		endLeftovers(c.t, agent.Dir())
 		unmountBelow(c.t, agent.Dir())
 	})
 }
@@ -103,6 +105,20 @@ func (c *cluster) removeJobs() {
 	})
 	if err != nil {
 		c.t.Error(err)
+	}
+}
+
+// endLeftovers kills what an agent has started and not stopped, which it knows by the agent's folder
+// in the command or the environment. An agent that fails to start leaves its plugins, for one.
+func endLeftovers(t testing.TB, dir string) {
+	processes, err := filepath.Glob("/proc/[0-9]*")
+	check(t, err)
+	for _, process := range processes {
+		command, _ := os.ReadFile(process + "/cmdline")
+		environment, _ := os.ReadFile(process + "/environ")
+		if pid, err := strconv.Atoi(filepath.Base(process)); err == nil && strings.Contains(string(command)+string(environment), dir+"/") {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
 	}
 }
 

@@ -135,7 +135,11 @@ void share_credit(struct share *share, uint64_t bytes, enum sight sight)
     if (sight == SEEN)
         share_slot(share, 0)->seen_out += bytes;
     if (share->part_count == 1) {
-        share_slot(share, 0)->bytes -= bytes;
+        // A program that closes every descriptor loses its slot's lock, and may find the slot
+        // emptied.
+        uint64_t short_by = excess(bytes, atomic_fetch_sub(&share_slot(share, 0)->bytes, bytes));
+        if (short_by)
+            share_slot(share, 0)->bytes += short_by;
         return;
     }
     HOLD(&share->lock);

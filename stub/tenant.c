@@ -133,8 +133,10 @@ static void forget_parent(void)
         self.grant_count = self.share_count = 0;
     for (unsigned i = 0; i < self.grant_count; i++)
         grant_forget(&self.grants[i]);
-    for (unsigned i = 0; i < self.share_count; i++)
-        self.shares[i].lock = false;
+    for (struct share *share = self.shares; share < self.shares + self.share_count; share++) {
+        share->lock = false;
+        share->overhead = share->unmeasured = share->contexts = share->doubts = 0;
+    }
     records_forget();
     mutexes_forget();
 }
