@@ -22,13 +22,31 @@ HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h tools/cuda-*/*.h)
 SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
 # Each folder tools/cuda-NAME is one CUDA program.
 CUDA_PROGRAMS := $(patsubst tools/%/,$(LIB)/%,$(sort $(dir $(wildcard tools/cuda-*/*.c))))
-NATIVE := $(LIB)/libcuda.so $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(CUDA_PROGRAMS)
+PRELOADED := $(LIB)/libadd_path.so $(LIB)/libcuda.so
+NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(CUDA_PROGRAMS)
 
 native: $(NATIVE)
 
+# Tenants may have any glibc from 2.17. In 2.34 these functions moved into libc, under a new version.
+# Linking first to empty stand-ins for their old homes asks for those libraries, if they are used, and
+# for no version.
+IN_libdl.so.2 := dladdr dladdr1 dlclose dlerror dlinfo dlmopen dlopen dlvsym
+IN_libpthread.so.0 := $(addprefix pthread_,create detach join once sigmask key_create key_delete getspecific setspecific \
+	mutex_trylock mutexattr_init mutexattr_settype mutexattr_destroy rwlock_init rwlock_rdlock rwlock_wrlock rwlock_unlock)
+STAND_INS := $(BUILD)/link/libdl.so.2 $(BUILD)/link/libpthread.so.0
+
+$(STAND_INS): Makefile
+	@mkdir -p $(@D)
+	printf 'void %s(void) {}\n' $(IN_$(@F)) | $(CC) -shared -fPIC -nostdlib -Wl,-soname,$(@F) -o $@ -x c -
+
+PORTABLE = $(SHARED) -include stub/old_glibc.h -Wl,--as-needed
+$(PRELOADED): LIBS = $(STAND_INS)
+$(PRELOADED): $(STAND_INS)
 # The SONAME is not the file's name, so that dlopen("libcuda.so") still finds the driver.
-$(LIB)/libcuda.so: FLAGS = $(SHARED) -Wl,-soname,libprorata.so
+$(LIB)/libcuda.so: FLAGS = $(PORTABLE) -Wl,-soname,libprorata.so
 $(LIB)/libcuda.so: $(wildcard stub/*.c) stub/dlsym.S
+$(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
+$(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
 $(SIM_LIBS): FLAGS = $(SHARED) -Wl,-soname,$(@F)
 $(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/state.c
 $(LIB)/sim/libnvidia-ml.so.1: $(wildcard sim/nvml_*.c) sim/state.c
@@ -38,7 +56,7 @@ $(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir 
 
 $(NATIVE): $(HEADERS) Makefile
 	@mkdir -p $(@D)
-	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1,$^) -ldl -pthread
+	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1,$^) $(LIBS) -ldl -pthread
 
 # ---- Go ----
 
@@ -58,7 +76,7 @@ dev-programs:
 # install(1) replaces a file and does not write into it, so running tenants keep the stub they have.
 install: build
 	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(BIN)/prorata $(BIN)/nomad-device-prorata
-	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(LIB)/libcuda.so $(LIB)/cuda-probe
+	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(PRELOADED) $(LIB)/cuda-probe
 	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata/sim' $(LIB)/sim/*
 
 BUNDLE ?= $(BUILD)/gpu-check.tar.gz
@@ -87,7 +105,7 @@ test: build dev-programs
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 15m -parallel 4 ./...
-	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(Stub|Sim)' ./e2e
+	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)' ./e2e
 
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
 bench: build

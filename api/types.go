@@ -26,6 +26,11 @@ type Request struct {
 	Devices int `json:"devices,omitempty"`
 	// Command describes the tenant in the status.
 	Command string `json:"command,omitempty"`
+	// Tenant says that the caller will become the tenant. The enforcer then holds it and its
+	// descendants to the grant, whatever they do to their environment.
+	Tenant bool `json:"tenant,omitempty"`
+	// HasChildren says that the caller already has children, which are no part of the tenant.
+	HasChildren bool `json:"has_children,omitempty"`
 }
 
 // Reservation is the answer to a [Request].
@@ -56,6 +61,24 @@ type Holding struct {
 	// on a device that they have whole, so there MemoryUsedBytes is the device's own reading.
 	MemoryUsedBytes uint64 `json:"memory_used_bytes"`
 	Refusals        uint64 `json:"refusals"`
+	// MemoryMeasuredBytes is what the driver says that the tenant's processes hold, with the stub or
+	// without. Each of a tenant's grants on a device shows the same figure.
+	MemoryMeasuredBytes uint64 `json:"memory_measured_bytes"`
+}
+
+// Breach is a tenant that has held too much of a device for longer than the grace period.
+type Breach struct {
+	// Grants are the tenant's IDs. They may have ended.
+	Grants     []string  `json:"grants"`
+	DeviceUUID string    `json:"device_uuid"`
+	UsedBytes  uint64    `json:"used_bytes"`
+	LimitBytes uint64    `json:"limit_bytes"`
+	Since      time.Time `json:"since"`
+	// PIDs are its processes on the device, largest first.
+	PIDs       []int `json:"pids"`
+	KilledPIDs []int `json:"killed_pids,omitempty"`
+	// Message says all this, and what was done.
+	Message string `json:"message"`
 }
 
 // Process is the owner of a local grant.
@@ -85,6 +108,9 @@ type Device struct {
 	// NomadShareIDs are held by Nomad's grants.
 	NomadShareIDs []string       `json:"nomad_share_ids,omitempty"`
 	Reading       device.Reading `json:"reading"`
+	// UnattributedBytes are held by processes that cannot be shown to belong to a grant. Only the
+	// devices of a [Status] have the figure.
+	UnattributedBytes uint64 `json:"unattributed_bytes,omitempty"`
 }
 
 // Status is the state of a host.
@@ -94,6 +120,8 @@ type Status struct {
 	Devices  []Device `json:"devices"`
 	// Grants are in order of age.
 	Grants []Grant `json:"grants"`
+	// Breaches are those that led to a kill in the last hour, then those that go on.
+	Breaches []Breach `json:"breaches,omitempty"`
 	// FollowingNomad is true while the hypervisor can read the node's allocations.
 	FollowingNomad bool `json:"following_nomad"`
 	// Warnings are for the host's administrator.

@@ -51,8 +51,11 @@ func newGrant(from caller, r api.Request) (ledger.Grant, error) {
 		return grant, api.ErrInvalid.Errorf("cannot watch the calling process (%v); the hypervisor must run in the host's pid namespace", err)
 	}
 	command := strings.ToValidUTF8(r.Command[:min(len(r.Command), maxCommandBytes)], "")
-	grant.Process = &ledger.Process{Identity: identity, UID: from.uid, Command: command}
-	return grant, nil
+	grant.Process = &ledger.Process{Identity: identity, UID: from.uid, Command: command, Tenant: r.Tenant}
+	if r.HasChildren {
+		grant.Process.ChildrenSince, err = process.NextTick()
+	}
+	return grant, err
 }
 
 func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (api.Reservation, error) {
@@ -144,6 +147,7 @@ func (h *Hypervisor) end(id, reason string) {
 		h.log.Error("cannot remove a grant's folder", "grant", id, "error", err)
 	}
 	h.ledger.Remove(id)
+	h.ended.add(time.Now(), grant)
 	h.log.Info("ended a grant", "grant", id, "reason", reason)
 }
 
@@ -183,7 +187,7 @@ func (h *Hypervisor) sweep() {
 func (h *Hypervisor) endFinished() {
 	var finished []string
 	for _, grant := range h.grants() {
-		if grant.Process != nil && grant.Process.Exited() && !h.folders.InUse(grant) {
+		if grant.Process != nil && grant.Process.Exited() && !h.inUse(grant) {
 			finished = append(finished, grant.ID)
 		}
 	}

@@ -9,7 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/measure"
@@ -30,10 +32,12 @@ type Options struct {
 	Home *Home
 	// SocketGroup, if set, may use the control socket besides root and the hypervisor's own user.
 	SocketGroup *int
-	// Stub is the absolute path of the library that tenants preload.
-	Stub    string
+	// Preload has the absolute paths of the libraries that tenants preload.
+	Preload []string
 	Vendors []device.Vendor
 	Policy  device.Policy
+	// Enforcement is for tenants that go round the stub.
+	Enforcement device.Enforcement
 	// Strategy chooses devices for requests that name none.
 	Strategy scheduler.Strategy
 	// Nomad is nil on a host with no access to Nomad's API.
@@ -49,11 +53,16 @@ type Hypervisor struct {
 	devices *monitor.Monitor
 	folders grantdir.Root
 	sockets *measure.Server
+	watched map[string]*watched // by device; only look uses it
+	proofs  deadline.Calls
 
 	mu          sync.Mutex // never held during a call to a vendor or to Nomad
 	ledger      *ledger.Ledger
 	ledgerError error // why the last flush failed
 	nomadError  error // why finished tasks may go unnoticed
+	found       map[string]findings
+	ended       recent[ledger.Grant] // by which their processes are still known
+	kills       recent[api.Breach]
 }
 
 // Open takes up the grants in the state folder, and discovers the devices. The caller must Close
@@ -63,6 +72,7 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 		options:    options,
 		log:        options.Log,
 		devices:    monitor.New(options.Vendors, options.Policy, options.Log),
+		watched:    map[string]*watched{},
 		nomadError: errNoNomadAccess,
 	}
 	if options.Nomad != nil {
@@ -73,18 +83,19 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if h.ledger, err = ledger.Open(options.Home.StateDir); err != nil {
 		return nil, err
 	}
-	if h.folders, err = grantdir.NewRoot(options.Home.grantsDir, options.Stub); err != nil {
+	if h.folders, err = grantdir.NewRoot(options.Home.grantsDir, options.Preload); err != nil {
 		return nil, err
 	}
 	// Folders come before devices: after a reboot, Nomad restores its tasks without waiting.
 	if err := h.folders.Restore(h.ledger.Grants()); err != nil {
 		return nil, err
 	}
-	h.sweep()
 	if err := h.devices.Scan(ctx, true); err != nil {
 		return nil, err
 	}
 	h.devices.Probe(ctx)
+	h.look(ctx) // before the sweep, which would miss processes that go round the stub
+	h.sweep()
 	for _, grant := range h.grants() {
 		h.openSocket(grant)
 	}
@@ -112,7 +123,7 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 		// A rule that does not fit a device which turns up later is among the status's warnings.
 		every(ctx, scanPeriod, func() { _ = h.devices.Scan(ctx, true) })
 	})
-	tasks.Go(func() { h.watch(ctx) })
+	tasks.Go(func() { every(ctx, watchPeriod, func() { h.look(ctx) }) })
 	if h.options.Nomad != nil {
 		tasks.Go(func() { h.followNomad(ctx) })
 	}

@@ -107,7 +107,7 @@ func (h *Hypervisor) endForgotten(ctx context.Context, unlisted []ledger.Grant) 
 			problem = err
 		}
 		// Servers also forget the allocations of a node that they have lost, which may be running.
-		if forgotten && !h.folders.InUse(grant) {
+		if forgotten && !h.inUse(grant) {
 			h.mu.Lock()
 			h.end(grant.ID, "Nomad no longer knows its allocation")
 			h.mu.Unlock()

@@ -71,7 +71,7 @@ func (w *world) restart() error {
 		return err
 	}
 	h, err := Open(context.Background(), Options{
-		Home: home, Stub: "/stub", Vendors: []device.Vendor{twoCards{}}, Strategy: scheduler.CompactFirst{},
+		Home: home, Vendors: []device.Vendor{twoCards{}}, Strategy: scheduler.CompactFirst{},
 		Policy: device.Policy{Rules: []device.Rule{{Shares: 13, Reserved: 1}}}, Log: slog.New(slog.DiscardHandler),
 	})
 	if err == nil {

@@ -24,6 +24,7 @@ func (h *Hypervisor) status() api.Status {
 	h.sweep()
 	h.mu.Lock()
 	grants, nomadError, ledgerError := h.ledger.Grants(), h.nomadError, h.ledgerError
+	found, kills := h.found, h.kills.list(time.Now())
 	h.mu.Unlock()
 	entries := h.devices.Entries()
 
@@ -32,17 +33,27 @@ func (h *Hypervisor) status() api.Status {
 		Version:        h.options.Version,
 		Devices:        describeDevices(entries, grants),
 		Grants:         make([]api.Grant, len(grants)),
+		Breaches:       kills,
 		FollowingNomad: nomadError == nil,
 		Warnings:       slices.Concat(h.devices.Warnings(), overdrawn(entries, grants), h.nomadWarnings(grants, nomadError)),
 	}
 	if ledgerError != nil {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("no grant can be made until this is mended: %v", ledgerError))
 	}
+	for i, entry := range entries {
+		f := found[entry.UUID]
+		status.Devices[i].UnattributedBytes = f.unattributedBytes
+		status.Breaches = append(status.Breaches, f.breaches...)
+		if f.err != nil && entry.Healthy {
+			status.Warnings = append(status.Warnings, f.err.Error())
+		}
+	}
 	for i, grant := range grants {
 		status.Grants[i] = describeGrant(grant, entries)
 		for j, usage := range h.folders.Usage(grant) {
 			holding := &status.Grants[i].Devices[j]
 			holding.MemoryUsedBytes, holding.Refusals = usage.MemoryBytes, usage.Refusals
+			holding.MemoryMeasuredBytes = found[holding.UUID].tenantOf(grant.ID).UsedBytes
 			if at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID }); at >= 0 && grant.Holdings[j].Whole {
 				holding.MemoryUsedBytes = entries[at].Reading.MemoryUsedBytes
 			}

@@ -78,18 +78,17 @@ func (l *listing) Processes(d device.Device) ([]device.Process, error) {
 // bench is a hypervisor that looks at its devices only when it is told to.
 type bench struct {
 	*Hypervisor
-	t       *testing.T
-	vendor  *listing
-	watched map[string]*watched
+	t      *testing.T
+	vendor *listing
 }
 
 func newBench(t *testing.T) *bench {
 	// The control socket's path just fits in an address, so those of the grants do not.
 	dir := must(os.MkdirTemp("/tmp", "prorata-"))
 	home := must(Claim(dir, filepath.Join(dir, strings.Repeat("x", 70), "c.sock")))
-	b := &bench{t: t, vendor: &listing{}, watched: map[string]*watched{}}
+	b := &bench{t: t, vendor: &listing{}}
 	b.Hypervisor = must(Open(t.Context(), Options{
-		Home: home, Stub: "/stub", Vendors: []device.Vendor{b.vendor}, Strategy: scheduler.CompactFirst{}, Log: slog.New(slog.DiscardHandler),
+		Home: home, Vendors: []device.Vendor{b.vendor}, Strategy: scheduler.CompactFirst{}, Log: slog.New(slog.DiscardHandler),
 	}))
 	t.Cleanup(func() {
 		b.Close()

@@ -2,11 +2,14 @@ package hypervisor
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/census"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/enforce"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/membership"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/reconcile"
 )
 
@@ -26,39 +29,70 @@ func (h *Hypervisor) measure(ctx context.Context, uuid string, pid int) (uint64,
 	return holder.Bytes, err
 }
 
-// watched is the last look at one device's processes.
+// patientLooks is how many counts in a row may fail before the status says so.
+const patientLooks = 5
+
+// watched is what one look at a device's processes leaves for the next.
 type watched struct {
-	count census.Count
-	err   error
-	late  reconcile.Device
+	count     census.Count
+	failures  int
+	late      reconcile.Device
+	roll      membership.Roll
+	stopwatch enforce.Stopwatch
 }
 
-// watch holds what the vendors say of each process against the grants, until ctx ends.
-func (h *Hypervisor) watch(ctx context.Context) {
-	devices := map[string]*watched{}
-	every(ctx, watchPeriod, func() { h.look(ctx, devices) })
-}
-
-func (h *Hypervisor) look(ctx context.Context, devices map[string]*watched) {
+// look holds what the vendors say of each process against the grants. Only one runs at a time.
+func (h *Hypervisor) look(ctx context.Context) {
+	entries, last := h.devices.Entries(), h.findings()
+	results := make([]findings, len(entries))
 	var looks sync.WaitGroup
-	for _, entry := range h.devices.Entries() {
-		if devices[entry.UUID] == nil {
-			devices[entry.UUID] = &watched{}
+	for i, entry := range entries {
+		if h.watched[entry.UUID] == nil {
+			h.watched[entry.UUID] = &watched{}
 		}
-		w := devices[entry.UUID]
-		looks.Go(func() { h.reconcile(ctx, entry.UUID, w) })
+		w := h.watched[entry.UUID]
+		looks.Go(func() {
+			err := h.reconcile(ctx, entry.UUID, w)
+			if err == nil {
+				results[i], w.failures = h.enforce(ctx, entry.Device, w), 0
+				return
+			}
+			results[i] = last[entry.UUID]
+			if w.failures++; w.failures == patientLooks {
+				results[i].err = fmt.Errorf("cannot list the processes of %s (%w), so only the stub limits its tenants", entry.Device, err)
+				h.log.Warn(results[i].err.Error())
+			}
+		})
 	}
 	looks.Wait()
+	found := map[string]findings{}
+	for i, entry := range entries {
+		found[entry.UUID] = results[i]
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.found = found
+}
+
+// findings returns the last look's results by device. The caller must not change them.
+func (h *Hypervisor) findings() map[string]findings {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.found
 }
 
 // reconcile counts a device's processes, and charges them for what they hold unawares.
-func (h *Hypervisor) reconcile(ctx context.Context, uuid string, w *watched) {
+func (h *Hypervisor) reconcile(ctx context.Context, uuid string, w *watched) error {
 	var grants []ledger.Grant
 	if len(w.count.Holders) > 0 { // the grants of an idle device cost nothing
 		grants = h.grants()
 	}
 	before := h.accounts(grants, uuid)
-	w.count, w.err = h.devices.Count(ctx, uuid)
+	count, err := h.devices.Count(ctx, uuid)
+	if err != nil {
+		return err
+	}
+	w.count = count
 	for _, charge := range w.late.Sample(before, w.count, h.accounts(grants, uuid)) {
 		grant := grants[slices.IndexFunc(grants, func(g ledger.Grant) bool { return g.ID == charge.Grant })]
 		// The grant may have just ended. Otherwise the next sample tries again.
@@ -66,6 +100,7 @@ func (h *Hypervisor) reconcile(ctx context.Context, uuid string, w *watched) {
 			h.log.Debug("cannot charge a process for hidden memory", "grant", grant.ID, "pid", charge.PID, "error", err)
 		}
 	}
+	return nil
 }
 
 func (h *Hypervisor) accounts(grants []ledger.Grant, uuid string) reconcile.Accounts {

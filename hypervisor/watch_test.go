@@ -88,7 +88,7 @@ func TestHiddenMemoryIsChargedLate(t *testing.T) {
 		if heldMiB > 0 {
 			b.vendor.hold(pid, heldMiB*mib)
 		}
-		b.look(t.Context(), b.watched)
+		b.look(t.Context())
 		expect(t, "late "+what, peek(older, "usage", lateAt), epoch<<48|lateMiB*mib)
 		expect(t, "the other grant's", peek(newer, "usage", lateAt), 0)
 	}
@@ -126,6 +126,6 @@ func TestHiddenMemoryIsChargedLate(t *testing.T) {
 	look("after two", 520, 8, 20)
 
 	must(0, os.Truncate(filepath.Join(older, "usage"), 3))
-	b.look(t.Context(), b.watched)
+	b.look(t.Context())
 	expect(t, "the use in a truncated file", used(), 0)
 }

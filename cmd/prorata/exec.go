@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // These are the exit codes of env and the shells, so that a script can tell them from its command's.
@@ -32,6 +34,12 @@ func (e *startError) exitCode() int {
 		return exitNotFound
 	}
 	return exitNotExecutable
+}
+
+// hasChildren reports whether this process came with children, as from a shell's `job & exec prorata`.
+func hasChildren() bool {
+	err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
+	return !errors.Is(err, unix.ECHILD)
 }
 
 // become replaces this process with a command, which it looks for on the PATH of env. No process is

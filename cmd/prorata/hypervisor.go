@@ -49,7 +49,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, stateDir string) (err e
 		return err
 	}
 	options := hypervisor.Options{
-		Stub:     tree.Stub(),
+		Preload:  tree.Preload(),
 		Policy:   host.policy,
 		Strategy: scheduler.CompactFirst{},
 		Hostname: host.name,
@@ -57,6 +57,9 @@ func runHypervisor(ctx context.Context, flags hostFlags, stateDir string) (err e
 		Log:      slog.New(slog.NewTextHandler(os.Stderr, nil)),
 	}
 	if options.SocketGroup, err = host.SocketGroup.ID(); err != nil {
+		return err
+	}
+	if options.Enforcement, err = host.Enforcer.Rule(); err != nil {
 		return err
 	}
 	if host.Nomad.Given() {

@@ -32,6 +32,7 @@ func runCommand() *cobra.Command {
 			}
 			request.Command = strings.Join(args[:min(len(args), 16)], " ")
 			request.Command = request.Command[:min(len(request.Command), 1024)]
+			request.Tenant, request.HasChildren = true, hasChildren()
 			reservation, err := api.NewClient(api.Socket()).Reserve(cmd.Context(), request)
 			if err != nil {
 				return err

@@ -35,7 +35,8 @@ func releaseCommand() *cobra.Command {
 		Use:   "release GRANT",
 		Short: "End a grant",
 		Long: "End a grant, such as that of a finished task on a host with no access to Nomad's API.\n\n" +
-			"A process that is still on the grant keeps the memory it holds, and gets no more.",
+			"A process that is still on the grant gets no more memory. The enforcer reports what it\n" +
+			"keeps, or kills it if it is so configured.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return api.NewClient(api.Socket()).Release(cmd.Context(), args[0])

@@ -24,6 +24,7 @@ type Config struct {
 	DriverRoot    string           `yaml:"driverRoot"`
 	IgnoredXIDs   []uint64         `yaml:"ignoredXids"`
 	SocketGroup   Group            `yaml:"socketGroup"`
+	Enforcer      Enforcer         `yaml:"enforcer"`
 	Nomad         nomadview.Access `yaml:"nomad"`
 }
 

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -91,6 +92,10 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{clean + "---\n" + clean, ":9: a second document"},
 		{clean + "  -\n", ":8: an entry of deviceSharing is empty"},
 		{"deviceSharing:\n  metagpusPerGpu: 4\n", ":2: deviceSharing must be a list"},
+		{"enforcer:\n  action: stop\n", `:2: the enforcer's action is "stop", but must be warn, kill or off`},
+		{"enforcer:\n  gracePeriod: 30\n", `:2: the enforcer's gracePeriod is "30", but must be a time such as 30s`},
+		{"enforcer:\n  gracePeriod: -1s\n", `:2: the enforcer's gracePeriod is "-1s"`},
+		{"enforcer:\n  tolerance: 1GB\n", `:2: the enforcer's tolerance must be 0 or a size: "1GB" is ambiguous`},
 		{"- 1\n", ":1: the file must be a set of"},
 		{"nomad:\n  address: localhost:4646\n", ":2: the address \"localhost:4646\" of Nomad must start with http://"},
 		{"nomad: &a\n  <<: *a\n", `:2: "<<" is nested too deeply`},
@@ -100,6 +105,19 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		path := write(t, c.text)
 		if _, err := config.Load(path); err == nil || !strings.Contains(err.Error(), path+c.want) {
 			t.Errorf("got %v\nwant %s", err, c.want)
+		}
+	}
+}
+
+func TestTheEnforcerOnlyWarnsUnlessTold(t *testing.T) {
+	for text, want := range map[string]device.Enforcement{
+		"":                                       {Action: device.ActionWarn, Grace: 10 * time.Second, ToleranceBytes: 128 << 20},
+		"enforcer: {action: off, tolerance: 1g}": {Action: device.ActionOff, Grace: 10 * time.Second, ToleranceBytes: 1 << 30},
+		"enforcer: {action: Kill, gracePeriod: 0, tolerance: 0}": {Action: device.ActionKill},
+	} {
+		c, err := config.Load(write(t, text))
+		if got, _ := c.Enforcer.Rule(); err != nil || got != want {
+			t.Errorf("%q gave %+v, %v", text, got, err)
 		}
 	}
 }

@@ -20,8 +20,10 @@ func Find() (Tree, error) {
 		return "", fmt.Errorf("find this program's folder: %w", err)
 	}
 	tree := Tree(filepath.Dir(filepath.Dir(program)))
-	if _, err := os.Stat(tree.Stub()); err != nil {
-		return "", fmt.Errorf("find the stub: %w; run this program from where `make build` or `make install` put it", err)
+	for _, library := range tree.Preload() {
+		if _, err := os.Stat(library); err != nil {
+			return "", fmt.Errorf("find the stub: %w; run this program from where `make build` or `make install` put it", err)
+		}
 	}
 	return tree, nil
 }
@@ -29,7 +31,13 @@ func Find() (Tree, error) {
 // Program returns the path of one of the programs.
 func (t Tree) Program(name string) string { return filepath.Join(string(t), "bin", name) }
 
-// Stub returns the path of the library that is preloaded into tenants.
+// Preload returns the libraries that are preloaded into tenants, in order.
+func (t Tree) Preload() []string { return []string{t.AddPath(), t.Stub()} }
+
+// AddPath returns the path of the library that extends a tenant's search paths.
+func (t Tree) AddPath() string { return t.lib("libadd_path.so") }
+
+// Stub returns the path of the library that keeps a tenant to its grant.
 func (t Tree) Stub() string { return t.lib("libcuda.so") }
 
 // Probe returns the path of the sample CUDA program.

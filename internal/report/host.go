@@ -70,6 +70,9 @@ func Status(w io.Writer, status api.Status) error {
 			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
 		}
 	}
+	for _, breach := range status.Breaches {
+		warnings = append(warnings, breach.Message)
+	}
 	page.warnings(warnings)
 	return page.Write(w)
 }

@@ -30,15 +30,18 @@ const (
 // Root is the folder that holds the grants' folders. Anyone can pass through it, and only the
 // hypervisor can list it.
 type Root struct {
-	dir, stub string
+	dir     string
+	preload []string
 }
 
-// NewRoot returns the root at an existing folder, for tenants that load the stub at a path.
-func NewRoot(dir, stub string) (Root, error) {
-	if strings.ContainsAny(stub, " :\t\n$") {
-		return Root{}, fmt.Errorf("the loader cannot preload %q, as its path has a space, colon or dollar sign; install prorata elsewhere", stub)
+// NewRoot returns the root at an existing folder, for tenants that preload some libraries.
+func NewRoot(dir string, preload []string) (Root, error) {
+	for _, library := range preload {
+		if strings.ContainsAny(library, " :\t\n$") {
+			return Root{}, fmt.Errorf("the loader cannot preload %q, as its path has a space, colon or dollar sign; install prorata elsewhere", library)
+		}
 	}
-	return Root{dir: dir, stub: stub}, os.Chmod(dir, 0o711)
+	return Root{dir: dir, preload: preload}, os.Chmod(dir, 0o711)
 }
 
 func (r Root) folder(grant ledger.Grant) string {
@@ -81,7 +84,7 @@ func (r Root) fill(dir string, grant ledger.Grant) error {
 	}{
 		{limitsName, limits, 0o644},
 		{usageName, emptyUsage(len(grant.Holdings)), 0o666},
-		{preloadName, []byte(r.stub + "\n"), 0o644},
+		{preloadName, []byte(strings.Join(r.preload, "\n") + "\n"), 0o644},
 	} {
 		// No sync: a tenant does not outlive its host, and Restore mends what a power cut leaves.
 		path := filepath.Join(dir, file.name)
@@ -165,16 +168,19 @@ func (r Root) intact(grant ledger.Grant) bool {
 // Edits returns what a tenant needs in order to load the stub and find a grant.
 func (r Root) Edits(grant ledger.Grant) device.Edits {
 	dir, mounted := r.folder(grant), filepath.Join(mountRoot, grant.ID)
+	var libraries []device.Mount
+	for _, library := range r.preload {
+		libraries = append(libraries, device.Mount{HostPath: library, Path: library, ReadOnly: true})
+	}
 	return device.Edits{
 		Env:     map[string]string{device.GrantVariablePrefix + grant.ID: dir},
-		Preload: []string{r.stub},
-		Mounts: []device.Mount{
-			{HostPath: r.stub, Path: r.stub, ReadOnly: true},
+		Preload: r.preload,
+		Mounts: append(libraries, []device.Mount{
 			// This preloads the stub whatever becomes of the environment.
 			{HostPath: filepath.Join(dir, preloadName), Path: "/etc/ld.so.preload", ReadOnly: true},
 			// Read-only with one file excepted, so that not even root can raise the limits.
 			{HostPath: dir, Path: mounted, ReadOnly: true},
 			{HostPath: filepath.Join(dir, usageName), Path: filepath.Join(mounted, usageName)},
-		},
+		}...),
 	}
 }

@@ -40,6 +40,10 @@ type Process struct {
 	process.Identity
 	UID     int    `json:"uid"`
 	Command string `json:"command,omitempty"`
+	// Tenant means that the owner belongs to the grant, and does not merely launch what does. So do its
+	// children, from the start time ChildrenSince.
+	Tenant        bool   `json:"tenant,omitempty"`
+	ChildrenSince uint64 `json:"children_since_ticks,omitempty"`
 }
 
 // Nomad is the owner of a grant that Nomad reserved.

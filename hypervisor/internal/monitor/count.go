@@ -10,8 +10,11 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 )
 
-// A tenant's process waits for a count, so the driver gets little time.
-const countLimit = time.Second
+const (
+	// A tenant's process waits for a count, so the driver gets little time.
+	countLimit   = time.Second
+	recountLimit = probeLimit
+)
 
 // count lets those who ask about one device at the same time share a call.
 type count struct {
@@ -42,13 +45,23 @@ func (m *Monitor) Count(ctx context.Context, uuid string) (census.Count, error) 
 	if c.begun.Load() == earlier {
 		c.begun.Add(1)
 		// Others wait for this call, so it goes on even if its caller gives up.
-		c.result, c.err = m.resolve(context.WithoutCancel(ctx), "count ", entry, c.resolver)
+		c.result, c.err = m.resolve(context.WithoutCancel(ctx), "count ", countLimit, entry, c.resolver)
 	}
 	return c.result, c.err
 }
 
-func (m *Monitor) resolve(ctx context.Context, purpose string, entry Entry, resolver *census.Resolver) (census.Count, error) {
-	return deadline.Within(ctx, &m.calls, purpose+entry.UUID, countLimit, func() (census.Count, error) {
+// Recount is like Count, and remembers nothing of which process a number stood for. A device has at
+// most one at a time.
+func (m *Monitor) Recount(ctx context.Context, uuid string) (census.Count, error) {
+	entry, err := m.entry(uuid)
+	if err != nil {
+		return census.Count{}, err
+	}
+	return m.resolve(ctx, "recount ", recountLimit, entry, census.NewResolver(entry.vendor.IsDriverFile))
+}
+
+func (m *Monitor) resolve(ctx context.Context, purpose string, limit time.Duration, entry Entry, resolver *census.Resolver) (census.Count, error) {
+	return deadline.Within(ctx, &m.calls, purpose+entry.UUID, limit, func() (census.Count, error) {
 		listed, err := entry.vendor.Processes(entry.Device)
 		if err != nil {
 			return census.Count{}, err

@@ -1,7 +1,10 @@
 package process_test
 
 import (
+	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
@@ -17,5 +20,29 @@ func TestAPIDAloneIsNotAProcess(t *testing.T) {
 	rebooted.BootID = "an earlier boot"
 	if !reused.Exited() || !rebooted.Exited() {
 		t.Fatalf("exited after pid reuse: %t; after a reboot: %t", reused.Exited(), rebooted.Exited())
+	}
+}
+
+func TestKillSparesTheHeirToAPID(t *testing.T) {
+	child := exec.Command("cat")
+	input, err := child.StdinPipe()
+	if err := errors.Join(err, child.Start()); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = input.Close() }()
+	heir, err := process.Identify(child.Process.Pid)
+	if parent, ok := heir.Parent(); err != nil || !ok || parent.PID != os.Getpid() {
+		t.Fatalf("the child's parent is %+v, %v", parent, err)
+	}
+	earlier := heir
+	earlier.StartTicks--
+	if killed, err := earlier.Kill(); killed || err != nil {
+		t.Fatalf("killing an earlier owner of the pid gave %t, %v", killed, err)
+	}
+	if _, err := earlier.Environ(); err == nil {
+		t.Fatal("the earlier owner was given its heir's environment")
+	}
+	if killed, err := heir.Kill(); !killed || err != nil || fmt.Sprint(child.Wait()) != "signal: killed" {
+		t.Fatalf("killing the child gave %t, %v, and it ended with %v", killed, err, child.ProcessState)
 	}
 }

@@ -61,3 +61,34 @@ func (id Identity) MappedFiles() ([]string, error) {
 	}
 	return slices.Compact(paths), err
 }
+
+// Environ returns the environment that the process's program was started with.
+func (id Identity) Environ() ([]string, error) {
+	environ, err := id.read("environ")
+	return strings.Split(environ, "\x00"), err
+}
+
+// Mounts returns what is mounted at each of the process's mount points, as a path within its own
+// file system. Paths keep the kernel's escapes for white space.
+func (id Identity) Mounts() (map[string]string, error) {
+	const root, mountPoint = 3, 4
+	table, err := id.read("mountinfo")
+	mounts := map[string]string{}
+	for line := range strings.Lines(table) {
+		if fields := strings.Fields(line); len(fields) > mountPoint {
+			mounts[fields[mountPoint]] = strings.TrimSuffix(fields[root], "//deleted")
+		}
+	}
+	return mounts, err
+}
+
+// Cgroups returns the process's path in each hierarchy of control groups.
+func (id Identity) Cgroups() (paths []string, err error) {
+	table, err := id.read("cgroup")
+	for line := range strings.Lines(table) {
+		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
+			paths = append(paths, fields[2])
+		}
+	}
+	return paths, err
+}

@@ -1,0 +1,122 @@
+package e2e
+
+import (
+	"debug/elf"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/install"
+)
+
+func builtTree(t *testing.T) install.Tree {
+	return newHost(t, "").Tree
+}
+
+// hookNames has the compiler expand the lists in stub/hooks.h.
+func hookNames(t *testing.T) []string {
+	header, err := os.ReadFile("../stub/hooks.h")
+	check(t, err)
+	lists := strings.Join(regexp.MustCompile(`\w+_HOOKS\(X\)`).FindAllString(string(header), -1), " ")
+	cmd := exec.Command(needProgram(t, "cc"), "-E", "-P", "-I../stub", "-x", "c", "-")
+	cmd.Stdin = strings.NewReader("#include \"hooks.h\"\n#define X(name, ...) @name@\n" + lists)
+	var names []string
+	for _, match := range regexp.MustCompile(`@\s*(\w+)\s*@`).FindAllStringSubmatch(succeed(t, cmd), -1) {
+		names = append(names, match[1])
+	}
+	return names
+}
+
+// checkLibraries holds a tree's preloaded libraries to what they may import and export.
+func checkLibraries(t *testing.T, tree install.Tree) {
+	t.Helper()
+	for path, want := range map[string][]string{tree.Stub(): append(hookNames(t), "dlsym"), tree.AddPath(): nil} {
+		file, err := elf.Open(path)
+		check(t, err)
+		symbols, err := file.DynamicSymbols()
+		check(t, err)
+		needed, err := file.ImportedLibraries()
+		check(t, err)
+		check(t, file.Close())
+
+		for _, library := range needed {
+			if !slices.Contains([]string{"libc.so.6", "libdl.so.2", "libpthread.so.0"}, library) && !strings.HasPrefix(library, "ld-linux") {
+				t.Errorf("%s needs %s", path, library)
+			}
+		}
+		exported := map[string]bool{}
+		for _, symbol := range symbols {
+			var minor int
+			if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
+				exported[symbol.Name] = true
+			} else if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); symbol.Version != "" && (err != nil || minor > 17) {
+				t.Errorf("%s needs %s of %s; do without it, or if an old glibc has it, list it in the Makefile", path, symbol.Name, symbol.Version)
+			}
+		}
+		slices.Sort(want)
+		equal(t, "what "+path+" exports", fmt.Sprint(slices.Sorted(maps.Keys(exported))), fmt.Sprint(slices.Compact(want)))
+	}
+}
+
+func TestTheLibrariesNeedLittleAndExportOnlyHooks(t *testing.T) {
+	t.Parallel()
+	checkLibraries(t, builtTree(t))
+}
+
+// makeIn builds files of lib/prorata in a tree of the test's own.
+func makeIn(t *testing.T, tree install.Tree, settings []string, files ...string) {
+	t.Helper()
+	args := append([]string{"-C", "..", "BUILD=" + string(tree)}, settings...)
+	cmd := exec.Command(needProgram(t, "make"), append(args, files...)...)
+	cmd.Env = append(os.Environ(), "MAKEFLAGS=")
+	succeed(t, cmd)
+}
+
+func TestALimitHoldsOnTheOldestGlibc(t *testing.T) {
+	t.Parallel()
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the old glibc is for x86-64")
+	}
+	root := needTool(t, "glibc-2.17", "sysroot_linux-64=2.17") + "/x86_64-conda-linux-gnu/sysroot"
+	// With --sysroot alone, Debian's compiler still links to the host's libraries.
+	old := []string{"--sysroot=" + root, "-B" + root + "/usr/lib64", "-L" + root + "/usr/lib64", "-L" + root + "/lib64"}
+	h := startHost(t, "h100:1")
+	grant := h.reserve(api.Request{MemoryBytes: 8 * GiB})
+
+	// The program and the simulator are built for that glibc. The libraries under test are not.
+	program, tree := filepath.Join(h.Dir, "limited"), install.Tree(filepath.Join(h.Dir, "old"))
+	succeed(t, exec.Command(needProgram(t, "cc"), append(old, "-o", program, "testdata/portability/limited.c", "-ldl")...))
+	driver := filepath.Join(tree.Simulator(), "libcuda.so.1")
+	makeIn(t, tree, []string{"CFLAGS=-w -include e2e/testdata/portability/simulator.h", "LDFLAGS=" + strings.Join(old, " ")}, driver)
+	// The simulator finds its state in a folder above it.
+	driverDir := filepath.Join(string(h.simulator()), "old")
+	check(t, os.Rename(tree.Simulator(), driverDir))
+
+	cmd := under([]api.Reservation{grant}, root+"/lib64/ld-linux-x86-64.so.2", "--library-path", root+"/lib64:"+driverDir, program)
+	cmd.Env = append(cmd.Env, "LD_BIND_NOW=1", "PATH=/bin", "TF_PATH=/added")
+	equal(t, "the output", succeed(t, cmd), fmt.Sprintf("total=%d first=0 second=2 path=/bin:/added\n", 8*GiB))
+}
+
+func TestTheLibrariesCrossBuildForArm64(t *testing.T) {
+	t.Parallel()
+	compiler, emulator := needProgram(t, "aarch64-linux-gnu-gcc"), needProgram(t, "qemu-aarch64")
+	dir := tempDir(t)
+	tree := install.Tree(dir)
+	makeIn(t, tree, []string{"CC=" + compiler}, tree.Preload()...)
+	checkLibraries(t, tree)
+
+	const source = "testdata/portability/lookup.c"
+	wrapper, program := filepath.Join(dir, "libwrapper.so"), filepath.Join(dir, "lookup")
+	succeed(t, exec.Command(compiler, "-D_GNU_SOURCE", "-DLIBRARY", "-shared", "-fPIC", "-o", wrapper, source))
+	succeed(t, exec.Command(compiler, "-D_GNU_SOURCE", "-o", program, source, wrapper))
+	preload := "LD_PRELOAD=" + strings.Join(tree.Preload(), ":")
+	equal(t, "dlsym's library", succeed(t, exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", "-E", preload, program)), tree.Stub()+"\n")
+}
