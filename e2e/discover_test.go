@@ -140,9 +140,11 @@ func TestHealthFollowsCardsThatAreLostOrHang(t *testing.T) {
 	check(t, h.simulator().SetFault("0", simroot.Lost))
 	check(t, h.simulator().SetFault("1", simroot.Hung))
 	h.awaitHealth("fallen off the bus", "does not answer", "")
-	equal(t, "the card chosen", h.reserve(api.Request{Shares: 1}).Grant.Devices[0].UUID, h.status().Devices[2].UUID)
+	grant := h.reserve(api.Request{Shares: 1})
+	equal(t, "the card chosen", grant.Grant.Devices[0].UUID, h.status().Devices[2].UUID)
 
 	check(t, h.simulator().SetFault("1", simroot.Sound))
+	equal(t, "what a tenant's NVML finds", h.probe(grant).do("nvml=0")["uuid"], grant.Grant.Devices[0].UUID)
 	h.awaitWarning("card 0") // a rediscovery has met the lost card
 	h.awaitHealth("fallen off the bus", "", "")
 	check(t, h.simulator().SetFault("0", simroot.Sound))

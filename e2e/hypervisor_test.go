@@ -212,3 +212,40 @@ func TestTheHypervisorRunsWithoutRoot(t *testing.T) {
 		t.Fatalf("it warned:\n%s", result.stderr)
 	}
 }
+
+func TestMemoryOfAnEndedGrantIsNotFreeUntilItIs(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	shares := h.status().Devices[0].ShareIDs()
+	linger := func() (api.Reservation, *probe) {
+		grant := h.reserve(api.Request{ShareIDs: shares[:90]})
+		p := h.probe(grant)
+		p.do("take=70GiB")
+		eventually(t, func() error {
+			if h.status().Grants[0].Devices[0].MemoryMeasuredBytes < 70*GiB {
+				return errors.New("the tenant has not been measured")
+			}
+			return nil
+		})
+		return grant, p
+	}
+
+	grant, p := linger()
+	succeed(t, h.Prorata("release", grant.Grant.ID))
+	equal(t, "free memory", h.status().Devices[0].FreeMemoryBytes, h100Bytes-70*GiB-contextBytes)
+	fail(t, h.Prorata("run", "--shares", "50", "true"), "has 11 of 100 shares free")
+	p.finish()
+	succeed(t, h.Prorata("run", "--shares", "100", "true"))
+
+	// Nomad gives the shares to a new task while the old one is still stopping.
+	_, p = linger()
+	next := make(chan api.Reservation)
+	go func() {
+		reservation, _ := h.Client().Reserve(t.Context(), api.Request{ShareIDs: shares[:90]})
+		next <- reservation
+	}()
+	h.awaitGrants(0)
+	p.refused("take=1MiB")
+	p.finish()
+	h.probe(<-next).do("take=70GiB")
+}

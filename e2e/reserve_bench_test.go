@@ -42,6 +42,9 @@ func BenchmarkReserve(b *testing.B) {
 		slices.Sort(times)
 		return times[len(times)*p/100].Seconds() * 1000
 	}
+	if p99 := percentile(reserves, 99); p99 > 20 {
+		b.Errorf("p99 is %.1f ms, which is over 20 ms; a bare write's is %.1f ms", p99, percentile(writes, 99))
+	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(percentile(reserves, 50), "p50-ms")
 	b.ReportMetric(percentile(reserves, 99), "p99-ms")

@@ -67,7 +67,12 @@ func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (a
 		return api.Reservation{}, err
 	}
 	h.endFinished() // a tenant may have exited a moment ago
-	reservation, err := h.admit(ctx, grant, r)
+	patience := time.Now().Add(drainTime)
+	reservation, err := h.admit(ctx, grant, r, patience)
+	for errors.Is(err, errDraining) {
+		time.Sleep(100 * time.Millisecond)
+		reservation, err = h.admit(ctx, grant, r, patience)
+	}
 	if err != nil {
 		h.log.Warn("refused a request", "pid", from.pid, "reason", err)
 		return api.Reservation{}, err
@@ -79,7 +84,8 @@ func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (a
 	return reservation, nil
 }
 
-func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Request) (api.Reservation, error) {
+// admit returns errDraining, until patience has passed, where Nomad had better wait.
+func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Request, patience time.Time) (api.Reservation, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	// A caller that has given up may have asked again, and this request must not end that grant.
@@ -93,7 +99,14 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 		return api.Reservation{}, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
 	}
 	entries := h.devices.Entries()
-	chosen, err := place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())), h.options.Strategy)
+	sums, lingering := taken(h.ledger.Grants(), h.found)
+	chosen, err := place(ctx, r, candidates(entries, sums), h.options.Strategy)
+	if errors.Is(err, api.ErrNoRoom) && lingering && grant.Nomad != nil {
+		chosen, err = place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())), h.options.Strategy)
+		if err == nil && time.Now().Before(patience) {
+			err = errDraining
+		}
+	}
 	if err != nil {
 		return api.Reservation{}, err
 	}

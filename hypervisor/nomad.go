@@ -60,18 +60,22 @@ type verdict struct {
 }
 
 // judge matches a grant with its task. Reserve is told only share IDs, which earlier tasks may have
-// held too; but those had finished, by this host's clock, before the grant was made.
+// held too, and on a node that was lost may hold still. But by this host's clock those had started,
+// or ended, before the grant was made.
 func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
+	precedes := func(moment time.Time) bool { return !moment.IsZero() && moment.Before(grant.Created) }
 	v := verdict{task: grant.Nomad.Task, unlisted: grant.Nomad.Task != nomadview.Task{}}
 	for _, claim := range claims {
 		switch {
 		case !slices.Equal(claim.ShareIDs, grant.Nomad.ShareIDs):
+		case precedes(claim.Started) || precedes(claim.Ended):
+			if claim.Task == v.task {
+				v = verdict{} // an older listing did not yet show that it is a predecessor
+			}
 		case claim.Ended.IsZero():
 			return verdict{task: claim.Task}
-		case !claim.Ended.Before(grant.Created):
+		default:
 			v = verdict{task: claim.Task, over: true}
-		case claim.Task == v.task:
-			v = verdict{} // an older listing showed this predecessor as still running
 		}
 	}
 	return v

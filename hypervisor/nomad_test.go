@@ -31,6 +31,8 @@ func TestJudge(t *testing.T) {
 		"a predecessor does not end a hidden task": {none, claims{claim(earlier, before)}, verdict{}},
 		"nor when a late listing named it":         {earlier, claims{claim(earlier, before)}, verdict{}},
 		"any running claim keeps the grant":        {none, claims{claim(earlier, after), claim(own, running)}, verdict{task: own}},
+		"a predecessor that still runs is not it":  {none, claims{{Task: earlier, ShareIDs: ids, Started: before}, claim(own, running)}, verdict{task: own}},
+		"nor does its late end count":              {none, claims{{Task: earlier, ShareIDs: ids, Started: before, Ended: after}}, verdict{}},
 		"other shares are another task's":          {none, claims{{Task: earlier, ShareIDs: ids[:1], Ended: after}}, verdict{}},
 	} {
 		grant := ledger.Grant{Created: made, Nomad: &ledger.Nomad{ShareIDs: ids, Task: c.known}}

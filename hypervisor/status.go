@@ -17,7 +17,7 @@ import (
 const matchingTime = 30 * time.Second
 
 func (h *Hypervisor) listDevices() []api.Device {
-	return describeDevices(h.devices.Entries(), h.grants())
+	return describeDevices(h.devices.Entries(), h.grants(), h.findings())
 }
 
 func (h *Hypervisor) status() api.Status {
@@ -31,7 +31,7 @@ func (h *Hypervisor) status() api.Status {
 	status := api.Status{
 		Hostname:       h.options.Hostname,
 		Version:        h.options.Version,
-		Devices:        describeDevices(entries, grants),
+		Devices:        describeDevices(entries, grants, found),
 		Grants:         make([]api.Grant, len(grants)),
 		Breaches:       kills,
 		FollowingNomad: nomadError == nil,
@@ -93,7 +93,7 @@ func overdrawn(entries []monitor.Entry, grants []ledger.Grant) (warnings []strin
 	return warnings
 }
 
-func describeDevices(entries []monitor.Entry, grants []ledger.Grant) []api.Device {
+func describeDevices(entries []monitor.Entry, grants []ledger.Grant, found map[string]findings) []api.Device {
 	held := map[string][]string{}
 	for _, grant := range grants {
 		if grant.Nomad != nil {
@@ -102,7 +102,8 @@ func describeDevices(entries []monitor.Entry, grants []ledger.Grant) []api.Devic
 		}
 	}
 	devices := make([]api.Device, len(entries))
-	for i, c := range candidates(entries, ledger.Granted(grants)) {
+	sums, _ := taken(grants, found)
+	for i, c := range candidates(entries, sums) {
 		devices[i] = api.Device{
 			Offer:              c.Offer,
 			FreeShares:         c.SharesIn(c.free),

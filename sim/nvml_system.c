@@ -145,6 +145,10 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *handle)
 {
     TRY(check_initialized());
     REQUIRE(uuid);
+    // The search may touch every card, and is documented to fail if any of them is lost.
+    for (uint32_t i = 0; i < state->device_count; i++)
+        if (state->devices[i].fault == FAULT_LOST)
+            return NVML_ERROR_GPU_IS_LOST;
     for (uint32_t i = 0; i < state->device_count; i++)
         if (strcmp(state->devices[i].uuid, uuid) == 0)
             return give_handle(&state->devices[i], handle);

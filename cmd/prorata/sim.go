@@ -24,6 +24,8 @@ func simCommand() *cobra.Command {
 			"A suffix such as @12.8 sets the driver's CUDA version.\n" +
 			"ROOT is a simulator's folder: the --root of `sim run`, or sim in a hypervisor's state folder.",
 	}
+	// Without these, an unknown subcommand would print the help and succeed.
+	cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(simRunCommand(), simFaultCommand(), simStatusCommand())
 	return cmd
 }

@@ -67,10 +67,13 @@ func (v *Vendor) discoverCard(lib nvml.Interface, card device.Device) ([]device.
 
 	if has(lib, "nvmlDeviceGetMigMode") {
 		if mode, _, result := handle.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
-			instances, err := discoverInstances(lib, handle, card)
+			found := map[string]nvml.Device{}
+			instances, err := discoverInstances(lib, handle, card, found)
+			v.handles.replace(card.UUID, found)
 			return instances, errors.Join(err, unwatched)
 		}
 	}
+	v.handles.replace(card.UUID, map[string]nvml.Device{card.UUID: handle})
 	if card.MemoryBytes, _, result = memoryOf(lib, handle); result != nvml.SUCCESS {
 		return nil, fmt.Errorf("read its memory: %w", result)
 	}
@@ -89,7 +92,8 @@ func numaNodeOf(lib nvml.Interface, handle nvml.Device) *int {
 	return new(bits.TrailingZeros(mask[0]))
 }
 
-func discoverInstances(lib nvml.Interface, cardHandle nvml.Device, card device.Device) ([]device.Device, error) {
+// discoverInstances also puts the instances' handles in found.
+func discoverInstances(lib nvml.Interface, cardHandle nvml.Device, card device.Device, found map[string]nvml.Device) ([]device.Device, error) {
 	// A card has room for as many instances as it has slices of compute.
 	cardSlices, result := cardHandle.GetMaxMigDeviceCount()
 	if result != nvml.SUCCESS {
@@ -110,7 +114,7 @@ func discoverInstances(lib nvml.Interface, cardHandle nvml.Device, card device.D
 			problems = append(problems, fmt.Errorf("MIG device %d: %w", index, err))
 			continue
 		}
-		instances = append(instances, instance)
+		instances, found[instance.UUID] = append(instances, instance), handle
 	}
 	if len(instances)+len(problems) == 0 {
 		return nil, errors.New("it is in MIG mode and has no instances; make some with `nvidia-smi mig`")

@@ -26,14 +26,15 @@ func (v *Vendor) Probe(d device.Device) (device.Reading, error) {
 		return device.Reading{}, err
 	}
 	if xid, ok := v.xids.critical(d); ok {
-		return device.Reading{}, fmt.Errorf("critical XID %d; reset the card, then restart the hypervisor", xid)
+		return device.Reading{}, fmt.Errorf("critical XID %d; stop the hypervisor, reset the card, and start it again", xid)
 	}
 
-	var reading device.Reading
-	handle, result := lib.DeviceGetHandleByUUID(d.UUID)
-	if result == nvml.SUCCESS {
-		_, reading.MemoryUsedBytes, result = memoryOf(lib, handle)
+	handle, err := v.handles.of(d)
+	if err != nil {
+		return device.Reading{}, err
 	}
+	_, used, result := memoryOf(lib, handle)
+	reading := device.Reading{MemoryUsedBytes: used}
 	if result == nvml.ERROR_GPU_IS_LOST {
 		return reading, errors.New("the card has fallen off the bus")
 	} else if result != nvml.SUCCESS {

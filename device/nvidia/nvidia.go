@@ -26,8 +26,9 @@ type Options struct {
 // Vendor implements [device.Vendor]. NVML's symbols are global, so a process can use one driver
 // root only.
 type Vendor struct {
-	root string
-	xids *xidLog
+	root    string
+	xids    *xidLog
+	handles handles
 
 	mu  sync.Mutex
 	lib nvml.Interface // nil until NVML has started

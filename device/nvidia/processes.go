@@ -21,9 +21,9 @@ func (v *Vendor) Processes(d device.Device) ([]device.Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	handle, result := lib.DeviceGetHandleByUUID(d.UUID)
-	if result != nvml.SUCCESS {
-		return nil, fmt.Errorf("NVML cannot find the device: %w", result)
+	handle, err := v.handles.of(d)
+	if err != nil {
+		return nil, err
 	}
 	compute, err := listProcesses(lib, "nvmlDeviceGetComputeRunningProcesses", handle.GetComputeRunningProcesses)
 	if err != nil {

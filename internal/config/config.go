@@ -69,6 +69,12 @@ func (c Config) Policy() (device.Policy, error) {
 // Group is a group of the host, by name or number.
 type Group string
 
+// Validate reports a group that the host does not have.
+func (g Group) Validate() error {
+	_, err := g.ID()
+	return err
+}
+
 // ID returns the group's number, or nil if no group is set.
 func (g Group) ID() (*int, error) {
 	if g == "" {

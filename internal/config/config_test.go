@@ -96,6 +96,7 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{"enforcer:\n  gracePeriod: 30\n", `:2: the enforcer's gracePeriod is "30", but must be a time such as 30s`},
 		{"enforcer:\n  gracePeriod: -1s\n", `:2: the enforcer's gracePeriod is "-1s"`},
 		{"enforcer:\n  tolerance: 1GB\n", `:2: the enforcer's tolerance must be 0 or a size: "1GB" is ambiguous`},
+		{clean + "socketGroup: no-such-group", `:8: socketGroup: this host has no group "no-such-group"`},
 		{"- 1\n", ":1: the file must be a set of"},
 		{"nomad:\n  address: localhost:4646\n", ":2: the address \"localhost:4646\" of Nomad must start with http://"},
 		{"nomad: &a\n  <<: *a\n", `:2: "<<" is nested too deeply`},

@@ -33,8 +33,10 @@ type Claim struct {
 	Task Task
 	// ShareIDs are sorted.
 	ShareIDs []string
-	// Ended is when the task last finished, by its host's clock. It is zero until the whole
-	// allocation is over, since until then the task may be restarted.
+	// Started is when the task last started, by its host's clock, or zero.
+	Started time.Time
+	// Ended is when the task last finished. It is zero until the whole allocation is over,
+	// since until then the task may be restarted.
 	Ended time.Time
 }
 
@@ -102,9 +104,12 @@ func claimsOf(allocation *nomad.Allocation) []Claim {
 	var claims []Claim
 	for name, resources := range allocation.AllocatedResources.Tasks {
 		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}}
-		// Servers mark an allocation as lost without knowing; only the client says that a task is dead.
-		if state := allocation.TaskStates[name]; allocation.ClientTerminalStatus() && state != nil && state.State == "dead" {
-			claim.Ended = state.FinishedAt
+		if state := allocation.TaskStates[name]; state != nil {
+			claim.Started = state.StartedAt
+			// Servers mark an allocation as lost without knowing; only the client says that a task is dead.
+			if allocation.ClientTerminalStatus() && state.State == "dead" {
+				claim.Ended = state.FinishedAt
+			}
 		}
 		for _, block := range resources.Devices {
 			claim.ShareIDs = slices.Sorted(slices.Values(block.DeviceIDs))

@@ -56,6 +56,15 @@ func (d *decoder) fill(value reflect.Value, node *yaml.Node, name string) error 
 	if err := setScalar(value, text); err != nil {
 		return d.errorAt(node, "%s is %.60q, %w", name, text, err)
 	}
+	return d.validate(value, node)
+}
+
+func (d *decoder) validate(value reflect.Value, node *yaml.Node) error {
+	if checked, ok := value.Interface().(interface{ Validate() error }); ok {
+		if err := checked.Validate(); err != nil {
+			return d.errorAt(node, "%w", err)
+		}
+	}
 	return nil
 }
 
@@ -165,12 +174,10 @@ func (d *decoder) fillStruct(value reflect.Value, node *yaml.Node, name string) 
 			problems, err = append(problems, err), nil
 		}
 	}
-	if checked, ok := value.Interface().(interface{ Validate() error }); ok && len(problems) == 0 {
-		if err := checked.Validate(); err != nil {
-			return d.errorAt(node, "%w", err)
-		}
+	if len(problems) > 0 {
+		return errors.Join(problems...)
 	}
-	return errors.Join(problems...)
+	return d.validate(value, node)
 }
 
 // setScalar goes by a value's text and not its YAML type, so that quotes change nothing.

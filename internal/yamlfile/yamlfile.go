@@ -3,7 +3,7 @@
 //
 // Struct fields are named by `yaml` tags, and match keys in any letter case. A string field tagged
 // `file:"position"` receives "path:line"; a tag `file:"ignore=a,b"` lists keys to pass over. A
-// struct with a Validate method is checked once it is filled.
+// value with a Validate method is checked once it is filled.
 package yamlfile
 
 import (

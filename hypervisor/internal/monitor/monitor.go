@@ -77,9 +77,9 @@ func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 		devices, err := deadline.Within(ctx, &m.calls, vendor.Name(), discoverLimit, vendor.Discover)
 		if err != nil {
 			troubles = append(troubles, fmt.Errorf("%s: %w", vendor.Name(), err))
-			// A device that could not be read has not gone away. It stays, and Probe says what ails it.
+			// A card that could not be read has not gone away. It stays, and Probe says what ails it.
 			for _, old := range previous {
-				if old.vendor == vendor && !slices.ContainsFunc(devices, func(d device.Device) bool { return d.UUID == old.UUID }) {
+				if old.vendor == vendor && !slices.ContainsFunc(devices, func(d device.Device) bool { return d.CardUUID() == old.CardUUID() }) {
 					entries = append(entries, old)
 				}
 			}
@@ -90,7 +90,10 @@ func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 				misfits = append(misfits, err)
 			}
 			if prepare && entry.Shares > 0 {
-				troubles = append(troubles, m.prepare(ctx, &entry, find(previous, d.UUID)))
+				err := m.prepare(ctx, &entry, find(previous, d.UUID))
+				if troubles = append(troubles, err); errors.Is(err, deadline.ErrHung) {
+					continue // a tenant would lack even the variables that keep it to this device
+				}
 			}
 			entries = append(entries, entry)
 		}
