@@ -27,21 +27,7 @@ NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(CUDA_PROGRAMS)
 
 native: $(NATIVE)
 
-# Tenants may have any glibc from 2.17. In 2.34 these functions moved into libc, under a new version.
-# Linking first to empty stand-ins for their old homes asks for those libraries, if they are used, and
-# for no version.
-IN_libdl.so.2 := dladdr dladdr1 dlclose dlerror dlinfo dlmopen dlopen dlvsym
-IN_libpthread.so.0 := $(addprefix pthread_,create detach join once sigmask key_create key_delete getspecific setspecific \
-	mutex_trylock mutexattr_init mutexattr_settype mutexattr_destroy rwlock_init rwlock_rdlock rwlock_wrlock rwlock_unlock)
-STAND_INS := $(BUILD)/link/libdl.so.2 $(BUILD)/link/libpthread.so.0
-
-$(STAND_INS): Makefile
-	@mkdir -p $(@D)
-	printf 'void %s(void) {}\n' $(IN_$(@F)) | $(CC) -shared -fPIC -nostdlib -Wl,-soname,$(@F) -o $@ -x c -
-
 PORTABLE = $(SHARED) -include stub/old_glibc.h -Wl,--as-needed
-$(PRELOADED): LIBS = $(STAND_INS)
-$(PRELOADED): $(STAND_INS)
 # The SONAME is not the file's name, so that dlopen("libcuda.so") still finds the driver.
 $(LIB)/libcuda.so: FLAGS = $(PORTABLE) -Wl,-soname,libprorata.so
 $(LIB)/libcuda.so: $(wildcard stub/*.c) stub/dlsym.S
@@ -56,7 +42,7 @@ $(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir 
 
 $(NATIVE): $(HEADERS) Makefile
 	@mkdir -p $(@D)
-	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1,$^) $(LIBS) -ldl -pthread
+	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1,$^) -ldl -pthread
 
 # ---- Go ----
 
@@ -74,7 +60,8 @@ dev-programs:
 # ---- Installing ----
 
 # install(1) replaces a file and does not write into it, so running tenants keep the stub they have.
-install: build
+# Under sudo, Go is often not on PATH; what `make` has built is then installed as it is.
+install: $(if $(shell command -v $(GO)),build)
 	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(BIN)/prorata $(BIN)/nomad-device-prorata
 	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(PRELOADED) $(LIB)/cuda-probe
 	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata/sim' $(LIB)/sim/*

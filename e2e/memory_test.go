@@ -129,6 +129,27 @@ func TestStubSurvivesNeighboursThatAreKilledOrStopped(t *testing.T) {
 	}
 }
 
+func TestStubTellsApartProcessesWithOnePID(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	h := startHost(t, "h100:1")
+	grant := []api.Reservation{h.reserve(api.Request{MemoryBytes: 8 * GiB})}
+	asPIDOne := func() *probe {
+		cmd := under(grant, h.Tree.Probe(), "-")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
+		return startProbe(t, cmd)
+	}
+	stays := asPIDOne()
+	stays.do("take=1GiB")
+	for range 3 {
+		p := asPIDOne()
+		p.do("take=2GiB")
+		p.hasExactly(5*GiB - 2*contextBytes)
+		p.kill()
+	}
+	stays.kill()
+}
+
 func TestStubInAShareSmallerThanAContext(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "h100:1")

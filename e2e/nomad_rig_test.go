@@ -43,7 +43,7 @@ func newCluster(t *testing.T, spec string) *cluster {
 // smallChroot has the exec driver copy only what the tests run, and none of the simulator.
 func smallChroot(t *testing.T, h host) string {
 	programs := []string{"/bin/sh", "/bin/sleep", h.Tree.Probe()}
-	needed := succeed(t, exec.Command("ldd", programs[:2]...)) + succeed(t, exec.Command("ldd", h.Tree.Stub()))
+	needed := succeed(t, exec.Command("ldd", programs[:2]...)) // the stub needs no more
 	libraries := regexp.MustCompile(`/\S*lib\S*/\S+\.so\S*`).FindAllString(needed, -1)
 	paths := map[string]bool{"/etc/passwd": true, "/etc/group": true}
 	for _, path := range append(programs, libraries...) {

@@ -48,7 +48,7 @@ func checkLibraries(t *testing.T, tree install.Tree) {
 		check(t, file.Close())
 
 		for _, library := range needed {
-			if !slices.Contains([]string{"libc.so.6", "libdl.so.2", "libpthread.so.0"}, library) && !strings.HasPrefix(library, "ld-linux") {
+			if library != "libc.so.6" && !strings.HasPrefix(library, "ld-linux") {
 				t.Errorf("%s needs %s", path, library)
 			}
 		}
@@ -58,7 +58,7 @@ func checkLibraries(t *testing.T, tree install.Tree) {
 			if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
 				exported[symbol.Name] = true
 			} else if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); symbol.Version != "" && (err != nil || minor > 17) {
-				t.Errorf("%s needs %s of %s; do without it, or if an old glibc has it, list it in the Makefile", path, symbol.Name, symbol.Version)
+				t.Errorf("%s needs %s of %s; do without it", path, symbol.Name, symbol.Version)
 			}
 		}
 		slices.Sort(want)
@@ -103,6 +103,15 @@ func TestALimitHoldsOnTheOldestGlibc(t *testing.T) {
 	cmd := under([]api.Reservation{grant}, root+"/lib64/ld-linux-x86-64.so.2", "--library-path", root+"/lib64:"+driverDir, program)
 	cmd.Env = append(cmd.Env, "LD_BIND_NOW=1", "PATH=/bin", "TF_PATH=/added")
 	equal(t, "the output", succeed(t, cmd), fmt.Sprintf("total=%d first=0 second=2 path=/bin:/added\n", 8*GiB))
+
+	// A program that has no libdl starts too, and can start another.
+	plain := filepath.Join(h.Dir, "plain")
+	build := exec.Command(needProgram(t, "cc"), append(old, "-o", plain, "-x", "c", "-")...)
+	build.Stdin = strings.NewReader("#include <unistd.h>\nint main(int argc, char **argv) { return execvp(argv[1], argv + 1); }")
+	succeed(t, build)
+	cmd = under([]api.Reservation{grant}, root+"/lib64/ld-linux-x86-64.so.2", "--library-path", root+"/lib64", plain, "echo", "fine")
+	cmd.Env = append(cmd.Env, "LD_BIND_NOW=1")
+	equal(t, "the outcome", run(t, cmd), outcome{stdout: "fine\n"})
 }
 
 func TestTheLibrariesCrossBuildForArm64(t *testing.T) {
@@ -119,4 +128,19 @@ func TestTheLibrariesCrossBuildForArm64(t *testing.T) {
 	succeed(t, exec.Command(compiler, "-D_GNU_SOURCE", "-o", program, source, wrapper))
 	preload := "LD_PRELOAD=" + strings.Join(tree.Preload(), ":")
 	equal(t, "dlsym's library", succeed(t, exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", "-E", preload, program)), tree.Stub()+"\n")
+}
+
+// NVIDIA's driver does not work with musl, but a tenant's helpers may be built with it.
+func TestAMuslProgramRunsUnderAGrant(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	program := filepath.Join(h.Dir, "musl")
+	build := exec.Command(needProgram(t, "musl-gcc"), "-o", program, "-x", "c", "-")
+	build.Stdin = strings.NewReader(`#include <dlfcn.h>
+		#include <unistd.h>
+		int main(int argc, char **argv) { return !dlsym(dlopen(0, RTLD_NOW), "puts") || execvp(argv[1], argv + 1); }`)
+	succeed(t, build)
+	result := run(t, under([]api.Reservation{h.reserve(api.Request{MemoryBytes: 4 * GiB})}, program, h.Tree.Probe(), "info"))
+	equal(t, "complaints", result.stderr, "")
+	contains(t, result.stdout, fmt.Sprint("total=", 4*GiB))
 }

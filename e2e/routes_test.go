@@ -159,3 +159,25 @@ func TestAScriptThatSetsLDPreloadKeepsItsShare(t *testing.T) {
 		}
 	}
 }
+
+func TestChildrenKeepTheShareHoweverTheyAreStarted(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:2")
+	h.reserve(api.Request{Shares: 100})
+	grant := []api.Reservation{h.reserve(api.Request{MemoryBytes: 4 * GiB})}
+	program := h.buildC("children.c", "children", h.driverLibraries()[0])
+	for way := range strings.FieldsSeq("execl execlp execle execv fexecve posix_spawn posix_spawnp system popen") {
+		steps := testbed.ParseSteps(succeed(t, under(grant, program, way, h.Tree.Probe())))
+		equal(t, "the device after "+way, steps[0]["uuids"], bare(h.status().Devices[1].UUID))
+		equal(t, "the total after "+way, steps[1].Number("total"), 4*GiB)
+	}
+	equal(t, "what a daemon is given", succeed(t, under(grant, program, "daemon")), "2 0")
+}
+
+func TestHooksDoNotWaitForTheLoader(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	driver := h.driverLibraries()[0]
+	program, plugin := h.buildC("constructor.c", "host", "-DHOST", driver), h.buildC("constructor.c", "plugin.so", "-shared", "-fPIC", driver)
+	equal(t, "the call's result", succeed(t, under([]api.Reservation{h.reserve(api.Request{Shares: 10})}, program, plugin)), "0")
+}

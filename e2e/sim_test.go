@@ -26,9 +26,10 @@ func TestSimSharesADeviceBetweenProcesses(t *testing.T) {
 	equal(t, "total", first.do("info").Number("total"), h100Bytes)
 	first.do("take=50GiB")
 	second := start()
-	second.hasExactly(h100Bytes - 50*GiB - 2*contextBytes)
+	second.do("take=1MiB") // the rest is whole pages
+	second.hasExactly(h100Bytes - 50*GiB - 2*contextBytes - MiB)
 	nvml := second.do("nvml=0")
-	equal(t, "NVML's used", nvml.Number("used_v2"), 50*GiB+2*contextBytes)
+	equal(t, "NVML's used", nvml.Number("used_v2"), 50*GiB+2*contextBytes+MiB)
 	equal(t, "NVML's older used", nvml.Number("used"), nvml.Number("used_v2")+nvml.Number("reserved_v2"))
 
 	var truth struct{ Devices []simroot.Truth }
@@ -37,7 +38,7 @@ func TestSimSharesADeviceBetweenProcesses(t *testing.T) {
 
 	first.kill()
 	second.do("churn=1MiB")
-	second.hasExactly(h100Bytes - contextBytes)
+	second.hasExactly(h100Bytes - contextBytes - MiB)
 	second.do("use=1")
 	equal(t, "data intact", second.do("work").Number("intact"), 1)
 
@@ -129,6 +130,7 @@ func TestRunOnTheSimulatorLeavesNothing(t *testing.T) {
 		return nil
 	})
 
+	fail(t, h.Prorata("sim", "bogus"), `unknown command "bogus"`)
 	for spec, complaint := range map[string]string{
 		"h900:1": "there are a10, a100", "h100:0": "at least 1", "h100:65": "room for 64",
 		"t4/1g:1": "cannot do MIG", "a100/4g+4g:1": "do not fit", "a100/5g:1": "no MIG size", "h100:1@11.8": "no simulated CUDA",

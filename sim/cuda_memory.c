@@ -25,6 +25,13 @@ static const struct device *device_charged(CUcontext context, enum block_kind ki
     return kind == BLOCK_PLAIN || kind == BLOCK_MANAGED ? context->device : NULL;
 }
 
+// Plain memory of over 1 MiB takes whole pages.
+static uint64_t footprint(enum block_kind kind, size_t bytes)
+{
+    bool paged = kind == BLOCK_PLAIN && bytes > MiB && bytes <= SIZE_MAX - GRANULE;
+    return paged ? round_up(bytes, GRANULE) : bytes;
+}
+
 static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t bytes, void *memory)
 {
     CUcontext context;
@@ -32,11 +39,11 @@ static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t byte
     ENTER();
     REQUIRE(pointer && bytes);
     TRY(check_safe());
-    TRY(memory_take(device_charged(context, kind), bytes, kind == BLOCK_MANAGED));
+    TRY(memory_take(device_charged(context, kind), footprint(kind, bytes), kind == BLOCK_MANAGED));
     struct block *block =
         kind == BLOCK_PLAIN ? device_block(kind, bytes) : host_block(kind, bytes, memory);
     if (!block) {
-        memory_give(device_charged(context, kind), bytes, kind == BLOCK_MANAGED);
+        memory_give(device_charged(context, kind), footprint(kind, bytes), kind == BLOCK_MANAGED);
         return memory ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED : CUDA_ERROR_OUT_OF_MEMORY;
     }
     block->context = context;
@@ -47,8 +54,8 @@ static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t byte
 
 static void free_block(struct block *block)
 {
-    memory_give(device_charged(block->context, block->kind), block->store.bytes,
-                block->kind == BLOCK_MANAGED);
+    memory_give(device_charged(block->context, block->kind),
+                footprint(block->kind, block->store.bytes), block->kind == BLOCK_MANAGED);
     if (block->kind == BLOCK_OPENED)
         free(block->opened.handle);
     block_delete(block);

@@ -28,10 +28,7 @@ CUresult admit_in_context(struct record *record)
 void reclaim(struct share *share)
 {
     reservoirs_trim(share);
-    // What the hypervisor found late may have been the rounding of memory that has since been
-    // freed.
-    if (overhead_of(share) > share->overhead)
-        overhead_measure(share, share->overhead);
+    overhead_reconsider(share);
 }
 
 CUresult refuse(struct share *share, uint64_t bytes)

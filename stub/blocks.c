@@ -250,5 +250,5 @@ static void forget_parent(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, forget_parent);
+    after_fork(forget_parent);
 }

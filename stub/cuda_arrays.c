@@ -27,8 +27,34 @@ static uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR *d)
     case 0x93 ... 0x96: // the other block-compressed ones
     case 0x99 ... 0x9e:
         return 8;
-    default: // video formats, of which NV12 is the smallest
+    case 0x53: // 4:2:0 video of 8 bits, such as NV12
+    case 0x59:
+    case 0xb0:
         return 12;
+    case 0x51: // 4:2:2 of 8 bits
+    case 0x55:
+    case 0x5b:
+    case 0xa2:
+    case 0xa5:
+        return 16;
+    case 0x54: // 4:2:0 of more bits, and planar 4:4:4 of 8
+    case 0x57:
+    case 0x5a:
+    case 0x5d:
+    case 0x9f:
+    case 0xa1:
+    case 0xb2:
+    case 0xb4:
+        return 24;
+    case 0x58: // planar 4:4:4 of more bits
+    case 0x5e:
+    case 0xb3:
+    case 0xb5:
+        return 48;
+    case 0xb1: // Y416
+        return 64;
+    default:
+        return 32;
     }
 }
 
@@ -42,8 +68,8 @@ static uint64_t size_of(const CUDA_ARRAY3D_DESCRIPTOR *d, unsigned levels)
     for (unsigned level = 0; level < max_u64(levels, 1) && level < 64; level++) {
         uint64_t width = d->Width >> level, height = d->Height >> level;
         uint64_t depth = layered ? d->Depth : d->Depth >> level;
-        if (level && !width && !height && (layered || !depth))
-            break; // the driver makes no level beyond the one of a single element
+        if (level && !width && !height && !(d->Depth >> level))
+            break; // the driver makes no more levels than it takes to halve the longest side
         elements =
             plus(elements, times(times(max_u64(width, 1), max_u64(height, 1)), max_u64(depth, 1)));
     }

@@ -30,7 +30,7 @@ static CUresult begin_opening(struct opening *opening, CUdevice device)
     if (balance.used >= balance.limit)
         return refuse(share, estimate);
 
-    LOCK(books);
+    LOCK(&share->books);
     opening->overhead_before = overhead_of(share);
     overhead_set(share, opening->overhead_before + min_u64(estimate, balance.limit - balance.used));
     share->contexts++;
@@ -54,6 +54,8 @@ static bool finish_opening(const struct opening *opening, CUresult result)
         return true;
     if (!overhead_measure(share, opening->overhead_before))
         overhead_set(share, opening->overhead_before + share->device->context_bytes);
+    LOCK(&share->books);
+    share->least_overhead += excess(share->overhead, opening->overhead_before);
     struct balance balance = share_balance(share);
     return opening->first || balance.used <= balance.limit;
 }
@@ -70,7 +72,7 @@ static void note_closed(CUcontext context, struct share *share)
     records_take_all(context, retire);
     if (!share)
         return;
-    LOCK(books);
+    LOCK(&share->books);
     unsigned before = share->contexts;
     share->contexts -= before > 0;
     if (before <= 1)
@@ -90,7 +92,7 @@ static bool primary_is_active(CUdevice device)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
-    LOCK(contexts);
+    LOCK(&mutexes.contexts);
     unsigned flags;
     int active;
     if (CALL_CUDA(cuDevicePrimaryCtxGetState, device, &flags, &active) != CUDA_SUCCESS || active)
@@ -109,7 +111,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 
 static CUresult close_primary(enum function_id id, CUdevice device)
 {
-    LOCK(contexts);
+    LOCK(&mutexes.contexts);
     CUcontext context = NULL;
     if (primary_is_active(device) &&
         CALL_CUDA(cuDevicePrimaryCtxRetain, &context, device) == CUDA_SUCCESS)
@@ -157,7 +159,7 @@ static CUresult finish_creating(const struct opening *opening, CUresult result,
 }
 
 #define CREATE(symbol, ...)                                                                        \
-    LOCK(contexts);                                                                                \
+    LOCK(&mutexes.contexts);                                                                       \
     struct opening opening;                                                                        \
     TRY(begin_opening(&opening, device));                                                          \
     return finish_creating(&opening, CALL_CUDA(symbol, __VA_ARGS__), context)
@@ -186,7 +188,7 @@ CUresult cuCtxCreate_v4(CUcontext *context, struct CUctxCreateParams_st *paramet
 
 CUresult cuCtxAttach(CUcontext *context, unsigned flags)
 {
-    LOCK(contexts);
+    LOCK(&mutexes.contexts);
     struct record record;
     TRY(CALL_CUDA(cuCtxAttach, context, flags));
     if (records_find(CONTEXT, (uintptr_t)*context, &record)) {
@@ -198,7 +200,7 @@ CUresult cuCtxAttach(CUcontext *context, unsigned flags)
 
 static CUresult close_context(enum function_id id, CUcontext context)
 {
-    LOCK(contexts);
+    LOCK(&mutexes.contexts);
     struct record record;
     TRY(CALL_CUDA_TWIN(id, cuCtxDestroy, context));
     if (!records_take(CONTEXT, (uintptr_t)context, &record))

@@ -7,77 +7,77 @@
 #include "capture.h"
 #include "cuda_devices.h"
 #include "reservoirs.h"
+#include "tenant.h"
 
 // While there is none, launches need no look-up.
 static atomic_bool any_allocates;
 
-// An exec's record has its largest allocation in `bytes`, and that one's reservoir in `detail`. The
-// driver reuses memory within a graph, so no more than that is certain to be needed.
+// An exec's record has its largest allocation in `bytes` and `share`. The driver reuses memory
+// within a graph, so no more than that is certain to be needed. `detail` has a bit for each share
+// that the graph allocates from.
+static uint64_t bit_of(const struct share *share)
+{
+    return UINT64_C(1) << (share - tenant_get()->shares);
+}
+
+// Runs the statement that follows for each share of a record, in the tenant's order.
+#define FOR_SHARES(each, record)                                                                   \
+    for (struct share *each = tenant_get()->shares;                                                \
+         each < tenant_get()->shares + tenant_get()->share_count; each++)                          \
+        if ((uintptr_t)(record)->detail & bit_of(each))
+
 static CUresult note_allocation(CUgraphNode node, struct record *record)
 {
     CUDA_MEM_ALLOC_NODE_PARAMS parameters;
+    struct share *share;
     TRY(CALL_CUDA(cuGraphMemAllocNodeGetParams, node, &parameters));
-    CUmemLocation location = parameters.poolProps.location;
-    struct reservoir graphs = {.device = location.id};
-    TRY(share_of_location(location, CU_MEM_ALLOCATION_TYPE_PINNED, &graphs.share));
-    if (!graphs.share)
+    TRY(share_of_location(parameters.poolProps.location, CU_MEM_ALLOCATION_TYPE_PINNED, &share));
+    if (!share)
         return CUDA_SUCCESS;
-    LOCK(books);
-    struct reservoir *reservoir = reservoir_add(graphs);
-    if (!reservoir)
+    LOCK(&share->books);
+    if (!reservoir_add(
+            (struct reservoir){.share = share, .device = parameters.poolProps.location.id}))
         return CUDA_ERROR_OUT_OF_MEMORY;
+    record->detail = (void *)((uintptr_t)record->detail | bit_of(share));
     if (parameters.bytesize >= record->bytes) {
         record->bytes = parameters.bytesize;
-        record->detail = reservoir;
+        record->share = share;
     }
     return CUDA_SUCCESS;
 }
 
-static CUresult survey(CUgraph graph, struct record *record);
-
-static CUresult survey_node(CUgraphNode node, struct record *record)
-{
-    CUgraphNodeType type;
-    CUgraph child;
-    TRY(CALL_CUDA(cuGraphNodeGetType, node, &type));
-    if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        return note_allocation(node, record);
-    if (type != CU_GRAPH_NODE_TYPE_GRAPH)
-        return CUDA_SUCCESS;
-    TRY(CALL_CUDA(cuGraphChildGraphNodeGetGraph, node, &child));
-    return survey(child, record);
-}
-
-static CUresult survey(CUgraph graph, struct record *record)
+// What cannot be read is passed over: the program's graph is good, and its memory is found as
+// overhead.
+static void survey(CUgraph graph, struct record *record)
 {
     size_t count = 0;
-    TRY(CALL_CUDA(cuGraphGetNodes, graph, NULL, &count));
-    if (!count)
-        return CUDA_SUCCESS;
-    CUgraphNode *nodes = calloc(count, sizeof *nodes);
-    CUresult result =
-        nodes ? CALL_CUDA(cuGraphGetNodes, graph, nodes, &count) : CUDA_ERROR_OUT_OF_MEMORY;
-    for (size_t i = 0; result == CUDA_SUCCESS && i < count; i++)
-        result = survey_node(nodes[i], record);
+    CALL_CUDA(cuGraphGetNodes, graph, NULL, &count);
+    CUgraphNode *nodes = count ? calloc(count, sizeof *nodes) : NULL;
+    if (!nodes || CALL_CUDA(cuGraphGetNodes, graph, nodes, &count) != CUDA_SUCCESS)
+        count = 0;
+    for (size_t i = 0; i < count; i++) {
+        CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
+        CUgraph child;
+        CALL_CUDA(cuGraphNodeGetType, nodes[i], &type);
+        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+            note_allocation(nodes[i], record);
+        else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
+                 CALL_CUDA(cuGraphChildGraphNodeGetGraph, nodes[i], &child) == CUDA_SUCCESS)
+            survey(child, record);
+    }
     free(nodes);
-    return result;
 }
 
-// Records an exec that allocates, or destroys it if that fails.
+// Takes the driver's answer, and records an exec that allocates.
 static CUresult note_exec(CUresult result, const CUgraphExec *exec, CUgraph graph)
 {
     TRY(result);
     struct record record = {.kind = EXEC, .key = (uintptr_t)*exec}, stale;
     records_take(EXEC, record.key, &stale);
-    result = survey(graph, &record);
-    if (result == CUDA_SUCCESS && record.detail) {
+    survey(graph, &record);
+    if (record.share && records_put(record, &stale))
         any_allocates = true;
-        if (!records_put(record, &stale))
-            result = CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    if (result != CUDA_SUCCESS)
-        CALL_CUDA(cuGraphExecDestroy, *exec);
-    return result;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *exec, CUgraph graph, CUgraphNode *error_node, char *log,
@@ -104,8 +104,9 @@ static CUresult instantiate(enum function_id id, CUgraphExec *exec, CUgraph grap
                             CUDA_GRAPH_INSTANTIATE_PARAMS *parameters)
 {
     struct record record = {0};
-    bool apart = parameters && parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD &&
-                 survey(graph, &record) == CUDA_SUCCESS && record.detail;
+    if (parameters && parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
+        survey(graph, &record);
+    bool apart = record.share;
     if (apart)
         parameters->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     CUresult result = note_exec(
@@ -149,19 +150,24 @@ struct call {
     CUstream stream, named; // the second is the same stream, as any function would take it
 };
 
-// Sets `overgrown` if the upload has reserved more than fits. The mutex is held until the launch,
-// so that no other thread trims what has been admitted.
+// The caller holds the books of the graph's shares, so that no other thread trims what has been
+// admitted before it is launched. `overgrown` is set if the upload has reserved more than fits.
 static CUresult submit_counted(const struct call *call, const struct record *record,
                                bool *overgrown)
 {
-    LOCK(books);
-    TRY(reservoir_expect(record->detail, record->bytes));
+    TRY(reservoir_expect(reservoir_of_graphs(record->share), record->bytes));
     CUresult result = CALL_CUDA(cuGraphUpload, call->exec, call->named);
-    if ((*overgrown = reservoirs_settle_graphs() != CUDA_SUCCESS))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    FOR_SHARES (share, record) {
+        uint64_t growth = reservoir_settle(reservoir_of_graphs(share));
+        if (growth) {
+            *overgrown = true;
+            result = refuse(share, growth);
+        }
+    }
     TRY(result);
     result = CALL_CUDA_TWIN(call->id, cuGraphLaunch, call->exec, call->stream);
-    reservoirs_catch_up();
+    FOR_SHARES (share, record)
+        reservoirs_catch_up(share);
     return result;
 }
 
@@ -171,9 +177,15 @@ static CUresult submit(enum function_id id, CUgraphExec exec, CUstream stream, C
     if (!any_allocates || !records_find(EXEC, (uintptr_t)exec, &record) || may_be_capturing(named))
         return CALL_CUDA_TWIN(id, cuGraphLaunch, exec, stream);
     bool overgrown = false;
+    FOR_SHARES (share, &record)
+        lock_mutex(&share->books);
     CUresult result = submit_counted(&(struct call){id, exec, stream, named}, &record, &overgrown);
-    if (overgrown)
-        reservoirs_drain(named);
+    FOR_SHARES (share, &record)
+        unlock_mutex(&share->books);
+    if (overgrown) {
+        FOR_SHARES (share, &record)
+            reservoirs_drain(share, named);
+    }
     return result;
 }
 
@@ -199,7 +211,9 @@ CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream)
 
 CUresult cuDeviceGraphMemTrim(CUdevice device)
 {
+    struct share *share;
     TRY(CALL_CUDA(cuDeviceGraphMemTrim, device));
-    reservoirs_catch_up();
+    if (share_of_device(device, &share) == CUDA_SUCCESS && share)
+        reservoirs_catch_up(share);
     return CUDA_SUCCESS;
 }

@@ -37,7 +37,8 @@ CUresult cuInit(unsigned flags)
 
     if (!tenant_join())
         return CUDA_ERROR_NO_DEVICE;
-    LOCK(init);
+    driver_resolve_cuda();
+    LOCK(&mutexes.init);
     if (done || under_way)
         return CALL_CUDA(cuInit, flags);
     under_way = true;

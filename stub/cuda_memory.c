@@ -7,10 +7,22 @@ static CUresult begin(struct record *record, uint64_t bytes, enum sight sight)
     return admit_in_context(record);
 }
 
+// The driver gives an allocation of over 1 MiB whole pages of 2 MiB. Their padding is charged but
+// is no ground for refusal, so that a program can have what it has been told is free.
+static void charge_padding(struct record *record)
+{
+    const uint64_t page = 2 << 20, padding = -record->bytes % page;
+    if (record->share && record->sight == SEEN && record->bytes > page / 2 && padding) {
+        share_force(record->share, padding, SEEN);
+        record->bytes += padding;
+    }
+}
+
 // Takes the driver's answer, and keeps the record or gives the charge back.
 static CUresult finish(CUresult result, struct record *record, const CUdeviceptr *pointer)
 {
     if (result == CUDA_SUCCESS && (record->key = *pointer)) {
+        charge_padding(record);
         if (keep(*record))
             return CUDA_SUCCESS;
         CALL_CUDA(cuMemFree_v2, *pointer);

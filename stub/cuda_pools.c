@@ -4,20 +4,30 @@
 #include "cuda_devices.h"
 #include "reservoirs.h"
 
+// A pool that is counted has a record, with its reservoir in `detail`.
 static CUresult note_pool(CUmemoryPool pool, CUmemLocation location, CUmemAllocationType type)
 {
-    struct reservoir reservoir = {.pool = pool,
-                                  .sight = type == CU_MEM_ALLOCATION_TYPE_MANAGED ? UNSEEN : SEEN};
-    TRY(share_of_location(location, type, &reservoir.share));
-    LOCK(books);
-    return reservoir_add(reservoir) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    struct record record = {.kind = POOL, .key = (uintptr_t)pool};
+    if (records_find(POOL, record.key, &record))
+        return CUDA_SUCCESS;
+    TRY(share_of_location(location, type, &record.share));
+    if (!record.share)
+        return CUDA_SUCCESS;
+    LOCK(&record.share->books);
+    enum sight sight = type == CU_MEM_ALLOCATION_TYPE_MANAGED ? UNSEEN : SEEN;
+    record.detail =
+        reservoir_add((struct reservoir){.share = record.share, .pool = pool, .sight = sight});
+    return record.detail && records_put(record, &(struct record){0}) ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-// A pool that no hook has seen is a device's default one, or else an import, which gives no memory.
+// Finds a pool's reservoir, or NULL if it is not counted. No hook sees a device's default pool
+// come.
 static CUresult find_pool(CUmemoryPool pool, struct reservoir **reservoir)
 {
+    struct record record;
     int count = 0;
-    if (pool && !reservoir_find(pool, 0))
+    if (!records_find(POOL, (uintptr_t)pool, &record))
         TRY(CALL_CUDA(cuDeviceGetCount, &count));
     for (CUdevice device = 0; device < count; device++) {
         CUmemoryPool candidate;
@@ -26,7 +36,7 @@ static CUresult find_pool(CUmemoryPool pool, struct reservoir **reservoir)
             TRY(note_pool(pool, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device},
                           CU_MEM_ALLOCATION_TYPE_PINNED));
     }
-    *reservoir = pool ? reservoir_find(pool, 0) : NULL;
+    *reservoir = records_find(POOL, (uintptr_t)pool, &record) ? record.detail : NULL;
     return CUDA_SUCCESS;
 }
 
@@ -67,16 +77,13 @@ static CUresult forward(const struct call *c)
 }
 
 // Sets `overgrown` if the driver has given the memory, but its pool has grown too much for it.
-static CUresult allocate_counted(const struct call *call, CUmemoryPool pool, bool *overgrown)
+static CUresult allocate_counted(const struct call *call, struct reservoir *reservoir,
+                                 bool *overgrown)
 {
-    LOCK(books);
-    struct reservoir *reservoir;
-    TRY(find_pool(pool, &reservoir));
-    if (!reservoir || !reservoir->share)
-        return forward(call);
+    LOCK(&reservoir->share->books);
     TRY(reservoir_expect(reservoir, call->bytes));
     CUresult result = forward(call);
-    bool fits = reservoir_settle(reservoir) == CUDA_SUCCESS;
+    bool fits = !reservoir_settle(reservoir);
     if (result != CUDA_SUCCESS || !*call->pointer)
         return result;
 
@@ -84,7 +91,7 @@ static CUresult allocate_counted(const struct call *call, CUmemoryPool pool, boo
         .kind = POINTER, .key = *call->pointer, .share = reservoir->share, .detail = reservoir};
     *overgrown = !fits || !keep(record);
     reservoir->allocations += !*overgrown;
-    return *overgrown ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    return CUDA_SUCCESS;
 }
 
 static CUresult allocate(struct call call, CUstream stream)
@@ -93,16 +100,25 @@ static CUresult allocate(struct call call, CUstream stream)
     if (may_be_capturing(stream))
         return forward(&call);
     CUmemoryPool pool = call.pool;
+    struct reservoir *reservoir;
     if (!names_pool(&call))
         TRY(pool_of_stream(stream, &pool));
-    bool overgrown = false;
-    CUresult result = allocate_counted(&call, pool, &overgrown);
-    if (overgrown) {
+    TRY(find_pool(pool, &reservoir));
+    if (!reservoir)
+        return forward(&call);
+
+    // A pool may grow only because earlier frees are still queued, so it gets a second chance.
+    for (int attempt = 0; attempt < 2; attempt++) {
+        bool overgrown = false;
+        CUresult result = allocate_counted(&call, reservoir, &overgrown);
+        if (!overgrown)
+            return result;
         CALL_CUDA(cuMemFreeAsync, *call.pointer, stream);
         *call.pointer = 0;
-        reservoirs_drain(stream);
+        reservoirs_drain(reservoir->share, stream);
+        reclaim(reservoir->share);
     }
-    return result;
+    return refuse(reservoir->share, call.bytes);
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream)
@@ -132,7 +148,6 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUmemo
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 {
-    LOCK(books); // so that a handle which is being destroyed is forgotten before it comes back
     TRY(CALL_CUDA(cuMemPoolCreate, pool, properties));
     CUresult result = note_pool(*pool, properties->location, properties->allocType);
     if (result != CUDA_SUCCESS)
@@ -155,12 +170,16 @@ CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAlloc
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
-    LOCK(books);
-    TRY(CALL_CUDA(cuMemPoolDestroy, pool));
-    struct reservoir *reservoir = reservoir_find(pool, 0);
-    if (reservoir)
-        reservoir_note_destroyed(reservoir);
-    return CUDA_SUCCESS;
+    struct record record;
+    if (!records_take(POOL, (uintptr_t)pool, &record))
+        return CALL_CUDA(cuMemPoolDestroy, pool);
+    LOCK(&record.share->books); // so that no other thread asks about a handle that is going
+    CUresult result = CALL_CUDA(cuMemPoolDestroy, pool);
+    if (result == CUDA_SUCCESS)
+        reservoir_note_destroyed(record.detail);
+    else
+        records_put(record, &(struct record){0});
+    return result;
 }
 
 // A pool releases memory when it is trimmed, and at any synchronisation.

@@ -3,6 +3,20 @@
 #include <dlfcn.h>
 #include <stddef.h>
 
+#include "next.h"
+
+// These were in libdl until glibc 2.34, and a process that has no libdl never comes to call them.
+// Weak and with no version, they ask nothing of the tenant's image but its C library.
+#define FROM_LIBDL(name)                                                                           \
+    extern __typeof__(name) name __attribute__((weak));                                            \
+    __asm__(".symver " #name ", " #name "@")
+
+FROM_LIBDL(dlerror);
+FROM_LIBDL(dlinfo);
+FROM_LIBDL(dlmopen);
+FROM_LIBDL(dlopen);
+FROM_LIBDL(dlvsym);
+
 #if defined(__x86_64__)
 #define OLDEST_GLIBC "GLIBC_2.2.5"
 #elif defined(__aarch64__)
@@ -15,6 +29,7 @@ static const char *const names[FUNCTION_COUNT] = {EVERY_FUNCTION(FUNCTION_NAME)}
 // Nothing here takes a lock: threads that race store the same value, and a lock held around dlopen
 // could deadlock with a library constructor that calls a hook.
 static void *_Atomic functions[FUNCTION_COUNT];
+#define MISSING ((void *)functions) // from a library that has been opened
 
 // A handle is never closed, so that the program's dlclose cannot leave `functions` dangling.
 static struct library {
@@ -27,7 +42,7 @@ __attribute__((no_sanitize("address", "undefined"))) void *(*real_dlsym(void))(v
 {
     static void *_Atomic found;
     if (!found)
-        found = dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
+        found = dlvsym ? dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC) : next_function("dlsym"); // musl
     return found;
 }
 
@@ -44,30 +59,41 @@ static void *resolve(enum function_id id, int flags)
     if (!handle && (handle = dlopen(library->soname, RTLD_LAZY | flags)))
         library->handle = handle;
     void *function = handle ? real_dlsym()(handle, names[id]) : NULL;
-    if (function)
-        functions[id] = function;
-    else
+    if (handle)
+        functions[id] = function ? function : MISSING;
+    if (!function)
         dlerror(); // the failure is ours, and not for the program to find
     return function;
 }
 
-void *driver_function(enum function_id id)
+static void *look_up(enum function_id id, int flags)
 {
     void *function = functions[id];
-    return function ? function : resolve(id, 0);
+    return function == MISSING ? NULL : function ? function : resolve(id, flags);
+}
+
+void *driver_function(enum function_id id)
+{
+    return look_up(id, 0);
 }
 
 void *driver_function_if_loaded(enum function_id id)
 {
-    void *function = functions[id];
-    return function ? function : resolve(id, RTLD_NOLOAD);
+    return look_up(id, RTLD_NOLOAD);
+}
+
+void driver_resolve_cuda(void)
+{
+    for (enum function_id id = 0; id < FUNCTION_COUNT && (!id || cuda.handle); id++)
+        if (library_of(id) == &cuda)
+            driver_function(id);
 }
 
 void driver_notice(enum function_id id, void *handle, void *address)
 {
     struct library *library = library_of(id);
     Lmid_t namespace;
-    if (driver_function_if_loaded(id) || library->handle || handle == RTLD_DEFAULT ||
+    if (!dlmopen || driver_function_if_loaded(id) || library->handle || handle == RTLD_DEFAULT ||
         dlinfo(handle, RTLD_DI_LMID, &namespace) != 0 || namespace == LM_ID_BASE)
         return;
     void *found = dlmopen(namespace, library->soname, RTLD_LAZY | RTLD_NOLOAD);

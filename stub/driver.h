@@ -15,6 +15,11 @@ void *driver_function(enum function_id id);
 // The same, but also NULL while the program has not loaded that library.
 void *driver_function_if_loaded(enum function_id id);
 
+// Finds all of CUDA's functions now. A look-up takes the loader's lock, and must not come while a
+// mutex of ours is held: a library's constructor, which runs under that lock, may be waiting for
+// it.
+void driver_resolve_cuda(void);
+
 // Notes that the program has found a function at `address` through `handle`. If that is the first
 // driver seen and lies in a namespace of dlmopen's, it becomes the one that the stub calls.
 void driver_notice(enum function_id id, void *handle, void *address);

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
 static const char damaged[] = "its files are damaged";
 
@@ -12,11 +14,20 @@ static size_t usage_size(unsigned device_count)
     return sizeof(struct usage_file) + device_count * sizeof(struct device_usage);
 }
 
-static int open_in(int folder_fd, const char *name, int flags)
+static int open_in(const char *folder, const char *name, int flags)
 {
-    SCOPED_FD fd = openat(folder_fd, name, flags | O_CLOEXEC);
+    SCOPED_FD folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED_FD fd = folder_fd < 0 ? -1 : openat(folder_fd, name, flags | O_CLOEXEC);
     // In a program started with a standard stream closed, its output would land in the file.
     return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+// glibc before 2.33 does not export fstat.
+static struct stat status_of(int fd)
+{
+    struct stat status = {0};
+    syscall(SYS_fstat, fd, &status);
+    return status;
 }
 
 // Maps a file that starts with a magic number and a format version.
@@ -40,10 +51,11 @@ static const char *map(int fd, size_t size, int protection, uint32_t magic, void
 
 static const char *map_files(struct grant *grant, const char *folder)
 {
-    if ((grant->folder_fd = open_in(AT_FDCWD, folder, O_PATH | O_DIRECTORY)) < 0)
-        return strerror(errno);
+    if (strlen(folder) >= sizeof grant->folder)
+        return strerror(ENAMETOOLONG);
+    strcpy(grant->folder, folder);
     void *mapped = NULL;
-    SCOPED_FD limits_fd = open_in(grant->folder_fd, "limits", O_RDONLY);
+    SCOPED_FD limits_fd = open_in(folder, "limits", O_RDONLY);
     const char *problem = map(limits_fd, sizeof *grant->limits, PROT_READ, LIMITS_MAGIC, &mapped);
     if (problem)
         return problem;
@@ -52,17 +64,21 @@ static const char *map_files(struct grant *grant, const char *folder)
     if (grant->device_count > GRANT_MAX_DEVICES)
         return damaged;
 
-    grant->usage_fd = open_in(grant->folder_fd, "usage", O_RDWR);
+    grant->usage_fd = open_in(folder, "usage", O_RDWR);
     problem = map(grant->usage_fd, usage_size(grant->device_count), PROT_READ | PROT_WRITE,
                   USAGE_MAGIC, &mapped);
-    if (!problem)
-        grant->usage = mapped;
-    return problem;
+    if (problem)
+        return problem;
+    struct stat status = status_of(grant->usage_fd);
+    grant->usage = mapped;
+    grant->usage_device = status.st_dev;
+    grant->usage_inode = status.st_ino;
+    return NULL;
 }
 
 const char *grant_open(struct grant *grant, const char *folder)
 {
-    *grant = (struct grant){.folder_fd = -1, .usage_fd = -1, .slot = -1};
+    *grant = (struct grant){.usage_fd = -1, .slot = -1};
     const char *problem = map_files(grant, folder);
     if (problem)
         grant_close(grant);
@@ -76,7 +92,6 @@ void grant_close(struct grant *grant)
     if (grant->usage)
         munmap(grant->usage, usage_size(grant->device_count));
     close_fd(&grant->usage_fd);
-    close_fd(&grant->folder_fd);
 }
 
 bool grant_active(const struct grant *grant)
@@ -88,6 +103,29 @@ static bool set_slot_lock(const struct grant *grant, int slot, short type)
 {
     struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
     return fcntl(grant->usage_fd, F_SETLK, &lock) == 0;
+}
+
+static bool is_usage_file(const struct grant *grant, int fd)
+{
+    struct stat status = status_of(fd);
+    return status.st_dev == grant->usage_device && status.st_ino == grant->usage_inode;
+}
+
+// A daemon closes every descriptor, and the number may since have gone to another file, whose locks
+// would say nothing of the slots. The caller holds the slot lock.
+static bool regain_descriptor(struct grant *grant)
+{
+    if (is_usage_file(grant, grant->usage_fd))
+        return true;
+    int fd = open_in(grant->folder, "usage", O_RDWR);
+    if (!is_usage_file(grant, fd)) {
+        close_fd(&fd);
+        return false;
+    }
+    grant->usage_fd = fd;
+    if (grant->slot >= 0)
+        set_slot_lock(grant, grant->slot, F_WRLCK);
+    return true;
 }
 
 // Locks and empties a slot, unless a live process owns it.
@@ -104,9 +142,11 @@ static bool take_over(struct grant *grant, int slot)
     return true;
 }
 
-bool grant_join(struct grant *grant)
+const char *grant_join(struct grant *grant)
 {
     HOLD(&grant->slot_lock);
+    if (!grant_active(grant) || !regain_descriptor(grant))
+        return "has ended";
     for (int slot = 0; grant->slot < 0 && slot < GRANT_MAX_PROCESSES; slot++) {
         if (!take_over(grant, slot))
             continue;
@@ -116,7 +156,7 @@ bool grant_join(struct grant *grant)
             continue;
         grant->slot = slot;
     }
-    return grant->slot >= 0;
+    return grant->slot < 0 ? "already has 256 processes that use the GPU" : NULL;
 }
 
 void grant_forget(struct grant *grant)
@@ -141,12 +181,14 @@ uint64_t slot_charge(const struct slot *slot)
     return plus(slot->bytes, late >> 48 == slot->epoch ? late & LATE_BYTES : 0);
 }
 
-unsigned grant_slot_owner(const struct grant *grant, int slot)
+unsigned grant_slot_owner(struct grant *grant, int slot)
 {
     if (slot == grant->slot)
         return (unsigned)getpid();
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
-    bool owned = fcntl(grant->usage_fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    HOLD(&grant->slot_lock);
+    bool owned = regain_descriptor(grant) && fcntl(grant->usage_fd, F_GETLK, &lock) == 0 &&
+                 lock.l_type != F_UNLCK;
     return owned && lock.l_pid > 0 ? (unsigned)lock.l_pid : 0;
 }
 
@@ -176,6 +218,7 @@ void grant_reap(struct grant *grant, uint64_t patience)
         return;
     grant->reaped_at = now;
     for (int slot = grant_slots_used(grant) - 1; slot >= 0; slot--)
-        if (slot != grant->slot && holds_memory(grant, slot) && take_over(grant, slot))
+        if (slot != grant->slot && holds_memory(grant, slot) && regain_descriptor(grant) &&
+            take_over(grant, slot))
             set_slot_lock(grant, slot, F_UNLCK);
 }

@@ -1,18 +1,21 @@
 // One grant's folder, as a process of the tenant uses it.
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 
 #include "format.h"
+#include "locks.h"
 #include "util.h"
 
 struct grant {
     const struct limits_file *limits;
     struct usage_file *usage;
     unsigned device_count;
-    int folder_fd;      // the way to the socket, whose path may be too long to connect to
-    int usage_fd;       // never closed, since that would drop the slot's lock
-    int slot;           // this process's, or -1
+    char folder[PATH_MAX];
+    int usage_fd;                       // never closed, since that would drop the slot's lock
+    uint64_t usage_device, usage_inode; // to tell whether that descriptor is still ours
+    int slot;                           // this process's, or -1
     spinlock slot_lock; // record locks do not exclude a process's own threads; this does
     uint64_t reaped_at; // nanoseconds
 };
@@ -23,8 +26,8 @@ void grant_close(struct grant *grant);
 
 bool grant_active(const struct grant *grant);
 
-// Claims a slot for this process unless it has one. Returns false if all are taken.
-bool grant_join(struct grant *grant);
+// Claims a slot for this process unless it has one. Returns NULL, or why it could not.
+const char *grant_join(struct grant *grant);
 
 // Forgets the parent's slot in a forked child.
 void grant_forget(struct grant *grant);
@@ -36,7 +39,7 @@ uint64_t grant_limit(const struct grant *grant, unsigned device);
 uint64_t slot_charge(const struct slot *slot);
 
 // The pid of a slot's live owner as this process would name it, or zero.
-unsigned grant_slot_owner(const struct grant *grant, int slot);
+unsigned grant_slot_owner(struct grant *grant, int slot);
 
 int grant_slots_used(const struct grant *grant);
 

@@ -93,6 +93,7 @@
     X(nvmlDeviceGetHandleByIndex)                                                                  \
     X(nvmlDeviceGetHandleByIndex_v2)                                                               \
     X(nvmlDeviceGetHandleByUUID)                                                                   \
+    X(nvmlDeviceGetHandleByUUIDV)                                                                  \
     X(nvmlDeviceGetHandleByPciBusId)                                                               \
     X(nvmlDeviceGetHandleByPciBusId_v2)                                                            \
     X(nvmlDeviceGetHandleBySerial)                                                                 \
@@ -118,7 +119,11 @@
     X(nvmlDeviceGetSamples)
 
 // These of the C library keep the stub in a tenant's children. Only linking leads to them.
-#define EXEC_HOOKS(X) X(execve) X(execv) X(execvp) X(execvpe) X(posix_spawn) X(posix_spawnp)
+#define EXEC_HOOKS(X)                                                                              \
+    X(execve)                                                                                      \
+    X(execv)                                                                                       \
+    X(execvp) X(execvpe) X(execl) X(execlp) X(execle) X(fexecve) X(posix_spawn) X(posix_spawnp)    \
+        X(system) X(popen)
 
 // Functions that the stub calls and does not intercept.
 #define DRIVER_CALLS(X)                                                                            \

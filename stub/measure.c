@@ -2,6 +2,7 @@
 // pid namespace cannot match with its own, and is slow to start; the hypervisor has neither
 // trouble.
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -24,9 +25,10 @@ static bool readable(int fd)
 
 struct measure_answer grant_measure(const struct grant *grant, unsigned device)
 {
+    // The folder's own path may be too long for a socket's address.
+    SCOPED_FD folder_fd = open(grant->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket",
-             grant->folder_fd);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder_fd);
     const struct measure_request request = {FORMAT_VERSION, device};
     struct measure_answer answer;
 

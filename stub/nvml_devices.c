@@ -76,6 +76,11 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
     return only_own(CALL_NVML(nvmlDeviceGetHandleByUUID, uuid, device), device);
 }
 
+nvmlReturn_t nvmlDeviceGetHandleByUUIDV(const nvmlUUID_t *uuid, nvmlDevice_t *device)
+{
+    return only_own(CALL_NVML(nvmlDeviceGetHandleByUUIDV, uuid, device), device);
+}
+
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *bus_id, nvmlDevice_t *device)
 {
     return only_own(CALL_NVML(nvmlDeviceGetHandleByPciBusId, bus_id, device), device);

@@ -10,10 +10,13 @@ uint64_t overhead_of(const struct share *share)
 
 void overhead_set(struct share *share, uint64_t bytes)
 {
-    LOCK(books);
+    LOCK(&share->books);
     share_force(share, excess(bytes, share->overhead), SEEN);
-    share_credit(share, excess(share->overhead, bytes), SEEN);
+    uint64_t given_up = excess(share->overhead, bytes);
+    share_credit(share, given_up, SEEN);
     share->overhead = bytes;
+    share->least_overhead = min_u64(share->least_overhead, bytes);
+    share->credited_at_measure += given_up;
     for (unsigned i = 0; i < share->part_count; i++) {
         share_slot(share, i)->epoch++;
         share_slot(share, i)->late = 0; // or it would count again when the epoch wraps
@@ -22,10 +25,10 @@ void overhead_set(struct share *share, uint64_t bytes)
 
 bool overhead_measure(struct share *share, uint64_t floor)
 {
-    LOCK(books);
+    LOCK(&share->books);
     share->unmeasured = 0;
     struct slot *slot = share_slot(share, 0);
-    uint64_t credited_before = slot->seen_out;
+    uint64_t credited_before = share->credited_at_measure = slot->seen_out;
     struct measure_answer answer = grant_measure(share->parts[0].grant, share->parts[0].device);
     if (answer.host_pid)
         slot->host_pid = answer.host_pid;
@@ -49,7 +52,7 @@ void overhead_settle(struct share *share)
 {
     if (!share->doubts)
         return;
-    LOCK(books);
+    LOCK(&share->books);
     unsigned doubts = atomic_exchange(&share->doubts, 0);
     if (doubts)
         overhead_measure(share, doubts & MAY_HAVE_SHRUNK ? 0 : overhead_of(share));
@@ -57,10 +60,19 @@ void overhead_settle(struct share *share)
 
 void overhead_adopt_context(struct share *share)
 {
-    LOCK(books);
+    LOCK(&share->books);
     if (share->contexts)
         return;
     if (!overhead_measure(share, 0))
         overhead_set(share, share->device->context_bytes);
+    share->least_overhead = share->overhead;
     share->contexts = 1;
+}
+
+void overhead_reconsider(struct share *share)
+{
+    LOCK(&share->books);
+    if (overhead_of(share) > share->least_overhead &&
+        share_slot(share, 0)->seen_out != share->credited_at_measure)
+        overhead_measure(share, share->least_overhead);
 }

@@ -26,3 +26,7 @@ void overhead_settle(struct share *share);
 
 // Charges for the first context, where the driver has made it without a call that the stub sees.
 void overhead_adopt_context(struct share *share);
+
+// Measures again if the process has freed anything since the last time, as some of the overhead may
+// have been that memory's padding.
+void overhead_reconsider(struct share *share);

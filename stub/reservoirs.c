@@ -5,29 +5,30 @@
 #include "admit.h"
 #include "capture.h"
 #include "overhead.h"
+#include "tenant.h"
 
-static struct reservoir *reservoirs;
-static atomic_bool any_spare; // some pool may hold memory that it does not use
-// A trim would take back what has been uploaded, only for the launch to reserve it again unasked.
-static bool just_uploaded;
-
-struct reservoir *reservoir_find(CUmemoryPool pool, CUdevice device)
+static struct reservoir *find(const struct share *share, CUmemoryPool pool)
 {
-    for (struct reservoir *r = reservoirs; r; r = r->next)
-        if (!r->destroyed && r->pool == pool && (pool || r->device == device))
+    for (struct reservoir *r = share->reservoirs; r; r = r->next)
+        if (!r->destroyed && r->pool == pool)
             return r;
     return NULL;
 }
 
 struct reservoir *reservoir_add(struct reservoir reservoir)
 {
-    struct reservoir *r = reservoir_find(reservoir.pool, reservoir.device);
+    struct reservoir *r = find(reservoir.share, reservoir.pool);
     if (!r && (r = malloc(sizeof *r))) {
         *r = reservoir;
-        r->next = reservoirs;
-        reservoirs = r;
+        r->next = r->share->reservoirs;
+        r->share->reservoirs = r;
     }
     return r;
+}
+
+struct reservoir *reservoir_of_graphs(const struct share *share)
+{
+    return find(share, NULL);
 }
 
 // Where the driver does not say, the charge stays as it is.
@@ -52,7 +53,7 @@ static uint64_t spare(const struct reservoir *r)
 
 static void lower_to(struct reservoir *r, uint64_t bytes)
 {
-    if (r->share && bytes < r->charged) {
+    if (bytes < r->charged) {
         share_credit(r->share, r->charged - bytes, r->sight);
         r->charged = bytes;
     }
@@ -60,8 +61,6 @@ static void lower_to(struct reservoir *r, uint64_t bytes)
 
 CUresult reservoir_expect(struct reservoir *r, uint64_t bytes)
 {
-    if (!r->share)
-        return CUDA_SUCCESS;
     overhead_settle(r->share);
     // Reclaiming shrinks this reservoir too, so the growth is worked out afresh.
     for (bool reclaimed = false;; reclaimed = true) {
@@ -76,37 +75,25 @@ CUresult reservoir_expect(struct reservoir *r, uint64_t bytes)
     }
 }
 
-CUresult reservoir_settle(struct reservoir *r)
+uint64_t reservoir_settle(struct reservoir *r)
 {
-    if (!r->share)
-        return CUDA_SUCCESS;
     if (r->pool)
-        any_spare = true; // it may have reserved more than was asked for
+        r->share->any_spare = true; // it may have reserved more than was asked for
     for (bool reclaimed = false;; reclaimed = true) {
         uint64_t bytes = reserved(r), growth = excess(bytes, r->charged);
         if (!growth || share_charge(r->share, growth, r->sight)) {
             r->charged += growth;
             lower_to(r, bytes);
-            return CUDA_SUCCESS;
+            return 0;
         }
         if (reclaimed) {
-            CUresult result = refuse(r->share, growth);
-            reservoirs_catch_up(); // it is held until the caller has given it back
-            return result;
+            reservoirs_catch_up(r->share); // it is held until the caller has given it back
+            return growth;
         }
-        reclaim(r->share);
+        r->pinned = !r->pool;
+        reservoirs_trim(r->share);
+        r->pinned = false;
     }
-}
-
-CUresult reservoirs_settle_graphs(void)
-{
-    CUresult result = CUDA_SUCCESS;
-    just_uploaded = true;
-    for (struct reservoir *r = reservoirs; r && result == CUDA_SUCCESS; r = r->next)
-        if (!r->pool)
-            result = reservoir_settle(r);
-    just_uploaded = false;
-    return result;
 }
 
 static void remove_if_finished(struct reservoir *r)
@@ -114,7 +101,7 @@ static void remove_if_finished(struct reservoir *r)
     if (!r->destroyed || r->allocations)
         return;
     lower_to(r, 0);
-    struct reservoir **link = &reservoirs;
+    struct reservoir **link = &r->share->reservoirs;
     while (*link != r)
         link = &(*link)->next;
     *link = r->next;
@@ -123,67 +110,75 @@ static void remove_if_finished(struct reservoir *r)
 
 void reservoir_note_destroyed(struct reservoir *r)
 {
+    LOCK(&r->share->books);
     r->destroyed = true;
     remove_if_finished(r);
 }
 
 void reservoir_note_free(struct reservoir *r)
 {
-    LOCK(books);
-    any_spare = true;
+    LOCK(&r->share->books);
+    r->share->any_spare = true;
     r->allocations--;
     if (!r->destroyed)
         lower_to(r, reserved(r)); // a free that is not async may release at once
     remove_if_finished(r);
 }
 
-void reservoirs_follow(void)
+static void follow(struct share *share)
 {
-    if (!any_spare)
-        return;
-    LOCK(books);
     RELAX_CAPTURE();
     bool more = false;
-    for (struct reservoir *r = reservoirs; r; r = r->next) {
-        if (r->share && r->pool && !r->destroyed) {
+    for (struct reservoir *r = share->reservoirs; r; r = r->next) {
+        if (r->pool && !r->destroyed) {
             lower_to(r, reserved(r));
             more |= spare(r) > 0;
         }
     }
-    any_spare = more;
+    share->any_spare = more;
 }
 
-void reservoirs_trim(const struct share *share)
+void reservoirs_follow(void)
 {
-    LOCK(books);
+    struct tenant *tenant = tenant_if_joined();
+    for (unsigned i = 0; tenant && i < tenant->share_count; i++) {
+        struct share *share = &tenant->shares[i];
+        if (share->any_spare && try_lock(&share->books)) {
+            follow(share);
+            unlock_mutex(&share->books);
+        }
+    }
+}
+
+void reservoirs_trim(struct share *share)
+{
+    LOCK(&share->books);
     RELAX_CAPTURE();
-    for (struct reservoir *r = reservoirs; r; r = r->next) {
-        if (!r->share || r->destroyed || (share && r->share != share))
+    for (struct reservoir *r = share->reservoirs; r; r = r->next) {
+        if (r->destroyed || r->pinned)
             continue;
         if (r->pool)
             CALL_CUDA(cuMemPoolTrimTo, r->pool, 0);
-        else if (!just_uploaded)
+        else
             CALL_CUDA(cuDeviceGraphMemTrim, r->device);
         lower_to(r, reserved(r));
     }
 }
 
-void reservoirs_catch_up(void)
+void reservoirs_catch_up(struct share *share)
 {
-    LOCK(books);
-    for (struct reservoir *r = reservoirs; r; r = r->next) {
-        if (!r->share || r->destroyed)
-            continue;
-        uint64_t bytes = reserved(r);
-        share_force(r->share, excess(bytes, r->charged), r->sight);
+    LOCK(&share->books);
+    for (struct reservoir *r = share->reservoirs; r; r = r->next) {
+        uint64_t bytes = r->destroyed ? r->charged : reserved(r);
+        share_force(share, excess(bytes, r->charged), r->sight);
         lower_to(r, bytes);
         r->charged = bytes;
     }
 }
 
-void reservoirs_drain(CUstream stream)
+void reservoirs_drain(struct share *share, CUstream stream)
 {
     RELAX_CAPTURE();
     CALL_CUDA(cuStreamSynchronize, stream);
-    reservoirs_trim(NULL);
+    reservoirs_trim(share);
 }

@@ -15,9 +15,19 @@ struct share {
     bool whole;
     spinlock lock; // guards the spreading of this process's charges over the grants
 
+    // It guards the rest. Reservoirs and overhead have the one mutex, or a pool's growth could be
+    // measured as overhead. Each device has its own, so that threads which wait for each other on
+    // different devices, as NCCL's do, never meet here.
+    struct mutex books;
+
+    struct reservoir *reservoirs;
+    atomic_bool any_spare; // some pool may hold memory that it does not use
+
     // This process's memory that no allocation call shows. overhead.c keeps these.
     _Atomic uint64_t overhead;
-    _Atomic uint64_t unmeasured; // a guess at what modules have added since it was measured
+    uint64_t least_overhead;      // what its contexts cost as they were made
+    uint64_t credited_at_measure; // the slot's seen_out when it was last measured
+    _Atomic uint64_t unmeasured;  // a guess at what modules have added since then
     atomic_uint contexts, doubts;
 };
 

@@ -134,16 +134,18 @@ static void forget_parent(void)
     for (unsigned i = 0; i < self.grant_count; i++)
         grant_forget(&self.grants[i]);
     for (struct share *share = self.shares; share < self.shares + self.share_count; share++) {
-        share->lock = false;
-        share->overhead = share->unmeasured = share->contexts = share->doubts = 0;
+        struct share fresh = {
+            .device = share->device, .part_count = share->part_count, .whole = share->whole};
+        memcpy(fresh.parts, share->parts, sizeof fresh.parts);
+        *share = fresh;
     }
     records_forget();
-    mutexes_forget();
+    mutexes = (struct mutexes){0};
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, forget_parent);
+    after_fork(forget_parent);
 }
 
 struct tenant *tenant_get(void)
@@ -167,13 +169,9 @@ struct tenant *tenant_join(void)
     if (!tenant_get())
         return NULL;
     for (struct grant *grant = self.grants; grant < self.grants + self.grant_count; grant++) {
-        if (!grant_join(grant)) {
-            SAY_ONCE("grant %.16s already has %d processes that use the GPU, which is the most",
-                     grant->limits->id, GRANT_MAX_PROCESSES);
-            return NULL;
-        }
-        if (!grant_active(grant)) {
-            SAY_ONCE("grant %.16s has ended, so no GPU is available", grant->limits->id);
+        const char *problem = grant_join(grant);
+        if (problem) {
+            SAY_ONCE("grant %.16s %s, so no GPU is available", grant->limits->id, problem);
             return NULL;
         }
     }
@@ -195,6 +193,11 @@ unsigned tenant_list_devices(char *list)
     if (!opened)
         close_grants();
     return count;
+}
+
+struct tenant *tenant_if_joined(void)
+{
+    return joined ? &self : NULL;
 }
 
 bool tenant_is_whole(void)

@@ -18,6 +18,8 @@ struct tenant *tenant_get(void);
 // The same, and the process is also given a slot in each grant, so that it can be charged.
 struct tenant *tenant_join(void);
 
+struct tenant *tenant_if_joined(void);
+
 // Writes the UUIDs of the tenant's devices, separated by commas, and returns how many there are. It
 // is silent, and leaves nothing open that was not.
 unsigned tenant_list_devices(char *list);

@@ -6,14 +6,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#define UNLOCKED PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP
-struct mutexes mutexes = {UNLOCKED, UNLOCKED, UNLOCKED};
-
-void mutexes_forget(void)
-{
-    mutexes = (struct mutexes){UNLOCKED, UNLOCKED, UNLOCKED};
-}
-
 static void say(const char *format, va_list arguments)
 {
     int saved_errno = errno;

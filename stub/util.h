@@ -1,8 +1,6 @@
 // Small tools that the stub's files share.
 #pragma once
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -68,45 +66,3 @@ static inline void close_fd(int *fd)
 }
 
 #define SCOPED_FD __attribute__((cleanup(close_fd))) int
-
-// A lock between one process's threads, for sections of a few dozen instructions. Unlike a mutex
-// it makes no system call when briefly contended. No lock is ever shared between processes.
-typedef atomic_bool spinlock;
-
-static inline spinlock *spin_lock(spinlock *lock)
-{
-    while (atomic_exchange_explicit(lock, true, memory_order_acquire))
-        for (unsigned spins = 1; atomic_load_explicit(lock, memory_order_relaxed); spins++)
-            if (spins % 16384 == 0)
-                sched_yield(); // the holder has lost its CPU
-    return lock;
-}
-
-static inline void spin_unlock(spinlock **lock)
-{
-    atomic_store_explicit(*lock, false, memory_order_release);
-}
-
-// Holds a spinlock until the end of the enclosing block.
-#define HOLD(lock) __attribute__((cleanup(spin_unlock), unused)) spinlock *held_ = spin_lock(lock)
-
-// The mutexes of the slow paths, which may be held across calls to the driver. They are recursive,
-// and a thread takes them in this order.
-extern struct mutexes {
-    pthread_mutex_t init, contexts;
-    // Reservoirs and overhead share one, or a pool's growth could be measured as overhead.
-    pthread_mutex_t books;
-} mutexes;
-
-// Unlocks them all in a forked child.
-void mutexes_forget(void);
-
-static inline void unlock_mutex(pthread_mutex_t **mutex)
-{
-    pthread_mutex_unlock(*mutex);
-}
-
-// Holds one of them until the end of the enclosing block.
-#define LOCK(name)                                                                                 \
-    __attribute__((cleanup(unlock_mutex))) pthread_mutex_t *locked_ = &mutexes.name;               \
-    pthread_mutex_lock(locked_)

@@ -77,7 +77,7 @@ static void ask_plain(void)
     size_t pitch = 0;
     long long before = used();
     cuMemAlloc_v2(&pointer, 3 * MIB + 1);
-    answer("~kib-taken-by-3-mib-and-a-byte", (used() - before) >> 10);
+    answer("kib-taken-by-3-mib-and-a-byte", (used() - before) >> 10);
     answer("free-inside-an-allocation", cuMemFree_v2(pointer + 512));
     cuMemFree_v2(pointer);
     answer("allocate-nothing", cuMemAlloc_v2(&pointer, 0));

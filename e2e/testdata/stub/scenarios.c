@@ -98,6 +98,20 @@ static void every_free_takes_every_pointer(void)
     EXPECT(used(), 0);
 }
 
+static void padding_is_charged_and_comes_back(void)
+{
+    static CUdeviceptr pointers[2000];
+    int count = 0;
+    CUmodule module;
+    while (cuMemAlloc_v2(&pointers[count], 2 * MIB + 4096) == CUDA_SUCCESS)
+        count++;
+    EXPECT(count, (4 * GIB - CONTEXT) / (4 * MIB));
+    OK(cuMemFree_v2(pointers[--count]) || cuModuleLoadData(&module, "any image"));
+    while (count)
+        OK(cuMemFree_v2(pointers[--count]));
+    OK(cuMemAlloc_v2(&pointer, 4 * GIB - CONTEXT - 2 * MIB));
+}
+
 static void pools_do_not_drift(void)
 {
     CUmemoryPool pool;
@@ -218,6 +232,15 @@ static void an_array_holds_its_block(void)
     EXPECT(used(), GIB);
     OK(cuArrayDestroy(array));
     EXPECT(used(), 0);
+}
+
+static void layers_are_not_halved(void)
+{
+    CUmipmappedArray array;
+    CUDA_ARRAY3D_DESCRIPTOR shape = {2, 2, 16, CU_AD_FORMAT_HALF, 2, CUDA_ARRAY3D_LAYERED};
+    OK(cuMipmappedArrayCreate(&array, &shape, 99));
+    EXPECT(used(), (4 + 1 + 1 + 1 + 1) * 16 * 4);
+    OK(cuMipmappedArrayDestroy(array));
 }
 
 static void the_end_of_a_context_frees_its_own(void)
@@ -370,6 +393,7 @@ static const struct {
     void (*run)(void);
 } scenarios[] = {
     SCENARIO(every_free_takes_every_pointer),
+    SCENARIO(padding_is_charged_and_comes_back),
     SCENARIO(pools_do_not_drift),
     SCENARIO(a_pool_is_trimmed_before_a_refusal),
     SCENARIO(a_pools_device_pays),
@@ -377,6 +401,7 @@ static const struct {
     SCENARIO(expandable_segments),
     SCENARIO(an_import_is_not_charged_again),
     SCENARIO(an_array_holds_its_block),
+    SCENARIO(layers_are_not_halved),
     SCENARIO(the_end_of_a_context_frees_its_own),
     SCENARIO(contexts_are_refused_like_anything_else),
     SCENARIO(a_graph_is_refused_by_its_peak),

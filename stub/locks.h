@@ -1,0 +1,56 @@
+// Locks between one process's threads. No lock is ever shared between processes.
+#pragma once
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+// For sections of a few dozen instructions. It makes no system call when briefly contended.
+typedef atomic_bool spinlock;
+
+static inline spinlock *spin_lock(spinlock *lock)
+{
+    while (atomic_exchange_explicit(lock, true, memory_order_acquire))
+        for (unsigned spins = 1; atomic_load_explicit(lock, memory_order_relaxed); spins++)
+            if (spins % 16384 == 0)
+                sched_yield(); // the holder has lost its CPU
+    return lock;
+}
+
+static inline void spin_unlock(spinlock **lock)
+{
+    atomic_store_explicit(*lock, false, memory_order_release);
+}
+
+// Holds a spinlock until the end of the enclosing block.
+#define HOLD(lock) __attribute__((cleanup(spin_unlock), unused)) spinlock *held_ = spin_lock(lock)
+
+// A recursive mutex for the slow paths, which may be held across calls to the driver. All zeros is
+// unlocked. pthread's will not do: before glibc 2.34 they are whole only with libpthread.
+struct mutex {
+    atomic_uint state; // 0 if free, 1 if held, 2 if a thread may be waiting too
+    _Atomic pthread_t owner;
+    unsigned depth;
+};
+
+bool try_lock(struct mutex *mutex);
+struct mutex *lock_mutex(struct mutex *mutex);
+void unlock_mutex(struct mutex *mutex);
+
+static inline void unlock_scoped(struct mutex **mutex)
+{
+    unlock_mutex(*mutex);
+}
+
+// Holds a mutex until the end of the enclosing block.
+#define LOCK(name)                                                                                 \
+    __attribute__((cleanup(unlock_scoped), unused)) struct mutex *locked_ = lock_mutex(name)
+
+// Has `forget` called in each forked child, which has the locks but not the threads that held them.
+void after_fork(void (*forget)(void));
+
+// A thread takes these in this order, and then the books of shares in the tenant's order.
+extern struct mutexes {
+    struct mutex init, contexts;
+} mutexes;
