@@ -108,6 +108,5 @@ func TestABadPluginConfigStopsTheAgent(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "h100:1")
 	c.agent.Plugin = "plugin \"nomad-device-prorata\" {\n config {\n hypervisor_timeout = \"soon\"\n }\n}"
-	t.Cleanup(func() { endLeftovers(t, c.agent.Dir()) })
 	contains(t, fmt.Sprint(c.agent.Start(t.Context())), `hypervisor_timeout is "soon"`)
 }

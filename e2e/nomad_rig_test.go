@@ -37,6 +37,7 @@ func newCluster(t *testing.T, spec string) *cluster {
 	t.Helper()
 	needRoot(t) // a Nomad client manages cgroups
 	h := newHost(t, spec)
+	t.Cleanup(func() { endLeftovers(t, h.Dir) })
 	return &cluster{host: h, agent: &testbed.Agent{Nomad: needNomad(t), Host: h.Host, Config: smallChroot(t, h)}}
 }
 
@@ -84,7 +85,6 @@ func (c *cluster) startAgent(agent *testbed.Agent) {
 		if log := agent.Log(); c.t.Failed() {
 			c.t.Logf("the end of Nomad's log:\n%s", log[max(len(log)-6000, 0):])
 		}
-		endLeftovers(c.t, agent.Dir())
 		unmountBelow(c.t, agent.Dir())
 	})
 }
@@ -109,8 +109,9 @@ func (c *cluster) removeJobs() {
 	}
 }
 
-// endLeftovers kills what an agent has started and not stopped, which it knows by the agent's folder
-// in the command or the environment. An agent that fails to start leaves its plugins, for one.
+// endLeftovers kills what a test's agents have started and not stopped, which it knows by the test's
+// own folder in the command or the environment. An agent that fails to start leaves its plugins, and
+// a restarted client may lose track of a task.
 func endLeftovers(t testing.TB, dir string) {
 	processes, err := filepath.Glob("/proc/[0-9]*")
 	check(t, err)

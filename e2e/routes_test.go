@@ -53,14 +53,16 @@ func TestEveryRouteReachesTheHooks(t *testing.T) {
 
 func TestGetProcAddressGivesTheSameFunctionOrItsHook(t *testing.T) {
 	t.Parallel()
-	h := startHost(t, "h100:2")
+	h := startHost(t, "h100:2@13.2")
 	program := h.buildC("lookups.c", "lookups")
 	exports := func(library string) []string {
 		return regexp.MustCompile(`\bcu[A-Z]\w+`).FindAllString(succeed(t, exec.Command(needProgram(t, "nm"), "-D", "--defined-only", library)), -1)
 	}
+	suffixes := regexp.MustCompile(`(_v\d|_pt\w\w)+$`)
+	baseName := func(symbol string) string { return suffixes.ReplaceAllString(symbol, "") }
 	names := []string{"cuNoSuchThing", "cudnnCreate", "cu"}
 	for _, symbol := range exports(h.driverLibraries()[0]) {
-		names = append(names, regexp.MustCompile(`(_v\d|_pt\w\w)+$`).ReplaceAllString(symbol, ""))
+		names = append(names, baseName(symbol))
 	}
 	ask := func(cmd *exec.Cmd) (answers string, hooked, passed []string) {
 		cmd.Stdin = strings.NewReader(strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), "\n"))
@@ -84,11 +86,11 @@ func TestGetProcAddressGivesTheSameFunctionOrItsHook(t *testing.T) {
 	}
 	hooks := slices.Sorted(slices.Values(exports(h.Tree.Stub())))
 	equal(t, "the hooks that were handed out", strings.Join(hooked, " "), strings.Join(hooks, " "))
-	for _, name := range passed {
-		if slices.Contains(hooks, name) {
-			t.Fatalf("the driver's own %s was handed out", name)
-		}
-	}
+	passed = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(passed))), func(name string) bool {
+		return !slices.ContainsFunc(hooks, func(hook string) bool { return baseName(hook) == baseName(name) })
+	})
+	equal(t, "the versions of hooked names that are passed on, all of 32 bits", strings.Join(passed, " "),
+		"cuArray3DCreate cuArrayCreate cuMemAlloc cuMemAllocPitch cuMemFree")
 
 	_, hooked, _ = ask(under([]api.Reservation{h.reserve(api.Request{Shares: 100})}, program))
 	equal(t, "the hooks on a whole card", strings.Join(hooked, " "), "cuGetProcAddress cuGetProcAddress_v2 cuInit")

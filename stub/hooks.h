@@ -122,8 +122,9 @@
 #define EXEC_HOOKS(X)                                                                              \
     X(execve)                                                                                      \
     X(execv)                                                                                       \
-    X(execvp) X(execvpe) X(execl) X(execlp) X(execle) X(fexecve) X(posix_spawn) X(posix_spawnp)    \
-        X(system) X(popen)
+    X(execvp)                                                                                      \
+    X(execvpe) X(execl) X(execlp) X(execle) X(fexecve) X(posix_spawn) X(posix_spawnp) X(system)    \
+        X(popen)
 
 // Functions that the stub calls and does not intercept.
 #define DRIVER_CALLS(X)                                                                            \

@@ -28,6 +28,20 @@ type Host struct {
 	*Daemon
 }
 
+// NewHost returns a host of the running program's own build, in a new folder that the caller removes.
+func NewHost() (host *Host, err error) {
+	host = &Host{}
+	if host.Tree, err = install.Find(); err == nil {
+		host.Dir, err = TempDir()
+	}
+	return host, err
+}
+
+// ShareOnly has the hypervisor leave every device but one alone.
+func (h *Host) ShareOnly(uuid string) {
+	h.Config = fmt.Sprintf("deviceSharing: [{uuid: %s, metagpusPerGpu: 100}]", uuid)
+}
+
 // Socket returns the path of the control socket.
 func (h *Host) Socket() string { return filepath.Join(h.Dir, "run", "control.sock") }
 

@@ -14,7 +14,6 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/bytesize"
-	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/report"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
@@ -49,11 +48,8 @@ func main() {
 }
 
 func demo(ctx context.Context, nomadPath string) (err error) {
-	host := &testbed.Host{}
-	if host.Tree, err = install.Find(); err != nil {
-		return err
-	}
-	if host.Dir, err = testbed.TempDir(); err != nil {
+	host, err := testbed.NewHost()
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(host.Dir)) }()
@@ -95,7 +91,7 @@ func chooseCard(host *testbed.Host) error {
 		// A quarter of a smaller device would have little room beside a CUDA context.
 		if d.Healthy && d.MemoryBytes >= 7<<30 {
 			fmt.Printf("Using the real GPU: %s.\n", d.Device)
-			host.Config = fmt.Sprintf("deviceSharing: [{uuid: %s, metagpusPerGpu: 100}]", d.UUID)
+			host.ShareOnly(d.UUID)
 			return nil
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"syscall"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/report"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
@@ -42,11 +41,8 @@ func main() {
 }
 
 func run(ctx context.Context, python string) (err error) {
-	host := &testbed.Host{}
-	if host.Tree, err = install.Find(); err != nil {
-		return err
-	}
-	if host.Dir, err = testbed.TempDir(); err != nil {
+	host, err := testbed.NewHost()
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(host.Dir)) }()
@@ -54,7 +50,7 @@ func run(ctx context.Context, python string) (err error) {
 	if err != nil {
 		return err
 	}
-	host.Config = fmt.Sprintf("deviceSharing: [{uuid: %s, metagpusPerGpu: 100}]", card.UUID)
+	host.ShareOnly(card.UUID)
 	if err := host.Start(ctx); err != nil {
 		return err
 	}

@@ -63,11 +63,11 @@ static void ask_driver(void)
     for (char name[100] = "";;) {
         for (unsigned flags = 0; flags < 3; flags++) {
             void *last = NULL;
-            for (int version = 0; version <= 13100; version += 10) {
+            for (int version = 0; version <= 13300; version += 10) {
                 void *function = NULL;
                 CUdriverProcAddressQueryResult status = 0;
                 CUresult result = get(name, &function, version, flags, &status);
-                if (function != last || version % 4000 == 0 || version == 13100) {
+                if (function != last || version % 4000 == 0 || version == 13300) {
                     printf("%s %d %u: %s %d %d\n", name, version, flags, name_of(function), result,
                            status);
                     if (function)
