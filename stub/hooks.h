@@ -123,8 +123,15 @@
     X(execve)                                                                                      \
     X(execv)                                                                                       \
     X(execvp)                                                                                      \
-    X(execvpe) X(execl) X(execlp) X(execle) X(fexecve) X(posix_spawn) X(posix_spawnp) X(system)    \
-        X(popen)
+    X(execvpe)                                                                                     \
+    X(execl)                                                                                       \
+    X(execlp)                                                                                      \
+    X(execle)                                                                                      \
+    X(fexecve)                                                                                     \
+    X(posix_spawn)                                                                                 \
+    X(posix_spawnp)                                                                                \
+    X(system)                                                                                      \
+    X(popen)
 
 // Functions that the stub calls and does not intercept.
 #define DRIVER_CALLS(X)                                                                            \
