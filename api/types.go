@@ -22,6 +22,15 @@ type Request struct {
 	MemoryBytes uint64 `json:"memory_bytes,omitempty"`
 	// ComputePercent goes with MemoryBytes. By default it is in proportion to the memory.
 	ComputePercent float64 `json:"compute_percent,omitempty"`
+	// ComputeTFLOPS asks for compute by the catalogue's FP16 figure, in place of ComputePercent.
+	ComputeTFLOPS float64 `json:"compute_tflops,omitempty"`
+	// ComputeLimitPercent caps the tenant's part of each device's time. By default there is no cap.
+	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
+	// QoS is medium by default.
+	QoS device.QoS `json:"qos,omitempty"`
+	Selector
+	// Container is set if the grant is for one.
+	Container *Container `json:"container,omitempty"`
 	// Devices is how many devices are wanted. The default is one.
 	Devices int `json:"devices,omitempty"`
 	// Command describes the tenant in the status.
@@ -48,6 +57,8 @@ type Grant struct {
 	// Either Process or Nomad is set.
 	Process *Process `json:"process,omitempty"`
 	Nomad   *Nomad   `json:"nomad,omitempty"`
+	// Container is set if the tenant is one.
+	Container *Container `json:"container,omitempty"`
 	// Warnings are for the tenant's owner.
 	Warnings []string `json:"warnings,omitempty"`
 }

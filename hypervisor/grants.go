@@ -1,6 +1,7 @@
 package hypervisor
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -59,7 +60,7 @@ func newGrant(from caller, r api.Request) (ledger.Grant, error) {
 }
 
 func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (api.Reservation, error) {
-	if err := validate(r); err != nil {
+	if err := cmp.Or(validate(r), validateCompute(r)); err != nil {
 		return api.Reservation{}, err
 	}
 	grant, err := newGrant(from, r)
@@ -111,14 +112,10 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 		return api.Reservation{}, err
 	}
 
-	grant.Created = time.Now().UTC()
+	grant.Created, grant.QoS = time.Now().UTC(), r.QoS
 	var edits []device.Edits
 	for _, c := range chosen {
-		amount := c.need(r)
-		grant.Holdings = append(grant.Holdings, ledger.Holding{
-			UUID: c.UUID, CardUUID: c.CardUUID(), CardIndex: c.Index,
-			Amount: amount, ContextBytes: c.ContextBytes, Whole: c.IsWhole(amount.MemoryBytes),
-		})
+		grant.Holdings = append(grant.Holdings, c.holding(r))
 		edits = append(edits, c.Edits)
 	}
 	// The folder comes first: one that is not in the ledger is harmless, and cleared at the next start.

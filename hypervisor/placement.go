@@ -29,10 +29,6 @@ func validate(r api.Request) error {
 		return api.ErrInvalid.Errorf("ask for exactly one of: a number of shares, an amount of memory, Nomad's share IDs")
 	case r.Shares < 0 || r.Shares > device.MaxShares:
 		return api.ErrInvalid.Errorf("the number of shares must be from 1 to %d", device.MaxShares)
-	case r.ComputePercent != 0 && r.MemoryBytes == 0:
-		return api.ErrInvalid.Errorf("compute can be asked for only together with memory: a share has its own")
-	case !(r.ComputePercent >= 0 && r.ComputePercent <= 100):
-		return api.ErrInvalid.Errorf("compute is a percentage of one device, so at most 100")
 	case r.Devices < 0 || r.Devices > grantdir.MaxDevices:
 		return api.ErrInvalid.Errorf("the number of devices must be from 1 to %d", grantdir.MaxDevices)
 	case r.Devices > 1 && len(r.ShareIDs) > 0:
@@ -55,18 +51,6 @@ func candidates(entries []monitor.Entry, granted map[string]device.Amount) []can
 		list[i] = candidate{entry, entry.Capacity().Minus(granted[entry.UUID])}
 	}
 	return list
-}
-
-// need returns what a request comes to on this device.
-func (c candidate) need(r api.Request) device.Amount {
-	switch {
-	case r.MemoryBytes == 0:
-		return c.Amount(r.Shares + len(r.ShareIDs))
-	case r.ComputePercent == 0:
-		return c.Proportional(r.MemoryBytes)
-	default:
-		return device.Amount{MemoryBytes: r.MemoryBytes, Compute: uint64(math.Round(r.ComputePercent * device.WholeCompute / 100))}
-	}
 }
 
 func (c candidate) fits(r api.Request) bool {
@@ -131,6 +115,9 @@ func describeRequest(r api.Request) string {
 	}
 	if r.ComputePercent > 0 {
 		text += fmt.Sprintf(" with %g%% compute", r.ComputePercent)
+	}
+	if r.ComputeTFLOPS > 0 {
+		text += fmt.Sprintf(" with %g TFLOPS, on a model that the catalogue knows", r.ComputeTFLOPS)
 	}
 	if r.Devices > 1 {
 		text += fmt.Sprintf(" on each of %d devices", r.Devices)

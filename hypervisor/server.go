@@ -101,19 +101,29 @@ func (h *Hypervisor) routes() http.Handler {
 		return h.listDevices(), nil
 	}))
 	mux.Handle("POST /v1/grants", handler(func(from caller, r *http.Request) (any, error) {
-		var request api.Request
-		decoder := json.NewDecoder(r.Body)
-		// A newer client may ask for a limit that this hypervisor would otherwise silently not set.
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&request); err != nil {
-			return nil, api.ErrInvalid.Errorf("read the request: %v", err)
+		request, err := decode[api.Request](r)
+		if err != nil {
+			return nil, err
 		}
 		return h.reserve(r.Context(), from, request)
 	}))
 	mux.Handle("DELETE /v1/grants/{id}", handler(func(from caller, r *http.Request) (any, error) {
 		return struct{}{}, h.release(from, r.PathValue("id"))
 	}))
+	h.containerRoutes(mux)
+	h.placementRoutes(mux)
 	return http.MaxBytesHandler(mux, maxRequestBytes)
+}
+
+// decode reads a request's body.
+func decode[T any](r *http.Request) (body T, err error) {
+	decoder := json.NewDecoder(r.Body)
+	// A newer client may ask for a limit that this hypervisor would otherwise silently not set.
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&body); err != nil {
+		return body, api.ErrInvalid.Errorf("read the request: %v", err)
+	}
+	return body, nil
 }
 
 // handler is a route that answers with JSON.

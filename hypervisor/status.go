@@ -118,7 +118,7 @@ func describeDevices(entries []monitor.Entry, grants []ledger.Grant, found map[s
 
 // describeGrant leaves out the secret, and the usage.
 func describeGrant(grant ledger.Grant, entries []monitor.Entry) api.Grant {
-	described := api.Grant{ID: grant.ID, Created: grant.Created}
+	described := api.Grant{ID: grant.ID, Created: grant.Created, Container: describeContainer(grant.Container)}
 	if owner := grant.Process; owner != nil {
 		described.Process = &api.Process{PID: owner.PID, UID: owner.UID, Command: owner.Command}
 	}

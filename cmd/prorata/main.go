@@ -23,6 +23,8 @@ func main() {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(hypervisorCommand(), discoverCommand(), statusCommand(), runCommand(), releaseCommand(), simCommand())
+	root.AddCommand(placementCommands()...)
+	root.AddCommand(operatorCommands()...)
 
 	cmd, err := root.ExecuteC()
 	if err == nil {

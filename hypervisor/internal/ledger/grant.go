@@ -17,9 +17,13 @@ type Grant struct {
 	Secret   string    `json:"secret"`
 	Created  time.Time `json:"created"`
 	Holdings []Holding `json:"holdings"`
+	// QoS is zero if none was asked for.
+	QoS device.QoS `json:"qos,omitempty"`
 	// Either Process or Nomad is set.
 	Process *Process `json:"process,omitempty"`
 	Nomad   *Nomad   `json:"nomad,omitempty"`
+	// Container is set if the tenant is one.
+	Container *Container `json:"container,omitempty"`
 }
 
 // Holding is a grant's part of one device. It has all that is needed to make the grant's folder
@@ -29,6 +33,8 @@ type Holding struct {
 	CardUUID  string `json:"card_uuid"`
 	CardIndex int    `json:"card_index"`
 	device.Amount
+	// ComputeLimit is in the unit of Compute. Zero means no cap.
+	ComputeLimit uint64 `json:"compute_limit,omitempty"`
 	// ContextBytes is the device's estimate for a context.
 	ContextBytes uint64 `json:"context_bytes,omitempty"`
 	// Whole means that the holding has all of the device's memory, so the stub counts nothing.

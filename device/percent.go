@@ -1,0 +1,25 @@
+package device
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// ParsePercent reads a part of a device's time, such as "25" or "12.5%".
+func ParsePercent(text string) (float64, error) {
+	percent, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.TrimSpace(text), "%")), 64)
+	if err != nil || !(percent > 0 && percent <= 100) {
+		return 0, fmt.Errorf("%.40q is not a percentage above 0 and at most 100", text)
+	}
+	return percent, nil
+}
+
+// ComputeOf returns a percentage in the unit of [Amount.Compute]. Only zero gives zero.
+func ComputeOf(percent float64) uint64 {
+	if percent <= 0 {
+		return 0
+	}
+	return max(uint64(math.Round(percent*WholeCompute/100)), 1)
+}

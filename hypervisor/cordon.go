@@ -1,0 +1,5 @@
+package hypervisor
+
+import "net/http"
+
+func (h *Hypervisor) placementRoutes(*http.ServeMux) {}

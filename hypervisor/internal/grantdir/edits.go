@@ -1,0 +1,28 @@
+package grantdir
+
+import (
+	"path/filepath"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+)
+
+// Edits returns what a tenant needs in order to load the stub and find a grant.
+func (r Root) Edits(grant ledger.Grant) device.Edits {
+	dir, mounted := r.folder(grant), filepath.Join(mountRoot, grant.ID)
+	var libraries []device.Mount
+	for _, library := range r.preload {
+		libraries = append(libraries, device.Mount{HostPath: library, Path: library, ReadOnly: true})
+	}
+	return device.Edits{
+		Env:     map[string]string{device.GrantVariablePrefix + grant.ID: dir},
+		Preload: r.preload,
+		Mounts: append(libraries, []device.Mount{
+			// This preloads the stub whatever becomes of the environment.
+			{HostPath: filepath.Join(dir, preloadName), Path: "/etc/ld.so.preload", ReadOnly: true},
+			// Read-only with one file excepted, so that not even root can raise the limits.
+			{HostPath: dir, Path: mounted, ReadOnly: true},
+			{HostPath: filepath.Join(dir, usageName), Path: filepath.Join(mounted, usageName)},
+		}...),
+	}
+}

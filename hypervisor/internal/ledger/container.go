@@ -1,0 +1,6 @@
+package ledger
+
+// Container is the container that a grant is for.
+type Container struct {
+	ID string `json:"id"`
+}
