@@ -5,17 +5,32 @@ import (
 	"slices"
 )
 
+const (
+	// GrantsDir is where a tenant with mounts of its own has its grants' folders.
+	GrantsDir = "/dev/.prorata"
+	// PreloadFile lists the libraries that glibc loads into every program.
+	PreloadFile = "/etc/ld.so.preload"
+)
+
 // Edits is what an entrance, such as the Nomad plugin, must change about a tenant for it to use a
 // grant. An entrance that shares the host's files ignores Mounts, Links and Nodes.
 type Edits struct {
 	// Env holds variables to set.
 	Env map[string]string `json:"env,omitempty"`
+	// Unset names variables that the tenant must not have, unless Env sets them.
+	Unset []string `json:"unset,omitempty"`
+	// RuntimeEnv holds variables that keep a vendor's own container runtime from adding devices. They
+	// are for an OCI spec alone.
+	RuntimeEnv map[string]string `json:"runtime_env,omitempty"`
 	// Preload lists libraries to preload. Their paths are valid on the host and behind Mounts.
 	Preload []string `json:"preload,omitempty"`
 	// LibraryDirs and ProgramDirs are host folders to search first, for a driver that is not
 	// installed at the root of the host.
 	LibraryDirs []string `json:"library_dirs,omitempty"`
 	ProgramDirs []string `json:"program_dirs,omitempty"`
+	// CompatDirs are folders where an image may bring libraries of the driver. They come before the
+	// host's if they are of a later major version.
+	CompatDirs []string `json:"compat_dirs,omitempty"`
 	// Mounts are to be made in this order.
 	Mounts []Mount `json:"mounts,omitempty"`
 	Links  []Link  `json:"links,omitempty"`
@@ -43,9 +58,12 @@ type Node struct {
 
 // Merge returns the edits of all its arguments, in order and without repeats.
 func Merge(all ...Edits) Edits {
-	merged := Edits{Env: map[string]string{}}
+	merged := Edits{Env: map[string]string{}, RuntimeEnv: map[string]string{}}
 	for _, edits := range all {
 		maps.Copy(merged.Env, edits.Env)
+		maps.Copy(merged.RuntimeEnv, edits.RuntimeEnv)
+		merged.Unset = appendNew(merged.Unset, edits.Unset)
+		merged.CompatDirs = appendNew(merged.CompatDirs, edits.CompatDirs)
 		merged.Preload = appendNew(merged.Preload, edits.Preload)
 		merged.LibraryDirs = appendNew(merged.LibraryDirs, edits.LibraryDirs)
 		merged.ProgramDirs = appendNew(merged.ProgramDirs, edits.ProgramDirs)

@@ -14,7 +14,7 @@ const GrantVariablePrefix = "PRORATA_GRANT_"
 func (e Edits) Environ(base []string) []string {
 	env := map[string]string{}
 	for _, entry := range base {
-		if name, value, _ := strings.Cut(entry, "="); !strings.HasPrefix(name, GrantVariablePrefix) {
+		if name, value, _ := strings.Cut(entry, "="); !strings.HasPrefix(name, GrantVariablePrefix) && !slices.Contains(e.Unset, name) {
 			env[name] = value
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 )
 
@@ -50,6 +51,13 @@ func newGrant(from caller, r api.Request) (ledger.Grant, error) {
 	identity, err := process.Identify(from.pid)
 	if err != nil {
 		return grant, api.ErrInvalid.Errorf("cannot watch the calling process (%v); the hypervisor must run in the host's pid namespace", err)
+	}
+	if r.Container != nil {
+		if grant.Container, err = recordContainer(*r.Container); err != nil {
+			return grant, err
+		}
+		grant.Container.Owner = true
+		r.Command = cmp.Or(r.Command, containerCommand(grant.Container))
 	}
 	command := strings.ToValidUTF8(r.Command[:min(len(r.Command), maxCommandBytes)], "")
 	grant.Process = &ledger.Process{Identity: identity, UID: from.uid, Command: command, Tenant: r.Tenant}
@@ -99,7 +107,7 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 	if len(h.ledger.Grants()) >= maxGrants {
 		return api.Reservation{}, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
 	}
-	entries := h.devices.Entries()
+	entries := withinReach(h.devices.Entries(), r.Container)
 	sums, lingering := taken(h.ledger.Grants(), h.found)
 	chosen, err := place(ctx, r, candidates(entries, sums), h.options.Strategy)
 	if errors.Is(err, api.ErrNoRoom) && lingering && grant.Nomad != nil {
@@ -113,10 +121,12 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 	}
 
 	grant.Created, grant.QoS = time.Now().UTC(), r.QoS
-	var edits []device.Edits
 	for _, c := range chosen {
 		grant.Holdings = append(grant.Holdings, c.holding(r))
-		edits = append(edits, c.Edits)
+	}
+	edits, err := h.editsOf(grant, entries)
+	if err != nil {
+		return api.Reservation{}, err
 	}
 	// The folder comes first: one that is not in the ledger is harmless, and cleared at the next start.
 	if err := h.folders.Create(grant); err != nil {
@@ -126,7 +136,20 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 		return api.Reservation{}, errors.Join(err, h.folders.Remove(grant))
 	}
 	h.openSocket(grant)
-	return api.Reservation{Grant: describeGrant(grant, entries), Edits: device.Merge(append(edits, h.folders.Edits(grant))...)}, nil
+	return api.Reservation{Grant: describeGrant(grant, entries), Edits: edits}, nil
+}
+
+// editsOf returns all that a grant's tenant needs. A container asks again each time that it starts.
+func (h *Hypervisor) editsOf(grant ledger.Grant, entries []monitor.Entry) (device.Edits, error) {
+	var edits []device.Edits
+	for _, holding := range grant.Holdings {
+		at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID })
+		if at < 0 {
+			return device.Edits{}, api.ErrNotFound.Errorf("device %s of grant %s is no longer on this host", holding.UUID, grant.ID)
+		}
+		edits = append(edits, entries[at].Edits)
+	}
+	return device.Merge(append(edits, h.folders.Edits(grant))...), nil
 }
 
 // endHoldersOf ends Nomad's grants on any of these sorted IDs. Nomad never says that it has released
@@ -193,11 +216,12 @@ func (h *Hypervisor) sweep() {
 	h.flush()
 }
 
-// endFinished ends the local grants whose owner has exited and has left no process using them.
+// endFinished ends the local grants whose owner has exited and has left no container or process
+// on them.
 func (h *Hypervisor) endFinished() {
 	var finished []string
 	for _, grant := range h.grants() {
-		if grant.Process != nil && grant.Process.Exited() && !h.inUse(grant) {
+		if grant.Process != nil && grant.Process.Exited() && !grant.Container.Alive() && !h.inUse(grant) {
 			finished = append(finished, grant.ID)
 		}
 	}

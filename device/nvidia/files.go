@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -24,7 +25,11 @@ const noDevices = "prorata-stub-not-loaded"
 // Prepare finds the driver's libraries, programs and device nodes for a device. It asks the toolkit's
 // library, and failing that reads the CDI spec that the toolkit has left on the host.
 func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
-	host := device.Edits{Env: map[string]string{"CUDA_VISIBLE_DEVICES": noDevices, "PRORATA_DEVICES": ""}}
+	host := device.Edits{
+		Env:        map[string]string{"CUDA_VISIBLE_DEVICES": noDevices, "PRORATA_DEVICES": ""},
+		RuntimeEnv: map[string]string{"NVIDIA_VISIBLE_DEVICES": "void"},
+		CompatDirs: []string{"/usr/local/cuda/compat"},
+	}
 	lib, err := v.library()
 	if err != nil {
 		return host, err
@@ -46,7 +51,7 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 			return host, fmt.Errorf("find the driver's files: %w; %w", err, second)
 		}
 	}
-	return device.Merge(host, fromCDI(found...)), unloaded
+	return device.Merge(host, withSonames(fromCDI(found...))), unloaded
 }
 
 // loadUnifiedMemory makes sure of /dev/nvidia-uvm. CUDA needs it, and creates it on first use, which
@@ -136,4 +141,35 @@ func fromCDI(all ...specs.ContainerEdits) device.Edits {
 		}
 	}
 	return edits
+}
+
+// withSonames links each library's SONAME to it, which a spec from an older toolkit leaves to ldconfig.
+func withSonames(edits device.Edits) device.Edits {
+	for _, mount := range edits.Mounts {
+		dir, name := filepath.Split(mount.Path)
+		if !strings.Contains(name, ".so.") {
+			continue
+		}
+		soname := sonameOf(mount.HostPath)
+		path := filepath.Join(dir, soname)
+		linked := slices.ContainsFunc(edits.Links, func(l device.Link) bool { return l.Path == path })
+		mounted := slices.ContainsFunc(edits.Mounts, func(m device.Mount) bool { return m.Path == path })
+		if soname != "" && !linked && !mounted {
+			edits.Links = append(edits.Links, device.Link{Path: path, Target: name})
+		}
+	}
+	return edits
+}
+
+// sonameOf returns "" for a file that has none.
+func sonameOf(path string) string {
+	library, err := elf.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = library.Close() }()
+	if names, _ := library.DynString(elf.DT_SONAME); len(names) > 0 {
+		return names[0]
+	}
+	return ""
 }

@@ -19,7 +19,7 @@ func (r Root) Edits(grant ledger.Grant) device.Edits {
 		Preload: r.preload,
 		Mounts: append(libraries, []device.Mount{
 			// This preloads the stub whatever becomes of the environment.
-			{HostPath: filepath.Join(dir, preloadName), Path: "/etc/ld.so.preload", ReadOnly: true},
+			{HostPath: filepath.Join(dir, preloadName), Path: device.PreloadFile, ReadOnly: true},
 			// Read-only with one file excepted, so that not even root can raise the limits.
 			{HostPath: dir, Path: mounted, ReadOnly: true},
 			{HostPath: filepath.Join(dir, usageName), Path: filepath.Join(mounted, usageName)},
