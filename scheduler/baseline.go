@@ -1,0 +1,80 @@
+package scheduler
+
+import (
+	"math"
+	"math/rand/v2"
+)
+
+// part returns how much of a GPU of a kind an amount is: the mean of its two figures' parts.
+func (c *Cluster) part(kind int32, a amount) float64 {
+	capacity := c.capacity(kind)
+	compute := float64(a.compute) / float64(capacity.compute)
+	if capacity.vram == 0 {
+		return compute
+	}
+	return (compute + float64(a.vram)/float64(capacity.vram)) / 2
+}
+
+// FirstFit takes the earliest node that has room, and its earliest GPU.
+type FirstFit struct{}
+
+func (FirstFit) String() string { return "first-fit" }
+
+func (FirstFit) rater(*Cluster, *demand) rater {
+	return func(*site, []int) rating { return rating{} }
+}
+
+// BestFit takes the node that has least left afterwards, and its tightest GPU. It follows the
+// baseline of the paper that [FGD] comes from: what is left is the mean of the CPU out of 128 cores
+// and the GPUs out of 8, cut to a whole score out of 100.
+type BestFit struct{}
+
+func (BestFit) String() string { return "best-fit" }
+
+func (BestFit) rater(c *Cluster, d *demand) rater {
+	return func(s *site, cards []int) (r rating) {
+		var gpus float64
+		for _, card := range s.cards {
+			gpus += c.part(card.kind, card.free)
+		}
+		for _, at := range cards {
+			card := s.cards[at]
+			gpus -= c.part(card.kind, d.needs[card.kind])
+			r.tie += c.part(card.kind, card.free)
+		}
+		left := (float64(s.free.CPU-d.Host.CPU)/128_000 + gpus/8) / 2
+		r.cost = -math.Floor((1-left)*100 + 1e-9)
+		return r
+	}
+}
+
+// Random draws a node that has room, and then its GPUs. The draw depends on nothing but the seed and
+// on how many requests have been observed.
+type Random struct {
+	seed, arrivals uint64
+}
+
+// NewRandom returns a scorer that draws by a seed.
+func NewRandom(seed int64) *Random {
+	return &Random{seed: uint64(seed)}
+}
+
+func (*Random) String() string { return "random" }
+
+func (*Random) discriminates() {}
+
+func (r *Random) observe(*Cluster, *demand) { r.arrivals++ }
+
+func (r *Random) rater(_ *Cluster, _ *demand) rater {
+	round := rand.NewPCG(r.seed, r.arrivals).Uint64()
+	draw := func(node, card int) float64 {
+		return float64(rand.NewPCG(round+uint64(node)*0x9e3779b97f4a7c15, round^uint64(card)).Uint64()>>11) / (1 << 53)
+	}
+	return func(s *site, cards []int) rating {
+		drawn := rating{cost: draw(int(s.order), -1)}
+		for _, at := range cards {
+			drawn.tie += draw(int(s.order), at)
+		}
+		return drawn
+	}
+}

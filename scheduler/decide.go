@@ -1,0 +1,182 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Decision is the answer to a request, with its reasons.
+type Decision struct {
+	// Placement is nil if the request fits nowhere.
+	Placement *Placement `json:"placement"`
+	Strategy  string     `json:"strategy"`
+	// Steps are the filters that ran. They end with the first that left nothing.
+	Steps []Step `json:"steps"`
+	// Options are the ways to place the request, best first: each GPU that passed, or for a request
+	// of several GPUs or of none, the best that each node can do.
+	Options []Option `json:"options"`
+}
+
+// Option is one way to place a request. Options are ranked by the fewest unlinked pairs, then the
+// fewest NUMA nodes, then the lowest cost.
+type Option struct {
+	Placement
+	Spread
+	// Cost is in the scorer's own unit.
+	Cost float64 `json:"cost"`
+}
+
+// String gives the decision in a line.
+func (d Decision) String() string {
+	var parts []string
+	for _, step := range d.Steps {
+		if len(step.Removed) > 0 {
+			parts = append(parts, fmt.Sprintf("%s removed %d", step.Filter, len(step.Removed)))
+		}
+	}
+	if d.Placement == nil {
+		return "nothing fits: " + cmp.Or(strings.Join(parts, ", "), "there is nothing to choose from")
+	}
+	where := "node " + d.Placement.Node
+	for _, part := range d.Placement.GPUs {
+		where += fmt.Sprintf(", GPU %d", part.Index)
+	}
+	choice := fmt.Sprintf("%s chose it of %d option(s) at a cost of %.4g", d.Strategy, len(d.Options), d.Options[0].Cost)
+	return where + ": " + strings.Join(append(parts, choice), ", ")
+}
+
+// Decide finds the best place for a request, and says why. It takes nothing: see [Cluster.Commit].
+// A request that fits nowhere is not an error.
+func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
+	if err := r.validate(); err != nil {
+		return Decision{}, err
+	}
+	d := c.demand(r)
+	decision := Decision{Strategy: c.scorer.String()}
+	var passed []candidate
+	var err error
+	if r.Count == 0 {
+		passed, decision.Steps = c.filterNodes(d)
+	} else if passed, decision.Steps, err = c.filterGPUs(ctx, d); err != nil {
+		return Decision{}, err
+	}
+
+	search := c.search(d)
+	var choices []choice
+	unmatched := Step{Filter: "go together"}
+	for _, one := range passed {
+		found := search.all(one.site, one.cards)
+		if choices = append(choices, found...); len(found) > 0 {
+			unmatched.Left += len(one.cards)
+			continue
+		}
+		for _, at := range one.cards {
+			unmatched.Removed = append(unmatched.Removed, one.site.node.GPUs[at].UUID)
+		}
+	}
+	if len(unmatched.Removed) > 0 {
+		decision.Steps = append(decision.Steps, unmatched)
+	}
+	slices.SortStableFunc(choices, choice.compare)
+	decision.Options = make([]Option, len(choices))
+	for i, choice := range choices {
+		decision.Options[i] = Option{c.placement(d, choice.site, choice.cards), choice.spread, choice.cost}
+	}
+	if len(choices) > 0 {
+		decision.Placement = &decision.Options[0].Placement
+	}
+	return decision, nil
+}
+
+// candidate is a site with those of its cards that passed the filters.
+type candidate struct {
+	site  *site
+	cards []int
+}
+
+const hostFilterName = "host CPU and memory"
+
+func (c *Cluster) filterNodes(d *demand) (passed []candidate, steps []Step) {
+	step := Step{Filter: hostFilterName}
+	for i := range c.sites {
+		if s := &c.sites[i]; s.free.Holds(d.Host) {
+			passed = append(passed, candidate{site: s})
+		} else {
+			step.Removed = append(step.Removed, s.node.Name)
+		}
+	}
+	step.Left = len(passed)
+	return passed, []Step{step}
+}
+
+func (c *Cluster) filterGPUs(ctx context.Context, d *demand) (passed []candidate, steps []Step, err error) {
+	filters := NewFilterRegistry().With(NewPhaseFilter(PhaseRunning))
+	if d.Vendor != "" {
+		filters = filters.With(NewVendorFilter(d.Vendor))
+	}
+	if len(d.Models) > 0 {
+		filters = filters.With(NewModelFilter(d.Models...))
+	}
+	filters = filters.With(d.Filters.list()...).With(Named("resources", Predicate(func(gpu GPU) bool { return d.fits(c.cardOf(gpu)) })))
+	if d.Host != (Host{}) {
+		filters = filters.With(Named(hostFilterName, Predicate(func(gpu GPU) bool { return c.sites[c.byName[gpu.Node]].free.Holds(d.Host) })))
+	}
+	if d.Count > 1 {
+		filters = filters.With(NewSameNodeFilter(d.Count))
+	}
+	gpus, steps, err := filters.Explain(ctx, c.gpus())
+	for _, gpu := range gpus {
+		s := &c.sites[c.byName[gpu.Node]]
+		if len(passed) == 0 || passed[len(passed)-1].site != s {
+			passed = append(passed, candidate{site: s})
+		}
+		last := &passed[len(passed)-1]
+		last.cards = append(last.cards, s.position(gpu.UUID))
+	}
+	return passed, steps, err
+}
+
+// Pick returns the Placement that [Cluster.Decide] would, and no explanation. That makes it many
+// times faster on a large cluster, unless the request has Filters.
+func (c *Cluster) Pick(ctx context.Context, r Request) (*Placement, error) {
+	if len(r.Filters.list()) > 0 || r.validate() != nil {
+		decision, err := c.Decide(ctx, r)
+		return decision.Placement, err
+	}
+	d := c.demand(r)
+	search := c.search(d)
+	_, discriminates := c.scorer.(discriminator)
+	search.skipTwins = !discriminates && r.Together == nil
+	tried := make([]bool, c.designs)
+	var best choice
+	var cards []int
+	for i := range c.sites {
+		s := &c.sites[i]
+		if r.Count > 0 && !s.roomiest.holds(d.least) || s.idle && tried[s.design] || !s.free.Holds(r.Host) {
+			continue
+		}
+		if s.idle {
+			tried[s.design] = search.skipTwins
+		}
+		cards = cards[:0]
+		for at := range s.cards {
+			if d.fits(&s.cards[at]) {
+				cards = append(cards, at)
+			}
+		}
+		if len(cards) < r.Count {
+			continue
+		}
+		if next, ok := search.best(s, cards); ok && (best.site == nil || next.compare(best) < 0) {
+			next.cards = append(best.cards[:0], next.cards...)
+			best = next
+		}
+	}
+	if best.site == nil {
+		return nil, nil
+	}
+	return new(c.placement(d, best.site, best.cards)), nil
+}

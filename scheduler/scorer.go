@@ -1,0 +1,71 @@
+package scheduler
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Scorer is a strategy for a [Cluster]: it gives each way to place a request a cost, and the lowest
+// wins. Ties go to the earliest node, and there to the earliest GPU. String returns its name.
+//
+// The scorers are [FragmentationAware], [CompactFirst], [LowLoadFirst], and the baselines [Random],
+// [FirstFit], [BestFit] and [FGD]. [ScorerOf] makes one of your own [Strategy].
+type Scorer interface {
+	fmt.Stringer
+	rater(*Cluster, *demand) rater
+}
+
+// rater rates one request on some of a site's cards, which are known to have room.
+type rater func(s *site, cards []int) rating
+
+type rating struct {
+	cost float64
+	// tie settles equal costs within a node, but not between nodes.
+	tie float64
+}
+
+func (r rating) beats(other rating) bool {
+	return r.cost < other.cost || r.cost == other.cost && r.tie < other.tie
+}
+
+// learner is a scorer that wants to see arrivals.
+type learner interface {
+	observe(*Cluster, *demand)
+}
+
+// discriminator is a scorer that may rate nodes or cards differently though they are in one state.
+type discriminator interface {
+	discriminates()
+}
+
+// ScorerOf returns a strategy as a scorer. Unless it is one already, a GPU costs its place in the
+// order in which the strategy would take all the GPUs that have room. If the strategy fails, they
+// all cost the same.
+func ScorerOf(strategy Strategy) Scorer {
+	if scorer, ok := strategy.(Scorer); ok {
+		return scorer
+	}
+	return ranking{strategy}
+}
+
+type ranking struct{ strategy Strategy }
+
+func (ranking) String() string { return "custom" }
+
+func (ranking) discriminates() {}
+
+func (r ranking) rater(c *Cluster, d *demand) rater {
+	gpus := slices.DeleteFunc(c.gpus(), func(gpu GPU) bool { return !d.fits(c.cardOf(gpu)) })
+	places := map[*card]int{}
+	if ranked, err := r.strategy.SelectGPUs(gpus, len(gpus)); err == nil {
+		for place, gpu := range ranked {
+			places[c.cardOf(gpu)] = place
+		}
+	}
+	return func(s *site, cards []int) (r rating) {
+		for _, at := range cards {
+			r.cost += float64(places[&s.cards[at]])
+		}
+		return r
+	}
+}

@@ -1,0 +1,140 @@
+package scheduler
+
+import (
+	"cmp"
+	"slices"
+)
+
+// maxSets bounds the sets that are tried on one node. It allows every set of sixteen devices.
+const maxSets = 1 << 14
+
+// Spread says how far apart the GPUs of a placement are. It is zero for fewer than two.
+type Spread struct {
+	// UnlinkedPairs is how many pairs of them have no fast link.
+	UnlinkedPairs int `json:"unlinked_pairs,omitempty"`
+	// NUMANodes is how many they are on. Those whose node is not known count as being on one.
+	NUMANodes int `json:"numa_nodes,omitempty"`
+}
+
+func (s Spread) compare(other Spread) int {
+	return cmp.Or(cmp.Compare(s.UnlinkedPairs, other.UnlinkedPairs), cmp.Compare(s.NUMANodes, other.NUMANodes))
+}
+
+func numaOf(gpu GPU) int {
+	if gpu.NUMANode == nil {
+		return -1
+	}
+	return *gpu.NUMANode
+}
+
+// widen returns the spread of a set after one more card has joined it.
+func (s *site) widen(spread Spread, set []int, at int) Spread {
+	gpu, newNUMA := &s.node.GPUs[at], 1
+	for _, member := range set {
+		other := &s.node.GPUs[member]
+		if !gpu.LinkedTo(*other) {
+			spread.UnlinkedPairs++
+		}
+		if numaOf(*gpu) == numaOf(*other) {
+			newNUMA = 0
+		}
+	}
+	spread.NUMANodes += newNUMA
+	return spread
+}
+
+// idleNeighbours counts the idle cards close to one. A link outweighs any number of NUMA neighbours.
+func (x *search) idleNeighbours(s *site, at int) (count int) {
+	gpu := &s.node.GPUs[at]
+	for i, card := range s.cards {
+		if i == at || !x.isIdle(card) {
+			continue
+		}
+		if gpu.LinkedTo(s.node.GPUs[i]) {
+			count += len(s.cards)
+		}
+		if numaOf(*gpu) == numaOf(s.node.GPUs[i]) {
+			count++
+		}
+	}
+	return count
+}
+
+// bestSet returns the best-connected set of cards that the request allows, and among those the one
+// whose cards rate best on their own.
+func (x *search) bestSet(s *site, cards []int) (choice, bool) {
+	sets := setSearch{search: x, site: s, budget: maxSets}
+	for _, single := range x.ranked(s, cards) {
+		sets.order = append(sets.order, single.cards[0])
+	}
+	if s.wired && len(cards) > 16 {
+		sets.grow() // the budget may not reach a good set
+	}
+	sets.extend(make([]int, 0, x.demand.Count), Spread{}, 0)
+	if sets.found == nil {
+		return choice{}, false
+	}
+	slices.Sort(sets.found)
+	return choice{site: s, cards: sets.found, spread: sets.spread, rating: x.rate(s, sets.found)}, true
+}
+
+// setSearch is a branch and bound over the sets of a site's cards.
+type setSearch struct {
+	*search
+	site   *site
+	order  []int
+	budget int
+	found  []int
+	spread Spread
+}
+
+func (t *setSearch) extend(set []int, spread Spread, from int) {
+	if len(set) == t.demand.Count {
+		t.budget--
+		t.offer(set, spread)
+		return
+	}
+	for i := from; i <= len(t.order)-(t.demand.Count-len(set)) && t.budget > 0; i++ {
+		if t.found != nil && !t.site.wired {
+			return // all sets are alike
+		}
+		if wider := t.site.widen(spread, set, t.order[i]); t.improves(wider) {
+			t.extend(append(set, t.order[i]), wider, i+1)
+		} else {
+			t.budget--
+		}
+	}
+}
+
+// grow offers the set that each card gathers by taking its closest neighbour again and again.
+func (t *setSearch) grow() {
+	for _, seed := range t.order {
+		set, spread := []int{seed}, Spread{NUMANodes: 1}
+		for len(set) < t.demand.Count {
+			rest := slices.DeleteFunc(slices.Clone(t.order), func(at int) bool { return slices.Contains(set, at) })
+			next := slices.MinFunc(rest, func(a, b int) int { return t.site.widen(spread, set, a).compare(t.site.widen(spread, set, b)) })
+			set, spread = append(set, next), t.site.widen(spread, set, next)
+		}
+		t.offer(set, spread)
+	}
+}
+
+func (t *setSearch) improves(spread Spread) bool {
+	return t.found == nil || spread.compare(t.spread) < 0
+}
+
+func (t *setSearch) offer(set []int, spread Spread) {
+	if !t.improves(spread) {
+		return
+	}
+	if t.demand.Together != nil {
+		var gpus []GPU
+		for _, at := range slices.Sorted(slices.Values(set)) {
+			gpus = append(gpus, t.gpu(t.site, at))
+		}
+		if !t.demand.Together(gpus) {
+			return
+		}
+	}
+	t.found, t.spread = slices.Clone(set), spread
+}
