@@ -7,7 +7,7 @@ import (
 	"fmt"
 )
 
-// Device is one GPU or MIG instance, as its vendor reports it.
+// Device is one GPU, MIG instance or NPU chip, as its vendor reports it.
 type Device struct {
 	UUID string `json:"uuid"`
 	// Index is the card's number in the vendor's tools. A card's MIG instances all have its index.
@@ -15,6 +15,10 @@ type Device struct {
 	Vendor string `json:"vendor"`
 	// Model is the name that the driver gives the card.
 	Model string `json:"model"`
+	// Type is a second name for the model, by which requests may select it too.
+	Type string `json:"type,omitempty"`
+	// Kind, such as "npu", starts the device's label. It is empty for a GPU.
+	Kind string `json:"kind,omitempty"`
 	// MemoryBytes is the usable memory: the total, less what the driver reserves.
 	MemoryBytes uint64 `json:"memory_bytes"`
 	// ContextBytes is about what a process costs before it has allocated anything.
@@ -26,6 +30,10 @@ type Device struct {
 	NUMANode *int `json:"numa_node,omitempty"`
 	// MIG is nil for a whole card.
 	MIG *MIG `json:"mig,omitempty"`
+	// Slicing is nil for a device that the stub shares.
+	Slicing *Slicing `json:"slicing,omitempty"`
+	// Ring is nil where any of the host's devices work together.
+	Ring *Ring `json:"ring,omitempty"`
 }
 
 // MIG places a device within its card.
@@ -55,12 +63,12 @@ func (d Device) IsWhole(memoryBytes uint64) bool {
 	return memoryBytes+margin >= d.MemoryBytes && (d.MIG == nil || !d.MIG.SharesMemory)
 }
 
-// Label is the device's short name for people: "1", or "1:9" for GPU instance 9 of card 1.
+// Label is the device's short name for people: "1", "npu1", or "1:9" for GPU instance 9 of card 1.
 func (d Device) Label() string {
 	if d.MIG != nil {
 		return fmt.Sprintf("%d:%d", d.Index, d.MIG.InstanceID)
 	}
-	return fmt.Sprint(d.Index)
+	return fmt.Sprint(d.Kind, d.Index)
 }
 
 // String names the device in a message.

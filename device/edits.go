@@ -3,6 +3,7 @@ package device
 import (
 	"maps"
 	"slices"
+	"strings"
 )
 
 const (
@@ -22,6 +23,10 @@ type Edits struct {
 	// RuntimeEnv holds variables that keep a vendor's own container runtime from adding devices. They
 	// are for an OCI spec alone.
 	RuntimeEnv map[string]string `json:"runtime_env,omitempty"`
+	// Lists names those of Env and HostEnv that hold comma-separated lists, which [Merge] joins.
+	Lists []string `json:"lists,omitempty"`
+	// HostEnv holds further variables for a tenant that sees all of the host's devices.
+	HostEnv map[string]string `json:"host_env,omitempty"`
 	// Preload lists libraries to preload. Their paths are valid on the host and behind Mounts.
 	Preload []string `json:"preload,omitempty"`
 	// LibraryDirs and ProgramDirs are host folders to search first, for a driver that is not
@@ -31,10 +36,16 @@ type Edits struct {
 	// CompatDirs are folders where an image may bring libraries of the driver. They come before the
 	// host's if they are of a later major version.
 	CompatDirs []string `json:"compat_dirs,omitempty"`
+	// LibraryPath lists folders behind Mounts that the loader does not search by itself. They go at
+	// the end of a container's LD_LIBRARY_PATH.
+	LibraryPath []string `json:"library_path,omitempty"`
 	// Mounts are to be made in this order.
 	Mounts []Mount `json:"mounts,omitempty"`
 	Links  []Link  `json:"links,omitempty"`
 	Nodes  []Node  `json:"nodes,omitempty"`
+	// Hidden has patterns of device nodes that the tenant must not have, except for Nodes. Where it is
+	// set, nothing else keeps the tenant to its grant.
+	Hidden []string `json:"hidden,omitempty"`
 }
 
 // Mount binds a file or folder of the host at Path.
@@ -60,10 +71,14 @@ type Node struct {
 func Merge(all ...Edits) Edits {
 	merged := Edits{Env: map[string]string{}, RuntimeEnv: map[string]string{}}
 	for _, edits := range all {
-		maps.Copy(merged.Env, edits.Env)
 		maps.Copy(merged.RuntimeEnv, edits.RuntimeEnv)
-		merged.Unset = appendNew(merged.Unset, edits.Unset)
 		merged.CompatDirs = appendNew(merged.CompatDirs, edits.CompatDirs)
+		merged.Lists = appendNew(merged.Lists, edits.Lists)
+		merged.Env = mergeEnv(merged.Env, edits.Env, merged.Lists)
+		merged.HostEnv = mergeEnv(merged.HostEnv, edits.HostEnv, merged.Lists)
+		merged.Unset = appendNew(merged.Unset, edits.Unset)
+		merged.LibraryPath = appendNew(merged.LibraryPath, edits.LibraryPath)
+		merged.Hidden = appendNew(merged.Hidden, edits.Hidden)
 		merged.Preload = appendNew(merged.Preload, edits.Preload)
 		merged.LibraryDirs = appendNew(merged.LibraryDirs, edits.LibraryDirs)
 		merged.ProgramDirs = appendNew(merged.ProgramDirs, edits.ProgramDirs)
@@ -72,6 +87,19 @@ func Merge(all ...Edits) Edits {
 		merged.Nodes = appendNew(merged.Nodes, edits.Nodes)
 	}
 	return merged
+}
+
+func mergeEnv(env, more map[string]string, lists []string) map[string]string {
+	for name, value := range more {
+		if env == nil {
+			env = map[string]string{}
+		}
+		if env[name] != "" && slices.Contains(lists, name) {
+			value = strings.Join(appendNew(strings.Split(env[name], ","), strings.Split(value, ",")), ",")
+		}
+		env[name] = value
+	}
+	return env
 }
 
 func appendNew[T comparable](list, more []T) []T {

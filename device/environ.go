@@ -19,6 +19,7 @@ func (e Edits) Environ(base []string) []string {
 		}
 	}
 	maps.Copy(env, e.Env)
+	maps.Copy(env, e.HostEnv)
 	for name, first := range map[string][]string{
 		"LD_PRELOAD": e.Preload, "LD_LIBRARY_PATH": e.LibraryDirs, "PATH": e.ProgramDirs,
 	} {

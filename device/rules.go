@@ -123,7 +123,9 @@ func (p Policy) Offer(d Device) (Offer, error) {
 	}
 
 	rules := p.Rules
-	if len(rules) == 0 {
+	if d.Slicing != nil {
+		rules = []Rule{p.sliced(d)}
+	} else if len(rules) == 0 {
 		rules = []Rule{{Shares: DefaultShares, Source: "the default rule"}}
 	}
 	for _, rule := range rules {

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -130,9 +131,10 @@ func attributes(d api.Device, offered int) map[string]*wire.GroupAttribute {
 		"mig":            flag(d.MIG != nil),
 	}
 	texts := map[string]string{
-		"model": d.Model, "uuid": d.UUID, "driver_version": d.DriverVersion,
+		"model": d.Model, "type": d.Type, "uuid": d.UUID, "driver_version": d.DriverVersion,
 		"compute_capability": d.ComputeCapability, "pci_bus_id": d.PCIBusID,
 	}
+	maps.Copy(texts, slicingAttributes(d.Device))
 	if d.MIG != nil {
 		texts["mig_profile"] = d.MIG.Profile
 	}
@@ -143,6 +145,9 @@ func attributes(d api.Device, offered int) map[string]*wire.GroupAttribute {
 	}
 	if d.TFLOPS > 0 {
 		all["tflops"] = &wire.GroupAttribute{Value: &wire.GroupAttribute_Real{Real: math.Round(d.TFLOPS*10) / 10}}
+	}
+	if d.Ring != nil {
+		all["ring"] = integer(int64(d.Ring.ID), "")
 	}
 	if d.NUMANode != nil {
 		all["numa_node"] = integer(int64(*d.NUMANode), "")

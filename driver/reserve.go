@@ -40,7 +40,13 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wi
 // translate puts edits in Nomad's terms. The plugin is not told the task's driver, so the result
 // serves both those that take the mounts and those that ignore them.
 func translate(edits device.Edits) *wire.Reservation {
-	result := &wire.Reservation{Env: map[string]string{"LD_PRELOAD": strings.Join(edits.Preload, ":")}}
+	result := &wire.Reservation{Env: map[string]string{}}
+	for _, name := range edits.Unset {
+		result.Env[name] = "" // Nomad can only override a job's variable
+	}
+	if len(edits.Preload) > 0 {
+		result.Env["LD_PRELOAD"] = strings.Join(edits.Preload, ":")
+	}
 	maps.Copy(result.Env, edits.Env)
 	if len(edits.LibraryDirs) > 0 {
 		// Nomad puts in the job's own value. If there is none the text stays, and names no folder.

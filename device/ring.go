@@ -1,0 +1,69 @@
+package device
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Ring places a device on a host where not just any devices work together.
+type Ring struct {
+	// ID is the same for the devices that are linked, of which there are Size.
+	ID   int `json:"id"`
+	Size int `json:"size"`
+	// Counts are the numbers of devices that one tenant can use.
+	Counts []int `json:"counts"`
+}
+
+// ErrScattered means that enough devices may be free, but not where they work together.
+var ErrScattered = errors.New("too few linked devices are free")
+
+// Allows reports why a tenant cannot use so many devices, however many are free.
+func (r *Ring) Allows(count int) error {
+	if r == nil || slices.Contains(r.Counts, count) {
+		return nil
+	}
+	return fmt.Errorf("%d of these devices cannot work together; the numbers that can are %s",
+		count, strings.ReplaceAll(strings.Trim(fmt.Sprint(r.Counts), "[]"), " ", ", "))
+}
+
+// Together chooses whole devices from free ones, which all have a [Ring] of the same kind. It takes
+// as few rings as can hold them and as many from each, and leaves what is most useful to others.
+func Together(free []Device, count int) ([]Device, error) {
+	if len(free) == 0 {
+		return nil, ErrScattered
+	}
+	kind := free[0].Ring
+	if err := kind.Allows(count); err != nil {
+		return nil, err
+	}
+	wanted := (count + kind.Size - 1) / kind.Size
+	each := count / wanted
+
+	byID := map[int][]Device{}
+	for _, d := range free {
+		byID[d.Ring.ID] = append(byID[d.Ring.ID], d)
+	}
+	rings := slices.DeleteFunc(slices.Collect(maps.Values(byID)), func(ring []Device) bool { return len(ring) < each })
+	if len(rings) < wanted {
+		return nil, fmt.Errorf("%w: it takes %d ring(s) with %d free in each", ErrScattered, wanted, each)
+	}
+	// Where three cannot work together, an odd one that is left over is of little use.
+	odd := func(ring []Device) int {
+		if kind.Size > 2 && kind.Allows(3) != nil {
+			return (len(ring) - each) % 2
+		}
+		return 0
+	}
+	slices.SortFunc(rings, func(a, b []Device) int {
+		return cmp.Or(cmp.Compare(odd(a), odd(b)), cmp.Compare(len(a), len(b)), cmp.Compare(a[0].Ring.ID, b[0].Ring.ID))
+	})
+	var chosen []Device
+	for _, ring := range rings[:wanted] {
+		chosen = append(chosen, ring[:each]...)
+	}
+	return chosen, nil
+}

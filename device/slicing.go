@@ -1,0 +1,126 @@
+package device
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+)
+
+// Slicing describes a device whose hardware makes slices of fixed sizes, such as an NPU. Its
+// tenants get one slice or all of it, and no stub. Its vendor is a [Slicer].
+type Slicing struct {
+	// Shares is the whole device, in a unit such that slices whose shares fit can all be made.
+	Shares int `json:"shares"`
+	// Templates come smallest first. With none, the device is only given whole.
+	Templates []Template `json:"templates"`
+	// NominalBytes is the size that the device is sold as, and the most that may be asked of it.
+	NominalBytes uint64 `json:"nominal_bytes"`
+	// IDs are the numbers that slices can be given, in the order in which to take them.
+	IDs []int `json:"-"`
+}
+
+// Template is a size of slice. The one with no name is the whole device.
+type Template struct {
+	Name   string `json:"name,omitempty"`
+	Shares int    `json:"shares"`
+	// Amount is what a tenant really gets, which may be less than its shares' part of the device.
+	Amount
+}
+
+// Slice is a part of a device that exists in the hardware, whoever made it.
+type Slice struct {
+	// ID is unique on the host, and used again once the slice is gone.
+	ID       int    `json:"id"`
+	Template string `json:"template"`
+	// Shares is how much of the device it keeps from others.
+	Shares int `json:"shares"`
+}
+
+// Slicer is what a [Vendor] must also be if its devices have a [Slicing]. It keeps no record of
+// whose a slice is. Calls for one device are made one at a time, and all but SliceEdits may hang.
+type Slicer interface {
+	// Slices lists all that a device has.
+	Slices(Device) ([]Slice, error)
+	// CreateSlice makes a slice with the given ID. After an error the slice may exist or not.
+	CreateSlice(Device, Slice) error
+	// DestroySlice removes one slice.
+	DestroySlice(Device, Slice) error
+	// SliceEdits turns the edits that Prepare found for a whole device into those for a slice.
+	SliceEdits(d Device, whole Edits, slice Slice) Edits
+}
+
+// HasStub reports whether the device's tenants run under the stub. Without it there are no compute
+// turns or limits, and a grant cannot be resized or frozen.
+func (d Device) HasStub() bool { return d.Slicing == nil }
+
+// Sizes returns all that can be granted of a sliced device: its templates, then the whole.
+func (d Device) Sizes() []Template {
+	if d.Slicing == nil {
+		return nil
+	}
+	whole := Template{Shares: d.Slicing.Shares, Amount: Amount{d.MemoryBytes, WholeCompute}}
+	return append(slices.Clip(d.Slicing.Templates), whole)
+}
+
+// SizeOf returns the size of a sliced device that is exactly so many shares.
+func (d Device) SizeOf(shares int) (Template, error) {
+	sizes := d.Sizes()
+	var counts []string
+	for i, size := range sizes {
+		if i+1 < len(sizes) && sizes[i+1].Shares == size.Shares {
+			continue // a larger one costs the same
+		}
+		if size.Shares == shares {
+			return size, nil
+		}
+		counts = append(counts, fmt.Sprintf("%d (%s)", size.Shares, size))
+	}
+	return Template{}, fmt.Errorf("%d share(s) fit no template of a %s; the counts that do are %s", shares, d.Model, strings.Join(counts, ", "))
+}
+
+// SizeFor returns the smallest size of a sliced device that holds an amount. Between the device's
+// usable and nominal memory that is the whole device, though it has less.
+func (d Device) SizeFor(least Amount) (Template, error) {
+	sizes := d.Sizes()
+	if at := slices.IndexFunc(sizes, func(size Template) bool { return size.Holds(least) }); at >= 0 {
+		return sizes[at], nil
+	}
+	if least.Compute > WholeCompute {
+		return Template{}, fmt.Errorf("a %s has not that much compute", d.Model)
+	}
+	if least.MemoryBytes > d.Slicing.NominalBytes {
+		return Template{}, fmt.Errorf("%s is more than a %s has (%s, of which %s is usable)", bytesize.Format(least.MemoryBytes),
+			d.Model, bytesize.Format(d.Slicing.NominalBytes), bytesize.Format(d.MemoryBytes))
+	}
+	return sizes[len(sizes)-1], nil
+}
+
+// Cost returns what a size takes from the device's capacity. The compute is that of its shares, so
+// that the ledger's account and Nomad's are the same.
+func (o Offer) Cost(size Template) Amount {
+	return Amount{size.MemoryBytes, o.Amount(size.Shares).Compute}
+}
+
+// String describes the size for people.
+func (t Template) String() string {
+	if t.Name == "" {
+		return "whole, " + bytesize.Format(t.MemoryBytes)
+	}
+	return t.Name + ", " + bytesize.Format(t.MemoryBytes)
+}
+
+// sliced returns the rule for a sliced device, whose templates decide its shares. Rules are written
+// for GPUs, so only one that names the device has a say in the rest.
+func (p Policy) sliced(d Device) Rule {
+	rule := Rule{Source: "the device's templates"}
+	for _, r := range p.Rules {
+		if named := len(r.UUIDs)+len(r.Models) > 0 && !slices.Contains(r.UUIDs, "*"); named && r.Matches(d) {
+			rule = r
+			break
+		}
+	}
+	rule.Shares, rule.Reserved = uint64(d.Slicing.Shares), 0
+	return rule
+}

@@ -1,0 +1,20 @@
+package driver
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// slicingAttributes tell whoever writes or admits a job which counts a sliced device takes, and how
+// many MiB each of them gives. Any count will do for a device that lacks them.
+func slicingAttributes(d device.Device) map[string]string {
+	var counts, memory []string
+	for _, size := range d.Sizes() {
+		if given, _ := d.SizeOf(size.Shares); given == size {
+			counts, memory = append(counts, fmt.Sprint(size.Shares)), append(memory, fmt.Sprint(mebibytes(size.MemoryBytes)))
+		}
+	}
+	return map[string]string{"share_counts": strings.Join(counts, ","), "share_counts_memory": strings.Join(memory, ",")}
+}
