@@ -119,6 +119,9 @@ func describeDevices(entries []monitor.Entry, grants []ledger.Grant, found map[s
 // describeGrant leaves out the secret, and the usage.
 func describeGrant(grant ledger.Grant, entries []monitor.Entry) api.Grant {
 	described := api.Grant{ID: grant.ID, Created: grant.Created, Container: describeContainer(grant.Container)}
+	if grant.Container != nil {
+		described.Warnings = slices.Clone(grant.Container.Warnings)
+	}
 	if owner := grant.Process; owner != nil {
 		described.Process = &api.Process{PID: owner.PID, UID: owner.UID, Command: owner.Command}
 	}

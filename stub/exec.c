@@ -13,6 +13,7 @@
 #include "environment.h"
 #include "hooks.h"
 #include "next.h"
+#include "tenant.h"
 
 #define PRELOAD "LD_PRELOAD="
 
@@ -37,8 +38,9 @@ static size_t size_to_mend(char *const *environment)
 {
     find_next(); // another library's constructor may have come before ours
     char **preload = find_entry(environment, PRELOAD);
-    if (!stub_path || !find_entry(environment, OWN_DEVICES) ||
-        (preload && strstr(*preload, stub_path)))
+    // Where the stub is mounted among the grants, /etc/ld.so.preload loads it.
+    if (!stub_path || strstr(stub_path, MOUNT_FOLDER "/") == stub_path ||
+        !find_entry(environment, OWN_DEVICES) || (preload && strstr(*preload, stub_path)))
         return 0;
     size_t count = 0;
     while (environment[count++])

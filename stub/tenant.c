@@ -9,7 +9,6 @@
 
 #include "records.h"
 
-#define MOUNT_FOLDER "/dev/.prorata"
 #define VARIABLE_PREFIX "PRORATA_GRANT_"
 
 enum { PROBLEM_SIZE = 400 };

@@ -3,6 +3,9 @@
 
 #include "share.h"
 
+// Where a tenant with its own mounts has its grants.
+#define MOUNT_FOLDER "/dev/.prorata"
+
 enum { TENANT_MAX_DEVICES = 64 };
 
 struct tenant {
