@@ -23,3 +23,18 @@ func ComputeOf(percent float64) uint64 {
 	}
 	return max(uint64(math.Round(percent*WholeCompute/100)), 1)
 }
+
+// ParseCompute reads a request for compute: a percentage, or an amount such as "100TFLOPS". The
+// other of the two results is zero.
+func ParseCompute(text string) (percent, tflops float64, err error) {
+	amount, inTFLOPS := strings.CutSuffix(strings.ToLower(strings.TrimSpace(text)), "tflops")
+	if !inTFLOPS {
+		percent, err = ParsePercent(text)
+		return percent, 0, err
+	}
+	tflops, err = strconv.ParseFloat(strings.TrimSpace(amount), 64)
+	if err != nil || !(tflops > 0) || math.IsInf(tflops, 0) {
+		return 0, 0, fmt.Errorf("%.40q is not a number of TFLOPS above 0", text)
+	}
+	return 0, tflops, nil
+}

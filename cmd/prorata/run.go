@@ -10,13 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/bytesize"
 )
 
 func runCommand() *cobra.Command {
 	var request api.Request
 	cmd := &cobra.Command{
-		Use:   "run (--shares N | --memory SIZE [--compute PERCENT]) [--devices N] -- CMD [ARG...]",
+		Use:   "run (--shares N | --memory SIZE [--compute PERCENT]) [flags] -- CMD [ARG...]",
 		Short: "Run a command with a share of a GPU",
 		Long: "Run a command with a share of a GPU.\n\n" +
 			"The command takes this process's place, so it gets its signals and gives its exit status.\n" +
@@ -51,12 +52,11 @@ func runCommand() *cobra.Command {
 		request.MemoryBytes, err = bytesize.Parse(text)
 		return err
 	})
-	flags.Func("compute", "set aside `PERCENT` of its time (default in proportion to the memory)", func(text string) (err error) {
-		request.ComputePercent, err = strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64)
-		if err != nil || !(request.ComputePercent > 0 && request.ComputePercent <= 100) {
-			return errors.New("it must be a percentage above 0 and at most 100")
-		}
-		return nil
+	flags.Func("compute", "guarantee `PERCENT` of its time, or an amount such as 100TFLOPS (default in proportion to the memory)",
+		computeInto(&request.ComputePercent, &request.ComputeTFLOPS))
+	flags.Func("compute-limit", "never use more than `PERCENT` of its time (default no limit)", percentInto(&request.ComputeLimitPercent))
+	flags.Func("qos", "set the `LEVEL` of urgency: low, medium, high or critical (default medium)", func(text string) error {
+		return request.QoS.UnmarshalText([]byte(text))
 	})
 	return cmd
 }
@@ -67,5 +67,19 @@ func countInto(count *int) func(string) error {
 			return errors.New("it must be a whole number, at least 1")
 		}
 		return nil
+	}
+}
+
+func percentInto(percent *float64) func(string) error {
+	return func(text string) (err error) {
+		*percent, err = device.ParsePercent(text)
+		return err
+	}
+}
+
+func computeInto(percent, tflops *float64) func(string) error {
+	return func(text string) (err error) {
+		*percent, *tflops, err = device.ParseCompute(text)
+		return err
 	}
 }
