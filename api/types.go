@@ -45,6 +45,8 @@ type Request struct {
 // Reservation is the answer to a [Request].
 type Reservation struct {
 	Grant Grant `json:"grant"`
+	// Granted says what the request was rounded to, on devices that have fixed sizes.
+	Granted string `json:"granted,omitempty"`
 	// Edits hold the grant's secret, and are given out only here.
 	Edits device.Edits `json:"edits"`
 }
@@ -54,6 +56,8 @@ type Grant struct {
 	ID      string    `json:"id"`
 	Created time.Time `json:"created"`
 	Devices []Holding `json:"devices"`
+	// RuntimeInfo is set on sliced devices, whose tenants have no stub.
+	RuntimeInfo []RuntimeInfo `json:"runtime_info,omitempty"`
 	// Either Process or Nomad is set.
 	Process *Process `json:"process,omitempty"`
 	Nomad   *Nomad   `json:"nomad,omitempty"`
@@ -68,6 +72,8 @@ type Holding struct {
 	UUID           string  `json:"uuid"`
 	MemoryBytes    uint64  `json:"memory_bytes"`
 	ComputePercent float64 `json:"compute_percent"`
+	// Slice is set if the hardware has made one for the holding.
+	Slice *device.Slice `json:"slice,omitempty"`
 	// MemoryUsedBytes and Refusals are as the tenant's processes report them. They count nothing
 	// on a device that they have whole, so there MemoryUsedBytes is the device's own reading.
 	MemoryUsedBytes uint64 `json:"memory_used_bytes"`

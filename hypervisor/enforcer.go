@@ -26,7 +26,8 @@ type findings struct {
 	tenants           []enforce.Tenant
 	breaches          []api.Breach
 	unattributedBytes uint64
-	err               error // why it has seen nothing for some time
+	strays            device.Amount // slices that no grant has
+	err               error         // why it has seen nothing for some time
 }
 
 // enforce holds a device's last count against the grants, for tenants that go round the stub.

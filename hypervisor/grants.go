@@ -76,12 +76,7 @@ func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (a
 		return api.Reservation{}, err
 	}
 	h.endFinished() // a tenant may have exited a moment ago
-	patience := time.Now().Add(drainTime)
-	reservation, err := h.admit(ctx, grant, r, patience)
-	for errors.Is(err, errDraining) {
-		time.Sleep(100 * time.Millisecond)
-		reservation, err = h.admit(ctx, grant, r, patience)
-	}
+	reservation, err := h.fulfil(ctx, grant, r)
 	if err != nil {
 		h.log.Warn("refused a request", "pid", from.pid, "reason", err)
 		return api.Reservation{}, err
@@ -93,19 +88,40 @@ func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (a
 	return reservation, nil
 }
 
-// admit returns errDraining, until patience has passed, where Nomad had better wait.
-func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Request, patience time.Time) (api.Reservation, error) {
+// fulfil takes a grant from having an owner to being ready for its tenant.
+func (h *Hypervisor) fulfil(ctx context.Context, grant ledger.Grant, r api.Request) (reservation api.Reservation, err error) {
+	patience := time.Now().Add(drainTime)
+	entries, err := h.admit(ctx, &grant, r, patience)
+	for errors.Is(err, errDraining) {
+		time.Sleep(100 * time.Millisecond)
+		entries, err = h.admit(ctx, &grant, r, patience)
+	}
+	if err != nil {
+		return reservation, err
+	}
+	if grant, err = h.makeSlices(ctx, grant, entries, patience); err != nil {
+		return reservation, err
+	}
+	reservation.Grant = describeGrant(grant, entries)
+	explainSizes(r, grant, entries, &reservation)
+	reservation.Edits, err = h.editsOf(grant, entries)
+	return reservation, err
+}
+
+// admit gives a grant its holdings among the devices that it returns, and records it. Until patience
+// has passed, the error is errDraining where Nomad had better wait.
+func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Request, patience time.Time) ([]monitor.Entry, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	// A caller that has given up may have asked again, and this request must not end that grant.
 	if err := ctx.Err(); err != nil {
-		return api.Reservation{}, err
+		return nil, err
 	}
 	if grant.Nomad != nil {
 		h.endHoldersOf(grant.Nomad.ShareIDs)
 	}
 	if len(h.ledger.Grants()) >= maxGrants {
-		return api.Reservation{}, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
+		return nil, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
 	}
 	entries := withinReach(h.devices.Entries(), r.Container)
 	sums, lingering := taken(h.ledger.Grants(), h.found)
@@ -117,26 +133,22 @@ func (h *Hypervisor) admit(ctx context.Context, grant ledger.Grant, r api.Reques
 		}
 	}
 	if err != nil {
-		return api.Reservation{}, err
+		return nil, err
 	}
 
 	grant.Created, grant.QoS = time.Now().UTC(), r.QoS
 	for _, c := range chosen {
 		grant.Holdings = append(grant.Holdings, c.holding(r))
 	}
-	edits, err := h.editsOf(grant, entries)
-	if err != nil {
-		return api.Reservation{}, err
-	}
 	// The folder comes first: one that is not in the ledger is harmless, and cleared at the next start.
-	if err := h.folders.Create(grant); err != nil {
-		return api.Reservation{}, err
+	if err := h.folders.Create(*grant); err != nil {
+		return nil, err
 	}
-	if err := h.ledger.Add(grant); err != nil {
-		return api.Reservation{}, errors.Join(err, h.folders.Remove(grant))
+	if err := h.ledger.Add(*grant); err != nil {
+		return nil, errors.Join(err, h.folders.Remove(*grant))
 	}
-	h.openSocket(grant)
-	return api.Reservation{Grant: describeGrant(grant, entries), Edits: edits}, nil
+	h.openSocket(*grant)
+	return entries, nil
 }
 
 // editsOf returns all that a grant's tenant needs. A container asks again each time that it starts.
@@ -147,7 +159,11 @@ func (h *Hypervisor) editsOf(grant ledger.Grant, entries []monitor.Entry) (devic
 		if at < 0 {
 			return device.Edits{}, api.ErrNotFound.Errorf("device %s of grant %s is no longer on this host", holding.UUID, grant.ID)
 		}
-		edits = append(edits, entries[at].Edits)
+		if entry := entries[at]; holding.Slice != nil {
+			edits = append(edits, h.slices.Edits(entry.Device, entry.Edits, *holding.Slice))
+		} else {
+			edits = append(edits, entry.Edits)
+		}
 	}
 	return device.Merge(append(edits, h.folders.Edits(grant))...), nil
 }

@@ -29,6 +29,8 @@ func validateCompute(r api.Request) error {
 // need returns what a request comes to on this device.
 func (c candidate) need(r api.Request) device.Amount {
 	switch {
+	case c.Slicing != nil:
+		return c.slicedNeed(r)
 	case r.MemoryBytes == 0:
 		return c.Amount(r.Shares + len(r.ShareIDs))
 	case r.ComputeTFLOPS > 0:
@@ -45,9 +47,14 @@ func (c candidate) need(r api.Request) device.Amount {
 // holding returns the record of what a request gets of this device.
 func (c candidate) holding(r api.Request) ledger.Holding {
 	amount := c.need(r)
-	return ledger.Holding{
+	holding := ledger.Holding{
 		UUID: c.UUID, CardUUID: c.CardUUID(), CardIndex: c.Index,
 		Amount: amount, ComputeLimit: device.ComputeOf(r.ComputeLimitPercent),
 		ContextBytes: c.ContextBytes, Whole: c.IsWhole(amount.MemoryBytes),
 	}
+	if c.Slicing != nil {
+		size, _ := c.size(r) // it fits
+		holding.Size, holding.Whole = &size, true
+	}
+	return holding
 }

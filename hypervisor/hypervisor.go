@@ -16,6 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/measure"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/slicer"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
@@ -51,6 +52,7 @@ type Hypervisor struct {
 	options Options
 	log     *slog.Logger
 	devices *monitor.Monitor
+	slices  *slicer.Keeper
 	folders grantdir.Root
 	sockets *measure.Server
 	watched map[string]*watched // by device; only look uses it
@@ -90,12 +92,16 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if err := h.folders.Restore(h.ledger.Grants()); err != nil {
 		return nil, err
 	}
+	if err := h.openSlices(); err != nil {
+		return nil, err
+	}
 	if err := h.devices.Scan(ctx, true); err != nil {
 		return nil, err
 	}
 	h.devices.Probe(ctx)
 	h.look(ctx) // before the sweep, which would miss processes that go round the stub
 	h.sweep()
+	h.tendSlices()
 	for _, grant := range h.grants() {
 		h.openSocket(grant)
 	}
@@ -118,6 +124,7 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	var tasks sync.WaitGroup
 	tasks.Go(func() { every(ctx, sweepPeriod, h.sweep) })
+	tasks.Go(func() { every(ctx, sweepPeriod, h.tendSlices) })
 	tasks.Go(func() { every(ctx, probePeriod, func() { h.devices.Probe(ctx) }) })
 	tasks.Go(func() {
 		// A rule that does not fit a device which turns up later is among the status's warnings.

@@ -15,8 +15,8 @@ const drainTime = 6 * time.Second
 
 var errDraining = errors.New("processes of an ended grant still hold the memory")
 
-// taken sums by device what is not free: the grants, and the memory that is still held by processes
-// whose grants have ended. It also reports whether there is any such.
+// taken sums by device what is not free: the grants, stray slices, and the memory that is still held
+// by processes whose grants have ended. It also reports whether there is any such memory.
 func taken(grants []ledger.Grant, found map[string]findings) (sums map[string]device.Amount, lingering bool) {
 	sums = ledger.Granted(grants)
 	live := make(map[string]bool, len(grants))
@@ -24,6 +24,7 @@ func taken(grants []ledger.Grant, found map[string]findings) (sums map[string]de
 		live[grant.ID] = true
 	}
 	for uuid, f := range found {
+		sums[uuid] = sums[uuid].Plus(f.strays)
 		for _, tenant := range f.tenants {
 			if slices.ContainsFunc(tenant.Grants, func(id string) bool { return live[id] }) {
 				continue

@@ -78,6 +78,10 @@ func place(ctx context.Context, r api.Request, all []candidate, strategy schedul
 		all = all[at : at+1]
 	}
 
+	all, err := narrow(r, all, func(c candidate) bool { return c.Healthy && c.fits(r) })
+	if err != nil {
+		return nil, err
+	}
 	byUUID := map[string]candidate{}
 	var gpus []scheduler.GPU
 	for _, c := range all {
@@ -85,7 +89,7 @@ func place(ctx context.Context, r api.Request, all []candidate, strategy schedul
 		gpus = append(gpus, c.gpu())
 	}
 	count := max(r.Devices, 1)
-	gpus, err := scheduler.NewFilterRegistry().With(
+	gpus, err = scheduler.NewFilterRegistry().With(
 		scheduler.NewPhaseFilter(scheduler.PhaseRunning),
 		scheduler.Predicate(func(gpu scheduler.GPU) bool {
 			// A CUDA process that can see a MIG instance can use no other device.

@@ -35,7 +35,7 @@ func (h *Hypervisor) status() api.Status {
 		Grants:         make([]api.Grant, len(grants)),
 		Breaches:       kills,
 		FollowingNomad: nomadError == nil,
-		Warnings:       slices.Concat(h.devices.Warnings(), overdrawn(entries, grants), h.nomadWarnings(grants, nomadError)),
+		Warnings:       slices.Concat(h.devices.Warnings(), h.slices.Troubles(), overdrawn(entries, grants), h.nomadWarnings(grants, nomadError)),
 	}
 	if ledgerError != nil {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("no grant can be made until this is mended: %v", ledgerError))
@@ -54,7 +54,9 @@ func (h *Hypervisor) status() api.Status {
 			holding := &status.Grants[i].Devices[j]
 			holding.MemoryUsedBytes, holding.Refusals = usage.MemoryBytes, usage.Refusals
 			holding.MemoryMeasuredBytes = found[holding.UUID].tenantOf(grant.ID).UsedBytes
-			if at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID }); at >= 0 && grant.Holdings[j].Whole {
+			if holding.Slice != nil {
+				holding.MemoryUsedBytes = holding.MemoryMeasuredBytes
+			} else if at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID }); at >= 0 && grant.Holdings[j].Whole {
 				holding.MemoryUsedBytes = entries[at].Reading.MemoryUsedBytes
 			}
 		}
@@ -142,6 +144,7 @@ func describeGrant(grant ledger.Grant, entries []monitor.Entry) api.Grant {
 			described.Warnings = append(described.Warnings, tooSmall(holding.Amount, d))
 		}
 	}
+	describeSizes(grant, &described)
 	return described
 }
 

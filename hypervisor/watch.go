@@ -71,7 +71,7 @@ func (h *Hypervisor) look(ctx context.Context) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.found = found
+	h.found = h.withStrays(found)
 }
 
 // findings returns the last look's results by device. The caller must not change them.

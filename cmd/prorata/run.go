@@ -41,7 +41,7 @@ func runCommand() *cobra.Command {
 			for _, warning := range reservation.Grant.Warnings {
 				fmt.Fprintln(os.Stderr, "prorata: warning:", warning)
 			}
-			return become(args, reservation.Edits.Environ(os.Environ()))
+			return enter(reservation, args)
 		},
 	}
 	flags := cmd.Flags()

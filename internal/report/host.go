@@ -38,8 +38,12 @@ func (d Discovery) Write(w io.Writer) error {
 		if offer.Resource != "" {
 			resource, shares = offer.Resource, fmt.Sprintf("%d x %s", offer.Shares, bytesize.Format(offer.ShareBytes))
 		}
+		if offer.Slicing != nil {
+			shares = fmt.Sprint(offer.Shares)
+		}
 		page.Row(offer.Label(), model(offer), bytesize.Format(offer.MemoryBytes), tflops, numa, resource, shares, offer.UUID, health(offer))
 	}
+	page.sizes(d.Devices)
 	page.warnings(d.Warnings)
 	return page.Write(w)
 }
@@ -63,7 +67,7 @@ func Status(w io.Writer, status api.Status) error {
 	warnings := slices.Clone(status.Warnings)
 	for _, grant := range status.Grants {
 		for _, h := range grant.Devices {
-			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone"), bytesize.Format(h.MemoryBytes), bytesize.Format(h.MemoryUsedBytes),
+			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone")+slice(h), bytesize.Format(h.MemoryBytes), bytesize.Format(h.MemoryUsedBytes),
 				h.Refusals, fmt.Sprint(tenths(h.ComputePercent), "%"), tenant(grant))
 		}
 		for _, warning := range grant.Warnings {
@@ -75,6 +79,13 @@ func Status(w io.Writer, status api.Status) error {
 	}
 	page.warnings(warnings)
 	return page.Write(w)
+}
+
+func slice(h api.Holding) string {
+	if h.Slice == nil {
+		return ""
+	}
+	return fmt.Sprintf(":%d %s", h.Slice.ID, h.Slice.Template)
 }
 
 func tenths(value float64) float64 {

@@ -10,6 +10,14 @@ import (
 // Edits returns what a tenant needs in order to load the stub and find a grant.
 func (r Root) Edits(grant ledger.Grant) device.Edits {
 	dir, mounted := r.folder(grant), filepath.Join(mountRoot, grant.ID)
+	usage := device.Mount{HostPath: filepath.Join(dir, usageName), Path: filepath.Join(mounted, usageName)}
+	if !grant.HasStub() {
+		// The folder shows whose the tenant is, and must open to a stub that another grant has brought.
+		return device.Edits{
+			Env:    map[string]string{device.GrantVariablePrefix + grant.ID: dir},
+			Mounts: []device.Mount{{HostPath: dir, Path: mounted, ReadOnly: true}, usage},
+		}
+	}
 	var libraries []device.Mount
 	for _, library := range r.preload {
 		libraries = append(libraries, device.Mount{HostPath: library, Path: library, ReadOnly: true})
@@ -22,7 +30,7 @@ func (r Root) Edits(grant ledger.Grant) device.Edits {
 			{HostPath: filepath.Join(dir, preloadName), Path: device.PreloadFile, ReadOnly: true},
 			// Read-only with one file excepted, so that not even root can raise the limits.
 			{HostPath: dir, Path: mounted, ReadOnly: true},
-			{HostPath: filepath.Join(dir, usageName), Path: filepath.Join(mounted, usageName)},
+			usage,
 		}...),
 	}
 }

@@ -80,6 +80,9 @@ func encodeLimits(grant ledger.Grant) ([]byte, error) {
 	}
 	file := limitsFile{Magic: limitsMagic, Version: formatVersion, State: stateActive, DeviceCount: uint32(len(grant.Holdings))}
 	copy(file.ID[:], grant.ID)
+	if !grant.HasStub() {
+		file.DeviceCount = 0 // a stub that another grant has brought must not look for these
+	}
 	for i, holding := range grant.Holdings {
 		entry := &file.Devices[i]
 		if max(len(holding.UUID), len(holding.CardUUID)) >= len(entry.UUID) {

@@ -37,8 +37,11 @@ type Holding struct {
 	ComputeLimit uint64 `json:"compute_limit,omitempty"`
 	// ContextBytes is the device's estimate for a context.
 	ContextBytes uint64 `json:"context_bytes,omitempty"`
-	// Whole means that the holding has all of the device's memory, so the stub counts nothing.
+	// Whole means that the hardware keeps the tenant to the holding's memory, so the stub counts nothing.
 	Whole bool `json:"whole,omitempty"`
+	// Size is set on a sliced device. So is Slice, once it is made, unless the size is the whole device.
+	Size  *device.Template `json:"size,omitempty"`
+	Slice *device.Slice    `json:"slice,omitempty"`
 }
 
 // Process is the owner of a local grant.

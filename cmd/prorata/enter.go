@@ -1,0 +1,29 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/devview"
+)
+
+// enter becomes a grant's tenant.
+func enter(reservation api.Reservation, command []string) error {
+	if reservation.Granted != "" {
+		fmt.Fprintln(os.Stderr, "prorata: granted", reservation.Granted)
+	}
+	edits := reservation.Edits
+	if len(edits.Hidden) > 0 {
+		runtime.LockOSThread() // the new mounts are this thread's, and pass to the command from it
+		if confined, err := devview.Confine(edits.Nodes, edits.Hidden); err != nil {
+			return err
+		} else if confined {
+			edits.HostEnv = nil
+		} else if reservation.Grant.Devices[0].Slice != nil {
+			fmt.Fprintln(os.Stderr, "prorata: warning: the command may not be able to open its slice, which takes a /dev of its own; run as root, or use a container")
+		}
+	}
+	return become(command, edits.Environ(os.Environ()))
+}

@@ -1,0 +1,108 @@
+package ascend
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/device/ascend/vnpu"
+)
+
+// Discover lists the chips. A chip's index is its physical id, the N of /dev/davinciN.
+func (v *Vendor) Discover() ([]device.Device, error) {
+	lib, err := v.library()
+	if err != nil {
+		return nil, err
+	}
+	cards, err := lib.cards()
+	if err != nil {
+		return nil, fmt.Errorf("list the cards: %w", err)
+	}
+	var devices []device.Device
+	var seats []vnpu.Seat
+	var problems []error
+	for _, card := range cards {
+		addresses, err := lib.chips(card)
+		if err != nil {
+			problems = append(problems, fmt.Errorf("list the chips of card %d: %w", card, err))
+			continue
+		}
+		for number, a := range addresses {
+			d, err := v.describe(a)
+			if err != nil {
+				problems = append(problems, fmt.Errorf("chip %d of card %d: %w", number, card, err))
+				continue
+			}
+			devices, seats = append(devices, d), append(seats, vnpu.Seat{PhysicalID: d.Index, Card: card, CardChips: len(addresses)})
+		}
+	}
+
+	highest, version, wholeOnly := 0, lib.driverVersion(), lib.forVirtualMachines()
+	for _, d := range devices {
+		highest = max(highest, d.Index)
+	}
+	for i := range devices {
+		d := &devices[i]
+		seats[i].Highest = highest
+		d.Ring, d.DriverVersion = v.chip(*d).table.Ring(seats[i]), version
+		if wholeOnly {
+			d.Slicing.Templates = nil
+		}
+	}
+	devices = slices.DeleteFunc(devices, func(d device.Device) bool { return v.options.Node.Ignores(d.Index, d.UUID) })
+	return devices, errors.Join(append(problems, v.cautions(devices, wholeOnly)...)...)
+}
+
+func (v *Vendor) describe(a address) (device.Device, error) {
+	d := device.Device{Vendor: v.Name(), Kind: "npu", PCIBusID: a.busID()}
+	c := chip{address: a}
+	var err error
+	if c.logicID, d.Index, err = a.ids(); err != nil {
+		return d, fmt.Errorf("read its ids: %w", err)
+	}
+	if d.Model, err = a.name(); err != nil {
+		return d, fmt.Errorf("read its name: %w", err)
+	}
+	if d.UUID, err = a.uuid(); err != nil {
+		return d, fmt.Errorf("read its VDie id: %w", err)
+	}
+	memoryMiB, _, err := a.memory()
+	if err != nil {
+		return d, fmt.Errorf("read its memory: %w", err)
+	}
+	if memoryMiB == 0 {
+		return d, errors.New("the driver reports no memory")
+	}
+
+	c.table, _ = v.options.Tables.Find(d.Model, memoryMiB)
+	c.layout = c.table.Layout(memoryMiB)
+	c.layout.IDs = c.table.IDs(d.Index)
+	d.Type, d.MemoryBytes, d.Slicing = c.table.Type, c.layout.MemoryBytes, new(c.layout.Slicing)
+	text, _ := os.ReadFile(v.path("/sys/bus/pci/devices/" + d.PCIBusID + "/numa_node"))
+	if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && node >= 0 {
+		d.NUMANode = &node
+	}
+	v.chips.Store(d.UUID, c)
+	return d, nil
+}
+
+// cautions says where the host will not do what its owner may expect.
+func (v *Vendor) cautions(devices []device.Device, wholeOnly bool) (cautions []error) {
+	if wholeOnly {
+		cautions = append(cautions, errors.New("vNPUs are set up for virtual machines, so chips are only given whole; run `npu-smi set -t vnpu-mode -d 0`"))
+	}
+	if v.options.Tables.SoftSharing {
+		cautions = append(cautions, errors.New("hamiVnpuCore is ignored: prorata shares an NPU only as vNPUs"))
+	}
+	for i, d := range devices {
+		_, known := v.options.Tables.Find(d.Model, 0)
+		if !known && !slices.ContainsFunc(devices[:i], func(other device.Device) bool { return other.Model == d.Model }) {
+			cautions = append(cautions, fmt.Errorf("no table has chipName %q, so such chips are only given whole; add one to vnpus", d.Model))
+		}
+	}
+	return cautions
+}

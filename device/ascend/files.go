@@ -1,0 +1,86 @@
+package ascend
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+const (
+	managerNode = "/dev/davinci_manager"
+
+	// Huawei's container runtime obeys these, whoever has set them.
+	visibleDevices = "ASCEND_VISIBLE_DEVICES"
+	runtimeOptions = "ASCEND_RUNTIME_OPTIONS"
+	vnpuSpecs      = "ASCEND_VNPU_SPECS"
+	// CANN reads this one: it picks among the devices that the process sees, by logic id.
+	runtimeVisible = "ASCEND_RT_VISIBLE_DEVICES"
+)
+
+func chipNode(id int) string { return fmt.Sprint("/dev/davinci", id) }
+func vnpuNode(id int) string { return fmt.Sprint("/dev/vdavinci", id) }
+
+func (v *Vendor) has(name string) bool {
+	_, err := os.Stat(v.path(name))
+	return err == nil
+}
+
+// Prepare finds the driver's files and device nodes for a whole chip.
+func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
+	edits := device.Edits{
+		Env:     map[string]string{visibleDevices: fmt.Sprint(d.Index)},
+		HostEnv: map[string]string{runtimeVisible: fmt.Sprint(v.chip(d).logicID)},
+		Nodes:   []device.Node{{HostPath: v.path(chipNode(d.Index)), Path: chipNode(d.Index)}},
+		Unset:   []string{visibleDevices, runtimeOptions, vnpuSpecs, "ASCEND_RUNTIME_MOUNTS", "ASCEND_ALLOW_LINK"},
+		Lists:   []string{visibleDevices, runtimeVisible},
+		Hidden:  []string{"/dev/davinci[0-9]*", "/dev/vdavinci[0-9]*"},
+	}
+	// Which of these exist depends on the generation of the chip and on the installer.
+	for _, name := range []string{managerNode, "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/dvpp_cmdlist"} {
+		if v.has(name) {
+			edits.Nodes = append(edits.Nodes, device.Node{HostPath: v.path(name), Path: name})
+		}
+	}
+	for _, name := range []string{
+		driverDir + "/lib64", driverDir + "/include", driverDir + "/version.info", dcmiDir, "/etc/ascend_install.info", "/var/queue_schedule",
+	} {
+		if v.has(name) {
+			edits.Mounts = append(edits.Mounts, device.Mount{HostPath: v.path(name), Path: name, ReadOnly: true})
+		}
+	}
+	for _, dir := range []string{driverDir + "/lib64/common", driverDir + "/lib64/driver"} {
+		if v.has(dir) {
+			edits.LibraryPath = append(edits.LibraryPath, dir)
+		}
+		if v.has(dir) && v.options.Root != "/" {
+			edits.LibraryDirs = append(edits.LibraryDirs, v.path(dir))
+		}
+	}
+	for _, dir := range []string{"/usr/local/bin", "/usr/local/sbin", driverDir + "/tools"} {
+		if program := filepath.Join(dir, "npu-smi"); v.has(program) {
+			edits.Mounts = append(edits.Mounts, device.Mount{HostPath: v.path(program), Path: "/usr/local/bin/npu-smi", ReadOnly: true})
+			if v.options.Root != "/" {
+				edits.ProgramDirs = []string{v.path(dir)}
+			}
+			break
+		}
+	}
+	if !v.has(managerNode) {
+		return edits, fmt.Errorf("%s is missing", v.path(managerNode))
+	}
+	return edits, nil
+}
+
+// SliceEdits gives a tenant a vNPU without its chip. The variables are such that Huawei's runtime, if
+// it runs too, adds the same device and creates nothing.
+func (v *Vendor) SliceEdits(d device.Device, whole device.Edits, slice device.Slice) device.Edits {
+	edits := whole
+	edits.Env = map[string]string{visibleDevices: fmt.Sprint(slice.ID), runtimeOptions: "VIRTUAL", vnpuSpecs: slice.Template}
+	edits.Nodes = slices.DeleteFunc(slices.Clone(whole.Nodes), func(node device.Node) bool { return node.Path == chipNode(d.Index) })
+	// The driver looks for a vNPU under the name of a chip.
+	edits.Nodes = append(edits.Nodes, device.Node{HostPath: v.path(vnpuNode(slice.ID)), Path: chipNode(slice.ID)})
+	return edits
+}

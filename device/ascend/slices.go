@@ -1,0 +1,91 @@
+package ascend
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// nodeWait is how long a new vNPU's device node may take to appear.
+const nodeWait = 2 * time.Second
+
+// Slices lists a chip's vNPUs. Whether one is "used by a container" is not asked: the driver says no
+// until its tenant first touches it.
+func (v *Vendor) Slices(d device.Device) (list []device.Slice, err error) {
+	c := v.chip(d)
+	ids, err := c.vnpuIDs()
+	if unsupported(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("list its vNPUs: %w", err)
+	}
+	for _, id := range ids {
+		template, has, err := c.vnpu(id)
+		if err != nil {
+			return nil, fmt.Errorf("read vNPU %d: %w", id, err)
+		}
+		list = append(list, device.Slice{ID: id, Template: template, Shares: c.layout.SharesOf(has.cores, has.cpus)})
+	}
+	return list, nil
+}
+
+// CreateSlice makes a vNPU, and checks that it is what the table promised.
+func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
+	c := v.chip(d)
+	id, err := c.create(slice.ID, slice.Template)
+	switch {
+	case errors.Is(err, errBadArgument): // the driver's answer to a full chip too
+		left := "an unknown part"
+		if free, err := c.free(); err == nil {
+			left = fmt.Sprintf("%d AI cores and %d AI CPUs", free.cores, free.cpus)
+		}
+		return fmt.Errorf("create a vNPU of template %s: %w; the chip has %s free, and if that is enough the driver does not know the template: "+
+			"compare %s with `npu-smi info -t template-info`", slice.Template, err, left, c.table.Source)
+	case err != nil:
+		return fmt.Errorf("create a vNPU of template %s: %w", slice.Template, err)
+	case id != slice.ID: // no record has this id, so nobody else would destroy it
+		return errors.Join(fmt.Errorf("the driver made vNPU %d when asked for %d", id, slice.ID), c.destroy(id))
+	}
+	if err := c.verify(slice); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(nodeWait); ; time.Sleep(20 * time.Millisecond) {
+		if _, err = os.Stat(v.path(vnpuNode(id))); err == nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// verify catches a name that stands for another size on this driver than in the table.
+func (c chip) verify(slice device.Slice) error {
+	_, has, err := c.vnpu(slice.ID)
+	if err != nil {
+		return fmt.Errorf("read the new vNPU %d: %w", slice.ID, err)
+	}
+	at := slices.IndexFunc(c.layout.Templates, func(t device.Template) bool { return t.Name == slice.Template })
+	if at < 0 {
+		return nil // it was granted under an earlier table
+	}
+	promised := c.layout.Templates[at]
+	// Driver versions differ by a few MiB, and not all of them report the size.
+	if short := has.memoryMiB > 0 && has.memoryMiB<<20 < promised.MemoryBytes/100*99; short || c.layout.SharesOf(has.cores, has.cpus) > promised.Shares {
+		return fmt.Errorf("on this driver template %s has %d MiB, %d AI cores and %d AI CPUs, which is not what %s says; correct that in vnpus",
+			slice.Template, has.memoryMiB, has.cores, has.cpus, c.table.Source)
+	}
+	return nil
+}
+
+// DestroySlice removes one vNPU. The driver refuses while a process is using it.
+func (v *Vendor) DestroySlice(d device.Device, slice device.Slice) error {
+	err := v.chip(d).destroy(slice.ID)
+	if errors.Is(err, errBadArgument) {
+		return fmt.Errorf("destroy vNPU %d: %w; a process may still be using it", slice.ID, err)
+	} else if err != nil {
+		return fmt.Errorf("destroy vNPU %d: %w", slice.ID, err)
+	}
+	return nil
+}
