@@ -5,16 +5,6 @@ import (
 	"math/rand/v2"
 )
 
-// part returns how much of a GPU of a kind an amount is: the mean of its two figures' parts.
-func (c *Cluster) part(kind int32, a amount) float64 {
-	capacity := c.capacity(kind)
-	compute := float64(a.compute) / float64(capacity.compute)
-	if capacity.vram == 0 {
-		return compute
-	}
-	return (compute + float64(a.vram)/float64(capacity.vram)) / 2
-}
-
 // FirstFit takes the earliest node that has room, and its earliest GPU.
 type FirstFit struct{}
 
@@ -35,12 +25,12 @@ func (BestFit) rater(c *Cluster, d *demand) rater {
 	return func(s *site, cards []int) (r rating) {
 		var gpus float64
 		for _, card := range s.cards {
-			gpus += c.part(card.kind, card.free)
+			gpus += c.scales[card.kind].part(card.free)
 		}
 		for _, at := range cards {
 			card := s.cards[at]
-			gpus -= c.part(card.kind, d.needs[card.kind])
-			r.tie += c.part(card.kind, card.free)
+			gpus -= c.scales[card.kind].part(d.needs[card.kind])
+			r.tie += c.scales[card.kind].part(card.free)
 		}
 		left := (float64(s.free.CPU-d.Host.CPU)/128_000 + gpus/8) / 2
 		r.cost = -math.Floor((1-left)*100 + 1e-9)

@@ -11,14 +11,16 @@ import (
 // nor are clusters that share a scorer that learns.
 type Cluster struct {
 	*inventory
-	sites  []site
-	scorer Scorer
+	sites     []site
+	scorer    Scorer
+	idleCards int
 }
 
 // inventory is what never changes, and is shared with clones.
 type inventory struct {
 	// kinds has one idle GPU of each kind.
-	kinds []GPU
+	kinds  []GPU
+	scales []scale
 	// designs is how many sorts of node there are.
 	designs int
 	byName  map[string]int
@@ -34,7 +36,8 @@ type site struct {
 	design int32
 	cards  []card
 	// order is its place among the nodes.
-	order int32
+	order     int32
+	idleCards int32
 	// wired says that some sets of cards are better connected than others, or than another node's.
 	wired bool
 	node  *Node
@@ -109,6 +112,7 @@ func (c *Cluster) kindOf(gpu GPU) int32 {
 	if at < 0 {
 		gpu.Available = gpu.Capacity
 		at, c.kinds = len(c.kinds), append(c.kinds, gpu)
+		c.scales = append(c.scales, scaleOf(gpu.Capacity))
 	}
 	return int32(at)
 }
@@ -131,13 +135,18 @@ func (s *site) position(uuid string) int {
 
 // summarise must follow each change to a site.
 func (c *Cluster) summarise(s *site) {
-	s.roomiest, s.idle = amount{}, s.free == s.node.Capacity
+	c.idleCards -= int(s.idleCards)
+	s.roomiest, s.idleCards = amount{}, 0
 	for _, card := range s.cards {
-		s.idle = s.idle && c.isIdle(card)
+		if c.isIdle(card) {
+			s.idleCards++
+		}
 		if card.running {
 			s.roomiest = amount{max(s.roomiest.vram, card.free.vram), max(s.roomiest.compute, card.free.compute)}
 		}
 	}
+	c.idleCards += int(s.idleCards)
+	s.idle = s.free == s.node.Capacity && int(s.idleCards) == len(s.cards)
 }
 
 func (c *Cluster) capacity(kind int32) amount { return amountOf(c.kinds[kind].Capacity) }
@@ -189,7 +198,8 @@ func (c *Cluster) Nodes() []Node {
 
 // Clone returns a cluster with an account of its own and the same scorer, on which to try placements.
 func (c *Cluster) Clone() *Cluster {
-	clone := &Cluster{inventory: c.inventory, sites: slices.Clone(c.sites), scorer: c.scorer}
+	clone := new(*c)
+	clone.sites = slices.Clone(c.sites)
 	for i := range clone.sites {
 		clone.sites[i].cards = slices.Clone(clone.sites[i].cards)
 	}

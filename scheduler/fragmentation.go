@@ -1,11 +1,122 @@
 package scheduler
 
-// FragmentationAware places a request where it leaves the least GPU that others cannot use.
-type FragmentationAware struct{}
+import "slices"
+
+// The weights of a placement's cost, in GPUs. docs/placement.md says how they were chosen.
+const (
+	// starvedWeight is for GPU that a node lacks the CPU or memory to fill with requests of one shape,
+	// and blockedWeight for GPU on a node that cannot take even one.
+	starvedWeight, blockedWeight = 0.13, 0.6
+	// scarceWeight is for taking a kind of GPU that other requests are bound to.
+	scarceWeight = 0.5
+	// setWeight is for breaking up idle GPUs that a request for several could have had.
+	setWeight = 0.08
+	// Cutting into an idle GPU costs more, the fewer are left and the less is known of what will come.
+	cutWeight, lastIdleWeight = 0.03, 2.0
+	// These settle near-ties for the tightest GPU, the fullest node and the earliest node. As
+	// tenants leave, that lets the others drain.
+	tightWeight, fullWeight, earlyWeight = 0.05, 0.008, 0.03
+)
+
+const (
+	// The mix is studied again when arrivals have grown by half, or by maxInterval.
+	maxInterval = 1000
+	// halfLife is the number of arrivals after which one counts for half.
+	halfLife  = 5000
+	maxShapes = 2048
+)
+
+// FragmentationAware places a request where it costs later requests least. It learns what those are
+// like from the arrivals so far, and knows nothing beforehand. Its cost is about the GPUs that the
+// placement will leave unusable, and is negative where it puts waste to use.
+//
+// It is not safe for concurrent use.
+type FragmentationAware struct {
+	// seen is in terms of kinds, as are the outlooks, which are nil when they are due to be made again.
+	seen     mix
+	kinds    []GPU
+	outlooks []outlook
+
+	arrivals, studied int
+}
 
 // NewFragmentationAware returns a scorer that has seen no requests.
 func NewFragmentationAware() *FragmentationAware { return &FragmentationAware{} }
 
 func (*FragmentationAware) String() string { return "fragmentation-aware" }
 
-func (*FragmentationAware) rater(c *Cluster, d *demand) rater { return BestFit{}.rater(c, d) }
+// adopt puts what has been learnt in a cluster's terms, if its GPUs are not those of the last.
+func (f *FragmentationAware) adopt(c *Cluster) {
+	if !slices.EqualFunc(f.kinds, c.kinds, sameKind) {
+		f.seen, f.kinds, f.outlooks = f.seen.in(c), c.kinds, nil
+	}
+}
+
+func (f *FragmentationAware) observe(c *Cluster, d *demand) {
+	if d.least == impossible {
+		return // no GPU could be of use to it
+	}
+	f.adopt(c)
+	f.seen.add(d)
+	f.arrivals++
+	if fresh := f.arrivals - f.studied; fresh >= min(f.studied/2, maxInterval) {
+		f.seen.fade(float64(fresh)/halfLife, maxShapes)
+		f.studied, f.outlooks = f.arrivals, nil
+	}
+}
+
+// stock is what a site's running cards have free, in GPUs.
+type stock struct {
+	free, usable float64
+	idle         int
+}
+
+func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
+	if f.adopt(c); f.outlooks == nil {
+		f.outlooks = study(c, f.seen.shapes)
+	}
+	cut := cutWeight + lastIdleWeight/float64(max(min(c.idleCards, f.arrivals), 1))
+	early := earlyWeight / float64(len(c.sites))
+	var last *site
+	var before stock
+	var risk float64
+	return func(s *site, cards []int) rating {
+		if len(s.cards) == 0 {
+			return rating{}
+		}
+		// The host serves all its cards. Where they differ, the first speaks for it.
+		host := &f.outlooks[s.cards[0].kind]
+		if s != last {
+			last, before = s, f.stock(s)
+			risk = host.risk(s.free, before)
+		}
+		after, cost := before, early*float64(s.order)
+		for _, at := range cards {
+			card := &s.cards[at]
+			o := &f.outlooks[card.kind]
+			had, couldUse := o.worth(card.free)
+			has, canUse := o.worth(card.free.minus(d.needs[card.kind]))
+			taken, lost := had-has, couldUse-canUse
+			after.free, after.usable = after.free-taken, after.usable-lost
+			cost += lost - taken + scarceWeight*o.scarcity*taken + tightWeight*has
+			if c.isIdle(*card) {
+				after.idle--
+				if has > 0.01 { // not merely what is lost in rounding
+					cost += cut
+				}
+			}
+		}
+		return rating{cost: cost + host.risk(s.free.minus(d.Host), after) - risk + fullWeight*after.free}
+	}
+}
+
+func (f *FragmentationAware) stock(s *site) stock {
+	total := stock{idle: int(s.idleCards)}
+	for i := range s.cards {
+		if card := &s.cards[i]; card.running {
+			free, usable := f.outlooks[card.kind].worth(card.free)
+			total.free, total.usable = total.free+free, total.usable+usable
+		}
+	}
+	return total
+}

@@ -1,0 +1,101 @@
+package scheduler
+
+import "math"
+
+const (
+	// gapSteps is how finely sizes are told apart in pricing. Whether a request fits is always exact.
+	gapSteps    = 200
+	priceRounds = 60
+	// temperature is the waste, in GPUs, that makes a way to fill a GPU e times less likely.
+	temperature = 0.02
+)
+
+// histogram has the weight of the requests of each size, in steps.
+type histogram [gapSteps + 1]float64
+
+func histogramOf(samples []sample) (h histogram) {
+	for _, s := range samples {
+		// Rounding down keeps sizes that fill a GPU together, such as thirds, from seeming not to.
+		h[max(int(s.size*gapSteps+0.01), 1)] += s.weight * float64(s.count)
+	}
+	return h
+}
+
+// gapTable has what a gap of each size is worth, out of a whole GPU.
+type gapTable [gapSteps + 1]float64
+
+// priceGaps values gaps by the dual of bin packing's linear programme. Each size gets a price: its
+// part of a GPU in a perfect packing of the whole mix, waste included. So 81% costs a whole GPU if
+// few requests are small enough for the rest, and those few cost nothing. A gap is worth the dearest
+// requests that it can hold.
+//
+// It solves a smoothed form, in which a way to fill a GPU is taken with odds of e^(its price over the
+// temperature). Each round counts how often each size would then be packed, and raises the price of
+// those that arrive more often than that.
+func priceGaps(arrivals *histogram) *gapTable {
+	var sizes []int
+	var prices []float64
+	var arriving float64
+	for size, weight := range arrivals {
+		if weight > 0 {
+			sizes, prices = append(sizes, size), append(prices, float64(size)/gapSteps)
+			arriving += weight * float64(size)
+		}
+	}
+	var table gapTable
+	if len(sizes) == 0 {
+		for gap := range table {
+			table[gap] = float64(gap) / gapSteps
+		}
+		return &table
+	}
+
+	var f fillings
+	odds, packed := make([]float64, len(sizes)), make([]float64, len(sizes))
+	for range priceRounds {
+		for i, price := range prices {
+			odds[i] = math.Exp(price / temperature)
+		}
+		f.count(sizes, odds)
+		var filled float64
+		for i, size := range sizes {
+			packed[i] = odds[i] * f.around(size)
+			filled += packed[i] * float64(size)
+		}
+		whole := temperature * math.Log(f.within[gapSteps])
+		for i, size := range sizes {
+			shortfall := math.Log(arrivals[size] / arriving * filled / packed[i])
+			// A small size takes small steps, since a GPU holds many of it.
+			step := temperature / 2 * math.Sqrt(float64(size)/gapSteps)
+			prices[i] = (prices[i] + step*max(-1, min(shortfall, 1))) / whole
+		}
+	}
+	for gap := range table {
+		table[gap] = math.Log(f.within[gap]) / math.Log(f.within[gapSteps])
+	}
+	return &table
+}
+
+// fillings sums the odds of the sequences of requests that come to exactly, and to at most, each size.
+type fillings struct {
+	exactly, within [gapSteps + 1]float64
+}
+
+func (f *fillings) count(sizes []int, odds []float64) {
+	f.exactly[0], f.within[0] = 1, 1
+	for gap := 1; gap <= gapSteps; gap++ {
+		var sum float64
+		for i := 0; i < len(sizes) && sizes[i] <= gap; i++ {
+			sum += odds[i] * f.exactly[gap-sizes[i]]
+		}
+		f.exactly[gap], f.within[gap] = sum, f.within[gap-1]+sum
+	}
+}
+
+// around sums the odds of all that can come before and after a request on one GPU.
+func (f *fillings) around(size int) (sum float64) {
+	for before := 0; before+size <= gapSteps; before++ {
+		sum += f.exactly[before] * f.within[gapSteps-before-size]
+	}
+	return sum
+}
