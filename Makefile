@@ -34,8 +34,8 @@ $(LIB)/libcuda.so: $(wildcard stub/*.c) stub/dlsym.S
 $(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
 $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
 $(SIM_LIBS): FLAGS = $(SHARED) -Wl,-soname,$(@F)
-$(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/state.c
-$(LIB)/sim/libnvidia-ml.so.1: $(wildcard sim/nvml_*.c) sim/state.c
+$(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/state.c sim/engine.c
+$(LIB)/sim/libnvidia-ml.so.1: $(wildcard sim/nvml_*.c) sim/state.c sim/engine.c
 $(LIB)/sim/nvidia-smi: sim/nvidia-smi.c
 # The simulator serves only as the link-time stub here: any driver does at run time.
 $(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir $(program))/*.c) $(SIM_LIBS)))

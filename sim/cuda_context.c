@@ -64,6 +64,10 @@ static void deactivate(void *object)
         if (owned->context == context)
             object_delete(owned);
     }
+    if (context->queue)
+        queue_close(context->queue);
+    context->queue = NULL;
+    context->oldest_awaited = 0;
     free_memory_of(context);
     context_hide(context, -(int64_t)context->hidden_bytes);
     holding_of(context->device, own_slot)->contexts--;

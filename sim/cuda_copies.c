@@ -76,7 +76,7 @@ static CUresult transfer(const struct work *work, CUstream stream, enum waiting 
     TRY(usable_stream(&stream));
     if (waiting == AWAITED) {
         TRY(check_not_capturing(stream));
-        wait_until(stream->busy_until);
+        await_job(stream->object.context, stream->last_job);
     }
     return submit(stream, work);
 }

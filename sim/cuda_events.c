@@ -1,5 +1,34 @@
-// Events. Each is the time at which the work before it ends.
+// Events. Each is the time at which the work before it ends, so the interval between two includes
+// whatever else the device did meanwhile.
 #include "cuda_work.h"
+
+// Returns whether an event has its time.
+static bool settle(CUevent event)
+{
+    CUcontext context = event->object.context;
+    if (!event->job || !job_is_done(context, event->job))
+        return !event->job;
+    uint64_t end = job_at(context->queue, event->job)->time;
+    event->time = end > event->time ? end : event->time;
+    event->job = 0;
+    return true;
+}
+
+static void note_awaited(CUcontext context, uint64_t job)
+{
+    if (job && (!context->oldest_awaited || job < context->oldest_awaited))
+        context->oldest_awaited = job;
+}
+
+void settle_events(CUcontext context)
+{
+    context->oldest_awaited = 0;
+    EACH(CUevent, event, KIND_EVENT)
+    {
+        if (event->object.context == context && !settle(event))
+            note_awaited(context, event->job);
+    }
+}
 
 CUresult cuEventCreate(CUevent *made, unsigned flags)
 {
@@ -30,21 +59,31 @@ static CUresult record(CUevent event, CUstream stream)
            INVALID_HANDLE);
     if (stream->capture)
         return capture_record(stream, event);
-    uint64_t now = now_ns(), end = stream->busy_until;
-    event->time = end > now ? end : now;
+    CUcontext context = stream->object.context;
+    event->time = now_ns();
+    event->job = context->queue && context->queue->done < stream->last_job ? stream->last_job : 0;
+    note_awaited(context, event->job);
     event->capture_id = 0;
     return CUDA_SUCCESS;
 }
 
 static CUresult await(CUstream stream, CUevent event, unsigned flags)
 {
-    ENTER();
     TRY(usable_stream(&stream));
+    await_room(stream->object.context);
+    ENTER();
     UNLESS(object_is(event, KIND_EVENT), INVALID_HANDLE);
     UNLESS(!flags, NOT_SUPPORTED);
     if (stream->capture || event->capture_id)
         return capture_wait(stream, event);
-    stream_delay(stream, event->time);
+    CUcontext theirs = event->object.context;
+    if (theirs == stream->object.context)
+        stream_follow(stream, event->job);
+    else if (!settle(event))
+        return stream_push(stream,
+                           (struct job){.kind = JOB_AWAIT,
+                                        .value = event->job,
+                                        .count = (uint32_t)(theirs->queue - state->queues)});
     return CUDA_SUCCESS;
 }
 
@@ -52,38 +91,42 @@ TWINS(cuEventRecord, _ptsz, (CUevent event, CUstream stream), record(event, ON(s
 TWINS(cuStreamWaitEvent, _ptsz, (CUstream stream, CUevent event, unsigned flags),
       await(ON(stream), event, flags))
 
-static CUresult time_of(CUevent event, uint64_t *time)
+// Gives a copy of an event, as it is now.
+static CUresult look_at(CUevent event, struct CUevent_st *copy)
 {
     ENTER();
     UNLESS(object_is(event, KIND_EVENT), INVALID_HANDLE);
     TRY(check_event_outside(event));
     TRY(check_safe());
-    *time = event->time;
+    settle(event);
+    *copy = *event;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event)
 {
-    uint64_t time;
-    TRY(time_of(event, &time));
-    return time <= now_ns() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    struct CUevent_st seen;
+    TRY(look_at(event, &seen));
+    return seen.job ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
-    uint64_t time;
-    TRY(time_of(event, &time));
-    return synchronize_until(time);
+    struct CUevent_st seen;
+    TRY(look_at(event, &seen));
+    return synchronize_job(seen.object.context, seen.job);
 }
 
 CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end)
 {
-    uint64_t from, to, now = now_ns();
-    TRY(time_of(start, &from));
-    TRY(time_of(end, &to));
+    struct CUevent_st from, to;
+    TRY(look_at(start, &from));
+    TRY(look_at(end, &to));
     REQUIRE(milliseconds);
-    UNLESS(from && to && !((start->flags | end->flags) & CU_EVENT_DISABLE_TIMING), INVALID_HANDLE);
-    UNLESS(from <= now && to <= now, NOT_READY);
-    *milliseconds = (float)(int64_t)(to - from) / 1e6F;
+    UNLESS(from.time && to.time && !((from.flags | to.flags) & CU_EVENT_DISABLE_TIMING) &&
+               from.object.context == to.object.context,
+           INVALID_HANDLE);
+    UNLESS(!from.job && !to.job, NOT_READY);
+    *milliseconds = (float)(int64_t)(to.time - from.time) / 1e6F;
     return CUDA_SUCCESS;
 }

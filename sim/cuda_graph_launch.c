@@ -110,8 +110,10 @@ static CUresult check_allocations(CUgraphExec exec)
 
 static CUresult start(CUgraphExec exec, CUstream stream, bool run)
 {
-    ENTER();
     TRY(usable_stream(&stream));
+    if (run)
+        await_room(stream->object.context);
+    ENTER();
     REQUIRE(object_is(exec, KIND_EXEC));
     TRY(check_not_capturing(stream));
     if (exec->has_memory && run)
@@ -122,13 +124,18 @@ static CUresult start(CUgraphExec exec, CUstream stream, bool run)
     for (const struct work *work = exec->works; work < end; work++)
         if (work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
             graph_memory_set_live(work->block, false);
+    // However many nodes it has, a graph takes one place in the queue.
+    struct job job = {.kind = JOB_RUN};
     for (const struct work *work = exec->works; work < end; work++) {
-        if (is_memory_work(work))
+        if (is_memory_work(work)) {
             graph_memory_set_live(work->block, work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
-        else
-            TRY(submit(stream, work));
+            continue;
+        }
+        TRY(take_effect(stream->object.context, work));
+        job.value += duration_of(work);
+        job.count++;
     }
-    return CUDA_SUCCESS;
+    return job.count ? stream_push(stream, job) : CUDA_SUCCESS;
 }
 
 static CUresult instantiate(CUgraphExec *exec, CUgraph graph,

@@ -1,11 +1,14 @@
-// Kernels. Two do something with their first parameter, of 64 bits: "spin" keeps the device busy
-// for so many nanoseconds, and "grow" adds so many hidden bytes to its context.
+// Kernels. Three do something with their first parameter, of 64 bits: "spin" keeps the device busy
+// for so many nanoseconds, "grow" adds so many hidden bytes to its context, and "meet" keeps the
+// device busy until another context has begun one with the same number, as NCCL's kernels do.
 #include <string.h>
 
+#include "../stub/abi/cuda_launches.h"
 #include "cuda_modules.h"
 #include "cuda_work.h"
 
 enum { MAX_BLOCK_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_HEIGHT = 65535, REGISTERS = 32 };
+enum { MAX_PARAMETER_BYTES = 4096 };
 
 static CUresult first_parameter(const CUDA_KERNEL_NODE_PARAMS *launch, uint64_t *value)
 {
@@ -35,11 +38,12 @@ CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, s
     REQUIRE(launch->sharedMemBytes <= function->shared_bytes);
     REQUIRE(!launch->kernelParams || !launch->extra);
     work->type = CU_GRAPH_NODE_TYPE_KERNEL;
-    work->kernel.duration = work->kernel.growth = 0;
+    work->kernel.duration = work->kernel.growth = work->kernel.meeting = 0;
     if (function->behaviour == IDLE)
         return CUDA_SUCCESS;
-    return first_parameter(launch, function->behaviour == SPIN ? &work->kernel.duration
-                                                               : &work->kernel.growth);
+    return first_parameter(launch, function->behaviour == SPIN   ? &work->kernel.duration
+                                   : function->behaviour == GROW ? &work->kernel.growth
+                                                                 : &work->kernel.meeting);
 }
 
 static CUresult launch(CUfunction function, const CUlaunchConfig *config, CUstream null_stream,
@@ -72,6 +76,20 @@ TWINS(cuLaunchCooperativeKernel, _ptsz, (CUfunction function, GEOMETRY, void **p
 TWINS(cuLaunchKernelEx, _ptsz,
       (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
       launch(function, config, null_stream, parameters, extra))
+
+CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launches, unsigned count,
+                                              unsigned flags)
+{
+    TRY(check_initialized());
+    REQUIRE(launches && count && flags <= 3);
+    for (const CUDA_LAUNCH_PARAMS *l = launches; l < launches + count; l++)
+        UNLESS(object_is(l->hStream, KIND_STREAM), INVALID_HANDLE);
+    for (const CUDA_LAUNCH_PARAMS *l = launches; l < launches + count; l++)
+        TRY(cuLaunchCooperativeKernel(l->function, l->gridDimX, l->gridDimY, l->gridDimZ,
+                                      l->blockDimX, l->blockDimY, l->blockDimZ, l->sharedMemBytes,
+                                      l->hStream, l->kernelParams));
+    return CUDA_SUCCESS;
+}
 
 static CUresult check_function(CUfunction function)
 {
@@ -116,11 +134,45 @@ CUresult cuFuncSetCacheConfig(CUfunction function, int preference)
     return CUDA_SUCCESS;
 }
 
-// It is for launch calls that the simulator lacks, but pycuda makes it before any launch.
+// ---- The launch calls of CUDA 3, which go by what has been set on the function ----
+
 CUresult cuFuncSetBlockShape(CUfunction function, int x, int y, int z)
 {
     TRY(check_function(function));
     REQUIRE(x > 0 && y > 0 && z > 0 && z <= MAX_BLOCK_DEPTH &&
             (int64_t)x * y <= MAX_BLOCK_THREADS / z);
     return CUDA_SUCCESS;
+}
+
+CUresult cuParamSetSize(CUfunction function, unsigned bytes)
+{
+    TRY(check_function(function));
+    REQUIRE(bytes <= MAX_PARAMETER_BYTES);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuParamSetv(CUfunction function, int offset, void *value, unsigned bytes)
+{
+    TRY(check_function(function));
+    REQUIRE(value && offset >= 0 && (uint64_t)offset + bytes <= MAX_PARAMETER_BYTES);
+    if (!offset && bytes >= sizeof function->first_parameter)
+        memcpy(&function->first_parameter, value, sizeof function->first_parameter);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream)
+{
+    TRY(check_function(function));
+    return cuLaunchKernel(function, (unsigned)width, (unsigned)height, 1, 1, 1, 1, 0, stream,
+                          (void *[]){&function->first_parameter}, NULL);
+}
+
+CUresult cuLaunchGrid(CUfunction function, int width, int height)
+{
+    return cuLaunchGridAsync(function, width, height, NULL);
+}
+
+CUresult cuLaunch(CUfunction function)
+{
+    return cuLaunchGrid(function, 1, 1);
 }

@@ -114,6 +114,7 @@ static CUresult find(CUfunction *found, CUmodule module, enum kind kind, const c
     }
     function->behaviour = strcmp(name, "spin") == 0   ? SPIN
                           : strcmp(name, "grow") == 0 ? GROW
+                          : strcmp(name, "meet") == 0 ? MEET
                                                       : IDLE;
     function->shared_bytes = DEFAULT_SHARED_BYTES;
     function->module = module;

@@ -3,7 +3,7 @@
 
 #include "cuda_sim.h"
 
-enum behaviour { IDLE, SPIN, GROW };
+enum behaviour { IDLE, SPIN, GROW, MEET };
 
 // A module, which is in one context, or a library, which gets a module in each that uses it.
 struct CUmod_st {
@@ -18,7 +18,8 @@ struct CUfunc_st {
     struct object object;
     char *name;
     enum behaviour behaviour;
-    unsigned shared_bytes; // the most that a launch may ask for
+    unsigned shared_bytes;    // the most that a launch may ask for
+    uint64_t first_parameter; // for the launch calls that take none
     CUmodule module;
     CUfunction next;
 };

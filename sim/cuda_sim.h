@@ -6,7 +6,7 @@
 #include "../stub/abi/cuda_nodes.h"
 #include "../stub/abi/cuda_pointers.h"
 #include "../stub/abi/cuda_queries.h"
-#include "state.h"
+#include "engine.h"
 
 enum {
     MiB = 1 << 20,
@@ -144,7 +144,8 @@ struct CUctx_st {
     uint64_t hidden_bytes;
     size_t limits[CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1];
     CUstream legacy;
-    _Atomic uint64_t busy_until; // when its last kernel ends
+    struct queue *_Atomic queue; // NULL until it has work
+    uint64_t oldest_awaited;     // no event waits for an earlier job to learn its time
 };
 
 CUresult current_context(CUcontext *context);

@@ -1,6 +1,9 @@
-// Streams. A device runs kernels in order of arrival and they have no effects, so a stream needs
-// only the time at which its last one ends, and a copy can be done as it is queued.
+// Streams. A context runs its jobs in order of arrival and they have no effects, so a stream needs
+// only the number of its last one, and a copy can be done as it is queued.
 #include "cuda_blocks.h"
+
+// A device writes so many bytes of its memory in a nanosecond, and copies half as many.
+enum { FILL_RATE = 2000 };
 
 static void drop_stream(void *stream)
 {
@@ -51,47 +54,93 @@ CUresult usable_stream(CUstream *stream)
     return legacy ? check_legacy_usable((*stream)->object.context) : CUDA_SUCCESS;
 }
 
-static void postpone(_Atomic uint64_t *time, uint64_t until)
+void stream_follow(CUstream stream, uint64_t job)
 {
-    uint64_t seen = *time;
-    while (seen < until && !atomic_compare_exchange_weak(time, &seen, until))
-        continue;
+    CUstream legacy = stream->object.context->legacy;
+    if (job > stream->last_job)
+        atomic_store_explicit(&stream->last_job, job, memory_order_release);
+    if (!(stream->flags & CU_STREAM_NON_BLOCKING) && job > legacy->last_job)
+        atomic_store_explicit(&legacy->last_job, job, memory_order_release);
 }
 
-void stream_delay(CUstream stream, uint64_t until)
+CUresult stream_push(CUstream stream, struct job job)
 {
+    ENTER();
     CUcontext context = stream->object.context;
-    postpone(&stream->busy_until, until);
-    postpone(&context->busy_until, until);
-    if (!(stream->flags & CU_STREAM_NON_BLOCKING))
-        postpone(&context->legacy->busy_until, until);
+    if (!context->queue)
+        UNLESS(context->queue = queue_open(context->device), OUT_OF_MEMORY);
+    if (context->oldest_awaited &&
+        context->queue->queued + 1 >= context->oldest_awaited + QUEUE_RING)
+        settle_events(context);
+    stream_follow(stream, queue_push(context->queue, job));
+    return CUDA_SUCCESS;
+}
+
+static bool is_on_device(const struct place *place)
+{
+    return is_device_address(place->address);
+}
+
+// Copies to and from the host have engines of their own, and are not modelled.
+uint64_t duration_of(const struct work *work)
+{
+    if (work->type == CU_GRAPH_NODE_TYPE_KERNEL)
+        return work->kernel.duration;
+    if (work->type == CU_GRAPH_NODE_TYPE_MEMSET)
+        return work->set.count * work->set.width / FILL_RATE;
+    bool within = is_on_device(&work->copy.to) && is_on_device(&work->copy.from);
+    return within ? 2 * work->copy.width * work->copy.height / FILL_RATE : 0;
+}
+
+CUresult take_effect(CUcontext context, const struct work *work)
+{
+    if (work->type != CU_GRAPH_NODE_TYPE_KERNEL)
+        return perform_copy(work);
+    if (!work->kernel.growth)
+        return CUDA_SUCCESS;
+    ENTER();
+    UNLESS(work->kernel.growth <= INT64_MAX, OUT_OF_MEMORY);
+    return context_hide(context, (int64_t)work->kernel.growth);
 }
 
 CUresult submit(CUstream stream, const struct work *work)
 {
-    CUcontext context = stream->object.context;
     if (stream->capture)
         return capture_work(stream, work);
-    if (work->type != CU_GRAPH_NODE_TYPE_KERNEL)
-        return perform_copy(work);
-    if (work->kernel.growth) {
-        ENTER();
-        UNLESS(work->kernel.growth <= INT64_MAX, OUT_OF_MEMORY);
-        TRY(context_hide(context, (int64_t)work->kernel.growth));
-    }
-    stream_delay(stream, device_run(context->device, work->kernel.duration));
-    return CUDA_SUCCESS;
+    TRY(take_effect(stream->object.context, work));
+    struct job job = {.kind = JOB_RUN, .count = 1, .value = duration_of(work)};
+    if (work->type != CU_GRAPH_NODE_TYPE_KERNEL && !job.value)
+        return CUDA_SUCCESS;
+    if (work->type == CU_GRAPH_NODE_TYPE_KERNEL && work->kernel.meeting)
+        job = (struct job){.kind = JOB_MEET, .count = 1, .value = work->kernel.meeting};
+    await_room(stream->object.context);
+    return stream_push(stream, job);
 }
 
-void wait_until(uint64_t time)
+bool job_is_done(CUcontext context, uint64_t job)
 {
-    for (uint64_t now; (now = now_ns()) < time;)
-        sleep_ns(time - now);
+    if (job && context->queue->done < job)
+        engine_advance();
+    return !job || context->queue->done >= job;
 }
 
-CUresult synchronize_until(uint64_t time)
+void await_room(CUcontext context)
 {
-    wait_until(time);
+    const struct queue *queue = context->queue;
+    if (queue)
+        queue_await_room(queue);
+}
+
+void await_job(CUcontext context, uint64_t job)
+{
+    const struct queue *queue = context->queue;
+    if (queue)
+        queue_await(queue, job);
+}
+
+CUresult synchronize_job(CUcontext context, uint64_t job)
+{
+    await_job(context, job);
     ENTER();
     pools_release();
     return CUDA_SUCCESS;
@@ -102,7 +151,7 @@ CUresult cuCtxSynchronize_v2(CUcontext context)
     TRY(given_context(&context));
     TRY(check_context_idle(context));
     TRY(check_safe());
-    return synchronize_until(context->busy_until);
+    return synchronize_job(context, context->queue ? context->queue->queued : 0);
 }
 
 CUresult cuCtxSynchronize(void)
@@ -141,9 +190,10 @@ static CUresult finish(CUstream stream, bool wait)
     TRY(usable_stream(&stream));
     TRY(check_not_capturing(stream));
     TRY(check_safe());
+    CUcontext context = stream->object.context;
     if (wait)
-        return synchronize_until(stream->busy_until);
-    return stream->busy_until <= now_ns() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+        return synchronize_job(context, stream->last_job);
+    return job_is_done(context, stream->last_job) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 static CUresult describe(CUstream stream, CUcontext *context, CUdevice *ordinal, unsigned *flags)

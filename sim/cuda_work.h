@@ -12,8 +12,8 @@ struct progress {
 struct CUstream_st {
     struct object object;
     unsigned flags;
-    uint64_t thread; // whose own default stream it is, if any
-    _Atomic uint64_t busy_until;
+    uint64_t thread;           // whose own default stream it is, if any
+    _Atomic uint64_t last_job; // in its context's queue
     struct capture *_Atomic capture;
     unsigned lane;
     struct progress progress;
@@ -23,6 +23,7 @@ struct CUevent_st {
     struct object object;
     unsigned flags;
     uint64_t time;       // zero until it is recorded
+    uint64_t job;        // whose end is its time, if that is later; zero once that is known
     uint64_t capture_id; // in which it was last recorded, if any
     struct progress progress;
 };
@@ -39,7 +40,7 @@ struct work {
     int type; // of graph node
     union {
         struct {
-            uint64_t duration, growth;
+            uint64_t duration, growth, meeting;
         } kernel;
         struct {
             struct place to, from;
@@ -66,14 +67,31 @@ CUresult usable_stream(CUstream *stream);
 // Does a kernel, a copy or a fill now, or adds it to the stream's capture.
 CUresult submit(CUstream stream, const struct work *work);
 
-// Makes a stream busy until some time.
-void stream_delay(CUstream stream, uint64_t until);
+// The part of that which takes no time.
+CUresult take_effect(CUcontext context, const struct work *work);
 
-// Sleeps. The caller must not hold the lock.
-void wait_until(uint64_t time);
+// How long some work keeps a device busy.
+uint64_t duration_of(const struct work *work);
+
+// Puts a job in a stream. The caller has waited for room.
+CUresult stream_push(CUstream stream, struct job job);
+
+// Makes a stream wait for a job of its own context.
+void stream_follow(CUstream stream, uint64_t job);
+
+bool job_is_done(CUcontext context, uint64_t job);
+
+// These sleep. The caller must not hold the lock.
+void await_room(CUcontext context);
+void await_job(CUcontext context, uint64_t job);
 
 // The same, as the synchronising calls do it: pools then give back what they do not keep.
-CUresult synchronize_until(uint64_t time);
+CUresult synchronize_job(CUcontext context, uint64_t job);
+
+// ---- cuda_events.c ----
+
+// Has a context's events take the times of their jobs, before the queue forgets those.
+void settle_events(CUcontext context);
 
 // ---- cuda_capture.c ----
 

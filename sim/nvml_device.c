@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine.h"
 #include "nvml_sim.h"
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t handle, unsigned *index)
@@ -88,7 +89,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t handle, nvmlMemory_t *memory)
 
 static bool is_busy(const struct device *card)
 {
-    return card->busy_until > now_ns();
+    engine_advance();
+    return busy_in(&state->engines[card->card].history, state->advanced_to / SAMPLE_NS - 1);
 }
 
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t handle, int sensor, unsigned *celsius)

@@ -1,53 +1,60 @@
-// How much of the last second a card has spent in kernels, in all and for each process.
+// How much time a card has spent in kernels, in all and for each process. It is sampled five times
+// a second, and nothing is known of a period until it is over.
+#include "engine.h"
 #include "nvml_sim.h"
-
-enum { WINDOW_NS = 1000000000, EVERYONE = 0 };
 
 // Declares `name` as a card that keeps samples, which one in MIG mode does not.
 #define SAMPLED(name, handle)                                                                      \
     CARD(name, handle);                                                                            \
     TRY(name->mig_enabled ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS)
 
+// Sample periods: from the first, and up to the one under way.
 struct window {
-    uint64_t start, end;
+    uint64_t first, end;
 };
 
-static struct window window_since(const struct device *card, unsigned long long since_us)
+static struct window window_since(unsigned long long since_us)
 {
-    uint64_t now = now_ns();
-    struct window window = {now - WINDOW_NS, now};
-    if (since_us >= now / 1000)
-        return (struct window){now, now};
-    if (since_us * 1000 > window.start)
-        window.start = since_us * 1000;
-    // Many short kernels overrun the ring. What is left of it then speaks for the whole window.
-    uint32_t count = card->run_count;
-    uint64_t oldest = state->runs[card->card][count % MAX_RUNS].start;
-    if (count >= MAX_RUNS && oldest > window.start)
-        window = (struct window){oldest, oldest < now ? now : card->busy_until};
-    return window;
+    engine_advance();
+    uint64_t end = state->advanced_to / SAMPLE_NS, first = since_us / (SAMPLE_NS / 1000);
+    uint64_t oldest = end - (HISTORY_LENGTH - 1);
+    return (struct window){first < oldest ? oldest : first < end ? first : end, end};
+}
+
+static unsigned long long end_us(uint64_t period)
+{
+    return (period + 1) * (SAMPLE_NS / 1000);
 }
 
 // Rounds up, so that only an idle process has zero.
-static unsigned busy_percent(const struct device *card, struct window window, uint32_t serial)
+static unsigned percent_of(uint64_t busy, uint64_t periods)
 {
-    uint64_t busy = 0, length = window.end - window.start;
-    for (uint32_t i = 0; i < MAX_RUNS && i < card->run_count; i++) {
-        const struct run *run = &state->runs[card->card][i];
-        uint64_t end = run->end, start = run->start;
-        start = start > window.start ? start : window.start;
-        end = end < window.end ? end : window.end;
-        if (start < end && (serial == EVERYONE || run->process_serial == serial))
-            busy += end - start;
-    }
+    uint64_t length = periods * SAMPLE_NS;
     return !busy ? 0 : busy >= length ? 100 : (unsigned)((100 * busy + length - 1) / length);
+}
+
+static unsigned card_percent(const struct device *card, uint64_t period)
+{
+    return percent_of(busy_in(&state->engines[card->card].history, period), 1);
+}
+
+static unsigned process_percent(const struct device *card, struct window window, uint32_t slot)
+{
+    uint64_t busy = 0;
+    for (const struct queue *queue = state->queues; queue < state->queues + state->queues_used;
+         queue++) {
+        bool own = queue->device == card->card && queue->serial == state->processes[slot].serial;
+        for (uint64_t period = window.first; own && period < window.end; period++)
+            busy += busy_in(&queue->history, period);
+    }
+    return percent_of(busy, window.end - window.first);
 }
 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t handle, nvmlUtilization_t *rates)
 {
     SAMPLED(card, handle);
     REQUIRE(rates);
-    *rates = (nvmlUtilization_t){.gpu = busy_percent(card, window_since(card, 0), EVERYONE)};
+    *rates = (nvmlUtilization_t){.gpu = card_percent(card, window_since(0).end - 1)};
     return NVML_SUCCESS;
 }
 
@@ -57,7 +64,7 @@ nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t handle, unsigned *perc
     SAMPLED(card, handle);
     REQUIRE(percent && period_us);
     *percent = 0;
-    *period_us = WINDOW_NS / 1000;
+    *period_us = SAMPLE_NS / 1000;
     return NVML_SUCCESS;
 }
 
@@ -73,9 +80,10 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t handle, nvmlSamplingType_t type,
 {
     SAMPLED(card, handle);
     REQUIRE(count && value_type && (*count || !samples));
-    nvmlSample_t sample = {.timeStamp = now_ns() / 1000};
+    uint64_t period = window_since(0).end - 1;
+    nvmlSample_t sample = {.timeStamp = end_us(period)};
     if (type == NVML_GPU_UTILIZATION_SAMPLES)
-        sample.sampleValue.uiVal = busy_percent(card, window_since(card, since), EVERYONE);
+        sample.sampleValue.uiVal = card_percent(card, period);
     else if (type == NVML_TOTAL_POWER_SAMPLES)
         TRY(nvmlDeviceGetPowerUsage(handle, &sample.sampleValue.uiVal));
     else if (type != NVML_MEMORY_UTILIZATION_SAMPLES)
@@ -94,13 +102,13 @@ static nvmlReturn_t sample_processes(const struct device *card, unsigned long lo
                                      unsigned *count, nvmlProcessUtilizationSample_t *samples,
                                      nvmlProcessUtilizationInfo_v1_t *infos)
 {
-    struct window window = window_since(card, since);
-    unsigned long long stamp = now_ns() / 1000;
+    struct window window = window_since(since);
+    unsigned long long stamp = end_us(window.end - 1);
     unsigned room = samples || infos ? *count : 0;
     *count = 0;
     for (uint32_t slot = 0; slot < state->slots_used; slot++) {
         unsigned pid = pid_in_slot(slot, state->pids == PIDS_OWN);
-        unsigned percent = pid ? busy_percent(card, window, state->processes[slot].serial) : 0;
+        unsigned percent = pid ? process_percent(card, window, slot) : 0;
         if (!percent || (*count)++ >= room)
             continue;
         if (samples)

@@ -15,7 +15,7 @@
 // there carries it into an isolated task with no variable and no help from the product.
 #define STATE_PATH "/run/nvidia-persistenced/socket"
 
-enum { KERNEL_GAP_NS = 1000, PID_LIMIT = 1 << 22 };
+enum { PID_LIMIT = 1 << 22 };
 
 struct state *state;
 static int state_fd = -1; // never closed, since that would drop the slot's lock
@@ -182,24 +182,6 @@ bool device_take(const struct device *device, uint64_t bytes, bool managed)
 void device_give(const struct device *device, uint64_t bytes, bool managed)
 {
     *own_bytes(device, managed) -= bytes;
-}
-
-uint64_t device_run(const struct device *device, uint64_t duration)
-{
-    ptrdiff_t position = device - state->devices;
-    struct device *shared = &state->devices[position];
-    uint64_t now = now_ns(), previous = shared->busy_until, end;
-    do
-        end = (previous > now ? previous : now) + KERNEL_GAP_NS + duration;
-    while (!atomic_compare_exchange_weak(&shared->busy_until, &previous, end));
-    if (duration) {
-        struct run *run = &state->runs[position][shared->run_count++ % MAX_RUNS];
-        run->end = 0; // a reader finds an empty run, and never half of each
-        run->process_serial = state->processes[own_slot].serial;
-        run->start = end - duration;
-        run->end = end;
-    }
-    return end;
 }
 
 uint64_t now_ns(void)

@@ -9,12 +9,14 @@
 
 enum {
     STATE_MAGIC = 0x4d495350, // "PSIM"
-    STATE_VERSION = 2,
+    STATE_VERSION = 3,
     MAX_DEVICES = 64, // cards and MIG instances together
     MAX_PROCESSES = 2048,
     MAX_EVENTS = 64,
     MAX_EXPORTS = 4096,
-    MAX_RUNS = 4096,
+    MAX_QUEUES = 512,
+    QUEUE_RING = 2048,
+    HISTORY_LENGTH = 8,
     NO_INSTANCE = 0xffffffff,
 };
 
@@ -36,9 +38,7 @@ struct device {
     uint32_t mig_enabled;
     uint32_t pci_bus, numa_node;
     uint32_t capability_major, capability_minor, multiprocessors;
-    _Atomic uint32_t fault;      // on cards only
-    _Atomic uint32_t run_count;  // ever begun; the latest are in `runs`, as a ring
-    _Atomic uint64_t busy_until; // nanoseconds since the epoch
+    _Atomic uint32_t fault; // on cards only
 };
 
 struct event {
@@ -55,6 +55,7 @@ struct process {
 struct holding {
     _Atomic uint64_t bytes, managed_bytes; // the first leaves the second out
     _Atomic uint64_t contexts;
+    uint64_t busy_ns;
 };
 
 // Memory that other processes may keep alive. It is in its creator's holding until that lets go.
@@ -66,9 +67,39 @@ struct export
     _Atomic uint32_t creator_serial; // zero once the creator has let go
 };
 
-// When a kernel keeps a device busy.
-struct run {
-    _Atomic uint64_t start, end, process_serial;
+// Busy time in the latest of NVML's sample periods, as a ring.
+struct history {
+    uint64_t periods[HISTORY_LENGTH], busy_ns[HISTORY_LENGTH];
+};
+
+// What a device is doing. Times are nanoseconds since the epoch.
+struct engine {
+    uint64_t busy_ns;
+    uint64_t clock;              // how far it has been worked out
+    uint64_t current, slice_end; // the queue whose context it has loaded
+    struct history history;
+};
+
+enum job_kind {
+    JOB_RUN,   // `count` kernels that are busy for `value` nanoseconds in all
+    JOB_MEET,  // a kernel that is busy until one with the same `value` has begun in another context
+    JOB_AWAIT, // nothing, once job `value` of the queue at position `count` is done
+};
+
+struct job {
+    uint64_t time; // when it was queued; once it is done, when it ended
+    uint64_t value;
+    uint32_t count, kind;
+};
+
+// A context's work. Its owner adds jobs, and the holder of the engine's lock does all else.
+struct queue {
+    _Atomic uint64_t queued, done; // the numbers of the last such jobs
+    uint32_t serial, slot;         // of the owner; the first is zero if there is none
+    uint32_t device, started;
+    uint64_t gap_left, busy_left, met_at; // of the job that has started
+    uint64_t checked;                     // when the owner was last seen alive
+    struct history history;
 };
 
 // Record locks say what is alive, so that SIGKILL needs no clearing up. See `enum lock_range`.
@@ -87,7 +118,11 @@ struct state {
     struct process processes[MAX_PROCESSES];
     struct export exports[MAX_EXPORTS];
     struct holding holdings[MAX_DEVICES][MAX_PROCESSES];
-    struct run runs[MAX_DEVICES][MAX_RUNS];
+    _Atomic uint64_t engine_lock;
+    uint64_t advanced_to, queues_used;
+    struct engine engines[MAX_DEVICES];
+    struct queue queues[MAX_QUEUES];
+    struct job jobs[MAX_QUEUES][QUEUE_RING];
 };
 
 // Where in the file each range of one-byte locks begins.
@@ -98,7 +133,8 @@ enum lock_range {
 };
 
 _Static_assert(offsetof(struct state, devices) == 72, "header");
-_Static_assert(sizeof(struct device) == 200, "device entry");
+_Static_assert(sizeof(struct device) == 192, "device entry");
+_Static_assert(sizeof(struct queue) == 192, "queue");
 
 // NULL until state_open has succeeded.
 extern struct state *state;
@@ -134,9 +170,6 @@ uint64_t device_used(const struct device *device);
 // Takes memory for this process, or returns false if the device has too little.
 bool device_take(const struct device *device, uint64_t bytes, bool managed);
 void device_give(const struct device *device, uint64_t bytes, bool managed);
-
-// Queues work of this process behind all other, and returns when it will end.
-uint64_t device_run(const struct device *device, uint64_t duration);
 
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration);

@@ -115,7 +115,7 @@ func simFaultCommand() *cobra.Command {
 func simStatusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status ROOT",
-		Short: "Print the simulator's own account of memory by process, as JSON",
+		Short: "Print the simulator's own account of memory and busy time by process, as JSON",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			truth, err := simroot.Root(args[0]).Truth()

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +19,13 @@ import (
 const (
 	statePath    = "run/nvidia-persistenced/socket"
 	stateMagic   = 0x4d495350
-	stateVersion = 2
+	stateVersion = 3
 	maxDevices   = 64
 	maxProcesses = 2048
 	maxEvents    = 64
 	maxExports   = 4096
-	maxRuns      = 4096
+	maxQueues    = 512
+	queueRing    = 2048
 	noInstance   = 0xffffffff
 )
 
@@ -36,8 +38,7 @@ type deviceEntry struct {
 	PCIBus, NUMANode                                  uint32
 	CapabilityMajor, CapabilityMinor, Multiprocessors uint32
 	Fault                                             Fault
-	RunCount                                          uint32
-	BusyUntil                                         uint64
+	_                                                 uint32
 }
 
 func (d deviceEntry) uuid() string {
@@ -63,8 +64,15 @@ type state struct {
 	Events    [maxEvents]struct{ Device, XID uint32 }
 	Processes [maxProcesses]struct{ Serial, OwnPID, HostPID uint32 }
 	Exports   [maxExports][3]uint64
-	Holdings  [maxDevices][maxProcesses]struct{ Bytes, ManagedBytes, Contexts uint64 }
-	Runs      [maxDevices][maxRuns][3]uint64
+	Holdings  [maxDevices][maxProcesses]struct{ Bytes, ManagedBytes, Contexts, BusyNS uint64 }
+
+	EngineLock, AdvancedTo, QueuesUsed uint64
+	Engines                            [maxDevices]struct {
+		BusyNS uint64
+		_      [19]uint64
+	}
+	Queues [maxQueues][24]uint64
+	Jobs   [maxQueues][queueRing][3]uint64
 }
 
 // newState replaces the state file. Most of it is left a hole.
@@ -197,13 +205,22 @@ type Truth struct {
 	HeldBytes map[int]uint64 `json:"held_bytes"`
 	// ManagedBytes is the part of that which is managed memory, and so not in NVML's process lists.
 	ManagedBytes map[int]uint64 `json:"managed_bytes"`
+	// Busy is the time that each live process has spent in kernels, and TotalBusy that of all there have been.
+	Busy      map[int]time.Duration `json:"busy_ns"`
+	TotalBusy time.Duration         `json:"total_busy_ns"`
+	// BusyAsOf is when any process last asked the simulator about work, which is when it counts.
+	BusyAsOf time.Time `json:"busy_as_of"`
 }
 
 // Truth returns the account of every card and MIG instance.
 func (r Root) Truth() (all []Truth, err error) {
 	err = r.withState(func(s *state, file *os.File) error {
 		for i, d := range s.Devices[:s.DeviceCount] {
-			truth := Truth{d.uuid(), unix.ByteSliceToString(d.Name[:]), d.TotalBytes - d.ReservedBytes, map[int]uint64{}, map[int]uint64{}}
+			truth := Truth{
+				UUID: d.uuid(), Name: unix.ByteSliceToString(d.Name[:]), UsableBytes: d.TotalBytes - d.ReservedBytes,
+				HeldBytes: map[int]uint64{}, ManagedBytes: map[int]uint64{}, Busy: map[int]time.Duration{},
+				TotalBusy: time.Duration(s.Engines[i].BusyNS), BusyAsOf: time.Unix(0, int64(s.AdvancedTo)).UTC(),
+			}
 			for slot, holding := range s.Holdings[i][:min(s.SlotsUsed, maxProcesses)] {
 				lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(slot), Len: 1}
 				if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
@@ -212,6 +229,7 @@ func (r Root) Truth() (all []Truth, err error) {
 				if bytes := holding.Bytes + holding.ManagedBytes; bytes > 0 && lock.Type != unix.F_UNLCK {
 					truth.HeldBytes[int(lock.Pid)] += bytes
 					truth.ManagedBytes[int(lock.Pid)] += holding.ManagedBytes
+					truth.Busy[int(lock.Pid)] += time.Duration(holding.BusyNS)
 				}
 			}
 			all = append(all, truth)

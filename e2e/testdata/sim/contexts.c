@@ -234,6 +234,9 @@ CASE(nvml_lists_processes_and_samples_busy_ones)
     EQUAL(nvmlDeviceGetProcessUtilization(card(0), NULL, &count, 0), NVML_ERROR_INSUFFICIENT_SIZE);
     OK(nvmlDeviceGetProcessUtilization(card(0), &sample, &count, 0));
     EQUAL(sample.pid, getpid());
+    EQUAL(sample.timeStamp % 200000, 0);
+    // One period is enough, where the first answer was of the last 1.4 seconds.
+    OK(nvmlDeviceGetProcessUtilization(card(0), &sample, &count, sample.timeStamp - 1));
     EQUAL(sample.smUtil, 100);
     OK(nvmlDeviceGetUtilizationRates(card(1), &rates));
     EQUAL(rates.gpu, 0);

@@ -1,0 +1,287 @@
+#include "engine.h"
+
+enum {
+    // A process that is stopped or killed while it has the lock loses it after this long. If it
+    // goes
+    // on later it may miscount one job, but cannot move a queue back.
+    LEASE_NS = 200000000,
+    // The work of a process that has died stays in the device for up to this long.
+    LIVENESS_NS = 10000000,
+    // How closely a job that waits for another device follows it.
+    WAITING_STEP_NS = 20000,
+    LONGEST_SLEEP_NS = 10000000,
+    REFILL_NS = 500000,
+};
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+// The lock holds the time at which it was taken.
+static uint64_t take_lock(void)
+{
+    for (unsigned spins = 1;; spins++) {
+        uint64_t held = state->engine_lock, now = now_ns();
+        if ((!held || now - held > LEASE_NS) &&
+            atomic_compare_exchange_weak(&state->engine_lock, &held, now))
+            return now;
+        if (spins % 256 == 0)
+            sleep_ns(20000);
+    }
+}
+
+static void give_lock(const uint64_t *taken)
+{
+    atomic_compare_exchange_strong(&state->engine_lock, &(uint64_t){*taken}, 0);
+}
+
+#define LOCKED(now) __attribute__((cleanup(give_lock))) const uint64_t now = take_lock()
+
+static bool owner_lives(struct queue *queue, uint64_t now)
+{
+    if (queue->serial != state->processes[queue->slot].serial)
+        return false;
+    if (queue->slot == own_slot || now - queue->checked < LIVENESS_NS)
+        return true;
+    if (!state_locked(LOCKS_LIVE + queue->slot, NULL))
+        return false;
+    queue->checked = now;
+    return true;
+}
+
+static void drop(struct queue *queue)
+{
+    queue->done = queue->queued;
+    queue->started = false;
+    queue->serial = 0;
+}
+
+struct queue *queue_open(const struct device *device)
+{
+    LOCKED(now);
+    for (struct queue *queue = state->queues; queue < state->queues + MAX_QUEUES; queue++) {
+        if (queue->serial && owner_lives(queue, now))
+            continue;
+        drop(queue); // its numbers go on, so that a job which waits for an old one finds it done
+        queue->device = (uint32_t)(device - state->devices);
+        queue->slot = own_slot;
+        queue->history = (struct history){0};
+        queue->serial = state->processes[own_slot].serial;
+        if (queue >= state->queues + state->queues_used)
+            state->queues_used = (uint64_t)(queue - state->queues) + 1;
+        return queue;
+    }
+    return NULL;
+}
+
+void queue_close(struct queue *queue)
+{
+    engine_advance();
+    LOCKED(now);
+    drop(queue);
+}
+
+uint64_t queue_push(struct queue *queue, struct job job)
+{
+    uint64_t number = queue->queued + 1;
+    job.time = now_ns();
+    *job_at(queue, number) = job;
+    atomic_store_explicit(&queue->queued, number, memory_order_release);
+    return number;
+}
+
+// ---- Running ----
+
+// The queues that had work when the lock was taken, in the order in which they take slices.
+struct round {
+    struct queue *queues[MAX_QUEUES];
+    unsigned count;
+    uint64_t now;
+};
+
+#define EACH_QUEUE(name, round)                                                                    \
+    for (struct queue *const *at_ = (round)->queues, *name;                                        \
+         at_ < (round)->queues + (round)->count && (name = *at_); at_++)
+
+static struct job *next_job(const struct queue *queue)
+{
+    uint64_t done = queue->done;
+    return done < queue->queued ? job_at(queue, done + 1) : NULL;
+}
+
+// When a queue's next job can run, as far as is known at `clock`.
+static uint64_t ready_at(const struct queue *queue, uint64_t clock)
+{
+    const struct job *job = next_job(queue);
+    if (!job || job->kind != JOB_AWAIT)
+        return job ? job->time : UINT64_MAX;
+    const struct queue *other = &state->queues[job->count % MAX_QUEUES];
+    if (other->done < job->value)
+        return (job->time > clock ? job->time : clock) + WAITING_STEP_NS;
+    bool known = other->serial && other->queued - job->value < QUEUE_RING;
+    uint64_t done_at = known ? job_at(other, job->value)->time : 0;
+    return done_at > job->time ? done_at : job->time;
+}
+
+static void count_busy(struct history *history, uint64_t start, uint64_t duration)
+{
+    uint64_t period = start / SAMPLE_NS, at = period % HISTORY_LENGTH;
+    if (history->periods[at] != period)
+        history->busy_ns[at] = 0;
+    history->periods[at] = period;
+    history->busy_ns[at] += duration;
+}
+
+uint64_t busy_in(const struct history *history, uint64_t period)
+{
+    uint64_t at = period % HISTORY_LENGTH;
+    return history->periods[at] == period ? least(history->busy_ns[at], SAMPLE_NS) : 0;
+}
+
+static void begin(const struct round *round, struct queue *queue, const struct job *job,
+                  uint64_t clock)
+{
+    queue->started = true;
+    queue->gap_left = job->kind == JOB_AWAIT ? 0 : (uint64_t)job->count * KERNEL_GAP_NS;
+    queue->busy_left = job->kind == JOB_RUN ? job->value : 0;
+    queue->met_at = job->kind == JOB_MEET ? UINT64_MAX : 0;
+    if (job->kind != JOB_MEET)
+        return;
+    EACH_QUEUE (other, round) {
+        const struct job *theirs = next_job(other);
+        if (other != queue && theirs && other->started && other->met_at == UINT64_MAX &&
+            theirs->value == job->value) {
+            queue->met_at = other->met_at = clock;
+            return;
+        }
+    }
+}
+
+// Runs a queue's next job until it ends, or for at most `span`.
+static void run(const struct round *round, struct engine *engine, struct queue *queue,
+                uint64_t span)
+{
+    uint64_t done = queue->done;
+    struct job *job = job_at(queue, done + 1);
+    if (!queue->started)
+        begin(round, queue, job, engine->clock);
+    uint64_t gap = least(queue->gap_left, span), start = engine->clock + gap;
+    queue->gap_left -= gap;
+    if (job->kind == JOB_MEET)
+        queue->busy_left =
+            queue->met_at > start ? least(queue->met_at - start, WAITING_STEP_NS) : 0;
+    uint64_t busy = least(queue->busy_left, span - gap);
+    queue->busy_left -= busy;
+    engine->clock = start + busy;
+    engine->busy_ns += busy;
+    state->holdings[queue->device][queue->slot].busy_ns += busy;
+    count_busy(&engine->history, start, busy);
+    count_busy(&queue->history, start, busy);
+    if (queue->gap_left || queue->busy_left || queue->met_at > engine->clock)
+        return;
+    queue->started = false;
+    job->time = engine->clock;
+    atomic_compare_exchange_strong(&queue->done, &done, done + 1);
+}
+
+// Moves a device on to the next moment at which something changes.
+static void step(const struct round *round, uint32_t device)
+{
+    struct engine *engine = &state->engines[device];
+    struct queue *current = &state->queues[engine->current % MAX_QUEUES], *next = NULL;
+    bool current_is_ready = false;
+    uint64_t soonest = round->now;
+    EACH_QUEUE (queue, round) {
+        uint64_t ready = queue->device == device ? ready_at(queue, engine->clock) : UINT64_MAX;
+        if (ready > engine->clock)
+            soonest = least(soonest, ready);
+        else if (queue == current)
+            current_is_ready = true;
+        else if (!next || (next < current && queue > current))
+            next = queue;
+    }
+    if (next && (!current_is_ready || engine->clock >= engine->slice_end)) {
+        engine->current = (uint64_t)(next - state->queues);
+        engine->clock += SWITCH_NS;
+        engine->slice_end = engine->clock + SLICE_NS;
+    } else if (!current_is_ready) {
+        engine->clock = soonest;
+    } else {
+        if (engine->clock >= engine->slice_end)
+            engine->slice_end = engine->clock + SLICE_NS;
+        run(round, engine, current, least(engine->slice_end, round->now) - engine->clock);
+    }
+}
+
+// Of the devices with work, the one that is furthest behind goes first, so that no job waits for
+// something that another device has done in its past.
+static bool find_laggard(const struct round *round, uint32_t *device)
+{
+    uint64_t oldest = round->now;
+    EACH_QUEUE (queue, round) {
+        if (next_job(queue) && state->engines[queue->device].clock < oldest) {
+            *device = queue->device;
+            oldest = state->engines[*device].clock;
+        }
+    }
+    return oldest < round->now;
+}
+
+void engine_advance(void)
+{
+    LOCKED(now);
+    struct round round;
+    round.count = 0;
+    round.now = now;
+    for (uint64_t i = 0; i < least(state->queues_used, MAX_QUEUES); i++) {
+        struct queue *queue = &state->queues[i];
+        if (next_job(queue) && owner_lives(queue, now))
+            round.queues[round.count++] = queue;
+        else if (next_job(queue) && !owner_lives(queue, now))
+            drop(queue);
+    }
+    for (uint32_t device = 0; state->engine_lock == now && find_laggard(&round, &device);)
+        step(&round, device);
+    if (now > state->advanced_to)
+        state->advanced_to = now;
+}
+
+// ---- Waiting ----
+
+// The least time that the jobs up to `number` will take, or some time above `enough`.
+static uint64_t least_time(const struct queue *queue, uint64_t number, uint64_t enough)
+{
+    uint64_t total = 0;
+    for (uint64_t first = queue->done + 1, at = first; at <= number && total < enough; at++) {
+        const struct job *job = job_at(queue, at);
+        if (job->kind != JOB_RUN)
+            total += WAITING_STEP_NS;
+        else if (at == first && queue->started)
+            total += queue->gap_left + least(queue->busy_left, enough);
+        else
+            total += (uint64_t)job->count * KERNEL_GAP_NS + least(job->value, enough);
+    }
+    return least(total, enough);
+}
+
+void queue_await(const struct queue *queue, uint64_t number)
+{
+    while (queue->done < number) {
+        engine_advance();
+        if (queue->done < number)
+            sleep_ns(least_time(queue, number, LONGEST_SLEEP_NS));
+    }
+}
+
+void queue_await_room(const struct queue *queue)
+{
+    if (queue->queued - queue->done < QUEUE_DEPTH)
+        return;
+    // A real driver spins. Waking for each short job would cost about as much.
+    while (engine_advance(), queue->queued - queue->done >= QUEUE_DEPTH) {
+        uint64_t first = least_time(queue, queue->done + 1, LONGEST_SLEEP_NS);
+        uint64_t many = least_time(queue, queue->done + QUEUE_DEPTH / 8, REFILL_NS);
+        sleep_ns(first > many ? first : many);
+    }
+}

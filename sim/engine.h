@@ -1,0 +1,42 @@
+// The devices at work. A context has a queue of jobs, and a device runs one context at a time, a
+// slice each. Nothing runs in the background: whoever wants to know first works out what has
+// happened since the last time that anyone asked.
+#pragma once
+
+#include "state.h"
+
+enum {
+    SLICE_NS = 2000000,
+    SWITCH_NS = 25000,
+    KERNEL_GAP_NS = 1000,
+    QUEUE_DEPTH = 1024,
+    SAMPLE_NS = 200000000, // the period of NVML's samples
+};
+
+// Gives this process a queue on a device, or NULL if the host has no more.
+struct queue *queue_open(const struct device *device);
+
+// Drops whatever is still in it.
+void queue_close(struct queue *queue);
+
+// Jobs are numbered from 1, so job 0 is always done. Only the last QUEUE_RING can be looked up.
+static inline struct job *job_at(const struct queue *queue, uint64_t number)
+{
+    return &state->jobs[queue - state->queues][number % QUEUE_RING];
+}
+
+// Adds a job, and returns its number. One thread at a time may call it.
+uint64_t queue_push(struct queue *queue, struct job job);
+
+// Brings every device up to the present.
+void engine_advance(void);
+
+// Sleeps until a job is done.
+void queue_await(const struct queue *queue, uint64_t number);
+
+// Sleeps while a queue is full.
+void queue_await_room(const struct queue *queue);
+
+// The busy time in one of the last HISTORY_LENGTH sample periods, which are numbered from the
+// epoch.
+uint64_t busy_in(const struct history *history, uint64_t period);
