@@ -18,12 +18,12 @@ build: native go-programs
 COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror $(CFLAGS) $(LDFLAGS)
 # A library's own calls must not be caught by a preloaded one, and its state must outlive dlclose.
 SHARED = -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic,-z,nodelete,-z,defs
-HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h tools/cuda-*/*.h)
+HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h device/ascend/*.h tools/cuda-*/*.h)
 SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
 # Each folder tools/cuda-NAME is one CUDA program.
 CUDA_PROGRAMS := $(patsubst tools/%/,$(LIB)/%,$(sort $(dir $(wildcard tools/cuda-*/*.c))))
 PRELOADED := $(LIB)/libadd_path.so $(LIB)/libcuda.so
-NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(CUDA_PROGRAMS)
+NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(LIB)/sim/libdcmi.so $(LIB)/sim/npu-smi $(CUDA_PROGRAMS)
 
 native: $(NATIVE)
 
@@ -33,16 +33,19 @@ $(LIB)/libcuda.so: FLAGS = $(PORTABLE) -Wl,-soname,libprorata.so
 $(LIB)/libcuda.so: $(wildcard stub/*.c) stub/dlsym.S
 $(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
 $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
-$(SIM_LIBS): FLAGS = $(SHARED) -Wl,-soname,$(@F)
+$(SIM_LIBS) $(LIB)/sim/libdcmi.so: FLAGS = $(SHARED) -Wl,-soname,$(@F)
 $(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/state.c sim/engine.c
 $(LIB)/sim/libnvidia-ml.so.1: $(wildcard sim/nvml_*.c) sim/state.c sim/engine.c
 $(LIB)/sim/nvidia-smi: sim/nvidia-smi.c
+$(LIB)/sim/libdcmi.so: $(wildcard sim/dcmi_*.c)
+$(LIB)/sim/npu-smi: FLAGS = -Wl,-rpath,'$$ORIGIN/../Ascend/driver/lib64/driver'
+$(LIB)/sim/npu-smi: sim/npu-smi.c $(LIB)/sim/libdcmi.so
 # The simulator serves only as the link-time stub here: any driver does at run time.
 $(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir $(program))/*.c) $(SIM_LIBS)))
 
 $(NATIVE): $(HEADERS) Makefile
 	@mkdir -p $(@D)
-	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1,$^) -ldl -pthread
+	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) -ldl -pthread
 
 # ---- Go ----
 
@@ -80,8 +83,9 @@ gpu-check: $(BUNDLE)
 NOMAD = $(addsuffix /bin/nomad,$(shell scripts/tool nomad nomad=1.11.3))
 LINTERS = $(shell scripts/tool lint golangci-lint=2.12.2 clang-format=22)
 
+# SIM may be a spec of simulated devices, such as 310p3.
 demo: build dev-programs
-	@$(BIN)/demo -nomad '$(or $(shell command -v nomad),$(NOMAD))'
+	@$(BIN)/demo -sim '$(SIM)' -nomad '$(or $(shell command -v nomad),$(NOMAD))'
 
 # ---- Checking ----
 
@@ -98,7 +102,7 @@ test: build dev-programs
 bench: build
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -run '^$$' -bench . -benchtime 1x ./e2e
 
-C_FILES = $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
+C_FILES = $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 
 lint:
 	$(GO) vet ./...

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/device/ascend"
 	"github.com/prorata-gpu/prorata/device/nvidia"
 	"github.com/prorata-gpu/prorata/internal/config"
 	"github.com/prorata-gpu/prorata/internal/install"
@@ -23,7 +24,7 @@ func (f *hostFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.config, "config", "", "read settings from `FILE` (default "+config.DefaultPath+", if it exists)")
 	flags.StringVar(&f.catalog, "gpu-info-config", "", "add the models in `FILE` to the built-in catalogue")
-	flags.StringVar(&f.sim, "sim", "", "use simulated devices by `SPEC`, such as h100:2")
+	flags.StringVar(&f.sim, "sim", "", "use simulated devices by `SPEC`, such as h100:2 or 910b3:8")
 	flags.StringVar(&f.hostname, "hostname", "", "report the host as `NAME` (default $HOSTNAME, or the system's)")
 }
 
@@ -36,6 +37,9 @@ type host struct {
 
 func (f *hostFlags) load() (h host, err error) {
 	if h.Config, err = config.Load(f.config); err != nil {
+		return h, err
+	}
+	if err = h.LoadVNPUs(); err != nil {
 		return h, err
 	}
 	h.GPUInfoConfig = cmp.Or(f.catalog, h.GPUInfoConfig)
@@ -51,7 +55,7 @@ func (f *hostFlags) load() (h host, err error) {
 // simulate lays out simulated devices in dir, and makes that the driver root.
 func (h *host) simulate(dir, spec string) error {
 	root, err := createSimulator(dir, spec)
-	h.DriverRoot = string(root)
+	h.DriverRoot, h.AscendDriverRoot = string(root), string(root)
 	return err
 }
 
@@ -63,7 +67,18 @@ func createSimulator(dir, spec string) (simroot.Root, error) {
 	return simroot.Create(dir, spec, tree.Simulator())
 }
 
+// vendors is the one place that names them all.
 func (h *host) vendors() ([]device.Vendor, error) {
-	root, err := filepath.Abs(cmp.Or(h.DriverRoot, os.Getenv("NVIDIA_DRIVER_ROOT"), "/"))
-	return []device.Vendor{nvidia.New(nvidia.Options{Root: root, IgnoredXIDs: h.IgnoredXIDs})}, err
+	nvidiaRoot, err := filepath.Abs(cmp.Or(h.DriverRoot, os.Getenv("NVIDIA_DRIVER_ROOT"), "/"))
+	if err != nil {
+		return nil, err
+	}
+	ascendRoot, err := filepath.Abs(cmp.Or(h.AscendDriverRoot, os.Getenv("ASCEND_DRIVER_ROOT"), "/"))
+	if err != nil {
+		return nil, err
+	}
+	return []device.Vendor{
+		nvidia.New(nvidia.Options{Root: nvidiaRoot, IgnoredXIDs: h.IgnoredXIDs}),
+		ascend.New(ascend.Options{Root: ascendRoot, Tables: h.VNPUs, Node: h.Node(h.name)}),
+	}, nil
 }

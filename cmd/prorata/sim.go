@@ -18,9 +18,9 @@ import (
 func simCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sim",
-		Short: "Work with simulated GPUs",
-		Long: "Work with simulated GPUs.\n\n" +
-			"SPEC is model:count, comma-separated, such as h100:2 or a100/3g+2g+1g:1 for MIG.\n" +
+		Short: "Work with simulated GPUs and NPUs",
+		Long: "Work with simulated GPUs and NPUs.\n\n" +
+			"SPEC is model:count, comma-separated, such as h100:2, 910b3:8, or a100/3g+2g+1g:1 for MIG.\n" +
 			"A suffix such as @12.8 sets the driver's CUDA version.\n" +
 			"ROOT is a simulator's folder: the --root of `sim run`, or sim in a hypervisor's state folder.",
 	}
@@ -34,7 +34,7 @@ func simRunCommand() *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
 		Use:   "run [--root ROOT] SPEC -- CMD [ARG...]",
-		Short: "Run a command on simulated GPUs, with no limits",
+		Short: "Run a command on simulated devices, with no limits",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) < 2 || cmd.ArgsLenAtDash() > 1 || cmd.ArgsLenAtDash() == 0 {
 				return errors.New("give a spec and a command, as in: prorata sim run h100:2 -- nvidia-smi")
@@ -85,10 +85,14 @@ func simFaultCommand() *cobra.Command {
 		Short: "Make a simulated device fail, or mend it",
 		Long: "Make a simulated device fail, or mend it. DEVICE is a card's index, or a UUID.\n\n" +
 			"pids sets the namespace of the pids that NVML reports, for all devices: the host's, each process's\n" +
-			"own, or its own in process lists and the host's in utilisation samples.",
+			"own, or its own in process lists and the host's in utilisation samples.\n\n" +
+			"An NPU is named as npu0, and each of its faults replaces the last:\n  " + npuFaults,
 		Args: cobra.RangeArgs(3, 4),
 		RunE: func(_ *cobra.Command, args []string) error {
 			root, device := simroot.Root(args[0]), args[1]
+			if isNPU(root, device) {
+				return failNPU(root, device, args[2:])
+			}
 			if args[2] == "xid" && len(args) == 4 {
 				xid, err := strconv.ParseUint(args[3], 10, 32)
 				if err != nil {
@@ -115,14 +119,17 @@ func simFaultCommand() *cobra.Command {
 func simStatusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status ROOT",
-		Short: "Print the simulator's own account of memory and busy time by process, as JSON",
+		Short: "Print the simulator's own account of memory, busy time and vNPUs, as JSON",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			truth, err := simroot.Root(args[0]).Truth()
-			if err != nil {
+			account := map[string]any{"devices": truth}
+			if npus, _ := simroot.Root(args[0]).NPUs(); len(npus) > 0 {
+				account["npus"] = npus
+			} else if err != nil {
 				return err
 			}
-			return report.JSON(os.Stdout, map[string]any{"devices": truth})
+			return report.JSON(os.Stdout, account)
 		},
 	}
 }

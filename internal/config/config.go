@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/device/ascend/vnpu"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
 	"github.com/prorata-gpu/prorata/internal/yamlfile"
 )
@@ -26,6 +27,15 @@ type Config struct {
 	SocketGroup   Group            `yaml:"socketGroup"`
 	Enforcer      Enforcer         `yaml:"enforcer"`
 	Nomad         nomadview.Access `yaml:"nomad"`
+
+	AscendDriverRoot string      `yaml:"ascendDriverRoot"`
+	VNPUs            vnpu.Config `yaml:"vnpus"`
+	Nodes            []vnpu.Node `yaml:"nodes"`
+	// VNPUConfig is the path of a file that has the two settings above.
+	VNPUConfig string `yaml:"vnpuConfig"`
+
+	// HAMi's file has a section for each vendor.
+	_ struct{} `file:"ignore=nvidia,amd,awsneuron,biren,cambricon,enflame,hygon,iluvatar,iluvatars,kunlun,metax,mthreads,vastai"`
 }
 
 // Load reads the file at path, or with an empty path the default file if there is one. Paths in the
@@ -47,7 +57,8 @@ func Load(path string) (Config, error) {
 		return Config{}, err
 	}
 	for _, setting := range []*string{
-		&c.GPUInfoConfig, &c.DriverRoot, &c.Nomad.TokenFile, &c.Nomad.CACert, &c.Nomad.ClientCert, &c.Nomad.ClientKey,
+		&c.GPUInfoConfig, &c.DriverRoot, &c.AscendDriverRoot, &c.VNPUConfig,
+		&c.Nomad.TokenFile, &c.Nomad.CACert, &c.Nomad.ClientCert, &c.Nomad.ClientKey,
 	} {
 		if *setting != "" && !filepath.IsAbs(*setting) {
 			*setting = filepath.Join(dir, *setting)

@@ -1,4 +1,4 @@
-// Package simroot lays out the simulator as an installed NVIDIA driver, in a folder that the product
+// Package simroot lays out the simulator as installed drivers, in a folder that the product
 // is pointed at as it would be at any driver root. It also injects faults, and reads the simulator's
 // own account.
 package simroot
@@ -38,7 +38,11 @@ func Create(dir, spec, source string) (Root, error) {
 	if err != nil {
 		return "", err
 	}
-	devices, err := parseSpec(spec)
+	items, chips, err := cutNPUs(spec)
+	if err != nil {
+		return "", err
+	}
+	devices, err := parseGPUs(items)
 	if err != nil {
 		return "", err
 	}
@@ -46,12 +50,16 @@ func Create(dir, spec, source string) (Root, error) {
 		return "", err
 	}
 	r := Root(dir)
-	for _, step := range []func() error{
+	steps := []func() error{
 		func() error { return r.copyDriver(source) },
 		func() error { return r.makeNodes(devices) },
 		func() error { return r.writeSpec(devices) },
 		func() error { return r.writeState(devices, version) },
-	} {
+	}
+	if len(devices) == 0 {
+		steps = []func() error{func() error { return os.RemoveAll(r.path(statePath)) }}
+	}
+	for _, step := range append(steps, func() error { return r.layOutNPUs(chips, source) }) {
 		if err := step(); err != nil {
 			return "", fmt.Errorf("lay out the simulator in %s: %w", dir, err)
 		}
@@ -62,9 +70,9 @@ func Create(dir, spec, source string) (Root, error) {
 // Edits makes a process on the host use the root in place of any real driver.
 func (r Root) Edits() device.Edits {
 	return device.Edits{
-		Env:         map[string]string{"NVIDIA_DRIVER_ROOT": string(r)},
-		LibraryDirs: []string{r.path(libraryDir())},
-		ProgramDirs: []string{r.path("/usr/bin")},
+		Env:         map[string]string{"NVIDIA_DRIVER_ROOT": string(r), "ASCEND_DRIVER_ROOT": string(r)},
+		LibraryDirs: []string{r.path(libraryDir()), r.path(npuLibraryDir)},
+		ProgramDirs: []string{r.path("/usr/bin"), r.path(npuProgramDir)},
 	}
 }
 
@@ -142,11 +150,15 @@ func (r Root) makeNodes(devices []deviceEntry) error {
 	for _, d := range devices {
 		nodes[cardNode(devices[d.Card])] = devices[d.Card].Index
 	}
+	return r.makeNodesOf(nodeMajor, nodes)
+}
+
+func (r Root) makeNodesOf(major uint32, nodes map[string]uint32) error {
 	if err := files.MkdirAll(r.path("/dev"), 0o755); err != nil {
 		return err
 	}
 	for name, minor := range nodes {
-		err := unix.Mknod(r.path(name), unix.S_IFCHR, int(unix.Mkdev(nodeMajor, minor)))
+		err := unix.Mknod(r.path(name), unix.S_IFCHR, int(unix.Mkdev(major, minor)))
 		if errors.Is(err, fs.ErrPermission) {
 			err = r.write(name, nil, 0o666)
 		} else if err == nil {

@@ -69,22 +69,32 @@ func cutCUDAVersion(spec string) (string, uint32, error) {
 	return "", 0, fmt.Errorf("there is no simulated CUDA %q; there are 12.0 to 12.9 and 13.0 to 13.2", name)
 }
 
-// parseSpec turns a spec such as "h100:2,a100/3g+2g+1g:1" into the table of devices.
-func parseSpec(spec string) ([]deviceEntry, error) {
+// parseItem reads one item of a spec, such as "a100/3g+2g:1".
+func parseItem(item string) (name, layout string, count int, err error) {
+	kind, number, counted := strings.Cut(strings.ToLower(strings.TrimSpace(item)), ":")
+	name, layout, _ = strings.Cut(kind, "/")
+	if !counted {
+		return name, layout, 1, nil
+	}
+	if count, err = strconv.Atoi(number); err != nil || count < 1 {
+		err = fmt.Errorf("%q needs a count of at least 1, as in h100:2", item)
+	}
+	return name, layout, count, err
+}
+
+// parseGPUs turns items such as "h100:2" into the table of devices.
+func parseGPUs(items []string) ([]deviceEntry, error) {
 	var table []deviceEntry
 	var cards uint32
-	for item := range strings.SplitSeq(strings.ToLower(spec), ",") {
-		kind, number, counted := strings.Cut(strings.TrimSpace(item), ":")
-		count, err := strconv.Atoi(number)
-		if !counted {
-			count = 1
-		} else if err != nil || count < 1 {
-			return nil, fmt.Errorf("%q needs a count of at least 1, as in h100:2", item)
+	for _, item := range items {
+		name, layout, count, err := parseItem(item)
+		if err != nil {
+			return nil, err
 		}
-		name, layout, _ := strings.Cut(kind, "/")
 		m, ok := models()[name]
 		if !ok {
-			return nil, fmt.Errorf("there is no simulated model %q; there are %s", name, strings.Join(slices.Sorted(maps.Keys(models())), ", "))
+			known := append(slices.Sorted(maps.Keys(models())), slices.Sorted(maps.Keys(npuModels()))...)
+			return nil, fmt.Errorf("there is no simulated model %q; there are %s", name, strings.Join(known, ", "))
 		}
 		for range count {
 			card := m.card(cards, uint32(len(table)))

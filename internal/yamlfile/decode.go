@@ -144,6 +144,14 @@ func (d *decoder) entries(node *yaml.Node, name string, depth int) ([]entry, err
 }
 
 func (d *decoder) fillStruct(value reflect.Value, node *yaml.Node, name string) error {
+	for field, target := range value.Fields() {
+		if node.Kind == yaml.SequenceNode && field.Tag.Get("file") == "list" {
+			if err := d.fillSlice(target, node, name); err != nil {
+				return err
+			}
+			return d.validate(value, node)
+		}
+	}
 	entries, err := d.entries(node, name, 0)
 	if err != nil {
 		return err
@@ -187,6 +195,15 @@ func setScalar(value reflect.Value, text string) error {
 	}
 	if value.Kind() == reflect.String {
 		value.SetString(text)
+		return nil
+	}
+
+	if value.Kind() == reflect.Bool {
+		truth, ok := map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}[strings.ToLower(text)]
+		if !ok {
+			return errors.New("but must be true or false")
+		}
+		value.SetBool(truth)
 		return nil
 	}
 

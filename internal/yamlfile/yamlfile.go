@@ -3,7 +3,8 @@
 //
 // Struct fields are named by `yaml` tags, and match keys in any letter case. A string field tagged
 // `file:"position"` receives "path:line"; a tag `file:"ignore=a,b"` lists keys to pass over. A
-// value with a Validate method is checked once it is filled.
+// list in a struct's place fills its field tagged `file:"list"`. A value with a Validate method is
+// checked once it is filled. A Kubernetes ConfigMap stands for the files in it.
 package yamlfile
 
 import (
@@ -24,29 +25,31 @@ func Load(path string, into any) error {
 		return err
 	}
 	d := &decoder{path: path, budget: maxValues}
-	root, err := d.parse(text)
-	if err != nil || root == nil {
+	roots, err := d.parse(text)
+	if err == nil {
+		roots, err = d.unwrap(roots)
+	}
+	if err != nil || len(roots) == 0 {
 		return err
 	}
-	return d.fill(reflect.ValueOf(into).Elem(), root, "the file")
+	if len(roots) > 1 {
+		return d.errorAt(roots[1], "a second document starts here; put all settings in one")
+	}
+	return d.fill(reflect.ValueOf(into).Elem(), roots[0], "the file")
 }
 
-// parse returns the file's one document that is not empty, or nil.
-func (d *decoder) parse(text []byte) (*yaml.Node, error) {
-	var root *yaml.Node
+// parse returns the documents that are not empty.
+func (d *decoder) parse(text []byte) (roots []*yaml.Node, err error) {
 	for parser := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		err := parser.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return roots, nil
 		case err != nil:
 			return nil, d.syntaxError(text, err)
-		case len(document.Content) == 0 || isNull(document.Content[0]):
-		case root != nil:
-			return nil, d.errorAt(document.Content[0], "a second document starts here; put all settings in one")
-		default:
-			root = document.Content[0]
+		case len(document.Content) > 0 && !isNull(document.Content[0]):
+			roots = append(roots, document.Content[0])
 		}
 	}
 }

@@ -40,7 +40,7 @@ type nomadLauncher struct {
 	client *nomad.Client
 }
 
-func startNomad(ctx context.Context, agent *testbed.Agent) (launcher, error) {
+func startNomad(ctx context.Context, agent *testbed.Agent, resource string) (launcher, error) {
 	client, err := agent.API()
 	if err != nil {
 		return nil, err
@@ -59,12 +59,13 @@ func startNomad(ctx context.Context, agent *testbed.Agent) (launcher, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("wait for Nomad: %w\n%s", err, agent.Log()), l.stopAll())
 	}
-	fmt.Printf("A Nomad agent is up at %s. Each job asks for: device \"nvidia/share\" { count = N }\n", client.Address())
+	fmt.Printf("A Nomad agent is up at %s. Each job asks for: device %q { count = N }\n", client.Address(), resource)
 	return l, nil
 }
 
 func (l *nomadLauncher) start(j job, command []string) (func() (string, error), error) {
-	_, _, err := l.client.Jobs().Register(testbed.Job(j.name, "raw_exec", command, testbed.Shares(uint64(j.shares))), nil)
+	block := &nomad.RequestedDevice{Name: j.resource, Count: new(uint64(j.shares))}
+	_, _, err := l.client.Jobs().Register(testbed.Job(j.name, "raw_exec", command, block), nil)
 	return func() (string, error) { return testbed.Output(l.client, j.name, "stdout") }, err
 }
 

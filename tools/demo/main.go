@@ -1,4 +1,4 @@
-// Command demo puts three jobs on one GPU, on a private hypervisor and Nomad agent, and then cleans
+// Command demo puts three jobs on one GPU or NPU, on a private hypervisor and Nomad agent, and then cleans
 // up. `make demo` runs it.
 package main
 
@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -20,8 +21,8 @@ import (
 
 // job is a tenant that takes a part of what it sees as the GPU's memory.
 type job struct {
-	name         string
-	shares, take int // take is a percentage
+	name, resource string
+	shares, take   int // take is a percentage
 }
 
 // launcher starts tenants through one of the entrances.
@@ -34,9 +35,10 @@ type launcher interface {
 
 func main() {
 	nomadPath := flag.String("nomad", "", "the Nomad `program`; without it, tenants start through prorata run")
+	sim := flag.String("sim", "", "use the simulated devices of a `spec`, such as 310p3")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	err := demo(ctx, *nomadPath)
+	err := demo(ctx, *nomadPath, *sim)
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted; everything has been cleaned up")
 	}
@@ -47,13 +49,15 @@ func main() {
 	}
 }
 
-func demo(ctx context.Context, nomadPath string) (err error) {
+func demo(ctx context.Context, nomadPath, sim string) (err error) {
 	host, err := testbed.NewHost()
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(host.Dir)) }()
-	if err := chooseCard(host); err != nil {
+	if host.Sim = sim; sim != "" {
+		fmt.Printf("The demo uses simulated devices: %s.\n", sim)
+	} else if err := chooseCard(host); err != nil {
 		return err
 	}
 
@@ -70,15 +74,24 @@ func demo(ctx context.Context, nomadPath string) (err error) {
 	}
 	defer func() { err = errors.Join(err, host.Stop(syscall.SIGTERM)) }()
 
+	devices, err := host.Client().Devices(ctx)
+	if err != nil {
+		return err
+	}
+	first := devices[slices.IndexFunc(devices, func(d api.Device) bool { return d.Shares > 0 })].Offer
+
 	var tenants launcher = &localLauncher{host: host}
 	if nomadPath == "" {
 		fmt.Println("Nomad was not found, so the tenants start through `prorata run`. To see them as Nomad jobs,\n" +
 			"put nomad on PATH (https://developer.hashicorp.com/nomad/install) or install micromamba.")
-	} else if tenants, err = startNomad(ctx, agent); err != nil {
+	} else if tenants, err = startNomad(ctx, agent, first.Resource); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, tenants.stopAll()) }()
-	return show(ctx, host, tenants)
+	if first.Slicing != nil {
+		return showSlices(ctx, host, tenants, first)
+	}
+	return show(ctx, host, tenants, first.Resource)
 }
 
 // chooseCard has the host share one card only: the first real one, or else a simulated one.
@@ -100,9 +113,9 @@ func chooseCard(host *testbed.Host) error {
 	return nil
 }
 
-func show(ctx context.Context, host *testbed.Host, tenants launcher) error {
+func show(ctx context.Context, host *testbed.Host, tenants launcher, resource string) error {
 	fmt.Println("\nThree copies of an ordinary CUDA program share the card:")
-	jobs := []job{{"training", 50, 60}, {"inference", 25, 40}, {"greedy", 25, 120}}
+	jobs := []job{{"training", resource, 50, 60}, {"inference", resource, 25, 40}, {"greedy", resource, 25, 120}}
 	for _, j := range jobs {
 		output, err := tenants.start(j, []string{host.Tree.Probe(), "info", fmt.Sprintf("take=%d%%", j.take), "wait"})
 		if err != nil {
@@ -112,7 +125,10 @@ func show(ctx context.Context, host *testbed.Host, tenants launcher) error {
 			return err
 		}
 	}
+	return showStatus(ctx, host, len(jobs))
+}
 
+func showStatus(ctx context.Context, host *testbed.Host, grants int) error {
 	var status api.Status
 	// The table is worth showing even if Nomad is slow to give the jobs' names.
 	_ = testbed.Await(ctx, 10*time.Second, func() (err error) {
@@ -124,8 +140,8 @@ func show(ctx context.Context, host *testbed.Host, tenants launcher) error {
 		}
 		return err
 	})
-	if len(status.Grants) != len(jobs) {
-		return fmt.Errorf("the hypervisor has %d grants, and should have %d", len(status.Grants), len(jobs))
+	if len(status.Grants) != grants {
+		return fmt.Errorf("the hypervisor has %d grants, and should have %d", len(status.Grants), grants)
 	}
 	fmt.Println("\n$ prorata status")
 	return report.Status(os.Stdout, status)

@@ -72,10 +72,12 @@ func (m *Monitor) Warnings() []string {
 func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 	previous := m.Entries()
 	var entries []Entry
-	var troubles, misfits []error
+	var troubles, misfits, absent []error
 	for _, vendor := range m.vendors {
 		devices, err := deadline.Within(ctx, &m.calls, vendor.Name(), discoverLimit, vendor.Discover)
-		if err != nil {
+		if errors.Is(err, device.ErrNoDriver) && !slices.ContainsFunc(previous, func(old Entry) bool { return old.vendor == vendor }) {
+			absent = append(absent, fmt.Errorf("%s: %w", vendor.Name(), err))
+		} else if err != nil {
 			troubles = append(troubles, fmt.Errorf("%s: %w", vendor.Name(), err))
 			// A card that could not be read has not gone away. It stays, and Probe says what ails it.
 			for _, old := range previous {
@@ -100,6 +102,9 @@ func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 	}
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if len(entries) == 0 { // few hosts have every vendor's driver
+		troubles = append(absent, troubles...)
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Vendor, b.Vendor), cmp.Compare(a.Index, b.Index))

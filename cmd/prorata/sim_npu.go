@@ -1,0 +1,37 @@
+package main
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/simroot"
+)
+
+const npuFaults = "alarm 1|2|3, lost, hang, clear, forget, (create|destroy) (fail|stall)-(before|after)"
+
+func isNPU(root simroot.Root, name string) bool {
+	npus, _ := root.NPUs() // it may have none
+	return strings.HasPrefix(name, "npu") || slices.ContainsFunc(npus, func(npu simroot.NPUTruth) bool { return npu.UUID == name })
+}
+
+func failNPU(root simroot.Root, chip string, words []string) error {
+	all := map[string]simroot.NPUFaults{
+		"clear": {}, "lost": {Condition: simroot.Lost}, "hang": {Condition: simroot.Hung},
+		"alarm 1": {Alarm: 1}, "alarm 2": {Alarm: 2}, "alarm 3": {Alarm: 3},
+	}
+	for name, mishap := range map[string]simroot.Mishap{
+		"fail-before": simroot.FailBefore, "fail-after": simroot.FailAfter, "stall-before": simroot.StallBefore, "stall-after": simroot.StallAfter,
+	} {
+		all["create "+name], all["destroy "+name] = simroot.NPUFaults{Create: mishap}, simroot.NPUFaults{Destroy: mishap}
+	}
+	name := strings.Join(words, " ")
+	if name == "forget" {
+		return root.ForgetVNPUs(chip)
+	}
+	faults, ok := all[name]
+	if !ok {
+		return errors.New("an NPU's faults are: " + npuFaults)
+	}
+	return root.SetNPUFaults(chip, faults)
+}

@@ -1,0 +1,165 @@
+package simroot
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The types here mirror sim/dcmi_state.h.
+
+const (
+	npuStatePath = ascendDir + "/driver/lib64/simulator.state"
+	npuMagic     = 0x55504e50
+	npuVersion   = 1
+	maxChips     = 16
+	maxTemplates = 8
+	maxVNPUs     = 16
+)
+
+type npuTemplate struct {
+	Name                   [16]byte
+	Cores, CPUs, MemoryMiB uint32
+}
+
+type npuChip struct {
+	Name                                 [32]byte
+	Die                                  [5]uint32
+	Card, Number                         int32
+	PhysicalID, Cores, CPUs              uint32
+	MemoryMiB, IdleMiB, HasHBM, VNPURoom uint32
+	Templates                            [maxTemplates]npuTemplate
+	Faults                               NPUFaults
+	Stalled                              uint32
+	VNPUs                                [maxVNPUs]uint32
+}
+
+func (c npuChip) uuid() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprintf("%08X", c.Die), "[]"), " ", "-")
+}
+
+func (c npuChip) vnpuID(place int) int { return 100 + maxVNPUs*int(c.PhysicalID) + place }
+
+type npuState struct {
+	Magic, Version, VNPUMode, ChipCount uint32
+	Chips                               [maxChips]npuChip
+}
+
+func (s *npuState) chips() []npuChip { return s.Chips[:s.ChipCount] }
+
+// Mishap is what goes wrong with every create, or every destroy, of a vNPU.
+type Mishap uint32
+
+// A call fails, or blocks until the mishap is lifted, either before or after it has taken effect.
+const (
+	FailBefore Mishap = iota + 1
+	FailAfter
+	StallBefore
+	StallAfter
+)
+
+// NPUFaults is all that ails a chip. The zero value is a sound one.
+type NPUFaults struct {
+	Condition Fault
+	// Alarm is 1 for minor, 2 for major and 3 for critical.
+	Alarm           uint32
+	Create, Destroy Mishap
+}
+
+// withNPUs locks the state for the length of a call, and saves it if the flag lets it.
+func (r Root) withNPUs(flag int, use func(*npuState) error) (err error) {
+	file, err := os.OpenFile(r.path(npuStatePath), flag, 0)
+	if err != nil {
+		return fmt.Errorf("%s has no simulated NPUs: %w", r, err)
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	var s npuState
+	if binary.Read(file, binary.NativeEndian, &s) != nil || s.Magic != npuMagic || s.Version != npuVersion || s.ChipCount > maxChips {
+		return fmt.Errorf("%s is not a root of this version of the simulator", r)
+	}
+	if err := use(&s); err != nil || flag == os.O_RDONLY {
+		return err
+	}
+	return binary.Write(io.NewOffsetWriter(file, 0), binary.NativeEndian, &s)
+}
+
+func (r Root) readNPUs() (state *npuState, err error) {
+	state = &npuState{}
+	return state, r.withNPUs(os.O_RDONLY, func(s *npuState) error {
+		*state = *s
+		return nil
+	})
+}
+
+func (r Root) withChip(name string, change func(*npuChip) error) error {
+	return r.withNPUs(os.O_RDWR, func(s *npuState) error {
+		at := slices.IndexFunc(s.chips(), func(c npuChip) bool { return c.uuid() == name || fmt.Sprint("npu", c.PhysicalID) == name })
+		if at < 0 {
+			return fmt.Errorf("the simulator has no NPU %q; give a label such as npu0, or a UUID", name)
+		}
+		return change(&s.Chips[at])
+	})
+}
+
+// SetNPUFaults replaces the faults of a chip, named as "npu0" or by UUID.
+func (r Root) SetNPUFaults(chip string, faults NPUFaults) error {
+	return r.withChip(chip, func(c *npuChip) error {
+		c.Faults, c.Stalled = faults, 0
+		return nil
+	})
+}
+
+// ForgetVNPUs does to a chip what a reboot does on a host that is set not to restore vNPUs.
+func (r Root) ForgetVNPUs(chip string) error {
+	return r.withChip(chip, func(c *npuChip) (err error) {
+		for place := range c.VNPUs {
+			err = errors.Join(err, os.RemoveAll(r.path(fmt.Sprint("/dev/vdavinci", c.vnpuID(place)))))
+		}
+		c.VNPUs = [maxVNPUs]uint32{}
+		return err
+	})
+}
+
+// SetVNPUMode sets what vNPUs are for: 0 is containers, and 1 virtual machines.
+func (r Root) SetVNPUMode(mode uint32) error {
+	return r.withNPUs(os.O_RDWR, func(s *npuState) error {
+		s.VNPUMode = mode
+		return nil
+	})
+}
+
+// NPUTruth is the simulator's own account of a chip.
+type NPUTruth struct {
+	UUID string `json:"uuid"`
+	Name string `json:"name"`
+	Card int    `json:"card"`
+	Chip int    `json:"chip"`
+	// VNPUs has the template of each by its id.
+	VNPUs map[int]string `json:"vnpus"`
+	// Stalled means that a call has met a stall since the faults were set.
+	Stalled bool `json:"stalled,omitempty"`
+}
+
+// NPUs returns the account of every chip.
+func (r Root) NPUs() (all []NPUTruth, err error) {
+	state, err := r.readNPUs()
+	for _, c := range state.chips() {
+		truth := NPUTruth{c.uuid(), unix.ByteSliceToString(c.Name[:]), int(c.Card), int(c.Number), map[int]string{}, c.Stalled != 0}
+		for place, template := range c.VNPUs {
+			if template > 0 {
+				truth.VNPUs[c.vnpuID(place)] = unix.ByteSliceToString(c.Templates[(template-1)%maxTemplates].Name[:])
+			}
+		}
+		all = append(all, truth)
+	}
+	return all, err
+}

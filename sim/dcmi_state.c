@@ -1,0 +1,129 @@
+#include "dcmi_state.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define STATE_PATH "/usr/local/Ascend/driver/lib64/simulator.state"
+
+// A lock's offset says where the memory is and whose, and its length how much.
+enum { MIB_BITS = 22, PID_BITS = 22, POLL_US = 10000 };
+
+static int state_fd = -1; // never closed, since that would drop the process's locks
+static bool is_owner;
+static char root[PATH_MAX + sizeof STATE_PATH];
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+// Looks under each folder above this library: the root is "/" only in a container.
+static void open_state(void)
+{
+    Dl_info library;
+    if (!dladdr(&state_fd, &library) || !realpath(library.dli_fname, root))
+        return;
+    for (char *slash; state_fd < 0 && (slash = strrchr(root, '/')); *slash = '\0') {
+        strcpy(slash, STATE_PATH);
+        is_owner = (state_fd = open(root, O_RDWR | O_CLOEXEC)) >= 0;
+        if (!is_owner)
+            state_fd = open(root, O_RDONLY | O_CLOEXEC);
+    }
+}
+
+bool npu_open(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_state);
+    return state_fd >= 0;
+}
+
+bool npu_is_owner(void)
+{
+    return is_owner;
+}
+
+const char *npu_root(void)
+{
+    return root;
+}
+
+void visit_end(struct visit *visit)
+{
+    if (!visit->locked)
+        return;
+    flock(state_fd, LOCK_UN);
+    pthread_mutex_unlock(&mutex);
+    visit->locked = false;
+}
+
+int visit_host(struct visit *visit)
+{
+    if (state_fd < 0)
+        return visit->result = DCMI_NOT_READY; // dcmi_init has not succeeded
+    pthread_mutex_lock(&mutex);
+    while (flock(state_fd, LOCK_EX) != 0 && errno == EINTR)
+        continue;
+    visit->locked = true;
+    struct npu_state *state = &visit->state;
+    bool sound = pread(state_fd, state, sizeof *state, 0) == sizeof *state &&
+                 state->magic == NPU_MAGIC && state->version == NPU_VERSION &&
+                 state->chip_count <= MAX_CHIPS;
+    return visit->result = sound ? DCMI_OK : DCMI_INTERNAL;
+}
+
+int visit_chip(struct visit *visit, int card, int number)
+{
+    for (; visit_host(visit) == DCMI_OK; usleep(POLL_US)) {
+        struct chip *chip = visit->state.chips, *end = chip + visit->state.chip_count;
+        while (chip < end && (chip->card != card || chip->number != number))
+            chip++;
+        if (chip == end)
+            return visit->result = DCMI_BAD_DEVICE;
+        visit->chip = chip;
+        if (chip->condition != CHIP_HUNG)
+            return visit->result = chip->condition == CHIP_LOST ? DCMI_NO_DEVICE : DCMI_OK;
+        visit_end(visit);
+    }
+    return visit->result;
+}
+
+int visit_save(struct visit *visit)
+{
+    bool saved = pwrite(state_fd, &visit->state, sizeof visit->state, 0) == sizeof visit->state;
+    return visit->result = saved ? DCMI_OK : DCMI_INTERNAL;
+}
+
+static off_t start_of(const struct visit *visit, unsigned place)
+{
+    off_t position = (visit->chip - visit->state.chips) * (WHOLE_CHIP + 1) + place;
+    return position << (PID_BITS + MIB_BITS);
+}
+
+bool hold_memory(const struct visit *visit, unsigned place, uint32_t mib)
+{
+    off_t start = start_of(visit, place) + ((off_t)getpid() << MIB_BITS);
+    struct flock lock = {.l_type = F_RDLCK, .l_start = start, .l_len = mib};
+    return fcntl(state_fd, F_SETLK, &lock) == 0;
+}
+
+// The kernel names any one lock in a range, so the rest are on either side of that.
+static uint64_t list_range(off_t start, off_t end, struct dcmi_process *list, int *count)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = end - start};
+    if (start >= end || fcntl(state_fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+        return 0;
+    if (list && *count < DCMI_MAX_PROCESSES)
+        list[(*count)++] = (struct dcmi_process){lock.l_pid, (uint64_t)lock.l_len << 20};
+    return lock.l_len + list_range(start, lock.l_start, list, count) +
+           list_range(lock.l_start + lock.l_len, end, list, count);
+}
+
+uint64_t list_holders(const struct visit *visit, unsigned place, struct dcmi_process *list,
+                      int *count)
+{
+    return list_range(start_of(visit, place), start_of(visit, place + 1), list, count);
+}
