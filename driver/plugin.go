@@ -33,6 +33,7 @@ type Plugin struct {
 	version  string
 	log      hclog.Logger
 	settings atomic.Pointer[settings]
+	reserved atomic.Pointer[time.Time] // when Reserve last answered
 }
 
 type settings struct {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,20 +18,28 @@ import (
 	"github.com/prorata-gpu/prorata/driver/wire"
 )
 
-const retryPeriod = 250 * time.Millisecond
+const (
+	retryPeriod = 250 * time.Millisecond
+	// sameTaskGap is far more than Nomad takes between the device blocks of one task.
+	sameTaskGap = time.Second
+)
 
 // Reserve gets a grant for one device block. An error fails the allocation for good, so it waits
 // for a hypervisor that is restarting. Asking twice is safe: the second grant ends the first.
 func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wire.ReserveResponse, error) {
-	settings := p.settings.Load()
-	deadline := time.Now().Add(settings.patience)
+	settings, began := p.settings.Load(), time.Now()
+	deadline := began.Add(settings.patience)
 	for {
 		reservation, err := settings.hypervisor.Reserve(ctx, api.Request{ShareIDs: request.GetIds()})
 		if err == nil {
 			for _, warning := range reservation.Grant.Warnings {
 				p.log.Warn(warning, "grant", reservation.Grant.ID)
 			}
-			return &wire.ReserveResponse{Reservation: translate(reservation.Edits)}, nil
+			result := translate(reservation.Edits)
+			if last := p.reserved.Swap(new(time.Now())); last != nil && began.Sub(*last) < sameTaskGap {
+				giveOwnNames(result.Mounts, reservation.Grant.ID)
+			}
+			return &wire.ReserveResponse{Reservation: result}, nil
 		}
 		if !errors.Is(err, api.ErrUnreachable) || time.Now().After(deadline) || !pause(ctx, retryPeriod) {
 			return nil, status.Errorf(codes.FailedPrecondition, "prorata: %v", err)
@@ -61,6 +71,29 @@ func translate(edits device.Edits) *wire.Reservation {
 		result.Nodes = append(result.Nodes, &wire.Reservation_Node{TaskPath: node.Path, HostPath: node.HostPath, Permissions: "rw"})
 	}
 	return result
+}
+
+// giveOwnNames is for a grant that may not be its task's first. Docker refuses two mounts with one
+// target, so those that grants have in common are named through the link in this one's folder that leads
+// back to the root. They land where they would have, so it does no harm to a first grant.
+func giveOwnNames(mounts []*wire.Reservation_Mount, id string) {
+	const linkName = "root"
+	folder := filepath.Join(device.GrantsDir, id)
+	at := slices.IndexFunc(mounts, func(m *wire.Reservation_Mount) bool { return m.TaskPath == folder })
+	if at < 0 {
+		return
+	}
+	if _, err := os.Readlink(filepath.Join(mounts[at].HostPath, linkName)); err != nil {
+		return // an older hypervisor made the folder
+	}
+	own := mounts[at]
+	copy(mounts[1:], mounts[:at])
+	mounts[0] = own
+	for _, mount := range mounts {
+		if !strings.HasPrefix(mount.TaskPath, folder) {
+			mount.TaskPath = filepath.Join(folder, linkName, mount.TaskPath)
+		}
+	}
 }
 
 // linksAsMounts mounts a file again at each link that leads to it, as Nomad cannot make links.

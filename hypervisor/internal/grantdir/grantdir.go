@@ -94,7 +94,8 @@ func (r Root) fill(dir string, grant ledger.Grant) error {
 			return err
 		}
 	}
-	return nil
+	// Where the folder is mounted, this leads to the tenant's root. See giveOwnNames in the driver.
+	return os.Symlink("../../..", filepath.Join(dir, "root"))
 }
 
 // Remove tells any process that is still on a grant that it has ended, and deletes its folder.
