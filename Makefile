@@ -53,9 +53,11 @@ $(NATIVE): $(HEADERS) Makefile
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 GO_BUILD = $(GO) build -trimpath -ldflags '-s -w -X github.com/prorata-gpu/prorata/internal/install.Version=$(VERSION)'
 
+STATIC_PROGRAMS := nomad-device-prorata containerd-shim-prorata-v1 prorata-runtime prorata-hook
+
 go-programs:
 	CGO_ENABLED=1 $(GO_BUILD) -o $(BIN)/ ./cmd/prorata
-	CGO_ENABLED=0 $(GO_BUILD) -o $(BIN)/ ./cmd/nomad-device-prorata
+	CGO_ENABLED=0 $(GO_BUILD) -o $(BIN)/ $(addprefix ./cmd/,$(STATIC_PROGRAMS))
 
 dev-programs:
 	CGO_ENABLED=0 $(GO_BUILD) -o $(BIN)/ ./tools/demo ./tools/gpu-check
@@ -65,7 +67,7 @@ dev-programs:
 # install(1) replaces a file and does not write into it, so running tenants keep the stub they have.
 # Under sudo, Go is often not on PATH; what `make` has built is then installed as it is.
 install: $(if $(shell command -v $(GO)),build)
-	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(BIN)/prorata $(BIN)/nomad-device-prorata
+	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(addprefix $(BIN)/,prorata $(STATIC_PROGRAMS))
 	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(PRELOADED) $(LIB)/cuda-probe
 	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata/sim' $(LIB)/sim/*
 

@@ -1,0 +1,15 @@
+// Command prorata-runtime is a runc wrapper that gives containers their shares. See docs/containers.md.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/prorata-gpu/prorata/shim/wrapper"
+)
+
+func main() {
+	fmt.Fprintln(os.Stderr, wrapper.Run(context.Background(), os.Args[1:]))
+	os.Exit(1)
+}

@@ -1,0 +1,150 @@
+package e2e
+
+import (
+	"fmt"
+	"os/exec"
+	"slices"
+	"syscall"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+// docker is a cluster whose client has a Docker engine with the example's daemon.json.
+type docker struct {
+	*cluster
+	m *machine
+}
+
+func newDocker(t *testing.T, spec string) docker {
+	t.Helper()
+	needProgram(t, "dockerd")
+	c := newCluster(t, spec)
+	c.host = c.public()
+	d := docker{c, machineOn(c.host)}
+	writeText(t, d.m.path("/run/daemon.json"), readText(t, examples+"daemon.json"))
+	d.m.background(d.m.command("dockerd", "--config-file=/run/daemon.json", "--host=unix:///run/docker.sock", "--cgroup-parent=/"+d.m.name,
+		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none"))
+	d.m.await(d.cli("version")...)
+	c.agent.Config += fmt.Sprintf(`
+		client { options = { "driver.allowlist" = "docker" } }
+		plugin "docker" {
+		  config {
+		    endpoint = "unix://%s"
+		    gc { image = false }
+		  }
+		}`, d.m.path("/run/docker.sock"))
+	return d
+}
+
+func (d docker) cli(args ...string) []string {
+	return append([]string{"docker", "--host=unix:///run/docker.sock"}, args...)
+}
+
+func (d docker) load(name string, i image, env ...string) {
+	d.t.Helper()
+	succeed(d.t, d.m.command(d.cli("load", "--input", i.archive(name, env...))...))
+}
+
+func (d docker) job(name string, devices ...*nomad.RequestedDevice) *nomad.Job {
+	job := testbed.Job(name, "docker", holder, devices...)
+	taskOf(job).SetConfig("image", imageName).SetConfig("network_mode", "none")
+	return job
+}
+
+// outputOf gives what a job has printed after so many bytes.
+func (c *cluster) outputOf(job string, skip int) func() string {
+	return func() string {
+		output, _ := testbed.Output(c.nomad, job, "stdout")
+		return output[min(skip, len(output)):]
+	}
+}
+
+func (d docker) task(job string, skip int) container {
+	d.t.Helper()
+	name := testbed.TaskName + "-" + d.awaitStatus(job, nomad.AllocClientStatusRunning).ID
+	return container{
+		output: d.outputOf(job, skip),
+		exec: func(script string) string {
+			result := run(d.t, d.m.command(d.cli("exec", name, "/bin/sh", "-c", script)...))
+			return result.stdout + result.stderr
+		},
+	}
+}
+
+func TestNomadDockerTaskKeepsItsShare(t *testing.T) {
+	t.Parallel()
+	d := newDocker(t, "h100:2")
+	d.restartable().following().up()
+	i := d.m.newImage()
+	i.compile("gcc", "greet.c", "/opt/libgreet.so", "-shared", "-fPIC")
+	d.load(imageName, i, "LD_LIBRARY_PATH=/opt", "LD_PRELOAD=libgreet.so")
+	d.submit(d.job("a", testbed.Shares(25)))
+	c := d.task("a", 0)
+	grant := d.m.checkShare(c, true)
+	contains(t, c.output(), "the image's library is loaded")
+	contains(t, c.exec("env"), "LD_LIBRARY_PATH=/opt\n", "LD_PRELOAD=libgreet.so\n")
+
+	// Nomad now forgets the task's mounts and devices.
+	_ = d.agent.Stop(syscall.SIGINT)
+	check(t, d.agent.Start(t.Context()))
+	skip := len(c.output())
+	d.restartTask("a")
+	c = d.task("a", skip)
+	d.m.awaitHolder(c)
+	d.m.checkExec(c)
+	d.m.checkNodes(c, grant)
+	now := d.awaitGrants(1)[0]
+	equal(t, "the grant", now.ID, grant.ID)
+	equal(t, "the container is a new one", now.Container.ID != grant.Container.ID, true)
+
+	d.stopJob("a")
+	d.awaitGrants(0)
+}
+
+func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
+	t.Parallel()
+	d := newDocker(t, "h100:2")
+	d.following().up()
+	d.load(imageName, d.m.newImage())
+	succeed(t, d.agent.Command("job", "run", "-detach", "-var", "image="+imageName, examples+"docker.nomad.hcl"))
+	d.awaitStatus("docker", nomad.AllocClientStatusComplete)
+	d.m.awaitOutput(container{output: d.outputOf("docker", 0)}, fmt.Sprint(quarter/MiB))
+
+	// Without the wrapper, the plugin's own mounts serve.
+	for _, runtime := range []string{"", "runc"} {
+		job := d.job("two"+runtime, onCard(0, 10), onCard(0, 15))
+		taskOf(job).SetConfig("runtime", runtime)
+		d.submit(job)
+		c := d.task(*job.ID, 0)
+		d.m.awaitHolder(c)
+		d.m.checkExec(c)
+		d.stopJob(*job.ID)
+	}
+
+	d.crash()
+	contains(t, succeed(t, d.m.command(d.cli("run", "--rm", "--network=none", imageName, "env")...)), "NVIDIA_VISIBLE_DEVICES=all")
+	fail(t, d.m.command(d.cli("run", "--rm", "--network=none", "--env", "PRORATA_GRANT_1=/x", imageName, "true")...), "prorata: no hypervisor answers")
+}
+
+func TestNomadTaskHandsItsGrantToCtr(t *testing.T) {
+	t.Parallel()
+	cluster := newCluster(t, "h100:2")
+	cluster.following().up()
+	c := machineOn(cluster.host).newContainerd("1.6").up()
+	id := c.id("a")
+	ctr := c.command(c.runArgs(id, "--rm --runtime "+shimName+" --env-file "+c.Dir+"/grants", holder...)...)
+	script := fmt.Sprintf(`env | grep ^PRORATA_GRANT_ >%s/grants; exec "$@"`, c.Dir)
+	cluster.submit(testbed.Job("a", "raw_exec", slices.Concat([]string{"/bin/sh", "-c", script, "sh"}, ctr.Args), testbed.Shares(25)))
+
+	running := c.task(id, exec.Command("true"))
+	running.output = cluster.outputOf("a", 0)
+	grant := c.checkShare(running, true)
+	equal(t, "the grant's shares in Nomad", len(grant.Nomad.ShareIDs), 25)
+	devices := c.status().Devices
+	equal(t, "the free shares", devices[0].FreeShares+devices[1].FreeShares, 175)
+	running.kill()
+	c.awaitGrants(0)
+}

@@ -1,0 +1,142 @@
+package hooks
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hooks/internal/rootfs"
+)
+
+const (
+	maxPreloadBytes = 64 << 10
+	// maxNames bounds the listing of a folder that is the image's to fill.
+	maxNames = 4096
+)
+
+// inject gives a container whatever of its edits it still lacks.
+func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
+	if err := checkConfined(root, edits); err != nil {
+		return err
+	}
+	// An image is refused before anything is done to it.
+	var preload []byte
+	if len(edits.Preload) > 0 {
+		var err error
+		if preload, err = preloadList(root, edits.Preload); err != nil {
+			return err
+		}
+	}
+	cache, err := readCache(root)
+	if err != nil {
+		return err
+	}
+
+	for _, mount := range edits.Mounts {
+		// A grant's writable file shows through its read-only folder, and still needs a mount.
+		if root.Has(mount.HostPath, mount.Path) && (mount.ReadOnly || root.IsMountPoint(mount.Path)) {
+			continue
+		}
+		if err := root.Bind(mount.HostPath, mount.Path, mount.ReadOnly); err != nil {
+			return err
+		}
+	}
+	for _, link := range edits.Links {
+		if err := makeLink(root, link, edits.Links); err != nil {
+			return err
+		}
+	}
+	if err := extendCache(root, spec, cache, edits); err != nil || preload == nil {
+		return err
+	}
+	for _, library := range edits.Preload {
+		// The loader would say so too, but then run the program without it.
+		if info, err := root.Stat(library); err != nil || info.Mode()&0o004 == 0 || !isLibrary(root, library) {
+			return fmt.Errorf("the host's %s is not a library that every user can read; install prorata again", path.Base(library))
+		}
+	}
+	return root.Cover(device.PreloadFile, preload)
+}
+
+// preloadList returns the libraries followed by the image's own list.
+func preloadList(root *rootfs.Root, libraries []string) ([]byte, error) {
+	for _, name := range []string{path.Dir(device.PreloadFile), device.PreloadFile} {
+		if root.Leaves(name) {
+			return nil, fmt.Errorf("the image's %s is a link that is absolute or leads out of its root", name)
+		}
+	}
+	own, err := root.ReadFile(device.PreloadFile, maxPreloadBytes)
+	if err != nil {
+		return nil, fmt.Errorf("read the image's preload list: %w", err)
+	}
+	return append([]byte(strings.Join(libraries, "\n")+"\n"), own...), nil
+}
+
+// makeLink replaces nothing. Where an image has a stale link or an empty file, as one that was committed
+// with a driver does, the link's file is mounted over it.
+func makeLink(root *rootfs.Root, link device.Link, all []device.Link) error {
+	final := link.Path
+	for range all { // no chain is longer, unless it is a loop
+		if at := slices.IndexFunc(all, func(l device.Link) bool { return l.Path == final }); at >= 0 {
+			if final = all[at].Target; !path.IsAbs(final) {
+				final = path.Join(path.Dir(all[at].Path), final)
+			}
+		}
+	}
+	want, err := root.Stat(final)
+	if err != nil {
+		return nil //nolint:nilerr // it is a link to a node that this container has not been given
+	}
+	if err := root.Symlink(link.Target, link.Path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if got, err := root.Stat(link.Path); err == nil && os.SameFile(got, want) {
+		return nil
+	}
+	return root.Rebind(final, link.Path)
+}
+
+// deviceNumbers lists the character devices in a container's /dev and the folders right below it.
+func deviceNumbers(root *rootfs.Root) (numbers []uint64) {
+	var visit func(dir string, depth int)
+	visit = func(dir string, depth int) {
+		for _, name := range root.List(dir, maxNames) {
+			info, err := root.Stat(path.Join(dir, name))
+			switch {
+			case err != nil:
+			case info.Mode()&fs.ModeCharDevice != 0:
+				numbers = append(numbers, info.Sys().(*syscall.Stat_t).Rdev)
+			case info.IsDir() && depth > 0:
+				visit(path.Join(dir, name), depth-1)
+			}
+		}
+	}
+	visit("/dev", 1)
+	return numbers
+}
+
+// checkConfined refuses a grant that only its nodes enforce, unless the container has just those.
+func checkConfined(root *rootfs.Root, edits device.Edits) error {
+	if len(edits.Hidden) == 0 {
+		return nil
+	}
+	for _, node := range edits.Nodes {
+		inside, err := root.Stat(node.Path)
+		outside, failed := os.Stat(node.HostPath)
+		if failed == nil && outside.Mode()&fs.ModeDevice == 0 {
+			continue
+		}
+		if err != nil || failed != nil || inside.Sys().(*syscall.Stat_t).Rdev != outside.Sys().(*syscall.Stat_t).Rdev {
+			return fmt.Errorf("this device is shared through its node %s, which a hook cannot give; use the shim or prorata-runtime", node.Path)
+		}
+	}
+	return nil
+}

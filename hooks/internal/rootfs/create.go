@@ -1,0 +1,108 @@
+package rootfs
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// maker makes a name in a folder. It fails if the name exists, even as a link.
+type maker func(dir int, name string) error
+
+func makeDir(dir int, name string) error { return unix.Mkdirat(dir, name, 0o755) }
+
+func makeFile(data []byte) maker {
+	return func(dir int, name string) error {
+		created, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o644)
+		if err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(created), name)
+		_, err = file.Write(data)
+		return errors.Join(err, file.Close())
+	}
+}
+
+// in makes a name in a folder. A file system of a user namespace has no uid for the host's root, so
+// there it is done as the folder's owner.
+func (m maker) in(dir *os.File, name string) error {
+	err := m(fd(dir), name)
+	if !errors.Is(err, unix.EOVERFLOW) {
+		return err
+	}
+	stat, err := statOf(dir)
+	if err != nil {
+		return err
+	}
+	gid, _ := unix.SetfsgidRetGid(int(stat.Gid))
+	uid, _ := unix.SetfsuidRetUid(int(stat.Uid))
+	return errors.Join(m(fd(dir), name), unix.Setfsuid(uid), unix.Setfsgid(gid))
+}
+
+// folder opens a folder, which it makes if it is missing.
+func (r *Root) folder(name string) (*os.File, error) {
+	dir, err := r.open(name, unix.O_DIRECTORY)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return dir, err
+	}
+	if err := r.create(name, makeDir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	if dir, err = r.open(name, unix.O_DIRECTORY); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is a link to nothing in the image", name)
+	}
+	return dir, err
+}
+
+// create makes a path and its folders, even where they are read-only.
+func (r *Root) create(name string, m maker) error {
+	dir, err := r.folder(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	defer closeFile(dir)
+	if err = m.in(dir, path.Base(name)); errors.Is(err, unix.EROFS) {
+		layer, failed := r.overlay(dir)
+		if failed != nil {
+			return fmt.Errorf("make %s in a read-only folder: %w", name, failed)
+		}
+		err = m.in(layer, path.Base(name))
+	}
+	return pathError("make", name, err)
+}
+
+// Create makes a file that does not exist yet.
+func (r *Root) Create(name string, data []byte) error {
+	return r.create(name, makeFile(data))
+}
+
+// Symlink makes a link that does not exist yet.
+func (r *Root) Symlink(target, name string) error {
+	return r.create(name, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
+}
+
+// Replace writes a file into the container's own layer, so that the container can replace it in turn.
+// It reports false, and has changed nothing, if the place is read-only, a volume's or a mount point.
+func (r *Root) Replace(name string, data []byte) bool {
+	dir, err := r.open(path.Dir(name), unix.O_DIRECTORY)
+	if err != nil {
+		return false
+	}
+	defer closeFile(dir)
+	if stat, err := statOf(dir); err != nil || !r.own[stat.Mnt_id] {
+		return false
+	}
+	draft := ".prorata-" + rand.Text()
+	if err = makeFile(data).in(dir, draft); err == nil {
+		err = unix.Renameat(fd(dir), draft, fd(dir), path.Base(name))
+	}
+	if err != nil {
+		_ = unix.Unlinkat(fd(dir), draft, 0) // it may never have been made
+	}
+	return err == nil
+}

@@ -1,0 +1,113 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// Has reports whether a path in the container already leads to a file of the host.
+func (r *Root) Has(hostPath, name string) bool {
+	inside, err := r.Stat(name)
+	outside, failed := os.Stat(hostPath)
+	return err == nil && failed == nil && os.SameFile(inside, outside)
+}
+
+// Bind mounts a file or folder of the host at a path.
+func (r *Root) Bind(hostPath, name string, readOnly bool) error {
+	source, err := os.OpenFile(hostPath, unix.O_PATH, 0)
+	if err != nil {
+		return fmt.Errorf("open the host's file for %s: %w", name, errors.Unwrap(err)) // its path may be a secret
+	}
+	defer closeFile(source)
+	return r.bind(source, name, readOnly)
+}
+
+// Rebind mounts what is at one path of the container at another too, read-only.
+func (r *Root) Rebind(from, name string) error {
+	source, err := r.open(from, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFile(source)
+	return r.bind(source, name, true)
+}
+
+// Cover mounts a read-only file with this content at a path, and leaves any that is there as it is.
+func (r *Root) Cover(name string, data []byte) error {
+	source := path.Join(r.scratch, path.Base(name))
+	if err := r.Create(source, data); err != nil {
+		return err
+	}
+	return r.Rebind(source, name)
+}
+
+func (r *Root) bind(source *os.File, name string, readOnly bool) error {
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	target, err := r.mountPoint(name, info.IsDir())
+	if err != nil {
+		return err
+	}
+	defer closeFile(target)
+	tree, err := clone(source)
+	if err != nil {
+		return pathError("mount", name, err)
+	}
+	defer closeFile(tree)
+	attributes := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+	if readOnly {
+		attributes.Attr_set |= unix.MOUNT_ATTR_RDONLY
+	}
+	if err = unix.MountSetattr(fd(tree), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes); err == nil {
+		err = attach(tree, target)
+	}
+	return pathError("mount", name, err)
+}
+
+// mountPoint opens a path to mount on, which it makes if it is missing. A file goes over a link, and
+// not to where the link leads.
+func (r *Root) mountPoint(name string, isDir bool) (*os.File, error) {
+	if isDir {
+		return r.folder(name)
+	}
+	target, err := r.open(name, unix.O_NOFOLLOW)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return target, err
+	}
+	// Containers that share a root folder may race to make it.
+	if err := r.Create(name, nil); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	return r.open(name, unix.O_NOFOLLOW)
+}
+
+// clone returns a mount of a file or folder that is not attached anywhere.
+func clone(source *os.File) (*os.File, error) {
+	tree, err := unix.OpenTree(fd(source), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(tree), source.Name()), nil
+}
+
+func attach(tree, target *os.File) error {
+	return unix.MoveMount(fd(tree), "", fd(target), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+// IsMountPoint reports whether something is mounted at a path.
+func (r *Root) IsMountPoint(name string) bool {
+	file, err := r.open(name, 0)
+	if err != nil {
+		return false
+	}
+	defer closeFile(file)
+	stat, err := statOf(file)
+	return err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}

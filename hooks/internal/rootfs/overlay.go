@@ -1,0 +1,146 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// overlay makes a read-only folder writable until [Root.seal], by a layer in memory, and returns the
+// folder as it then is. Whatever was mounted below it stays in sight.
+func (r *Root) overlay(dir *os.File) (*os.File, error) {
+	top, _ := r.dir.Stat()
+	if info, err := dir.Stat(); err != nil || os.SameFile(info, top) {
+		return nil, errors.Join(errors.New("it is the root itself; add the folder to the image"), err)
+	}
+	children, err := childrenOf(dir)
+	defer func() {
+		for _, child := range children {
+			closeFile(child.tree)
+		}
+	}()
+	if err != nil {
+		return nil, err
+	}
+	layer, err := r.newLayer(dir)
+	if err != nil {
+		return nil, err
+	}
+	r.layers = append(r.layers, layer)
+	if err := attach(layer, dir); err != nil {
+		return nil, pathError("mount an overlay on", dir.Name(), err)
+	}
+	for _, child := range children {
+		target, err := openAt(layer, child.path, unix.O_NOFOLLOW, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_SYMLINKS)
+		if err != nil {
+			return nil, err
+		}
+		if err := errors.Join(attach(child.tree, target), target.Close()); err != nil {
+			return nil, pathError("mount", child.path, err)
+		}
+	}
+	return layer, nil
+}
+
+// child is a copy of a mount, with its path from the folder that it lies below.
+type child struct {
+	path string
+	tree *os.File
+}
+
+func childrenOf(dir *os.File) (children []child, err error) {
+	stat, err := statOf(dir)
+	if err != nil {
+		return nil, err
+	}
+	place, err := os.Readlink(procPath(dir))
+	if err != nil {
+		return nil, err
+	}
+	table, err := os.Open("/proc/thread-self/mountinfo")
+	if err != nil {
+		return nil, err
+	}
+	defer closeFile(table)
+	mounts, err := mountinfo.GetMountsFromReader(table, nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, mount := range mounts {
+		below, ok := strings.CutPrefix(mount.Mountpoint, place+"/")
+		if !ok || uint64(mount.Parent) != stat.Mnt_id {
+			continue
+		}
+		source, err := openAt(dir, below, unix.O_NOFOLLOW, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_SYMLINKS)
+		if err != nil {
+			return children, err
+		}
+		tree, err := clone(source)
+		if closeFile(source); err != nil {
+			return children, pathError("copy the mount", below, err)
+		}
+		children = append(children, child{below, tree})
+	}
+	return children, nil
+}
+
+// newLayer returns an overlay of a folder. Its upper half is in a tmpfs that nothing else can reach.
+func (r *Root) newLayer(lower *os.File) (*os.File, error) {
+	stat, err := statOf(lower)
+	if err != nil {
+		return nil, err
+	}
+	store, err := newMount("tmpfs")
+	if err != nil {
+		return nil, err
+	}
+	defer closeFile(store)
+	// An overlay takes only layers that are attached somewhere, but needs them no longer once it is made.
+	place, err := r.folder(path.Join(r.scratch, "layer"))
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(attach(store, place), place.Close()); err != nil {
+		return nil, err
+	}
+	defer func() { _ = unix.Unmount(procPath(store), unix.MNT_DETACH) }()
+	if err := errors.Join(unix.Mkdirat(fd(store), "upper", uint32(stat.Mode)&0o7777), makeDir(fd(store), "work")); err != nil {
+		return nil, err
+	}
+	_ = unix.Fchownat(fd(store), "upper", int(stat.Uid), int(stat.Gid), 0) // a user namespace may lack the owner
+	return newMount("overlay", "lowerdir="+procPath(lower), "upperdir="+procPath(store)+"/upper", "workdir="+procPath(store)+"/work")
+}
+
+func newMount(kind string, options ...string) (*os.File, error) {
+	context, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("mount %s: %w", kind, err)
+	}
+	defer func() { _ = unix.Close(context) }()
+	for _, option := range options {
+		key, value, _ := strings.Cut(option, "=")
+		err = errors.Join(err, unix.FsconfigSetString(context, key, value))
+	}
+	if err := errors.Join(err, unix.FsconfigCreate(context)); err != nil {
+		return nil, fmt.Errorf("mount %s: %w", kind, err)
+	}
+	mount, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)
+	if err != nil {
+		return nil, fmt.Errorf("mount %s: %w", kind, err)
+	}
+	return os.NewFile(uintptr(mount), kind), nil
+}
+
+// seal makes the overlays as read-only as the folders under them.
+func (r *Root) seal() (err error) {
+	for _, layer := range r.layers {
+		sealing := unix.MountSetattr(fd(layer), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		err = errors.Join(err, os.NewSyscallError("mount_setattr", sealing), layer.Close())
+	}
+	return err
+}

@@ -1,0 +1,190 @@
+// Package rootfs reads and changes a container's files before it starts, with privileges and on an
+// image that is not trusted. So each path is resolved once, by the kernel and inside the root, and
+// everything is then done to the descriptor.
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// Root is a container's root folder. It may be used only inside the function given to [Enter].
+type Root struct {
+	dir *os.File
+	// scratch is a folder of the container's own, for files that are then mounted elsewhere.
+	scratch string
+	// own has the mounts whose files belong to this container: not a volume's, nor the host's.
+	own map[uint64]bool
+	// layers are the overlays that have made read-only folders writable for now.
+	layers []*os.File
+}
+
+// Enter calls work on the root at a path, in the mount namespace of a process, or for pid 0 in our own.
+// The scratch folder must lie in a tmpfs of the container's.
+func Enter(pid int, path, scratch string, work func(*Root) error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // for good: the thread ends with the goroutine
+		done <- enter(pid, path, scratch, work)
+	}()
+	return <-done
+}
+
+func enter(pid int, path, scratch string, work func(*Root) error) error {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	unix.Umask(0)
+	if pid != 0 {
+		if err := join(pid); err != nil {
+			return fmt.Errorf("enter the container's mounts: %w", err)
+		}
+	}
+	dir, err := os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return fmt.Errorf("open the container's root: %w", err)
+	}
+	defer closeFile(dir)
+	stat, err := statOf(dir)
+	if err != nil {
+		return err
+	}
+	// A runtime mounts the root on itself. Otherwise this is not the namespace that it is preparing.
+	if stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
+		return fmt.Errorf("%s is not mounted as a container's root; a runtime must run this hook, before the container starts", path)
+	}
+	r := &Root{dir: dir, scratch: scratch, own: map[uint64]bool{stat.Mnt_id: true}}
+	return errors.Join(work(r), r.seal())
+}
+
+func join(pid int) error {
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", pid))
+	if err != nil {
+		return err
+	}
+	defer closeFile(namespace)
+	theirs, _ := namespace.Stat()
+	if ours, err := os.Stat("/proc/thread-self/ns/mnt"); err != nil || os.SameFile(ours, theirs) {
+		return errors.Join(fmt.Errorf("process %d has none of its own", pid), err)
+	}
+	err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)
+	if errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("%w; without root, run this hook at the createContainer stage", err)
+	}
+	return os.NewSyscallError("setns", err)
+}
+
+func closeFile(file *os.File) { _ = file.Close() }
+
+func fd(file *os.File) int { return int(file.Fd()) }
+
+// procPath names a descriptor to a call that takes only paths.
+func procPath(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", fd(file)) }
+
+func statOf(file *os.File) (stat unix.Statx_t, err error) {
+	err = unix.Statx(fd(file), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &stat)
+	return stat, pathError("stat", file.Name(), err)
+}
+
+func pathError(op, path string, err error) error {
+	if errors.Is(err, unix.ENOSYS) {
+		err = fmt.Errorf("%w; containers need Linux 5.12", err)
+	}
+	if err != nil {
+		return &fs.PathError{Op: op, Path: path, Err: err}
+	}
+	return nil
+}
+
+// openAt returns a descriptor that gives no access, so that opening a FIFO or a device does nothing.
+func openAt(dir *os.File, path string, flags, resolve uint64) (*os.File, error) {
+	how := &unix.OpenHow{Flags: flags | unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_MAGICLINKS}
+	opened, err := unix.Openat2(fd(dir), path, how)
+	// The kernel gives up on a ".." if anything on the host is mounted or renamed meanwhile.
+	for tries := 0; errors.Is(err, unix.EAGAIN) && tries < 1000; tries++ {
+		opened, err = unix.Openat2(fd(dir), path, how)
+	}
+	if err != nil {
+		return nil, pathError("open", path, err)
+	}
+	return os.NewFile(uintptr(opened), path), nil
+}
+
+func (r *Root) open(path string, flags uint64) (*os.File, error) {
+	return openAt(r.dir, path, flags, unix.RESOLVE_IN_ROOT)
+}
+
+// Stat describes the file that a path leads to in the container.
+func (r *Root) Stat(path string) (fs.FileInfo, error) {
+	file, err := r.open(path, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer closeFile(file)
+	return file.Stat()
+}
+
+// Leaves reports whether a path has a link that is absolute or climbs above the root.
+func (r *Root) Leaves(path string) bool {
+	file, err := openAt(r.dir, "."+path, 0, unix.RESOLVE_BENEATH)
+	if err == nil {
+		closeFile(file)
+	}
+	return errors.Is(err, unix.EXDEV)
+}
+
+// Head returns up to so many bytes of a regular file.
+func (r *Root) Head(path string, most int64) ([]byte, error) {
+	found, err := r.open(path, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer closeFile(found)
+	stat, err := statOf(found)
+	if err != nil {
+		return nil, err
+	} else if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	// The size keeps us from waiting on a file of /proc, which has none.
+	data := make([]byte, min(stat.Size, uint64(most)))
+	file, err := os.Open(procPath(found))
+	if err == nil {
+		defer closeFile(file)
+		_, err = io.ReadFull(file, data)
+	}
+	return data, pathError("read", path, err)
+}
+
+// ReadFile returns a regular file of at most so many bytes, or nothing if it does not exist.
+func (r *Root) ReadFile(path string, most int64) ([]byte, error) {
+	data, err := r.Head(path, most+1)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if int64(len(data)) > most {
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", path, most>>10)
+	}
+	return data, err
+}
+
+// List returns up to so many names in a folder, and none if it cannot be read.
+func (r *Root) List(path string, most int) []string {
+	found, err := r.open(path, unix.O_DIRECTORY)
+	if err != nil {
+		return nil
+	}
+	defer closeFile(found)
+	dir, err := os.Open(procPath(found))
+	if err != nil {
+		return nil
+	}
+	defer closeFile(dir)
+	names, _ := dir.Readdirnames(most)
+	return names
+}

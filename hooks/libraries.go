@@ -1,0 +1,124 @@
+package hooks
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hooks/internal/ldcache"
+	"github.com/prorata-gpu/prorata/hooks/internal/rootfs"
+)
+
+const (
+	cacheFile     = "/etc/ld.so.cache"
+	maxCacheBytes = 8 << 20
+	// confFile keeps the driver in the cache when the container runs ldconfig, as a package install does.
+	confFile = "/etc/ld.so.conf.d/00-prorata.conf"
+)
+
+func readCache(root *rootfs.Root) ([]byte, error) {
+	data, err := root.ReadFile(cacheFile, maxCacheBytes)
+	if err != nil {
+		return nil, fmt.Errorf("read the image's linker cache: %w", err)
+	}
+	return data, nil
+}
+
+// extendCache puts the driver's libraries in the linker cache, ahead of any that the image has by the
+// same names, unless those are of a later driver.
+func extendCache(root *rootfs.Root, spec *specs.Spec, old []byte, edits device.Edits) error {
+	var names []string
+	for _, mount := range edits.Mounts {
+		if !slices.Contains(edits.Preload, mount.Path) {
+			names = append(names, mount.Path)
+		}
+	}
+	for _, link := range edits.Links {
+		names = append(names, link.Path)
+	}
+	driver := entriesFor(root, names)
+	if len(driver) == 0 {
+		return nil
+	}
+	own, _ := ldcache.Parse(old) // a cache that the loader would ignore has nothing to keep
+	first := append(laterDriver(root, driver, own, edits.CompatDirs), driver...)
+	own = slices.DeleteFunc(own, func(e ldcache.Entry) bool { return slices.Contains(first, e) })
+	cache := ldcache.Encode(slices.Concat(first, own))
+	if bytes.Equal(cache, old) {
+		return nil
+	}
+
+	// ldconfig cannot replace a mount. It may run in a writable root, or in a vendor's hook after this one.
+	mayChange := !spec.Root.Readonly || (spec.Hooks != nil && len(spec.Hooks.CreateContainer) > 0)
+	if !mayChange || !root.Replace(cacheFile, cache) {
+		return root.Cover(cacheFile, cache)
+	}
+	var dirs []string
+	for _, entry := range first {
+		if dir := path.Dir(entry.Path); !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	root.Replace(confFile, []byte(strings.Join(dirs, "\n")+"\n")) // an image without the folder does not read it
+	return nil
+}
+
+// entriesFor picks the libraries of this machine's kind out of some paths.
+func entriesFor(root *rootfs.Root, paths []string) (entries []ldcache.Entry) {
+	for _, file := range paths {
+		name := path.Base(file)
+		if strings.HasPrefix(name, "lib") && strings.Contains(name, ".so") && isLibrary(root, file) {
+			entries = append(entries, ldcache.Entry{Name: name, Path: file, Flags: native().cacheFlags})
+		}
+	}
+	return entries
+}
+
+// laterDriver returns the libraries of a driver that the image brings, if it is of a later major version
+// than the host's: all of those in a folder meant for that, and elsewhere those that its cache has.
+func laterDriver(root *rootfs.Root, driver, own []ldcache.Entry, compatDirs []string) (entries []ldcache.Entry) {
+	majors, names, later := map[string]int{}, map[string]bool{}, map[string]bool{}
+	for _, entry := range driver {
+		if stem, major, ok := cutVersion(entry.Name); ok {
+			majors[stem] = major
+		}
+		names[entry.Name], later[path.Dir(entry.Path)] = true, false
+	}
+	isLater := func(dir string) bool {
+		if _, known := later[dir]; !known {
+			later[dir] = slices.ContainsFunc(root.List(dir, maxNames), func(name string) bool {
+				stem, major, ok := cutVersion(name)
+				return ok && majors[stem] > 0 && major > majors[stem] && isLibrary(root, path.Join(dir, name))
+			})
+		}
+		return later[dir]
+	}
+	for _, dir := range compatDirs {
+		if isLater(dir) {
+			for _, name := range slices.Sorted(slices.Values(root.List(dir, maxNames))) {
+				entries = append(entries, entriesFor(root, []string{path.Join(dir, name)})...)
+			}
+			return entries
+		}
+	}
+	for _, entry := range own {
+		if names[entry.Name] && len(later) < maxNames && isLater(path.Dir(entry.Path)) {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
+// cutVersion splits a name such as libcuda.so.580.65.06. A SONAME, with its one number, is none.
+func cutVersion(name string) (stem string, major int, ok bool) {
+	stem, version, _ := strings.Cut(name, ".so.")
+	first, _, dotted := strings.Cut(version, ".")
+	major, err := strconv.Atoi(first)
+	return stem, major, dotted && err == nil
+}

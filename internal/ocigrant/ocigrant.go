@@ -1,0 +1,102 @@
+// Package ocigrant gets a container its grants from the hypervisor, for the shim, the wrapper and the hook.
+package ocigrant
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"syscall"
+	"time"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+)
+
+// patience lets a container start while the hypervisor restarts.
+const patience = 3 * time.Second
+
+// Claim is a container's way to its grants.
+type Claim struct {
+	hypervisor *api.Client
+	request    *api.Request
+	binding    api.Binding
+	made       string // the ID of the grant that was made for the request
+}
+
+// New returns the claim that a spec makes, or nil if it makes none, and does not call the hypervisor.
+// Grants that a container has been handed come before its annotations, so that it is charged once.
+func New(hypervisor *api.Client, id string, spec *specs.Spec) (*Claim, error) {
+	if ocispec.IsSandbox(spec) {
+		return nil, nil
+	}
+	c := &Claim{hypervisor: hypervisor, binding: api.Binding{Container: ocispec.Describe(id, spec), Variables: ocispec.GrantVariables(spec)}}
+	if len(c.binding.Variables) > 0 {
+		return c, nil
+	}
+	var err error
+	if c.request, err = ocispec.Request(id, spec); c.request == nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Requests reports whether the claim is for a new grant.
+func (c *Claim) Requests() bool { return c.request != nil }
+
+// Obtain returns what the container is to get. A new grant is on one of the devices that the numbers
+// lead to, if any do. It belongs to the calling process until [Claim.Bind].
+func (c *Claim) Obtain(ctx context.Context, deviceNumbers []uint64) (provision api.Provision, err error) {
+	if c.request != nil {
+		c.request.Container.DeviceNumbers = deviceNumbers
+		err = patiently(ctx, func() error {
+			reservation, err := c.hypervisor.Reserve(ctx, *c.request)
+			if err == nil {
+				c.made = reservation.Grant.ID
+				name := device.GrantVariablePrefix + c.made
+				c.binding.Variables = []string{name + "=" + reservation.Edits.Env[name]}
+			}
+			return err
+		})
+		if err != nil {
+			return provision, err
+		}
+	}
+	err = patiently(ctx, func() (err error) {
+		provision, err = c.hypervisor.Provision(ctx, c.binding)
+		return err
+	})
+	return provision, err
+}
+
+// Bind ties the grants to the container's first process, as [api.Binding.PID] names it.
+func (c *Claim) Bind(ctx context.Context, pid int, warnings []string) error {
+	c.binding.PID, c.binding.Container.Warnings = pid, warnings
+	return patiently(ctx, func() error { return c.hypervisor.Bind(ctx, c.binding) })
+}
+
+// Abandon gives back a grant that was made for a container which will not start. If it cannot, the
+// grant ends with the calling process.
+func (c *Claim) Abandon(ctx context.Context) {
+	if c.made != "" {
+		_ = c.hypervisor.Release(context.WithoutCancel(ctx), c.made)
+	}
+}
+
+// patiently repeats only a call that cannot have been heard.
+func patiently(ctx context.Context, call func() error) error {
+	for deadline := time.Now().Add(patience); ; {
+		err := call()
+		unheard := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
+		if !unheard || time.Now().After(deadline) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package ocispec
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// OwnDir holds prorata's own files in a container. It is in the container's /dev, so that none of
+// them shows in the image, and its dot keeps the stub from taking it for a grant.
+const OwnDir = device.GrantsDir + "/.lib"
+
+// Host is what [Apply] needs to know of the machine.
+type Host struct {
+	// Hook finishes the work once the image's files can be seen.
+	Hook specs.Hook
+	// Rootless means that the caller is not the host's root, and so can neither make device nodes nor,
+	// from outside, enter a user namespace's mounts.
+	Rootless bool
+	// Node describes a device node of the host.
+	Node func(path string) (specs.LinuxDevice, error)
+}
+
+// Apply gives a container its grants: their variables, folders, libraries and device nodes, and no
+// other device of theirs. What depends on the image, which an engine may not have mounted yet, is left
+// to the hook that Apply adds: the preload list, links and the linker cache.
+func Apply(spec *specs.Spec, p api.Provision, host Host) error {
+	if err := Check(spec, p.Edits); err != nil {
+		return err
+	}
+	if err := applyNodes(spec, p, host); err != nil {
+		return err
+	}
+	applyMounts(spec, p.Edits)
+	spec.Process.Env = applyEnv(spec.Process.Env, p.Edits)
+	applyHook(spec, host)
+	return nil
+}
+
+// Check reports a container that cannot be given these edits without harm to the host.
+func Check(spec *specs.Spec, edits device.Edits) error {
+	if spec.Process == nil || spec.Root == nil || spec.Linux == nil {
+		return errors.New("a container with a share needs a spec with process, root and linux")
+	}
+	if ns := namespace(spec, specs.MountNamespace); ns == nil || ns.Path != "" {
+		return errors.New("a container with a share needs a mount namespace of its own")
+	}
+	if dev := covering(spec, OwnDir); dev == nil || dev.Type != "tmpfs" || isBind(*dev) {
+		return errors.New("a container with a share needs a /dev of its own; do not mount the host's there")
+	}
+	targets := []string{device.PreloadFile}
+	for _, mount := range Arrange(edits).Mounts {
+		targets = append(targets, mount.Path)
+	}
+	for _, target := range targets {
+		m := covering(spec, path.Dir(target))
+		if m != nil && isBind(*m) && (slices.Contains(m.Options, "shared") || slices.Contains(m.Options, "rshared")) {
+			return fmt.Errorf("%s lies in the shared mount %.200q, so mounting it would show on the host; give that mount private or slave propagation", target, m.Destination)
+		}
+	}
+	return nil
+}
+
+// Arrange moves the preloaded libraries to [OwnDir], and drops the preload list, which would hide the
+// image's.
+func Arrange(edits device.Edits) device.Edits {
+	mounts, preload := edits.Mounts, edits.Preload
+	edits.Mounts, edits.Preload = nil, nil
+	for _, library := range preload {
+		edits.Preload = append(edits.Preload, path.Join(OwnDir, path.Base(library)))
+	}
+	for _, mount := range mounts {
+		if at := slices.Index(preload, mount.Path); at >= 0 {
+			mount.Path = edits.Preload[at]
+		}
+		if mount.Path != device.PreloadFile {
+			edits.Mounts = append(edits.Mounts, mount)
+		}
+	}
+	return edits
+}
+
+func applyMounts(spec *specs.Spec, edits device.Edits) {
+	// Nomad's plugin has the same files mounted in its own way, until a client restart loses them.
+	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool {
+		target := destination(m)
+		return within(target, device.GrantsDir) ||
+			slices.ContainsFunc(edits.Links, func(link device.Link) bool { return link.Path == target }) ||
+			slices.ContainsFunc(edits.Mounts, func(ours device.Mount) bool {
+				return ours.Path == target && (target != device.PreloadFile || ours.HostPath == m.Source)
+			})
+	})
+	for _, mount := range Arrange(edits).Mounts {
+		// Where the runtime may be unable to make a mount point, the hook can.
+		if !within(mount.Path, device.GrantsDir) && isReadOnly(spec, mount.Path) {
+			continue
+		}
+		options := []string{"rbind", "rprivate", "nosuid", "nodev"}
+		if mount.ReadOnly {
+			options = append(options, "ro")
+		}
+		if within(mount.Path, device.GrantsDir) && !within(mount.Path, OwnDir) {
+			options = append(options, "noexec") // as /run often is, which a user namespace may not undo
+		}
+		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: mount.Path, Type: "bind", Source: mount.HostPath, Options: options})
+	}
+}
+
+func applyHook(spec *specs.Spec, host Host) {
+	if spec.Hooks == nil {
+		spec.Hooks = &specs.Hooks{}
+	}
+	stage, list := "createRuntime", &spec.Hooks.CreateRuntime
+	if host.Rootless && namespace(spec, specs.UserNamespace) != nil {
+		stage, list = "createContainer", &spec.Hooks.CreateContainer
+	}
+	hook := host.Hook
+	hook.Args = []string{path.Base(hook.Path), stage}
+	*list = append(slices.DeleteFunc(*list, func(h specs.Hook) bool { return h.Path == hook.Path }), hook)
+}
+
+func namespace(spec *specs.Spec, kind specs.LinuxNamespaceType) *specs.LinuxNamespace {
+	if at := slices.IndexFunc(spec.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == kind }); at >= 0 {
+		return &spec.Linux.Namespaces[at]
+	}
+	return nil
+}
+
+// covering returns the mount that a path lies in, or nil for the root.
+func covering(spec *specs.Spec, target string) *specs.Mount {
+	for i, m := range slices.Backward(spec.Mounts) {
+		if within(target, destination(m)) && !within(destination(m), device.GrantsDir) {
+			return &spec.Mounts[i]
+		}
+	}
+	return nil
+}
+
+func isReadOnly(spec *specs.Spec, target string) bool {
+	if m := covering(spec, target); m != nil {
+		return slices.Contains(m.Options, "ro")
+	}
+	return spec.Root.Readonly
+}
+
+func isBind(m specs.Mount) bool {
+	return m.Type == "bind" || slices.Contains(m.Options, "bind") || slices.Contains(m.Options, "rbind")
+}
+
+func destination(m specs.Mount) string { return path.Join("/", m.Destination) }
+
+func within(target, dir string) bool {
+	return strings.HasPrefix(target+"/", strings.TrimSuffix(dir, "/")+"/")
+}

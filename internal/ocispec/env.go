@@ -1,0 +1,94 @@
+package ocispec
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// The loader's lists, which Nomad's plugin sets for tasks that share the host's files.
+const (
+	PreloadVariable = "LD_PRELOAD"
+	SearchVariable  = "LD_LIBRARY_PATH"
+)
+
+// applyEnv sets no LD_PRELOAD: glibc has the preload list, and musl must not load the stub, which
+// cannot limit it but would show it the devices.
+func applyEnv(env []string, edits device.Edits) []string {
+	env = slices.Clone(env)
+	for _, name := range edits.Unset {
+		env = Unset(env, name)
+	}
+	for _, variables := range []map[string]string{edits.Env, edits.RuntimeEnv} {
+		for _, name := range slices.Sorted(maps.Keys(variables)) {
+			env = Set(env, name, variables[name])
+		}
+	}
+	env = editList(env, PreloadVariable, edits.Preload, nil)
+	// Nomad leaves the plugin's reference to the job's own value as it is if there is none.
+	return editList(env, SearchVariable, append([]string{"${" + SearchVariable + "}"}, edits.LibraryDirs...), edits.LibraryPath)
+}
+
+// editList leaves a list exactly as it is unless there is something to drop or to add.
+func editList(env []string, name string, drop, add []string) []string {
+	var old []string
+	if value, _ := Lookup(env, name); value != "" {
+		old = strings.Split(value, ":")
+	}
+	list := slices.DeleteFunc(slices.Clone(old), func(item string) bool { return slices.Contains(drop, item) })
+	for _, item := range add {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	switch {
+	case slices.Equal(list, old):
+		return env
+	case len(list) == 0:
+		return Unset(env, name)
+	default:
+		return Set(env, name, strings.Join(list, ":"))
+	}
+}
+
+// Lookup returns a variable's last value, which is the one that a runtime gives the process.
+func Lookup(env []string, name string) (string, bool) {
+	for _, entry := range slices.Backward(env) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// Unset removes every entry for a variable.
+func Unset(env []string, name string) []string {
+	return slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+}
+
+// Set leaves one entry for a variable.
+func Set(env []string, name, value string) []string {
+	return append(Unset(env, name), name+"="+value)
+}
+
+// Carry makes in env the changes that led from one environment to another, except to variables for
+// which env has a value of its own.
+func Carry(env, from, to []string) []string {
+	env = slices.Clone(env)
+	for _, entry := range slices.Concat(from, to) {
+		name, _, _ := strings.Cut(entry, "=")
+		own, has := Lookup(env, name)
+		before, had := Lookup(from, name)
+		after, kept := Lookup(to, name)
+		switch {
+		case had == kept && before == after, has && (!had || own != before):
+		case kept:
+			env = Set(env, name, after)
+		default:
+			env = Unset(env, name)
+		}
+	}
+	return env
+}

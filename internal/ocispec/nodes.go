@@ -1,0 +1,117 @@
+package ocispec
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// ErrNoNode means that a file is no device node.
+var ErrNoNode = errors.New("not a device node")
+
+// StatNode is the usual [Host.Node].
+func StatNode(hostPath string) (specs.LinuxDevice, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(hostPath, &stat); err != nil {
+		return specs.LinuxDevice{}, &fs.PathError{Op: "stat", Path: hostPath, Err: err}
+	}
+	kind, ok := map[uint32]string{unix.S_IFCHR: "c", unix.S_IFBLK: "b"}[stat.Mode&unix.S_IFMT]
+	if !ok {
+		return specs.LinuxDevice{}, &fs.PathError{Op: "stat", Path: hostPath, Err: ErrNoNode}
+	}
+	return specs.LinuxDevice{Type: kind, Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev))}, nil
+}
+
+// applyNodes puts the granted nodes in the spec, from where the runtime makes their rules again
+// whenever systemd or an update rewrites them, and takes the others out.
+func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
+	if spec.Linux.Resources == nil {
+		spec.Linux.Resources = &specs.LinuxResources{}
+	}
+	if len(p.Edits.Hidden) > 0 && allowsAll(spec.Linux.Resources.Devices) {
+		return errors.New("a privileged container cannot be kept to its share of this device; run it without the privilege")
+	}
+	for _, node := range p.Withheld {
+		if other, err := host.Node(node.HostPath); err == nil {
+			withhold(spec, other, node.Path)
+		}
+	}
+	for _, other := range slices.Clone(spec.Linux.Devices) {
+		if slices.ContainsFunc(p.Edits.Hidden, func(pattern string) bool { return matches(pattern, other.Path) }) {
+			withhold(spec, other, other.Path)
+		}
+	}
+	for _, node := range p.Edits.Nodes {
+		granted, err := host.Node(node.HostPath)
+		if errors.Is(err, ErrNoNode) {
+			continue
+		} else if err != nil {
+			return fmt.Errorf("find a node of the granted device: %w", err)
+		}
+		grant(spec, granted, node, host.Rootless || namespace(spec, specs.UserNamespace) != nil)
+	}
+	return nil
+}
+
+func matches(pattern, name string) bool {
+	matched, _ := path.Match(pattern, name)
+	return matched
+}
+
+func allowsAll(rules []specs.LinuxDeviceCgroup) (all bool) {
+	for _, rule := range rules {
+		if rule.Major == nil && rule.Minor == nil && rule.Type != "b" && rule.Access != "m" {
+			all = rule.Allow
+		}
+	}
+	return all
+}
+
+// forget takes out a device, under whatever name, and whatever else has its path.
+func forget(spec *specs.Spec, d specs.LinuxDevice, at string) {
+	spec.Linux.Devices = slices.DeleteFunc(spec.Linux.Devices, func(other specs.LinuxDevice) bool {
+		return other.Path == at || (other.Type == d.Type && other.Major == d.Major && other.Minor == d.Minor)
+	})
+	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return destination(m) == at })
+	spec.Linux.Resources.Devices = slices.DeleteFunc(spec.Linux.Resources.Devices, func(rule specs.LinuxDeviceCgroup) bool {
+		return rule.Type == d.Type && rule.Major != nil && *rule.Major == d.Major && rule.Minor != nil && *rule.Minor == d.Minor
+	})
+}
+
+func addRule(spec *specs.Spec, d specs.LinuxDevice, allow bool) {
+	rule := specs.LinuxDeviceCgroup{Allow: allow, Type: d.Type, Major: &d.Major, Minor: &d.Minor, Access: "rw"}
+	spec.Linux.Resources.Devices = append(spec.Linux.Resources.Devices, rule)
+}
+
+func withhold(spec *specs.Spec, d specs.LinuxDevice, at string) {
+	forget(spec, d, at)
+	// Only a wider rule calls for a denial, which systemd has no way to express.
+	if slices.ContainsFunc(spec.Linux.Resources.Devices, func(rule specs.LinuxDeviceCgroup) bool {
+		return rule.Allow && rule.Access != "m" && (rule.Major == nil || *rule.Major == d.Major) && (rule.Minor == nil || *rule.Minor == d.Minor)
+	}) {
+		addRule(spec, d, false)
+	}
+}
+
+func grant(spec *specs.Spec, d specs.LinuxDevice, node device.Node, bind bool) {
+	forget(spec, d, node.Path)
+	addRule(spec, d, true)
+	if bind {
+		// In a user namespace the runtime would bind whatever the host has under the container's name.
+		spec.Mounts = append(spec.Mounts, specs.Mount{
+			Destination: node.Path, Type: "bind", Source: node.HostPath, Options: []string{"bind", "private", "nosuid", "noexec"},
+		})
+		return
+	}
+	// The image's users are in none of the host's groups, and the node is the container's alone.
+	d.Path, d.FileMode, d.UID, d.GID = node.Path, new(fs.FileMode(0o666)), new(uint32(0)), new(uint32(0))
+	spec.Linux.Devices = append(spec.Linux.Devices, d)
+}

@@ -1,0 +1,123 @@
+package ocispec
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+)
+
+const (
+	prefix = "prorata/"
+	// containersKey picks the containers of a pod that its other annotations are for.
+	containersKey = prefix + "containers"
+	maxValueBytes = 1024
+)
+
+// IsSandbox reports whether a spec is that of a pod's pause container, which has the pod's annotations.
+func IsSandbox(spec *specs.Spec) bool {
+	return spec.Annotations["io.kubernetes.cri.container-type"] == "sandbox" || spec.Annotations["io.kubernetes.cri-o.ContainerType"] == "sandbox"
+}
+
+// Describe names a container as its engine does.
+func Describe(id string, spec *specs.Spec) api.Container {
+	return api.Container{
+		ID:           id,
+		Name:         spec.Annotations["io.kubernetes.cri.container-name"],
+		Pod:          spec.Annotations["io.kubernetes.cri.sandbox-name"],
+		PodNamespace: spec.Annotations["io.kubernetes.cri.sandbox-namespace"],
+	}
+}
+
+// GrantVariables returns the variables by which a container has been handed grants, as NAME=VALUE.
+func GrantVariables(spec *specs.Spec) (variables []string) {
+	if spec.Process == nil {
+		return nil
+	}
+	for _, entry := range spec.Process.Env {
+		if strings.HasPrefix(entry, device.GrantVariablePrefix) && !slices.Contains(variables, entry) {
+			variables = append(variables, entry)
+		}
+	}
+	return variables
+}
+
+// Request returns what a container's annotations ask for, or nil if they ask for nothing.
+func Request(id string, spec *specs.Spec) (*api.Request, error) {
+	container := Describe(id, spec)
+	if names, ok := spec.Annotations[containersKey]; ok {
+		list := strings.Fields(strings.ReplaceAll(names, ",", " "))
+		if len(list) == 0 || container.Name == "" {
+			return nil, fmt.Errorf("annotation %s: it must list containers of a Kubernetes pod by name", containersKey)
+		} else if !slices.Contains(list, container.Name) {
+			return nil, nil
+		}
+	}
+
+	request, asked := &api.Request{Container: &container}, false
+	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
+		// A key in another letter case is a slip, and must not pass for someone else's.
+		if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) {
+			continue
+		}
+		asked = true
+		if err := setField(request, key, strings.TrimSpace(spec.Annotations[key])); err != nil {
+			return nil, fmt.Errorf("annotation %.60q: %w", key, err)
+		}
+	}
+	switch {
+	case !asked:
+		return nil, nil
+	case (request.Shares == 0) == (request.MemoryBytes == 0):
+		return nil, errors.New("give one of the annotations prorata/shares and prorata/memory, as in prorata/shares=25")
+	case request.Shares != 0 && request.ComputePercent != 0:
+		return nil, errors.New("the annotation prorata/compute goes with prorata/memory: a share has its own compute")
+	}
+	return request, nil
+}
+
+func setField(r *api.Request, key, value string) (err error) {
+	if value == "" {
+		return errors.New("it has no value")
+	} else if len(value) > maxValueBytes {
+		return fmt.Errorf("its value is longer than %d bytes", maxValueBytes)
+	}
+	switch strings.TrimPrefix(key, prefix) {
+	case "shares":
+		r.Shares, err = parseCount(value)
+	case "memory":
+		r.MemoryBytes, err = bytesize.Parse(value)
+	case "compute":
+		r.ComputePercent, err = device.ParsePercent(value)
+	case "compute-limit":
+		r.ComputeLimitPercent, err = device.ParsePercent(value)
+	case "qos":
+		r.QoS, err = device.ParseQoS(value)
+	case "devices":
+		r.Devices, err = parseCount(value)
+	case "vendor":
+		r.Vendor = value
+	case "model":
+		r.Model = value
+	case "containers":
+	default:
+		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, vendor, model and containers")
+	}
+	return err
+}
+
+func parseCount(text string) (int, error) {
+	count, err := strconv.Atoi(text)
+	if err != nil || count < 1 {
+		return 0, fmt.Errorf("%.40q is not a whole number of at least 1", text)
+	}
+	return count, nil
+}

@@ -1,0 +1,114 @@
+// Package outfit rewrites a bundle for its grants, before the shim or the wrapper hands it to a runtime.
+package outfit
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/ocigrant"
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+)
+
+const hookName = "prorata-hook"
+
+// Bundle gives a container what its spec asks for from the hypervisor at a socket. For a container that
+// asks for nothing it calls nobody and returns nil. If the container then fails to start, a caller that
+// lives on must abandon the claim.
+func Bundle(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, error) {
+	spec, err := ocispec.Load(dir)
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := readRecord(dir)
+	if err != nil {
+		return nil, err
+	} else if earlier != nil {
+		earlier.undo(spec)
+	}
+	claim, err := ocigrant.New(api.NewClient(socket), id, spec)
+	switch {
+	case err != nil:
+		return nil, err
+	case claim == nil && earlier != nil:
+		return nil, errors.Join(partsOf(spec).save(dir), os.Remove(filepath.Join(dir, recordName)))
+	case claim == nil:
+		return nil, nil
+	}
+	if err := rewrite(ctx, claim, socket, id, dir, spec); err != nil {
+		claim.Abandon(ctx)
+		return nil, err
+	}
+	return claim, nil
+}
+
+func rewrite(ctx context.Context, claim *ocigrant.Claim, socket, id, dir string, spec *specs.Spec) error {
+	hook, err := findHook(socket)
+	if err != nil {
+		return err
+	}
+	provision, err := claim.Obtain(ctx, nil)
+	if err != nil {
+		return err
+	}
+	r := record{Before: partsOf(spec)}
+	if err := ocispec.Apply(spec, provision, ocispec.Host{Hook: hook, Rootless: rootless(), Node: ocispec.StatNode}); err != nil {
+		return err
+	}
+	restoreImageLists(spec, id, r.Before.Env)
+	r.After = partsOf(spec)
+	if err := writeJSON(filepath.Join(dir, recordName), r); err != nil {
+		return err
+	}
+	return r.After.save(dir)
+}
+
+// findHook gives the hook variables of its own, or some runtimes would give it the image's.
+func findHook(socket string) (specs.Hook, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return specs.Hook{}, err
+	}
+	path, err := exec.LookPath(filepath.Join(filepath.Dir(self), hookName))
+	if err != nil {
+		if path, err = exec.LookPath(hookName); err != nil {
+			return specs.Hook{}, fmt.Errorf("%s is neither beside %s nor on PATH; `make install` puts it there", hookName, self)
+		}
+	}
+	socket, err = filepath.Abs(socket)
+	return specs.Hook{Path: path, Env: []string{"PRORATA_SOCKET=" + socket}}, err
+}
+
+// rootless is also true of root in a user namespace, as under rootless podman.
+func rootless() bool {
+	uids, err := os.ReadFile("/proc/self/uid_map")
+	return os.Geteuid() != 0 || (err == nil && !strings.Contains(string(uids), "4294967295"))
+}
+
+// Changed reports whether a bundle has been rewritten for a grant.
+func Changed(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, recordName))
+	return err == nil
+}
+
+// Process rewrites the JSON of a further process in a bundle's container. Engines build it from their
+// own copy of the spec, which has none of our changes.
+func Process(dir string, process json.RawMessage) (json.RawMessage, error) {
+	r, err := readRecord(dir)
+	if r == nil {
+		return process, err
+	}
+	var known specs.Process
+	if err := json.Unmarshal(process, &known); err != nil {
+		return nil, fmt.Errorf("read the process to exec: %w", err)
+	}
+	return withField(process, ocispec.Carry(known.Env, r.Before.Env, r.After.Env), "env")
+}

@@ -1,0 +1,165 @@
+package outfit
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+)
+
+// recordName is the file in a bundle that says how its spec was changed.
+const recordName = "prorata.json"
+
+type record struct {
+	Before parts `json:"before"`
+	After  parts `json:"after"`
+}
+
+// parts is all of a spec that is ever changed.
+type parts struct {
+	Env     []string                  `json:"env"`
+	Mounts  []specs.Mount             `json:"mounts"`
+	Hooks   specs.Hooks               `json:"hooks"`
+	Devices []specs.LinuxDevice       `json:"devices"`
+	Rules   []specs.LinuxDeviceCgroup `json:"rules"`
+}
+
+func partsOf(spec *specs.Spec) parts {
+	p := parts{Mounts: slices.Clone(spec.Mounts)}
+	if spec.Process != nil {
+		p.Env = slices.Clone(spec.Process.Env)
+	}
+	if spec.Hooks != nil {
+		p.Hooks = *spec.Hooks
+		p.Hooks.CreateRuntime, p.Hooks.CreateContainer = slices.Clone(p.Hooks.CreateRuntime), slices.Clone(p.Hooks.CreateContainer)
+	}
+	if spec.Linux != nil {
+		p.Devices = slices.Clone(spec.Linux.Devices)
+		if spec.Linux.Resources != nil {
+			p.Rules = slices.Clone(spec.Linux.Resources.Devices)
+		}
+	}
+	return p
+}
+
+// readRecord returns nil for a bundle that has not been changed.
+func readRecord(dir string) (*record, error) {
+	r := &record{}
+	if err := ocispec.ReadJSON(filepath.Join(dir, recordName), r); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// undo takes an earlier container's grant out of a bundle that is run again, and keeps what its owner
+// has changed since. A spec that has been written afresh has no hook of ours, and is left alone.
+func (r record) undo(spec *specs.Spec) {
+	isOurs := func(h specs.Hook) bool { return filepath.Base(h.Path) == hookName }
+	if spec.Process == nil || spec.Linux == nil || spec.Linux.Resources == nil || spec.Hooks == nil ||
+		!slices.ContainsFunc(slices.Concat(spec.Hooks.CreateRuntime, spec.Hooks.CreateContainer), isOurs) {
+		return
+	}
+	spec.Process.Env = ocispec.Carry(spec.Process.Env, r.After.Env, r.Before.Env)
+	spec.Mounts = revert(spec.Mounts, r.After.Mounts, r.Before.Mounts)
+	spec.Hooks.CreateRuntime = revert(spec.Hooks.CreateRuntime, r.After.Hooks.CreateRuntime, r.Before.Hooks.CreateRuntime)
+	spec.Hooks.CreateContainer = revert(spec.Hooks.CreateContainer, r.After.Hooks.CreateContainer, r.Before.Hooks.CreateContainer)
+	spec.Linux.Devices = revert(spec.Linux.Devices, r.After.Devices, r.Before.Devices)
+	spec.Linux.Resources.Devices = revert(spec.Linux.Resources.Devices, r.After.Rules, r.Before.Rules)
+}
+
+// revert drops from a list what was added to it, and puts back what was taken out, unless the list has
+// since been made anew.
+func revert[T any](list, after, before []T) []T {
+	now, was, original := keysOf(list), keysOf(after), keysOf(before)
+	if slices.Equal(now, was) {
+		return before
+	}
+	var kept []T
+	for i, key := range now {
+		if slices.Contains(original, key) || !slices.Contains(was, key) {
+			kept = append(kept, list[i])
+		}
+	}
+	return kept
+}
+
+func keysOf[T any](list []T) (keys []string) {
+	for _, item := range list {
+		key, _ := json.Marshal(item) // the spec's types all can be
+		keys = append(keys, string(key))
+	}
+	return keys
+}
+
+// save changes only these parts of the file, which may have fields from a later specification.
+func (p parts) save(dir string) error {
+	path := filepath.Join(dir, ocispec.ConfigName)
+	var config json.RawMessage
+	err := ocispec.ReadJSON(path, &config)
+	for _, field := range []struct {
+		value any
+		path  []string
+	}{
+		{p.Env, []string{"process", "env"}},
+		{p.Mounts, []string{"mounts"}},
+		{p.Hooks, []string{"hooks"}},
+		{p.Devices, []string{"linux", "devices"}},
+		{p.Rules, []string{"linux", "resources", "devices"}},
+	} {
+		if err == nil {
+			config, err = withField(config, field.value, field.path...)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return writeJSON(path, config)
+}
+
+// withField returns a JSON object with the field at a path replaced, or for a nil value removed.
+func withField(object json.RawMessage, value any, path ...string) (_ json.RawMessage, err error) {
+	if len(path) == 0 {
+		return json.Marshal(value)
+	}
+	fields := map[string]json.RawMessage{}
+	if len(object) > 0 && string(object) != "null" {
+		if err := json.Unmarshal(object, &fields); err != nil {
+			return nil, err
+		}
+	}
+	if fields[path[0]], err = withField(fields[path[0]], value, path[1:]...); err != nil {
+		return nil, err
+	}
+	if string(fields[path[0]]) == "null" {
+		delete(fields, path[0])
+	}
+	return json.Marshal(fields)
+}
+
+// writeJSON replaces a file whole. Only its owner may read it, since it has a grant's secret.
+func writeJSON(path string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".prorata-")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
+}

@@ -1,0 +1,45 @@
+package shim
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/containerd/containerd/api/types/runc/options"
+	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
+	"github.com/containerd/typeurl/v2"
+	"github.com/pelletier/go-toml/v2"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// isGeneric tells the options that CRI sends to a runtime whose type it does not know.
+func isGeneric(given *anypb.Any) bool {
+	return strings.HasSuffix(given.GetTypeUrl(), "runtimeoptions.v1.Options")
+}
+
+// runcOptions reads runc's own options, or the same keys from CRI's table or the file that it names.
+func runcOptions(given *anypb.Any) (*options.Options, error) {
+	result := &options.Options{}
+	if !isGeneric(given) {
+		return result, proto.Unmarshal(given.GetValue(), result)
+	}
+	generic := &runtimeoptions.Options{}
+	err := proto.Unmarshal(given.GetValue(), generic)
+	text, source := generic.ConfigBody, "containerd's config"
+	if err == nil && generic.ConfigPath != "" {
+		source = generic.ConfigPath
+		text, err = os.ReadFile(source)
+	}
+	if err == nil {
+		err = toml.Unmarshal(text, result)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the runtime's options in %s: %w", source, err)
+	}
+	return result, nil
+}
+
+func pack(o *options.Options) (*anypb.Any, error) {
+	return typeurl.MarshalAnyToProto(o)
+}

@@ -1,0 +1,86 @@
+package shim
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	taskapi "github.com/containerd/containerd/api/runtime/task/v3"
+	"github.com/containerd/ttrpc"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+	"github.com/prorata-gpu/prorata/shim/internal/outfit"
+)
+
+// service is runc's task service with three calls extended. It releases nothing when a container ends:
+// the hypervisor watches the container itself, so a shim that is killed loses no grant.
+type service struct {
+	taskapi.TTRPCTaskService
+	socket  string
+	bundles sync.Map // the folders of the containers that have grants, by id
+}
+
+func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
+	taskapi.RegisterTTRPCTaskService(server, s)
+	registerV2(server, s)
+	return nil
+}
+
+func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*taskapi.CreateTaskResponse, error) {
+	if err := translateOptions(r); err != nil {
+		return nil, fmt.Errorf("prorata: %w", err)
+	}
+	claim, err := outfit.Bundle(ctx, s.socket, r.ID, r.Bundle)
+	if err != nil {
+		return nil, fmt.Errorf("prorata: %w", err)
+	}
+	response, err := s.TTRPCTaskService.Create(ctx, r)
+	if claim != nil && err != nil {
+		claim.Abandon(ctx)
+	} else if claim != nil {
+		s.bundles.Store(r.ID, r.Bundle)
+	}
+	return response, err
+}
+
+// translateOptions leaves options that are already runc's as they are.
+func translateOptions(r *taskapi.CreateTaskRequest) error {
+	if r.Options.GetTypeUrl() != "" && !isGeneric(r.Options) {
+		return nil
+	}
+	options, err := runcOptions(r.Options)
+	if err != nil {
+		return err
+	}
+	spec, err := ocispec.Load(r.Bundle)
+	if err != nil {
+		return err
+	}
+	// containerd 1.6 drops a runtime's options table, but only systemd names a cgroup slice:prefix:name.
+	if spec.Linux != nil {
+		if parts := strings.Split(spec.Linux.CgroupsPath, ":"); len(parts) == 3 && strings.HasSuffix(parts[0], ".slice") {
+			options.SystemdCgroup = true
+		}
+	}
+	r.Options, err = pack(options)
+	return err
+}
+
+func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (_ *emptypb.Empty, err error) {
+	if bundle, ok := s.bundles.Load(r.ID); ok && r.Spec != nil {
+		if r.Spec.Value, err = outfit.Process(bundle.(string), r.Spec.Value); err != nil {
+			return nil, fmt.Errorf("prorata: %w", err)
+		}
+	}
+	return s.TTRPCTaskService.Exec(ctx, r)
+}
+
+func (s *service) Delete(ctx context.Context, r *taskapi.DeleteRequest) (*taskapi.DeleteResponse, error) {
+	response, err := s.TTRPCTaskService.Delete(ctx, r)
+	if err == nil && r.ExecID == "" {
+		s.bundles.Delete(r.ID)
+	}
+	return response, err
+}

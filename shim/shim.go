@@ -1,0 +1,93 @@
+// Package shim is a containerd runtime: containerd's own runc shim, with each bundle rewritten for its
+// grants on the way in. One binary serves containerd from 1.6 on.
+package shim
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/containerd/containerd/api/types"
+	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/manager"
+	"github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/task"
+	"github.com/containerd/containerd/v2/pkg/shim"
+	"github.com/containerd/containerd/v2/pkg/shutdown"
+	"github.com/containerd/containerd/v2/plugins"
+	"github.com/containerd/plugin"
+	"github.com/containerd/plugin/registry"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// Name is the runtime's name in containerd's config.
+const Name = "io.containerd.prorata.v1"
+
+// Run does what containerd's arguments ask, for the hypervisor at a socket.
+func Run(ctx context.Context, socket, version string) error {
+	m := versioned{manager.NewShimManager(Name), version}
+	if len(os.Args) == 2 && (os.Args[1] == "-v" || os.Args[1] == "-version" || os.Args[1] == "--version") {
+		fmt.Println(Name, version)
+		return nil
+	}
+	if flags, ok := parseStart(os.Args[1:]); ok {
+		if served, err := startForOldDaemon(ctx, m, flags); served || err != nil {
+			return err
+		}
+	}
+	registry.Register(&plugin.Registration{
+		Type:     plugins.TTRPCPlugin,
+		ID:       "task",
+		Requires: []plugin.Type{plugins.EventPlugin, plugins.InternalPlugin},
+		InitFn:   func(ic *plugin.InitContext) (any, error) { return newService(ic, socket) },
+	})
+	shim.RunShim(ctx, m)
+	return nil
+}
+
+func newService(ic *plugin.InitContext, socket string) (*service, error) {
+	publisher, err := ic.GetByID(plugins.EventPlugin, "publisher")
+	if err != nil {
+		return nil, err
+	}
+	stopper, err := ic.GetByID(plugins.InternalPlugin, "shutdown")
+	if err != nil {
+		return nil, err
+	}
+	runc, err := task.NewTaskService(ic.Context, publisher.(shim.Publisher), stopper.(shutdown.Service))
+	return &service{TTRPCTaskService: runc, socket: socket}, err
+}
+
+// versioned is runc's manager under our version.
+type versioned struct {
+	shim.Shim
+	version string
+}
+
+// Info tells containerd what the runtime supports, which CRI asks before it allows user namespaces.
+func (v versioned) Info(ctx context.Context, input io.Reader) (*types.RuntimeInfo, error) {
+	data, err := io.ReadAll(io.LimitReader(input, maxInputBytes))
+	if err != nil {
+		return nil, err
+	}
+	given := &anypb.Any{}
+	if err := proto.Unmarshal(data, given); err != nil {
+		return nil, fmt.Errorf("read the runtime's options: %w", err)
+	}
+	options, err := runcOptions(given)
+	if err != nil {
+		return nil, err
+	}
+	if given, err = pack(options); err != nil {
+		return nil, err
+	}
+	if data, err = proto.Marshal(given); err != nil {
+		return nil, err
+	}
+	info, err := v.Shim.Info(ctx, bytes.NewReader(data))
+	if info != nil {
+		info.Version = &types.RuntimeVersion{Version: v.version}
+	}
+	return info, err
+}

@@ -1,0 +1,117 @@
+// Package wrapper stands in for runc under Docker and podman. It rewrites the bundles of containers
+// that have grants, and then becomes the next runtime, whatever the command.
+package wrapper
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+	"github.com/prorata-gpu/prorata/shim/internal/outfit"
+)
+
+// Run takes runc's arguments. It returns only if it has failed, and has then told the engine's log.
+func Run(ctx context.Context, args []string) error {
+	line, err := parse(args)
+	if err == nil {
+		err = run(ctx, line)
+	}
+	err = fmt.Errorf("prorata: %w", err)
+	logError(line, err)
+	return err
+}
+
+func run(ctx context.Context, line commandLine) error {
+	next, err := findNext(cmp.Or(line.own[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME"), "runc"))
+	if err != nil {
+		return err
+	}
+	id, options := line.operands()
+	switch {
+	case id == "": // the runtime will print its help, or say what is missing
+	case slices.Contains([]string{"create", "run", "restore"}, line.command):
+		if config := cmp.Or(options["config"], options["f"], ocispec.ConfigName); config != ocispec.ConfigName {
+			return fmt.Errorf("the spec must be the bundle's %s, not %q", ocispec.ConfigName, config)
+		}
+		// A new grant is this process's until the hook passes it on, so it ends if the runtime fails.
+		_, err = outfit.Bundle(ctx, cmp.Or(line.own[socketOption], api.Socket()), id, cmp.Or(options["bundle"], options["b"], "."))
+	case line.command == "exec":
+		// Without a file, the runtime starts from the bundle's own process.
+		if file := cmp.Or(options["process"], options["p"]); file != "" {
+			err = editProcess(ctx, file, next, slices.Concat(line.global, []string{"state", id}))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("run %s: %w", next, syscall.Exec(next, append([]string{next}, line.args()...), os.Environ()))
+}
+
+// findNext also looks in the usual folders, as podman runs some commands with no PATH.
+func findNext(name string) (string, error) {
+	candidates := []string{name}
+	if !strings.Contains(name, "/") {
+		for _, dir := range []string{"/usr/local/sbin/", "/usr/local/bin/", "/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {
+			candidates = append(candidates, dir+name)
+		}
+	}
+	self, _ := os.Stat("/proc/self/exe")
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			if info, err := os.Stat(path); err == nil && !os.SameFile(info, self) {
+				return path, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("cannot find the next runtime, %q; install it, or name another with --%s", name, nextOption)
+}
+
+// editProcess gives a further process its container's variables. Only the runtime knows the bundle.
+func editProcess(ctx context.Context, file, next string, stateArgs []string) error {
+	var state specs.State
+	if output, err := exec.CommandContext(ctx, next, stateArgs...).Output(); err != nil || json.Unmarshal(output, &state) != nil {
+		return nil //nolint:nilerr // the exec will fail too, in the runtime's own words
+	}
+	if !outfit.Changed(state.Bundle) {
+		return nil
+	}
+	var process json.RawMessage
+	if err := ocispec.ReadJSON(file, &process); err != nil {
+		return err
+	}
+	process, err := outfit.Process(state.Bundle, process)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(file, process, 0o600)
+}
+
+// logError writes where runc would. containerd and Docker show the user what they find there, and
+// nothing else.
+func logError(line commandLine, problem error) {
+	path := line.globalValue("log")
+	if path == "" {
+		return
+	}
+	now := time.Now().Format(time.RFC3339)
+	entry := fmt.Appendf(nil, "time=%q level=error msg=%q", now, problem)
+	if line.globalValue("log-format") == "json" {
+		entry, _ = json.Marshal(map[string]string{"level": "error", "msg": problem.Error(), "time": now})
+	}
+	if log, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err == nil {
+		_, err = log.Write(append(entry, '\n'))
+		_ = errors.Join(err, log.Close()) // the problem is printed too
+	}
+}
