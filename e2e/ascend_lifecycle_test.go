@@ -155,6 +155,23 @@ func TestAscendSliceOutlastsItsGrantWhileInUse(t *testing.T) {
 	h.awaitVNPUs("")
 }
 
+func TestAscendReserveWaitsForTheSliceThatNomadHasTakenBack(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "310p3")
+	ids := h.status().Devices[0].ShareIDs()
+	h.reserve(api.Request{ShareIDs: ids[:4]})
+	h.afflict(simroot.NPUFaults{Destroy: simroot.FailBefore})
+	granted := make(chan error, 1)
+	go func() {
+		_, err := h.Client().Reserve(t.Context(), api.Request{ShareIDs: ids})
+		granted <- err
+	}()
+	h.awaitWarning("its slice stays")
+	h.afflict(simroot.NPUFaults{})
+	check(t, <-granted)
+	equal(t, "the vNPUs under a whole chip's grant", h.vnpus(), "")
+}
+
 func TestAscendOwnersVNPUsAreCountedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "310p3")
