@@ -28,6 +28,8 @@ type Device struct {
 	PCIBusID          string `json:"pci_bus_id,omitempty"`
 	// NUMANode is nil where the host does not say.
 	NUMANode *int `json:"numa_node,omitempty"`
+	// Links are the cards that NVLink joins to this one.
+	Links Links `json:"links,omitempty"`
 	// MIG is nil for a whole card.
 	MIG *MIG `json:"mig,omitempty"`
 	// Slicing is nil for a device that the stub shares.

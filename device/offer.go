@@ -46,6 +46,8 @@ type Sharing struct {
 	Shares         int    `json:"shares"`
 	ReservedShares int    `json:"reserved_shares,omitempty"`
 	ShareBytes     uint64 `json:"share_bytes"`
+	// Pool names the group of like devices that Nomad sees as one. It is empty in [LayoutDevice].
+	Pool string `json:"pool,omitempty"`
 }
 
 // Offer is a device as a host offers it to tenants.
@@ -58,6 +60,22 @@ type Offer struct {
 	Healthy     bool    `json:"healthy"`
 	// Problem says why the device is not healthy.
 	Problem string `json:"problem,omitempty"`
+	// Cordoned says that an administrator has closed the device to new grants.
+	Cordoned     bool   `json:"cordoned,omitempty"`
+	CordonReason string `json:"cordon_reason,omitempty"`
+}
+
+// IsOpen reports whether the device takes new grants.
+func (o Offer) IsOpen() bool {
+	return o.Healthy && !o.Cordoned
+}
+
+// CordonNotice is what people are told of a cordoned device.
+func (o Offer) CordonNotice() string {
+	if o.CordonReason == "" {
+		return "cordoned"
+	}
+	return "cordoned: " + o.CordonReason
 }
 
 func (o Offer) totalShares() uint64 {
@@ -100,10 +118,10 @@ func (o Offer) Proportional(memoryBytes uint64) Amount {
 	return Amount{memoryBytes, compute}
 }
 
-// The prefix is short because Nomad repeats it for every share. It covers the resource name because
-// Nomad's account does: under a new name, shares that are still held would look free.
+// The prefix is short because Nomad repeats it for every share. It covers the resource name and the
+// pool because Nomad's account does: under a new name, shares that are still held would look free.
 func (o Offer) shareIDPrefix() string {
-	sum := sha256.Sum256([]byte(o.UUID + " " + o.Resource))
+	sum := sha256.Sum256([]byte(o.UUID + " " + o.Resource + o.Pool))
 	return fmt.Sprintf("%x-", sum[:5])
 }
 
@@ -119,12 +137,17 @@ func (o Offer) ShareIDs() []string {
 
 // HasShareIDs reports whether all the IDs are among [Offer.ShareIDs].
 func (o Offer) HasShareIDs(ids []string) bool {
+	return len(o.OtherShareIDs(ids)) == 0
+}
+
+// OtherShareIDs returns those of the IDs that are not among [Offer.ShareIDs].
+func (o Offer) OtherShareIDs(ids []string) (others []string) {
 	prefix := o.shareIDPrefix()
 	for _, id := range ids {
 		digits, ok := strings.CutPrefix(id, prefix)
 		if n, err := strconv.ParseUint(digits, 10, 16); !ok || err != nil || len(digits) != 4 || int(n) >= o.Shares {
-			return false
+			others = append(others, id)
 		}
 	}
-	return true
+	return others
 }

@@ -35,6 +35,8 @@ type Rule struct {
 	ChunkMiB uint64 `yaml:"metagpusPerGpuMemoryChunkMB"`
 	// Reserved shares are given to nobody.
 	Reserved uint64 `yaml:"reservedChunks"`
+	// Layout is [LayoutDevice], the default, or [LayoutPooled]. The key is prorata's own.
+	Layout string `yaml:"layout"`
 	// Source is where the rule was written, for messages.
 	Source string `yaml:"-" file:"position"`
 }
@@ -52,6 +54,8 @@ func (r Rule) Validate() error {
 		return fmt.Errorf("metagpusPerGpu is %d, and the most is %d", r.Shares, MaxShares)
 	case r.Shares > 0 && r.Reserved > r.Shares:
 		return fmt.Errorf("reservedChunks is %d, but metagpusPerGpu makes only %d", r.Reserved, r.Shares)
+	case !slices.Contains([]string{"", LayoutDevice, LayoutPooled}, strings.ToLower(r.Layout)):
+		return fmt.Errorf("layout is %.40q, and must be %s or %s", r.Layout, LayoutDevice, LayoutPooled)
 	case slices.ContainsFunc(r.MIGIDs, func(id int) bool { return id < NotMIG }):
 		return errors.New("a migid is a GPU instance id, or -1 for a card without MIG")
 	}
@@ -98,6 +102,9 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	sharing := Sharing{Resource: r.Resource, Shares: int(total - r.Reserved), ReservedShares: int(r.Reserved), ShareBytes: size}
 	if sharing.Resource == "" {
 		sharing.Resource = d.Vendor + "/share"
+	}
+	if strings.EqualFold(r.Layout, LayoutPooled) {
+		sharing.Pool = poolName(d, sharing)
 	}
 	return sharing, nil
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
 )
 
@@ -64,13 +65,10 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_Fingerpr
 // that Nomad's own tasks coming and going change nothing.
 func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 	withheld := map[string]bool{}
-	for _, d := range devices {
-		held := map[string]bool{}
-		for _, id := range d.NomadShareIDs {
-			held[id] = true
-		}
+	for _, g := range groups(devices) {
+		held, free := g.account()
 		var kept, others []string
-		for _, id := range slices.Backward(d.ShareIDs()) {
+		for _, id := range slices.Backward(g.shareIDs()) {
 			if before[id] && !held[id] {
 				kept = append(kept, id)
 			} else if !held[id] {
@@ -78,7 +76,7 @@ func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 			}
 		}
 		unheld := slices.Concat(kept, others)
-		for _, id := range unheld[:max(len(unheld)-d.FreeShares, 0)] {
+		for _, id := range unheld[:max(len(unheld)-free, 0)] {
 			withheld[id] = true
 		}
 	}
@@ -87,34 +85,32 @@ func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 
 func inventory(devices []api.Device, withheld map[string]bool) *wire.Inventory {
 	result := &wire.Inventory{}
-	for _, d := range devices {
-		if d.Shares == 0 {
-			continue
-		}
+	for _, g := range groups(devices) {
 		group, offered := &wire.Group{}, 0
-		group.Vendor, group.Type, group.Name = groupName(d)
-		for _, id := range d.ShareIDs() {
-			instance := &wire.Instance{Id: id, Healthy: d.Healthy, Problem: d.Problem}
-			if d.Healthy && withheld[id] {
-				instance.Healthy, instance.Problem = false, withheldProblem
-			} else if d.Healthy {
+		group.Vendor, group.Type, group.Name = groupName(g[0])
+		open, problem := g.state()
+		for _, id := range g.shareIDs() {
+			instance := &wire.Instance{Id: id, Healthy: open && !withheld[id]}
+			if instance.Healthy {
 				offered++
+			} else {
+				instance.Problem = problem
 			}
-			if d.PCIBusID != "" {
+			if d := g[0]; d.PCIBusID != "" && d.Pool == "" {
 				instance.Locality = &wire.Instance_Locality{PciBusId: d.PCIBusID}
 			}
 			group.Instances = append(group.Instances, instance)
 		}
-		group.Attributes = attributes(d, offered)
+		group.Attributes = attributes(g.typical(), len(g), offered)
 		result.Groups = append(result.Groups, group)
 	}
 	return result
 }
 
-// attributes are what jobs can constrain on. Only "healthy" and "offered_shares" ever change. They
-// repeat what the instances say because Nomad remembers by attributes which nodes were too small:
+// attributes are what jobs can constrain on. Only "healthy", "cordoned" and "offered_shares" change
+// while the hardware does not. They repeat what the instances say because Nomad remembers by attributes which nodes were too small:
 // without them, a job that is waiting would not wake when shares come back.
-func attributes(d api.Device, offered int) map[string]*wire.GroupAttribute {
+func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttribute {
 	integer := func(value int64, unit string) *wire.GroupAttribute {
 		return &wire.GroupAttribute{Value: &wire.GroupAttribute_Integer{Integer: value}, Unit: unit}
 	}
@@ -127,12 +123,18 @@ func attributes(d api.Device, offered int) map[string]*wire.GroupAttribute {
 		"share_memory":   integer(mebibytes(d.ShareBytes), "MiB"),
 		"shares":         integer(int64(d.Shares), ""),
 		"offered_shares": integer(int64(offered), ""),
+		"devices":        integer(int64(devices), ""),
+		"cordoned":       flag(d.Cordoned),
 		"healthy":        flag(d.Healthy),
 		"mig":            flag(d.MIG != nil),
 	}
 	texts := map[string]string{
 		"model": d.Model, "type": d.Type, "uuid": d.UUID, "driver_version": d.DriverVersion,
 		"compute_capability": d.ComputeCapability, "pci_bus_id": d.PCIBusID,
+		"layout": device.LayoutDevice, "links": d.Links.String(),
+	}
+	if d.Pool != "" {
+		texts["layout"] = device.LayoutPooled
 	}
 	maps.Copy(texts, slicingAttributes(d.Device))
 	if d.MIG != nil {
@@ -151,6 +153,11 @@ func attributes(d api.Device, offered int) map[string]*wire.GroupAttribute {
 	}
 	if d.NUMANode != nil {
 		all["numa_node"] = integer(int64(*d.NUMANode), "")
+	}
+	if d.Pool != "" {
+		for _, name := range []string{"index", "uuid", "pci_bus_id", "numa_node", "links", "ring"} {
+			delete(all, name) // the hypervisor chooses the device
+		}
 	}
 	return all
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -83,15 +82,6 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 	}
 	p.settings.Store(&settings{hypervisor: api.NewClient(cmp.Or(block.Socket, api.Socket())), patience: patience})
 	return &emptypb.Empty{}, nil
-}
-
-// groupName returns a device's vendor, type and name in Nomad. Each device is a group of its own, so
-// that a request never straddles cards. The name is the UUID because it must be unique and must
-// outlast renumbering; it also gives each node its own computed class, by which Nomad caches
-// whether devices fit.
-func groupName(d api.Device) (vendor, kind, name string) {
-	vendor, kind, _ = strings.Cut(d.Resource, "/")
-	return vendor, kind, d.UUID
 }
 
 // pause waits, and reports whether ctx is still live.

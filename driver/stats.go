@@ -37,18 +37,21 @@ func report(status api.Status, now time.Time) *wire.StatsReport {
 		}
 	}
 	result := &wire.StatsReport{}
-	groups := map[string]*wire.GroupStats{}
-	for _, d := range status.Devices {
-		if d.Shares == 0 {
-			continue
+	byDevice := map[string]*wire.GroupStats{}
+	for _, g := range groups(status.Devices) {
+		group := &wire.GroupStats{Instances: map[string]*wire.InstanceStats{}}
+		group.Vendor, group.Type, group.Name = groupName(g[0])
+		for _, d := range g {
+			key := deviceKey
+			if d.Pool != "" {
+				key += " " + d.Label()
+			}
+			group.Instances[key], byDevice[d.UUID] = entry(deviceStats(d)), group
 		}
-		group := &wire.GroupStats{Instances: map[string]*wire.InstanceStats{deviceKey: entry(deviceStats(d))}}
-		group.Vendor, group.Type, group.Name = groupName(d)
-		groups[d.UUID] = group
 		result.Groups = append(result.Groups, group)
 	}
 	for _, grant := range status.Grants {
-		if group := groups[grant.Devices[0].UUID]; group != nil && grant.Nomad != nil {
+		if group := byDevice[grant.Devices[0].UUID]; group != nil && grant.Nomad != nil {
 			group.Instances[grant.Nomad.ShareIDs[0]] = entry(grantStats(grant))
 		}
 	}
@@ -63,6 +66,9 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 	}
 	if !d.Healthy {
 		values["Problem"] = textStat(d.Problem)
+	}
+	if d.Cordoned {
+		values["Phase"] = textStat(d.CordonNotice())
 	}
 	for name, figure := range map[string]struct {
 		value *int
@@ -80,9 +86,17 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 }
 
 func grantStats(grant api.Grant) map[string]*wire.Stat {
-	holding := grant.Devices[0]
+	// A pool's grant may have as much of several devices.
+	holding, uuids := grant.Devices[0], []string{grant.Devices[0].UUID}
+	for _, other := range grant.Devices[1:] {
+		holding.MemoryBytes += other.MemoryBytes
+		holding.MemoryUsedBytes += other.MemoryUsedBytes
+		holding.Refusals += other.Refusals
+		uuids = append(uuids, other.UUID)
+	}
 	values := map[string]*wire.Stat{
 		"Grant":               textStat(grant.ID),
+		"Devices":             textStat(strings.Join(uuids, ", ")),
 		"Shares":              {Integer: wrapperspb.Int64(int64(len(grant.Nomad.ShareIDs)))},
 		"Memory used":         ratioStat(mebibytes(holding.MemoryUsedBytes), mebibytes(holding.MemoryBytes), "MiB"),
 		"Compute request":     {Real: wrapperspb.Double(holding.ComputePercent), Unit: "%"},

@@ -75,6 +75,9 @@ func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (a
 	if err != nil {
 		return api.Reservation{}, err
 	}
+	if r, err = h.arrive(r); err != nil {
+		return api.Reservation{}, err
+	}
 	h.endFinished() // a tenant may have exited a moment ago
 	reservation, err := h.fulfil(ctx, grant, r)
 	if err != nil {
@@ -125,12 +128,15 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 	}
 	entries := withinReach(h.devices.Entries(), r.Container)
 	sums, lingering := taken(h.ledger.Grants(), h.found)
-	chosen, err := place(ctx, r, candidates(entries, sums), h.options.Strategy)
+	chosen, err := h.place(ctx, r, candidates(entries, sums))
 	if errors.Is(err, api.ErrNoRoom) && lingering && grant.Nomad != nil {
-		chosen, err = place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())), h.options.Strategy)
+		chosen, err = h.place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())))
 		if err == nil && time.Now().Before(patience) {
 			err = errDraining
 		}
+	}
+	if h.awaitsNews(grant, r, err, patience) {
+		err = errDraining
 	}
 	if err != nil {
 		return nil, err

@@ -39,7 +39,7 @@ type Options struct {
 	Policy  device.Policy
 	// Enforcement is for tenants that go round the stub.
 	Enforcement device.Enforcement
-	// Strategy chooses devices for requests that name none.
+	// Strategy chooses devices for requests that name none. Nil means the fragmentation-aware one.
 	Strategy scheduler.Strategy
 	// Nomad is nil on a host with no access to Nomad's API.
 	Nomad             *nomadview.Node
@@ -60,6 +60,8 @@ type Hypervisor struct {
 
 	mu          sync.Mutex // never held during a call to a vendor or to Nomad
 	ledger      *ledger.Ledger
+	scorer      scheduler.Scorer
+	cordons     cordons
 	ledgerError error // why the last flush failed
 	nomadError  error // why finished tasks may go unnoticed
 	found       map[string]findings
@@ -86,6 +88,9 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 		return nil, err
 	}
 	if h.folders, err = grantdir.NewRoot(options.Home.grantsDir, options.Preload); err != nil {
+		return nil, err
+	}
+	if err := h.openPlacement(); err != nil {
 		return nil, err
 	}
 	// Folders come before devices: after a reboot, Nomad restores its tasks without waiting.

@@ -1,42 +1,47 @@
 package hypervisor
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"math"
+	"errors"
+	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
-const maxCommandBytes = 256
+// nodeName stands for this host, which is the whole of its scheduler's cluster.
+const nodeName = "local"
 
-func validate(r api.Request) error {
-	kinds := 0
-	for _, set := range []bool{len(r.ShareIDs) > 0, r.Shares != 0, r.MemoryBytes != 0} {
-		if set {
-			kinds++
+func (h *Hypervisor) placementRoutes(mux *http.ServeMux) {
+	mux.Handle("POST /v1/placements", handler(func(_ caller, r *http.Request) (any, error) {
+		request, err := decode[api.Request](r)
+		if err != nil {
+			return nil, err
 		}
+		return h.explain(r.Context(), request)
+	}))
+	mux.Handle("POST /v1/cordons", handler(func(from caller, r *http.Request) (any, error) {
+		change, err := decode[api.Cordon](r)
+		if err != nil {
+			return nil, err
+		}
+		return h.cordon(from, change)
+	}))
+}
+
+// openPlacement takes up the strategy and the saved cordons.
+func (h *Hypervisor) openPlacement() (err error) {
+	if h.scorer = scheduler.NewFragmentationAware(); h.options.Strategy != nil {
+		h.scorer = scheduler.ScorerOf(h.options.Strategy)
 	}
-	switch {
-	case kinds != 1:
-		return api.ErrInvalid.Errorf("ask for exactly one of: a number of shares, an amount of memory, Nomad's share IDs")
-	case r.Shares < 0 || r.Shares > device.MaxShares:
-		return api.ErrInvalid.Errorf("the number of shares must be from 1 to %d", device.MaxShares)
-	case r.Devices < 0 || r.Devices > grantdir.MaxDevices:
-		return api.ErrInvalid.Errorf("the number of devices must be from 1 to %d", grantdir.MaxDevices)
-	case r.Devices > 1 && len(r.ShareIDs) > 0:
-		return api.ErrInvalid.Errorf("share IDs name one device")
-	case len(slices.Compact(slices.Sorted(slices.Values(r.ShareIDs)))) != len(r.ShareIDs):
-		return api.ErrInvalid.Errorf("a share ID is repeated")
-	}
-	return nil
+	h.cordons, err = loadCordons(h.options.Home.StateDir)
+	h.devices.SetCordons(h.cordons)
+	return err
 }
 
 // candidate is a device with what is left of it.
@@ -53,99 +58,179 @@ func candidates(entries []monitor.Entry, granted map[string]device.Amount) []can
 	return list
 }
 
-func (c candidate) fits(r api.Request) bool {
-	return c.Shares > 0 && r.Shares <= c.Shares && c.free.Holds(c.need(r))
+// couldServe reports whether the request would fit if the device were idle.
+func (c candidate) couldServe(r api.Request) bool {
+	return c.Shares > 0 && r.Shares <= c.Shares && c.Capacity().Holds(c.need(r))
 }
 
 func (c candidate) gpu() scheduler.GPU {
-	gpu := scheduler.GPU{
-		UUID: c.UUID, Index: c.Index, Phase: scheduler.PhaseUnknown,
-		Available: scheduler.Resource{VRAM: c.free.MemoryBytes, TFLOPS: c.TFLOPS * c.free.ComputePercent() / 100},
+	resource := func(a device.Amount) scheduler.Resource {
+		return scheduler.Resource{VRAM: a.MemoryBytes, Compute: a.Compute, TFLOPS: c.TFLOPS * a.ComputePercent() / 100}
 	}
-	if c.Healthy {
-		gpu.Phase = scheduler.PhaseRunning
+	gpu := scheduler.GPU{
+		UUID: c.UUID, Index: c.Index, Vendor: c.Vendor, Model: c.Model, Phase: scheduler.PhaseRunning,
+		Capacity: resource(c.Capacity()), Available: resource(c.free), Shares: c.Shares,
+		NUMANode: c.NUMANode, Links: uint64(c.Links),
+	}
+	if c.Cordoned {
+		gpu.Phase = scheduler.PhaseCordoned
+	} else if !c.Healthy || c.Shares == 0 {
+		gpu.Phase = scheduler.PhaseUnknown
 	}
 	return gpu
 }
 
-// place chooses the devices for a request, or says what is free.
-func place(ctx context.Context, r api.Request, all []candidate, strategy scheduler.Strategy) ([]candidate, error) {
-	if len(r.ShareIDs) > 0 {
-		at := slices.IndexFunc(all, func(c candidate) bool { return c.HasShareIDs(r.ShareIDs) })
-		if at < 0 {
-			return nil, api.ErrNotFound.Errorf("no device of this host has the shares %.40q and the rest; its devices or sharing rules have changed", r.ShareIDs[0])
-		}
-		all = all[at : at+1]
-	}
+// deviceList is a host's candidates, as the scheduler meets them.
+type deviceList []candidate
 
-	all, err := narrow(r, all, func(c candidate) bool { return c.Healthy && c.fits(r) })
-	if err != nil {
-		return nil, err
+func (all deviceList) find(uuid string) (candidate, bool) {
+	if at := slices.IndexFunc(all, func(c candidate) bool { return c.UUID == uuid }); at >= 0 {
+		return all[at], true
 	}
-	byUUID := map[string]candidate{}
-	var gpus []scheduler.GPU
+	return candidate{}, false
+}
+
+func (all deviceList) gpus() []scheduler.GPU {
+	gpus := make([]scheduler.GPU, len(all))
+	for i, c := range all {
+		gpus[i] = c.gpu()
+	}
+	return gpus
+}
+
+func (all deviceList) cluster(scorer scheduler.Scorer) (*scheduler.Cluster, error) {
+	return scheduler.NewCluster([]scheduler.Node{{Name: nodeName, GPUs: all.gpus()}}, scorer)
+}
+
+func (all deviceList) uuids(keep func(candidate) bool) (uuids []string) {
 	for _, c := range all {
-		byUUID[c.UUID] = c
-		gpus = append(gpus, c.gpu())
+		if keep(c) {
+			uuids = append(uuids, c.UUID)
+		}
 	}
-	count := max(r.Devices, 1)
-	gpus, err = scheduler.NewFilterRegistry().With(
-		scheduler.NewPhaseFilter(scheduler.PhaseRunning),
-		scheduler.Predicate(func(gpu scheduler.GPU) bool {
-			// A CUDA process that can see a MIG instance can use no other device.
-			return byUUID[gpu.UUID].fits(r) && (count == 1 || byUUID[gpu.UUID].MIG == nil)
-		}),
-	).Apply(ctx, gpus)
+	return uuids
+}
+
+// filter keeps the GPUs of the devices for which keep is true.
+func (all deviceList) filter(name string, keep func(candidate) bool) scheduler.GPUFilter {
+	kept := all.uuids(keep)
+	return scheduler.Named(name, scheduler.Predicate(func(gpu scheduler.GPU) bool { return slices.Contains(kept, gpu.UUID) }))
+}
+
+func (c candidate) isAmong(names []string) bool { return slices.ContainsFunc(names, c.IsNamed) }
+
+func (c candidate) isModel(models string) bool {
+	return slices.ContainsFunc(strings.Split(models, ","), c.IsModel)
+}
+
+// selection returns the devices that a request asks for, whatever state they are in.
+func (all deviceList) selection(s api.Selector) deviceList {
+	return slices.DeleteFunc(slices.Clone(all), func(c candidate) bool {
+		return s.Vendor != "" && !strings.EqualFold(s.Vendor, c.Vendor) || s.Model != "" && !c.isModel(s.Model) ||
+			len(s.Use) > 0 && !c.isAmong(s.Use) || c.isAmong(s.NoUse)
+	})
+}
+
+// shape returns the part of a request from which the scorer learns.
+func (all deviceList) shape(r api.Request) scheduler.Request {
+	needs := map[string]scheduler.Resource{}
+	request := scheduler.Request{Count: max(r.Devices, 1), Vendor: r.Vendor, Size: func(gpu scheduler.GPU) (scheduler.Resource, bool) {
+		need, ok := needs[gpu.UUID]
+		return need, ok
+	}}
+	for _, c := range all {
+		if c.couldServe(r) {
+			need := c.need(r)
+			needs[c.UUID] = scheduler.Resource{VRAM: need.MemoryBytes, Compute: need.Compute}
+		}
+		if c.isModel(r.Model) {
+			request.Models = append(request.Models, c.Model)
+		}
+	}
+	if r.Model != "" && len(request.Models) == 0 {
+		request.Models = []string{r.Model} // which no device is
+	}
+	return request
+}
+
+// decide returns the scheduler's decision. If that has no placement, the error is the refusal.
+func (all deviceList) decide(ctx context.Context, r api.Request, scorer scheduler.Scorer) (scheduler.Decision, error) {
+	request, selected := all.shape(r), all.selection(r.Selector)
+	allowed, refusal := narrow(r, selected, func(c candidate) bool { return c.IsOpen() && c.couldServe(r) && c.free.Holds(c.need(r)) })
+	if len(r.Use) > 0 {
+		request.Filters = request.Filters.With(all.filter("use", func(c candidate) bool { return c.isAmong(r.Use) }))
+	}
+	if len(r.NoUse) > 0 {
+		request.Filters = request.Filters.With(all.filter("no-use", func(c candidate) bool { return !c.isAmong(r.NoUse) }))
+	}
+	request.Filters = request.Filters.With(deviceList(allowed).filter("hardware rules", func(c candidate) bool {
+		return request.Count == 1 || c.MIG == nil // a CUDA process that can see a MIG instance can use no other device
+	}))
+
+	cluster, err := all.cluster(scorer)
+	if err != nil {
+		return scheduler.Decision{}, err
+	}
+	decision, err := cluster.Decide(ctx, request)
+	switch {
+	case err != nil || decision.Placement != nil:
+		return decision, err
+	case len(selected) == 0 && len(all) > 0:
+		return decision, noneSelected(r.Selector, all)
+	default:
+		return decision, cmp.Or(refusal, noRoom(r, allowed))
+	}
+}
+
+// arrive puts a request for Nomad's share IDs in terms of devices, and lets the scorer learn from
+// any request. One for a pool's shares loses its IDs.
+func (h *Hypervisor) arrive(r api.Request) (api.Request, error) {
+	all := deviceList(candidates(h.devices.Entries(), nil))
+	r, err := all.resolveShares(r)
+	if err != nil {
+		return r, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	cluster, err := all.cluster(h.scorer)
+	if err == nil {
+		cluster.Observe(all.shape(r))
+	}
+	return r, err
+}
+
+// place chooses the devices for a request that has arrived, or says why it cannot. The caller holds h.mu.
+func (h *Hypervisor) place(ctx context.Context, r api.Request, all deviceList) (chosen []candidate, err error) {
+	decision, err := all.decide(ctx, r, h.scorer)
 	if err != nil {
 		return nil, err
 	}
-	if len(gpus) < count {
-		return nil, api.ErrNoRoom.Errorf("no room for %s: %s", describeRequest(r), describeFree(all, count))
-	}
-	if gpus, err = strategy.SelectGPUs(gpus, count); err != nil {
-		return nil, err
-	}
-	chosen := make([]candidate, len(gpus))
-	for i, gpu := range gpus {
-		chosen[i] = byUUID[gpu.UUID]
+	h.log.Debug("placed a request", "request", describeRequest(r), "decision", decision)
+	for _, part := range decision.Placement.GPUs {
+		c, _ := all.find(part.UUID)
+		chosen = append(chosen, c)
 	}
 	return chosen, nil
 }
 
-func describeRequest(r api.Request) string {
-	text := bytesize.Format(r.MemoryBytes)
-	if r.MemoryBytes == 0 {
-		text = fmt.Sprintf("%d share(s)", r.Shares+len(r.ShareIDs))
+// explain decides as for a grant, but makes none and learns nothing.
+func (h *Hypervisor) explain(ctx context.Context, r api.Request) (answer api.Explanation, err error) {
+	if err := cmp.Or(validate(r), validateCompute(r)); err != nil {
+		return answer, err
 	}
-	if r.ComputePercent > 0 {
-		text += fmt.Sprintf(" with %g%% compute", r.ComputePercent)
+	h.endFinished()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	entries := withinReach(h.devices.Entries(), r.Container)
+	sums, _ := taken(h.ledger.Grants(), h.found)
+	all := deviceList(candidates(entries, sums))
+	if r, err = all.resolveShares(r); err != nil {
+		return answer, err
 	}
-	if r.ComputeTFLOPS > 0 {
-		text += fmt.Sprintf(" with %g TFLOPS, on a model that the catalogue knows", r.ComputeTFLOPS)
+	answer.Devices = describeDevices(entries, h.ledger.Grants(), h.found)
+	answer.Decision, err = all.decide(ctx, r, h.scorer)
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		answer.Refusal, err = refusal.Message, nil
 	}
-	if r.Devices > 1 {
-		text += fmt.Sprintf(" on each of %d devices", r.Devices)
-	}
-	return text
-}
-
-func describeFree(all []candidate, count int) string {
-	if len(all) == 0 {
-		return "this host has no devices; `prorata discover` says why"
-	}
-	var parts []string
-	for _, c := range all {
-		switch {
-		case !c.Healthy:
-			parts = append(parts, fmt.Sprintf("%s is unhealthy (%s)", c.Device, c.Problem))
-		case c.Shares == 0:
-			parts = append(parts, fmt.Sprintf("%s is not shared", c.Device))
-		case c.MIG != nil && count > 1:
-			parts = append(parts, fmt.Sprintf("%s is a MIG instance, which CUDA uses only alone", c.Device))
-		default:
-			parts = append(parts, fmt.Sprintf("%s has %d of %d shares free (%s, %g%% compute)",
-				c.Device, c.SharesIn(c.free), c.Shares, bytesize.Format(c.free.MemoryBytes), math.Floor(c.free.ComputePercent()*10)/10))
-		}
-	}
-	return strings.Join(parts, "; ")
+	return answer, err
 }

@@ -21,6 +21,7 @@ import (
 func hypervisorCommand() *cobra.Command {
 	var flags hostFlags
 	var stateDir string
+	var strategy scheduler.Strategy
 	cmd := &cobra.Command{
 		Use:   "hypervisor",
 		Short: "Run the daemon that owns this host's grants",
@@ -31,15 +32,16 @@ func hypervisorCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
-			return runHypervisor(ctx, flags, stateDir)
+			return runHypervisor(ctx, flags, stateDir, strategy)
 		},
 	}
 	flags.register(cmd)
+	strategyFlag(cmd, &strategy)
 	cmd.Flags().StringVar(&stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
 	return cmd
 }
 
-func runHypervisor(ctx context.Context, flags hostFlags, stateDir string) (err error) {
+func runHypervisor(ctx context.Context, flags hostFlags, stateDir string, strategy scheduler.Strategy) (err error) {
 	host, err := flags.load()
 	if err != nil {
 		return err
@@ -51,7 +53,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, stateDir string) (err e
 	options := hypervisor.Options{
 		Preload:  tree.Preload(),
 		Policy:   host.policy,
-		Strategy: scheduler.CompactFirst{},
+		Strategy: strategy,
 		Hostname: host.name,
 		Version:  install.Version,
 		Log:      slog.New(slog.NewTextHandler(os.Stderr, nil)),

@@ -44,8 +44,14 @@ func runCommand() *cobra.Command {
 			return enter(reservation, args)
 		},
 	}
+	cmd.Flags().SetInterspersed(false)
+	requestFlags(cmd, &request)
+	return cmd
+}
+
+// requestFlags are shared with `prorata place`.
+func requestFlags(cmd *cobra.Command, request *api.Request) {
 	flags := cmd.Flags()
-	flags.SetInterspersed(false)
 	flags.Func("shares", "take `N` shares of a device", countInto(&request.Shares))
 	flags.Func("devices", "take that much of each of `N` devices (default 1)", countInto(&request.Devices))
 	flags.Func("memory", "take exactly `SIZE` of a device's memory, such as 4GiB", func(text string) (err error) {
@@ -58,7 +64,7 @@ func runCommand() *cobra.Command {
 	flags.Func("qos", "set the `LEVEL` of urgency: low, medium, high or critical (default medium)", func(text string) error {
 		return request.QoS.UnmarshalText([]byte(text))
 	})
-	return cmd
+	selectorFlags(cmd, &request.Selector)
 }
 
 func countInto(count *int) func(string) error {

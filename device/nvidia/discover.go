@@ -40,6 +40,7 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 		}
 		devices = append(devices, found...)
 	}
+	v.findLinks(lib, devices)
 	return devices, errors.Join(problems...)
 }
 

@@ -100,10 +100,14 @@ func model(offer device.Offer) string {
 }
 
 func health(offer device.Offer) string {
-	if offer.Healthy {
-		return "healthy"
+	state := "healthy"
+	if !offer.Healthy {
+		state = "unhealthy: " + offer.Problem
 	}
-	return "unhealthy: " + offer.Problem
+	if offer.Cordoned {
+		state += ", " + offer.CordonNotice()
+	}
+	return state
 }
 
 func tenant(grant api.Grant) string {

@@ -46,6 +46,7 @@ type Monitor struct {
 	mu       sync.Mutex
 	entries  []Entry
 	warnings []string
+	cordons  map[string]string
 }
 
 // New returns a monitor that knows no devices until its first Scan.
@@ -164,6 +165,7 @@ func (m *Monitor) publish(entries []Entry, trouble error) {
 		}
 	}
 	m.entries, m.warnings = entries, warnings
+	m.markCordons()
 }
 
 // Probe reads the health and load of every device.

@@ -1,0 +1,32 @@
+package device
+
+import (
+	"crypto/sha256"
+	"fmt"
+)
+
+// The layouts in which Nomad can see devices.
+const (
+	// LayoutDevice makes each device a group, so Nomad chooses the device.
+	LayoutDevice = "device"
+	// LayoutPooled makes a host's like devices one group, and the hypervisor chooses among them.
+	LayoutPooled = "pooled"
+)
+
+// poolName is the same for devices whose shares are alike. It leaves out the size of a share, which
+// changes a little with the driver.
+func poolName(d Device, s Sharing) string {
+	var profile string
+	if d.MIG != nil {
+		profile = d.MIG.Profile
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d %d", s.Resource, d.Model, profile, s.Shares, s.ReservedShares))
+	return fmt.Sprintf("pool-%x", sum[:4])
+}
+
+// Spread returns what a count of a pool's shares comes to: as few devices as can hold it, and as
+// many shares of each, rounded up.
+func (s Sharing) Spread(count int) (devices, shares int) {
+	devices = (count + s.Shares - 1) / s.Shares
+	return devices, (count + devices - 1) / devices
+}

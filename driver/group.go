@@ -1,0 +1,88 @@
+package driver
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// group is what Nomad sees as one: a device, or all those of a pool.
+type group []api.Device
+
+// groups leaves out the devices that are not shared.
+func groups(devices []api.Device) (all []group) {
+	for _, d := range devices {
+		if at := slices.IndexFunc(all, func(g group) bool { return d.Pool != "" && g[0].Pool == d.Pool }); at >= 0 {
+			all[at] = append(all[at], d)
+		} else if d.Shares > 0 {
+			all = append(all, group{d})
+		}
+	}
+	return all
+}
+
+// groupName returns the vendor, type and name of a device's group. Outside a pool the name is the
+// UUID, because it must be unique and must outlast renumbering; it also gives each node its own
+// computed class, by which Nomad caches whether devices fit.
+func groupName(d api.Device) (vendor, kind, name string) {
+	vendor, kind, _ = strings.Cut(d.Resource, "/")
+	return vendor, kind, cmp.Or(d.Pool, d.UUID)
+}
+
+func (g group) shareIDs() (ids []string) {
+	for _, d := range g {
+		ids = append(ids, d.ShareIDs()...)
+	}
+	return ids
+}
+
+// account returns the IDs that Nomad's grants hold, and how many more there is room for. A pool's IDs
+// belong to no device, so one that closes takes only its free shares with it.
+func (g group) account() (held map[string]bool, free int) {
+	held = map[string]bool{}
+	for _, d := range g {
+		for _, id := range d.NomadShareIDs {
+			held[id] = true
+		}
+		if d.IsOpen() || d.Pool == "" {
+			free += d.FreeShares
+		}
+	}
+	return held, free
+}
+
+// state reports whether any device takes grants, and why shares that are not on offer are not.
+func (g group) state() (open bool, problem string) {
+	var problems []string
+	for _, d := range g {
+		switch {
+		case d.IsOpen():
+			open = true
+		case d.Pool != "" && d.Healthy:
+			problems = append(problems, fmt.Sprintf("device %s is %s", d.Label(), d.CordonNotice()))
+		case d.Pool != "" && d.Problem != absentProblem:
+			problems = append(problems, fmt.Sprintf("device %s: %s", d.Label(), d.Problem))
+		case d.Healthy:
+			return false, d.CordonNotice()
+		default:
+			return false, d.Problem
+		}
+	}
+	if len(problems) > 1 { // Nomad keeps the text for every share
+		return open, fmt.Sprintf("%s (and %d more)", problems[0], len(problems)-1)
+	}
+	return open, cmp.Or(strings.Join(problems, ""), withheldProblem)
+}
+
+// typical returns a device that stands for the group, and promises no more than any of them has.
+func (g group) typical() api.Device {
+	typical := g[0]
+	for _, d := range g[1:] {
+		typical.MemoryBytes, typical.ShareBytes = min(typical.MemoryBytes, d.MemoryBytes), min(typical.ShareBytes, d.ShareBytes)
+		typical.Healthy, typical.Cordoned = typical.Healthy || d.Healthy, typical.Cordoned && d.Cordoned
+	}
+	return typical
+}

@@ -1,0 +1,27 @@
+// Which cards NVLink joins.
+#include <string.h>
+
+#include "nvml_sim.h"
+
+// Cards of one model on a baseboard all meet in its switches. A100s in PCIe slots are bridged in
+// pairs. MIG mode turns a card's links off.
+static bool are_linked(const struct device *a, const struct device *b)
+{
+    if (a == b || a->mig_enabled || b->mig_enabled || strcmp(a->name, b->name) != 0)
+        return false;
+    if (strstr(a->name, "A100 80GB PCIe"))
+        return a->index / 2 == b->index / 2;
+    return strstr(a->name, "SXM") || strstr(a->name, "HBM3") || strstr(a->name, "H200");
+}
+
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t first, nvmlDevice_t second,
+                                    nvmlGpuP2PCapsIndex_t capability, nvmlGpuP2PStatus_t *status)
+{
+    CARD(a, first);
+    CARD(b, second);
+    REQUIRE(status);
+    if (capability != NVML_P2P_CAPS_INDEX_NVLINK)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *status = are_linked(a, b) ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
+    return NVML_SUCCESS;
+}
