@@ -13,7 +13,7 @@ import (
 )
 
 func placementCommands() []*cobra.Command {
-	return []*cobra.Command{placeCommand(), cordonCommand(), uncordonCommand()}
+	return []*cobra.Command{placeCommand(), cordonCommand(), uncordonCommand(), simulateCommand()}
 }
 
 func placeCommand() *cobra.Command {

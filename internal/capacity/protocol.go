@@ -2,6 +2,7 @@ package capacity
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -26,7 +27,7 @@ const (
 )
 
 const (
-	maxArrivals = 20_000_000
+	maxArrivals = 5_000_000
 	// A churn run lasts this many mean lifetimes, of which the first are for settling down.
 	churnLifetimes, settlingLifetimes = 5, 3
 )
@@ -77,6 +78,8 @@ func (e *Experiment) validate() error {
 	switch {
 	case e.capacity() == 0:
 		return errors.New("no node has a GPU")
+	case len(e.Jobs) == 0:
+		return errors.New("there are no jobs")
 	case e.Mode == InOrder:
 		return nil
 	case e.Load < 1 || e.Load > 1000:
@@ -145,4 +148,26 @@ func (e *Experiment) churn(rows []arrival, random *rand.Rand) []arrival {
 		arrivals[i].leaves = i + max(int(math.Round(random.ExpFloat64()*lifetime)), 1)
 	}
 	return arrivals
+}
+
+// Misfits describes the jobs that could not run even on the idle cluster, which is more often a slip
+// in the lists than a finding. It is empty if there are none.
+func (e *Experiment) Misfits(ctx context.Context) (string, error) {
+	idle, err := scheduler.NewCluster(e.Nodes, scheduler.FirstFit{})
+	if err != nil {
+		return "", err
+	}
+	var misfits []*Job
+	for i := range e.Jobs {
+		if placement, err := idle.Pick(ctx, e.Jobs[i].Request()); err != nil {
+			return "", err
+		} else if placement == nil {
+			misfits = append(misfits, &e.Jobs[i])
+		}
+	}
+	if len(misfits) == 0 {
+		return "", nil
+	}
+	decision, err := idle.Decide(ctx, misfits[0].Request())
+	return fmt.Sprintf("%d job(s) fit no node even when it is idle; for %.40q %s", len(misfits), misfits[0].Name, decision), err
 }

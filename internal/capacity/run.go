@@ -23,8 +23,6 @@ type Run struct {
 	Outcomes []Outcome
 	// Elapsed covers learning, deciding and keeping the account.
 	Elapsed time.Duration
-	// Cluster is as the run left it.
-	Cluster *scheduler.Cluster
 }
 
 // Run offers one seed's arrivals to an idle cluster. A job that fits is always placed, and one that
@@ -34,7 +32,8 @@ func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, adv
 		return run, err
 	}
 	nodes, arrivals := e.script(seed)
-	if run.Cluster, err = scheduler.NewCluster(nodes, strategy.New(e.Jobs, seed)); err != nil {
+	cluster, err := scheduler.NewCluster(nodes, strategy.New(e.Jobs, seed))
+	if err != nil {
 		return run, err
 	}
 	const stretch = 256
@@ -50,14 +49,14 @@ func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, adv
 			advance(float64(min(stretch, len(arrivals)-i)) / float64(len(arrivals)))
 		}
 		for _, ended := range leaving[i] {
-			if err := run.Cluster.Release(*ended.Placement); err != nil {
+			if err := cluster.Release(*ended.Placement); err != nil {
 				return run, err
 			}
 			allocated -= ended.Job.demand()
 		}
 		delete(leaving, i)
 
-		placement, err := offer(ctx, run.Cluster, arrival.Request())
+		placement, err := offer(ctx, cluster, arrival.Request())
 		if err != nil {
 			return run, err
 		}
@@ -82,19 +81,18 @@ func offer(ctx context.Context, cluster *scheduler.Cluster, request scheduler.Re
 	return placement, cluster.Commit(*placement)
 }
 
-// Curve returns the allocated percentage at each whole percentage arrived: the mean over the
-// arrivals that round to it, or where none does, what was held before.
-func (r Run) Curve() []float64 {
-	curve, held := []float64{}, 0.0
-	for rest := r.Outcomes; len(rest) > 0; {
+// curve returns the allocated percentage at each of so many steps of the arrived percentage, from
+// zero: the mean over the arrivals that round to it, or where none does, what was held before.
+func (r Run) curve(step float64, points int) []float64 {
+	curve, rest, held := make([]float64, points), r.Outcomes, 0.0
+	for i := range curve {
 		sum, n := 0.0, 0
-		for ; n < len(rest) && int(math.Round(rest[n].Arrived)) <= len(curve); n++ {
+		for ; n < len(rest) && math.Round(rest[n].Arrived/step) <= float64(i); n++ {
 			sum, held = sum+rest[n].Allocated, rest[n].Allocated
 		}
-		if n == 0 {
-			sum = held
+		if curve[i], rest = held, rest[n:]; n > 0 {
+			curve[i] = sum / float64(n)
 		}
-		curve, rest = append(curve, sum/float64(max(n, 1))), rest[n:]
 	}
 	return curve
 }
