@@ -133,15 +133,19 @@ func (all deviceList) selection(s api.Selector) deviceList {
 
 // shape returns the part of a request from which the scorer learns.
 func (all deviceList) shape(r api.Request) scheduler.Request {
-	needs := map[string]scheduler.Resource{}
+	// The scheduler asks about a kind of device. Where only some of a kind can serve, narrow says which.
+	kind := func(gpu scheduler.GPU) scheduler.GPU {
+		return scheduler.GPU{Vendor: gpu.Vendor, Model: gpu.Model, Capacity: gpu.Capacity, Shares: gpu.Shares}
+	}
+	needs := map[scheduler.GPU]scheduler.Resource{}
 	request := scheduler.Request{Count: max(r.Devices, 1), Vendor: r.Vendor, Size: func(gpu scheduler.GPU) (scheduler.Resource, bool) {
-		need, ok := needs[gpu.UUID]
+		need, ok := needs[kind(gpu)]
 		return need, ok
 	}}
 	for _, c := range all {
 		if c.couldServe(r) {
 			need := c.need(r)
-			needs[c.UUID] = scheduler.Resource{VRAM: need.MemoryBytes, Compute: need.Compute}
+			needs[kind(c.gpu())] = scheduler.Resource{VRAM: need.MemoryBytes, Compute: need.Compute}
 		}
 		if c.isModel(r.Model) {
 			request.Models = append(request.Models, c.Model)

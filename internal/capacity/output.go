@@ -97,4 +97,3 @@ func inert(name string) string {
 	}
 	return name
 }
-

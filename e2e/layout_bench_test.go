@@ -1,0 +1,149 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+func rescheduled(attempts int) *nomad.ReschedulePolicy {
+	return &nomad.ReschedulePolicy{
+		Attempts: &attempts, Interval: new(time.Hour), Delay: new(5 * time.Second), DelayFunction: new("constant"), Unlimited: new(false),
+	}
+}
+
+// BenchmarkLayouts offers the same jobs to real Nomad in each layout: two clients of four GPUs, and
+// tasks that come and go at 90% load. Each arrival is settled before the next, so the machine's speed
+// has no say. A job that is blocked, or whose Reserve has failed twice, is withdrawn.
+func BenchmarkLayouts(b *testing.B) {
+	for _, layout := range []string{"device", "pooled"} {
+		b.Run(layout, func(b *testing.B) {
+			c := startPair(b, layout)
+			var total layoutScore
+			for seed := range uint64(3) {
+				c.churn(layout, seed, &total)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(total.held)/float64(total.jobs)/pairGPUs, "%allocated")
+			b.ReportMetric(100*float64(total.placed)/float64(total.jobs), "%placed")
+			b.ReportMetric(100*float64(total.wholePlaced)/float64(total.whole), "%whole-placed")
+			b.ReportMetric(100*float64(total.failed)/float64(total.jobs), "%failed-a-reserve")
+		})
+	}
+}
+
+const pairGPUs = 8
+
+type layoutScore struct{ jobs, placed, whole, wholePlaced, failed, held int }
+
+// startPair returns the first of a server's two clients.
+func startPair(b *testing.B, layout string) (first *cluster) {
+	needRoot(b)
+	program := needTool(b, "nomad", "nomad=1.11.3") + "/bin/nomad"
+	var server *testbed.Agent
+	for range 2 {
+		h := newHost(b, fmt.Sprint("h100:", pairGPUs/2))
+		h.Config = "deviceSharing: [{metagpusPerGpu: 100, layout: " + layout + "}]"
+		b.Cleanup(func() { endLeftovers(b, h.Dir) })
+		c := &cluster{host: h, agent: &testbed.Agent{Nomad: program, Host: h.Host, Role: testbed.Client, Join: server}}
+		if first == nil {
+			first, server = c, c.restartable().agent.Join
+		}
+		c.following().start()
+		c.startNomad()
+	}
+	eventually(b, func() error {
+		nodes, _, err := first.nomad.Nodes().List(&nomad.QueryOptions{Params: map[string]string{"resources": "true"}})
+		ready := slices.DeleteFunc(nodes, func(n *nomad.NodeListStub) bool {
+			return n.Status != nomad.NodeStatusReady || len(n.NodeResources.Devices) == 0
+		})
+		if err == nil && len(ready) < 2 {
+			err = fmt.Errorf("%d of 2 nodes have their devices", len(ready))
+		}
+		return err
+	})
+	return first
+}
+
+func (c *cluster) churn(layout string, seed uint64, score *layoutScore) {
+	const arrivals, settling, meanShares = 130, 30, 61
+	sizes := []int{10, 20, 25, 25, 30, 50, 50, 100, 100, 200}
+	type tenant struct {
+		job            string
+		shares, leaves int
+	}
+	var running []tenant
+	random, held := rand.New(rand.NewPCG(seed, 0)), 0
+	for i := range arrivals {
+		running = slices.DeleteFunc(running, func(t tenant) bool {
+			if t.leaves == i {
+				c.stopJob(t.job)
+				held -= t.shares
+			}
+			return t.leaves == i
+		})
+		t := tenant{job: fmt.Sprintf("job-%d-%d", seed, i), shares: sizes[random.IntN(len(sizes))]}
+		t.leaves = i + max(int(math.Round(random.ExpFloat64()*0.9*100*pairGPUs/meanShares)), 1)
+		placed, failed := c.offer(t.job, t.shares, layout)
+		if placed {
+			running, held = append(running, t), held+t.shares
+		}
+		if i >= settling {
+			score.record(t.shares, held, placed, failed)
+		}
+	}
+	for _, t := range running {
+		c.stopJob(t.job)
+	}
+}
+
+func (s *layoutScore) record(shares, held int, placed, failed bool) {
+	s.held += held
+	for count, is := range map[*int]bool{
+		&s.jobs: true, &s.placed: placed, &s.whole: shares >= 100, &s.wholePlaced: shares >= 100 && placed, &s.failed: failed,
+	} {
+		if is {
+			*count++
+		}
+	}
+}
+
+// offer reports whether a job came to run, and whether an allocation of it failed.
+func (c *cluster) offer(name string, shares int, layout string) (placed, failed bool) {
+	blocks := []*nomad.RequestedDevice{testbed.Shares(uint64(shares))}
+	if layout == "device" && shares > 100 {
+		blocks = slices.Repeat([]*nomad.RequestedDevice{testbed.Shares(100)}, shares/100)
+	}
+	job := testbed.Job(name, "raw_exec", []string{"/bin/sleep", "3600"}, blocks...)
+	job.TaskGroups[0].ReschedulePolicy = rescheduled(1)
+	c.submit(job)
+	check(c.t, testbed.Await(context.Background(), 2*time.Minute, func() error {
+		statuses := map[string]int{}
+		allocations, _, err := c.nomad.Jobs().Allocations(name, false, nil)
+		check(c.t, err)
+		for _, allocation := range allocations {
+			statuses[allocation.ClientStatus]++
+		}
+		evaluations, _, err := c.nomad.Jobs().Evaluations(name, nil)
+		check(c.t, err)
+		blocked := slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool { return e.Status == nomad.EvalStatusBlocked })
+		placed, failed = statuses[nomad.AllocClientStatusRunning] > 0, statuses[nomad.AllocClientStatusFailed] > 0
+		if placed || blocked || statuses[nomad.AllocClientStatusFailed] > 1 {
+			return nil
+		}
+		return fmt.Errorf("job %s is not settled: %v", name, statuses)
+	}))
+	if !placed {
+		_, _, err := c.nomad.Jobs().Deregister(name, false, nil)
+		check(c.t, err)
+	}
+	return placed, failed
+}
