@@ -10,9 +10,9 @@ import (
 	"io"
 	"io/fs"
 	"net"
-	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -30,64 +30,52 @@ func Socket() string {
 // Client calls a hypervisor. It is safe for concurrent use.
 type Client struct {
 	socket string
-	http   *http.Client
 }
 
 // NewClient returns a client for the hypervisor at a socket. It connects anew for each call, so it
 // outlives a restart of the hypervisor and needs no closing.
 func NewClient(socket string) *Client {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true}
-	return &Client{socket: socket, http: &http.Client{Transport: transport, Timeout: callTimeout}}
+	return &Client{socket: socket}
 }
 
-// Reserve asks for a grant. When it returns one, the grant is on disk.
+// Reserve asks for a grant. When it returns one, the grant is on disk; a container's is by the
+// time that [Client.Bind] returns.
 func (c *Client) Reserve(ctx context.Context, request Request) (Reservation, error) {
-	return call[Reservation](ctx, c, http.MethodPost, "/v1/grants", request)
+	return call[Reservation](ctx, c, "POST", "/v1/grants", request)
 }
 
 // Release ends a grant. Its processes can allocate no more.
 func (c *Client) Release(ctx context.Context, id string) error {
-	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/grants/"+url.PathEscape(id), nil)
+	_, err := call[struct{}](ctx, c, "DELETE", "/v1/grants/"+url.PathEscape(id), nil)
 	return err
 }
 
 // Devices lists the devices. It is cheaper than Status.
 func (c *Client) Devices(ctx context.Context) ([]Device, error) {
-	return call[[]Device](ctx, c, http.MethodGet, "/v1/devices", nil)
+	return call[[]Device](ctx, c, "GET", "/v1/devices", nil)
 }
 
 // Status returns the devices and the grants.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	return call[Status](ctx, c, http.MethodGet, "/v1/status", nil)
+	return call[Status](ctx, c, "GET", "/v1/status", nil)
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string, body any) (answer T, err error) {
-	var content bytes.Buffer
+	var content []byte
 	if body != nil {
-		if err := json.NewEncoder(&content).Encode(body); err != nil {
+		if content, err = json.Marshal(body); err != nil {
 			return answer, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://prorata"+path, &content)
+	status, data, err := c.exchange(ctx, method, path, content)
 	if err != nil {
-		return answer, err
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return answer, c.unanswered(err)
-	}
-	data, err := io.ReadAll(response.Body)
-	if err := errors.Join(err, response.Body.Close()); err != nil {
 		return answer, c.unanswered(err)
 	}
 
-	if response.StatusCode != http.StatusOK {
+	if !strings.HasPrefix(status, "200") {
 		refusal := &Error{}
 		if json.Unmarshal(data, refusal) != nil {
-			return answer, ErrInternal.Errorf("the hypervisor answered %s %s with %s", method, path, response.Status)
+			return answer, ErrInternal.Errorf("the hypervisor answered %s %s with %.60s", method, path, status)
 		}
 		return answer, refusal
 	}
@@ -95,6 +83,30 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any) 
 		return answer, fmt.Errorf("read the hypervisor's answer: %w", err)
 	}
 	return answer, nil
+}
+
+// exchange speaks HTTP/1.0, in which an answer is all that comes before the connection closes. With
+// net/http, the hook and the wrapper would each add 2 ms more to the start of a container.
+func (c *Client) exchange(ctx context.Context, method, path string, content []byte) (status string, body []byte, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
+	if err != nil {
+		return "", nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+
+	// A hypervisor that refuses a request may answer before it has read it all.
+	_, unsent := fmt.Fprintf(conn, "%s %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s", method, path, len(content), content)
+	data, unread := io.ReadAll(conn)
+	head, body, _ := bytes.Cut(data, []byte("\r\n\r\n"))
+	if !bytes.HasSuffix(body, []byte("\n")) { // as every whole answer does
+		return "", nil, cmp.Or(ctx.Err(), unsent, unread, io.ErrUnexpectedEOF)
+	}
+	line, _, _ := strings.Cut(string(head), "\r\n")
+	_, status, _ = strings.Cut(line, " ")
+	return status, body, nil
 }
 
 func (c *Client) unanswered(err error) error {

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"net/http"
 
 	"github.com/prorata-gpu/prorata/device"
 )
@@ -41,18 +40,18 @@ type Provision struct {
 
 // Provision returns the edits of a container's grants. It changes nothing, and needs no PID.
 func (c *Client) Provision(ctx context.Context, binding Binding) (Provision, error) {
-	return call[Provision](ctx, c, http.MethodPost, "/v1/containers/provision", binding)
+	return call[Provision](ctx, c, "POST", "/v1/containers/provision", binding)
 }
 
 // Bind records that a container has started on its grants. One that was requested for the container
 // passes to it, and ends when it dies. Any other stays its owner's.
 func (c *Client) Bind(ctx context.Context, binding Binding) error {
-	_, err := call[struct{}](ctx, c, http.MethodPost, "/v1/containers/bind", binding)
+	_, err := call[struct{}](ctx, c, "POST", "/v1/containers/bind", binding)
 	return err
 }
 
 // Sweep has the hypervisor end now the grants of containers that have died, as it would shortly.
 func (c *Client) Sweep(ctx context.Context) error {
-	_, err := call[struct{}](ctx, c, http.MethodPost, "/v1/containers/sweep", nil)
+	_, err := call[struct{}](ctx, c, "POST", "/v1/containers/sweep", nil)
 	return err
 }

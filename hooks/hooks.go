@@ -6,6 +6,7 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,14 +91,17 @@ func serve(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, spec *
 		return err
 	}
 	edits := ocispec.Arrange(provision.Edits)
-	if err := inject(root, spec, edits); err != nil {
-		return fmt.Errorf("cannot give the container its share: %w", err)
-	}
 	var warnings []string
 	if len(edits.Preload) > 0 {
 		warnings = libcWarnings(root, spec.Process)
 	}
-	if err := claim.Bind(ctx, pid, warnings); err != nil {
+	// The hypervisor writes its ledger meanwhile. If this fails, the container dies and its grant with it.
+	bound := make(chan error)
+	go func() { bound <- claim.Bind(ctx, pid, warnings) }()
+	if err = inject(root, spec, edits); err != nil {
+		err = fmt.Errorf("cannot give the container its share: %w", err)
+	}
+	if err := cmp.Or(err, <-bound); err != nil {
 		return err
 	}
 	tell(pid, append(warnings, provision.Warnings...))

@@ -150,7 +150,9 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 	if err := h.folders.Create(*grant); err != nil {
 		return nil, err
 	}
-	if err := h.ledger.Add(*grant); err != nil {
+	if grant.Container != nil && grant.HasStub() {
+		h.ledger.Stage(*grant) // a container waits for the disk once, when it is bound
+	} else if err := h.ledger.Add(*grant); err != nil {
 		return nil, errors.Join(err, h.folders.Remove(*grant))
 	}
 	h.openSocket(*grant)

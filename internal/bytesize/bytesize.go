@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const (
@@ -16,13 +17,16 @@ const (
 	surelyBytes = 1 << 24
 )
 
-var spelling = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)[\s\p{Zs}]*([A-Za-z]*)$`)
+// spelling is compiled on first use, as a container waits for two programs that import this package.
+var spelling = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(\d+\.?\d*|\.\d+)[\s\p{Zs}]*([A-Za-z]*)$`)
+})
 
 // Parse reads a size such as 4GiB, 4Gi, 4g, 4096MiB or 1.5GiB. Units are powers of 1024 in any
 // letter case. It refuses 4GB and 4096, which mean different things to different tools.
 func Parse(text string) (uint64, error) {
 	text = strings.TrimSpace(text)
-	match := spelling.FindStringSubmatch(text)
+	match := spelling().FindStringSubmatch(text)
 	switch {
 	case strings.Contains(text, ","):
 		return 0, fmt.Errorf("%q is ambiguous: a comma may mark thousands or decimals; write 1500MiB or 1.5GiB", text)

@@ -20,10 +20,38 @@ const (
 	maxBytes = 16 << 20
 )
 
-// Load reads a bundle's spec.
+// Load reads those fields of a bundle's spec that prorata uses. The whole type takes a millisecond longer.
 func Load(bundle string) (*specs.Spec, error) {
-	spec := &specs.Spec{}
-	return spec, ReadJSON(filepath.Join(bundle, ConfigName), spec)
+	var file struct {
+		Annotations map[string]string
+		Root        *specs.Root
+		Mounts      []specs.Mount
+		Hooks       *specs.Hooks
+		Process     *struct {
+			Args, Env []string
+			Cwd       string
+		}
+		Linux *struct {
+			CgroupsPath string
+			Namespaces  []specs.LinuxNamespace
+			Devices     []specs.LinuxDevice
+			Resources   struct{ Devices []specs.LinuxDeviceCgroup }
+		}
+	}
+	if err := ReadJSON(filepath.Join(bundle, ConfigName), &file); err != nil {
+		return nil, err
+	}
+	spec := &specs.Spec{Annotations: file.Annotations, Root: file.Root, Mounts: file.Mounts, Hooks: file.Hooks}
+	if p := file.Process; p != nil {
+		spec.Process = &specs.Process{Args: p.Args, Env: p.Env, Cwd: p.Cwd}
+	}
+	if l := file.Linux; l != nil {
+		spec.Linux = &specs.Linux{
+			CgroupsPath: l.CgroupsPath, Namespaces: l.Namespaces, Devices: l.Devices,
+			Resources: &specs.LinuxResources{Devices: l.Resources.Devices},
+		}
+	}
+	return spec, nil
 }
 
 // ReadJSON reads a file that an engine has written for a runtime.

@@ -1,10 +1,10 @@
 package rootfs
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path"
 
@@ -97,7 +97,7 @@ func (r *Root) Replace(name string, data []byte) bool {
 	if stat, err := statOf(dir); err != nil || !r.own[stat.Mnt_id] {
 		return false
 	}
-	draft := ".prorata-" + rand.Text()
+	draft := fmt.Sprintf(".prorata-%x", rand.Uint64())
 	if err = makeFile(data).in(dir, draft); err == nil {
 		err = unix.Renameat(fd(dir), draft, fd(dir), path.Base(name))
 	}

@@ -128,6 +128,11 @@ func (l *Ledger) Add(grant Grant) error {
 	return l.save(append(slices.Clip(l.grants), grant))
 }
 
+// Stage records a grant at once, and on disk at the next Add or Flush.
+func (l *Ledger) Stage(grant Grant) {
+	l.grants, l.unsaved = append(slices.Clip(l.grants), grant), true
+}
+
 // Remove drops a grant at once, and on disk at the next Add or Flush. So a full disk holds no
 // capacity hostage, and at worst a crash brings back a grant that is then ended again.
 func (l *Ledger) Remove(id string) {

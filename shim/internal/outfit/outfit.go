@@ -106,9 +106,11 @@ func Process(dir string, process json.RawMessage) (json.RawMessage, error) {
 	if r == nil {
 		return process, err
 	}
-	var known specs.Process
-	if err := json.Unmarshal(process, &known); err != nil {
+	var whole object
+	var known struct{ Env []string }
+	if err := errors.Join(json.Unmarshal(process, &whole), json.Unmarshal(process, &known)); err != nil {
 		return nil, fmt.Errorf("read the process to exec: %w", err)
 	}
-	return withField(process, ocispec.Carry(known.Env, r.Before.Env, r.After.Env), "env")
+	whole.set(ocispec.Carry(known.Env, r.Before.Env, r.After.Env), "env")
+	return json.Marshal(whole)
 }

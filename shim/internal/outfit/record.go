@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -102,64 +101,14 @@ func keysOf[T any](list []T) (keys []string) {
 // save changes only these parts of the file, which may have fields from a later specification.
 func (p parts) save(dir string) error {
 	path := filepath.Join(dir, ocispec.ConfigName)
-	var config json.RawMessage
-	err := ocispec.ReadJSON(path, &config)
-	for _, field := range []struct {
-		value any
-		path  []string
-	}{
-		{p.Env, []string{"process", "env"}},
-		{p.Mounts, []string{"mounts"}},
-		{p.Hooks, []string{"hooks"}},
-		{p.Devices, []string{"linux", "devices"}},
-		{p.Rules, []string{"linux", "resources", "devices"}},
-	} {
-		if err == nil {
-			config, err = withField(config, field.value, field.path...)
-		}
-	}
+	config, err := readObject(path)
 	if err != nil {
 		return err
 	}
+	config.set(p.Env, "process", "env")
+	config.set(p.Mounts, "mounts")
+	config.set(p.Hooks, "hooks")
+	config.set(p.Devices, "linux", "devices")
+	config.set(p.Rules, "linux", "resources", "devices")
 	return writeJSON(path, config)
-}
-
-// withField returns a JSON object with the field at a path replaced, or for a nil value removed.
-func withField(object json.RawMessage, value any, path ...string) (_ json.RawMessage, err error) {
-	if len(path) == 0 {
-		return json.Marshal(value)
-	}
-	fields := map[string]json.RawMessage{}
-	if len(object) > 0 && string(object) != "null" {
-		if err := json.Unmarshal(object, &fields); err != nil {
-			return nil, err
-		}
-	}
-	if fields[path[0]], err = withField(fields[path[0]], value, path[1:]...); err != nil {
-		return nil, err
-	}
-	if string(fields[path[0]]) == "null" {
-		delete(fields, path[0])
-	}
-	return json.Marshal(fields)
-}
-
-// writeJSON replaces a file whole. Only its owner may read it, since it has a grant's secret.
-func writeJSON(path string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".prorata-")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
 }
