@@ -145,6 +145,7 @@ func TestWrapperWithholdsOtherDevices(t *testing.T) {
 	m := startMachine(t, "h100:2")
 	for name, rule := range map[string]specs.LinuxDeviceCgroup{
 		"privileged": {Allow: true, Access: "rwm"},
+		"wildcard":   {Allow: true, Type: "a", Major: new(int64(-1)), Minor: new(int64(-1)), Access: "rwm"},
 		"named":      {Allow: true, Type: "c", Major: new(int64(60)), Minor: new(int64(1)), Access: "rwm"},
 	} {
 		t.Run(name, func(t *testing.T) {

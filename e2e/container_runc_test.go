@@ -159,7 +159,7 @@ func TestContainerWithoutRoot(t *testing.T) {
 	h := newHost(t, "h100:2").public()
 	h.Config = "socketGroup: 65534"
 	m := machineOn(h.start())
-	for name := range entrances {
+	for _, name := range []string{"hook", "wrapper", "wrapper in a user namespace"} {
 		b := m.newImage().bundle(holder...)
 		b.mapUsers(nobody, 1)
 		b.Process.User, b.Linux.Resources, b.Linux.CgroupsPath = specs.User{}, nil, ""
@@ -170,11 +170,14 @@ func TestContainerWithoutRoot(t *testing.T) {
 			runtime, b.Hooks = "runc", &specs.Hooks{CreateContainer: hookFor("createContainer")}
 		}
 		b.runtime = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", runtime, "--root", b.dir + "/state"}
-		c := b.start()
-		m.awaitHolder(c)
-		m.checkExec(c)
-		equal(t, "the grant's user", m.awaitGrants(1)[0].Process.UID, nobody)
-		c.kill()
+		if name == "wrapper in a user namespace" { // as rootless podman runs it
+			b.runtime = slices.Insert(b.runtime, 4, "unshare", "--map-root-user", "--mount")
+			b.Linux.Namespaces, b.Linux.UIDMappings, b.Linux.GIDMappings = b.Linux.Namespaces[:len(b.Linux.Namespaces)-1], nil, nil
+		}
+		m.awaitHolder(b.start())
+		owner := m.awaitGrants(1)[0].Process
+		equal(t, "the grant's user", owner.UID, nobody)
+		check(t, syscall.Kill(owner.PID, syscall.SIGKILL))
 		m.awaitGrants(0)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -38,6 +39,8 @@ func Run(ctx context.Context, hypervisor *api.Client, stage string, input io.Rea
 		return fmt.Errorf("read the container's state from standard input: %w", err)
 	}
 	if stage == "poststop" {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
 		_ = hypervisor.Sweep(ctx) // only a notice: the hypervisor sees for itself which containers have died
 		return nil
 	}

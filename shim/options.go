@@ -1,8 +1,8 @@
 package shim
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/containerd/containerd/api/types/runc/options"
@@ -11,7 +11,11 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/prorata-gpu/prorata/internal/textfile"
 )
+
+const maxOptionsBytes = 1 << 20
 
 // isGeneric tells the options that CRI sends to a runtime whose type it does not know.
 func isGeneric(given *anypb.Any) bool {
@@ -29,10 +33,14 @@ func runcOptions(given *anypb.Any) (*options.Options, error) {
 	text, source := generic.ConfigBody, "containerd's config"
 	if err == nil && generic.ConfigPath != "" {
 		source = generic.ConfigPath
-		text, err = os.ReadFile(source)
+		text, err = textfile.Read(source, maxOptionsBytes)
 	}
 	if err == nil {
 		err = toml.Unmarshal(text, result)
+	}
+	if problem, ok := errors.AsType[*toml.DecodeError](err); ok && generic.ConfigPath != "" {
+		line, _ := problem.Position()
+		source += fmt.Sprint(", line ", line)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the runtime's options in %s: %w", source, err)

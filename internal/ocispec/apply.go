@@ -21,9 +21,10 @@ const OwnDir = device.GrantsDir + "/.lib"
 type Host struct {
 	// Hook finishes the work once the image's files can be seen.
 	Hook specs.Hook
-	// Rootless means that the caller is not the host's root, and so can neither make device nodes nor,
-	// from outside, enter a user namespace's mounts.
-	Rootless bool
+	// Rootless means that the runtime is not the host's root, and so cannot make device nodes.
+	// Unprivileged means that it is not root even in its own user namespace, so that a hook has no rights
+	// over the container except from inside.
+	Rootless, Unprivileged bool
 	// Node describes a device node of the host.
 	Node func(path string) (specs.LinuxDevice, error)
 }
@@ -118,7 +119,7 @@ func applyHook(spec *specs.Spec, host Host) {
 		spec.Hooks = &specs.Hooks{}
 	}
 	stage, list := "createRuntime", &spec.Hooks.CreateRuntime
-	if host.Rootless && namespace(spec, specs.UserNamespace) != nil {
+	if host.Unprivileged {
 		stage, list = "createContainer", &spec.Hooks.CreateContainer
 	}
 	hook := host.Hook

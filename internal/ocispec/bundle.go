@@ -46,12 +46,23 @@ func Load(bundle string) (*specs.Spec, error) {
 		spec.Process = &specs.Process{Args: p.Args, Env: p.Env, Cwd: p.Cwd}
 	}
 	if l := file.Linux; l != nil {
+		for i, rule := range l.Resources.Devices {
+			l.Resources.Devices[i].Major, l.Resources.Devices[i].Minor = nilForAny(rule.Major), nilForAny(rule.Minor)
+		}
 		spec.Linux = &specs.Linux{
 			CgroupsPath: l.CgroupsPath, Namespaces: l.Namespaces, Devices: l.Devices,
 			Resources: &specs.LinuxResources{Devices: l.Resources.Devices},
 		}
 	}
 	return spec, nil
+}
+
+// nilForAny gives a device rule's wildcard one spelling. Docker writes it as -1.
+func nilForAny(number *int64) *int64 {
+	if number != nil && *number < 0 {
+		return nil
+	}
+	return number
 }
 
 // ReadJSON reads a file that an engine has written for a runtime.

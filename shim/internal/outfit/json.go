@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"reflect"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
@@ -50,7 +52,7 @@ func (o object) set(value any, path ...string) {
 	}
 }
 
-// writeJSON replaces a file whole. Only its owner may read it, since it has a grant's secret.
+// writeJSON replaces a file whole. Only its folder's owner may read it, since it has a grant's secret.
 func writeJSON(path string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
@@ -59,6 +61,10 @@ func writeJSON(path string, value any) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".prorata-")
 	if err != nil {
 		return err
+	}
+	var folder unix.Stat_t
+	if unix.Stat(filepath.Dir(path), &folder) == nil {
+		_ = file.Chown(int(folder.Uid), int(folder.Gid)) // only root can, as under sudo
 	}
 	_, err = file.Write(data)
 	if err = errors.Join(err, file.Close()); err == nil {

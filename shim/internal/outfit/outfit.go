@@ -60,7 +60,8 @@ func rewrite(ctx context.Context, claim *ocigrant.Claim, socket, id, dir string,
 		return err
 	}
 	r := record{Before: partsOf(spec)}
-	if err := ocispec.Apply(spec, provision, ocispec.Host{Hook: hook, Rootless: rootless(), Node: ocispec.StatNode}); err != nil {
+	host := ocispec.Host{Hook: hook, Rootless: rootless(), Unprivileged: os.Geteuid() != 0, Node: ocispec.StatNode}
+	if err := ocispec.Apply(spec, provision, host); err != nil {
 		return err
 	}
 	restoreImageLists(spec, id, r.Before.Env)
