@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"net/http"
 
 	"github.com/prorata-gpu/prorata/scheduler"
 )
@@ -35,10 +34,10 @@ type Cordon struct {
 
 // Place explains what [Client.Reserve] would do. It changes nothing.
 func (c *Client) Place(ctx context.Context, request Request) (Explanation, error) {
-	return call[Explanation](ctx, c, http.MethodPost, "/v1/placements", request)
+	return call[Explanation](ctx, c, "POST", "/v1/placements", request)
 }
 
 // Cordon changes all of the devices or none, and returns them. The change outlasts a restart.
 func (c *Client) Cordon(ctx context.Context, cordon Cordon) ([]Device, error) {
-	return call[[]Device](ctx, c, http.MethodPost, "/v1/cordons", cordon)
+	return call[[]Device](ctx, c, "POST", "/v1/cordons", cordon)
 }

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -41,12 +42,15 @@ type Rule struct {
 	Source string `yaml:"-" file:"position"`
 }
 
-var resourcePattern = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}/[A-Za-z0-9][\w.-]{0,62}$`)
+// resourcePattern is compiled on first use, as a container waits for two programs that import this package.
+var resourcePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}/[A-Za-z0-9][\w.-]{0,62}$`)
+})
 
 // Validate reports what is wrong with the rule whatever device it meets.
 func (r Rule) Validate() error {
 	switch {
-	case r.Resource != "" && !resourcePattern.MatchString(r.Resource):
+	case r.Resource != "" && !resourcePattern().MatchString(r.Resource):
 		return fmt.Errorf("resourceName %q is not a vendor and a type, such as nvidia/share", r.Resource)
 	case r.Shares == 0 && r.ChunkMiB == 0:
 		return errors.New("the rule gives no shares: set metagpusPerGpu or metagpusPerGpuMemoryChunkMB above 0")
