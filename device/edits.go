@@ -2,6 +2,7 @@ package device
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"strings"
 )
@@ -65,6 +66,15 @@ type Link struct {
 type Node struct {
 	HostPath string `json:"host_path"`
 	Path     string `json:"path"`
+}
+
+// Hides reports whether a path is that of a device node which the tenant must not have.
+func (e Edits) Hides(name string) bool {
+	matches := func(pattern string) bool {
+		matched, _ := path.Match(pattern, name)
+		return matched
+	}
+	return slices.ContainsFunc(e.Hidden, matches) && !slices.ContainsFunc(e.Nodes, func(node Node) bool { return node.Path == name })
 }
 
 // Merge returns the edits of all its arguments, in order and without repeats.

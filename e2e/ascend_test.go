@@ -71,7 +71,7 @@ func TestAscendRequestsAreRoundedToWhatReallyHoldsThem(t *testing.T) {
 			{memory(7000, 1), "[vir04=10763]"},
 			{memory(12288, 1), "[=21527]"},
 			{memory(13000, 1), "[=21527]"},
-			{memory(24576, 1), "[=21527] device npu0 (310P3) has 21.02 GiB usable, which is less than the 24 GiB asked for"},
+			{memory(24576, 1), "[=21527] a whole device has 21.02 GiB usable, which is less than the 24 GiB asked for"},
 			{memory(24577, 1), "is more than a 310P3 has"},
 			{api.Request{MemoryBytes: GiB, ComputePercent: 26}, "[vir04=10763]"},
 			{api.Request{MemoryBytes: GiB, ComputeLimitPercent: 50}, "takes no compute limit"},

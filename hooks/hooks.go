@@ -1,5 +1,5 @@
 // Package hooks is the OCI hook. By itself it gets a container its grant and mounts all that it needs,
-// device nodes aside. After the shim or the wrapper, it does the part that depends on the image.
+// a GPU's nodes aside. After the shim or the wrapper, it does the part that depends on the image.
 //
 // It runs nothing from the image, and takes nothing to mount from the image, its variables or its
 // annotations: that all comes from the hypervisor.
@@ -94,6 +94,9 @@ func serve(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, spec *
 		return err
 	}
 	edits := ocispec.Arrange(provision.Edits)
+	if err := confine(root, spec, pid, edits); err != nil {
+		return err
+	}
 	var warnings []string
 	if len(edits.Preload) > 0 {
 		warnings = libcWarnings(root, spec.Process)

@@ -24,9 +24,6 @@ const (
 
 // inject gives a container whatever of its edits it still lacks.
 func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
-	if err := checkConfined(root, edits); err != nil {
-		return err
-	}
 	// An image is refused before anything is done to it.
 	var preload []byte
 	if len(edits.Preload) > 0 {
@@ -121,22 +118,4 @@ func deviceNumbers(root *rootfs.Root) (numbers []uint64) {
 	}
 	visit("/dev", 1)
 	return numbers
-}
-
-// checkConfined refuses a grant that only its nodes enforce, unless the container has just those.
-func checkConfined(root *rootfs.Root, edits device.Edits) error {
-	if len(edits.Hidden) == 0 {
-		return nil
-	}
-	for _, node := range edits.Nodes {
-		inside, err := root.Stat(node.Path)
-		outside, failed := os.Stat(node.HostPath)
-		if failed == nil && outside.Mode()&fs.ModeDevice == 0 {
-			continue
-		}
-		if err != nil || failed != nil || inside.Sys().(*syscall.Stat_t).Rdev != outside.Sys().(*syscall.Stat_t).Rdev {
-			return fmt.Errorf("this device is shared through its node %s, which a hook cannot give; use the shim or prorata-runtime", node.Path)
-		}
-	}
-	return nil
 }

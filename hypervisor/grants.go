@@ -105,8 +105,7 @@ func (h *Hypervisor) fulfil(ctx context.Context, grant ledger.Grant, r api.Reque
 	if grant, err = h.makeSlices(ctx, grant, entries, patience); err != nil {
 		return reservation, err
 	}
-	reservation.Grant = describeGrant(grant, entries)
-	explainSizes(r, grant, entries, &reservation)
+	reservation.Grant, reservation.Granted = describeGrant(grant, entries), explainSizes(grant, entries)
 	reservation.Edits, err = h.editsOf(grant, entries)
 	return reservation, err
 }

@@ -54,7 +54,7 @@ func (c candidate) holding(r api.Request) ledger.Holding {
 	}
 	if c.Slicing != nil {
 		size, _ := c.size(r) // it fits
-		holding.Size, holding.Whole = &size, true
+		holding.Size, holding.Whole, holding.AskedBytes = &size, true, r.MemoryBytes
 	}
 	return holding
 }

@@ -121,11 +121,15 @@ func describeSizes(grant ledger.Grant, described *api.Grant) {
 		described.RuntimeInfo = append(described.RuntimeInfo, api.RuntimeInfo{
 			UUID: holding.UUID, Template: holding.Size.Name, MemoryMiB: holding.MemoryBytes >> 20,
 		})
+		if holding.MemoryBytes < holding.AskedBytes && i == 0 { // its devices are all alike
+			described.Warnings = append(described.Warnings, fmt.Sprintf("a whole device has %s usable, which is less than the %s asked for",
+				bytesize.Format(holding.MemoryBytes), bytesize.Format(holding.AskedBytes)))
+		}
 	}
 }
 
 // explainSizes tells the one who asked what a request was rounded to.
-func explainSizes(r api.Request, grant ledger.Grant, entries []monitor.Entry, reservation *api.Reservation) {
+func explainSizes(grant ledger.Grant, entries []monitor.Entry) string {
 	var parts []string
 	for _, entry := range entries {
 		at := grant.Position(entry.UUID)
@@ -137,10 +141,6 @@ func explainSizes(r api.Request, grant ledger.Grant, entries []monitor.Entry, re
 			part = fmt.Sprintf("slice %d (%s, %.3g%% compute)", holding.Slice.ID, holding.Size, holding.Size.ComputePercent())
 		}
 		parts = append(parts, fmt.Sprintf("%s of %s", part, entry.Device))
-		if holding.MemoryBytes < r.MemoryBytes {
-			reservation.Grant.Warnings = append(reservation.Grant.Warnings, fmt.Sprintf("%s has %s usable, which is less than the %s asked for",
-				entry.Device, bytesize.Format(holding.MemoryBytes), bytesize.Format(r.MemoryBytes)))
-		}
 	}
-	reservation.Granted = strings.Join(parts, ", ")
+	return strings.Join(parts, ", ")
 }

@@ -17,7 +17,7 @@ func enter(reservation api.Reservation, command []string) error {
 	edits := reservation.Edits
 	if len(edits.Hidden) > 0 {
 		runtime.LockOSThread() // the new mounts are this thread's, and pass to the command from it
-		if confined, err := devview.Confine(edits.Nodes, edits.Hidden); err != nil {
+		if confined, err := devview.Confine(edits); err != nil {
 			return err
 		} else if confined {
 			edits.HostEnv = nil

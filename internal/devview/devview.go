@@ -17,21 +17,21 @@ import (
 )
 
 // Confine moves the calling thread, which must be locked, into a mount namespace whose /dev has the
-// nodes and none of the host's that match a hidden pattern. Without the privilege for that it changes
+// edits' nodes and none that they hide. Without the privilege for that it changes
 // nothing and returns false.
-func Confine(nodes []device.Node, hidden []string) (confined bool, err error) {
+func Confine(edits device.Edits) (confined bool, err error) {
 	if err := unix.Unshare(unix.CLONE_NEWNS); errors.Is(err, fs.ErrPermission) {
 		return false, nil
 	} else if err != nil {
 		return false, fmt.Errorf("make a mount namespace: %w", err)
 	}
-	if err := replaceDev(nodes, hidden); err != nil {
+	if err := replaceDev(edits); err != nil {
 		return false, fmt.Errorf("make the command's /dev: %w", err)
 	}
 	return true, nil
 }
 
-func replaceDev(nodes []device.Node, hidden []string) error {
+func replaceDev(edits device.Edits) error {
 	// The host's later mounts still arrive, and ours do not leave.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return os.NewSyscallError("mount /", err)
@@ -56,18 +56,14 @@ func replaceDev(nodes []device.Node, hidden []string) error {
 		}
 		return fmt.Sprintf("/proc/thread-self/fd/%d/%s", host.Fd(), filepath.Base(path))
 	}
-	for _, node := range nodes {
+	for _, node := range edits.Nodes {
 		if err := bind(covered(node.HostPath), node.Path); err != nil {
 			return err
 		}
 	}
 	for _, entry := range entries {
 		path := filepath.Join("/dev", entry.Name())
-		hides := func(pattern string) bool {
-			matched, _ := filepath.Match(pattern, path)
-			return matched
-		}
-		if slices.ContainsFunc(hidden, hides) || slices.ContainsFunc(nodes, func(node device.Node) bool { return node.Path == path }) {
+		if edits.Hides(path) || slices.ContainsFunc(edits.Nodes, func(node device.Node) bool { return node.Path == path }) {
 			continue
 		}
 		if err := bind(covered(path), path); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -56,6 +56,9 @@ func Check(spec *specs.Spec, edits device.Edits) error {
 	if dev := covering(spec, OwnDir); dev == nil || dev.Type != "tmpfs" || isBind(*dev) {
 		return errors.New("a container with a share needs a /dev of its own; do not mount the host's there")
 	}
+	if len(edits.Hidden) > 0 && spec.Linux.Resources != nil && allowsAll(spec.Linux.Resources.Devices) {
+		return errors.New("a privileged container cannot be kept to its share of this device; run it without the privilege")
+	}
 	targets := []string{device.PreloadFile}
 	for _, mount := range Arrange(edits).Mounts {
 		targets = append(targets, mount.Path)

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
+	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -36,16 +36,13 @@ func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
 	if spec.Linux.Resources == nil {
 		spec.Linux.Resources = &specs.LinuxResources{}
 	}
-	if len(p.Edits.Hidden) > 0 && allowsAll(spec.Linux.Resources.Devices) {
-		return errors.New("a privileged container cannot be kept to its share of this device; run it without the privilege")
-	}
 	for _, node := range p.Withheld {
 		if other, err := host.Node(node.HostPath); err == nil {
 			withhold(spec, other, node.Path)
 		}
 	}
 	for _, other := range slices.Clone(spec.Linux.Devices) {
-		if slices.ContainsFunc(p.Edits.Hidden, func(pattern string) bool { return matches(pattern, other.Path) }) {
+		if p.Edits.Hides(other.Path) {
 			withhold(spec, other, other.Path)
 		}
 	}
@@ -61,9 +58,18 @@ func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
 	return nil
 }
 
-func matches(pattern, name string) bool {
-	matched, _ := path.Match(pattern, name)
-	return matched
+// Allows reports whether a spec's own rules let the container read and write a device.
+func Allows(spec *specs.Spec, d specs.LinuxDevice) (allowed bool) {
+	if spec.Linux.Resources == nil {
+		return false
+	}
+	covers := func(number *int64, own int64) bool { return number == nil || *number == own }
+	for _, rule := range spec.Linux.Resources.Devices {
+		if covers(rule.Major, d.Major) && covers(rule.Minor, d.Minor) && rule.Type != "b" && rule.Access != "m" {
+			allowed = rule.Allow && strings.Contains(rule.Access, "r") && strings.Contains(rule.Access, "w")
+		}
+	}
+	return allowed
 }
 
 func allowsAll(rules []specs.LinuxDeviceCgroup) (all bool) {

@@ -42,6 +42,8 @@ type Holding struct {
 	// Size is set on a sliced device. So is Slice, once it is made, unless the size is the whole device.
 	Size  *device.Template `json:"size,omitempty"`
 	Slice *device.Slice    `json:"slice,omitempty"`
+	// AskedBytes is what was asked for of a sliced device, before it was rounded.
+	AskedBytes uint64 `json:"asked_bytes,omitempty"`
 }
 
 // Process is the owner of a local grant.

@@ -1,0 +1,83 @@
+package hooks
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hooks/internal/rootfs"
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+)
+
+const useTheShim = "use the shim or prorata-runtime"
+
+// confine leaves a container with just the granted nodes, where nothing else holds it to its grant.
+// No other runtime can supply them, since a slice's node is as new as its grant.
+func confine(root *rootfs.Root, spec *specs.Spec, pid int, edits device.Edits) error {
+	if len(edits.Hidden) == 0 {
+		return nil
+	}
+	for _, name := range root.List("/dev", maxNames) {
+		if name = path.Join("/dev", name); edits.Hides(name) {
+			return fmt.Errorf("the container has the device %q, which is not in its grant; leave it out, or %s", name, useTheShim)
+		}
+	}
+	for _, node := range edits.Nodes {
+		granted, err := ocispec.StatNode(node.HostPath)
+		if errors.Is(err, ocispec.ErrNoNode) {
+			continue
+		} else if err != nil {
+			return fmt.Errorf("find a node of the granted device: %w", err)
+		}
+		if err := giveNode(root, spec, pid, node.Path, granted); err != nil {
+			return fmt.Errorf("give the container %s: %w", node.Path, err)
+		}
+	}
+	return nil
+}
+
+func giveNode(root *rootfs.Root, spec *specs.Spec, pid int, name string, d specs.LinuxDevice) error {
+	number := unix.Mkdev(uint32(d.Major), uint32(d.Minor))
+	switch inside, err := root.Stat(name); {
+	case err == nil && inside.Sys().(*syscall.Stat_t).Rdev == number:
+		return nil
+	case !errors.Is(err, fs.ErrNotExist):
+		return errors.Join(errors.New("it has something else there"), err)
+	case pid == 0 || len(spec.Linux.UIDMappings) > 0:
+		return errors.New("a hook can make a node only at createRuntime, and outside a user namespace; " + useTheShim)
+	}
+	if !ocispec.Allows(spec, d) {
+		if err := allow(pid, d); err != nil {
+			return err
+		}
+	}
+	return root.MakeNode(name, number)
+}
+
+// allow adds a rule to a container's control group, which only the first version of them lets a hook do.
+func allow(pid int, d specs.LinuxDevice) error {
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	if err != nil {
+		return err
+	}
+	for line := range strings.Lines(string(table)) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
+		if len(fields) < 3 || !slices.Contains(strings.Split(fields[1], ","), "devices") {
+			continue
+		}
+		rules := path.Join("/sys/fs/cgroup", fields[1], fields[2], "devices.allow")
+		if _, err := os.Stat(rules); err == nil {
+			return os.WriteFile(rules, fmt.Appendf(nil, "c %d:%d rw", d.Major, d.Minor), 0)
+		}
+	}
+	return fmt.Errorf("under cgroup v2 a hook cannot allow a device; add the device rule 'c %d:* rw' to the container, or %s", d.Major, useTheShim)
+}
