@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -101,6 +102,9 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 		"Memory used":         ratioStat(mebibytes(holding.MemoryUsedBytes), mebibytes(holding.MemoryBytes), "MiB"),
 		"Compute request":     {Real: wrapperspb.Double(holding.ComputePercent), Unit: "%"},
 		"Allocations refused": {Integer: wrapperspb.Int64(int64(min(holding.Refusals, math.MaxInt64)))},
+	}
+	if slice := holding.Slice; slice != nil {
+		values["Slice"] = textStat(fmt.Sprintf("%d (%s)", slice.ID, slice.Template))
 	}
 	if len(grant.Warnings) > 0 {
 		values["Warning"] = textStat(strings.Join(grant.Warnings, "; "))

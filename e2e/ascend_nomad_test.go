@@ -39,7 +39,7 @@ func (c *cluster) fill(model string, count int) {
 	first, last := sleeper(model), sleeper(model+"-late")
 	first.TaskGroups[0].Count = &count
 	c.submit(first)
-	c.awaitGrants(count)
+	c.awaitVNPUCount(count)
 	c.submit(last)
 	eventually(c.t, func() error {
 		summary, _, err := c.nomad.Jobs().Summary(*last.ID, nil)
@@ -53,21 +53,7 @@ func (c *cluster) fill(model string, count int) {
 	c.stopJob(model)
 	c.awaitJobs(*last.ID)
 	c.stopJob(*last.ID)
-	eventually(c.t, func() error {
-		if left := c.countVNPUs(); left > 0 {
-			return fmt.Errorf("%d vNPUs are left", left)
-		}
-		return nil
-	})
-}
-
-func (h host) countVNPUs() (count int) {
-	npus, err := h.simulator().NPUs()
-	check(h.t, err)
-	for _, npu := range npus {
-		count += len(npu.VNPUs)
-	}
-	return count
+	c.awaitVNPUCount(0)
 }
 
 func TestNomadServesAscendBesideNVIDIA(t *testing.T) {
@@ -106,4 +92,20 @@ func TestNomadServesAscendBesideNVIDIA(t *testing.T) {
 			equal(t, "the counts", group.Attributes["share_counts"].String()+" "+group.Attributes["share_counts_memory"].String(), "1,2,4,7 2690,5381,10763,21527")
 		}
 	}
+}
+
+func TestNomadPoolGivesLinkedAscendChips(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "910a/0+1+2+4+5+6+7").following()
+	c.Config = "deviceSharing: [{modelName: 910A, layout: pooled, metagpusPerGpu: 14}]"
+	c.up()
+	job := func(name string, count uint64) *nomad.Job {
+		return testbed.Job(name, "exec", []string{"/bin/sh", "-c", `echo "$ASCEND_VISIBLE_DEVICES" /dev/davinci[0-9]*; exec sleep 600`}, npuShares("910A", count))
+	}
+	c.submit(job("ring", 4*14))
+	c.awaitOutput("ring", "4,5,6,7 /dev/davinci4 /dev/davinci5 /dev/davinci6 /dev/davinci7\n")
+	c.submit(job("three", 3*14))
+	contains(t, testbed.Events(c.awaitStatus("three", nomad.AllocClientStatusFailed)), "the numbers that can are 1, 2, 4, 8")
+	c.submit(job("slice", 2))
+	c.awaitOutput("slice", "115 /dev/davinci115\n")
 }

@@ -82,3 +82,22 @@ func (h host) awaitFreeShares(want int) {
 		return nil
 	})
 }
+
+func (h host) countVNPUs() (count int) {
+	npus, err := h.simulator().NPUs()
+	check(h.t, err)
+	for _, npu := range npus {
+		count += len(npu.VNPUs)
+	}
+	return count
+}
+
+func (h host) awaitVNPUCount(want int) {
+	h.t.Helper()
+	eventually(h.t, func() error {
+		if got := h.countVNPUs(); got != want {
+			return fmt.Errorf("the chips have %d vNPUs, want %d", got, want)
+		}
+		return nil
+	})
+}

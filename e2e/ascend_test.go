@@ -175,6 +175,29 @@ func TestAscendChipsAreTakenByTheRulesOfTheirLinks(t *testing.T) {
 	}
 }
 
+func TestAscendSelection(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "310p3:2,910b3,t4")
+	devices := h.status().Devices
+	first, second := devices[0].UUID, devices[1].UUID
+	for _, c := range []struct {
+		flags []string
+		want  string
+	}{
+		{[]string{"--model", "Ascend910B3"}, "of device npu2"},
+		{[]string{"--model", "910b3"}, "of device npu2"},
+		{[]string{"--model", "Ascend910B"}, "no device matches"},
+		{[]string{"--use", second}, "of device npu1"},
+		{[]string{"--model", "Ascend310P", "--no-use", first}, "of device npu1"},
+		{[]string{"--use", first + ", " + second, "--no-use", " " + first}, "of device npu1"},
+		{[]string{"--use", first, "--no-use", first}, "no device matches"},
+		{[]string{"--vendor", "huawei", "--use", ""}, "of device npu"},
+	} {
+		contains(t, run(t, h.Prorata(slices.Concat([]string{"run", "--memory", "1GiB"}, c.flags, []string{"true"})...)).stderr, c.want)
+	}
+	contains(t, succeed(t, h.Prorata("run", "--memory", "1GiB", h.Tree.Probe(), "info")), fmt.Sprint("total=", GiB))
+}
+
 func TestAscendSliceOfAPairedChipStaysOneDevice(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "910c:4")

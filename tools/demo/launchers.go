@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -19,7 +20,8 @@ type localLauncher struct {
 }
 
 func (l *localLauncher) start(j job, command []string) (func() (string, error), error) {
-	cmd := l.host.Prorata(append([]string{"run", "--shares", fmt.Sprint(j.shares), "--"}, command...)...)
+	vendor, _, _ := strings.Cut(j.resource, "/")
+	cmd := l.host.Prorata(append([]string{"run", "--vendor", vendor, "--shares", fmt.Sprint(j.shares), "--"}, command...)...)
 	tenant, err := testbed.StartDaemon(cmd, filepath.Join(l.host.Dir, j.name+".log"))
 	if err != nil {
 		return nil, err
