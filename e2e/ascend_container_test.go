@@ -85,6 +85,11 @@ func TestAscendContainerUnderARuntime(t *testing.T) {
 		contains(t, name+succeed(t, enter(ask("3GiB")).run()), "MEMORY\n1     0     107    vir02            5381 MiB\n")
 
 		m.awaitGrants(0)
+		picky, chips := enter(ask("3GiB")), m.status().Devices
+		picky.Annotations["prorata/use"], picky.Annotations["prorata/no-use"] = chips[0].UUID+", "+chips[1].UUID, chips[0].UUID
+		contains(t, name+succeed(t, picky.run()), "MEMORY\n4     0     123    vir02")
+
+		m.awaitGrants(0)
 		whole := enter(ask("24GiB"))
 		whole.Annotations["prorata/devices"] = "2"
 		result := run(t, whole.run())
@@ -122,4 +127,21 @@ func TestAscendGrantsOfOneContainerAreJoined(t *testing.T) {
 		}
 	}
 	contains(t, strings.Replace(succeed(t, b.run()), "2,1", "1,2", 1), "1,2 /dev/davinci1 /dev/davinci2\n")
+}
+
+func TestNomadDockerTaskGetsAnAscendSlice(t *testing.T) {
+	t.Parallel()
+	d := newDocker(t, "310p3")
+	d.following().up()
+	d.load(imageName, d.m.newImage(), "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_RUNTIME_MOUNTS=more")
+	job := d.job("slice", npuShares("310P3", 4))
+	taskOf(job).SetConfig("command", "sh").SetConfig("args", []string{"-c", "env | grep ^ASCEND | busybox sort; /usr/local/bin/npu-smi info"})
+	d.submit(job)
+	d.awaitOutput("slice", `ASCEND_RUNTIME_OPTIONS=VIRTUAL
+ASCEND_VISIBLE_DEVICES=107
+ASCEND_VNPU_SPECS=vir04
+CARD  CHIP  ID     NAME (simulated) MEMORY
+1     0     107    vir04            10763 MiB
+`)
+	d.awaitVNPUs("")
 }

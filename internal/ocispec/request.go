@@ -107,9 +107,13 @@ func setField(r *api.Request, key, value string) (err error) {
 		r.Vendor = value
 	case "model":
 		r.Model = value
+	case "use":
+		r.Use = strings.Split(value, ",")
+	case "no-use":
+		r.NoUse = strings.Split(value, ",")
 	case "containers":
 	default:
-		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, vendor, model and containers")
+		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, vendor, model, use, no-use and containers")
 	}
 	return err
 }
