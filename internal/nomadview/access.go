@@ -41,6 +41,14 @@ func (a Access) Validate() error {
 }
 
 func (a Access) client() (*nomad.Client, error) {
+	config, err := a.config()
+	if err != nil {
+		return nil, err
+	}
+	return nomad.NewClient(config)
+}
+
+func (a Access) config() (*nomad.Config, error) {
 	config := nomad.DefaultConfig()
 	config.Address = cmp.Or(a.Address, config.Address)
 	if err := (Access{Address: config.Address}).Validate(); err != nil {
@@ -58,5 +66,5 @@ func (a Access) client() (*nomad.Client, error) {
 		}
 		config.SecretID = strings.TrimSpace(string(token))
 	}
-	return nomad.NewClient(config)
+	return config, nil
 }

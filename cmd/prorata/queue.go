@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/operator"
+	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/operator/show"
+	"github.com/prorata-gpu/prorata/operator/view"
+)
+
+func queueCommand() *cobra.Command {
+	var flags clusterFlags
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "queue",
+		Short: "Show the gangs, and why each one waits",
+		Long: "Show the gangs that your token may read, and why each one waits.\n\n" +
+			"It asks the operator at $NOMAD_ADDR. If that is Nomad itself, it works the queue out, by the\n" +
+			"topology that the flags give.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			queue, err := readQueue(cmd.Context(), flags)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return report.JSON(os.Stdout, queue)
+			}
+			return show.Queue(os.Stdout, queue, time.Now())
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func readQueue(ctx context.Context, flags clusterFlags) (queue planner.Queue, err error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	options, err := flags.options()
+	if err != nil {
+		return queue, err
+	}
+	_, err = options.Nomad.Own.Raw().Query(operator.QueuePath, &queue, new(nomad.QueryOptions).WithContext(ctx))
+	if view.Status(err) != http.StatusNotFound {
+		return queue, err
+	}
+	options.Nomad.Own.SetRegion(options.Nomad.Region)
+	o, err := operator.New(options)
+	if err == nil {
+		err = o.Look(ctx)
+		queue = o.Queue()
+	}
+	return queue, err
+}

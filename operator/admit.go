@@ -1,0 +1,244 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/operator/view"
+)
+
+// maxBlocks is how many grants the stub takes for one task.
+const maxBlocks = 16
+
+// Submission is a job on its way to Nomad.
+type Submission struct {
+	// Job has its namespace set. Admission does not change it.
+	Job *jobspec.Job
+	// Token is the caller's, and Region is where the job is going if the caller has said.
+	Token, Region string
+	// Plan says that the job is only to be planned.
+	Plan                              bool
+	PreserveCounts, PreserveResources bool
+	// Send takes the job to Nomad, with the caller's token, and reports whether Nomad accepted it. It is
+	// called once, unless admission fails. The notes are for the caller.
+	Send func(job *jobspec.Job, notes []string) bool
+}
+
+// Refusal is admission's verdict on a job that cannot work.
+type Refusal struct{ error }
+
+// Unready means that the operator cannot judge a job now.
+type Unready struct{ error }
+
+// admission is the work on one submission.
+type admission struct {
+	*Operator
+	Submission
+	caller actor
+	// job is the submission as it is being edited.
+	job   *jobspec.Job
+	gangs []jobspec.Gang
+	notes []string
+
+	// current is what Nomad has under the job's name, or nil.
+	current     *jobspec.Job
+	allocations []*cluster.Allocation
+	// running has, for each group, the versions of the job that its live allocations have.
+	running map[string][]*jobspec.Job
+}
+
+// Concerns reports whether a job is for admission to look at.
+func (o *Operator) Concerns(job *jobspec.Job) bool {
+	snapshot := o.view.Snapshot()
+	return job.HasMeta() || job.Held() || len(job.Gangs()) > 0 || slices.ContainsFunc(job.TaskGroups, func(group *nomad.TaskGroup) bool {
+		return planner.AsksForShares(snapshot, job.Ask(group))
+	})
+}
+
+// Submit checks a job, decides where it goes, and has it sent on. An error is a [Refusal], an
+// [Unready], or Nomad's own answer to the caller.
+func (o *Operator) Submit(ctx context.Context, s Submission) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if elsewhere, err := o.boundElsewhere(ctx, s); err != nil || elsewhere {
+		if err == nil {
+			s.Send(s.Job, nil)
+		}
+		return err
+	}
+	a := &admission{Operator: o, Submission: s, caller: o.as(s.Token, s.Job.Key()), job: s.Job.Copy()}
+	if err := a.recall(ctx); err != nil {
+		return err
+	}
+	if err := o.Ready(); err != nil {
+		o.Log.Warn("cannot admit a job", "job", s.Job.Key().String(), "error", err)
+		return Unready{errors.New("the operator has no current view of the cluster; its log says why")}
+	}
+	if err := a.check(); err != nil {
+		// The reason may tell of the cluster's devices, which is for those who may submit jobs.
+		if _, denied := a.caller.plan(ctx, s.Job, false); view.Status(denied) == http.StatusForbidden {
+			return denied
+		}
+		return Refusal{err}
+	}
+	a.place(ctx)
+	return nil
+}
+
+// boundElsewhere reports whether a job is for a region that the operator does not see.
+func (o *Operator) boundElsewhere(ctx context.Context, s Submission) (bool, error) {
+	if s.Job.Multiregion == nil && (s.Region == "" || s.Region == nomad.GlobalRegion) {
+		return false, nil
+	}
+	own, err := o.ownRegion(ctx)
+	if err != nil {
+		o.Log.Warn("cannot admit a job", "job", s.Job.Key().String(), "error", err)
+		return false, Unready{errors.New("the operator does not know its region; its log says why")}
+	}
+	if s.Job.Multiregion == nil && s.Region == own {
+		return false, nil
+	}
+	gangs, err := s.Job.WantedGangs(time.Time{})
+	needy := len(gangs) > 0
+	for _, group := range s.Job.TaskGroups {
+		for _, task := range group.Tasks {
+			size, problem := s.Job.Size(group, task)
+			needy, err = needy || size != jobspec.Size{}, errors.Join(err, problem)
+		}
+	}
+	if err == nil && needy {
+		err = fmt.Errorf("gangs and sizes in meta need the operator of the job's own region, and this one serves only %q", own)
+	}
+	if err != nil {
+		return true, Refusal{err}
+	}
+	return true, nil
+}
+
+// recall finds out what Nomad has of the job. It also shows that the caller has some right to it.
+func (a *admission) recall(ctx context.Context) (err error) {
+	reader := a.caller
+	if a.current, err = reader.job(ctx); view.Status(err) == http.StatusForbidden {
+		// Who may submit a job and not read it must still not have its allocations replaced by new hints.
+		if _, err := a.caller.plan(ctx, a.job, false); err != nil {
+			return err
+		}
+		reader = a.self(a.job.Key())
+		a.current, err = reader.job(ctx)
+	}
+	if view.Status(err) == http.StatusNotFound {
+		return nil
+	} else if err != nil {
+		return err
+	}
+
+	stubs, err := reader.allocations(ctx)
+	if err != nil {
+		return err
+	}
+	versions, live := []*jobspec.Job{a.current}, map[string][]uint64{}
+	for _, stub := range stubs {
+		allocation := view.Allocation(stub)
+		if a.allocations = append(a.allocations, allocation); allocation.Live() {
+			live[stub.TaskGroup] = append(live[stub.TaskGroup], stub.JobVersion)
+		}
+		if current, _, _ := a.current.Revision(); allocation.Live() && stub.JobVersion != current && len(versions) == 1 {
+			if versions, err = reader.versions(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	a.running = map[string][]*jobspec.Job{}
+	for group, numbers := range live {
+		for _, version := range versions {
+			if number, _, _ := version.Revision(); slices.Contains(numbers, number) {
+				a.running[group] = append(a.running[group], version)
+			}
+		}
+	}
+	return nil
+}
+
+// check refuses what cannot work, and gives each block its count.
+func (a *admission) check() (err error) {
+	if a.current != nil {
+		a.job.Preserve(a.current, a.PreserveCounts, a.PreserveResources)
+	}
+	a.job.Strip()
+	snapshot := a.view.Snapshot()
+	for _, group := range a.job.TaskGroups {
+		for _, task := range group.Tasks {
+			size, problem := a.job.Size(group, task)
+			if problem == nil {
+				if problem = a.size(snapshot, group, task, size); problem != nil {
+					problem = fmt.Errorf("task %q of group %q: %w", task.Name, jobspec.Name(group), problem)
+				}
+			}
+			err = errors.Join(err, problem)
+		}
+	}
+	gangs, problem := a.job.WantedGangs(time.Now())
+	for _, gang := range gangs {
+		if gang.Affinity != "" && !a.network.Load().Exists(snapshot) {
+			problem = errors.Join(problem, fmt.Errorf("group %q asks for ToR affinity, but there is no topology: no --tor-config, and no node has the meta %s", gang.Group, a.Network.MetaKey))
+		}
+	}
+	for _, key := range a.job.UnknownKeys() {
+		a.note("the meta key %.60q means nothing to prorata", key)
+	}
+	a.gangs = gangs
+	return errors.Join(err, problem)
+}
+
+func (a *admission) size(snapshot *cluster.Snapshot, group *nomad.TaskGroup, task *nomad.Task, size jobspec.Size) error {
+	ask := a.job.Ask(group)
+	if a.job.WantsDevice(group, task) {
+		resources := planner.Resources(snapshot, ask)
+		if len(resources) != 1 {
+			return fmt.Errorf("its meta asks for %s, and the nodes offer %d kinds of share; name one with a block such as device \"nvidia/share\" {}", size, len(resources))
+		}
+		jobspec.AddDevice(task, resources[0])
+	}
+	blocks := 0
+	for _, device := range jobspec.Devices(task) {
+		if !planner.IsShare(snapshot, device.Name) {
+			continue
+		}
+		block := jobspec.BlockOf(task, device)
+		switch blocks++; {
+		case blocks > maxBlocks:
+			return fmt.Errorf("it has more than %d blocks of shares", maxBlocks)
+		case block.Count == 0:
+			return fmt.Errorf("device %.60q has a count of 0", device.Name)
+		case block.Count > 1 && size != jobspec.Size{}:
+			return fmt.Errorf("it asks for both %d shares and, in its meta, %s; leave out one", block.Count, size)
+		}
+		sizing, err := planner.Size(snapshot, ask, block, size)
+		switch {
+		case errors.Is(err, planner.ErrNoDevice) && size == jobspec.Size{}:
+			a.note("task %q asks for %.60q, and %s", task.Name, device.Name, err)
+		case err != nil:
+			return fmt.Errorf("device %.60q: %w", device.Name, err)
+		case sizing.Constraints != nil:
+			if jobspec.Resize(device, size, sizing.Count, sizing.Constraints); size == (jobspec.Size{}) && sizing.Count != block.Count {
+				a.note("task %q gets %d shares and not %d, which the device cannot grant", task.Name, sizing.Count, block.Count)
+			}
+		}
+	}
+	return nil
+}
+
+func (a *admission) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(a.notes, text) {
+		a.notes = append(a.notes, text)
+	}
+}

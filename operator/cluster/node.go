@@ -1,0 +1,154 @@
+package cluster
+
+import (
+	"cmp"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// MetaAddress is the node meta key for the address at which other members reach a node's.
+const MetaAddress = "prorata_address"
+
+// hostName is a name or an IP address, and nothing that would mean more in a template.
+var hostName = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,253}$`)
+
+// Node is what a node is, apart from what runs on it.
+type Node struct {
+	ID, Name                string
+	Datacenter, Pool, Class string
+	// Up says that the node answers, and Open that it also takes new allocations.
+	Up, Open bool
+	// Address is where a gang's members reach one that is here. Addresses are all that the node has.
+	Address          string
+	Addresses        []string
+	Attributes, Meta map[string]string
+	Drivers          map[string]bool
+	HostVolumes      map[string]bool
+	CoreMHz          int
+	// Groups are in the order of their indices. Capacity counts their healthy instances.
+	Groups      []*Group
+	Capacity    Room
+	ModifyIndex uint64
+}
+
+// GroupID names a device group of a node.
+type GroupID struct{ Vendor, Type, Name string }
+
+// Resource returns the name by which jobs ask for any group of the kind.
+func (id GroupID) Resource() string { return id.Vendor + "/" + id.Type }
+
+// Group is a Nomad device group: for prorata's, the shares of one card or of a pool of like cards.
+type Group struct {
+	GroupID
+	Attributes map[string]*nomad.Attribute
+	Unhealthy  map[string]bool
+
+	// Card is zero for another plugin's devices.
+	Card
+	// Cards is how many the group stands for. Pooled says that the hypervisor chooses among them.
+	Cards  int
+	Pooled bool
+	Index  int
+	// Links has bit i set if a fast link joins the card to that of index i.
+	Links uint64
+	// NUMANode and Ring are nil where the card has none. Cards of different rings cannot work together.
+	NUMANode, Ring *int
+}
+
+// Card is a kind of card, as it is cut into shares.
+type Card struct {
+	Model            string
+	Shares, ShareMiB int
+	TFLOPS           float64
+	// Counts, unless empty, lists the only counts that the card grants, and CountsMiB the memory of each.
+	Counts, CountsMiB string
+}
+
+// Shared reports whether the card is prorata's.
+func (c Card) Shared() bool { return c.Shares > 0 && c.ShareMiB > 0 }
+
+// NewNode keeps what placement needs of a node.
+func NewNode(from *nomad.Node) *Node {
+	node := &Node{
+		ID: from.ID, Name: from.Name, Datacenter: from.Datacenter, Pool: from.NodePool, Class: from.NodeClass,
+		Up: from.Status == nomad.NodeStatusReady, Attributes: from.Attributes, Meta: from.Meta,
+		Drivers: map[string]bool{}, HostVolumes: map[string]bool{}, ModifyIndex: from.ModifyIndex,
+	}
+	node.Open = node.Up && from.DrainStrategy == nil && from.SchedulingEligibility == nomad.NodeSchedulingEligible
+	for name, driver := range from.Drivers {
+		node.Drivers[name] = driver != nil && driver.Detected && driver.Healthy
+	}
+	for name := range from.HostVolumes {
+		node.HostVolumes[name] = true
+	}
+	resources, reserved := cmp.Or(from.NodeResources, &nomad.NodeResources{}), cmp.Or(from.ReservedResources, &nomad.NodeReservedResources{})
+	node.CoreMHz = int(resources.Cpu.CpuShares) / max(int(resources.Cpu.TotalCpuCores), 1)
+	node.Capacity.CPU = int(resources.Cpu.CpuShares) - int(reserved.Cpu.CpuShares)
+	node.Capacity.MemoryMB = int(resources.Memory.MemoryMB) - int(reserved.Memory.MemoryMB)
+
+	agent, _, _ := net.SplitHostPort(from.HTTPAddr)
+	addresses := []string{from.Meta[MetaAddress], from.Attributes["unique.network.ip-address"], agent}
+	for _, network := range resources.Networks {
+		addresses = append(addresses, network.IP)
+	}
+	node.Addresses = slices.DeleteFunc(addresses, func(address string) bool { return !hostName.MatchString(address) })
+	node.Address = cmp.Or(cmp.Or(node.Addresses...), "unknown")
+
+	healthy := map[*Group]int{}
+	for _, devices := range resources.Devices {
+		group := newGroup(devices)
+		node.Groups, healthy[group] = append(node.Groups, group), len(devices.Instances)-len(group.Unhealthy)
+	}
+	slices.SortFunc(node.Groups, func(a, b *Group) int { return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Name, b.Name)) })
+	for _, group := range node.Groups {
+		node.Capacity.Instances = append(node.Capacity.Instances, healthy[group])
+	}
+	return node
+}
+
+func newGroup(from *nomad.NodeDeviceResource) *Group {
+	group := &Group{GroupID: GroupID{from.Vendor, from.Type, from.Name}, Attributes: from.Attributes}
+	for _, instance := range from.Instances {
+		if !instance.Healthy && group.Unhealthy == nil {
+			group.Unhealthy = map[string]bool{}
+		}
+		if !instance.Healthy {
+			group.Unhealthy[instance.ID] = true
+		}
+	}
+	attribute := func(name string) *nomad.Attribute { return cmp.Or(from.Attributes[name], &nomad.Attribute{}) }
+	text := func(name string) string { return *cmp.Or(attribute(name).StringVal, new("")) }
+	number := func(name string) int { return int(*cmp.Or(attribute(name).IntVal, new(int64(0)))) }
+	optional := func(name string) *int {
+		if attribute(name).IntVal == nil {
+			return nil
+		}
+		return new(number(name))
+	}
+	group.Card = Card{
+		Model: text("model"), Shares: number("shares"), ShareMiB: number("share_memory"),
+		TFLOPS: *cmp.Or(attribute("tflops").FloatVal, new(0.0)),
+		Counts: text("share_counts"), CountsMiB: text("share_counts_memory"),
+	}
+	group.Cards, group.Pooled, group.Index = max(number("devices"), 1), text("layout") == "pooled", number("index")
+	group.NUMANode, group.Ring = optional("numa_node"), optional("ring")
+	for _, peer := range Numbers(text("links")) {
+		group.Links |= 1 << uint(peer)
+	}
+	return group
+}
+
+// Numbers reads an attribute that lists whole numbers.
+func Numbers(list string) (numbers []int) {
+	for word := range strings.SplitSeq(list, ",") {
+		if n, err := strconv.Atoi(word); err == nil && n >= 0 {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}

@@ -1,0 +1,98 @@
+package operator
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+)
+
+const (
+	// longestTurnWait is how long a submission waits to be planned before it is simply queued.
+	longestTurnWait = 5 * time.Second
+	// tries is how many plans a submission puts to Nomad before it is queued.
+	tries = 3
+)
+
+// keepGangs leaves a job's gangs where they are, if they are the same gangs as have been released.
+func (a *admission) keepGangs(job *jobspec.Job, gangs []jobspec.Gang) bool {
+	if a.current == nil || a.current.Stopped() || a.current.Held() {
+		return false
+	}
+	released := a.current.Gangs()
+	if !slices.EqualFunc(gangs, released, func(now, then jobspec.Gang) bool {
+		return now.Group == then.Group && now.Shape == then.Shape && now.Count == len(then.Nodes)
+	}) {
+		return false
+	}
+	for _, gang := range released {
+		job.KeepGang(gang, a.current)
+	}
+	return true
+}
+
+// withAge lets a job that is waiting keep its place when it is submitted again.
+func (a *admission) withAge(gangs []jobspec.Gang) []jobspec.Gang {
+	if a.current != nil && a.current.Held() && !a.current.Stopped() {
+		for _, waiting := range a.current.Gangs() {
+			for i := range gangs {
+				gangs[i].Since = waiting.Since
+			}
+		}
+	}
+	return gangs
+}
+
+// placeGangs sends a job on with its gangs pinned if it is their turn and they fit, and otherwise held.
+func (a *admission) placeGangs(ctx context.Context) bool {
+	if a.current != nil && !a.current.Ended() && a.keepGangs(a.job, a.gangs) {
+		return a.send(ctx, a.job)
+	}
+	a.job.Hold(a.withAge(a.gangs))
+	reason := "the operator is busy"
+	wait, cancel := context.WithTimeout(ctx, longestTurnWait)
+	defer cancel()
+	if a.takeTurn(wait) {
+		defer a.endTurn()
+		var released *jobspec.Job
+		if released, reason = a.tryRelease(ctx); released != nil {
+			return a.send(ctx, released)
+		}
+	}
+	a.note("the job is held, and starts when all of its gang can: %s. See `prorata queue`", reason)
+	return a.send(ctx, a.job)
+}
+
+// tryRelease gives the job its turn in the queue as if it were there.
+func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reason string) {
+	key, memory := a.job.Key(), a.memory(time.Now())
+	candidate := &cluster.Job{Job: a.job, Gangs: a.job.Gangs(), Allocations: a.allocations}
+	shunned := map[string]string{}
+	memory[key] = planner.Memory{Shunned: shunned}
+	for range tries {
+		at := a.situation()
+		at.Snapshot = at.With(candidate)
+		entries := a.planner.Review(at, a.policy(), memory, time.Now()).Entries
+		entry := entries[slices.IndexFunc(entries, func(e planner.Entry) bool { return e.Key == key })]
+		if entry.Action != planner.Release {
+			return nil, entry.Reason
+		}
+		if !a.Plan && !a.Leading() {
+			return nil, "it fits, and the leader is about to release it"
+		}
+		released = pinned(at.Snapshot, entry)
+		refused, err := a.caller.rehearse(ctx, released, entry.Moves)
+		if err != nil {
+			return nil, "Nomad would not plan it"
+		}
+		if len(refused) == 0 {
+			return released, ""
+		}
+		maps.Copy(shunned, refused)
+	}
+	return nil, "Nomad turned down the nodes that seemed to have room"
+}

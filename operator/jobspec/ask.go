@@ -1,0 +1,104 @@
+package jobspec
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// Nomad's defaults for a task.
+const (
+	defaultCPU      = 100
+	defaultMemoryMB = 300
+)
+
+// Ask is what one allocation of a group needs of a node. It leaves out the operator's own pins and
+// hints, and what only Nomad can judge, such as ports.
+type Ask struct {
+	Group       string
+	Count       int
+	Datacenters []string
+	Pool        string
+	Constraints []nomad.Constraint
+	Drivers     []string
+	HostVolumes []string
+	// DistinctHosts says that no node may have two of the allocations.
+	DistinctHosts bool
+
+	CPU, Cores, MemoryMB int
+	Blocks               []Block
+}
+
+// Block is a device block.
+type Block struct {
+	Task        string
+	Name        string
+	Count       int
+	Constraints []nomad.Constraint
+}
+
+// Ask returns what a group needs.
+func (j *Job) Ask(group *nomad.TaskGroup) Ask {
+	ask := Ask{
+		Group: Name(group), Count: Count(group), Datacenters: j.Datacenters,
+		Pool: cmp.Or(or(j.NodePool, ""), nomad.NodePoolDefault),
+	}
+	constraints := slices.Concat(j.Constraints, group.Constraints)
+	for _, task := range group.Tasks {
+		constraints, ask.Drivers = append(constraints, task.Constraints...), append(ask.Drivers, task.Driver)
+		for _, block := range Devices(task) {
+			ask.Blocks = append(ask.Blocks, BlockOf(task, block))
+		}
+		if RunsThroughout(task.Lifecycle) {
+			ask.add(or(task.Resources, nomad.Resources{}))
+		}
+	}
+	for _, constraint := range slices.DeleteFunc(constraints, isOurs) {
+		if constraint.Operand == nomad.ConstraintDistinctHosts {
+			ask.DistinctHosts = ask.DistinctHosts || constraint.RTarget != "false"
+		} else {
+			ask.Constraints = append(ask.Constraints, *constraint)
+		}
+	}
+	for _, volume := range group.Volumes {
+		if volume != nil && volume.Type != "csi" && !volume.PerAlloc {
+			ask.HostVolumes = append(ask.HostVolumes, volume.Source)
+		}
+	}
+	slices.Sort(ask.HostVolumes)
+	return ask
+}
+
+// RunsThroughout reports whether a task needs CPU and memory of its own. Nomad lets one that runs
+// before or after the others use theirs.
+func RunsThroughout(lifecycle *nomad.TaskLifecycle) bool {
+	return lifecycle == nil || lifecycle.Sidecar || lifecycle.Hook == nomad.TaskLifecycleHookPoststart
+}
+
+func (a *Ask) add(resources nomad.Resources) {
+	sane := func(n int) int { return min(max(n, 0), math.MaxInt32) }
+	if cores := sane(or(resources.Cores, 0)); cores > 0 {
+		a.Cores += cores
+	} else {
+		a.CPU += sane(or(resources.CPU, defaultCPU))
+	}
+	a.MemoryMB += sane(or(resources.MemoryMB, defaultMemoryMB))
+}
+
+// BlockOf returns what a device block asks for.
+func BlockOf(task *nomad.Task, device *nomad.RequestedDevice) Block {
+	block := Block{Task: task.Name, Name: device.Name, Count: int(min(or(device.Count, 1), math.MaxInt32))}
+	for _, constraint := range device.Constraints {
+		if !isSizeMark(constraint) {
+			block.Constraints = append(block.Constraints, *constraint)
+		}
+	}
+	return block
+}
+
+// Like reports whether two blocks ask for the same.
+func (b Block) Like(other Block) bool {
+	return b.Name == other.Name && b.Count == other.Count && slices.Equal(b.Constraints, other.Constraints)
+}

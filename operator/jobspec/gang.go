@@ -1,0 +1,202 @@
+package jobspec
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/scheduler/tor"
+)
+
+const (
+	// gangTarget is a meta key that no node has. Equal to something it holds a job; unequal to
+	// something it changes nothing, and so can carry a record.
+	gangTarget = "${meta.prorata_gang}"
+	holdText   = "held until the whole gang fits; see prorata queue"
+
+	// MaxMembers bounds a gang, so that its ranks fit a Nomad variable.
+	MaxMembers = 1024
+)
+
+// Gang is a group that starts whole or not at all, as the operator has left it in the job.
+type Gang struct {
+	Ask
+	Record
+	// Nodes has the ID of each rank's node. It is empty while the job is held.
+	Nodes []string
+}
+
+// Record is what the operator remembers of a gang.
+type Record struct {
+	Affinity tor.Affinity `json:"affinity,omitempty"`
+	// Since is when the gang joined the queue.
+	Since time.Time `json:"since"`
+	// Shape is a digest of what a member needs.
+	Shape string `json:"shape"`
+	// After is the index of the last allocation of an earlier start.
+	After uint64 `json:"after,omitempty"`
+	// Whole says that all members have run, so that a vacancy is a loss and not a partial start.
+	Whole bool `json:"whole,omitempty"`
+	// States are those that the gang gives its ToRs.
+	States map[string]tor.State `json:"tors,omitempty"`
+}
+
+func isOurs(constraint *nomad.Constraint) bool {
+	_, pin := pinned(constraint)
+	return pin || constraint.LTarget == gangTarget
+}
+
+func pinned(constraint *nomad.Constraint) ([]string, bool) {
+	nodes, marked := readMarkedList(constraint.RTarget)
+	return nodes, marked && constraint.LTarget == nodeID
+}
+
+// Gangs returns the gangs that the operator has recorded in the job.
+func (j *Job) Gangs() (gangs []Gang) {
+	for _, group := range j.TaskGroups {
+		var gang Gang
+		recorded := false
+		for _, constraint := range group.Constraints {
+			if nodes, ok := pinned(constraint); ok {
+				gang.Nodes = nodes
+			} else if constraint.LTarget == gangTarget && constraint.Operand == "!=" {
+				recorded = json.Unmarshal([]byte(constraint.RTarget), &gang.Record) == nil
+			}
+		}
+		if recorded && !j.Launches() {
+			gang.Ask = j.Ask(group)
+			gang.DistinctHosts = true
+			gangs = append(gangs, gang)
+		}
+	}
+	return gangs
+}
+
+// Held reports whether the job has the constraint that no node meets.
+func (j *Job) Held() bool {
+	return slices.ContainsFunc(j.Constraints, isOurs)
+}
+
+// WantedGangs returns the groups whose meta makes them gangs, or why one cannot be.
+func (j *Job) WantedGangs(now time.Time) (gangs []Gang, err error) {
+	for _, group := range j.TaskGroups {
+		affinity, wanted, problem := j.gangMeta(group)
+		if problem == nil && wanted {
+			problem = j.checkGang(group)
+		}
+		if problem != nil {
+			err = errors.Join(err, fmt.Errorf("group %q: %w", Name(group), problem))
+		} else if wanted {
+			ask := j.Ask(group)
+			gangs = append(gangs, Gang{Ask: ask, Record: Record{Affinity: affinity, Since: now.UTC().Truncate(time.Millisecond), Shape: shape(ask, affinity)}})
+		}
+	}
+	return gangs, err
+}
+
+func (j *Job) gangMeta(group *nomad.TaskGroup) (affinity tor.Affinity, wanted bool, err error) {
+	for _, task := range group.Tasks {
+		for _, key := range []string{MetaGang, MetaToRAffinity} {
+			if task.Meta[key] != "" {
+				return "", false, fmt.Errorf("meta %s is on task %q; move it to the group", key, task.Name)
+			}
+		}
+	}
+	meta := j.meta(group, nil)
+	if affinity, err = tor.ParseAffinity(meta[MetaToRAffinity]); err != nil {
+		return "", false, fmt.Errorf("meta %s: %w", MetaToRAffinity, err)
+	}
+	text := strings.TrimSpace(meta[MetaGang])
+	if wanted, err = strconv.ParseBool(text); text != "" && err != nil {
+		return "", false, fmt.Errorf("meta %s is %.40q; use true or false", MetaGang, text)
+	}
+	if text != "" && !wanted && affinity != tor.None {
+		return "", false, fmt.Errorf("meta %s is false, but a group with %s is always a gang", MetaGang, MetaToRAffinity)
+	}
+	return affinity, wanted || affinity != tor.None, nil
+}
+
+func (j *Job) checkGang(group *nomad.TaskGroup) error {
+	canaries := or(or(group.Update, nomad.UpdateStrategy{}).Canary, or(or(j.Update, nomad.UpdateStrategy{}).Canary, 0))
+	switch kind := j.Kind(); {
+	case kind != nomad.JobTypeService && kind != nomad.JobTypeBatch:
+		return fmt.Errorf("a gang must be in a service or batch job, not a %.20s job", kind)
+	case j.Launches():
+		return errors.New("a gang cannot be in a parameterized or periodic job, since Nomad lets nobody release that job's children; submit each run as a job")
+	case canaries > 0:
+		return errors.New("a gang changes as a whole, and so cannot have canaries; set update.canary to 0")
+	case Count(group) > MaxMembers:
+		return fmt.Errorf("a gang has at most %d members, not %d", MaxMembers, Count(group))
+	}
+	blocks := j.Ask(group).Blocks
+	for i, block := range blocks {
+		if slices.ContainsFunc(blocks[:i], func(other Block) bool {
+			return other.Task == block.Task && other.Name == block.Name && !other.Like(block)
+		}) {
+			return fmt.Errorf("the %q blocks of task %q differ, so Nomad would restart every member whenever one is replaced; make them alike", block.Name, block.Task)
+		}
+	}
+	return nil
+}
+
+func shape(ask Ask, affinity tor.Affinity) string {
+	ask.Count = 0 // scaling changes it behind our back, so it is compared with the plan instead
+	sum := sha256.Sum256(fmt.Appendf(nil, "%v %s", ask, affinity))
+	return fmt.Sprintf("%x", sum[:6])
+}
+
+// Hold makes the whole job unplaceable, and forgets where its gangs were.
+func (j *Job) Hold(gangs []Gang) {
+	j.Constraints = append(without(j.Constraints, isOurs), nomad.NewConstraint(gangTarget, "=", holdText))
+	for _, gang := range gangs {
+		j.record(Gang{Ask: gang.Ask, Record: Record{Affinity: gang.Affinity, Since: gang.Since, Shape: gang.Shape}})
+		for _, task := range j.Group(gang.Group).Tasks {
+			task.Templates = without(task.Templates, isRankTemplate)
+		}
+	}
+}
+
+// Pin lifts the hold, and keeps a gang to its nodes with one member on each. Members that are on
+// those nodes already run on.
+func (j *Job) Pin(gang Gang) {
+	j.Constraints = without(j.Constraints, isOurs)
+	group := j.record(gang)
+	group.Constraints = append(group.Constraints,
+		nomad.NewConstraint(nodeID, nomad.ConstraintSetContainsAny, markedList(gang.Nodes)),
+		nomad.NewConstraint(gangTarget, nomad.ConstraintDistinctHosts, "true"))
+}
+
+func (j *Job) record(gang Gang) *nomad.TaskGroup {
+	group := j.Group(gang.Group)
+	text, _ := json.Marshal(gang.Record) // it has nothing that JSON lacks
+	group.Constraints = append(without(group.Constraints, isOurs), nomad.NewConstraint(gangTarget, "!=", string(text)))
+	if j.Kind() == nomad.JobTypeService {
+		// A rolling update would start members one by one, each waiting for the others.
+		update := or(group.Update, nomad.UpdateStrategy{})
+		update.MaxParallel, group.Update = new(0), &update
+	}
+	return group
+}
+
+// KeepGang gives a gang the place and the ranks that it has in another version of the job.
+func (j *Job) KeepGang(gang Gang, from *Job) {
+	j.Pin(gang)
+	group := j.Group(gang.Group)
+	var kept *nomad.Template
+	for _, task := range from.Group(gang.Group).Tasks {
+		if at := slices.IndexFunc(task.Templates, isRankTemplate); at >= 0 {
+			kept = task.Templates[at]
+		}
+	}
+	if kept != nil {
+		source, _, _ := strings.Cut(or(kept.EmbeddedTmpl, ""), sourceEnd)
+		setRankTemplates(group, source)
+	}
+}

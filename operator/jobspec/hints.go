@@ -1,0 +1,164 @@
+package jobspec
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+const (
+	nodeID    = "${node.unique.id}"
+	groupName = "${device.model}"
+	// listMark leads every list of nodes or cards that the operator writes. Nothing has that name.
+	listMark = "prorata"
+)
+
+func markedList(names []string) string {
+	return strings.Join(append([]string{listMark}, names...), ",")
+}
+
+func readMarkedList(text string) ([]string, bool) {
+	names := strings.Split(text, ",")
+	return names[1:], names[0] == listMark
+}
+
+func hint(target string, names []string, weight int8) *nomad.Affinity {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	return nomad.NewAffinity(target, nomad.ConstraintSetContainsAny, markedList(names), weight)
+}
+
+func isHint(affinity *nomad.Affinity) bool {
+	if affinity == nil {
+		return false
+	}
+	_, marked := readMarkedList(affinity.RTarget)
+	return marked && affinity.Operand == nomad.ConstraintSetContainsAny
+}
+
+// HintNodes has a group prefer some nodes, and after them some others. Hints are affinities, so Nomad
+// goes elsewhere when those are full or gone. They can change under running allocations.
+func HintNodes(group *nomad.TaskGroup, chosen, spare []string) {
+	group.Affinities = without(group.Affinities, isHint)
+	if len(chosen) > 0 {
+		group.Affinities = append(group.Affinities, hint(nodeID, chosen, 100))
+	}
+	if len(spare) > 0 {
+		group.Affinities = append(group.Affinities, hint(nodeID, spare, 50))
+	}
+}
+
+// HintCards has a task prefer some device groups. Changing that replaces its allocations.
+//
+// All blocks get the same hint, since Nomad compares a task's blocks by name: were two to differ,
+// every later change to the job would replace the allocation.
+func HintCards(task *nomad.Task, cards []string) {
+	for _, block := range Devices(task) {
+		block.Affinities = without(block.Affinities, isHint)
+		if len(cards) > 0 {
+			block.Affinities = append(block.Affinities, hint(groupName, cards, 100))
+		}
+	}
+}
+
+// Hints returns the IDs of the nodes that a group is sent to first, and the names of its tasks' cards.
+func Hints(group *nomad.TaskGroup) (nodes, cards []string) {
+	if hints := only(group.Affinities, isHint); len(hints) > 0 {
+		nodes, _ = readMarkedList(hints[0].RTarget)
+	}
+	for _, task := range group.Tasks {
+		for _, block := range Devices(task) {
+			for _, hint := range only(block.Affinities, isHint) {
+				names, _ := readMarkedList(hint.RTarget)
+				cards = append(cards, names...)
+			}
+		}
+	}
+	return nodes, cards
+}
+
+// Opinionated reports whether a group says where it would like to be. Hints would outvote that.
+func (j *Job) Opinionated(group *nomad.TaskGroup) bool {
+	affinities := slices.Concat(j.Affinities, group.Affinities)
+	for _, task := range group.Tasks {
+		affinities = append(affinities, task.Affinities...)
+		for _, block := range Devices(task) {
+			affinities = append(affinities, block.Affinities...)
+		}
+	}
+	return len(j.Spreads)+len(group.Spreads)+len(slices.DeleteFunc(affinities, isHint)) > 0
+}
+
+// Strip takes out all that the operator has added, as when a job comes back from `nomad job inspect`.
+func (j *Job) Strip() {
+	j.Constraints = without(j.Constraints, isOurs)
+	for _, group := range j.TaskGroups {
+		group.Constraints = without(group.Constraints, isOurs)
+		HintNodes(group, nil, nil)
+		for _, task := range group.Tasks {
+			task.Templates = without(task.Templates, isRankTemplate)
+			HintCards(task, nil)
+			for _, block := range Devices(task) {
+				unsize(block)
+			}
+		}
+	}
+}
+
+// KeepNodeHints gives a group the hints that it has in another version of the job.
+func KeepNodeHints(group *nomad.TaskGroup, from *Job) {
+	if old := from.Group(Name(group)); old != nil {
+		group.Affinities = append(without(group.Affinities, isHint), only(old.Affinities, isHint)...)
+	}
+}
+
+// KeepDevices gives a task its device blocks from another version of the job, with their counts and
+// hints, if the user asks for the same in both. It reports whether it did.
+func (j *Job) KeepDevices(group *nomad.TaskGroup, task *nomad.Task, from *Job) bool {
+	old := from.Task(Name(group), task.Name)
+	if old == nil || len(Devices(task)) == 0 || len(Devices(old)) != len(Devices(task)) {
+		return false
+	}
+	for i, block := range Devices(task) {
+		was := Devices(old)[i]
+		now, then := asked(block), asked(was)
+		// A block that went straight to Nomad has no mark, and will do unless its count is not the one needed.
+		sized := slices.ContainsFunc(was.Constraints, isSizeMark)
+		if !reflect.DeepEqual(now, then) || sized && sizeText(block) != sizeText(was) ||
+			!sized && (sizeText(block) != "" || or(block.Count, 1) != or(was.Count, 1)) {
+			return false
+		}
+	}
+	task.Resources.Devices = clone(Devices(old))
+	return true
+}
+
+// asked returns a block as the user wrote it, in a form that compares equal whether or not Nomad has
+// filled in its defaults.
+func asked(block *nomad.RequestedDevice) *nomad.RequestedDevice {
+	block = clone(block)
+	unsize(block)
+	block.Count = new(or(block.Count, 1))
+	block.Constraints = append([]*nomad.Constraint{}, block.Constraints...)
+	block.Affinities = append([]*nomad.Affinity{}, without(block.Affinities, isHint)...)
+	for _, affinity := range block.Affinities {
+		affinity.Canonicalize()
+	}
+	return block
+}
+
+// without returns a list less some entries, and leaves the list itself alone.
+func without[T any](list []T, drop func(T) bool) []T {
+	if !slices.ContainsFunc(list, drop) {
+		return slices.Clip(list)
+	}
+	if list = slices.DeleteFunc(slices.Clone(list), drop); len(list) == 0 {
+		return nil
+	}
+	return list
+}
+
+func only[T any](list []T, keep func(T) bool) []T {
+	return without(list, func(entry T) bool { return !keep(entry) })
+}

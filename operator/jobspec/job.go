@@ -1,0 +1,187 @@
+// Package jobspec reads what a Nomad job asks of prorata, and writes the operator's decisions into
+// it. It does no I/O.
+//
+// The job is the only store: all that the operator adds is marked, so that it can be told from what
+// the user wrote and taken out again. Nomad replaces a running allocation when its meta, templates or
+// device blocks change, and not when its group's constraints or affinities do. So whatever must
+// change under running members is kept in those.
+package jobspec
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// The meta keys that a job may set.
+const (
+	MetaMemory       = "prorata_memory"
+	MetaTFLOPS       = "prorata_tflops"
+	MetaComputeLimit = "prorata_compute_limit"
+	MetaQoS          = "prorata_qos"
+	MetaGang         = "prorata_gang"
+	MetaToRAffinity  = "prorata_tor_affinity"
+)
+
+// Key names a job.
+type Key struct {
+	Namespace string `json:"namespace"`
+	ID        string `json:"job"`
+}
+
+func (k Key) String() string { return k.Namespace + "/" + k.ID }
+
+// Job is a job that can be edited, and written out again with no loss of the fields that a newer
+// Nomad has and nomad/api lacks.
+type Job struct {
+	*nomad.Job
+	source json.RawMessage
+}
+
+// Parse reads a job's JSON.
+func Parse(source json.RawMessage) (*Job, error) {
+	job := &Job{source: source}
+	if err := json.Unmarshal(source, &job.Job); err != nil {
+		return nil, fmt.Errorf("read the job: %w", err)
+	}
+	if job.Job == nil || job.ID == nil {
+		return nil, errors.New("the job has no ID")
+	}
+	if !job.wellFormed() {
+		return nil, errors.New("a list in the job has an entry that is null")
+	}
+	return job, nil
+}
+
+func (j *Job) wellFormed() bool {
+	ok := whole(j.TaskGroups) && whole(j.Constraints) && whole(j.Affinities)
+	for _, group := range j.TaskGroups {
+		if ok = ok && whole(group.Tasks) && whole(group.Constraints) && whole(group.Affinities); !ok {
+			return false
+		}
+		for _, task := range group.Tasks {
+			ok = ok && whole(task.Constraints) && whole(task.Templates) && whole(Devices(task))
+			for _, block := range Devices(task) {
+				ok = ok && whole(block.Constraints) && whole(block.Affinities)
+			}
+		}
+	}
+	return ok
+}
+
+func whole[T any](list []*T) bool { return !slices.Contains(list, nil) }
+
+// Copy returns a job that shares nothing with this one.
+func (j *Job) Copy() *Job {
+	return &Job{Job: clone(j.Job), source: j.source}
+}
+
+// clone copies a value of nomad/api, all of which came from JSON and so go back to it.
+func clone[T any](value T) (twin T) {
+	text, _ := json.Marshal(value)
+	_ = json.Unmarshal(text, &twin)
+	return twin
+}
+
+// Key returns the job's name.
+func (j *Job) Key() Key {
+	return Key{cmp.Or(or(j.Namespace, ""), nomad.DefaultNamespace), *j.ID}
+}
+
+// Stopped reports whether somebody has stopped the job.
+func (j *Job) Stopped() bool { return or(j.Stop, false) }
+
+// Ended reports whether the job is stopped, or has nothing left to run.
+func (j *Job) Ended() bool { return j.Stopped() || or(j.Status, "") == "dead" }
+
+// Kind returns the job's type, such as "batch".
+func (j *Job) Kind() string { return cmp.Or(or(j.Type, ""), nomad.JobTypeService) }
+
+// Urgency returns the job's priority.
+func (j *Job) Urgency() int { return cmp.Or(or(j.Priority, 0), nomad.JobDefaultPriority) }
+
+// Revision returns the version that Nomad has given the job, its index, and the index of its first version.
+func (j *Job) Revision() (version, modified, created uint64) {
+	return or(j.Version, 0), or(j.JobModifyIndex, 0), or(j.CreateIndex, 0)
+}
+
+// Launches reports whether the job is only a pattern, from which Nomad makes others.
+func (j *Job) Launches() bool { return j.ParameterizedJob != nil || j.Periodic != nil }
+
+// Group returns a group, or nil.
+func (j *Job) Group(name string) *nomad.TaskGroup {
+	for _, group := range j.TaskGroups {
+		if Name(group) == name {
+			return group
+		}
+	}
+	return nil
+}
+
+// Task returns a task of a group, or nil.
+func (j *Job) Task(group, name string) *nomad.Task {
+	if g := j.Group(group); g != nil {
+		for _, task := range g.Tasks {
+			if task.Name == name {
+				return task
+			}
+		}
+	}
+	return nil
+}
+
+// Preserve does ahead of time what Nomad does for `job run -preserve-counts` and -preserve-resources.
+func (j *Job) Preserve(from *Job, counts, resources bool) {
+	for _, group := range j.TaskGroups {
+		if old := from.Group(Name(group)); old != nil && counts {
+			group.Count = old.Count
+		}
+		for _, task := range group.Tasks {
+			if old := from.Task(Name(group), task.Name); old != nil && resources {
+				task.Resources = clone(old.Resources)
+			}
+		}
+	}
+}
+
+// meta returns a task's meta over its group's over the job's. The task may be nil.
+func (j *Job) meta(group *nomad.TaskGroup, task *nomad.Task) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, j.Meta)
+	maps.Copy(all, group.Meta)
+	if task != nil {
+		maps.Copy(all, task.Meta)
+	}
+	return all
+}
+
+// Name returns a group's name.
+func Name(group *nomad.TaskGroup) string { return or(group.Name, "") }
+
+// Count returns how many allocations a group has.
+func Count(group *nomad.TaskGroup) int {
+	if group.Count == nil && group.Scaling != nil && group.Scaling.Min != nil {
+		return int(max(*group.Scaling.Min, 0))
+	}
+	return max(or(group.Count, 1), 0)
+}
+
+// Devices returns a task's device blocks.
+func Devices(task *nomad.Task) []*nomad.RequestedDevice {
+	if task.Resources == nil {
+		return nil
+	}
+	return task.Resources.Devices
+}
+
+func or[T any](pointer *T, absent T) T {
+	if pointer == nil {
+		return absent
+	}
+	return *pointer
+}

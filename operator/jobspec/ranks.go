@@ -1,0 +1,75 @@
+package jobspec
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+const (
+	rankFile = "local/prorata-rank.env"
+	// sourceEnd ends the part of the template that finds the plan.
+	sourceEnd = "{{- $words"
+	// RankItemPrefix starts the name of the variable's item that has a gang's ranks.
+	RankItemPrefix = "prorata_ranks_"
+)
+
+// variableName is what Nomad accepts in the path of a variable, less the separator.
+var variableName = regexp.MustCompile(`^[a-zA-Z0-9_~-]+$`)
+
+// Ranks tells a gang's members their places.
+//
+// Nomad gives out allocation indexes as it likes, so a member looks for its node in the plan, through
+// a template. The first plan is in the template itself. Changing that would replace the survivors of
+// a loss, so later plans go in the group's own Nomad variable, which its tasks may read with no policy.
+type Ranks struct {
+	// Path and Item are where later plans go. Path is empty if the job's or group's name cannot be in one.
+	Path, Item string
+	// Plan is rank 0's address, and then the nodes.
+	Plan string
+}
+
+// Ranks returns the ranks of a gang whose rank 0 has an address.
+func (j *Job) Ranks(gang Gang, address string) Ranks {
+	ranks := Ranks{
+		Path: "nomad/jobs/" + *j.ID + "/" + gang.Group,
+		Item: fmt.Sprint(RankItemPrefix, gang.Since.UnixMilli(), "_", gang.After),
+		Plan: strings.Join(append([]string{address}, gang.Nodes...), " "),
+	}
+	if !variableName.MatchString(*j.ID) || !variableName.MatchString(gang.Group) || len(ranks.Path) > 128 {
+		ranks.Path = ""
+	}
+	return ranks
+}
+
+// Teach writes ranks into every task of a group. That replaces any members that are running.
+func (j *Job) Teach(group string, ranks Ranks) {
+	source := fmt.Sprintf("{{- $plan := %q }}\n", ranks.Plan)
+	if ranks.Path != "" {
+		source += fmt.Sprintf("{{- if nomadVarExists %[1]q }}{{ with (index (nomadVar %[1]q) %[2]q).Value }}{{ $plan = . }}{{ end }}{{ end }}\n", ranks.Path, ranks.Item)
+	}
+	setRankTemplates(j.Group(group), source)
+}
+
+func setRankTemplates(group *nomad.TaskGroup, source string) {
+	for _, task := range group.Tasks {
+		text := source + sourceEnd + ` := split " " $plan }}{{ $nodes := slice $words 1 }}` + "\n" +
+			`{{- range $rank, $node := $nodes }}{{ if eq $node (env "node.unique.id") }}` + "\n"
+		for _, variable := range [][2]string{{"RANK", "$rank"}, {"WORLD_SIZE", "len $nodes"}, {"MASTER_ADDR", "index $words 0"}} {
+			text += fmt.Sprintf("PRORATA_%s={{ %s }}\n", variable[0], variable[1])
+			if _, own := task.Env[variable[0]]; !own {
+				text += fmt.Sprintf("%s={{ %s }}\n", variable[0], variable[1])
+			}
+		}
+		template := &nomad.Template{
+			DestPath: new(rankFile), EmbeddedTmpl: new(text + "{{ end }}{{ end }}"), Envvars: new(true), ChangeMode: new("restart"),
+		}
+		task.Templates = append(without(task.Templates, isRankTemplate), template)
+	}
+}
+
+func isRankTemplate(template *nomad.Template) bool {
+	return or(template.DestPath, "") == rankFile
+}

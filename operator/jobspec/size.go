@@ -1,0 +1,155 @@
+package jobspec
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+)
+
+const (
+	// A constraint that every device meets parts the user's constraints from ours, and says what the
+	// user asked for.
+	sizeMarkTarget = "${device.vendor}"
+	sizeMarkPrefix = "prorata: count "
+
+	mostTFLOPS = 1e6
+)
+
+// Size is what a task's meta asks of each of its cards. It is zero if it asks for nothing.
+type Size struct {
+	MemoryBytes uint64
+	TFLOPS      float64
+}
+
+func (s Size) String() string {
+	var parts []string
+	if s.MemoryBytes > 0 {
+		parts = append(parts, bytesize.Format(s.MemoryBytes))
+	}
+	if s.TFLOPS > 0 {
+		parts = append(parts, fmt.Sprint(s.TFLOPS, " TFLOPS"))
+	}
+	return strings.Join(parts, " and ")
+}
+
+// Size returns what a task's meta asks for. It also checks the keys that the hypervisor reads.
+func (j *Job) Size(group *nomad.TaskGroup, task *nomad.Task) (size Size, err error) {
+	readers := []struct {
+		key  string
+		read func(string) error
+	}{
+		{MetaMemory, func(text string) (err error) { size.MemoryBytes, err = bytesize.Parse(text); return err }},
+		{MetaTFLOPS, func(text string) (err error) { size.TFLOPS, err = parseTFLOPS(text); return err }},
+		{MetaComputeLimit, func(text string) error { _, err := device.ParsePercent(text); return err }},
+		{MetaQoS, func(text string) error { _, err := device.ParseQoS(text); return err }},
+	}
+	meta := j.meta(group, task)
+	for _, reader := range readers {
+		if text := meta[reader.key]; text != "" {
+			if problem := reader.read(text); problem != nil {
+				err = errors.Join(err, fmt.Errorf("task %q of group %q: meta %s: %w", task.Name, Name(group), reader.key, problem))
+			}
+		}
+	}
+	return size, err
+}
+
+func parseTFLOPS(text string) (float64, error) {
+	tflops, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || !(tflops > 0 && tflops <= mostTFLOPS) {
+		return 0, fmt.Errorf("%.40q is not a number of TFLOPS, such as 100 or 12.5", text)
+	}
+	return tflops, nil
+}
+
+// WantsDevice reports whether a task with no device block is to get one. A size that it only
+// inherits, and that may be meant for its neighbour, does not give it one.
+func (j *Job) WantsDevice(group *nomad.TaskGroup, task *nomad.Task) bool {
+	meta := task.Meta
+	if len(group.Tasks) == 1 && len(j.TaskGroups) == 1 {
+		meta = j.meta(group, task)
+	} else if len(group.Tasks) == 1 && meta[MetaMemory]+meta[MetaTFLOPS] == "" {
+		meta = group.Meta
+	}
+	return len(Devices(task)) == 0 && meta[MetaMemory]+meta[MetaTFLOPS] != ""
+}
+
+// AddDevice gives a task a device block.
+func AddDevice(task *nomad.Task, name string) {
+	if task.Resources == nil {
+		task.Resources = &nomad.Resources{}
+	}
+	task.Resources.Devices = append(task.Resources.Devices, &nomad.RequestedDevice{Name: name})
+}
+
+// Resize sets a block's count, with the constraints that keep it to cards on which that is enough.
+func Resize(block *nomad.RequestedDevice, size Size, count int, constraints []*nomad.Constraint) {
+	text := fmt.Sprint(sizeMarkPrefix, or(block.Count, 1), ";")
+	if size != (Size{}) {
+		text += fmt.Sprintf(" %d bytes, %g TFLOPS", size.MemoryBytes, size.TFLOPS)
+	}
+	mark := nomad.NewConstraint(sizeMarkTarget, "!=", text)
+	block.Count, block.Constraints = new(uint64(count)), slices.Concat(block.Constraints, []*nomad.Constraint{mark}, constraints)
+}
+
+func isSizeMark(constraint *nomad.Constraint) bool {
+	return constraint.LTarget == sizeMarkTarget && strings.HasPrefix(constraint.RTarget, sizeMarkPrefix)
+}
+
+// sizeText returns the size that a block was sized for, or nothing.
+func sizeText(block *nomad.RequestedDevice) (text string) {
+	if at := slices.IndexFunc(block.Constraints, isSizeMark); at >= 0 {
+		_, text, _ = strings.Cut(block.Constraints[at].RTarget, ";")
+	}
+	return text
+}
+
+// unsize undoes [Resize].
+func unsize(block *nomad.RequestedDevice) {
+	at := slices.IndexFunc(block.Constraints, isSizeMark)
+	if at < 0 {
+		return
+	}
+	digits, _, _ := strings.Cut(strings.TrimPrefix(block.Constraints[at].RTarget, sizeMarkPrefix), ";")
+	if count, err := strconv.ParseUint(digits, 10, 64); err == nil {
+		block.Count = &count
+	}
+	block.Constraints = block.Constraints[:at:at]
+}
+
+// UnknownKeys returns the meta keys that start like ours and are not, which are likely misspelt.
+func (j *Job) UnknownKeys() (keys []string) {
+	known := []string{MetaMemory, MetaTFLOPS, MetaComputeLimit, MetaQoS, MetaGang, MetaToRAffinity}
+	j.eachMetaKey(func(key string) {
+		if !slices.Contains(known, key) && !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+	})
+	slices.Sort(keys)
+	return keys
+}
+
+// HasMeta reports whether any meta key starts like ours.
+func (j *Job) HasMeta() (has bool) {
+	j.eachMetaKey(func(string) { has = true })
+	return has
+}
+
+func (j *Job) eachMetaKey(visit func(string)) {
+	for _, group := range j.TaskGroups {
+		for _, task := range group.Tasks {
+			for key := range j.meta(group, task) {
+				if strings.HasPrefix(strings.ToLower(key), "prorata") {
+					visit(key)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package operator
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/view"
+)
+
+const (
+	// LeaderPath is the variable whose lock the leader holds.
+	LeaderPath = "prorata/leader"
+	// leaseTTL is the shortest that Nomad allows.
+	leaseTTL    = 10 * time.Second
+	renewPeriod = 2 * time.Second
+	// lockDelay is how long Nomad keeps a lapsed lock from the next leader.
+	lockDelay = time.Second
+)
+
+// campaign leads for as long as it holds the lock, and tries for it whenever it does not.
+func (o *Operator) campaign(ctx context.Context) {
+	host, _ := os.Hostname()
+	for said, live := "", true; live; live = sleep(ctx, longestRest) {
+		bid := &nomad.Variable{
+			Namespace: o.Namespace, Path: LeaderPath,
+			Items: nomad.VariableItems{"host": host, "pid": strconv.Itoa(os.Getpid())},
+			Lock:  &nomad.VariableLock{TTL: leaseTTL.String(), LockDelay: lockDelay.String()},
+		}
+		asked := time.Now()
+		options, cancel := o.lockOptions(ctx, asked.Add(leaseTTL))
+		held, _, err := o.Nomad.Own.Variables().AcquireLock(bid, options)
+		cancel()
+		switch {
+		case err == nil:
+			o.lead(ctx, held, asked)
+		case view.Status(err) != http.StatusConflict && ctx.Err() == nil && err.Error() != said:
+			said = err.Error()
+			o.Log.Warn("cannot bid for the lead", "variable", LeaderPath, "namespace", o.Namespace, "error", err)
+		}
+	}
+}
+
+func (o *Operator) lockOptions(ctx context.Context, deadline time.Time) (*nomad.WriteOptions, context.CancelFunc) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	return (&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx), cancel
+}
+
+// lead renews the lock until it is lost. The lease is counted from before each request, so it ends
+// here no later than it does in Nomad.
+func (o *Operator) lead(ctx context.Context, held *nomad.Variable, renewed time.Time) {
+	o.Log.Info("leading")
+	o.leading.Store(true)
+	lock := &nomad.Variable{Namespace: o.Namespace, Path: LeaderPath, Lock: &nomad.VariableLock{ID: held.LockID()}}
+	for sleep(ctx, min(renewPeriod, time.Until(renewed.Add(leaseTTL)))) {
+		asked := time.Now()
+		options, cancel := o.lockOptions(ctx, renewed.Add(leaseTTL))
+		_, _, err := o.Nomad.Own.Variables().RenewLock(lock, options)
+		cancel()
+		if err == nil {
+			renewed = asked
+		} else if view.Status(err) == http.StatusConflict || time.Since(renewed) >= leaseTTL {
+			o.Log.Warn("the lead is lost", "error", err)
+			break
+		}
+	}
+	o.leading.Store(false)
+
+	// The next leader need not wait for the lease to run out, but it must wait for the last write.
+	options, cancel := o.lockOptions(context.WithoutCancel(ctx), time.Now().Add(longestTurnWait))
+	defer cancel()
+	if o.takeTurn(options.Context()) {
+		defer o.endTurn()
+		_, _, _ = o.Nomad.Own.Variables().ReleaseLock(lock, options) // it lapses otherwise
+	}
+}

@@ -1,0 +1,91 @@
+package operator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/operator/view"
+)
+
+// QueuePath is where the operator serves the queue, as JSON.
+const QueuePath = "/v1/prorata/queue"
+
+func (f *front) serveQueue(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodGet {
+		http.Error(w, "prorata: the queue can only be read; stop a job to take it out", http.StatusMethodNotAllowed)
+		return
+	}
+	queue, err := f.QueueFor(r.Context(), tokenOf(r))
+	if err != nil {
+		f.fail(w, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(queue) // the caller has gone
+}
+
+// QueueFor returns as much of the queue as a token may see: the jobs that it may read, and the ToRs if
+// it may read nodes. Nomad is asked each time, so a change of rights counts at once.
+func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	all, shown := o.Queue(), planner.Queue{Entries: []planner.Entry{}}
+	query := (&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx)
+	if _, _, err := o.Nomad.Bare.Namespaces().List(query); err != nil {
+		return shown, err // any token that Nomad knows may ask this
+	}
+	if o.Ready() != nil {
+		return shown, Unready{errors.New("the operator has no current view of the cluster; its log says why")}
+	}
+	var failure error
+	allowed := func(err error) bool {
+		if status := view.Status(err); err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
+			failure = err
+		}
+		return err == nil || view.Status(err) == http.StatusNotFound
+	}
+	readable := map[string]bool{}
+	mayRead := func(key jobspec.Key) bool {
+		if _, asked := readable[key.Namespace]; !asked {
+			_, err := o.as(token, key).job(ctx)
+			readable[key.Namespace] = allowed(err)
+		}
+		return readable[key.Namespace]
+	}
+	_, _, err := o.Nomad.Bare.Nodes().List(query)
+	seesNodes := allowed(err)
+	if seesNodes {
+		shown.ToRs = all.ToRs
+	}
+	for _, entry := range all.Entries {
+		if !mayRead(entry.Key) {
+			continue
+		}
+		if entry.Behind != nil && !mayRead(*entry.Behind) {
+			entry.Behind = nil
+		}
+		if !seesNodes {
+			entry.Gangs = withoutToRs(entry.Gangs)
+		}
+		shown.Entries = append(shown.Entries, entry)
+	}
+	return shown, failure
+}
+
+func withoutToRs(gangs []planner.GangStatus) []planner.GangStatus {
+	gangs = slices.Clone(gangs)
+	for g := range gangs {
+		gangs[g].Members = slices.Clone(gangs[g].Members)
+		for m := range gangs[g].Members {
+			gangs[g].Members[m].ToR = ""
+		}
+	}
+	return gangs
+}

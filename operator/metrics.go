@@ -1,0 +1,74 @@
+package operator
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/prorata-gpu/prorata/operator/planner"
+)
+
+// metrics name no job and no namespace: whoever scrapes them shows no token.
+type metrics struct {
+	registry   *prometheus.Registry
+	admissions *prometheus.CounterVec
+	delay      prometheus.Histogram
+	actions    *prometheus.CounterVec
+}
+
+func newMetrics(o *Operator) *metrics {
+	m := &metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	with := promauto.With(prometheus.WrapRegistererWithPrefix("prorata_operator_", m.registry))
+	m.admissions = with.NewCounterVec(prometheus.CounterOpts{Name: "admissions_total", Help: "Jobs that admission looked at."}, []string{"outcome"})
+	m.actions = with.NewCounterVec(prometheus.CounterOpts{Name: "gang_actions_total", Help: "What the leader has done about gangs."}, []string{"action"})
+	m.delay = with.NewHistogram(prometheus.HistogramOpts{
+		Name: "admission_seconds", Help: "The time from a job's arrival until it is passed on.", Buckets: prometheus.ExponentialBuckets(0.00078125, 2, 14),
+	})
+	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
+	}
+	gauge("leader", "1 on the operator that releases gangs.", nil, func() float64 { return map[bool]float64{true: 1}[o.Leading()] })
+	gauge("nodes", "Nodes in the view.", nil, func() float64 { return float64(len(o.Cluster().Sites)) })
+	gauge("view_age_seconds", "The time since the last word from Nomad.", nil, func() float64 {
+		heard, _ := o.view.Heard()
+		return time.Since(heard).Seconds()
+	})
+	for _, phase := range []planner.Phase{planner.PhaseWaiting, planner.PhaseStarting, planner.PhaseRunning, planner.PhaseRepairing, planner.PhaseStopping} {
+		gauge("gang_jobs", "Jobs that have gangs.", prometheus.Labels{"phase": string(phase)}, func() (count float64) {
+			for _, entry := range o.Queue().Entries {
+				if entry.Phase == phase {
+					count++
+				}
+			}
+			return count
+		})
+	}
+	return m
+}
+
+// Metrics serves /metrics.
+func (o *Operator) Metrics() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(o.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, Timeout: callTimeout}))
+	return mux
+}
+
+// Probes serves /healthz, which passes while the process answers, and /readyz, which needs a current view.
+func (o *Operator) Probes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := o.Ready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	})
+	return mux
+}

@@ -1,0 +1,136 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+)
+
+// Outcome is what came of one job.
+type Outcome struct {
+	// Job is as it went to Nomad, and Cluster is what it was placed in.
+	Job     *jobspec.Job
+	Cluster *cluster.Snapshot
+	// Planned says that nothing was submitted. Updates is then what Nomad would do to each group.
+	Planned bool
+	Updates map[string]*nomad.DesiredUpdates
+	// Notes has admission's, and Nomad's warnings.
+	Notes []string
+	// Unplaced has Nomad's reason for each group that it could not place in full.
+	Unplaced map[string]string
+	// Allocations are those of a submitted job that are meant to run.
+	Allocations []*nomad.AllocationListStub
+	// Queued is how a submitted job with gangs stands, or nil.
+	Queued *planner.Entry
+}
+
+// Placed reports whether all of the job has a place.
+func (o Outcome) Placed() bool {
+	if o.Queued != nil && o.Queued.Phase == planner.PhaseWaiting {
+		return false
+	}
+	return len(o.Unplaced) == 0
+}
+
+// Look lists the cluster and reviews the queue once, for a command that does not [Operator.Run]. Its
+// token is the user's, and it sees what that may.
+func (o *Operator) Look(ctx context.Context) error {
+	return o.look(ctx, func(planner.Entry) bool { return false })
+}
+
+func (o *Operator) look(ctx context.Context, may func(planner.Entry) bool) error {
+	if err := o.view.Sync(ctx); err != nil {
+		return err
+	}
+	o.pass(ctx, may)
+	return ctx.Err()
+}
+
+// Once does an operator's work for one job, in a process that does not [Operator.Run]. It waits for
+// Nomad to place the job, and rolls back a gang that starts in part.
+func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.JobSubmission, plan bool) (Outcome, error) {
+	o.leading.Store(true)
+	if err := o.Look(ctx); err != nil {
+		return Outcome{}, err
+	}
+	self, outcome := o.self(job.Key()), Outcome{Planned: plan, Unplaced: map[string]string{}}
+	var planned *nomad.JobPlanResponse
+	var registered nomad.JobRegisterResponse
+	var sendErr error
+	err := o.Submit(ctx, Submission{Job: job, Token: o.Nomad.Token, Plan: plan, Send: func(job *jobspec.Job, notes []string) bool {
+		if outcome.Job, outcome.Notes = job, notes; plan {
+			planned, sendErr = self.plan(ctx, job, false)
+		} else {
+			_, sendErr = self.client.Raw().Write("/v1/jobs", map[string]any{"Job": job, "Submission": source}, &registered, self.write(ctx))
+		}
+		return sendErr == nil
+	}})
+	if err != nil {
+		return outcome, err
+	} else if sendErr != nil {
+		return outcome, fmt.Errorf("send the job to Nomad: %w", sendErr)
+	}
+
+	var failures map[string]*nomad.AllocationMetric
+	warnings := registered.Warnings
+	if plan {
+		if failures, warnings = planned.FailedTGAllocs, planned.Warnings; planned.Annotations != nil {
+			outcome.Updates = planned.Annotations.DesiredTGUpdates
+		}
+	} else if failures, err = o.follow(ctx, self, registered.EvalID, &outcome); err != nil {
+		return outcome, fmt.Errorf("job %s is registered, but following it failed: %w", job.Key(), err)
+	}
+	for group, metric := range failures {
+		if outcome.Unplaced[group] = Shortfall(metric); outcome.Job.Held() {
+			outcome.Unplaced[group] = "the job is held"
+		}
+	}
+	if outcome.Cluster = o.Cluster(); warnings != "" {
+		outcome.Notes = append(outcome.Notes, warnings)
+	}
+	return outcome, nil
+}
+
+// follow waits until Nomad has had its try at a job, and its gangs are running or waiting.
+func (o *Operator) follow(ctx context.Context, self actor, evaluationID string, outcome *Outcome) (failures map[string]*nomad.AllocationMetric, err error) {
+	for query := self.query(ctx); evaluationID != ""; {
+		evaluation, meta, err := self.client.Evaluations().Info(evaluationID, query)
+		if err != nil {
+			return nil, err
+		}
+		if failures, query.WaitIndex = evaluation.FailedTGAllocs, meta.LastIndex; evaluation.Status != nomad.EvalStatusPending {
+			break
+		}
+	}
+	isOwn := func(entry planner.Entry) bool { return entry.Key == self.key }
+	for tending := len(outcome.Job.Gangs()) > 0; tending; tending = sleep(ctx, 2*shortestRest) {
+		if err := o.look(ctx, isOwn); err != nil {
+			return nil, err
+		}
+		entries := o.Queue().Entries
+		at := slices.IndexFunc(entries, isOwn)
+		if at < 0 {
+			outcome.Queued = nil // it has run and ended
+			break
+		}
+		if outcome.Queued = &entries[at]; outcome.Queued.Phase == planner.PhaseRunning {
+			for _, gang := range outcome.Queued.Gangs {
+				delete(failures, gang.Group) // a later try has placed it
+			}
+		}
+		if outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping || o.notes[self.key].problem != "" {
+			break
+		}
+	}
+	outcome.Allocations, err = self.allocations(ctx)
+	outcome.Allocations = slices.DeleteFunc(outcome.Allocations, func(stub *nomad.AllocationListStub) bool {
+		return stub.DesiredStatus != nomad.AllocDesiredStatusRun || stub.NextAllocation != ""
+	})
+	return failures, err
+}

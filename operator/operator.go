@@ -1,0 +1,154 @@
+// Package operator stands in front of Nomad's API. It checks and steers the jobs that ask for shares,
+// and runs the queue of gangs. It keeps nothing that matters: decisions live in the jobs, in Nomad.
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/operator/view"
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+const (
+	// callTimeout bounds each piece of work that the operator does with Nomad.
+	callTimeout = 30 * time.Second
+	// staleAfter is how long the view is trusted with no word from Nomad, which has one every 30 s.
+	staleAfter = time.Minute
+)
+
+// Options are an operator's settings.
+type Options struct {
+	Nomad *nomadview.Connection
+	// Selects tells the nodes to use. Nil is all.
+	Selects func(*cluster.Node) bool
+	Scorer  scheduler.Scorer
+	Network NetworkSource
+	// Aging and Patience are those of [planner.Policy].
+	Aging, Patience time.Duration
+	// Namespace is where the operator keeps its variables.
+	Namespace string
+	// Elect has the operator lead only while it holds a lock, so that several can run.
+	Elect bool
+	// PassOnly turns admission off: every job goes to Nomad as it came.
+	PassOnly bool
+	Log      hclog.Logger
+}
+
+// Operator is safe for concurrent use.
+type Operator struct {
+	Options
+	view     *view.View
+	planner  *planner.Planner
+	promises *promises
+	metrics  *metrics
+
+	network atomic.Pointer[planner.Network]
+	region  atomic.Pointer[string]
+	queue   atomic.Pointer[planner.Queue]
+	leading atomic.Bool
+
+	// steering is held from a look at the cluster to the promise that follows from it.
+	steering sync.Mutex
+	// turn is held from a review of the queue until the view shows what was done about it, since a plan
+	// reserves nothing. It guards notes.
+	turn  chan struct{}
+	notes map[jobspec.Key]*note
+}
+
+// New reads the topology, and makes no request.
+func New(options Options) (*Operator, error) {
+	if options.Selects == nil {
+		options.Selects = func(*cluster.Node) bool { return true }
+	}
+	network, err := options.Network.load()
+	if err != nil {
+		return nil, err
+	}
+	o := &Operator{
+		Options: options, planner: planner.New(options.Scorer),
+		view: view.New(options.Nomad.Own, options.Selects, options.Log),
+		turn: make(chan struct{}, 1), notes: map[jobspec.Key]*note{},
+	}
+	o.promises, o.metrics = &promises{view: o.view}, newMetrics(o)
+	o.network.Store(&network)
+	o.queue.Store(&planner.Queue{})
+	return o, nil
+}
+
+// Run follows the cluster and runs the queue until the context ends.
+func (o *Operator) Run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	tasks.Go(func() { o.view.Run(ctx) })
+	tasks.Go(func() { o.followNetwork(ctx) })
+	tasks.Go(func() { o.runQueue(ctx) })
+	if o.Elect {
+		tasks.Go(func() { o.campaign(ctx) })
+	} else {
+		o.leading.Store(true)
+	}
+	tasks.Wait()
+}
+
+// Cluster returns the cluster as the operator sees it, with the operator's rights.
+func (o *Operator) Cluster() *cluster.Snapshot { return o.view.Snapshot() }
+
+// Queue returns the queue as it was last reviewed, with the operator's rights.
+func (o *Operator) Queue() planner.Queue { return *o.queue.Load() }
+
+// Leading reports whether this operator is the one that releases gangs.
+func (o *Operator) Leading() bool { return o.leading.Load() }
+
+// Ready says why the operator cannot make decisions, or nothing.
+func (o *Operator) Ready() error {
+	heard, problem := o.view.Heard()
+	switch {
+	case time.Since(heard) < staleAfter:
+		return nil
+	case problem != nil:
+		return problem
+	case heard.IsZero():
+		return errors.New("the cluster has not been listed yet")
+	}
+	return fmt.Errorf("nothing has come from Nomad since %s", heard.Format(time.RFC3339))
+}
+
+// ownRegion returns the region of the agent that the operator talks to.
+func (o *Operator) ownRegion(ctx context.Context) (string, error) {
+	if region := o.region.Load(); region != nil {
+		return *region, nil
+	}
+	var members nomad.ServerMembers
+	if _, err := o.Nomad.Own.Raw().Query("/v1/agent/members", &members, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
+		return "", fmt.Errorf("ask Nomad for its region, which needs node:read: %w", err)
+	}
+	o.region.Store(&members.ServerRegion)
+	return members.ServerRegion, nil
+}
+
+func (o *Operator) situation() planner.Situation {
+	// In this order, an allocation that appears meanwhile counts twice and not never.
+	promised := o.promises.outstanding()
+	return planner.Situation{Snapshot: o.view.Snapshot(), Promised: promised}
+}
+
+// sleep waits, and reports whether the context is still live.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
+	}
+}

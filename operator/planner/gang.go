@@ -1,0 +1,163 @@
+package planner
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/scheduler/tor"
+)
+
+// ToRUse is how gangs use a ToR.
+type ToRUse struct {
+	Name  string    `json:"name"`
+	State tor.State `json:"state,omitempty"`
+	// Nodes has the names of its nodes, and Crossing counts the gangs that are both here and elsewhere.
+	Nodes    []string `json:"nodes"`
+	Crossing int      `json:"crossing"`
+}
+
+// use is one gang's part in the network.
+type use struct {
+	job  jobspec.Key
+	gang jobspec.Gang
+	// tors has the positions of the ToRs that it is under.
+	tors map[int]bool
+	// planned says that it is not yet so.
+	planned bool
+}
+
+func (r *review) useOf(job jobspec.Key, gang jobspec.Gang, nodes []string) use {
+	u := use{job: job, gang: gang, tors: map[int]bool{}}
+	for _, id := range nodes {
+		if at, wired := r.layout.torOf[id]; wired {
+			u.tors[at] = true
+		}
+	}
+	return u
+}
+
+// mark gives a ToR the state that the gang has recorded for it. One unhealthy mark outweighs all others.
+func (u use) mark(name string, state *tor.State) {
+	if own := u.gang.States[name]; *state == tor.Idle || own == tor.Unhealthy {
+		*state = own
+	}
+}
+
+// torUses rebuilds the ToRs' states from the released gangs alone.
+func (r *review) torUses() (all []ToRUse) {
+	for _, t := range r.layout.ToRs {
+		next := ToRUse{Name: t.Name, Nodes: []string{}}
+		for _, server := range t.Servers {
+			next.Nodes = append(next.Nodes, r.Site(server.Name).Name)
+		}
+		all = append(all, next)
+	}
+	for _, u := range r.uses {
+		for at := range u.tors {
+			if u.planned {
+				break
+			}
+			if u.mark(all[at].Name, &all[at].State); len(u.tors) > 1 {
+				all[at].Crossing++
+			}
+		}
+	}
+	return all
+}
+
+// fabric returns the network as it stands for one gang.
+func (r *review) fabric(job jobspec.Key, group string, free []*cluster.Site) tor.Fabric {
+	fabric, isFree := r.layout.Fabric, map[string]bool{}
+	for _, site := range free {
+		isFree[site.ID] = true
+	}
+	fabric.ToRs = slices.Clone(fabric.ToRs)
+	for i := range fabric.ToRs {
+		servers := slices.Clone(fabric.ToRs[i].Servers)
+		for s := range servers {
+			servers[s].Free = isFree[servers[s].Name]
+		}
+		fabric.ToRs[i].Servers = servers
+	}
+	for _, u := range r.uses {
+		for at := range u.tors {
+			t := &fabric.ToRs[at]
+			if u.mark(t.Name, &t.State); len(u.tors) > 1 && (u.job != job || u.gang.Group != group) {
+				t.Crossing, t.CrossingLarge = true, t.CrossingLarge || u.gang.Affinity == tor.LargeModel
+			}
+		}
+	}
+	return fabric
+}
+
+// placeAll places every gang of a held job, or none and says why.
+func (r *review) placeAll(e *Entry, open func(*cluster.Site) bool) (moves []Move, problem string) {
+	for _, gang := range e.Job.Gangs {
+		move, problem := r.place(e.Key, gang, nil, open)
+		if problem != "" {
+			r.undo(moves)
+			return nil, problem
+		}
+		moves = append(moves, move)
+	}
+	return moves, ""
+}
+
+// undo takes back the last moves.
+func (r *review) undo(moves []Move) {
+	for _, move := range moves {
+		if len(move.Seats) > 0 {
+			r.give(move.Seats...)
+			r.uses = r.uses[:len(r.uses)-1]
+		}
+	}
+}
+
+// place seats the ranks of a gang that are not staying, or says why it cannot.
+func (r *review) place(job jobspec.Key, gang jobspec.Gang, staying map[int]string, open func(*cluster.Site) bool) (move Move, problem string) {
+	move.Gang = gang
+	if gang.Count == 0 {
+		return move, ""
+	}
+	n, occupied := newNeed(gang.Ask), map[string]bool{}
+	for _, id := range staying {
+		occupied[id] = true
+	}
+	var free []*cluster.Site
+	for _, site := range r.Sites {
+		if _, fits := r.fit(n, site); fits && open(site) && !occupied[site.ID] {
+			free = append(free, site)
+		}
+	}
+	needed := gang.Count - len(staying)
+	if len(free) < needed {
+		return move, fmt.Sprintf("group %q needs %d nodes with room for a member, and finds %d", gang.Group, needed, len(free))
+	}
+
+	if gang.Affinity == tor.None {
+		move.Seats, move.Nodes = r.score(r.ledger, n, free).take(needed, true), make([]string, gang.Count)
+		next := Nodes(move.Seats)
+		for rank := range move.Nodes {
+			if move.Nodes[rank] = staying[rank]; move.Nodes[rank] == "" {
+				move.Nodes[rank], next = next[0], next[1:]
+			}
+		}
+	} else {
+		asked := tor.Job{Affinity: string(gang.Affinity), Members: gang.Count, Running: maps.Clone(staying), Confined: len(gang.States) == 0}
+		plan := r.fabric(job, gang.Group, free).Place(asked)
+		if plan.Outcome != tor.Placed {
+			return move, fmt.Sprintf("group %q: %s", gang.Group, plan.Reason)
+		}
+		move.Nodes, move.States = plan.Servers, plan.States
+		for _, id := range slices.DeleteFunc(slices.Clone(plan.Servers), func(id string) bool { return occupied[id] }) {
+			move.Seats = append(move.Seats, r.score(r.ledger, n, []*cluster.Site{r.Site(id)}).take(1, true)...)
+		}
+	}
+	planned := r.useOf(job, move.Gang, move.Nodes)
+	planned.planned = true
+	r.uses = append(r.uses, planned)
+	return move, ""
+}

@@ -1,0 +1,103 @@
+package planner
+
+import (
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+)
+
+// MemberState is how one rank of a released gang is doing.
+type MemberState string
+
+// The states of a member.
+const (
+	// Unplaced has had no allocation on its node.
+	Unplaced MemberState = "unplaced"
+	Running  MemberState = "running"
+	// Restarting has failed, and Nomad will try it again on its node.
+	Restarting MemberState = "restarting"
+	// Lost was taken off its node, or went down with it.
+	Lost MemberState = "lost"
+	// Finished and Failed have ended for good.
+	Finished MemberState = "finished"
+	Failed   MemberState = "failed"
+)
+
+// Member is one rank of a gang.
+type Member struct {
+	Rank   int         `json:"rank"`
+	NodeID string      `json:"node_id"`
+	Node   string      `json:"node"`
+	ToR    string      `json:"tor,omitempty"`
+	State  MemberState `json:"state"`
+	// seated says that the ledger keeps its place on its node.
+	seated bool
+}
+
+// assess returns the members of each of a job's gangs, and keeps in the ledger the seats of those
+// that are yet to come. So a plan counts from the moment that it is in Nomad, whoever put it there.
+func assess(l *ledger, job *cluster.Job) [][]Member {
+	_, _, created := job.Revision()
+	gangs := make([][]Member, len(job.Gangs))
+	for g, gang := range job.Gangs {
+		newest := map[string]*cluster.Allocation{}
+		for _, a := range job.Allocations {
+			if other := newest[a.NodeID]; a.Group == gang.Group && a.CreateIndex > max(gang.After, created) && (other == nil || other.CreateIndex < a.CreateIndex) {
+				newest[a.NodeID] = a
+			}
+		}
+		var n *need
+		for rank, id := range gang.Nodes {
+			site, member := l.Site(id), Member{Rank: rank, NodeID: id, State: stateOf(newest[id], gang)}
+			if site != nil {
+				member.Node = site.Name
+			}
+			if member.is(Unplaced, Restarting, Lost) {
+				if n == nil {
+					n = newNeed(gang.Ask)
+				}
+				var seat Seat
+				if seat, member.seated = l.fit(n, site); member.seated {
+					l.take(seat)
+				} else if member.State == Restarting {
+					member.State = Lost
+				}
+			}
+			gangs[g] = append(gangs[g], member)
+		}
+	}
+	return gangs
+}
+
+func stateOf(newest *cluster.Allocation, gang jobspec.Gang) MemberState {
+	switch {
+	case newest == nil && gang.Whole:
+		return Lost
+	case newest == nil:
+		return Unplaced
+	case newest.Live():
+		return Running
+	case newest.ClientStatus == nomad.AllocClientStatusFailed && newest.Rescheduling:
+		return Restarting
+	case newest.DesiredStatus != nomad.AllocDesiredStatusRun || newest.ClientStatus == nomad.AllocClientStatusLost:
+		return Lost
+	case newest.ClientStatus == nomad.AllocClientStatusFailed:
+		return Failed
+	}
+	return Finished
+}
+
+func (m Member) is(states ...MemberState) bool { return slices.Contains(states, m.State) }
+
+// count returns how many members are in any of some states.
+func count(members []Member, states ...MemberState) (n int) {
+	for _, member := range members {
+		if member.is(states...) {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,315 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/scheduler/tor"
+)
+
+// Phase is where a job with gangs stands.
+type Phase string
+
+// The phases of a job.
+const (
+	PhaseWaiting   Phase = "waiting"
+	PhaseStarting  Phase = "starting"
+	PhaseRunning   Phase = "running"
+	PhaseRepairing Phase = "repairing"
+	PhaseStopping  Phase = "stopping"
+)
+
+// Action is what is to be done about a job.
+type Action string
+
+// The actions. The empty one is to leave the job alone.
+const (
+	// Release pins a held job's gangs to the nodes of the moves.
+	Release Action = "release"
+	// Replace gives lost members the nodes of the moves.
+	Replace Action = "replace"
+	// Requeue holds a job again.
+	Requeue Action = "requeue"
+	// Clear stops the members that a held job still has.
+	Clear Action = "clear"
+)
+
+// Policy is how the queue is run.
+type Policy struct {
+	Network Network
+	// Aging is how long a job waits for each point that its priority gains. Zero is for ever.
+	Aging time.Duration
+	// Patience is how long survivors wait for a replacement before the whole gang queues again. Zero is for ever.
+	Patience time.Duration
+}
+
+// Memory is what the leader has noticed of a job, and can afford to forget.
+type Memory struct {
+	// Broken is when a member was first found to be lost.
+	Broken time.Time
+	// Shunned has the nodes on which Nomad would not place a member, with its reason.
+	Shunned map[string]string
+}
+
+// Queue is all jobs that have gangs, and what they do to the network.
+type Queue struct {
+	// Entries has the waiting jobs in the order of their turns, and then the others.
+	Entries []Entry `json:"jobs"`
+	// ToRs are in the order of the topology.
+	ToRs []ToRUse `json:"tors,omitempty"`
+	// Gathering has the free nodes that waiting jobs need kept free.
+	Gathering map[string]bool `json:"-"`
+}
+
+// Entry is one job. Its gangs are held and released together.
+type Entry struct {
+	jobspec.Key
+	Phase Phase `json:"phase"`
+	// Priority has what the job has gained by waiting.
+	Priority int       `json:"priority"`
+	Since    time.Time `json:"since"`
+	// Reason names no other job. Behind does, for those who may see that one.
+	Reason string       `json:"reason,omitempty"`
+	Behind *jobspec.Key `json:"behind,omitempty"`
+	Gangs  []GangStatus `json:"gangs"`
+
+	Job    *cluster.Job `json:"-"`
+	Action Action       `json:"-"`
+	Moves  []Move       `json:"-"`
+}
+
+// GangStatus is one gang of an [Entry].
+type GangStatus struct {
+	Group    string       `json:"group"`
+	Size     int          `json:"size"`
+	Affinity tor.Affinity `json:"affinity,omitempty"`
+	// Members is empty while the job is held.
+	Members []Member `json:"members,omitempty"`
+}
+
+// Move is a gang as it is to be.
+type Move struct {
+	jobspec.Gang
+	// Seats are those of the new members.
+	Seats []Seat
+}
+
+// review is one pass over the queue. Each job is planned in what those before it leave.
+type review struct {
+	*Planner
+	*ledger
+	Policy
+	now    time.Time
+	memory map[jobspec.Key]Memory
+	layout layout
+	// uses has the gangs that are under ToRs, or are about to be.
+	uses []use
+	// claims has the nodes that a job before in the queue is waiting for.
+	claims    map[string]jobspec.Key
+	gathering map[string]bool
+}
+
+// Review says how every job with gangs stands, and what to do about each.
+//
+// Gangs that have lost a member come first, then waiting jobs by priority and age. A job that does not
+// fit keeps later ones off every node that it could use, so small gangs cannot starve a large one. A
+// job that would not fit an idle cluster keeps nobody off.
+func (p *Planner) Review(at Situation, policy Policy, memory map[jobspec.Key]Memory, now time.Time) Queue {
+	r := &review{
+		Planner: p, ledger: newLedger(at.Snapshot, at.Promised), Policy: policy, now: now, memory: memory,
+		layout: policy.Network.lay(at.Snapshot), claims: map[string]jobspec.Key{}, gathering: map[string]bool{},
+	}
+	entries := make([]Entry, len(at.Jobs))
+	for i, job := range at.Jobs {
+		entries[i] = r.entry(job)
+	}
+	waiting := func(e Entry) int { return map[bool]int{true: 1}[e.Job.Held()] }
+	slices.SortFunc(entries, func(a, b Entry) int {
+		return cmp.Or(waiting(b)-waiting(a), b.Priority-a.Priority, a.Since.Compare(b.Since), cmp.Compare(a.String(), b.String()))
+	})
+	for i := range entries {
+		if !entries[i].Job.Held() {
+			r.tend(&entries[i])
+		}
+	}
+	for i := range entries {
+		if entries[i].Job.Held() {
+			r.admit(&entries[i])
+		}
+	}
+	return Queue{Entries: entries, ToRs: r.torUses(), Gathering: r.gathering}
+}
+
+func (r *review) entry(job *cluster.Job) Entry {
+	e := Entry{Key: job.Key(), Job: job, Priority: job.Urgency(), Since: job.Gangs[0].Since}
+	if job.Held() && r.Aging > 0 {
+		e.Priority += int(max(r.now.Sub(e.Since), 0) / r.Aging)
+	}
+	for g, members := range assess(r.ledger, job) {
+		gang := job.Gangs[g]
+		var present []string
+		for i, member := range members {
+			if at, ok := r.layout.torOf[member.NodeID]; ok {
+				members[i].ToR = r.layout.ToRs[at].Name
+			}
+			if member.State == Running || member.seated {
+				present = append(present, member.NodeID)
+			}
+		}
+		r.uses = append(r.uses, r.useOf(e.Key, gang, present))
+		e.Gangs = append(e.Gangs, GangStatus{gang.Group, gang.Count, gang.Affinity, members})
+	}
+	return e
+}
+
+// tend looks after a job that has been released.
+func (r *review) tend(e *Entry) {
+	e.Phase = PhaseRunning
+	requeue := func(phase Phase, format string, args ...any) {
+		e.Phase, e.Action, e.Moves, e.Reason = phase, Requeue, nil, fmt.Sprintf(format, args...)
+	}
+	var members []Member
+	for _, gang := range e.Gangs {
+		if members = append(members, gang.Members...); len(gang.Members) != gang.Size {
+			requeue(PhaseStopping, "group %q was scaled from %d to %d, so it starts again", gang.Group, len(gang.Members), gang.Size)
+			return
+		}
+	}
+	lost, ended := count(members, Lost), count(members, Finished, Failed)
+	switch unplaced := count(members, Unplaced); {
+	case unplaced > 0:
+		// Whoever acts on this waits first for Nomad to have had its try.
+		requeue(PhaseStarting, "%d of %d members are yet to be placed", unplaced, len(members))
+	case lost == 0 && count(members, Failed) > 0:
+		e.Reason = fmt.Sprintf("%d of %d members have failed, and the job's reschedule policy gives them no more tries", count(members, Failed), len(members))
+	case lost == 0:
+	case ended > 0 || count(members, Running) == 0:
+		// Any change to a batch job runs its ended members again, so there is no mending a part of it.
+		requeue(PhaseStopping, "%d of %d members are lost and %d have ended, so all start again", lost, len(members), ended)
+	default:
+		e.Phase, e.Reason = PhaseRepairing, fmt.Sprintf("%d of %d members are lost", lost, len(members))
+		r.repair(e)
+		if broken := r.memory[e.Key].Broken; e.Action == "" && r.Patience > 0 && !broken.IsZero() && r.now.Sub(broken) > r.Patience {
+			requeue(PhaseStopping, "no replacement has started in %s, so all start again", r.Patience)
+		}
+	}
+}
+
+// repair finds other nodes for the lost members whose own will not have them back.
+func (r *review) repair(e *Entry) {
+	var moves []Move
+	moved := false
+	for g, gang := range e.Job.Gangs {
+		staying := map[int]string{}
+		for _, member := range e.Gangs[g].Members {
+			if member.State == Running || member.seated {
+				staying[member.Rank] = member.NodeID
+			}
+		}
+		move := Move{Gang: gang}
+		if len(staying) < gang.Count {
+			var problem string
+			if move, problem = r.place(e.Key, gang, staying, r.vacant(e.Key)); problem != "" {
+				r.undo(moves)
+				r.claim(e)
+				e.Reason += "; " + problem
+				return
+			}
+			moved = true
+		}
+		move.Whole = true
+		moves = append(moves, move)
+	}
+	if moved {
+		e.Action, e.Moves = Replace, moves
+	}
+}
+
+// admit gives a held job its turn.
+func (r *review) admit(e *Entry) {
+	e.Phase = PhaseWaiting
+	var after uint64
+	for _, a := range e.Job.Allocations {
+		if after = max(after, a.CreateIndex); a.Over() || !slices.ContainsFunc(e.Gangs, func(g GangStatus) bool { return g.Group == a.Group }) {
+			continue
+		}
+		if e.Phase, e.Reason = PhaseStopping, "the members of its last start have yet to stop"; a.Live() {
+			e.Action = Clear
+		}
+	}
+	if e.Phase == PhaseWaiting {
+		if e.Moves, e.Reason = r.placeAll(e, r.vacant(e.Key)); e.Reason == "" {
+			for i := range e.Moves {
+				e.Moves[i].After = after
+			}
+			e.Action, e.Reason = Release, "it fits, and is about to be released"
+			return
+		}
+	}
+	if problem := r.hopeless(e); problem != "" {
+		e.Reason = "it would not fit even an idle cluster: " + problem
+		return
+	}
+	if ahead, ok := r.claim(e); ok && e.Phase == PhaseWaiting {
+		e.Behind, e.Reason = &ahead, "a job before it in the queue is waiting for nodes that it needs"
+	}
+	for _, why := range r.memory[e.Key].Shunned {
+		e.Reason = fmt.Sprintf("%s; Nomad turned down %d nodes: %s", e.Reason, len(r.memory[e.Key].Shunned), why)
+		break
+	}
+}
+
+// claim keeps later jobs off the nodes that a job could use. It returns an earlier job that has done
+// the same to this one.
+func (r *review) claim(e *Entry) (ahead jobspec.Key, found bool) {
+	for _, gang := range e.Job.Gangs {
+		n := newNeed(gang.Ask)
+		for _, site := range r.Sites {
+			if !r.capable(e.Key, gang, n, site) {
+				continue
+			}
+			if other, claimed := r.claims[site.ID]; !claimed {
+				r.claims[site.ID] = e.Key
+			} else if other != e.Key && !found {
+				ahead, found = other, true
+			}
+			if _, fits := r.fit(n, site); fits {
+				r.gathering[site.ID] = true
+			}
+		}
+	}
+	return ahead, found
+}
+
+// capable reports whether a node could take a member if it were idle.
+func (r *review) capable(job jobspec.Key, gang jobspec.Gang, n *need, site *cluster.Site) bool {
+	_, shunned := r.memory[job].Shunned[site.ID]
+	if _, wired := r.layout.torOf[site.ID]; shunned || !wired && gang.Affinity != tor.None || !n.admits(site.Node) {
+		return false
+	}
+	_, fits := n.fit(site.Node, site.Capacity, nil)
+	return fits
+}
+
+// hopeless says why a job would not fit if nothing else ran, or nothing.
+func (r *review) hopeless(e *Entry) string {
+	idle := &review{Planner: New(nil), ledger: newLedger(r.Snapshot, nil), layout: r.layout, memory: r.memory}
+	for _, site := range r.Sites {
+		idle.rooms[site] = site.Capacity
+	}
+	_, problem := idle.placeAll(e, idle.vacant(e.Key))
+	return problem
+}
+
+// vacant tells the nodes that are open to a job.
+func (r *review) vacant(job jobspec.Key) func(*cluster.Site) bool {
+	return func(site *cluster.Site) bool {
+		_, claimed := r.claims[site.ID]
+		_, shunned := r.memory[job].Shunned[site.ID]
+		return !claimed && !shunned
+	}
+}

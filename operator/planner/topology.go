@@ -1,0 +1,177 @@
+package planner
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/scheduler/tor"
+)
+
+// MetaSlice is the node meta key for a node's position under its ToR.
+const MetaSlice = "prorata_tor_slice"
+
+// Network says which nodes are under which ToR, and by which rules gangs use them.
+type Network struct {
+	Handler    tor.Handler
+	SharedToRs int
+	// Info is the topology. If it is empty, nodes name their ToRs under the meta key MetaKey.
+	Info    Info
+	MetaKey string
+}
+
+// Info is Huawei's tor_info.
+type Info struct {
+	Version string
+	// Width is tor_count: the servers of one ToR, whatever the key seems to say.
+	Width int
+	ToRs  []InfoToR
+}
+
+// InfoToR is a ToR of an [Info].
+type InfoToR struct {
+	IP       string       `yaml:"tor_ip"`
+	Servers  []InfoServer `yaml:"server"`
+	Position string       `file:"position"`
+
+	_ struct{} `file:"ignore=tor_id,IsSharedTor,IsHealthy"`
+}
+
+// InfoServer is a server of an [Info].
+type InfoServer struct {
+	// IP is one of a node's addresses, or its name.
+	IP       string `yaml:"server_ip"`
+	Slice    int    `yaml:"slice_id"`
+	Position string `file:"position"`
+
+	_ struct{} `file:"ignore=npu_count"`
+}
+
+// Check reports the first fault of a topology that comes from a file.
+func (info Info) Check(path string) error {
+	switch {
+	case info.Version != "" && info.Version != "1.0" && info.Version != "1":
+		return fmt.Errorf(`%s: version is %.20q, and only "1.0" is known; it is the format's, and does not choose the handler`, path, info.Version)
+	case len(info.ToRs) == 0:
+		return fmt.Errorf("%s: server_list has no ToR", path)
+	case len(info.ToRs) > tor.MaxToRs:
+		return fmt.Errorf("%s: there are %d ToRs, and the limit is %d", path, len(info.ToRs), tor.MaxToRs)
+	case info.Width < 1 || info.Width > tor.MaxServersPerToR:
+		return fmt.Errorf("%s: tor_count is %d; it is the number of servers under one ToR, from 1 to %d", path, info.Width, tor.MaxServersPerToR)
+	}
+	tors, servers := map[string]string{}, map[string]string{}
+	once := func(seen map[string]string, key, value, position string) error {
+		if value == "" {
+			return fmt.Errorf("%s: %s is missing", position, key)
+		}
+		if first, repeated := seen[value]; repeated {
+			return fmt.Errorf("%s: %s %.60q is also at %s", position, key, value, first)
+		}
+		seen[value] = position
+		return nil
+	}
+	for _, t := range info.ToRs {
+		if err := once(tors, "tor_ip", t.IP, t.Position); err != nil {
+			return err
+		}
+		slices := map[string]string{}
+		for _, server := range t.Servers {
+			if server.Slice < 0 || server.Slice >= info.Width {
+				return fmt.Errorf("%s: slice_id is %d; tor_count, the number of servers under one ToR, is %d, so it must be from 0 to %d",
+					server.Position, server.Slice, info.Width, info.Width-1)
+			}
+			if err := errors.Join(once(servers, "server_ip", server.IP, server.Position), once(slices, "slice_id", strconv.Itoa(server.Slice), server.Position)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// layout is a network's ToRs over the nodes that there are. Its servers are named by node ID, and none is free.
+type layout struct {
+	tor.Fabric
+	// torOf has the position of each node's ToR.
+	torOf map[string]int
+}
+
+func (n Network) lay(snapshot *cluster.Snapshot) layout {
+	l := layout{tor.Fabric{Handler: n.Handler, SharedToRs: n.SharedToRs, ServersPerToR: n.Info.Width}, map[string]int{}}
+	if len(n.Info.ToRs) > 0 {
+		l.ToRs = n.Info.over(snapshot)
+	} else {
+		l.ToRs, l.ServersPerToR = fromMeta(snapshot, n.MetaKey)
+	}
+	for i, t := range l.ToRs {
+		slices.SortFunc(t.Servers, func(a, b tor.Server) int { return cmp.Compare(a.Slice, b.Slice) })
+		for _, server := range t.Servers {
+			l.torOf[server.Name] = i
+		}
+	}
+	return l
+}
+
+// Exists reports whether there is any topology.
+func (n Network) Exists(snapshot *cluster.Snapshot) bool { return len(n.lay(snapshot).ToRs) > 0 }
+
+// over matches servers to nodes. Nomad remembers dead nodes, so a live one at their address comes first.
+func (info Info) over(snapshot *cluster.Snapshot) (tors []tor.ToR) {
+	nodes, taken := map[string]*cluster.Site{}, map[*cluster.Site]bool{}
+	for _, site := range snapshot.Sites {
+		for _, name := range append([]string{site.Name}, site.Addresses...) {
+			if other := nodes[name]; other == nil || site.Up && !other.Up {
+				nodes[name] = site
+			}
+		}
+	}
+	for _, t := range info.ToRs {
+		next := tor.ToR{Name: t.IP}
+		for _, server := range t.Servers {
+			if site := nodes[server.IP]; site != nil && !taken[site] {
+				next.Servers, taken[site] = append(next.Servers, tor.Server{Name: site.ID, Slice: server.Slice}), true
+			}
+		}
+		tors = append(tors, next)
+	}
+	return tors
+}
+
+// fromMeta groups nodes by a meta key. Those that name no slice, or one that is taken, get the lowest
+// that are left, in the order of their names. A dead node takes none from a live one of its name.
+func fromMeta(snapshot *cluster.Snapshot, key string) (tors []tor.ToR, width int) {
+	racks, up := map[string][]*cluster.Site{}, map[string]bool{}
+	for _, site := range snapshot.Sites {
+		up[site.Name] = up[site.Name] || site.Up
+	}
+	for _, site := range snapshot.Sites {
+		if name := site.Meta[key]; name != "" && (site.Up || !up[site.Name]) {
+			racks[name] = append(racks[name], site)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(racks)) {
+		next, taken := tor.ToR{Name: name}, map[int]bool{}
+		add := func(site *cluster.Site, slice int) {
+			next.Servers, taken[slice], width = append(next.Servers, tor.Server{Name: site.ID, Slice: slice}), true, max(width, slice+1)
+		}
+		var rest []*cluster.Site
+		for _, site := range racks[name] {
+			if slice, err := strconv.Atoi(site.Meta[MetaSlice]); err == nil && slice >= 0 && slice < tor.MaxServersPerToR && !taken[slice] {
+				add(site, slice)
+			} else {
+				rest = append(rest, site)
+			}
+		}
+		for slice := 0; len(rest) > 0; slice++ {
+			if !taken[slice] {
+				add(rest[0], slice)
+				rest = rest[1:]
+			}
+		}
+		tors = append(tors, next)
+	}
+	return tors, width
+}

@@ -1,0 +1,75 @@
+package operator
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/scheduler/tor"
+)
+
+const (
+	// StatesPath is the variable that has the ToRs' states, under the item StatesItem.
+	StatesPath = "prorata/tor-share"
+	StatesItem = "global-tor-info"
+
+	// republish is how soon a variable that somebody has changed or deleted is right again.
+	republish = time.Minute
+)
+
+// ToRShare is one ToR in the published list, in the terms of Huawei's tor-share-cm. Idle ToRs are left out.
+type ToRShare struct {
+	ToR string `json:"tor"`
+	// IsSharedTor is 1 for a shared ToR and 2 for an exclusive one. IsHealthy is 1 for an unhealthy one.
+	IsSharedTor, IsHealthy int
+	// Jobs counts the gangs that cross at it.
+	Jobs int `json:"jobs"`
+}
+
+// publisher keeps the ToRs' states in a variable, for a network controller. Nothing reads them back.
+type publisher struct {
+	text   string
+	due    time.Time
+	failed bool
+}
+
+func (p *publisher) publish(ctx context.Context, o *Operator) {
+	tors := o.Queue().ToRs
+	if !o.Leading() || len(tors) == 0 && p.text == "" {
+		*p = publisher{}
+		return
+	}
+	text := shares(tors)
+	if (text == p.text || p.failed) && time.Now().Before(p.due) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	variable := &nomad.Variable{Namespace: o.Namespace, Path: StatesPath, Items: nomad.VariableItems{StatesItem: text}}
+	_, _, err := o.Nomad.Own.Variables().Update(variable, (&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx))
+	if err != nil && !p.failed {
+		o.Log.Warn("cannot publish the ToRs' states", "variable", StatesPath, "namespace", o.Namespace, "error", err)
+	}
+	if *p = (publisher{text, time.Now().Add(republish), err != nil}); p.failed {
+		p.due = time.Now().Add(shunFor)
+	}
+}
+
+func shares(tors []planner.ToRUse) string {
+	list := []ToRShare{}
+	for _, t := range tors {
+		switch t.State {
+		case tor.Exclusive:
+			list = append(list, ToRShare{t.Name, 2, 0, t.Crossing})
+		case tor.Shared:
+			list = append(list, ToRShare{t.Name, 1, 0, t.Crossing})
+		case tor.Unhealthy:
+			list = append(list, ToRShare{t.Name, 1, 1, t.Crossing})
+		}
+	}
+	text, _ := json.Marshal(list) // it has nothing that JSON lacks
+	return string(text)
+}

@@ -1,0 +1,234 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/operator/view"
+)
+
+const (
+	// The queue is reviewed after each change, but rests for this long in between, and is reviewed after
+	// the longest rest in any case: priorities grow, and promises run out.
+	shortestRest = 100 * time.Millisecond
+	longestRest  = time.Second
+	// shunFor is how long a job keeps off a node on which Nomad would not have it.
+	shunFor = 10 * time.Second
+)
+
+// note is what the leader has noticed of a job. A new leader does as well without.
+type note struct {
+	broken     time.Time
+	shunned    map[string]string
+	shunsEnd   time.Time
+	problem    string
+	retryAfter time.Time
+}
+
+func (o *Operator) takeTurn(ctx context.Context) bool {
+	select {
+	case o.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (o *Operator) endTurn() { <-o.turn }
+
+func (o *Operator) policy() planner.Policy {
+	return planner.Policy{Network: *o.network.Load(), Aging: o.Aging, Patience: o.Patience}
+}
+
+func (o *Operator) memory(now time.Time) map[jobspec.Key]planner.Memory {
+	memory := map[jobspec.Key]planner.Memory{}
+	for key, n := range o.notes {
+		if now.After(n.shunsEnd) {
+			clear(n.shunned)
+		}
+		memory[key] = planner.Memory{Broken: n.broken, Shunned: n.shunned}
+	}
+	return memory
+}
+
+// runQueue reviews the queue on every operator, so that each can show it, and acts on the leader.
+func (o *Operator) runQueue(ctx context.Context) {
+	var states publisher
+	for sleep(ctx, shortestRest) {
+		if o.Ready() == nil {
+			o.pass(ctx, func(planner.Entry) bool { return o.Leading() })
+			states.publish(ctx, o)
+		}
+		select {
+		case <-ctx.Done():
+		case <-o.view.Changed():
+		case <-time.After(longestRest):
+		}
+	}
+}
+
+// pass reviews the queue once, and acts on the entries that it may.
+func (o *Operator) pass(ctx context.Context, may func(planner.Entry) bool) {
+	if !o.takeTurn(ctx) {
+		return
+	}
+	defer o.endTurn()
+	now, at := time.Now(), o.situation()
+	queue := o.planner.Review(at, o.policy(), o.memory(now), now)
+
+	notes := map[jobspec.Key]*note{}
+	for i := range queue.Entries {
+		entry := &queue.Entries[i]
+		n := o.notes[entry.Key]
+		if n == nil {
+			n = &note{shunned: map[string]string{}}
+		}
+		if notes[entry.Key] = n; entry.Phase != planner.PhaseRepairing && entry.Action != planner.Requeue {
+			n.broken = time.Time{}
+		} else if n.broken.IsZero() {
+			n.broken = now
+		}
+		if entry.Action == "" && len(n.shunned) == 0 {
+			n.problem = ""
+		} else if entry.Action != "" && now.After(n.retryAfter) && may(*entry) {
+			o.attend(ctx, at.Snapshot, *entry, n)
+		}
+		if n.problem != "" {
+			entry.Reason += "; " + n.problem
+		}
+	}
+	o.notes = notes
+	o.queue.Store(&queue)
+}
+
+// errUnsettled means that Nomad has yet to act on a job, or the view to show that it has.
+var errUnsettled = errors.New("the job has not settled")
+
+// attend acts on one entry, and notes how that went.
+func (o *Operator) attend(ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, n *note) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	refused, err := o.act(ctx, snapshot, entry)
+	log := o.Log.With("job", entry.String(), "action", string(entry.Action))
+	switch status := view.Status(err); {
+	case errors.Is(err, errUnsettled):
+	case len(refused) > 0:
+		log.Info("Nomad would not place a member", "nodes", len(refused))
+	case err == nil:
+		n.problem = ""
+		o.metrics.actions.WithLabelValues(string(entry.Action)).Inc()
+		log.Info("tended a gang", "why", entry.Reason)
+	default:
+		problem := fmt.Sprintf("the operator cannot %s it: %.300s", entry.Action, err)
+		if problem != n.problem {
+			log.Warn("cannot tend a gang", "error", err)
+		}
+		n.problem, n.retryAfter = problem, time.Now().Add(longestRest)
+		if status == http.StatusForbidden || status == http.StatusBadRequest {
+			// This will not pass by itself, so the job must not keep others from its nodes meanwhile.
+			refused = map[string]string{}
+			for _, move := range entry.Moves {
+				for _, seat := range move.Seats {
+					refused[seat.Node] = "it refuses the job"
+				}
+			}
+		}
+	}
+	if len(refused) > 0 {
+		maps.Copy(n.shunned, refused)
+		n.shunsEnd = time.Now().Add(shunFor)
+	}
+}
+
+// act does what a review has found to be due. Each step is one write that holds only if the job is
+// still the one reviewed, so a leader that dies anywhere leaves a job that the next can read.
+func (o *Operator) act(ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry) (refused map[string]string, err error) {
+	self := o.self(entry.Key)
+	if err := self.settled(ctx, entry.Job); err != nil {
+		return nil, err
+	}
+	var job *jobspec.Job
+	switch entry.Action {
+	case planner.Clear:
+		return nil, self.stopMembers(ctx, entry.Job)
+	case planner.Requeue:
+		job = entry.Job.Copy()
+		job.Hold(entry.Job.Gangs)
+	default:
+		job = pinned(snapshot, entry)
+		if refused, err = self.rehearse(ctx, job, entry.Moves); err != nil || len(refused) > 0 {
+			return refused, err
+		}
+	}
+	if entry.Action == planner.Replace {
+		if err := o.reteach(ctx, snapshot, job, entry.Moves); err != nil {
+			return nil, err
+		}
+	}
+	defer o.refresh(ctx, entry.Key)
+	return nil, self.amend(ctx, job)
+}
+
+func (o *Operator) refresh(ctx context.Context, key jobspec.Key) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestTurnWait)
+	defer cancel()
+	if err := o.view.Refresh(ctx, key); err != nil && view.Status(err) != http.StatusNotFound {
+		o.Log.Warn("cannot read a job back", "job", key.String(), "error", err)
+	}
+}
+
+// settled checks that Nomad's scheduler has had its try at a job, and that the review saw the outcome.
+func (a actor) settled(ctx context.Context, job *cluster.Job) error {
+	evaluations, _, err := a.client.Jobs().Evaluations(a.key.ID, a.query(ctx))
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool {
+		return e.Status == nomad.EvalStatusPending && e.WaitUntil.IsZero() && e.Wait == 0
+	}) {
+		return errUnsettled
+	}
+	stubs, err := a.allocations(ctx)
+	if err != nil {
+		return err
+	}
+	seen := map[string]*cluster.Allocation{}
+	for _, allocation := range job.Allocations {
+		seen[allocation.ID] = allocation
+	}
+	for _, stub := range stubs {
+		if was := seen[stub.ID]; was == nil || was.DesiredStatus != stub.DesiredStatus || was.Over() != view.Allocation(stub).Over() {
+			return errUnsettled
+		}
+	}
+	return nil
+}
+
+// stopMembers ends what is left of a held job's gangs. Nomad keeps an allocation that it cannot replace.
+func (a actor) stopMembers(ctx context.Context, job *cluster.Job) error {
+	// An allocation that is stopped under a job that has been released since would be a lost member.
+	_, reviewed, _ := job.Revision()
+	if now, err := a.job(ctx); err != nil {
+		return err
+	} else if _, modified, _ := now.Revision(); modified != reviewed {
+		return errUnsettled
+	}
+	for _, allocation := range job.Allocations {
+		if allocation.Live() && slices.ContainsFunc(job.Gangs, func(gang jobspec.Gang) bool { return gang.Group == allocation.Group }) {
+			if _, err := a.client.Allocations().Stop(&nomad.Allocation{ID: allocation.ID}, a.query(ctx)); err != nil {
+				return fmt.Errorf("stop allocation %.8s, which needs alloc-lifecycle: %w", allocation.ID, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+)
+
+// mostProbes bounds the plans that are spent on finding the node at fault.
+const mostProbes = 32
+
+// pinned returns a copy of a job with the moves of a review made. A release also steers the members
+// to their cards and tells them their ranks; a replacement cannot, as that would replace the survivors.
+func pinned(snapshot *cluster.Snapshot, entry planner.Entry) *jobspec.Job {
+	job := entry.Job.Copy()
+	for _, move := range entry.Moves {
+		job.Pin(move.Gang)
+		if entry.Action != planner.Release || move.Count == 0 {
+			continue
+		}
+		job.Teach(move.Group, ranksOf(snapshot, job, move.Gang))
+		if group := job.Group(move.Group); !job.Opinionated(group) {
+			for _, task := range group.Tasks {
+				jobspec.HintCards(task, planner.Cards(move.Seats, task.Name))
+			}
+		}
+	}
+	return job
+}
+
+func ranksOf(snapshot *cluster.Snapshot, job *jobspec.Job, gang jobspec.Gang) jobspec.Ranks {
+	address := "unknown"
+	if first := snapshot.Site(gang.Nodes[0]); first != nil {
+		address = first.Address
+	}
+	return job.Ranks(gang, address)
+}
+
+// rehearse has Nomad plan a pinned job, since it knows of ports, volumes and quotas. If a member
+// would not be placed, it returns the nodes at fault with Nomad's reasons.
+func (a actor) rehearse(ctx context.Context, job *jobspec.Job, moves []planner.Move) (map[string]string, error) {
+	plan, err := a.plan(ctx, job, false)
+	if err != nil {
+		return nil, err
+	}
+	refused := map[string]string{}
+	for _, move := range moves {
+		failure := plan.FailedTGAllocs[move.Group]
+		if failure == nil {
+			continue
+		}
+		nodes, found := planner.Nodes(move.Seats), false
+		for _, node := range nodes[:min(len(nodes), mostProbes)] {
+			probe, alone := job.Copy(), move.Gang
+			alone.Nodes = []string{node}
+			probe.Pin(alone)
+			group := probe.Group(move.Group)
+			group.Count, group.Scaling = new(1), nil
+			answer, err := a.plan(ctx, probe, false)
+			if err != nil {
+				return nil, err
+			}
+			if failure := answer.FailedTGAllocs[move.Group]; failure != nil {
+				refused[node], found = Shortfall(failure), true
+			}
+		}
+		for _, node := range nodes {
+			if !found {
+				refused[node] = Shortfall(failure)
+			}
+		}
+	}
+	return refused, nil
+}
+
+// reteach tells the members of a job their ranks after a replacement. Where the group's variable
+// cannot take them they go in the job, and the survivors start again on their nodes.
+func (o *Operator) reteach(ctx context.Context, snapshot *cluster.Snapshot, job *jobspec.Job, moves []planner.Move) error {
+	for _, move := range moves {
+		if len(move.Seats) == 0 {
+			continue
+		}
+		ranks := ranksOf(snapshot, job, move.Gang)
+		if ranks.Path == "" {
+			job.Teach(move.Group, ranks)
+		} else if err := o.self(job.Key()).storeRanks(ctx, ranks); err != nil {
+			return fmt.Errorf("write the ranks to the variable %s: %w", ranks.Path, err)
+		}
+	}
+	return nil
+}
+
+// storeRanks puts ranks in a variable, in the place of older ones and beside whatever the user keeps there.
+func (a actor) storeRanks(ctx context.Context, ranks jobspec.Ranks) error {
+	// Peek takes a denial for absence, but then the write is denied too, or conflicts.
+	variable, _, err := a.client.Variables().Peek(ranks.Path, a.query(ctx))
+	if err != nil {
+		return err
+	}
+	if variable == nil || variable.Items == nil {
+		variable = &nomad.Variable{Namespace: a.key.Namespace, Path: ranks.Path, Items: nomad.VariableItems{}}
+	}
+	maps.DeleteFunc(variable.Items, func(item, _ string) bool { return strings.HasPrefix(item, jobspec.RankItemPrefix) })
+	variable.Items[ranks.Item] = ranks.Plan
+	_, _, err = a.client.Variables().CheckedUpdate(variable, a.write(ctx))
+	return err
+}

@@ -1,0 +1,147 @@
+package operator
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
+)
+
+// Endpoints says where and how an operator listens.
+type Endpoints struct {
+	// API, Probes and Metrics are each HOST:PORT. The last two are off if they are "0" or empty.
+	API, Probes, Metrics string
+	// CertFile and KeyFile turn on TLS for the API. ClientCAFile makes it mutual.
+	CertFile, KeyFile, ClientCAFile string
+	SecureMetrics, HTTP2            bool
+}
+
+// Serve listens, and [Operator.Run]s until the context ends or a listener fails.
+func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
+	apiTLS, metricsTLS, err := e.tls()
+	if err != nil {
+		return err
+	}
+	if o.Nomad.Certified && e.ClientCAFile == "" {
+		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	tasks, ctx := errgroup.WithContext(ctx)
+	for _, endpoint := range []struct {
+		name, address string
+		handler       http.Handler
+		tls           *tls.Config
+	}{{"API", e.API, o.Handler(), apiTLS}, {"probes", e.Probes, o.Probes(), nil}, {"metrics", e.Metrics, o.Metrics(), metricsTLS}} {
+		if endpoint.name != "API" && (endpoint.address == "0" || endpoint.address == "") {
+			continue
+		}
+		listener, err := listen(endpoint.address)
+		if err != nil {
+			cancel()
+			return errors.Join(fmt.Errorf("listen for the %s: %w", endpoint.name, err), tasks.Wait())
+		}
+		o.Log.Info("listening", "for", endpoint.name, "address", listener.Addr().String(), "tls", endpoint.tls != nil)
+		if endpoint.name == "API" && apiTLS == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+			o.Log.Warn("callers' tokens will cross the network in the clear; set --tls-cert and --tls-key")
+		}
+		// Logs and blocking queries go on for as long as they like, so only the start of a request has a limit.
+		server := &http.Server{
+			Handler: endpoint.handler, TLSConfig: endpoint.tls, Protocols: new(http.Protocols),
+			ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+			ErrorLog: o.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+		}
+		server.Protocols.SetHTTP1(true)
+		server.Protocols.SetHTTP2(e.HTTP2)
+		tasks.Go(func() error { return serve(server, listener) })
+		tasks.Go(func() error { return stopWith(ctx, server) })
+	}
+	tasks.Go(func() error { o.Run(ctx); return nil })
+	return tasks.Wait()
+}
+
+func listen(address string) (net.Listener, error) {
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return nil, fmt.Errorf("%q is not HOST:PORT", address)
+	}
+	return net.Listen("tcp", address)
+}
+
+func serve(server *http.Server, listener net.Listener) (err error) {
+	if server.TLSConfig != nil {
+		err = server.ServeTLS(listener, "", "")
+	} else {
+		err = server.Serve(listener)
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+// stopWith gives requests a moment to finish once the context ends, and then cuts the streams.
+func stopWith(ctx context.Context, server *http.Server) error {
+	<-ctx.Done()
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+func (e Endpoints) tls() (api, metrics *tls.Config, err error) {
+	var certificate tls.Certificate
+	switch {
+	case (e.CertFile == "") != (e.KeyFile == "") || e.CertFile == "" && e.ClientCAFile != "":
+		return nil, nil, errors.New("TLS needs both --tls-cert and --tls-key")
+	case e.CertFile != "":
+		if certificate, err = tls.LoadX509KeyPair(e.CertFile, e.KeyFile); err != nil {
+			return nil, nil, fmt.Errorf("read %s and %s: %w", e.CertFile, e.KeyFile, err)
+		}
+		api = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}}
+	case e.SecureMetrics:
+		if certificate, err = selfSigned(); err != nil {
+			return nil, nil, fmt.Errorf("make a certificate for the metrics: %w", err)
+		}
+	}
+	if e.SecureMetrics {
+		metrics = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}}
+	}
+	if e.ClientCAFile != "" {
+		authorities, err := os.ReadFile(e.ClientCAFile)
+		if err != nil {
+			return nil, nil, err
+		}
+		if api.ClientAuth, api.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool(); !api.ClientCAs.AppendCertsFromPEM(authorities) {
+			return nil, nil, fmt.Errorf("%s has no certificate in PEM form", e.ClientCAFile)
+		}
+	}
+	return api, metrics, nil
+}
+
+func selfSigned() (tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	template := &x509.Certificate{
+		DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(10, 0, 0),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	template.Subject.CommonName = "prorata operator"
+	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
+}

@@ -1,0 +1,147 @@
+package operator
+
+import (
+	"context"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+)
+
+// place steers a job that has passed its checks, and sends it.
+func (a *admission) place(ctx context.Context) {
+	frozen := a.keepLiveDevices()
+	wanted := map[string]int{}
+	for _, group := range a.job.TaskGroups {
+		wanted[jobspec.Name(group)] = jobspec.Count(group)
+	}
+	if a.current != nil && !a.current.Stopped() {
+		// A job that the user has not changed must not change: Nomad would run a finished batch job again.
+		same := a.asBefore(frozen)
+		plan, err := a.caller.plan(ctx, same, true)
+		if err != nil || plan.Diff != nil && plan.Diff.Type == "None" && !same.Held() {
+			a.send(ctx, same)
+			return
+		}
+		if plan.Annotations != nil {
+			for name, updates := range plan.Annotations.DesiredTGUpdates {
+				if wanted[name] = int(updates.Place + updates.Canary); !slices.ContainsFunc(a.tasksOf(name), func(task *nomad.Task) bool { return frozen[task] }) {
+					wanted[name] += int(updates.DestructiveUpdate)
+				}
+			}
+		}
+	}
+
+	steerings, made := a.steer(wanted, frozen)
+	var accepted bool
+	if len(a.gangs) > 0 {
+		accepted = a.placeGangs(ctx)
+	} else {
+		accepted = a.send(ctx, a.job)
+	}
+	if !accepted {
+		a.promises.withdraw(made)
+	} else if !a.Plan {
+		for _, steering := range steerings {
+			a.planner.Learn(steering)
+		}
+	}
+}
+
+func (a *admission) tasksOf(group string) []*nomad.Task {
+	if found := a.job.Group(group); found != nil {
+		return found.Tasks
+	}
+	return nil
+}
+
+// keepLiveDevices leaves the device blocks as they are in live allocations, wherever the user has not
+// changed them: Nomad would replace those for a new hint. It returns the tasks for which it did.
+func (a *admission) keepLiveDevices() map[*nomad.Task]bool {
+	frozen := map[*nomad.Task]bool{}
+	for _, group := range a.job.TaskGroups {
+		for _, task := range group.Tasks {
+			frozen[task] = slices.ContainsFunc(a.running[jobspec.Name(group)], func(version *jobspec.Job) bool {
+				return a.job.KeepDevices(group, task, version)
+			})
+		}
+	}
+	a.reshape(a.job)
+	return frozen
+}
+
+// reshape brings the gangs up to date with the device blocks that a job has kept.
+func (a *admission) reshape(job *jobspec.Job) {
+	if len(a.gangs) > 0 {
+		a.gangs, _ = job.WantedGangs(a.gangs[0].Since) // they have been checked
+	}
+}
+
+// asBefore returns the job with all the decisions that were made about its current version.
+func (a *admission) asBefore(frozen map[*nomad.Task]bool) *jobspec.Job {
+	same := a.job.Copy()
+	for g, group := range same.TaskGroups {
+		jobspec.KeepNodeHints(group, a.current)
+		for t, task := range group.Tasks {
+			if !frozen[a.job.TaskGroups[g].Tasks[t]] {
+				same.KeepDevices(group, task, a.current)
+			}
+		}
+	}
+	if len(a.gangs) > 0 {
+		if gangs, _ := same.WantedGangs(a.gangs[0].Since); !a.keepGangs(same, gangs) {
+			same.Hold(a.withAge(gangs))
+		}
+	}
+	return same
+}
+
+// steer hints each ordinary group at the scorer's choice for its new allocations.
+func (a *admission) steer(wanted map[string]int, frozen map[*nomad.Task]bool) (steerings []planner.Steering, made []*promise) {
+	// A system job goes everywhere, and a pattern's children come when no hint would still be true.
+	if kind := a.job.Kind(); kind != nomad.JobTypeService && kind != nomad.JobTypeBatch || a.job.Launches() {
+		return nil, nil
+	}
+	a.steering.Lock()
+	defer a.steering.Unlock()
+	at := a.situation()
+	for _, group := range a.job.TaskGroups {
+		ask := a.job.Ask(group)
+		isGang := slices.ContainsFunc(a.gangs, func(gang jobspec.Gang) bool { return gang.Group == ask.Group })
+		if isGang || a.job.Opinionated(group) || !planner.AsksForShares(at.Snapshot, ask) {
+			continue
+		}
+		if wanted[ask.Group] == 0 {
+			if a.current != nil {
+				jobspec.KeepNodeHints(group, a.current)
+			}
+			continue
+		}
+		used := map[string]bool{}
+		for _, allocation := range a.allocations {
+			used[allocation.NodeID] = used[allocation.NodeID] || allocation.Live() && allocation.Group == ask.Group
+		}
+		steering := a.planner.Steer(at, ask, wanted[ask.Group], a.Queue().Gathering, used)
+		jobspec.HintNodes(group, planner.Nodes(steering.Seats), planner.Nodes(steering.Spares))
+		for _, task := range group.Tasks {
+			if !frozen[task] {
+				jobspec.HintCards(task, planner.Cards(slices.Concat(steering.Seats, steering.Spares), task.Name))
+			}
+		}
+		steerings, at.Promised = append(steerings, steering), append(at.Promised, steering.Seats...)
+		if !a.Plan && len(a.gangs) == 0 {
+			made = append(made, a.promises.make(a.job.Key(), ask.Group, steering.Seats))
+		}
+	}
+	return steerings, made
+}
+
+// send passes a job on. The view must show a gang before the next is planned.
+func (a *admission) send(ctx context.Context, job *jobspec.Job) bool {
+	if len(a.gangs) > 0 && !a.Plan {
+		defer a.refresh(ctx, job.Key()) // even if the answer is lost, the job may be there
+	}
+	return a.Send(job, a.notes)
+}

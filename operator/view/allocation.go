@@ -1,0 +1,53 @@
+package view
+
+import (
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+)
+
+// allocation is what an event and a listing both say of one.
+type allocation struct {
+	ID, Namespace, JobID, TaskGroup, NodeID     string
+	DesiredStatus, ClientStatus, FollowupEvalID string
+	CreateIndex, ModifyIndex                    uint64
+	AllocatedResources                          struct {
+		Tasks          map[string]nomad.AllocatedTaskResources
+		TaskLifecycles map[string]*nomad.TaskLifecycle
+	}
+}
+
+func (a allocation) keep() *cluster.Allocation {
+	kept := &cluster.Allocation{
+		ID: a.ID, Job: jobspec.Key{Namespace: a.Namespace, ID: a.JobID}, Group: a.TaskGroup, NodeID: a.NodeID,
+		DesiredStatus: a.DesiredStatus, ClientStatus: a.ClientStatus, Rescheduling: a.FollowupEvalID != "",
+		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex,
+	}
+	if kept.Over() {
+		return kept
+	}
+	for name, task := range a.AllocatedResources.Tasks {
+		if jobspec.RunsThroughout(a.AllocatedResources.TaskLifecycles[name]) {
+			kept.CPU += int(task.Cpu.CpuShares)
+			kept.MemoryMB += int(task.Memory.MemoryMB)
+		}
+		for _, block := range task.Devices {
+			if kept.Instances == nil {
+				kept.Instances = map[cluster.GroupID][]string{}
+			}
+			id := cluster.GroupID{Vendor: block.Vendor, Type: block.Type, Name: block.Name}
+			kept.Instances[id] = append(kept.Instances[id], block.DeviceIDs...)
+		}
+	}
+	return kept
+}
+
+// Allocation is [cluster.Allocation] for an entry of a job's listing, which has no resources.
+func Allocation(stub *nomad.AllocationListStub) *cluster.Allocation {
+	return allocation{
+		ID: stub.ID, Namespace: stub.Namespace, JobID: stub.JobID, TaskGroup: stub.TaskGroup, NodeID: stub.NodeID,
+		DesiredStatus: stub.DesiredStatus, ClientStatus: stub.ClientStatus, FollowupEvalID: stub.FollowupEvalID,
+		CreateIndex: stub.CreateIndex, ModifyIndex: stub.ModifyIndex,
+	}.keep()
+}

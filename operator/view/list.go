@@ -1,0 +1,187 @@
+package view
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+)
+
+const (
+	// fetchers bounds the requests that a listing has under way, well below the 100 connections that
+	// Nomad allows an address.
+	fetchers    = 8
+	listTimeout = 2 * time.Minute
+)
+
+// listed has the indexes of the listings. Events up to them are old news.
+type listed struct{ nodes, allocations, jobs uint64 }
+
+// Sync brings the view up to date once. Nomad leaves out, silently, the namespaces that the token may
+// not read.
+func (v *View) Sync(ctx context.Context) error {
+	_, err := v.list(ctx)
+	return err
+}
+
+func (v *View) list(ctx context.Context) (at listed, err error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	if at.nodes, err = v.listNodes(ctx); err != nil {
+		return at, fmt.Errorf("list the nodes, which needs node:read: %w", err)
+	}
+	if at.allocations, err = v.listAllocations(ctx); err != nil {
+		return at, fmt.Errorf("list the allocations, which needs read-job: %w", err)
+	}
+	if at.jobs, err = v.listJobs(ctx); err != nil {
+		return at, fmt.Errorf("list the jobs, which needs list-jobs and read-job: %w", err)
+	}
+	v.edit(func() { v.heard, v.problem = time.Now(), nil })
+	return at, nil
+}
+
+func everywhere(ctx context.Context, params map[string]string) *nomad.QueryOptions {
+	return (&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace, Params: params}).WithContext(ctx)
+}
+
+// fetch makes some requests side by side. What has gone since it was listed is no error.
+func fetch[T any](ctx context.Context, items []T, get func(context.Context, T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(fetchers)
+	for _, item := range items {
+		group.Go(func() error {
+			if err := get(ctx, item); Status(err) != http.StatusNotFound {
+				return err
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// Status returns the HTTP status of an error from Nomad, or zero.
+func Status(err error) int {
+	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
+		return response.StatusCode()
+	}
+	return 0
+}
+
+// listNodes fetches only the nodes that have changed: one with eight cards is 60 kB.
+func (v *View) listNodes(ctx context.Context) (uint64, error) {
+	stubs, meta, err := v.client.Nodes().List(everywhere(ctx, nil))
+	if err != nil {
+		return 0, err
+	}
+	var stale []string
+	v.edit(func() {
+		present := map[string]bool{}
+		for _, stub := range stubs {
+			if present[stub.ID] = true; v.nodes[stub.ID] == nil || v.nodes[stub.ID].ModifyIndex < stub.ModifyIndex {
+				stale = append(stale, stub.ID)
+			}
+		}
+		for id := range v.nodes {
+			if !present[id] {
+				v.dropNode(id)
+			}
+		}
+	})
+	return meta.LastIndex, fetch(ctx, stale, func(ctx context.Context, id string) error {
+		found, _, err := v.client.Nodes().Info(id, everywhere(ctx, nil))
+		if err == nil {
+			node := cluster.NewNode(found)
+			v.edit(func() { v.putNode(node) })
+		}
+		return err
+	})
+}
+
+func (v *View) listAllocations(ctx context.Context) (uint64, error) {
+	var stubs []allocation
+	meta, err := v.client.Raw().Query("/v1/allocations", &stubs, everywhere(ctx, map[string]string{"resources": "true", "task_states": "false"}))
+	if err != nil {
+		return 0, err
+	}
+	present := make(map[string]*cluster.Allocation, len(stubs))
+	for _, stub := range stubs {
+		present[stub.ID] = stub.keep()
+	}
+	v.edit(func() {
+		for id, old := range v.allocations {
+			if present[id] == nil {
+				v.dropAllocation(old)
+			}
+		}
+		for _, allocation := range present {
+			v.putAllocation(allocation)
+		}
+	})
+	return meta.LastIndex, nil
+}
+
+// listJobs fetches the changed jobs that could have gangs, since a listing does not tell.
+func (v *View) listJobs(ctx context.Context) (uint64, error) {
+	stubs, meta, err := v.client.Jobs().List(everywhere(ctx, nil))
+	if err != nil {
+		return 0, err
+	}
+	var stale []jobspec.Key
+	v.edit(func() {
+		present := map[jobspec.Key]bool{}
+		for _, stub := range stubs {
+			key := jobspec.Key{Namespace: stub.Namespace, ID: stub.ID}
+			if present[key] = true; stub.Stop || stub.Status == "dead" || stub.ParentID != "" {
+				v.putJob(key, seenJob{index: stub.ModifyIndex})
+			} else if v.jobs[key].index < stub.ModifyIndex {
+				stale = append(stale, key)
+			}
+		}
+		for key, seen := range v.jobs {
+			if !present[key] && seen.index <= meta.LastIndex {
+				delete(v.jobs, key)
+			}
+		}
+	})
+	return meta.LastIndex, fetch(ctx, stale, v.Refresh)
+}
+
+// Refresh reads one job, so that whoever has just changed it does not act again on what it was.
+func (v *View) Refresh(ctx context.Context, key jobspec.Key) error {
+	var source json.RawMessage
+	query := (&nomad.QueryOptions{Namespace: key.Namespace}).WithContext(ctx)
+	if _, err := v.client.Raw().Query("/v1/job/"+url.PathEscape(key.ID), &source, query); err != nil {
+		return err
+	}
+	seen, err := readJob(source)
+	if err == nil {
+		v.edit(func() { v.putJob(key, seen) })
+	}
+	return err
+}
+
+func readJob(source json.RawMessage) (seen seenJob, err error) {
+	var head struct{ ModifyIndex uint64 }
+	err = json.Unmarshal(source, &head)
+	if seen.index = head.ModifyIndex; err != nil || !bytes.Contains(source, []byte(jobspec.MetaGang)) {
+		return seen, err
+	}
+	job, err := jobspec.Parse(source)
+	if err != nil {
+		return seen, err
+	}
+	if seen.gangs = job.Gangs(); len(seen.gangs) > 0 && !job.Ended() {
+		seen.job = job
+	}
+	return seen, nil
+}

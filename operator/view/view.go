@@ -1,0 +1,177 @@
+// Package view keeps a [cluster.Snapshot] up to date, through Nomad's event stream and listings.
+package view
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+)
+
+// View follows a cluster. It is safe for concurrent use. No call to Nomad and no decoding happens
+// under its lock, so readers never wait for either.
+type View struct {
+	client  *nomad.Client
+	selects func(*cluster.Node) bool
+	log     hclog.Logger
+	changed chan struct{}
+
+	mu          sync.Mutex
+	nodes       map[string]*cluster.Node
+	allocations map[string]*cluster.Allocation
+	holders     index[string]      // by node, those that hold resources
+	members     index[jobspec.Key] // by job
+	jobs        map[jobspec.Key]seenJob
+	sites       map[string]*cluster.Site // as far as they are still right
+	snapshot    *cluster.Snapshot        // nil after a change
+	heard       time.Time
+	problem     error
+}
+
+// seenJob is the last that was heard of a job. Only one with gangs is kept whole.
+type seenJob struct {
+	index uint64
+	job   *jobspec.Job
+	gangs []jobspec.Gang
+}
+
+type index[K comparable] map[K]map[string]*cluster.Allocation
+
+func (x index[K]) add(key K, allocation *cluster.Allocation) {
+	if x[key] == nil {
+		x[key] = map[string]*cluster.Allocation{}
+	}
+	x[key][allocation.ID] = allocation
+}
+
+func (x index[K]) remove(key K, id string) {
+	if delete(x[key], id); len(x[key]) == 0 {
+		delete(x, key)
+	}
+}
+
+func (x index[K]) list(key K) []*cluster.Allocation {
+	return slices.Collect(maps.Values(x[key]))
+}
+
+// New returns an empty view of the nodes that a test selects, and makes no request.
+func New(client *nomad.Client, selects func(*cluster.Node) bool, log hclog.Logger) *View {
+	return &View{
+		client: client, selects: selects, log: log, changed: make(chan struct{}, 1),
+		nodes: map[string]*cluster.Node{}, allocations: map[string]*cluster.Allocation{},
+		holders: index[string]{}, members: index[jobspec.Key]{},
+		jobs: map[jobspec.Key]seenJob{}, sites: map[string]*cluster.Site{},
+	}
+}
+
+// Changed has a value whenever there has been a change since the last was taken. It is for one reader.
+func (v *View) Changed() <-chan struct{} { return v.changed }
+
+// Heard returns when Nomad last confirmed the view, which is zero before the first listing, and what
+// has gone wrong since, if anything.
+func (v *View) Heard() (time.Time, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.heard, v.problem
+}
+
+// Snapshot returns the cluster as it is now.
+func (v *View) Snapshot() *cluster.Snapshot {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.snapshot != nil {
+		return v.snapshot
+	}
+	sites := make([]*cluster.Site, 0, len(v.nodes))
+	for id, node := range v.nodes {
+		site, known := v.sites[id]
+		if !known && v.selects(node) {
+			site = cluster.NewSite(node, v.holders.list(id))
+		}
+		if v.sites[id] = site; site != nil {
+			sites = append(sites, site)
+		}
+	}
+	slices.SortFunc(sites, func(a, b *cluster.Site) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	var jobs []*cluster.Job
+	for key, seen := range v.jobs {
+		if seen.job != nil {
+			jobs = append(jobs, &cluster.Job{Job: seen.job, Gangs: seen.gangs, Allocations: v.members.list(key)})
+		}
+	}
+	v.snapshot = cluster.NewSnapshot(sites, jobs)
+	return v.snapshot
+}
+
+// Newer counts the allocations of a group that were made after an index, and returns the job's last index.
+func (v *View) Newer(job jobspec.Key, group string, index uint64) (count int, last uint64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, allocation := range v.members[job] {
+		if last = max(last, allocation.CreateIndex); allocation.Group == group && allocation.CreateIndex > index {
+			count++
+		}
+	}
+	return count, last
+}
+
+// edit makes a change under the lock, and tells of it.
+func (v *View) edit(change func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	change()
+	v.snapshot = nil
+	select {
+	case v.changed <- struct{}{}:
+	default:
+	}
+}
+
+// News can come twice and out of order, from the stream and from a listing, so each of these keeps
+// whatever has the higher index.
+
+func (v *View) putNode(node *cluster.Node) {
+	if old := v.nodes[node.ID]; old == nil || old.ModifyIndex <= node.ModifyIndex {
+		v.nodes[node.ID] = node
+		delete(v.sites, node.ID)
+	}
+}
+
+func (v *View) dropNode(id string) {
+	delete(v.nodes, id)
+	delete(v.sites, id)
+}
+
+func (v *View) putAllocation(allocation *cluster.Allocation) {
+	if old := v.allocations[allocation.ID]; old != nil && old.ModifyIndex > allocation.ModifyIndex {
+		return
+	} else if old != nil {
+		v.dropAllocation(old)
+	}
+	v.allocations[allocation.ID] = allocation
+	v.members.add(allocation.Job, allocation)
+	if !allocation.Over() {
+		v.holders.add(allocation.NodeID, allocation)
+		delete(v.sites, allocation.NodeID)
+	}
+}
+
+func (v *View) dropAllocation(allocation *cluster.Allocation) {
+	delete(v.allocations, allocation.ID)
+	v.members.remove(allocation.Job, allocation.ID)
+	v.holders.remove(allocation.NodeID, allocation.ID)
+	delete(v.sites, allocation.NodeID)
+}
+
+func (v *View) putJob(key jobspec.Key, seen seenJob) {
+	if v.jobs[key].index <= seen.index {
+		v.jobs[key] = seen
+	}
+}
