@@ -1,0 +1,215 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator"
+	"github.com/prorata-gpu/prorata/operator/planner"
+)
+
+func testGangLands(t *testing.T, f *fleet) {
+	o := f.startOperator()
+	train := []string{"-var", "members=3", "-var", "script=echo $RANK $WORLD_SIZE $MASTER_ADDR; exec sleep 1000", operatorExamples + "train.nomad.hcl"}
+	contains(t, run(t, o.cli(append([]string{"job", "plan"}, train...)...)).stdout, "All tasks successfully allocated")
+	succeed(t, o.cli(append([]string{"job", "run"}, train...)...))
+	f.awaitLines("train", "a0: 0 3 192.0.2.10", "a1: 1 3 192.0.2.10", "a2: 2 3 192.0.2.10")
+	succeed(t, o.cli(append([]string{"job", "run"}, train...)...))
+	equal(t, "the version after a second run", f.versionOf("train"), 0)
+
+	// A service that is scaled starts again, with the new size.
+	serve := sleeper("serve", 2, 10)
+	serve.TaskGroups[0].Meta, serve.TaskGroups[0].Update = map[string]string{"prorata_tor_affinity": "large-model-schema"}, nil
+	o.submit(serve)
+	f.awaitLines("serve", "c0: 0 2 192.0.2.30", "c1: 1 2 192.0.2.30")
+	succeed(t, o.cli("job", "scale", "-detach", "serve", "3"))
+	f.awaitLines("serve", "a0: 0 3 192.0.2.10", "a1: 1 3 192.0.2.10", "a2: 2 3 192.0.2.10")
+	contains(t, succeed(t, o.prorata("queue")), "serve", "running", "3/3", "a0 a1 a2")
+}
+
+func testCompetingGangs(t *testing.T, f *fleet) {
+	o := f.startOperator()
+	names := []string{"red", "green", "blue"}
+	var burst sync.WaitGroup
+	for _, name := range names {
+		burst.Go(func() {
+			if _, _, err := o.api.Jobs().Register(gangOf(name, 4, "normal-schema"), nil); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	burst.Wait()
+	for len(names) > 0 {
+		var winner string
+		eventually(t, func() error {
+			for _, name := range names {
+				if f.everPlaced(name) > 0 {
+					winner = name
+					return nil
+				}
+			}
+			return errors.New("no gang has started")
+		})
+		f.awaitRunning(winner, 4)
+		names = slices.DeleteFunc(names, func(name string) bool { return name == winner })
+		// Three nodes are free all the while. Nomad remembers every allocation, however brief.
+		for _, loser := range names {
+			o.awaitPhase(loser, planner.PhaseWaiting, "")
+			equal(t, "the allocations that "+loser+" has had", f.everPlaced(loser), 0)
+		}
+		equal(t, "the allocations that "+winner+" has had", f.everPlaced(winner), 4)
+		o.stop(winner)
+	}
+}
+
+func testQueueOrder(t *testing.T, f *fleet) {
+	o := f.startOperator("--gang-aging", "0", "--node-selector", "prorata_tor=a")
+	o.submit(on("a0", sleeper("blocker", 1, 10)))
+	f.awaitRunning("blocker", 1)
+	urgent := gangOf("urgent", 3, "")
+	urgent.Priority = new(80)
+	contains(t, o.submit(gangOf("hopeless", 4, "")), "would not fit even an idle cluster")
+	contains(t, o.submit(gangOf("large", 3, "")), "the job is held", "needs 3 nodes with room for a member, and finds 2")
+	o.submit(gangOf("small", 2, ""), urgent, gangOf("large", 3, ""))
+	o.awaitPhase("urgent", planner.PhaseWaiting, "finds 2")
+	equal(t, "the queue", joined(o.queue().Entries, func(e planner.Entry) string { return e.ID }), "urgent hopeless large small")
+	contains(t, succeed(t, o.prorata("queue")), "a job before it in the queue is waiting for nodes that it needs (default/urgent)")
+
+	// An ordinary job keeps off the nodes that the gangs are gathering.
+	o.submit(sleeper("passer", 1, 100))
+	equal(t, "the node of an ordinary job", nodesOf(f.awaitRunning("passer", 1)), "a0")
+	o.stop("blocker", "passer")
+	f.awaitRunning("urgent", 3)
+	o.stop("urgent")
+	f.awaitRunning("large", 3)
+	equal(t, "the allocations of the small gang, which always had room", f.everPlaced("small"), 0)
+	o.stop("large")
+	f.awaitRunning("small", 2)
+}
+
+func testRollback(t *testing.T, f *fleet) {
+	tap := f.tap()
+	o := f.startOperator("--nomad-address", tap.url)
+	for _, kind := range []string{nomad.JobTypeBatch, nomad.JobTypeService} {
+		// A job that goes straight to Nomad takes a card between the plan and the registration.
+		tap.once(func(pass func()) {
+			if _, _, err := f.admin.Jobs().Register(on("a1", sleeper("thief", 1, 10)), nil); err != nil {
+				t.Error(err)
+			}
+			f.awaitRunning("thief", 1)
+			pass()
+		})
+		job := gangOf(kind, 3, "large-model-schema")
+		job.Type = &kind
+		o.submit(job)
+		o.awaitPhase(kind, planner.PhaseWaiting, "must be under one ToR")
+		equal(t, "the members that were placed", f.everPlaced(kind), 2)
+		equal(t, "the members that are left", nodesOf(f.live(kind)), "")
+		o.stop("thief")
+		f.awaitLines(kind, "a0: 0 3 192.0.2.10", "a1: 1 3 192.0.2.10", "a2: 2 3 192.0.2.10")
+		f.clear()
+	}
+}
+
+// The operator knows nothing of ports.
+func testRehearsal(t *testing.T, f *fleet) {
+	o := f.startOperator()
+	listening := func(job *nomad.Job) *nomad.Job {
+		job.TaskGroups[0].Networks = []*nomad.NetworkResource{{ReservedPorts: []nomad.Port{{Label: "unused", Value: 29500}}}}
+		return job
+	}
+	o.submit(listening(on("c1", sleeper("port", 1))))
+	f.awaitRunning("port", 1)
+	o.submit(listening(gangOf("pair", 2, "large-model-schema")))
+	equal(t, "the nodes", nodesOf(f.awaitRunning("pair", 2)), "b0 b1")
+	equal(t, "the allocations that it took", f.everPlaced("pair"), 2)
+}
+
+func (f *fleet) awaitStates(want string) {
+	f.t.Helper()
+	eventually(f.t, func() error {
+		items, _, err := f.admin.Variables().GetVariableItems(operator.StatesPath, nil)
+		if got := items[operator.StatesItem]; err == nil && got != want {
+			err = fmt.Errorf("the states are %s, want %s", got, want)
+		}
+		return err
+	})
+}
+
+func testToRStates(t *testing.T, f *fleet) {
+	flags := []string{"--tor-config", operatorExamples + "tor-info.json", "--nslb-version", "2.0"}
+	o := f.startOperator(flags...)
+	o.submit(gangOf("wide", 4, "large-model-schema"))
+	equal(t, "the nodes", nodesOf(f.awaitRunning("wide", 4)), "a0 a1 a2 b0")
+	const states = `[{"tor":"192.0.2.1","IsSharedTor":2,"IsHealthy":0,"jobs":1},{"tor":"192.0.2.2","IsSharedTor":1,"IsHealthy":0,"jobs":%d}%s]`
+	f.awaitStates(fmt.Sprintf(states, 1, ""))
+
+	_ = o.Stop(syscall.SIGKILL)
+	_, err := f.admin.Variables().Delete(operator.StatesPath, nil)
+	check(t, err)
+	o = f.startOperator(flags...)
+	f.awaitStates(fmt.Sprintf(states, 1, ""))
+	// The file puts c1 in the first slice.
+	o.submit(gangOf("rest", 3, "normal-schema"))
+	f.awaitLines("rest", "b1: 2 3 192.0.2.31", "c0: 1 3 192.0.2.31", "c1: 0 3 192.0.2.31")
+	f.awaitStates(fmt.Sprintf(states, 2, `,{"tor":"192.0.2.3","IsSharedTor":2,"IsHealthy":0,"jobs":1}`))
+	o.stop("wide", "rest")
+	f.awaitStates("[]")
+}
+
+// testKills has both deaths at once, since Nomad takes some 20 s to notice either.
+func testKills(t *testing.T, f *fleet) {
+	tap := f.tap()
+	leader := f.startOperator("--leader-elect", "--nomad-address", tap.url)
+	eventually(t, func() error { return map[bool]error{false: errors.New("the first does not lead")}[leader.leads()] })
+	follower := f.startOperator("--leader-elect")
+
+	_, _, err := f.admin.Variables().Create(&nomad.Variable{Path: "nomad/jobs/hit/group", Items: nomad.VariableItems{"mine": "kept"}}, nil)
+	check(t, err)
+	follower.submit(on("^a", gangOf("hit", 2, "large-model-schema")), on("^[bc]", sleeper("blocker", 4, 100, 100)))
+	f.awaitLines("hit", "a0: 0 2 192.0.2.10", "a1: 1 2 192.0.2.10")
+	survivor := idsOf(f.awaitRunning("hit", 2)[1:])
+	f.awaitRunning("blocker", 4)
+	for _, name := range []string{"first", "second", "third"} {
+		follower.submit(on("^[bc]", gangOf(name, 2, "large-model-schema")))
+	}
+	leader.awaitPhase("third", planner.PhaseWaiting, "")
+	equal(t, "whether the second operator leads", follower.leads(), false)
+
+	// The leader dies when Nomad has taken its release, before it hears so.
+	killed := tap.once(func(pass func()) {
+		pass()
+		_ = leader.Stop(syscall.SIGKILL)
+	})
+	follower.stop("blocker")
+	<-killed
+	f.kill("a0")
+
+	both := strings.Fields(nodesOf(slices.Concat(f.awaitRunning("first", 2), f.awaitRunning("second", 2))))
+	slices.Sort(both)
+	equal(t, "the nodes of two gangs", strings.Join(both, " "), "b0 b1 c0 c1")
+	follower.awaitPhase("third", planner.PhaseWaiting, "")
+	equal(t, "the allocations of all three", f.everPlaced("first")+f.everPlaced("second")+f.everPlaced("third"), 4)
+	equal(t, "the releases of all three", f.versionOf("first")+f.versionOf("second")+f.versionOf("third"), 2)
+
+	// Rank 0 moves under its ToR. The survivor keeps its allocation, and learns the new address.
+	f.awaitLines("hit", "a1: 1 2 192.0.2.12", "a2: 0 2 192.0.2.12")
+	contains(t, idsOf(f.live("hit")), survivor)
+	items, _, err := f.admin.Variables().GetVariableItems("nomad/jobs/hit/group", nil)
+	check(t, err)
+	equal(t, "the user's own item", items["mine"], "kept")
+
+	// Nothing is left under the ToR for a second loss, so in the end the gang gives up its survivor.
+	check(t, follower.Stop(syscall.SIGTERM))
+	last := f.startOperator("--leader-elect", "--gang-patience", "1s")
+	f.drain("a2")
+	last.awaitPhase("hit", planner.PhaseWaiting, "")
+	equal(t, "the members that are left", nodesOf(f.live("hit")), "")
+}

@@ -1,0 +1,32 @@
+package e2e
+
+import "testing"
+
+// TestOperator shares one cluster of seven nodes in three racks, with two cards each, between tests
+// that take turns. The last kills a node.
+func TestOperator(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, func(string) string { return "h100:2" }, 3, 2, 2)
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T, *fleet)
+	}{
+		{"the stock command line is steered, and all else passes through", testStockCommandLine},
+		{"a burst of jobs is packed", testBurstIsPacked},
+		{"submitting again and scaling replace nothing", testNothingIsReplaced},
+		{"canaries and auto-revert", testCanaries},
+		{"drain and dispatch", testDrainAndDispatch},
+		{"what cannot work is refused", testRefusals},
+		{"callers have their own rights and no more", testRights},
+		{"with no operator", testWithNoOperator},
+		{"a gang lands under one ToR in rank order", testGangLands},
+		{"competing gangs never both hold a part", testCompetingGangs},
+		{"the queue goes by priority and age, and starves nobody", testQueueOrder},
+		{"a partial placement is rolled back", testRollback},
+		{"a node that Nomad turns down is passed over", testRehearsal},
+		{"ToR states are published and rebuilt", testToRStates},
+		{"a killed leader loses and duplicates nothing, and a killed node's member is replaced", testKills},
+	} {
+		t.Run(test.name, func(t *testing.T) { test.run(t, f.in(t)) })
+	}
+}
