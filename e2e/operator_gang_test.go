@@ -95,39 +95,44 @@ func testQueueOrder(t *testing.T, f *fleet) {
 }
 
 func testRollback(t *testing.T, f *fleet) {
-	tap := f.tap()
-	o := f.startOperator("--nomad-address", tap.url)
 	for _, kind := range []string{nomad.JobTypeBatch, nomad.JobTypeService} {
-		// A job that goes straight to Nomad takes a card between the plan and the registration.
-		tap.once(func(pass func()) {
-			if _, _, err := f.admin.Jobs().Register(on("a1", sleeper("thief", 1, 10)), nil); err != nil {
-				t.Error(err)
-			}
-			f.awaitRunning("thief", 1)
-			pass()
+		t.Run(kind, func(t *testing.T) {
+			f := f.in(t)
+			tap := f.tap()
+			o := f.startOperator("--nomad-address", tap.url)
+			// A job that goes straight to Nomad takes a card between the plan and the registration.
+			tap.once(func(pass func()) {
+				defer pass()
+				f.direct().submit(on("a1", sleeper("thief", 1, 10)))
+				f.settle()
+			})
+			job := gangOf("robbed", 3, "large-model-schema")
+			job.Type = &kind
+			o.submit(job)
+			o.awaitPhase("robbed", planner.PhaseWaiting, "must be under one ToR")
+			equal(t, "the members that were placed", f.everPlaced("robbed"), 2)
+			equal(t, "the members that are left", nodesOf(f.live("robbed")), "")
+
+			// Nomad sends no event for the allocations of a job that is purged.
+			_, _, err := o.api.Jobs().Deregister("thief", true, nil)
+			check(t, err)
+			f.awaitLines("robbed", "a0: 0 3 192.0.2.10", "a1: 1 3 192.0.2.10", "a2: 2 3 192.0.2.10")
 		})
-		job := gangOf(kind, 3, "large-model-schema")
-		job.Type = &kind
-		o.submit(job)
-		o.awaitPhase(kind, planner.PhaseWaiting, "must be under one ToR")
-		equal(t, "the members that were placed", f.everPlaced(kind), 2)
-		equal(t, "the members that are left", nodesOf(f.live(kind)), "")
-		o.stop("thief")
-		f.awaitLines(kind, "a0: 0 3 192.0.2.10", "a1: 1 3 192.0.2.10", "a2: 2 3 192.0.2.10")
-		f.clear()
 	}
 }
 
-// The operator knows nothing of ports.
+// The operator knows nothing of disks.
 func testRehearsal(t *testing.T, f *fleet) {
 	o := f.startOperator()
-	listening := func(job *nomad.Job) *nomad.Job {
-		job.TaskGroups[0].Networks = []*nomad.NetworkResource{{ReservedPorts: []nomad.Port{{Label: "unused", Value: 29500}}}}
+	node, err := f.node("c1")
+	check(t, err)
+	withDisk := func(job *nomad.Job) *nomad.Job {
+		job.TaskGroups[0].EphemeralDisk = &nomad.EphemeralDisk{SizeMB: new(int(node.NodeResources.Disk.DiskMB * 2 / 3))}
 		return job
 	}
-	o.submit(listening(on("c1", sleeper("port", 1))))
-	f.awaitRunning("port", 1)
-	o.submit(listening(gangOf("pair", 2, "large-model-schema")))
+	o.submit(withDisk(on("c1", sleeper("hoarder", 1))))
+	f.awaitRunning("hoarder", 1)
+	o.submit(withDisk(gangOf("pair", 2, "large-model-schema")))
 	equal(t, "the nodes", nodesOf(f.awaitRunning("pair", 2)), "b0 b1")
 	equal(t, "the allocations that it took", f.everPlaced("pair"), 2)
 }

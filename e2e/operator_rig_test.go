@@ -60,7 +60,10 @@ func startFleet(t testing.TB, spec func(node string) string, racks ...int) *flee
 	f.server.Token = management.SecretID
 	f.admin.SetSecretID(management.SecretID)
 	f.operatorToken = f.token("operator", readText(t, operatorExamples+"policy.hcl"))
-	f.userToken = f.token("user", `namespace "default" { policy = "write" }`)
+	f.userToken = f.token("user", `namespace "default" {
+		policy       = "write"
+		capabilities = ["alloc-node-exec"]
+	}`)
 	hostToken := f.token("hypervisor", readText(t, "../examples/nomad/policy.hcl"))
 
 	var starting sync.WaitGroup
@@ -126,21 +129,28 @@ func (f *fleet) in(t testing.TB) *fleet {
 	return &sub
 }
 
+// clear stops all jobs, and purges them once their tasks have ended.
 func (f *fleet) clear() {
 	everywhere := &nomad.QueryOptions{Namespace: "*"}
-	check(f.t, testbed.Await(context.Background(), 90*time.Second, func() error {
-		jobs, _, err := f.admin.Jobs().List(everywhere)
+	jobs, _, err := f.admin.Jobs().List(everywhere)
+	check(f.t, err)
+	for _, purge := range []bool{false, true} {
 		for _, job := range jobs {
-			_, _, _ = f.admin.Jobs().Deregister(job.ID, true, &nomad.WriteOptions{Namespace: job.Namespace})
+			_, _, err := f.admin.Jobs().Deregister(job.ID, purge, &nomad.WriteOptions{Namespace: job.Namespace})
+			check(f.t, err)
 		}
-		allocations, _, listErr := f.admin.Allocations().List(everywhere)
-		for _, a := range allocations {
-			if a.ClientStatus == nomad.AllocClientStatusRunning || a.ClientStatus == nomad.AllocClientStatusPending {
-				return fmt.Errorf("%s is still %s on %s", a.Name, a.ClientStatus, a.NodeName)
+		check(f.t, testbed.Await(context.Background(), 90*time.Second, func() error {
+			allocations, _, err := f.admin.Allocations().List(everywhere)
+			if at := slices.IndexFunc(allocations, holds); at >= 0 {
+				return fmt.Errorf("%s is still on %s", allocations[at].Name, allocations[at].NodeName)
 			}
-		}
-		return errors.Join(err, listErr)
-	}))
+			return err
+		}))
+	}
+}
+
+func holds(a *nomad.AllocationListStub) bool {
+	return a.ClientStatus == nomad.AllocClientStatusRunning || a.ClientStatus == nomad.AllocClientStatusPending
 }
 
 func (f *fleet) token(name, rules string) string {
@@ -375,9 +385,7 @@ func (f *fleet) live(job string) []*nomad.AllocationListStub {
 	f.t.Helper()
 	stubs, _, err := f.admin.Allocations().List(&nomad.QueryOptions{Namespace: "*", Params: map[string]string{"resources": "true"}})
 	check(f.t, err)
-	stubs = slices.DeleteFunc(stubs, func(a *nomad.AllocationListStub) bool {
-		return a.JobID != job || a.ClientStatus != nomad.AllocClientStatusRunning && a.ClientStatus != nomad.AllocClientStatusPending
-	})
+	stubs = slices.DeleteFunc(stubs, func(a *nomad.AllocationListStub) bool { return a.JobID != job || !holds(a) })
 	slices.SortFunc(stubs, func(a, b *nomad.AllocationListStub) int { return strings.Compare(a.NodeName+a.ID, b.NodeName+b.ID) })
 	return stubs
 }
@@ -429,6 +437,9 @@ func joined[T any](list []T, text func(T) string) string {
 func firstBlock(a *nomad.AllocationListStub) *nomad.AllocatedDeviceResource {
 	return a.AllocatedResources.Tasks[testbed.TaskName].Devices[0]
 }
+
+// cardOf names the card of an allocation's first block. Simulated cards have the same UUIDs on every node.
+func cardOf(a *nomad.AllocationListStub) string { return a.NodeName + "/" + firstBlock(a).Name }
 
 // awaitLines waits until the last lines of a job's live allocations are these, each after its node's name.
 func (f *fleet) awaitLines(job string, want ...string) {

@@ -25,7 +25,7 @@ func (f *fleet) awaitComplete(job string) *nomad.Allocation {
 func testStockCommandLine(t *testing.T, f *fleet) {
 	o := f.startOperator()
 	example := operatorExamples + "by-size.nomad.hcl"
-	contains(t, run(t, o.cli("job", "plan", "-verbose", example)).stdout, "All tasks successfully allocated", `Count: "21"`, "prorata,GPU-")
+	contains(t, run(t, o.cli("job", "plan", "-verbose", example)).stdout, "All tasks successfully allocated", `Count: "21"`, `RTarget: "prorata,`)
 	succeed(t, o.cli("job", "run", example))
 	block := f.awaitComplete("by-size").AllocatedResources.Tasks["main"].Devices[0]
 	equal(t, "the shares in 16 GiB", len(block.DeviceIDs), 21)
@@ -76,7 +76,7 @@ func testBurstIsPacked(t *testing.T, f *fleet) {
 	cards := map[string]bool{}
 	for i := range 6 {
 		a := f.awaitRunning(fmt.Sprint("half", i), 1)[0]
-		if cards[firstBlock(a).Name] = true; a.NodeName[0] == 'a' {
+		if cards[cardOf(a)] = true; a.NodeName[0] == 'a' {
 			t.Fatalf("a half is on %s, which is not selected", a.NodeName)
 		}
 	}

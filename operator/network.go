@@ -45,7 +45,11 @@ func (s NetworkSource) load() (planner.Network, error) {
 	network, level := planner.Network{SharedToRs: s.SharedToRs, MetaKey: s.MetaKey}, s.Level
 	if s.File != "" {
 		var file networkFile
-		if err := yamlfile.Load(s.File, &file); err != nil {
+		text, err := yamlfile.ReadText(s.File)
+		if err == nil {
+			err = yamlfile.Decode(s.File, text, &file)
+		}
+		if err != nil {
 			return network, err
 		}
 		name := s.File

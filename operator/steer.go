@@ -19,9 +19,9 @@ func (a *admission) place(ctx context.Context) {
 	}
 	if a.current != nil && !a.current.Stopped() {
 		// A job that the user has not changed must not change: Nomad would run a finished batch job again.
-		same := a.asBefore(frozen)
+		same, kept := a.asBefore(frozen)
 		plan, err := a.caller.plan(ctx, same, true)
-		if err != nil || plan.Diff != nil && plan.Diff.Type == "None" && !same.Held() {
+		if err != nil || kept && plan.Diff != nil && plan.Diff.Type == "None" && !same.Held() {
 			a.send(ctx, same)
 			return
 		}
@@ -68,25 +68,21 @@ func (a *admission) keepLiveDevices() map[*nomad.Task]bool {
 			})
 		}
 	}
-	a.reshape(a.job)
+	if len(a.gangs) > 0 {
+		a.gangs, _ = a.job.WantedGangs(a.gangs[0].Since) // they have been checked, but their counts may be older ones now
+	}
 	return frozen
 }
 
-// reshape brings the gangs up to date with the device blocks that a job has kept.
-func (a *admission) reshape(job *jobspec.Job) {
-	if len(a.gangs) > 0 {
-		a.gangs, _ = job.WantedGangs(a.gangs[0].Since) // they have been checked
-	}
-}
-
-// asBefore returns the job with all the decisions that were made about its current version.
-func (a *admission) asBefore(frozen map[*nomad.Task]bool) *jobspec.Job {
-	same := a.job.Copy()
+// asBefore returns the job with all the decisions that were made about its current version. It
+// also reports whether all device blocks are as they were, most of which Nomad's diff leaves out.
+func (a *admission) asBefore(frozen map[*nomad.Task]bool) (same *jobspec.Job, kept bool) {
+	same, kept = a.job.Copy(), true
 	for g, group := range same.TaskGroups {
 		jobspec.KeepNodeHints(group, a.current)
 		for t, task := range group.Tasks {
-			if !frozen[a.job.TaskGroups[g].Tasks[t]] {
-				same.KeepDevices(group, task, a.current)
+			if !frozen[a.job.TaskGroups[g].Tasks[t]] && len(jobspec.Devices(task)) > 0 {
+				kept = same.KeepDevices(group, task, a.current) && kept
 			}
 		}
 	}
@@ -95,7 +91,7 @@ func (a *admission) asBefore(frozen map[*nomad.Task]bool) *jobspec.Job {
 			same.Hold(a.withAge(gangs))
 		}
 	}
-	return same
+	return same, kept
 }
 
 // steer hints each ordinary group at the scorer's choice for its new allocations.

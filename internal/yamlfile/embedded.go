@@ -2,12 +2,16 @@ package yamlfile
 
 import "reflect"
 
-// Decode is [Load] for a document that another one holds as a text. Errors call it name.
+// Decode is [Load] for a text, which errors call name. It leaves a ConfigMap as it is, for one whose
+// keys mean something.
 func Decode(name string, text []byte, into any) error {
 	d := &decoder{path: name, budget: maxValues}
-	root, err := d.parse(text)
-	if err != nil || root == nil {
+	roots, err := d.parse(text)
+	if err != nil || len(roots) == 0 {
 		return err
 	}
-	return d.fill(reflect.ValueOf(into).Elem(), root, "the text")
+	if len(roots) > 1 {
+		return d.errorAt(roots[1], "a second document starts here; put all settings in one")
+	}
+	return d.fill(reflect.ValueOf(into).Elem(), roots[0], "the text")
 }

@@ -48,7 +48,8 @@ func (j *Job) Ranks(gang Gang, address string) Ranks {
 func (j *Job) Teach(group string, ranks Ranks) {
 	source := fmt.Sprintf("{{- $plan := %q }}\n", ranks.Plan)
 	if ranks.Path != "" {
-		source += fmt.Sprintf("{{- if nomadVarExists %[1]q }}{{ with (index (nomadVar %[1]q) %[2]q).Value }}{{ $plan = . }}{{ end }}{{ end }}\n", ranks.Path, ranks.Item)
+		source += fmt.Sprintf("{{- if nomadVarExists %[1]q }}{{ with nomadVar %[1]q }}{{ with (index . %[2]q).Value }}{{ $plan = . }}{{ end }}{{ end }}{{ end }}\n",
+			ranks.Path, ranks.Item)
 	}
 	setRankTemplates(j.Group(group), source)
 }

@@ -147,11 +147,11 @@ func (v *View) apply(next batch, at listed) (err error) {
 			err = json.Unmarshal(payload.Allocation, &found)
 			kept := found.keep()
 			changes = append(changes, func() { v.putAllocation(kept) })
+		case event.Topic == nomad.TopicJob && payload.Deleted:
+			changes = append(changes, func() { v.dropJob(key, next.Index) })
 		case event.Topic == nomad.TopicJob && next.Index > at.jobs:
-			seen := seenJob{index: next.Index}
-			if !payload.Deleted {
-				seen, err = readJob(payload.Job)
-			}
+			var seen seenJob
+			seen, err = readJob(payload.Job)
 			changes = append(changes, func() { v.putJob(key, seen) })
 		}
 		if err != nil {

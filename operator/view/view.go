@@ -175,3 +175,13 @@ func (v *View) putJob(key jobspec.Key, seen seenJob) {
 		v.jobs[key] = seen
 	}
 }
+
+// dropJob forgets a job that was purged at an index. Its allocations go with it, and get no events.
+func (v *View) dropJob(key jobspec.Key, index uint64) {
+	v.putJob(key, seenJob{index: index})
+	for _, allocation := range v.members.list(key) {
+		if allocation.ModifyIndex <= index {
+			v.dropAllocation(allocation)
+		}
+	}
+}
