@@ -29,10 +29,12 @@ type clusterFlags struct {
 	access   nomadview.Access
 	network  operator.NetworkSource
 	selector string
+	strategy scheduler.Strategy
 	aging    time.Duration
 }
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
+	strategyFlag(cmd, &f.strategy)
 	flags := cmd.Flags()
 	flags.StringVar(&f.access.Address, "nomad-address", "", "the `URL` of Nomad's API (default $NOMAD_ADDR, or the local agent)")
 	flags.StringVar(&f.access.TokenFile, "token-file", "", "read the ACL token from `FILE` (default $NOMAD_TOKEN)")
@@ -47,6 +49,9 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 
 func (f *clusterFlags) options() (options operator.Options, err error) {
 	options = operator.Options{Scorer: scheduler.NewFragmentationAware(), Network: f.network, Aging: f.aging, Log: hclog.NewNullLogger()}
+	if f.strategy != nil {
+		options.Scorer = scheduler.ScorerOf(f.strategy)
+	}
 	if options.Selects, err = planner.ParseSelector(f.selector); err != nil {
 		return options, fmt.Errorf("--node-selector: %w", err)
 	}

@@ -19,15 +19,23 @@ func placementCommands() []*cobra.Command {
 func placeCommand() *cobra.Command {
 	var request api.Request
 	var asJSON bool
+	var question string
 	cmd := &cobra.Command{
-		Use:   "place (--shares N | --memory SIZE [--compute PERCENT]) [flags]",
+		Use:   "place (--shares N | --memory SIZE [--compute PERCENT] | --what-if FILE) [flags]",
 		Short: "Show where a request would go on this host, and why",
 		Long: "Show where a request would go on this host, and why: what each filter removes, and what each\n" +
-			"device that is left would cost. It takes nothing, and fails if the request would be refused.",
+			"device that is left would cost. It takes nothing, and fails if the request would be refused.\n\n" +
+			"With --what-if it needs no host: it says where the ToR rules would put a gang.",
 		Example:               "  prorata place --shares 25\n  prorata place --memory 40GiB --devices 2 --model A100",
 		Args:                  cobra.NoArgs,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if question != "" && request.Shares == 0 && request.MemoryBytes == 0 {
+				return whatIf(question, asJSON)
+			}
+			if question != "" {
+				return errors.New("--what-if takes all of its question from the file; leave out --shares and --memory")
+			}
 			if (request.Shares == 0) == (request.MemoryBytes == 0) {
 				return errors.New("give either --shares or --memory, as in: prorata place --shares 25")
 			}
@@ -44,6 +52,7 @@ func placeCommand() *cobra.Command {
 		},
 	}
 	requestFlags(cmd, &request)
+	cmd.Flags().StringVar(&question, "what-if", "", "answer the question about ToRs in `FILE`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

@@ -54,7 +54,7 @@ type Allocation struct {
 	Group, NodeID               string
 	DesiredStatus, ClientStatus string
 	// Rescheduling says that Nomad has arranged to try a failed allocation again.
-	Rescheduling                         bool
+	Rescheduling             bool
 	CreateIndex, ModifyIndex uint64
 
 	CPU, MemoryMB int

@@ -102,7 +102,9 @@ func nodeTest(c nomad.Constraint) func(*cluster.Node) bool {
 		}
 		return cmp.Compare(left.text, right.text), true
 	})
-	return func(node *cluster.Node) bool { return holds(nodeOperand(c.LTarget, node), nodeOperand(c.RTarget, node)) }
+	return func(node *cluster.Node) bool {
+		return holds(nodeOperand(c.LTarget, node), nodeOperand(c.RTarget, node))
+	}
 }
 
 // deviceTest returns a constraint as a test of device groups, whose values have types and units.

@@ -60,7 +60,10 @@ func all[T any](tests []func(T) bool, subject T) bool {
 
 // allows reports whether the job may run on a node, whatever its state and its load.
 func (n *need) allows(node *cluster.Node) bool {
-	inDatacenter := func(pattern string) bool { matched, _ := path.Match(pattern, node.Datacenter); return matched || pattern == "*" }
+	inDatacenter := func(pattern string) bool {
+		matched, _ := path.Match(pattern, node.Datacenter)
+		return matched || pattern == "*"
+	}
 	return (n.Pool == node.Pool || n.Pool == nomad.NodePoolAll) &&
 		(len(n.Datacenters) == 0 || slices.ContainsFunc(n.Datacenters, inDatacenter)) &&
 		all(n.tests, node)
