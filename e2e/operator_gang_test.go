@@ -61,7 +61,7 @@ func testCompetingGangs(t *testing.T, f *fleet) {
 		names = slices.DeleteFunc(names, func(name string) bool { return name == winner })
 		// Three nodes are free all the while. Nomad remembers every allocation, however brief.
 		for _, loser := range names {
-			o.awaitPhase(loser, planner.PhaseWaiting, "")
+			o.awaitWaiting(loser, "")
 			equal(t, "the allocations that "+loser+" has had", f.everPlaced(loser), 0)
 		}
 		equal(t, "the allocations that "+winner+" has had", f.everPlaced(winner), 4)
@@ -78,7 +78,7 @@ func testQueueOrder(t *testing.T, f *fleet) {
 	contains(t, o.submit(gangOf("hopeless", 4, "")), "would not fit even an idle cluster")
 	contains(t, o.submit(gangOf("large", 3, "")), "the job is held", "needs 3 nodes with room for a member, and finds 2")
 	o.submit(gangOf("small", 2, ""), urgent, gangOf("large", 3, ""))
-	o.awaitPhase("urgent", planner.PhaseWaiting, "finds 2")
+	o.awaitWaiting("urgent", "finds 2")
 	equal(t, "the queue", joined(o.queue().Entries, func(e planner.Entry) string { return e.ID }), "urgent hopeless large small")
 	contains(t, succeed(t, o.prorata("queue")), "a job before it in the queue is waiting for nodes that it needs (default/urgent)")
 
@@ -109,7 +109,7 @@ func testRollback(t *testing.T, f *fleet) {
 			job := gangOf("robbed", 3, "large-model-schema")
 			job.Type = &kind
 			o.submit(job)
-			o.awaitPhase("robbed", planner.PhaseWaiting, "must be under one ToR")
+			o.awaitWaiting("robbed", "must be under one ToR")
 			equal(t, "the members that were placed", f.everPlaced("robbed"), 2)
 			equal(t, "the members that are left", nodesOf(f.live("robbed")), "")
 
@@ -185,7 +185,7 @@ func testKills(t *testing.T, f *fleet) {
 	for _, name := range []string{"first", "second", "third"} {
 		follower.submit(on("^[bc]", gangOf(name, 2, "large-model-schema")))
 	}
-	leader.awaitPhase("third", planner.PhaseWaiting, "")
+	leader.awaitWaiting("third", "")
 	equal(t, "whether the second operator leads", follower.leads(), false)
 
 	// The leader dies when Nomad has taken its release, before it hears so.
@@ -200,7 +200,7 @@ func testKills(t *testing.T, f *fleet) {
 	both := strings.Fields(nodesOf(slices.Concat(f.awaitRunning("first", 2), f.awaitRunning("second", 2))))
 	slices.Sort(both)
 	equal(t, "the nodes of two gangs", strings.Join(both, " "), "b0 b1 c0 c1")
-	follower.awaitPhase("third", planner.PhaseWaiting, "")
+	follower.awaitWaiting("third", "")
 	equal(t, "the allocations of all three", f.everPlaced("first")+f.everPlaced("second")+f.everPlaced("third"), 4)
 	equal(t, "the releases of all three", f.versionOf("first")+f.versionOf("second")+f.versionOf("third"), 2)
 
@@ -215,6 +215,6 @@ func testKills(t *testing.T, f *fleet) {
 	check(t, follower.Stop(syscall.SIGTERM))
 	last := f.startOperator("--leader-elect", "--gang-patience", "1s")
 	f.drain("a2")
-	last.awaitPhase("hit", planner.PhaseWaiting, "")
+	last.awaitWaiting("hit", "")
 	equal(t, "the members that are left", nodesOf(f.live("hit")), "")
 }

@@ -242,14 +242,14 @@ func (d door) queue() (queue planner.Queue) {
 	return queue
 }
 
-// awaitPhase waits until the queue has a job in a phase, for a reason that has some words.
-func (d door) awaitPhase(job string, phase planner.Phase, words string) (entry planner.Entry) {
+// awaitWaiting waits until the queue has a job waiting, for a reason that has some words.
+func (d door) awaitWaiting(job, words string) (entry planner.Entry) {
 	d.t.Helper()
 	eventually(d.t, func() error {
 		entries := d.queue().Entries
 		at := slices.IndexFunc(entries, func(e planner.Entry) bool { return e.ID == job })
-		if at < 0 || entries[at].Phase != phase || !strings.Contains(entries[at].Reason, words) {
-			return fmt.Errorf("%s is not %s for %q in %+v", job, phase, words, entries)
+		if at < 0 || entries[at].Phase != planner.PhaseWaiting || !strings.Contains(entries[at].Reason, words) {
+			return fmt.Errorf("%s is not waiting for %q in %+v", job, words, entries)
 		}
 		entry = entries[at]
 		return nil

@@ -224,9 +224,9 @@ func testRights(t *testing.T, f *fleet) {
 	secret.Namespace = new("lab")
 	lab.submit(secret)
 	o.submit(gangOf("open", 2, ""))
-	lab.awaitPhase("secret", planner.PhaseWaiting, "needs 7 nodes")
-	equal(t, "the job that a stranger is behind", o.awaitPhase("open", planner.PhaseWaiting, "a job before it").Behind, nil)
-	equal(t, "the job that it is behind", o.as(f.server.Token).awaitPhase("open", planner.PhaseWaiting, "").Behind.String(), "lab/secret")
+	lab.awaitWaiting("secret", "needs 7 nodes")
+	equal(t, "the job that a stranger is behind", o.awaitWaiting("open", "a job before it").Behind, nil)
+	equal(t, "the job that it is behind", o.as(f.server.Token).awaitWaiting("open", "").Behind.String(), "lab/secret")
 	for name, c := range map[string]struct {
 		door
 		jobs string

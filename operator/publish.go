@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// StatesPath is the variable that has the ToRs' states, under the item StatesItem.
+	// StatesPath is the variable that has the ToRs' states.
 	StatesPath = "prorata/tor-share"
+	// StatesItem is its one item.
 	StatesItem = "global-tor-info"
 
 	// republish is how soon a variable that somebody has changed or deleted is right again.
