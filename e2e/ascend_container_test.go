@@ -27,7 +27,9 @@ func TestShimServesAscendBesideNVIDIA(t *testing.T) {
 		started++
 		return c.runArgs(c.id(fmt.Sprint(started)), "--rm --runtime "+shimName+" "+flags, command...)
 	}
-	smallest := func(model string) string { return "--annotation prorata/memory=1GiB --annotation prorata/model=" + model }
+	smallest := func(model string) string {
+		return "--annotation prorata/memory=1GiB --annotation prorata/model=" + model
+	}
 	for _, chip := range []struct {
 		model  string
 		slices int
