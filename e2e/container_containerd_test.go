@@ -20,9 +20,11 @@ const (
 )
 
 // needGoTool returns the folder under .tools that holds some Go programs, which are built on first use.
-func needGoTool(t testing.TB, name string, args ...string) string {
+func needGoTool(t testing.TB, name, cgo string, args ...string) string {
 	t.Helper()
-	result := run(t, exec.Command("../scripts/go-tool", append([]string{name}, args...)...))
+	cmd := exec.Command("../scripts/go-tool", append([]string{name}, args...)...)
+	cmd.Env = testbed.Environ("CGO_ENABLED=" + cgo)
+	result := run(t, cmd)
 	if result.stdout == "" {
 		lacking(t, fmt.Sprint("to build ", args, "\n", result.stderr))
 	}
@@ -63,7 +65,7 @@ func (m *machine) newContainerd(version string) *containerd {
 	c := &containerd{machine: m, version: version}
 	if version == "2" {
 		const programs = "github.com/containerd/containerd/v2/cmd/"
-		c.bin = needGoTool(m.t, "containerd", "-tags=no_btrfs,no_devmapper,no_zfs",
+		c.bin = needGoTool(m.t, "containerd", "0", "-tags=no_btrfs,no_devmapper,no_zfs",
 			programs+"containerd@v2.4.2", programs+"ctr@v2.4.2", programs+"containerd-shim-runc-v2@v2.4.2") + "/bin"
 	} else {
 		c.bin = strings.TrimSuffix(needProgram(m.t, "containerd"), "/containerd")

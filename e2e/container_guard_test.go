@@ -170,7 +170,7 @@ func TestWrapperWithholdsOtherDevices(t *testing.T) {
 func (m *machine) withToolkit() (runtime string) {
 	m.t.Helper()
 	const programs = "github.com/NVIDIA/nvidia-container-toolkit/cmd/"
-	bin := needGoTool(m.t, "nvidia-toolkit", programs+"nvidia-container-runtime@v1.20.2", programs+"nvidia-cdi-hook@v1.20.2") + "/bin"
+	bin := needGoTool(m.t, "nvidia-toolkit", "1", programs+"nvidia-container-runtime@v1.20.2", programs+"nvidia-cdi-hook@v1.20.2") + "/bin"
 	spec := readText(m.t, string(m.simulator())+"/etc/cdi/nvidia.json")
 	spec = strings.Replace(spec, `"hooks": [`, `"hooks": [{"hookName": "createContainer", "path": "/usr/bin/nvidia-cdi-hook", "args": ["nvidia-cdi-hook", "update-ldcache"]},`, 1)
 	writeText(m.t, m.path("/run/cdi/nvidia.json"), strings.ReplaceAll(spec, "/usr/bin/nvidia-cdi-hook", bin+"/nvidia-cdi-hook"))

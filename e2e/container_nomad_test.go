@@ -125,8 +125,8 @@ func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 	}
 
 	d.crash()
-	contains(t, succeed(t, d.m.command(d.cli("run", "--rm", "--network=none", imageName, "env")...)), "NVIDIA_VISIBLE_DEVICES=all")
-	fail(t, d.m.command(d.cli("run", "--rm", "--network=none", "--env", "PRORATA_GRANT_1=/x", imageName, "true")...), "prorata: no hypervisor answers")
+	contains(t, succeed(t, d.m.command(d.cli("run", "--rm", "--pull=never", "--network=none", imageName, "env")...)), "NVIDIA_VISIBLE_DEVICES=all")
+	fail(t, d.m.command(d.cli("run", "--rm", "--pull=never", "--network=none", "--env", "PRORATA_GRANT_1=/x", imageName, "true")...), "prorata: no hypervisor answers")
 }
 
 func TestNomadTaskHandsItsGrantToCtr(t *testing.T) {
