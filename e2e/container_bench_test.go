@@ -10,7 +10,7 @@ import (
 // BenchmarkContainerStart times whole runs of `true`, from the command to the container's deletion.
 // Each round has one run of every kind, and what is added is the median of the differences by round.
 func BenchmarkContainerStart(b *testing.B) {
-	const rounds = 101
+	const rounds = 61
 	compare := func(b *testing.B, names []string, command func(name string) *exec.Cmd) {
 		times := make([][]float64, len(names))
 		for round := range rounds {

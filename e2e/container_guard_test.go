@@ -247,3 +247,19 @@ func TestStartAndKillCyclesLeaveNothing(t *testing.T) {
 	})
 	equal(t, "the memory still held", m.held(), 0)
 }
+
+func TestEnforcerCatchesAContainerThatDropsTheStub(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	h := newHost(t, "h100:1").public()
+	h.Config = "enforcer: {action: kill, gracePeriod: 0s}"
+	m := machineOn(h.start())
+	b := asRoot(m.newImage().shell(": >/dev/.prorata/.lib/ld.so.preload; env -i /bin/cuda-probe take=30GiB wait; echo status $?; sleep 3600").wrapped())
+	contains(t, m.awaitOutput(b.start(), "status "), "take bytes=32212254720 result=0", "status 137")
+	eventually(t, func() error {
+		if status := m.status(); len(status.Breaches) == 0 || status.Breaches[0].Grants[0] != status.Grants[0].ID {
+			return fmt.Errorf("the breaches are %+v", status.Breaches)
+		}
+		return nil
+	})
+}

@@ -10,7 +10,7 @@ func TestPodmanContainerGetsItsShare(t *testing.T) {
 	t.Parallel()
 	for name, flags := range map[string]string{
 		"hooks.d": "--runtime runc --hooks-dir /run/hooks.d",
-		"wrapper": "--runtime /usr/local/bin/prorata-runtime",
+		"wrapper": "--runtime /usr/local/bin/prorata-runtime --runtime-flag prorata-next=runc",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
