@@ -221,6 +221,16 @@ func TestBundleCanBeRunAgain(t *testing.T) {
 	b.Annotations["prorata/shares"], b.Process.Env = "10", append(b.Process.Env, "ADDED=1")
 	contains(t, succeed(t, b.run()), fmt.Sprintf("total=%d ", 10*h100Share), "ADDED=1")
 	b.load()
+	used := b.Spec
+
+	// A spec that is written afresh gets nothing of the old one.
+	b.Spec = m.newImage().shell("env").hooked().Spec
+	b.Process.Env, b.Annotations = []string{"PATH=/bin"}, nil
+	record := readText(t, b.dir+"/prorata.json")
+	equal(t, "the old variable is back", strings.Contains(succeed(t, b.run()), "NVIDIA"), false)
+
+	writeText(t, b.dir+"/prorata.json", record)
+	b.Spec = used
 	b.Annotations = nil
 	output := succeed(t, b.run())
 	contains(t, output, "NVIDIA_VISIBLE_DEVICES=all", "ADDED=1")

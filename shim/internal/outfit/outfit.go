@@ -31,15 +31,16 @@ func Bundle(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, error
 	earlier, err := readRecord(dir)
 	if err != nil {
 		return nil, err
-	} else if earlier != nil {
-		earlier.undo(spec)
 	}
+	undone := earlier != nil && earlier.undo(spec)
 	claim, err := ocigrant.New(api.NewClient(socket), id, spec)
 	switch {
 	case err != nil:
 		return nil, err
-	case claim == nil && earlier != nil:
+	case claim == nil && undone:
 		return nil, errors.Join(partsOf(spec).save(dir), os.Remove(filepath.Join(dir, recordName)))
+	case claim == nil && earlier != nil:
+		return nil, os.Remove(filepath.Join(dir, recordName))
 	case claim == nil:
 		return nil, nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
@@ -59,12 +60,11 @@ func readRecord(dir string) (*record, error) {
 }
 
 // undo takes an earlier container's grant out of a bundle that is run again, and keeps what its owner
-// has changed since. A spec that has been written afresh has no hook of ours, and is left alone.
-func (r record) undo(spec *specs.Spec) {
-	isOurs := func(h specs.Hook) bool { return filepath.Base(h.Path) == hookName }
-	if spec.Process == nil || spec.Linux == nil || spec.Linux.Resources == nil || spec.Hooks == nil ||
-		!slices.ContainsFunc(slices.Concat(spec.Hooks.CreateRuntime, spec.Hooks.CreateContainer), isOurs) {
-		return
+// has changed since. It reports false for a spec that has been written afresh.
+func (r record) undo(spec *specs.Spec) bool {
+	isGrant := func(m specs.Mount) bool { return filepath.Dir(m.Destination) == device.GrantsDir }
+	if spec.Process == nil || spec.Linux == nil || spec.Hooks == nil || !slices.ContainsFunc(spec.Mounts, isGrant) {
+		return false
 	}
 	spec.Process.Env = ocispec.Carry(spec.Process.Env, r.After.Env, r.Before.Env)
 	spec.Mounts = revert(spec.Mounts, r.After.Mounts, r.Before.Mounts)
@@ -72,6 +72,7 @@ func (r record) undo(spec *specs.Spec) {
 	spec.Hooks.CreateContainer = revert(spec.Hooks.CreateContainer, r.After.Hooks.CreateContainer, r.Before.Hooks.CreateContainer)
 	spec.Linux.Devices = revert(spec.Linux.Devices, r.After.Devices, r.Before.Devices)
 	spec.Linux.Resources.Devices = revert(spec.Linux.Resources.Devices, r.After.Rules, r.Before.Rules)
+	return true
 }
 
 // revert drops from a list what was added to it, and puts back what was taken out, unless the list has
