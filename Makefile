@@ -47,6 +47,8 @@ $(NATIVE): $(HEADERS) Makefile
 	@mkdir -p $(@D)
 	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) -ldl -pthread
 
+include remote/remote.mk
+
 # ---- Go ----
 
 # go-nvml's header marks functions that it binds as deprecated.
@@ -101,10 +103,12 @@ test: build dev-programs
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)' ./e2e
 
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
+# LUPINE may be the build folder of lupine, to compare the worker with.
+bench: export PRORATA_BENCH_LUPINE = $(abspath $(LUPINE))
 bench: build
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -run '^$$' -bench . -benchtime 1x ./e2e
 
-C_FILES = $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
+C_FILES = $(REMOTE_C_FILES) $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 
 lint:
 	$(GO) vet ./...

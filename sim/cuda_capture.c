@@ -1,6 +1,7 @@
 // Stream capture, and the calls that it forbids. A forbidden call ruins the capture as well.
 #include <stdlib.h>
 
+#include "../stub/abi/cuda_code.h"
 #include "cuda_blocks.h"
 
 struct capture {
@@ -231,6 +232,19 @@ TWINS(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, CUstreamCaptureMode mode
 TWINS(cuStreamEndCapture, _ptsz, (CUstream stream, CUgraph *graph), end(ON(stream), graph))
 TWINS(cuStreamIsCapturing, _ptsz, (CUstream stream, CUstreamCaptureStatus *status),
       status_of(ON(stream), status))
+
+// Nodes have no edges here, so the graph and the dependencies are not given out.
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **dependencies, size_t *count)
+{
+    ENTER();
+    UNLESS(!graph && !dependencies && !count, NOT_SUPPORTED);
+    stream = stream ? stream : CU_STREAM_LEGACY;
+    TRY(status_of(stream, status));
+    if (id && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE && stream_at(&stream) == CUDA_SUCCESS)
+        *id = stream->capture->id;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {

@@ -2,6 +2,7 @@
 // that give access.
 #include <string.h>
 
+#include "../stub/abi/cuda_volumes.h"
 #include "cuda_blocks.h"
 
 // Finds the host memory behind the start of a range, and shortens the range to what lies there.
@@ -122,6 +123,32 @@ static CUresult set(CUdeviceptr to, uint32_t value, size_t width, size_t count, 
                     stream, waiting);
 }
 
+// A slice at a time, and a row at a time, so a capture gets a node for each.
+static CUresult copy_3d(const CUDA_MEMCPY3D *c, CUstream stream, enum waiting waiting)
+{
+    REQUIRE(c && !c->srcLOD && !c->dstLOD);
+    REQUIRE(c->Depth <= 1 ||
+            (c->srcY + c->Height <= c->srcHeight && c->dstY + c->Height <= c->dstHeight));
+    for (size_t z = 0; z < c->Depth; z++)
+        TRY(copy_2d(&(CUDA_MEMCPY2D){c->srcXInBytes, c->srcY + (c->srcZ + z) * c->srcHeight,
+                                     c->srcMemoryType, c->srcHost, c->srcDevice, c->srcArray,
+                                     c->srcPitch, c->dstXInBytes,
+                                     c->dstY + (c->dstZ + z) * c->dstHeight, c->dstMemoryType,
+                                     c->dstHost, c->dstDevice, c->dstArray, c->dstPitch,
+                                     c->WidthInBytes, c->Height},
+                    stream, waiting));
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_2d(CUdeviceptr to, size_t pitch, uint32_t value, size_t width, size_t count,
+                       size_t height, CUstream stream)
+{
+    REQUIRE(pitch % width == 0 && count <= pitch / width);
+    for (size_t row = 0; row < height; row++)
+        TRY(set(to + row * pitch, value, width, count, stream, QUEUED));
+    return CUDA_SUCCESS;
+}
+
 // Defines a copy that waits and one that does not, each with its twin.
 #define COPIES(name, async, to_type, to_memory, from_type, from_memory)                            \
     TWINS(name, _ptds, (to_type to, from_type from, size_t bytes),                                 \
@@ -146,3 +173,16 @@ FILLS(cuMemsetD32_v2, cuMemsetD32Async, unsigned)
 TWINS(cuMemcpy2D_v2, _ptds, (const CUDA_MEMCPY2D *c), copy_2d(c, null_stream, AWAITED))
 TWINS(cuMemcpy2DAsync_v2, _ptsz, (const CUDA_MEMCPY2D *c, CUstream stream),
       copy_2d(c, ON(stream), QUEUED))
+TWINS(cuMemcpy3D_v2, _ptds, (const CUDA_MEMCPY3D *c), copy_3d(c, null_stream, AWAITED))
+TWINS(cuMemcpy3DAsync_v2, _ptsz, (const CUDA_MEMCPY3D *c, CUstream stream),
+      copy_3d(c, ON(stream), QUEUED))
+
+#define FILLS_2D(name, type)                                                                       \
+    TWINS(                                                                                         \
+        name, _ptsz,                                                                               \
+        (CUdeviceptr to, size_t pitch, type value, size_t count, size_t height, CUstream stream),  \
+        set_2d(to, pitch, value, sizeof value, count, height, ON(stream)))
+
+FILLS_2D(cuMemsetD2D8Async, unsigned char)
+FILLS_2D(cuMemsetD2D16Async, unsigned short)
+FILLS_2D(cuMemsetD2D32Async, unsigned)

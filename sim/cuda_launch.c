@@ -37,6 +37,8 @@ CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, s
             launch->gridDimZ - 1 < MAX_GRID_HEIGHT);
     REQUIRE(launch->sharedMemBytes <= function->shared_bytes);
     REQUIRE(!launch->kernelParams || !launch->extra);
+    if (function->behaviour == TOTAL)
+        return total_work(function, launch, work);
     work->type = CU_GRAPH_NODE_TYPE_KERNEL;
     work->kernel.duration = work->kernel.growth = work->kernel.meeting = 0;
     if (function->behaviour == IDLE)

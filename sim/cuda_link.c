@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../stub/abi/cuda_code.h"
 #include "cuda_modules.h"
 
 struct CUlinkState_st {
@@ -33,6 +34,8 @@ CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, 
     ENTER();
     UNLESS(object_is(link, KIND_LINK), INVALID_HANDLE);
     REQUIRE(type >= 0 && data && bytes && bytes < INT32_MAX && (!count || (options && values)));
+    if (type == CU_JIT_INPUT_PTX) // whose terminator would hide the next input
+        bytes = strnlen(data, bytes);
     char *grown = realloc(link->image, link->bytes + bytes + 1);
     UNLESS(grown, OUT_OF_MEMORY);
     memcpy(grown + link->bytes, data, bytes);

@@ -21,8 +21,10 @@ static void drop_module(void *object)
     for (CUfunction function = module->functions, next; function; function = next) {
         next = function->next;
         free(function->name);
+        free(function->parameters);
         object_delete(function);
     }
+    free(module->image);
     if (module->object.context)
         context_hide(module->object.context, -module->hidden_bytes);
 }
@@ -46,7 +48,11 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     CUcontext context;
     TRY(current_context(&context));
     REQUIRE(module && image);
-    return load(module, context, cost_of(image));
+    TRY(load(module, context, cost_of(image)));
+    CUresult result = keep_image(*module, image);
+    if (result != CUDA_SUCCESS)
+        object_delete(*module);
+    return result;
 }
 
 SAME(cuModuleLoadFatBinary, cuModuleLoadData, (CUmodule * module, const void *image),
@@ -112,12 +118,14 @@ static CUresult find(CUfunction *found, CUmodule module, enum kind kind, const c
         object_delete(function);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    function->behaviour = strcmp(name, "spin") == 0   ? SPIN
-                          : strcmp(name, "grow") == 0 ? GROW
-                          : strcmp(name, "meet") == 0 ? MEET
-                                                      : IDLE;
+    function->behaviour = strcmp(name, "spin") == 0    ? SPIN
+                          : strcmp(name, "grow") == 0  ? GROW
+                          : strcmp(name, "meet") == 0  ? MEET
+                          : strcmp(name, "total") == 0 ? TOTAL
+                                                       : IDLE;
     function->shared_bytes = DEFAULT_SHARED_BYTES;
     function->module = module;
+    read_parameters(function);
     function->next = module->functions;
     *found = module->functions = function;
     return CUDA_SUCCESS;
@@ -164,9 +172,9 @@ CUresult cuLibraryLoadData(CUlibrary *loaded, const void *image, int *jit_option
     library->hidden_bytes = cost_of(image);
     CUcontext context;
     CUmodule module;
-    CUresult result = current_context(&context) == CUDA_SUCCESS
-                          ? module_in(context, library, &module)
-                          : CUDA_SUCCESS;
+    CUresult result = keep_image(library, image);
+    if (result == CUDA_SUCCESS && current_context(&context) == CUDA_SUCCESS)
+        result = module_in(context, library, &module);
     if (result == CUDA_SUCCESS)
         *loaded = (CUlibrary)library;
     else

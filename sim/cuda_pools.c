@@ -123,7 +123,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 {
     ENTER();
     REQUIRE(is_pool(pool) && value && attribute > 0);
-    REQUIRE((int)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
+    REQUIRE((unsigned)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
     const uint64_t values[] = {
         [CU_MEMPOOL_ATTR_RELEASE_THRESHOLD] = pool->threshold,
         [CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] = pool->reserved,

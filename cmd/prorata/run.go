@@ -16,8 +16,9 @@ import (
 
 func runCommand() *cobra.Command {
 	var request api.Request
+	var remote remoteFlags
 	cmd := &cobra.Command{
-		Use:   "run (--shares N | --memory SIZE [--compute PERCENT]) [flags] -- CMD [ARG...]",
+		Use:   "run (--shares N | --memory SIZE [--compute PERCENT] | --remote HOST:PORT) [flags] -- CMD [ARG...]",
 		Short: "Run a command with a share of a GPU",
 		Long: "Run a command with a share of a GPU.\n\n" +
 			"The command takes this process's place, so it gets its signals and gives its exit status.\n" +
@@ -25,6 +26,9 @@ func runCommand() *cobra.Command {
 		Example:               "  prorata run --shares 25 -- python train.py\n  prorata run --memory 4GiB -- nvidia-smi",
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if remote.given(cmd) {
+				return remote.run(cmd, args)
+			}
 			if (request.Shares == 0) == (request.MemoryBytes == 0) {
 				return errors.New("give either --shares or --memory, as in: prorata run --shares 25 -- CMD")
 			}
@@ -46,6 +50,7 @@ func runCommand() *cobra.Command {
 	}
 	cmd.Flags().SetInterspersed(false)
 	requestFlags(cmd, &request)
+	remote.register(cmd)
 	return cmd
 }
 

@@ -32,6 +32,7 @@ func checks() []check {
 		check{"kernel and copies", checkWork},
 		check{"limit over two processes", checkTwoProcesses},
 		check{"NVML shows the share", checkNVML},
+		check{"kernels and copies through a worker", checkRemote},
 		check{"no GPU without the stub", checkFailsClosed},
 		check{"nvidia-smi shows the share", checkSMI},
 		check{"a shell starts promptly", checkStartUp},

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/worker"
+)
+
+// remoteFlags are those of `prorata run` that choose a worker's GPU. They need no hypervisor.
+type remoteFlags struct{ address, authority string }
+
+func (f *remoteFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.address, "remote", "", "use the GPU of the worker at `HOST:PORT` or tls://HOST:PORT, with its token in PRORATA_TOKEN")
+	cmd.Flags().StringVar(&f.authority, "tls-ca", "", "reach the worker through TLS, and trust the certificates in `FILE`")
+}
+
+func (f *remoteFlags) given(cmd *cobra.Command) bool {
+	return cmd.Flags().Changed("remote") || cmd.Flags().Changed("tls-ca")
+}
+
+func (f *remoteFlags) check(cmd *cobra.Command, command []string) (err error) {
+	if !cmd.Flags().Changed("remote") {
+		return errors.New("--tls-ca goes with --remote")
+	}
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Name != "remote" && flag.Name != "tls-ca" {
+			err = fmt.Errorf("--%s does not go with --remote: the limits are those of the worker's own grant", flag.Name)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if len(command) == 0 {
+		return errors.New("give the command to run after --")
+	}
+	if _, err := worker.ParseToken(os.Getenv(worker.TokenVariable)); err != nil {
+		return err
+	}
+	return worker.CheckAddress(f.address)
+}
+
+func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
+	if err := f.check(cmd, command); err != nil {
+		return err
+	}
+	tree, err := install.Find()
+	if err != nil {
+		return err
+	}
+	env := map[string]string{worker.AddressVariable: f.address}
+	if f.authority != "" {
+		if _, err := os.Stat(f.authority); err != nil {
+			return fmt.Errorf("--tls-ca: %w", err)
+		}
+		if env[worker.AuthorityVariable], err = filepath.Abs(f.authority); err != nil {
+			return err
+		}
+	}
+	if f.authority != "" || os.Getenv(worker.AuthorityVariable) != "" {
+		env[worker.AddressVariable] = worker.TLSPrefix + strings.TrimPrefix(f.address, worker.TLSPrefix)
+	}
+	// The stub of a local grant would refuse the worker's devices.
+	if preload, ok := os.LookupEnv("LD_PRELOAD"); ok {
+		env["LD_PRELOAD"] = strings.Join(slices.DeleteFunc(strings.Split(preload, ":"), func(library string) bool {
+			return slices.Contains(tree.Preload(), library)
+		}), ":")
+	}
+	return become(command, device.Edits{Env: env, LibraryDirs: []string{tree.Remote()}}.Environ(os.Environ()))
+}

@@ -1,0 +1,125 @@
+#include "channel.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+// From this size, a system call of its own costs less than a copy through a buffer.
+enum { DIRECT = 32 << 10, LONGEST_PIECE = 1 << 30 };
+
+ssize_t socket_send(int fd, const void *data, size_t bytes)
+{
+    return TEMP_FAILURE_RETRY(send(fd, data, bytes, MSG_NOSIGNAL));
+}
+
+ssize_t socket_receive(int fd, void *data, size_t bytes)
+{
+    return TEMP_FAILURE_RETRY(recv(fd, data, bytes, 0));
+}
+
+static bool send_all(struct channel *channel, const char *data, size_t bytes)
+{
+    const struct cipher *cipher = &channel->cipher;
+    while (bytes) {
+        size_t piece = min_u64(bytes, LONGEST_PIECE);
+        ssize_t sent = cipher->state ? cipher->send(cipher->state, data, (int)piece)
+                                     : socket_send(channel->fd, data, piece);
+        if (sent <= 0)
+            return false;
+        data += sent;
+        bytes -= (size_t)sent;
+    }
+    return true;
+}
+
+static size_t receive_some(struct channel *channel, char *data, size_t bytes)
+{
+    const struct cipher *cipher = &channel->cipher;
+    size_t piece = min_u64(bytes, LONGEST_PIECE);
+    ssize_t received = cipher->state ? cipher->receive(cipher->state, data, (int)piece)
+                                     : socket_receive(channel->fd, data, piece);
+    return received > 0 ? (size_t)received : 0;
+}
+
+bool channel_flush(struct channel *channel)
+{
+    size_t bytes = channel->pending;
+    channel->pending = 0;
+    return send_all(channel, channel->out, bytes);
+}
+
+char *channel_room(struct channel *channel)
+{
+    size_t largest = MAX_BODY + sizeof(struct reply);
+    bool fits = CHANNEL_BUFFER - channel->pending >= largest || channel_flush(channel);
+    return fits ? channel->out + channel->pending : NULL;
+}
+
+bool channel_write(struct channel *channel, const void *data, size_t bytes)
+{
+    if (bytes >= DIRECT)
+        return channel_flush(channel) && send_all(channel, data, bytes);
+    if (bytes > CHANNEL_BUFFER - channel->pending && !channel_flush(channel))
+        return false;
+    memcpy(channel->out + channel->pending, data, bytes);
+    channel->pending += bytes;
+    return true;
+}
+
+const char *channel_take(struct channel *channel, size_t bytes)
+{
+    while (channel->end - channel->start < bytes) {
+        channel->end -= channel->start;
+        memmove(channel->in, channel->in + channel->start, channel->end);
+        channel->start = 0;
+        // Reading far ahead would draw bulk data through the buffer.
+        size_t wanted = max_u64(bytes, DIRECT / 2) - channel->end;
+        size_t received = receive_some(channel, channel->in + channel->end, wanted);
+        if (!received)
+            return NULL;
+        channel->end += received;
+    }
+    channel->start += bytes;
+    return channel->in + channel->start - bytes;
+}
+
+bool channel_read(struct channel *channel, void *data, size_t bytes)
+{
+    size_t done = bytes < DIRECT ? bytes : min_u64(bytes, channel->end - channel->start);
+    const char *buffered = channel_take(channel, done);
+    if (!buffered)
+        return false;
+    memcpy(data, buffered, done);
+    for (size_t received; done < bytes; done += received)
+        if (!(received = receive_some(channel, (char *)data + done, bytes - done)))
+            return false;
+    return true;
+}
+
+// Makes one row of rows that lie end to end.
+static struct region joined(const struct region *rows)
+{
+    uint64_t bytes = volume(rows->shape);
+    return bytes == span(rows) ? (struct region){rows->place, {bytes, 1, 1}} : *rows;
+}
+
+bool channel_write_rows(struct channel *channel, const struct region *rows)
+{
+    struct region all = joined(rows);
+    for (uint64_t row = 0; all.shape.width && row < all.shape.height * all.shape.depth; row++)
+        if (!channel_write(channel, (void *)row_address(&all, row), all.shape.width))
+            return false;
+    return true;
+}
+
+bool channel_read_rows(struct channel *channel, const struct region *rows, uint64_t from,
+                       uint64_t to)
+{
+    struct region all = joined(rows);
+    for (uint64_t width = all.shape.width, bytes; from < to; from += bytes) {
+        bytes = min_u64(to - from, width - from % width);
+        if (!channel_read(channel, (char *)row_address(&all, from / width) + from % width, bytes))
+            return false;
+    }
+    return true;
+}

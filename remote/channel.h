@@ -1,0 +1,100 @@
+// A blocking socket with a buffer each way. Large pieces of data go round the buffers. Every
+// function that returns bool returns false once the connection is of no more use.
+#pragma once
+
+#include <sys/types.h>
+
+#include "wire.h"
+
+enum { CHANNEL_BUFFER = 2 * MAX_BODY };
+
+// A layer over the socket. Each function moves some bytes, or returns zero or less.
+struct cipher {
+    int (*send)(void *state, const void *data, int bytes);
+    int (*receive)(void *state, void *data, int bytes);
+    void *state;
+};
+
+struct channel {
+    int fd;
+    struct cipher cipher; // if any
+    size_t pending;       // of out
+    size_t start, end;    // of in
+    char out[CHANNEL_BUFFER], in[CHANNEL_BUFFER];
+};
+
+// The system calls, with no EINTR and no SIGPIPE.
+ssize_t socket_send(int fd, const void *data, size_t bytes);
+ssize_t socket_receive(int fd, void *data, size_t bytes);
+
+bool channel_flush(struct channel *channel);
+bool channel_write(struct channel *channel, const void *data, size_t bytes);
+bool channel_read(struct channel *channel, void *data, size_t bytes);
+
+// Returns room for a frame, which the caller fills and adds to `pending`, or NULL.
+char *channel_room(struct channel *channel);
+
+// Returns the next bytes, at most a buffer's, which last until the next read; or NULL.
+const char *channel_take(struct channel *channel, size_t bytes);
+
+// Move a region of this process's memory, row after row: all of it, or bytes `from` up to `to`.
+bool channel_write_rows(struct channel *channel, const struct region *rows);
+bool channel_read_rows(struct channel *channel, const struct region *rows, uint64_t from,
+                       uint64_t to);
+
+// A place in a body that is being read or written. It stays failed once it has run out.
+struct cursor {
+    char *at, *end;
+    bool failed;
+};
+
+static inline char *cursor_skip(struct cursor *cursor, size_t bytes)
+{
+    if ((cursor->failed |= bytes > (size_t)(cursor->end - cursor->at)))
+        return NULL;
+    cursor->at += bytes;
+    return cursor->at - bytes;
+}
+
+static inline void cursor_put(struct cursor *cursor, const void *data, size_t bytes)
+{
+    char *room = cursor_skip(cursor, bytes);
+    if (room && bytes)
+        __builtin_memcpy(room, data, bytes);
+}
+
+static inline void cursor_put_number(struct cursor *cursor, uint64_t number)
+{
+    cursor_put(cursor, &number, sizeof number);
+}
+
+// NULL for `data` drops the bytes.
+static inline void cursor_get(struct cursor *cursor, void *data, size_t bytes)
+{
+    const char *found = cursor_skip(cursor, bytes);
+    if (found && data)
+        __builtin_memcpy(data, found, bytes);
+}
+
+static inline uint64_t cursor_get_number(struct cursor *cursor)
+{
+    uint64_t number = 0;
+    cursor_get(cursor, &number, sizeof number);
+    return number;
+}
+
+// A string goes as its size, terminator included, and its bytes.
+static inline void cursor_put_string(struct cursor *cursor, const char *string)
+{
+    size_t bytes = __builtin_strlen(string) + 1;
+    cursor_put_number(cursor, bytes);
+    cursor_put(cursor, string, bytes);
+}
+
+// Gives "" if the cursor fails.
+static inline const char *cursor_get_string(struct cursor *cursor)
+{
+    uint64_t bytes = cursor_get_number(cursor);
+    const char *string = cursor_skip(cursor, bytes);
+    return (cursor->failed |= !string || !bytes || string[bytes - 1]) ? "" : string;
+}

@@ -1,0 +1,114 @@
+// Kernels. The sizes of their parameters are asked for once, at the first launch.
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda.h"
+
+static int learn_layout(struct link *link, handle function, const struct fact **layout)
+{
+    unsigned room = MAX_ARRAY / sizeof(struct parameter), count = room;
+    SCOPED struct parameter *list = calloc(room, sizeof *list);
+    UNLESS(list, OUT_OF_MEMORY);
+    int result = ask_layout(function, &count, list);
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        SAY_ONCE("a launch with a list of parameters needs a driver for CUDA 12.4 or later on the "
+                 "worker");
+    TRY(result);
+    UNLESS(count <= room, UNKNOWN);
+    for (unsigned i = 0; i < count; i++)
+        UNLESS(list[i].offset + list[i].bytes <= MAX_PARAMETER_BYTES, UNKNOWN);
+    UNLESS(*layout = fact_keep(link, function, list, count, sizeof *list), OUT_OF_MEMORY);
+    return CUDA_SUCCESS;
+}
+
+static int launch_listed(handle function, const struct launch *launch, const CUlaunchConfig *config,
+                         void **parameters)
+{
+    struct link *link;
+    TRY(link_get(&link));
+    const struct fact *layout = fact_find(link, function);
+    TRY(layout ? CUDA_SUCCESS : learn_layout(link, function, &layout));
+    const struct parameter *list = (const void *)layout->data;
+    size_t bytes = 0;
+    for (size_t i = 0; i < layout->count; i++) {
+        REQUIRE(parameters && parameters[i]);
+        bytes = max_u64(bytes, (size_t)list[i].offset + list[i].bytes);
+    }
+    char packed[bytes + 1];
+    memset(packed, 0, bytes);
+    for (size_t i = 0; i < layout->count; i++)
+        memcpy(packed + list[i].offset, parameters[i], list[i].bytes);
+    return ask_launch(function, config->hStream, launch, packed, bytes, config->attrs,
+                      config->numAttrs * sizeof *config->attrs);
+}
+
+static int launch_packed(handle function, const struct launch *launch, const CUlaunchConfig *config,
+                         void **extra)
+{
+    const void *packed = NULL;
+    const size_t *bytes = NULL;
+    for (; (uintptr_t)*extra != CU_LAUNCH_PARAM_END_AS_INT; extra += 2) {
+        if ((uintptr_t)*extra == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)
+            packed = extra[1];
+        else if ((uintptr_t)*extra == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT)
+            bytes = extra[1];
+        else
+            return CUDA_ERROR_INVALID_VALUE;
+    }
+    REQUIRE(!packed || (bytes && *bytes <= MAX_PARAMETER_BYTES));
+    return ask_launch(function, config->hStream, launch, packed, packed ? *bytes : 0, config->attrs,
+                      config->numAttrs * sizeof *config->attrs);
+}
+
+static int start(enum launch_form form, CUfunction function, const CUlaunchConfig *given,
+                 CUstream default_stream, void **parameters, void **extra)
+{
+    REQUIRE(given && !(parameters && extra));
+    REQUIRE(given->numAttrs <= MAX_LAUNCH_ATTRIBUTES && (given->attrs || !given->numAttrs));
+    for (unsigned i = 0; i < given->numAttrs; i++)
+        if (!is_portable_launch_attribute(given->attrs[i].id))
+            return UNSUPPORTED("cuLaunchKernelEx with an event, a node or a window of memory");
+    CUlaunchConfig config = *given;
+    config.hStream = ON(config.hStream);
+    struct launch launch = {{config.gridDimX, config.gridDimY, config.gridDimZ},
+                            {config.blockDimX, config.blockDimY, config.blockDimZ},
+                            config.sharedMemBytes,
+                            form,
+                            extra != NULL};
+    return extra ? launch_packed((handle)function, &launch, &config, extra)
+                 : launch_listed((handle)function, &launch, &config, parameters);
+}
+
+#define GEOMETRY                                                                                   \
+    unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y, unsigned block_z,      \
+        unsigned shared, CUstream stream
+#define CONFIG (&(CUlaunchConfig){x, y, z, block_x, block_y, block_z, shared, stream, NULL, 0})
+
+EXPORT_TWINS(cuLaunchKernel, _ptsz, (CUfunction code, GEOMETRY, void **parameters, void **extra),
+             start(LAUNCH_PLAIN, code, CONFIG, default_stream, parameters, extra))
+EXPORT_TWINS(cuLaunchCooperativeKernel, _ptsz, (CUfunction code, GEOMETRY, void **parameters),
+             start(LAUNCH_COOPERATIVE, code, CONFIG, default_stream, parameters, NULL))
+EXPORT_TWINS(cuLaunchKernelEx, _ptsz,
+             (const CUlaunchConfig *config, CUfunction code, void **parameters, void **extra),
+             start(LAUNCH_EXTENDED, code, config, default_stream, parameters, extra))
+
+// The worker cannot call back. It can do without where the callback gives one answer for all sizes.
+CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunction function,
+                                                   size_t (*shared_bytes_of)(int block),
+                                                   size_t shared_bytes, int most, unsigned flags)
+{
+    enum { WARP = 32, LARGEST_BLOCK = 1024 };
+    shared_bytes = shared_bytes_of ? shared_bytes_of(WARP) : shared_bytes;
+    for (int size = WARP; shared_bytes_of && size <= LARGEST_BLOCK; size += WARP)
+        if (shared_bytes_of(size) != shared_bytes)
+            return UNSUPPORTED("cuOccupancyMaxPotentialBlockSize with varying shared memory");
+    return ask_best_block(grid, block, function, shared_bytes, most, flags);
+}
+
+CUresult cuOccupancyMaxPotentialBlockSize(int *grid, int *block, CUfunction function,
+                                          size_t (*shared_bytes_of)(int block), size_t shared_bytes,
+                                          int most)
+{
+    return cuOccupancyMaxPotentialBlockSizeWithFlags(grid, block, function, shared_bytes_of,
+                                                     shared_bytes, most, 0);
+}

@@ -1,0 +1,212 @@
+// Images of code go to the worker whole. Files are this machine's, and are read here.
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+
+#include "../../stub/image.h"
+#include "cuda.h"
+
+// The compiler's options as the program gave them. It gets outputs back through `values`.
+struct jit {
+    struct jit_options sent;
+    void **values;
+};
+
+static int prepare(struct jit *jit, unsigned count, const int *options, void **values)
+{
+    REQUIRE(count <= MAX_JIT_OPTIONS && (!count || (options && values)));
+    *jit = (struct jit){{.count = count}, values};
+    for (unsigned i = 0; i < count; i++) {
+        if (!is_portable_jit_option(options[i]))
+            return UNSUPPORTED("a compiler option that lists symbols");
+        jit->sent.options[i] = options[i];
+        jit->sent.values[i] = is_jit_log(options[i]) ? 0 : (uintptr_t)values[i];
+    }
+    return CUDA_SUCCESS;
+}
+
+// The room in a log is the value of the option whose number follows that of its buffer.
+static void write_log(const struct jit *jit, size_t buffer, const char *text)
+{
+    for (size_t i = 0; jit->values[buffer] && i < jit->sent.count; i++) {
+        size_t room = (unsigned)jit->sent.values[i];
+        if (jit->sent.options[i] == jit->sent.options[buffer] + 1 && room) {
+            size_t length = strnlen(text, min_u64(room, MAX_JIT_LOG) - 1);
+            *(char *)mempcpy(jit->values[buffer], text, length) = '\0';
+            jit->values[i] = (void *)length;
+        }
+    }
+}
+
+// Returns `result`.
+static int take_report(const struct jit *jit, const struct jit_report *report, int result)
+{
+    for (size_t i = 0; i < jit->sent.count; i++) {
+        int option = jit->sent.options[i];
+        if (is_jit_log(option))
+            write_log(jit, i, option == CU_JIT_INFO_LOG_BUFFER ? report->info : report->errors);
+        else if (!result && (option == CU_JIT_THREADS_PER_BLOCK || option == CU_JIT_WALL_TIME))
+            jit->values[i] = (void *)report->values[i];
+    }
+    return result;
+}
+
+static int read_file(const char *path, char **data, struct bulk *source)
+{
+    REQUIRE(path);
+    SCOPED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
+    off_t size = fd < 0 || read(fd, "", 0) < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    UNLESS(size >= 0, FILE_NOT_FOUND);
+    UNLESS(*data = malloc((size_t)size + 1), OUT_OF_MEMORY);
+    for (off_t done = 0, bytes; done < size; done += bytes)
+        UNLESS((bytes = pread(fd, *data + done, (size_t)(size - done), done)) > 0, FILE_NOT_FOUND);
+    *source = flat(*data, (size_t)size);
+    return CUDA_SUCCESS;
+}
+
+static int measure(const void *image, struct bulk *source)
+{
+    REQUIRE(image && (image = image_unwrapped(image)));
+    *source = flat(image, image_extent(image, SSIZE_MAX));
+    UNLESS(volume(source->rows.shape), INVALID_IMAGE);
+    return CUDA_SUCCESS;
+}
+
+typedef __typeof__(ask_load_module) loader;
+
+// Takes either an image or a path.
+static int load(loader *ask, void *loaded, const void *image, const char *path, unsigned count,
+                const int *options, void **values)
+{
+    struct jit jit;
+    struct bulk source;
+    SCOPED char *data = NULL;
+    SCOPED struct jit_report *report = calloc(1, sizeof *report);
+    UNLESS(report, OUT_OF_MEMORY);
+    TRY(prepare(&jit, count, options, values));
+    TRY(path ? read_file(path, &data, &source) : measure(image, &source));
+    return take_report(&jit, report, ask(loaded, &source, &jit.sent, report));
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, int *options,
+                            void **values)
+{
+    return load(ask_load_module, module, image, NULL, count, options, values);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    return cuModuleLoadDataEx(module, image, 0, NULL, NULL);
+}
+
+EXPORT_ALIAS(cuModuleLoadFatBinary, cuModuleLoadData);
+
+CUresult cuModuleLoad(CUmodule *module, const char *path)
+{
+    return load(ask_load_module, module, NULL, path, 0, NULL, NULL);
+}
+
+// The worker's driver always gets a copy, so a promise to keep the image changes nothing.
+static int check_library_options(const int *options, void **values, unsigned count)
+{
+    REQUIRE(!count || (options && values));
+    for (unsigned i = 0; i < count; i++)
+        if (options[i] != CU_LIBRARY_BINARY_IS_PRESERVED)
+            return UNSUPPORTED("cuLibraryLoadData with a table of host functions");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryLoadData(CUlibrary *loaded, const void *image, int *jit_options,
+                           void **jit_values, unsigned jit_count, int *options, void **values,
+                           unsigned count)
+{
+    TRY(check_library_options(options, values, count));
+    return load(ask_load_library, loaded, image, NULL, jit_count, jit_options, jit_values);
+}
+
+CUresult cuLibraryLoadFromFile(CUlibrary *loaded, const char *path, int *jit_options,
+                               void **jit_values, unsigned jit_count, int *options, void **values,
+                               unsigned count)
+{
+    TRY(check_library_options(options, values, count));
+    return load(ask_load_library, loaded, NULL, path, jit_count, jit_options, jit_values);
+}
+
+// The program's handle of a link points to one of these.
+struct CUlinkState_st {
+    handle id;
+    struct jit jit;
+    struct jit_report of_link, of_call;
+    void *image;
+};
+
+CUresult cuLinkCreate_v2(unsigned count, int *options, void **values, CUlinkState *made)
+{
+    REQUIRE(made);
+    SCOPED CUlinkState link = calloc(1, sizeof *link);
+    UNLESS(link, OUT_OF_MEMORY);
+    TRY(prepare(&link->jit, count, options, values));
+    TRY(ask_link_create(&link->id, &link->jit.sent));
+    *made = link;
+    link = NULL;
+    return CUDA_SUCCESS;
+}
+
+static int add(CUlinkState link, int type, struct bulk *source, const char *name, unsigned count,
+               const int *options, void **values)
+{
+    struct jit jit;
+    UNLESS(link, INVALID_HANDLE);
+    TRY(prepare(&jit, count, options, values));
+    int result = ask_link_add(link->id, type, source, name ? name : "", &jit.sent, &link->of_call,
+                              &link->of_link);
+    return take_report(&link->jit, &link->of_link, take_report(&jit, &link->of_call, result));
+}
+
+CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, const char *name,
+                          unsigned count, int *options, void **values)
+{
+    struct bulk source = flat(data, bytes);
+    REQUIRE(data);
+    TRY(image_is(data, bytes, WRAPPER_MAGIC) ? measure(data, &source) : CUDA_SUCCESS);
+    return add(link, type, &source, name, count, options, values);
+}
+
+CUresult cuLinkAddFile_v2(CUlinkState link, int type, const char *path, unsigned count,
+                          int *options, void **values)
+{
+    struct bulk source;
+    SCOPED char *data = NULL;
+    TRY(read_file(path, &data, &source));
+    return add(link, type, &source, path, count, options, values);
+}
+
+CUresult cuLinkComplete(CUlinkState link, void **image, size_t *size)
+{
+    uint64_t bytes;
+    UNLESS(link, INVALID_HANDLE);
+    REQUIRE(image);
+    TRY(take_report(&link->jit, &link->of_link,
+                    ask_link_complete(link->id, &bytes, &link->of_link)));
+    free(link->image);
+    UNLESS(link->image = malloc(bytes), OUT_OF_MEMORY);
+    struct bulk sink = flat(link->image, bytes);
+    TRY(ask_link_image(link->id, &sink));
+    *image = link->image;
+    if (size)
+        *size = bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLinkDestroy(CUlinkState link)
+{
+    UNLESS(link, INVALID_HANDLE);
+    int result = ask_cuLinkDestroy((void *)link->id);
+    free(link->image);
+    free(link);
+    return result;
+}
+
+EXPORT_ALIAS(cuLinkCreate, cuLinkCreate_v2);
+EXPORT_ALIAS(cuLinkAddData, cuLinkAddData_v2);
+EXPORT_ALIAS(cuLinkAddFile, cuLinkAddFile_v2);

@@ -1,0 +1,235 @@
+// Pinned memory is ordinary memory here, with a twin on the worker that is truly pinned.
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "cuda.h"
+
+// The worker looks at each outstanding delivery whenever it delivers.
+enum { MAX_OUTSTANDING = 1024 };
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct block *blocks; // in order of address
+static size_t count, room;
+
+// The memory stays the child's, as pageable memory.
+static void leave_parent(void)
+{
+    mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    count = 0;
+}
+
+__attribute__((constructor)) static void prepare(void)
+{
+    pthread_atfork(NULL, NULL, leave_parent);
+}
+
+// The first block that ends after an address.
+static size_t position_of(uint64_t address)
+{
+    size_t low = 0, high = count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (blocks[middle].address + blocks[middle].bytes <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static struct block *with_id(handle id)
+{
+    for (size_t i = 0; i < count; i++)
+        if (blocks[i].id == id)
+            return &blocks[i];
+    return NULL;
+}
+
+static bool block_from(uint64_t address, struct block *block)
+{
+    LOCK(&mutex);
+    size_t i = position_of(address);
+    if (i < count)
+        *block = blocks[i];
+    return i < count;
+}
+
+bool block_around(uint64_t address, struct block *block)
+{
+    return block_from(address, block) && block->address <= address;
+}
+
+static bool block_holding(const struct region *region, struct block *block)
+{
+    LOCK(&mutex);
+    const struct block *found = with_id(region->place.pinned);
+    if (found)
+        *block = *found;
+    return found && lies_within(region, found->bytes);
+}
+
+bool block_locate(struct region *region)
+{
+    struct block block;
+    if (!block_holding(region, &block))
+        return false;
+    region->place.address += block.address;
+    return true;
+}
+
+static int insert(struct block block)
+{
+    LOCK(&mutex);
+    size_t i = position_of(block.address);
+    UNLESS(i == count || blocks[i].address >= block.address + block.bytes,
+           HOST_MEMORY_ALREADY_REGISTERED);
+    if (count == room) {
+        struct block *grown = realloc(blocks, (2 * room + 16) * sizeof *grown);
+        UNLESS(grown, OUT_OF_MEMORY);
+        blocks = grown;
+        room = 2 * room + 16;
+    }
+    memmove(&blocks[i + 1], &blocks[i], (count++ - i) * sizeof block);
+    blocks[i] = block;
+    return CUDA_SUCCESS;
+}
+
+static void drop(handle id)
+{
+    LOCK(&mutex);
+    struct block *block = with_id(id);
+    if (!block)
+        return;
+    if (block->allocated)
+        munmap((void *)block->address, block->bytes);
+    memmove(block, block + 1, (size_t)(&blocks[--count] - block) * sizeof *block);
+}
+
+void blocks_review(void)
+{
+    for (struct block block = {0}; block_from(block.address + block.bytes, &block);)
+        if (ask_settle(block.id) == CUDA_ERROR_INVALID_HANDLE)
+            drop(block.id);
+}
+
+int block_settle(const struct block *block, uint64_t offset, uint64_t bytes)
+{
+    struct link *link;
+    TRY(link_get(&link));
+    if (block->last_due <= link->settled || offset >= block->due_to ||
+        plus(offset, bytes) <= block->due_from)
+        return CUDA_SUCCESS;
+    TRY(ask_settle(block->id));
+    LOCK(&mutex);
+    struct block *now = with_id(block->id);
+    if (now && now->last_due == block->last_due)
+        now->last_due = 0;
+    return CUDA_SUCCESS;
+}
+
+int block_stage(CUstream stream, const struct region *region)
+{
+    struct block block;
+    REQUIRE(block_holding(region, &block));
+    TRY(block_settle(&block, region->place.address, span(region)));
+    struct bulk source = {*region};
+    source.rows.place.address += block.address;
+    return ask_stage(stream, region, &source);
+}
+
+static void note_due(const struct link *link, const struct region *region, uint64_t number)
+{
+    LOCK(&mutex);
+    struct block *block = with_id(region->place.pinned);
+    if (!block)
+        return;
+    uint64_t from = region->place.address, to = from + span(region);
+    bool some = block->last_due > link->settled;
+    block->due_from = some ? min_u64(block->due_from, from) : from;
+    block->due_to = some ? max_u64(block->due_to, to) : to;
+    block->last_due = max_u64(block->last_due, number);
+}
+
+int block_expect(CUstream stream, const struct region *region)
+{
+    struct link *link;
+    TRY(link_get(&link));
+    uint64_t number = ++link->expected;
+    TRY(ask_expect(stream, region));
+    note_due(link, region, number);
+    bool crowded = number % MAX_OUTSTANDING == 0 && number - link->settled >= MAX_OUTSTANDING;
+    return crowded ? ask_settle(0) : CUDA_SUCCESS;
+}
+
+static int pin(void *memory, size_t bytes, unsigned flags, bool allocated)
+{
+    struct block block = {
+        .address = (uintptr_t)memory, .bytes = bytes, .flags = flags, .allocated = allocated};
+    TRY(cuCtxGetCurrent(&block.context));
+    TRY(ask_pin(&block.id, bytes));
+    int result = insert(block);
+    if (result)
+        ask_unpin(block.id);
+    return result;
+}
+
+CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
+{
+    if (flags & CU_MEMHOSTALLOC_DEVICEMAP)
+        return UNSUPPORTED("cuMemHostAlloc of memory that kernels can reach");
+    REQUIRE(pointer && bytes &&
+            !(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED)));
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    UNLESS(memory != MAP_FAILED, OUT_OF_MEMORY);
+    int result = pin(memory, bytes, flags, true);
+    if (result)
+        munmap(memory, bytes);
+    else
+        *pointer = memory;
+    return result;
+}
+
+CUresult cuMemAllocHost_v2(void **pointer, size_t bytes)
+{
+    return cuMemHostAlloc(pointer, bytes, 0);
+}
+
+CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags)
+{
+    if (flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_READ_ONLY))
+        return UNSUPPORTED("cuMemHostRegister of memory that kernels can reach");
+    REQUIRE(pointer && bytes && plus((uintptr_t)pointer, bytes) < UINT64_MAX);
+    return pin(pointer, bytes, flags, false);
+}
+
+EXPORT_ALIAS(cuMemHostRegister, cuMemHostRegister_v2);
+
+static int unpin(void *pointer, bool allocated, int unknown)
+{
+    struct block block;
+    if (!block_around((uintptr_t)pointer, &block) || block.address != (uintptr_t)pointer ||
+        block.allocated != allocated)
+        return unknown;
+    TRY(ask_unpin(block.id));
+    drop(block.id);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *pointer)
+{
+    return unpin(pointer, true, pointer ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS);
+}
+
+CUresult cuMemHostUnregister(void *pointer)
+{
+    return unpin(pointer, false, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+}
+
+CUresult cuMemHostGetFlags(unsigned *flags, void *pointer)
+{
+    struct block block;
+    REQUIRE(flags && block_around((uintptr_t)pointer, &block));
+    *flags = block.flags;
+    return CUDA_SUCCESS;
+}

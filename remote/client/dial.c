@@ -1,0 +1,160 @@
+// Connects to the worker and greets it.
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client.h"
+
+enum { GREETING_MS = 10000, IDLE_SECONDS = 30 };
+
+#define TLS_PREFIX "tls://"
+
+static bool parse_address(struct endpoint *endpoint, const char *text)
+{
+    endpoint->secure = strncmp(text, TLS_PREFIX, strlen(TLS_PREFIX)) == 0;
+    text += endpoint->secure ? strlen(TLS_PREFIX) : 0;
+    int end = 0;
+    sscanf(text, *text == '[' ? "[%255[^]]]:%7[0-9]%n" : "%255[^:]:%7[0-9]%n", endpoint->host,
+           endpoint->port, &end);
+    return end && !text[end];
+}
+
+int endpoint_from_environment(struct endpoint *endpoint)
+{
+    const char *address = getenv("PRORATA_REMOTE"), *token = getenv("PRORATA_TOKEN");
+    if (!address || !parse_address(endpoint, address)) {
+        SAY_ONCE("this is the library for a remote GPU, and PRORATA_REMOTE must be the worker's "
+                 "HOST:PORT or tls://HOST:PORT");
+        return library.lost;
+    }
+    // A token that came from a file may have brought its line's end along.
+    token = token ? token + strspn(token, " \t\r\n") : "";
+    size_t bytes = strlen(token);
+    while (bytes && strchr(" \t\r\n", token[bytes - 1]))
+        bytes--;
+    if (!bytes || bytes > MAX_TOKEN) {
+        SAY_ONCE("PRORATA_TOKEN must hold the worker's token, of at most %d bytes", MAX_TOKEN);
+        return library.forbidden;
+    }
+    snprintf(endpoint->name, sizeof endpoint->name, "%s", address);
+    struct hello *hello = &endpoint->hello;
+    *hello = (struct hello){WIRE_MAGIC, WIRE_VERSION, .token_bytes = (uint16_t)bytes,
+                            .pid = (uint32_t)getpid()};
+    memcpy(hello->token, token, bytes);
+    snprintf(hello->program, sizeof hello->program, "%s", program_invocation_short_name);
+    const char *why = endpoint->secure ? tls_prepare(endpoint) : NULL;
+    if (why)
+        SAY_ONCE("cannot use TLS: %s", why);
+    return why ? library.lost : 0;
+}
+
+// Bounds each connect, read and write; zero lifts the bound.
+static void set_timeout(int fd, unsigned milliseconds)
+{
+    struct timeval limit = {milliseconds / 1000, milliseconds % 1000 * 1000};
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+}
+
+static const char *last_error(void)
+{
+    return errno == EAGAIN || errno == EINPROGRESS || errno == EALREADY ? "it does not answer"
+           : errno ? strerror(errno)
+                   : "it closed the connection";
+}
+
+// Keep-alive stops a firewall from forgetting a lane that waits for a long kernel.
+static const char *connect_to(const struct endpoint *endpoint, int *connected)
+{
+    SCOPED_FD fd = socket(endpoint->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return last_error();
+    set_timeout(fd, GREETING_MS);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){IDLE_SECONDS}, sizeof(int));
+    // A timer's signals would otherwise restart the wait for ever.
+    uint64_t deadline = now_ns() + GREETING_MS * 1000000ULL;
+    while (connect(fd, (const struct sockaddr *)&endpoint->address, endpoint->address_bytes) != 0 &&
+           errno != EISCONN)
+        if (errno != EINTR || now_ns() > deadline)
+            return errno == EINTR ? "it does not answer" : last_error();
+    *connected = fd;
+    fd = -1;
+    return NULL;
+}
+
+static const char *connect_by_name(struct endpoint *endpoint, int *connected)
+{
+    struct addrinfo *all;
+    int failure = getaddrinfo(endpoint->host, endpoint->port,
+                              &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
+    if (failure)
+        return gai_strerror(failure);
+    const char *why = "it has no address";
+    for (const struct addrinfo *each = all; each && why; each = each->ai_next) {
+        memcpy(&endpoint->address, each->ai_addr, endpoint->address_bytes = each->ai_addrlen);
+        why = connect_to(endpoint, connected);
+    }
+    freeaddrinfo(all);
+    return why;
+}
+
+static const char *greet(const struct endpoint *endpoint, const struct hello *hello,
+                         struct channel *channel, struct welcome *welcome)
+{
+    const char *why = endpoint->secure ? tls_start(endpoint, channel) : NULL;
+    if (why)
+        return why;
+    errno = 0;
+    if (!channel_write(channel, hello, sizeof *hello) || !channel_flush(channel) ||
+        !channel_read(channel, welcome, sizeof *welcome))
+        return last_error();
+    return memcmp(welcome->magic, WIRE_MAGIC, sizeof WIRE_MAGIC) ? "it is not a prorata worker"
+                                                                 : NULL;
+}
+
+static int judge(const struct endpoint *endpoint, struct welcome *welcome)
+{
+    if (welcome->version != WIRE_VERSION) {
+        SAY_ONCE("the worker at %s speaks version %u of the protocol, and this library %u; install "
+                 "the same release of prorata on both",
+                 endpoint->name, welcome->version, WIRE_VERSION);
+        return library.mismatched;
+    }
+    if (welcome->verdict == WELCOME)
+        return 0;
+    welcome->reason[sizeof welcome->reason - 1] = '\0';
+    for (char *c = welcome->reason; *c; c++)
+        *c = *c >= ' ' && *c <= '~' ? *c : '?';
+    SAY_ONCE("the worker at %s refused: %s", endpoint->name, welcome->reason);
+    return welcome->verdict == WRONG_TOKEN ? library.forbidden : library.lost;
+}
+
+int dial(struct endpoint *endpoint, enum role role, unsigned lane, struct channel *channel)
+{
+    struct hello hello = endpoint->hello;
+    struct welcome welcome;
+    hello.role = role;
+    hello.lane = (uint16_t)lane;
+    channel->fd = -1;
+    const char *why = role == ROLE_LANE ? connect_to(endpoint, &channel->fd)
+                                        : connect_by_name(endpoint, &channel->fd);
+    if (why || (why = greet(endpoint, &hello, channel, &welcome)))
+        SAY_ONCE("cannot reach the worker at %s: %s", endpoint->name, why);
+    int result = why ? library.lost : judge(endpoint, &welcome);
+    if (result) {
+        tls_end(channel);
+        close_fd(&channel->fd);
+        return result;
+    }
+    if (role != ROLE_LANE) {
+        memcpy(endpoint->hello.key, welcome.key, sizeof welcome.key);
+        endpoint->timeout_ms = welcome.timeout_ms ? welcome.timeout_ms : GREETING_MS;
+    }
+    // A lane waits for as long as the card takes. The pulse tells whether the worker is there.
+    set_timeout(channel->fd, role == ROLE_LANE ? 0 : endpoint->timeout_ms);
+    return 0;
+}

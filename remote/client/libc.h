@@ -1,0 +1,26 @@
+// The build puts this before every file of the remote libraries, so that they load on glibc 2.17
+// and later wherever they are built. These functions moved into libc with new versions, so the
+// libraries ask for the first, and depend on the libraries that used to have them.
+#pragma once
+
+#include "../../stub/old_glibc.h"
+
+#ifdef __GLIBC__
+#if defined(__x86_64__)
+#define OLDEST(name) __asm__(".symver " #name ", " #name "@GLIBC_2.2.5")
+#else
+#define OLDEST(name) __asm__(".symver " #name ", " #name "@GLIBC_2.17")
+#endif
+
+OLDEST(dlopen);
+OLDEST(dlsym);
+OLDEST(pthread_create);
+OLDEST(pthread_key_create);
+OLDEST(pthread_mutex_trylock);
+OLDEST(pthread_once);
+OLDEST(pthread_setspecific);
+OLDEST(pthread_sigmask);
+OLDEST(sem_init);
+OLDEST(sem_post);
+OLDEST(sem_wait);
+#endif

@@ -1,0 +1,12 @@
+// Exports the rest of NVML, as cuda_others.c does for the driver.
+#include "../../stub/util.h"
+
+enum { NOT_SUPPORTED = 3 };
+
+#define FUNCTION(name)                                                                             \
+    __attribute__((weak, visibility("default"))) int name(void)                                    \
+    {                                                                                              \
+        SAY_ONCE("%s is not supported on a remote GPU", #name);                                    \
+        return NOT_SUPPORTED;                                                                      \
+    }
+#include "../../sim/nvml_functions.h"

@@ -1,0 +1,34 @@
+// Leaving a block early, with nothing left behind.
+#pragma once
+
+#include <pthread.h>
+#include <stdlib.h>
+
+// Returns from the calling function unless `call` succeeds, which in CUDA and NVML alike is zero.
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        int result_ = (int)(call);                                                                 \
+        if (result_)                                                                               \
+            return result_;                                                                        \
+    } while (0)
+
+#define UNLESS(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
+#define REQUIRE(condition) UNLESS(condition, INVALID_VALUE)
+
+static inline void unlock_at(pthread_mutex_t **mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+// Holds a mutex to the end of the block.
+#define LOCK(mutex)                                                                                \
+    __attribute__((cleanup(unlock_at))) pthread_mutex_t *locked_ =                                 \
+        (pthread_mutex_lock(mutex), (mutex))
+
+static inline void free_at(void *variable)
+{
+    free(*(void **)variable);
+}
+
+// Frees what a variable points to at the end of the block.
+#define SCOPED __attribute__((cleanup(free_at)))

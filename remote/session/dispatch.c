@@ -1,0 +1,250 @@
+// Decodes a request by its row of the table, makes the call and encodes the reply. A pointer that
+// a call gets is to the lane's arena or from the table of handles, and never from the wire.
+#include <string.h>
+
+#include "session.h"
+
+struct frame {
+    const struct call *call;
+    struct request header;
+    struct bulk bulk;
+    struct cursor arena;
+    uint64_t arguments[MAX_ARGUMENTS];
+    uint64_t numbers[MAX_ARGUMENTS]; // that came on the wire
+};
+
+// Room for an argument, which starts as `data` or else as zeros.
+static uint64_t store(struct frame *frame, const void *data, size_t bytes)
+{
+    char *room = cursor_skip(&frame->arena, (bytes + 15) & ~(size_t)15);
+    if (room)
+        data ? memcpy(room, data, bytes) : memset(room, 0, bytes);
+    return (uintptr_t)room;
+}
+
+static void decode_argument(struct frame *frame, int i, struct cursor *body)
+{
+    const struct argument *argument = &frame->call->arguments[i];
+    uint64_t *value = &frame->arguments[i], *number = &frame->numbers[i];
+    switch ((enum argument_kind)argument->kind) {
+    case ARG_VALUE:
+    case ARG_HANDLE:
+    case ARG_ENDED:
+    case ARG_ID:
+        *value = *number = cursor_get_number(body);
+        break;
+    case ARG_MADE:
+    case ARG_PART:
+    case ARG_KNOWN:
+    case ARG_OUT:
+    case ARG_MAYBE:
+    case ARG_NAME:
+    case ARG_COUNT:
+        *value = store(frame, NULL, argument->bytes);
+        break;
+    case ARG_IN:
+    case ARG_INOUT:
+    case ARG_VERSIONED:
+        *value = store(frame, cursor_skip(body, argument->bytes), argument->bytes);
+        break;
+    case ARG_STRING: {
+        const char *string = cursor_get_string(body);
+        *value = store(frame, string, strlen(string) + 1);
+        break;
+    }
+    case ARG_BYTES:
+    case ARG_TEXT:
+        *number = cursor_get_number(body);
+        if (!(body->failed |= *number > MAX_ARRAY))
+            *value = store(frame, argument->kind == ARG_BYTES ? cursor_skip(body, *number) : NULL,
+                           *number);
+        break;
+    case ARG_SIZE:
+        *value = frame->numbers[i - 1];
+        break;
+    case ARG_LIST:
+        *number = cursor_get_number(body);
+        if (!(body->failed |= *number > MAX_ARRAY / argument->bytes) && *number)
+            *value = store(frame, NULL, *number * argument->bytes);
+        break;
+    case ARG_SOURCE:
+    case ARG_SINK:
+        *value = (uintptr_t)&frame->bulk;
+        break;
+    case ARG_WAIT:
+        *value = frame->header.answered;
+        break;
+    }
+}
+
+static bool decode(struct frame *frame, struct cursor body)
+{
+    const struct call *call = frame->call;
+    for (int i = 0; i < call->count && !body.failed; i++)
+        decode_argument(frame, i, &body);
+    bool answered = !(call->how & ONE_WAY), may_wait = argument_of_kind(call, ARG_WAIT) >= 0;
+    return !body.failed && !frame->arena.failed && body.at == body.end &&
+           (frame->header.answered == answered || (may_wait && frame->header.answered == 1)) &&
+           (!frame->header.bulk || argument_of_kind(call, ARG_SOURCE) >= 0);
+}
+
+// The checks whose failure is the calling program's fault, and not the connection's.
+static int resolve(struct frame *frame)
+{
+    const struct call *call = frame->call;
+    for (int i = 0; i < call->count; i++) {
+        const struct argument *argument = &call->arguments[i];
+        uint64_t *value = &frame->arguments[i];
+        uint64_t last_constant =
+            argument->handle_kind == KIND_STREAM ? (uintptr_t)CU_STREAM_PER_THREAD : 0;
+        if ((argument->kind == ARG_HANDLE || argument->kind == ARG_ENDED) &&
+            *value > last_constant) {
+            FIND(object, *value, argument->handle_kind);
+            *value = (uintptr_t)object.real;
+        } else if (argument->kind == ARG_COUNT) {
+            *(unsigned *)*value = (unsigned)frame->numbers[argument_of_kind(call, ARG_LIST)];
+        } else if (argument->kind == ARG_VERSIONED &&
+                   (*(unsigned *)*value & 0xffffff) != argument->bytes) {
+            return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+// After a call that has succeeded, swaps the driver's handles in its outputs for ours.
+static int record_handles(struct frame *frame)
+{
+    const struct call *call = frame->call;
+    for (int i = 0; i < call->count; i++) {
+        const struct argument *argument = &call->arguments[i];
+        enum handle_kind kind = argument->handle_kind;
+        if (argument->kind == ARG_ENDED) {
+            handle_end(frame->numbers[i]);
+        } else if (argument->kind == ARG_KNOWN) {
+            frame->numbers[i] = handle_known(kind, *(void **)frame->arguments[i]);
+        } else if (argument->kind == ARG_MADE || argument->kind == ARG_PART) {
+            void *real = *(void **)frame->arguments[i];
+            int owner = kind == KIND_DEVICE ? -1 : argument_of_kind(call, ARG_HANDLE);
+            frame->numbers[i] =
+                argument->kind == ARG_MADE
+                    ? handle_new(kind, real, NULL)
+                    : handle_part(kind, real, owner < 0 ? 0 : frame->numbers[owner]);
+            UNLESS(frame->numbers[i] || !real, OUT_OF_MEMORY);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+static void encode_output(const struct frame *frame, int i, struct cursor *body)
+{
+    const struct argument *argument = &frame->call->arguments[i];
+    const void *output = (void *)frame->arguments[i];
+    uint64_t count;
+    switch (argument->kind) {
+    case ARG_MADE:
+    case ARG_PART:
+    case ARG_KNOWN:
+        cursor_put_number(body, frame->numbers[i]);
+        break;
+    case ARG_OUT:
+    case ARG_MAYBE:
+    case ARG_INOUT:
+    case ARG_VERSIONED:
+    case ARG_COUNT:
+        cursor_put(body, output, argument->bytes);
+        break;
+    case ARG_NAME:
+        output = *(const char *const *)output;
+        cursor_put_string(body, output && strlen(output) < MAX_ARRAY ? output : "");
+        break;
+    case ARG_TEXT:
+        count = min_u64(strnlen(output, frame->numbers[i]) + 1, frame->numbers[i]);
+        cursor_put_number(body, count);
+        cursor_put(body, output, count);
+        break;
+    case ARG_LIST:
+        count = min_u64(*(unsigned *)frame->arguments[argument_of_kind(frame->call, ARG_COUNT)],
+                        frame->numbers[i]);
+        cursor_put_number(body, count);
+        cursor_put(body, output, count * argument->bytes);
+        break;
+    }
+}
+
+static bool answer(struct lane *lane, const struct frame *frame, int result, bool has_outputs)
+{
+    const struct call *call = frame->call;
+    unsigned how = call->how & ONE_WAY ? SYNCS : call->how;
+    struct reply reply = {.kind = REPLY_RESULT, .blamed = frame->header.call, .result = result};
+    if (how & DELIVERS)
+        deliver(&reply);
+    struct failure earlier = how & REPORTS ? lane_take_failure(lane) : (struct failure){0};
+    if (earlier.result) {
+        reply.result = earlier.result;
+        reply.blamed = earlier.call;
+    }
+    char *room = channel_room(&lane->channel);
+    if (!room)
+        return false;
+    struct cursor body = {room + sizeof reply, room + sizeof reply + MAX_BODY, false};
+    for (int i = 0; has_outputs && i < call->count; i++)
+        encode_output(frame, i, &body);
+    reply.bytes = (uint32_t)(body.at - room - sizeof reply);
+    memcpy(room, &reply, sizeof reply);
+    lane->channel.pending += sizeof reply + reply.bytes;
+    return channel_flush(&lane->channel);
+}
+
+bool serve_request(struct lane *lane, enum ending *ending)
+{
+    struct frame frame = {.arena = {lane->arena, lane->arena + sizeof lane->arena, false}};
+    *ending = ENDING_CLOSED;
+    if (!channel_read(&lane->channel, &frame.header, sizeof frame.header))
+        return false;
+    enum call_id id = frame.header.call;
+    size_t bytes = frame.header.bytes;
+    if (id >= CALL_TOTAL || bytes > MAX_BODY)
+        return *ending = ENDING_MALFORMED, false;
+    char *body = (char *)channel_take(&lane->channel, bytes);
+    if (!body)
+        return false;
+    frame.call = &calls[id];
+    frame.bulk = (struct bulk){&lane->channel, frame.header.bulk, false};
+    if (!decode(&frame, (struct cursor){body, body + bytes, false}))
+        return *ending = ENDING_MALFORMED, false;
+
+    int result = resolve(&frame);
+    bool invoked = !result;
+    if (invoked && !(result = invoke(id, frame.arguments)))
+        result = record_handles(&frame);
+    while (frame.bulk.left && !frame.bulk.broken)
+        bulk_read(&frame.bulk, lane->chunk, min_u64(frame.bulk.left, MAX_CHUNK));
+    if (frame.bulk.broken)
+        return false;
+
+    atomic_store_explicit(&lane->calls, lane->calls + 1, memory_order_relaxed);
+    if (id == CALL_expect)
+        count_expectation();
+    else if (id != CALL_after)
+        lane->last_failed = result;
+    if (frame.header.answered)
+        return answer(lane, &frame, result, invoked && (!result || frame.call->how & EXPLAINS));
+    lane_advance(lane, id, result);
+    return true;
+}
+
+int bulk_read(struct bulk *bulk, void *data, size_t bytes)
+{
+    REQUIRE(bytes <= bulk->left);
+    bulk->left -= bytes;
+    UNLESS(!(bulk->broken |= !channel_read(bulk->channel, data, bytes)), UNKNOWN);
+    return CUDA_SUCCESS;
+}
+
+int bulk_write(struct bulk *bulk, const void *data, size_t bytes)
+{
+    struct reply header = {.bytes = (uint32_t)bytes, .kind = REPLY_DATA};
+    bulk->broken |= !channel_write(bulk->channel, &header, sizeof header) ||
+                    !channel_write(bulk->channel, data, bytes);
+    return bulk->broken ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}

@@ -1,0 +1,48 @@
+// The worker's end of the table of calls.
+#include <dlfcn.h>
+
+#include "session.h"
+
+enum { FIRST_NVML = CALL_nvmlInitWithFlags };
+
+void *driver_function(void *_Atomic *cache, const char *name)
+{
+    if (!*cache) {
+        void *library = dlopen(name[0] == 'c' ? "libcuda.so.1" : "libnvidia-ml.so.1", RTLD_LAZY);
+        if (!library)
+            SAY_ONCE("the worker has no driver: %s", dlerror());
+        *cache = library ? dlsym(library, name) : NULL;
+    }
+    return *cache;
+}
+
+static int missing(enum call_id id)
+{
+    if (id == CALL_cuInit)
+        return CUDA_ERROR_NO_DEVICE;
+    if (id == CALL_nvmlInitWithFlags)
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    return (int)id < FIRST_NVML ? (int)CUDA_ERROR_NOT_SUPPORTED : (int)NVML_ERROR_NOT_SUPPORTED;
+}
+
+#define AS_ARGUMENT(n, kind, type, ...) (type) end[-n]
+#define INVOKE_OWN(name, ...) return serve_##name(EACH(AS_ARGUMENT, __VA_ARGS__))
+#define INVOKE_DRIVER(name, ...)                                                                   \
+    int (*function)(PARAMETERS(__VA_ARGS__)) = driver_function(&functions[id], #name);             \
+    return function ? function(EACH(AS_ARGUMENT, __VA_ARGS__)) : missing(id)
+
+int invoke(enum call_id id, const uint64_t *arguments)
+{
+    static void *_Atomic functions[CALL_TOTAL];
+    const uint64_t *end = arguments + calls[id].count;
+    switch (id) {
+#define CALL(name, client, worker, how, ...)                                                       \
+    case CALL_##name: {                                                                            \
+        INVOKE_##worker(name, __VA_ARGS__);                                                        \
+    }
+#include "../cuda_calls.h"
+#include "../nvml_calls.h"
+    default:
+        return missing(id);
+    }
+}

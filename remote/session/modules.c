@@ -1,0 +1,135 @@
+// Images of code, the compiler's options, and the linker.
+#include <string.h>
+
+#include "../../stub/image.h"
+#include "session.h"
+
+// Options as the driver takes them. It writes to the values, and to the logs that some point to.
+struct jit {
+    unsigned count;
+    int options[MAX_JIT_OPTIONS];
+    void *values[MAX_JIT_OPTIONS];
+    char info[MAX_JIT_LOG], errors[MAX_JIT_LOG];
+};
+
+static int prepare(struct jit *jit, const struct jit_options *wanted)
+{
+    REQUIRE(wanted->count <= MAX_JIT_OPTIONS);
+    for (jit->count = 0; jit->count < wanted->count; jit->count++) {
+        int option = jit->options[jit->count] = wanted->options[jit->count];
+        uint64_t value = wanted->values[jit->count];
+        UNLESS(is_portable_jit_option(option), NOT_SUPPORTED);
+        if (is_jit_log(option))
+            value = (uintptr_t)(option == CU_JIT_INFO_LOG_BUFFER ? jit->info : jit->errors);
+        else if (is_jit_log(option - 1)) // its size
+            value = min_u64((unsigned)value, MAX_JIT_LOG);
+        jit->values[jit->count] = (void *)value;
+    }
+    return CUDA_SUCCESS;
+}
+
+// Returns `result`.
+static int report_on(const struct jit *jit, struct jit_report *report, int result)
+{
+    for (unsigned i = 0; i < jit->count; i++)
+        report->values[i] = is_jit_log(jit->options[i]) ? 0 : (uintptr_t)jit->values[i];
+    memcpy(report->info, jit->info, MAX_JIT_LOG);
+    memcpy(report->errors, jit->errors, MAX_JIT_LOG);
+    return result;
+}
+
+// The driver believes what an image says of its own size. Text gets a terminator here.
+static int receive_image(struct bulk *source, char **image)
+{
+    size_t bytes = source->left;
+    UNLESS(*image = counted_new(plus(bytes, 1)), OUT_OF_MEMORY);
+    TRY(bulk_read(source, *image, bytes));
+    UNLESS(image_extent(*image, bytes + 1), INVALID_IMAGE);
+    return CUDA_SUCCESS;
+}
+
+int serve_load_module(void **module, struct bulk *source, const struct jit_options *options,
+                      struct jit_report *report)
+{
+    struct jit jit = {0};
+    HELD char *image = NULL;
+    TRY(prepare(&jit, options));
+    int result = receive_image(source, &image);
+    if (!result)
+        result = DRIVER_CALL(cuModuleLoadDataEx, (CUmodule *)module, image, jit.count, jit.options,
+                             jit.values);
+    return report_on(&jit, report, result);
+}
+
+int serve_load_library(void **library, struct bulk *source, const struct jit_options *options,
+                       struct jit_report *report)
+{
+    HELD char *image = NULL;
+    struct jit jit = {0};
+    TRY(prepare(&jit, options));
+    // A library may be compiled at its first use, when these buffers are gone.
+    for (unsigned i = 0; i < jit.count; i++)
+        if (is_jit_log(jit.options[i]) || is_jit_log(jit.options[i] - 1))
+            jit.values[i] = NULL;
+    int result = receive_image(source, &image);
+    if (!result)
+        result = DRIVER_CALL(cuLibraryLoadData, (CUlibrary *)library, image, jit.options,
+                             jit.values, jit.count, NULL, NULL, 0);
+    return report_on(&jit, report, result);
+}
+
+// The driver goes on writing to a link's options for as long as it lasts.
+struct link {
+    struct jit jit;
+    const char *image; // the driver's
+    size_t bytes;
+};
+
+int serve_link_create(handle *id, const struct jit_options *options)
+{
+    CUlinkState state;
+    HELD struct link *link = counted_new(sizeof *link);
+    UNLESS(link, OUT_OF_MEMORY);
+    TRY(prepare(&link->jit, options));
+    TRY(DRIVER_CALL(cuLinkCreate_v2, link->jit.count, link->jit.options, link->jit.values, &state));
+    if ((*id = handle_new(KIND_LINK, state, link)))
+        return CUDA_SUCCESS;
+    DRIVER_CALL(cuLinkDestroy, state);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+int serve_link_add(handle id, int type, struct bulk *source, const char *name,
+                   const struct jit_options *options, struct jit_report *of_call,
+                   struct jit_report *of_link)
+{
+    FIND(state, id, KIND_LINK);
+    struct link *link = state.counted;
+    struct jit jit = {0};
+    HELD char *image = NULL;
+    size_t bytes = source->left;
+    int result = prepare(&jit, options);
+    if (!result && !(result = receive_image(source, &image))) {
+        link->bytes = 0;
+        result = DRIVER_CALL(cuLinkAddData_v2, state.real, type, image, bytes, *name ? name : NULL,
+                             jit.count, jit.options, jit.values);
+    }
+    return report_on(&link->jit, of_link, report_on(&jit, of_call, result));
+}
+
+int serve_link_complete(handle id, uint64_t *bytes, struct jit_report *report)
+{
+    FIND(state, id, KIND_LINK);
+    struct link *link = state.counted;
+    int result = DRIVER_CALL(cuLinkComplete, state.real, (void **)&link->image, &link->bytes);
+    *bytes = link->bytes = result ? 0 : link->bytes;
+    return report_on(&link->jit, report, result);
+}
+
+int serve_link_image(handle id, struct bulk *sink)
+{
+    FIND(state, id, KIND_LINK);
+    const struct link *link = state.counted;
+    for (size_t done = 0; done < link->bytes; done += MAX_CHUNK)
+        TRY(bulk_write(sink, link->image + done, min_u64(link->bytes - done, MAX_CHUNK)));
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,194 @@
+// Each block of the client's pinned memory has a twin here, so that a copy need not wait for its
+// stream. Data is staged in the twin before a copy from it. After a copy to it, the data is
+// expected, and goes with the first reply that delivers once the copy has finished.
+#include "session.h"
+
+// The driver pins whole pages, which two blocks must not share.
+enum { SMALLEST_TWIN = 64 << 10, MAX_EXPECTED = 1 << 16, SETTLE_PAUSE_NS = 50000 };
+
+struct expected {
+    struct region region; // as the client knows it
+    void *block;
+    CUevent event; // that follows the copy, or NULL if it is known to be over
+    uint64_t number;
+    struct expected *next;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct expected *first, **last = &first;
+static uint64_t outstanding, added, counted, deliveries;
+
+int serve_pin(handle *id, size_t bytes)
+{
+    REQUIRE(bytes);
+    HELD void *block = counted_new(max_u64(bytes, SMALLEST_TWIN));
+    UNLESS(block, OUT_OF_MEMORY);
+    TRY(DRIVER_CALL(cuMemHostRegister_v2, block, counted_size(block), CU_MEMHOSTREGISTER_PORTABLE));
+    if ((*id = handle_new(KIND_PINNED, block, block)))
+        return CUDA_SUCCESS;
+    DRIVER_CALL(cuMemHostUnregister, block);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+int serve_unpin(handle id)
+{
+    FIND(pinned, id, KIND_PINNED);
+    settle(id);
+    TRY(DRIVER_CALL(cuMemHostUnregister, pinned.real));
+    handle_end(id);
+    return CUDA_SUCCESS;
+}
+
+int pinned_resolve(struct region *region, void **block)
+{
+    FIND(pinned, region->place.pinned, KIND_PINNED);
+    REQUIRE(volume(region->shape) && lies_within(region, counted_size(pinned.counted)));
+    *block = counted_hold(pinned.counted);
+    region->place.address += (uintptr_t)*block;
+    return CUDA_SUCCESS;
+}
+
+int serve_stage(void *stream, const struct region *region, struct bulk *source)
+{
+    struct region here = *region;
+    HELD void *block = NULL;
+    TRY(pinned_resolve(&here, &block));
+    REQUIRE(source->left == volume(here.shape));
+    source->broken = !channel_read_rows(source->channel, &here, 0, source->left);
+    source->left = 0;
+    uint64_t capture = capture_of(stream);
+    return capture ? capture_transfer(capture, region, false) : CUDA_SUCCESS;
+}
+
+// In this mode our own use of events cannot ruin another thread's capture.
+static void exchange_mode(CUstreamCaptureMode *mode)
+{
+    DRIVER_CALL(cuThreadExchangeStreamCaptureMode, mode);
+}
+
+#define RELAXED                                                                                    \
+    __attribute__((cleanup(exchange_mode))) CUstreamCaptureMode mode_ =                            \
+        CU_STREAM_CAPTURE_MODE_RELAXED;                                                            \
+    exchange_mode(&mode_)
+
+// An event is of the current context, and a stream of another can only be waited for.
+static int mark_end(CUstream stream, CUevent *event)
+{
+    RELAXED;
+    if (DRIVER_CALL(cuEventCreate, event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
+        if (DRIVER_CALL(cuEventRecord, *event, stream) == CUDA_SUCCESS)
+            return CUDA_SUCCESS;
+        DRIVER_CALL(cuEventDestroy_v2, *event);
+    }
+    *event = NULL;
+    return DRIVER_CALL(cuStreamSynchronize, stream);
+}
+
+static bool has_room(void)
+{
+    LOCK(&mutex);
+    return outstanding < MAX_EXPECTED;
+}
+
+int serve_expect(void *stream, const struct region *region)
+{
+    if (this_lane->last_failed) // there is no copy, and the client's bytes must stay as they are
+        return CUDA_SUCCESS;
+    HELD void *block = NULL;
+    TRY(pinned_resolve(&(struct region){region->place, region->shape}, &block));
+    uint64_t capture = capture_of(stream);
+    if (capture)
+        return capture_transfer(capture, region, true);
+    HELD struct expected *copy = has_room() ? counted_new(sizeof *copy) : NULL;
+    UNLESS(copy, OUT_OF_MEMORY);
+    *copy = (struct expected){.region = *region, .block = block};
+    counted_own(copy, block);
+    TRY(mark_end(stream, &copy->event));
+    LOCK(&mutex);
+    copy->number = ++added;
+    outstanding++;
+    *last = counted_hold(copy);
+    last = &copy->next;
+    return CUDA_SUCCESS;
+}
+
+void count_expectation(void)
+{
+    LOCK(&mutex);
+    counted++;
+}
+
+// Takes the finished copies off the list, and numbers them as deliveries. After a fault of the
+// device, which the call itself reports, all count as finished.
+static struct expected *claim_finished(struct reply *reply)
+{
+    struct expected *claimed = NULL, **end = &claimed;
+    LOCK(&mutex);
+    if (first) {
+        RELAXED;
+        for (last = &first; *last;) {
+            struct expected *copy = *last;
+            if (copy->event && DRIVER_CALL(cuEventQuery, copy->event) == CUDA_ERROR_NOT_READY) {
+                last = &copy->next;
+                continue;
+            }
+            if (copy->event)
+                DRIVER_CALL(cuEventDestroy_v2, copy->event);
+            *last = copy->next;
+            copy->next = NULL;
+            copy->number = ++deliveries;
+            outstanding--;
+            *end = copy;
+            end = &copy->next;
+        }
+    }
+    reply->deliveries = deliveries;
+    reply->settled = first ? 0 : counted;
+    return claimed;
+}
+
+// A failure to write shows when the reply itself is sent.
+void deliver(struct reply *reply)
+{
+    struct channel *channel = &this_lane->channel;
+    for (struct expected *copy = claim_finished(reply), *next; copy; copy = next) {
+        struct reply header = {
+            .bytes = sizeof copy->region, .kind = REPLY_DELIVERY, .deliveries = copy->number};
+        channel_write(channel, &header, sizeof header);
+        channel_write(channel, &copy->region, sizeof copy->region);
+        copy->region.place.address += (uintptr_t)copy->block;
+        channel_write_rows(channel, &copy->region);
+        next = copy->next;
+        counted_release(copy);
+    }
+}
+
+static bool is_expected(handle pinned, uint64_t *newest)
+{
+    LOCK(&mutex);
+    *newest = min_u64(*newest, added);
+    for (struct expected *copy = first; copy && copy->number <= *newest; copy = copy->next)
+        if (!pinned || copy->region.place.pinned == pinned)
+            return true;
+    return false;
+}
+
+// It polls, since another thread may deliver a copy, and destroy its event, at any moment.
+void settle(handle pinned)
+{
+    for (uint64_t newest = UINT64_MAX; is_expected(pinned, &newest);) {
+        deliver(&(struct reply){0});
+        channel_flush(&this_lane->channel);
+        if (is_expected(pinned, &newest))
+            nanosleep(&(struct timespec){0, SETTLE_PAUSE_NS}, NULL);
+    }
+}
+
+int serve_settle(handle id)
+{
+    if (id) {
+        FIND(pinned, id, KIND_PINNED);
+    }
+    settle(id);
+    return CUDA_SUCCESS;
+}

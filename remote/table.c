@@ -1,0 +1,18 @@
+#include "table.h"
+
+#define AS_DESCRIPTION(n, kind, type, handle_kind, bytes) {kind, handle_kind, bytes}
+#define CALL(name, client, worker, how, ...)                                                       \
+    {#name, how, HOW_MANY(__VA_ARGS__), .arguments = {EACH(AS_DESCRIPTION, __VA_ARGS__)}},
+
+const struct call calls[CALL_TOTAL] = {
+#include "cuda_calls.h"
+#include "nvml_calls.h"
+};
+
+int argument_of_kind(const struct call *call, enum argument_kind kind)
+{
+    for (int i = 0; i < call->count; i++)
+        if (call->arguments[i].kind == kind)
+            return i;
+    return -1;
+}

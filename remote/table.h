@@ -1,0 +1,148 @@
+// The language of the table of calls, from which both ends are generated. A row is
+//
+//     CALL(name, client, worker, how, arguments...)
+//
+// client  EXPORTED: the library exports the call as it stands. TWINNED: also as name_ptsz.
+//         INNER: only hand-written code makes the call, through ask_name().
+// worker  DRIVER: the driver's function of that name serves it. OWN: serve_name() does.
+//
+// A call's number on the wire is its place in the table, so any change needs a new WIRE_VERSION.
+#pragma once
+
+#include "wire.h"
+
+enum how {
+    // Waits for its answer, and comes after the one-way calls of other threads that it may depend
+    // on.
+    WAITS = 0,
+    ONE_WAY = 1 << 0,
+    ANY_TIME = 1 << 1, // depends on no one-way call
+    CACHED = 1 << 2,
+    DELIVERS = 1 << 3, // brings the data of the copies to pinned memory that have finished
+    REPORTS = 1 << 4,  // brings the error of an earlier one-way call
+    EXPLAINS = 1 << 5, // has outputs even when it fails
+    SWITCHES = 1 << 6, // may change the thread's current context
+    CONSTANT = CACHED | ANY_TIME,
+    SYNCS = DELIVERS | REPORTS,
+};
+
+enum handle_kind {
+    KIND_NONE,
+    KIND_CONTEXT,
+    KIND_STREAM,
+    KIND_EVENT,
+    KIND_MODULE,
+    KIND_FUNCTION,
+    KIND_LIBRARY,
+    KIND_KERNEL,
+    KIND_CODE, // as an argument, a function or a kernel
+    KIND_LINK,
+    KIND_POOL,
+    KIND_PINNED,
+    KIND_GRAPH,
+    KIND_NODE,
+    KIND_EXEC,
+    KIND_DEVICE, // of NVML
+};
+
+enum argument_kind {
+    ARG_VALUE,
+    ARG_HANDLE,
+    ARG_ENDED,
+    ARG_ID,
+    ARG_MADE,
+    ARG_PART,
+    ARG_KNOWN,
+    ARG_IN,
+    ARG_OUT,
+    ARG_MAYBE,
+    ARG_INOUT,
+    ARG_VERSIONED,
+    ARG_STRING,
+    ARG_NAME,
+    ARG_BYTES,
+    ARG_TEXT,
+    ARG_SIZE,
+    ARG_LIST,
+    ARG_COUNT,
+    ARG_SOURCE,
+    ARG_SINK,
+    ARG_WAIT,
+};
+
+// Data that streams beside a call. Each end has its own definition.
+struct bulk;
+
+// Each argument is (kind, C type, kind of handle, bytes pointed to).
+// clang-format off
+#define VALUE(T)     (ARG_VALUE, T, 0, 0)                        // a number
+#define HANDLE(K)    (ARG_HANDLE, void *, KIND_##K, 0)           // an object, or NULL
+#define ENDED(K)     (ARG_ENDED, void *, KIND_##K, 0)            // one that the call destroys
+#define ID(K)        (ARG_ID, handle, KIND_##K, 0)               // one that serve_name() looks up
+#define MADE(K)      (ARG_MADE, void **, KIND_##K, 8)            // gives a new one
+#define PART(K)      (ARG_PART, void **, KIND_##K, 8)            // ... one of the first HANDLE's
+#define KNOWN(K)     (ARG_KNOWN, void **, KIND_##K, 8)           // ... one that was given before
+#define IN(T)        (ARG_IN, const __typeof__(T) *, 0, sizeof(T))
+#define OUT(T)       (ARG_OUT, __typeof__(T) *, 0, sizeof(T))
+#define MAYBE(T)     (ARG_MAYBE, __typeof__(T) *, 0, sizeof(T))  // an OUT that may be NULL
+#define INOUT(T)     (ARG_INOUT, __typeof__(T) *, 0, sizeof(T))
+#define VERSIONED(T) (ARG_VERSIONED, __typeof__(T) *, 0, sizeof(T)) // starts with its own size
+#define STRING       (ARG_STRING, const char *, 0, 0)
+#define NAME         (ARG_NAME, const char **, 0, 8)             // gives a string that lasts
+#define BYTES        (ARG_BYTES, const void *, 0, 0), (ARG_SIZE, size_t, 0, 0)
+#define TEXT         (ARG_TEXT, char *, 0, 0), (ARG_SIZE, unsigned, 0, 0)
+#define LIST(T)      (ARG_LIST, __typeof__(T) *, 0, sizeof(T))   // has room for the COUNT
+#define COUNT        (ARG_COUNT, unsigned *, 0, sizeof(unsigned))
+#define SOURCE       (ARG_SOURCE, struct bulk *, 0, 0)
+#define SINK         (ARG_SINK, struct bulk *, 0, 0)
+#define WAIT         (ARG_WAIT, bool, 0, 0)                      // makes a one-way call one that SYNCS
+// clang-format on
+
+enum { MAX_ARGUMENTS = 8 };
+
+struct argument {
+    uint8_t kind, handle_kind;
+    uint16_t bytes;
+};
+
+struct call {
+    const char *name;
+    uint8_t how, count;
+    struct argument arguments[MAX_ARGUMENTS];
+};
+
+enum call_id {
+#define CALL(name, ...) CALL_##name,
+#include "cuda_calls.h"
+#include "nvml_calls.h"
+#undef CALL
+    CALL_TOTAL
+};
+
+extern const struct call calls[CALL_TOTAL];
+
+// The place of a call's first argument of some kind, or -1.
+int argument_of_kind(const struct call *call, enum argument_kind kind);
+
+// Applies f(n, kind, type, kind of handle, bytes) to each argument, with commas between. The last
+// argument's n is 1.
+#define EACH(f, ...) JOIN(EACH_, HOW_MANY(__VA_ARGS__))(f, __VA_ARGS__)
+#define HOW_MANY(...) NINTH(__VA_ARGS__ __VA_OPT__(, ) 8, 7, 6, 5, 4, 3, 2, 1, 0, )
+#define NINTH(a, b, c, d, e, f, g, h, n, ...) n
+#define JOIN(a, b) JOIN_EXPANDED(a, b)
+#define JOIN_EXPANDED(a, b) a##b
+#define OPEN(...) __VA_ARGS__
+#define APPLY(f, ...) f(__VA_ARGS__)
+#define EACH_0(f, ...)
+#define EACH_1(f, a) APPLY(f, 1, OPEN a)
+#define EACH_2(f, a, ...) APPLY(f, 2, OPEN a), EACH_1(f, __VA_ARGS__)
+#define EACH_3(f, a, ...) APPLY(f, 3, OPEN a), EACH_2(f, __VA_ARGS__)
+#define EACH_4(f, a, ...) APPLY(f, 4, OPEN a), EACH_3(f, __VA_ARGS__)
+#define EACH_5(f, a, ...) APPLY(f, 5, OPEN a), EACH_4(f, __VA_ARGS__)
+#define EACH_6(f, a, ...) APPLY(f, 6, OPEN a), EACH_5(f, __VA_ARGS__)
+#define EACH_7(f, a, ...) APPLY(f, 7, OPEN a), EACH_6(f, __VA_ARGS__)
+#define EACH_8(f, a, ...) APPLY(f, 8, OPEN a), EACH_7(f, __VA_ARGS__)
+
+#define AS_PARAMETER(n, kind, type, ...) type argument_##n
+#define PARAMETERS(...)                                                                            \
+    EACH(AS_PARAMETER, __VA_ARGS__) NINTH(__VA_ARGS__ __VA_OPT__(, ), , , , , , , , void, )

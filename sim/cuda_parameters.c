@@ -1,0 +1,192 @@
+// Where a kernel's parameters lie, read from its PTX or its cubin. In an image that does not say,
+// such as a compressed one, the kernels that do something have one of 64 bits and others have none.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../stub/abi/cuda_code.h"
+#include "../stub/image.h"
+#include "cuda_modules.h"
+#include "cuda_work.h"
+
+enum { MAX_PARAMETERS = 8192 };
+
+static void set_parameter(CUfunction function, size_t index, struct parameter parameter)
+{
+    if (index >= MAX_PARAMETERS)
+        return;
+    if (index >= function->parameter_count) {
+        struct parameter *grown = reallocarray(function->parameters, index + 1, sizeof *grown);
+        if (!grown)
+            return;
+        function->parameters = grown;
+        while (function->parameter_count <= index)
+            grown[function->parameter_count++] = (struct parameter){0};
+    }
+    function->parameters[index] = parameter;
+}
+
+// Gives what follows the function's name in its `.entry`, or NULL.
+static const char *find_entry(const char *text, const char *name)
+{
+    while ((text = strstr(text, ".entry"))) {
+        text += strlen(".entry");
+        text += strspn(text, " \t\r\n");
+        size_t length = strcspn(text, " \t\r\n({");
+        if (length == strlen(name) && strncmp(text, name, length) == 0)
+            return text + length + strspn(text + length, " \t\r\n");
+    }
+    return NULL;
+}
+
+// A parameter is `.param [.align A] .TYPE [.ptr ...] NAME[[N]]`, where the type ends in its bits.
+static bool read_ptx(CUfunction function, const char *text)
+{
+    const char *at = find_entry(text, function->name);
+    for (size_t end = 0; at && (*at == '(' || *at == ',');) {
+        unsigned alignment = 0, bits = 0, count = 1;
+        if (sscanf(++at, " .param .align %u .%*[a-z]%u", &alignment, &bits) != 2 &&
+            sscanf(at, " .param .%*[a-z]%u", &bits) != 1)
+            break;
+        at += strcspn(at, "[,)");
+        sscanf(at, "[%u]", &count);
+        at += strcspn(at, ",)");
+        struct parameter parameter = {round_up(end, max_u64(max_u64(alignment, bits / 8), 1)),
+                                      (size_t)count * (bits / 8)};
+        set_parameter(function, function->parameter_count, parameter);
+        end = parameter.offset + parameter.bytes;
+    }
+    return at;
+}
+
+// The section .nv.info.NAME is a list of records. Those of one format have a payload.
+static void read_records(CUfunction function, const char *at, const char *end)
+{
+    enum { WITH_PAYLOAD = 4, PARAMETER = 0x17, SIZE_SHIFT = 18 };
+    struct {
+        uint8_t format, attribute;
+        uint16_t bytes;
+        uint32_t unused;
+        uint16_t index, offset;
+        uint32_t packed;
+    } record;
+    for (; end - at >= (ptrdiff_t)sizeof record;
+         at += 4 + (record.format == WITH_PAYLOAD ? record.bytes : 0)) {
+        memcpy(&record, at, sizeof record);
+        if (record.format == WITH_PAYLOAD && record.attribute == PARAMETER)
+            set_parameter(function, record.index,
+                          (struct parameter){record.offset, record.packed >> SIZE_SHIFT});
+    }
+}
+
+static bool read_cubin(CUfunction function, const char *image)
+{
+    static const char prefix[] = ".nv.info.";
+    Elf64_Ehdr header;
+    memcpy(&header, image, sizeof header);
+    Elf64_Shdr names = elf_section(image, &header, header.e_shstrndx);
+    for (size_t i = 0; section_has_bytes(&names) && i < header.e_shnum; i++) {
+        Elf64_Shdr section = elf_section(image, &header, i);
+        if (section.sh_name >= names.sh_size || !section_has_bytes(&section))
+            continue;
+        const char *name = image + names.sh_offset + section.sh_name;
+        if (strncmp(name, prefix, strlen(prefix)) == 0 &&
+            strcmp(name + strlen(prefix), function->name) == 0) {
+            const char *records = image + section.sh_offset;
+            read_records(function, records, records + section.sh_size);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_plain(CUfunction function, const char *image, size_t bytes)
+{
+    if (image_is(image, bytes, ELFMAG))
+        return elf_extent(image, bytes) && read_cubin(function, image);
+    return read_ptx(function, image);
+}
+
+static bool read_fatbin(CUfunction function, const char *image, size_t bytes)
+{
+    enum { FLAGS_AT = 40, COMPRESSED = 0xa000 };
+    struct fatbin_header header;
+    memcpy(&header, image, sizeof header);
+    for (size_t at = header.outer.bytes; at + sizeof header <= bytes;
+         at += header.inner_bytes + header.payload_bytes) {
+        uint32_t flags = COMPRESSED;
+        memcpy(&header, image + at, sizeof header);
+        if (header.inner_bytes >= FLAGS_AT + sizeof flags)
+            memcpy(&flags, image + at + FLAGS_AT, sizeof flags);
+        if (!(flags & COMPRESSED) &&
+            read_plain(function, image + at + header.inner_bytes, header.payload_bytes))
+            return true;
+    }
+    return false;
+}
+
+CUresult keep_image(CUmodule module, const void *image)
+{
+    module->image_bytes = image_extent(image = image_unwrapped(image), PTRDIFF_MAX);
+    UNLESS(module->image = calloc(1, module->image_bytes + 1), OUT_OF_MEMORY);
+    memcpy(module->image, image, module->image_bytes);
+    return CUDA_SUCCESS;
+}
+
+void read_parameters(CUfunction function)
+{
+    CUmodule module = function->module->library ? function->module->library : function->module;
+    bool found = image_is(module->image, module->image_bytes, FATBIN_MAGIC)
+                     ? read_fatbin(function, module->image, module->image_bytes)
+                     : read_plain(function, module->image, module->image_bytes);
+    if (!found && function->behaviour != IDLE)
+        set_parameter(function, 0, (struct parameter){0, sizeof(uint64_t)});
+}
+
+static CUresult describe(CUfunction function, enum kind kind, size_t index, size_t *offset,
+                         size_t *bytes)
+{
+    ENTER();
+    UNLESS(object_is(function, kind), INVALID_HANDLE);
+    REQUIRE(offset && index < function->parameter_count);
+    *offset = function->parameters[index].offset;
+    if (bytes)
+        *bytes = function->parameters[index].bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *bytes)
+{
+    return describe(function, KIND_FUNCTION, index, offset, bytes);
+}
+
+CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *bytes)
+{
+    return describe((CUfunction)kernel, KIND_KERNEL, index, offset, bytes);
+}
+
+CUresult total_work(CUfunction function, const CUDA_KERNEL_NODE_PARAMS *launch, struct work *work)
+{
+    const char *packed = NULL;
+    size_t packed_bytes = 0;
+    for (void **pair = launch->extra; pair && (uintptr_t)*pair != CU_LAUNCH_PARAM_END_AS_INT;
+         pair += 2) {
+        if ((uintptr_t)*pair == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)
+            packed = pair[1];
+        else
+            packed_bytes = *(size_t *)pair[1];
+    }
+    *work =
+        (struct work){CU_GRAPH_NODE_TYPE_MEMSET, .set = {.count = 1, .width = sizeof(uint32_t)}};
+    for (size_t i = 0; i < function->parameter_count; i++) {
+        struct parameter parameter = function->parameters[i];
+        REQUIRE(packed ? parameter.offset + parameter.bytes <= packed_bytes
+                       : !!launch->kernelParams);
+        const uint8_t *value =
+            packed ? (void *)(packed + parameter.offset) : launch->kernelParams[i];
+        if (i == 0)
+            memcpy(&work->set.to, value, min_u64(parameter.bytes, sizeof work->set.to));
+        for (size_t at = 0; i > 0 && at < parameter.bytes; at++)
+            work->set.value += (uint32_t)value[at] << at % 4 * 8;
+    }
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,29 @@
+package worker
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+)
+
+// The remote libraries read these variables.
+const (
+	AddressVariable = "PRORATA_REMOTE"
+	TokenVariable   = "PRORATA_TOKEN"
+	// AuthorityVariable names a file of the certificates to trust, in place of the system's.
+	AuthorityVariable = "PRORATA_TLS_CA"
+)
+
+// TLSPrefix starts the address of a worker that is reached through TLS.
+const TLSPrefix = "tls://"
+
+// CheckAddress says what is wrong with a worker's address, if anything.
+func CheckAddress(address string) error {
+	host, port, err := net.SplitHostPort(strings.TrimPrefix(address, TLSPrefix))
+	if number, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || number == 0 ||
+		host == "" || len(host) > 255 || strings.ContainsAny(host, "/ ") {
+		return fmt.Errorf("a worker's address is HOST:PORT or %sHOST:PORT, and not %q", TLSPrefix, address)
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// pulseLane marks a client's first connection when it is handed over.
+const pulseLane = 0xffff
+
+// endings has the words for remote/session/session.h's exit statuses.
+var endings = map[int]string{
+	10: "it went silent",
+	11: "it broke the protocol",
+	12: "its process could not start a thread",
+}
+
+// Client describes one library of one remote process. Program and PID are as it gave them.
+type Client struct {
+	ID      int       `json:"id"`
+	Address string    `json:"address"`
+	Program string    `json:"program"`
+	PID     int       `json:"pid"`
+	Library string    `json:"library"`
+	Since   time.Time `json:"since"`
+	// WorkerPID is the process that serves it here.
+	WorkerPID int `json:"worker_pid"`
+	// Threads is the most that have made calls at one time.
+	Threads   int    `json:"threads"`
+	Calls     uint64 `json:"calls"`
+	HostBytes uint64 `json:"host_bytes"`
+}
+
+// client is a running process, and the socket by which it gets connections and shows that it lives.
+type client struct {
+	key     key
+	cmd     *exec.Cmd
+	socket  *net.UnixConn
+	timeout time.Duration
+	log     *slog.Logger
+	ctx     context.Context // its cause says why the worker ended the process
+	cancel  context.CancelCauseFunc
+	gone    chan struct{}
+
+	mu    sync.Mutex
+	about Client
+	lanes [maxLanes]bool
+}
+
+// socketPair returns one end for this process, and one to give away.
+func socketPair(kind int) (*net.UnixConn, *os.File, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	ours, theirs := os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs")
+	conn, err := net.FileConn(ours)
+	if err := errors.Join(err, ours.Close()); err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}
+
+func startClient(ctx context.Context, options Options, about Client) (*client, error) {
+	socket, theirs, err := socketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = theirs.Close() }()
+	c := &client{socket: socket, timeout: options.Timeout, gone: make(chan struct{}), about: about}
+	_, _ = rand.Read(c.key[:]) // it never fails
+	c.ctx, c.cancel = context.WithCancelCause(ctx)
+	c.cmd = exec.CommandContext(c.ctx, options.Session,
+		strconv.FormatInt(options.Timeout.Milliseconds(), 10), strconv.FormatUint(options.HostBytes, 10))
+	c.cmd.Env, c.cmd.Stderr, c.cmd.ExtraFiles = options.Env, options.Stderr, []*os.File{theirs}
+	if err := c.cmd.Start(); err != nil {
+		c.cancel(err)
+		return nil, errors.Join(err, socket.Close())
+	}
+	c.about.WorkerPID = c.cmd.Process.Pid
+	c.log = options.Log.With("client", about.ID, "from", about.Address, "program", about.Program)
+	c.log.Info("a client has come", "library", about.Library, "worker_pid", c.about.WorkerPID)
+	return c, nil
+}
+
+func (c *client) end(why string) { c.cancel(errors.New(why)) }
+
+func (c *client) describe() Client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.about
+}
+
+// claim reports whether a lane was still to be opened.
+func (c *client) claim(lane uint16) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lanes[lane] {
+		return false
+	}
+	c.lanes[lane] = true
+	c.about.Threads++
+	return true
+}
+
+// supervise returns once the process is gone, and with it all that the client held.
+func (c *client) supervise() {
+	for {
+		var usage struct{ Calls, HostBytes uint64 }
+		_ = c.socket.SetReadDeadline(time.Now().Add(c.timeout)) // the read fails if this does
+		if err := binary.Read(c.socket, binary.LittleEndian, &usage); err != nil {
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				c.end("its process stopped answering")
+			}
+			break
+		}
+		c.mu.Lock()
+		c.about.Calls, c.about.HostBytes = usage.Calls, usage.HostBytes
+		c.mu.Unlock()
+	}
+	err := c.cmd.Wait()
+	if why, ok := endings[c.cmd.ProcessState.ExitCode()]; ok {
+		c.log.Warn("a client was dropped", "reason", why)
+	} else if cause := context.Cause(c.ctx); cause != nil && !errors.Is(cause, context.Canceled) && err != nil {
+		c.log.Warn("a client was dropped", "reason", cause)
+	} else if cause == nil && err != nil {
+		c.log.Warn("a client's process failed", "error", err)
+	} else {
+		c.log.Info("a client has left")
+	}
+	c.cancel(nil)
+	_ = c.socket.Close()
+}
+
+// attach gives a connection to the process. With TLS it gives one end of a relay, and returns when
+// that is over.
+func (c *client) attach(conn net.Conn, h hello) error {
+	lane := h.Lane
+	if h.Role != roleLane {
+		lane = pulseLane
+	}
+	secured, ok := conn.(*tls.Conn)
+	if !ok {
+		return c.hand(conn.(syscall.Conn), lane)
+	}
+	plain, theirs, err := socketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(c.hand(theirs, lane), theirs.Close()); err != nil {
+		return errors.Join(err, plain.Close())
+	}
+	relay(c.ctx, secured, plain)
+	return nil
+}
+
+func (c *client) hand(conn syscall.Conn, lane uint16) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var sent error
+	err = raw.Control(func(fd uintptr) {
+		_, _, sent = c.socket.WriteMsgUnix(binary.LittleEndian.AppendUint16(nil, lane), unix.UnixRights(int(fd)), nil)
+	})
+	return errors.Join(err, sent)
+}
+
+// relay copies both ways until either side or the context ends, and closes both.
+func relay(ctx context.Context, secured *tls.Conn, plain net.Conn) {
+	closeBoth := func() { _, _ = secured.NetConn().Close(), plain.Close() }
+	defer context.AfterFunc(ctx, closeBoth)()
+	var other sync.WaitGroup
+	defer other.Wait()
+	other.Go(func() {
+		_, _ = io.Copy(plain, secured)
+		closeBoth()
+	})
+	_, _ = io.Copy(secured, plain)
+	closeBoth()
+}

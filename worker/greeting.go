@@ -1,0 +1,133 @@
+package worker
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+)
+
+// These are remote/wire.h's.
+const (
+	// ProtocolVersion must be the same at both ends.
+	ProtocolVersion = 1
+	maxTokenBytes   = 256
+	maxLanes        = 256
+)
+
+var magic = [8]byte{'p', 'r', 'o', 'r', 'a', 't', 'a'}
+
+// role is what a connection is for. A client's first is its pulse, and names its library.
+type role uint16
+
+const (
+	roleCUDA role = iota + 1
+	roleNVML
+	roleLane
+)
+
+type verdict uint16
+
+const (
+	welcomed verdict = iota
+	wrongVersion
+	wrongToken
+	unavailable
+)
+
+// preface starts the greetings of both ends, in every version of the protocol.
+type preface struct {
+	Magic   [8]byte
+	Version uint16
+}
+
+// key is the secret by which a lane finds its client.
+type key [16]byte
+
+type hello struct {
+	Role             role
+	Lane, TokenBytes uint16
+	Key              key
+	PID              uint32
+	Program          [16]byte
+	Token            [maxTokenBytes]byte
+}
+
+type welcome struct {
+	Preface   preface
+	Verdict   verdict
+	TimeoutMS uint32
+	Key       key
+	Reason    [128]byte
+}
+
+func (w welcome) write(to io.Writer) error {
+	w.Preface = preface{magic, ProtocolVersion}
+	return binary.Write(to, binary.LittleEndian, w)
+}
+
+// refusal is an error that the peer is told of.
+type refusal struct {
+	verdict verdict
+	reason  string
+}
+
+func (r refusal) Error() string { return r.reason }
+
+func (r refusal) welcome() welcome {
+	w := welcome{Verdict: r.verdict}
+	copy(w.Reason[:len(w.Reason)-1], r.reason)
+	return w
+}
+
+// Token is the secret that clients must show. Only its digest is kept, so that comparing takes the
+// same time whatever the length of a guess.
+type Token [sha256.Size]byte
+
+// ParseToken drops the white space that a token brings along from a file.
+func ParseToken(text string) (Token, error) {
+	text = strings.Trim(text, " \t\r\n")
+	if text == "" || len(text) > maxTokenBytes {
+		return Token{}, fmt.Errorf("%s must hold the worker's token, a secret of 1 to %d bytes; `openssl rand -hex 32` makes one",
+			TokenVariable, maxTokenBytes)
+	}
+	return sha256.Sum256([]byte(text)), nil
+}
+
+func (t Token) matches(shown []byte) bool {
+	digest := sha256.Sum256(shown)
+	return subtle.ConstantTimeCompare(t[:], digest[:]) == 1
+}
+
+// readHello reads a greeting and not a byte more, and checks it.
+func readHello(from io.Reader, token Token) (h hello, err error) {
+	var start preface
+	if err := binary.Read(from, binary.LittleEndian, &start); err != nil {
+		return h, err
+	}
+	if start.Magic != magic {
+		return h, errors.New("it is not a prorata client, or it tried TLS and this worker has no --tls-cert")
+	}
+	if start.Version != ProtocolVersion {
+		return h, refusal{wrongVersion, fmt.Sprintf("the client speaks version %d of the protocol, and the worker %d", start.Version, ProtocolVersion)}
+	}
+	if err := binary.Read(from, binary.LittleEndian, &h); err != nil {
+		return h, err
+	}
+	if h.TokenBytes > maxTokenBytes || !token.matches(h.Token[:h.TokenBytes]) {
+		return h, refusal{wrongToken, "the token is wrong; " + TokenVariable + " must be the same at both ends"}
+	}
+	if h.Role < roleCUDA || h.Role > roleLane || h.Lane >= maxLanes {
+		return h, refusal{unavailable, "the greeting is malformed"}
+	}
+	return h, nil
+}
+
+func (h hello) program() string {
+	name, _, _ := bytes.Cut(h.Program[:], []byte{0})
+	return strings.ToValidUTF8(string(name), "?")
+}

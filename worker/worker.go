@@ -1,0 +1,248 @@
+// Package worker serves the GPU that it runs on to the remote libraries. It greets connections and
+// hands them to one process for each client, and so is not in the path of a call, unless it has to
+// take TLS off.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	greetingTimeout = 10 * time.Second
+	// maxGreetings bounds what those without the token can hold.
+	maxGreetings = 2 * maxLanes
+)
+
+// Options configure a [Worker].
+type Options struct {
+	Token Token
+	// TLS, if set, is required of every client.
+	TLS *tls.Config
+	// Session is the path of the program that serves one client, and Env its environment.
+	Session string
+	Env     []string
+	// Stderr takes what that program and the driver print.
+	Stderr     io.Writer
+	MaxClients int
+	// HostBytes is how much of this host's memory a client may hold.
+	HostBytes uint64
+	// Timeout is how long either end bears the other's silence.
+	Timeout time.Duration
+	Log     *slog.Logger
+}
+
+// Worker admits clients and owns their processes.
+type Worker struct {
+	options Options
+	tasks   sync.WaitGroup
+
+	mu       sync.Mutex
+	greeting []net.Conn // oldest first
+	clients  map[key]*client
+	lastID   int
+	draining bool
+}
+
+// New returns a worker with no clients.
+func New(options Options) *Worker {
+	return &Worker{options: options, clients: map[key]*client{}}
+}
+
+// Serve accepts connections until the context ends. It then ends every client, and closes the listener.
+func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer w.tasks.Wait()
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	for ctx.Err() == nil {
+		conn, err := listener.Accept()
+		if err == nil {
+			w.beginGreeting(conn)
+			w.tasks.Go(func() { w.handle(ctx, conn) })
+		} else if ctx.Err() == nil {
+			if errors.Is(err, net.ErrClosed) {
+				return err
+			}
+			w.options.Log.Warn("cannot accept a connection", "error", err) // such as for want of descriptors
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+	return nil
+}
+
+// beginGreeting makes room by dropping the oldest, so that idle strangers cannot keep clients out.
+func (w *Worker) beginGreeting(conn net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.greeting) == maxGreetings {
+		_ = w.greeting[0].Close()
+		w.greeting = slices.Delete(w.greeting, 0, 1)
+	}
+	w.greeting = append(w.greeting, conn)
+}
+
+func (w *Worker) endGreeting(conn net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.greeting = slices.DeleteFunc(w.greeting, func(other net.Conn) bool { return other == conn })
+}
+
+func (w *Worker) handle(ctx context.Context, raw net.Conn) {
+	defer func() { _ = raw.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+	conn, h, c, err := w.greet(ctx, raw)
+	if err != nil {
+		w.options.Log.Info("refused a connection", "from", raw.RemoteAddr(), "reason", err)
+	} else if err := c.attach(conn, h); err != nil {
+		c.end("its connection could not be handed over: " + err.Error())
+	}
+}
+
+// greet returns the connection to go on with, and the client that it is of.
+func (w *Worker) greet(ctx context.Context, conn net.Conn) (_ net.Conn, h hello, c *client, err error) {
+	defer w.endGreeting(conn)
+	if err := conn.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
+		return nil, h, nil, err
+	}
+	if w.options.TLS != nil {
+		conn, err = secure(conn, w.options.TLS)
+	}
+	if err == nil {
+		h, err = readHello(conn, w.options.Token)
+	}
+	if err == nil {
+		c, err = w.clientFor(ctx, h, conn.RemoteAddr())
+	}
+	if told, ok := errors.AsType[refusal](err); ok && told.welcome().write(conn) == nil {
+		// Closing on unread bytes would reset the connection, and the refusal might be lost.
+		_, _ = io.CopyN(io.Discard, conn, 4096)
+	}
+	if err != nil {
+		return nil, h, nil, err
+	}
+	// A welcome that is not sent leaves a connection on which the client's process finds the end.
+	_ = welcome{TimeoutMS: uint32(w.options.Timeout.Milliseconds()), Key: c.key}.write(conn)
+	return conn, h, c, conn.SetDeadline(time.Time{})
+}
+
+// secure returns the plain connection with a refusal, if the peer has begun without TLS.
+func secure(conn net.Conn, config *tls.Config) (net.Conn, error) {
+	secured := tls.Server(conn, config)
+	err := secured.Handshake()
+	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
+		return conn, refusal{unavailable, "it needs TLS; give its address as tls://HOST:PORT"}
+	}
+	return secured, err
+}
+
+func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if h.Role == roleLane {
+		c := w.clients[h.Key]
+		if c == nil || !c.claim(h.Lane) {
+			return nil, refusal{unavailable, "it no longer has this client"}
+		}
+		return c, nil
+	}
+	if w.draining {
+		return nil, refusal{unavailable, "it is draining, and takes no new clients"}
+	}
+	if len(w.clients) >= w.options.MaxClients {
+		return nil, refusal{unavailable, fmt.Sprintf("it has %d clients, which is its --max-clients", len(w.clients))}
+	}
+	c, err := startClient(ctx, w.options, Client{
+		ID: w.lastID + 1, Address: from.String(), Program: h.program(), PID: int(h.PID),
+		Library: map[role]string{roleCUDA: "cuda", roleNVML: "nvml"}[h.Role], Since: time.Now(),
+	})
+	if err != nil {
+		w.options.Log.Error("cannot start a client's process", "error", err)
+		return nil, refusal{unavailable, "it cannot start a process for this client; see its log"}
+	}
+	w.lastID++
+	w.clients[c.key] = c
+	w.tasks.Go(func() {
+		c.supervise()
+		w.mu.Lock()
+		delete(w.clients, c.key)
+		w.mu.Unlock()
+		close(c.gone)
+	})
+	return c, nil
+}
+
+// Status is what the control socket tells.
+type Status struct {
+	Draining bool     `json:"draining"`
+	Clients  []Client `json:"clients"`
+}
+
+// Status lists the clients, oldest first.
+func (w *Worker) Status() Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	status := Status{Draining: w.draining, Clients: []Client{}}
+	for _, c := range w.clients {
+		status.Clients = append(status.Clients, c.describe())
+	}
+	slices.SortFunc(status.Clients, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
+	return status
+}
+
+func (w *Worker) setDraining(draining bool) []*client {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.draining = draining
+	return slices.Collect(maps.Values(w.clients))
+}
+
+// Drain refuses new clients until [Worker.Resume], and waits for the present ones to leave. It ends
+// those that are left after the grace period, and returns how many they were. If the context ends
+// first, they stay.
+func (w *Worker) Drain(ctx context.Context, grace time.Duration) (ended int, err error) {
+	clients := w.setDraining(true)
+	period, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	for _, c := range clients {
+		select {
+		case <-c.gone:
+		case <-period.Done():
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	if !w.Status().Draining {
+		return 0, errors.New("the worker was resumed")
+	}
+	for _, c := range clients {
+		select {
+		case <-c.gone:
+		default:
+			c.end("the worker was drained")
+			ended++
+		}
+	}
+	for _, c := range clients {
+		select {
+		case <-c.gone:
+		case <-ctx.Done():
+			return ended, ctx.Err()
+		}
+	}
+	return ended, nil
+}
+
+// Resume admits clients again, and calls off a drain that is waiting.
+func (w *Worker) Resume() { w.setDraining(false) }
