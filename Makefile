@@ -104,9 +104,11 @@ test: build dev-programs
 
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
 # LUPINE may be the build folder of lupine, to compare the worker with.
+# OPENB may be a job list of the openb trace, to compare the operator's packing with Nomad's.
 bench: export PRORATA_BENCH_LUPINE = $(abspath $(LUPINE))
+bench: export PRORATA_BENCH_OPENB = $(abspath $(OPENB))
 bench: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -run '^$$' -bench . -benchtime 1x ./e2e
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e
 
 C_FILES = $(REMOTE_C_FILES) $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 

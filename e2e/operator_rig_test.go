@@ -41,15 +41,11 @@ type fleet struct {
 	operatorToken, userToken string
 }
 
-// startFleet starts racks a, b and so on with so many nodes each. spec returns a node's simulated devices.
-func startFleet(t testing.TB, spec func(node string) string, racks ...int) *fleet {
+// startServer starts a fleet with no clients, whose server takes a node for dead after some silence.
+func startServer(t testing.TB, silence time.Duration) *fleet {
 	t.Helper()
-	needRoot(t)
 	f := &fleet{t: t, clients: map[string]*testbed.Agent{}}
-	f.server = f.layOut("", `server {
-		min_heartbeat_ttl = "3s"
-		heartbeat_grace   = "15s"
-	}`)
+	f.server = f.layOut("", fmt.Sprintf("server {\n min_heartbeat_ttl = \"3s\"\n heartbeat_grace = %q\n}", silence))
 	f.server.Role = testbed.Server
 	check(t, f.server.Start(t.Context()))
 	var err error
@@ -64,6 +60,14 @@ func startFleet(t testing.TB, spec func(node string) string, racks ...int) *flee
 		policy       = "write"
 		capabilities = ["alloc-node-exec"]
 	}`)
+	return f
+}
+
+// startFleet starts racks a, b and so on with so many nodes each. spec returns a node's simulated devices.
+func startFleet(t testing.TB, spec func(node string) string, racks ...int) *fleet {
+	t.Helper()
+	needRoot(t)
+	f := startServer(t, 15*time.Second)
 	hostToken := f.token("hypervisor", readText(t, "../examples/nomad/policy.hcl"))
 
 	var starting sync.WaitGroup

@@ -272,3 +272,40 @@ func testWithNoOperator(t *testing.T, f *fleet) {
 	equal(t, "the exit code for a gang that fits", train("2").code, 0)
 	f.awaitLines("train", "b0: 0", "b1: 1")
 }
+
+// A gang of one fits just where the operator thinks that the constraints hold.
+func testConstraints(t *testing.T, f *fleet) {
+	o := f.startOperator()
+	verdicts := map[bool]int{}
+	for _, c := range [][3]string{
+		{"${meta.prorata_tor}", "=", "b"}, {"${meta.prorata_tor}", "=", "z"}, {"${meta.none}", "!=", "x"},
+		{"${meta.none}", "is_set"}, {"${meta.none}", "is_not_set"}, {"${node.pool}", "not", "default"}, {"${node.unique.name}", ">", "c1"},
+		{"${attr.cpu.totalcompute}", ">", "99999"}, {"${attr.cpu.totalcompute}", "<", "2"}, {"${attr.kernel.name}", "regexp", "^l"},
+		{"${attr.nomad.version}", "version", ">= 1.7, < 99"}, {"${attr.nomad.version}", "semver", "< 1.7.0"},
+		{"${node.datacenter}", "set_contains_any", "dc1, dc2"}, {"${node.datacenter}", "set_contains", "dc1,dc2"},
+		{"${device.attr.memory}", ">=", "79 GiB"}, {"${device.attr.memory}", ">=", "80GiB"}, {"${device.attr.memory}", ">", "85 GB"},
+		{"${device.attr.memory}", ">", "86 GB"}, {"${device.attr.memory}", ">", "100"}, {"${device.attr.tflops}", "<", "989.5"},
+		{"${device.attr.index}", "=", "1"}, {"${device.attr.index}", "=", "2"}, {"${device.attr.mig}", "=", "false"},
+		{"${device.attr.mig}", "!=", "false"}, {"${device.attr.none}", "!=", "1"}, {"${device.attr.model}", "regexp", "H100"},
+		{"${device.attr.model}", "=", "H100"}, {"${device.attr.driver_version}", "version", ">= 535"}, {"${device.vendor}", "!=", "nvidia"},
+	} {
+		job := sleeper("probe", 1, 25)
+		constraint := []*nomad.Constraint{nomad.NewConstraint(c[0], c[1], c[2])}
+		if strings.HasPrefix(c[0], "${device") {
+			taskOf(job).Resources.Devices[0].Constraints = constraint
+		} else {
+			job.Constraints = constraint
+		}
+		truth, _, err := f.admin.Jobs().Plan(job, false, nil)
+		check(t, err)
+		ours, _, err := o.api.Jobs().Plan(job.SetMeta("prorata_gang", "true"), false, nil)
+		check(t, err)
+		holds := len(truth.FailedTGAllocs) == 0
+		if verdicts[holds]++; holds != (len(ours.FailedTGAllocs) == 0) || strings.Contains(ours.Warnings, "turned down") {
+			t.Errorf("to Nomad, whether %q holds is %v, but the operator says: %s", c, holds, ours.Warnings)
+		}
+	}
+	if verdicts[true] < 10 || verdicts[false] < 10 {
+		t.Errorf("the constraints are one-sided: %v", verdicts)
+	}
+}

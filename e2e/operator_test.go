@@ -17,6 +17,7 @@ func TestOperator(t *testing.T) {
 		{"canaries and auto-revert", testCanaries},
 		{"drain and dispatch", testDrainAndDispatch},
 		{"what cannot work is refused", testRefusals},
+		{"constraints mean what they do to Nomad", testConstraints},
 		{"callers have their own rights and no more", testRights},
 		{"with no operator", testWithNoOperator},
 		{"a gang lands under one ToR in rank order", testGangLands},

@@ -16,8 +16,13 @@ import (
 	"github.com/prorata-gpu/prorata/operator/view"
 )
 
-// maxBlocks is how many grants the stub takes for one task.
-const maxBlocks = 16
+const (
+	// maxBlocks is how many grants the stub takes for one task.
+	maxBlocks = 16
+	// These bound the work that one job can cause.
+	maxGroups = 128
+	maxTasks  = 1024
+)
 
 // Submission is a job on its way to Nomad.
 type Submission struct {
@@ -170,6 +175,13 @@ func (a *admission) recall(ctx context.Context) (err error) {
 
 // check refuses what cannot work, and gives each block its count.
 func (a *admission) check() (err error) {
+	tasks := 0
+	for _, group := range a.job.TaskGroups {
+		tasks += len(group.Tasks)
+	}
+	if len(a.job.TaskGroups) > maxGroups || tasks > maxTasks {
+		return fmt.Errorf("a job with shares may have at most %d groups and %d tasks; split it, or send it straight to Nomad", maxGroups, maxTasks)
+	}
 	if a.current != nil {
 		a.job.Preserve(a.current, a.PreserveCounts, a.PreserveResources)
 	}

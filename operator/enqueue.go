@@ -94,5 +94,5 @@ func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reas
 		}
 		maps.Copy(shunned, refused)
 	}
-	return nil, "Nomad turned down the nodes that seemed to have room"
+	return nil, "Nomad turned down the nodes that seemed to have room: " + slices.Min(slices.Collect(maps.Values(shunned)))
 }

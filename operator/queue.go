@@ -64,11 +64,13 @@ func (o *Operator) memory(now time.Time) map[jobspec.Key]planner.Memory {
 // runQueue reviews the queue on every operator, so that each can show it, and acts on the leader.
 func (o *Operator) runQueue(ctx context.Context) {
 	var states publisher
-	for sleep(ctx, shortestRest) {
+	for rest := time.Duration(0); sleep(ctx, rest); {
+		start := time.Now()
 		if o.Ready() == nil {
 			o.pass(ctx, func(planner.Entry) bool { return o.Leading() })
 			states.publish(ctx, o)
 		}
+		rest = min(max(time.Since(start), shortestRest), longestRest) // a long queue leaves admission its turns
 		select {
 		case <-ctx.Done():
 		case <-o.view.Changed():
@@ -121,9 +123,9 @@ func (o *Operator) attend(ctx context.Context, snapshot *cluster.Snapshot, entry
 	refused, err := o.act(ctx, snapshot, entry)
 	log := o.Log.With("job", entry.String(), "action", string(entry.Action))
 	switch status := view.Status(err); {
-	case errors.Is(err, errUnsettled):
+	case errors.Is(err, errUnsettled) || errors.Is(ctx.Err(), context.Canceled):
 	case len(refused) > 0:
-		log.Info("Nomad would not place a member", "nodes", len(refused))
+		log.Info("Nomad would not place a member", "nodes", len(refused), "why", slices.Min(slices.Collect(maps.Values(refused))))
 	case err == nil:
 		n.problem = ""
 		o.metrics.actions.WithLabelValues(string(entry.Action)).Inc()
@@ -162,8 +164,15 @@ func (o *Operator) act(ctx context.Context, snapshot *cluster.Snapshot, entry pl
 	case planner.Clear:
 		return nil, self.stopMembers(ctx, entry.Job)
 	case planner.Requeue:
+		gangs := slices.Clone(entry.Job.Gangs)
+		for i := range gangs {
+			// Only a gang that never got going keeps its place: time spent running earns no priority.
+			if entry.Phase != planner.PhaseStarting {
+				gangs[i].Since = time.Now().UTC().Truncate(time.Millisecond)
+			}
+		}
 		job = entry.Job.Copy()
-		job.Hold(entry.Job.Gangs)
+		job.Hold(gangs)
 	default:
 		job = pinned(snapshot, entry)
 		if refused, err = self.rehearse(ctx, job, entry.Moves); err != nil || len(refused) > 0 {

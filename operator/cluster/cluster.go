@@ -18,6 +18,9 @@ type Snapshot struct {
 	// Jobs are those that have gangs and have not ended.
 	Jobs []*Job
 
+	// Shares has the vendor and type of each kind of share, with no name.
+	Shares []GroupID
+
 	byID map[string]*Site
 }
 
@@ -26,6 +29,11 @@ func NewSnapshot(sites []*Site, jobs []*Job) *Snapshot {
 	s := &Snapshot{Sites: sites, Jobs: jobs, byID: make(map[string]*Site, len(sites))}
 	for _, site := range sites {
 		s.byID[site.ID] = site
+		for _, group := range site.Groups {
+			if kind := (GroupID{Vendor: group.Vendor, Type: group.Type}); group.Shared() && !slices.Contains(s.Shares, kind) {
+				s.Shares = append(s.Shares, kind)
+			}
+		}
 	}
 	return s
 }
@@ -36,7 +44,7 @@ func (s *Snapshot) Site(id string) *Site { return s.byID[id] }
 // With returns the snapshot as it would be with a job submitted.
 func (s *Snapshot) With(job *Job) *Snapshot {
 	jobs := slices.DeleteFunc(slices.Clone(s.Jobs), func(other *Job) bool { return other.Key() == job.Key() })
-	return &Snapshot{Sites: s.Sites, Jobs: append(jobs, job), byID: s.byID}
+	return &Snapshot{Sites: s.Sites, Jobs: append(jobs, job), Shares: s.Shares, byID: s.byID}
 }
 
 // Job is a job that has gangs.

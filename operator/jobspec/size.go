@@ -143,12 +143,17 @@ func (j *Job) HasMeta() (has bool) {
 }
 
 func (j *Job) eachMetaKey(visit func(string)) {
+	all := []map[string]string{j.Meta}
 	for _, group := range j.TaskGroups {
+		all = append(all, group.Meta)
 		for _, task := range group.Tasks {
-			for key := range j.meta(group, task) {
-				if strings.HasPrefix(strings.ToLower(key), "prorata") {
-					visit(key)
-				}
+			all = append(all, task.Meta)
+		}
+	}
+	for _, meta := range all {
+		for key := range meta {
+			if strings.HasPrefix(strings.ToLower(key), "prorata") {
+				visit(key)
 			}
 		}
 	}

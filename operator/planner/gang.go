@@ -128,7 +128,10 @@ func (r *review) place(job jobspec.Key, gang jobspec.Gang, staying map[int]strin
 	}
 	var free []*cluster.Site
 	for _, site := range r.Sites {
-		if _, fits := r.fit(n, site); fits && open(site) && !occupied[site.ID] {
+		if !open(site) || occupied[site.ID] {
+			continue
+		}
+		if _, fits := r.fit(n, site); fits {
 			free = append(free, site)
 		}
 	}

@@ -33,10 +33,9 @@ func newNeed(ask jobspec.Ask) *need {
 	return n
 }
 
-// blockTest tells the groups that a block's name and constraints allow, whatever its count.
-func blockTest(block jobspec.Block) func(*cluster.Group) bool {
-	var want cluster.GroupID
-	switch parts := strings.SplitN(block.Name, "/", 3); len(parts) {
+// groupID reads a device block's name. The parts that it leaves out match anything.
+func groupID(name string) (want cluster.GroupID) {
+	switch parts := strings.SplitN(name, "/", 3); len(parts) {
 	case 1:
 		want.Type = parts[0]
 	case 2:
@@ -44,6 +43,12 @@ func blockTest(block jobspec.Block) func(*cluster.Group) bool {
 	default:
 		want.Vendor, want.Type, want.Name = parts[0], parts[1], parts[2]
 	}
+	return want
+}
+
+// blockTest tells the groups that a block's name and constraints allow, whatever its count.
+func blockTest(block jobspec.Block) func(*cluster.Group) bool {
+	want := groupID(block.Name)
 	var tests []func(*cluster.Group) bool
 	for _, constraint := range block.Constraints {
 		tests = append(tests, deviceTest(constraint))

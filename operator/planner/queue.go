@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -215,7 +216,6 @@ func (r *review) repair(e *Entry) {
 			var problem string
 			if move, problem = r.place(e.Key, gang, staying, r.vacant(e.Key)); problem != "" {
 				r.undo(moves)
-				r.claim(e)
 				e.Reason += "; " + problem
 				return
 			}
@@ -250,16 +250,16 @@ func (r *review) admit(e *Entry) {
 			return
 		}
 	}
-	if problem := r.hopeless(e); problem != "" {
+	shunned := r.memory[e.Key].Shunned
+	if problem := r.hopeless(e); problem != "" && len(shunned) == 0 {
 		e.Reason = "it would not fit even an idle cluster: " + problem
-		return
+	} else if problem == "" {
+		if ahead, ok := r.claim(e); ok && e.Phase == PhaseWaiting {
+			e.Behind, e.Reason = &ahead, "a job before it in the queue is waiting for nodes that it needs"
+		}
 	}
-	if ahead, ok := r.claim(e); ok && e.Phase == PhaseWaiting {
-		e.Behind, e.Reason = &ahead, "a job before it in the queue is waiting for nodes that it needs"
-	}
-	for _, why := range r.memory[e.Key].Shunned {
-		e.Reason = fmt.Sprintf("%s; Nomad turned down %d nodes: %s", e.Reason, len(r.memory[e.Key].Shunned), why)
-		break
+	if len(shunned) > 0 {
+		e.Reason += fmt.Sprintf("; Nomad turned down %d nodes: %s", len(shunned), slices.Min(slices.Collect(maps.Values(shunned))))
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -22,12 +21,9 @@ var ErrNoDevice = errors.New("no node that the job allows has such a device")
 // IsShare reports whether a device block's name is for prorata's devices, which a sharing rule may
 // have given any name.
 func IsShare(snapshot *cluster.Snapshot, name string) bool {
-	if parts := strings.Split(name, "/"); parts[min(1, len(parts)-1)] == "share" {
-		return true
-	}
-	serves := blockTest(jobspec.Block{Name: name})
-	return slices.ContainsFunc(snapshot.Sites, func(site *cluster.Site) bool {
-		return slices.ContainsFunc(site.Groups, func(group *cluster.Group) bool { return group.Shared() && serves(group) })
+	want := groupID(name)
+	return want.Type == "share" || slices.ContainsFunc(snapshot.Shares, func(kind cluster.GroupID) bool {
+		return kind.Type == want.Type && kind.Vendor == cmp.Or(want.Vendor, kind.Vendor)
 	})
 }
 

@@ -1,0 +1,65 @@
+package operator
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/prorata-gpu/prorata/internal/nomadview"
+)
+
+func newFront(t *testing.T, address string) http.Handler {
+	t.Setenv("NOMAD_TOKEN", "the operator's own")
+	connection, err := nomadview.Access{Address: address}.Connect()
+	if err != nil {
+		t.Fatal(err)
+	}
+	o, err := New(Options{Nomad: connection, Network: NetworkSource{Version: "1.0", SharedToRs: 2}, Log: hclog.NewNullLogger()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return o.Handler()
+}
+
+func call(handler http.Handler, method, target, body string) *httptest.ResponseRecorder {
+	response := httptest.NewRecorder()
+	handler.ServeHTTP(response, httptest.NewRequest(method, target, strings.NewReader(body)))
+	return response
+}
+
+func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
+	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = io.WriteString(w, r.Header.Get("X-Nomad-Token")+r.RequestURI+string(body))
+	}))
+	defer echo.Close()
+	front := newFront(t, echo.URL)
+	const shares = `{"Job": {"ID": "a", "TaskGroups": [{"Tasks": [{"Resources": {"Devices": [{"Name": "nvidia/share"}]}}]}]}}`
+	for _, c := range [][3]string{
+		{"GET", "/v1/job/a%2Fb?filter=x;y&index=3", ""},
+		{"PUT", "/v1/jobs", strings.Replace(shares, "share", "gpu", 1)},
+		{"PUT", "/v1/jobs", `{"Job": {"ID": "a", "TaskGroups": [null]}}`},
+		{"POST", "/v1/job/a/plan", "not JSON"},
+		{"POST", "/v1/job/a/dispatch", shares},
+		{"PUT", "/v1/validate/job", shares},
+	} {
+		if got := call(front, c[0], c[1], c[2]).Body.String(); got != c[1]+c[2] {
+			t.Errorf("%q reached Nomad as %q", c, got)
+		}
+	}
+}
+
+func TestAnOperatorThatIsPointedAtItselfSaysSo(t *testing.T) {
+	server := httptest.NewUnstartedServer(nil)
+	defer server.Close()
+	front := newFront(t, "http://"+server.Listener.Addr().String())
+	server.Config.Handler = front
+	server.Start()
+	if got := call(front, "GET", "/v1/nodes", ""); got.Code != http.StatusLoopDetected || !strings.Contains(got.Body.String(), "leads back to it") {
+		t.Errorf("got %d: %s", got.Code, got.Body)
+	}
+}
