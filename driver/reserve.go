@@ -52,7 +52,10 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wi
 func translate(edits device.Edits) *wire.Reservation {
 	result := &wire.Reservation{Env: map[string]string{}}
 	for _, name := range edits.Unset {
-		result.Env[name] = "" // Nomad can only override a job's variable
+		// Nomad can only override a job's variable. An empty choice among devices would hide them all.
+		if _, chooses := edits.HostEnv[name]; !chooses {
+			result.Env[name] = ""
+		}
 	}
 	if len(edits.Preload) > 0 {
 		result.Env["LD_PRELOAD"] = strings.Join(edits.Preload, ":")

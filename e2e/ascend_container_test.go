@@ -52,7 +52,7 @@ func TestShimServesAscendBesideNVIDIA(t *testing.T) {
 	// The one that was refused gets its turn, and none of what it asks for itself.
 	succeed(t, c.command(c.ctr("tasks", "kill", "--signal", "KILL", c.id("3"))...))
 	c.awaitGrants(10)
-	own := " --env ASCEND_VISIBLE_DEVICES=0-7 --env ASCEND_VNPU_SPECS=vir04 --env ASCEND_ALLOW_LINK=True --env LD_LIBRARY_PATH=/cann"
+	own := " --env ASCEND_VISIBLE_DEVICES=0-7 --env ASCEND_VNPU_SPECS=vir04 --env ASCEND_ALLOW_LINK=True --env ASCEND_RT_VISIBLE_DEVICES=3 --env LD_LIBRARY_PATH=/cann"
 	result := run(t, c.command(args(smallest("310P3")+own, "sh", "-c",
 		`echo /dev/*davinci* /dev/devmm_svm* /dev/hisi_hdc* /etc/ld.so.pre*; env | grep -E '^(ASCEND|LD_)' | busybox sort; /usr/local/bin/npu-smi info; touch /usr/local/Ascend/driver/lib64/a`)...))
 	equal(t, "the container's view", result.stdout, `/dev/davinci105 /dev/davinci_manager /dev/devmm_svm /dev/hisi_hdc /etc/ld.so.pre*

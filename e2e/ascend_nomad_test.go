@@ -69,11 +69,11 @@ func TestNomadServesAscendBesideNVIDIA(t *testing.T) {
 	c.submit(job)
 	c.awaitOutput("vnpu", "MEMORY\n1     0     107    vir02            5381 MiB\n")
 
-	whole := testbed.Job("whole", "exec", []string{"/bin/sh", "-c", `echo "$ASCEND_VISIBLE_DEVICES,$ASCEND_VNPU_SPECS,$LD_PRELOAD" /dev/davinci*`}, npuShares("910B3", 4))
-	taskOf(whole).Env = map[string]string{"ASCEND_VISIBLE_DEVICES": "0-7", "ASCEND_VNPU_SPECS": "vir04"}
+	whole := testbed.Job("whole", "exec", []string{"/bin/sh", "-c", `echo "$ASCEND_VISIBLE_DEVICES,$ASCEND_VNPU_SPECS,$LD_PRELOAD,$ASCEND_RT_VISIBLE_DEVICES" /dev/davinci*`}, npuShares("910B3", 4))
+	taskOf(whole).Env = map[string]string{"ASCEND_VISIBLE_DEVICES": "0-7", "ASCEND_VNPU_SPECS": "vir04", "ASCEND_RT_VISIBLE_DEVICES": "0"}
 	both := c.job("both", "raw_exec", "devices info", npuShares("310P3", 1), testbed.Shares(25))
 	c.submit(whole, both, testbed.Job("misfit", "raw_exec", []string{"/bin/sleep", "600"}, npuShares("310P3", 3)))
-	c.awaitOutput("whole", "1,, /dev/davinci1 /dev/davinci_manager\n")
+	c.awaitOutput("whole", "1,,,0 /dev/davinci1 /dev/davinci_manager\n")
 	steps := c.steps("both", 2)
 	equal(t, "the GPUs of a task that also has an NPU", steps[0].Number("count"), 1)
 	equal(t, "their memory", steps[1].Number("total"), 25*h100Share)

@@ -267,7 +267,7 @@ func TestAscendRunGetsItsOwnDevicesAndVariables(t *testing.T) {
 	h.start()
 	command := func(request, script string) *exec.Cmd {
 		cmd := h.Prorata(append(append([]string{"run"}, strings.Fields(request)...), "--", "sh", "-c", script)...)
-		cmd.Env = append(cmd.Env, "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_VNPU_SPECS=vir04", "ASCEND_RUNTIME_OPTIONS=NODRV", "ASCEND_HOME_PATH=/cann")
+		cmd.Env = append(cmd.Env, "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_VNPU_SPECS=vir04", "ASCEND_RUNTIME_OPTIONS=NODRV", "ASCEND_RT_VISIBLE_DEVICES=3", "ASCEND_HOME_PATH=/cann")
 		return cmd
 	}
 	const show = `echo $(env | grep -E '^(ASCEND|LD_PRELOAD)' | sort); echo /dev/davinci*; : </dev/ptmx >/dev/stdout`

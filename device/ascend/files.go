@@ -34,7 +34,7 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 		Env:     map[string]string{visibleDevices: fmt.Sprint(d.Index)},
 		HostEnv: map[string]string{runtimeVisible: fmt.Sprint(v.chip(d).logicID)},
 		Nodes:   []device.Node{{HostPath: v.path(chipNode(d.Index)), Path: chipNode(d.Index)}},
-		Unset:   []string{visibleDevices, runtimeOptions, vnpuSpecs, "ASCEND_RUNTIME_MOUNTS", "ASCEND_ALLOW_LINK"},
+		Unset:   []string{visibleDevices, runtimeOptions, vnpuSpecs, runtimeVisible, "ASCEND_RUNTIME_MOUNTS", "ASCEND_ALLOW_LINK"},
 		Lists:   []string{visibleDevices, runtimeVisible},
 		Hidden:  []string{"/dev/davinci[0-9]*", "/dev/vdavinci[0-9]*"},
 	}
