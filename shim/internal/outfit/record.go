@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
@@ -62,8 +63,8 @@ func readRecord(dir string) (*record, error) {
 // undo takes an earlier container's grant out of a bundle that is run again, and keeps what its owner
 // has changed since. It reports false for a spec that has been written afresh.
 func (r record) undo(spec *specs.Spec) bool {
-	isGrant := func(m specs.Mount) bool { return filepath.Dir(m.Destination) == device.GrantsDir }
-	if spec.Process == nil || spec.Linux == nil || spec.Hooks == nil || !slices.ContainsFunc(spec.Mounts, isGrant) {
+	isOurs := func(m specs.Mount) bool { return strings.HasPrefix(m.Destination, device.GrantsDir+"/") }
+	if spec.Process == nil || spec.Linux == nil || spec.Hooks == nil || !slices.ContainsFunc(spec.Mounts, isOurs) {
 		return false
 	}
 	spec.Process.Env = ocispec.Carry(spec.Process.Env, r.After.Env, r.Before.Env)
