@@ -55,6 +55,9 @@ func Run(ctx context.Context, hypervisor *api.Client, stage string, input io.Rea
 	if err := ocispec.Check(spec, device.Edits{}); err != nil {
 		return err
 	}
+	if err := claim.CheckVariables(spec); err != nil {
+		return err
+	}
 	// Until it is bound, a new grant ends with this process.
 	return rootfs.Enter(state.Pid, ocispec.RootOf(state.Bundle, spec), ocispec.OwnDir, func(root *rootfs.Root) error {
 		return serve(ctx, claim, root, spec, state.Pid)

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/remote"
 )
 
 // These are remote/wire.h's.
@@ -93,7 +95,7 @@ func ParseToken(text string) (Token, error) {
 	text = strings.Trim(text, " \t\r\n")
 	if text == "" || len(text) > maxTokenBytes {
 		return Token{}, fmt.Errorf("%s must hold the worker's token, a secret of 1 to %d bytes; `openssl rand -hex 32` makes one",
-			TokenVariable, maxTokenBytes)
+			remote.TokenVariable, maxTokenBytes)
 	}
 	return sha256.Sum256([]byte(text)), nil
 }
@@ -119,7 +121,7 @@ func readHello(from io.Reader, token Token) (h hello, err error) {
 		return h, err
 	}
 	if h.TokenBytes > maxTokenBytes || !token.matches(h.Token[:h.TokenBytes]) {
-		return h, refusal{wrongToken, "the token is wrong; " + TokenVariable + " must be the same at both ends"}
+		return h, refusal{wrongToken, "the token is wrong; " + remote.TokenVariable + " must be the same at both ends"}
 	}
 	if h.Role < roleCUDA || h.Role > roleLane || h.Lane >= maxLanes {
 		return h, refusal{unavailable, "the greeting is malformed"}

@@ -102,7 +102,9 @@ func (w *Worker) handle(ctx context.Context, raw net.Conn) {
 	defer func() { _ = raw.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 	conn, h, c, err := w.greet(ctx, raw)
-	if err != nil {
+	if errors.Is(err, io.EOF) {
+		return // a health check
+	} else if err != nil {
 		w.options.Log.Info("refused a connection", "from", raw.RemoteAddr(), "reason", err)
 	} else if err := c.attach(conn, h); err != nil {
 		c.end("its connection could not be handed over: " + err.Error())

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/remote"
 	"github.com/prorata-gpu/prorata/worker"
 )
 
@@ -43,10 +44,10 @@ func (f *remoteFlags) check(cmd *cobra.Command, command []string) (err error) {
 	if len(command) == 0 {
 		return errors.New("give the command to run after --")
 	}
-	if _, err := worker.ParseToken(os.Getenv(worker.TokenVariable)); err != nil {
+	if _, err := worker.ParseToken(os.Getenv(remote.TokenVariable)); err != nil {
 		return err
 	}
-	return worker.CheckAddress(f.address)
+	return remote.CheckAddress(f.address)
 }
 
 func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
@@ -57,17 +58,17 @@ func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
 	if err != nil {
 		return err
 	}
-	env := map[string]string{worker.AddressVariable: f.address}
+	env := map[string]string{remote.AddressVariable: f.address}
 	if f.authority != "" {
 		if _, err := os.Stat(f.authority); err != nil {
 			return fmt.Errorf("--tls-ca: %w", err)
 		}
-		if env[worker.AuthorityVariable], err = filepath.Abs(f.authority); err != nil {
+		if env[remote.AuthorityVariable], err = filepath.Abs(f.authority); err != nil {
 			return err
 		}
 	}
-	if f.authority != "" || os.Getenv(worker.AuthorityVariable) != "" {
-		env[worker.AddressVariable] = worker.TLSPrefix + strings.TrimPrefix(f.address, worker.TLSPrefix)
+	if f.authority != "" || os.Getenv(remote.AuthorityVariable) != "" {
+		env[remote.AddressVariable] = remote.TLSPrefix + strings.TrimPrefix(f.address, remote.TLSPrefix)
 	}
 	// The stub of a local grant would refuse the worker's devices.
 	if preload, ok := os.LookupEnv("LD_PRELOAD"); ok {

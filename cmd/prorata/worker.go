@@ -20,6 +20,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/bytesize"
 	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/remote"
 	"github.com/prorata-gpu/prorata/worker"
 )
 
@@ -76,7 +77,7 @@ func (f workerFlags) complete() (options worker.Options, err error) {
 	if options.Timeout < time.Second || options.Timeout > 24*time.Hour {
 		return options, errors.New("--timeout must be from 1s to 24h")
 	}
-	if options.Token, err = worker.ParseToken(os.Getenv(worker.TokenVariable)); err != nil {
+	if options.Token, err = worker.ParseToken(os.Getenv(remote.TokenVariable)); err != nil {
 		return options, err
 	}
 	if (f.certificate == "") != (f.key == "") {
@@ -94,7 +95,7 @@ func (f workerFlags) complete() (options worker.Options, err error) {
 		return options, err
 	}
 	options.Session, options.Stderr = tree.WorkerSession(), os.Stderr
-	options.Env = slices.DeleteFunc(os.Environ(), named(worker.TokenVariable+"="))
+	options.Env = slices.DeleteFunc(os.Environ(), named(remote.TokenVariable+"="))
 	level := slog.LevelInfo
 	if slices.Contains([]string{"", "0", "false", "off"}, strings.ToLower(os.Getenv("TF_ENABLE_LOG"))) {
 		level = slog.LevelWarn

@@ -24,6 +24,7 @@ type Claim struct {
 	request    *api.Request
 	binding    api.Binding
 	made       string // the ID of the grant that was made for the request
+	worker     string // the address of a worker whose GPU is used in place of any grant
 }
 
 // New returns the claim that a spec makes, or nil if it makes none, and does not call the hypervisor.
@@ -37,6 +38,11 @@ func New(hypervisor *api.Client, id string, spec *specs.Spec) (*Claim, error) {
 		return c, nil
 	}
 	var err error
+	if c.worker, err = ocispec.Worker(id, spec); err != nil {
+		return nil, err
+	} else if c.worker != "" {
+		return c, nil
+	}
 	if c.request, err = ocispec.Request(id, spec); c.request == nil {
 		return nil, err
 	}
@@ -49,6 +55,9 @@ func (c *Claim) Requests() bool { return c.request != nil }
 // Obtain returns what the container is to get. A new grant is on one of the devices that the numbers
 // lead to, if any do. It belongs to the calling process until [Claim.Bind].
 func (c *Claim) Obtain(ctx context.Context, deviceNumbers []uint64) (provision api.Provision, err error) {
+	if c.worker != "" {
+		return remoteProvision(c.worker)
+	}
 	if c.request != nil {
 		c.request.Container.DeviceNumbers = deviceNumbers
 		err = patiently(ctx, func() error {
@@ -73,6 +82,9 @@ func (c *Claim) Obtain(ctx context.Context, deviceNumbers []uint64) (provision a
 
 // Bind ties the grants to the container's first process, as [api.Binding.PID] names it.
 func (c *Claim) Bind(ctx context.Context, pid int, warnings []string) error {
+	if c.worker != "" {
+		return nil
+	}
 	c.binding.PID, c.binding.Container.Warnings = pid, warnings
 	return patiently(ctx, func() error { return c.hypervisor.Bind(ctx, c.binding) })
 }

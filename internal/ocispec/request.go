@@ -50,18 +50,22 @@ func GrantVariables(spec *specs.Spec) (variables []string) {
 	return variables
 }
 
+// isMeant reports whether a pod's annotations are for this one of its containers.
+func isMeant(container api.Container, spec *specs.Spec) (bool, error) {
+	names, ok := spec.Annotations[containersKey]
+	list := strings.Fields(strings.ReplaceAll(names, ",", " "))
+	if ok && (len(list) == 0 || container.Name == "") {
+		return false, fmt.Errorf("annotation %s: it must list containers of a Kubernetes pod by name", containersKey)
+	}
+	return !ok || slices.Contains(list, container.Name), nil
+}
+
 // Request returns what a container's annotations ask for, or nil if they ask for nothing.
 func Request(id string, spec *specs.Spec) (*api.Request, error) {
 	container := Describe(id, spec)
-	if names, ok := spec.Annotations[containersKey]; ok {
-		list := strings.Fields(strings.ReplaceAll(names, ",", " "))
-		if len(list) == 0 || container.Name == "" {
-			return nil, fmt.Errorf("annotation %s: it must list containers of a Kubernetes pod by name", containersKey)
-		} else if !slices.Contains(list, container.Name) {
-			return nil, nil
-		}
+	if meant, err := isMeant(container, spec); !meant {
+		return nil, err
 	}
-
 	request, asked := &api.Request{Container: &container}, false
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
 		// A key in another letter case is a slip, and must not pass for someone else's.
@@ -113,7 +117,7 @@ func setField(r *api.Request, key, value string) (err error) {
 		r.NoUse = strings.Split(value, ",")
 	case "containers":
 	default:
-		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, vendor, model, use, no-use and containers")
+		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, vendor, model, use, no-use, remote and containers")
 	}
 	return err
 }

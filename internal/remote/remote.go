@@ -1,4 +1,5 @@
-package worker
+// Package remote is what an entrance must know to give a tenant the GPU of a worker.
+package remote
 
 import (
 	"fmt"
@@ -23,7 +24,7 @@ func CheckAddress(address string) error {
 	host, port, err := net.SplitHostPort(strings.TrimPrefix(address, TLSPrefix))
 	if number, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || number == 0 ||
 		host == "" || len(host) > 255 || strings.ContainsAny(host, "/ ") {
-		return fmt.Errorf("a worker's address is HOST:PORT or %sHOST:PORT, and not %q", TLSPrefix, address)
+		return fmt.Errorf("a worker's address is HOST:PORT or %sHOST:PORT, and not %.300q", TLSPrefix, address)
 	}
 	return nil
 }

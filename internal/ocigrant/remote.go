@@ -1,0 +1,49 @@
+package ocigrant
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+	"github.com/prorata-gpu/prorata/internal/remote"
+)
+
+// remoteProvision needs no hypervisor: a machine with no GPU has none.
+func remoteProvision(address string) (api.Provision, error) {
+	tree, err := install.Find()
+	if err != nil {
+		return api.Provision{}, err
+	}
+	edits := device.Edits{Env: map[string]string{remote.AddressVariable: address}, LibraryPath: []string{ocispec.OwnDir}}
+	for _, name := range []string{"libcuda.so", "libnvidia-ml.so"} {
+		library := filepath.Join(tree.Remote(), name+".1")
+		if _, err := os.Stat(library); err != nil {
+			return api.Provision{}, fmt.Errorf("find the remote libraries: %w; install prorata again", err)
+		}
+		edits.Mounts = append(edits.Mounts, device.Mount{HostPath: library, Path: path.Join(ocispec.OwnDir, name+".1"), ReadOnly: true})
+		edits.Links = append(edits.Links, device.Link{Path: path.Join(ocispec.OwnDir, name), Target: name + ".1"})
+	}
+	return api.Provision{Edits: edits}, nil
+}
+
+// CheckVariables is for the hook, which cannot set a variable, and so needs the container to have
+// those without which it could not reach its worker.
+func (c *Claim) CheckVariables(spec *specs.Spec) error {
+	if c.worker == "" {
+		return nil
+	}
+	if token, _ := ocispec.Lookup(spec.Process.Env, remote.TokenVariable); token == "" {
+		return fmt.Errorf("a container with a remote GPU needs the worker's token in its variable %s", remote.TokenVariable)
+	}
+	if address, _ := ocispec.Lookup(spec.Process.Env, remote.AddressVariable); address != c.worker {
+		return fmt.Errorf("a hook cannot set variables; give the container %s=%s, or use the shim or prorata-runtime", remote.AddressVariable, c.worker)
+	}
+	return nil
+}

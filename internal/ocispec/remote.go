@@ -1,0 +1,32 @@
+package ocispec
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/internal/remote"
+)
+
+const remoteKey = prefix + "remote"
+
+// Worker returns the address of the worker whose GPU a container's annotations ask for, if any.
+func Worker(id string, spec *specs.Spec) (string, error) {
+	address, ok := spec.Annotations[remoteKey]
+	if meant, err := isMeant(Describe(id, spec), spec); !ok || !meant {
+		return "", err
+	}
+	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
+		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && key != remoteKey && key != containersKey {
+			return "", fmt.Errorf("annotation %.60q does not go with %s: the limits are those of the worker's own grant", key, remoteKey)
+		}
+	}
+	address = strings.TrimSpace(address)
+	if err := remote.CheckAddress(address); err != nil {
+		return "", fmt.Errorf("annotation %s: %w", remoteKey, err)
+	}
+	return address, nil
+}
