@@ -7,23 +7,23 @@
 // From this size, a system call of its own costs less than a copy through a buffer.
 enum { DIRECT = 32 << 10, LONGEST_PIECE = 1 << 30 };
 
-ssize_t socket_send(int fd, const void *data, size_t bytes)
+ssize_t socket_send(int fd, const void *data, size_t bytes, int flags)
 {
-    return TEMP_FAILURE_RETRY(send(fd, data, bytes, MSG_NOSIGNAL));
+    return TEMP_FAILURE_RETRY(send(fd, data, bytes, flags | MSG_NOSIGNAL));
 }
 
-ssize_t socket_receive(int fd, void *data, size_t bytes)
+ssize_t socket_receive(int fd, void *data, size_t bytes, int flags)
 {
-    return TEMP_FAILURE_RETRY(recv(fd, data, bytes, 0));
+    return TEMP_FAILURE_RETRY(recv(fd, data, bytes, flags));
 }
 
-static bool send_all(struct channel *channel, const char *data, size_t bytes)
+static bool send_all(struct channel *channel, const char *data, size_t bytes, int flags)
 {
     const struct cipher *cipher = &channel->cipher;
     while (bytes) {
         size_t piece = min_u64(bytes, LONGEST_PIECE);
         ssize_t sent = cipher->state ? cipher->send(cipher->state, data, (int)piece)
-                                     : socket_send(channel->fd, data, piece);
+                                     : socket_send(channel->fd, data, piece, flags);
         if (sent <= 0)
             return false;
         data += sent;
@@ -32,20 +32,25 @@ static bool send_all(struct channel *channel, const char *data, size_t bytes)
     return true;
 }
 
-static size_t receive_some(struct channel *channel, char *data, size_t bytes)
+static size_t receive_some(struct channel *channel, char *data, size_t bytes, int flags)
 {
     const struct cipher *cipher = &channel->cipher;
     size_t piece = min_u64(bytes, LONGEST_PIECE);
     ssize_t received = cipher->state ? cipher->receive(cipher->state, data, (int)piece)
-                                     : socket_receive(channel->fd, data, piece);
+                                     : socket_receive(channel->fd, data, piece, flags);
     return received > 0 ? (size_t)received : 0;
+}
+
+static bool send_pending(struct channel *channel, int flags)
+{
+    size_t bytes = channel->pending;
+    channel->pending = 0;
+    return send_all(channel, channel->out, bytes, flags);
 }
 
 bool channel_flush(struct channel *channel)
 {
-    size_t bytes = channel->pending;
-    channel->pending = 0;
-    return send_all(channel, channel->out, bytes);
+    return send_pending(channel, 0);
 }
 
 char *channel_room(struct channel *channel)
@@ -58,7 +63,7 @@ char *channel_room(struct channel *channel)
 bool channel_write(struct channel *channel, const void *data, size_t bytes)
 {
     if (bytes >= DIRECT)
-        return channel_flush(channel) && send_all(channel, data, bytes);
+        return send_pending(channel, MSG_MORE) && send_all(channel, data, bytes, 0);
     if (bytes > CHANNEL_BUFFER - channel->pending && !channel_flush(channel))
         return false;
     memcpy(channel->out + channel->pending, data, bytes);
@@ -74,7 +79,7 @@ const char *channel_take(struct channel *channel, size_t bytes)
         channel->start = 0;
         // Reading far ahead would draw bulk data through the buffer.
         size_t wanted = max_u64(bytes, DIRECT / 2) - channel->end;
-        size_t received = receive_some(channel, channel->in + channel->end, wanted);
+        size_t received = receive_some(channel, channel->in + channel->end, wanted, 0);
         if (!received)
             return NULL;
         channel->end += received;
@@ -91,7 +96,7 @@ bool channel_read(struct channel *channel, void *data, size_t bytes)
         return false;
     memcpy(data, buffered, done);
     for (size_t received; done < bytes; done += received)
-        if (!(received = receive_some(channel, (char *)data + done, bytes - done)))
+        if (!(received = receive_some(channel, (char *)data + done, bytes - done, MSG_WAITALL)))
             return false;
     return true;
 }

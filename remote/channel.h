@@ -24,8 +24,8 @@ struct channel {
 };
 
 // The system calls, with no EINTR and no SIGPIPE.
-ssize_t socket_send(int fd, const void *data, size_t bytes);
-ssize_t socket_receive(int fd, void *data, size_t bytes);
+ssize_t socket_send(int fd, const void *data, size_t bytes, int flags);
+ssize_t socket_receive(int fd, void *data, size_t bytes, int flags);
 
 bool channel_flush(struct channel *channel);
 bool channel_write(struct channel *channel, const void *data, size_t bytes);

@@ -182,6 +182,7 @@ CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
             !(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED)));
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     UNLESS(memory != MAP_FAILED, OUT_OF_MEMORY);
+    madvise(memory, bytes, MADV_HUGEPAGE);
     int result = pin(memory, bytes, flags, true);
     if (result)
         munmap(memory, bytes);

@@ -55,12 +55,12 @@ static void *socket_method;
 
 static int read_socket(void *bio, char *data, int bytes)
 {
-    return (int)socket_receive(((struct channel *)BIO_get_data(bio))->fd, data, (size_t)bytes);
+    return (int)socket_receive(((struct channel *)BIO_get_data(bio))->fd, data, (size_t)bytes, 0);
 }
 
 static int write_socket(void *bio, const char *data, int bytes)
 {
-    return (int)socket_send(((struct channel *)BIO_get_data(bio))->fd, data, (size_t)bytes);
+    return (int)socket_send(((struct channel *)BIO_get_data(bio))->fd, data, (size_t)bytes, 0);
 }
 
 static long control_socket(void *bio, int command, long number, void *pointer)

@@ -63,7 +63,7 @@ static enum ending watch(uint64_t timeout_ms)
         int ready = poll(worker_and_pulse, 2, (int)(due - now));
         now = now_ns() / 1000000;
         if (ready > 0 && pulse->revents) {
-            if (socket_receive(pulse->fd, (char[64]){0}, 64) <= 0)
+            if (socket_receive(pulse->fd, (char[64]){0}, 64, 0) <= 0)
                 return ENDING_CLOSED;
             heard = now;
         }

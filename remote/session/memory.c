@@ -42,6 +42,8 @@ void *counted_new(size_t bytes)
                  mebibytes(bytes), mebibytes(memory_limit));
         return NULL;
     }
+    if (lead == PAGE)
+        madvise(start, whole, MADV_HUGEPAGE);
     *header_of(start + lead) = (struct header){.references = 1, .bytes = bytes};
     return start + lead;
 }
