@@ -53,9 +53,12 @@ type Reservation struct {
 
 // Grant is what one tenant holds.
 type Grant struct {
-	ID      string    `json:"id"`
-	Created time.Time `json:"created"`
-	Devices []Holding `json:"devices"`
+	ID      string     `json:"id"`
+	Created time.Time  `json:"created"`
+	Devices []Holding  `json:"devices"`
+	QoS     device.QoS `json:"qos"`
+	// Frozen means that its launches are held back.
+	Frozen bool `json:"frozen,omitempty"`
 	// RuntimeInfo is set on sliced devices, whose tenants have no stub.
 	RuntimeInfo []RuntimeInfo `json:"runtime_info,omitempty"`
 	// Either Process or Nomad is set.
@@ -72,6 +75,13 @@ type Holding struct {
 	UUID           string  `json:"uuid"`
 	MemoryBytes    uint64  `json:"memory_bytes"`
 	ComputePercent float64 `json:"compute_percent"`
+	// ComputeLimitPercent is zero if there is no cap.
+	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
+	// MeteredSeconds is the device time that the tenant's processes have measured, which they do only
+	// while they have a cap or a rival. HeldSeconds is how long a cap, a turn or a freeze has held back
+	// their launches. Of a tenant's grants on one device, the first has both.
+	MeteredSeconds float64 `json:"metered_seconds"`
+	HeldSeconds    float64 `json:"held_seconds"`
 	// Slice is set if the hardware has made one for the holding.
 	Slice *device.Slice `json:"slice,omitempty"`
 	// MemoryUsedBytes and Refusals are as the tenant's processes report them. They count nothing
@@ -128,13 +138,17 @@ type Device struct {
 	// UnattributedBytes are held by processes that cannot be shown to belong to a grant. Only the
 	// devices of a [Status] have the figure.
 	UnattributedBytes uint64 `json:"unattributed_bytes,omitempty"`
+	// Arbitrated means that its tenants are taking turns. It too is only in a [Status].
+	Arbitrated bool `json:"arbitrated,omitempty"`
 }
 
 // Status is the state of a host.
 type Status struct {
-	Hostname string   `json:"hostname"`
-	Version  string   `json:"version"`
-	Devices  []Device `json:"devices"`
+	Hostname string `json:"hostname"`
+	Version  string `json:"version"`
+	// Scheduler is the policy for turns.
+	Scheduler string   `json:"scheduler"`
+	Devices   []Device `json:"devices"`
 	// Grants are in order of age.
 	Grants []Grant `json:"grants"`
 	// Breaches are those that led to a kill in the last hour, then those that go on.

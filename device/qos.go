@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,4 +46,16 @@ func (q QoS) MarshalText() ([]byte, error) { return []byte(q.String()), nil }
 func (q *QoS) UnmarshalText(text []byte) (err error) {
 	*q, err = ParseQoS(string(text))
 	return err
+}
+
+// QoSCeilings has the highest level that a host honours for each Nomad namespace. The key "*" is for
+// those that have no entry of their own.
+type QoSCeilings map[string]QoS
+
+// Apply returns the level that a task gets. One that asks for none is held to the ceiling too.
+func (c QoSCeilings) Apply(namespace string, asked QoS) QoS {
+	if ceiling := cmp.Or(c[namespace], c["*"], QoSCritical); asked.Level() > ceiling {
+		return ceiling
+	}
+	return asked
 }

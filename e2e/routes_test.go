@@ -90,10 +90,12 @@ func TestGetProcAddressGivesTheSameFunctionOrItsHook(t *testing.T) {
 		return !slices.ContainsFunc(hooks, func(hook string) bool { return baseName(hook) == baseName(name) })
 	})
 	equal(t, "the versions of hooked names that are passed on, all of 32 bits", strings.Join(passed, " "),
-		"cuArray3DCreate cuArrayCreate cuMemAlloc cuMemAllocPitch cuMemFree")
+		"cuArray3DCreate cuArrayCreate cuMemAlloc cuMemAllocPitch cuMemFree cuMemcpyDtoD cuMemcpyDtoDAsync "+
+			"cuMemsetD16 cuMemsetD2D16 cuMemsetD2D32 cuMemsetD2D8 cuMemsetD32 cuMemsetD8")
 
 	_, hooked, _ = ask(under([]api.Reservation{h.reserve(api.Request{Shares: 100})}, program))
-	equal(t, "the hooks on a whole card", strings.Join(hooked, " "), "cuGetProcAddress cuGetProcAddress_v2 cuInit")
+	contains(t, strings.Join(hooked, " "), "cuInit", "cuLaunchKernel", "cuGraphLaunch")
+	equal(t, "whether a whole card's allocations are hooked", slices.Contains(hooked, "cuMemAlloc_v2"), false)
 }
 
 func TestLookupsOfOtherLibrariesAreAsWithoutTheStub(t *testing.T) {

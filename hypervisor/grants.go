@@ -145,6 +145,11 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 	for _, c := range chosen {
 		grant.Holdings = append(grant.Holdings, c.holding(r))
 	}
+	if grant.Nomad != nil {
+		// The allocation is usually listed by now, and its task then starts with its limit.
+		v := judge(*grant, h.claims)
+		*grant = withTask(*grant, v.task, v.meta, h.options.MaxQoS)
+	}
 	// The folder comes first: one that is not in the ledger is harmless, and cleared at the next start.
 	if err := h.folders.Create(*grant); err != nil {
 		return nil, err
@@ -199,6 +204,7 @@ func (h *Hypervisor) end(id, reason string) {
 		h.log.Warn("processes are still on a grant that has ended; they keep what they hold and get no more", "grant", id)
 	}
 	h.sockets.Drop(id)
+	h.arbiter.Drop(id)
 	if err := h.folders.Remove(grant); err != nil {
 		h.log.Error("cannot remove a grant's folder", "grant", id, "error", err)
 	}
@@ -216,15 +222,23 @@ func (h *Hypervisor) flush() {
 	h.ledgerError = err
 }
 
+// ownGrant finds a grant that a caller may change. The caller holds h.mu.
+func (h *Hypervisor) ownGrant(from caller, id string) (ledger.Grant, error) {
+	grant, ok := h.ledger.Find(id)
+	if !ok {
+		return grant, api.ErrNotFound.Errorf("there is no grant %.40q; `prorata status` lists them", id)
+	}
+	if !from.isAdmin() && (grant.Process == nil || grant.Process.UID != from.uid) {
+		return grant, api.ErrForbidden.Errorf("grant %s belongs to another user", id)
+	}
+	return grant, nil
+}
+
 func (h *Hypervisor) release(from caller, id string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	grant, ok := h.ledger.Find(id)
-	if !ok {
-		return api.ErrNotFound.Errorf("there is no grant %.40q; `prorata status` lists them", id)
-	}
-	if !from.isAdmin() && (grant.Process == nil || grant.Process.UID != from.uid) {
-		return api.ErrForbidden.Errorf("grant %s belongs to another user", id)
+	if _, err := h.ownGrant(from, id); err != nil {
+		return err
 	}
 	h.end(id, "it was released")
 	h.flush()
@@ -236,6 +250,9 @@ func (h *Hypervisor) sweep() {
 	h.endFinished()
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for _, grant := range h.ledger.Grants() {
+		h.shrink(grant)
+	}
 	h.flush()
 }
 

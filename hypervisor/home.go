@@ -1,6 +1,7 @@
 package hypervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -17,13 +18,19 @@ type Home struct {
 	// StateDir and Socket are absolute paths.
 	StateDir, Socket string
 
-	// grantsDir lies beside the socket, and like it need not survive a reboot.
+	// grantsDir lies beside the socket by default, and like it need not survive a reboot.
 	grantsDir string
 	locks     []*os.File
 }
 
 // Claim makes the folders and locks them. The locks go with the process, however it ends.
-func Claim(stateDir, socket string) (_ *Home, err error) {
+func Claim(stateDir, socket string) (*Home, error) {
+	return ClaimApart(stateDir, socket, "")
+}
+
+// ClaimApart is Claim with the grants' folders, and so their sockets, under another folder than the
+// control socket's, unless that is empty.
+func ClaimApart(stateDir, socket, socketsDir string) (_ *Home, err error) {
 	home := &Home{}
 	if home.StateDir, err = filepath.Abs(stateDir); err != nil {
 		return nil, err
@@ -34,13 +41,22 @@ func Claim(stateDir, socket string) (_ *Home, err error) {
 	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(home.Socket) > limit {
 		return nil, fmt.Errorf("the socket path %s is longer than the %d bytes that Linux allows", home.Socket, limit)
 	}
-	home.grantsDir = strings.TrimSuffix(home.Socket, ".sock") + ".grants"
+	beside := strings.TrimSuffix(home.Socket, ".sock") + ".grants"
+	// It is always a folder of our own, as whatever is in it and not in the ledger is deleted.
+	if home.grantsDir, err = filepath.Abs(filepath.Join(cmp.Or(socketsDir, filepath.Dir(beside)), filepath.Base(beside))); err != nil {
+		return nil, err
+	}
 
 	if err := home.lock(home.StateDir); err != nil {
 		return nil, errors.Join(fmt.Errorf("state folder %s: %w", home.StateDir, err), home.Close())
 	}
-	if err := home.lock(home.grantsDir); err != nil {
+	if err := home.lock(beside); err != nil {
 		return nil, errors.Join(fmt.Errorf("control socket %s: %w", home.Socket, err), home.Close())
+	}
+	if home.grantsDir != beside {
+		if err := home.lock(home.grantsDir); err != nil {
+			return nil, errors.Join(fmt.Errorf("sockets' folder %s: %w", socketsDir, err), home.Close())
+		}
 	}
 	return home, nil
 }

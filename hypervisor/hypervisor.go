@@ -11,12 +11,14 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/arbiter"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/measure"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/slicer"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/turns"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
@@ -27,6 +29,14 @@ const (
 	watchPeriod = time.Second
 	scanPeriod  = 10 * time.Second
 )
+
+// Scheduler is a policy for the turns on a card.
+type Scheduler = turns.Policy
+
+// ParseScheduler reads fair, fifo or mlfq, in any letter case.
+func ParseScheduler(name string) (Scheduler, error) {
+	return turns.ParsePolicy(name)
+}
 
 // Options configures a hypervisor.
 type Options struct {
@@ -41,6 +51,10 @@ type Options struct {
 	Enforcement device.Enforcement
 	// Strategy chooses devices for requests that name none. Nil means the fragmentation-aware one.
 	Strategy scheduler.Strategy
+	// Scheduler orders the tenants of a busy card. Nil means the fair one.
+	Scheduler Scheduler
+	// MaxQoS bounds what Nomad's tasks may ask for.
+	MaxQoS device.QoSCeilings
 	// Nomad is nil on a host with no access to Nomad's API.
 	Nomad             *nomadview.Node
 	Hostname, Version string
@@ -55,6 +69,7 @@ type Hypervisor struct {
 	slices  *slicer.Keeper
 	folders grantdir.Root
 	sockets *measure.Server
+	arbiter *arbiter.Arbiter
 	watched map[string]*watched // by device; only look uses it
 	proofs  deadline.Calls
 
@@ -62,8 +77,9 @@ type Hypervisor struct {
 	ledger      *ledger.Ledger
 	scorer      scheduler.Scorer
 	cordons     cordons
-	ledgerError error // why the last flush failed
-	nomadError  error // why finished tasks may go unnoticed
+	ledgerError error             // why the last flush failed
+	nomadError  error             // why finished tasks may go unnoticed
+	claims      []nomadview.Claim // of the last listing
 	found       map[string]findings
 	ended       recent[ledger.Grant] // by which their processes are still known
 	kills       recent[api.Breach]
@@ -82,7 +98,9 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if options.Nomad != nil {
 		h.nomadError = errors.New("its API has not answered yet")
 	}
-	h.sockets = measure.NewServer(h.measure)
+	if options.Scheduler == nil {
+		h.options.Scheduler = turns.Fair{}
+	}
 	var err error
 	if h.ledger, err = ledger.Open(options.Home.StateDir); err != nil {
 		return nil, err
@@ -93,6 +111,8 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if err := h.openPlacement(); err != nil {
 		return nil, err
 	}
+	h.arbiter = arbiter.New(h.options.Scheduler, h.folders, h.log)
+	h.sockets = measure.NewServer(h.measure, h.arbiter.Serve)
 	// Folders come before devices: after a reboot, Nomad restores its tasks without waiting.
 	if err := h.folders.Restore(h.ledger.Grants()); err != nil {
 		return nil, err
@@ -128,6 +148,7 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 
 	ctx, stop := context.WithCancel(ctx)
 	var tasks sync.WaitGroup
+	tasks.Go(func() { h.arbiter.Run(ctx) })
 	tasks.Go(func() { every(ctx, sweepPeriod, h.sweep) })
 	tasks.Go(func() { every(ctx, sweepPeriod, h.tendSlices) })
 	tasks.Go(func() { every(ctx, probePeriod, func() { h.devices.Probe(ctx) }) })

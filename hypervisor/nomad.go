@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -55,6 +56,7 @@ func (h *Hypervisor) noteNomad(err error) {
 type verdict struct {
 	// task is the grant's, as far as is known.
 	task nomadview.Task
+	meta nomadview.Meta
 	// over means that the task has finished; unlisted, that the listing does not have it.
 	over, unlisted bool
 }
@@ -73,7 +75,7 @@ func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
 				v = verdict{} // an older listing did not yet show that it is a predecessor
 			}
 		case claim.Ended.IsZero():
-			return verdict{task: claim.Task}
+			return verdict{task: claim.Task, meta: claim.Meta}
 		default:
 			v = verdict{task: claim.Task, over: true}
 		}
@@ -85,6 +87,7 @@ func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
 func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Grant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.claims = claims
 	for _, grant := range h.ledger.Grants() {
 		if grant.Nomad == nil {
 			continue
@@ -94,13 +97,29 @@ func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Gr
 			h.end(grant.ID, "its task has finished")
 		case v.unlisted:
 			unlisted = append(unlisted, grant)
-		case v.task != grant.Nomad.Task:
-			grant.Nomad = &ledger.Nomad{ShareIDs: grant.Nomad.ShareIDs, Task: v.task}
-			h.ledger.Update(grant)
+		default:
+			h.match(grant, v)
 		}
 	}
 	h.flush()
 	return unlisted
+}
+
+// match gives a grant the task of a verdict, and that task's settings. The caller holds h.mu.
+func (h *Hypervisor) match(before ledger.Grant, v verdict) {
+	grant := withTask(before, v.task, v.meta, h.options.MaxQoS)
+	if reflect.DeepEqual(grant, before) {
+		return
+	}
+	for _, warning := range grant.Nomad.Warnings {
+		if !slices.Contains(before.Nomad.Warnings, warning) {
+			h.log.Warn(warning, "grant", grant.ID, "job", v.task.Job, "task", v.task.Name)
+		}
+	}
+	h.ledger.Update(grant)
+	if err := h.publish(grant); err != nil {
+		h.log.Error("cannot give a task the settings of its meta", "grant", grant.ID, "error", err)
+	}
 }
 
 // endForgotten ends the grants of allocations that Nomad collected before we saw them finish.

@@ -110,6 +110,7 @@ func (h *Hypervisor) routes() http.Handler {
 	mux.Handle("DELETE /v1/grants/{id}", handler(func(from caller, r *http.Request) (any, error) {
 		return struct{}{}, h.release(from, r.PathValue("id"))
 	}))
+	h.resizeRoutes(mux)
 	h.containerRoutes(mux)
 	h.placementRoutes(mux)
 	return http.MaxBytesHandler(mux, maxRequestBytes)

@@ -31,6 +31,7 @@ func (h *Hypervisor) status() api.Status {
 	status := api.Status{
 		Hostname:       h.options.Hostname,
 		Version:        h.options.Version,
+		Scheduler:      h.options.Scheduler.String(),
 		Devices:        describeDevices(entries, grants, found),
 		Grants:         make([]api.Grant, len(grants)),
 		Breaches:       kills,
@@ -43,6 +44,7 @@ func (h *Hypervisor) status() api.Status {
 	for i, entry := range entries {
 		f := found[entry.UUID]
 		status.Devices[i].UnattributedBytes = f.unattributedBytes
+		status.Devices[i].Arbitrated = h.arbiter.Arbitrated(entry.UUID)
 		status.Breaches = append(status.Breaches, f.breaches...)
 		if f.err != nil && entry.Healthy {
 			status.Warnings = append(status.Warnings, f.err.Error())
@@ -53,6 +55,7 @@ func (h *Hypervisor) status() api.Status {
 		for j, usage := range h.folders.Usage(grant) {
 			holding := &status.Grants[i].Devices[j]
 			holding.MemoryUsedBytes, holding.Refusals = usage.MemoryBytes, usage.Refusals
+			holding.MeteredSeconds, holding.HeldSeconds = usage.Metered.Seconds(), usage.Held.Seconds()
 			holding.MemoryMeasuredBytes = found[holding.UUID].tenantOf(grant.ID).UsedBytes
 			if holding.Slice != nil {
 				holding.MemoryUsedBytes = holding.MemoryMeasuredBytes
@@ -65,7 +68,8 @@ func (h *Hypervisor) status() api.Status {
 }
 
 func (h *Hypervisor) nomadWarnings(grants []ledger.Grant, nomadError error) []string {
-	const held = "held after its task ends, until Nomad reuses its shares or you run `prorata release`"
+	const held = "held after its task ends, until Nomad reuses its shares or you run `prorata release`, " +
+		"and a new task's meta (" + nomadview.ComputeLimitKey + ", " + nomadview.QoSKey + ") cannot be read"
 	var all, unmatched int
 	for _, grant := range grants {
 		if grant.Nomad == nil {
@@ -120,7 +124,7 @@ func describeDevices(entries []monitor.Entry, grants []ledger.Grant, found map[s
 
 // describeGrant leaves out the secret, and the usage.
 func describeGrant(grant ledger.Grant, entries []monitor.Entry) api.Grant {
-	described := api.Grant{ID: grant.ID, Created: grant.Created, Container: describeContainer(grant.Container)}
+	described := api.Grant{ID: grant.ID, Created: grant.Created, QoS: grant.QoS.Level(), Frozen: grant.Frozen, Container: describeContainer(grant.Container)}
 	if grant.Container != nil {
 		described.Warnings = slices.Clone(grant.Container.Warnings)
 	}
@@ -132,16 +136,19 @@ func describeGrant(grant ledger.Grant, entries []monitor.Entry) api.Grant {
 			ShareIDs: owner.ShareIDs, Namespace: owner.Task.Namespace, Job: owner.Task.Job,
 			AllocationID: owner.Task.AllocationID, Task: owner.Task.Name,
 		}
+		described.Warnings = append(described.Warnings, owner.Warnings...)
 	}
 	for _, holding := range grant.Holdings {
+		allowed := holding.Allowed()
 		described.Devices = append(described.Devices, api.Holding{
-			UUID: holding.UUID, MemoryBytes: holding.MemoryBytes, ComputePercent: holding.ComputePercent(),
+			UUID: holding.UUID, MemoryBytes: allowed.MemoryBytes, ComputePercent: allowed.ComputePercent(),
+			ComputeLimitPercent: device.Amount{Compute: holding.ComputeLimit}.ComputePercent(),
 		})
 		at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID })
 		if at < 0 {
 			described.Warnings = append(described.Warnings, fmt.Sprintf("device %s is no longer on this host", holding.UUID))
-		} else if d := entries[at].Device; holding.MemoryBytes < d.ContextBytes {
-			described.Warnings = append(described.Warnings, tooSmall(holding.Amount, d))
+		} else if d := entries[at].Device; allowed.MemoryBytes < d.ContextBytes {
+			described.Warnings = append(described.Warnings, tooSmall(allowed, d))
 		}
 	}
 	describeSizes(grant, &described)

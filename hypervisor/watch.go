@@ -13,11 +13,12 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/reconcile"
 )
 
-// openSocket lets a grant's processes ask to be measured.
+// openSocket lets a grant's processes ask to be measured, and take turns.
 func (h *Hypervisor) openSocket(grant ledger.Grant) {
+	h.arbiter.Put(grant)
 	listener, err := h.folders.Listen(grant)
 	if err != nil {
-		h.log.Error("cannot open a grant's socket, so its contexts are charged by estimate", "grant", grant.ID, "error", err)
+		h.log.Error("cannot open a grant's socket, so its contexts are charged by estimate and it takes no turns", "grant", grant.ID, "error", err)
 		return
 	}
 	h.sockets.Add(grant, listener)

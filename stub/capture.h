@@ -11,6 +11,11 @@ static inline CUstream per_thread(CUstream stream)
     return stream ? stream : CU_STREAM_PER_THREAD;
 }
 
+static inline CUstream legacy(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_LEGACY;
+}
+
 // A stream that cannot be asked is left to the driver too, which will refuse it.
 static inline bool may_be_capturing(CUstream stream)
 {

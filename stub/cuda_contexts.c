@@ -2,6 +2,7 @@
 // it.
 #include "admit.h"
 #include "cuda_devices.h"
+#include "gate.h"
 #include "overhead.h"
 
 // A context that is being made.
@@ -116,11 +117,14 @@ static CUresult close_primary(enum function_id id, CUdevice device)
     if (primary_is_active(device) &&
         CALL_CUDA(cuDevicePrimaryCtxRetain, &context, device) == CUDA_SUCCESS)
         CALL_CUDA(cuDevicePrimaryCtxRelease, device); // the retain was only to learn the handle
-    TRY(CALL_CUDA_TWIN(id, cuDevicePrimaryCtxRelease, device));
+    struct meter *meter = context ? gate_hold(context) : NULL;
+    CUresult result = CALL_CUDA_TWIN(id, cuDevicePrimaryCtxRelease, device);
+    bool closed = result == CUDA_SUCCESS && context && !primary_is_active(device);
+    gate_release(meter, closed ? context : NULL);
     struct share *share;
-    if (context && !primary_is_active(device) && share_of_device(device, &share) == CUDA_SUCCESS)
+    if (closed && share_of_device(device, &share) == CUDA_SUCCESS)
         note_closed(context, share);
-    return CUDA_SUCCESS;
+    return result;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
@@ -202,7 +206,11 @@ static CUresult close_context(enum function_id id, CUcontext context)
 {
     LOCK(&mutexes.contexts);
     struct record record;
-    TRY(CALL_CUDA_TWIN(id, cuCtxDestroy, context));
+    struct meter *meter = context ? gate_hold(context) : NULL;
+    CUresult result = CALL_CUDA_TWIN(id, cuCtxDestroy, context);
+    // After a detach it may live on, which costs no more than a few events.
+    gate_release(meter, result == CUDA_SUCCESS ? context : NULL);
+    TRY(result);
     if (!records_take(CONTEXT, (uintptr_t)context, &record))
         return CUDA_SUCCESS;
     if (id == FN_cuCtxDetach && record.bytes-- > 0)

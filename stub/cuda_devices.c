@@ -37,7 +37,7 @@ static CUresult match_device(struct tenant *tenant, CUdevice device, struct shar
     return CUDA_ERROR_INVALID_DEVICE;
 }
 
-CUresult share_of_device(CUdevice device, struct share **share)
+CUresult find_share(CUdevice device, struct share **share)
 {
     static struct share *_Atomic by_ordinal[TENANT_MAX_DEVICES];
 
@@ -50,6 +50,12 @@ CUresult share_of_device(CUdevice device, struct share **share)
         TRY(match_device(tenant, device, share));
         by_ordinal[device] = *share;
     }
+    return CUDA_SUCCESS;
+}
+
+CUresult share_of_device(CUdevice device, struct share **share)
+{
+    TRY(find_share(device, share));
     if ((*share)->whole)
         *share = NULL;
     return CUDA_SUCCESS;

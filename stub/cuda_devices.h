@@ -5,7 +5,9 @@
 #include "driver.h"
 #include "share.h"
 
-// Devices are matched by UUID.
+// Devices are matched by UUID. This one finds whole devices too.
+CUresult find_share(CUdevice device, struct share **share);
+
 CUresult share_of_device(CUdevice device, struct share **share);
 
 // Takes the device of the calling thread's context.

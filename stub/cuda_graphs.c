@@ -1,4 +1,6 @@
-// Graphs that allocate. However a node came to be there, by capture or by hand, it is found when
+// Graphs. A launch passes the gate as one piece of work.
+//
+// However a node that allocates came to be there, by capture or by hand, it is found when
 // the graph is instantiated. The driver reserves its memory at upload, so a launch is uploaded
 // first and can be refused before any of it has run.
 #include <stdlib.h>
@@ -6,8 +8,8 @@
 #include "admit.h"
 #include "capture.h"
 #include "cuda_devices.h"
+#include "gate.h"
 #include "reservoirs.h"
-#include "tenant.h"
 
 // While there is none, launches need no look-up.
 static atomic_bool any_allocates;
@@ -47,10 +49,11 @@ static CUresult note_allocation(CUgraphNode node, struct record *record)
 }
 
 // What cannot be read is passed over: the program's graph is good, and its memory is found as
-// overhead.
-static void survey(CUgraph graph, struct record *record)
+// overhead. Returns the number of kernels.
+static unsigned survey(CUgraph graph, struct record *record)
 {
     size_t count = 0;
+    unsigned kernels = 0;
     CALL_CUDA(cuGraphGetNodes, graph, NULL, &count);
     CUgraphNode *nodes = count ? calloc(count, sizeof *nodes) : NULL;
     if (!nodes || CALL_CUDA(cuGraphGetNodes, graph, nodes, &count) != CUDA_SUCCESS)
@@ -59,22 +62,26 @@ static void survey(CUgraph graph, struct record *record)
         CUgraphNodeType type = CU_GRAPH_NODE_TYPE_KERNEL;
         CUgraph child;
         CALL_CUDA(cuGraphNodeGetType, nodes[i], &type);
-        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        if (type == CU_GRAPH_NODE_TYPE_KERNEL)
+            kernels++;
+        else if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
             note_allocation(nodes[i], record);
         else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
                  CALL_CUDA(cuGraphChildGraphNodeGetGraph, nodes[i], &child) == CUDA_SUCCESS)
-            survey(child, record);
+            kernels += survey(child, record);
     }
     free(nodes);
+    return kernels;
 }
 
-// Takes the driver's answer, and records an exec that allocates.
+// Takes the driver's answer, and records an exec's size, and what it allocates.
 static CUresult note_exec(CUresult result, const CUgraphExec *exec, CUgraph graph)
 {
     TRY(result);
     struct record record = {.kind = EXEC, .key = (uintptr_t)*exec}, stale;
     records_take(EXEC, record.key, &stale);
-    survey(graph, &record);
+    unsigned kernels = survey(graph, &record);
+    records_put((struct record){.kind = EXEC_SIZE, .key = record.key, .bytes = kernels}, &stale);
     if (record.share && records_put(record, &stale))
         any_allocates = true;
     return CUDA_SUCCESS;
@@ -140,6 +147,7 @@ CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *exec, CUgraph graph,
 CUresult cuGraphExecDestroy(CUgraphExec exec)
 {
     records_take(EXEC, (uintptr_t)exec, &(struct record){0});
+    records_take(EXEC_SIZE, (uintptr_t)exec, &(struct record){0});
     return CALL_CUDA(cuGraphExecDestroy, exec);
 }
 
@@ -199,14 +207,22 @@ CUresult cuGraphUpload_ptsz(CUgraphExec exec, CUstream stream)
     return submit(FN_cuGraphUpload_ptsz, exec, stream, per_thread(stream));
 }
 
+static unsigned kernels_in(CUgraphExec exec)
+{
+    struct record record;
+    return records_find(EXEC_SIZE, (uintptr_t)exec, &record) ? (unsigned)record.bytes : 1;
+}
+
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
 {
-    return submit(FN_cuGraphLaunch, exec, stream, stream);
+    GATED(legacy(stream), kind_of(exec, 0), kernels_in(exec),
+          submit(FN_cuGraphLaunch, exec, stream, stream));
 }
 
 CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream)
 {
-    return submit(FN_cuGraphLaunch_ptsz, exec, stream, per_thread(stream));
+    GATED(per_thread(stream), kind_of(exec, 0), kernels_in(exec),
+          submit(FN_cuGraphLaunch_ptsz, exec, stream, per_thread(stream)));
 }
 
 CUresult cuDeviceGraphMemTrim(CUdevice device)

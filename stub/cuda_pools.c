@@ -182,40 +182,9 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
     return result;
 }
 
-// A pool releases memory when it is trimmed, and at any synchronisation.
-static CUresult then_follow_pools(CUresult result)
-{
-    if (result == CUDA_SUCCESS)
-        reservoirs_follow();
-    return result;
-}
-
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep_bytes)
 {
-    return then_follow_pools(CALL_CUDA(cuMemPoolTrimTo, pool, keep_bytes));
-}
-
-CUresult cuCtxSynchronize(void)
-{
-    return then_follow_pools(CALL_CUDA(cuCtxSynchronize));
-}
-
-CUresult cuCtxSynchronize_v2(CUcontext context)
-{
-    return then_follow_pools(CALL_CUDA(cuCtxSynchronize_v2, context));
-}
-
-CUresult cuStreamSynchronize(CUstream stream)
-{
-    return then_follow_pools(CALL_CUDA(cuStreamSynchronize, stream));
-}
-
-CUresult cuStreamSynchronize_ptsz(CUstream stream)
-{
-    return then_follow_pools(CALL_CUDA(cuStreamSynchronize_ptsz, stream));
-}
-
-CUresult cuEventSynchronize(CUevent event)
-{
-    return then_follow_pools(CALL_CUDA(cuEventSynchronize, event));
+    TRY(CALL_CUDA(cuMemPoolTrimTo, pool, keep_bytes));
+    reservoirs_follow();
+    return CUDA_SUCCESS;
 }

@@ -82,11 +82,29 @@ void *driver_function_if_loaded(enum function_id id)
     return look_up(id, RTLD_NOLOAD);
 }
 
+static void *_Atomic pthread_create_found;
+
+void *thread_starter(void)
+{
+    return pthread_create_found;
+}
+
+static void resolve_thread_starter(void)
+{
+    // A sanitizer or profiler that wraps it comes first.
+    void *found = real_dlsym()(RTLD_DEFAULT, "pthread_create");
+    if (!found && !(found = real_dlsym()(cuda.handle, "pthread_create")))
+        dlerror();
+    pthread_create_found = found;
+}
+
 void driver_resolve_cuda(void)
 {
     for (enum function_id id = 0; id < FUNCTION_COUNT && (!id || cuda.handle); id++)
         if (library_of(id) == &cuda)
             driver_function(id);
+    if (cuda.handle && !pthread_create_found)
+        resolve_thread_starter();
 }
 
 void driver_notice(enum function_id id, void *handle, void *address)

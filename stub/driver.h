@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "hooks.h"
 
@@ -24,6 +25,10 @@ void driver_resolve_cuda(void);
 // driver seen and lies in a namespace of dlmopen's, it becomes the one that the stub calls.
 void driver_notice(enum function_id id, void *handle, void *address);
 
+// pthread_create, which before glibc 2.34 is in a library that only the driver brings. It is known
+// once driver_resolve_cuda has been called.
+void *thread_starter(void);
+
 // The C library's dlsym.
 void *(*real_dlsym(void))(void *, const char *);
 
@@ -38,6 +43,23 @@ void *(*real_dlsym(void))(void *, const char *);
 #define CALL_NVML_TWIN(id, ...) CALL_DRIVER(NVML_ERROR_FUNCTION_NOT_FOUND, id, __VA_ARGS__)
 #define CALL_CUDA(symbol, ...) CALL_CUDA_TWIN(FN_##symbol, symbol, __VA_ARGS__)
 #define CALL_NVML(symbol, ...) CALL_NVML_TWIN(FN_##symbol, symbol, __VA_ARGS__)
+
+static inline bool enter_context(CUcontext context)
+{
+    CUcontext current = NULL;
+    CALL_CUDA(cuCtxGetCurrent, &current);
+    return current != context && CALL_CUDA(cuCtxPushCurrent_v2, context) == CUDA_SUCCESS;
+}
+
+static inline void leave_context(const bool *entered)
+{
+    if (*entered)
+        CALL_CUDA(cuCtxPopCurrent_v2, &(CUcontext){0});
+}
+
+// Makes a context current until the end of the enclosing block.
+#define IN_CONTEXT(context)                                                                        \
+    __attribute__((cleanup(leave_context), unused)) const bool entered_ = enter_context(context)
 
 // Returns from the calling function unless a call of CUDA or NVML succeeds.
 #define TRY(call)                                                                                  \

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -12,6 +13,11 @@ static const char damaged[] = "its files are damaged";
 static size_t usage_size(unsigned device_count)
 {
     return sizeof(struct usage_file) + device_count * sizeof(struct device_usage);
+}
+
+static size_t times_size(unsigned device_count)
+{
+    return (device_count + !device_count) * sizeof(struct device_time);
 }
 
 static int open_in(const char *folder, const char *name, int flags)
@@ -30,8 +36,15 @@ static struct stat status_of(int fd)
     return status;
 }
 
+uint64_t inode_of(int fd)
+{
+    return status_of(fd).st_ino;
+}
+
 // Maps a file that starts with a magic number and a format version.
-static const char *map(int fd, size_t size, int protection, uint32_t magic, void **mapped)
+// The mapping goes on for `beyond` bytes that the file may lack.
+static const char *map(int fd, size_t size, size_t beyond, int protection, uint32_t magic,
+                       void **mapped)
 {
     uint32_t header[2];
     if (fd < 0)
@@ -42,7 +55,7 @@ static const char *map(int fd, size_t size, int protection, uint32_t magic, void
         return "it was made by another version of prorata";
     if (lseek(fd, 0, SEEK_END) < (off_t)size)
         return damaged;
-    void *address = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    void *address = mmap(NULL, size + beyond, protection, MAP_SHARED, fd, 0);
     if (address == MAP_FAILED)
         return strerror(errno);
     *mapped = address;
@@ -56,7 +69,8 @@ static const char *map_files(struct grant *grant, const char *folder)
     strcpy(grant->folder, folder);
     void *mapped = NULL;
     SCOPED_FD limits_fd = open_in(folder, "limits", O_RDONLY);
-    const char *problem = map(limits_fd, sizeof *grant->limits, PROT_READ, LIMITS_MAGIC, &mapped);
+    const char *problem =
+        map(limits_fd, sizeof *grant->limits, 0, PROT_READ, LIMITS_MAGIC, &mapped);
     if (problem)
         return problem;
     grant->limits = mapped;
@@ -65,15 +79,18 @@ static const char *map_files(struct grant *grant, const char *folder)
         return damaged;
 
     grant->usage_fd = open_in(folder, "usage", O_RDWR);
-    problem = map(grant->usage_fd, usage_size(grant->device_count), PROT_READ | PROT_WRITE,
-                  USAGE_MAGIC, &mapped);
+    size_t accounts = usage_size(grant->device_count), times = times_size(grant->device_count);
+    problem = map(grant->usage_fd, accounts, times, PROT_READ | PROT_WRITE, USAGE_MAGIC, &mapped);
     if (problem)
         return problem;
     struct stat status = status_of(grant->usage_fd);
     grant->usage = mapped;
     grant->usage_device = status.st_dev;
     grant->usage_inode = status.st_ino;
-    return NULL;
+    // In a file without them, each process has accounts of time to itself.
+    grant->own_times = (size_t)status.st_size < accounts + times;
+    grant->times = grant->own_times ? calloc(1, times) : (void *)((char *)mapped + accounts);
+    return grant->times ? NULL : strerror(ENOMEM);
 }
 
 const char *grant_open(struct grant *grant, const char *folder)
@@ -90,7 +107,9 @@ void grant_close(struct grant *grant)
     if (grant->limits)
         munmap((void *)grant->limits, sizeof *grant->limits);
     if (grant->usage)
-        munmap(grant->usage, usage_size(grant->device_count));
+        munmap(grant->usage, usage_size(grant->device_count) + times_size(grant->device_count));
+    if (grant->own_times)
+        free(grant->times);
     close_fd(&grant->usage_fd);
 }
 
@@ -137,7 +156,7 @@ static bool take_over(struct grant *grant, int slot)
         struct slot *account = &grant->usage->devices[device].slots[slot];
         account->epoch++;
         account->bytes = account->seen_in = account->seen_out = account->late = 0;
-        account->host_pid = 0;
+        account->work_due = account->host_pid = 0;
     }
     return true;
 }

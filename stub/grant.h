@@ -8,9 +8,21 @@
 #include "locks.h"
 #include "util.h"
 
+// A connection to the hypervisor that stays open. arbiter.c keeps it.
+struct line {
+    atomic_bool connected;
+    int fd;
+    uint64_t inode;
+    _Atomic uint32_t changes; // the limits file's count, and when it was first seen to be that
+    _Atomic uint64_t changed_at;
+};
+
 struct grant {
     const struct limits_file *limits;
     struct usage_file *usage;
+    struct device_time *times;
+    bool own_times;
+    struct line line;
     unsigned device_count;
     char folder[PATH_MAX];
     int usage_fd;                       // never closed, since that would drop the slot's lock
@@ -42,6 +54,12 @@ uint64_t slot_charge(const struct slot *slot);
 unsigned grant_slot_owner(struct grant *grant, int slot);
 
 int grant_slots_used(const struct grant *grant);
+
+// Connects to the hypervisor and sends a request. Returns the socket, which does not block, or -1.
+int grant_call(const struct grant *grant, uint32_t device);
+
+// Zero if the descriptor is not open.
+uint64_t inode_of(int fd);
 
 // Asks the hypervisor what NVML says this process holds. The answer is zero if there is none.
 struct measure_answer grant_measure(const struct grant *grant, unsigned device);

@@ -2,7 +2,7 @@
 // function of that name in this library; linking finds it because the library is preloaded.
 #pragma once
 
-#include "abi/cuda_memory.h"
+#include "abi/cuda_launches.h"
 #include "abi/cuda_queries.h"
 #include "abi/nvml_processes.h"
 
@@ -14,6 +14,72 @@
     X(cuGetProcAddress, "cuGetProcAddress", 11030)                                                 \
     X(cuGetProcAddress_v2, "cuGetProcAddress", 12000)
 
+// These measure and limit time. A tenant can be given a limit or frozen at any moment, so all have
+// them.
+#define TIMING_HOOKS(X)                                                                            \
+    X(cuLaunchKernel, "cuLaunchKernel", 4000)                                                      \
+    X(cuLaunchKernel_ptsz, "cuLaunchKernel", 7000)                                                 \
+    X(cuLaunchKernelEx, "cuLaunchKernelEx", 11060)                                                 \
+    X(cuLaunchKernelEx_ptsz, "cuLaunchKernelEx", 11060)                                            \
+    X(cuLaunchCooperativeKernel, "cuLaunchCooperativeKernel", 9000)                                \
+    X(cuLaunchCooperativeKernel_ptsz, "cuLaunchCooperativeKernel", 9000)                           \
+    X(cuLaunchCooperativeKernelMultiDevice, "cuLaunchCooperativeKernelMultiDevice", 9000)          \
+    X(cuLaunch, "cuLaunch", 2000)                                                                  \
+    X(cuLaunchGrid, "cuLaunchGrid", 2000)                                                          \
+    X(cuLaunchGridAsync, "cuLaunchGridAsync", 2000)                                                \
+    X(cuGraphLaunch, "cuGraphLaunch", 10000)                                                       \
+    X(cuGraphLaunch_ptsz, "cuGraphLaunch", 10000)                                                  \
+    X(cuMemsetD8_v2, "cuMemsetD8", 3020)                                                           \
+    X(cuMemsetD8_v2_ptds, "cuMemsetD8", 7000)                                                      \
+    X(cuMemsetD8Async, "cuMemsetD8Async", 3020)                                                    \
+    X(cuMemsetD8Async_ptsz, "cuMemsetD8Async", 7000)                                               \
+    X(cuMemsetD16_v2, "cuMemsetD16", 3020)                                                         \
+    X(cuMemsetD16_v2_ptds, "cuMemsetD16", 7000)                                                    \
+    X(cuMemsetD16Async, "cuMemsetD16Async", 3020)                                                  \
+    X(cuMemsetD16Async_ptsz, "cuMemsetD16Async", 7000)                                             \
+    X(cuMemsetD32_v2, "cuMemsetD32", 3020)                                                         \
+    X(cuMemsetD32_v2_ptds, "cuMemsetD32", 7000)                                                    \
+    X(cuMemsetD32Async, "cuMemsetD32Async", 3020)                                                  \
+    X(cuMemsetD32Async_ptsz, "cuMemsetD32Async", 7000)                                             \
+    X(cuMemsetD2D8_v2, "cuMemsetD2D8", 3020)                                                       \
+    X(cuMemsetD2D8_v2_ptds, "cuMemsetD2D8", 7000)                                                  \
+    X(cuMemsetD2D8Async, "cuMemsetD2D8Async", 3020)                                                \
+    X(cuMemsetD2D8Async_ptsz, "cuMemsetD2D8Async", 7000)                                           \
+    X(cuMemsetD2D16_v2, "cuMemsetD2D16", 3020)                                                     \
+    X(cuMemsetD2D16_v2_ptds, "cuMemsetD2D16", 7000)                                                \
+    X(cuMemsetD2D16Async, "cuMemsetD2D16Async", 3020)                                              \
+    X(cuMemsetD2D16Async_ptsz, "cuMemsetD2D16Async", 7000)                                         \
+    X(cuMemsetD2D32_v2, "cuMemsetD2D32", 3020)                                                     \
+    X(cuMemsetD2D32_v2_ptds, "cuMemsetD2D32", 7000)                                                \
+    X(cuMemsetD2D32Async, "cuMemsetD2D32Async", 3020)                                              \
+    X(cuMemsetD2D32Async_ptsz, "cuMemsetD2D32Async", 7000)                                         \
+    X(cuMemcpyDtoD_v2, "cuMemcpyDtoD", 3020)                                                       \
+    X(cuMemcpyDtoD_v2_ptds, "cuMemcpyDtoD", 7000)                                                  \
+    X(cuMemcpyDtoDAsync_v2, "cuMemcpyDtoDAsync", 3020)                                             \
+    X(cuMemcpyDtoDAsync_v2_ptsz, "cuMemcpyDtoDAsync", 7000)                                        \
+    X(cuStreamDestroy, "cuStreamDestroy", 2000)                                                    \
+    X(cuStreamDestroy_v2, "cuStreamDestroy", 4000)                                                 \
+    X(cuStreamWaitEvent, "cuStreamWaitEvent", 3020)                                                \
+    X(cuStreamWaitEvent_ptsz, "cuStreamWaitEvent", 7000)                                           \
+    X(cuStreamBeginCapture, "cuStreamBeginCapture", 10000)                                         \
+    X(cuStreamBeginCapture_ptsz, "cuStreamBeginCapture", 10000)                                    \
+    X(cuStreamBeginCapture_v2, "cuStreamBeginCapture", 10010)                                      \
+    X(cuStreamBeginCapture_v2_ptsz, "cuStreamBeginCapture", 10010)                                 \
+    X(cuStreamBeginCaptureToGraph, "cuStreamBeginCaptureToGraph", 12030)                           \
+    X(cuStreamBeginCaptureToGraph_ptsz, "cuStreamBeginCaptureToGraph", 12030)                      \
+    X(cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease", 7000)                                \
+    X(cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease", 11000)                            \
+    X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 7000)                                    \
+    X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11000)                                \
+    X(cuCtxDestroy, "cuCtxDestroy", 2000)                                                          \
+    X(cuCtxDestroy_v2, "cuCtxDestroy", 4000)                                                       \
+    X(cuCtxDetach, "cuCtxDetach", 2000)                                                            \
+    X(cuCtxSynchronize, "cuCtxSynchronize", 2000)                                                  \
+    X(cuCtxSynchronize_v2, "cuCtxSynchronize", 13000)                                              \
+    X(cuStreamSynchronize, "cuStreamSynchronize", 2000)                                            \
+    X(cuStreamSynchronize_ptsz, "cuStreamSynchronize", 7000)                                       \
+    X(cuEventSynchronize, "cuEventSynchronize", 2000)
+
 // These count memory, and a tenant that has only whole devices is spared them.
 #define COUNTING_HOOKS(X)                                                                          \
     X(cuDeviceTotalMem, "cuDeviceTotalMem", 2000)                                                  \
@@ -21,18 +87,11 @@
     X(cuMemGetInfo, "cuMemGetInfo", 2000)                                                          \
     X(cuMemGetInfo_v2, "cuMemGetInfo", 3020)                                                       \
     X(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", 7000)                                  \
-    X(cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease", 7000)                                \
-    X(cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease", 11000)                            \
-    X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 7000)                                    \
-    X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11000)                                \
     X(cuCtxCreate, "cuCtxCreate", 2000)                                                            \
     X(cuCtxCreate_v2, "cuCtxCreate", 3020)                                                         \
     X(cuCtxCreate_v3, "cuCtxCreate", 11040)                                                        \
     X(cuCtxCreate_v4, "cuCtxCreate", 12050)                                                        \
-    X(cuCtxDestroy, "cuCtxDestroy", 2000)                                                          \
-    X(cuCtxDestroy_v2, "cuCtxDestroy", 4000)                                                       \
     X(cuCtxAttach, "cuCtxAttach", 2000)                                                            \
-    X(cuCtxDetach, "cuCtxDetach", 2000)                                                            \
     X(cuCtxSetLimit, "cuCtxSetLimit", 3010)                                                        \
     X(cuModuleLoad, "cuModuleLoad", 2000)                                                          \
     X(cuModuleLoadData, "cuModuleLoadData", 2000)                                                  \
@@ -57,11 +116,6 @@
     X(cuMemPoolTrimTo, "cuMemPoolTrimTo", 11020)                                                   \
     X(cuMemGetDefaultMemPool, "cuMemGetDefaultMemPool", 13000)                                     \
     X(cuMemGetMemPool, "cuMemGetMemPool", 13000)                                                   \
-    X(cuCtxSynchronize, "cuCtxSynchronize", 2000)                                                  \
-    X(cuCtxSynchronize_v2, "cuCtxSynchronize", 13000)                                              \
-    X(cuStreamSynchronize, "cuStreamSynchronize", 2000)                                            \
-    X(cuStreamSynchronize_ptsz, "cuStreamSynchronize", 7000)                                       \
-    X(cuEventSynchronize, "cuEventSynchronize", 2000)                                              \
     X(cuMemCreate, "cuMemCreate", 10020)                                                           \
     X(cuMemRelease, "cuMemRelease", 10020)                                                         \
     X(cuMemMap, "cuMemMap", 10020)                                                                 \
@@ -83,8 +137,6 @@
     X(cuGraphExecDestroy, "cuGraphExecDestroy", 10000)                                             \
     X(cuGraphUpload, "cuGraphUpload", 11010)                                                       \
     X(cuGraphUpload_ptsz, "cuGraphUpload", 11010)                                                  \
-    X(cuGraphLaunch, "cuGraphLaunch", 10000)                                                       \
-    X(cuGraphLaunch_ptsz, "cuGraphLaunch", 10000)                                                  \
     X(cuDeviceGraphMemTrim, "cuDeviceGraphMemTrim", 11040)
 
 #define NVML_HOOKS(X)                                                                              \
@@ -144,6 +196,11 @@
     X(cuCtxGetLimit)                                                                               \
     X(cuCtxPushCurrent_v2)                                                                         \
     X(cuCtxPopCurrent_v2)                                                                          \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy_v2)                                                                           \
+    X(cuEventRecord)                                                                               \
+    X(cuEventQuery)                                                                                \
+    X(cuEventElapsedTime)                                                                          \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamIsCapturing)                                                                         \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
@@ -157,4 +214,5 @@
     X(cuGraphChildGraphNodeGetGraph)                                                               \
     X(nvmlDeviceGetUUID)
 
-#define EVERY_FUNCTION(X) ENTRY_HOOKS(X) COUNTING_HOOKS(X) NVML_HOOKS(X) DRIVER_CALLS(X)
+#define EVERY_FUNCTION(X)                                                                          \
+    ENTRY_HOOKS(X) TIMING_HOOKS(X) COUNTING_HOOKS(X) NVML_HOOKS(X) DRIVER_CALLS(X)

@@ -50,7 +50,8 @@ static inline void unlock_scoped(struct mutex **mutex)
 // Has `forget` called in each forked child, which has the locks but not the threads that held them.
 void after_fork(void (*forget)(void));
 
-// A thread takes these in this order, and then the books of shares in the tenant's order.
+// A thread takes these in this order, and then the books of shares in the tenant's order. `lines`
+// comes last, under a meter's lock.
 extern struct mutexes {
-    struct mutex init, contexts;
+    struct mutex init, contexts, lines;
 } mutexes;

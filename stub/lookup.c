@@ -18,8 +18,8 @@ struct hook {
 #define COUNTING_ROW(symbol, base_name, since)                                                     \
     {FN_##symbol, #symbol, symbol, base_name, since, true},
 #define NVML_ROW(symbol) {FN_##symbol, #symbol, symbol, NULL, 0, false},
-static const struct hook hooks[] = {ENTRY_HOOKS(ENTRY_ROW) COUNTING_HOOKS(COUNTING_ROW)
-                                        NVML_HOOKS(NVML_ROW)};
+static const struct hook hooks[] = {ENTRY_HOOKS(ENTRY_ROW) TIMING_HOOKS(ENTRY_ROW)
+                                        COUNTING_HOOKS(COUNTING_ROW) NVML_HOOKS(NVML_ROW)};
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 
 static bool is_needed(const struct hook *hook)
@@ -74,7 +74,7 @@ static bool stands_for(const struct hook *hook, void *function)
     if (driver_function(hook->id) == function)
         return true;
     uint64_t flags =
-        strstr(hook->symbol, "_ptsz") ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
+        strstr(hook->symbol, "_pt") ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
     void *known = NULL;
     CALL_CUDA(cuGetProcAddress, hook->base_name, &known, hook->since, flags);
     return known == function;

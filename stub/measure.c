@@ -1,6 +1,5 @@
-// The stub's one conversation with the hypervisor. NVML knows processes by pids that a tenant in a
-// pid namespace cannot match with its own, and is slow to start; the hypervisor has neither
-// trouble.
+// Asks the hypervisor what this process holds. NVML knows processes by pids that a tenant in a pid
+// namespace cannot match with its own, and is slow to start; the hypervisor has neither trouble.
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -23,19 +22,26 @@ static bool readable(int fd)
     }
 }
 
-struct measure_answer grant_measure(const struct grant *grant, unsigned device)
+int grant_call(const struct grant *grant, uint32_t device)
 {
     // The folder's own path may be too long for a socket's address.
     SCOPED_FD folder_fd = open(grant->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder_fd);
     const struct measure_request request = {FORMAT_VERSION, device};
-    struct measure_answer answer;
 
     SCOPED_FD fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
-        send(fd, &request, sizeof request, MSG_NOSIGNAL) == sizeof request && readable(fd) &&
-        recv(fd, &answer, sizeof answer, 0) == sizeof answer)
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+        send(fd, &request, sizeof request, MSG_NOSIGNAL) != sizeof request)
+        return -1;
+    return fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+struct measure_answer grant_measure(const struct grant *grant, unsigned device)
+{
+    struct measure_answer answer;
+    SCOPED_FD fd = grant_call(grant, device);
+    if (fd >= 0 && readable(fd) && recv(fd, &answer, sizeof answer, 0) == sizeof answer)
         return answer;
     return (struct measure_answer){0};
 }

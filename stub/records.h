@@ -4,7 +4,7 @@
 
 #include "share.h"
 
-enum record_kind { POINTER = 1, ARRAY, BLOCK, MAPPING, POOL, EXEC, CONTEXT };
+enum record_kind { POINTER = 1, ARRAY, BLOCK, MAPPING, POOL, EXEC, EXEC_SIZE, CONTEXT };
 
 struct record {
     enum record_kind kind;

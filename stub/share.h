@@ -13,7 +13,8 @@ struct share {
     } parts[TENANT_MAX_GRANTS];
     unsigned part_count;
     bool whole;
-    spinlock lock; // guards the spreading of this process's charges over the grants
+    struct meter *_Atomic meter; // NULL until the first launch
+    spinlock lock;               // guards the spreading of this process's charges over the grants
 
     // It guards the rest. Reservoirs and overhead have the one mutex, or a pool's growth could be
     // measured as overhead. Each device has its own, so that threads which wait for each other on

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "arbiter.h"
+#include "keeper.h"
 #include "records.h"
 
 #define VARIABLE_PREFIX "PRORATA_GRANT_"
@@ -130,8 +132,12 @@ static void forget_parent(void)
     opening = joined = false;
     if (!opened)
         self.grant_count = self.share_count = 0;
-    for (unsigned i = 0; i < self.grant_count; i++)
+    for (unsigned i = 0; i < self.grant_count; i++) {
         grant_forget(&self.grants[i]);
+        arbiter_forget(&self.grants[i]);
+    }
+    self.dialed_at = 0;
+    keeper_forget();
     for (struct share *share = self.shares; share < self.shares + self.share_count; share++) {
         struct share fresh = {
             .device = share->device, .part_count = share->part_count, .whole = share->whole};

@@ -12,6 +12,7 @@ struct tenant {
     struct grant grants[TENANT_MAX_GRANTS];
     struct share shares[TENANT_MAX_DEVICES]; // in the order in which the tenant numbers its devices
     unsigned grant_count, share_count;
+    uint64_t dialed_at; // when it last called the hypervisor about turns
 };
 
 // Returns the tenant, opening its grants on first use. If any is out of reach it returns NULL, and

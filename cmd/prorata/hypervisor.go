@@ -18,10 +18,16 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
+// daemonFlags are those of the hypervisor alone.
+type daemonFlags struct {
+	stateDir, socketsDir string
+	strategy             scheduler.Strategy
+	scheduler            hypervisor.Scheduler
+}
+
 func hypervisorCommand() *cobra.Command {
 	var flags hostFlags
-	var stateDir string
-	var strategy scheduler.Strategy
+	var daemon daemonFlags
 	cmd := &cobra.Command{
 		Use:   "hypervisor",
 		Short: "Run the daemon that owns this host's grants",
@@ -32,16 +38,21 @@ func hypervisorCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
-			return runHypervisor(ctx, flags, stateDir, strategy)
+			return runHypervisor(ctx, flags, daemon)
 		},
 	}
 	flags.register(cmd)
-	strategyFlag(cmd, &strategy)
-	cmd.Flags().StringVar(&stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
+	strategyFlag(cmd, &daemon.strategy)
+	cmd.Flags().StringVar(&daemon.stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
+	cmd.Flags().StringVar(&daemon.socketsDir, "sock_path", "", "keep the tenants' sockets under `DIR` (default beside the control socket)")
+	cmd.Flags().Func("scheduler", "give turns on a busy card by `POLICY`: fair, fifo or mlfq (default fair)", func(name string) (err error) {
+		daemon.scheduler, err = hypervisor.ParseScheduler(name)
+		return err
+	})
 	return cmd
 }
 
-func runHypervisor(ctx context.Context, flags hostFlags, stateDir string, strategy scheduler.Strategy) (err error) {
+func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (err error) {
 	host, err := flags.load()
 	if err != nil {
 		return err
@@ -51,17 +62,21 @@ func runHypervisor(ctx context.Context, flags hostFlags, stateDir string, strate
 		return err
 	}
 	options := hypervisor.Options{
-		Preload:  tree.Preload(),
-		Policy:   host.policy,
-		Strategy: strategy,
-		Hostname: host.name,
-		Version:  install.Version,
-		Log:      slog.New(slog.NewTextHandler(os.Stderr, nil)),
+		Preload:   tree.Preload(),
+		Policy:    host.policy,
+		Strategy:  daemon.strategy,
+		Scheduler: daemon.scheduler,
+		Hostname:  host.name,
+		Version:   install.Version,
+		Log:       slog.New(slog.NewTextHandler(os.Stderr, nil)),
 	}
 	if options.SocketGroup, err = host.SocketGroup.ID(); err != nil {
 		return err
 	}
 	if options.Enforcement, err = host.Enforcer.Rule(); err != nil {
+		return err
+	}
+	if options.MaxQoS, err = host.MaxQoS.Ceilings(); err != nil {
 		return err
 	}
 	if host.Nomad.Given() {
@@ -70,7 +85,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, stateDir string, strate
 		}
 	}
 
-	if options.Home, err = hypervisor.Claim(stateDir, api.Socket()); err != nil {
+	if options.Home, err = hypervisor.ClaimApart(daemon.stateDir, api.Socket(), daemon.socketsDir); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, options.Home.Close()) }()

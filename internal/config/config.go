@@ -26,6 +26,7 @@ type Config struct {
 	IgnoredXIDs   []uint64         `yaml:"ignoredXids"`
 	SocketGroup   Group            `yaml:"socketGroup"`
 	Enforcer      Enforcer         `yaml:"enforcer"`
+	MaxQoS        MaxQoS           `yaml:"maxQoS"`
 	Nomad         nomadview.Access `yaml:"nomad"`
 
 	AscendDriverRoot string      `yaml:"ascendDriverRoot"`

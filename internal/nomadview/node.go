@@ -31,6 +31,7 @@ type Task struct {
 // Claim is what Nomad allotted for one device block of a task.
 type Claim struct {
 	Task Task
+	Meta Meta
 	// ShareIDs are sorted.
 	ShareIDs []string
 	// Started is when the task last started, by its host's clock, or zero.
@@ -103,7 +104,7 @@ func claimsOf(allocation *nomad.Allocation) []Claim {
 	}
 	var claims []Claim
 	for name, resources := range allocation.AllocatedResources.Tasks {
-		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}}
+		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}, Meta: metaOf(allocation, name)}
 		if state := allocation.TaskStates[name]; state != nil {
 			claim.Started = state.StartedAt
 			// Servers mark an allocation as lost without knowing; only the client says that a task is dead.

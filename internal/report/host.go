@@ -68,7 +68,7 @@ func Status(w io.Writer, status api.Status) error {
 	for _, grant := range status.Grants {
 		for _, h := range grant.Devices {
 			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone")+slice(h), bytesize.Format(h.MemoryBytes), bytesize.Format(h.MemoryUsedBytes),
-				h.Refusals, fmt.Sprint(tenths(h.ComputePercent), "%"), tenant(grant))
+				h.Refusals, compute(grant, h), tenant(grant))
 		}
 		for _, warning := range grant.Warnings {
 			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
@@ -79,6 +79,31 @@ func Status(w io.Writer, status api.Status) error {
 	}
 	page.warnings(warnings)
 	return page.Write(w)
+}
+
+// Grant prints what a grant allows.
+func Grant(w io.Writer, grant api.Grant) error {
+	var page Page
+	page.Row("GRANT", "DEVICE", "MEMORY", "COMPUTE")
+	for _, h := range grant.Devices {
+		page.Row(grant.ID, h.UUID, bytesize.Format(h.MemoryBytes), compute(grant, h))
+	}
+	return page.Write(w)
+}
+
+// compute gives the request, and whatever else is not the default.
+func compute(grant api.Grant, h api.Holding) string {
+	text := fmt.Sprint(tenths(h.ComputePercent), "%")
+	if h.ComputeLimitPercent > 0 {
+		text += fmt.Sprint(", limit ", tenths(h.ComputeLimitPercent), "%")
+	}
+	if grant.QoS.Level() != device.QoSMedium {
+		text += ", " + grant.QoS.String()
+	}
+	if grant.Frozen {
+		text += ", frozen"
+	}
+	return text
 }
 
 func slice(h api.Holding) string {

@@ -21,8 +21,8 @@ type Host struct {
 	Sim string
 	// Config is the text of the config file.
 	Config string
-	// Env is added to the hypervisor's environment.
-	Env []string
+	// Args and Env are added to the hypervisor's own.
+	Args, Env []string
 
 	// Daemon is the hypervisor, once it has been started.
 	*Daemon
@@ -65,7 +65,7 @@ func (h *Host) Start(ctx context.Context) (err error) {
 		return err
 	}
 	cmd := h.Prorata("hypervisor", "--config", config, "--state-dir", h.StateDir(), "--sim", h.Sim)
-	cmd.Env = append(cmd.Env, h.Env...)
+	cmd.Args, cmd.Env = append(cmd.Args, h.Args...), append(cmd.Env, h.Env...)
 	if h.Daemon, err = StartDaemon(cmd, filepath.Join(h.Dir, "hypervisor.log")); err != nil {
 		return err
 	}

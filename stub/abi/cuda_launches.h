@@ -40,5 +40,30 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph,
                                      const CUgraphNode *dependencies,
                                      const struct CUgraphEdgeData_st *edges, size_t count,
                                      CUstreamCaptureMode mode);
+CUresult cuStreamBeginCapture(CUstream stream);
+CUresult cuStreamDestroy(CUstream stream);
+
+// The per-thread twins that are hooked.
+__typeof__(cuLaunchKernel) cuLaunchKernel_ptsz;
+__typeof__(cuLaunchKernelEx) cuLaunchKernelEx_ptsz;
+__typeof__(cuLaunchCooperativeKernel) cuLaunchCooperativeKernel_ptsz;
+__typeof__(cuMemsetD8_v2) cuMemsetD8_v2_ptds;
+__typeof__(cuMemsetD8Async) cuMemsetD8Async_ptsz;
+__typeof__(cuMemsetD16_v2) cuMemsetD16_v2_ptds;
+__typeof__(cuMemsetD16Async) cuMemsetD16Async_ptsz;
+__typeof__(cuMemsetD32_v2) cuMemsetD32_v2_ptds;
+__typeof__(cuMemsetD32Async) cuMemsetD32Async_ptsz;
+__typeof__(cuMemsetD2D8_v2) cuMemsetD2D8_v2_ptds;
+__typeof__(cuMemsetD2D8Async) cuMemsetD2D8Async_ptsz;
+__typeof__(cuMemsetD2D16_v2) cuMemsetD2D16_v2_ptds;
+__typeof__(cuMemsetD2D16Async) cuMemsetD2D16Async_ptsz;
+__typeof__(cuMemsetD2D32_v2) cuMemsetD2D32_v2_ptds;
+__typeof__(cuMemsetD2D32Async) cuMemsetD2D32Async_ptsz;
+__typeof__(cuMemcpyDtoD_v2) cuMemcpyDtoD_v2_ptds;
+__typeof__(cuMemcpyDtoDAsync_v2) cuMemcpyDtoDAsync_v2_ptsz;
+__typeof__(cuStreamWaitEvent) cuStreamWaitEvent_ptsz;
+__typeof__(cuStreamBeginCapture) cuStreamBeginCapture_ptsz;
+__typeof__(cuStreamBeginCapture_v2) cuStreamBeginCapture_v2_ptsz;
+__typeof__(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
 
 #pragma GCC visibility pop

@@ -3,6 +3,7 @@ package grantdir
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
@@ -23,12 +24,16 @@ const (
 
 	deviceWhole = 1
 
-	stateOffset     = 8 // in the limits file
-	slotsUsedOffset = 8 // in the usage file
-	headerSize      = 64
+	turnWindowShift = 8
+
+	stateOffset, changesOffset = 8, 32 // in the limits file
+	slotsUsedOffset            = 8     // in the usage file
+	headerSize                 = 64
 	// A device's part of the usage file has a header of its own, then the slots.
 	deviceUsageSize = headerSize + slotSize*maxProcesses
 	slotSize        = 64
+	// After those of all devices comes the account of each one's time, which starts with its two totals.
+	deviceTimeSize = headerSize + 4*4096
 
 	// These are within a slot.
 	seenInOffset, seenOutOffset, lateOffset, epochOffset = 8, 16, 24, 32
@@ -49,6 +54,23 @@ func (r MeasureRequest) Valid(grant ledger.Grant) bool {
 	return r.Version == formatVersion && r.Device < uint32(len(grant.Holdings))
 }
 
+// JoinsTurns reports whether the request opens a line for [TurnReport]s, and wants no answer.
+func (r MeasureRequest) JoinsTurns() bool {
+	return r.Version == formatVersion && r.Device == math.MaxUint32
+}
+
+// TurnReport is what a process says of its work on one device.
+type TurnReport struct {
+	Device, Flags, LoadPercent, GapsNS uint32
+}
+
+// The flags of a [TurnReport].
+const (
+	ReportRunning = 1 << iota
+	ReportWaiting
+	ReportLoad
+)
+
 // MeasureAnswer is what the vendor says that the process holds.
 type MeasureAnswer struct {
 	Bytes   uint64
@@ -64,22 +86,34 @@ func deviceOffset(position int) int64 {
 type limitsFile struct {
 	Magic, Version, State, DeviceCount uint32
 	ID                                 [16]byte
-	_                                  [32]byte
+	Changes, Frozen                    uint32
+	_                                  [24]byte
 	Devices                            [MaxDevices]struct {
-		UUID, CardUUID   [48]byte
-		MemoryBytes      uint64
-		CardIndex, Flags uint32
-		ContextBytes     uint64
-		_                [8]byte
+		UUID, CardUUID     [48]byte
+		MemoryBytes        uint64
+		CardIndex, Flags   uint32
+		ContextBytes       uint64
+		ComputeLimit, Turn uint32
 	}
 }
 
 func encodeLimits(grant ledger.Grant) ([]byte, error) {
+	file, err := limitsOf(grant)
+	if err != nil {
+		return nil, err
+	}
+	return binary.Append(nil, binary.NativeEndian, file)
+}
+
+func limitsOf(grant ledger.Grant) (*limitsFile, error) {
 	if len(grant.Holdings) > MaxDevices {
 		return nil, fmt.Errorf("a grant holds at most %d devices", MaxDevices)
 	}
 	file := limitsFile{Magic: limitsMagic, Version: formatVersion, State: stateActive, DeviceCount: uint32(len(grant.Holdings))}
 	copy(file.ID[:], grant.ID)
+	if grant.Frozen {
+		file.Frozen = 1
+	}
 	if !grant.HasStub() {
 		file.DeviceCount = 0 // a stub that another grant has brought must not look for these
 	}
@@ -90,18 +124,18 @@ func encodeLimits(grant ledger.Grant) ([]byte, error) {
 		}
 		copy(entry.UUID[:], holding.UUID)
 		copy(entry.CardUUID[:], holding.CardUUID)
-		entry.MemoryBytes, entry.CardIndex = holding.MemoryBytes, uint32(holding.CardIndex)
-		entry.ContextBytes = holding.ContextBytes
+		entry.MemoryBytes, entry.CardIndex = holding.Allowed().MemoryBytes, uint32(holding.CardIndex)
+		entry.ContextBytes, entry.ComputeLimit = holding.ContextBytes, uint32(holding.ComputeLimit)
 		if holding.Whole {
 			entry.Flags |= deviceWhole
 		}
 	}
-	return binary.Append(nil, binary.NativeEndian, &file)
+	return &file, nil
 }
 
 // emptyUsage is written out in full, so that a full disk fails here and not as a fault in a tenant.
 func emptyUsage(devices int) []byte {
-	file := make([]byte, headerSize+devices*deviceUsageSize)
+	file := make([]byte, headerSize+devices*(deviceUsageSize+deviceTimeSize))
 	binary.NativeEndian.PutUint32(file, usageMagic)
 	binary.NativeEndian.PutUint32(file[4:], formatVersion)
 	return file

@@ -146,6 +146,8 @@ func (r Root) Restore(grants []ledger.Grant) error {
 	}
 
 	for _, grant := range grants {
+		// A crash may have come between the ledger and the file. If this fails, the file is not intact.
+		_ = r.update(grant, endTurns)
 		if r.intact(grant) {
 			continue
 		}
@@ -161,6 +163,9 @@ func (r Root) intact(grant ledger.Grant) bool {
 	dir := r.folder(grant)
 	want, _ := encodeLimits(grant)
 	limits, _ := os.ReadFile(filepath.Join(dir, limitsName))
+	if len(limits) == len(want) {
+		clear(limits[changesOffset:][:4])
+	}
 	usage, err := os.Stat(filepath.Join(dir, usageName))
 	return inUse(dir) || (err == nil && usage.Size() >= headerSize && bytes.Equal(limits, want))
 }

@@ -3,8 +3,10 @@ package grantdir
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,6 +17,8 @@ import (
 type Usage struct {
 	MemoryBytes uint64
 	Refusals    uint64
+	// Metered is the device time that they have measured, and Held how long their launches were held back.
+	Metered, Held time.Duration
 }
 
 // Slot is a live process's account on one device. All of it but PID is the tenant's word.
@@ -34,6 +38,9 @@ func (r Root) Usage(grant ledger.Grant) []Usage {
 	withUsageFile(r.folder(grant), func(file *os.File) {
 		for i := range usage {
 			usage[i].Refusals = binary.NativeEndian.Uint64(read(file, deviceOffset(i), 8))
+			totals := read(file, deviceOffset(len(usage))+int64(i)*deviceTimeSize, 16)
+			usage[i].Metered = time.Duration(binary.NativeEndian.Uint64(totals) & math.MaxInt64)
+			usage[i].Held = time.Duration(binary.NativeEndian.Uint64(totals[8:]) & math.MaxInt64)
 			for _, slot := range liveSlots(file, i) {
 				usage[i].MemoryBytes += min(slot.Bytes, 1<<50) + slot.LateBytes // so that no sum overflows
 			}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,6 +20,8 @@ type Grant struct {
 	Holdings []Holding `json:"holdings"`
 	// QoS is zero if none was asked for.
 	QoS device.QoS `json:"qos,omitempty"`
+	// Frozen means that its launches are held back.
+	Frozen bool `json:"frozen,omitempty"`
 	// Either Process or Nomad is set.
 	Process *Process `json:"process,omitempty"`
 	Nomad   *Nomad   `json:"nomad,omitempty"`
@@ -32,7 +35,10 @@ type Holding struct {
 	UUID      string `json:"uuid"`
 	CardUUID  string `json:"card_uuid"`
 	CardIndex int    `json:"card_index"`
+	// Amount is what is set aside for the holding.
 	device.Amount
+	// Reduced is what the tenant may use, where a resize has made that less.
+	Reduced device.Amount `json:"reduced,omitzero"`
 	// ComputeLimit is in the unit of Compute. Zero means no cap.
 	ComputeLimit uint64 `json:"compute_limit,omitempty"`
 	// ContextBytes is the device's estimate for a context.
@@ -44,6 +50,23 @@ type Holding struct {
 	Slice *device.Slice    `json:"slice,omitempty"`
 	// AskedBytes is what was asked for of a sliced device, before it was rounded.
 	AskedBytes uint64 `json:"asked_bytes,omitempty"`
+}
+
+// Allowed returns the holding's memory limit and compute request.
+func (h Holding) Allowed() device.Amount {
+	return cmp.Or(h.Reduced, h.Amount)
+}
+
+// Allow sets those, to no more than is set aside.
+func (h *Holding) Allow(amount device.Amount) {
+	if h.Reduced = amount; amount == h.Amount {
+		h.Reduced = device.Amount{}
+	}
+}
+
+// IsCapped reports whether the holding has a compute limit.
+func (h Holding) IsCapped() bool {
+	return h.ComputeLimit > 0 && h.ComputeLimit < device.WholeCompute
 }
 
 // Process is the owner of a local grant.
@@ -63,6 +86,9 @@ type Nomad struct {
 	ShareIDs []string `json:"share_ids"`
 	// Task is zero until the grant has been matched with an allocation.
 	Task nomadview.Task `json:"task,omitzero"`
+	// Meta is what the task asks for, and Warnings say what of that it has not got.
+	Meta     nomadview.Meta `json:"meta,omitzero"`
+	Warnings []string       `json:"warnings,omitempty"`
 }
 
 // Position returns where a device is among a grant's holdings, or -1.

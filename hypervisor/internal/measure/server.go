@@ -1,10 +1,12 @@
-// Package measure answers on the grants' sockets, where a process asks how much of a device it holds.
+// Package measure answers on the grants' sockets, where a process asks how much of a device it holds,
+// or opens a line to the arbiter.
 // Tenants are not trusted, so each grant has its own bounds, and a flood holds up only its sender.
 package measure
 
 import (
 	"context"
 	"encoding/binary"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -27,9 +29,13 @@ const (
 // Func returns the bytes that a process holds on a device.
 type Func func(ctx context.Context, uuid string, pid int) (uint64, error)
 
+// LineFunc takes a process's reports, and returns when they end.
+type LineFunc func(ctx context.Context, grantID string, pid int, reports io.Reader)
+
 // Server is safe for concurrent use. An idle grant costs it one descriptor and one parked goroutine.
 type Server struct {
 	measure Func
+	line    LineFunc
 	tasks   sync.WaitGroup
 
 	mu    sync.Mutex
@@ -37,8 +43,8 @@ type Server struct {
 }
 
 // NewServer returns a server with no sockets.
-func NewServer(measure Func) *Server {
-	return &Server{measure: measure, stops: map[string]func(){}}
+func NewServer(measure Func, line LineFunc) *Server {
+	return &Server{measure: measure, line: line, stops: map[string]func(){}}
 }
 
 // Add takes over a grant's socket.
@@ -91,23 +97,29 @@ func (s *Server) accept(ctx context.Context, grant ledger.Grant, listener *net.U
 			continue
 		}
 		s.tasks.Go(func() {
-			s.answer(ctx, grant, conn)
+			served := sync.OnceFunc(func() { <-open })
+			s.answer(ctx, grant, conn, served)
 			_ = conn.Close()
-			<-open
+			served()
 		})
 		sleep(ctx, rate.wait(time.Now()))
 	}
 }
 
-// answer says nothing if anything is wrong, and the process then goes by its estimates.
-func (s *Server) answer(ctx context.Context, grant ledger.Grant, conn *net.UnixConn) {
+// answer says nothing if anything is wrong, and the process then goes by its estimates. A line
+// counts against the arbiter's bounds and not ours, so it calls served at once.
+func (s *Server) answer(ctx context.Context, grant ledger.Grant, conn *net.UnixConn, served func()) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	var request grantdir.MeasureRequest
-	if conn.SetReadDeadline(time.Now().Add(patience)) != nil || binary.Read(conn, binary.NativeEndian, &request) != nil || !request.Valid(grant) {
+	if conn.SetReadDeadline(time.Now().Add(patience)) != nil || binary.Read(conn, binary.NativeEndian, &request) != nil {
 		return
 	}
 	peer, err := process.Peer(conn)
-	if err != nil {
+	if err == nil && request.JoinsTurns() && conn.SetReadDeadline(time.Time{}) == nil {
+		served()
+		s.line(ctx, grant.ID, int(peer.Pid), conn)
+	}
+	if err != nil || !request.Valid(grant) {
 		return
 	}
 	limited, cancel := context.WithTimeout(ctx, patience)

@@ -1,0 +1,47 @@
+package nomadview
+
+import (
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// The keys of a task's meta that the hypervisor reads.
+const (
+	ComputeLimitKey = "prorata_compute_limit"
+	QoSKey          = "prorata_qos"
+)
+
+// Meta is a task's settings, as they were written. Each is empty if it is not set.
+type Meta struct {
+	ComputeLimit string `json:"compute_limit,omitempty"`
+	QoS          string `json:"qos,omitempty"`
+	// Unread means that the listing did not have the task's definition.
+	Unread bool `json:"unread,omitempty"`
+}
+
+// metaOf merges the meta of a job, a group and a task as Nomad does: the innermost wins.
+func metaOf(allocation *nomad.Allocation, taskName string) Meta {
+	if allocation.Job == nil {
+		return Meta{Unread: true}
+	}
+	for _, group := range allocation.Job.TaskGroups {
+		for _, task := range group.Tasks {
+			if group.Name != nil && *group.Name == allocation.TaskGroup && task.Name == taskName {
+				layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
+				return Meta{ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey)}
+			}
+		}
+	}
+	return Meta{Unread: true}
+}
+
+func setting(layers []map[string]string, key string) string {
+	const longest = 64 // more than any value needs, and it is stored
+	for _, layer := range layers {
+		if value, ok := layer[key]; ok {
+			return strings.ToValidUTF8(value[:min(len(value), longest)], "")
+		}
+	}
+	return ""
+}

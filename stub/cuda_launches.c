@@ -1,0 +1,96 @@
+// Every call that gives a device work to do, but for graphs. Fills and copies within a device count
+// as kernels, which is how the driver does them.
+#include "capture.h"
+#include "gate.h"
+
+// Defines a hook and its per-thread twin. `on` is the stream that the call names.
+#define TWINS(symbol, suffix, parameters, on, kind, ...)                                           \
+    CUresult symbol parameters                                                                     \
+    {                                                                                              \
+        GATED(legacy(on), kind, 1, CALL_CUDA(symbol, __VA_ARGS__));                                \
+    }                                                                                              \
+    CUresult symbol##suffix parameters                                                             \
+    {                                                                                              \
+        GATED(per_thread(on), kind, 1, CALL_CUDA(symbol##suffix, __VA_ARGS__));                    \
+    }
+
+#define GEOMETRY                                                                                   \
+    unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,         \
+        unsigned block_z, unsigned shared_bytes
+#define PASS_GEOMETRY grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes
+
+static uint32_t kernel_kind(CUfunction function, unsigned x, unsigned y, unsigned z)
+{
+    return kind_of(function, (uint64_t)x * y * z);
+}
+
+TWINS(cuLaunchKernel, _ptsz,
+      (CUfunction function, GEOMETRY, CUstream stream, void **parameters, void **extra), stream,
+      kernel_kind(function, grid_x, grid_y, grid_z), function, PASS_GEOMETRY, stream, parameters,
+      extra)
+
+TWINS(cuLaunchCooperativeKernel, _ptsz,
+      (CUfunction function, GEOMETRY, CUstream stream, void **parameters), stream,
+      kernel_kind(function, grid_x, grid_y, grid_z), function, PASS_GEOMETRY, stream, parameters)
+
+TWINS(cuLaunchKernelEx, _ptsz,
+      (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
+      config ? config->hStream : NULL,
+      config ? kernel_kind(function, config->gridDimX, config->gridDimY, config->gridDimZ) : 0,
+      config, function, parameters, extra)
+
+CUresult cuLaunch(CUfunction function)
+{
+    GATED(CU_STREAM_LEGACY, kind_of(function, 1), 1, CALL_CUDA(cuLaunch, function));
+}
+
+CUresult cuLaunchGrid(CUfunction function, int width, int height)
+{
+    GATED(CU_STREAM_LEGACY, kernel_kind(function, (unsigned)width, (unsigned)height, 1), 1,
+          CALL_CUDA(cuLaunchGrid, function, width, height));
+}
+
+CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream)
+{
+    GATED(legacy(stream), kernel_kind(function, (unsigned)width, (unsigned)height, 1), 1,
+          CALL_CUDA(cuLaunchGridAsync, function, width, height, stream));
+}
+
+CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigned count,
+                                              unsigned flags)
+{
+    if (!parts || count > TENANT_MAX_DEVICES || use_pass())
+        return CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
+    struct launch launches[TENANT_MAX_DEVICES];
+    for (unsigned i = 0; i < count; i++) {
+        launches[i] = (struct launch){.stream = legacy(parts[i].hStream),
+                                      .kind = kernel_kind(parts[i].function, parts[i].gridDimX,
+                                                          parts[i].gridDimY, parts[i].gridDimZ),
+                                      .kernels = 1};
+        gate_enter(&launches[i]);
+    }
+    CUresult result = CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
+    for (unsigned i = 0; i < count; i++)
+        gate_leave(&launches[i], result);
+    return result;
+}
+
+// Defines a call on the default stream and one that names a stream, each with its twin.
+#define WITH_ASYNC(symbol, async, parameters, size, ...)                                           \
+    TWINS(symbol, _ptds, (UNWRAP parameters), NULL, kind_of(symbol, size), __VA_ARGS__)            \
+    TWINS(async, _ptsz, (UNWRAP parameters, CUstream stream), stream, kind_of(symbol, size),       \
+          __VA_ARGS__, stream)
+#define UNWRAP(...) __VA_ARGS__
+
+#define FILLS(bits, type)                                                                          \
+    WITH_ASYNC(cuMemsetD##bits##_v2, cuMemsetD##bits##Async,                                       \
+               (CUdeviceptr to, type value, size_t count), count, to, value, count)                \
+    WITH_ASYNC(cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async,                                   \
+               (CUdeviceptr to, size_t pitch, type value, size_t width, size_t height),            \
+               width *height, to, pitch, value, width, height)
+
+FILLS(8, unsigned char)
+FILLS(16, unsigned short)
+FILLS(32, unsigned)
+WITH_ASYNC(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, (CUdeviceptr to, CUdeviceptr from, size_t bytes),
+           bytes, to, from, bytes)

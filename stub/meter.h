@@ -1,0 +1,140 @@
+// Measures the time that this process's work takes on one device.
+//
+// Launches that follow each other closely in a stream form a batch, which lies between two events.
+// A batch is charged by estimate as it grows, and by its events once it is over. Nothing here ever
+// waits for the device.
+#pragma once
+
+#include "driver.h"
+#include "estimates.h"
+#include "share.h"
+
+enum { MAX_LANES = 32, MAX_BATCHES = 256, BATCH_LAUNCHES = 32 };
+
+// An event, which is made when it is first needed.
+struct marker {
+    CUevent event;
+    CUcontext context;
+};
+
+// Times are the host's, in nanoseconds.
+struct batch {
+    struct batch *next;
+    struct marker start, end;
+    uint64_t opened, sealed; // before the start was recorded, and after the end last was
+    uint64_t seen_running;   // when it was last found not to be over
+    uint64_t due;            // when it would be over, if the estimates were right
+    uint64_t predicted;      // the sum of those
+    uint64_t idle;           // what the stream would then have spent waiting for the host
+    uint64_t returned;       // when its last launch call did
+    uint64_t weight;         // what it takes of the window
+    int64_t prepaid;
+    unsigned count, kernels;
+    unsigned stands_for; // launches, with those that were let by unmeasured after it
+    unsigned unreturned; // launch calls that are in the driver now
+    bool open;           // the end has not been recorded since the last launch
+    bool alone;          // it is one launch, and takes no more
+    bool sample;         // of a tenant that is not being charged
+    struct estimate launches[BATCH_LAUNCHES];
+};
+
+// A stream that has work in flight, or lately had.
+struct lane {
+    CUcontext context;
+    CUstream stream;
+    pthread_t thread; // for a thread's own default stream
+    struct batch *first, *last;
+    uint64_t due, weight; // of all its batches
+    unsigned batches, launches;
+    uint64_t returned; // when the last launch call did
+    unsigned run;      // launches in close succession up to that one
+};
+
+struct meter {
+    struct share *share;
+    struct mutex lock; // guards the rest, and is never held during a launch call of the program's
+
+    struct lane lanes[MAX_LANES];
+    struct batch batches[MAX_BATCHES], *spare;
+    unsigned in_flight; // batches
+    atomic_bool kept;   // the keeper looks after them, so they may be left open
+    uint64_t idle_since;
+
+    // It ties the device's clock to the host's.
+    struct marker anchor;
+    uint64_t anchor_time;
+
+    struct estimates estimates;
+    unsigned trust; // about how many launches have lately gone as they were estimated to
+    uint32_t dice;
+
+    // Since the last report: time measured, and how much of that was between kernels.
+    uint64_t used, gaps;
+
+    // gate.c and arbiter.c keep these.
+    unsigned turn_waiters;
+    bool throttled;
+    uint64_t delayed, held_until, stepping_since;
+    uint32_t reported_flags, reported_changes;
+    uint64_t reported_at;
+    bool reported_quiet;
+};
+
+#define EACH_LANE(lane, meter)                                                                     \
+    for (struct lane *lane = (meter)->lanes; lane < (meter)->lanes + MAX_LANES; lane++)
+
+// One launch on its way through.
+struct launch {
+    CUstream stream; // never null
+    uint32_t kind;
+    unsigned kernels;
+
+    struct meter *meter; // NULL if it is not measured
+    struct lane *lane;
+    struct batch *batch;
+};
+
+// Returns the share's meter, or NULL if host memory is short.
+struct meter *meter_of(struct share *share);
+
+// The rest need the lock.
+
+// Returns a stream's lane, or NULL if too many have work in flight.
+struct lane *meter_lane(struct meter *meter, CUcontext context, CUstream stream);
+
+// Puts a launch in a batch of about `size` nanoseconds, just before it is made. A size of zero
+// makes it a sample, which is charged nothing. It leaves `launch->batch` NULL if it cannot.
+void meter_begin(struct meter *meter, struct launch *launch, uint64_t size, uint64_t now);
+void meter_end(struct meter *meter, const struct launch *launch, bool launched);
+
+// Has a sample stand for so many more launches like it.
+void meter_extrapolate(const struct launch *launch, unsigned launches);
+
+// Records the end of a lane's last batch, so that it can be collected. With END_RUN the next launch
+// starts another, and a launch that is under way does not leave its batch open.
+enum sealing { KEEP_RUN, END_RUN };
+void meter_seal(struct lane *lane, enum sealing sealing);
+
+// Whether the meter has events of a context.
+bool meter_knows(const struct meter *meter, CUcontext context);
+
+// Charges the batches that are over.
+void meter_collect(struct meter *meter);
+
+// Gives up on the batches of a context that has been destroyed. Their estimates stay charged.
+void meter_abandon(struct meter *meter, CUcontext context);
+
+// The work that a lane has still to do, by estimate.
+uint64_t lane_backlog(const struct lane *lane, uint64_t now);
+
+// When a lane's oldest batch should be over.
+static inline uint64_t lane_first_due(const struct lane *lane)
+{
+    return lane->due - min_u64(lane->due, lane->weight - lane->first->weight);
+}
+
+// Stops counting a lane's batches as backlog.
+void lane_excuse(struct lane *lane);
+
+// Whether its oldest batch has been excused, and has no launch of a kind.
+bool lane_is_stuck_on_other(const struct lane *lane, uint32_t kind);
