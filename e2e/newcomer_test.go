@@ -100,11 +100,15 @@ func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
 		t.Fatalf("the bundle unpacks to %s bytes", size)
 	}
 
-	table := succeed(t, h.Prorata("sim", "run", "h100:2", "--", h.Tree.Program("gpu-check")))
-	contains(t, table, " 0 failed", "pass    nvidia-smi")
+	gpuCheck := func(flags ...string) *exec.Cmd {
+		return h.Prorata(append([]string{"sim", "run", "h100:2", "--", h.Tree.Program("gpu-check")}, flags...)...)
+	}
+	contains(t, succeed(t, gpuCheck("-skip", "^compute")), " 0 failed", "pass    nvidia-smi")
+	// So short a span has a wide tolerance.
+	contains(t, succeed(t, gpuCheck("-only", "compute cap, every way", "-span", "1s")), "1 passed")
 
 	// The checks can fail: here the stub is a library that does nothing.
 	succeed(t, exec.Command("cp", "-f", filepath.Join(h.Tree.Simulator(), "libnvidia-ml.so.1"), h.Tree.Stub()))
-	result := fail(t, h.Prorata("sim", "run", "h100:2", "--", h.Tree.Program("gpu-check")), "some checks failed")
+	result := fail(t, gpuCheck("-only", "limit by link"), "some checks failed")
 	contains(t, result.stdout, "FAIL    limit by link")
 }

@@ -30,14 +30,16 @@ func contenders(h host) []contender {
 	if library == "" {
 		return all
 	}
-	return append(all, contender{"hami", func(command ...string) *exec.Cmd {
-		cache := filepath.Join(h.Dir, "hami.cache")
-		check(h.t, os.RemoveAll(cache))
-		cmd := h.withoutStub(command...)
-		cmd.Env = append(cmd.Env, "LD_PRELOAD="+library, "CUDA_REDIRECT="+library, "LIBCUDA_LOG_LEVEL=0",
-			"CUDA_DEVICE_MEMORY_LIMIT=4g", "CUDA_DEVICE_MEMORY_SHARED_CACHE="+cache)
-		return cmd
-	}})
+	return append(all, contender{"hami", func(command ...string) *exec.Cmd { return h.underHAMi(library, command...) }})
+}
+
+func (h host) underHAMi(library string, command ...string) *exec.Cmd {
+	cache := filepath.Join(h.Dir, "hami.cache")
+	check(h.t, os.RemoveAll(cache))
+	cmd := h.withoutStub(command...)
+	cmd.Env = append(cmd.Env, "LD_PRELOAD="+library, "CUDA_REDIRECT="+library, "LIBCUDA_LOG_LEVEL=0",
+		"CUDA_DEVICE_MEMORY_LIMIT=4g", "CUDA_DEVICE_MEMORY_SHARED_CACHE="+cache)
+	return cmd
 }
 
 // compare interleaves the contenders' runs, and reports the bare median and what each other adds.

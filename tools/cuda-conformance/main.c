@@ -9,15 +9,11 @@
 #include <unistd.h>
 
 #include "../../stub/hooks.h"
+#include "answers.h"
 
 #define MIB (1LL << 20)
 
 static CUcontext context;
-
-static void answer(const char *question, long long value)
-{
-    printf("%s %lld\n", question, value);
-}
 
 static long long used(void)
 {
@@ -39,7 +35,7 @@ static void ask_lookups(void)
     static const struct {
         const char *symbol, *base_name;
         int since;
-    } rows[] = {ENTRY_HOOKS(ROW) COUNTING_HOOKS(ROW)};
+    } rows[] = {ENTRY_HOOKS(ROW) TIMING_HOOKS(ROW) COUNTING_HOOKS(ROW)};
     void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *function;
     int version, missing = 0, other = 0;
     cuDriverGetVersion(&version);
@@ -47,7 +43,7 @@ static void ask_lookups(void)
         if (rows[i].since > version)
             continue;
         uint64_t flags =
-            strstr(rows[i].symbol, "_ptsz") ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
+            strstr(rows[i].symbol, "_pt") ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
         function = NULL;
         cuGetProcAddress_v2(rows[i].base_name, &function, rows[i].since, flags, NULL);
         missing += !function;
@@ -206,5 +202,6 @@ int main(void)
     ask_blocks();
     ask_graphs();
     ask_nvml();
+    ask_timing();
     return EXIT_SUCCESS;
 }

@@ -3,8 +3,10 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +23,20 @@ type bench struct {
 	host   *testbed.Host
 	card   device.Offer
 	python string
+	// span is how long each figure of compute is measured for.
+	span time.Duration
+	// cleanups are run when a check ends, the last first.
+	cleanups []func() error
+}
+
+// run runs a check, and ends what it has started.
+func (b *bench) run(c check) (string, error) {
+	detail, err := c.run(b)
+	for _, cleanup := range slices.Backward(b.cleanups) {
+		err = errors.Join(err, cleanup())
+	}
+	b.cleanups = nil
+	return detail, err
 }
 
 // limited returns a command that runs under a grant.

@@ -41,7 +41,7 @@ func checks() []check {
 	for _, f := range frameworks() {
 		all = append(all, check{f.name, f.check})
 	}
-	return all
+	return append(all, computeChecks()...)
 }
 
 func checkDiscovery(b *bench) (string, error) {

@@ -13,6 +13,20 @@ import (
 //go:embed python/frameworks.py
 var frameworksScript []byte
 
+//go:embed python/matmuls.py
+var matmulsScript []byte
+
+// script writes one out. Triton reads a kernel's source, so it must be a file.
+func (b *bench) script(name string, text []byte) (string, error) {
+	path := filepath.Join(b.host.Dir, name)
+	return path, os.WriteFile(path, text, 0o644)
+}
+
+func cannotRunBare(err error) error {
+	reason := err.Error()
+	return skipped("it does not run even without prorata: ..." + reason[max(len(reason)-60, 0):])
+}
+
 // framework is one of the script's functions, in one configuration.
 type framework struct {
 	name, function, setting string
@@ -32,9 +46,8 @@ func frameworks() []framework {
 }
 
 func (f framework) check(b *bench) (string, error) {
-	// A file, because Triton reads a kernel's source.
-	script := filepath.Join(b.host.Dir, "frameworks.py")
-	if err := os.WriteFile(script, frameworksScript, 0o644); err != nil {
+	script, err := b.script("frameworks.py", frameworksScript)
+	if err != nil {
 		return "", err
 	}
 	configured := func(cmd *exec.Cmd) *exec.Cmd {
@@ -42,8 +55,7 @@ func (f framework) check(b *bench) (string, error) {
 		return cmd
 	}
 	if _, err := b.steps(configured(b.bare(b.python, script, f.function, "0")), ok); err != nil {
-		reason := err.Error()
-		return "", skipped("it does not run even without prorata: ..." + reason[max(len(reason)-60, 0):])
+		return "", cannotRunBare(err)
 	}
 	steps, err := b.steps(configured(b.limited(b.python, script, f.function, "6")), oom)
 	if err != nil {

@@ -9,8 +9,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/report"
@@ -30,9 +33,20 @@ func (s skipped) Error() string { return string(s) }
 
 func main() {
 	python := flag.String("python", "python3", "the Python `program` that has the frameworks")
+	span := flag.Duration("span", 3*time.Second, "measure each figure of compute for this `long`")
+	all := checks()
+	for name, keep := range map[string]bool{"only": true, "skip": false} {
+		flag.Func(name, map[bool]string{true: "run only", false: "leave out"}[keep]+" the checks whose names match `regexp`", func(text string) error {
+			pattern, err := regexp.Compile(text)
+			if err == nil {
+				all = slices.DeleteFunc(all, func(c check) bool { return pattern.MatchString(c.name) != keep })
+			}
+			return err
+		})
+	}
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := run(ctx, *python)
+	err := run(ctx, &bench{ctx: ctx, python: *python, span: *span}, all)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "gpu-check:", err)
@@ -40,7 +54,10 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, python string) (err error) {
+func run(ctx context.Context, b *bench, all []check) (err error) {
+	if len(all) == 0 || b.span <= 0 {
+		return errors.New("that leaves nothing to check; see -only, -skip and -span")
+	}
 	host, err := testbed.NewHost()
 	if err != nil {
 		return err
@@ -57,7 +74,8 @@ func run(ctx context.Context, python string) (err error) {
 	defer func() { err = errors.Join(err, host.Stop(syscall.SIGTERM)) }()
 
 	fmt.Printf("Checking %s with driver %s.\n\n", card.Device, card.DriverVersion)
-	return runChecks(&bench{ctx: ctx, host: host, card: card, python: python})
+	b.host, b.card = host, card
+	return runChecks(b, all)
 }
 
 func firstCard(host *testbed.Host) (device.Offer, error) {
@@ -74,15 +92,15 @@ func firstCard(host *testbed.Host) (device.Offer, error) {
 		"put `prorata sim run h100:1 --` before this command", strings.Join(found.Warnings, "; "))
 }
 
-func runChecks(b *bench) error {
+func runChecks(b *bench, all []check) error {
 	var page report.Page
 	page.Row("RESULT", "CHECK", "DETAIL")
 	counts := map[string]int{}
-	for _, c := range checks() {
+	for i, c := range all {
 		if err := b.ctx.Err(); err != nil {
 			return err
 		}
-		detail, err := c.run(b)
+		detail, err := b.run(c)
 		result := "pass"
 		if _, ok := errors.AsType[skipped](err); ok {
 			result, detail = "skip", err.Error()
@@ -90,6 +108,7 @@ func runChecks(b *bench) error {
 			result, detail = "FAIL", err.Error()
 		}
 		counts[result]++
+		fmt.Fprintf(os.Stderr, "%d of %d: %s: %s\n", i+1, len(all), c.name, result)
 		page.Row(result, c.name, detail)
 	}
 	page.Row()

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <stdio.h>
+
+static inline void answer(const char *question, long long value)
+{
+    printf("%s %lld\n", question, value);
+}
+
+void ask_timing(void);
