@@ -122,6 +122,7 @@ func TestRemoteClientsInPythonFromAnotherNetwork(t *testing.T) {
 		{"cuda-bindings 13.2 per thread", newest, "cuda_bindings", []string{perThread}},
 		{"numba", old, "numba", []string{"CUDA_HOME=" + old}},
 		{"pycuda", old, "pycuda", nil},
+		{"streams and pinned memory", old, "streams", []string{"CUDA_HOME=" + old}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			cmd := python(t, c.tool, "testdata/clients/use_"+c.script+".py", fmt.Sprint(clientShare))

@@ -1,11 +1,12 @@
 #include "channel.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
 // From this size, a system call of its own costs less than a copy through a buffer.
-enum { DIRECT = 32 << 10, LONGEST_PIECE = 1 << 30 };
+enum { DIRECT = 32 << 10, LONGEST_PIECE = 1 << 30, TLS_RECORD = 16 << 10 };
 
 ssize_t socket_send(int fd, const void *data, size_t bytes, int flags)
 {
@@ -51,6 +52,33 @@ static bool send_pending(struct channel *channel, int flags)
 bool channel_flush(struct channel *channel)
 {
     return send_pending(channel, 0);
+}
+
+// Gives zero if the socket is full. A TLS record cannot be left half written, so those go one at a
+// time, each after a look for room.
+static ssize_t send_at_once(struct channel *channel, const char *data, size_t bytes)
+{
+    const struct cipher *cipher = &channel->cipher;
+    if (!cipher->state) {
+        ssize_t sent = socket_send(channel->fd, data, bytes, MSG_DONTWAIT);
+        return sent < 0 && errno == EAGAIN ? 0 : sent;
+    }
+    if (poll(&(struct pollfd){channel->fd, POLLOUT, 0}, 1, 0) != 1)
+        return 0;
+    bytes = min_u64(bytes, TLS_RECORD);
+    return send_all(channel, data, bytes, 0) ? (ssize_t)bytes : -1;
+}
+
+bool channel_offer(struct channel *channel)
+{
+    size_t done = 0;
+    ssize_t sent = 0;
+    while (done < channel->pending &&
+           (sent = send_at_once(channel, channel->out + done, channel->pending - done)) > 0)
+        done += (size_t)sent;
+    channel->pending -= done;
+    memmove(channel->out, channel->out + done, channel->pending);
+    return sent >= 0;
 }
 
 char *channel_room(struct channel *channel)

@@ -31,6 +31,9 @@ bool channel_flush(struct channel *channel);
 bool channel_write(struct channel *channel, const void *data, size_t bytes);
 bool channel_read(struct channel *channel, void *data, size_t bytes);
 
+// Sends as much of what is pending as goes without waiting.
+bool channel_offer(struct channel *channel);
+
 // Returns room for a frame, which the caller fills and adds to `pending`, or NULL.
 char *channel_room(struct channel *channel);
 

@@ -21,6 +21,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/bytesize"
 	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/remote"
+	"github.com/prorata-gpu/prorata/internal/textfile"
 	"github.com/prorata-gpu/prorata/worker"
 )
 
@@ -59,7 +60,7 @@ func workerCommand() *cobra.Command {
 	flags.StringVar(&f.bind, "bind", "127.0.0.1", "listen on `ADDRESS`")
 	flags.StringVar(&f.certificate, "tls-cert", "", "require TLS, with the certificate in `FILE`")
 	flags.StringVar(&f.key, "tls-key", "", "the `FILE` of its private key")
-	flags.DurationVar(&f.options.Timeout, "timeout", 30*time.Second, "have each end give the other up after this `SILENCE`")
+	flags.DurationVar(&f.options.Timeout, "timeout", 20*time.Second, "have each end give the other up after this `SILENCE`")
 	flags.Func("max-clients", "serve at most `N` clients at a time (default 16)", countInto(&f.options.MaxClients))
 	flags.Func("host-memory", "let each client hold `SIZE` of this host's memory (default 4GiB)", func(text string) (err error) {
 		f.options.HostBytes, err = bytesize.Parse(text)
@@ -84,7 +85,7 @@ func (f workerFlags) complete() (options worker.Options, err error) {
 		return options, errors.New("give --tls-cert and --tls-key together")
 	}
 	if f.certificate != "" {
-		pair, err := tls.LoadX509KeyPair(f.certificate, f.key)
+		pair, err := loadKeyPair(f.certificate, f.key)
 		if err != nil {
 			return options, fmt.Errorf("load --tls-cert and --tls-key: %w", err)
 		}
@@ -103,6 +104,19 @@ func (f workerFlags) complete() (options worker.Options, err error) {
 	options.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	_, err = os.Stat(options.Session)
 	return options, err
+}
+
+func loadKeyPair(certificatePath, keyPath string) (tls.Certificate, error) {
+	const maxBytes = 1 << 20
+	certificate, err := textfile.Read(certificatePath, maxBytes)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("%s: %w", certificatePath, err)
+	}
+	key, err := textfile.Read(keyPath, maxBytes)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("%s: %w", keyPath, err)
+	}
+	return tls.X509KeyPair(certificate, key)
 }
 
 func named(prefix string) func(entry string) bool {

@@ -1,6 +1,5 @@
 // Each thread has a connection of its own, so that none waits behind another. One-way calls gather
 // in its buffer until a call needs an answer, the buffer fills, or the sender comes round.
-#include <poll.h>
 #include <stdlib.h>
 
 #include "client.h"
@@ -72,12 +71,11 @@ int lane_get(struct lane **lane)
 // Does nothing that would wait: the sender comes back to whatever is left.
 static void try_to_send(struct lane *lane)
 {
-    if (!lane->unsent || poll(&(struct pollfd){lane->channel.fd, POLLOUT, 0}, 1, 0) != 1 ||
-        pthread_mutex_trylock(&lane->writing) != 0)
+    if (!lane->unsent || pthread_mutex_trylock(&lane->writing) != 0)
         return;
-    lane->unsent = false;
-    if (!channel_flush(&lane->channel))
+    if (!channel_offer(&lane->channel))
         link_lose(lane->link, "the connection was closed");
+    lane->unsent = lane->channel.pending > 0;
     pthread_mutex_unlock(&lane->writing);
 }
 
