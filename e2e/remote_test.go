@@ -52,6 +52,21 @@ func TestRemoteLaunchesCopiesAndConstantsDoNotWait(t *testing.T) {
 	p.awaitLine("arrived")
 }
 
+func TestRemoteSendsABatchThatNothingFollows(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	p := startProbe(t, h.startWorker().client(h.remoteCases(), "unprompted"))
+	for _, grown := range []uint64{GiB, 2 * GiB} {
+		eventually(t, func() error {
+			if held := h.held(); held < grown {
+				return fmt.Errorf("the card holds %d bytes, so the kernel has not run", held)
+			}
+			return nil
+		})
+		p.send("")
+	}
+}
+
 func TestRemoteClientsShareTheWorkersMemoryLimit(t *testing.T) {
 	t.Parallel()
 	w := startHost(t, "h100:2").startWorker()

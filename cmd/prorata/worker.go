@@ -110,11 +110,11 @@ func loadKeyPair(certificatePath, keyPath string) (tls.Certificate, error) {
 	const maxBytes = 1 << 20
 	certificate, err := textfile.Read(certificatePath, maxBytes)
 	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("%s: %w", certificatePath, err)
+		return tls.Certificate{}, err
 	}
 	key, err := textfile.Read(keyPath, maxBytes)
 	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("%s: %w", keyPath, err)
+		return tls.Certificate{}, err
 	}
 	return tls.X509KeyPair(certificate, key)
 }

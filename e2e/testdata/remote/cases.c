@@ -256,14 +256,30 @@ static void case_lost(void)
     say(name);
 }
 
-// It never synchronises, and fills no buffer, so its launches go only because batches are sent in
-// time.
+// Nothing follows the launch to push it out. The simulator's "grow" takes memory.
+static void case_unprompted(void)
+{
+    CUfunction grow = load_kernel("grow");
+    for (int i = 0; i < 2; i++) {
+        OK(launch_one(grow, NULL, (void *[]){&(uint64_t){1 << 30}}));
+        getchar();
+    }
+}
+
+// Half a second of the card's time, from launches and from a graph.
 static void case_busy(void)
 {
     CUfunction spin = load_kernel("spin");
-    for (int i = 0; i < 500; i++)
-        OK(launch_one(spin, NULL, (void *[]){&(uint64_t){2000000}}));
-    getchar();
+    CUstream stream = new_stream();
+    void *parameters[] = {&(uint64_t){1000000}};
+    CUgraph graph;
+    CUgraphExec exec;
+    OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(launch_one(spin, stream, parameters) || cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiateWithFlags(&exec, graph, 0));
+    for (int i = 0; i < 250; i++)
+        OK(launch_one(spin, stream, parameters) || cuGraphLaunch(exec, stream));
+    OK(cuStreamSynchronize(stream));
 }
 
 int main(int argc, char **argv)
@@ -275,8 +291,9 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {CASE(errors),  CASE(handles), CASE(refusals), CASE(independence), CASE(fork),
-                 CASE(signals), CASE(nvml),    CASE(one_way),  CASE(lost),         CASE(busy)};
+    } cases[] = {CASE(errors), CASE(handles),    CASE(refusals), CASE(independence),
+                 CASE(fork),   CASE(signals),    CASE(nvml),     CASE(one_way),
+                 CASE(lost),   CASE(unprompted), CASE(busy)};
     context = open_context();
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(cases[i].name, argv[1]) == 0) {
