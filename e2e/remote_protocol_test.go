@@ -98,7 +98,8 @@ func damageOneReply(to io.Writer, from io.Reader, random *rand.Rand) {
 			return
 		}
 		if intact == 0 {
-			frame[random.IntN(min(len(frame), 48))] ^= 1 << random.IntN(8)
+			// Past its counts a reply may hold the sizes of parameters, which a client can only believe.
+			frame[random.IntN(min(len(frame), headerBytes+12))] ^= 1 << random.IntN(8)
 			frame = append(frame, bytes.Repeat([]byte{0x55}, 1<<17)...)
 		}
 		if _, err := to.Write(frame); err != nil {

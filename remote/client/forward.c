@@ -152,10 +152,8 @@ static int send_call(struct lane *lane, enum call_id id, const uint64_t *argumen
 // A NAME points into `body`.
 static bool decode(const struct call *call, const uint64_t *arguments, struct cursor body)
 {
-    uint64_t rooms[MAX_ARGUMENTS]; // before a COUNT is overwritten
-    for (int i = 0; i < call->count; i++)
-        if (call->arguments[i].kind == ARG_TEXT || call->arguments[i].kind == ARG_LIST)
-            rooms[i] = room_of(call, arguments, i);
+    int list = argument_of_kind(call, ARG_LIST);
+    uint64_t room = list < 0 ? 0 : room_of(call, arguments, list), listed = 0;
     for (int i = 0; i < call->count; i++) {
         const struct argument *argument = &call->arguments[i];
         void *output = (void *)arguments[i];
@@ -175,16 +173,21 @@ static bool decode(const struct call *call, const uint64_t *arguments, struct cu
             *(const char **)output = cursor_get_string(&body);
             break;
         case ARG_TEXT:
-        case ARG_LIST:
-            if ((count = cursor_get_number(&body)) > rooms[i])
+            if ((count = cursor_get_number(&body)) > room_of(call, arguments, i))
                 return false;
-            cursor_get(&body, output, argument->kind == ARG_LIST ? count * argument->bytes : count);
-            if (argument->kind == ARG_TEXT && count && !body.failed)
+            cursor_get(&body, output, count);
+            if (count && !body.failed)
                 ((char *)output)[count - 1] = '\0';
+            break;
+        case ARG_LIST:
+            if ((listed = cursor_get_number(&body)) > room)
+                return false;
+            cursor_get(&body, output, listed * argument->bytes);
             break;
         }
     }
-    return !body.failed && body.at == body.end;
+    const unsigned *total = (void *)argument_or_zero(call, arguments, ARG_COUNT);
+    return !body.failed && body.at == body.end && (!total || listed == min_u64(*total, room));
 }
 
 static bool await_deliveries(struct link *link, uint64_t count)
