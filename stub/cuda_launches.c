@@ -3,16 +3,23 @@
 #include "capture.h"
 #include "gate.h"
 
-// Defines a hook and its per-thread twin. `on` is the stream that the call names.
-#define TWINS(symbol, suffix, parameters, on, kind, ...)                                           \
+// Defines a hook. With a pass it is a few loads and a jump: the rest is kept apart, so that it
+// needs no frame.
+#define HOOK(symbol, parameters, stream, kind, ...)                                                \
+    __attribute__((noinline)) static CUresult gated_##symbol parameters                            \
+    {                                                                                              \
+        GATED(stream, kind, 1, CALL_CUDA(symbol, __VA_ARGS__));                                    \
+    }                                                                                              \
     CUresult symbol parameters                                                                     \
     {                                                                                              \
-        GATED(legacy(on), kind, 1, CALL_CUDA(symbol, __VA_ARGS__));                                \
-    }                                                                                              \
-    CUresult symbol##suffix parameters                                                             \
-    {                                                                                              \
-        GATED(per_thread(on), kind, 1, CALL_CUDA(symbol##suffix, __VA_ARGS__));                    \
+        __typeof__(symbol) *driver = driver_function_if_found(FN_##symbol);                        \
+        return (driver && use_pass() ? driver : gated_##symbol)(__VA_ARGS__);                      \
     }
+
+// Defines one with its per-thread twin. `on` is the stream that the call names.
+#define TWINS(symbol, suffix, parameters, on, kind, ...)                                           \
+    HOOK(symbol, parameters, legacy(on), kind, __VA_ARGS__)                                        \
+    HOOK(symbol##suffix, parameters, per_thread(on), kind, __VA_ARGS__)
 
 #define GEOMETRY                                                                                   \
     unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,         \
@@ -39,22 +46,14 @@ TWINS(cuLaunchKernelEx, _ptsz,
       config ? kernel_kind(function, config->gridDimX, config->gridDimY, config->gridDimZ) : 0,
       config, function, parameters, extra)
 
-CUresult cuLaunch(CUfunction function)
-{
-    GATED(CU_STREAM_LEGACY, kind_of(function, 1), 1, CALL_CUDA(cuLaunch, function));
-}
+HOOK(cuLaunch, (CUfunction function), CU_STREAM_LEGACY, kind_of(function, 1), function)
 
-CUresult cuLaunchGrid(CUfunction function, int width, int height)
-{
-    GATED(CU_STREAM_LEGACY, kernel_kind(function, (unsigned)width, (unsigned)height, 1), 1,
-          CALL_CUDA(cuLaunchGrid, function, width, height));
-}
+HOOK(cuLaunchGrid, (CUfunction function, int width, int height), CU_STREAM_LEGACY,
+     kernel_kind(function, (unsigned)width, (unsigned)height, 1), function, width, height)
 
-CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream)
-{
-    GATED(legacy(stream), kernel_kind(function, (unsigned)width, (unsigned)height, 1), 1,
-          CALL_CUDA(cuLaunchGridAsync, function, width, height, stream));
-}
+HOOK(cuLaunchGridAsync, (CUfunction function, int width, int height, CUstream stream),
+     legacy(stream), kernel_kind(function, (unsigned)width, (unsigned)height, 1), function, width,
+     height, stream)
 
 CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigned count,
                                               unsigned flags)

@@ -28,10 +28,10 @@ static const char *const names[FUNCTION_COUNT] = {EVERY_FUNCTION(FUNCTION_NAME)}
 
 // Nothing here takes a lock: threads that race store the same value, and a lock held around dlopen
 // could deadlock with a library constructor that calls a hook.
-static void *_Atomic functions[FUNCTION_COUNT];
-#define MISSING ((void *)functions) // from a library that has been opened
+void *_Atomic driver_functions[FUNCTION_COUNT];
+#define MISSING ((void *)driver_functions) // from a library that has been opened
 
-// A handle is never closed, so that the program's dlclose cannot leave `functions` dangling.
+// A handle is never closed, so that the program's dlclose cannot leave the table dangling.
 static struct library {
     const char *soname;
     void *_Atomic handle;
@@ -60,7 +60,7 @@ static void *resolve(enum function_id id, int flags)
         library->handle = handle;
     void *function = handle ? real_dlsym()(handle, names[id]) : NULL;
     if (handle)
-        functions[id] = function ? function : MISSING;
+        driver_functions[id] = function ? function : MISSING;
     if (!function)
         dlerror(); // the failure is ours, and not for the program to find
     return function;
@@ -68,7 +68,7 @@ static void *resolve(enum function_id id, int flags)
 
 static void *look_up(enum function_id id, int flags)
 {
-    void *function = functions[id];
+    void *function = driver_functions[id];
     return function == MISSING ? NULL : function ? function : resolve(id, flags);
 }
 

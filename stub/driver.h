@@ -16,6 +16,16 @@ void *driver_function(enum function_id id);
 // The same, but also NULL while the program has not loaded that library.
 void *driver_function_if_loaded(enum function_id id);
 
+// What has been looked up so far. A function that the driver lacks has the table's own address.
+extern __attribute__((visibility("hidden"))) void *_Atomic driver_functions[FUNCTION_COUNT];
+
+// NULL unless the function has already been found.
+static inline void *driver_function_if_found(enum function_id id)
+{
+    void *function = driver_functions[id];
+    return function == driver_functions ? NULL : function;
+}
+
 // Finds all of CUDA's functions now. A look-up takes the loader's lock, and must not come while a
 // mutex of ours is held: a library's constructor, which runs under that lock, may be waiting for
 // it.

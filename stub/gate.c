@@ -18,7 +18,7 @@ enum {
     LANE_BATCHES = 48,
     // A free tenant has one launch timed in about so much work, and at least one in so many.
     SAMPLE_NS = 25000000,
-    SAMPLE_LAUNCHES = 256,
+    SAMPLE_LAUNCHES = 1024,
     LEAST_BATCH_NS = 200000,
     LARGEST_BATCH_NS = 2000000,
     // A launch that waits for room wakes when this much is left, at the latest.
