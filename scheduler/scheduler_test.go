@@ -59,3 +59,37 @@ func TestRegistriesDoNotShareFilters(t *testing.T) {
 		}
 	}
 }
+
+func TestLowLoadFirstOrder(t *testing.T) {
+	gpus := []scheduler.GPU{gpu("A", 20, 10.2), gpu("B", 20, 10.9), gpu("C", 24, 1), gpu("D", 20, 11.1)}
+	if chosen, err := (scheduler.LowLoadFirst{}).SelectGPUs(gpus, 4); err != nil || names(chosen) != "CDAB" {
+		t.Fatalf("chose %s: %v", names(chosen), err)
+	}
+	if _, err := (scheduler.LowLoadFirst{}).SelectGPUs(nil, 1); !errors.Is(err, scheduler.ErrTooFewGPUs) {
+		t.Fatalf("one of none gave %v", err)
+	}
+}
+
+func TestFilters(t *testing.T) {
+	gpus := []scheduler.GPU{gpu("A", 20, 200), gpu("B", 16, 40), gpu("C", 60, 30), gpu("D", 15, 121)}
+	for i, about := range [][3]string{{"x", "nvidia", "A100"}, {"x", "nvidia", "A10"}, {"y", "huawei", "910B3"}, {"", "nvidia", "A100"}} {
+		gpus[i].Index, gpus[i].Node, gpus[i].Vendor, gpus[i].Model = i, about[0], about[1], about[2]
+	}
+	for _, c := range []struct {
+		filter scheduler.GPUFilter
+		want   string
+	}{
+		{scheduler.NewResourceFilter(scheduler.Resource{VRAM: 16 << 30, TFLOPS: 40}), "AB"},
+		{scheduler.NewModelFilter("a10", "910B3"), "BC"}, {scheduler.NewModelFilter(), "ABCD"},
+		{scheduler.NewVendorFilter("Huawei"), "C"},
+		{scheduler.NewIndexFilter(3, 0), "AD"}, {scheduler.NewIndexFilter(), "ABCD"},
+		{scheduler.NewUseFilter("B", "Z"), "B"}, {scheduler.NewUseFilter(), "ABCD"},
+		{scheduler.NewNoUseFilter("B", "Z"), "ACD"}, {scheduler.NewNoUseFilter(), "ABCD"},
+		{scheduler.NewNodeFilter("y"), "C"},
+		{scheduler.NewSameNodeFilter(1), "ABCD"}, {scheduler.NewSameNodeFilter(2), "AB"}, {scheduler.NewSameNodeFilter(3), ""},
+	} {
+		if got, err := c.filter.Filter(t.Context(), gpus); err != nil || names(got) != c.want {
+			t.Errorf("%v kept %q, want %q: %v", c.filter, names(got), c.want, err)
+		}
+	}
+}

@@ -110,14 +110,20 @@ func (e *Experiment) script(seed int64) (nodes []scheduler.Node, arrivals []arri
 	}
 	// The order of the files' rows makes no difference.
 	slices.SortStableFunc(rows, func(a, b arrival) int { return cmp.Compare(a.Name, b.Name) })
-	nodes = slices.SortedFunc(slices.Values(e.Nodes), func(a, b scheduler.Node) int { return cmp.Compare(a.Name, b.Name) })
+	byName := slices.SortedFunc(slices.Values(e.Nodes), func(a, b scheduler.Node) int { return cmp.Compare(a.Name, b.Name) })
+	// The draws are those of FGD's simulator, which spends its first on a line of its log. So a seed
+	// gives the arrivals and the order of nodes behind that seed's published figures.
 	random := rand.New(rand.NewSource(seed))
+	random.Int()
 	if e.Mode == Churn {
 		arrivals = e.churn(rows, random)
 	} else {
 		arrivals = e.fill(rows, random)
 	}
-	random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	nodes = make([]scheduler.Node, len(byName))
+	for i, place := range random.Perm(len(nodes)) {
+		nodes[place] = byName[i]
+	}
 	return nodes, arrivals
 }
 
@@ -126,9 +132,13 @@ func (e *Experiment) fill(rows []arrival, random *rand.Rand) []arrival {
 	random.Shuffle(len(arrivals), func(i, j int) { arrivals[i], arrivals[j] = arrivals[j], arrivals[i] })
 	demand, target := e.listed(), e.capacity()*e.Load/100
 	if demand >= target {
-		for demand > target { // the end of a shuffled list is as random as any part of it
-			demand -= arrivals[len(arrivals)-1].demand()
-			arrivals = arrivals[:len(arrivals)-1]
+		for demand > target {
+			at := len(arrivals) - 1 // as random as any, and quicker to take from a long list
+			if at < 1<<15 {
+				at = random.Intn(len(arrivals))
+			}
+			demand -= arrivals[at].demand()
+			arrivals = slices.Delete(arrivals, at, at+1)
 		}
 		return arrivals
 	}
