@@ -11,16 +11,18 @@ import (
 // nor are clusters that share a scorer that learns.
 type Cluster struct {
 	*inventory
-	sites     []site
-	scorer    Scorer
-	idleCards int
+	sites  []site
+	scorer Scorer
+	// idleCards has how many running GPUs of each kind are idle.
+	idleCards []int
 }
 
 // inventory is what never changes, and is shared with clones.
 type inventory struct {
-	// kinds has one idle GPU of each kind.
+	// kinds has one idle GPU of each kind, and supply how many there are.
 	kinds  []GPU
 	scales []scale
+	supply []int
 	// designs is how many sorts of node there are.
 	designs int
 	byName  map[string]int
@@ -44,9 +46,9 @@ type site struct {
 }
 
 type card struct {
-	free    amount
-	kind    int32
-	running bool
+	free          amount
+	kind          int32
+	running, idle bool
 }
 
 // NewCluster returns a cluster of a copy of the nodes, whose order settles ties. It sets each GPU's
@@ -97,7 +99,7 @@ func (c *Cluster) newSite(node Node) (site, error) {
 			return site{}, fmt.Errorf("two GPUs have the UUID %q", gpu.UUID)
 		}
 		node.GPUs[i] = gpu
-		s.cards[i] = card{free: amountOf(gpu.Available), kind: c.kindOf(gpu), running: gpu.Phase == PhaseRunning}
+		s.cards[i] = card{free: amountOf(gpu.Available), kind: c.count(gpu), running: gpu.Phase == PhaseRunning}
 		s.wired = s.wired || gpu.Links != 0 || numaOf(gpu) != numaOf(node.GPUs[0])
 	}
 	return s, nil
@@ -107,13 +109,15 @@ func sameKind(a, b GPU) bool {
 	return a.Capacity == b.Capacity && a.Shares == b.Shares && a.Model == b.Model && a.Vendor == b.Vendor
 }
 
-func (c *Cluster) kindOf(gpu GPU) int32 {
+// count adds a GPU to the supply, and returns its kind.
+func (c *Cluster) count(gpu GPU) int32 {
 	at := slices.IndexFunc(c.kinds, func(kind GPU) bool { return sameKind(kind, gpu) })
 	if at < 0 {
 		gpu.Available = gpu.Capacity
 		at, c.kinds = len(c.kinds), append(c.kinds, gpu)
-		c.scales = append(c.scales, scaleOf(gpu.Capacity))
+		c.scales, c.supply, c.idleCards = append(c.scales, scaleOf(gpu.Capacity)), append(c.supply, 0), append(c.idleCards, 0)
 	}
+	c.supply[at]++
 	return int32(at)
 }
 
@@ -135,23 +139,24 @@ func (s *site) position(uuid string) int {
 
 // summarise must follow each change to a site.
 func (c *Cluster) summarise(s *site) {
-	c.idleCards -= int(s.idleCards)
 	s.roomiest, s.idleCards = amount{}, 0
-	for _, card := range s.cards {
-		if c.isIdle(card) {
+	for i := range s.cards {
+		card := &s.cards[i]
+		if card.idle {
+			c.idleCards[card.kind]--
+		}
+		if card.idle = card.running && card.free == c.capacity(card.kind); card.idle {
+			c.idleCards[card.kind]++
 			s.idleCards++
 		}
 		if card.running {
 			s.roomiest = amount{max(s.roomiest.vram, card.free.vram), max(s.roomiest.compute, card.free.compute)}
 		}
 	}
-	c.idleCards += int(s.idleCards)
 	s.idle = s.free == s.node.Capacity && int(s.idleCards) == len(s.cards)
 }
 
 func (c *Cluster) capacity(kind int32) amount { return amountOf(c.kinds[kind].Capacity) }
-
-func (c *Cluster) isIdle(card card) bool { return card.running && card.free == c.capacity(card.kind) }
 
 func (c *Cluster) resource(kind int32, a amount) Resource {
 	capacity := &c.kinds[kind].Capacity
@@ -199,7 +204,7 @@ func (c *Cluster) Nodes() []Node {
 // Clone returns a cluster with an account of its own and the same scorer, on which to try placements.
 func (c *Cluster) Clone() *Cluster {
 	clone := new(*c)
-	clone.sites = slices.Clone(c.sites)
+	clone.sites, clone.idleCards = slices.Clone(c.sites), slices.Clone(c.idleCards)
 	for i := range clone.sites {
 		clone.sites[i].cards = slices.Clone(clone.sites[i].cards)
 	}

@@ -8,14 +8,15 @@ const (
 	// and blockedWeight for GPU on a node that cannot take even one.
 	starvedWeight, blockedWeight = 0.13, 0.6
 	// scarceWeight is for taking a kind of GPU that other requests are bound to.
-	scarceWeight = 0.5
+	scarceWeight = 0.8
 	// setWeight is for breaking up idle GPUs that a request for several could have had.
-	setWeight = 0.08
+	// Too few for it count a little too, so that nodes drain.
+	setWeight, partSetWeight = 0.1, 0.4
 	// Cutting into an idle GPU costs more, the fewer are left and the less is known of what will come.
 	cutWeight, lastIdleWeight = 0.03, 2.0
 	// These settle near-ties for the tightest GPU, the fullest node and the earliest node. As
 	// tenants leave, that lets the others drain.
-	tightWeight, fullWeight, earlyWeight = 0.05, 0.008, 0.03
+	tightWeight, fullWeight, earlyWeight = 0.15, 0.008, 0.03
 )
 
 const (
@@ -36,6 +37,7 @@ type FragmentationAware struct {
 	seen     mix
 	kinds    []GPU
 	outlooks []outlook
+	bonds    []bond
 
 	arrivals, studied int
 }
@@ -73,9 +75,13 @@ type stock struct {
 
 func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 	if f.adopt(c); f.outlooks == nil {
-		f.outlooks = study(c, f.seen.shapes)
+		f.outlooks, f.bonds = study(c, f.seen.shapes)
 	}
-	cut := cutWeight + lastIdleWeight/float64(max(min(c.idleCards, f.arrivals), 1))
+	scarcities, idle := c.scarcities(f.bonds), 0
+	for _, count := range c.idleCards {
+		idle += count
+	}
+	cut := cutWeight + lastIdleWeight/float64(max(min(idle, f.arrivals), 1))
 	early := earlyWeight / float64(len(c.sites))
 	var last *site
 	var before stock
@@ -98,8 +104,8 @@ func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 			has, canUse := o.worth(card.free.minus(d.needs[card.kind]))
 			taken, lost := had-has, couldUse-canUse
 			after.free, after.usable = after.free-taken, after.usable-lost
-			cost += lost - taken + scarceWeight*o.scarcity*taken + tightWeight*has
-			if c.isIdle(*card) {
+			cost += lost - taken + scarceWeight*scarcities[card.kind]*taken + tightWeight*has
+			if card.idle {
 				after.idle--
 				if has > 0.01 { // not merely what is lost in rounding
 					cost += cut

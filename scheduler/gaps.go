@@ -8,6 +8,9 @@ const (
 	priceRounds = 60
 	// temperature is the waste, in GPUs, that makes a way to fill a GPU e times less likely.
 	temperature = 0.02
+	// Prices suppose that any size will come if one waits. This part of a gap's worth goes instead by how
+	// many requests fit it.
+	impatience = 0.1
 )
 
 // histogram has the weight of the requests of each size, in steps.
@@ -35,11 +38,11 @@ type gapTable [gapSteps + 1]float64
 func priceGaps(arrivals *histogram) *gapTable {
 	var sizes []int
 	var prices []float64
-	var arriving float64
+	var requests, arriving float64
 	for size, weight := range arrivals {
 		if weight > 0 {
 			sizes, prices = append(sizes, size), append(prices, float64(size)/gapSteps)
-			arriving += weight * float64(size)
+			requests, arriving = requests+weight, arriving+weight*float64(size)
 		}
 	}
 	var table gapTable
@@ -70,8 +73,11 @@ func priceGaps(arrivals *histogram) *gapTable {
 			prices[i] = (prices[i] + step*max(-1, min(shortfall, 1))) / whole
 		}
 	}
+	var fitting float64
 	for gap := range table {
-		table[gap] = math.Log(f.within[gap]) / math.Log(f.within[gapSteps])
+		fitting += arrivals[gap] / requests
+		price := math.Log(f.within[gap]) / math.Log(f.within[gapSteps])
+		table[gap] = (1-impatience)*price + impatience*math.Sqrt(fitting)*float64(gap)/gapSteps
 	}
 	return &table
 }

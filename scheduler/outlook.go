@@ -9,9 +9,6 @@ type outlook struct {
 	// sets has, by a node's number of idle GPUs, how many of them requests for several could use, each
 	// counted by its part of the demand.
 	sets [65]float64
-	// scarcity is the demand that can use only some kinds, this among them, over their supply. Both
-	// are parts of the whole.
-	scarcity float64
 }
 
 // scale turns amounts into parts of a GPU. perVRAM is zero for a kind that has only compute.
@@ -68,37 +65,31 @@ type sample struct {
 
 func (s sample) gpus() float64 { return s.size * float64(s.count) }
 
-// study returns an outlook for each kind. It takes each shape's arrivals to spread evenly over the
-// GPUs that could serve it.
-func study(c *Cluster, shapes []shape) []outlook {
-	supply, all := make([]float64, len(c.kinds)), 0.0
-	for i := range c.sites {
-		for _, card := range c.sites[i].cards {
-			supply[card.kind]++
-			all++
-		}
-	}
-	outlooks, samples := make([]outlook, len(c.kinds)), make([][]sample, len(c.kinds))
-	var demand float64
+// study returns an outlook for each kind, and the bonds. It takes each shape's arrivals to spread
+// evenly over the GPUs that could serve it.
+func study(c *Cluster, shapes []shape) (outlooks []outlook, bonds []bond) {
+	outlooks = make([]outlook, len(c.kinds))
+	samples := make([][]sample, len(c.kinds))
+	var total float64
 	for _, shape := range shapes {
-		var serving float64
+		var kinds []int
+		var serving, demand float64
 		for kind, need := range shape.needs {
 			if need != impossible {
-				serving += supply[kind]
+				kinds, serving = append(kinds, kind), serving+float64(c.supply[kind])
 			}
 		}
-		for kind, need := range shape.needs {
-			if need == impossible {
-				continue
-			}
-			_, size := c.scales[kind].parts(need)
+		for _, kind := range kinds {
+			_, size := c.scales[kind].parts(shape.needs[kind])
 			s := sample{shape.weight / serving, shape.Count, max(size, 1e-6), shape.Host}
-			samples[kind] = append(samples[kind], s)
-			demand += s.weight * s.gpus() * supply[kind]
-			if serving < all {
-				outlooks[kind].scarcity += s.weight * s.gpus() * all
-			}
+			samples[kind], demand = append(samples[kind], s), demand+s.weight*s.gpus()*float64(c.supply[kind])
 		}
+		if total += demand; len(kinds) > 0 && len(kinds) < len(c.kinds) {
+			bonds = bind(bonds, kinds, demand)
+		}
+	}
+	for i := range bonds {
+		bonds[i].demand /= total
 	}
 
 	solved := map[histogram]*gapTable{}
@@ -108,12 +99,9 @@ func study(c *Cluster, shapes []shape) []outlook {
 			solved[sizes] = priceGaps(&sizes)
 		}
 		o.scale, o.gaps = c.scales[kind], solved[sizes]
-		if len(samples[kind]) > 0 {
-			o.scarcity /= demand
-			o.studyHosts(samples[kind])
-		}
+		o.studyHosts(samples[kind])
 	}
-	return outlooks
+	return outlooks, bonds
 }
 
 func (o *outlook) studyHosts(samples []sample) {
@@ -124,8 +112,9 @@ func (o *outlook) studyHosts(samples []sample) {
 	o.cpu.fill(samples, demand, func(h Host) uint64 { return h.CPU })
 	o.memory.fill(samples, demand, func(h Host) uint64 { return h.Memory })
 	for _, s := range samples {
-		for idle := s.count; s.count > 1 && idle < len(o.sets); idle++ {
-			o.sets[idle] += s.weight * s.gpus() / demand * float64(idle-idle%s.count)
+		for idle := 0; s.count > 1 && idle < len(o.sets); idle++ {
+			over := float64(idle % s.count)
+			o.sets[idle] += s.weight * s.gpus() / demand * (float64(idle) - over + partSetWeight*over*over/float64(s.count))
 		}
 	}
 }

@@ -47,7 +47,7 @@ func (s *site) widen(spread Spread, set []int, at int) Spread {
 func (x *search) idleNeighbours(s *site, at int) (count int) {
 	gpu := &s.node.GPUs[at]
 	for i, card := range s.cards {
-		if i == at || !x.isIdle(card) {
+		if i == at || !card.idle {
 			continue
 		}
 		if gpu.LinkedTo(s.node.GPUs[i]) {

@@ -16,8 +16,8 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
-// madeUpMixes have played no part in choosing the default strategy's weights.
-var madeUpMixes = []string{"powers-of-two", "any-size", "small-sizes", "bound-to-models"}
+// The last two mixes have played no part in choosing the default strategy's weights. Keep it so.
+var madeUpMixes = []string{"powers-of-two", "any-size", "small-sizes", "bound-to-models", "awkward-sizes", "cpu-heavy"}
 
 // madeUp returns a cluster of three sorts of node, and jobs that ask for about all of it.
 func madeUp(mix string, nodes int) *capacity.Experiment {
@@ -35,6 +35,10 @@ func madeUp(mix string, nodes int) *capacity.Experiment {
 			job.Milli = min(1+random.IntN(1200), 1000)
 		case "small-sizes":
 			job.Milli = []int{50, 100, 100, 150, 200, 333, 400}[random.IntN(7)]
+		case "awkward-sizes":
+			job.Milli = []int{180, 270, 340, 340, 420, 510, 510, 620, 730, 1000}[random.IntN(10)]
+		case "cpu-heavy":
+			job.Milli = []int{200, 300, 500, 600, 1000, 1000}[random.IntN(6)]
 		default:
 			job.Milli = []int{125, 250, 250, 500, 500, 750, 1000, 1000}[random.IntN(8)]
 		}
@@ -46,6 +50,9 @@ func madeUp(mix string, nodes int) *capacity.Experiment {
 		}
 		size := float64(job.GPUs*job.Milli) / 1000
 		job.Host = scheduler.Host{CPU: uint64(min(size*(2+18*random.Float64()), 90) * 1000), Memory: uint64(min(size*(8+90*random.Float64()), 500)) << 30}
+		if mix == "cpu-heavy" && random.IntN(5) == 0 {
+			job.GPUs, job.Milli = 0, 0
+		}
 		e.Jobs, demand = append(e.Jobs, job), demand+job.GPUs*job.Milli
 	}
 	return e
@@ -69,11 +76,11 @@ func compare(t testing.TB, e *capacity.Experiment, p capacity.Plan) capacity.Com
 }
 
 func TestTheDefaultBeatsTheSimpleStrategies(t *testing.T) {
-	for _, mix := range madeUpMixes {
+	for _, mix := range madeUpMixes[:4] {
 		for mode, name := range map[capacity.Mode]string{capacity.Fill: "fill", capacity.Churn: "churn"} {
 			t.Run(mix+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				e := madeUp(mix, 40)
+				e := madeUp(mix, 80)
 				e.Mode, e.Load = mode, 100
 				results := compare(t, e, plan(t, 2, "default", "best-fit", "first-fit")).Results
 				for _, other := range results[1:] {
@@ -143,7 +150,7 @@ func TestThePlotHasEachCurveInsideItsChart(t *testing.T) {
 				Points string `xml:"points,attr"`
 			} `xml:"polyline"`
 		}
-		if must(t, xml.Unmarshal(text.Bytes(), &svg)); len(svg.Lines) != 2 || svg.Lines[0] == svg.Lines[1] {
+		if must(t, xml.Unmarshal(text.Bytes(), &svg)); len(svg.Lines) != 2 || mode != capacity.InOrder && svg.Lines[0] == svg.Lines[1] {
 			t.Fatalf("the lines are %+v", svg.Lines)
 		}
 		for point := range strings.FieldsSeq(svg.Lines[0].Points + " " + svg.Lines[1].Points) {

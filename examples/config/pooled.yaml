@@ -1,0 +1,4 @@
+# Nomad sees one group for each model, and the hypervisor picks the cards.
+deviceSharing:
+  - metagpusPerGpu: 100
+    layout: pooled
