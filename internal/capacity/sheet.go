@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/big"
 	"regexp"
 	"slices"
 	"strconv"
@@ -47,16 +48,19 @@ func (r *row) name(column string) string {
 	name := r.text(column)
 	if name == "" {
 		r.fail("%s is empty", column)
+	} else if slices.Contains([]string{"total", "totals", "grand_total", "subtotal", "sum"}, columnName(name)) {
+		r.fail("this looks like the sum of other rows; remove it, or give it another name")
 	}
 	return name
 }
 
 var (
 	// Three digits after a mark could be thousands, but any other run of zeros is a fraction.
-	wholeNumber   = regexp.MustCompile(`^\+?(\d+)(?:[.,](?:0|00|0000+))?$`)
-	groupedNumber = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:[ '’\x{202f}]\d{3})+(?:[.,]00?)?|(?:,\d{3})+\.00?|(?:\.\d{3})+,00?|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$`)
-	markedNumber  = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
-	fractionZeros = regexp.MustCompile(`[.,]00?$`)
+	wholeNumber    = regexp.MustCompile(`^\+?(\d+)(?:[.,](?:0|00|0000+))?$`)
+	groupedNumber  = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:[ '’\x{202f}]\d{3})+(?:[.,]00?)?|(?:,\d{3})+\.00?|(?:\.\d{3})+,00?|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$`)
+	exponentNumber = regexp.MustCompile(`^\d(?:[.,]\d{1,16})?[eE]\+?\d{1,2}$`)
+	markedNumber   = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
+	fractionZeros  = regexp.MustCompile(`[.,]00?$`)
 )
 
 // number reads a whole number from 0 to limit.
@@ -81,6 +85,10 @@ func (r *row) number(column string, limit uint64) uint64 {
 func plainDigits(text string) string {
 	if match := wholeNumber.FindStringSubmatch(text); match != nil {
 		return match[1]
+	}
+	if exponentNumber.MatchString(text) {
+		exact, _ := new(big.Rat).SetString(strings.Replace(text, ",", ".", 1))
+		return exact.RatString()
 	}
 	if groupedNumber.MatchString(text) {
 		return strings.Join(strings.FieldsFunc(fractionZeros.ReplaceAllString(text, ""), func(r rune) bool { return !unicode.IsDigit(r) }), "")

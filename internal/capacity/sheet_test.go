@@ -45,6 +45,7 @@ func TestListsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 		"blank rows":        strings.ReplaceAll(clean, "\n", "\n\n,,,,,\n \n"),
 		"two lists joined":  strings.Replace(clean, "web", strings.ToUpper(jobHeader)+"web", 1),
 		"other columns":     "QoS, GPU Spec ,Name,NUM_GPU,gpu-milli,Memory MiB,cpu_milli,\nLS, T4 | V100|T4 ,\"träin\",2,1000,1048576,12000,\nBE,,web,0,,64,500",
+		"exponents":         strings.NewReplacer("12000", "1.2000E+04", "500", "5e2").Replace(clean),
 		"formatted numbers": jobHeader + "träin,12 000,\"1,048,576\",2.0,\"1.000,00\",T4|V100\nweb,\"500,00\",64,0,0\n",
 	} {
 		if got, err := capacity.ReadJobs(file(t, text)); err != nil || !reflect.DeepEqual(got, want) {
@@ -76,9 +77,11 @@ func TestABadRowIsNamed(t *testing.T) {
 	}
 	const header = "sn,cpu_milli,memory_mib,gpu\n"
 	for text, want := range map[string]string{
-		header + "a,1,1,1\na,1,1,1": `list.csv:3: row "a": the node "a" is also on line 2`,
-		header + "a,1,1,65":         "from 0 to 64",
-		header + "a,1,1,0":          "no node has a GPU",
+		header + "a,1,1,1\na,1,1,1":     `list.csv:3: row "a": the node "a" is also on line 2`,
+		header + "a,1,1,1\nTotal,1,1,1": "the sum of other rows",
+		header + "a,1.5E0,1,1":          `cpu_milli is "1.5E0"`,
+		header + "a,1,1,65":             "from 0 to 64",
+		header + "a,1,1,0":              "no node has a GPU",
 	} {
 		if _, err := capacity.ReadNodes(file(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", text, err, want)
