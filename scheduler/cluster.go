@@ -40,7 +40,7 @@ type site struct {
 	// order is its place among the nodes.
 	order     int32
 	idleCards int32
-	// wired says that some sets of cards are better connected than others, or than another node's.
+	// wired says that some sets of cards may have less spread than others.
 	wired bool
 	node  *Node
 }
@@ -100,7 +100,7 @@ func (c *Cluster) newSite(node Node) (site, error) {
 		}
 		node.GPUs[i] = gpu
 		s.cards[i] = card{free: amountOf(gpu.Available), kind: c.count(gpu), running: gpu.Phase == PhaseRunning}
-		s.wired = s.wired || gpu.Links != 0 || numaOf(gpu) != numaOf(node.GPUs[0])
+		s.wired = s.wired || gpu.Links != 0 || gpu.Model != node.GPUs[0].Model || numaOf(gpu) != numaOf(node.GPUs[0])
 	}
 	return s, nil
 }

@@ -20,8 +20,8 @@ type Decision struct {
 	Options []Option `json:"options"`
 }
 
-// Option is one way to place a request. Options are ranked by the fewest unlinked pairs, then the
-// fewest NUMA nodes, then the lowest cost.
+// Option is one way to place a request. Options are ranked by the fewest models, then the fewest
+// unlinked pairs, then the fewest NUMA nodes, then the lowest cost.
 type Option struct {
 	Placement
 	Spread

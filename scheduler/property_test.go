@@ -112,8 +112,9 @@ func (b books) free(t *rapid.T, node scheduler.Node) scheduler.Node {
 }
 
 func spreadOf(gpus []scheduler.GPU) (spread scheduler.Spread) {
-	numa := map[int]bool{}
+	numa, models := map[int]bool{}, map[string]bool{}
 	for i, gpu := range gpus {
+		models[gpu.Model] = true
 		if gpu.NUMANode != nil {
 			numa[*gpu.NUMANode] = true
 		}
@@ -123,7 +124,7 @@ func spreadOf(gpus []scheduler.GPU) (spread scheduler.Spread) {
 			}
 		}
 	}
-	spread.NUMANodes = max(len(numa), 1)
+	spread.Models, spread.NUMANodes = len(models), max(len(numa), 1)
 	return spread
 }
 
@@ -168,7 +169,7 @@ func (b books) checkDecision(t *rapid.T, r scheduler.Request, d scheduler.Decisi
 	}
 	for way, spread := range ways {
 		best := d.Options[0].Spread
-		if r.Count > 1 && slices.Compare([]int{spread.UnlinkedPairs, spread.NUMANodes}, []int{best.UnlinkedPairs, best.NUMANodes}) < 0 {
+		if r.Count > 1 && slices.Compare([]int{spread.Models, spread.UnlinkedPairs, spread.NUMANodes}, []int{best.Models, best.UnlinkedPairs, best.NUMANodes}) < 0 {
 			t.Fatalf("%s is better connected than %+v", way, d.Options[0])
 		}
 	}

@@ -10,6 +10,8 @@ const maxSets = 1 << 14
 
 // Spread says how far apart the GPUs of a placement are. It is zero for fewer than two.
 type Spread struct {
+	// Models is how many different ones they are of.
+	Models int `json:"models,omitempty"`
 	// UnlinkedPairs is how many pairs of them have no fast link.
 	UnlinkedPairs int `json:"unlinked_pairs,omitempty"`
 	// NUMANodes is how many they are on. Those whose node is not known count as being on one.
@@ -17,7 +19,7 @@ type Spread struct {
 }
 
 func (s Spread) compare(other Spread) int {
-	return cmp.Or(cmp.Compare(s.UnlinkedPairs, other.UnlinkedPairs), cmp.Compare(s.NUMANodes, other.NUMANodes))
+	return cmp.Or(cmp.Compare(s.Models, other.Models), cmp.Compare(s.UnlinkedPairs, other.UnlinkedPairs), cmp.Compare(s.NUMANodes, other.NUMANodes))
 }
 
 func numaOf(gpu GPU) int {
@@ -29,17 +31,20 @@ func numaOf(gpu GPU) int {
 
 // widen returns the spread of a set after one more card has joined it.
 func (s *site) widen(spread Spread, set []int, at int) Spread {
-	gpu, newNUMA := &s.node.GPUs[at], 1
+	gpu, newModel, newNUMA := &s.node.GPUs[at], 1, 1
 	for _, member := range set {
 		other := &s.node.GPUs[member]
 		if !gpu.LinkedTo(*other) {
 			spread.UnlinkedPairs++
 		}
+		if gpu.Model == other.Model {
+			newModel = 0
+		}
 		if numaOf(*gpu) == numaOf(*other) {
 			newNUMA = 0
 		}
 	}
-	spread.NUMANodes += newNUMA
+	spread.Models, spread.NUMANodes = spread.Models+newModel, spread.NUMANodes+newNUMA
 	return spread
 }
 
@@ -109,7 +114,7 @@ func (t *setSearch) extend(set []int, spread Spread, from int) {
 // grow offers the set that each card gathers by taking its closest neighbour again and again.
 func (t *setSearch) grow() {
 	for _, seed := range t.order {
-		set, spread := []int{seed}, Spread{NUMANodes: 1}
+		set, spread := []int{seed}, Spread{Models: 1, NUMANodes: 1}
 		for len(set) < t.demand.Count {
 			rest := slices.DeleteFunc(slices.Clone(t.order), func(at int) bool { return slices.Contains(set, at) })
 			next := slices.MinFunc(rest, func(a, b int) int { return t.site.widen(spread, set, a).compare(t.site.widen(spread, set, b)) })
