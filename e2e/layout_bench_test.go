@@ -60,17 +60,25 @@ func startPair(b *testing.B, layout string) (first *cluster) {
 		c.following().start()
 		c.startNomad()
 	}
-	eventually(b, func() error {
-		nodes, _, err := first.nomad.Nodes().List(&nomad.QueryOptions{Params: map[string]string{"resources": "true"}})
-		ready := slices.DeleteFunc(nodes, func(n *nomad.NodeListStub) bool {
-			return n.Status != nomad.NodeStatusReady || len(n.NodeResources.Devices) == 0
-		})
-		if err == nil && len(ready) < 2 {
-			err = fmt.Errorf("%d of 2 nodes have their devices", len(ready))
-		}
-		return err
-	})
+	eventually(b, first.pairIsWhole)
 	return first
+}
+
+// pairIsWhole fails unless Nomad has both nodes, and all their shares are healthy.
+func (c *cluster) pairIsWhole() error {
+	nodes, _, err := c.nomad.Nodes().List(&nomad.QueryOptions{Params: map[string]string{"resources": "true"}})
+	states := map[string]int{}
+	for _, node := range nodes {
+		for _, group := range node.NodeResources.Devices {
+			for _, instance := range group.Instances {
+				states[fmt.Sprint(node.Status, " ", node.Drivers["raw_exec"] != nil && node.Drivers["raw_exec"].Healthy, " ", instance.HealthDescription)]++
+			}
+		}
+	}
+	if err == nil && states["ready true "] != 100*pairGPUs {
+		err = fmt.Errorf("by node status, driver health and problem, the shares are %v", states)
+	}
+	return err
 }
 
 func (c *cluster) churn(layout string, seed uint64, score *layoutScore) {
@@ -95,6 +103,8 @@ func (c *cluster) churn(layout string, seed uint64, score *layoutScore) {
 		placed, failed := c.offer(t.job, t.shares, layout)
 		if placed {
 			running, held = append(running, t), held+t.shares
+		} else {
+			check(c.t, c.pairIsWhole()) // or the refusal says nothing of the layout
 		}
 		if i >= settling {
 			score.record(t.shares, held, placed, failed)

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"math"
 	"slices"
 )
@@ -18,8 +19,8 @@ type FGD struct {
 // fgdGroup is the typical requests that differ only in their CPU.
 type fgdGroup struct {
 	*demand
-	cpus []uint64
-	// popularity adds up to one over all groups, with the requests for no GPU.
+	// cpus ascend, and popularity[i] is the part of all typical requests that the first i of them are.
+	cpus       []uint64
 	popularity []float64
 }
 
@@ -42,16 +43,18 @@ func (f *FGD) chooseTypical(c *Cluster) {
 		covered += shapes[kept].weight
 	}
 	f.typical, f.of = nil, c.inventory
+	slices.SortStableFunc(shapes[:kept], func(a, b shape) int { return cmp.Compare(a.Host.CPU, b.Host.CPU) })
 	for _, s := range shapes[:kept] {
 		if s.Count == 0 {
 			continue // it can use no GPU anywhere
 		}
 		at := slices.IndexFunc(f.typical, func(g fgdGroup) bool { return g.Count == s.Count && slices.Equal(g.needs, s.needs) })
 		if at < 0 {
-			at, f.typical = len(f.typical), append(f.typical, fgdGroup{demand: s.demand})
+			at, f.typical = len(f.typical), append(f.typical, fgdGroup{demand: s.demand, popularity: []float64{0}})
 		}
 		group := &f.typical[at]
-		group.cpus, group.popularity = append(group.cpus, s.Host.CPU), append(group.popularity, s.weight/covered)
+		group.popularity = append(group.popularity, group.popularity[len(group.cpus)]+s.weight/covered)
+		group.cpus = append(group.cpus, s.Host.CPU)
 	}
 }
 
@@ -69,13 +72,9 @@ func (f *FGD) fragment(cpu uint64, cards []card) float64 {
 				fitting, room = fitting+1, room+cards[at].free.compute
 			}
 		}
-		if fitting < group.Count {
-			continue
-		}
-		for j, need := range group.cpus {
-			if need <= cpu {
-				usable += group.popularity[j] * float64(room)
-			}
+		if fitting >= group.Count {
+			served, _ := slices.BinarySearch(group.cpus, cpu+1)
+			usable += group.popularity[served] * float64(room)
 		}
 	}
 	return (free - usable) / WholeCompute

@@ -39,9 +39,13 @@ var published = []struct {
 	{"gpuspec33", [2]float64{87.84, 94.55}, [2]float64{80.39, 93.09}, 94.2},
 }
 
-// rivals runs ten seeds, prints the table, and returns the results of the default, FGD and the rest.
+// rivals prints the table, and returns the results of the default, FGD and the rest.
 func rivals(b *testing.B, e *capacity.Experiment) (ours, fgd capacity.Result, simple []capacity.Result) {
-	c := compare(b, e, plan(b, 10, "default", "fgd", "best-fit", "first-fit"))
+	seeds := 10
+	if e.Mode == capacity.Churn {
+		seeds = 3 // each is five times as long
+	}
+	c := compare(b, e, plan(b, seeds, "default", "fgd", "best-fit", "first-fit"))
 	must(b, c.WriteTable(os.Stdout, false))
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(c.Results[0].Allocated.Mean, "%allocated")
