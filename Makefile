@@ -108,7 +108,7 @@ test: build dev-programs
 bench: export PRORATA_BENCH_LUPINE = $(abspath $(LUPINE))
 bench: export PRORATA_BENCH_OPENB = $(abspath $(OPENB))
 bench: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e ./internal/capacity
 
 C_FILES = $(REMOTE_C_FILES) $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 
