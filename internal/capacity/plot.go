@@ -10,7 +10,7 @@ import (
 
 // The picture's size, and the edges of its chart.
 const (
-	plotWidth, plotHeight = 880, 480
+	plotWidth, plotHeight = 900, 480
 	chartLeft, chartRight = 70, 650
 	chartTop, chartBottom = 50, 420
 )
