@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 const everyExercise = "copies\nvolumes\nfills\npinned\nlaunches\nloading\ngraphs\nthreads\n"
@@ -163,5 +164,27 @@ func TestRemoteTellsTheCUDARuntimeInOneLine(t *testing.T) {
 		contains(t, result.stdout, "cudaGetDeviceCount gives 801\n")
 		contains(t, result.stderr, "libcudart", "PyTorch", "cannot run on a remote GPU")
 		equal(t, "the number of lines in "+result.stderr, strings.Count(result.stderr, "\n"), 1)
+	}
+}
+
+// A slow machine only makes the clients' share smaller.
+func TestRemoteClientsShareTheWorkersComputeLimit(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	program := h.remoteCases()
+	w := h.startWorkerIn(func(command ...string) *exec.Cmd {
+		return h.Prorata(append([]string{"run", "--shares", "10", "--compute-limit", "20", "--"}, command...)...)
+	})
+	start := time.Now()
+	first, second := startProbe(t, w.client(program, "busy")), startProbe(t, w.client(program, "busy"))
+	first.finish()
+	second.finish()
+	elapsed := time.Since(start)
+	truth, err := h.simulator().Truth()
+	check(t, err)
+	busy := truth[0].TotalBusy
+	t.Logf("the card was busy for %v of %v", busy, elapsed)
+	if busy < time.Second || busy > elapsed/4 {
+		t.Error("want at least a second, and about a fifth")
 	}
 }
