@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -208,4 +209,19 @@ func TestRemoteLibrariesExportEverythingAndNeedLittle(t *testing.T) {
 		slices.Sort(exported)
 		equal(t, "what "+name+" exports", fmt.Sprint(exported), fmt.Sprint(slices.Sorted(maps.Keys(want))))
 	}
+}
+
+func TestRemoteRunsOnTheOldestGlibc(t *testing.T) {
+	t.Parallel()
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the old glibc is for x86-64")
+	}
+	root := needTool(t, "glibc-2.17", "sysroot_linux-64=2.17") + "/x86_64-conda-linux-gnu/sysroot"
+	h := startHost(t, "h100:1")
+	program := filepath.Join(h.Dir, "exercise")
+	succeed(t, exec.Command("cc", append(filesMatching(t, "../tools/cuda-exercise/*.c"), "-D_GNU_SOURCE", "-pthread", "-o", program,
+		"--sysroot="+root, "-B"+root+"/usr/lib64", "-L"+root+"/usr/lib64", "-L"+root+"/lib64", filepath.Join(h.Tree.Remote(), "libcuda.so.1"),
+		"-Wl,--allow-shlib-undefined")...))
+	equal(t, "what passed", succeed(t, h.startWorker().client(root+"/lib64/ld-linux-x86-64.so.2",
+		"--library-path", root+"/lib64:"+h.Tree.Remote(), program, "graphs", "threads")), "graphs\nthreads\n")
 }
