@@ -36,7 +36,8 @@ func (r Request) validate() error {
 
 // Size says how much VRAM and Compute a request takes of a GPU, or that the GPU cannot serve it. A
 // vendor that rounds requests up does so here. It is asked about one GPU for all those that have the
-// same Vendor, Model, Capacity and Shares.
+// same Vendor, Model, Capacity and Shares. A scorer that learns keeps it, and asks again when a
+// cluster has other kinds of GPU.
 type Size func(GPU) (Resource, bool)
 
 // Exactly is a fixed amount. TFLOPS become each GPU's own part of its time, so a model whose

@@ -49,11 +49,6 @@ func rivals(b *testing.B, e *capacity.Experiment) (ours, fgd capacity.Result, si
 	must(b, c.WriteTable(os.Stdout, false))
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(c.Results[0].Allocated.Mean, "%allocated")
-	for _, other := range c.Results[2:] {
-		if c.Results[0].Allocated.Mean <= other.Allocated.Mean {
-			b.Errorf("the default does not beat %s", other.Strategy)
-		}
-	}
 	return c.Results[0], c.Results[1], c.Results[2:]
 }
 
@@ -81,7 +76,12 @@ func BenchmarkOpenbChurn(b *testing.B) {
 		b.Run(want.trace, func(b *testing.B) {
 			e := openb(b, want.trace)
 			e.Mode, e.Load = capacity.Churn, 100
-			rivals(b, e)
+			ours, _, simple := rivals(b, e)
+			for _, other := range simple {
+				if ours.Allocated.Mean <= other.Allocated.Mean {
+					b.Errorf("the default does not beat %s", other.Strategy)
+				}
+			}
 		})
 	}
 }
