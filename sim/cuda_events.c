@@ -97,7 +97,6 @@ static CUresult look_at(CUevent event, struct CUevent_st *copy)
     ENTER();
     UNLESS(object_is(event, KIND_EVENT), INVALID_HANDLE);
     TRY(check_event_outside(event));
-    TRY(check_safe());
     settle(event);
     *copy = *event;
     return CUDA_SUCCESS;
@@ -107,6 +106,7 @@ CUresult cuEventQuery(CUevent event)
 {
     struct CUevent_st seen;
     TRY(look_at(event, &seen));
+    TRY(check_safe());
     return seen.job ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
@@ -114,6 +114,7 @@ CUresult cuEventSynchronize(CUevent event)
 {
     struct CUevent_st seen;
     TRY(look_at(event, &seen));
+    TRY(check_safe());
     return synchronize_job(seen.object.context, seen.job);
 }
 

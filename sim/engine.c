@@ -66,7 +66,6 @@ struct queue *queue_open(const struct device *device)
         drop(queue); // its numbers go on, so that a job which waits for an old one finds it done
         queue->device = (uint32_t)(device - state->devices);
         queue->slot = own_slot;
-        queue->history = (struct history){0};
         queue->serial = state->processes[own_slot].serial;
         if (queue >= state->queues + state->queues_used)
             state->queues_used = (uint64_t)(queue - state->queues) + 1;
@@ -124,13 +123,14 @@ static uint64_t ready_at(const struct queue *queue, uint64_t clock)
     return done_at > job->time ? done_at : job->time;
 }
 
-static void count_busy(struct history *history, uint64_t start, uint64_t duration)
+static void count_busy(struct history *history, uint32_t serial, uint64_t start, uint64_t duration)
 {
     uint64_t period = start / SAMPLE_NS, at = period % HISTORY_LENGTH;
     if (history->periods[at] != period)
         history->busy_ns[at] = 0;
     history->periods[at] = period;
     history->busy_ns[at] += duration;
+    history->serials[at] = serial;
 }
 
 uint64_t busy_in(const struct history *history, uint64_t period)
@@ -176,8 +176,8 @@ static void run(const struct round *round, struct engine *engine, struct queue *
     engine->clock = start + busy;
     engine->busy_ns += busy;
     state->holdings[queue->device][queue->slot].busy_ns += busy;
-    count_busy(&engine->history, start, busy);
-    count_busy(&queue->history, start, busy);
+    if (busy)
+        count_busy(&engine->history, queue->serial, start, busy);
     if (queue->gap_left || queue->busy_left || queue->met_at > engine->clock)
         return;
     queue->started = false;

@@ -38,15 +38,14 @@ static unsigned card_percent(const struct device *card, uint64_t period)
     return percent_of(busy_in(&state->engines[card->card].history, period), 1);
 }
 
+// As on an H200, all of a period is put down to one process.
 static unsigned process_percent(const struct device *card, struct window window, uint32_t slot)
 {
+    const struct history *history = &state->engines[card->card].history;
     uint64_t busy = 0;
-    for (const struct queue *queue = state->queues; queue < state->queues + state->queues_used;
-         queue++) {
-        bool own = queue->device == card->card && queue->serial == state->processes[slot].serial;
-        for (uint64_t period = window.first; own && period < window.end; period++)
-            busy += busy_in(&queue->history, period);
-    }
+    for (uint64_t period = window.first; period < window.end; period++)
+        if (history->serials[period % HISTORY_LENGTH] == state->processes[slot].serial)
+            busy += busy_in(history, period);
     return percent_of(busy, window.end - window.first);
 }
 

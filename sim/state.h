@@ -70,6 +70,7 @@ struct export
 // Busy time in the latest of NVML's sample periods, as a ring.
 struct history {
     uint64_t periods[HISTORY_LENGTH], busy_ns[HISTORY_LENGTH];
+    uint64_t serials[HISTORY_LENGTH]; // of the last process to have run in each
 };
 
 // What a device is doing. Times are nanoseconds since the epoch.
@@ -99,7 +100,6 @@ struct queue {
     uint32_t device, started;
     uint64_t gap_left, busy_left, met_at; // of the job that has started
     uint64_t checked;                     // when the owner was last seen alive
-    struct history history;
 };
 
 // Record locks say what is alive, so that SIGKILL needs no clearing up. See `enum lock_range`.
@@ -134,7 +134,7 @@ enum lock_range {
 
 _Static_assert(offsetof(struct state, devices) == 72, "header");
 _Static_assert(sizeof(struct device) == 192, "device entry");
-_Static_assert(sizeof(struct queue) == 192, "queue");
+_Static_assert(sizeof(struct queue) == 64, "queue");
 
 // NULL until state_open has succeeded.
 extern struct state *state;

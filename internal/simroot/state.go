@@ -69,9 +69,9 @@ type state struct {
 	EngineLock, AdvancedTo, QueuesUsed uint64
 	Engines                            [maxDevices]struct {
 		BusyNS uint64
-		_      [19]uint64
+		_      [27]uint64
 	}
-	Queues [maxQueues][24]uint64
+	Queues [maxQueues][8]uint64
 	Jobs   [maxQueues][queueRing][3]uint64
 }
 

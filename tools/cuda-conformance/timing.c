@@ -55,6 +55,7 @@ static void ask_under_capture(CUstream stream, CUstream other)
     cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
     answer("record-beside-a-capture", cuEventRecord(events[0], other));
     answer("context-of-a-stream-beside-a-capture", cuStreamGetCtx(other, &context));
+    answer("interval-beside-a-capture", cuEventElapsedTime(&(float){0}, events[1], events[2]));
     cuThreadExchangeStreamCaptureMode(&mode);
     answer("relaxed-query-of-an-older-event", cuEventQuery(events[1]));
     answer("relaxed-query-of-a-legacy-event", cuEventQuery(events[2]));

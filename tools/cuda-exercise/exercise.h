@@ -57,8 +57,11 @@ struct terms {
 
 static inline struct terms random_terms(CUdeviceptr out)
 {
-    return (struct terms){out, (uint8_t)random(), (uint64_t)random() << 32 | (uint64_t)random(),
-                          (uint16_t)random(), {(uint32_t)random(), 1, (uint32_t)random()}};
+    return (struct terms){out,
+                          (uint8_t)random(),
+                          (uint64_t)random() << 32 | (uint64_t)random(),
+                          (uint16_t)random(),
+                          {(uint32_t)random(), 1, (uint32_t)random()}};
 }
 
 static inline uint32_t sum_of(struct terms t)

@@ -112,7 +112,7 @@ void exercise_file(const char *path)
     run_module(module);
     OK(cuLibraryLoadFromFile(&library, path, NULL, NULL, 0, NULL, NULL, 0));
     run_library(library);
-    int type = strstr(path, ".ptx") ? CU_JIT_INPUT_PTX
+    int type = strstr(path, ".ptx")             ? CU_JIT_INPUT_PTX
                : memcmp(image, ELFMAG, SELFMAG) ? JIT_INPUT_FATBINARY
                                                 : JIT_INPUT_CUBIN;
     if (type == JIT_INPUT_FATBINARY) { // as nvcc wraps it

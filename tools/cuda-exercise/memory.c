@@ -17,7 +17,8 @@ void exercise_copies(void)
         SAME_BYTES(back, sent, *size);
 
         // Pageable memory may be used again as soon as the call is back.
-        OK(cuMemcpyAsync(first, (uintptr_t)memcpy(back, scramble(sent, *size), *size), *size, stream));
+        OK(cuMemcpyAsync(first, (uintptr_t)memcpy(back, scramble(sent, *size), *size), *size,
+                         stream));
         memset(back, 0, *size);
         OK(cuMemcpyAsync(second, first, *size, stream));
         OK(cuMemcpyAsync((uintptr_t)back, second, *size, stream));
@@ -51,22 +52,44 @@ static void move_box(size_t width, size_t height, size_t depth, bool pinned)
 
     CUdeviceptr pitched, packed = new_memory(width * height * depth);
     OK(cuMemAllocPitch_v2(&pitched, &device_pitch, width, rows * depth, 4));
-    CUDA_MEMCPY3D up = {5, 2, 1, .srcMemoryType = CU_MEMORYTYPE_HOST, .srcHost = from,
-                        .srcPitch = pitch, .srcHeight = rows, .dstMemoryType = CU_MEMORYTYPE_DEVICE,
-                        .dstDevice = pitched, .dstPitch = device_pitch, .dstHeight = rows,
-                        .WidthInBytes = width, .Height = height, .Depth = depth};
-    CUDA_MEMCPY3D across = {.srcMemoryType = CU_MEMORYTYPE_DEVICE, .srcDevice = pitched,
-                            .srcPitch = device_pitch, .srcHeight = rows,
-                            .dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = packed,
-                            .dstPitch = width, .dstHeight = height, .WidthInBytes = width,
-                            .Height = height, .Depth = depth};
+    CUDA_MEMCPY3D up = {5,
+                        2,
+                        1,
+                        .srcMemoryType = CU_MEMORYTYPE_HOST,
+                        .srcHost = from,
+                        .srcPitch = pitch,
+                        .srcHeight = rows,
+                        .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                        .dstDevice = pitched,
+                        .dstPitch = device_pitch,
+                        .dstHeight = rows,
+                        .WidthInBytes = width,
+                        .Height = height,
+                        .Depth = depth};
+    CUDA_MEMCPY3D across = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                            .srcDevice = pitched,
+                            .srcPitch = device_pitch,
+                            .srcHeight = rows,
+                            .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                            .dstDevice = packed,
+                            .dstPitch = width,
+                            .dstHeight = height,
+                            .WidthInBytes = width,
+                            .Height = height,
+                            .Depth = depth};
     OK(pinned ? cuMemcpy3DAsync_v2(&up, NULL) : cuMemcpy3D_v2(&up));
     OK(cuMemcpy3DAsync_v2(&across, NULL));
     for (size_t z = 0; z < depth; z++) {
-        CUDA_MEMCPY2D down = {.srcY = z * height, .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-                              .srcDevice = packed, .srcPitch = width, .dstXInBytes = 7,
-                              .dstY = (z + 2) * rows + 1, .dstMemoryType = CU_MEMORYTYPE_HOST,
-                              .dstHost = to, .dstPitch = pitch, .WidthInBytes = width,
+        CUDA_MEMCPY2D down = {.srcY = z * height,
+                              .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                              .srcDevice = packed,
+                              .srcPitch = width,
+                              .dstXInBytes = 7,
+                              .dstY = (z + 2) * rows + 1,
+                              .dstMemoryType = CU_MEMORYTYPE_HOST,
+                              .dstHost = to,
+                              .dstPitch = pitch,
+                              .WidthInBytes = width,
                               .Height = height};
         OK(pinned ? cuMemcpy2DAsync_v2(&down, NULL) : cuMemcpy2D_v2(&down));
     }
@@ -96,7 +119,10 @@ void exercise_fills(void)
     OK(cuMemsetD8_v2(memory + 8, 0x7f, 4));
     OK(cuMemsetD2D32Async(memory + 4 * PITCH, 4 * PITCH, 9, 2, 3, NULL));
     for (size_t i = 0; i < WORDS; i++)
-        wanted[i] = i == 1 ? 0xbeefbeef : i == 2 ? 0x7f7f7f7f : i >= PITCH && i % PITCH < 2 ? 9 : 0x01020304;
+        wanted[i] = i == 1                        ? 0xbeefbeef
+                    : i == 2                      ? 0x7f7f7f7f
+                    : i >= PITCH && i % PITCH < 2 ? 9
+                                                  : 0x01020304;
     OK(cuMemcpyDtoH_v2(got, memory, sizeof got));
     SAME_BYTES(got, wanted, sizeof got);
     OK(cuMemFree_v2(memory));

@@ -18,7 +18,7 @@ const warmUp = 600 * time.Millisecond
 
 func computeChecks() (all []check) {
 	for _, workload := range testbed.CapWorkloads {
-		all = append(all, check{"compute caps, " + workload.Name, func(b *bench) (string, error) { return b.sweep(b.loadCommand(workload.Settings)) }})
+		all = append(all, check{"compute caps, " + workload.Name, func(b *bench) (string, error) { return b.sweep(b.loadCommand(workload.Settings), true) }})
 	}
 	for _, size := range []string{"2048", "8192"} {
 		all = append(all, check{"compute caps, PyTorch matmuls of " + size, func(b *bench) (string, error) {
@@ -29,7 +29,7 @@ func computeChecks() (all []check) {
 			if _, err := b.output(b.bare(b.python, script, size)); err != nil {
 				return "", cannotRunBare(err)
 			}
-			return b.sweep([]string{b.python, script, size})
+			return b.sweep([]string{b.python, script, size}, false)
 		}})
 	}
 	return append(all,
@@ -105,32 +105,44 @@ func (b *bench) within(detail string, worst, tolerance float64) (string, error) 
 	return detail, nil
 }
 
-// sweep resizes one running tenant through the caps.
-func (b *bench) sweep(command []string) (string, error) {
+// sweep resizes one running tenant through the caps. Where the load's own count is not its busy time, as
+// for matmuls and for short kernels with huge grids, it goes by NVML. Its pace would not do: a card that is
+// always busy lowers its clock.
+func (b *bench) sweep(command []string, counted bool) (string, error) {
 	t, err := b.start(api.Request{}, command)
 	if err != nil {
 		return "", err
 	}
-	free, _, err := b.watch(b.span, t.Load)
+	measure := func() (float64, error) {
+		if !counted {
+			time.Sleep(warmUp)
+			return b.utilization(b.span)
+		}
+		busy, _, err := b.watch(b.span, t.Load)
+		return busy[0], err
+	}
+	free, err := measure()
+	if counted && err == nil && free < 80 {
+		counted = false
+		free, err = measure()
+	}
 	if err != nil {
 		return "", err
 	}
-	// Where a launch takes more than its kernel's count, as matmuls and huge grids do, the pace with no cap is 100%.
-	scale, detail := 1.0, fmt.Sprintf("none: %.1f", free[0])
-	if free[0] < 80 {
-		scale, detail = 100/free[0], "by its pace with none"
-	}
-	var worst float64
+	detail, worst := fmt.Sprintf("none: %.1f", free), max(80-free, 0)
 	for _, target := range testbed.CapTargets {
 		if _, err := b.host.Client().Resize(b.ctx, t.grant, api.Resize{ComputeLimitPercent: target}); err != nil {
 			return "", err
 		}
-		busy, _, err := b.watch(b.span, t.Load)
+		busy, err := measure()
 		if err != nil {
 			return "", err
 		}
-		detail += fmt.Sprintf(", %g: %.1f", target, scale*busy[0])
-		worst = max(worst, math.Abs(scale*busy[0]-min(target, scale*free[0])))
+		detail += fmt.Sprintf(", %g: %.1f", target, busy)
+		worst = max(worst, math.Abs(busy-min(target, free)))
+	}
+	if !counted {
+		detail += ", by NVML"
 	}
 	if err := t.Finish(); err != nil {
 		return "", err

@@ -20,8 +20,7 @@ def answer(done: threading.Event) -> None:
 
 def main(size: int) -> None:
     global launches
-    # Zeros draw little power, so the card's clock is the same however busy it is.
-    given = torch.zeros(size, size, device="cuda", dtype=torch.float16)
+    given = torch.rand(size, size, device="cuda", dtype=torch.float16)
     product = given @ given
     torch.cuda.synchronize()
     done = threading.Event()
