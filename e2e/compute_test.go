@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -132,6 +133,27 @@ func TestStubLetsByALaunchThatAKernelWaitsFor(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "h100:1")
 	succeed(t, under([]api.Reservation{h.reserve(compute(10, 0))}, h.buildC("launches.c", "launches", h.driverLibraries()[0]), "stuck"))
+}
+
+func TestStubBoundsWorkThatItHasMisjudged(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	program := h.buildC("launches.c", "launches", h.driverLibraries()[0])
+	for name, most := range map[string]int{"warm-up": 20, "new-grids": 8} {
+		count, err := strconv.Atoi(succeed(t, under([]api.Reservation{h.reserve(compute(10, 90))}, program, name)))
+		if check(t, err); count > most {
+			t.Errorf("with %s, %d long kernels were let in at once", name, count)
+		}
+	}
+}
+
+func TestStubGetsATurnForAnExitHandler(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	h.load("", h.reserve(compute(30, 0)))
+	h.load("", h.reserve(compute(30, 0)))
+	h.awaitTurns(true)
+	succeed(t, under([]api.Reservation{h.reserve(compute(30, 0))}, "timeout", "60", h.buildC("launches.c", "launches", h.driverLibraries()[0]), "exit"))
 }
 
 func threads(l load) int {

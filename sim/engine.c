@@ -164,6 +164,8 @@ static void run(const struct round *round, struct engine *engine, struct queue *
 {
     uint64_t done = queue->done;
     struct job *job = job_at(queue, done + 1);
+    if (done >= queue->queued) // the lock has been lost meanwhile
+        return;
     if (!queue->started)
         begin(round, queue, job, engine->clock);
     uint64_t gap = least(queue->gap_left, span), start = engine->clock + gap;

@@ -11,8 +11,10 @@ enum {
     REDIAL_NS = 250000000,
     // While it gives out turns, the hypervisor changes a grant's count four times as often as this.
     SILENCE_NS = 1000000000,
-    // A process keeps its turn for this long after its work is done, in case more follows.
+    // A process keeps its turn for this long after its work is done, in case more follows, unless
+    // its last pauses have all been longer.
     GRACE_NS = 300000,
+    LONG_PAUSES = 3,
 };
 
 static void hang_up(struct line *line)
@@ -89,6 +91,12 @@ struct order arbiter_order(const struct share *share, uint64_t now)
     return order;
 }
 
+void arbiter_note_launch(struct meter *meter)
+{
+    if (!meter->in_flight && meter->kept)
+        meter->long_pauses = now_ns() > meter->idle_since + GRACE_NS ? meter->long_pauses + 1 : 0;
+}
+
 // How much of the device the process has wanted since its last report, in percent.
 static uint32_t load_of(const struct meter *meter, uint64_t now)
 {
@@ -106,7 +114,8 @@ uint64_t arbiter_report(struct meter *meter, uint64_t now)
     const struct share *share = meter->share;
     enum turn_mode mode = arbiter_order(share, now).mode;
     uint32_t changes = share->parts[0].grant->limits->changes;
-    uint64_t grace_ends = mode == TURN_GO ? meter->idle_since + GRACE_NS : 0;
+    uint64_t grace_ends =
+        mode == TURN_GO && meter->long_pauses < LONG_PAUSES ? meter->idle_since + GRACE_NS : 0;
     struct turn_report report = {.device = share->parts[0].device};
     report.flags |= meter->in_flight || now < grace_ends ? REPORT_RUNNING : 0;
     report.flags |= meter->turn_waiters ? REPORT_WAITING : 0;

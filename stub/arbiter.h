@@ -16,6 +16,10 @@ struct order {
 // With no hypervisor, or one that has stopped answering, there are no turns.
 struct order arbiter_order(const struct share *share, uint64_t now);
 
+// Learns from the arrival of a launch how long the program pauses. The caller holds the meter's
+// lock.
+void arbiter_note_launch(struct meter *meter);
+
 // Tells the hypervisor what it needs to know of a meter, if anything, and returns when there may
 // next be something to tell. The caller holds the meter's lock.
 uint64_t arbiter_report(struct meter *meter, uint64_t now);

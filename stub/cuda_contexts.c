@@ -234,3 +234,14 @@ CUresult cuCtxDestroy_v2(CUcontext context)
 {
     return close_context(FN_cuCtxDestroy_v2, context);
 }
+
+// Its memory is the primary context's, but it has events of its own.
+CUresult cuGreenCtxDestroy(CUgreenCtx green)
+{
+    CUcontext context = NULL;
+    CALL_CUDA(cuCtxFromGreenCtx, &context, green);
+    struct meter *meter = context ? gate_hold(context) : NULL;
+    CUresult result = CALL_CUDA(cuGreenCtxDestroy, green);
+    gate_release(meter, result == CUDA_SUCCESS ? context : NULL);
+    return result;
+}

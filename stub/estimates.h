@@ -13,6 +13,7 @@ struct estimates {
         uint32_t kind;
         uint32_t ns : 31, measured : 1;
     } table[ESTIMATE_COUNT];
+    uint64_t novel_ns; // what kinds have lately taken on their first launch
 };
 
 // A kind is a hash of what is launched and how large it is.

@@ -16,6 +16,8 @@ enum {
     RANK_WINDOW_NS = 4000000, // so that the ranks of a capped tenant stop at about the same place
     WATCHED_LAUNCHES = 256,
     LANE_BATCHES = 48,
+    NARROW_WINDOW_NS = 1000000,
+    LONG_WORK_NS = 10000000,
     // A free tenant has one launch timed in about so much work, and at least one in so many.
     SAMPLE_NS = 25000000,
     SAMPLE_LAUNCHES = 1024,
@@ -105,26 +107,46 @@ static uint64_t pause_for_leave(struct wait *wait)
     return pause && !may_step(meter, wait->now, &pause) ? pause : 0;
 }
 
-// How long to sleep for room in a lane, or zero. While estimates are unproven there is little.
+// The work that counts against a stream's window. A narrow window is for a neighbour's latency, so
+// there the other streams count too, but for those with long work, which the driver slices anyway.
+static uint64_t backlog_before(const struct wait *wait, const struct lane *own)
+{
+    uint64_t sum = lane_backlog(own, wait->now);
+    if (wait->window >= NARROW_WINDOW_NS)
+        return sum;
+    EACH_LANE (lane, wait->meter) {
+        uint64_t backlog = lane == own ? 0 : lane_backlog(lane, wait->now);
+        sum += backlog < LONG_WORK_NS ? backlog : 0;
+    }
+    return sum;
+}
+
+// Whether a lane has as many launches as its estimates can be trusted for.
+static bool is_crowded(const struct wait *wait, const struct lane *lane)
+{
+    unsigned most = 2 + wait->meter->trust;
+    return lane->launches >= (wait->free ? most : min_u64(most, WATCHED_LAUNCHES)) ||
+           (lane->batches >= LANE_BATCHES && lane->first->stands_for) ||
+           (lane->launches > 1 && lane->first->seen_running > lane_first_due(lane) + wait->window);
+}
+
+// How long to sleep for room in a lane, or zero.
 static uint64_t pause_for_room(const struct wait *wait, struct lane *lane, uint32_t kind)
 {
     // Behind work that is stuck, all but more of the same may queue up.
-    if (!lane || !lane->first || lane_is_stuck_on_other(lane, kind))
+    if (!lane || (lane->first && lane_is_stuck_on_other(lane, kind)))
         return 0;
-    uint64_t backlog = lane_backlog(lane, wait->now), first_due = lane_first_due(lane);
-    unsigned most = 2 + wait->meter->trust;
-    bool crowded = lane->launches >= (wait->free ? most : min_u64(most, WATCHED_LAUNCHES)) ||
-                   (lane->batches >= LANE_BATCHES && lane->first->stands_for);
-    if (backlog < wait->window && !crowded)
+    uint64_t backlog = backlog_before(wait, lane);
+    if (backlog < wait->window && !(lane->first && is_crowded(wait, lane)))
         return 0;
-    if (lane->first->seen_running > max_u64(first_due, lane->last->opened) + STUCK_NS) {
-        lane_excuse(lane);
-        return 0;
-    }
     uint64_t keep = backlog < wait->window ? backlog / 2 : max_u64(wait->window / 2, REFILL_NS);
-    uint64_t due = first_due < wait->now ? max_u64(first_due, lane->first->opened)
-                                         : wait->now + excess(backlog, keep);
-    return pause_until(due, wait->now);
+    uint64_t due = wait->now + excess(backlog, keep);
+    if (!lane->first || lane_first_due(lane) >= wait->now)
+        return pause_until(due, wait->now);
+    if (lane->first->seen_running <= max_u64(lane_first_due(lane), lane->last->opened) + STUCK_NS)
+        return pause_until(max_u64(lane_first_due(lane), lane->first->opened), wait->now);
+    meter_excuse(wait->meter, lane);
+    return 0;
 }
 
 // Returns, with the meter's lock held as before, when nothing stands in a launch's way.
@@ -152,6 +174,8 @@ static void await_leave(struct wait *wait, struct launch *launch)
         meter->turn_waiters += wait->for_turn;
         if (!wait->free && keeper_is_running())
             keeper_watch(meter, wait->now);
+        else
+            arbiter_report(meter, wait->now);
         unlock_mutex(&meter->lock);
         arbiter_await(meter->share, changes, pause);
         lock_mutex(&meter->lock);
@@ -182,6 +206,12 @@ static struct share *share_of_stream(CUstream stream, CUcontext *context)
     return found ? share : NULL;
 }
 
+static void seal_all(struct meter *meter)
+{
+    EACH_LANE (lane, meter)
+        meter_seal(lane, END_RUN);
+}
+
 static void enter(struct launch *launch, const struct tenant *tenant)
 {
     pass = (struct pass){.tenant = tenant, .changes = changes_of(tenant)};
@@ -196,9 +226,13 @@ static void enter(struct launch *launch, const struct tenant *tenant)
     if (!meter)
         return;
     LOCK(&meter->lock);
+    arbiter_note_launch(meter);
     await_leave(&wait, launch);
     uint64_t size = min_u64(max_u64(wait.window / 4, LEAST_BATCH_NS), LARGEST_BATCH_NS);
-    meter->kept = !wait.free && keeper_is_running();
+    bool kept = !wait.free && keeper_is_running();
+    if (meter->kept && !kept)
+        seal_all(meter);
+    meter->kept = kept;
     meter_begin(meter, launch, wait.free ? 0 : size, wait.now);
     launch->meter = meter;
     if (wait.free && launch->batch) {
@@ -259,8 +293,7 @@ struct meter *gate_hold(CUcontext context)
     EACH_METER (meter, tenant) {
         lock_mutex(&meter->lock);
         if (meter_knows(meter, context)) {
-            EACH_LANE (lane, meter)
-                meter_seal(lane, END_RUN);
+            seal_all(meter);
             meter_collect(meter);
             return meter;
         }

@@ -73,6 +73,7 @@
     X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11000)                                \
     X(cuCtxDestroy, "cuCtxDestroy", 2000)                                                          \
     X(cuCtxDestroy_v2, "cuCtxDestroy", 4000)                                                       \
+    X(cuGreenCtxDestroy, "cuGreenCtxDestroy", 12040)                                               \
     X(cuCtxDetach, "cuCtxDetach", 2000)                                                            \
     X(cuCtxSynchronize, "cuCtxSynchronize", 2000)                                                  \
     X(cuCtxSynchronize_v2, "cuCtxSynchronize", 13000)                                              \
@@ -191,6 +192,7 @@
     X(cuDeviceGetUuid)                                                                             \
     X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDevicePrimaryCtxGetState)                                                                  \
+    X(cuCtxFromGreenCtx)                                                                           \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
     X(cuCtxGetLimit)                                                                               \

@@ -20,6 +20,10 @@ enum {
     // An event's time may be this far from the host's idea of it.
     SLACK_NS = 20000,
     MOST_TRUST = 4096,
+    // What a program does after a pause may be unlike what it did before.
+    TRUST_AFTER_PAUSE = 14,
+    // A launch into an idle stream takes up to this long to reach the device.
+    LAUNCH_NS = 20000,
 };
 
 struct meter *meter_of(struct share *share)
@@ -139,6 +143,8 @@ void meter_begin(struct meter *meter, struct launch *launch, uint64_t size, uint
         if (batch && batch->open)
             record_end(lane, batch);
         meter_collect(meter);
+        if (size && !lane->run && !meter->in_flight)
+            meter->trust = (unsigned)min_u64(meter->trust, TRUST_AFTER_PAUSE);
         if (!(batch = open_batch(meter, lane, now = now_ns())))
             return;
         batch->sample = !size;
@@ -167,6 +173,8 @@ void meter_end(struct meter *meter, const struct launch *launch, bool launched)
     struct estimate estimate = batch->launches[batch->count - 1];
     batch->unreturned--;
     batch->returned = lane->returned = now_ns();
+    if (!batch->began)
+        batch->began = batch->returned;
     if (!launched && batch->count == 1)
         batch->opened = 0; // or a failure would pass for a short kernel
     // No other thread could seal a thread's own stream.
@@ -198,11 +206,13 @@ static uint64_t end_time(struct meter *meter, struct batch *batch, uint64_t span
 // only if the batch ended when they said it would, so a kernel that runs long is charged in full.
 static uint64_t working_time(const struct batch *batch, uint64_t span, uint64_t end)
 {
-    // The driver loads a kernel in its first launch, which may take long.
-    uint64_t idle = batch->launches[0].measured ? 0 : excess(batch->returned, end - span);
+    // Nothing runs until the launch call is over. In a kernel's first, the driver also loads it.
+    uint64_t idle = excess(batch->began, end - span);
+    if (batch->launches[0].measured) // bounded, as CUDA_LAUNCH_BLOCKING puts the kernel in the call
+        idle = min_u64(idle, min_u64(LAUNCH_NS, span / 3));
     if (end <= max_u64(batch->due, batch->sealed) + SLACK_NS)
         idle += batch->idle + excess(batch->sealed, max_u64(batch->due, batch->returned));
-    return max_u64(excess(span, idle), min_u64(span, batch->predicted));
+    return max_u64(excess(span, idle), min_u64(span, batch->predicted - batch->predicted / 8));
 }
 
 static void learn(struct meter *meter, const struct batch *batch, uint64_t worked)
@@ -303,8 +313,12 @@ uint64_t lane_backlog(const struct lane *lane, uint64_t now)
     return lane->first ? max_u64(excess(lane->due, now), lane->weight - lane->first->weight) : 0;
 }
 
-void lane_excuse(struct lane *lane)
+void meter_excuse(struct meter *meter, struct lane *lane)
 {
+    const struct batch *oldest = lane->first;
+    uint64_t each = (oldest->seen_running - oldest->opened) / oldest->count;
+    for (unsigned i = 0; i < oldest->count; i++)
+        estimates_learn(&meter->estimates, oldest->launches[i].kind, each);
     for (struct batch *batch = lane->first; batch; batch = batch->next)
         batch->weight = batch->stands_for = 0;
     lane->due = lane->weight = lane->launches = 0;

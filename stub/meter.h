@@ -21,13 +21,13 @@ struct marker {
 struct batch {
     struct batch *next;
     struct marker start, end;
-    uint64_t opened, sealed; // before the start was recorded, and after the end last was
-    uint64_t seen_running;   // when it was last found not to be over
-    uint64_t due;            // when it would be over, if the estimates were right
-    uint64_t predicted;      // the sum of those
-    uint64_t idle;           // what the stream would then have spent waiting for the host
-    uint64_t returned;       // when its last launch call did
-    uint64_t weight;         // what it takes of the window
+    uint64_t opened, sealed;  // before the start was recorded, and after the end last was
+    uint64_t seen_running;    // when it was last found not to be over
+    uint64_t due;             // when it would be over, if the estimates were right
+    uint64_t predicted;       // the sum of those
+    uint64_t idle;            // what the stream would then have spent waiting for the host
+    uint64_t began, returned; // when its first and its last launch call returned
+    uint64_t weight;          // what it takes of the window
     int64_t prepaid;
     unsigned count, kernels;
     unsigned stands_for; // launches, with those that were let by unmeasured after it
@@ -72,7 +72,7 @@ struct meter {
     uint64_t used, gaps;
 
     // gate.c and arbiter.c keep these.
-    unsigned turn_waiters;
+    unsigned turn_waiters, long_pauses;
     bool throttled;
     uint64_t delayed, held_until, stepping_since;
     uint32_t reported_flags, reported_changes;
@@ -133,8 +133,9 @@ static inline uint64_t lane_first_due(const struct lane *lane)
     return lane->due - min_u64(lane->due, lane->weight - lane->first->weight);
 }
 
-// Stops counting a lane's batches as backlog.
-void lane_excuse(struct lane *lane);
+// Stops counting a lane's batches as backlog, and expects more like the oldest to take as long as
+// it has.
+void meter_excuse(struct meter *meter, struct lane *lane);
 
 // Whether its oldest batch has been excused, and has no launch of a kind.
 bool lane_is_stuck_on_other(const struct lane *lane, uint32_t kind);

@@ -1,4 +1,4 @@
-// The rarer ways to give a device work, and every way to begin a capture. See cuda.h for the
+// The rarer ways to give a device work, and the calls that end a batch of it. See cuda.h for the
 // conventions.
 #pragma once
 
@@ -12,6 +12,7 @@ typedef struct {
 } CUDA_LAUNCH_PARAMS;
 
 struct CUgraphEdgeData_st;
+typedef struct CUgreenCtx_st *CUgreenCtx;
 
 #pragma GCC visibility push(default)
 
@@ -42,6 +43,8 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph,
                                      CUstreamCaptureMode mode);
 CUresult cuStreamBeginCapture(CUstream stream);
 CUresult cuStreamDestroy(CUstream stream);
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green);
+CUresult cuGreenCtxDestroy(CUgreenCtx green);
 
 // The per-thread twins that are hooked.
 __typeof__(cuLaunchKernel) cuLaunchKernel_ptsz;

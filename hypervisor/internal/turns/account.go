@@ -16,6 +16,7 @@ const (
 	// No tenant is owed, or owes, more than this.
 	mostOwed = 2 * time.Second
 	// Work that was queued before there were turns is not charged for, if it ends within pardonTime.
+	// Until it has, its tenant gets no turn and no credit.
 	pardonTime = time.Second
 	// A tenant that sleeps this long has left the queue, and comes back as a newcomer.
 	absence = time.Second
@@ -51,6 +52,10 @@ func (s *seat) reset(now time.Time) {
 	s.credit, s.virtual, s.pardonedTo = s.saving(), s.card.floor, now.Add(pardonTime)
 }
 
+func (s *seat) isPardoned(now time.Time) bool {
+	return s.running && now.Before(s.pardonedTo)
+}
+
 func (t *Table) wake(s *seat, slept time.Duration) {
 	if slept >= absence {
 		t.arrivals++
@@ -80,10 +85,12 @@ func (t *Table) account(now time.Time) {
 		}
 		least, requests := time.Duration(math.MaxInt64), 0.0
 		for _, s := range c.seats {
-			s.credit = min(s.credit+scaled(passed, guaranteed*s.Request), mostOwed)
+			if !s.isPardoned(now) {
+				s.credit = min(s.credit+scaled(passed, guaranteed*s.Request), mostOwed)
+			}
 			if !s.occupies() {
 				s.pardonedTo = time.Time{}
-			} else if s.servedAt = now; now.After(s.pardonedTo) {
+			} else if s.servedAt = now; !s.isPardoned(now) {
 				s.sinceReport += passed / occupants
 				t.charge(s, passed/occupants)
 			}

@@ -33,7 +33,7 @@ func (t *tenant) isRunning() bool {
 // wantsTurn is also true of a tenant that has just begun unasked, as a new one does.
 func (t *tenant) wantsTurn(now time.Time) bool {
 	return slices.ContainsFunc(t.seats, func(s *seat) bool {
-		return s.card.arbitrated && (s.waiting || (s.running && (s.card.holder == t || s.wokeAt.Equal(now))))
+		return s.card.arbitrated && !s.isPardoned(now) && (s.waiting || (s.running && (s.card.holder == t || s.wokeAt.Equal(now))))
 	})
 }
 

@@ -13,7 +13,7 @@ const (
 	silence = 5 * tick
 	// A tenant that has not taken up its turn in answerTime loses it.
 	answerTime = 10 * time.Millisecond
-	// A shorter pause than leastSleep is no sleep.
+	// To a policy, a shorter pause than leastSleep is no sleep.
 	leastSleep = 500 * time.Microsecond
 	// A tenant is a rival for so long after its last work; an urgent one for longer, so that turns are
 	// still being taken when it is back.
@@ -81,10 +81,10 @@ func (s *seat) sum(now time.Time) (slept time.Duration, woke bool) {
 		return 0, false
 	}
 	slept, s.activeAt = now.Sub(s.activeAt), now
-	if woke = slept >= leastSleep; woke {
+	if slept > 0 {
 		s.wokeAt = now
 	}
-	return slept, woke
+	return slept, slept >= leastSleep
 }
 
 func (s *seat) isRival(now time.Time) bool {

@@ -25,6 +25,8 @@ type actor struct {
 	// With a think time it sleeps for that long after each kernel.
 	think       time.Duration
 	from, until time.Duration
+	// queues means that it launches a kernel before the last has ended, and so never pauses.
+	queues bool
 	// stopped means that it launches and says nothing.
 	stopped bool
 
@@ -85,7 +87,10 @@ func (h *host) act(i int, a *actor, card string) {
 	if ready && l.order.Mode != Wait {
 		l.left, ready = a.kernel, false
 	}
-	report := Report{Running: l.left > 0, Waiting: ready}
+	if a.queues && l.left <= 2*step && l.order.Mode != Wait {
+		l.left += a.kernel
+	}
+	report := Report{Running: l.left > 0, Waiting: ready || (a.queues && l.order.Mode == Wait)}
 	periodic := h.now-l.saidAt >= tick && (l.order.Mode != Free || l.saidAt < 0)
 	if !periodic && (report == l.said || l.order.Mode < Wait) {
 		return
@@ -199,6 +204,30 @@ func TestShortPausesCostLittleBesideLongKernels(t *testing.T) {
 	h := newHost(t, Fair{}, pausing, busy(0.2, 50*ms))
 	h.run(time.Second)
 	h.expect(20*time.Second, 2, 80, 20)
+}
+
+func TestAPauseOfAnyLengthDoesNotCostATurn(t *testing.T) {
+	for _, policy := range policies {
+		for think := step; think <= 2*ms; think += step {
+			pausing := &actor{Terms: Terms{Request: 0.75}, kernel: ms, think: think}
+			h := newHost(t, policy, pausing, busy(0.25, 5*ms))
+			h.run(time.Second)
+			// It shares the card with a kernel that began in its pause, and waits for no more than that.
+			if got, least := h.run(time.Second)[0], 85*float64(ms)/float64(2*ms+think); got < least {
+				t.Errorf("under %s, with pauses of %v it had %.0f%%, want %.0f%%", policy, think, got, least)
+			}
+		}
+	}
+}
+
+func TestANewcomerHasItsShareAtOnce(t *testing.T) {
+	for _, policy := range policies {
+		incumbent, newcomer := busy(0.1, ms), busy(0.9, ms)
+		incumbent.queues, newcomer.from = true, time.Second
+		h := newHost(t, policy, incumbent, newcomer)
+		h.run(newcomer.from + 300*ms)
+		h.expect(time.Second, 6, 10, 90)
+	}
 }
 
 func TestFIFOGivesSpareTimeToTheFirst(t *testing.T) {
