@@ -22,9 +22,9 @@ enum {
     MAX_TOKEN = 256,
     MAX_LANES = 256,
     MAX_HANDLES = 1 << 20,
-    MAX_BODY = 64 << 10,   // of a request or a reply
-    MAX_ARRAY = 48 << 10,  // a string, a text or a list in a body
-    MAX_CHUNK = 256 << 10, // of a REPLY_DATA
+    MAX_BODY = 64 << 10,  // of a request or a reply
+    MAX_ARRAY = 48 << 10, // a string, a text or a list in a body
+    MAX_CHUNK = 1 << 20,  // of a REPLY_DATA
     MAX_PARAMETER_BYTES = 32764,
     MAX_LAUNCH_ATTRIBUTES = 32,
     MAX_JIT_OPTIONS = 40,

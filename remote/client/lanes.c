@@ -120,8 +120,12 @@ void lane_issued(struct lane *lane, struct reach reach)
         publish(&lane->last_on[__builtin_ctzll(left)], count);
     if (!lane->unsent)
         lane->unsent = true;
-    if (!link->sender_awake && !atomic_exchange(&link->sender_awake, true))
-        sem_post(&link->wake_sender);
+    if (link->sender_awake || atomic_exchange(&link->sender_awake, true))
+        return;
+    // After a pause the card may be idle, so the first call goes at once.
+    // If that fails, so does the next use of the connection.
+    channel_offer(&lane->channel);
+    sem_post(&link->wake_sender);
 }
 
 static bool send_batches(struct link *link)

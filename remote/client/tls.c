@@ -6,6 +6,7 @@
 
 enum {
     VERIFY_PEER = 1,
+    SET_READ_AHEAD = 41,
     SET_SERVER_NAME = 55,
     SET_LOWEST_VERSION = 123,
     TLS_1_3 = 0x0304,
@@ -89,6 +90,7 @@ const char *tls_prepare(struct endpoint *endpoint)
     void *settings = endpoint->tls = SSL_CTX_new(TLS_client_method());
     if (!settings || !SSL_CTX_ctrl(settings, SET_LOWEST_VERSION, TLS_1_3, NULL))
         return "this OpenSSL has no TLS 1.3";
+    SSL_CTX_ctrl(settings, SET_READ_AHEAD, 1, NULL);
     SSL_CTX_set_verify(settings, VERIFY_PEER, NULL);
     const char *authority = getenv("PRORATA_TLS_CA");
     bool trusted = authority && *authority

@@ -1,6 +1,6 @@
 #include "exercise.h"
 
-enum { MiB = 1 << 20, LARGEST = 9 * MiB + 5 };
+enum { MiB = 1 << 20, LARGEST = 16 * MiB + 5 };
 
 static char sent[LARGEST], back[LARGEST + 1];
 
@@ -104,8 +104,8 @@ void exercise_volumes(void)
 {
     for (int pinned = 0; pinned <= 1; pinned++) {
         move_box(3, 5, 4, pinned);
-        move_box(1000, 700, 3, pinned);
-        move_box(300000, 2, 2, pinned);
+        move_box(1000, 1500, 3, pinned);
+        move_box(MiB + 100, 2, 1, pinned);
     }
 }
 

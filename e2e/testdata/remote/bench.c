@@ -7,7 +7,7 @@
 #include "../../../stub/util.h"
 #include "../../../tools/cuda-exercise/exercise.h"
 
-enum { ROUNDS = 15, CALLS = 1000, LARGE = 64 << 20, SMALL = 32, BATCH = 400, KERNEL_NS = 100000 };
+enum { ROUNDS = 11, CALLS = 1000, LARGE = 64 << 20, SMALL = 32, BATCH = 400, KERNEL_NS = 100000 };
 
 static int peer;
 static char *buffer;
