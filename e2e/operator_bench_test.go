@@ -5,17 +5,19 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/capacity"
+	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
 // BenchmarkOperatorPacking offers a cluster of 56 simulated cards the same jobs directly and through
-// the operator. The sizes are drawn from a job list until they ask for all of the cluster. A job that
-// Nomad cannot place at once is stopped, and none ends.
+// the operator. As in the openb protocol, jobs are drawn from a list until they ask for 130% of the
+// cards, one that Nomad cannot place at once is dropped, and none ends.
 func BenchmarkOperatorPacking(b *testing.B) {
 	path := os.Getenv("PRORATA_BENCH_OPENB")
 	if path == "" {
@@ -23,49 +25,76 @@ func BenchmarkOperatorPacking(b *testing.B) {
 	}
 	sizes, err := capacity.ReadJobs(path)
 	check(b, err)
-	sizes = slices.DeleteFunc(sizes, func(job capacity.Job) bool { return job.GPUs == 0 })
 	const shares, seeds = 7 * 8 * 100, 5
 	f := startFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)
 
-	offer := func(d door, seed uint64) (percent float64) {
+	// offer returns the percentage of the cards that is taken when 100% has been asked for, and at the end.
+	offer := func(d door, seed uint64) (taken [2]float64) {
 		defer f.clear()
-		for random, asked, i := rand.New(rand.NewPCG(seed, 0)), 0, 0; asked < shares; i++ {
+		for random, asked, i := rand.New(rand.NewPCG(seed, 0)), 0, 0; asked < shares*130/100; i++ {
 			size := sizes[random.IntN(len(sizes))]
 			each := (size.Milli + 9) / 10
 			job := sleeper(fmt.Sprint("job", i), 1, slices.Repeat([]uint64{uint64(each)}, size.GPUs)...)
-			taskOf(job).Resources.MemoryMB, taskOf(job).LogConfig = new(64), &nomad.LogConfig{Disabled: new(true)}
-			d.submit(job)
+			task := taskOf(job)
+			task.Resources.CPU, task.Resources.MemoryMB = new(int(size.Host.CPU)), new(max(int(size.Host.Memory>>20), 10))
+			d.submit(dormant(job))
 			if f.settle(); f.everPlaced(*job.ID) == 0 {
 				d.stop(*job.ID)
-			} else {
-				f.awaitRunning(*job.ID, 1)
-				percent += float64(each*size.GPUs) * 100 / shares
 			}
-			asked += each * size.GPUs
+			if asked += each * size.GPUs; asked >= shares && taken[0] == 0 {
+				taken[0] = f.sharesTaken() * 100 / shares
+			}
 		}
-		return percent
+		taken[1] = f.sharesTaken() * 100 / shares
+		return taken
 	}
-	var direct, steered float64
+	var direct, steered [2]float64
 	for seed := range uint64(seeds) {
 		o := f.startOperator() // which has learnt nothing
 		d, s := offer(f.direct(), seed), offer(o.door, seed)
-		b.Logf("seed %d: %.1f%% directly, %.1f%% through the operator", seed, d, s)
-		direct, steered = direct+d/seeds, steered+s/seeds
+		check(b, o.Stop(syscall.SIGTERM))
+		b.Logf("seed %d: %.1f directly, %.1f through the operator", seed, d, s)
+		for at := range d {
+			direct[at], steered[at] = direct[at]+d[at]/seeds, steered[at]+s[at]/seeds
+		}
 	}
-	if steered <= direct {
-		b.Errorf("the operator placed %.1f%%, and Nomad alone %.1f%%", steered, direct)
+	if steered[1] <= direct[1] {
+		b.Errorf("the operator placed %.1f%%, and Nomad alone %.1f%%", steered[1], direct[1])
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(direct, "direct-%")
-	b.ReportMetric(steered, "operator-%")
+	for at, load := range []string{"100", "130"} {
+		b.ReportMetric(direct[at], "direct-%-at-"+load)
+		b.ReportMetric(steered[at], "operator-%-at-"+load)
+	}
+}
+
+// dormant has a job's task wait for a variable that never comes, so it holds its place and starts no process.
+func dormant(job *nomad.Job) *nomad.Job {
+	taskOf(job).LogConfig = &nomad.LogConfig{Disabled: new(true)}
+	taskOf(job).Templates = []*nomad.Template{{DestPath: new("local/never"), EmbeddedTmpl: new(`{{ nomadVar "nomad/jobs" }}`)}}
+	return job
+}
+
+// sharesTaken counts the shares that Nomad has allotted.
+func (f *fleet) sharesTaken() (shares float64) {
+	stubs, _, err := f.admin.Allocations().List(&nomad.QueryOptions{Params: map[string]string{"resources": "true"}})
+	check(f.t, err)
+	for _, a := range stubs {
+		for _, block := range a.AllocatedResources.Tasks[testbed.TaskName].Devices {
+			if holds(a) {
+				shares += float64(len(block.DeviceIDs))
+			}
+		}
+	}
+	return shares
 }
 
 // delays times the registration of new jobs directly and through the operator, in turn.
 type delays struct{ direct, through []time.Duration }
 
-func (d *delays) sample(o *operatorProcess, count int, shares uint64) {
+func (d *delays) sample(o *operatorProcess, shares uint64) {
 	timed := func(door door, name string, all *[]time.Duration) {
-		job, start := sleeper(fmt.Sprint(name, len(*all), "x", count), count, shares), time.Now()
+		job, start := dormant(sleeper(fmt.Sprint(name, len(*all)), 1, shares)), time.Now()
 		door.submit(job)
 		*all = append(*all, time.Since(start))
 		o.settle()
@@ -94,26 +123,23 @@ func (d *delays) report(b *testing.B) {
 }
 
 func BenchmarkOperatorAdmission(b *testing.B) {
-	b.Run("7 nodes", func(b *testing.B) {
-		f := startFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)
-		o := f.startOperator()
-		var d delays
-		for i := range 300 {
-			d.sample(o, 1, uint64(10+i%5*10))
-			if i%20 == 19 {
-				f.clear()
-			}
-		}
-		d.report(b)
-	})
+	f := startFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)
+	o := f.startOperator()
+	var d delays
+	for i := range 200 {
+		d.sample(o, uint64(5+i%4*5))
+	}
+	d.report(b)
+}
 
+func BenchmarkOperatorAtScale(b *testing.B) {
 	p := startPhantoms(b, 1000, 8)
 	b.Run("1000 nodes", func(b *testing.B) {
 		p.t = b
 		o := p.startOperator()
 		var d delays
-		for i := range 300 {
-			d.sample(o, 1, uint64(10+i%10*10))
+		for i := range 200 {
+			d.sample(o, uint64(10+i%10*10))
 		}
 		d.report(b)
 	})

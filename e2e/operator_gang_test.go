@@ -218,3 +218,23 @@ func testKills(t *testing.T, f *fleet) {
 	last.awaitWaiting("hit", "")
 	equal(t, "the members that are left", nodesOf(f.live("hit")), "")
 }
+
+func testDrainedMember(t *testing.T, f *fleet) {
+	o := f.startOperator()
+	pair := func(name string) *nomad.Job {
+		return on("^a", sleeper(name, 2, 10).SetMeta("prorata_tor_affinity", "normal-schema"))
+	}
+	// The second has a name that no variable can have.
+	o.submit(pair("service"), pair("llama-3.1"))
+	f.awaitLines("service", "a0: 0 2 192.0.2.10", "a1: 1 2 192.0.2.10")
+	f.awaitLines("llama-3.1", "a0: 0 2 192.0.2.10", "a1: 1 2 192.0.2.10")
+	survivor := f.awaitRunning("service", 2)[0]
+	f.drain("a1")
+	f.awaitLines("service", "a0: 0 2 192.0.2.10", "a2: 1 2 192.0.2.10")
+	f.awaitLines("llama-3.1", "a0: 0 2 192.0.2.10", "a2: 1 2 192.0.2.10")
+	o.submit(pair("service"))
+	f.settle()
+	after := f.awaitRunning("service", 2)[0]
+	equal(t, "the survivor", after.ID, survivor.ID)
+	equal(t, "its restarts", after.TaskStates["main"].Restarts, 0)
+}

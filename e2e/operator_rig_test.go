@@ -78,6 +78,7 @@ func startFleet(t testing.TB, spec func(node string) string, racks ...int) *flee
 			agent := f.layOut(spec(name), fmt.Sprintf(`name = %q
 				client {
 					node_pool = %q
+					memory_total_mb = 393216
 					gc_max_allocs = 1000
 					gc_disk_usage_threshold = 100
 					meta {

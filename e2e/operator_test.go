@@ -25,6 +25,7 @@ func TestOperator(t *testing.T) {
 		{"the queue goes by priority and age, and starves nobody", testQueueOrder},
 		{"a partial placement is rolled back", testRollback},
 		{"a node that Nomad turns down is passed over", testRehearsal},
+		{"a drained member is replaced, and the survivor runs on", testDrainedMember},
 		{"ToR states are published and rebuilt", testToRStates},
 		{"a killed leader loses and duplicates nothing, and a killed node's member is replaced", testKills},
 	} {

@@ -16,6 +16,8 @@ const (
 	longestTurnWait = 5 * time.Second
 	// tries is how many plans a submission puts to Nomad before it is queued.
 	tries = 3
+
+	heldNote = "the job is held, and starts when all of its gang can"
 )
 
 // keepGangs leaves a job's gangs where they are, if they are the same gangs as have been released.
@@ -63,7 +65,7 @@ func (a *admission) placeGangs(ctx context.Context) bool {
 			return a.send(ctx, released)
 		}
 	}
-	a.note("the job is held, and starts when all of its gang can: %s. See `prorata queue`", reason)
+	a.note("%s: %s. See `prorata queue`", heldNote, reason)
 	return a.send(ctx, a.job)
 }
 

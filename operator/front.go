@@ -28,6 +28,8 @@ const (
 	// mostAdmissions is how many such requests are worked on at once, and mostWaiting how many more may wait.
 	mostAdmissions = 32
 	mostWaiting    = 1024
+
+	notePrefix = "* prorata: "
 )
 
 // jobRoutes are the ends of the paths under /v1/job/ that Nomad does not take for part of a job's ID.
@@ -205,7 +207,7 @@ func addNotes(response *http.Response) error {
 	var warnings string
 	_ = json.Unmarshal(fields["Warnings"], &warnings) // there may be none
 	for _, note := range answer.notes {
-		warnings = strings.TrimSpace(warnings + "\n* prorata: " + note)
+		warnings = strings.TrimSpace(warnings + "\n" + notePrefix + note)
 	}
 	fields["Warnings"], _ = json.Marshal(warnings)
 	body, err := json.Marshal(fields)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -91,8 +92,15 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 			outcome.Unplaced[group] = "the job is held"
 		}
 	}
-	if outcome.Cluster = o.Cluster(); warnings != "" {
-		outcome.Notes = append(outcome.Notes, warnings)
+	for line := range strings.Lines(warnings) {
+		// An operator between here and Nomad makes the same notes.
+		if line = strings.TrimPrefix(strings.TrimSpace(line), notePrefix); line != "" && !slices.Contains(outcome.Notes, line) {
+			outcome.Notes = append(outcome.Notes, line)
+		}
+	}
+	if outcome.Cluster = o.Cluster(); !plan {
+		// Queued is later news.
+		outcome.Notes = slices.DeleteFunc(outcome.Notes, func(note string) bool { return strings.HasPrefix(note, heldNote) })
 	}
 	return outcome, nil
 }

@@ -53,7 +53,7 @@ func readQuestion(path string) (question tor.Question, err error) {
 		return question, fmt.Errorf("%s: not valid JSON: %w", at(syntax.Offset), err)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return question, fmt.Errorf("%s: %q cannot be a JSON %s; see docs/operator.md for the format", at(wrong.Offset), wrong.Field, wrong.Value)
+		return question, fmt.Errorf("%s: %q cannot be a JSON %s; see docs/gangs.md for the format", at(wrong.Offset), wrong.Field, wrong.Value)
 	}
 	switch {
 	case errors.Is(err, io.EOF):

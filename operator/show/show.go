@@ -87,16 +87,13 @@ func Outcome(w io.Writer, outcome operator.Outcome) error {
 	}
 	remarks = append(remarks, outcome.Notes...)
 	if queued := outcome.Queued; queued != nil && queued.Phase == planner.PhaseWaiting {
-		if !outcome.Job.Held() {
-			remarks = append(remarks, "it started in part, and was rolled back: "+reason(*queued))
-		}
-		remarks = append(remarks, "An operator releases it when it fits. With none running, submit it again then.")
+		remarks = append(remarks, "It is held: "+reason(*queued), "An operator releases it when it fits. With none running, submit it again then.")
 	}
 	if len(remarks) > 0 {
 		page.Row()
 	}
-	for line := range strings.Lines(strings.Join(remarks, "\n")) {
-		page.Row(strings.TrimSpace(line))
+	for _, remark := range remarks {
+		page.Row(remark)
 	}
 	return page.Write(w)
 }
