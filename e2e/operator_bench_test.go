@@ -92,15 +92,15 @@ func (f *fleet) sharesTaken() (shares float64) {
 // delays times the registration of new jobs directly and through the operator, in turn.
 type delays struct{ direct, through []time.Duration }
 
-func (d *delays) sample(o *operatorProcess, shares uint64) {
+func (d *delays) sample(direct, through door, shares uint64) {
 	timed := func(door door, name string, all *[]time.Duration) {
 		job, start := dormant(sleeper(fmt.Sprint(name, len(*all)), 1, shares)), time.Now()
 		door.submit(job)
 		*all = append(*all, time.Since(start))
-		o.settle()
+		door.settle()
 	}
-	timed(o.direct(), "direct", &d.direct)
-	timed(o.door, "through", &d.through)
+	timed(direct, "direct", &d.direct)
+	timed(through, "through", &d.through)
 }
 
 func (d *delays) report(b *testing.B) {
@@ -124,10 +124,10 @@ func (d *delays) report(b *testing.B) {
 
 func BenchmarkOperatorAdmission(b *testing.B) {
 	f := startFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)
-	o := f.startOperator()
+	o, direct := f.startOperator(), f.direct()
 	var d delays
 	for i := range 200 {
-		d.sample(o, uint64(5+i%4*5))
+		d.sample(direct, o.door, uint64(5+i%4*5))
 	}
 	d.report(b)
 }
@@ -136,10 +136,10 @@ func BenchmarkOperatorAtScale(b *testing.B) {
 	p := startPhantoms(b, 1000, 8)
 	b.Run("1000 nodes", func(b *testing.B) {
 		p.t = b
-		o := p.startOperator()
+		o, direct := p.startOperator(), p.direct()
 		var d delays
 		for i := range 200 {
-			d.sample(o, uint64(10+i%10*10))
+			d.sample(direct, o.door, uint64(10+i%10*10))
 		}
 		d.report(b)
 	})
@@ -148,14 +148,14 @@ func BenchmarkOperatorAtScale(b *testing.B) {
 	// that of Nomad's queue of writes.
 	b.Run("500 of 1000 nodes reconnect", func(b *testing.B) {
 		p.t = b
-		o := p.startOperator()
+		o, direct := p.startOperator(), p.direct()
 		check(b, p.setStatus(500, nomad.NodeStatusDown))
 		o.awaitFree(500)
-		storm, start := make(chan error), time.Now()
+		storm, start := make(chan error, 1), time.Now()
 		go func() { storm <- p.reconnect(500) }()
 		var slowest, slowestDirect time.Duration
 		for over := false; !over; {
-			for door, longest := range map[door]*time.Duration{o.door: &slowest, p.direct(): &slowestDirect} {
+			for door, longest := range map[door]*time.Duration{o.door: &slowest, direct: &slowestDirect} {
 				asked := time.Now()
 				_, _, err := door.api.Jobs().Plan(sleeper("planned", 1, 25), false, nil)
 				check(b, err)
