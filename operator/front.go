@@ -112,7 +112,7 @@ func (f *front) serveJob(w http.ResponseWriter, r *http.Request, plan bool) {
 	// These follow the order in which Nomad reads them.
 	job, query := request.Job, r.URL.Query()
 	job.Namespace = new(cmp.Or(query.Get("namespace"), request.Namespace, job.Key().Namespace))
-	outcome := "rejected"
+	outcome, delay := "rejected", time.Duration(0)
 	err = f.Submit(ctx, Submission{
 		Job: job, Plan: plan, PreserveCounts: request.PreserveCounts, PreserveResources: request.PreserveResources,
 		Token:  cmp.Or(tokenOf(r), request.SecretID),
@@ -123,7 +123,8 @@ func (f *front) serveJob(w http.ResponseWriter, r *http.Request, plan bool) {
 				f.fail(w, err)
 				return false
 			}
-			f.metrics.delay.Observe(time.Since(arrived).Seconds())
+			delay = time.Since(arrived)
+			f.metrics.delay.Observe(delay.Seconds())
 			if f.forward(w, r, body, notes) {
 				outcome = "accepted"
 			}
@@ -137,7 +138,7 @@ func (f *front) serveJob(w http.ResponseWriter, r *http.Request, plan bool) {
 		f.fail(w, err)
 	}
 	f.metrics.admissions.WithLabelValues(outcome).Inc()
-	f.Log.Debug("looked at a job", "job", job.Key().String(), "plan", plan, "outcome", outcome)
+	f.Log.Debug("looked at a job", "job", job.Key().String(), "plan", plan, "outcome", outcome, "delay", delay.String())
 }
 
 func (f *front) enter(ctx context.Context) bool {

@@ -3,6 +3,7 @@ package planner
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -102,7 +103,8 @@ func TestSteering(t *testing.T) {
 func TestSizes(t *testing.T) {
 	const GiB = 1 << 30
 	mixed := idle(node("a0", h100), node("a1", t4, t4, t4, t4, t4, t4, t4, t4), node("a2", npu310))
-	npu := idle(node("a0", npu310))
+	npu, npuPool := idle(node("a0", npu310)), maps.Clone(npu310)
+	npuPool["layout"], npuPool["devices"] = "pooled", 2
 	for _, c := range []struct {
 		snapshot *cluster.Snapshot
 		count    int
@@ -121,6 +123,8 @@ func TestSizes(t *testing.T) {
 		{npu, 8, jobspec.Size{}, "no device has 8 shares"},
 		{npu, 1, jobspec.Size{MemoryBytes: 3000 << 20}, "2 [a0]"},
 		{npu, 1, jobspec.Size{TFLOPS: 1}, "are not known"},
+		{idle(node("a0", npuPool)), 14, jobspec.Size{}, "14 [a0]"},
+		{idle(node("a0", npuPool)), 8, jobspec.Size{}, "14 [a0]"},
 		{idle(node("a0", pool)), 400, jobspec.Size{}, "400 [a0]"},
 		{idle(node("a0", pool)), 1, jobspec.Size{MemoryBytes: 100 * GiB}, "no card has 100 GiB"},
 	} {

@@ -97,7 +97,7 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 	if best.total == 0 {
 		return Sizing{}, tooLarge(kinds, block, size)
 	}
-	if size == (jobspec.Size{}) && !slices.ContainsFunc(kinds, func(k *kind) bool { return k.count != block.Count && block.Count <= k.Shares }) {
+	if size == (jobspec.Size{}) && !slices.ContainsFunc(kinds, func(k *kind) bool { return k.count != block.Count && k.total > 0 }) {
 		return Sizing{Count: block.Count}, nil
 	}
 	return Sizing{best.count, best.constraints(size)}, nil
@@ -116,6 +116,9 @@ func countOn(card cluster.Card, count int, size jobspec.Size) int {
 	if card.Counts == "" {
 		return max(count, ceil(mebibytes, card.ShareMiB))
 	}
+	if count > card.Shares && size == (jobspec.Size{}) {
+		return ceil(count, card.Shares) * card.Shares // whole cards of a pool
+	}
 	memories := cluster.Numbers(card.CountsMiB)
 	for i, granted := range cluster.Numbers(card.Counts) {
 		if granted >= count && i < len(memories) && memories[i] >= mebibytes {
@@ -132,6 +135,8 @@ func (k *kind) constraints(size jobspec.Size) (all []*nomad.Constraint) {
 	switch {
 	case k.Counts == "":
 		add("share_counts", nomad.ConstraintAttributeIsNotSet)
+	case k.count > k.Shares:
+		add("shares", "=", k.Shares)
 	case size.MemoryBytes > 0:
 		add("share_counts_memory", nomad.ConstraintRegex, "^", regexp.QuoteMeta(k.CountsMiB), "$")
 		fallthrough

@@ -87,7 +87,7 @@ func (v *View) listNodes(ctx context.Context) (uint64, error) {
 	v.edit(func() {
 		present := map[string]bool{}
 		for _, stub := range stubs {
-			if present[stub.ID] = true; v.nodes[stub.ID] == nil || v.nodes[stub.ID].ModifyIndex < stub.ModifyIndex {
+			if present[stub.ID] = true; v.nodes[stub.ID] == nil || v.nodes[stub.ID].ModifyIndex != stub.ModifyIndex {
 				stale = append(stale, stub.ID)
 			}
 		}
@@ -101,7 +101,7 @@ func (v *View) listNodes(ctx context.Context) (uint64, error) {
 		found, _, err := v.client.Nodes().Info(id, everywhere(ctx, nil))
 		if err == nil {
 			node := cluster.NewNode(found)
-			v.edit(func() { v.putNode(node) })
+			v.edit(func() { v.dropNode(id); v.putNode(node) })
 		}
 		return err
 	})
@@ -119,7 +119,8 @@ func (v *View) listAllocations(ctx context.Context) (uint64, error) {
 	}
 	v.edit(func() {
 		for id, old := range v.allocations {
-			if present[id] == nil {
+			// A listing is right even if it is older, as it is after Nomad has been restored from a snapshot.
+			if present[id] == nil || present[id].ModifyIndex < old.ModifyIndex {
 				v.dropAllocation(old)
 			}
 		}
