@@ -3,6 +3,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -44,7 +45,7 @@ type Situation struct {
 type Steering struct {
 	// Seats may be fewer than were wanted.
 	Seats []Seat
-	// Spares are the next best, for a cluster so large that Nomad looks at only some of it.
+	// Spares are other good ones, for a cluster so large that Nomad looks at only some of it.
 	Spares []Seat
 
 	scoring *scoring
@@ -70,19 +71,39 @@ func (p *Planner) Steer(at Situation, ask jobspec.Ask, count int, gathering, use
 	}
 
 	steering := Steering{wanted: min(count, mostSeats)}
+	heats := 0
+	if room := len(free) + len(claimed); room > sampled {
+		heats = min(room*sparesPerSample/sampled, mostSpares)
+	}
 	for _, sites := range [][]*cluster.Site{free, claimed} {
-		if len(sites) > 0 && len(steering.Seats) < steering.wanted {
-			steering.scoring = p.score(l, n, sites)
-			steering.Seats = append(steering.Seats, steering.scoring.take(steering.wanted-len(steering.Seats), ask.DistinctHosts)...)
+		if len(sites) == 0 || len(steering.Seats) == steering.wanted {
+			continue
 		}
-	}
-	if room := len(free) + len(claimed); room > sampled && steering.scoring != nil {
-		for _, seat := range steering.Seats {
-			steering.scoring.retire(seat.Node)
+		if steering.wanted < heats {
+			sites, steering.Spares = p.shortlist(l, n, sites, heats)
 		}
-		steering.Spares = steering.scoring.take(min(room*sparesPerSample/sampled, mostSpares), true)
+		steering.scoring = p.score(l, n, sites)
+		steering.Seats = append(steering.Seats, steering.scoring.take(steering.wanted-len(steering.Seats), ask.DistinctHosts)...)
 	}
+	chosen := Nodes(steering.Seats)
+	steering.Spares = slices.DeleteFunc(steering.Spares, func(spare Seat) bool { return slices.Contains(chosen, spare.Node) })
 	return steering
+}
+
+// shortlist deals the sites into heats, and returns the winner of each with its seat there. The best
+// of all is among them, and every node is scored only once.
+func (p *Planner) shortlist(l *ledger, n *need, sites []*cluster.Site, heats int) (winners []*cluster.Site, seats []Seat) {
+	for heat := range min(heats, len(sites)) {
+		var runners []*cluster.Site
+		for i := heat; i < len(sites); i += heats {
+			runners = append(runners, sites[i])
+		}
+		seat, _ := p.score(l, n, runners).next(true)
+		l.give(seat)
+		winners, seats = append(winners, l.Site(seat.Node)), append(seats, seat)
+	}
+	slices.SortFunc(winners, func(a, b *cluster.Site) int { return cmp.Compare(a.Name, b.Name) })
+	return winners, seats
 }
 
 func (s *scoring) take(count int, alone bool) (seats []Seat) {
