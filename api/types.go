@@ -82,6 +82,16 @@ type Holding struct {
 	// their launches. Of a tenant's grants on one device, the first has both.
 	MeteredSeconds float64 `json:"metered_seconds"`
 	HeldSeconds    float64 `json:"held_seconds"`
+	// BusySeconds is the tenant's device time, by the stub or the driver. The two percentages are of the
+	// last second. All three are nil where neither tells.
+	BusySeconds        *float64 `json:"busy_seconds,omitempty"`
+	ComputeUsedPercent *float64 `json:"compute_used_percent,omitempty"`
+	EncoderPercent     *float64 `json:"encoder_percent,omitempty"`
+	// Shares is what the holding is billed as.
+	Shares float64 `json:"shares,omitempty"`
+	// Breaches and Kills count what the enforcer has found, and the processes that it has killed.
+	Breaches uint64 `json:"breaches,omitempty"`
+	Kills    uint64 `json:"kills,omitempty"`
 	// Slice is set if the hardware has made one for the holding.
 	Slice *device.Slice `json:"slice,omitempty"`
 	// MemoryUsedBytes and Refusals are as the tenant's processes report them. They count nothing
@@ -140,6 +150,9 @@ type Device struct {
 	UnattributedBytes uint64 `json:"unattributed_bytes,omitempty"`
 	// Arbitrated means that its tenants are taking turns. It too is only in a [Status].
 	Arbitrated bool `json:"arbitrated,omitempty"`
+	// Breaches and Kills are as in a [Holding], since the hypervisor started.
+	Breaches uint64 `json:"breaches,omitempty"`
+	Kills    uint64 `json:"kills,omitempty"`
 }
 
 // Status is the state of a host.
@@ -155,6 +168,8 @@ type Status struct {
 	Breaches []Breach `json:"breaches,omitempty"`
 	// FollowingNomad is true while the hypervisor can read the node's allocations.
 	FollowingNomad bool `json:"following_nomad"`
+	// Stalled means that no grant can be made, because the ledger cannot be written.
+	Stalled bool `json:"stalled,omitempty"`
 	// Warnings are for the host's administrator.
 	Warnings []string `json:"warnings,omitempty"`
 }

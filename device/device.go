@@ -82,6 +82,7 @@ func (d Device) String() string {
 type Reading struct {
 	MemoryUsedBytes    uint64 `json:"memory_used_bytes"`
 	UtilizationPercent *int   `json:"utilization_percent,omitempty"`
+	EncoderPercent     *int   `json:"encoder_percent,omitempty"`
 	TemperatureCelsius *int   `json:"temperature_celsius,omitempty"`
 	PowerWatts         *int   `json:"power_watts,omitempty"`
 }

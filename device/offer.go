@@ -107,6 +107,12 @@ func (o Offer) SharesIn(a Amount) int {
 	return int(min(a.MemoryBytes/o.ShareBytes, ((a.Compute+1)*o.totalShares()-1)/WholeCompute, uint64(o.Shares)))
 }
 
+// Worth returns how many shares an amount keeps from others, by its memory or its compute.
+func (o Offer) Worth(a Amount) float64 {
+	shares := float64(o.totalShares())
+	return min(max(float64(a.MemoryBytes)/float64(max(o.ShareBytes, 1)), float64(a.Compute)*shares/WholeCompute), shares)
+}
+
 // Proportional returns an amount of memory together with its part of the compute.
 func (o Offer) Proportional(memoryBytes uint64) Amount {
 	capacity := o.Capacity()

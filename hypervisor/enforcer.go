@@ -26,8 +26,9 @@ type findings struct {
 	tenants           []enforce.Tenant
 	breaches          []api.Breach
 	unattributedBytes uint64
-	strays            device.Amount // slices that no grant has
-	err               error         // why it has seen nothing for some time
+	activity          map[int]device.Activity // by the driver's numbers; nil if it does not tell
+	strays            device.Amount           // slices that no grant has
+	err               error                   // why it has seen nothing for some time
 }
 
 // enforce holds a device's last count against the grants, for tenants that go round the stub.
@@ -51,6 +52,7 @@ func (h *Hypervisor) enforce(ctx context.Context, d device.Device, w *watched) (
 		}
 		if breach.New {
 			h.log.Warn(described.Message)
+			h.noteEnforced(described)
 		}
 		found.breaches = append(found.breaches, described)
 	}
@@ -103,6 +105,7 @@ func (h *Hypervisor) kill(ctx context.Context, d device.Device, w *watched, brea
 	if len(described.KilledPIDs) > 0 {
 		described.Message += fmt.Sprintf("; killed %s at %s", describePIDs(described.KilledPIDs), time.Now().UTC().Format(time.RFC3339))
 		h.log.Warn(described.Message)
+		h.noteEnforced(described)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.kills.add(time.Now(), described)

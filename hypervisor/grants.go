@@ -127,9 +127,9 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 	}
 	entries := withinReach(h.devices.Entries(), r.Container)
 	sums, lingering := taken(h.ledger.Grants(), h.found)
-	chosen, err := h.place(ctx, r, candidates(entries, sums))
+	chosen, why, err := h.place(ctx, r, candidates(entries, sums))
 	if errors.Is(err, api.ErrNoRoom) && lingering && grant.Nomad != nil {
-		chosen, err = h.place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())))
+		chosen, why, err = h.place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())))
 		if err == nil && time.Now().Before(patience) {
 			err = errDraining
 		}
@@ -160,6 +160,7 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 		return nil, errors.Join(err, h.folders.Remove(*grant))
 	}
 	h.openSocket(*grant)
+	h.beginStory(*grant, entries, r, why)
 	return entries, nil
 }
 
@@ -203,6 +204,7 @@ func (h *Hypervisor) end(id, reason string) {
 	if h.folders.InUse(grant) {
 		h.log.Warn("processes are still on a grant that has ended; they keep what they hold and get no more", "grant", id)
 	}
+	h.endStory(grant, reason)
 	h.sockets.Drop(id)
 	h.arbiter.Drop(id)
 	if err := h.folders.Remove(grant); err != nil {

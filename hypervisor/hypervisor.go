@@ -16,6 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/measure"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/meter"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/slicer"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/turns"
@@ -55,6 +56,9 @@ type Options struct {
 	Scheduler Scheduler
 	// MaxQoS bounds what Nomad's tasks may ask for.
 	MaxQoS device.QoSCeilings
+	// Retention is how long usage is kept; zero means 92 days. MetaKeys are recorded with it.
+	Retention time.Duration
+	MetaKeys  []string
 	// Nomad is nil on a host with no access to Nomad's API.
 	Nomad             *nomadview.Node
 	Hostname, Version string
@@ -70,6 +74,8 @@ type Hypervisor struct {
 	folders grantdir.Root
 	sockets *measure.Server
 	arbiter *arbiter.Arbiter
+	meter   *meter.Meter
+	opened  time.Time
 	watched map[string]*watched // by device; only look uses it
 	proofs  deadline.Calls
 
@@ -83,6 +89,8 @@ type Hypervisor struct {
 	found       map[string]findings
 	ended       recent[ledger.Grant] // by which their processes are still known
 	kills       recent[api.Breach]
+	actions     map[string]actions // by device
+	meterError  error              // why the last save failed
 }
 
 // Open takes up the grants in the state folder, and discovers the devices. The caller must Close
@@ -123,6 +131,9 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if err := h.devices.Scan(ctx, true); err != nil {
 		return nil, err
 	}
+	if err := h.openMeter(); err != nil {
+		return nil, err
+	}
 	h.devices.Probe(ctx)
 	h.look(ctx) // before the sweep, which would miss processes that go round the stub
 	h.sweep()
@@ -156,13 +167,16 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 		// A rule that does not fit a device which turns up later is among the status's warnings.
 		every(ctx, scanPeriod, func() { _ = h.devices.Scan(ctx, true) })
 	})
-	tasks.Go(func() { every(ctx, watchPeriod, func() { h.look(ctx) }) })
+	tasks.Go(func() { every(ctx, watchPeriod, func() { h.look(ctx); h.observe() }) })
+	tasks.Go(func() { every(ctx, watchPeriod, h.saveMeter) })
 	if h.options.Nomad != nil {
 		tasks.Go(func() { h.followNomad(ctx) })
 	}
 	err = h.serve(ctx, listener)
 	stop()
 	tasks.Wait()
+	h.observe()
+	err = errors.Join(err, h.meter.Save(time.Now()))
 
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -87,6 +87,9 @@ func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
 func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Grant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for i := range claims {
+		claims[i].Meta = claims[i].Meta.Keeping(h.options.MetaKeys)
+	}
 	h.claims = claims
 	for _, grant := range h.ledger.Grants() {
 		if grant.Nomad == nil {

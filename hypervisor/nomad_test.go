@@ -1,6 +1,7 @@
 package hypervisor
 
 import (
+	"reflect"
 	"testing"
 	"time"
 
@@ -36,7 +37,7 @@ func TestJudge(t *testing.T) {
 		"other shares are another task's":          {none, claims{{Task: earlier, ShareIDs: ids[:1], Ended: after}}, verdict{}},
 	} {
 		grant := ledger.Grant{Created: made, Nomad: &ledger.Nomad{ShareIDs: ids, Task: c.known}}
-		if got := judge(grant, c.claims); got != c.want {
+		if got := judge(grant, c.claims); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
 	}

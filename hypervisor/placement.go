@@ -203,18 +203,19 @@ func (h *Hypervisor) arrive(r api.Request) (api.Request, error) {
 	return r, err
 }
 
-// place chooses the devices for a request that has arrived, or says why it cannot. The caller holds h.mu.
-func (h *Hypervisor) place(ctx context.Context, r api.Request, all deviceList) (chosen []candidate, err error) {
+// place chooses the devices for a request that has arrived, and says why. The caller holds h.mu.
+func (h *Hypervisor) place(ctx context.Context, r api.Request, all deviceList) (chosen []candidate, why string, err error) {
 	decision, err := all.decide(ctx, r, h.scorer)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	h.log.Debug("placed a request", "request", describeRequest(r), "decision", decision)
 	for _, part := range decision.Placement.GPUs {
 		c, _ := all.find(part.UUID)
 		chosen = append(chosen, c)
 	}
-	return chosen, nil
+	_, why, _ = strings.Cut(decision.String(), ": ") // what comes first is where
+	return chosen, why, nil
 }
 
 // explain decides as for a grant, but makes none and learns nothing.

@@ -111,6 +111,7 @@ func (h *Hypervisor) routes() http.Handler {
 		return struct{}{}, h.release(from, r.PathValue("id"))
 	}))
 	h.resizeRoutes(mux)
+	h.meteringRoutes(mux)
 	h.containerRoutes(mux)
 	h.placementRoutes(mux)
 	return http.MaxBytesHandler(mux, maxRequestBytes)

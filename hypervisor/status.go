@@ -22,6 +22,12 @@ func (h *Hypervisor) listDevices() []api.Device {
 
 func (h *Hypervisor) status() api.Status {
 	h.sweep()
+	return h.Snapshot()
+}
+
+// Snapshot returns the status as of the last sweep. It calls no driver, writes nothing, and holds up
+// no request.
+func (h *Hypervisor) Snapshot() api.Status {
 	h.mu.Lock()
 	grants, nomadError, ledgerError := h.ledger.Grants(), h.nomadError, h.ledgerError
 	found, kills := h.found, h.kills.list(time.Now())
@@ -36,6 +42,7 @@ func (h *Hypervisor) status() api.Status {
 		Grants:         make([]api.Grant, len(grants)),
 		Breaches:       kills,
 		FollowingNomad: nomadError == nil,
+		Stalled:        ledgerError != nil,
 		Warnings:       slices.Concat(h.devices.Warnings(), h.slices.Troubles(), overdrawn(entries, grants), h.nomadWarnings(grants, nomadError)),
 	}
 	if ledgerError != nil {
@@ -64,6 +71,7 @@ func (h *Hypervisor) status() api.Status {
 			}
 		}
 	}
+	h.describeMetering(&status)
 	return status
 }
 

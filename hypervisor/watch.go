@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/census"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/enforce"
@@ -37,6 +38,8 @@ const patientLooks = 5
 type watched struct {
 	count     census.Count
 	failures  int
+	timed     time.Time // up to when it is known who was busy
+	tells     bool      // whether the driver said so when it was last asked
 	late      reconcile.Device
 	roll      membership.Roll
 	stopwatch enforce.Stopwatch
@@ -56,9 +59,11 @@ func (h *Hypervisor) look(ctx context.Context) {
 			err := h.reconcile(ctx, entry.UUID, w)
 			if err == nil {
 				results[i], w.failures = h.enforce(ctx, entry.Device, w), 0
+				results[i].activity = h.activity(ctx, entry.UUID, w)
 				return
 			}
 			results[i] = last[entry.UUID]
+			results[i].activity = nil
 			if w.failures++; w.failures == patientLooks {
 				results[i].err = fmt.Errorf("cannot list the processes of %s (%w), so only the stub limits its tenants", entry.Device, err)
 				h.log.Warn(results[i].err.Error())

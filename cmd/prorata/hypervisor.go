@@ -21,6 +21,7 @@ import (
 // daemonFlags are those of the hypervisor alone.
 type daemonFlags struct {
 	stateDir, socketsDir string
+	monitoring           monitoring
 	strategy             scheduler.Strategy
 	scheduler            hypervisor.Scheduler
 }
@@ -43,6 +44,7 @@ func hypervisorCommand() *cobra.Command {
 	}
 	flags.register(cmd)
 	strategyFlag(cmd, &daemon.strategy)
+	daemon.monitoring.register(cmd)
 	cmd.Flags().StringVar(&daemon.stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
 	cmd.Flags().StringVar(&daemon.socketsDir, "sock_path", "", "keep the tenants' sockets under `DIR` (default beside the control socket)")
 	cmd.Flags().Func("scheduler", "give turns on a busy card by `POLICY`: fair, fifo or mlfq (default fair)", func(name string) (err error) {
@@ -66,6 +68,8 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 		Policy:    host.policy,
 		Strategy:  daemon.strategy,
 		Scheduler: daemon.scheduler,
+		Retention: host.Usage.Retention(),
+		MetaKeys:  host.Usage.MetaKeys,
 		Hostname:  host.name,
 		Version:   install.Version,
 		Log:       slog.New(slog.NewTextHandler(os.Stderr, nil)),
@@ -103,5 +107,5 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 		return err
 	}
 	defer h.Close()
-	return h.Run(ctx)
+	return daemon.monitoring.run(ctx, h, options.Log)
 }

@@ -27,6 +27,7 @@ type Config struct {
 	SocketGroup   Group            `yaml:"socketGroup"`
 	Enforcer      Enforcer         `yaml:"enforcer"`
 	MaxQoS        MaxQoS           `yaml:"maxQoS"`
+	Usage         Usage            `yaml:"usage"`
 	Nomad         nomadview.Access `yaml:"nomad"`
 
 	AscendDriverRoot string      `yaml:"ascendDriverRoot"`

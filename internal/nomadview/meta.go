@@ -16,8 +16,26 @@ const (
 type Meta struct {
 	ComputeLimit string `json:"compute_limit,omitempty"`
 	QoS          string `json:"qos,omitempty"`
+	// Labels are the keys by which usage is recorded. [Meta.Keeping] chooses them.
+	Labels map[string]string `json:"labels,omitempty"`
 	// Unread means that the listing did not have the task's definition.
 	Unread bool `json:"unread,omitempty"`
+
+	layers []map[string]string
+}
+
+// Keeping returns the meta with some keys as its labels. It forgets the rest, which may be secret.
+func (m Meta) Keeping(keys []string) Meta {
+	for _, key := range keys {
+		if value := setting(m.layers, key); value != "" {
+			if m.Labels == nil {
+				m.Labels = map[string]string{}
+			}
+			m.Labels[key] = value
+		}
+	}
+	m.layers = nil
+	return m
 }
 
 // metaOf merges the meta of a job, a group and a task as Nomad does: the innermost wins.
@@ -29,7 +47,7 @@ func metaOf(allocation *nomad.Allocation, taskName string) Meta {
 		for _, task := range group.Tasks {
 			if group.Name != nil && *group.Name == allocation.TaskGroup && task.Name == taskName {
 				layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
-				return Meta{ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey)}
+				return Meta{ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey), layers: layers}
 			}
 		}
 	}

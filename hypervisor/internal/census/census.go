@@ -23,6 +23,8 @@ const retryPeriod = 5 * time.Second
 type Holder struct {
 	process.Identity
 	Bytes uint64
+	// Number is the driver's for it.
+	Number int
 }
 
 // Count is who holds a device's memory.
@@ -83,7 +85,7 @@ func (r *Resolver) Resolve(listed []device.Process) (count Count) {
 		if known[number] = m; m.who.PID == 0 {
 			count.UnknownBytes += bytes[number]
 		} else {
-			count.Holders = append(count.Holders, Holder{m.who, bytes[number]})
+			count.Holders = append(count.Holders, Holder{m.who, bytes[number], number})
 		}
 	}
 	r.known = known

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/prorata-gpu/prorata/hypervisor"
+	"github.com/prorata-gpu/prorata/internal/telemetry"
+)
+
+// monitoring is where a hypervisor tells of its devices and tenants.
+type monitoring struct {
+	address, path string
+}
+
+func (m *monitoring) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&m.address, "metrics-bind-address", "0", "serve /metrics, /healthz and /readyz on `HOST:PORT`, or on a PORT of 127.0.0.1; 0 is off")
+	cmd.Flags().StringVar(&m.path, "gpu_metrics_file", "", "append measurements to `FILE`, in InfluxDB's line protocol")
+}
+
+// run runs a hypervisor together with its outputs.
+func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog.Logger) (err error) {
+	var file *telemetry.File
+	if m.path != "" {
+		if file, err = telemetry.OpenFile(m.path); err != nil {
+			return fmt.Errorf("--gpu_metrics_file: %w", err)
+		}
+	}
+	tasks, ctx := errgroup.WithContext(ctx)
+	if m.address != "0" && m.address != "" {
+		listener, err := telemetry.Listen(m.address)
+		if err != nil {
+			return fmt.Errorf("--metrics-bind-address: %w", err)
+		}
+		log.Info("serving metrics", "address", listener.Addr().String())
+		routes := telemetry.Routes(h.Snapshot)
+		tasks.Go(func() error { return telemetry.Serve(ctx, listener, routes) })
+	}
+	if file != nil {
+		tasks.Go(func() error { return file.Run(ctx, h.Snapshot, log) })
+	}
+	tasks.Go(func() error { return h.Run(ctx) })
+	return tasks.Wait()
+}

@@ -1,0 +1,50 @@
+# For Prometheus's rule_files. They take the hypervisors' scrape job to be named prorata.
+groups:
+  - name: prorata
+    rules:
+      - alert: ProrataHypervisorDown
+        expr: up{job="prorata"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} can start no GPU task. Those that run keep their limits."
+      - alert: ProrataDeviceUnhealthy
+        expr: prorata_device_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} is unhealthy. `prorata status` says why."
+      - alert: ProrataWarnings
+        expr: prorata_warnings > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "`prorata status` on {{ $labels.instance }} has warnings."
+      - alert: ProrataLimitBreached
+        expr: increase(prorata_device_breaches_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A tenant of device {{ $labels.device }} on {{ $labels.instance }} went round its memory limit."
+      - alert: ProrataUnattributedMemory
+        expr: prorata_device_memory_unattributed_bytes > 1024 ^ 3
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Processes with no grant hold {{ $value | humanize1024 }}B of device {{ $labels.device }} on {{ $labels.instance }}."
+      - alert: ProrataTenantOutOfMemory
+        expr: increase(prorata_grant_refused_allocations_total[10m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.workload }} was refused memory. See `prorata explain {{ $labels.id }}`."
+      - alert: ProrataTenantThrottled
+        expr: rate(prorata_grant_throttled_seconds_total[15m]) > 0.5
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.workload }} waits for the device more than half of the time."
+      - alert: ProrataGrantIdle
+        expr: rate(prorata_grant_compute_seconds_total[1h]) < 0.05 * prorata_grant_compute_request_ratio
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.workload }} uses less than a twentieth of its compute. See `prorata usage`."

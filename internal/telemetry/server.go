@@ -1,0 +1,80 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+const (
+	ioTimeout = 10 * time.Second
+	// mostScrapes are worked on at once. Any more are refused.
+	mostScrapes = 8
+)
+
+// Listen opens HOST:PORT, or a bare PORT on the loopback address.
+func Listen(address string) (net.Listener, error) {
+	if _, err := strconv.ParseUint(address, 10, 16); err == nil {
+		address = "127.0.0.1:" + address
+	} else if _, _, err := net.SplitHostPort(address); err != nil {
+		return nil, fmt.Errorf("%q is neither HOST:PORT nor PORT", address)
+	}
+	return net.Listen("tcp", address)
+}
+
+// Routes serves /metrics, /healthz and /readyz.
+func Routes(status func() api.Status) *http.ServeMux {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(newCollector(status), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: mostScrapes}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if s := status(); s.Stalled {
+			http.Error(w, "the ledger cannot be written; see `prorata status`", http.StatusServiceUnavailable)
+		} else if !slices.ContainsFunc(s.Devices, func(d api.Device) bool { return d.Healthy && d.Shares > 0 }) {
+			http.Error(w, "no shared device is healthy; see `prorata status`", http.StatusServiceUnavailable)
+		} else {
+			_, _ = fmt.Fprintln(w, "ok")
+		}
+	})
+	return mux
+}
+
+// Serve answers until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	if listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		handler = localNamesOnly(handler)
+	}
+	server := &http.Server{Handler: handler, ReadTimeout: ioTimeout, WriteTimeout: ioTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve the metrics: %w", err)
+	}
+	return nil
+}
+
+// localNamesOnly keeps a web site from reading a loopback port by pointing its own name at it.
+func localNamesOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		name := (&url.URL{Host: r.Host}).Hostname()
+		if _, err := netip.ParseAddr(name); err != nil && name != "localhost" && name != "" {
+			http.Error(w, "this port is on the loopback address; call it localhost or 127.0.0.1", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
