@@ -43,6 +43,7 @@ var jobRoutes = []string{
 type front struct {
 	*Operator
 	proxy *httputil.ReverseProxy
+	page  http.Handler
 	// via marks the requests that have been here.
 	via              string
 	working, waiting chan struct{}
@@ -50,12 +51,13 @@ type front struct {
 
 type notesKey struct{}
 
-// Handler serves Nomad's API, and the queue under [QueuePath].
+// Handler serves Nomad's API, the queue under [QueuePath], and the cluster's page under [PagePath].
 func (o *Operator) Handler() http.Handler {
 	f := &front{
 		Operator: o, via: "1.1 prorata-" + rand.Text()[:8],
 		working: make(chan struct{}, mostAdmissions), waiting: make(chan struct{}, mostAdmissions+mostWaiting),
 	}
+	f.page = f.newPage()
 	f.proxy = &httputil.ReverseProxy{
 		Transport: o.Nomad.Transport, FlushInterval: -1, ModifyResponse: addNotes,
 		ErrorLog: o.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
@@ -81,6 +83,8 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "prorata: the operator's own NOMAD_ADDR leads back to it; give it the address of a Nomad agent", http.StatusLoopDetected)
 	case r.URL.Path == QueuePath:
 		f.serveQueue(w, r)
+	case strings.HasPrefix(r.URL.Path+"/", PagePath):
+		f.page.ServeHTTP(w, r)
 	case f.PassOnly || !writes || r.URL.Path != "/v1/jobs" && (!underJob || otherRoute):
 		f.proxy.ServeHTTP(w, r)
 	default:

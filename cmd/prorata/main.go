@@ -24,7 +24,7 @@ func main() {
 	})
 	root.AddCommand(hypervisorCommand(), discoverCommand(), statusCommand(), runCommand(), releaseCommand(), simCommand())
 	root.AddCommand(workerCommand())
-	root.AddCommand(explainCommand(), usageCommand())
+	root.AddCommand(topCommand(), explainCommand(), usageCommand())
 	root.AddCommand(resizeCommands()...)
 	root.AddCommand(placementCommands()...)
 	root.AddCommand(operatorCommands()...)

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/prorata-gpu/prorata/hypervisor"
+	"github.com/prorata-gpu/prorata/internal/board"
 	"github.com/prorata-gpu/prorata/internal/telemetry"
 )
 
@@ -18,7 +20,7 @@ type monitoring struct {
 }
 
 func (m *monitoring) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&m.address, "metrics-bind-address", "0", "serve /metrics, /healthz and /readyz on `HOST:PORT`, or on a PORT of 127.0.0.1; 0 is off")
+	cmd.Flags().StringVar(&m.address, "metrics-bind-address", "0", "serve the page, /metrics, /healthz and /readyz on `HOST:PORT`, or on a PORT of 127.0.0.1; 0 is off")
 	cmd.Flags().StringVar(&m.path, "gpu_metrics_file", "", "append measurements to `FILE`, in InfluxDB's line protocol")
 }
 
@@ -37,7 +39,11 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 			return fmt.Errorf("--metrics-bind-address: %w", err)
 		}
 		log.Info("serving metrics", "address", listener.Addr().String())
-		routes := telemetry.Routes(h.Snapshot)
+		routes, history := telemetry.Routes(h.Snapshot), &board.History{}
+		routes.Handle("/", board.Handler(func(http.ResponseWriter, *http.Request) (board.Board, bool) {
+			return history.Added(board.OfHost(h.Snapshot())), true
+		}))
+		tasks.Go(func() error { history.Run(ctx, h.Snapshot); return nil })
 		tasks.Go(func() error { return telemetry.Serve(ctx, listener, routes) })
 	}
 	if file != nil {

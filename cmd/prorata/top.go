@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/board"
+	"github.com/prorata-gpu/prorata/internal/report"
+)
+
+const (
+	// enterScreen also hides the cursor, and keeps a line of wide letters from wrapping.
+	enterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+	leaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
+	keyPatience = 100 * time.Millisecond
+)
+
+func topCommand() *cobra.Command {
+	var once bool
+	cmd := &cobra.Command{
+		Use:   "top",
+		Short: "Watch the devices and what each tenant uses",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			client := api.NewClient(api.Socket())
+			status, err := client.Status(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if once || !term.IsTerminal(unix.Stdin) || !term.IsTerminal(unix.Stdout) || os.Getenv("TERM") == "dumb" {
+				_, err := fmt.Println(strings.TrimSpace(strings.Join(report.Board(board.OfHost(status), 80, false), "\n")))
+				return err
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+			defer stop()
+			return (&top{client: client, status: status}).run(ctx)
+		},
+	}
+	cmd.Flags().BoolVar(&once, "once", false, "print one picture and exit, as when the output is not a terminal")
+	return cmd
+}
+
+// top is the screen of a terminal.
+type top struct {
+	client  *api.Client
+	status  api.Status
+	trouble error
+	first   int // the line at the top
+	drawn   string
+}
+
+func (t *top) run(ctx context.Context) (err error) {
+	before, err := term.MakeRaw(unix.Stdin)
+	if err != nil {
+		return err
+	}
+	fmt.Print(enterScreen)
+	defer func() {
+		fmt.Print(leaveScreen)
+		err = errors.Join(err, term.Restore(unix.Stdin, before))
+	}()
+	for asked := time.Now(); ctx.Err() == nil; {
+		if time.Since(asked) >= time.Second {
+			t.refresh(ctx)
+			asked = time.Now()
+		}
+		page := t.draw()
+		keys, err := readKeys()
+		if err != nil || strings.ContainsAny(keys, "qQ\x03\x04") {
+			return err
+		}
+		for key, lines := range map[string]int{"j": 1, "\x1b[B": 1, "k": -1, "\x1b[A": -1, " ": page, "\x1b[6~": page, "\x1b[5~": -page} {
+			t.first += lines * strings.Count(keys, key)
+		}
+	}
+	return nil
+}
+
+// refresh keeps the last picture through a restart of the hypervisor.
+func (t *top) refresh(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	status, err := t.client.Status(ctx)
+	if t.trouble = err; err == nil {
+		t.status = status
+	}
+}
+
+// draw returns how many lines a page has.
+func (t *top) draw() int {
+	width, height, err := term.GetSize(unix.Stdout)
+	if err != nil || min(width, height) == 0 {
+		width, height = 80, 24
+	}
+	lines, page := report.Board(board.OfHost(t.status), width, os.Getenv("NO_COLOR") == ""), max(height-1, 1)
+	t.first = max(min(t.first, len(lines)-page), 0)
+	head := fmt.Sprintf("prorata on %q: %d grant(s).  q quits", t.status.Hostname, len(t.status.Grants))
+	if len(lines) > page {
+		head += ", arrows scroll"
+	}
+	if t.trouble != nil {
+		head = fmt.Sprintf("NOT UP TO DATE: %q", t.trouble)
+	}
+	shown := append([]string{head}, lines[t.first:min(t.first+page, len(lines))]...)
+	for i, line := range shown {
+		// A bar always fits, and its colours take no room.
+		if letters := []rune(line); len(letters) > width && !strings.HasPrefix(line, "[") {
+			shown[i] = string(letters[:width-1]) + ">"
+		}
+	}
+	// Each line is erased before it is written: afterwards, a full one would lose its last letter.
+	shown = append(shown, make([]string, page+1-len(shown))...)
+	frame := "\x1b[H\x1b[K" + strings.Join(shown, "\r\n\x1b[K")
+	if state := fmt.Sprint(width, height, frame); state != t.drawn {
+		t.drawn = state
+		fmt.Print(frame)
+	}
+	return page
+}
+
+// readKeys waits a moment for some. The end of the input reads as Ctrl-D.
+func readKeys() (string, error) {
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, int(keyPatience.Milliseconds()))
+	if errors.Is(err, unix.EINTR) || ready == 0 {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	keys := make([]byte, 256)
+	if count, _ := os.Stdin.Read(keys); count > 0 {
+		return string(keys[:count]), nil
+	}
+	return "\x04", nil
+}
