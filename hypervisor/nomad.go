@@ -77,7 +77,7 @@ func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
 		case claim.Ended.IsZero():
 			return verdict{task: claim.Task, meta: claim.Meta}
 		default:
-			v = verdict{task: claim.Task, over: true}
+			v = verdict{task: claim.Task, meta: claim.Meta, over: true}
 		}
 	}
 	return v
@@ -97,6 +97,9 @@ func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Gr
 		}
 		switch v := judge(grant, claims); {
 		case v.over:
+			if v.task != grant.Nomad.Task {
+				h.match(grant, v) // it was never seen running, and is billed under its name all the same
+			}
 			h.end(grant.ID, "its task has finished")
 		case v.unlisted:
 			unlisted = append(unlisted, grant)
