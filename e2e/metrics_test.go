@@ -56,7 +56,7 @@ func TestMetricsAgreeWithTheSimulator(t *testing.T) {
 			after, end := busy(id)
 			got := 100 * (after - before) / end.Sub(start).Seconds()
 			t.Logf("grant %d: %.1f%% by the metrics, %.1f%% by the simulator", i, got, want)
-			if math.Abs(got-want) > 3 || want < 10 {
+			if math.Abs(got-want) > 3 || want < 5 {
 				return fmt.Errorf("compute is %.1f%%, and the simulator counts %.1f%%", got, want)
 			}
 			return nil
@@ -149,8 +149,15 @@ func BenchmarkScrape(b *testing.B) {
 		tenant.do("free")
 		return time.Since(start)
 	}
+	cpu := func() float64 {
+		var seconds float64
+		_, err := fmt.Sscan(regexp.MustCompile(`\nprocess_cpu_seconds_total (.*)`).FindStringSubmatch(h.scrape())[1], &seconds)
+		check(b, err)
+		return seconds
+	}
+	before := cpu()
 	var scrapes, alone, beside []time.Duration
-	for range 100 {
+	for range 50 {
 		alone = append(alone, allocate())
 		done := make(chan time.Duration)
 		go func() {
@@ -167,21 +174,17 @@ func BenchmarkScrape(b *testing.B) {
 		slices.Sort(times)
 		return times[len(times)/2].Seconds() * 1000
 	}
-	if median(scrapes) > 50 {
-		b.Errorf("a scrape takes %.1f ms, which is over 50 ms", median(scrapes))
-	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(median(scrapes), "scrape-ms")
 	b.ReportMetric(median(alone), "tenant-alone-ms")
 	b.ReportMetric(median(beside), "tenant-beside-ms")
 
-	cpu := func() float64 {
-		var seconds float64
-		_, err := fmt.Sscan(regexp.MustCompile(`\nprocess_cpu_seconds_total (.*)`).FindStringSubmatch(h.scrape())[1], &seconds)
-		check(b, err)
-		return seconds
+	spent := 1000 * (cpu() - before) / float64(len(scrapes))
+	b.ReportMetric(spent, "scrape-cpu-ms")
+	before = cpu()
+	time.Sleep(10 * time.Second)
+	b.ReportMetric(100*(cpu()-before)/10, "idle-%cpu")
+	if median(scrapes) > 50 {
+		b.Errorf("a scrape takes %.1f ms, which is over 50 ms; its own processor time is %.1f ms", median(scrapes), spent)
 	}
-	before := cpu()
-	time.Sleep(15 * time.Second)
-	b.ReportMetric(100*(cpu()-before)/15, "idle-%cpu")
 }

@@ -2,7 +2,9 @@
 package telemetry
 
 import (
-	"github.com/prometheus/client_golang/prometheus"
+	"slices"
+	"strings"
+
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -10,11 +12,12 @@ import (
 
 // series is one metric of a device or of a holding. Its value is nil where it is not known.
 type series[T any] struct {
-	desc  *prometheus.Desc
-	kind  prometheus.ValueType
-	value func(T) *float64
+	name, help string
+	kind       dto.MetricType
+	value      func(T) *float64
 }
 
+// family is the series of one kind of subject.
 type family[T any] struct {
 	prefix string
 	labels []string
@@ -22,45 +25,46 @@ type family[T any] struct {
 }
 
 func (f *family[T]) gauge(name, help string, value func(T) *float64) {
-	f.series = append(f.series, series[T]{prometheus.NewDesc(f.prefix+name, help, f.labels, nil), prometheus.GaugeValue, value})
+	f.series = append(f.series, series[T]{f.prefix + name, help, dto.MetricType_GAUGE, value})
 }
 
 func (f *family[T]) counter(name, help string, value func(T) *float64) {
-	f.series = append(f.series, series[T]{prometheus.NewDesc(f.prefix+name+"_total", help, f.labels, nil), prometheus.CounterValue, value})
+	f.series = append(f.series, series[T]{f.prefix + name + "_total", help, dto.MetricType_COUNTER, value})
 }
 
-func (f *family[T]) describe(out chan<- *prometheus.Desc) {
-	for _, s := range f.series {
-		out <- s.desc
-	}
+type subject[T any] struct {
+	of     T
+	labels []*dto.LabelPair
 }
 
-// collect builds a subject's labels once for all its series, which with many grants is most of the work.
-func (f *family[T]) collect(out chan<- prometheus.Metric, subject T, labels ...string) {
-	pairs := prometheus.MakeLabelPairs(f.series[0].desc, labels)
-	for _, s := range f.series {
-		if value := s.value(subject); value != nil {
-			out <- sample{s.desc, s.kind, pairs, value}
+// subject leaves out empty labels, which to Prometheus are the same as none.
+func (f *family[T]) subject(of T, values ...string) subject[T] {
+	s := subject[T]{of: of}
+	for i, value := range values {
+		if value != "" {
+			s.labels = append(s.labels, &dto.LabelPair{Name: &f.labels[i], Value: new(strings.ToValidUTF8(value, "\uFFFD"))})
 		}
 	}
+	return s
 }
 
-type sample struct {
-	desc   *prometheus.Desc
-	kind   prometheus.ValueType
-	labels []*dto.LabelPair
-	value  *float64
-}
-
-func (s sample) Desc() *prometheus.Desc { return s.desc }
-
-func (s sample) Write(m *dto.Metric) error {
-	if m.Label = s.labels; s.kind == prometheus.CounterValue {
-		m.Counter = &dto.Counter{Value: s.value}
-	} else {
-		m.Gauge = &dto.Gauge{Value: s.value}
+func (f *family[T]) gather(subjects ...subject[T]) (gathered []*dto.MetricFamily) {
+	for _, s := range f.series {
+		var metrics []*dto.Metric
+		for _, each := range subjects {
+			switch value := s.value(each.of); {
+			case value == nil:
+			case s.kind == dto.MetricType_COUNTER:
+				metrics = append(metrics, &dto.Metric{Label: each.labels, Counter: &dto.Counter{Value: value}})
+			default:
+				metrics = append(metrics, &dto.Metric{Label: each.labels, Gauge: &dto.Gauge{Value: value}})
+			}
+		}
+		if len(metrics) > 0 {
+			gathered = append(gathered, &dto.MetricFamily{Name: &s.name, Help: &s.help, Type: &s.kind, Metric: metrics})
+		}
 	}
-	return nil
+	return gathered
 }
 
 func number[N int | uint64 | float64](n N) *float64 { return new(float64(n)) }
@@ -79,34 +83,20 @@ func divided[N int | float64](n *N, by float64) *float64 {
 	return new(float64(*n) / by)
 }
 
-// collector keeps nothing between scrapes, so a series ends with its grant.
-type collector struct {
-	status  func() api.Status
-	host    family[api.Status]
-	devices family[api.Device]
-	grants  family[api.Holding]
-}
-
-func newCollector(status func() api.Status) *collector {
-	return &collector{status, hostSeries(), deviceSeries(), grantSeries()}
-}
-
-func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	c.host.describe(out)
-	c.devices.describe(out)
-	c.grants.describe(out)
-}
-
-func (c *collector) Collect(out chan<- prometheus.Metric) {
-	status := c.status()
-	c.host.collect(out, status)
+// gather keeps nothing between scrapes, so a series ends with its grant. It does without a registry,
+// which would check and sort thousands of series that a grant's ID already makes distinct.
+func gather(status api.Status) []*dto.MetricFamily {
+	host, devices, grants := hostSeries(), deviceSeries(), grantSeries()
+	var cards []subject[api.Device]
 	for _, d := range status.Devices {
-		c.devices.collect(out, d, d.UUID, d.Label(), d.Vendor, d.Model)
+		cards = append(cards, devices.subject(d, d.UUID, d.Label(), d.Vendor, d.Model))
 	}
+	var holdings []subject[api.Holding]
 	for _, grant := range status.Grants {
 		t := grant.Tenant()
 		for _, h := range grant.Devices {
-			c.grants.collect(out, h, grant.ID, h.UUID, t.Namespace, t.Workload(), t.Task, t.Allocation, t.Pod, t.Container)
+			holdings = append(holdings, grants.subject(h, grant.ID, h.UUID, t.Namespace, t.Workload(), t.Task, t.Allocation, t.Pod, t.Container))
 		}
 	}
+	return slices.Concat(host.gather(host.subject(status)), devices.gather(cards...), grants.gather(holdings...))
 }
