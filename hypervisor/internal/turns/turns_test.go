@@ -182,7 +182,8 @@ func TestEveryPolicyKeepsEveryGuarantee(t *testing.T) {
 		h := newHost(t, rapid.SampledFrom(policies).Draw(t, "policy"), actors...)
 		h.run(time.Second)
 		for i, got := range h.run(4 * time.Second) {
-			if want := 100 * actors[i].Request; got < want*guaranteed-3 {
+			// The span may end just as each of the others has had a longest turn, of a fortieth of it.
+			if want := 100 * actors[i].Request; got < want*(guaranteed-float64(len(actors)-1)/40)-2 {
 				t.Errorf("tenant %d had %.1f%% of its %.0f%%", i, got, want)
 			}
 		}
