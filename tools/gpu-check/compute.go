@@ -107,7 +107,7 @@ func (b *bench) within(detail string, worst, tolerance float64) (string, error) 
 
 // sweep resizes one running tenant through the caps. Where the load's own count is not its busy time, as
 // for matmuls and for short kernels with huge grids, it goes by NVML. Its pace would not do: a card that is
-// always busy lowers its clock.
+// always busy may lower its clock.
 func (b *bench) sweep(command []string, counted bool) (string, error) {
 	t, err := b.start(api.Request{}, command)
 	if err != nil {
