@@ -141,3 +141,13 @@ func TestStatusKeepsUsersTextAsText(t *testing.T) {
 		t.Fatal("the status or the log gives away a grant's secret")
 	}
 }
+
+func TestRunKeepsTheParentDeathSignal(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	for range 20 {
+		cmd := h.Prorata("run", "--shares", "1", "--", needProgram(t, "setpriv"), "--dump")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGUSR2}
+		contains(t, succeed(t, cmd), "Parent death signal: USR2")
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -18,6 +19,9 @@ const (
 	exitNotExecutable = 126
 	exitNotFound      = 127
 )
+
+// A parent-death signal is the first thread's alone, and survives only an exec from that thread.
+func init() { runtime.LockOSThread() }
 
 // startError is a failure to start the user's command.
 type startError struct {
