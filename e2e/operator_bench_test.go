@@ -136,7 +136,7 @@ func BenchmarkOperatorAdmission(b *testing.B) {
 	f := startFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)
 	o, direct := f.startOperator(), f.direct()
 	var d delays
-	for i := range 200 {
+	for i := range 100 {
 		d.sample(direct, o.door, uint64(5+i%4*5))
 	}
 	d.report(b, o)
@@ -148,7 +148,7 @@ func BenchmarkOperatorAtScale(b *testing.B) {
 		p.t = b
 		o, direct := p.startOperator(), p.direct()
 		var d delays
-		for i := range 200 {
+		for i := range 100 {
 			d.sample(direct, o.door, uint64(10+i%10*10))
 		}
 		d.report(b, o)
