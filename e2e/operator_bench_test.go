@@ -123,7 +123,8 @@ func (o *operatorProcess) admissions() (times []time.Duration) {
 func (d *delays) report(b *testing.B, o *operatorProcess) {
 	inside := o.admissions()
 	if p99 := milliseconds(inside, 99); p99 > 50 {
-		b.Errorf("admission takes %.1f ms at p99, which is over 50 ms; p50 is %.1f ms", p99, milliseconds(inside, 50))
+		b.Errorf("admission takes %.1f ms at p99, which is over 50 ms; p50 is %.1f ms, and Nomad's own are %.1f and %.1f ms",
+			p99, milliseconds(inside, 50), milliseconds(d.direct, 99), milliseconds(d.direct, 50))
 	}
 	b.ReportMetric(0, "ns/op")
 	for name, times := range map[string][]time.Duration{"admission": inside, "direct": d.direct, "through": d.through} {

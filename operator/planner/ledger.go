@@ -159,6 +159,17 @@ func (l *ledger) room(site *cluster.Site) cluster.Room {
 	return site.Free
 }
 
+// idleTwins reports whether two nodes are both idle and built alike, so that the later never wins.
+func (l *ledger) idleTwins(a, b *cluster.Site) bool {
+	idle := func(site *cluster.Site) bool {
+		_, booked := l.rooms[site]
+		return !booked && len(site.Allocations) == 0
+	}
+	return idle(a) && idle(b) && a.Capacity.CPU == b.Capacity.CPU && a.Capacity.MemoryMB == b.Capacity.MemoryMB &&
+		slices.Equal(a.Capacity.Instances, b.Capacity.Instances) &&
+		slices.EqualFunc(a.Groups, b.Groups, func(g, h *cluster.Group) bool { return g.Card == h.Card && g.Links == h.Links })
+}
+
 // fit finds an allocation a seat on a node, which may be nil.
 func (l *ledger) fit(n *need, site *cluster.Site) (Seat, bool) {
 	if site == nil || !n.admits(site.Node) {

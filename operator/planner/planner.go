@@ -96,7 +96,9 @@ func (p *Planner) shortlist(l *ledger, n *need, sites []*cluster.Site, heats int
 	for heat := range min(heats, len(sites)) {
 		var runners []*cluster.Site
 		for i := heat; i < len(sites); i += heats {
-			runners = append(runners, sites[i])
+			if !slices.ContainsFunc(runners, func(other *cluster.Site) bool { return l.idleTwins(sites[i], other) }) {
+				runners = append(runners, sites[i])
+			}
 		}
 		seat, _ := p.score(l, n, runners).next(true)
 		l.give(seat)

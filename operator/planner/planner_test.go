@@ -100,6 +100,18 @@ func TestSteering(t *testing.T) {
 	}
 }
 
+func TestALargeClusterGetsItsBestSeatAndSpares(t *testing.T) {
+	var nodes []*cluster.Node
+	for i := range 400 {
+		nodes = append(nodes, node(fmt.Sprintf("n%03d", i), h100))
+	}
+	at := Situation{idle(nodes...), []Seat{taken("n333/0", 70)}}
+	steering := New(scheduler.NewFragmentationAware()).Steer(at, askFor(30), 1, nil, nil)
+	if got := fmt.Sprint(Nodes(steering.Seats), len(steering.Spares)); got != "[n333] 19" {
+		t.Error(got)
+	}
+}
+
 func TestSizes(t *testing.T) {
 	const GiB = 1 << 30
 	mixed := idle(node("a0", h100), node("a1", t4, t4, t4, t4, t4, t4, t4, t4), node("a2", npu310))
