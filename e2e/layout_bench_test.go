@@ -20,52 +20,61 @@ func rescheduled(attempts int) *nomad.ReschedulePolicy {
 	}
 }
 
-// BenchmarkLayouts offers the same jobs to real Nomad in each layout: two clients of four GPUs, and
-// tasks that come and go at 90% load. Each arrival is settled before the next, so the machine's speed
-// has no say. A job that is blocked, or whose Reserve has failed twice, is withdrawn.
+// BenchmarkLayouts offers the same jobs to real Nomad in each layout: eight GPUs on one client or two,
+// and tasks that come and go at 90% load. Each arrival is settled before the next, so the machine's
+// speed has no say. A job that is blocked, or whose Reserve has failed once for each client, is withdrawn.
 func BenchmarkLayouts(b *testing.B) {
-	for _, layout := range []string{"device", "pooled"} {
-		b.Run(layout, func(b *testing.B) {
-			c := startPair(b, layout)
-			var total layoutScore
-			for seed := range uint64(3) {
-				c.churn(layout, seed, &total)
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(total.held)/float64(total.jobs)/pairGPUs, "%allocated")
-			b.ReportMetric(100*float64(total.placed)/float64(total.jobs), "%placed")
-			b.ReportMetric(100*float64(total.wholePlaced)/float64(total.whole), "%whole-placed")
-			b.ReportMetric(100*float64(total.failed)/float64(total.jobs), "%failed-a-reserve")
-		})
+	for _, clients := range []int{2, 1} {
+		for _, layout := range []string{"device", "pooled"} {
+			b.Run(fmt.Sprintf("clients=%d/%s", clients, layout), func(b *testing.B) {
+				c := startLayout(b, clients, layout)
+				var total layoutScore
+				for seed := range uint64(3) {
+					c.churn(seed, &total)
+				}
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(float64(total.held)/float64(total.jobs)/layoutGPUs, "%allocated")
+				b.ReportMetric(100*float64(total.placed)/float64(total.jobs), "%placed")
+				b.ReportMetric(100*float64(total.wholePlaced)/float64(total.whole), "%whole-placed")
+				b.ReportMetric(100*float64(total.failed)/float64(total.jobs), "%failed-a-reserve")
+			})
+		}
 	}
 }
 
-const pairGPUs = 8
+const layoutGPUs = 8
 
 type layoutScore struct{ jobs, placed, whole, wholePlaced, failed, held int }
 
-// startPair returns the first of a server's two clients.
-func startPair(b *testing.B, layout string) (first *cluster) {
+// layoutRig is the first of a server's clients.
+type layoutRig struct {
+	*cluster
+	clients int
+	layout  string
+}
+
+func startLayout(b *testing.B, clients int, layout string) layoutRig {
+	first := layoutRig{clients: clients, layout: layout}
 	needRoot(b)
 	program := needTool(b, "nomad", "nomad=1.11.3") + "/bin/nomad"
 	var server *testbed.Agent
-	for range 2 {
-		h := newHost(b, fmt.Sprint("h100:", pairGPUs/2))
+	for range clients {
+		h := newHost(b, fmt.Sprint("h100:", layoutGPUs/clients))
 		h.Config = "deviceSharing: [{metagpusPerGpu: 100, layout: " + layout + "}]"
 		b.Cleanup(func() { endLeftovers(b, h.Dir) })
 		c := &cluster{host: h, agent: &testbed.Agent{Nomad: program, Host: h.Host, Role: testbed.Client, Join: server}}
-		if first == nil {
-			first, server = c, c.restartable().agent.Join
+		if server == nil {
+			first.cluster, server = c, c.restartable().agent.Join
 		}
 		c.following().start()
 		c.startNomad()
 	}
-	eventually(b, first.pairIsWhole)
+	eventually(b, first.isWhole)
 	return first
 }
 
-// pairIsWhole fails unless Nomad has both nodes, and all their shares are healthy.
-func (c *cluster) pairIsWhole() error {
+// isWhole fails unless Nomad has every node, and all their shares are healthy.
+func (c layoutRig) isWhole() error {
 	nodes, _, err := c.nomad.Nodes().List(&nomad.QueryOptions{Params: map[string]string{"resources": "true"}})
 	states := map[string]int{}
 	for _, node := range nodes {
@@ -75,13 +84,13 @@ func (c *cluster) pairIsWhole() error {
 			}
 		}
 	}
-	if err == nil && states["ready true "] != 100*pairGPUs {
+	if err == nil && states["ready true "] != 100*layoutGPUs {
 		err = fmt.Errorf("by node status, driver health and problem, the shares are %v", states)
 	}
 	return err
 }
 
-func (c *cluster) churn(layout string, seed uint64, score *layoutScore) {
+func (c layoutRig) churn(seed uint64, score *layoutScore) {
 	const arrivals, settling, meanShares = 130, 30, 61
 	sizes := []int{10, 20, 25, 25, 30, 50, 50, 100, 100, 200}
 	type tenant struct {
@@ -99,12 +108,12 @@ func (c *cluster) churn(layout string, seed uint64, score *layoutScore) {
 			return t.leaves == i
 		})
 		t := tenant{job: fmt.Sprintf("job-%d-%d", seed, i), shares: sizes[random.IntN(len(sizes))]}
-		t.leaves = i + max(int(math.Round(random.ExpFloat64()*0.9*100*pairGPUs/meanShares)), 1)
-		placed, failed := c.offer(t.job, t.shares, layout)
+		t.leaves = i + max(int(math.Round(random.ExpFloat64()*0.9*100*layoutGPUs/meanShares)), 1)
+		placed, failed := c.offer(t.job, t.shares)
 		if placed {
 			running, held = append(running, t), held+t.shares
 		} else {
-			check(c.t, c.pairIsWhole()) // or the refusal says nothing of the layout
+			check(c.t, c.isWhole()) // or the refusal says nothing of the layout
 		}
 		if i >= settling {
 			score.record(t.shares, held, placed, failed)
@@ -127,13 +136,13 @@ func (s *layoutScore) record(shares, held int, placed, failed bool) {
 }
 
 // offer reports whether a job came to run, and whether an allocation of it failed.
-func (c *cluster) offer(name string, shares int, layout string) (placed, failed bool) {
+func (c layoutRig) offer(name string, shares int) (placed, failed bool) {
 	blocks := []*nomad.RequestedDevice{testbed.Shares(uint64(shares))}
-	if layout == "device" && shares > 100 {
+	if c.layout == "device" && shares > 100 {
 		blocks = slices.Repeat([]*nomad.RequestedDevice{testbed.Shares(100)}, shares/100)
 	}
 	job := testbed.Job(name, "raw_exec", []string{"/bin/sleep", "3600"}, blocks...)
-	job.TaskGroups[0].ReschedulePolicy = rescheduled(1)
+	job.TaskGroups[0].ReschedulePolicy = rescheduled(c.clients - 1)
 	c.submit(job)
 	check(c.t, testbed.Await(context.Background(), 2*time.Minute, func() error {
 		statuses := map[string]int{}
@@ -146,7 +155,7 @@ func (c *cluster) offer(name string, shares int, layout string) (placed, failed 
 		check(c.t, err)
 		blocked := slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool { return e.Status == nomad.EvalStatusBlocked })
 		placed, failed = statuses[nomad.AllocClientStatusRunning] > 0, statuses[nomad.AllocClientStatusFailed] > 0
-		if placed || blocked || statuses[nomad.AllocClientStatusFailed] > 1 {
+		if placed || blocked || statuses[nomad.AllocClientStatusFailed] >= c.clients {
 			return nil
 		}
 		return fmt.Errorf("job %s is not settled: %v", name, statuses)
