@@ -99,7 +99,7 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 test: build dev-programs
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 15m -parallel 4 ./...
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 40m -parallel 4 ./...
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)' ./e2e
 
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.

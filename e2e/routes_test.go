@@ -144,8 +144,7 @@ func TestTheStubWorksAtAnyPath(t *testing.T) {
 func TestAScriptThatSetsLDPreloadKeepsItsShare(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "h100:3")
-	h.reserve(api.Request{Shares: 100})
-	grant := []api.Reservation{h.reserve(api.Request{MemoryBytes: 4 * GiB, Devices: 2})}
+	grant := []api.Reservation{h.reserve(api.Request{MemoryBytes: 4 * GiB, Devices: 2, Selector: api.Selector{NoUse: []string{"0"}}})}
 	devices := h.status().Devices
 	for script, want := range map[string]struct {
 		total int64

@@ -171,7 +171,7 @@ func TestStubOnAMIGInstance(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "a100/3g+2g+1g:1")
 	devices := h.status().Devices
-	p := h.probe(h.reserve(api.Request{MemoryBytes: 12 * GiB}))
+	p := h.probe(h.reserve(api.Request{MemoryBytes: 12 * GiB, Selector: api.Selector{Use: []string{devices[1].UUID}}}))
 	equal(t, "the device", p.do("devices")["uuids"], bare(devices[1].UUID))
 	p.hasExactly(12*GiB - contextBytes)
 	equal(t, "NVML's total", p.do("nvml=%s", devices[1].UUID).Number("total"), 12*GiB)
