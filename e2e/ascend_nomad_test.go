@@ -48,7 +48,7 @@ func (c *cluster) fill(model string, count int) {
 		}
 		return err
 	})
-	equal(c.t, "the vNPUs", c.countVNPUs(), count)
+	c.awaitVNPUCount(count)
 
 	c.stopJob(model)
 	c.awaitJobs(*last.ID)
