@@ -125,13 +125,14 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if err := h.folders.Restore(h.ledger.Grants()); err != nil {
 		return nil, err
 	}
-	if err := h.openSlices(); err != nil {
-		return nil, err
-	}
 	if err := h.devices.Scan(ctx, true); err != nil {
 		return nil, err
 	}
 	if err := h.openMeter(); err != nil {
+		return nil, err
+	}
+	// It may end grants, which the meter records.
+	if err := h.openSlices(); err != nil {
 		return nil, err
 	}
 	h.devices.Probe(ctx)
