@@ -1,0 +1,57 @@
+package logrepeat
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func start(t *testing.T) (handler *Handler, expect func(part string, count int)) {
+	var text strings.Builder
+	handler = New(slog.NewTextHandler(&text, nil))
+	return handler, func(part string, count int) {
+		t.Helper()
+		handler.mu.Lock()
+		defer handler.mu.Unlock()
+		if got := strings.Count(text.String(), part); got != count {
+			t.Fatalf("%q is %d times in the log, want %d:\n%s", part, got, count, &text)
+		}
+	}
+}
+
+func TestLikeLinesAreCountedAndOthersGetThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler, expect := start(t)
+		log := slog.New(handler).With("host", "a")
+		end := func(id int, reason string) { log.Warn("ended", "grant", fmt.Sprint("f", id), "reason", reason) }
+		for id := range 1000 {
+			end(id, "it crashed")
+		}
+		end(1000, "it was released")
+		expect("it crashed", 100)
+		expect(`grant=f99 reason="it crashed" more_left_out_until=`, 1)
+		expect("it was released", 1)
+
+		time.Sleep(period)
+		synctest.Wait()
+		expect(`level=WARN msg="left out 900 like line(s), of which the last was: ended" host=a grant=f999`, 1)
+		for id := range 103 {
+			end(id, "it crashed")
+		}
+		handler.Close()
+		expect("left out 3 like", 1)
+		expect("\n", 203)
+	})
+}
+
+func TestLinesThatAllDifferAreBoundedToo(t *testing.T) {
+	handler, expect := start(t)
+	for length := range 1000 {
+		slog.New(handler).Info(strings.Repeat("a", length+1))
+	}
+	handler.Close()
+	expect("\n", mostKinds+mostLines+1)
+}
