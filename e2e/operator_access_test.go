@@ -4,37 +4,48 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/testbed"
+	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
 
-func TestTheOperatorKeepsMutualTLSMutual(t *testing.T) {
+func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "h100:1")
 	c.secured()
 	in := func(name string) string { return filepath.Join(c.Dir, name) }
 	_, err := c.nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: "operator", Rules: readText(t, operatorExamples+"policy.hcl")}, nil)
 	check(t, err)
-	token, _, err := c.nomad.ACLTokens().Create(&nomad.ACLToken{Type: "client", Policies: []string{"operator"}}, nil)
-	check(t, err)
+	newToken := func() *nomad.ACLToken {
+		token, _, err := c.nomad.ACLTokens().Create(&nomad.ACLToken{Type: "client", Policies: []string{"operator"}}, nil)
+		check(t, err)
+		return token
+	}
+	token := newToken()
+	copied := func(name, from string) string { return c.file("operator-"+name, readText(t, from)) }
 	command := func() *exec.Cmd {
 		cmd := c.Prorata("operator", "--token-file", c.file("operator-token", token.SecretID+"\n"))
-		cmd.Env = append(cmd.Env, "NOMAD_ADDR="+c.nomad.Address(), "NOMAD_CACERT="+c.agent.TLS.CACert,
-			"NOMAD_CLIENT_CERT="+c.agent.TLS.ClientCert, "NOMAD_CLIENT_KEY="+c.agent.TLS.ClientKey)
+		cmd.Env = append(cmd.Env, "NOMAD_ADDR="+c.nomad.Address(), "NOMAD_CACERT="+copied("nomad-ca", c.agent.TLS.CACert),
+			"NOMAD_CLIENT_CERT="+copied("nomad-cert", c.agent.TLS.ClientCert), "NOMAD_CLIENT_KEY="+copied("nomad-key", c.agent.TLS.ClientKey))
 		return cmd
 	}
 	fail(t, command(), "its callers must show one too")
 
-	secure := []string{"--tls-cert", in("global-server-nomad.pem"), "--tls-key", in("global-server-nomad-key.pem"), "--tls-client-ca", in("nomad-agent-ca.pem"), "--metrics-secure"}
+	secure := []string{
+		"--tls-cert", copied("cert", in("global-server-nomad.pem")), "--tls-key", copied("key", in("global-server-nomad-key.pem")),
+		"--tls-client-ca", copied("client-ca", in("nomad-agent-ca.pem")), "--metrics-secure",
+	}
 	o := launchOperator(t, command(), secure...)
 	register := func(token string, config *nomad.TLSConfig) error {
 		client, err := nomad.NewClient(&nomad.Config{Address: o.urls["API"], SecretID: token, TLSConfig: config})
@@ -57,6 +68,55 @@ func TestTheOperatorKeepsMutualTLSMutual(t *testing.T) {
 		metrics, err := get(scraper, o.urls["metrics"]+"/metrics")
 		check(t, err)
 		contains(t, metrics, protocol+"\n", "prorata_operator_leader 1")
+	}
+
+	// The callers' side moves to another authority, and the operator gets another token.
+	caller, err := nomad.NewClient(&nomad.Config{Address: o.urls["API"], SecretID: newToken().SecretID, TLSConfig: c.agent.TLS})
+	check(t, err)
+	events, err := caller.EventStream().Stream(t.Context(), map[nomad.Topic][]string{nomad.TopicJob: {"late"}}, 0, nil)
+	check(t, err)
+	other := t.TempDir()
+	for _, args := range []string{"ca create", "cert create -server", "cert create -cli"} {
+		cmd := exec.Command(c.agent.Nomad, append([]string{"tls"}, strings.Fields(args)...)...)
+		cmd.Dir = other
+		succeed(t, cmd)
+	}
+	from := func(name string) string { return filepath.Join(other, name) }
+	const guess = "00000000-0000-0000-0000-000000000000"
+	c.file("operator-token", guess)
+	copied("cert", from("global-server-nomad.pem"))
+	signal(t, o.PID(), syscall.SIGHUP)
+	awaitLog(t, o.Daemon, "unknown to Nomad", "private key does not match")
+	check(t, register(token.SecretID, c.agent.TLS))
+
+	second := newToken().SecretID
+	c.file("operator-token", second)
+	copied("key", from("global-server-nomad-key.pem"))
+	copied("client-ca", from("nomad-agent-ca.pem"))
+	awaitLog(t, o.Daemon, "reloaded the token", "reloaded the certificate", "reloaded the list of authorities")
+	_, err = c.nomad.ACLTokens().Delete(token.AccessorID, nil)
+	check(t, err)
+	moved := &nomad.TLSConfig{CACert: from("nomad-agent-ca.pem"), ClientCert: c.agent.TLS.ClientCert, ClientKey: c.agent.TLS.ClientKey}
+	contains(t, fmt.Sprint(register(second, moved)), "tls: certificate required")
+	moved.ClientCert, moved.ClientKey = from("global-cli-nomad.pem"), from("global-cli-nomad-key.pem")
+	check(t, register(second, moved))
+
+	// Only a token that works can see this job and queue it, and only a stream that has lasted can tell of it.
+	late := gangOf("late", 2, "")
+	client, err := nomad.NewClient(&nomad.Config{Address: o.urls["API"], SecretID: second, TLSConfig: moved})
+	check(t, err)
+	_, _, err = client.Jobs().Register(late, nil)
+	check(t, err)
+	check(t, (<-events).Err)
+	eventually(t, func() error {
+		var queue planner.Queue
+		if _, err := client.Raw().Query("/v1/prorata/queue", &queue, nil); err != nil || len(queue.Entries) != 1 {
+			return errors.Join(fmt.Errorf("the queue is %+v", queue), err)
+		}
+		return nil
+	})
+	if log := o.Log(); strings.Contains(log, second) || strings.Contains(log, guess) {
+		t.Error("a token was logged")
 	}
 }
 

@@ -90,11 +90,18 @@ func (r remote) awaitClients(count int) (clients []worker.Client) {
 	return clients
 }
 
-func (r remote) awaitLog(text string) {
+func (r remote) awaitLog(texts ...string) {
 	r.host.t.Helper()
-	eventually(r.host.t, func() error {
-		if !strings.Contains(r.Log(), text) {
-			return fmt.Errorf("the worker has not logged %q", text)
+	awaitLog(r.host.t, r.Daemon, texts...)
+}
+
+func awaitLog(t testing.TB, daemon *testbed.Daemon, texts ...string) {
+	t.Helper()
+	eventually(t, func() error {
+		for _, text := range texts {
+			if !strings.Contains(daemon.Log(), text) {
+				return fmt.Errorf("nothing has been logged of %q", text)
+			}
 		}
 		return nil
 	})

@@ -217,7 +217,7 @@ func selfSigned(t testing.TB) (certificate, key string) {
 	public, private, err := ed25519.GenerateKey(nil)
 	check(t, err)
 	template := &x509.Certificate{IPAddresses: []net.IP{{127, 0, 0, 1}}, NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true}
-	template.Subject.CommonName = "a test's worker"
+	template.Subject.CommonName = "worker " + rand.Text() // OpenSSL finds an authority by its name
 	signed, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	check(t, err)
 	secret, err := x509.MarshalPKCS8PrivateKey(private)
@@ -258,6 +258,39 @@ func TestWorkerOverTLS(t *testing.T) {
 	_ = w.Stop(syscall.SIGKILL)
 	p.expect(deviceUnavailable, "info")
 	w.awaitFreed()
+}
+
+func TestWorkerReloadsItsTokenAndCertificate(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	certificate, key := selfSigned(t)
+	nextCertificate, nextKey := selfSigned(t)
+	first := h.file("first.crt", readText(t, certificate))
+	w := h.startWorker("--token-file", h.file("token", "old\n"), "--tls-cert", certificate, "--tls-key", key)
+	client := func(token, authority string, command ...string) *exec.Cmd {
+		cmd := w.at(w.Address, token).client(command...)
+		cmd.Env = append(cmd.Env, "PRORATA_TLS_CA="+authority)
+		return cmd
+	}
+	info := func(token, authority string) outcome { return run(t, client(token, authority, h.Tree.Probe(), "info")) }
+	running := startProbe(t, client("old", h.file("both.crt", readText(t, certificate)+readText(t, nextCertificate)), h.remoteCases(), "late_thread"))
+	running.awaitLine("connected")
+
+	h.file("token", "")
+	check(t, os.Rename(nextCertificate, certificate))
+	signal(t, w.awaitClients(1)[0].WorkerPID, syscall.SIGHUP) // as when it is sent to the whole group
+	signal(t, w.PID(), syscall.SIGHUP)
+	w.awaitLog("the file must hold the worker's token", "private key does not match")
+	contains(t, info("old", first).stdout, " result=0")
+
+	h.file("token", "new\r\n")
+	check(t, os.Rename(nextKey, key))
+	w.awaitLog("reloaded the token", "reloaded the certificate")
+	contains(t, info("new", certificate).stdout, " result=0")
+	contains(t, info("old", certificate).stderr, "the token is wrong")
+	contains(t, info("new", first).stderr, "certificate")
+	running.send("")
+	running.awaitLine("served")
 }
 
 func TestWorkerAndRemoteFlags(t *testing.T) {

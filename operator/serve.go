@@ -2,20 +2,17 @@ package operator
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/prorata-gpu/prorata/internal/reload"
 )
 
 // Endpoints says where and how an operator listens.
@@ -29,13 +26,14 @@ type Endpoints struct {
 
 // Serve listens, and [Operator.Run]s until the context ends or a listener fails.
 func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
-	apiTLS, metricsTLS, err := e.tls()
+	secure, err := e.tls()
 	if err != nil {
 		return err
 	}
 	if o.Nomad.Certified && e.ClientCAFile == "" {
 		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
 	}
+	defer reload.Follow(ctx, o.Log, append(secure.files, o.Nomad.Files...)...)()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)
@@ -43,7 +41,7 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		name, address string
 		handler       http.Handler
 		tls           *tls.Config
-	}{{"API", e.API, o.Handler(), apiTLS}, {"probes", e.Probes, o.Probes(), nil}, {"metrics", e.Metrics, o.Metrics(), metricsTLS}} {
+	}{{"API", e.API, o.Handler(), secure.api}, {"probes", e.Probes, o.Probes(), nil}, {"metrics", e.Metrics, o.Metrics(), secure.metrics}} {
 		if endpoint.name != "API" && (endpoint.address == "0" || endpoint.address == "") {
 			continue
 		}
@@ -53,7 +51,7 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 			return errors.Join(fmt.Errorf("listen for the %s: %w", endpoint.name, err), tasks.Wait())
 		}
 		o.Log.Info("listening", "for", endpoint.name, "address", listener.Addr().String(), "tls", endpoint.tls != nil)
-		if endpoint.name == "API" && apiTLS == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		if endpoint.name == "API" && secure.api == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 			o.Log.Warn("callers' tokens will cross the network in the clear; set --tls-cert and --tls-key")
 		}
 		// Logs and blocking queries go on for as long as they like, so only the start of a request has a limit.
@@ -99,49 +97,4 @@ func stopWith(ctx context.Context, server *http.Server) error {
 		return server.Close()
 	}
 	return nil
-}
-
-func (e Endpoints) tls() (api, metrics *tls.Config, err error) {
-	var certificate tls.Certificate
-	switch {
-	case (e.CertFile == "") != (e.KeyFile == "") || e.CertFile == "" && e.ClientCAFile != "":
-		return nil, nil, errors.New("TLS needs both --tls-cert and --tls-key")
-	case e.CertFile != "":
-		if certificate, err = tls.LoadX509KeyPair(e.CertFile, e.KeyFile); err != nil {
-			return nil, nil, fmt.Errorf("read %s and %s: %w", e.CertFile, e.KeyFile, err)
-		}
-		api = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}}
-	case e.SecureMetrics:
-		if certificate, err = selfSigned(); err != nil {
-			return nil, nil, fmt.Errorf("make a certificate for the metrics: %w", err)
-		}
-	}
-	if e.SecureMetrics {
-		metrics = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}}
-	}
-	if e.ClientCAFile != "" {
-		authorities, err := os.ReadFile(e.ClientCAFile)
-		if err != nil {
-			return nil, nil, err
-		}
-		if api.ClientAuth, api.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool(); !api.ClientCAs.AppendCertsFromPEM(authorities) {
-			return nil, nil, fmt.Errorf("%s has no certificate in PEM form", e.ClientCAFile)
-		}
-	}
-	return api, metrics, nil
-}
-
-func selfSigned() (tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	template := &x509.Certificate{
-		DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(10, 0, 0),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
-	template.Subject.CommonName = "prorata operator"
-	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
 }

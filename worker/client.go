@@ -48,6 +48,7 @@ type Client struct {
 // client is a running process, and the socket by which it gets connections and shows that it lives.
 type client struct {
 	key     key
+	token   Token
 	cmd     *exec.Cmd
 	socket  *net.UnixConn
 	timeout time.Duration

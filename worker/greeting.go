@@ -10,6 +10,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/prorata-gpu/prorata/internal/reload"
 	"github.com/prorata-gpu/prorata/internal/remote"
 )
 
@@ -91,13 +92,20 @@ func (r refusal) welcome() welcome {
 type Token [sha256.Size]byte
 
 // ParseToken drops the white space that a token brings along from a file.
-func ParseToken(text string) (Token, error) {
+func ParseToken(text string) (Token, error) { return parseToken(remote.TokenVariable, text) }
+
+func parseToken(source, text string) (Token, error) {
 	text = strings.Trim(text, " \t\r\n")
 	if text == "" || len(text) > maxTokenBytes {
 		return Token{}, fmt.Errorf("%s must hold the worker's token, a secret of 1 to %d bytes; `openssl rand -hex 32` makes one",
-			remote.TokenVariable, maxTokenBytes)
+			source, maxTokenBytes)
 	}
 	return sha256.Sum256([]byte(text)), nil
+}
+
+// ReadToken reads a token from a file that may change.
+func ReadToken(path string) (*reload.Value[Token], error) {
+	return reload.Files("the token", func(texts [][]byte) (Token, error) { return parseToken("the file", string(texts[0])) }, path)
 }
 
 func (t Token) matches(shown []byte) bool {
@@ -105,8 +113,8 @@ func (t Token) matches(shown []byte) bool {
 	return subtle.ConstantTimeCompare(t[:], digest[:]) == 1
 }
 
-// readHello reads a greeting and not a byte more, and checks it.
-func readHello(from io.Reader, token Token) (h hello, err error) {
+// readHello reads a greeting and not a byte more, and checks it against the token that it needs.
+func readHello(from io.Reader, needed func(hello) Token) (h hello, err error) {
 	var start preface
 	if err := binary.Read(from, binary.LittleEndian, &start); err != nil {
 		return h, err
@@ -120,7 +128,7 @@ func readHello(from io.Reader, token Token) (h hello, err error) {
 	if err := binary.Read(from, binary.LittleEndian, &h); err != nil {
 		return h, err
 	}
-	if h.TokenBytes > maxTokenBytes || !token.matches(h.Token[:h.TokenBytes]) {
+	if h.TokenBytes > maxTokenBytes || !needed(h).matches(h.Token[:h.TokenBytes]) {
 		return h, refusal{wrongToken, "the token is wrong; " + remote.TokenVariable + " must be the same at both ends"}
 	}
 	if h.Role < roleCUDA || h.Role > roleLane || h.Lane >= maxLanes {

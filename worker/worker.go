@@ -6,6 +6,7 @@ package worker
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -26,7 +27,8 @@ const (
 
 // Options configure a [Worker].
 type Options struct {
-	Token Token
+	// Token returns the one that a new client must show.
+	Token func() Token
 	// TLS, if set, is required of every client.
 	TLS *tls.Config
 	// Session is the path of the program that serves one client, and Env its environment.
@@ -121,7 +123,7 @@ func (w *Worker) greet(ctx context.Context, conn net.Conn) (_ net.Conn, h hello,
 		conn, err = secure(conn, w.options.TLS)
 	}
 	if err == nil {
-		h, err = readHello(conn, w.options.Token)
+		h, err = readHello(conn, w.tokenFor)
 	}
 	if err == nil {
 		c, err = w.clientFor(ctx, h, conn.RemoteAddr())
@@ -146,6 +148,16 @@ func secure(conn net.Conn, config *tls.Config) (net.Conn, error) {
 		return conn, refusal{unavailable, "it needs TLS; give its address as tls://HOST:PORT"}
 	}
 	return secured, err
+}
+
+// tokenFor lets a client open lanes with the token that it came in with, whatever the token is now.
+func (w *Worker) tokenFor(h hello) Token {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if c := w.clients[h.Key]; c != nil && h.Role == roleLane {
+		return c.token
+	}
+	return w.options.Token()
 }
 
 func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client, error) {
@@ -173,7 +185,7 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 		return nil, refusal{unavailable, "it cannot start a process for this client; see its log"}
 	}
 	w.lastID++
-	w.clients[c.key] = c
+	w.clients[c.key], c.token = c, sha256.Sum256(h.Token[:h.TokenBytes])
 	w.tasks.Go(func() {
 		c.supervise()
 		w.mu.Lock()

@@ -20,16 +20,18 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/bytesize"
 	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/reload"
 	"github.com/prorata-gpu/prorata/internal/remote"
-	"github.com/prorata-gpu/prorata/internal/textfile"
 	"github.com/prorata-gpu/prorata/worker"
 )
 
 type workerFlags struct {
 	network, bind, control string
 	certificate, key       string
+	tokenFile              string
 	port                   uint16
 	options                worker.Options
+	files                  []reload.Source
 }
 
 func workerCommand() *cobra.Command {
@@ -39,7 +41,8 @@ func workerCommand() *cobra.Command {
 		Short: "Serve a share of a GPU to machines that have none",
 		Long: "Serve a share of a GPU to machines that have none.\n\n" +
 			"Run it inside a grant, whose limits its clients then share. Both ends need the same secret in\n" +
-			"PRORATA_TOKEN. TF_ENABLE_LOG=1 logs each client and each refusal.",
+			"PRORATA_TOKEN. TF_ENABLE_LOG=1 logs each client and each refusal. A new --token-file or\n" +
+			"certificate counts within seconds, or at SIGHUP.",
 		Example: "  prorata run --shares 25 -- prorata worker -n native -p 7100 -s /run/prorata/worker\n" +
 			"  prorata run --remote 127.0.0.1:7100 -- python script.py",
 		Args:                  cobra.NoArgs,
@@ -58,6 +61,7 @@ func workerCommand() *cobra.Command {
 	flags.Uint16VarP(&f.port, "port", "p", 0, "listen on `PORT`; 0 takes any that is free")
 	flags.StringVarP(&f.control, "socket-dir", "s", "", "make the control socket in `DIR`")
 	flags.StringVar(&f.bind, "bind", "127.0.0.1", "listen on `ADDRESS`")
+	flags.StringVar(&f.tokenFile, "token-file", "", "read the token from `FILE` (default $PRORATA_TOKEN)")
 	flags.StringVar(&f.certificate, "tls-cert", "", "require TLS, with the certificate in `FILE`")
 	flags.StringVar(&f.key, "tls-key", "", "the `FILE` of its private key")
 	flags.DurationVar(&f.options.Timeout, "timeout", 20*time.Second, "have each end give the other up after this `SILENCE`")
@@ -70,7 +74,7 @@ func workerCommand() *cobra.Command {
 	return cmd
 }
 
-func (f workerFlags) complete() (options worker.Options, err error) {
+func (f *workerFlags) complete() (options worker.Options, err error) {
 	options = f.options
 	if f.network != "native" {
 		return options, fmt.Errorf("the only protocol is native, and not %q", f.network)
@@ -78,18 +82,8 @@ func (f workerFlags) complete() (options worker.Options, err error) {
 	if options.Timeout < time.Second || options.Timeout > 24*time.Hour {
 		return options, errors.New("--timeout must be from 1s to 24h")
 	}
-	if options.Token, err = worker.ParseToken(os.Getenv(remote.TokenVariable)); err != nil {
+	if err := f.readSecrets(&options); err != nil {
 		return options, err
-	}
-	if (f.certificate == "") != (f.key == "") {
-		return options, errors.New("give --tls-cert and --tls-key together")
-	}
-	if f.certificate != "" {
-		pair, err := loadKeyPair(f.certificate, f.key)
-		if err != nil {
-			return options, fmt.Errorf("load --tls-cert and --tls-key: %w", err)
-		}
-		options.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true}
 	}
 	tree, err := install.Find()
 	if err != nil {
@@ -106,28 +100,44 @@ func (f workerFlags) complete() (options worker.Options, err error) {
 	return options, err
 }
 
-func loadKeyPair(certificatePath, keyPath string) (tls.Certificate, error) {
-	const maxBytes = 1 << 20
-	certificate, err := textfile.Read(certificatePath, maxBytes)
-	if err != nil {
-		return tls.Certificate{}, err
+func (f *workerFlags) readSecrets(options *worker.Options) error {
+	if f.tokenFile != "" {
+		token, err := worker.ReadToken(f.tokenFile)
+		if err != nil {
+			return err
+		}
+		options.Token, f.files = token.Get, append(f.files, token)
+	} else {
+		token, err := worker.ParseToken(os.Getenv(remote.TokenVariable))
+		if err != nil {
+			return err
+		}
+		options.Token = reload.Fixed(token).Get
 	}
-	key, err := textfile.Read(keyPath, maxBytes)
-	if err != nil {
-		return tls.Certificate{}, err
+	if (f.certificate == "") != (f.key == "") {
+		return errors.New("give --tls-cert and --tls-key together")
 	}
-	return tls.X509KeyPair(certificate, key)
+	if f.certificate != "" {
+		pair, err := reload.KeyPair(f.certificate, f.key)
+		if err != nil {
+			return fmt.Errorf("load --tls-cert and --tls-key: %w", err)
+		}
+		options.TLS, f.files = reload.Server(pair, tls.VersionTLS13), append(f.files, pair)
+		options.TLS.SessionTicketsDisabled = true
+	}
+	return nil
 }
 
 func named(prefix string) func(entry string) bool {
 	return func(entry string) bool { return strings.HasPrefix(entry, prefix) }
 }
 
-func (f workerFlags) run(ctx context.Context) (err error) {
+func (f *workerFlags) run(ctx context.Context) (err error) {
 	options, err := f.complete()
 	if err != nil {
 		return err
 	}
+	defer reload.Follow(ctx, slog.New(slog.NewTextHandler(os.Stderr, nil)), f.files...)()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.bind, strconv.Itoa(int(f.port))))
 	if err != nil {
 		return err

@@ -38,6 +38,7 @@ job "gpu-worker" {
         args = [
           "worker", "-n", "native", "-p", "${NOMAD_PORT_gpu}", "-s", "${NOMAD_TASK_DIR}",
           "--bind", "${NOMAD_IP_gpu}", "--max-clients", "4", "--host-memory", "512MiB",
+          "--token-file", "${NOMAD_SECRETS_DIR}/token",
         ]
       }
 
@@ -45,10 +46,11 @@ job "gpu-worker" {
         TF_ENABLE_LOG = "1"
       }
 
+      # The worker takes up a new token by itself, and its clients run on.
       template {
-        destination = "secrets/token.env"
-        env         = true
-        data        = "PRORATA_TOKEN={{ with nomadVar \"nomad/jobs/gpu-worker\" }}{{ .token }}{{ end }}"
+        destination = "secrets/token"
+        change_mode = "noop"
+        data        = "{{ with nomadVar \"nomad/jobs/gpu-worker\" }}{{ .token }}{{ end }}"
       }
 
       resources {

@@ -2,6 +2,7 @@
 // through descriptor 3. Its main thread watches the two of them.
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,6 +89,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     memory_limit = strtoull(argv[2], NULL, 10);
+    signal(SIGHUP, SIG_IGN); // it is meant for the worker, which reloads
     shift_addresses();
     // Lanes may be inside the driver, whose exit handlers would wait for them.
     _exit((int)watch(strtoull(argv[1], NULL, 10)));

@@ -266,6 +266,23 @@ static void case_unprompted(void)
     }
 }
 
+static void *allocate(void *unused)
+{
+    OK(cuCtxSetCurrent(context));
+    new_memory(1);
+    return unused;
+}
+
+// A thread that starts late makes a connection of its own.
+static void case_late_thread(void)
+{
+    say("connected");
+    getchar();
+    pthread_join(start(allocate, NULL), NULL);
+    allocate(NULL);
+    say("served");
+}
+
 // Half a second of the card's time, from launches and from a graph.
 static void case_busy(void)
 {
@@ -293,7 +310,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } cases[] = {CASE(errors), CASE(handles),    CASE(refusals), CASE(independence),
                  CASE(fork),   CASE(signals),    CASE(nvml),     CASE(one_way),
-                 CASE(lost),   CASE(unprompted), CASE(busy)};
+                 CASE(lost),   CASE(unprompted), CASE(busy),     CASE(late_thread)};
     context = open_context();
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(cases[i].name, argv[1]) == 0) {
