@@ -27,6 +27,18 @@ func TestContainerProgramsAreStatic(t *testing.T) {
 	}
 }
 
+func TestContainerProgramsTellTheirVersion(t *testing.T) {
+	t.Parallel()
+	needProgram(t, "runc")
+	tree := newHost(t, "").Tree
+	for _, name := range []string{"prorata-hook", "prorata-runtime", "containerd-shim-prorata-v1"} {
+		output := succeed(t, exec.Command(tree.Program(name), "--version"))
+		equal(t, "whether this starts with a version: "+output, strings.HasPrefix(output, name+" version v"), true)
+		equal(t, "whether runc's follows", strings.Contains(output, "\nrunc version"), name == "prorata-runtime")
+	}
+	contains(t, fail(t, exec.Command(tree.Program("prorata-runtime"), "--prorata-next=/missing", "-v"), "cannot find the next runtime").stdout, "version v")
+}
+
 func TestContainerCannotTouchAnothersGrant(t *testing.T) {
 	eachEntrance(t, func(t *testing.T, m *machine, enter func(*bundle) *bundle) {
 		first := enter(m.newImage().bundle(holder...)).start()

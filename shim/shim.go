@@ -28,7 +28,7 @@ const Name = "io.containerd.prorata.v1"
 func Run(ctx context.Context, socket, version string) error {
 	m := versioned{manager.NewShimManager(Name), version}
 	if len(os.Args) == 2 && (os.Args[1] == "-v" || os.Args[1] == "-version" || os.Args[1] == "--version") {
-		fmt.Println(Name, version)
+		fmt.Println("containerd-shim-prorata-v1 version", version)
 		return nil
 	}
 	if flags, ok := parseStart(os.Args[1:]); ok {

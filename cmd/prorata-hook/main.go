@@ -25,7 +25,7 @@ func main() {
 	case "-h", "--help":
 		fmt.Println(usage)
 	case "--version":
-		fmt.Println("prorata-hook", install.Version)
+		fmt.Println("prorata-hook version", install.Version)
 	default:
 		if err := hooks.Run(context.Background(), api.NewClient(api.Socket()), stage, os.Stdin); err != nil {
 			fmt.Fprintln(os.Stderr, "prorata:", err)

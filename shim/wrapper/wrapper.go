@@ -18,6 +18,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 	"github.com/prorata-gpu/prorata/shim/internal/outfit"
 )
@@ -34,6 +35,10 @@ func Run(ctx context.Context, args []string) error {
 }
 
 func run(ctx context.Context, line commandLine) error {
+	// The next runtime's own line comes later, and Docker reads the last.
+	if line.command == "" && (slices.Contains(line.global, "--version") || slices.Contains(line.global, "-v")) {
+		fmt.Println("prorata-runtime version", install.Version)
+	}
 	next, err := findNext(cmp.Or(line.own[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME"), "runc"))
 	if err != nil {
 		return err
