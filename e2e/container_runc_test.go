@@ -238,3 +238,13 @@ func TestBundleCanBeRunAgain(t *testing.T) {
 		t.Fatalf("the grant is still in the bundle:\n%s", output)
 	}
 }
+
+func TestHookMakesNoNodeInAUserNamespace(t *testing.T) {
+	t.Parallel()
+	m := startMachine(t, "310p3")
+	b := m.newImage().bundle("true").hooked()
+	b.Annotations = map[string]string{"prorata/memory": "3GiB"}
+	b.mapUsers(100000, 65536)
+	fail(t, b.run(), "outside a user namespace; use the shim")
+	m.awaitVNPUs("")
+}

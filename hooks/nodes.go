@@ -52,7 +52,7 @@ func giveNode(root *rootfs.Root, spec *specs.Spec, pid int, name string, d specs
 		return nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return errors.Join(errors.New("it has something else there"), err)
-	case pid == 0 || len(spec.Linux.UIDMappings) > 0:
+	case pid == 0 || ocispec.HasUserNamespace(spec):
 		return errors.New("a hook can make a node only at createRuntime, and outside a user namespace; " + useTheShim)
 	}
 	if !ocispec.Allows(spec, d) {

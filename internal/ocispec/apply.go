@@ -130,6 +130,9 @@ func applyHook(spec *specs.Spec, host Host) {
 	*list = append(slices.DeleteFunc(*list, func(h specs.Hook) bool { return h.Path == hook.Path }), hook)
 }
 
+// HasUserNamespace reports whether a container has one, in which no device node can be made.
+func HasUserNamespace(spec *specs.Spec) bool { return namespace(spec, specs.UserNamespace) != nil }
+
 func namespace(spec *specs.Spec, kind specs.LinuxNamespaceType) *specs.LinuxNamespace {
 	if at := slices.IndexFunc(spec.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == kind }); at >= 0 {
 		return &spec.Linux.Namespaces[at]

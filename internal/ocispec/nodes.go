@@ -53,7 +53,7 @@ func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
 		} else if err != nil {
 			return fmt.Errorf("find a node of the granted device: %w", err)
 		}
-		grant(spec, granted, node, host.Rootless || namespace(spec, specs.UserNamespace) != nil)
+		grant(spec, granted, node, host.Rootless || HasUserNamespace(spec))
 	}
 	return nil
 }
