@@ -3,6 +3,7 @@ package hypervisor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -114,12 +115,12 @@ func (h *Hypervisor) activity(ctx context.Context, uuid string, w *watched) map[
 // observe gives the meter the last look's findings.
 func (h *Hypervisor) observe() {
 	h.mu.Lock()
-	grants, found, following := h.ledger.Grants(), h.found, h.nomadError == nil
+	grants, found, nomadError := h.ledger.Grants(), h.found, h.nomadError
 	h.mu.Unlock()
 	now, entries := time.Now(), h.devices.Entries()
 	credited := map[[2]string]bool{} // a tenant's time on a device goes to the oldest of its grants there
 	for _, grant := range grants {
-		if h.awaitsName(grant, following, now) {
+		if h.awaitsName(grant, nomadError, now) {
 			continue
 		}
 		sample, active := sampleOf(grant, entries), false
@@ -166,9 +167,9 @@ func readingOf(holding ledger.Holding, tenant enforce.Tenant, activity map[int]d
 
 // awaitsName reports whether Nomad may yet say whose a grant is, or that it ended while no hypervisor
 // ran. The meter makes up the time later.
-func (h *Hypervisor) awaitsName(grant ledger.Grant, following bool, now time.Time) bool {
-	return grant.Nomad != nil && h.options.Nomad != nil &&
-		(!following && now.Sub(h.opened) < matchingTime || grant.Nomad.Task.Job == "" && now.Sub(grant.Created) < matchingTime)
+func (h *Hypervisor) awaitsName(grant ledger.Grant, nomadError error, now time.Time) bool {
+	return grant.Nomad != nil && !errors.Is(nomadError, errNoNomadAccess) &&
+		(nomadError != nil && now.Sub(h.opened) < matchingTime || grant.Nomad.Task.Job == "" && now.Sub(grant.Created) < matchingTime)
 }
 
 // addCounters adds what a grant's own processes have counted.

@@ -97,6 +97,15 @@ func (m *Meter) Trouble() string {
 	return m.trouble
 }
 
+// SetRetention takes effect at the next save.
+func (m *Meter) SetRetention(retention time.Duration) {
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.options.Retention = retention
+}
+
 // Due reports whether it is time to save.
 func (m *Meter) Due(now time.Time) bool {
 	m.mu.Lock()
