@@ -1,11 +1,17 @@
 package telemetry
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/influxdata/influxdb1-client/models"
+	"pgregory.net/rapid"
 
 	"github.com/prorata-gpu/prorata/api"
 )
@@ -43,4 +49,50 @@ func TestLinesAreEscapedAveragedAndRotated(t *testing.T) {
 	if names, _ := os.ReadDir(dir); len(names) != 2 || file.out.Close() != nil {
 		t.Fatalf("one and a half files' worth of lines are in %v", names)
 	}
+}
+
+func TestInfluxDBReadsAnyNameBack(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "metrics.log")
+	spelled := regexp.MustCompile(`<U\+[0-9A-F]+>`)
+	letters := rapid.OneOf(rapid.SampledFrom([]rune(" ,=\"'#\\\n\r\t\x00\x1bé")), rapid.Rune())
+	rapid.Check(t, func(t *rapid.T) {
+		must := func(err error) {
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		name := rapid.StringOfN(letters, 1, 12, -1).Filter(func(name string) bool { return !spelled.MatchString(name) }).Draw(t, "name")
+		must(os.WriteFile(path, nil, 0o600))
+		file, err := OpenFile(path)
+		must(err)
+		d := api.Device{}
+		d.UUID, d.TFLOPS, d.Reading.TemperatureCelsius = "GPU-0", 312, new(40)
+		must(file.write(time.UnixMilli(1772323200123), api.Status{Hostname: name, Devices: []api.Device{d}, Grants: []api.Grant{{
+			ID: "w1", Nomad: &api.Nomad{Namespace: name, Job: name},
+			Devices: []api.Holding{{UUID: "GPU-0", MemoryBytes: 4 << 30, MemoryUsedBytes: 1 << 30, ComputeUsedPercent: new(12.5)}},
+		}}}))
+		must(file.out.Close())
+		text, err := os.ReadFile(path)
+		must(err)
+
+		points, err := models.ParsePointsWithPrecision(text, time.Time{}, "ms")
+		if err != nil || len(points) != 2 {
+			t.Fatalf("%q has %d points: %v", text, len(points), err)
+		}
+		for _, tag := range []string{"namespace", "node", "workload"} {
+			got := spelled.ReplaceAllStringFunc(points[1].Tags().GetString(tag), func(code string) string {
+				number, _ := strconv.ParseInt(code[len("<U+"):len(code)-1], 16, 32)
+				return string(rune(number))
+			})
+			if got != name {
+				t.Fatalf("the %s in %q is %q", tag, text, got)
+			}
+		}
+		fields, err := points[1].Fields()
+		must(err)
+		got := fmt.Sprintf("%s %s %v %T %d", points[0].Name(), points[1].Name(), fields, fields["memory_bytes"], points[1].Time().UnixMilli())
+		if want := "tf_gpu_usage tf_worker_usage map[compute_percentage:12.5 compute_tflops:39 memory_bytes:1073741824 memory_percentage:25] int64 1772323200123"; got != want {
+			t.Fatalf("the points have %s, want %s", got, want)
+		}
+	})
 }
