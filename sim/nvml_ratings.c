@@ -1,0 +1,44 @@
+// A card's fixed figures. They are nominal, and but for the link the same on every model.
+#include "nvml_sim.h"
+
+enum { CLOCK_MEMORY = 2, CLOCK_KINDS = 4 };
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t handle, int kind, unsigned *megahertz)
+{
+    CARD(card, handle);
+    REQUIRE(kind >= 0 && kind < CLOCK_KINDS && megahertz);
+    *megahertz = kind == CLOCK_MEMORY ? 2600 : 1900;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t handle, nvmlBAR1Memory_t *memory)
+{
+    CARD(card, handle);
+    REQUIRE(memory);
+    *memory = (nvmlBAR1Memory_t){.bar1Total = 256 << 20, .bar1Free = 256 << 20};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t handle, unsigned *generation)
+{
+    CARD(card, handle);
+    REQUIRE(generation);
+    *generation = card->capability_major >= 9 ? 5 : card->capability_major == 8 ? 4 : 3;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t handle, unsigned *lanes)
+{
+    CARD(card, handle);
+    REQUIRE(lanes);
+    *lanes = 16;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t handle, int *enabled)
+{
+    CARD(card, handle);
+    REQUIRE(enabled);
+    *enabled = 1;
+    return NVML_SUCCESS;
+}
