@@ -148,6 +148,8 @@ type Device struct {
 	// UnattributedBytes are held by processes that cannot be shown to belong to a grant. Only the
 	// devices of a [Status] have the figure.
 	UnattributedBytes uint64 `json:"unattributed_bytes,omitempty"`
+	// ForeignBytes is the part of that which is surely no tenant's, and so is not free.
+	ForeignBytes uint64 `json:"foreign_bytes,omitempty"`
 	// Arbitrated means that its tenants are taking turns. It too is only in a [Status].
 	Arbitrated bool `json:"arbitrated,omitempty"`
 	// Breaches and Kills are as in a [Holding], since the hypervisor started.
@@ -168,6 +170,8 @@ type Status struct {
 	Breaches []Breach `json:"breaches,omitempty"`
 	// FollowingNomad is true while the hypervisor can read the node's allocations.
 	FollowingNomad bool `json:"following_nomad"`
+	// Maintenance means that the hypervisor has no driver open. The devices are then as it last saw them.
+	Maintenance bool `json:"maintenance,omitempty"`
 	// Stalled means that no grant can be made, because the ledger cannot be written.
 	Stalled bool `json:"stalled,omitempty"`
 	// Warnings are for the host's administrator.

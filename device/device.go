@@ -30,12 +30,30 @@ type Device struct {
 	NUMANode *int `json:"numa_node,omitempty"`
 	// Links are the cards that NVLink joins to this one.
 	Links Links `json:"links,omitempty"`
+	// Ratings are zero where the driver does not say.
+	Ratings Ratings `json:"ratings,omitzero"`
 	// MIG is nil for a whole card.
 	MIG *MIG `json:"mig,omitempty"`
 	// Slicing is nil for a device that the stub shares.
 	Slicing *Slicing `json:"slicing,omitempty"`
 	// Ring is nil where any of the host's devices work together.
 	Ring *Ring `json:"ring,omitempty"`
+}
+
+// Ratings are the figures of a device that prorata only passes on. Of a MIG instance, all but the
+// first are its card's.
+type Ratings struct {
+	// TotalMemoryBytes includes what the driver reserves.
+	TotalMemoryBytes uint64 `json:"total_memory_bytes,omitempty"`
+	BAR1Bytes        uint64 `json:"bar1_bytes,omitempty"`
+	// The power, the clocks and the link are the most that the card may reach.
+	PowerWatts     int  `json:"power_watts,omitempty"`
+	CoreClockMHz   int  `json:"core_clock_mhz,omitempty"`
+	MemoryClockMHz int  `json:"memory_clock_mhz,omitempty"`
+	PCIeGeneration int  `json:"pcie_generation,omitempty"`
+	PCIeLanes      int  `json:"pcie_lanes,omitempty"`
+	Display        bool `json:"display,omitempty"`
+	Persistent     bool `json:"persistent,omitempty"`
 }
 
 // MIG places a device within its card.
@@ -114,4 +132,11 @@ type Vendor interface {
 	Processes(Device) ([]Process, error)
 	// IsDriverFile reports whether a process that has mapped a file may be using a device.
 	IsDriverFile(path string) bool
+}
+
+// Heir is a [Vendor] that can replace one of its kind which has older settings.
+type Heir interface {
+	// Inherit shares the driver that the other has open. It comes before any other call, and leaves
+	// the other working. The error says which setting cannot change while the driver is open.
+	Inherit(Vendor) error
 }

@@ -11,6 +11,9 @@ const (
 	LayoutDevice = "device"
 	// LayoutPooled makes a host's like devices one group, and the hypervisor chooses among them.
 	LayoutPooled = "pooled"
+	// LayoutWhole offers devices undivided, as nomad-device-nvidia does: a group for each model, and
+	// in it an instance for each UUID.
+	LayoutWhole = "whole"
 )
 
 // poolName is the same for devices whose shares are alike. It leaves out the size of a share, which
@@ -29,4 +32,12 @@ func poolName(d Device, s Sharing) string {
 func (s Sharing) Spread(count int) (devices, shares int) {
 	devices = (count + s.Shares - 1) / s.Shares
 	return devices, (count + devices - 1) / devices
+}
+
+// FullName is the model, with the profile of a MIG instance. It names a group in [LayoutWhole].
+func (d Device) FullName() string {
+	if d.MIG != nil {
+		return d.Model + " MIG " + d.MIG.Profile
+	}
+	return d.Model
 }

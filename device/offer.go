@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -48,6 +49,8 @@ type Sharing struct {
 	ShareBytes     uint64 `json:"share_bytes"`
 	// Pool names the group of like devices that Nomad sees as one. It is empty in [LayoutDevice].
 	Pool string `json:"pool,omitempty"`
+	// Whole means [LayoutWhole]: the device is one share, and that share's ID is its UUID.
+	Whole bool `json:"whole,omitempty"`
 }
 
 // Offer is a device as a host offers it to tenants.
@@ -134,6 +137,9 @@ func (o Offer) shareIDPrefix() string {
 // ShareIDs returns the tokens by which Nomad counts the device's shares. They stay the same across
 // restarts, upgrades and renumbered cards.
 func (o Offer) ShareIDs() []string {
+	if o.Whole {
+		return []string{o.UUID}
+	}
 	prefix, ids := o.shareIDPrefix(), make([]string, o.Shares)
 	for n := range ids {
 		ids[n] = fmt.Sprintf("%s%04d", prefix, n)
@@ -148,6 +154,9 @@ func (o Offer) HasShareIDs(ids []string) bool {
 
 // OtherShareIDs returns those of the IDs that are not among [Offer.ShareIDs].
 func (o Offer) OtherShareIDs(ids []string) (others []string) {
+	if o.Whole {
+		return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return id == o.UUID })
+	}
 	prefix := o.shareIDPrefix()
 	for _, id := range ids {
 		digits, ok := strings.CutPrefix(id, prefix)

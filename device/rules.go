@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -36,7 +37,7 @@ type Rule struct {
 	ChunkMiB uint64 `yaml:"metagpusPerGpuMemoryChunkMB"`
 	// Reserved shares are given to nobody.
 	Reserved uint64 `yaml:"reservedChunks"`
-	// Layout is [LayoutDevice], the default, or [LayoutPooled]. The key is prorata's own.
+	// Layout is [LayoutDevice], the default, [LayoutPooled] or [LayoutWhole]. The key is prorata's own.
 	Layout string `yaml:"layout"`
 	// Source is where the rule was written, for messages.
 	Source string `yaml:"-" file:"position"`
@@ -52,19 +53,23 @@ func (r Rule) Validate() error {
 	switch {
 	case r.Resource != "" && !resourcePattern().MatchString(r.Resource):
 		return fmt.Errorf("resourceName %q is not a vendor and a type, such as nvidia/share", r.Resource)
-	case r.Shares == 0 && r.ChunkMiB == 0:
+	case r.isWhole() && (r.Shares > 1 || r.ChunkMiB > 0 || r.Reserved > 0):
+		return errors.New("layout whole does not divide a card: leave out metagpusPerGpu, metagpusPerGpuMemoryChunkMB and reservedChunks")
+	case r.Shares == 0 && r.ChunkMiB == 0 && !r.isWhole():
 		return errors.New("the rule gives no shares: set metagpusPerGpu or metagpusPerGpuMemoryChunkMB above 0")
 	case r.Shares > MaxShares:
 		return fmt.Errorf("metagpusPerGpu is %d, and the most is %d", r.Shares, MaxShares)
 	case r.Shares > 0 && r.Reserved > r.Shares:
 		return fmt.Errorf("reservedChunks is %d, but metagpusPerGpu makes only %d", r.Reserved, r.Shares)
-	case !slices.Contains([]string{"", LayoutDevice, LayoutPooled}, strings.ToLower(r.Layout)):
-		return fmt.Errorf("layout is %.40q, and must be %s or %s", r.Layout, LayoutDevice, LayoutPooled)
+	case !slices.Contains([]string{"", LayoutDevice, LayoutPooled, LayoutWhole}, strings.ToLower(r.Layout)):
+		return fmt.Errorf("layout is %.40q, and must be %s, %s or %s", r.Layout, LayoutDevice, LayoutPooled, LayoutWhole)
 	case slices.ContainsFunc(r.MIGIDs, func(id int) bool { return id < NotMIG }):
 		return errors.New("a migid is a GPU instance id, or -1 for a card without MIG")
 	}
 	return nil
 }
+
+func (r Rule) isWhole() bool { return strings.EqualFold(r.Layout, LayoutWhole) }
 
 // Matches reports whether the rule selects a device.
 func (r Rule) Matches(d Device) bool {
@@ -76,17 +81,21 @@ func (r Rule) Matches(d Device) bool {
 		return false
 	}
 	if len(r.UUIDs) > 0 {
-		return slices.ContainsFunc(r.UUIDs, func(uuid string) bool {
-			return uuid == "*" || strings.EqualFold(uuid, d.UUID) || strings.EqualFold(uuid, d.CardUUID())
-		})
+		return slices.Contains(r.UUIDs, "*") || UUIDs(r.UUIDs).Cover(d)
 	}
 	return len(r.Models) == 0 || slices.Contains(r.Models, d.Model)
 }
 
 // Cut divides a device by the rule.
 func (r Rule) Cut(d Device) (Sharing, error) {
+	if r.isWhole() && d.Slicing != nil {
+		return Sharing{}, fmt.Errorf("layout whole is for GPUs; a job gets all of %s by asking for all its shares", d)
+	}
 	if err := r.Validate(); err != nil {
 		return Sharing{}, err
+	}
+	if r.isWhole() {
+		return Sharing{Resource: cmp.Or(r.Resource, d.Vendor+"/gpu"), Shares: 1, ShareBytes: d.MemoryBytes, Whole: true}, nil
 	}
 	var total, size uint64
 	if memoryMiB := d.MemoryBytes >> 20; r.Shares > 0 {
@@ -120,6 +129,8 @@ type Policy struct {
 	Rules []Rule
 	// Catalog adds to the built-in table of models, and overrides it.
 	Catalog Catalog
+	// Ignored devices are left alone, whatever the rules say.
+	Ignored UUIDs
 }
 
 // Offer applies the policy to a device. On an error the offer has no shares.
@@ -134,7 +145,9 @@ func (p Policy) Offer(d Device) (Offer, error) {
 	}
 
 	rules := p.Rules
-	if d.Slicing != nil {
+	if p.Ignored.Cover(d) {
+		rules = nil
+	} else if d.Slicing != nil {
 		rules = []Rule{p.sliced(d)}
 	} else if len(rules) == 0 {
 		rules = []Rule{{Shares: DefaultShares, Source: "the default rule"}}

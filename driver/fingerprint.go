@@ -2,8 +2,6 @@ package driver
 
 import (
 	"context"
-	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -11,7 +9,6 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
 )
 
@@ -86,18 +83,19 @@ func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 func inventory(devices []api.Device, withheld map[string]bool) *wire.Inventory {
 	result := &wire.Inventory{}
 	for _, g := range groups(devices) {
+		if g[0].Whole {
+			result.Groups = append(result.Groups, wholeGroup(g))
+			continue
+		}
 		group, offered := &wire.Group{}, 0
 		group.Vendor, group.Type, group.Name = groupName(g[0])
 		open, problem := g.state()
 		for _, id := range g.shareIDs() {
-			instance := &wire.Instance{Id: id, Healthy: open && !withheld[id]}
+			instance := &wire.Instance{Id: id, Healthy: open && !withheld[id], Locality: localityOf(g[0])}
 			if instance.Healthy {
 				offered++
 			} else {
 				instance.Problem = problem
-			}
-			if d := g[0]; d.PCIBusID != "" && d.Pool == "" {
-				instance.Locality = &wire.Instance_Locality{PciBusId: d.PCIBusID}
 			}
 			group.Instances = append(group.Instances, instance)
 		}
@@ -107,61 +105,9 @@ func inventory(devices []api.Device, withheld map[string]bool) *wire.Inventory {
 	return result
 }
 
-// attributes are what jobs can constrain on. Only "healthy", "cordoned" and "offered_shares" change
-// while the hardware does not. They repeat what the instances say because Nomad remembers by attributes which nodes were too small:
-// without them, a job that is waiting would not wake when shares come back.
-func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttribute {
-	integer := func(value int64, unit string) *wire.GroupAttribute {
-		return &wire.GroupAttribute{Value: &wire.GroupAttribute_Integer{Integer: value}, Unit: unit}
+func localityOf(d api.Device) *wire.Instance_Locality {
+	if d.PCIBusID == "" || d.Pool != "" {
+		return nil
 	}
-	flag := func(value bool) *wire.GroupAttribute {
-		return &wire.GroupAttribute{Value: &wire.GroupAttribute_Flag{Flag: value}}
-	}
-	all := map[string]*wire.GroupAttribute{
-		"index":          integer(int64(d.Index), ""),
-		"memory":         integer(mebibytes(d.MemoryBytes), "MiB"),
-		"share_memory":   integer(mebibytes(d.ShareBytes), "MiB"),
-		"shares":         integer(int64(d.Shares), ""),
-		"offered_shares": integer(int64(offered), ""),
-		"devices":        integer(int64(devices), ""),
-		"cordoned":       flag(d.Cordoned),
-		"healthy":        flag(d.Healthy),
-		"mig":            flag(d.MIG != nil),
-	}
-	texts := map[string]string{
-		"model": d.Model, "type": d.Type, "uuid": d.UUID, "driver_version": d.DriverVersion,
-		"compute_capability": d.ComputeCapability, "pci_bus_id": d.PCIBusID,
-		"layout": device.LayoutDevice, "links": d.Links.String(),
-	}
-	if d.Pool != "" {
-		texts["layout"] = device.LayoutPooled
-	}
-	maps.Copy(texts, slicingAttributes(d.Device))
-	if d.MIG != nil {
-		texts["mig_profile"] = d.MIG.Profile
-	}
-	for name, text := range texts {
-		if text != "" {
-			all[name] = &wire.GroupAttribute{Value: &wire.GroupAttribute_Text{Text: text}}
-		}
-	}
-	if d.TFLOPS > 0 {
-		all["tflops"] = &wire.GroupAttribute{Value: &wire.GroupAttribute_Real{Real: math.Round(d.TFLOPS*10) / 10}}
-	}
-	if d.Ring != nil {
-		all["ring"] = integer(int64(d.Ring.ID), "")
-	}
-	if d.NUMANode != nil {
-		all["numa_node"] = integer(int64(*d.NUMANode), "")
-	}
-	if d.Pool != "" {
-		for _, name := range []string{"index", "uuid", "pci_bus_id", "numa_node", "links", "ring"} {
-			delete(all, name) // the hypervisor chooses the device
-		}
-	}
-	return all
-}
-
-func mebibytes(bytes uint64) int64 {
-	return int64(bytes >> 20)
+	return &wire.Instance_Locality{PciBusId: d.PCIBusID}
 }

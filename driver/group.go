@@ -9,13 +9,13 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// group is what Nomad sees as one: a device, or all those of a pool.
+// group is what Nomad sees as one: a device, all those of a pool, or the whole ones of a model.
 type group []api.Device
 
 // groups leaves out the devices that are not shared.
 func groups(devices []api.Device) (all []group) {
 	for _, d := range devices {
-		if at := slices.IndexFunc(all, func(g group) bool { return d.Pool != "" && g[0].Pool == d.Pool }); at >= 0 {
+		if at := slices.IndexFunc(all, func(g group) bool { return nameOf(g[0]) == nameOf(d) && g[0].Resource == d.Resource }); at >= 0 {
 			all[at] = append(all[at], d)
 		} else if d.Shares > 0 {
 			all = append(all, group{d})
@@ -24,12 +24,19 @@ func groups(devices []api.Device) (all []group) {
 	return all
 }
 
-// groupName returns the vendor, type and name of a device's group. Outside a pool the name is the
-// UUID, because it must be unique and must outlast renumbering; it also gives each node its own
-// computed class, by which Nomad caches whether devices fit.
+// nameOf returns the name of a device's group. By default that is the UUID, because it must be
+// unique and must outlast renumbering; it also gives each node its own computed class, by which Nomad
+// caches whether devices fit.
+func nameOf(d api.Device) string {
+	if d.Whole {
+		return d.FullName()
+	}
+	return cmp.Or(d.Pool, d.UUID)
+}
+
 func groupName(d api.Device) (vendor, kind, name string) {
 	vendor, kind, _ = strings.Cut(d.Resource, "/")
-	return vendor, kind, cmp.Or(d.Pool, d.UUID)
+	return vendor, kind, nameOf(d)
 }
 
 func (g group) shareIDs() (ids []string) {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
 )
 
@@ -36,7 +37,7 @@ type Plugin struct {
 }
 
 type settings struct {
-	hypervisor *api.Client
+	hypervisor host
 	// patience is how long the hypervisor may be away before Nomad is told.
 	patience time.Duration
 }
@@ -44,7 +45,7 @@ type settings struct {
 // New returns a plugin with the default settings.
 func New(version string, log hclog.Logger) *Plugin {
 	p := &Plugin{version: version, log: log}
-	p.settings.Store(&settings{hypervisor: api.NewClient(api.Socket()), patience: defaultPatience})
+	p.settings.Store(&settings{hypervisor: host{client: api.NewClient(api.Socket())}, patience: defaultPatience})
 	return p
 }
 
@@ -56,8 +57,8 @@ func (p *Plugin) PluginInfo(context.Context, *emptypb.Empty) (*wire.Info, error)
 // ConfigSchema lists the attributes of the plugin's config block.
 func (*Plugin) ConfigSchema(context.Context, *emptypb.Empty) (*wire.Schema, error) {
 	attributes := map[string]*wire.Spec{}
-	for _, name := range []string{"socket", "hypervisor_timeout"} {
-		attributes[name] = &wire.Spec{Kind: &wire.Spec_Attribute_{Attribute: &wire.Spec_Attribute{Name: name, Type: "string"}}}
+	for name, kind := range map[string]string{"socket": "string", "hypervisor_timeout": "string", "ignored_gpu_ids": "list(string)"} {
+		attributes[name] = &wire.Spec{Kind: &wire.Spec_Attribute_{Attribute: &wire.Spec_Attribute{Name: name, Type: kind}}}
 	}
 	return &wire.Schema{Spec: &wire.Spec{Kind: &wire.Spec_Object_{Object: &wire.Spec_Object{Attributes: attributes}}}}, nil
 }
@@ -65,8 +66,9 @@ func (*Plugin) ConfigSchema(context.Context, *emptypb.Empty) (*wire.Schema, erro
 // SetConfig takes the config block. It touches nothing: Nomad also calls it merely to validate.
 func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Empty, error) {
 	var block struct {
-		Socket  string `msgpack:"socket"`
-		Timeout string `msgpack:"hypervisor_timeout"`
+		Socket  string       `msgpack:"socket"`
+		Timeout string       `msgpack:"hypervisor_timeout"`
+		Ignored device.UUIDs `msgpack:"ignored_gpu_ids"`
 	}
 	if data := config.GetMsgpack(); len(data) > 0 {
 		if err := msgpack.Unmarshal(data, &block); err != nil {
@@ -76,11 +78,14 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 	if block.Socket != "" && !filepath.IsAbs(block.Socket) {
 		return nil, status.Errorf(codes.InvalidArgument, "socket is %q, but must be an absolute path", block.Socket)
 	}
+	if err := block.Ignored.Validate(); err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "ignored_gpu_ids: %v", err)
+	}
 	patience, err := time.ParseDuration(cmp.Or(block.Timeout, defaultPatience.String()))
 	if err != nil || patience <= 0 {
 		return nil, status.Errorf(codes.InvalidArgument, `hypervisor_timeout is %q, but must be a duration such as "30s"`, block.Timeout)
 	}
-	p.settings.Store(&settings{hypervisor: api.NewClient(cmp.Or(block.Socket, api.Socket())), patience: patience})
+	p.settings.Store(&settings{hypervisor: host{api.NewClient(cmp.Or(block.Socket, api.Socket())), block.Ignored}, patience: patience})
 	return &emptypb.Empty{}, nil
 }
 

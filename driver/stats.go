@@ -2,6 +2,7 @@ package driver
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"strings"
 	"time"
@@ -44,7 +45,9 @@ func report(status api.Status, now time.Time) *wire.StatsReport {
 		group.Vendor, group.Type, group.Name = groupName(g[0])
 		for _, d := range g {
 			key := deviceKey
-			if d.Pool != "" {
+			if d.Whole {
+				key = d.UUID // its one share, so the allocation shows the device
+			} else if d.Pool != "" {
 				key += " " + d.Label()
 			}
 			group.Instances[key], byDevice[d.UUID] = entry(deviceStats(d)), group
@@ -52,9 +55,15 @@ func report(status api.Status, now time.Time) *wire.StatsReport {
 		result.Groups = append(result.Groups, group)
 	}
 	for _, grant := range status.Grants {
-		if group := byDevice[grant.Devices[0].UUID]; group != nil && grant.Nomad != nil {
-			group.Instances[grant.Nomad.ShareIDs[0]] = entry(grantStats(grant))
+		group := byDevice[grant.Devices[0].UUID]
+		if group == nil || grant.Nomad == nil {
+			continue
 		}
+		values, key := grantStats(grant), grant.Nomad.ShareIDs[0]
+		if whole := group.Instances[key]; whole != nil {
+			maps.Copy(values, whole.Details.Values)
+		}
+		group.Instances[key] = entry(values)
 	}
 	return result
 }

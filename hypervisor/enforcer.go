@@ -12,6 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/census"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/enforce"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/foreign"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/membership"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
@@ -26,6 +27,7 @@ type findings struct {
 	tenants           []enforce.Tenant
 	breaches          []api.Breach
 	unattributedBytes uint64
+	foreign           foreign.Memory          // the part of that which is surely no tenant's
 	activity          map[int]device.Activity // by the driver's numbers; nil if it does not tell
 	strays            device.Amount           // slices that no grant has
 	err               error                   // why it has seen nothing for some time
@@ -33,7 +35,7 @@ type findings struct {
 
 // enforce holds a device's last count against the grants, for tenants that go round the stub.
 func (h *Hypervisor) enforce(ctx context.Context, d device.Device, w *watched) (found findings) {
-	rule := h.options.Enforcement
+	rule := h.settings().Enforcement
 	found.tenants, found.unattributedBytes = h.tenants(ctx, d, w, w.count, false)
 	if rule.Action == device.ActionOff {
 		return found
@@ -79,7 +81,7 @@ func (h *Hypervisor) tenants(ctx context.Context, d device.Device, w *watched, c
 		}
 	}
 	// The ledger is read last, so that a grant which has just been made does not pass for an ended one.
-	return enforce.Tenants(d.UUID, members, h.grants(), h.options.Enforcement.ToleranceBytes), unattributed
+	return enforce.Tenants(d.UUID, members, h.grants(), h.settings().Enforcement.ToleranceBytes), unattributed
 }
 
 // kill takes nothing on trust from earlier samples: it counts and proves again, and acts on that.

@@ -71,6 +71,9 @@ func (h *Hypervisor) reserve(ctx context.Context, from caller, r api.Request) (a
 	if err := cmp.Or(validate(r), validateCompute(r)); err != nil {
 		return api.Reservation{}, err
 	}
+	if h.maintenance {
+		return api.Reservation{}, api.ErrNoRoom.Errorf(maintenanceNotice)
+	}
 	grant, err := newGrant(from, r)
 	if err != nil {
 		return api.Reservation{}, err
@@ -129,7 +132,7 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 	sums, lingering := taken(h.ledger.Grants(), h.found)
 	chosen, why, err := h.place(ctx, r, candidates(entries, sums))
 	if errors.Is(err, api.ErrNoRoom) && lingering && grant.Nomad != nil {
-		chosen, why, err = h.place(ctx, r, candidates(entries, ledger.Granted(h.ledger.Grants())))
+		chosen, why, err = h.place(ctx, r, candidates(entries, promised(h.ledger.Grants(), h.found)))
 		if err == nil && time.Now().Before(patience) {
 			err = errDraining
 		}
@@ -138,7 +141,7 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 		err = errDraining
 	}
 	if err != nil {
-		return nil, err
+		return nil, h.blameStrangers(err, entries)
 	}
 
 	grant.Created, grant.QoS = time.Now().UTC(), r.QoS
@@ -148,7 +151,7 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 	if grant.Nomad != nil {
 		// The allocation is usually listed by now, and its task then starts with its limit.
 		v := judge(*grant, h.claims)
-		*grant = withTask(*grant, v.task, v.meta, h.options.MaxQoS)
+		*grant = withTask(*grant, v.task, v.meta, h.settings().MaxQoS)
 	}
 	// The folder comes first: one that is not in the ledger is harmless, and cleared at the next start.
 	if err := h.folders.Create(*grant); err != nil {
@@ -166,6 +169,9 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 
 // editsOf returns all that a grant's tenant needs. A container asks again each time that it starts.
 func (h *Hypervisor) editsOf(grant ledger.Grant, entries []monitor.Entry) (device.Edits, error) {
+	if h.maintenance {
+		return device.Edits{}, api.ErrNoRoom.Errorf(maintenanceNotice)
+	}
 	var edits []device.Edits
 	for _, holding := range grant.Holdings {
 		at := slices.IndexFunc(entries, func(e monitor.Entry) bool { return e.UUID == holding.UUID })

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -60,14 +61,26 @@ type Options struct {
 	Retention time.Duration
 	MetaKeys  []string
 	// Nomad is nil on a host with no access to Nomad's API.
-	Nomad             *nomadview.Node
+	Nomad *nomadview.Node
+	// RescheduleAfter, if set, is how long a device may be out of order before its tasks are moved.
+	RescheduleAfter *time.Duration
+	// Reread gives the options for a reload. Of those, Home, Preload, Strategy, Scheduler and the ones
+	// from here on are not used.
+	Reread func() (Options, error)
+	// Ready, if set, is called when the control socket listens.
+	Ready             func()
 	Hostname, Version string
 	Log               *slog.Logger
 }
 
 // Hypervisor is safe for concurrent use.
 type Hypervisor struct {
-	options Options
+	options     Options // as at the start; see settings
+	current     atomic.Pointer[Options]
+	reloading   sync.Mutex
+	maintenance bool
+	halt        context.CancelCauseFunc // ends Run
+
 	log     *slog.Logger
 	devices *monitor.Monitor
 	slices  *slicer.Keeper
@@ -85,6 +98,9 @@ type Hypervisor struct {
 	cordons     cordons
 	ledgerError error             // why the last flush failed
 	nomadError  error             // why finished tasks may go unnoticed
+	refollow    func()            // has Nomad's follower take up new settings
+	reloadError error             // why the last reload was refused
+	moveError   error             // why a task is still on a failed device
 	claims      []nomadview.Claim // of the last listing
 	found       map[string]findings
 	ended       recent[ledger.Grant] // by which their processes are still known
@@ -99,7 +115,7 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	h := &Hypervisor{
 		options:    options,
 		log:        options.Log,
-		devices:    monitor.New(options.Vendors, options.Policy, options.Log),
+		refollow:   func() {},
 		watched:    map[string]*watched{},
 		nomadError: errNoNomadAccess,
 	}
@@ -109,7 +125,11 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if options.Scheduler == nil {
 		h.options.Scheduler = turns.Fair{}
 	}
-	var err error
+	h.current.Store(&options)
+	err := h.openMonitor()
+	if err != nil {
+		return nil, err
+	}
 	if h.ledger, err = ledger.Open(options.Home.StateDir); err != nil {
 		return nil, err
 	}
@@ -135,10 +155,12 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 	if err := h.openSlices(); err != nil {
 		return nil, err
 	}
-	h.devices.Probe(ctx)
-	h.look(ctx) // before the sweep, which would miss processes that go round the stub
-	h.sweep()
-	h.tendSlices()
+	if !h.maintenance {
+		h.devices.Probe(ctx)
+		h.look(ctx) // before the sweep, which would miss processes that go round the stub
+		h.sweep()
+		h.tendSlices()
+	}
 	for _, grant := range h.grants() {
 		h.openSocket(grant)
 	}
@@ -157,24 +179,32 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 		return err
 	}
 	h.log.Info("listening", "socket", h.options.Home.Socket, "grants", len(h.grants()), "version", h.options.Version)
+	if h.options.Ready != nil {
+		h.options.Ready()
+	}
 
-	ctx, stop := context.WithCancel(ctx)
+	ctx, h.halt = context.WithCancelCause(ctx)
 	var tasks sync.WaitGroup
 	tasks.Go(func() { h.arbiter.Run(ctx) })
 	tasks.Go(func() { every(ctx, sweepPeriod, h.sweep) })
-	tasks.Go(func() { every(ctx, sweepPeriod, h.tendSlices) })
-	tasks.Go(func() { every(ctx, probePeriod, func() { h.devices.Probe(ctx) }) })
-	tasks.Go(func() {
-		// A rule that does not fit a device which turns up later is among the status's warnings.
-		every(ctx, scanPeriod, func() { _ = h.devices.Scan(ctx, true) })
-	})
-	tasks.Go(func() { every(ctx, watchPeriod, func() { h.look(ctx); h.observe() }) })
 	tasks.Go(func() { every(ctx, watchPeriod, h.saveMeter) })
-	if h.options.Nomad != nil {
-		tasks.Go(func() { h.followNomad(ctx) })
+	tasks.Go(func() { h.followNomad(ctx) })
+	if h.maintenance {
+		tasks.Go(func() { every(ctx, watchPeriod, h.observe) })
+	} else {
+		tasks.Go(func() { every(ctx, watchPeriod, func() { h.look(ctx); h.observe() }) })
+		tasks.Go(func() { every(ctx, sweepPeriod, h.tendSlices) })
+		tasks.Go(func() { every(ctx, probePeriod, func() { h.devices.Probe(ctx) }) })
+		tasks.Go(func() {
+			// A rule that does not fit a device which turns up later is among the status's warnings.
+			every(ctx, scanPeriod, func() { _ = h.devices.Scan(ctx, true) })
+		})
+		tasks.Go(func() { h.rescheduleFailed(ctx) })
 	}
 	err = h.serve(ctx, listener)
-	stop()
+	if h.halt(nil); errors.Is(context.Cause(ctx), ErrStartAgain) {
+		err = errors.Join(err, ErrStartAgain)
+	}
 	tasks.Wait()
 	h.observe()
 	err = errors.Join(err, h.meter.Save(time.Now()))

@@ -15,10 +15,10 @@ const drainTime = 6 * time.Second
 
 var errDraining = errors.New("processes of an ended grant still hold the memory")
 
-// taken sums by device what is not free: the grants, stray slices, and the memory that is still held
+// taken sums by device what is not free: what is promised, stray slices, and the memory that is still held
 // by processes whose grants have ended. It also reports whether there is any such memory.
 func taken(grants []ledger.Grant, found map[string]findings) (sums map[string]device.Amount, lingering bool) {
-	sums = ledger.Granted(grants)
+	sums = promised(grants, found)
 	live := make(map[string]bool, len(grants))
 	for _, grant := range grants {
 		live[grant.ID] = true

@@ -10,6 +10,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/reload"
 )
 
 const (
@@ -20,14 +21,32 @@ const (
 
 var errNoNomadAccess = errors.New("neither NOMAD_ADDR nor nomad.address is set")
 
-// followNomad names Nomad's grants after their tasks, and ends them when those are over. It acts
-// only on what Nomad has said, never on what a listing lacks.
+// followNomad follows the node that the settings name, if any, and starts over at each reload.
 func (h *Hypervisor) followNomad(ctx context.Context) {
 	for ctx.Err() == nil {
+		term, stop := context.WithCancel(ctx)
+		h.mu.Lock()
+		node := h.settings().Nomad
+		if h.refollow = stop; node == nil {
+			h.nomadError, h.claims = errNoNomadAccess, nil
+		}
+		h.mu.Unlock()
+		if node != nil {
+			h.follow(term, node)
+		}
+		<-term.Done()
+	}
+}
+
+// follow names Nomad's grants after their tasks, and ends them when those are over. It acts only on
+// what Nomad has said, never on what a listing lacks.
+func (h *Hypervisor) follow(ctx context.Context, node *nomadview.Node) {
+	defer reload.Follow(ctx, h.log, node.Files...)()
+	for ctx.Err() == nil {
 		pause := nomadPause
-		claims, err := h.options.Nomad.Claims(ctx)
+		claims, err := node.Claims(ctx)
 		if err == nil {
-			err = h.endForgotten(ctx, h.applyClaims(claims))
+			err = h.endForgotten(ctx, node, h.applyClaims(claims))
 		} else {
 			pause = nomadRetryPause
 		}
@@ -88,7 +107,7 @@ func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Gr
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i := range claims {
-		claims[i].Meta = claims[i].Meta.Keeping(h.options.MetaKeys)
+		claims[i].Meta = claims[i].Meta.Keeping(h.settings().MetaKeys)
 	}
 	h.claims = claims
 	for _, grant := range h.ledger.Grants() {
@@ -113,7 +132,7 @@ func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Gr
 
 // match gives a grant the task of a verdict, and that task's settings. The caller holds h.mu.
 func (h *Hypervisor) match(before ledger.Grant, v verdict) {
-	grant := withTask(before, v.task, v.meta, h.options.MaxQoS)
+	grant := withTask(before, v.task, v.meta, h.settings().MaxQoS)
 	if reflect.DeepEqual(grant, before) {
 		return
 	}
@@ -129,9 +148,9 @@ func (h *Hypervisor) match(before ledger.Grant, v verdict) {
 }
 
 // endForgotten ends the grants of allocations that Nomad collected before we saw them finish.
-func (h *Hypervisor) endForgotten(ctx context.Context, unlisted []ledger.Grant) (problem error) {
+func (h *Hypervisor) endForgotten(ctx context.Context, node *nomadview.Node, unlisted []ledger.Grant) (problem error) {
 	for _, grant := range unlisted {
-		forgotten, err := h.options.Nomad.Forgotten(ctx, grant.Nomad.Task)
+		forgotten, err := node.Forgotten(ctx, grant.Nomad.Task)
 		if problem == nil {
 			problem = err
 		}

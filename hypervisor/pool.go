@@ -14,7 +14,8 @@ import (
 const newsTime = time.Second
 
 // resolveShares has a request for share IDs use their device. A pool's IDs are only a count, so
-// there it becomes a request for that much of any of the pool's devices.
+// there it becomes a request for that much of any of the pool's devices. Whole devices' IDs each
+// name one.
 func (all deviceList) resolveShares(r api.Request) (api.Request, error) {
 	if len(r.ShareIDs) == 0 {
 		return r, nil
@@ -24,17 +25,17 @@ func (all deviceList) resolveShares(r api.Request) (api.Request, error) {
 		return r, unknownShare(r.ShareIDs[0])
 	}
 	first := all[at]
-	r.Selector = api.Selector{Use: all.uuids(func(c candidate) bool {
-		return c.UUID == first.UUID || first.Pool != "" && c.Pool == first.Pool
+	r.Selector = api.Selector{NoUse: r.NoUse, Use: all.uuids(func(c candidate) bool {
+		return c.UUID == first.UUID || first.Pool != "" && c.Pool == first.Pool || first.Whole && slices.Contains(r.ShareIDs, c.UUID)
 	})}
 	unknown := slices.Clone(r.ShareIDs)
-	for _, c := range all.selection(r.Selector) {
+	for _, c := range all.selection(api.Selector{Use: r.Use}) {
 		unknown = c.OtherShareIDs(unknown)
 	}
 	if len(unknown) > 0 {
 		return r, unknownShare(unknown[0])
 	}
-	if first.Pool != "" {
+	if first.Pool != "" || first.Whole {
 		r.Devices, r.Shares = first.Spread(len(r.ShareIDs))
 		r.ShareIDs = nil
 	}

@@ -39,13 +39,25 @@ func listen(ctx context.Context, path string, group *int) (net.Listener, error) 
 	if err != nil || group == nil {
 		return listener, err
 	}
-	if err = os.Chown(path, -1, *group); err == nil {
+	if err := shareSocket(path, group); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+// shareSocket opens the control socket to a group, or with none closes it to all but its owner.
+func shareSocket(path string, group *int) error {
+	if group == nil {
+		return os.Chmod(path, 0o600)
+	}
+	err := os.Chown(path, -1, *group)
+	if err == nil {
 		err = os.Chmod(path, 0o660)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open the socket to socketGroup: %w", err), listener.Close())
+		return fmt.Errorf("open the socket to socketGroup: %w", err)
 	}
-	return listener, nil
+	return nil
 }
 
 func control(conn syscall.RawConn, use func(fd int) error) (err error) {
@@ -114,6 +126,8 @@ func (h *Hypervisor) routes() http.Handler {
 	h.meteringRoutes(mux)
 	h.containerRoutes(mux)
 	h.placementRoutes(mux)
+	h.reloadRoutes(mux)
+	h.maintenanceRoutes(mux)
 	return http.MaxBytesHandler(mux, maxRequestBytes)
 }
 

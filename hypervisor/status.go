@@ -31,6 +31,7 @@ func (h *Hypervisor) Snapshot() api.Status {
 	h.mu.Lock()
 	grants, nomadError, ledgerError := h.ledger.Grants(), h.nomadError, h.ledgerError
 	found, kills := h.found, h.kills.list(time.Now())
+	troubles := []error{h.reloadError, h.moveError}
 	h.mu.Unlock()
 	entries := h.devices.Entries()
 
@@ -42,12 +43,22 @@ func (h *Hypervisor) Snapshot() api.Status {
 		Grants:         make([]api.Grant, len(grants)),
 		Breaches:       kills,
 		FollowingNomad: nomadError == nil,
+		Maintenance:    h.maintenance,
 		Stalled:        ledgerError != nil,
 		Warnings:       slices.Concat(h.devices.Warnings(), h.slices.Troubles(), overdrawn(entries, grants), h.nomadWarnings(grants, nomadError)),
 	}
 	if ledgerError != nil {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("no grant can be made until this is mended: %v", ledgerError))
 	}
+	if h.maintenance {
+		status.Warnings = append(status.Warnings, maintenanceNotice)
+	}
+	for _, trouble := range troubles {
+		if trouble != nil {
+			status.Warnings = append(status.Warnings, trouble.Error())
+		}
+	}
+	status.Warnings = append(status.Warnings, foreignWarnings(entries, grants, found)...)
 	for i, entry := range entries {
 		f := found[entry.UUID]
 		status.Devices[i].UnattributedBytes = f.unattributedBytes
@@ -88,7 +99,7 @@ func (h *Hypervisor) nomadWarnings(grants []ledger.Grant, nomadError error) []st
 		}
 	}
 	switch {
-	case nomadError != nil && (all > 0 || h.options.Nomad != nil):
+	case nomadError != nil && (all > 0 || h.settings().Nomad != nil):
 		return []string{fmt.Sprintf("not following Nomad (%v), so a grant stays %s", nomadError, held)}
 	case unmatched > 0:
 		return []string{fmt.Sprintf("%d grant(s) match no allocation that Nomad's token can read; each stays %s", unmatched, held)}
@@ -125,6 +136,7 @@ func describeDevices(entries []monitor.Entry, grants []ledger.Grant, found map[s
 			FreeComputePercent: c.free.ComputePercent(),
 			NomadShareIDs:      held[c.UUID],
 			Reading:            c.Reading,
+			ForeignBytes:       found[c.UUID].foreign.Bytes(),
 		}
 	}
 	return devices

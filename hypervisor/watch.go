@@ -9,6 +9,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/census"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/enforce"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/foreign"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/membership"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/reconcile"
@@ -38,8 +39,9 @@ const patientLooks = 5
 type watched struct {
 	count     census.Count
 	failures  int
-	timed     time.Time // up to when it is known who was busy
-	tells     bool      // whether the driver said so when it was last asked
+	timed     time.Time       // up to when it is known who was busy
+	tells     bool            // whether the driver said so when it was last asked
+	strangers *foreign.Memory // as sampled, confirmed or not
 	late      reconcile.Device
 	roll      membership.Roll
 	stopwatch enforce.Stopwatch
@@ -59,6 +61,7 @@ func (h *Hypervisor) look(ctx context.Context) {
 			err := h.reconcile(ctx, entry.UUID, w)
 			if err == nil {
 				results[i], w.failures = h.enforce(ctx, entry.Device, w), 0
+				results[i].foreign = h.strangers(entry.Device, w, results[i])
 				results[i].activity = h.activity(ctx, entry.UUID, w)
 				return
 			}

@@ -31,8 +31,9 @@ func (f *hostFlags) register(cmd *cobra.Command) {
 // host is what the flags and the config file come to.
 type host struct {
 	config.Config
-	policy device.Policy
-	name   string
+	policy  device.Policy
+	name    string
+	xidFile string // only the hypervisor has one
 }
 
 func (f *hostFlags) load() (h host, err error) {
@@ -78,7 +79,7 @@ func (h *host) vendors() ([]device.Vendor, error) {
 		return nil, err
 	}
 	return []device.Vendor{
-		nvidia.New(nvidia.Options{Root: nvidiaRoot, IgnoredXIDs: h.IgnoredXIDs}),
+		nvidia.New(nvidia.Options{Root: nvidiaRoot, IgnoredXIDs: h.IgnoredXIDs, XIDFile: h.xidFile}),
 		ascend.New(ascend.Options{Root: ascendRoot, Tables: h.VNPUs, Node: h.Node(h.name)}),
 	}, nil
 }

@@ -7,13 +7,16 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor"
 	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/logrepeat"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
@@ -34,12 +37,18 @@ func hypervisorCommand() *cobra.Command {
 		Short: "Run the daemon that owns this host's grants",
 		Long: "Run the daemon that owns this host's grants.\n\n" +
 			"It listens on " + api.DefaultSocket + ", or on $PRORATA_SOCKET. With NOMAD_ADDR set it also\n" +
-			"follows the node's allocations. Tenants keep running, within their limits, while it is down.",
+			"follows the node's allocations. Tenants keep running, within their limits, while it is down.\n" +
+			"SIGHUP has it read its settings again.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
-			return runHypervisor(ctx, flags, daemon)
+			if err := runHypervisor(ctx, flags, daemon); !errors.Is(err, hypervisor.ErrStartAgain) {
+				return err
+			} else if ctx.Err() != nil {
+				return nil
+			}
+			return startAgain()
 		},
 	}
 	flags.register(cmd)
@@ -54,8 +63,37 @@ func hypervisorCommand() *cobra.Command {
 	return cmd
 }
 
+// options reads all that a reload can change, but for the vendors.
+func (h *host) options() (options hypervisor.Options, err error) {
+	options = hypervisor.Options{Policy: h.policy, Retention: h.Usage.Retention(), MetaKeys: h.Usage.MetaKeys}
+	if options.SocketGroup, err = h.SocketGroup.ID(); err != nil {
+		return options, err
+	}
+	if options.Enforcement, err = h.Enforcer.Rule(); err != nil {
+		return options, err
+	}
+	if options.MaxQoS, err = h.MaxQoS.Ceilings(); err != nil {
+		return options, err
+	}
+	if options.RescheduleAfter, err = h.RescheduleAfter.Duration(); err != nil {
+		return options, err
+	}
+	if h.Nomad.Given() {
+		options.Nomad, err = nomadview.NewNode(h.Nomad)
+	} else if options.RescheduleAfter != nil {
+		err = errors.New("rescheduleAfter needs Nomad's API; set nomad.address or NOMAD_ADDR")
+	}
+	return options, err
+}
+
 func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (err error) {
-	host, err := flags.load()
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP) // from the first, since it would end the process
+	first, err := flags.load()
+	if err != nil {
+		return err
+	}
+	options, err := first.options()
 	if err != nil {
 		return err
 	}
@@ -63,49 +101,37 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	if err != nil {
 		return err
 	}
-	options := hypervisor.Options{
-		Preload:   tree.Preload(),
-		Policy:    host.policy,
-		Strategy:  daemon.strategy,
-		Scheduler: daemon.scheduler,
-		Retention: host.Usage.Retention(),
-		MetaKeys:  host.Usage.MetaKeys,
-		Hostname:  host.name,
-		Version:   install.Version,
-		Log:       slog.New(slog.NewTextHandler(os.Stderr, nil)),
-	}
-	if options.SocketGroup, err = host.SocketGroup.ID(); err != nil {
-		return err
-	}
-	if options.Enforcement, err = host.Enforcer.Rule(); err != nil {
-		return err
-	}
-	if options.MaxQoS, err = host.MaxQoS.Ceilings(); err != nil {
-		return err
-	}
-	if host.Nomad.Given() {
-		if options.Nomad, err = nomadview.NewNode(host.Nomad); err != nil {
-			return err
-		}
-	}
+	handler := logrepeat.New(slog.NewTextHandler(os.Stderr, nil))
+	defer handler.Close()
+	options.Preload, options.Strategy, options.Scheduler = tree.Preload(), daemon.strategy, daemon.scheduler
+	options.Hostname, options.Version, options.Log = first.name, install.Version, slog.New(handler)
+	options.Ready = func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyReady) } // systemd says so if it hears nothing
 
 	if options.Home, err = hypervisor.ClaimApart(daemon.stateDir, api.Socket(), daemon.socketsDir); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, options.Home.Close()) }()
 	if flags.sim != "" {
-		if err := host.simulate(filepath.Join(options.Home.StateDir, "sim"), flags.sim); err != nil {
+		if err := first.simulate(filepath.Join(options.Home.StateDir, "sim"), flags.sim); err != nil {
 			return err
 		}
-		options.Log.Info("the devices are simulated", "root", host.DriverRoot)
+		options.Log.Info("the devices are simulated", "root", first.DriverRoot)
 	}
-	if options.Vendors, err = host.vendors(); err != nil {
+	// A card's faults outlast a crash. A stop or a reboot is the chance to mend it, and clears them.
+	first.xidFile = strings.TrimSuffix(options.Home.Socket, ".sock") + ".xids"
+	if options.Vendors, err = first.vendors(); err != nil {
 		return err
 	}
+	options.Reread = func() (hypervisor.Options, error) { return reread(flags, first) }
+
 	h, err := hypervisor.Open(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer h.Close()
-	return daemon.monitoring.run(ctx, h, options.Log)
+	defer reloadOn(ctx, hangUps, h)()
+	if err = daemon.monitoring.run(ctx, h, options.Log); err == nil || errors.Is(err, hypervisor.ErrStartAgain) {
+		_ = os.Remove(first.xidFile) // there is seldom one
+	}
+	return err
 }

@@ -23,7 +23,7 @@ func main() {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(hypervisorCommand(), discoverCommand(), statusCommand(), runCommand(), releaseCommand(), simCommand())
-	root.AddCommand(workerCommand())
+	root.AddCommand(workerCommand(), reloadCommand(), maintenanceCommand())
 	root.AddCommand(topCommand(), explainCommand(), usageCommand())
 	root.AddCommand(resizeCommands()...)
 	root.AddCommand(placementCommands()...)

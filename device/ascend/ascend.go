@@ -4,6 +4,7 @@ package ascend
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,7 +32,11 @@ type Options struct {
 type Vendor struct {
 	options Options
 	chips   sync.Map // of chip, by UUID
+	*driver
+}
 
+// driver is what a vendor passes on to its heir.
+type driver struct {
 	mu  sync.Mutex
 	lib *library // nil until DCMI has started
 }
@@ -39,7 +44,20 @@ type Vendor struct {
 // New returns a vendor that loads the driver when it is first needed.
 func New(options Options) *Vendor {
 	options.Root = filepath.Clean(cmp.Or(options.Root, "/"))
-	return &Vendor{options: options}
+	return &Vendor{options: options, driver: &driver{}}
+}
+
+// Inherit implements [device.Heir].
+func (v *Vendor) Inherit(older device.Vendor) error {
+	other, ok := older.(*Vendor)
+	if !ok || other.options.Root != v.options.Root {
+		return errors.New("ascendDriverRoot cannot change while the driver is open")
+	}
+	v.driver = other.driver
+	for uuid, found := range other.chips.Range { // one that does not answer now is still a device
+		v.chips.Store(uuid, found)
+	}
+	return nil
 }
 
 // Name returns "huawei".

@@ -63,7 +63,7 @@ func (v *Vendor) discoverCard(lib nvml.Interface, card device.Device) ([]device.
 	if major, minor, result := handle.GetCudaComputeCapability(); result == nvml.SUCCESS {
 		card.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
 	}
-	card.NUMANode = numaNodeOf(lib, handle)
+	card.NUMANode, card.Ratings = numaNodeOf(lib, handle), ratingsOf(lib, handle)
 	unwatched := v.xids.watch(lib, handle, card.UUID)
 
 	if has(lib, "nvmlDeviceGetMigMode") {
@@ -143,7 +143,7 @@ func describeInstance(lib nvml.Interface, handle nvml.Device, card device.Device
 	}
 
 	instance := card
-	instance.UUID = uuid
+	instance.UUID, instance.Ratings.TotalMemoryBytes = uuid, totalMemoryOf(lib, handle)
 	// The compute instances of one GPU instance each report all of the memory that they share.
 	instance.MemoryBytes = memory * uint64(attributes.ComputeInstanceSliceCount) / uint64(max(attributes.GpuInstanceSliceCount, 1))
 	_, profile, _ := strings.Cut(name, " MIG ")

@@ -4,9 +4,9 @@ package nvidia
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -21,12 +21,20 @@ type Options struct {
 	Root string
 	// IgnoredXIDs do not make a device unhealthy, just as those that applications cause do not.
 	IgnoredXIDs []uint64
+	// XIDFile, if set, keeps the XIDs that have been seen for the next vendor that is given it.
+	XIDFile string
 }
 
 // Vendor implements [device.Vendor]. NVML's symbols are global, so a process can use one driver
 // root only.
 type Vendor struct {
-	root    string
+	root        string
+	ignoredXIDs []uint64
+	*driver
+}
+
+// driver is what a vendor passes on to its heir.
+type driver struct {
 	xids    *xidLog
 	handles handles
 
@@ -37,9 +45,20 @@ type Vendor struct {
 // New returns a vendor that loads the driver when it is first needed.
 func New(options Options) *Vendor {
 	return &Vendor{
-		root: filepath.Clean(cmp.Or(options.Root, "/")),
-		xids: newXIDLog(slices.Concat(applicationXIDs(), options.IgnoredXIDs)),
+		root:        filepath.Clean(cmp.Or(options.Root, "/")),
+		ignoredXIDs: options.IgnoredXIDs,
+		driver:      &driver{xids: newXIDLog(options.XIDFile)},
 	}
+}
+
+// Inherit implements [device.Heir].
+func (v *Vendor) Inherit(older device.Vendor) error {
+	other, ok := older.(*Vendor)
+	if !ok || other.root != v.root {
+		return errors.New("driverRoot cannot change while the driver is open")
+	}
+	v.driver = other.driver
+	return nil
 }
 
 // Name returns "nvidia".

@@ -13,7 +13,7 @@ node {
 }
 
 # Narrow this to the namespaces that use GPUs if you like. The grant of a task in any other is held
-# until Nomad reuses its shares.
+# until Nomad reuses its shares. For rescheduleAfter, add "alloc-lifecycle".
 namespace "*" {
   capabilities = ["read-job"]
 }

@@ -20,15 +20,17 @@ const DefaultPath = "/etc/prorata/config.yaml"
 
 // Config is the content of the config file.
 type Config struct {
-	DeviceSharing []device.Rule    `yaml:"deviceSharing"`
-	GPUInfoConfig string           `yaml:"gpuInfoConfig"`
-	DriverRoot    string           `yaml:"driverRoot"`
-	IgnoredXIDs   []uint64         `yaml:"ignoredXids"`
-	SocketGroup   Group            `yaml:"socketGroup"`
-	Enforcer      Enforcer         `yaml:"enforcer"`
-	MaxQoS        MaxQoS           `yaml:"maxQoS"`
-	Usage         Usage            `yaml:"usage"`
-	Nomad         nomadview.Access `yaml:"nomad"`
+	DeviceSharing   []device.Rule    `yaml:"deviceSharing"`
+	IgnoredGPUs     device.UUIDs     `yaml:"ignored_gpu_ids"`
+	GPUInfoConfig   string           `yaml:"gpuInfoConfig"`
+	DriverRoot      string           `yaml:"driverRoot"`
+	IgnoredXIDs     []uint64         `yaml:"ignoredXids"`
+	SocketGroup     Group            `yaml:"socketGroup"`
+	Enforcer        Enforcer         `yaml:"enforcer"`
+	MaxQoS          MaxQoS           `yaml:"maxQoS"`
+	Usage           Usage            `yaml:"usage"`
+	Nomad           nomadview.Access `yaml:"nomad"`
+	RescheduleAfter RescheduleAfter  `yaml:"rescheduleAfter"`
 
 	AscendDriverRoot string      `yaml:"ascendDriverRoot"`
 	VNPUs            vnpu.Config `yaml:"vnpus"`
@@ -71,7 +73,7 @@ func Load(path string) (Config, error) {
 
 // Policy returns the sharing rules together with the catalogue, which it reads.
 func (c Config) Policy() (device.Policy, error) {
-	policy := device.Policy{Rules: c.DeviceSharing}
+	policy := device.Policy{Rules: c.DeviceSharing, Ignored: c.IgnoredGPUs}
 	if c.GPUInfoConfig == "" {
 		return policy, nil
 	}

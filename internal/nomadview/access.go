@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
-
-	"github.com/prorata-gpu/prorata/internal/yamlfile"
 )
 
 // Access says how to reach Nomad's API. Whatever is empty comes from Nomad's usual variables:
@@ -40,14 +38,6 @@ func (a Access) Validate() error {
 	return nil
 }
 
-func (a Access) client() (*nomad.Client, error) {
-	config, err := a.config()
-	if err != nil {
-		return nil, err
-	}
-	return nomad.NewClient(config)
-}
-
 func (a Access) config() (*nomad.Config, error) {
 	config := nomad.DefaultConfig()
 	config.Address = cmp.Or(a.Address, config.Address)
@@ -59,12 +49,5 @@ func (a Access) config() (*nomad.Config, error) {
 	tls.ClientCert = cmp.Or(a.ClientCert, tls.ClientCert)
 	tls.ClientKey = cmp.Or(a.ClientKey, tls.ClientKey)
 	tls.TLSServerName = cmp.Or(a.TLSServerName, tls.TLSServerName)
-	if a.TokenFile != "" {
-		token, err := yamlfile.ReadText(a.TokenFile)
-		if err != nil {
-			return nil, fmt.Errorf("read the token: %w", err)
-		}
-		config.SecretID = strings.TrimSpace(string(token))
-	}
 	return config, nil
 }

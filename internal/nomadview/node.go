@@ -11,6 +11,8 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/reload"
 )
 
 const (
@@ -43,6 +45,9 @@ type Claim struct {
 
 // Node follows the allocations of one node. It is for use by one goroutine.
 type Node struct {
+	// Files are its token and certificates, which the caller may have reloaded.
+	Files []reload.Source
+
 	client *nomad.Client
 	id     string
 	fixed  bool // the id was configured, and is not asked of the agent
@@ -51,11 +56,11 @@ type Node struct {
 
 // NewNode checks the settings, and makes no request.
 func NewNode(access Access) (*Node, error) {
-	client, err := access.client()
+	connection, err := access.Connect()
 	if err != nil {
 		return nil, fmt.Errorf("set up access to Nomad: %w", err)
 	}
-	return &Node{client: client, id: access.NodeID, fixed: access.NodeID != ""}, nil
+	return &Node{Files: connection.Files, client: connection.Own, id: access.NodeID, fixed: access.NodeID != ""}, nil
 }
 
 // Claims returns the node's claims, oldest first, once they change or some seconds pass. Nomad

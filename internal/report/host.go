@@ -28,7 +28,7 @@ func (d Discovery) Write(w io.Writer) error {
 		page.Row("DEVICE", "MODEL", "MEMORY", "TFLOPS", "NUMA", "RESOURCE", "SHARES", "UUID", "HEALTH")
 	}
 	for _, offer := range d.Devices {
-		tflops, numa, resource, shares := "-", "-", "-", "no rule matches"
+		tflops, numa, resource, shares := "-", "-", "-", "not shared"
 		if offer.TFLOPS > 0 {
 			tflops = fmt.Sprint(tenths(offer.TFLOPS))
 		}

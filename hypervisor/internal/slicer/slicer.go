@@ -27,7 +27,7 @@ var ErrOccupied = errors.New("slices that no grant has are in the way")
 
 // Keeper is safe for concurrent use.
 type Keeper struct {
-	vendors map[string]device.Slicer
+	vendors sync.Map // of device.Slicer, by name
 	grants  func() []ledger.Grant
 	journal *journal
 	log     *slog.Logger
@@ -48,15 +48,25 @@ type survey struct {
 
 // Open reads the record in a state folder. The function grants returns those that are live.
 func Open(dir string, vendors []device.Vendor, grants func() []ledger.Grant, log *slog.Logger) (*Keeper, error) {
-	k := &Keeper{vendors: map[string]device.Slicer{}, grants: grants, log: log, seen: map[string]survey{}}
-	for _, vendor := range vendors {
-		if slicer, ok := vendor.(device.Slicer); ok {
-			k.vendors[vendor.Name()] = slicer
-		}
-	}
+	k := &Keeper{grants: grants, log: log, seen: map[string]survey{}}
+	k.SetVendors(vendors)
 	var err error
 	k.journal, err = openJournal(dir)
 	return k, err
+}
+
+// SetVendors replaces the vendors of the same names.
+func (k *Keeper) SetVendors(vendors []device.Vendor) {
+	for _, vendor := range vendors {
+		if slicer, ok := vendor.(device.Slicer); ok {
+			k.vendors.Store(vendor.Name(), slicer)
+		}
+	}
+}
+
+func (k *Keeper) vendor(d device.Device) device.Slicer {
+	vendor, _ := k.vendors.Load(d.Vendor)
+	return vendor.(device.Slicer)
 }
 
 func (k *Keeper) lock(d device.Device) (unlock func()) {
@@ -68,7 +78,7 @@ func (k *Keeper) lock(d device.Device) (unlock func()) {
 // call does not give up with its caller, and after a call that hangs it fails until that has
 // returned. So no listing is made while a slice may yet appear or go.
 func call[T any](k *Keeper, d device.Device, work func(device.Slicer) (T, error)) (T, error) {
-	return deadline.Within(context.Background(), &k.calls, d.UUID, callLimit, func() (T, error) { return work(k.vendors[d.Vendor]) })
+	return deadline.Within(context.Background(), &k.calls, d.UUID, callLimit, func() (T, error) { return work(k.vendor(d)) })
 }
 
 func (k *Keeper) change(d device.Device, r record, work func(device.Slicer, device.Device, device.Slice) error) error {
@@ -184,7 +194,7 @@ func (k *Keeper) Make(grant string, d device.Device, size device.Template) (*dev
 
 // Edits turns a device's edits into those for its slice.
 func (k *Keeper) Edits(d device.Device, whole device.Edits, slice device.Slice) device.Edits {
-	return k.vendors[d.Vendor].SliceEdits(d, whole, slice)
+	return k.vendor(d).SliceEdits(d, whole, slice)
 }
 
 func (k *Keeper) publish(d device.Device, s survey) {

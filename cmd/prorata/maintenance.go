@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/report"
+)
+
+// A driver that is not in persistence mode takes seconds to start for each card.
+const maintenancePatience = 3 * time.Minute
+
+func maintenanceCommand() *cobra.Command {
+	var asJSON bool
+	show := func(status api.Status) error {
+		if asJSON {
+			return report.JSON(os.Stdout, status)
+		}
+		return report.Maintenance(os.Stdout, status)
+	}
+	cmd := &cobra.Command{
+		Use:   "maintenance",
+		Short: "Let go of the driver, for an upgrade or a card's reset",
+		Long: "Let go of the driver, for an upgrade or a card's reset. Alone, it says whether the hypervisor has.\n\n" +
+			"Between begin and end the hypervisor has no driver open and starts no tenant, and Nomad sees the\n" +
+			"same devices, cordoned. That lasts through restarts and reboots. Tenants that are running carry on.",
+		Example: "  prorata maintenance begin\n  nvidia-smi --gpu-reset -i 3\n  prorata maintenance end",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := api.NewClient(api.Socket()).Status(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return show(status)
+		},
+	}
+	step := func(name, short string, on bool) *cobra.Command {
+		return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+			before, after, err := setMaintenance(cmd.Context(), on)
+			if err != nil {
+				return err
+			}
+			return errors.Join(show(after), missingDevices(before, after))
+		}}
+	}
+	cmd.AddCommand(step("begin", "Close the devices and the driver", true), step("end", "Open the driver and find the devices again", false))
+	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print the status as JSON")
+	return cmd
+}
+
+// setMaintenance returns when the change has taken effect.
+func setMaintenance(ctx context.Context, on bool) (before, after api.Status, err error) {
+	client := api.NewClient(api.Socket())
+	if before, err = client.Status(ctx); err != nil {
+		return before, after, err
+	}
+	if err := client.SetMaintenance(ctx, on); err != nil {
+		return before, after, err
+	}
+	for began := time.Now(); time.Since(began) < maintenancePatience; time.Sleep(50 * time.Millisecond) {
+		if after, err = client.Status(ctx); err == nil && after.Maintenance == on {
+			return before, after, nil
+		}
+	}
+	return before, after, fmt.Errorf("the hypervisor has not come back in %s; see its log", maintenancePatience)
+}
+
+func missingDevices(before, after api.Status) (err error) {
+	for _, old := range before.Devices {
+		if !slices.ContainsFunc(after.Devices, func(d api.Device) bool { return d.UUID == old.UUID }) {
+			err = errors.Join(err, fmt.Errorf("%s, %s, has not come back; the hypervisor looks again every 10 s", old.Device, old.UUID))
+		}
+	}
+	return err
+}
+
+// startAgain replaces this process with a new one of the program, under the same pid.
+func startAgain() error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	open, err := os.ReadDir("/proc/self/fd")
+	if err != nil {
+		return err
+	}
+	for _, entry := range open { // a vendor's library need not have marked its own
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > syscall.Stderr {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	signal.Ignore(syscall.SIGHUP) // which lasts until the new one handles it
+	return fmt.Errorf("start %s again: %w", program, syscall.Exec(program, os.Args, os.Environ()))
+}

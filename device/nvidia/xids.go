@@ -1,0 +1,117 @@
+package nvidia
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/files"
+)
+
+// applicationXIDs are raised by a faulty program, and say nothing of the card: a graphics engine
+// exception, a page fault, a stopped or cleaned-up channel, a decoder exception, a switch timeout.
+func applicationXIDs() []uint64 { return []uint64{13, 31, 43, 45, 68, 109} }
+
+// wholeCard is NVML's GPU instance id in an event that is not confined to one instance.
+const wholeCard = math.MaxUint32
+
+// xidLog remembers the XIDs of each card and MIG instance.
+type xidLog struct {
+	file string // may be empty
+
+	// driver is held during calls on the event set. It is only ever tried, so that one hung call
+	// holds up nobody.
+	driver sync.Mutex
+	events nvml.EventSet
+	cards  map[nvml.Device]string // the UUIDs of the cards in the set
+
+	mu   sync.Mutex
+	seen []xid // in order, each once
+}
+
+type xid struct {
+	Card     string `json:"card"`
+	Instance uint32 `json:"instance"`
+	Number   uint64 `json:"xid"`
+}
+
+// newXIDLog starts empty if the file cannot be read: a card that is still at fault will say so again.
+func newXIDLog(file string) *xidLog {
+	l := &xidLog{file: file, cards: map[nvml.Device]string{}}
+	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &l.seen) != nil {
+		l.seen = nil
+	}
+	return l
+}
+
+// watch adds a card to the event set. If the set is busy, the next discovery does it.
+func (l *xidLog) watch(lib nvml.Interface, handle nvml.Device, uuid string) error {
+	if !l.driver.TryLock() {
+		return nil
+	}
+	defer l.driver.Unlock()
+	if l.cards[handle] == uuid {
+		return nil
+	}
+	if l.events == nil {
+		events, result := lib.EventSetCreate()
+		if result != nvml.SUCCESS {
+			return fmt.Errorf("its XID errors will go unnoticed: %w", result)
+		}
+		l.events = events
+	}
+	if result := handle.RegisterEvents(nvml.EventTypeXidCriticalError, l.events); result != nvml.SUCCESS {
+		return fmt.Errorf("its XID errors will go unnoticed: %w", result)
+	}
+	l.cards[handle] = uuid
+	return nil
+}
+
+// drain records the events that are waiting, up to a number that ends a flood of them.
+func (l *xidLog) drain() {
+	if !l.driver.TryLock() {
+		return
+	}
+	defer l.driver.Unlock()
+	for n := 0; l.events != nil && n < 1000; n++ {
+		event, result := l.events.Wait(0)
+		if result != nvml.SUCCESS {
+			return
+		}
+		if event.EventType == nvml.EventTypeXidCriticalError && !slices.Contains(applicationXIDs(), event.EventData) {
+			l.record(xid{l.cards[event.Device], event.GpuInstanceId, event.EventData})
+		}
+	}
+}
+
+func (l *xidLog) record(event xid) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if slices.Contains(l.seen, event) {
+		return
+	}
+	l.seen = append(l.seen, event)
+	if data, err := json.Marshal(l.seen); err == nil && l.file != "" {
+		_ = files.Write(l.file, data, 0o600) // without it, only a crash forgets the XID
+	}
+}
+
+// critical returns a device's first XID that is not ignored.
+func (l *xidLog) critical(d device.Device, ignored []uint64) (uint64, bool) {
+	l.drain()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, event := range l.seen {
+		mine := event.Card == d.CardUUID() && (d.MIG == nil || event.Instance == wholeCard || int(event.Instance) == d.MIG.InstanceID)
+		if mine && !slices.Contains(ignored, event.Number) {
+			return event.Number, true
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,50 @@
+package driver
+
+import (
+	"context"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// host is the hypervisor, less the devices that the plugin is told to ignore.
+type host struct {
+	client  *api.Client
+	ignored device.UUIDs
+}
+
+func (h host) Devices(ctx context.Context) ([]api.Device, error) {
+	devices, err := h.client.Devices(ctx)
+	h.hide(devices)
+	return devices, err
+}
+
+func (h host) Status(ctx context.Context) (api.Status, error) {
+	status, err := h.client.Status(ctx)
+	h.hide(status.Devices)
+	return status, err
+}
+
+// Reserve keeps a pool's grant off those devices.
+func (h host) Reserve(ctx context.Context, request api.Request) (api.Reservation, error) {
+	if len(h.ignored) > 0 {
+		devices, err := h.client.Devices(ctx)
+		if err != nil {
+			return api.Reservation{}, err
+		}
+		for _, d := range devices {
+			if h.ignored.Cover(d.Device) {
+				request.NoUse = append(request.NoUse, d.UUID)
+			}
+		}
+	}
+	return h.client.Reserve(ctx, request)
+}
+
+func (h host) hide(devices []api.Device) {
+	for i := range devices {
+		if h.ignored.Cover(devices[i].Device) {
+			devices[i].Sharing = device.Sharing{}
+		}
+	}
+}

@@ -1,0 +1,28 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// RescheduleAfter is how long a device may be out of order before its tasks are moved, as it is written.
+type RescheduleAfter string
+
+// Validate reports text that is no such time.
+func (r RescheduleAfter) Validate() error {
+	_, err := r.Duration()
+	return err
+}
+
+// Duration returns nil if tasks are never to be moved.
+func (r RescheduleAfter) Duration() (*time.Duration, error) {
+	if r == "" || strings.EqualFold(string(r), "never") {
+		return nil, nil
+	}
+	patience, err := time.ParseDuration(string(r))
+	if err != nil || patience < 0 {
+		return nil, fmt.Errorf("rescheduleAfter is %.60q, but must be a time such as 30s, or never", string(r))
+	}
+	return &patience, nil
+}

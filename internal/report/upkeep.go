@@ -1,0 +1,44 @@
+package report
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// Reloaded prints what the devices offer after a reload.
+func Reloaded(w io.Writer, devices []api.Device) error {
+	shared, shares := 0, 0
+	for _, d := range devices {
+		if shares += d.Shares; d.Shares > 0 {
+			shared++
+		}
+	}
+	_, err := fmt.Fprintf(w, "Reloaded. The host has %d share(s), on %d of its %d device(s).\n", shares, shared, len(devices))
+	return err
+}
+
+// Maintenance prints whether the hypervisor has let go of the drivers, and who else may hold them.
+func Maintenance(w io.Writer, status api.Status) error {
+	var page Page
+	if !status.Maintenance {
+		page.Row("This host is not in maintenance.")
+		for _, d := range status.Devices {
+			page.Row(fmt.Sprintf("%s is %s, on driver %s.", d.Device, health(d.Offer), d.DriverVersion))
+		}
+		page.warnings(status.Warnings)
+		return page.Write(w)
+	}
+	page.Row("This host is in maintenance: the hypervisor has no driver open. `prorata maintenance end` ends that.")
+	if len(status.Grants) > 0 {
+		page.Row()
+		page.Row("These tenants may still have it open. Stop them before you unload the driver or reset their card.")
+		page.Row()
+		page.Row("GRANT", "TENANT")
+	}
+	for _, grant := range status.Grants {
+		page.Row(grant.ID, tenant(grant))
+	}
+	return page.Write(w)
+}
