@@ -1,4 +1,5 @@
 // The remote libnvidia-ml.so.1.
+#include "../../stub/nvml_errors.h"
 #include "client.h"
 
 const struct library library = {.role = ROLE_NVML,
@@ -46,22 +47,6 @@ nvmlReturn_t nvmlShutdown(void)
 
 const char *nvmlErrorString(nvmlReturn_t result)
 {
-    static const char *const texts[] = {
-        [NVML_SUCCESS] = "Success",
-        [NVML_ERROR_UNINITIALIZED] = "Uninitialized",
-        [NVML_ERROR_INVALID_ARGUMENT] = "Invalid Argument",
-        [NVML_ERROR_NOT_SUPPORTED] = "Not Supported",
-        [NVML_ERROR_NO_PERMISSION] = "Insufficient Permissions",
-        [NVML_ERROR_NOT_FOUND] = "Not Found",
-        [NVML_ERROR_INSUFFICIENT_SIZE] = "Insufficient Size",
-        [NVML_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
-        [NVML_ERROR_TIMEOUT] = "Timeout",
-        [NVML_ERROR_FUNCTION_NOT_FOUND] = "Function Not Found",
-        [NVML_ERROR_GPU_IS_LOST] = "The GPU, or the worker that serves it, is lost",
-        [NVML_ERROR_LIB_RM_VERSION_MISMATCH] = "Version Mismatch",
-        [NVML_ERROR_MEMORY] = "Insufficient Memory",
-        [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument Version Mismatch",
-    };
-    bool known = result < sizeof texts / sizeof *texts && texts[result];
-    return known ? texts[result] : "Unknown Error";
+    return result == NVML_ERROR_GPU_IS_LOST ? "The GPU, or the worker that serves it, is lost"
+                                            : nvml_error_text(result);
 }

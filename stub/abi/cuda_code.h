@@ -3,7 +3,6 @@
 
 #include "cuda_work.h"
 
-#define NVML_ERROR_LIB_RM_VERSION_MISMATCH 18
 #define CUDA_ERROR_DEVICE_UNAVAILABLE ((CUresult)46)
 #define CUDA_ERROR_INVALID_IMAGE ((CUresult)200)
 #define CUDA_ERROR_NOT_PERMITTED ((CUresult)800)
