@@ -42,6 +42,15 @@ func TestSmallRequestsLeaveACardWhole(t *testing.T) {
 	equal(t, "the whole one", h.take(100, 1), "1")
 }
 
+func TestMemoryIsTakenFromTheSmallestIdleDeviceThatHoldsIt(t *testing.T) {
+	t.Parallel()
+	for spec, want := range map[string]string{"a100/3g+2g+1g:1": "0:3 0:2", "h100,t4": "1 0"} {
+		h := startHost(t, spec)
+		take := func(bytes uint64) string { return h.cards(h.reserve(api.Request{MemoryBytes: bytes}).Grant) }
+		equal(t, "the devices of "+spec+" for 12 and then 36 GiB", take(12*GiB)+" "+take(36*GiB), want)
+	}
+}
+
 func TestSeveralDevicesAreWellConnected(t *testing.T) {
 	t.Parallel()
 	// Cards are bridged in pairs, and 0 to 3 are on one socket.

@@ -82,6 +82,7 @@ func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 		idle += count
 	}
 	cut := cutWeight + lastIdleWeight/float64(max(min(idle, f.arrivals), 1))
+	perSmallest := c.perSmallestIdle(d)
 	early := earlyWeight / float64(len(c.sites))
 	var last *site
 	var before stock
@@ -108,12 +109,29 @@ func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 			if card.idle {
 				after.idle--
 				if has > 0.01 { // not merely what is lost in rounding
-					cost += cut
+					cost += cut * max(1, perSmallest*float64(c.kinds[card.kind].Capacity.VRAM))
 				}
 			}
 		}
 		return rating{cost: cost + host.risk(s.free.minus(d.Host), after) - risk + fullWeight*after.free}
 	}
+}
+
+// perSmallestIdle returns one over the memory of the smallest idle GPU that would do. Cutting into a
+// larger one costs in proportion, since only it can serve a large request that has not been seen yet.
+// It is zero for a request that takes the same part of any GPU, and so gets more of a larger one.
+func (c *Cluster) perSmallestIdle(d *demand) (per float64) {
+	least, most := 1.0, 0.0
+	for kind, need := range d.needs {
+		if need != impossible && c.idleCards[kind] > 0 {
+			part := float64(need.vram) * c.scales[kind].perVRAM
+			least, most, per = min(least, part), max(most, part), max(per, c.scales[kind].perVRAM)
+		}
+	}
+	if most <= least*1.01 { // shares are rounded
+		return 0
+	}
+	return per
 }
 
 func (f *FragmentationAware) stock(s *site) stock {
