@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"syscall"
@@ -20,11 +21,11 @@ import (
 // the operator. As in the openb protocol, jobs are drawn from a list until they ask for 130% of the
 // cards, one that Nomad cannot place at once is dropped, and none ends.
 func BenchmarkOperatorPacking(b *testing.B) {
-	path := os.Getenv("PRORATA_BENCH_OPENB")
-	if path == "" {
-		b.Skip("give OPENB=PATH, a job list of the openb trace")
+	dir := os.Getenv("PRORATA_BENCH_OPENB")
+	if dir == "" {
+		b.Skip("give the folder of the openb lists, as in: make bench OPENB=PATH")
 	}
-	sizes, err := capacity.ReadJobs(path)
+	sizes, err := capacity.ReadJobs(filepath.Join(dir, "openb_pod_list_default.csv"))
 	check(b, err)
 	const shares, seeds = 7 * 8 * 100, 5
 	f := startFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)

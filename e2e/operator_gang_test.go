@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -121,6 +122,29 @@ func testRollback(t *testing.T, f *fleet) {
 	}
 }
 
+func testRevertedGang(t *testing.T, f *fleet) {
+	o := f.startOperator()
+	o.submit(on("^b", gangOf("back", 2, "")))
+	f.awaitRunning("back", 2)
+	o.stop("back")
+	f.awaitRunning("back", 0)
+	o.submit(on("b1", sleeper("squatter", 1, 10)))
+	f.awaitRunning("squatter", 1)
+
+	// The old version names b0 and b1, of which only one is free.
+	revert := func(d door, prior *uint64) string {
+		_, _, err := d.api.Jobs().Revert("back", 0, prior, nil, "", "")
+		return fmt.Sprint(err)
+	}
+	contains(t, revert(o.as(f.token("onlooker", `namespace "default" { policy = "read" }`)), nil), "403")
+	contains(t, revert(o.door, new(uint64(7))), "enforcing version 7")
+	contains(t, run(t, o.cli("job", "revert", "-detach", "back", "0")).stdout, "Evaluation ID")
+	o.awaitWaiting("back", "needs 2 nodes with room for a member, and finds 1")
+	equal(t, "the allocations that it has had", f.everPlaced("back"), 2)
+	o.stop("squatter")
+	f.awaitLines("back", "b0: 0 2 192.0.2.20", "b1: 1 2 192.0.2.20")
+}
+
 // The operator knows nothing of disks.
 func testRehearsal(t *testing.T, f *fleet) {
 	o := f.startOperator()
@@ -149,9 +173,13 @@ func (f *fleet) awaitStates(want string) {
 }
 
 func testToRStates(t *testing.T, f *fleet) {
-	flags := []string{"--tor-config", operatorExamples + "tor-info.json", "--nslb-version", "2.0"}
+	topology, path := readText(t, operatorExamples+"tor-info.json"), filepath.Join(t.TempDir(), "tor.json")
+	writeText(t, path, strings.Replace(topology, "double_layer", "single_layer", 1))
+	flags := []string{"--tor-config", path, "--nslb-version", "2.0"}
 	o := f.startOperator(flags...)
-	o.submit(gangOf("wide", 4, "large-model-schema"))
+	contains(t, o.submit(gangOf("wide", 4, "large-model-schema")), "4 members must be under one ToR")
+	writeText(t, path, topology)
+	signal(t, o.PID(), syscall.SIGHUP)
 	equal(t, "the nodes", nodesOf(f.awaitRunning("wide", 4)), "a0 a1 a2 b0")
 	const states = `[{"tor":"192.0.2.1","IsSharedTor":2,"IsHealthy":0,"jobs":1},{"tor":"192.0.2.2","IsSharedTor":1,"IsHealthy":0,"jobs":%d}%s]`
 	f.awaitStates(fmt.Sprintf(states, 1, ""))

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/testbed"
+	"github.com/prorata-gpu/prorata/operator"
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
@@ -200,6 +202,9 @@ func testRefusals(t *testing.T, f *fleet) {
 		t.Fatal("a refused job is in Nomad")
 	}
 	contains(t, o.submit(withMeta("prorata_memroy", "1GiB", sleeper("typo", 0, 25))), `"prorata_memroy" means nothing`)
+	whole := sleeper("whole", 0, 1)
+	taskOf(whole).Resources.Devices[0].Name, taskOf(whole).Meta = "nvidia/gpu", map[string]string{"prorata_memory": "1GiB"}
+	contains(t, o.submit(whole), "the 1 GiB in its meta has no effect")
 }
 
 func testRights(t *testing.T, f *fleet) {
@@ -261,15 +266,23 @@ func testWithNoOperator(t *testing.T, f *fleet) {
 	equal(t, "the card that 21 shares fill", f.awaitComplete("by-size").AllocatedResources.Tasks["main"].Devices[0].Name, card)
 
 	// The default pool has five nodes.
+	const script = `script=echo "$RANK"; exec sleep 1000`
 	train := func(members string) outcome {
-		return run(t, user.prorata("job", "run", "--var", "members="+members, "--var", `script=echo "$RANK"; exec sleep 1000`, operatorExamples+"train.nomad.hcl"))
+		return run(t, user.prorata("job", "run", "--var", "members="+members, "--var", script, operatorExamples+"train.nomad.hcl"))
 	}
 	held := train("6")
 	equal(t, "the exit code for a gang that waits", held.code, 2)
 	contains(t, held.stdout, "needs 6 nodes with room for a member, and finds 5")
 	contains(t, succeed(t, user.prorata("queue")), "train", "waiting", "0/6")
 	equal(t, "allocations of a held gang", f.everPlaced("train"), 0)
-	equal(t, "the exit code for a gang that fits", train("2").code, 0)
+	summary := func(verb string) (s operator.Summary) {
+		check(t, json.Unmarshal([]byte(succeed(t, user.prorata("job", verb, "--json", "--var", "members=2", "--var", script, operatorExamples+"train.nomad.hcl"))), &s))
+		return s
+	}
+	planned := summary("plan")
+	equal(t, "a plan", fmt.Sprint(planned.Key, planned.Planned, planned.Placed, *planned.Groups[0].Changes, planned.Groups[0].Shares, planned.Groups[0].Places),
+		"default/train true true {2 0 0} [100] [{b0 [0]} {b1 [0]}]")
+	equal(t, "the members", joined(summary("run").Allocations, func(a operator.AllocationSummary) string { return fmt.Sprint(a.Node, "=", *a.Rank) }), "b0=0 b1=1")
 	f.awaitLines("train", "b0: 0", "b1: 1")
 }
 

@@ -24,6 +24,7 @@ func TestOperator(t *testing.T) {
 		{"competing gangs never both hold a part", testCompetingGangs},
 		{"the queue goes by priority and age, and starves nobody", testQueueOrder},
 		{"a partial placement is rolled back", testRollback},
+		{"a gang that is reverted starts whole or not at all", testRevertedGang},
 		{"a node that Nomad turns down is passed over", testRehearsal},
 		{"a drained member is replaced, and the survivor runs on", testDrainedMember},
 		{"ToR states are published and rebuilt", testToRStates},

@@ -82,6 +82,17 @@ func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
 		equal(t, "total memory", steps[0].Number("total"), clientShare)
 	}
 
+	c := m.newContainerd("1.6")
+	c.launch()
+	succeed(t, c.command(c.ctr("images", "import", image.archive(imageName))...))
+	shimmed := func(name string, more ...string) *exec.Cmd {
+		flags := []string{"run", "--rm", "--net-host", "--cgroup", "/" + c.id(name), "--runtime", shimName, "--annotation", "prorata/remote=" + w.Address}
+		return c.command(c.ctr(slices.Concat(flags, more, []string{imageName, c.id(name), "/bin/cuda-probe", "info", "work", "nvml=0"})...)...)
+	}
+	steps := testbed.ParseSteps(succeed(t, shimmed("a", "--env", token)))
+	equal(t, "the results and the total memory under the shim", fmt.Sprint(results(steps), " ", steps[0].Number("total")), fmt.Sprint("0 0 0 ", clientShare))
+	fail(t, shimmed("b"), "needs the worker's token")
+
 	fail(t, asking().wrapped().run(), "PRORATA_TOKEN")
 	fail(t, asking(token).hooked().run(), "give the container PRORATA_REMOTE="+w.Address)
 	for key, complaint := range map[string]string{"prorata/shares": "does not go with prorata/remote", "prorata/remote": "HOST:PORT"} {

@@ -76,15 +76,21 @@ func (a actor) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.Jo
 
 // amend registers a job that was read from Nomad and edited, unless it has changed there since.
 func (a actor) amend(ctx context.Context, job *jobspec.Job) error {
-	version, modified, _ := job.Revision()
+	_, modified, _ := job.Revision()
+	_, err := a.client.Raw().Write("/v1/jobs", a.registration(ctx, job, modified), &nomad.JobRegisterResponse{}, a.write(ctx))
+	return err
+}
+
+// registration is the request that makes a new version of an old one, if the job's index is still modified.
+func (a actor) registration(ctx context.Context, job *jobspec.Job, modified uint64) map[string]any {
+	version, _, _ := job.Revision()
 	job.VersionTag = nil // it names the old version
 	body := map[string]any{"Job": job, "EnforceIndex": true, "JobModifyIndex": modified}
 	// The new version shows the same source in Nomad's UI, if the old one had any.
 	if source, _, err := a.client.Jobs().Submission(a.key.ID, int(version), a.query(ctx)); err == nil {
 		body["Submission"] = source
 	}
-	_, err := a.client.Raw().Write("/v1/jobs", body, &nomad.JobRegisterResponse{}, a.write(ctx))
-	return err
+	return body
 }
 
 // Shortfall says in a line why Nomad could not place a group.

@@ -74,13 +74,15 @@ func (o *Operator) Concerns(job *jobspec.Job) bool {
 func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if elsewhere, err := o.boundElsewhere(ctx, s); err != nil || elsewhere {
-		if err == nil {
-			s.Send(s.Job, nil)
-		}
+	if own, err := o.serves(ctx, s.Region); err != nil {
 		return err
+	} else if !own || s.Job.Multiregion != nil {
+		return o.sendElsewhere(ctx, s)
 	}
 	a := &admission{Operator: o, Submission: s, caller: o.as(s.Token, s.Job.Key()), job: s.Job.Copy()}
+	if s.Region != "" {
+		a.job.Region = &s.Region // the caller's word overrides the job's, in our own plans too
+	}
 	if err := a.recall(ctx); err != nil {
 		return err
 	}
@@ -90,43 +92,15 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	}
 	if err := a.check(); err != nil {
 		// The reason may tell of the cluster's devices, which is for those who may submit jobs.
-		if _, denied := a.caller.plan(ctx, s.Job, false); view.Status(denied) == http.StatusForbidden {
+		asked := s.Job.Copy()
+		asked.Region = a.job.Region
+		if _, denied := a.caller.plan(ctx, asked, false); view.Status(denied) == http.StatusForbidden {
 			return denied
 		}
 		return Refusal{err}
 	}
 	a.place(ctx)
 	return nil
-}
-
-// boundElsewhere reports whether a job is for a region that the operator does not see.
-func (o *Operator) boundElsewhere(ctx context.Context, s Submission) (bool, error) {
-	if s.Job.Multiregion == nil && (s.Region == "" || s.Region == nomad.GlobalRegion) {
-		return false, nil
-	}
-	own, err := o.ownRegion(ctx)
-	if err != nil {
-		o.Log.Warn("cannot admit a job", "job", s.Job.Key().String(), "error", err)
-		return false, Unready{errors.New("the operator does not know its region; its log says why")}
-	}
-	if s.Job.Multiregion == nil && s.Region == own {
-		return false, nil
-	}
-	gangs, err := s.Job.WantedGangs(time.Time{})
-	needy := len(gangs) > 0
-	for _, group := range s.Job.TaskGroups {
-		for _, task := range group.Tasks {
-			size, problem := s.Job.Size(group, task)
-			needy, err = needy || size != jobspec.Size{}, errors.Join(err, problem)
-		}
-	}
-	if err == nil && needy {
-		err = fmt.Errorf("gangs and sizes in meta need the operator of the job's own region, and this one serves only %q", own)
-	}
-	if err != nil {
-		return true, Refusal{err}
-	}
-	return true, nil
 }
 
 // recall finds out what Nomad has of the job. It also shows that the caller has some right to it.
@@ -200,7 +174,7 @@ func (a *admission) check() (err error) {
 	}
 	gangs, problem := a.job.WantedGangs(time.Now())
 	for _, gang := range gangs {
-		if gang.Affinity != "" && !a.network.Load().Exists(snapshot) {
+		if gang.Affinity != "" && !a.network.Get().Exists(snapshot) {
 			problem = errors.Join(problem, fmt.Errorf("group %q asks for ToR affinity, but there is no topology: no --tor-config, and no node has the meta %s", gang.Group, a.Network.MetaKey))
 		}
 	}
@@ -245,6 +219,9 @@ func (a *admission) size(snapshot *cluster.Snapshot, group *nomad.TaskGroup, tas
 				a.note("task %q gets %d shares and not %d, which the device cannot grant", task.Name, sizing.Count, block.Count)
 			}
 		}
+	}
+	if blocks == 0 && task.Meta[jobspec.MetaMemory]+task.Meta[jobspec.MetaTFLOPS] != "" {
+		a.note("task %q has no block of shares, so the %s in its meta has no effect", task.Name, size)
 	}
 	return nil
 }

@@ -4,7 +4,9 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -45,11 +47,33 @@ func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
 		{"PUT", "/v1/jobs", `{"Job": {"ID": "a", "TaskGroups": [null]}}`},
 		{"POST", "/v1/job/a/plan", "not JSON"},
 		{"POST", "/v1/job/a/dispatch", shares},
+		{"PUT", "/v1/job/a/revert", `{"JobID": "a", "JobVersion": 1}`},
 		{"PUT", "/v1/validate/job", shares},
 	} {
 		if got := call(front, c[0], c[1], c[2]).Body.String(); got != c[1]+c[2] {
 			t.Errorf("%q reached Nomad as %q", c, got)
 		}
+	}
+}
+
+func TestStalledUploadsHoldUpNoOtherJob(t *testing.T) {
+	nomad := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "registered") }))
+	defer nomad.Close()
+	front := newFront(t, nomad.URL)
+	var stalled sync.WaitGroup
+	defer stalled.Wait()
+	for _, announced := range slices.Repeat([]int64{100, MaxJobBytes}, mostBulky) {
+		body, sender := io.Pipe()
+		defer sender.CloseWithError(io.ErrUnexpectedEOF)
+		request := httptest.NewRequest("PUT", "/v1/jobs", body)
+		request.ContentLength = announced
+		stalled.Go(func() { front.ServeHTTP(httptest.NewRecorder(), request) })
+		if _, err := io.WriteString(sender, "{"); err != nil { // which returns once it has been read
+			t.Fatal(err)
+		}
+	}
+	if got := call(front, "PUT", "/v1/jobs", `{"Job": {"ID": "a"}}`); got.Body.String() != "registered" {
+		t.Errorf("got %d: %s", got.Code, got.Body)
 	}
 }
 

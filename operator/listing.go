@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -20,6 +21,14 @@ const QueuePath = "/v1/prorata/queue"
 func (f *front) serveQueue(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodGet {
 		http.Error(w, "prorata: the queue can only be read; stop a job to take it out", http.StatusMethodNotAllowed)
+		return
+	}
+	region := r.URL.Query().Get("region")
+	if own, err := f.serves(r.Context(), region); err != nil {
+		f.fail(w, err)
+		return
+	} else if !own {
+		http.Error(w, fmt.Sprintf("prorata: this operator has no queue of region %.60q; ask that region's", region), http.StatusNotFound)
 		return
 	}
 	queue, err := f.QueueFor(r.Context(), tokenOf(r))

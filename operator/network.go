@@ -2,19 +2,14 @@ package operator
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"reflect"
 	"strings"
-	"time"
 
+	"github.com/prorata-gpu/prorata/internal/reload"
 	"github.com/prorata-gpu/prorata/internal/yamlfile"
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
-
-// rereadPeriod is how soon a change to the topology file counts.
-const rereadPeriod = 10 * time.Second
 
 // NetworkSource says where the topology is, and which rules apply to it.
 type NetworkSource struct {
@@ -41,15 +36,19 @@ type networkFile struct {
 	_ struct{} `file:"ignore=apiVersion,kind,metadata"`
 }
 
-func (s NetworkSource) load() (planner.Network, error) {
+func (s NetworkSource) load() (*reload.Value[planner.Network], error) {
+	if s.File == "" {
+		network, err := s.parse(nil)
+		return reload.Fixed(network), err
+	}
+	return reload.Files("the topology", func(texts [][]byte) (planner.Network, error) { return s.parse(texts[0]) }, s.File)
+}
+
+func (s NetworkSource) parse(text []byte) (planner.Network, error) {
 	network, level := planner.Network{SharedToRs: s.SharedToRs, MetaKey: s.MetaKey}, s.Level
 	if s.File != "" {
 		var file networkFile
-		text, err := yamlfile.ReadText(s.File)
-		if err == nil {
-			err = yamlfile.Decode(s.File, text, &file)
-		}
-		if err != nil {
+		if err := yamlfile.Decode(s.File, text, &file); err != nil {
 			return network, err
 		}
 		name := s.File
@@ -81,19 +80,4 @@ func (s NetworkSource) load() (planner.Network, error) {
 		return network, fmt.Errorf("a job may use 1 or 2 shared ToRs, not %d", s.SharedToRs)
 	}
 	return network, nil
-}
-
-// followNetwork reads the topology file again and again. A faulty one leaves the last good one in force.
-func (o *Operator) followNetwork(ctx context.Context) {
-	for said := ""; o.Network.File != "" && sleep(ctx, rereadPeriod); {
-		network, err := o.Network.load()
-		switch {
-		case err != nil && err.Error() != said:
-			said = err.Error()
-			o.Log.Error("the topology is faulty, so the last good one stays", "error", err)
-		case err == nil && !reflect.DeepEqual(&network, o.network.Swap(&network)):
-			said = ""
-			o.Log.Info("the topology has changed", "tors", len(network.Info.ToRs))
-		}
-	}
 }

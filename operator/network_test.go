@@ -42,9 +42,9 @@ func TestTopologyFiles(t *testing.T) {
 			t.Fatal(err)
 		}
 		network, err := NetworkSource{File: path, Version: "2.0", SharedToRs: 2}.load()
-		got := fmt.Sprintf("%s has %d ToRs of %d", network.Handler, len(network.Info.ToRs), network.Info.Width)
-		if err != nil {
-			got = err.Error()
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprintf("%s has %d ToRs of %d", network.Get().Handler, len(network.Get().Info.ToRs), network.Get().Info.Width)
 		}
 		if !strings.Contains(got, c[1]) {
 			t.Errorf("got %q, want %q", got, c[1])

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/reload"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
@@ -54,7 +54,7 @@ type Operator struct {
 	promises *promises
 	metrics  *metrics
 
-	network atomic.Pointer[planner.Network]
+	network *reload.Value[planner.Network]
 	region  atomic.Pointer[string]
 	queue   atomic.Pointer[planner.Queue]
 	leading atomic.Bool
@@ -77,12 +77,11 @@ func New(options Options) (*Operator, error) {
 		return nil, err
 	}
 	o := &Operator{
-		Options: options, planner: planner.New(options.Scorer),
+		Options: options, network: network, planner: planner.New(options.Scorer),
 		view: view.New(options.Nomad.Own, options.Selects, options.Log),
 		turn: make(chan struct{}, 1), notes: map[jobspec.Key]*note{},
 	}
 	o.promises, o.metrics = &promises{view: o.view}, newMetrics(o)
-	o.network.Store(&network)
 	o.queue.Store(&planner.Queue{})
 	return o, nil
 }
@@ -91,7 +90,6 @@ func New(options Options) (*Operator, error) {
 func (o *Operator) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { o.view.Run(ctx) })
-	tasks.Go(func() { o.followNetwork(ctx) })
 	tasks.Go(func() { o.runQueue(ctx) })
 	if o.Elect {
 		tasks.Go(func() { o.campaign(ctx) })
@@ -122,19 +120,6 @@ func (o *Operator) Ready() error {
 		return errors.New("the cluster has not been listed yet")
 	}
 	return fmt.Errorf("nothing has come from Nomad since %s", heard.Format(time.RFC3339))
-}
-
-// ownRegion returns the region of the agent that the operator talks to.
-func (o *Operator) ownRegion(ctx context.Context) (string, error) {
-	if region := o.region.Load(); region != nil {
-		return *region, nil
-	}
-	var members nomad.ServerMembers
-	if _, err := o.Nomad.Own.Raw().Query("/v1/agent/members", &members, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
-		return "", fmt.Errorf("ask Nomad for its region, which needs node:read: %w", err)
-	}
-	o.region.Store(&members.ServerRegion)
-	return members.ServerRegion, nil
 }
 
 func (o *Operator) situation() planner.Situation {

@@ -47,7 +47,7 @@ func (o *Operator) takeTurn(ctx context.Context) bool {
 func (o *Operator) endTurn() { <-o.turn }
 
 func (o *Operator) policy() planner.Policy {
-	return planner.Policy{Network: *o.network.Load(), Aging: o.Aging, Patience: o.Patience}
+	return planner.Policy{Network: o.network.Get(), Aging: o.Aging, Patience: o.Patience}
 }
 
 func (o *Operator) memory(now time.Time) map[jobspec.Key]planner.Memory {

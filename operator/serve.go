@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -33,7 +34,7 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 	if o.Nomad.Certified && e.ClientCAFile == "" {
 		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
 	}
-	defer reload.Follow(ctx, o.Log, append(secure.files, o.Nomad.Files...)...)()
+	defer reload.Follow(ctx, o.Log, slices.Concat(secure.files, o.Nomad.Files, []reload.Source{o.network})...)()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)

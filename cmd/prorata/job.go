@@ -10,6 +10,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
+	"github.com/prorata-gpu/prorata/internal/report"
 	"github.com/prorata-gpu/prorata/operator"
 	"github.com/prorata-gpu/prorata/operator/jobfile"
 	"github.com/prorata-gpu/prorata/operator/show"
@@ -26,6 +27,7 @@ type jobFlags struct {
 	clusterFlags
 	variables jobfile.Variables
 	namespace string
+	asJSON    bool
 }
 
 func jobCommand() *cobra.Command {
@@ -60,6 +62,7 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 	cmd.Flags().StringVar(&flags.namespace, "namespace", "", "the `NAMESPACE` of a job that names none (default $NOMAD_NAMESPACE)")
 	cmd.Flags().StringArrayVar(&flags.variables.Pairs, "var", nil, "set an HCL variable, as `NAME=VALUE`")
 	cmd.Flags().StringArrayVar(&flags.variables.Files, "var-file", nil, "read HCL variables from `FILE`")
+	cmd.Flags().BoolVar(&flags.asJSON, "json", false, "print JSON")
 	return cmd
 }
 
@@ -89,5 +92,9 @@ func submitJob(ctx context.Context, flags jobFlags, path string, plan bool) (pla
 	if err != nil {
 		return false, err
 	}
-	return outcome.Placed(), show.Outcome(os.Stdout, outcome)
+	summary := outcome.Summary()
+	if flags.asJSON {
+		return summary.Placed, report.JSON(os.Stdout, summary)
+	}
+	return summary.Placed, show.Summary(os.Stdout, summary)
 }

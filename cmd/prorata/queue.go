@@ -49,11 +49,11 @@ func readQueue(ctx context.Context, flags clusterFlags) (queue planner.Queue, er
 	if err != nil {
 		return queue, err
 	}
+	options.Nomad.Own.SetRegion(options.Nomad.Region)
 	_, err = options.Nomad.Own.Raw().Query(operator.QueuePath, &queue, new(nomad.QueryOptions).WithContext(ctx))
 	if view.Status(err) != http.StatusNotFound {
 		return queue, err
 	}
-	options.Nomad.Own.SetRegion(options.Nomad.Region)
 	o, err := operator.New(options)
 	if err == nil {
 		err = o.Look(ctx)

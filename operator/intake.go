@@ -1,0 +1,185 @@
+package operator
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+)
+
+const (
+	// MaxJobBytes is the size of the largest request that registers or plans a job.
+	MaxJobBytes = 8 << 20
+	// mostAdmissions is how many such requests are worked on at once, and mostWaiting how many more may wait.
+	mostAdmissions = 32
+	mostWaiting    = 1024
+	// Only mostBulky of those that have over bulkyBytes, or do not say, are read and kept at once.
+	mostBulky  = 32
+	bulkyBytes = 128 << 10
+
+	notePrefix = "* prorata: "
+)
+
+type notesKey struct{}
+
+// serveJob receives a request that registers, plans or reverts a job. Rest is its path after /v1/job/.
+// It is read before it takes a place among those that are worked on, so a slow caller holds up no other.
+func (f *front) serveJob(w http.ResponseWriter, r *http.Request, rest string) {
+	arrived := time.Now()
+	ctx, cancel := context.WithTimeout(r.Context(), 2*callTimeout)
+	defer cancel()
+	r = r.Clone(ctx)
+	select {
+	case f.present <- struct{}{}:
+		defer func() { <-f.present }()
+	default:
+		tooBusy(w)
+		return
+	}
+	if r.ContentLength < 0 || r.ContentLength > bulkyBytes {
+		if !enter(ctx, w, f.bulky) {
+			return
+		}
+		defer func() { <-f.bulky }()
+	}
+	body, ok := readBody(w, r)
+	if !ok || !enter(ctx, w, f.working) {
+		return
+	}
+	defer func() { <-f.working }()
+
+	if id, reverts := strings.CutSuffix(rest, revertRoute); reverts {
+		again := f.resubmission(ctx, r, id, body)
+		if again == nil {
+			f.forward(w, r, body, nil)
+			return
+		}
+		r.URL.Path, r.URL.RawPath, body = "/v1/jobs", "", again
+	}
+	f.admit(w, r, body, arrived)
+}
+
+// admit answers a request that has arrived whole.
+func (f *front) admit(w http.ResponseWriter, r *http.Request, body []byte, arrived time.Time) {
+	request, err := jobspec.ParseRequest(body)
+	if err != nil || !f.Concerns(request.Job) {
+		f.forward(w, r, body, nil) // what is wrong with a body is for Nomad to say
+		return
+	}
+	// These follow the order in which Nomad reads them.
+	job, query, plan := request.Job, r.URL.Query(), strings.HasSuffix(r.URL.Path, "/plan")
+	job.Namespace = new(cmp.Or(query.Get("namespace"), request.Namespace, job.Key().Namespace))
+	outcome, delay := "rejected", time.Duration(0)
+	err = f.Submit(r.Context(), Submission{
+		Job: job, Plan: plan, PreserveCounts: request.PreserveCounts, PreserveResources: request.PreserveResources,
+		Token:  cmp.Or(tokenOf(r), request.SecretID),
+		Region: cmp.Or(request.Region, query.Get("region"), *cmp.Or(job.Region, new(""))),
+		Send: func(job *jobspec.Job, notes []string) bool {
+			body, err := request.With(job)
+			if err != nil {
+				f.fail(w, err)
+				return false
+			}
+			delay = time.Since(arrived)
+			f.metrics.delay.Observe(delay.Seconds())
+			if f.forward(w, r, body, notes) {
+				outcome = "accepted"
+			}
+			return outcome == "accepted"
+		},
+	})
+	if _, refused := errors.AsType[Refusal](err); refused {
+		outcome = "refused"
+	}
+	if err != nil {
+		f.fail(w, err)
+	}
+	f.metrics.admissions.WithLabelValues(outcome).Inc()
+	f.Log.Debug("looked at a job", "job", job.Key().String(), "plan", plan, "outcome", outcome, "delay", delay.String())
+}
+
+// enter waits for a place, or answers that there is none.
+func enter(ctx context.Context, w http.ResponseWriter, places chan<- struct{}) bool {
+	select {
+	case places <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		tooBusy(w)
+		return false
+	}
+}
+
+func tooBusy(w http.ResponseWriter) {
+	w.Header().Set("Retry-After", "1")
+	http.Error(w, "prorata: too many jobs are being submitted at once", http.StatusTooManyRequests)
+}
+
+// readBody reads a request within the limits of size and time, or answers it. The deadlines also keep
+// a slow caller from holding up the queue, whose turn may be held while the answer is written.
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(callTimeout)) // every server of net/http has deadlines
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxJobBytes))
+	_ = control.SetReadDeadline(time.Time{})
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		http.Error(w, fmt.Sprintf("prorata: the job is larger than the limit of %d MiB", MaxJobBytes>>20), http.StatusRequestEntityTooLarge)
+	} else if err != nil {
+		http.Error(w, "prorata: the job did not arrive in time", http.StatusRequestTimeout)
+	}
+	return body, err == nil
+}
+
+// forward passes a request on with another body, and reports whether Nomad accepted it.
+func (f *front) forward(w http.ResponseWriter, r *http.Request, body []byte, notes []string) bool {
+	answer := &answer{notes: notes}
+	r = r.Clone(context.WithValue(r.Context(), notesKey{}, answer))
+	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	if len(notes) > 0 {
+		r.Header.Del("Accept-Encoding")
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Now().Add(callTimeout))
+	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // as above
+	f.proxy.ServeHTTP(w, r)
+	return answer.accepted
+}
+
+// answer goes with a job to Nomad.
+type answer struct {
+	notes    []string
+	accepted bool
+}
+
+// addNotes puts admission's notes among Nomad's warnings, which its command line prints.
+func addNotes(response *http.Response) error {
+	answer, ok := response.Request.Context().Value(notesKey{}).(*answer)
+	if !ok {
+		return nil
+	}
+	if answer.accepted = response.StatusCode == http.StatusOK; !answer.accepted || len(answer.notes) == 0 {
+		return nil
+	}
+	var fields map[string]json.RawMessage
+	if err := errors.Join(json.NewDecoder(response.Body).Decode(&fields), response.Body.Close()); err != nil || fields == nil {
+		return errors.Join(errors.New("Nomad's answer is not a JSON object"), err) //nolint:staticcheck // a name
+	}
+	var warnings string
+	_ = json.Unmarshal(fields["Warnings"], &warnings) // there may be none
+	for _, note := range answer.notes {
+		warnings = strings.TrimSpace(warnings + "\n" + notePrefix + note)
+	}
+	fields["Warnings"], _ = json.Marshal(warnings)
+	body, err := json.Marshal(fields)
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	response.Header.Set("Content-Length", strconv.Itoa(len(body)))
+	return err
+}

@@ -1,0 +1,59 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+)
+
+// ownRegion returns the region of the agent that the operator talks to. An error is an [Unready].
+func (o *Operator) ownRegion(ctx context.Context) (string, error) {
+	if region := o.region.Load(); region != nil {
+		return *region, nil
+	}
+	var members nomad.ServerMembers
+	if _, err := o.Nomad.Own.Raw().Query("/v1/agent/members", &members, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
+		o.Log.Warn("cannot ask Nomad for its region, which needs node:read", "error", err)
+		return "", Unready{errors.New("the operator does not know its region; its log says why")}
+	}
+	o.region.Store(&members.ServerRegion)
+	return members.ServerRegion, nil
+}
+
+// serves reports whether the region that a caller has named, if any, is the one that the operator sees.
+func (o *Operator) serves(ctx context.Context, region string) (bool, error) {
+	if region == "" || region == nomad.GlobalRegion {
+		return true, nil
+	}
+	own, err := o.ownRegion(ctx)
+	return region == own, err
+}
+
+// sendElsewhere passes on a job that is for another region, unless it cannot do without admission.
+func (o *Operator) sendElsewhere(ctx context.Context, s Submission) error {
+	own, err := o.ownRegion(ctx)
+	if err != nil {
+		return err
+	}
+	gangs, err := s.Job.WantedGangs(time.Time{})
+	needy := len(gangs) > 0
+	for _, group := range s.Job.TaskGroups {
+		for _, task := range group.Tasks {
+			size, problem := s.Job.Size(group, task)
+			needy, err = needy || size != jobspec.Size{}, errors.Join(err, problem)
+		}
+	}
+	if err == nil && needy {
+		err = fmt.Errorf("gangs and sizes in meta need the operator of the job's own region, and this one serves only %q", own)
+	}
+	if err != nil {
+		return Refusal{err}
+	}
+	s.Send(s.Job, nil)
+	return nil
+}
