@@ -1,59 +1,130 @@
 package e2e
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 )
 
-// BenchmarkContainerStart times whole runs of `true`, from the command to the container's deletion.
-// Each round has one run of every kind, and what is added is the median of the differences by round.
-func BenchmarkContainerStart(b *testing.B) {
-	const rounds = 61
-	compare := func(b *testing.B, names []string, command func(name string) *exec.Cmd) {
-		times := make([][]float64, len(names))
-		for round := range rounds {
-			for i := range names {
-				at := (round + i) % len(names)
-				cmd := command(names[at])
-				began := time.Now()
-				succeed(b, cmd)
-				times[at] = append(times[at], time.Since(began).Seconds()*1000)
-			}
-		}
-		middle := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[rounds/2] }
-		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(middle(times[0]), "plain-ms")
-		for i := 1; i < len(names); i++ {
-			for round := range rounds {
-				times[i][round] -= times[0][round]
-			}
-			b.ReportMetric(middle(times[i]), names[i]+"-added-ms")
+// startBenchMachine has in memory what a host has in /run: the grants' folders and the bundles. The
+// ledger stays on disk.
+func startBenchMachine(b testing.TB) (m *machine, run string) {
+	needRoot(b)
+	h := newHost(b, "h100:2").public()
+	run, err := os.MkdirTemp("/dev/shm", "prorata-")
+	check(b, err)
+	b.Cleanup(func() { check(b, os.RemoveAll(run)) })
+	check(b, os.Chmod(run, 0o755))
+	check(b, os.Symlink(run, filepath.Dir(h.Socket())))
+	return machineOn(h.start()), run
+}
+
+// withSystemCache gives an image this host's linker cache, since the driver has to be added to one of a real size.
+func (i image) withSystemCache() image {
+	i.copy("/etc/ld.so.cache", "/etc/ld.so.cache")
+	check(i.m.t, os.MkdirAll(i.path("/etc/ld.so.conf.d"), 0o755))
+	return i
+}
+
+// fresh returns an image under a new, empty layer on disk, as an engine gives each container.
+func (i image) fresh() (image, func()) {
+	dir, err := os.MkdirTemp(i.m.Dir, "layer-")
+	check(i.m.t, err)
+	const script = `cd "$0" && chmod 755 . && mkdir upper work root && mount -t overlay -o "lowerdir=$1,upperdir=upper,workdir=work" overlay root`
+	succeed(i.m.t, i.m.command("sh", "-c", script, dir, i.dir))
+	return image{i.m, dir + "/root"}, func() { succeed(i.m.t, i.m.command("umount", dir+"/root")) }
+}
+
+// timeStart runs a container that prints a line. It returns the milliseconds until that line, until the command
+// has exited, and of processor time in the command and its children.
+func timeStart(b testing.TB, cmd *exec.Cmd) [3]float64 {
+	var complaints bytes.Buffer
+	cmd.Stderr = &complaints
+	output, err := cmd.StdoutPipe()
+	check(b, err)
+	began := time.Now()
+	check(b, cmd.Start())
+	line, _ := bufio.NewReader(output).ReadString('\n')
+	started := time.Since(began)
+	if err := cmd.Wait(); err != nil || line != "started\n" {
+		b.Fatalf("%v printed %q and ended with %v:\n%s", cmd.Args, line, err, &complaints)
+	}
+	return [3]float64{started.Seconds() * 1000, time.Since(began).Seconds() * 1000, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds() * 1000}
+}
+
+// compareStarts has one run of every kind in each round. What is added is the median of the differences by round.
+func compareStarts(b *testing.B, kinds, figures []string, measure func(kind string) [3]float64) {
+	rounds, err := strconv.Atoi(cmp.Or(os.Getenv("PRORATA_BENCH_ROUNDS"), "61"))
+	check(b, err)
+	times := make([][][3]float64, len(kinds))
+	for round := range rounds {
+		for i := range kinds {
+			at := (round + i) % len(kinds)
+			times[at] = append(times[at], measure(kinds[at]))
 		}
 	}
+	b.ReportMetric(0, "ns/op")
+	for f, figure := range figures {
+		line := figure + ":"
+		for k, kind := range kinds {
+			values := make([]float64, rounds)
+			for round := range values {
+				if values[round] = times[k][round][f]; k > 0 {
+					values[round] -= times[0][round][f]
+				}
+			}
+			slices.Sort(values)
+			line += fmt.Sprintf("  %s %.1f (%.1f to %.1f)", kind, values[rounds/2], values[rounds/4], values[rounds*3/4])
+			if f == 0 {
+				b.ReportMetric(values[rounds/2], kind+"-ms")
+			}
+		}
+		b.Log(line)
+	}
+}
 
+// BenchmarkContainerStart times a container from its engine's command to its program's first line, and reports
+// what each entrance adds to that. It logs the quartiles, and the same for a whole run, to the container's deletion.
+// The program is a static echo, so loading the stub is not counted: BenchmarkStub has that.
+func BenchmarkContainerStart(b *testing.B) {
 	b.Run("runc", func(b *testing.B) {
-		i := startMachine(b, "h100:2").newImage()
-		compare(b, []string{"plain", "hook", "wrapper", "no-share"}, func(name string) *exec.Cmd {
-			bundle := i.bundle("true")
-			switch name {
-			case "hook":
+		m, run := startBenchMachine(b)
+		i := m.newImage().withSystemCache()
+		compareStarts(b, []string{"plain", "+hook", "+wrapper", "+no-share"}, []string{"start", "whole run", "processor"}, func(kind string) [3]float64 {
+			root, unmount := i.fresh()
+			defer unmount()
+			bundle := root.bundle("echo", "started")
+			bundle.dir = filepath.Join(run, bundle.id)
+			switch kind {
+			case "+hook":
 				bundle.hooked().Hooks.Poststop = nil
-			case "wrapper":
+			case "+wrapper":
 				bundle.wrapped()
-			case "no-share":
+			case "+no-share":
 				bundle.wrapped().Annotations = nil
 			}
-			return bundle.run()
+			defer m.awaitGrants(0) // so that no run pays for the end of the one before
+			return timeStart(b, bundle.run())
 		})
 	})
 	for _, version := range []string{"1.6", "2"} {
 		b.Run("containerd-"+version, func(b *testing.B) {
-			c := startMachine(b, "h100:2").newContainerd(version).up()
-			flags := map[string]string{"no-share": "--runtime " + shimName, "shim": "--runtime " + shimName + " --annotation prorata/shares=25"}
-			compare(b, []string{"plain", "shim", "no-share"}, func(name string) *exec.Cmd {
-				return c.command(c.runArgs(c.id(name), "--rm "+flags[name], "true")...)
+			m, _ := startBenchMachine(b)
+			c := m.newContainerd(version)
+			c.launch()
+			succeed(b, c.command(c.ctr("images", "import", m.newImage().withSystemCache().archive(imageName))...))
+			flags := map[string]string{"+no-share": "--runtime " + shimName, "+shim": "--runtime " + shimName + " --annotation prorata/shares=25"}
+			compareStarts(b, []string{"plain", "+shim", "+no-share"}, []string{"start", "whole run"}, func(kind string) [3]float64 {
+				defer m.awaitGrants(0)
+				return timeStart(b, c.command(c.runArgs(c.id("a"), "--rm "+flags[kind], "echo", "started")...))
 			})
 		})
 	}
