@@ -112,6 +112,9 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 		"Compute request":     {Real: wrapperspb.Double(holding.ComputePercent), Unit: "%"},
 		"Allocations refused": {Integer: wrapperspb.Int64(int64(min(holding.Refusals, math.MaxInt64)))},
 	}
+	if used := meanCompute(grant.Devices); used != nil {
+		values["Compute used"] = &wire.Stat{Real: wrapperspb.Double(*used), Unit: "%"}
+	}
 	if slice := holding.Slice; slice != nil {
 		values["Slice"] = textStat(fmt.Sprintf("%d (%s)", slice.ID, slice.Template))
 	}
@@ -119,6 +122,18 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 		values["Warning"] = textStat(strings.Join(grant.Warnings, "; "))
 	}
 	return values
+}
+
+// meanCompute is of each device, as the request is. It is nil unless the use of all is known.
+func meanCompute(holdings []api.Holding) *float64 {
+	var sum float64
+	for _, holding := range holdings {
+		if holding.ComputeUsedPercent == nil {
+			return nil
+		}
+		sum += *holding.ComputeUsedPercent
+	}
+	return new(sum / float64(len(holdings)))
 }
 
 func textStat(text string) *wire.Stat {

@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"html"
 	"net/http"
 	"os"
 	"os/exec"
@@ -33,46 +32,44 @@ func awaitText(t testing.TB, look func() string, wanted ...string) (text string)
 	return text
 }
 
-// browse returns a page as Chromium has it once its scripts have run. It can reach no other host.
-func (h host) browse(address string) string {
-	h.t.Helper()
-	cmd := exec.Command(needProgram(h.t, "chromium"), "--headless", "--disable-gpu", "--disable-background-networking", "--no-proxy-server",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir="+filepath.Join(h.Dir, "chromium"),
-		"--virtual-time-budget=1500", "--dump-dom", address)
-	if os.Geteuid() == 0 {
-		cmd.Args = append(cmd.Args, "--no-sandbox") // as root it does not start without
-	}
-	return succeed(h.t, cmd)
-}
-
 func TestThePagesAndTop(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "h100:2").following()
 	c.host = c.monitored()
 	c.up()
-	job := testbed.Job(awkwardName, "raw_exec", []string{"/bin/sleep", "1000"}, onCard(0, 40))
+	job := testbed.Job(awkwardName, "raw_exec", []string{"/bin/sh", "-c", "(echo take=3696MiB; sleep 1000) | " + c.Tree.Probe() + " -"}, onCard(0, 40))
 	job.Name = new("awkward")
 	c.submit(job)
 	c.awaitJobs(awkwardName)
 	lopsided := c.reserve(api.Request{MemoryBytes: 10 * h100Share, ComputePercent: 50, Selector: api.Selector{Use: []string{"1"}}, Command: "/bin/train --key=hunter2"})
 	c.probe(lopsided).do("take=624MiB")
-	isText := func(t *testing.T, page string) {
-		contains(t, html.UnescapeString(page), "default/"+awkwardName)
-		equal(t, "images and secrets in the page", strings.Count(page, "<img")+strings.Count(page, "hunter2"), 0)
+	b := startBrowser(t)
+	// The job has 4 GiB of its 31.7 GiB, which is 12.6% of a plot that is 110% high.
+	const jobsPlot = `document.querySelector('[aria-label="Memory used and given"] .used').getAttribute("points").includes(",97.4")`
+	isText := func(t *testing.T) {
+		contains(t, b.evaluate("document.body.textContent"), "default/"+awkwardName)
+		equal(t, "images and secrets in the page", b.evaluate(`document.images.length + " " + document.body.innerHTML.includes("hunter2")`), "0 false")
 	}
-	// A title's < is escaped by some versions of Chromium only.
-	withoutTitles := func(page string) string { return strings.ReplaceAll(page, `&quot;<img`, "") }
 
 	t.Run("the host's page", func(t *testing.T) {
-		h := host{c.Host, t}
-		isText(t, withoutTitles(awaitText(t, func() string { return h.browse(h.metricsURL()) },
-			"110 of 200 shares free, 40 stranded", "more memory is left than compute", "1 GiB of 7.9 GiB", "0% of 50%", "width: 40%", "<polyline")))
+		b.t = t
+		b.open(host{c.Host, t}.metricsURL())
+		awaitText(t, b.text, "110 of 200 shares free, 40 stranded", "more memory is left than compute", "1 GiB of 7.9 GiB", "0% of 50%", "over the last")
+		b.await(`document.querySelector(".bar div").style.width === "40%" && document.getElementById("login").hidden`)
+		b.await(jobsPlot)
+		isText(t)
+		b.photograph("host")
 	})
 	t.Run("the cluster's page", func(t *testing.T) {
 		cmd := c.Prorata("operator")
 		cmd.Env = append(cmd.Env, "NOMAD_ADDR="+c.nomad.Address())
-		address := launchOperator(t, cmd).urls["API"] + "/prorata/"
-		isText(t, withoutTitles(awaitText(t, func() string { return host{c.Host, t}.browse(address) }, "60 of 100 shares free", "There are no gangs.")))
+		b.t = t
+		b.open(launchOperator(t, cmd).urls["API"] + "/prorata/")
+		awaitText(t, b.text, "60 of 100 shares free, 0% busy", "There are no gangs.", "4 GiB of 31.6 GiB", "0% of 40%", "over the last",
+			"(outside Nomad)", "110 of 200 shares free, 0 stranded")
+		b.await(jobsPlot)
+		isText(t)
+		b.photograph("cluster")
 	})
 	t.Run("top", func(t *testing.T) {
 		tmux := func(args ...string) string {
@@ -92,6 +89,9 @@ func TestThePagesAndTop(t *testing.T) {
 		awaitText(t, screen, lopsided.Grant.ID)
 		tmux("resize-window", "-x", "102", "-y", "20")
 		contains(t, succeed(t, c.Prorata("top")), awkwardPrinted, "40 stranded")
+		var picture board.Board
+		check(t, json.Unmarshal([]byte(succeed(t, c.Prorata("top", "--json"))), &picture))
+		equal(t, "a tenant in JSON", picture.Cards[0].Tenants[0].Name, "default/"+awkwardName+"/"+testbed.TaskName)
 		c.crash()
 		awaitText(t, screen, "NOT UP TO DATE", "train")
 		c.start()
@@ -139,5 +139,24 @@ func TestTheClusterPageShowsWhatATokenMayRead(t *testing.T) {
 	for _, token := range []string{"", "00000000-0000-0000-0000-000000000000"} {
 		text := see(token)()
 		equal(t, "whether a stranger is shown nothing in "+text, strings.HasPrefix(text, "403") || strings.Contains(text, `"cards":[],"queue":[]`), true)
+	}
+
+	b := startBrowser(t)
+	b.open(o.urls["API"] + "/prorata/")
+	b.enter("token", " "+f.server.Token+" ")
+	awaitText(t, b.text, "private/hidden", "0 MiB of 23.7 GiB", "0% of 30%")
+	b.enter("token", reader)
+	text = awaitText(t, b.text, "(other namespaces)", "default/gang")
+	equal(t, "mentions of another namespace", strings.Count(text, "private"), 0)
+	b.photograph("token")
+	b.call("Page.reload")
+	b.await(`performance.getEntriesByType("navigation")[0].type === "reload" && document.body.innerText.includes("default/open")`)
+	equal(t, "the token in the address, a cookie or lasting storage", b.evaluate("location.search + document.cookie + localStorage.length"), "0")
+	for _, wrong := range []struct{ token, want string }{
+		{"00000000-0000-0000-0000-000000000000", "Not up to date"}, {"“" + reader + "”", "that is not a Nomad token"},
+	} {
+		b.enter("token", wrong.token)
+		text = awaitText(t, b.text, wrong.want)
+		equal(t, "what is left of the cluster in "+text, strings.Count(text, "default/")+strings.Count(text, "shares free"), 0)
 	}
 }

@@ -54,7 +54,8 @@ func eachContainerd(t *testing.T, test func(*testing.T, *containerd)) {
 	for version := range criSettings {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			test(t, startMachine(t, "h100:2").newContainerd(version))
+			needRoot(t)
+			test(t, machineOn(newHost(t, "h100:2").public().monitored().start()).newContainerd(version))
 		})
 	}
 }
@@ -131,6 +132,7 @@ func TestShimGivesAContainerItsShare(t *testing.T) {
 		id := c.up().id("a")
 		running := c.runHolder(id)
 		grant := c.checkShare(running, true)
+		c.awaitMetric("prorata_grant_memory_used_bytes", fmt.Sprintf(`workload=%q,container=%[1]q}`, id), 15*GiB+contextBytes)
 		for _, verb := range []string{"pause", "resume", "ps", "metrics"} {
 			succeed(t, c.command(c.ctr("tasks", verb, id)...))
 		}

@@ -113,10 +113,13 @@ func TestPodGetsItsShareThroughARuntimeHandler(t *testing.T) {
 		check(t, err)
 		grant := c.checkShare(running, true)
 		equal(t, "the grant's names", grant.Container.PodNamespace+" "+grant.Container.Pod+" "+grant.Container.Name, "default quarter cuda")
+		c.awaitMetric("prorata_grant_memory_used_bytes", `namespace="default",workload="quarter",pod="quarter",container="cuda"}`, 15*GiB+contextBytes)
 
 		// The pod's shim lives on, and must hold nothing for a container that has gone or never came.
 		running.kill()
 		c.awaitGrants(0)
+		contains(t, succeed(t, c.Prorata("explain", grant.Container.ID[:12])), "default/quarter/cuda", "25 share(s)", "its command has exited")
+		equal(t, "the bill's row", fmt.Sprint(c.bill("--by", "namespace,job,task").Rows[0].Group), "map[job:quarter namespace:default task:cuda]")
 		_, err = p.add("typo", map[string]string{"prorata/containers": "typo"}, "missing")
 		contains(t, fmt.Sprint(err), `"missing"`)
 		_, err = p.add("greedy", map[string]string{"prorata/containers": "greedy", "prorata/devices": "3"}, "true")

@@ -5,13 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 	bill "github.com/prorata-gpu/prorata/internal/usage"
 )
@@ -95,27 +93,32 @@ func TestExplainTellsOfRefusalsAndKills(t *testing.T) {
 	contains(t, succeed(t, h.Prorata("explain", h.status().Breaches[0].Grants[0])), "1 process(es), in 1 breach(es)", "killed pid")
 }
 
-func TestAThousandRestartsLeaveLittleBehind(t *testing.T) {
+func TestNPUsAreBilledByWhatTheySetAside(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, "h100:1")
-	c.host = c.monitored()
-	c.up()
-	fingerprint := func() string {
-		text, err := json.Marshal(c.awaitShares(100, "").NodeResources.Devices)
+	needRoot(t)
+	// 3 GiB takes a vNPU of two of the seven shares. A whole chip's peak includes what its driver holds.
+	for request, c := range map[string]struct {
+		shares      float64
+		peak        string
+		recommended int
+	}{"--memory=3GiB": {2, "1 GiB", 1}, "--shares=7": {7, "2.8 GiB", 2}} {
+		h := newHost(t, "310p3").monitored()
+		h.Config = "gpuInfoConfig: " + h.file("prices.yaml", "[{model: 310P3, fullModelName: 310P3, vendor: Huawei, costPerHour: 0.7}]")
+		tenant, err := testbed.StartDaemon(h.start().Prorata("run", request, "--", "npu-smi", "take", "1024", "wait"), filepath.Join(h.Dir, "tenant.log"))
 		check(t, err)
-		return string(text)
-	}
-	before := fingerprint()
-	request := api.Request{ShareIDs: c.status().Devices[0].ShareIDs()[:10]}
-	for range 1000 {
-		c.reserve(request) // as Nomad does for each new allocation
-	}
-	equal(t, "series of grants", strings.Count(c.scrape(), "\nprorata_grant_memory_limit_bytes"), 1)
-	equal(t, "the fingerprint", fingerprint(), before)
-	check(t, c.Stop(syscall.SIGTERM))
-	info, err := os.Stat(filepath.Join(c.StateDir(), "usage", "current.json"))
-	check(t, err)
-	if lines := strings.Count(c.Log(), "\n"); info.Size() > 20<<10 || lines > 2020 {
-		t.Fatalf("the records take %d bytes, and the log has %d lines", info.Size(), lines)
+		t.Cleanup(func() { _ = tenant.Stop(syscall.SIGKILL) })
+		awaitText(t, tenant.Log, "took 1024 MiB")
+		h.awaitMetric("prorata_grant_memory_measured_bytes", `workload="npu-smi"`, GiB)
+		awaitText(t, func() string { return succeed(t, h.Prorata("explain", "npu-smi")) }, "Peak memory  "+c.peak)
+		_ = tenant.Stop(syscall.SIGKILL)
+		h.awaitGrants(0)
+
+		stories, err := h.Client().Stories(t.Context(), "npu-smi")
+		check(t, err)
+		want, report := c.shares*stories[0].Ended.Sub(stories[0].Created).Hours(), h.bill()
+		if math.Abs(report.Total.ShareHours-want) > 1e-12 || math.Abs(report.Total.Cost-want*0.1) > 1e-12 {
+			t.Fatalf("%s comes to %+v, want %v share-hours at 0.1 each", request, report.Total, want)
+		}
+		equal(t, "the recommended shares", report.Advice[0].Recommended, c.recommended)
 	}
 }

@@ -57,7 +57,8 @@ func (o *Operator) boardFor(ctx context.Context, token string) (board.Board, err
 		return b, err
 	}
 
-	sites, readable := o.Cluster().Sites, map[string]bool{}
+	sites, uses, readable := o.Cluster().Sites, o.use.look(), map[string]bool{}
+	var silent []string
 	for _, site := range sites {
 		for _, allocation := range site.Allocations {
 			if _, asked := readable[allocation.Job.Namespace]; asked {
@@ -70,16 +71,28 @@ func (o *Operator) boardFor(ctx context.Context, token string) (board.Board, err
 			}
 			readable[allocation.Job.Namespace] = status != http.StatusForbidden
 		}
-		for i, group := range site.Groups {
-			if group.Shared() {
-				b.Cards = append(b.Cards, cardOf(site, i, readable))
-			}
+		use := uses[site.ID]
+		b.Cards = append(b.Cards, cardsOf(site, use, func(namespace string) bool { return readable[namespace] })...)
+		if use.err != nil {
+			silent = append(silent, fmt.Sprintf("%s (%v)", site.Name, use.err))
 		}
 	}
-	return b, nil
+	if len(silent) > 0 {
+		b.Notes = []string{fmt.Sprintf("The use is not known on %d node(s), such as %s.", len(silent), silent[0])}
+	}
+	return o.use.history.Added(b), nil
 }
 
-func cardOf(site *cluster.Site, index int, readable map[string]bool) board.Card {
+func cardsOf(site *cluster.Site, use nodeUse, readable func(namespace string) bool) (cards []board.Card) {
+	for i, group := range site.Groups {
+		if group.Shared() {
+			cards = append(cards, cardOf(site, i, use.groups[group.GroupID], readable))
+		}
+	}
+	return cards
+}
+
+func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace string) bool) board.Card {
 	group := site.Groups[index]
 	card := board.Card{
 		ID: site.ID + "/" + group.Name, Name: fmt.Sprintf("%d of %s", group.Index, site.Name), Model: group.Model,
@@ -88,32 +101,53 @@ func cardOf(site *cluster.Site, index int, readable map[string]bool) board.Card 
 	if group.Pooled {
 		card.Name = fmt.Sprintf("pool of %d on %s", group.Cards, site.Name)
 	}
-	tenant := func(id, name string, shares int) board.Tenant {
-		return board.Tenant{
+	percent := func(shares int) float64 { return 100 * float64(shares) / float64(group.Shares) }
+	add := func(id, name string, shares int, shareIDs []string) {
+		if shares <= 0 {
+			return
+		}
+		tenant := board.Tenant{
 			ID: id, Name: name, Shares: float64(shares),
-			MemoryBytes: uint64(shares*group.ShareMiB) << 20, ComputePercent: 100 * float64(shares) / float64(group.Shares),
+			MemoryBytes: uint64(shares*group.ShareMiB) << 20, ComputePercent: percent(shares),
 		}
+		use.addTo(&tenant, shareIDs)
+		card.Tenants = append(card.Tenants, tenant)
 	}
-	var held, hidden int
+	var held int
+	var hidden []string
 	for _, allocation := range site.Allocations {
-		shares := len(allocation.Instances[group.GroupID])
-		if held += shares; !readable[allocation.Job.Namespace] {
-			hidden += shares
-		} else if shares > 0 {
-			card.Tenants = append(card.Tenants, tenant(fmt.Sprintf("%.8s", allocation.ID), allocation.Job.String(), shares))
+		shares := allocation.Instances[group.GroupID]
+		if held += len(shares); readable(allocation.Job.Namespace) {
+			add(fmt.Sprintf("%.8s", allocation.ID), allocation.Job.String(), len(shares), shares)
+		} else {
+			hidden = append(hidden, shares...)
 		}
 	}
-	if hidden > 0 {
-		card.Tenants = append(card.Tenants, tenant("", "(other namespaces)", hidden))
+	add("", "(other namespaces)", len(hidden), hidden)
+	// On a card that is in order, the plugin withholds just the shares that have been granted round Nomad.
+	if flagOf(group, "healthy") && !flagOf(group, "cordoned") && !group.Pooled {
+		outside := max(card.Shares-held-card.Free, 0)
+		add("", "(outside Nomad)", outside, nil)
+		held += outside
 	}
+	card.ComputePercent, card.Busy = percent(held)/float64(max(group.Cards, 1)), use.busy()
 	card.Stranded = max(card.Shares-held-card.Free, 0)
 	switch {
 	case !site.Open:
 		card.Close("the node takes no allocations")
 	case card.Free > 0 && (site.Free.CPU < leastCPU || site.Free.MemoryMB < leastMemoryMB):
 		card.Close("the node has no CPU or memory left")
-	case len(group.Unhealthy) > 0:
-		card.Problem = "unhealthy or cordoned"
+	case card.Stranded > 0 && group.Pooled:
+		card.Problem = "unhealthy, cordoned or in use outside Nomad"
+	case card.Stranded > 0 && flagOf(group, "cordoned"):
+		card.Problem = "cordoned"
+	case card.Stranded > 0:
+		card.Problem = "unhealthy"
 	}
 	return card
+}
+
+func flagOf(group *cluster.Group, name string) bool {
+	attribute := group.Attributes[name]
+	return attribute != nil && attribute.BoolVal != nil && *attribute.BoolVal
 }

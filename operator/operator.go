@@ -53,6 +53,7 @@ type Operator struct {
 	planner  *planner.Planner
 	promises *promises
 	metrics  *metrics
+	use      useWatch
 
 	network *reload.Value[planner.Network]
 	region  atomic.Pointer[string]
@@ -90,6 +91,7 @@ func New(options Options) (*Operator, error) {
 func (o *Operator) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { o.view.Run(ctx) })
+	tasks.Go(func() { o.followUse(ctx) })
 	tasks.Go(func() { o.runQueue(ctx) })
 	if o.Elect {
 		tasks.Go(func() { o.campaign(ctx) })

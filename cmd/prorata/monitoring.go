@@ -40,10 +40,11 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 		}
 		log.Info("serving metrics", "address", listener.Addr().String())
 		routes, history := telemetry.Routes(h.Snapshot), &board.History{}
+		look := func() board.Board { return board.OfHost(h.Snapshot()) }
 		routes.Handle("/", board.Handler(func(http.ResponseWriter, *http.Request) (board.Board, bool) {
-			return history.Added(board.OfHost(h.Snapshot())), true
+			return history.Added(look()), true
 		}))
-		tasks.Go(func() error { history.Run(ctx, h.Snapshot); return nil })
+		tasks.Go(func() error { history.Run(ctx, look); return nil })
 		tasks.Go(func() error { return telemetry.Serve(ctx, listener, routes) })
 	}
 	if file != nil {

@@ -27,7 +27,7 @@ const (
 )
 
 func topCommand() *cobra.Command {
-	var once bool
+	var once, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "top",
 		Short: "Watch the devices and what each tenant uses",
@@ -37,6 +37,9 @@ func topCommand() *cobra.Command {
 			status, err := client.Status(cmd.Context())
 			if err != nil {
 				return err
+			}
+			if asJSON {
+				return report.JSON(os.Stdout, board.OfHost(status))
 			}
 			if once || !term.IsTerminal(unix.Stdin) || !term.IsTerminal(unix.Stdout) || os.Getenv("TERM") == "dumb" {
 				_, err := fmt.Println(strings.TrimSpace(strings.Join(report.Board(board.OfHost(status), 80, false), "\n")))
@@ -48,6 +51,7 @@ func topCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&once, "once", false, "print one picture and exit, as when the output is not a terminal")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one picture as JSON")
 	return cmd
 }
 

@@ -28,14 +28,16 @@ type Card struct {
 	Problem string `json:"problem,omitempty"`
 	Shares  int    `json:"shares"`
 	// Free shares can be granted. Stranded ones are nobody's, and yet cannot.
-	Free     int      `json:"free"`
-	Stranded int      `json:"stranded"`
-	Busy     *int     `json:"busy_percent,omitempty"`
-	Tenants  []Tenant `json:"tenants"`
-	History  []Point  `json:"history,omitempty"`
+	Free     int `json:"free"`
+	Stranded int `json:"stranded"`
+	// ComputePercent is what its tenants have been given together, and Busy what is used.
+	ComputePercent float64  `json:"compute_percent"`
+	Busy           *int     `json:"busy_percent,omitempty"`
+	Tenants        []Tenant `json:"tenants"`
+	History        []Point  `json:"history,omitempty"`
 }
 
-// Tenant is one grant or allocation on a card.
+// Tenant is one grant or allocation on a card, or with no ID the sum of several.
 type Tenant struct {
 	ID     string  `json:"id"`
 	Name   string  `json:"name"`
@@ -47,6 +49,7 @@ type Tenant struct {
 	MemoryUsedBytes    *uint64  `json:"memory_used_bytes,omitempty"`
 	ComputeUsedPercent *float64 `json:"compute_used_percent,omitempty"`
 	Remarks            string   `json:"remarks,omitempty"`
+	History            []Point  `json:"history,omitempty"`
 }
 
 // Gang is a job in the operator's queue.
@@ -87,6 +90,7 @@ func cardOf(d api.Device) Card {
 		card.Problem = "not shared"
 		return card
 	}
+	card.ComputePercent = d.Capacity().ComputePercent() - d.FreeComputePercent
 	// A share is both memory and compute, so what is left of only one is no use.
 	memory := min(int(d.FreeMemoryBytes/d.ShareBytes), d.Shares)
 	compute := int(math.Floor(d.FreeComputePercent*float64(d.Shares+d.ReservedShares)/100 + 1e-6))

@@ -36,22 +36,43 @@ function bar(card) {
   return element("div", "bar", ...tenants, part("stranded", card.stranded, "stranded"));
 }
 
-function chart(history) {
-  const shape = (tag, attributes) => {
-    const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
-    return made;
-  };
-  const seconds = history.at(-1).time - history[0].time;
-  const line = (key) => history.map((point) => `${point.time - history[0].time},${100 - (point[key] ?? 0)}`).join(" ");
-  const span = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
-  const caption = `Compute used (filled) and requested (dashed), 0 to 100%, over the last ${span}`;
-  const drawing = shape("svg", { viewBox: `0 0 ${seconds} 100`, preserveAspectRatio: "none", role: "img", "aria-label": caption });
-  drawing.append(
-    shape("polygon", { class: "used", points: `0,100 ${line("used")} ${seconds},100` }),
-    shape("polyline", { class: "requested", points: line("requested") }),
-  );
-  return [element("p", "faint", caption), drawing];
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.append(...children);
+  return made;
+}
+
+// plot draws use against what was given, from 0 to top. A card's plots all span the same time, from start to
+// end. Where the use was not known there is a gap.
+function plot(history, { start, end }, top, used, given, caption) {
+  const at = (point, value) => `${point.time - start},${top - value}`;
+  const stretches = [[]];
+  history.forEach((point) => (used(point) === undefined ? stretches.push([]) : stretches.at(-1).push(point)));
+  const area = (points) => shape("polygon", {
+    class: "used",
+    points: [at(points[0], 0), ...points.map((point) => at(point, used(point))), at(points.at(-1), 0)].join(" "),
+  });
+  return shape("svg", { viewBox: `0 0 ${end - start} ${top}`, preserveAspectRatio: "none", role: "img", "aria-label": caption },
+    ...stretches.filter((points) => points.length > 0).map(area),
+    shape("polyline", { class: "requested", points: history.map((point) => at(point, given(point))).join(" ") }));
+}
+
+const computeUsed = (point) => point.used;
+const computeGiven = (point) => point.requested;
+
+function cardPlot(history, span) {
+  const seconds = span.end - span.start;
+  const length = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
+  const caption = `Compute used (filled) and requested (dashed), 0 to 100%, over the last ${length}`;
+  return [element("p", "faint", caption), plot(history, span, 100, computeUsed, computeGiven, caption)];
+}
+
+// tenantCell has a figure over its plot, which is as high as the most that was used or given.
+function tenantCell(text, history, span, used, given, what) {
+  if (!span || !history?.some((point) => used(point) !== undefined)) return text;
+  const top = 1.1 * Math.max(1, ...history.map((point) => Math.max(used(point) ?? 0, given(point))));
+  return element("div", "small", text, plot(history, span, top, used, given, `${what} used and given`));
 }
 
 function cardSection(card) {
@@ -62,14 +83,15 @@ function cardSection(card) {
     element("h2", "", `Device ${card.name} `, element("span", "", card.model)),
     element("p", "", facts.join(", "), element("span", "warn", card.problem ? ` (${card.problem})` : "")),
     bar(card));
-  if (card.history?.length > 1) section.append(...chart(card.history));
+  const span = card.history?.length > 1 && { start: card.history[0].time, end: card.history.at(-1).time };
+  if (span) section.append(...cardPlot(card.history, span));
   if (card.tenants.length > 0) {
-    section.append(table(["Tenant", "Shares", "Memory", "Compute", ""], card.tenants.map((tenant, i) => [
-      element("span", "", element("span", `swatch ${colour(i)}`), tenant.name, element("span", "faint", ` ${tenant.id}`)),
+    section.append(table(["Tenant", "Shares", "Memory", "Compute"], card.tenants.map((tenant, i) => [
+      element("div", "", element("span", `swatch ${colour(i)}`), tenant.name,
+        element("div", "faint", [tenant.id, tenant.remarks].filter(Boolean).join(", "))),
       tenths(tenant.shares),
-      against(size, tenant.memory_used_bytes, tenant.memory_bytes),
-      against(percent, tenant.compute_used_percent, tenant.compute_percent),
-      element("span", "faint", tenant.remarks ?? ""),
+      tenantCell(against(size, tenant.memory_used_bytes, tenant.memory_bytes), tenant.history, span, (point) => point.memory, () => 100, "Memory"),
+      tenantCell(against(percent, tenant.compute_used_percent, tenant.compute_percent), tenant.history, span, computeUsed, computeGiven, "Compute"),
     ])));
   }
   return section;
@@ -92,15 +114,28 @@ function show(board) {
   byID("board").replaceChildren(...sections);
 }
 
+function clear() {
+  byID("totals").textContent = "";
+  byID("board").replaceChildren();
+}
+
 async function refresh() {
+  const token = sessionStorage.getItem("token");
+  const outdated = () => token !== sessionStorage.getItem("token"); // the answer is for a token that has been replaced
   let trouble = "";
   try {
-    const token = sessionStorage.getItem("token");
+    if (token) byID("login").hidden = false;
+    if (/[^!-~]/.test(token ?? "")) {
+      clear();
+      throw new Error("that is not a Nomad token; give its secret ID alone");
+    }
     const answer = await fetch("board.json", { headers: token ? { "X-Nomad-Token": token } : {} });
-    const board = answer.ok ? await answer.json() : null;
+    const text = await answer.text();
+    if (outdated()) return;
+    const board = answer.ok ? JSON.parse(text) : null;
     if (board?.queue || answer.status === 403) byID("login").hidden = false;
-    if (answer.status === 403) byID("board").replaceChildren();
-    if (!board) throw new Error(await answer.text());
+    if (answer.status === 403) clear();
+    if (!board) throw new Error(text);
     if (getSelection().isCollapsed) show(board); // redrawing would undo what the reader has selected
   } catch (error) {
     trouble = `Not up to date: ${error.message}`;
