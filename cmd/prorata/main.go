@@ -28,6 +28,8 @@ func main() {
 	root.AddCommand(resizeCommands()...)
 	root.AddCommand(placementCommands()...)
 	root.AddCommand(operatorCommands()...)
+	root.AddCommand(doctorCommand(), canRemoveCommand())
+	addCompletions(root)
 
 	cmd, err := root.ExecuteC()
 	if err == nil {

@@ -30,11 +30,16 @@ func workerControlCommands() []*cobra.Command {
 	var grace time.Duration
 	drain := controlCommand("drain", "Refuse new clients, and wait for the present ones to leave", func(cmd *cobra.Command, control worker.Control) error {
 		ended, err := control.Drain(cmd.Context(), grace)
-		if err == nil {
-			fmt.Printf("The worker is drained. Clients that had to be disconnected: %d\n", ended)
+		if err != nil {
+			return err
 		}
+		if asJSON {
+			return report.JSON(os.Stdout, map[string]any{"disconnected": ended})
+		}
+		_, err = fmt.Printf("The worker is drained. Clients that had to be disconnected: %d\n", ended)
 		return err
 	})
+	drain.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	drain.Flags().DurationVar(&grace, "grace", time.Minute, "disconnect those that are left after this `TIME`")
 
 	resume := controlCommand("resume", "Admit clients again after a drain", func(cmd *cobra.Command, control worker.Control) error {

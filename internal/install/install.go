@@ -13,13 +13,21 @@ var Version = "v0.0.0"
 // Tree is the root of a build or an installation: the folder that holds bin and lib.
 type Tree string
 
-// Find returns the tree of the running program.
-func Find() (Tree, error) {
+// Own returns the tree of the running program, whatever it lacks.
+func Own() (Tree, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return "", fmt.Errorf("find this program's folder: %w", err)
 	}
-	tree := Tree(filepath.Dir(filepath.Dir(program)))
+	return Tree(filepath.Dir(filepath.Dir(program))), nil
+}
+
+// Find returns the tree of the running program, which must have the stub.
+func Find() (Tree, error) {
+	tree, err := Own()
+	if err != nil {
+		return "", err
+	}
 	for _, library := range tree.Preload() {
 		if _, err := os.Stat(library); err != nil {
 			return "", fmt.Errorf("find the stub: %w; run this program from where `make build` or `make install` put it", err)
@@ -45,5 +53,8 @@ func (t Tree) Probe() string { return t.lib("cuda-probe") }
 
 // Simulator returns the folder of the simulated driver's files.
 func (t Tree) Simulator() string { return t.lib("sim") }
+
+// Unit returns the path of the systemd unit, which a build does not have.
+func (t Tree) Unit() string { return filepath.Join(string(t), "lib/systemd/system/prorata.service") }
 
 func (t Tree) lib(name string) string { return filepath.Join(string(t), "lib", "prorata", name) }

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/capacity"
+	"github.com/prorata-gpu/prorata/internal/report"
+)
+
+// completionLimit keeps a stuck hypervisor from holding up the shell.
+const completionLimit = 2 * time.Second
+
+// addCompletions goes by the words that stand for arguments in the help, such as GRANT and FILE, so a
+// new command needs nothing more.
+func addCompletions(cmd *cobra.Command) {
+	if complete := argumentCompletion(cmd); cmd.ValidArgsFunction == nil && len(cmd.ValidArgs) == 0 {
+		cmd.ValidArgsFunction = complete
+	}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if complete := flagCompletion(cmd, flag); complete != nil {
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete) // it fails if the command has set its own
+		}
+	})
+	for _, sub := range cmd.Commands() {
+		addCompletions(sub)
+	}
+}
+
+func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
+	switch operands := strings.TrimPrefix(cmd.Use, cmd.Name()+" "); {
+	case operands == "GRANT":
+		return once(fromStatus(grantIDs))
+	case operands == "ALLOC":
+		return once(fromStatus(tenantNames))
+	case operands == "DEVICE...":
+		return fromStatus(deviceNames)
+	case slices.ContainsFunc([]string{"CMD", "ROOT", "EXPORT"}, func(word string) bool { return strings.Contains(operands, word) }), operands == "FILE":
+		return nil // the shell offers files
+	}
+	return cobra.NoFileCompletions
+}
+
+func flagCompletion(cmd *cobra.Command, flag *pflag.Flag) cobra.CompletionFunc {
+	switch flag.Name {
+	case "use", "no-use":
+		return commaList(fromStatus(deviceNames))
+	case "model":
+		return commaList(fromStatus(ofDevices(func(d api.Device) string { return d.Model })))
+	case "vendor":
+		return fromStatus(ofDevices(func(d api.Device) string { return d.Vendor }))
+	case "qos":
+		return oneOf("low", "medium", "high", "critical")
+	case "scheduler":
+		return oneOf("fair", "fifo", "mlfq")
+	case "by":
+		return commaList(oneOf("namespace", "job", "task", "host", "model", "day"))
+	case "strategy":
+		if cmd.Name() != "simulate" {
+			return oneOf("fragmentation-aware", "compact-first", "low-load-first")
+		}
+		var names []string
+		for _, strategy := range capacity.Strategies() {
+			names = append(names, strategy.Name)
+		}
+		return commaList(oneOf(names...))
+	}
+	switch word, _ := pflag.UnquoteUsage(flag); word {
+	case "", "FILE", "CSV", "SVG":
+		return nil
+	case "DIR", "ROOT":
+		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+	}
+	return cobra.NoFileCompletions
+}
+
+func oneOf(words ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func once(complete cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return complete(cmd, args, typed)
+	}
+}
+
+// commaList completes the last element of a list.
+func commaList(complete cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) (lists []cobra.Completion, _ cobra.ShellCompDirective) {
+		head := typed[:strings.LastIndex(typed, ",")+1]
+		words, directive := complete(cmd, args, typed[len(head):])
+		for _, word := range words {
+			if head != "" { // cobra's script for bash drops a word that has both a comma and a description
+				word, _, _ = strings.Cut(word, "\t")
+			}
+			lists = append(lists, head+word)
+		}
+		return lists, directive
+	}
+}
+
+// choices are words, each with its description.
+type choices = [][2]string
+
+// fromStatus offers nothing while no hypervisor answers.
+func fromStatus(list func(api.Status) choices) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) (words []cobra.Completion, _ cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionLimit)
+		defer cancel()
+		status, _ := api.NewClient(api.Socket()).Status(ctx)
+		seen := slices.Clone(args)
+		for _, choice := range list(status) {
+			if word := choice[0]; word != "" && strings.HasPrefix(word, typed) && !slices.Contains(seen, word) && printable(word) == word {
+				seen = append(seen, word)
+				words = append(words, cobra.CompletionWithDesc(word, printable(choice[1])))
+			}
+		}
+		return words, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// printable keeps others' commands and job names from acting on the terminal, or adding lines.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !strconv.IsPrint(r) {
+			return '?'
+		}
+		return r
+	}, text)
+}
+
+func grantIDs(status api.Status) (all choices) {
+	for _, grant := range report.LiveGrants(status) {
+		all = append(all, [2]string{grant.ID, grant.Tenant})
+	}
+	return all
+}
+
+func tenantNames(status api.Status) choices {
+	all := grantIDs(status)
+	for _, grant := range status.Grants {
+		if task := grant.Nomad; task != nil {
+			all = append(all, [2]string{task.Job, "job"}, [2]string{task.AllocationID, "allocation of " + task.Job})
+		}
+	}
+	return all
+}
+
+func deviceNames(status api.Status) (all choices) {
+	for _, d := range status.Devices {
+		all = append(all, [2]string{d.Label(), d.Model}, [2]string{d.UUID, d.String()})
+	}
+	return all
+}
+
+func ofDevices(field func(api.Device) string) func(api.Status) choices {
+	return func(status api.Status) (all choices) {
+		for _, d := range status.Devices {
+			all = append(all, [2]string{field(d)})
+		}
+		return all
+	}
+}

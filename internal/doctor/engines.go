@@ -1,0 +1,53 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/prorata-gpu/prorata/internal/textfile"
+)
+
+// Engines says where the container engines have their settings.
+type Engines struct {
+	DockerConfig, ContainerdConfig string
+	HooksDirs                      []string
+}
+
+const (
+	maxSettingsBytes = 1 << 20
+	seeContainers    = "see docs/containers.md"
+)
+
+// readSettings returns nil once it has decoded a file. One that does not exist is skipped.
+func readSettings(path string, decode func([]byte, any) error, into any) []Finding {
+	text, err := textfile.Read(path, maxSettingsBytes)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return only(skip("there is no %s", path))
+	case errors.Is(err, os.ErrPermission):
+		return only(warning("%v", err).mend("run prorata doctor as root"))
+	case err != nil:
+		return only(failure("%v", err).mend("correct the file"))
+	}
+	if err := decode(text, into); err != nil {
+		return only(failure("%s: %v", path, err).mend("correct the file; %s", seeContainers))
+	}
+	return nil
+}
+
+// checkKernel is for an engine that uses prorata: the hook needs mount_setattr.
+func checkKernel() []Finding {
+	var name unix.Utsname
+	// Distributions bring the call to older kernels, so it is tried, on nothing, and the version is not read.
+	if err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{}); !errors.Is(err, unix.ENOSYS) || unix.Uname(&name) != nil {
+		return nil
+	}
+	return only(failure("Linux %s lacks mount_setattr, which the hook needs", unix.ByteSliceToString(name.Release[:])).mend("run Linux 5.12 or later"))
+}
+
+func setPath(file, setting, program string) string {
+	return fmt.Sprintf("in %s, set %s to %s", file, setting, program)
+}

@@ -1,0 +1,52 @@
+package doctor
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/textfile"
+)
+
+func (h Host) checkHooks() (findings []Finding) {
+	for _, dir := range h.Engines.HooksDirs {
+		entries, _ := os.ReadDir(dir) // most hosts have none
+		for _, entry := range entries {
+			file := filepath.Join(dir, entry.Name())
+			if text, _ := textfile.Read(file, maxSettingsBytes); strings.HasSuffix(file, ".json") && strings.Contains(string(text), hookName) {
+				findings = append(findings, h.checkHook(file)...)
+			}
+		}
+	}
+	return orElse(findings, skip("no file in %s names it; the shim and the wrapper need none", strings.Join(h.Engines.HooksDirs, " or ")))
+}
+
+func (h Host) checkHook(file string) []Finding {
+	var config struct {
+		Hook struct {
+			Path string   `json:"path"`
+			Args []string `json:"args"`
+			Env  []string `json:"env"`
+		} `json:"hook"`
+		Stages []string `json:"stages"`
+	}
+	if unread := readSettings(file, json.Unmarshal, &config); unread != nil {
+		return unread
+	}
+	hook := config.Hook
+	findings := append(checkKernel(), h.checkCopy(hook.Path, hookName, setPath(file, "path", h.Tree.Program(hookName)))...)
+	stages := []string{"createRuntime", "createContainer", "prestart", "poststop"}
+	if len(hook.Args) != 2 || !slices.Contains(stages, hook.Args[1]) || !slices.Equal(config.Stages, hook.Args[1:]) {
+		findings = append(findings, failure("%s runs it at %q with the arguments %q", file, config.Stages, hook.Args).
+			mend(`set args to [%q, "createRuntime"] and stages to ["createRuntime"]`, hookName))
+	}
+	for _, entry := range hook.Env {
+		if socket, ok := strings.CutPrefix(entry, "PRORATA_SOCKET="); ok && !sameFile(socket, h.Socket) {
+			findings = append(findings, failure("%s names the socket %s, and the hypervisor's is %s", file, socket, h.Socket).
+				mend("%s", setPath(file, "PRORATA_SOCKET", h.Socket)))
+		}
+	}
+	return orElse(findings, pass("%s runs it at %s", file, strings.Join(config.Stages, ", ")))
+}

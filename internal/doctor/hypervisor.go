@@ -1,0 +1,54 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// checkHypervisor returns the status too, if there is one.
+func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
+	status, err := api.NewClient(h.Socket).Status(ctx)
+	switch {
+	case errors.Is(err, api.ErrForbidden):
+		return nil, only(failure("%s is closed to this user", h.Socket).mend("run prorata doctor as root, or join the config's socketGroup"))
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, only(failure("it listens at %s, but does not answer", h.Socket).mend("systemctl restart prorata; tenants keep running"))
+	case err != nil:
+		return nil, only(failure("none answers at %s", h.Socket).
+			mend("systemctl start prorata, or run `prorata hypervisor`; `journalctl -u prorata` says why it stopped. If it listens elsewhere, set PRORATA_SOCKET"))
+	}
+
+	findings := only(pass("%s answers at %s, and has %d grant(s)", status.Version, h.Socket, len(status.Grants)))
+	if status.Version != h.Version {
+		findings = only(warning("the one that runs is %s, and this prorata is %s", status.Version, h.Version).
+			mend("systemctl restart prorata; tenants keep running"))
+	}
+	if status.Stalled {
+		findings = append(findings, failure("it cannot write its ledger, and so makes no grants").
+			mend("make room on the disk of its state folder, /var/lib/prorata by default, and see that it can be written"))
+	}
+	if len(status.Devices) > 0 { // otherwise they are the driver's
+		for _, text := range status.Warnings {
+			findings = append(findings, warning("%s", text).mend("its log has the story: journalctl -u prorata"))
+		}
+	}
+	return &status, findings
+}
+
+// checkService has something to say only under systemd, and of a tree that was installed with the unit.
+func (h Host) checkService(ctx context.Context) []Finding {
+	for _, path := range []string{"/run/systemd/system", h.Tree.Unit()} {
+		if _, err := os.Stat(path); err != nil {
+			return nil
+		}
+	}
+	if state, _, _ := execute(ctx, nil, "systemctl", "is-enabled", "prorata.service"); strings.TrimSpace(state) != "enabled" {
+		return only(warning("prorata.service is not enabled, so after a reboot Nomad would start without it").
+			mend("systemctl enable %s", h.Tree.Unit()))
+	}
+	return only(pass("prorata.service starts at boot"))
+}

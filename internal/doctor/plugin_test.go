@@ -1,0 +1,36 @@
+package doctor
+
+import (
+	"strings"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// The groups of nvidia/gpu here are as nomad-device-nvidia makes them: one for a model, with UUIDs for IDs.
+func TestACardThatTwoPluginsOfferIsAFault(t *testing.T) {
+	card := device.Offer{Device: device.Device{UUID: "GPU-a"}, Sharing: device.Sharing{Resource: "nvidia/share", Shares: 1}, Healthy: true}
+	unshared := device.Offer{Device: device.Device{UUID: "GPU-b"}}
+	status := &api.Status{Devices: []api.Device{{Offer: card, FreeShares: 1}, {Offer: unshared}}}
+	group := func(kind, id string) *nomad.NodeDeviceResource {
+		return &nomad.NodeDeviceResource{Vendor: "nvidia", Type: kind, Instances: []*nomad.NodeDevice{{ID: id, Healthy: true}}}
+	}
+	ours := group("share", card.ShareIDs()[0])
+	for name, c := range map[string]struct {
+		groups []*nomad.NodeDeviceResource
+		result Result
+		mend   string
+	}{
+		"the cards are split":  {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b")}, Passed, ""},
+		"both have one":        {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-a")}, Failed, `add "GPU-a" to that plugin's ignored_gpu_ids`},
+		"ours has not started": {[]*nomad.NodeDeviceResource{group("gpu", "GPU-b")}, Failed, "restart Nomad"},
+	} {
+		found := Host{}.checkPlugin(&agent{node: &nomad.Node{NodeResources: &nomad.NodeResources{Devices: c.groups}}}, status)
+		if len(found) != 1 || found[0].Result != c.result || !strings.Contains(found[0].Mend, c.mend) {
+			t.Errorf("%s: found %+v", name, found)
+		}
+	}
+}

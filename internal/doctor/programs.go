@@ -1,0 +1,113 @@
+package doctor
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+const (
+	pluginName  = "nomad-device-prorata"
+	shimName    = "containerd-shim-prorata-v1"
+	wrapperName = "prorata-runtime"
+	hookName    = "prorata-hook"
+
+	reinstall = "install prorata again, from one package, tarball or build"
+	// programLimit allows for a driver that takes seconds to start each card.
+	programLimit = time.Minute
+)
+
+func (h Host) checkPrograms(ctx context.Context) (findings []Finding) {
+	for _, name := range []string{pluginName, shimName, wrapperName, hookName} {
+		path := h.Tree.Program(name)
+		// The wrapper gives its version and then fails on a host that has no runc.
+		output, _, err := execute(ctx, nil, path, "--version")
+		line, _, _ := strings.Cut(output, "\n")
+		if version, ok := strings.CutPrefix(line, name+" version "); !ok && err != nil {
+			findings = append(findings, failure("%s does not run: %v", path, err).mend(reinstall))
+		} else if version != h.Version {
+			findings = append(findings, failure("%s is %.60q, and prorata is %s", path, version, h.Version).mend(reinstall))
+		}
+	}
+	for _, path := range append(h.Tree.Preload(), h.Tree.Probe(), h.Tree.WorkerSession()) {
+		if _, err := os.Stat(path); err != nil {
+			findings = append(findings, failure("%s is missing", path).mend(reinstall))
+		}
+	}
+	return orElse(findings, pass("all five in %s are %s", h.Tree.Program(""), h.Version))
+}
+
+// execute runs one of the tree's own programs.
+func execute(ctx context.Context, env []string, path string, args ...string) (stdout, stderr string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, programLimit)
+	defer cancel()
+	var out, complaints bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, &out, &complaints, time.Second
+	if err = cmd.Run(); ctx.Err() != nil {
+		err = fmt.Errorf("it has not ended within %v", programLimit)
+	}
+	return out.String(), strings.TrimSpace(complaints.String()), err
+}
+
+var errOtherBuild = errors.New("is of another build than this prorata")
+
+// compare reports a file that is not a working copy of one of the tree's programs. It goes by content,
+// so that nothing is run which only a setting or an API has named.
+func (h Host) compare(path, program string) error {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return errors.New("does not exist")
+	case err != nil:
+		return fmt.Errorf("cannot be read (%w)", errors.Unwrap(err))
+	case !info.Mode().IsRegular() || info.Mode()&0o111 == 0:
+		return errors.New("is not executable")
+	}
+	own, err := os.Stat(h.Tree.Program(program))
+	if err != nil || os.SameFile(info, own) {
+		return nil //nolint:nilerr // checkPrograms reports a missing one
+	}
+	if info.Size() != own.Size() {
+		return errOtherBuild
+	}
+	theirs, err := digest(path)
+	if err != nil {
+		return fmt.Errorf("cannot be read (%w)", err)
+	}
+	if ours, err := digest(h.Tree.Program(program)); err == nil && ours != theirs {
+		return errOtherBuild
+	}
+	return nil
+}
+
+// checkCopy is compare as a finding. Another build is only a warning, as releases work together.
+func (h Host) checkCopy(path, program, mend string) []Finding {
+	err := h.compare(path, program)
+	switch {
+	case errors.Is(err, os.ErrPermission):
+		return only(warning("%s %v", path, err).mend("run prorata doctor as root"))
+	case errors.Is(err, errOtherBuild):
+		return only(warning("%s %v", path, err).mend("%s", mend))
+	case err != nil:
+		return only(failure("%s %v", path, err).mend("%s", mend))
+	}
+	return nil
+}
+
+func digest(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.New()
+	_, err = io.Copy(sum, file)
+	return string(sum.Sum(nil)), errors.Join(err, file.Close())
+}

@@ -1,0 +1,94 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+)
+
+// trialBytes has room for the context of any card, and a little more.
+const trialBytes = 1 << 30
+
+// checkStub runs a CUDA program under a small grant, as a tenant would.
+func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Finding) {
+	if status == nil {
+		return only(skip("it needs the hypervisor"))
+	}
+	request := api.Request{MemoryBytes: trialBytes, Command: "prorata doctor"}
+	for _, offer := range shared(status) {
+		if offer.Slicing == nil && offer.IsOpen() && !offer.IsWhole(trialBytes) {
+			request.Use = append(request.Use, offer.UUID)
+		}
+	}
+	if len(request.Use) == 0 {
+		return only(skip("no GPU takes tenants; an NPU has no stub"))
+	}
+	client := api.NewClient(h.Socket)
+	reservation, err := client.Reserve(ctx, request)
+	if errors.Is(err, api.ErrNoRoom) {
+		return only(skip("no GPU has 1 GiB free for a trial"))
+	} else if err != nil {
+		return only(failure("the hypervisor makes no grant: %v", err).mend("see that /run and its state folder have room, and `journalctl -u prorata`"))
+	}
+	// If this fails, the grant ends with this process.
+	defer func() { _ = client.Release(ctx, reservation.Grant.ID) }()
+
+	for _, library := range reservation.Edits.Preload {
+		if closed := closedToOthers(library); closed != "" {
+			findings = append(findings, warning("other users' tenants cannot load %s", library).mend("chmod o+rX %s, or install prorata elsewhere", closed))
+			break
+		}
+	}
+	return append(findings, h.try(ctx, reservation.Edits, reservation.Grant.Devices[0].UUID))
+}
+
+func (h Host) try(ctx context.Context, edits device.Edits, uuid string) Finding {
+	output, complaints, err := execute(ctx, edits.Environ(os.Environ()), h.Tree.Probe(), "info", "take=1MiB", fmt.Sprint("take=", trialBytes))
+	if errors.Is(err, os.ErrNotExist) {
+		return skip("it needs %s", h.Tree.Probe())
+	} else if err != nil {
+		return failure("a CUDA program does not run under a grant (%v): %.400s", err, complaints).
+			mend("see that the driver's libcuda.so.1 is installed, and in `ldconfig -p`; if it is, " + reinstall)
+	}
+	const outOfMemory = 2
+	steps := append(strings.Split(output, "\n"), "", "")
+	total, small, large := figure(steps[0], "total"), figure(steps[1], "result"), figure(steps[2], "result")
+	switch started := figure(steps[0], "result"); {
+	case started != 0:
+		return failure("CUDA does not start under a grant (error %d): %.400s", started, complaints).
+			mend("if other CUDA programs run on this host, the stub has not loaded: " + reinstall + ", on a file system without noexec")
+	case total != trialBytes || large != outOfMemory:
+		return failure("the limit does not hold: with a grant of 1 GiB, a program sees %d bytes, and taking more gives result %d", total, large).
+			mend(reinstall + ", and take any other CUDA interposer out of /etc/ld.so.preload")
+	case small != 0:
+		return failure("a program is refused 1 MiB of its grant of 1 GiB (error %d)", small).
+			mend("see with nvidia-smi whether processes outside prorata have filled %s", uuid)
+	}
+	return pass("a CUDA program with a grant of 1 GiB of %s saw that much, and was refused more", uuid)
+}
+
+// figure returns a value in a line of the probe's, or -1.
+func figure(line, key string) int64 {
+	value := int64(-1)
+	if _, rest, ok := strings.Cut(line, " "+key+"="); ok {
+		_, _ = fmt.Sscan(rest, &value)
+	}
+	return value
+}
+
+// closedToOthers returns the file, or the folder above it, that keeps other users from reading it.
+func closedToOthers(file string) string {
+	needed := os.FileMode(0o004)
+	for path := file; path != filepath.Dir(path); path, needed = filepath.Dir(path), 0o001 {
+		if info, err := os.Stat(path); err == nil && info.Mode()&needed == 0 {
+			return path
+		}
+	}
+	return ""
+}
