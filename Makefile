@@ -8,7 +8,7 @@ BUILD ?= build
 BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
-.PHONY: build native go-programs dev-programs install test lint bench demo gpu-check fmt proto clean
+.PHONY: build native go-programs dev-programs test lint bench demo gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -66,12 +66,7 @@ dev-programs:
 
 # ---- Installing ----
 
-# install(1) replaces a file and does not write into it, so running tenants keep the stub they have.
-# Under sudo, Go is often not on PATH; what `make` has built is then installed as it is.
-install: $(if $(shell command -v $(GO)),build)
-	install -D -t '$(DESTDIR)$(PREFIX)/bin' $(addprefix $(BIN)/,prorata $(STATIC_PROGRAMS))
-	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(PRELOADED) $(LIB)/cuda-probe
-	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata/sim' $(LIB)/sim/*
+include packaging/packaging.mk
 
 BUNDLE ?= $(BUILD)/gpu-check.tar.gz
 
@@ -104,13 +99,13 @@ test: build dev-programs
 
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
 # LUPINE may be the build folder of lupine, to compare the worker with.
-# OPENB may be a job list of the openb trace, to compare the operator's packing with Nomad's.
+# OPENB may be the folder of the openb trace's lists, to compare the strategies, and the operator with Nomad.
 bench: export PRORATA_BENCH_LUPINE = $(abspath $(LUPINE))
 bench: export PRORATA_BENCH_OPENB = $(abspath $(OPENB))
 bench: build
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e ./internal/capacity
 
-C_FILES = $(REMOTE_C_FILES) $(wildcard stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
+C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 
 lint:
 	$(GO) vet ./...

@@ -22,10 +22,3 @@ $(REMOTE): $(wildcard remote/*.c) stub/util.c $(filter %.h,$(REMOTE_C_FILES)) $(
 # numba opens the name with no version.
 $(REMOTE_LINKS): %: | %.1
 	ln -sf $(@F).1 $@
-
-.PHONY: install-remote
-install: install-remote
-install-remote: $(if $(shell command -v $(GO)),build)
-	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata' $(LIB)/worker-session
-	install -D -t '$(DESTDIR)$(PREFIX)/lib/prorata/remote' $(REMOTE_LIBS)
-	cp -Pf $(REMOTE_LINKS) '$(DESTDIR)$(PREFIX)/lib/prorata/remote'
