@@ -145,19 +145,12 @@ func TestAFullDiskRefusesGrantsAndLosesNone(t *testing.T) {
 		t.Run(folder, func(t *testing.T) {
 			h := newHost(t, "h100:1")
 			dir := filepath.Join(h.Dir, folder)
-			check(t, os.Mkdir(dir, 0o755))
-			if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=8m,mode=755"); err != nil {
-				lacking(t, "the right to mount: "+err.Error())
-			}
-			t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+			mountTmpfs(t, dir, "8m")
 			h.start()
 			p, released := h.runProbe("--memory", "4GiB"), h.reserve(api.Request{Shares: 10})
 			p.do("info")
 
-			filler := filepath.Join(dir, "filler")
-			if err := os.WriteFile(filler, make([]byte, 8*MiB), 0o600); !errors.Is(err, syscall.ENOSPC) {
-				t.Fatalf("filling the disk gave %v", err)
-			}
+			filler := fill(t, dir)
 			fail(t, h.Prorata("run", "--shares", "1", "true"), dir, "no space left on device")
 			h.awaitGrants(2)
 			p.hasExactly(4*GiB - contextBytes)
