@@ -137,9 +137,13 @@ func TestHealthFollowsCriticalXIDsOnly(t *testing.T) {
 func TestHealthFollowsCardsThatAreLostOrHang(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "h100:3")
+	stuck := h.reserve(api.Request{Shares: 10, Selector: api.Selector{Use: []string{"1"}}})
 	check(t, h.simulator().SetFault("0", simroot.Lost))
 	check(t, h.simulator().SetFault("1", simroot.Hung))
 	h.awaitHealth("fallen off the bus", "does not answer", "")
+	contains(t, succeed(t, h.Prorata("status")), stuck.Grant.ID, "does not answer")
+	succeed(t, h.Prorata("release", stuck.Grant.ID))
+	h.awaitGrants(0)
 	grant := h.reserve(api.Request{Shares: 1})
 	equal(t, "the card chosen", grant.Grant.Devices[0].UUID, h.status().Devices[2].UUID)
 

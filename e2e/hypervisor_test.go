@@ -154,6 +154,9 @@ func TestAFullDiskRefusesGrantsAndLosesNone(t *testing.T) {
 			fail(t, h.Prorata("run", "--shares", "1", "true"), dir, "no space left on device")
 			h.awaitGrants(2)
 			p.hasExactly(4*GiB - contextBytes)
+			newcomer := h.probe(released) // it is the first to write to its grant's files
+			newcomer.hasExactly(10*h100Share - contextBytes)
+			newcomer.finish()
 			succeed(t, h.Prorata("release", released.Grant.ID))
 			if folder == "state" {
 				contains(t, succeed(t, h.Prorata("status")), "no grant can be made", "no space left")

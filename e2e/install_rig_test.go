@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/moby/sys/mountinfo"
 	nomad "github.com/hashicorp/nomad/api"
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 

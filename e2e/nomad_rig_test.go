@@ -27,13 +27,13 @@ type cluster struct {
 	nomad *nomad.Client
 }
 
-func needNomad(t *testing.T) string {
+func needNomad(t testing.TB) string {
 	t.Helper()
 	return needTool(t, "nomad", "nomad=1.11.3") + "/bin/nomad"
 }
 
 // newCluster lays out a host and its agent, and starts neither.
-func newCluster(t *testing.T, spec string) *cluster {
+func newCluster(t testing.TB, spec string) *cluster {
 	t.Helper()
 	needRoot(t) // a Nomad client manages cgroups
 	h := newHost(t, spec)
@@ -42,7 +42,7 @@ func newCluster(t *testing.T, spec string) *cluster {
 }
 
 // smallChroot has the exec driver copy only what the tests run, and none of the simulator.
-func smallChroot(t *testing.T, h host) string {
+func smallChroot(t testing.TB, h host) string {
 	programs := []string{"/bin/sh", "/bin/sleep", h.Tree.Probe()}
 	needed := succeed(t, exec.Command("ldd", programs[:2]...)) // the stub needs no more
 	libraries := regexp.MustCompile(`/\S*lib\S*/\S+\.so\S*`).FindAllString(needed, -1)

@@ -48,6 +48,9 @@ type tally struct {
 func (t *tally) add(event string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.counts == nil {
+		t.counts = map[string]int{}
+	}
 	t.counts[event]++
 }
 
@@ -92,7 +95,7 @@ func TestSoak(t *testing.T) {
 }
 
 func startSoak(t *testing.T) *soak {
-	s := &soak{seed: *soakSeed, tally: tally{counts: map[string]int{}}}
+	s := &soak{seed: *soakSeed}
 	if s.seed == 0 {
 		s.seed = rand.Uint64N(1e9) + 1
 	}

@@ -38,9 +38,13 @@ func (t trouble) mend(format string, args ...any) Finding {
 	return Finding{Result: t.result, Message: t.message, Mend: fmt.Sprintf(format, args...)}
 }
 
-func failure(format string, args ...any) trouble { return trouble{Failed, fmt.Sprintf(format, args...)} }
+func failure(format string, args ...any) trouble {
+	return trouble{Failed, fmt.Sprintf(format, args...)}
+}
 
-func warning(format string, args ...any) trouble { return trouble{Warned, fmt.Sprintf(format, args...)} }
+func warning(format string, args ...any) trouble {
+	return trouble{Warned, fmt.Sprintf(format, args...)}
+}
 
 func pass(format string, args ...any) Finding {
 	return Finding{Result: Passed, Message: fmt.Sprintf(format, args...)}

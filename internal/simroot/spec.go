@@ -2,6 +2,7 @@ package simroot
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -82,6 +83,20 @@ func parseItem(item string) (name, layout string, count int, err error) {
 	return name, layout, count, err
 }
 
+// cutSerial takes a suffix such as "#1" off a model. It says which card this is, and without it the
+// card's index does.
+func cutSerial(model string, index uint32) (string, uint32, error) {
+	model, text, given := strings.Cut(model, "#")
+	if !given {
+		return model, index, nil
+	}
+	serial, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		err = errors.New("a serial is a small number, as in h100#1")
+	}
+	return model, uint32(serial), err
+}
+
 // parseGPUs turns items such as "h100:2" into the table of devices.
 func parseGPUs(items []string) ([]deviceEntry, error) {
 	var table []deviceEntry
@@ -91,16 +106,23 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 		if err != nil {
 			return nil, err
 		}
+		name, serial, err := cutSerial(name, cards)
+		if err != nil {
+			return nil, fmt.Errorf("%q: %w", item, err)
+		}
 		m, ok := models()[name]
 		if !ok {
 			known := append(slices.Sorted(maps.Keys(models())), slices.Sorted(maps.Keys(npuModels()))...)
 			return nil, fmt.Errorf("there is no simulated model %q; there are %s", name, strings.Join(known, ", "))
 		}
-		for range count {
-			card := m.card(cards, uint32(len(table)))
-			instances, err := m.instances(&card, layout)
+		for n := range uint32(min(count, maxDevices+1)) {
+			card := m.card(cards, uint32(len(table)), serial+n)
+			instances, err := m.instances(&card, layout, serial+n)
 			if err != nil {
 				return nil, fmt.Errorf("%q: %w", item, err)
+			}
+			if slices.ContainsFunc(table, func(other deviceEntry) bool { return other.UUID == card.UUID }) {
+				return nil, fmt.Errorf("%q: there already is a %s#%d", item, name, serial+n)
 			}
 			table = append(append(table, card), instances...)
 			if cards++; len(table) > maxDevices {
@@ -115,7 +137,7 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 	return table, nil
 }
 
-func (m model) card(index, position uint32) deviceEntry {
+func (m model) card(index, position, serial uint32) deviceEntry {
 	card := deviceEntry{
 		TotalBytes: m.totalMiB << 20, ReservedBytes: m.reservedMiB << 20,
 		Card: position, Index: index, InstanceID: noInstance, PCIBus: 0x18 + 3*index,
@@ -124,11 +146,11 @@ func (m model) card(index, position uint32) deviceEntry {
 	if m.mig {
 		card.Slices = computeSlices
 	}
-	card.identify(m.name, "GPU", fmt.Sprint(m.name, index))
+	card.identify(m.name, "GPU", fmt.Sprint(m.name, serial))
 	return card
 }
 
-func (m model) instances(card *deviceEntry, layout string) ([]deviceEntry, error) {
+func (m model) instances(card *deviceEntry, layout string, serial uint32) ([]deviceEntry, error) {
 	if layout == "" {
 		return nil, nil
 	}
@@ -153,7 +175,7 @@ func (m model) instances(card *deviceEntry, layout string) ([]deviceEntry, error
 		instance.Multiprocessors = m.multiprocessors / computeSlices * p.compute
 		instance.TotalBytes, instance.ReservedBytes = (m.totalMiB-m.reservedMiB)/memorySlices&^127*uint64(p.memory)<<20, 0
 		name := fmt.Sprintf("%s MIG %s.%dgb", m.name, size, (instance.TotalBytes+1<<30-1)>>30)
-		instance.identify(name, "MIG", fmt.Sprint(name, card.Index, instance.InstanceID))
+		instance.identify(name, "MIG", fmt.Sprint(name, serial, instance.InstanceID))
 		instances = append(instances, instance)
 	}
 	return instances, nil

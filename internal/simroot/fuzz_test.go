@@ -1,0 +1,38 @@
+package simroot
+
+import (
+	"errors"
+	"testing"
+)
+
+func FuzzSpec(f *testing.F) {
+	for _, spec := range []string{"h100:2,T4", "a100/3g+2g+1g:2@12.8", "910b3:8,h200", "910a/2+3+5,310p3-duo:3"} {
+		f.Add(spec)
+	}
+	f.Fuzz(func(t *testing.T, spec string) {
+		spec, _, versionErr := cutCUDAVersion(spec)
+		items, chips, npuErr := cutNPUs(spec)
+		devices, err := parseGPUs(items)
+		if errors.Join(versionErr, npuErr, err) != nil {
+			return
+		}
+		if len(devices)+len(chips) == 0 || len(devices) > maxDevices || len(chips) > maxChips {
+			t.Fatalf("it has %d GPUs and %d NPUs", len(devices), len(chips))
+		}
+		seen, cut := map[string]bool{}, map[uint32]uint64{}
+		for _, d := range devices {
+			if d.InstanceID != noInstance {
+				cut[d.Card] += d.TotalBytes
+			}
+			if seen[d.uuid()] || cut[d.Card] > devices[d.Card].TotalBytes {
+				t.Fatalf("%s is there twice, or its card has too little memory", d.uuid())
+			}
+			seen[d.uuid()] = true
+		}
+		for i := 1; i < len(chips); i++ {
+			if chips[i].PhysicalID <= chips[i-1].PhysicalID {
+				t.Fatalf("chip %d follows chip %d", chips[i].PhysicalID, chips[i-1].PhysicalID)
+			}
+		}
+	})
+}
