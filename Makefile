@@ -8,7 +8,7 @@ BUILD ?= build
 BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
-.PHONY: build native go-programs dev-programs test lint bench demo gpu-check fmt proto clean
+.PHONY: build native go-programs dev-programs test soak fuzz lint bench demo gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -96,6 +96,19 @@ test: build dev-programs
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 40m -parallel 4 ./...
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)' ./e2e
+
+SOAK ?= 10m
+SEED ?= 0
+
+soak: build
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -count=1 -timeout 0 -v -run '^TestSoak$$' ./e2e -soak.time $(SOAK) -soak.seed $(SEED)
+
+FUZZ ?= 10s
+
+# Go fuzzes one test at a time.
+fuzz:
+	@grep -r --include='*_test.go' --exclude-dir=.tools -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		echo "$$name"; $(GO) test "$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ) || exit; done
 
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
 # LUPINE may be the build folder of lupine, to compare the worker with.

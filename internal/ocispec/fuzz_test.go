@@ -2,6 +2,7 @@ package ocispec
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,8 +66,10 @@ func FuzzApply(f *testing.F) {
 		if value, _ := Lookup(spec.Process.Env, "PRORATA_GRANT_a"); value != "/run/a" || len(sources) != 1 || sources[0] != "/run/a" {
 			t.Fatalf("the grant's variable is %q, and its folder has the mounts %q", value, sources)
 		}
+		slices.Sort(spec.Process.Env) // a variable that is set again moves to the end
 		once, _ := json.Marshal(spec)
 		err := Apply(spec, provision, host)
+		slices.Sort(spec.Process.Env)
 		if twice, _ := json.Marshal(spec); err != nil || string(twice) != string(once) {
 			t.Fatalf("a second time turns\n%s into\n%s (%v)", once, twice, err)
 		}

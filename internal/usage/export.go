@@ -49,6 +49,9 @@ func Read(path string) (records []api.Record, err error) {
 	}
 }
 
+// largestFigure keeps every sum of products finite.
+const largestFigure = 1e12
+
 func (e Export) check() error {
 	if e.Version != exportVersion {
 		return fmt.Errorf("its version is %d, and not %d", e.Version, exportVersion)
@@ -57,8 +60,16 @@ func (e Export) check() error {
 		if _, err := time.Parse(time.DateOnly, r.Day); err != nil {
 			return fmt.Errorf("the day of record %d is %.40q, and not like 2026-01-31", i+1, r.Day)
 		}
-		if r.ID == "" || r.DeviceShares <= 0 || r.Shares < 0 || r.Held < 0 || r.CostPerHour < 0 {
-			return fmt.Errorf("record %d has no id, no device_shares, or a negative figure", i+1)
+		if r.ID == "" || r.DeviceShares <= 0 {
+			return fmt.Errorf("record %d has no id or no device_shares", i+1)
+		}
+		for name, figure := range map[string]float64{
+			"shares": r.Shares, "device_shares": float64(r.DeviceShares), "cost_per_hour": r.CostPerHour, "held_ns": r.Held.Seconds(),
+			"busy_seconds": r.BusySeconds, "throttled_seconds": r.ThrottledSeconds, "peak_compute_percent": r.PeakComputePercent,
+		} {
+			if figure < 0 || figure > largestFigure {
+				return fmt.Errorf("the %s of record %d is negative, or far too large", name, i+1)
+			}
 		}
 	}
 	return nil

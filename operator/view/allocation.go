@@ -33,6 +33,9 @@ func (a allocation) keep() *cluster.Allocation {
 			kept.MemoryMB += int(task.Memory.MemoryMB)
 		}
 		for _, block := range task.Devices {
+			if block == nil {
+				continue
+			}
 			if kept.Instances == nil {
 				kept.Instances = map[cluster.GroupID][]string{}
 			}

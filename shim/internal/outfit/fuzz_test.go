@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/prorata-gpu/prorata/internal/ocispec"
@@ -31,7 +32,9 @@ func FuzzBundle(f *testing.F) {
 		r.undo(spec)
 		want := partsOf(spec)
 		want.Env, want.Devices = append(want.Env, "ADDED=1"), nil
-		if err := want.save(dir); err != nil {
+		if err := want.save(dir); err != nil && strings.Contains(err.Error(), "write it as") {
+			return
+		} else if err != nil {
 			t.Fatal(err)
 		}
 		if spec, err = ocispec.Load(dir); err != nil {

@@ -3,9 +3,11 @@ package outfit
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -33,8 +35,14 @@ func readObject(path string) (object, error) {
 }
 
 // set replaces the field at a path of objects. An empty value removes it, as runtimes do not all take null.
-func (o object) set(value any, path ...string) {
+func (o object) set(value any, path ...string) error {
 	name := path[0]
+	for other := range o {
+		// runc would read it in place of ours, and crun would not.
+		if other != name && strings.EqualFold(other, name) {
+			return fmt.Errorf("%s has the key %q; write it as %q", ocispec.ConfigName, other, name)
+		}
+	}
 	switch {
 	case len(path) > 1:
 		inner, ok := o[name].(object)
@@ -44,12 +52,13 @@ func (o object) set(value any, path ...string) {
 			_ = inner.UnmarshalJSON(written) // what is missing is empty, and the spec's types have been checked
 			o[name] = inner
 		}
-		inner.set(value, path[1:]...)
+		return inner.set(value, path[1:]...)
 	case reflect.ValueOf(value).IsZero():
 		delete(o, name)
 	default:
 		o[name] = value
 	}
+	return nil
 }
 
 // writeJSON replaces a file whole. Only its folder's owner may read it, since it has a grant's secret.

@@ -1,6 +1,7 @@
 package outfit
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -107,10 +108,14 @@ func (p parts) save(dir string) error {
 	if err != nil {
 		return err
 	}
-	config.set(p.Env, "process", "env")
-	config.set(p.Mounts, "mounts")
-	config.set(p.Hooks, "hooks")
-	config.set(p.Devices, "linux", "devices")
-	config.set(p.Rules, "linux", "resources", "devices")
+	if err := cmp.Or(
+		config.set(p.Env, "process", "env"),
+		config.set(p.Mounts, "mounts"),
+		config.set(p.Hooks, "hooks"),
+		config.set(p.Devices, "linux", "devices"),
+		config.set(p.Rules, "linux", "resources", "devices"),
+	); err != nil {
+		return err
+	}
 	return writeJSON(path, config)
 }
