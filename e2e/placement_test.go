@@ -220,5 +220,5 @@ func TestAPoolsOfferFollowsItsRule(t *testing.T) {
 	contains(t, fmt.Sprint(err), "no device of this host has the shares")
 
 	config := h.file("bad.yaml", "deviceSharing:\n  - {metagpusPerGpu: 100, layout: shared}")
-	fail(t, h.Prorata("discover", "--sim", "h100:1", "--config", config), "bad.yaml:2", "must be device or pooled")
+	fail(t, h.Prorata("discover", "--sim", "h100:1", "--config", config), "bad.yaml:2", "must be device, pooled or whole")
 }

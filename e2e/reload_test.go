@@ -43,7 +43,7 @@ func TestAReloadTakesUpAllOfAConfigOrNone(t *testing.T) {
 		"deviceSharing: [{metagpusPerGpu: 45}]":                                   {task.Grant.ID, "no longer be offered the shares"},
 		"deviceSharing: [{metagpusPerGpu: 100, resourceName: nvidia/part}]":       {task.Grant.ID, "resourceName"},
 		"deviceSharing: [{metagpusPerGpu: 100, layout: pooled}]":                  {task.Grant.ID, "layout"},
-		"deviceSharing: [{metagpusPerGpu: 100, reservedChunks: 40}]":              {local.Grant.ID, "device 1", "60GiB and 75.78% compute are granted"},
+		"deviceSharing: [{metagpusPerGpu: 100, reservedChunks: 40}]":              {local.Grant.ID, "device 1", "60 GiB and 75.78% compute are granted"},
 		"ignored_gpu_ids: " + devices[1].UUID:                                     {local.Grant.ID, "would not be shared", "cordon the device"},
 		"ignored_gpu_ids: [1]":                                                    {"config.yaml", "is not a UUID"},
 		"deviceSharing: [{metagpusPerGpuMemoryChunkMB: 1}]":                       {"use larger chunks"},

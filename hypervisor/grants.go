@@ -267,9 +267,19 @@ func (h *Hypervisor) sweep() {
 // endFinished ends the local grants whose owner has exited and has left no container or process
 // on them.
 func (h *Hypervisor) endFinished() {
+	grants := h.grants()
+	processes := make([]process.Identity, 0, len(grants))
+	for i := range grants {
+		processes = grants[i].AppendKeepers(processes)
+	}
+	exited := h.keepers.Exited(processes)
+	if len(exited) == 0 {
+		return
+	}
 	var finished []string
-	for _, grant := range h.grants() {
-		if grant.Process != nil && grant.Process.Exited() && !grant.Container.Alive() && !h.inUse(grant) {
+	for _, grant := range grants {
+		keepers := grant.AppendKeepers(nil)
+		if len(keepers) > 0 && !slices.ContainsFunc(keepers, func(p process.Identity) bool { return !exited[p] }) && !h.inUse(grant) {
 			finished = append(finished, grant.ID)
 		}
 	}

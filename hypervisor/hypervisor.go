@@ -19,6 +19,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/measure"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/meter"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/slicer"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/turns"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
@@ -91,6 +92,7 @@ type Hypervisor struct {
 	opened  time.Time
 	watched map[string]*watched // by device; only look uses it
 	proofs  deadline.Calls
+	keepers process.Watch
 
 	mu          sync.Mutex // never held during a call to a vendor or to Nomad
 	ledger      *ledger.Ledger
@@ -170,6 +172,7 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 // Close stops answering on the grants' sockets.
 func (h *Hypervisor) Close() {
 	h.sockets.Close()
+	h.keepers.Exited(nil)
 }
 
 // Run serves the control API until ctx ends, and then shuts down cleanly. Grants stay as they are.

@@ -134,7 +134,7 @@ func (h *Hypervisor) observe() {
 				}
 				credited[who] = true
 			}
-			active = active || tenant.UsedBytes > 0 || f.unattributedBytes > 0
+			active = active || !f.resting && (tenant.UsedBytes > 0 || f.unattributedBytes > 0)
 			sample.Readings = append(sample.Readings, readingOf(holding, tenant, f.activity, entryOf(entries, holding.UUID).Reading))
 		}
 		if active { // the files of idle grants cost nothing

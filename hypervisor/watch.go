@@ -35,9 +35,13 @@ func (h *Hypervisor) measure(ctx context.Context, uuid string, pid int) (uint64,
 // patientLooks is how many counts in a row may fail before the status says so.
 const patientLooks = 5
 
+// While the driver's count of a device stands still, its grants' files are read at one look in restingLooks.
+const restingLooks = 5
+
 // watched is what one look at a device's processes leaves for the next.
 type watched struct {
 	count     census.Count
+	still     int // for how many looks the count has been the same
 	failures  int
 	timed     time.Time       // up to when it is known who was busy
 	tells     bool            // whether the driver said so when it was last asked
@@ -45,6 +49,11 @@ type watched struct {
 	late      reconcile.Device
 	roll      membership.Roll
 	stopwatch enforce.Stopwatch
+}
+
+// resting is false for two looks after a change, since a charge takes two samples.
+func (w *watched) resting() bool {
+	return w.still > 2 && w.still%restingLooks != 0
 }
 
 // look holds what the vendors say of each process against the grants. Only one runs at a time.
@@ -63,10 +72,11 @@ func (h *Hypervisor) look(ctx context.Context) {
 				results[i], w.failures = h.enforce(ctx, entry.Device, w), 0
 				results[i].foreign = h.strangers(entry.Device, w, results[i])
 				results[i].activity = h.activity(ctx, entry.UUID, w)
+				results[i].resting = w.resting() && entry.Reading.UtilizationPercent != nil && *entry.Reading.UtilizationPercent == 0
 				return
 			}
 			results[i] = last[entry.UUID]
-			results[i].activity = nil
+			results[i].activity, results[i].resting = nil, false
 			if w.failures++; w.failures == patientLooks {
 				results[i].err = fmt.Errorf("cannot list the processes of %s (%w), so only the stub limits its tenants", entry.Device, err)
 				h.log.Warn(results[i].err.Error())
@@ -93,7 +103,8 @@ func (h *Hypervisor) findings() map[string]findings {
 // reconcile counts a device's processes, and charges them for what they hold unawares.
 func (h *Hypervisor) reconcile(ctx context.Context, uuid string, w *watched) error {
 	var grants []ledger.Grant
-	if len(w.count.Holders) > 0 { // the grants of an idle device cost nothing
+	resting := w.resting()
+	if len(w.count.Holders) > 0 && !resting { // the grants of an idle device cost nothing
 		grants = h.grants()
 	}
 	before := h.accounts(grants, uuid)
@@ -101,7 +112,14 @@ func (h *Hypervisor) reconcile(ctx context.Context, uuid string, w *watched) err
 	if err != nil {
 		return err
 	}
-	w.count = count
+	if w.still++; !slices.Equal(count.Holders, w.count.Holders) {
+		w.still = 0
+	}
+	if w.count = count; resting && w.still == 0 {
+		return h.reconcile(ctx, uuid, w) // the count has moved, so it is taken again between two readings
+	} else if resting {
+		return nil
+	}
 	for _, charge := range w.late.Sample(before, w.count, h.accounts(grants, uuid)) {
 		grant := grants[slices.IndexFunc(grants, func(g ledger.Grant) bool { return g.ID == charge.Grant })]
 		// The grant may have just ended. Otherwise the next sample tries again.

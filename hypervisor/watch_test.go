@@ -125,6 +125,16 @@ func TestHiddenMemoryIsChargedLate(t *testing.T) {
 	look("after one sample in a new epoch", 520, 7, 300)
 	look("after two", 520, 8, 20)
 
+	// A charge that is taken back while the driver's count stands still is noticed too, if later.
+	for range restingLooks {
+		look("at rest", 520, 8, 20)
+	}
+	poke(older, seenOutAt, out+50*mib)
+	for range 2 * restingLooks {
+		b.look(t.Context())
+	}
+	look("after a long rest", 520, 8, 70)
+
 	must(0, os.Truncate(filepath.Join(older, "usage"), 3))
 	b.look(t.Context())
 	expect(t, "the use in a truncated file", used(), 0)

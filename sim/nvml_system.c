@@ -11,7 +11,7 @@ static atomic_int users;
 
 nvmlReturn_t nvmlInit_v2(void)
 {
-    if (!state_open())
+    if (!state_open_again())
         return NVML_ERROR_DRIVER_NOT_LOADED;
     users++;
     return NVML_SUCCESS;

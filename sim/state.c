@@ -39,7 +39,8 @@ static int open_state_file(void)
 
 static void map_state(void)
 {
-    state_fd = open_state_file();
+    if (state_fd < 0)
+        state_fd = open_state_file();
     if (state_fd < 0 || lseek(state_fd, 0, SEEK_END) != sizeof *state)
         return;
     struct state *mapped =
@@ -53,6 +54,17 @@ bool state_open(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, map_state);
     return state;
+}
+
+bool state_open_again(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!state_open())
+        map_state();
+    bool open = state;
+    pthread_mutex_unlock(&lock);
+    return open;
 }
 
 bool state_lock(uint32_t byte, short type)

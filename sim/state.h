@@ -141,6 +141,8 @@ extern struct state *state;
 
 // Maps the state of the driver root that this library is in. False means "no driver is loaded".
 bool state_open(void);
+// The same, but an earlier failure does not last: NVML finds a driver that was loaded later.
+bool state_open_again(void);
 
 // Gives this process a slot, so that it can hold memory.
 bool state_join(void);

@@ -8,6 +8,7 @@ package census
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,7 @@ type Holder struct {
 
 // Count is who holds a device's memory.
 type Count struct {
+	// Holders are in the order of their numbers.
 	Holders []Holder
 	// UnknownBytes are listed under numbers that stand for no process, or for several.
 	UnknownBytes uint64
@@ -48,6 +50,7 @@ func (c Count) Find(pid int) (Holder, bool) {
 type Resolver struct {
 	isDriverFile func(path string) bool
 	known        map[int]meaning
+	exits        process.Watch
 }
 
 type meaning struct {
@@ -70,10 +73,10 @@ func (r *Resolver) Resolve(listed []device.Process) (count Count) {
 		bytes[p.PID] = max(bytes[p.PID], p.MemoryBytes)
 	}
 	nested := sync.OnceValue(process.Nested)
-	known := map[int]meaning{}
-	for number := range entries {
+	known, exited := make(map[int]meaning, len(entries)), r.exited(entries)
+	for _, number := range slices.Sorted(maps.Keys(entries)) {
 		m := r.known[number]
-		if m.entries != entries[number] || m.stale() {
+		if m.entries != entries[number] || exited[m.who] || m.who.PID == 0 && time.Since(m.found) > retryPeriod {
 			pids := []int{number}
 			for _, pid := range nested()[number] {
 				if entries[pid] == 0 { // otherwise the driver knows it by the host's pid
@@ -92,11 +95,15 @@ func (r *Resolver) Resolve(listed []device.Process) (count Count) {
 	return count
 }
 
-func (m meaning) stale() bool {
-	if m.who.PID == 0 {
-		return time.Since(m.found) > retryPeriod
+// exited returns the processes that are gone, of those whose numbers are still listed.
+func (r *Resolver) exited(entries map[int]int) map[process.Identity]bool {
+	processes := make([]process.Identity, 0, len(r.known))
+	for number, m := range r.known {
+		if entries[number] > 0 && m.who.PID != 0 {
+			processes = append(processes, m.who)
+		}
 	}
-	return m.who.Exited()
+	return r.exits.Exited(processes)
 }
 
 // onlyUser returns the one of some processes that has the driver loaded. One that is closed to the

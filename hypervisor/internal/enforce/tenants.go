@@ -31,9 +31,16 @@ type Tenant struct {
 
 // Tenants groups a device's processes. Those that belong to no grant are nobody's tenant.
 func Tenants(uuid string, members []Member, live []ledger.Grant, toleranceBytes uint64) (tenants []Tenant) {
-	byID := map[string]ledger.Grant{}
-	for _, grant := range live {
-		byID[grant.ID] = grant
+	byID := map[string]*ledger.Grant{} // nil for one that has ended
+	for _, member := range members {
+		for _, id := range member.Grants {
+			byID[id] = nil
+		}
+	}
+	for i := 0; i < len(live) && len(byID) > 0; i++ {
+		if _, named := byID[live[i].ID]; named {
+			byID[live[i].ID] = &live[i]
+		}
 	}
 	for _, member := range members {
 		if len(member.Grants) == 0 {
@@ -41,7 +48,7 @@ func Tenants(uuid string, members []Member, live []ledger.Grant, toleranceBytes 
 		}
 		// An ended grant joins nobody to a live one: its secret is no longer checked.
 		t := Tenant{Holders: []census.Holder{member.Holder}}
-		t.Grants = slices.DeleteFunc(slices.Clone(member.Grants), func(id string) bool { return byID[id].ID == "" })
+		t.Grants = slices.DeleteFunc(slices.Clone(member.Grants), func(id string) bool { return byID[id] == nil })
 		if t.Ended = len(t.Grants) == 0; t.Ended {
 			t.Grants = slices.Clone(member.Grants)
 		}
@@ -63,7 +70,7 @@ func Tenants(uuid string, members []Member, live []ledger.Grant, toleranceBytes 
 	return tenants
 }
 
-func (t *Tenant) sum(uuid string, live map[string]ledger.Grant, toleranceBytes uint64) {
+func (t *Tenant) sum(uuid string, live map[string]*ledger.Grant, toleranceBytes uint64) {
 	slices.SortFunc(t.Holders, func(a, b census.Holder) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.StartTicks, a.StartTicks), cmp.Compare(b.PID, a.PID))
 	})
@@ -71,6 +78,9 @@ func (t *Tenant) sum(uuid string, live map[string]ledger.Grant, toleranceBytes u
 		t.UsedBytes += holder.Bytes
 	}
 	for _, id := range t.Grants {
+		if live[id] == nil {
+			continue
+		}
 		if at := live[id].Position(uuid); at >= 0 {
 			holding := live[id].Holdings[at]
 			t.LimitBytes += holding.MemoryBytes

@@ -14,8 +14,3 @@ type Container struct {
 	Init     process.Identity `json:"init,omitzero"`
 	Warnings []string         `json:"warnings,omitempty"`
 }
-
-// Alive reports whether there is a container that has started and has not died.
-func (c *Container) Alive() bool {
-	return c != nil && c.Init.PID != 0 && !c.Init.Exited()
-}

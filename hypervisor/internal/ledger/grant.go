@@ -106,3 +106,15 @@ func Granted(grants []Grant) map[string]device.Amount {
 	}
 	return sums
 }
+
+// AppendKeepers appends the processes that keep a local grant: its owner, and its container once that
+// has started. Nomad's grants have none.
+func (g Grant) AppendKeepers(to []process.Identity) []process.Identity {
+	if g.Process == nil {
+		return to
+	}
+	if g.Container != nil && g.Container.Init.PID != 0 {
+		to = append(to, g.Container.Init)
+	}
+	return append(to, g.Process.Identity)
+}

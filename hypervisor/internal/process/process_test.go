@@ -3,11 +3,14 @@ package process_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"testing"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestAPIDAloneIsNotAProcess(t *testing.T) {
@@ -44,5 +47,38 @@ func TestKillSparesTheHeirToAPID(t *testing.T) {
 	}
 	if killed, err := heir.Kill(); !killed || err != nil || fmt.Sprint(child.Wait()) != "signal: killed" {
 		t.Fatalf("killing the child gave %t, %v, and it ended with %v", killed, err, child.ProcessState)
+	}
+}
+
+func TestAWatchSeesExitsAndKeepsOnlyWhatItIsAskedAbout(t *testing.T) {
+	child := exec.Command("sleep", "1000")
+	if err := child.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = child.Process.Kill(); _ = child.Wait() }()
+	self, _ := process.Identify(os.Getpid())
+	sleeper, _ := process.Identify(child.Process.Pid)
+	forerunner := self
+	forerunner.StartTicks--
+	descriptors := func() int { open, _ := os.ReadDir("/proc/self/fd"); return len(open) }
+	before := descriptors()
+
+	var w process.Watch
+	all := []process.Identity{self, sleeper, forerunner, self}
+	if got := w.Exited(all); !maps.Equal(got, map[process.Identity]bool{forerunner: true}) || descriptors() != before+2 {
+		t.Fatalf("at first %v have exited, for %d descriptors", got, descriptors()-before)
+	}
+	_ = child.Process.Kill()
+	// It is not reaped, so it is still in /proc.
+	if err := unix.Waitid(unix.P_PID, sleeper.PID, &unix.Siginfo{}, unix.WEXITED|unix.WNOWAIT, nil); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		if got := w.Exited(all); !maps.Equal(got, map[process.Identity]bool{forerunner: true, sleeper: true}) {
+			t.Fatalf("after the kill %v have exited", got)
+		}
+	}
+	if w.Exited(nil); descriptors() != before {
+		t.Fatalf("%d descriptors are left", descriptors()-before)
 	}
 }
