@@ -17,14 +17,18 @@ import (
 // deviceKey is the entry for a whole device. It is no share's ID, so no allocation shows it.
 const deviceKey = "device"
 
+// A status reads every grant's files, so a full host is asked less often.
+const pausePerGrant, longestPause = 25 * time.Millisecond, 20 * time.Second
+
 // Stats reports each device once, and each grant once, under the lowest of its share IDs.
 func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_StatsServer) error {
-	interval := max(request.GetInterval().AsDuration(), time.Second)
-	for live := true; live; live = pause(stream.Context(), interval) {
+	interval, grants := max(request.GetInterval().AsDuration(), time.Second), 0
+	for live := true; live; live = pause(stream.Context(), max(interval, min(time.Duration(grants)*pausePerGrant, longestPause))) {
 		status, err := p.settings.Load().hypervisor.Status(stream.Context())
 		if err != nil {
 			continue // Fingerprint reports it, and Nomad keeps the last figures
 		}
+		grants = len(status.Grants)
 		if err := stream.Send(report(status, time.Now())); err != nil {
 			return err
 		}

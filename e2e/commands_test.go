@@ -45,6 +45,7 @@ func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 		{"sim status", string(c.simulator())},
 		{"worker clients", "-s " + worker}, {"worker drain", "-s " + worker},
 		{"job plan", job}, {"job run", job}, {"can-remove"},
+		{"maintenance"}, {"maintenance begin"}, {"maintenance end"},
 	}
 	known := slices.Clone(silent)
 	for _, reporter := range reporters {

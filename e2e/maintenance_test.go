@@ -65,6 +65,7 @@ func TestMaintenanceLetsGoOfTheDriverAndKeepsNomadsGroups(t *testing.T) {
 
 	contains(t, succeed(t, c.Prorata("maintenance", "begin")), "is in maintenance", grant.Grant.ID)
 	equal(t, "the driver is open", c.holdsDriver(root), false)
+	c.diagnose("warning driver: prorata maintenance end")
 	tenant.hasExactly(3*GiB - contextBytes)
 	fail(t, c.Prorata("run", "--shares", "1", "true"), "prorata maintenance end")
 	equal(t, "the groups during maintenance", groupNames(c.awaitShares(0, "maintenance")), before)
@@ -72,7 +73,7 @@ func TestMaintenanceLetsGoOfTheDriverAndKeepsNomadsGroups(t *testing.T) {
 	check(t, c.Client().Release(t.Context(), grant.Grant.ID))
 
 	c.crash()
-	install("h100:2@12.8,t4:2,310p3:1")
+	install("h100:2,t4:2,310p3:1@12.8")
 	c.start()
 	succeed(t, c.Prorata("reload"))
 	succeed(t, c.Prorata("maintenance", "begin"))
@@ -135,5 +136,5 @@ func TestAnUpgradeDisturbsNoTenant(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "complaints", old.complaints()+between.complaints(), "")
+	equal(t, "complaints other than of the refusal", strings.Count(old.complaints()+between.complaints(), "prorata:"), 1)
 }

@@ -61,6 +61,7 @@ func (c *cluster) crashUnderNomad(allocations, each int) {
 	const name, script = "crash", `ulimit -c 0; exec "$0" take=1GiB wait > >(read -r line; echo "$line"; kill -SEGV $$)`
 	job := testbed.Job(name, "raw_exec", []string{"/bin/bash", "-c", script, c.Tree.Probe()}, testbed.Shares(10))
 	job.TaskGroups[0].RestartPolicy = &nomad.RestartPolicy{Attempts: new(each - 1), Delay: new(time.Millisecond), Interval: new(time.Hour), Mode: new("fail")}
+	job.TaskGroups[0].ReschedulePolicy = &nomad.ReschedulePolicy{Attempts: new(0), Unlimited: new(true), Delay: new(time.Hour), DelayFunction: new("constant")}
 	c.submit(job)
 	for done := range allocations {
 		if done > 0 {

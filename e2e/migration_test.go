@@ -60,6 +60,11 @@ func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 	}
 	const h100 = "nvidia/gpu/NVIDIA H100 80GB HBM3"
 	equal(t, "what Nomad is offered", fmt.Sprint(listed), fmt.Sprint(map[string]string{cards[1]: h100, cards[2]: h100, cards[3]: h100, cards[4]: "nvidia/gpu/Tesla T4"}))
+	awaitDiagnosis(t, func() *exec.Cmd {
+		cmd := c.doctor("--json")
+		cmd.Env = append(cmd.Env, c.Env...)
+		return cmd
+	}, "ok nomad-plugin: all 4 device(s)")
 	fail(t, c.Prorata("run", "--use", cards[0], "--memory", "1GiB", "true"), "is not shared")
 
 	gpus := func(name string, count uint64, constraints ...string) *nomad.RequestedDevice {
@@ -122,7 +127,7 @@ func TestAStrangersMemoryIsPromisedToNobody(t *testing.T) {
 	stranger.do("take=%d", 40*GiB)
 	const held = 40*GiB + contextBytes
 	equal(t, "free memory", h.awaitForeign(held).FreeMemoryBytes, h100Bytes-20*GiB-held)
-	h.awaitWarning(fmt.Sprintf("(pid %d) hold 40.3GiB of device 0 (NVIDIA H100 80GB HBM3), which is offered to nobody", stranger.cmd.Process.Pid))
+	h.awaitWarning(fmt.Sprintf("(pid %d) hold 40.39 GiB of device 0 (NVIDIA H100 80GB HBM3), which is offered to nobody", stranger.cmd.Process.Pid))
 
 	h.crash()
 	equal(t, "what a new hypervisor knows at once", h.start().status().Devices[0].ForeignBytes, held)

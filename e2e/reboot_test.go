@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,22 +35,12 @@ func (c *cluster) powerOff() {
 	writeText(t, path, fmt.Sprintf(`{"version":1,"sha256":"%x","grants":%s}`, sha256.Sum256([]byte(grants)), grants))
 }
 
-// groupNames returns the names of the node's groups, each with its first share.
-func (c *cluster) groupNames(shares int) string {
-	var names []string
-	for _, group := range c.awaitShares(shares, "").NodeResources.Devices {
-		names = append(names, group.ID()+" "+group.Instances[0].ID)
-	}
-	slices.Sort(names)
-	return strings.Join(names, "\n")
-}
-
 func TestAfterARebootTasksRunLimitedOrFailClearly(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "h100:2").restartable().following().up()
-	groups, card := c.groupNames(200), c.status().Devices[0].UUID
-	// Each run of the task says how its probe ended, and then stays up.
-	const script = `"$0" info; echo exit code=$? result=0; exec sleep 1000`
+	groups, card := groupNames(c.awaitShares(200, "")), c.status().Devices[0].UUID
+	// Each run of the task takes two steps, and then stays up.
+	const script = `"$0" info; "$0" devices; exec sleep 1000`
 	c.submit(testbed.Job("task", "raw_exec", []string{"/bin/sh", "-c", script, c.Tree.Probe()}, onCard(0, 25)))
 	runs := 0
 	nextRun := func() testbed.Step {
@@ -81,13 +70,13 @@ func TestAfterARebootTasksRunLimitedOrFailClearly(t *testing.T) {
 	equal(t, "with no driver", nextRun().Result(), testbed.NoDevice)
 
 	check(t, os.Rename(driver+".unloaded", driver))
-	equal(t, "Nomad's groups", c.groupNames(200), groups)
+	equal(t, "Nomad's groups", groupNames(c.awaitShares(200, "")), groups)
 	devices := c.status().Devices
 	equal(t, "the card that is now second", devices[1].UUID, card)
 	equal(t, "the free shares", fmt.Sprint(devices[0].FreeShares, devices[1].FreeShares), "100 75")
 	c.restartTask("task")
-	info := nextRun()
-	equal(t, "the restored task's card and memory", fmt.Sprint(info["uuids"], " ", info["total"]), fmt.Sprint(bare(card), " ", 25*h100Share))
+	equal(t, "the restored task's memory", nextRun().Number("total"), 25*h100Share)
+	equal(t, "its card", c.steps("task", 2*runs)[2*runs-1]["uuids"], bare(card))
 
 	// With the driver up and the hypervisor not, the task gets nothing, and is told why.
 	c.powerOff()

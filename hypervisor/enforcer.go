@@ -29,7 +29,7 @@ type findings struct {
 	unattributedBytes uint64
 	foreign           foreign.Memory          // the part of that which is surely no tenant's
 	activity          map[int]device.Activity // by the driver's numbers; nil if it does not tell
-	resting           bool                    // it is idle, and the meter can wait for a later look
+	resting           bool                    // the look was left out, and this is an earlier one's
 	strays            device.Amount           // slices that no grant has
 	err               error                   // why it has seen nothing for some time
 }

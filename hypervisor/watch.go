@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/census"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/enforce"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/foreign"
@@ -35,13 +36,15 @@ func (h *Hypervisor) measure(ctx context.Context, uuid string, pid int) (uint64,
 // patientLooks is how many counts in a row may fail before the status says so.
 const patientLooks = 5
 
-// While the driver's count of a device stands still, its grants' files are read at one look in restingLooks.
-const restingLooks = 5
+// A device at rest gets one look in restingLooks.
+const restingLooks = 10
 
 // watched is what one look at a device's processes leaves for the next.
 type watched struct {
 	count     census.Count
-	still     int // for how many looks the count has been the same
+	usedBytes uint64 // of the device
+	grants    []ledger.Grant
+	calm      int // for how many looks it has been idle, with those two the same
 	failures  int
 	timed     time.Time       // up to when it is known who was busy
 	tells     bool            // whether the driver said so when it was last asked
@@ -51,14 +54,24 @@ type watched struct {
 	stopwatch enforce.Stopwatch
 }
 
-// resting is false for two looks after a change, since a charge takes two samples.
-func (w *watched) resting() bool {
-	return w.still > 2 && w.still%restingLooks != 0
+// rests reports whether a look can be left out, which spares the driver and the grants' files. The looks
+// that follow a change are not, since a charge and a stranger take two samples.
+func (w *watched) rests(reading device.Reading, grants []ledger.Grant, last findings) bool {
+	idle := reading.UtilizationPercent != nil && *reading.UtilizationPercent == 0
+	for _, activity := range last.activity {
+		idle = idle && activity == device.Activity{}
+	}
+	over := slices.ContainsFunc(last.tenants, func(t enforce.Tenant) bool { return t.UsedBytes > t.AllowedBytes })
+	if w.calm++; !idle || reading.MemoryUsedBytes != w.usedBytes || !ledger.Unchanged(grants, w.grants) || w.failures > 0 || over {
+		w.calm = 0
+	}
+	w.usedBytes, w.grants = reading.MemoryUsedBytes, grants
+	return w.calm > 3 && w.calm%restingLooks != 0
 }
 
 // look holds what the vendors say of each process against the grants. Only one runs at a time.
 func (h *Hypervisor) look(ctx context.Context) {
-	entries, last := h.devices.Entries(), h.findings()
+	entries, grants, last := h.devices.Entries(), h.grants(), h.findings()
 	results := make([]findings, len(entries))
 	var looks sync.WaitGroup
 	for i, entry := range entries {
@@ -66,16 +79,18 @@ func (h *Hypervisor) look(ctx context.Context) {
 			h.watched[entry.UUID] = &watched{}
 		}
 		w := h.watched[entry.UUID]
+		if results[i] = last[entry.UUID]; w.rests(entry.Reading, grants, results[i]) {
+			results[i].resting, w.timed = true, time.Now()
+			continue
+		}
 		looks.Go(func() {
 			err := h.reconcile(ctx, entry.UUID, w)
 			if err == nil {
 				results[i], w.failures = h.enforce(ctx, entry.Device, w), 0
 				results[i].foreign = h.strangers(entry.Device, w, results[i])
 				results[i].activity = h.activity(ctx, entry.UUID, w)
-				results[i].resting = w.resting() && entry.Reading.UtilizationPercent != nil && *entry.Reading.UtilizationPercent == 0
 				return
 			}
-			results[i] = last[entry.UUID]
 			results[i].activity, results[i].resting = nil, false
 			if w.failures++; w.failures == patientLooks {
 				results[i].err = fmt.Errorf("cannot list the processes of %s (%w), so only the stub limits its tenants", entry.Device, err)
@@ -103,8 +118,7 @@ func (h *Hypervisor) findings() map[string]findings {
 // reconcile counts a device's processes, and charges them for what they hold unawares.
 func (h *Hypervisor) reconcile(ctx context.Context, uuid string, w *watched) error {
 	var grants []ledger.Grant
-	resting := w.resting()
-	if len(w.count.Holders) > 0 && !resting { // the grants of an idle device cost nothing
+	if len(w.count.Holders) > 0 { // the grants of an idle device cost nothing
 		grants = h.grants()
 	}
 	before := h.accounts(grants, uuid)
@@ -112,15 +126,12 @@ func (h *Hypervisor) reconcile(ctx context.Context, uuid string, w *watched) err
 	if err != nil {
 		return err
 	}
-	if w.still++; !slices.Equal(count.Holders, w.count.Holders) {
-		w.still = 0
+	w.count = count
+	after := before
+	if !before.Cover(count) {
+		after = h.accounts(grants, uuid)
 	}
-	if w.count = count; resting && w.still == 0 {
-		return h.reconcile(ctx, uuid, w) // the count has moved, so it is taken again between two readings
-	} else if resting {
-		return nil
-	}
-	for _, charge := range w.late.Sample(before, w.count, h.accounts(grants, uuid)) {
+	for _, charge := range w.late.Sample(before, count, after) {
 		grant := grants[slices.IndexFunc(grants, func(g ledger.Grant) bool { return g.ID == charge.Grant })]
 		// The grant may have just ended. Otherwise the next sample tries again.
 		if err := h.folders.SetLate(grant, grant.Position(uuid), charge.Slot, charge.HiddenBytes); err != nil {

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/enforce"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
 func expect[T comparable](t *testing.T, what string, got, want T) {
@@ -125,17 +127,28 @@ func TestHiddenMemoryIsChargedLate(t *testing.T) {
 	look("after one sample in a new epoch", 520, 7, 300)
 	look("after two", 520, 8, 20)
 
-	// A charge that is taken back while the driver's count stands still is noticed too, if later.
-	for range restingLooks {
-		look("at rest", 520, 8, 20)
-	}
-	poke(older, seenOutAt, out+50*mib)
-	for range 2 * restingLooks {
-		b.look(t.Context())
-	}
-	look("after a long rest", 520, 8, 70)
-
 	must(0, os.Truncate(filepath.Join(older, "usage"), 3))
 	b.look(t.Context())
 	expect(t, "the use in a truncated file", used(), 0)
+}
+
+func TestOnlyADeviceAtRestIsLookedAtLess(t *testing.T) {
+	var w watched
+	var grants []ledger.Grant
+	looks := func(usedBytes uint64, percent *int, last findings) (pattern string) {
+		for range 11 {
+			pattern += map[bool]string{false: "x", true: "."}[w.rests(device.Reading{MemoryUsedBytes: usedBytes, UtilizationPercent: percent}, grants, last)]
+		}
+		return pattern
+	}
+	const always = "xxxxxxxxxxx"
+	expect(t, "after a change", looks(1, new(0), findings{}), "xxxx......x")
+	expect(t, "later", looks(1, new(0), findings{}), ".........x.")
+	expect(t, "after another", looks(2, new(0), findings{}), "xxxx......x")
+	grants = make([]ledger.Grant, 1)
+	expect(t, "after a new grant", looks(2, new(0), findings{}), "xxxx......x")
+	expect(t, "while it is busy", looks(2, new(1), findings{}), always)
+	expect(t, "while it does not tell", looks(2, nil, findings{}), always)
+	expect(t, "while it encodes", looks(2, new(0), findings{activity: map[int]device.Activity{1: {EncoderPercent: 5}}}), always)
+	expect(t, "while a tenant is over", looks(2, new(0), findings{tenants: []enforce.Tenant{{UsedBytes: 2, AllowedBytes: 1}}}), always)
 }

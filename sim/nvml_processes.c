@@ -13,7 +13,8 @@ unsigned pid_in_slot(uint32_t slot, bool own_namespace)
         return 0;
     if (own_namespace)
         return state->processes[slot].own_pid;
-    return pid > 0 && on_host() ? (unsigned)pid : state->processes[slot].host_pid;
+    unsigned recorded = state->processes[slot].host_pid;
+    return pid > 0 && (unsigned)pid != recorded && on_host() ? (unsigned)pid : recorded;
 }
 
 static bool holds(const struct holding *holding)

@@ -117,7 +117,7 @@ func simFaultCommand() *cobra.Command {
 }
 
 func simStatusCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "status ROOT",
 		Short: "Print the simulator's own account of memory, busy time and vNPUs, as JSON",
 		Args:  cobra.ExactArgs(1),
@@ -132,4 +132,6 @@ func simStatusCommand() *cobra.Command {
 			return report.JSON(os.Stdout, account)
 		},
 	}
+	cmd.Flags().Bool("json", true, "print JSON, as it always does")
+	return cmd
 }

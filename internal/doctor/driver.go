@@ -11,6 +11,9 @@ import (
 
 // checkDriver takes the hypervisor's word where it can, which may have other settings than ours.
 func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
+	if status != nil && status.Maintenance {
+		return only(warning("the host is in maintenance, so the hypervisor has let go of the driver").mend("prorata maintenance end"))
+	}
 	if status != nil {
 		var offers []device.Offer
 		for _, d := range status.Devices {

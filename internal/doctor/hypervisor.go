@@ -31,7 +31,7 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 		findings = append(findings, failure("it cannot write its ledger, and so makes no grants").
 			mend("make room on the disk of its state folder, /var/lib/prorata by default, and see that it can be written"))
 	}
-	if len(status.Devices) > 0 { // otherwise they are the driver's
+	if len(status.Devices) > 0 && !status.Maintenance { // otherwise they are the driver's
 		for _, text := range status.Warnings {
 			findings = append(findings, warning("%s", text).mend("its log has the story: journalctl -u prorata"))
 		}

@@ -24,7 +24,11 @@ func (h Host) checkPlugin(found *agent, status *api.Status) (findings []Finding)
 	if resources := found.node.NodeResources; resources != nil {
 		groups = resources.Devices
 	}
-	offers := shared(status)
+	var hidden device.UUIDs
+	if found.config != nil {
+		hidden = found.config.ignored()
+	}
+	offers := slices.DeleteFunc(shared(status), func(offer device.Offer) bool { return hidden.Cover(offer.Device) })
 	var unlisted []string
 	for _, offer := range offers {
 		if groupWith(groups, offer.ShareIDs()[0]) == nil {
@@ -48,6 +52,18 @@ func (h Host) checkPlugin(found *agent, status *api.Status) (findings []Finding)
 	return orElse(findings, pass("Nomad has the shares of all %d device(s)", len(offers)))
 }
 
+// ignored returns the devices that the plugin's block hides from Nomad.
+func (c agentConfig) ignored() (uuids device.UUIDs) {
+	for _, block := range c.Plugins {
+		if list, _ := block.Config["ignored_gpu_ids"].([]any); block.Name == pluginName {
+			for _, uuid := range list {
+				uuids = append(uuids, fmt.Sprint(uuid))
+			}
+		}
+	}
+	return uuids
+}
+
 func groupWith(groups []*nomad.NodeDeviceResource, id string) *nomad.NodeDeviceResource {
 	for _, group := range groups {
 		if slices.ContainsFunc(group.Instances, func(instance *nomad.NodeDevice) bool { return instance.ID == id }) {
@@ -57,12 +73,16 @@ func groupWith(groups []*nomad.NodeDeviceResource, id string) *nomad.NodeDeviceR
 	return nil
 }
 
-// rivals finds a device in another plugin's list. nomad-device-nvidia names instances by UUID, and ours never does.
+// rivals finds a device in another plugin's list. nomad-device-nvidia names instances by UUID, as ours does
+// only in the whole layout.
 func rivals(groups []*nomad.NodeDeviceResource, offer device.Offer) []Finding {
+	if ours := groupWith(groups, offer.UUID); offer.Whole && ours != nil {
+		groups = slices.DeleteFunc(slices.Clone(groups), func(group *nomad.NodeDeviceResource) bool { return group == ours })
+	}
 	for _, uuid := range []string{offer.UUID, offer.CardUUID()} {
 		if group := groupWith(groups, uuid); group != nil {
 			return only(failure("another plugin also offers %s, as %s/%s, so two jobs can be promised its memory", offer.Device, group.Vendor, group.Type).
-				mend("add %q to that plugin's ignored_gpu_ids and restart Nomad, or leave the card out of deviceSharing", uuid))
+				mend("add %q to that plugin's ignored_gpu_ids and restart Nomad, or to that of prorata's config", uuid))
 		}
 	}
 	return nil
@@ -71,7 +91,7 @@ func rivals(groups []*nomad.NodeDeviceResource, offer device.Offer) []Finding {
 // withheld finds a device that has room, of which Nomad can place nothing.
 func withheld(groups []*nomad.NodeDeviceResource, devices []api.Device) []Finding {
 	for _, d := range devices {
-		if !d.IsOpen() || d.FreeShares == 0 {
+		if !d.IsOpen() || d.FreeShares == 0 || groupWith(groups, d.ShareIDs()[0]) == nil {
 			continue
 		}
 		instances := groupWith(groups, d.ShareIDs()[0]).Instances

@@ -33,4 +33,10 @@ func TestACardThatTwoPluginsOfferIsAFault(t *testing.T) {
 			t.Errorf("%s: found %+v", name, found)
 		}
 	}
+
+	card.Whole = true
+	theirs := group("gpu", "GPU-a")
+	if alone, beside := rivals([]*nomad.NodeDeviceResource{theirs}, card), rivals([]*nomad.NodeDeviceResource{group("gpu", "GPU-a"), theirs}, card); len(alone) > 0 || len(beside) != 1 {
+		t.Errorf("in the whole layout, found %+v alone and %+v beside another", alone, beside)
+	}
 }

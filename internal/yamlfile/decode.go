@@ -48,7 +48,10 @@ func (d *decoder) fill(value reflect.Value, node *yaml.Node, name string) error 
 	case value.Kind() == reflect.Struct:
 		return d.fillStruct(value, node, name)
 	case value.Kind() == reflect.Slice:
-		return d.fillSlice(value, node, name)
+		if err := d.fillSlice(value, node, name); err != nil {
+			return err
+		}
+		return d.validate(value, node)
 	case node.Kind != yaml.ScalarNode:
 		return d.errorAt(node, "%s must be a single value", name)
 	}

@@ -111,6 +111,11 @@ func (l *Ledger) Grants() []Grant {
 	return l.grants
 }
 
+// Unchanged reports whether two results of Grants are of the same state of the ledger.
+func Unchanged(a, b []Grant) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0])
+}
+
 // Find returns the grant with an ID.
 func (l *Ledger) Find(id string) (Grant, bool) {
 	if at := l.position(id); at >= 0 {

@@ -61,6 +61,12 @@ func (d *Device) Sample(before Accounts, count census.Count, after Accounts) (ch
 	return charges
 }
 
+// Cover reports whether the accounts from before a count already have all that it found. Later
+// ones then cannot lead to a charge, and need not be read.
+func (a Accounts) Cover(count census.Count) bool {
+	return !slices.ContainsFunc(count.Holders, func(p census.Holder) bool { return hidden(p.Bytes, a[p.PID], a[p.PID]) > 0 })
+}
+
 func sameEpoch(a, b []Account) bool {
 	return slices.EqualFunc(a, b, func(a, b Account) bool { return a.Grant == b.Grant && a.Index == b.Index && a.Epoch == b.Epoch })
 }

@@ -40,7 +40,7 @@ func (o object) set(value any, path ...string) error {
 	for other := range o {
 		// runc would read it in place of ours, and crun would not.
 		if other != name && strings.EqualFold(other, name) {
-			return fmt.Errorf("%s has the key %q; write it as %q", ocispec.ConfigName, other, name)
+			return fmt.Errorf("the spec has the key %q; write it as %q", other, name)
 		}
 	}
 	switch {

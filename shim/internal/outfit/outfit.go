@@ -113,6 +113,8 @@ func Process(dir string, process json.RawMessage) (json.RawMessage, error) {
 	if err := errors.Join(json.Unmarshal(process, &whole), json.Unmarshal(process, &known)); err != nil {
 		return nil, fmt.Errorf("read the process to exec: %w", err)
 	}
-	whole.set(ocispec.Carry(known.Env, r.Before.Env, r.After.Env), "env")
+	if err := whole.set(ocispec.Carry(known.Env, r.Before.Env, r.After.Env), "env"); err != nil {
+		return nil, err
+	}
 	return json.Marshal(whole)
 }
