@@ -123,5 +123,5 @@ func TestAThousandCrashesLeaveLittleBehind(t *testing.T) {
 	if stored > 32<<10 || lines > 320 || len(descriptors) > 40 {
 		t.Fatal("that is too much")
 	}
-	contains(t, c.Log(), fmt.Sprintf("left out %d like line(s), of which the last was: made a grant", 1000+allocations-100))
+	contains(t, c.Log(), fmt.Sprintf("left out %d like line(s), of which the last was: made a grant", 1000+allocations+1-100)) // with the marker
 }
