@@ -143,7 +143,7 @@ func (p packages) testOldGlibc(t *testing.T, sysroot string) {
 	b := startBlank(newHost(t, ""))
 	b.do(`mkdir /opt/root; cd /opt/root; mkdir lib64 proc dev tmp; tar --strip-components 1 -xzf %s
 		mount --bind %q lib64; mount -t proc proc proc; mount --rbind /dev dev`, p.file(t, ".tar.gz"), sysroot+"/lib64")
-	const old = "LD_BIND_NOW=1 chroot /opt/root /bin/prorata "
+	const old = "chroot /opt/root /bin/prorata "
 	b.background(b.sh(old + "hypervisor --sim h100:1"))
 	b.await("sh", "-c", old+"status")
 	awaitDiagnosis(t, func() *exec.Cmd { return b.sh(old + "doctor --json") }, "ok programs", "ok driver", "ok stub")

@@ -44,8 +44,12 @@ func newCluster(t testing.TB, spec string) *cluster {
 // smallChroot has the exec driver copy only what the tests run, and none of the simulator.
 func smallChroot(t testing.TB, h host) string {
 	programs := []string{"/bin/sh", "/bin/sleep", h.Tree.Probe()}
-	needed := succeed(t, exec.Command("ldd", programs[:2]...)) // the stub needs no more
+	needed := succeed(t, exec.Command("ldd", programs[:2]...))
 	libraries := regexp.MustCompile(`/\S*lib\S*/\S+\.so\S*`).FindAllString(needed, -1)
+	// The stub needs no more, except in the packages, which are linked as for an old glibc.
+	for _, name := range []string{"libdl.so.2", "libpthread.so.0"} {
+		libraries = append(libraries, filepath.Join(filepath.Dir(libraries[0]), name))
+	}
 	paths := map[string]bool{"/etc/passwd": true, "/etc/group": true}
 	for _, path := range append(programs, libraries...) {
 		paths[path] = true
