@@ -98,12 +98,15 @@ func BenchmarkContainerStart(b *testing.B) {
 	b.Run("runc", func(b *testing.B) {
 		m, run := startBenchMachine(b)
 		i := m.newImage().withSystemCache()
-		compareStarts(b, []string{"plain", "+hook", "+wrapper", "+no-share"}, []string{"start", "whole run", "processor"}, func(kind string) [3]float64 {
+		compareStarts(b, []string{"plain", "+idle-hook", "+hook", "+wrapper", "+no-share"}, []string{"start", "whole run", "processor"}, func(kind string) [3]float64 {
 			root, unmount := i.fresh()
 			defer unmount()
 			bundle := root.bundle("echo", "started")
 			bundle.dir = filepath.Join(run, bundle.id)
 			switch kind {
+			case "+idle-hook": // the same program, which exits at once
+				bundle.hooked().Hooks.Poststop = nil
+				bundle.Hooks.CreateRuntime[0].Args = []string{"prorata-hook", "--version"}
 			case "+hook":
 				bundle.hooked().Hooks.Poststop = nil
 			case "+wrapper":

@@ -103,8 +103,9 @@ func (p packages) testSystemd(t *testing.T) {
 
 	// What stands in for Nomad here fails unless the hypervisor answers at its first try.
 	writeText(t, b.path("/etc/systemd/system/nomad.service"), "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/bin/prorata status\n")
+	writeText(t, b.path("/etc/systemd/system/both.target"), "[Unit]\nWants=nomad.service prorata.service\nAfter=nomad.service\n")
 	b.do(`echo 'PRORATA_FLAGS="--sim h100:1"' >>/etc/prorata/hypervisor.env
-		systemctl daemon-reload; systemctl stop prorata; systemctl start nomad prorata`)
+		systemctl daemon-reload; systemctl stop prorata; systemctl start both.target; systemctl is-active nomad`)
 	tenant := b.tenant("/usr")
 	awaitDiagnosis(t, func() *exec.Cmd { return b.sh("prorata doctor --json") }, "ok hypervisor: starts at boot")
 
@@ -126,7 +127,7 @@ func (p packages) testSystemd(t *testing.T) {
 	fail(t, b.sh("dpkg -r prorata"), "1 grant(s) live")
 	b.do("prorata status; systemctl disable --now prorata")
 	tenant.isLimited()
-	awaitDiagnosis(t, func() *exec.Cmd { return b.sh("prorata doctor --json") }, "fault hypervisor: systemctl start", "warning hypervisor: systemctl enable")
+	awaitDiagnosis(t, func() *exec.Cmd { return b.sh("prorata doctor --json") }, "fault hypervisor: systemctl start", "warning hypervisor: systemctl enable", "fault driver: no device")
 
 	tenant.finish()
 	b.do("systemctl start prorata; dpkg -P prorata")
