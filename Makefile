@@ -95,7 +95,7 @@ test: build dev-programs
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 40m -parallel 4 ./...
-	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)' ./e2e
+	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e
 
 SOAK ?= 10m
 SEED ?= 0
@@ -106,9 +106,10 @@ soak: build
 FUZZ ?= 10s
 
 # Go fuzzes one test at a time.
-fuzz:
+fuzz: export PRORATA_TEST_BUILD = $(abspath $(BUILD))
+fuzz: build
 	@grep -r --include='*_test.go' --exclude-dir=.tools -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
-		echo "$$name"; $(GO) test "$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ) || exit; done
+		echo "$$name"; $(GO) test "$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ) -fuzzminimizetime 1s || exit; done
 
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
 # LUPINE may be the build folder of lupine, to compare the worker with.

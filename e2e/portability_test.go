@@ -17,7 +17,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/install"
 )
 
-func builtTree(t *testing.T) install.Tree {
+func builtTree(t testing.TB) install.Tree {
 	return newHost(t, "").Tree
 }
 

@@ -12,6 +12,8 @@ import (
 
 const (
 	cardNearlyFull = "a card was seen with nine tenths promised to several tenants"
+	launched       = "a tenant was launched"
+	unexplained    = "a tenant failed in another way"
 	refusedForRoom = "a tenant was refused for want of room"
 )
 
@@ -52,12 +54,13 @@ func (s *soak) holders(t *testing.T) (holders []soakHolder) {
 // judge holds the simulator's count against what the tenants asked for. It never asks the hypervisor.
 func (s *soak) judge(ctx context.Context, t *testing.T, random *rand.Rand) {
 	var held [soakCards]map[*soakTenant]uint64
-	revoked, cards := map[*soakTenant]bool{}, map[*soakTenant]int{}
+	revoked, cards, padding := map[*soakTenant]bool{}, map[*soakTenant]int{}, map[*soakTenant]uint64{}
 	for _, p := range s.holders(t) {
 		if held[p.card] == nil {
 			held[p.card] = map[*soakTenant]uint64{}
 		}
 		held[p.card][p.tenant] += p.bytes
+		padding[p.tenant] += 2*MiB - 1 // the rest of a process's last page may pass the limit
 		if revoked[p.tenant] = revoked[p.tenant] || p.revoked; p.revoked && !p.tenant.ending.Load() {
 			t.Fatalf("the grant of %s has ended under pid %d", p.tenant.name, p.pid)
 		}
@@ -66,7 +69,7 @@ func (s *soak) judge(ctx context.Context, t *testing.T, random *rand.Rand) {
 		var promised uint64
 		var names []string
 		for tenant, bytes := range tenants {
-			if bytes > tenant.limit {
+			if bytes > tenant.limit+padding[tenant] {
 				t.Fatalf("%s holds %d bytes of card %d, over its limit of %d; it runs %s", tenant.name, bytes, card, tenant.limit, tenant.script)
 			}
 			if cards[tenant]++; cards[tenant] > tenant.cards {

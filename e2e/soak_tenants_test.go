@@ -96,6 +96,7 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 	if tenant.kind == "local" {
 		tenant.limit, tenant.cards = tenant.limit/MiB*MiB-random.Uint64N(GiB/MiB)*MiB, 1+random.IntN(2)
 	}
+	s.tally.add(launched)
 	tenant.script = greedy(random, tenant.cards)
 	s.tenants.Store(s.tag(tenant), tenant)
 	variable := soakVariable + "=" + s.tag(tenant)
@@ -125,7 +126,7 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 	}
 }
 
-// explain fails unless a tenant that did not run to its end was killed, or was told why.
+// explain counts a tenant that did not run to its end, by what it was told.
 func (s *soak) explain(t *testing.T, tenant *soakTenant, complaint string) {
 	for text, event := range map[string]string{
 		"no room for":                   refusedForRoom,
@@ -134,6 +135,7 @@ func (s *soak) explain(t *testing.T, tenant *soakTenant, complaint string) {
 		"names no grant":                "a container lost its grant to a crash before it had started",
 		"plugin is shut down":           "a task was refused for want of a plugin",
 		"rpc error: code = Unavailable": "a task was refused for want of a plugin",
+		"no device of this host has":    "a task was refused for want of its card",
 		"unknown device(s)":             "a task was refused for want of its card",
 	} {
 		if strings.Contains(complaint, text) {
@@ -142,7 +144,8 @@ func (s *soak) explain(t *testing.T, tenant *soakTenant, complaint string) {
 		}
 	}
 	if !tenant.ending.Load() {
-		s.tally.add("UNEXPLAINED " + tenant.kind + ": " + complaint)
+		t.Logf("%s was not killed, and ended with: %s", tenant.name, complaint)
+		s.tally.add(unexplained)
 	}
 }
 

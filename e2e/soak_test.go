@@ -89,6 +89,10 @@ func TestSoak(t *testing.T) {
 	for _, event := range slices.Sorted(maps.Keys(counts)) {
 		t.Logf("%6d  %s", counts[event], event)
 	}
+	// An engine that is hit by a fault may fail a tenant in words of its own, but seldom.
+	if counts[unexplained] > 2+counts[launched]/200 {
+		t.Error("too many tenants have failed for no known reason")
+	}
 	if !t.Failed() {
 		s.awaitNothingLeft(t, before)
 	}

@@ -77,6 +77,15 @@ func load(path string, content any) error {
 	} else if head.Version != formatVersion {
 		return fmt.Errorf("it has format %d, and this prorata reads %d", head.Version, formatVersion)
 	}
+	var days struct{ Records []struct{ Day string } }
+	if err := json.Unmarshal(data, &days); err != nil {
+		return err
+	}
+	for _, record := range days.Records {
+		if _, err := time.Parse(time.DateOnly, record.Day); err != nil { // it names a file
+			return fmt.Errorf("a record has the day %.40q", record.Day)
+		}
+	}
 	return json.Unmarshal(data, content)
 }
 

@@ -45,11 +45,21 @@ func readStat(pid int) (id Identity, parentPID int, err error) {
 		return id, 0, err
 	}
 
+	id, parentPID, err = parseStat(string(stat))
+	if err != nil {
+		return Identity{}, 0, fmt.Errorf("pid %d: %w", pid, err)
+	}
+	id.PID, id.BootID = pid, boot
+	return id, parentPID, nil
+}
+
+// parseStat gives an identity that has only its start time.
+func parseStat(stat string) (id Identity, parentPID int, err error) {
 	// These positions count from the end of the command's name, which may hold any character.
 	const state, parent, threads, startTime = 0, 1, 17, 19
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 	if len(fields) <= startTime {
-		return id, 0, fmt.Errorf("/proc/%d/stat is too short", pid)
+		return id, 0, errors.New("its stat in /proc is too short")
 	}
 	// A process whose first thread has left shows as a zombie while its others run on.
 	if count, _ := strconv.Atoi(fields[threads]); (fields[state] == "Z" || fields[state] == "X") && count <= 1 {
@@ -57,7 +67,7 @@ func readStat(pid int) (id Identity, parentPID int, err error) {
 	}
 	ticks, err := strconv.ParseUint(fields[startTime], 10, 64)
 	parentPID, _ = strconv.Atoi(fields[parent])
-	return Identity{PID: pid, StartTicks: ticks, BootID: boot}, parentPID, err
+	return Identity{StartTicks: ticks}, parentPID, err
 }
 
 // Exited reports whether the process is known to be gone. In doubt, it is not.
