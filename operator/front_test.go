@@ -65,7 +65,7 @@ func TestStalledUploadsHoldUpNoOtherJob(t *testing.T) {
 	for _, announced := range slices.Repeat([]int64{100, MaxJobBytes}, mostBulky) {
 		body, sender := io.Pipe()
 		defer sender.CloseWithError(io.ErrUnexpectedEOF)
-		request := httptest.NewRequest("PUT", "/v1/jobs", body)
+		request := httptest.NewRequest(http.MethodPut, "/v1/jobs", body)
 		request.ContentLength = announced
 		stalled.Go(func() { front.ServeHTTP(httptest.NewRecorder(), request) })
 		if _, err := io.WriteString(sender, "{"); err != nil { // which returns once it has been read

@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	// Period is the least time between two points, and Span how long they are kept.
+	// Period is the least time between two points.
 	Period = 5 * time.Second
-	Span   = 30 * time.Minute
+	// Span is how long they are kept.
+	Span = 30 * time.Minute
 
 	// A tenant's plots are small. Those of a large board are thinned, so that together they have about
 	// mostPoints, but never below leastPoints each.
