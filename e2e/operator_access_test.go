@@ -97,7 +97,12 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	_, err = c.nomad.ACLTokens().Delete(token.AccessorID, nil)
 	check(t, err)
 	moved := &nomad.TLSConfig{CACert: from("nomad-agent-ca.pem"), ClientCert: c.agent.TLS.ClientCert, ClientKey: c.agent.TLS.ClientKey}
-	contains(t, fmt.Sprint(register(second, moved)), "tls: certificate required")
+	// Under TLS 1.3 a client may find the connection closed before it has read why.
+	awaitText(t, func() string {
+		err := register(second, moved)
+		equal(t, "whether the old authority's client is refused", err != nil, true)
+		return err.Error()
+	}, "tls: certificate required")
 	moved.ClientCert, moved.ClientKey = from("global-cli-nomad.pem"), from("global-cli-nomad-key.pem")
 	check(t, register(second, moved))
 
