@@ -119,7 +119,9 @@ func TestStubCapOutlastsProcessesAndContexts(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "h100:1")
 	program, grant := h.buildC("launches.c", "launches", h.driverLibraries()[0]), []api.Reservation{h.reserve(compute(10, 10))}
-	for _, script := range []string{`for i in 1 2 3 4 5 6; do "$0" once; done`, `"$0" contexts`, `"$0" fork`} {
+	// A forked child abandons its parent's tables on purpose, since another thread may have been changing them.
+	const forking = `ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 "$0" fork`
+	for _, script := range []string{`for i in 1 2 3 4 5 6; do "$0" once; done`, `"$0" contexts`, forking} {
 		began := time.Now()
 		succeed(t, under(grant, "sh", "-ec", script, program))
 		// Five of its six kernels of 40 ms are paid for before the last, less what it had saved.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -68,8 +69,9 @@ func (h *Hypervisor) tenants(ctx context.Context, d device.Device, w *watched, c
 	for i, holder := range count.Holders {
 		processes[i] = holder.Identity
 	}
+	knownGrants := sync.OnceValue(h.knownGrants)
 	grants := w.roll.Call(time.Now(), processes, anew, func(p process.Identity) []string {
-		known := h.knownGrants()
+		known := knownGrants()
 		ids, _ := deadline.Within(ctx, &h.proofs, fmt.Sprint(d.UUID, " ", p.PID), proofLimit, func() ([]string, error) {
 			return membership.Prove(p, h.folders, known), nil
 		})

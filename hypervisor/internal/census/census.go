@@ -49,6 +49,7 @@ func (c Count) Find(pid int) (Holder, bool) {
 // Resolver remembers what one device's numbers meant. It is not safe for concurrent use.
 type Resolver struct {
 	isDriverFile func(path string) bool
+	survey       *process.Survey
 	known        map[int]meaning
 	exits        process.Watch
 }
@@ -61,8 +62,8 @@ type meaning struct {
 }
 
 // NewResolver returns a resolver that knows nothing yet.
-func NewResolver(isDriverFile func(path string) bool) *Resolver {
-	return &Resolver{isDriverFile: isDriverFile}
+func NewResolver(survey *process.Survey, isDriverFile func(path string) bool) *Resolver {
+	return &Resolver{survey: survey, isDriverFile: isDriverFile}
 }
 
 // Resolve turns a driver's list into a count.
@@ -72,7 +73,7 @@ func (r *Resolver) Resolve(listed []device.Process) (count Count) {
 		entries[p.PID]++
 		bytes[p.PID] = max(bytes[p.PID], p.MemoryBytes)
 	}
-	nested := sync.OnceValue(process.Nested)
+	nested := sync.OnceValue(r.survey.Nested)
 	known, exited := make(map[int]meaning, len(entries)), r.exited(entries)
 	for _, number := range slices.Sorted(maps.Keys(entries)) {
 		m := r.known[number]

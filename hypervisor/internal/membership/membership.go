@@ -47,7 +47,8 @@ func Prove(p process.Identity, folders grantdir.Root, known []ledger.Grant) []st
 
 // grantsOf returns the grants that a process has, or with a child those that it has passed on to it.
 func grantsOf(p, child process.Identity, traces []grantdir.Trace, known []ledger.Grant) (ids []string) {
-	for _, grant := range known {
+	for i := range known {
+		grant := &known[i]
 		owner := grant.Process != nil && grant.Process.Tenant && grant.Process.Identity == p
 		if owner && child.PID != 0 && child.StartTicks < grant.Process.ChildrenSince {
 			continue

@@ -33,7 +33,7 @@ func (m *Monitor) Count(ctx context.Context, uuid string) (census.Count, error) 
 	if err != nil {
 		return census.Count{}, err
 	}
-	stored, _ := m.counts.LoadOrStore(uuid, &count{turn: make(chan struct{}, 1), resolver: census.NewResolver(entry.vendor.IsDriverFile)})
+	stored, _ := m.counts.LoadOrStore(uuid, &count{turn: make(chan struct{}, 1), resolver: census.NewResolver(&m.nested, entry.vendor.IsDriverFile)})
 	c := stored.(*count)
 	earlier := c.begun.Load()
 	select {
@@ -57,7 +57,7 @@ func (m *Monitor) Recount(ctx context.Context, uuid string) (census.Count, error
 	if err != nil {
 		return census.Count{}, err
 	}
-	return m.resolve(ctx, "recount ", recountLimit, entry, census.NewResolver(entry.vendor.IsDriverFile))
+	return m.resolve(ctx, "recount ", recountLimit, entry, census.NewResolver(&m.nested, entry.vendor.IsDriverFile))
 }
 
 func (m *Monitor) resolve(ctx context.Context, purpose string, limit time.Duration, entry Entry, resolver *census.Resolver) (census.Count, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 )
 
 const (
@@ -34,6 +35,7 @@ type Entry struct {
 type Monitor struct {
 	log    *slog.Logger
 	calls  deadline.Calls
+	nested process.Survey
 	counts sync.Map // of *count, by UUID
 
 	scanning chan struct{} // held for a scan, and to use the next two

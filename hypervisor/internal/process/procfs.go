@@ -6,11 +6,31 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 )
 
+// Survey lets those who search /proc at the same time share a search. Its zero value is ready for use.
+type Survey struct {
+	begun  atomic.Uint64
+	mu     sync.Mutex
+	nested map[int][]int
+}
+
 // Nested returns the processes that are in a pid namespace below ours: our pids for them, by the
-// pid that they know themselves by.
-func Nested() map[int][]int {
+// pid that they know themselves by. The search began after this call did. Callers must not change the result.
+func (s *Survey) Nested() map[int][]int {
+	earlier := s.begun.Load()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.begun.Load() == earlier {
+		s.begun.Add(1)
+		s.nested = findNested()
+	}
+	return s.nested
+}
+
+func findNested() map[int][]int {
 	nested := map[int][]int{}
 	for _, pid := range numbersIn("/proc") {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // it may have exited
