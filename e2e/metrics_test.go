@@ -181,9 +181,6 @@ func BenchmarkScrape(b *testing.B) {
 
 	spent := 1000 * (cpu() - before) / float64(len(scrapes))
 	b.ReportMetric(spent, "scrape-cpu-ms")
-	before = cpu()
-	time.Sleep(10 * time.Second)
-	b.ReportMetric(100*(cpu()-before)/10, "idle-%cpu")
 	if median(scrapes) > 50 {
 		b.Errorf("a scrape takes %.1f ms, which is over 50 ms; its own processor time is %.1f ms", median(scrapes), spent)
 	}
