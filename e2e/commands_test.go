@@ -81,6 +81,7 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 	h := startHost(t, "h100:1")
 	grant, uuid := h.reserve(api.Request{Shares: 5, Command: "$(touch hit) `touch hit`\nmore"}).Grant.ID, h.status().Devices[0].UUID
 	prefix := filepath.Join(h.Dir, "prefix")
+	t.Cleanup(func() { endLeftovers(t, h.Dir) })
 	maker(t, "install", "PREFIX="+prefix)
 
 	for shell, start := range map[string]string{

@@ -184,9 +184,15 @@ func TestNomadJobsInAPool(t *testing.T) {
 
 	// Nomad counts 90 free shares, of which no card has more than 40.
 	job := c.job("unlucky", "raw_exec", "info wait", testbed.Shares(50))
-	job.TaskGroups[0].ReschedulePolicy = rescheduled(5)
+	job.TaskGroups[0].ReschedulePolicy = rescheduled(100)
 	c.submit(job)
-	contains(t, testbed.Events(c.awaitStatus("unlucky", nomad.AllocClientStatusFailed)), "no room for 50 share(s)", "fragmented", "has 40 of 100 shares free")
+	awaitText(t, func() (events string) {
+		all, _, _ := c.nomad.Jobs().Allocations("unlucky", false, nil)
+		for _, allocation := range all { // the newest may be the next try
+			events += testbed.Events(&nomad.Allocation{TaskStates: allocation.TaskStates})
+		}
+		return events
+	}, "no room for 50 share(s)", "fragmented", "has 40 of 100 shares free")
 	c.stopJob("half")
 	c.awaitStatus("unlucky", nomad.AllocClientStatusRunning)
 	c.awaitJobs("four", "most", "other-half", "two", "unlucky")

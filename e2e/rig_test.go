@@ -5,6 +5,7 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -117,7 +118,10 @@ func tempDir(t testing.TB) string {
 	t.Helper()
 	dir, err := testbed.TempDir()
 	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	// A program that has been told to end, such as a shell, may write a last file.
+	t.Cleanup(func() {
+		check(t, testbed.Await(context.Background(), 10*time.Second, func() error { return os.RemoveAll(dir) }))
+	})
 	return dir
 }
 
