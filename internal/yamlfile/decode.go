@@ -45,6 +45,9 @@ func (d *decoder) fill(value reflect.Value, node *yaml.Node, name string) error 
 	switch {
 	case err != nil || isNull(node):
 		return err
+	case value.Kind() == reflect.Pointer:
+		value.Set(reflect.New(value.Type().Elem()))
+		return d.fill(value.Elem(), node, name)
 	case value.Kind() == reflect.Struct:
 		return d.fillStruct(value, node, name)
 	case value.Kind() == reflect.Slice:
