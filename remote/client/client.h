@@ -65,7 +65,7 @@ struct link {
     struct endpoint endpoint;
     struct channel pulse;
     atomic_bool lost;
-    pthread_mutex_t mutex; // for `landed`, and for changes to `facts`
+    pthread_mutex_t mutex; // for `landed`, and for changes to `lost` and `facts`
     struct lane *_Atomic lanes[MAX_LANES];
     _Atomic unsigned lane_count; // at least one more than the highest index
 

@@ -15,18 +15,29 @@ enum { RETRY_NS = 1000000000 };
 static int refusal;
 static uint64_t refused_at;
 
+// The reason is written before any thread can see the loss, since a program may exit at its first
+// failed call. Returns whether this call was the one that reported it.
+static bool report_loss(struct link *link, const char *why)
+{
+    pthread_mutex_lock(&link->mutex);
+    bool first = !link->lost;
+    if (first) {
+        SAY_ONCE("lost the worker at %s: %s", link->endpoint.name, why);
+        link->lost = true;
+        pthread_cond_broadcast(&link->landed);
+    }
+    pthread_mutex_unlock(&link->mutex);
+    return first;
+}
+
 int link_lose(struct link *link, const char *why)
 {
-    if (atomic_exchange(&link->lost, true))
+    if (!report_loss(link, why))
         return library.lost;
-    SAY_ONCE("lost the worker at %s: %s", link->endpoint.name, why);
     shutdown(link->pulse.fd, SHUT_RDWR);
     for (unsigned i = 0; i < MAX_LANES; i++)
         if (link->lanes[i])
             shutdown(link->lanes[i]->channel.fd, SHUT_RDWR);
-    pthread_mutex_lock(&link->mutex);
-    pthread_cond_broadcast(&link->landed);
-    pthread_mutex_unlock(&link->mutex);
     return library.lost;
 }
 
