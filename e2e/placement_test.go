@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -184,16 +185,16 @@ func TestNomadJobsInAPool(t *testing.T) {
 
 	// Nomad counts 90 free shares, of which no card has more than 40.
 	job := c.job("unlucky", "raw_exec", "info wait", testbed.Shares(50))
-	job.TaskGroups[0].ReschedulePolicy = rescheduled(100)
+	// The test asks for the second attempt. Nomad reports a failed Reserve 4 s late, so after a delay of 5 s it
+	// would replace the allocation the moment that it shows as failed.
+	job.TaskGroups[0].ReschedulePolicy = rescheduled(1)
+	job.TaskGroups[0].ReschedulePolicy.Delay = new(30 * time.Minute)
 	c.submit(job)
-	awaitText(t, func() (events string) {
-		all, _, _ := c.nomad.Jobs().Allocations("unlucky", false, nil)
-		for _, allocation := range all { // the newest may be the next try
-			events += testbed.Events(&nomad.Allocation{TaskStates: allocation.TaskStates})
-		}
-		return events
-	}, "no room for 50 share(s)", "fragmented", "has 40 of 100 shares free")
+	contains(t, testbed.Events(c.awaitStatus("unlucky", nomad.AllocClientStatusFailed)), "no room for 50 share(s)", "fragmented", "has 40 of 100 shares free")
 	c.stopJob("half")
+	c.awaitJobs("four", "most", "other-half", "two")
+	_, _, err := c.nomad.Jobs().EvaluateWithOpts("unlucky", nomad.EvalOptions{ForceReschedule: true}, nil)
+	check(t, err)
 	c.awaitStatus("unlucky", nomad.AllocClientStatusRunning)
 	c.awaitJobs("four", "most", "other-half", "two", "unlucky")
 
