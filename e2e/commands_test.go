@@ -1,17 +1,23 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
 // commandTree returns every command, as its help lists them.
@@ -81,7 +87,6 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 	h := startHost(t, "h100:1")
 	grant, uuid := h.reserve(api.Request{Shares: 5, Command: "$(touch hit) `touch hit`\nmore"}).Grant.ID, h.status().Devices[0].UUID
 	prefix := filepath.Join(h.Dir, "prefix")
-	t.Cleanup(func() { endLeftovers(t, h.Dir) })
 	maker(t, "install", "PREFIX="+prefix)
 
 	for shell, start := range map[string]string{
@@ -106,7 +111,15 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 			})
 		}
 		tmux("new-session", "-d", "-x", "200", shell)
-		t.Cleanup(func() { tmux("kill-server") })
+		pid, err := strconv.Atoi(strings.TrimSpace(tmux("display-message", "-p", "#{pane_pid}")))
+		check(t, err)
+		pidfd, err := unix.PidfdOpen(pid, 0)
+		check(t, err)
+		t.Cleanup(func() {
+			// tmux does not wait for the shell, which writes its history into the test's directory as it exits.
+			tmux("kill-server")
+			awaitExit(t, pidfd)
+		})
 		tmux("send-keys", start+"; echo is' 'ready", "Enter")
 		await("is ready")
 		for typed, want := range map[string]string{
@@ -122,4 +135,17 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 
 	check(t, h.Stop(syscall.SIGTERM))
 	equal(t, "the choices with no hypervisor", succeed(t, h.Prorata("__complete", "release", "")), ":4\n")
+}
+
+// awaitExit waits for a process that is not the test's child, and closes its pidfd.
+func awaitExit(t testing.TB, pidfd int) {
+	t.Helper()
+	defer unix.Close(pidfd)
+	// It runs in cleanups, when the test's context has ended.
+	check(t, testbed.Await(context.Background(), 90*time.Second, func() error {
+		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0); ready != 1 {
+			return errors.New("the process has not exited")
+		}
+		return nil
+	}))
 }

@@ -5,7 +5,6 @@ package e2e
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -118,10 +117,7 @@ func tempDir(t testing.TB) string {
 	t.Helper()
 	dir, err := testbed.TempDir()
 	check(t, err)
-	// A program that has been told to end, such as a shell, may write a last file.
-	t.Cleanup(func() {
-		check(t, testbed.Await(context.Background(), 10*time.Second, func() error { return os.RemoveAll(dir) }))
-	})
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	return dir
 }
 
