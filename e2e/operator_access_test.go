@@ -97,12 +97,8 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	_, err = c.nomad.ACLTokens().Delete(token.AccessorID, nil)
 	check(t, err)
 	moved := &nomad.TLSConfig{CACert: from("nomad-agent-ca.pem"), ClientCert: c.agent.TLS.ClientCert, ClientKey: c.agent.TLS.ClientKey}
-	// Under TLS 1.3 a client may find the connection closed before it has read why.
-	awaitText(t, func() string {
-		err := register(second, moved)
-		equal(t, "whether the old authority's client is refused", err != nil, true)
-		return err.Error()
-	}, "tls: certificate required")
+	equal(t, "whether the old authority's client is refused", register(second, moved) != nil, true)
+	contains(t, fmt.Sprint(tlsAlert(t, o.urls["API"], moved)), "tls: certificate required")
 	moved.ClientCert, moved.ClientKey = from("global-cli-nomad.pem"), from("global-cli-nomad-key.pem")
 	check(t, register(second, moved))
 
@@ -123,6 +119,19 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	if log := o.Log(); strings.Contains(log, second) || strings.Contains(log, guess) {
 		t.Error("a token was logged")
 	}
+}
+
+// tlsAlert returns a server's verdict on a client's certificate. net/http cannot be relied on for it: its reader closes
+// the connection on the alert, and its writer may then report that instead.
+func tlsAlert(t testing.TB, url string, files *nomad.TLSConfig) error {
+	t.Helper()
+	transport := &http.Transport{TLSClientConfig: &tls.Config{}}
+	check(t, nomad.ConfigureTLS(&http.Client{Transport: transport}, files))
+	conn, err := tls.Dial("tcp", strings.TrimPrefix(url, "https://"), transport.TLSClientConfig)
+	check(t, err)
+	defer conn.Close()
+	_, err = conn.Read(make([]byte, 1))
+	return err
 }
 
 func TestWhatIf(t *testing.T) {

@@ -79,7 +79,7 @@ func listen(address string) (net.Listener, error) {
 
 func serve(server *http.Server, listener net.Listener) (err error) {
 	if server.TLSConfig != nil {
-		err = server.ServeTLS(listener, "", "")
+		err = serveTLS(server, listener)
 	} else {
 		err = server.Serve(listener)
 	}

@@ -1,0 +1,65 @@
+package operator
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+// alertTimeout is how long a client whose TLS handshake has failed gets to read why.
+const alertTimeout = 5 * time.Second
+
+// serveTLS serves HTTPS, and lets a client that it refuses learn the reason.
+//
+// Under TLS 1.3 a client sends its request before the server has judged its certificate. Closing a socket that has
+// such data unread resets the connection, and the client then reports "broken pipe" instead of the server's alert.
+func serveTLS(server *http.Server, listener net.Listener) error {
+	next := server.ConnState
+	server.ConnState = func(c net.Conn, state http.ConnState) {
+		if secured, ok := c.(*tls.Conn); ok && state == http.StateActive {
+			if raw, ok := secured.NetConn().(*drainingConn); ok {
+				raw.established.Store(true)
+			}
+		}
+		if next != nil {
+			next(c, state)
+		}
+	}
+	return server.ServeTLS(drainingListener{listener}, "", "")
+}
+
+type drainingListener struct{ net.Listener }
+
+func (l drainingListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if socket, ok := c.(*net.TCPConn); ok {
+		return &drainingConn{TCPConn: socket}, err
+	}
+	return c, err
+}
+
+// drainingConn discards what the client still sends if it is closed before its first request.
+type drainingConn struct {
+	*net.TCPConn
+	established, closed atomic.Bool
+}
+
+// Close may leave a goroutine behind, for at most alertTimeout.
+func (c *drainingConn) Close() error {
+	if c.closed.Swap(true) {
+		return net.ErrClosed
+	}
+	if c.established.Load() || c.CloseWrite() != nil {
+		return c.TCPConn.Close()
+	}
+	timeout := time.AfterFunc(alertTimeout, func() { _ = c.TCPConn.Close() })
+	go func() {
+		_, _ = io.CopyN(io.Discard, c.TCPConn, MaxJobBytes)
+		timeout.Stop()
+		_ = c.TCPConn.Close()
+	}()
+	return nil
+}
