@@ -18,7 +18,7 @@ import (
 // ledger stays on disk.
 func startBenchMachine(b testing.TB) (m *machine, run string) {
 	needRoot(b)
-	h := newHost(b, "h100:2").public()
+	h := newHost(b, needingNodes("h100:2")).public()
 	run, err := os.MkdirTemp("/dev/shm", "prorata-")
 	check(b, err)
 	b.Cleanup(func() { check(b, os.RemoveAll(run)) })

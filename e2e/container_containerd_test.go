@@ -55,7 +55,7 @@ func eachContainerd(t *testing.T, test func(*testing.T, *containerd)) {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			needRoot(t)
-			test(t, machineOn(newHost(t, "h100:2").public().monitored().start()).newContainerd(version))
+			test(t, machineOn(newHost(t, needingNodes("h100:2")).public().monitored().start()).newContainerd(version))
 		})
 	}
 }

@@ -204,7 +204,7 @@ func TestContainersBesideNvidiasRuntime(t *testing.T) {
 	}
 
 	// The toolkit chooses the card, and the hook's grant follows.
-	b := m.newImage().bundle(holder...).hooked()
+	b := m.newImage().bundle(holder...).hookedWithoutNodes()
 	b.Root.Readonly = true
 	c := onSecondCard(b, nvidia)
 	grant := m.checkShare(c, false)
@@ -263,7 +263,7 @@ func TestStartAndKillCyclesLeaveNothing(t *testing.T) {
 func TestEnforcerCatchesAContainerThatDropsTheStub(t *testing.T) {
 	t.Parallel()
 	needRoot(t)
-	h := newHost(t, "h100:1").public()
+	h := newHost(t, needingNodes("h100:1")).public()
 	h.Config = "enforcer: {action: kill, gracePeriod: 0s}"
 	m := machineOn(h.start())
 	b := asRoot(m.newImage().shell(": >/dev/.prorata/.lib/ld.so.preload; env -i /bin/cuda-probe take=30GiB wait; echo status $?; sleep 3600").wrapped())

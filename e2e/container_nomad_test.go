@@ -21,7 +21,7 @@ type docker struct {
 func newDocker(t *testing.T, spec string) docker {
 	t.Helper()
 	needProgram(t, "dockerd")
-	c := newCluster(t, spec)
+	c := newCluster(t, needingNodes(spec))
 	c.host = c.public()
 	d := docker{c, machineOn(c.host)}
 	writeText(t, d.m.path("/run/daemon.json"), readText(t, examples+"daemon.json"))
@@ -131,7 +131,7 @@ func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 
 func TestNomadTaskHandsItsGrantToCtr(t *testing.T) {
 	t.Parallel()
-	cluster := newCluster(t, "h100:2")
+	cluster := newCluster(t, needingNodes("h100:2"))
 	cluster.following().up()
 	c := machineOn(cluster.host).newContainerd("1.6").up()
 	id := c.id("a")

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -24,6 +25,11 @@ func TestPodmanContainerGetsItsShare(t *testing.T) {
 			}
 			succeed(t, m.command(podman("load --input", m.newImage().archive(imageName))...))
 			start := "run --pull=never --network=none --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 --cgroup-parent=/" + m.name
+			for _, node := range m.gpuNodes() {
+				if name == "hooks.d" {
+					start += " --device " + node + ":/dev/" + filepath.Base(node)
+				}
+			}
 
 			c := m.attached(m.command(podman(start+" --name a --annotation prorata/shares=25 "+imageName, holder...)...), podman("exec a"), podman("kill a"))
 			m.checkShare(c, name == "wrapper")

@@ -50,7 +50,16 @@ sleep infinity & wait`
 func startMachine(t testing.TB, spec string) *machine {
 	t.Helper()
 	needRoot(t)
-	return machineOn(newHost(t, spec).public().start())
+	return machineOn(newHost(t, needingNodes(spec)).public().start())
+}
+
+// needingNodes makes the simulated GPUs of a spec need their device nodes, as real ones do.
+func needingNodes(spec string) string { return "need-nodes," + spec }
+
+// gpuNodes returns the paths of the simulated driver's device nodes.
+func (m *machine) gpuNodes() []string {
+	nodes, _ := filepath.Glob(string(m.simulator()) + "/dev/nvidia*")
+	return nodes
 }
 
 func machineOn(h host) *machine {

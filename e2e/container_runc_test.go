@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
 // bundle is a container for a runtime that a test runs itself.
@@ -67,7 +69,19 @@ func hookFor(stage string) []specs.Hook {
 	return []specs.Hook{{Path: "/usr/local/bin/prorata-hook", Args: []string{"prorata-hook", stage}, Env: []string{"LANG=C"}}}
 }
 
+// hooked also adds the GPUs' nodes, as --device would: the hook cannot.
 func (b *bundle) hooked() *bundle {
+	for _, path := range b.m.gpuNodes() {
+		node, err := ocispec.StatNode(path)
+		check(b.m.t, err)
+		rule := specs.LinuxDeviceCgroup{Allow: true, Type: "c", Major: &node.Major, Minor: &node.Minor, Access: "rw"}
+		b.Linux.Resources.Devices = append(b.Linux.Resources.Devices, rule)
+		b.Mounts = append(b.Mounts, specs.Mount{Destination: "/dev/" + filepath.Base(path), Source: path, Options: []string{"bind"}})
+	}
+	return b.hookedWithoutNodes()
+}
+
+func (b *bundle) hookedWithoutNodes() *bundle {
 	b.Hooks = &specs.Hooks{CreateRuntime: hookFor("createRuntime"), Poststop: hookFor("poststop")}
 	return b
 }
@@ -156,7 +170,7 @@ func TestContainerInAUserNamespace(t *testing.T) {
 func TestContainerWithoutRoot(t *testing.T) {
 	t.Parallel()
 	needRoot(t)
-	h := newHost(t, "h100:2").public()
+	h := newHost(t, needingNodes("h100:2")).public()
 	h.Config = "socketGroup: 65534"
 	m := machineOn(h.start())
 	for _, name := range []string{"hook", "wrapper", "wrapper in a user namespace"} {
@@ -168,6 +182,9 @@ func TestContainerWithoutRoot(t *testing.T) {
 		runtime := "prorata-runtime"
 		if name == "hook" {
 			runtime, b.Hooks = "runc", &specs.Hooks{CreateContainer: hookFor("createContainer")}
+			for _, node := range m.gpuNodes() {
+				b.Mounts = append(b.Mounts, specs.Mount{Destination: "/dev/" + filepath.Base(node), Source: node, Options: []string{"bind"}})
+			}
 		}
 		b.runtime = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", runtime, "--root", b.dir + "/state"}
 		if name == "wrapper in a user namespace" { // as rootless podman runs it
@@ -247,4 +264,23 @@ func TestHookMakesNoNodeInAUserNamespace(t *testing.T) {
 	b.mapUsers(100000, 65536)
 	fail(t, b.run(), "outside a user namespace; use the shim")
 	m.awaitVNPUs("")
+}
+
+func TestSimulatedGPUsCanNeedTheirNodes(t *testing.T) {
+	t.Parallel()
+	m := startMachine(t, "h100:2")
+	for missing, want := range map[string]string{
+		"nothing": "count=1", "nvidia1": "count=1", "nvidia": "result=100", "nvidiactl": "result=100", "nvidia-uvm": "result=999",
+	} {
+		b := m.newImage().bundle("cuda-probe", "devices").hooked()
+		b.Mounts = slices.DeleteFunc(b.Mounts, func(node specs.Mount) bool {
+			return node.Destination == "/dev/"+missing || strings.TrimRight(node.Destination, "01") == "/dev/"+missing
+		})
+		contains(t, run(t, b.run()).stdout, want)
+		m.awaitGrants(0)
+	}
+
+	b := m.newImage().bundle("cuda-probe", "devices").hooked()
+	b.Linux.Resources.Devices = b.Linux.Resources.Devices[:1] // the nodes are there, and no rule allows them
+	contains(t, run(t, b.run()).stdout, "result=100")
 }

@@ -10,12 +10,17 @@ static const struct device *visible[MAX_DEVICES];
 static int visible_count;
 static _Atomic CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
 
-// CUDA uses a card in MIG mode only through its instances.
+// CUDA uses a card in MIG mode only through its instances. It counts only the cards that it can
+// open.
 static const struct device *device_named(const char *item, size_t length)
 {
     bool by_index = isdigit((unsigned char)*item);
+    unsigned long cards = 0;
     for (const struct device *d = state->devices; d < state->devices + state->device_count; d++) {
-        bool named = by_index ? state->devices[d->card].index == strtoul(item, NULL, 10)
+        if (device_node_error(d))
+            continue;
+        cards += d->instance_id == NO_INSTANCE;
+        bool named = by_index ? cards - 1 == strtoul(item, NULL, 10)
                               : length > 4 && strncmp(d->uuid, item, length) == 0;
         if (named && !d->mig_enabled)
             return d;
@@ -36,7 +41,7 @@ static CUresult add_visible(const struct device *device)
 static CUresult choose_visible(const char *list)
 {
     for (uint32_t i = 0; !list && i < state->device_count; i++)
-        if (!state->devices[i].mig_enabled)
+        if (!state->devices[i].mig_enabled && !device_node_error(&state->devices[i]))
             TRY(add_visible(&state->devices[i]));
     while (list) {
         size_t length = strcspn(list, ",");
@@ -64,8 +69,11 @@ static void disable(void)
 
 static void initialize(void)
 {
-    CUresult result =
-        state_open() ? choose_visible(getenv("CUDA_VISIBLE_DEVICES")) : CUDA_ERROR_NO_DEVICE;
+    CUresult result = CUDA_ERROR_NO_DEVICE;
+    if (state_open() && !node_error("nvidiactl"))
+        result = choose_visible(getenv("CUDA_VISIBLE_DEVICES"));
+    if (result == CUDA_SUCCESS && node_error("nvidia-uvm"))
+        result = CUDA_ERROR_UNKNOWN;
     if (result == CUDA_SUCCESS && !state_join())
         result = CUDA_ERROR_OUT_OF_MEMORY;
     pthread_atfork(NULL, NULL, disable);

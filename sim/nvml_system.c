@@ -11,7 +11,7 @@ static atomic_int users;
 
 nvmlReturn_t nvmlInit_v2(void)
 {
-    if (!state_open_again())
+    if (!state_open_again() || node_error("nvidiactl"))
         return NVML_ERROR_DRIVER_NOT_LOADED;
     users++;
     return NVML_SUCCESS;
@@ -58,6 +58,8 @@ nvmlReturn_t give_handle(const struct device *device, nvmlDevice_t *handle)
 {
     REQUIRE(handle);
     TRY(check_device((nvmlDevice_t)device));
+    if (device_node_error(device))
+        return NVML_ERROR_NO_PERMISSION;
     *handle = (nvmlDevice_t)device;
     return NVML_SUCCESS;
 }

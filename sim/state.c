@@ -1,9 +1,11 @@
 #include "state.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,6 +22,7 @@ enum { PID_LIMIT = 1 << 22 };
 struct state *state;
 static int state_fd = -1; // never closed, since that would drop the slot's lock
 uint32_t own_slot = MAX_PROCESSES;
+static char driver_root[PATH_MAX]; // empty for "/"
 
 // Looks under each folder above this library: the root is "/" only in a container.
 static int open_state_file(void)
@@ -31,8 +34,10 @@ static int open_state_file(void)
     for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
         strcpy(slash, STATE_PATH);
         int fd = open(path, O_RDWR | O_CLOEXEC);
-        if (fd >= 0)
+        if (fd >= 0) {
+            memcpy(driver_root, path, (size_t)(slash - path));
             return fd;
+        }
     }
     return -1;
 }
@@ -65,6 +70,28 @@ bool state_open_again(void)
     bool open = state;
     pthread_mutex_unlock(&lock);
     return open;
+}
+
+int node_error(const char *name)
+{
+    if (!state->devices[0].needs_nodes)
+        return 0;
+    char path[PATH_MAX + NAME_MAX];
+    snprintf(path, sizeof path, "%s/dev/%s", driver_root, name);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd >= 0) {
+        close(fd);
+        return ENODEV; // a plain file, such as a mount point that an image has kept
+    }
+    // No driver is behind a simulated node, so ENXIO shows that it exists and is allowed.
+    return errno == ENXIO ? 0 : errno;
+}
+
+int device_node_error(const struct device *device)
+{
+    char name[sizeof "nvidia4294967295"];
+    snprintf(name, sizeof name, "nvidia%u", state->devices[device->card].index);
+    return node_error(name);
 }
 
 bool state_lock(uint32_t byte, short type)

@@ -39,6 +39,7 @@ struct device {
     uint32_t pci_bus, numa_node;
     uint32_t capability_major, capability_minor, multiprocessors;
     _Atomic uint32_t fault; // on cards only
+    uint32_t needs_nodes;   // the same on every device: see node_error
 };
 
 struct event {
@@ -157,6 +158,11 @@ bool state_lock(uint32_t byte, short type);
 bool state_locked(uint32_t byte, int *pid);
 
 bool on_host(void);
+
+// The real libraries reach the kernel driver through device nodes. If the simulator was asked to
+// need them too, these return the errno that keeps this process from a node, and otherwise zero.
+int node_error(const char *name);
+int device_node_error(const struct device *device);
 
 static inline struct holding *holding_of(const struct device *device, uint32_t slot)
 {

@@ -38,6 +38,7 @@ func Create(dir, spec, source string) (Root, error) {
 	if err != nil {
 		return "", err
 	}
+	spec, needsNodes := cutNeedNodes(spec)
 	items, chips, err := cutNPUs(spec)
 	if err != nil {
 		return "", err
@@ -45,6 +46,14 @@ func Create(dir, spec, source string) (Root, error) {
 	devices, err := parseGPUs(items)
 	if err != nil {
 		return "", err
+	}
+	if needsNodes {
+		if os.Geteuid() != 0 {
+			return "", fmt.Errorf("the simulator's option %s needs root, to make the device nodes", needNodesOption)
+		}
+		for i := range devices {
+			devices[i].NeedsNodes = 1
+		}
 	}
 	if dir, err = filepath.Abs(dir); err != nil {
 		return "", err
@@ -144,7 +153,7 @@ func cardNode(card deviceEntry) string {
 }
 
 // makeNodes makes device nodes, or without the privilege plain files, which nobody takes for nodes.
-// The simulator itself needs neither.
+// The simulator itself needs the nodes only under [needNodesOption].
 func (r Root) makeNodes(devices []deviceEntry) error {
 	nodes := controlNodes()
 	for _, d := range devices {
@@ -208,6 +217,9 @@ func (r Root) writeState(devices []deviceEntry, cudaVersion uint32) error {
 		same = slices.EqualFunc(s.Devices[:s.DeviceCount], devices, func(a, b deviceEntry) bool { return a.UUID == b.UUID })
 		if same {
 			s.CUDAVersion, s.HostNamespace = cudaVersion, pidNamespace()
+			for i, d := range devices {
+				s.Devices[i].NeedsNodes = d.NeedsNodes
+			}
 		}
 		return nil
 	})

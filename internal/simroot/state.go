@@ -38,7 +38,7 @@ type deviceEntry struct {
 	PCIBus, NUMANode                                  uint32
 	CapabilityMajor, CapabilityMinor, Multiprocessors uint32
 	Fault                                             Fault
-	_                                                 uint32
+	NeedsNodes                                        uint32
 }
 
 func (d deviceEntry) uuid() string {
