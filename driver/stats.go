@@ -12,6 +12,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/driver/wire"
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 // deviceKey is the entry for a whole device. It is no share's ID, so no allocation shows it.
@@ -140,8 +141,9 @@ func meanCompute(holdings []api.Holding) *float64 {
 	return new(sum / float64(len(holdings)))
 }
 
+// textStat escapes users' text, since Nomad's commands print it as it is.
 func textStat(text string) *wire.Stat {
-	return &wire.Stat{Text: wrapperspb.String(text)}
+	return &wire.Stat{Text: wrapperspb.String(escape.Line(text))}
 }
 
 func ratioStat(value, outOf int64, unit string) *wire.Stat {

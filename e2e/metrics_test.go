@@ -97,7 +97,7 @@ func TestPrometheusAnswersTheDashboardAndTheAlerts(t *testing.T) {
 	}
 	series, err := query("prorata_grant_refused_allocations_total == 1")
 	check(t, err)
-	equal(t, "the workload", series[0]["workload"], strings.ReplaceAll(awkwardName, "/", ""))
+	equal(t, "the workload", series[0]["workload"], strings.NewReplacer("/", "", "\x1b", `\x1b`).Replace(awkwardName))
 	equal(t, "the id", series[0]["id"], grant.Grant.ID)
 
 	manual := readText(t, "../docs/metrics.md")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 const (
@@ -160,7 +161,7 @@ func (handle handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		answer = api.Error{Code: code, Message: err.Error()}
 		w.WriteHeader(statusOf(code))
 	}
-	_ = json.NewEncoder(w).Encode(answer) // it fails only if the caller has gone
+	_ = escape.NewJSONEncoder(w).Encode(answer) // it fails only if the caller has gone
 }
 
 func statusOf(code api.Code) int {

@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -10,6 +9,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/escape"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/operator/view"
@@ -37,7 +37,7 @@ func (f *front) serveQueue(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(queue) // the caller has gone
+	_ = escape.NewJSONEncoder(w).Encode(queue) // the caller has gone
 }
 
 // QueueFor returns as much of the queue as a token may see: the jobs that it may read, and the ToRs if

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 // Control is a folder that holds a worker's control socket, which speaks HTTP and which only the
@@ -104,7 +106,7 @@ type drained struct {
 
 func respond(out http.ResponseWriter, answer any) {
 	out.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(out).Encode(answer) // it fails only if the caller has gone
+	_ = escape.NewJSONEncoder(out).Encode(answer) // it fails only if the caller has gone
 }
 
 func (c Control) ask(ctx context.Context, method, path string, answer any) error {

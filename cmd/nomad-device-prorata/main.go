@@ -9,6 +9,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/driver"
 	"github.com/prorata-gpu/prorata/driver/wire"
+	"github.com/prorata-gpu/prorata/internal/escape"
 	"github.com/prorata-gpu/prorata/internal/install"
 )
 
@@ -18,6 +19,6 @@ func main() {
 		return
 	}
 	// Nomad reads JSON lines from the plugin into its own log, with their levels.
-	log := hclog.New(&hclog.LoggerOptions{JSONFormat: true, Level: hclog.Info})
+	log := hclog.New(&hclog.LoggerOptions{JSONFormat: true, Level: hclog.Info, Output: escape.JSONWriter(os.Stderr)})
 	wire.Serve(driver.New(install.Version, log), log)
 }

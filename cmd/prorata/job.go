@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"time"
 
@@ -51,7 +50,7 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 		Run: func(cmd *cobra.Command, args []string) {
 			// The codes are Nomad's, and not those of `prorata run`.
 			if placed, err := submitJob(cmd.Context(), flags, args[0], plan); err != nil {
-				fmt.Fprintln(os.Stderr, "prorata:", err)
+				report.Error(os.Stderr, err)
 				os.Exit(1)
 			} else if !placed {
 				os.Exit(exitUnplaced)

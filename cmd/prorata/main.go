@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/report"
 )
 
 func main() {
@@ -35,7 +36,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "prorata:", err)
+	report.Error(os.Stderr, err)
 	code := 1
 	if start, ok := errors.AsType[*startError](err); ok {
 		code = start.exitCode()

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -34,7 +33,7 @@ func amendCommand(amend func(*api.Client, context.Context, string) (api.Grant, e
 				return err
 			}
 			for _, warning := range grant.Warnings {
-				fmt.Fprintln(os.Stderr, "prorata: warning:", warning)
+				report.Warning(os.Stderr, warning)
 			}
 			if asJSON {
 				return report.JSON(os.Stdout, grant)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/report"
 )
 
 func runCommand() *cobra.Command {
@@ -43,7 +43,7 @@ func runCommand() *cobra.Command {
 				return err
 			}
 			for _, warning := range reservation.Grant.Warnings {
-				fmt.Fprintln(os.Stderr, "prorata: warning:", warning)
+				report.Warning(os.Stderr, warning)
 			}
 			return enter(reservation, args)
 		},

@@ -2,8 +2,9 @@ package board
 
 import (
 	"embed"
-	"encoding/json"
 	"net/http"
+
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 //go:embed page
@@ -19,7 +20,7 @@ func Handler(look func(http.ResponseWriter, *http.Request) (Board, bool)) http.H
 	mux.HandleFunc("GET /board.json", func(w http.ResponseWriter, r *http.Request) {
 		if b, ok := look(w, r); ok {
 			w.Header().Set("Content-Type", "application/json")
-			_ = json.NewEncoder(w).Encode(b) // it fails only if the caller has gone
+			_ = escape.NewJSONEncoder(w).Encode(b) // it fails only if the caller has gone
 		}
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

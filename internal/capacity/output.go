@@ -1,13 +1,13 @@
 package capacity
 
 import (
-	"encoding/csv"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/prorata-gpu/prorata/internal/escape"
 	"github.com/prorata-gpu/prorata/internal/report"
 )
 
@@ -85,15 +85,7 @@ func (r Run) WritePlacements(w io.Writer) error {
 				gpus = append(gpus, strconv.Itoa(part.Index))
 			}
 		}
-		rows = append(rows, []string{inert(outcome.Job.Name), inert(node), strings.Join(gpus, "|")})
+		rows = append(rows, []string{outcome.Job.Name, node, strings.Join(gpus, "|")})
 	}
-	return csv.NewWriter(w).WriteAll(rows)
-}
-
-// inert keeps a spreadsheet from taking a name for a formula.
-func inert(name string) string {
-	if strings.IndexAny(name, "=+-@") == 0 {
-		return "'" + name
-	}
-	return name
+	return escape.WriteCSV(w, rows)
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 // Settings are as a user spells them.
@@ -67,12 +69,15 @@ type stamper struct {
 
 func (s *stamper) Write(entry []byte) (int, error) {
 	stamp := s.stamp(time.Now())
-	line := fmt.Appendf(nil, "%s %s", stamp, entry)
+	var line []byte
 	if s.json {
 		if s.quoted {
 			stamp = strconv.Quote(stamp)
 		}
-		line = fmt.Appendf(nil, `{"@timestamp":%s,%s`, stamp, bytes.TrimPrefix(entry, []byte("{")))
+		line = fmt.Appendf(nil, `{"@timestamp":%s,%s`, stamp, escape.JSON(bytes.TrimPrefix(entry, []byte("{"))))
+	} else {
+		// hclog quotes some values and no message. One entry stays one line, whatever names it has.
+		line = fmt.Appendf(nil, "%s %s\n", stamp, escape.Line(strings.TrimSuffix(string(entry), "\n")))
 	}
 	_, err := s.Writer.Write(line)
 	return len(entry), err

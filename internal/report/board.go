@@ -7,6 +7,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/internal/board"
 	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 // marks tell a card's tenants apart in its bar, with or without colour.
@@ -18,7 +19,7 @@ func mark(index int) string { return string(marks[index%len(marks)]) }
 func Board(b board.Board, width int, colour bool) []string {
 	var lines []string
 	for _, note := range b.Notes {
-		lines = append(lines, "warning: "+printable(note))
+		lines = append(lines, "warning: "+escape.Line(note))
 	}
 	for _, card := range b.Cards {
 		head := fmt.Sprintf("%s  %s  %d of %d shares free", card.Name, card.Model, card.Free, card.Shares)
@@ -31,7 +32,7 @@ func Board(b board.Board, width int, colour bool) []string {
 		if card.Problem != "" {
 			head += " (" + card.Problem + ")"
 		}
-		lines = append(lines, "", printable(head), "["+bar(card, min(max(width-2, 10), 100), colour)+"]")
+		lines = append(lines, "", escape.Line(head), "["+bar(card, min(max(width-2, 10), 100), colour)+"]")
 		lines = append(lines, tenantLines(card.Tenants)...)
 	}
 	return lines

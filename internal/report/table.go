@@ -2,17 +2,17 @@
 package report
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 // JSON writes a value as indented JSON.
 func JSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
+	encoder := escape.NewJSONEncoder(w)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }
@@ -26,7 +26,7 @@ type Page struct {
 func (p *Page) Row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		texts[i] = printable(fmt.Sprint(cell))
+		texts[i] = escape.Line(fmt.Sprint(cell))
 	}
 	p.text.WriteString(strings.Join(texts, "\t") + "\n")
 }
@@ -49,14 +49,12 @@ func (p *Page) Write(w io.Writer) error {
 	return table.Flush()
 }
 
-func printable(text string) string {
-	var result strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			result.WriteRune(r)
-		} else {
-			result.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return result.String()
+// Warning writes a line for a command's standard error.
+func Warning(w io.Writer, message string) {
+	_, _ = fmt.Fprintln(w, "prorata: warning:", escape.Line(message)) // there is nowhere else to say it
+}
+
+// Error writes why a command failed, for its standard error.
+func Error(w io.Writer, err error) {
+	_, _ = fmt.Fprintln(w, "prorata:", escape.Lines(err.Error())) // there is nowhere else to say it
 }

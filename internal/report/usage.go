@@ -2,7 +2,6 @@ package report
 
 import (
 	"cmp"
-	"encoding/csv"
 	"fmt"
 	"io"
 	"math"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/escape"
 	"github.com/prorata-gpu/prorata/internal/usage"
 )
 
@@ -64,21 +64,12 @@ func UsageCSV(w io.Writer, r usage.Report) error {
 	for _, row := range r.Rows {
 		var cells []string
 		for _, field := range r.By {
-			cells = append(cells, textCell(row.Group[field]))
+			cells = append(cells, row.Group[field])
 		}
 		for _, figure := range []float64{row.ShareHours, row.DeviceHours, row.BusyHours, row.Cost} {
 			cells = append(cells, strconv.FormatFloat(math.Round(figure*1e6)/1e6, 'f', -1, 64))
 		}
 		lines = append(lines, cells)
 	}
-	return csv.NewWriter(w).WriteAll(lines)
-}
-
-// textCell keeps users' text from being a spreadsheet's formula, or from acting on a terminal.
-func textCell(text string) string {
-	text = printable(text)
-	if start := strings.TrimLeft(text, " "); start != "" && strings.ContainsRune("=+-@", rune(start[0])) {
-		return "'" + text
-	}
-	return text
+	return escape.WriteCSV(w, lines)
 }

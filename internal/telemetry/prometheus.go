@@ -8,6 +8,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 // series is one metric of a device or of a holding. Its value is nil where it is not known.
@@ -42,10 +43,19 @@ func (f *family[T]) subject(of T, values ...string) subject[T] {
 	s := subject[T]{of: of}
 	for i, value := range values {
 		if value != "" {
-			s.labels = append(s.labels, &dto.LabelPair{Name: &f.labels[i], Value: new(strings.ToValidUTF8(value, "\uFFFD"))})
+			s.labels = append(s.labels, &dto.LabelPair{Name: &f.labels[i], Value: new(labelValue(value))})
 		}
 	}
 	return s
+}
+
+// labelValue spells out unprintable characters. The text format has an escape only for the line break.
+func labelValue(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = escape.Line(line)
+	}
+	return strings.Join(lines, "\n")
 }
 
 func (f *family[T]) gather(subjects ...subject[T]) (gathered []*dto.MetricFamily) {

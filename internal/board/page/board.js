@@ -3,11 +3,15 @@
 const refreshMilliseconds = 2000;
 const byID = (id) => document.getElementById(id);
 
+// A bidirectional override in a name would reverse the text after it, so it is shown as its escape.
+const bidiControls = /[\u202a-\u202e\u2066-\u2069]/g;
+const inert = (text) => text.replace(bidiControls, (control) => `\\u${control.charCodeAt(0).toString(16)}`);
+
 // Every name reaches the document through here, and so as text.
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   made.className = className;
-  made.append(...children);
+  made.append(...children.map((child) => (typeof child === "string" ? inert(child) : child)));
   return made;
 }
 
@@ -26,7 +30,7 @@ function bar(card) {
   const part = (className, shares, title) => {
     const made = element("div", className);
     made.style.width = `${(100 * shares) / card.shares}%`;
-    made.title = title;
+    made.title = inert(title);
     return made;
   };
   // A tenant that has more of one resource than of the other overlaps what is stranded.
