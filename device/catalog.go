@@ -38,9 +38,16 @@ type Catalog []Model
 // Find returns the first entry with the name or alias. Letter case is ignored, and so is the prefix
 // "NVIDIA", which drivers have added to names over time.
 func (c Catalog) Find(name string) (Model, bool) {
-	plain := func(name string) string { return strings.TrimPrefix(strings.ToLower(name), "nvidia ") }
+	plain := func(name string) string {
+		const prefix = "NVIDIA "
+		if len(name) >= len(prefix) && strings.EqualFold(name[:len(prefix)], prefix) {
+			return name[len(prefix):]
+		}
+		return name
+	}
+	wanted := plain(name)
 	for _, model := range c {
-		if name != "" && (plain(model.Name) == plain(name) || plain(model.Alias) == plain(name)) {
+		if wanted != "" && (strings.EqualFold(plain(model.Name), wanted) || strings.EqualFold(plain(model.Alias), wanted)) {
 			return model, true
 		}
 	}

@@ -10,13 +10,13 @@ import (
 // IsNamed reports whether a name is the UUID or the label of the device, or of its card.
 func (d Device) IsNamed(name string) bool {
 	name = strings.TrimSpace(name)
-	return strings.EqualFold(name, d.UUID) || strings.EqualFold(name, d.Label()) || d.CardIsNamed(name)
+	return sameUUID(name, d.UUID) || strings.EqualFold(name, d.Label()) || d.CardIsNamed(name)
 }
 
 // CardIsNamed reports whether a name is the UUID or the index of a MIG instance's card.
 func (d Device) CardIsNamed(name string) bool {
 	name = strings.TrimSpace(name)
-	return d.MIG != nil && (strings.EqualFold(name, d.MIG.CardUUID) || name == strconv.Itoa(d.Index))
+	return d.MIG != nil && (sameUUID(name, d.MIG.CardUUID) || name == strconv.Itoa(d.Index))
 }
 
 // IsModel reports whether every word of a name is a word of the device's model or type. So "a100" and

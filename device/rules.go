@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/prorata-gpu/prorata/internal/bytesize"
 )
 
 const (
@@ -19,8 +21,8 @@ const (
 	NotMIG = -1
 )
 
-// Rule says which devices to share, and how to cut them. Its keys are those of MortalGPU's
-// deviceSharing list.
+// Rule says which devices to share, and how to cut them. It is an entry of the config file's
+// deviceSharing list, which also takes MortalGPU's spellings of the keys.
 type Rule struct {
 	// UUIDs selects devices by their own UUID or their card's; "*" selects all. If it is set,
 	// Models is ignored.
@@ -32,12 +34,14 @@ type Rule struct {
 	// Resource is the "vendor/type" that jobs ask for. The default is the device's vendor and "share".
 	Resource string `yaml:"resourceName"`
 	// Shares cuts a device into this many shares. If it is set, ChunkMiB is ignored.
-	Shares uint64 `yaml:"metagpusPerGpu"`
-	// ChunkMiB cuts a device into as many shares of this size as fit.
+	Shares uint64 `yaml:"metagpusPerGpu" file:"key=sharesPerGpu;excludes=metagpusPerGpuMemoryChunkMB"`
+	// ShareSize cuts a device into as many shares of this size as fit. It has a unit, as in "1GiB".
+	ShareSize string `yaml:"shareSize,omitempty"`
+	// ChunkMiB is ShareSize in MiB, as MortalGPU spells it.
 	ChunkMiB uint64 `yaml:"metagpusPerGpuMemoryChunkMB"`
 	// Reserved shares are given to nobody.
-	Reserved uint64 `yaml:"reservedChunks"`
-	// Layout is [LayoutDevice], the default, [LayoutPooled] or [LayoutWhole]. The key is prorata's own.
+	Reserved uint64 `yaml:"reservedChunks" file:"key=reservedShares"`
+	// Layout is [LayoutDevice], the default, [LayoutPooled] or [LayoutWhole].
 	Layout string `yaml:"layout"`
 	// Source is where the rule was written, for messages.
 	Source string `yaml:"-" file:"position"`
@@ -50,23 +54,44 @@ var resourcePattern = sync.OnceValue(func() *regexp.Regexp {
 
 // Validate reports what is wrong with the rule whatever device it meets.
 func (r Rule) Validate() error {
+	hasSize := r.ShareSize != "" || r.ChunkMiB > 0
 	switch {
 	case r.Resource != "" && !resourcePattern().MatchString(r.Resource):
-		return fmt.Errorf("resourceName %q is not a vendor and a type, such as nvidia/share", r.Resource)
-	case r.isWhole() && (r.Shares > 1 || r.ChunkMiB > 0 || r.Reserved > 0):
-		return errors.New("layout whole does not divide a card: leave out metagpusPerGpu, metagpusPerGpuMemoryChunkMB and reservedChunks")
-	case r.Shares == 0 && r.ChunkMiB == 0 && !r.isWhole():
-		return errors.New("the rule gives no shares: set metagpusPerGpu or metagpusPerGpuMemoryChunkMB above 0")
-	case r.Shares > MaxShares:
-		return fmt.Errorf("metagpusPerGpu is %d, and the most is %d", r.Shares, MaxShares)
-	case r.Shares > 0 && r.Reserved > r.Shares:
-		return fmt.Errorf("reservedChunks is %d, but metagpusPerGpu makes only %d", r.Reserved, r.Shares)
+		return fmt.Errorf("resourceName %.130q is not a vendor and a type, such as nvidia/share", r.Resource)
 	case !slices.Contains([]string{"", LayoutDevice, LayoutPooled, LayoutWhole}, strings.ToLower(r.Layout)):
 		return fmt.Errorf("layout is %.40q, and must be %s, %s or %s", r.Layout, LayoutDevice, LayoutPooled, LayoutWhole)
+	case r.isWhole() && (r.Shares > 1 || hasSize || r.Reserved > 0):
+		return errors.New("layout whole does not divide a GPU: leave out sharesPerGpu, shareSize and reservedShares")
+	case r.Shares == 0 && !hasSize && !r.isWhole():
+		return errors.New("the rule gives no shares: set sharesPerGpu above 0, or a shareSize such as 1GiB")
+	case r.ShareSize != "" && r.ChunkMiB > 0:
+		return errors.New("shareSize and metagpusPerGpuMemoryChunkMB are two spellings of one setting; keep one")
+	case r.ShareSize != "" && r.Shares > 0:
+		return errors.New("sharesPerGpu and shareSize are both set; keep one")
+	case r.Shares > MaxShares:
+		return fmt.Errorf("sharesPerGpu is %d, and the most is %d", r.Shares, MaxShares)
+	case r.Shares > 0 && r.Reserved > r.Shares:
+		return fmt.Errorf("reservedShares is %d, but sharesPerGpu makes only %d", r.Reserved, r.Shares)
 	case slices.ContainsFunc(r.MIGIDs, func(id int) bool { return id < NotMIG }):
-		return errors.New("a migid is a GPU instance id, or -1 for a card without MIG")
+		return errors.New("a migid is a GPU instance id, or -1 for a GPU without MIG")
 	}
-	return nil
+	_, err := r.shareMiB()
+	return err
+}
+
+// shareMiB returns the size that the rule gives a share, or zero if it gives none.
+func (r Rule) shareMiB() (uint64, error) {
+	if r.ShareSize == "" {
+		return r.ChunkMiB, nil
+	}
+	size, err := bytesize.Parse(r.ShareSize)
+	if err != nil {
+		return 0, fmt.Errorf("shareSize: %w", err)
+	}
+	if size%(1<<20) != 0 { // Nomad is told the size in MiB
+		return 0, fmt.Errorf("shareSize is %q, but must be a whole number of MiB, such as %dMiB", r.ShareSize, size>>20+1)
+	}
+	return size >> 20, nil
 }
 
 func (r Rule) isWhole() bool { return strings.EqualFold(r.Layout, LayoutWhole) }
@@ -97,20 +122,24 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	if r.isWhole() {
 		return Sharing{Resource: cmp.Or(r.Resource, d.Vendor+"/gpu"), Shares: 1, ShareBytes: d.MemoryBytes, Whole: true}, nil
 	}
+	shareMiB, err := r.shareMiB()
+	if err != nil {
+		return Sharing{}, err
+	}
 	var total, size uint64
 	if memoryMiB := d.MemoryBytes >> 20; r.Shares > 0 {
 		total, size = r.Shares, d.MemoryBytes/r.Shares
-	} else if r.ChunkMiB <= memoryMiB {
-		total, size = memoryMiB/r.ChunkMiB, r.ChunkMiB<<20
+	} else if shareMiB <= memoryMiB {
+		total, size = memoryMiB/shareMiB, shareMiB<<20
 	}
 	switch {
 	case size == 0:
 		return Sharing{}, fmt.Errorf("%s has %d MiB, which is less than one share", d, d.MemoryBytes>>20)
 	case total > MaxShares:
-		return Sharing{}, fmt.Errorf("chunks of %d MiB make %d shares of %s, and the most is %d: use larger chunks",
-			r.ChunkMiB, total, d, MaxShares)
+		return Sharing{}, fmt.Errorf("a size of %d MiB makes %d shares of %s, and the most is %d: use a larger shareSize",
+			shareMiB, total, d, MaxShares)
 	case r.Reserved > total:
-		return Sharing{}, fmt.Errorf("reservedChunks is %d, but %s has only %d chunks", r.Reserved, d, total)
+		return Sharing{}, fmt.Errorf("reservedShares is %d, but %s has only %d shares", r.Reserved, d, total)
 	}
 	sharing := Sharing{Resource: r.Resource, Shares: int(total - r.Reserved), ReservedShares: int(r.Reserved), ShareBytes: size}
 	if sharing.Resource == "" {
@@ -131,6 +160,8 @@ type Policy struct {
 	Catalog Catalog
 	// Ignored devices are left alone, whatever the rules say.
 	Ignored UUIDs
+	// Notices are passed on by [Policy.Warnings].
+	Notices []Notice
 }
 
 // Offer applies the policy to a device. On an error the offer has no shares.

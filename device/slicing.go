@@ -121,6 +121,6 @@ func (p Policy) sliced(d Device) Rule {
 			break
 		}
 	}
-	rule.Shares, rule.Reserved = uint64(d.Slicing.Shares), 0
+	rule.Shares, rule.ShareSize, rule.Reserved = uint64(d.Slicing.Shares), "", 0
 	return rule
 }

@@ -79,7 +79,7 @@ func TestABadConfigStopsDiscoveryAndTheHypervisor(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "")
 	config := h.file("bad.yaml", "deviceSharing:\n  - modelName: other\n    metagpusPerGpu: 1\n  - metagpusPerGpuMemoryChunkMB: 1024\n    reservedChunks: 15\n")
-	complaint := config + ":4: reservedChunks is 15, but device 0 (Tesla T4) has only 14 chunks"
+	complaint := config + ":4: reservedShares is 15, but device 0 (Tesla T4) has only 14 shares"
 	fail(t, h.Prorata("discover", "--sim", "t4:1", "--config", config), complaint)
 	fail(t, h.Prorata("hypervisor", "--sim", "t4:1", "--config", config, "--state-dir", h.StateDir()), complaint)
 	fail(t, h.Prorata("discover", "--config", config+".absent"), "bad.yaml.absent", "no such file")

@@ -46,7 +46,7 @@ func TestAReloadTakesUpAllOfAConfigOrNone(t *testing.T) {
 		"deviceSharing: [{metagpusPerGpu: 100, reservedChunks: 40}]":              {local.Grant.ID, "device 1", "60 GiB and 75.78% compute are granted"},
 		"ignored_gpu_ids: " + devices[1].UUID:                                     {local.Grant.ID, "would not be shared", "cordon the device"},
 		"ignored_gpu_ids: [1]":                                                    {"config.yaml", "is not a UUID"},
-		"deviceSharing: [{metagpusPerGpuMemoryChunkMB: 1}]":                       {"use larger chunks"},
+		"deviceSharing: [{metagpusPerGpuMemoryChunkMB: 1}]":                       {"use a larger shareSize"},
 		"deviceSharing: [{metagpusPerGpu: 200}]\nenforcer: {action: exterminate}": {"warn, kill or off"},
 		"deviceSharing: [{metagpusPerGpu: 200}]\ngpuInfoConfig: missing.yaml":     {"missing.yaml"},
 		"deviceSharing: [{metagpusPerGpu: 200}]\nrescheduleAfter: 1m":             {"needs Nomad's API"},

@@ -29,8 +29,8 @@ type networkFile struct {
 	ToRs    []planner.InfoToR `yaml:"server_list"`
 	Level   string            `yaml:"tor_level"`
 	Data    struct {
-		Info  string `yaml:"tor_info"`
-		Level string `yaml:"tor_level"`
+		Info  yamlfile.Embedded `yaml:"tor_info"`
+		Level string            `yaml:"tor_level"`
 	} `yaml:"data"`
 
 	_ struct{} `file:"ignore=apiVersion,kind,metadata"`

@@ -10,4 +10,4 @@
 # Share some cards only, and leave the others to nomad-device-nvidia.
 #deviceSharing:
 #  - uuid: [GPU-00000000-0000-0000-0000-000000000000]
-#    metagpusPerGpu: 100
+#    sharesPerGpu: 100

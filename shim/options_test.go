@@ -17,10 +17,10 @@ func TestOptionsFileIsReadHoweverItWasSaved(t *testing.T) {
 		t.Fatal(err)
 	}
 	for text, complaint := range map[string]string{
-		"BinaryName = 'crun'\nSystemdCgroup = true\n":            "",
-		"\ufeffbinaryname\u00a0= 'crun'\r\nSystemdCgroup = true": "",
-		"BinaryName = \u201ccrun\u201d":                          path + ", line 1",
-		"BinaryName = 'crun'\nSystemdCgroup = 'true'":            path + ", line 2",
+		"BinaryName = 'crun'\nSystemdCgroup = true\n":       "",
+		"\ufeffbinaryname = 'crun'\r\nSystemdCgroup = true": "",
+		"BinaryName = \u201ccrun\u201d":                     path + ", line 1",
+		"BinaryName = 'crun'\nSystemdCgroup = 'true'":       path + ", line 2",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 			t.Fatal(err)

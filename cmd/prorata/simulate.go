@@ -139,10 +139,16 @@ func (f *simulateFlags) compare(ctx context.Context) (none capacity.Comparison, 
 	if err != nil {
 		return none, err
 	}
+	if err := experiment.Check(plan); err != nil {
+		return none, err
+	}
+	if unknown := experiment.UnknownModels(); unknown != "" {
+		report.Warning(os.Stderr, unknown)
+	}
 	if misfits, err := experiment.Misfits(ctx); err != nil {
 		return none, err
 	} else if misfits != "" {
-		fmt.Fprintln(os.Stderr, "prorata: warning:", misfits)
+		report.Warning(os.Stderr, misfits)
 	}
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		bar := capacity.NewBar(os.Stderr)

@@ -9,9 +9,11 @@ import (
 	"os"
 
 	"github.com/prorata-gpu/prorata/internal/report"
-	"github.com/prorata-gpu/prorata/internal/yamlfile"
+	"github.com/prorata-gpu/prorata/internal/textfile"
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
+
+const maxQuestionBytes = 1 << 20
 
 // whatIf answers the ToR question in a file. Any answer is a success, a refusal too.
 func whatIf(path string, asJSON bool) error {
@@ -39,7 +41,7 @@ func whatIf(path string, asJSON bool) error {
 }
 
 func readQuestion(path string) (question tor.Question, err error) {
-	text, err := yamlfile.ReadText(path)
+	text, err := textfile.Read(path, maxQuestionBytes)
 	if err != nil {
 		return question, err
 	}

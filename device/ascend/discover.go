@@ -53,6 +53,9 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 			d.Slicing.Templates = nil
 		}
 	}
+	for _, warning := range device.UUIDs(v.options.Node.Ignored.UUIDs).Warnings(devices) {
+		problems = append(problems, errors.New("filterDevices: "+warning))
+	}
 	devices = slices.DeleteFunc(devices, func(d device.Device) bool { return v.options.Node.Ignores(d.Index, d.UUID) })
 	return devices, errors.Join(append(problems, v.cautions(devices, wholeOnly)...)...)
 }
@@ -99,8 +102,14 @@ func (v *Vendor) cautions(devices []device.Device, wholeOnly bool) (cautions []e
 		cautions = append(cautions, errors.New("hamiVnpuCore is ignored: prorata shares an NPU only as vNPUs"))
 	}
 	for i, d := range devices {
-		_, known := v.options.Tables.Find(d.Model, 0)
-		if !known && !slices.ContainsFunc(devices[:i], func(other device.Device) bool { return other.Model == d.Model }) {
+		if slices.ContainsFunc(devices[:i], func(other device.Device) bool { return other.Model == d.Model }) {
+			continue
+		}
+		if table, found := v.options.Tables.Misnamed(d.Model); found {
+			cautions = append(cautions, fmt.Errorf("%s: chipName %.40q does not match this host's chips; write the exact name, %q",
+				table.Source, table.Name, d.Model))
+		}
+		if _, known := v.options.Tables.Find(d.Model, 0); !known {
 			cautions = append(cautions, fmt.Errorf("no table has chipName %q, so such chips are only given whole; add one to vnpus", d.Model))
 		}
 	}

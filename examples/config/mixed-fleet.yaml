@@ -2,4 +2,4 @@
 # The same file serves every host.
 deviceSharing:
   - resourceName: nvidia/share
-    metagpusPerGpuMemoryChunkMB: 1024
+    shareSize: 1GiB

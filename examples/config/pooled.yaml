@@ -1,4 +1,4 @@
 # Nomad sees one group for each model, and the hypervisor picks the cards.
 deviceSharing:
-  - metagpusPerGpu: 100
+  - sharesPerGpu: 100
     layout: pooled

@@ -26,13 +26,16 @@ var spelling = sync.OnceValue(func() *regexp.Regexp {
 // letter case. It refuses 4GB and 4096, which mean different things to different tools.
 func Parse(text string) (uint64, error) {
 	text = strings.TrimSpace(text)
+	if len(text) > 40 {
+		return 0, fmt.Errorf("%.40q... is too long for a size; write a number and a unit, such as 4GiB or 512MiB", text)
+	}
 	match := spelling().FindStringSubmatch(text)
 	switch {
 	case strings.Contains(text, ","):
 		return 0, fmt.Errorf("%q is ambiguous: a comma may mark thousands or decimals; write 1500MiB or 1.5GiB", text)
 	case strings.HasPrefix(text, "-"):
 		return 0, fmt.Errorf("%q is negative", text)
-	case match == nil || len(text) > 40:
+	case match == nil:
 		return 0, fmt.Errorf("%q is not a size; write a number and a unit, such as 4GiB or 512MiB", text)
 	}
 

@@ -81,12 +81,17 @@ type summary struct {
 	elapsed     time.Duration
 }
 
+// Check reports why a plan cannot be run.
+func (e *Experiment) Check(plan Plan) error {
+	if plan.Seeds < 1 || plan.Seeds > MaxSeeds {
+		return fmt.Errorf("the number of seeds must be from 1 to %d", MaxSeeds)
+	}
+	return e.validate()
+}
+
 // Compare makes a plan's runs.
 func (e *Experiment) Compare(ctx context.Context, plan Plan) (Comparison, error) {
-	if plan.Seeds < 1 || plan.Seeds > MaxSeeds {
-		return Comparison{}, fmt.Errorf("the number of seeds must be from 1 to %d", MaxSeeds)
-	}
-	if err := e.validate(); err != nil {
+	if err := e.Check(plan); err != nil {
 		return Comparison{}, err
 	}
 	step, points := e.axis()

@@ -1,26 +1,16 @@
 package capacity
 
 import (
-	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
 	"math/big"
+	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
-
-	"github.com/prorata-gpu/prorata/internal/textfile"
-)
-
-const (
-	maxSheetBytes = 64 << 20
-	maxRows       = 1_000_000
-	// maxTitleLines is how far down the header may be.
-	maxTitleLines = 20
 )
 
 // row is a line of a sheet. It keeps its first error, so that a caller need not check each cell.
@@ -29,6 +19,8 @@ type row struct {
 	cells   []string
 	line    int
 	err     error
+	// cpuAbove is the sum of cpu_milli in the rows above.
+	cpuAbove uint64
 }
 
 func (r *row) fail(format string, args ...any) {
@@ -37,37 +29,54 @@ func (r *row) fail(format string, args ...any) {
 	}
 }
 
+// isPadding includes the invisible characters that pasting, or joining two files, leaves around a cell.
+func isPadding(r rune) bool { return unicode.IsSpace(r) || r == '\u200b' || r == '\ufeff' }
+
 func (r *row) text(column string) string {
 	if at, ok := r.columns[column]; ok && at < len(r.cells) {
-		return strings.TrimSpace(r.cells[at])
+		return strings.TrimFunc(r.cells[at], isPadding)
 	}
 	return ""
 }
 
+// name returns a copy of a cell, which keeps the rest of the row from staying in memory.
 func (r *row) name(column string) string {
 	name := r.text(column)
 	if name == "" {
 		r.fail("%s is empty", column)
-	} else if slices.Contains([]string{"total", "totals", "grand_total", "subtotal", "sum"}, columnName(name)) {
+	} else if r.isTotal(name) {
 		r.fail("this looks like the sum of other rows; remove it, or give it another name")
 	}
-	return name
+	return strings.Clone(name)
+}
+
+// isTotal tells a spreadsheet's totals row from a job or a node that happens to be called "sum".
+func (r *row) isTotal(name string) bool {
+	for _, label := range []string{"total", "totals", "sum", "grand total"} {
+		if strings.EqualFold(name, label) {
+			return r.cpuAbove > 0 && r.number("cpu_milli", maxHostFigure) == r.cpuAbove
+		}
+	}
+	return strings.EqualFold(name, "subtotal")
 }
 
 var (
 	// Three digits after a mark could be thousands, but any other run of zeros is a fraction.
 	wholeNumber    = regexp.MustCompile(`^\+?(\d+)(?:[.,](?:0|00|0000+))?$`)
-	groupedNumber  = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:[ '’\x{202f}]\d{3})+(?:[.,]00?)?|(?:,\d{3})+\.00?|(?:\.\d{3})+,00?|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$`)
+	groupedNumber  = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:[ '’\x{a0}\x{202f}]\d{3})+(?:[.,]00?)?|(?:,\d{3})+\.00?|(?:\.\d{3})+,00?|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$`)
 	exponentNumber = regexp.MustCompile(`^\d(?:[.,]\d{1,16})?[eE]\+?\d{1,2}$`)
 	markedNumber   = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
 	fractionZeros  = regexp.MustCompile(`[.,]00?$`)
 )
 
+// maxNumberBytes is more than the largest number takes in any format.
+const maxNumberBytes = 40
+
 // number reads a whole number from 0 to limit.
 func (r *row) number(column string, limit uint64) uint64 {
 	text := r.text(column)
 	value, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
+	if err != nil && len(text) <= maxNumberBytes {
 		value, err = strconv.ParseUint(plainDigits(text), 10, 64)
 	}
 	switch {
@@ -98,30 +107,39 @@ func plainDigits(text string) string {
 
 // readSheet calls each for every row of a CSV file that is not blank. Columns are found by name, and
 // others are passed over.
-func readSheet(path string, required, optional []string, each func(*row)) error {
-	text, err := textfile.Read(path, maxSheetBytes)
+func readSheet(path string, l layout, each func(*row)) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	head, err := findHeader(text, required, optional)
+	defer file.Close() //nolint:errcheck // it is only read
+	lines := newLineReader(path, file)
+	head, err := findHeader(lines, l)
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return err
 	}
-	reader := newReader(head.rest, head.separator)
-	for rows := 0; ; {
-		cells, err := reader.Read()
+	reader := newReader(lines, head.separator)
+	r := row{columns: head.columns}
+	for rows, cells := 0, 0; ; {
+		lines.startRow()
+		r.cells, err = reader.Read()
 		if errors.Is(err, io.EOF) && rows == 0 {
 			return fmt.Errorf("%s: there are no rows under the header", path)
 		} else if errors.Is(err, io.EOF) {
 			return nil
 		} else if problem, ok := errors.AsType[*csv.ParseError](err); ok {
 			return fmt.Errorf("%s:%d: %w", path, head.line+problem.StartLine, problem.Err)
+		} else if err != nil {
+			return err
 		}
 		line, _ := reader.FieldPos(0)
-		r := row{columns: head.columns, cells: cells, line: head.line + line}
-		switch filled := len(withoutBlankEnd(cells)); {
-		case filled == 0 || columnName(r.text(required[0])) == required[0] && columnName(r.text(required[1])) == required[1]:
-			continue // blank, or the header again where two lists were joined
+		r.line = head.line + line
+		cells += len(r.cells)
+		switch filled := len(withoutBlankEnd(r.cells)); {
+		case cells > maxCells:
+			r.fail("the list passes the limit of %d cells; remove the columns that are not read", maxCells)
+		case filled == 0 || r.repeatsHeader(l):
+			continue
 		case filled > head.width:
 			r.fail("the row has %d cells and the header %d; quote a cell that contains %q", filled, head.width, head.separator)
 		case rows >= maxRows:
@@ -129,70 +147,29 @@ func readSheet(path string, required, optional []string, each func(*row)) error 
 		default:
 			each(&r)
 		}
-		if rows++; r.err != nil {
-			return fmt.Errorf("%s:%d: row %.40q: %w", path, r.line, r.text(required[0]), r.err)
+		if r.err != nil {
+			return fmt.Errorf("%s:%d: row %.40q: %w", path, r.line, r.text(l.required[0]), r.err)
 		}
+		rows++
 	}
 }
 
-func newReader(text []byte, separator rune) *csv.Reader {
-	reader := csv.NewReader(bytes.NewReader(text))
+// repeatsHeader finds where two lists were joined.
+func (r *row) repeatsHeader(l layout) bool {
+	name, number := l.required[0], l.required[1]
+	return strings.EqualFold(r.text(name), name) && columnName(r.text(number)) == number
+}
+
+func newReader(text io.Reader, separator rune) *csv.Reader {
+	reader := csv.NewReader(text)
 	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = separator, -1, separator != '\t'
+	reader.ReuseRecord = true
 	return reader
 }
 
 func withoutBlankEnd(cells []string) []string {
-	for len(cells) > 0 && strings.TrimSpace(cells[len(cells)-1]) == "" {
+	for len(cells) > 0 && strings.TrimFunc(cells[len(cells)-1], isPadding) == "" {
 		cells = cells[:len(cells)-1]
 	}
 	return cells
-}
-
-func columnName(cell string) string {
-	return strings.Join(strings.FieldsFunc(strings.ToLower(cell), func(r rune) bool { return unicode.IsSpace(r) || r == '_' || r == '-' }), "_")
-}
-
-type header struct {
-	separator   rune
-	columns     map[string]int
-	line, width int
-	// rest is the text below it.
-	rest []byte
-}
-
-// findHeader finds the first line that, with some separator, names all the required columns.
-func findHeader(text []byte, required, optional []string) (header, error) {
-	missing := required
-	for number, tried := 1, 0; len(text) > 0 && tried < maxTitleLines; number++ {
-		var line []byte
-		if line, text, _ = bytes.Cut(text, []byte("\n")); len(bytes.Trim(line, " \t,;")) > 0 {
-			tried++
-		}
-		for _, separator := range ",;\t|" {
-			cells, _ := newReader(line, separator).Read()
-			for i := range cells {
-				cells[i] = columnName(cells[i])
-			}
-			lacks := slices.DeleteFunc(slices.Clone(required), func(name string) bool { return slices.Contains(cells, name) })
-			if len(lacks) == 0 {
-				columns, err := locateColumns(cells, slices.Concat(required, optional))
-				return header{separator, columns, number, len(cells), text}, err
-			} else if len(lacks) < len(missing) {
-				missing = lacks
-			}
-		}
-	}
-	return header{}, fmt.Errorf("found no column %s; the file must be CSV, with a header that has %s", strings.Join(missing, ", "), strings.Join(required, ", "))
-}
-
-func locateColumns(cells, names []string) (map[string]int, error) {
-	columns := map[string]int{}
-	for _, name := range names {
-		if at := slices.Index(cells, name); at >= 0 && slices.Contains(cells[at+1:], name) {
-			return nil, fmt.Errorf("two columns are named %s", name)
-		} else if at >= 0 {
-			columns[name] = at
-		}
-	}
-	return columns, nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/prorata-gpu/prorata/scheduler"
 )
@@ -15,6 +14,7 @@ import (
 const (
 	maxNodeGPUs = 64
 	maxGPUs     = 500_000
+	maxNodes    = 500_000
 	maxModels   = 256
 	// maxHostFigure is far above any machine's thousandths of a core, or MiB.
 	maxHostFigure = 1 << 40
@@ -51,46 +51,83 @@ func NewNode(name string, host scheduler.Host, gpus int, model string) scheduler
 }
 
 func (r *row) host() scheduler.Host {
-	return scheduler.Host{CPU: r.number("cpu_milli", maxHostFigure), Memory: r.number("memory_mib", maxHostFigure) << 20}
+	cpu := r.number("cpu_milli", maxHostFigure)
+	r.cpuAbove += cpu
+	return scheduler.Host{CPU: cpu, Memory: r.number("memory_mib", maxHostFigure) << 20}
 }
 
+var (
+	nodeList = layout{[]string{"sn", "cpu_milli", "memory_mib", "gpu"}, "model"}
+	jobList  = layout{[]string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, "gpu_spec"}
+)
+
 // ReadNodes reads a node list with the columns sn, cpu_milli, memory_mib, gpu and, if wanted, model.
-func ReadNodes(path string) (nodes []scheduler.Node, err error) {
-	lines, models, total := map[string]int{}, map[string]bool{}, 0
-	err = readSheet(path, []string{"sn", "cpu_milli", "memory_mib", "gpu"}, []string{"model"}, func(r *row) {
-		name, gpus, model := r.name("sn"), int(r.number("gpu", maxNodeGPUs)), r.text("model")
+func ReadNodes(path string) ([]scheduler.Node, error) {
+	// A node with its GPUs is large, so none is made until the whole list is known to be good.
+	type entry struct {
+		name, model string
+		host        scheduler.Host
+		gpus        int
+	}
+	var entries []entry
+	lines, models, total := map[string]int{}, map[string]string{}, 0
+	err := readSheet(path, nodeList, func(r *row) {
+		name, gpus := r.name("sn"), int(r.number("gpu", maxNodeGPUs))
 		if first, repeated := lines[name]; repeated {
 			r.fail("the node %.40q is also on line %d", name, first)
 		}
-		lines[name], models[model], total = r.line, true, total+gpus
-		if total > maxGPUs || len(models) > maxModels {
-			r.fail("the list passes the limit of %d GPUs or of %d models", maxGPUs, maxModels)
+		model, seen := models[r.text("model")]
+		if !seen {
+			model = modelName(r.text("model"))
+			models[r.text("model")] = model
 		}
-		nodes = append(nodes, NewNode(name, r.host(), gpus, model))
+		lines[name] = r.line
+		total += gpus
+		if len(lines) > maxNodes || total > maxGPUs || len(models) > maxModels {
+			r.fail("the list passes the limit of %d nodes, %d GPUs or %d models", maxNodes, maxGPUs, maxModels)
+		}
+		entries = append(entries, entry{name, model, r.host(), gpus})
 	})
-	if err == nil && total == 0 {
-		err = fmt.Errorf("%s: no node has a GPU", path)
+	if err != nil {
+		return nil, err
 	}
-	return nodes, err
+	if total == 0 {
+		return nil, fmt.Errorf("%s: no node has a GPU", path)
+	}
+	nodes := make([]scheduler.Node, len(entries))
+	for i, e := range entries {
+		nodes[i] = NewNode(e.name, e.host, e.gpus, e.model)
+	}
+	return nodes, nil
 }
 
 // ReadJobs reads a job list with the columns name, cpu_milli, memory_mib, num_gpu, gpu_milli and, if
 // wanted, gpu_spec.
-func ReadJobs(path string) (jobs []Job, err error) {
-	err = readSheet(path, []string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, []string{"gpu_spec"}, func(r *row) {
+func ReadJobs(path string) ([]Job, error) {
+	// Growing one slice to a million jobs would hold two copies of it at once.
+	const batchSize = 4096
+	var batches [][]Job
+	known := specs{models: map[string][]string{}}
+	err := readSheet(path, jobList, func(r *row) {
 		job := Job{Name: r.name("name"), Host: r.host(), GPUs: int(r.number("num_gpu", maxNodeGPUs))}
 		if job.GPUs > 0 || r.text("gpu_milli") != "" {
 			job.Milli = int(r.number("gpu_milli", wholeGPU))
 		}
 		if (job.GPUs == 0) != (job.Milli == 0) {
-			r.fail("num_gpu is %d and gpu_milli is %d; both are 0 for a job with no GPU, and neither otherwise", job.GPUs, job.Milli)
+			r.fail("num_gpu is %d and gpu_milli is %d; both are 0 for a job with no GPU, and neither otherwise",
+				job.GPUs, job.Milli)
 		}
-		for model := range strings.SplitSeq(r.text("gpu_spec"), "|") {
-			if model = strings.TrimSpace(model); model != "" && !slices.Contains(job.Models, model) {
-				job.Models = append(job.Models, model)
-			}
+		var err error
+		if job.Models, err = known.parse(r.text("gpu_spec")); err != nil {
+			r.fail("%w", err)
 		}
-		jobs = append(jobs, job)
+		if len(batches) == 0 || len(batches[len(batches)-1]) == batchSize {
+			batches = append(batches, make([]Job, 0, batchSize))
+		}
+		batches[len(batches)-1] = append(batches[len(batches)-1], job)
 	})
-	return jobs, err
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(batches...), nil
 }

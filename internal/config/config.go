@@ -38,8 +38,8 @@ type Config struct {
 	// VNPUConfig is the path of a file that has the two settings above.
 	VNPUConfig string `yaml:"vnpuConfig"`
 
-	// HAMi's file has a section for each vendor.
-	_ struct{} `file:"ignore=nvidia,amd,awsneuron,biren,cambricon,enflame,hygon,iluvatar,iluvatars,kunlun,metax,mthreads,vastai"`
+	// OtherSections are those that HAMi's file has for each vendor.
+	OtherSections yamlfile.Ignored `yaml:"-" file:"ignore=nvidia,amd,awsneuron,biren,cambricon,enflame,hygon,iluvatar,iluvatars,kunlun,metax,mthreads,vastai"`
 }
 
 // Load reads the file at path, or with an empty path the default file if there is one. Paths in the
@@ -73,7 +73,7 @@ func Load(path string) (Config, error) {
 
 // Policy returns the sharing rules together with the catalogue, which it reads.
 func (c Config) Policy() (device.Policy, error) {
-	policy := device.Policy{Rules: c.DeviceSharing, Ignored: c.IgnoredGPUs}
+	policy := device.Policy{Rules: c.DeviceSharing, Ignored: c.IgnoredGPUs, Notices: c.notices()}
 	if c.GPUInfoConfig == "" {
 		return policy, nil
 	}

@@ -2,7 +2,8 @@ package config
 
 import (
 	"fmt"
-	"slices"
+	"reflect"
+	"strings"
 
 	"github.com/prorata-gpu/prorata/device/ascend/vnpu"
 )
@@ -16,17 +17,40 @@ func (c *Config) LoadVNPUs() error {
 		return fmt.Errorf("both vnpus and vnpuConfig (%s) are set; keep one", c.VNPUConfig)
 	}
 	other, err := Load(c.VNPUConfig)
-	if err == nil && len(other.VNPUs.Chips)+len(other.Nodes) == 0 {
-		err = fmt.Errorf("%s has neither vnpus nor nodes", c.VNPUConfig)
+	if err != nil {
+		return err
+	}
+	if len(other.VNPUs.Chips)+len(other.Nodes) == 0 {
+		return fmt.Errorf("%s has neither vnpus nor nodes", c.VNPUConfig)
 	}
 	c.VNPUs, c.Nodes = other.VNPUs, append(c.Nodes, other.Nodes...)
-	return err
+
+	other.VNPUs, other.Nodes, other.OtherSections = vnpu.Config{}, nil, nil
+	for field, value := range reflect.ValueOf(other).Fields() {
+		if !value.IsZero() {
+			return fmt.Errorf("%s sets %s, but only vnpus and nodes are read from a vnpuConfig; move it to the main config file",
+				c.VNPUConfig, field.Tag.Get("yaml"))
+		}
+	}
+	return nil
 }
 
-// Node returns the settings for the host with a name, which are empty if there are none.
-func (c Config) Node(name string) vnpu.Node {
-	if at := slices.IndexFunc(c.Nodes, func(n vnpu.Node) bool { return n.Name == name }); at >= 0 {
-		return c.Nodes[at]
+// Node returns the settings for the host with a name, which are empty if there are none. Several
+// entries for one host add up.
+func (c Config) Node(name string) (node vnpu.Node) {
+	for _, entry := range c.Nodes {
+		if sameHost(entry.Name, name) {
+			node.Name = entry.Name
+			node.Ignored.Indexes = append(node.Ignored.Indexes, entry.Ignored.Indexes...)
+			node.Ignored.UUIDs = append(node.Ignored.UUIDs, entry.Ignored.UUIDs...)
+		}
 	}
-	return vnpu.Node{}
+	return node
+}
+
+// sameHost ignores letter case, which Kubernetes lowers, and a domain that only one of the names has.
+func sameHost(a, b string) bool {
+	shortA, _, _ := strings.Cut(a, ".")
+	shortB, _, _ := strings.Cut(b, ".")
+	return strings.EqualFold(a, b) || strings.EqualFold(shortA, b) || strings.EqualFold(a, shortB)
 }

@@ -23,7 +23,7 @@ const (
 
 // readSettings returns nil once it has decoded a file. One that does not exist is skipped.
 func readSettings(path string, decode func([]byte, any) error, into any) []Finding {
-	text, err := textfile.Read(path, maxSettingsBytes)
+	text, err := textfile.ReadBytes(path, maxSettingsBytes)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
 		return only(skip("there is no %s", path))

@@ -15,7 +15,7 @@ func (h Host) checkHooks() (findings []Finding) {
 		entries, _ := os.ReadDir(dir) // most hosts have none
 		for _, entry := range entries {
 			file := filepath.Join(dir, entry.Name())
-			if text, _ := textfile.Read(file, maxSettingsBytes); strings.HasSuffix(file, ".json") && strings.Contains(string(text), hookName) {
+			if text, _ := textfile.ReadBytes(file, maxSettingsBytes); strings.HasSuffix(file, ".json") && strings.Contains(string(text), hookName) {
 				findings = append(findings, h.checkHook(file)...)
 			}
 		}

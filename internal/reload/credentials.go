@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Token reads a file that holds a token for an HTTP header. It may be empty at first, as it is where
@@ -20,6 +21,10 @@ func Token(path string) (*Value[string], error) {
 		token := string(bytes.TrimSpace(texts[0]))
 		if strings.ContainsFunc(token, unicode.IsSpace) {
 			return "", errors.New("the file has several words, and must have only the token")
+		}
+		if at := strings.IndexFunc(token, func(r rune) bool { return r < '!' || r > '~' }); at >= 0 {
+			stray, _ := utf8.DecodeRuneInString(token[at:])
+			return "", fmt.Errorf("the file has the character %U, which no token has; copy the token again", stray)
 		}
 		return token, nil
 	}, path)

@@ -38,7 +38,7 @@ func TestABadTokenFileKeepsTheOldToken(t *testing.T) {
 	path := write(t, filepath.Join(t.TempDir(), "token"), "\ufeffold\r\n")
 	token, err := Token(path)
 	must(t, err)
-	for text, why := range map[string]string{" \n": "empty", "Secret ID = new": "several words", "\x01": "not UTF-8"} {
+	for text, why := range map[string]string{" \n": "empty", "Secret ID = new": "several words", "\x00": "not UTF-8", "a\u200bb": "U+200B"} {
 		write(t, path, text)
 		refused(t, token, why)
 	}

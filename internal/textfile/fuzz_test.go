@@ -11,26 +11,23 @@ import (
 )
 
 func FuzzRead(f *testing.F) {
-	for _, text := range []string{"a: 1\r\nb:\u00a02\r", "\ufeffa", "\xff\xfea\x00\r\x00", "\x00a\x00b"} {
+	for _, text := range []string{"a: 1\r\nb:\u00a02\u200b\r", "\ufeffa\ufeff", "\xff\xfea\x00\r\x00", "\x00a\x00b"} {
 		f.Add([]byte(text))
 	}
 	path := filepath.Join(f.TempDir(), "file")
-	read := func(t *testing.T, data []byte) ([]byte, error) {
+	f.Fuzz(func(t *testing.T, data []byte) {
 		if err := os.WriteFile(path, data, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		return textfile.Read(path, 4<<20)
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		text, err := read(t, data)
+		text, err := textfile.Read(path, 4<<20)
 		if err != nil {
 			return
 		}
-		if !utf8.Valid(text) || bytes.ContainsAny(text, "\x00\r\u00a0\u200b\ufeff") {
-			t.Fatalf("%q is not plain text", text)
+		if !utf8.Valid(text) || bytes.Contains(text, []byte{0}) {
+			t.Fatalf("%q is not text", text)
 		}
-		if again, err := read(t, text); err != nil || !bytes.Equal(again, text) {
-			t.Fatalf("%q, saved again, reads as %q (%v)", text, again, err)
+		if utf8.Valid(data) && !bytes.Equal(text, bytes.TrimPrefix(data, []byte("\ufeff"))) {
+			t.Fatalf("%q was rewritten as %q", data, text)
 		}
 	})
 }

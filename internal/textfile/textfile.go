@@ -1,4 +1,4 @@
-// Package textfile reads the text files that people write.
+// Package textfile reads files up to a size limit. It never rewrites their content.
 package textfile
 
 import (
@@ -9,13 +9,13 @@ import (
 	"os"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// Read returns a file of at most maxBytes as plain UTF-8, however an editor has saved it.
-func Read(path string, maxBytes int) ([]byte, error) {
+// ReadBytes returns a file of at most maxBytes byte for byte. It is for another program's settings,
+// which must be read as that program reads them.
+func ReadBytes(path string, maxBytes int) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -25,29 +25,52 @@ func Read(path string, maxBytes int) ([]byte, error) {
 		return nil, err
 	}
 	if len(data) > maxBytes {
-		return nil, fmt.Errorf("%s: the file is larger than the limit of %d MiB", path, maxBytes>>20)
-	}
-
-	// Without a byte order mark, UTF-16 shows in the zero half of the first character.
-	unmarked := encoding.Nop
-	if len(data) >= 2 && data[0] != 0 && data[1] == 0 {
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	} else if len(data) >= 2 && data[0] == 0 && data[1] != 0 {
-		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(unmarked.NewDecoder()), data); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-
-	for _, swap := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\u00a0", " "}, {"\u200b", ""}, {"\ufeff", ""}} {
-		data = bytes.ReplaceAll(data, []byte(swap[0]), []byte(swap[1]))
-	}
-	number := 0
-	for line := range bytes.Lines(data) {
-		number++
-		if !utf8.Valid(line) || bytes.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' && r != '\n' }) {
-			return nil, fmt.Errorf("%s:%d: this is not UTF-8 or UTF-16 text; save the file as UTF-8", path, number)
-		}
+		return nil, TooLarge(path, maxBytes)
 	}
 	return data, nil
+}
+
+// TooLarge returns the error for a file of more than maxBytes.
+func TooLarge(path string, maxBytes int) error {
+	return fmt.Errorf("%s: the file is larger than the limit of %d MiB", path, maxBytes>>20)
+}
+
+// Read returns the text of a file of at most maxBytes. The file is UTF-8, or UTF-16 with a byte order mark.
+func Read(path string, maxBytes int) ([]byte, error) {
+	data, err := ReadBytes(path, maxBytes)
+	if err != nil {
+		return nil, err
+	}
+	text, _, err := transform.Bytes(decoder(), data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if IsText(text) {
+		return text, nil
+	}
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		if !IsText(line) {
+			break
+		}
+	}
+	return nil, fmt.Errorf("%s:%d: %w", path, number, ErrEncoding)
+}
+
+// NewReader decodes a stream as [Read] decodes a file. The caller limits its size and checks its text.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, decoder())
+}
+
+// ErrEncoding is the cause for bytes that are not text.
+var ErrEncoding = errors.New("this is not UTF-8 or UTF-16 text with a byte order mark; save the file as UTF-8")
+
+func decoder() transform.Transformer {
+	return unicode.BOMOverride(transform.Nop)
+}
+
+// IsText reports whether decoded data is valid UTF-8 without NUL bytes.
+func IsText(data []byte) bool {
+	return utf8.Valid(data) && bytes.IndexByte(data, 0) < 0
 }

@@ -1,11 +1,13 @@
 package usage
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -15,6 +17,14 @@ import (
 const (
 	exportVersion  = 1
 	maxExportBytes = 256 << 20
+	// maxRecordBytes is far more than a hypervisor writes for one record.
+	maxRecordBytes = 64 << 10
+	// maxExports is how many may follow each other in one file, and maxOtherKeys how many keys each may
+	// have that a later version adds.
+	maxExports, maxOtherKeys = 10_000, 16
+	maxMetaKeys              = 64
+	// largestFigure keeps every sum of products finite.
+	largestFigure = 1e12
 )
 
 // Export is a file of records.
@@ -26,50 +36,184 @@ type Export struct {
 // NewExport returns the export of some records.
 func NewExport(records []api.Record) Export { return Export{exportVersion, records} }
 
-// Read returns the records in a file of one export, or of several that follow each other.
-func Read(path string) (records []api.Record, err error) {
-	data, err := textfile.Read(path, maxExportBytes)
+// Read returns the records in a file of one export, or of several that follow each other. It checks
+// each record as it arrives, so a bad file costs no more than its good start.
+func Read(path string) ([]api.Record, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
+	defer file.Close() //nolint:errcheck // it is only read
+	if info, err := file.Stat(); err == nil && info.Size() > maxExportBytes {
+		return nil, textfile.TooLarge(path, maxExportBytes)
+	}
+	reader := exportReader{window: &window{source: textfile.NewReader(file)}}
+	reader.decoder = json.NewDecoder(reader.window)
+	if err := reader.readAll(); err != nil {
+		return nil, fmt.Errorf("%s is not what `prorata usage --export` writes: %w", path, err)
+	}
+	return reader.records, nil
+}
+
+// window keeps a JSON decoder from buffering more than one record's worth of a stream.
+type window struct {
+	source    io.Reader
+	read, end int64
+}
+
+func (w *window) Read(buffer []byte) (int, error) {
+	switch {
+	case w.read > maxExportBytes:
+		return 0, fmt.Errorf("it is larger than the limit of %d MiB", maxExportBytes>>20)
+	case w.read >= w.end:
+		return 0, fmt.Errorf("it has a value that is longer than the limit of %d KiB", maxRecordBytes>>10)
+	}
+	n, err := w.source.Read(buffer[:min(int64(len(buffer)), w.end-w.read)])
+	w.read += int64(n)
+	return n, err
+}
+
+type exportReader struct {
+	window  *window
+	decoder *json.Decoder
+	records []api.Record
+}
+
+// advance lets the decoder read the next value.
+func (e *exportReader) advance() { e.window.end = e.decoder.InputOffset() + maxRecordBytes }
+
+func (e *exportReader) readAll() error {
 	for exports := 0; ; exports++ {
-		var export Export
-		if err = decoder.Decode(&export); errors.Is(err, io.EOF) && exports > 0 {
-			return records, nil
-		} else if errors.Is(err, io.EOF) {
-			err = errors.New("it is empty")
-		} else if err == nil {
-			err = export.check()
+		e.advance()
+		token, err := e.decoder.Token()
+		switch {
+		case errors.Is(err, io.EOF) && exports == 0:
+			return errors.New("it is empty")
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case token != json.Delim('{'):
+			return errors.New(`an export is a JSON object with "version" and "records"`)
+		case exports == maxExports:
+			return fmt.Errorf("it passes the limit of %d exports in one file", maxExports)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("%s is not what `prorata usage --export` writes: %w", path, err)
+		err = e.readExport()
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return errors.New("it ends in the middle of its JSON")
+		} else if err != nil {
+			return err
 		}
-		records = append(records, export.Records...)
 	}
 }
 
-// largestFigure keeps every sum of products finite.
-const largestFigure = 1e12
-
-func (e Export) check() error {
-	if e.Version != exportVersion {
-		return fmt.Errorf("its version is %d, and not %d", e.Version, exportVersion)
-	}
-	for i, r := range e.Records {
-		if _, err := time.Parse(time.DateOnly, r.Day); err != nil {
-			return fmt.Errorf("the day of record %d is %.40q, and not like 2026-01-31", i+1, r.Day)
+// readExport reads the rest of an object whose opening brace has been read.
+func (e *exportReader) readExport() error {
+	version, hasRecords, otherKeys := 0, false, 0
+	for e.decoder.More() {
+		e.advance()
+		token, err := e.decoder.Token()
+		if err != nil {
+			return err
 		}
-		if r.ID == "" || r.DeviceShares <= 0 {
-			return fmt.Errorf("record %d has no id or no device_shares", i+1)
-		}
-		for name, figure := range map[string]float64{
-			"shares": r.Shares, "device_shares": float64(r.DeviceShares), "cost_per_hour": r.CostPerHour, "held_ns": r.Held.Seconds(),
-			"busy_seconds": r.BusySeconds, "throttled_seconds": r.ThrottledSeconds, "peak_compute_percent": r.PeakComputePercent,
-		} {
-			if figure < 0 || figure > largestFigure {
-				return fmt.Errorf("the %s of record %d is negative, or far too large", name, i+1)
+		switch key, _ := token.(string); {
+		case strings.EqualFold(key, "version") && version == 0:
+			err = e.decoder.Decode(&version)
+			if err == nil {
+				err = checkVersion(version)
 			}
+		case strings.EqualFold(key, "records") && !hasRecords:
+			hasRecords, err = true, e.readRecords()
+		case strings.EqualFold(key, "version") || strings.EqualFold(key, "records"):
+			err = fmt.Errorf("it has %q twice", key)
+		case otherKeys == maxOtherKeys:
+			err = fmt.Errorf("it has the unknown key %.40q, and %d others", key, otherKeys)
+		default:
+			otherKeys++
+			err = e.decoder.Decode(new(json.RawMessage))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if _, err := e.decoder.Token(); err != nil {
+		return err
+	}
+	if version != 0 && !hasRecords {
+		return errors.New(`it has no "records"`)
+	}
+	return checkVersion(version)
+}
+
+func checkVersion(version int) error {
+	if version != exportVersion {
+		return fmt.Errorf("its version is %d, and not %d", version, exportVersion)
+	}
+	return nil
+}
+
+func (e *exportReader) readRecords() error {
+	token, err := e.decoder.Token()
+	if err != nil || token == nil { // null is a host with no records
+		return err
+	}
+	if token != json.Delim('[') {
+		return errors.New(`its "records" is not a list`)
+	}
+	for e.decoder.More() {
+		e.advance()
+		record := unsetRecord()
+		if err := e.decoder.Decode(&record); err != nil {
+			return fmt.Errorf("record %d: %w", len(e.records)+1, err)
+		}
+		if err := checkRecord(record, len(e.records)+1); err != nil {
+			return err
+		}
+		e.records = append(e.records, record)
+	}
+	_, err = e.decoder.Token()
+	return err
+}
+
+// unsetRecord has impossible values in the fields from which sums and advice are computed. Decoding
+// leaves those of missing keys as they are, which tells them from zero.
+func unsetRecord() api.Record {
+	return api.Record{
+		Held:  math.MinInt64,
+		Terms: api.Terms{Shares: math.NaN(), ShareBytes: math.MaxUint64, CostPerHour: math.NaN()},
+		Use:   api.Use{PeakMemoryBytes: math.MaxUint64, PeakComputePercent: math.NaN(), BusySeconds: math.NaN()},
+	}
+}
+
+func checkRecord(r api.Record, number int) error {
+	if _, err := time.Parse(time.DateOnly, r.Day); err != nil {
+		return fmt.Errorf("the day of record %d is %.40q, and not like 2026-01-31", number, r.Day)
+	}
+	if len(r.Meta) > maxMetaKeys {
+		return fmt.Errorf("record %d has more than %d meta keys", number, maxMetaKeys)
+	}
+	for _, field := range []struct {
+		key     string
+		missing bool
+		figure  float64
+	}{
+		{"id", r.ID == "", 0},
+		{"job", r.Job == "", 0},
+		{"held_ns", r.Held == math.MinInt64, r.Held.Seconds()},
+		{"shares", math.IsNaN(r.Shares), r.Shares},
+		{"device_shares", r.DeviceShares == 0, float64(r.DeviceShares)},
+		{"cost_per_hour", math.IsNaN(r.CostPerHour), r.CostPerHour},
+		{"busy_seconds", math.IsNaN(r.BusySeconds), r.BusySeconds},
+		{"share_bytes", r.ShareBytes == math.MaxUint64, 0},
+		{"peak_memory_bytes", r.PeakMemoryBytes == math.MaxUint64, 0},
+		{"peak_compute_percent", math.IsNaN(r.PeakComputePercent), r.PeakComputePercent},
+		{"throttled_seconds", false, r.ThrottledSeconds},
+	} {
+		if field.missing {
+			return fmt.Errorf("record %d has no %s", number, field.key)
+		}
+		if field.figure < 0 || field.figure > largestFigure {
+			return fmt.Errorf("the %s of record %d is negative, or far too large", field.key, number)
 		}
 	}
 	return nil

@@ -12,7 +12,7 @@ const maxFiles = 64
 
 // unwrap turns documents that are all ConfigMaps into one with the content of their files, and leaves
 // any others as they are.
-func (d *decoder) unwrap(roots []*yaml.Node) ([]*yaml.Node, error) {
+func (s *source) unwrap(roots []*yaml.Node) ([]*yaml.Node, error) {
 	var files []*yaml.Node
 	for _, root := range roots {
 		kind := valueOf(root, "kind")
@@ -20,52 +20,58 @@ func (d *decoder) unwrap(roots []*yaml.Node) ([]*yaml.Node, error) {
 			return roots, nil
 		}
 		if kind == nil || !strings.EqualFold(kind.Value, "ConfigMap") {
-			return nil, d.errorAt(root, `the only Kubernetes object that can hold settings has "kind: ConfigMap"`)
+			return nil, s.errorAt(root, `the only Kubernetes object that can hold settings has "kind: ConfigMap"`)
 		}
 		data := valueOf(root, "data")
 		if data == nil || data.Kind != yaml.MappingNode {
-			return nil, d.errorAt(root, "the ConfigMap has no data")
+			return nil, s.errorAt(root, "the ConfigMap has no data")
 		}
-		for pair := range slices.Chunk(data.Content, 2) {
-			files = append(files, pair[1])
+		for nodes := range slices.Chunk(data.Content, 2) {
+			files = append(files, resolve(nodes[1]))
 		}
 	}
 	if len(files) > maxFiles {
-		return nil, d.errorAt(files[maxFiles], "a ConfigMap may hold at most %d files", maxFiles)
+		return nil, s.errorAt(files[maxFiles], "a ConfigMap may hold at most %d files", maxFiles)
 	}
 
 	var merged []*yaml.Node
 	for _, file := range files {
-		// The padding gives the inner file the line numbers of the outer.
-		padding := file.Line - 1
-		if file.Style&yaml.LiteralStyle != 0 {
-			padding++
-		}
-		documents, err := d.parse([]byte(strings.Repeat("\n", padding) + file.Value))
+		documents, err := s.embedded(file)
 		if err != nil {
 			return nil, err
-		}
-		if file.Kind != yaml.ScalarNode { // its "|" was left out
-			documents = []*yaml.Node{file}
 		}
 		for _, document := range documents {
 			if len(merged) > 0 && merged[0].Kind == document.Kind && document.Kind != yaml.ScalarNode {
 				merged[0].Content = append(merged[0].Content, document.Content...)
 			} else {
-				merged = append(merged, document)
+				first := *document // a copy, since an alias may refer to the document too
+				first.Content = slices.Clone(first.Content)
+				merged = append(merged, &first)
 			}
 		}
 	}
 	return merged, nil
 }
 
+// embedded returns the documents of one of a ConfigMap's files, with the line numbers of the outer file.
+func (s *source) embedded(file *yaml.Node) ([]*yaml.Node, error) {
+	if file.Kind != yaml.ScalarNode { // its "|" was left out
+		return []*yaml.Node{file}, nil
+	}
+	linesBefore := file.Line - 1
+	if file.Style&yaml.LiteralStyle != 0 {
+		linesBefore++
+	}
+	return s.parse([]byte(file.Value), linesBefore)
+}
+
 func valueOf(mapping *yaml.Node, key string) *yaml.Node {
 	if mapping.Kind != yaml.MappingNode {
 		return nil
 	}
-	for pair := range slices.Chunk(mapping.Content, 2) {
-		if pair[0].Value == key {
-			return pair[1]
+	for nodes := range slices.Chunk(mapping.Content, 2) {
+		if nodes[0].Value == key {
+			return resolve(nodes[1])
 		}
 	}
 	return nil

@@ -3,6 +3,9 @@ package vnpu
 import (
 	"cmp"
 	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/nearmiss"
 )
 
 // builtIn has the figures of Huawei's driver. It lacks vir03_1c_8g, which HAMi lists for the 910B2
@@ -29,6 +32,21 @@ func builtIn() []Chip {
 		chip("Ascend910", "Ascend910C", 65536, 4096, 20, 7, large...),
 		chip("310P3", "Ascend310P", 24576, 0, 8, 7, template("vir01", 3072, 1, 1), template("vir02", 6144, 2, 2), template("vir04", 12288, 4, 4)),
 	}
+}
+
+// Misnamed returns a configured table that is meant for the chip with this name and misspells it, as
+// "Ascend910B3" and "910b3" do "910B3".
+func (c Config) Misnamed(name string) (Chip, bool) {
+	if slices.ContainsFunc(c.Chips, func(chip Chip) bool { return chip.Name == name }) {
+		return Chip{}, false
+	}
+	plain := func(name string) string { return strings.TrimPrefix(nearmiss.Fold(name), "ascend") }
+	for _, chip := range c.Chips {
+		if plain(chip.Name) == plain(name) {
+			return chip, true
+		}
+	}
+	return Chip{}, false
 }
 
 // Find returns the table for a chip whose driver reports this name and memory. What a configured

@@ -91,6 +91,13 @@ func (m *Monitor) survey(ctx context.Context, vendors []device.Vendor, policy de
 	if len(entries) == 0 { // few hosts have every vendor's driver
 		troubles = append(absent, troubles...)
 	}
+	found := make([]device.Device, len(entries))
+	for i, entry := range entries {
+		found[i] = entry.Device
+	}
+	for _, warning := range policy.Warnings(found) {
+		troubles = append(troubles, errors.New(warning))
+	}
 	slices.SortStableFunc(entries, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Vendor, b.Vendor), cmp.Compare(a.Index, b.Index))
 	})

@@ -1,0 +1,122 @@
+package device
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/nearmiss"
+)
+
+// maxWarnings keeps a generated file with one mistake in every entry from flooding the status.
+const maxWarnings = 10
+
+// Notice is a setting that was accepted and has no effect.
+type Notice struct {
+	// Vendor, if set, limits the notice to hosts that have a device of that vendor.
+	Vendor string
+	Text   string
+}
+
+// Warnings describes the settings that look meant for these devices and do not apply to them. One
+// file may serve a whole fleet, so a setting that plainly names other hardware is not reported.
+func (p Policy) Warnings(devices []Device) []string {
+	var warnings []string
+	for _, notice := range p.Notices {
+		if notice.Vendor == "" || slices.ContainsFunc(devices, func(d Device) bool { return d.Vendor == notice.Vendor }) {
+			warnings = append(warnings, notice.Text)
+		}
+	}
+	for _, warning := range p.Ignored.Warnings(devices) {
+		warnings = append(warnings, "ignored_gpu_ids: "+warning)
+	}
+	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.unreachableRules(devices), p.catalogWarnings(devices))
+	if more := len(warnings) - maxWarnings; more > 0 {
+		warnings = append(warnings[:maxWarnings], fmt.Sprintf("%d more settings have no effect", more))
+	}
+	return warnings
+}
+
+func (p Policy) ruleWarnings(devices []Device) (warnings []string) {
+	// Only a device that no rule names can be the one that a misspelled name was meant for.
+	unnamed := oneOfEachModel(devices, func(d Device) bool {
+		return !slices.ContainsFunc(p.Rules, func(r Rule) bool { return slices.Contains(r.Models, d.Model) })
+	})
+	known := map[string]bool{}
+	for _, model := range builtIn() {
+		known[model.Name] = true
+	}
+	for _, rule := range p.Rules {
+		uuids := slices.DeleteFunc(slices.Clone(rule.UUIDs), func(uuid string) bool { return uuid == "*" })
+		for _, warning := range UUIDs(uuids).Warnings(devices) {
+			warnings = append(warnings, fmt.Sprintf("%s: uuid %s", rule.Source, warning))
+		}
+		for _, name := range rule.Models {
+			for _, d := range unnamed {
+				if !known[name] && d.resemblesModel(name) {
+					warnings = append(warnings, fmt.Sprintf("%s: modelName %.60q does not match %s; write the exact name, %q",
+						rule.Source, name, d, d.Model))
+				}
+			}
+		}
+	}
+	return warnings
+}
+
+// unreachableRules reports the rules after one that matches every GPU. Such a rule does not hide
+// those that name an NPU.
+func (p Policy) unreachableRules(devices []Device) (warnings []string) {
+	at := slices.IndexFunc(p.Rules, func(r Rule) bool {
+		return len(r.MIGIDs) == 0 && (slices.Contains(r.UUIDs, "*") || len(r.UUIDs)+len(r.Models) == 0)
+	})
+	if at < 0 {
+		return nil
+	}
+	for _, rule := range p.Rules[at+1:] {
+		if slices.ContainsFunc(devices, func(d Device) bool { return d.HasStub() && rule.Matches(d) }) {
+			warnings = append(warnings, fmt.Sprintf(
+				"%s: the rule never applies, because the one at %s matches every GPU; put the narrower rule first",
+				rule.Source, p.Rules[at].Source))
+		}
+	}
+	return warnings
+}
+
+func (p Policy) catalogWarnings(devices []Device) (warnings []string) {
+	unlisted := oneOfEachModel(devices, func(d Device) bool {
+		_, listed := p.Catalog.Find(d.Model)
+		return !listed
+	})
+	known := builtIn()
+	for _, d := range unlisted {
+		for _, model := range p.Catalog {
+			name := cmp.Or(model.Name, model.Alias)
+			if !d.resemblesModel(name) {
+				continue
+			}
+			if _, isOtherModel := known.Find(name); !isOtherModel {
+				warnings = append(warnings, fmt.Sprintf(
+					"the catalogue's entry %.60q does not match %s; set its fullModelName to %q", name, d, d.Model))
+				break
+			}
+		}
+	}
+	return warnings
+}
+
+func oneOfEachModel(devices []Device, keep func(Device) bool) (kept []Device) {
+	seen := map[string]bool{}
+	for _, d := range devices {
+		if !seen[d.Model] && keep(d) {
+			kept = append(kept, d)
+		}
+		seen[d.Model] = true
+	}
+	return kept
+}
+
+// resemblesModel reports whether a name is the device's model in short, in other punctuation or as a pattern.
+func (d Device) resemblesModel(name string) bool {
+	return name == "*" || nearmiss.Fold(name) == nearmiss.Fold(d.Model) || d.IsModel(strings.ReplaceAll(name, "*", " "))
+}

@@ -1,0 +1,78 @@
+package yamlfile
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// field is a struct field that a key sets.
+type field struct {
+	reflect.StructField
+	// key is the name that the YAML library knows, and preferred the one that messages suggest.
+	key, preferred string
+}
+
+// option returns an option of a field's `file` tag.
+func option(f reflect.StructField, name string) (value string, ok bool) {
+	for entry := range strings.SplitSeq(f.Tag.Get("file"), ";") {
+		key, value, _ := strings.Cut(entry, "=")
+		if key == name {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// schema is the keys of a struct type.
+type schema struct {
+	fields  []field
+	ignored []string
+}
+
+func schemaOf(t reflect.Type) schema {
+	var s schema
+	for f := range t.Fields() {
+		key, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
+		if key != "" && key != "-" {
+			preferred, _ := option(f, "key")
+			s.fields = append(s.fields, field{f, key, cmp.Or(preferred, key)})
+		}
+		if list, ok := option(f, "ignore"); ok {
+			s.ignored = append(s.ignored, strings.Split(list, ",")...)
+		}
+	}
+	return s
+}
+
+func (s schema) find(key string) (field, bool) {
+	for _, f := range s.fields {
+		if strings.EqualFold(key, f.key) || strings.EqualFold(key, f.preferred) {
+			return f, true
+		}
+	}
+	return field{}, false
+}
+
+func (s schema) ignores(key string) bool {
+	return slices.ContainsFunc(s.ignored, func(ignored string) bool { return strings.EqualFold(key, ignored) })
+}
+
+// listField returns the field that a list in the struct's place fills.
+func (s schema) listField() (field, bool) {
+	for _, f := range s.fields {
+		if _, ok := option(f.StructField, "list"); ok {
+			return f, true
+		}
+	}
+	return field{}, false
+}
+
+func (s schema) preferredKeys() []string {
+	keys := make([]string, len(s.fields))
+	for i, f := range s.fields {
+		keys[i] = f.preferred
+	}
+	return keys
+}

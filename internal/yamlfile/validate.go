@@ -1,0 +1,48 @@
+package yamlfile
+
+import (
+	"reflect"
+	"slices"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// validate walks a decoded value beside its canonical node. It records positions, and calls Validate
+// methods from the leaves up.
+func (s *source) validate(value reflect.Value, node *yaml.Node) error {
+	value = reflect.Indirect(value)
+	var found problems
+	switch value.Kind() {
+	case reflect.Slice:
+		for i := 0; i < value.Len() && !found.full(); i++ {
+			found.add(s.validate(value.Index(i), node.Content[i]))
+		}
+	case reflect.Struct:
+		s.annotate(value, node)
+		schema := schemaOf(value.Type())
+		for nodes := range slices.Chunk(node.Content, 2) {
+			f, _ := schema.find(nodes[0].Value)
+			found.add(s.validate(value.FieldByIndex(f.Index), nodes[1]))
+		}
+	}
+	if len(found) > 0 {
+		return found.err()
+	}
+	if checked, ok := value.Interface().(interface{ Validate() error }); ok {
+		if err := checked.Validate(); err != nil {
+			return s.errorAt(node, "%w", err)
+		}
+	}
+	return nil
+}
+
+// annotate sets the fields that describe the file, and that no key sets.
+func (s *source) annotate(value reflect.Value, node *yaml.Node) {
+	for f, target := range value.Fields() {
+		if _, ok := option(f, "position"); ok {
+			target.SetString(s.position(node))
+		} else if f.Type == reflect.TypeFor[Ignored]() {
+			target.Set(reflect.ValueOf(s.ignored[node]))
+		}
+	}
+}
