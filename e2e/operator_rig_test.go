@@ -115,7 +115,8 @@ func startFleet(t testing.TB, spec func(node string) string, racks ...int) *flee
 func (f *fleet) layOut(spec, config string) *testbed.Agent {
 	h := newHost(f.t, spec)
 	program := needTool(f.t, "nomad", "nomad=1.11.3") + "/bin/nomad"
-	agent := &testbed.Agent{Nomad: program, Host: h.Host, Config: "acl { enabled = true }\n" + config + "\n"}
+	const acl = "acl {\n enabled = true\n token_min_expiration_ttl = \"1s\"\n}\n"
+	agent := &testbed.Agent{Nomad: program, Host: h.Host, Config: acl + config + "\n"}
 	f.t.Cleanup(func() {
 		if agent.Daemon != nil {
 			_ = agent.Stop(syscall.SIGKILL)
@@ -281,6 +282,17 @@ func (f *fleet) startOperator(args ...string) *operatorProcess {
 // launchOperator starts a command on ports of its own choosing, and waits until it is ready.
 func launchOperator(t testing.TB, cmd *exec.Cmd, args ...string) *operatorProcess {
 	t.Helper()
+	o := spawnOperator(t, cmd, args...)
+	eventually(t, func() error {
+		_, err := get(http.DefaultClient, o.urls["probes"]+"/readyz")
+		return err
+	})
+	return o
+}
+
+// spawnOperator waits only until the operator listens.
+func spawnOperator(t testing.TB, cmd *exec.Cmd, args ...string) *operatorProcess {
+	t.Helper()
 	const free = "127.0.0.1:0"
 	cmd.Args = slices.Concat(cmd.Args, []string{"--bind-address", free, "--health-probe-bind-address", free, "--metrics-bind-address", free, "--log-level", "debug"}, args)
 	daemon, err := testbed.StartDaemon(cmd, filepath.Join(t.TempDir(), "operator.log"))
@@ -298,8 +310,7 @@ func launchOperator(t testing.TB, cmd *exec.Cmd, args ...string) *operatorProces
 		if len(o.urls) < 3 {
 			return fmt.Errorf("the operator does not listen:\n%s", daemon.Log())
 		}
-		_, err := get(http.DefaultClient, o.urls["probes"]+"/readyz")
-		return err
+		return nil
 	})
 	return o
 }

@@ -23,7 +23,14 @@ type actor struct {
 }
 
 // as acts for a caller, who is anonymous if the token is empty.
-func (o *Operator) as(token string, key jobspec.Key) actor { return actor{o.Nomad.Bare, token, key} }
+func (o *Operator) as(token string, key jobspec.Key) actor {
+	return actor{o.upstream.submitter, token, key}
+}
+
+// asReader is like as, for the queue and the cluster's page, whose requests must not delay jobs.
+func (o *Operator) asReader(token string, key jobspec.Key) actor {
+	return actor{o.upstream.reader, token, key}
+}
 
 // self acts with the operator's own rights.
 func (o *Operator) self(key jobspec.Key) actor { return actor{o.Nomad.Own, "", key} }

@@ -49,7 +49,7 @@ func (o *Operator) boardFor(ctx context.Context, token string) (board.Board, err
 		}
 		b.Queue = append(b.Queue, gang)
 	}
-	_, _, err = o.Nomad.Bare.Nodes().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
+	_, _, err = o.upstream.reader.Nodes().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
 	if view.Status(err) == http.StatusForbidden {
 		b.Notes = []string{"To see the devices, give a Nomad token that has node:read."}
 		return b, nil
@@ -64,7 +64,7 @@ func (o *Operator) boardFor(ctx context.Context, token string) (board.Board, err
 			if _, asked := readable[allocation.Job.Namespace]; asked {
 				continue
 			}
-			_, err := o.as(token, allocation.Job).job(ctx)
+			_, err := o.asReader(token, allocation.Job).job(ctx)
 			status := view.Status(err)
 			if err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
 				return b, err

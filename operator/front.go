@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httputil"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-hclog"
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/connlimit"
 )
 
 // jobRoutes are the ends of the paths under /v1/job/ that Nomad does not take for part of a job's ID, and
@@ -21,10 +21,13 @@ var jobRoutes = []string{
 	"/actions", "/action", "/tag",
 }
 
+var errTooManyStreams = errors.New("too many log and file streams are open through the operator; " +
+	"close one, ask Nomad directly, or raise --max-nomad-connections")
+
 // front is Nomad's API with admission in it. It adds no credential to what it passes on.
 type front struct {
 	*Operator
-	proxy *httputil.ReverseProxy
+	proxy *proxy
 	page  http.Handler
 	// via marks the requests that have been here.
 	via string
@@ -39,20 +42,7 @@ func (o *Operator) Handler() http.Handler {
 		present: make(chan struct{}, mostAdmissions+mostWaiting), bulky: make(chan struct{}, mostBulky), working: make(chan struct{}, mostAdmissions),
 	}
 	f.page = f.newPage()
-	f.proxy = &httputil.ReverseProxy{
-		Transport: o.Nomad.Transport, FlushInterval: -1, ModifyResponse: addNotes,
-		ErrorLog: o.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(o.Nomad.URL)
-			r.SetXForwarded()
-			r.Out.URL.RawQuery = r.In.URL.RawQuery
-			r.Out.Header.Add("Via", f.via)
-			if r.In.Header.Get("Origin") != "" {
-				r.Out.Host = r.In.Host // Nomad compares the two before it opens a browser's websocket
-			}
-		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { f.fail(w, err) },
-	}
+	f.proxy = &proxy{upstream: o.upstream, target: o.Nomad.URL, via: f.via, log: o.Log, fail: f.fail}
 	return f
 }
 
@@ -83,6 +73,9 @@ func (f *front) fail(w http.ResponseWriter, err error) {
 		status = http.StatusBadRequest
 	} else if _, ok := errors.AsType[Unready](err); ok {
 		status = http.StatusServiceUnavailable
+	} else if errors.Is(err, connlimit.ErrFull) {
+		status, err = http.StatusTooManyRequests, errTooManyStreams
+		w.Header().Set("Retry-After", "5")
 	} else {
 		err = fmt.Errorf("the operator cannot reach Nomad: %w", err)
 	}

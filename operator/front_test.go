@@ -42,7 +42,7 @@ func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
 	front := newFront(t, echo.URL)
 	const shares = `{"Job": {"ID": "a", "TaskGroups": [{"Tasks": [{"Resources": {"Devices": [{"Name": "nvidia/share"}]}}]}]}}`
 	for _, c := range [][3]string{
-		{"GET", "/v1/job/a%2Fb?filter=x;y&index=3", ""},
+		{"GET", "/v1/job/a%2Fb?filter=x;y&index=3&wait=5s", ""},
 		{"PUT", "/v1/jobs", strings.Replace(shares, "share", "gpu", 1)},
 		{"PUT", "/v1/jobs", `{"Job": {"ID": "a", "TaskGroups": [null]}}`},
 		{"POST", "/v1/job/a/plan", "not JSON"},

@@ -149,7 +149,7 @@ func (f *front) forward(w http.ResponseWriter, r *http.Request, body []byte, not
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Now().Add(callTimeout))
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // as above
-	f.proxy.ServeHTTP(w, r)
+	f.proxy.send(w, r, f.upstream.jobs)
 	return answer.accepted
 }
 

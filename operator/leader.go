@@ -25,7 +25,7 @@ const (
 // campaign leads for as long as it holds the lock, and tries for it whenever it does not.
 func (o *Operator) campaign(ctx context.Context) {
 	host, _ := os.Hostname()
-	for said, live := "", true; live; live = sleep(ctx, longestRest) {
+	for live := true; live; live = sleep(ctx, longestRest) {
 		bid := &nomad.Variable{
 			Namespace: o.Namespace, Path: LeaderPath,
 			Items: nomad.VariableItems{"host": host, "pid": strconv.Itoa(os.Getpid())},
@@ -35,14 +35,24 @@ func (o *Operator) campaign(ctx context.Context) {
 		options, cancel := o.lockOptions(ctx, asked.Add(leaseTTL))
 		held, _, err := o.Nomad.Own.Variables().AcquireLock(bid, options)
 		cancel()
-		switch {
-		case err == nil:
+		if ctx.Err() == nil && o.warnings.set(LeaderPath, lockWarning(err)) && lockWarning(err) != "" {
+			o.Log.Warn(lockWarning(err), "namespace", o.Namespace, "error", err)
+		}
+		if err == nil {
 			o.lead(ctx, held, asked)
-		case view.Status(err) != http.StatusConflict && ctx.Err() == nil && err.Error() != said:
-			said = err.Error()
-			o.Log.Warn("cannot bid for the lead", "variable", LeaderPath, "namespace", o.Namespace, "error", err)
 		}
 	}
+}
+
+// lockWarning describes a failure to get the leader's lock. That another operator holds it is none.
+func lockWarning(err error) string {
+	switch {
+	case err == nil || view.Status(err) == http.StatusConflict:
+		return ""
+	case view.Status(err) == http.StatusForbidden:
+		return "cannot bid for the lead, which needs a token that may write the variable " + LeaderPath
+	}
+	return "cannot bid for the lead"
 }
 
 func (o *Operator) lockOptions(ctx context.Context, deadline time.Time) (*nomad.WriteOptions, context.CancelFunc) {

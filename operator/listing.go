@@ -47,7 +47,7 @@ func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, e
 	defer cancel()
 	all, shown := o.Queue(), planner.Queue{Entries: []planner.Entry{}}
 	query := (&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx)
-	if _, _, err := o.Nomad.Bare.Namespaces().List(query); err != nil {
+	if _, _, err := o.upstream.reader.Namespaces().List(query); err != nil {
 		return shown, err // any token that Nomad knows may ask this
 	}
 	if o.Ready() != nil {
@@ -63,12 +63,12 @@ func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, e
 	readable := map[string]bool{}
 	mayRead := func(key jobspec.Key) bool {
 		if _, asked := readable[key.Namespace]; !asked {
-			_, err := o.as(token, key).job(ctx)
+			_, err := o.asReader(token, key).job(ctx)
 			readable[key.Namespace] = allowed(err)
 		}
 		return readable[key.Namespace]
 	}
-	_, _, err := o.Nomad.Bare.Nodes().List(query)
+	_, _, err := o.upstream.reader.Nodes().List(query)
 	seesNodes := allowed(err)
 	if seesNodes {
 		shown.ToRs = all.ToRs

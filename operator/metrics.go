@@ -3,6 +3,7 @@ package operator
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -60,15 +61,21 @@ func (o *Operator) Metrics() http.Handler {
 }
 
 // Probes serves /healthz, which passes while the process answers, and /readyz, which needs a current view.
+// The lines after its first say what the token lacks.
 func (o *Operator) Probes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		status, verdict, warnings := http.StatusOK, "ok", o.warnings.list()
+		_, problem := o.view.Heard()
 		if err := o.Ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
+			status, verdict = http.StatusServiceUnavailable, err.Error()
+		} else if problem != nil {
+			warnings = append(warnings, problem.Error())
 		}
-		_, _ = fmt.Fprintln(w, "ok")
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		w.WriteHeader(status)
+		_, _ = fmt.Fprintln(w, strings.Join(append([]string{verdict}, warnings...), "\nwarning: "))
 	})
 	return mux
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
+
+// evaluationWait bounds a blocking query, whose connection Nomad holds until then even if the command is interrupted.
+const evaluationWait = 2 * time.Second
 
 // Outcome is what came of one job.
 type Outcome struct {
@@ -107,7 +111,9 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 
 // follow waits until Nomad has had its try at a job, and its gangs are running or waiting.
 func (o *Operator) follow(ctx context.Context, self actor, evaluationID string, outcome *Outcome) (failures map[string]*nomad.AllocationMetric, err error) {
-	for query := self.query(ctx); evaluationID != ""; {
+	query := self.query(ctx)
+	query.WaitTime = evaluationWait
+	for evaluationID != "" {
 		evaluation, meta, err := self.client.Evaluations().Info(evaluationID, query)
 		if err != nil {
 			return nil, err

@@ -43,17 +43,22 @@ type Options struct {
 	Elect bool
 	// PassOnly turns admission off: every job goes to Nomad as it came.
 	PassOnly bool
-	Log      hclog.Logger
+	// MaxConnections caps the connections to Nomad, callers' included. Zero is no limit. With a limit, [New]
+	// changes the transport of Nomad, which must not be in use.
+	MaxConnections int
+	Log            hclog.Logger
 }
 
 // Operator is safe for concurrent use.
 type Operator struct {
 	Options
+	upstream *upstream
 	view     *view.View
 	planner  *planner.Planner
 	promises *promises
 	metrics  *metrics
 	use      useWatch
+	warnings warnings
 
 	network *reload.Value[planner.Network]
 	region  atomic.Pointer[string]
@@ -77,8 +82,12 @@ func New(options Options) (*Operator, error) {
 	if err != nil {
 		return nil, err
 	}
+	upstream, err := newUpstream(options.Nomad, options.MaxConnections)
+	if err != nil {
+		return nil, err
+	}
 	o := &Operator{
-		Options: options, network: network, planner: planner.New(options.Scorer),
+		Options: options, upstream: upstream, network: network, planner: planner.New(options.Scorer),
 		view: view.New(options.Nomad.Own, options.Selects, options.Log),
 		turn: make(chan struct{}, 1), notes: map[jobspec.Key]*note{},
 	}
@@ -91,6 +100,7 @@ func New(options Options) (*Operator, error) {
 func (o *Operator) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { o.view.Run(ctx) })
+	tasks.Go(func() { capabilityCheck{o.Nomad.Own, &o.warnings, o.Log}.run(ctx) })
 	tasks.Go(func() { o.followUse(ctx) })
 	tasks.Go(func() { o.runQueue(ctx) })
 	if o.Elect {

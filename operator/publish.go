@@ -19,6 +19,8 @@ const (
 
 	// republish is how soon a variable that somebody has changed or deleted is right again.
 	republish = time.Minute
+
+	publishWarning = "cannot publish the ToRs' states, which needs a token that may write the variable " + StatesPath
 )
 
 // ToRShare is one ToR in the published list, in the terms of Huawei's tor-share-cm. Idle ToRs are left out.
@@ -41,6 +43,7 @@ func (p *publisher) publish(ctx context.Context, o *Operator) {
 	tors := o.Queue().ToRs
 	if !o.Leading() || len(tors) == 0 && p.text == "" {
 		*p = publisher{}
+		o.warnings.set(StatesPath, "")
 		return
 	}
 	text := shares(tors)
@@ -52,7 +55,12 @@ func (p *publisher) publish(ctx context.Context, o *Operator) {
 	variable := &nomad.Variable{Namespace: o.Namespace, Path: StatesPath, Items: nomad.VariableItems{StatesItem: text}}
 	_, _, err := o.Nomad.Own.Variables().Update(variable, (&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx))
 	if err != nil && !p.failed {
-		o.Log.Warn("cannot publish the ToRs' states", "variable", StatesPath, "namespace", o.Namespace, "error", err)
+		o.Log.Warn(publishWarning, "namespace", o.Namespace, "error", err)
+	}
+	if err != nil {
+		o.warnings.set(StatesPath, publishWarning)
+	} else {
+		o.warnings.set(StatesPath, "")
 	}
 	if *p = (publisher{text, time.Now().Add(republish), err != nil}); p.failed {
 		p.due = time.Now().Add(shunFor)

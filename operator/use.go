@@ -16,9 +16,8 @@ import (
 )
 
 const (
-	// Nodes are asked for their stats one after another, a statsGap apart, and each has statsTimeout to answer.
-	statsGap     = 50 * time.Millisecond
-	statsTimeout = 5 * time.Second
+	// Nodes are asked for their stats one after another, a statsGap apart.
+	statsGap = 50 * time.Millisecond
 	// statsAge is when a node's figures are too old to show. Nomad keeps the last of a hypervisor that is down.
 	statsAge = time.Minute
 )
@@ -83,30 +82,23 @@ func reportsUse(site *cluster.Site) bool {
 
 // followUse asks nothing of a cluster whose page nobody has open.
 func (o *Operator) followUse(ctx context.Context) {
+	poller := &statsPoller{client: o.Nomad.Own, slots: make(chan struct{}, maxStatsRequests), record: o.recordUse}
+	defer poller.wait()
 	for pause := time.Duration(0); sleep(ctx, pause); {
 		began, snapshot := time.Now(), o.Cluster()
 		if pause = time.Second; !o.use.wanted(snapshot) {
 			continue
 		}
-		var asking sync.WaitGroup
 		for _, site := range snapshot.Sites {
 			if reportsUse(site) && sleep(ctx, statsGap) {
-				asking.Go(func() { o.askUse(ctx, site.ID) })
+				poller.ask(ctx, site.ID)
 			}
 		}
-		asking.Wait()
 		pause = board.Period - time.Since(began)
 	}
 }
 
-func (o *Operator) askUse(ctx context.Context, nodeID string) {
-	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
-	defer cancel()
-	stats, err := o.Nomad.Own.Nodes().Stats(nodeID, new(nomad.QueryOptions).WithContext(ctx))
-	use := nodeUse{err: err}
-	if err == nil {
-		use = useIn(stats.DeviceStats, time.Now())
-	}
+func (o *Operator) recordUse(nodeID string, use nodeUse) {
 	if site := o.Cluster().Site(nodeID); site != nil {
 		o.use.record(site, use)
 	}

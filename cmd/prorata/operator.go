@@ -69,6 +69,7 @@ type operatorFlags struct {
 	namespace        string
 	elect, admission bool
 	patience         time.Duration
+	maxConnections   int
 }
 
 func operatorCommand() *cobra.Command {
@@ -96,6 +97,8 @@ func operatorCommand() *cobra.Command {
 	flags.StringVar(&f.CertFile, "tls-cert", "", "serve the API over HTTPS with the certificate in `FILE`")
 	flags.StringVar(&f.KeyFile, "tls-key", "", "the key of --tls-cert, in `FILE`")
 	flags.StringVar(&f.ClientCAFile, "tls-client-ca", "", "require of callers a certificate from an authority in `FILE`")
+	flags.IntVar(&f.maxConnections, "max-nomad-connections", operator.DefaultMaxConnections,
+		"keep at most `N` connections to Nomad, below its limits.http_max_conns_per_client; 0 is no limit")
 	flags.BoolVar(&f.elect, "leader-elect", false, "release gangs only while holding a lock in Nomad, so that several operators can run")
 	flags.StringVar(&f.namespace, "namespace", nomad.DefaultNamespace, "keep the lock and the ToRs' states in `NAMESPACE`")
 	flags.BoolVar(&f.admission, "admission", true, "check and steer jobs; with --admission=false all pass untouched")
@@ -118,6 +121,7 @@ func runOperator(ctx context.Context, f operatorFlags) error {
 		return err
 	}
 	options.Namespace, options.Elect, options.PassOnly, options.Patience = f.namespace, f.elect, !f.admission, f.patience
+	options.MaxConnections = f.maxConnections
 	o, err := operator.New(options)
 	if err != nil {
 		return err

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// fetchers bounds the requests that a listing has under way, well below the 100 connections that
-	// Nomad allows an address.
-	fetchers    = 8
+	// fetchers bounds the requests that a listing has under way. Nomad allows an address 100 connections, and
+	// many commands may be listing on one host.
+	fetchers    = 4
 	listTimeout = 2 * time.Minute
 )
 
@@ -31,7 +31,7 @@ type listed struct{ nodes, allocations, jobs uint64 }
 // not read.
 func (v *View) Sync(ctx context.Context) error {
 	_, err := v.list(ctx)
-	return err
+	return ExplainDenial(ctx, v.client, err)
 }
 
 func (v *View) list(ctx context.Context) (at listed, err error) {
@@ -46,7 +46,7 @@ func (v *View) list(ctx context.Context) (at listed, err error) {
 	if at.jobs, err = v.listJobs(ctx); err != nil {
 		return at, fmt.Errorf("list the jobs, which needs list-jobs and read-job: %w", err)
 	}
-	v.edit(func() { v.heard, v.problem = time.Now(), nil })
+	v.edit(func() { v.heard = time.Now() })
 	return at, nil
 }
 

@@ -20,14 +20,23 @@ const (
 	resyncPeriod = 5 * time.Minute
 	// Nomad sends a heartbeat every 30 s.
 	longestSilence = 45 * time.Second
-	// retryPause is also the period of the listings where there is no event stream.
-	retryPause = time.Second
+	// retryPause doubles up to maxRetryPause while listings fail. It is also their period where there is no
+	// event stream.
+	retryPause    = time.Second
+	maxRetryPause = 8 * time.Second
+	// namespacesPeriod is how soon a new namespace is noticed.
+	namespacesPeriod = time.Second
 	// backlog is how many batches of events may wait. Nomad drops a reader that is 100 behind, and
 	// then all must be listed again.
 	backlog = 2048
 )
 
-var errResync = errors.New("it is time to list again")
+var (
+	errResync        = errors.New("it is time to list again")
+	errStreamEnded   = errors.New("the event stream has ended")
+	errStreamRefused = errors.New("the event stream is refused, so the cluster is listed every second: " +
+		"the token lacks read-job in some namespace, whose shares then look free, or enable_event_broker is off")
+)
 
 // batch is the events of one index, or a heartbeat.
 type batch struct {
@@ -44,25 +53,51 @@ type batch struct {
 
 // Run follows the cluster until the context ends.
 func (v *View) Run(ctx context.Context) {
-	for said := ""; ctx.Err() == nil; {
+	backoff := retryPause
+	for {
 		err := v.follow(ctx)
-		if errors.Is(err, errResync) || ctx.Err() != nil {
-			continue
-		}
-		v.edit(func() { v.problem = err })
-		if err.Error() != said {
-			said = err.Error()
-			v.log.Warn("cannot follow the cluster", "error", err)
+		pause := retryPause
+		switch {
+		case ctx.Err() != nil:
+			return
+		case errors.Is(err, errResync):
+			pause, backoff = 0, retryPause
+		case errors.Is(err, errStreamEnded):
+			// Nomad ends a stream when the token that opened it expires, even if there is a new one by now.
+			v.log.Debug("opening the event stream again", "cause", err)
+			backoff = retryPause
+		case errors.Is(err, errStreamRefused):
+			v.report(err)
+			backoff = retryPause
+		default:
+			v.report(ExplainDenial(ctx, v.client, err))
+			pause, backoff = backoff, min(2*backoff, maxRetryPause)
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(retryPause):
+			return
+		case <-time.After(pause):
 		}
 	}
 }
 
+// report records what keeps the view from following the cluster, or that nothing does, and logs each change.
+func (v *View) report(problem error) {
+	v.mu.Lock()
+	previous := v.problem
+	v.problem = problem
+	v.mu.Unlock()
+	switch {
+	case fmt.Sprint(problem) == fmt.Sprint(previous):
+	case problem == nil:
+		v.log.Info("following the cluster")
+	default:
+		v.log.Warn("cannot follow the cluster", "error", problem)
+	}
+}
+
 // follow subscribes and then lists, so that nothing falls between the two, and applies events for as
-// long as they can be trusted.
+// long as they can be trusted. If Nomad refuses the stream, it lists once.
 func (v *View) follow(outer context.Context) error {
 	ctx, cancel := context.WithCancelCause(outer)
 	defer cancel(nil)
@@ -72,20 +107,26 @@ func (v *View) follow(outer context.Context) error {
 	defer resync.Stop()
 	tasks, ctx := errgroup.WithContext(ctx)
 
-	_, namespaces, err := v.client.Namespaces().List(everywhere(ctx, nil))
+	namespaces, err := v.namespacesIndex(ctx)
 	if err != nil {
-		return fmt.Errorf("list the namespaces: %w", err)
+		return err
 	}
-	// This is nomad/api's own stream without its decoding, which turns each payload into maps first.
-	stream, err := v.client.Raw().Response("/v1/event/stream?topic=Node&topic=Allocation&topic=Job", everywhere(ctx, nil))
+	stream, first, err := v.subscribe(ctx)
 	if err != nil {
-		return errors.Join(fmt.Errorf("open the event stream, which needs read-job in every namespace: %w", err), v.Sync(outer))
+		if _, err := v.list(outer); err != nil {
+			return err
+		}
+		return fmt.Errorf("%w (%w)", errStreamRefused, err)
 	}
 	batches := make(chan batch, backlog)
-	tasks.Go(func() error { return read(ctx, stream, batches, func() { silence.Reset(longestSilence) }) })
-	tasks.Go(func() error { return v.awaitNamespaces(ctx, namespaces.LastIndex) })
+	batches <- first
+	tasks.Go(func() error { return stream.read(ctx, batches, func() { silence.Reset(longestSilence) }) })
+	tasks.Go(func() error { return v.awaitNamespaces(ctx, namespaces) })
 	// A stream that breaks does not end the listing: in a storm of events, none might ever finish.
 	at, err := v.list(outer)
+	if err == nil {
+		v.report(nil)
+	}
 	for err == nil {
 		select {
 		case next := <-batches:
@@ -99,11 +140,33 @@ func (v *View) follow(outer context.Context) error {
 	return err
 }
 
-func read(ctx context.Context, stream io.ReadCloser, batches chan<- batch, heard func()) error {
-	defer stream.Close() //nolint:errcheck // it is only read
-	for decoder := json.NewDecoder(stream); ; heard() {
+// eventStream is nomad/api's own stream without its decoding, which turns each payload into maps first.
+type eventStream struct {
+	body    io.Closer
+	decoder *json.Decoder
+}
+
+// subscribe waits for the heartbeat that starts a stream. Nomad answers 200 before it looks at the token, and
+// refuses by closing the connection.
+func (v *View) subscribe(ctx context.Context) (stream eventStream, first batch, err error) {
+	body, err := v.client.Raw().Response("/v1/event/stream?topic=Node&topic=Allocation&topic=Job", everywhere(ctx, nil))
+	if err != nil {
+		return stream, first, err
+	}
+	stream = eventStream{body, json.NewDecoder(body)}
+	if err := stream.decoder.Decode(&first); err != nil {
+		return stream, first, errors.Join(err, body.Close())
+	}
+	return stream, first, nil
+}
+
+func (s eventStream) read(ctx context.Context, batches chan<- batch, heard func()) error {
+	defer s.body.Close() //nolint:errcheck // it is only read
+	for ; ; heard() {
 		var next batch
-		if err := decoder.Decode(&next); err != nil {
+		if err := s.decoder.Decode(&next); errors.Is(err, io.EOF) {
+			return errStreamEnded
+		} else if err != nil {
 			return fmt.Errorf("read the event stream: %w", err)
 		}
 		select {
@@ -114,16 +177,31 @@ func read(ctx context.Context, stream io.ReadCloser, batches chan<- batch, heard
 	}
 }
 
-// awaitNamespaces ends the stream when the namespaces change: it covers only those that it began with.
+func (v *View) namespacesIndex(ctx context.Context) (uint64, error) {
+	_, meta, err := v.client.Namespaces().List(everywhere(ctx, nil))
+	if err != nil {
+		return 0, fmt.Errorf("list the namespaces: %w", err)
+	}
+	return meta.LastIndex, nil
+}
+
+// awaitNamespaces ends the stream when the namespaces change: it covers only those that it began with. It polls,
+// because Nomad would hold the connection of a blocking query that each failure abandons. Polling also notices an
+// expired token, which a quiet stream does not.
 func (v *View) awaitNamespaces(ctx context.Context, index uint64) error {
+	ticker := time.NewTicker(namespacesPeriod)
+	defer ticker.Stop()
 	for {
-		query := everywhere(ctx, nil)
-		query.WaitIndex = index
-		_, meta, err := v.client.Namespaces().List(query)
-		if err != nil {
-			return fmt.Errorf("watch the namespaces: %w", err)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
 		}
-		if meta.LastIndex != index {
+		latest, err := v.namespacesIndex(ctx)
+		if err != nil {
+			return err
+		}
+		if latest != index {
 			return errResync
 		}
 	}

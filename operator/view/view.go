@@ -75,7 +75,7 @@ func New(client *nomad.Client, selects func(*cluster.Node) bool, log hclog.Logge
 func (v *View) Changed() <-chan struct{} { return v.changed }
 
 // Heard returns when Nomad last confirmed the view, which is zero before the first listing, and what
-// has gone wrong since, if anything.
+// keeps it from following the event stream, if anything.
 func (v *View) Heard() (time.Time, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -1,0 +1,254 @@
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// limitExceeded is what Nomad logs when it turns a connection away.
+const limitExceeded = "Too many concurrent connections"
+
+// abandonedConnections counts the connections that the server still holds although their clients have hung up.
+// Nomad counts each against its client's address.
+func (f *fleet) abandonedConnections() (count int) {
+	const closeWait = "08"
+	address, err := url.Parse(f.admin.Address())
+	check(f.t, err)
+	port, err := strconv.Atoi(address.Port())
+	check(f.t, err)
+	for line := range strings.Lines(readText(f.t, "/proc/net/tcp")) {
+		if fields := strings.Fields(line); fields[1] == fmt.Sprintf("0100007F:%04X", port) && fields[3] == closeWait {
+			count++
+		}
+	}
+	return count
+}
+
+// awaitReadyz waits until /readyz says all of some texts. An error status is part of what it says.
+func (o *operatorProcess) awaitReadyz(t testing.TB, texts ...string) (body string) {
+	t.Helper()
+	awaitText(t, func() string {
+		text, err := get(http.DefaultClient, o.urls["probes"]+"/readyz")
+		if body = text; err != nil {
+			body = err.Error()
+		}
+		return body
+	}, texts...)
+	return body
+}
+
+func TestAnOperatorWithABadTokenSaysWhyAndLeaksNoConnections(t *testing.T) {
+	t.Parallel()
+	f := startServer(t, time.Hour)
+	_, err := f.admin.Namespaces().Register(&nomad.Namespace{Name: "payroll"}, nil)
+	check(t, err)
+	expiring := func(ttl time.Duration) *nomad.ACLToken {
+		token, _, err := f.admin.ACLTokens().Create(
+			&nomad.ACLToken{Type: "client", Policies: []string{"operator"}, ExpirationTTL: ttl}, nil)
+		check(t, err)
+		return token
+	}
+	expired := expiring(time.Second)
+	time.Sleep(time.Until(*expired.ExpirationTime))
+	policy := readText(t, operatorExamples+"policy.hcl")
+	without := func(capability string) string {
+		return f.token("no-"+capability, strings.Replace(policy, fmt.Sprintf("%q,", capability), "", 1))
+	}
+	inPayroll := func(name, rule string) string {
+		return f.token(name, policy+fmt.Sprintf("\nnamespace \"payroll\" { %s }", rule))
+	}
+
+	const unready, ready = "503 Service Unavailable: ", "ok\nwarning: "
+	cases := []struct{ token, verdict, cause string }{
+		{"", unready, "there is no token"},
+		{"11111111-2222-3333-4444-555555555555", unready, "the token is unknown to Nomad"},
+		{"hunter2", unready, "neither an ACL token's secret ID nor a workload identity"},
+		{expired.SecretID, unready, "the token has expired"},
+		{f.userToken, unready, "needs node:read"},
+		{without("list-jobs"), unready, "the token lacks list-jobs in 2 namespace(s)"},
+		{without("submit-job"), ready, "the token lacks submit-job in 2 namespace(s)"},
+		{inPayroll("denied", `policy = "deny"`), ready, "the token lacks read-job in some namespace"},
+		{inPayroll("unlisted", `capabilities = ["read-job", "submit-job"]`), ready, "lacks list-jobs in 1 namespace(s)"},
+		{f.token("no-lock", strings.Replace(policy, "prorata/*", "other/*", 1)), ready, "may write the variable prorata/leader"},
+		{expiring(10 * time.Second).SecretID, "", "the token has expired"},
+	}
+	operators := make([]*operatorProcess, len(cases))
+	for i, c := range cases {
+		operators[i] = spawnOperator(t, f.door(f.admin.Address(), c.token).prorata("operator"), "--leader-elect")
+	}
+	for i, c := range cases {
+		body := operators[i].awaitReadyz(t, c.verdict, c.cause)
+		equal(t, "whether /readyz names a namespace in "+body, strings.Contains(body, "payroll"), false)
+		awaitLog(t, operators[i].Daemon, c.cause)
+		f.door(operators[i].urls["API"], f.userToken).submit(sleeper(fmt.Sprint("plain", i), 1))
+	}
+	contains(t, operators[8].Log(), "payroll")
+
+	// Each has been failing and retrying until the last token expired.
+	for _, o := range operators {
+		check(t, o.Stop(syscall.SIGTERM))
+	}
+	eventually(t, func() error {
+		// Nomad does not count an event stream, but keeps its socket until there is an event to send.
+		f.direct().submit(sleeper("event", 1).SetMeta("at", time.Now().String()))
+		if count := f.abandonedConnections(); count > 0 {
+			return fmt.Errorf("Nomad still holds %d connections", count)
+		}
+		return nil
+	})
+	equal(t, "whether Nomad turned a connection away", strings.Contains(f.server.Log(), limitExceeded), false)
+}
+
+// open sends a GET, and leaves its response to the caller.
+func (d door) open(ctx context.Context, path string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, d.address+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("X-Nomad-Token", d.secret)
+	return http.DefaultClient.Do(request)
+}
+
+// openStreams opens streams that last as long as the test, and returns how many got 200 and the last refusal.
+func (d door) openStreams(count int, path string) (opened int, refusal string) {
+	var mu sync.Mutex
+	var callers sync.WaitGroup
+	for range count {
+		callers.Go(func() {
+			response, err := d.open(d.t.Context(), path) //nolint:bodyclose // it ends with the context
+			if err != nil {
+				d.t.Error(err)
+				return
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if response.StatusCode == http.StatusOK {
+				opened++
+				return
+			}
+			text, _ := io.ReadAll(response.Body)
+			refusal = response.Status + ": " + string(text)
+		})
+	}
+	callers.Wait()
+	return opened, refusal
+}
+
+// abandon sends a request on each of so many connections, and hangs up after a moment.
+func (d door) abandon(count int, path string) {
+	var callers sync.WaitGroup
+	for range count {
+		callers.Go(func() {
+			ctx, cancel := context.WithTimeout(d.t.Context(), 200*time.Millisecond)
+			defer cancel()
+			if response, err := d.open(ctx, path); err == nil {
+				_ = response.Body.Close()
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestCallersCannotExhaustTheOperatorsConnectionsToNomad(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, func(string) string { return "h100:1" }, 1)
+	o := f.startOperator()
+	o.submit(sleeper("talker", 1, 10))
+	f.awaitLines("talker", "a0: ")
+	allocation := f.awaitRunning("talker", 1)[0].ID
+	logs := "/v1/client/fs/logs/" + allocation + "?task=main&type=stdout&follow=true"
+
+	// Nomad stops counting an event stream or an exec session once it is open, so there may be many.
+	for range 6 {
+		opened, refusal := o.openStreams(20, "/v1/event/stream?topic=Deployment")
+		equal(t, "the event streams that opened "+refusal, opened, 20)
+	}
+	for range 8 {
+		session := startProbe(t, o.cli("alloc", "exec", "-t=false", allocation, "/bin/cat"))
+		session.send("hello")
+		session.awaitLine("hello")
+	}
+
+	// Nomad's UI abandons a blocking query whenever its user moves on.
+	rounds := 0
+	eventually(t, func() error {
+		o.abandon(40, "/v1/jobs?index=999999&wait=5m")
+		o.abandon(40, logs)
+		rounds++
+		if held := f.abandonedConnections(); rounds < 5 || held == 0 {
+			return fmt.Errorf("Nomad holds %d abandoned queries after %d rounds", held, rounds)
+		}
+		return nil
+	})
+
+	for range 40 {
+		upload, err := net.Dial("tcp", strings.TrimPrefix(o.address, "http://"))
+		check(t, err)
+		defer upload.Close()
+		_, err = io.WriteString(upload, "PUT /v1/jobs/parse HTTP/1.1\r\nHost: operator\r\nContent-Length: 100\r\n\r\n{")
+		check(t, err)
+	}
+
+	opened, refusal := o.openStreams(120, logs)
+	if opened == 0 || opened > 28 {
+		t.Errorf("%d log streams opened", opened)
+	}
+	contains(t, refusal, "429", "--max-nomad-connections")
+
+	// Every watcher must learn of a change, whether its query blocks in Nomad or is answered by polling.
+	const watchers = 150
+	var watching sync.WaitGroup
+	var informed atomic.Int32
+	ctx, cancel := context.WithCancel(t.Context())
+	defer watching.Wait()
+	defer cancel()
+	_, meta, err := o.api.Jobs().List(nil)
+	check(t, err)
+	for range watchers {
+		watching.Go(func() {
+			for index := meta.LastIndex; ; {
+				response, err := o.open(ctx, fmt.Sprintf("/v1/jobs?prefix=by-size&index=%d", index))
+				if err != nil {
+					return // the test is over, or fails for want of this watcher
+				}
+				body, _ := bufio.NewReader(response.Body).ReadString(0)
+				_ = response.Body.Close()
+				if response.StatusCode != http.StatusOK {
+					t.Errorf("a blocking query got %s: %s", response.Status, body)
+					return
+				}
+				if strings.Contains(body, "by-size") {
+					informed.Add(1)
+					return
+				}
+				index, _ = strconv.ParseUint(response.Header.Get("X-Nomad-Index"), 10, 64)
+			}
+		})
+	}
+
+	succeed(t, f.direct().cli("job", "status"))
+	succeed(t, o.cli("job", "run", operatorExamples+"by-size.nomad.hcl"))
+	contains(t, succeed(t, o.cli("alloc", "status", "-stats", allocation)), "running")
+	eventually(t, func() error {
+		if count := informed.Load(); count < watchers {
+			return fmt.Errorf("%d of %d watchers have seen the job", count, watchers)
+		}
+		return nil
+	})
+	equal(t, "/readyz", o.awaitReadyz(t, "ok"), "HTTP/1.1\nok\n")
+	equal(t, "whether Nomad turned a connection away", strings.Contains(f.server.Log(), limitExceeded), false)
+}
