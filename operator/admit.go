@@ -220,6 +220,9 @@ func (a *admission) size(snapshot *cluster.Snapshot, group *nomad.TaskGroup, tas
 			}
 		}
 	}
+	if warning := driverWarning(task); blocks > 0 && warning != "" {
+		a.note("%s", warning)
+	}
 	if blocks == 0 && task.Meta[jobspec.MetaMemory]+task.Meta[jobspec.MetaTFLOPS] != "" {
 		a.note("task %q has no block of shares, so the %s in its meta has no effect", task.Name, size)
 	}
