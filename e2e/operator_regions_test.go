@@ -78,4 +78,17 @@ func TestEachOperatorServesItsOwnRegion(t *testing.T) {
 	}`)
 	about("west", throughEast.direct(), "job", "run", file)
 	equal(t, "a job that was run with no operator", stored(west, "once"), "14 shares and 1 hints")
+
+	const size = `meta { prorata_memory = "2GiB" }`
+	about("east", throughEast.direct(), "job", "run", "--region=west", jobFile(t, "flagged", "", size))
+	about("east", throughEast.direct(), "job", "run", "--region=east", jobFile(t, "filed", `region = "west"`, size))
+	equal(t, "a job whose region a flag names", stored(west, "flagged"), "14 shares and 1 hints")
+	equal(t, "a job whose file names its region", stored(west, "filed"), "14 shares and 1 hints")
+	contains(t, about("east", throughEast, "queue", "--region=west"), "hopeless")
+
+	// Only in a job does "global" mean the agent's own region. Elsewhere it is a name, which here no region has.
+	fail(t, throughEast.prorata("queue", "--region=global"), "No path to region")
+	throughEast.stop("redirected")
+	_, _, err = throughEast.api.Jobs().Revert("redirected", 0, nil, &nomad.WriteOptions{Region: "global"}, "", "")
+	contains(t, fmt.Sprint(err), "No path to region")
 }

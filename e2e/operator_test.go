@@ -20,6 +20,8 @@ func TestOperator(t *testing.T) {
 		{"constraints mean what they do to Nomad", testConstraints},
 		{"callers have their own rights and no more", testRights},
 		{"with no operator", testWithNoOperator},
+		{"a team's token works in the namespace that the file, flag or environment names", testTeamNamespace},
+		{"task drivers that drop the GPU are warned of", testDriverWarnings},
 		{"a gang lands under one ToR in rank order", testGangLands},
 		{"competing gangs never both hold a part", testCompetingGangs},
 		{"the queue goes by priority and age, and starves nobody", testQueueOrder},

@@ -74,7 +74,7 @@ func (o *Operator) Concerns(job *jobspec.Job) bool {
 func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if own, err := o.serves(ctx, s.Region); err != nil {
+	if own, err := o.servesJob(ctx, s.Region); err != nil {
 		return err
 	} else if !own || s.Job.Multiregion != nil {
 		return o.sendElsewhere(ctx, s)

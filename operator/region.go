@@ -25,9 +25,18 @@ func (o *Operator) ownRegion(ctx context.Context) (string, error) {
 	return members.ServerRegion, nil
 }
 
+// servesJob is [Operator.serves] for a job that is registered or planned. There, and only there, Nomad takes
+// "global" for the agent's own region, even if another has that name.
+func (o *Operator) servesJob(ctx context.Context, region string) (bool, error) {
+	if region == nomad.GlobalRegion {
+		return true, nil
+	}
+	return o.serves(ctx, region)
+}
+
 // serves reports whether the region that a caller has named, if any, is the one that the operator sees.
 func (o *Operator) serves(ctx context.Context, region string) (bool, error) {
-	if region == "" || region == nomad.GlobalRegion {
+	if region == "" {
 		return true, nil
 	}
 	own, err := o.ownRegion(ctx)

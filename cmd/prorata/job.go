@@ -26,6 +26,7 @@ type jobFlags struct {
 	clusterFlags
 	variables jobfile.Variables
 	namespace string
+	region    string
 	asJSON    bool
 }
 
@@ -44,7 +45,8 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name + " FILE",
 		Short: short,
-		Long: short + ".\n\nFILE is HCL or JSON. The token needs node:read as well as the right to submit the job.\n" +
+		Long: short + ".\n\nFILE is HCL or JSON. The token needs node:read, and in the job's namespace\n" +
+			"list-jobs, read-job and submit-job.\n" +
 			"It exits with 0 if all of the job has a place, with 2 if some of it must wait, and with 1 on an error.",
 		Args: cobra.ExactArgs(1),
 		Run: func(cmd *cobra.Command, args []string) {
@@ -59,6 +61,7 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 	}
 	flags.register(cmd)
 	cmd.Flags().StringVar(&flags.namespace, "namespace", "", "the `NAMESPACE` of a job that names none (default $NOMAD_NAMESPACE)")
+	cmd.Flags().StringVar(&flags.region, "region", "", "the `REGION` of a job that names none (default $NOMAD_REGION)")
 	cmd.Flags().StringArrayVar(&flags.variables.Pairs, "var", nil, "set an HCL variable, as `NAME=VALUE`")
 	cmd.Flags().StringArrayVar(&flags.variables.Files, "var-file", nil, "read HCL variables from `FILE`")
 	cmd.Flags().BoolVar(&flags.asJSON, "json", false, "print JSON")
@@ -73,12 +76,15 @@ func submitJob(ctx context.Context, flags jobFlags, path string, plan bool) (pla
 		return false, err
 	}
 	connection := options.Nomad
-	namespace := cmp.Or(flags.namespace, connection.Namespace, nomad.DefaultNamespace)
+	namespace := cmp.Or(flags.namespace, connection.Namespace)
+	if namespace == "" || namespace == nomad.AllNamespacesNamespace { // which is for listing, and holds no job
+		namespace = nomad.DefaultNamespace
+	}
 	job, source, err := jobfile.Read(ctx, connection.Own, namespace, path, flags.variables)
 	if err != nil {
 		return false, err
 	}
-	region := cmp.Or(*cmp.Or(job.Region, new("")), connection.Region)
+	region := cmp.Or(*cmp.Or(job.Region, new("")), flags.region, connection.Region)
 	if region != nomad.GlobalRegion { // which means the agent's own
 		connection.Own.SetRegion(region)
 		connection.Bare.SetRegion(region)

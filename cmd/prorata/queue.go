@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 func queueCommand() *cobra.Command {
 	var flags clusterFlags
+	var region string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "queue",
@@ -27,7 +29,7 @@ func queueCommand() *cobra.Command {
 			"topology that the flags give.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			queue, err := readQueue(cmd.Context(), flags)
+			queue, err := readQueue(cmd.Context(), flags, region)
 			if err != nil {
 				return err
 			}
@@ -38,18 +40,19 @@ func queueCommand() *cobra.Command {
 		},
 	}
 	flags.register(cmd)
+	cmd.Flags().StringVar(&region, "region", "", "show the queue of `REGION` (default $NOMAD_REGION)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func readQueue(ctx context.Context, flags clusterFlags) (queue planner.Queue, err error) {
+func readQueue(ctx context.Context, flags clusterFlags, region string) (queue planner.Queue, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	options, err := flags.options()
 	if err != nil {
 		return queue, err
 	}
-	options.Nomad.Own.SetRegion(options.Nomad.Region)
+	options.Nomad.Own.SetRegion(cmp.Or(region, options.Nomad.Region))
 	_, err = options.Nomad.Own.Raw().Query(operator.QueuePath, &queue, new(nomad.QueryOptions).WithContext(ctx))
 	if view.Status(err) != http.StatusNotFound {
 		return queue, err

@@ -73,7 +73,7 @@ func Read(ctx context.Context, client *nomad.Client, namespace, path string, var
 			return nil, nil, err
 		}
 		request := nomad.JobsParseRequest{JobHCL: source.Source, Variables: source.Variables}
-		if _, err := client.Raw().Write("/v1/jobs/parse", request, &parsed, (&nomad.WriteOptions{Namespace: namespace}).WithContext(ctx)); err != nil {
+		if parsed, err = parseHCL(ctx, client, request); err != nil {
 			return nil, nil, fmt.Errorf("%s: have Nomad parse it: %w", path, err)
 		}
 	}

@@ -1,0 +1,26 @@
+package jobfile
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/view"
+)
+
+// parseHCL has the agent turn HCL into JSON. The job's namespace is not known until then, so it asks in all of them,
+// which Nomad allows a token that may parse jobs in any.
+func parseHCL(ctx context.Context, client *nomad.Client, request nomad.JobsParseRequest) (json.RawMessage, error) {
+	var parsed json.RawMessage
+	options := (&nomad.WriteOptions{Namespace: nomad.AllNamespacesNamespace}).WithContext(ctx)
+	_, err := client.Raw().Write("/v1/jobs/parse", request, &parsed, options)
+	if status := view.Status(err); status == 0 || status == http.StatusBadRequest {
+		return parsed, err
+	}
+	// Nomad does not forward this request to the job's region.
+	return nil, fmt.Errorf("%w. Parsing needs a token that the agent's own region knows, with parse-job or submit-job; "+
+		"without one, give the JSON that `nomad job run -output` prints", view.ExplainDenial(ctx, client, err))
+}
