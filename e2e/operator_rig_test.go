@@ -66,6 +66,12 @@ func startServer(t testing.TB, silence time.Duration) *fleet {
 // startFleet starts racks a, b and so on with so many nodes each. spec returns a node's simulated devices.
 func startFleet(t testing.TB, spec func(node string) string, racks ...int) *fleet {
 	t.Helper()
+	return startFleetWith(t, "", spec, racks...)
+}
+
+// startFleetWith adds some settings to each client block.
+func startFleetWith(t testing.TB, settings string, spec func(node string) string, racks ...int) *fleet {
+	t.Helper()
 	needRoot(t)
 	f := startServer(t, 15*time.Second)
 	hostToken := f.token("hypervisor", readText(t, "../examples/nomad/policy.hcl"))
@@ -85,7 +91,8 @@ func startFleet(t testing.TB, spec func(node string) string, racks ...int) *flee
 						prorata_tor = "%c"
 						prorata_address = "192.0.2.%d%d"
 					}
-				}`, name, map[bool]string{false: "default", true: "spare"}[rack == 2], 'a'+rack, rack+1, position))
+					%s
+				}`, name, map[bool]string{false: "default", true: "spare"}[rack == 2], 'a'+rack, rack+1, position, settings))
 			agent.Role, agent.Join, f.clients[name] = testbed.Client, f.server, agent
 			address, err := agent.Address()
 			check(t, err)

@@ -74,13 +74,6 @@ func (a actor) allocations(ctx context.Context) ([]*nomad.AllocationListStub, er
 	return stubs, err
 }
 
-// plan asks Nomad what it would do with a job. That changes nothing, and needs the right to submit or plan.
-func (a actor) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
-	var answer nomad.JobPlanResponse
-	_, err := a.client.Raw().Write(a.path()+"/plan", map[string]any{"Job": job, "Diff": diff}, &answer, a.write(ctx))
-	return &answer, err
-}
-
 // amend registers a job that was read from Nomad and edited, unless it has changed there since.
 func (a actor) amend(ctx context.Context, job *jobspec.Job) error {
 	_, modified, _ := job.Revision()

@@ -108,7 +108,7 @@ func (a *admission) recall(ctx context.Context) (err error) {
 	reader := a.caller
 	if a.current, err = reader.job(ctx); view.Status(err) == http.StatusForbidden {
 		// Who may submit a job and not read it must still not have its allocations replaced by new hints.
-		if _, err := a.caller.plan(ctx, a.job, false); err != nil {
+		if _, err := a.caller.plan(ctx, a.job, false); err != nil && !errors.Is(err, errCannotPlan) {
 			return err
 		}
 		reader = a.self(a.job.Key())

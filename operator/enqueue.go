@@ -87,7 +87,7 @@ func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reas
 			return nil, "it fits, and the leader is about to release it"
 		}
 		released = pinned(at.Snapshot, entry)
-		refused, err := a.caller.rehearse(ctx, released, entry.Moves)
+		refused, err := rehearse(ctx, a.plan, released, entry.Moves)
 		if err != nil {
 			return nil, "Nomad would not plan it"
 		}

@@ -64,6 +64,8 @@ type Operator struct {
 	region  atomic.Pointer[string]
 	queue   atomic.Pointer[planner.Queue]
 	leading atomic.Bool
+	// cannotPlan is set while the operator's own plans fail with [errCannotPlan].
+	cannotPlan atomic.Bool
 
 	// steering is held from a look at the cluster to the promise that follows from it.
 	steering sync.Mutex

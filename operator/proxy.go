@@ -92,6 +92,7 @@ func (p *proxy) send(w http.ResponseWriter, r *http.Request, transport http.Roun
 			if isHijacked(response) {
 				connlimit.Exempt(conn)
 			}
+			explainUnauthorized(response)
 			return addNotes(response)
 		},
 	}
@@ -116,6 +117,21 @@ func isHijacked(response *http.Response) bool {
 		return response.ContentLength < 0 && len(response.TransferEncoding) == 0
 	}
 	return response.StatusCode == http.StatusSwitchingProtocols
+}
+
+// explainUnauthorized replaces the bare refusal that only the Task API gives, to every request without a token.
+// A browser sends none for the pages of the web UI.
+func explainUnauthorized(response *http.Response) {
+	const bare = "Unauthorized"
+	const text = "prorata: this operator reaches Nomad through the Task API, which refuses requests that have no token. " +
+		"Set NOMAD_TOKEN. For the web UI and `nomad login`, use Nomad's own address.\n"
+	if response.StatusCode != http.StatusUnauthorized || response.ContentLength != int64(len(bare)) ||
+		response.Header.Get("WWW-Authenticate") != "" {
+		return
+	}
+	_ = response.Body.Close()
+	response.Body, response.ContentLength = io.NopCloser(strings.NewReader(text)), int64(len(text))
+	response.Header.Set("Content-Length", strconv.Itoa(len(text)))
 }
 
 // prefetch reads the start of a request's body, and gives the caller callTimeout to send all of it.

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,10 @@ const (
 	longestRest  = time.Second
 	// shunFor is how long a job keeps off a node on which Nomad would not have it.
 	shunFor = 10 * time.Second
+	// Where Nomad cannot plan, each try of a node starts and stops the other members. So the time off it is longer,
+	// and doubles with each rollback.
+	firstRollbackShun = 30 * time.Second
+	maxRollbackShun   = 10 * time.Minute
 )
 
 // note is what the leader has noticed of a job. A new leader does as well without.
@@ -33,6 +38,27 @@ type note struct {
 	shunsEnd   time.Time
 	problem    string
 	retryAfter time.Time
+	// denied says what the operator's token needs for the action that Nomad last refused it.
+	denied string
+	// rollbackShun is the time for which the last rollback's nodes were shunned.
+	rollbackShun time.Duration
+}
+
+func (n *note) shun(nodes map[string]string, period time.Duration) {
+	maps.Copy(n.shunned, nodes)
+	n.shunsEnd = time.Now().Add(period)
+}
+
+// needs names the rights that an action takes.
+func needs(action planner.Action) string {
+	switch action {
+	case planner.Clear:
+		return "alloc-lifecycle"
+	case planner.Replace:
+		return "submit-job, the rights to the job's volumes, and write on the variables nomad/jobs/*"
+	default:
+		return "submit-job and the rights to the job's volumes"
+	}
 }
 
 func (o *Operator) takeTurn(ctx context.Context) bool {
@@ -88,7 +114,7 @@ func (o *Operator) pass(ctx context.Context, may func(planner.Entry) bool) {
 	now, at := time.Now(), o.situation()
 	queue := o.planner.Review(at, o.policy(), o.memory(now), now)
 
-	notes := map[jobspec.Key]*note{}
+	notes, denied := map[jobspec.Key]*note{}, ""
 	for i := range queue.Entries {
 		entry := &queue.Entries[i]
 		n := o.notes[entry.Key]
@@ -100,15 +126,20 @@ func (o *Operator) pass(ctx context.Context, may func(planner.Entry) bool) {
 		} else if n.broken.IsZero() {
 			n.broken = now
 		}
+		if entry.Phase == planner.PhaseRunning {
+			n.rollbackShun = 0
+		}
 		if entry.Action == "" && len(n.shunned) == 0 {
-			n.problem = ""
+			n.problem, n.denied = "", ""
 		} else if entry.Action != "" && now.After(n.retryAfter) && may(*entry) {
 			o.attend(ctx, at.Snapshot, *entry, n)
 		}
 		if n.problem != "" {
 			entry.Reason += "; " + n.problem
 		}
+		denied = cmp.Or(denied, n.denied)
 	}
+	o.warnings.set("gangs", denied)
 	o.notes = notes
 	o.queue.Store(&queue)
 }
@@ -120,17 +151,21 @@ var errUnsettled = errors.New("the job has not settled")
 func (o *Operator) attend(ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, n *note) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	refused, err := o.act(ctx, snapshot, entry)
+	refused, err := o.act(ctx, snapshot, entry, n)
 	log := o.Log.With("job", entry.String(), "action", string(entry.Action))
 	switch status := view.Status(err); {
 	case errors.Is(err, errUnsettled) || errors.Is(ctx.Err(), context.Canceled):
 	case len(refused) > 0:
 		log.Info("Nomad would not place a member", "nodes", len(refused), "why", slices.Min(slices.Collect(maps.Values(refused))))
 	case err == nil:
-		n.problem = ""
+		n.problem, n.denied = "", ""
 		o.metrics.actions.WithLabelValues(string(entry.Action)).Inc()
 		log.Info("tended a gang", "why", entry.Reason)
 	default:
+		if status == http.StatusForbidden {
+			n.denied = fmt.Sprintf("the token may not %s a gang, which needs %s", entry.Action, needs(entry.Action))
+			err = fmt.Errorf("%s: %w", n.denied, err)
+		}
 		problem := fmt.Sprintf("the operator cannot %s it: %.300s", entry.Action, err)
 		if problem != n.problem {
 			log.Warn("cannot tend a gang", "error", err)
@@ -147,14 +182,15 @@ func (o *Operator) attend(ctx context.Context, snapshot *cluster.Snapshot, entry
 		}
 	}
 	if len(refused) > 0 {
-		maps.Copy(n.shunned, refused)
-		n.shunsEnd = time.Now().Add(shunFor)
+		n.shun(refused, shunFor)
 	}
 }
 
 // act does what a review has found to be due. Each step is one write that holds only if the job is
 // still the one reviewed, so a leader that dies anywhere leaves a job that the next can read.
-func (o *Operator) act(ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry) (refused map[string]string, err error) {
+func (o *Operator) act(
+	ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, n *note,
+) (refused map[string]string, err error) {
 	self := o.self(entry.Key)
 	if err := self.settled(ctx, entry.Job); err != nil {
 		return nil, err
@@ -164,6 +200,10 @@ func (o *Operator) act(ctx context.Context, snapshot *cluster.Snapshot, entry pl
 	case planner.Clear:
 		return nil, self.stopMembers(ctx, entry.Job)
 	case planner.Requeue:
+		if entry.Phase == planner.PhaseStarting && o.cannotPlan.Load() {
+			n.rollbackShun = min(max(2*n.rollbackShun, firstRollbackShun), maxRollbackShun)
+			n.shun(self.unplacedNodes(ctx, entry), n.rollbackShun)
+		}
 		gangs := slices.Clone(entry.Job.Gangs)
 		for i := range gangs {
 			// Only a gang that never got going keeps its place: time spent running earns no priority.
@@ -175,7 +215,7 @@ func (o *Operator) act(ctx context.Context, snapshot *cluster.Snapshot, entry pl
 		job.Hold(gangs)
 	default:
 		job = pinned(snapshot, entry)
-		if refused, err = self.rehearse(ctx, job, entry.Moves); err != nil || len(refused) > 0 {
+		if refused, err = rehearse(ctx, o.planAsSelf, job, entry.Moves); err != nil || len(refused) > 0 {
 			return refused, err
 		}
 	}

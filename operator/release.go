@@ -2,8 +2,10 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -44,15 +46,18 @@ func ranksOf(snapshot *cluster.Snapshot, job *jobspec.Job, gang jobspec.Gang) jo
 }
 
 // rehearse has Nomad plan a pinned job, since it knows of ports, volumes and quotas. If a member
-// would not be placed, it returns the nodes at fault with Nomad's reasons.
-func (a actor) rehearse(ctx context.Context, job *jobspec.Job, moves []planner.Move) (map[string]string, error) {
-	plan, err := a.plan(ctx, job, false)
-	if err != nil {
+// would not be placed, it returns the nodes at fault with Nomad's reasons. Where Nomad cannot plan, no node
+// is at fault: the release itself is then the trial, and [unplacedNodes] learns from it.
+func rehearse(ctx context.Context, plan planFunc, job *jobspec.Job, moves []planner.Move) (map[string]string, error) {
+	whole, err := plan(ctx, job, false)
+	if errors.Is(err, errCannotPlan) {
+		return nil, nil
+	} else if err != nil {
 		return nil, err
 	}
 	refused := map[string]string{}
 	for _, move := range moves {
-		failure := plan.FailedTGAllocs[move.Group]
+		failure := whole.FailedTGAllocs[move.Group]
 		if failure == nil {
 			continue
 		}
@@ -63,7 +68,7 @@ func (a actor) rehearse(ctx context.Context, job *jobspec.Job, moves []planner.M
 			probe.Pin(alone)
 			group := probe.Group(move.Group)
 			group.Count, group.Scaling = new(1), nil
-			answer, err := a.plan(ctx, probe, false)
+			answer, err := plan(ctx, probe, false)
 			if err != nil {
 				return nil, err
 			}
@@ -111,4 +116,24 @@ func (a actor) storeRanks(ctx context.Context, ranks jobspec.Ranks) error {
 	variable.Items[ranks.Item] = ranks.Plan
 	_, _, err = a.client.Variables().CheckedUpdate(variable, a.write(ctx))
 	return err
+}
+
+// unplacedNodes returns the nodes on which Nomad has not placed a member of a released job, with its reasons.
+func (a actor) unplacedNodes(ctx context.Context, entry planner.Entry) map[string]string {
+	// Without the evaluations, which come newest first, only the reason is missing.
+	evaluations, _, _ := a.client.Jobs().Evaluations(a.key.ID, a.query(ctx))
+	nodes := map[string]string{}
+	for _, gang := range entry.Gangs {
+		reason := "a member was not placed"
+		at := slices.IndexFunc(evaluations, func(e *nomad.Evaluation) bool { return e.FailedTGAllocs[gang.Group] != nil })
+		if at >= 0 {
+			reason = Shortfall(evaluations[at].FailedTGAllocs[gang.Group])
+		}
+		for _, member := range gang.Members {
+			if member.State == planner.Unplaced {
+				nodes[member.NodeID] = reason
+			}
+		}
+	}
+	return nodes
 }

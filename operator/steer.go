@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -20,7 +21,10 @@ func (a *admission) place(ctx context.Context) {
 	if a.current != nil && !a.current.Stopped() {
 		// A job that the user has not changed must not change: Nomad would run a finished batch job again.
 		same, kept := a.asBefore(frozen)
-		plan, err := a.caller.plan(ctx, same, true)
+		plan, err := a.plan(ctx, same, true)
+		if errors.Is(err, errCannotPlan) && (!kept || same.Held()) {
+			plan, err = &nomad.JobPlanResponse{}, nil // it is known to need new decisions, for all its allocations
+		}
 		if err != nil || kept && plan.Diff != nil && plan.Diff.Type == "None" && !same.Held() {
 			a.send(ctx, same)
 			return

@@ -2,6 +2,8 @@
 #
 #   nomad acl policy apply prorata-operator policy.hcl
 #   nomad acl token create -name prorata-operator -policy prorata-operator
+#
+# operator.nomad.hcl binds it to a job's workload identity instead.
 
 node {
   policy = "read"

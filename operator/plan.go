@@ -1,0 +1,62 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/view"
+)
+
+// errCannotPlan stands for the error that Nomad before 2.0.4 gives to a plan made with a workload identity. It comes
+// after the job has been validated and the token's rights checked, so it shows that both are in order.
+var errCannotPlan = errors.New("before version 2.0.4, Nomad cannot plan a job for a workload identity; " +
+	"use an ACL token, or run the job without a plan")
+
+// plan asks Nomad what it would do with a job. That changes nothing, and needs the right to submit or plan.
+func (a actor) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
+	var answer nomad.JobPlanResponse
+	_, err := a.client.Raw().Write(a.path()+"/plan", map[string]any{"Job": job, "Diff": diff}, &answer, a.write(ctx))
+	if isIdentityPlanError(err) {
+		return nil, errCannotPlan
+	}
+	return &answer, err
+}
+
+// isIdentityPlanError knows the error by its text: Nomad looks the identity up as if it were an ACL token's secret.
+func isIdentityPlanError(err error) bool {
+	return view.Status(err) == http.StatusInternalServerError &&
+		strings.Contains(err.Error(), "acl token lookup failed") && strings.Contains(err.Error(), "UUID must be")
+}
+
+// planFunc is [actor.plan], or one that stands in for it.
+type planFunc func(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error)
+
+// plan plans with the caller's token. If that has the right to and Nomad cannot, the operator's own is tried.
+func (a *admission) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
+	answer, err := a.caller.plan(ctx, job, diff)
+	if !errors.Is(err, errCannotPlan) {
+		return answer, err
+	}
+	answer, err = a.planAsSelf(ctx, job, diff)
+	if view.Status(err) == http.StatusForbidden {
+		return nil, errCannotPlan // the caller is not to blame for what the operator's token lacks
+	}
+	return answer, err
+}
+
+// planAsSelf plans with the operator's token, and notes whether Nomad can.
+func (o *Operator) planAsSelf(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
+	answer, err := o.self(job.Key()).plan(ctx, job, diff)
+	if err == nil {
+		o.cannotPlan.Store(false)
+	} else if errors.Is(err, errCannotPlan) && !o.cannotPlan.Swap(true) {
+		o.Log.Info("releasing gangs without a plan, which Nomad before 2.0.4 cannot make for a workload identity; " +
+			"a gang that starts in part is rolled back")
+	}
+	return answer, err
+}
