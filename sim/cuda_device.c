@@ -90,6 +90,7 @@ CUresult cuInit(unsigned flags)
 
 CUresult check_initialized(void)
 {
+    await_unlock();
     return init_result == CUDA_SUCCESS ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 

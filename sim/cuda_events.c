@@ -1,5 +1,6 @@
 // Events. Each is the time at which the work before it ends, so the interval between two includes
 // whatever else the device did meanwhile.
+#include "../stub/abi/cuda_checkpoint.h"
 #include "cuda_work.h"
 
 // Returns whether an event has its time.
@@ -51,6 +52,26 @@ CUresult cuEventDestroy_v2(CUevent event)
     return CUDA_SUCCESS;
 }
 
+// Sets an event to the end of a job of its context.
+static void stamp(CUevent event, uint64_t job)
+{
+    CUcontext context = event->object.context;
+    event->time = now_ns();
+    event->job = context->queue && context->queue->done < job ? job : 0;
+    note_awaited(context, event->job);
+    event->capture_id = 0;
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+{
+    ENTER();
+    TRY(given_context(&context));
+    UNLESS(object_is(event, KIND_EVENT) && event->object.context == context, INVALID_HANDLE);
+    TRY(check_context_idle(context));
+    stamp(event, context->queue ? context->queue->queued : 0);
+    return CUDA_SUCCESS;
+}
+
 static CUresult record(CUevent event, CUstream stream)
 {
     ENTER();
@@ -59,11 +80,7 @@ static CUresult record(CUevent event, CUstream stream)
            INVALID_HANDLE);
     if (stream->capture)
         return capture_record(stream, event);
-    CUcontext context = stream->object.context;
-    event->time = now_ns();
-    event->job = context->queue && context->queue->done < stream->last_job ? stream->last_job : 0;
-    note_awaited(context, event->job);
-    event->capture_id = 0;
+    stamp(event, stream->last_job);
     return CUDA_SUCCESS;
 }
 

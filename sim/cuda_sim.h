@@ -132,6 +132,11 @@ CUresult device_at(CUdevice ordinal, const struct device **device);
 // Gives NULL for a location on the host.
 CUresult device_located(CUmemLocation location, const struct device **device);
 
+// ---- Checkpoints: cuda_checkpoint.c ----
+
+// Waits while the process is locked for a checkpoint.
+void await_unlock(void);
+
 // ---- Contexts: cuda_context.c ----
 
 struct CUctx_st {

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../stub/abi/nvml_clocks.h"
 #include "engine.h"
 #include "nvml_sim.h"
 
@@ -106,6 +107,21 @@ nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t handle, unsigned *milliwatts)
     CARD(card, handle);
     REQUIRE(milliwatts);
     *milliwatts = is_busy(card) ? 250000 : 60000;
+    return NVML_SUCCESS;
+}
+
+// The clocks are always at their maximum.
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t handle, int kind, unsigned *megahertz)
+{
+    return nvmlDeviceGetMaxClockInfo(handle, kind, megahertz);
+}
+
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t handle,
+                                                    unsigned long long *reasons)
+{
+    CARD(card, handle);
+    REQUIRE(reasons);
+    *reasons = is_busy(card) ? 0 : nvmlClocksEventReasonGpuIdle;
     return NVML_SUCCESS;
 }
 
