@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -86,29 +85,4 @@ func TestAnInstalledTreeWorksAnywhere(t *testing.T) {
 	link := filepath.Join(h.Dir, "prorata")
 	check(t, os.Symlink(h.Tree.Program("prorata"), link))
 	contains(t, succeed(t, exec.Command(link, "sim", "run", "t4:1", "--", "nvidia-smi")), "15360")
-}
-
-func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, "")
-	bundle := filepath.Join(h.Dir, "bundle.tar.gz")
-	maker(t, bundle, "BUNDLE="+bundle)
-	succeed(t, exec.Command("tar", "-C", h.Dir, "-xzf", bundle))
-	h.Tree = install.Tree(filepath.Join(h.Dir, "gpu-check"))
-	size, _, _ := strings.Cut(succeed(t, exec.Command("du", "-sb", string(h.Tree))), "\t")
-	if bytes, err := strconv.Atoi(size); err != nil || bytes > 40e6 {
-		t.Fatalf("the bundle unpacks to %s bytes", size)
-	}
-
-	gpuCheck := func(flags ...string) *exec.Cmd {
-		return h.Prorata(append([]string{"sim", "run", "h100:2", "--", h.Tree.Program("gpu-check")}, flags...)...)
-	}
-	contains(t, succeed(t, gpuCheck("-skip", "^compute")), " 0 failed", "pass    nvidia-smi")
-	// So short a span has a wide tolerance.
-	contains(t, succeed(t, gpuCheck("-only", "compute cap, every way", "-span", "1s")), "1 passed")
-
-	// The checks can fail: here the stub is a library that does nothing.
-	succeed(t, exec.Command("cp", "-f", filepath.Join(h.Tree.Simulator(), "libnvidia-ml.so.1"), h.Tree.Stub()))
-	result := fail(t, gpuCheck("-only", "limit by link"), "some checks failed")
-	contains(t, result.stdout, "FAIL    limit by link")
 }

@@ -50,8 +50,12 @@ func (l *Load) Ask() (Step, error) {
 		}
 	}
 	l.Kill()
-	return nil, fmt.Errorf("%v ended with %v: %.500s", l.Args, l.ProcessState, l.stderr.Bytes())
+	complaints := l.Complaints()
+	return nil, fmt.Errorf("%v ended with %v: %s", l.Args, l.ProcessState, complaints[max(len(complaints)-500, 0):])
 }
+
+// Complaints returns its standard error. It must have ended.
+func (l *Load) Complaints() string { return l.stderr.String() }
 
 // Finish lets it exit, and reports if it does not do so cleanly.
 func (l *Load) Finish() error {

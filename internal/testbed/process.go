@@ -81,6 +81,16 @@ func StartDaemon(cmd *exec.Cmd, logPath string) (*Daemon, error) {
 // PID returns the process's id.
 func (d *Daemon) PID() int { return d.cmd.Process.Pid }
 
+// Exited reports whether the process has ended.
+func (d *Daemon) Exited() bool {
+	select {
+	case <-d.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 // Log returns all that has been written to the log.
 func (d *Daemon) Log() string {
 	text, err := os.ReadFile(d.logPath)
@@ -105,12 +115,10 @@ func (d *Daemon) Stop(signal syscall.Signal) error {
 // awaitReady waits for check to pass, and otherwise stops the process and reports its log.
 func (d *Daemon) awaitReady(ctx context.Context, check func() error) error {
 	err := Await(ctx, 90*time.Second, func() error {
-		select {
-		case <-d.exited:
+		if d.Exited() {
 			return errExited
-		default:
-			return check()
 		}
+		return check()
 	})
 	if err != nil {
 		_ = d.Stop(syscall.SIGTERM)

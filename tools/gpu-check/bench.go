@@ -1,42 +1,54 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
-	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// limit is the memory of the grants that the checks use. It is small enough for a busy card.
-const limit = 4 << 30
+const (
+	mib = 1 << 20
+	gib = 1 << 30
+	// limit is the memory of the grants that most checks use. It is small enough for a busy GPU.
+	limit = 4 * gib
 
-// bench is what the checks work with.
+	ok  = testbed.Success
+	oom = testbed.OutOfMemory
+
+	// exitUnsupported is cuda-experiment's exit status where the driver or the host lacks something.
+	exitUnsupported = 77
+)
+
+// bench is what one check works with.
 type bench struct {
-	ctx    context.Context
-	host   *testbed.Host
-	card   device.Offer
-	python string
-	// span is how long each figure of compute is measured for.
-	span time.Duration
-	// cleanups are run when a check ends, the last first.
+	*session
+	recorder
+	// ctx ends when the check's time is up.
+	ctx  context.Context
+	host *testbed.Host
+	// cleanups are run when the check ends, the last first.
 	cleanups []func() error
 }
 
-// run runs a check, and ends what it has started.
-func (b *bench) run(c check) (string, error) {
-	detail, err := c.run(b)
-	for _, cleanup := range slices.Backward(b.cleanups) {
-		err = errors.Join(err, cleanup())
+func (b *bench) onCleanup(cleanup func() error) { b.cleanups = append(b.cleanups, cleanup) }
+
+// cudaProgram returns the command line of one of the CUDA programs in tools.
+func (b *bench) cudaProgram(name string, args ...any) []string {
+	command := []string{filepath.Join(filepath.Dir(b.host.Tree.Probe()), name)}
+	for _, arg := range args {
+		command = append(command, fmt.Sprint(arg))
 	}
-	b.cleanups = nil
-	return detail, err
+	return command
 }
 
 // limited returns a command that runs under a grant.
@@ -44,39 +56,89 @@ func (b *bench) limited(command ...string) *exec.Cmd {
 	return b.host.Prorata(append([]string{"run", "--memory", fmt.Sprint(limit, "B"), "--"}, command...)...)
 }
 
-// bare returns a command that runs on the card with no stub.
+// bare returns a command that runs on the GPU with no stub.
 func (b *bench) bare(command ...string) *exec.Cmd {
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Env = testbed.Environ("CUDA_VISIBLE_DEVICES=" + b.card.UUID)
+	cmd.Env = testbed.Environ("CUDA_VISIBLE_DEVICES=" + b.gpu.UUID)
 	return cmd
 }
 
-// output runs a command for a few minutes at most. An error has the end of what it complained of.
+// supervised returns a copy of a command that is killed, with its children, when the check's time is up.
+func (b *bench) supervised(original *exec.Cmd) *exec.Cmd {
+	cmd := exec.CommandContext(b.ctx, original.Path, original.Args[1:]...)
+	cmd.Env, cmd.WaitDelay = original.Env, time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	return cmd
+}
+
+// describe names a command in the results.
+func describe(cmd *exec.Cmd) string {
+	words := slices.Clone(cmd.Args)
+	for i, word := range words {
+		if filepath.IsAbs(word) {
+			words[i] = filepath.Base(word)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// stepWriter collects a command's output, and records each line of cuda-probe's form as it arrives.
+type stepWriter struct {
+	row      recorder
+	label    string
+	text     strings.Builder
+	recorded int
+}
+
+func (w *stepWriter) Write(data []byte) (int, error) {
+	w.text.Write(data)
+	fresh := w.text.String()[w.recorded:]
+	fresh = fresh[:strings.LastIndexByte(fresh, '\n')+1]
+	w.recorded += len(fresh)
+	w.row.recordSteps(w.label, testbed.ParseSteps(fresh)...)
+	return len(data), nil
+}
+
+// commandError is a command that ran and failed.
+type commandError struct {
+	err    error
+	stderr string
+}
+
+func (e commandError) Error() string { return fmt.Sprintf("%v: %s", e.err, lastLine(e.stderr)) }
+func (e commandError) Unwrap() error { return e.err }
+
+// output runs a command to its end. It returns what was printed even if the command fails.
 func (b *bench) output(cmd *exec.Cmd) (string, error) {
-	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
+	var stderr strings.Builder
+	stdout := &stepWriter{row: b.recorder, label: describe(cmd)}
+	cmd = b.supervised(cmd)
+	cmd.Stdout, cmd.Stderr = stdout, &stderr
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(b.ctx, 3*time.Minute)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
-	if err := cmd.Wait(); err != nil {
-		complaint := strings.TrimSpace(stderr.String())
-		return "", fmt.Errorf("%w: %s", err, complaint[max(len(complaint)-200, 0):])
+	err := cmd.Wait()
+	b.recordLog(stdout.label, stderr.String())
+	if err != nil {
+		err = commandError{err, stderr.String()}
 	}
-	return stdout.String(), nil
+	return stdout.text.String(), err
 }
 
-// steps runs a command that prints cuda-probe's lines, and holds their results against want.
+// steps runs a command that prints cuda-probe's lines, and compares their results with want.
 func (b *bench) steps(cmd *exec.Cmd, want ...int64) ([]testbed.Step, error) {
 	text, err := b.output(cmd)
 	if err != nil {
 		return nil, err
 	}
-	steps := testbed.ParseSteps(text)
+	return expectResults(text, want...)
+}
+
+func expectResults(output string, want ...int64) ([]testbed.Step, error) {
+	steps := testbed.ParseSteps(output)
 	if len(steps) != len(want) {
-		return nil, fmt.Errorf("expected %d steps in %q", len(want), text)
+		return nil, fmt.Errorf("expected %d steps in %q", len(want), output)
 	}
 	for i, step := range steps {
 		if step.Result() != want[i] {
@@ -94,4 +156,54 @@ func expectLimit(step testbed.Step, keys ...string) error {
 		}
 	}
 	return nil
+}
+
+// reserve waits a little for room: the hypervisor may still count the memory of a process that has exited.
+func (b *bench) reserve(request api.Request) (reservation api.Reservation, err error) {
+	err = testbed.Await(b.ctx, 15*time.Second, func() error {
+		reservation, err = b.host.Client().Reserve(b.ctx, request)
+		return err
+	})
+	return reservation, err
+}
+
+// await polls until ready returns true or an error, or the check's time is up.
+func (b *bench) await(what string, ready func() (bool, error)) error {
+	for {
+		done, err := ready()
+		if done || err != nil {
+			return err
+		}
+		if b.sleep(100*time.Millisecond) != nil {
+			return errors.New("still waiting for " + what)
+		}
+	}
+}
+
+func (b *bench) sleep(duration time.Duration) error {
+	select {
+	case <-b.ctx.Done():
+		return b.ctx.Err()
+	case <-time.After(duration):
+		return nil
+	}
+}
+
+// freeMemory returns what a new process without a grant finds free.
+func (b *bench) freeMemory() (uint64, error) {
+	steps, err := b.steps(b.bare(b.host.Tree.Probe(), "info"), ok)
+	if err != nil {
+		return 0, err
+	}
+	return uint64(steps[0].Number("free")), nil
+}
+
+// requireFree skips a check unless the GPU has so much memory free. Every check that uses managed memory calls it
+// with all that it could be given if the stub refused nothing: asking for more than is free can hang a GPU.
+func (b *bench) requireFree(bytes uint64) error {
+	free, err := b.freeMemory()
+	if err == nil && free < bytes {
+		return skipf("it needs %s of the GPU, and %s is free", bytesize.Format(bytes), bytesize.Format(free))
+	}
+	return err
 }

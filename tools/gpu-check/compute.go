@@ -1,170 +1,113 @@
 package main
 
+// The compute group: limits, shares and latency, measured with a kernel that counts its own time.
+
 import (
 	"errors"
 	"fmt"
 	"math"
-	"os/exec"
 	"strings"
-	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// warmUp is for estimates to settle, and for turns to begin.
-const warmUp = 600 * time.Millisecond
+const (
+	// saturated is the least utilization, in percent, of a load that keeps the GPU busy.
+	saturated = 80
+	// meteredOnly is a compute limit that makes the stub time a tenant's work, and holds back next to none.
+	meteredOnly = 99.99
+)
 
 func computeChecks() (all []check) {
 	for _, workload := range testbed.CapWorkloads {
-		all = append(all, check{"compute caps, " + workload.Name, func(b *bench) (string, error) { return b.sweep(b.loadCommand(workload.Settings), true) }})
-	}
-	for _, size := range []string{"2048", "8192"} {
-		all = append(all, check{"compute caps, PyTorch matmuls of " + size, func(b *bench) (string, error) {
-			script, err := b.script("matmuls.py", matmulsScript)
-			if err != nil {
-				return "", err
-			}
-			if _, err := b.output(b.bare(b.python, script, size)); err != nil {
-				return "", cannotRunBare(err)
-			}
-			return b.sweep([]string{b.python, script, size}, false)
-		}})
+		run := func(b *bench) (string, error) { return checkCaps(b, workload.Settings) }
+		all = append(all, check{name: "compute caps, " + workload.Name, run: run})
 	}
 	return append(all,
-		check{"compute cap, every way to launch", checkLaunchWays},
-		check{"compute shares", checkShares},
-		check{"compute latency of a high QoS", checkLatency},
-		check{"compute of a lone tenant", checkLone},
+		check{name: "compute cap, every way to launch", run: checkLaunchWays},
+		check{name: "compute shares", run: checkShares},
+		check{name: "compute latency of a high QoS", run: checkLatency},
+		check{name: "compute of a lone tenant", run: checkLone},
 	)
 }
 
-func (b *bench) loadCommand(settings string) []string {
-	return append([]string{b.host.LoadProgram()}, strings.Fields(settings)...)
-}
-
-// tenant is a load under a grant of its own.
-type tenant struct {
-	*testbed.Load
-	grant string
-}
-
-// start returns once a command is at work. It ends, with its grant, when the check does.
-func (b *bench) start(request api.Request, command []string) (t tenant, err error) {
-	request.MemoryBytes = limit / 2
-	reservation, err := b.host.Client().Reserve(b.ctx, request)
-	if err != nil {
-		return t, err
-	}
-	t.grant = reservation.Grant.ID
-	b.cleanups = append(b.cleanups, func() error { return b.host.Client().Release(b.ctx, t.grant) })
-	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Env = reservation.Edits.Environ(testbed.Environ())
-	t.Load, err = b.startLoad(cmd)
-	return t, err
-}
-
-func (b *bench) startLoad(cmd *exec.Cmd) (*testbed.Load, error) {
-	load, err := testbed.StartLoad(cmd)
-	if err != nil {
-		return nil, err
-	}
-	b.cleanups = append(b.cleanups, func() error {
-		load.Kill()
-		return nil
-	})
-	_, err = load.Ask()
-	return load, err
-}
-
-// watch returns the device time that each load has asked for in a span, in percent, and its last answer.
-// The kernel counts only the time in which it runs, so that is its busy time.
-func (b *bench) watch(span time.Duration, loads ...*testbed.Load) (busy []float64, last []testbed.Step, err error) {
-	ask := func(after time.Duration) (steps []testbed.Step) {
-		time.Sleep(after)
-		for _, load := range loads {
-			step, failure := load.Ask()
-			steps, err = append(steps, step), errors.Join(err, failure)
-		}
-		return steps
-	}
-	first, last := ask(warmUp), ask(span)
-	for i := range loads {
-		busy = append(busy, testbed.Rate(first[i], last[i], "asked"))
-	}
-	return busy, last, err
-}
-
-// within fails, with the detail, unless an error is within the tolerance. A longest kernel of 50 ms
-// may fall on either side of the span's end.
-func (b *bench) within(detail string, worst, tolerance float64) (string, error) {
-	if worst > tolerance+100*0.05/b.span.Seconds() {
-		return "", errors.New(detail)
-	}
-	return detail, nil
-}
-
-// sweep resizes one running tenant through the caps. Where the load's own count is not its busy time, as
-// for matmuls and for short kernels with huge grids, it goes by NVML. Its pace would not do: a card that is
-// always busy may lower its clock.
-func (b *bench) sweep(command []string, counted bool) (string, error) {
-	t, err := b.start(api.Request{}, command)
+// checkCaps resizes one running tenant through the limits. Where the load's own count is not its busy time, as
+// for short kernels with huge grids, it goes by NVML.
+func checkCaps(b *bench, settings string) (string, error) {
+	tenant, err := b.start(&api.Request{}, b.loadCommand(settings))
 	if err != nil {
 		return "", err
 	}
-	measure := func() (float64, error) {
-		if !counted {
-			time.Sleep(warmUp)
-			return b.utilization(b.span)
+	measure := func(label string) (float64, error) {
+		windows, err := b.watch(label, b.span, tenant)
+		if err != nil {
+			return 0, err
 		}
-		busy, _, err := b.watch(b.span, t.Load)
-		return busy[0], err
+		return windows[0].busy(), nil
 	}
-	free, err := measure()
-	if counted && err == nil && free < 80 {
-		counted = false
-		free, err = measure()
-	}
+	unlimited, err := measure("no limit")
 	if err != nil {
 		return "", err
 	}
-	detail, worst := fmt.Sprintf("none: %.1f", free), max(80-free, 0)
-	for _, target := range testbed.CapTargets {
-		if _, err := b.host.Client().Resize(b.ctx, t.grant, api.Resize{ComputeLimitPercent: target}); err != nil {
+	source := ""
+	if unlimited < saturated {
+		sampler, err := b.startSampler()
+		if err != nil {
 			return "", err
 		}
-		busy, err := measure()
+		source, measure = ", by NVML", func(label string) (float64, error) {
+			log, _, err := b.watchClocks(label, sampler, tenant)
+			return log.mean("utilization"), err
+		}
+		if unlimited, err = measure("no limit"); err != nil {
+			return "", err
+		}
+	}
+	detail, worst := fmt.Sprintf("none: %.1f", unlimited), max(saturated-unlimited, 0)
+	for _, target := range testbed.CapTargets {
+		if err := b.setComputeLimit(tenant, target); err != nil {
+			return "", err
+		}
+		busy, err := measure(fmt.Sprint("limit ", target))
 		if err != nil {
 			return "", err
 		}
 		detail += fmt.Sprintf(", %g: %.1f", target, busy)
-		worst = max(worst, math.Abs(busy-min(target, free)))
+		worst = max(worst, math.Abs(busy-min(target, unlimited)))
 	}
-	if !counted {
-		detail += ", by NVML"
-	}
-	if err := t.Finish(); err != nil {
+	if err := tenant.Finish(); err != nil {
 		return "", err
 	}
-	return b.within(detail, worst, 2)
+	return b.within(detail+source, worst, 2)
+}
+
+func busyTimes(windows []window) (busy []float64) {
+	for _, w := range windows {
+		busy = append(busy, w.busy())
+	}
+	return busy
 }
 
 func checkLaunchWays(b *bench) (string, error) {
-	ways := []string{"kernel ptsz=1", "extended", "extended ptsz=1", "cooperative", "graph ptsz=1", "old_async", "recapture ns=100000", "kernel burst=1"}
-	var loads []*testbed.Load
+	ways := []string{
+		"kernel ptsz=1", "extended", "extended ptsz=1", "cooperative", "graph ptsz=1", "old_async",
+		"recapture ns=100000", "kernel burst=1",
+	}
+	var loads []load
 	for _, way := range ways {
-		t, err := b.start(api.Request{ComputeLimitPercent: 8}, b.loadCommand("way="+way))
+		tenant, err := b.start(&api.Request{ComputeLimitPercent: 8}, b.loadCommand("way="+way))
 		if err != nil {
 			return "", err
 		}
-		loads = append(loads, t.Load)
+		loads = append(loads, tenant)
 	}
-	busy, _, err := b.watch(b.span, loads...)
+	windows, err := b.watch("limit 8", b.span, loads...)
 	if err != nil {
 		return "", err
 	}
-	var worst float64
+	busy, worst := busyTimes(windows), 0.0
 	for _, each := range busy {
 		worst = max(worst, math.Abs(each-8))
 	}
@@ -173,19 +116,19 @@ func checkLaunchWays(b *bench) (string, error) {
 
 func checkShares(b *bench) (string, error) {
 	requests := []float64{40, 10, 20, 30}
-	var loads []*testbed.Load
+	var loads []load
 	for i, settings := range []string{"ns=1000000", "ns=50000000 grid=65536", "ns=20000", "way=graph ns=200000"} {
-		t, err := b.start(api.Request{ComputePercent: requests[i]}, b.loadCommand(settings))
+		tenant, err := b.start(&api.Request{ComputePercent: requests[i]}, b.loadCommand(settings))
 		if err != nil {
 			return "", err
 		}
-		loads = append(loads, t.Load)
+		loads = append(loads, tenant)
 	}
-	busy, _, err := b.watch(2*b.span, loads...)
+	windows, err := b.watch(fmt.Sprintf("requests of %g", requests), 2*b.span, loads...)
 	if err != nil {
 		return "", err
 	}
-	var worst, sum float64
+	busy, worst, sum := busyTimes(windows), 0.0, 0.0
 	for i, each := range busy {
 		worst, sum = max(worst, math.Abs(each-requests[i])), sum+each
 	}
@@ -193,61 +136,62 @@ func checkShares(b *bench) (string, error) {
 }
 
 func checkLatency(b *bench) (string, error) {
-	bursts, err := b.start(api.Request{ComputePercent: 30, QoS: device.QoSHigh}, b.loadCommand("ns=5000000 burst=1 think=17000000"))
-	p99 := func() float64 {
-		_, last, failure := b.watch(b.span, bursts.Load)
-		err = errors.Join(err, failure)
-		return float64(last[0].Number("p99")) / 1e6
-	}
+	urgent := &api.Request{ComputePercent: 30, QoS: device.QoSHigh}
+	bursts, err := b.start(urgent, b.loadCommand("ns=5000000 burst=1 think=17000000"))
 	if err != nil {
 		return "", err
 	}
-	alone := p99()
-	batch, failure := b.start(api.Request{ComputePercent: 70}, b.loadCommand(""))
-	if failure != nil {
-		return "", failure
-	}
-	beside := p99()
-	batch.Kill()
-	if _, err := b.startLoad(b.bare(b.loadCommand("")...)); err != nil {
+	windows, err := b.watch("alone", b.span, bursts)
+	if err != nil {
 		return "", err
 	}
-	detail := fmt.Sprintf("p99 of 5 ms bursts: %.2f ms alone, %.2f beside a busy tenant, %.2f beside one that takes no turns", alone, beside, p99())
-	if err == nil && beside > 1.5*alone {
-		err = errors.New(detail)
+	p99 := []float64{windows[0].milliseconds("p99")}
+	for _, neighbour := range []struct {
+		label   string
+		request *api.Request
+	}{{"beside a tenant", &api.Request{ComputePercent: 70}}, {"beside an unmanaged process", nil}} {
+		batch, err := b.start(neighbour.request, b.loadCommand(""))
+		if err != nil {
+			return "", err
+		}
+		windows, err := b.watch(neighbour.label, b.span, bursts)
+		if err := errors.Join(err, b.stop(batch)); err != nil {
+			return "", err
+		}
+		p99 = append(p99, windows[0].milliseconds("p99"))
 	}
-	return detail, err
+	detail := fmt.Sprintf("p99 of 5 ms bursts: %.2f ms alone, %.2f beside a busy tenant, "+
+		"%.2f beside an unmanaged process", p99[0], p99[1], p99[2])
+	if p99[1] > 1.5*p99[0] {
+		return "", errors.New(detail)
+	}
+	return detail, nil
 }
 
-// checkLone also gives the cost of being measured, which a cap of nearly 100% brings and nothing else.
+// checkLone also gives the cost of being metered.
 func checkLone(b *bench) (string, error) {
+	cases := []struct {
+		label   string
+		request *api.Request
+	}{{"no grant", nil}, {"grant", &api.Request{}}, {"metered", &api.Request{ComputeLimitPercent: meteredOnly}}}
 	var details []string
 	var worst float64
 	for _, settings := range []string{"ns=20000", "ns=1"} {
 		var paces []float64
-		for _, start := range []func() (*testbed.Load, error){
-			func() (*testbed.Load, error) { return b.startLoad(b.bare(b.loadCommand(settings)...)) },
-			func() (*testbed.Load, error) {
-				t, err := b.start(api.Request{}, b.loadCommand(settings))
-				return t.Load, err
-			},
-			func() (*testbed.Load, error) {
-				t, err := b.start(api.Request{ComputeLimitPercent: 99.99}, b.loadCommand(settings))
-				return t.Load, err
-			},
-		} {
-			load, err := start()
+		for _, c := range cases {
+			l, err := b.start(c.request, b.loadCommand(settings))
 			if err != nil {
 				return "", err
 			}
-			busy, _, err := b.watch(b.span, load)
-			if err := errors.Join(err, load.Finish()); err != nil {
+			windows, err := b.watch(settings+", "+c.label, b.span, l)
+			if err := errors.Join(err, l.Finish()); err != nil {
 				return "", err
 			}
-			paces = append(paces, busy[0])
+			paces = append(paces, windows[0].pace())
 		}
-		free, measured := 100*(1-paces[1]/paces[0]), 100*(1-paces[2]/paces[0])
-		details, worst = append(details, fmt.Sprintf("%s loses %.1f%%, or %.1f%% when measured", settings, free, measured)), max(worst, free)
+		granted, metered := 100*(1-paces[1]/paces[0]), 100*(1-paces[2]/paces[0])
+		details = append(details, fmt.Sprintf("%s loses %.1f%%, or %.1f%% when metered", settings, granted, metered))
+		worst = max(worst, granted)
 	}
 	return b.within(strings.Join(details, "; "), worst, 1)
 }

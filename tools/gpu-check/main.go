@@ -1,5 +1,5 @@
-// Command gpu-check tries prorata on this host's NVIDIA driver, and prints a table of what passed.
-// It starts a private hypervisor, and changes no setting of the host or the card.
+// Command gpu-check tries prorata on this host's NVIDIA driver. It prints a table of what passed, and
+// writes each group's measurements as JSON. It starts a private hypervisor, and changes no setting of the GPU.
 package main
 
 import (
@@ -8,116 +8,167 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
-	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/report"
-	"github.com/prorata-gpu/prorata/internal/testbed"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
 )
 
-// check is one row of the table. It returns what it saw.
-type check struct {
-	name string
-	run  func(*bench) (string, error)
+const (
+	defaultSpan = 3 * time.Second
+	// defaultBudget and stopTimeout together keep a group under 8 minutes.
+	defaultBudget = 7 * time.Minute
+)
+
+// options are the command line's settings.
+type options struct {
+	python, nomad, runc string
+	// workload is a shell command that keeps the GPU busy.
+	workload string
+	outDir   string
+	// span is how long each rate is measured for, and budget is how long a group may run.
+	span, budget time.Duration
+	// hostMemory is the most RAM that one experiment may use.
+	hostMemory uint64
+	list       bool
 }
 
-// skipped is the error of a check that this host cannot run.
-type skipped string
-
-func (s skipped) Error() string { return string(s) }
+func allGroups() []group {
+	return []group{
+		{name: "basic", checks: basicChecks()},
+		{name: "frameworks", checks: frameworkChecks()},
+		{name: "nomad", checks: nomadChecks()},
+		{name: "containers", checks: containerChecks()},
+		{name: "compute", checks: computeChecks()},
+		{name: "matmul", checks: matmulChecks()},
+		{name: "transformer", checks: transformerChecks()},
+		{name: "driver", checks: driverChecks()},
+		// It fills the GPU for a moment, pins much of the host's RAM, and makes a kernel fault.
+		{name: "swap", checks: swapChecks(), onRequest: true},
+	}
+}
 
 func main() {
-	python := flag.String("python", "python3", "the Python `program` that has the frameworks")
-	span := flag.Duration("span", 3*time.Second, "measure each figure of compute for this `long`")
-	all := checks()
-	for name, keep := range map[string]bool{"only": true, "skip": false} {
-		flag.Func(name, map[bool]string{true: "run only", false: "leave out"}[keep]+" the checks whose names match `regexp`", func(text string) error {
-			pattern, err := regexp.Compile(text)
-			if err == nil {
-				all = slices.DeleteFunc(all, func(c check) bool { return pattern.MatchString(c.name) != keep })
-			}
-			return err
-		})
+	opts, groups, err := parseFlags()
+	if err == nil && opts.list {
+		err = listChecks(groups)
+	} else if err == nil {
+		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+		err = run(ctx, opts, groups)
+		stop()
 	}
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := run(ctx, &bench{ctx: ctx, python: *python, span: *span}, all)
-	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "gpu-check:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, b *bench, all []check) (err error) {
-	if len(all) == 0 || b.span <= 0 {
-		return errors.New("that leaves nothing to check; see -only, -skip and -span")
-	}
-	host, err := testbed.NewHost()
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(host.Dir)) }()
-	card, err := firstCard(host)
-	if err != nil {
-		return err
-	}
-	host.ShareOnly(card.UUID)
-	if err := host.Start(ctx); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, host.Stop(syscall.SIGTERM)) }()
+func parseFlags() (options, []group, error) {
+	var opts options
+	var chosen selection
+	flag.StringVar(&opts.python, "python", "python3", "the Python `program` that has the frameworks")
+	flag.Func("nomad", "the Nomad `binary`, for the nomad group", programFlag(&opts.nomad))
+	flag.Func("runc", "the runc `binary`, for the containers group", programFlag(&opts.runc))
+	flag.StringVar(&opts.workload, "workload", "", "a shell `command` that keeps the GPU busy, to try a compute limit on")
+	flag.StringVar(&opts.outDir, "out", "", "write GROUP.json files to this `directory` (default: a new temporary one)")
+	flag.DurationVar(&opts.span, "span", defaultSpan, "measure each rate for this `long`")
+	flag.DurationVar(&opts.budget, "budget", 0, "stop each group after this `long` (default 7m, more with a longer -span)")
+	flag.BoolVar(&opts.list, "list", false, "list the checks, and run none")
+	flag.Func("host-memory", "the most RAM for a swap experiment, as a `size` (default: half of what is available)",
+		func(text string) (err error) {
+			opts.hostMemory, err = bytesize.Parse(text)
+			if err == nil && opts.hostMemory < minHostMemory {
+				err = fmt.Errorf("give at least %s", bytesize.Format(minHostMemory))
+			}
+			return err
+		})
+	flag.Func("group", "run these `groups`, comma-separated: "+strings.Join(groupNames(), ", ")+
+		" (default: all but swap)", chosen.addGroups)
+	flag.Func("only", "run only the checks whose names match `regexp`", patternFlag(&chosen.only))
+	flag.Func("skip", "leave out the checks whose names match `regexp`", patternFlag(&chosen.skip))
+	flag.Parse()
 
-	fmt.Printf("Checking %s with driver %s.\n\n", card.Device, card.DriverVersion)
-	b.host, b.card = host, card
-	return runChecks(b, all)
+	groups := chosen.apply(allGroups())
+	switch {
+	case flag.NArg() > 0:
+		return opts, nil, fmt.Errorf("unexpected argument %q; choose groups with -group", flag.Arg(0))
+	case len(groups) == 0:
+		return opts, nil, errors.New("that leaves nothing to check; see -group, -only and -skip")
+	case opts.span <= 0 || opts.span > time.Hour || opts.budget < 0:
+		return opts, nil, errors.New("-span must be positive and at most 1h, and -budget must be positive")
+	}
+	if opts.budget == 0 {
+		opts.budget = opts.stretch(defaultBudget)
+	}
+	return opts, groups, nil
 }
 
-func firstCard(host *testbed.Host) (device.Offer, error) {
-	found, err := host.Discover()
-	if err != nil {
-		return device.Offer{}, err
-	}
-	for _, d := range found.Devices {
-		if d.Healthy {
-			return d, nil
-		}
-	}
-	return device.Offer{}, fmt.Errorf("this host has no healthy NVIDIA GPU (%s); to try the checks on the simulator, "+
-		"put `prorata sim run h100:1 --` before this command", strings.Join(found.Warnings, "; "))
+// stretch lengthens a time limit that was chosen for the default span.
+func (o options) stretch(limit time.Duration) time.Duration {
+	return time.Duration(float64(limit) * max(1, float64(o.span)/float64(defaultSpan)))
 }
 
-func runChecks(b *bench, all []check) error {
-	var page report.Page
-	page.Row("RESULT", "CHECK", "DETAIL")
-	counts := map[string]int{}
-	for i, c := range all {
-		if err := b.ctx.Err(); err != nil {
+func programFlag(path *string) func(string) error {
+	return func(text string) error {
+		found, err := exec.LookPath(text)
+		if err != nil {
 			return err
 		}
-		detail, err := b.run(c)
-		result := "pass"
-		if _, ok := errors.AsType[skipped](err); ok {
-			result, detail = "skip", err.Error()
-		} else if err != nil {
-			result, detail = "FAIL", err.Error()
-		}
-		counts[result]++
-		fmt.Fprintf(os.Stderr, "%d of %d: %s: %s\n", i+1, len(all), c.name, result)
-		page.Row(result, c.name, detail)
-	}
-	page.Row()
-	page.Row(fmt.Sprintf("%d passed, %d failed, %d skipped", counts["pass"], counts["FAIL"], counts["skip"]))
-	if err := page.Write(os.Stdout); err != nil {
+		*path, err = filepath.Abs(found)
 		return err
 	}
-	if counts["FAIL"] > 0 {
-		return errors.New("some checks failed")
+}
+
+func patternFlag(patterns *[]*regexp.Regexp) func(string) error {
+	return func(text string) error {
+		pattern, err := regexp.Compile(text)
+		*patterns = append(*patterns, pattern)
+		return err
+	}
+}
+
+func groupNames() (names []string) {
+	for _, g := range allGroups() {
+		names = append(names, g.name)
+	}
+	return names
+}
+
+// selection is the checks that the command line asks for.
+type selection struct {
+	groups     []string
+	only, skip []*regexp.Regexp
+}
+
+func (s *selection) addGroups(list string) error {
+	for name := range strings.SplitSeq(list, ",") {
+		if !slices.Contains(groupNames(), name) {
+			return fmt.Errorf("there is no group %q; the groups are %s", name, strings.Join(groupNames(), ", "))
+		}
+		s.groups = append(s.groups, name)
 	}
 	return nil
+}
+
+func (s *selection) excludes(c check) bool {
+	matches := func(pattern *regexp.Regexp) bool { return pattern.MatchString(c.name) }
+	misses := func(pattern *regexp.Regexp) bool { return !matches(pattern) }
+	return slices.ContainsFunc(s.only, misses) || slices.ContainsFunc(s.skip, matches)
+}
+
+func (s *selection) apply(all []group) (chosen []group) {
+	for _, g := range all {
+		g.checks = slices.DeleteFunc(g.checks, s.excludes)
+		wanted := slices.Contains(s.groups, g.name) || (len(s.groups) == 0 && !g.onRequest)
+		if wanted && len(g.checks) > 0 {
+			chosen = append(chosen, g)
+		}
+	}
+	return chosen
 }

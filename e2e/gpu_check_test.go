@@ -1,0 +1,323 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+// gpuCheckResults is GROUP.json, as docs/gpu-check.md describes it.
+type gpuCheckResults struct {
+	Finished  string
+	Simulated bool
+	GPU       struct {
+		Model         string
+		DriverVersion string `json:"driver_version"`
+	}
+	Checks []gpuCheckRow
+}
+
+type gpuCheckRow struct {
+	Name, Result, Detail string
+	StandIn              string `json:"stand_in"`
+	Measurements         []map[string]any
+}
+
+// values returns a key's numbers in the measurements whose other keys have the given values.
+func (r gpuCheckRow) values(key string, where map[string]string) (values []float64) {
+	for _, m := range r.Measurements {
+		value, matches := m[key].(float64)
+		for other, want := range where {
+			matches = matches && m[other] == want
+		}
+		if matches {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// gpuCheck runs gpu-check on simulated GPUs, with a Python that has no frameworks.
+type gpuCheck struct {
+	host
+}
+
+func newGPUCheck(t *testing.T) gpuCheck {
+	g := gpuCheck{newHost(t, "")}
+	g.setPython(`echo "No module named 'torch'" >&2; exit 1`)
+	check(t, os.Mkdir(g.Dir+"/tmp", 0o755))
+	t.Cleanup(func() { endLeftovers(t, g.Dir) })
+	return g
+}
+
+func (g gpuCheck) setPython(script string) {
+	writeText(g.t, g.Dir+"/python", "#!/bin/sh\n"+script+"\n")
+}
+
+// command's simulator has two GPUs, of which gpu-check must use one.
+func (g gpuCheck) command(flags ...string) *exec.Cmd {
+	cmd := g.Prorata(slices.Concat([]string{
+		"sim", "run", "--root", g.Dir + "/sim", "h100:2", "--", g.Tree.Program("gpu-check"),
+		"-python", g.Dir + "/python", "-out", g.Dir + "/out", "-span", "300ms", "-host-memory", "128MiB",
+	}, flags)...)
+	cmd.Env = append(cmd.Env, "TMPDIR="+g.Dir+"/tmp")
+	return cmd
+}
+
+func (g gpuCheck) read(group string) (results gpuCheckResults, err error) {
+	data, err := os.ReadFile(filepath.Join(g.Dir, "out", group+".json"))
+	if err != nil {
+		return results, err
+	}
+	return results, json.Unmarshal(data, &results)
+}
+
+// rows returns a finished group's checks by name, and fails if the run has left a file behind.
+func (g gpuCheck) rows(group string) map[string]gpuCheckRow {
+	g.t.Helper()
+	results, err := g.read(group)
+	check(g.t, err)
+	equal(g.t, "whether the group has finished", results.Finished != "", true)
+	equal(g.t, "the GPU", fmt.Sprint(results.Simulated, results.GPU), "true {NVIDIA H100 80GB HBM3 580.65.06}")
+	left, err := os.ReadDir(g.Dir + "/tmp")
+	check(g.t, err)
+	equal(g.t, "the files left", fmt.Sprint(left), "[]")
+	rows := map[string]gpuCheckRow{}
+	for _, row := range results.Checks {
+		rows[row.Name] = row
+	}
+	return rows
+}
+
+func (g gpuCheck) expect(row gpuCheckRow, result string, details ...string) {
+	g.t.Helper()
+	equal(g.t, fmt.Sprintf("the result of %q (%s)", row.Name, row.Detail), row.Result, result)
+	contains(g.t, row.Detail, details...)
+}
+
+// fromBundle moves to an unpacked bundle, which is all that a host with a GPU gets.
+func (g gpuCheck) fromBundle(t *testing.T) gpuCheck {
+	bundle := filepath.Join(g.Dir, "bundle.tar.gz")
+	maker(t, bundle, "BUNDLE="+bundle)
+	info, err := os.Stat(bundle)
+	check(t, err)
+	// With Nomad and runc, packed as the docs say, it must fit in 64 MiB.
+	if info.Size() > 25*MiB {
+		t.Fatalf("the bundle has %d bytes", info.Size())
+	}
+	succeed(t, exec.Command("tar", "-C", g.Dir, "-xzf", bundle))
+	g.Tree = install.Tree(filepath.Join(g.Dir, "gpu-check"))
+	return g
+}
+
+func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	g := newGPUCheck(t).fromBundle(t)
+	mainJob := []string{"-nomad", needNomad(t), "-runc", needProgram(t, "runc"), "-group", "nomad,containers"}
+	contains(t, succeed(t, g.command(append(mainJob, "-group", "basic,frameworks")...)),
+		"Checking simulated", "19 passed, 0 failed, 8 skipped", "pass    nvidia-smi")
+	g.expect(g.rows("frameworks")["JAX"], "skip", "does not run even without prorata", "No module named")
+	const standIn = "cuda-probe stands in for PyTorch"
+	for _, row := range g.rows("nomad") {
+		g.expect(row, "pass", "31.67 GiB, 23.75 GiB, 15.83 GiB", standIn, "No module named 'torch'")
+		equal(t, "the smallest job's results", fmt.Sprint(row.values("result", map[string]string{"case": "small"})),
+			"[0 0 0 2 0 0]")
+	}
+	for _, row := range g.rows("containers") {
+		g.expect(row, "pass", "19.79 GiB", standIn)
+		equal(t, "the container's memory", row.values("total", map[string]string{"case": "container"})[0], quarter)
+	}
+	// So short a span has a wide tolerance.
+	contains(t, succeed(t, g.command("-only", "compute cap, every way", "-span", "1s")), "1 passed")
+
+	// The checks can fail: here the stub is a library that does nothing.
+	succeed(t, exec.Command("cp", "-f", filepath.Join(g.Tree.Simulator(), "libnvidia-ml.so.1"), g.Tree.Stub()))
+	broken := g.command(append(mainJob, "-group", "basic,driver", "-only", "by link|raw_exec|wrapper|plain nvidia-smi")...)
+	contains(t, fail(t, broken, "some checks failed").stdout, "FAIL    limit by link", "0 passed, 4 failed, 0 skipped")
+}
+
+func TestGPUCheckLogsClocksUnderEachLimit(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	// Its verdict is of timing, which a loaded machine may upset.
+	run(t, g.command("-group", "matmul", "-only", "8192, zeros"))
+	row := g.rows("matmul")["compute caps, PyTorch matmuls of 8192, zeros"]
+	contains(t, row.Detail, "none: ", "; 90: ", " pace, 1900 MHz", "cuda-load stands in")
+	samples := func(key, label string) []float64 {
+		return row.values(key, map[string]string{"case": label + ": clocks"})
+	}
+	for _, target := range testbed.CapTargets {
+		equal(t, "the clock", samples("sm_mhz", fmt.Sprint("limit ", target))[0], 1900)
+	}
+	limited, unlimited := slices.Min(samples("utilization", "limit 10")), slices.Max(samples("utilization", "no limit"))
+	if limited >= unlimited {
+		t.Fatalf("the GPU was %g%% busy with a limit of 10, and %g%% with none", limited, unlimited)
+	}
+}
+
+func TestGPUCheckMeasuresAModelAloneAndBesideANeighbour(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	succeed(t, g.command("-group", "transformer"))
+	rows := g.rows("transformer")
+	for _, mode := range []string{"decoding", "training"} {
+		g.expect(rows["transformer, "+mode+" alone"], "info", "no grant: ", "; grant: ", "; metered: ", "; limit 50: ")
+		g.expect(rows["transformer, "+mode+" beside training"], "info", "no grants: ", "QoS medium: ", "neighbour ")
+	}
+	beside := rows["transformer, decoding beside training"]
+	contains(t, beside.StandIn, "cuda-load")
+	counts := beside.values("launches", map[string]string{"case": "grants, QoS high: load 2"})
+	equal(t, "the neighbour's answers", len(counts), 6)
+	equal(t, "whether the neighbour has worked", counts[5] > counts[0], true)
+}
+
+func TestGPUCheckAsksTheDriver(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	// The verdict on the workload is of timing.
+	run(t, g.command("-group", "driver", "-workload", "exec "+g.LoadProgram()+" ns=10000000"))
+	rows := g.rows("driver")
+	g.expect(rows["memory of a graph of 1,000 kernels"], "info", "each takes")
+	g.expect(rows["memory of a kernel with an 8 KiB frame"], "info", "2 MiB at load", "charged 2 at once")
+	g.expect(rows["NVML's id for CUDA on a second thread"], "pass", "the process id with the thread exited")
+	for _, way := range []string{"descriptor", "IPC handle"} {
+		g.expect(rows["memory imported by "+way], "info", "256 MiB to the exporter and 0 to the importer", "charged 256")
+	}
+	g.expect(rows["plain nvidia-smi"], "pass", "shows the grant's memory")
+	g.expect(rows["managed memory"], "pass", "out-of-memory", "(not tried)")
+	g.expect(rows["compute limit on cuDNN"], "skip", "No module named")
+	const workload = "compute limit on -workload (TensorRT, OptiX)"
+	contains(t, rows[workload].Detail, "with a limit of 25")
+
+	fail(t, g.command("-only", "workload", "-workload", "echo no licence >&2"), "some checks failed")
+	g.expect(g.rows("driver")[workload], "FAIL", "ended too soon", "no licence")
+}
+
+func TestGPUCheckRunsTheSwapExperiments(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	succeed(t, g.command("-group", "swap"))
+	rows := g.rows("swap")
+	for name, row := range rows {
+		switch name {
+		case "memfd of transparent pages", "memfd of huge pages":
+			// These depend on the kernel's settings.
+			equal(t, "whether "+name+" says why it was skipped", row.Result == "info" || strings.Contains(row.Detail, "pages"), true)
+		case "checkpoint of 4 GiB", "checkpoint of 16 GiB":
+			g.expect(row, "skip", "-host-memory allows 128 MiB")
+		case "VMM copies, fills and graphs across chunks":
+			g.expect(row, "pass", "graph-after-remap")
+		default:
+			g.expect(row, "info")
+			// That is how a figure that the experiment did not print would show.
+			equal(t, "whether a figure is negative in "+row.Detail, strings.Contains(row.Detail, " -"), false)
+		}
+	}
+	g.expect(rows["VMM questions"], "info", "21 of 21")
+	equal(t, "copies", len(rows["host copies"].values("ns", map[string]string{"direction": "both"})), 6)
+	equal(t, "handovers", len(rows["VMM handover between processes"].values("ns", nil)), 4)
+	restored := rows["checkpoint with a registered image"].values("bytes", map[string]string{"phase": "restore"})
+	equal(t, "whether it restored 32 MiB twice", slices.Equal(restored, []float64{32 * MiB, 32 * MiB}), true)
+}
+
+func TestGPUCheckLeavesABusyGPUAlone(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	other := startProbe(t, g.Prorata("sim", "run", "--root", g.Dir+"/sim", "h100:2", "--", g.Tree.Probe(), "-"))
+	other.do("take=77GiB")
+	output := succeed(t, g.command("-group", "basic,driver,swap,transformer",
+		"-only", "every way to take|simulator answers|managed|handover|decoding alone"))
+	contains(t, output, "0 passed, 0 failed, 5 skipped")
+	managed := g.rows("driver")["managed memory"]
+	g.expect(managed, "skip", "it needs 10 GiB of the GPU")
+	equal(t, "the allocations that it tried", len(managed.values("bytes", nil)), 0)
+	g.expect(g.rows("swap")["VMM handover between processes"], "skip", "is in use")
+}
+
+func TestGPUCheckSaysWhichFacilityIsMissing(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	g := newGPUCheck(t)
+	const execJobs, hooked = "three Nomad jobs with exec", "a container through the hook"
+	groups := []string{"-group", "nomad,containers", "-only", "with exec|hook"}
+	succeed(t, g.command(groups...))
+	g.expect(g.rows("nomad")[execJobs], "skip", "-nomad")
+	g.expect(g.rows("containers")[hooked], "skip", "-runc")
+
+	groups = append(groups, "-nomad", needNomad(t), "-runc", needProgram(t, "runc"))
+	noCgroups := g.command(groups...)
+	noCgroups.Path = needProgram(t, "unshare")
+	noCgroups.Args = append([]string{"unshare", "-m", "sh", "-c", `umount -R /sys/fs/cgroup && exec "$@"`, "sh"},
+		noCgroups.Args...)
+	succeed(t, noCgroups)
+	g.expect(g.rows("nomad")[execJobs], "skip", "cgroup")
+	g.expect(g.rows("containers")[hooked], "skip", "runc fails here even without prorata", "cgroup")
+
+	g = newGPUCheck(t)
+	g.host = g.public()
+	succeed(t, exec.Command("chown", "-R", fmt.Sprint(nobody), g.Dir))
+	succeed(t, asNobody(g.command("-group", "nomad,containers", "-nomad", "true", "-runc", "true")))
+	g.expect(g.rows("nomad")[execJobs], "skip", "needs root")
+	g.expect(g.rows("containers")[hooked], "skip", "needs root")
+}
+
+func TestGPUCheckKeepsItsResultsWhenACheckHangs(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	g.setPython(`echo "take bytes=7 result=0"; exec sleep 1000`)
+
+	cmd := g.command("-group", "basic,frameworks", "-only", "by link|JAX|CuPy")
+	check(t, cmd.Start())
+	eventually(t, func() error {
+		results, err := g.read("frameworks")
+		if err == nil && len(results.Checks[0].Measurements) == 0 {
+			return errors.New("the first line has not been recorded")
+		}
+		return err
+	})
+	check(t, cmd.Process.Signal(syscall.SIGKILL))
+	_ = cmd.Wait()
+	basic, err := g.read("basic")
+	check(t, err)
+	g.expect(basic.Checks[0], "pass")
+	killed, err := g.read("frameworks")
+	check(t, err)
+	equal(t, "when the group finished", killed.Finished, "")
+	g.expect(killed.Checks[0], "running")
+	equal(t, "its measurement", killed.Checks[0].values("bytes", nil)[0], 7)
+	g.expect(killed.Checks[1], "pending")
+
+	g = newGPUCheck(t)
+	g.setPython("sleep 1000")
+	fail(t, g.command("-only", "JAX|CuPy", "-budget", "2s"), "some checks failed")
+	g.expect(g.rows("frameworks")["JAX"], "FAIL", "budget of 2s ran out")
+	g.expect(g.rows("frameworks")["CuPy"], "FAIL", "not run")
+}
+
+func TestGPUCheckRefusesBadFlags(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	for complaint, flags := range map[string][]string{
+		`there is no group "swop"`:  {"-group", "basic,swop"},
+		"leaves nothing to check":   {"-group", "swap", "-only", "JAX"},
+		"choose groups with -group": {"swap"},
+		"/no/nomad":                 {"-nomad", "/no/nomad"},
+		"at least 128 MiB":          {"-host-memory", "1MiB"},
+		"-span must be positive":    {"-span", "0s"},
+		"choose another with -out":  {"-out", g.Dir + "/python/out"},
+		"error parsing regexp":      {"-skip", "("},
+	} {
+		fail(t, g.command(flags...), complaint)
+	}
+}

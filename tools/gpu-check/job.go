@@ -1,0 +1,130 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+// jobSteps has a tenant fill half of its share and compute, ask for too much, and compute again.
+func jobSteps() []string { return []string{"info", "take=50%", "work", "take=60%", "work"} }
+
+// job is the program that Nomad's tasks and the containers run: job.py, or cuda-probe, whose steps it imitates.
+type job struct {
+	// Interpreter is empty for cuda-probe.
+	Interpreter string `json:"interpreter"`
+	// Directories are those of Python and its packages.
+	Directories []string `json:"directories"`
+	// Files are those outside the directories that the program needs, such as the C library.
+	Files []string          `json:"files"`
+	Env   map[string]string `json:"env"`
+
+	// program is the host's path of the script or the binary.
+	program string
+}
+
+func (b *bench) findJob() (j job, err error) {
+	inventory, err := b.script("inventory.py")
+	if err != nil {
+		return j, err
+	}
+	t, err := b.try(inventory)
+	if err != nil {
+		return j, err
+	}
+	if t.failure != "" {
+		b.useStandIn("cuda-probe", t)
+		j.program = b.host.Tree.Probe()
+		j.Files, err = b.linkedLibraries(j.program)
+		return j, err
+	}
+	b.recordLog("Python's files", t.output)
+	// A library may have printed something first.
+	start := strings.LastIndex("\n"+t.output, "\n{")
+	if err := json.Unmarshal([]byte(t.output[max(start, 0):]), &j); err != nil {
+		return j, fmt.Errorf("read the list of Python's files: %w", err)
+	}
+	command, err := b.script("job.py")
+	if err != nil {
+		return j, err
+	}
+	j.program = command[1]
+	return j, nil
+}
+
+// linkedLibraries asks the dynamic loader, as ldd does.
+func (b *bench) linkedLibraries(binary string) (paths []string, err error) {
+	cmd := exec.Command(binary)
+	cmd.Env = testbed.Environ("LD_TRACE_LOADED_OBJECTS=1")
+	text, err := b.output(cmd)
+	for _, match := range regexp.MustCompile(`(?m)(?:^\s*|=> )(/.*) \(0x`).FindAllStringSubmatch(text, -1) {
+		paths = append(paths, match[1])
+	}
+	return paths, err
+}
+
+// command returns the job's command line, given where its program is.
+func (j job) command(program string, args ...string) []string {
+	if j.Interpreter == "" {
+		return slices.Concat([]string{program}, args)
+	}
+	return slices.Concat([]string{j.Interpreter, program}, args)
+}
+
+// judgeJob checks the output of jobSteps against the tenant's grant. It returns the bytes that the tenant holds.
+func (b *bench) judgeJob(output string, grant api.Grant, shares uint64) (held uint64, err error) {
+	steps, err := expectResults(withoutWait(output), ok, ok, ok, oom, ok)
+	if err != nil {
+		return 0, err
+	}
+	granted := grant.Devices[0].MemoryBytes
+	if want := b.gpu.MemoryBytes * shares / 100; max(granted, want)-min(granted, want) > mib {
+		return 0, fmt.Errorf("its grant has %s, and %d shares are %s", bytesize.Format(granted), shares, bytesize.Format(want))
+	}
+	if seen := uint64(steps[0].Number("total")); seen != granted {
+		return 0, fmt.Errorf("it sees %s, and its grant has %s", bytesize.Format(seen), bytesize.Format(granted))
+	}
+	if steps[2].Number("intact") != 1 || steps[4].Number("intact") != 1 {
+		return 0, errors.New("it computed a wrong result")
+	}
+	return uint64(steps[1].Number("bytes")), nil
+}
+
+func withoutWait(output string) string { return strings.TrimSuffix(output, "wait result=0\n") }
+
+// awaitGrants waits until the hypervisor's grants meet a condition, and records them.
+func (b *bench) awaitGrants(what string, met func([]api.Grant) bool) (grants []api.Grant, err error) {
+	var status api.Status
+	err = testbed.Await(b.ctx, 30*time.Second, func() error {
+		status, err = b.host.Client().Status(b.ctx)
+		if err == nil && !met(status.Grants) {
+			return errors.New("still waiting for " + what)
+		}
+		return err
+	})
+	b.record(what, measurement{"step": "status", "grants": status.Grants, "warnings": status.Warnings})
+	return status.Grants, err
+}
+
+// awaitMeasured waits until the hypervisor finds, in NVML, at least the memory that each tenant says it holds.
+func (b *bench) awaitMeasured(held map[string]uint64) error {
+	_, err := b.awaitGrants("NVML to list each tenant's memory", func(grants []api.Grant) bool {
+		unmeasured := func(g api.Grant) bool { return g.Devices[0].MemoryMeasuredBytes < held[g.ID] }
+		return len(grants) == len(held) && !slices.ContainsFunc(grants, unmeasured)
+	})
+	return err
+}
+
+func (b *bench) awaitReleased() error {
+	_, err := b.awaitGrants("the grants to end", func(grants []api.Grant) bool { return len(grants) == 0 })
+	return err
+}

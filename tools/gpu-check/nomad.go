@@ -1,0 +1,258 @@
+package main
+
+// The nomad group: three jobs with device blocks share the GPU, under a private agent that listens on the loopback.
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+// taskMemoryMB is enough for PyTorch with its CUDA libraries.
+const taskMemoryMB = 8192
+
+type nomadJob struct {
+	name   string
+	shares uint64
+}
+
+func nomadChecks() (all []check) {
+	for _, driver := range []string{"raw_exec", "exec"} {
+		run := func(b *bench) (string, error) { return checkNomadJobs(b, driver) }
+		all = append(all, check{name: "three Nomad jobs with " + driver, run: run, timeout: pythonTimeout})
+	}
+	return all
+}
+
+// cluster is a running agent, and what its tasks need.
+type cluster struct {
+	*bench
+	client *nomad.Client
+	driver string
+	job    job
+	// program is where a task finds the job's program, and volumes are the directories that it mounts.
+	program string
+	volumes []string
+}
+
+func checkNomadJobs(b *bench, driver string) (string, error) {
+	c, err := startCluster(b, driver)
+	if err != nil {
+		return "", err
+	}
+	if err := c.runControl(); err != nil {
+		return "", err
+	}
+	jobs := []nomadJob{{"large", 40}, {"medium", 30}, {"small", 20}}
+	command := c.job.command(c.program, append(jobSteps(), "wait")...)
+	for _, j := range jobs {
+		if err := c.register(j.name, command, testbed.Shares(j.shares)); err != nil {
+			return "", err
+		}
+	}
+	seen, err := c.judgeJobs(jobs)
+	if err != nil {
+		return "", err
+	}
+	for _, j := range jobs {
+		if _, _, err := c.client.Jobs().Deregister(j.name, false, nil); err != nil {
+			return "", err
+		}
+	}
+	detail := fmt.Sprintf("they see %s; each computes, gets out-of-memory beyond its share, is measured by NVML, "+
+		"and frees its grant when stopped", strings.Join(seen, ", "))
+	return detail, b.awaitReleased()
+}
+
+func startCluster(b *bench, driver string) (c *cluster, err error) {
+	if b.nomad == "" {
+		return nil, skipped("give the path of a Nomad binary with -nomad")
+	}
+	if os.Geteuid() != 0 {
+		return nil, skipped("a Nomad client needs root")
+	}
+	c = &cluster{bench: b, driver: driver}
+	if c.job, err = b.findJob(); err != nil {
+		return nil, err
+	}
+	c.program = c.job.program
+	// A virtual machine whose memory grows on demand may report too little for the jobs to be placed.
+	settings := fmt.Sprintf("memory_total_mb = %d\n", 4*taskMemoryMB)
+	if driver == "exec" {
+		chroot, err := c.layOutChroot()
+		if err != nil {
+			return nil, err
+		}
+		settings += chroot
+	}
+	agent := &testbed.Agent{Nomad: b.nomad, Host: b.host, Config: "client {\n" + settings + "}\n"}
+	if c.client, err = agent.API(); err != nil {
+		return nil, err
+	}
+	// The hypervisor starts again, to follow this agent's allocations.
+	b.host.Env = []string{"NOMAD_ADDR=" + c.client.Address()}
+	if err := errors.Join(b.host.Stop(syscall.SIGTERM), b.host.Start(b.ctx)); err != nil {
+		return nil, err
+	}
+	if err := agent.Start(b.ctx); err != nil {
+		b.recordLog("nomad", err.Error())
+		return nil, fmt.Errorf("the Nomad agent did not start: %s", agentErrors(err.Error()))
+	}
+	b.onCleanup(func() error {
+		_ = agent.Stop(syscall.SIGINT) // A development agent ends its tasks, and exits with 1.
+		b.recordLog("nomad", agent.Log())
+		return nil
+	})
+	return c, c.awaitNode()
+}
+
+// agentErrors picks the cause out of the log of an agent that has failed to start.
+func agentErrors(log string) string {
+	for line := range strings.Lines(log) {
+		if strings.Contains(line, "==> Error") {
+			return strings.TrimSpace(line)
+		}
+	}
+	return lastLine(log)
+}
+
+// layOutChroot returns the client's settings for a chroot that has the job and nothing of the driver. The default
+// one would copy all of /usr, and still lack a Python that is installed elsewhere.
+func (c *cluster) layOutChroot() (string, error) {
+	i, err := c.buildImage(c.job)
+	if err != nil {
+		return "", err
+	}
+	c.program, c.volumes = i.program, c.job.Directories
+	entries, err := os.ReadDir(i.dir)
+	var settings strings.Builder
+	settings.WriteString("chroot_env {\n")
+	for _, entry := range entries {
+		fmt.Fprintf(&settings, "%q = %q\n", filepath.Join(i.dir, entry.Name()), "/"+entry.Name())
+	}
+	settings.WriteString("}\n")
+	for n, dir := range c.volumes {
+		fmt.Fprintf(&settings, "host_volume %q {\npath = %q\nread_only = true\n}\n", volumeName(n), dir)
+	}
+	return settings.String(), err
+}
+
+func volumeName(index int) string { return fmt.Sprint("python-", index) }
+
+func (c *cluster) awaitNode() error {
+	return c.await("Nomad's node to have the plugin's shares", func() (bool, error) {
+		node, err := testbed.Node(c.client)
+		if err != nil {
+			return false, nil //nolint:nilerr // the node has yet to register
+		}
+		if driver := node.Drivers[c.driver]; driver != nil && !driver.Healthy {
+			return false, skipf("Nomad's %s driver is unavailable: %s", c.driver, driver.HealthDescription)
+		}
+		if len(node.NodeResources.Devices) == 0 {
+			return false, nil
+		}
+		c.record("node", measurement{"step": "nomad", "version": node.Attributes["nomad.version"],
+			"cgroups": node.Attributes["os.cgroups.version"], "os": node.Attributes["os.name"]})
+		return true, nil
+	})
+}
+
+func (c *cluster) register(name string, command []string, devices ...*nomad.RequestedDevice) error {
+	spec := testbed.Job(name, c.driver, command, devices...)
+	group := spec.TaskGroups[0]
+	task := group.Tasks[0]
+	task.Env, task.Resources.MemoryMB = c.job.Env, new(taskMemoryMB)
+	group.Volumes = map[string]*nomad.VolumeRequest{}
+	for n, dir := range c.volumes {
+		name := volumeName(n)
+		group.Volumes[name] = &nomad.VolumeRequest{Name: name, Type: "host", Source: name, ReadOnly: true}
+		task.VolumeMounts = append(task.VolumeMounts, &nomad.VolumeMount{Volume: &name, Destination: &dir, ReadOnly: new(true)})
+	}
+	_, _, err := c.client.Jobs().Register(spec, nil)
+	return err
+}
+
+// runControl skips the check if this host cannot run even a task that has no device block.
+func (c *cluster) runControl() error {
+	const name = "control"
+	command := "true"
+	if c.driver == "exec" {
+		command = imageControl
+	}
+	if err := c.register(name, []string{command, "unused"}); err != nil {
+		return err
+	}
+	return c.await("a job with no GPU to finish", func() (bool, error) {
+		allocation, err := testbed.Allocation(c.client, name)
+		if err != nil {
+			return false, nil //nolint:nilerr // it has yet to be placed
+		}
+		if allocation.ClientStatus == nomad.AllocClientStatusFailed {
+			return false, skipf("Nomad's %s driver fails here even without a GPU: %s", c.driver, testbed.Events(allocation))
+		}
+		return allocation.ClientStatus == nomad.AllocClientStatusComplete, nil
+	})
+}
+
+// awaitSteps returns a job's output once it has taken all its steps.
+func (c *cluster) awaitSteps(name string) (output string, err error) {
+	var events string
+	err = c.await("its steps", func() (bool, error) {
+		allocation, err := testbed.Allocation(c.client, name)
+		if err != nil {
+			events = err.Error()
+			return false, nil //nolint:nilerr // it has yet to be placed
+		}
+		events = testbed.Events(allocation)
+		output, _ = testbed.Output(c.client, name, "stdout") // There is no log until the task starts.
+		if allocation.ClientTerminalStatus() {
+			return false, errors.New("it is " + allocation.ClientStatus)
+		}
+		return withoutWait(output) != output, nil
+	})
+	stderr, _ := testbed.Output(c.client, name, "stderr")
+	c.recordSteps(name, testbed.ParseSteps(output)...)
+	c.recordLog(name, stderr)
+	if err != nil {
+		return "", fmt.Errorf("job %s: %w (%s) %s", name, err, events, lastLine(stderr))
+	}
+	return output, nil
+}
+
+// judgeJobs returns the memory that each job sees.
+func (c *cluster) judgeJobs(jobs []nomadJob) (seen []string, err error) {
+	outputs := map[string]string{}
+	for _, j := range jobs {
+		if outputs[j.name], err = c.awaitSteps(j.name); err != nil {
+			return nil, err
+		}
+	}
+	grantOf := func(grants []api.Grant, j nomadJob) int {
+		return slices.IndexFunc(grants, func(g api.Grant) bool { return g.Nomad != nil && g.Nomad.Job == j.name })
+	}
+	grants, err := c.awaitGrants("a grant in each job's name", func(grants []api.Grant) bool {
+		return !slices.ContainsFunc(jobs, func(j nomadJob) bool { return grantOf(grants, j) < 0 })
+	})
+	if err != nil {
+		return nil, err
+	}
+	held := map[string]uint64{}
+	for _, j := range jobs {
+		grant := grants[grantOf(grants, j)]
+		if held[grant.ID], err = c.judgeJob(outputs[j.name], grant, j.shares); err != nil {
+			return nil, fmt.Errorf("job %s: %w", j.name, err)
+		}
+		seen = append(seen, bytesize.Format(grant.Devices[0].MemoryBytes))
+	}
+	return seen, c.awaitMeasured(held)
+}
