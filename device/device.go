@@ -21,6 +21,8 @@ type Device struct {
 	Kind string `json:"kind,omitempty"`
 	// MemoryBytes is the usable memory: the total, less what the driver reserves.
 	MemoryBytes uint64 `json:"memory_bytes"`
+	// UnifiedMemory means that the memory is the host's RAM. Such a device is offered only in [LayoutWhole].
+	UnifiedMemory bool `json:"unified_memory,omitempty"`
 	// ContextBytes is about what a process costs before it has allocated anything.
 	ContextBytes      uint64 `json:"-"`
 	DriverVersion     string `json:"driver_version"`
@@ -103,6 +105,8 @@ type Reading struct {
 	EncoderPercent     *int   `json:"encoder_percent,omitempty"`
 	TemperatureCelsius *int   `json:"temperature_celsius,omitempty"`
 	PowerWatts         *int   `json:"power_watts,omitempty"`
+	// Details are read only in [LayoutWhole].
+	Details *Details `json:"details,omitempty"`
 }
 
 // Process is what a driver says of one process on a device.

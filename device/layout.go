@@ -36,7 +36,7 @@ func (s Sharing) Spread(count int) (devices, shares int) {
 
 // FullName is the model, with the profile of a MIG instance. It names a group in [LayoutWhole].
 func (d Device) FullName() string {
-	if d.MIG != nil {
+	if d.MIG != nil && d.MIG.Profile != "" {
 		return d.Model + " MIG " + d.MIG.Profile
 	}
 	return d.Model

@@ -187,6 +187,9 @@ func (p Policy) Offer(d Device) (Offer, error) {
 		if !rule.Matches(d) {
 			continue
 		}
+		if d.UnifiedMemory && !rule.isWhole() {
+			break // [Policy.Warnings] says why
+		}
 		var err error
 		if offer.Sharing, err = rule.Cut(d); err != nil {
 			return offer, fmt.Errorf("%s: %w", rule.Source, err)

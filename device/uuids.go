@@ -40,12 +40,15 @@ func (list UUIDs) Cover(d Device) bool {
 // and so cannot be meant for another host.
 func (list UUIDs) Warnings(devices []Device) (warnings []string) {
 	for _, uuid := range list {
-		if !uuidPattern().MatchString(uuid) && !slices.ContainsFunc(devices, UUIDs{uuid}.Cover) {
+		if !IsUUID(uuid) && !slices.ContainsFunc(devices, UUIDs{uuid}.Cover) {
 			warnings = append(warnings, notUUID(uuid).Error())
 		}
 	}
 	return warnings
 }
+
+// IsUUID reports whether text has the form of a device's UUID.
+func IsUUID(text string) bool { return uuidPattern().MatchString(text) }
 
 // uuidPattern matches NVIDIA's UUIDs, those that drivers before R470 gave to MIG instances, and
 // Ascend's VDie ids.

@@ -31,6 +31,15 @@ func (p Policy) Warnings(devices []Device) []string {
 	for _, warning := range p.Ignored.Warnings(devices) {
 		warnings = append(warnings, "ignored_gpu_ids: "+warning)
 	}
+	for _, d := range devices {
+		if !d.UnifiedMemory || p.Ignored.Cover(d) {
+			continue
+		}
+		if offer, _ := p.Offer(d); !offer.Whole {
+			warnings = append(warnings, fmt.Sprintf(
+				"%s uses the host's memory, and cannot be divided; offer it with a rule that has `layout: whole`", d))
+		}
+	}
 	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.unreachableRules(devices), p.catalogWarnings(devices))
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("%d more settings have no effect", more))

@@ -9,12 +9,14 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
 )
 
 const (
 	// Nomad itself takes 5 to 10 s to pass a change on.
 	fingerprintPeriod = time.Second
+	minPeriod         = 100 * time.Millisecond
 	// The node's registration waits for the first fingerprint.
 	fingerprintTimeout = 3 * time.Second
 
@@ -29,13 +31,16 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_Fingerpr
 	var sent *wire.Inventory
 	var absentSince time.Time
 	withheld := map[string]bool{}
-	for live := true; live; live = pause(stream.Context(), fingerprintPeriod) {
+	for live := true; live; live = pause(stream.Context(), p.settings.Load().period) {
 		settings := p.settings.Load()
 		ctx, cancel := context.WithTimeout(stream.Context(), fingerprintTimeout)
 		current, err := settings.hypervisor.Devices(ctx)
 		cancel()
 		switch {
 		case err == nil:
+			if len(devices) == 0 {
+				p.warnOfIgnored(settings.hypervisor.ignored, current)
+			}
 			devices, absentSince = current, time.Time{}
 		case absentSince.IsZero():
 			absentSince = time.Now()
@@ -55,6 +60,20 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_Fingerpr
 		}
 	}
 	return nil
+}
+
+// warnOfIgnored logs the entries of ignored_gpu_ids that can name no device.
+func (p *Plugin) warnOfIgnored(ignored device.UUIDs, listed []api.Device) {
+	if len(listed) == 0 {
+		return
+	}
+	devices := make([]device.Device, len(listed))
+	for i, d := range listed {
+		devices[i] = d.Device
+	}
+	for _, warning := range ignored.Warnings(devices) {
+		p.log.Warn("ignored_gpu_ids: " + warning)
+	}
 }
 
 // withhold picks the share IDs to show as unavailable, so that Nomad sees just as many free shares

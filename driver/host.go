@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
@@ -11,15 +12,23 @@ import (
 type host struct {
 	client  *api.Client
 	ignored device.UUIDs
+	// disabled makes it a host with no devices, whose hypervisor is never contacted.
+	disabled bool
 }
 
 func (h host) Devices(ctx context.Context) ([]api.Device, error) {
+	if h.disabled {
+		return nil, nil
+	}
 	devices, err := h.client.Devices(ctx)
 	h.hide(devices)
 	return devices, err
 }
 
 func (h host) Status(ctx context.Context) (api.Status, error) {
+	if h.disabled {
+		return api.Status{}, nil
+	}
 	status, err := h.client.Status(ctx)
 	h.hide(status.Devices)
 	return status, err
@@ -27,6 +36,9 @@ func (h host) Status(ctx context.Context) (api.Status, error) {
 
 // Reserve keeps a pool's grant off those devices.
 func (h host) Reserve(ctx context.Context, request api.Request) (api.Reservation, error) {
+	if h.disabled {
+		return api.Reservation{}, errors.New("the plugin's block in the Nomad client's config has enabled = false")
+	}
 	if len(h.ignored) > 0 {
 		devices, err := h.client.Devices(ctx)
 		if err != nil {

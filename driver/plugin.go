@@ -40,12 +40,15 @@ type settings struct {
 	hypervisor host
 	// patience is how long the hypervisor may be away before Nomad is told.
 	patience time.Duration
+	// period is the time between fingerprints.
+	period time.Duration
 }
 
 // New returns a plugin with the default settings.
 func New(version string, log hclog.Logger) *Plugin {
 	p := &Plugin{version: version, log: log}
-	p.settings.Store(&settings{hypervisor: host{client: api.NewClient(api.Socket())}, patience: defaultPatience})
+	hypervisor := host{client: api.NewClient(api.Socket())}
+	p.settings.Store(&settings{hypervisor: hypervisor, patience: defaultPatience, period: fingerprintPeriod})
 	return p
 }
 
@@ -57,7 +60,11 @@ func (p *Plugin) PluginInfo(context.Context, *emptypb.Empty) (*wire.Info, error)
 // ConfigSchema lists the attributes of the plugin's config block.
 func (*Plugin) ConfigSchema(context.Context, *emptypb.Empty) (*wire.Schema, error) {
 	attributes := map[string]*wire.Spec{}
-	for name, kind := range map[string]string{"socket": "string", "hypervisor_timeout": "string", "ignored_gpu_ids": "list(string)"} {
+	for name, kind := range map[string]string{
+		"socket": "string", "hypervisor_timeout": "string",
+		// These are the options of nomad-device-nvidia.
+		"enabled": "bool", "ignored_gpu_ids": "list(string)", "fingerprint_period": "string",
+	} {
 		attributes[name] = &wire.Spec{Kind: &wire.Spec_Attribute_{Attribute: &wire.Spec_Attribute{Name: name, Type: kind}}}
 	}
 	return &wire.Schema{Spec: &wire.Spec{Kind: &wire.Spec_Object_{Object: &wire.Spec_Object{Attributes: attributes}}}}, nil
@@ -69,6 +76,8 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 		Socket  string       `msgpack:"socket"`
 		Timeout string       `msgpack:"hypervisor_timeout"`
 		Ignored device.UUIDs `msgpack:"ignored_gpu_ids"`
+		Enabled *bool        `msgpack:"enabled"`
+		Period  string       `msgpack:"fingerprint_period"`
 	}
 	if data := config.GetMsgpack(); len(data) > 0 {
 		if err := msgpack.Unmarshal(data, &block); err != nil {
@@ -85,7 +94,21 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 	if err != nil || patience <= 0 {
 		return nil, status.Errorf(codes.InvalidArgument, `hypervisor_timeout is %q, but must be a duration such as "30s"`, block.Timeout)
 	}
-	p.settings.Store(&settings{hypervisor: host{api.NewClient(cmp.Or(block.Socket, api.Socket())), block.Ignored}, patience: patience})
+	period, err := time.ParseDuration(cmp.Or(block.Period, fingerprintPeriod.String()))
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument,
+			`fingerprint_period is %.40q, but must be a duration such as "1m"`, block.Period)
+	}
+	p.settings.Store(&settings{
+		hypervisor: host{
+			client:   api.NewClient(cmp.Or(block.Socket, api.Socket())),
+			ignored:  block.Ignored,
+			disabled: block.Enabled != nil && !*block.Enabled,
+		},
+		patience: patience,
+		// A longer period would have Nomad place tasks on devices that have failed or been taken since.
+		period: min(max(period, minPeriod), fingerprintPeriod),
+	})
 	return &emptypb.Empty{}, nil
 }
 

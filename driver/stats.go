@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -40,7 +41,9 @@ func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_Stat
 func report(status api.Status, now time.Time) *wire.StatsReport {
 	entry := func(values map[string]*wire.Stat) *wire.InstanceStats {
 		return &wire.InstanceStats{
-			Summary: values["Memory used"], Details: &wire.InstanceStats_Details{Values: values}, Time: timestamppb.New(now),
+			Summary: cmp.Or(values[memoryState], values["Memory used"]),
+			Details: &wire.InstanceStats_Details{Values: values},
+			Time:    timestamppb.New(now),
 		}
 	}
 	result := &wire.StatsReport{}
@@ -96,6 +99,9 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 		if figure.value != nil {
 			values[name] = &wire.Stat{Integer: wrapperspb.Int64(int64(*figure.value)), Unit: figure.unit}
 		}
+	}
+	if d.Whole {
+		maps.Copy(values, wholeStats(d))
 	}
 	return values
 }

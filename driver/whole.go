@@ -1,12 +1,18 @@
 package driver
 
 import (
+	"cmp"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
 )
 
-// wholeGroup lists undivided devices as nomad-device-nvidia does, so that jobs written for it run.
+// wholeGroup lists undivided devices as nomad-device-nvidia does, so that jobs written for it run. As
+// there, the instances are sorted by UUID and the first gives the group its attributes.
 func wholeGroup(g group) *wire.Group {
+	g = slices.SortedFunc(slices.Values(g), func(a, b api.Device) int { return cmp.Compare(a.UUID, b.UUID) })
 	result, offered := &wire.Group{}, 0
 	result.Vendor, result.Type, result.Name = groupName(g[0])
 	held, _ := g.account()
@@ -24,22 +30,39 @@ func wholeGroup(g group) *wire.Group {
 	return result
 }
 
-// wholeAttributes have that plugin's names, units and forms. Where it gives the power and the clocks
-// of the moment, these are the card's highest.
+// laneRates are the MB/s that nomad-device-nvidia counts for a lane of each PCIe generation. They are
+// below the real rates of generations 5 and 6, but constraints in existing jobs were written against them.
+var laneRates = map[int]int{3: 1024, 4: 2048, 5: 3072, 6: 4096}
+
+// wholeAttributes have that plugin's names, types and units. Where it gives the power draw and the
+// clocks of the moment, these are the GPU's maximum.
 func wholeAttributes(d device.Device, offered int) map[string]*wire.GroupAttribute {
-	r, digit := d.Ratings, map[bool]string{false: "0", true: "1"}
-	laneRate := map[int]int{3: 1024, 4: 2048, 5: 3072, 6: 4096}[r.PCIeGeneration]
-	return map[string]*wire.GroupAttribute{
+	r := d.Ratings
+	attributes := map[string]*wire.GroupAttribute{
 		"memory":           integer(mebibytes(r.TotalMemoryBytes), "MiB"),
-		"bar1":             integer(mebibytes(r.BAR1Bytes), "MiB"),
 		"power":            integer(int64(r.PowerWatts), "W"),
 		"cores_clock":      integer(int64(r.CoreClockMHz), "MHz"),
-		"memory_clock":     integer(int64(r.MemoryClockMHz), "MHz"),
-		"pci_bandwidth":    integer(int64(laneRate*r.PCIeLanes), "MB/s"),
-		"display_state":    text(digit[r.Display]),
-		"persistence_mode": text(digit[r.Persistent]),
+		"pci_bandwidth":    integer(int64(laneRates[r.PCIeGeneration]*r.PCIeLanes), "MB/s"),
+		"display_state":    enableState(r.Display),
+		"persistence_mode": enableState(r.Persistent),
 		"driver_version":   text(d.DriverVersion),
 		"layout":           text(device.LayoutWhole),
 		"offered_shares":   integer(int64(offered), ""),
 	}
+	// A GPU with unified memory has neither of these.
+	if r.BAR1Bytes > 0 {
+		attributes["bar1"] = integer(mebibytes(r.BAR1Bytes), "MiB")
+	}
+	if r.MemoryClockMHz > 0 {
+		attributes["memory_clock"] = integer(int64(r.MemoryClockMHz), "MHz")
+	}
+	return attributes
+}
+
+// enableState is NVML's nvmlEnableState_t as a string.
+func enableState(enabled bool) *wire.GroupAttribute {
+	if enabled {
+		return text("1")
+	}
+	return text("0")
 }

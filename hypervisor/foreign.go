@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -58,7 +59,24 @@ func promised(grants []ledger.Grant, found map[string]findings) map[string]devic
 	return sums
 }
 
-// foreignWarnings tell of strangers on the devices that are shared.
+// obstacles returns the findings as they bear on a request. A device in the whole layout is handed out
+// as it is, with no promise of an amount of memory, so unmanaged processes such as a desktop do not
+// keep it from a request for its share. They do count against a request for memory.
+func obstacles(found map[string]findings, entries []monitor.Entry, r api.Request) map[string]findings {
+	if r.MemoryBytes > 0 || !slices.ContainsFunc(entries, func(e monitor.Entry) bool { return e.Whole }) {
+		return found
+	}
+	found = maps.Clone(found)
+	for _, entry := range entries {
+		if f, ok := found[entry.UUID]; ok && entry.Whole {
+			f.foreign = foreign.Memory{}
+			found[entry.UUID] = f
+		}
+	}
+	return found
+}
+
+// foreignWarnings tell of unmanaged processes on the devices that are shared.
 func foreignWarnings(entries []monitor.Entry, grants []ledger.Grant, found map[string]findings) (warnings []string) {
 	granted := ledger.Granted(grants)
 	for _, entry := range entries {
@@ -75,7 +93,9 @@ func foreignWarnings(entries []monitor.Entry, grants []ledger.Grant, found map[s
 		if slices.Sort(pids); len(pids) > 0 {
 			who += " (" + describePIDs(pids) + ")"
 		}
-		if bytes+granted[entry.UUID].MemoryBytes > entry.MemoryBytes {
+		if entry.Whole {
+			outcome = "so a task that gets the whole GPU has that much less"
+		} else if bytes+granted[entry.UUID].MemoryBytes > entry.MemoryBytes {
 			outcome = "so its tenants may run out of memory within their limits; stop them, or leave the card to them with ignored_gpu_ids"
 		}
 		warnings = append(warnings, fmt.Sprintf("%s hold %s of %s, %s", who, bytesize.Format(bytes), entry.Device, outcome))

@@ -129,10 +129,11 @@ func (h *Hypervisor) admit(ctx context.Context, grant *ledger.Grant, r api.Reque
 		return nil, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
 	}
 	entries := withinReach(h.devices.Entries(), r.Container)
-	sums, lingering := taken(h.ledger.Grants(), h.found)
+	found := obstacles(h.found, entries, r)
+	sums, lingering := taken(h.ledger.Grants(), found)
 	chosen, why, err := h.place(ctx, r, candidates(entries, sums))
 	if errors.Is(err, api.ErrNoRoom) && lingering && grant.Nomad != nil {
-		chosen, why, err = h.place(ctx, r, candidates(entries, promised(h.ledger.Grants(), h.found)))
+		chosen, why, err = h.place(ctx, r, candidates(entries, promised(h.ledger.Grants(), found)))
 		if err == nil && time.Now().Before(patience) {
 			err = errDraining
 		}

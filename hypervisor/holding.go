@@ -71,6 +71,10 @@ func (c candidate) holding(r api.Request) ledger.Holding {
 		Amount: amount, ComputeLimit: limitOf(r.ComputeLimitPercent),
 		ContextBytes: c.ContextBytes, Whole: c.IsWhole(amount.MemoryBytes),
 	}
+	// An undivided MIG compute instance is not limited either, though it shares its memory with others.
+	if c.Whole && amount.MemoryBytes >= c.MemoryBytes {
+		holding.Whole = true
+	}
 	if c.Slicing != nil {
 		size, _ := c.size(r) // it fits
 		holding.Size, holding.Whole, holding.AskedBytes = &size, true, r.MemoryBytes

@@ -168,7 +168,9 @@ func (all deviceList) decide(ctx context.Context, r api.Request, scorer schedule
 		request.Filters = request.Filters.With(all.filter("no-use", func(c candidate) bool { return !c.isAmong(r.NoUse) }))
 	}
 	request.Filters = request.Filters.With(deviceList(allowed).filter("hardware rules", func(c candidate) bool {
-		return request.Count == 1 || c.MIG == nil // a CUDA process that can see a MIG instance can use no other device
+		// A CUDA process that can see a MIG instance can use no other device. A task that has been given
+		// whole instances by name starts a process for each, as it would under nomad-device-nvidia.
+		return request.Count == 1 || c.MIG == nil || c.Whole && len(r.Use) > 0 && r.MemoryBytes == 0
 	}))
 
 	cluster, err := all.cluster(scorer)
@@ -177,8 +179,14 @@ func (all deviceList) decide(ctx context.Context, r api.Request, scorer schedule
 	}
 	decision, err := cluster.Decide(ctx, request)
 	switch {
-	case err != nil || decision.Placement != nil:
+	case err != nil:
 		return decision, err
+	case decision.Placement != nil:
+		if err := all.checkNames(r.Selector); err != nil {
+			decision.Placement = nil
+			return decision, err
+		}
+		return decision, nil
 	case len(selected) == 0 && len(all) > 0:
 		return decision, noneSelected(r.Selector, all)
 	default:
@@ -227,7 +235,7 @@ func (h *Hypervisor) explain(ctx context.Context, r api.Request) (answer api.Exp
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	entries := withinReach(h.devices.Entries(), r.Container)
-	sums, _ := taken(h.ledger.Grants(), h.found)
+	sums, _ := taken(h.ledger.Grants(), obstacles(h.found, entries, r))
 	all := deviceList(candidates(entries, sums))
 	if r, err = all.resolveShares(r); err != nil {
 		return answer, err

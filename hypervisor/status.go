@@ -128,10 +128,11 @@ func describeDevices(entries []monitor.Entry, grants []ledger.Grant, found map[s
 	}
 	devices := make([]api.Device, len(entries))
 	sums, _ := taken(grants, found)
+	byShares, _ := taken(grants, obstacles(found, entries, api.Request{Shares: 1}))
 	for i, c := range candidates(entries, sums) {
 		devices[i] = api.Device{
 			Offer:              c.Offer,
-			FreeShares:         c.SharesIn(c.free),
+			FreeShares:         c.SharesIn(c.Capacity().Minus(byShares[c.UUID])),
 			FreeMemoryBytes:    c.free.MemoryBytes,
 			FreeComputePercent: c.free.ComputePercent(),
 			NomadShareIDs:      held[c.UUID],

@@ -78,6 +78,9 @@ func (v *Vendor) discoverCard(lib nvml.Interface, card device.Device) ([]device.
 	if card.MemoryBytes, _, result = memoryOf(lib, handle); result != nvml.SUCCESS {
 		return nil, fmt.Errorf("read its memory: %w", result)
 	}
+	if hasUnifiedMemory(handle) {
+		card.UnifiedMemory, card.Ratings.TotalMemoryBytes = true, card.MemoryBytes
+	}
 	return []device.Device{card}, unwatched
 }
 

@@ -125,6 +125,9 @@ func memoryOf(lib nvml.Interface, handle nvml.Device) (usable, used uint64, resu
 	}
 	// An older driver does not say what it reserves.
 	memory, result := handle.GetMemoryInfo()
+	if result == nvml.ERROR_NOT_SUPPORTED {
+		return hostMemory()
+	}
 	return memory.Total, memory.Used, result
 }
 

@@ -714,6 +714,7 @@ type Stat struct {
 	OutOf         *wrapperspb.Int64Value  `protobuf:"bytes,4,opt,name=out_of,json=outOf,proto3" json:"out_of,omitempty"`
 	Text          *wrapperspb.StringValue `protobuf:"bytes,5,opt,name=text,proto3" json:"text,omitempty"`
 	Unit          string                  `protobuf:"bytes,7,opt,name=unit,proto3" json:"unit,omitempty"`
+	Description   string                  `protobuf:"bytes,8,opt,name=description,proto3" json:"description,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -779,6 +780,13 @@ func (x *Stat) GetText() *wrapperspb.StringValue {
 func (x *Stat) GetUnit() string {
 	if x != nil {
 		return x.Unit
+	}
+	return ""
+}
+
+func (x *Stat) GetDescription() string {
+	if x != nil {
+		return x.Description
 	}
 	return ""
 }
@@ -1065,13 +1073,14 @@ const file_device_proto_rawDesc = "" +
 	"\x06values\x18\x02 \x03(\v2A.hashicorp.nomad.plugins.device.InstanceStats.Details.ValuesEntryR\x06values\x1a_\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12:\n" +
-	"\x05value\x18\x02 \x01(\v2$.hashicorp.nomad.plugins.device.StatR\x05value:\x028\x01\"\xe9\x01\n" +
+	"\x05value\x18\x02 \x01(\v2$.hashicorp.nomad.plugins.device.StatR\x05value:\x028\x01\"\x8b\x02\n" +
 	"\x04Stat\x120\n" +
 	"\x04real\x18\x01 \x01(\v2\x1c.google.protobuf.DoubleValueR\x04real\x125\n" +
 	"\ainteger\x18\x03 \x01(\v2\x1b.google.protobuf.Int64ValueR\ainteger\x122\n" +
 	"\x06out_of\x18\x04 \x01(\v2\x1b.google.protobuf.Int64ValueR\x05outOf\x120\n" +
 	"\x04text\x18\x05 \x01(\v2\x1c.google.protobuf.StringValueR\x04text\x12\x12\n" +
-	"\x04unit\x18\a \x01(\tR\x04unit2\xb4\x02\n" +
+	"\x04unit\x18\a \x01(\tR\x04unit\x12 \n" +
+	"\vdescription\x18\b \x01(\tR\vdescription2\xb4\x02\n" +
 	"\fDevicePlugin\x12R\n" +
 	"\vFingerprint\x12\x16.google.protobuf.Empty\x1a).hashicorp.nomad.plugins.device.Inventory0\x01\x12j\n" +
 	"\aReserve\x12..hashicorp.nomad.plugins.device.ReserveRequest\x1a/.hashicorp.nomad.plugins.device.ReserveResponse\x12d\n" +

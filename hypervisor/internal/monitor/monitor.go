@@ -81,7 +81,11 @@ func (m *Monitor) Probe(ctx context.Context) {
 	for _, entry := range m.Entries() {
 		probes.Go(func() {
 			reading, err := deadline.Within(ctx, &m.calls, "probe "+entry.UUID, probeLimit, func() (device.Reading, error) {
-				return entry.vendor.Probe(entry.Device)
+				reading, err := entry.vendor.Probe(entry.Device)
+				if vendor, ok := entry.vendor.(device.Detailer); ok && entry.Whole && err == nil {
+					reading.Details = vendor.Details(entry.Device)
+				}
+				return reading, err
 			})
 			if ctx.Err() == nil {
 				m.record(entry.UUID, reading, err)
