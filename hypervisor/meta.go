@@ -29,6 +29,9 @@ func withTask(grant ledger.Grant, task nomadview.Task, meta nomadview.Meta, ceil
 		return grant
 	}
 
+	if meta.Misspelled != "" {
+		warn("meta %q is ignored; the keys are %s and %s", meta.Misspelled, nomadview.ComputeLimitKey, nomadview.QoSKey)
+	}
 	limit, err := device.ParsePercent(meta.ComputeLimit)
 	if err != nil && meta.ComputeLimit != "" {
 		warn("meta %s is ignored, and the task has no limit: %v", nomadview.ComputeLimitKey, err)

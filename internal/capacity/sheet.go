@@ -140,6 +140,8 @@ func readSheet(path string, l layout, each func(*row)) error {
 			r.fail("the list passes the limit of %d cells; remove the columns that are not read", maxCells)
 		case filled == 0 || r.repeatsHeader(l):
 			continue
+		case filled == 1 && strings.HasPrefix(r.cells[0], "```"):
+			r.fail("the line is a Markdown code fence; remove it")
 		case filled > head.width:
 			r.fail("the row has %d cells and the header %d; quote a cell that contains %q", filled, head.width, head.separator)
 		case rows >= maxRows:

@@ -78,6 +78,9 @@ func (c Config) Policy() (device.Policy, error) {
 		return policy, nil
 	}
 	err := yamlfile.Load(c.GPUInfoConfig, &policy.Catalog)
+	if err == nil && len(policy.Catalog) == 0 {
+		policy.Notices = append(policy.Notices, device.Notice{Text: c.GPUInfoConfig + ": the catalogue has no entries"})
+	}
 	return policy, err
 }
 

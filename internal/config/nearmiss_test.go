@@ -80,6 +80,7 @@ func TestNearMissesThatAreWarnedOf(t *testing.T) {
 	rule := func(selector string) string { return "deviceSharing: [{sharesPerGpu: 7, " + selector + "}]" }
 	for text, want := range map[string]string{
 		"nvidia: {deviceSplitCount: 10}":                              "config.yaml:1: HAMi's nvidia section is ignored",
+		"gpuInfoConfig: " + write(t, ""):                              "has no entries",
 		"nomad: {tokenFile: token}":                                   "no effect without an address",
 		"ignored_gpu_ids: " + t4.UUID[:len(t4.UUID)-1]:                "is not a UUID",
 		rule("uuid: 0"):                                               `config.yaml:1: uuid "0" is not a UUID`,

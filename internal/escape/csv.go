@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"io"
 	"strings"
+	"unicode"
 )
 
 // formulaStarts are the characters with which a cell becomes a formula. East Asian versions of Excel
@@ -26,18 +27,20 @@ func WriteCSV(w io.Writer, rows [][]string) error {
 	return out.Flush()
 }
 
+func isPadding(r rune) bool { return unicode.IsSpace(r) || r == '"' }
+
 // cell quotes more than encoding/csv would. Where the list separator is a semicolon, a spreadsheet
 // starts a new cell at each one, even between the quotes of a later column. So the text after a
 // semicolon is guarded like the start of a cell.
 func cell(text string) string {
 	parts := strings.Split(Line(text), ";")
 	for i, part := range parts {
-		if strings.IndexAny(strings.TrimLeft(part, ` "`), formulaStarts) == 0 {
+		if strings.IndexAny(strings.TrimLeftFunc(part, isPadding), formulaStarts) == 0 {
 			parts[i] = "'" + part
 		}
 	}
 	text = strings.Join(parts, ";")
-	if strings.ContainsAny(text, `,;" `) {
+	if strings.ContainsAny(text, `,;"`) || text != strings.TrimSpace(text) {
 		return `"` + strings.ReplaceAll(text, `"`, `""`) + `"`
 	}
 	return text

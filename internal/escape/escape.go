@@ -23,8 +23,13 @@ func Lines(text string) string {
 	return except(text, "\n\t")
 }
 
+// isInert includes the joiners, without which Persian, Indic scripts and emoji are misspelled.
+func isInert(r rune) bool {
+	return strconv.IsGraphic(r) || r == '\u200c' || r == '\u200d'
+}
+
 func except(text, kept string) string {
-	needsEscape := func(r rune) bool { return !strconv.IsPrint(r) && !strings.ContainsRune(kept, r) }
+	needsEscape := func(r rune) bool { return !isInert(r) && !strings.ContainsRune(kept, r) }
 	if utf8.ValidString(text) && !strings.ContainsFunc(text, needsEscape) {
 		return text
 	}
@@ -42,7 +47,7 @@ func except(text, kept string) string {
 // JSON rewrites the unprintable characters that encoding/json leaves in strings as \u escapes. The
 // result decodes to the same value.
 func JSON(encoded []byte) []byte {
-	needsEscape := func(r rune) bool { return r > '~' && !strconv.IsPrint(r) }
+	needsEscape := func(r rune) bool { return r > '~' && !isInert(r) }
 	if !bytes.ContainsFunc(encoded, needsEscape) {
 		return encoded
 	}

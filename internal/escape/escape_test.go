@@ -7,19 +7,22 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/prorata-gpu/prorata/internal/escape"
 )
 
 func hasUnprintable(text string) bool {
-	return !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) })
+	return !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool {
+		return !strconv.IsGraphic(r) && !unicode.Is(unicode.Join_Control, r)
+	})
 }
 
 func FuzzEveryOutputIsInert(f *testing.F) {
 	for _, name := range []string{
 		"a\x1b[2J\x7f", "a\u009b2J", "a\u202eb\u2066", "a\U000e0041", "a\x9b", "a\\\u009b", "\t=1\r\n",
-		"x;=1+1", `x;"@a`, " -1", "＝1", "träin 学习",
+		"x;=1+1", `x;"@a`, " -1", "＝1", "träin 学习", "👨\u200d🔬", "\u00a0=1",
 	} {
 		f.Add(name)
 	}

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/nearmiss"
 )
 
 // The keys of a task's meta that the hypervisor reads.
@@ -18,6 +20,8 @@ type Meta struct {
 	QoS          string `json:"qos,omitempty"`
 	// Labels are the keys by which usage is recorded. [Meta.Keeping] chooses them.
 	Labels map[string]string `json:"labels,omitempty"`
+	// Misspelled is a key that looks like one of the two above, and is not.
+	Misspelled string `json:"misspelled,omitempty"`
 	// Unread means that the listing did not have the task's definition.
 	Unread bool `json:"unread,omitempty"`
 
@@ -47,11 +51,29 @@ func metaOf(allocation *nomad.Allocation, taskName string) Meta {
 		for _, task := range group.Tasks {
 			if group.Name != nil && *group.Name == allocation.TaskGroup && task.Name == taskName {
 				layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
-				return Meta{ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey), layers: layers}
+				return Meta{
+					ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey),
+					Misspelled: misspelled(layers), layers: layers,
+				}
 			}
 		}
 	}
 	return Meta{Unread: true}
+}
+
+// misspelled returns the same key whatever order the maps give theirs in.
+func misspelled(layers []map[string]string) (first string) {
+	for _, layer := range layers {
+		for key := range layer {
+			if key == ComputeLimitKey || key == QoSKey || first != "" && key > first {
+				continue
+			}
+			if _, found := nearmiss.Find(key, ComputeLimitKey, QoSKey, "prorata_compute", "prorata_limit"); found {
+				first = key
+			}
+		}
+	}
+	return first
 }
 
 func setting(layers []map[string]string, key string) string {

@@ -70,6 +70,9 @@ func Request(id string, spec *specs.Spec) (*api.Request, error) {
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
 		// A key in another letter case is a slip, and must not pass for someone else's.
 		if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) {
+			if err := checkPrefix(key); err != nil {
+				return nil, err
+			}
 			continue
 		}
 		asked = true

@@ -9,6 +9,7 @@ import (
 	"os"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -61,6 +62,12 @@ func Read(path string, maxBytes int) ([]byte, error) {
 // NewReader decodes a stream as [Read] decodes a file. The caller limits its size and checks its text.
 func NewReader(r io.Reader) io.Reader {
 	return transform.NewReader(r, decoder())
+}
+
+// NewCheckedReader is [NewReader] for a caller that cannot check the text: it fails at a byte that is
+// not UTF-8, which a JSON decoder would silently replace.
+func NewCheckedReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, transform.Chain(decoder(), encoding.UTF8Validator))
 }
 
 // ErrEncoding is the cause for bytes that are not text.

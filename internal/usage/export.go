@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/text/encoding"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/textfile"
@@ -47,7 +50,7 @@ func Read(path string) ([]api.Record, error) {
 	if info, err := file.Stat(); err == nil && info.Size() > maxExportBytes {
 		return nil, textfile.TooLarge(path, maxExportBytes)
 	}
-	reader := exportReader{window: &window{source: textfile.NewReader(file)}}
+	reader := exportReader{window: &window{source: textfile.NewCheckedReader(file)}}
 	reader.decoder = json.NewDecoder(reader.window)
 	if err := reader.readAll(); err != nil {
 		return nil, fmt.Errorf("%s is not what `prorata usage --export` writes: %w", path, err)
@@ -70,6 +73,9 @@ func (w *window) Read(buffer []byte) (int, error) {
 	}
 	n, err := w.source.Read(buffer[:min(int64(len(buffer)), w.end-w.read)])
 	w.read += int64(n)
+	if errors.Is(err, encoding.ErrInvalidUTF8) {
+		err = textfile.ErrEncoding
+	}
 	return n, err
 }
 
@@ -118,7 +124,7 @@ func (e *exportReader) readExport() error {
 		}
 		switch key, _ := token.(string); {
 		case strings.EqualFold(key, "version") && version == 0:
-			err = e.decoder.Decode(&version)
+			err = explainType(e.decoder.Decode(&version), key)
 			if err == nil {
 				err = checkVersion(version)
 			}
@@ -145,6 +151,16 @@ func (e *exportReader) readExport() error {
 	return checkVersion(version)
 }
 
+// explainType rewords the decoder's error for a value of the wrong type, which names Go's types.
+func explainType(err error, what string) error {
+	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err
+	}
+	key := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:]
+	return fmt.Errorf("%s cannot be a JSON %.40s", cmp.Or(key, what), wrong.Value)
+}
+
 func checkVersion(version int) error {
 	if version != exportVersion {
 		return fmt.Errorf("its version is %d, and not %d", version, exportVersion)
@@ -164,7 +180,7 @@ func (e *exportReader) readRecords() error {
 		e.advance()
 		record := unsetRecord()
 		if err := e.decoder.Decode(&record); err != nil {
-			return fmt.Errorf("record %d: %w", len(e.records)+1, err)
+			return fmt.Errorf("record %d: %w", len(e.records)+1, explainType(err, "a record"))
 		}
 		if err := checkRecord(record, len(e.records)+1); err != nil {
 			return err

@@ -152,6 +152,9 @@ func (s *source) syntaxError(text []byte, linesBefore int, err error) error {
 	if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && !strings.ContainsAny(lines[0], "{[") {
 		return fmt.Errorf("%s: the line is indented with a tab, which YAML forbids; use spaces", position)
 	}
+	if strings.HasPrefix(strings.TrimSpace(line), "```") {
+		return fmt.Errorf("%s: the line is a Markdown code fence; remove it", position)
+	}
 	cause := fmt.Sprintf("%.200s", problem.Message)
 	if start := problem.ContextMark.Line; start > 0 && start != number {
 		cause += fmt.Sprintf(" (%s that starts on line %d)", problem.ContextMsg, linesBefore+start)
