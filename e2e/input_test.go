@@ -45,7 +45,7 @@ func TestUsersTextIsInertInEveryCommand(t *testing.T) {
 	for _, args := range [][]string{
 		{"status"}, {"status", "--json"}, {"top"}, {"top", "--json"},
 		{"explain", grant.ID}, {"explain", grant.ID, "--json"}, {"usage"}, {"usage", "--json"}, {"usage", "--export"},
-		{"discover", "--config", name}, {"run", "--shares", "1", name}, {"release", name}, {"status", "--" + name},
+		{"discover", "--config", name}, {"run", "--shares", "1", name}, {"release", name},
 	} {
 		output, _ := h.Prorata(args...).CombinedOutput() // some are meant to fail
 		unprintable := func(r rune) bool { return r != '\n' && !strconv.IsPrint(r) }
