@@ -8,7 +8,7 @@ BUILD ?= build
 BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
-.PHONY: build native go-programs dev-programs test soak fuzz lint bench demo gpu-check fmt proto clean
+.PHONY: build native go-programs dev-programs test test-vm soak fuzz lint bench demo gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -89,6 +89,11 @@ test: build dev-programs
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 40m -parallel 4 ./...
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e
 
+# STEPS may be a pattern of the steps to run. With HOLD=1 the machine stays up afterwards.
+test-vm: dist
+	cd e2e/vm && PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_TEST_DIST=$(abspath $(DIST)) \
+		$(GO) test -tags vm -v -timeout 0 -run '^TestVM$$/$(if $(STEPS),^($(STEPS))$$)' $(if $(HOLD),-vm.hold)
+
 SOAK ?= 10m
 SEED ?= 0
 
@@ -114,7 +119,7 @@ bench: build
 C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 
 lint:
-	$(GO) vet ./...
+	$(GO) vet -tags vm ./...
 	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint run ./... && clang-format --dry-run --Werror $(C_FILES)
 
 fmt:
