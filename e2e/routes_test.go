@@ -152,8 +152,16 @@ func TestAScriptThatSetsLDPreloadKeepsItsShare(t *testing.T) {
 	}{
 		`export LD_PRELOAD=libm.so.6; "$0" devices info`:       {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
 		`env LD_PRELOAD=libm.so.6 "$0" devices info`:           {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
-		`unset LD_PRELOAD; "$0" devices info`:                  {h100Bytes, bare(devices[1].UUID, devices[2].UUID)},
-		`LD_PRELOAD= CUDA_VISIBLE_DEVICES=1 "$0" devices info`: {h100Bytes, bare(devices[2].UUID)},
+		`unset LD_PRELOAD; "$0" devices info`:                  {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
+		`LD_PRELOAD= CUDA_VISIBLE_DEVICES=1 "$0" devices info`: {4 * GiB, bare(devices[2].UUID)},
+
+		`export LD_PRELOAD="$(ls /no/allocator.so.* 2>/dev/null)"; "$0" devices info`:        {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
+		`LD_PRELOAD=" " "$0" devices info`:                                                   {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
+		`LD_PRELOAD=$LD_PRELOAD.old "$0" devices info`:                                       {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
+		`unset LD_PRELOAD PRORATA_DEVICES; sh -c '"$0" devices info' "$0"`:                   {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
+		`env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" CUDA_VISIBLE_DEVICES=0 "$0" devices info`: {4 * GiB, bare(devices[1].UUID)},
+		`env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" LD_PRELOAD=libm.so.6 "$0" devices info`:   {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
+		`LD_PRELOAD= env $(seq -f V%g=1 5000) LD_PRELOAD= "$0" devices info`:                 {4 * GiB, bare(devices[1].UUID, devices[2].UUID)},
 	} {
 		for _, shell := range []string{"sh", "bash"} {
 			steps := testbed.ParseSteps(succeed(t, under(grant, needProgram(t, shell), "-c", script, h.Tree.Probe())))
@@ -161,6 +169,10 @@ func TestAScriptThatSetsLDPreloadKeepsItsShare(t *testing.T) {
 			equal(t, "the total of "+script, steps[1].Number("total"), want.total)
 		}
 	}
+
+	// A list with no room for the stub costs the child its GPU, and not its limit.
+	steps := testbed.ParseSteps(run(t, under(grant, "sh", "-c", `LD_PRELOAD="$(printf %9000s)" "$0" info`, h.Tree.Probe())).stdout)
+	equal(t, "the result with a very long list", steps[0].Result(), testbed.NoDevice)
 }
 
 func TestChildrenKeepTheShareHoweverTheyAreStarted(t *testing.T) {
@@ -170,9 +182,11 @@ func TestChildrenKeepTheShareHoweverTheyAreStarted(t *testing.T) {
 	grant := []api.Reservation{h.reserve(api.Request{MemoryBytes: 4 * GiB})}
 	program := h.buildC("children.c", "children", h.driverLibraries()[0])
 	for way := range strings.FieldsSeq("execl execlp execle execv fexecve posix_spawn posix_spawnp system popen") {
-		steps := testbed.ParseSteps(succeed(t, under(grant, program, way, h.Tree.Probe())))
-		equal(t, "the device after "+way, steps[0]["uuids"], bare(h.status().Devices[1].UUID))
-		equal(t, "the total after "+way, steps[1].Number("total"), 4*GiB)
+		for _, change := range []string{"replace", "empty", "clear"} {
+			steps := testbed.ParseSteps(succeed(t, under(grant, program, way, change, h.Tree.Probe())))
+			equal(t, "the device after "+change+" and "+way, steps[0]["uuids"], bare(h.status().Devices[1].UUID))
+			equal(t, "the total after "+change+" and "+way, steps[1].Number("total"), 4*GiB)
+		}
 	}
 	equal(t, "what a daemon is given", succeed(t, under(grant, program, "daemon")), "2 0")
 }

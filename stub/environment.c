@@ -58,3 +58,16 @@ __attribute__((constructor)) static void replace_placeholder(void)
     if (count && own)
         *own = uuids;
 }
+
+// A Nomad task starts with this variable saying "void" to NVIDIA's container runtime, which has run
+// by now. What its programs are to see comes under a longer name: in the whole layout that is their
+// GPUs' UUIDs, as under nomad-device-nvidia. See driver/toolkit.go.
+#define TOOLKIT_VISIBLE "NVIDIA_VISIBLE_DEVICES="
+
+__attribute__((constructor)) static void show_toolkit_variable(void)
+{
+    char **hidden = find_entry(environ, TOOLKIT_VISIBLE "void");
+    char **shown = hidden ? find_entry(environ, "PRORATA_" TOOLKIT_VISIBLE) : NULL;
+    if (shown)
+        *hidden = *shown + strlen("PRORATA_");
+}

@@ -1,6 +1,7 @@
 // The variables through which a tenant's processes come to their own devices.
 #pragma once
 
+#include <stdbool.h>
 #include <string.h>
 
 // A tenant starts with a value that names no device, so one that never had the stub, say because a
@@ -11,20 +12,27 @@
 // The UUIDs of the tenant's devices, in its order. It starts empty, and the stub fills it in.
 #define OWN_DEVICES "PRORATA_DEVICES="
 
+// Each grant has a variable whose name starts with this, and whose value is the grant's directory.
+#define GRANT_PREFIX "PRORATA_GRANT_"
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 // Finds the entry that starts with "NAME=". The environment is edited through this and not setenv:
 // bash, for one, replaces that with a function that does not work before main, and swapping a
 // pointer is safe while other threads read.
 static inline char **find_entry(char *const *environment, const char *prefix)
 {
     for (char *const *entry = environment; entry && *entry; entry++)
-        if (strncmp(*entry, prefix, strlen(prefix)) == 0)
+        if (starts_with(*entry, prefix))
             return (char **)entry;
     return NULL;
 }
 
 // Writes the VISIBLE entry that names by UUID what `selection` picks among the comma-separated
-// `devices`, or all of them if it is NULL. `entry` needs VISIBLE_SIZE bytes. It is safe after
-// vfork.
+// `devices`, or all of them if it is NULL. `entry` needs VISIBLE_SIZE bytes.
 void translate_selection(char *entry, const char *devices, const char *selection);
 
 enum { DEVICE_LIST_SIZE = 64 * 49, VISIBLE_SIZE = sizeof VISIBLE + DEVICE_LIST_SIZE };

@@ -8,10 +8,9 @@
 #include <string.h>
 
 #include "arbiter.h"
+#include "environment.h"
 #include "keeper.h"
 #include "records.h"
-
-#define VARIABLE_PREFIX "PRORATA_GRANT_"
 
 enum { PROBLEM_SIZE = 400 };
 
@@ -95,9 +94,9 @@ static void add_mounted_grants(char *problem)
 static void add_named_grants(char *problem)
 {
     for (char **entry = environ; !*problem && entry && *entry; entry++) {
-        if (strncmp(*entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0)
+        if (strncmp(*entry, GRANT_PREFIX, strlen(GRANT_PREFIX)) != 0)
             continue;
-        const char *id = *entry + strlen(VARIABLE_PREFIX), *equals = strchr(id, '=');
+        const char *id = *entry + strlen(GRANT_PREFIX), *equals = strchr(id, '=');
         if (equals)
             add_or_explain(id, (int)(equals - id), equals + 1, problem);
     }
@@ -118,9 +117,8 @@ static bool open_grants(char problem[static PROBLEM_SIZE])
     if (!*problem && !self.grant_count)
         add_named_grants(problem);
     if (!*problem && !self.grant_count)
-        strcpy(problem,
-               "this process has no grant, so no GPU is available; start it with a Nomad "
-               "device block or `prorata run`, and keep its " VARIABLE_PREFIX "* variables");
+        strcpy(problem, "this process has no grant, so no GPU is available; start it with a Nomad "
+                        "device block or `prorata run`, and keep its " GRANT_PREFIX "* variables");
     if (*problem)
         close_grants();
     return !*problem;

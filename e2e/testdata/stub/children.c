@@ -1,6 +1,6 @@
 // Starts children as programs do. With "daemon" it prints what a child that has closed every
-// descriptor is given beside 2 GiB of its parent's. Otherwise it replaces LD_PRELOAD, and starts
-// `PROBE devices info` through the function that is named.
+// descriptor is given beside 2 GiB of its parent's. Otherwise it changes its environment, and
+// starts `PROBE devices info` through the function that is named.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -38,13 +38,25 @@ static int daemonize(void)
     return take(2UL << 30) || write(gate[1], "", 1) != 1 || wait(NULL) < 0;
 }
 
+static void change_environment(const char *change)
+{
+    if (strcmp(change, "clear") != 0) {
+        setenv("LD_PRELOAD", strcmp(change, "empty") ? "libm.so.6" : "", 1);
+        return;
+    }
+    const char *driver = getenv("LD_LIBRARY_PATH");
+    clearenv();
+    setenv("LD_LIBRARY_PATH", driver, 1);
+    setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+}
+
 int main(int argc, char **argv)
 {
     const char *way = argv[1];
     char *probe = argv[argc - 1], *arguments[] = {probe, "devices", "info", NULL}, line[4096];
     if (!strcmp(way, "daemon"))
         return daemonize();
-    setenv("LD_PRELOAD", "libm.so.6", 1);
+    change_environment(argv[2]);
     snprintf(line, sizeof line, "%s devices info", probe);
     if (!strcmp(way, "execl"))
         return execl(probe, probe, "devices", "info", NULL);

@@ -1,0 +1,97 @@
+#include "child_environment.h"
+
+#include <stdbool.h>
+#include <unistd.h>
+
+#include "environment.h"
+#include "next.h"
+#include "tenant.h"
+
+#define PRELOAD "LD_PRELOAD="
+
+// The copy is made on the stack.
+enum { MAX_ENTRIES = 16384 };
+
+// NULL where there is nothing to repair.
+static const char *stub_path;
+// The grants' variables as this process was started with them, since it may clear its own.
+static char *grant_entries[TENANT_MAX_GRANTS];
+static size_t grant_count;
+
+__attribute__((constructor)) static void save_grants(void)
+{
+    static bool saved;
+    if (saved)
+        return;
+    saved = true;
+    char **entry = find_entry(environ, GRANT_PREFIX);
+    for (; entry && grant_count < TENANT_MAX_GRANTS; entry = find_entry(entry + 1, GRANT_PREFIX)) {
+        grant_entries[grant_count] = strdup(*entry);
+        grant_count += grant_entries[grant_count] != NULL;
+    }
+    // Where the stub is mounted among the grants, /etc/ld.so.preload loads it.
+    const char *path = own_path();
+    if (grant_count && path && !starts_with(path, MOUNT_FOLDER "/"))
+        stub_path = path;
+}
+
+// Returns the list that the loader would read, which is the last of several, or NULL.
+static const char *preload_list(char *const *environment)
+{
+    const char *list = NULL;
+    for (char **entry = find_entry(environment, PRELOAD); entry;
+         entry = find_entry(entry + 1, PRELOAD))
+        list = *entry + strlen(PRELOAD);
+    return list;
+}
+
+static bool has_stub(const char *list)
+{
+    const char *separators = ": ";
+    while (*(list += strspn(list, separators))) {
+        size_t length = strcspn(list, separators);
+        if (length == strlen(stub_path) && memcmp(list, stub_path, length) == 0)
+            return true;
+        list += length;
+    }
+    return false;
+}
+
+size_t repaired_size(char *const *environment)
+{
+    save_grants(); // another library's constructor may have come before ours
+    if (!stub_path)
+        return 0;
+    const char *list = preload_list(environment);
+    if (list ? has_stub(list) : !find_entry(environment, VISIBLE))
+        return 0;
+    size_t count = 0;
+    while (environment[count])
+        count++;
+    return count <= MAX_ENTRIES ? count + grant_count + 2 : 0;
+}
+
+char **repair_environment(char *const *environment, char **copy, char preload[static PRELOAD_SIZE])
+{
+    const char *list = preload_list(environment);
+    if (!list)
+        list = "";
+    bool fits = strlen(PRELOAD ":") + strlen(list) + strlen(stub_path) < PRELOAD_SIZE;
+    for (char *const *entry = environment; *entry; entry++)
+        if (!starts_with(*entry, fits ? PRELOAD : VISIBLE))
+            *copy++ = *entry;
+
+    char **added = copy;
+    if (fits) {
+        // The child's own libraries go first, as a sanitizer's runtime insists on.
+        char *end = stpcpy(stpcpy(preload, PRELOAD), list);
+        stpcpy(stpcpy(end, *list ? ":" : ""), stub_path);
+        *copy++ = preload;
+    } else {
+        *copy++ = (char *)PLACEHOLDER; // no stub, so no GPU
+    }
+    if (!find_entry(environment, GRANT_PREFIX))
+        copy = mempcpy(copy, grant_entries, grant_count * sizeof *copy);
+    *copy = NULL;
+    return added;
+}
