@@ -134,6 +134,8 @@ type Nomad struct {
 	Job          string   `json:"job,omitempty"`
 	AllocationID string   `json:"allocation_id,omitempty"`
 	Task         string   `json:"task,omitempty"`
+	// Driver is the task driver, such as exec or docker.
+	Driver string `json:"driver,omitempty"`
 }
 
 // Device is a device with what is left of it.

@@ -22,7 +22,7 @@ type Edits struct {
 	// Unset names variables that the tenant must not have, unless Env sets them.
 	Unset []string `json:"unset,omitempty"`
 	// RuntimeEnv holds variables that keep a vendor's own container runtime from adding devices. They
-	// are for an OCI spec alone.
+	// are for an OCI spec; Nomad gives some of them a meaning of its own.
 	RuntimeEnv map[string]string `json:"runtime_env,omitempty"`
 	// Lists names those of Env and HostEnv that hold comma-separated lists, which [Merge] joins.
 	Lists []string `json:"lists,omitempty"`

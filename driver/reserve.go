@@ -36,9 +36,11 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wi
 				p.log.Warn(warning, "grant", reservation.Grant.ID)
 			}
 			result := translate(reservation.Edits)
+			toolkitEnv := settings.hypervisor.toolkitEnv(ctx, request.GetIds(), reservation)
 			if last := p.reserved.Swap(new(time.Now())); last != nil && began.Sub(*last) < sameTaskGap {
 				giveOwnNames(result.Mounts, reservation.Grant.ID)
 			}
+			maps.Copy(result.Env, toolkitEnv)
 			return &wire.ReserveResponse{Reservation: result}, nil
 		}
 		if !errors.Is(err, api.ErrUnreachable) || time.Now().After(deadline) || !pause(ctx, retryPeriod) {

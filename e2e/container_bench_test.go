@@ -43,9 +43,9 @@ func (i image) fresh() (image, func()) {
 	return image{i.m, dir + "/root"}, func() { succeed(i.m.t, i.m.command("umount", dir+"/root")) }
 }
 
-// timeStart runs a container that prints a line. It returns the milliseconds until that line, until the command
-// has exited, and of processor time in the command and its children.
-func timeStart(b testing.TB, cmd *exec.Cmd) [3]float64 {
+// timeStart runs a container that prints a line. It returns the milliseconds until that line, and until the
+// command has exited.
+func timeStart(b testing.TB, cmd *exec.Cmd) [2]float64 {
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints
 	output, err := cmd.StdoutPipe()
@@ -57,14 +57,17 @@ func timeStart(b testing.TB, cmd *exec.Cmd) [3]float64 {
 	if err := cmd.Wait(); err != nil || line != "started\n" {
 		b.Fatalf("%v printed %q and ended with %v:\n%s", cmd.Args, line, err, &complaints)
 	}
-	return [3]float64{started.Seconds() * 1000, time.Since(began).Seconds() * 1000, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds() * 1000}
+	return [2]float64{started.Seconds() * 1000, time.Since(began).Seconds() * 1000}
 }
 
+// maxStartRatio is the most that a share may add to a container's start, as a part of what NVIDIA's runtime adds.
+const maxStartRatio = 0.5
+
 // compareStarts has one run of every kind in each round. What is added is the median of the differences by round.
-func compareStarts(b *testing.B, kinds, figures []string, measure func(kind string) [3]float64) {
+func compareStarts(b *testing.B, kinds, figures []string, measure func(kind string) [2]float64) {
 	rounds, err := strconv.Atoi(cmp.Or(os.Getenv("PRORATA_BENCH_ROUNDS"), "61"))
 	check(b, err)
-	times := make([][][3]float64, len(kinds))
+	times := make([][][2]float64, len(kinds))
 	for round := range rounds {
 		for i := range kinds {
 			at := (round + i) % len(kinds)
@@ -72,6 +75,7 @@ func compareStarts(b *testing.B, kinds, figures []string, measure func(kind stri
 		}
 	}
 	b.ReportMetric(0, "ns/op")
+	added := map[string]float64{}
 	for f, figure := range figures {
 		line := figure + ":"
 		for k, kind := range kinds {
@@ -85,37 +89,51 @@ func compareStarts(b *testing.B, kinds, figures []string, measure func(kind stri
 			line += fmt.Sprintf("  %s %.1f (%.1f to %.1f)", kind, values[rounds/2], values[rounds/4], values[rounds*3/4])
 			if f == 0 {
 				b.ReportMetric(values[rounds/2], kind+"-ms")
+				added[kind] = values[rounds/2]
 			}
 		}
 		b.Log(line)
 	}
+	for _, kind := range []string{"+hook", "+wrapper", "+shim"} {
+		if own, measured := added[kind]; measured {
+			ratio := own / added["+nvidia"]
+			b.ReportMetric(ratio, kind+"/nvidia")
+			if ratio > maxStartRatio {
+				b.Errorf("%s adds %.2f of what NVIDIA's runtime does, and the aim is at most %.1f", kind, ratio, maxStartRatio)
+			}
+		}
+	}
 }
 
 // BenchmarkContainerStart times a container from its engine's command to its program's first line, and reports
-// what each entrance adds to that. It logs the quartiles, and the same for a whole run, to the container's deletion.
+// what each integration adds to that, and what NVIDIA's runtime does. It logs the quartiles.
 // The program is a static echo, so loading the stub is not counted: BenchmarkStub has that.
 func BenchmarkContainerStart(b *testing.B) {
 	b.Run("runc", func(b *testing.B) {
 		m, run := startBenchMachine(b)
-		i := m.newImage().withSystemCache()
-		compareStarts(b, []string{"plain", "+idle-hook", "+hook", "+wrapper", "+no-share"}, []string{"start", "whole run", "processor"}, func(kind string) [3]float64 {
+		i, nvidia := m.newImage().withSystemCache(), m.withToolkit()
+		kinds := []string{"plain", "+hook", "+wrapper", "+no-share", "+nvidia"}
+		compareStarts(b, kinds, []string{"start"}, func(kind string) [2]float64 {
 			root, unmount := i.fresh()
 			defer unmount()
 			bundle := root.bundle("echo", "started")
 			bundle.dir = filepath.Join(run, bundle.id)
 			switch kind {
-			case "+idle-hook": // the same program, which exits at once
-				bundle.hooked().Hooks.Poststop = nil
-				bundle.Hooks.CreateRuntime[0].Args = []string{"prorata-hook", "--version"}
 			case "+hook":
 				bundle.hooked().Hooks.Poststop = nil
 			case "+wrapper":
 				bundle.wrapped()
 			case "+no-share":
 				bundle.wrapped().Annotations = nil
+			case "+nvidia":
+				bundle.runtime = []string{nvidia}
 			}
+			bundle.save()
 			defer m.awaitGrants(0) // so that no run pays for the end of the one before
-			return timeStart(b, bundle.run())
+			defer m.await("runc", "delete", "--force", bundle.id)
+			// Engines create a container and then start it, and NVIDIA's runtime does nothing for `run`.
+			return timeStart(b, m.command("sh", "-c", `"$0" create --bundle "$1" "$2" && exec "$0" start "$2"`,
+				bundle.runtime[0], bundle.dir, bundle.id))
 		})
 	})
 	for _, version := range []string{"1.6", "2"} {
@@ -124,8 +142,12 @@ func BenchmarkContainerStart(b *testing.B) {
 			c := m.newContainerd(version)
 			c.launch()
 			succeed(b, c.command(c.ctr("images", "import", m.newImage().withSystemCache().archive(imageName))...))
-			flags := map[string]string{"+no-share": "--runtime " + shimName, "+shim": "--runtime " + shimName + " --annotation prorata/shares=25"}
-			compareStarts(b, []string{"plain", "+shim", "+no-share"}, []string{"start", "whole run"}, func(kind string) [3]float64 {
+			flags := map[string]string{
+				"+shim":     "--runtime " + shimName + " --annotation prorata/shares=25",
+				"+no-share": "--runtime " + shimName,
+				"+nvidia":   "--runc-binary " + m.withToolkit(),
+			}
+			compareStarts(b, []string{"plain", "+shim", "+no-share", "+nvidia"}, []string{"start", "whole run"}, func(kind string) [2]float64 {
 				defer m.awaitGrants(0)
 				return timeStart(b, c.command(c.runArgs(c.id("a"), "--rm "+flags[kind], "echo", "started")...))
 			})

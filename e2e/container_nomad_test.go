@@ -20,11 +20,17 @@ type docker struct {
 
 func newDocker(t *testing.T, spec string) docker {
 	t.Helper()
+	return newDockerWith(t, spec, func(*machine) string { return readText(t, examples+"daemon.json") })
+}
+
+// newDockerWith is newDocker with the daemon.json that settings returns.
+func newDockerWith(t *testing.T, spec string, settings func(*machine) string) docker {
+	t.Helper()
 	needProgram(t, "dockerd")
 	c := newCluster(t, needingNodes(spec))
 	c.host = c.public()
 	d := docker{c, machineOn(c.host)}
-	writeText(t, d.m.path("/run/daemon.json"), readText(t, examples+"daemon.json"))
+	writeText(t, d.m.path("/run/daemon.json"), settings(d.m))
 	d.m.background(d.m.command("dockerd", "--config-file=/run/daemon.json", "--host=unix:///run/docker.sock", "--cgroup-parent=/"+d.m.name,
 		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none"))
 	d.m.await(d.cli("version")...)

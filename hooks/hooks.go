@@ -23,6 +23,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hooks/internal/rootfs"
 	"github.com/prorata-gpu/prorata/internal/ocigrant"
+	"github.com/prorata-gpu/prorata/internal/ociimage"
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
@@ -48,6 +49,7 @@ func Run(ctx context.Context, hypervisor *api.Client, stage string, input io.Rea
 	if err != nil {
 		return err
 	}
+	ocispec.DropInherited(spec, func() ([]string, bool) { return ociimage.Env(state.Bundle, state.ID, spec) })
 	claim, err := ocigrant.New(hypervisor, state.ID, spec)
 	if claim == nil {
 		return err

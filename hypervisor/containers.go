@@ -76,7 +76,7 @@ func (h *Hypervisor) grantsOf(b api.Binding) (grants []ledger.Grant, err error) 
 		name, proof, _ := strings.Cut(variable, "=")
 		grant, ok := h.ledger.Find(strings.TrimPrefix(name, device.GrantVariablePrefix))
 		if !ok {
-			return nil, api.ErrNotFound.Errorf("the variable %.40q names no grant of this host: it has ended, or the image was committed with it", name)
+			return nil, api.ErrNotFound.Errorf("the variable %.40q names no grant of this host: the grant has ended, or the image was built with the variable; remove it", name)
 		}
 		if want := h.folders.Edits(grant).Env[name]; want == "" || subtle.ConstantTimeCompare([]byte(proof), []byte(want)) != 1 {
 			return nil, api.ErrForbidden.Errorf("the variable %.40q does not have its grant's value; pass it on unchanged", name)

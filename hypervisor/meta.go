@@ -21,6 +21,10 @@ func withTask(grant ledger.Grant, task nomadview.Task, meta nomadview.Meta, ceil
 		warn("Nomad's listing lacks the task's job, so its meta cannot be read")
 		meta = owner.Meta
 	}
+	if meta.Driver == "exec2" {
+		warn("the exec2 driver drops a device plugin's libraries and device nodes, so the task has no GPU; " +
+			"use exec, raw_exec or docker")
+	}
 	if !grant.HasStub() {
 		if meta.ComputeLimit != "" || meta.QoS != "" {
 			warn("meta %s and %s do nothing on a device that the hardware divides", nomadview.ComputeLimitKey, nomadview.QoSKey)

@@ -19,7 +19,7 @@ import (
 type service struct {
 	taskapi.TTRPCTaskService
 	socket  string
-	bundles sync.Map // the folders of the containers that have grants, by id
+	bundles sync.Map // the bundles that were rewritten, by id
 }
 
 func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
@@ -39,7 +39,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 	response, err := s.TTRPCTaskService.Create(ctx, r)
 	if claim != nil && err != nil {
 		claim.Abandon(ctx)
-	} else if claim != nil {
+	} else if err == nil && outfit.Changed(r.Bundle) {
 		s.bundles.Store(r.ID, r.Bundle)
 	}
 	return response, err

@@ -54,6 +54,18 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 	return device.Merge(host, withSonames(fromCDI(found...))), unloaded
 }
 
+// DaemonSockets returns the paths at which the persistence daemon, the fabric manager and MPS may be
+// listening. Prepare mounts those that exist at the time.
+func (v *Vendor) DaemonSockets() []string {
+	paths := []string{filepath.Join(v.root, "tmp/nvidia-mps")}
+	for _, run := range []string{"run", "var/run"} {
+		for _, daemon := range []string{"nvidia-persistenced", "nvidia-fabricmanager"} {
+			paths = append(paths, filepath.Join(v.root, run, daemon, "socket"))
+		}
+	}
+	return paths
+}
+
 // loadUnifiedMemory makes sure of /dev/nvidia-uvm. CUDA needs it, and creates it on first use, which
 // an isolated task cannot do.
 func (v *Vendor) loadUnifiedMemory() error {

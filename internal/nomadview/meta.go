@@ -18,6 +18,8 @@ const (
 type Meta struct {
 	ComputeLimit string `json:"compute_limit,omitempty"`
 	QoS          string `json:"qos,omitempty"`
+	// Driver is the task driver.
+	Driver string `json:"driver,omitempty"`
 	// Labels are the keys by which usage is recorded. [Meta.Keeping] chooses them.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Misspelled is a key that looks like one of the two above, and is not.
@@ -53,7 +55,7 @@ func metaOf(allocation *nomad.Allocation, taskName string) Meta {
 				layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
 				return Meta{
 					ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey),
-					Misspelled: misspelled(layers), layers: layers,
+					Driver: task.Driver, Misspelled: misspelled(layers), layers: layers,
 				}
 			}
 		}

@@ -1,6 +1,7 @@
 package ocispec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -27,13 +28,14 @@ func IsSandbox(spec *specs.Spec) bool {
 	return spec.Annotations["io.kubernetes.cri.container-type"] == "sandbox" || spec.Annotations["io.kubernetes.cri-o.ContainerType"] == "sandbox"
 }
 
-// Describe names a container as its engine does.
+// Describe names a container as its engine does: containerd's annotations come first, and then CRI-O's.
 func Describe(id string, spec *specs.Spec) api.Container {
+	a := spec.Annotations
 	return api.Container{
 		ID:           id,
-		Name:         spec.Annotations["io.kubernetes.cri.container-name"],
-		Pod:          spec.Annotations["io.kubernetes.cri.sandbox-name"],
-		PodNamespace: spec.Annotations["io.kubernetes.cri.sandbox-namespace"],
+		Name:         cmp.Or(a["io.kubernetes.cri.container-name"], a["io.kubernetes.container.name"]),
+		Pod:          cmp.Or(a["io.kubernetes.cri.sandbox-name"], a["io.kubernetes.pod.name"]),
+		PodNamespace: cmp.Or(a["io.kubernetes.cri.sandbox-namespace"], a["io.kubernetes.pod.namespace"]),
 	}
 }
 

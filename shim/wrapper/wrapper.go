@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -39,48 +39,45 @@ func run(ctx context.Context, line commandLine) error {
 	if line.command == "" && (slices.Contains(line.global, "--version") || slices.Contains(line.global, "-v")) {
 		fmt.Println("prorata-runtime version", install.Version)
 	}
-	next, err := findNext(cmp.Or(line.own[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME"), "runc"))
+	id, options := line.operands()
+	creates := id != "" && slices.Contains([]string{"create", "run", "restore"}, line.command)
+	bundle, err := filepath.Abs(cmp.Or(options["bundle"], options["b"], "."))
+	if creates && err != nil {
+		return err
+	}
+	store := storeFor(line, id)
+	saved := store.load(id)
+	if creates && saved.Bundle != bundle {
+		saved = settings{} // an earlier container had the id
+	}
+	chosen, err := choose(line, saved)
 	if err != nil {
 		return err
 	}
-	id, options := line.operands()
+
 	switch {
-	case id == "": // the runtime will print its help, or say what is missing
-	case slices.Contains([]string{"create", "run", "restore"}, line.command):
+	case creates:
 		if config := cmp.Or(options["config"], options["f"], ocispec.ConfigName); config != ocispec.ConfigName {
 			return fmt.Errorf("the spec must be the bundle's %s, not %q", ocispec.ConfigName, config)
 		}
+		chosen.Bundle = bundle
+		store.save(id, chosen)
 		// A new grant is this process's until the hook passes it on, so it ends if the runtime fails.
-		_, err = outfit.Bundle(ctx, cmp.Or(line.own[socketOption], api.Socket()), id, cmp.Or(options["bundle"], options["b"], "."))
+		_, err = outfit.Bundle(ctx, cmp.Or(chosen.Socket, api.DefaultSocket), id, bundle)
+	case id == "": // the runtime will print its help, or say what is missing
 	case line.command == "exec":
 		// Without a file, the runtime starts from the bundle's own process.
 		if file := cmp.Or(options["process"], options["p"]); file != "" {
-			err = editProcess(ctx, file, next, slices.Concat(line.global, []string{"state", id}))
+			err = editProcess(ctx, file, chosen.Next, slices.Concat(line.global, []string{"state", id}))
 		}
+	case line.command == "delete":
+		store.prune()
 	}
 	if err != nil {
 		return err
 	}
-	return fmt.Errorf("run %s: %w", next, syscall.Exec(next, append([]string{next}, line.args()...), os.Environ()))
-}
-
-// findNext also looks in the usual folders, as podman runs some commands with no PATH.
-func findNext(name string) (string, error) {
-	candidates := []string{name}
-	if !strings.Contains(name, "/") {
-		for _, dir := range []string{"/usr/local/sbin/", "/usr/local/bin/", "/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {
-			candidates = append(candidates, dir+name)
-		}
-	}
-	self, _ := os.Stat("/proc/self/exe")
-	for _, candidate := range candidates {
-		if path, err := exec.LookPath(candidate); err == nil {
-			if info, err := os.Stat(path); err == nil && !os.SameFile(info, self) {
-				return path, nil
-			}
-		}
-	}
-	return "", fmt.Errorf("cannot find the next runtime, %q; install it, or name another with --%s", name, nextOption)
+	err = syscall.Exec(chosen.Next, append([]string{chosen.Next}, line.args()...), os.Environ())
+	return fmt.Errorf("run %s: %w", chosen.Next, err)
 }
 
 // editProcess gives a further process its container's variables. Only the runtime knows the bundle.

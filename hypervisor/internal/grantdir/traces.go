@@ -27,15 +27,20 @@ func (r Root) Traces(p process.Identity) (traces []Trace, err error) {
 			traces = append(traces, Trace{name[1], name[2], strings.HasSuffix(r.dir, filepath.Dir(folder))})
 		}
 	}
-	environ, environErr := p.Environ()
-	for _, entry := range environ {
-		if name, folder, _ := strings.Cut(entry, "="); strings.HasPrefix(name, device.GrantVariablePrefix) {
-			add(folder)
-		}
-	}
 	mounts, mountsErr := p.Mounts()
 	for point, folder := range mounts {
 		if filepath.Dir(point) == mountRoot {
+			add(folder)
+		}
+	}
+	// As in the stub, variables count only where no grant is mounted: a committed image has another tenant's.
+	var environ []string
+	var environErr error
+	if len(traces) == 0 {
+		environ, environErr = p.Environ()
+	}
+	for _, entry := range environ {
+		if name, folder, _ := strings.Cut(entry, "="); strings.HasPrefix(name, device.GrantVariablePrefix) {
 			add(folder)
 		}
 	}

@@ -9,12 +9,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/ocigrant"
+	"github.com/prorata-gpu/prorata/internal/ociimage"
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
@@ -33,10 +36,15 @@ func Bundle(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, error
 		return nil, err
 	}
 	undone := earlier != nil && earlier.undo(spec)
+	r := record{Before: partsOf(spec)}
+	image := sync.OnceValues(func() ([]string, bool) { return ociimage.Env(dir, id, spec) })
+	dropped := ocispec.DropInherited(spec, image)
 	claim, err := ocigrant.New(api.NewClient(socket), id, spec)
 	switch {
 	case err != nil:
 		return nil, err
+	case claim == nil && dropped:
+		return nil, r.commit(dir, spec)
 	case claim == nil && undone:
 		return nil, errors.Join(partsOf(spec).save(dir), os.Remove(filepath.Join(dir, recordName)))
 	case claim == nil && earlier != nil:
@@ -44,14 +52,18 @@ func Bundle(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, error
 	case claim == nil:
 		return nil, nil
 	}
-	if err := rewrite(ctx, claim, socket, id, dir, spec); err != nil {
+	if err = apply(ctx, claim, socket, spec); err == nil {
+		restoreImageLists(spec, r.Before.Env, image)
+		err = r.commit(dir, spec)
+	}
+	if err != nil {
 		claim.Abandon(ctx)
 		return nil, err
 	}
 	return claim, nil
 }
 
-func rewrite(ctx context.Context, claim *ocigrant.Claim, socket, id, dir string, spec *specs.Spec) error {
+func apply(ctx context.Context, claim *ocigrant.Claim, socket string, spec *specs.Spec) error {
 	hook, err := findHook(socket)
 	if err != nil {
 		return err
@@ -60,17 +72,23 @@ func rewrite(ctx context.Context, claim *ocigrant.Claim, socket, id, dir string,
 	if err != nil {
 		return err
 	}
-	r := record{Before: partsOf(spec)}
-	host := ocispec.Host{Hook: hook, Rootless: rootless(), Unprivileged: os.Geteuid() != 0, Node: ocispec.StatNode}
-	if err := ocispec.Apply(spec, provision, host); err != nil {
-		return err
+	host := ocispec.Host{Hook: hook, Rootless: Rootless(), Unprivileged: os.Geteuid() != 0, Node: ocispec.StatNode}
+	return ocispec.Apply(spec, provision, host)
+}
+
+// restoreImageLists gives a Nomad docker task its image's loader lists. The plugin's values, which
+// have now been taken out, had replaced them before the spec was written.
+func restoreImageLists(spec *specs.Spec, before []string, image ocispec.ImageEnv) {
+	for _, name := range []string{ocispec.PreloadVariable, ocispec.SearchVariable} {
+		_, had := ocispec.Lookup(before, name)
+		if _, has := ocispec.Lookup(spec.Process.Env, name); has || !had {
+			continue
+		}
+		env, _ := image()
+		if value, ok := ocispec.Lookup(ocispec.WithoutPluginLists(slices.Clone(env)), name); ok {
+			spec.Process.Env = ocispec.Set(spec.Process.Env, name, value)
+		}
 	}
-	restoreImageLists(spec, id, r.Before.Env)
-	r.After = partsOf(spec)
-	if err := writeJSON(filepath.Join(dir, recordName), r); err != nil {
-		return err
-	}
-	return r.After.save(dir)
 }
 
 // findHook gives the hook variables of its own, or some runtimes would give it the image's.
@@ -89,8 +107,8 @@ func findHook(socket string) (specs.Hook, error) {
 	return specs.Hook{Path: path, Env: []string{"PRORATA_SOCKET=" + socket}}, err
 }
 
-// rootless is also true of root in a user namespace, as under rootless podman.
-func rootless() bool {
+// Rootless reports whether this process is not the host's root, which root in a user namespace is not.
+func Rootless() bool {
 	uids, err := os.ReadFile("/proc/self/uid_map")
 	return os.Geteuid() != 0 || (err == nil && !strings.Contains(string(uids), "4294967295"))
 }

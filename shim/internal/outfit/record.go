@@ -50,6 +50,15 @@ func partsOf(spec *specs.Spec) parts {
 	return p
 }
 
+// commit writes a changed spec to its bundle, and the record of what it was before.
+func (r record) commit(dir string, spec *specs.Spec) error {
+	r.After = partsOf(spec)
+	if err := writeJSON(filepath.Join(dir, recordName), r); err != nil {
+		return err
+	}
+	return r.After.save(dir)
+}
+
 // readRecord returns nil for a bundle that has not been changed.
 func readRecord(dir string) (*record, error) {
 	r := &record{}

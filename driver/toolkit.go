@@ -1,0 +1,75 @@
+package driver
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// This file keeps NVIDIA's container toolkit from adding GPUs to a task that prorata serves.
+//
+// The toolkit adds those that toolkitVariable names, and CUDA images set it to "all". But if a device
+// plugin sets it, even to "void", Nomad's docker driver insists on a runtime named nvidia, and fails the
+// task on a host that has none or if the job names another.
+const (
+	toolkitVariable = "NVIDIA_VISIBLE_DEVICES"
+
+	// Nomad looks for the exact name, and then joins each name to its value with "=". So with this name the
+	// task gets NVIDIA_VISIBLE_DEVICES=void,set-by=prorata, and Nomad leaves its runtime alone. The toolkit
+	// takes a list that has "void" for no device at all. Nomad sorts the entries, which puts this one after
+	// a value of the job's own, and the last one counts.
+	voidName, voidValue = toolkitVariable + "=void,set-by", "prorata"
+
+	// shownVariable has the value that the task's programs are to see. The stub copies it to toolkitVariable.
+	shownVariable = "PRORATA_" + toolkitVariable
+
+	// taskLookupTimeout is ample for a new allocation to reach the hypervisor through Nomad's API.
+	taskLookupTimeout = 3 * time.Second
+)
+
+// toolkitEnv returns the variables about the toolkit for a reservation.
+func (h host) toolkitEnv(ctx context.Context, ids []string, reservation api.Reservation) map[string]string {
+	if _, concerned := reservation.Edits.RuntimeEnv[toolkitVariable]; !concerned {
+		return nil
+	}
+	// Only the whole layout names instances by UUID.
+	isWhole := slices.ContainsFunc(reservation.Grant.Devices, func(held api.Holding) bool { return slices.Contains(ids, held.UUID) })
+	if !isWhole {
+		return map[string]string{voidName: voidValue, shownVariable: "void"}
+	}
+	// Jobs for nomad-device-nvidia read the variable, and may interpolate it, which needs its exact name.
+	uuids := strings.Join(ids, ",")
+	if taskDriver := h.taskDriver(ctx, reservation.Grant); taskDriver != "" && !runsContainers(taskDriver) {
+		return map[string]string{toolkitVariable: uuids}
+	}
+	return map[string]string{voidName: voidValue, shownVariable: uuids}
+}
+
+func runsContainers(taskDriver string) bool {
+	return !slices.Contains([]string{"exec", "raw_exec", "java", "exec2"}, taskDriver)
+}
+
+// taskDriver returns the driver of a grant's task, or "" if the hypervisor cannot tell. Nomad does not
+// tell the plugin.
+func (h host) taskDriver(ctx context.Context, grant api.Grant) string {
+	ctx, cancel := context.WithTimeout(ctx, taskLookupTimeout)
+	defer cancel()
+	for grant.Nomad != nil && grant.Nomad.AllocationID == "" {
+		status, err := h.client.Status(ctx)
+		at := slices.IndexFunc(status.Grants, func(other api.Grant) bool { return other.ID == grant.ID })
+		if err != nil || at < 0 || !status.FollowingNomad {
+			return ""
+		}
+		grant = status.Grants[at]
+		if grant.Nomad.AllocationID == "" && !pause(ctx, retryPeriod) {
+			return ""
+		}
+	}
+	if grant.Nomad == nil {
+		return ""
+	}
+	return grant.Nomad.Driver
+}
