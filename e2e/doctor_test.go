@@ -52,6 +52,7 @@ func (h host) doctor(flags ...string) *exec.Cmd {
 	cmd := h.Prorata(append([]string{
 		"doctor", "--config", in("config.yaml"), "--docker-config", in("daemon.json"),
 		"--containerd-config", in("containerd.toml"), "--hooks-dir", in("hooks.d"),
+		"--docker-host", "unix://" + in("docker.sock"), "--containerd-address", in("containerd.sock"),
 	}, flags...)...)
 	cmd.Env = append(cmd.Env, "NVIDIA_DRIVER_ROOT="+in("none"), "ASCEND_DRIVER_ROOT="+in("none"), "PATH="+h.Tree.Program("")+":/usr/sbin:/usr/bin")
 	return cmd

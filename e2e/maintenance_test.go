@@ -65,7 +65,7 @@ func TestMaintenanceLetsGoOfTheDriverAndKeepsNomadsGroups(t *testing.T) {
 
 	contains(t, succeed(t, c.Prorata("maintenance", "begin")), "is in maintenance", grant.Grant.ID)
 	equal(t, "the driver is open", c.holdsDriver(root), false)
-	c.diagnose("warning driver: prorata maintenance end")
+	c.diagnose("fault driver: prorata maintenance end")
 	tenant.hasExactly(3*GiB - contextBytes)
 	fail(t, c.Prorata("run", "--shares", "1", "true"), "prorata maintenance end")
 	equal(t, "the groups during maintenance", groupNames(c.awaitShares(0, "maintenance")), before)

@@ -43,11 +43,6 @@ func TestGrantsOutliveRestartsOfTasksAndClients(t *testing.T) {
 
 	c.restartTask("raw_exec")
 	equal(t, "raw_exec after a client restart", results(c.steps("raw_exec", 12)[8:]), "0 0 2 0")
-	// Nomad has now forgotten the mounts and device nodes, so the task has no driver to load.
-	c.restartTask("exec")
-	last := c.steps("exec", 9)[8]
-	equal(t, "exec after a client restart", last["step"]+" "+last["code"], "exit 127")
-
 	for i, grant := range c.awaitGrants(2) {
 		equal(t, "the grant", grant.ID, grants[i].ID)
 	}

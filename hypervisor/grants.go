@@ -182,7 +182,7 @@ func (h *Hypervisor) editsOf(grant ledger.Grant, entries []monitor.Entry) (devic
 		if entry := entries[at]; holding.Slice != nil {
 			edits = append(edits, h.slices.Edits(entry.Device, entry.Edits, *holding.Slice))
 		} else {
-			edits = append(edits, entry.Edits)
+			edits = append(edits, entry.CurrentEdits())
 		}
 	}
 	return device.Merge(append(edits, h.folders.Edits(grant))...), nil

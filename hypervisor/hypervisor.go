@@ -16,9 +16,11 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/lostmounts"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/measure"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/meter"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/pluginwatch"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/slicer"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/turns"
@@ -31,6 +33,7 @@ const (
 	probePeriod = time.Second
 	watchPeriod = time.Second
 	scanPeriod  = 10 * time.Second
+	mountPeriod = 5 * time.Second
 )
 
 // Scheduler is a policy for the turns on a card.
@@ -89,6 +92,8 @@ type Hypervisor struct {
 	sockets *measure.Server
 	arbiter *arbiter.Arbiter
 	meter   *meter.Meter
+	mounts  *lostmounts.Watcher
+	plugins pluginwatch.Callers
 	opened  time.Time
 	watched map[string]*watched // by device; only look uses it
 	proofs  deadline.Calls
@@ -118,6 +123,7 @@ func Open(ctx context.Context, options Options) (*Hypervisor, error) {
 		options:    options,
 		log:        options.Log,
 		refollow:   func() {},
+		mounts:     lostmounts.New(options.Log),
 		watched:    map[string]*watched{},
 		nomadError: errNoNomadAccess,
 	}
@@ -203,6 +209,9 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 			every(ctx, scanPeriod, func() { _ = h.devices.Scan(ctx, true) })
 		})
 		tasks.Go(func() { h.rescheduleFailed(ctx) })
+		tasks.Go(func() {
+			every(ctx, mountPeriod, func() { h.mounts.Check(ctx, h.grants(), replacerOf(h.settings().Nomad)) })
+		})
 	}
 	err = h.serve(ctx, listener)
 	if h.halt(nil); errors.Is(context.Cause(ctx), ErrStartAgain) {

@@ -42,11 +42,14 @@ func (h *Hypervisor) followNomad(ctx context.Context) {
 // what Nomad has said, never on what a listing lacks.
 func (h *Hypervisor) follow(ctx context.Context, node *nomadview.Node) {
 	defer reload.Follow(ctx, h.log, node.Files...)()
+	inDoubt, began := false, time.Now()
 	for ctx.Err() == nil {
 		pause := nomadPause
-		claims, err := node.Claims(ctx)
+		claims, err := node.Claims(ctx, inDoubt)
 		if err == nil {
 			err = h.endForgotten(ctx, node, h.applyClaims(claims))
+			// Nomad holds an abandoned query's connection until its wait is over, so frequent reloads need short waits.
+			inDoubt = time.Since(began) < time.Second || anyInDoubt(h.grants(), claims)
 		} else {
 			pause = nomadRetryPause
 		}
@@ -58,6 +61,15 @@ func (h *Hypervisor) follow(ctx context.Context, node *nomadview.Node) {
 		case <-time.After(pause):
 		}
 	}
+}
+
+// anyInDoubt reports whether a grant of Nomad's is not that of a listed allocation which is meant to run.
+func anyInDoubt(grants []ledger.Grant, claims []nomadview.Claim) bool {
+	wanted := map[nomadview.Task]bool{}
+	for _, claim := range claims {
+		wanted[claim.Task] = !claim.Stopping
+	}
+	return slices.ContainsFunc(grants, func(grant ledger.Grant) bool { return grant.Nomad != nil && !wanted[grant.Nomad.Task] })
 }
 
 func (h *Hypervisor) noteNomad(err error) {

@@ -42,3 +42,23 @@ func TestJudge(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAGrantInDoubtShortensTheWaitForNomad(t *testing.T) {
+	task := nomadview.Task{AllocationID: "a", Name: "main"}
+	matched := []ledger.Grant{{Nomad: &ledger.Nomad{Task: task}}, {Process: &ledger.Process{}}}
+	for name, c := range map[string]struct {
+		grants []ledger.Grant
+		claims []nomadview.Claim
+		want   bool
+	}{
+		"no grants":        {nil, nil, false},
+		"a running task":   {matched, []nomadview.Claim{{Task: task}}, false},
+		"a stopping task":  {matched, []nomadview.Claim{{Task: task, Stopping: true}}, true},
+		"an unlisted task": {matched, nil, true},
+		"an unknown task":  {[]ledger.Grant{{Nomad: &ledger.Nomad{}}}, []nomadview.Claim{{Task: task}}, true},
+	} {
+		if got := anyInDoubt(c.grants, c.claims); got != c.want {
+			t.Errorf("%s: in doubt is %v, want %v", name, got, c.want)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/lostmounts"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
 )
@@ -93,4 +94,12 @@ func (h *Hypervisor) reschedule(ctx context.Context, node *nomadview.Node, c cas
 	}
 	h.log.Warn("had Nomad reschedule an allocation", "allocation", c.task.AllocationID, "job", c.task.Job, "reason", c.reason)
 	return true, nil
+}
+
+// replacerOf returns nil if there is no access to Nomad's API.
+func replacerOf(node *nomadview.Node) lostmounts.Replace {
+	if node == nil {
+		return nil
+	}
+	return func(ctx context.Context, task nomadview.Task) error { return node.Reschedule(ctx, task, nil) }
 }

@@ -110,9 +110,11 @@ func (h *Hypervisor) routes() http.Handler {
 	mux.Handle("GET /v1/status", handler(func(caller, *http.Request) (any, error) {
 		return h.status(), nil
 	}))
-	mux.Handle("GET /v1/devices", handler(func(caller, *http.Request) (any, error) {
+	mux.Handle("GET /v1/devices", handler(func(from caller, _ *http.Request) (any, error) {
+		h.plugins.Note(from.pid, from.uid)
 		return h.listDevices(), nil
 	}))
+	mux.Handle("GET /v1/doctor/nomad", handler(h.inspectNomad))
 	mux.Handle("POST /v1/grants", handler(func(from caller, r *http.Request) (any, error) {
 		request, err := decode[api.Request](r)
 		if err != nil {

@@ -70,6 +70,10 @@ func (h *Hypervisor) Snapshot() api.Status {
 	}
 	for i, grant := range grants {
 		status.Grants[i] = describeGrant(grant, entries)
+		if warning := h.mounts.Warning(grant.ID); warning != "" {
+			status.Grants[i].Warnings = append(status.Grants[i].Warnings, warning)
+			status.Warnings = append(status.Warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
+		}
 		for j, usage := range h.folders.Usage(grant) {
 			holding := &status.Grants[i].Devices[j]
 			holding.MemoryUsedBytes, holding.Refusals = usage.MemoryBytes, usage.Refusals
@@ -155,7 +159,7 @@ func describeGrant(grant ledger.Grant, entries []monitor.Entry) api.Grant {
 	if owner := grant.Nomad; owner != nil {
 		described.Nomad = &api.Nomad{
 			ShareIDs: owner.ShareIDs, Namespace: owner.Task.Namespace, Job: owner.Task.Job,
-			AllocationID: owner.Task.AllocationID, Task: owner.Task.Name,
+			AllocationID: owner.Task.AllocationID, Task: owner.Task.Name, Driver: owner.Meta.Driver,
 		}
 		described.Warnings = append(described.Warnings, owner.Warnings...)
 	}

@@ -13,7 +13,8 @@ node {
 }
 
 # Narrow this to the namespaces that use GPUs if you like. The grant of a task in any other is held
-# until Nomad reuses its shares. For rescheduleAfter, add "alloc-lifecycle".
+# until Nomad reuses its shares. Add "alloc-lifecycle" for rescheduleAfter, and to have tasks
+# replaced that lose their GPU when Nomad restarts.
 namespace "*" {
   capabilities = ["read-job"]
 }

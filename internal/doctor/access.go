@@ -1,86 +1,130 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
+	"encoding/json"
 	"errors"
-	"net/http"
 	"slices"
+	"strings"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
 )
 
 const (
-	nomadLimit = 10 * time.Second
-	setAddress = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
-	setPolicy  = "give nomad.tokenFile a token that has the policy of examples/nomad/policy.hcl"
+	nomadTimeout = 10 * time.Second
+	setAddress   = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
+	setPolicy    = "give nomad.tokenFile a token that has the policy in docs/install.md, and run `prorata reload`"
 )
 
-// agent is what Nomad's API says of this host.
-type agent struct {
-	node *nomad.Node
-	// config is nil if the agent is another host's.
-	config *agentConfig
+// nomadClient is what is known of this host's Nomad client.
+type nomadClient struct {
+	// report is the hypervisor's own, or nil if it could not be asked.
+	report *nomadview.HostReport
+	// agent and node are nil if Nomad's API did not give them.
+	agent *nomadview.Agent
+	node  *nomadview.NodeState
 }
 
-type agentConfig struct {
-	PluginDir string
-	Plugins   []pluginBlock
-}
-
-type pluginBlock struct {
-	Name   string
-	Config map[string]any
-}
-
-// checkAccess makes the calls that the hypervisor makes. It returns the agent if it could be read.
-func (h Host) checkAccess(ctx context.Context, status *api.Status) (*agent, []Finding) {
-	if h.ConfigError != nil {
-		return nil, only(skip("it needs the settings"))
-	} else if !h.Nomad.Given() {
-		return nil, only(withoutAddress(status))
-	}
-	connection, err := h.Nomad.Connect()
-	if err != nil {
-		return nil, only(failure("%v", err).mend("correct the config's nomad section, or the NOMAD_ variables"))
-	}
-	ctx, cancel := context.WithTimeout(ctx, nomadLimit)
-	defer cancel()
-	client, address := connection.Own, connection.URL.Redacted()
-	query := new(nomad.QueryOptions).WithContext(ctx)
-
-	found, id := &agent{}, h.Nomad.NodeID
-	if id == "" {
-		var self struct {
-			Config agentConfig
-			Stats  map[string]map[string]string
-		}
-		if _, err := client.Raw().Query("/v1/agent/self", &self, query); err != nil {
-			return nil, only(refused(address, "agent:read", err))
-		}
-		if found.config, id = &self.Config, self.Stats["client"]["node_id"]; id == "" {
-			return nil, only(failure("the agent at %s is not a client", address).mend("give nomad.address this host's own agent, or set nomad.nodeID"))
-		}
-	}
-	if found.node, _, err = client.Nodes().Info(id, query); statusOf(err) == http.StatusNotFound {
-		return nil, only(failure("Nomad has no node %s", id).mend("correct nomad.nodeID if it is set; otherwise wait until the client has joined its servers"))
-	} else if err != nil {
-		return nil, only(refused(address, "node:read", err))
-	}
-
+// checkAccess judges the access that the hypervisor has loaded, whatever this shell's variables are. The
+// config file is tried too if it says something else, since the next reload or restart will use it.
+func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient, []Finding) {
+	var client nomadClient
 	var findings []Finding
-	if readable, err := readsJobs(ctx, client); err != nil {
-		findings = only(refused(address, "read-job", err))
-	} else if !readable {
-		findings = only(failure("the token may read the jobs of no namespace, so finished tasks keep their grants").mend(setPolicy))
-	} else if status != nil && !status.FollowingNomad {
-		findings = only(warning("these settings reach %s, but the hypervisor does not follow Nomad", address).mend(setAddress))
+	if status != nil {
+		client.report, findings = h.askHypervisor(ctx)
 	}
-	return found, orElse(findings, pass("%s answers for node %s, and the token may read what is needed", address, found.node.Name))
+	if client.report == nil || client.report.Inspection == nil {
+		inspection, own := h.checkOwnAccess(ctx, status)
+		client.agent, client.node = inspection.Agent, inspection.Node
+		return client, append(findings, own...)
+	}
+
+	loaded := *client.report.Inspection
+	client.agent, client.node = loaded.Agent, loaded.Node
+	findings = judgeAccess(loaded, "with the hypervisor's own settings", client.report.Reschedules)
+	if h.ConfigError == nil && h.Nomad.Address != "" && !loaded.Uses(h.Nomad) {
+		_, pending := h.inspect(ctx)
+		findings = append(findings, orElse(pending,
+			warning("the config's nomad section has changed since the hypervisor loaded it").fix("prorata reload"))...)
+	}
+	if len(findings) > 0 {
+		return client, findings
+	}
+	result := pass("%s answers the hypervisor for node %s, and its token may read what is needed", loaded.Address, loaded.Node.Name)
+	if len(loaded.NoLifecycle) > 0 {
+		result.Message += ". It lacks alloc-lifecycle, so a task that loses its GPU is reported and not replaced"
+	}
+	return client, only(result)
+}
+
+func (h Host) askHypervisor(ctx context.Context) (*nomadview.HostReport, []Finding) {
+	var report nomadview.HostReport
+	answer, err := api.NewClient(h.Socket).InspectNomad(ctx)
+	if err == nil {
+		err = json.Unmarshal(answer, &report)
+	}
+	if errors.Is(err, api.ErrForbidden) {
+		return nil, only(warning("this user may not check the hypervisor's own access to Nomad").fix(runAsRoot))
+	} else if err != nil {
+		return nil, only(warning("the hypervisor does not report on its own access to Nomad: %v", err).fix(restartHypervisor))
+	}
+	return &report, nil
+}
+
+// checkOwnAccess is for a hypervisor that is down, or has no address for Nomad, or cannot be asked.
+func (h Host) checkOwnAccess(ctx context.Context, status *api.Status) (nomadview.Inspection, []Finding) {
+	if h.ConfigError != nil {
+		return nomadview.Inspection{}, only(skip("it needs the settings"))
+	} else if !h.Nomad.Given() {
+		return nomadview.Inspection{}, only(withoutAddress(status))
+	}
+	found, findings := h.inspect(ctx)
+	switch {
+	case len(findings) > 0:
+		return found, findings
+	case status != nil && !status.FollowingNomad:
+		return found, only(warning("these settings reach %s, but the hypervisor does not follow Nomad", found.Address).fix(setAddress))
+	}
+	return found, only(pass("%s answers for node %s, and the token may read what is needed", found.Address, found.Node.Name))
+}
+
+// inspect calls Nomad from this process. It returns no findings if all is well.
+func (h Host) inspect(ctx context.Context) (nomadview.Inspection, []Finding) {
+	node, err := nomadview.NewNode(h.Nomad)
+	if err != nil {
+		return nomadview.Inspection{}, only(failure("%v", err).fix("correct the config's nomad section, or the NOMAD_ variables"))
+	}
+	ctx, cancel := context.WithTimeout(ctx, nomadTimeout)
+	defer cancel()
+	found := node.Inspect(ctx)
+	return found, judgeAccess(found, "with the config file's settings", h.Reschedules)
+}
+
+func judgeAccess(found nomadview.Inspection, whose string, reschedules bool) []Finding {
+	if found.Failure != nil {
+		return only(failure("%s, %s", whose, found.Failure.Message).fix("%s", fixFor(found.Failure.Kind)))
+	}
+	if reschedules && len(found.NoLifecycle) > 0 {
+		return only(failure("%s, rescheduleAfter can move no task of namespace %.200s: the token lacks alloc-lifecycle",
+			whose, strings.Join(found.NoLifecycle, ", ")).fix(`add "alloc-lifecycle" to the capabilities in the token's policy`))
+	}
+	return nil
+}
+
+func fixFor(kind nomadview.FailureKind) string {
+	switch kind {
+	case nomadview.Forbidden:
+		return setPolicy
+	case nomadview.BadCertificate:
+		return "give nomad.caCert the authority of the agent's certificate, and nomad.tlsServerName a name in it"
+	case nomadview.NotAClient:
+		return "give nomad.address this host's own agent, or set nomad.nodeID"
+	case nomadview.UnknownNode:
+		return "correct nomad.nodeID if it is set; otherwise wait until the client has joined its servers"
+	}
+	return "start Nomad, or correct nomad.address; under TLS it needs https://, and may need nomad.clientCert and nomad.clientKey"
 }
 
 func withoutAddress(status *api.Status) Finding {
@@ -88,43 +132,7 @@ func withoutAddress(status *api.Status) Finding {
 	case status != nil && status.FollowingNomad:
 		return pass("the hypervisor follows Nomad, by settings of its own")
 	case status != nil && slices.ContainsFunc(status.Grants, func(grant api.Grant) bool { return grant.Nomad != nil }):
-		return warning("Nomad's tasks hold grants, and no address of Nomad is set, so they keep them when they finish").mend(setAddress)
+		return warning("Nomad's tasks hold grants, and no address of Nomad is set, so they keep them when they finish").fix(setAddress)
 	}
 	return skip("neither nomad.address nor NOMAD_ADDR is set")
-}
-
-// readsJobs asks for a job by name, since a listing hides what the token may not read.
-func readsJobs(ctx context.Context, client *nomad.Client) (bool, error) {
-	namespaces, _, err := client.Namespaces().List(new(nomad.QueryOptions).WithContext(ctx))
-	if err != nil {
-		return false, err
-	}
-	for _, namespace := range namespaces {
-		_, _, err := client.Jobs().Info("prorata-doctor", (&nomad.QueryOptions{Namespace: namespace.Name}).WithContext(ctx))
-		if err == nil || statusOf(err) == http.StatusNotFound {
-			return true, nil
-		} else if statusOf(err) != http.StatusForbidden {
-			return false, err
-		}
-	}
-	return false, nil
-}
-
-func statusOf(err error) int {
-	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
-		return response.StatusCode()
-	}
-	return 0
-}
-
-func refused(address, capability string, err error) Finding {
-	if statusOf(err) == http.StatusForbidden {
-		return failure("Nomad refuses the token, which needs %s: %v", capability, err).mend(setPolicy)
-	}
-	var mend string
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		mend = "give nomad.caCert the authority of the agent's certificate, and nomad.tlsServerName a name in it"
-	}
-	return failure("cannot ask Nomad at %s: %v", address, err).
-		mend("%s", cmp.Or(mend, "start Nomad, or correct nomad.address; under TLS it needs https://, and may need nomad.clientCert and nomad.clientKey"))
 }

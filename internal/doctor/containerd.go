@@ -2,68 +2,101 @@ package doctor
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"maps"
+	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
-
-	"github.com/pelletier/go-toml/v2"
+	"strings"
 )
 
-const runtimeType = "io.containerd.prorata.v1"
+const (
+	runtimeType       = "io.containerd.prorata.v1"
+	restartContainerd = "restart containerd; containers keep running"
+)
 
-type containerdConfig struct {
-	Imports []string `toml:"imports"`
-	// The plugin's name differs with the version of the file.
-	Plugins map[string]struct {
-		Containerd struct {
-			Runtimes map[string]handler `toml:"runtimes"`
-		} `toml:"containerd"`
-	} `toml:"plugins"`
+// checkContainerd judges the running daemon's CRI plugin, or else its files. It returns what that plugin has
+// loaded, if it runs.
+func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
+	file := filepath.Clean(h.Engines.ContainerdConfig)
+	written, unread := readContainerd(file)
+	if len(unread) > 0 && unread[0].Result != Skipped {
+		return nil, unread
+	}
+	address := cmp.Or(h.Engines.ContainerdAddress, written.address, "/run/containerd/containerd.sock")
+	loaded, err := askCRI(ctx, strings.TrimPrefix(address, "unix://"))
+
+	var findings []Finding
+	switch {
+	case err != nil && len(written.handlers) == 0: // as under Docker, which needs no CRI
+	case written.disablesCRI != "" && len(written.handlers) > 0:
+		findings = only(failure("%s disables the CRI plugin, so containerd has no runtime handlers", written.disablesCRI).
+			fix("take it out of disabled_plugins, and %s", restartContainerd))
+	case errors.Is(err, errNoCRI):
+		findings = only(failure("the running containerd has no runtime handlers: %v", err).
+			fix("%s. If that does not help, `journalctl -u containerd` says why", restartContainerd))
+	case err != nil:
+		findings = orElseAll(lostInMerge(ctx, file, written), whileStopped("containerd", h.checkHandlers(written.handlers, 0)))
+		findings = append(findings, unanswered("containerd", address, err)...)
+	default:
+		handlers := ownHandlers(loaded.Containerd.Runtimes)
+		findings = orElseAll(lostInMerge(ctx, file, written), notLoadedHandlers(written, handlers))
+		findings = append(findings, h.checkHandlers(handlers, loaded.pid)...)
+	}
+	if err != nil {
+		loaded = nil
+	}
+	return loaded, orElseAll(findings, unread, only(skip("%s has no handler of prorata's; ctr needs none", file)))
 }
 
-type handler struct {
-	Type           string   `toml:"runtime_type"`
-	Path           string   `toml:"runtime_path"`
-	PodAnnotations []string `toml:"pod_annotations"`
-}
-
-func (h Host) checkContainerd() (findings []Finding) {
-	files := []string{filepath.Clean(h.Engines.ContainerdConfig)}
-	for i := 0; i < len(files); i++ {
-		var config containerdConfig
-		if unread := readSettings(files[i], toml.Unmarshal, &config); unread != nil {
-			return append(findings, unread...)
-		}
-		for _, pattern := range config.Imports {
-			if !filepath.IsAbs(pattern) {
-				pattern = filepath.Join(filepath.Dir(files[i]), pattern)
-			}
-			matches, _ := filepath.Glob(filepath.Clean(pattern)) // containerd itself refuses a bad pattern
-			files = append(files, slices.DeleteFunc(matches, func(file string) bool { return slices.Contains(files, file) })...)
-		}
-		for _, plugin := range slices.Sorted(maps.Keys(config.Plugins)) {
-			handlers := config.Plugins[plugin].Containerd.Runtimes
-			for _, name := range slices.Sorted(maps.Keys(handlers)) {
-				if handlers[name].Type == runtimeType || name == "prorata" {
-					findings = append(findings, h.checkHandler(files[i], name, handlers[name])...)
-				}
-			}
+// lostInMerge finds a handler that is written, and that containerd drops as it reads its files.
+func lostInMerge(ctx context.Context, file string, written containerdConfig) []Finding {
+	if len(written.handlers) == 0 {
+		return nil
+	}
+	merged, known := dumpHandlers(ctx, file)
+	for _, name := range slices.Sorted(maps.Keys(written.handlers)) {
+		if _, kept := merged[name]; known && !kept {
+			return only(failure("the handler %s of %s is not in `containerd config dump`: in containerd 1.x, an imported file that has "+
+				"CRI settings replaces all earlier ones", name, written.handlers[name].file).
+				fix("move the handler to the last imported file that has CRI settings, and %s", restartContainerd))
 		}
 	}
-	return orElse(findings, skip("%s has no handler of prorata's; ctr needs none", files[0]))
+	return nil
 }
 
-func (h Host) checkHandler(file, name string, settings handler) []Finding {
+func notLoadedHandlers(written containerdConfig, loaded map[string]handler) []Finding {
+	for _, name := range slices.Sorted(maps.Keys(written.handlers)) {
+		if _, ok := loaded[name]; !ok {
+			return only(failure("the running containerd has not loaded the handler %s from %s", name, written.handlers[name].file).
+				fix("%s. If that does not help, the table's name is for another version of containerd: %s", restartContainerd, seeContainers))
+		}
+	}
+	return nil
+}
+
+// checkHandlers takes containerd's pid, or zero if that is not known.
+func (h Host) checkHandlers(handlers map[string]handler, pid int) (findings []Finding) {
+	for _, name := range slices.Sorted(maps.Keys(handlers)) {
+		findings = append(findings, h.checkHandler(name, handlers[name], pid)...)
+	}
+	return findings
+}
+
+func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
+	file := cmp.Or(settings.file, h.Engines.ContainerdConfig)
 	if settings.Type != runtimeType {
-		return only(failure("the handler %s has the runtime_type %q", name, settings.Type).mend("%s, and restart containerd", setPath(file, "it", runtimeType)))
+		return only(failure("the handler %s has the runtime_type %q", name, settings.Type).
+			fix("%s, and %s", setPath(file, "it", runtimeType), restartContainerd))
 	}
 	findings, own := checkKernel(), h.Tree.Program(shimName)
-	if shim, err := exec.LookPath(shimName); err != nil && settings.Path == "" {
-		findings = append(findings, failure("%s is not on PATH", shimName).mend("ln -s %s /usr/local/bin/", own))
+	if shim := cmp.Or(settings.Path, findShim(pid)); shim == "" {
+		findings = append(findings, failure("%s is not on PATH for containerd", shimName).fix("ln -s %s /usr/local/bin/", own))
 	} else {
-		shim = cmp.Or(settings.Path, shim)
 		findings = append(findings, h.checkCopy(shim, shimName, "ln -sf "+own+" "+shim)...)
 	}
 	if !slices.ContainsFunc(settings.PodAnnotations, func(pattern string) bool {
@@ -72,7 +105,28 @@ func (h Host) checkHandler(file, name string, settings handler) []Finding {
 		return shares || memory
 	}) {
 		findings = append(findings, failure("the handler %s is not given pods' annotations, so they start with no GPU", name).
-			mend("%s, and restart containerd", setPath(file, "its pod_annotations", `["prorata/*"]`)))
+			fix("%s, and %s", setPath(file, "its pod_annotations", `["prorata/*"]`), restartContainerd))
 	}
-	return orElse(findings, pass("%s is a handler in %s", name, file))
+	return orElse(findings, pass("%s is a handler in %s", name, cmp.Or(settings.file, "the running containerd")))
+}
+
+// findShim looks where containerd does: on its PATH, and beside its own binary. It goes by this process's PATH
+// if containerd's cannot be read, and returns "" if there is no shim.
+func findShim(pid int) string {
+	dirs := filepath.SplitList(os.Getenv("PATH"))
+	environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	for entry := range strings.SplitSeq(string(environ), "\x00") {
+		if list, ok := strings.CutPrefix(entry, "PATH="); ok {
+			dirs = filepath.SplitList(list)
+		}
+	}
+	if binary, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); err == nil {
+		dirs = append(dirs, filepath.Dir(binary))
+	}
+	for _, dir := range dirs {
+		if shim, err := exec.LookPath(filepath.Join(dir, shimName)); err == nil {
+			return shim
+		}
+	}
+	return ""
 }

@@ -1,5 +1,6 @@
-// Package doctor checks a host's installation, and says how to mend what is wrong. It contacts the
-// hypervisor, and Nomad if an address is set. Of the container engines it only reads the settings.
+// Package doctor checks a host's installation, and says how to fix what is wrong. It judges what the
+// hypervisor, Nomad and the container engines have loaded, and reads their files only to compare, or where
+// they are not running.
 package doctor
 
 import (
@@ -21,7 +22,9 @@ type Host struct {
 	Socket  string
 	// ConfigError says why the config file cannot be used.
 	ConfigError error
+	// Nomad and Reschedules are from the config file.
 	Nomad       nomadview.Access
+	Reschedules bool
 	// Discover opens the driver, so it is called only while no hypervisor answers.
 	Discover func(context.Context) (report.Discovery, error)
 	Engines  Engines
@@ -30,7 +33,9 @@ type Host struct {
 // Examine makes every check.
 func (h Host) Examine(ctx context.Context) Report {
 	status, hypervisor := h.checkHypervisor(ctx)
-	agent, access := h.checkAccess(ctx, status)
+	client, access := h.checkAccess(ctx, status)
+	docker, dockerFindings := h.checkDocker(ctx, client.agent)
+	cri, containerdFindings := h.checkContainerd(ctx)
 	return newReport(slices.Concat(
 		named("programs", h.checkPrograms(ctx)...),
 		named("config", h.checkConfig()),
@@ -38,16 +43,18 @@ func (h Host) Examine(ctx context.Context) Report {
 		named("hypervisor", append(hypervisor, h.checkService(ctx)...)...),
 		named("stub", h.checkStub(ctx, status)...),
 		named("nomad-api", access...),
-		named("nomad-plugin", h.checkPlugin(agent, status)...),
-		named("docker", h.checkDocker(ctx)...),
-		named("containerd", h.checkContainerd()...),
+		named("nomad-plugin", h.checkPlugin(ctx, client, status)...),
+		named("nomad-node", h.checkNode(ctx, client.node)...),
+		named("docker", dockerFindings...),
+		named("containerd", containerdFindings...),
 		named("hook", h.checkHooks()...),
+		named("selinux", checkSELinux(docker, cri)...),
 	))
 }
 
 func (h Host) checkConfig() Finding {
 	if h.ConfigError != nil {
-		return failure("%v", h.ConfigError).mend("correct the file; the hypervisor neither starts nor reloads with it")
+		return failure("%v", h.ConfigError).fix("correct the file; the hypervisor neither starts nor reloads with it")
 	}
 	return pass("the settings are valid")
 }

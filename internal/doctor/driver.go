@@ -12,7 +12,7 @@ import (
 // checkDriver takes the hypervisor's word where it can, which may have other settings than ours.
 func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	if status != nil && status.Maintenance {
-		return only(warning("the host is in maintenance, so the hypervisor has let go of the driver").mend("prorata maintenance end"))
+		return only(failure("the host is in maintenance mode, so no GPU task can start").fix("prorata maintenance end"))
 	}
 	if status != nil {
 		var offers []device.Offer
@@ -26,12 +26,12 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	}
 	found, err := h.Discover(ctx)
 	if err != nil {
-		return only(failure("%v", err).mend("correct the settings until `prorata discover` lists the devices"))
+		return only(failure("%v", err).fix("correct the settings until `prorata discover` lists the devices"))
 	}
 	findings := judgeDevices(found.Devices, found.Warnings)
 	if len(found.Devices) > 0 {
 		for _, text := range found.Warnings {
-			findings = append(findings, warning("%s", text).mend("see what nvidia-smi or `npu-smi info`, and dmesg, say of it"))
+			findings = append(findings, warning("%s", text).fix("see what nvidia-smi or `npu-smi info`, and dmesg, say of it"))
 		}
 	}
 	return findings
@@ -40,10 +40,10 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 func judgeDevices(offers []device.Offer, warnings []string) (findings []Finding) {
 	if len(offers) == 0 {
 		return only(failure("%s", strings.Join(append([]string{"there is no device"}, warnings...), "; ")).
-			mend("install and load the vendor's driver, until nvidia-smi or `npu-smi info` works; if it is not under /, set driverRoot or ascendDriverRoot"))
+			fix("install and load the vendor's driver, until nvidia-smi or `npu-smi info` works; if it is not under /, set driverRoot or ascendDriverRoot"))
 	}
 	var drivers []string
-	var sharing int
+	var sharing, cordoned int
 	for _, offer := range offers {
 		if driver := offer.Vendor + " " + offer.DriverVersion; !slices.Contains(drivers, driver) {
 			drivers = append(drivers, driver)
@@ -53,15 +53,19 @@ func judgeDevices(offers []device.Offer, warnings []string) (findings []Finding)
 			continue
 		case !offer.Healthy:
 			findings = append(findings, failure("%s is unhealthy: %s", offer.Device, offer.Problem).
-				mend("see dmesg; end its tenants, and reset the card or reboot"))
+				fix("see dmesg; end its tenants, and reset the card or reboot"))
 		case offer.Cordoned:
-			findings = append(findings, warning("%s is %s", offer.Device, offer.CordonNotice()).mend("prorata uncordon %s", offer.Label()))
+			findings = append(findings, warning("%s is %s", offer.Device, offer.CordonNotice()).fix("prorata uncordon %s", offer.Label()))
+			cordoned++
 		}
 		sharing++
 	}
 	if sharing == 0 {
 		return only(failure("none of the %d device(s) is shared", len(offers)).
-			mend("make a rule of deviceSharing match; `prorata discover --json` has their UUIDs and models"))
+			fix("make a rule of deviceSharing match; `prorata discover --json` has their UUIDs and models"))
+	}
+	if cordoned == sharing {
+		findings = append(findings, failure("every shared device is cordoned, so no GPU task can start").fix("uncordon one"))
 	}
 	return orElse(findings, pass("%s: %d device(s), of which %d shared and healthy", strings.Join(drivers, ", "), len(offers), sharing))
 }

@@ -14,26 +14,26 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	status, err := api.NewClient(h.Socket).Status(ctx)
 	switch {
 	case errors.Is(err, api.ErrForbidden):
-		return nil, only(failure("%s is closed to this user", h.Socket).mend("run prorata doctor as root, or join the config's socketGroup"))
+		return nil, only(failure("%s is closed to this user", h.Socket).fix("run prorata doctor as root, or join the config's socketGroup"))
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, only(failure("it listens at %s, but does not answer", h.Socket).mend("systemctl restart prorata; tenants keep running"))
+		return nil, only(failure("it listens at %s, but does not answer", h.Socket).fix(restartHypervisor))
 	case err != nil:
 		return nil, only(failure("none answers at %s", h.Socket).
-			mend("systemctl start prorata, or run `prorata hypervisor`; `journalctl -u prorata` says why it stopped. If it listens elsewhere, set PRORATA_SOCKET"))
+			fix("systemctl start prorata, or run `prorata hypervisor`; `journalctl -u prorata` says why it stopped. If it listens elsewhere, set PRORATA_SOCKET"))
 	}
 
 	findings := only(pass("%s answers at %s, and has %d grant(s)", status.Version, h.Socket, len(status.Grants)))
 	if status.Version != h.Version {
 		findings = only(warning("the one that runs is %s, and this prorata is %s", status.Version, h.Version).
-			mend("systemctl restart prorata; tenants keep running"))
+			fix(restartHypervisor))
 	}
 	if status.Stalled {
 		findings = append(findings, failure("it cannot write its ledger, and so makes no grants").
-			mend("make room on the disk of its state folder, /var/lib/prorata by default, and see that it can be written"))
+			fix("make room on the disk of its state folder, /var/lib/prorata by default, and see that it can be written"))
 	}
 	if len(status.Devices) > 0 && !status.Maintenance { // otherwise they are the driver's
 		for _, text := range status.Warnings {
-			findings = append(findings, warning("%s", text).mend("its log has the story: journalctl -u prorata"))
+			findings = append(findings, warning("%s", text).fix("its log has the story: journalctl -u prorata"))
 		}
 	}
 	return &status, findings
@@ -41,14 +41,26 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 
 // checkService has something to say only under systemd, and of a tree that was installed with the unit.
 func (h Host) checkService(ctx context.Context) []Finding {
-	for _, path := range []string{"/run/systemd/system", h.Tree.Unit()} {
-		if _, err := os.Stat(path); err != nil {
-			return nil
-		}
+	if _, err := os.Stat(h.Tree.Unit()); err != nil || !underSystemd() {
+		return nil
 	}
-	if state, _, _ := execute(ctx, nil, "systemctl", "is-enabled", "prorata.service"); strings.TrimSpace(state) != "enabled" {
+	if unitState(ctx, "is-enabled", "prorata.service") != "enabled" {
 		return only(warning("prorata.service is not enabled, so after a reboot Nomad would start without it").
-			mend("systemctl enable %s", h.Tree.Unit()))
+			fix("systemctl enable %s", h.Tree.Unit()))
 	}
 	return only(pass("prorata.service starts at boot"))
+}
+
+func underSystemd() bool {
+	_, err := os.Stat("/run/systemd/system")
+	return err == nil
+}
+
+// unitState returns systemctl's answer to a question such as is-active, or "" on a host without systemd.
+func unitState(ctx context.Context, question, unit string) string {
+	if !underSystemd() {
+		return ""
+	}
+	state, _, _ := execute(ctx, nil, "systemctl", question, unit) // it fails for every answer but yes
+	return strings.TrimSpace(state)
 }

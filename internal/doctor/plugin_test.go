@@ -8,6 +8,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/nomadview"
 )
 
 // The groups of nvidia/gpu here are as nomad-device-nvidia makes them: one for a model, with UUIDs for IDs.
@@ -22,21 +23,24 @@ func TestACardThatTwoPluginsOfferIsAFault(t *testing.T) {
 	for name, c := range map[string]struct {
 		groups []*nomad.NodeDeviceResource
 		result Result
-		mend   string
+		fix    string
 	}{
 		"the cards are split":  {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b")}, Passed, ""},
 		"both have one":        {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-a")}, Failed, `add "GPU-a" to that plugin's ignored_gpu_ids`},
+		"two have one name":    {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b"), group("gpu", "GPU-c")}, Failed, "another resourceName"},
 		"ours has not started": {[]*nomad.NodeDeviceResource{group("gpu", "GPU-b")}, Failed, "restart Nomad"},
 	} {
-		found := Host{}.checkPlugin(&agent{node: &nomad.Node{NodeResources: &nomad.NodeResources{Devices: c.groups}}}, status)
-		if len(found) != 1 || found[0].Result != c.result || !strings.Contains(found[0].Mend, c.mend) {
+		node := &nomadview.NodeState{}
+		node.NodeResources.Devices = c.groups
+		found := Host{}.checkPlugin(t.Context(), nomadClient{node: node}, status)
+		if len(found) != 1 || found[0].Result != c.result || !strings.Contains(found[0].Mend, c.fix) {
 			t.Errorf("%s: found %+v", name, found)
 		}
 	}
 
 	card.Whole = true
 	theirs := group("gpu", "GPU-a")
-	if alone, beside := rivals([]*nomad.NodeDeviceResource{theirs}, card), rivals([]*nomad.NodeDeviceResource{group("gpu", "GPU-a"), theirs}, card); len(alone) > 0 || len(beside) != 1 {
+	if alone, beside := offeredTwice([]*nomad.NodeDeviceResource{theirs}, card), offeredTwice([]*nomad.NodeDeviceResource{group("gpu", "GPU-a"), theirs}, card); len(alone) > 0 || len(beside) != 1 {
 		t.Errorf("in the whole layout, found %+v alone and %+v beside another", alone, beside)
 	}
 }

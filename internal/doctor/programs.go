@@ -19,7 +19,9 @@ const (
 	wrapperName = "prorata-runtime"
 	hookName    = "prorata-hook"
 
-	reinstall = "install prorata again, from one package, tarball or build"
+	runAsRoot         = "run prorata doctor as root"
+	restartHypervisor = "systemctl restart prorata; tenants keep running"
+	reinstall         = "install prorata again, from one package, tarball or build"
 	// programLimit allows for a driver that takes seconds to start each card.
 	programLimit = time.Minute
 )
@@ -31,20 +33,20 @@ func (h Host) checkPrograms(ctx context.Context) (findings []Finding) {
 		output, _, err := execute(ctx, nil, path, "--version")
 		line, _, _ := strings.Cut(output, "\n")
 		if version, ok := strings.CutPrefix(line, name+" version "); !ok && err != nil {
-			findings = append(findings, failure("%s does not run: %v", path, err).mend(reinstall))
+			findings = append(findings, failure("%s does not run: %v", path, err).fix(reinstall))
 		} else if version != h.Version {
-			findings = append(findings, failure("%s is %.60q, and prorata is %s", path, version, h.Version).mend(reinstall))
+			findings = append(findings, failure("%s is %.60q, and prorata is %s", path, version, h.Version).fix(reinstall))
 		}
 	}
 	for _, path := range append(h.Tree.Preload(), h.Tree.Probe(), h.Tree.WorkerSession()) {
 		if _, err := os.Stat(path); err != nil {
-			findings = append(findings, failure("%s is missing", path).mend(reinstall))
+			findings = append(findings, failure("%s is missing", path).fix(reinstall))
 		}
 	}
 	return orElse(findings, pass("all five in %s are %s", h.Tree.Program(""), h.Version))
 }
 
-// execute runs one of the tree's own programs.
+// execute runs a program, and gives up on one that hangs.
 func execute(ctx context.Context, env []string, path string, args ...string) (stdout, stderr string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, programLimit)
 	defer cancel()
@@ -89,15 +91,15 @@ func (h Host) compare(path, program string) error {
 }
 
 // checkCopy is compare as a finding. Another build is only a warning, as releases work together.
-func (h Host) checkCopy(path, program, mend string) []Finding {
+func (h Host) checkCopy(path, program, fix string) []Finding {
 	err := h.compare(path, program)
 	switch {
 	case errors.Is(err, os.ErrPermission):
-		return only(warning("%s %v", path, err).mend("run prorata doctor as root"))
+		return only(warning("%s %v", path, err).fix(runAsRoot))
 	case errors.Is(err, errOtherBuild):
-		return only(warning("%s %v", path, err).mend("%s", mend))
+		return only(warning("%s %v", path, err).fix("%s", fix))
 	case err != nil:
-		return only(failure("%s %v", path, err).mend("%s", mend))
+		return only(failure("%s %v", path, err).fix("%s", fix))
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/prorata-gpu/prorata/internal/report"
@@ -28,13 +29,13 @@ type Finding struct {
 	Mend string `json:"mend,omitempty"`
 }
 
-// trouble becomes a finding only by being given its mend.
+// trouble becomes a finding only by being given its fix.
 type trouble struct {
 	result  Result
 	message string
 }
 
-func (t trouble) mend(format string, args ...any) Finding {
+func (t trouble) fix(format string, args ...any) Finding {
 	return Finding{Result: t.result, Message: t.message, Mend: fmt.Sprintf(format, args...)}
 }
 
@@ -62,6 +63,20 @@ func orElse(findings []Finding, none Finding) []Finding {
 		return only(none)
 	}
 	return findings
+}
+
+// orElseAll returns the first list that is not empty.
+func orElseAll(lists ...[]Finding) []Finding {
+	for _, findings := range lists {
+		if len(findings) > 0 {
+			return findings
+		}
+	}
+	return nil
+}
+
+func hasFault(findings []Finding) bool {
+	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Result == Failed })
 }
 
 func named(check string, findings ...Finding) []Finding {

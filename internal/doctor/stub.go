@@ -34,14 +34,14 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 	if errors.Is(err, api.ErrNoRoom) {
 		return only(skip("no GPU has 1 GiB free for a trial"))
 	} else if err != nil {
-		return only(failure("the hypervisor makes no grant: %v", err).mend("see that /run and its state folder have room, and `journalctl -u prorata`"))
+		return only(failure("the hypervisor makes no grant: %v", err).fix("see that /run and its state folder have room, and `journalctl -u prorata`"))
 	}
 	// If this fails, the grant ends with this process.
 	defer func() { _ = client.Release(ctx, reservation.Grant.ID) }()
 
 	for _, library := range reservation.Edits.Preload {
 		if closed := closedToOthers(library); closed != "" {
-			findings = append(findings, warning("other users' tenants cannot load %s", library).mend("chmod o+rX %s, or install prorata elsewhere", closed))
+			findings = append(findings, warning("other users' tenants cannot load %s", library).fix("chmod o+rX %s, or install prorata elsewhere", closed))
 			break
 		}
 	}
@@ -54,7 +54,7 @@ func (h Host) try(ctx context.Context, edits device.Edits, uuid string) Finding 
 		return skip("it needs %s", h.Tree.Probe())
 	} else if err != nil {
 		return failure("a CUDA program does not run under a grant (%v): %.400s", err, complaints).
-			mend("see that the driver's libcuda.so.1 is installed, and in `ldconfig -p`; if it is, " + reinstall)
+			fix("see that the driver's libcuda.so.1 is installed, and in `ldconfig -p`; if it is, " + reinstall)
 	}
 	const outOfMemory = 2
 	steps := append(strings.Split(output, "\n"), "", "")
@@ -62,13 +62,13 @@ func (h Host) try(ctx context.Context, edits device.Edits, uuid string) Finding 
 	switch started := figure(steps[0], "result"); {
 	case started != 0:
 		return failure("CUDA does not start under a grant (error %d): %.400s", started, complaints).
-			mend("if other CUDA programs run on this host, the stub has not loaded: " + reinstall + ", on a file system without noexec")
+			fix("if other CUDA programs run on this host, the stub has not loaded: " + reinstall + ", on a file system without noexec")
 	case total != trialBytes || large != outOfMemory:
 		return failure("the limit does not hold: with a grant of 1 GiB, a program sees %d bytes, and taking more gives result %d", total, large).
-			mend(reinstall + ", and take any other CUDA interposer out of /etc/ld.so.preload")
+			fix(reinstall + ", and take any other CUDA interposer out of /etc/ld.so.preload")
 	case small != 0:
 		return failure("a program is refused 1 MiB of its grant of 1 GiB (error %d)", small).
-			mend("see with nvidia-smi whether processes outside prorata have filled %s", uuid)
+			fix("see with nvidia-smi whether processes outside prorata have filled %s", uuid)
 	}
 	return pass("a CUDA program with a grant of 1 GiB of %s saw that much, and was refused more", uuid)
 }

@@ -16,8 +16,10 @@ import (
 )
 
 const (
-	// longestWait bounds a blocking query: Nomad does not wake one when it forgets an allocation.
-	longestWait = 10 * time.Second
+	// Nomad does not wake a blocking query when it forgets an allocation, or when a token's policy changes.
+	// So a query waits only briefly while a grant is in doubt. Otherwise it waits longer, since each answer
+	// has every allocation of the node with its whole job.
+	shortWait, longWait = 10 * time.Second, time.Minute
 	// requestTimeout is how much longer than that a request may take.
 	requestTimeout = 20 * time.Second
 )
@@ -41,6 +43,8 @@ type Claim struct {
 	// Ended is when the task last finished. It is zero until the whole allocation is over,
 	// since until then the task may be restarted.
 	Ended time.Time
+	// Stopping means that the servers no longer want the allocation, and so may forget it.
+	Stopping bool
 }
 
 // Node follows the allocations of one node. It is for use by one goroutine.
@@ -48,6 +52,7 @@ type Node struct {
 	// Files are its token and certificates, which the caller may have reloaded.
 	Files []reload.Source
 
+	access Access
 	client *nomad.Client
 	id     string
 	fixed  bool // the id was configured, and is not asked of the agent
@@ -60,21 +65,25 @@ func NewNode(access Access) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up access to Nomad: %w", err)
 	}
-	return &Node{Files: connection.Files, client: connection.Own, id: access.NodeID, fixed: access.NodeID != ""}, nil
+	return &Node{Files: connection.Files, access: access, client: connection.Own, id: access.NodeID, fixed: access.NodeID != ""}, nil
 }
 
 // Claims returns the node's claims, oldest first, once they change or some seconds pass. Nomad
 // silently leaves out the namespaces that the token may not read, so absence from the list proves
 // nothing: see [Node.Forgotten].
-func (n *Node) Claims(ctx context.Context) ([]Claim, error) {
-	ctx, cancel := context.WithTimeout(ctx, longestWait+requestTimeout)
+func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
+	wait := longWait
+	if inDoubt {
+		wait = shortWait
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait+requestTimeout)
 	defer cancel()
 	if n.id == "" {
 		if err := n.identify(ctx); err != nil {
 			return nil, err
 		}
 	}
-	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: longestWait}
+	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: wait}
 	allocations, meta, err := n.client.Nodes().Allocations(n.id, query.WithContext(ctx))
 	if err != nil {
 		if n.index = 0; !n.fixed {
@@ -110,6 +119,7 @@ func claimsOf(allocation *nomad.Allocation) []Claim {
 	var claims []Claim
 	for name, resources := range allocation.AllocatedResources.Tasks {
 		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}, Meta: metaOf(allocation, name)}
+		claim.Stopping = allocation.ServerTerminalStatus() && !allocation.ClientTerminalStatus()
 		if state := allocation.TaskStates[name]; state != nil {
 			claim.Started = state.StartedAt
 			// Servers mark an allocation as lost without knowing; only the client says that a task is dead.
@@ -141,7 +151,12 @@ func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
 	return err != nil, nil
 }
 
-func notFound(err error) bool {
-	response, ok := errors.AsType[nomad.UnexpectedResponseError](err)
-	return ok && response.StatusCode() == http.StatusNotFound
+func notFound(err error) bool { return statusOf(err) == http.StatusNotFound }
+
+// statusOf returns the HTTP status of Nomad's refusal, or zero for any other error.
+func statusOf(err error) int {
+	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
+		return response.StatusCode()
+	}
+	return 0
 }

@@ -29,6 +29,7 @@ type Entry struct {
 
 	vendor   device.Vendor
 	prepared bool
+	sockets  []string // those of the driver's daemons that existed when Edits were made
 }
 
 // Monitor is safe for concurrent use, with at most one Probe at a time.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -18,7 +17,7 @@ import (
 func (m *Monitor) Scan(ctx context.Context, prepare bool) error {
 	m.scanning <- struct{}{}
 	defer func() { <-m.scanning }()
-	entries, trouble, misfit := m.survey(ctx, m.vendors, m.policy, prepare)
+	entries, trouble, misfit := m.survey(ctx, m.vendors, m.policy, prepare, false)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -43,7 +42,7 @@ func (m *Monitor) Change(ctx context.Context, vendors []device.Vendor, policy de
 			}
 		}
 	}
-	entries, trouble, misfit := m.survey(ctx, vendors, policy, true)
+	entries, trouble, misfit := m.survey(ctx, vendors, policy, true, true)
 	if ctx.Err() != nil {
 		return deadline.ErrHung
 	} else if misfit != nil {
@@ -55,7 +54,10 @@ func (m *Monitor) Change(ctx context.Context, vendors []device.Vendor, policy de
 	})
 }
 
-func (m *Monitor) survey(ctx context.Context, vendors []device.Vendor, policy device.Policy, prepare bool) (entries []Entry, trouble, misfit error) {
+// survey with afresh finds the drivers' files again even if nothing shows that they have changed.
+func (m *Monitor) survey(
+	ctx context.Context, vendors []device.Vendor, policy device.Policy, prepare, afresh bool,
+) (entries []Entry, trouble, misfit error) {
 	previous := m.Entries()
 	var troubles, misfits, absent []error
 	for _, vendor := range vendors {
@@ -80,7 +82,7 @@ func (m *Monitor) survey(ctx context.Context, vendors []device.Vendor, policy de
 				misfits = append(misfits, err)
 			}
 			if prepare && entry.Shares > 0 {
-				err := m.prepare(ctx, &entry, find(previous, d.UUID))
+				err := m.prepare(ctx, &entry, find(previous, d.UUID), afresh)
 				if troubles = append(troubles, err); errors.Is(err, deadline.ErrHung) {
 					continue // a tenant would lack even the variables that keep it to this device
 				}
@@ -102,28 +104,6 @@ func (m *Monitor) survey(ctx context.Context, vendors []device.Vendor, policy de
 		return cmp.Or(cmp.Compare(a.Vendor, b.Vendor), cmp.Compare(a.Index, b.Index))
 	})
 	return entries, errors.Join(troubles...), errors.Join(misfits...)
-}
-
-func (m *Monitor) prepare(ctx context.Context, entry, old *Entry) error {
-	if old != nil && old.prepared && old.DriverVersion == entry.DriverVersion && old.Index == entry.Index && present(old.Edits) {
-		entry.Edits, entry.prepared = old.Edits, true
-		return nil
-	}
-	vendor, d := entry.vendor, entry.Device
-	var err error
-	entry.Edits, err = deadline.Within(ctx, &m.calls, "prepare "+d.UUID, discoverLimit, func() (device.Edits, error) { return vendor.Prepare(d) })
-	if entry.prepared = err == nil; err != nil {
-		return fmt.Errorf("%s may not work in isolated tasks: %w", d, err)
-	}
-	return nil
-}
-
-// present reports whether the files are still there. A daemon's socket, for one, comes and goes.
-func present(edits device.Edits) bool {
-	return !slices.ContainsFunc(edits.Mounts, func(mount device.Mount) bool {
-		_, err := os.Stat(mount.HostPath)
-		return err != nil
-	})
 }
 
 func (m *Monitor) publish(entries []Entry, trouble error) {

@@ -3,6 +3,7 @@ package process
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,4 +31,22 @@ func (id Identity) KnownAs(pid int) (Identity, error) {
 	default:
 		return Identity{}, fmt.Errorf("translate a pid from another namespace, which needs Linux 6.11: %w", errno)
 	}
+}
+
+// OnePerMountNamespace returns the process with the lowest pid in each mount namespace that can be seen.
+func OnePerMountNamespace() (found []Identity) {
+	seen := map[string]bool{}
+	pids := numbersIn("/proc")
+	slices.Sort(pids)
+	for _, pid := range pids {
+		namespace, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid))
+		if err != nil || seen[namespace] {
+			continue
+		}
+		if id, err := Identify(pid); err == nil {
+			seen[namespace] = true
+			found = append(found, id)
+		}
+	}
+	return found
 }

@@ -1,0 +1,65 @@
+package lostmounts
+
+import (
+	"path"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+)
+
+// scanner lists the sandboxes on the host. Reading a mount table is slow, so it remembers what it has read.
+type scanner struct {
+	known map[process.Identity]reading
+}
+
+type reading struct {
+	sandbox *sandbox // nil if the namespace is no task's
+	// count reaches 2 when the namespace has been read again. At first a runtime may have been setting it up.
+	count int
+}
+
+func (s *scanner) sandboxes() (found []sandbox) {
+	current := map[process.Identity]reading{}
+	for _, p := range process.OnePerMountNamespace() {
+		r := s.known[p]
+		if r.count < 2 {
+			mounts, _ := p.Mounts() // a process that has exited has none
+			environ, _ := p.Environ()
+			r = reading{describe(mounts, environ), r.count + 1}
+		}
+		current[p] = r
+		if r.sandbox != nil {
+			found = append(found, *r.sandbox)
+		}
+	}
+	s.known = current
+	return found
+}
+
+// describe returns the sandbox that has these mounts, or nil. Nomad mounts ALLOCATION/alloc at /alloc, and
+// ALLOCATION/TASK at the root of a chroot or ALLOCATION/TASK/local at /local in a container.
+func describe(mounts map[string]string, environ []string) *sandbox {
+	allocationDir, ok := strings.CutSuffix(mounts["/alloc"], "/alloc")
+	if !ok {
+		return nil
+	}
+	s := &sandbox{allocationID: path.Base(allocationDir)}
+	for _, dir := range []string{mounts["/"], path.Dir(mounts["/local"])} {
+		if path.Dir(dir) == allocationDir {
+			s.task = strings.NewReplacer(`\040`, " ", `\011`, "\t").Replace(path.Base(dir))
+		}
+	}
+	for point := range mounts {
+		if path.Dir(point) == device.GrantsDir {
+			s.mounted = append(s.mounted, path.Base(point))
+		}
+	}
+	for _, entry := range environ {
+		name, _, _ := strings.Cut(entry, "=")
+		if id, ok := strings.CutPrefix(name, device.GrantVariablePrefix); ok {
+			s.named = append(s.named, id)
+		}
+	}
+	return s
+}
