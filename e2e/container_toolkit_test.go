@@ -28,7 +28,7 @@ func dockerWithToolkit(t *testing.T, daemonJSON string) docker {
 func (d docker) diagnose(wanted ...string) {
 	d.t.Helper()
 	awaitDiagnosis(d.t, func() *exec.Cmd {
-		return d.m.command("prorata", "doctor", "--json", "--config", d.Dir+"/config.yaml", "--docker-config", "/run/daemon.json",
+		return d.m.command(d.m.Tree.Program("prorata"), "doctor", "--json", "--config", d.Dir+"/config.yaml", "--docker-config", "/run/daemon.json",
 			"--docker-host", "unix:///run/docker.sock")
 	}, wanted...)
 }

@@ -119,7 +119,7 @@ func TestTheDoctorAsksTheRunningContainerd(t *testing.T) {
 		diagnose := func(wanted ...string) {
 			t.Helper()
 			awaitDiagnosis(t, func() *exec.Cmd {
-				cmd := c.command("prorata", "doctor", "--json", "--config", os.DevNull, "--containerd-config", config)
+				cmd := c.command(c.Tree.Program("prorata"), "doctor", "--json", "--config", os.DevNull, "--containerd-config", config)
 				cmd.Env[0] = "PATH=" + c.bin + ":" + strings.TrimPrefix(cmd.Env[0], "PATH=")
 				return cmd
 			}, wanted...)
@@ -155,7 +155,9 @@ func TestTheDoctorOnSELinuxAndPodmansHookDirectories(t *testing.T) {
 	m := startMachine(t, "h100:1")
 	diagnose := func(wanted ...string) {
 		t.Helper()
-		awaitDiagnosis(t, func() *exec.Cmd { return m.command("prorata", "doctor", "--json", "--config", os.DevNull) }, wanted...)
+		awaitDiagnosis(t, func() *exec.Cmd {
+			return m.command(m.Tree.Program("prorata"), "doctor", "--json", "--config", os.DevNull)
+		}, wanted...)
 	}
 	succeed(t, m.command("sh", "-c", "mount -t tmpfs tmpfs /etc/containers && mount -t tmpfs tmpfs /sys/fs"))
 	writeText(t, m.path("/etc/containers/oci/hooks.d/prorata.json"), readText(t, examples+"hooks.d.json"))

@@ -40,11 +40,11 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 		findings = only(failure("the running containerd has no runtime handlers: %v", err).
 			fix("%s. If that does not help, `journalctl -u containerd` says why", restartContainerd))
 	case err != nil:
-		findings = orElseAll(lostInMerge(ctx, file, written), whileStopped("containerd", h.checkHandlers(written.handlers, 0)))
+		findings = orElseAll(lostInMerge(ctx, 0, file, written), whileStopped("containerd", h.checkHandlers(written.handlers, 0)))
 		findings = append(findings, unanswered("containerd", address, err)...)
 	default:
 		handlers := ownHandlers(loaded.Containerd.Runtimes)
-		findings = orElseAll(lostInMerge(ctx, file, written), notLoadedHandlers(written, handlers))
+		findings = orElseAll(lostInMerge(ctx, loaded.pid, file, written), notLoadedHandlers(written, handlers))
 		findings = append(findings, h.checkHandlers(handlers, loaded.pid)...)
 	}
 	if err != nil {
@@ -53,12 +53,13 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	return loaded, orElseAll(findings, unread, only(skip("%s has no handler of prorata's; ctr needs none", file)))
 }
 
-// lostInMerge finds a handler that is written, and that containerd drops as it reads its files.
-func lostInMerge(ctx context.Context, file string, written containerdConfig) []Finding {
-	if len(written.handlers) == 0 {
+// lostInMerge finds a handler that is written, and that containerd drops as it reads its files. Version 3 of
+// the file is for containerd 2, which drops none.
+func lostInMerge(ctx context.Context, pid int, file string, written containerdConfig) []Finding {
+	if len(written.handlers) == 0 || written.version >= 3 {
 		return nil
 	}
-	merged, known := dumpHandlers(ctx, file)
+	merged, known := dumpHandlers(ctx, cmp.Or(binaryOf(pid), "containerd"), file)
 	for _, name := range slices.Sorted(maps.Keys(written.handlers)) {
 		if _, kept := merged[name]; known && !kept {
 			return only(failure("the handler %s of %s is not in `containerd config dump`: in containerd 1.x, an imported file that has "+
@@ -120,7 +121,7 @@ func findShim(pid int) string {
 			dirs = filepath.SplitList(list)
 		}
 	}
-	if binary, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); err == nil {
+	if binary := binaryOf(pid); binary != "" {
 		dirs = append(dirs, filepath.Dir(binary))
 	}
 	for _, dir := range dirs {
@@ -129,4 +130,13 @@ func findShim(pid int) string {
 		}
 	}
 	return ""
+}
+
+// binaryOf returns the path of a running containerd, or "".
+func binaryOf(pid int) string {
+	binary, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)) // there is no process 0
+	if binary = strings.TrimSuffix(binary, " (deleted)"); filepath.Base(binary) != "containerd" {
+		return ""
+	}
+	return binary
 }

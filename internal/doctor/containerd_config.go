@@ -20,6 +20,7 @@ type handler struct {
 }
 
 type containerdFile struct {
+	Version  int      `toml:"version"`
 	Imports  []string `toml:"imports"`
 	Disabled []string `toml:"disabled_plugins"`
 	GRPC     struct {
@@ -38,11 +39,13 @@ type containerdConfig struct {
 	// handlers are prorata's, by name.
 	handlers map[string]handler
 	address  string
+	version  int
 	// disablesCRI is the file that does so, if any.
 	disablesCRI string
 }
 
 func (c *containerdConfig) add(path string, file containerdFile) {
+	c.version = max(c.version, file.Version)
 	if file.GRPC.Address != "" {
 		c.address = file.GRPC.Address
 	}
@@ -87,10 +90,10 @@ func readContainerd(path string) (containerdConfig, []Finding) {
 	return config, nil
 }
 
-// dumpHandlers has the installed containerd merge a file with its imports, which each version does in its own
+// dumpHandlers has a containerd binary merge a file with its imports, which each version does in its own
 // way. It returns prorata's handlers in the result, and false if containerd could not tell.
-func dumpHandlers(ctx context.Context, path string) (map[string]handler, bool) {
-	dump, _, err := execute(ctx, nil, "containerd", "--config", path, "config", "dump")
+func dumpHandlers(ctx context.Context, binary, path string) (map[string]handler, bool) {
+	dump, _, err := execute(ctx, nil, binary, "--config", path, "config", "dump")
 	var file containerdFile
 	if err != nil || toml.Unmarshal([]byte(dump), &file) != nil {
 		return nil, false

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 
 	nomad "github.com/hashicorp/nomad/api"
 )
@@ -172,5 +173,6 @@ func readableNamespaces(ctx context.Context, client *nomad.Client) (readable []s
 			break
 		}
 	}
+	slices.Sort(readable)
 	return readable, nil
 }
