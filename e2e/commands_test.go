@@ -140,7 +140,7 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 // awaitExit waits for a process that is not the test's child, and closes its pidfd.
 func awaitExit(t testing.TB, pidfd int) {
 	t.Helper()
-	defer unix.Close(pidfd)
+	defer func() { _ = unix.Close(pidfd) }()
 	// It runs in cleanups, when the test's context has ended.
 	check(t, testbed.Await(context.Background(), 90*time.Second, func() error {
 		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0); ready != 1 {

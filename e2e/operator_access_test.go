@@ -129,7 +129,7 @@ func tlsAlert(t testing.TB, url string, files *nomad.TLSConfig) error {
 	check(t, nomad.ConfigureTLS(&http.Client{Transport: transport}, files))
 	conn, err := tls.Dial("tcp", strings.TrimPrefix(url, "https://"), transport.TLSClientConfig)
 	check(t, err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	_, err = conn.Read(make([]byte, 1))
 	return err
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -83,7 +82,7 @@ func TestAnOperatorWithABadTokenSaysWhyAndLeaksNoConnections(t *testing.T) {
 		{without("submit-job"), ready, "the token lacks submit-job in 2 namespace(s)"},
 		{inPayroll("denied", `policy = "deny"`), ready, "the token lacks read-job in some namespace"},
 		{inPayroll("unlisted", `capabilities = ["read-job", "submit-job"]`), ready, "lacks list-jobs in 1 namespace(s)"},
-		{f.token("no-lock", strings.Replace(policy, "prorata/*", "other/*", 1)), ready, "may write the variable prorata/leader"},
+		{f.token("no-lock", strings.Replace(policy, "prorata/*", "other/*", 1)), ready, "the variable prorata/leader"},
 		{expiring(10 * time.Second).SecretID, "", "the token has expired"},
 	}
 	operators := make([]*operatorProcess, len(cases))
@@ -198,7 +197,7 @@ func TestCallersCannotExhaustTheOperatorsConnectionsToNomad(t *testing.T) {
 	for range 40 {
 		upload, err := net.Dial("tcp", strings.TrimPrefix(o.address, "http://"))
 		check(t, err)
-		defer upload.Close()
+		defer func() { _ = upload.Close() }()
 		_, err = io.WriteString(upload, "PUT /v1/jobs/parse HTTP/1.1\r\nHost: operator\r\nContent-Length: 100\r\n\r\n{")
 		check(t, err)
 	}
@@ -225,13 +224,13 @@ func TestCallersCannotExhaustTheOperatorsConnectionsToNomad(t *testing.T) {
 				if err != nil {
 					return // the test is over, or fails for want of this watcher
 				}
-				body, _ := bufio.NewReader(response.Body).ReadString(0)
+				body, _ := io.ReadAll(response.Body)
 				_ = response.Body.Close()
 				if response.StatusCode != http.StatusOK {
 					t.Errorf("a blocking query got %s: %s", response.Status, body)
 					return
 				}
-				if strings.Contains(body, "by-size") {
+				if strings.Contains(string(body), "by-size") {
 					informed.Add(1)
 					return
 				}

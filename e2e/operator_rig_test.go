@@ -92,7 +92,8 @@ func startFleetWith(t testing.TB, settings string, spec func(node string) string
 						prorata_address = "192.0.2.%d%d"
 					}
 					%s
-				}`, name, map[bool]string{false: "default", true: "spare"}[rack == 2], 'a'+rack, rack+1, position, settings))
+				}`, name, map[bool]string{false: "default", true: "spare"}[rack == 2],
+				'a'+rack, rack+1, position, settings))
 			agent.Role, agent.Join, f.clients[name] = testbed.Client, f.server, agent
 			address, err := agent.Address()
 			check(t, err)

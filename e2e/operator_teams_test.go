@@ -37,7 +37,8 @@ func testTeamNamespace(t *testing.T, f *fleet) {
 	check(t, err)
 	token := f.token("vision", `namespace "vision" { policy = "write" }`+"\n"+`node { policy = "read" }`)
 	o := f.startOperator()
-	const size, gang, named = `meta { prorata_memory = "8GiB" }`, `meta { prorata_gang = "true" }`, `namespace = "vision"`
+	const size, gang = `meta { prorata_memory = "8GiB" }`, `meta { prorata_gang = "true" }`
+	const named = `namespace = "vision"`
 
 	for way, team := range map[string]door{"direct": f.direct().as(token), "proxied": o.as(token)} {
 		for source, c := range map[string]struct{ inJob, flag, env string }{

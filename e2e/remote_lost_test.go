@@ -20,7 +20,7 @@ func TestWorkerLossIsReportedBeforeAnyCallFails(t *testing.T) {
 	w := h.startWorker()
 	stderr, full, err := os.Pipe()
 	check(t, err)
-	defer stderr.Close()
+	defer func() { _ = stderr.Close() }()
 	capacity, err := unix.FcntlInt(full.Fd(), unix.F_GETPIPE_SZ, 0)
 	check(t, err)
 	_, err = full.Write(make([]byte, capacity))

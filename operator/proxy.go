@@ -123,8 +123,8 @@ func isHijacked(response *http.Response) bool {
 // A browser sends none for the pages of the web UI.
 func explainUnauthorized(response *http.Response) {
 	const bare = "Unauthorized"
-	const text = "prorata: this operator reaches Nomad through the Task API, which refuses requests that have no token. " +
-		"Set NOMAD_TOKEN. For the web UI and `nomad login`, use Nomad's own address.\n"
+	const text = "prorata: this operator reaches Nomad through the Task API, which refuses requests " +
+		"that have no token. Set NOMAD_TOKEN. For the web UI and `nomad login`, use Nomad's own address.\n"
 	if response.StatusCode != http.StatusUnauthorized || response.ContentLength != int64(len(bare)) ||
 		response.Header.Get("WWW-Authenticate") != "" {
 		return

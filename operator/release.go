@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -125,9 +124,11 @@ func (a actor) unplacedNodes(ctx context.Context, entry planner.Entry) map[strin
 	nodes := map[string]string{}
 	for _, gang := range entry.Gangs {
 		reason := "a member was not placed"
-		at := slices.IndexFunc(evaluations, func(e *nomad.Evaluation) bool { return e.FailedTGAllocs[gang.Group] != nil })
-		if at >= 0 {
-			reason = Shortfall(evaluations[at].FailedTGAllocs[gang.Group])
+		for _, evaluation := range evaluations {
+			if failure := evaluation.FailedTGAllocs[gang.Group]; failure != nil {
+				reason = Shortfall(failure)
+				break
+			}
 		}
 		for _, member := range gang.Members {
 			if member.State == planner.Unplaced {

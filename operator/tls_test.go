@@ -34,14 +34,14 @@ func TestARefusedTLSClientCanSendItsRequestAndReadTheReason(t *testing.T) {
 			}
 		},
 	}
-	defer server.Close()
-	go serve(server, listener)
+	defer func() { _ = server.Close() }()
+	go func() { _ = serve(server, listener) }()
 
 	client, err := tls.Dial("tcp", listener.Addr().String(), &tls.Config{InsecureSkipVerify: true})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer client.Close()
+	defer func() { _ = client.Close() }()
 	<-refused
 	for _, part := range []string{"PUT /v1/jobs HTTP/1.1\r\n", "Host: operator\r\n\r\n", "{}"} {
 		if _, err := io.WriteString(client, part); err != nil {

@@ -50,7 +50,8 @@ func newUpstream(connection *nomadview.Connection, limit int) (*upstream, error)
 		}, nil
 	}
 	if limit < minMaxConnections {
-		return nil, fmt.Errorf("--max-nomad-connections is %d; give at least %d, or 0 for no limit", limit, minMaxConnections)
+		return nil, fmt.Errorf("--max-nomad-connections is %d; give at least %d, or 0 for no limit",
+			limit, minMaxConnections)
 	}
 	base, ok := connection.Transport.(*http.Transport)
 	if !ok {
@@ -70,7 +71,8 @@ func newUpstream(connection *nomadview.Connection, limit int) (*upstream, error)
 	connlimit.Apply(base, ownConnections) // last, so that the copies do not inherit its limit
 
 	client := func(transport http.RoundTripper) (*nomad.Client, error) {
-		return nomad.NewClient(&nomad.Config{Address: connection.URL.String(), HttpClient: &http.Client{Transport: transport}})
+		httpClient := &http.Client{Transport: transport}
+		return nomad.NewClient(&nomad.Config{Address: connection.URL.String(), HttpClient: httpClient})
 	}
 	var submitterErr, readerErr error
 	u.submitter, submitterErr = client(u.jobs)

@@ -99,7 +99,7 @@ func TestABoundedTransportIsFullUntilAConnectionIsExempt(t *testing.T) {
 	transport := Bounded(base, 1, 10*time.Millisecond)
 	got := make(chan net.Conn, 1)
 	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { got <- info.Conn }}
-	go get(httptrace.WithClientTrace(t.Context(), trace), transport, url+"/stream")
+	go func() { _ = get(httptrace.WithClientTrace(t.Context(), trace), transport, url+"/stream") }()
 	<-arrived
 	if err := get(t.Context(), transport, url); !errors.Is(err, ErrFull) {
 		t.Fatalf("a second request gave %v", err)
