@@ -9,11 +9,9 @@ import (
 	"os"
 
 	"github.com/prorata-gpu/prorata/internal/report"
-	"github.com/prorata-gpu/prorata/internal/textfile"
+	"github.com/prorata-gpu/prorata/internal/yamlfile"
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
-
-const maxQuestionBytes = 1 << 20
 
 // whatIf answers the ToR question in a file. Any answer is a success, a refusal too.
 func whatIf(path string, asJSON bool) error {
@@ -41,7 +39,7 @@ func whatIf(path string, asJSON bool) error {
 }
 
 func readQuestion(path string) (question tor.Question, err error) {
-	text, err := textfile.Read(path, maxQuestionBytes)
+	text, err := yamlfile.ReadText(path)
 	if err != nil {
 		return question, err
 	}

@@ -21,6 +21,8 @@ type row struct {
 	err     error
 	// cpuAbove is the sum of cpu_milli in the rows above.
 	cpuAbove uint64
+	// formatted has the digits of formatted numbers seen so far. They are slow to read, and repeat.
+	formatted map[string]string
 }
 
 func (r *row) fail(format string, args ...any) {
@@ -77,7 +79,7 @@ func (r *row) number(column string, limit uint64) uint64 {
 	text := r.text(column)
 	value, err := strconv.ParseUint(text, 10, 64)
 	if err != nil && len(text) <= maxNumberBytes {
-		value, err = strconv.ParseUint(plainDigits(text), 10, 64)
+		value, err = strconv.ParseUint(r.plain(text), 10, 64)
 	}
 	switch {
 	case err != nil && markedNumber.MatchString(text):
@@ -88,6 +90,19 @@ func (r *row) number(column string, limit uint64) uint64 {
 		return value
 	}
 	return 0
+}
+
+func (r *row) plain(text string) string {
+	const maxRemembered = 10_000
+	digits, seen := r.formatted[text]
+	if !seen {
+		text = strings.Clone(text)
+		digits = plainDigits(text)
+		if len(r.formatted) < maxRemembered {
+			r.formatted[text] = digits
+		}
+	}
+	return digits
 }
 
 // plainDigits undoes a spreadsheet's number format, where that leaves no doubt.
@@ -119,7 +134,7 @@ func readSheet(path string, l layout, each func(*row)) error {
 		return err
 	}
 	reader := newReader(lines, head.separator)
-	r := row{columns: head.columns}
+	r := row{columns: head.columns, formatted: map[string]string{}}
 	for rows, cells := 0, 0; ; {
 		lines.startRow()
 		r.cells, err = reader.Read()

@@ -111,14 +111,16 @@ func TestNearMissesThatAreWarnedOf(t *testing.T) {
 
 func TestAliasesCannotMultiplyTheWork(t *testing.T) {
 	long, aliases := strings.Repeat("x", 500_000), strings.Repeat("*a,", 90_000)
-	inner := "deviceSharing: [{sharesPerGpu: 1, migid: [" + strings.Repeat("1,", 150_000) + "]}]"
+	inner := "deviceSharing: [{sharesPerGpu: 1, migid: [" + strings.Repeat("1,", 80_000) + "]}]"
 	for name, c := range map[string]struct{ text, want string }{
 		"a long string":      {"deviceSharing: [{sharesPerGpu: 1, modelName: [&a " + long + "," + aliases + "]}]", "4 MiB"},
 		"a long key":         {"nodes: [&a {? " + long + ": 1}," + aliases + "]", "4 MiB"},
 		"commas in a string": {"usage: {metaKeys: [&a '" + strings.Repeat("a,", 2000) + "'," + aliases[:1500] + "]}", "values"},
 		"a ConfigMap":        {"kind: ConfigMap\ndata: {a: &a '" + inner + "', b: *a, c: *a}", "values"},
-		"nesting":            {strings.Repeat("[", 500_000), "depth"},
-		"empty documents":    {strings.Repeat("---\n", 250_000), "values"},
+		"nesting":            {strings.Repeat("[", 100_000), "depth"},
+		"a flow mapping":     {"{" + strings.Repeat("a,", 500_000), "100000 commas"},
+		"a tag's prefix":     {"%TAG !a! " + long + "\n---\n[" + strings.Repeat("!a!b c,", 100) + "]", "%TAG"},
+		"many documents":     {strings.Repeat("a\n...\n---\n", 90_000), "a second document"},
 		"one long value":     {"driverRoot: " + long, "longer than the limit"},
 	} {
 		_, err := config.Load(write(t, c.text))

@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -20,6 +21,8 @@ import (
 const (
 	exportVersion  = 1
 	maxExportBytes = 256 << 20
+	// A file above largeExportBytes is checked to its end before any of its records is kept.
+	largeExportBytes = 32 << 20
 	// maxRecordBytes is far more than a hypervisor writes for one record.
 	maxRecordBytes = 64 << 10
 	// maxExports is how many may follow each other in one file, and maxOtherKeys how many keys each may
@@ -40,22 +43,53 @@ type Export struct {
 func NewExport(records []api.Record) Export { return Export{exportVersion, records} }
 
 // Read returns the records in a file of one export, or of several that follow each other. It checks
-// each record as it arrives, so a bad file costs no more than its good start.
+// each record as it arrives, so a bad file takes no longer than its good start.
 func Read(path string) ([]api.Record, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // it is only read
-	if info, err := file.Stat(); err == nil && info.Size() > maxExportBytes {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > maxExportBytes {
 		return nil, textfile.TooLarge(path, maxExportBytes)
 	}
-	reader := exportReader{window: &window{source: textfile.NewCheckedReader(file)}}
-	reader.decoder = json.NewDecoder(reader.window)
-	if err := reader.readAll(); err != nil {
+	if info.Size() > largeExportBytes {
+		err = checkLarge(file, info.Size())
+	}
+	var records []api.Record
+	if err == nil {
+		err = scan(file, func(r api.Record) { records = append(records, r) })
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s is not what `prorata usage --export` writes: %w", path, err)
 	}
-	return reader.records, nil
+	return records, nil
+}
+
+var errTruncated = errors.New("it ends in the middle of its JSON")
+
+// checkLarge reads a file without keeping its records. A copy that was cut short, which is how a large
+// export usually goes bad, is found at once.
+func checkLarge(file io.ReaderAt, size int64) error {
+	tail := make([]byte, 256)
+	if _, err := file.ReadAt(tail, size-int64(len(tail))); err != nil {
+		return err
+	}
+	tail = bytes.TrimRight(tail, " \t\r\n\x00") // UTF-16 has the zeros
+	if len(tail) > 0 && !bytes.HasSuffix(tail, []byte("}")) {
+		return errTruncated
+	}
+	return scan(io.NewSectionReader(file, 0, size), func(api.Record) {})
+}
+
+func scan(file io.Reader, each func(api.Record)) error {
+	w := &window{source: textfile.NewCheckedReader(file)}
+	reader := exportReader{window: w, decoder: json.NewDecoder(w), each: each}
+	return reader.readAll()
 }
 
 // window keeps a JSON decoder from buffering more than one record's worth of a stream.
@@ -82,7 +116,8 @@ func (w *window) Read(buffer []byte) (int, error) {
 type exportReader struct {
 	window  *window
 	decoder *json.Decoder
-	records []api.Record
+	each    func(api.Record)
+	records int
 }
 
 // advance lets the decoder read the next value.
@@ -106,7 +141,7 @@ func (e *exportReader) readAll() error {
 		}
 		err = e.readExport()
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return errors.New("it ends in the middle of its JSON")
+			return errTruncated
 		} else if err != nil {
 			return err
 		}
@@ -178,14 +213,15 @@ func (e *exportReader) readRecords() error {
 	}
 	for e.decoder.More() {
 		e.advance()
+		e.records++
 		record := unsetRecord()
 		if err := e.decoder.Decode(&record); err != nil {
-			return fmt.Errorf("record %d: %w", len(e.records)+1, explainType(err, "a record"))
+			return fmt.Errorf("record %d: %w", e.records, explainType(err, "a record"))
 		}
-		if err := checkRecord(record, len(e.records)+1); err != nil {
+		if err := checkRecord(record, e.records); err != nil {
 			return err
 		}
-		e.records = append(e.records, record)
+		e.each(record)
 	}
 	_, err = e.decoder.Token()
 	return err

@@ -49,17 +49,18 @@ func TestAnExportReadsBackUnchanged(t *testing.T) {
 func TestABadExportIsRefusedEarly(t *testing.T) {
 	_, good := sampleExport(t, 1)
 	cases := map[string]string{
-		strings.Replace(good, ":25", `:"25"`, 1):                            "record 1: shares cannot be a JSON string",
-		`{"version": 1}`:                                                    `no "records"`,
+		strings.Replace(good, ":25", `:"25"`, 1):                   "record 1: shares cannot be a JSON string",
+		`{"records":[` + strings.Repeat("{},", largeExportBytes/3): "ends in the middle of",
+		`{"version": 1}`: `no "records"`,
 		strings.Replace(good, "3600000000000", "null", 1):                   "record 1 has no held_ns",
 		strings.Replace(good, `"version":1`, `"records":[],"version":1`, 1): `"records" twice`,
 		strings.Replace(good, "\u00a0", "\xa0", 1):                          "not UTF-8",
-		good[:len(good)-2]:                                                  "ends in the middle",
-		`{"version":1,"records":[` + strings.Repeat("{},", 1<<20):           "the day of record 1",
-		`{"version":1,"records":[` + strings.Repeat(" ", 1<<20):             "longer than the limit of 64 KiB",
-		`{"other":[` + strings.Repeat("{},", 1<<20):                         "longer than the limit of 64 KiB",
-		`{` + strings.Repeat(`"a":1,`, 1<<20):                               `unknown key "a"`,
-		strings.Repeat(`{"version":1,"records":[]}`, maxExports+1):          "10000 exports",
+		good[:len(good)-2]: "ends in the middle",
+		`{"version":1,"records":[` + strings.Repeat("{},", 1<<20):  "the day of record 1",
+		`{"version":1,"records":[` + strings.Repeat(" ", 1<<20):    "longer than the limit of 64 KiB",
+		`{"other":[` + strings.Repeat("{},", 1<<20):                "longer than the limit of 64 KiB",
+		`{` + strings.Repeat(`"a":1,`, 1<<20):                      `unknown key "a"`,
+		strings.Repeat(`{"version":1,"records":[]}`, maxExports+1): "10000 exports",
 	}
 	for _, key := range []string{"held_ns", "shares", "cost_per_hour", "busy_seconds", "job", "peak_memory_bytes"} {
 		cases[strings.Replace(good, `"`+key+`"`, `"other"`, 1)] = "record 1 has no " + key

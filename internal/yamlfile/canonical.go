@@ -140,7 +140,7 @@ func (s *source) pairs(node *yaml.Node, name string, identity func(key string) s
 }
 
 func (s *source) canonicalStruct(t reflect.Type, node *yaml.Node, name string) (*yaml.Node, error) {
-	schema := schemaOf(t)
+	schema := s.schemaOf(t)
 	mapping := &yaml.Node{Kind: yaml.MappingNode, Line: node.Line}
 	if f, ok := schema.listField(); ok && node.Kind == yaml.SequenceNode {
 		list, err := s.canonical(f.Type, node, name)

@@ -29,15 +29,30 @@ func option(f reflect.StructField, name string) (value string, ok bool) {
 type schema struct {
 	fields  []field
 	ignored []string
+	// annotated are the fields that describe the file, and that no key sets.
+	annotated []reflect.StructField
 }
 
-func schemaOf(t reflect.Type) schema {
+// schemaOf remembers its answers, since a list has many entries of one type.
+func (s *source) schemaOf(t reflect.Type) schema {
+	known, ok := s.schemas[t]
+	if !ok {
+		known = newSchema(t)
+		s.schemas[t] = known
+	}
+	return known
+}
+
+func newSchema(t reflect.Type) schema {
 	var s schema
 	for f := range t.Fields() {
 		key, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
 		if key != "" && key != "-" {
 			preferred, _ := option(f, "key")
 			s.fields = append(s.fields, field{f, key, cmp.Or(preferred, key)})
+		}
+		if _, ok := option(f, "position"); ok || f.Type == reflect.TypeFor[Ignored]() {
+			s.annotated = append(s.annotated, f)
 		}
 		if list, ok := option(f, "ignore"); ok {
 			s.ignored = append(s.ignored, strings.Split(list, ",")...)

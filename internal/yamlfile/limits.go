@@ -1,8 +1,11 @@
 package yamlfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -16,11 +19,58 @@ const (
 	maxExpandedBytes = 4 * MaxBytes
 	maxDepth         = 64
 
+	// The parser queues every token of a flow collection, and builds a whole document, before anything
+	// can be counted. These keep that to about 200 MB, and leave room for 1 MiB of JSON.
+	maxCommas     = 100_000
+	maxIndicators = 165_000
+
 	// maxValueBytes is the longest setting, which is Linux's longest path.
 	maxValueBytes = 4096
 	// maxProblems is how many errors are reported for one file.
 	maxProblems = 10
 )
+
+// tagDirective matches at the start of a line, by all of YAML 1.1's line breaks.
+var tagDirective = regexp.MustCompile(`(?m)(^|[\x{85}\x{2028}\x{2029}])%TAG\s`)
+
+// checkBeforeParsing refuses a text on which the parser itself would spend too much.
+func checkBeforeParsing(text []byte) (line int, err error) {
+	lineAt := func(offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
+	// The parser copies a directive's prefix into every tag that uses it.
+	if bytes.Contains(text, []byte("%TAG")) {
+		if at := tagDirective.FindIndex(text); at != nil {
+			return lineAt(at[0]), errors.New("settings have no use for a %TAG directive; remove it")
+		}
+	}
+	commas, indicators, previous := 0, 0, byte('\n')
+	for offset, c := range text {
+		if c == ',' {
+			commas++
+		}
+		if isIndicator(previous, c) {
+			indicators++
+		}
+		previous = c
+		if commas > maxCommas || indicators > maxIndicators {
+			return lineAt(offset), fmt.Errorf("the file holds more than the limit of %d commas, or of %d punctuation marks",
+				maxCommas, maxIndicators)
+		}
+	}
+	return 0, nil
+}
+
+// isIndicator reports whether a byte may start a token that no earlier indicator has accounted for.
+func isIndicator(previous, c byte) bool {
+	switch c {
+	case ',', ':', '?', '[', ']', '{', '}', '&', '!':
+		return true
+	case '"', '\'', '#':
+		return strings.IndexByte(" \t\n\"'", previous) >= 0
+	case ' ', '\t', '\n':
+		return previous == '-'
+	}
+	return false
+}
 
 // budget counts a file's content with its aliases expanded. Every later pass walks no more than this.
 type budget struct {

@@ -18,8 +18,8 @@ func (s *source) validate(value reflect.Value, node *yaml.Node) error {
 			found.add(s.validate(value.Index(i), node.Content[i]))
 		}
 	case reflect.Struct:
-		s.annotate(value, node)
-		schema := schemaOf(value.Type())
+		schema := s.schemaOf(value.Type())
+		s.annotate(value, schema, node)
 		for nodes := range slices.Chunk(node.Content, 2) {
 			f, _ := schema.find(nodes[0].Value)
 			found.add(s.validate(value.FieldByIndex(f.Index), nodes[1]))
@@ -36,13 +36,12 @@ func (s *source) validate(value reflect.Value, node *yaml.Node) error {
 	return nil
 }
 
-// annotate sets the fields that describe the file, and that no key sets.
-func (s *source) annotate(value reflect.Value, node *yaml.Node) {
-	for f, target := range value.Fields() {
-		if _, ok := option(f, "position"); ok {
-			target.SetString(s.position(node))
-		} else if f.Type == reflect.TypeFor[Ignored]() {
+func (s *source) annotate(value reflect.Value, schema schema, node *yaml.Node) {
+	for _, f := range schema.annotated {
+		if target := value.FieldByIndex(f.Index); f.Type == reflect.TypeFor[Ignored]() {
 			target.Set(reflect.ValueOf(s.ignored[node]))
+		} else {
+			target.SetString(s.position(node))
 		}
 	}
 }

@@ -70,10 +70,11 @@ type source struct {
 	budget budget
 	// ignored has the keys that were left out of each canonical mapping.
 	ignored map[*yaml.Node]Ignored
+	schemas map[reflect.Type]schema
 }
 
 func newSource(path string) *source {
-	return &source{path: path, ignored: map[*yaml.Node]Ignored{}}
+	return &source{path: path, ignored: map[*yaml.Node]Ignored{}, schemas: map[reflect.Type]schema{}}
 }
 
 func (s *source) position(node *yaml.Node) string {
@@ -106,9 +107,18 @@ func (s *source) decode(roots []*yaml.Node, name string, into any) error {
 // for indentation. A value that needs such a character can spell it as an escape in double quotes.
 var pasted = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u200b", "", "\ufeff", "")
 
+// ReadText returns a file of settings as [Load] would parse it, for a caller with a parser of its own.
+func ReadText(path string) ([]byte, error) {
+	text, err := textfile.Read(path, MaxBytes)
+	return []byte(pasted.Replace(string(text))), err
+}
+
 // parse returns the documents that are not empty. The text follows the given number of lines of the file.
 func (s *source) parse(data []byte, linesBefore int) ([]*yaml.Node, error) {
 	text := []byte(pasted.Replace(string(data)))
+	if line, err := checkBeforeParsing(text); err != nil {
+		return nil, fmt.Errorf("%s:%d: %w", s.path, linesBefore+line, err)
+	}
 	limits := loaderlimits.New(loaderlimits.DepthValue(maxDepth))
 	loader, err := yaml.NewLoader(bytes.NewReader(text), yaml.WithPlugin(limits))
 	if err != nil {

@@ -58,14 +58,13 @@ func Read(ctx context.Context, client *nomad.Client, namespace, path string, var
 		return nil, nil, err
 	}
 	source := &nomad.JobSubmission{Source: string(text), Format: "json"}
-	parsed := json.RawMessage(text)
+	var parsed json.RawMessage
 	switch trimmed := bytes.TrimSpace(text); {
 	case len(trimmed) == 0:
 		return nil, nil, fmt.Errorf("%s: the file is empty", path)
 	case trimmed[0] == '{':
-		var wrapped struct{ Job json.RawMessage }
-		if json.Unmarshal(text, &wrapped) == nil && wrapped.Job != nil {
-			parsed = wrapped.Job
+		if parsed, err = unwrapJSON(path, text); err != nil {
+			return nil, nil, err
 		}
 	default:
 		source.Format = "hcl2"
@@ -76,6 +75,9 @@ func Read(ctx context.Context, client *nomad.Client, namespace, path string, var
 		if parsed, err = parseHCL(ctx, client, request); err != nil {
 			return nil, nil, fmt.Errorf("%s: have Nomad parse it: %w", path, err)
 		}
+	}
+	if err := jobspec.CheckSize(parsed); err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	job, err := jobspec.Parse(parsed)
 	if err != nil {

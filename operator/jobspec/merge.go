@@ -98,6 +98,9 @@ type Request struct {
 
 // ParseRequest reads a body.
 func ParseRequest(body []byte) (*Request, error) {
+	if err := CheckSize(body); err != nil {
+		return nil, err
+	}
 	var known struct {
 		Job                               json.RawMessage
 		Namespace, Region, SecretID       string
