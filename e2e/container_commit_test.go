@@ -21,12 +21,12 @@ func (d docker) checkCommittedImage() {
 	first := testbed.TaskName + "-" + d.awaitStatus("first", nomad.AllocClientStatusRunning).ID
 	succeed(t, d.m.command(d.cli("commit", first, committedImage)...))
 
-	const script = "cuda-probe info; ls /dev; env; echo done"
+	const script = "cuda-probe info; ls /dev; env"
 	task := func(name string, devices ...*nomad.RequestedDevice) string {
 		job := d.job(name, devices...)
 		taskOf(job).SetConfig("image", committedImage).SetConfig("command", "/bin/sh").SetConfig("args", []string{"-c", script})
 		d.submit(job)
-		return d.m.awaitOutput(taskOutput(d.cluster, name), "done\n")
+		return d.finishedOutput(name)
 	}
 	hasNoGPU := func(output string) {
 		t.Helper()
@@ -53,7 +53,7 @@ func (d docker) checkCommittedImage() {
 
 func TestACommittedImageDoesNotKeepItsTasksGrant(t *testing.T) {
 	t.Parallel()
-	d := newDocker(t, "h100:2")
+	d := newDocker(t, "h100:2").keepContainers()
 	d.following().up()
 	d.load(imageName, d.m.newImage())
 	d.checkCommittedImage()

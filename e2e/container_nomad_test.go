@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -29,12 +30,18 @@ func newDockerWith(t *testing.T, spec string, settings func(*machine) string) do
 	needProgram(t, "dockerd")
 	c := newCluster(t, needingNodes(spec))
 	c.host = c.public()
-	d := docker{c, machineOn(c.host)}
+	return docker{c, machineOn(c.host)}.launch(settings)
+}
+
+// launch starts the machine's Docker, and gives it to the Nomad client.
+func (d docker) launch(settings func(*machine) string) docker {
+	t := d.t
+	t.Helper()
 	writeText(t, d.m.path("/run/daemon.json"), settings(d.m))
 	d.m.background(d.m.command("dockerd", "--config-file=/run/daemon.json", "--host=unix:///run/docker.sock", "--cgroup-parent=/"+d.m.name,
 		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none"))
 	d.m.await(d.cli("version")...)
-	c.agent.Config += fmt.Sprintf(`
+	d.agent.Config += fmt.Sprintf(`
 		client { options = { "driver.allowlist" = "docker" } }
 		plugin "docker" {
 		  config {
@@ -80,6 +87,18 @@ func (d docker) task(job string, skip int) container {
 	}
 }
 
+// keepContainers has Nomad leave finished containers, for finishedOutput.
+func (d docker) keepContainers() docker {
+	d.agent.Config = strings.Replace(d.agent.Config, "gc { image = false }", "gc {\nimage = false\ncontainer = false\n}", 1)
+	return d
+}
+
+// finishedOutput waits for a job's end. It asks Docker, as Nomad can lose the logs of a container that exits at once.
+func (d docker) finishedOutput(job string) string {
+	d.t.Helper()
+	return succeed(d.t, d.m.command(d.cli("logs", testbed.TaskName+"-"+d.awaitStatus(job, nomad.AllocClientStatusComplete).ID)...))
+}
+
 func TestNomadDockerTaskKeepsItsShare(t *testing.T) {
 	t.Parallel()
 	d := newDocker(t, "h100:2")
@@ -112,12 +131,11 @@ func TestNomadDockerTaskKeepsItsShare(t *testing.T) {
 
 func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 	t.Parallel()
-	d := newDocker(t, "h100:2")
+	d := newDocker(t, "h100:2").keepContainers()
 	d.following().up()
 	d.load(imageName, d.m.newImage())
 	succeed(t, d.agent.Command("job", "run", "-detach", "-var", "image="+imageName, examples+"docker.nomad.hcl"))
-	d.awaitStatus("docker", nomad.AllocClientStatusComplete)
-	d.m.awaitOutput(container{output: d.outputOf("docker", 0)}, fmt.Sprint(quarter/MiB))
+	contains(t, d.finishedOutput("docker"), fmt.Sprint(quarter/MiB))
 
 	// Without the wrapper, the plugin's own mounts serve.
 	for _, runtime := range []string{"", "runc"} {

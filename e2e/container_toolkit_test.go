@@ -69,7 +69,7 @@ func TestNomadDockerTasksBesideNvidiasRuntime(t *testing.T) {
 
 func TestWholeGPUsAreNamedAsByNvidiasPlugin(t *testing.T) {
 	t.Parallel()
-	d := newDockerWith(t, "h100:2", func(*machine) string { return "{}" })
+	d := newDockerWith(t, "h100:2", func(*machine) string { return "{}" }).keepContainers()
 	d.agent.Config = strings.Replace(d.agent.Config, `= "docker"`, `= "docker,raw_exec"`, 1)
 	d.Config = readText(t, "../examples/config/whole-cards.yaml")
 	d.following().up()
@@ -84,11 +84,9 @@ func TestWholeGPUsAreNamedAsByNvidiasPlugin(t *testing.T) {
 	contained := d.job("container", gpu())
 	taskOf(contained).SetConfig("command", "/usr/bin/printenv").SetConfig("args", []string{"NVIDIA_VISIBLE_DEVICES"})
 	d.submit(contained, testbed.Job("interpolated", "raw_exec", []string{"/bin/echo", "${NVIDIA_VISIBLE_DEVICES}"}, gpu()))
-	for _, job := range []string{"container", "interpolated"} {
-		allocation := d.awaitStatus(job, nomad.AllocClientStatusComplete)
-		uuid := allocation.AllocatedResources.Tasks[testbed.TaskName].Devices[0].DeviceIDs[0]
-		equal(t, "the variable of "+job, d.m.awaitOutput(taskOutput(d.cluster, job), "\n"), uuid+"\n")
+	uuidOf := func(job string) string {
+		return d.awaitStatus(job, nomad.AllocClientStatusComplete).AllocatedResources.Tasks[testbed.TaskName].Devices[0].DeviceIDs[0]
 	}
+	equal(t, "the container's variable", d.finishedOutput("container"), uuidOf("container")+"\n")
+	equal(t, "the argument", d.m.awaitOutput(container{output: d.outputOf("interpolated", 0)}, "\n"), uuidOf("interpolated")+"\n")
 }
-
-func taskOutput(c *cluster, job string) container { return container{output: c.outputOf(job, 0)} }

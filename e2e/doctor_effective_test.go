@@ -138,7 +138,7 @@ func TestTheDoctorAsksTheRunningContainerd(t *testing.T) {
 		diagnose("fault containerd: has not loaded the handler gpu")
 
 		// This is the drop-in that `nvidia-ctk runtime configure` writes. containerd 2 merges it with the rest.
-		writeText(t, config, withFirst(`imports = ["conf.d/*.toml"]`))
+		writeText(t, config, withFirst(`imports = ["`+c.Dir+`/conf.d/*.toml"]`))
 		writeText(t, c.Dir+"/conf.d/99-nvidia.toml", strings.NewReplacer("runtimes.prorata", "runtimes.nvidia", shimName, "io.containerd.runc.v2").
 			Replace(readText(t, examples+"containerd-"+c.version+".toml")))
 		want := map[string]string{"1.6": "fault containerd: move the handler to the last imported file", "2": "ok containerd"}[c.version]

@@ -198,7 +198,7 @@ func TestTheDoctorOnEngines(t *testing.T) {
 	write("daemon.json", "daemon.json", "/usr/local/bin", h.Dir)
 	writeText(t, filepath.Join(h.Dir, "prorata-runtime"), string(otherRelease(t, h.Tree, "prorata-runtime")))
 	write("hooks.d/prorata.json", "hooks.d.json")
-	h.diagnose("ok containerd: conf.d/prorata.toml", "warning docker: another build")
+	h.diagnose("ok containerd: conf.d/prorata.toml", "warning containerd: absolute path", "warning docker: another build")
 	awaitDiagnosis(t, func() *exec.Cmd {
 		cmd := h.doctor("--json")
 		cmd.Env = append(cmd.Env, "PATH="+h.Dir)

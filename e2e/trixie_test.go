@@ -43,24 +43,31 @@ func (m *machine) toTrixie() *machine {
 	return m
 }
 
-func TestTrixieDocker(t *testing.T) {
-	t.Parallel()
+func newTrixieDocker(t *testing.T, daemonJSON string) docker {
+	t.Helper()
 	c := newCluster(t, needingNodes("h100:2"))
 	c.host = c.public()
-	d := docker{c, machineOn(c.host).toTrixie()}
-	writeText(t, d.m.path("/etc/docker/daemon.json"), readText(t, examples+"daemon.json"))
-	d.m.background(d.m.command("dockerd", "--host=unix:///run/docker.sock", "--cgroup-parent=/"+d.m.name,
-		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none"))
-	d.m.await(d.cli("version")...)
+	d := docker{c, machineOn(c.host).toTrixie()}.launch(func(*machine) string { return daemonJSON })
 	contains(t, succeed(t, d.m.command(d.cli("version", "--format", "server {{.Server.Version}}")...)), "server 26.")
-	c.agent.Config += fmt.Sprintf(`
-		client { options = { "driver.allowlist" = "docker" } }
-		plugin "docker" {
-		  config {
-		    endpoint = "unix://%s"
-		    gc { image = false }
-		  }
-		}`, d.m.path("/run/docker.sock"))
+	return d
+}
+
+// That store is the default of new installations from Docker 29.
+func TestTrixieDockerWithContainerdsImageStore(t *testing.T) {
+	t.Parallel()
+	d := newTrixieDocker(t, strings.Replace(readText(t, examples+"daemon.json"), "{", `{"features": {"containerd-snapshotter": true},`, 1))
+	contains(t, succeed(t, d.m.command(d.cli("info")...)), "io.containerd.snapshotter.v1")
+	d.keepContainers().following().up()
+	i := d.m.newImage()
+	i.compile("gcc", "greet.c", "/opt/libgreet.so", "-shared", "-fPIC")
+	d.load(imageName, i, "LD_PRELOAD=/opt/libgreet.so")
+	d.checkCommittedImage()
+	contains(t, d.outputOf("first", 0)(), "the image's library is loaded")
+}
+
+func TestTrixieDocker(t *testing.T) {
+	t.Parallel()
+	d := newTrixieDocker(t, readText(t, examples+"daemon.json"))
 	d.following().up()
 	d.load(imageName, d.m.newImage())
 

@@ -47,6 +47,10 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 		findings = orElseAll(lostInMerge(ctx, loaded.pid, file, written), notLoadedHandlers(written, handlers))
 		findings = append(findings, h.checkHandlers(handlers, loaded.pid)...)
 	}
+	if written.relativeGlob != "" && written.version < 3 && len(written.handlers) > 0 {
+		findings = append(findings, warning("containerd 1.6 looks for the import %q in its working directory, and not beside %s",
+			written.relativeGlob, file).fix("give the import an absolute path"))
+	}
 	if err != nil {
 		loaded = nil
 	}

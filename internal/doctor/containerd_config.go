@@ -42,6 +42,8 @@ type containerdConfig struct {
 	version  int
 	// disablesCRI is the file that does so, if any.
 	disablesCRI string
+	// relativeGlob is an import that containerd 1.6 would look for in its working directory.
+	relativeGlob string
 }
 
 func (c *containerdConfig) add(path string, file containerdFile) {
@@ -81,6 +83,9 @@ func readContainerd(path string) (containerdConfig, []Finding) {
 		config.add(files[i], file)
 		for _, pattern := range file.Imports {
 			if !filepath.IsAbs(pattern) {
+				if strings.Contains(pattern, "*") {
+					config.relativeGlob = pattern
+				}
 				pattern = filepath.Join(filepath.Dir(files[i]), pattern)
 			}
 			matches, _ := filepath.Glob(filepath.Clean(pattern)) // containerd itself refuses a bad pattern
@@ -93,7 +98,7 @@ func readContainerd(path string) (containerdConfig, []Finding) {
 // dumpHandlers has a containerd binary merge a file with its imports, which each version does in its own
 // way. It returns prorata's handlers in the result, and false if containerd could not tell.
 func dumpHandlers(ctx context.Context, binary, path string) (map[string]handler, bool) {
-	dump, _, err := execute(ctx, nil, binary, "--config", path, "config", "dump")
+	dump, _, err := executeIn(ctx, filepath.Dir(path), nil, binary, "--config", filepath.Base(path), "config", "dump")
 	var file containerdFile
 	if err != nil || toml.Unmarshal([]byte(dump), &file) != nil {
 		return nil, false

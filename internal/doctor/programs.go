@@ -48,10 +48,15 @@ func (h Host) checkPrograms(ctx context.Context) (findings []Finding) {
 
 // execute runs a program, and gives up on one that hangs.
 func execute(ctx context.Context, env []string, path string, args ...string) (stdout, stderr string, err error) {
+	return executeIn(ctx, "", env, path, args...)
+}
+
+func executeIn(ctx context.Context, dir string, env []string, path string, args ...string) (stdout, stderr string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, programLimit)
 	defer cancel()
 	var out, complaints bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Dir = dir
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, &out, &complaints, time.Second
 	if err = cmd.Run(); ctx.Err() != nil {
 		err = fmt.Errorf("it has not ended within %v", programLimit)
