@@ -29,7 +29,7 @@ func (a actor) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.Jo
 
 // isIdentityPlanError knows the error by its text: Nomad looks the identity up as if it were an ACL token's secret.
 func isIdentityPlanError(err error) bool {
-	return view.Status(err) == 999 &&
+	return view.Status(err) == http.StatusInternalServerError &&
 		strings.Contains(err.Error(), "acl token lookup failed") && strings.Contains(err.Error(), "UUID must be")
 }
 

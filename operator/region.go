@@ -36,7 +36,7 @@ func (o *Operator) servesJob(ctx context.Context, region string) (bool, error) {
 
 // serves reports whether the region that a caller has named, if any, is the one that the operator sees.
 func (o *Operator) serves(ctx context.Context, region string) (bool, error) {
-	if region == "" || region == "global" {
+	if region == "" {
 		return true, nil
 	}
 	own, err := o.ownRegion(ctx)
