@@ -1,5 +1,6 @@
 #include "child_environment.h"
 
+#include <errno.h>
 #include <stdbool.h>
 #include <unistd.h>
 
@@ -57,16 +58,21 @@ static bool has_stub(const char *list)
     return false;
 }
 
+static bool opts_out(char *const *environment)
+{
+    return strcmp(program_invocation_short_name, "env") == 0 && !find_entry(environment, VISIBLE);
+}
+
 size_t repaired_size(char *const *environment)
 {
     save_grants(); // another library's constructor may have come before ours
     if (!stub_path)
         return 0;
     const char *list = preload_list(environment);
-    if (list ? has_stub(list) : !find_entry(environment, VISIBLE))
+    if (list ? has_stub(list) : opts_out(environment))
         return 0;
     size_t count = 0;
-    while (environment[count])
+    while (environment && environment[count])
         count++;
     return count <= MAX_ENTRIES ? count + grant_count + 2 : 0;
 }
@@ -77,7 +83,7 @@ char **repair_environment(char *const *environment, char **copy, char preload[st
     if (!list)
         list = "";
     bool fits = strlen(PRELOAD ":") + strlen(list) + strlen(stub_path) < PRELOAD_SIZE;
-    for (char *const *entry = environment; *entry; entry++)
+    for (char *const *entry = environment; entry && *entry; entry++)
         if (!starts_with(*entry, fits ? PRELOAD : VISIBLE))
             *copy++ = *entry;
 

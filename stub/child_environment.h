@@ -1,9 +1,9 @@
 // Keeps a tenant's children under its limits when a launch script changes their environment.
 //
 // Scripts replace, empty and unset LD_PRELOAD with no thought for what was there, and launchers
-// build an environment from scratch around CUDA_VISIBLE_DEVICES. A child that has either variable
-// gets the stub back, and the tenant's grants if it has none. A child with neither, as under `env
-// -i`, is taken to mean it, and is left to the enforcer.
+// build an environment from scratch. So every child gets the stub back, and the tenant's grants if
+// it has none. The one way out is on purpose: env(1) may start a child that has neither LD_PRELOAD
+// nor CUDA_VISIBLE_DEVICES, as `env -i` does, and that child is left to the enforcer.
 //
 // These functions are safe after vfork.
 #pragma once

@@ -47,7 +47,6 @@ static void change_environment(const char *change)
     const char *driver = getenv("LD_LIBRARY_PATH");
     clearenv();
     setenv("LD_LIBRARY_PATH", driver, 1);
-    setenv("CUDA_VISIBLE_DEVICES", "0", 1);
 }
 
 int main(int argc, char **argv)
