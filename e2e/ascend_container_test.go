@@ -135,7 +135,7 @@ func TestNomadDockerTaskGetsAnAscendSlice(t *testing.T) {
 	t.Parallel()
 	d := newDocker(t, "310p3")
 	d.following().up()
-	d.load(imageName, d.m.newImage(), "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_RUNTIME_MOUNTS=more")
+	d.load(d.m.newImage(), "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_RUNTIME_MOUNTS=more")
 	job := d.job("slice", npuShares("310P3", 4))
 	taskOf(job).SetConfig("command", "sh").SetConfig("args", []string{"-c", "env | grep ^ASCEND | busybox sort; /usr/local/bin/npu-smi info"})
 	d.submit(job)

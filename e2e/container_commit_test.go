@@ -55,7 +55,7 @@ func TestACommittedImageDoesNotKeepItsTasksGrant(t *testing.T) {
 	t.Parallel()
 	d := newDocker(t, "h100:2").keepContainers()
 	d.following().up()
-	d.load(imageName, d.m.newImage())
+	d.load(d.m.newImage())
 	d.checkCommittedImage()
 
 	// Another engine has only the spec to go by. It needs no hypervisor for an image that asks for nothing.

@@ -56,9 +56,9 @@ func (d docker) cli(args ...string) []string {
 	return append([]string{"docker", "--host=unix:///run/docker.sock"}, args...)
 }
 
-func (d docker) load(name string, i image, env ...string) {
+func (d docker) load(i image, env ...string) {
 	d.t.Helper()
-	succeed(d.t, d.m.command(d.cli("load", "--input", i.archive(name, env...))...))
+	succeed(d.t, d.m.command(d.cli("load", "--input", i.archive(imageName, env...))...))
 }
 
 func (d docker) job(name string, devices ...*nomad.RequestedDevice) *nomad.Job {
@@ -105,7 +105,7 @@ func TestNomadDockerTaskKeepsItsShare(t *testing.T) {
 	d.restartable().following().up()
 	i := d.m.newImage()
 	i.compile("gcc", "greet.c", "/opt/libgreet.so", "-shared", "-fPIC")
-	d.load(imageName, i, "LD_LIBRARY_PATH=/opt", "LD_PRELOAD=libgreet.so")
+	d.load(i, "LD_LIBRARY_PATH=/opt", "LD_PRELOAD=libgreet.so")
 	d.submit(d.job("a", testbed.Shares(25)))
 	c := d.task("a", 0)
 	grant := d.m.checkShare(c, true)
@@ -133,7 +133,7 @@ func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 	t.Parallel()
 	d := newDocker(t, "h100:2").keepContainers()
 	d.following().up()
-	d.load(imageName, d.m.newImage())
+	d.load(d.m.newImage())
 	succeed(t, d.agent.Command("job", "run", "-detach", "-var", "image="+imageName, examples+"docker.nomad.hcl"))
 	contains(t, d.finishedOutput("docker"), fmt.Sprint(quarter/MiB))
 

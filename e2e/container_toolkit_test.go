@@ -20,7 +20,7 @@ func dockerWithToolkit(t *testing.T, daemonJSON string) docker {
 	d.following().start()
 	d.m.withToolkit()
 	d.startNomad().awaitAllShares()
-	d.load(imageName, d.m.newImage())
+	d.load(d.m.newImage())
 	return d
 }
 
@@ -75,7 +75,7 @@ func TestWholeGPUsAreNamedAsByNvidiasPlugin(t *testing.T) {
 	d.following().up()
 	image := d.m.newImage()
 	image.copy("/usr/bin/printenv", "/usr/bin/printenv") // unlike busybox, it loads the stub
-	d.load(imageName, image)
+	d.load(image)
 
 	gpu := func() *nomad.RequestedDevice {
 		return &nomad.RequestedDevice{Name: "nvidia/gpu", Count: new(uint64(1))}

@@ -65,7 +65,7 @@ func TestADockerTaskWithoutTheWrapperIsReplacedWhenItLosesItsMounts(t *testing.T
 	t.Parallel()
 	d := newDockerWith(t, "h100:1", func(*machine) string { return "{}" })
 	d.restartable().following().up()
-	d.load(imageName, d.m.newImage())
+	d.load(d.m.newImage())
 	job := d.job("a", testbed.Shares(25))
 	taskOf(job).SetConfig("command", "/bin/sh").SetConfig("args", []string{"-c", "cuda-probe info; exec sleep 1000"})
 	d.submit(job)

@@ -60,7 +60,7 @@ func TestTrixieDockerWithContainerdsImageStore(t *testing.T) {
 	d.keepContainers().following().up()
 	i := d.m.newImage()
 	i.compile("gcc", "greet.c", "/opt/libgreet.so", "-shared", "-fPIC")
-	d.load(imageName, i, "LD_PRELOAD=/opt/libgreet.so")
+	d.load(i, "LD_PRELOAD=/opt/libgreet.so")
 	d.checkCommittedImage()
 	contains(t, d.outputOf("first", 0)(), "the image's library is loaded")
 }
@@ -69,7 +69,7 @@ func TestTrixieDocker(t *testing.T) {
 	t.Parallel()
 	d := newTrixieDocker(t, readText(t, examples+"daemon.json"))
 	d.following().up()
-	d.load(imageName, d.m.newImage())
+	d.load(d.m.newImage())
 
 	d.submit(d.job("a", testbed.Shares(25)))
 	d.m.checkShare(d.task("a", 0), true)

@@ -12,6 +12,7 @@ var driverCaveats = map[string]string{
 	"exec2": "which is not supported: it drops LD_PRELOAD and the device plugin's mounts, so the task gets no GPU; " +
 		"use exec, raw_exec or docker",
 	"qemu": "which is not supported: a share cannot be passed into a virtual machine; use exec, raw_exec or docker",
+	"virt": "which is not supported: a share cannot be passed into a virtual machine; use exec, raw_exec or docker",
 	"podman": "which drops the device plugin's device nodes, so the task gets a GPU only on nodes where " +
 		"prorata-runtime is podman's default runtime",
 	"containerd-driver": "which drops the device plugin's device nodes, so the task gets a GPU only on nodes where " +
