@@ -10,10 +10,10 @@ import (
 
 const exampleDaemonJSON = examples + "/containers/daemon.json"
 
-// reloadDocker has Docker read daemon.json again, and waits until it has this default runtime.
-func (h *host) reloadDocker(t *testing.T, defaultRuntime string) {
+// useDaemonJSON installs a file as daemon.json, and waits until Docker has loaded its default runtime.
+func (h *host) useDaemonJSON(t *testing.T, path, defaultRuntime string) {
 	t.Helper()
-	h.sh(t, "systemctl start docker; systemctl reload docker")
+	h.sh(t, "install -D -m 644 "+path+" /etc/docker/daemon.json; systemctl start docker; systemctl reload docker")
 	eventually(t, func() error {
 		if got := strings.TrimSpace(h.sh(t, "docker info --format {{.DefaultRuntime}}")); got != defaultRuntime {
 			return fmt.Errorf("the default runtime is %s, want %s", got, defaultRuntime)
@@ -22,14 +22,8 @@ func (h *host) reloadDocker(t *testing.T, defaultRuntime string) {
 	})
 }
 
-func (h *host) useExampleDaemonJSON(t *testing.T) {
-	t.Helper()
-	h.sh(t, "install -D -m 644 "+exampleDaemonJSON+" /etc/docker/daemon.json")
-	h.reloadDocker(t, "prorata")
-}
-
 func setUpDocker(t *testing.T, h *host) {
-	h.useExampleDaemonJSON(t)
+	h.useDaemonJSON(t, exampleDaemonJSON, "prorata")
 	contains(t, h.sh(t, "docker info --format '{{.CgroupDriver}} v{{.CgroupVersion}} {{.SecurityOptions}}'"),
 		"systemd v2", "apparmor")
 	h.sh(t, "docker load --input image.tar")
@@ -41,28 +35,19 @@ func runDockerContainer(t *testing.T, h *host) {
 	h.admit(t, &tenant{name: "docker", shares: dockerShares, probe: imageProbe, exec: "docker exec holder", isolated: true})
 }
 
-// This is the daemon.json that nvidia-ctk writes, with or without --set-as-default.
-func (h *host) useNvidiaRuntime(t *testing.T, defaultRuntime string) {
-	t.Helper()
-	h.write(t, "/etc/docker/daemon.json", fmt.Sprintf(`{
-		"default-runtime": %q,
-		"runtimes": {
-			"nvidia": {"path": "nvidia-container-runtime", "args": []},
-			"prorata": {"path": "/usr/bin/prorata-runtime"}
-		}
-	}`, defaultRuntime))
-	h.reloadDocker(t, defaultRuntime)
-}
+// nvidiaDaemonJSON has the runtime as nvidia-ctk writes it, and no wrapper.
+const nvidiaDaemonJSON = `{"default-runtime": %q, "runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}}`
 
-// The image has NVIDIA_VISIBLE_DEVICES=all, and the job is like any other.
+// The image has NVIDIA_VISIBLE_DEVICES=all, and the job has nothing to counter that.
 func runBesideNvidiaRuntime(t *testing.T, h *host) {
-	defer h.useExampleDaemonJSON(t)
+	defer h.useDaemonJSON(t, exampleDaemonJSON, "prorata")
 	for _, c := range []struct{ name, defaultRuntime, jobRuntime string }{
 		{"as-default", "nvidia", ""},
-		{"named-by-job", "prorata", "nvidia"},
+		{"named-by-job", "runc", "nvidia"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h.useNvidiaRuntime(t, c.defaultRuntime)
+			h.write(t, "/root/nvidia.json", fmt.Sprintf(nvidiaDaemonJSON, c.defaultRuntime))
+			h.useDaemonJSON(t, "/root/nvidia.json", c.defaultRuntime)
 			job := dockerJob(c.name, transientShares)
 			job.TaskGroups[0].Tasks[0].SetConfig("runtime", c.jobRuntime)
 			defer func() {
@@ -71,8 +56,8 @@ func runBesideNvidiaRuntime(t *testing.T, h *host) {
 				h.awaitNoGrant(t, transientShares)
 			}()
 			n := h.runDockerTask(t, job, transientShares)
-			// NVIDIA's runtime adds the node of every GPU that the image asks for.
-			n.isolated = false
+			container := strings.TrimPrefix(n.exec, "docker exec ")
+			equal(t, "the container's runtime", h.sh(t, "docker inspect --format {{.HostConfig.Runtime}} "+container), "nvidia\n")
 			n.grant = h.awaitHolder(t, n.shares)
 			h.checkTenant(t, n)
 		})
