@@ -55,7 +55,8 @@ func newTrixieDocker(t *testing.T, daemonJSON string) docker {
 // That store is the default of new installations from Docker 29.
 func TestTrixieDockerWithContainerdsImageStore(t *testing.T) {
 	t.Parallel()
-	d := newTrixieDocker(t, strings.Replace(readText(t, examples+"daemon.json"), "{", `{"features": {"containerd-snapshotter": true},`, 1))
+	const imageStore = `{"features": {"containerd-snapshotter": true},`
+	d := newTrixieDocker(t, strings.Replace(readText(t, examples+"daemon.json"), "{", imageStore, 1))
 	contains(t, succeed(t, d.m.command(d.cli("info")...)), "io.containerd.snapshotter.v1")
 	d.keepContainers().following().up()
 	i := d.m.newImage()
@@ -78,8 +79,8 @@ func TestTrixieDocker(t *testing.T) {
 
 	// From version 24, Docker passes annotations on.
 	start := func(shares string, command ...string) *exec.Cmd {
-		flags := strings.Fields("run --rm --name plain --pull=never --network=none --annotation prorata/shares=" + shares)
-		return d.m.command(d.cli(slices.Concat(flags, []string{imageName}, command)...)...)
+		flags := "run --rm --name plain --pull=never --network=none --annotation prorata/shares=" + shares
+		return d.m.command(d.cli(slices.Concat(strings.Fields(flags), []string{imageName}, command)...)...)
 	}
 	fail(t, start("101", "true"), "no room for 101 share(s)")
 	d.m.await("sh", "-c", "! docker container inspect plain")

@@ -32,11 +32,15 @@ func setUpDocker(t *testing.T, h *host) {
 func runDockerContainer(t *testing.T, h *host) {
 	h.sh(t, fmt.Sprintf("docker run --detach --name holder --restart always --pull never "+
 		"--annotation prorata/shares=%d %s sh -c '%s'", dockerShares, image, holdHalf(imageProbe)))
-	h.admit(t, &tenant{name: "docker", shares: dockerShares, probe: imageProbe, exec: "docker exec holder", isolated: true})
+	const exec = "docker exec holder"
+	h.admit(t, &tenant{name: "docker", shares: dockerShares, probe: imageProbe, exec: exec, isolated: true})
 }
 
 // nvidiaDaemonJSON has the runtime as nvidia-ctk writes it, and no wrapper.
-const nvidiaDaemonJSON = `{"default-runtime": %q, "runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}}`
+const nvidiaDaemonJSON = `{
+	"default-runtime": %q,
+	"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}
+}`
 
 // The image has NVIDIA_VISIBLE_DEVICES=all, and the job has nothing to counter that.
 func runBesideNvidiaRuntime(t *testing.T, h *host) {
@@ -56,9 +60,9 @@ func runBesideNvidiaRuntime(t *testing.T, h *host) {
 				h.awaitNoGrant(t, transientShares)
 			}()
 			n := h.runDockerTask(t, job, transientShares)
-			container := strings.TrimPrefix(n.exec, "docker exec ")
-			equal(t, "the container's runtime", h.sh(t, "docker inspect --format {{.HostConfig.Runtime}} "+container), "nvidia\n")
 			n.grant = h.awaitHolder(t, n.shares)
+			inspect := strings.Replace(n.exec, "exec", "inspect --format {{.HostConfig.Runtime}}", 1)
+			equal(t, "the container's runtime", h.sh(t, inspect), "nvidia\n")
 			h.checkTenant(t, n)
 		})
 	}

@@ -42,7 +42,8 @@ func ctrExec(grant api.Grant) string {
 
 func runPod(t *testing.T, h *host) {
 	h.write(t, "/etc/containerd/config.toml", h.sh(t, "cat "+examples+"/containers/containerd-1.6.toml")+criSettings)
-	h.write(t, "/etc/kubernetes/manifests/holder.yaml", fmt.Sprintf(podManifest, podShares, image, holdHalf(imageProbe)))
+	manifest := fmt.Sprintf(podManifest, podShares, image, holdHalf(imageProbe))
+	h.write(t, "/etc/kubernetes/manifests/holder.yaml", manifest)
 	h.sh(t, `systemctl restart containerd
 		ctr --namespace k8s.io images import image.tar
 		systemctl enable --now kubelet`)

@@ -64,7 +64,8 @@ func (h *host) awaitReplacement(t *testing.T, n *tenant, old *nomad.Allocation) 
 	eventually(t, func() (err error) {
 		allocation, err = testbed.Allocation(h.nomad, old.JobID)
 		if err == nil && (allocation.ID == old.ID || allocation.ClientStatus != nomad.AllocClientStatusRunning) {
-			err = fmt.Errorf("the newest allocation, %s, is %s; the old one is %s", allocation.ID, allocation.ClientStatus, old.ID)
+			err = fmt.Errorf("the newest allocation, %s, is %s; the old one is %s",
+				allocation.ID, allocation.ClientStatus, old.ID)
 		}
 		return err
 	})

@@ -53,7 +53,8 @@ func TestVM(t *testing.T) {
 		t.Fatal("no step has that name")
 	}
 	if *hold && r.passed["boot"] {
-		fmt.Printf("For a root shell, run: socat -,rawer unix:%s\nTo finish, run poweroff there.\n", r.host.shellSocket())
+		fmt.Printf("For a root shell, run: socat -,rawer unix:%s\n", r.host.shellSocket())
+		fmt.Println("To finish, run poweroff there.")
 		<-r.host.exited
 	}
 }

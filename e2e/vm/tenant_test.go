@@ -74,7 +74,8 @@ func (h *host) awaitHolder(t *testing.T, shares int64) (grant api.Grant) {
 			return fmt.Errorf("there is no grant of %d shares", shares)
 		}
 		if holding := grant.Devices[0]; holding.MemoryUsedBytes < holding.MemoryBytes/2 {
-			return fmt.Errorf("grant %s uses %d bytes, want half of %d", grant.ID, holding.MemoryUsedBytes, holding.MemoryBytes)
+			return fmt.Errorf("grant %s uses %d bytes, want half of %d",
+				grant.ID, holding.MemoryUsedBytes, holding.MemoryBytes)
 		}
 		return nil
 	})
@@ -114,7 +115,8 @@ func (h *host) checkTenant(t *testing.T, n *tenant) {
 	for _, step := range steps {
 		results = append(results, step.Result())
 	}
-	if want := []int64{testbed.Success, testbed.Success, testbed.OutOfMemory, testbed.Success}; !slices.Equal(results, want) {
+	want := []int64{testbed.Success, testbed.Success, testbed.OutOfMemory, testbed.Success}
+	if !slices.Equal(results, want) {
 		t.Fatalf("the probe's results are %v, want %v:\n%s", results, want, printed)
 	}
 	uuid := n.grant.Devices[0].UUID
