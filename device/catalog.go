@@ -46,8 +46,9 @@ func (c Catalog) Find(name string) (Model, bool) {
 		return name
 	}
 	wanted := plain(name)
+	matches := func(listed string) bool { return wanted != "" && strings.EqualFold(plain(listed), wanted) }
 	for _, model := range c {
-		if wanted != "" && (strings.EqualFold(plain(model.Name), wanted) || strings.EqualFold(plain(model.Alias), wanted)) {
+		if matches(model.Name) || matches(model.Alias) {
 			return model, true
 		}
 	}

@@ -89,7 +89,8 @@ func (r Rule) shareMiB() (uint64, error) {
 		return 0, fmt.Errorf("shareSize: %w", err)
 	}
 	if size%(1<<20) != 0 { // Nomad is told the size in MiB
-		return 0, fmt.Errorf("shareSize is %q, but must be a whole number of MiB, such as %dMiB", r.ShareSize, size>>20+1)
+		return 0, fmt.Errorf("shareSize is %q, but must be a whole number of MiB, such as %dMiB",
+			r.ShareSize, size>>20+1)
 	}
 	return size >> 20, nil
 }
@@ -136,7 +137,8 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	case size == 0:
 		return Sharing{}, fmt.Errorf("%s has %d MiB, which is less than one share", d, d.MemoryBytes>>20)
 	case total > MaxShares:
-		return Sharing{}, fmt.Errorf("a size of %d MiB makes %d shares of %s, and the most is %d: use a larger shareSize",
+		return Sharing{}, fmt.Errorf(
+			"a size of %d MiB makes %d shares of %s, and the most is %d: use a larger shareSize",
 			shareMiB, total, d, MaxShares)
 	case r.Reserved > total:
 		return Sharing{}, fmt.Errorf("reservedShares is %d, but %s has only %d shares", r.Reserved, d, total)

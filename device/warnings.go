@@ -24,7 +24,8 @@ type Notice struct {
 func (p Policy) Warnings(devices []Device) []string {
 	var warnings []string
 	for _, notice := range p.Notices {
-		if notice.Vendor == "" || slices.ContainsFunc(devices, func(d Device) bool { return d.Vendor == notice.Vendor }) {
+		isConcerned := func(d Device) bool { return d.Vendor == notice.Vendor }
+		if notice.Vendor == "" || slices.ContainsFunc(devices, isConcerned) {
 			warnings = append(warnings, notice.Text)
 		}
 	}
@@ -64,7 +65,8 @@ func (p Policy) ruleWarnings(devices []Device) (warnings []string) {
 		for _, name := range rule.Models {
 			for _, d := range unnamed {
 				if !known[name] && d.resemblesModel(name) {
-					warnings = append(warnings, fmt.Sprintf("%s: modelName %.60q does not match %s; write the exact name, %q",
+					warnings = append(warnings, fmt.Sprintf(
+						"%s: modelName %.60q does not match %s; write the exact name, %q",
 						rule.Source, name, d, d.Model))
 				}
 			}

@@ -44,7 +44,8 @@ func TestWholeStatsAreNotAvailableRatherThanMissing(t *testing.T) {
 	if stats.Name != "NVIDIA A100 MIG 1g.5gb" || entry.Summary.Integer.Value != 9 || entry.Summary.OutOf.Value != 100 {
 		t.Errorf("got %v", stats)
 	}
-	for _, name := range []string{"Power usage", "GPU utilization", "Temperature", "BAR1 buffer state", "ECC L1 errors"} {
+	names := []string{"Power usage", "GPU utilization", "Temperature", "BAR1 buffer state", "ECC L1 errors"}
+	for _, name := range names {
 		if got := entry.Details.Values[name]; got.GetText().GetValue() != "N/A" || got.Unit == "" || got.OutOf != nil {
 			t.Errorf("%s is %v", name, got)
 		}

@@ -19,7 +19,8 @@ func TestSettingsThatMatchNothingAreReported(t *testing.T) {
 		"deviceSharing: [{modelName: T4, sharesPerGpu: 10}, {shareSize: 1GiB}]\n" +
 		"ignored_gpu_ids: " + bare(uuids[1])
 	warnings := []string{"HAMi's nvidia section is ignored", `write the exact name, "Tesla T4"`}
-	contains(t, succeed(t, h.Prorata("discover", "--sim", h.Sim, "--config", h.file("near.yaml", h.Config))), warnings...)
+	discover := h.Prorata("discover", "--sim", h.Sim, "--config", h.file("near.yaml", h.Config))
+	contains(t, succeed(t, discover), warnings...)
 	status := h.start().status()
 	contains(t, strings.Join(status.Warnings, "\n"), warnings...)
 	equal(t, "the shares", fmt.Sprint(status.Devices[0].Shares, status.Devices[1].Shares), "14 0")

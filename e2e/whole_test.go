@@ -64,10 +64,12 @@ func TestAWholeGPUIsPlacedBesideADesktop(t *testing.T) {
 		}
 		for name, want := range map[string]string{
 			"Power usage": "60 / ", "GPU utilization": "0 %", "Memory utilization": "0 %", "Encoder utilization": "0 %",
-			"Decoder utilization": "0 %", "Temperature": "35 C", "Memory state": " MiB", "BAR1 buffer state": "0 / 256 MiB",
-			"ECC L1 errors": "0 #", "ECC L2 errors": "0 #", "ECC memory errors": "0 #",
+			"Decoder utilization": "0 %", "Temperature": "35 C", "Memory state": " MiB",
+			"BAR1 buffer state": "0 / 256 MiB",
+			"ECC L1 errors":     "0 #", "ECC L2 errors": "0 #", "ECC memory errors": "0 #",
 		} {
-			if stat := stats.Stats.Attributes[name]; stat == nil || !strings.Contains(stat.String(), want) || stat.Desc == "" {
+			stat := stats.Stats.Attributes[name]
+			if stat == nil || !strings.Contains(stat.String(), want) || stat.Desc == "" {
 				return fmt.Errorf("the stat %q is %v, want %q and a description", name, stat, want)
 			}
 		}

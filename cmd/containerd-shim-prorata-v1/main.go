@@ -7,13 +7,14 @@ import (
 	"os"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/escape"
 	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/shim"
 )
 
 func main() {
 	if err := shim.Run(context.Background(), api.Socket(), install.Version); err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", shim.Name, err)
+		fmt.Fprintf(os.Stderr, "%s: %s\n", shim.Name, escape.Lines(err.Error()))
 		os.Exit(1)
 	}
 }

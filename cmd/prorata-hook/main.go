@@ -8,6 +8,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hooks"
+	"github.com/prorata-gpu/prorata/internal/escape"
 	"github.com/prorata-gpu/prorata/internal/install"
 )
 
@@ -28,7 +29,7 @@ func main() {
 		fmt.Println("prorata-hook version", install.Version)
 	default:
 		if err := hooks.Run(context.Background(), api.NewClient(api.Socket()), stage, os.Stdin); err != nil {
-			fmt.Fprintln(os.Stderr, "prorata:", err)
+			fmt.Fprintln(os.Stderr, "prorata:", escape.Lines(err.Error()))
 			os.Exit(1)
 		}
 	}

@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/prorata-gpu/prorata/internal/escape"
 	"github.com/prorata-gpu/prorata/shim/wrapper"
 )
 
 func main() {
-	fmt.Fprintln(os.Stderr, wrapper.Run(context.Background(), os.Args[1:]))
+	fmt.Fprintln(os.Stderr, escape.Lines(fmt.Sprint(wrapper.Run(context.Background(), os.Args[1:]))))
 	os.Exit(1)
 }

@@ -106,7 +106,8 @@ func (v *Vendor) cautions(devices []device.Device, wholeOnly bool) (cautions []e
 			continue
 		}
 		if table, found := v.options.Tables.Misnamed(d.Model); found {
-			cautions = append(cautions, fmt.Errorf("%s: chipName %.40q does not match this host's chips; write the exact name, %q",
+			cautions = append(cautions, fmt.Errorf(
+				"%s: chipName %.40q does not match this host's chips; write the exact name, %q",
 				table.Source, table.Name, d.Model))
 		}
 		if _, known := v.options.Tables.Find(d.Model, 0); !known {

@@ -60,7 +60,8 @@ func findHeader(lines *lineReader, l layout) (header, error) {
 			for i := range cells {
 				cells[i] = columnName(cells[i])
 			}
-			lacks := slices.DeleteFunc(slices.Clone(l.required), func(name string) bool { return slices.Contains(cells, name) })
+			isPresent := func(name string) bool { return slices.Contains(cells, name) }
+			lacks := slices.DeleteFunc(slices.Clone(l.required), isPresent)
 			if len(lacks) == 0 {
 				columns, err := l.locate(cells)
 				if err != nil {

@@ -10,12 +10,13 @@ func (c Config) notices() (notices []device.Notice) {
 	// The sections for other vendors concern no device that prorata drives.
 	if position, ok := c.OtherSections["nvidia"]; ok {
 		notices = append(notices, device.Notice{Vendor: "nvidia", Text: position +
-			": HAMi's nvidia section is ignored; divide GPUs with deviceSharing, where sharesPerGpu takes the place of " +
-			"deviceSplitCount, or name HAMi's file in vnpuConfig to read only its Ascend tables"})
+			": HAMi's nvidia section is ignored; divide GPUs with deviceSharing, where sharesPerGpu takes " +
+			"the place of deviceSplitCount, or name HAMi's file in vnpuConfig to read only its Ascend tables"})
 	}
 	if c.Nomad != (nomadview.Access{}) && !c.Nomad.Given() {
 		notices = append(notices, device.Notice{
-			Text: "the nomad section has no effect without an address; set nomad.address, or NOMAD_ADDR for the hypervisor",
+			Text: "the nomad section has no effect without an address; " +
+				"set nomad.address, or NOMAD_ADDR for the hypervisor",
 		})
 	}
 	return notices

@@ -28,8 +28,8 @@ func (c *Config) LoadVNPUs() error {
 	other.VNPUs, other.Nodes, other.OtherSections = vnpu.Config{}, nil, nil
 	for field, value := range reflect.ValueOf(other).Fields() {
 		if !value.IsZero() {
-			return fmt.Errorf("%s sets %s, but only vnpus and nodes are read from a vnpuConfig; move it to the main config file",
-				c.VNPUConfig, field.Tag.Get("yaml"))
+			return fmt.Errorf("%s sets %s, but only vnpus and nodes are read from a vnpuConfig; "+
+				"move it to the main config file", c.VNPUConfig, field.Tag.Get("yaml"))
 		}
 	}
 	return nil

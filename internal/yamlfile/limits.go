@@ -52,8 +52,8 @@ func checkBeforeParsing(text []byte) (line int, err error) {
 		}
 		previous = c
 		if commas > maxCommas || indicators > maxIndicators {
-			return lineAt(offset), fmt.Errorf("the file holds more than the limit of %d commas, or of %d punctuation marks",
-				maxCommas, maxIndicators)
+			return lineAt(offset), fmt.Errorf(
+				"the file holds more than the limit of %d commas, or of %d punctuation marks", maxCommas, maxIndicators)
 		}
 	}
 	return 0, nil
@@ -86,7 +86,8 @@ func (b *budget) charge(node *yaml.Node, depth int) (*yaml.Node, error) {
 	case b.values > maxValues:
 		return node, fmt.Errorf("the file holds more than %d values, counting those behind aliases", maxValues)
 	case b.bytes > maxExpandedBytes:
-		return node, fmt.Errorf("the file holds more than %d MiB, counting the text behind aliases", maxExpandedBytes>>20)
+		return node, fmt.Errorf("the file holds more than %d MiB, counting the text behind aliases",
+			maxExpandedBytes>>20)
 	case depth > maxDepth:
 		return node, fmt.Errorf("values are nested more than %d deep, or an alias refers to itself", maxDepth)
 	}

@@ -154,7 +154,7 @@ func shiftLines(node *yaml.Node, by int) {
 func (s *source) syntaxError(text []byte, linesBefore int, err error) error {
 	problem, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
-		return fmt.Errorf("%s: not valid YAML or JSON: %.200s", s.path, err)
+		return fmt.Errorf("%s: not valid YAML or JSON: %w", s.path, err)
 	}
 	lines := strings.Split(strings.TrimRight(string(text), "\n"), "\n")
 	number := min(max(problem.Mark.Line, 1), len(lines))
