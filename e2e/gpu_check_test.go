@@ -50,10 +50,12 @@ func (r gpuCheckRow) values(key string, where map[string]string) (values []float
 // gpuCheck runs gpu-check on simulated GPUs, with a Python that has no frameworks.
 type gpuCheck struct {
 	host
+	// spec has two GPUs, of which gpu-check must use one.
+	spec string
 }
 
 func newGPUCheck(t *testing.T) gpuCheck {
-	g := gpuCheck{newHost(t, "")}
+	g := gpuCheck{newHost(t, ""), "h100:2"}
 	g.setPython(`echo "No module named 'torch'" >&2; exit 1`)
 	check(t, os.Mkdir(g.Dir+"/tmp", 0o755))
 	t.Cleanup(func() { endLeftovers(t, g.Dir) })
@@ -64,14 +66,20 @@ func (g gpuCheck) setPython(script string) {
 	writeText(g.t, g.Dir+"/python", "#!/bin/sh\n"+script+"\n")
 }
 
-// command's simulator has two GPUs, of which gpu-check must use one.
 func (g gpuCheck) command(flags ...string) *exec.Cmd {
 	cmd := g.Prorata(slices.Concat([]string{
-		"sim", "run", "--root", g.Dir + "/sim", "h100:2", "--", g.Tree.Program("gpu-check"),
+		"sim", "run", "--root", g.Dir + "/sim", g.spec, "--", g.Tree.Program("gpu-check"),
 		"-python", g.Dir + "/python", "-out", g.Dir + "/out", "-span", "300ms", "-host-memory", "128MiB",
 	}, flags)...)
 	cmd.Env = append(cmd.Env, "TMPDIR="+g.Dir+"/tmp")
 	return cmd
+}
+
+// throughScript returns a shell that runs a script, with a command as its arguments.
+func throughScript(script string, cmd *exec.Cmd) *exec.Cmd {
+	shell := exec.Command("sh", append([]string{"-c", script, "sh"}, cmd.Args...)...)
+	shell.Env = cmd.Env
+	return shell
 }
 
 func (g gpuCheck) read(group string) (results gpuCheckResults, err error) {
@@ -124,8 +132,10 @@ func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
 	t.Parallel()
 	needRoot(t)
 	g := newGPUCheck(t).fromBundle(t)
+	g.spec += ",need-nodes"
 	mainJob := []string{"-nomad", needNomad(t), "-runc", needProgram(t, "runc"), "-group", "nomad,containers"}
-	contains(t, succeed(t, g.command(append(mainJob, "-group", "basic,frameworks")...)),
+	strictUmask := throughScript(`umask 077; exec "$@"`, g.command(append(mainJob, "-group", "basic,frameworks")...))
+	contains(t, succeed(t, strictUmask),
 		"Checking simulated", "19 passed, 0 failed, 8 skipped", "pass    nvidia-smi")
 	g.expect(g.rows("frameworks")["JAX"], "skip", "does not run even without prorata", "No module named")
 	const standIn = "cuda-probe stands in for PyTorch"
@@ -143,7 +153,8 @@ func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
 
 	// The checks can fail: here the stub is a library that does nothing.
 	succeed(t, exec.Command("cp", "-f", filepath.Join(g.Tree.Simulator(), "libnvidia-ml.so.1"), g.Tree.Stub()))
-	broken := g.command(append(mainJob, "-group", "basic,driver", "-only", "by link|raw_exec|wrapper|plain nvidia-smi")...)
+	const sample = "by link|raw_exec|wrapper|plain nvidia-smi"
+	broken := g.command(append(mainJob, "-group", "basic,driver", "-only", sample)...)
 	contains(t, fail(t, broken, "some checks failed").stdout, "FAIL    limit by link", "0 passed, 4 failed, 0 skipped")
 }
 
@@ -192,7 +203,8 @@ func TestGPUCheckAsksTheDriver(t *testing.T) {
 	g.expect(rows["memory of a kernel with an 8 KiB frame"], "info", "2 MiB at load", "charged 2 at once")
 	g.expect(rows["NVML's id for CUDA on a second thread"], "pass", "the process id with the thread exited")
 	for _, way := range []string{"descriptor", "IPC handle"} {
-		g.expect(rows["memory imported by "+way], "info", "256 MiB to the exporter and 0 to the importer", "charged 256")
+		g.expect(rows["memory imported by "+way], "info",
+			"256 MiB to the exporter and 0 to the importer", "charged 256")
 	}
 	g.expect(rows["plain nvidia-smi"], "pass", "shows the grant's memory")
 	g.expect(rows["managed memory"], "pass", "out-of-memory", "(not tried)")
@@ -213,7 +225,9 @@ func TestGPUCheckRunsTheSwapExperiments(t *testing.T) {
 		switch name {
 		case "memfd of transparent pages", "memfd of huge pages":
 			// These depend on the kernel's settings.
-			equal(t, "whether "+name+" says why it was skipped", row.Result == "info" || strings.Contains(row.Detail, "pages"), true)
+			if row.Result != "info" {
+				g.expect(row, "skip", "huge pages")
+			}
 		case "checkpoint of 4 GiB", "checkpoint of 16 GiB":
 			g.expect(row, "skip", "-host-memory allows 128 MiB")
 		case "VMM copies, fills and graphs across chunks":
@@ -234,7 +248,7 @@ func TestGPUCheckRunsTheSwapExperiments(t *testing.T) {
 func TestGPUCheckLeavesABusyGPUAlone(t *testing.T) {
 	t.Parallel()
 	g := newGPUCheck(t)
-	other := startProbe(t, g.Prorata("sim", "run", "--root", g.Dir+"/sim", "h100:2", "--", g.Tree.Probe(), "-"))
+	other := startProbe(t, g.Prorata("sim", "run", "--root", g.Dir+"/sim", g.spec, "--", g.Tree.Probe(), "-"))
 	other.do("take=77GiB")
 	output := succeed(t, g.command("-group", "basic,driver,swap,transformer",
 		"-only", "every way to take|simulator answers|managed|handover|decoding alone"))
@@ -256,10 +270,9 @@ func TestGPUCheckSaysWhichFacilityIsMissing(t *testing.T) {
 	g.expect(g.rows("containers")[hooked], "skip", "-runc")
 
 	groups = append(groups, "-nomad", needNomad(t), "-runc", needProgram(t, "runc"))
-	noCgroups := g.command(groups...)
-	noCgroups.Path = needProgram(t, "unshare")
-	noCgroups.Args = append([]string{"unshare", "-m", "sh", "-c", `umount -R /sys/fs/cgroup && exec "$@"`, "sh"},
-		noCgroups.Args...)
+	// Go makes the new namespace's mounts private, so the host keeps its cgroups.
+	noCgroups := throughScript(`umount -R /sys/fs/cgroup && exec "$@"`, g.command(groups...))
+	noCgroups.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	succeed(t, noCgroups)
 	g.expect(g.rows("nomad")[execJobs], "skip", "cgroup")
 	g.expect(g.rows("containers")[hooked], "skip", "runc fails here even without prorata", "cgroup")

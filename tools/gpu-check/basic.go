@@ -67,13 +67,16 @@ func checkDriverFiles(b *bench) (string, error) {
 		return "", err
 	}
 	edits := reservation.Edits
-	b.record("one share", measurement{"step": "edits", "mounts": edits.Mounts, "links": edits.Links, "nodes": edits.Nodes})
+	b.record("one share", measurement{
+		"step": "edits", "mounts": edits.Mounts, "links": edits.Links, "nodes": edits.Nodes,
+	})
 	isDriver := func(link device.Link) bool { return strings.HasSuffix(link.Path, "/libcuda.so.1") }
 	if !slices.ContainsFunc(edits.Links, isDriver) {
 		status, err := b.host.Client().Status(b.ctx)
 		return "", errors.Join(fmt.Errorf("libcuda.so.1 was not found: %s", strings.Join(status.Warnings, "; ")), err)
 	}
-	return fmt.Sprintf("%d mounts, %d links, %d device nodes", len(edits.Mounts), len(edits.Links), len(edits.Nodes)), nil
+	return fmt.Sprintf("%d mounts, %d links, %d device nodes",
+		len(edits.Mounts), len(edits.Links), len(edits.Nodes)), nil
 }
 
 func checkRoute(b *bench, route string) (string, error) {

@@ -56,11 +56,11 @@ func checkContainer(b *bench, integrate func(*container) error) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	i, err := b.buildImage(j)
+	image, err := b.buildImage(j)
 	if err != nil {
 		return "", err
 	}
-	c, err := newContainer(b, j, i)
+	c, err := newContainer(b, j, image)
 	if err != nil {
 		return "", err
 	}
@@ -72,7 +72,7 @@ func checkContainer(b *bench, integrate func(*container) error) (string, error) 
 		return "", err
 	}
 	// With "-" the job reads its steps, and exits when its input ends: at the latest, when gpu-check does.
-	cmd, err := c.command(j.command(i.program, "-"))
+	cmd, err := c.command(j.command("-"))
 	if err != nil {
 		return "", err
 	}
@@ -80,7 +80,7 @@ func checkContainer(b *bench, integrate func(*container) error) (string, error) 
 }
 
 // newContainer starts from runc's own sample of a spec.
-func newContainer(b *bench, j job, i image) (*container, error) {
+func newContainer(b *bench, j job, image string) (*container, error) {
 	c := &container{bench: b, bundle: b.host.Dir, id: filepath.Base(b.host.Dir), runtime: []string{b.runc}}
 	if _, err := b.output(exec.Command(b.runc, "spec", "--bundle", c.bundle)); err != nil {
 		return nil, skipf("runc does not start on this host: %v", err)
@@ -92,7 +92,7 @@ func newContainer(b *bench, j job, i image) (*container, error) {
 	if err := json.Unmarshal(sample, &c.spec); err != nil {
 		return nil, err
 	}
-	c.spec.Root = &specs.Root{Path: i.dir}
+	c.spec.Root = &specs.Root{Path: image}
 	process := c.spec.Process
 	process.Terminal, process.Rlimits, process.User = false, nil, specs.User{UID: nobody, GID: nobody}
 	for name, value := range j.Env {
@@ -162,8 +162,9 @@ func (c *container) useHook() error {
 			return fmt.Errorf("stat %s: %w", node.HostPath, err)
 		}
 		major, minor := int64(unix.Major(stat.Rdev)), int64(unix.Minor(stat.Rdev))
+		mode := os.FileMode(0o666)
 		linux.Devices = append(linux.Devices,
-			specs.LinuxDevice{Path: node.Path, Type: "c", Major: major, Minor: minor, FileMode: new(os.FileMode(0o666))})
+			specs.LinuxDevice{Path: node.Path, Type: "c", Major: major, Minor: minor, FileMode: &mode})
 		linux.Resources.Devices = append(linux.Resources.Devices,
 			specs.LinuxDeviceCgroup{Allow: true, Type: "c", Major: &major, Minor: &minor, Access: "rw"})
 	}

@@ -136,7 +136,7 @@ func judgeSMI(whole, share string, neighbour int) (string, error) {
 	case processRow.MatchString(share):
 		return "", errors.New("it shows the grant's memory, but lists another tenant's process")
 	case !processRow.MatchString(whole):
-		return "shows the grant's memory; its table of processes is unchecked, as it lists none even without a grant", nil
+		return "shows the grant's memory; processes are unchecked, as it lists none even without a grant", nil
 	}
 	return "shows the grant's memory, and hides another tenant's process", nil
 }
@@ -166,7 +166,7 @@ func checkManaged(b *bench) (string, error) {
 
 // checkLibraryLimit has no stand-in: its question is whether one library's launches pass the stub's hooks.
 func checkLibraryLimit(b *bench, library string) (string, error) {
-	command, err := b.script("kernels.py", library)
+	command, err := b.script("library_load.py", library)
 	if err != nil {
 		return "", err
 	}

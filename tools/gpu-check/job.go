@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,17 +23,28 @@ func jobSteps() []string { return []string{"info", "take=50%", "work", "take=60%
 type job struct {
 	// Interpreter is empty for cuda-probe.
 	Interpreter string `json:"interpreter"`
-	// Directories are those of Python and its packages.
+	// Directories are those of Python and its packages, and the program's own.
 	Directories []string `json:"directories"`
 	// Files are those outside the directories that the program needs, such as the C library.
 	Files []string          `json:"files"`
 	Env   map[string]string `json:"env"`
 
-	// program is the host's path of the script or the binary.
+	// program is the path of the script or the binary.
 	program string
 }
 
-func (b *bench) findJob() (j job, err error) {
+// findJob copies the job's program to a directory that any user can read.
+func (b *bench) findJob() (job, error) {
+	j, err := b.chooseJob()
+	if err != nil {
+		return j, err
+	}
+	dir, original := filepath.Join(b.host.Dir, "job"), j.program
+	j.program, j.Directories = filepath.Join(dir, filepath.Base(original)), append(j.Directories, dir)
+	return j, copyFile(original, j.program)
+}
+
+func (b *bench) chooseJob() (j job, err error) {
 	inventory, err := b.script("inventory.py")
 	if err != nil {
 		return j, err
@@ -48,16 +60,12 @@ func (b *bench) findJob() (j job, err error) {
 		return j, err
 	}
 	b.recordLog("Python's files", t.output)
-	// A library may have printed something first.
-	start := strings.LastIndex("\n"+t.output, "\n{")
-	if err := json.Unmarshal([]byte(t.output[max(start, 0):]), &j); err != nil {
+	j.program = filepath.Join(filepath.Dir(inventory[1]), "job.py")
+	// The list comes after the lines of the job's steps.
+	start := strings.LastIndex(t.output, "\n{") + 1
+	if err := json.NewDecoder(strings.NewReader(t.output[start:])).Decode(&j); err != nil {
 		return j, fmt.Errorf("read the list of Python's files: %w", err)
 	}
-	command, err := b.script("job.py")
-	if err != nil {
-		return j, err
-	}
-	j.program = command[1]
 	return j, nil
 }
 
@@ -72,12 +80,11 @@ func (b *bench) linkedLibraries(binary string) (paths []string, err error) {
 	return paths, err
 }
 
-// command returns the job's command line, given where its program is.
-func (j job) command(program string, args ...string) []string {
+func (j job) command(args ...string) []string {
 	if j.Interpreter == "" {
-		return slices.Concat([]string{program}, args)
+		return slices.Concat([]string{j.program}, args)
 	}
-	return slices.Concat([]string{j.Interpreter, program}, args)
+	return slices.Concat([]string{j.Interpreter, j.program}, args)
 }
 
 // judgeJob checks the output of jobSteps against the tenant's grant. It returns the bytes that the tenant holds.
@@ -88,7 +95,8 @@ func (b *bench) judgeJob(output string, grant api.Grant, shares uint64) (held ui
 	}
 	granted := grant.Devices[0].MemoryBytes
 	if want := b.gpu.MemoryBytes * shares / 100; max(granted, want)-min(granted, want) > mib {
-		return 0, fmt.Errorf("its grant has %s, and %d shares are %s", bytesize.Format(granted), shares, bytesize.Format(want))
+		return 0, fmt.Errorf("its grant has %s, and %d shares are %s",
+			bytesize.Format(granted), shares, bytesize.Format(want))
 	}
 	if seen := uint64(steps[0].Number("total")); seen != granted {
 		return 0, fmt.Errorf("it sees %s, and its grant has %s", bytesize.Format(seen), bytesize.Format(granted))

@@ -55,6 +55,8 @@ func allGroups() []group {
 }
 
 func main() {
+	// Tasks and containers run as nobody, and must pass through the directories that Nomad and runc make.
+	syscall.Umask(0o022)
 	opts, groups, err := parseFlags()
 	if err == nil && opts.list {
 		err = listChecks(groups)
@@ -75,10 +77,11 @@ func parseFlags() (options, []group, error) {
 	flag.StringVar(&opts.python, "python", "python3", "the Python `program` that has the frameworks")
 	flag.Func("nomad", "the Nomad `binary`, for the nomad group", programFlag(&opts.nomad))
 	flag.Func("runc", "the runc `binary`, for the containers group", programFlag(&opts.runc))
-	flag.StringVar(&opts.workload, "workload", "", "a shell `command` that keeps the GPU busy, to try a compute limit on")
+	flag.StringVar(&opts.workload, "workload", "", "try a compute limit on this shell `command`")
 	flag.StringVar(&opts.outDir, "out", "", "write GROUP.json files to this `directory` (default: a new temporary one)")
 	flag.DurationVar(&opts.span, "span", defaultSpan, "measure each rate for this `long`")
-	flag.DurationVar(&opts.budget, "budget", 0, "stop each group after this `long` (default 7m, more with a longer -span)")
+	flag.DurationVar(&opts.budget, "budget", 0,
+		"stop each group after this `long` (default 7m, more with a longer -span)")
 	flag.BoolVar(&opts.list, "list", false, "list the checks, and run none")
 	flag.Func("host-memory", "the most RAM for a swap experiment, as a `size` (default: half of what is available)",
 		func(text string) (err error) {

@@ -31,7 +31,7 @@ func matmulChecks() (all []check) {
 }
 
 func (b *bench) matmulCommand(size int, data string) ([]string, error) {
-	small, err := b.script("kernels.py", "matmul", 256, "random")
+	small, err := b.script("library_load.py", "matmul", 256, "random")
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func (b *bench) matmulCommand(size int, data string) ([]string, error) {
 		return nil, err
 	}
 	if t.failure == "" {
-		return b.script("kernels.py", "matmul", size, data)
+		return b.script("library_load.py", "matmul", size, data)
 	}
 	b.useStandIn("cuda-load", t)
 	// Each of its kernels lasts as long as the product would at 100 TFLOPS.

@@ -37,12 +37,10 @@ func nomadChecks() (all []check) {
 // cluster is a running agent, and what its tasks need.
 type cluster struct {
 	*bench
+	agent  *testbed.Agent
 	client *nomad.Client
 	driver string
 	job    job
-	// program is where a task finds the job's program, and volumes are the directories that it mounts.
-	program string
-	volumes []string
 }
 
 func checkNomadJobs(b *bench, driver string) (string, error) {
@@ -54,7 +52,7 @@ func checkNomadJobs(b *bench, driver string) (string, error) {
 		return "", err
 	}
 	jobs := []nomadJob{{"large", 40}, {"medium", 30}, {"small", 20}}
-	command := c.job.command(c.program, append(jobSteps(), "wait")...)
+	command := c.job.command(append(jobSteps(), "wait")...)
 	for _, j := range jobs {
 		if err := c.register(j.name, command, testbed.Shares(j.shares)); err != nil {
 			return "", err
@@ -85,9 +83,10 @@ func startCluster(b *bench, driver string) (c *cluster, err error) {
 	if c.job, err = b.findJob(); err != nil {
 		return nil, err
 	}
-	c.program = c.job.program
 	// A virtual machine whose memory grows on demand may report too little for the jobs to be placed.
-	settings := fmt.Sprintf("memory_total_mb = %d\n", 4*taskMemoryMB)
+	settings := fmt.Sprintf("memory_total_mb = %d\n", 5*taskMemoryMB)
+	// On a nearly full disk, the client would remove a failed task's logs before they are read.
+	settings += "gc_disk_usage_threshold = 100\ngc_inode_usage_threshold = 100\n"
 	if driver == "exec" {
 		chroot, err := c.layOutChroot()
 		if err != nil {
@@ -95,8 +94,8 @@ func startCluster(b *bench, driver string) (c *cluster, err error) {
 		}
 		settings += chroot
 	}
-	agent := &testbed.Agent{Nomad: b.nomad, Host: b.host, Config: "client {\n" + settings + "}\n"}
-	if c.client, err = agent.API(); err != nil {
+	c.agent = &testbed.Agent{Nomad: b.nomad, Host: b.host, Config: "client {\n" + settings + "}\n"}
+	if c.client, err = c.agent.API(); err != nil {
 		return nil, err
 	}
 	// The hypervisor starts again, to follow this agent's allocations.
@@ -104,13 +103,13 @@ func startCluster(b *bench, driver string) (c *cluster, err error) {
 	if err := errors.Join(b.host.Stop(syscall.SIGTERM), b.host.Start(b.ctx)); err != nil {
 		return nil, err
 	}
-	if err := agent.Start(b.ctx); err != nil {
+	if err := c.agent.Start(b.ctx); err != nil {
 		b.recordLog("nomad", err.Error())
 		return nil, fmt.Errorf("the Nomad agent did not start: %s", agentErrors(err.Error()))
 	}
 	b.onCleanup(func() error {
-		_ = agent.Stop(syscall.SIGINT) // A development agent ends its tasks, and exits with 1.
-		b.recordLog("nomad", agent.Log())
+		_ = c.agent.Stop(syscall.SIGINT) // A development agent ends its tasks, and exits with 1.
+		b.recordLog("nomad", c.agent.Log())
 		return nil
 	})
 	return c, c.awaitNode()
@@ -126,28 +125,20 @@ func agentErrors(log string) string {
 	return lastLine(log)
 }
 
-// layOutChroot returns the client's settings for a chroot that has the job and nothing of the driver. The default
-// one would copy all of /usr, and still lack a Python that is installed elsewhere.
+// layOutChroot returns the client's settings for a chroot that has nothing of the driver. The default one would
+// copy all of /usr, and still lack a Python that is installed elsewhere.
 func (c *cluster) layOutChroot() (string, error) {
-	i, err := c.buildImage(c.job)
+	image, err := c.buildImage(c.job)
 	if err != nil {
 		return "", err
 	}
-	c.program, c.volumes = i.program, c.job.Directories
-	entries, err := os.ReadDir(i.dir)
+	entries, err := os.ReadDir(image)
 	var settings strings.Builder
-	settings.WriteString("chroot_env {\n")
 	for _, entry := range entries {
-		fmt.Fprintf(&settings, "%q = %q\n", filepath.Join(i.dir, entry.Name()), "/"+entry.Name())
+		fmt.Fprintf(&settings, "%q = %q\n", filepath.Join(image, entry.Name()), "/"+entry.Name())
 	}
-	settings.WriteString("}\n")
-	for n, dir := range c.volumes {
-		fmt.Fprintf(&settings, "host_volume %q {\npath = %q\nread_only = true\n}\n", volumeName(n), dir)
-	}
-	return settings.String(), err
+	return "chroot_env {\n" + settings.String() + "}\n", err
 }
-
-func volumeName(index int) string { return fmt.Sprint("python-", index) }
 
 func (c *cluster) awaitNode() error {
 	return c.await("Nomad's node to have the plugin's shares", func() (bool, error) {
@@ -170,16 +161,54 @@ func (c *cluster) awaitNode() error {
 func (c *cluster) register(name string, command []string, devices ...*nomad.RequestedDevice) error {
 	spec := testbed.Job(name, c.driver, command, devices...)
 	group := spec.TaskGroups[0]
-	task := group.Tasks[0]
-	task.Env, task.Resources.MemoryMB = c.job.Env, new(taskMemoryMB)
-	group.Volumes = map[string]*nomad.VolumeRequest{}
-	for n, dir := range c.volumes {
-		name := volumeName(n)
-		group.Volumes[name] = &nomad.VolumeRequest{Name: name, Type: "host", Source: name, ReadOnly: true}
-		task.VolumeMounts = append(task.VolumeMounts, &nomad.VolumeMount{Volume: &name, Destination: &dir, ReadOnly: new(true)})
+	group.Tasks[0].Env, group.Tasks[0].Resources.MemoryMB = c.job.Env, new(taskMemoryMB)
+	if c.driver != "exec" {
+		_, _, err := c.client.Jobs().Register(spec, nil)
+		return err
 	}
-	_, _, err := c.client.Jobs().Register(spec, nil)
-	return err
+
+	// Host volumes would not do: Nomad drops a task's volume mounts when a device plugin gives it mounts.
+	// So a prestart task holds the main one back until the job's directories are mounted in its chroot.
+	mounted := filepath.Join(c.host.Dir, name+".mounted")
+	script := fmt.Sprintf(`until [ -e "$0" ]; do kill -0 %d || exit; sleep 0.1; done`, os.Getpid())
+	gate := nomad.NewTask("gate", "raw_exec").SetConfig("command", "/bin/sh").
+		SetConfig("args", []string{"-c", script, mounted}).
+		SetLifecycle(&nomad.TaskLifecycle{Hook: nomad.TaskLifecycleHookPrestart})
+	group.AddTask(gate)
+	if _, _, err := c.client.Jobs().Register(spec, nil); err != nil {
+		return err
+	}
+	if err := c.mountDirectories(name); err != nil {
+		return err
+	}
+	return os.WriteFile(mounted, nil, 0o644)
+}
+
+func (c *cluster) mountDirectories(name string) error {
+	var allocationDir string
+	err := c.await("job "+name+" to be placed", func() (bool, error) {
+		allocation, err := testbed.Allocation(c.client, name)
+		if err != nil {
+			return false, nil //nolint:nilerr // it has yet to be placed
+		}
+		allocationDir = filepath.Join(c.agent.Dir(), "data", "alloc", allocation.ID)
+		_, err = os.Stat(filepath.Join(allocationDir, "alloc"))
+		return err == nil, nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, dir := range c.job.Directories {
+		target := filepath.Join(allocationDir, testbed.TaskName, dir)
+		if err := mountReadOnly(dir, target); err != nil {
+			return skipf("cannot mount %s in the task's chroot: %v", dir, err)
+		}
+		c.onCleanup(func() error {
+			_ = syscall.Unmount(target, syscall.MNT_DETACH) // RemoveDir reports any mount that is left.
+			return nil
+		})
+	}
+	return nil
 }
 
 // runControl skips the check if this host cannot run even a task that has no device block.
@@ -198,7 +227,8 @@ func (c *cluster) runControl() error {
 			return false, nil //nolint:nilerr // it has yet to be placed
 		}
 		if allocation.ClientStatus == nomad.AllocClientStatusFailed {
-			return false, skipf("Nomad's %s driver fails here even without a GPU: %s", c.driver, testbed.Events(allocation))
+			return false, skipf("Nomad's %s driver fails here even without a GPU: %s",
+				c.driver, testbed.Events(allocation))
 		}
 		return allocation.ClientStatus == nomad.AllocClientStatusComplete, nil
 	})

@@ -63,7 +63,7 @@ func run(ctx context.Context, opts options, groups []group) error {
 	if err != nil {
 		return err
 	}
-	gpu := s.gpu.Device.String()
+	gpu := s.gpu.String()
 	if s.simulated {
 		gpu = "simulated " + gpu
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/prorata-gpu/prorata/internal/bytesize"
 	"github.com/prorata-gpu/prorata/internal/testbed"
@@ -33,7 +34,8 @@ func swapChecks() (all []check) {
 	measure("draining a context", func(b *bench) (string, error) { return askQuestions(b, "drain-questions") })
 	for _, size := range []uint64{0, 4, 16} {
 		run := func(b *bench) (string, error) { return measureCheckpoint(b, size*gib, 0) }
-		measure(fmt.Sprintf("checkpoint of %d GiB", size), run)
+		name := fmt.Sprintf("checkpoint of %d GiB", size)
+		all = append(all, check{name: name, run: run, measures: true, timeout: 3 * time.Minute})
 	}
 	measure("checkpoint with a registered image", func(b *bench) (string, error) {
 		size := min(4*gib, b.hostMemory/4)
@@ -179,7 +181,8 @@ func compareAnswers(actual, simulated lines) string {
 	for _, step := range actual {
 		modelled := simulated.where("question", step["question"]).last("value")
 		if step.Number("value") != modelled {
-			different = append(different, fmt.Sprintf("%s %s (simulated %d)", step["question"], step["value"], modelled))
+			different = append(different,
+				fmt.Sprintf("%s %s (simulated %d)", step["question"], step["value"], modelled))
 		}
 	}
 	agreed := fmt.Sprintf("%d of %d answers agree with the simulator's", len(actual)-len(different), len(actual))

@@ -68,7 +68,8 @@ func TestAnswersThatDifferFromTheSimulatorsAreNamed(t *testing.T) {
 		const format = "answer question=a value=1 result=0\nrecord ns=9 result=0\nanswer question=b value=%d result=0\n"
 		return testbed.ParseSteps(fmt.Sprintf(format, second))
 	}
-	expectText(t, compareAnswers(answers(700), answers(0)), "1 of 2 answers agree with the simulator's; b 700 (simulated 0)")
+	expectText(t, compareAnswers(answers(700), answers(0)),
+		"1 of 2 answers agree with the simulator's; b 700 (simulated 0)")
 }
 
 func TestClocksShowThePowerCap(t *testing.T) {

@@ -5,13 +5,15 @@ usage: job.py STEP...     or, to read a step from each line of standard input: j
 The steps are info, take=PERCENT%, work and wait.
 """
 
-import signal
 import sys
+import time
 from typing import Iterable, List
 
 import torch
 
 CUDA_ERROR_OUT_OF_MEMORY = 2
+# As long as a check may last. A task that outlives a killed gpu-check then gives its GPU memory back.
+WAIT_SECONDS = 180
 
 
 def info() -> str:
@@ -51,8 +53,8 @@ def main(steps: Iterable[str]) -> None:
         name, _, argument = step.strip().partition("=")
         if name == "wait":
             print("wait result=0", flush=True)
-            while True:
-                signal.pause()
+            time.sleep(WAIT_SECONDS)
+            return
         answer = take(argument, held) if name == "take" else {"info": info, "work": work}[name]()
         print(name, answer, flush=True)
 

@@ -1,8 +1,8 @@
 """Keeps the GPU busy through one of NVIDIA's libraries, and never waits for it.
 
-usage: kernels.py matmul SIZE random|zeros
-       kernels.py cudnn
-       kernels.py cufft
+usage: library_load.py matmul SIZE random|zeros
+       library_load.py cudnn
+       library_load.py cufft
 """
 
 import sys
