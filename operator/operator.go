@@ -73,6 +73,8 @@ type Operator struct {
 	// reserves nothing. It guards notes.
 	turn  chan struct{}
 	notes map[jobspec.Key]*note
+	// unmatched are the servers of the topology that were last logged as matching no node. It needs turn.
+	unmatched []string
 }
 
 // New reads the topology, and makes no request.

@@ -114,6 +114,14 @@ func (o *Operator) pass(ctx context.Context, may func(planner.Entry) bool) {
 	now, at := time.Now(), o.situation()
 	queue := o.planner.Review(at, o.policy(), o.memory(now), now)
 
+	if unmatched := o.network.Get().Info.Unmatched(at.Snapshot); !slices.Equal(unmatched, o.unmatched) {
+		o.unmatched = unmatched
+		if len(unmatched) > 0 {
+			o.Log.Warn("some servers of the topology match no node's address or name, so no gang is placed on them",
+				"count", len(unmatched), "first", unmatched[0])
+		}
+	}
+
 	notes, denied := map[jobspec.Key]*note{}, ""
 	for i := range queue.Entries {
 		entry := &queue.Entries[i]

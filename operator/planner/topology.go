@@ -140,6 +140,27 @@ func (info Info) over(snapshot *cluster.Snapshot) (tors []tor.ToR) {
 	return tors
 }
 
+// Unmatched returns the servers, by server_ip, that are no node's address or name.
+func (info Info) Unmatched(snapshot *cluster.Snapshot) (unmatched []string) {
+	if len(info.ToRs) == 0 {
+		return nil
+	}
+	known := map[string]bool{}
+	for _, site := range snapshot.Sites {
+		for _, name := range append([]string{site.Name}, site.Addresses...) {
+			known[name] = true
+		}
+	}
+	for _, t := range info.ToRs {
+		for _, server := range t.Servers {
+			if !known[server.IP] {
+				unmatched = append(unmatched, server.IP)
+			}
+		}
+	}
+	return unmatched
+}
+
 // fromMeta groups nodes by a meta key. Those that name no slice, or one that is taken, get the lowest
 // that are left, in the order of their names. A dead node takes none from a live one of its name.
 func fromMeta(snapshot *cluster.Snapshot, key string) (tors []tor.ToR, width int) {
