@@ -34,6 +34,18 @@ func (h host) Status(ctx context.Context) (api.Status, error) {
 	return status, err
 }
 
+// reserveFor also looks up the task, which Nomad does not name.
+func (h host) reserveFor(ctx context.Context, ids []string) (task api.Task, reservation api.Reservation, err error) {
+	if !h.disabled {
+		task, err = h.client.FindTask(ctx, api.TaskQuery{ShareIDs: ids})
+	}
+	if err != nil && !errors.Is(err, api.ErrInternal) { // which an older hypervisor answers
+		return task, reservation, err
+	}
+	reservation, err = h.Reserve(ctx, api.Request{ShareIDs: ids})
+	return task, reservation, err
+}
+
 // Reserve keeps a pool's grant off those devices.
 func (h host) Reserve(ctx context.Context, request api.Request) (api.Reservation, error) {
 	if h.disabled {

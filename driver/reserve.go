@@ -22,6 +22,8 @@ const (
 	retryPeriod = 250 * time.Millisecond
 	// sameTaskGap is far more than Nomad takes between the device blocks of one task.
 	sameTaskGap = time.Second
+	// rootLink is the link in a grant's directory that leads to the root of the task that has it mounted.
+	rootLink = "root"
 )
 
 // Reserve gets a grant for one device block. An error fails the allocation for good, so it waits
@@ -30,17 +32,17 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wi
 	settings, began := p.settings.Load(), time.Now()
 	deadline := began.Add(settings.patience)
 	for {
-		reservation, err := settings.hypervisor.Reserve(ctx, api.Request{ShareIDs: request.GetIds()})
+		task, reservation, err := settings.hypervisor.reserveFor(ctx, request.GetIds())
 		if err == nil {
 			for _, warning := range reservation.Grant.Warnings {
 				p.log.Warn(warning, "grant", reservation.Grant.ID)
 			}
 			result := translate(reservation.Edits)
-			toolkitEnv := settings.hypervisor.toolkitEnv(ctx, request.GetIds(), reservation)
 			if last := p.reserved.Swap(new(time.Now())); last != nil && began.Sub(*last) < sameTaskGap {
 				giveOwnNames(result.Mounts, reservation.Grant.ID)
 			}
-			maps.Copy(result.Env, toolkitEnv)
+			result.Mounts = withVolumes(result.Mounts, task, reservation.Grant.ID)
+			maps.Copy(result.Env, toolkitEnv(request.GetIds(), reservation, task))
 			return &wire.ReserveResponse{Reservation: result}, nil
 		}
 		if !errors.Is(err, api.ErrUnreachable) || time.Now().After(deadline) || !pause(ctx, retryPeriod) {
@@ -82,13 +84,12 @@ func translate(edits device.Edits) *wire.Reservation {
 // target, so those that grants have in common are named through the link in this one's folder that leads
 // back to the root. They land where they would have, so it does no harm to a first grant.
 func giveOwnNames(mounts []*wire.Reservation_Mount, id string) {
-	const linkName = "root"
 	folder := filepath.Join(device.GrantsDir, id)
 	at := slices.IndexFunc(mounts, func(m *wire.Reservation_Mount) bool { return m.TaskPath == folder })
 	if at < 0 {
 		return
 	}
-	if _, err := os.Readlink(filepath.Join(mounts[at].HostPath, linkName)); err != nil {
+	if _, err := os.Readlink(filepath.Join(mounts[at].HostPath, rootLink)); err != nil {
 		return // an older hypervisor made the folder
 	}
 	own := mounts[at]
@@ -96,7 +97,7 @@ func giveOwnNames(mounts []*wire.Reservation_Mount, id string) {
 	mounts[0] = own
 	for _, mount := range mounts {
 		if !strings.HasPrefix(mount.TaskPath, folder) {
-			mount.TaskPath = filepath.Join(folder, linkName, mount.TaskPath)
+			mount.TaskPath = filepath.Join(folder, rootLink, mount.TaskPath)
 		}
 	}
 }

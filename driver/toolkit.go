@@ -1,10 +1,8 @@
 package driver
 
 import (
-	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 )
@@ -25,13 +23,10 @@ const (
 
 	// shownVariable has the value that the task's programs are to see. The stub copies it to toolkitVariable.
 	shownVariable = "PRORATA_" + toolkitVariable
-
-	// taskLookupTimeout is ample for a new allocation to reach the hypervisor through Nomad's API.
-	taskLookupTimeout = 3 * time.Second
 )
 
 // toolkitEnv returns the variables about the toolkit for a reservation.
-func (h host) toolkitEnv(ctx context.Context, ids []string, reservation api.Reservation) map[string]string {
+func toolkitEnv(ids []string, reservation api.Reservation, task api.Task) map[string]string {
 	if _, concerned := reservation.Edits.RuntimeEnv[toolkitVariable]; !concerned {
 		return nil
 	}
@@ -42,34 +37,13 @@ func (h host) toolkitEnv(ctx context.Context, ids []string, reservation api.Rese
 	}
 	// Jobs for nomad-device-nvidia read the variable, and may interpolate it, which needs its exact name.
 	uuids := strings.Join(ids, ",")
-	if taskDriver := h.taskDriver(ctx, reservation.Grant); taskDriver != "" && !runsContainers(taskDriver) {
+	if !runsContainers(task.Driver) {
 		return map[string]string{toolkitVariable: uuids}
 	}
 	return map[string]string{voidName: voidValue, shownVariable: uuids}
 }
 
+// runsContainers is also true of a driver that is not known.
 func runsContainers(taskDriver string) bool {
 	return !slices.Contains([]string{"exec", "raw_exec", "java", "exec2"}, taskDriver)
-}
-
-// taskDriver returns the driver of a grant's task, or "" if the hypervisor cannot tell. Nomad does not
-// tell the plugin.
-func (h host) taskDriver(ctx context.Context, grant api.Grant) string {
-	ctx, cancel := context.WithTimeout(ctx, taskLookupTimeout)
-	defer cancel()
-	for grant.Nomad != nil && grant.Nomad.AllocationID == "" {
-		status, err := h.client.Status(ctx)
-		at := slices.IndexFunc(status.Grants, func(other api.Grant) bool { return other.ID == grant.ID })
-		if err != nil || at < 0 || !status.FollowingNomad {
-			return ""
-		}
-		grant = status.Grants[at]
-		if grant.Nomad.AllocationID == "" && !pause(ctx, retryPeriod) {
-			return ""
-		}
-	}
-	if grant.Nomad == nil {
-		return ""
-	}
-	return grant.Nomad.Driver
 }

@@ -114,6 +114,7 @@ func (h *Hypervisor) routes() http.Handler {
 		h.plugins.Note(from.pid, from.uid)
 		return h.listDevices(), nil
 	}))
+	mux.Handle("POST /v1/nomad/task", handler(h.findTask))
 	mux.Handle("GET /v1/doctor/nomad", handler(h.inspectNomad))
 	mux.Handle("POST /v1/grants", handler(func(from caller, r *http.Request) (any, error) {
 		request, err := decode[api.Request](r)

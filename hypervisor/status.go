@@ -92,7 +92,8 @@ func (h *Hypervisor) Snapshot() api.Status {
 
 func (h *Hypervisor) nomadWarnings(grants []ledger.Grant, nomadError error) []string {
 	const held = "held after its task ends, until Nomad reuses its shares or you run `prorata release`, " +
-		"and a new task's meta (" + nomadview.ComputeLimitKey + ", " + nomadview.QoSKey + ") cannot be read"
+		"a new task's meta (" + nomadview.ComputeLimitKey + ", " + nomadview.QoSKey + ") cannot be read, " +
+		"and a new task lacks its volume_mount blocks"
 	var all, unmatched int
 	for _, grant := range grants {
 		if grant.Nomad == nil {

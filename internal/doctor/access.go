@@ -36,7 +36,7 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 		client.report, findings = h.askHypervisor(ctx)
 	}
 	if client.report == nil || client.report.Inspection == nil {
-		inspection, own := h.checkOwnAccess(ctx, status)
+		inspection, own := h.checkOwnAccess(ctx, status, client.report != nil && len(client.report.Plugins) > 0)
 		client.agent, client.node = inspection.Agent, inspection.Node
 		return client, append(findings, own...)
 	}
@@ -74,11 +74,11 @@ func (h Host) askHypervisor(ctx context.Context) (*nomadview.HostReport, []Findi
 }
 
 // checkOwnAccess is for a hypervisor that is down, or has no address for Nomad, or cannot be asked.
-func (h Host) checkOwnAccess(ctx context.Context, status *api.Status) (nomadview.Inspection, []Finding) {
+func (h Host) checkOwnAccess(ctx context.Context, status *api.Status, hasPlugin bool) (nomadview.Inspection, []Finding) {
 	if h.ConfigError != nil {
 		return nomadview.Inspection{}, only(skip("it needs the settings"))
 	} else if !h.Nomad.Given() {
-		return nomadview.Inspection{}, only(withoutAddress(status))
+		return nomadview.Inspection{}, only(withoutAddress(status, hasPlugin))
 	}
 	found, findings := h.inspect(ctx)
 	switch {
@@ -127,12 +127,13 @@ func fixFor(kind nomadview.FailureKind) string {
 	return "start Nomad, or correct nomad.address; under TLS it needs https://, and may need nomad.clientCert and nomad.clientKey"
 }
 
-func withoutAddress(status *api.Status) Finding {
+func withoutAddress(status *api.Status, hasPlugin bool) Finding {
 	switch {
 	case status != nil && status.FollowingNomad:
 		return pass("the hypervisor follows Nomad, by settings of its own")
-	case status != nil && slices.ContainsFunc(status.Grants, func(grant api.Grant) bool { return grant.Nomad != nil }):
-		return warning("Nomad's tasks hold grants, and no address of Nomad is set, so they keep them when they finish").fix(setAddress)
+	case hasPlugin, status != nil && slices.ContainsFunc(status.Grants, func(grant api.Grant) bool { return grant.Nomad != nil }):
+		return warning("no address of Nomad is set, so its tasks keep their grants when they finish, " +
+			"and start without their volume_mount blocks").fix(setAddress)
 	}
 	return skip("neither nomad.address nor NOMAD_ADDR is set")
 }

@@ -46,21 +46,30 @@ func (m Meta) Keeping(keys []string) Meta {
 
 // metaOf merges the meta of a job, a group and a task as Nomad does: the innermost wins.
 func metaOf(allocation *nomad.Allocation, taskName string) Meta {
-	if allocation.Job == nil {
+	group, task := definitionOf(allocation, taskName)
+	if task == nil {
 		return Meta{Unread: true}
+	}
+	layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
+	return Meta{
+		ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey),
+		Driver: task.Driver, Misspelled: misspelled(layers), layers: layers,
+	}
+}
+
+// definitionOf returns one of an allocation's tasks as its job has it, or nil.
+func definitionOf(allocation *nomad.Allocation, taskName string) (*nomad.TaskGroup, *nomad.Task) {
+	if allocation.Job == nil {
+		return nil, nil
 	}
 	for _, group := range allocation.Job.TaskGroups {
 		for _, task := range group.Tasks {
 			if group.Name != nil && *group.Name == allocation.TaskGroup && task.Name == taskName {
-				layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
-				return Meta{
-					ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey),
-					Driver: task.Driver, Misspelled: misspelled(layers), layers: layers,
-				}
+				return group, task
 			}
 		}
 	}
-	return Meta{Unread: true}
+	return nil, nil
 }
 
 // misspelled returns the same key whatever order the maps give theirs in.

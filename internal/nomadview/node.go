@@ -45,6 +45,8 @@ type Claim struct {
 	Ended time.Time
 	// Stopping means that the servers no longer want the allocation, and so may forget it.
 	Stopping bool
+	// HasVolumes means that the task has a volume_mount.
+	HasVolumes bool
 }
 
 // Node follows the allocations of one node. It is for use by one goroutine.
@@ -79,9 +81,11 @@ func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait+requestTimeout)
 	defer cancel()
 	if n.id == "" {
-		if err := n.identify(ctx); err != nil {
+		id, err := n.identify(ctx)
+		if err != nil {
 			return nil, err
 		}
+		n.id = id
 	}
 	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: wait}
 	allocations, meta, err := n.client.Nodes().Allocations(n.id, query.WithContext(ctx))
@@ -101,15 +105,20 @@ func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
 	return claims, nil
 }
 
-func (n *Node) identify(ctx context.Context) error {
+// identify returns the node's id. It may be called beside the node's other methods.
+func (n *Node) identify(ctx context.Context) (string, error) {
+	if n.fixed {
+		return n.access.NodeID, nil
+	}
 	var self nomad.AgentSelf
 	if _, err := n.client.Raw().Query("/v1/agent/self", &self, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
-		return fmt.Errorf("ask the agent for its node id, which needs agent:read: %w", err)
+		return "", fmt.Errorf("ask the agent for its node id, which needs agent:read: %w", err)
 	}
-	if n.id = self.Stats["client"]["node_id"]; n.id == "" {
-		return fmt.Errorf("the agent at %s is not a client; use this host's own agent, or set nomad.nodeID", n.client.Address())
+	id := self.Stats["client"]["node_id"]
+	if id == "" {
+		return "", fmt.Errorf("the agent at %s is not a client; use this host's own agent, or set nomad.nodeID", n.client.Address())
 	}
-	return nil
+	return id, nil
 }
 
 func claimsOf(allocation *nomad.Allocation) []Claim {
@@ -120,6 +129,9 @@ func claimsOf(allocation *nomad.Allocation) []Claim {
 	for name, resources := range allocation.AllocatedResources.Tasks {
 		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}, Meta: metaOf(allocation, name)}
 		claim.Stopping = allocation.ServerTerminalStatus() && !allocation.ClientTerminalStatus()
+		if _, task := definitionOf(allocation, name); task != nil {
+			claim.HasVolumes = len(task.VolumeMounts) > 0
+		}
 		if state := allocation.TaskStates[name]; state != nil {
 			claim.Started = state.StartedAt
 			// Servers mark an allocation as lost without knowing; only the client says that a task is dead.

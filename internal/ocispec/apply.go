@@ -92,6 +92,15 @@ func Arrange(edits device.Edits) device.Edits {
 }
 
 func applyMounts(spec *specs.Spec, edits device.Edits) {
+	// Nomad's plugin names some targets, a task's volumes among them, through a link in the grant's directory.
+	for i, m := range spec.Mounts {
+		if inGrants, ok := strings.CutPrefix(destination(m), device.GrantsDir+"/"); ok {
+			_, inGrant, _ := strings.Cut(inGrants, "/")
+			if target, ok := strings.CutPrefix(inGrant, "root/"); ok {
+				spec.Mounts[i].Destination = "/" + target
+			}
+		}
+	}
 	// Nomad's plugin has the same files mounted in its own way, until a client restart loses them.
 	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool {
 		target := destination(m)

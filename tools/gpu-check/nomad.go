@@ -167,7 +167,7 @@ func (c *cluster) register(name string, command []string, devices ...*nomad.Requ
 		return err
 	}
 
-	// Host volumes would not do: Nomad drops a task's volume mounts when a device plugin gives it mounts.
+	// Bind mounts in the chroot, unlike host volumes, do not depend on the hypervisor's access to Nomad's API.
 	// So a prestart task holds the main one back until the job's directories are mounted in its chroot.
 	mounted := filepath.Join(c.host.Dir, name+".mounted")
 	script := fmt.Sprintf(`until [ -e "$0" ]; do kill -0 %d || exit; sleep 0.1; done`, os.Getpid())
