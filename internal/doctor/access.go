@@ -27,6 +27,20 @@ type nomadClient struct {
 	node  *nomadview.NodeState
 }
 
+// isReachable reports whether the hypervisor's own calls to Nomad have all succeeded.
+func (c nomadClient) isReachable() bool {
+	return c.report != nil && c.report.Inspection != nil && c.report.Inspection.Failure == nil
+}
+
+// awaitFollowing waits for as long as the hypervisor may take to try Nomad again.
+func (h Host) awaitFollowing(ctx context.Context) {
+	for deadline := time.Now().Add(nomadTimeout); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
+		if status, err := api.NewClient(h.Socket).Status(ctx); err != nil || status.FollowingNomad {
+			return
+		}
+	}
+}
+
 // checkAccess judges the access that the hypervisor has loaded, whatever this shell's variables are. The
 // config file is tried too if it says something else, since the next reload or restart will use it.
 func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient, []Finding) {

@@ -34,6 +34,11 @@ type Host struct {
 func (h Host) Examine(ctx context.Context) Report {
 	status, hypervisor := h.checkHypervisor(ctx)
 	client, access := h.checkAccess(ctx, status)
+	if client.isReachable() && !status.FollowingNomad {
+		// Nomad has just come back, and the hypervisor is about to notice.
+		h.awaitFollowing(ctx)
+		status, hypervisor = h.checkHypervisor(ctx)
+	}
 	docker, dockerFindings := h.checkDocker(ctx, client.agent)
 	cri, containerdFindings := h.checkContainerd(ctx)
 	return newReport(slices.Concat(
