@@ -141,7 +141,7 @@ func BenchmarkContainerStart(b *testing.B) {
 			m, _ := startBenchMachine(b)
 			c := m.newContainerd(version)
 			c.launch()
-			succeed(b, c.command(c.ctr("images", "import", m.newImage().withSystemCache().archive(imageName))...))
+			succeed(b, c.command(c.ctr("images", "import", m.newImage().withSystemCache().archive())...))
 			flags := map[string]string{
 				"+shim":     "--runtime " + shimName + " --annotation prorata/shares=25",
 				"+no-share": "--runtime " + shimName,

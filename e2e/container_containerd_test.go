@@ -92,7 +92,7 @@ func (c *containerd) launch() {
 func (c *containerd) up() *containerd {
 	c.t.Helper()
 	c.launch()
-	succeed(c.t, c.command(c.ctr("images", "import", c.newImage().archive(imageName))...))
+	succeed(c.t, c.command(c.ctr("images", "import", c.newImage().archive())...))
 	return c
 }
 

@@ -74,7 +74,7 @@ func (i image) compile(compiler, source, name string, flags ...string) {
 
 // archive returns a file that containerd, Docker and podman can all load. Like a CUDA image, it asks
 // NVIDIA's runtime for every device.
-func (i image) archive(name string, env ...string) string {
+func (i image) archive(env ...string) string {
 	t, dir := i.m.t, i.dir+".archive"
 	t.Helper()
 	check(t, os.Mkdir(dir, 0o755))
@@ -89,7 +89,7 @@ func (i image) archive(name string, env ...string) string {
 			},
 			"rootfs": object{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(readText(t, dir+"/layer.tar"))))}},
 		},
-		"manifest.json": []object{{"Config": "config.json", "RepoTags": []string{name}, "Layers": []string{"layer.tar"}}},
+		"manifest.json": []object{{"Config": "config.json", "RepoTags": []string{imageName}, "Layers": []string{"layer.tar"}}},
 	} {
 		data, err := json.Marshal(content)
 		check(t, err)

@@ -58,7 +58,7 @@ func (d docker) cli(args ...string) []string {
 
 func (d docker) load(i image, env ...string) {
 	d.t.Helper()
-	succeed(d.t, d.m.command(d.cli("load", "--input", i.archive(imageName, env...))...))
+	succeed(d.t, d.m.command(d.cli("load", "--input", i.archive(env...))...))
 }
 
 func (d docker) job(name string, devices ...*nomad.RequestedDevice) *nomad.Job {

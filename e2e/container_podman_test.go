@@ -19,7 +19,7 @@ func (m *machine) podman() func(args string, more ...string) []string {
 	podman := func(args string, more ...string) []string {
 		return slices.Concat(strings.Fields("podman --cgroup-manager=cgroupfs --events-backend=none "+args), more)
 	}
-	succeed(m.t, m.command(podman("--runtime runc load --input", m.newImage().archive(imageName))...))
+	succeed(m.t, m.command(podman("--runtime runc load --input", m.newImage().archive())...))
 	return podman
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,6 +30,11 @@ func TestTheDoctorJudgesTheHypervisorsOwnToken(t *testing.T) {
 		}, wanted...)
 	}
 	diagnose("ok nomad-api: lacks alloc-lifecycle", "ok nomad-node")
+
+	token := readText(t, c.Dir+"/nomad-token")
+	c.file("nomad-token", "Secret ID = "+token)
+	diagnose("fault nomad-api: would not start again")
+	c.file("nomad-token", token)
 
 	succeed(t, c.reload("%s", strings.Replace(withToken, "tokenFile:", "# tokenFile:", 1)))
 	diagnose("fault nomad-api: with the hypervisor's own settings, Nomad refuses the token", "ok nomad-plugin: may reserve")
@@ -73,6 +79,17 @@ func TestTheDoctorFaultsANodeThatTakesNoGPUTask(t *testing.T) {
 	_ = c.agent.Stop(syscall.SIGINT)
 	c.agent.Config += `client { options = { "driver.allowlist" = "qemu" } }`
 	c.startNomad().diagnose("fault nomad-node: no healthy task driver")
+}
+
+func TestTheDoctorFaultsAnAgentWithNoPluginEvenWithoutItsAPI(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "h100:1")
+	c.agent.Plugin = "# none"
+	c.start()
+	c.startNomad().diagnose("fault nomad-plugin: no plugin is connected")
+
+	check(t, os.Chmod(filepath.Dir(c.Socket()), 0o700))
+	c.diagnose("fault nomad-plugin", "warning stub: chmod o+x")
 }
 
 // A member of the socket's group may list the devices, so Nomad shows healthy shares that it cannot reserve.
@@ -164,6 +181,11 @@ func TestTheDoctorOnSELinuxAndPodmansHookDirectories(t *testing.T) {
 	diagnose("fault hook: podman may not read")
 	writeText(t, m.path("/etc/containers/containers.conf.d/hooks.conf"), "[engine]\nhooks_dir = ['/etc/containers/oci/hooks.d/']")
 	diagnose("ok hook")
+	for _, edit := range [][3]string{{`"1.0.0"`, `"1.0"`, "has the version"}, {"^prorata/", "^prorata$", "does not run it for"}} {
+		writeText(t, m.path("/etc/containers/oci/hooks.d/prorata.json"), strings.Replace(readText(t, examples+"hooks.d.json"), edit[0], edit[1], 1))
+		diagnose("fault hook: " + edit[2])
+	}
+	check(t, os.Remove(m.path("/etc/containers/oci/hooks.d/prorata.json")))
 
 	writeText(t, m.path("/sys/fs/selinux/enforce"), "1") // only the file: no policy is loaded
 	diagnose("warning selinux: label=disable")

@@ -18,17 +18,19 @@ func TestATaskThatHasLostItsMountsIsReportedAndReplaced(t *testing.T) {
 	command := []string{"/bin/sh", "-c", `"$0" info; echo exit code=$? result=0; exec sleep 1000`, c.Tree.Probe()}
 	service := testbed.Job("service", "exec", command, testbed.Shares(10))
 	service.Type = new(nomad.JobTypeService)
-	c.submit(service, testbed.Job("batch", "exec", command, testbed.Shares(10)),
+	system := testbed.Job("system", "exec", command, testbed.Shares(10))
+	system.Type, system.TaskGroups[0].ReschedulePolicy, system.Reschedule = new(nomad.JobTypeSystem), nil, nil
+	c.submit(service, system, testbed.Job("batch", "exec", command, testbed.Shares(10)),
 		testbed.Job("bystander", "exec", command, testbed.Shares(10)), testbed.Job("raw", "raw_exec", command, testbed.Shares(10)))
 	first := map[string]string{}
-	for _, job := range []string{"service", "batch", "bystander", "raw"} {
+	for _, job := range []string{"service", "batch", "system", "bystander", "raw"} {
 		equal(t, job, results(c.steps(job, 2)), "0 0")
 		first[job] = c.awaitStatus(job, nomad.AllocClientStatusRunning).ID
 	}
 
 	_ = c.agent.Stop(syscall.SIGINT)
 	check(t, c.agent.Start(t.Context()))
-	for _, job := range []string{"service", "batch", "raw"} {
+	for _, job := range []string{"service", "batch", "system", "raw"} {
 		c.restartTask(job)
 	}
 	equal(t, "the probe's status with no driver to load", c.steps("service", 3)[2]["code"], "127")
@@ -42,7 +44,7 @@ func TestATaskThatHasLostItsMountsIsReportedAndReplaced(t *testing.T) {
 			return nil
 		})
 	}
-	awaitWarned(2)
+	awaitWarned(3)
 	c.awaitWarning("`nomad alloc stop`; the hypervisor cannot (it has no access to Nomad's API)")
 
 	succeed(t, c.reload("nomad: {address: %s}", c.nomad.Address()))
@@ -55,8 +57,9 @@ func TestATaskThatHasLostItsMountsIsReportedAndReplaced(t *testing.T) {
 		})
 		equal(t, "the memory of the new "+job, c.steps(job, 2)[0].Number("total"), 10*h100Share)
 	}
-	awaitWarned(0)
-	for _, job := range []string{"bystander", "raw"} {
+	awaitWarned(1)
+	c.awaitWarning("nomad job eval")
+	for _, job := range []string{"system", "bystander", "raw"} {
 		equal(t, "the allocation of "+job, c.awaitStatus(job, nomad.AllocClientStatusRunning).ID, first[job])
 	}
 }
@@ -82,4 +85,27 @@ func TestADockerTaskWithoutTheWrapperIsReplacedWhenItLosesItsMounts(t *testing.T
 		return nil
 	})
 	equal(t, "the new task's memory", d.steps("a", 1)[0].Number("total"), quarter)
+}
+
+// After a reboot the chroot has none of Nomad's own mounts either.
+func TestAnExecTaskIsReplacedAfterAReboot(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "h100:1").restartable().following().up()
+	c.submit(testbed.Job("a", "exec", []string{"/bin/sh", "-c", `"$0" info; exec sleep 1000`, c.Tree.Probe()}, testbed.Shares(25)))
+	c.steps("a", 1)
+	c.awaitJobs("a")
+	first := c.awaitStatus("a", nomad.AllocClientStatusRunning).ID
+
+	c.powerOff()
+	endLeftovers(t, c.Dir) // in its chroot, the task does not show the agent's directory
+	c.start()
+	check(t, c.agent.Start(t.Context()))
+	awaitText(t, c.Log, "its task has no GPU", first)
+	eventually(t, func() error {
+		if c.awaitStatus("a", nomad.AllocClientStatusRunning).ID == first {
+			return fmt.Errorf("allocation %s has not been replaced", first)
+		}
+		return nil
+	})
+	equal(t, "the new task's memory", c.steps("a", 1)[0].Number("total"), quarter)
 }

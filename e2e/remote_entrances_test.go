@@ -84,7 +84,7 @@ func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
 
 	c := m.newContainerd("1.6")
 	c.launch()
-	succeed(t, c.command(c.ctr("images", "import", image.archive(imageName))...))
+	succeed(t, c.command(c.ctr("images", "import", image.archive())...))
 	shimmed := func(name string, more ...string) *exec.Cmd {
 		flags := []string{"run", "--rm", "--net-host", "--cgroup", "/" + c.id(name), "--runtime", shimName, "--annotation", "prorata/remote=" + w.Address}
 		return c.command(c.ctr(slices.Concat(flags, more, []string{imageName, c.id(name), "/bin/cuda-probe", "info", "work", "nvml=0"})...)...)

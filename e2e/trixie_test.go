@@ -126,7 +126,7 @@ func TestTrixiePodman(t *testing.T) {
 			contains(t, succeed(t, m.command(podman("--version")...)), "version 5.")
 			writeText(t, m.path("/etc/containers/containers.conf"),
 				"[engine]\nruntime = 'runc'\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'\n")
-			succeed(t, m.command(podman("load --input", m.newImage().archive(imageName))...))
+			succeed(t, m.command(podman("load --input", m.newImage().archive())...))
 
 			globalFlags, runFlags := "--runtime /usr/local/bin/prorata-runtime", ""
 			if integration == "hook" {

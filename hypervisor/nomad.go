@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
@@ -17,6 +18,8 @@ const (
 	// nomadPause keeps a busy node from being listed in a tight loop.
 	nomadPause      = 200 * time.Millisecond
 	nomadRetryPause = 2 * time.Second
+	// doubtPeriod is how often a long wait for Nomad is checked for still being safe.
+	doubtPeriod = 5 * time.Second
 )
 
 var errNoNomadAccess = errors.New("neither NOMAD_ADDR nor nomad.address is set")
@@ -42,14 +45,15 @@ func (h *Hypervisor) followNomad(ctx context.Context) {
 // what Nomad has said, never on what a listing lacks.
 func (h *Hypervisor) follow(ctx context.Context, node *nomadview.Node) {
 	defer reload.Follow(ctx, h.log, node.Files...)()
-	inDoubt, began := false, time.Now()
-	for ctx.Err() == nil {
+	var claims []nomadview.Claim
+	for began := time.Now(); ctx.Err() == nil; {
 		pause := nomadPause
-		claims, err := node.Claims(ctx, inDoubt)
+		// Nomad holds an abandoned query's connection until its wait is over, so frequent reloads need short waits.
+		earlier, isNew := claims, time.Since(began) < time.Second
+		var err error
+		claims, err = awaitClaims(ctx, node, func() bool { return isNew || anyInDoubt(h.grants(), earlier, h.inUse) })
 		if err == nil {
 			err = h.endForgotten(ctx, node, h.applyClaims(claims))
-			// Nomad holds an abandoned query's connection until its wait is over, so frequent reloads need short waits.
-			inDoubt = time.Since(began) < time.Second || anyInDoubt(h.grants(), claims)
 		} else {
 			pause = nomadRetryPause
 		}
@@ -63,13 +67,40 @@ func (h *Hypervisor) follow(ctx context.Context, node *nomadview.Node) {
 	}
 }
 
-// anyInDoubt reports whether a grant of Nomad's is not that of a listed allocation which is meant to run.
-func anyInDoubt(grants []ledger.Grant, claims []nomadview.Claim) bool {
+// awaitClaims waits long for the node's claims to change, unless a grant is in doubt or comes to be.
+func awaitClaims(ctx context.Context, node *nomadview.Node, inDoubt func() bool) ([]nomadview.Claim, error) {
+	if inDoubt() {
+		return node.Claims(ctx, true)
+	}
+	query, abandon := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		every(query, doubtPeriod, func() {
+			if inDoubt() {
+				abandon()
+			}
+		})
+	})
+	claims, err := node.Claims(query, false)
+	abandoned := query.Err() != nil
+	abandon()
+	watcher.Wait()
+	if err != nil && abandoned {
+		return node.Claims(ctx, true) // after an error it does not wait
+	}
+	return claims, err
+}
+
+// anyInDoubt reports whether a grant of Nomad's may have outlived its task. A purge wakes no query, so only a
+// process that is on the grant shows that a listed task still runs.
+func anyInDoubt(grants []ledger.Grant, claims []nomadview.Claim, inUse func(ledger.Grant) bool) bool {
 	wanted := map[nomadview.Task]bool{}
 	for _, claim := range claims {
 		wanted[claim.Task] = !claim.Stopping
 	}
-	return slices.ContainsFunc(grants, func(grant ledger.Grant) bool { return grant.Nomad != nil && !wanted[grant.Nomad.Task] })
+	return slices.ContainsFunc(grants, func(grant ledger.Grant) bool {
+		return grant.Nomad != nil && (!wanted[grant.Nomad.Task] || !inUse(grant))
+	})
 }
 
 func (h *Hypervisor) noteNomad(err error) {

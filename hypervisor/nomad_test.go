@@ -51,13 +51,14 @@ func TestOnlyAGrantInDoubtShortensTheWaitForNomad(t *testing.T) {
 		claims []nomadview.Claim
 		want   bool
 	}{
-		"no grants":        {nil, nil, false},
-		"a running task":   {matched, []nomadview.Claim{{Task: task}}, false},
-		"a stopping task":  {matched, []nomadview.Claim{{Task: task, Stopping: true}}, true},
-		"an unlisted task": {matched, nil, true},
-		"an unknown task":  {[]ledger.Grant{{Nomad: &ledger.Nomad{}}}, []nomadview.Claim{{Task: task}}, true},
+		"no grants":          {nil, nil, false},
+		"a running task":     {matched, []nomadview.Claim{{Task: task}}, false},
+		"a task off its GPU": {matched, []nomadview.Claim{{Task: task}}, true},
+		"a stopping task":    {matched, []nomadview.Claim{{Task: task, Stopping: true}}, true},
+		"an unlisted task":   {matched, nil, true},
+		"an unknown task":    {[]ledger.Grant{{Nomad: &ledger.Nomad{}}}, []nomadview.Claim{{Task: task}}, true},
 	} {
-		if got := anyInDoubt(c.grants, c.claims); got != c.want {
+		if got := anyInDoubt(c.grants, c.claims, func(ledger.Grant) bool { return name != "a task off its GPU" }); got != c.want {
 			t.Errorf("%s: in doubt is %v, want %v", name, got, c.want)
 		}
 	}

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/reload"
 )
 
 const (
@@ -62,6 +64,8 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 		_, pending := h.inspect(ctx)
 		findings = append(findings, orElse(pending,
 			warning("the config's nomad section has changed since the hypervisor loaded it").fix("prorata reload"))...)
+	} else if len(findings) == 0 && h.ConfigError == nil && h.Nomad.TokenFile != "" {
+		findings = h.checkTokenFile(ctx)
 	}
 	if len(findings) > 0 {
 		return client, findings
@@ -71,6 +75,24 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 		result.Message += ". It lacks alloc-lifecycle, so a task that loses its GPU is reported and not replaced"
 	}
 	return client, only(result)
+}
+
+// checkTokenFile finds a file that has gone bad since the hypervisor last loaded a token from it.
+func (h Host) checkTokenFile(ctx context.Context) []Finding {
+	if info, err := os.Stat(h.Nomad.TokenFile); err == nil && !info.Mode().IsRegular() {
+		return nil // a pipe can be read only once
+	}
+	if _, err := reload.Token(h.Nomad.TokenFile); err != nil {
+		return only(failure("the hypervisor runs on an older token, and would not start again: %v", err).
+			fix("put only the token's secret ID in the file"))
+	}
+	if !h.Nomad.Given() {
+		return nil
+	}
+	if found, findings := h.inspect(ctx); found.Failure != nil && found.Failure.Kind == nomadview.Forbidden {
+		return findings
+	}
+	return nil
 }
 
 func (h Host) askHypervisor(ctx context.Context) (*nomadview.HostReport, []Finding) {
@@ -136,7 +158,7 @@ func fixFor(kind nomadview.FailureKind) string {
 	case nomadview.NotAClient:
 		return "give nomad.address this host's own agent, or set nomad.nodeID"
 	case nomadview.UnknownNode:
-		return "correct nomad.nodeID if it is set; otherwise wait until the client has joined its servers"
+		return "give nomad.nodeID, if it is set, the whole id from `nomad node status -self -verbose`; otherwise wait until the client has joined its servers"
 	}
 	return "start Nomad, or correct nomad.address; under TLS it needs https://, and may need nomad.clientCert and nomad.clientKey"
 }

@@ -140,7 +140,7 @@ func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRunti
 	// The wrapper itself judges its options, and asks the next runtime for no more than its version.
 	if _, complaints, err := execute(ctx, nil, own, append(ownOptions(runtime.Args), "--version")...); err != nil {
 		findings = append(findings, failure("the runtime %s does not run (%v): %.400s", name, err, complaints).
-			fix("install runc, or correct runtimeArgs in %s and reload Docker", file))
+			fix("install the runtime that it runs next and see that `RUNTIME --version` works, or correct runtimeArgs in %s and reload Docker", file))
 	}
 	for _, option := range ownOptions(runtime.Args) {
 		if _, socket, ok := strings.Cut(option, "prorata-socket="); ok && !sameFile(socket, h.Socket) {

@@ -48,7 +48,7 @@ func (h Host) Examine(ctx context.Context) Report {
 		named("hypervisor", append(hypervisor, h.checkService(ctx)...)...),
 		named("stub", h.checkStub(ctx, status)...),
 		named("nomad-api", access...),
-		named("nomad-plugin", h.checkPlugin(ctx, client, status)...),
+		named("nomad-plugin", h.checkPlugin(client, status)...),
 		named("nomad-node", h.checkNode(ctx, client.node)...),
 		named("docker", dockerFindings...),
 		named("containerd", containerdFindings...),

@@ -1,7 +1,7 @@
 package doctor
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -19,13 +19,13 @@ import (
 const restartNomad = "restart Nomad; its tasks keep running"
 
 // checkPlugin judges whether the running Nomad client has the shares, and could reserve them.
-func (h Host) checkPlugin(ctx context.Context, client nomadClient, status *api.Status) []Finding {
+func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 	var findings []Finding
 	if client.report != nil {
 		findings = judgeConnected(client.report.Plugins)
 	}
 	if client.node == nil {
-		return orElse(findings, withoutAPI(ctx, client.report))
+		return orElse(findings, h.withoutAPI(client.report))
 	}
 
 	groups := client.node.NodeResources.Devices
@@ -51,6 +51,9 @@ func (h Host) checkPlugin(ctx context.Context, client nomadClient, status *api.S
 			fix("take some out of its block, and %s", restartNomad))
 	case len(offers) == 0:
 		return orElse(findings, skip("the hypervisor offers nothing to look for in Nomad"))
+	case len(unlisted) > 0 && client.report != nil && len(client.report.Plugins) == 0:
+		findings = append(findings, failure("Nomad has no shares, and its plugin is not connected to this hypervisor").
+			fix("if the plugin is new, %s. The client must run as root, and see %s", restartNomad, h.Socket))
 	case len(unlisted) > 0:
 		findings = append(findings, failure("Nomad has no shares of device(s) %s", strings.Join(unlisted, ", ")).
 			fix("a change takes up to 10 s to show. If the plugin is new, %s. Its log says what else is wrong", restartNomad))
@@ -80,16 +83,32 @@ func judgeConnected(plugins []nomadview.Plugin) (findings []Finding) {
 }
 
 // withoutAPI says what can be told of the plugin when Nomad's API has not answered.
-func withoutAPI(ctx context.Context, report *nomadview.HostReport) Finding {
+func (h Host) withoutAPI(report *nomadview.HostReport) Finding {
 	switch {
 	case report == nil:
 	case len(report.Plugins) > 0:
 		return pass("the plugin (pid %d) is connected, and may reserve; Nomad's API would tell more", report.Plugins[0].PID)
-	case unitState(ctx, "is-active", "nomad.service") == "active":
-		return failure("nomad.service runs, and no plugin is connected to this hypervisor").
+	case h.runsNomadAgent():
+		return failure("a Nomad agent runs on this host, and no plugin is connected to this hypervisor").
 			fix("link the plugin into Nomad's plugin_dir and add its block, as docs/install.md shows, and %s", restartNomad)
 	}
 	return skip("it needs Nomad's API")
+}
+
+// runsNomadAgent reports whether this host has an agent whose plugin would by default use our socket.
+func (h Host) runsNomadAgent() bool {
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	return slices.ContainsFunc(processes, func(process string) bool {
+		command, _ := os.ReadFile(process + "/cmdline") // it may have exited
+		args := strings.Split(string(command), "\x00")
+		if len(args) < 2 || filepath.Base(args[0]) != "nomad" || args[1] != "agent" {
+			return false
+		}
+		environ, _ := os.ReadFile(process + "/environ")
+		_, socket, _ := strings.Cut("\x00"+string(environ), "\x00PRORATA_SOCKET=")
+		socket, _, _ = strings.Cut(socket, "\x00")
+		return sameFile(cmp.Or(socket, api.DefaultSocket), h.Socket)
+	})
 }
 
 // blockOf returns an agent's block for a plugin, or nil.
@@ -185,6 +204,9 @@ func (h Host) checkPluginFiles(config nomadview.Agent, working bool) []Finding {
 	block := blockOf(&config, pluginName)
 	if block == nil {
 		return append(findings, failure("the agent's config has no block for the plugin").fix("add `plugin %q {}` to it, and %s", pluginName, restartNomad))
+	}
+	if block.Config.Enabled == false {
+		return append(findings, failure("the plugin's block has enabled = false").fix("take that out, and %s", restartNomad))
 	}
 	if socket, _ := block.Config.Socket.(string); socket != "" && !sameFile(socket, h.Socket) {
 		return append(findings, failure("the plugin's block names the socket %s, and the hypervisor's is %s", socket, h.Socket).

@@ -32,7 +32,7 @@ func TestACardThatTwoPluginsOfferIsAFault(t *testing.T) {
 	} {
 		node := &nomadview.NodeState{}
 		node.NodeResources.Devices = c.groups
-		found := Host{}.checkPlugin(t.Context(), nomadClient{node: node}, status)
+		found := Host{}.checkPlugin(nomadClient{node: node}, status)
 		if len(found) != 1 || found[0].Result != c.result || !strings.Contains(found[0].Mend, c.fix) {
 			t.Errorf("%s: found %+v", name, found)
 		}

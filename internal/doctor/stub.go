@@ -45,6 +45,11 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 			break
 		}
 	}
+	dir := reservation.Edits.Env[device.GrantVariablePrefix+reservation.Grant.ID]
+	if closed := closedToOthers(dir); closed != "" {
+		findings = append(findings, warning("other users' raw_exec tasks cannot reach their grants, as %s is closed to them", closed).
+			fix("chmod o+x %s", closed))
+	}
 	return append(findings, h.try(ctx, reservation.Edits, reservation.Grant.Devices[0].UUID))
 }
 

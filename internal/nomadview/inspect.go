@@ -70,6 +70,7 @@ type Agent struct {
 type PluginBlock struct {
 	Name   string
 	Config struct {
+		Enabled  any `json:"enabled"`
 		Socket   any `json:"socket"`
 		Endpoint any `json:"endpoint"`
 		Ignored  any `json:"ignored_gpu_ids"`
@@ -122,9 +123,10 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 		}
 	}
 
+	const idLength = 36 // Nomad answers a short id with an internal error
 	var node NodeState
 	_, err := client.Raw().Query("/v1/node/"+url.PathEscape(id), &node, query)
-	if notFound(err) {
+	if notFound(err) || (statusOf(err) == http.StatusInternalServerError && len(id) != idLength) {
 		return &Failure{UnknownNode, "Nomad has no node " + id}
 	} else if err != nil {
 		return i.failure("node:read", err)

@@ -67,7 +67,7 @@ func NewNode(access Access) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up access to Nomad: %w", err)
 	}
-	return &Node{Files: connection.Files, access: access, client: connection.Own, id: access.NodeID, fixed: access.NodeID != ""}, nil
+	return &Node{Files: connection.Files, access: access, client: connection.Own, fixed: access.NodeID != ""}, nil
 }
 
 // Claims returns the node's claims, oldest first, once they change or some seconds pass. Nomad
@@ -90,9 +90,7 @@ func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
 	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: wait}
 	allocations, meta, err := n.client.Nodes().Allocations(n.id, query.WithContext(ctx))
 	if err != nil {
-		if n.index = 0; !n.fixed {
-			n.id = "" // the agent may come back as a new node
-		}
+		n.index, n.id = 0, "" // the agent may come back as a new node
 		return nil, fmt.Errorf("list the node's allocations, which needs node:read: %w", err)
 	}
 	n.index = meta.LastIndex
@@ -108,6 +106,10 @@ func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
 // identify returns the node's id. It may be called beside the node's other methods.
 func (n *Node) identify(ctx context.Context) (string, error) {
 	if n.fixed {
+		// Nomad lists no allocations for a node that it does not have, and calls that no error.
+		if _, _, err := n.client.Nodes().Info(n.access.NodeID, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
+			return "", fmt.Errorf("read the node %q of nomad.nodeID, which must be a whole id and needs node:read: %w", n.access.NodeID, err)
+		}
 		return n.access.NodeID, nil
 	}
 	var self nomad.AgentSelf

@@ -12,6 +12,10 @@ import (
 // ErrUninformed means that Nomad's servers have yet to hear of a device's failure.
 var ErrUninformed = errors.New("the servers still count on the device")
 
+// ErrNotReplaced means that Nomad would stop an allocation, and start no other in its place.
+var ErrNotReplaced = errors.New("a stopped allocation of a system or sysbatch job is not replaced by itself: " +
+	"a system job also needs `nomad job eval`, and a sysbatch job has to be run again")
+
 // Reschedule stops a task's allocation, for Nomad to replace. While the servers take any of failedIDs
 // for healthy, the replacement could land on it, and the error is [ErrUninformed]. It may be called
 // beside the node's other methods.
@@ -25,6 +29,9 @@ func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) er
 	}
 	if allocation.ServerTerminalStatus() || allocation.ClientTerminalStatus() {
 		return nil
+	}
+	if job := allocation.Job; job != nil && slices.Contains([]string{nomad.JobTypeSystem, nomad.JobTypeSysbatch}, valueOf(job.Type)) {
+		return ErrNotReplaced
 	}
 	node, _, err := n.client.Nodes().Info(allocation.NodeID, query)
 	if err != nil {

@@ -2,6 +2,7 @@ package lostmounts
 
 import (
 	"path"
+	"regexp"
 	"strings"
 
 	"github.com/prorata-gpu/prorata/device"
@@ -37,19 +38,20 @@ func (s *scanner) sandboxes() (found []sandbox) {
 	return found
 }
 
-// describe returns the sandbox that has these mounts, or nil. Nomad mounts ALLOCATION/alloc at /alloc, and
-// ALLOCATION/TASK at the root of a chroot or ALLOCATION/TASK/local at /local in a container.
+// taskDir matches the end of a task's directory: ALLOCATION/TASK.
+var taskDir = regexp.MustCompile(`/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/([^/]+)$`)
+
+// describe returns the sandbox that has these mounts, or nil. A task's directory is the root of a chroot, and a
+// container has its subdirectory local. /alloc shows nothing, as Nomad does not mount it again after a reboot.
 func describe(mounts map[string]string, environ []string) *sandbox {
-	allocationDir, ok := strings.CutSuffix(mounts["/alloc"], "/alloc")
-	if !ok {
+	match := taskDir.FindStringSubmatch(mounts["/"])
+	if match == nil {
+		match = taskDir.FindStringSubmatch(path.Dir(mounts["/local"]))
+	}
+	if match == nil {
 		return nil
 	}
-	s := &sandbox{allocationID: path.Base(allocationDir)}
-	for _, dir := range []string{mounts["/"], path.Dir(mounts["/local"])} {
-		if path.Dir(dir) == allocationDir {
-			s.task = strings.NewReplacer(`\040`, " ", `\011`, "\t").Replace(path.Base(dir))
-		}
-	}
+	s := &sandbox{allocationID: match[1], task: strings.NewReplacer(`\040`, " ", `\011`, "\t").Replace(match[2])}
 	for point := range mounts {
 		if path.Dir(point) == device.GrantsDir {
 			s.mounted = append(s.mounted, path.Base(point))
