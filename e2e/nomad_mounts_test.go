@@ -97,7 +97,7 @@ func TestAnExecTaskIsReplacedAfterAReboot(t *testing.T) {
 	first := c.awaitStatus("a", nomad.AllocClientStatusRunning).ID
 
 	c.powerOff()
-	endLeftovers(t, c.Dir) // in its chroot, the task does not show the agent's directory
+	endLeftovers(t, strings.TrimSuffix(c.Socket(), ".sock")+".grants") // in its chroot, the task shows only its grant
 	c.start()
 	check(t, c.agent.Start(t.Context()))
 	awaitText(t, c.Log, "its task has no GPU", first)
