@@ -28,3 +28,8 @@ static inline void *reallocarray(void *array, __SIZE_TYPE__ count, __SIZE_TYPE__
 #define F_SEAL_GROW 4
 #define memfd_create(name, flags) ((int)syscall(__NR_memfd_create, name, flags))
 #endif
+
+#if !__GLIBC_PREREQ(2, 30)
+#include <sys/syscall.h>
+#define gettid() ((int)syscall(__NR_gettid))
+#endif
