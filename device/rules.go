@@ -26,11 +26,11 @@ const (
 type Rule struct {
 	// UUIDs selects devices by their own UUID or their card's; "*" selects all. If it is set,
 	// Models is ignored.
-	UUIDs []string `yaml:"uuid"`
+	UUIDs []string `yaml:"uuid" file:"blank"`
 	// Models selects devices by the name that the driver gives their card.
-	Models []string `yaml:"modelName"`
+	Models []string `yaml:"modelName" file:"blank"`
 	// MIGIDs narrows the selection to these GPU instance ids.
-	MIGIDs []int `yaml:"migid"`
+	MIGIDs []int `yaml:"migid" file:"blank"`
 	// Resource is the "vendor/type" that jobs ask for. The default is the device's vendor and "share".
 	Resource string `yaml:"resourceName"`
 	// Shares cuts a device into this many shares. If it is set, ChunkMiB is ignored.
@@ -38,7 +38,7 @@ type Rule struct {
 	// ShareSize cuts a device into as many shares of this size as fit. It has a unit, as in "1GiB".
 	ShareSize string `yaml:"shareSize,omitempty"`
 	// ChunkMiB is ShareSize in MiB, as MortalGPU spells it.
-	ChunkMiB uint64 `yaml:"metagpusPerGpuMemoryChunkMB"`
+	ChunkMiB uint64 `yaml:"metagpusPerGpuMemoryChunkMB" file:"unlisted"`
 	// Reserved shares are given to nobody.
 	Reserved uint64 `yaml:"reservedChunks" file:"key=reservedShares"`
 	// Layout is [LayoutDevice], the default, [LayoutPooled] or [LayoutWhole].
@@ -158,7 +158,7 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 type Policy struct {
 	// Rules are tried in order. If there are any, a device that matches none is left alone.
 	Rules []Rule
-	// Catalog adds to the built-in table of models, and overrides it.
+	// Catalog adds to the built-in table of models, and overrides it with each figure that is not zero.
 	Catalog Catalog
 	// Ignored devices are left alone, whatever the rules say.
 	Ignored UUIDs
@@ -169,12 +169,12 @@ type Policy struct {
 // Offer applies the policy to a device. On an error the offer has no shares.
 func (p Policy) Offer(d Device) (Offer, error) {
 	offer := Offer{Device: d}
-	if model, ok := slices.Concat(p.Catalog, builtIn()).Find(d.Model); ok {
-		offer.TFLOPS, offer.CostPerHour = model.FP16TFLOPS, model.CostPerHour
-		if d.MIG != nil {
-			offer.TFLOPS *= d.MIG.Fraction
-			offer.CostPerHour *= d.MIG.Fraction
-		}
+	listed, _ := p.Catalog.Find(d.Model)
+	known, _ := builtIn().Find(d.Model)
+	offer.TFLOPS, offer.CostPerHour = cmp.Or(listed.FP16TFLOPS, known.FP16TFLOPS), listed.CostPerHour
+	if d.MIG != nil {
+		offer.TFLOPS *= d.MIG.Fraction
+		offer.CostPerHour *= d.MIG.Fraction
 	}
 
 	rules := p.Rules

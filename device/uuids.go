@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"unicode"
 )
 
 // UUIDs names devices in settings that may be the same on every host. A GPU's UUID covers its
@@ -16,14 +15,12 @@ type UUIDs []string
 // Validate reports an entry that can be no UUID, such as an index.
 func (list UUIDs) Validate() error {
 	for _, uuid := range list {
-		if strings.Count(uuid, "-") < 4 || strings.ContainsFunc(uuid, isListSeparator) {
+		if strings.Count(uuid, "-") < 4 || strings.ContainsAny(uuid, " \t\n,") {
 			return notUUID(uuid)
 		}
 	}
 	return nil
 }
-
-func isListSeparator(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",;|", r) }
 
 func notUUID(text string) error {
 	return fmt.Errorf("%.60q is not a UUID; list each as `prorata discover` shows it", text)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/prorata-gpu/prorata/internal/nearmiss"
 )
@@ -41,7 +42,7 @@ func (p Policy) Warnings(devices []Device) []string {
 				"%s uses the host's memory, and cannot be divided; offer it with a rule that has `layout: whole`", d))
 		}
 	}
-	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.unreachableRules(devices), p.catalogWarnings(devices))
+	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.idleRules(devices), p.catalogWarnings(devices))
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("%d more settings have no effect", more))
 	}
@@ -63,6 +64,14 @@ func (p Policy) ruleWarnings(devices []Device) (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("%s: uuid %s", rule.Source, warning))
 		}
 		for _, name := range rule.Models {
+			if name == "" {
+				warnings = append(warnings, rule.Source+": an entry of modelName is empty, and matches no device")
+			}
+			if d, ok := migInstanceNamed(name, devices); ok {
+				warnings = append(warnings, fmt.Sprintf(
+					"%s: modelName %.60q has a MIG profile, and matches nothing; write the GPU's name, %q, "+
+						"and select instances with migid", rule.Source, name, d.Model))
+			}
 			for _, d := range unnamed {
 				if !known[name] && d.resemblesModel(name) {
 					warnings = append(warnings, fmt.Sprintf(
@@ -70,25 +79,6 @@ func (p Policy) ruleWarnings(devices []Device) (warnings []string) {
 						rule.Source, name, d, d.Model))
 				}
 			}
-		}
-	}
-	return warnings
-}
-
-// unreachableRules reports the rules after one that matches every GPU. Such a rule does not hide
-// those that name an NPU.
-func (p Policy) unreachableRules(devices []Device) (warnings []string) {
-	at := slices.IndexFunc(p.Rules, func(r Rule) bool {
-		return len(r.MIGIDs) == 0 && (slices.Contains(r.UUIDs, "*") || len(r.UUIDs)+len(r.Models) == 0)
-	})
-	if at < 0 {
-		return nil
-	}
-	for _, rule := range p.Rules[at+1:] {
-		if slices.ContainsFunc(devices, func(d Device) bool { return d.HasStub() && rule.Matches(d) }) {
-			warnings = append(warnings, fmt.Sprintf(
-				"%s: the rule never applies, because the one at %s matches every GPU; put the narrower rule first",
-				rule.Source, p.Rules[at].Source))
 		}
 	}
 	return warnings
@@ -127,7 +117,28 @@ func oneOfEachModel(devices []Device, keep func(Device) bool) (kept []Device) {
 	return kept
 }
 
-// resemblesModel reports whether a name is the device's model in short, in other punctuation or as a pattern.
+// migInstanceNamed returns a MIG instance of the model in a name that has the form of [Device.FullName].
+func migInstanceNamed(name string, devices []Device) (Device, bool) {
+	model, _, hasProfile := strings.Cut(name, " MIG ")
+	for _, d := range devices {
+		if hasProfile && d.MIG != nil && d.resemblesModel(model) {
+			return d, true
+		}
+	}
+	return Device{}, false
+}
+
+// withoutSXM removes the form factor, which data sheets have and the driver's name for an H100 lacks.
+var withoutSXM = sync.OnceValue(func() *strings.Replacer {
+	return strings.NewReplacer("sxm2", " ", "sxm3", " ", "sxm4", " ", "sxm5", " ", "sxm6", " ", "sxm", " ")
+})
+
+// resemblesModel reports whether a name is the device's model in short, in other punctuation, as a
+// pattern or as a data sheet has it.
 func (d Device) resemblesModel(name string) bool {
-	return name == "*" || nearmiss.Fold(name) == nearmiss.Fold(d.Model) || d.IsModel(strings.ReplaceAll(name, "*", " "))
+	words := strings.ToLower(strings.ReplaceAll(name, "*", " "))
+	if !d.IsModel("PCIe") && !d.IsModel("NVL") {
+		words = withoutSXM().Replace(words)
+	}
+	return name == "*" || nearmiss.Fold(name) == nearmiss.Fold(d.Model) || d.IsModel(words)
 }

@@ -98,14 +98,30 @@ func requireDevice(name string, entries []monitor.Entry) error {
 	return api.ErrNotFound.Errorf("this host has no device %.60q; give a UUID or one of: %s", name, strings.Join(labels, " "))
 }
 
+func validateReason(reason string) error {
+	if len(reason) > maxReasonBytes {
+		return api.ErrInvalid.Errorf("the reason has %d bytes, and the most is %d", len(reason), maxReasonBytes)
+	}
+	for _, r := range reason {
+		if r == '\n' || r == '\r' {
+			return api.ErrInvalid.Errorf("the reason has a line break, and must be one line")
+		}
+		if !strconv.IsPrint(r) {
+			return api.ErrInvalid.Errorf("the reason has the unprintable character %U; remove it", r)
+		}
+	}
+	return nil
+}
+
 func (h *Hypervisor) cordon(from caller, change api.Cordon) ([]api.Device, error) {
 	switch {
 	case !from.isAdmin():
 		return nil, api.ErrForbidden.Errorf("only root and the hypervisor's own user may cordon and uncordon")
 	case len(change.Devices) == 0:
 		return nil, api.ErrInvalid.Errorf("name at least one device")
-	case len(change.Reason) > maxReasonBytes || strings.ContainsFunc(change.Reason, func(r rune) bool { return !strconv.IsPrint(r) }):
-		return nil, api.ErrInvalid.Errorf("the reason must be one line of at most %d bytes", maxReasonBytes)
+	}
+	if err := validateReason(change.Reason); err != nil {
+		return nil, err
 	}
 	if err := h.changeCordons(change); err != nil {
 		return nil, err

@@ -63,6 +63,8 @@ func (c candidate) couldServe(r api.Request) bool {
 	return c.Shares > 0 && r.Shares <= c.Shares && c.Capacity().Holds(c.need(r))
 }
 
+func (c candidate) isUndivided() bool { return c.Shares+c.ReservedShares == 1 }
+
 func (c candidate) gpu() scheduler.GPU {
 	resource := func(a device.Amount) scheduler.Resource {
 		return scheduler.Resource{VRAM: a.MemoryBytes, Compute: a.Compute, TFLOPS: c.TFLOPS * a.ComputePercent() / 100}
@@ -176,6 +178,16 @@ func (all deviceList) decide(ctx context.Context, r api.Request, scorer schedule
 	cluster, err := all.cluster(scorer)
 	if err != nil {
 		return scheduler.Decision{}, err
+	}
+	// One share of an undivided GPU is all of it, so such a GPU is the last resort.
+	isUndivided := func(c candidate) bool { return c.isUndivided() && c.couldServe(r) }
+	if r.Shares > 0 && len(r.Use) == 0 && slices.ContainsFunc(allowed, isUndivided) {
+		shared := request
+		shared.Filters = shared.Filters.With(all.filter("shared first", func(c candidate) bool { return !c.isUndivided() }))
+		decision, err := cluster.Decide(ctx, shared)
+		if err == nil && decision.Placement != nil && all.checkNames(r.Selector) == nil {
+			return decision, nil
+		}
 	}
 	decision, err := cluster.Decide(ctx, request)
 	switch {

@@ -117,8 +117,9 @@ func (f *simulateFlags) experiment() (e *capacity.Experiment, err error) {
 	} else if f.churn {
 		e.Mode = capacity.Churn
 	}
-	if e.Nodes, err = capacity.ReadNodes(f.nodes); err == nil {
-		e.Jobs, err = capacity.ReadJobs(f.jobs)
+	warn := func(text string) { report.Warning(os.Stderr, text) }
+	if e.Nodes, err = capacity.ReadNodes(f.nodes, warn); err == nil {
+		e.Jobs, err = capacity.ReadJobs(f.jobs, warn)
 	}
 	return e, err
 }

@@ -19,9 +19,9 @@ func openb(b *testing.B, trace string) *capacity.Experiment {
 	if dir == "" {
 		b.Skip("give the folder of the openb lists, as in: make bench OPENB=PATH")
 	}
-	nodes, err := capacity.ReadNodes(filepath.Join(dir, "openb_node_list_gpu_node.csv"))
+	nodes, err := capacity.ReadNodes(filepath.Join(dir, "openb_node_list_gpu_node.csv"), nil)
 	must(b, err)
-	jobs, err := capacity.ReadJobs(filepath.Join(dir, "openb_pod_list_"+trace+".csv"))
+	jobs, err := capacity.ReadJobs(filepath.Join(dir, "openb_pod_list_"+trace+".csv"), nil)
 	must(b, err)
 	return &capacity.Experiment{Nodes: nodes, Jobs: jobs, Load: 130}
 }

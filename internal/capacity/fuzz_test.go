@@ -21,7 +21,7 @@ func FuzzReadJobs(f *testing.F) {
 	f.Add(jobHeader + "train,12000,1048576,2,1000,T4|V100\nweb,500,64,0,0,\n")
 	f.Add("Jobs\n\nName;CPU milli;memory-mib;num_gpu;gpu_milli\n\"a;b\";1.2e4;1.048.576;1,0;500\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		jobs, err := capacity.ReadJobs(file(t, text))
+		jobs, err := capacity.ReadJobs(file(t, text), nil)
 		if err != nil {
 			return
 		}
@@ -33,7 +33,7 @@ func FuzzReadJobs(f *testing.F) {
 			numbers := strings.Fields(fmt.Sprint(j.Host.CPU, j.Host.Memory>>20, j.GPUs, j.Milli))
 			rows = append(rows, append(append([]string{j.Name}, numbers...), strings.Join(j.Models, "|")))
 		}
-		if again, err := capacity.ReadJobs(plainly(t, jobHeader, rows)); err != nil || !reflect.DeepEqual(again, jobs) {
+		if again, err := capacity.ReadJobs(plainly(t, jobHeader, rows), nil); err != nil || !reflect.DeepEqual(again, jobs) {
 			t.Fatalf("%+v, saved plainly, reads as %+v (%v)", jobs, again, err)
 		}
 	})
@@ -44,7 +44,7 @@ func FuzzReadNodes(f *testing.F) {
 	f.Add(header + "a,64000,262144,8,V100\nb,1,1,0,\n")
 	f.Add("SN\tgpu\tcpu_milli\tmemory_mib\na\t+2\t64 000\t1,048,576\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		nodes, err := capacity.ReadNodes(file(t, text))
+		nodes, err := capacity.ReadNodes(file(t, text), nil)
 		if err != nil {
 			return
 		}
@@ -56,7 +56,7 @@ func FuzzReadNodes(f *testing.F) {
 			}
 			rows = append(rows, row)
 		}
-		if again, err := capacity.ReadNodes(plainly(t, header, rows)); err != nil || !reflect.DeepEqual(again, nodes) {
+		if again, err := capacity.ReadNodes(plainly(t, header, rows), nil); err != nil || !reflect.DeepEqual(again, nodes) {
 			t.Fatalf("%+v, saved plainly, reads as %+v (%v)", nodes, again, err)
 		}
 	})

@@ -23,14 +23,16 @@ type layout struct {
 	models string
 }
 
-// modelColumns are names under which people list GPU models. Passing over such a column would let
-// every job run on every GPU.
+// modelColumns are names under which people list GPU models. Passing over such a column lets
+// every job run on every GPU, so it gets a warning.
 var modelColumns = []string{"gpu_spec", "model", "gpu_model", "gpu_type", "spec"}
 
 type header struct {
 	separator   rune
 	columns     map[string]int
 	line, width int
+	// warning names a column that may have been meant for the models.
+	warning string
 }
 
 // columnName ignores letter case, and how words are joined.
@@ -67,7 +69,11 @@ func findHeader(lines *lineReader, l layout) (header, error) {
 				if err != nil {
 					return header{}, fmt.Errorf("%s:%d: %w", lines.path, lines.number, err)
 				}
-				return header{separator, columns, lines.number, len(cells)}, nil
+				head := header{separator: separator, columns: columns, line: lines.number, width: len(cells)}
+				if name, found := l.unreadModels(cells, modelColumns...); found {
+					head.warning = fmt.Sprintf("%s:%d: %s", lines.path, lines.number, l.renameAdvice(name))
+				}
+				return head, nil
 			}
 			if len(lacks) < len(missing) {
 				missing = lacks
@@ -89,14 +95,27 @@ func (l layout) locate(cells []string) (map[string]int, error) {
 			columns[name] = at
 		}
 	}
-	if _, found := columns[l.models]; found {
-		return columns, nil
-	}
-	for _, name := range cells {
-		if _, similar := nearmiss.Find(name, modelColumns...); similar {
-			return nil, fmt.Errorf("the column %q would not be read; rename it to %s if it has GPU models, "+
-				"or else add an empty column %[2]s", name, l.models)
-		}
+	// "mode" is one letter from "model", and a word of its own.
+	if name, found := l.unreadModels(cells, l.models); found && name != "mode" {
+		return nil, errors.New(l.renameAdvice(name))
 	}
 	return columns, nil
+}
+
+// unreadModels returns a column that resembles one of the names, in a list without its model column.
+func (l layout) unreadModels(cells []string, names ...string) (string, bool) {
+	if slices.Contains(cells, l.models) {
+		return "", false
+	}
+	for _, cell := range cells {
+		if _, similar := nearmiss.Find(cell, names...); similar {
+			return cell, true
+		}
+	}
+	return "", false
+}
+
+func (l layout) renameAdvice(column string) string {
+	return fmt.Sprintf("the column %q is not read; rename it to %s if it has GPU models, "+
+		"or else add an empty column %[2]s", column, l.models)
 }

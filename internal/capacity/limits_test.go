@@ -10,22 +10,22 @@ import (
 )
 
 func TestAMisspelledModelColumnIsRefused(t *testing.T) {
-	for _, name := range []string{"gpu_specs", "gpuspec", "GPU model", "models"} {
-		_, err := capacity.ReadJobs(file(t, strings.Replace(jobHeader, "gpu_spec", name, 1)+"a,1,1,1,1,T4"))
+	for _, name := range []string{"gpu_specs", "gpuspec", "GPU specs"} {
+		_, err := capacity.ReadJobs(file(t, strings.Replace(jobHeader, "gpu_spec", name, 1)+"a,1,1,1,1,T4"), nil)
 		if !strings.Contains(fmt.Sprint(err), "rename it to gpu_spec") {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}
-	_, err := capacity.ReadNodes(file(t, "sn,cpu_milli,memory_mib,gpu,gpu_model\na,1,1,1,T4"))
+	_, err := capacity.ReadNodes(file(t, "sn,cpu_milli,memory_mib,gpu,models\na,1,1,1,T4"), nil)
 	if !strings.Contains(fmt.Sprint(err), "rename it to model") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestModelsThatNoNodeHasAreReported(t *testing.T) {
-	nodes, err := capacity.ReadNodes(file(t, "sn,cpu_milli,memory_mib,gpu,model\na,1,1,1,Tesla\u00a0T4\nb,1,1,1,V100"))
+	nodes, err := capacity.ReadNodes(file(t, "sn,cpu_milli,memory_mib,gpu,model\na,1,1,1,Tesla\u00a0T4\nb,1,1,1,V100"), nil)
 	must(t, err)
-	jobs, err := capacity.ReadJobs(file(t, jobHeader+`a,1,1,1,1,"Tesla T4, v100"`))
+	jobs, err := capacity.ReadJobs(file(t, jobHeader+`a,1,1,1,1,"Tesla T4, v100"`), nil)
 	must(t, err)
 	got := (&capacity.Experiment{Nodes: nodes, Jobs: jobs}).UnknownModels()
 	if want := `1 model(s) that no node has, such as "v100"; the node list has "V100"`; !strings.Contains(got, want) {
@@ -35,7 +35,7 @@ func TestModelsThatNoNodeHasAreReported(t *testing.T) {
 
 func TestJobNamesAreReadAsTheyAre(t *testing.T) {
 	want := []string{"a\u00a0b\u200bc", "sum"}
-	jobs, err := capacity.ReadJobs(file(t, jobHeader+want[0]+",1,1,1,1\n"+want[1]+",5,1,1,1"))
+	jobs, err := capacity.ReadJobs(file(t, jobHeader+want[0]+",1,1,1,1\n"+want[1]+",5,1,1,1"), nil)
 	must(t, err)
 	if got := []string{jobs[0].Name, jobs[1].Name}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
@@ -54,7 +54,7 @@ func TestAListCannotMultiplyTheWork(t *testing.T) {
 		"many models":          {jobHeader + "a,1,1,1,1," + strings.Join(models[:300], "|"), "limit of 256 models"},
 		"nothing but newlines": {strings.Repeat("\n", 3<<20), "limit of 2500000 lines"},
 	} {
-		if _, err := capacity.ReadJobs(file(t, c.text)); !strings.Contains(fmt.Sprint(err), c.want) {
+		if _, err := capacity.ReadJobs(file(t, c.text), nil); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s: got %.300v, want %q", name, err, c.want)
 		}
 	}

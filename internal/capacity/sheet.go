@@ -122,7 +122,7 @@ func plainDigits(text string) string {
 
 // readSheet calls each for every row of a CSV file that is not blank. Columns are found by name, and
 // others are passed over.
-func readSheet(path string, l layout, each func(*row)) error {
+func readSheet(path string, l layout, warn func(string), each func(*row)) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -132,6 +132,9 @@ func readSheet(path string, l layout, each func(*row)) error {
 	head, err := findHeader(lines, l)
 	if err != nil {
 		return err
+	}
+	if head.warning != "" && warn != nil {
+		warn(head.warning)
 	}
 	reader := newReader(lines, head.separator)
 	r := row{columns: head.columns, formatted: map[string]string{}}

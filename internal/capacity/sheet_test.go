@@ -48,7 +48,7 @@ func TestListsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 		"exponents":         strings.NewReplacer("12000", "1.2000E+04", "500", "5e2").Replace(clean),
 		"formatted numbers": jobHeader + "träin,12 000,\"1,048,576\",2.0,\"1.000,00\",T4|V100\nweb,\"500,00\",64,0,0\n",
 	} {
-		if got, err := capacity.ReadJobs(file(t, text)); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := capacity.ReadJobs(file(t, text), nil); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v: %v", name, got, err)
 		}
 	}
@@ -71,7 +71,7 @@ func TestABadRowIsNamed(t *testing.T) {
 		"Name," + jobHeader:                           "two columns are named name",
 		"":                                            "must be CSV",
 	} {
-		if _, err := capacity.ReadJobs(file(t, text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := capacity.ReadJobs(file(t, text), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
 	}
@@ -83,7 +83,7 @@ func TestABadRowIsNamed(t *testing.T) {
 		header + "a,1,1,65":             "from 0 to 64",
 		header + "a,1,1,0":              "no node has a GPU",
 	} {
-		if _, err := capacity.ReadNodes(file(t, text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := capacity.ReadNodes(file(t, text), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
 	}

@@ -62,7 +62,8 @@ var (
 )
 
 // ReadNodes reads a node list with the columns sn, cpu_milli, memory_mib, gpu and, if wanted, model.
-func ReadNodes(path string) ([]scheduler.Node, error) {
+// Warnings go to warn, unless it is nil.
+func ReadNodes(path string, warn func(string)) ([]scheduler.Node, error) {
 	// A node with its GPUs is large, so none is made until the whole list is known to be good.
 	type entry struct {
 		name, model string
@@ -71,7 +72,7 @@ func ReadNodes(path string) ([]scheduler.Node, error) {
 	}
 	var entries []entry
 	lines, models, total := map[string]int{}, map[string]string{}, 0
-	err := readSheet(path, nodeList, func(r *row) {
+	err := readSheet(path, nodeList, warn, func(r *row) {
 		name, gpus := r.name("sn"), int(r.number("gpu", maxNodeGPUs))
 		if first, repeated := lines[name]; repeated {
 			r.fail("the node %.40q is also on line %d", name, first)
@@ -102,13 +103,13 @@ func ReadNodes(path string) ([]scheduler.Node, error) {
 }
 
 // ReadJobs reads a job list with the columns name, cpu_milli, memory_mib, num_gpu, gpu_milli and, if
-// wanted, gpu_spec.
-func ReadJobs(path string) ([]Job, error) {
+// wanted, gpu_spec. Warnings go to warn, unless it is nil.
+func ReadJobs(path string, warn func(string)) ([]Job, error) {
 	// Growing one slice to a million jobs would hold two copies of it at once.
 	const batchSize = 4096
 	var batches [][]Job
 	known := specs{models: map[string][]string{}}
-	err := readSheet(path, jobList, func(r *row) {
+	err := readSheet(path, jobList, warn, func(r *row) {
 		job := Job{Name: r.name("name"), Host: r.host(), GPUs: int(r.number("num_gpu", maxNodeGPUs))}
 		if job.GPUs > 0 || r.text("gpu_milli") != "" {
 			job.Milli = int(r.number("gpu_milli", wholeGPU))

@@ -40,21 +40,34 @@ type Config struct {
 
 	// OtherSections are those that HAMi's file has for each vendor.
 	OtherSections yamlfile.Ignored `yaml:"-" file:"ignore=nvidia,amd,awsneuron,biren,cambricon,enflame,hygon,iluvatar,iluvatars,kunlun,metax,mthreads,vastai"`
+
+	// warnings were found while the files were read.
+	warnings []string
 }
 
 // Load reads the file at path, or with an empty path the default file if there is one. Paths in the
-// file are taken from its folder.
+// file are relative to its directory.
 func Load(path string) (Config, error) {
+	c, err := read(path)
+	if err != nil {
+		return Config{}, err
+	}
+	return c, c.checkFiles()
+}
+
+func read(path string) (Config, error) {
 	optional := path == ""
 	if optional {
 		path = DefaultPath
 	}
 	var c Config
-	if err := yamlfile.Load(path, &c); optional && errors.Is(err, fs.ErrNotExist) {
+	warnings, err := yamlfile.Load(path, &c)
+	if optional && errors.Is(err, fs.ErrNotExist) {
 		return Config{}, nil
 	} else if err != nil {
 		return Config{}, err
 	}
+	c.warnings = warnings
 
 	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
@@ -77,7 +90,10 @@ func (c Config) Policy() (device.Policy, error) {
 	if c.GPUInfoConfig == "" {
 		return policy, nil
 	}
-	err := yamlfile.Load(c.GPUInfoConfig, &policy.Catalog)
+	warnings, err := yamlfile.Load(c.GPUInfoConfig, &policy.Catalog)
+	for _, warning := range warnings {
+		policy.Notices = append(policy.Notices, device.Notice{Text: warning})
+	}
 	if err == nil && len(policy.Catalog) == 0 {
 		policy.Notices = append(policy.Notices, device.Notice{Text: c.GPUInfoConfig + ": the catalogue has no entries"})
 	}

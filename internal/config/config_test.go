@@ -57,7 +57,7 @@ func TestFilesReadTheSameHoweverTheyWereSaved(t *testing.T) {
 		"document markers":  "---\n" + clean + "nomad:\n---\n# the end\n",
 		"a merge key":       strings.Replace(clean, "metagpusPerGpu: 40", "<<: {metagpusPerGpu: 40, resourceName: not/this}", 1),
 		"JSON": "{\n\t\"deviceSharing\": [\n\t\t{\"resourceName\":\"acme\\/slice\", \"modelName\": [\"NVIDIA A100 80GB PCIe\"], \"migid\": [9, 10], \"metagpusPerGpu\": 40},\n" +
-			"\t\t{\"metagpusPerGpuMemoryChunkMB\": 1024, \"reservedChunks\": 2, \"uuid\": null}\n\t]\n}\n",
+			"\t\t{\"metagpusPerGpuMemoryChunkMB\": 1024, \"reservedChunks\": 2, \"layout\": null}\n\t]\n}\n",
 	} {
 		got, err := config.Load(write(t, text))
 		for i := range got.DeviceSharing {

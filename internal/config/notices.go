@@ -1,6 +1,8 @@
 package config
 
 import (
+	"slices"
+
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/internal/nomadview"
 )
@@ -18,6 +20,9 @@ func (c Config) notices() (notices []device.Notice) {
 			Text: "the nomad section has no effect without an address; " +
 				"set nomad.address, or NOMAD_ADDR for the hypervisor",
 		})
+	}
+	for _, text := range slices.Concat(c.warnings, c.MaxQoS.warnings(), c.Usage.warnings(), c.nodeWarnings()) {
+		notices = append(notices, device.Notice{Text: text})
 	}
 	return notices
 }

@@ -1,9 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/prorata-gpu/prorata/device"
 )
@@ -20,28 +22,36 @@ type QoSCeiling struct {
 // namespacePattern is Nomad's rule for the name of a namespace.
 var namespacePattern = regexp.MustCompile(`^[a-zA-Z0-9-]{1,128}$`)
 
-// Validate reports an unknown level, or a name that no namespace can have.
+// Validate reports a missing namespace or an unknown level.
 func (c QoSCeiling) Validate() error {
-	if len(c.Namespaces) == 0 {
+	if len(c.Namespaces) == 0 || slices.Contains(c.Namespaces, "") {
 		return errors.New(`an entry of maxQoS needs a namespace, or "*" for all others`)
-	}
-	for _, name := range c.Namespaces {
-		if name != "*" && !namespacePattern.MatchString(name) {
-			return fmt.Errorf(`%.60q cannot be a Nomad namespace, which has only letters, digits and "-"; `+
-				`list several as [dev, test], or write "*" for all others`, name)
-		}
 	}
 	_, err := device.ParseQoS(c.QoS)
 	return err
 }
 
-// Validate reports a namespace that is named twice.
-func (m MaxQoS) Validate() error {
-	_, err := m.Ceilings()
-	return err
+// warnings describes the names that no namespace can have, and those that are repeated.
+func (m MaxQoS) warnings() (warnings []string) {
+	seen := map[string]int{}
+	for _, entry := range m {
+		for _, name := range entry.Namespaces {
+			seen[name]++
+			switch {
+			case seen[name] == 2:
+				warnings = append(warnings, fmt.Sprintf(
+					"maxQoS names the namespace %.60q twice, so the lowest level applies; keep one entry", name))
+			case seen[name] == 1 && name != "*" && !namespacePattern.MatchString(name):
+				warnings = append(warnings, fmt.Sprintf(
+					`maxQoS: %.60q has no effect, as it cannot be a Nomad namespace, which has only letters, `+
+						`digits and "-"; list several as [dev, test], or write "*" for all others`, name))
+			}
+		}
+	}
+	return warnings
 }
 
-// Ceilings returns the levels by namespace.
+// Ceilings returns the levels by namespace. A namespace with several entries gets the lowest.
 func (m MaxQoS) Ceilings() (device.QoSCeilings, error) {
 	ceilings := device.QoSCeilings{}
 	for _, entry := range m {
@@ -50,10 +60,7 @@ func (m MaxQoS) Ceilings() (device.QoSCeilings, error) {
 			return nil, err
 		}
 		for _, name := range entry.Namespaces {
-			if _, repeated := ceilings[name]; repeated {
-				return nil, fmt.Errorf("maxQoS names the namespace %.60q twice", name)
-			}
-			ceilings[name] = level
+			ceilings[name] = min(level, cmp.Or(ceilings[name], level))
 		}
 	}
 	return ceilings, nil

@@ -2,6 +2,8 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 )
 
@@ -20,6 +22,26 @@ func (u Usage) Validate() error {
 		return errors.New("metaKeys can name at most 8 keys")
 	}
 	return nil
+}
+
+// warnings describes the keys that a job's meta is unlikely to have.
+func (u Usage) warnings() (warnings []string) {
+	for _, key := range u.MetaKeys {
+		bare := strings.TrimSuffix(strings.TrimPrefix(key, "${"), "}")
+		bare = strings.TrimPrefix(strings.TrimPrefix(bare, "meta."), "NOMAD_META_")
+		switch words := strings.Fields(key); {
+		case len(words) == 0:
+			warnings = append(warnings, "an entry of usage.metaKeys is empty; remove it")
+		case len(words) > 1:
+			warnings = append(warnings, fmt.Sprintf(
+				"usage.metaKeys: %.60q is read as one key; list several as [team, owner]", key))
+		case bare != key:
+			warnings = append(warnings, fmt.Sprintf(
+				"usage.metaKeys: %.60q is read as it stands; write the key as the job's meta block has it, %.60q",
+				key, bare))
+		}
+	}
+	return warnings
 }
 
 // Retention is zero if it is not set.

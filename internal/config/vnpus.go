@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/prorata-gpu/prorata/device/ascend/vnpu"
@@ -16,7 +17,7 @@ func (c *Config) LoadVNPUs() error {
 	if len(c.VNPUs.Chips) > 0 {
 		return fmt.Errorf("both vnpus and vnpuConfig (%s) are set; keep one", c.VNPUConfig)
 	}
-	other, err := Load(c.VNPUConfig)
+	other, err := read(c.VNPUConfig)
 	if err != nil {
 		return err
 	}
@@ -25,14 +26,30 @@ func (c *Config) LoadVNPUs() error {
 	}
 	c.VNPUs, c.Nodes = other.VNPUs, append(c.Nodes, other.Nodes...)
 
-	other.VNPUs, other.Nodes, other.OtherSections = vnpu.Config{}, nil, nil
+	c.warnings = append(c.warnings, other.warnings...)
+	other.VNPUs, other.Nodes, other.OtherSections, other.warnings = vnpu.Config{}, nil, nil, nil
 	for field, value := range reflect.ValueOf(other).Fields() {
 		if !value.IsZero() {
-			return fmt.Errorf("%s sets %s, but only vnpus and nodes are read from a vnpuConfig; "+
-				"move it to the main config file", c.VNPUConfig, field.Tag.Get("yaml"))
+			c.warnings = append(c.warnings, fmt.Sprintf("%s sets %s, but only vnpus and nodes are read "+
+				"from a vnpuConfig; move it to the main config file", c.VNPUConfig, field.Tag.Get("yaml")))
 		}
 	}
 	return nil
+}
+
+// nodeWarnings describes the filters that can apply to no chip.
+func (c Config) nodeWarnings() (warnings []string) {
+	for _, node := range c.Nodes {
+		if node.Name == "" && len(node.Ignored.Indexes)+len(node.Ignored.UUIDs) > 0 {
+			warnings = append(warnings,
+				"an entry of nodes names no host; set name to the host name that `prorata discover` shows")
+		}
+		if slices.ContainsFunc(node.Ignored.Indexes, func(index int) bool { return index < 0 }) {
+			warnings = append(warnings, fmt.Sprintf(
+				"filterDevices of the node %.60q has a negative index, which is no chip's physical id", node.Name))
+		}
+	}
+	return warnings
 }
 
 // Node returns the settings for the host with a name, which are empty if there are none. Several

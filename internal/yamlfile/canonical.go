@@ -35,6 +35,12 @@ func (s *source) canonical(t reflect.Type, node *yaml.Node, name string) (*yaml.
 	}
 	text := strings.TrimSpace(node.Value)
 	tag, value, err := canonicalScalar(t, text)
+	if s.lenient && t.Kind() == reflect.String && errors.Is(err, errControl) {
+		if len(s.warnings) < maxProblems {
+			s.warnings = append(s.warnings, s.errorAt(node, "%s is %.60q, %w", name, text, err).Error())
+		}
+		return scalar("!!str", text, node.Line), nil
+	}
 	if err != nil {
 		return nil, s.errorAt(node, "%s is %.60q, %w", name, text, err)
 	}
@@ -81,6 +87,9 @@ func (s *source) canonicalEntries(t reflect.Type, item *yaml.Node, list string) 
 	var entries []*yaml.Node
 	for name := range strings.SplitSeq(strings.TrimSuffix(entry.Value, ","), ",") {
 		part := scalar(entry.Tag, strings.TrimSpace(name), entry.Line)
+		if part.Value == "" && s.lenient {
+			continue
+		}
 		if part.Value == "" {
 			return nil, s.errorAt(item, "an entry of %s is empty", list)
 		}
@@ -90,6 +99,10 @@ func (s *source) canonicalEntries(t reflect.Type, item *yaml.Node, list string) 
 			}
 		}
 		entries = append(entries, part)
+	}
+	if len(entries) == 0 {
+		// The entry stays, to match nothing. Without it a selector could be empty, and match everything.
+		return []*yaml.Node{entry}, nil
 	}
 	return entries, nil
 }
@@ -174,14 +187,23 @@ func (s *source) canonicalStruct(t reflect.Type, node *yaml.Node, name string) (
 			mapping.Content = append(mapping.Content, scalar("!!str", f.key, p.key.Line), value)
 			found.add(err)
 			found.add(s.checkExcluded(f, p.key, pairs))
+		case f.has("blank"):
+			empty := &yaml.Node{Kind: yaml.SequenceNode, Line: p.key.Line}
+			mapping.Content = append(mapping.Content, scalar("!!str", f.key, p.key.Line), empty)
 		}
 	}
 	return mapping, found.err()
 }
 
 func (s *source) unknownKey(key *yaml.Node, schema schema) error {
-	keys := schema.preferredKeys()
-	message := fmt.Sprintf("unknown key %.60q; the keys here are %s", key.Value, strings.Join(keys, ", "))
+	var keys, listed []string
+	for _, f := range schema.fields {
+		keys = append(keys, f.preferred)
+		if !f.has("unlisted") {
+			listed = append(listed, f.preferred)
+		}
+	}
+	message := fmt.Sprintf("unknown key %.60q; the keys here are %s", key.Value, strings.Join(listed, ", "))
 	if meant, ok := nearmiss.Find(key.Value, keys...); ok {
 		message += "; did you mean " + meant + "?"
 	}
@@ -226,6 +248,8 @@ func (s *source) canonicalMap(t reflect.Type, node *yaml.Node, name string) (*ya
 	return mapping, nil
 }
 
+var errControl = errors.New("which has a line break or another control character; remove it")
+
 // canonicalScalar goes by a value's text and not by its YAML type, so that quotes change nothing and
 // 010 is ten. An error continues the sentence "NAME is TEXT, ".
 func canonicalScalar(t reflect.Type, text string) (tag, value string, err error) {
@@ -237,7 +261,7 @@ func canonicalScalar(t reflect.Type, text string) (tag, value string, err error)
 	case strings.ContainsAny(text, "“”‘’"):
 		return "", "", errors.New(`which has typographic quotes; use " or '`)
 	case strings.ContainsFunc(text, unicode.IsControl):
-		return "", "", errors.New("which has a line break or another control character; remove it")
+		return "", "", errControl
 	case t.Kind() == reflect.Bool:
 		value, err = canonicalBool(text)
 		return "!!bool", value, err

@@ -25,6 +25,11 @@ func option(f reflect.StructField, name string) (value string, ok bool) {
 	return "", false
 }
 
+func (f field) has(name string) bool {
+	_, ok := option(f.StructField, name)
+	return ok
+}
+
 // schema is the keys of a struct type.
 type schema struct {
 	fields  []field
@@ -82,12 +87,4 @@ func (s schema) listField() (field, bool) {
 		}
 	}
 	return field{}, false
-}
-
-func (s schema) preferredKeys() []string {
-	keys := make([]string, len(s.fields))
-	for i, f := range s.fields {
-		keys[i] = f.preferred
-	}
-	return keys
 }

@@ -10,6 +10,8 @@
 //	position      the string field receives "path:line"
 //	list          a list in the struct's place fills this field
 //	key=a         a is the preferred spelling of the field's key
+//	unlisted      the key is another project's spelling, which messages do not list
+//	blank         the key with no value gives an empty list, and not nil
 //	excludes=b    the preferred spelling cannot be used together with the key b
 //	ignore=a,b    these keys are accepted and not read; a field of type [Ignored] lists those present
 package yamlfile
@@ -35,22 +37,25 @@ type Ignored map[string]string
 type Embedded string
 
 // Load fills the struct or slice that into points at. An empty file leaves it as it is. A Kubernetes
-// ConfigMap stands for the files in it.
-func Load(path string, into any) error {
+// ConfigMap stands for the files in it. A control character in a value is only a warning, since a
+// host must still start with a file that an earlier release took.
+func Load(path string, into any) (warnings []string, err error) {
 	text, err := textfile.Read(path, MaxBytes)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s := newSource(path)
+	s.lenient = true
 	roots, err := s.parse(text, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	roots, err = s.unwrap(roots)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.decode(roots, "the file", into)
+	err = s.decode(roots, "the file", into)
+	return s.warnings, err
 }
 
 // Decode is [Load] for a text, which errors call name. It leaves a ConfigMap as it is, for one whose
@@ -68,6 +73,9 @@ func Decode(name string, text []byte, into any) error {
 type source struct {
 	path   string
 	budget budget
+	// lenient lets a string have control characters, and an entry of a list be an empty string.
+	lenient  bool
+	warnings []string
 	// ignored has the keys that were left out of each canonical mapping.
 	ignored map[*yaml.Node]Ignored
 	schemas map[reflect.Type]schema

@@ -128,17 +128,6 @@ type Node struct {
 	_ struct{} `file:"ignore=hami-vnpu-core,vDeviceCount"`
 }
 
-// Validate reports a filter that can apply to no chip.
-func (n Node) Validate() error {
-	switch {
-	case n.Name == "" && len(n.Ignored.Indexes)+len(n.Ignored.UUIDs) > 0:
-		return errors.New("the entry names no host: set name to the host name that `prorata discover` shows")
-	case slices.ContainsFunc(n.Ignored.Indexes, func(index int) bool { return index < 0 }):
-		return errors.New("an index of filterDevices is a chip's physical id, and cannot be negative")
-	}
-	return nil
-}
-
 // Ignores reports whether the settings leave a chip alone.
 func (n Node) Ignores(physicalID int, uuid string) bool {
 	return slices.Contains(n.Ignored.Indexes, physicalID) ||

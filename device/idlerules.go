@@ -1,0 +1,113 @@
+package device
+
+import (
+	"fmt"
+	"slices"
+)
+
+// idleRules describes the rules that select other GPUs than they seem to, or that offer nothing.
+// NPUs are left out: a rule for every GPU does not hide one that names an NPU.
+func (p Policy) idleRules(devices []Device) (warnings []string) {
+	gpus := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return !d.HasStub() })
+	applies := map[string]int{} // the index of each GPU's rule, by UUID
+	for _, d := range gpus {
+		applies[d.UUID] = slices.IndexFunc(p.Rules, func(r Rule) bool { return r.Matches(d) })
+	}
+	catchAll := slices.IndexFunc(p.Rules, Rule.matchesAll)
+
+	for i, rule := range p.Rules {
+		warn := func(format string, args ...any) {
+			warnings = append(warnings, rule.Source+": "+fmt.Sprintf(format, args...))
+		}
+		matched := rule.matching(gpus)
+		mayApply := func(d Device) bool { return applies[d.UUID] == i || !p.Rules[applies[d.UUID]].hides(rule) }
+		getsNothing := func(d Device) bool {
+			sharing, err := rule.Cut(d)
+			return applies[d.UUID] == i && err == nil && sharing.Shares == 0
+		}
+		switch {
+		case len(matched) == 0:
+			if problem := rule.migIDProblem(gpus); problem != "" {
+				warn("%s", problem)
+			}
+		case catchAll >= 0 && catchAll < i:
+			warn("the rule never applies, because the one at %s matches every GPU; put the narrower rule first",
+				p.Rules[catchAll].Source)
+		case !slices.ContainsFunc(matched, mayApply):
+			warn("the rule never applies here, because the one at %s takes %s; put the narrower rule first",
+				p.Rules[applies[matched[0].UUID]].Source, matched[0])
+		case rule.blankSelector() != "":
+			warn(`%s is empty, so the rule matches every GPU; fill it in, or remove it if that is meant`,
+				rule.blankSelector())
+		case rule.Reserved > 0 && slices.ContainsFunc(matched, getsNothing):
+			warn("reservedShares is %d, which leaves no share to offer; lower it, or use ignored_gpu_ids", rule.Reserved)
+		}
+	}
+	return warnings
+}
+
+func (r Rule) matching(devices []Device) (matched []Device) {
+	for _, d := range devices {
+		if r.Matches(d) {
+			matched = append(matched, d)
+		}
+	}
+	return matched
+}
+
+func (r Rule) namesUUIDs() bool { return len(r.UUIDs) > 0 && !slices.Contains(r.UUIDs, "*") }
+
+func (r Rule) namesModels() bool { return len(r.UUIDs) == 0 && len(r.Models) > 0 }
+
+func (r Rule) matchesAll() bool { return len(r.MIGIDs) == 0 && !r.namesUUIDs() && !r.namesModels() }
+
+// hides reports whether a later rule that matches the same GPU is at least as narrow. A broader one
+// is a fallback, which other hosts of a fleet may need.
+func (r Rule) hides(later Rule) bool {
+	if later.namesUUIDs() {
+		return true
+	}
+	isNew := func(id int) bool { return !slices.Contains(r.MIGIDs, id) }
+	coversIDs := len(r.MIGIDs) == 0 || len(later.MIGIDs) > 0 && !slices.ContainsFunc(later.MIGIDs, isNew)
+	return coversIDs && !r.namesUUIDs() && (later.namesModels() || !r.namesModels())
+}
+
+// blankSelector returns the key that was written with no value, in a rule that has no other selector.
+func (r Rule) blankSelector() string {
+	switch {
+	case len(r.UUIDs)+len(r.Models)+len(r.MIGIDs) > 0:
+		return ""
+	case r.UUIDs != nil:
+		return "uuid"
+	case r.Models != nil:
+		return "modelName"
+	case r.MIGIDs != nil:
+		return "migid"
+	}
+	return ""
+}
+
+// migIDProblem explains a rule that matches none of the GPUs, if its migid is the cause.
+func (r Rule) migIDProblem(gpus []Device) string {
+	if !slices.ContainsFunc(r.MIGIDs, func(id int) bool { return id != NotMIG }) {
+		return ""
+	}
+	wider := r
+	wider.MIGIDs = nil
+	matched := wider.matching(gpus)
+	var ids []int
+	for _, d := range matched {
+		if d.MIG != nil {
+			ids = append(ids, d.MIG.InstanceID)
+		}
+	}
+	slices.Sort(ids)
+	switch {
+	case len(ids) > 0:
+		return fmt.Sprintf("migid matches no MIG instance; it takes GPU instance ids (GI in nvidia-smi), "+
+			"not profile ids, and those here are %v", slices.Compact(ids))
+	case len(matched) == 0, wider.matchesAll() && !slices.Contains(r.MIGIDs, 0):
+		return "" // the rule is for other hosts
+	}
+	return fmt.Sprintf("migid matches nothing, because %s is not in MIG mode; leave migid out, or write -1", matched[0])
+}
