@@ -3,6 +3,7 @@ package operator
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/operator/view"
 )
 
 // evaluationWait bounds a blocking query, whose connection Nomad holds until then even if the command is interrupted.
@@ -77,9 +79,9 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 		return sendErr == nil
 	}})
 	if err != nil {
-		return outcome, err
+		return outcome, explainJobDenial(job.Key(), err)
 	} else if sendErr != nil {
-		return outcome, fmt.Errorf("send the job to Nomad: %w", sendErr)
+		return outcome, fmt.Errorf("send the job to Nomad: %w", explainJobDenial(job.Key(), sendErr))
 	}
 
 	var failures map[string]*nomad.AllocationMetric
@@ -107,6 +109,16 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 		outcome.Notes = slices.DeleteFunc(outcome.Notes, func(note string) bool { return strings.HasPrefix(note, heldNote) })
 	}
 	return outcome, nil
+}
+
+// explainJobDenial says what a 403 about a job means. The token is valid, since it has listed the nodes.
+func explainJobDenial(key jobspec.Key, err error) error {
+	if view.Status(err) != http.StatusForbidden {
+		return err
+	}
+	return fmt.Errorf("%w. The token needs read-job and submit-job in namespace %q, and the rights to any volumes of "+
+		"the job. For another namespace, set it in the job; if the job names none, use --namespace or NOMAD_NAMESPACE",
+		err, key.Namespace)
 }
 
 // follow waits until Nomad has had its try at a job, and its gangs are running or waiting.

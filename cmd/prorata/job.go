@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator"
 	"github.com/prorata-gpu/prorata/operator/jobfile"
 	"github.com/prorata-gpu/prorata/operator/show"
+	"github.com/prorata-gpu/prorata/operator/view"
 )
 
 const (
@@ -28,6 +30,7 @@ type jobFlags struct {
 	namespace string
 	region    string
 	asJSON    bool
+	strict    bool
 }
 
 func jobCommand() *cobra.Command {
@@ -45,7 +48,9 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name + " FILE",
 		Short: short,
-		Long: short + ".\n\nFILE is HCL or JSON. The token needs node:read, and in the job's namespace\n" +
+		Long: short + ".\n\nFILE is HCL or JSON, or - for standard input.\n" +
+			"--var overrides --var-file, which overrides $NOMAD_VAR_NAME; the last value wins.\n" +
+			"The token needs node:read, and in the job's namespace\n" +
 			"list-jobs, read-job and submit-job.\n" +
 			"It exits with 0 if all of the job has a place, with 2 if some of it must wait, and with 1 on an error.",
 		Args: cobra.ExactArgs(1),
@@ -64,6 +69,7 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 	cmd.Flags().StringVar(&flags.region, "region", "", "the `REGION` of a job that names none (default $NOMAD_REGION)")
 	cmd.Flags().StringArrayVar(&flags.variables.Pairs, "var", nil, "set an HCL variable, as `NAME=VALUE`")
 	cmd.Flags().StringArrayVar(&flags.variables.Files, "var-file", nil, "read HCL variables from `FILE`")
+	cmd.Flags().BoolVar(&flags.strict, "hcl2-strict", true, "refuse a variable that the job does not declare")
 	cmd.Flags().BoolVar(&flags.asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -80,6 +86,7 @@ func submitJob(ctx context.Context, flags jobFlags, path string, plan bool) (pla
 	if namespace == "" || namespace == nomad.AllNamespacesNamespace { // which is for listing, and holds no job
 		namespace = nomad.DefaultNamespace
 	}
+	flags.variables.Environ, flags.variables.IgnoreUndeclared = os.Environ(), !flags.strict
 	job, source, err := jobfile.Read(ctx, connection.Own, namespace, path, flags.variables)
 	if err != nil {
 		return false, err
@@ -94,6 +101,10 @@ func submitJob(ctx context.Context, flags jobFlags, path string, plan bool) (pla
 		return false, err
 	}
 	outcome, err := o.Once(ctx, job, source, plan)
+	if view.IsUnknownRegion(err) {
+		return false, fmt.Errorf("region %q is unknown to Nomad or unreachable; "+
+			"check the job's region, --region and NOMAD_REGION: %w", region, err)
+	}
 	if err != nil {
 		return false, err
 	}

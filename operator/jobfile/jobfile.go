@@ -6,8 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
-	"strings"
+	"io"
+	"os"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -18,42 +18,29 @@ import (
 // maxBytes is the size of the largest job file, which is as much of one as Nomad keeps.
 const maxBytes = 1 << 20
 
-// Variables are values for a job's HCL variables.
-type Variables struct {
-	// Pairs are NAME=VALUE. A value that starts with [ or { is HCL, and any other is text.
-	Pairs []string
-	Files []string
-}
-
-var pair = regexp.MustCompile(`(?s)^([A-Za-z_][\w-]*)=(.*)$`)
-
-func (v Variables) text() (string, error) {
-	var all strings.Builder
-	for _, path := range v.Files {
-		text, err := textfile.Read(path, maxBytes)
-		if err != nil {
-			return "", err
-		}
-		fmt.Fprintf(&all, "%s\n", text)
+// readSource returns the text of a file, or of standard input for "-", and its name for messages.
+func readSource(path string) (name string, text []byte, err error) {
+	if path != "-" {
+		text, err = textfile.Read(path, maxBytes)
+		return path, text, err
 	}
-	for _, text := range v.Pairs {
-		match := pair.FindStringSubmatch(text)
-		if match == nil {
-			return "", fmt.Errorf("the variable %.60q is not NAME=VALUE", text)
-		}
-		value := match[2]
-		if !strings.HasPrefix(value, "[") && !strings.HasPrefix(value, "{") {
-			quoted, _ := json.Marshal(value) // HCL has all of JSON's escapes that this writes
-			value = strings.NewReplacer("${", "$${", "%{", "%%{").Replace(string(quoted))
-		}
-		fmt.Fprintf(&all, "%s = %s\n", match[1], value)
+	name = "standard input"
+	text, err = io.ReadAll(io.LimitReader(textfile.NewReader(os.Stdin), maxBytes+1))
+	switch {
+	case err != nil:
+		return name, nil, fmt.Errorf("%s: %w", name, err)
+	case len(text) > maxBytes:
+		return name, nil, textfile.TooLarge(name, maxBytes)
+	case !textfile.IsText(text):
+		return name, nil, fmt.Errorf("%s: %w", name, textfile.ErrEncoding)
 	}
-	return all.String(), nil
+	return name, text, nil
 }
 
 // Read returns the job in a file, in a namespace unless it names its own, and its source for Nomad's UI.
+// The path "-" is standard input.
 func Read(ctx context.Context, client *nomad.Client, namespace, path string, variables Variables) (*jobspec.Job, *nomad.JobSubmission, error) {
-	text, err := textfile.Read(path, maxBytes)
+	path, text, err := readSource(path)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -62,13 +49,15 @@ func Read(ctx context.Context, client *nomad.Client, namespace, path string, var
 	switch trimmed := bytes.TrimSpace(text); {
 	case len(trimmed) == 0:
 		return nil, nil, fmt.Errorf("%s: the file is empty", path)
+	case trimmed[0] == '{' && len(variables.Pairs)+len(variables.Files) > 0:
+		return nil, nil, fmt.Errorf("%s: a JSON job has no variables; leave out --var and --var-file", path)
 	case trimmed[0] == '{':
 		if parsed, err = unwrapJSON(path, text); err != nil {
 			return nil, nil, err
 		}
 	default:
 		source.Format = "hcl2"
-		if source.Variables, err = variables.text(); err != nil {
+		if source.Variables, err = variables.text(path, text); err != nil {
 			return nil, nil, err
 		}
 		request := nomad.JobsParseRequest{JobHCL: source.Source, Variables: source.Variables}

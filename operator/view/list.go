@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -38,16 +39,29 @@ func (v *View) list(ctx context.Context) (at listed, err error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	if at.nodes, err = v.listNodes(ctx); err != nil {
-		return at, fmt.Errorf("list the nodes, which needs node:read: %w", err)
+		return at, listError("nodes", "node:read", err)
 	}
 	if at.allocations, err = v.listAllocations(ctx); err != nil {
-		return at, fmt.Errorf("list the allocations, which needs read-job: %w", err)
+		return at, listError("allocations", "read-job", err)
 	}
 	if at.jobs, err = v.listJobs(ctx); err != nil {
-		return at, fmt.Errorf("list the jobs, which needs list-jobs and read-job: %w", err)
+		return at, listError("jobs", "list-jobs and read-job", err)
 	}
 	v.edit(func() { v.heard = time.Now() })
 	return at, nil
+}
+
+// listError names the capability only if Nomad has denied the request.
+func listError(what, capability string, err error) error {
+	if Status(err) == http.StatusForbidden {
+		return fmt.Errorf("list the %s, which needs %s: %w", what, capability, err)
+	}
+	return fmt.Errorf("list the %s: %w", what, err)
+}
+
+// IsUnknownRegion reports whether Nomad has no server of the region that a request names. Only the text says so.
+func IsUnknownRegion(err error) bool {
+	return Status(err) == http.StatusInternalServerError && strings.Contains(err.Error(), "No path to region")
 }
 
 func everywhere(ctx context.Context, params map[string]string) *nomad.QueryOptions {
