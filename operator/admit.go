@@ -181,6 +181,7 @@ func (a *admission) check() (err error) {
 	for _, key := range a.job.UnknownKeys() {
 		a.note("the meta key %.60q means nothing to prorata", key)
 	}
+	a.notes = append(a.notes, nearMisses(snapshot, a.job)...)
 	a.gangs = gangs
 	return errors.Join(err, problem)
 }

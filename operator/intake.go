@@ -71,18 +71,23 @@ func (f *front) serveJob(w http.ResponseWriter, r *http.Request, rest string) {
 // admit answers a request that has arrived whole.
 func (f *front) admit(w http.ResponseWriter, r *http.Request, body []byte, arrived time.Time) {
 	request, err := jobspec.ParseRequest(body)
-	if err != nil || !f.Concerns(request.Job) {
+	if err != nil {
 		f.forward(w, r, body, nil) // what is wrong with a body is for Nomad to say
 		return
 	}
 	// These follow the order in which Nomad reads them.
 	job, query, plan := request.Job, r.URL.Query(), strings.HasSuffix(r.URL.Path, "/plan")
+	region := cmp.Or(request.Region, query.Get("region"), *cmp.Or(job.Region, new("")))
+	if !f.Concerns(job) {
+		f.forward(w, r, body, f.passThroughWarnings(r.Context(), job, region))
+		return
+	}
 	job.Namespace = new(cmp.Or(query.Get("namespace"), request.Namespace, job.Key().Namespace))
 	outcome, delay := "rejected", time.Duration(0)
 	err = f.Submit(r.Context(), Submission{
 		Job: job, Plan: plan, PreserveCounts: request.PreserveCounts, PreserveResources: request.PreserveResources,
 		Token:  cmp.Or(tokenOf(r), request.SecretID),
-		Region: cmp.Or(request.Region, query.Get("region"), *cmp.Or(job.Region, new(""))),
+		Region: region,
 		Send: func(job *jobspec.Job, notes []string) bool {
 			body, err := request.With(job)
 			if err != nil {

@@ -126,9 +126,8 @@ func unsize(block *nomad.RequestedDevice) {
 
 // UnknownKeys returns the meta keys that start like ours and are not, which are likely misspelt.
 func (j *Job) UnknownKeys() (keys []string) {
-	known := []string{MetaMemory, MetaTFLOPS, MetaComputeLimit, MetaQoS, MetaGang, MetaToRAffinity}
 	j.eachMetaKey(func(key string) {
-		if !slices.Contains(known, key) && !slices.Contains(keys, key) {
+		if !slices.Contains(knownKeys, key) && !slices.Contains(keys, key) {
 			keys = append(keys, key)
 		}
 	})

@@ -27,6 +27,14 @@ func IsShare(snapshot *cluster.Snapshot, name string) bool {
 	})
 }
 
+// HasDevice reports whether any node has a device, of any plugin, that a block's name matches.
+func HasDevice(snapshot *cluster.Snapshot, name string) bool {
+	matches := blockTest(jobspec.Block{Name: name})
+	return slices.ContainsFunc(snapshot.Sites, func(site *cluster.Site) bool {
+		return slices.ContainsFunc(site.Groups, matches)
+	})
+}
+
 // Resources returns the names of the shares on the nodes that an ask allows.
 func Resources(snapshot *cluster.Snapshot, ask jobspec.Ask) []string {
 	n, ids := newNeed(ask), map[string]bool{}

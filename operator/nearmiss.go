@@ -1,0 +1,71 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/operator/cluster"
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+	"github.com/prorata-gpu/prorata/operator/planner"
+)
+
+// maxNearMisses bounds the warnings of each kind about one job, and the search of the nodes behind them.
+const maxNearMisses = 16
+
+// nearMisses returns warnings about what looks like a request for shares or ToR affinity, but has no effect.
+func nearMisses(snapshot *cluster.Snapshot, job *jobspec.Job) []string {
+	meta := job.IneffectiveMeta()
+	return append(unknownDevices(snapshot, job), meta[:min(len(meta), maxNearMisses)]...)
+}
+
+// unknownDevices covers the blocks that are not for shares. Sizing warns of those that are.
+func unknownDevices(snapshot *cluster.Snapshot, job *jobspec.Job) (warnings []string) {
+	var names []string
+	for _, group := range job.TaskGroups {
+		for _, task := range group.Tasks {
+			for _, block := range jobspec.Devices(task) {
+				if len(names) == maxNearMisses || slices.Contains(names, block.Name) || planner.IsShare(snapshot, block.Name) {
+					continue
+				}
+				names = append(names, block.Name)
+				if !planner.HasDevice(snapshot, block.Name) {
+					warnings = append(warnings, fmt.Sprintf(
+						"task %q asks for %.60q, and no node that the operator plans on has a device of that name%s",
+						task.Name, block.Name, suggestShares(snapshot)))
+				}
+			}
+		}
+	}
+	return warnings
+}
+
+func suggestShares(snapshot *cluster.Snapshot) string {
+	var names []string
+	for _, kind := range snapshot.Shares {
+		names = append(names, fmt.Sprintf("%q", kind.Resource()))
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return "; for shares, use " + strings.Join(names, " or ")
+}
+
+// passThroughWarnings returns the near misses of a job that needs no admission. Such a job must always pass,
+// so it gets none if the operator has no current view of the job's region.
+func (o *Operator) passThroughWarnings(ctx context.Context, job *jobspec.Job, region string) []string {
+	if o.Ready() != nil || job.Multiregion != nil {
+		return nil
+	}
+	warnings := nearMisses(o.view.Snapshot(), job)
+	if len(warnings) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if own, err := o.servesJob(ctx, region); err != nil || !own {
+		return nil
+	}
+	return warnings
+}
