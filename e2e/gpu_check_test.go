@@ -135,7 +135,7 @@ func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
 	g.spec += ",need-nodes"
 	mainJob := []string{"-nomad", needNomad(t), "-runc", needProgram(t, "runc"), "-group", "nomad,containers"}
 	strictUmask := throughScript(`umask 077; exec "$@"`, g.command(append(mainJob, "-group", "basic,frameworks")...))
-	contains(t, succeed(t, strictUmask),
+	contains(t, fail(t, strictUmask, "group frameworks checked nothing").stdout,
 		"Checking simulated", "19 passed, 0 failed, 8 skipped", "pass    nvidia-smi")
 	g.expect(g.rows("frameworks")["JAX"], "skip", "does not run even without prorata", "No module named")
 	const standIn = "cuda-probe stands in for PyTorch"
@@ -250,8 +250,8 @@ func TestGPUCheckLeavesABusyGPUAlone(t *testing.T) {
 	g := newGPUCheck(t)
 	other := startProbe(t, g.Prorata("sim", "run", "--root", g.Dir+"/sim", g.spec, "--", g.Tree.Probe(), "-"))
 	other.do("take=77GiB")
-	output := succeed(t, g.command("-group", "basic,driver,swap,transformer",
-		"-only", "every way to take|simulator answers|managed|handover|decoding alone"))
+	output := fail(t, g.command("-group", "basic,driver,swap,transformer",
+		"-only", "every way to take|simulator answers|managed|handover|decoding alone"), "checked nothing").stdout
 	contains(t, output, "0 passed, 0 failed, 5 skipped")
 	managed := g.rows("driver")["managed memory"]
 	g.expect(managed, "skip", "it needs 10 GiB of the GPU")
@@ -265,22 +265,26 @@ func TestGPUCheckSaysWhichFacilityIsMissing(t *testing.T) {
 	g := newGPUCheck(t)
 	const execJobs, hooked = "three Nomad jobs with exec", "a container through the hook"
 	groups := []string{"-group", "nomad,containers", "-only", "with exec|hook"}
-	succeed(t, g.command(groups...))
+	succeed(t, g.command("-only", "with exec|through the hook"))
+	fail(t, g.command(groups...), "group nomad checked nothing", "group containers checked nothing")
 	g.expect(g.rows("nomad")[execJobs], "skip", "-nomad")
 	g.expect(g.rows("containers")[hooked], "skip", "-runc")
+
+	fail(t, g.command("-only", hooked, "-runc", "/bin/true"), "some checks failed")
+	g.expect(g.rows("containers")[hooked], "FAIL", "-runc /bin/true is not runc")
 
 	groups = append(groups, "-nomad", needNomad(t), "-runc", needProgram(t, "runc"))
 	// Go makes the new namespace's mounts private, so the host keeps its cgroups.
 	noCgroups := throughScript(`umount -R /sys/fs/cgroup && exec "$@"`, g.command(groups...))
 	noCgroups.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-	succeed(t, noCgroups)
+	fail(t, noCgroups, "checked nothing")
 	g.expect(g.rows("nomad")[execJobs], "skip", "cgroup")
 	g.expect(g.rows("containers")[hooked], "skip", "runc fails here even without prorata", "cgroup")
 
 	g = newGPUCheck(t)
 	g.host = g.public()
 	succeed(t, exec.Command("chown", "-R", fmt.Sprint(nobody), g.Dir))
-	succeed(t, asNobody(g.command("-group", "nomad,containers", "-nomad", "true", "-runc", "true")))
+	fail(t, asNobody(g.command("-group", "nomad,containers", "-nomad", "true", "-runc", "true")), "checked nothing")
 	g.expect(g.rows("nomad")[execJobs], "skip", "needs root")
 	g.expect(g.rows("containers")[hooked], "skip", "needs root")
 }

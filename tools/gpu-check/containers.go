@@ -83,14 +83,14 @@ func checkContainer(b *bench, integrate func(*container) error) (string, error) 
 func newContainer(b *bench, j job, image string) (*container, error) {
 	c := &container{bench: b, bundle: b.host.Dir, id: filepath.Base(b.host.Dir), runtime: []string{b.runc}}
 	if _, err := b.output(exec.Command(b.runc, "spec", "--bundle", c.bundle)); err != nil {
-		return nil, skipf("runc does not start on this host: %v", err)
+		return nil, skipf("-runc %s does not start on this host: %v", b.runc, err)
 	}
 	sample, err := os.ReadFile(filepath.Join(c.bundle, "config.json"))
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = json.Unmarshal(sample, &c.spec)
 	}
-	if err := json.Unmarshal(sample, &c.spec); err != nil {
-		return nil, err
+	if err != nil {
+		return nil, fmt.Errorf("-runc %s is not runc: its spec command wrote no valid config.json: %w", b.runc, err)
 	}
 	c.spec.Root = &specs.Root{Path: image}
 	process := c.spec.Process

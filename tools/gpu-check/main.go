@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -26,6 +27,20 @@ const (
 	defaultBudget = 7 * time.Minute
 )
 
+const usage = `Usage: gpu-check [flags]
+
+gpu-check tests prorata on this host's NVIDIA GPU: memory and compute limits, frameworks, Nomad jobs and containers.
+It prints a table of results and writes the measurements as JSON. It starts a private hypervisor, and changes no
+setting of the GPU.
+
+It exits with 1 if a check fails or a group named in -group checks nothing, and with 2 if a flag cannot be read.
+
+Flags:
+`
+
+// usageError is an unknown flag, or a value that cannot be read.
+type usageError struct{ error }
+
 // options are the command line's settings.
 type options struct {
 	python, nomad, runc string
@@ -37,6 +52,8 @@ type options struct {
 	// hostMemory is the most RAM that one experiment may use.
 	hostMemory uint64
 	list       bool
+	// groupsNamed says that -group chose the groups, each of which must then check something.
+	groupsNamed bool
 }
 
 func allGroups() []group {
@@ -57,7 +74,14 @@ func allGroups() []group {
 func main() {
 	// Tasks and containers run as nobody, and must pass through the directories that Nomad and runc make.
 	syscall.Umask(0o022)
-	opts, groups, err := parseFlags()
+	opts, groups, err := parseFlags(os.Args[1:])
+	if errors.Is(err, flag.ErrHelp) {
+		return
+	}
+	if _, isUsage := errors.AsType[usageError](err); isUsage {
+		fmt.Fprintf(os.Stderr, "gpu-check: %v\nSee gpu-check -help.\n", err)
+		os.Exit(2)
+	}
 	if err == nil && opts.list {
 		err = listChecks(groups)
 	} else if err == nil {
@@ -71,19 +95,23 @@ func main() {
 	}
 }
 
-func parseFlags() (options, []group, error) {
+func parseFlags(args []string) (options, []group, error) {
 	var opts options
 	var chosen selection
-	flag.StringVar(&opts.python, "python", "python3", "the Python `program` that has the frameworks")
-	flag.Func("nomad", "the Nomad `binary`, for the nomad group", programFlag(&opts.nomad))
-	flag.Func("runc", "the runc `binary`, for the containers group", programFlag(&opts.runc))
-	flag.StringVar(&opts.workload, "workload", "", "try a compute limit on this shell `command`")
-	flag.StringVar(&opts.outDir, "out", "", "write GROUP.json files to this `directory` (default: a new temporary one)")
-	flag.DurationVar(&opts.span, "span", defaultSpan, "measure each rate for this `long`")
-	flag.DurationVar(&opts.budget, "budget", 0,
-		"stop each group after this `long` (default 7m, more with a longer -span)")
-	flag.BoolVar(&opts.list, "list", false, "list the checks, and run none")
-	flag.Func("host-memory", "the most RAM for a swap experiment, as a `size` (default: half of what is available)",
+	opts.span = defaultSpan
+	flags := flag.NewFlagSet("gpu-check", flag.ContinueOnError)
+	flags.SetOutput(io.Discard) // the usage text would bury the error
+	flags.StringVar(&opts.python, "python", "python3", "the Python `program` that has the frameworks")
+	flags.Func("nomad", "the Nomad `binary`, for the nomad group", programFlag(&opts.nomad))
+	flags.Func("runc", "the runc `binary`, for the containers group", programFlag(&opts.runc))
+	flags.StringVar(&opts.workload, "workload", "", "try a compute limit on this shell `command`")
+	flags.StringVar(&opts.outDir, "out", "", "write GROUP.json files to this `directory` (default: a new temporary one)")
+	flags.Func("span", "the `duration` of each rate's measurement (default "+defaultSpan.String()+")",
+		durationFlag(&opts.span))
+	flags.Func("budget", "the `duration` after which a group is stopped (default 7m, more with a longer -span)",
+		durationFlag(&opts.budget))
+	flags.BoolVar(&opts.list, "list", false, "list the checks, and run none")
+	flags.Func("host-memory", "the most RAM for a swap experiment, as a `size` (default: half of what is available)",
 		func(text string) (err error) {
 			opts.hostMemory, err = bytesize.Parse(text)
 			if err == nil && opts.hostMemory < minHostMemory {
@@ -91,25 +119,59 @@ func parseFlags() (options, []group, error) {
 			}
 			return err
 		})
-	flag.Func("group", "run these `groups`, comma-separated: "+strings.Join(groupNames(), ", ")+
+	flags.Func("group", "run these `groups`, comma-separated: "+strings.Join(groupNames(), ", ")+
 		" (default: all but swap)", chosen.addGroups)
-	flag.Func("only", "run only the checks whose names match `regexp`", patternFlag(&chosen.only))
-	flag.Func("skip", "leave out the checks whose names match `regexp`", patternFlag(&chosen.skip))
-	flag.Parse()
+	flags.Func("only", "run only the checks whose names match `regexp`", patternFlag(&chosen.only))
+	flags.Func("skip", "leave out the checks whose names match `regexp`", patternFlag(&chosen.skip))
+	err := flags.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Fprint(os.Stderr, usage)
+		flags.SetOutput(os.Stderr)
+		flags.PrintDefaults()
+		return opts, nil, err
+	}
+	if err != nil {
+		return opts, nil, usageError{err}
+	}
+	opts.groupsNamed = len(chosen.groups) > 0
+	if err := checkPython(flags, opts); err != nil {
+		return opts, nil, err
+	}
 
 	groups := chosen.apply(allGroups())
 	switch {
-	case flag.NArg() > 0:
-		return opts, nil, fmt.Errorf("unexpected argument %q; choose groups with -group", flag.Arg(0))
+	case flags.NArg() > 0:
+		return opts, nil, fmt.Errorf("unexpected argument %q; choose groups with -group", flags.Arg(0))
 	case len(groups) == 0:
 		return opts, nil, errors.New("that leaves nothing to check; see -group, -only and -skip")
 	case opts.span <= 0 || opts.span > time.Hour || opts.budget < 0:
 		return opts, nil, errors.New("-span must be positive and at most 1h, and -budget must be positive")
 	}
+	for _, name := range chosen.groups {
+		if !slices.ContainsFunc(groups, func(g group) bool { return g.name == name }) {
+			return opts, nil, fmt.Errorf("that leaves nothing to check in group %s; see -only and -skip", name)
+		}
+	}
 	if opts.budget == 0 {
 		opts.budget = opts.stretch(defaultBudget)
 	}
 	return opts, groups, nil
+}
+
+// checkPython refuses a -python that cannot be run. With no -group it only warns, since scripts rely on such a run
+// skipping the frameworks.
+func checkPython(flags *flag.FlagSet, opts options) error {
+	given := false
+	flags.Visit(func(f *flag.Flag) { given = given || f.Name == "python" })
+	_, err := exec.LookPath(opts.python)
+	switch {
+	case !given || err == nil:
+		return nil
+	case opts.groupsNamed:
+		return usageError{fmt.Errorf("invalid value %q for flag -python: %w", opts.python, err)}
+	}
+	fmt.Fprintf(os.Stderr, "gpu-check: warning: -python: %v; no framework will be checked\n", err)
+	return nil
 }
 
 // stretch lengthens a time limit that was chosen for the default span.
@@ -125,6 +187,17 @@ func programFlag(path *string) func(string) error {
 		}
 		*path, err = filepath.Abs(found)
 		return err
+	}
+}
+
+func durationFlag(duration *time.Duration) func(string) error {
+	return func(text string) error {
+		parsed, err := time.ParseDuration(text)
+		if err != nil {
+			return errors.New("give a duration with a unit, such as 3s or 7m")
+		}
+		*duration = parsed
+		return nil
 	}
 }
 

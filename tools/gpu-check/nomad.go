@@ -105,7 +105,7 @@ func startCluster(b *bench, driver string) (c *cluster, err error) {
 	}
 	if err := c.agent.Start(b.ctx); err != nil {
 		b.recordLog("nomad", err.Error())
-		return nil, fmt.Errorf("the Nomad agent did not start: %s", agentErrors(err.Error()))
+		return nil, fmt.Errorf("the Nomad agent (-nomad %s) did not start: %s", b.nomad, agentErrors(err.Error()))
 	}
 	b.onCleanup(func() error {
 		_ = c.agent.Stop(syscall.SIGINT) // A development agent ends its tasks, and exits with 1.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,7 +71,7 @@ func run(ctx context.Context, opts options, groups []group) error {
 	fmt.Printf("Checking %s with driver %s. Results go to %s.\n", gpu, s.gpu.DriverVersion, s.outDir)
 
 	counts := map[result]int{}
-	var unsaved error
+	var unsaved, unchecked error
 	for _, g := range groups {
 		if ctx.Err() != nil {
 			break
@@ -85,6 +86,10 @@ func run(ctx context.Context, opts options, groups []group) error {
 		for _, o := range outcomes {
 			counts[o.Result]++
 		}
+		if opts.groupsNamed && !slices.ContainsFunc(outcomes, func(o outcome) bool { return o.Result != resultSkip }) {
+			unchecked = errors.Join(unchecked,
+				fmt.Errorf("group %s checked nothing: %s", g.name, abridge(outcomes[0].Detail)))
+		}
 	}
 	fmt.Printf("\n%d passed, %d failed, %d skipped, %d for information\n",
 		counts[resultPass], counts[resultFail], counts[resultSkip], counts[resultInfo])
@@ -92,9 +97,9 @@ func run(ctx context.Context, opts options, groups []group) error {
 	case ctx.Err() != nil:
 		return errors.Join(errors.New("interrupted"), unsaved)
 	case counts[resultFail] > 0:
-		return errors.Join(errors.New("some checks failed"), unsaved)
+		return errors.Join(errors.New("some checks failed"), unchecked, unsaved)
 	}
-	return unsaved
+	return errors.Join(unchecked, unsaved)
 }
 
 func printTable(g group, outcomes []outcome) error {
