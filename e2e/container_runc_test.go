@@ -266,7 +266,7 @@ func TestHookMakesNoNodeInAUserNamespace(t *testing.T) {
 	m.awaitVNPUs("")
 }
 
-func TestSimulatedGPUsCanNeedTheirNodes(t *testing.T) {
+func TestAContainerNeedsItsGPUsNodes(t *testing.T) {
 	t.Parallel()
 	m := startMachine(t, "h100:2")
 	for missing, want := range map[string]string{
