@@ -118,6 +118,8 @@ bench: build
 
 C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
 
+# golangci-lint caches findings with their paths, so another checkout's would escape //nolint and the exclusions.
+lint: export GOLANGCI_LINT_CACHE = $(abspath $(BUILD))/lint-cache
 lint:
 	$(GO) vet -tags vm ./...
 	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint run ./... && clang-format --dry-run --Werror $(C_FILES)
