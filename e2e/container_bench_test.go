@@ -111,8 +111,9 @@ func compareStarts(b *testing.B, kinds, figures []string, measure func(kind stri
 func BenchmarkContainerStart(b *testing.B) {
 	b.Run("runc", func(b *testing.B) {
 		m, run := startBenchMachine(b)
-		i, nvidia := m.newImage().withSystemCache(), m.withToolkit()
-		kinds := []string{"plain", "+hook", "+wrapper", "+no-share", "+nvidia"}
+		i := m.newImage().withSystemCache()
+		nvidia := map[string]string{"+nvidia": m.withToolkit(toolkitDefault), "+nvidia-cdi": m.withToolkit(toolkitCDI)}
+		kinds := []string{"plain", "+hook", "+wrapper", "+no-share", "+nvidia", "+nvidia-cdi"}
 		compareStarts(b, kinds, []string{"start"}, func(kind string) [2]float64 {
 			root, unmount := i.fresh()
 			defer unmount()
@@ -125,8 +126,8 @@ func BenchmarkContainerStart(b *testing.B) {
 				bundle.wrapped()
 			case "+no-share":
 				bundle.wrapped().Annotations = nil
-			case "+nvidia":
-				bundle.runtime = []string{nvidia}
+			case "+nvidia", "+nvidia-cdi":
+				bundle.runtime = []string{nvidia[kind]}
 			}
 			bundle.save()
 			defer m.awaitGrants(0) // so that no run pays for the end of the one before
@@ -143,11 +144,13 @@ func BenchmarkContainerStart(b *testing.B) {
 			c.launch()
 			succeed(b, c.command(c.ctr("images", "import", m.newImage().withSystemCache().archive())...))
 			flags := map[string]string{
-				"+shim":     "--runtime " + shimName + " --annotation prorata/shares=25",
-				"+no-share": "--runtime " + shimName,
-				"+nvidia":   "--runc-binary " + m.withToolkit(),
+				"+shim":       "--runtime " + shimName + " --annotation prorata/shares=25",
+				"+no-share":   "--runtime " + shimName,
+				"+nvidia":     "--runc-binary " + m.withToolkit(toolkitDefault),
+				"+nvidia-cdi": "--runc-binary " + m.withToolkit(toolkitCDI),
 			}
-			compareStarts(b, []string{"plain", "+shim", "+no-share", "+nvidia"}, []string{"start", "whole run"}, func(kind string) [2]float64 {
+			kinds := []string{"plain", "+shim", "+no-share", "+nvidia", "+nvidia-cdi"}
+			compareStarts(b, kinds, []string{"start", "whole run"}, func(kind string) [2]float64 {
 				defer m.awaitGrants(0)
 				return timeStart(b, c.command(c.runArgs(c.id("a"), "--rm "+flags[kind], "echo", "started")...))
 			})

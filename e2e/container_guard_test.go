@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"debug/elf"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,7 +12,6 @@ import (
 	"testing"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	cdispecs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/prorata-gpu/prorata/api"
 )
@@ -180,33 +178,10 @@ func TestWrapperWithholdsOtherDevices(t *testing.T) {
 	}
 }
 
-// withToolkit gives a machine NVIDIA's runtime, which serves the simulator's devices from its CDI spec.
-func (m *machine) withToolkit() (runtime string) {
-	m.t.Helper()
-	const programs = "github.com/NVIDIA/nvidia-container-toolkit/cmd/"
-	bin := needGoTool(m.t, "nvidia-toolkit", "1", programs+"nvidia-container-runtime@v1.20.2", programs+"nvidia-cdi-hook@v1.20.2") + "/bin"
-	spec := readText(m.t, string(m.simulator())+"/etc/cdi/nvidia.json")
-	spec = strings.Replace(spec, `"hooks": [`, `"hooks": [{"hookName": "createContainer", "path": "/usr/bin/nvidia-cdi-hook", "args": ["nvidia-cdi-hook", "update-ldcache"]},`, 1)
-	var cdi cdispecs.Spec
-	check(m.t, json.Unmarshal([]byte(spec), &cdi))
-	all := cdispecs.Device{Name: "all"}
-	for _, d := range cdi.Devices {
-		all.ContainerEdits.DeviceNodes = append(all.ContainerEdits.DeviceNodes, d.ContainerEdits.DeviceNodes...)
-	}
-	cdi.Devices = append(cdi.Devices, all)
-	data, err := json.Marshal(cdi)
-	check(m.t, err)
-	spec = string(data)
-	writeText(m.t, m.path("/run/cdi/nvidia.json"), strings.ReplaceAll(spec, "/usr/bin/nvidia-cdi-hook", bin+"/nvidia-cdi-hook"))
-	writeText(m.t, m.path("/run/nvidia-container-runtime/config.toml"), "[nvidia-container-runtime]\nmode = 'cdi'\nruntimes = ['runc']\n")
-	writeText(m.t, m.path("/run/nvidia"), "#!/bin/sh\nXDG_CONFIG_HOME=/run exec "+bin+`/nvidia-container-runtime "$@"`)
-	return "/run/nvidia"
-}
-
 func TestContainersBesideNvidiasRuntime(t *testing.T) {
 	t.Parallel()
 	m := startMachine(t, "h100:2")
-	nvidia, second := m.withToolkit(), m.status().Devices[1].UUID
+	nvidia, second := m.withToolkit(toolkitCDI), m.status().Devices[1].UUID
 	// The toolkit does nothing for `run`.
 	onSecondCard := func(b *bundle, runtime string) container {
 		b.Process.Env = []string{"PATH=/bin", "NVIDIA_VISIBLE_DEVICES=" + second}
