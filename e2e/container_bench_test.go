@@ -60,7 +60,8 @@ func timeStart(b testing.TB, cmd *exec.Cmd) [2]float64 {
 	return [2]float64{started.Seconds() * 1000, time.Since(began).Seconds() * 1000}
 }
 
-// maxStartRatio is the most that a share may add to a container's start, as a part of what NVIDIA's runtime adds.
+// maxStartRatio is the most that a share may add to a container's start, as a part of what NVIDIA's runtime adds
+// in its default mode.
 const maxStartRatio = 0.5
 
 // compareStarts has one run of every kind in each round. What is added is the median of the differences by round.
@@ -98,6 +99,7 @@ func compareStarts(b *testing.B, kinds, figures []string, measure func(kind stri
 		if own, measured := added[kind]; measured {
 			ratio := own / added["+nvidia"]
 			b.ReportMetric(ratio, kind+"/nvidia")
+			b.ReportMetric(own/added["+nvidia-cdi"], kind+"/nvidia-cdi")
 			if ratio > maxStartRatio {
 				b.Errorf("%s adds %.2f of what NVIDIA's runtime does, and the aim is at most %.1f", kind, ratio, maxStartRatio)
 			}
