@@ -35,6 +35,7 @@ require (
 )
 
 require (
+	github.com/go-json-experiment/json v1.27.2
 	github.com/hashicorp/hcl/v2 v2.25.0
 	github.com/zclconf/go-cty v1.19.0
 	gopkg.in/natefinch/lumberjack.v2 v2.2.1

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
@@ -17,7 +16,7 @@ import (
 // ReadBytes returns a file of at most maxBytes byte for byte. It is for another program's settings,
 // which must be read as that program reads them.
 func ReadBytes(path string, maxBytes int) ([]byte, error) {
-	file, err := os.Open(path)
+	file, err := Open(path)
 	if err != nil {
 		return nil, err
 	}

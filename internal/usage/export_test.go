@@ -71,3 +71,13 @@ func TestABadExportIsRefusedEarly(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFirstBadRecordIsNamed(t *testing.T) {
+	_, text := sampleExport(t, 20_000) // many batches, which are decoded at once
+	for _, id := range []string{"7000", "7900", "19999"} {
+		text = strings.Replace(text, `"id":"`+id+`"`, `"id":""`, 1)
+	}
+	if _, err := readExport(t, text+"]"); !strings.Contains(fmt.Sprint(err), "record 7001 has no id") {
+		t.Errorf("got %v", err)
+	}
+}
