@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/big"
-	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/prorata-gpu/prorata/internal/textfile"
 )
 
 // row is a line of a sheet. It keeps its first error, so that a caller need not check each cell.
@@ -21,8 +20,6 @@ type row struct {
 	err     error
 	// cpuAbove is the sum of cpu_milli in the rows above.
 	cpuAbove uint64
-	// formatted has the digits of formatted numbers seen so far. They are slow to read, and repeat.
-	formatted map[string]string
 }
 
 func (r *row) fail(format string, args ...any) {
@@ -62,27 +59,19 @@ func (r *row) isTotal(name string) bool {
 	return strings.EqualFold(name, "subtotal")
 }
 
-var (
-	// Three digits after a mark could be thousands, but any other run of zeros is a fraction.
-	wholeNumber    = regexp.MustCompile(`^\+?(\d+)(?:[.,](?:0|00|0000+))?$`)
-	groupedNumber  = regexp.MustCompile(`^[1-9]\d{0,2}(?:(?:[ '’\x{a0}\x{202f}]\d{3})+(?:[.,]00?)?|(?:,\d{3})+\.00?|(?:\.\d{3})+,00?|(?:,\d{3}){2,}|(?:\.\d{3}){2,})$`)
-	exponentNumber = regexp.MustCompile(`^\d(?:[.,]\d{1,16})?[eE]\+?\d{1,2}$`)
-	markedNumber   = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
-	fractionZeros  = regexp.MustCompile(`[.,]00?$`)
-)
-
 // maxNumberBytes is more than the largest number takes in any format.
 const maxNumberBytes = 40
 
 // number reads a whole number from 0 to limit.
 func (r *row) number(column string, limit uint64) uint64 {
 	text := r.text(column)
-	value, err := strconv.ParseUint(text, 10, 64)
-	if err != nil && len(text) <= maxNumberBytes {
-		value, err = strconv.ParseUint(r.plain(text), 10, 64)
+	digits := text
+	if !isDigits(text) && len(text) <= maxNumberBytes {
+		digits = plainDigits(text)
 	}
+	value, err := strconv.ParseUint(digits, 10, 64)
 	switch {
-	case err != nil && markedNumber.MatchString(text):
+	case err != nil && ambiguousNumber.MatchString(text):
 		r.fail("%s is %q, where the mark may be for thousands or for decimals; write it with digits alone", column, text)
 	case err != nil || value > limit:
 		r.fail("%s is %.40q, and must be a whole number from 0 to %d", column, text, limit)
@@ -92,38 +81,10 @@ func (r *row) number(column string, limit uint64) uint64 {
 	return 0
 }
 
-func (r *row) plain(text string) string {
-	const maxRemembered = 10_000
-	digits, seen := r.formatted[text]
-	if !seen {
-		text = strings.Clone(text)
-		digits = plainDigits(text)
-		if len(r.formatted) < maxRemembered {
-			r.formatted[text] = digits
-		}
-	}
-	return digits
-}
-
-// plainDigits undoes a spreadsheet's number format, where that leaves no doubt.
-func plainDigits(text string) string {
-	if match := wholeNumber.FindStringSubmatch(text); match != nil {
-		return match[1]
-	}
-	if exponentNumber.MatchString(text) {
-		exact, _ := new(big.Rat).SetString(strings.Replace(text, ",", ".", 1))
-		return exact.RatString()
-	}
-	if groupedNumber.MatchString(text) {
-		return strings.Join(strings.FieldsFunc(fractionZeros.ReplaceAllString(text, ""), func(r rune) bool { return !unicode.IsDigit(r) }), "")
-	}
-	return ""
-}
-
 // readSheet calls each for every row of a CSV file that is not blank. Columns are found by name, and
 // others are passed over.
 func readSheet(path string, l layout, warn func(string), each func(*row)) error {
-	file, err := os.Open(path)
+	file, err := textfile.Open(path)
 	if err != nil {
 		return err
 	}
@@ -137,7 +98,7 @@ func readSheet(path string, l layout, warn func(string), each func(*row)) error 
 		warn(head.warning)
 	}
 	reader := newReader(lines, head.separator)
-	r := row{columns: head.columns, formatted: map[string]string{}}
+	r := row{columns: head.columns}
 	for rows, cells := 0, 0; ; {
 		lines.startRow()
 		r.cells, err = reader.Read()
