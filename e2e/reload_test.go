@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -147,4 +148,31 @@ func TestNewCredentialsForNomadNeedNoRestart(t *testing.T) {
 	c.awaitWarning("neither NOMAD_ADDR nor nomad.address is set")
 	succeed(t, c.reload("%s", secured))
 	start("b", "a", "b")
+}
+
+func TestAConfigFromAPipeIsNotReplacedByTheDefaults(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "h100:1")
+	pipe := filepath.Join(h.Dir, "pipe")
+	check(t, syscall.Mkfifo(pipe, 0o600))
+	fail(t, h.Prorata("discover", "--config", pipe), "a named pipe that nothing writes to")
+
+	pipe = filepath.Join(h.Dir, "written")
+	check(t, syscall.Mkfifo(pipe, 0o600))
+	written := make(chan error, 1)
+	go func() { written <- os.WriteFile(pipe, []byte("deviceSharing: [{sharesPerGpu: 8}]"), 0) }()
+	h.Args = []string{"--config", pipe}
+	h.start()
+	check(t, <-written)
+	fail(t, h.Prorata("reload"), "cannot be read again", "the old ones stand")
+	fail(t, h.Prorata("maintenance", "begin"), "cannot be read again")
+	equal(t, "the shares", h.shares(), "[8]")
+}
+
+func TestMaintenanceIsRefusedWhileTheConfigIsBroken(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "h100:1")
+	h.file("config.yaml", "deviceSharing: [")
+	fail(t, h.Prorata("maintenance", "begin"), "config.yaml")
+	equal(t, "in maintenance", h.status().Maintenance, false)
 }

@@ -47,11 +47,17 @@ func (h *Hypervisor) setMaintenance(from caller, on bool) (err error) {
 	if !from.isAdmin() {
 		return api.ErrForbidden.Errorf("only root and the hypervisor's own user may begin and end maintenance")
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	if on == h.maintenance {
 		return nil
 	}
+	// The hypervisor is about to start again, and would exit on settings that do not load.
+	if h.options.Reread != nil {
+		if _, err := h.options.Reread(); err != nil {
+			return api.ErrInvalid.Errorf("the hypervisor must read its settings again for this, and cannot: %v", err)
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if on {
 		var devices []device.Device
 		for _, entry := range h.devices.Entries() {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/config"
 	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/simroot"
+	"github.com/prorata-gpu/prorata/internal/textfile"
 )
 
 // hostFlags are shared by the commands that look at the hardware.
@@ -51,6 +53,16 @@ func (f *hostFlags) load() (h host, err error) {
 		h.name, err = os.Hostname()
 	}
 	return h, err
+}
+
+// checkRereadable reports settings that came from a pipe. Read again, it would be empty, which means the defaults.
+func (f *hostFlags) checkRereadable() error {
+	for _, path := range []string{f.config, f.catalog} {
+		if textfile.IsPipe(path) {
+			return fmt.Errorf("%s is a pipe, and cannot be read again; restart the hypervisor, or name a regular file", path)
+		}
+	}
+	return nil
 }
 
 // simulate lays out simulated devices in dir, and makes that the driver root.

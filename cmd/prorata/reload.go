@@ -36,6 +36,9 @@ func reloadCommand() *cobra.Command {
 }
 
 func reread(flags hostFlags, first host) (hypervisor.Options, error) {
+	if err := flags.checkRereadable(); err != nil {
+		return hypervisor.Options{}, err
+	}
 	next, err := flags.load()
 	if err != nil {
 		return hypervisor.Options{}, err
