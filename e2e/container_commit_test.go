@@ -17,7 +17,7 @@ const committedImage = "localhost/committed:1"
 func (d docker) checkCommittedImage() {
 	t := d.t
 	d.submit(d.job("first", onCard(0, 40)))
-	d.m.awaitOutput(d.task("first", 0), "wait result=0\n")
+	d.m.awaitOutput(d.task("first"), "wait result=0\n")
 	first := testbed.TaskName + "-" + d.awaitStatus("first", nomad.AllocClientStatusRunning).ID
 	succeed(t, d.m.command(d.cli("commit", first, committedImage)...))
 

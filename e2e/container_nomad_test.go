@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -67,19 +68,21 @@ func (d docker) job(name string, devices ...*nomad.RequestedDevice) *nomad.Job {
 	return job
 }
 
-// outputOf gives what a job has printed after so many bytes.
-func (c *cluster) outputOf(job string, skip int) func() string {
+// outputOf gives what a job has printed so far.
+func (c *cluster) outputOf(job string) func() string {
 	return func() string {
 		output, _ := testbed.Output(c.nomad, job, "stdout")
-		return output[min(skip, len(output)):]
+		return output
 	}
 }
 
-func (d docker) task(job string, skip int) container {
+// task returns a job's current container. Its output comes from Docker: Nomad loses a restarted task's logs
+// if the old container's logger closes the log pipes after the restart has begun.
+func (d docker) task(job string) container {
 	d.t.Helper()
 	name := testbed.TaskName + "-" + d.awaitStatus(job, nomad.AllocClientStatusRunning).ID
 	return container{
-		output: d.outputOf(job, skip),
+		output: func() string { return run(d.t, d.m.command(d.cli("logs", name)...)).stdout },
 		exec: func(script string) string {
 			result := run(d.t, d.m.command(d.cli("exec", name, "/bin/sh", "-c", script)...))
 			return result.stdout + result.stderr
@@ -107,7 +110,7 @@ func TestNomadDockerTaskKeepsItsShare(t *testing.T) {
 	i.compile("gcc", "greet.c", "/opt/libgreet.so", "-shared", "-fPIC")
 	d.load(i, "LD_LIBRARY_PATH=/opt", "LD_PRELOAD=libgreet.so")
 	d.submit(d.job("a", testbed.Shares(25)))
-	c := d.task("a", 0)
+	c := d.task("a")
 	grant := d.m.checkShare(c, true)
 	contains(t, c.output(), "the image's library is loaded")
 	contains(t, c.exec("env"), "LD_LIBRARY_PATH=/opt\n", "LD_PRELOAD=libgreet.so\n")
@@ -115,15 +118,17 @@ func TestNomadDockerTaskKeepsItsShare(t *testing.T) {
 	// Nomad now forgets the task's mounts and devices.
 	_ = d.agent.Stop(syscall.SIGINT)
 	check(t, d.agent.Start(t.Context()))
-	skip := len(c.output())
 	d.restartTask("a")
-	c = d.task("a", skip)
+	eventually(t, func() error {
+		if now := d.awaitGrants(1)[0].Container; now == nil || now.ID == grant.Container.ID {
+			return errors.New("the grant has no new container")
+		}
+		return nil
+	})
 	d.m.awaitHolder(c)
 	d.m.checkExec(c)
 	d.m.checkNodes(c, grant)
-	now := d.awaitGrants(1)[0]
-	equal(t, "the grant", now.ID, grant.ID)
-	equal(t, "the container is a new one", now.Container.ID != grant.Container.ID, true)
+	equal(t, "the grant", d.awaitGrants(1)[0].ID, grant.ID)
 
 	d.stopJob("a")
 	d.awaitGrants(0)
@@ -142,7 +147,7 @@ func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 		job := d.job("two"+runtime, onCard(0, 10), onCard(0, 15))
 		taskOf(job).SetConfig("runtime", runtime)
 		d.submit(job)
-		c := d.task(*job.ID, 0)
+		c := d.task(*job.ID)
 		d.m.awaitHolder(c)
 		d.m.checkExec(c)
 		d.stopJob(*job.ID)
@@ -164,7 +169,7 @@ func TestNomadTaskHandsItsGrantToCtr(t *testing.T) {
 	cluster.submit(testbed.Job("a", "raw_exec", slices.Concat([]string{"/bin/sh", "-c", script, "sh"}, ctr.Args), testbed.Shares(25)))
 
 	running := c.task(id, exec.Command("true"))
-	running.output = cluster.outputOf("a", 0)
+	running.output = cluster.outputOf("a")
 	grant := c.checkShare(running, true)
 	equal(t, "the grant's shares in Nomad", len(grant.Nomad.ShareIDs), 25)
 	devices := c.status().Devices

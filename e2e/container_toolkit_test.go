@@ -124,7 +124,7 @@ func TestNomadDockerTasksBesideNvidiasRuntime(t *testing.T) {
 			taskOf(named).Env = map[string]string{"NVIDIA_VISIBLE_DEVICES": "all"}
 			d.submit(plain, named)
 			for own, job := range []string{"plain", "named"} {
-				task := d.task(job, 0)
+				task := d.task(job)
 				d.m.awaitHolder(task)
 				d.m.checkExec(task)
 				contains(t, task.exec(fmt.Sprintf("cat /dev/nvidia%d /nodes/%[1]d", 1-own)), "No such file", "Operation not permitted")
@@ -155,5 +155,5 @@ func TestWholeGPUsAreNamedAsByNvidiasPlugin(t *testing.T) {
 		return d.awaitStatus(job, nomad.AllocClientStatusComplete).AllocatedResources.Tasks[testbed.TaskName].Devices[0].DeviceIDs[0]
 	}
 	equal(t, "the container's variable", d.finishedOutput("container"), uuidOf("container")+"\n")
-	equal(t, "the argument", d.m.awaitOutput(container{output: d.outputOf("interpolated", 0)}, "\n"), uuidOf("interpolated")+"\n")
+	equal(t, "the argument", d.m.awaitOutput(container{output: d.outputOf("interpolated")}, "\n"), uuidOf("interpolated")+"\n")
 }

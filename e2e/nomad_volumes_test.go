@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -14,7 +16,8 @@ func TestATaskWithAShareKeepsItsVolumes(t *testing.T) {
 	t.Parallel()
 	d := newDocker(t, "h100:1")
 	d.agent.Config = strings.Replace(d.agent.Config, `= "docker"`, `= "docker,exec"`, 1)
-	const script = `echo "$1" >"/local/out/$NOMAD_JOB_NAME"; echo no >/models/new; read -r weights </models/weights
+	// The task prints to its writable volume. Nomad's logs can lack the output of a restarted docker task.
+	const script = `exec >>"/local/out/$NOMAD_JOB_NAME"; echo no >/models/new; read -r weights </models/weights
 		"$0" info; echo volumes weights=$weights result=0; exec sleep 1000`
 	writeText(t, d.Dir+"/models/weights", "42\n")
 	writeText(t, d.Dir+"/models/start", "#!/bin/sh\nexec /bin/sh -c \"$@\"\n")
@@ -25,7 +28,7 @@ func TestATaskWithAShareKeepsItsVolumes(t *testing.T) {
 	d.load(d.m.newImage())
 
 	withVolumes := func(job *nomad.Job, probe, out string) *nomad.Job {
-		taskOf(job).SetConfig("command", "/models/start").SetConfig("args", []string{script, probe, "written"})
+		taskOf(job).SetConfig("command", "/models/start").SetConfig("args", []string{script, probe})
 		job.TaskGroups[0].Volumes = map[string]*nomad.VolumeRequest{
 			"a": {Name: "a", Type: "host", Source: "models", ReadOnly: true}, "b": {Name: "b", Type: "host", Source: "out"},
 		}
@@ -41,12 +44,18 @@ func TestATaskWithAShareKeepsItsVolumes(t *testing.T) {
 
 	for _, job := range []string{"plugin-alone", "wrapper", "exec"} {
 		for round := range 2 {
-			steps := d.steps(job, 2*round+2)[2*round:]
+			var steps []testbed.Step
+			eventually(t, func() error {
+				output, err := os.ReadFile(d.Dir + "/out/" + job)
+				if steps = testbed.ParseSteps(string(output)); len(steps) < 2*round+2 {
+					return errors.Join(fmt.Errorf("job %s has written %q in round %d", job, output, round), err)
+				}
+				return nil
+			})
+			steps = steps[2*round:]
 			equal(t, "the memory of "+job, steps[0].Number("total"), quarter)
 			equal(t, "the weights of "+job, steps[1]["weights"], "42")
-			equal(t, "what "+job+" wrote", readText(t, d.Dir+"/out/"+job), "written\n")
 			if round == 0 {
-				writeText(t, d.Dir+"/out/"+job, "")
 				d.restartTask(job) // Nomad now adds the volumes itself too
 			}
 		}

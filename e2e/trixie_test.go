@@ -63,7 +63,7 @@ func TestTrixieDockerWithContainerdsImageStore(t *testing.T) {
 	i.compile("gcc", "greet.c", "/opt/libgreet.so", "-shared", "-fPIC")
 	d.load(i, "LD_PRELOAD=/opt/libgreet.so")
 	d.checkCommittedImage()
-	contains(t, d.outputOf("first", 0)(), "the image's library is loaded")
+	contains(t, d.outputOf("first")(), "the image's library is loaded")
 }
 
 func TestTrixieDocker(t *testing.T) {
@@ -73,7 +73,7 @@ func TestTrixieDocker(t *testing.T) {
 	d.load(d.m.newImage())
 
 	d.submit(d.job("a", testbed.Shares(25)))
-	d.m.checkShare(d.task("a", 0), true)
+	d.m.checkShare(d.task("a"), true)
 	d.stopJob("a")
 	d.awaitGrants(0)
 
