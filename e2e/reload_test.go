@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -167,6 +168,31 @@ func TestAConfigFromAPipeIsNotReplacedByTheDefaults(t *testing.T) {
 	fail(t, h.Prorata("reload"), "cannot be read again", "the old ones stand")
 	fail(t, h.Prorata("maintenance", "begin"), "cannot be read again")
 	equal(t, "the shares", h.shares(), "[8]")
+}
+
+func TestATokenFromAnInheritedDescriptorIsNotLost(t *testing.T) {
+	t.Parallel()
+	start := func(token *os.File) host {
+		h := newHost(t, "h100:1")
+		h.Config = fmt.Sprintf("nomad: {address: 'unix://%s/no-nomad.sock', tokenFile: /dev/fd/3}", h.Dir)
+		h.Files = []*os.File{token}
+		h.start()
+		check(t, token.Close())
+		return h
+	}
+	pipe, writer, err := os.Pipe()
+	check(t, err)
+	_, err = writer.WriteString("secret")
+	check(t, errors.Join(err, writer.Close()))
+	h := start(pipe)
+	fail(t, h.Prorata("reload"), "has been read already", "the old ones stand")
+	fail(t, h.Prorata("maintenance", "begin"), "has been read already")
+
+	file, err := os.Open(h.file("token", "secret"))
+	check(t, err)
+	h = start(file)
+	succeed(t, h.Prorata("maintenance", "begin"))
+	equal(t, "in maintenance", h.status().Maintenance, true)
 }
 
 func TestMaintenanceIsRefusedWhileTheConfigIsBroken(t *testing.T) {

@@ -43,12 +43,16 @@ func hypervisorCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
+			inherited, err := inheritableDescriptors()
+			if err != nil {
+				return err
+			}
 			if err := runHypervisor(ctx, flags, daemon); !errors.Is(err, hypervisor.ErrStartAgain) {
 				return err
 			} else if ctx.Err() != nil {
 				return nil
 			}
-			return startAgain()
+			return startAgain(inherited)
 		},
 	}
 	flags.register(cmd)
@@ -117,7 +121,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 		}
 		options.Log.Info("the devices are simulated", "root", first.DriverRoot)
 	}
-	// A card's faults outlast a crash. A stop or a reboot is the chance to mend it, and clears them.
+	// A card's faults outlast a crash. A stop or a reboot is the chance to reset it, and clears them.
 	first.xidFile = strings.TrimSuffix(options.Home.Socket, ".sock") + ".xids"
 	if options.Vendors, err = first.vendors(); err != nil {
 		return err

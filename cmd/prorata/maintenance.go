@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/report"
@@ -84,18 +85,31 @@ func missingDevices(before, after api.Status) (err error) {
 	return err
 }
 
-// startAgain replaces this process with a new one of the program, under the same pid.
-func startAgain() error {
+// inheritableDescriptors lists the file descriptors that an exec would leave open.
+func inheritableDescriptors() (fds []int, err error) {
+	entries, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			fds = append(fds, fd)
+		}
+	}
+	return fds, err
+}
+
+// startAgain replaces this process with a new one of the program, under the same pid. Only the
+// inherited descriptors stay open, since a setting may name one as /dev/fd/N.
+func startAgain(inherited []int) error {
 	program, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	open, err := os.ReadDir("/proc/self/fd")
+	open, err := inheritableDescriptors()
 	if err != nil {
 		return err
 	}
-	for _, entry := range open { // a vendor's library need not have marked its own
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > syscall.Stderr {
+	for _, fd := range open { // a vendor's library need not have marked its own
+		if !slices.Contains(inherited, fd) {
 			syscall.CloseOnExec(fd)
 		}
 	}

@@ -4,6 +4,7 @@ package reload
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -24,6 +25,8 @@ const (
 
 	maxFileBytes = 1 << 20
 )
+
+var errDrained = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; name a regular file")
 
 // Value is what some files held when they last made sense. It is safe for concurrent use.
 type Value[T any] struct {
@@ -78,6 +81,8 @@ func (v *Value[T]) Reload(ctx context.Context) (changed bool, err error) {
 			texts[i] = v.texts[i]
 		} else if texts[i], err = textfile.Read(path, maxFileBytes); err != nil {
 			return false, err
+		} else if len(texts[i]) == 0 && textfile.IsPipe(path) {
+			return false, errDrained
 		}
 	}
 	if loaded && slices.EqualFunc(texts, v.texts, bytes.Equal) {

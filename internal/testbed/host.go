@@ -23,6 +23,8 @@ type Host struct {
 	Config string
 	// Args and Env are added to the hypervisor's own.
 	Args, Env []string
+	// Files are open in the hypervisor, as its descriptors from 3.
+	Files []*os.File
 
 	// Daemon is the hypervisor, once it has been started.
 	*Daemon
@@ -66,6 +68,7 @@ func (h *Host) Start(ctx context.Context) (err error) {
 	}
 	cmd := h.Prorata("hypervisor", "--config", config, "--state-dir", h.StateDir(), "--sim", h.Sim)
 	cmd.Args, cmd.Env = append(cmd.Args, h.Args...), append(cmd.Env, h.Env...)
+	cmd.ExtraFiles = h.Files
 	if h.Daemon, err = StartDaemon(cmd, filepath.Join(h.Dir, "hypervisor.log")); err != nil {
 		return err
 	}
