@@ -190,3 +190,31 @@ func TestTheDoctorOnSELinuxAndPodmansHookDirectories(t *testing.T) {
 	writeText(t, m.path("/sys/fs/selinux/enforce"), "1") // only the file: no policy is loaded
 	diagnose("warning selinux: label=disable")
 }
+
+func TestTheDoctorFindsTasksThatTheTokenCannotSee(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "h100:1")
+	setPolicy := c.secured()
+	diagnose := func(wanted string) {
+		t.Helper()
+		awaitDiagnosis(t, func() *exec.Cmd { return c.doctor("--json") }, wanted)
+	}
+	diagnose("ok nomad-api: the jobs of every namespace")
+	_, err := c.nomad.Namespaces().Register(&nomad.Namespace{Name: "team"}, nil)
+	check(t, err)
+	setPolicy(func(rules string) string { return rules + `namespace "team" { policy = "deny" }` })
+	diagnose("ok nomad-api: only the jobs of namespace default")
+	setPolicy(func(rules string) string { return strings.Replace(rules, `"*"`, `"default"`, 1) })
+	diagnose("ok nomad-api: only the jobs of namespace default")
+
+	job := testbed.Job("hidden", "raw_exec", []string{"/bin/sleep", "1000"}, testbed.Shares(10))
+	job.Namespace = new("team")
+	c.submit(job)
+	diagnose("warning nomad-api: 1 grant(s) match no task that the token can see")
+	contains(t, c.Log(), "in no allocation that Nomad's token can read")
+
+	// A query that began under the old policy may have shown the first task. None shows this one.
+	job.ID = new("second")
+	c.submit(job)
+	diagnose("warning nomad-api: 2 grant(s) match no task that the token can see")
+}

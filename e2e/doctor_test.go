@@ -100,7 +100,7 @@ func TestTheDoctorOnAHost(t *testing.T) {
 
 	h.file("config.yaml", "deviceSharng: []")
 	h.diagnose("fault config: deviceSharng", "ok stub")
-	contains(t, fail(t, h.doctor(), "found 1 fault(s)").stdout, "FAULT", "To mend: correct the file")
+	contains(t, fail(t, h.doctor(), "found 1 fault(s)").stdout, "FAULT", "Fix: correct the file")
 	h.file("config.yaml", "")
 
 	undo := replace(t, h.Tree.Program("prorata-hook"), otherRelease(t, h.Tree, "prorata-hook"))

@@ -107,7 +107,8 @@ func (h *Hypervisor) nomadWarnings(grants []ledger.Grant, nomadError error) []st
 	case nomadError != nil && (all > 0 || h.settings().Nomad != nil):
 		return []string{fmt.Sprintf("not following Nomad (%v), so a grant stays %s", nomadError, held)}
 	case unmatched > 0:
-		return []string{fmt.Sprintf("%d grant(s) match no allocation that Nomad's token can read; each stays %s", unmatched, held)}
+		return []string{fmt.Sprintf("%d grant(s) match no allocation that Nomad's token can read; each stays %s. "+
+			"Give the token read-job in every namespace that runs GPU jobs", unmatched, held)}
 	}
 	return nil
 }

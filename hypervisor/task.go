@@ -35,6 +35,9 @@ func (h *Hypervisor) findTask(from caller, r *http.Request) (any, error) {
 	ids := slices.Sorted(slices.Values(query.ShareIDs))
 	task, err := node.StartingTask(ctx, ids, func() []string { return mountPointsOf(from.pid) })
 	switch {
+	case err == nil && task.Driver == "":
+		h.log.Warn("a task that is starting is in no allocation that Nomad's token can read; if it has a volume_mount, it lacks that")
+		return task, nil
 	case err == nil:
 		return task, nil
 	case errors.Is(err, nomadview.ErrVolumes):

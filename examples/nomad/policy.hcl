@@ -12,9 +12,9 @@ node {
   policy = "read"
 }
 
-# Narrow this to the namespaces that use GPUs if you like. The grant of a task in any other is held
-# until Nomad reuses its shares. Add "alloc-lifecycle" for rescheduleAfter, and to have tasks
-# replaced that lose their GPU when Nomad restarts.
+# This must cover every namespace that runs GPU jobs. A task in any other starts without its
+# volume_mount blocks, and its grant is held until Nomad reuses its shares. Add "alloc-lifecycle"
+# for rescheduleAfter, and to have tasks replaced that lose their GPU when Nomad restarts.
 namespace "*" {
   capabilities = ["read-job"]
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,9 +18,13 @@ import (
 
 const (
 	nomadTimeout = 10 * time.Second
+	// matchingTime is how long a hypervisor that follows Nomad may take to name a new grant's task.
+	matchingTime = 2 * time.Second
 	setAddress   = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
 	setPolicy    = "give nomad.tokenFile a token that has the policy in docs/install.md, and run `prorata reload`"
 )
+
+var descriptorPath = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)
 
 // nomadClient is what is known of this host's Nomad client.
 type nomadClient struct {
@@ -67,20 +73,48 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 	} else if len(findings) == 0 && h.ConfigError == nil && h.Nomad.TokenFile != "" {
 		findings = h.checkTokenFile(ctx)
 	}
-	if len(findings) > 0 {
+	if findings = append(findings, checkHiddenTasks(loaded, status)...); len(findings) > 0 {
 		return client, findings
 	}
-	result := pass("%s answers the hypervisor for node %s, and its token may read what is needed", loaded.Address, loaded.Node.Name)
+	result := pass("%s answers the hypervisor for node %s, and its token may read %s", loaded.Address, loaded.Node.Name, readableJobs(loaded))
 	if len(loaded.NoLifecycle) > 0 {
 		result.Message += ". It lacks alloc-lifecycle, so a task that loses its GPU is reported and not replaced"
 	}
 	return client, only(result)
 }
 
+func readableJobs(found nomadview.Inspection) string {
+	if !found.Narrowed {
+		return "the jobs of every namespace"
+	}
+	return fmt.Sprintf("only the jobs of namespace %.200s. A GPU task of any other starts without its volume_mount blocks",
+		strings.Join(found.Readable, ", "))
+}
+
+// checkHiddenTasks finds GPU tasks in a namespace that the token may not read.
+func checkHiddenTasks(found nomadview.Inspection, status *api.Status) []Finding {
+	hidden := 0
+	for _, grant := range status.Grants {
+		switch {
+		case grant.Nomad == nil:
+		case grant.Nomad.Job == "" && time.Since(grant.Created) > matchingTime,
+			grant.Nomad.Job != "" && found.Hides(grant.Nomad.Namespace): // it was matched before the policy changed
+			hidden++
+		}
+	}
+	if !found.Narrowed || hidden == 0 {
+		return nil
+	}
+	return only(warning("%d grant(s) match no task that the token can see: it may read %s, and keeps its grant when it ends",
+		hidden, readableJobs(found)).fix(`give the token's policy "read-job" in every namespace that runs GPU jobs, and restart those tasks`))
+}
+
 // checkTokenFile finds a file that has gone bad since the hypervisor last loaded a token from it.
 func (h Host) checkTokenFile(ctx context.Context) []Finding {
 	if info, err := os.Stat(h.Nomad.TokenFile); err == nil && !info.Mode().IsRegular() {
 		return nil // a pipe can be read only once
+	} else if descriptorPath.MatchString(h.Nomad.TokenFile) {
+		return nil // in this process it is another file
 	}
 	if _, err := reload.Token(h.Nomad.TokenFile); err != nil {
 		return only(failure("the hypervisor runs on an older token, and would not start again: %v", err).
@@ -123,7 +157,7 @@ func (h Host) checkOwnAccess(ctx context.Context, status *api.Status, hasPlugin 
 	case status != nil && !status.FollowingNomad:
 		return found, only(warning("these settings reach %s, but the hypervisor does not follow Nomad", found.Address).fix(setAddress))
 	}
-	return found, only(pass("%s answers for node %s, and the token may read what is needed", found.Address, found.Node.Name))
+	return found, only(pass("%s answers for node %s, and the token may read %s", found.Address, found.Node.Name, readableJobs(found)))
 }
 
 // inspect calls Nomad from this process. It returns no findings if all is well.

@@ -62,7 +62,7 @@ func judgeDevices(offers []device.Offer, warnings []string) (findings []Finding)
 	}
 	if sharing == 0 {
 		return only(failure("none of the %d device(s) is shared", len(offers)).
-			fix("make a rule of deviceSharing match; `prorata discover --json` has their UUIDs and models"))
+			fix("make a rule of deviceSharing match and leave some of its shares unreserved; `prorata discover --json` has their UUIDs and models"))
 	}
 	if cordoned == sharing {
 		findings = append(findings, failure("every shared device is cordoned, so no GPU task can start").fix("uncordon one"))

@@ -33,7 +33,7 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	}
 	if len(status.Devices) > 0 && !status.Maintenance { // otherwise they are the driver's
 		for _, text := range status.Warnings {
-			findings = append(findings, warning("%s", text).fix("its log has the story: journalctl -u prorata"))
+			findings = append(findings, warning("%s", text).fix("see `journalctl -u prorata`"))
 		}
 	}
 	return &status, findings

@@ -116,7 +116,7 @@ func (r Report) Write(w io.Writer) error {
 		}
 		page.Row(result, finding.Check, strings.ReplaceAll(finding.Message, "\n", "; "))
 		if finding.Mend != "" {
-			page.Row("", "", "To mend: "+finding.Mend)
+			page.Row("", "", "Fix: "+finding.Mend)
 		}
 	}
 	return page.Write(w)

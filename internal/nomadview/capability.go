@@ -12,9 +12,9 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 )
 
-// withoutCapability returns those of some namespaces in which a client's token lacks a capability. No call
-// tries alloc-lifecycle without using it, so this reads the token's policies.
-func withoutCapability(ctx context.Context, client *nomad.Client, capability string, namespaces []string) ([]string, error) {
+// rulesOf reads the policies of a client's token. No call tries alloc-lifecycle without using it, and none
+// shows a namespace that the token may not read. The rules are nil if the token may do everything.
+func rulesOf(ctx context.Context, client *nomad.Client) (namespaceRules, error) {
 	query := new(nomad.QueryOptions).WithContext(ctx)
 	// A client token is shown its own policies alone, those of its roles included.
 	policies, _, err := client.ACLPolicies().List(query)
@@ -45,7 +45,7 @@ func withoutCapability(ctx context.Context, client *nomad.Client, capability str
 			rules[rule.Name] = append(rules[rule.Name], rule.Capabilities...)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(namespaces), func(name string) bool { return rules.allow(name, capability) }), nil
+	return rules, nil
 }
 
 // namespaceRules are the capabilities of a token's policies, by namespace or pattern.
@@ -53,6 +53,9 @@ type namespaceRules map[string][]string
 
 // allow decides as Nomad does: only the namespace's own rule counts, or else the pattern that is closest to it.
 func (r namespaceRules) allow(namespace, capability string) bool {
+	if r == nil {
+		return true
+	}
 	capabilities, exact := r[namespace]
 	longest := -1
 	for _, pattern := range slices.Sorted(maps.Keys(r)) {
@@ -62,4 +65,14 @@ func (r namespaceRules) allow(namespace, capability string) bool {
 		}
 	}
 	return slices.Contains(capabilities, capability) && !slices.Contains(capabilities, "deny")
+}
+
+// allowEverywhere reports whether the token has a capability in every namespace, present or future.
+func (r namespaceRules) allowEverywhere(capability string) bool {
+	for pattern := range r {
+		if !r.allow(pattern, capability) {
+			return false
+		}
+	}
+	return r.allow("*", capability)
 }

@@ -12,6 +12,9 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 )
 
+// maxReadable is how many readable namespaces an inspection looks for, to stay within its caller's time.
+const maxReadable = 200
+
 // HostReport is what a running hypervisor knows of its Nomad client.
 type HostReport struct {
 	// Inspection is nil if it has no address for Nomad.
@@ -40,6 +43,8 @@ type Inspection struct {
 	Node  *NodeState
 	// Readable are the namespaces whose jobs the token may read. In NoLifecycle it lacks alloc-lifecycle.
 	Readable, NoLifecycle []string
+	// Narrowed means that there may be other namespaces, which Nomad hides from the token.
+	Narrowed bool
 }
 
 // Failure is a call that failed.
@@ -99,6 +104,11 @@ func (i Inspection) Uses(access Access) bool {
 	return i.Access == access
 }
 
+// Hides reports whether the token is known to be unable to read a namespace's jobs.
+func (i Inspection) Hides(namespace string) bool {
+	return i.Narrowed && len(i.Readable) < maxReadable && !slices.Contains(i.Readable, namespace)
+}
+
 func redact(address string) string {
 	if parsed, err := url.Parse(address); err == nil {
 		return parsed.Redacted()
@@ -139,9 +149,12 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 	if len(i.Readable) == 0 {
 		return &Failure{Forbidden, "the token may read the jobs of no namespace, so finished tasks keep their grants"}
 	}
-	if i.NoLifecycle, err = withoutCapability(ctx, client, "alloc-lifecycle", i.Readable); err != nil {
+	rules, err := rulesOf(ctx, client)
+	if err != nil {
 		return i.failure("to read its own policies", err)
 	}
+	i.NoLifecycle = slices.DeleteFunc(slices.Clone(i.Readable), func(name string) bool { return rules.allow(name, "alloc-lifecycle") })
+	i.Narrowed = !rules.allowEverywhere("read-job")
 	return nil
 }
 
@@ -158,7 +171,6 @@ func (i *Inspection) failure(needed string, err error) *Failure {
 
 // readableNamespaces asks for a job by name in each, since a listing hides what the token may not read.
 func readableNamespaces(ctx context.Context, client *nomad.Client) (readable []string, err error) {
-	const enough = 200 // to stay within the time that the caller has
 	namespaces, _, err := client.Namespaces().List(new(nomad.QueryOptions).WithContext(ctx))
 	if err != nil {
 		return nil, err
@@ -171,7 +183,7 @@ func readableNamespaces(ctx context.Context, client *nomad.Client) (readable []s
 		case statusOf(err) != http.StatusForbidden:
 			return nil, err
 		}
-		if len(readable) == enough {
+		if len(readable) == maxReadable {
 			break
 		}
 	}
