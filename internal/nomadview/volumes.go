@@ -90,14 +90,19 @@ func variablesOf(allocation *nomad.Allocation, group *nomad.TaskGroup, task *nom
 	}
 	for _, meta := range []map[string]string{job.Meta, group.Meta, task.Meta} {
 		for key, value := range meta {
-			variables["NOMAD_META_"+key], variables["NOMAD_META_"+strings.ToUpper(key)] = value, value
+			name := notInVariable.ReplaceAllString(key, "_")
+			variables["NOMAD_META_"+name], variables["NOMAD_META_"+strings.ToUpper(name)] = value, value
 		}
 	}
 	maps.Copy(variables, task.Env)
 	return variables
 }
 
-var reference = regexp.MustCompile(`\$\{[\w.-]+\}`)
+var (
+	reference = regexp.MustCompile(`\$\{[\w.-]+\}`)
+	// notInVariable matches what Nomad replaces with an underscore when it makes a variable of a meta key.
+	notInVariable = regexp.MustCompile(`[^\w.]`)
+)
 
 func interpolate(text string, variables map[string]string) (string, error) {
 	const (

@@ -12,7 +12,7 @@ import (
 )
 
 func allocationWith(id string, volume *nomad.VolumeRequest, destination string) *nomad.Allocation {
-	task := &nomad.Task{Name: "main", Env: map[string]string{"DIR": "/${NOMAD_META_TEAM}"}, Meta: map[string]string{"team": "${meta.rack}"}}
+	task := &nomad.Task{Name: "main", Env: map[string]string{"DIR": "/${NOMAD_META_TEAM}"}, Meta: map[string]string{"team": "${meta.rack}", "my-key": "k"}}
 	group := &nomad.TaskGroup{Name: new("g"), Tasks: []*nomad.Task{task}}
 	if volume != nil {
 		group.Volumes = map[string]*nomad.VolumeRequest{"v": volume}
@@ -40,6 +40,7 @@ func TestVolumesAreResolvedAsNomadDoes(t *testing.T) {
 		"a read-only host volume": {nomad.VolumeRequest{Source: "data"}, "models", device.Mount{HostPath: "/srv/data", Path: "/models", ReadOnly: true}},
 		"one for each allocation": {nomad.VolumeRequest{Source: "data", PerAlloc: true}, "${DIR}", device.Mount{HostPath: "/srv/2", Path: "/r1"}},
 		"a CSI volume":            {nomad.VolumeRequest{Type: "csi", Source: "disk"}, "/../d", device.Mount{HostPath: published, Path: "/d"}},
+		"a meta key with a dash":  {nomad.VolumeRequest{Source: "data[2]"}, "/${NOMAD_META_my_key}", device.Mount{HostPath: "/srv/2", Path: "/k"}},
 		"an unpublished one":      {nomad.VolumeRequest{Type: "csi", Source: "none"}, "/d", device.Mount{}},
 		"a missing host volume":   {nomad.VolumeRequest{Source: "none"}, "/d", device.Mount{}},
 		"an unknown variable":     {nomad.VolumeRequest{Source: "data"}, "/${OTHER}", device.Mount{}},
