@@ -18,8 +18,7 @@ type row struct {
 	cells   []string
 	line    int
 	err     error
-	// cpuAbove is the sum of cpu_milli in the rows above.
-	cpuAbove uint64
+	totals  totals
 }
 
 func (r *row) fail(format string, args ...any) {
@@ -43,20 +42,8 @@ func (r *row) name(column string) string {
 	name := r.text(column)
 	if name == "" {
 		r.fail("%s is empty", column)
-	} else if r.isTotal(name) {
-		r.fail("this looks like the sum of other rows; remove it, or give it another name")
 	}
 	return strings.Clone(name)
-}
-
-// isTotal tells a spreadsheet's totals row from a job or a node that happens to be called "sum".
-func (r *row) isTotal(name string) bool {
-	for _, label := range []string{"total", "totals", "sum", "grand total"} {
-		if strings.EqualFold(name, label) {
-			return r.cpuAbove > 0 && r.number("cpu_milli", maxHostFigure) == r.cpuAbove
-		}
-	}
-	return strings.EqualFold(name, "subtotal")
 }
 
 // maxNumberBytes is more than the largest number takes in any format.
@@ -105,6 +92,9 @@ func readSheet(path string, l layout, warn func(string), each func(*row)) error 
 		if errors.Is(err, io.EOF) && rows == 0 {
 			return fmt.Errorf("%s: there are no rows under the header", path)
 		} else if errors.Is(err, io.EOF) {
+			if r.totals.endInSum() && warn != nil {
+				warn(fmt.Sprintf("%s:%d: the last row is the sum of those above, and is counted; remove it if it is a totals row", path, r.totals.line))
+			}
 			return nil
 		} else if problem, ok := errors.AsType[*csv.ParseError](err); ok {
 			return fmt.Errorf("%s:%d: %w", path, head.line+problem.StartLine, problem.Err)

@@ -88,3 +88,23 @@ func TestABadRowIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestATotalsRowIsNeverCountedSilently(t *testing.T) {
+	const nodes = "sn,cpu_milli,memory_mib,gpu,model\nn1,96000,786432,2,H100\nn2,96000,786432,2,H100\n"
+	for last, want := range map[string]string{
+		"Total:,192000,1572864,4,":        "the sum of other rows",
+		"H100 Total,192000,1572864,4,":    "the sum of other rows",
+		"Total (all),192000,1572864,400,": "the sum of other rows",
+		"Summe,192000,1572864,4,\n,,,,\n": "list.csv:4: the last row is the sum",
+		"total-1,192000,786432,4,H100":    "",
+		"n3,192000,1572864,4,\nn4,1,1,1,": "",
+	} {
+		var got string
+		if _, err := capacity.ReadNodes(file(t, nodes+last), func(warning string) { got += warning }); err != nil {
+			got = err.Error()
+		}
+		if !strings.Contains(got, want) || want == "" && got != "" {
+			t.Errorf("%q gave %q, want %q", last, got, want)
+		}
+	}
+}

@@ -50,10 +50,13 @@ func NewNode(name string, host scheduler.Host, gpus int, model string) scheduler
 	return node
 }
 
-func (r *row) host() scheduler.Host {
-	cpu := r.number("cpu_milli", maxHostFigure)
-	r.cpuAbove += cpu
-	return scheduler.Host{CPU: cpu, Memory: r.number("memory_mib", maxHostFigure) << 20}
+// host reads the CPU and memory of the row that has this name, and refuses a totals row.
+func (r *row) host(name string) scheduler.Host {
+	host := scheduler.Host{CPU: r.number("cpu_milli", maxHostFigure), Memory: r.number("memory_mib", maxHostFigure) << 20}
+	if r.totals.add(host, r.line); r.totals.isLabelled(name) {
+		r.fail("this looks like the sum of other rows; remove it, or give it another name")
+	}
+	return host
 }
 
 var (
@@ -73,7 +76,8 @@ func ReadNodes(path string, warn func(string)) ([]scheduler.Node, error) {
 	var entries []entry
 	lines, models, total := map[string]int{}, map[string]string{}, 0
 	err := readSheet(path, nodeList, warn, func(r *row) {
-		name, gpus := r.name("sn"), int(r.number("gpu", maxNodeGPUs))
+		name := r.name("sn")
+		host, gpus := r.host(name), int(r.number("gpu", maxNodeGPUs))
 		if first, repeated := lines[name]; repeated {
 			r.fail("the node %.40q is also on line %d", name, first)
 		}
@@ -87,7 +91,7 @@ func ReadNodes(path string, warn func(string)) ([]scheduler.Node, error) {
 		if len(lines) > maxNodes || total > maxGPUs || len(models) > maxModels {
 			r.fail("the list passes the limit of %d nodes, %d GPUs or %d models", maxNodes, maxGPUs, maxModels)
 		}
-		entries = append(entries, entry{name, model, r.host(), gpus})
+		entries = append(entries, entry{name, model, host, gpus})
 	})
 	if err != nil {
 		return nil, err
@@ -110,7 +114,8 @@ func ReadJobs(path string, warn func(string)) ([]Job, error) {
 	var batches [][]Job
 	known := specs{models: map[string][]string{}}
 	err := readSheet(path, jobList, warn, func(r *row) {
-		job := Job{Name: r.name("name"), Host: r.host(), GPUs: int(r.number("num_gpu", maxNodeGPUs))}
+		name := r.name("name")
+		job := Job{Name: name, Host: r.host(name), GPUs: int(r.number("num_gpu", maxNodeGPUs))}
 		if job.GPUs > 0 || r.text("gpu_milli") != "" {
 			job.Milli = int(r.number("gpu_milli", wholeGPU))
 		}
