@@ -115,5 +115,6 @@ func (f usageFlags) records(ctx context.Context, paths []string) (records []api.
 		}
 		records = append(records, read...)
 	}
-	return slices.DeleteFunc(usage.Merge(records), func(r api.Record) bool { return r.Day < f.since || f.until != "" && r.Day > f.until }), nil
+	records, err = usage.Merge(records)
+	return slices.DeleteFunc(records, func(r api.Record) bool { return r.Day < f.since || f.until != "" && r.Day > f.until }), err
 }

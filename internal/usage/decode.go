@@ -129,7 +129,7 @@ func explainType(err error, what string) error {
 	}
 	subject := cmp.Or(wrong.JSONPointer.LastToken(), what)
 	if wrong.JSONKind == '0' && len(wrong.JSONValue) > 0 {
-		return fmt.Errorf("%.40s cannot be the number %.40s", subject, wrong.JSONValue)
+		return fmt.Errorf("%.40s cannot be the number %.40s: it is out of range, or not in plain digits", subject, wrong.JSONValue)
 	}
 	kinds := map[jsontext.Kind]string{'"': "string", '0': "number", 't': "bool", 'f': "bool", '{': "object", '[': "array"}
 	return fmt.Errorf("%.40s cannot be a JSON %s", subject, kinds[wrong.JSONKind])

@@ -21,10 +21,13 @@ func FuzzRead(f *testing.F) {
 			t.Fatal(err)
 		}
 		records, err := Read(path)
+		if err == nil {
+			records, err = Merge(records)
+		}
 		if err != nil {
 			return
 		}
-		report := Summarize(Merge(records), []string{"job", "meta.team"})
+		report := Summarize(records, []string{"job", "meta.team"})
 		if _, err := json.Marshal(report); err != nil || min(report.Total.Cost, report.Total.ShareHours, report.Total.BusyHours) < 0 {
 			t.Fatalf("the total is %+v (%v)", report.Total, err)
 		}

@@ -15,17 +15,27 @@ import (
 // headroom is left above the peak of memory, which is sampled and may have been higher in between.
 const headroom = 1.2
 
-// Merge keeps the latest copy of each record.
-func Merge(records []api.Record) []api.Record {
+// Merge keeps the latest copy of each record. A hypervisor changes only a record's time and use, so it
+// refuses copies that differ in anything else: the bill would depend on their order.
+func Merge(records []api.Record) ([]api.Record, error) {
 	latest := map[string]api.Record{}
 	for _, r := range records {
-		if other, ok := latest[r.ID]; !ok || r.Held >= other.Held {
+		other, ok := latest[r.ID]
+		if ok && !sameSubject(r, other) {
+			return nil, fmt.Errorf("two records have the id %.40q, and differ in their day, task, device or price; remove the one that was edited", r.ID)
+		}
+		if !ok || r.Held >= other.Held {
 			latest[r.ID] = r
 		}
 	}
 	merged := slices.AppendSeq([]api.Record{}, maps.Values(latest))
 	slices.SortFunc(merged, func(a, b api.Record) int { return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.ID, b.ID)) })
-	return merged
+	return merged, nil
+}
+
+func sameSubject(a, b api.Record) bool {
+	return a.Day == b.Day && a.Terms == b.Terms &&
+		a.Namespace == b.Namespace && a.Job == b.Job && a.Task == b.Task && maps.Equal(a.Meta, b.Meta)
 }
 
 // Report is what `prorata usage` prints.

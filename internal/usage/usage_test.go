@@ -15,8 +15,20 @@ func TestExportsMergeWithoutDoubleCounting(t *testing.T) {
 	early, late := record("a", "2026-03-01", 25, time.Hour, api.Use{}), record("a", "2026-03-01", 25, 2*time.Hour, api.Use{})
 	other := record("b", "2026-03-01", 50, time.Hour, api.Use{})
 	for _, records := range [][]api.Record{{early, late, other}, {late, other, early, other}} {
-		if got, want := Summarize(Merge(records), nil).Total, (Sum{ShareHours: 100, DeviceHours: 1, Cost: 4}); got != want {
-			t.Errorf("the total is %+v, want %+v", got, want)
+		merged, err := Merge(records)
+		if got, want := Summarize(merged, nil).Total, (Sum{ShareHours: 100, DeviceHours: 1, Cost: 4}); err != nil || got != want {
+			t.Errorf("the total is %+v (%v), want %+v", got, err, want)
+		}
+	}
+}
+
+func TestCopiesOfARecordMustAgree(t *testing.T) {
+	original := record("a", "2026-03-01", 25, time.Hour, api.Use{})
+	dearer, moved := original, original
+	dearer.CostPerHour, moved.Job = 8, "other"
+	for _, edited := range []api.Record{dearer, moved} {
+		if merged, err := Merge([]api.Record{original, edited}); err == nil {
+			t.Errorf("%+v was merged into %+v", edited, merged)
 		}
 	}
 }
