@@ -32,6 +32,7 @@ func testJobVariables(t *testing.T, f *fleet) {
 	}
 	file := jobFile(t, "plain", "", "")
 	fail(t, admin.prorata("job", "plan", "--var=nn=3", file), `undefined variable "nn"`)
+	fail(t, admin.prorata("job", "run", "-var=v=3", file), "write --var, with two dashes")
 }
 
 func testJobErrorsNameTheCause(t *testing.T, f *fleet) {

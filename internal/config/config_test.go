@@ -87,6 +87,7 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{edit("migid: [9, 10]", "migid: a: b"), ":4: not valid YAML or JSON"},
 		{edit("    reservedChunks", "   reservedChunks"), ":7: not valid YAML or JSON"},
 		{edit("10]", "10"), ":5: not valid YAML or JSON: did not find expected ',' or ']' (while parsing a flow sequence that starts on line 4)"},
+		{edit("PCIe", "PCIe\x1a"), ":3: the line has the control character U+001A"},
 		{edit("PCIe", "PCI\xe9"), ":3: this is not UTF-8 or UTF-16 text"},
 		{utf16(unicode.LittleEndian, unicode.IgnoreBOM), ":1: this is not UTF-8 or UTF-16 text with a byte order mark"},
 		{clean + "---\n" + clean, ":9: a second document"},

@@ -44,6 +44,10 @@ func checkBeforeParsing(text []byte) (line int, err error) {
 	}
 	commas, indicators, previous := 0, 0, byte('\n')
 	for offset, c := range text {
+		// The parser refuses these too, but names no line.
+		if c < ' ' && c != '\t' && c != '\n' && c != '\r' || c == 0x7f {
+			return lineAt(offset), fmt.Errorf("the line has the control character %U; remove it", c)
+		}
 		if c == ',' {
 			commas++
 		}
