@@ -1,0 +1,1 @@
+# Checks the tree against each commit in RELEASED.

@@ -1,0 +1,37 @@
+# Builds the C: the stub, the simulator, the remote libraries and the CUDA programs.
+
+COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror $(CFLAGS) $(LDFLAGS)
+# A library's own calls must not be caught by a preloaded one, and its state must outlive dlclose.
+SHARED = -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic,-z,nodelete,-z,defs
+HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h device/ascend/*.h tools/cuda-*/*.h)
+SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
+# Each folder tools/cuda-NAME is one CUDA program.
+CUDA_PROGRAMS := $(patsubst tools/%/,$(LIB)/%,$(sort $(dir $(wildcard tools/cuda-*/*.c))))
+PRELOADED := $(LIB)/libadd_path.so $(LIB)/libcuda.so
+NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(LIB)/sim/libdcmi.so $(LIB)/sim/npu-smi $(CUDA_PROGRAMS)
+
+native: $(NATIVE)
+
+PORTABLE = $(SHARED) -include stub/old_glibc.h -Wl,--as-needed
+# The SONAME is not the file's name, so that dlopen("libcuda.so") still finds the driver.
+$(LIB)/libcuda.so: FLAGS = $(PORTABLE) -Wl,-soname,libprorata.so
+$(LIB)/libcuda.so: $(wildcard stub/*.c) stub/dlsym.S
+$(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
+$(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
+$(SIM_LIBS) $(LIB)/sim/libdcmi.so: FLAGS = $(SHARED) -Wl,-soname,$(@F)
+$(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/state.c sim/engine.c
+$(LIB)/sim/libnvidia-ml.so.1: $(wildcard sim/nvml_*.c) sim/state.c sim/engine.c
+$(LIB)/sim/nvidia-smi: sim/nvidia-smi.c
+$(LIB)/sim/libdcmi.so: $(wildcard sim/dcmi_*.c)
+$(LIB)/sim/npu-smi: FLAGS = -Wl,-rpath,'$$ORIGIN/../Ascend/driver/lib64/driver'
+$(LIB)/sim/npu-smi: sim/npu-smi.c $(LIB)/sim/libdcmi.so
+# The simulator serves only as the link-time stub here: any driver does at run time.
+$(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir $(program))/*.c) $(SIM_LIBS)))
+
+$(NATIVE): $(HEADERS) Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) -ldl -pthread
+
+include remote/remote.mk
+
+C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
