@@ -1,9 +1,9 @@
 # Builds the C: the stub, the simulator, the remote libraries and the CUDA programs.
 
-COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror $(CFLAGS) $(LDFLAGS)
+COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Iinclude -Wall -Wextra -Wshadow -Werror $(CFLAGS) $(LDFLAGS)
 # A library's own calls must not be caught by a preloaded one, and its state must outlive dlclose.
 SHARED = -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic,-z,nodelete,-z,defs
-HEADERS := $(wildcard stub/*.h stub/abi/*.h sim/*.h device/ascend/*.h tools/cuda-*/*.h)
+HEADERS := $(wildcard include/*.h include/abi/*.h stub/*.h stub/*/*.h sim/*.h device/ascend/*.h tools/cuda-*/*.h)
 SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
 # Each folder tools/cuda-NAME is one CUDA program.
 CUDA_PROGRAMS := $(patsubst tools/%/,$(LIB)/%,$(sort $(dir $(wildcard tools/cuda-*/*.c))))
@@ -12,10 +12,10 @@ NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(LIB)/sim/libdcmi.so $
 
 native: $(NATIVE)
 
-PORTABLE = $(SHARED) -include stub/old_glibc.h -Wl,--as-needed
+PORTABLE = $(SHARED) -include include/old_glibc.h -Wl,--as-needed
 # The SONAME is not the file's name, so that dlopen("libcuda.so") still finds the driver.
-$(LIB)/libcuda.so: FLAGS = $(PORTABLE) -Wl,-soname,libprorata.so
-$(LIB)/libcuda.so: $(wildcard stub/*.c) stub/dlsym.S
+$(LIB)/libcuda.so: FLAGS = $(PORTABLE) -Istub -Wl,-soname,libprorata.so
+$(LIB)/libcuda.so: $(wildcard stub/*.c stub/core/*.[cS] stub/cuda/*.c stub/nvml/*.c)
 $(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
 $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
 $(SIM_LIBS) $(LIB)/sim/libdcmi.so: FLAGS = $(SHARED) -Wl,-soname,$(@F)
@@ -34,4 +34,4 @@ $(NATIVE): $(HEADERS) Makefile
 
 include remote/remote.mk
 
-C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h stub/*.[ch] stub/abi/*.h stub/add_path/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
+C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h include/*.h include/abi/*.h stub/*.[ch] stub/*/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])

@@ -169,7 +169,7 @@ func mismatch(ours, theirs dwarf.Type) string {
 
 func TestABIMatchesNVIDIAsHeaders(t *testing.T) {
 	t.Parallel()
-	folder, err := filepath.Abs("../stub/abi")
+	folder, err := filepath.Abs("../include/abi")
 	check(t, err)
 	headers := filesMatching(t, folder, "*.h")
 	var macros []string
@@ -266,7 +266,7 @@ func TestABIVersionsOfTheSimulatorsFunctions(t *testing.T) {
 		}
 	}
 	got, symbols := map[family][]int{}, map[family][]string{}
-	for _, match := range matchesIn(t, `(?m)^(FUNCTION|PER_THREAD)\((\w+), ((_v\d)?(_pt[sd][sz])?), (\d+)\)`, "../sim/cuda_functions.h") {
+	for _, match := range matchesIn(t, `(?m)^(FUNCTION|PER_THREAD)\((\w+), ((_v\d)?(_pt[sd][sz])?), (\d+)\)`, "../include/cuda_functions.h") {
 		key := family{match[2], match[5] != ""}
 		equal(t, "whether "+match[0]+" is per thread", match[1] == "PER_THREAD", key.perThread)
 		since, _ := strconv.Atoi(match[6])

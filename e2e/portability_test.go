@@ -21,13 +21,15 @@ func builtTree(t testing.TB) install.Tree {
 	return newHost(t, "").Tree
 }
 
-// hookNames has the compiler expand the lists in stub/hooks.h.
+// hookNames has the compiler expand the lists of the driver's and the C library's hooks.
 func hookNames(t *testing.T) []string {
-	header, err := os.ReadFile("../stub/hooks.h")
-	check(t, err)
-	lists := strings.Join(regexp.MustCompile(`\w+_HOOKS\(X\)`).FindAllString(string(header), -1), " ")
-	cmd := exec.Command(needProgram(t, "cc"), "-E", "-P", "-I../stub", "-x", "c", "-")
-	cmd.Stdin = strings.NewReader("#include \"hooks.h\"\n#define X(name, ...) @name@\n" + lists)
+	headers := []string{"../include/hooks.h", "../stub/core/exec_hooks.h"}
+	source := fmt.Sprintf("#include %q\n#include %q\n#define X(name, ...) @name@\n", headers[0], headers[1])
+	for _, list := range matchesIn(t, `\w+_HOOKS\(X\)`, headers...) {
+		source += list[0] + "\n"
+	}
+	cmd := exec.Command(needProgram(t, "cc"), "-E", "-P", "-x", "c", "-")
+	cmd.Stdin = strings.NewReader(source)
 	var names []string
 	for _, match := range regexp.MustCompile(`@\s*(\w+)\s*@`).FindAllStringSubmatch(succeed(t, cmd), -1) {
 		names = append(names, match[1])

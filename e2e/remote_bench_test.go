@@ -24,7 +24,7 @@ import (
 func BenchmarkRemote(b *testing.B) {
 	h := startHost(b, "h100:1")
 	program := filepath.Join(h.Dir, "bench")
-	succeed(b, exec.Command(needProgram(b, "cc"), "-O2", "-D_GNU_SOURCE", "-o", program, "testdata/remote/bench.c", filepath.Join(h.Tree.Remote(), "libcuda.so.1")))
+	succeed(b, exec.Command(needProgram(b, "cc"), "-O2", "-I../include", "-D_GNU_SOURCE", "-o", program, "testdata/remote/bench.c", filepath.Join(h.Tree.Remote(), "libcuda.so.1")))
 	w := h.startWorker()
 
 	b.Run("prorata", func(b *testing.B) { reportMedians(b, w.client(program)) })

@@ -32,7 +32,7 @@ func TestRemoteDecoderIsFuzzed(t *testing.T) {
 	program := filepath.Join(h.Dir, "fuzz")
 	sources := slices.DeleteFunc(filesMatching(t, "../remote/session/*.c"), func(path string) bool { return filepath.Base(path) == "main.c" })
 	succeed(t, exec.Command(needProgram(t, "cc"), slices.Concat(sources, filesMatching(t, "../remote/*.c"), []string{
-		"../stub/util.c", "testdata/remote/fuzz.c", "-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all",
+		"-I../include", "testdata/remote/fuzz.c", "-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all",
 		"-o", program, "-pthread", "-ldl",
 	})...))
 	summary := succeed(t, h.Prorata(append([]string{"sim", "run", "t4:1", "--", program}, strings.Fields(cmp.Or(os.Getenv("PRORATA_FUZZ"), "1 100"))...)...))
@@ -134,7 +134,7 @@ func TestRemoteTableMatchesNVIDIAsHeaders(t *testing.T) {
 		#define CALL(name, client, worker, how, ...) typedef int cuRow_##worker##_##name(PARAMETERS(__VA_ARGS__));
 		#include "%[1]s/cuda_calls.h"
 		#include "%[1]s/nvml_calls.h"`, folder), 0o644))
-	rows, compared := declaredBy(t, []string{header}, nil, "-D_GNU_SOURCE").types, map[string]bool{}
+	rows, compared := declaredBy(t, []string{header}, nil, "-D_GNU_SOURCE", "-I../include").types, map[string]bool{}
 	for _, release := range cudaReleases {
 		theirs := declaredBy(t, []string{"cuda.h", "nvml.h"}, nil, "-I", filepath.Join(needCUDA(t, release), "include"),
 			"-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS")
@@ -219,7 +219,7 @@ func TestRemoteRunsOnTheOldestGlibc(t *testing.T) {
 	root := needTool(t, "glibc-2.17", "sysroot_linux-64=2.17") + "/x86_64-conda-linux-gnu/sysroot"
 	h := startHost(t, "h100:1")
 	program := filepath.Join(h.Dir, "exercise")
-	succeed(t, exec.Command("cc", append(filesMatching(t, "../tools/cuda-exercise/*.c"), "-D_GNU_SOURCE", "-pthread", "-o", program,
+	succeed(t, exec.Command("cc", append(filesMatching(t, "../tools/cuda-exercise/*.c"), "-D_GNU_SOURCE", "-I../include", "-pthread", "-o", program,
 		"--sysroot="+root, "-B"+root+"/usr/lib64", "-L"+root+"/usr/lib64", "-L"+root+"/lib64", filepath.Join(h.Tree.Remote(), "libcuda.so.1"),
 		"-Wl,--allow-shlib-undefined")...))
 	equal(t, "what passed", succeed(t, h.startWorker().client(root+"/lib64/ld-linux-x86-64.so.2",

@@ -124,7 +124,7 @@ func (h host) library(name string) string { return filepath.Join(filepath.Dir(h.
 func (h host) remoteCases() string {
 	h.t.Helper()
 	program := filepath.Join(h.Dir, "cases")
-	args := []string{"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", program, "testdata/remote/cases.c"}
+	args := []string{"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-I../include", "-pthread", "-o", program, "testdata/remote/cases.c"}
 	if filepath.Base(string(h.Tree)) == "sanitized" {
 		args = append(args, "-fsanitize=address,undefined")
 	}

@@ -91,7 +91,7 @@ func TestATenantThatFloodsItsSocketHoldsUpOnlyItself(t *testing.T) {
 	check(t, err)
 	defer func() { check(t, folder.Close()) }()
 
-	// What is sent first, and then over and over, by stub/format.h.
+	// What is sent first, and then over and over, by stub/core/format.h.
 	measure, join := "\x01\x00\x00\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\xff\xff\xff\xff"
 	report := "\x00\x00\x00\x00\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"
 	floods := [][2]string{{"", ""}, {measure, measure}, {"garbage", "more"}, {join, report}, {join, "garbage"}}

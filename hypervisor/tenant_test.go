@@ -118,7 +118,7 @@ func (b *bench) join(folders ...string) int {
 	return cmd.Process.Pid
 }
 
-// These are the fields of slot 0 of the first device, by stub/format.h.
+// These are the fields of slot 0 of the first device, by stub/core/format.h.
 const (
 	bytesAt = 128 + 8*iota
 	seenInAt

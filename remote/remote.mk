@@ -15,7 +15,7 @@ $(LIB)/remote/libnvidia-ml.so.1: $(wildcard remote/client/nvml_*.c)
 $(LIB)/worker-session: FLAGS = -ldl
 $(LIB)/worker-session: $(wildcard remote/session/*.c)
 
-$(REMOTE): $(wildcard remote/*.c) stub/util.c $(filter %.h,$(REMOTE_C_FILES)) $(HEADERS) Makefile remote/remote.mk
+$(REMOTE): $(wildcard remote/*.c) $(filter %.h,$(REMOTE_C_FILES)) $(HEADERS) Makefile remote/remote.mk
 	@mkdir -p $(@D)
 	$(COMPILE) -o $@ $(filter %.c,$^) $(FLAGS) -pthread
 

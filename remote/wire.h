@@ -6,12 +6,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "../stub/abi/cuda_code.h"
-#include "../stub/abi/cuda_nodes.h"
-#include "../stub/abi/cuda_queries.h"
-#include "../stub/abi/cuda_volumes.h"
-#include "../stub/abi/nvml_processes.h"
-#include "../stub/util.h"
+#include "abi/cuda_code.h"
+#include "abi/cuda_nodes.h"
+#include "abi/cuda_queries.h"
+#include "abi/cuda_volumes.h"
+#include "abi/nvml_processes.h"
+#include "util.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8, "see above");
 

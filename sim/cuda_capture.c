@@ -1,7 +1,7 @@
 // Stream capture, and the calls that it forbids. A forbidden call ruins the capture as well.
 #include <stdlib.h>
 
-#include "../stub/abi/cuda_code.h"
+#include "abi/cuda_code.h"
 #include "cuda_blocks.h"
 
 struct capture {

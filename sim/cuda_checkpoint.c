@@ -2,7 +2,7 @@
 // only its count moves, and that takes no time.
 #include <unistd.h>
 
-#include "../stub/abi/cuda_checkpoint.h"
+#include "abi/cuda_checkpoint.h"
 #include "cuda_blocks.h"
 
 enum { POLL_NS = 1000000 };
@@ -54,9 +54,10 @@ static CUresult lock_if_idle(void)
 CUresult cuCheckpointProcessLock(int pid, CUcheckpointLockArgs *arguments)
 {
     TRY(check_state(pid, CU_PROCESS_STATE_RUNNING));
-    uint64_t timeout = arguments ? arguments->timeoutMs * UINT64_C(1000000) : 0, began = now_ns();
+    uint64_t timeout = arguments ? arguments->timeoutMs * UINT64_C(1000000) : 0,
+             began = realtime_ns();
     CUresult result = lock_if_idle();
-    while (result == CUDA_ERROR_NOT_READY && (!timeout || now_ns() - began < timeout)) {
+    while (result == CUDA_ERROR_NOT_READY && (!timeout || realtime_ns() - began < timeout)) {
         sleep_ns(POLL_NS);
         result = lock_if_idle();
     }

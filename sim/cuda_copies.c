@@ -2,7 +2,7 @@
 // that give access.
 #include <string.h>
 
-#include "../stub/abi/cuda_volumes.h"
+#include "abi/cuda_volumes.h"
 #include "cuda_blocks.h"
 
 // Finds the host memory behind the start of a range, and shortens the range to what lies there.

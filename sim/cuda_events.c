@@ -1,6 +1,6 @@
 // Events. Each is the time at which the work before it ends, so the interval between two includes
 // whatever else the device did meanwhile.
-#include "../stub/abi/cuda_checkpoint.h"
+#include "abi/cuda_checkpoint.h"
 #include "cuda_work.h"
 
 // Returns whether an event has its time.
@@ -56,7 +56,7 @@ CUresult cuEventDestroy_v2(CUevent event)
 static void stamp(CUevent event, uint64_t job)
 {
     CUcontext context = event->object.context;
-    event->time = now_ns();
+    event->time = realtime_ns();
     event->job = context->queue && context->queue->done < job ? job : 0;
     note_awaited(context, event->job);
     event->capture_id = 0;

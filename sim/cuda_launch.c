@@ -3,7 +3,7 @@
 // device busy until another context has begun one with the same number, as NCCL's kernels do.
 #include <string.h>
 
-#include "../stub/abi/cuda_launches.h"
+#include "abi/cuda_launches.h"
 #include "cuda_modules.h"
 #include "cuda_work.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../stub/abi/cuda_code.h"
+#include "abi/cuda_code.h"
 #include "cuda_modules.h"
 
 struct CUlinkState_st {

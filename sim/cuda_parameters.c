@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../stub/abi/cuda_code.h"
-#include "../stub/image.h"
+#include "abi/cuda_code.h"
 #include "cuda_modules.h"
 #include "cuda_work.h"
+#include "image.h"
 
 enum { MAX_PARAMETERS = 8192 };
 

@@ -3,9 +3,9 @@
 
 #include <pthread.h>
 
-#include "../stub/abi/cuda_nodes.h"
-#include "../stub/abi/cuda_pointers.h"
-#include "../stub/abi/cuda_queries.h"
+#include "abi/cuda_nodes.h"
+#include "abi/cuda_pointers.h"
+#include "abi/cuda_queries.h"
 #include "engine.h"
 
 enum {

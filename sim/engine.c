@@ -22,7 +22,7 @@ static uint64_t least(uint64_t a, uint64_t b)
 static uint64_t take_lock(void)
 {
     for (unsigned spins = 1;; spins++) {
-        uint64_t held = state->engine_lock, now = now_ns();
+        uint64_t held = state->engine_lock, now = realtime_ns();
         if ((!held || now - held > LEASE_NS) &&
             atomic_compare_exchange_weak(&state->engine_lock, &held, now))
             return now;
@@ -84,7 +84,7 @@ void queue_close(struct queue *queue)
 uint64_t queue_push(struct queue *queue, struct job job)
 {
     uint64_t number = queue->queued + 1;
-    job.time = now_ns();
+    job.time = realtime_ns();
     *job_at(queue, number) = job;
     atomic_store_explicit(&queue->queued, number, memory_order_release);
     return number;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../stub/abi/nvml.h"
+#include "abi/nvml.h"
 
 #define QUERY "--query-gpu=uuid,memory.total,memory.used"
 #define FORMAT "--format=csv,noheader,nounits"

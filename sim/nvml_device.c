@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../stub/abi/nvml_clocks.h"
+#include "abi/nvml_clocks.h"
 #include "engine.h"
 #include "nvml_sim.h"
 

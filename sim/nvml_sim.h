@@ -1,8 +1,8 @@
 // What the files of the simulated libnvidia-ml.so.1 share. A handle is a device's address.
 #pragma once
 
-#include "../stub/abi/nvml_processes.h"
-#include "../stub/abi/nvml_queries.h"
+#include "abi/nvml_processes.h"
+#include "abi/nvml_queries.h"
 #include "state.h"
 
 // Returns from the calling function unless `call` succeeds.

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../stub/nvml_errors.h"
+#include "nvml_errors.h"
 #include "nvml_sim.h"
 
 enum { SERIAL_BYTES = 30 };

@@ -223,7 +223,7 @@ void device_give(const struct device *device, uint64_t bytes, bool managed)
     *own_bytes(device, managed) -= bytes;
 }
 
-uint64_t now_ns(void)
+uint64_t realtime_ns(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);

@@ -179,5 +179,5 @@ uint64_t device_used(const struct device *device);
 bool device_take(const struct device *device, uint64_t bytes, bool managed);
 void device_give(const struct device *device, uint64_t bytes, bool managed);
 
-uint64_t now_ns(void);
+uint64_t realtime_ns(void);
 void sleep_ns(uint64_t duration);

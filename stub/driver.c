@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <stddef.h>
 
-#include "next.h"
+#include "core/next.h"
 
 // These were in libdl until glibc 2.34, and a process that has no libdl never comes to call them.
 // Weak and with no version, they ask nothing of the tenant's image but its C library.

@@ -2,8 +2,9 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "core/tenant.h"
 #include "driver.h"
-#include "tenant.h"
+#include "log.h"
 
 struct hook {
     enum function_id id;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client.h"
+#include "log.h"
 
 // Exports a function and its per-thread twin, each of which returns `call`. In that, ON(stream)
 // gives the null stream the meaning that it has for the one or the other.

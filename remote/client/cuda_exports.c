@@ -1,6 +1,7 @@
 // The remote libcuda.so.1: the calls that it exports as the table has them, and those about itself.
 #include "cuda.h"
 #include "cuda_others.h"
+#include "log.h"
 
 const struct library library = {.role = ROLE_CUDA,
                                 .invalid = CUDA_ERROR_INVALID_VALUE,

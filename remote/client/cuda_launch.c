@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cuda.h"
+#include "log.h"
 
 static int learn_layout(struct link *link, handle function, const struct fact **layout)
 {

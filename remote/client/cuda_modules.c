@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
-#include "../../stub/image.h"
 #include "cuda.h"
+#include "image.h"
 
 // The compiler's options as the program gave them. It gets outputs back through `values`.
 struct jit {

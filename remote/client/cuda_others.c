@@ -3,8 +3,9 @@
 // So this file cannot include the prototypes.
 #include <string.h>
 
-#include "../../stub/util.h"
 #include "cuda_others.h"
+#include "log.h"
+#include "util.h"
 
 enum { NOT_SUPPORTED = 801 };
 
@@ -15,7 +16,7 @@ enum { NOT_SUPPORTED = 801 };
         return NOT_SUPPORTED;                                                                      \
     }
 #define PER_THREAD FUNCTION
-#include "../../sim/cuda_functions.h"
+#include "cuda_functions.h"
 #undef FUNCTION
 #undef PER_THREAD
 
@@ -27,7 +28,7 @@ static const struct row {
     bool per_thread;
     void *function;
 } rows[] = {
-#include "../../sim/cuda_functions.h"
+#include "cuda_functions.h"
 };
 
 // Of the rows of one name, the last that fits is the best.

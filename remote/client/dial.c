@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client.h"
+#include "log.h"
 
 enum { GREETING_MS = 10000, IDLE_SECONDS = 30 };
 

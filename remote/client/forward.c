@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client.h"
+#include "log.h"
 
 _Thread_local uint64_t context_switches;
 

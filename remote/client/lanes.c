@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client.h"
+#include "log.h"
 
 enum { TICK_NS = 100000, IDLE_TICKS = 20 };
 

@@ -3,7 +3,7 @@
 // libraries ask for the first, and depend on the libraries that used to have them.
 #pragma once
 
-#include "../../stub/old_glibc.h"
+#include "old_glibc.h"
 
 #ifdef __GLIBC__
 #if defined(__x86_64__)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "client.h"
+#include "log.h"
 
 static struct link *_Atomic current;
 static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;

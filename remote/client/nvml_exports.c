@@ -1,6 +1,6 @@
 // The remote libnvidia-ml.so.1.
-#include "../../stub/nvml_errors.h"
 #include "client.h"
+#include "nvml_errors.h"
 
 const struct library library = {.role = ROLE_NVML,
                                 .invalid = NVML_ERROR_INVALID_ARGUMENT,

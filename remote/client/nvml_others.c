@@ -1,5 +1,6 @@
 // Exports the rest of NVML, as cuda_others.c does for the driver.
-#include "../../stub/util.h"
+#include "log.h"
+#include "util.h"
 
 enum { NOT_SUPPORTED = 3 };
 
@@ -9,4 +10,4 @@ enum { NOT_SUPPORTED = 3 };
         SAY_ONCE("%s is not supported on a remote GPU", #name);                                    \
         return NOT_SUPPORTED;                                                                      \
     }
-#include "../../sim/nvml_functions.h"
+#include "nvml_functions.h"

@@ -1,5 +1,6 @@
 // Copies and fills. The driver takes host addresses wherever it takes the device's, so each range
 // is first shown to be device memory.
+#include "log.h"
 #include "session.h"
 
 static bool is_device_memory(CUdeviceptr address)

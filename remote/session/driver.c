@@ -1,6 +1,7 @@
 // The worker's end of the table of calls.
 #include <dlfcn.h>
 
+#include "log.h"
 #include "session.h"
 
 enum { FIRST_NVML = CALL_nvmlInitWithFlags };

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "log.h"
 #include "session.h"
 
 // A multiple of the page size on every host.

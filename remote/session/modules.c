@@ -1,7 +1,7 @@
 // Images of code, the compiler's options, and the linker.
 #include <string.h>
 
-#include "../../stub/image.h"
+#include "image.h"
 #include "session.h"
 
 // Options as the driver takes them. It writes to the values, and to the logs that some point to.

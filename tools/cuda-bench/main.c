@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "../../stub/abi/cuda.h"
+#include "abi/cuda.h"
 
 // A burst fits in the device's queue, so no launch waits for room in it.
 enum { BURST = 250, MAX_BURSTS = 800, MAX_THREADS = 8, ALLOCATION_BYTES = 4096 };

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../stub/hooks.h"
 #include "answers.h"
+#include "hooks.h"
 
 #define MIB (1LL << 20)
 

@@ -2,7 +2,7 @@
 #include "../cuda-load/spin.h"
 #include "answers.h"
 
-#include "../../stub/abi/cuda_launches.h"
+#include "abi/cuda_launches.h"
 
 static CUfunction spin;
 static CUevent events[3];

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../stub/abi/cuda_code.h"
-#include "../../stub/abi/cuda_volumes.h"
+#include "abi/cuda_code.h"
+#include "abi/cuda_volumes.h"
 
 #define EXPECT(call, wanted)                                                                       \
     do {                                                                                           \

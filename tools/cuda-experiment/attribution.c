@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../stub/abi/nvml_processes.h"
+#include "abi/nvml_processes.h"
 #include "experiment.h"
 
 enum { MAX_PROCESSES = 1024, SHARED_BYTES = 256 * MIB };

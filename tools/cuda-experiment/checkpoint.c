@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../../stub/abi/cuda_checkpoint.h"
+#include "abi/cuda_checkpoint.h"
 #include "experiment.h"
 
 enum { ROUNDS = 2, STRIDE = 16 * MIB, LOCK_TIMEOUT_MS = 10000 };

@@ -2,8 +2,8 @@
 // NVML alone, so it has no context to disturb the GPU with. A figure that NVML lacks is -1.
 #include <dlfcn.h>
 
-#include "../../stub/abi/nvml_clocks.h"
-#include "../../stub/abi/nvml_queries.h"
+#include "abi/nvml_clocks.h"
+#include "abi/nvml_queries.h"
 #include "experiment.h"
 
 // Gives what a query stores in `value`.

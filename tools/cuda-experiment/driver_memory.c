@@ -1,7 +1,7 @@
 // Memory that the driver takes at moments when no allocation call says so.
 #include <unistd.h>
 
-#include "../../stub/abi/cuda_volumes.h"
+#include "abi/cuda_volumes.h"
 #include "experiment.h"
 
 enum { GRAPHS = 8, GRAPH_KERNELS = 1000 };

@@ -5,9 +5,9 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "../../stub/abi/cuda_nodes.h"
-#include "../../stub/abi/cuda_pointers.h"
-#include "../../stub/abi/cuda_queries.h"
+#include "abi/cuda_nodes.h"
+#include "abi/cuda_pointers.h"
+#include "abi/cuda_queries.h"
 
 #define MIB ((size_t)1 << 20)
 

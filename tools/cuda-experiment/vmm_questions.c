@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../stub/abi/cuda_checkpoint.h"
+#include "abi/cuda_checkpoint.h"
 #include "experiment.h"
 
 enum { CHUNK = 4 * MIB, CHUNKS = 3, SPAN = CHUNKS * CHUNK, LONG_KERNEL_NS = 300000000 };

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "../../stub/abi/cuda_launches.h"
+#include "abi/cuda_launches.h"
 
 // What one thread launches, again and again.
 struct job {

@@ -3,8 +3,8 @@
 
 #include <stdbool.h>
 
-#include "../../stub/abi/cuda.h"
-#include "../../stub/abi/nvml.h"
+#include "abi/cuda.h"
+#include "abi/nvml.h"
 
 // X(exported name, name given to cuGetProcAddress, version asked for)
 #define PROBE_CUDA(X)                                                                              \

@@ -1,7 +1,7 @@
 // The ways in which programs take device memory.
 #pragma once
 
-#include "../../stub/abi/cuda_memory.h"
+#include "abi/cuda_memory.h"
 
 #define TRY(call)                                                                                  \
     do {                                                                                           \

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../../../stub/abi/cuda.h"
+#include "../../../include/abi/cuda.h"
 
 static __typeof__(cuGetProcAddress_v2) *next_lookup;
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda.h"
+#include "../../../include/abi/cuda.h"
 
 #define CALL(function, ...) ((__typeof__(function) *)dlsym(driver, #function))(__VA_ARGS__)
 

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include "../../../stub/util.h"
+#include "../../../include/util.h"
 #include "../../../tools/cuda-exercise/exercise.h"
 
 enum { ROUNDS = 11, CALLS = 1000, LARGE = 64 << 20, SMALL = 32, BATCH = 400, KERNEL_NS = 100000 };

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda_queries.h"
-#include "../../../stub/abi/nvml_processes.h"
+#include "../../../include/abi/cuda_queries.h"
+#include "../../../include/abi/nvml_processes.h"
 #include "../../../tools/cuda-exercise/exercise.h"
 
 #define HOUR (&(uint64_t){3600000000000})

@@ -10,8 +10,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "../../../include/image.h"
 #include "../../../remote/session/session.h"
-#include "../../../stub/image.h"
 
 enum { REQUESTS = 1500, KEPT = 4, BAIT = 0xa5, BAIT_BYTES = 1 << 20 };
 

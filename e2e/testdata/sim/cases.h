@@ -4,10 +4,10 @@
 
 #include <stdbool.h>
 
-#include "../../../stub/abi/cuda_nodes.h"
-#include "../../../stub/abi/cuda_pointers.h"
-#include "../../../stub/abi/cuda_queries.h"
-#include "../../../stub/abi/nvml_processes.h"
+#include "../../../include/abi/cuda_nodes.h"
+#include "../../../include/abi/cuda_pointers.h"
+#include "../../../include/abi/cuda_queries.h"
+#include "../../../include/abi/nvml_processes.h"
 
 #define MiB (1LL << 20)
 #define GiB (1LL << 30)

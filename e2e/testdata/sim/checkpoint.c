@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda_checkpoint.h"
+#include "../../../include/abi/cuda_checkpoint.h"
 #include "cases.h"
 
 static CUprocessState own_state(void)

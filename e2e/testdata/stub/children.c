@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda.h"
+#include "../../../include/abi/cuda.h"
 
 static CUresult take(size_t bytes)
 {

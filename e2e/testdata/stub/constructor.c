@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda_memory.h"
+#include "../../../include/abi/cuda_memory.h"
 
 #ifdef HOST
 

@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda_work.h"
+#include "../../../include/abi/cuda_work.h"
 
 #define OK(call)                                                                                   \
     do {                                                                                           \

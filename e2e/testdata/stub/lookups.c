@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../../stub/abi/cuda.h"
+#include "../../../include/abi/cuda.h"
 
 #ifdef LAYER
 

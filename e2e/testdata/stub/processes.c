@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda.h"
-#include "../../../stub/abi/nvml_processes.h"
+#include "../../../include/abi/cuda.h"
+#include "../../../include/abi/nvml_processes.h"
 
 int main(int argc, char **argv)
 {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../../../stub/abi/cuda.h"
+#include "../../../include/abi/cuda.h"
 
 #ifdef LINKED
 

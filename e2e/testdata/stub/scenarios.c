@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../../stub/abi/cuda_memory.h"
-#include "../../../stub/abi/nvml.h"
+#include "../../../include/abi/cuda_memory.h"
+#include "../../../include/abi/nvml.h"
 
 #define MIB (1LL << 20)
 #define GIB (1LL << 30)

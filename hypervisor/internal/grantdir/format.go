@@ -8,7 +8,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
-// This file mirrors stub/format.h.
+// This file mirrors stub/core/format.h.
 
 // MaxDevices is the most devices that one grant can hold.
 const MaxDevices = 16

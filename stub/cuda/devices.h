@@ -2,8 +2,8 @@
 // the tenant has whole, and in host memory.
 #pragma once
 
+#include "core/share.h"
 #include "driver.h"
-#include "share.h"
 
 // Devices are matched by UUID. This one finds whole devices too.
 CUresult find_share(CUdevice device, struct share **share);

@@ -1,8 +1,8 @@
 // What a tenant has of a card or MIG instance that NVML names.
 #pragma once
 
+#include "core/tenant.h"
 #include "driver.h"
-#include "tenant.h"
 
 struct view {
     struct share *shares[TENANT_MAX_DEVICES]; // several only for a card with MIG instances

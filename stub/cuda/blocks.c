@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "admit.h"
-#include "cuda_devices.h"
+#include "devices.h"
 
 // No mapping starts anywhere but at a multiple of this.
 enum { GRANULE = 2 << 20 };

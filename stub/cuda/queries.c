@@ -1,8 +1,8 @@
 // CUDA's queries of memory, which show the share.
 #include <limits.h>
 
-#include "cuda_devices.h"
-#include "overhead.h"
+#include "core/overhead.h"
+#include "devices.h"
 #include "reservoirs.h"
 
 // Free memory is the share's alone. The device's would move with its neighbours.

@@ -1,7 +1,7 @@
 // Stream-ordered allocation, and the pools behind it.
 #include "admit.h"
 #include "capture.h"
-#include "cuda_devices.h"
+#include "devices.h"
 #include "reservoirs.h"
 
 // A pool that is counted has a record, with its reservoir in `detail`.

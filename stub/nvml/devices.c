@@ -1,7 +1,7 @@
 // The hooks that make NVML show the tenant's own cards, with the share as their memory.
 #include <string.h>
 
-#include "nvml_view.h"
+#include "view.h"
 
 // Lists the UUIDs of the tenant's cards. MIG instances of one card are neighbours in the tenant's
 // order, and count once.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "budget.h"
-#include "capture.h"
+#include "cuda/capture.h"
 
 enum {
     // Launches further apart than this are timed apart.

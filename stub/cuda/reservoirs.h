@@ -2,8 +2,8 @@
 // of a device's graphs. It is charged by what the driver says is reserved, used or not.
 #pragma once
 
+#include "core/share.h"
 #include "driver.h"
-#include "share.h"
 
 struct reservoir {
     struct share *share;

@@ -1,8 +1,8 @@
 // The decision on a request for memory.
 #pragma once
 
+#include "core/records.h"
 #include "driver.h"
-#include "records.h"
 
 // Charges `bytes` to a share, if need be after reclaiming. A NULL share admits anything.
 CUresult admit(struct share *share, uint64_t bytes, enum sight sight);

@@ -1,10 +1,11 @@
-#include "cuda_devices.h"
+#include "devices.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "overhead.h"
-#include "tenant.h"
+#include "core/overhead.h"
+#include "core/tenant.h"
+#include "log.h"
 
 // Compares CUDA's binary UUID with NVML's text, such as "GPU-1a2b3c4d-...".
 static bool same_uuid(const CUuuid *binary, const char *text)

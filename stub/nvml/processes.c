@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "nvml_view.h"
+#include "view.h"
 
 enum { NOT_MIG = UINT_MAX, MOST_ON_A_DEVICE = 4096 };
 

@@ -1,6 +1,6 @@
 // Calls that end a batch: after them the stream is gone, captures, or waits for something else.
 #include "capture.h"
-#include "gate.h"
+#include "core/gate.h"
 #include "reservoirs.h"
 
 // A pool releases memory at any synchronisation.

@@ -1,9 +1,9 @@
 // A context costs memory, and its end frees the plain, pitched, managed and array memory made in
 // it.
 #include "admit.h"
-#include "cuda_devices.h"
-#include "gate.h"
-#include "overhead.h"
+#include "core/gate.h"
+#include "core/overhead.h"
+#include "devices.h"
 
 // A context that is being made.
 struct opening {

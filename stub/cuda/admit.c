@@ -1,8 +1,9 @@
 #include "admit.h"
 
 #include "blocks.h"
-#include "cuda_devices.h"
-#include "overhead.h"
+#include "core/overhead.h"
+#include "devices.h"
+#include "log.h"
 #include "reservoirs.h"
 
 CUresult admit(struct share *share, uint64_t bytes, enum sight sight)

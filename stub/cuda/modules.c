@@ -2,9 +2,9 @@
 // limits.
 #include "admit.h"
 #include "capture.h"
-#include "cuda_devices.h"
-#include "overhead.h"
-#include "tenant.h"
+#include "core/overhead.h"
+#include "core/tenant.h"
+#include "devices.h"
 
 // A library is loaded into every context, so no one device is meant.
 static void doubt_everywhere(enum doubt doubt)

@@ -1,4 +1,5 @@
 #include "overhead.h"
+#include "log.h"
 
 uint64_t overhead_of(const struct share *share)
 {

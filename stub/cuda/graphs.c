@@ -7,8 +7,8 @@
 
 #include "admit.h"
 #include "capture.h"
-#include "cuda_devices.h"
-#include "gate.h"
+#include "core/gate.h"
+#include "devices.h"
 #include "reservoirs.h"
 
 // While there is none, launches need no look-up.

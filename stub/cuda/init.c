@@ -2,9 +2,10 @@
 // the variable lists the tenant's UUIDs. No other function then needs its ordinals translated.
 #include <stdlib.h>
 
+#include "core/environment.h"
+#include "core/tenant.h"
 #include "driver.h"
-#include "environment.h"
-#include "tenant.h"
+#include "log.h"
 
 static CUresult init_with_own_devices(unsigned flags)
 {

@@ -1,7 +1,7 @@
 // Every call that gives a device work to do, but for graphs. Fills and copies within a device count
 // as kernels, which is how the driver does them.
 #include "capture.h"
-#include "gate.h"
+#include "core/gate.h"
 
 // Defines a hook. With a pass it is a few loads and a jump: the rest is kept apart, so that it
 // needs no frame.

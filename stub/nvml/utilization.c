@@ -1,7 +1,7 @@
 // NVML's utilisation, cut down to the tenant's own processes. It stays a percentage of the device.
 #include <stdlib.h>
 
-#include "nvml_view.h"
+#include "view.h"
 
 enum { MOST_SAMPLES = 4096, RECENT_US = 1000000 };
 

@@ -1,4 +1,4 @@
-#include "nvml_view.h"
+#include "view.h"
 
 #include <string.h>
 

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "arbiter.h"
+#include "log.h"
 #include "tenant.h"
 
 enum {

@@ -4,8 +4,8 @@
 
 #include "arbiter.h"
 #include "budget.h"
-#include "capture.h"
-#include "cuda_devices.h"
+#include "cuda/capture.h"
+#include "cuda/devices.h"
 #include "keeper.h"
 
 enum {

@@ -10,6 +10,7 @@
 #include "arbiter.h"
 #include "environment.h"
 #include "keeper.h"
+#include "log.h"
 #include "records.h"
 
 enum { PROBLEM_SIZE = 400 };

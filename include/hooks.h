@@ -171,21 +171,6 @@
     X(nvmlDeviceGetProcessesUtilizationInfo)                                                       \
     X(nvmlDeviceGetSamples)
 
-// These of the C library keep the stub in a tenant's children. Only linking leads to them.
-#define EXEC_HOOKS(X)                                                                              \
-    X(execve)                                                                                      \
-    X(execv)                                                                                       \
-    X(execvp)                                                                                      \
-    X(execvpe)                                                                                     \
-    X(execl)                                                                                       \
-    X(execlp)                                                                                      \
-    X(execle)                                                                                      \
-    X(fexecve)                                                                                     \
-    X(posix_spawn)                                                                                 \
-    X(posix_spawnp)                                                                                \
-    X(system)                                                                                      \
-    X(popen)
-
 // Functions that the stub calls and does not intercept.
 #define DRIVER_CALLS(X)                                                                            \
     X(cuDeviceGetCount)                                                                            \

@@ -1,4 +1,4 @@
-// Small tools that the stub's files share.
+// Small tools that the C code shares.
 #pragma once
 
 #include <stdatomic.h>
@@ -6,19 +6,6 @@
 #include <stdint.h>
 #include <time.h>
 #include <unistd.h>
-
-// Writes "prorata: ...\n" to standard error, unless `said` shows that it has been written before.
-__attribute__((format(printf, 2, 3))) void say_once(atomic_bool *said, const char *format, ...);
-
-// Says a line the first time that a process comes to this place.
-#define SAY_ONCE(...)                                                                              \
-    do {                                                                                           \
-        static atomic_bool said_;                                                                  \
-        say_once(&said_, __VA_ARGS__);                                                             \
-    } while (0)
-
-// Writes such a line each time, but only if TF_ENABLE_LOG asks for it.
-__attribute__((format(printf, 1, 2))) void log_line(const char *format, ...);
 
 static inline double mebibytes(uint64_t bytes)
 {

@@ -4,8 +4,8 @@
 
 #include "admit.h"
 #include "capture.h"
-#include "overhead.h"
-#include "tenant.h"
+#include "core/overhead.h"
+#include "core/tenant.h"
 
 static struct reservoir *find(const struct share *share, CUmemoryPool pool)
 {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "child_environment.h"
-#include "hooks.h"
+#include "exec_hooks.h"
 #include "next.h"
 
 #define DECLARE_NEXT(symbol) static __typeof__(symbol) *next_##symbol;

@@ -1,0 +1,17 @@
+// The list of C library functions that the stub intercepts.
+#pragma once
+
+// These of the C library keep the stub in a tenant's children. Only linking leads to them.
+#define EXEC_HOOKS(X)                                                                              \
+    X(execve)                                                                                      \
+    X(execv)                                                                                       \
+    X(execvp)                                                                                      \
+    X(execvpe)                                                                                     \
+    X(execl)                                                                                       \
+    X(execlp)                                                                                      \
+    X(execle)                                                                                      \
+    X(fexecve)                                                                                     \
+    X(posix_spawn)                                                                                 \
+    X(posix_spawnp)                                                                                \
+    X(system)                                                                                      \
+    X(popen)
