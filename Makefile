@@ -87,7 +87,7 @@ fuzz: build
 bench: export PRORATA_BENCH_LUPINE = $(abspath $(LUPINE))
 bench: export PRORATA_BENCH_OPENB = $(abspath $(OPENB))
 bench: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e ./internal/capacity
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e ./internal/cli/simulate
 
 # golangci-lint caches findings with their paths, so another checkout's would escape //nolint and the exclusions.
 lint: export GOLANGCI_LINT_CACHE = $(abspath $(BUILD))/lint-cache

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 // Slicing describes a device whose hardware makes slices of fixed sizes, such as an NPU. Its

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/prorata-gpu/prorata/internal/nearmiss"
+	"github.com/prorata-gpu/prorata/internal/base/nearmiss"
 )
 
 // maxWarnings keeps a generated file with one mistake in every entry from flooding the status.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/driver/wire"
-	"github.com/prorata-gpu/prorata/internal/escape"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 )
 
 // deviceKey is the entry for a whole device. It is no share's ID, so no allocation shows it.

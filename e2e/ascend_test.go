@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/internal/install"
-	"github.com/prorata-gpu/prorata/internal/report"
 	"github.com/prorata-gpu/prorata/internal/simroot"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )

@@ -13,7 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/board"
+	"github.com/prorata-gpu/prorata/internal/dashboard"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
@@ -89,7 +89,7 @@ func TestThePagesAndTop(t *testing.T) {
 		awaitText(t, screen, lopsided.Grant.ID)
 		tmux("resize-window", "-x", "102", "-y", "20")
 		contains(t, succeed(t, c.Prorata("top")), awkwardPrinted, "40 stranded")
-		var picture board.Board
+		var picture dashboard.Board
 		check(t, json.Unmarshal([]byte(succeed(t, c.Prorata("top", "--json"))), &picture))
 		equal(t, "a tenant in JSON", picture.Cards[0].Tenants[0].Name, "default/"+awkwardName+"/"+testbed.TaskName)
 		c.crash()
@@ -124,7 +124,7 @@ func TestTheClusterPageShowsWhatATokenMayRead(t *testing.T) {
 	see := func(token string) func() string {
 		return func() string {
 			status, body := host{t: t}.fetch(o.urls["API"]+"/prorata/board.json", func(r *http.Request) { r.Header.Set("X-Nomad-Token", token) })
-			var b board.Board
+			var b dashboard.Board
 			if json.Unmarshal([]byte(body), &b) != nil {
 				return fmt.Sprint(status, " ", body)
 			}

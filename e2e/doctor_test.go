@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/doctor"
+	"github.com/prorata-gpu/prorata/internal/cli/doctor"
 	"github.com/prorata-gpu/prorata/internal/install"
 )
 

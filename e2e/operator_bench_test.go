@@ -13,7 +13,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/internal/capacity"
+	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
@@ -25,7 +25,7 @@ func BenchmarkOperatorPacking(b *testing.B) {
 	if dir == "" {
 		b.Skip("give the folder of the openb lists, as in: make bench OPENB=PATH")
 	}
-	sizes, err := capacity.ReadJobs(filepath.Join(dir, "openb_pod_list_default.csv"), nil)
+	sizes, err := simulate.ReadJobs(filepath.Join(dir, "openb_pod_list_default.csv"), nil)
 	check(b, err)
 	const shares, seeds = 7 * 8 * 100, 5
 	f := startFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 // BenchmarkReserve times the plugin's call to a running hypervisor that has 8 GPUs and 400 grants.
@@ -33,7 +33,7 @@ func BenchmarkReserve(b *testing.B) {
 		reserves = append(reserves, time.Since(start))
 
 		start = time.Now()
-		check(b, files.Write(filepath.Join(h.Dir, "floor"), ledger, 0o600))
+		check(b, fsutil.Write(filepath.Join(h.Dir, "floor"), ledger, 0o600))
 		writes = append(writes, time.Since(start))
 	}
 	equal(b, "grants", len(h.status().Grants), 400)

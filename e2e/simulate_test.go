@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/prorata-gpu/prorata/internal/capacity"
+	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
 
 func (h host) simulate(nodes, jobs string, flags ...string) *exec.Cmd {
@@ -28,7 +28,7 @@ func TestSimulateComparesStrategies(t *testing.T) {
 	check(t, err)
 	equal(t, "curves", strings.Count(string(picture), "<polyline"), 5)
 
-	var churn capacity.Comparison
+	var churn simulate.Comparison
 	check(t, json.Unmarshal([]byte(succeed(t, h.simulate(nodes, jobs, "--churn", "--seeds", "2", "--strategy", "default,LowLoadFirst", "--json"))), &churn))
 	equal(t, "packing beats spreading", churn.Results[0].Allocated.Mean > churn.Results[1].Allocated.Mean, true)
 

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	bill "github.com/prorata-gpu/prorata/internal/cli/billing"
 	"github.com/prorata-gpu/prorata/internal/testbed"
-	bill "github.com/prorata-gpu/prorata/internal/usage"
 )
 
 func (h host) bill(args ...string) (report bill.Report) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 const (
@@ -50,7 +50,7 @@ func loadCordons(stateDir string) (cordons, error) {
 func (c cordons) save(stateDir string) error {
 	data, err := json.Marshal(storedCordons{cordonsFormat, c})
 	if err == nil {
-		err = files.Write(filepath.Join(stateDir, cordonsFile), append(data, '\n'), 0o600)
+		err = fsutil.Write(filepath.Join(stateDir, cordonsFile), append(data, '\n'), 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("save the cordons: %w", err)

@@ -17,7 +17,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/membership"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 // proofLimit gives up on a process whose memory cannot be read, so that it shields no other.

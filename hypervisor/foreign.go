@@ -13,7 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/foreign"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 // strangers returns the part of a device's last count that is no tenant's.

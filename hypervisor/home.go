@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 // Home is a state folder and a control socket that no other hypervisor can use.
@@ -63,7 +63,7 @@ func ClaimApart(stateDir, socket, socketsDir string) (_ *Home, err error) {
 
 // lock locks a file in a folder. The folder itself will not do: anyone who can open it could lock it.
 func (h *Home) lock(dir string) error {
-	if err := files.MkdirAll(dir, 0o755); errors.Is(err, os.ErrPermission) {
+	if err := fsutil.MkdirAll(dir, 0o755); errors.Is(err, os.ErrPermission) {
 		return fmt.Errorf("%w; run as root, or choose other places with --state-dir and PRORATA_SOCKET", err)
 	} else if err != nil {
 		return err

@@ -24,7 +24,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/slicer"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/turns"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
@@ -65,7 +65,7 @@ type Options struct {
 	Retention time.Duration
 	MetaKeys  []string
 	// Nomad is nil on a host with no access to Nomad's API.
-	Nomad *nomadview.Node
+	Nomad *nomadclient.Node
 	// RescheduleAfter, if set, is how long a device may be out of order before its tasks are moved.
 	RescheduleAfter *time.Duration
 	// Reread gives the options for a reload. Of those, Home, Preload, Strategy, Scheduler and the ones
@@ -103,12 +103,12 @@ type Hypervisor struct {
 	ledger      *ledger.Ledger
 	scorer      scheduler.Scorer
 	cordons     cordons
-	ledgerError error             // why the last flush failed
-	nomadError  error             // why finished tasks may go unnoticed
-	refollow    func()            // has Nomad's follower take up new settings
-	reloadError error             // why the last reload was refused
-	moveError   error             // why a task is still on a failed device
-	claims      []nomadview.Claim // of the last listing
+	ledgerError error               // why the last flush failed
+	nomadError  error               // why finished tasks may go unnoticed
+	refollow    func()              // has Nomad's follower take up new settings
+	reloadError error               // why the last reload was refused
+	moveError   error               // why a task is still on a failed device
+	claims      []nomadclient.Claim // of the last listing
 	found       map[string]findings
 	ended       recent[ledger.Grant] // by which their processes are still known
 	kills       recent[api.Breach]

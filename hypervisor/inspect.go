@@ -7,7 +7,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/pluginwatch"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // inspectTimeout leaves time to answer within ioTimeout.
@@ -21,7 +21,7 @@ func (h *Hypervisor) inspectNomad(from caller, r *http.Request) (any, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), inspectTimeout)
 	defer cancel()
 	settings := h.settings()
-	report := nomadview.HostReport{Reschedules: settings.RescheduleAfter != nil}
+	report := nomadclient.HostReport{Reschedules: settings.RescheduleAfter != nil}
 	if settings.Nomad != nil {
 		report.Inspection = new(settings.Nomad.Inspect(ctx))
 	}
@@ -31,7 +31,7 @@ func (h *Hypervisor) inspectNomad(from caller, r *http.Request) (any, error) {
 		time.Sleep(pluginwatch.PollPeriod / 10)
 	}
 	for _, plugin := range h.plugins.Plugins() {
-		report.Plugins = append(report.Plugins, nomadview.Plugin{
+		report.Plugins = append(report.Plugins, nomadclient.Plugin{
 			PID: plugin.PID, UID: plugin.UID, MayReserve: caller{uid: plugin.UID}.isAdmin(),
 			Unseen: plugin.Unseen(append([]string{h.options.Home.grantsDir}, h.options.Preload...)),
 		})

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
-	"github.com/prorata-gpu/prorata/internal/reload"
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 const (
@@ -43,9 +43,9 @@ func (h *Hypervisor) followNomad(ctx context.Context) {
 
 // follow names Nomad's grants after their tasks, and ends them when those are over. It acts only on
 // what Nomad has said, never on what a listing lacks.
-func (h *Hypervisor) follow(ctx context.Context, node *nomadview.Node) {
-	defer reload.Follow(ctx, h.log, node.Files...)()
-	var claims []nomadview.Claim
+func (h *Hypervisor) follow(ctx context.Context, node *nomadclient.Node) {
+	defer filewatch.Follow(ctx, h.log, node.Files...)()
+	var claims []nomadclient.Claim
 	for began := time.Now(); ctx.Err() == nil; {
 		pause := nomadPause
 		// Nomad holds an abandoned query's connection until its wait is over, so frequent reloads need short waits.
@@ -68,7 +68,7 @@ func (h *Hypervisor) follow(ctx context.Context, node *nomadview.Node) {
 }
 
 // awaitClaims waits long for the node's claims to change, unless a grant is in doubt or comes to be.
-func awaitClaims(ctx context.Context, node *nomadview.Node, inDoubt func() bool) ([]nomadview.Claim, error) {
+func awaitClaims(ctx context.Context, node *nomadclient.Node, inDoubt func() bool) ([]nomadclient.Claim, error) {
 	if inDoubt() {
 		return node.Claims(ctx, true)
 	}
@@ -93,8 +93,8 @@ func awaitClaims(ctx context.Context, node *nomadview.Node, inDoubt func() bool)
 
 // anyInDoubt reports whether a grant of Nomad's may have outlived its task. A purge wakes no query, so only a
 // process that is on the grant shows that a listed task still runs.
-func anyInDoubt(grants []ledger.Grant, claims []nomadview.Claim, inUse func(ledger.Grant) bool) bool {
-	wanted := map[nomadview.Task]bool{}
+func anyInDoubt(grants []ledger.Grant, claims []nomadclient.Claim, inUse func(ledger.Grant) bool) bool {
+	wanted := map[nomadclient.Task]bool{}
 	for _, claim := range claims {
 		wanted[claim.Task] = !claim.Stopping
 	}
@@ -117,8 +117,8 @@ func (h *Hypervisor) noteNomad(err error) {
 // verdict is what a listing says of a grant.
 type verdict struct {
 	// task is the grant's, as far as is known.
-	task nomadview.Task
-	meta nomadview.Meta
+	task nomadclient.Task
+	meta nomadclient.Meta
 	// over means that the task has finished; unlisted, that the listing does not have it.
 	over, unlisted bool
 }
@@ -126,9 +126,9 @@ type verdict struct {
 // judge matches a grant with its task. Reserve is told only share IDs, which earlier tasks may have
 // held too, and on a node that was lost may hold still. But by this host's clock those had started,
 // or ended, before the grant was made.
-func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
+func judge(grant ledger.Grant, claims []nomadclient.Claim) verdict {
 	precedes := func(moment time.Time) bool { return !moment.IsZero() && moment.Before(grant.Created) }
-	v := verdict{task: grant.Nomad.Task, unlisted: grant.Nomad.Task != nomadview.Task{}}
+	v := verdict{task: grant.Nomad.Task, unlisted: grant.Nomad.Task != nomadclient.Task{}}
 	for _, claim := range claims {
 		switch {
 		case !slices.Equal(claim.ShareIDs, grant.Nomad.ShareIDs):
@@ -146,7 +146,7 @@ func judge(grant ledger.Grant, claims []nomadview.Claim) verdict {
 }
 
 // applyClaims returns the grants whose task is known but not listed.
-func (h *Hypervisor) applyClaims(claims []nomadview.Claim) (unlisted []ledger.Grant) {
+func (h *Hypervisor) applyClaims(claims []nomadclient.Claim) (unlisted []ledger.Grant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for i := range claims {
@@ -191,7 +191,7 @@ func (h *Hypervisor) match(before ledger.Grant, v verdict) {
 }
 
 // endForgotten ends the grants of allocations that Nomad collected before we saw them finish.
-func (h *Hypervisor) endForgotten(ctx context.Context, node *nomadview.Node, unlisted []ledger.Grant) (problem error) {
+func (h *Hypervisor) endForgotten(ctx context.Context, node *nomadclient.Node, unlisted []ledger.Grant) (problem error) {
 	for _, grant := range unlisted {
 		forgotten, err := node.Forgotten(ctx, grant.Nomad.Task)
 		if problem == nil {

@@ -6,21 +6,21 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 func TestJudge(t *testing.T) {
 	made := time.Now()
 	before, after, running := made.Add(-time.Second), made.Add(time.Second), time.Time{}
-	none, earlier, own := nomadview.Task{}, nomadview.Task{AllocationID: "earlier"}, nomadview.Task{AllocationID: "own"}
+	none, earlier, own := nomadclient.Task{}, nomadclient.Task{AllocationID: "earlier"}, nomadclient.Task{AllocationID: "own"}
 	ids := []string{"a", "b"}
-	claim := func(task nomadview.Task, ended time.Time) nomadview.Claim {
-		return nomadview.Claim{Task: task, ShareIDs: ids, Ended: ended}
+	claim := func(task nomadclient.Task, ended time.Time) nomadclient.Claim {
+		return nomadclient.Claim{Task: task, ShareIDs: ids, Ended: ended}
 	}
-	type claims = []nomadview.Claim
+	type claims = []nomadclient.Claim
 
 	for name, c := range map[string]struct {
-		known  nomadview.Task
+		known  nomadclient.Task
 		claims claims
 		want   verdict
 	}{
@@ -44,19 +44,19 @@ func TestJudge(t *testing.T) {
 }
 
 func TestOnlyAGrantInDoubtShortensTheWaitForNomad(t *testing.T) {
-	task := nomadview.Task{AllocationID: "a", Name: "main"}
+	task := nomadclient.Task{AllocationID: "a", Name: "main"}
 	matched := []ledger.Grant{{Nomad: &ledger.Nomad{Task: task}}, {Process: &ledger.Process{}}}
 	for name, c := range map[string]struct {
 		grants []ledger.Grant
-		claims []nomadview.Claim
+		claims []nomadclient.Claim
 		want   bool
 	}{
 		"no grants":          {nil, nil, false},
-		"a running task":     {matched, []nomadview.Claim{{Task: task}}, false},
-		"a task off its GPU": {matched, []nomadview.Claim{{Task: task}}, true},
-		"a stopping task":    {matched, []nomadview.Claim{{Task: task, Stopping: true}}, true},
+		"a running task":     {matched, []nomadclient.Claim{{Task: task}}, false},
+		"a task off its GPU": {matched, []nomadclient.Claim{{Task: task}}, true},
+		"a stopping task":    {matched, []nomadclient.Claim{{Task: task, Stopping: true}}, true},
 		"an unlisted task":   {matched, nil, true},
-		"an unknown task":    {[]ledger.Grant{{Nomad: &ledger.Nomad{}}}, []nomadview.Claim{{Task: task}}, true},
+		"an unknown task":    {[]ledger.Grant{{Nomad: &ledger.Nomad{}}}, []nomadclient.Claim{{Task: task}}, true},
 	} {
 		if got := anyInDoubt(c.grants, c.claims, func(ledger.Grant) bool { return name != "a task off its GPU" }); got != c.want {
 			t.Errorf("%s: in doubt is %v, want %v", name, got, c.want)

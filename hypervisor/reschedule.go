@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/lostmounts"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // outages remembers since when each device that a task is on has been out of order.
@@ -18,7 +18,7 @@ type outages map[string]time.Time
 
 // casualty is a task whose device has been out of order for too long.
 type casualty struct {
-	task nomadview.Task
+	task nomadclient.Task
 	// failedIDs are those that Nomad must not count on for the replacement. In a pool it does not choose.
 	failedIDs []string
 	reason    string
@@ -85,9 +85,9 @@ func (h *Hypervisor) rescheduleFailed(ctx context.Context) {
 	})
 }
 
-func (h *Hypervisor) reschedule(ctx context.Context, node *nomadview.Node, c casualty) (done bool, err error) {
+func (h *Hypervisor) reschedule(ctx context.Context, node *nomadclient.Node, c casualty) (done bool, err error) {
 	err = node.Reschedule(ctx, c.task, c.failedIDs)
-	if errors.Is(err, nomadview.ErrUninformed) {
+	if errors.Is(err, nomadclient.ErrUninformed) {
 		return false, nil
 	} else if err != nil {
 		return false, fmt.Errorf("cannot move job %q, whose %s: %w", c.task.Job, c.reason, err)
@@ -97,9 +97,9 @@ func (h *Hypervisor) reschedule(ctx context.Context, node *nomadview.Node, c cas
 }
 
 // replacerOf returns nil if there is no access to Nomad's API.
-func replacerOf(node *nomadview.Node) lostmounts.Replace {
+func replacerOf(node *nomadclient.Node) lostmounts.Replace {
 	if node == nil {
 		return nil
 	}
-	return func(ctx context.Context, task nomadview.Task) error { return node.Reschedule(ctx, task, nil) }
+	return func(ctx context.Context, task nomadclient.Task) error { return node.Reschedule(ctx, task, nil) }
 }

@@ -8,12 +8,12 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 func TestOnlyAnUnbrokenOutageMovesATask(t *testing.T) {
 	on := func(uuid, allocation string) ledger.Grant {
-		return ledger.Grant{Holdings: []ledger.Holding{{UUID: uuid}}, Nomad: &ledger.Nomad{Task: nomadview.Task{AllocationID: allocation}}}
+		return ledger.Grant{Holdings: []ledger.Holding{{UUID: uuid}}, Nomad: &ledger.Nomad{Task: nomadclient.Task{AllocationID: allocation}}}
 	}
 	grants := []ledger.Grant{on("flaky", "a"), on("cordoned", "b"), on("gone", "c"), on("gone", ""), {Holdings: []ledger.Holding{{UUID: "gone"}}}}
 	var known outages

@@ -13,7 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/slicer"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 // openSlices ends the grants that a crash has left without their slice, which no caller was told of.

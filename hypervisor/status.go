@@ -9,8 +9,8 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/monitor"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // matchingTime is ample for a new grant's allocation to show in a listing.
@@ -92,14 +92,14 @@ func (h *Hypervisor) Snapshot() api.Status {
 
 func (h *Hypervisor) nomadWarnings(grants []ledger.Grant, nomadError error) []string {
 	const held = "held after its task ends, until Nomad reuses its shares or you run `prorata release`, " +
-		"a new task's meta (" + nomadview.ComputeLimitKey + ", " + nomadview.QoSKey + ") cannot be read, " +
+		"a new task's meta (" + nomadclient.ComputeLimitKey + ", " + nomadclient.QoSKey + ") cannot be read, " +
 		"and a new task lacks its volume_mount blocks"
 	var all, unmatched int
 	for _, grant := range grants {
 		if grant.Nomad == nil {
 			continue
 		}
-		if all++; grant.Nomad.Task == (nomadview.Task{}) && time.Since(grant.Created) > matchingTime {
+		if all++; grant.Nomad.Task == (nomadclient.Task{}) && time.Since(grant.Created) > matchingTime {
 			unmatched++
 		}
 	}

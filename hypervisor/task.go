@@ -10,7 +10,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // taskLookupTimeout covers a leader election, and leaves time to answer within ioTimeout.
@@ -40,7 +40,7 @@ func (h *Hypervisor) findTask(from caller, r *http.Request) (any, error) {
 		return task, nil
 	case err == nil:
 		return task, nil
-	case errors.Is(err, nomadview.ErrVolumes):
+	case errors.Is(err, nomadclient.ErrVolumes):
 		return nil, api.ErrInvalid.Errorf("%v", err)
 	case h.listedWithVolumes(ids):
 		return nil, api.ErrInvalid.Errorf("the task has a volume_mount, and its volumes cannot be looked up: %v", err)
@@ -53,7 +53,7 @@ func (h *Hypervisor) findTask(from caller, r *http.Request) (any, error) {
 func (h *Hypervisor) listedWithVolumes(ids []string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.ContainsFunc(h.claims, func(claim nomadview.Claim) bool {
+	return slices.ContainsFunc(h.claims, func(claim nomadclient.Claim) bool {
 		return claim.HasVolumes && claim.Started.IsZero() && claim.Ended.IsZero() && slices.Equal(claim.ShareIDs, ids)
 	})
 }

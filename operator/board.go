@@ -7,7 +7,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/internal/board"
+	"github.com/prorata-gpu/prorata/internal/dashboard"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/view"
 )
@@ -23,7 +23,7 @@ const (
 
 func (f *front) newPage() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle(PagePath, http.StripPrefix(PagePath[:len(PagePath)-1], board.Handler(func(w http.ResponseWriter, r *http.Request) (board.Board, bool) {
+	mux.Handle(PagePath, http.StripPrefix(PagePath[:len(PagePath)-1], dashboard.Handler(func(w http.ResponseWriter, r *http.Request) (dashboard.Board, bool) {
 		b, err := f.boardFor(r.Context(), tokenOf(r))
 		if err != nil {
 			f.fail(w, err)
@@ -34,16 +34,16 @@ func (f *front) newPage() http.Handler {
 }
 
 // boardFor has the cards if a token may read nodes, and names the jobs that it may read.
-func (o *Operator) boardFor(ctx context.Context, token string) (board.Board, error) {
+func (o *Operator) boardFor(ctx context.Context, token string) (dashboard.Board, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	b := board.Board{Title: "cluster", Cards: []board.Card{}, Queue: []board.Gang{}}
+	b := dashboard.Board{Title: "cluster", Cards: []dashboard.Card{}, Queue: []dashboard.Gang{}}
 	queue, err := o.QueueFor(ctx, token)
 	if err != nil {
 		return b, err
 	}
 	for _, entry := range queue.Entries {
-		gang := board.Gang{Job: entry.String(), Phase: string(entry.Phase), Priority: entry.Priority, Reason: entry.Reason}
+		gang := dashboard.Gang{Job: entry.String(), Phase: string(entry.Phase), Priority: entry.Priority, Reason: entry.Reason}
 		for _, each := range entry.Gangs {
 			gang.Members += each.Size
 		}
@@ -83,7 +83,7 @@ func (o *Operator) boardFor(ctx context.Context, token string) (board.Board, err
 	return o.use.history.Added(b), nil
 }
 
-func cardsOf(site *cluster.Site, use nodeUse, readable func(namespace string) bool) (cards []board.Card) {
+func cardsOf(site *cluster.Site, use nodeUse, readable func(namespace string) bool) (cards []dashboard.Card) {
 	for i, group := range site.Groups {
 		if group.Shared() {
 			cards = append(cards, cardOf(site, i, use.groups[group.GroupID], readable))
@@ -92,11 +92,11 @@ func cardsOf(site *cluster.Site, use nodeUse, readable func(namespace string) bo
 	return cards
 }
 
-func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace string) bool) board.Card {
+func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace string) bool) dashboard.Card {
 	group := site.Groups[index]
-	card := board.Card{
+	card := dashboard.Card{
 		ID: site.ID + "/" + group.Name, Name: fmt.Sprintf("%d of %s", group.Index, site.Name), Model: group.Model,
-		Shares: site.Capacity.Instances[index] + len(group.Unhealthy), Free: max(site.Free.Instances[index], 0), Tenants: []board.Tenant{},
+		Shares: site.Capacity.Instances[index] + len(group.Unhealthy), Free: max(site.Free.Instances[index], 0), Tenants: []dashboard.Tenant{},
 	}
 	if group.Pooled {
 		card.Name = fmt.Sprintf("pool of %d on %s", group.Cards, site.Name)
@@ -106,7 +106,7 @@ func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace
 		if shares <= 0 {
 			return
 		}
-		tenant := board.Tenant{
+		tenant := dashboard.Tenant{
 			ID: id, Name: name, Shares: float64(shares),
 			MemoryBytes: uint64(shares*group.ShareMiB) << 20, ComputePercent: percent(shares),
 		}

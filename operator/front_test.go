@@ -11,12 +11,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 func newFront(t *testing.T, address string) http.Handler {
 	t.Setenv("NOMAD_TOKEN", "the operator's own")
-	connection, err := nomadview.Access{Address: address}.Connect()
+	connection, err := nomadclient.Access{Address: address}.Connect()
 	if err != nil {
 		t.Fatal(err)
 	}

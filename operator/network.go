@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/prorata-gpu/prorata/internal/reload"
-	"github.com/prorata-gpu/prorata/internal/yamlfile"
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
+	"github.com/prorata-gpu/prorata/internal/base/yamlfile"
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
@@ -36,12 +36,12 @@ type networkFile struct {
 	_ struct{} `file:"ignore=apiVersion,kind,metadata"`
 }
 
-func (s NetworkSource) load() (*reload.Value[planner.Network], error) {
+func (s NetworkSource) load() (*filewatch.Value[planner.Network], error) {
 	if s.File == "" {
 		network, err := s.parse(nil)
-		return reload.Fixed(network), err
+		return filewatch.Fixed(network), err
 	}
-	return reload.Files("the topology", func(texts [][]byte) (planner.Network, error) { return s.parse(texts[0]) }, s.File)
+	return filewatch.Files("the topology", func(texts [][]byte) (planner.Network, error) { return s.parse(texts[0]) }, s.File)
 }
 
 func (s NetworkSource) parse(text []byte) (planner.Network, error) {

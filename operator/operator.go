@@ -12,8 +12,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/prorata-gpu/prorata/internal/nomadview"
-	"github.com/prorata-gpu/prorata/internal/reload"
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
@@ -30,7 +30,7 @@ const (
 
 // Options are an operator's settings.
 type Options struct {
-	Nomad *nomadview.Connection
+	Nomad *nomadclient.Connection
 	// Selects tells the nodes to use. Nil is all.
 	Selects func(*cluster.Node) bool
 	Scorer  scheduler.Scorer
@@ -60,7 +60,7 @@ type Operator struct {
 	use      useWatch
 	warnings warnings
 
-	network *reload.Value[planner.Network]
+	network *filewatch.Value[planner.Network]
 	region  atomic.Pointer[string]
 	queue   atomic.Pointer[planner.Queue]
 	leading atomic.Bool

@@ -15,7 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 func TestOnlyTheWaitOfABlockingQueryIsShortened(t *testing.T) {
@@ -56,7 +56,7 @@ func TestABlockingQueryWithABodyIsPolledWhenNoConnectionIsFree(t *testing.T) {
 		_, _ = fmt.Fprintf(w, "%s %s", r.URL.RawQuery, body)
 	}))
 	defer server.Close()
-	connection, err := nomadview.Access{Address: server.URL}.Connect()
+	connection, err := nomadclient.Access{Address: server.URL}.Connect()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/prorata-gpu/prorata/internal/reload"
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
 )
 
 // Endpoints says where and how an operator listens.
@@ -34,7 +34,7 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 	if o.Nomad.Certified && e.ClientCAFile == "" {
 		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
 	}
-	defer reload.Follow(ctx, o.Log, slices.Concat(secure.files, o.Nomad.Files, []reload.Source{o.network})...)()
+	defer filewatch.Follow(ctx, o.Log, slices.Concat(secure.files, o.Nomad.Files, []filewatch.Source{o.network})...)()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)

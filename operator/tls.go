@@ -11,45 +11,45 @@ import (
 	"net"
 	"time"
 
-	"github.com/prorata-gpu/prorata/internal/reload"
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
 )
 
 // security has the TLS settings of the endpoints that have any, and the files behind them.
 type security struct {
 	api, metrics *tls.Config
-	files        []reload.Source
+	files        []filewatch.Source
 }
 
 func (e Endpoints) tls() (s security, err error) {
-	var pair *reload.Value[*tls.Certificate]
+	var pair *filewatch.Value[*tls.Certificate]
 	switch {
 	case (e.CertFile == "") != (e.KeyFile == "") || e.CertFile == "" && e.ClientCAFile != "":
 		return s, errors.New("TLS needs both --tls-cert and --tls-key")
 	case e.CertFile != "":
-		if pair, err = reload.KeyPair(e.CertFile, e.KeyFile); err != nil {
+		if pair, err = filewatch.KeyPair(e.CertFile, e.KeyFile); err != nil {
 			return s, err
 		}
-		s.api, s.files = reload.Server(pair, tls.VersionTLS12), append(s.files, pair)
+		s.api, s.files = filewatch.Server(pair, tls.VersionTLS12), append(s.files, pair)
 	case e.SecureMetrics:
 		certificate, err := selfSigned()
 		if err != nil {
 			return s, fmt.Errorf("make a certificate for the metrics: %w", err)
 		}
-		pair = reload.Fixed(certificate)
+		pair = filewatch.Fixed(certificate)
 	}
 	if e.SecureMetrics {
-		s.metrics = reload.Server(pair, tls.VersionTLS12)
+		s.metrics = filewatch.Server(pair, tls.VersionTLS12)
 	}
 	if e.ClientCAFile == "" {
 		return s, nil
 	}
-	authorities, err := reload.Authorities(e.ClientCAFile)
+	authorities, err := filewatch.Authorities(e.ClientCAFile)
 	if err != nil {
 		return s, err
 	}
 	s.files = append(s.files, authorities)
 	s.api.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		mutual := reload.Server(pair, tls.VersionTLS12)
+		mutual := filewatch.Server(pair, tls.VersionTLS12)
 		mutual.ClientAuth, mutual.ClientCAs = tls.RequireAndVerifyClientCert, authorities.Get()
 		mutual.SessionTicketsDisabled = true // a ticket must not outlast its authority
 		if mutual.NextProtos = []string{"http/1.1"}; e.HTTP2 {

@@ -8,7 +8,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/connlimit"
 )
 
@@ -41,7 +41,7 @@ type upstream struct {
 }
 
 // newUpstream divides a number of connections, where zero is no limit. It limits the connection's own client too.
-func newUpstream(connection *nomadview.Connection, limit int) (*upstream, error) {
+func newUpstream(connection *nomadclient.Connection, limit int) (*upstream, error) {
 	if limit == 0 {
 		shared := connection.Transport
 		return &upstream{

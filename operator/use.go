@@ -11,7 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/internal/board"
+	"github.com/prorata-gpu/prorata/internal/dashboard"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 )
 
@@ -24,7 +24,7 @@ const (
 
 // useWatch has what the tenants use, as the plugin tells it to each Nomad client. Its zero value is ready for use.
 type useWatch struct {
-	history board.History
+	history dashboard.History
 
 	mu     sync.Mutex
 	looked time.Time          // when someone last had the cluster's page
@@ -53,7 +53,7 @@ func (w *useWatch) wanted(snapshot *cluster.Snapshot) bool {
 	w.history.Expire(time.Now())
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	wanted := time.Since(w.looked) < board.Span
+	wanted := time.Since(w.looked) < dashboard.Span
 	maps.DeleteFunc(w.nodes, func(id string, _ nodeUse) bool { return !wanted || !reportsUse(snapshot.Site(id)) })
 	return wanted
 }
@@ -94,7 +94,7 @@ func (o *Operator) followUse(ctx context.Context) {
 				poller.ask(ctx, site.ID)
 			}
 		}
-		pause = board.Period - time.Since(began)
+		pause = dashboard.Period - time.Since(began)
 	}
 }
 
@@ -148,7 +148,7 @@ func (g groupUse) busy() *int {
 }
 
 // addTo gives a tenant the use of the grants that are on some share IDs.
-func (g groupUse) addTo(tenant *board.Tenant, ids []string) {
+func (g groupUse) addTo(tenant *dashboard.Tenant, ids []string) {
 	var refusals float64
 	for _, id := range ids {
 		if mebibytes, ok := g.number(id, "Memory used"); ok {

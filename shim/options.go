@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/prorata-gpu/prorata/internal/textfile"
+	"github.com/prorata-gpu/prorata/internal/base/textfile"
 )
 
 const maxOptionsBytes = 1 << 20

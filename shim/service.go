@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/prorata-gpu/prorata/internal/ocispec"
-	"github.com/prorata-gpu/prorata/shim/internal/outfit"
+	"github.com/prorata-gpu/prorata/shim/internal/bundle"
 )
 
 // service is runc's task service with three calls extended. It releases nothing when a container ends:
@@ -32,14 +32,14 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 	if err := translateOptions(r); err != nil {
 		return nil, fmt.Errorf("prorata: %w", err)
 	}
-	claim, err := outfit.Bundle(ctx, s.socket, r.ID, r.Bundle)
+	claim, err := bundle.Rewrite(ctx, s.socket, r.ID, r.Bundle)
 	if err != nil {
 		return nil, fmt.Errorf("prorata: %w", err)
 	}
 	response, err := s.TTRPCTaskService.Create(ctx, r)
 	if claim != nil && err != nil {
 		claim.Abandon(ctx)
-	} else if err == nil && outfit.Changed(r.Bundle) {
+	} else if err == nil && bundle.Changed(r.Bundle) {
 		s.bundles.Store(r.ID, r.Bundle)
 	}
 	return response, err
@@ -69,8 +69,8 @@ func translateOptions(r *taskapi.CreateTaskRequest) error {
 }
 
 func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (_ *emptypb.Empty, err error) {
-	if bundle, ok := s.bundles.Load(r.ID); ok && r.Spec != nil {
-		if r.Spec.Value, err = outfit.Process(bundle.(string), r.Spec.Value); err != nil {
+	if dir, ok := s.bundles.Load(r.ID); ok && r.Spec != nil {
+		if r.Spec.Value, err = bundle.Process(dir.(string), r.Spec.Value); err != nil {
 			return nil, fmt.Errorf("prorata: %w", err)
 		}
 	}

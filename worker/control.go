@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/prorata-gpu/prorata/internal/escape"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 )
 
 // Control is a folder that holds a worker's control socket, which speaks HTTP and which only the

@@ -10,7 +10,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/prorata-gpu/prorata/internal/reload"
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
 	"github.com/prorata-gpu/prorata/internal/remote"
 )
 
@@ -104,8 +104,8 @@ func parseToken(source, text string) (Token, error) {
 }
 
 // ReadToken reads a token from a file that may change.
-func ReadToken(path string) (*reload.Value[Token], error) {
-	return reload.Files("the token", func(texts [][]byte) (Token, error) { return parseToken("the file", string(texts[0])) }, path)
+func ReadToken(path string) (*filewatch.Value[Token], error) {
+	return filewatch.Files("the token", func(texts [][]byte) (Token, error) { return parseToken("the file", string(texts[0])) }, path)
 }
 
 func (t Token) matches(shown []byte) bool {

@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/escape"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/shim"
 )

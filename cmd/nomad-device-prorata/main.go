@@ -9,7 +9,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/driver"
 	"github.com/prorata-gpu/prorata/driver/wire"
-	"github.com/prorata-gpu/prorata/internal/escape"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/install"
 )
 

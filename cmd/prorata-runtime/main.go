@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/prorata-gpu/prorata/internal/escape"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/shim/wrapper"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/capacity"
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
+	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
 
 // completionLimit keeps a stuck hypervisor from holding up the shell.
@@ -67,7 +67,7 @@ func flagCompletion(cmd *cobra.Command, flag *pflag.Flag) cobra.CompletionFunc {
 			return oneOf("fragmentation-aware", "compact-first", "low-load-first")
 		}
 		var names []string
-		for _, strategy := range capacity.Strategies() {
+		for _, strategy := range simulate.Strategies() {
 			names = append(names, strategy.Name)
 		}
 		return commaList(oneOf(names...))

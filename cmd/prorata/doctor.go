@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/doctor"
+	"github.com/prorata-gpu/prorata/internal/cli/doctor"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/internal/install"
-	"github.com/prorata-gpu/prorata/internal/report"
 )
 
 func doctorCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"runtime"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/devview"
+	"github.com/prorata-gpu/prorata/internal/cli/privatedev"
 )
 
 // enter becomes a grant's tenant.
@@ -17,7 +17,7 @@ func enter(reservation api.Reservation, command []string) error {
 	edits := reservation.Edits
 	if len(edits.Hidden) > 0 {
 		runtime.LockOSThread() // the new mounts are this thread's, and pass to the command from it
-		if confined, err := devview.Confine(edits); err != nil {
+		if confined, err := privatedev.Confine(edits); err != nil {
 			return err
 		} else if confined {
 			edits.HostEnv = nil

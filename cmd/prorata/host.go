@@ -11,10 +11,10 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/device/ascend"
 	"github.com/prorata-gpu/prorata/device/nvidia"
+	"github.com/prorata-gpu/prorata/internal/base/textfile"
 	"github.com/prorata-gpu/prorata/internal/config"
 	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/simroot"
-	"github.com/prorata-gpu/prorata/internal/textfile"
 )
 
 // hostFlags are shared by the commands that look at the hardware.

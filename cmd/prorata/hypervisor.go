@@ -15,9 +15,9 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor"
+	"github.com/prorata-gpu/prorata/internal/base/logrepeat"
 	"github.com/prorata-gpu/prorata/internal/install"
-	"github.com/prorata-gpu/prorata/internal/logrepeat"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
@@ -83,7 +83,7 @@ func (h *host) options() (options hypervisor.Options, err error) {
 		return options, err
 	}
 	if h.Nomad.Given() {
-		options.Nomad, err = nomadview.NewNode(h.Nomad)
+		options.Nomad, err = nomadclient.NewNode(h.Nomad)
 	} else if options.RescheduleAfter != nil {
 		err = errors.New("rescheduleAfter needs Nomad's API; set nomad.address or NOMAD_ADDR")
 	}

@@ -10,7 +10,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/operator"
 	"github.com/prorata-gpu/prorata/operator/jobfile"
 	"github.com/prorata-gpu/prorata/operator/show"

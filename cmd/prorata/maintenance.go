@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
 // A driver that is not in persistence mode takes seconds to start for each card.

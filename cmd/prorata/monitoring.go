@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/prorata-gpu/prorata/hypervisor"
-	"github.com/prorata-gpu/prorata/internal/board"
+	"github.com/prorata-gpu/prorata/internal/dashboard"
 	"github.com/prorata-gpu/prorata/internal/telemetry"
 )
 
@@ -39,9 +39,9 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 			return fmt.Errorf("--metrics-bind-address: %w", err)
 		}
 		log.Info("serving metrics", "address", listener.Addr().String())
-		routes, history := telemetry.Routes(h.Snapshot), &board.History{}
-		look := func() board.Board { return board.OfHost(h.Snapshot()) }
-		routes.Handle("/", board.Handler(func(http.ResponseWriter, *http.Request) (board.Board, bool) {
+		routes, history := telemetry.Routes(h.Snapshot), &dashboard.History{}
+		look := func() dashboard.Board { return dashboard.OfHost(h.Snapshot()) }
+		routes.Handle("/", dashboard.Handler(func(http.ResponseWriter, *http.Request) (dashboard.Board, bool) {
 			return history.Added(look()), true
 		}))
 		tasks.Go(func() error { history.Run(ctx, look); return nil })

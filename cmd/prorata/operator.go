@@ -13,8 +13,8 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/spf13/cobra"
 
-	"github.com/prorata-gpu/prorata/internal/logging"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/base/logging"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator"
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/scheduler"
@@ -26,7 +26,7 @@ func operatorCommands() []*cobra.Command {
 
 // clusterFlags are those of every command that plans for a cluster.
 type clusterFlags struct {
-	access   nomadview.Access
+	access   nomadclient.Access
 	network  operator.NetworkSource
 	selector string
 	strategy scheduler.Strategy

@@ -10,8 +10,8 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
 func runCommand() *cobra.Command {

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/prorata-gpu/prorata/internal/capacity"
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
+	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
 
 type simulateFlags struct {
@@ -110,27 +110,27 @@ func checkOutput(path string, others ...string) error {
 	return nil
 }
 
-func (f *simulateFlags) experiment() (e *capacity.Experiment, err error) {
-	e = &capacity.Experiment{Load: f.load}
+func (f *simulateFlags) experiment() (e *simulate.Experiment, err error) {
+	e = &simulate.Experiment{Load: f.load}
 	if f.inOrder {
-		e.Mode = capacity.InOrder
+		e.Mode = simulate.InOrder
 	} else if f.churn {
-		e.Mode = capacity.Churn
+		e.Mode = simulate.Churn
 	}
 	warn := func(text string) { report.Warning(os.Stderr, text) }
-	if e.Nodes, err = capacity.ReadNodes(f.nodes, warn); err == nil {
-		e.Jobs, err = capacity.ReadJobs(f.jobs, warn)
+	if e.Nodes, err = simulate.ReadNodes(f.nodes, warn); err == nil {
+		e.Jobs, err = simulate.ReadJobs(f.jobs, warn)
 	}
 	return e, err
 }
 
-func (f *simulateFlags) compare(ctx context.Context) (none capacity.Comparison, err error) {
-	plan := capacity.Plan{Seeds: f.seeds, FirstSeed: f.seed, Parallel: runtime.GOMAXPROCS(0)}
+func (f *simulateFlags) compare(ctx context.Context) (none simulate.Comparison, err error) {
+	plan := simulate.Plan{Seeds: f.seeds, FirstSeed: f.seed, Parallel: runtime.GOMAXPROCS(0)}
 	if f.timing {
 		plan.Parallel = 1
 	}
 	for _, name := range f.strategies {
-		strategy, err := capacity.FindStrategy(name)
+		strategy, err := simulate.FindStrategy(name)
 		if err != nil {
 			return none, err
 		}
@@ -152,7 +152,7 @@ func (f *simulateFlags) compare(ctx context.Context) (none capacity.Comparison, 
 		report.Warning(os.Stderr, misfits)
 	}
 	if term.IsTerminal(int(os.Stderr.Fd())) {
-		bar := capacity.NewBar(os.Stderr)
+		bar := simulate.NewBar(os.Stderr)
 		plan.Progress = bar.Set
 		defer bar.Clear()
 	}

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/board"
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
+	"github.com/prorata-gpu/prorata/internal/dashboard"
 )
 
 const (
@@ -39,10 +39,10 @@ func topCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return report.JSON(os.Stdout, board.OfHost(status))
+				return report.JSON(os.Stdout, dashboard.OfHost(status))
 			}
 			if once || !term.IsTerminal(unix.Stdin) || !term.IsTerminal(unix.Stdout) || os.Getenv("TERM") == "dumb" {
-				_, err := fmt.Println(strings.TrimSpace(strings.Join(report.Board(board.OfHost(status), 80, false), "\n")))
+				_, err := fmt.Println(strings.TrimSpace(strings.Join(report.Board(dashboard.OfHost(status), 80, false), "\n")))
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
@@ -107,7 +107,7 @@ func (t *top) draw() int {
 	if err != nil || min(width, height) == 0 {
 		width, height = 80, 24
 	}
-	lines, page := report.Board(board.OfHost(t.status), width, os.Getenv("NO_COLOR") == ""), max(height-1, 1)
+	lines, page := report.Board(dashboard.OfHost(t.status), width, os.Getenv("NO_COLOR") == ""), max(height-1, 1)
 	t.first = max(min(t.first, len(lines)-page), 0)
 	head := fmt.Sprintf("prorata on %q: %d grant(s).  q quits", t.status.Hostname, len(t.status.Grants))
 	if len(lines) > page {

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/report"
-	"github.com/prorata-gpu/prorata/internal/usage"
+	"github.com/prorata-gpu/prorata/internal/cli/billing"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
 func explainCommand() *cobra.Command {
@@ -76,7 +76,7 @@ func usageCommand() *cobra.Command {
 }
 
 func (f usageFlags) run(ctx context.Context, paths []string) error {
-	if err := usage.CheckFields(f.by); err != nil {
+	if err := billing.CheckFields(f.by); err != nil {
 		return err
 	}
 	if f.until != "" && f.until < f.since {
@@ -87,9 +87,9 @@ func (f usageFlags) run(ctx context.Context, paths []string) error {
 		return err
 	}
 	if f.export {
-		return report.JSON(os.Stdout, usage.NewExport(records))
+		return report.JSON(os.Stdout, billing.NewExport(records))
 	}
-	summary := usage.Summarize(records, f.by)
+	summary := billing.Summarize(records, f.by)
 	switch {
 	case f.json:
 		return report.JSON(os.Stdout, summary)
@@ -109,12 +109,12 @@ func (f usageFlags) records(ctx context.Context, paths []string) (records []api.
 		return api.NewClient(api.Socket()).Usage(ctx, f.since, f.until)
 	}
 	for _, path := range paths {
-		read, err := usage.Read(path)
+		read, err := billing.Read(path)
 		if err != nil {
 			return nil, err
 		}
 		records = append(records, read...)
 	}
-	records, err = usage.Merge(records)
+	records, err = billing.Merge(records)
 	return slices.DeleteFunc(records, func(r api.Record) bool { return r.Day < f.since || f.until != "" && r.Day > f.until }), err
 }

@@ -8,8 +8,8 @@ import (
 	"io"
 	"os"
 
-	"github.com/prorata-gpu/prorata/internal/report"
-	"github.com/prorata-gpu/prorata/internal/yamlfile"
+	"github.com/prorata-gpu/prorata/internal/base/yamlfile"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
 

@@ -18,9 +18,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
 	"github.com/prorata-gpu/prorata/internal/install"
-	"github.com/prorata-gpu/prorata/internal/reload"
 	"github.com/prorata-gpu/prorata/internal/remote"
 	"github.com/prorata-gpu/prorata/worker"
 )
@@ -31,7 +31,7 @@ type workerFlags struct {
 	tokenFile              string
 	port                   uint16
 	options                worker.Options
-	files                  []reload.Source
+	files                  []filewatch.Source
 }
 
 func workerCommand() *cobra.Command {
@@ -112,17 +112,17 @@ func (f *workerFlags) readSecrets(options *worker.Options) error {
 		if err != nil {
 			return err
 		}
-		options.Token = reload.Fixed(token).Get
+		options.Token = filewatch.Fixed(token).Get
 	}
 	if (f.certificate == "") != (f.key == "") {
 		return errors.New("give --tls-cert and --tls-key together")
 	}
 	if f.certificate != "" {
-		pair, err := reload.KeyPair(f.certificate, f.key)
+		pair, err := filewatch.KeyPair(f.certificate, f.key)
 		if err != nil {
 			return fmt.Errorf("load --tls-cert and --tls-key: %w", err)
 		}
-		options.TLS, f.files = reload.Server(pair, tls.VersionTLS13), append(f.files, pair)
+		options.TLS, f.files = filewatch.Server(pair, tls.VersionTLS13), append(f.files, pair)
 		options.TLS.SessionTicketsDisabled = true
 	}
 	return nil
@@ -137,7 +137,7 @@ func (f *workerFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	defer reload.Follow(ctx, slog.New(slog.NewTextHandler(os.Stderr, nil)), f.files...)()
+	defer filewatch.Follow(ctx, slog.New(slog.NewTextHandler(os.Stderr, nil)), f.files...)()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.bind, strconv.Itoa(int(f.port))))
 	if err != nil {
 		return err

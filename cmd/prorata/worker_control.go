@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/prorata-gpu/prorata/internal/bytesize"
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/worker"
 )
 

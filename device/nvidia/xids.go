@@ -11,7 +11,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 // applicationXIDs are raised by a faulty program, and say nothing of the card: a graphics engine
@@ -98,7 +98,7 @@ func (l *xidLog) record(event xid) {
 	}
 	l.seen = append(l.seen, event)
 	if data, err := json.Marshal(l.seen); err == nil && l.file != "" {
-		_ = files.Write(l.file, data, 0o600) // without it, only a crash forgets the XID
+		_ = fsutil.Write(l.file, data, 0o600) // without it, only a crash forgets the XID
 	}
 }
 

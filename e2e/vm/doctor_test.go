@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/prorata-gpu/prorata/internal/doctor"
+	"github.com/prorata-gpu/prorata/internal/cli/doctor"
 )
 
 // diagnose runs the doctor as root would from a new login, and returns the checks that have each result.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/device/ascend/vnpu"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
-	"github.com/prorata-gpu/prorata/internal/yamlfile"
+	"github.com/prorata-gpu/prorata/internal/base/yamlfile"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // DefaultPath is read if it exists and no other file is named.
@@ -20,17 +20,17 @@ const DefaultPath = "/etc/prorata/config.yaml"
 
 // Config is the content of the config file.
 type Config struct {
-	DeviceSharing   []device.Rule    `yaml:"deviceSharing"`
-	IgnoredGPUs     device.UUIDs     `yaml:"ignored_gpu_ids"`
-	GPUInfoConfig   string           `yaml:"gpuInfoConfig"`
-	DriverRoot      string           `yaml:"driverRoot"`
-	IgnoredXIDs     []uint64         `yaml:"ignoredXids"`
-	SocketGroup     Group            `yaml:"socketGroup"`
-	Enforcer        Enforcer         `yaml:"enforcer"`
-	MaxQoS          MaxQoS           `yaml:"maxQoS"`
-	Usage           Usage            `yaml:"usage"`
-	Nomad           nomadview.Access `yaml:"nomad"`
-	RescheduleAfter RescheduleAfter  `yaml:"rescheduleAfter"`
+	DeviceSharing   []device.Rule      `yaml:"deviceSharing"`
+	IgnoredGPUs     device.UUIDs       `yaml:"ignored_gpu_ids"`
+	GPUInfoConfig   string             `yaml:"gpuInfoConfig"`
+	DriverRoot      string             `yaml:"driverRoot"`
+	IgnoredXIDs     []uint64           `yaml:"ignoredXids"`
+	SocketGroup     Group              `yaml:"socketGroup"`
+	Enforcer        Enforcer           `yaml:"enforcer"`
+	MaxQoS          MaxQoS             `yaml:"maxQoS"`
+	Usage           Usage              `yaml:"usage"`
+	Nomad           nomadclient.Access `yaml:"nomad"`
+	RescheduleAfter RescheduleAfter    `yaml:"rescheduleAfter"`
 
 	AscendDriverRoot string      `yaml:"ascendDriverRoot"`
 	VNPUs            vnpu.Config `yaml:"vnpus"`

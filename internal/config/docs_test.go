@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prorata-gpu/prorata/internal/base/nearmiss"
 	"github.com/prorata-gpu/prorata/internal/config"
-	"github.com/prorata-gpu/prorata/internal/nearmiss"
 )
 
 const repository = "../.."

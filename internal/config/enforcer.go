@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 // Enforcer is the enforcer's settings as they are written. An empty one has its default.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // notices lists the settings that load and have no effect.
@@ -15,7 +15,7 @@ func (c Config) notices() (notices []device.Notice) {
 			": HAMi's nvidia section is ignored; divide GPUs with deviceSharing, where sharesPerGpu takes " +
 			"the place of deviceSplitCount, or name HAMi's file in vnpuConfig to read only its Ascend tables"})
 	}
-	if c.Nomad != (nomadview.Access{}) && !c.Nomad.Given() {
+	if c.Nomad != (nomadclient.Access{}) && !c.Nomad.Given() {
 		notices = append(notices, device.Notice{
 			Text: "the nomad section has no effect without an address; " +
 				"set nomad.address, or NOMAD_ADDR for the hypervisor",

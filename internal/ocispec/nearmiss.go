@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/prorata-gpu/prorata/internal/nearmiss"
+	"github.com/prorata-gpu/prorata/internal/base/nearmiss"
 )
 
 // requestKeys are the annotations by which a container asks for a device, or limits its use of one.

@@ -18,7 +18,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 const (
@@ -99,14 +99,14 @@ func libraryDir() string {
 }
 
 func (r Root) write(name string, data []byte, perm fs.FileMode) error {
-	if err := files.MkdirAll(filepath.Dir(r.path(name)), 0o755); err != nil {
+	if err := fsutil.MkdirAll(filepath.Dir(r.path(name)), 0o755); err != nil {
 		return err
 	}
 	// Replacing a file that is as it should be would leave running tasks' mounts on a deleted one.
 	if old, err := os.ReadFile(r.path(name)); err == nil && slices.Equal(old, data) {
 		return nil
 	}
-	return files.Write(r.path(name), data, perm)
+	return fsutil.Write(r.path(name), data, perm)
 }
 
 // driverFiles maps paths in the root to the simulator's files.
@@ -163,7 +163,7 @@ func (r Root) makeNodes(devices []deviceEntry) error {
 }
 
 func (r Root) makeNodesOf(major uint32, nodes map[string]uint32) error {
-	if err := files.MkdirAll(r.path("/dev"), 0o755); err != nil {
+	if err := fsutil.MkdirAll(r.path("/dev"), 0o755); err != nil {
 		return err
 	}
 	for name, minor := range nodes {

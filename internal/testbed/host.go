@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/internal/install"
-	"github.com/prorata-gpu/prorata/internal/report"
 )
 
 // Host is a hypervisor with its own socket and state.

@@ -11,7 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/internal/textfile"
+	"github.com/prorata-gpu/prorata/internal/base/textfile"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 

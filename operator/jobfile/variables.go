@@ -14,7 +14,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
-	"github.com/prorata-gpu/prorata/internal/textfile"
+	"github.com/prorata-gpu/prorata/internal/base/textfile"
 )
 
 const envPrefix = "NOMAD_VAR_"

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 

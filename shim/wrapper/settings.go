@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/prorata-gpu/prorata/internal/ocispec"
-	"github.com/prorata-gpu/prorata/shim/internal/outfit"
+	"github.com/prorata-gpu/prorata/shim/internal/bundle"
 )
 
 // settings are the wrapper's own, for one container.
@@ -35,7 +35,7 @@ func storeFor(line commandLine, id string) settingsStore {
 	switch runtimeDir := os.Getenv("XDG_RUNTIME_DIR"); {
 	case line.globalValue("root") != "" || !filepath.IsLocal(id) || strings.Contains(id, "/"):
 		return ""
-	case !outfit.Rootless():
+	case !bundle.Rootless():
 		return "/run/" + name
 	case runtimeDir != "":
 		return settingsStore(filepath.Join(runtimeDir, name))

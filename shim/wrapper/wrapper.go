@@ -20,7 +20,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/ocispec"
-	"github.com/prorata-gpu/prorata/shim/internal/outfit"
+	"github.com/prorata-gpu/prorata/shim/internal/bundle"
 )
 
 // Run takes runc's arguments. It returns only if it has failed, and has then told the engine's log.
@@ -41,13 +41,13 @@ func run(ctx context.Context, line commandLine) error {
 	}
 	id, options := line.operands()
 	creates := id != "" && slices.Contains([]string{"create", "run", "restore"}, line.command)
-	bundle, err := filepath.Abs(cmp.Or(options["bundle"], options["b"], "."))
+	dir, err := filepath.Abs(cmp.Or(options["bundle"], options["b"], "."))
 	if creates && err != nil {
 		return err
 	}
 	store := storeFor(line, id)
 	saved := store.load(id)
-	if creates && saved.Bundle != bundle {
+	if creates && saved.Bundle != dir {
 		saved = settings{} // an earlier container had the id
 	}
 	chosen, err := choose(line, saved)
@@ -60,10 +60,10 @@ func run(ctx context.Context, line commandLine) error {
 		if config := cmp.Or(options["config"], options["f"], ocispec.ConfigName); config != ocispec.ConfigName {
 			return fmt.Errorf("the spec must be the bundle's %s, not %q", ocispec.ConfigName, config)
 		}
-		chosen.Bundle = bundle
+		chosen.Bundle = dir
 		store.save(id, chosen)
 		// A new grant is this process's until the hook passes it on, so it ends if the runtime fails.
-		_, err = outfit.Bundle(ctx, cmp.Or(chosen.Socket, api.DefaultSocket), id, bundle)
+		_, err = bundle.Rewrite(ctx, cmp.Or(chosen.Socket, api.DefaultSocket), id, dir)
 	case id == "": // the runtime will print its help, or say what is missing
 	case line.command == "exec":
 		// Without a file, the runtime starts from the bundle's own process.
@@ -86,14 +86,14 @@ func editProcess(ctx context.Context, file, next string, stateArgs []string) err
 	if output, err := exec.CommandContext(ctx, next, stateArgs...).Output(); err != nil || json.Unmarshal(output, &state) != nil {
 		return nil //nolint:nilerr // the exec will fail too, in the runtime's own words
 	}
-	if !outfit.Changed(state.Bundle) {
+	if !bundle.Changed(state.Bundle) {
 		return nil
 	}
 	var process json.RawMessage
 	if err := ocispec.ReadJSON(file, &process); err != nil {
 		return err
 	}
-	process, err := outfit.Process(state.Bundle, process)
+	process, err := bundle.Process(state.Bundle, process)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 // imageControl is a binary in every image that needs no GPU. Running it shows whether the host can isolate a task.
@@ -57,7 +57,7 @@ func (b *bench) buildImage(j job) (root string, err error) {
 		}
 	}
 	temporary := filepath.Join(root, "tmp")
-	return root, errors.Join(files.MkdirAll(temporary, 0o755), os.Chmod(temporary, fs.ModePerm|fs.ModeSticky))
+	return root, errors.Join(fsutil.MkdirAll(temporary, 0o755), os.Chmod(temporary, fs.ModePerm|fs.ModeSticky))
 }
 
 // copyFile makes a copy that any user can read and run.
@@ -67,7 +67,7 @@ func copyFile(from, to string) error {
 		return err
 	}
 	defer source.Close() //nolint:errcheck // only read
-	if err := files.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+	if err := fsutil.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 		return err
 	}
 	target, err := os.Create(to)
@@ -81,7 +81,7 @@ func copyFile(from, to string) error {
 // mountReadOnly binds a directory at a new path. The mount is never writable, not for a moment, so that nothing
 // that removes the tree around it can harm the original.
 func mountReadOnly(dir, target string) error {
-	if err := files.MkdirAll(target, 0o755); err != nil {
+	if err := fsutil.MkdirAll(target, 0o755); err != nil {
 		return err
 	}
 	tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 

@@ -18,7 +18,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 const (

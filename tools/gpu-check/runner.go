@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prorata-gpu/prorata/internal/report"
+	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
 const (

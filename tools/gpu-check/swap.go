@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prorata-gpu/prorata/internal/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 

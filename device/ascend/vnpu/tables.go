@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/prorata-gpu/prorata/internal/nearmiss"
+	"github.com/prorata-gpu/prorata/internal/base/nearmiss"
 )
 
 // builtIn has the figures of Huawei's driver. It lacks vir03_1c_8g, which HAMi lists for the 910B2

@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 const (
@@ -73,7 +73,7 @@ func (r Root) fill(dir string, grant ledger.Grant) error {
 	if err != nil {
 		return err
 	}
-	if err := files.MkdirAll(dir, 0o755); err != nil {
+	if err := fsutil.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	for _, file := range []struct {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // Grant is the record of one grant. Its JSON is the stored format, and records are never changed in
@@ -85,10 +85,10 @@ type Nomad struct {
 	// ShareIDs are sorted.
 	ShareIDs []string `json:"share_ids"`
 	// Task is zero until the grant has been matched with an allocation.
-	Task nomadview.Task `json:"task,omitzero"`
+	Task nomadclient.Task `json:"task,omitzero"`
 	// Meta is what the task asks for, and Warnings say what of that it has not got.
-	Meta     nomadview.Meta `json:"meta,omitzero"`
-	Warnings []string       `json:"warnings,omitempty"`
+	Meta     nomadclient.Meta `json:"meta,omitzero"`
+	Warnings []string         `json:"warnings,omitempty"`
 }
 
 // Position returns where a device is among a grant's holdings, or -1.

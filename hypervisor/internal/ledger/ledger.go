@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 // FormatVersion is the version of the file that this release reads and writes.
@@ -55,7 +55,7 @@ func Open(dir string) (*Ledger, error) {
 		err = l.decode(data)
 	}
 	if err == nil && unmarked != nil {
-		err = files.Write(marker, nil, 0o600)
+		err = fsutil.Write(marker, nil, 0o600)
 	}
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (l *Ledger) save(grants []Grant) error {
 	data := fmt.Appendf(nil, `{"version":%d,"sha256":%q,"grants":%s}`+"\n", FormatVersion, checksum(list), list)
 	// After a failure the file may hold either state, so it is written again when that is possible.
 	l.unsaved = true
-	if err := files.Write(l.path, data, 0o600); err != nil {
+	if err := fsutil.Write(l.path, data, 0o600); err != nil {
 		return fmt.Errorf("write the ledger: %w", err)
 	}
 	l.grants, l.unsaved = grants, false

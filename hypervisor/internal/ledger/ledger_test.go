@@ -13,7 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // formatOne is what testdata/v1.json holds. That file never changes: every release must open it.
@@ -25,7 +25,7 @@ func formatOne() []ledger.Grant {
 			Identity: process.Identity{PID: 42, StartTicks: 7, BootID: "boot"}, UID: 1000, Command: "train <é>",
 		}},
 		{ID: "bbbbbbbbbbbb", Secret: "02", Created: created, Holdings: holdings, Nomad: &ledger.Nomad{
-			ShareIDs: []string{"k-0001", "k-0002"}, Task: nomadview.Task{Namespace: "ml", Job: "serve", AllocationID: "c0ffee", Name: "main"},
+			ShareIDs: []string{"k-0001", "k-0002"}, Task: nomadclient.Task{Namespace: "ml", Job: "serve", AllocationID: "c0ffee", Name: "main"},
 		}},
 	}
 }

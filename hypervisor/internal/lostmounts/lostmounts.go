@@ -14,11 +14,11 @@ import (
 	"sync/atomic"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // Replace has Nomad replace a task's allocation.
-type Replace func(context.Context, nomadview.Task) error
+type Replace func(context.Context, nomadclient.Task) error
 
 // Watcher is for one goroutine, but for Warning.
 type Watcher struct {

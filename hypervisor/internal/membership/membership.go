@@ -11,7 +11,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // maxAncestors bounds the work that a chain of forks can cause.
@@ -70,7 +70,7 @@ func grantsOf(p, child process.Identity, traces []grantdir.Trace, known []ledger
 
 // inTask reports whether a control group is a task's or lies below it. Only root can make one under
 // Nomad's own, whereas users can give any name to those that systemd delegates to them.
-func inTask(path string, task nomadview.Task) bool {
+func inTask(path string, task nomadclient.Task) bool {
 	if task.AllocationID == "" {
 		return false
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-	"github.com/prorata-gpu/prorata/internal/nomadview"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 func TestWhatProvesAGrant(t *testing.T) {
@@ -50,11 +50,11 @@ func TestOnlyNomadsOwnControlGroupsNameATask(t *testing.T) {
 		"/nomad/c0ffee.main2":                                   false,
 		"/user.slice/nomad.slice/share.slice/c0ffee.main.scope": false,
 	} {
-		if got := inTask(path, nomadview.Task{AllocationID: "c0ffee", Name: "main"}); got != want {
+		if got := inTask(path, nomadclient.Task{AllocationID: "c0ffee", Name: "main"}); got != want {
 			t.Errorf("%s is the task's: %t", path, got)
 		}
 	}
-	if inTask("/nomad/.", nomadview.Task{}) {
+	if inTask("/nomad/.", nomadclient.Task{}) {
 		t.Error("a grant with no task has a control group")
 	}
 }

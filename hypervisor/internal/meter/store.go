@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 const (
@@ -49,7 +49,7 @@ type currentFile struct {
 
 // Open reads what a folder has. Damage to it stops no host: see [Meter.Trouble].
 func Open(now time.Time, options Options) (*Meter, error) {
-	if err := files.MkdirAll(options.Dir, 0o700); err != nil {
+	if err := fsutil.MkdirAll(options.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the folder for usage records: %w", err)
 	}
 	m := &Meter{options: options, series: rand.Text(), saved: now.UTC(), urgent: true, live: map[string]*life{}, days: map[string]day{}}
@@ -178,7 +178,7 @@ func (m *Meter) forget(date string, filed []api.Record) {
 func write(path string, content any) error {
 	data, err := json.Marshal(content)
 	if err == nil {
-		err = files.Write(path, data, 0o600)
+		err = fsutil.Write(path, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("save the usage records: %w", err)

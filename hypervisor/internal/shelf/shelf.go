@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 const (
@@ -31,7 +31,7 @@ func Put(dir string, devices []device.Device) error {
 	if err != nil {
 		return err
 	}
-	return files.Write(filepath.Join(dir, fileName), append(data, '\n'), 0o600)
+	return fsutil.Write(filepath.Join(dir, fileName), append(data, '\n'), 0o600)
 }
 
 // Clear records that maintenance is over.

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/internal/files"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 const (
@@ -99,7 +99,7 @@ func (j *journal) remove(r record) error {
 func (j *journal) save(records []record) error {
 	data, err := json.Marshal(journalFile{formatVersion, append([]record{}, records...)})
 	if err == nil {
-		err = files.Write(j.path, append(data, '\n'), 0o600)
+		err = fsutil.Write(j.path, append(data, '\n'), 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("write the record of slices: %w", err)

@@ -1,0 +1,89 @@
+package filewatch
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Token reads a file that holds a token for an HTTP header. It may be empty at first, as it is where
+// no token is needed. It may not become so, as it does for a moment when it is rewritten.
+func Token(path string) (*Value[string], error) {
+	v, err := Files("the token", func(texts [][]byte) (string, error) {
+		token := string(bytes.TrimSpace(texts[0]))
+		if strings.ContainsFunc(token, unicode.IsSpace) {
+			return "", errors.New("the file has several words, and must have only the token")
+		}
+		if at := strings.IndexFunc(token, func(r rune) bool { return r < '!' || r > '~' }); at >= 0 {
+			stray, _ := utf8.DecodeRuneInString(token[at:])
+			return "", fmt.Errorf("the file has the character %U, which no token has; copy the token again", stray)
+		}
+		return token, nil
+	}, path)
+	if err == nil {
+		v.Require(func(_ context.Context, token string) error {
+			if token == "" {
+				return errors.New("the file is empty")
+			}
+			return nil
+		})
+	}
+	return v, err
+}
+
+// KeyPair reads a certificate and its key, in PEM form. A new pair counts once both files belong
+// together and it is in date.
+func KeyPair(certificatePath, keyPath string) (*Value[*tls.Certificate], error) {
+	v, err := Files("the certificate", func(texts [][]byte) (*tls.Certificate, error) {
+		pair, err := tls.X509KeyPair(texts[0], texts[1])
+		return &pair, errors.Join(err, whole(texts[0]))
+	}, certificatePath, keyPath)
+	if err == nil {
+		v.Require(func(_ context.Context, pair *tls.Certificate) error {
+			if leaf, now := pair.Leaf, time.Now(); now.Before(leaf.NotBefore) || now.After(leaf.NotAfter) {
+				return fmt.Errorf("it is valid only from %s to %s", leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
+			}
+			return nil
+		})
+	}
+	return v, err
+}
+
+// Authorities reads the certificates to trust, in PEM form.
+func Authorities(path string) (*Value[*x509.CertPool], error) {
+	return Files("the list of authorities", func(texts [][]byte) (*x509.CertPool, error) {
+		pool := x509.NewCertPool()
+		if !pool.AppendCertsFromPEM(texts[0]) {
+			return nil, errors.New("the file has no certificate in PEM form")
+		}
+		return pool, whole(texts[0])
+	}, path)
+}
+
+// whole finds the block that is damaged or cut short, which crypto's own readers pass over.
+func whole(text []byte) error {
+	begun, blocks := bytes.Count(append([]byte("\n"), text...), []byte("\n-----BEGIN ")), 0
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		blocks++
+	}
+	if blocks < begun {
+		return fmt.Errorf("only %d of the file's %d PEM blocks are whole", blocks, begun)
+	}
+	return nil
+}
+
+// Server returns the settings of a server that shows each new connection the latest certificate.
+func Server(pair *Value[*tls.Certificate], minVersion uint16) *tls.Config {
+	return &tls.Config{
+		MinVersion:     minVersion,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair.Get(), nil },
+	}
+}

@@ -1,0 +1,156 @@
+// Package filewatch keeps a daemon's tokens and certificates in step with their files.
+package filewatch
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/prorata-gpu/prorata/internal/base/textfile"
+)
+
+const (
+	// Period is how soon a changed file counts with no signal. Files are compared and not watched, so it
+	// does not matter whether they are rewritten, renamed over or reached through a link that moves.
+	Period = 2 * time.Second
+
+	maxFileBytes = 1 << 20
+)
+
+var errDrained = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; name a regular file")
+
+// Value is what some files held when they last made sense. It is safe for concurrent use.
+type Value[T any] struct {
+	what    string
+	paths   []string
+	parse   func(texts [][]byte) (T, error)
+	current atomic.Pointer[T]
+
+	mu    sync.Mutex
+	texts [][]byte
+	tests []func(context.Context, T) error
+}
+
+// Fixed returns a value that has no files, and so never changes.
+func Fixed[T any](value T) *Value[T] {
+	v := &Value[T]{}
+	v.current.Store(&value)
+	return v
+}
+
+// Files reads a value for the first time. Parse gets a text for each path. What names the value in
+// messages, as in "the token".
+func Files[T any](what string, parse func(texts [][]byte) (T, error), paths ...string) (*Value[T], error) {
+	v := &Value[T]{what: what, paths: paths, parse: parse}
+	if _, err := v.Reload(context.Background()); err != nil {
+		return nil, fmt.Errorf("read %s: %w", v, err)
+	}
+	return v, nil
+}
+
+// Require adds a test that replacements must pass. One that fails is tried again at each reload.
+func (v *Value[T]) Require(test func(context.Context, T) error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.tests = append(v.tests, test)
+}
+
+// Get returns the last good value.
+func (v *Value[T]) Get() T { return *v.current.Load() }
+
+// String names the value and its files, and never shows what they hold.
+func (v *Value[T]) String() string { return v.what + " in " + strings.Join(v.paths, " and ") }
+
+// Reload takes up what the files hold now. After an error the value is as it was.
+func (v *Value[T]) Reload(ctx context.Context) (changed bool, err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	loaded, texts := v.current.Load() != nil, make([][]byte, len(v.paths))
+	for i, path := range v.paths {
+		// A pipe, such as a shell's <(...), can be read only once, and might never answer again.
+		if info, err := os.Stat(path); loaded && err == nil && !info.Mode().IsRegular() && !info.IsDir() {
+			texts[i] = v.texts[i]
+		} else if texts[i], err = textfile.Read(path, maxFileBytes); err != nil {
+			return false, err
+		} else if len(texts[i]) == 0 && textfile.IsPipe(path) {
+			return false, errDrained
+		}
+	}
+	if loaded && slices.EqualFunc(texts, v.texts, bytes.Equal) {
+		return false, nil
+	}
+	next, err := v.parse(texts)
+	for _, test := range v.tests {
+		if err == nil {
+			err = test(ctx, next)
+		}
+	}
+	if err != nil {
+		return false, err
+	}
+	v.texts = texts
+	v.current.Store(&next)
+	return true, nil
+}
+
+// Source is a [Value] of any type.
+type Source interface {
+	fmt.Stringer
+	Reload(context.Context) (changed bool, err error)
+}
+
+// Logger is the part that slog and hclog have in common.
+type Logger interface {
+	Info(message string, args ...any)
+	Error(message string, args ...any)
+}
+
+// Follow reloads the sources each [Period] and on SIGHUP, until stop is called. From its return on,
+// that signal does not end the process. A fault is logged once, and again at each signal.
+func Follow(ctx context.Context, log Logger, sources ...Source) (stop func()) {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	ctx, cancel := context.WithCancel(ctx)
+	var task sync.WaitGroup
+	task.Go(func() { follow(ctx, log, hangups, sources) })
+	return func() {
+		cancel()
+		task.Wait()
+		signal.Stop(hangups)
+	}
+}
+
+func follow(ctx context.Context, log Logger, hangups <-chan os.Signal, sources []Source) {
+	ticker := time.NewTicker(Period)
+	defer ticker.Stop()
+	for said := make([]string, len(sources)); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-hangups:
+			clear(said)
+		}
+		for i, source := range sources {
+			changed, err := source.Reload(ctx)
+			if changed {
+				log.Info("reloaded " + source.String())
+			}
+			if err == nil {
+				said[i] = ""
+			} else if err.Error() != said[i] && ctx.Err() == nil {
+				said[i] = err.Error()
+				log.Error("cannot reload "+source.String()+", so the last good one stays", "error", err)
+			}
+		}
+	}
+}

@@ -1,0 +1,84 @@
+// Package logging sets up a daemon's log from its flags.
+package logging
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/prorata-gpu/prorata/internal/base/escape"
+)
+
+// Settings are as a user spells them.
+type Settings struct {
+	// Level is a name, or a verbosity: 1 is debug, and more is trace.
+	Level string
+	// Format is "console" or "json".
+	Format string
+	// Time is "epoch", "millis", "nano", "iso8601", "rfc3339" or "rfc3339nano".
+	Time string
+}
+
+// New returns a log that writes to w.
+func New(w io.Writer, s Settings) (hclog.Logger, error) {
+	level := hclog.LevelFromString(s.Level)
+	if verbosity, err := strconv.Atoi(s.Level); err == nil && verbosity > 0 {
+		level = hclog.Info - hclog.Level(min(verbosity, 2))
+	}
+	if level == hclog.NoLevel {
+		return nil, fmt.Errorf("the log level is %.20q; use trace, debug, info, warn, error, or a number from 1", s.Level)
+	}
+	format := strings.ToLower(s.Format)
+	if format != "console" && format != "json" {
+		return nil, fmt.Errorf("the log format is %.20q; use console or json", s.Format)
+	}
+	out := &stamper{Writer: w, json: format == "json"}
+	layout := func(layout string) {
+		out.quoted, out.stamp = true, func(t time.Time) string { return t.Format(layout) }
+	}
+	switch strings.ToLower(s.Time) {
+	case "epoch":
+		out.stamp = func(t time.Time) string { return fmt.Sprintf("%d.%06d", t.Unix(), t.Nanosecond()/1000) }
+	case "millis":
+		out.stamp = func(t time.Time) string { return strconv.FormatInt(t.UnixMilli(), 10) }
+	case "nano", "nanos":
+		out.stamp = func(t time.Time) string { return strconv.FormatInt(t.UnixNano(), 10) }
+	case "iso8601":
+		layout("2006-01-02T15:04:05.000Z0700")
+	case "rfc3339":
+		layout(time.RFC3339)
+	case "rfc3339nano":
+		layout(time.RFC3339Nano)
+	default:
+		return nil, fmt.Errorf("the time encoding is %.20q; use epoch, millis, nano, iso8601, rfc3339 or rfc3339nano", s.Time)
+	}
+	return hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: out.json, DisableTime: true, Output: out}), nil
+}
+
+// stamper puts the time in each entry, which hclog writes in one piece. hclog itself knows only layouts.
+type stamper struct {
+	io.Writer
+	stamp        func(time.Time) string
+	json, quoted bool
+}
+
+func (s *stamper) Write(entry []byte) (int, error) {
+	stamp := s.stamp(time.Now())
+	var line []byte
+	if s.json {
+		if s.quoted {
+			stamp = strconv.Quote(stamp)
+		}
+		line = fmt.Appendf(nil, `{"@timestamp":%s,%s`, stamp, escape.JSON(bytes.TrimPrefix(entry, []byte("{"))))
+	} else {
+		// hclog quotes some values and no message. One entry stays one line, whatever names it has.
+		line = fmt.Appendf(nil, "%s %s\n", stamp, escape.Line(strings.TrimSuffix(string(entry), "\n")))
+	}
+	_, err := s.Writer.Write(line)
+	return len(entry), err
+}

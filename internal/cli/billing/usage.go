@@ -1,0 +1,181 @@
+// Package billing sums the records of one host or of many, and tells how many shares each task needs.
+package billing
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// headroom is left above the peak of memory, which is sampled and may have been higher in between.
+const headroom = 1.2
+
+// Merge keeps the latest copy of each record. A hypervisor changes only a record's time and use, so it
+// refuses copies that differ in anything else: the bill would depend on their order.
+func Merge(records []api.Record) ([]api.Record, error) {
+	latest := map[string]api.Record{}
+	for _, r := range records {
+		other, ok := latest[r.ID]
+		if ok && !sameSubject(r, other) {
+			return nil, fmt.Errorf("two records have the id %.40q, and differ in their day, task, device or price; remove the one that was edited", r.ID)
+		}
+		if !ok || r.Held >= other.Held {
+			latest[r.ID] = r
+		}
+	}
+	merged := slices.AppendSeq([]api.Record{}, maps.Values(latest))
+	slices.SortFunc(merged, func(a, b api.Record) int { return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.ID, b.ID)) })
+	return merged, nil
+}
+
+func sameSubject(a, b api.Record) bool {
+	return a.Day == b.Day && a.Terms == b.Terms &&
+		a.Namespace == b.Namespace && a.Job == b.Job && a.Task == b.Task && maps.Equal(a.Meta, b.Meta)
+}
+
+// Report is what `prorata usage` prints.
+type Report struct {
+	By []string `json:"by"`
+	// Rows come dearest first.
+	Rows   []Row    `json:"rows"`
+	Total  Sum      `json:"total"`
+	Advice []Advice `json:"advice"`
+	// Warnings say what the figures lack.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Sum is what some records come to.
+type Sum struct {
+	ShareHours float64 `json:"share_hours"`
+	// DeviceHours compare across devices that are cut differently. BusyHours are the part that was used.
+	DeviceHours float64 `json:"device_hours"`
+	BusyHours   float64 `json:"busy_hours"`
+	Cost        float64 `json:"cost"`
+}
+
+func (s *Sum) add(r api.Record) {
+	s.ShareHours += r.ShareHours()
+	s.DeviceHours += r.ShareHours() / float64(r.DeviceShares)
+	s.BusyHours += r.BusySeconds / 3600
+	s.Cost += r.Cost()
+}
+
+// Row is the sum of a group.
+type Row struct {
+	// Group has a value for each of the report's By.
+	Group map[string]string `json:"group"`
+	Sum
+}
+
+// Advice is how many shares one task needs of one kind of device.
+type Advice struct {
+	Namespace string `json:"namespace"`
+	Job       string `json:"job"`
+	Task      string `json:"task"`
+	Model     string `json:"model"`
+	// Shares is the most that it held on the last day that it ran.
+	Shares float64 `json:"shares"`
+	api.Use
+	// Recommended is zero where the records cannot tell.
+	Recommended int    `json:"recommended_shares"`
+	Reason      string `json:"reason"`
+}
+
+func valueOf(r api.Record, field string) (value string, known bool) {
+	if key, ok := strings.CutPrefix(field, "meta."); ok {
+		return r.Meta[key], key != ""
+	}
+	value, known = map[string]string{"namespace": r.Namespace, "job": r.Job, "task": r.Task, "host": r.Host, "model": r.Model, "day": r.Day}[field]
+	return value, known
+}
+
+// CheckFields reports a field by which records cannot be grouped.
+func CheckFields(by []string) error {
+	for _, field := range by {
+		if _, known := valueOf(api.Record{}, field); !known {
+			return fmt.Errorf("cannot group by %q; choose from namespace, job, task, host, model, day and meta.KEY", field)
+		}
+	}
+	return nil
+}
+
+// Summarize groups records by fields that [CheckFields] has passed.
+func Summarize(records []api.Record, by []string) Report {
+	report := Report{By: by, Rows: []Row{}, Advice: advise(records)}
+	rows, unpriced := map[string]*Row{}, map[string]bool{}
+	for _, r := range records {
+		group := map[string]string{}
+		for _, field := range by {
+			group[field], _ = valueOf(r, field)
+		}
+		key := fmt.Sprintf("%q", group)
+		if rows[key] == nil {
+			rows[key] = &Row{Group: group}
+		}
+		rows[key].add(r)
+		report.Total.add(r)
+		if r.CostPerHour == 0 {
+			unpriced[r.Model] = true
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(rows)) {
+		report.Rows = append(report.Rows, *rows[key])
+	}
+	slices.SortStableFunc(report.Rows, func(a, b Row) int {
+		return cmp.Or(cmp.Compare(b.Cost, a.Cost), cmp.Compare(b.DeviceHours, a.DeviceHours))
+	})
+	for _, model := range slices.Sorted(maps.Keys(unpriced)) {
+		report.Warnings = append(report.Warnings, model+" had no costPerHour in the catalogue, so its time costs nothing")
+	}
+	for _, field := range by {
+		key, isMeta := strings.CutPrefix(field, "meta.")
+		if isMeta && !slices.ContainsFunc(records, func(r api.Record) bool { return r.Meta[key] != "" }) {
+			report.Warnings = append(report.Warnings, fmt.Sprintf("no record has %s; a host records only the keys in its usage.metaKeys", field))
+		}
+	}
+	return report
+}
+
+func advise(records []api.Record) []Advice {
+	byTask := map[string][]api.Record{}
+	for _, r := range records {
+		key := fmt.Sprintf("%q %q %q %q %d", r.Namespace, r.Job, r.Task, r.Model, r.DeviceShares)
+		byTask[key] = append(byTask[key], r)
+	}
+	advice := []Advice{}
+	for _, key := range slices.Sorted(maps.Keys(byTask)) {
+		advice = append(advice, adviseTask(byTask[key]))
+	}
+	return advice
+}
+
+func adviseTask(records []api.Record) Advice {
+	last := slices.MaxFunc(records, func(a, b api.Record) int { return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.Shares, b.Shares)) })
+	a := Advice{Namespace: last.Namespace, Job: last.Job, Task: last.Task, Model: last.Model, Shares: last.Shares}
+	starved := false
+	for _, r := range records {
+		a.Add(r.Use)
+		// What was refused to a smaller grant has been mended since.
+		starved = starved || r.Shares >= last.Shares && r.Refusals+r.Breaches > 0
+	}
+	memory := math.Ceil(float64(a.PeakMemoryBytes) * headroom / float64(max(last.ShareBytes, 1)))
+	compute := math.Ceil(a.PeakComputePercent*float64(last.DeviceShares)/100 - 1e-6)
+	need := max(memory, compute)
+	switch {
+	case starved:
+		need, a.Reason = max(need, math.Ceil(last.Shares*headroom)), "it ran out of memory, and may need more still"
+	case a.PeakMemoryBytes == 0:
+		need, a.Reason = 0, "no use was seen"
+	case compute > memory:
+		a.Reason = "for its busiest minute"
+	default:
+		a.Reason = "for its peak memory and a fifth more"
+	}
+	a.Recommended = int(min(need, float64(last.DeviceShares)))
+	return a
+}

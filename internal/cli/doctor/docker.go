@@ -1,0 +1,166 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
+)
+
+const reloadDocker = "systemctl reload docker; containers keep running"
+
+// dockerSettings are Docker's runtimes, as its file or its API gives them.
+type dockerSettings struct {
+	DefaultRuntime  string
+	Runtimes        map[string]dockerRuntime
+	SecurityOptions []string
+}
+
+type dockerRuntime struct {
+	Path string   `json:"path"`
+	Args []string `json:"runtimeArgs"`
+}
+
+func (r dockerRuntime) isWrapper() bool { return filepath.Base(r.Path) == wrapperName }
+
+func (r dockerRuntime) isNVIDIAs() bool {
+	return strings.HasPrefix(filepath.Base(r.Path), "nvidia-container-runtime")
+}
+
+// checkDocker judges the running engine, or else its file. It returns what the engine has loaded, if it runs.
+func (h Host) checkDocker(ctx context.Context, agent *nomadclient.Agent) (*dockerSettings, []Finding) {
+	var file struct {
+		Default  string `json:"default-runtime"`
+		Runtimes map[string]dockerRuntime
+	}
+	unread := readSettings(h.Engines.DockerConfig, json.Unmarshal, &file)
+	written := dockerSettings{DefaultRuntime: file.Default, Runtimes: file.Runtimes}
+
+	address := h.dockerAddress(agent)
+	loaded, err := askDocker(ctx, address)
+	if err != nil {
+		findings := unread
+		if unread == nil {
+			findings = whileStopped("Docker", h.judgeDocker(ctx, written, h.Engines.DockerConfig))
+		}
+		return nil, append(findings, unanswered("Docker", address, err)...)
+	}
+
+	findings := slices.DeleteFunc(unread, func(f Finding) bool { return f.Result == Skipped })
+	if stale := notLoaded(written, *loaded); stale != "" {
+		findings = append(findings, failure("the running Docker has not loaded %s from %s", stale, h.Engines.DockerConfig).
+			fix(reloadDocker))
+	}
+	return loaded, append(findings, h.judgeDocker(ctx, *loaded, "the running Docker")...)
+}
+
+// dockerAddress prefers the engine that Nomad's docker driver uses to the default one.
+func (h Host) dockerAddress(agent *nomadclient.Agent) string {
+	var endpoint string
+	if block := blockOf(agent, "docker"); block != nil {
+		endpoint, _ = block.Config.Endpoint.(string)
+	}
+	return cmp.Or(h.Engines.DockerHost, endpoint, "unix:///var/run/docker.sock")
+}
+
+func askDocker(ctx context.Context, address string) (*dockerSettings, error) {
+	socket, isLocal := strings.CutPrefix(address, "unix://")
+	if !isLocal {
+		return nil, errors.New("the doctor asks only over a unix:// socket")
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://docker/info", nil)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := exchange(socket, request, nil)
+	if err != nil {
+		return nil, err
+	}
+	settings := &dockerSettings{}
+	return settings, json.Unmarshal(answer.body, settings)
+}
+
+// notLoaded names a setting about the wrapper that the file has and the engine lacks, or returns "".
+func notLoaded(written, loaded dockerSettings) string {
+	for _, name := range slices.Sorted(maps.Keys(written.Runtimes)) {
+		want, got := written.Runtimes[name], loaded.Runtimes[name]
+		// Some versions do not tell a runtime's arguments.
+		if want.isWrapper() && (want.Path != got.Path || (got.Args != nil && !slices.Equal(want.Args, got.Args))) {
+			return "the runtime " + name
+		}
+	}
+	if written.Runtimes[written.DefaultRuntime].isWrapper() && written.DefaultRuntime != loaded.DefaultRuntime {
+		return "the default runtime " + written.DefaultRuntime
+	}
+	return ""
+}
+
+func (h Host) judgeDocker(ctx context.Context, settings dockerSettings, source string) (findings []Finding) {
+	standard := settings.DefaultRuntime
+	if _, ok := settings.Runtimes[standard]; !ok && strings.Contains(standard, "prorata") && standard != runtimeType {
+		return only(failure("the default runtime %q is not among the runtimes of %s", standard, source).fix("add it; %s", seeContainers))
+	}
+	for _, name := range slices.Sorted(maps.Keys(settings.Runtimes)) {
+		runtime, role := settings.Runtimes[name], "a runtime"
+		if name == standard {
+			role = "the default runtime"
+		}
+		_, missing := exec.LookPath(runtime.Path)
+		switch {
+		case runtime.isWrapper() || (name == "prorata" && runtime.Path != ""):
+			findings = append(findings, orElse(h.checkWrapper(ctx, name, runtime), pass("%s is %s in %s", name, role, source))...)
+		case name == standard && missing != nil && (filepath.IsAbs(runtime.Path) || runtime.isNVIDIAs()):
+			findings = append(findings, failure("the default runtime of %s is %s, which is not installed, so no container starts",
+				source, runtime.Path).fix("take default-runtime out of %s, or install the runtime", h.Engines.DockerConfig))
+		case runtime.isNVIDIAs() || name == "nvidia":
+			findings = append(findings, warning("%s is %s in %s, and is not the wrapper. A Nomad task that it runs has its "+
+				"share, but loses its GPU if it restarts after Nomad has; other containers get whole GPUs, whatever their annotations",
+				name, role, source).fix("put the wrapper in front of it, as examples/containers/daemon-nvidia.json does"))
+		}
+	}
+	return orElse(findings, skip("%s has no runtime of prorata's", source))
+}
+
+func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRuntime) []Finding {
+	file, own := h.Engines.DockerConfig, h.Tree.Program(wrapperName)
+	if path, err := exec.LookPath(runtime.Path); err == nil {
+		runtime.Path = path
+	}
+	fix := fmt.Sprintf("%s, and reload Docker", setPath(file, "the path of "+name, own))
+	findings := append(checkKernel(), h.checkCopy(runtime.Path, wrapperName, fix)...)
+	// The wrapper itself judges its options, and asks the next runtime for no more than its version.
+	if _, complaints, err := execute(ctx, nil, own, append(ownOptions(runtime.Args), "--version")...); err != nil {
+		findings = append(findings, failure("the runtime %s does not run (%v): %.400s", name, err, complaints).
+			fix("install the runtime that it runs next and see that `RUNTIME --version` works, or correct runtimeArgs in %s and reload Docker", file))
+	}
+	for _, option := range ownOptions(runtime.Args) {
+		if _, socket, ok := strings.Cut(option, "prorata-socket="); ok && !sameFile(socket, h.Socket) {
+			findings = append(findings, failure("the runtime %s names the socket %s, and the hypervisor's is %s", name, socket, h.Socket).
+				fix("correct runtimeArgs in %s, and reload Docker", file))
+		}
+	}
+	return findings
+}
+
+// ownOptions picks the wrapper's options, each with its value, out of a runtime's arguments.
+func ownOptions(args []string) (own []string) {
+	for i, arg := range args {
+		if !strings.HasPrefix(arg, "-") || !strings.HasPrefix(strings.TrimLeft(arg, "-"), "prorata-") {
+			continue
+		}
+		if !strings.Contains(arg, "=") {
+			arg += "=" + strings.Join(args[i+1:min(i+2, len(args))], "")
+		}
+		own = append(own, arg)
+	}
+	return own
+}

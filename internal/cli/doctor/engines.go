@@ -1,0 +1,77 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/prorata-gpu/prorata/internal/base/textfile"
+)
+
+// Engines says where the container engines have their settings and their sockets.
+type Engines struct {
+	DockerConfig, ContainerdConfig string
+	HooksDirs                      []string
+	// DockerHost and ContainerdAddress may be empty, for the doctor to find them.
+	DockerHost, ContainerdAddress string
+}
+
+const (
+	maxSettingsBytes = 1 << 20
+	seeContainers    = "see docs/containers.md"
+)
+
+// readSettings returns nil once it has decoded a file. One that does not exist is skipped.
+func readSettings(path string, decode func([]byte, any) error, into any) []Finding {
+	text, err := textfile.ReadBytes(path, maxSettingsBytes)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return only(skip("there is no %s", path))
+	case errors.Is(err, os.ErrPermission):
+		return only(warning("%v", err).fix(runAsRoot))
+	case err != nil:
+		return only(failure("%v", err).fix("correct the file"))
+	}
+	if err := decode(text, into); err != nil {
+		return only(failure("%s: %v", path, err).fix("correct the file; %s", seeContainers))
+	}
+	return nil
+}
+
+// whileStopped notes in what has passed that it comes from a file alone.
+func whileStopped(engine string, findings []Finding) []Finding {
+	for i := range findings {
+		if findings[i].Result == Passed {
+			findings[i].Message += "; " + engine + " is not running, so only the file was checked"
+		}
+	}
+	return findings
+}
+
+// unanswered is for an engine that could not be asked. One that has no socket is not running, which is no fault.
+func unanswered(engine, address string, err error) []Finding {
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return nil
+	case errors.Is(err, os.ErrPermission):
+		return only(warning("%s at %s is closed to this user, so only its file was checked", engine, address).fix(runAsRoot))
+	}
+	return only(warning("%s does not answer at %s, so only its file was checked: %v", engine, address, err).
+		fix("start it, or give the doctor its address"))
+}
+
+// checkKernel is for an engine that uses prorata: the hook needs mount_setattr.
+func checkKernel() []Finding {
+	var name unix.Utsname
+	// Distributions bring the call to older kernels, so it is tried, on nothing, and the version is not read.
+	if err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{}); !errors.Is(err, unix.ENOSYS) || unix.Uname(&name) != nil {
+		return nil
+	}
+	return only(failure("Linux %s lacks mount_setattr, which the hook needs", unix.ByteSliceToString(name.Release[:])).fix("run Linux 5.12 or later"))
+}
+
+func setPath(file, setting, program string) string {
+	return fmt.Sprintf("in %s, set %s to %s", file, setting, program)
+}

@@ -1,0 +1,230 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
+)
+
+const restartNomad = "restart Nomad; its tasks keep running"
+
+// checkPlugin judges whether the running Nomad client has the shares, and could reserve them.
+func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
+	var findings []Finding
+	if client.report != nil {
+		findings = judgeConnected(client.report.Plugins)
+	}
+	if client.node == nil {
+		return orElse(findings, h.withoutAPI(client.report))
+	}
+
+	groups := client.node.NodeResources.Devices
+	hidden := ignoredBy(client.agent)
+	offers := slices.DeleteFunc(shared(status), func(offer device.Offer) bool { return hidden.Cover(offer.Device) })
+	var unlisted []string
+	for _, offer := range offers {
+		if groupWith(groups, offer.ShareIDs()[0]) == nil {
+			unlisted = append(unlisted, offer.Label())
+		}
+		findings = append(findings, offeredTwice(groups, offer)...)
+	}
+	if !hasFault(findings) {
+		findings = append(findings, namedTwice(groups)...)
+	}
+	if client.agent != nil {
+		findings = append(findings, h.checkPluginFiles(*client.agent, len(offers) > len(unlisted))...)
+	}
+	switch {
+	case hasFault(findings):
+	case len(offers) == 0 && len(shared(status)) > 0:
+		findings = append(findings, failure("the plugin's ignored_gpu_ids hide every device from Nomad").
+			fix("take some out of its block, and %s", restartNomad))
+	case len(offers) == 0:
+		return orElse(findings, skip("the hypervisor offers nothing to look for in Nomad"))
+	case len(unlisted) > 0 && client.report != nil && len(client.report.Plugins) == 0:
+		findings = append(findings, failure("Nomad has no shares, and its plugin is not connected to this hypervisor").
+			fix("if the plugin is new, %s. The client must run as root, and see %s", restartNomad, h.Socket))
+	case len(unlisted) > 0:
+		findings = append(findings, failure("Nomad has no shares of device(s) %s", strings.Join(unlisted, ", ")).
+			fix("a change takes up to 10 s to show. If the plugin is new, %s. Its log says what else is wrong", restartNomad))
+	default:
+		findings = append(findings, withheld(groups, status.Devices)...)
+	}
+	if !hasFault(findings) && client.report != nil && len(client.report.Plugins) == 0 {
+		findings = append(findings, failure("Nomad's servers list the shares, but no plugin is connected to this hypervisor").
+			fix("see Nomad's log, and %s", restartNomad))
+	}
+	return orElse(findings, pass("Nomad has the shares of all %d device(s)", len(offers)))
+}
+
+// judgeConnected finds the plugins that can list the devices, and whose Reserve would still fail.
+func judgeConnected(plugins []nomadclient.Plugin) (findings []Finding) {
+	for _, plugin := range plugins {
+		if !plugin.MayReserve {
+			findings = append(findings, failure("Nomad runs the plugin (pid %d) as uid %d, which may list the devices and not "+
+				"reserve them, so every GPU task fails", plugin.PID, plugin.UID).fix("run the Nomad client as root"))
+		}
+		if len(plugin.Unseen) > 0 {
+			findings = append(findings, failure("the Nomad client (plugin pid %d) has mounts of its own, and lacks %s, which its tasks need",
+				plugin.PID, strings.Join(plugin.Unseen, " and ")).fix("give Nomad's container or unit those paths of the host"))
+		}
+	}
+	return findings
+}
+
+// withoutAPI says what can be told of the plugin when Nomad's API has not answered.
+func (h Host) withoutAPI(report *nomadclient.HostReport) Finding {
+	switch {
+	case report == nil:
+	case len(report.Plugins) > 0:
+		return pass("the plugin (pid %d) is connected, and may reserve; Nomad's API would tell more", report.Plugins[0].PID)
+	case h.runsNomadAgent():
+		return failure("a Nomad agent runs on this host, and no plugin is connected to this hypervisor").
+			fix("link the plugin into Nomad's plugin_dir and add its block, as docs/install.md shows, and %s", restartNomad)
+	}
+	return skip("it needs Nomad's API")
+}
+
+// runsNomadAgent reports whether this host has an agent whose plugin would by default use our socket.
+func (h Host) runsNomadAgent() bool {
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	return slices.ContainsFunc(processes, func(process string) bool {
+		command, _ := os.ReadFile(process + "/cmdline") // it may have exited
+		args := strings.Split(string(command), "\x00")
+		if len(args) < 2 || filepath.Base(args[0]) != "nomad" || args[1] != "agent" {
+			return false
+		}
+		environ, _ := os.ReadFile(process + "/environ")
+		_, socket, _ := strings.Cut("\x00"+string(environ), "\x00PRORATA_SOCKET=")
+		socket, _, _ = strings.Cut(socket, "\x00")
+		return sameFile(cmp.Or(socket, api.DefaultSocket), h.Socket)
+	})
+}
+
+// blockOf returns an agent's block for a plugin, or nil.
+func blockOf(agent *nomadclient.Agent, name string) *nomadclient.PluginBlock {
+	if agent != nil {
+		for i := range agent.Plugins {
+			if agent.Plugins[i].Name == name {
+				return &agent.Plugins[i]
+			}
+		}
+	}
+	return nil
+}
+
+// ignoredBy returns the devices that the plugin's block hides from Nomad.
+func ignoredBy(agent *nomadclient.Agent) (uuids device.UUIDs) {
+	if block := blockOf(agent, pluginName); block != nil {
+		list, _ := block.Config.Ignored.([]any)
+		for _, uuid := range list {
+			uuids = append(uuids, fmt.Sprint(uuid))
+		}
+	}
+	return uuids
+}
+
+// namedTwice finds two groups with one name, of which Nomad's scheduler keeps only the last. That comes of
+// the whole layout beside nomad-device-nvidia, on GPUs of one model.
+func namedTwice(groups []*nomad.NodeDeviceResource) []Finding {
+	seen := map[string]bool{}
+	for _, group := range groups {
+		if seen[group.ID()] {
+			return only(failure("two plugins each have a group named %s, and Nomad places tasks on only one of them", group.ID()).
+				fix("remove nomad-device-nvidia and give all its GPUs to prorata, or give prorata's rule another resourceName"))
+		}
+		seen[group.ID()] = true
+	}
+	return nil
+}
+
+func groupWith(groups []*nomad.NodeDeviceResource, id string) *nomad.NodeDeviceResource {
+	for _, group := range groups {
+		if slices.ContainsFunc(group.Instances, func(instance *nomad.NodeDevice) bool { return instance.ID == id }) {
+			return group
+		}
+	}
+	return nil
+}
+
+// offeredTwice finds a device in another plugin's list. nomad-device-nvidia names instances by UUID, as ours does
+// only in the whole layout.
+func offeredTwice(groups []*nomad.NodeDeviceResource, offer device.Offer) []Finding {
+	if ours := groupWith(groups, offer.UUID); offer.Whole && ours != nil {
+		groups = slices.DeleteFunc(slices.Clone(groups), func(group *nomad.NodeDeviceResource) bool { return group == ours })
+	}
+	for _, uuid := range []string{offer.UUID, offer.CardUUID()} {
+		if group := groupWith(groups, uuid); group != nil {
+			return only(failure("another plugin also offers %s, as %s/%s, so two jobs can be promised its memory", offer.Device, group.Vendor, group.Type).
+				fix("add %q to that plugin's ignored_gpu_ids and restart Nomad, or to that of prorata's config", uuid))
+		}
+	}
+	return nil
+}
+
+// withheld finds a device that has room, of which Nomad can place nothing.
+func withheld(groups []*nomad.NodeDeviceResource, devices []api.Device) []Finding {
+	for _, d := range devices {
+		if !d.IsOpen() || d.FreeShares == 0 || groupWith(groups, d.ShareIDs()[0]) == nil {
+			continue
+		}
+		instances := groupWith(groups, d.ShareIDs()[0]).Instances
+		if !slices.ContainsFunc(instances, func(instance *nomad.NodeDevice) bool { return instance.Healthy }) {
+			return only(failure("Nomad takes every share of %s for unhealthy: %s", d.Device, instances[0].HealthDescription).
+				fix("a change takes up to 10 s to show. If it stays, see Nomad's log, and %s", restartNomad))
+		}
+	}
+	return nil
+}
+
+// checkPluginFiles looks at the plugin's block only if it is not seen to work: Nomad before 1.10 needs none.
+func (h Host) checkPluginFiles(config nomadclient.Agent, working bool) []Finding {
+	link := fmt.Sprintf("mkdir -p %[2]s && ln -sf %[1]s %[2]s/, and %[3]s", h.Tree.Program(pluginName), config.PluginDir, restartNomad)
+	if config.PluginDir == "" {
+		return only(failure("the agent has no plugin_dir").fix("set one in its config, link %s into it, and %s", h.Tree.Program(pluginName), restartNomad))
+	}
+	path := filepath.Join(config.PluginDir, pluginName)
+	findings := h.checkCopy(path, pluginName, link)
+	if len(findings) == 0 && h.runsOtherBuild(path) {
+		findings = only(warning("Nomad still runs the plugin from before the upgrade").fix(restartNomad))
+	}
+	if working {
+		return findings
+	}
+	block := blockOf(&config, pluginName)
+	if block == nil {
+		return append(findings, failure("the agent's config has no block for the plugin").fix("add `plugin %q {}` to it, and %s", pluginName, restartNomad))
+	}
+	if block.Config.Enabled == false {
+		return append(findings, failure("the plugin's block has enabled = false").fix("take that out, and %s", restartNomad))
+	}
+	if socket, _ := block.Config.Socket.(string); socket != "" && !sameFile(socket, h.Socket) {
+		return append(findings, failure("the plugin's block names the socket %s, and the hypervisor's is %s", socket, h.Socket).
+			fix("correct the block, and %s", restartNomad))
+	}
+	return findings
+}
+
+func (h Host) runsOtherBuild(path string) bool {
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	return slices.ContainsFunc(processes, func(process string) bool {
+		command, _ := os.ReadFile(process + "/cmdline") // it may have exited
+		return strings.HasPrefix(string(command), path+"\x00") && errors.Is(h.compare(process+"/exe", pluginName), errOtherBuild)
+	})
+}
+
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
+	return a == b || os.SameFile(first, second)
+}

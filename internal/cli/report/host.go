@@ -1,0 +1,148 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+)
+
+// Discovery is what `prorata discover` finds.
+type Discovery struct {
+	Hostname string         `json:"hostname"`
+	Devices  []device.Offer `json:"devices"`
+	Warnings []string       `json:"warnings,omitempty"`
+}
+
+// Write prints the discovery as a table.
+func (d Discovery) Write(w io.Writer) error {
+	var page Page
+	page.Row(fmt.Sprintf("%s has %d device(s).", d.Hostname, len(d.Devices)))
+	if len(d.Devices) > 0 {
+		page.Row()
+		page.Row("DEVICE", "MODEL", "MEMORY", "TFLOPS", "NUMA", "RESOURCE", "SHARES", "UUID", "HEALTH")
+	}
+	for _, offer := range d.Devices {
+		tflops, numa, resource, shares := "-", "-", "-", "not shared"
+		if offer.TFLOPS > 0 {
+			tflops = fmt.Sprint(tenths(offer.TFLOPS))
+		}
+		if offer.NUMANode != nil {
+			numa = fmt.Sprint(*offer.NUMANode)
+		}
+		if offer.Resource != "" {
+			resource, shares = offer.Resource, fmt.Sprintf("%d x %s", offer.Shares, bytesize.Format(offer.ShareBytes))
+		}
+		if offer.Slicing != nil {
+			shares = fmt.Sprint(offer.Shares)
+		}
+		page.Row(offer.Label(), model(offer), bytesize.Format(offer.MemoryBytes), tflops, numa, resource, shares, offer.UUID, health(offer))
+	}
+	page.sizes(d.Devices)
+	page.warnings(d.Warnings)
+	return page.Write(w)
+}
+
+// Status prints a host's devices and grants as tables.
+func Status(w io.Writer, status api.Status) error {
+	var page Page
+	labels := map[string]string{}
+	page.Row("DEVICE", "MODEL", "FREE SHARES", "FREE MEMORY", "HEALTH")
+	for _, d := range status.Devices {
+		labels[d.UUID] = d.Label()
+		page.Row(d.Label(), model(d.Offer), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares), bytesize.Format(d.FreeMemoryBytes), health(d.Offer))
+	}
+
+	page.Row()
+	if len(status.Grants) == 0 {
+		page.Row("There are no grants.")
+	} else {
+		page.Row("GRANT", "DEVICE", "MEMORY", "USED", "REFUSED", "COMPUTE", "TENANT")
+	}
+	warnings := slices.Clone(status.Warnings)
+	for _, grant := range status.Grants {
+		for _, h := range grant.Devices {
+			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone")+slice(h), bytesize.Format(h.MemoryBytes), bytesize.Format(h.MemoryUsedBytes),
+				h.Refusals, compute(grant, h), tenant(grant))
+		}
+		for _, warning := range grant.Warnings {
+			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
+		}
+	}
+	for _, breach := range status.Breaches {
+		warnings = append(warnings, breach.Message)
+	}
+	page.warnings(warnings)
+	return page.Write(w)
+}
+
+// Grant prints what a grant allows.
+func Grant(w io.Writer, grant api.Grant) error {
+	var page Page
+	page.Row("GRANT", "DEVICE", "MEMORY", "COMPUTE")
+	for _, h := range grant.Devices {
+		page.Row(grant.ID, h.UUID, bytesize.Format(h.MemoryBytes), compute(grant, h))
+	}
+	return page.Write(w)
+}
+
+// compute gives the request, and whatever else is not the default.
+func compute(grant api.Grant, h api.Holding) string {
+	text := fmt.Sprint(tenths(h.ComputePercent), "%")
+	if h.ComputeLimitPercent > 0 {
+		text += fmt.Sprint(", limit ", tenths(h.ComputeLimitPercent), "%")
+	}
+	if grant.QoS.Level() != device.QoSMedium {
+		text += ", " + grant.QoS.String()
+	}
+	if grant.Frozen {
+		text += ", frozen"
+	}
+	return text
+}
+
+func slice(h api.Holding) string {
+	if h.Slice == nil {
+		return ""
+	}
+	return fmt.Sprintf(":%d %s", h.Slice.ID, h.Slice.Template)
+}
+
+func tenths(value float64) float64 {
+	return math.Round(value*10) / 10
+}
+
+func model(offer device.Offer) string {
+	if offer.MIG != nil {
+		return offer.Model + " MIG " + offer.MIG.Profile
+	}
+	return offer.Model
+}
+
+func health(offer device.Offer) string {
+	state := "healthy"
+	if !offer.Healthy {
+		state = "unhealthy: " + offer.Problem
+	}
+	if offer.Cordoned {
+		state += ", " + offer.CordonNotice()
+	}
+	return state
+}
+
+func tenant(grant api.Grant) string {
+	switch {
+	case grant.Process != nil:
+		return fmt.Sprintf("pid %d: %.60s", grant.Process.PID, grant.Process.Command)
+	case grant.Nomad != nil && grant.Nomad.Job != "":
+		task := grant.Nomad
+		return fmt.Sprintf("nomad %s/%s/%s (%.8s)", task.Namespace, task.Job, task.Task, task.AllocationID)
+	default:
+		return "nomad"
+	}
+}

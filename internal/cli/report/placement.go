@@ -1,0 +1,82 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+// Explanation prints a decision: what each filter removed, the options, and the choice.
+func Explanation(w io.Writer, e api.Explanation) error {
+	devices := map[string]api.Device{}
+	for _, d := range e.Devices {
+		devices[d.UUID] = d
+	}
+	var page Page
+	page.Row("FILTER", "LEFT", "REMOVED")
+	for _, step := range e.Steps {
+		var removed []string
+		for _, uuid := range step.Removed {
+			removed = append(removed, devices[uuid].Label()+whyRemoved(step, devices[uuid]))
+		}
+		page.Row(step.Filter, step.Left, cmp.Or(strings.Join(removed, ", "), "-"))
+	}
+	if e.Placement == nil {
+		return page.Write(w)
+	}
+
+	page.Row()
+	page.Row("DEVICE", "MODEL", "FREE SHARES", "TAKES", "COST")
+	var chosen []string
+	for i, option := range e.Options {
+		for j, part := range option.GPUs {
+			d, cost := devices[part.UUID], ""
+			if i == 0 {
+				chosen = append(chosen, d.Label())
+			}
+			if j == 0 {
+				cost = fmt.Sprintf("%.3f", option.Cost)
+			}
+			takes := fmt.Sprintf("%s, %g%%", bytesize.Format(part.VRAM), tenths(float64(part.Compute)*100/scheduler.WholeCompute))
+			page.Row(d.Label(), model(d.Offer), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares), takes, cost)
+		}
+	}
+	page.Row()
+	if n, spread := len(chosen), e.Options[0].Spread; n > 1 {
+		pairs := n * (n - 1) / 2
+		page.Row(fmt.Sprintf("%s would take devices %s: %d of %d pair(s) linked, on %d NUMA node(s).",
+			e.Strategy, strings.Join(chosen, ", "), pairs-spread.UnlinkedPairs, pairs, spread.NUMANodes))
+	} else {
+		page.Row(fmt.Sprintf("%s would take device %s.", e.Strategy, chosen[0]))
+	}
+	return page.Write(w)
+}
+
+func whyRemoved(step scheduler.Step, d api.Device) string {
+	switch {
+	case step.Filter == "resources":
+		return fmt.Sprintf(" (%d free)", d.FreeShares)
+	case step.Filter != "phase":
+		return ""
+	case d.Cordoned:
+		return " (cordoned)"
+	case !d.Healthy:
+		return " (unhealthy)"
+	default:
+		return " (not shared)"
+	}
+}
+
+// Phases prints whether each device takes new tenants.
+func Phases(w io.Writer, devices []api.Device) error {
+	var page Page
+	for _, d := range devices {
+		page.Row(fmt.Sprintf("%s is %s; %d of its %d shares are in use.", d.Device, health(d.Offer), d.Shares-d.FreeShares, d.Shares))
+	}
+	return page.Write(w)
+}

@@ -1,0 +1,75 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
+	"github.com/prorata-gpu/prorata/internal/cli/billing"
+)
+
+// Usage prints a report's sums and its advice as tables.
+func Usage(w io.Writer, r billing.Report) error {
+	var page Page
+	if len(r.Rows) == 0 {
+		page.Row("There are no records for these days.")
+		return page.Write(w)
+	}
+	row := func(name func(field string) string, figures ...any) {
+		var cells []any
+		for _, field := range r.By {
+			cells = append(cells, name(field))
+		}
+		page.Row(append(cells, figures...)...)
+	}
+	figures := func(s billing.Sum) (cells []any) {
+		for _, figure := range []float64{s.ShareHours, s.DeviceHours, s.BusyHours, s.Cost} {
+			cells = append(cells, fmt.Sprintf("%.2f", figure))
+		}
+		return cells
+	}
+	row(strings.ToUpper, "SHARE-HOURS", "DEVICE-HOURS", "BUSY HOURS", "COST")
+	for _, each := range r.Rows {
+		row(func(field string) string { return cmp.Or(each.Group[field], "-") }, figures(each.Sum)...)
+	}
+	if len(r.By) > 0 {
+		row(func(field string) string { return map[string]string{r.By[0]: "total"}[field] }, figures(r.Total)...)
+	}
+
+	page.Row()
+	page.Row("TASK", "MODEL", "SHARES", "PEAK MEMORY", "PEAK COMPUTE", "RECOMMENDED")
+	for _, a := range r.Advice {
+		recommended := a.Reason
+		if a.Recommended > 0 {
+			recommended = fmt.Sprintf("%d: %s", a.Recommended, a.Reason)
+		}
+		page.Row(api.Tenant{Namespace: a.Namespace, Job: a.Job, Task: a.Task}, a.Model, tenths(a.Shares),
+			bytesize.Format(a.PeakMemoryBytes), percent(a.PeakComputePercent), recommended)
+	}
+	page.warnings(r.Warnings)
+	return page.Write(w)
+}
+
+func percent(figure float64) string { return fmt.Sprint(tenths(figure), "%") }
+
+// UsageCSV prints a report's rows.
+func UsageCSV(w io.Writer, r billing.Report) error {
+	lines := [][]string{append(append([]string{}, r.By...), "share_hours", "device_hours", "busy_hours", "cost")}
+	for _, row := range r.Rows {
+		var cells []string
+		for _, field := range r.By {
+			cells = append(cells, row.Group[field])
+		}
+		for _, figure := range []float64{row.ShareHours, row.DeviceHours, row.BusyHours, row.Cost} {
+			cells = append(cells, strconv.FormatFloat(math.Round(figure*1e6)/1e6, 'f', -1, 64))
+		}
+		lines = append(lines, cells)
+	}
+	return escape.WriteCSV(w, lines)
+}

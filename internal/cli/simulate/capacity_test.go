@@ -1,0 +1,174 @@
+package simulate_test
+
+import (
+	"bytes"
+	"encoding/xml"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prorata-gpu/prorata/internal/cli/simulate"
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+// The last two mixes have played no part in choosing the default strategy's weights. Keep it so.
+var madeUpMixes = []string{"powers-of-two", "any-size", "small-sizes", "bound-to-models", "awkward-sizes", "cpu-heavy"}
+
+// madeUp returns a cluster of three sorts of node, and jobs that ask for about all of it.
+func madeUp(mix string, nodes int) *simulate.Experiment {
+	e, random, gpus := &simulate.Experiment{Load: 130}, rand.New(rand.NewPCG(7, 7)), 0
+	for i := range nodes {
+		sort := []int{0, 0, 1, 2}[i%4]
+		count, cores := []int{8, 4, 2}[sort], []uint64{96, 64, 48}[sort]
+		host := scheduler.Host{CPU: cores * 1000, Memory: cores * 6 << 30}
+		e.Nodes, gpus = append(e.Nodes, simulate.NewNode(fmt.Sprint("node-", i), host, count, []string{"H100", "L40S", "T4"}[sort])), gpus+count
+	}
+	for demand := 0; demand < gpus*1000; {
+		job := simulate.Job{Name: fmt.Sprint("job-", len(e.Jobs)), GPUs: 1}
+		switch mix {
+		case "any-size":
+			job.Milli = min(1+random.IntN(1200), 1000)
+		case "small-sizes":
+			job.Milli = []int{50, 100, 100, 150, 200, 333, 400}[random.IntN(7)]
+		case "awkward-sizes":
+			job.Milli = []int{180, 270, 340, 340, 420, 510, 510, 620, 730, 1000}[random.IntN(10)]
+		case "cpu-heavy":
+			job.Milli = []int{200, 300, 500, 600, 1000, 1000}[random.IntN(6)]
+		default:
+			job.Milli = []int{125, 250, 250, 500, 500, 750, 1000, 1000}[random.IntN(8)]
+		}
+		if job.Milli == 1000 && random.IntN(4) == 0 {
+			job.GPUs = 2 << random.IntN(3)
+		}
+		if mix == "bound-to-models" && job.GPUs == 1 {
+			job.Models = [][]string{nil, nil, nil, nil, nil, {"T4"}, {"L40S", "T4"}, {"H100"}}[random.IntN(8)]
+		}
+		size := float64(job.GPUs*job.Milli) / 1000
+		job.Host = scheduler.Host{CPU: uint64(min(size*(2+18*random.Float64()), 90) * 1000), Memory: uint64(min(size*(8+90*random.Float64()), 500)) << 30}
+		if mix == "cpu-heavy" && random.IntN(5) == 0 {
+			job.GPUs, job.Milli = 0, 0
+		}
+		e.Jobs, demand = append(e.Jobs, job), demand+job.GPUs*job.Milli
+	}
+	return e
+}
+
+func plan(t testing.TB, seeds int, names ...string) simulate.Plan {
+	p := simulate.Plan{Seeds: seeds, FirstSeed: 42, Parallel: runtime.GOMAXPROCS(0)}
+	for _, name := range names {
+		strategy, err := simulate.FindStrategy(name)
+		must(t, err)
+		p.Strategies = append(p.Strategies, strategy)
+	}
+	return p
+}
+
+func compare(t testing.TB, e *simulate.Experiment, p simulate.Plan) simulate.Comparison {
+	t.Helper()
+	c, err := e.Compare(t.Context(), p)
+	must(t, err)
+	return c
+}
+
+func TestTheDefaultBeatsTheSimpleStrategies(t *testing.T) {
+	for _, mix := range madeUpMixes[:4] {
+		for mode, name := range map[simulate.Mode]string{simulate.Fill: "fill", simulate.Churn: "churn"} {
+			t.Run(mix+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				e := madeUp(mix, 80)
+				e.Mode, e.Load = mode, 100
+				results := compare(t, e, plan(t, 2, "default", "best-fit", "first-fit")).Results
+				for _, other := range results[1:] {
+					if results[0].Allocated.Mean <= other.Allocated.Mean {
+						t.Errorf("it allocates %.2f%%, and %s %.2f%%", results[0].Allocated.Mean, other.Strategy, other.Allocated.Mean)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestAFillReachesItsLoadFromEitherSide(t *testing.T) {
+	for _, load := range []int{50, 130} {
+		e := madeUp("small-sizes", 40)
+		e.Load = load
+		c := compare(t, e, plan(t, 1, "first-fit"))
+		if last := c.First.Outcomes[len(c.First.Outcomes)-1]; last.Arrived > float64(load) || last.Arrived < float64(load)-0.2 {
+			t.Errorf("a load of %d%% came to %.2f%%", load, last.Arrived)
+		}
+		if at40 := c.Results[0].Curve[40]; math.Abs(at40-40) > 0.1 {
+			t.Errorf("at 40%% arrived %.2f%% is allocated", at40)
+		}
+	}
+}
+
+func TestChurnHoldsItsLoadWhereNothingIsRefused(t *testing.T) {
+	e := madeUp("small-sizes", 40)
+	e.Mode, e.Load = simulate.Churn, 50
+	if r := compare(t, e, plan(t, 3, "first-fit")).Results[0]; math.Abs(r.Allocated.Mean-50) > 2 || *r.JobsPlaced != 100 {
+		t.Errorf("%.2f%% is allocated, and %.2f%% of jobs placed", r.Allocated.Mean, *r.JobsPlaced)
+	}
+}
+
+func TestResultsDependOnTheSeedAlone(t *testing.T) {
+	results := func(parallel int, seed int64, change func(*simulate.Experiment)) []simulate.Result {
+		e, p := madeUp("any-size", 12), plan(t, 3, "default", "fgd", "random")
+		var done float64
+		p.Parallel, p.FirstSeed, p.Progress = parallel, seed, func(part float64) { done = part }
+		change(e)
+		results := compare(t, e, p).Results
+		for i := range results {
+			results[i].DecisionsPerSecond = 0
+		}
+		if math.Abs(done-1) > 1e-9 {
+			t.Errorf("progress ended at %g", done)
+		}
+		return results
+	}
+	first := results(1, 1, func(*simulate.Experiment) {})
+	if !reflect.DeepEqual(first, results(4, 1, func(e *simulate.Experiment) { slices.Reverse(e.Nodes) })) {
+		t.Error("the same seeds gave other results")
+	}
+	if reflect.DeepEqual(first, results(1, 4, func(*simulate.Experiment) {})) {
+		t.Error("other seeds gave the same results")
+	}
+}
+
+func TestThePlotHasEachCurveInsideItsChart(t *testing.T) {
+	for _, mode := range []simulate.Mode{simulate.Fill, simulate.InOrder, simulate.Churn} {
+		e := madeUp("any-size", 12)
+		e.Mode = mode
+		var text bytes.Buffer
+		must(t, compare(t, e, plan(t, 1, "default", "low-load-first")).WritePlot(&text))
+		var svg struct {
+			Lines []struct {
+				Points string `xml:"points,attr"`
+			} `xml:"polyline"`
+		}
+		if must(t, xml.Unmarshal(text.Bytes(), &svg)); len(svg.Lines) != 2 || mode != simulate.InOrder && svg.Lines[0] == svg.Lines[1] {
+			t.Fatalf("the lines are %+v", svg.Lines)
+		}
+		for point := range strings.FieldsSeq(svg.Lines[0].Points + " " + svg.Lines[1].Points) {
+			var x, y float64
+			if _, err := fmt.Sscanf(point, "%f,%f", &x, &y); err != nil || !(x >= 70 && x <= 650 && y >= 50 && y <= 420) {
+				t.Fatalf("the point %s is outside the chart: %v", point, err)
+			}
+		}
+	}
+}
+
+func TestTheBarIsDrawnOnceForEachPercent(t *testing.T) {
+	var screen bytes.Buffer
+	bar := simulate.NewBar(&screen)
+	for _, part := range []float64{0.5, 0.501, 1} {
+		bar.Set(part)
+	}
+	if lines := strings.Split(screen.String(), "\r"); len(lines) != 3 || !strings.HasPrefix(lines[1], "[###############...............]  50%") {
+		t.Fatalf("the bar drew %q", lines)
+	}
+}

@@ -1,0 +1,183 @@
+package simulate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+// Mode is how jobs are offered.
+type Mode int
+
+const (
+	// Fill is the openb protocol: the jobs and the nodes are shuffled, the list is grown or cut until
+	// it asks for the load, and no job ends.
+	Fill Mode = iota
+	// InOrder offers the rows as they stand to the nodes as they stand.
+	InOrder
+	// Churn draws jobs from the list, and ends each after a random time, such that the load would be
+	// running if all were placed.
+	Churn
+)
+
+const (
+	maxArrivals = 5_000_000
+	// A churn run lasts this many mean lifetimes, of which the first are for settling down.
+	churnLifetimes, settlingLifetimes = 5, 3
+)
+
+// Experiment is a workload and a way to offer it.
+type Experiment struct {
+	Nodes []scheduler.Node
+	Jobs  []Job
+	Mode  Mode
+	// Load is the GPU demand as a percentage of the capacity. InOrder does not use it.
+	Load int
+}
+
+// capacity is in thousandths of a GPU.
+func (e *Experiment) capacity() (milli int) {
+	for _, node := range e.Nodes {
+		milli += wholeGPU * len(node.GPUs)
+	}
+	return milli
+}
+
+func (e *Experiment) listed() (milli int) {
+	for i := range e.Jobs {
+		milli += e.Jobs[i].demand()
+	}
+	return milli
+}
+
+// population is how many jobs of the list's mix make up the load.
+func (e *Experiment) population() float64 {
+	return float64(e.Load) / 100 * float64(e.capacity()) * float64(len(e.Jobs)) / float64(e.listed())
+}
+
+// arrivals is about how many jobs a run offers.
+func (e *Experiment) arrivals() float64 {
+	switch e.Mode {
+	case InOrder:
+		return float64(len(e.Jobs))
+	case Churn:
+		// A small cluster needs more lifetimes to give a steady mean.
+		return max(churnLifetimes*e.population(), 5000)
+	default:
+		return e.population()
+	}
+}
+
+func (e *Experiment) validate() error {
+	switch {
+	case e.capacity() == 0:
+		return errors.New("no node has a GPU")
+	case len(e.Jobs) == 0:
+		return errors.New("there are no jobs")
+	case e.Mode == InOrder:
+		return nil
+	case e.Load < 1 || e.Load > 1000:
+		return fmt.Errorf("the load is %d%%, and must be from 1 to 1000", e.Load)
+	case e.listed() == 0:
+		return errors.New("no job asks for a GPU, so the list cannot be brought to a load")
+	case e.arrivals() > maxArrivals:
+		return fmt.Errorf("a load of %d%% takes about %.0f of these jobs a run, and the limit is %d", e.Load, e.arrivals(), maxArrivals)
+	}
+	return nil
+}
+
+// arrival is a job being offered.
+type arrival struct {
+	*Job
+	// leaves is the number of the arrival before which it ends, or zero if it stays.
+	leaves int
+}
+
+// script returns the nodes and arrivals of one run. It is the same for every strategy.
+func (e *Experiment) script(seed int64) (nodes []scheduler.Node, arrivals []arrival) {
+	rows := make([]arrival, len(e.Jobs))
+	for i := range e.Jobs {
+		rows[i].Job = &e.Jobs[i]
+	}
+	if e.Mode == InOrder {
+		return e.Nodes, rows
+	}
+	// The order of the files' rows makes no difference.
+	slices.SortStableFunc(rows, func(a, b arrival) int { return cmp.Compare(a.Name, b.Name) })
+	byName := slices.SortedFunc(slices.Values(e.Nodes), func(a, b scheduler.Node) int { return cmp.Compare(a.Name, b.Name) })
+	// The draws are those of FGD's simulator, which spends its first on a line of its log. So a seed
+	// gives the arrivals and the order of nodes behind that seed's published figures.
+	random := rand.New(rand.NewSource(seed))
+	random.Int()
+	if e.Mode == Churn {
+		arrivals = e.churn(rows, random)
+	} else {
+		arrivals = e.fill(rows, random)
+	}
+	nodes = make([]scheduler.Node, len(byName))
+	for i, place := range random.Perm(len(nodes)) {
+		nodes[place] = byName[i]
+	}
+	return nodes, arrivals
+}
+
+func (e *Experiment) fill(rows []arrival, random *rand.Rand) []arrival {
+	arrivals := slices.Clone(rows)
+	random.Shuffle(len(arrivals), func(i, j int) { arrivals[i], arrivals[j] = arrivals[j], arrivals[i] })
+	demand, target := e.listed(), e.capacity()*e.Load/100
+	if demand >= target {
+		for demand > target {
+			at := len(arrivals) - 1 // as random as any, and quicker to take from a long list
+			if at < 1<<15 {
+				at = random.Intn(len(arrivals))
+			}
+			demand -= arrivals[at].demand()
+			arrivals = slices.Delete(arrivals, at, at+1)
+		}
+		return arrivals
+	}
+	for {
+		drawn := rows[random.Intn(len(rows))]
+		if demand+drawn.Milli > target { // of one GPU, as published
+			return arrivals
+		}
+		demand, arrivals = demand+drawn.demand(), append(arrivals, drawn)
+	}
+}
+
+func (e *Experiment) churn(rows []arrival, random *rand.Rand) []arrival {
+	arrivals, lifetime := make([]arrival, int(e.arrivals())), e.population()
+	for i := range arrivals {
+		arrivals[i] = rows[random.Intn(len(rows))]
+		arrivals[i].leaves = i + max(int(math.Round(random.ExpFloat64()*lifetime)), 1)
+	}
+	return arrivals
+}
+
+// Misfits describes the jobs that could not run even on the idle cluster, which is more often a slip
+// in the lists than a finding. It is empty if there are none.
+func (e *Experiment) Misfits(ctx context.Context) (string, error) {
+	idle, err := scheduler.NewCluster(e.Nodes, scheduler.FirstFit{})
+	if err != nil {
+		return "", err
+	}
+	var misfits []*Job
+	for i := range e.Jobs {
+		if placement, err := idle.Pick(ctx, e.Jobs[i].Request()); err != nil {
+			return "", err
+		} else if placement == nil {
+			misfits = append(misfits, &e.Jobs[i])
+		}
+	}
+	if len(misfits) == 0 {
+		return "", nil
+	}
+	decision, err := idle.Decide(ctx, misfits[0].Request())
+	return fmt.Sprintf("%d job(s) fit no node even when it is idle; for %.40q %s", len(misfits), misfits[0].Name, decision), err
+}

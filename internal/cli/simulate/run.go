@@ -1,0 +1,98 @@
+package simulate
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+// Outcome is what became of one arrival.
+type Outcome struct {
+	Job *Job
+	// Placement is nil for a refusal.
+	Placement *scheduler.Placement
+	// Arrived is the GPU demand so far, and Allocated what is held after this arrival. Both are
+	// percentages of the capacity.
+	Arrived, Allocated float64
+}
+
+// Run is one strategy's course through one seed's arrivals.
+type Run struct {
+	Outcomes []Outcome
+	// Elapsed covers learning, deciding and keeping the account.
+	Elapsed time.Duration
+}
+
+// Run offers one seed's arrivals to an idle cluster. A job that fits is always placed, and one that
+// does not is dropped. It calls advance with the part of the run that each stretch of it was.
+func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, advance func(part float64)) (run Run, err error) {
+	if err := e.validate(); err != nil {
+		return run, err
+	}
+	nodes, arrivals := e.script(seed)
+	cluster, err := scheduler.NewCluster(nodes, strategy.New(e.Jobs, seed))
+	if err != nil {
+		return run, err
+	}
+	const stretch = 256
+	run.Outcomes = make([]Outcome, len(arrivals))
+	leaving := map[int][]*Outcome{}
+	arrived, allocated, percent := 0, 0, 100/float64(e.capacity())
+	start := time.Now()
+	for i, arrival := range arrivals {
+		if i%stretch == 0 {
+			if err := ctx.Err(); err != nil {
+				return run, err
+			}
+			advance(float64(min(stretch, len(arrivals)-i)) / float64(len(arrivals)))
+		}
+		for _, ended := range leaving[i] {
+			if err := cluster.Release(*ended.Placement); err != nil {
+				return run, err
+			}
+			allocated -= ended.Job.demand()
+		}
+		delete(leaving, i)
+
+		placement, err := offer(ctx, cluster, arrival.Request())
+		if err != nil {
+			return run, err
+		}
+		if arrived += arrival.demand(); placement != nil {
+			allocated += arrival.demand()
+		}
+		if placement != nil && arrival.leaves > 0 {
+			leaving[arrival.leaves] = append(leaving[arrival.leaves], &run.Outcomes[i])
+		}
+		run.Outcomes[i] = Outcome{arrival.Job, placement, float64(arrived) * percent, float64(allocated) * percent}
+	}
+	run.Elapsed = time.Since(start)
+	return run, nil
+}
+
+func offer(ctx context.Context, cluster *scheduler.Cluster, request scheduler.Request) (*scheduler.Placement, error) {
+	cluster.Observe(request)
+	placement, err := cluster.Pick(ctx, request)
+	if placement == nil {
+		return nil, err
+	}
+	return placement, cluster.Commit(*placement)
+}
+
+// curve returns the allocated percentage at each of so many steps of the arrived percentage, from
+// zero: the mean over the arrivals that round to it, or where none does, what was held before.
+func (r Run) curve(step float64, points int) []float64 {
+	curve, rest, held := make([]float64, points), r.Outcomes, 0.0
+	for i := range curve {
+		sum, n := 0.0, 0
+		for ; n < len(rest) && math.Round(rest[n].Arrived/step) <= float64(i); n++ {
+			sum, held = sum+rest[n].Allocated, rest[n].Allocated
+		}
+		if curve[i], rest = held, rest[n:]; n > 0 {
+			curve[i] = sum / float64(n)
+		}
+	}
+	return curve
+}

@@ -1,0 +1,78 @@
+package nomadclient
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// rulesOf reads the policies of a client's token. No call tries alloc-lifecycle without using it, and none
+// shows a namespace that the token may not read. The rules are nil if the token may do everything.
+func rulesOf(ctx context.Context, client *nomad.Client) (namespaceRules, error) {
+	query := new(nomad.QueryOptions).WithContext(ctx)
+	// A client token is shown its own policies alone, those of its roles included.
+	policies, _, err := client.ACLPolicies().List(query)
+	if statusOf(err) == http.StatusBadRequest {
+		return nil, nil // ACLs are disabled
+	} else if err != nil {
+		return nil, err
+	}
+	token, _, err := client.ACLTokens().Self(query)
+	if err == nil && token.Type == "management" {
+		return nil, nil
+	}
+
+	rules := namespaceRules{}
+	for _, stub := range policies {
+		var policy struct {
+			RulesJSON struct {
+				Namespaces []struct {
+					Name         string
+					Capabilities []string // with those that a `policy` stands for
+				}
+			}
+		}
+		if _, err := client.Raw().Query("/v1/acl/policy/"+url.PathEscape(stub.Name), &policy, query); err != nil {
+			return nil, err
+		}
+		for _, rule := range policy.RulesJSON.Namespaces {
+			rules[rule.Name] = append(rules[rule.Name], rule.Capabilities...)
+		}
+	}
+	return rules, nil
+}
+
+// namespaceRules are the capabilities of a token's policies, by namespace or pattern.
+type namespaceRules map[string][]string
+
+// allow decides as Nomad does: only the namespace's own rule counts, or else the pattern that is closest to it.
+func (r namespaceRules) allow(namespace, capability string) bool {
+	if r == nil {
+		return true
+	}
+	capabilities, exact := r[namespace]
+	longest := -1
+	for _, pattern := range slices.Sorted(maps.Keys(r)) {
+		literal := len(strings.ReplaceAll(pattern, "*", ""))
+		if matches, _ := path.Match(pattern, namespace); matches && !exact && literal > longest {
+			capabilities, longest = r[pattern], literal
+		}
+	}
+	return slices.Contains(capabilities, capability) && !slices.Contains(capabilities, "deny")
+}
+
+// allowEverywhere reports whether the token has a capability in every namespace, present or future.
+func (r namespaceRules) allowEverywhere(capability string) bool {
+	for pattern := range r {
+		if !r.allow(pattern, capability) {
+			return false
+		}
+	}
+	return r.allow("*", capability)
+}

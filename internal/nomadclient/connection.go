@@ -1,0 +1,146 @@
+package nomadclient
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
+)
+
+const (
+	tokenHeader = "X-Nomad-Token"
+	// connectTimeout bounds making a connection, and the trial of a new token.
+	connectTimeout = 10 * time.Second
+)
+
+// Connection is the way to Nomad's API for a program that also calls it on behalf of others.
+type Connection struct {
+	// Own has the program's token. Bare has none, so a request that names no token is anonymous.
+	Own, Bare *nomad.Client
+	// URL and Transport are for requests that are passed on as they are.
+	URL       *url.URL
+	Transport http.RoundTripper
+	// Token, Region and Namespace are those that the program started with, and may be empty.
+	Token, Region, Namespace string
+	// Certified says that the program shows Nomad a client certificate.
+	Certified bool
+	// Files are the token and the certificates. Each request has them as they were last reloaded.
+	Files []filewatch.Source
+}
+
+// Connect checks the settings, and makes no request.
+func (a Access) Connect() (*Connection, error) {
+	tokenFile := a.TokenFile
+	a.TokenFile = "" // it may be a pipe, and so is read only below
+	config, err := a.config()
+	if err != nil {
+		return nil, err
+	}
+	c := &Connection{Region: config.Region, Namespace: config.Namespace}
+	if c.URL, err = url.Parse(config.Address); err != nil {
+		return nil, fmt.Errorf("the address of Nomad: %w", err)
+	}
+	dialer := &net.Dialer{Timeout: connectTimeout}
+	transport := &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16}
+	if c.URL.Scheme == "unix" {
+		path := c.URL.Path
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) }
+		c.URL = &url.URL{Scheme: "http", Host: "localhost"}
+	}
+	if err := c.secure(transport, *config.TLSConfig); err != nil {
+		return nil, fmt.Errorf("set up TLS to Nomad: %w", err)
+	}
+	token := filewatch.Fixed(config.SecretID)
+	if tokenFile != "" {
+		if token, err = filewatch.Token(tokenFile); err != nil {
+			return nil, err
+		}
+		token.Require(c.known)
+		c.Files = append(c.Files, token)
+	}
+	c.Token = token.Get()
+
+	own := &http.Client{Transport: signer{c.Transport, token}}
+	if c.Own, err = nomad.NewClient(&nomad.Config{Address: c.URL.String(), HttpClient: own, HttpAuth: config.HttpAuth}); err != nil {
+		return nil, err
+	}
+	c.Bare, err = nomad.NewClient(&nomad.Config{Address: c.URL.String(), HttpClient: &http.Client{Transport: c.Transport}})
+	return c, err
+}
+
+// known turns down a token that Nomad does. Where Nomad cannot say, the file is trusted.
+func (c *Connection) known(ctx context.Context, token string) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	// Any token that Nomad knows may ask this.
+	_, _, err := c.Own.Namespaces().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
+	if answer, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && answer.StatusCode() == http.StatusForbidden {
+		return errors.New("it is unknown to Nomad, or has expired")
+	}
+	return nil
+}
+
+// signer gives the latest token to the requests that have none.
+type signer struct {
+	next  http.RoundTripper
+	token *filewatch.Value[string]
+}
+
+func (s signer) RoundTrip(request *http.Request) (*http.Response, error) {
+	if token := s.token.Get(); token != "" && request.Header.Get(tokenHeader) == "" {
+		request = request.Clone(request.Context())
+		request.Header.Set(tokenHeader, token)
+	}
+	return s.next.RoundTrip(request)
+}
+
+// secure makes a transport the connection's. Each connection that it opens has the latest certificates.
+func (c *Connection) secure(transport *http.Transport, files nomad.TLSConfig) error {
+	c.Transport = transport
+	if c.URL.Scheme != "https" {
+		return nil
+	}
+	if (files.ClientCert == "") != (files.ClientKey == "") {
+		return errors.New("a client certificate needs both its file and its key's")
+	}
+	// Nomad's library knows the rest of its variables, such as NOMAD_CAPATH.
+	base := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
+	rest := nomad.TLSConfig{TLSServerName: cmp.Or(files.TLSServerName, c.URL.Hostname()), Insecure: files.Insecure}
+	if files.CACert == "" {
+		rest.CAPath = files.CAPath
+	}
+	err := nomad.ConfigureTLS(&http.Client{Transport: base}, &rest)
+	if err != nil {
+		return err
+	}
+	authorities := filewatch.Fixed(base.TLSClientConfig.RootCAs)
+	if files.CACert != "" {
+		if authorities, err = filewatch.Authorities(files.CACert); err != nil {
+			return err
+		}
+		c.Files = append(c.Files, authorities)
+	}
+	if c.Certified = files.ClientCert != ""; c.Certified {
+		pair, err := filewatch.KeyPair(files.ClientCert, files.ClientKey)
+		if err != nil {
+			return err
+		}
+		base.TLSClientConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.Get(), nil }
+		c.Files = append(c.Files, pair)
+	}
+	transport.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: connectTimeout}, Config: base.TLSClientConfig.Clone()}
+		dialer.Config.RootCAs = authorities.Get()
+		return dialer.DialContext(ctx, network, address)
+	}
+	return nil
+}

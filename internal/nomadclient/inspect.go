@@ -1,0 +1,192 @@
+package nomadclient
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// maxReadable is how many readable namespaces an inspection looks for, to stay within its caller's time.
+const maxReadable = 200
+
+// HostReport is what a running hypervisor knows of its Nomad client.
+type HostReport struct {
+	// Inspection is nil if it has no address for Nomad.
+	Inspection *Inspection
+	// Reschedules means that rescheduleAfter is set.
+	Reschedules bool
+	Plugins     []Plugin
+}
+
+// Plugin is a device plugin that is connected to the hypervisor.
+type Plugin struct {
+	PID, UID   int
+	MayReserve bool
+	// Unseen are paths that tasks need and that its mount namespace lacks.
+	Unseen []string
+}
+
+// Inspection is what some settings get from Nomad's API. It holds no secret.
+type Inspection struct {
+	Access  Access
+	Address string
+	// Failure is the first call that failed. What comes below was read before that.
+	Failure *Failure
+	// Agent is nil if the address is that of another host's agent.
+	Agent *Agent
+	Node  *NodeState
+	// Readable are the namespaces whose jobs the token may read. In NoLifecycle it lacks alloc-lifecycle.
+	Readable, NoLifecycle []string
+	// Narrowed means that there may be other namespaces, which Nomad hides from the token.
+	Narrowed bool
+}
+
+// Failure is a call that failed.
+type Failure struct {
+	Kind    FailureKind
+	Message string
+}
+
+// FailureKind says what has to be fixed.
+type FailureKind string
+
+// The kinds of failure.
+const (
+	Unreachable    FailureKind = "unreachable"
+	BadCertificate FailureKind = "certificate"
+	Forbidden      FailureKind = "forbidden"
+	NotAClient     FailureKind = "not-a-client"
+	UnknownNode    FailureKind = "unknown-node"
+)
+
+// Agent is the part of an agent's loaded config that bears on prorata.
+type Agent struct {
+	PluginDir string
+	Plugins   []PluginBlock
+}
+
+// PluginBlock is a plugin block. Of its config, which may hold secrets, it has only these keys.
+type PluginBlock struct {
+	Name   string
+	Config struct {
+		Enabled  any `json:"enabled"`
+		Socket   any `json:"socket"`
+		Endpoint any `json:"endpoint"`
+		Ignored  any `json:"ignored_gpu_ids"`
+	}
+}
+
+// NodeState is a node as Nomad's servers have it.
+type NodeState struct {
+	Name, Status, SchedulingEligibility string
+	Drivers                             map[string]struct{ Detected, Healthy bool }
+	NodeResources                       struct{ Devices []*nomad.NodeDeviceResource }
+}
+
+// Inspect makes the calls that following the node needs, and changes nothing. It may be called beside the
+// node's other methods.
+func (n *Node) Inspect(ctx context.Context) Inspection {
+	found := Inspection{Access: n.access, Address: redact(n.client.Address())}
+	found.Access.Address = redact(found.Access.Address)
+	found.Failure = found.fill(ctx, n.client)
+	return found
+}
+
+// Uses reports whether an inspection was made with these settings.
+func (i Inspection) Uses(access Access) bool {
+	access.Address = redact(access.Address)
+	return i.Access == access
+}
+
+// Hides reports whether the token is known to be unable to read a namespace's jobs.
+func (i Inspection) Hides(namespace string) bool {
+	return i.Narrowed && len(i.Readable) < maxReadable && !slices.Contains(i.Readable, namespace)
+}
+
+func redact(address string) string {
+	if parsed, err := url.Parse(address); err == nil {
+		return parsed.Redacted()
+	}
+	return address
+}
+
+func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
+	query := new(nomad.QueryOptions).WithContext(ctx)
+	id := i.Access.NodeID
+	if id == "" {
+		var self struct {
+			Config Agent
+			Stats  map[string]map[string]string
+		}
+		if _, err := client.Raw().Query("/v1/agent/self", &self, query); err != nil {
+			return i.failure("agent:read", err)
+		}
+		i.Agent, id = &self.Config, self.Stats["client"]["node_id"]
+		if id == "" {
+			return &Failure{NotAClient, fmt.Sprintf("the agent at %s is not a client", i.Address)}
+		}
+	}
+
+	const idLength = 36 // Nomad answers a short id with an internal error
+	var node NodeState
+	_, err := client.Raw().Query("/v1/node/"+url.PathEscape(id), &node, query)
+	if notFound(err) || (statusOf(err) == http.StatusInternalServerError && len(id) != idLength) {
+		return &Failure{UnknownNode, "Nomad has no node " + id}
+	} else if err != nil {
+		return i.failure("node:read", err)
+	}
+	i.Node = &node
+
+	if i.Readable, err = readableNamespaces(ctx, client); err != nil {
+		return i.failure("read-job", err)
+	}
+	if len(i.Readable) == 0 {
+		return &Failure{Forbidden, "the token may read the jobs of no namespace, so finished tasks keep their grants"}
+	}
+	rules, err := rulesOf(ctx, client)
+	if err != nil {
+		return i.failure("to read its own policies", err)
+	}
+	i.NoLifecycle = slices.DeleteFunc(slices.Clone(i.Readable), func(name string) bool { return rules.allow(name, "alloc-lifecycle") })
+	i.Narrowed = !rules.allowEverywhere("read-job")
+	return nil
+}
+
+func (i *Inspection) failure(needed string, err error) *Failure {
+	if statusOf(err) == http.StatusForbidden {
+		return &Failure{Forbidden, fmt.Sprintf("Nomad refuses the token, which is missing, has expired or needs %s: %v", needed, err)}
+	}
+	kind := Unreachable
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		kind = BadCertificate
+	}
+	return &Failure{kind, fmt.Sprintf("cannot ask Nomad at %s: %v", i.Address, err)}
+}
+
+// readableNamespaces asks for a job by name in each, since a listing hides what the token may not read.
+func readableNamespaces(ctx context.Context, client *nomad.Client) (readable []string, err error) {
+	namespaces, _, err := client.Namespaces().List(new(nomad.QueryOptions).WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	for _, namespace := range namespaces {
+		_, _, err := client.Jobs().Info("prorata-doctor", (&nomad.QueryOptions{Namespace: namespace.Name}).WithContext(ctx))
+		switch {
+		case err == nil || notFound(err):
+			readable = append(readable, namespace.Name)
+		case statusOf(err) != http.StatusForbidden:
+			return nil, err
+		}
+		if len(readable) == maxReadable {
+			break
+		}
+	}
+	slices.Sort(readable)
+	return readable, nil
+}

@@ -1,0 +1,98 @@
+package nomadclient
+
+import (
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/base/nearmiss"
+)
+
+// The keys of a task's meta that the hypervisor reads.
+const (
+	ComputeLimitKey = "prorata_compute_limit"
+	QoSKey          = "prorata_qos"
+)
+
+// Meta is a task's settings, as they were written. Each is empty if it is not set.
+type Meta struct {
+	ComputeLimit string `json:"compute_limit,omitempty"`
+	QoS          string `json:"qos,omitempty"`
+	// Driver is the task driver.
+	Driver string `json:"driver,omitempty"`
+	// Labels are the keys by which usage is recorded. [Meta.Keeping] chooses them.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Misspelled is a key that looks like one of the two above, and is not.
+	Misspelled string `json:"misspelled,omitempty"`
+	// Unread means that the listing did not have the task's definition.
+	Unread bool `json:"unread,omitempty"`
+
+	layers []map[string]string
+}
+
+// Keeping returns the meta with some keys as its labels. It forgets the rest, which may be secret.
+func (m Meta) Keeping(keys []string) Meta {
+	for _, key := range keys {
+		if value := setting(m.layers, key); value != "" {
+			if m.Labels == nil {
+				m.Labels = map[string]string{}
+			}
+			m.Labels[key] = value
+		}
+	}
+	m.layers = nil
+	return m
+}
+
+// metaOf merges the meta of a job, a group and a task as Nomad does: the innermost wins.
+func metaOf(allocation *nomad.Allocation, taskName string) Meta {
+	group, task := definitionOf(allocation, taskName)
+	if task == nil {
+		return Meta{Unread: true}
+	}
+	layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
+	return Meta{
+		ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey),
+		Driver: task.Driver, Misspelled: misspelled(layers), layers: layers,
+	}
+}
+
+// definitionOf returns one of an allocation's tasks as its job has it, or nil.
+func definitionOf(allocation *nomad.Allocation, taskName string) (*nomad.TaskGroup, *nomad.Task) {
+	if allocation.Job == nil {
+		return nil, nil
+	}
+	for _, group := range allocation.Job.TaskGroups {
+		for _, task := range group.Tasks {
+			if group.Name != nil && *group.Name == allocation.TaskGroup && task.Name == taskName {
+				return group, task
+			}
+		}
+	}
+	return nil, nil
+}
+
+// misspelled returns the same key whatever order the maps give theirs in.
+func misspelled(layers []map[string]string) (first string) {
+	for _, layer := range layers {
+		for key := range layer {
+			if key == ComputeLimitKey || key == QoSKey || first != "" && key > first {
+				continue
+			}
+			if _, found := nearmiss.Find(key, ComputeLimitKey, QoSKey, "prorata_compute", "prorata_limit"); found {
+				first = key
+			}
+		}
+	}
+	return first
+}
+
+func setting(layers []map[string]string, key string) string {
+	const longest = 64 // more than any value needs, and it is stored
+	for _, layer := range layers {
+		if value, ok := layer[key]; ok {
+			return strings.ToValidUTF8(value[:min(len(value), longest)], "")
+		}
+	}
+	return ""
+}

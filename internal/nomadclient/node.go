@@ -1,0 +1,176 @@
+// Package nomadclient follows what Nomad has placed, through its HTTP API.
+package nomadclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/internal/base/filewatch"
+)
+
+const (
+	// Nomad does not wake a blocking query when it forgets an allocation, or when a token's policy changes.
+	// So a query waits only briefly while a grant is in doubt. Otherwise it waits longer, since each answer
+	// has every allocation of the node with its whole job.
+	shortWait, longWait = 10 * time.Second, time.Minute
+	// requestTimeout is how much longer than that a request may take.
+	requestTimeout = 20 * time.Second
+)
+
+// Task names one task of an allocation.
+type Task struct {
+	Namespace    string `json:"namespace"`
+	Job          string `json:"job"`
+	AllocationID string `json:"allocation_id"`
+	Name         string `json:"name"`
+}
+
+// Claim is what Nomad allotted for one device block of a task.
+type Claim struct {
+	Task Task
+	Meta Meta
+	// ShareIDs are sorted.
+	ShareIDs []string
+	// Started is when the task last started, by its host's clock, or zero.
+	Started time.Time
+	// Ended is when the task last finished. It is zero until the whole allocation is over,
+	// since until then the task may be restarted.
+	Ended time.Time
+	// Stopping means that the servers no longer want the allocation, and so may forget it.
+	Stopping bool
+	// HasVolumes means that the task has a volume_mount.
+	HasVolumes bool
+}
+
+// Node follows the allocations of one node. It is for use by one goroutine.
+type Node struct {
+	// Files are its token and certificates, which the caller may have reloaded.
+	Files []filewatch.Source
+
+	access Access
+	client *nomad.Client
+	id     string
+	fixed  bool // the id was configured, and is not asked of the agent
+	index  uint64
+}
+
+// NewNode checks the settings, and makes no request.
+func NewNode(access Access) (*Node, error) {
+	connection, err := access.Connect()
+	if err != nil {
+		return nil, fmt.Errorf("set up access to Nomad: %w", err)
+	}
+	return &Node{Files: connection.Files, access: access, client: connection.Own, fixed: access.NodeID != ""}, nil
+}
+
+// Claims returns the node's claims, oldest first, once they change or some seconds pass. Nomad
+// silently leaves out the namespaces that the token may not read, so absence from the list proves
+// nothing: see [Node.Forgotten].
+func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
+	wait := longWait
+	if inDoubt {
+		wait = shortWait
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait+requestTimeout)
+	defer cancel()
+	if n.id == "" {
+		id, err := n.identify(ctx)
+		if err != nil {
+			return nil, err
+		}
+		n.id = id
+	}
+	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: wait}
+	allocations, meta, err := n.client.Nodes().Allocations(n.id, query.WithContext(ctx))
+	if err != nil {
+		n.index, n.id = 0, "" // the agent may come back as a new node
+		return nil, fmt.Errorf("list the node's allocations, which needs node:read: %w", err)
+	}
+	n.index = meta.LastIndex
+
+	slices.SortFunc(allocations, func(a, b *nomad.Allocation) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+	var claims []Claim
+	for _, allocation := range allocations {
+		claims = append(claims, claimsOf(allocation)...)
+	}
+	return claims, nil
+}
+
+// identify returns the node's id. It may be called beside the node's other methods.
+func (n *Node) identify(ctx context.Context) (string, error) {
+	if n.fixed {
+		// Nomad lists no allocations for a node that it does not have, and calls that no error.
+		if _, _, err := n.client.Nodes().Info(n.access.NodeID, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
+			return "", fmt.Errorf("read the node %q of nomad.nodeID, which must be a whole id and needs node:read: %w", n.access.NodeID, err)
+		}
+		return n.access.NodeID, nil
+	}
+	var self nomad.AgentSelf
+	if _, err := n.client.Raw().Query("/v1/agent/self", &self, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
+		return "", fmt.Errorf("ask the agent for its node id, which needs agent:read: %w", err)
+	}
+	id := self.Stats["client"]["node_id"]
+	if id == "" {
+		return "", fmt.Errorf("the agent at %s is not a client; use this host's own agent, or set nomad.nodeID", n.client.Address())
+	}
+	return id, nil
+}
+
+func claimsOf(allocation *nomad.Allocation) []Claim {
+	if allocation.AllocatedResources == nil {
+		return nil
+	}
+	var claims []Claim
+	for name, resources := range allocation.AllocatedResources.Tasks {
+		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}, Meta: metaOf(allocation, name)}
+		claim.Stopping = allocation.ServerTerminalStatus() && !allocation.ClientTerminalStatus()
+		if _, task := definitionOf(allocation, name); task != nil {
+			claim.HasVolumes = len(task.VolumeMounts) > 0
+		}
+		if state := allocation.TaskStates[name]; state != nil {
+			claim.Started = state.StartedAt
+			// Servers mark an allocation as lost without knowing; only the client says that a task is dead.
+			if allocation.ClientTerminalStatus() && state.State == "dead" {
+				claim.Ended = state.FinishedAt
+			}
+		}
+		for _, block := range resources.Devices {
+			claim.ShareIDs = slices.Sorted(slices.Values(block.DeviceIDs))
+			claims = append(claims, claim)
+		}
+	}
+	return claims
+}
+
+// Forgotten reports whether Nomad has collected a task's allocation. Nomad says "not found" of a
+// hidden allocation too, so this first proves that the token may read the namespace.
+func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	query := (&nomad.QueryOptions{Namespace: task.Namespace}).WithContext(ctx)
+	if _, _, err := n.client.Jobs().Info(task.Job, query); err != nil && !notFound(err) {
+		return false, fmt.Errorf("read namespace %q, which needs read-job: %w", task.Namespace, err)
+	}
+	_, _, err := n.client.Allocations().Info(task.AllocationID, query)
+	if err != nil && !notFound(err) {
+		return false, fmt.Errorf("read allocation %s: %w", task.AllocationID, err)
+	}
+	return err != nil, nil
+}
+
+func notFound(err error) bool { return statusOf(err) == http.StatusNotFound }
+
+// statusOf returns the HTTP status of Nomad's refusal, or zero for any other error.
+func statusOf(err error) int {
+	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
+		return response.StatusCode()
+	}
+	return 0
+}

@@ -1,0 +1,51 @@
+package nomadclient
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+// ErrUninformed means that Nomad's servers have yet to hear of a device's failure.
+var ErrUninformed = errors.New("the servers still count on the device")
+
+// ErrNotReplaced means that Nomad would stop an allocation, and start no other in its place.
+var ErrNotReplaced = errors.New("a stopped allocation of a system or sysbatch job is not replaced by itself: " +
+	"a system job also needs `nomad job eval`, and a sysbatch job has to be run again")
+
+// Reschedule stops a task's allocation, for Nomad to replace. While the servers take any of failedIDs
+// for healthy, the replacement could land on it, and the error is [ErrUninformed]. It may be called
+// beside the node's other methods.
+func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	query := (&nomad.QueryOptions{Namespace: task.Namespace}).WithContext(ctx)
+	allocation, _, err := n.client.Allocations().Info(task.AllocationID, query)
+	if err != nil {
+		return fmt.Errorf("read allocation %s, which needs read-job: %w", task.AllocationID, err)
+	}
+	if allocation.ServerTerminalStatus() || allocation.ClientTerminalStatus() {
+		return nil
+	}
+	if job := allocation.Job; job != nil && slices.Contains([]string{nomad.JobTypeSystem, nomad.JobTypeSysbatch}, valueOf(job.Type)) {
+		return ErrNotReplaced
+	}
+	node, _, err := n.client.Nodes().Info(allocation.NodeID, query)
+	if err != nil {
+		return fmt.Errorf("read the node, which needs node:read: %w", err)
+	}
+	if node.NodeResources != nil {
+		for _, group := range node.NodeResources.Devices {
+			if slices.ContainsFunc(group.Instances, func(i *nomad.NodeDevice) bool { return i.Healthy && slices.Contains(failedIDs, i.ID) }) {
+				return ErrUninformed
+			}
+		}
+	}
+	if _, err := n.client.Allocations().Stop(allocation, query); err != nil {
+		return fmt.Errorf("stop allocation %s, which needs alloc-lifecycle in namespace %q: %w", task.AllocationID, task.Namespace, err)
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package nomadclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// ErrVolumes means that a task has volumes which cannot be given to it.
+var ErrVolumes = errors.New("cannot give the task its volumes")
+
+// StartingTask returns the task that Nomad is starting on some sorted share IDs, or the zero value if the token
+// cannot see it. mountPoints lists those of Nomad's client. It tries until ctx ends, and may be called beside
+// the node's other methods.
+func (n *Node) StartingTask(ctx context.Context, ids []string, mountPoints func() []string) (api.Task, error) {
+	var earlier error
+	for {
+		task, err := n.startingTask(ctx, ids, mountPoints)
+		if err == nil || statusOf(err) == http.StatusForbidden {
+			return task, err
+		}
+		select {
+		case <-ctx.Done():
+			return task, cmp.Or(earlier, err) // the last try was cut short
+		case <-time.After(250 * time.Millisecond):
+			earlier = err
+		}
+	}
+}
+
+func (n *Node) startingTask(ctx context.Context, ids []string, mountPoints func() []string) (api.Task, error) {
+	id, err := n.identify(ctx)
+	if err != nil {
+		return api.Task{}, err
+	}
+	// The follower's listing will not do: if it were behind, a task could get its predecessor's volumes.
+	query := new(nomad.QueryOptions).WithContext(ctx)
+	allocations, _, err := n.client.Nodes().Allocations(id, query)
+	if err != nil {
+		return api.Task{}, fmt.Errorf("list the node's allocations, which needs node:read: %w", err)
+	}
+	allocation, name, err := findStarting(allocations, ids)
+	if allocation == nil {
+		return api.Task{}, err
+	}
+	_, task := definitionOf(allocation, name)
+	found := api.Task{Driver: task.Driver}
+	if len(task.VolumeMounts) == 0 {
+		return found, nil
+	}
+	node, _, err := n.client.Nodes().Info(id, query)
+	if err == nil {
+		found.Volumes, err = volumesOf(allocation, name, node, mountPoints())
+	}
+	if err != nil {
+		return api.Task{}, fmt.Errorf("%w: %w", ErrVolumes, err)
+	}
+	return found, nil
+}
+
+// findStarting returns the allocation and the task for which Nomad reserves some shares, or nil.
+func findStarting(allocations []*nomad.Allocation, ids []string) (found *nomad.Allocation, name string, err error) {
+	var hasVolumes, contested bool
+	for _, allocation := range allocations {
+		for _, claim := range claimsOf(allocation) {
+			switch {
+			case !slices.Equal(claim.ShareIDs, ids) || allocation.ClientTerminalStatus() || claim.Meta.Unread:
+			case !claim.Stopping:
+				found, name, hasVolumes = allocation, claim.Task.Name, claim.HasVolumes
+			case claim.Started.IsZero():
+				contested = true
+			}
+		}
+	}
+	// Nomad has given the shares away from a task that may be the one that is asking. It must not get another's volumes.
+	if contested && hasVolumes {
+		return nil, "", fmt.Errorf("%w: a task that was stopped before it started still has the same shares", ErrVolumes)
+	}
+	return found, name, nil
+}

@@ -1,0 +1,138 @@
+// Package bundle rewrites a bundle for its grants, before the shim or the wrapper hands it to a runtime.
+package bundle
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/ocigrant"
+	"github.com/prorata-gpu/prorata/internal/ociimage"
+	"github.com/prorata-gpu/prorata/internal/ocispec"
+)
+
+const hookName = "prorata-hook"
+
+// Rewrite gives a container what its spec asks for from the hypervisor at a socket. For a container that
+// asks for nothing it calls nobody and returns nil. If the container then fails to start, a caller that
+// lives on must abandon the claim.
+func Rewrite(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, error) {
+	spec, err := ocispec.Load(dir)
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := readRecord(dir)
+	if err != nil {
+		return nil, err
+	}
+	undone := earlier != nil && earlier.undo(spec)
+	r := record{Before: partsOf(spec)}
+	image := sync.OnceValues(func() ([]string, bool) { return ociimage.Env(dir, id, spec) })
+	dropped := ocispec.DropInherited(spec, image)
+	claim, err := ocigrant.New(api.NewClient(socket), id, spec)
+	switch {
+	case err != nil:
+		return nil, err
+	case claim == nil && dropped:
+		return nil, r.commit(dir, spec)
+	case claim == nil && undone:
+		return nil, errors.Join(partsOf(spec).save(dir), os.Remove(filepath.Join(dir, recordName)))
+	case claim == nil && earlier != nil:
+		return nil, os.Remove(filepath.Join(dir, recordName))
+	case claim == nil:
+		return nil, nil
+	}
+	if err = apply(ctx, claim, socket, spec); err == nil {
+		restoreImageLists(spec, r.Before.Env, image)
+		err = r.commit(dir, spec)
+	}
+	if err != nil {
+		claim.Abandon(ctx)
+		return nil, err
+	}
+	return claim, nil
+}
+
+func apply(ctx context.Context, claim *ocigrant.Claim, socket string, spec *specs.Spec) error {
+	hook, err := findHook(socket)
+	if err != nil {
+		return err
+	}
+	provision, err := claim.Obtain(ctx, nil)
+	if err != nil {
+		return err
+	}
+	host := ocispec.Host{Hook: hook, Rootless: Rootless(), Unprivileged: os.Geteuid() != 0, Node: ocispec.StatNode}
+	return ocispec.Apply(spec, provision, host)
+}
+
+// restoreImageLists gives a Nomad docker task its image's loader lists. The plugin's values, which
+// have now been taken out, had replaced them before the spec was written.
+func restoreImageLists(spec *specs.Spec, before []string, image ocispec.ImageEnv) {
+	for _, name := range []string{ocispec.PreloadVariable, ocispec.SearchVariable} {
+		_, had := ocispec.Lookup(before, name)
+		if _, has := ocispec.Lookup(spec.Process.Env, name); has || !had {
+			continue
+		}
+		env, _ := image()
+		if value, ok := ocispec.Lookup(ocispec.WithoutPluginLists(slices.Clone(env)), name); ok {
+			spec.Process.Env = ocispec.Set(spec.Process.Env, name, value)
+		}
+	}
+}
+
+// findHook gives the hook variables of its own, or some runtimes would give it the image's.
+func findHook(socket string) (specs.Hook, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return specs.Hook{}, err
+	}
+	path, err := exec.LookPath(filepath.Join(filepath.Dir(self), hookName))
+	if err != nil {
+		if path, err = exec.LookPath(hookName); err != nil {
+			return specs.Hook{}, fmt.Errorf("%s is neither beside %s nor on PATH; `make install` puts it there", hookName, self)
+		}
+	}
+	socket, err = filepath.Abs(socket)
+	return specs.Hook{Path: path, Env: []string{"PRORATA_SOCKET=" + socket}}, err
+}
+
+// Rootless reports whether this process is not the host's root, which root in a user namespace is not.
+func Rootless() bool {
+	uids, err := os.ReadFile("/proc/self/uid_map")
+	return os.Geteuid() != 0 || (err == nil && !strings.Contains(string(uids), "4294967295"))
+}
+
+// Changed reports whether a bundle has been rewritten for a grant.
+func Changed(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, recordName))
+	return err == nil
+}
+
+// Process rewrites the JSON of a further process in a bundle's container. Engines build it from their
+// own copy of the spec, which has none of our changes.
+func Process(dir string, process json.RawMessage) (json.RawMessage, error) {
+	r, err := readRecord(dir)
+	if r == nil {
+		return process, err
+	}
+	var whole object
+	var known struct{ Env []string }
+	if err := errors.Join(json.Unmarshal(process, &whole), json.Unmarshal(process, &known)); err != nil {
+		return nil, fmt.Errorf("read the process to exec: %w", err)
+	}
+	if err := whole.set(ocispec.Carry(known.Env, r.Before.Env, r.After.Env), "env"); err != nil {
+		return nil, err
+	}
+	return json.Marshal(whole)
+}
