@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/prorata-gpu/prorata/internal/base/filewatch"
+	"github.com/prorata-gpu/prorata/internal/base/httpserve"
 )
 
 // Endpoints says where and how an operator listens.
@@ -46,7 +47,7 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		if endpoint.name != "API" && (endpoint.address == "0" || endpoint.address == "") {
 			continue
 		}
-		listener, err := listen(endpoint.address)
+		listener, err := httpserve.Listen(endpoint.address)
 		if err != nil {
 			cancel()
 			return errors.Join(fmt.Errorf("listen for the %s: %w", endpoint.name, err), tasks.Wait())
@@ -63,39 +64,8 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		}
 		server.Protocols.SetHTTP1(true)
 		server.Protocols.SetHTTP2(e.HTTP2)
-		tasks.Go(func() error { return serve(server, listener) })
-		tasks.Go(func() error { return stopWith(ctx, server) })
+		tasks.Go(func() error { return httpserve.Run(ctx, server, listener) })
 	}
 	tasks.Go(func() error { o.Run(ctx); return nil })
 	return tasks.Wait()
-}
-
-func listen(address string) (net.Listener, error) {
-	if _, _, err := net.SplitHostPort(address); err != nil {
-		return nil, fmt.Errorf("%q is not HOST:PORT", address)
-	}
-	return net.Listen("tcp", address)
-}
-
-func serve(server *http.Server, listener net.Listener) (err error) {
-	if server.TLSConfig != nil {
-		err = serveTLS(server, listener)
-	} else {
-		err = server.Serve(listener)
-	}
-	if errors.Is(err, http.ErrServerClosed) {
-		return nil
-	}
-	return err
-}
-
-// stopWith gives requests a moment to finish once the context ends, and then cuts the streams.
-func stopWith(ctx context.Context, server *http.Server) error {
-	<-ctx.Done()
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	if server.Shutdown(grace) != nil {
-		return server.Close()
-	}
-	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/prorata-gpu/prorata/internal/base/httpserve"
 )
 
 // Under TLS 1.3 a client sends its request before it learns that its certificate is refused.
@@ -17,7 +19,7 @@ func TestARefusedTLSClientCanSendItsRequestAndReadTheReason(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	listener, err := listen("127.0.0.1:0")
+	listener, err := httpserve.Listen("127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +37,7 @@ func TestARefusedTLSClientCanSendItsRequestAndReadTheReason(t *testing.T) {
 		},
 	}
 	defer func() { _ = server.Close() }()
-	go func() { _ = serve(server, listener) }()
+	go func() { _ = httpserve.Run(t.Context(), server, listener) }()
 
 	client, err := tls.Dial("tcp", listener.Addr().String(), &tls.Config{InsecureSkipVerify: true})
 	if err != nil {

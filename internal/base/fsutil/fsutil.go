@@ -1,4 +1,4 @@
-// Package fsutil makes files and folders with the guarantees that the os package leaves out.
+// Package fsutil makes files and directories with the guarantees that the os package leaves out.
 package fsutil
 
 import (
@@ -20,6 +20,18 @@ func Write(path string, data []byte, perm fs.FileMode) error {
 		_ = os.Remove(temporary) // the next Write replaces it in any case
 		return err
 	}
+	return syncParent(path)
+}
+
+// Remove deletes a file if it exists, and returns once the deletion would survive a loss of power.
+func Remove(path string) error {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return syncParent(path)
+}
+
+func syncParent(path string) error {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -36,7 +48,7 @@ func writeAndSync(path string, data []byte, perm fs.FileMode) error {
 	return errors.Join(err, file.Chmod(perm), file.Sync(), file.Close())
 }
 
-// MkdirAll is [os.MkdirAll], except that the folders it makes have exactly perm, whatever the
+// MkdirAll is [os.MkdirAll], except that the directories it makes have exactly perm, whatever the
 // umask: tenants of any user must be able to pass through them.
 func MkdirAll(path string, perm fs.FileMode) error {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {

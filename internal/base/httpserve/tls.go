@@ -1,4 +1,4 @@
-package operator
+package httpserve
 
 import (
 	"crypto/tls"
@@ -9,8 +9,11 @@ import (
 	"time"
 )
 
-// alertTimeout is how long a client whose TLS handshake has failed gets to read why.
-const alertTimeout = 5 * time.Second
+// A client whose TLS handshake has failed gets alertTimeout to read why, and may send maxDiscardedBytes meanwhile.
+const (
+	alertTimeout      = 5 * time.Second
+	maxDiscardedBytes = 8 << 20
+)
 
 // serveTLS serves HTTPS, and lets a client that it refuses learn the reason.
 //
@@ -57,7 +60,7 @@ func (c *drainingConn) Close() error {
 	}
 	timeout := time.AfterFunc(alertTimeout, func() { _ = c.TCPConn.Close() })
 	go func() {
-		_, _ = io.CopyN(io.Discard, c.TCPConn, MaxJobBytes)
+		_, _ = io.CopyN(io.Discard, c.TCPConn, maxDiscardedBytes)
 		timeout.Stop()
 		_ = c.TCPConn.Close()
 	}()
