@@ -44,7 +44,7 @@ func (h *Hypervisor) followNomad(ctx context.Context) {
 // follow names Nomad's grants after their tasks, and ends them when those are over. It acts only on
 // what Nomad has said, never on what a listing lacks.
 func (h *Hypervisor) follow(ctx context.Context, node *nomadclient.Node) {
-	defer filewatch.Follow(ctx, h.log, node.Files...)()
+	defer filewatch.Follow(ctx, h.log, nil, node.Files...)()
 	var claims []nomadclient.Claim
 	for began := time.Now(); ctx.Err() == nil; {
 		pause := nomadPause

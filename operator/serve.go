@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -35,7 +38,10 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 	if o.Nomad.Certified && e.ClientCAFile == "" {
 		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
 	}
-	defer filewatch.Follow(ctx, o.Log, slices.Concat(secure.files, o.Nomad.Files, []filewatch.Source{o.network})...)()
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	defer filewatch.Follow(ctx, o.Log, hangups, slices.Concat(secure.files, o.Nomad.Files, []filewatch.Source{o.network})...)()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)

@@ -137,7 +137,10 @@ func (f *workerFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	defer filewatch.Follow(ctx, slog.New(slog.NewTextHandler(os.Stderr, nil)), f.files...)()
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	defer filewatch.Follow(ctx, slog.New(slog.NewTextHandler(os.Stderr, nil)), hangups, f.files...)()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.bind, strconv.Itoa(int(f.port))))
 	if err != nil {
 		return err

@@ -18,7 +18,7 @@ func rulesOf(ctx context.Context, client *nomad.Client) (namespaceRules, error) 
 	query := new(nomad.QueryOptions).WithContext(ctx)
 	// A client token is shown its own policies alone, those of its roles included.
 	policies, _, err := client.ACLPolicies().List(query)
-	if statusOf(err) == http.StatusBadRequest {
+	if StatusOf(err) == http.StatusBadRequest {
 		return nil, nil // ACLs are disabled
 	} else if err != nil {
 		return nil, err

@@ -136,7 +136,7 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 	const idLength = 36 // Nomad answers a short id with an internal error
 	var node NodeState
 	_, err := client.Raw().Query("/v1/node/"+url.PathEscape(id), &node, query)
-	if notFound(err) || (statusOf(err) == http.StatusInternalServerError && len(id) != idLength) {
+	if notFound(err) || (StatusOf(err) == http.StatusInternalServerError && len(id) != idLength) {
 		return &Failure{UnknownNode, "Nomad has no node " + id}
 	} else if err != nil {
 		return i.failure("node:read", err)
@@ -159,7 +159,7 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 }
 
 func (i *Inspection) failure(needed string, err error) *Failure {
-	if statusOf(err) == http.StatusForbidden {
+	if StatusOf(err) == http.StatusForbidden {
 		return &Failure{Forbidden, fmt.Sprintf("Nomad refuses the token, which is missing, has expired or needs %s: %v", needed, err)}
 	}
 	kind := Unreachable
@@ -180,7 +180,7 @@ func readableNamespaces(ctx context.Context, client *nomad.Client) (readable []s
 		switch {
 		case err == nil || notFound(err):
 			readable = append(readable, namespace.Name)
-		case statusOf(err) != http.StatusForbidden:
+		case StatusOf(err) != http.StatusForbidden:
 			return nil, err
 		}
 		if len(readable) == maxReadable {

@@ -165,10 +165,10 @@ func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
 	return err != nil, nil
 }
 
-func notFound(err error) bool { return statusOf(err) == http.StatusNotFound }
+func notFound(err error) bool { return StatusOf(err) == http.StatusNotFound }
 
-// statusOf returns the HTTP status of Nomad's refusal, or zero for any other error.
-func statusOf(err error) int {
+// StatusOf returns the HTTP status of Nomad's refusal, or zero for any other error.
+func StatusOf(err error) int {
 	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
 		return response.StatusCode()
 	}

@@ -24,7 +24,7 @@ func (n *Node) StartingTask(ctx context.Context, ids []string, mountPoints func(
 	var earlier error
 	for {
 		task, err := n.startingTask(ctx, ids, mountPoints)
-		if err == nil || statusOf(err) == http.StatusForbidden {
+		if err == nil || StatusOf(err) == http.StatusForbidden {
 			return task, err
 		}
 		select {

@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
+	"github.com/prorata-gpu/prorata/internal/base/condition"
 	"github.com/prorata-gpu/prorata/internal/base/textfile"
 )
 
@@ -114,42 +113,37 @@ type Logger interface {
 	Error(message string, args ...any)
 }
 
-// Follow reloads the sources each [Period] and on SIGHUP, until stop is called. From its return on,
-// that signal does not end the process. A fault is logged once, and again at each signal.
-func Follow(ctx context.Context, log Logger, sources ...Source) (stop func()) {
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
+// Follow reloads the sources each [Period], until stop is called. A failure is logged once. Whatever arrives on
+// recheck, which may be nil, causes a reload at once, and has lasting failures logged again.
+func Follow(ctx context.Context, log Logger, recheck <-chan os.Signal, sources ...Source) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var task sync.WaitGroup
-	task.Go(func() { follow(ctx, log, hangups, sources) })
+	task.Go(func() { follow(ctx, log, recheck, sources) })
 	return func() {
 		cancel()
 		task.Wait()
-		signal.Stop(hangups)
 	}
 }
 
-func follow(ctx context.Context, log Logger, hangups <-chan os.Signal, sources []Source) {
+func follow(ctx context.Context, log Logger, recheck <-chan os.Signal, sources []Source) {
 	ticker := time.NewTicker(Period)
 	defer ticker.Stop()
-	for said := make([]string, len(sources)); ; {
+	failures := make([]condition.Condition, len(sources))
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-		case <-hangups:
-			clear(said)
+		case <-recheck:
+			clear(failures)
 		}
 		for i, source := range sources {
 			changed, err := source.Reload(ctx)
 			if changed {
 				log.Info("reloaded " + source.String())
 			}
-			if err == nil {
-				said[i] = ""
-			} else if err.Error() != said[i] && ctx.Err() == nil {
-				said[i] = err.Error()
-				log.Error("cannot reload "+source.String()+", so the last good one stays", "error", err)
+			if ctx.Err() == nil {
+				failures[i].Report(err, log.Error, "cannot reload "+source.String()+", so the last good one stays")
 			}
 		}
 	}

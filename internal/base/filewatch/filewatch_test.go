@@ -125,7 +125,8 @@ func TestAFaultIsLoggedOnceAndAgainAtASignal(t *testing.T) {
 	must(t, err)
 	write(t, filepath.Join(dir, "broken"), "")
 	log := make(lines, 16)
-	defer Follow(t.Context(), log, broken, sound)()
+	recheck := make(chan os.Signal)
+	defer Follow(t.Context(), log, recheck, broken, sound)()
 	expect := func(want string) {
 		t.Helper()
 		select {
@@ -142,6 +143,6 @@ func TestAFaultIsLoggedOnceAndAgainAtASignal(t *testing.T) {
 		must(t, os.Rename(write(t, filepath.Join(dir, "new"), text), filepath.Join(dir, "sound")))
 		expect("reloaded the token in " + dir + "/sound")
 	}
-	must(t, syscall.Kill(os.Getpid(), syscall.SIGHUP))
+	recheck <- syscall.SIGHUP
 	expect("the file is empty")
 }
