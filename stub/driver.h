@@ -54,23 +54,6 @@ void *(*real_dlsym(void))(void *, const char *);
 #define CALL_CUDA(symbol, ...) CALL_CUDA_TWIN(FN_##symbol, symbol, __VA_ARGS__)
 #define CALL_NVML(symbol, ...) CALL_NVML_TWIN(FN_##symbol, symbol, __VA_ARGS__)
 
-static inline bool enter_context(CUcontext context)
-{
-    CUcontext current = NULL;
-    CALL_CUDA(cuCtxGetCurrent, &current);
-    return current != context && CALL_CUDA(cuCtxPushCurrent_v2, context) == CUDA_SUCCESS;
-}
-
-static inline void leave_context(const bool *entered)
-{
-    if (*entered)
-        CALL_CUDA(cuCtxPopCurrent_v2, &(CUcontext){0});
-}
-
-// Makes a context current until the end of the enclosing block.
-#define IN_CONTEXT(context)                                                                        \
-    __attribute__((cleanup(leave_context), unused)) const bool entered_ = enter_context(context)
-
 // Returns from the calling function unless a call of CUDA or NVML succeeds.
 #define TRY(call)                                                                                  \
     do {                                                                                           \

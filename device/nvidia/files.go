@@ -19,7 +19,7 @@ import (
 )
 
 // noDevices is what a tenant's CUDA_VISIBLE_DEVICES starts as. Only the stub can undo it, so a
-// tenant that loses the stub loses its GPU too. See stub/core/environment.h.
+// tenant that loses the stub loses its GPU too. See stub/cuda/visible_devices.h.
 const noDevices = "prorata-stub-not-loaded"
 
 // Prepare finds the driver's libraries, programs and device nodes for a device. It asks the toolkit's

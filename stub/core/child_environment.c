@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <unistd.h>
 
+#include "backend.h"
 #include "environment.h"
 #include "next.h"
 #include "tenant.h"
@@ -60,7 +61,8 @@ static bool has_stub(const char *list)
 
 static bool opts_out(char *const *environment)
 {
-    return strcmp(program_invocation_short_name, "env") == 0 && !find_entry(environment, VISIBLE);
+    return strcmp(program_invocation_short_name, "env") == 0 &&
+           !find_entry(environment, backend_visible_prefix);
 }
 
 size_t repaired_size(char *const *environment)
@@ -84,7 +86,7 @@ char **repair_environment(char *const *environment, char **copy, char preload[st
         list = "";
     bool fits = strlen(PRELOAD ":") + strlen(list) + strlen(stub_path) < PRELOAD_SIZE;
     for (char *const *entry = environment; entry && *entry; entry++)
-        if (!starts_with(*entry, fits ? PRELOAD : VISIBLE))
+        if (!starts_with(*entry, fits ? PRELOAD : backend_visible_prefix))
             *copy++ = *entry;
 
     char **added = copy;
@@ -94,7 +96,7 @@ char **repair_environment(char *const *environment, char **copy, char preload[st
         stpcpy(stpcpy(end, *list ? ":" : ""), stub_path);
         *copy++ = preload;
     } else {
-        *copy++ = (char *)PLACEHOLDER; // no stub, so no GPU
+        *copy++ = (char *)backend_no_devices_entry; // no stub, so no GPU
     }
     if (!find_entry(environment, GRANT_PREFIX))
         copy = mempcpy(copy, grant_entries, grant_count * sizeof *copy);

@@ -4,11 +4,6 @@
 #include <stdbool.h>
 #include <string.h>
 
-// A tenant starts with a value that names no device, so one that never had the stub, say because a
-// template set LD_PRELOAD, sees no GPU instead of all of them.
-#define VISIBLE "CUDA_VISIBLE_DEVICES="
-#define PLACEHOLDER VISIBLE "prorata-stub-not-loaded"
-
 // The UUIDs of the tenant's devices, in its order. It starts empty, and the stub fills it in.
 #define OWN_DEVICES "PRORATA_DEVICES="
 
@@ -30,9 +25,3 @@ static inline char **find_entry(char *const *environment, const char *prefix)
             return (char **)entry;
     return NULL;
 }
-
-// Writes the VISIBLE entry that names by UUID what `selection` picks among the comma-separated
-// `devices`, or all of them if it is NULL. `entry` needs VISIBLE_SIZE bytes.
-void translate_selection(char *entry, const char *devices, const char *selection);
-
-enum { DEVICE_LIST_SIZE = 64 * 49, VISIBLE_SIZE = sizeof VISIBLE + DEVICE_LIST_SIZE };

@@ -4,8 +4,6 @@
 
 #include "arbiter.h"
 #include "budget.h"
-#include "cuda/capture.h"
-#include "cuda/devices.h"
 #include "keeper.h"
 
 enum {
@@ -56,7 +54,7 @@ static bool is_free(const struct tenant *tenant, uint64_t now)
 // One launch's wait.
 struct wait {
     struct meter *meter;
-    CUcontext context;
+    gpu_context context;
     uint64_t now, window;
     bool free, for_turn;
 };
@@ -194,18 +192,6 @@ static void await_leave(struct wait *wait, struct launch *launch)
     }
 }
 
-static struct share *share_of_stream(CUstream stream, CUcontext *context)
-{
-    struct share *share;
-    CUdevice device;
-    if (CALL_CUDA(cuStreamGetCtx, stream, context) != CUDA_SUCCESS || !*context)
-        return NULL;
-    IN_CONTEXT(*context);
-    bool found = CALL_CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS &&
-                 find_share(device, &share) == CUDA_SUCCESS;
-    return found ? share : NULL;
-}
-
 static void seal_all(struct meter *meter)
 {
     EACH_LANE (lane, meter)
@@ -220,8 +206,7 @@ static void enter(struct launch *launch, const struct tenant *tenant)
         return;
     }
     struct wait wait = {0};
-    struct share *share =
-        may_be_capturing(launch->stream) ? NULL : share_of_stream(launch->stream, &wait.context);
+    struct share *share = backend_share_of_stream(launch->stream, &wait.context);
     struct meter *meter = wait.meter = share ? meter_of(share) : NULL;
     if (!meter)
         return;
@@ -251,21 +236,20 @@ void gate_enter(struct launch *launch)
     errno = saved_errno;
 }
 
-CUresult gate_leave(const struct launch *launch, CUresult result)
+void gate_leave(const struct launch *launch, bool launched)
 {
     struct meter *meter = launch->meter;
     if (!meter)
-        return result;
+        return;
     int saved_errno = errno;
     LOCK(&meter->lock);
     if (launch->batch)
-        meter_end(meter, launch, result == CUDA_SUCCESS);
+        meter_end(meter, launch, launched);
     if (meter->kept)
         keeper_watch(meter, now_ns());
     else
         arbiter_report(meter, now_ns());
     errno = saved_errno;
-    return result;
 }
 
 // Runs the statement that follows for each meter that there is.
@@ -273,7 +257,7 @@ CUresult gate_leave(const struct launch *launch, CUresult result)
     for (unsigned i_ = 0; (tenant) && i_ < (tenant)->share_count; i_++)                            \
         for (struct meter *meter = (tenant)->shares[i_].meter; meter; meter = NULL)
 
-void gate_seal(CUstream stream)
+void gate_seal(gpu_stream stream)
 {
     const struct tenant *tenant = tenant_if_joined();
     EACH_METER (meter, tenant) {
@@ -281,13 +265,13 @@ void gate_seal(CUstream stream)
             continue;
         LOCK(&meter->lock);
         EACH_LANE (lane, meter) {
-            if (!stream || lane->stream == stream || lane->stream == CU_STREAM_LEGACY)
+            if (!stream || lane->stream == stream || lane->stream == backend_legacy_stream)
                 meter_seal(lane, END_RUN);
         }
     }
 }
 
-struct meter *gate_hold(CUcontext context)
+struct meter *gate_hold(gpu_context context)
 {
     const struct tenant *tenant = tenant_if_joined();
     EACH_METER (meter, tenant) {
@@ -302,7 +286,7 @@ struct meter *gate_hold(CUcontext context)
     return NULL;
 }
 
-void gate_release(struct meter *meter, CUcontext destroyed)
+void gate_release(struct meter *meter, gpu_context destroyed)
 {
     if (meter && destroyed)
         meter_abandon(meter, destroyed);

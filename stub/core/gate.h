@@ -36,24 +36,14 @@ static inline bool use_pass(void)
 // Returns once a launch may be made. Captured launches are not held up: their graph's is.
 void gate_enter(struct launch *launch);
 
-// Takes the driver's answer, and returns it.
-CUresult gate_leave(const struct launch *launch, CUresult result);
-
-// The body of a hook whose `call` gives `stream` work of some kind.
-#define GATED(stream, kind, kernels, call)                                                         \
-    do {                                                                                           \
-        if (use_pass())                                                                            \
-            return call;                                                                           \
-        struct launch launch_ = {stream, kind, kernels, NULL, NULL, NULL};                         \
-        gate_enter(&launch_);                                                                      \
-        return gate_leave(&launch_, call);                                                         \
-    } while (0)
+// Follows the launch call, and is told whether that succeeded.
+void gate_leave(const struct launch *launch, bool launched);
 
 // Seals the batches of one stream and of the legacy streams, or with NULL of all. It must come
 // before whatever would make an event in them wrong or unsafe.
-void gate_seal(CUstream stream);
+void gate_seal(gpu_stream stream);
 
 // These go round a call that may destroy a context, and nothing looks at its events in between.
 // `destroyed` is NULL if it has survived.
-struct meter *gate_hold(CUcontext context);
-void gate_release(struct meter *held, CUcontext destroyed);
+struct meter *gate_hold(gpu_context context);
+void gate_release(struct meter *held, gpu_context destroyed);

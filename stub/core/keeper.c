@@ -141,7 +141,7 @@ bool keeper_is_running(void)
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    __typeof__(pthread_create) *create = thread_starter();
+    __typeof__(pthread_create) *create = backend_pthread_create();
     if (!create || atexit(stop) != 0 || create(&thread, NULL, keep, NULL) != 0) {
         SAY_ONCE("cannot start a thread, so this process's turns will end late");
         keeper.state = STOPPED;

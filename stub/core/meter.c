@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "budget.h"
-#include "cuda/capture.h"
 
 enum {
     // Launches further apart than this are timed apart.
@@ -46,31 +45,23 @@ struct meter *meter_of(struct share *share)
 static bool record(struct marker *marker, const struct lane *lane)
 {
     if (marker->context != lane->context) {
-        RELAX_CAPTURE();
-        IN_CONTEXT(lane->context);
-        if (marker->context)
-            CALL_CUDA(cuEventDestroy_v2, marker->event);
-        bool made = CALL_CUDA(cuEventCreate, &marker->event, 0) == CUDA_SUCCESS;
+        bool made = backend_create_event(lane->context, &marker->event, marker->context != NULL);
         marker->context = made ? lane->context : NULL;
     }
-    return marker->context && CALL_CUDA(cuEventRecord, marker->event, lane->stream) == CUDA_SUCCESS;
+    return marker->context && backend_record_event(marker->event, lane->stream);
 }
 
 static bool elapsed(struct marker from, struct marker to, int64_t *ns)
 {
-    float milliseconds;
-    if (!from.context || from.context != to.context ||
-        CALL_CUDA(cuEventElapsedTime, &milliseconds, from.event, to.event) != CUDA_SUCCESS)
-        return false;
-    *ns = (int64_t)(milliseconds * 1e6);
-    return true;
+    return from.context && from.context == to.context &&
+           backend_elapsed_ns(from.event, to.event, ns);
 }
 
 // ---- Filling batches ----
 
-struct lane *meter_lane(struct meter *meter, CUcontext context, CUstream stream)
+struct lane *meter_lane(struct meter *meter, gpu_context context, gpu_stream stream)
 {
-    pthread_t thread = stream == CU_STREAM_PER_THREAD ? pthread_self() : 0;
+    pthread_t thread = stream == backend_per_thread_stream ? pthread_self() : 0;
     struct lane *unused = NULL;
     EACH_LANE (lane, meter) {
         if (lane->stream == stream && lane->context == context && lane->thread == thread)
@@ -98,7 +89,7 @@ void meter_seal(struct lane *lane, enum sealing sealing)
         lane->run = 0;
     if (!batch || !batch->open)
         return;
-    IN_CONTEXT(lane->context);
+    SCOPED_CONTEXT(lane->context);
     record_end(lane, batch);
 }
 
@@ -265,9 +256,7 @@ static void collect_lane(struct meter *meter, struct lane *lane)
 {
     for (struct batch *batch; (batch = lane->first) && !batch->open && !batch->unreturned;) {
         uint64_t before = now_ns();
-        // Any other error means that the context is lost, and its work with it.
-        if (batch->end.context &&
-            CALL_CUDA(cuEventQuery, batch->end.event) == CUDA_ERROR_NOT_READY) {
+        if (batch->end.context && backend_event_is_pending(batch->end.event)) {
             batch->seen_running = before;
             return;
         }
@@ -279,12 +268,12 @@ void meter_collect(struct meter *meter)
 {
     if (!meter->in_flight)
         return;
-    RELAX_CAPTURE();
+    SCOPED_RELAXED_CAPTURE();
     EACH_LANE (lane, meter)
         collect_lane(meter, lane);
 }
 
-bool meter_knows(const struct meter *meter, CUcontext context)
+bool meter_knows(const struct meter *meter, gpu_context context)
 {
     for (const struct batch *batch = meter->batches; batch < meter->batches + MAX_BATCHES; batch++)
         if (batch->start.context == context || batch->end.context == context)
@@ -292,7 +281,7 @@ bool meter_knows(const struct meter *meter, CUcontext context)
     return meter->anchor.context == context;
 }
 
-void meter_abandon(struct meter *meter, CUcontext context)
+void meter_abandon(struct meter *meter, gpu_context context)
 {
     EACH_LANE (lane, meter) {
         while (lane->context == context && lane->first && !lane->first->unreturned)

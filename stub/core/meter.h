@@ -5,7 +5,7 @@
 // waits for the device.
 #pragma once
 
-#include "driver.h"
+#include "backend.h"
 #include "estimates.h"
 #include "share.h"
 
@@ -13,8 +13,8 @@ enum { MAX_LANES = 32, MAX_BATCHES = 256, BATCH_LAUNCHES = 32 };
 
 // An event, which is made when it is first needed.
 struct marker {
-    CUevent event;
-    CUcontext context;
+    gpu_event event;
+    gpu_context context;
 };
 
 // Times are the host's, in nanoseconds.
@@ -40,8 +40,8 @@ struct batch {
 
 // A stream that has work in flight, or lately had.
 struct lane {
-    CUcontext context;
-    CUstream stream;
+    gpu_context context;
+    gpu_stream stream;
     pthread_t thread; // for a thread's own default stream
     struct batch *first, *last;
     uint64_t due, weight; // of all its batches
@@ -85,7 +85,7 @@ struct meter {
 
 // One launch on its way through.
 struct launch {
-    CUstream stream; // never null
+    gpu_stream stream; // never null
     uint32_t kind;
     unsigned kernels;
 
@@ -100,7 +100,7 @@ struct meter *meter_of(struct share *share);
 // The rest need the lock.
 
 // Returns a stream's lane, or NULL if too many have work in flight.
-struct lane *meter_lane(struct meter *meter, CUcontext context, CUstream stream);
+struct lane *meter_lane(struct meter *meter, gpu_context context, gpu_stream stream);
 
 // Puts a launch in a batch of about `size` nanoseconds, just before it is made. A size of zero
 // makes it a sample, which is charged nothing. It leaves `launch->batch` NULL if it cannot.
@@ -116,13 +116,13 @@ enum sealing { KEEP_RUN, END_RUN };
 void meter_seal(struct lane *lane, enum sealing sealing);
 
 // Whether the meter has events of a context.
-bool meter_knows(const struct meter *meter, CUcontext context);
+bool meter_knows(const struct meter *meter, gpu_context context);
 
 // Charges the batches that are over.
 void meter_collect(struct meter *meter);
 
 // Gives up on the batches of a context that has been destroyed. Their estimates stay charged.
-void meter_abandon(struct meter *meter, CUcontext context);
+void meter_abandon(struct meter *meter, gpu_context context);
 
 // The work that a lane has still to do, by estimate.
 uint64_t lane_backlog(const struct lane *lane, uint64_t now);

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "core/backend.h"
 #include "driver.h"
 
 // In a _ptsz function the null stream is the thread's own. This names it for use in any function.
@@ -23,14 +24,3 @@ static inline bool may_be_capturing(CUstream stream)
     return CALL_CUDA(cuStreamIsCapturing, stream, &status) != CUDA_SUCCESS ||
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
-
-static inline void exchange_capture_mode(CUstreamCaptureMode *mode)
-{
-    CALL_CUDA(cuThreadExchangeStreamCaptureMode, mode);
-}
-
-// Until the end of the enclosing block, this thread's calls cannot spoil a capture elsewhere.
-#define RELAX_CAPTURE()                                                                            \
-    __attribute__((cleanup(exchange_capture_mode))) CUstreamCaptureMode mode_ =                    \
-        CU_STREAM_CAPTURE_MODE_RELAXED;                                                            \
-    exchange_capture_mode(&mode_)

@@ -6,9 +6,8 @@
 #include <stdlib.h>
 
 #include "admit.h"
-#include "capture.h"
-#include "core/gate.h"
 #include "devices.h"
+#include "gated.h"
 #include "reservoirs.h"
 
 // While there is none, launches need no look-up.

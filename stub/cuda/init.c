@@ -6,6 +6,7 @@
 #include "core/tenant.h"
 #include "driver.h"
 #include "log.h"
+#include "visible_devices.h"
 
 static CUresult init_with_own_devices(unsigned flags)
 {

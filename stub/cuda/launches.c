@@ -1,7 +1,6 @@
 // Every call that gives a device work to do, but for graphs. Fills and copies within a device count
 // as kernels, which is how the driver does them.
-#include "capture.h"
-#include "core/gate.h"
+#include "gated.h"
 
 // Defines a hook. With a pass it is a few loads and a jump: the rest is kept apart, so that it
 // needs no frame.
@@ -70,7 +69,7 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigne
     }
     CUresult result = CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
     for (unsigned i = 0; i < count; i++)
-        gate_leave(&launches[i], result);
+        gate_leave(&launches[i], result == CUDA_SUCCESS);
     return result;
 }
 

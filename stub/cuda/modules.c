@@ -23,7 +23,7 @@ struct watch {
 
 static uint64_t free_on_device(void)
 {
-    RELAX_CAPTURE();
+    SCOPED_RELAXED_CAPTURE();
     size_t free, total;
     return CALL_CUDA(cuMemGetInfo_v2, &free, &total) == CUDA_SUCCESS ? free : 0;
 }

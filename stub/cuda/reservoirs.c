@@ -127,7 +127,7 @@ void reservoir_note_free(struct reservoir *r)
 
 static void follow(struct share *share)
 {
-    RELAX_CAPTURE();
+    SCOPED_RELAXED_CAPTURE();
     bool more = false;
     for (struct reservoir *r = share->reservoirs; r; r = r->next) {
         if (r->pool && !r->destroyed) {
@@ -153,7 +153,7 @@ void reservoirs_follow(void)
 void reservoirs_trim(struct share *share)
 {
     LOCK(&share->books);
-    RELAX_CAPTURE();
+    SCOPED_RELAXED_CAPTURE();
     for (struct reservoir *r = share->reservoirs; r; r = r->next) {
         if (r->destroyed || r->pinned)
             continue;
@@ -178,7 +178,7 @@ void reservoirs_catch_up(struct share *share)
 
 void reservoirs_drain(struct share *share, CUstream stream)
 {
-    RELAX_CAPTURE();
+    SCOPED_RELAXED_CAPTURE();
     CALL_CUDA(cuStreamSynchronize, stream);
     reservoirs_trim(share);
 }

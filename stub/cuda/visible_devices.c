@@ -1,10 +1,11 @@
-#include "environment.h"
+#include "visible_devices.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tenant.h"
+#include "core/environment.h"
+#include "core/tenant.h"
 
 static const char *next_item(const char *list)
 {
