@@ -5,7 +5,7 @@ COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Iinclude -Wall -Wextra -Wshadow -Werro
 SHARED = -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic,-z,nodelete,-z,defs
 HEADERS := $(wildcard include/*.h include/abi/*.h stub/*.h stub/*/*.h sim/*.h device/ascend/*.h tools/cuda-*/*.h)
 SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
-# Each folder tools/cuda-NAME is one CUDA program.
+# Each directory tools/cuda-NAME is one CUDA program.
 CUDA_PROGRAMS := $(patsubst tools/%/,$(LIB)/%,$(sort $(dir $(wildcard tools/cuda-*/*.c))))
 PRELOADED := $(LIB)/libadd_path.so $(LIB)/libcuda.so
 NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(LIB)/sim/libdcmi.so $(LIB)/sim/npu-smi $(CUDA_PROGRAMS)
@@ -28,10 +28,16 @@ $(LIB)/sim/npu-smi: sim/npu-smi.c $(LIB)/sim/libdcmi.so
 # The simulator serves only as the link-time stub here: any driver does at run time.
 $(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir $(program))/*.c) $(SIM_LIBS)))
 
-$(NATIVE): $(HEADERS) Makefile
+$(NATIVE): $(HEADERS) Makefile native.mk
 	@mkdir -p $(@D)
 	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) -ldl -pthread
 
 include remote/remote.mk
 
-C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h include/*.h include/abi/*.h stub/*.[ch] stub/*/*.[ch] sim/*.[ch] device/ascend/*.h tools/*/*.[ch] e2e/testdata/*.[ch] e2e/testdata/*/*.[ch])
+C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h include/*.h include/abi/*.h stub/*.[ch] stub/*/*.[ch] \
+	sim/*.[ch] device/ascend/*.h tools/*/*.[ch]) $(shell find e2e -name '*.[ch]')
+
+.PHONY: lint-c-layers
+lint: lint-c-layers
+lint-c-layers:
+	@CC='$(CC)' scripts/check-c-layers $(filter-out e2e/%,$(C_FILES))
