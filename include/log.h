@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <time.h>
 #include <unistd.h>
 
 static inline void say(const char *format, va_list arguments)
@@ -19,21 +20,41 @@ static inline void say(const char *format, va_list arguments)
     errno = saved_errno;
 }
 
-// Writes "prorata: ...\n" to standard error, unless `said` shows that it has been written before.
-__attribute__((format(printf, 2, 3))) static inline void say_once(atomic_bool *said,
+// The progress of a message that is written once. It starts as zero.
+typedef _Atomic enum { ONCE_UNWRITTEN, ONCE_WRITING, ONCE_WRITTEN } once_state;
+
+// Waits for another thread to finish writing. The wait is bounded, because standard error may be
+// blocked, and in a forked child that thread no longer exists.
+static inline void wait_until_written(const once_state *state)
+{
+    enum { POLL_NS = 1000000, MAX_POLLS = 2000 };
+    int saved_errno = errno;
+    for (int polls = 0; *state != ONCE_WRITTEN && polls < MAX_POLLS; polls++)
+        nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
+    errno = saved_errno;
+}
+
+// Writes "prorata: ...\n" to standard error, unless that has been done before. No caller returns
+// before the line is out: it is about to report an error, at which the program may exit.
+__attribute__((format(printf, 2, 3))) static inline void say_once(once_state *state,
                                                                   const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    if (!atomic_exchange(said, true))
+    __typeof__(+*state) expected = ONCE_UNWRITTEN;
+    if (atomic_compare_exchange_strong(state, &expected, ONCE_WRITING)) {
+        va_list arguments;
+        va_start(arguments, format);
         say(format, arguments);
-    va_end(arguments);
+        va_end(arguments);
+    } else {
+        wait_until_written(state);
+    }
+    *state = ONCE_WRITTEN;
 }
 
 // Says a line the first time that a process comes to this place.
 #define SAY_ONCE(...)                                                                              \
     do {                                                                                           \
-        static atomic_bool said_;                                                                  \
+        static once_state said_;                                                                   \
         say_once(&said_, __VA_ARGS__);                                                             \
     } while (0)
 

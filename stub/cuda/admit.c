@@ -34,12 +34,12 @@ void reclaim(struct share *share)
 
 CUresult refuse(struct share *share, uint64_t bytes)
 {
-    static atomic_bool said;
+    static once_state said;
     const struct share_part *first = share->parts;
     first->grant->usage->devices[first->device].refusals++;
     if (!grant_active(first->grant)) {
         SAY_ONCE("grant %.16s has ended; no more GPU memory is given", first->grant->limits->id);
-    } else if (said) {
+    } else if (said == ONCE_WRITTEN) {
         log_line("refused %.1f MiB on %.48s", mebibytes(bytes), share->device->uuid);
     } else {
         struct balance balance = share_balance(share);

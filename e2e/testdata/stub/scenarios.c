@@ -1,7 +1,9 @@
 // Sequences of calls that have broken other limiters. Each runs under a grant of 4 GiB on each of
 // two cards, and checks what it is charged as it goes.
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -387,6 +389,42 @@ static void fork_and_exec(void)
     OK(execl(program, program, "nothing_is_left", pid, NULL));
 }
 
+static atomic_int refused_threads;
+
+static void *allocate_too_much(void *unused)
+{
+    CUdeviceptr address;
+    OK(cuCtxSetCurrent(primary));
+    refused_threads += cuMemAlloc_v2(&address, 8 * GIB) == CUDA_ERROR_OUT_OF_MEMORY;
+    return unused;
+}
+
+// A program may exit at its first error. Here a full pipe stalls the thread that writes the
+// message.
+static void no_thread_fails_before_the_reason_is_written(void)
+{
+    static char filler[64 << 10];
+    int ends[2], original = dup(STDERR_FILENO);
+    OK(pipe(ends));
+    int capacity = fcntl(ends[1], F_SETPIPE_SZ, sizeof filler);
+    EXPECT(write(ends[1], filler, sizeof filler), capacity);
+    dup2(ends[1], STDERR_FILENO);
+
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++)
+        pthread_create(&threads[i], NULL, allocate_too_much, NULL);
+    usleep(100000);
+    int refused_early = refused_threads;
+    ssize_t drained = read(ends[0], filler, sizeof filler);
+    for (int i = 0; i < 2; i++)
+        pthread_join(threads[i], NULL);
+
+    dup2(original, STDERR_FILENO);
+    EXPECT(drained, capacity);
+    EXPECT(refused_early, 0);
+    EXPECT(refused_threads, 2);
+}
+
 #define SCENARIO(name) {#name, name}
 static const struct {
     const char *name;
@@ -406,6 +444,7 @@ static const struct {
     SCENARIO(contexts_are_refused_like_anything_else),
     SCENARIO(a_graph_is_refused_by_its_peak),
     SCENARIO(a_refusal_spoils_no_capture),
+    SCENARIO(no_thread_fails_before_the_reason_is_written),
     SCENARIO(hidden_memory_is_found),
     SCENARIO(the_old_queries_show_the_share),
     SCENARIO(nothing_is_left),
