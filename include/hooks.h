@@ -82,7 +82,7 @@
     X(cuEventSynchronize, "cuEventSynchronize", 2000)
 
 // These count memory, and a tenant that has only whole devices is spared them.
-#define COUNTING_HOOKS(X)                                                                          \
+#define MEMORY_HOOKS(X)                                                                            \
     X(cuDeviceTotalMem, "cuDeviceTotalMem", 2000)                                                  \
     X(cuDeviceTotalMem_v2, "cuDeviceTotalMem", 3020)                                               \
     X(cuMemGetInfo, "cuMemGetInfo", 2000)                                                          \
@@ -202,4 +202,4 @@
     X(nvmlDeviceGetUUID)
 
 #define EVERY_FUNCTION(X)                                                                          \
-    ENTRY_HOOKS(X) TIMING_HOOKS(X) COUNTING_HOOKS(X) NVML_HOOKS(X) DRIVER_CALLS(X)
+    ENTRY_HOOKS(X) TIMING_HOOKS(X) MEMORY_HOOKS(X) NVML_HOOKS(X) DRIVER_CALLS(X)

@@ -42,8 +42,9 @@ static inline const void *image_unwrapped(const void *image)
 // Sections of shared, local and uninitialised global memory have a size and no bytes in the file.
 static inline bool section_has_bytes(const Elf64_Shdr *section)
 {
-    uint32_t type = section->sh_type, own = type - SHT_LOPROC;
-    return type != SHT_NULL && type != SHT_NOBITS && own != 7 && own != 9 && own != 10 && own != 21;
+    uint32_t type = section->sh_type, processor_type = type - SHT_LOPROC;
+    return type != SHT_NULL && type != SHT_NOBITS && processor_type != 7 && processor_type != 9 &&
+           processor_type != 10 && processor_type != 21;
 }
 
 static inline Elf64_Shdr elf_section(const char *image, const Elf64_Ehdr *header, size_t index)
@@ -59,15 +60,15 @@ static inline size_t elf_extent(const char *image, size_t limit)
     if (limit < sizeof header)
         return 0;
     memcpy(&header, image, sizeof header);
-    uint64_t end = max_u64(plus(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)),
-                           plus(header.e_phoff, times(header.e_phnum, header.e_phentsize)));
+    uint64_t end = max_u64(sat_add(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)),
+                           sat_add(header.e_phoff, sat_mul(header.e_phnum, header.e_phentsize)));
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_shentsize != sizeof(Elf64_Shdr) ||
         header.e_shstrndx >= header.e_shnum || end > limit)
         return 0;
     for (size_t i = 0; i < header.e_shnum; i++) {
         Elf64_Shdr section = elf_section(image, &header, i);
         if (section_has_bytes(&section))
-            end = max_u64(end, plus(section.sh_offset, section.sh_size));
+            end = max_u64(end, sat_add(section.sh_offset, section.sh_size));
     }
     return end <= limit ? max_u64(end, sizeof header) : 0;
 }
@@ -78,14 +79,14 @@ static inline size_t fatbin_extent(const char *image, size_t limit)
     if (limit < sizeof header)
         return 0;
     memcpy(&header, image, sizeof header);
-    uint64_t at = header.outer.bytes, end = plus(at, header.payload_bytes);
+    uint64_t at = header.outer.bytes, end = sat_add(at, header.payload_bytes);
     if (at < sizeof header || end > limit)
         return 0;
-    while (plus(at, sizeof header) <= end) {
+    while (sat_add(at, sizeof header) <= end) {
         memcpy(&header, image + at, sizeof header);
         if (header.inner_bytes < sizeof header)
             return 0;
-        at = plus(at, plus(header.inner_bytes, header.payload_bytes));
+        at = sat_add(at, sat_add(header.inner_bytes, header.payload_bytes));
     }
     return at <= end ? end : 0;
 }

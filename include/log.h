@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static inline void say(const char *format, va_list arguments)
+static inline void write_message(const char *format, va_list arguments)
 {
     int saved_errno = errno;
     char line[512];
@@ -36,14 +36,14 @@ static inline void wait_until_written(const once_state *state)
 
 // Writes "prorata: ...\n" to standard error, unless that has been done before. No caller returns
 // before the line is out: it is about to report an error, at which the program may exit.
-__attribute__((format(printf, 2, 3))) static inline void say_once(once_state *state,
+__attribute__((format(printf, 2, 3))) static inline void log_once(once_state *state,
                                                                   const char *format, ...)
 {
     __typeof__(+*state) expected = ONCE_UNWRITTEN;
     if (atomic_compare_exchange_strong(state, &expected, ONCE_WRITING)) {
         va_list arguments;
         va_start(arguments, format);
-        say(format, arguments);
+        write_message(format, arguments);
         va_end(arguments);
     } else {
         wait_until_written(state);
@@ -52,13 +52,13 @@ __attribute__((format(printf, 2, 3))) static inline void say_once(once_state *st
 }
 
 // Says a line the first time that a process comes to this place.
-#define SAY_ONCE(...)                                                                              \
+#define LOG_ONCE(...)                                                                              \
     do {                                                                                           \
-        static once_state said_;                                                                   \
-        say_once(&said_, __VA_ARGS__);                                                             \
+        static once_state logged_;                                                                 \
+        log_once(&logged_, __VA_ARGS__);                                                           \
     } while (0)
 
-static inline bool logging(void)
+static inline bool debug_enabled(void)
 {
     static const char *const off[] = {"", "0", "false", "off"};
     const char *value = getenv("TF_ENABLE_LOG");
@@ -69,11 +69,11 @@ static inline bool logging(void)
 }
 
 // Writes such a line each time, but only if TF_ENABLE_LOG asks for it.
-__attribute__((format(printf, 1, 2))) static inline void log_line(const char *format, ...)
+__attribute__((format(printf, 1, 2))) static inline void log_debug(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    if (logging())
-        say(format, arguments);
+    if (debug_enabled())
+        write_message(format, arguments);
     va_end(arguments);
 }

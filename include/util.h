@@ -13,12 +13,12 @@ static inline double mebibytes(uint64_t bytes)
 }
 
 // A size too large for 64 bits stays too large for any share.
-static inline uint64_t times(uint64_t a, uint64_t b)
+static inline uint64_t sat_mul(uint64_t a, uint64_t b)
 {
     return __builtin_mul_overflow(a, b, &a) ? UINT64_MAX : a;
 }
 
-static inline uint64_t plus(uint64_t a, uint64_t b)
+static inline uint64_t sat_add(uint64_t a, uint64_t b)
 {
     return __builtin_add_overflow(a, b, &a) ? UINT64_MAX : a;
 }
@@ -34,7 +34,7 @@ static inline uint64_t min_u64(uint64_t a, uint64_t b)
 }
 
 // a - b, or zero where that would be negative.
-static inline uint64_t excess(uint64_t a, uint64_t b)
+static inline uint64_t sat_sub(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : 0;
 }

@@ -134,7 +134,7 @@ struct jit_report {
 
 static inline uint64_t volume(struct shape shape)
 {
-    return times(times(shape.width, shape.height), shape.depth);
+    return sat_mul(sat_mul(shape.width, shape.height), shape.depth);
 }
 
 // The distance from a region's first byte to just past its last.
@@ -143,9 +143,9 @@ static inline uint64_t span(const struct region *region)
     struct shape shape = region->shape;
     if (!volume(shape))
         return 0;
-    return plus(plus(times(shape.depth - 1, region->place.slice),
-                     times(shape.height - 1, region->place.pitch)),
-                shape.width);
+    return sat_add(sat_add(sat_mul(shape.depth - 1, region->place.slice),
+                           sat_mul(shape.height - 1, region->place.pitch)),
+                   shape.width);
 }
 
 // Rows that do not overlap are no more than their span, which bounds the work on them.
@@ -159,7 +159,7 @@ static inline bool is_orderly(const struct region *region)
 
 static inline bool lies_within(const struct region *region, uint64_t bytes)
 {
-    return is_orderly(region) && plus(region->place.address, span(region)) <= bytes;
+    return is_orderly(region) && sat_add(region->place.address, span(region)) <= bytes;
 }
 
 // Counts rows through all the slices.

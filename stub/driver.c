@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <stddef.h>
 
-#include "core/next.h"
+#include "core/next_symbol.h"
 
 // These were in libdl until glibc 2.34, and a process that has no libdl never comes to call them.
 // Weak and with no version, they ask nothing of the tenant's image but its C library.
@@ -66,7 +66,7 @@ static void *resolve(enum function_id id, int flags)
     return function;
 }
 
-static void *look_up(enum function_id id, int flags)
+static void *find_function(enum function_id id, int flags)
 {
     void *function = driver_functions[id];
     return function == MISSING ? NULL : function ? function : resolve(id, flags);
@@ -74,22 +74,22 @@ static void *look_up(enum function_id id, int flags)
 
 void *driver_function(enum function_id id)
 {
-    return look_up(id, 0);
+    return find_function(id, 0);
 }
 
 void *driver_function_if_loaded(enum function_id id)
 {
-    return look_up(id, RTLD_NOLOAD);
+    return find_function(id, RTLD_NOLOAD);
 }
 
 static void *_Atomic pthread_create_found;
 
-void *thread_starter(void)
+void *driver_pthread_create(void)
 {
     return pthread_create_found;
 }
 
-static void resolve_thread_starter(void)
+static void resolve_pthread_create(void)
 {
     // A sanitizer or profiler that wraps it comes first.
     void *found = real_dlsym()(RTLD_DEFAULT, "pthread_create");
@@ -104,10 +104,10 @@ void driver_resolve_cuda(void)
         if (library_of(id) == &cuda)
             driver_function(id);
     if (cuda.handle && !pthread_create_found)
-        resolve_thread_starter();
+        resolve_pthread_create();
 }
 
-void driver_notice(enum function_id id, void *handle, void *address)
+void driver_note_lookup(enum function_id id, void *handle, void *address)
 {
     struct library *library = library_of(id);
     Lmid_t namespace;

@@ -33,11 +33,11 @@ void driver_resolve_cuda(void);
 
 // Notes that the program has found a function at `address` through `handle`. If that is the first
 // driver seen and lies in a namespace of dlmopen's, it becomes the one that the stub calls.
-void driver_notice(enum function_id id, void *handle, void *address);
+void driver_note_lookup(enum function_id id, void *handle, void *address);
 
 // pthread_create, which before glibc 2.34 is in a library that only the driver brings. It is known
 // once driver_resolve_cuda has been called.
-void *thread_starter(void);
+void *driver_pthread_create(void);
 
 // The C library's dlsym.
 void *(*real_dlsym(void))(void *, const char *);
@@ -49,10 +49,10 @@ void *(*real_dlsym(void))(void *, const char *);
         function_ ? function_(__VA_ARGS__) : (missing);                                            \
     })
 
-#define CALL_CUDA_TWIN(id, ...) CALL_DRIVER(CUDA_ERROR_NOT_FOUND, id, __VA_ARGS__)
-#define CALL_NVML_TWIN(id, ...) CALL_DRIVER(NVML_ERROR_FUNCTION_NOT_FOUND, id, __VA_ARGS__)
-#define CALL_CUDA(symbol, ...) CALL_CUDA_TWIN(FN_##symbol, symbol, __VA_ARGS__)
-#define CALL_NVML(symbol, ...) CALL_NVML_TWIN(FN_##symbol, symbol, __VA_ARGS__)
+#define CALL_CUDA_BY_ID(id, ...) CALL_DRIVER(CUDA_ERROR_NOT_FOUND, id, __VA_ARGS__)
+#define CALL_NVML_BY_ID(id, ...) CALL_DRIVER(NVML_ERROR_FUNCTION_NOT_FOUND, id, __VA_ARGS__)
+#define CALL_CUDA(symbol, ...) CALL_CUDA_BY_ID(FN_##symbol, symbol, __VA_ARGS__)
+#define CALL_NVML(symbol, ...) CALL_NVML_BY_ID(FN_##symbol, symbol, __VA_ARGS__)
 
 // Returns from the calling function unless a call of CUDA or NVML succeeds.
 #define TRY(call)                                                                                  \

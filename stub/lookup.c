@@ -12,20 +12,19 @@ struct hook {
     void *function;
     const char *base_name; // CUDA only, as is the next
     int since;
-    bool counts;
+    bool accounts_memory;
 };
 
 #define ENTRY_ROW(symbol, base_name, since) {FN_##symbol, #symbol, symbol, base_name, since, false},
-#define COUNTING_ROW(symbol, base_name, since)                                                     \
-    {FN_##symbol, #symbol, symbol, base_name, since, true},
+#define MEMORY_ROW(symbol, base_name, since) {FN_##symbol, #symbol, symbol, base_name, since, true},
 #define NVML_ROW(symbol) {FN_##symbol, #symbol, symbol, NULL, 0, false},
 static const struct hook hooks[] = {ENTRY_HOOKS(ENTRY_ROW) TIMING_HOOKS(ENTRY_ROW)
-                                        COUNTING_HOOKS(COUNTING_ROW) NVML_HOOKS(NVML_ROW)};
+                                        MEMORY_HOOKS(MEMORY_ROW) NVML_HOOKS(NVML_ROW)};
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 
 static bool is_needed(const struct hook *hook)
 {
-    return !hook->counts || !tenant_is_whole();
+    return !hook->accounts_memory || !tenant_is_whole();
 }
 
 static const struct hook *hook_by_symbol(const char *symbol)
@@ -62,7 +61,7 @@ __attribute__((no_sanitize("address", "undefined"))) void *route_dlsym(void *han
         return real_dlsym();
     if (found == hook->function) // a search of the global scope has met the preloaded hook
         return driver_function_if_loaded(hook->id) ? real_dlsym() : next_definition;
-    driver_notice(hook->id, handle, found);
+    driver_note_lookup(hook->id, handle, found);
     return found == driver_function_if_loaded(hook->id) && is_needed(hook) ? hook_address
                                                                            : real_dlsym();
 }
@@ -70,7 +69,7 @@ __attribute__((no_sanitize("address", "undefined"))) void *route_dlsym(void *han
 // A hook stands for a function if the driver exports that function under the hook's name, or gives
 // it for the version that brought the hook. Going by the function, and not by the version that was
 // asked for, a newer driver's new signature can never be taken for an old one.
-static bool stands_for(const struct hook *hook, void *function)
+static bool hook_matches(const struct hook *hook, void *function)
 {
     if (driver_function(hook->id) == function)
         return true;
@@ -92,7 +91,7 @@ static CUresult substitute(CUresult result, const char *name, void **function, i
         // headers.
         if (!hook->base_name || strncmp(hook->base_name, name, strlen(name)) != 0)
             continue;
-        if (stands_for(hook, *function)) {
+        if (hook_matches(hook, *function)) {
             if (is_needed(hook))
                 *function = hook->function;
             return result;
@@ -100,7 +99,7 @@ static CUresult substitute(CUresult result, const char *name, void **function, i
         hooked_in_some_version |= strcmp(hook->base_name, name) == 0;
     }
     if (hooked_in_some_version)
-        log_line("%s of CUDA version %d is not intercepted", name, version);
+        log_debug("%s of CUDA version %d is not intercepted", name, version);
     return result;
 }
 

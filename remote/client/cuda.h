@@ -25,7 +25,7 @@
 // Refuses a use of a function that is otherwise served.
 #define UNSUPPORTED(what)                                                                          \
     ({                                                                                             \
-        SAY_ONCE("%s is not supported on a remote GPU", what);                                     \
+        LOG_ONCE("%s is not supported on a remote GPU", what);                                     \
         CUDA_ERROR_NOT_SUPPORTED;                                                                  \
     })
 

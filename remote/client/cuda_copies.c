@@ -122,12 +122,13 @@ static int side_at(struct corner corner, struct shape shape, struct side *side)
         return UNSUPPORTED("cuMemcpy2D or cuMemcpy3D with an array");
     REQUIRE(corner.type >= CU_MEMORYTYPE_HOST && corner.type <= CU_MEMORYTYPE_UNIFIED);
     bool one_slice = shape.depth <= 1 && !corner.z, one_row = one_slice && shape.height <= 1;
-    REQUIRE((one_row && !corner.y) || plus(corner.x, shape.width) <= corner.pitch);
-    REQUIRE(one_slice || plus(corner.y, shape.height) <= corner.rows);
+    REQUIRE((one_row && !corner.y) || sat_add(corner.x, shape.width) <= corner.pitch);
+    REQUIRE(one_slice || sat_add(corner.y, shape.height) <= corner.rows);
     uint64_t base = corner.type == CU_MEMORYTYPE_HOST ? (uintptr_t)corner.host : corner.device;
-    uint64_t slice = times(corner.pitch, corner.rows);
-    uint64_t offset = plus(plus(times(corner.z, slice), times(corner.y, corner.pitch)), corner.x);
-    *side = (struct side){corner.type, {0, base ? plus(base, offset) : 0, corner.pitch, slice}};
+    uint64_t slice = sat_mul(corner.pitch, corner.rows);
+    uint64_t offset =
+        sat_add(sat_add(sat_mul(corner.z, slice), sat_mul(corner.y, corner.pitch)), corner.x);
+    *side = (struct side){corner.type, {0, base ? sat_add(base, offset) : 0, corner.pitch, slice}};
     return CUDA_SUCCESS;
 }
 
@@ -173,7 +174,7 @@ EXPORT_TWINS(cuMemcpy2DUnaligned_v2, _ptds, (const CUDA_MEMCPY2D *c),
 static int fill(CUdeviceptr to, size_t pitch, unsigned value, unsigned element, size_t width,
                 size_t height, CUstream stream, bool wait)
 {
-    struct region region = {{.address = to, .pitch = pitch}, {times(width, element), height, 1}};
+    struct region region = {{.address = to, .pitch = pitch}, {sat_mul(width, element), height, 1}};
     return volume(region.shape) ? ask_fill(stream, &region, value, element, wait) : CUDA_SUCCESS;
 }
 

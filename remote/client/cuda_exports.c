@@ -71,7 +71,7 @@ CUresult cuGetExportTable(const void **table, const CUuuid *id)
     (void)id;
     if (table)
         *table = NULL;
-    SAY_ONCE(
+    LOG_ONCE(
         "this program uses NVIDIA's CUDA runtime (libcudart), as PyTorch, JAX and CuPy do, and "
         "cannot run on a remote GPU: the runtime needs the driver's undocumented tables "
         "(cuGetExportTable)");

@@ -12,7 +12,7 @@ static int learn_layout(struct link *link, handle function, const struct fact **
     UNLESS(list, OUT_OF_MEMORY);
     int result = ask_layout(function, &count, list);
     if (result == CUDA_ERROR_NOT_SUPPORTED)
-        SAY_ONCE("a launch with a list of parameters needs a driver for CUDA 12.4 or later on the "
+        LOG_ONCE("a launch with a list of parameters needs a driver for CUDA 12.4 or later on the "
                  "worker");
     TRY(result);
     UNLESS(count <= room, UNKNOWN);

@@ -12,7 +12,7 @@ enum { NOT_SUPPORTED = 801 };
 #define FUNCTION(name, suffix, since)                                                              \
     __attribute__((weak, visibility("default"))) int name##suffix(void)                            \
     {                                                                                              \
-        SAY_ONCE("%s is not supported on a remote GPU", #name #suffix);                            \
+        LOG_ONCE("%s is not supported on a remote GPU", #name #suffix);                            \
         return NOT_SUPPORTED;                                                                      \
     }
 #define PER_THREAD FUNCTION

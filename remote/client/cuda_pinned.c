@@ -118,7 +118,7 @@ int block_settle(const struct block *block, uint64_t offset, uint64_t bytes)
     struct link *link;
     TRY(link_get(&link));
     if (block->last_due <= link->settled || offset >= block->due_to ||
-        plus(offset, bytes) <= block->due_from)
+        sat_add(offset, bytes) <= block->due_from)
         return CUDA_SUCCESS;
     TRY(ask_settle(block->id));
     LOCK(&mutex);
@@ -200,7 +200,7 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags)
 {
     if (flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_READ_ONLY))
         return UNSUPPORTED("cuMemHostRegister of memory that kernels can reach");
-    REQUIRE(pointer && bytes && plus((uintptr_t)pointer, bytes) < UINT64_MAX);
+    REQUIRE(pointer && bytes && sat_add((uintptr_t)pointer, bytes) < UINT64_MAX);
     return pin(pointer, bytes, flags, false);
 }
 

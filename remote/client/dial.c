@@ -26,7 +26,7 @@ int endpoint_from_environment(struct endpoint *endpoint)
 {
     const char *address = getenv("PRORATA_REMOTE"), *token = getenv("PRORATA_TOKEN");
     if (!address || !parse_address(endpoint, address)) {
-        SAY_ONCE("this is the library for a remote GPU, and PRORATA_REMOTE must be the worker's "
+        LOG_ONCE("this is the library for a remote GPU, and PRORATA_REMOTE must be the worker's "
                  "HOST:PORT or tls://HOST:PORT");
         return library.lost;
     }
@@ -36,7 +36,7 @@ int endpoint_from_environment(struct endpoint *endpoint)
     while (bytes && strchr(" \t\r\n", token[bytes - 1]))
         bytes--;
     if (!bytes || bytes > MAX_TOKEN) {
-        SAY_ONCE("PRORATA_TOKEN must hold the worker's token, of at most %d bytes", MAX_TOKEN);
+        LOG_ONCE("PRORATA_TOKEN must hold the worker's token, of at most %d bytes", MAX_TOKEN);
         return library.forbidden;
     }
     snprintf(endpoint->name, sizeof endpoint->name, "%s", address);
@@ -47,7 +47,7 @@ int endpoint_from_environment(struct endpoint *endpoint)
     snprintf(hello->program, sizeof hello->program, "%s", program_invocation_short_name);
     const char *why = endpoint->secure ? tls_prepare(endpoint) : NULL;
     if (why)
-        SAY_ONCE("cannot use TLS: %s", why);
+        LOG_ONCE("cannot use TLS: %s", why);
     return why ? library.lost : 0;
 }
 
@@ -120,7 +120,7 @@ static const char *greet(const struct endpoint *endpoint, const struct hello *he
 static int judge(const struct endpoint *endpoint, struct welcome *welcome)
 {
     if (welcome->version != WIRE_VERSION) {
-        SAY_ONCE("the worker at %s speaks version %u of the protocol, and this library %u; install "
+        LOG_ONCE("the worker at %s speaks version %u of the protocol, and this library %u; install "
                  "the same release of prorata on both",
                  endpoint->name, welcome->version, WIRE_VERSION);
         return library.mismatched;
@@ -130,7 +130,7 @@ static int judge(const struct endpoint *endpoint, struct welcome *welcome)
     welcome->reason[sizeof welcome->reason - 1] = '\0';
     for (char *c = welcome->reason; *c; c++)
         *c = *c >= ' ' && *c <= '~' ? *c : '?';
-    SAY_ONCE("the worker at %s refused: %s", endpoint->name, welcome->reason);
+    LOG_ONCE("the worker at %s refused: %s", endpoint->name, welcome->reason);
     return welcome->verdict == WRONG_TOKEN ? library.forbidden : library.lost;
 }
 
@@ -144,7 +144,7 @@ int dial(struct endpoint *endpoint, enum role role, unsigned lane, struct channe
     const char *why = role == ROLE_LANE ? connect_to(endpoint, &channel->fd)
                                         : connect_by_name(endpoint, &channel->fd);
     if (why || (why = greet(endpoint, &hello, channel, &welcome)))
-        SAY_ONCE("cannot reach the worker at %s: %s", endpoint->name, why);
+        LOG_ONCE("cannot reach the worker at %s: %s", endpoint->name, why);
     int result = why ? library.lost : judge(endpoint, &welcome);
     if (result) {
         tls_end(channel);

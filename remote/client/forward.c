@@ -262,8 +262,8 @@ static int receive_reply(struct lane *lane, enum call_id id, const uint64_t *arg
     if (reply.settled > link->settled && reply.settled == link->expected)
         link->settled = reply.settled;
     if (reply.result && reply.blamed != id)
-        log_line("%s gives error %d, of an earlier %s", call->name, (int)reply.result,
-                 calls[reply.blamed].name);
+        log_debug("%s gives error %d, of an earlier %s", call->name, (int)reply.result,
+                  calls[reply.blamed].name);
     if (reply.result && !reply.bytes)
         return (int)reply.result;
     const struct answer *kept = question && !reply.result

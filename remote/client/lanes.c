@@ -38,7 +38,7 @@ static int open_lane(struct link *link)
     while (index < MAX_LANES && !atomic_compare_exchange_weak(&link->lane_count, &index, index + 1))
         continue;
     if (index == MAX_LANES) {
-        SAY_ONCE("at most %d threads at a time can use a remote GPU", MAX_LANES);
+        LOG_ONCE("at most %d threads at a time can use a remote GPU", MAX_LANES);
         return library.exhausted;
     }
     struct lane *lane = calloc(1, sizeof *lane);

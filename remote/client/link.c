@@ -23,7 +23,7 @@ static bool report_loss(struct link *link, const char *why)
     pthread_mutex_lock(&link->mutex);
     bool first = !link->lost;
     if (first) {
-        SAY_ONCE("lost the worker at %s: %s", link->endpoint.name, why);
+        LOG_ONCE("lost the worker at %s: %s", link->endpoint.name, why);
         link->lost = true;
         pthread_cond_broadcast(&link->landed);
     }
@@ -103,7 +103,7 @@ static int make_link(void)
     sem_init(&link->wake_sender, 0, 0);
     if (!start_thread(run_pulse, link) || !start_thread(run_sender, link))
         link_lose(link, "this process cannot start a thread");
-    log_line("connected to the worker at %s", link->endpoint.name);
+    log_debug("connected to the worker at %s", link->endpoint.name);
     current = link;
     return 0;
 }

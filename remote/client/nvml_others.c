@@ -7,7 +7,7 @@ enum { NOT_SUPPORTED = 3 };
 #define FUNCTION(name)                                                                             \
     __attribute__((weak, visibility("default"))) int name(void)                                    \
     {                                                                                              \
-        SAY_ONCE("%s is not supported on a remote GPU", #name);                                    \
+        LOG_ONCE("%s is not supported on a remote GPU", #name);                                    \
         return NOT_SUPPORTED;                                                                      \
     }
 #include "nvml_functions.h"

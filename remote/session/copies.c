@@ -57,7 +57,7 @@ static int check_not_capturing(CUstream stream)
 {
     if (!capture_of(stream))
         return CUDA_SUCCESS;
-    log_line("a copy in a graph needs pinned host memory");
+    log_debug("a copy in a graph needs pinned host memory");
     return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
@@ -117,8 +117,8 @@ int serve_copy(void *stream, const struct region *target, const struct place *so
     REQUIRE(!to.place.pinned || !from.place.pinned);
     TRY(to.place.pinned ? pinned_resolve(&to, &block) : check_on_device(&to));
     TRY(from.place.pinned ? pinned_resolve(&from, &block) : check_on_device(&from));
-    if (to.place.slice == times(to.place.pitch, shape.height) &&
-        from.place.slice == times(from.place.pitch, shape.height))
+    if (to.place.slice == sat_mul(to.place.pitch, shape.height) &&
+        from.place.slice == sat_mul(from.place.pitch, shape.height))
         shape = (struct shape){shape.width, shape.height * shape.depth, 1};
     for (uint64_t i = 0; i < shape.depth; i++)
         TRY(copy_rows(slice_of(&to, i), slice_of(&from, i), shape.width, shape.height, stream));

@@ -60,7 +60,7 @@ bool is_captured_memory(CUdeviceptr address, uint64_t bytes)
     LOCK(&mutex);
     for (size_t i = 0; i < allocation_count; i++)
         if (address >= allocations[i].address &&
-            plus(address - allocations[i].address, bytes) <= allocations[i].bytes)
+            sat_add(address - allocations[i].address, bytes) <= allocations[i].bytes)
             return true;
     return false;
 }

@@ -39,8 +39,8 @@ void *counted_new(size_t bytes)
                     : mmap(NULL, whole, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!start || start == MAP_FAILED) {
         memory_held -= whole;
-        log_line("%.1f MiB more would pass the %.0f MiB of host memory that a client may hold",
-                 mebibytes(bytes), mebibytes(memory_limit));
+        log_debug("%.1f MiB more would pass the %.0f MiB of host memory that a client may hold",
+                  mebibytes(bytes), mebibytes(memory_limit));
         return NULL;
     }
     if (lead == PAGE)

@@ -42,7 +42,7 @@ static int report_on(const struct jit *jit, struct jit_report *report, int resul
 static int receive_image(struct bulk *source, char **image)
 {
     size_t bytes = source->left;
-    UNLESS(*image = counted_new(plus(bytes, 1)), OUT_OF_MEMORY);
+    UNLESS(*image = counted_new(sat_add(bytes, 1)), OUT_OF_MEMORY);
     TRY(bulk_read(source, *image, bytes));
     UNLESS(image_extent(*image, bytes + 1), INVALID_IMAGE);
     return CUDA_SUCCESS;

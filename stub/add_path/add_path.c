@@ -23,7 +23,7 @@ static const struct list {
 
 enum { LIST_COUNT = sizeof lists / sizeof *lists };
 
-static char **find(const char *name)
+static char **find_entry(const char *name)
 {
     size_t length = strlen(name);
     for (char **entry = environ; entry && *entry; entry++)
@@ -34,11 +34,11 @@ static char **find(const char *name)
 
 static const char *value_of(const char *name)
 {
-    char **entry = find(name);
+    char **entry = find_entry(name);
     return entry ? *entry + strlen(name) + 1 : "";
 }
 
-static bool logging(void)
+static bool debug_enabled(void)
 {
     const char *value = value_of("TF_ENABLE_LOG");
     return *value && strcmp(value, "0") != 0 && strcasecmp(value, "false") != 0 &&
@@ -53,7 +53,8 @@ static size_t next_element(const char **text, const char *separators)
     return strcspn(*text, separators);
 }
 
-static bool has(const char *text, const char *separators, const char *element, size_t length)
+static bool list_contains(const char *text, const char *separators, const char *element,
+                          size_t length)
 {
     for (size_t size; (size = next_element(&text, separators)); text += size)
         if (size == length && memcmp(text, element, length) == 0)
@@ -61,7 +62,7 @@ static bool has(const char *text, const char *separators, const char *element, s
     return false;
 }
 
-static void push(char *value, const char *text, size_t length)
+static void append(char *value, const char *text, size_t length)
 {
     char *end = value + strlen(value);
     if (end > value && length)
@@ -71,11 +72,12 @@ static void push(char *value, const char *text, size_t length)
 }
 
 // Adds to a value the elements of `more` that are in neither it nor `old`.
-static void push_new(char *value, const char *old, const char *more, const char *separators)
+static void append_missing(char *value, const char *old, const char *more, const char *separators)
 {
     for (size_t size; (size = next_element(&more, separators)); more += size)
-        if (!has(old, separators, more, size) && !has(value, separators, more, size))
-            push(value, more, size);
+        if (!list_contains(old, separators, more, size) &&
+            !list_contains(value, separators, more, size))
+            append(value, more, size);
 }
 
 // Returns a list's new entry for the environment, or NULL if it needs none.
@@ -89,9 +91,9 @@ static char *extend(const struct list *list)
     if (!entry)
         return NULL;
     char *value = stpcpy(stpcpy(entry, list->name), "=");
-    push_new(value, old, front, list->separators);
-    push(value, old, strlen(old));
-    push_new(value, "", back, list->separators);
+    append_missing(value, old, front, list->separators);
+    append(value, old, strlen(old));
+    append_missing(value, "", back, list->separators);
     if (strcmp(value, old) != 0)
         return entry;
     free(entry);
@@ -99,10 +101,10 @@ static char *extend(const struct list *list)
 }
 
 // An entry is replaced where it stands, since some runtimes read the array that the kernel made.
-static bool put(const char *name, char *entry)
+static bool set_entry(const char *name, char *entry)
 {
     static char **grown;
-    char **place = find(name);
+    char **place = find_entry(name);
     if (!place) {
         size_t count = 0;
         while (environ[count])
@@ -126,9 +128,9 @@ __attribute__((constructor)) static void add_paths(void)
         return;
     for (const struct list *list = lists; list < lists + LIST_COUNT; list++) {
         char *entry = extend(list);
-        if (!entry || !put(list->name, entry))
+        if (!entry || !set_entry(list->name, entry))
             free(entry);
-        else if (logging())
+        else if (debug_enabled())
             dprintf(STDERR_FILENO, "prorata: set %s\n", entry);
     }
 }

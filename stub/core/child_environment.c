@@ -6,7 +6,7 @@
 
 #include "backend.h"
 #include "environment.h"
-#include "next.h"
+#include "next_symbol.h"
 #include "tenant.h"
 
 #define PRELOAD "LD_PRELOAD="
@@ -33,7 +33,7 @@ __attribute__((constructor)) static void save_grants(void)
     }
     // Where the stub is mounted among the grants, /etc/ld.so.preload loads it.
     const char *path = own_path();
-    if (grant_count && path && !starts_with(path, MOUNT_FOLDER "/"))
+    if (grant_count && path && !starts_with(path, MOUNT_DIR "/"))
         stub_path = path;
 }
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 // The UUIDs of the tenant's devices, in its order. It starts empty, and the stub fills it in.
-#define OWN_DEVICES "PRORATA_DEVICES="
+#define OWN_DEVICES_PREFIX "PRORATA_DEVICES="
 
 // Each grant has a variable whose name starts with this, and whose value is the grant's directory.
 #define GRANT_PREFIX "PRORATA_GRANT_"

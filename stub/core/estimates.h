@@ -13,7 +13,7 @@ struct estimates {
         uint32_t kind;
         uint32_t ns : 31, measured : 1;
     } table[ESTIMATE_COUNT];
-    uint64_t novel_ns; // what kinds have lately taken on their first launch
+    uint64_t first_launch_ns; // what kinds have lately taken on their first launch
 };
 
 // A kind is a hash of what is launched and how large it is.
@@ -24,6 +24,6 @@ static inline uint32_t kind_of(const void *what, uint64_t size)
 }
 
 // Returns the estimate for a launch that is about to be made.
-struct estimate estimates_take(struct estimates *estimates, uint32_t kind);
+struct estimate estimates_next(struct estimates *estimates, uint32_t kind);
 
-void estimates_learn(struct estimates *estimates, uint32_t kind, uint64_t ns);
+void estimates_update(struct estimates *estimates, uint32_t kind, uint64_t ns);

@@ -9,7 +9,7 @@
 
 #include "child_environment.h"
 #include "exec_hooks.h"
-#include "next.h"
+#include "next_symbol.h"
 
 #define DECLARE_NEXT(symbol) static __typeof__(symbol) *next_##symbol;
 EXEC_HOOKS(DECLARE_NEXT)
@@ -22,15 +22,15 @@ __attribute__((constructor)) static void find_next(void)
     EXEC_HOOKS(FIND_NEXT)
 }
 
-static size_t size_to_repair(char *const *environment)
+static size_t repaired_entry_count(char *const *environment)
 {
     find_next(); // another library's constructor may have come before ours
     return repaired_size(environment);
 }
 
 // The body of a hook whose last argument is the child's environment.
-#define WITH_REPAIRED(environment, symbol, ...)                                                    \
-    size_t count = size_to_repair(environment);                                                    \
+#define CALL_WITH_REPAIRED_ENVIRONMENT(environment, symbol, ...)                                   \
+    size_t count = repaired_entry_count(environment);                                              \
     if (!count)                                                                                    \
         return next_##symbol(__VA_ARGS__, environment);                                            \
     char *copy[count], preload[PRELOAD_SIZE];                                                      \
@@ -41,46 +41,49 @@ static size_t size_to_repair(char *const *environment)
 
 EXPORTED int execve(const char *path, char *const arguments[], char *const environment[])
 {
-    WITH_REPAIRED(environment, execve, path, arguments);
+    CALL_WITH_REPAIRED_ENVIRONMENT(environment, execve, path, arguments);
 }
 
 EXPORTED int execvpe(const char *file, char *const arguments[], char *const environment[])
 {
-    WITH_REPAIRED(environment, execvpe, file, arguments);
+    CALL_WITH_REPAIRED_ENVIRONMENT(environment, execvpe, file, arguments);
 }
 
 EXPORTED int execv(const char *path, char *const arguments[])
 {
-    return size_to_repair(environ) ? execve(path, arguments, environ) : next_execv(path, arguments);
+    return repaired_entry_count(environ) ? execve(path, arguments, environ)
+                                         : next_execv(path, arguments);
 }
 
 EXPORTED int execvp(const char *file, char *const arguments[])
 {
-    return size_to_repair(environ) ? execvpe(file, arguments, environ)
-                                   : next_execvp(file, arguments);
+    return repaired_entry_count(environ) ? execvpe(file, arguments, environ)
+                                         : next_execvp(file, arguments);
 }
 
 EXPORTED int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
                          const posix_spawnattr_t *attributes, char *const arguments[],
                          char *const environment[])
 {
-    WITH_REPAIRED(environment, posix_spawn, pid, path, actions, attributes, arguments);
+    CALL_WITH_REPAIRED_ENVIRONMENT(environment, posix_spawn, pid, path, actions, attributes,
+                                   arguments);
 }
 
 EXPORTED int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions,
                           const posix_spawnattr_t *attributes, char *const arguments[],
                           char *const environment[])
 {
-    WITH_REPAIRED(environment, posix_spawnp, pid, file, actions, attributes, arguments);
+    CALL_WITH_REPAIRED_ENVIRONMENT(environment, posix_spawnp, pid, file, actions, attributes,
+                                   arguments);
 }
 
 EXPORTED int fexecve(int fd, char *const arguments[], char *const environment[])
 {
-    WITH_REPAIRED(environment, fexecve, fd, arguments);
+    CALL_WITH_REPAIRED_ENVIRONMENT(environment, fexecve, fd, arguments);
 }
 
 // The body of a hook that takes its arguments in a list, which `rest` is left at the end of.
-#define WITH_LISTED(call)                                                                          \
+#define CALL_WITH_ARGUMENT_ARRAY(call)                                                             \
     va_list rest;                                                                                  \
     size_t count = 1;                                                                              \
     va_start(rest, first);                                                                         \
@@ -97,17 +100,17 @@ EXPORTED int fexecve(int fd, char *const arguments[], char *const environment[])
 
 EXPORTED int execl(const char *path, const char *first, ...)
 {
-    WITH_LISTED(execv(path, arguments));
+    CALL_WITH_ARGUMENT_ARRAY(execv(path, arguments));
 }
 
 EXPORTED int execlp(const char *file, const char *first, ...)
 {
-    WITH_LISTED(execvp(file, arguments));
+    CALL_WITH_ARGUMENT_ARRAY(execvp(file, arguments));
 }
 
 EXPORTED int execle(const char *path, const char *first, ...)
 {
-    WITH_LISTED(execve(path, arguments, va_arg(rest, char **)));
+    CALL_WITH_ARGUMENT_ARRAY(execve(path, arguments, va_arg(rest, char **)));
 }
 
 static void write_export(FILE *script, const char *entry)
@@ -126,7 +129,7 @@ static void write_export(FILE *script, const char *entry)
 // repair its own environment. Returns a command to free, or NULL if the caller's will do.
 static char *repairing_command(const char *command)
 {
-    size_t count = size_to_repair(environ), length;
+    size_t count = repaired_entry_count(environ), length;
     char *text;
     FILE *script = count && command ? open_memstream(&text, &length) : NULL;
     if (!script)

@@ -2,12 +2,12 @@
 // flight.
 #pragma once
 
-#include "meter.h"
+#include "kernel_timer.h"
 #include "tenant.h"
 
 // A thread of a tenant that has no limit and no rival may make so many launches unlooked at, for as
 // long as the hypervisor changes nothing.
-struct pass {
+struct fast_path {
     unsigned launches;
     uint32_t changes;
     const struct tenant *tenant;
@@ -15,9 +15,9 @@ struct pass {
 
 // This model needs no call, and nothing of the loader.
 #define THREAD_LOCAL __attribute__((tls_model("initial-exec"))) _Thread_local
-extern THREAD_LOCAL struct pass pass;
+extern THREAD_LOCAL struct fast_path fast_path;
 
-static inline uint32_t changes_of(const struct tenant *tenant)
+static inline uint32_t generation_of(const struct tenant *tenant)
 {
     uint32_t sum = 0;
     for (unsigned i = 0; i < tenant->grant_count; i++)
@@ -25,11 +25,11 @@ static inline uint32_t changes_of(const struct tenant *tenant)
     return sum;
 }
 
-static inline bool use_pass(void)
+static inline bool take_fast_path(void)
 {
-    if (!pass.launches || changes_of(pass.tenant) != pass.changes)
+    if (!fast_path.launches || generation_of(fast_path.tenant) != fast_path.changes)
         return false;
-    pass.launches--;
+    fast_path.launches--;
     return true;
 }
 
@@ -37,7 +37,7 @@ static inline bool use_pass(void)
 void gate_enter(struct launch *launch);
 
 // Follows the launch call, and is told whether that succeeded.
-void gate_leave(const struct launch *launch, bool launched);
+void gate_exit(const struct launch *launch, bool launched);
 
 // Seals the batches of one stream and of the legacy streams, or with NULL of all. It must come
 // before whatever would make an event in them wrong or unsafe.
@@ -45,5 +45,5 @@ void gate_seal(gpu_stream stream);
 
 // These go round a call that may destroy a context, and nothing looks at its events in between.
 // `destroyed` is NULL if it has survived.
-struct meter *gate_hold(gpu_context context);
-void gate_release(struct meter *held, gpu_context destroyed);
+struct kernel_timer *gate_lock_context(gpu_context context);
+void gate_unlock_context(struct kernel_timer *held, gpu_context destroyed);

@@ -20,10 +20,10 @@ static size_t times_size(unsigned device_count)
     return (device_count + !device_count) * sizeof(struct device_time);
 }
 
-static int open_in(const char *folder, const char *name, int flags)
+static int open_in(const char *dir, const char *name, int flags)
 {
-    SCOPED_FD folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    SCOPED_FD fd = folder_fd < 0 ? -1 : openat(folder_fd, name, flags | O_CLOEXEC);
+    SCOPED_FD dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED_FD fd = dir_fd < 0 ? -1 : openat(dir_fd, name, flags | O_CLOEXEC);
     // In a program started with a standard stream closed, its output would land in the file.
     return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
@@ -42,9 +42,9 @@ uint64_t inode_of(int fd)
 }
 
 // Maps a file that starts with a magic number and a format version.
-// The mapping goes on for `beyond` bytes that the file may lack.
-static const char *map(int fd, size_t size, size_t beyond, int protection, uint32_t magic,
-                       void **mapped)
+// The mapping goes on for `extra` bytes that the file may lack.
+static const char *map_file(int fd, size_t size, size_t extra, int protection, uint32_t magic,
+                            void **mapped)
 {
     uint32_t header[2];
     if (fd < 0)
@@ -55,34 +55,35 @@ static const char *map(int fd, size_t size, size_t beyond, int protection, uint3
         return "it was made by another version of prorata";
     if (lseek(fd, 0, SEEK_END) < (off_t)size)
         return damaged;
-    void *address = mmap(NULL, size + beyond, protection, MAP_SHARED, fd, 0);
+    void *address = mmap(NULL, size + extra, protection, MAP_SHARED, fd, 0);
     if (address == MAP_FAILED)
         return strerror(errno);
     *mapped = address;
     return NULL;
 }
 
-static const char *map_files(struct grant *grant, const char *folder)
+static const char *map_files(struct grant *grant, const char *dir)
 {
-    if (strlen(folder) >= sizeof grant->folder)
+    if (strlen(dir) >= sizeof grant->dir)
         return strerror(ENAMETOOLONG);
-    strcpy(grant->folder, folder);
+    strcpy(grant->dir, dir);
     void *mapped = NULL;
-    SCOPED_FD limits_fd = open_in(folder, "limits", O_RDONLY);
-    const char *problem =
-        map(limits_fd, sizeof *grant->limits, 0, PROT_READ, LIMITS_MAGIC, &mapped);
-    if (problem)
-        return problem;
+    SCOPED_FD limits_fd = open_in(dir, "limits", O_RDONLY);
+    const char *error =
+        map_file(limits_fd, sizeof *grant->limits, 0, PROT_READ, LIMITS_MAGIC, &mapped);
+    if (error)
+        return error;
     grant->limits = mapped;
     grant->device_count = grant->limits->device_count;
     if (grant->device_count > GRANT_MAX_DEVICES)
         return damaged;
 
-    grant->usage_fd = open_in(folder, "usage", O_RDWR);
+    grant->usage_fd = open_in(dir, "usage", O_RDWR);
     size_t accounts = usage_size(grant->device_count), times = times_size(grant->device_count);
-    problem = map(grant->usage_fd, accounts, times, PROT_READ | PROT_WRITE, USAGE_MAGIC, &mapped);
-    if (problem)
-        return problem;
+    error =
+        map_file(grant->usage_fd, accounts, times, PROT_READ | PROT_WRITE, USAGE_MAGIC, &mapped);
+    if (error)
+        return error;
     struct stat status = status_of(grant->usage_fd);
     grant->usage = mapped;
     grant->usage_device = status.st_dev;
@@ -93,13 +94,13 @@ static const char *map_files(struct grant *grant, const char *folder)
     return grant->times ? NULL : strerror(ENOMEM);
 }
 
-const char *grant_open(struct grant *grant, const char *folder)
+const char *grant_open(struct grant *grant, const char *dir)
 {
     *grant = (struct grant){.usage_fd = -1, .slot = -1};
-    const char *problem = map_files(grant, folder);
-    if (problem)
+    const char *error = map_files(grant, dir);
+    if (error)
         grant_close(grant);
-    return problem;
+    return error;
 }
 
 void grant_close(struct grant *grant)
@@ -132,11 +133,11 @@ static bool is_usage_file(const struct grant *grant, int fd)
 
 // A daemon closes every descriptor, and the number may since have gone to another file, whose locks
 // would say nothing of the slots. The caller holds the slot lock.
-static bool regain_descriptor(struct grant *grant)
+static bool reopen_usage_file(struct grant *grant)
 {
     if (is_usage_file(grant, grant->usage_fd))
         return true;
-    int fd = open_in(grant->folder, "usage", O_RDWR);
+    int fd = open_in(grant->dir, "usage", O_RDWR);
     if (!is_usage_file(grant, fd)) {
         close_fd(&fd);
         return false;
@@ -148,7 +149,7 @@ static bool regain_descriptor(struct grant *grant)
 }
 
 // Locks and empties a slot, unless a live process owns it.
-static bool take_over(struct grant *grant, int slot)
+static bool claim_slot(struct grant *grant, int slot)
 {
     if (!set_slot_lock(grant, slot, F_WRLCK))
         return false;
@@ -163,11 +164,11 @@ static bool take_over(struct grant *grant, int slot)
 
 const char *grant_join(struct grant *grant)
 {
-    HOLD(&grant->slot_lock);
-    if (!grant_active(grant) || !regain_descriptor(grant))
+    SCOPED_SPINLOCK(&grant->slot_lock);
+    if (!grant_active(grant) || !reopen_usage_file(grant))
         return "has ended";
     for (int slot = 0; grant->slot < 0 && slot < GRANT_MAX_PROCESSES; slot++) {
-        if (!take_over(grant, slot))
+        if (!claim_slot(grant, slot))
             continue;
         uint32_t used = grant->usage->slots_used;
         while (used <= (uint32_t)slot &&
@@ -178,7 +179,7 @@ const char *grant_join(struct grant *grant)
     return grant->slot < 0 ? "already has 256 processes that use the GPU" : NULL;
 }
 
-void grant_forget(struct grant *grant)
+void grant_reset_after_fork(struct grant *grant)
 {
     grant->slot = -1;
     grant->slot_lock = false;
@@ -197,7 +198,7 @@ int grant_slots_used(const struct grant *grant)
 uint64_t slot_charge(const struct slot *slot)
 {
     uint64_t late = slot->late;
-    return plus(slot->bytes, late >> 48 == slot->epoch ? late & LATE_BYTES : 0);
+    return sat_add(slot->bytes, late >> 48 == slot->epoch ? late & LATE_BYTES : 0);
 }
 
 unsigned grant_slot_owner(struct grant *grant, int slot)
@@ -205,8 +206,8 @@ unsigned grant_slot_owner(struct grant *grant, int slot)
     if (slot == grant->slot)
         return (unsigned)getpid();
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
-    HOLD(&grant->slot_lock);
-    bool owned = regain_descriptor(grant) && fcntl(grant->usage_fd, F_GETLK, &lock) == 0 &&
+    SCOPED_SPINLOCK(&grant->slot_lock);
+    bool owned = reopen_usage_file(grant) && fcntl(grant->usage_fd, F_GETLK, &lock) == 0 &&
                  lock.l_type != F_UNLCK;
     return owned && lock.l_pid > 0 ? (unsigned)lock.l_pid : 0;
 }
@@ -215,7 +216,7 @@ uint64_t grant_used(const struct grant *grant, unsigned device)
 {
     uint64_t sum = 0;
     for (int slot = grant_slots_used(grant) - 1; slot >= 0; slot--)
-        sum = plus(sum, slot_charge(&grant->usage->devices[device].slots[slot]));
+        sum = sat_add(sum, slot_charge(&grant->usage->devices[device].slots[slot]));
     return sum;
 }
 
@@ -227,17 +228,17 @@ static bool holds_memory(const struct grant *grant, int slot)
     return false;
 }
 
-void grant_reap(struct grant *grant, uint64_t patience)
+void grant_reap(struct grant *grant, uint64_t min_interval_ns)
 {
-    HOLD(&grant->slot_lock);
+    SCOPED_SPINLOCK(&grant->slot_lock);
     if (grant_slots_used(grant) == 1 && grant->slot == 0)
         return;
     uint64_t now = now_ns();
-    if (now - grant->reaped_at < patience)
+    if (now - grant->reaped_at < min_interval_ns)
         return;
     grant->reaped_at = now;
     for (int slot = grant_slots_used(grant) - 1; slot >= 0; slot--)
-        if (slot != grant->slot && holds_memory(grant, slot) && regain_descriptor(grant) &&
-            take_over(grant, slot))
+        if (slot != grant->slot && holds_memory(grant, slot) && reopen_usage_file(grant) &&
+            claim_slot(grant, slot))
             set_slot_lock(grant, slot, F_UNLCK);
 }

@@ -8,8 +8,8 @@
 #include "locks.h"
 #include "util.h"
 
-// A connection to the hypervisor that stays open. arbiter.c keeps it.
-struct line {
+// A connection to the hypervisor that stays open. timeslice.c keeps it.
+struct report_conn {
     atomic_bool connected;
     int fd;
     uint64_t inode;
@@ -22,9 +22,9 @@ struct grant {
     struct usage_file *usage;
     struct device_time *times;
     bool own_times;
-    struct line line;
+    struct report_conn conn;
     unsigned device_count;
-    char folder[PATH_MAX];
+    char dir[PATH_MAX];
     int usage_fd;                       // never closed, since that would drop the slot's lock
     uint64_t usage_device, usage_inode; // to tell whether that descriptor is still ours
     int slot;                           // this process's, or -1
@@ -33,7 +33,7 @@ struct grant {
 };
 
 // Maps the grant's files. Returns NULL, or why it could not.
-const char *grant_open(struct grant *grant, const char *folder);
+const char *grant_open(struct grant *grant, const char *dir);
 void grant_close(struct grant *grant);
 
 bool grant_active(const struct grant *grant);
@@ -42,7 +42,7 @@ bool grant_active(const struct grant *grant);
 const char *grant_join(struct grant *grant);
 
 // Forgets the parent's slot in a forked child.
-void grant_forget(struct grant *grant);
+void grant_reset_after_fork(struct grant *grant);
 
 // The limit on one of the grant's devices: zero once the grant has ended.
 uint64_t grant_limit(const struct grant *grant, unsigned device);
@@ -56,7 +56,7 @@ unsigned grant_slot_owner(struct grant *grant, int slot);
 int grant_slots_used(const struct grant *grant);
 
 // Connects to the hypervisor and sends a request. Returns the socket, which does not block, or -1.
-int grant_call(const struct grant *grant, uint32_t device);
+int grant_connect(const struct grant *grant, uint32_t device);
 
 // Zero if the descriptor is not open.
 uint64_t inode_of(int fd);
@@ -67,6 +67,6 @@ struct measure_answer grant_measure(const struct grant *grant, unsigned device);
 // What all slots hold on it. Processes that have died count until they are reaped.
 uint64_t grant_used(const struct grant *grant, unsigned device);
 
-// Empties the slots of dead processes, unless that was done in the last `patience` nanoseconds.
-// It makes a system call only for a slot of another process that holds memory.
-void grant_reap(struct grant *grant, uint64_t patience);
+// Empties the slots of dead processes, unless that was done in the last `min_interval_ns`
+// nanoseconds. It makes a system call only for a slot of another process that holds memory.
+void grant_reap(struct grant *grant, uint64_t min_interval_ns);

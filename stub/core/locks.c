@@ -41,8 +41,8 @@ void unlock_mutex(struct mutex *mutex)
 extern int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                              void *library) __attribute__((weak));
 
-void after_fork(void (*forget)(void))
+void on_fork_in_child(void (*handler)(void))
 {
     if (__register_atfork)
-        __register_atfork(NULL, NULL, forget, NULL);
+        __register_atfork(NULL, NULL, handler, NULL);
 }

@@ -24,7 +24,8 @@ static inline void spin_unlock(spinlock **lock)
 }
 
 // Holds a spinlock until the end of the enclosing block.
-#define HOLD(lock) __attribute__((cleanup(spin_unlock), unused)) spinlock *held_ = spin_lock(lock)
+#define SCOPED_SPINLOCK(lock)                                                                      \
+    __attribute__((cleanup(spin_unlock), unused)) spinlock *held_ = spin_lock(lock)
 
 // A recursive mutex for the slow paths, which may be held across calls to the driver. All zeros is
 // unlocked. pthread's will not do: before glibc 2.34 they are whole only with libpthread.
@@ -44,14 +45,15 @@ static inline void unlock_scoped(struct mutex **mutex)
 }
 
 // Holds a mutex until the end of the enclosing block.
-#define LOCK(name)                                                                                 \
+#define SCOPED_MUTEX(name)                                                                         \
     __attribute__((cleanup(unlock_scoped), unused)) struct mutex *locked_ = lock_mutex(name)
 
-// Has `forget` called in each forked child, which has the locks but not the threads that held them.
-void after_fork(void (*forget)(void));
+// Has `handler` called in each forked child, which has the locks but not the threads that held
+// them.
+void on_fork_in_child(void (*handler)(void));
 
-// A thread takes these in this order, and then the books of shares in the tenant's order. `lines`
+// A thread takes these in this order, and then the books of shares in the tenant's order. `conns`
 // comes last, under a meter's lock.
 extern struct mutexes {
-    struct mutex init, contexts, lines;
+    struct mutex init, contexts, conns;
 } mutexes;

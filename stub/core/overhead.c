@@ -5,19 +5,19 @@ uint64_t overhead_of(const struct share *share)
 {
     uint64_t bytes = share->overhead;
     for (unsigned i = 0; i < share->part_count; i++)
-        bytes += excess(slot_charge(share_slot(share, i)), share_slot(share, i)->bytes);
+        bytes += sat_sub(slot_charge(share_slot(share, i)), share_slot(share, i)->bytes);
     return bytes;
 }
 
 void overhead_set(struct share *share, uint64_t bytes)
 {
-    LOCK(&share->books);
-    share_force(share, excess(bytes, share->overhead), SEEN);
-    uint64_t given_up = excess(share->overhead, bytes);
-    share_credit(share, given_up, SEEN);
+    SCOPED_MUTEX(&share->accounting_lock);
+    share_force_charge(share, sat_sub(bytes, share->overhead), NVML_VISIBLE);
+    uint64_t released = sat_sub(share->overhead, bytes);
+    share_credit(share, released, NVML_VISIBLE);
     share->overhead = bytes;
-    share->least_overhead = min_u64(share->least_overhead, bytes);
-    share->credited_at_measure += given_up;
+    share->min_overhead = min_u64(share->min_overhead, bytes);
+    share->credited_at_measure += released;
     for (unsigned i = 0; i < share->part_count; i++) {
         share_slot(share, i)->epoch++;
         share_slot(share, i)->late = 0; // or it would count again when the epoch wraps
@@ -26,7 +26,7 @@ void overhead_set(struct share *share, uint64_t bytes)
 
 bool overhead_measure(struct share *share, uint64_t floor)
 {
-    LOCK(&share->books);
+    SCOPED_MUTEX(&share->accounting_lock);
     share->unmeasured = 0;
     struct slot *slot = share_slot(share, 0);
     uint64_t credited_before = share->credited_at_measure = slot->seen_out;
@@ -37,43 +37,43 @@ bool overhead_measure(struct share *share, uint64_t floor)
         return false;
     // Other threads may have been at work. Going by the most that was charged at any moment errs
     // on the low side, which the hypervisor corrects later.
-    uint64_t allocated = excess(slot->seen_in - credited_before, share->overhead);
-    overhead_set(share, max_u64(floor, excess(answer.bytes, allocated)));
-    log_line("process %d has %.1f MiB of context overhead on %.48s", getpid(),
-             mebibytes(share->overhead), share->device->uuid);
+    uint64_t allocated = sat_sub(slot->seen_in - credited_before, share->overhead);
+    overhead_set(share, max_u64(floor, sat_sub(answer.bytes, allocated)));
+    log_debug("process %d has %.1f MiB of context overhead on %.48s", getpid(),
+              mebibytes(share->overhead), share->device->uuid);
     return true;
 }
 
-void overhead_doubt(struct share *share, enum doubt doubt)
+void overhead_mark_dirty(struct share *share, enum overhead_change change)
 {
-    share->doubts |= doubt;
+    share->dirty |= change;
 }
 
-void overhead_settle(struct share *share)
+void overhead_refresh(struct share *share)
 {
-    if (!share->doubts)
+    if (!share->dirty)
         return;
-    LOCK(&share->books);
-    unsigned doubts = atomic_exchange(&share->doubts, 0);
-    if (doubts)
-        overhead_measure(share, doubts & MAY_HAVE_SHRUNK ? 0 : overhead_of(share));
+    SCOPED_MUTEX(&share->accounting_lock);
+    unsigned dirty = atomic_exchange(&share->dirty, 0);
+    if (dirty)
+        overhead_measure(share, dirty & OVERHEAD_MAY_HAVE_SHRUNK ? 0 : overhead_of(share));
 }
 
 void overhead_adopt_context(struct share *share)
 {
-    LOCK(&share->books);
+    SCOPED_MUTEX(&share->accounting_lock);
     if (share->contexts)
         return;
     if (!overhead_measure(share, 0))
         overhead_set(share, share->device->context_bytes);
-    share->least_overhead = share->overhead;
+    share->min_overhead = share->overhead;
     share->contexts = 1;
 }
 
-void overhead_reconsider(struct share *share)
+void overhead_remeasure_after_free(struct share *share)
 {
-    LOCK(&share->books);
-    if (overhead_of(share) > share->least_overhead &&
+    SCOPED_MUTEX(&share->accounting_lock);
+    if (overhead_of(share) > share->min_overhead &&
         share_slot(share, 0)->seen_out != share->credited_at_measure)
-        overhead_measure(share, share->least_overhead);
+        overhead_measure(share, share->min_overhead);
 }

@@ -7,7 +7,7 @@
 
 #include "share.h"
 
-enum doubt { MAY_HAVE_GROWN = 1, MAY_HAVE_SHRUNK = 2 };
+enum overhead_change { OVERHEAD_MAY_HAVE_GROWN = 1, OVERHEAD_MAY_HAVE_SHRUNK = 2 };
 
 // The overhead of this process, with what the hypervisor has found since it was last measured.
 uint64_t overhead_of(const struct share *share);
@@ -19,14 +19,14 @@ bool overhead_measure(struct share *share, uint64_t floor);
 void overhead_set(struct share *share, uint64_t bytes);
 
 // Asks for a measurement before the next allocation or query, so that a run of loads costs one.
-void overhead_doubt(struct share *share, enum doubt doubt);
+void overhead_mark_dirty(struct share *share, enum overhead_change change);
 
 // Makes the measurement that has been asked for, if any.
-void overhead_settle(struct share *share);
+void overhead_refresh(struct share *share);
 
 // Charges for the first context, where the driver has made it without a call that the stub sees.
 void overhead_adopt_context(struct share *share);
 
 // Measures again if the process has freed anything since the last time, as some of the overhead may
 // have been that memory's padding.
-void overhead_reconsider(struct share *share);
+void overhead_remeasure_after_free(struct share *share);

@@ -74,7 +74,7 @@ static void remove_entry(struct shard *shard, size_t hole)
 bool records_put(struct record record, struct record *replaced)
 {
     struct shard *shard = shard_of(record.key);
-    HOLD(&shard->lock);
+    SCOPED_SPINLOCK(&shard->lock);
     replaced->kind = 0;
     if (2 * (shard->count + 1) > shard->capacity && !grow(shard))
         return false;
@@ -90,7 +90,7 @@ bool records_put(struct record record, struct record *replaced)
 static bool look_up(enum record_kind kind, uint64_t key, struct record *found, bool take)
 {
     struct shard *shard = shard_of(key);
-    HOLD(&shard->lock);
+    SCOPED_SPINLOCK(&shard->lock);
     struct record *entry = shard->count ? entry_of(shard, kind, key) : NULL;
     if (!entry || !entry->kind)
         return false;
@@ -113,7 +113,7 @@ bool records_take(enum record_kind kind, uint64_t key, struct record *taken)
 // Takes a record of a context from `place` onwards, wrapping round once.
 static bool take_next(struct shard *shard, const void *context, size_t *place, struct record *taken)
 {
-    HOLD(&shard->lock);
+    SCOPED_SPINLOCK(&shard->lock);
     for (size_t left = shard->capacity; left > 0; left--, ++*place) {
         *place &= shard->capacity - 1;
         if (shard->entries[*place].kind && shard->entries[*place].context == context) {
@@ -133,7 +133,7 @@ void records_take_all(const void *context, void (*each)(const struct record *))
             each(&taken);
 }
 
-void records_forget(void)
+void records_reset_after_fork(void)
 {
     // The arrays are not freed: another thread may have been growing one at the fork.
     for (struct shard *shard = shards; shard < shards + SHARD_COUNT; shard++)

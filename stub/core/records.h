@@ -4,11 +4,20 @@
 
 #include "share.h"
 
-enum record_kind { POINTER = 1, ARRAY, BLOCK, MAPPING, POOL, EXEC, EXEC_SIZE, CONTEXT };
+enum record_kind {
+    RECORD_POINTER = 1,
+    RECORD_ARRAY,
+    RECORD_VMM_HANDLE,
+    RECORD_VMM_MAPPING,
+    RECORD_POOL,
+    RECORD_GRAPH_MEMORY,
+    RECORD_GRAPH_KERNELS,
+    RECORD_CONTEXT
+};
 
 struct record {
     enum record_kind kind;
-    enum sight sight;
+    enum nvml_visibility visibility;
     uint64_t key;
     struct share *share;
     uint64_t bytes;
@@ -29,4 +38,4 @@ bool records_take(enum record_kind kind, uint64_t key, struct record *taken);
 void records_take_all(const void *context, void (*each)(const struct record *));
 
 // Empties the table in a forked child.
-void records_forget(void);
+void records_reset_after_fork(void);

@@ -5,9 +5,9 @@
 
 enum {
     // Queries may count a dead process for this long, so that a loop of them makes no system calls.
-    QUERY_PATIENCE_NS = 1000000,
+    QUERY_REAP_INTERVAL_NS = 1000000,
     MAX_ATTEMPTS = 8,
-    QUICK_BYTES = 32 << 20,
+    MAX_LOCK_FREE_BYTES = 32 << 20,
 };
 
 enum outcome { CHARGED, FULL, RACED };
@@ -24,44 +24,44 @@ static struct balance balance_of(const struct share_part *part)
                             grant_used(part->grant, part->device)};
 }
 
-static void reap(struct share *share, uint64_t patience)
+static void reap(struct share *share, uint64_t min_interval_ns)
 {
     for (unsigned i = 0; i < share->part_count; i++)
-        grant_reap(share->parts[i].grant, patience);
+        grant_reap(share->parts[i].grant, min_interval_ns);
 }
 
 struct balance share_balance(struct share *share)
 {
-    reap(share, QUERY_PATIENCE_NS);
+    reap(share, QUERY_REAP_INTERVAL_NS);
     struct balance sum = {0};
     for (unsigned i = 0; i < share->part_count; i++) {
         struct balance part = balance_of(&share->parts[i]);
-        sum = (struct balance){sum.limit + part.limit, plus(sum.used, part.used)};
+        sum = (struct balance){sum.limit + part.limit, sat_add(sum.used, part.used)};
     }
     return sum;
 }
 
 // An allocation fills one grant and spills into the next, so that each stays within its own limit
 // whichever of them the tenant's other processes know of. Returns what is left over.
-static uint64_t spread(const struct share *share, uint64_t bytes, uint64_t *parts,
-                       uint64_t *overdraft)
+static uint64_t split_across_grants(const struct share *share, uint64_t bytes, uint64_t *parts,
+                                    uint64_t *overdraft)
 {
-    uint64_t room = 0, left = bytes;
+    uint64_t available = 0, left = bytes;
     *overdraft = 0;
     for (unsigned i = 0; i < share->part_count; i++) {
         struct balance part = balance_of(&share->parts[i]);
-        *overdraft = plus(*overdraft, excess(part.used, part.limit));
-        room += excess(part.limit, part.used);
-        left -= parts[i] = min_u64(left, excess(part.limit, part.used));
+        *overdraft = sat_add(*overdraft, sat_sub(part.used, part.limit));
+        available += sat_sub(part.limit, part.used);
+        left -= parts[i] = min_u64(left, sat_sub(part.limit, part.used));
     }
-    return excess(bytes, excess(room, *overdraft));
+    return sat_sub(bytes, sat_sub(available, *overdraft));
 }
 
-static enum outcome try_charge(struct share *share, uint64_t bytes, enum sight sight)
+static enum outcome try_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
-    HOLD(&share->lock);
+    SCOPED_SPINLOCK(&share->lock);
     uint64_t parts[TENANT_MAX_GRANTS], overdraft;
-    if (spread(share, bytes, parts, &overdraft))
+    if (split_across_grants(share, bytes, parts, &overdraft))
         return overdraft ? RACED : FULL; // the overdraft may be a racer's, who is about to back off
 
     bool fits = true;
@@ -74,7 +74,7 @@ static enum outcome try_charge(struct share *share, uint64_t bytes, enum sight s
     }
     for (unsigned i = 0; !fits && i < share->part_count; i++)
         share_slot(share, i)->bytes -= parts[i];
-    if (fits && sight == SEEN)
+    if (fits && visibility == NVML_VISIBLE)
         share_slot(share, 0)->seen_in += bytes;
     return fits ? CHARGED : RACED;
 }
@@ -82,67 +82,68 @@ static enum outcome try_charge(struct share *share, uint64_t bytes, enum sight s
 // With one grant there is nothing to spread, and so no lock to take. Going straight to the addition
 // touches the slot's cache line once, which is what threads wait for. Only small charges do so: a
 // large one that fails would for a moment turn everyone else away.
-static bool try_quickly(struct share *share, uint64_t bytes, enum sight sight)
+static bool try_charge_lock_free(struct share *share, uint64_t bytes,
+                                 enum nvml_visibility visibility)
 {
-    if (share->part_count != 1 || bytes > QUICK_BYTES)
+    if (share->part_count != 1 || bytes > MAX_LOCK_FREE_BYTES)
         return false;
     struct slot *slot = share_slot(share, 0);
     slot->bytes += bytes;
     struct balance after = balance_of(share->parts);
     if (after.used > after.limit)
         slot->bytes -= bytes;
-    else if (sight == SEEN)
+    else if (visibility == NVML_VISIBLE)
         slot->seen_in += bytes;
     return after.used <= after.limit;
 }
 
-bool share_charge(struct share *share, uint64_t bytes, enum sight sight)
+bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
-    if (try_quickly(share, bytes, sight))
+    if (try_charge_lock_free(share, bytes, visibility))
         return true;
-    enum outcome outcome = try_charge(share, bytes, sight);
+    enum outcome outcome = try_charge(share, bytes, visibility);
     if (outcome == CHARGED)
         return true;
 
     reap(share, 0);
-    outcome = try_charge(share, bytes, sight);
+    outcome = try_charge(share, bytes, visibility);
     for (long attempt = 1; outcome == RACED && attempt < MAX_ATTEMPTS; attempt++) {
         // The pause differs by slot, so that the same processes do not meet again.
         long slot = share->parts[0].grant->slot;
         nanosleep(&(struct timespec){.tv_nsec = attempt * (1 + slot % 8) * 10000}, NULL);
-        outcome = try_charge(share, bytes, sight);
+        outcome = try_charge(share, bytes, visibility);
     }
     return outcome == CHARGED;
 }
 
-void share_force(struct share *share, uint64_t bytes, enum sight sight)
+void share_force_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
-    HOLD(&share->lock);
+    SCOPED_SPINLOCK(&share->lock);
     uint64_t parts[TENANT_MAX_GRANTS], overdraft, left = bytes;
-    spread(share, bytes, parts, &overdraft);
+    split_across_grants(share, bytes, parts, &overdraft);
     for (unsigned i = 0; i < share->part_count; i++) {
         // The last grant takes what fits nowhere, as it is the first to be credited.
         uint64_t part = i + 1 < share->part_count ? parts[i] : left;
         share_slot(share, i)->bytes += part;
         left -= part;
     }
-    if (sight == SEEN)
+    if (visibility == NVML_VISIBLE)
         share_slot(share, 0)->seen_in += bytes;
 }
 
-void share_credit(struct share *share, uint64_t bytes, enum sight sight)
+void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
-    if (sight == SEEN)
+    if (visibility == NVML_VISIBLE)
         share_slot(share, 0)->seen_out += bytes;
     if (share->part_count == 1) {
         // A program that closes every descriptor loses its slot's lock, and may find the slot
         // emptied.
-        uint64_t short_by = excess(bytes, atomic_fetch_sub(&share_slot(share, 0)->bytes, bytes));
+        uint64_t short_by = sat_sub(bytes, atomic_fetch_sub(&share_slot(share, 0)->bytes, bytes));
         if (short_by)
             share_slot(share, 0)->bytes += short_by;
         return;
     }
-    HOLD(&share->lock);
+    SCOPED_SPINLOCK(&share->lock);
     for (unsigned i = share->part_count; i-- > 0 && bytes;) {
         _Atomic uint64_t *own = &share_slot(share, i)->bytes;
         uint64_t back = min_u64(bytes, *own);

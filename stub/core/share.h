@@ -13,27 +13,27 @@ struct share {
     } parts[TENANT_MAX_GRANTS];
     unsigned part_count;
     bool whole;
-    struct meter *_Atomic meter; // NULL until the first launch
-    spinlock lock;               // guards the spreading of this process's charges over the grants
+    struct kernel_timer *_Atomic timer; // NULL until the first launch
+    spinlock lock; // guards the spreading of this process's charges over the grants
 
     // It guards the rest. Reservoirs and overhead have the one mutex, or a pool's growth could be
     // measured as overhead. Each device has its own, so that threads which wait for each other on
     // different devices, as NCCL's do, never meet here.
-    struct mutex books;
+    struct mutex accounting_lock;
 
-    struct reservoir *reservoirs;
-    atomic_bool any_spare; // some pool may hold memory that it does not use
+    struct pool *pools;
+    atomic_bool pools_have_spare; // some pool may hold memory that it does not use
 
     // This process's memory that no allocation call shows. overhead.c keeps these.
     _Atomic uint64_t overhead;
-    uint64_t least_overhead;      // what its contexts cost as they were made
+    uint64_t min_overhead;        // what its contexts cost as they were made
     uint64_t credited_at_measure; // the slot's seen_out when it was last measured
     _Atomic uint64_t unmeasured;  // a guess at what modules have added since then
-    atomic_uint contexts, doubts;
+    atomic_uint contexts, dirty;
 };
 
 // Whether NVML puts some memory down to the process. It does not for managed memory.
-enum sight { SEEN, UNSEEN };
+enum nvml_visibility { NVML_VISIBLE, NVML_INVISIBLE };
 
 struct balance {
     uint64_t limit, used;
@@ -48,9 +48,9 @@ struct balance share_balance(struct share *share);
 struct slot *share_slot(const struct share *share, unsigned part);
 
 // Charges `bytes` to this process, or if they do not fit charges nothing.
-bool share_charge(struct share *share, uint64_t bytes, enum sight sight);
+bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility);
 
 // Charges memory that the process already has, whether it fits or not.
-void share_force(struct share *share, uint64_t bytes, enum sight sight);
+void share_force_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility);
 
-void share_credit(struct share *share, uint64_t bytes, enum sight sight);
+void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visibility);

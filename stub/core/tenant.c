@@ -7,16 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "arbiter.h"
 #include "environment.h"
-#include "keeper.h"
 #include "log.h"
+#include "poller.h"
 #include "records.h"
+#include "timeslice.h"
 
-enum { PROBLEM_SIZE = 400 };
+enum { ERROR_SIZE = 400 };
 
 static struct tenant self;
-static spinlock opening;
+static spinlock open_lock;
 static atomic_bool opened, joined;
 
 static int compare_devices(const struct device_limits *a, const struct device_limits *b)
@@ -44,14 +44,14 @@ static struct share *share_for(const struct device_limits *device)
     return at;
 }
 
-static const char *add_grant(const char *folder)
+static const char *add_grant(const char *dir)
 {
     if (self.grant_count == TENANT_MAX_GRANTS)
         return "a tenant may hold at most 16 grants";
     struct grant *grant = &self.grants[self.grant_count];
-    const char *problem = grant_open(grant, folder);
-    if (problem)
-        return problem;
+    const char *error = grant_open(grant, dir);
+    if (error)
+        return error;
     for (const struct grant *other = self.grants; other < grant; other++) {
         if (memcmp(other->limits->id, grant->limits->id, sizeof grant->limits->id) == 0) {
             grant_close(grant); // named twice, it still counts once
@@ -68,38 +68,38 @@ static const char *add_grant(const char *folder)
     return NULL;
 }
 
-static void add_or_explain(const char *id, int id_length, const char *folder, char *problem)
+static void add_grant_or_set_error(const char *id, int id_length, const char *dir, char *error)
 {
-    const char *cause = add_grant(folder);
+    const char *cause = add_grant(dir);
     if (cause)
-        snprintf(problem, PROBLEM_SIZE,
+        snprintf(error, ERROR_SIZE,
                  "cannot use grant %.*s (%s), so no GPU is available; `prorata status` on the host "
                  "lists the live grants",
                  id_length, id, cause);
 }
 
-static void add_mounted_grants(char *problem)
+static void add_mounted_grants(char *error)
 {
-    DIR *mounts = opendir(MOUNT_FOLDER);
+    DIR *mounts = opendir(MOUNT_DIR);
     if (!mounts)
         return;
-    for (struct dirent *entry; !*problem && (entry = readdir(mounts));) {
-        char folder[sizeof MOUNT_FOLDER + NAME_MAX + 1];
-        snprintf(folder, sizeof folder, MOUNT_FOLDER "/%s", entry->d_name);
+    for (struct dirent *entry; !*error && (entry = readdir(mounts));) {
+        char dir[sizeof MOUNT_DIR + NAME_MAX + 1];
+        snprintf(dir, sizeof dir, MOUNT_DIR "/%s", entry->d_name);
         if (entry->d_name[0] != '.')
-            add_or_explain(entry->d_name, NAME_MAX, folder, problem);
+            add_grant_or_set_error(entry->d_name, NAME_MAX, dir, error);
     }
     closedir(mounts);
 }
 
-static void add_named_grants(char *problem)
+static void add_environment_grants(char *error)
 {
-    for (char **entry = environ; !*problem && entry && *entry; entry++) {
+    for (char **entry = environ; !*error && entry && *entry; entry++) {
         if (strncmp(*entry, GRANT_PREFIX, strlen(GRANT_PREFIX)) != 0)
             continue;
         const char *id = *entry + strlen(GRANT_PREFIX), *equals = strchr(id, '=');
         if (equals)
-            add_or_explain(id, (int)(equals - id), equals + 1, problem);
+            add_grant_or_set_error(id, (int)(equals - id), equals + 1, error);
     }
 }
 
@@ -111,55 +111,55 @@ static void close_grants(void)
 }
 
 // Opens every grant or none. Where grants are mounted, the environment has no say.
-static bool open_grants(char problem[static PROBLEM_SIZE])
+static bool open_grants(char error[static ERROR_SIZE])
 {
-    *problem = '\0';
-    add_mounted_grants(problem);
-    if (!*problem && !self.grant_count)
-        add_named_grants(problem);
-    if (!*problem && !self.grant_count)
-        strcpy(problem, "this process has no grant, so no GPU is available; start it with a Nomad "
-                        "device block or `prorata run`, and keep its " GRANT_PREFIX "* variables");
-    if (*problem)
+    *error = '\0';
+    add_mounted_grants(error);
+    if (!*error && !self.grant_count)
+        add_environment_grants(error);
+    if (!*error && !self.grant_count)
+        strcpy(error, "this process has no grant, so no GPU is available; start it with a Nomad "
+                      "device block or `prorata run`, and keep its " GRANT_PREFIX "* variables");
+    if (*error)
         close_grants();
-    return !*problem;
+    return !*error;
 }
 
 // A forked child has none of its parent's record locks, device memory or other threads.
-static void forget_parent(void)
+static void reset_after_fork(void)
 {
-    opening = joined = false;
+    open_lock = joined = false;
     if (!opened)
         self.grant_count = self.share_count = 0;
     for (unsigned i = 0; i < self.grant_count; i++) {
-        grant_forget(&self.grants[i]);
-        arbiter_forget(&self.grants[i]);
+        grant_reset_after_fork(&self.grants[i]);
+        timeslice_reset_after_fork(&self.grants[i]);
     }
-    self.dialed_at = 0;
-    keeper_forget();
+    self.connected_at = 0;
+    poller_reset_after_fork();
     for (struct share *share = self.shares; share < self.shares + self.share_count; share++) {
         struct share fresh = {
             .device = share->device, .part_count = share->part_count, .whole = share->whole};
         memcpy(fresh.parts, share->parts, sizeof fresh.parts);
         *share = fresh;
     }
-    records_forget();
+    records_reset_after_fork();
     mutexes = (struct mutexes){0};
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handler(void)
 {
-    after_fork(forget_parent);
+    on_fork_in_child(reset_after_fork);
 }
 
 struct tenant *tenant_get(void)
 {
     if (opened)
         return &self;
-    HOLD(&opening);
-    char problem[PROBLEM_SIZE];
-    if (!opened && !open_grants(problem)) {
-        SAY_ONCE("%s", problem);
+    SCOPED_SPINLOCK(&open_lock);
+    char error[ERROR_SIZE];
+    if (!opened && !open_grants(error)) {
+        LOG_ONCE("%s", error);
         return NULL;
     }
     opened = true;
@@ -173,24 +173,24 @@ struct tenant *tenant_join(void)
     if (!tenant_get())
         return NULL;
     for (struct grant *grant = self.grants; grant < self.grants + self.grant_count; grant++) {
-        const char *problem = grant_join(grant);
-        if (problem) {
-            SAY_ONCE("grant %.16s %s, so no GPU is available", grant->limits->id, problem);
+        const char *error = grant_join(grant);
+        if (error) {
+            LOG_ONCE("grant %.16s %s, so no GPU is available", grant->limits->id, error);
             return NULL;
         }
     }
     for (struct share *share = self.shares; share < self.shares + self.share_count; share++)
-        log_line("process %d has %.1f MiB of %.48s", getpid(),
-                 mebibytes(share_balance(share).limit), share->device->uuid);
+        log_debug("process %d has %.1f MiB of %.48s", getpid(),
+                  mebibytes(share_balance(share).limit), share->device->uuid);
     joined = true;
     return &self;
 }
 
 unsigned tenant_list_devices(char *list)
 {
-    HOLD(&opening);
-    char problem[PROBLEM_SIZE];
-    unsigned count = opened || open_grants(problem) ? self.share_count : 0;
+    SCOPED_SPINLOCK(&open_lock);
+    char error[ERROR_SIZE];
+    unsigned count = opened || open_grants(error) ? self.share_count : 0;
     *list = '\0';
     for (unsigned i = 0; i < count; i++)
         list += sprintf(list, "%s%.47s", i ? "," : "", self.shares[i].device->uuid);

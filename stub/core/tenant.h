@@ -4,7 +4,7 @@
 #include "share.h"
 
 // Where a tenant with its own mounts has its grants.
-#define MOUNT_FOLDER "/dev/.prorata"
+#define MOUNT_DIR "/dev/.prorata"
 
 enum { TENANT_MAX_DEVICES = 64 };
 
@@ -12,7 +12,7 @@ struct tenant {
     struct grant grants[TENANT_MAX_GRANTS];
     struct share shares[TENANT_MAX_DEVICES]; // in the order in which the tenant numbers its devices
     unsigned grant_count, share_count;
-    uint64_t dialed_at; // when it last called the hypervisor about turns
+    uint64_t connected_at; // when it last called the hypervisor about turns
 };
 
 // Returns the tenant, opening its grants on first use. If any is out of reach it returns NULL, and

@@ -3,24 +3,24 @@
 #include "admit.h"
 
 // The formats that are not plain channels go by their numbers, as there are dozens.
-static uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR *d)
+static uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR *descriptor)
 {
-    switch ((unsigned)d->Format) {
+    switch ((unsigned)descriptor->Format) {
     case CU_AD_FORMAT_UNSIGNED_INT8:
     case CU_AD_FORMAT_SIGNED_INT8:
     case 0xc0 ... 0xc2: // normalised, of 8 bits
     case 0xc6 ... 0xc8:
-        return 8 * (uint64_t)d->NumChannels;
+        return 8 * (uint64_t)descriptor->NumChannels;
     case CU_AD_FORMAT_UNSIGNED_INT16:
     case CU_AD_FORMAT_SIGNED_INT16:
     case CU_AD_FORMAT_HALF:
     case 0xc3 ... 0xc5: // normalised, of 16 bits
     case 0xc9 ... 0xcb:
-        return 16 * (uint64_t)d->NumChannels;
+        return 16 * (uint64_t)descriptor->NumChannels;
     case CU_AD_FORMAT_UNSIGNED_INT32:
     case CU_AD_FORMAT_SIGNED_INT32:
     case CU_AD_FORMAT_FLOAT:
-        return 32 * (uint64_t)d->NumChannels;
+        return 32 * (uint64_t)descriptor->NumChannels;
     case 0x91 ... 0x92: // BC1
     case 0x97 ... 0x98: // BC4
         return 4;
@@ -58,22 +58,22 @@ static uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR *d)
     }
 }
 
-static uint64_t size_of(const CUDA_ARRAY3D_DESCRIPTOR *d, unsigned levels)
+static uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *descriptor, unsigned levels)
 {
     // These are paid for through the blocks that are mapped into them.
-    if (d->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
+    if (descriptor->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0;
-    bool layered = d->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
+    bool layered = descriptor->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
     uint64_t elements = 0;
     for (unsigned level = 0; level < max_u64(levels, 1) && level < 64; level++) {
-        uint64_t width = d->Width >> level, height = d->Height >> level;
-        uint64_t depth = layered ? d->Depth : d->Depth >> level;
-        if (level && !width && !height && !(d->Depth >> level))
+        uint64_t width = descriptor->Width >> level, height = descriptor->Height >> level;
+        uint64_t depth = layered ? descriptor->Depth : descriptor->Depth >> level;
+        if (level && !width && !height && !(descriptor->Depth >> level))
             break; // the driver makes no more levels than it takes to halve the longest side
-        elements =
-            plus(elements, times(times(max_u64(width, 1), max_u64(height, 1)), max_u64(depth, 1)));
+        elements = sat_add(
+            elements, sat_mul(sat_mul(max_u64(width, 1), max_u64(height, 1)), max_u64(depth, 1)));
     }
-    return times(elements, bits_per_element(d)) / 8;
+    return sat_mul(elements, bits_per_element(descriptor)) / 8;
 }
 
 static CUresult begin(struct record *record, const CUDA_ARRAY3D_DESCRIPTOR *descriptor,
@@ -81,8 +81,8 @@ static CUresult begin(struct record *record, const CUDA_ARRAY3D_DESCRIPTOR *desc
 {
     if (!descriptor)
         return CUDA_ERROR_INVALID_VALUE;
-    *record = (struct record){.kind = ARRAY,
-                              .bytes = size_of(descriptor, levels),
+    *record = (struct record){.kind = RECORD_ARRAY,
+                              .bytes = array_bytes(descriptor, levels),
                               .detail = (void *)(uintptr_t)descriptor->Flags};
     return admit_in_context(record);
 }
@@ -93,23 +93,25 @@ static CUresult finish(CUresult result, struct record *record, void *array,
 {
     if (result == CUDA_SUCCESS) {
         record->key = (uintptr_t)array;
-        if (keep(*record))
+        if (track(*record))
             return CUDA_SUCCESS;
-        CALL_CUDA_TWIN(destroy, cuArrayDestroy, array);
+        CALL_CUDA_BY_ID(destroy, cuArrayDestroy, array);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    retire(record);
+    release_record(record);
     return result;
 }
 
-CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *d)
+CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *descriptor)
 {
     struct record record;
     TRY(begin(&record,
-              d ? &(CUDA_ARRAY3D_DESCRIPTOR){d->Width, d->Height, 0, d->Format, d->NumChannels, 0}
-                : NULL,
+              descriptor
+                  ? &(CUDA_ARRAY3D_DESCRIPTOR){descriptor->Width, descriptor->Height, 0,
+                                               descriptor->Format, descriptor->NumChannels, 0}
+                  : NULL,
               1));
-    CUresult result = CALL_CUDA(cuArrayCreate_v2, array, d);
+    CUresult result = CALL_CUDA(cuArrayCreate_v2, array, descriptor);
     return finish(result, &record, result ? NULL : *array, FN_cuArrayDestroy);
 }
 
@@ -133,8 +135,8 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESC
 static CUresult destroy(enum function_id id, void *array)
 {
     struct record record = {0};
-    records_take(ARRAY, (uintptr_t)array, &record);
-    return finish_freeing(CALL_CUDA_TWIN(id, cuArrayDestroy, array), &record);
+    records_take(RECORD_ARRAY, (uintptr_t)array, &record);
+    return finish_free(CALL_CUDA_BY_ID(id, cuArrayDestroy, array), &record);
 }
 
 CUresult cuArrayDestroy(CUarray array)

@@ -7,8 +7,8 @@
 
 const gpu_stream backend_per_thread_stream = CU_STREAM_PER_THREAD;
 const gpu_stream backend_legacy_stream = CU_STREAM_LEGACY;
-const char backend_visible_prefix[] = VISIBLE;
-const char backend_no_devices_entry[] = PLACEHOLDER;
+const char backend_visible_prefix[] = VISIBLE_PREFIX;
+const char backend_no_devices_entry[] = NO_DEVICES_ENTRY;
 
 struct share *backend_share_of_stream(gpu_stream stream, gpu_context *context)
 {
@@ -85,5 +85,5 @@ void backend_restore_capture(const int *mode)
 
 void *backend_pthread_create(void)
 {
-    return thread_starter();
+    return driver_pthread_create();
 }

@@ -7,12 +7,12 @@
 #include "driver.h"
 
 // In a _ptsz function the null stream is the thread's own. This names it for use in any function.
-static inline CUstream per_thread(CUstream stream)
+static inline CUstream stream_or_per_thread(CUstream stream)
 {
     return stream ? stream : CU_STREAM_PER_THREAD;
 }
 
-static inline CUstream legacy(CUstream stream)
+static inline CUstream stream_or_legacy(CUstream stream)
 {
     return stream ? stream : CU_STREAM_LEGACY;
 }

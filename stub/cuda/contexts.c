@@ -6,7 +6,7 @@
 #include "devices.h"
 
 // A context that is being made.
-struct opening {
+struct context_creation {
     struct share *share;
     uint64_t overhead_before;
     // The tenant's first context is let through whatever it costs, so that a program in a tiny
@@ -15,65 +15,66 @@ struct opening {
 };
 
 // Sets the likely cost aside, so that processes which start together do not all count on one room.
-static CUresult begin_opening(struct opening *opening, CUdevice device)
+static CUresult begin_creation(struct context_creation *creation, CUdevice device)
 {
-    TRY(share_of_device(device, &opening->share));
-    struct share *share = opening->share;
+    TRY(share_of_device(device, &creation->share));
+    struct share *share = creation->share;
     if (!share)
         return CUDA_SUCCESS;
     uint64_t estimate = share->device->context_bytes;
     struct balance balance = share_balance(share);
-    if (excess(balance.limit, balance.used) < estimate) {
+    if (sat_sub(balance.limit, balance.used) < estimate) {
         reclaim(share);
         balance = share_balance(share);
     }
-    opening->first = balance.limit && !balance.used;
+    creation->first = balance.limit && !balance.used;
     if (balance.used >= balance.limit)
-        return refuse(share, estimate);
+        return report_out_of_memory(share, estimate);
 
-    LOCK(&share->books);
-    opening->overhead_before = overhead_of(share);
-    overhead_set(share, opening->overhead_before + min_u64(estimate, balance.limit - balance.used));
+    SCOPED_MUTEX(&share->accounting_lock);
+    creation->overhead_before = overhead_of(share);
+    overhead_set(share,
+                 creation->overhead_before + min_u64(estimate, balance.limit - balance.used));
     share->contexts++;
     return CUDA_SUCCESS;
 }
 
-static void abandon_opening(const struct opening *opening)
+static void cancel_creation(const struct context_creation *creation)
 {
-    overhead_set(opening->share, opening->overhead_before);
-    opening->share->contexts--;
+    overhead_set(creation->share, creation->overhead_before);
+    creation->share->contexts--;
 }
 
 // Takes the driver's answer. Returns false for a context that has been made and does not fit: the
 // caller must destroy it, and then refuse it.
-static bool finish_opening(const struct opening *opening, CUresult result)
+static bool charge_creation(const struct context_creation *creation, CUresult result)
 {
-    struct share *share = opening->share;
+    struct share *share = creation->share;
     if (share && result != CUDA_SUCCESS)
-        abandon_opening(opening);
+        cancel_creation(creation);
     if (!share || result != CUDA_SUCCESS)
         return true;
-    if (!overhead_measure(share, opening->overhead_before))
-        overhead_set(share, opening->overhead_before + share->device->context_bytes);
-    LOCK(&share->books);
-    share->least_overhead += excess(share->overhead, opening->overhead_before);
+    if (!overhead_measure(share, creation->overhead_before))
+        overhead_set(share, creation->overhead_before + share->device->context_bytes);
+    SCOPED_MUTEX(&share->accounting_lock);
+    share->min_overhead += sat_sub(share->overhead, creation->overhead_before);
     struct balance balance = share_balance(share);
-    return opening->first || balance.used <= balance.limit;
+    return creation->first || balance.used <= balance.limit;
 }
 
-static CUresult refuse_opening(const struct opening *opening)
+static CUresult reject_creation(const struct context_creation *creation)
 {
-    uint64_t cost = excess(opening->share->overhead, opening->overhead_before);
-    abandon_opening(opening);
-    return refuse(opening->share, cost);
+    uint64_t cost = sat_sub(creation->share->overhead, creation->overhead_before);
+    cancel_creation(creation);
+    return report_out_of_memory(creation->share, cost);
 }
 
-static void note_closed(CUcontext context, struct share *share)
+static void release_context_memory(CUcontext context, struct share *share)
 {
-    records_take_all(context, retire);
+    records_take_all(context, release_record);
     if (!share)
         return;
-    LOCK(&share->books);
+    SCOPED_MUTEX(&share->accounting_lock);
     unsigned before = share->contexts;
     share->contexts -= before > 0;
     if (before <= 1)
@@ -93,37 +94,37 @@ static bool primary_is_active(CUdevice device)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
-    LOCK(&mutexes.contexts);
+    SCOPED_MUTEX(&mutexes.contexts);
     unsigned flags;
     int active;
     if (CALL_CUDA(cuDevicePrimaryCtxGetState, device, &flags, &active) != CUDA_SUCCESS || active)
         return CALL_CUDA(cuDevicePrimaryCtxRetain, context, device);
 
-    struct opening opening;
-    TRY(begin_opening(&opening, device));
+    struct context_creation creation;
+    TRY(begin_creation(&creation, device));
     CUresult result = CALL_CUDA(cuDevicePrimaryCtxRetain, context, device);
-    if (finish_opening(&opening, result))
+    if (charge_creation(&creation, result))
         return result;
     CALL_CUDA(cuDevicePrimaryCtxRelease, device);
     if (primary_is_active(device)) // retains from before a reset still count
         CALL_CUDA(cuDevicePrimaryCtxReset, device);
-    return refuse_opening(&opening);
+    return reject_creation(&creation);
 }
 
 static CUresult close_primary(enum function_id id, CUdevice device)
 {
-    LOCK(&mutexes.contexts);
+    SCOPED_MUTEX(&mutexes.contexts);
     CUcontext context = NULL;
     if (primary_is_active(device) &&
         CALL_CUDA(cuDevicePrimaryCtxRetain, &context, device) == CUDA_SUCCESS)
         CALL_CUDA(cuDevicePrimaryCtxRelease, device); // the retain was only to learn the handle
-    struct meter *meter = context ? gate_hold(context) : NULL;
-    CUresult result = CALL_CUDA_TWIN(id, cuDevicePrimaryCtxRelease, device);
+    struct kernel_timer *timer = context ? gate_lock_context(context) : NULL;
+    CUresult result = CALL_CUDA_BY_ID(id, cuDevicePrimaryCtxRelease, device);
     bool closed = result == CUDA_SUCCESS && context && !primary_is_active(device);
-    gate_release(meter, closed ? context : NULL);
+    gate_unlock_context(timer, closed ? context : NULL);
     struct share *share;
     if (closed && share_of_device(device, &share) == CUDA_SUCCESS)
-        note_closed(context, share);
+        release_context_memory(context, share);
     return result;
 }
 
@@ -149,24 +150,25 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
 
 // ---- Other contexts. The `bytes` of their record count cuCtxAttach's references. ----
 
-static CUresult finish_creating(const struct opening *opening, CUresult result,
+static CUresult finish_creation(const struct context_creation *creation, CUresult result,
                                 const CUcontext *context)
 {
-    bool fits = finish_opening(opening, result);
-    if (result != CUDA_SUCCESS || !opening->share)
+    bool fits = charge_creation(creation, result);
+    if (result != CUDA_SUCCESS || !creation->share)
         return result;
-    struct record record = {.kind = CONTEXT, .key = (uintptr_t)*context, .share = opening->share};
+    struct record record = {
+        .kind = RECORD_CONTEXT, .key = (uintptr_t)*context, .share = creation->share};
     if (fits && records_put(record, &(struct record){0}))
         return CUDA_SUCCESS;
     CALL_CUDA(cuCtxDestroy_v2, *context);
-    return refuse_opening(opening);
+    return reject_creation(creation);
 }
 
 #define CREATE(symbol, ...)                                                                        \
-    LOCK(&mutexes.contexts);                                                                       \
-    struct opening opening;                                                                        \
-    TRY(begin_opening(&opening, device));                                                          \
-    return finish_creating(&opening, CALL_CUDA(symbol, __VA_ARGS__), context)
+    SCOPED_MUTEX(&mutexes.contexts);                                                               \
+    struct context_creation creation;                                                              \
+    TRY(begin_creation(&creation, device));                                                        \
+    return finish_creation(&creation, CALL_CUDA(symbol, __VA_ARGS__), context)
 
 CUresult cuCtxCreate(CUcontext *context, unsigned flags, CUdevice device)
 {
@@ -192,10 +194,10 @@ CUresult cuCtxCreate_v4(CUcontext *context, struct CUctxCreateParams_st *paramet
 
 CUresult cuCtxAttach(CUcontext *context, unsigned flags)
 {
-    LOCK(&mutexes.contexts);
+    SCOPED_MUTEX(&mutexes.contexts);
     struct record record;
     TRY(CALL_CUDA(cuCtxAttach, context, flags));
-    if (records_find(CONTEXT, (uintptr_t)*context, &record)) {
+    if (records_find(RECORD_CONTEXT, (uintptr_t)*context, &record)) {
         record.bytes++;
         records_put(record, &(struct record){0});
     }
@@ -204,19 +206,19 @@ CUresult cuCtxAttach(CUcontext *context, unsigned flags)
 
 static CUresult close_context(enum function_id id, CUcontext context)
 {
-    LOCK(&mutexes.contexts);
+    SCOPED_MUTEX(&mutexes.contexts);
     struct record record;
-    struct meter *meter = context ? gate_hold(context) : NULL;
-    CUresult result = CALL_CUDA_TWIN(id, cuCtxDestroy, context);
+    struct kernel_timer *timer = context ? gate_lock_context(context) : NULL;
+    CUresult result = CALL_CUDA_BY_ID(id, cuCtxDestroy, context);
     // After a detach it may live on, which costs no more than a few events.
-    gate_release(meter, result == CUDA_SUCCESS ? context : NULL);
+    gate_unlock_context(timer, result == CUDA_SUCCESS ? context : NULL);
     TRY(result);
-    if (!records_take(CONTEXT, (uintptr_t)context, &record))
+    if (!records_take(RECORD_CONTEXT, (uintptr_t)context, &record))
         return CUDA_SUCCESS;
     if (id == FN_cuCtxDetach && record.bytes-- > 0)
         records_put(record, &(struct record){0});
     else
-        note_closed(context, record.share);
+        release_context_memory(context, record.share);
     return CUDA_SUCCESS;
 }
 
@@ -240,8 +242,8 @@ CUresult cuGreenCtxDestroy(CUgreenCtx green)
 {
     CUcontext context = NULL;
     CALL_CUDA(cuCtxFromGreenCtx, &context, green);
-    struct meter *meter = context ? gate_hold(context) : NULL;
+    struct kernel_timer *timer = context ? gate_lock_context(context) : NULL;
     CUresult result = CALL_CUDA(cuGreenCtxDestroy, green);
-    gate_release(meter, result == CUDA_SUCCESS ? context : NULL);
+    gate_unlock_context(timer, result == CUDA_SUCCESS ? context : NULL);
     return result;
 }

@@ -7,11 +7,11 @@
 // Makes `call`, which puts work of some kind on `stream`, once the gate admits it.
 #define GATED(stream, kind, kernels, call)                                                         \
     do {                                                                                           \
-        if (use_pass())                                                                            \
+        if (take_fast_path())                                                                      \
             return call;                                                                           \
         struct launch launch_ = {stream, kind, kernels, NULL, NULL, NULL};                         \
         gate_enter(&launch_);                                                                      \
         CUresult launched_ = call;                                                                 \
-        gate_leave(&launch_, launched_ == CUDA_SUCCESS);                                           \
+        gate_exit(&launch_, launched_ == CUDA_SUCCESS);                                            \
         return launched_;                                                                          \
     } while (0)

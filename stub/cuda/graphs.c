@@ -8,7 +8,7 @@
 #include "admit.h"
 #include "devices.h"
 #include "gated.h"
-#include "reservoirs.h"
+#include "pools.h"
 
 // While there is none, launches need no look-up.
 static atomic_bool any_allocates;
@@ -35,9 +35,8 @@ static CUresult note_allocation(CUgraphNode node, struct record *record)
     TRY(share_of_location(parameters.poolProps.location, CU_MEM_ALLOCATION_TYPE_PINNED, &share));
     if (!share)
         return CUDA_SUCCESS;
-    LOCK(&share->books);
-    if (!reservoir_add(
-            (struct reservoir){.share = share, .device = parameters.poolProps.location.id}))
+    SCOPED_MUTEX(&share->accounting_lock);
+    if (!pool_add((struct pool){.share = share, .device = parameters.poolProps.location.id}))
         return CUDA_ERROR_OUT_OF_MEMORY;
     record->detail = (void *)((uintptr_t)record->detail | bit_of(share));
     if (parameters.bytesize >= record->bytes) {
@@ -49,7 +48,7 @@ static CUresult note_allocation(CUgraphNode node, struct record *record)
 
 // What cannot be read is passed over: the program's graph is good, and its memory is found as
 // overhead. Returns the number of kernels.
-static unsigned survey(CUgraph graph, struct record *record)
+static unsigned scan_graph(CUgraph graph, struct record *record)
 {
     size_t count = 0;
     unsigned kernels = 0;
@@ -67,7 +66,7 @@ static unsigned survey(CUgraph graph, struct record *record)
             note_allocation(nodes[i], record);
         else if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
                  CALL_CUDA(cuGraphChildGraphNodeGetGraph, nodes[i], &child) == CUDA_SUCCESS)
-            kernels += survey(child, record);
+            kernels += scan_graph(child, record);
     }
     free(nodes);
     return kernels;
@@ -77,10 +76,11 @@ static unsigned survey(CUgraph graph, struct record *record)
 static CUresult note_exec(CUresult result, const CUgraphExec *exec, CUgraph graph)
 {
     TRY(result);
-    struct record record = {.kind = EXEC, .key = (uintptr_t)*exec}, stale;
-    records_take(EXEC, record.key, &stale);
-    unsigned kernels = survey(graph, &record);
-    records_put((struct record){.kind = EXEC_SIZE, .key = record.key, .bytes = kernels}, &stale);
+    struct record record = {.kind = RECORD_GRAPH_MEMORY, .key = (uintptr_t)*exec}, stale;
+    records_take(RECORD_GRAPH_MEMORY, record.key, &stale);
+    unsigned kernels = scan_graph(graph, &record);
+    records_put((struct record){.kind = RECORD_GRAPH_KERNELS, .key = record.key, .bytes = kernels},
+                &stale);
     if (record.share && records_put(record, &stale))
         any_allocates = true;
     return CUDA_SUCCESS;
@@ -111,13 +111,13 @@ static CUresult instantiate(enum function_id id, CUgraphExec *exec, CUgraph grap
 {
     struct record record = {0};
     if (parameters && parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
-        survey(graph, &record);
-    bool apart = record.share;
-    if (apart)
+        scan_graph(graph, &record);
+    bool separate_upload = record.share;
+    if (separate_upload)
         parameters->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     CUresult result = note_exec(
-        CALL_CUDA_TWIN(id, cuGraphInstantiateWithParams, exec, graph, parameters), exec, graph);
-    if (!apart)
+        CALL_CUDA_BY_ID(id, cuGraphInstantiateWithParams, exec, graph, parameters), exec, graph);
+    if (!separate_upload)
         return result;
     parameters->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     TRY(result);
@@ -145,8 +145,8 @@ CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *exec, CUgraph graph,
 
 CUresult cuGraphExecDestroy(CUgraphExec exec)
 {
-    records_take(EXEC, (uintptr_t)exec, &(struct record){0});
-    records_take(EXEC_SIZE, (uintptr_t)exec, &(struct record){0});
+    records_take(RECORD_GRAPH_MEMORY, (uintptr_t)exec, &(struct record){0});
+    records_take(RECORD_GRAPH_KERNELS, (uintptr_t)exec, &(struct record){0});
     return CALL_CUDA(cuGraphExecDestroy, exec);
 }
 
@@ -154,44 +154,48 @@ CUresult cuGraphExecDestroy(CUgraphExec exec)
 struct call {
     enum function_id id;
     CUgraphExec exec;
-    CUstream stream, named; // the second is the same stream, as any function would take it
+    CUstream stream,
+        explicit_stream; // the second is the same stream, as any function would take it
 };
 
 // The caller holds the books of the graph's shares, so that no other thread trims what has been
-// admitted before it is launched. `overgrown` is set if the upload has reserved more than fits.
-static CUresult submit_counted(const struct call *call, const struct record *record,
-                               bool *overgrown)
+// admitted before it is launched. `over_limit` is set if the upload has reserved more than fits.
+static CUresult submit_and_charge(const struct call *call, const struct record *record,
+                                  bool *over_limit)
 {
-    TRY(reservoir_expect(reservoir_of_graphs(record->share), record->bytes));
-    CUresult result = CALL_CUDA(cuGraphUpload, call->exec, call->named);
+    TRY(pool_precharge(graph_pool_of(record->share), record->bytes));
+    CUresult result = CALL_CUDA(cuGraphUpload, call->exec, call->explicit_stream);
     FOR_SHARES (share, record) {
-        uint64_t growth = reservoir_settle(reservoir_of_graphs(share));
+        uint64_t growth = pool_reconcile(graph_pool_of(share));
         if (growth) {
-            *overgrown = true;
-            result = refuse(share, growth);
+            *over_limit = true;
+            result = report_out_of_memory(share, growth);
         }
     }
     TRY(result);
-    result = CALL_CUDA_TWIN(call->id, cuGraphLaunch, call->exec, call->stream);
+    result = CALL_CUDA_BY_ID(call->id, cuGraphLaunch, call->exec, call->stream);
     FOR_SHARES (share, record)
-        reservoirs_catch_up(share);
+        pools_force_reconcile(share);
     return result;
 }
 
-static CUresult submit(enum function_id id, CUgraphExec exec, CUstream stream, CUstream named)
+static CUresult submit(enum function_id id, CUgraphExec exec, CUstream stream,
+                       CUstream explicit_stream)
 {
     struct record record;
-    if (!any_allocates || !records_find(EXEC, (uintptr_t)exec, &record) || may_be_capturing(named))
-        return CALL_CUDA_TWIN(id, cuGraphLaunch, exec, stream);
-    bool overgrown = false;
+    if (!any_allocates || !records_find(RECORD_GRAPH_MEMORY, (uintptr_t)exec, &record) ||
+        may_be_capturing(explicit_stream))
+        return CALL_CUDA_BY_ID(id, cuGraphLaunch, exec, stream);
+    bool over_limit = false;
     FOR_SHARES (share, &record)
-        lock_mutex(&share->books);
-    CUresult result = submit_counted(&(struct call){id, exec, stream, named}, &record, &overgrown);
+        lock_mutex(&share->accounting_lock);
+    CUresult result =
+        submit_and_charge(&(struct call){id, exec, stream, explicit_stream}, &record, &over_limit);
     FOR_SHARES (share, &record)
-        unlock_mutex(&share->books);
-    if (overgrown) {
+        unlock_mutex(&share->accounting_lock);
+    if (over_limit) {
         FOR_SHARES (share, &record)
-            reservoirs_drain(share, named);
+            pools_drain(share, explicit_stream);
     }
     return result;
 }
@@ -203,25 +207,26 @@ CUresult cuGraphUpload(CUgraphExec exec, CUstream stream)
 
 CUresult cuGraphUpload_ptsz(CUgraphExec exec, CUstream stream)
 {
-    return submit(FN_cuGraphUpload_ptsz, exec, stream, per_thread(stream));
+    return submit(FN_cuGraphUpload_ptsz, exec, stream, stream_or_per_thread(stream));
 }
 
 static unsigned kernels_in(CUgraphExec exec)
 {
     struct record record;
-    return records_find(EXEC_SIZE, (uintptr_t)exec, &record) ? (unsigned)record.bytes : 1;
+    return records_find(RECORD_GRAPH_KERNELS, (uintptr_t)exec, &record) ? (unsigned)record.bytes
+                                                                        : 1;
 }
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
 {
-    GATED(legacy(stream), kind_of(exec, 0), kernels_in(exec),
+    GATED(stream_or_legacy(stream), kind_of(exec, 0), kernels_in(exec),
           submit(FN_cuGraphLaunch, exec, stream, stream));
 }
 
 CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream)
 {
-    GATED(per_thread(stream), kind_of(exec, 0), kernels_in(exec),
-          submit(FN_cuGraphLaunch_ptsz, exec, stream, per_thread(stream)));
+    GATED(stream_or_per_thread(stream), kind_of(exec, 0), kernels_in(exec),
+          submit(FN_cuGraphLaunch_ptsz, exec, stream, stream_or_per_thread(stream)));
 }
 
 CUresult cuDeviceGraphMemTrim(CUdevice device)
@@ -229,6 +234,6 @@ CUresult cuDeviceGraphMemTrim(CUdevice device)
     struct share *share;
     TRY(CALL_CUDA(cuDeviceGraphMemTrim, device));
     if (share_of_device(device, &share) == CUDA_SUCCESS && share)
-        reservoirs_catch_up(share);
+        pools_force_reconcile(share);
     return CUDA_SUCCESS;
 }

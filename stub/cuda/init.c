@@ -10,14 +10,15 @@
 
 static CUresult init_with_own_devices(unsigned flags)
 {
-    static char devices[DEVICE_LIST_SIZE], translated[VISIBLE_SIZE];
+    static char devices[DEVICE_LIST_SIZE], translated[VISIBLE_ENTRY_SIZE];
     unsigned count = tenant_list_devices(devices);
-    char **entry = find_entry(environ, VISIBLE), *original = entry ? *entry : NULL;
-    const char *selection =
-        original && strcmp(original, PLACEHOLDER) != 0 ? original + strlen(VISIBLE) : NULL;
+    char **entry = find_entry(environ, VISIBLE_PREFIX), *original = entry ? *entry : NULL;
+    const char *selection = original && strcmp(original, NO_DEVICES_ENTRY) != 0
+                                ? original + strlen(VISIBLE_PREFIX)
+                                : NULL;
     translate_selection(translated, devices, selection);
-    if (selection && *selection && *selection != '-' && strcmp(translated, VISIBLE) == 0)
-        SAY_ONCE("%s selects none of this tenant's %u device(s), which count from 0", original,
+    if (selection && *selection && *selection != '-' && strcmp(translated, VISIBLE_PREFIX) == 0)
+        LOG_ONCE("%s selects none of this tenant's %u device(s), which count from 0", original,
                  count);
     if (entry)
         *entry = translated;
@@ -28,24 +29,24 @@ static CUresult init_with_own_devices(unsigned flags)
 
     if (!original)
         unsetenv("CUDA_VISIBLE_DEVICES");
-    else if ((entry = find_entry(environ, VISIBLE)))
+    else if ((entry = find_entry(environ, VISIBLE_PREFIX)))
         *entry = original;
     return result;
 }
 
 CUresult cuInit(unsigned flags)
 {
-    static bool done, under_way; // a profiler that the driver loads may call cuInit in turn
+    static bool done, in_progress; // a profiler that the driver loads may call cuInit in turn
 
     if (!tenant_join())
         return CUDA_ERROR_NO_DEVICE;
     driver_resolve_cuda();
-    LOCK(&mutexes.init);
-    if (done || under_way)
+    SCOPED_MUTEX(&mutexes.init);
+    if (done || in_progress)
         return CALL_CUDA(cuInit, flags);
-    under_way = true;
+    in_progress = true;
     CUresult result = init_with_own_devices(flags);
-    under_way = false;
+    in_progress = false;
     done = result == CUDA_SUCCESS;
     return result;
 }

@@ -12,13 +12,13 @@
     CUresult symbol parameters                                                                     \
     {                                                                                              \
         __typeof__(symbol) *driver = driver_function_if_found(FN_##symbol);                        \
-        return (driver && use_pass() ? driver : gated_##symbol)(__VA_ARGS__);                      \
+        return (driver && take_fast_path() ? driver : gated_##symbol)(__VA_ARGS__);                \
     }
 
-// Defines one with its per-thread twin. `on` is the stream that the call names.
-#define TWINS(symbol, suffix, parameters, on, kind, ...)                                           \
-    HOOK(symbol, parameters, legacy(on), kind, __VA_ARGS__)                                        \
-    HOOK(symbol##suffix, parameters, per_thread(on), kind, __VA_ARGS__)
+// Defines one with its per-thread twin. `stream_argument` is the stream that the call names.
+#define HOOK_WITH_PER_THREAD(symbol, suffix, parameters, stream_argument, kind, ...)               \
+    HOOK(symbol, parameters, stream_or_legacy(stream_argument), kind, __VA_ARGS__)                 \
+    HOOK(symbol##suffix, parameters, stream_or_per_thread(stream_argument), kind, __VA_ARGS__)
 
 #define GEOMETRY                                                                                   \
     unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,         \
@@ -30,20 +30,23 @@ static uint32_t kernel_kind(CUfunction function, unsigned x, unsigned y, unsigne
     return kind_of(function, (uint64_t)x * y * z);
 }
 
-TWINS(cuLaunchKernel, _ptsz,
-      (CUfunction function, GEOMETRY, CUstream stream, void **parameters, void **extra), stream,
-      kernel_kind(function, grid_x, grid_y, grid_z), function, PASS_GEOMETRY, stream, parameters,
-      extra)
+HOOK_WITH_PER_THREAD(cuLaunchKernel, _ptsz,
+                     (CUfunction function, GEOMETRY, CUstream stream, void **parameters,
+                      void **extra),
+                     stream, kernel_kind(function, grid_x, grid_y, grid_z), function, PASS_GEOMETRY,
+                     stream, parameters, extra)
 
-TWINS(cuLaunchCooperativeKernel, _ptsz,
-      (CUfunction function, GEOMETRY, CUstream stream, void **parameters), stream,
-      kernel_kind(function, grid_x, grid_y, grid_z), function, PASS_GEOMETRY, stream, parameters)
+HOOK_WITH_PER_THREAD(cuLaunchCooperativeKernel, _ptsz,
+                     (CUfunction function, GEOMETRY, CUstream stream, void **parameters), stream,
+                     kernel_kind(function, grid_x, grid_y, grid_z), function, PASS_GEOMETRY, stream,
+                     parameters)
 
-TWINS(cuLaunchKernelEx, _ptsz,
-      (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
-      config ? config->hStream : NULL,
-      config ? kernel_kind(function, config->gridDimX, config->gridDimY, config->gridDimZ) : 0,
-      config, function, parameters, extra)
+HOOK_WITH_PER_THREAD(
+    cuLaunchKernelEx, _ptsz,
+    (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
+    config ? config->hStream : NULL,
+    config ? kernel_kind(function, config->gridDimX, config->gridDimY, config->gridDimZ) : 0,
+    config, function, parameters, extra)
 
 HOOK(cuLaunch, (CUfunction function), CU_STREAM_LEGACY, kind_of(function, 1), function)
 
@@ -51,17 +54,17 @@ HOOK(cuLaunchGrid, (CUfunction function, int width, int height), CU_STREAM_LEGAC
      kernel_kind(function, (unsigned)width, (unsigned)height, 1), function, width, height)
 
 HOOK(cuLaunchGridAsync, (CUfunction function, int width, int height, CUstream stream),
-     legacy(stream), kernel_kind(function, (unsigned)width, (unsigned)height, 1), function, width,
-     height, stream)
+     stream_or_legacy(stream), kernel_kind(function, (unsigned)width, (unsigned)height, 1),
+     function, width, height, stream)
 
 CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigned count,
                                               unsigned flags)
 {
-    if (!parts || count > TENANT_MAX_DEVICES || use_pass())
+    if (!parts || count > TENANT_MAX_DEVICES || take_fast_path())
         return CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
     struct launch launches[TENANT_MAX_DEVICES];
     for (unsigned i = 0; i < count; i++) {
-        launches[i] = (struct launch){.stream = legacy(parts[i].hStream),
+        launches[i] = (struct launch){.stream = stream_or_legacy(parts[i].hStream),
                                       .kind = kernel_kind(parts[i].function, parts[i].gridDimX,
                                                           parts[i].gridDimY, parts[i].gridDimZ),
                                       .kernels = 1};
@@ -69,26 +72,27 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigne
     }
     CUresult result = CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
     for (unsigned i = 0; i < count; i++)
-        gate_leave(&launches[i], result == CUDA_SUCCESS);
+        gate_exit(&launches[i], result == CUDA_SUCCESS);
     return result;
 }
 
 // Defines a call on the default stream and one that names a stream, each with its twin.
-#define WITH_ASYNC(symbol, async, parameters, size, ...)                                           \
-    TWINS(symbol, _ptds, (UNWRAP parameters), NULL, kind_of(symbol, size), __VA_ARGS__)            \
-    TWINS(async, _ptsz, (UNWRAP parameters, CUstream stream), stream, kind_of(symbol, size),       \
-          __VA_ARGS__, stream)
+#define HOOK_SYNC_AND_ASYNC(symbol, async, parameters, size, ...)                                  \
+    HOOK_WITH_PER_THREAD(symbol, _ptds, (UNWRAP parameters), NULL, kind_of(symbol, size),          \
+                         __VA_ARGS__)                                                              \
+    HOOK_WITH_PER_THREAD(async, _ptsz, (UNWRAP parameters, CUstream stream), stream,               \
+                         kind_of(symbol, size), __VA_ARGS__, stream)
 #define UNWRAP(...) __VA_ARGS__
 
-#define FILLS(bits, type)                                                                          \
-    WITH_ASYNC(cuMemsetD##bits##_v2, cuMemsetD##bits##Async,                                       \
-               (CUdeviceptr to, type value, size_t count), count, to, value, count)                \
-    WITH_ASYNC(cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async,                                   \
-               (CUdeviceptr to, size_t pitch, type value, size_t width, size_t height),            \
-               width *height, to, pitch, value, width, height)
+#define HOOK_MEMSETS(bits, type)                                                                   \
+    HOOK_SYNC_AND_ASYNC(cuMemsetD##bits##_v2, cuMemsetD##bits##Async,                              \
+                        (CUdeviceptr to, type value, size_t count), count, to, value, count)       \
+    HOOK_SYNC_AND_ASYNC(cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async,                          \
+                        (CUdeviceptr to, size_t pitch, type value, size_t width, size_t height),   \
+                        width *height, to, pitch, value, width, height)
 
-FILLS(8, unsigned char)
-FILLS(16, unsigned short)
-FILLS(32, unsigned)
-WITH_ASYNC(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, (CUdeviceptr to, CUdeviceptr from, size_t bytes),
-           bytes, to, from, bytes)
+HOOK_MEMSETS(8, unsigned char)
+HOOK_MEMSETS(16, unsigned short)
+HOOK_MEMSETS(32, unsigned)
+HOOK_SYNC_AND_ASYNC(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2,
+                    (CUdeviceptr to, CUdeviceptr from, size_t bytes), bytes, to, from, bytes)

@@ -1,9 +1,9 @@
 // Plain, pitched and managed memory, and the frees of any pointer.
 #include "admit.h"
 
-static CUresult begin(struct record *record, uint64_t bytes, enum sight sight)
+static CUresult begin(struct record *record, uint64_t bytes, enum nvml_visibility visibility)
 {
-    *record = (struct record){.kind = POINTER, .sight = sight, .bytes = bytes};
+    *record = (struct record){.kind = RECORD_POINTER, .visibility = visibility, .bytes = bytes};
     return admit_in_context(record);
 }
 
@@ -12,8 +12,9 @@ static CUresult begin(struct record *record, uint64_t bytes, enum sight sight)
 static void charge_padding(struct record *record)
 {
     const uint64_t page = 2 << 20, padding = -record->bytes % page;
-    if (record->share && record->sight == SEEN && record->bytes > page / 2 && padding) {
-        share_force(record->share, padding, SEEN);
+    if (record->share && record->visibility == NVML_VISIBLE && record->bytes > page / 2 &&
+        padding) {
+        share_force_charge(record->share, padding, NVML_VISIBLE);
         record->bytes += padding;
     }
 }
@@ -23,19 +24,19 @@ static CUresult finish(CUresult result, struct record *record, const CUdeviceptr
 {
     if (result == CUDA_SUCCESS && (record->key = *pointer)) {
         charge_padding(record);
-        if (keep(*record))
+        if (track(*record))
             return CUDA_SUCCESS;
         CALL_CUDA(cuMemFree_v2, *pointer);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    retire(record);
+    release_record(record);
     return result;
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
 {
     struct record record;
-    TRY(begin(&record, bytes, SEEN));
+    TRY(begin(&record, bytes, NVML_VISIBLE));
     return finish(CALL_CUDA(cuMemAlloc_v2, pointer, bytes), &record, pointer);
 }
 
@@ -43,7 +44,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
 CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags)
 {
     struct record record;
-    TRY(begin(&record, bytes, UNSEEN));
+    TRY(begin(&record, bytes, NVML_INVISIBLE));
     return finish(CALL_CUDA(cuMemAllocManaged, pointer, bytes, flags), &record, pointer);
 }
 
@@ -52,14 +53,15 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width_by
 {
     struct record record;
     const uint64_t usual_alignment = 512;
-    uint64_t likely_pitch = plus(width_bytes, usual_alignment - 1) & -usual_alignment;
-    TRY(begin(&record, times(likely_pitch, height), SEEN));
+    uint64_t likely_pitch = sat_add(width_bytes, usual_alignment - 1) & -usual_alignment;
+    TRY(begin(&record, sat_mul(likely_pitch, height), NVML_VISIBLE));
     CUresult result =
         CALL_CUDA(cuMemAllocPitch_v2, pointer, pitch, width_bytes, height, element_bytes);
     if (result == CUDA_SUCCESS && record.share && *pitch != likely_pitch) {
-        uint64_t bytes = times(*pitch, height);
-        share_credit(record.share, excess(record.bytes, bytes), SEEN);
-        if ((result = admit(record.share, excess(bytes, record.bytes), SEEN)) == CUDA_SUCCESS)
+        uint64_t bytes = sat_mul(*pitch, height);
+        share_credit(record.share, sat_sub(record.bytes, bytes), NVML_VISIBLE);
+        if ((result = admit(record.share, sat_sub(bytes, record.bytes), NVML_VISIBLE)) ==
+            CUDA_SUCCESS)
             record.bytes = bytes;
         else
             CALL_CUDA(cuMemFree_v2, *pointer);
@@ -71,24 +73,24 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width_by
 static struct record take_pointer(CUdeviceptr pointer)
 {
     struct record record = {0};
-    records_take(POINTER, pointer, &record);
+    records_take(RECORD_POINTER, pointer, &record);
     return record;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr pointer)
 {
     struct record record = take_pointer(pointer);
-    return finish_freeing(CALL_CUDA(cuMemFree_v2, pointer), &record);
+    return finish_free(CALL_CUDA(cuMemFree_v2, pointer), &record);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream)
 {
     struct record record = take_pointer(pointer);
-    return finish_freeing(CALL_CUDA(cuMemFreeAsync, pointer, stream), &record);
+    return finish_free(CALL_CUDA(cuMemFreeAsync, pointer, stream), &record);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr pointer, CUstream stream)
 {
     struct record record = take_pointer(pointer);
-    return finish_freeing(CALL_CUDA(cuMemFreeAsync_ptsz, pointer, stream), &record);
+    return finish_free(CALL_CUDA(cuMemFreeAsync_ptsz, pointer, stream), &record);
 }

@@ -7,16 +7,16 @@
 #include "devices.h"
 
 // A library is loaded into every context, so no one device is meant.
-static void doubt_everywhere(enum doubt doubt)
+static void mark_all_dirty(enum overhead_change change)
 {
     struct tenant *tenant = tenant_get();
     for (unsigned i = 0; tenant && i < tenant->share_count; i++)
         if (tenant->shares[i].contexts)
-            overhead_doubt(&tenant->shares[i], doubt);
+            overhead_mark_dirty(&tenant->shares[i], change);
 }
 
 // The current context's device, before such a call.
-struct watch {
+struct snapshot {
     struct share *share;
     uint64_t free;
 };
@@ -28,55 +28,56 @@ static uint64_t free_on_device(void)
     return CALL_CUDA(cuMemGetInfo_v2, &free, &total) == CUDA_SUCCESS ? free : 0;
 }
 
-static struct watch begin_watch(void)
+static struct snapshot take_snapshot(void)
 {
     struct share *share;
     if (share_of_context(&share) != CUDA_SUCCESS || !share)
-        return (struct watch){0};
-    return (struct watch){share, free_on_device()};
+        return (struct snapshot){0};
+    return (struct snapshot){share, free_on_device()};
 }
 
 // Returns what a call has taken if that does not fit, and otherwise zero. A framework loads modules
 // by the thousand, so NVML is asked at once only if the device has lost more than the share has
 // left.
-static uint64_t taken_too_much(struct watch watch)
+static uint64_t bytes_over_limit(struct snapshot before)
 {
-    doubt_everywhere(MAY_HAVE_GROWN);
-    if (!watch.share)
+    mark_all_dirty(OVERHEAD_MAY_HAVE_GROWN);
+    if (!before.share)
         return 0;
-    uint64_t lost = excess(watch.free, free_on_device());
-    watch.share->unmeasured += lost;
-    struct balance balance = share_balance(watch.share);
-    if (!lost || watch.share->unmeasured <= excess(balance.limit, balance.used))
+    uint64_t consumed = sat_sub(before.free, free_on_device());
+    before.share->unmeasured += consumed;
+    struct balance balance = share_balance(before.share);
+    if (!consumed || before.share->unmeasured <= sat_sub(balance.limit, balance.used))
         return 0;
 
-    uint64_t before = overhead_of(watch.share);
-    reclaim(watch.share);
-    overhead_settle(watch.share);
-    balance = share_balance(watch.share);
-    return balance.used > balance.limit ? min_u64(lost, excess(overhead_of(watch.share), before))
-                                        : 0;
+    uint64_t old_overhead = overhead_of(before.share);
+    reclaim(before.share);
+    overhead_refresh(before.share);
+    balance = share_balance(before.share);
+    return balance.used > balance.limit
+               ? min_u64(consumed, sat_sub(overhead_of(before.share), old_overhead))
+               : 0;
 }
 
-static CUresult refuse_undone(struct watch watch, uint64_t bytes)
+static CUresult fail_after_undo(struct snapshot before, uint64_t bytes)
 {
-    doubt_everywhere(MAY_HAVE_SHRUNK);
-    overhead_settle(watch.share);
-    return refuse(watch.share, bytes);
+    mark_all_dirty(OVERHEAD_MAY_HAVE_SHRUNK);
+    overhead_refresh(before.share);
+    return report_out_of_memory(before.share, bytes);
 }
 
 // The body of a hook that makes `call`, and takes it back with `undo` if it does not fit.
-#define WATCH(call, undo)                                                                          \
-    struct watch watch = begin_watch();                                                            \
+#define CALL_OR_UNDO(call, undo)                                                                   \
+    struct snapshot before = take_snapshot();                                                      \
     TRY(call);                                                                                     \
-    uint64_t bytes = taken_too_much(watch);                                                        \
+    uint64_t bytes = bytes_over_limit(before);                                                     \
     if (!bytes)                                                                                    \
         return CUDA_SUCCESS;                                                                       \
     undo;                                                                                          \
-    return refuse_undone(watch, bytes)
+    return fail_after_undo(before, bytes)
 
-#define LOAD_MODULE(...) WATCH(CALL_CUDA(__VA_ARGS__), CALL_CUDA(cuModuleUnload, *module))
-#define LOAD_LIBRARY(...) WATCH(CALL_CUDA(__VA_ARGS__), CALL_CUDA(cuLibraryUnload, *library))
+#define LOAD_MODULE(...) CALL_OR_UNDO(CALL_CUDA(__VA_ARGS__), CALL_CUDA(cuModuleUnload, *module))
+#define LOAD_LIBRARY(...) CALL_OR_UNDO(CALL_CUDA(__VA_ARGS__), CALL_CUDA(cuLibraryUnload, *library))
 
 CUresult cuModuleLoad(CUmodule *module, const char *path)
 {
@@ -116,25 +117,25 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, int *jit_op
 }
 
 // Memory that has come back is credited at once, for the tenant's other processes to use.
-static CUresult note_given_up(struct watch watch, CUresult result)
+static CUresult note_released(struct snapshot before, CUresult result)
 {
     TRY(result);
-    doubt_everywhere(MAY_HAVE_SHRUNK);
-    if (watch.share && free_on_device() > watch.free)
-        overhead_settle(watch.share);
+    mark_all_dirty(OVERHEAD_MAY_HAVE_SHRUNK);
+    if (before.share && free_on_device() > before.free)
+        overhead_refresh(before.share);
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module)
 {
-    struct watch watch = begin_watch();
-    return note_given_up(watch, CALL_CUDA(cuModuleUnload, module));
+    struct snapshot before = take_snapshot();
+    return note_released(before, CALL_CUDA(cuModuleUnload, module));
 }
 
 CUresult cuLibraryUnload(CUlibrary library)
 {
-    struct watch watch = begin_watch();
-    return note_given_up(watch, CALL_CUDA(cuLibraryUnload, library));
+    struct snapshot before = take_snapshot();
+    return note_released(before, CALL_CUDA(cuLibraryUnload, library));
 }
 
 CUresult cuCtxSetLimit(CUlimit limit, size_t value)
@@ -142,8 +143,8 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
     size_t old = 0;
     CALL_CUDA(cuCtxGetLimit, &old, limit);
     if (value < old) {
-        struct watch watch = begin_watch();
-        return note_given_up(watch, CALL_CUDA(cuCtxSetLimit, limit, value));
+        struct snapshot before = take_snapshot();
+        return note_released(before, CALL_CUDA(cuCtxSetLimit, limit, value));
     }
-    WATCH(CALL_CUDA(cuCtxSetLimit, limit, value), CALL_CUDA(cuCtxSetLimit, limit, old));
+    CALL_OR_UNDO(CALL_CUDA(cuCtxSetLimit, limit, value), CALL_CUDA(cuCtxSetLimit, limit, old));
 }

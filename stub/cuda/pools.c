@@ -1,190 +1,184 @@
-// Stream-ordered allocation, and the pools behind it.
+#include "pools.h"
+
+#include <stdlib.h>
+
 #include "admit.h"
 #include "capture.h"
-#include "devices.h"
-#include "reservoirs.h"
+#include "core/overhead.h"
+#include "core/tenant.h"
 
-// A pool that is counted has a record, with its reservoir in `detail`.
-static CUresult note_pool(CUmemoryPool pool, CUmemLocation location, CUmemAllocationType type)
+static struct pool *find(const struct share *share, CUmemoryPool handle)
 {
-    struct record record = {.kind = POOL, .key = (uintptr_t)pool};
-    if (records_find(POOL, record.key, &record))
-        return CUDA_SUCCESS;
-    TRY(share_of_location(location, type, &record.share));
-    if (!record.share)
-        return CUDA_SUCCESS;
-    LOCK(&record.share->books);
-    enum sight sight = type == CU_MEM_ALLOCATION_TYPE_MANAGED ? UNSEEN : SEEN;
-    record.detail =
-        reservoir_add((struct reservoir){.share = record.share, .pool = pool, .sight = sight});
-    return record.detail && records_put(record, &(struct record){0}) ? CUDA_SUCCESS
-                                                                     : CUDA_ERROR_OUT_OF_MEMORY;
+    for (struct pool *pool = share->pools; pool; pool = pool->next)
+        if (!pool->destroyed && pool->handle == handle)
+            return pool;
+    return NULL;
 }
 
-// Finds a pool's reservoir, or NULL if it is not counted. No hook sees a device's default pool
-// come.
-static CUresult find_pool(CUmemoryPool pool, struct reservoir **reservoir)
+struct pool *pool_add(struct pool initial)
 {
-    struct record record;
-    int count = 0;
-    if (!records_find(POOL, (uintptr_t)pool, &record))
-        TRY(CALL_CUDA(cuDeviceGetCount, &count));
-    for (CUdevice device = 0; device < count; device++) {
-        CUmemoryPool candidate;
-        if (CALL_CUDA(cuDeviceGetDefaultMemPool, &candidate, device) == CUDA_SUCCESS &&
-            candidate == pool)
-            TRY(note_pool(pool, (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device},
-                          CU_MEM_ALLOCATION_TYPE_PINNED));
+    struct pool *pool = find(initial.share, initial.handle);
+    if (!pool && (pool = malloc(sizeof *pool))) {
+        *pool = initial;
+        pool->next = pool->share->pools;
+        pool->share->pools = pool;
     }
-    *reservoir = records_find(POOL, (uintptr_t)pool, &record) ? record.detail : NULL;
-    return CUDA_SUCCESS;
+    return pool;
 }
 
-// The pool is the current one of the stream's device, which need not be the thread's.
-static CUresult pool_of_stream(CUstream stream, CUmemoryPool *pool)
+struct pool *graph_pool_of(const struct share *share)
 {
-    CUcontext own, current;
-    CUdevice device;
-    TRY(CALL_CUDA(cuCtxGetCurrent, &current));
-    bool elsewhere = CALL_CUDA(cuStreamGetCtx, stream, &own) == CUDA_SUCCESS && own != current;
-    if (elsewhere)
-        TRY(CALL_CUDA(cuCtxPushCurrent_v2, own));
-    CUresult result = CALL_CUDA(cuCtxGetDevice, &device);
-    if (elsewhere)
-        CALL_CUDA(cuCtxPopCurrent_v2, &own);
-    return result == CUDA_SUCCESS ? CALL_CUDA(cuDeviceGetMemPool, pool, device) : result;
+    return find(share, NULL);
 }
 
-// A call of one of the four allocating functions.
-struct call {
-    enum function_id id;
-    CUdeviceptr *pointer;
-    size_t bytes;
-    CUmemoryPool pool;
-    CUstream stream;
-};
-
-static bool names_pool(const struct call *call)
+// Where the driver does not say, the charge stays as it is.
+static uint64_t reserved_bytes(const struct pool *pool)
 {
-    return call->id == FN_cuMemAllocFromPoolAsync || call->id == FN_cuMemAllocFromPoolAsync_ptsz;
+    uint64_t bytes;
+    CUresult result = pool->handle ? CALL_CUDA(cuMemPoolGetAttribute, pool->handle,
+                                               CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)
+                                   : CALL_CUDA(cuDeviceGetGraphMemAttribute, pool->device,
+                                               CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    return result == CUDA_SUCCESS ? bytes : pool->charged;
 }
 
-static CUresult forward(const struct call *c)
+// What could be handed out without growing. A graph may reuse even what its last launch has in use.
+static uint64_t spare_bytes(const struct pool *pool)
 {
-    return names_pool(c) ? CALL_CUDA_TWIN(c->id, cuMemAllocFromPoolAsync, c->pointer, c->bytes,
-                                          c->pool, c->stream)
-                         : CALL_CUDA_TWIN(c->id, cuMemAllocAsync, c->pointer, c->bytes, c->stream);
+    uint64_t used = 0;
+    if (pool->handle)
+        CALL_CUDA(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+    return sat_sub(pool->charged, used);
 }
 
-// Sets `overgrown` if the driver has given the memory, but its pool has grown too much for it.
-static CUresult allocate_counted(const struct call *call, struct reservoir *reservoir,
-                                 bool *overgrown)
+static void lower_charge_to(struct pool *pool, uint64_t bytes)
 {
-    LOCK(&reservoir->share->books);
-    TRY(reservoir_expect(reservoir, call->bytes));
-    CUresult result = forward(call);
-    bool fits = !reservoir_settle(reservoir);
-    if (result != CUDA_SUCCESS || !*call->pointer)
-        return result;
-
-    struct record record = {
-        .kind = POINTER, .key = *call->pointer, .share = reservoir->share, .detail = reservoir};
-    *overgrown = !fits || !keep(record);
-    reservoir->allocations += !*overgrown;
-    return CUDA_SUCCESS;
-}
-
-static CUresult allocate(struct call call, CUstream stream)
-{
-    // Under capture the memory is the graph's, and is admitted when that is launched.
-    if (may_be_capturing(stream))
-        return forward(&call);
-    CUmemoryPool pool = call.pool;
-    struct reservoir *reservoir;
-    if (!names_pool(&call))
-        TRY(pool_of_stream(stream, &pool));
-    TRY(find_pool(pool, &reservoir));
-    if (!reservoir)
-        return forward(&call);
-
-    // A pool may grow only because earlier frees are still queued, so it gets a second chance.
-    for (int attempt = 0; attempt < 2; attempt++) {
-        bool overgrown = false;
-        CUresult result = allocate_counted(&call, reservoir, &overgrown);
-        if (!overgrown)
-            return result;
-        CALL_CUDA(cuMemFreeAsync, *call.pointer, stream);
-        *call.pointer = 0;
-        reservoirs_drain(reservoir->share, stream);
-        reclaim(reservoir->share);
+    if (bytes < pool->charged) {
+        share_credit(pool->share, pool->charged - bytes, pool->visibility);
+        pool->charged = bytes;
     }
-    return refuse(reservoir->share, call.bytes);
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream)
+CUresult pool_precharge(struct pool *pool, uint64_t bytes)
 {
-    return allocate((struct call){FN_cuMemAllocAsync, pointer, bytes, NULL, stream}, stream);
+    overhead_refresh(pool->share);
+    // Reclaiming shrinks this reservoir too, so the growth is worked out afresh.
+    for (bool reclaimed = false;; reclaimed = true) {
+        uint64_t growth = sat_sub(bytes, spare_bytes(pool));
+        if (share_charge(pool->share, growth, pool->visibility)) {
+            pool->charged += growth;
+            return CUDA_SUCCESS;
+        }
+        if (reclaimed)
+            return report_out_of_memory(pool->share, bytes);
+        reclaim(pool->share);
+    }
 }
 
-CUresult cuMemAllocAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUstream stream)
+uint64_t pool_reconcile(struct pool *pool)
 {
-    return allocate((struct call){FN_cuMemAllocAsync_ptsz, pointer, bytes, NULL, stream},
-                    per_thread(stream));
+    if (pool->handle)
+        pool->share->pools_have_spare = true; // it may have reserved more than was asked for
+    for (bool reclaimed = false;; reclaimed = true) {
+        uint64_t bytes = reserved_bytes(pool), growth = sat_sub(bytes, pool->charged);
+        if (!growth || share_charge(pool->share, growth, pool->visibility)) {
+            pool->charged += growth;
+            lower_charge_to(pool, bytes);
+            return 0;
+        }
+        if (reclaimed) {
+            pools_force_reconcile(pool->share); // it is held until the caller has given it back
+            return growth;
+        }
+        pool->no_trim = !pool->handle;
+        pools_trim(pool->share);
+        pool->no_trim = false;
+    }
 }
 
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool,
-                                 CUstream stream)
+static void remove_if_finished(struct pool *pool)
 {
-    return allocate((struct call){FN_cuMemAllocFromPoolAsync, pointer, bytes, pool, stream},
-                    stream);
+    if (!pool->destroyed || pool->allocations)
+        return;
+    lower_charge_to(pool, 0);
+    struct pool **link = &pool->share->pools;
+    while (*link != pool)
+        link = &(*link)->next;
+    *link = pool->next;
+    free(pool);
 }
 
-CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool,
-                                      CUstream stream)
+void pool_note_destroyed(struct pool *pool)
 {
-    return allocate((struct call){FN_cuMemAllocFromPoolAsync_ptsz, pointer, bytes, pool, stream},
-                    per_thread(stream));
+    SCOPED_MUTEX(&pool->share->accounting_lock);
+    pool->destroyed = true;
+    remove_if_finished(pool);
 }
 
-CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+void pool_note_free(struct pool *pool)
 {
-    TRY(CALL_CUDA(cuMemPoolCreate, pool, properties));
-    CUresult result = note_pool(*pool, properties->location, properties->allocType);
-    if (result != CUDA_SUCCESS)
-        CALL_CUDA(cuMemPoolDestroy, *pool);
-    return result;
+    SCOPED_MUTEX(&pool->share->accounting_lock);
+    pool->share->pools_have_spare = true;
+    pool->allocations--;
+    if (!pool->destroyed)
+        lower_charge_to(pool, reserved_bytes(pool)); // a free that is not async may release at once
+    remove_if_finished(pool);
 }
 
-CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location,
-                                CUmemAllocationType type)
+static void credit_released(struct share *share)
 {
-    TRY(CALL_CUDA(cuMemGetDefaultMemPool, pool, location, type));
-    return note_pool(*pool, *location, type);
+    SCOPED_RELAXED_CAPTURE();
+    bool more = false;
+    for (struct pool *pool = share->pools; pool; pool = pool->next) {
+        if (pool->handle && !pool->destroyed) {
+            lower_charge_to(pool, reserved_bytes(pool));
+            more |= spare_bytes(pool) > 0;
+        }
+    }
+    share->pools_have_spare = more;
 }
 
-CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type)
+void pools_credit_released(void)
 {
-    TRY(CALL_CUDA(cuMemGetMemPool, pool, location, type));
-    return note_pool(*pool, *location, type);
+    struct tenant *tenant = tenant_if_joined();
+    for (unsigned i = 0; tenant && i < tenant->share_count; i++) {
+        struct share *share = &tenant->shares[i];
+        if (share->pools_have_spare && try_lock(&share->accounting_lock)) {
+            credit_released(share);
+            unlock_mutex(&share->accounting_lock);
+        }
+    }
 }
 
-CUresult cuMemPoolDestroy(CUmemoryPool pool)
+void pools_trim(struct share *share)
 {
-    struct record record;
-    if (!records_take(POOL, (uintptr_t)pool, &record))
-        return CALL_CUDA(cuMemPoolDestroy, pool);
-    LOCK(&record.share->books); // so that no other thread asks about a handle that is going
-    CUresult result = CALL_CUDA(cuMemPoolDestroy, pool);
-    if (result == CUDA_SUCCESS)
-        reservoir_note_destroyed(record.detail);
-    else
-        records_put(record, &(struct record){0});
-    return result;
+    SCOPED_MUTEX(&share->accounting_lock);
+    SCOPED_RELAXED_CAPTURE();
+    for (struct pool *pool = share->pools; pool; pool = pool->next) {
+        if (pool->destroyed || pool->no_trim)
+            continue;
+        if (pool->handle)
+            CALL_CUDA(cuMemPoolTrimTo, pool->handle, 0);
+        else
+            CALL_CUDA(cuDeviceGraphMemTrim, pool->device);
+        lower_charge_to(pool, reserved_bytes(pool));
+    }
 }
 
-CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep_bytes)
+void pools_force_reconcile(struct share *share)
 {
-    TRY(CALL_CUDA(cuMemPoolTrimTo, pool, keep_bytes));
-    reservoirs_follow();
-    return CUDA_SUCCESS;
+    SCOPED_MUTEX(&share->accounting_lock);
+    for (struct pool *pool = share->pools; pool; pool = pool->next) {
+        uint64_t bytes = pool->destroyed ? pool->charged : reserved_bytes(pool);
+        share_force_charge(share, sat_sub(bytes, pool->charged), pool->visibility);
+        lower_charge_to(pool, bytes);
+        pool->charged = bytes;
+    }
+}
+
+void pools_drain(struct share *share, CUstream stream)
+{
+    SCOPED_RELAXED_CAPTURE();
+    CALL_CUDA(cuStreamSynchronize, stream);
+    pools_trim(share);
 }

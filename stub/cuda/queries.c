@@ -3,34 +3,34 @@
 
 #include "core/overhead.h"
 #include "devices.h"
-#include "reservoirs.h"
+#include "pools.h"
 
 // Free memory is the share's alone. The device's would move with its neighbours.
-static CUresult show_share(uint64_t *free, uint64_t *total)
+static CUresult report_share(uint64_t *free, uint64_t *total)
 {
     struct share *share;
     TRY(share_of_context(&share));
     if (!share)
         return CUDA_SUCCESS;
-    reservoirs_follow();
-    overhead_settle(share);
+    pools_credit_released();
+    overhead_refresh(share);
     struct balance balance = share_balance(share);
     *total = balance.limit;
-    *free = excess(balance.limit, balance.used);
+    *free = sat_sub(balance.limit, balance.used);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
 {
     TRY(CALL_CUDA(cuMemGetInfo_v2, free, total));
-    return show_share(free ? free : &(size_t){0}, total ? total : &(size_t){0});
+    return report_share(free ? free : &(size_t){0}, total ? total : &(size_t){0});
 }
 
 CUresult cuMemGetInfo(unsigned *free, unsigned *total)
 {
     TRY(CALL_CUDA(cuMemGetInfo, free, total));
     uint64_t wide_free = free ? *free : 0, wide_total = total ? *total : 0;
-    TRY(show_share(&wide_free, &wide_total));
+    TRY(report_share(&wide_free, &wide_total));
     if (free)
         *free = (unsigned)min_u64(wide_free, UINT_MAX);
     if (total)

@@ -1,13 +1,13 @@
 // Calls that end a batch: after them the stream is gone, captures, or waits for something else.
 #include "capture.h"
 #include "core/gate.h"
-#include "reservoirs.h"
+#include "pools.h"
 
 // A pool releases memory at any synchronisation.
 #define SYNCHRONIZE(stream, ...)                                                                   \
     gate_seal(stream);                                                                             \
     TRY(CALL_CUDA(__VA_ARGS__));                                                                   \
-    reservoirs_follow();                                                                           \
+    pools_credit_released();                                                                       \
     return CUDA_SUCCESS
 
 CUresult cuCtxSynchronize(void)
@@ -22,12 +22,12 @@ CUresult cuCtxSynchronize_v2(CUcontext context)
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
-    SYNCHRONIZE(legacy(stream), cuStreamSynchronize, stream);
+    SYNCHRONIZE(stream_or_legacy(stream), cuStreamSynchronize, stream);
 }
 
 CUresult cuStreamSynchronize_ptsz(CUstream stream)
 {
-    SYNCHRONIZE(per_thread(stream), cuStreamSynchronize_ptsz, stream);
+    SYNCHRONIZE(stream_or_per_thread(stream), cuStreamSynchronize_ptsz, stream);
 }
 
 CUresult cuEventSynchronize(CUevent event)
@@ -35,26 +35,28 @@ CUresult cuEventSynchronize(CUevent event)
     SYNCHRONIZE(NULL, cuEventSynchronize, event);
 }
 
-#define SEALING(symbol, parameters, sealed, ...)                                                   \
+#define SEALING_HOOK(symbol, parameters, sealed, ...)                                              \
     CUresult symbol parameters                                                                     \
     {                                                                                              \
         gate_seal(sealed);                                                                         \
         return CALL_CUDA(symbol, __VA_ARGS__);                                                     \
     }
 
-#define SEALING_TWINS(symbol, parameters, ...)                                                     \
-    SEALING(symbol, parameters, legacy(stream), __VA_ARGS__)                                       \
-    SEALING(symbol##_ptsz, parameters, per_thread(stream), __VA_ARGS__)
+#define SEALING_HOOK_WITH_PER_THREAD(symbol, parameters, ...)                                      \
+    SEALING_HOOK(symbol, parameters, stream_or_legacy(stream), __VA_ARGS__)                        \
+    SEALING_HOOK(symbol##_ptsz, parameters, stream_or_per_thread(stream), __VA_ARGS__)
 
-SEALING(cuStreamDestroy, (CUstream stream), legacy(stream), stream)
-SEALING(cuStreamDestroy_v2, (CUstream stream), legacy(stream), stream)
+SEALING_HOOK(cuStreamDestroy, (CUstream stream), stream_or_legacy(stream), stream)
+SEALING_HOOK(cuStreamDestroy_v2, (CUstream stream), stream_or_legacy(stream), stream)
 
 // Waiting for an event is also how a stream joins a capture.
-SEALING_TWINS(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), stream, event,
-              flags)
-SEALING_TWINS(cuStreamBeginCapture, (CUstream stream), stream)
-SEALING_TWINS(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode), stream, mode)
-SEALING_TWINS(cuStreamBeginCaptureToGraph,
-              (CUstream stream, CUgraph graph, const CUgraphNode *dependencies,
-               const struct CUgraphEdgeData_st *edges, size_t count, CUstreamCaptureMode mode),
-              stream, graph, dependencies, edges, count, mode)
+SEALING_HOOK_WITH_PER_THREAD(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags),
+                             stream, event, flags)
+SEALING_HOOK_WITH_PER_THREAD(cuStreamBeginCapture, (CUstream stream), stream)
+SEALING_HOOK_WITH_PER_THREAD(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode),
+                             stream, mode)
+SEALING_HOOK_WITH_PER_THREAD(cuStreamBeginCaptureToGraph,
+                             (CUstream stream, CUgraph graph, const CUgraphNode *dependencies,
+                              const struct CUgraphEdgeData_st *edges, size_t count,
+                              CUstreamCaptureMode mode),
+                             stream, graph, dependencies, edges, count, mode)

@@ -28,12 +28,12 @@ static const char *device_named(const char *devices, const char *item)
 
 void translate_selection(char *entry, const char *devices, const char *selection)
 {
-    char *start = stpcpy(entry, VISIBLE), *end = start;
+    char *start = stpcpy(entry, VISIBLE_PREFIX), *end = start;
     // As in the driver, the list ends at the first item that names no device.
     const char *item = selection ? selection : devices;
     for (const char *device; (device = device_named(devices, item)); item = next_item(item)) {
         size_t length = strcspn(device, ",");
-        if (end + length + 2 > entry + VISIBLE_SIZE)
+        if (end + length + 2 > entry + VISIBLE_ENTRY_SIZE)
             break;
         if (end != start)
             *end++ = ',';
@@ -45,13 +45,14 @@ void translate_selection(char *entry, const char *devices, const char *selection
 // before main runs. Only a tenant's first process has work to do here; the rest inherit the result.
 __attribute__((constructor)) static void replace_placeholder(void)
 {
-    static char ordinals[sizeof VISIBLE + TENANT_MAX_DEVICES * sizeof "63,"];
-    static char uuids[sizeof OWN_DEVICES + DEVICE_LIST_SIZE];
-    char **visible = find_entry(environ, PLACEHOLDER), **own = find_entry(environ, OWN_DEVICES);
-    if (!visible && (!own || strcmp(*own, OWN_DEVICES) != 0))
+    static char ordinals[sizeof VISIBLE_PREFIX + TENANT_MAX_DEVICES * sizeof "63,"];
+    static char uuids[sizeof OWN_DEVICES_PREFIX + DEVICE_LIST_SIZE];
+    char **visible = find_entry(environ, NO_DEVICES_ENTRY),
+         **own = find_entry(environ, OWN_DEVICES_PREFIX);
+    if (!visible && (!own || strcmp(*own, OWN_DEVICES_PREFIX) != 0))
         return;
-    unsigned count = tenant_list_devices(stpcpy(uuids, OWN_DEVICES));
-    char *end = stpcpy(ordinals, VISIBLE);
+    unsigned count = tenant_list_devices(stpcpy(uuids, OWN_DEVICES_PREFIX));
+    char *end = stpcpy(ordinals, VISIBLE_PREFIX);
     for (unsigned i = 0; i < count; i++)
         end += sprintf(end, "%s%u", i ? "," : "", i);
     if (count && visible)

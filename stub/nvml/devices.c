@@ -5,7 +5,7 @@
 
 // Lists the UUIDs of the tenant's cards. MIG instances of one card are neighbours in the tenant's
 // order, and count once.
-static unsigned own_cards(const char *uuids[static TENANT_MAX_DEVICES])
+static unsigned own_gpus(const char *uuids[static TENANT_MAX_DEVICES])
 {
     const struct tenant *tenant = tenant_get();
     unsigned count = 0;
@@ -18,7 +18,7 @@ static unsigned own_cards(const char *uuids[static TENANT_MAX_DEVICES])
 }
 
 // Turns a look-up that has found somebody else's device into one that has found nothing.
-static nvmlReturn_t only_own(nvmlReturn_t result, const nvmlDevice_t *device)
+static nvmlReturn_t hide_unless_own(nvmlReturn_t result, const nvmlDevice_t *device)
 {
     struct view view;
     TRY(result);
@@ -30,7 +30,7 @@ static nvmlReturn_t own_count(nvmlReturn_t result, unsigned *count)
 {
     const char *uuids[TENANT_MAX_DEVICES];
     if (result == NVML_SUCCESS)
-        *count = own_cards(uuids);
+        *count = own_gpus(uuids);
     return result;
 }
 
@@ -47,15 +47,15 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
 {
     const char *uuids[TENANT_MAX_DEVICES];
-    if (index >= own_cards(uuids))
+    if (index >= own_gpus(uuids))
         return NVML_ERROR_INVALID_ARGUMENT;
     // The driver's look-up by UUID may fail while any card is lost, even somebody else's.
     unsigned count;
     nvmlReturn_t failure = NVML_ERROR_NOT_FOUND;
     TRY(CALL_NVML(nvmlDeviceGetCount_v2, &count));
-    for (unsigned card = 0; card < count; card++) {
+    for (unsigned gpu = 0; gpu < count; gpu++) {
         char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
-        nvmlReturn_t result = CALL_NVML(nvmlDeviceGetHandleByIndex_v2, card, device);
+        nvmlReturn_t result = CALL_NVML(nvmlDeviceGetHandleByIndex_v2, gpu, device);
         if (result == NVML_SUCCESS)
             result = CALL_NVML(nvmlDeviceGetUUID, *device, uuid, sizeof uuid);
         if (result != NVML_SUCCESS)
@@ -73,34 +73,34 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device)
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device)
 {
-    return only_own(CALL_NVML(nvmlDeviceGetHandleByUUID, uuid, device), device);
+    return hide_unless_own(CALL_NVML(nvmlDeviceGetHandleByUUID, uuid, device), device);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByUUIDV(const nvmlUUID_t *uuid, nvmlDevice_t *device)
 {
-    return only_own(CALL_NVML(nvmlDeviceGetHandleByUUIDV, uuid, device), device);
+    return hide_unless_own(CALL_NVML(nvmlDeviceGetHandleByUUIDV, uuid, device), device);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *bus_id, nvmlDevice_t *device)
 {
-    return only_own(CALL_NVML(nvmlDeviceGetHandleByPciBusId, bus_id, device), device);
+    return hide_unless_own(CALL_NVML(nvmlDeviceGetHandleByPciBusId, bus_id, device), device);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *device)
 {
-    return only_own(CALL_NVML(nvmlDeviceGetHandleByPciBusId_v2, bus_id, device), device);
+    return hide_unless_own(CALL_NVML(nvmlDeviceGetHandleByPciBusId_v2, bus_id, device), device);
 }
 
 nvmlReturn_t nvmlDeviceGetHandleBySerial(const char *serial, nvmlDevice_t *device)
 {
-    return only_own(CALL_NVML(nvmlDeviceGetHandleBySerial, serial, device), device);
+    return hide_unless_own(CALL_NVML(nvmlDeviceGetHandleBySerial, serial, device), device);
 }
 
-nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t card, unsigned index,
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t gpu, unsigned index,
                                                  nvmlDevice_t *instance)
 {
-    return only_own(CALL_NVML(nvmlDeviceGetMigDeviceHandleByIndex, card, index, instance),
-                    instance);
+    return hide_unless_own(CALL_NVML(nvmlDeviceGetMigDeviceHandleByIndex, gpu, index, instance),
+                           instance);
 }
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
@@ -113,14 +113,14 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
         return result;
     // A MIG instance matches no card, and keeps its index within its card.
     const char *uuids[TENANT_MAX_DEVICES];
-    for (unsigned i = own_cards(uuids); i-- > 0;)
+    for (unsigned i = own_gpus(uuids); i-- > 0;)
         if (strncmp(uuids[i], uuid, UUID_TEXT_SIZE) == 0)
             *index = i;
     return NVML_SUCCESS;
 }
 
 // Replaces the figures that the driver has given for the whole device.
-static nvmlReturn_t show_share(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+static nvmlReturn_t report_share(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 {
     struct view view;
     TRY(view_of(device, &view));
@@ -129,7 +129,7 @@ static nvmlReturn_t show_share(nvmlDevice_t device, nvmlMemory_v2_t *memory)
     struct balance sum = {0};
     for (unsigned i = 0; i < view.count; i++) {
         struct balance balance = share_balance(view.shares[i]);
-        sum = (struct balance){sum.limit + balance.limit, plus(sum.used, balance.used)};
+        sum = (struct balance){sum.limit + balance.limit, sat_add(sum.used, balance.used)};
     }
     memory->total = sum.limit;
     memory->reserved = 0; // shares are cut from what the driver leaves
@@ -141,14 +141,14 @@ static nvmlReturn_t show_share(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 {
     TRY(CALL_NVML(nvmlDeviceGetMemoryInfo_v2, device, memory));
-    return show_share(device, memory);
+    return report_share(device, memory);
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 {
     TRY(CALL_NVML(nvmlDeviceGetMemoryInfo, device, memory));
     nvmlMemory_v2_t shown = {.total = memory->total, .free = memory->free, .used = memory->used};
-    TRY(show_share(device, &shown));
+    TRY(report_share(device, &shown));
     *memory = (nvmlMemory_t){shown.total, shown.free, shown.used};
     return NVML_SUCCESS;
 }

@@ -5,54 +5,54 @@
 
 #include "view.h"
 
-enum { NOT_MIG = UINT_MAX, MOST_ON_A_DEVICE = 4096 };
+enum { NOT_MIG = UINT_MAX, MAX_DEVICE_PROCESSES = 4096 };
 
 enum kind { COMPUTE, GRAPHICS, MPS };
 
 // The compute list is made from the grant's own files, and needs no matching of pids. For the
 // others, the driver says which of those processes are of that kind.
-static nvmlReturn_t list_members(nvmlDevice_t device, const struct view *view, enum kind kind,
-                                 struct members *members)
+static nvmlReturn_t list_processes(nvmlDevice_t device, const struct view *view, enum kind kind,
+                                   struct process_list *processes)
 {
-    members_of(view, members);
+    processes_of(view, processes);
     if (kind == COMPUTE)
         return NVML_SUCCESS;
 
     // Every driver has the first version of these.
     enum function_id id = kind == MPS ? FN_nvmlDeviceGetMPSComputeRunningProcesses
                                       : FN_nvmlDeviceGetGraphicsRunningProcesses;
-    unsigned count = MOST_ON_A_DEVICE, kept = 0;
+    unsigned count = MAX_DEVICE_PROCESSES, kept = 0;
     nvmlProcessInfo_v1_t *all = calloc(count, sizeof *all);
     nvmlReturn_t result =
-        all ? CALL_NVML_TWIN(id, nvmlDeviceGetGraphicsRunningProcesses, device, &count, all)
+        all ? CALL_NVML_BY_ID(id, nvmlDeviceGetGraphicsRunningProcesses, device, &count, all)
             : NVML_ERROR_MEMORY;
     bool listed[GRANT_MAX_PROCESSES] = {0};
     for (unsigned i = 0; result == NVML_SUCCESS && i < count; i++) {
-        const struct member *member = member_by_pid(members, all[i].pid);
-        if (member)
-            listed[member - members->list] = true;
+        const struct process *process = process_by_pid(processes, all[i].pid);
+        if (process)
+            listed[process - processes->list] = true;
     }
     free(all);
-    for (unsigned i = 0; i < members->count; i++)
+    for (unsigned i = 0; i < processes->count; i++)
         if (listed[i])
-            members->list[kept++] = members->list[i];
-    members->count = kept;
+            processes->list[kept++] = processes->list[i];
+    processes->count = kept;
     return result;
 }
 
 // The body of a hook that fills `list`, or if that is too short says how long it must be.
 #define LIST(forward, kind, size, entries, ...)                                                    \
     struct view view;                                                                              \
-    struct members members;                                                                        \
+    struct process_list processes;                                                                 \
     TRY(view_of(device, &view));                                                                   \
     if (view.whole || !(size))                                                                     \
         return forward;                                                                            \
-    TRY(list_members(device, &view, kind, &members));                                              \
-    bool fits = members.count <= *(size) && ((entries) || !members.count);                         \
-    for (unsigned i = 0; fits && i < members.count; i++)                                           \
-        (entries)[i] =                                                                             \
-            (__typeof__(*(entries))){members.list[i].pid, members.list[i].bytes, ##__VA_ARGS__};   \
-    *(size) = members.count;                                                                       \
+    TRY(list_processes(device, &view, kind, &processes));                                          \
+    bool fits = processes.count <= *(size) && ((entries) || !processes.count);                     \
+    for (unsigned i = 0; fits && i < processes.count; i++)                                         \
+        (entries)[i] = (__typeof__(*(entries))){processes.list[i].pid, processes.list[i].bytes,    \
+                                                ##__VA_ARGS__};                                    \
+    *(size) = processes.count;                                                                     \
     return fits ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE
 
 #define LIST_HOOK(symbol, kind, type, ...)                                                         \
@@ -87,18 +87,18 @@ nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device,
 nvmlReturn_t nvmlDeviceGetAccountingPids(nvmlDevice_t device, unsigned *count, unsigned *pids)
 {
     struct view view;
-    struct members members;
+    struct process_list processes;
     TRY(view_of(device, &view));
     if (view.whole || !count)
         return CALL_NVML(nvmlDeviceGetAccountingPids, device, count, pids);
     nvmlReturn_t result = CALL_NVML(nvmlDeviceGetAccountingPids, device, &(unsigned){0}, NULL);
     if (result != NVML_SUCCESS && result != NVML_ERROR_INSUFFICIENT_SIZE)
         return result; // accounting is off
-    members_of(&view, &members);
-    bool fits = members.count <= *count && (pids || !members.count);
-    for (unsigned i = 0; fits && i < members.count; i++)
-        pids[i] = members.list[i].pid;
-    *count = members.count;
+    processes_of(&view, &processes);
+    bool fits = processes.count <= *count && (pids || !processes.count);
+    for (unsigned i = 0; fits && i < processes.count; i++)
+        pids[i] = processes.list[i].pid;
+    *count = processes.count;
     return fits ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
 }
 
@@ -106,14 +106,14 @@ nvmlReturn_t nvmlDeviceGetAccountingStats(nvmlDevice_t device, unsigned pid,
                                           nvmlAccountingStats_t *stats)
 {
     struct view view;
-    struct members members;
+    struct process_list processes;
     TRY(view_of(device, &view));
     if (view.whole)
         return CALL_NVML(nvmlDeviceGetAccountingStats, device, pid, stats);
-    members_of(&view, &members);
-    const struct member *member = member_by_pid(&members, pid);
-    if (!member)
+    processes_of(&view, &processes);
+    const struct process *process = process_by_pid(&processes, pid);
+    if (!process)
         return NVML_ERROR_NOT_FOUND;
     return CALL_NVML(nvmlDeviceGetAccountingStats, device,
-                     member->host_pid ? member->host_pid : pid, stats);
+                     process->host_pid ? process->host_pid : pid, stats);
 }

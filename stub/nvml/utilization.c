@@ -3,7 +3,7 @@
 
 #include "view.h"
 
-enum { MOST_SAMPLES = 4096, RECENT_US = 1000000 };
+enum { MAX_SAMPLES = 4096, RECENT_US = 1000000 };
 
 struct samples {
     nvmlProcessUtilizationSample_t *list;
@@ -21,24 +21,24 @@ static void free_samples(struct samples *samples)
 static nvmlReturn_t own_samples(nvmlDevice_t device, const struct view *view,
                                 unsigned long long since, struct samples *samples)
 {
-    unsigned count = MOST_SAMPLES;
+    unsigned count = MAX_SAMPLES;
     if (!(samples->list = calloc(count, sizeof *samples->list)))
         return NVML_ERROR_MEMORY;
     TRY(CALL_NVML(nvmlDeviceGetProcessUtilization, device, samples->list, &count, since));
-    struct members members;
-    members_of(view, &members);
+    struct process_list processes;
+    processes_of(view, &processes);
     for (unsigned i = 0; i < count; i++) {
-        const struct member *member = member_by_pid(&members, samples->list[i].pid);
-        if (member) {
+        const struct process *process = process_by_pid(&processes, samples->list[i].pid);
+        if (process) {
             samples->list[samples->count] = samples->list[i];
-            samples->list[samples->count++].pid = member->pid;
+            samples->list[samples->count++].pid = process->pid;
         }
     }
     return samples->count ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
 // Sets `size` to what is needed, and reports whether that much was given.
-static nvmlReturn_t check_room(const void *list, unsigned *size, unsigned needed)
+static nvmlReturn_t check_capacity(const void *list, unsigned *size, unsigned needed)
 {
     bool fits = list && needed <= *size;
     *size = needed;
@@ -55,7 +55,7 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
         return CALL_NVML(nvmlDeviceGetProcessUtilization, device, list, count, since);
     SCOPED_SAMPLES own = {0};
     TRY(own_samples(device, &view, since, &own));
-    TRY(check_room(list, count, own.count));
+    TRY(check_capacity(list, count, own.count));
     for (unsigned i = 0; i < own.count; i++)
         list[i] = own.list[i];
     return NVML_SUCCESS;
@@ -72,11 +72,17 @@ nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t device,
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     SCOPED_SAMPLES own = {0};
     TRY(own_samples(device, &view, info->lastSeenTimeStamp, &own));
-    TRY(check_room(info->procUtilArray, &info->processSamplesCount, own.count));
+    TRY(check_capacity(info->procUtilArray, &info->processSamplesCount, own.count));
     for (unsigned i = 0; i < own.count; i++) {
-        const nvmlProcessUtilizationSample_t *s = &own.list[i];
-        info->procUtilArray[i] = (nvmlProcessUtilizationInfo_v1_t){
-            s->timeStamp, s->pid, s->smUtil, s->memUtil, s->encUtil, s->decUtil, 0, 0};
+        const nvmlProcessUtilizationSample_t *sample = &own.list[i];
+        info->procUtilArray[i] = (nvmlProcessUtilizationInfo_v1_t){sample->timeStamp,
+                                                                   sample->pid,
+                                                                   sample->smUtil,
+                                                                   sample->memUtil,
+                                                                   sample->encUtil,
+                                                                   sample->decUtil,
+                                                                   0,
+                                                                   0};
     }
     return NVML_SUCCESS;
 }

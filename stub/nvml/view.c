@@ -19,44 +19,46 @@ nvmlReturn_t view_of(nvmlDevice_t device, struct view *view)
     return view->count ? NVML_SUCCESS : NVML_ERROR_NO_PERMISSION;
 }
 
-static void add_slot(struct members *members, unsigned pid, const struct slot *slot)
+static void add_slot(struct process_list *processes, unsigned pid, const struct slot *slot)
 {
-    struct member *member = members->list, *end = member + members->count;
-    while (member < end && member->pid != pid)
-        member++;
-    if (member == end && members->count == GRANT_MAX_PROCESSES)
+    struct process *process = processes->list, *end = process + processes->count;
+    while (process < end && process->pid != pid)
+        process++;
+    if (process == end && processes->count == GRANT_MAX_PROCESSES)
         return;
-    if (member == end)
-        members->list[members->count++] = (struct member){.pid = pid};
-    member->bytes += slot_charge(slot);
+    if (process == end)
+        processes->list[processes->count++] = (struct process){.pid = pid};
+    process->bytes += slot_charge(slot);
     if (slot->host_pid)
-        member->host_pid = slot->host_pid;
+        process->host_pid = slot->host_pid;
 }
 
-void members_of(const struct view *view, struct members *members)
+void processes_of(const struct view *view, struct process_list *processes)
 {
-    members->count = 0;
+    processes->count = 0;
     for (unsigned i = 0; i < view->count; i++) {
         const struct share *share = view->shares[i];
-        for (const struct share_part *p = share->parts; p < share->parts + share->part_count; p++) {
-            for (int n = 0; n < grant_slots_used(p->grant); n++) {
-                const struct slot *slot = &p->grant->usage->devices[p->device].slots[n];
-                unsigned pid = slot_charge(slot) ? grant_slot_owner(p->grant, n) : 0;
+        for (const struct share_part *part = share->parts; part < share->parts + share->part_count;
+             part++) {
+            for (int n = 0; n < grant_slots_used(part->grant); n++) {
+                const struct slot *slot = &part->grant->usage->devices[part->device].slots[n];
+                unsigned pid = slot_charge(slot) ? grant_slot_owner(part->grant, n) : 0;
                 if (pid)
-                    add_slot(members, pid, slot);
+                    add_slot(processes, pid, slot);
             }
         }
     }
 }
 
-const struct member *member_by_pid(const struct members *members, unsigned pid)
+const struct process *process_by_pid(const struct process_list *processes, unsigned pid)
 {
-    const struct member *by_own_pid = NULL;
-    for (const struct member *m = members->list; m < members->list + members->count; m++) {
-        if (pid && m->host_pid == pid)
-            return m;
-        if (m->pid == pid)
-            by_own_pid = m;
+    const struct process *by_own_pid = NULL;
+    for (const struct process *process = processes->list;
+         process < processes->list + processes->count; process++) {
+        if (pid && process->host_pid == pid)
+            return process;
+        if (process->pid == pid)
+            by_own_pid = process;
     }
     return by_own_pid;
 }

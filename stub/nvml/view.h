@@ -13,19 +13,19 @@ struct view {
 // NVML_ERROR_NO_PERMISSION means that the tenant has no part of the device.
 nvmlReturn_t view_of(nvmlDevice_t device, struct view *view);
 
-struct member {
+struct process {
     unsigned pid;      // as the caller would name it
     unsigned host_pid; // or zero
     uint64_t bytes;
 };
 
 // The tenant's processes that hold memory on the device.
-struct members {
-    struct member list[GRANT_MAX_PROCESSES];
+struct process_list {
+    struct process list[GRANT_MAX_PROCESSES];
     unsigned count;
 };
 
-void members_of(const struct view *view, struct members *members);
+void processes_of(const struct view *view, struct process_list *processes);
 
 // Finds a member by a pid of NVML's, which is the host's or the caller's as the driver sees fit.
-const struct member *member_by_pid(const struct members *members, unsigned pid);
+const struct process *process_by_pid(const struct process_list *processes, unsigned pid);

@@ -35,7 +35,7 @@ static void ask_lookups(void)
     static const struct {
         const char *symbol, *base_name;
         int since;
-    } rows[] = {ENTRY_HOOKS(ROW) TIMING_HOOKS(ROW) COUNTING_HOOKS(ROW)};
+    } rows[] = {ENTRY_HOOKS(ROW) TIMING_HOOKS(ROW) MEMORY_HOOKS(ROW)};
     void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *function;
     int version, missing = 0, other = 0;
     cuDriverGetVersion(&version);

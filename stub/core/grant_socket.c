@@ -9,25 +9,25 @@
 
 #include "grant.h"
 
-enum { PATIENCE_NS = 2000000000 };
+enum { ANSWER_TIMEOUT_NS = 2000000000 };
 
 // Waits until a deadline that signals, such as a profiler's, neither cut short nor put off.
 static bool readable(int fd)
 {
     struct pollfd wanted = {.fd = fd, .events = POLLIN};
-    for (uint64_t deadline = now_ns() + PATIENCE_NS;;) {
-        int ready = poll(&wanted, 1, (int)(excess(deadline, now_ns()) / 1000000));
+    for (uint64_t deadline = now_ns() + ANSWER_TIMEOUT_NS;;) {
+        int ready = poll(&wanted, 1, (int)(sat_sub(deadline, now_ns()) / 1000000));
         if (ready >= 0 || errno != EINTR)
             return ready > 0;
     }
 }
 
-int grant_call(const struct grant *grant, uint32_t device)
+int grant_connect(const struct grant *grant, uint32_t device)
 {
     // The folder's own path may be too long for a socket's address.
-    SCOPED_FD folder_fd = open(grant->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED_FD dir_fd = open(grant->dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", folder_fd);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", dir_fd);
     const struct measure_request request = {FORMAT_VERSION, device};
 
     SCOPED_FD fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -40,7 +40,7 @@ int grant_call(const struct grant *grant, uint32_t device)
 struct measure_answer grant_measure(const struct grant *grant, unsigned device)
 {
     struct measure_answer answer;
-    SCOPED_FD fd = grant_call(grant, device);
+    SCOPED_FD fd = grant_connect(grant, device);
     if (fd >= 0 && readable(fd) && recv(fd, &answer, sizeof answer, 0) == sizeof answer)
         return answer;
     return (struct measure_answer){0};

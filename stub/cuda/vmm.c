@@ -1,4 +1,4 @@
-#include "blocks.h"
+#include "vmm.h"
 
 #include <stdlib.h>
 
@@ -8,74 +8,75 @@
 // No mapping starts anywhere but at a multiple of this.
 enum { GRANULE = 2 << 20 };
 
-struct block {
+struct vmm_allocation {
     struct record record; // its `detail` leads back here
     size_t references;
 };
 
 // A hold on a block, by a mapping or by an array. A mapping of memory that is not counted has one
 // too, with no block, so that an unmap can step over it.
-struct hold {
-    struct block *block;
+struct vmm_ref {
+    struct vmm_allocation *allocation;
     uint64_t key, bytes;
-    struct hold *next;
+    struct vmm_ref *next;
 };
 
-// It guards the counts of references, the blocks' records and `pins`.
+// It guards the counts of references, the blocks' records and `array_refs`.
 static spinlock lock;
-static struct hold *pins;
+static struct vmm_ref *array_refs;
 
 // Returns a handle's block with a reference added, or NULL if it has none.
-static struct block *acquire(CUmemGenericAllocationHandle handle)
+static struct vmm_allocation *acquire(CUmemGenericAllocationHandle handle)
 {
-    HOLD(&lock);
+    SCOPED_SPINLOCK(&lock);
     struct record record;
-    if (!records_find(BLOCK, handle, &record))
+    if (!records_find(RECORD_VMM_HANDLE, handle, &record))
         return NULL;
-    struct block *block = record.detail;
-    block->references++;
-    return block;
+    struct vmm_allocation *allocation = record.detail;
+    allocation->references++;
+    return allocation;
 }
 
-static bool was_last(struct block *block, size_t count)
+static bool release_is_last(struct vmm_allocation *allocation, size_t count)
 {
-    HOLD(&lock);
-    if ((block->references -= count))
+    SCOPED_SPINLOCK(&lock);
+    if ((allocation->references -= count))
         return false;
     // By now the driver may have given the handle to another block.
     struct record record;
-    if (records_find(BLOCK, block->record.key, &record) && record.detail == block)
-        records_take(BLOCK, record.key, &record);
+    if (records_find(RECORD_VMM_HANDLE, allocation->record.key, &record) &&
+        record.detail == allocation)
+        records_take(RECORD_VMM_HANDLE, record.key, &record);
     return true;
 }
 
-static void drop(struct block *block, size_t count)
+static void release(struct vmm_allocation *allocation, size_t count)
 {
-    if (block && was_last(block, count)) {
-        retire(&block->record);
-        free(block);
+    if (allocation && release_is_last(allocation, count)) {
+        release_record(&allocation->record);
+        free(allocation);
     }
 }
 
-static void drop_holds(struct hold *holds)
+static void release_refs(struct vmm_ref *refs)
 {
-    for (struct hold *next; holds; holds = next) {
-        next = holds->next;
-        drop(holds->block, 1);
-        free(holds);
+    for (struct vmm_ref *next; refs; refs = next) {
+        next = refs->next;
+        release(refs->allocation, 1);
+        free(refs);
     }
 }
 
-static bool add_block(struct record record)
+static bool add_allocation(struct record record)
 {
-    struct block *block = record.detail = malloc(sizeof *block);
-    if (!block)
+    struct vmm_allocation *allocation = record.detail = malloc(sizeof *allocation);
+    if (!allocation)
         return false;
-    *block = (struct block){record, 1};
-    HOLD(&lock);
+    *allocation = (struct vmm_allocation){record, 1};
+    SCOPED_SPINLOCK(&lock);
     bool added = records_put(record, &(struct record){0});
     if (!added)
-        free(block);
+        free(allocation);
     return added;
 }
 
@@ -83,27 +84,27 @@ static bool add_block(struct record record)
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
-    struct record record = {.kind = BLOCK, .bytes = bytes};
+    struct record record = {.kind = RECORD_VMM_HANDLE, .bytes = bytes};
     if (properties)
         TRY(share_of_location(properties->location, properties->type, &record.share));
-    TRY(admit(record.share, bytes, SEEN));
+    TRY(admit(record.share, bytes, NVML_VISIBLE));
     CUresult result = CALL_CUDA(cuMemCreate, handle, bytes, properties, flags);
     if (result == CUDA_SUCCESS) {
         record.key = *handle;
-        if (!record.share || add_block(record))
+        if (!record.share || add_allocation(record))
             return CUDA_SUCCESS;
         CALL_CUDA(cuMemRelease, *handle);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    retire(&record);
+    release_record(&record);
     return result;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-    struct block *block = acquire(handle);
+    struct vmm_allocation *allocation = acquire(handle);
     CUresult result = CALL_CUDA(cuMemRelease, handle);
-    drop(block, result == CUDA_SUCCESS ? 2 : 1);
+    release(allocation, result == CUDA_SUCCESS ? 2 : 1);
     return result;
 }
 
@@ -123,32 +124,32 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     return CUDA_SUCCESS;
 }
 
-static bool put_mapping(struct hold *hold)
+static bool put_mapping(struct vmm_ref *ref)
 {
     struct record stale;
-    hold->next = NULL;
-    bool put =
-        records_put((struct record){.kind = MAPPING, .key = hold->key, .detail = hold}, &stale);
+    ref->next = NULL;
+    bool put = records_put(
+        (struct record){.kind = RECORD_VMM_MAPPING, .key = ref->key, .detail = ref}, &stale);
     if (stale.kind)
-        drop_holds(stale.detail);
+        release_refs(stale.detail);
     return put;
 }
 
 CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
-    struct hold *hold = malloc(sizeof *hold);
-    if (!hold)
+    struct vmm_ref *ref = malloc(sizeof *ref);
+    if (!ref)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *hold = (struct hold){acquire(handle), pointer, bytes, NULL};
+    *ref = (struct vmm_ref){acquire(handle), pointer, bytes, NULL};
     CUresult result = CALL_CUDA(cuMemMap, pointer, bytes, offset, handle, flags);
     if (result == CUDA_SUCCESS) {
-        if (put_mapping(hold))
+        if (put_mapping(ref))
             return CUDA_SUCCESS;
         CALL_CUDA(cuMemUnmap, pointer, bytes);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    drop_holds(hold);
+    release_refs(ref);
     return result;
 }
 
@@ -156,21 +157,22 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
 CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
 {
     const uint64_t address_space = UINT64_C(1) << 47; // a range beyond it is the driver's to refuse
-    struct hold *taken = NULL;
+    struct vmm_ref *taken = NULL;
     for (uint64_t done = 0; done < bytes && bytes <= address_space;) {
         struct record record;
-        struct hold *hold = records_take(MAPPING, pointer + done, &record) ? record.detail : NULL;
-        done += hold ? hold->bytes : GRANULE;
-        if (hold) {
-            hold->next = taken;
-            taken = hold;
+        struct vmm_ref *ref =
+            records_take(RECORD_VMM_MAPPING, pointer + done, &record) ? record.detail : NULL;
+        done += ref ? ref->bytes : GRANULE;
+        if (ref) {
+            ref->next = taken;
+            taken = ref;
         }
     }
 
     CUresult result = CALL_CUDA(cuMemUnmap, pointer, bytes);
     if (result == CUDA_SUCCESS)
-        drop_holds(taken);
-    for (struct hold *next; result != CUDA_SUCCESS && taken; taken = next) {
+        release_refs(taken);
+    for (struct vmm_ref *next; result != CUDA_SUCCESS && taken; taken = next) {
         next = taken->next;
         put_mapping(taken);
     }
@@ -178,39 +180,39 @@ CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
 }
 
 // Takes over a reference to a block for an array. Returns false if the array has one already.
-static bool pin(struct block *block, uint64_t array)
+static bool add_array_ref(struct vmm_allocation *allocation, uint64_t array)
 {
-    HOLD(&lock);
-    for (const struct hold *hold = pins; hold; hold = hold->next)
-        if (hold->block == block && hold->key == array)
+    SCOPED_SPINLOCK(&lock);
+    for (const struct vmm_ref *ref = array_refs; ref; ref = ref->next)
+        if (ref->allocation == allocation && ref->key == array)
             return false;
-    struct hold *hold = malloc(sizeof *hold);
-    if (hold) { // otherwise the reference is never dropped, which errs on the safe side
-        *hold = (struct hold){block, array, 0, pins};
-        pins = hold;
+    struct vmm_ref *ref = malloc(sizeof *ref);
+    if (ref) { // otherwise the reference is never dropped, which errs on the safe side
+        *ref = (struct vmm_ref){allocation, array, 0, array_refs};
+        array_refs = ref;
     }
     return true;
 }
 
-static struct hold *take_pins(uint64_t array)
+static struct vmm_ref *take_array_refs(uint64_t array)
 {
-    HOLD(&lock);
-    struct hold *taken = NULL;
-    for (struct hold **link = &pins, *hold; (hold = *link);) {
-        if (hold->key == array) {
-            *link = hold->next;
-            hold->next = taken;
-            taken = hold;
+    SCOPED_SPINLOCK(&lock);
+    struct vmm_ref *taken = NULL;
+    for (struct vmm_ref **link = &array_refs, *ref; (ref = *link);) {
+        if (ref->key == array) {
+            *link = ref->next;
+            ref->next = taken;
+            taken = ref;
         } else {
-            link = &hold->next;
+            link = &ref->next;
         }
     }
     return taken;
 }
 
-void blocks_unpin(uint64_t array)
+void vmm_release_array_refs(uint64_t array)
 {
-    drop_holds(take_pins(array));
+    release_refs(take_array_refs(array));
 }
 
 // A deferred-mapping array has one block at a time. A sparse one is not followed tile by tile, and
@@ -219,15 +221,15 @@ static CUresult note_array_mappings(CUresult result, const CUarrayMapInfo *list,
 {
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
         uint64_t array = (uintptr_t)list[i].resource;
-        struct block *block = list[i].memOperationType == CU_MEM_OPERATION_TYPE_MAP
-                                  ? acquire(list[i].memHandle)
-                                  : NULL;
+        struct vmm_allocation *allocation = list[i].memOperationType == CU_MEM_OPERATION_TYPE_MAP
+                                                ? acquire(list[i].memHandle)
+                                                : NULL;
         struct record record;
-        if (records_find(ARRAY, array, &record) &&
+        if (records_find(RECORD_ARRAY, array, &record) &&
             (uintptr_t)record.detail & CUDA_ARRAY3D_DEFERRED_MAPPING)
-            blocks_unpin(array);
-        if (block && !pin(block, array))
-            drop(block, 1);
+            vmm_release_array_refs(array);
+        if (allocation && !add_array_ref(allocation, array))
+            release(allocation, 1);
     }
     return result;
 }
@@ -243,12 +245,12 @@ CUresult cuMemMapArrayAsync_ptsz(CUarrayMapInfo *list, unsigned count, CUstream 
                                count);
 }
 
-static void forget_parent(void)
+static void reset_after_fork(void)
 {
     lock = false;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handler(void)
 {
-    after_fork(forget_parent);
+    on_fork_in_child(reset_after_fork);
 }

@@ -5,4 +5,4 @@
 #include <stdint.h>
 
 // Lets go of the blocks that have been mapped into an array.
-void blocks_unpin(uint64_t array);
+void vmm_release_array_refs(uint64_t array);

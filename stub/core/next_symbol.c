@@ -1,4 +1,4 @@
-#include "next.h"
+#include "next_symbol.h"
 
 #include <link.h>
 #include <stdbool.h>

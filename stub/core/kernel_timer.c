@@ -1,0 +1,329 @@
+#include "kernel_timer.h"
+
+#include <stdlib.h>
+
+#include "token_bucket.h"
+
+enum {
+    // Launches further apart than this are timed apart.
+    BURST_GAP_NS = 50000,
+    // The end of a batch is recorded after every launch, except among short kernels that have been
+    // coming in close succession. Then it is left to whatever seals the batch.
+    DEFER_AFTER = 8,
+    SHORT_KERNEL_NS = 100000,
+    // One batch in so many is a single launch, which corrects the estimates that the others rely
+    // on.
+    SINGLE_ONE_IN = 16,
+    // A device is idle for about this long between two kernels.
+    KERNEL_GAP_NS = 1000,
+    // An event's time may be this far from the host's idea of it.
+    SLACK_NS = 20000,
+    MAX_CONFIDENCE = 4096,
+    // What a program does after a pause may be unlike what it did before.
+    CONFIDENCE_AFTER_PAUSE = 14,
+    // A launch into an idle stream takes up to this long to reach the device.
+    LAUNCH_LATENCY_NS = 20000,
+};
+
+struct kernel_timer *timer_of(struct share *share)
+{
+    struct kernel_timer *timer = share->timer, *none = NULL;
+    if (timer || !(timer = calloc(1, sizeof *timer)))
+        return timer;
+    timer->share = share;
+    timer->rng = (uint32_t)now_ns();
+    timer->free_batches = timer->batches;
+    for (int i = 1; i < MAX_BATCHES; i++)
+        timer->batches[i - 1].next = &timer->batches[i];
+    if (!atomic_compare_exchange_strong(&share->timer, &none, timer))
+        free(timer);
+    return share->timer;
+}
+
+// ---- Events ----
+
+static bool record_event(struct timing_event *timing_event, const struct stream_queue *queue)
+{
+    if (timing_event->context != queue->context) {
+        bool created = backend_create_event(queue->context, &timing_event->event,
+                                            timing_event->context != NULL);
+        timing_event->context = created ? queue->context : NULL;
+    }
+    return timing_event->context && backend_record_event(timing_event->event, queue->stream);
+}
+
+static bool elapsed(struct timing_event from, struct timing_event to, int64_t *ns)
+{
+    return from.context && from.context == to.context &&
+           backend_elapsed_ns(from.event, to.event, ns);
+}
+
+// ---- Filling batches ----
+
+struct stream_queue *timer_queue(struct kernel_timer *timer, gpu_context context, gpu_stream stream)
+{
+    pthread_t thread = stream == backend_per_thread_stream ? pthread_self() : 0;
+    struct stream_queue *unused = NULL;
+    EACH_STREAM_QUEUE (queue, timer) {
+        if (queue->stream == stream && queue->context == context && queue->thread == thread)
+            return queue;
+        if (!queue->first && (!unused || queue->returned < unused->returned))
+            unused = queue;
+    }
+    if (unused)
+        *unused = (struct stream_queue){.context = context, .stream = stream, .thread = thread};
+    return unused;
+}
+
+static void record_end(struct stream_queue *queue, struct batch *batch)
+{
+    if (!record_event(&batch->end, queue))
+        batch->opened = 0; // it cannot be measured
+    batch->sealed = now_ns();
+    batch->open = false;
+}
+
+void timer_seal(struct stream_queue *queue, enum sealing sealing)
+{
+    struct batch *batch = queue->last;
+    if (sealing == END_BURST)
+        queue->burst = 0;
+    if (!batch || !batch->open)
+        return;
+    SCOPED_CONTEXT(queue->context);
+    record_end(queue, batch);
+}
+
+static struct batch *open_batch(struct kernel_timer *timer, struct stream_queue *queue,
+                                uint64_t now)
+{
+    struct batch *batch = timer->free_batches;
+    if (!batch || !record_event(&batch->start, queue))
+        return NULL;
+    timer->free_batches = batch->next;
+    *batch = (struct batch){.start = batch->start, .end = batch->end, .opened = now};
+    *(queue->first ? &queue->last->next : &queue->first) = batch;
+    queue->last = batch;
+    queue->batches++;
+    timer->in_flight++;
+    timer->rng = timer->rng * 1664525 + 1013904223;
+    batch->single = (timer->rng >> 16) % SINGLE_ONE_IN == 0;
+    return batch;
+}
+
+static void add_weight(struct stream_queue *queue, struct batch *batch, uint64_t weight,
+                       unsigned launches)
+{
+    batch->weight += weight;
+    batch->represented += launches;
+    queue->weight += weight;
+    queue->launches += launches;
+    batch->due = queue->due += weight;
+}
+
+void timer_begin(struct kernel_timer *timer, struct launch *launch, uint64_t size, uint64_t now)
+{
+    struct estimate estimate = estimates_next(&timer->estimates, launch->kind);
+    int64_t precharged = bucket_charge(timer->share, estimate.ns);
+    struct stream_queue *queue = launch->queue;
+    if (!queue)
+        return;
+    queue->burst = now - queue->returned < BURST_GAP_NS ? queue->burst : 0;
+    struct batch *batch = queue->last;
+    if (batch && queue->burst && estimate.measured && !batch->single &&
+        batch->count < BATCH_LAUNCHES && batch->predicted + estimate.ns <= size) {
+        batch->idle += sat_sub(now, max_u64(queue->due, queue->returned));
+    } else {
+        if (batch && batch->open)
+            record_end(queue, batch);
+        timer_collect(timer);
+        if (size && !queue->burst && !timer->in_flight)
+            timer->confidence = (unsigned)min_u64(timer->confidence, CONFIDENCE_AFTER_PAUSE);
+        if (!(batch = open_batch(timer, queue, now = now_ns())))
+            return;
+        batch->is_sample = !size;
+        batch->single |= batch->is_sample || !estimate.measured;
+    }
+    batch->launches[batch->count++] = estimate;
+    batch->kernels += launch->kernels;
+    batch->predicted += estimate.ns;
+    batch->precharged += precharged;
+    batch->calls_in_driver++;
+    queue->due = max_u64(queue->due, now);
+    add_weight(queue, batch, estimate.ns, 1);
+    queue->burst++;
+    launch->batch = batch;
+}
+
+void timer_extrapolate(const struct launch *launch, unsigned launches)
+{
+    add_weight(launch->queue, launch->batch, launch->batch->predicted * launches, launches);
+}
+
+void timer_end(struct kernel_timer *timer, const struct launch *launch, bool launched)
+{
+    struct stream_queue *queue = launch->queue;
+    struct batch *batch = launch->batch;
+    struct estimate estimate = batch->launches[batch->count - 1];
+    batch->calls_in_driver--;
+    batch->returned = queue->returned = now_ns();
+    if (!batch->began)
+        batch->began = batch->returned;
+    if (!launched && batch->count == 1)
+        batch->opened = 0; // or a failure would pass for a short kernel
+    // No other thread could seal a thread's own stream.
+    batch->open = timer->polled && queue->burst > DEFER_AFTER && batch == queue->last &&
+                  !batch->single && estimate.ns < SHORT_KERNEL_NS && !queue->thread;
+    if (!batch->open)
+        record_end(queue, batch);
+    if (!launched)
+        batch->precharged += bucket_charge(timer->share, -(int64_t)estimate.ns);
+}
+
+// ---- Collecting them ----
+
+// When a batch ended, by the host's clock. Each batch narrows down how the two clocks relate.
+static uint64_t end_time(struct kernel_timer *timer, struct batch *batch, uint64_t span,
+                         uint64_t now)
+{
+    int64_t since = 0;
+    uint64_t end =
+        elapsed(timer->anchor, batch->end, &since) ? timer->anchor_time + (uint64_t)since : 0;
+    end = min_u64(max_u64(end, max_u64(batch->opened + span, batch->seen_running)), now);
+    struct timing_event old = timer->anchor;
+    timer->anchor = batch->end;
+    timer->anchor_time = end;
+    batch->end = old;
+    return end;
+}
+
+// The part of a batch's span in which its stream was not waiting for the host. Estimates have a say
+// only if the batch ended when they said it would, so a kernel that runs long is charged in full.
+static uint64_t working_time(const struct batch *batch, uint64_t span, uint64_t end)
+{
+    // Nothing runs until the launch call is over. In a kernel's first, the driver also loads it.
+    uint64_t idle = sat_sub(batch->began, end - span);
+    if (batch->launches[0].measured) // bounded, as CUDA_LAUNCH_BLOCKING puts the kernel in the call
+        idle = min_u64(idle, min_u64(LAUNCH_LATENCY_NS, span / 3));
+    if (end <= max_u64(batch->due, batch->sealed) + SLACK_NS)
+        idle += batch->idle + sat_sub(batch->sealed, max_u64(batch->due, batch->returned));
+    return max_u64(sat_sub(span, idle), min_u64(span, batch->predicted - batch->predicted / 8));
+}
+
+static void update_estimates(struct kernel_timer *timer, const struct batch *batch, uint64_t worked)
+{
+    double ratio = (double)worked / (double)batch->predicted;
+    for (const struct estimate *launch = batch->launches; launch < batch->launches + batch->count;
+         launch++)
+        estimates_update(&timer->estimates, launch->kind, (uint64_t)(launch->ns * ratio));
+    bool outlier = batch->launches[0].measured && worked > 4 * batch->predicted + 10 * SLACK_NS;
+    timer->confidence =
+        outlier ? timer->confidence / 4
+                : (unsigned)min_u64(timer->confidence + batch->represented, MAX_CONFIDENCE);
+}
+
+// Returns when the batch ended.
+static uint64_t charge_batch(struct kernel_timer *timer, struct batch *batch, uint64_t now)
+{
+    int64_t measured;
+    if (!batch->opened || !elapsed(batch->start, batch->end, &measured))
+        return now;
+    uint64_t span = measured > 0 ? (uint64_t)measured : 1, end = end_time(timer, batch, span, now);
+    uint64_t worked = working_time(batch, span, end);
+    update_estimates(timer, batch, worked);
+    if (batch->is_sample)
+        return end;
+    uint64_t own = min_u64(worked, claim_busy_time(timer->share, sat_sub(end, worked), end));
+    uint64_t gaps = min_u64((uint64_t)batch->kernels * KERNEL_GAP_NS, own / 2);
+    bucket_charge(timer->share, (int64_t)(own - gaps) - batch->precharged);
+    time_account_of(timer->share)->used_ns += own - gaps;
+    timer->used += own;
+    timer->gaps += gaps;
+    return end;
+}
+
+static void pop_batch(struct kernel_timer *timer, struct stream_queue *queue, uint64_t end)
+{
+    struct batch *batch = queue->first;
+    if (!(queue->first = batch->next))
+        queue->last = NULL;
+    queue->batches--;
+    queue->launches -= batch->represented;
+    queue->weight -= batch->weight;
+    queue->due = (queue->first ? max_u64(end, queue->first->opened) : end) + queue->weight;
+    batch->next = timer->free_batches;
+    timer->free_batches = batch;
+    timer->in_flight--;
+    timer->idle_since = max_u64(timer->idle_since, end);
+}
+
+static void collect_queue(struct kernel_timer *timer, struct stream_queue *queue)
+{
+    for (struct batch *batch; (batch = queue->first) && !batch->open && !batch->calls_in_driver;) {
+        uint64_t before = now_ns();
+        if (batch->end.context && backend_event_is_pending(batch->end.event)) {
+            batch->seen_running = before;
+            return;
+        }
+        pop_batch(timer, queue, charge_batch(timer, batch, now_ns()));
+    }
+}
+
+void timer_collect(struct kernel_timer *timer)
+{
+    if (!timer->in_flight)
+        return;
+    SCOPED_RELAXED_CAPTURE();
+    EACH_STREAM_QUEUE (queue, timer)
+        collect_queue(timer, queue);
+}
+
+bool timer_uses_context(const struct kernel_timer *timer, gpu_context context)
+{
+    for (const struct batch *batch = timer->batches; batch < timer->batches + MAX_BATCHES; batch++)
+        if (batch->start.context == context || batch->end.context == context)
+            return true;
+    return timer->anchor.context == context;
+}
+
+void timer_abandon_context(struct kernel_timer *timer, gpu_context context)
+{
+    EACH_STREAM_QUEUE (queue, timer) {
+        while (queue->context == context && queue->first && !queue->first->calls_in_driver)
+            pop_batch(timer, queue, now_ns());
+    }
+    for (struct batch *batch = timer->batches; batch < timer->batches + MAX_BATCHES; batch++) {
+        if (batch->start.context == context)
+            batch->start.context = NULL;
+        if (batch->end.context == context)
+            batch->end.context = NULL;
+    }
+    if (timer->anchor.context == context)
+        timer->anchor.context = NULL;
+}
+
+uint64_t queue_backlog(const struct stream_queue *queue, uint64_t now)
+{
+    return queue->first ? max_u64(sat_sub(queue->due, now), queue->weight - queue->first->weight)
+                        : 0;
+}
+
+void timer_ignore_stalled(struct kernel_timer *timer, struct stream_queue *queue)
+{
+    const struct batch *oldest = queue->first;
+    uint64_t each = (oldest->seen_running - oldest->opened) / oldest->count;
+    for (unsigned i = 0; i < oldest->count; i++)
+        estimates_update(&timer->estimates, oldest->launches[i].kind, each);
+    for (struct batch *batch = queue->first; batch; batch = batch->next)
+        batch->weight = batch->represented = 0;
+    queue->due = queue->weight = queue->launches = 0;
+}
+
+bool queue_is_stalled_on_other_kind(const struct stream_queue *queue, uint32_t kind)
+{
+    const struct batch *batch = queue->first;
+    for (unsigned i = 0; !batch->represented && i < batch->count; i++)
+        if (batch->launches[i].kind == kind)
+            return false;
+    return !batch->represented;
+}

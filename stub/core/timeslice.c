@@ -1,0 +1,159 @@
+#include "timeslice.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "tenant.h"
+
+enum {
+    RECONNECT_INTERVAL_NS = 250000000,
+    // While it gives out turns, the hypervisor changes a grant's count four times as often as this.
+    HEARTBEAT_TIMEOUT_NS = 1000000000,
+    // A process keeps its turn for this long after its work is done, in case more follows, unless
+    // its last pauses have all been longer.
+    GRACE_NS = 300000,
+    LONG_PAUSES = 3,
+};
+
+static void disconnect(struct report_conn *conn)
+{
+    if (conn->connected && inode_of(conn->fd) == conn->inode)
+        close(conn->fd);
+    conn->connected = false;
+}
+
+void timeslice_reset_after_fork(struct grant *grant)
+{
+    disconnect(&grant->conn);
+    grant->conn = (struct report_conn){0};
+}
+
+// A process joins through all of its grants, which is how the hypervisor knows that they are one
+// tenant's.
+static void connect_all(struct tenant *tenant, uint64_t now)
+{
+    if (tenant->connected_at && now - tenant->connected_at < RECONNECT_INTERVAL_NS)
+        return;
+    tenant->connected_at = now;
+    for (struct grant *grant = tenant->grants; grant < tenant->grants + tenant->grant_count;
+         grant++) {
+        disconnect(&grant->conn);
+        grant->conn.fd = grant_connect(grant, JOIN_TURNS);
+        grant->conn.inode = inode_of(grant->conn.fd);
+        grant->conn.connected = grant->conn.fd >= 0;
+    }
+}
+
+static bool send_on(struct report_conn *conn, const struct turn_report *report)
+{
+    // The program may have closed the descriptor, and its number may be another file's by now.
+    if (!conn->connected || inode_of(conn->fd) != conn->inode)
+        return conn->connected = false;
+    if (send(conn->fd, report, sizeof *report, MSG_NOSIGNAL) == sizeof *report)
+        return true;
+    if (errno != EAGAIN)
+        disconnect(conn);
+    return false;
+}
+
+static bool deliver(const struct share *share, const struct turn_report *report, uint64_t now)
+{
+    SCOPED_MUTEX(&mutexes.conns);
+    struct report_conn *conn = &share->parts[0].grant->conn;
+    if (send_on(conn, report))
+        return true;
+    if (!conn->connected)
+        connect_all(tenant_get(), now);
+    return send_on(conn, report);
+}
+
+static bool hypervisor_is_alive(struct grant *grant, uint64_t now)
+{
+    uint32_t changes = grant->limits->changes;
+    if (grant->conn.changes != changes || !grant->conn.changed_at) {
+        grant->conn.changed_at = now;
+        grant->conn.changes = changes;
+    }
+    return now < grant->conn.changed_at + HEARTBEAT_TIMEOUT_NS;
+}
+
+struct timeslice_state timeslice_state_of(const struct share *share, uint64_t now)
+{
+    struct grant *grant = share->parts[0].grant;
+    uint32_t turn = grant->limits->devices[share->parts[0].device].turn;
+    struct timeslice_state slice = {turn & TURN_MODE, (uint64_t)(turn >> TURN_WINDOW_SHIFT) * 1000};
+    if (!grant->conn.connected || !grant_active(grant))
+        slice.mode = TURN_FREE;
+    else if (slice.mode >= TURN_WAIT && !hypervisor_is_alive(grant, now))
+        slice.mode = TURN_WATCHED;
+    return slice;
+}
+
+void timeslice_note_launch(struct kernel_timer *timer)
+{
+    if (!timer->in_flight && timer->polled)
+        timer->long_pauses = now_ns() > timer->idle_since + GRACE_NS ? timer->long_pauses + 1 : 0;
+}
+
+// How much of the device the process has wanted since its last report, in percent.
+static uint32_t load_of(const struct kernel_timer *timer, uint64_t now)
+{
+    bool backlogged = false;
+    for (const struct stream_queue *queue = timer->queues;
+         queue < timer->queues + MAX_STREAM_QUEUES; queue++)
+        backlogged |=
+            queue->first && queue->first->seen_running > queue->first->opened + REPORT_NS / 2;
+    uint64_t period = max_u64(now - timer->reported_at, REPORT_NS);
+    return backlogged || timer->throttled ? 100
+                                          : (uint32_t)min_u64(100 * timer->used / period, 100);
+}
+
+uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
+{
+    const struct share *share = timer->share;
+    enum turn_mode mode = timeslice_state_of(share, now).mode;
+    uint32_t changes = share->parts[0].grant->limits->changes;
+    uint64_t grace_ends =
+        mode == TURN_GO && timer->long_pauses < LONG_PAUSES ? timer->idle_since + GRACE_NS : 0;
+    struct turn_report report = {.device = share->parts[0].device};
+    report.flags |= timer->in_flight || now < grace_ends ? REPORT_RUNNING : 0;
+    report.flags |= timer->slice_waiters ? REPORT_WAITING : 0;
+
+    uint32_t flags = report.flags;
+    bool quiet = !flags && !timer->used && !timer->throttled;
+    bool periodic = now - timer->reported_at >= REPORT_NS && !(quiet && timer->reported_quiet);
+    // A free process says only that it is there: once, and again to a hypervisor that has
+    // restarted.
+    if (mode == TURN_FREE)
+        periodic = !timer->reported_at || changes != timer->reported_changes;
+    if (periodic) {
+        report.flags |= REPORT_LOAD;
+        report.load_percent = load_of(timer, now);
+    }
+    report.gaps_ns = (uint32_t)min_u64(timer->gaps, UINT32_MAX);
+    if ((periodic || (mode >= TURN_WAIT && flags != timer->reported_flags)) &&
+        deliver(share, &report, now)) {
+        timer->reported_flags = flags;
+        timer->reported_changes = changes;
+        timer->gaps = 0;
+        if (periodic) {
+            timer->reported_at = now;
+            timer->reported_quiet = quiet;
+            timer->used = 0;
+            timer->throttled = false;
+        }
+    }
+    if (!timer->in_flight && now < grace_ends)
+        return grace_ends;
+    if (mode == TURN_FREE || (quiet && timer->reported_quiet))
+        return UINT64_MAX;
+    return timer->reported_at + REPORT_NS > now ? timer->reported_at + REPORT_NS : now + REPORT_NS;
+}
+
+void timeslice_sleep(const struct share *share, uint32_t changes, uint64_t duration)
+{
+    struct timespec timeout = timespec_of(duration);
+    syscall(SYS_futex, &share->parts[0].grant->limits->changes, FUTEX_WAIT, changes, &timeout);
+}
