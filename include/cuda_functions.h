@@ -1,7 +1,7 @@
-// Every function of the driver from CUDA 12.0 to 13.2: its base name, the suffix of its symbol, and
-// the version in which that signature appeared. A PER_THREAD function takes the null stream to mean
-// its thread's own. The rows of one name are in order of version, with the per-thread ones last.
-// A test holds this table against NVIDIA's headers and link stubs.
+// Every function of the driver from CUDA 12.0 to 13.2, as X macros: its base name, the suffix of
+// its symbol, and the version in which that signature appeared. A PER_THREAD function takes the
+// null stream to mean the per-thread default stream. The rows of one name are in order of version,
+// with the per-thread ones last. A test compares this table with NVIDIA's headers and link stubs.
 FUNCTION(cuArray3DCreate, , 2000)
 FUNCTION(cuArray3DCreate, _v2, 3020)
 FUNCTION(cuArray3DGetDescriptor, , 2000)

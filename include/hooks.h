@@ -1,21 +1,22 @@
-// The one list of intercepted functions. A row here routes dlsym and cuGetProcAddress to the
-// function of that name in this library; linking finds it because the library is preloaded.
+// The one list of driver functions that the stub intercepts, as X macros. A row here routes dlsym
+// and cuGetProcAddress to the stub's function of that name. Callers that link to the driver reach
+// it too, because the stub is preloaded.
 #pragma once
 
 #include "abi/cuda_launches.h"
 #include "abi/cuda_queries.h"
 #include "abi/nvml_processes.h"
 
-// A CUDA row is X(exported name, name given to cuGetProcAddress, version that brought it).
+// A CUDA row is X(exported symbol, name passed to cuGetProcAddress, CUDA version that added it).
 
-// These lead a tenant to its own devices.
+// Initialization and symbol lookup, which restrict a tenant to its own devices.
 #define ENTRY_HOOKS(X)                                                                             \
     X(cuInit, "cuInit", 2000)                                                                      \
     X(cuGetProcAddress, "cuGetProcAddress", 11030)                                                 \
     X(cuGetProcAddress_v2, "cuGetProcAddress", 12000)
 
-// These measure and limit time. A tenant can be given a limit or frozen at any moment, so all have
-// them.
+// These meter and limit compute time. Every tenant has them, because it can be limited or frozen at
+// any moment.
 #define TIMING_HOOKS(X)                                                                            \
     X(cuLaunchKernel, "cuLaunchKernel", 4000)                                                      \
     X(cuLaunchKernel_ptsz, "cuLaunchKernel", 7000)                                                 \
@@ -81,7 +82,7 @@
     X(cuStreamSynchronize_ptsz, "cuStreamSynchronize", 7000)                                       \
     X(cuEventSynchronize, "cuEventSynchronize", 2000)
 
-// These count memory, and a tenant that has only whole devices is spared them.
+// These account for memory. Run-time lookups skip them for a tenant that has only whole devices.
 #define MEMORY_HOOKS(X)                                                                            \
     X(cuDeviceTotalMem, "cuDeviceTotalMem", 2000)                                                  \
     X(cuDeviceTotalMem_v2, "cuDeviceTotalMem", 3020)                                               \

@@ -1,5 +1,5 @@
-// The driver takes an image of code with no length: PTX ends at a zero, and a cubin or a fatbin
-// says where it ends.
+// Finds the size of a CUDA code image. The driver's API passes images without a length: PTX is a
+// NUL-terminated string, and a cubin (ELF) or a fatbin gives its size in its headers.
 #pragma once
 
 #include <elf.h>
@@ -10,7 +10,7 @@
 #define FATBIN_MAGIC "\x50\xed\x55\xba"
 #define WRAPPER_MAGIC "\xb1\x43\x62\x46"
 
-// What nvcc puts into a program, to point at the fatbin.
+// The structure that nvcc embeds in a binary to point at its fatbin.
 struct fatbin_wrapper {
     uint32_t magic, version;
     const void *fatbin;
@@ -18,7 +18,7 @@ struct fatbin_wrapper {
 
 // A fatbin starts with one of these, and so does each image in it.
 struct fatbin_header {
-    uint32_t magic; // or the kind of image
+    uint32_t magic; // in an inner header, the kind of image
     union {
         struct {
             uint16_t version, bytes;

@@ -51,7 +51,7 @@ __attribute__((format(printf, 2, 3))) static inline void log_once(once_state *st
     *state = ONCE_WRITTEN;
 }
 
-// Says a line the first time that a process comes to this place.
+// Writes a message the first time that a process reaches this call site.
 #define LOG_ONCE(...)                                                                              \
     do {                                                                                           \
         static once_state logged_;                                                                 \
@@ -68,7 +68,7 @@ static inline bool debug_enabled(void)
     return value;
 }
 
-// Writes such a line each time, but only if TF_ENABLE_LOG asks for it.
+// Writes a message on every call, but only if TF_ENABLE_LOG turns debug logging on.
 __attribute__((format(printf, 1, 2))) static inline void log_debug(const char *format, ...)
 {
     va_list arguments;

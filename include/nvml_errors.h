@@ -1,4 +1,5 @@
-// The texts of NVML's results, for the libraries that stand in for it.
+// The strings of nvmlErrorString, for the libraries that implement NVML: the simulator and the
+// remote client.
 #pragma once
 
 #include "abi/nvml.h"

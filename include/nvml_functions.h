@@ -1,4 +1,4 @@
-// Every function of NVML from 12.9 to 13.2. A test holds this list against NVIDIA's link stubs.
+// Every function of NVML from 12.9 to 13.2. A test compares this list with NVIDIA's link stubs.
 FUNCTION(nvmlComputeInstanceDestroy)
 FUNCTION(nvmlComputeInstanceGetInfo)
 FUNCTION(nvmlComputeInstanceGetInfo_v2)

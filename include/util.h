@@ -1,4 +1,4 @@
-// Small tools that the C code shares.
+// Arithmetic, clock and cleanup helpers that all of the C shares.
 #pragma once
 
 #include <stdatomic.h>
@@ -12,7 +12,7 @@ static inline double mebibytes(uint64_t bytes)
     return (double)bytes / (1 << 20);
 }
 
-// A size too large for 64 bits stays too large for any share.
+// Saturating multiplication and addition. A size that overflows stays too large for any limit.
 static inline uint64_t sat_mul(uint64_t a, uint64_t b)
 {
     return __builtin_mul_overflow(a, b, &a) ? UINT64_MAX : a;
@@ -33,12 +33,13 @@ static inline uint64_t min_u64(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-// a - b, or zero where that would be negative.
+// Saturating subtraction: a - b, or zero where that would be negative.
 static inline uint64_t sat_sub(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : 0;
 }
 
+// Reads CLOCK_MONOTONIC.
 static inline uint64_t now_ns(void)
 {
     struct timespec time;
@@ -57,4 +58,5 @@ static inline void close_fd(int *fd)
         close(*fd);
 }
 
+// Declares a file descriptor that is closed at the end of the enclosing block.
 #define SCOPED_FD __attribute__((cleanup(close_fd))) int

@@ -1,3 +1,4 @@
+// Loads the driver's libraries and caches the addresses of their functions.
 #include "driver.h"
 
 #include <dlfcn.h>
@@ -5,8 +6,8 @@
 
 #include "core/next_symbol.h"
 
-// These were in libdl until glibc 2.34, and a process that has no libdl never comes to call them.
-// Weak and with no version, they ask nothing of the tenant's image but its C library.
+// These were in libdl until glibc 2.34, and a process without libdl never reaches a call to them.
+// As weak, unversioned references they need nothing from the tenant's image but its C library.
 #define FROM_LIBDL(name)                                                                           \
     extern __typeof__(name) name __attribute__((weak));                                            \
     __asm__(".symver " #name ", " #name "@")
@@ -29,9 +30,9 @@ static const char *const names[FUNCTION_COUNT] = {EVERY_FUNCTION(FUNCTION_NAME)}
 // Nothing here takes a lock: threads that race store the same value, and a lock held around dlopen
 // could deadlock with a library constructor that calls a hook.
 void *_Atomic driver_functions[FUNCTION_COUNT];
-#define MISSING ((void *)driver_functions) // from a library that has been opened
+#define MISSING ((void *)driver_functions) // the library is open and lacks the function
 
-// A handle is never closed, so that the program's dlclose cannot leave the table dangling.
+// A handle is never closed, so that the application's dlclose cannot leave the table dangling.
 static struct library {
     const char *soname;
     void *_Atomic handle;
@@ -53,7 +54,7 @@ static struct library *library_of(enum function_id id)
 
 static void *resolve(enum function_id id, int flags)
 {
-    // By its SONAME this finds the copy that the program has loaded, from whatever path.
+    // Opening by SONAME finds the copy that the process has already loaded, from whatever path.
     struct library *library = library_of(id);
     void *handle = library->handle;
     if (!handle && (handle = dlopen(library->soname, RTLD_LAZY | flags)))
@@ -62,7 +63,7 @@ static void *resolve(enum function_id id, int flags)
     if (handle)
         driver_functions[id] = function ? function : MISSING;
     if (!function)
-        dlerror(); // the failure is ours, and not for the program to find
+        dlerror(); // clear it, so that the application does not see our error
     return function;
 }
 
@@ -91,7 +92,7 @@ void *driver_pthread_create(void)
 
 static void resolve_pthread_create(void)
 {
-    // A sanitizer or profiler that wraps it comes first.
+    // Search the global scope first, so that a sanitizer's or profiler's wrapper is used.
     void *found = real_dlsym()(RTLD_DEFAULT, "pthread_create");
     if (!found && !(found = real_dlsym()(cuda.handle, "pthread_create")))
         dlerror();

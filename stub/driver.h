@@ -1,4 +1,4 @@
-// Calls into the vendor's own libraries, which are opened on first use.
+// Calls into NVIDIA's libcuda.so.1 and libnvidia-ml.so.1, which are opened on first use.
 #pragma once
 
 #include <stdatomic.h>
@@ -13,36 +13,38 @@ enum function_id { EVERY_FUNCTION(FUNCTION_ID) FUNCTION_COUNT };
 // Returns the driver's function, or NULL if the driver lacks it or there is no driver.
 void *driver_function(enum function_id id);
 
-// The same, but also NULL while the program has not loaded that library.
+// Like driver_function, but also returns NULL while the process has not loaded that library.
 void *driver_function_if_loaded(enum function_id id);
 
-// What has been looked up so far. A function that the driver lacks has the table's own address.
+// The cache of resolved functions. The table's own address marks a function that the driver lacks.
 extern __attribute__((visibility("hidden"))) void *_Atomic driver_functions[FUNCTION_COUNT];
 
-// NULL unless the function has already been found.
+// Returns the function only if it is already in the cache, so it never calls the dynamic loader.
 static inline void *driver_function_if_found(enum function_id id)
 {
     void *function = driver_functions[id];
     return function == driver_functions ? NULL : function;
 }
 
-// Finds all of CUDA's functions now. A look-up takes the loader's lock, and must not come while a
-// mutex of ours is held: a library's constructor, which runs under that lock, may be waiting for
-// it.
+// Resolves every CUDA function now. A later lookup could deadlock: it takes the dynamic loader's
+// lock, perhaps under one of our mutexes, while a library's constructor holds the loader's lock and
+// waits for that mutex.
 void driver_resolve_cuda(void);
 
-// Notes that the program has found a function at `address` through `handle`. If that is the first
-// driver seen and lies in a namespace of dlmopen's, it becomes the one that the stub calls.
+// Notes that the process has found a function at `address` through `handle`. If no driver is known
+// yet and this one was loaded by dlmopen into another namespace, it becomes the one that the stub
+// calls.
 void driver_note_lookup(enum function_id id, void *handle, void *address);
 
-// pthread_create, which before glibc 2.34 is in a library that only the driver brings. It is known
-// once driver_resolve_cuda has been called.
+// Returns pthread_create, which before glibc 2.34 is in a library that only the driver loads. It is
+// NULL until driver_resolve_cuda has been called.
 void *driver_pthread_create(void);
 
-// The C library's dlsym.
+// Returns the C library's dlsym, which the stub's own shadows.
 void *(*real_dlsym(void))(void *, const char *);
 
-// Calls the function `id`, which has the parameters of the function `like`.
+// Calls the function `id`, which has the signature of the function `like`. The result is `missing`
+// if the driver lacks it.
 #define CALL_DRIVER(missing, id, like, ...)                                                        \
     __extension__({                                                                                \
         __typeof__(like) *function_ = driver_function(id);                                         \
@@ -54,7 +56,7 @@ void *(*real_dlsym(void))(void *, const char *);
 #define CALL_CUDA(symbol, ...) CALL_CUDA_BY_ID(FN_##symbol, symbol, __VA_ARGS__)
 #define CALL_NVML(symbol, ...) CALL_NVML_BY_ID(FN_##symbol, symbol, __VA_ARGS__)
 
-// Returns from the calling function unless a call of CUDA or NVML succeeds.
+// Returns the error from the calling function if a CUDA or NVML call fails.
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         __auto_type result_ = (call);                                                              \

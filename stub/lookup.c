@@ -1,4 +1,4 @@
-// Leads programs that look functions up at run time to the hooks.
+// Routes run-time symbol lookups (dlsym and cuGetProcAddress) to the stub's hooks.
 #include <dlfcn.h>
 #include <string.h>
 
@@ -10,7 +10,7 @@ struct hook {
     enum function_id id;
     const char *symbol;
     void *function;
-    const char *base_name; // CUDA only, as is the next
+    const char *base_name; // CUDA only, like `since`
     int since;
     bool accounts_memory;
 };
@@ -46,12 +46,15 @@ static void *hook_address(void *handle, const char *symbol)
 static void *next_definition(void *handle, const char *symbol)
 {
     (void)handle;
-    void *volatile found = real_dlsym()(RTLD_NEXT, symbol); // a call, so that it searches after us
+    // `volatile` prevents a tail call, so the search starts after this library and not after our
+    // caller.
+    void *volatile found = real_dlsym()(RTLD_NEXT, symbol);
     return found;
 }
 
-// Called by dlsym.S. A hook stands in for the driver's function only: the same name in another
-// library, or a name that this driver lacks, gets the answer that it would get without the stub.
+// Returns the function that dlsym.S should jump to. A hook replaces only the driver's function: the
+// same name in another library, or a name that this driver lacks, resolves as it would without the
+// stub.
 __attribute__((no_sanitize("address", "undefined"))) void *route_dlsym(void *handle,
                                                                        const char *symbol)
 {
@@ -59,16 +62,17 @@ __attribute__((no_sanitize("address", "undefined"))) void *route_dlsym(void *han
     void *found = hook ? real_dlsym()(handle, symbol) : NULL;
     if (!found)
         return real_dlsym();
-    if (found == hook->function) // a search of the global scope has met the preloaded hook
+    if (found == hook->function) // a search of the global scope found the preloaded hook
         return driver_function_if_loaded(hook->id) ? real_dlsym() : next_definition;
     driver_note_lookup(hook->id, handle, found);
     return found == driver_function_if_loaded(hook->id) && is_needed(hook) ? hook_address
                                                                            : real_dlsym();
 }
 
-// A hook stands for a function if the driver exports that function under the hook's name, or gives
-// it for the version that brought the hook. Going by the function, and not by the version that was
-// asked for, a newer driver's new signature can never be taken for an old one.
+// Reports whether a hook wraps this driver function: either the driver exports it under the hook's
+// symbol, or returns it for the CUDA version that added that symbol. Matching by address, and not
+// by the requested version, means that a newer driver's new signature is never mistaken for an old
+// one.
 static bool hook_matches(const struct hook *hook, void *function)
 {
     if (driver_function(hook->id) == function)
@@ -87,8 +91,8 @@ static CUresult substitute(CUresult result, const char *name, void **function, i
         return result;
     bool hooked_in_some_version = false;
     for (const struct hook *hook = hooks; hook < hooks_end; hook++) {
-        // A name may come to mean a longer one: cuGraphInstantiate is now ...WithFlags in the
-        // headers.
+        // Match by prefix, since a name can resolve to a longer one: cuGraphInstantiate now means
+        // cuGraphInstantiateWithFlags.
         if (!hook->base_name || strncmp(hook->base_name, name, strlen(name)) != 0)
             continue;
         if (hook_matches(hook, *function)) {

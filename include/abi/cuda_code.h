@@ -1,4 +1,4 @@
-// Compiler options, and what the driver says of loaded code. See cuda.h for the conventions.
+// JIT compiler options, and queries about loaded code. See cuda.h for the conventions.
 #pragma once
 
 #include "cuda_work.h"

@@ -1,4 +1,4 @@
-// The rarer ways to give a device work, and the calls that end a batch of it. See cuda.h for the
+// The less common launch calls, and the calls that end a batch of launches. See cuda.h for the
 // conventions.
 #pragma once
 
@@ -46,7 +46,7 @@ CUresult cuStreamDestroy(CUstream stream);
 CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green);
 CUresult cuGreenCtxDestroy(CUgreenCtx green);
 
-// The per-thread twins that are hooked.
+// The per-thread default stream variants that the stub hooks.
 __typeof__(cuLaunchKernel) cuLaunchKernel_ptsz;
 __typeof__(cuLaunchKernelEx) cuLaunchKernelEx_ptsz;
 __typeof__(cuLaunchCooperativeKernel) cuLaunchCooperativeKernel_ptsz;

@@ -1,4 +1,4 @@
-// CUDA's other ways to take device memory. See cuda.h for the conventions.
+// Arrays, pools, virtual memory management and graph allocations. See cuda.h for the conventions.
 #pragma once
 
 #include "cuda.h"

@@ -1,4 +1,4 @@
-// What clients ask about devices and contexts. See cuda.h for the conventions.
+// Queries about devices and contexts. See cuda.h for the conventions.
 #pragma once
 
 #include "cuda.h"

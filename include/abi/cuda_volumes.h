@@ -1,5 +1,4 @@
-// Copies and fills of several dimensions, and more of pinned memory. See cuda.h for the
-// conventions.
+// 2D and 3D copies and memsets, and further pinned memory calls. See cuda.h for the conventions.
 #pragma once
 
 #include "cuda_pointers.h"

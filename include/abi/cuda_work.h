@@ -1,5 +1,6 @@
-// Streams, events, copies and launches, beyond those that a limiter hooks. See cuda.h for the
-// conventions. A function's per-thread twin has the same signature, and is not declared.
+// Streams, events, copies and launches that the stub does not hook. See cuda.h for the conventions.
+// A function's per-thread default stream variant (_ptsz, _ptds) has the same signature, and is not
+// declared.
 #pragma once
 
 #include "cuda_memory.h"

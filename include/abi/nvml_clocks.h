@@ -1,4 +1,4 @@
-// A GPU's current clocks, and what holds them down. See cuda.h for the conventions.
+// A GPU's current clocks and throttle reasons. See cuda.h for the conventions.
 #pragma once
 
 #include "nvml.h"

@@ -1,4 +1,4 @@
-// What NVML says of processes. See cuda.h for the conventions.
+// NVML's per-process queries. See cuda.h for the conventions.
 #pragma once
 
 #include "nvml.h"

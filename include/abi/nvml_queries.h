@@ -1,4 +1,4 @@
-// What monitoring tools ask of NVML besides. See cuda.h for the conventions.
+// Further NVML queries that monitoring tools make. See cuda.h for the conventions.
 #pragma once
 
 #include "nvml.h"

@@ -1,8 +1,8 @@
-// libadd_path.so: adds to a process's search paths as it starts, for those who cannot know what the
-// paths are when they write a job. The loader has read its variables by then, so the two LD_ lists
-// take effect in child processes.
+// libadd_path.so extends a process's search paths as it starts, for job authors who cannot know the
+// image's own values. The dynamic loader has read its variables by then, so the two LD_ lists take
+// effect only in child processes.
 //
-// This works on `environ` itself. Bash has its own getenv and setenv, which are not ready this
+// It edits `environ` directly, because bash has its own getenv and setenv, which do not work this
 // early.
 #include <stdbool.h>
 #include <stdio.h>
@@ -45,8 +45,8 @@ static bool debug_enabled(void)
            strcasecmp(value, "off") != 0;
 }
 
-// Moves to the next element and returns its length, or zero at the end. Empty elements are passed
-// over, as they would mean the current folder.
+// Advances to the next element and returns its length, or zero at the end. Empty elements are
+// skipped, since they would mean the current directory.
 static size_t next_element(const char **text, const char *separators)
 {
     *text += strspn(*text, separators);
@@ -100,7 +100,7 @@ static char *extend(const struct list *list)
     return NULL;
 }
 
-// An entry is replaced where it stands, since some runtimes read the array that the kernel made.
+// An existing entry is replaced in place, since some runtimes read the array that the kernel made.
 static bool set_entry(const char *name, char *entry)
 {
     static char **grown;

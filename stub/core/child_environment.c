@@ -1,3 +1,4 @@
+// Builds a child's environment with the stub and the grants restored.
 #include "child_environment.h"
 
 #include <errno.h>
@@ -14,9 +15,9 @@
 // The copy is made on the stack.
 enum { MAX_ENTRIES = 16384 };
 
-// NULL where there is nothing to repair.
+// NULL if children need no repair.
 static const char *stub_path;
-// The grants' variables as this process was started with them, since it may clear its own.
+// The grant variables that this process started with, saved because it may clear its environment.
 static char *grant_entries[TENANT_MAX_GRANTS];
 static size_t grant_count;
 
@@ -31,13 +32,15 @@ __attribute__((constructor)) static void save_grants(void)
         grant_entries[grant_count] = strdup(*entry);
         grant_count += grant_entries[grant_count] != NULL;
     }
-    // Where the stub is mounted among the grants, /etc/ld.so.preload loads it.
+    // In a container the stub is mounted with the grants, and /etc/ld.so.preload loads it
+    // regardless of the environment.
     const char *path = own_path();
     if (grant_count && path && !starts_with(path, MOUNT_DIR "/"))
         stub_path = path;
 }
 
-// Returns the list that the loader would read, which is the last of several, or NULL.
+// Returns the LD_PRELOAD value that the dynamic loader would use, which is the last of several, or
+// NULL.
 static const char *preload_list(char *const *environment)
 {
     const char *list = NULL;
@@ -67,7 +70,7 @@ static bool opts_out(char *const *environment)
 
 size_t repaired_size(char *const *environment)
 {
-    save_grants(); // another library's constructor may have come before ours
+    save_grants(); // another library's constructor may have run before ours
     if (!stub_path)
         return 0;
     const char *list = preload_list(environment);
@@ -91,7 +94,7 @@ char **repair_environment(char *const *environment, char **copy, char preload[st
 
     char **added = copy;
     if (fits) {
-        // The child's own libraries go first, as a sanitizer's runtime insists on.
+        // The child's own libraries go first, because a sanitizer's runtime requires that.
         char *end = stpcpy(stpcpy(preload, PRELOAD), list);
         stpcpy(stpcpy(end, *list ? ":" : ""), stub_path);
         *copy++ = preload;

@@ -1,4 +1,4 @@
-// The variables through which a tenant's processes come to their own devices.
+// The environment variables that name a tenant's grants and devices, and helpers to read them.
 #pragma once
 
 #include <stdbool.h>
@@ -15,9 +15,9 @@ static inline bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-// Finds the entry that starts with "NAME=". The environment is edited through this and not setenv:
-// bash, for one, replaces that with a function that does not work before main, and swapping a
-// pointer is safe while other threads read.
+// Finds the entry that starts with "NAME=". The stub edits the environment through this pointer,
+// and not with setenv: bash replaces setenv with a function that does not work before main, and
+// swapping a pointer is safe while other threads read.
 static inline char **find_entry(char *const *environment, const char *prefix)
 {
     for (char *const *entry = environment; entry && *entry; entry++)

@@ -1,3 +1,4 @@
+// Maintains the moving averages of launch durations.
 #include "estimates.h"
 
 #include "util.h"
@@ -7,7 +8,8 @@ enum { MIN_NS = 500, FIRST_GUESS_NS = 50000, MAX_GUESS_NS = 20000000, MAX_NS = I
 struct estimate estimates_next(struct estimates *estimates, uint32_t kind)
 {
     struct estimate *entry = &estimates->table[kind % ESTIMATE_COUNT];
-    // A guess doubles with each launch, so a loop of unknown kernels soon waits for the first.
+    // An unmeasured guess doubles with each launch, so a loop of unknown kernels soon fills the
+    // window and waits for the first measurement.
     if (entry->kind != kind || !entry->ns)
         *entry = (struct estimate){
             .kind = kind,

@@ -1,5 +1,5 @@
-// How long each kind of launch has lately taken. Estimates decide how much work is let into the
-// device at once; what is charged is measured.
+// Predicts the duration of each kind of launch from an exponential moving average. Estimates only
+// pace the work in flight; the final charge is always measured.
 #pragma once
 
 #include <stdbool.h>
@@ -7,16 +7,16 @@
 
 enum { ESTIMATE_COUNT = 2048 };
 
-// All zeros knows nothing.
+// A direct-mapped cache of estimates. All zeros is empty.
 struct estimates {
     struct estimate {
         uint32_t kind;
         uint32_t ns : 31, measured : 1;
     } table[ESTIMATE_COUNT];
-    uint64_t first_launch_ns; // what kinds have lately taken on their first launch
+    uint64_t first_launch_ns; // the moving average of new kinds' first launches
 };
 
-// A kind is a hash of what is launched and how large it is.
+// A launch's kind is a hash of what is launched and of its size.
 static inline uint32_t kind_of(const void *what, uint64_t size)
 {
     const uint64_t golden = 0x9e3779b97f4a7c15;

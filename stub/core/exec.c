@@ -1,5 +1,5 @@
-// The C library's ways to start a program, hooked so that the child's environment is repaired: see
-// child_environment.h. They may run after vfork, so they allocate on the stack only.
+// Hooks the C library's exec and spawn functions to repair the child's environment; see
+// child_environment.h. They may run after vfork, so they allocate only on the stack.
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -24,7 +24,7 @@ __attribute__((constructor)) static void find_next(void)
 
 static size_t repaired_entry_count(char *const *environment)
 {
-    find_next(); // another library's constructor may have come before ours
+    find_next(); // another library's constructor may have run before ours
     return repaired_size(environment);
 }
 
@@ -82,7 +82,8 @@ EXPORTED int fexecve(int fd, char *const arguments[], char *const environment[])
     CALL_WITH_REPAIRED_ENVIRONMENT(environment, fexecve, fd, arguments);
 }
 
-// The body of a hook that takes its arguments in a list, which `rest` is left at the end of.
+// The body of a variadic hook. It collects the arguments in an array, and leaves `rest` just past
+// their terminating NULL.
 #define CALL_WITH_ARGUMENT_ARRAY(call)                                                             \
     va_list rest;                                                                                  \
     size_t count = 1;                                                                              \
@@ -125,8 +126,9 @@ static void write_export(FILE *script, const char *entry)
     fputs("'; ", script);
 }
 
-// system and popen start their shell with no call that can be hooked, so the shell is told to
-// repair its own environment. Returns a command to free, or NULL if the caller's will do.
+// system and popen start their shell through an internal call that cannot be hooked, so the command
+// is prefixed with exports. Returns a command that the caller must free, or NULL if the original
+// needs no change.
 static char *repairing_command(const char *command)
 {
     size_t count = repaired_entry_count(environ), length;

@@ -1,7 +1,8 @@
 // The list of C library functions that the stub intercepts.
 #pragma once
 
-// These of the C library keep the stub in a tenant's children. Only linking leads to them.
+// These keep the stub loaded in a tenant's children. Only dynamic linking reaches them; dlsym is
+// not rerouted.
 #define EXEC_HOOKS(X)                                                                              \
     X(execve)                                                                                      \
     X(execv)                                                                                       \

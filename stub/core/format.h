@@ -1,5 +1,6 @@
-// The files in a grant's folder. hypervisor/internal/grantdir writes the same layout, and
-// docs/formats.md describes it. Integers are in the host's byte order.
+// The layout of the files in a grant's directory, and the messages on its socket.
+// hypervisor/internal/grantdir mirrors it, and docs/formats.md describes it. Integers are in the
+// host's byte order.
 #pragma once
 
 #include <stdatomic.h>
@@ -14,28 +15,28 @@ enum {
     GRANT_MAX_PROCESSES = 256,
     GRANT_ACTIVE = 1, // any other state means that the grant has ended
     UUID_TEXT_SIZE = 48,
-    DEVICE_WHOLE = 1, // the limit is all that the device has, so there is nothing to count
+    DEVICE_WHOLE = 1, // the grant covers the whole device, so memory is not accounted
     WHOLE_COMPUTE = 1000000,
 };
 
-// A device's `turn` has one of these in its low bits. In TURN_GO the bits from TURN_WINDOW_SHIFT
-// are the microseconds of work that a stream may have in flight.
+// A device's time-slicing state, in the low bits of its `turn`. In TURN_GO the bits from
+// TURN_WINDOW_SHIFT up are the window: the microseconds of work that a stream may have in flight.
 enum turn_mode {
-    TURN_FREE,    // the tenant has no rival
-    TURN_WATCHED, // it has, and reports its load
-    TURN_WAIT,    // the card is arbitrated, and the turn is another's
-    TURN_GO,
+    TURN_FREE,    // uncontended: no other tenant wants the GPU
+    TURN_WATCHED, // metered: others do, so the tenant reports its load
+    TURN_WAIT,    // time-sliced, and another tenant has the slice
+    TURN_GO,      // time-sliced, and this tenant has the slice
 };
 enum { TURN_MODE = 0xff, TURN_WINDOW_SHIFT = 8 };
 
 struct device_limits {
     char uuid[UUID_TEXT_SIZE];
-    char card_uuid[UUID_TEXT_SIZE]; // the same, unless the device is a MIG instance
+    char card_uuid[UUID_TEXT_SIZE]; // the physical GPU's; differs only for a MIG instance
     _Atomic uint64_t memory_bytes;
     uint32_t card_index; // on the host; it orders the tenant's devices
     uint32_t flags;
     uint64_t context_bytes;         // what to charge for a context that cannot be measured
-    _Atomic uint32_t compute_limit; // of WHOLE_COMPUTE; zero if there is none
+    _Atomic uint32_t compute_limit; // out of WHOLE_COMPUTE; zero if there is none
     _Atomic uint32_t turn;
 };
 
@@ -45,33 +46,35 @@ struct limits_file {
     _Atomic uint32_t state;
     uint32_t device_count;
     char id[16];
-    _Atomic uint32_t changes; // grows after every change to this file, and is a futex
+    _Atomic uint32_t changes; // a generation counter and futex, raised after every change
     _Atomic uint32_t frozen;
     uint8_t reserved[24];
     struct device_limits devices[GRANT_MAX_DEVICES];
 };
 
-// One process's account on one device. The process writes all of it but `late`.
+// One process's memory account on one device. The process writes every field but `late`.
 struct slot {
-    _Atomic uint64_t bytes; // all that it has charged, with its contexts' overhead
+    _Atomic uint64_t bytes; // everything charged, including context overhead
 
-    // Running totals of the charges and credits that NVML would see too, which is all but managed
-    // memory. They only grow, so seen_in after a measurement less seen_out before it is at least
-    // what the process had charged at any moment between. Of several grants on the device, any may
-    // have them: it is their sum that counts.
+    // Monotonic totals of the charges and credits that are visible to NVML, which is all but
+    // managed memory. So seen_in read after an NVML sample, minus seen_out read before it, is an
+    // upper bound on what was charged during the sample. With several grants on the device, only
+    // their sum is meaningful.
     _Atomic uint64_t seen_in, seen_out;
 
-    // Memory that the hypervisor has found beyond what is charged: LATE_BYTES of it, with `epoch`
-    // in the bits above. It counts only while that epoch is the slot's, so a figure that comes
-    // after the slot has changed hands, or the process has measured itself, does no harm.
+    // Untracked memory, which the hypervisor has found beyond what is charged. The low bits
+    // (LATE_BYTES) are the size and the high bits an epoch. It counts only while that equals
+    // `epoch`, so a stale figure is ignored once the slot has a new owner or the process has
+    // measured itself.
     _Atomic uint64_t late;
     _Atomic uint16_t epoch;
 
     uint16_t padding;
     _Atomic uint32_t host_pid; // as the hypervisor last told the process, or zero
 
-    // In a tenant with several devices: when its oldest work in flight should be over, or zero if
-    // there is none, and when that was last seen not to be. Times are CLOCK_MONOTONIC's.
+    // Only in a tenant with several devices: when the process's oldest work in flight should finish
+    // (zero if there is none), and when it was last seen still running. Both are CLOCK_MONOTONIC
+    // times.
     _Atomic uint64_t work_due, work_seen;
     uint8_t reserved[8];
 };
@@ -86,19 +89,19 @@ struct device_usage {
 
 enum { CELL_BITS = 18, CELL_NS = 1 << CELL_BITS, TIME_CELLS = 4096 };
 
-// The whole tenant's account of one device's time. Of several grants, the first has it.
+// The whole tenant's compute account on one device. With several grants, the first one's is used.
 struct device_time {
-    _Atomic uint64_t used_ns, held_ns; // totals: measured on the device, and spent held back
-    _Atomic uint64_t paid_until;       // when the limit will have made up for what was used
+    _Atomic uint64_t used_ns, held_ns; // totals: time on the device, and time throttled
+    _Atomic uint64_t paid_until;       // the token bucket: when it is out of debt
     _Atomic uint32_t paid_at_limit, resting;
     uint8_t reserved[32];
-    // The last second, as a ring. A cell has how much of its CELL_NS the tenant has been charged
-    // for, and in the bits above which lap of the ring that was.
+    // The last second or so, as a ring buffer. A cell's low bits are how much of its CELL_NS has
+    // been charged, and its high bits are the lap of the ring in which that happened.
     _Atomic uint32_t cells[TIME_CELLS];
 };
 
-// "usage": written by the tenant. A process owns slot n while it holds a record lock on byte n of
-// the file. The kernel drops that lock however the process ends.
+// "usage": written by the tenant. A process owns slot n while it holds a POSIX record lock on byte
+// n of the file. The kernel releases that lock however the process ends.
 struct usage_file {
     uint32_t magic, version;
     _Atomic uint32_t slots_used; // one past the highest slot ever claimed
@@ -107,9 +110,9 @@ struct usage_file {
     // A struct device_time for each device follows, except in a file of the first release.
 };
 
-// "socket": a stream socket. A process sends a request, and the hypervisor asks NVML what that
-// process holds on the device, answers and hangs up. Without an answer the process goes by its
-// estimates.
+// "socket": a Unix stream socket. A process sends a request. The hypervisor asks NVML how much
+// memory that process holds on the device, answers and closes the connection. Without an answer the
+// process falls back on its estimates.
 struct measure_request {
     uint32_t version;
     uint32_t device; // position in the limits file
@@ -120,15 +123,15 @@ struct measure_answer {
     uint32_t host_pid, reserved;
 };
 
-// With this for its device, a request gets no answer. The connection stays open and carries
-// reports.
+// A request with this as its device gets no answer. The connection stays open and carries
+// time-slicing reports.
 #define JOIN_TURNS UINT32_MAX
 
 enum { REPORT_RUNNING = 1, REPORT_WAITING = 2, REPORT_LOAD = 4 };
 
 struct turn_report {
     uint32_t device, flags;
-    uint32_t load_percent; // with REPORT_LOAD: what it has used, or would have but for its limit
+    uint32_t load_percent; // with REPORT_LOAD: its use of the device; 100 if throttled
     uint32_t gaps_ns;      // time between its kernels since the last report
 };
 

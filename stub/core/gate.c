@@ -1,3 +1,4 @@
+// Decides how long a launch must wait, and starts and stops its timing.
 #include "gate.h"
 
 #include <errno.h>
@@ -7,23 +8,26 @@
 #include "token_bucket.h"
 
 enum {
-    // The most work that a stream may have in flight outside a turn. Even a free tenant is bounded,
-    // as what it has queued cannot be taken back when a rival or a limit arrives.
+    // The window is the most work that a stream may have in flight. These apply outside a time
+    // slice. Even an uncontended tenant has one, because queued work cannot be recalled when
+    // another tenant or a limit arrives.
     UNCONTENDED_WINDOW_NS = 250000000,
     METERED_WINDOW_NS = 50000000,
-    RANK_WINDOW_NS = 4000000, // so that the ranks of a capped tenant stop at about the same place
+    RANK_WINDOW_NS = 4000000, // small, so that a throttled job's ranks stop together
     MAX_METERED_LAUNCHES = 256,
     MAX_QUEUED_BATCHES = 48,
     NARROW_WINDOW_NS = 1000000,
     LONG_WORK_NS = 10000000,
-    // A free tenant has one launch timed in about so much work, and at least one in so many.
+    // An uncontended tenant has one launch timed per SAMPLE_NS of work, and at least one in
+    // SAMPLE_LAUNCHES.
     SAMPLE_NS = 25000000,
     SAMPLE_LAUNCHES = 1024,
     MIN_BATCH_NS = 200000,
     MAX_BATCH_NS = 2000000,
-    // A launch that waits for room wakes when this much is left, at the latest.
+    // A launch that waits for the window wakes while at least this much work is left, so that the
+    // device stays busy.
     REFILL_NS = 300000,
-    // Work this much overdue may be waiting for a launch that is being held back.
+    // Work that is this overdue may itself be waiting for a launch that the gate is blocking.
     STALLED_NS = 1000000000,
     PEER_STALLED_NS = 250000,
     MAX_STEPPING_NS = 100000000,
@@ -51,7 +55,7 @@ static bool is_uncontended(const struct tenant *tenant, uint64_t now)
     return !is_frozen(tenant);
 }
 
-// One launch's wait.
+// The state of one launch while it waits.
 struct wait {
     struct kernel_timer *timer;
     gpu_context context;
@@ -59,9 +63,9 @@ struct wait {
     bool uncontended, for_slice;
 };
 
-// A kernel on another of the tenant's devices may be waiting for one that is held back here, as
-// those of NCCL do, and would keep its device busy all the while. So as long as work there is
-// overdue, launches go ahead here, one at a time and charged as ever.
+// Avoids a deadlock between devices. A kernel on another of the tenant's devices may be spinning on
+// one that is blocked here, as NCCL's do, and would keep that device busy meanwhile. So while work
+// there is overdue, launches here proceed one at a time, and are charged as usual.
 static bool may_single_step(struct kernel_timer *timer, uint64_t now, uint64_t *delay)
 {
     uint64_t overdue, stepping = timer->stepping_since ? now - timer->stepping_since : 0;
@@ -82,7 +86,8 @@ static uint64_t window_of(const struct share *share, struct timeslice_state slic
                                                                     : METERED_WINDOW_NS;
 }
 
-// How long to sleep for a freeze, the limit or the turn, or zero.
+// Returns how long to sleep for a freeze, for tokens or for the time slice, or zero. It also sets
+// the window.
 static uint64_t throttle_delay(struct wait *wait)
 {
     struct kernel_timer *timer = wait->timer;
@@ -105,8 +110,9 @@ static uint64_t throttle_delay(struct wait *wait)
     return delay && !may_single_step(timer, wait->now, &delay) ? delay : 0;
 }
 
-// The work that counts against a stream's window. A narrow window is for a neighbour's latency, so
-// there the other streams count too, but for those with long work, which the driver slices anyway.
+// Returns the work that counts against a stream's window. A narrow window protects another tenant's
+// latency, so then the other streams count too, except those with long work, which the driver
+// preempts anyway.
 static uint64_t backlog_before(const struct wait *wait, const struct stream_queue *own)
 {
     uint64_t sum = queue_backlog(own, wait->now);
@@ -119,7 +125,7 @@ static uint64_t backlog_before(const struct wait *wait, const struct stream_queu
     return sum;
 }
 
-// Whether a lane has as many launches as its estimates can be trusted for.
+// Reports whether a queue holds as many launches as the confidence in its estimates allows.
 static bool is_queue_full(const struct wait *wait, const struct stream_queue *queue)
 {
     unsigned limit = 2 + wait->timer->confidence;
@@ -129,11 +135,12 @@ static bool is_queue_full(const struct wait *wait, const struct stream_queue *qu
             queue->first->seen_running > queue_first_due(queue) + wait->window);
 }
 
-// How long to sleep for room in a lane, or zero.
+// Returns how long to sleep until a queue has room in its window, or zero.
 static uint64_t backpressure_delay(const struct wait *wait, struct stream_queue *queue,
                                    uint32_t kind)
 {
-    // Behind work that is stuck, all but more of the same may queue up.
+    // Behind stalled work, any launch of another kind may be queued: it may be what that work waits
+    // for.
     if (!queue || (queue->first && queue_is_stalled_on_other_kind(queue, kind)))
         return 0;
     uint64_t backlog = backlog_before(wait, queue);
@@ -151,7 +158,8 @@ static uint64_t backpressure_delay(const struct wait *wait, struct stream_queue 
     return 0;
 }
 
-// Returns, with the meter's lock held as before, when nothing stands in a launch's way.
+// Blocks until nothing delays the launch. The caller holds the timer's lock, which is released
+// during each sleep.
 static void wait_until_admitted(struct wait *wait, struct launch *launch)
 {
     struct kernel_timer *timer = wait->timer;
@@ -192,7 +200,7 @@ static void wait_until_admitted(struct wait *wait, struct launch *launch)
         if (wait->for_slice)
             timer->slice_wait_ns = min_u64(timer->slice_wait_ns + slept, MAX_SLICE_WAIT_CREDIT_NS);
         if (launch->queue && launch->queue->burst)
-            launch->queue->returned = now; // the wait was not the program's doing
+            launch->queue->returned = now; // our own delay does not end the burst
     }
 }
 
@@ -205,7 +213,7 @@ static void seal_all(struct kernel_timer *timer)
 static void admit_launch(struct launch *launch, const struct tenant *tenant)
 {
     fast_path = (struct fast_path){.tenant = tenant, .changes = generation_of(tenant)};
-    if (tenant_is_whole() && is_uncontended(tenant, 0)) { // no rival can come
+    if (tenant_is_whole() && is_uncontended(tenant, 0)) { // no other tenant can arrive
         fast_path.launches = UINT32_MAX;
         return;
     }
@@ -256,7 +264,7 @@ void gate_exit(const struct launch *launch, bool launched)
     errno = saved_errno;
 }
 
-// Runs the statement that follows for each meter that there is.
+// Iterates over the timers that exist.
 #define EACH_TIMER(timer, tenant)                                                                  \
     for (unsigned i_ = 0; (tenant) && i_ < (tenant)->share_count; i_++)                            \
         for (struct kernel_timer *timer = (tenant)->shares[i_].timer; timer; timer = NULL)

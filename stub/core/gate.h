@@ -1,19 +1,19 @@
-// What a launch passes through: a freeze, the compute limit, the turn, and the bound on work in
-// flight.
+// Admission control for launches. A launch waits here while the tenant is frozen, is out of tokens,
+// lacks the time slice, or has too much work in flight.
 #pragma once
 
 #include "kernel_timer.h"
 #include "tenant.h"
 
-// A thread of a tenant that has no limit and no rival may make so many launches unlooked at, for as
-// long as the hypervisor changes nothing.
+// The fast path of an uncontended tenant with no compute limit. A thread may make this many
+// launches without entering the gate, as long as the generation of the limits files stays the same.
 struct fast_path {
     unsigned launches;
     uint32_t changes;
     const struct tenant *tenant;
 };
 
-// This model needs no call, and nothing of the loader.
+// The initial-exec TLS model avoids a call to __tls_get_addr, and so a dependency on the loader.
 #define THREAD_LOCAL __attribute__((tls_model("initial-exec"))) _Thread_local
 extern THREAD_LOCAL struct fast_path fast_path;
 
@@ -33,17 +33,18 @@ static inline bool take_fast_path(void)
     return true;
 }
 
-// Returns once a launch may be made. Captured launches are not held up: their graph's is.
+// Blocks until the launch may be made. A launch into a graph capture passes at once; the graph's
+// own launch is gated instead.
 void gate_enter(struct launch *launch);
 
 // Follows the launch call, and is told whether that succeeded.
 void gate_exit(const struct launch *launch, bool launched);
 
-// Seals the batches of one stream and of the legacy streams, or with NULL of all. It must come
-// before whatever would make an event in them wrong or unsafe.
+// Seals the open batches of one stream and of the legacy streams, or of all streams if it is NULL.
+// Call it before anything that would make recording an event in them wrong or unsafe.
 void gate_seal(gpu_stream stream);
 
-// These go round a call that may destroy a context, and nothing looks at its events in between.
-// `destroyed` is NULL if it has survived.
+// These bracket a call that may destroy a context, so that nothing touches its events meanwhile.
+// `destroyed` is NULL if the context survived.
 struct kernel_timer *gate_lock_context(gpu_context context);
 void gate_unlock_context(struct kernel_timer *held, gpu_context destroyed);

@@ -1,3 +1,5 @@
+// Maps a grant's files and manages its slots. POSIX record locks show which slots have a live
+// owner.
 #include "grant.h"
 
 #include <errno.h>
@@ -24,7 +26,8 @@ static int open_in(const char *dir, const char *name, int flags)
 {
     SCOPED_FD dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     SCOPED_FD fd = dir_fd < 0 ? -1 : openat(dir_fd, name, flags | O_CLOEXEC);
-    // In a program started with a standard stream closed, its output would land in the file.
+    // Stay above descriptors 0 to 2. If the process started with one closed, its output would
+    // otherwise land in the file.
     return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 }
 
@@ -41,8 +44,8 @@ uint64_t inode_of(int fd)
     return status_of(fd).st_ino;
 }
 
-// Maps a file that starts with a magic number and a format version.
-// The mapping goes on for `extra` bytes that the file may lack.
+// Maps a file that starts with a magic number and a format version, and has at least `size` bytes.
+// The mapping covers `extra` more bytes, which the file may lack.
 static const char *map_file(int fd, size_t size, size_t extra, int protection, uint32_t magic,
                             void **mapped)
 {
@@ -88,7 +91,7 @@ static const char *map_files(struct grant *grant, const char *dir)
     grant->usage = mapped;
     grant->usage_device = status.st_dev;
     grant->usage_inode = status.st_ino;
-    // In a file without them, each process has accounts of time to itself.
+    // An older usage file has no compute accounts, so each process keeps private ones.
     grant->own_times = (size_t)status.st_size < accounts + times;
     grant->times = grant->own_times ? calloc(1, times) : (void *)((char *)mapped + accounts);
     return grant->times ? NULL : strerror(ENOMEM);
@@ -131,8 +134,9 @@ static bool is_usage_file(const struct grant *grant, int fd)
     return status.st_dev == grant->usage_device && status.st_ino == grant->usage_inode;
 }
 
-// A daemon closes every descriptor, and the number may since have gone to another file, whose locks
-// would say nothing of the slots. The caller holds the slot lock.
+// Reopens the usage file if the application has closed our descriptor, as daemons do. Its number
+// may now belong to another file, whose locks say nothing about the slots. The caller holds
+// slot_lock.
 static bool reopen_usage_file(struct grant *grant)
 {
     if (is_usage_file(grant, grant->usage_fd))
@@ -148,7 +152,7 @@ static bool reopen_usage_file(struct grant *grant)
     return true;
 }
 
-// Locks and empties a slot, unless a live process owns it.
+// Takes a slot's record lock and clears the slot. Fails if a live process owns it.
 static bool claim_slot(struct grant *grant, int slot)
 {
     if (!set_slot_lock(grant, slot, F_WRLCK))

@@ -1,4 +1,5 @@
-// One grant's folder, as a process of the tenant uses it.
+// One grant as a tenant process sees it: the mapped limits and usage files, the process's slot in
+// them, and the grant's socket.
 #pragma once
 
 #include <limits.h>
@@ -8,12 +9,14 @@
 #include "locks.h"
 #include "util.h"
 
-// A connection to the hypervisor that stays open. timeslice.c keeps it.
+// A long-lived connection to the hypervisor for time-slicing reports. timeslice.c manages it.
 struct report_conn {
     atomic_bool connected;
     int fd;
     uint64_t inode;
-    _Atomic uint32_t changes; // the limits file's count, and when it was first seen to be that
+    // The limits file's generation, and when it was first seen. It serves as the hypervisor's
+    // heartbeat.
+    _Atomic uint32_t changes;
     _Atomic uint64_t changed_at;
 };
 
@@ -25,48 +28,49 @@ struct grant {
     struct report_conn conn;
     unsigned device_count;
     char dir[PATH_MAX];
-    int usage_fd;                       // never closed, since that would drop the slot's lock
-    uint64_t usage_device, usage_inode; // to tell whether that descriptor is still ours
+    int usage_fd;                       // never closed, since that would drop the record lock
+    uint64_t usage_device, usage_inode; // to detect that the descriptor was closed and reused
     int slot;                           // this process's, or -1
     spinlock slot_lock; // record locks do not exclude a process's own threads; this does
     uint64_t reaped_at; // nanoseconds
 };
 
-// Maps the grant's files. Returns NULL, or why it could not.
+// Maps the grant's files. Returns NULL on success, or an error message.
 const char *grant_open(struct grant *grant, const char *dir);
 void grant_close(struct grant *grant);
 
 bool grant_active(const struct grant *grant);
 
-// Claims a slot for this process unless it has one. Returns NULL, or why it could not.
+// Claims a slot for this process unless it has one. Returns NULL on success, or an error message.
 const char *grant_join(struct grant *grant);
 
-// Forgets the parent's slot in a forked child.
+// Drops the parent's slot in a forked child, which does not inherit record locks.
 void grant_reset_after_fork(struct grant *grant);
 
 // The limit on one of the grant's devices: zero once the grant has ended.
 uint64_t grant_limit(const struct grant *grant, unsigned device);
 
-// What a slot is charged, with the hypervisor's late figure.
+// Returns a slot's total charge, including the untracked memory that the hypervisor has found.
 uint64_t slot_charge(const struct slot *slot);
 
-// The pid of a slot's live owner as this process would name it, or zero.
+// Returns the pid of a slot's live owner in this process's pid namespace, or zero.
 unsigned grant_slot_owner(struct grant *grant, int slot);
 
 int grant_slots_used(const struct grant *grant);
 
-// Connects to the hypervisor and sends a request. Returns the socket, which does not block, or -1.
+// Connects to the hypervisor and sends a request. Returns a non-blocking socket, or -1.
 int grant_connect(const struct grant *grant, uint32_t device);
 
-// Zero if the descriptor is not open.
+// Returns zero if the descriptor is not open.
 uint64_t inode_of(int fd);
 
-// Asks the hypervisor what NVML says this process holds. The answer is zero if there is none.
+// Asks the hypervisor how much memory NVML reports for this process. On failure the answer is all
+// zeros.
 struct measure_answer grant_measure(const struct grant *grant, unsigned device);
 
-// What all slots hold on it. Processes that have died count until they are reaped.
+// Sums the charges of all slots on a device. Dead processes count until they are reaped.
 uint64_t grant_used(const struct grant *grant, unsigned device);
 
-// Empties the slots of dead processes, unless that was done in the last `min_interval_ns`
-// nanoseconds. It makes a system call only for a slot of another process that holds memory.
+// Clears the slots of dead processes, unless that was done within `min_interval_ns`. It makes a
+// system call only for another process's slot that holds memory.
 void grant_reap(struct grant *grant, uint64_t min_interval_ns);

@@ -1,5 +1,6 @@
-// Asks the hypervisor what this process holds. NVML knows processes by pids that a tenant in a pid
-// namespace cannot match with its own, and is slow to start; the hypervisor has neither trouble.
+// The client of a grant's socket, through which a process asks how much GPU memory it holds. It
+// does not ask NVML itself, because NVML is slow to start and reports host pids, which a process in
+// a pid namespace cannot match with its own.
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -11,7 +12,8 @@
 
 enum { ANSWER_TIMEOUT_NS = 2000000000 };
 
-// Waits until a deadline that signals, such as a profiler's, neither cut short nor put off.
+// Polls against a fixed deadline, so that signals (a profiler's, say) neither shorten nor extend
+// the wait.
 static bool readable(int fd)
 {
     struct pollfd wanted = {.fd = fd, .events = POLLIN};
@@ -24,7 +26,7 @@ static bool readable(int fd)
 
 int grant_connect(const struct grant *grant, uint32_t device)
 {
-    // The folder's own path may be too long for a socket's address.
+    // Go through /proc/self/fd, because the directory's path may be too long for sun_path.
     SCOPED_FD dir_fd = open(grant->dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", dir_fd);

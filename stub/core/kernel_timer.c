@@ -1,3 +1,4 @@
+// Groups launches into batches, times them with driver events, and charges the result.
 #include "kernel_timer.h"
 
 #include <stdlib.h>
@@ -7,19 +8,21 @@
 enum {
     // Launches further apart than this are timed apart.
     BURST_GAP_NS = 50000,
-    // The end of a batch is recorded after every launch, except among short kernels that have been
-    // coming in close succession. Then it is left to whatever seals the batch.
+    // The end event is recorded after every launch, except in a burst of more than DEFER_AFTER
+    // short kernels. There it is deferred until the batch is sealed, which saves a driver call per
+    // launch.
     DEFER_AFTER = 8,
     SHORT_KERNEL_NS = 100000,
-    // One batch in so many is a single launch, which corrects the estimates that the others rely
-    // on.
+    // One batch in this many, at random, has a single launch. That calibrates the per-kind
+    // estimates that larger batches rely on.
     SINGLE_ONE_IN = 16,
     // A device is idle for about this long between two kernels.
     KERNEL_GAP_NS = 1000,
-    // An event's time may be this far from the host's idea of it.
+    // The tolerance between an event's time and the host's clock.
     SLACK_NS = 20000,
     MAX_CONFIDENCE = 4096,
-    // What a program does after a pause may be unlike what it did before.
+    // Confidence drops to this after an idle period, since the application may do something
+    // different next.
     CONFIDENCE_AFTER_PAUSE = 14,
     // A launch into an idle stream takes up to this long to reach the device.
     LAUNCH_LATENCY_NS = 20000,
@@ -106,7 +109,7 @@ static struct batch *open_batch(struct kernel_timer *timer, struct stream_queue 
     queue->last = batch;
     queue->batches++;
     timer->in_flight++;
-    timer->rng = timer->rng * 1664525 + 1013904223;
+    timer->rng = timer->rng * 1664525 + 1013904223; // a linear congruential generator
     batch->single = (timer->rng >> 16) % SINGLE_ONE_IN == 0;
     return batch;
 }
@@ -170,8 +173,8 @@ void timer_end(struct kernel_timer *timer, const struct launch *launch, bool lau
     if (!batch->began)
         batch->began = batch->returned;
     if (!launched && batch->count == 1)
-        batch->opened = 0; // or a failure would pass for a short kernel
-    // No other thread could seal a thread's own stream.
+        batch->opened = 0; // do not time it, or a failed launch would look like a short kernel
+    // A per-thread default stream is never left open, since no other thread could seal it.
     batch->open = timer->polled && queue->burst > DEFER_AFTER && batch == queue->last &&
                   !batch->single && estimate.ns < SHORT_KERNEL_NS && !queue->thread;
     if (!batch->open)
@@ -182,7 +185,8 @@ void timer_end(struct kernel_timer *timer, const struct launch *launch, bool lau
 
 // ---- Collecting them ----
 
-// When a batch ended, by the host's clock. Each batch narrows down how the two clocks relate.
+// Returns when a batch ended, by the host's clock. The batch's end event becomes the new anchor,
+// which refines the mapping between the two clocks.
 static uint64_t end_time(struct kernel_timer *timer, struct batch *batch, uint64_t span,
                          uint64_t now)
 {
@@ -197,13 +201,15 @@ static uint64_t end_time(struct kernel_timer *timer, struct batch *batch, uint64
     return end;
 }
 
-// The part of a batch's span in which its stream was not waiting for the host. Estimates have a say
-// only if the batch ended when they said it would, so a kernel that runs long is charged in full.
+// Returns the part of a batch's span in which its stream was not waiting for the host. Estimated
+// idle time is deducted only if the batch ended on schedule, so a kernel that runs long is charged
+// in full.
 static uint64_t working_time(const struct batch *batch, uint64_t span, uint64_t end)
 {
-    // Nothing runs until the launch call is over. In a kernel's first, the driver also loads it.
+    // Nothing runs until the launch call returns. A kernel's first launch also includes loading it.
     uint64_t idle = sat_sub(batch->began, end - span);
-    if (batch->launches[0].measured) // bounded, as CUDA_LAUNCH_BLOCKING puts the kernel in the call
+    // Cap the deduction, because with blocking launches the kernel runs inside the call.
+    if (batch->launches[0].measured)
         idle = min_u64(idle, min_u64(LAUNCH_LATENCY_NS, span / 3));
     if (end <= max_u64(batch->due, batch->sealed) + SLACK_NS)
         idle += batch->idle + sat_sub(batch->sealed, max_u64(batch->due, batch->returned));
@@ -222,7 +228,7 @@ static void update_estimates(struct kernel_timer *timer, const struct batch *bat
                 : (unsigned)min_u64(timer->confidence + batch->represented, MAX_CONFIDENCE);
 }
 
-// Returns when the batch ended.
+// Replaces a finished batch's estimated charge with the measured one, and returns when it ended.
 static uint64_t charge_batch(struct kernel_timer *timer, struct batch *batch, uint64_t now)
 {
     int64_t measured;

@@ -1,8 +1,8 @@
-// Measures the time that this process's work takes on one device.
+// Measures the device time of this process's work on one device.
 //
-// Launches that follow each other closely in a stream form a batch, which lies between two events.
-// A batch is charged by estimate as it grows, and by its events once it is over. Nothing here ever
-// waits for the device.
+// Launches that follow each other closely in a stream form a batch, which is bracketed by two
+// driver events. A batch is charged by estimate as it grows, and the charge is corrected from the
+// events once it has finished. Nothing here blocks on the device.
 #pragma once
 
 #include "backend.h"
@@ -11,67 +11,67 @@
 
 enum { MAX_STREAM_QUEUES = 32, MAX_BATCHES = 256, BATCH_LAUNCHES = 32 };
 
-// An event, which is made when it is first needed.
+// A driver event. It is created on first use, and `context` is NULL until then.
 struct timing_event {
     gpu_event event;
     gpu_context context;
 };
 
-// Times are the host's, in nanoseconds.
+// Consecutive launches of one stream that are timed together. Times are host nanoseconds.
 struct batch {
     struct batch *next;
     struct timing_event start, end;
-    uint64_t opened, sealed;  // before the start was recorded, and after the end last was
-    uint64_t seen_running;    // when it was last found not to be over
-    uint64_t due;             // when it would be over, if the estimates were right
-    uint64_t predicted;       // the sum of those
-    uint64_t idle;            // what the stream would then have spent waiting for the host
+    uint64_t opened, sealed;  // just before the start event, and just after the end event
+    uint64_t seen_running;    // when it was last seen unfinished
+    uint64_t due;             // when it should finish, by the estimates
+    uint64_t predicted;       // the sum of its launches' estimates
+    uint64_t idle;            // estimated time that the stream waited for the host
     uint64_t began, returned; // when its first and its last launch call returned
-    uint64_t weight;          // what it takes of the window
+    uint64_t weight;          // how much of the window it occupies
     int64_t precharged;
     unsigned count, kernels;
-    unsigned represented;     // launches, with those that were let by unmeasured after it
-    unsigned calls_in_driver; // launch calls that are in the driver now
-    bool open;                // the end has not been recorded since the last launch
-    bool single;              // it is one launch, and takes no more
-    bool is_sample;           // of a tenant that is not being charged
+    unsigned represented;     // its launches, plus the untimed ones that it is a sample of
+    unsigned calls_in_driver; // launch calls that have not returned yet
+    bool open;                // the end event has not been recorded since the last launch
+    bool single;              // it has one launch, and accepts no more
+    bool is_sample;           // it only updates estimates, and is not charged
     struct estimate launches[BATCH_LAUNCHES];
 };
 
-// A stream that has work in flight, or lately had.
+// The FIFO queue of one stream's unfinished batches.
 struct stream_queue {
     gpu_context context;
     gpu_stream stream;
-    pthread_t thread; // for a thread's own default stream
+    pthread_t thread; // set only for a per-thread default stream
     struct batch *first, *last;
-    uint64_t due, weight; // of all its batches
+    uint64_t due, weight; // totals over its batches
     unsigned batches, launches;
-    uint64_t returned; // when the last launch call did
-    unsigned burst;    // launches in close succession up to that one
+    uint64_t returned; // when the last launch call returned
+    unsigned burst;    // how many launches in close succession led up to it
 };
 
 struct kernel_timer {
     struct share *share;
-    struct mutex lock; // guards the rest, and is never held during a launch call of the program's
+    struct mutex lock; // guards the rest; never held during the application's launch call
 
     struct stream_queue queues[MAX_STREAM_QUEUES];
     struct batch batches[MAX_BATCHES], *free_batches;
     unsigned in_flight; // batches
-    atomic_bool polled; // the keeper looks after them, so they may be left open
+    atomic_bool polled; // the poller seals batches, so they may be left open
     uint64_t idle_since;
 
-    // It ties the device's clock to the host's.
+    // A finished event and its host time, which map the device's clock to the host's.
     struct timing_event anchor;
     uint64_t anchor_time;
 
     struct estimates estimates;
-    unsigned confidence; // about how many launches have lately gone as they were estimated to
+    unsigned confidence; // roughly how many recent launches matched their estimates
     uint32_t rng;
 
-    // Since the last report: time measured, and how much of that was between kernels.
+    // Since the last report: the time measured, and how much of it was gaps between kernels.
     uint64_t used, gaps;
 
-    // gate.c and timeslice.c keep these.
+    // gate.c and timeslice.c maintain these fields.
     unsigned slice_waiters, long_pauses;
     bool throttled;
     uint64_t slice_wait_ns, held_until, stepping_since;
@@ -84,7 +84,7 @@ struct kernel_timer {
     for (struct stream_queue *queue = (timer)->queues;                                             \
          queue < (timer)->queues + MAX_STREAM_QUEUES; queue++)
 
-// One launch on its way through.
+// The state of one launch between gate_enter and gate_exit.
 struct launch {
     gpu_stream stream; // never null
     uint32_t kind;
@@ -95,49 +95,50 @@ struct launch {
     struct batch *batch;
 };
 
-// Returns the share's meter, or NULL if host memory is short.
+// Returns the share's timer, creating it on first use, or NULL if host memory runs out.
 struct kernel_timer *timer_of(struct share *share);
 
-// The rest need the lock.
+// The functions below require the timer's lock.
 
-// Returns a stream's lane, or NULL if too many have work in flight.
+// Returns a stream's queue, or NULL if too many streams have work in flight.
 struct stream_queue *timer_queue(struct kernel_timer *timer, gpu_context context,
                                  gpu_stream stream);
 
-// Puts a launch in a batch of about `size` nanoseconds, just before it is made. A size of zero
-// makes it a sample, which is charged nothing. It leaves `launch->batch` NULL if it cannot.
+// Adds a launch to a batch of about `size` nanoseconds, just before the driver call. A size of zero
+// makes it a sample, which is not charged. On failure `launch->batch` stays NULL.
 void timer_begin(struct kernel_timer *timer, struct launch *launch, uint64_t size, uint64_t now);
 void timer_end(struct kernel_timer *timer, const struct launch *launch, bool launched);
 
-// Has a sample stand for so many more launches like it.
+// Makes a sample represent this many further launches, which will not be timed.
 void timer_extrapolate(const struct launch *launch, unsigned launches);
 
-// Records the end of a lane's last batch, so that it can be collected. With END_BURST the next
-// launch starts another, and a launch that is under way does not leave its batch open.
+// Records the end event of a queue's last batch, so that it can be collected. END_BURST also makes
+// the next launch start a new batch, and stops a launch that is in progress from leaving its batch
+// open.
 enum sealing { KEEP_BURST, END_BURST };
 void timer_seal(struct stream_queue *queue, enum sealing sealing);
 
-// Whether the meter has events of a context.
+// Reports whether the timer holds events of a context.
 bool timer_uses_context(const struct kernel_timer *timer, gpu_context context);
 
-// Charges the batches that are over.
+// Charges and removes the batches that have finished.
 void timer_collect(struct kernel_timer *timer);
 
-// Gives up on the batches of a context that has been destroyed. Their estimates stay charged.
+// Drops the batches of a destroyed context. Their estimates stay charged.
 void timer_abandon_context(struct kernel_timer *timer, gpu_context context);
 
-// The work that a lane has still to do, by estimate.
+// Returns the estimated work that a queue has left.
 uint64_t queue_backlog(const struct stream_queue *queue, uint64_t now);
 
-// When a lane's oldest batch should be over.
+// Returns when a queue's oldest batch should finish.
 static inline uint64_t queue_first_due(const struct stream_queue *queue)
 {
     return queue->due - min_u64(queue->due, queue->weight - queue->first->weight);
 }
 
-// Stops counting a lane's batches as backlog, and expects more like the oldest to take as long as
-// it has.
+// Stops counting a stalled queue's batches as backlog, and raises the estimates of the oldest
+// batch's launches to the time that they have taken so far.
 void timer_ignore_stalled(struct kernel_timer *timer, struct stream_queue *queue);
 
-// Whether its oldest batch has been excused, and has no launch of a kind.
+// Reports whether the oldest batch is ignored as stalled, and has no launch of this kind.
 bool queue_is_stalled_on_other_kind(const struct stream_queue *queue, uint32_t kind);

@@ -1,3 +1,4 @@
+// A recursive mutex on a private futex, and fork handlers that need no libpthread.
 #include "locks.h"
 
 #include <linux/futex.h>
@@ -36,8 +37,8 @@ void unlock_mutex(struct mutex *mutex)
         syscall(SYS_futex, &mutex->state, FUTEX_WAKE_PRIVATE, 1);
 }
 
-// What pthread_atfork comes to in glibc. It is weak so that a musl program, which cannot use the
-// driver and has nothing to forget, still starts.
+// The glibc function behind pthread_atfork. It is weak so that a musl binary still starts; that
+// cannot use the driver, so it has no state to reset.
 extern int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                              void *library) __attribute__((weak));
 

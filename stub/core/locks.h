@@ -6,7 +6,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-// For sections of a few dozen instructions. It makes no system call when briefly contended.
+// A test-and-test-and-set spinlock, for critical sections of a few dozen instructions. It makes no
+// system call when briefly contended.
 typedef atomic_bool spinlock;
 
 static inline spinlock *spin_lock(spinlock *lock)
@@ -14,7 +15,7 @@ static inline spinlock *spin_lock(spinlock *lock)
     while (atomic_exchange_explicit(lock, true, memory_order_acquire))
         for (unsigned spins = 1; atomic_load_explicit(lock, memory_order_relaxed); spins++)
             if (spins % 16384 == 0)
-                sched_yield(); // the holder has lost its CPU
+                sched_yield(); // the holder has probably been preempted
     return lock;
 }
 
@@ -27,8 +28,9 @@ static inline void spin_unlock(spinlock **lock)
 #define SCOPED_SPINLOCK(lock)                                                                      \
     __attribute__((cleanup(spin_unlock), unused)) spinlock *held_ = spin_lock(lock)
 
-// A recursive mutex for the slow paths, which may be held across calls to the driver. All zeros is
-// unlocked. pthread's will not do: before glibc 2.34 they are whole only with libpthread.
+// A recursive futex mutex for the slow paths, which may be held across driver calls. All zeros is
+// unlocked. pthread mutexes are not used, because before glibc 2.34 they work fully only with
+// libpthread, which the stub does not link.
 struct mutex {
     atomic_uint state; // 0 if free, 1 if held, 2 if a thread may be waiting too
     _Atomic pthread_t owner;
@@ -48,12 +50,12 @@ static inline void unlock_scoped(struct mutex **mutex)
 #define SCOPED_MUTEX(name)                                                                         \
     __attribute__((cleanup(unlock_scoped), unused)) struct mutex *locked_ = lock_mutex(name)
 
-// Has `handler` called in each forked child, which has the locks but not the threads that held
-// them.
+// Registers a handler to run in each forked child, which inherits the locks but not the threads
+// that held them.
 void on_fork_in_child(void (*handler)(void));
 
-// A thread takes these in this order, and then the books of shares in the tenant's order. `conns`
-// comes last, under a meter's lock.
+// The global mutexes. The lock order is `init`, `contexts`, and then the shares' accounting locks
+// in the tenant's device order. `conns` comes last, under a kernel timer's lock.
 extern struct mutexes {
     struct mutex init, contexts, conns;
 } mutexes;

@@ -1,3 +1,4 @@
+// Walks the loaded libraries with dl_iterate_phdr, and looks a symbol up in their GNU hash tables.
 #include "next_symbol.h"
 
 #include <link.h>
@@ -22,7 +23,8 @@ static const ElfW(Dyn) * dynamic_section(const struct dl_phdr_info *library)
     return NULL;
 }
 
-// The loader makes these addresses absolute, except where the section is read-only.
+// Returns the table that a dynamic tag points to. The loader relocates these addresses, except
+// where the dynamic section is read-only.
 static const void *table(const struct dl_phdr_info *library, ElfW(Sxword) tag)
 {
     for (const ElfW(Dyn) *entry = dynamic_section(library); entry && entry->d_tag != DT_NULL;
@@ -57,7 +59,7 @@ static void *function_in(const struct dl_phdr_info *library, const char *name)
             ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC &&
             strcmp(names + symbols[i].st_name, name) == 0)
             return (void *)(library->dlpi_addr + symbols[i].st_value);
-        if (chain[i - hashes->first_symbol] & 1) // the bucket's last
+        if (chain[i - hashes->first_symbol] & 1) // the low bit marks the end of the chain
             break;
     }
     return NULL;

@@ -1,3 +1,4 @@
+// Measures a process's overhead through the hypervisor, and charges it to the share.
 #include "overhead.h"
 #include "log.h"
 
@@ -35,8 +36,8 @@ bool overhead_measure(struct share *share, uint64_t floor)
         slot->host_pid = answer.host_pid;
     if (!answer.bytes)
         return false;
-    // Other threads may have been at work. Going by the most that was charged at any moment errs
-    // on the low side, which the hypervisor corrects later.
+    // Other threads may have allocated or freed during the measurement. Subtracting the most that
+    // was charged at any moment underestimates the overhead, which the hypervisor corrects later.
     uint64_t allocated = sat_sub(slot->seen_in - credited_before, share->overhead);
     overhead_set(share, max_u64(floor, sat_sub(answer.bytes, allocated)));
     log_debug("process %d has %.1f MiB of context overhead on %.48s", getpid(),

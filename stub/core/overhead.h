@@ -1,30 +1,33 @@
-// Memory that a process holds with no allocation call to show for it: contexts, modules, stacks,
-// the driver's rounding. It is whatever NVML finds beyond the other charges.
+// Accounts for overhead: memory that a process holds without an allocation call, such as contexts,
+// modules, stacks and the driver's rounding. It is what NVML reports beyond the other charges.
 //
-// The charge falls only after the program itself has given something up. Programs such as vLLM
-// abort if free memory grows for no reason of theirs.
+// The charge falls only after the application itself has freed something, because vLLM, for one,
+// aborts if free memory grows unexpectedly.
 #pragma once
 
 #include "share.h"
 
 enum overhead_change { OVERHEAD_MAY_HAVE_GROWN = 1, OVERHEAD_MAY_HAVE_SHRUNK = 2 };
 
-// The overhead of this process, with what the hypervisor has found since it was last measured.
+// Returns this process's overhead, including what the hypervisor has found since the last
+// measurement.
 uint64_t overhead_of(const struct share *share);
 
-// Measures the overhead and charges that, or `floor` if it is more. Returns false, and changes
-// nothing, if no measurement can be had.
+// Measures the overhead and charges it, or `floor` if that is larger. If no measurement is
+// available it changes nothing and returns false.
 bool overhead_measure(struct share *share, uint64_t floor);
 
 void overhead_set(struct share *share, uint64_t bytes);
 
-// Asks for a measurement before the next allocation or query, so that a run of loads costs one.
+// Defers a measurement to the next allocation or query, so that a series of module loads costs only
+// one.
 void overhead_mark_dirty(struct share *share, enum overhead_change change);
 
-// Makes the measurement that has been asked for, if any.
+// Measures the overhead if it has been marked dirty.
 void overhead_refresh(struct share *share);
 
-// Charges for the first context, where the driver has made it without a call that the stub sees.
+// Charges for the first context, if the driver created it through a call that the stub does not
+// hook.
 void overhead_adopt_context(struct share *share);
 
 // Measures again if the process has freed anything since the last time, as some of the overhead may

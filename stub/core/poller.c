@@ -1,3 +1,4 @@
+// The polling thread, which sleeps on a futex until the earliest deadline of any kernel timer.
 #include "poller.h"
 
 #include <linux/futex.h>
@@ -12,11 +13,11 @@
 
 enum {
     MIN_POLL_NS = 30000,
-    // Work may be over long before its estimate says so.
+    // The interval is capped because work may finish long before its estimate.
     MAX_POLL_NS = 4000000,
-    // A batch that is open is sealed once the program has stopped adding to it for this long.
+    // An open batch is sealed once no launch has joined it for this long.
     SEAL_NS = 500000,
-    // A process that has said nothing of its work for this long is dead or stopped.
+    // A process that has not updated its slot for this long is dead or stopped.
     STALE_NS = 100000000,
 };
 
@@ -24,7 +25,7 @@ static struct poller {
     enum { UNSTARTED, RUNNING, STOPPED } _Atomic state;
     atomic_uint wake_futex;
     _Atomic uint64_t wakes_at;
-    struct mutex poll_lock; // held while it may be in the driver
+    struct mutex poll_lock; // held while the thread may be in the driver
 } poller;
 
 uint64_t poll_interval(uint64_t due, uint64_t now)
@@ -54,7 +55,8 @@ bool peers_are_busy(const struct share *share, uint64_t since, uint64_t *overdue
     return busy;
 }
 
-// Returns when a meter next needs looking at.
+// Reports on a timer, publishes its deadline to the tenant's other processes, and returns when it
+// next needs polling.
 static uint64_t schedule_timer(struct kernel_timer *timer, uint64_t now)
 {
     uint64_t next = timeslice_report(timer, now), first_due = 0, seen = now;
@@ -111,7 +113,7 @@ static void *poller_main(void *unused)
     prctl(PR_SET_NAME, "prorata");
     prctl(PR_SET_TIMERSLACK, 1000);
     while (poller.state == RUNNING) {
-        poller.wakes_at = UINT64_MAX; // whatever comes up during the round rings the bell
+        poller.wakes_at = UINT64_MAX; // so that any deadline set during the poll wakes us again
         unsigned wake_futex = poller.wake_futex;
         uint64_t next = poller.wakes_at = poll_all();
         struct timespec timeout = timespec_of(sat_sub(next, now_ns()));
@@ -121,7 +123,7 @@ static void *poller_main(void *unused)
     return unused;
 }
 
-// The driver is about to be torn down. What is over by now is charged as it was measured.
+// Runs before the driver is torn down. Work that has finished by now is charged as measured.
 static void stop_at_exit(void)
 {
     if (poller.state != RUNNING)
@@ -137,7 +139,7 @@ bool poller_ensure_running(void)
         !atomic_compare_exchange_strong(&poller.state, &(__typeof__(+poller.state)){UNSTARTED},
                                         RUNNING))
         return poller.state == RUNNING;
-    sigset_t all, before; // the program's signals are not for this thread
+    sigset_t all, before; // the thread must not receive the application's signals
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pthread_t thread;

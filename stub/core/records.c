@@ -1,4 +1,4 @@
-// Hash tables with linear probing, in shards so that threads seldom meet.
+// Open-addressing hash tables with linear probing, sharded to reduce lock contention.
 #include "records.h"
 
 #include <stdlib.h>
@@ -12,7 +12,8 @@ static struct shard {
     size_t capacity, count; // the capacity is a power of two, and at least twice the count
 } shards[SHARD_COUNT];
 
-// Keys are aligned and evenly spaced. One multiplication would leave such keys in long runs.
+// Fibonacci hashing, applied twice. Keys are aligned and evenly spaced, and one multiplication
+// would leave them in long clusters.
 static uint64_t hash(uint64_t key)
 {
     key *= 0x9e3779b97f4a7c15;
@@ -56,7 +57,8 @@ static bool grow(struct shard *shard)
     return true;
 }
 
-// Empties an entry, and pulls back each later one whose search would otherwise stop at the hole.
+// Backward-shift deletion: empties an entry, and moves up each later one whose probe would
+// otherwise stop at the hole.
 static void remove_entry(struct shard *shard, size_t hole)
 {
     struct record *entries = shard->entries;
@@ -110,7 +112,7 @@ bool records_take(enum record_kind kind, uint64_t key, struct record *taken)
     return look_up(kind, key, taken, true);
 }
 
-// Takes a record of a context from `place` onwards, wrapping round once.
+// Removes the next record of a context at or after `place`, wrapping around once.
 static bool take_next(struct shard *shard, const void *context, size_t *place, struct record *taken)
 {
     SCOPED_SPINLOCK(&shard->lock);

@@ -1,5 +1,5 @@
-// What this process has from the driver, by address or handle, so that giving it back can be
-// credited.
+// A table of the process's live driver allocations, keyed by address or handle, so that a free can
+// be credited with the right size.
 #pragma once
 
 #include "share.h"
@@ -21,17 +21,17 @@ struct record {
     uint64_t key;
     struct share *share;
     uint64_t bytes;
-    void *context; // whose end frees it, if any
-    void *detail;  // what that is depends on the kind
+    void *context; // the context whose destruction frees it, if any
+    void *detail;  // its meaning depends on the kind
 };
 
-// Stores a record, and returns false if host memory is short. One that had the same kind and key is
-// returned in `replaced`, whose kind is otherwise zero.
+// Stores a record, and returns false if host memory runs out. An existing record with the same kind
+// and key is returned in `replaced`, whose kind is otherwise zero.
 bool records_put(struct record record, struct record *replaced);
 
 bool records_find(enum record_kind kind, uint64_t key, struct record *found);
 
-// The same, and removes it.
+// Like records_find, but also removes the record.
 bool records_take(enum record_kind kind, uint64_t key, struct record *taken);
 
 // Removes each record of a context, and passes it to `each`.

@@ -1,6 +1,7 @@
-// A process writes only its own slot, so it may be killed at any instruction and leave nothing
-// half done. To charge, it adds to its slot and then sums all slots. Of two processes that race
-// for the last bytes at least one sees the other's addition, and takes its own back.
+// Optimistic, lock-free accounting between processes. A process writes only its own slot, so it can
+// be killed at any instruction without blocking another. To charge, it adds to its slot and then
+// sums all slots. If two processes race for the last bytes, at least one sees the other's addition
+// and rolls its own back.
 #include "share.h"
 
 enum {
@@ -41,8 +42,9 @@ struct balance share_balance(struct share *share)
     return sum;
 }
 
-// An allocation fills one grant and spills into the next, so that each stays within its own limit
-// whichever of them the tenant's other processes know of. Returns what is left over.
+// Splits an allocation across the grants, filling one before the next. Each grant then stays within
+// its own limit, even if another process of the tenant knows only some of them. Returns the bytes
+// that do not fit.
 static uint64_t split_across_grants(const struct share *share, uint64_t bytes, uint64_t *parts,
                                     uint64_t *overdraft)
 {
@@ -62,13 +64,13 @@ static enum outcome try_charge(struct share *share, uint64_t bytes, enum nvml_vi
     SCOPED_SPINLOCK(&share->lock);
     uint64_t parts[TENANT_MAX_GRANTS], overdraft;
     if (split_across_grants(share, bytes, parts, &overdraft))
-        return overdraft ? RACED : FULL; // the overdraft may be a racer's, who is about to back off
+        return overdraft ? RACED : FULL; // a racing process may be about to roll back
 
     bool fits = true;
     for (unsigned i = 0; i < share->part_count; i++) {
         if (!parts[i])
             continue;
-        share_slot(share, i)->bytes += parts[i]; // a full barrier, so that the sum comes after
+        share_slot(share, i)->bytes += parts[i]; // a full barrier, so the sum below sees it
         struct balance after = balance_of(&share->parts[i]);
         fits &= after.used <= after.limit;
     }
@@ -79,9 +81,9 @@ static enum outcome try_charge(struct share *share, uint64_t bytes, enum nvml_vi
     return fits ? CHARGED : RACED;
 }
 
-// With one grant there is nothing to spread, and so no lock to take. Going straight to the addition
-// touches the slot's cache line once, which is what threads wait for. Only small charges do so: a
-// large one that fails would for a moment turn everyone else away.
+// The fast path: with one grant there is nothing to split, so no lock is needed. Adding before
+// checking touches the slot's contended cache line only once. Only small charges do this, because a
+// large one that fails would briefly make every other process's charge fail too.
 static bool try_charge_lock_free(struct share *share, uint64_t bytes,
                                  enum nvml_visibility visibility)
 {
@@ -108,7 +110,7 @@ bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visi
     reap(share, 0);
     outcome = try_charge(share, bytes, visibility);
     for (long attempt = 1; outcome == RACED && attempt < MAX_ATTEMPTS; attempt++) {
-        // The pause differs by slot, so that the same processes do not meet again.
+        // The backoff differs by slot, so that the same processes do not collide again.
         long slot = share->parts[0].grant->slot;
         nanosleep(&(struct timespec){.tv_nsec = attempt * (1 + slot % 8) * 10000}, NULL);
         outcome = try_charge(share, bytes, visibility);
@@ -136,8 +138,8 @@ void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visi
     if (visibility == NVML_VISIBLE)
         share_slot(share, 0)->seen_out += bytes;
     if (share->part_count == 1) {
-        // A program that closes every descriptor loses its slot's lock, and may find the slot
-        // emptied.
+        // Do not underflow: a process that closes every descriptor loses its record lock, and
+        // another may then have cleared its slot.
         uint64_t short_by = sat_sub(bytes, atomic_fetch_sub(&share_slot(share, 0)->bytes, bytes));
         if (short_by)
             share_slot(share, 0)->bytes += short_by;

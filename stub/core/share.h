@@ -1,4 +1,4 @@
-// A tenant's share of one device: the sum of its grants there, and the memory charged to them.
+// Memory accounting for a tenant's share of one device, which is the sum of its grants there.
 #pragma once
 
 #include "grant.h"
@@ -14,43 +14,43 @@ struct share {
     unsigned part_count;
     bool whole;
     struct kernel_timer *_Atomic timer; // NULL until the first launch
-    spinlock lock; // guards the spreading of this process's charges over the grants
+    spinlock lock;                      // guards the split of this process's charges across grants
 
-    // It guards the rest. Reservoirs and overhead have the one mutex, or a pool's growth could be
-    // measured as overhead. Each device has its own, so that threads which wait for each other on
-    // different devices, as NCCL's do, never meet here.
+    // Guards the fields below. Pools and overhead share one mutex, or a pool's growth could be
+    // measured as overhead. It is per device, so that threads on different devices that wait for
+    // each other, as NCCL's do, cannot deadlock on it.
     struct mutex accounting_lock;
 
-    struct pool *pools;
+    struct pool *pools;           // defined by the backend
     atomic_bool pools_have_spare; // some pool may hold memory that it does not use
 
-    // This process's memory that no allocation call shows. overhead.c keeps these.
+    // Memory that no allocation call accounts for. overhead.c maintains these fields.
     _Atomic uint64_t overhead;
-    uint64_t min_overhead;        // what its contexts cost as they were made
+    uint64_t min_overhead;        // what the contexts cost when they were created
     uint64_t credited_at_measure; // the slot's seen_out when it was last measured
-    _Atomic uint64_t unmeasured;  // a guess at what modules have added since then
+    _Atomic uint64_t unmeasured;  // an estimate of what module loads have added since then
     atomic_uint contexts, dirty;
 };
 
-// Whether NVML puts some memory down to the process. It does not for managed memory.
+// Whether NVML attributes an allocation to the process. It does not for managed memory.
 enum nvml_visibility { NVML_VISIBLE, NVML_INVISIBLE };
 
 struct balance {
     uint64_t limit, used;
 };
 
-// What the whole tenant may hold, and does.
+// Returns the limit and the usage of the whole tenant.
 struct balance share_balance(struct share *share);
 
-// The rest need a tenant that has joined.
+// The functions below require tenant_join to have succeeded.
 
 // This process's slot in one of the grants.
 struct slot *share_slot(const struct share *share, unsigned part);
 
-// Charges `bytes` to this process, or if they do not fit charges nothing.
+// Charges `bytes` to this process. If they do not fit, it charges nothing and returns false.
 bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility);
 
-// Charges memory that the process already has, whether it fits or not.
+// Charges memory that the process already holds, even if that exceeds the limit.
 void share_force_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility);
 
 void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visibility);

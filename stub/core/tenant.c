@@ -1,3 +1,4 @@
+// Finds and opens the process's grants, and resets the stub's state after a fork.
 #include "tenant.h"
 
 #include <dirent.h>
@@ -54,7 +55,7 @@ static const char *add_grant(const char *dir)
         return error;
     for (const struct grant *other = self.grants; other < grant; other++) {
         if (memcmp(other->limits->id, grant->limits->id, sizeof grant->limits->id) == 0) {
-            grant_close(grant); // named twice, it still counts once
+            grant_close(grant); // a grant that is named twice counts once
             return NULL;
         }
     }
@@ -110,7 +111,8 @@ static void close_grants(void)
     self.share_count = 0;
 }
 
-// Opens every grant or none. Where grants are mounted, the environment has no say.
+// Opens all grants or none. If any are mounted, the environment is ignored, since a tenant controls
+// it.
 static bool open_grants(char error[static ERROR_SIZE])
 {
     *error = '\0';

@@ -1,9 +1,10 @@
-// This process as part of a tenant: its grants, and the shares of devices that they add up to.
+// The tenant that this process belongs to: its grants, and the per-device shares that they add up
+// to.
 #pragma once
 
 #include "share.h"
 
-// Where a tenant with its own mounts has its grants.
+// Where a container's grants are mounted.
 #define MOUNT_DIR "/dev/.prorata"
 
 enum { TENANT_MAX_DEVICES = 64 };
@@ -12,21 +13,21 @@ struct tenant {
     struct grant grants[TENANT_MAX_GRANTS];
     struct share shares[TENANT_MAX_DEVICES]; // in the order in which the tenant numbers its devices
     unsigned grant_count, share_count;
-    uint64_t connected_at; // when it last called the hypervisor about turns
+    uint64_t connected_at; // when it last tried to open its report connections
 };
 
-// Returns the tenant, opening its grants on first use. If any is out of reach it returns NULL, and
-// says why once.
+// Returns the tenant, opening its grants on first use. If any cannot be opened it returns NULL, and
+// logs the reason once.
 struct tenant *tenant_get(void);
 
-// The same, and the process is also given a slot in each grant, so that it can be charged.
+// Like tenant_get, but also claims a slot in each grant, so that the process can be charged.
 struct tenant *tenant_join(void);
 
 struct tenant *tenant_if_joined(void);
 
-// Writes the UUIDs of the tenant's devices, separated by commas, and returns how many there are. It
-// is silent, and leaves nothing open that was not.
+// Writes the comma-separated UUIDs of the tenant's devices, and returns how many there are. It logs
+// nothing, and closes any grant that it had to open.
 unsigned tenant_list_devices(char *list);
 
-// Reports whether the tenant has only whole devices, and so nothing to count.
+// Reports whether the tenant has only whole devices, and so needs no memory accounting.
 bool tenant_is_whole(void);

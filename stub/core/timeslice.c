@@ -1,3 +1,4 @@
+// Reads the time-slicing state, and reports the process's activity to the hypervisor.
 #include "timeslice.h"
 
 #include <errno.h>
@@ -9,10 +10,11 @@
 
 enum {
     RECONNECT_INTERVAL_NS = 250000000,
-    // While it gives out turns, the hypervisor changes a grant's count four times as often as this.
+    // While time-slicing, the hypervisor raises a grant's generation four times within this
+    // timeout.
     HEARTBEAT_TIMEOUT_NS = 1000000000,
-    // A process keeps its turn for this long after its work is done, in case more follows, unless
-    // its last pauses have all been longer.
+    // Anticipatory scheduling: a process keeps its slice for this long after its work is done, in
+    // case more follows, unless its last LONG_PAUSES gaps have all been longer.
     GRACE_NS = 300000,
     LONG_PAUSES = 3,
 };
@@ -30,8 +32,7 @@ void timeslice_reset_after_fork(struct grant *grant)
     grant->conn = (struct report_conn){0};
 }
 
-// A process joins through all of its grants, which is how the hypervisor knows that they are one
-// tenant's.
+// Connects through every grant, which tells the hypervisor that they belong to one tenant.
 static void connect_all(struct tenant *tenant, uint64_t now)
 {
     if (tenant->connected_at && now - tenant->connected_at < RECONNECT_INTERVAL_NS)
@@ -48,7 +49,8 @@ static void connect_all(struct tenant *tenant, uint64_t now)
 
 static bool send_on(struct report_conn *conn, const struct turn_report *report)
 {
-    // The program may have closed the descriptor, and its number may be another file's by now.
+    // The application may have closed the descriptor, and its number may now belong to another
+    // file.
     if (!conn->connected || inode_of(conn->fd) != conn->inode)
         return conn->connected = false;
     if (send(conn->fd, report, sizeof *report, MSG_NOSIGNAL) == sizeof *report)
@@ -97,7 +99,8 @@ void timeslice_note_launch(struct kernel_timer *timer)
         timer->long_pauses = now_ns() > timer->idle_since + GRACE_NS ? timer->long_pauses + 1 : 0;
 }
 
-// How much of the device the process has wanted since its last report, in percent.
+// Returns the process's demand for the device since its last report, in percent. A backlogged or
+// throttled process counts as 100.
 static uint32_t load_of(const struct kernel_timer *timer, uint64_t now)
 {
     bool backlogged = false;
@@ -124,8 +127,7 @@ uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
     uint32_t flags = report.flags;
     bool quiet = !flags && !timer->used && !timer->throttled;
     bool periodic = now - timer->reported_at >= REPORT_NS && !(quiet && timer->reported_quiet);
-    // A free process says only that it is there: once, and again to a hypervisor that has
-    // restarted.
+    // An uncontended process only announces itself: once, and again after the hypervisor restarts.
     if (mode == TURN_FREE)
         periodic = !timer->reported_at || changes != timer->reported_changes;
     if (periodic) {

@@ -1,32 +1,35 @@
-// The stub's side of taking turns. The hypervisor says in the limits file whose turn it is, and
-// each process tells it over the grant's socket what it is doing.
+// The stub's side of time-slicing. The hypervisor publishes in the limits file which tenant has the
+// slice, and each process reports its activity over the grant's socket.
 #pragma once
 
 #include "kernel_timer.h"
 
-// A process that has work says so at least this often.
+// A process that has work reports at least this often.
 enum { REPORT_NS = 50000000 };
 
-// What the hypervisor asks of this process on one device.
+// This process's time-slicing state on one device.
 struct timeslice_state {
     enum turn_mode mode;
-    uint64_t window; // the most work that a stream may have in flight, in a turn
+    uint64_t window; // during its slice, the most work that a stream may have in flight
 };
 
-// With no hypervisor, or one that has stopped answering, there are no turns.
+// Reads the state from the limits file. It fails open: nobody waits for a slice if the hypervisor
+// is gone or its heartbeat has stopped.
 struct timeslice_state timeslice_state_of(const struct share *share, uint64_t now);
 
-// Learns from the arrival of a launch how long the program pauses. The caller holds the meter's
+// Tracks whether the gaps between launches outlast the grace period. The caller holds the timer's
 // lock.
 void timeslice_note_launch(struct kernel_timer *timer);
 
-// Tells the hypervisor what it needs to know of a meter, if anything, and returns when there may
-// next be something to tell. The caller holds the meter's lock.
+// Sends the hypervisor a report if one is due, and returns when the next may be. The caller holds
+// the timer's lock.
 uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now);
 
-// Sleeps for a time, or until the hypervisor changes something. `changes` is the count in the
-// share's first grant, as it was before the caller looked at anything else.
+// Sleeps on the limits file's futex for `duration`, or until the hypervisor changes the file.
+// `changes` is the generation of the share's first grant, which the caller must read before any
+// other state so that no wakeup is lost.
 void timeslice_sleep(const struct share *share, uint32_t changes, uint64_t duration);
 
-// Hangs up in a forked child, or the hypervisor would not notice the parent's end.
+// Closes the connection in a forked child. Otherwise the hypervisor would not notice the parent's
+// exit.
 void timeslice_reset_after_fork(struct grant *grant);

@@ -1,18 +1,21 @@
-// A token bucket, kept as the time at which the tenant will have paid for all that it has used.
+// The token bucket in its virtual scheduling form (GCRA). Its state is one timestamp, paid_until:
+// the time at which the limit will have earned all that the tenant has used.
 #include "token_bucket.h"
 
 #include "tenant.h"
 
 enum {
-    // A tenant saves up the credit of this much time at most.
+    // The bucket's depth: an idle tenant accumulates tokens for at most this long.
     BURST_NS = 100000000,
-    // One that has run out rests until it has this much, so that it does not wake for each kernel.
+    // A tenant that has run out waits for this long a refill, so that it does not wake for each
+    // kernel.
     MIN_REFILL_NS = 20000000,
 };
 
 uint32_t compute_limit_of(const struct share *share)
 {
-    // A Nomad task's limit is on each of its grants, so they must not add up.
+    // Take the maximum and not the sum, because each of a Nomad task's grants carries the task's
+    // whole limit.
     uint32_t limit = 0;
     for (const struct share_part *part = share->parts; part < share->parts + share->part_count;
          part++)
@@ -27,7 +30,7 @@ static void atomic_raise_to(_Atomic uint64_t *value, uint64_t minimum)
         continue;
 }
 
-// After a resize, debt is paid at the new rate.
+// After a resize, rescales the debt so that it is repaid at the new rate.
 static void rescale_debt(struct device_time *time, uint32_t limit, uint64_t now)
 {
     uint32_t before =
@@ -36,8 +39,8 @@ static void rescale_debt(struct device_time *time, uint32_t limit, uint64_t now)
         time->paid_until = now + sat_mul(time->paid_until - now, before) / limit;
 }
 
-// A tenant rests on all of its devices while it must on any, since their kernels may wait for each
-// other. Returns how much longer that is.
+// Returns how much longer the tenant is throttled. Throttling on one device applies to all of them,
+// since their kernels may wait for each other.
 static uint64_t throttle_remaining(uint64_t now)
 {
     struct tenant *tenant = tenant_get();
@@ -47,7 +50,8 @@ static uint64_t throttle_remaining(uint64_t now)
         struct device_time *time = time_account_of(share);
         if (!time->resting)
             continue;
-        // Ranks take a while to come to rest, so they do it less often.
+        // The ranks of a multi-GPU job take a while to stop together, so they pause less often, and
+        // for longer.
         uint64_t refill = tenant->share_count > 1 ? 3 * MIN_REFILL_NS : MIN_REFILL_NS;
         uint64_t own =
             compute_limit_of(share) ? sat_sub(sat_add(time->paid_until, refill), now) : 0;
@@ -79,7 +83,7 @@ int64_t bucket_charge(struct share *share, int64_t duration)
     return duration;
 }
 
-// Adds to what is claimed of one cell of time, and returns how much there was room for.
+// Claims up to `duration` of one cell of the ring, and returns how much was still unclaimed.
 static uint64_t claim_cell(struct device_time *time, uint64_t number, uint64_t duration)
 {
     _Atomic uint32_t *cell = &time->cells[number % TIME_CELLS];
@@ -93,7 +97,7 @@ static uint64_t claim_cell(struct device_time *time, uint64_t number, uint64_t d
 
 uint64_t claim_busy_time(struct share *share, uint64_t start, uint64_t end)
 {
-    // What lies further back than the cells remember counts in full.
+    // Time that is older than the ring counts in full.
     uint64_t ring_start = sat_sub(now_ns(), (uint64_t)(TIME_CELLS - 1) * CELL_NS);
     uint64_t at = min_u64(max_u64(start, ring_start), end), unclaimed = sat_sub(at, start);
     for (uint64_t next; at < end; at = next) {

@@ -1,3 +1,4 @@
+// Charges allocations to a share, and reports those that exceed it.
 #include "admit.h"
 
 #include "core/overhead.h"
@@ -57,7 +58,8 @@ bool track(struct record record)
 {
     struct record stale;
     bool kept = !record.share || records_put(record, &stale);
-    // What the driver hands out again was freed by a call that the stub does not see.
+    // If the driver reuses a tracked address, it was freed through a call that the stub does not
+    // hook.
     if (record.share && stale.kind)
         release_record(&stale);
     return kept;

@@ -1,8 +1,9 @@
-// Arrays and mipmaps. The driver does not tell their size, so they are charged by their elements,
-// and its padding is found as overhead. An array's record has its flags in `detail`.
+// Hooks for CUDA arrays and mipmaps. The driver does not report their size, so it is computed from
+// their elements, and the driver's padding is later measured as overhead. An array's record has its
+// flags in `detail`.
 #include "admit.h"
 
-// The formats that are not plain channels go by their numbers, as there are dozens.
+// Formats other than the plain ones are listed by number, since there are dozens.
 static uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR *descriptor)
 {
     switch ((unsigned)descriptor->Format) {
@@ -60,7 +61,7 @@ static uint64_t bits_per_element(const CUDA_ARRAY3D_DESCRIPTOR *descriptor)
 
 static uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *descriptor, unsigned levels)
 {
-    // These are paid for through the blocks that are mapped into them.
+    // These are charged through the VMM allocations that are mapped into them.
     if (descriptor->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0;
     bool layered = descriptor->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
@@ -87,7 +88,7 @@ static CUresult begin(struct record *record, const CUDA_ARRAY3D_DESCRIPTOR *desc
     return admit_in_context(record);
 }
 
-// Takes the driver's answer, and keeps the record or gives the charge back.
+// Tracks the array if the driver call succeeded, and otherwise refunds the charge.
 static CUresult finish(CUresult result, struct record *record, void *array,
                        enum function_id destroy)
 {

@@ -1,10 +1,10 @@
-// Stream-ordered allocation, and the pools behind it.
+// Hooks for stream-ordered allocation (cuMemAllocAsync) and for managing memory pools.
 #include "admit.h"
 #include "capture.h"
 #include "devices.h"
 #include "pools.h"
 
-// A pool that is counted has a record, with its reservoir in `detail`.
+// Starts tracking a pool. Its record has its struct pool in `detail`.
 static CUresult note_pool(CUmemoryPool handle, CUmemLocation location, CUmemAllocationType type)
 {
     struct record record = {.kind = RECORD_POOL, .key = (uintptr_t)handle};
@@ -22,8 +22,8 @@ static CUresult note_pool(CUmemoryPool handle, CUmemLocation location, CUmemAllo
                                                                      : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-// Finds a pool's reservoir, or NULL if it is not counted. No hook sees a device's default pool
-// come.
+// Finds the state of a pool, or NULL if it is not accounted. A device's default pool is created
+// without any hooked call, so it is registered here on first use.
 static CUresult find_pool(CUmemoryPool handle, struct pool **pool)
 {
     struct record record;
@@ -41,7 +41,7 @@ static CUresult find_pool(CUmemoryPool handle, struct pool **pool)
     return CUDA_SUCCESS;
 }
 
-// The pool is the current one of the stream's device, which need not be the thread's.
+// Finds the current pool of the stream's device, which need not be the calling thread's device.
 static CUresult pool_of_stream(CUstream stream, CUmemoryPool *handle)
 {
     CUcontext own, current;
@@ -56,7 +56,7 @@ static CUresult pool_of_stream(CUstream stream, CUmemoryPool *handle)
     return result == CUDA_SUCCESS ? CALL_CUDA(cuDeviceGetMemPool, handle, device) : result;
 }
 
-// A call of one of the four allocating functions.
+// The arguments of one of the four allocation functions.
 struct call {
     enum function_id id;
     CUdeviceptr *pointer;
@@ -78,7 +78,7 @@ static CUresult call_driver(const struct call *call)
                                               call->stream);
 }
 
-// Sets `over_limit` if the driver has given the memory, but its pool has grown too much for it.
+// Sets `over_limit` if the driver made the allocation, but its pool grew beyond the share.
 static CUresult allocate_and_charge(const struct call *call, struct pool *pool, bool *over_limit)
 {
     SCOPED_MUTEX(&pool->share->accounting_lock);
@@ -97,7 +97,7 @@ static CUresult allocate_and_charge(const struct call *call, struct pool *pool, 
 
 static CUresult allocate(struct call call, CUstream stream)
 {
-    // Under capture the memory is the graph's, and is admitted when that is launched.
+    // During capture the memory belongs to the graph, and is admitted when that is launched.
     if (may_be_capturing(stream))
         return call_driver(&call);
     CUmemoryPool handle = call.handle;
@@ -108,7 +108,8 @@ static CUresult allocate(struct call call, CUstream stream)
     if (!pool)
         return call_driver(&call);
 
-    // A pool may grow only because earlier frees are still queued, so it gets a second chance.
+    // The pool may have grown only because earlier frees are still queued, so drain it and retry
+    // once.
     for (int attempt = 0; attempt < 2; attempt++) {
         bool over_limit = false;
         CUresult result = allocate_and_charge(&call, pool, &over_limit);
@@ -174,9 +175,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle)
     struct record record;
     if (!records_take(RECORD_POOL, (uintptr_t)handle, &record))
         return CALL_CUDA(cuMemPoolDestroy, handle);
-    SCOPED_MUTEX(
-        &record.share
-             ->accounting_lock); // so that no other thread asks about a handle that is going
+    SCOPED_MUTEX(&record.share->accounting_lock); // so that no thread queries a dying handle
     CUresult result = CALL_CUDA(cuMemPoolDestroy, handle);
     if (result == CUDA_SUCCESS)
         pool_note_destroyed(record.detail);

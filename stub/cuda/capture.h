@@ -1,4 +1,4 @@
-// Keeps the stub's own calls from disturbing stream capture.
+// Helpers for default streams and graph capture.
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +6,8 @@
 #include "core/backend.h"
 #include "driver.h"
 
-// In a _ptsz function the null stream is the thread's own. This names it for use in any function.
+// The null stream means the per-thread default stream in a _ptsz or _ptds function, and the legacy
+// stream in any other. These return an explicit handle, which means the same in every function.
 static inline CUstream stream_or_per_thread(CUstream stream)
 {
     return stream ? stream : CU_STREAM_PER_THREAD;
@@ -17,7 +18,7 @@ static inline CUstream stream_or_legacy(CUstream stream)
     return stream ? stream : CU_STREAM_LEGACY;
 }
 
-// A stream that cannot be asked is left to the driver too, which will refuse it.
+// A stream that cannot be queried counts as capturing too, which leaves the driver to reject it.
 static inline bool may_be_capturing(CUstream stream)
 {
     CUstreamCaptureStatus status;

@@ -1,20 +1,21 @@
-// A context costs memory, and its end frees the plain, pitched, managed and array memory made in
-// it.
+// Hooks for creating and destroying contexts. A context is charged as overhead, and destroying it
+// frees the linear, pitched, managed and array memory that was allocated in it.
 #include "admit.h"
 #include "core/gate.h"
 #include "core/overhead.h"
 #include "devices.h"
 
-// A context that is being made.
+// The state of a context's creation.
 struct context_creation {
     struct share *share;
     uint64_t overhead_before;
-    // The tenant's first context is let through whatever it costs, so that a program in a tiny
-    // share gets as far as seeing that nothing is free.
+    // The tenant's first context is admitted whatever it costs, so that an application in a tiny
+    // share gets far enough to see that no memory is free.
     bool first;
 };
 
-// Sets the likely cost aside, so that processes which start together do not all count on one room.
+// Reserves the estimated cost first, so that processes that start together cannot all count on the
+// same free memory.
 static CUresult begin_creation(struct context_creation *creation, CUdevice device)
 {
     TRY(share_of_device(device, &creation->share));
@@ -45,8 +46,9 @@ static void cancel_creation(const struct context_creation *creation)
     creation->share->contexts--;
 }
 
-// Takes the driver's answer. Returns false for a context that has been made and does not fit: the
-// caller must destroy it, and then refuse it.
+// Replaces the estimate with a measurement, or refunds it if the driver call failed. Returns false
+// if the context was created but exceeds the limit: the caller must then destroy it and call
+// reject_creation.
 static bool charge_creation(const struct context_creation *creation, CUresult result)
 {
     struct share *share = creation->share;
@@ -83,7 +85,8 @@ static void release_context_memory(CUcontext context, struct share *share)
         overhead_set(share, overhead_of(share) / before * (before - 1));
 }
 
-// ---- Primary contexts. The driver counts their retains, and is asked when one comes or goes. ----
+// ---- Primary contexts. The driver counts the retains, so the stub asks it whether one is active.
+// ----
 
 static bool primary_is_active(CUdevice device)
 {
@@ -148,7 +151,7 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
     return close_primary(FN_cuDevicePrimaryCtxReset_v2, device);
 }
 
-// ---- Other contexts. The `bytes` of their record count cuCtxAttach's references. ----
+// ---- Other contexts. Their record's `bytes` counts cuCtxAttach's references. ----
 
 static CUresult finish_creation(const struct context_creation *creation, CUresult result,
                                 const CUcontext *context)
@@ -210,7 +213,7 @@ static CUresult close_context(enum function_id id, CUcontext context)
     struct record record;
     struct kernel_timer *timer = context ? gate_lock_context(context) : NULL;
     CUresult result = CALL_CUDA_BY_ID(id, cuCtxDestroy, context);
-    // After a detach it may live on, which costs no more than a few events.
+    // The context may survive a detach. Abandoning it then only leaks a few events.
     gate_unlock_context(timer, result == CUDA_SUCCESS ? context : NULL);
     TRY(result);
     if (!records_take(RECORD_CONTEXT, (uintptr_t)context, &record))
@@ -237,7 +240,7 @@ CUresult cuCtxDestroy_v2(CUcontext context)
     return close_context(FN_cuCtxDestroy_v2, context);
 }
 
-// Its memory is the primary context's, but it has events of its own.
+// A green context shares the primary context's memory, but has events of its own.
 CUresult cuGreenCtxDestroy(CUgreenCtx green)
 {
     CUcontext context = NULL;

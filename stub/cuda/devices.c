@@ -1,3 +1,4 @@
+// Matches CUDA's device ordinals with the tenant's shares by UUID, and caches the result.
 #include "devices.h"
 
 #include <stdio.h>
@@ -24,7 +25,7 @@ static bool same_uuid(const CUuuid *binary, const char *text)
 
 static CUresult match_device(struct tenant *tenant, CUdevice device, struct share **share)
 {
-    // Only the second version tells a MIG instance from its card.
+    // Only the _v2 function distinguishes a MIG instance from its GPU.
     CUuuid uuid;
     CUresult result = driver_function(FN_cuDeviceGetUuid_v2)
                           ? CALL_CUDA(cuDeviceGetUuid_v2, &uuid, device)
@@ -79,6 +80,6 @@ CUresult share_of_location(CUmemLocation location, CUmemAllocationType type, str
         return share_of_device(location.id, share);
     if (type != CU_MEM_ALLOCATION_TYPE_MANAGED)
         return CUDA_SUCCESS;
-    // Managed memory moves to the device that touches it, wherever it would rather be.
+    // Managed memory migrates to the device that touches it, whatever its preferred location.
     return share_of_context(share) == CUDA_SUCCESS ? CUDA_SUCCESS : share_of_device(0, share);
 }

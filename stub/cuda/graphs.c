@@ -1,8 +1,8 @@
-// Graphs. A launch passes the gate as one piece of work.
+// Hooks for CUDA graphs. A graph launch passes the gate as one unit of work.
 //
-// However a node that allocates came to be there, by capture or by hand, it is found when
-// the graph is instantiated. The driver reserves its memory at upload, so a launch is uploaded
-// first and can be refused before any of it has run.
+// Allocation nodes, whether captured or added explicitly, are found when the graph is instantiated.
+// The driver reserves their memory at upload, so the stub uploads before each launch, and can fail
+// the launch before any of it has run.
 #include <stdlib.h>
 
 #include "admit.h"
@@ -10,18 +10,18 @@
 #include "gated.h"
 #include "pools.h"
 
-// While there is none, launches need no look-up.
+// Whether any graph allocates memory. Until one does, a launch skips the lookup.
 static atomic_bool any_allocates;
 
-// An exec's record has its largest allocation in `bytes` and `share`. The driver reuses memory
-// within a graph, so no more than that is certain to be needed. `detail` has a bit for each share
-// that the graph allocates from.
+// An executable graph's record has its largest allocation in `bytes` and `share`. The driver reuses
+// memory within a graph, so only that much is certain to be needed. `detail` is a bitmask of the
+// shares that the graph allocates from.
 static uint64_t bit_of(const struct share *share)
 {
     return UINT64_C(1) << (share - tenant_get()->shares);
 }
 
-// Runs the statement that follows for each share of a record, in the tenant's order.
+// Iterates over the shares in a record's bitmask, in the tenant's device order.
 #define FOR_SHARES(each, record)                                                                   \
     for (struct share *each = tenant_get()->shares;                                                \
          each < tenant_get()->shares + tenant_get()->share_count; each++)                          \
@@ -46,8 +46,8 @@ static CUresult note_allocation(CUgraphNode node, struct record *record)
     return CUDA_SUCCESS;
 }
 
-// What cannot be read is passed over: the program's graph is good, and its memory is found as
-// overhead. Returns the number of kernels.
+// Notes a graph's allocations and returns its number of kernels. Nodes that cannot be read are
+// skipped: the graph is still valid, and their memory is later measured as overhead.
 static unsigned scan_graph(CUgraph graph, struct record *record)
 {
     size_t count = 0;
@@ -72,7 +72,7 @@ static unsigned scan_graph(CUgraph graph, struct record *record)
     return kernels;
 }
 
-// Takes the driver's answer, and records an exec's size, and what it allocates.
+// If instantiation succeeded, records the executable graph's kernel count and allocations.
 static CUresult note_exec(CUresult result, const CUgraphExec *exec, CUgraph graph)
 {
     TRY(result);
@@ -105,7 +105,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned 
     return note_exec(CALL_CUDA(cuGraphInstantiateWithFlags, exec, graph, flags), exec, graph);
 }
 
-// An upload that is asked for along with the instantiation is made apart from it, like any other.
+// If the instantiation asks for an upload, that is done separately through the hook, so that it is
+// charged like any other.
 static CUresult instantiate(enum function_id id, CUgraphExec *exec, CUgraph graph,
                             CUDA_GRAPH_INSTANTIATE_PARAMS *parameters)
 {
@@ -150,16 +151,17 @@ CUresult cuGraphExecDestroy(CUgraphExec exec)
     return CALL_CUDA(cuGraphExecDestroy, exec);
 }
 
-// A call of one of the functions that upload or launch.
+// The arguments of an upload or a launch.
 struct call {
     enum function_id id;
     CUgraphExec exec;
     CUstream stream,
-        explicit_stream; // the second is the same stream, as any function would take it
+        // `explicit_stream` is `stream` with the null stream resolved.
+        explicit_stream;
 };
 
-// The caller holds the books of the graph's shares, so that no other thread trims what has been
-// admitted before it is launched. `over_limit` is set if the upload has reserved more than fits.
+// The caller holds the accounting locks of the graph's shares, so that no other thread trims the
+// admitted memory before the launch. `over_limit` is set if the upload reserved more than fits.
 static CUresult submit_and_charge(const struct call *call, const struct record *record,
                                   bool *over_limit)
 {

@@ -1,5 +1,6 @@
-// The driver reads CUDA_VISIBLE_DEVICES in cuInit and numbers devices by it, so for that one call
-// the variable lists the tenant's UUIDs. No other function then needs its ordinals translated.
+// The cuInit hook. The driver reads CUDA_VISIBLE_DEVICES in cuInit and numbers devices by it, so
+// for that one call the variable lists the tenant's UUIDs. No other function then needs its
+// ordinals translated.
 #include <stdlib.h>
 
 #include "core/environment.h"
@@ -36,7 +37,8 @@ static CUresult init_with_own_devices(unsigned flags)
 
 CUresult cuInit(unsigned flags)
 {
-    static bool done, in_progress; // a profiler that the driver loads may call cuInit in turn
+    // A profiler that the driver loads may call cuInit recursively.
+    static bool done, in_progress;
 
     if (!tenant_join())
         return CUDA_ERROR_NO_DEVICE;

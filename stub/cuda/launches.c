@@ -1,9 +1,9 @@
-// Every call that gives a device work to do, but for graphs. Fills and copies within a device count
-// as kernels, which is how the driver does them.
+// Hooks for every call that gives a device work, except graph launches. Memsets and
+// device-to-device copies count as kernels, since that is how the driver runs them.
 #include "gated.h"
 
-// Defines a hook. With a pass it is a few loads and a jump: the rest is kept apart, so that it
-// needs no frame.
+// Defines a hook. Its fast path is a few loads and a tail call. The slow path is a separate
+// function, so that the hook needs no stack frame.
 #define HOOK(symbol, parameters, stream, kind, ...)                                                \
     __attribute__((noinline)) static CUresult gated_##symbol parameters                            \
     {                                                                                              \
@@ -15,7 +15,7 @@
         return (driver && take_fast_path() ? driver : gated_##symbol)(__VA_ARGS__);                \
     }
 
-// Defines one with its per-thread twin. `stream_argument` is the stream that the call names.
+// Defines a hook and its per-thread default stream variant.
 #define HOOK_WITH_PER_THREAD(symbol, suffix, parameters, stream_argument, kind, ...)               \
     HOOK(symbol, parameters, stream_or_legacy(stream_argument), kind, __VA_ARGS__)                 \
     HOOK(symbol##suffix, parameters, stream_or_per_thread(stream_argument), kind, __VA_ARGS__)
@@ -76,7 +76,7 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigne
     return result;
 }
 
-// Defines a call on the default stream and one that names a stream, each with its twin.
+// Defines the hooks of a synchronous call and its Async form, each with its per-thread variant.
 #define HOOK_SYNC_AND_ASYNC(symbol, async, parameters, size, ...)                                  \
     HOOK_WITH_PER_THREAD(symbol, _ptds, (UNWRAP parameters), NULL, kind_of(symbol, size),          \
                          __VA_ARGS__)                                                              \

@@ -1,4 +1,4 @@
-// Plain, pitched and managed memory, and the frees of any pointer.
+// Hooks for linear, pitched and managed allocations, and for every call that frees a pointer.
 #include "admit.h"
 
 static CUresult begin(struct record *record, uint64_t bytes, enum nvml_visibility visibility)
@@ -7,8 +7,8 @@ static CUresult begin(struct record *record, uint64_t bytes, enum nvml_visibilit
     return admit_in_context(record);
 }
 
-// The driver gives an allocation of over 1 MiB whole pages of 2 MiB. Their padding is charged but
-// is no ground for refusal, so that a program can have what it has been told is free.
+// The driver rounds an allocation of over 1 MiB up to 2 MiB pages. The padding is charged but never
+// causes a failure, so that an application can allocate all that was reported as free.
 static void charge_padding(struct record *record)
 {
     const uint64_t page = 2 << 20, padding = -record->bytes % page;
@@ -19,7 +19,7 @@ static void charge_padding(struct record *record)
     }
 }
 
-// Takes the driver's answer, and keeps the record or gives the charge back.
+// Tracks the allocation if the driver call succeeded, and otherwise refunds the charge.
 static CUresult finish(CUresult result, struct record *record, const CUdeviceptr *pointer)
 {
     if (result == CUDA_SUCCESS && (record->key = *pointer)) {
@@ -40,7 +40,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
     return finish(CALL_CUDA(cuMemAlloc_v2, pointer, bytes), &record, pointer);
 }
 
-// Managed pages come and go with no call, so all are charged as if they were on the device.
+// Managed pages migrate without any call, so all are charged as if they were on the device.
 CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags)
 {
     struct record record;
@@ -69,7 +69,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width_by
     return finish(result, &record, pointer);
 }
 
-// A pointer that has no record, such as a graph's, goes to the driver all the same.
+// A pointer with no record, such as a graph's, is still passed to the driver.
 static struct record take_pointer(CUdeviceptr pointer)
 {
     struct record record = {0};

@@ -1,12 +1,13 @@
-// Calls that take or give up memory without saying how much: modules, libraries, a context's
-// limits.
+// Hooks for the calls that allocate or free an unstated amount of memory: loading modules and
+// libraries, and setting a context's limits. The cost is measured afterwards, and the call is
+// undone if it exceeds the share.
 #include "admit.h"
 #include "capture.h"
 #include "core/overhead.h"
 #include "core/tenant.h"
 #include "devices.h"
 
-// A library is loaded into every context, so no one device is meant.
+// A library is loaded into every context, so any device's overhead may have changed.
 static void mark_all_dirty(enum overhead_change change)
 {
     struct tenant *tenant = tenant_get();
@@ -15,7 +16,7 @@ static void mark_all_dirty(enum overhead_change change)
             overhead_mark_dirty(&tenant->shares[i], change);
 }
 
-// The current context's device, before such a call.
+// The current context's share and its device's free memory, before such a call.
 struct snapshot {
     struct share *share;
     uint64_t free;
@@ -36,9 +37,9 @@ static struct snapshot take_snapshot(void)
     return (struct snapshot){share, free_on_device()};
 }
 
-// Returns what a call has taken if that does not fit, and otherwise zero. A framework loads modules
-// by the thousand, so NVML is asked at once only if the device has lost more than the share has
-// left.
+// Returns what a call consumed if that exceeds the share, and otherwise zero. A framework loads
+// thousands of modules, so this measures at once only if the device's free memory has dropped by
+// more than the share has left.
 static uint64_t bytes_over_limit(struct snapshot before)
 {
     mark_all_dirty(OVERHEAD_MAY_HAVE_GROWN);
@@ -66,7 +67,7 @@ static CUresult fail_after_undo(struct snapshot before, uint64_t bytes)
     return report_out_of_memory(before.share, bytes);
 }
 
-// The body of a hook that makes `call`, and takes it back with `undo` if it does not fit.
+// The body of a hook that makes `call`, and reverts it with `undo` if it exceeds the share.
 #define CALL_OR_UNDO(call, undo)                                                                   \
     struct snapshot before = take_snapshot();                                                      \
     TRY(call);                                                                                     \
@@ -116,7 +117,7 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, int *jit_op
                  values, count);
 }
 
-// Memory that has come back is credited at once, for the tenant's other processes to use.
+// Freed memory is credited at once, so that the tenant's other processes can use it.
 static CUresult note_released(struct snapshot before, CUresult result)
 {
     TRY(result);

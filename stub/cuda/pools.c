@@ -1,3 +1,4 @@
+// Keeps each pool's charge equal to what the driver has reserved for it.
 #include "pools.h"
 
 #include <stdlib.h>
@@ -31,7 +32,7 @@ struct pool *graph_pool_of(const struct share *share)
     return find(share, NULL);
 }
 
-// Where the driver does not say, the charge stays as it is.
+// If the query fails this returns the current charge, which then stays as it is.
 static uint64_t reserved_bytes(const struct pool *pool)
 {
     uint64_t bytes;
@@ -42,7 +43,8 @@ static uint64_t reserved_bytes(const struct pool *pool)
     return result == CUDA_SUCCESS ? bytes : pool->charged;
 }
 
-// What could be handed out without growing. A graph may reuse even what its last launch has in use.
+// Returns what the pool can supply without growing. A graph may reuse even the memory of its last
+// launch.
 static uint64_t spare_bytes(const struct pool *pool)
 {
     uint64_t used = 0;
@@ -62,7 +64,7 @@ static void lower_charge_to(struct pool *pool, uint64_t bytes)
 CUresult pool_precharge(struct pool *pool, uint64_t bytes)
 {
     overhead_refresh(pool->share);
-    // Reclaiming shrinks this reservoir too, so the growth is worked out afresh.
+    // Reclaiming shrinks this pool too, so the growth is recomputed for the retry.
     for (bool reclaimed = false;; reclaimed = true) {
         uint64_t growth = sat_sub(bytes, spare_bytes(pool));
         if (share_charge(pool->share, growth, pool->visibility)) {
@@ -87,7 +89,7 @@ uint64_t pool_reconcile(struct pool *pool)
             return 0;
         }
         if (reclaimed) {
-            pools_force_reconcile(pool->share); // it is held until the caller has given it back
+            pools_force_reconcile(pool->share); // the process holds it until the caller drains
             return growth;
         }
         pool->no_trim = !pool->handle;

@@ -1,5 +1,6 @@
-// A reservoir is memory that the driver reserves in bulk and hands out by itself: a pool's, or that
-// of a device's graphs. It is charged by what the driver says is reserved, used or not.
+// Accounting for memory that the driver reserves in bulk and suballocates: a CUDA memory pool, or a
+// device's graph memory. A pool is charged for what the driver reports as reserved, whether or not
+// that is in use.
 #pragma once
 
 #include "core/share.h"
@@ -8,47 +9,49 @@
 struct pool {
     struct share *share;
     enum nvml_visibility visibility;
-    CUmemoryPool handle; // NULL for graphs
-    CUdevice device;     // for graphs
+    CUmemoryPool handle; // NULL for graph memory
+    CUdevice device;     // only for graph memory
     uint64_t charged;
-    size_t allocations; // a pool's; one that is destroyed lasts until they have all been freed
+    size_t allocations; // a destroyed pool lasts until these have all been freed
     bool destroyed;
     bool
-        no_trim; // a trim would take back what has been uploaded, for the launch to reserve unasked
+        // A trim would undo an upload, and the launch would then reserve the memory again without
+        // admission.
+        no_trim;
     struct pool *next;
 };
 
-// For these the caller holds the share's books.
+// The functions below require the share's accounting lock.
 
-// Returns the share's reservoir of that pool, or of its graphs, which is added if it is new.
-// Returns NULL if host memory is short.
+// Returns the share's pool with that handle, adding it if it is new, or NULL if host memory runs
+// out.
 struct pool *pool_add(struct pool initial);
 
-// Returns the reservoir of a share's graphs, or NULL.
+// Returns the pool of a share's graph memory, or NULL.
 struct pool *graph_pool_of(const struct share *share);
 
-// Charges the least by which a reservoir must grow to give `bytes`, before the driver is asked.
+// Before a driver call, charges the least by which the pool must grow to supply `bytes`.
 CUresult pool_precharge(struct pool *pool, uint64_t bytes);
 
-// Makes the charge what is now reserved. Returns by how much it has grown if that does not fit, and
-// then the caller must drain the share.
+// After a driver call, sets the charge to what is now reserved. Returns zero, or the growth if that
+// exceeds the share; the caller must then call pools_drain.
 uint64_t pool_reconcile(struct pool *pool);
 
-// These take the books themselves.
+// The functions below take the accounting lock themselves.
 
 void pool_note_free(struct pool *pool);
 void pool_note_destroyed(struct pool *pool);
 
-// Credits what pools have released. It costs next to nothing while none has anything to release,
-// and never waits for another thread.
+// Credits memory that the driver has released from pools. It is nearly free while no pool has spare
+// memory, and never blocks.
 void pools_credit_released(void);
 
-// Makes every charge what is now reserved, whether that fits or not.
+// Sets every pool's charge to what is now reserved, even if that exceeds the share.
 void pools_force_reconcile(struct share *share);
 
-// Has the driver release what a share's reservoirs do not use.
+// Makes the driver release the unused memory of a share's pools.
 void pools_trim(struct share *share);
 
-// Gives back what the driver has reserved for work on a stream. The caller must not hold the books,
-// since that work may wait for another thread.
+// Waits for a stream's work, and then trims the pools. The caller must not hold the accounting
+// lock, since that work may wait for another thread.
 void pools_drain(struct share *share, CUstream stream);

@@ -1,11 +1,11 @@
-// CUDA's queries of memory, which show the share.
+// Hooks for CUDA's memory queries, which report the share in place of the device.
 #include <limits.h>
 
 #include "core/overhead.h"
 #include "devices.h"
 #include "pools.h"
 
-// Free memory is the share's alone. The device's would move with its neighbours.
+// Free memory is computed from the share alone, so that it does not vary with other tenants' use.
 static CUresult report_share(uint64_t *free, uint64_t *total)
 {
     struct share *share;

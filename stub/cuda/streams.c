@@ -1,9 +1,10 @@
-// Calls that end a batch: after them the stream is gone, captures, or waits for something else.
+// Hooks for the calls that must seal a stream's open batch first, because afterwards the stream is
+// destroyed, capturing, or waiting for other work.
 #include "capture.h"
 #include "core/gate.h"
 #include "pools.h"
 
-// A pool releases memory at any synchronisation.
+// The body of a synchronization hook. A pool may release memory at any synchronization.
 #define SYNCHRONIZE(stream, ...)                                                                   \
     gate_seal(stream);                                                                             \
     TRY(CALL_CUDA(__VA_ARGS__));                                                                   \

@@ -1,3 +1,4 @@
+// Translates the tenant's device selection, and fills in its device variables before main runs.
 #include "visible_devices.h"
 
 #include <ctype.h>
@@ -13,7 +14,7 @@ static const char *next_item(const char *list)
     return *list ? list + 1 : list;
 }
 
-// Reads one item of a selection: an ordinal among the devices, or the start of a UUID.
+// Returns the device that one item of a selection names, by ordinal or by UUID prefix, or NULL.
 static const char *device_named(const char *devices, const char *item)
 {
     item += strspn(item, " \t");
@@ -61,9 +62,10 @@ __attribute__((constructor)) static void replace_placeholder(void)
         *own = uuids;
 }
 
-// A Nomad task starts with this variable saying "void" to NVIDIA's container runtime, which has run
-// by now. What its programs are to see comes under a longer name: in the whole layout that is their
-// GPUs' UUIDs, as under nomad-device-nvidia. See driver/toolkit.go.
+// A Nomad task starts with this variable set to "void", so that NVIDIA's container runtime adds no
+// devices. That runtime has run by now, so the real value, which comes in a variable with the
+// prefix PRORATA_, is restored. In the whole layout it lists the GPUs' UUIDs, as under
+// nomad-device-nvidia. See driver/toolkit.go.
 #define TOOLKIT_VISIBLE "NVIDIA_VISIBLE_DEVICES="
 
 __attribute__((constructor)) static void show_toolkit_variable(void)

@@ -1,3 +1,5 @@
+// Hooks for the VMM API. Each physical allocation is reference-counted, and is credited when its
+// count reaches zero.
 #include "vmm.h"
 
 #include <stdlib.h>
@@ -5,27 +7,27 @@
 #include "admit.h"
 #include "devices.h"
 
-// No mapping starts anywhere but at a multiple of this.
+// Every mapping starts at a multiple of this.
 enum { GRANULE = 2 << 20 };
 
 struct vmm_allocation {
-    struct record record; // its `detail` leads back here
+    struct record record; // its `detail` points back here
     size_t references;
 };
 
-// A hold on a block, by a mapping or by an array. A mapping of memory that is not counted has one
-// too, with no block, so that an unmap can step over it.
+// A reference to an allocation from a mapping or an array. A mapping of unaccounted memory has one
+// too, with no allocation, so that an unmap can skip over it.
 struct vmm_ref {
     struct vmm_allocation *allocation;
     uint64_t key, bytes;
     struct vmm_ref *next;
 };
 
-// It guards the counts of references, the blocks' records and `array_refs`.
+// Guards the reference counts, the allocations' records and `array_refs`.
 static spinlock lock;
 static struct vmm_ref *array_refs;
 
-// Returns a handle's block with a reference added, or NULL if it has none.
+// Returns a handle's allocation with a reference added, or NULL if it is not tracked.
 static struct vmm_allocation *acquire(CUmemGenericAllocationHandle handle)
 {
     SCOPED_SPINLOCK(&lock);
@@ -42,7 +44,7 @@ static bool release_is_last(struct vmm_allocation *allocation, size_t count)
     SCOPED_SPINLOCK(&lock);
     if ((allocation->references -= count))
         return false;
-    // By now the driver may have given the handle to another block.
+    // The driver may already have reused the handle for another allocation.
     struct record record;
     if (records_find(RECORD_VMM_HANDLE, allocation->record.key, &record) &&
         record.detail == allocation)
@@ -115,7 +117,8 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
     return CUDA_SUCCESS;
 }
 
-// The creator pays. An import matters only if the process is given back a handle of its own.
+// The creator of an allocation is charged for it. An import matters only if it returns one of the
+// process's own handles.
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shareable,
                                         CUmemAllocationHandleType type)
 {
@@ -156,7 +159,7 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
 // One unmap may span several mappings.
 CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
 {
-    const uint64_t address_space = UINT64_C(1) << 47; // a range beyond it is the driver's to refuse
+    const uint64_t address_space = UINT64_C(1) << 47; // the driver rejects a larger range
     struct vmm_ref *taken = NULL;
     for (uint64_t done = 0; done < bytes && bytes <= address_space;) {
         struct record record;
@@ -179,7 +182,7 @@ CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
     return result;
 }
 
-// Takes over a reference to a block for an array. Returns false if the array has one already.
+// Transfers a reference to an array. Returns false if the array already has one to this allocation.
 static bool add_array_ref(struct vmm_allocation *allocation, uint64_t array)
 {
     SCOPED_SPINLOCK(&lock);
@@ -187,7 +190,7 @@ static bool add_array_ref(struct vmm_allocation *allocation, uint64_t array)
         if (ref->allocation == allocation && ref->key == array)
             return false;
     struct vmm_ref *ref = malloc(sizeof *ref);
-    if (ref) { // otherwise the reference is never dropped, which errs on the safe side
+    if (ref) { // otherwise the reference leaks, which overcharges and is safe
         *ref = (struct vmm_ref){allocation, array, 0, array_refs};
         array_refs = ref;
     }
@@ -215,8 +218,8 @@ void vmm_release_array_refs(uint64_t array)
     release_refs(take_array_refs(array));
 }
 
-// A deferred-mapping array has one block at a time. A sparse one is not followed tile by tile, and
-// holds each block that it has had until it is destroyed.
+// A deferred-mapping array has one allocation at a time. A sparse array is not tracked tile by
+// tile, so it references every allocation that it has had until it is destroyed.
 static CUresult note_array_mappings(CUresult result, const CUarrayMapInfo *list, unsigned count)
 {
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {

@@ -1,8 +1,9 @@
-// A block is physical memory from cuMemCreate. It lives until its last handle reference, its last
-// mapping and the last array that uses it are all gone, in whatever order.
+// Accounting for CUDA's virtual memory management (VMM) API. Physical memory from cuMemCreate lives
+// until its last handle reference, its last mapping and the last array that uses it are all gone,
+// in any order.
 #pragma once
 
 #include <stdint.h>
 
-// Lets go of the blocks that have been mapped into an array.
+// Drops an array's references to the allocations that were mapped into it.
 void vmm_release_array_refs(uint64_t array);

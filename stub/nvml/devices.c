@@ -1,10 +1,10 @@
-// The hooks that make NVML show the tenant's own cards, with the share as their memory.
+// Hooks that make NVML list only the tenant's GPUs, and report the share as their memory.
 #include <string.h>
 
 #include "view.h"
 
-// Lists the UUIDs of the tenant's cards. MIG instances of one card are neighbours in the tenant's
-// order, and count once.
+// Lists the UUIDs of the tenant's physical GPUs. MIG instances of one GPU are adjacent in the
+// tenant's order, and count once.
 static unsigned own_gpus(const char *uuids[static TENANT_MAX_DEVICES])
 {
     const struct tenant *tenant = tenant_get();
@@ -17,7 +17,7 @@ static unsigned own_gpus(const char *uuids[static TENANT_MAX_DEVICES])
     return count;
 }
 
-// Turns a look-up that has found somebody else's device into one that has found nothing.
+// Turns a lookup that found another tenant's device into NVML_ERROR_NOT_FOUND.
 static nvmlReturn_t hide_unless_own(nvmlReturn_t result, const nvmlDevice_t *device)
 {
     struct view view;
@@ -49,7 +49,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     const char *uuids[TENANT_MAX_DEVICES];
     if (index >= own_gpus(uuids))
         return NVML_ERROR_INVALID_ARGUMENT;
-    // The driver's look-up by UUID may fail while any card is lost, even somebody else's.
+    // Search by index, because the driver's lookup by UUID may fail while any GPU is lost, even
+    // another tenant's.
     unsigned count;
     nvmlReturn_t failure = NVML_ERROR_NOT_FOUND;
     TRY(CALL_NVML(nvmlDeviceGetCount_v2, &count));
@@ -111,7 +112,7 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
         result = CALL_NVML(nvmlDeviceGetUUID, device, uuid, sizeof uuid);
     if (result != NVML_SUCCESS)
         return result;
-    // A MIG instance matches no card, and keeps its index within its card.
+    // A MIG instance matches no GPU, and keeps its index within its GPU.
     const char *uuids[TENANT_MAX_DEVICES];
     for (unsigned i = own_gpus(uuids); i-- > 0;)
         if (strncmp(uuids[i], uuid, UUID_TEXT_SIZE) == 0)
@@ -132,7 +133,7 @@ static nvmlReturn_t report_share(nvmlDevice_t device, nvmlMemory_v2_t *memory)
         sum = (struct balance){sum.limit + balance.limit, sat_add(sum.used, balance.used)};
     }
     memory->total = sum.limit;
-    memory->reserved = 0; // shares are cut from what the driver leaves
+    memory->reserved = 0; // shares already exclude the driver's reservation
     memory->used = min_u64(sum.used, sum.limit);
     memory->free = memory->total - memory->used;
     return NVML_SUCCESS;

@@ -1,5 +1,5 @@
-// NVML's lists of processes, cut down to the tenant's own. They go by the pids that the tenant
-// knows them by, and show what they are charged.
+// Hooks that filter NVML's process lists to the tenant's own processes. They report pids in the
+// tenant's namespace, and the memory that each is charged.
 #include <limits.h>
 #include <stdlib.h>
 
@@ -9,8 +9,8 @@ enum { NOT_MIG = UINT_MAX, MAX_DEVICE_PROCESSES = 4096 };
 
 enum kind { COMPUTE, GRAPHICS, MPS };
 
-// The compute list is made from the grant's own files, and needs no matching of pids. For the
-// others, the driver says which of those processes are of that kind.
+// The compute list comes from the grant's own files, and needs no pid matching. For the other
+// kinds, it is intersected with the driver's list.
 static nvmlReturn_t list_processes(nvmlDevice_t device, const struct view *view, enum kind kind,
                                    struct process_list *processes)
 {
@@ -40,7 +40,7 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, const struct view *view,
     return result;
 }
 
-// The body of a hook that fills `list`, or if that is too short says how long it must be.
+// The body of a hook that fills `entries`, or reports the size needed if that is too short.
 #define LIST(forward, kind, size, entries, ...)                                                    \
     struct view view;                                                                              \
     struct process_list processes;                                                                 \
@@ -82,8 +82,8 @@ nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device,
          (enum kind)details->mode, count, details->procArray, NOT_MIG, NOT_MIG, 0);
 }
 
-// Accounting is kept for ended processes too, and of those a grant has no record. So a tenant is
-// shown its live ones.
+// NVML's accounting also covers exited processes, of which a grant has no record. So a tenant sees
+// only its live ones.
 nvmlReturn_t nvmlDeviceGetAccountingPids(nvmlDevice_t device, unsigned *count, unsigned *pids)
 {
     struct view view;

@@ -1,4 +1,5 @@
-// NVML's utilisation, cut down to the tenant's own processes. It stays a percentage of the device.
+// Hooks that filter NVML's utilization to the tenant's own processes. It remains a percentage of
+// the whole device.
 #include <stdlib.h>
 
 #include "view.h"
@@ -17,7 +18,7 @@ static void free_samples(struct samples *samples)
 
 #define SCOPED_SAMPLES __attribute__((cleanup(free_samples))) struct samples
 
-// Like the driver, this says NVML_ERROR_NOT_FOUND if there are none.
+// Fetches the tenant's samples. Like the driver, it returns NVML_ERROR_NOT_FOUND if there are none.
 static nvmlReturn_t own_samples(nvmlDevice_t device, const struct view *view,
                                 unsigned long long since, struct samples *samples)
 {
@@ -37,7 +38,7 @@ static nvmlReturn_t own_samples(nvmlDevice_t device, const struct view *view,
     return samples->count ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
-// Sets `size` to what is needed, and reports whether that much was given.
+// Sets `size` to the capacity needed, and fails if the caller's list is smaller.
 static nvmlReturn_t check_capacity(const void *list, unsigned *size, unsigned needed)
 {
     bool fits = list && needed <= *size;
@@ -109,8 +110,8 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
     unsigned long long since =
         (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000 - RECENT_US;
     SCOPED_SAMPLES own = {0};
-    own_samples(device, &view, since,
-                &own); // with none, for whatever reason, the tenant shows as idle
+    // If there are no samples, for whatever reason, the tenant shows as idle.
+    own_samples(device, &view, since, &own);
     nvmlUtilization_t sum = {0};
     for (unsigned i = 0; i < own.count; i++) {
         if (is_newest_of_its_process(&own, i)) {
@@ -123,7 +124,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
     return NVML_SUCCESS;
 }
 
-// The history of utilisation is the whole device's, and cannot be cut down.
+// The utilization history is for the whole device, and cannot be filtered.
 nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, nvmlSamplingType_t type,
                                   unsigned long long since, int *value_type, unsigned *count,
                                   nvmlSample_t *samples)

@@ -1,3 +1,4 @@
+// Builds a tenant's view of a device from its grants' files.
 #include "view.h"
 
 #include <string.h>
