@@ -57,8 +57,11 @@ static void *resolve(enum function_id id, int flags)
     // Opening by SONAME finds the copy that the process has already loaded, from whatever path.
     struct library *library = library_of(id);
     void *handle = library->handle;
-    if (!handle && (handle = dlopen(library->soname, RTLD_LAZY | flags)))
-        library->handle = handle;
+    if (!handle) {
+        handle = dlopen(library->soname, RTLD_LAZY | flags);
+        if (handle)
+            library->handle = handle;
+    }
     void *function = handle ? real_dlsym()(handle, names[id]) : NULL;
     if (handle)
         driver_functions[id] = function ? function : MISSING;
@@ -70,7 +73,9 @@ static void *resolve(enum function_id id, int flags)
 static void *find_function(enum function_id id, int flags)
 {
     void *function = driver_functions[id];
-    return function == MISSING ? NULL : function ? function : resolve(id, flags);
+    if (function == MISSING)
+        return NULL;
+    return function ? function : resolve(id, flags);
 }
 
 void *driver_function(enum function_id id)
@@ -94,17 +99,22 @@ static void resolve_pthread_create(void)
 {
     // Search the global scope first, so that a sanitizer's or profiler's wrapper is used.
     void *found = real_dlsym()(RTLD_DEFAULT, "pthread_create");
-    if (!found && !(found = real_dlsym()(cuda.handle, "pthread_create")))
+    if (!found)
+        found = real_dlsym()(cuda.handle, "pthread_create");
+    if (!found)
         dlerror();
     pthread_create_found = found;
 }
 
 void driver_resolve_cuda(void)
 {
-    for (enum function_id id = 0; id < FUNCTION_COUNT && (!id || cuda.handle); id++)
+    for (enum function_id id = 0; id < FUNCTION_COUNT; id++) {
         if (library_of(id) == &cuda)
             driver_function(id);
-    if (cuda.handle && !pthread_create_found)
+        if (!cuda.handle)
+            return; // there is no driver
+    }
+    if (!pthread_create_found)
         resolve_pthread_create();
 }
 

@@ -56,10 +56,14 @@ static size_t next_element(const char **text, const char *separators)
 static bool list_contains(const char *text, const char *separators, const char *element,
                           size_t length)
 {
-    for (size_t size; (size = next_element(&text, separators)); text += size)
+    while (true) {
+        size_t size = next_element(&text, separators);
+        if (!size)
+            return false;
         if (size == length && memcmp(text, element, length) == 0)
             return true;
-    return false;
+        text += size;
+    }
 }
 
 static void append(char *value, const char *text, size_t length)
@@ -74,16 +78,22 @@ static void append(char *value, const char *text, size_t length)
 // Adds to a value the elements of `more` that are in neither it nor `old`.
 static void append_missing(char *value, const char *old, const char *more, const char *separators)
 {
-    for (size_t size; (size = next_element(&more, separators)); more += size)
+    while (true) {
+        size_t size = next_element(&more, separators);
+        if (!size)
+            return;
         if (!list_contains(old, separators, more, size) &&
             !list_contains(value, separators, more, size))
             append(value, more, size);
+        more += size;
+    }
 }
 
 // Returns a list's new entry for the environment, or NULL if it needs none.
 static char *extend(const struct list *list)
 {
-    const char *front = value_of(list->prepend), *back = value_of(list->append);
+    const char *front = value_of(list->prepend);
+    const char *back = value_of(list->append);
     if (!*front && !*back)
         return NULL;
     const char *old = value_of(list->name);
@@ -110,7 +120,8 @@ static bool set_entry(const char *name, char *entry)
         while (environ[count])
             count++;
         if (!grown) {
-            if (!(grown = calloc(count + LIST_COUNT + 1, sizeof *grown)))
+            grown = calloc(count + LIST_COUNT + 1, sizeof *grown);
+            if (!grown)
                 return false;
             environ = memcpy(grown, environ, count * sizeof *grown);
         }

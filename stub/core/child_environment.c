@@ -30,7 +30,8 @@ __attribute__((constructor)) static void save_grants(void)
     char **entry = find_entry(environ, GRANT_PREFIX);
     for (; entry && grant_count < TENANT_MAX_GRANTS; entry = find_entry(entry + 1, GRANT_PREFIX)) {
         grant_entries[grant_count] = strdup(*entry);
-        grant_count += grant_entries[grant_count] != NULL;
+        if (grant_entries[grant_count])
+            grant_count++;
     }
     // In a container the stub is mounted with the grants, and /etc/ld.so.preload loads it
     // regardless of the environment.
@@ -53,7 +54,7 @@ static const char *preload_list(char *const *environment)
 static bool has_stub(const char *list)
 {
     const char *separators = ": ";
-    while (*(list += strspn(list, separators))) {
+    for (list += strspn(list, separators); *list; list += strspn(list, separators)) {
         size_t length = strcspn(list, separators);
         if (length == strlen(stub_path) && memcmp(list, stub_path, length) == 0)
             return true;
@@ -95,8 +96,11 @@ char **repair_environment(char *const *environment, char **copy, char preload[st
     char **added = copy;
     if (fits) {
         // The child's own libraries go first, because a sanitizer's runtime requires that.
-        char *end = stpcpy(stpcpy(preload, PRELOAD), list);
-        stpcpy(stpcpy(end, *list ? ":" : ""), stub_path);
+        char *end = stpcpy(preload, PRELOAD);
+        end = stpcpy(end, list);
+        if (*list)
+            *end++ = ':';
+        strcpy(end, stub_path);
         *copy++ = preload;
     } else {
         *copy++ = (char *)backend_no_devices_entry; // no stub, so no GPU

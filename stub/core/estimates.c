@@ -10,13 +10,12 @@ struct estimate estimates_next(struct estimates *estimates, uint32_t kind)
     struct estimate *entry = &estimates->table[kind % ESTIMATE_COUNT];
     // An unmeasured guess doubles with each launch, so a loop of unknown kernels soon fills the
     // window and waits for the first measurement.
-    if (entry->kind != kind || !entry->ns)
-        *entry = (struct estimate){
-            .kind = kind,
-            .ns = min_u64(max_u64(estimates->first_launch_ns, FIRST_GUESS_NS), MAX_GUESS_NS) &
-                  MAX_NS};
-    else if (!entry->measured)
+    if (entry->kind != kind || !entry->ns) {
+        uint64_t guess = min_u64(max_u64(estimates->first_launch_ns, FIRST_GUESS_NS), MAX_GUESS_NS);
+        *entry = (struct estimate){.kind = kind, .ns = guess & MAX_NS};
+    } else if (!entry->measured) {
         entry->ns = min_u64(2 * (uint64_t)entry->ns, MAX_GUESS_NS) & MAX_NS;
+    }
     return *entry;
 }
 

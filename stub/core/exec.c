@@ -131,12 +131,14 @@ static void write_export(FILE *script, const char *entry)
 // needs no change.
 static char *repairing_command(const char *command)
 {
-    size_t count = repaired_entry_count(environ), length;
+    size_t count = repaired_entry_count(environ);
+    size_t length;
     char *text;
     FILE *script = count && command ? open_memstream(&text, &length) : NULL;
     if (!script)
         return NULL;
-    char *copy[count], preload[PRELOAD_SIZE];
+    char *copy[count];
+    char preload[PRELOAD_SIZE];
     for (char **added = repair_environment(environ, copy, preload); *added; added++)
         write_export(script, *added);
     fputs(command, script);

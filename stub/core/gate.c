@@ -68,7 +68,8 @@ struct wait {
 // there is overdue, launches here proceed one at a time, and are charged as usual.
 static bool may_single_step(struct kernel_timer *timer, uint64_t now, uint64_t *delay)
 {
-    uint64_t overdue, stepping = timer->stepping_since ? now - timer->stepping_since : 0;
+    uint64_t overdue;
+    uint64_t stepping = timer->stepping_since ? now - timer->stepping_since : 0;
     if (stepping > MAX_STEPPING_NS || !peers_are_busy(timer->share, timer->idle_since, &overdue))
         return false;
     *delay = min_u64(*delay, PEER_STALLED_NS / 2 + stepping / 8);
@@ -105,9 +106,11 @@ static uint64_t throttle_delay(struct wait *wait)
             delay = MAX_SLEEP_NS;
         }
     }
-    if (!delay)
+    if (!delay) {
         timer->stepping_since = 0;
-    return delay && !may_single_step(timer, wait->now, &delay) ? delay : 0;
+        return 0;
+    }
+    return may_single_step(timer, wait->now, &delay) ? 0 : delay;
 }
 
 // Returns the work that counts against a stream's window. A narrow window protects another tenant's
@@ -129,10 +132,14 @@ static uint64_t backlog_before(const struct wait *wait, const struct stream_queu
 static bool is_queue_full(const struct wait *wait, const struct stream_queue *queue)
 {
     unsigned limit = 2 + wait->timer->confidence;
-    return queue->launches >= (wait->uncontended ? limit : min_u64(limit, MAX_METERED_LAUNCHES)) ||
-           (queue->batches >= MAX_QUEUED_BATCHES && queue->first->represented) ||
-           (queue->launches > 1 &&
-            queue->first->seen_running > queue_first_due(queue) + wait->window);
+    if (!wait->uncontended)
+        limit = (unsigned)min_u64(limit, MAX_METERED_LAUNCHES);
+    if (queue->launches >= limit)
+        return true;
+    if (queue->batches >= MAX_QUEUED_BATCHES && queue->first->represented)
+        return true;
+    bool overdue = queue->first->seen_running > queue_first_due(queue) + wait->window;
+    return queue->launches > 1 && overdue;
 }
 
 // Returns how long to sleep until a queue has room in its window, or zero.
@@ -164,7 +171,8 @@ static void wait_until_admitted(struct wait *wait, struct launch *launch)
 {
     struct kernel_timer *timer = wait->timer;
     const struct tenant *tenant = tenant_get();
-    for (bool collected = false;;) {
+    bool collected = false;
+    while (true) {
         uint32_t changes = timer->share->parts[0].grant->limits->changes;
         fast_path.changes = generation_of(tenant);
         wait->now = now_ns();
@@ -192,7 +200,8 @@ static void wait_until_admitted(struct wait *wait, struct launch *launch)
         timer->slice_waiters -= wait->for_slice;
         timer_collect(timer);
 
-        uint64_t now = now_ns(), slept = now - max_u64(wait->now, timer->held_until);
+        uint64_t now = now_ns();
+        uint64_t slept = now - max_u64(wait->now, timer->held_until);
         if (held) { // threads that wait together count once
             time_account_of(timer->share)->held_ns += slept;
             timer->held_until = now;
@@ -219,9 +228,10 @@ static void admit_launch(struct launch *launch, const struct tenant *tenant)
     }
     struct wait wait = {0};
     struct share *share = backend_share_of_stream(launch->stream, &wait.context);
-    struct kernel_timer *timer = wait.timer = share ? timer_of(share) : NULL;
+    struct kernel_timer *timer = share ? timer_of(share) : NULL;
     if (!timer)
         return;
+    wait.timer = timer;
     SCOPED_MUTEX(&timer->lock);
     timeslice_note_launch(timer);
     wait_until_admitted(&wait, launch);

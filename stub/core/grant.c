@@ -19,7 +19,7 @@ static size_t usage_size(unsigned device_count)
 
 static size_t times_size(unsigned device_count)
 {
-    return (device_count + !device_count) * sizeof(struct device_time);
+    return max_u64(device_count, 1) * sizeof(struct device_time);
 }
 
 static int open_in(const char *dir, const char *name, int flags)
@@ -82,7 +82,8 @@ static const char *map_files(struct grant *grant, const char *dir)
         return damaged;
 
     grant->usage_fd = open_in(dir, "usage", O_RDWR);
-    size_t accounts = usage_size(grant->device_count), times = times_size(grant->device_count);
+    size_t accounts = usage_size(grant->device_count);
+    size_t times = times_size(grant->device_count);
     error =
         map_file(grant->usage_fd, accounts, times, PROT_READ | PROT_WRITE, USAGE_MAGIC, &mapped);
     if (error)
@@ -160,8 +161,12 @@ static bool claim_slot(struct grant *grant, int slot)
     for (unsigned device = 0; device < grant->device_count; device++) {
         struct slot *account = &grant->usage->devices[device].slots[slot];
         account->epoch++;
-        account->bytes = account->seen_in = account->seen_out = account->late = 0;
-        account->work_due = account->host_pid = 0;
+        account->late = 0;
+        account->seen_out = 0;
+        account->seen_in = 0;
+        account->bytes = 0;
+        account->host_pid = 0;
+        account->work_due = 0;
     }
     return true;
 }
@@ -202,7 +207,8 @@ int grant_slots_used(const struct grant *grant)
 uint64_t slot_charge(const struct slot *slot)
 {
     uint64_t late = slot->late;
-    return sat_add(slot->bytes, late >> 48 == slot->epoch ? late & LATE_BYTES : 0);
+    bool current = late >> 48 == slot->epoch;
+    return sat_add(slot->bytes, current ? late & LATE_BYTES : 0);
 }
 
 unsigned grant_slot_owner(struct grant *grant, int slot)
@@ -241,8 +247,9 @@ void grant_reap(struct grant *grant, uint64_t min_interval_ns)
     if (now - grant->reaped_at < min_interval_ns)
         return;
     grant->reaped_at = now;
-    for (int slot = grant_slots_used(grant) - 1; slot >= 0; slot--)
+    for (int slot = grant_slots_used(grant) - 1; slot >= 0; slot--) {
         if (slot != grant->slot && holds_memory(grant, slot) && reopen_usage_file(grant) &&
             claim_slot(grant, slot))
             set_slot_lock(grant, slot, F_UNLCK);
+    }
 }

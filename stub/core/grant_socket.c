@@ -17,7 +17,8 @@ enum { ANSWER_TIMEOUT_NS = 2000000000 };
 static bool readable(int fd)
 {
     struct pollfd wanted = {.fd = fd, .events = POLLIN};
-    for (uint64_t deadline = now_ns() + ANSWER_TIMEOUT_NS;;) {
+    uint64_t deadline = now_ns() + ANSWER_TIMEOUT_NS;
+    while (true) {
         int ready = poll(&wanted, 1, (int)(sat_sub(deadline, now_ns()) / 1000000));
         if (ready >= 0 || errno != EINTR)
             return ready > 0;

@@ -30,14 +30,18 @@ enum {
 
 struct kernel_timer *timer_of(struct share *share)
 {
-    struct kernel_timer *timer = share->timer, *none = NULL;
-    if (timer || !(timer = calloc(1, sizeof *timer)))
+    struct kernel_timer *timer = share->timer;
+    if (timer)
         return timer;
+    timer = calloc(1, sizeof *timer);
+    if (!timer)
+        return NULL;
     timer->share = share;
     timer->rng = (uint32_t)now_ns();
     timer->free_batches = timer->batches;
     for (int i = 1; i < MAX_BATCHES; i++)
         timer->batches[i - 1].next = &timer->batches[i];
+    struct kernel_timer *none = NULL;
     if (!atomic_compare_exchange_strong(&share->timer, &none, timer))
         free(timer);
     return share->timer;
@@ -105,7 +109,10 @@ static struct batch *open_batch(struct kernel_timer *timer, struct stream_queue 
         return NULL;
     timer->free_batches = batch->next;
     *batch = (struct batch){.start = batch->start, .end = batch->end, .opened = now};
-    *(queue->first ? &queue->last->next : &queue->first) = batch;
+    if (queue->first)
+        queue->last->next = batch;
+    else
+        queue->first = batch;
     queue->last = batch;
     queue->batches++;
     timer->in_flight++;
@@ -121,7 +128,8 @@ static void add_weight(struct stream_queue *queue, struct batch *batch, uint64_t
     batch->represented += launches;
     queue->weight += weight;
     queue->launches += launches;
-    batch->due = queue->due += weight;
+    queue->due += weight;
+    batch->due = queue->due;
 }
 
 void timer_begin(struct kernel_timer *timer, struct launch *launch, uint64_t size, uint64_t now)
@@ -131,10 +139,12 @@ void timer_begin(struct kernel_timer *timer, struct launch *launch, uint64_t siz
     struct stream_queue *queue = launch->queue;
     if (!queue)
         return;
-    queue->burst = now - queue->returned < BURST_GAP_NS ? queue->burst : 0;
+    if (now - queue->returned >= BURST_GAP_NS)
+        queue->burst = 0;
     struct batch *batch = queue->last;
-    if (batch && queue->burst && estimate.measured && !batch->single &&
-        batch->count < BATCH_LAUNCHES && batch->predicted + estimate.ns <= size) {
+    bool has_room = batch && !batch->single && batch->count < BATCH_LAUNCHES &&
+                    batch->predicted + estimate.ns <= size;
+    if (has_room && queue->burst && estimate.measured) {
         batch->idle += sat_sub(now, max_u64(queue->due, queue->returned));
     } else {
         if (batch && batch->open)
@@ -142,7 +152,9 @@ void timer_begin(struct kernel_timer *timer, struct launch *launch, uint64_t siz
         timer_collect(timer);
         if (size && !queue->burst && !timer->in_flight)
             timer->confidence = (unsigned)min_u64(timer->confidence, CONFIDENCE_AFTER_PAUSE);
-        if (!(batch = open_batch(timer, queue, now = now_ns())))
+        now = now_ns();
+        batch = open_batch(timer, queue, now);
+        if (!batch)
             return;
         batch->is_sample = !size;
         batch->single |= batch->is_sample || !estimate.measured;
@@ -169,7 +181,8 @@ void timer_end(struct kernel_timer *timer, const struct launch *launch, bool lau
     struct batch *batch = launch->batch;
     struct estimate estimate = batch->launches[batch->count - 1];
     batch->calls_in_driver--;
-    batch->returned = queue->returned = now_ns();
+    queue->returned = now_ns();
+    batch->returned = queue->returned;
     if (!batch->began)
         batch->began = batch->returned;
     if (!launched && batch->count == 1)
@@ -234,7 +247,8 @@ static uint64_t charge_batch(struct kernel_timer *timer, struct batch *batch, ui
     int64_t measured;
     if (!batch->opened || !elapsed(batch->start, batch->end, &measured))
         return now;
-    uint64_t span = measured > 0 ? (uint64_t)measured : 1, end = end_time(timer, batch, span, now);
+    uint64_t span = measured > 0 ? (uint64_t)measured : 1;
+    uint64_t end = end_time(timer, batch, span, now);
     uint64_t worked = working_time(batch, span, end);
     update_estimates(timer, batch, worked);
     if (batch->is_sample)
@@ -251,7 +265,8 @@ static uint64_t charge_batch(struct kernel_timer *timer, struct batch *batch, ui
 static void pop_batch(struct kernel_timer *timer, struct stream_queue *queue, uint64_t end)
 {
     struct batch *batch = queue->first;
-    if (!(queue->first = batch->next))
+    queue->first = batch->next;
+    if (!queue->first)
         queue->last = NULL;
     queue->batches--;
     queue->launches -= batch->represented;
@@ -265,7 +280,10 @@ static void pop_batch(struct kernel_timer *timer, struct stream_queue *queue, ui
 
 static void collect_queue(struct kernel_timer *timer, struct stream_queue *queue)
 {
-    for (struct batch *batch; (batch = queue->first) && !batch->open && !batch->calls_in_driver;) {
+    while (queue->first) {
+        struct batch *batch = queue->first;
+        if (batch->open || batch->calls_in_driver)
+            return;
         uint64_t before = now_ns();
         if (batch->end.context && backend_event_is_pending(batch->end.event)) {
             batch->seen_running = before;
@@ -320,16 +338,22 @@ void timer_ignore_stalled(struct kernel_timer *timer, struct stream_queue *queue
     uint64_t each = (oldest->seen_running - oldest->opened) / oldest->count;
     for (unsigned i = 0; i < oldest->count; i++)
         estimates_update(&timer->estimates, oldest->launches[i].kind, each);
-    for (struct batch *batch = queue->first; batch; batch = batch->next)
-        batch->weight = batch->represented = 0;
-    queue->due = queue->weight = queue->launches = 0;
+    for (struct batch *batch = queue->first; batch; batch = batch->next) {
+        batch->weight = 0;
+        batch->represented = 0;
+    }
+    queue->due = 0;
+    queue->weight = 0;
+    queue->launches = 0;
 }
 
 bool queue_is_stalled_on_other_kind(const struct stream_queue *queue, uint32_t kind)
 {
     const struct batch *batch = queue->first;
-    for (unsigned i = 0; !batch->represented && i < batch->count; i++)
+    if (batch->represented)
+        return false;
+    for (unsigned i = 0; i < batch->count; i++)
         if (batch->launches[i].kind == kind)
             return false;
-    return !batch->represented;
+    return true;
 }

@@ -12,10 +12,11 @@ typedef atomic_bool spinlock;
 
 static inline spinlock *spin_lock(spinlock *lock)
 {
-    while (atomic_exchange_explicit(lock, true, memory_order_acquire))
+    while (atomic_exchange_explicit(lock, true, memory_order_acquire)) {
         for (unsigned spins = 1; atomic_load_explicit(lock, memory_order_relaxed); spins++)
             if (spins % 16384 == 0)
                 sched_yield(); // the holder has probably been preempted
+    }
     return lock;
 }
 

@@ -28,11 +28,14 @@ static const ElfW(Dyn) * dynamic_section(const struct dl_phdr_info *library)
 static const void *table(const struct dl_phdr_info *library, ElfW(Sxword) tag)
 {
     for (const ElfW(Dyn) *entry = dynamic_section(library); entry && entry->d_tag != DT_NULL;
-         entry++)
-        if (entry->d_tag == tag)
-            return (const void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < library->dlpi_addr
-                                                           ? library->dlpi_addr
-                                                           : 0));
+         entry++) {
+        if (entry->d_tag != tag)
+            continue;
+        ElfW(Addr) address = entry->d_un.d_ptr;
+        if (address < library->dlpi_addr)
+            address += library->dlpi_addr;
+        return (const void *)address;
+    }
     return NULL;
 }
 

@@ -30,7 +30,8 @@ bool overhead_measure(struct share *share, uint64_t floor)
     SCOPED_MUTEX(&share->accounting_lock);
     share->unmeasured = 0;
     struct slot *slot = share_slot(share, 0);
-    uint64_t credited_before = share->credited_at_measure = slot->seen_out;
+    uint64_t credited_before = slot->seen_out;
+    share->credited_at_measure = credited_before;
     struct measure_answer answer = grant_measure(share->parts[0].grant, share->parts[0].device);
     if (answer.host_pid)
         slot->host_pid = answer.host_pid;

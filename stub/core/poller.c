@@ -21,8 +21,10 @@ enum {
     STALE_NS = 100000000,
 };
 
+enum poller_state { UNSTARTED, RUNNING, STOPPED };
+
 static struct poller {
-    enum { UNSTARTED, RUNNING, STOPPED } _Atomic state;
+    _Atomic enum poller_state state;
     atomic_uint wake_futex;
     _Atomic uint64_t wakes_at;
     struct mutex poll_lock; // held while the thread may be in the driver
@@ -42,10 +44,13 @@ bool peers_are_busy(const struct share *share, uint64_t since, uint64_t *overdue
     *overdue = 0;
     for (const struct share *peer = tenant->shares; peer < tenant->shares + tenant->share_count;
          peer++) {
+        if (peer == share)
+            continue;
         const struct grant *grant = peer->parts[0].grant;
         const struct slot *slots = grant->usage->devices[peer->parts[0].device].slots;
-        for (int i = 0; peer != share && i < grant_slots_used(grant); i++) {
-            uint64_t due = slots[i].work_due, seen = slots[i].work_seen;
+        for (int i = 0; i < grant_slots_used(grant); i++) {
+            uint64_t due = slots[i].work_due;
+            uint64_t seen = slots[i].work_seen;
             if (!due || seen + STALE_NS < now)
                 continue;
             busy = true;
@@ -59,7 +64,9 @@ bool peers_are_busy(const struct share *share, uint64_t since, uint64_t *overdue
 // next needs polling.
 static uint64_t schedule_timer(struct kernel_timer *timer, uint64_t now)
 {
-    uint64_t next = timeslice_report(timer, now), first_due = 0, seen = now;
+    uint64_t next = timeslice_report(timer, now);
+    uint64_t first_due = 0;
+    uint64_t seen = now;
     bool time_sliced = timeslice_state_of(timer->share, now).mode >= TURN_WAIT;
     bool has_peers = tenant_get()->share_count > 1;
     uint64_t drained = 0;
@@ -115,7 +122,8 @@ static void *poller_main(void *unused)
     while (poller.state == RUNNING) {
         poller.wakes_at = UINT64_MAX; // so that any deadline set during the poll wakes us again
         unsigned wake_futex = poller.wake_futex;
-        uint64_t next = poller.wakes_at = poll_all();
+        uint64_t next = poll_all();
+        poller.wakes_at = next;
         struct timespec timeout = timespec_of(sat_sub(next, now_ns()));
         syscall(SYS_futex, &poller.wake_futex, FUTEX_WAIT_PRIVATE, wake_futex,
                 next == UINT64_MAX ? NULL : &timeout);
@@ -135,11 +143,12 @@ static void stop_at_exit(void)
 
 bool poller_ensure_running(void)
 {
+    enum poller_state expected = UNSTARTED;
     if (poller.state != UNSTARTED ||
-        !atomic_compare_exchange_strong(&poller.state, &(__typeof__(+poller.state)){UNSTARTED},
-                                        RUNNING))
+        !atomic_compare_exchange_strong(&poller.state, &expected, RUNNING))
         return poller.state == RUNNING;
-    sigset_t all, before; // the thread must not receive the application's signals
+    sigset_t all;
+    sigset_t before; // the thread must not receive the application's signals
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
@@ -155,7 +164,7 @@ bool poller_ensure_running(void)
 void poller_schedule(struct kernel_timer *timer, uint64_t now)
 {
     uint64_t next = schedule_timer(timer, now);
-    if (next + MIN_POLL_NS < next || next + MIN_POLL_NS >= poller.wakes_at)
+    if (sat_add(next, MIN_POLL_NS) >= poller.wakes_at)
         return;
     poller.wakes_at = next;
     poller.wake_futex++;

@@ -48,13 +48,15 @@ struct balance share_balance(struct share *share)
 static uint64_t split_across_grants(const struct share *share, uint64_t bytes, uint64_t *parts,
                                     uint64_t *overdraft)
 {
-    uint64_t available = 0, left = bytes;
+    uint64_t available = 0;
+    uint64_t left = bytes;
     *overdraft = 0;
     for (unsigned i = 0; i < share->part_count; i++) {
         struct balance part = balance_of(&share->parts[i]);
         *overdraft = sat_add(*overdraft, sat_sub(part.used, part.limit));
         available += sat_sub(part.limit, part.used);
-        left -= parts[i] = min_u64(left, sat_sub(part.limit, part.used));
+        parts[i] = min_u64(left, sat_sub(part.limit, part.used));
+        left -= parts[i];
     }
     return sat_sub(bytes, sat_sub(available, *overdraft));
 }
@@ -62,7 +64,8 @@ static uint64_t split_across_grants(const struct share *share, uint64_t bytes, u
 static enum outcome try_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
     SCOPED_SPINLOCK(&share->lock);
-    uint64_t parts[TENANT_MAX_GRANTS], overdraft;
+    uint64_t parts[TENANT_MAX_GRANTS];
+    uint64_t overdraft;
     if (split_across_grants(share, bytes, parts, &overdraft))
         return overdraft ? RACED : FULL; // a racing process may be about to roll back
 
@@ -74,11 +77,14 @@ static enum outcome try_charge(struct share *share, uint64_t bytes, enum nvml_vi
         struct balance after = balance_of(&share->parts[i]);
         fits &= after.used <= after.limit;
     }
-    for (unsigned i = 0; !fits && i < share->part_count; i++)
-        share_slot(share, i)->bytes -= parts[i];
-    if (fits && visibility == NVML_VISIBLE)
+    if (!fits) {
+        for (unsigned i = 0; i < share->part_count; i++)
+            share_slot(share, i)->bytes -= parts[i];
+        return RACED;
+    }
+    if (visibility == NVML_VISIBLE)
         share_slot(share, 0)->seen_in += bytes;
-    return fits ? CHARGED : RACED;
+    return CHARGED;
 }
 
 // The fast path: with one grant there is nothing to split, so no lock is needed. Adding before
@@ -121,7 +127,9 @@ bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visi
 void share_force_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
     SCOPED_SPINLOCK(&share->lock);
-    uint64_t parts[TENANT_MAX_GRANTS], overdraft, left = bytes;
+    uint64_t parts[TENANT_MAX_GRANTS];
+    uint64_t overdraft;
+    uint64_t left = bytes;
     split_across_grants(share, bytes, parts, &overdraft);
     for (unsigned i = 0; i < share->part_count; i++) {
         // The last grant takes what fits nowhere, as it is the first to be credited.

@@ -30,7 +30,8 @@ static int compare_devices(const struct device_limits *a, const struct device_li
 // Returns the tenant's share of a device, which is inserted in order if it is new.
 static struct share *share_for(const struct device_limits *device)
 {
-    struct share *end = self.shares + self.share_count, *at = self.shares;
+    struct share *end = self.shares + self.share_count;
+    struct share *at = self.shares;
     for (struct share *share = self.shares; share < end; share++) {
         if (strncmp(share->device->uuid, device->uuid, UUID_TEXT_SIZE) == 0)
             return share;
@@ -72,11 +73,12 @@ static const char *add_grant(const char *dir)
 static void add_grant_or_set_error(const char *id, int id_length, const char *dir, char *error)
 {
     const char *cause = add_grant(dir);
-    if (cause)
+    if (cause) {
         snprintf(error, ERROR_SIZE,
                  "cannot use grant %.*s (%s), so no GPU is available; `prorata status` on the host "
                  "lists the live grants",
                  id_length, id, cause);
+    }
 }
 
 static void add_mounted_grants(char *error)
@@ -84,7 +86,10 @@ static void add_mounted_grants(char *error)
     DIR *mounts = opendir(MOUNT_DIR);
     if (!mounts)
         return;
-    for (struct dirent *entry; !*error && (entry = readdir(mounts));) {
+    while (!*error) {
+        const struct dirent *entry = readdir(mounts);
+        if (!entry)
+            break;
         char dir[sizeof MOUNT_DIR + NAME_MAX + 1];
         snprintf(dir, sizeof dir, MOUNT_DIR "/%s", entry->d_name);
         if (entry->d_name[0] != '.')
@@ -98,7 +103,8 @@ static void add_environment_grants(char *error)
     for (char **entry = environ; !*error && entry && *entry; entry++) {
         if (strncmp(*entry, GRANT_PREFIX, strlen(GRANT_PREFIX)) != 0)
             continue;
-        const char *id = *entry + strlen(GRANT_PREFIX), *equals = strchr(id, '=');
+        const char *id = *entry + strlen(GRANT_PREFIX);
+        const char *equals = strchr(id, '=');
         if (equals)
             add_grant_or_set_error(id, (int)(equals - id), equals + 1, error);
     }
@@ -130,9 +136,12 @@ static bool open_grants(char error[static ERROR_SIZE])
 // A forked child has none of its parent's record locks, device memory or other threads.
 static void reset_after_fork(void)
 {
-    open_lock = joined = false;
-    if (!opened)
-        self.grant_count = self.share_count = 0;
+    joined = false;
+    open_lock = false;
+    if (!opened) {
+        self.grant_count = 0;
+        self.share_count = 0;
+    }
     for (unsigned i = 0; i < self.grant_count; i++) {
         grant_reset_after_fork(&self.grants[i]);
         timeslice_reset_after_fork(&self.grants[i]);

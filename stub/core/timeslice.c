@@ -51,8 +51,10 @@ static bool send_on(struct report_conn *conn, const struct turn_report *report)
 {
     // The application may have closed the descriptor, and its number may now belong to another
     // file.
-    if (!conn->connected || inode_of(conn->fd) != conn->inode)
-        return conn->connected = false;
+    if (!conn->connected || inode_of(conn->fd) != conn->inode) {
+        conn->connected = false;
+        return false;
+    }
     if (send(conn->fd, report, sizeof *report, MSG_NOSIGNAL) == sizeof *report)
         return true;
     if (errno != EAGAIN)
@@ -95,8 +97,12 @@ struct timeslice_state timeslice_state_of(const struct share *share, uint64_t no
 
 void timeslice_note_launch(struct kernel_timer *timer)
 {
-    if (!timer->in_flight && timer->polled)
-        timer->long_pauses = now_ns() > timer->idle_since + GRACE_NS ? timer->long_pauses + 1 : 0;
+    if (timer->in_flight || !timer->polled)
+        return;
+    if (now_ns() > timer->idle_since + GRACE_NS)
+        timer->long_pauses++;
+    else
+        timer->long_pauses = 0;
 }
 
 // Returns the process's demand for the device since its last report, in percent. A backlogged or
@@ -108,9 +114,10 @@ static uint32_t load_of(const struct kernel_timer *timer, uint64_t now)
          queue < timer->queues + MAX_STREAM_QUEUES; queue++)
         backlogged |=
             queue->first && queue->first->seen_running > queue->first->opened + REPORT_NS / 2;
+    if (backlogged || timer->throttled)
+        return 100;
     uint64_t period = max_u64(now - timer->reported_at, REPORT_NS);
-    return backlogged || timer->throttled ? 100
-                                          : (uint32_t)min_u64(100 * timer->used / period, 100);
+    return (uint32_t)min_u64(100 * timer->used / period, 100);
 }
 
 uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
@@ -121,8 +128,10 @@ uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
     uint64_t grace_ends =
         mode == TURN_GO && timer->long_pauses < LONG_PAUSES ? timer->idle_since + GRACE_NS : 0;
     struct turn_report report = {.device = share->parts[0].device};
-    report.flags |= timer->in_flight || now < grace_ends ? REPORT_RUNNING : 0;
-    report.flags |= timer->slice_waiters ? REPORT_WAITING : 0;
+    if (timer->in_flight || now < grace_ends)
+        report.flags |= REPORT_RUNNING;
+    if (timer->slice_waiters)
+        report.flags |= REPORT_WAITING;
 
     uint32_t flags = report.flags;
     bool quiet = !flags && !timer->used && !timer->throttled;
@@ -135,8 +144,8 @@ uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
         report.load_percent = load_of(timer, now);
     }
     report.gaps_ns = (uint32_t)min_u64(timer->gaps, UINT32_MAX);
-    if ((periodic || (mode >= TURN_WAIT && flags != timer->reported_flags)) &&
-        deliver(share, &report, now)) {
+    bool state_changed = mode >= TURN_WAIT && flags != timer->reported_flags;
+    if ((periodic || state_changed) && deliver(share, &report, now)) {
         timer->reported_flags = flags;
         timer->reported_changes = changes;
         timer->gaps = 0;

@@ -25,16 +25,17 @@ uint32_t compute_limit_of(const struct share *share)
 
 static void atomic_raise_to(_Atomic uint64_t *value, uint64_t minimum)
 {
-    for (uint64_t seen = *value;
-         seen < minimum && !atomic_compare_exchange_weak(value, &seen, minimum);)
+    uint64_t seen = *value;
+    while (seen < minimum && !atomic_compare_exchange_weak(value, &seen, minimum))
         continue;
 }
 
 // After a resize, rescales the debt so that it is repaid at the new rate.
 static void rescale_debt(struct device_time *time, uint32_t limit, uint64_t now)
 {
-    uint32_t before =
-        time->paid_at_limit == limit ? limit : atomic_exchange(&time->paid_at_limit, limit);
+    if (time->paid_at_limit == limit)
+        return;
+    uint32_t before = atomic_exchange(&time->paid_at_limit, limit);
     if (before != limit && time->paid_until > now)
         time->paid_until = now + sat_mul(time->paid_until - now, before) / limit;
 }
@@ -87,9 +88,13 @@ int64_t bucket_charge(struct share *share, int64_t duration)
 static uint64_t claim_cell(struct device_time *time, uint64_t number, uint64_t duration)
 {
     _Atomic uint32_t *cell = &time->cells[number % TIME_CELLS];
-    uint32_t lap = (uint32_t)(number / TIME_CELLS) << (CELL_BITS + 1), seen = *cell, claimed, added;
+    uint32_t lap = (uint32_t)(number / TIME_CELLS) << (CELL_BITS + 1);
+    uint32_t seen = *cell;
+    uint32_t claimed;
+    uint32_t added;
     do {
-        claimed = (seen ^ lap) < 2 * CELL_NS ? (uint32_t)min_u64(seen ^ lap, CELL_NS) : 0;
+        bool same_lap = (seen ^ lap) < 2 * CELL_NS;
+        claimed = same_lap ? (uint32_t)min_u64(seen ^ lap, CELL_NS) : 0;
         added = (uint32_t)min_u64(duration, CELL_NS - claimed);
     } while (!atomic_compare_exchange_weak(cell, &seen, lap | (claimed + added)));
     return added;
@@ -99,10 +104,12 @@ uint64_t claim_busy_time(struct share *share, uint64_t start, uint64_t end)
 {
     // Time that is older than the ring counts in full.
     uint64_t ring_start = sat_sub(now_ns(), (uint64_t)(TIME_CELLS - 1) * CELL_NS);
-    uint64_t at = min_u64(max_u64(start, ring_start), end), unclaimed = sat_sub(at, start);
-    for (uint64_t next; at < end; at = next) {
-        next = min_u64((at / CELL_NS + 1) * CELL_NS, end);
+    uint64_t at = min_u64(max_u64(start, ring_start), end);
+    uint64_t unclaimed = sat_sub(at, start);
+    while (at < end) {
+        uint64_t next = min_u64((at / CELL_NS + 1) * CELL_NS, end);
         unclaimed += claim_cell(time_account_of(share), at / CELL_NS, next - at);
+        at = next;
     }
     return unclaimed;
 }

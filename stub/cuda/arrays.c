@@ -67,7 +67,8 @@ static uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *descriptor, unsigned 
     bool layered = descriptor->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
     uint64_t elements = 0;
     for (unsigned level = 0; level < max_u64(levels, 1) && level < 64; level++) {
-        uint64_t width = descriptor->Width >> level, height = descriptor->Height >> level;
+        uint64_t width = descriptor->Width >> level;
+        uint64_t height = descriptor->Height >> level;
         uint64_t depth = layered ? descriptor->Depth : descriptor->Depth >> level;
         if (level && !width && !height && !(descriptor->Depth >> level))
             break; // the driver makes no more levels than it takes to halve the longest side

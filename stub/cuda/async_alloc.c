@@ -44,7 +44,8 @@ static CUresult find_pool(CUmemoryPool handle, struct pool **pool)
 // Finds the current pool of the stream's device, which need not be the calling thread's device.
 static CUresult pool_of_stream(CUstream stream, CUmemoryPool *handle)
 {
-    CUcontext own, current;
+    CUcontext own;
+    CUcontext current;
     CUdevice device;
     TRY(CALL_CUDA(cuCtxGetCurrent, &current));
     bool other_context = CALL_CUDA(cuStreamGetCtx, stream, &own) == CUDA_SUCCESS && own != current;
@@ -91,7 +92,8 @@ static CUresult allocate_and_charge(const struct call *call, struct pool *pool, 
     struct record record = {
         .kind = RECORD_POINTER, .key = *call->pointer, .share = pool->share, .detail = pool};
     *over_limit = !fits || !track(record);
-    pool->allocations += !*over_limit;
+    if (!*over_limit)
+        pool->allocations++;
     return CUDA_SUCCESS;
 }
 

@@ -52,10 +52,12 @@ static void cancel_creation(const struct context_creation *creation)
 static bool charge_creation(const struct context_creation *creation, CUresult result)
 {
     struct share *share = creation->share;
-    if (share && result != CUDA_SUCCESS)
-        cancel_creation(creation);
-    if (!share || result != CUDA_SUCCESS)
+    if (!share)
         return true;
+    if (result != CUDA_SUCCESS) {
+        cancel_creation(creation);
+        return true;
+    }
     if (!overhead_measure(share, creation->overhead_before))
         overhead_set(share, creation->overhead_before + share->device->context_bytes);
     SCOPED_MUTEX(&share->accounting_lock);
@@ -78,7 +80,8 @@ static void release_context_memory(CUcontext context, struct share *share)
         return;
     SCOPED_MUTEX(&share->accounting_lock);
     unsigned before = share->contexts;
-    share->contexts -= before > 0;
+    if (before > 0)
+        share->contexts--;
     if (before <= 1)
         overhead_set(share, 0);
     else if (!overhead_measure(share, 0))
@@ -218,10 +221,12 @@ static CUresult close_context(enum function_id id, CUcontext context)
     TRY(result);
     if (!records_take(RECORD_CONTEXT, (uintptr_t)context, &record))
         return CUDA_SUCCESS;
-    if (id == FN_cuCtxDetach && record.bytes-- > 0)
+    if (id == FN_cuCtxDetach && record.bytes > 0) {
+        record.bytes--;
         records_put(record, &(struct record){0});
-    else
+    } else {
         release_context_memory(context, record.share);
+    }
     return CUDA_SUCCESS;
 }
 

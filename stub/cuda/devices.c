@@ -15,7 +15,8 @@ static bool same_uuid(const CUuuid *binary, const char *text)
     for (size_t i = 0; i < sizeof binary->bytes; i++) {
         char digits[3];
         snprintf(digits, sizeof digits, "%02x", (unsigned char)binary->bytes[i]);
-        text += *text == '-';
+        if (*text == '-')
+            text++;
         if (strncasecmp(text, digits, 2) != 0)
             return false;
         text += 2;
@@ -48,7 +49,8 @@ CUresult find_share(CUdevice device, struct share **share)
         return CUDA_ERROR_NO_DEVICE;
     if (device < 0 || device >= TENANT_MAX_DEVICES)
         return CUDA_ERROR_INVALID_DEVICE;
-    if (!(*share = by_ordinal[device])) {
+    *share = by_ordinal[device];
+    if (!*share) {
         TRY(match_device(tenant, device, share));
         by_ordinal[device] = *share;
     }

@@ -76,7 +76,8 @@ static unsigned scan_graph(CUgraph graph, struct record *record)
 static CUresult note_exec(CUresult result, const CUgraphExec *exec, CUgraph graph)
 {
     TRY(result);
-    struct record record = {.kind = RECORD_GRAPH_MEMORY, .key = (uintptr_t)*exec}, stale;
+    struct record record = {.kind = RECORD_GRAPH_MEMORY, .key = (uintptr_t)*exec};
+    struct record stale;
     records_take(RECORD_GRAPH_MEMORY, record.key, &stale);
     unsigned kernels = scan_graph(graph, &record);
     records_put((struct record){.kind = RECORD_GRAPH_KERNELS, .key = record.key, .bytes = kernels},
@@ -123,8 +124,10 @@ static CUresult instantiate(enum function_id id, CUgraphExec *exec, CUgraph grap
     parameters->flags ^= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     TRY(result);
 
-    result = (id == FN_cuGraphInstantiateWithParams ? cuGraphUpload : cuGraphUpload_ptsz)(
-        *exec, parameters->hUploadStream);
+    if (id == FN_cuGraphInstantiateWithParams)
+        result = cuGraphUpload(*exec, parameters->hUploadStream);
+    else
+        result = cuGraphUpload_ptsz(*exec, parameters->hUploadStream);
     if (result != CUDA_SUCCESS) {
         cuGraphExecDestroy(*exec);
         parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;

@@ -11,9 +11,11 @@
 
 static CUresult init_with_own_devices(unsigned flags)
 {
-    static char devices[DEVICE_LIST_SIZE], translated[VISIBLE_ENTRY_SIZE];
+    static char devices[DEVICE_LIST_SIZE];
+    static char translated[VISIBLE_ENTRY_SIZE];
     unsigned count = tenant_list_devices(devices);
-    char **entry = find_entry(environ, VISIBLE_PREFIX), *original = entry ? *entry : NULL;
+    char **entry = find_entry(environ, VISIBLE_PREFIX);
+    char *original = entry ? *entry : NULL;
     const char *selection = original && strcmp(original, NO_DEVICES_ENTRY) != 0
                                 ? original + strlen(VISIBLE_PREFIX)
                                 : NULL;
@@ -28,17 +30,21 @@ static CUresult init_with_own_devices(unsigned flags)
 
     CUresult result = CALL_CUDA(cuInit, flags);
 
-    if (!original)
+    if (original) {
+        entry = find_entry(environ, VISIBLE_PREFIX);
+        if (entry)
+            *entry = original;
+    } else {
         unsetenv("CUDA_VISIBLE_DEVICES");
-    else if ((entry = find_entry(environ, VISIBLE_PREFIX)))
-        *entry = original;
+    }
     return result;
 }
 
 CUresult cuInit(unsigned flags)
 {
     // A profiler that the driver loads may call cuInit recursively.
-    static bool done, in_progress;
+    static bool done;
+    static bool in_progress;
 
     if (!tenant_join())
         return CUDA_ERROR_NO_DEVICE;

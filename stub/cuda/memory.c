@@ -11,7 +11,8 @@ static CUresult begin(struct record *record, uint64_t bytes, enum nvml_visibilit
 // causes a failure, so that an application can allocate all that was reported as free.
 static void charge_padding(struct record *record)
 {
-    const uint64_t page = 2 << 20, padding = -record->bytes % page;
+    const uint64_t page = 2 << 20;
+    const uint64_t padding = -record->bytes % page;
     if (record->share && record->visibility == NVML_VISIBLE && record->bytes > page / 2 &&
         padding) {
         share_force_charge(record->share, padding, NVML_VISIBLE);
@@ -22,7 +23,8 @@ static void charge_padding(struct record *record)
 // Tracks the allocation if the driver call succeeded, and otherwise refunds the charge.
 static CUresult finish(CUresult result, struct record *record, const CUdeviceptr *pointer)
 {
-    if (result == CUDA_SUCCESS && (record->key = *pointer)) {
+    if (result == CUDA_SUCCESS && *pointer) {
+        record->key = *pointer;
         charge_padding(record);
         if (track(*record))
             return CUDA_SUCCESS;
@@ -60,8 +62,8 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width_by
     if (result == CUDA_SUCCESS && record.share && *pitch != likely_pitch) {
         uint64_t bytes = sat_mul(*pitch, height);
         share_credit(record.share, sat_sub(record.bytes, bytes), NVML_VISIBLE);
-        if ((result = admit(record.share, sat_sub(bytes, record.bytes), NVML_VISIBLE)) ==
-            CUDA_SUCCESS)
+        result = admit(record.share, sat_sub(bytes, record.bytes), NVML_VISIBLE);
+        if (result == CUDA_SUCCESS)
             record.bytes = bytes;
         else
             CALL_CUDA(cuMemFree_v2, *pointer);

@@ -25,7 +25,8 @@ struct snapshot {
 static uint64_t free_on_device(void)
 {
     SCOPED_RELAXED_CAPTURE();
-    size_t free, total;
+    size_t free;
+    size_t total;
     return CALL_CUDA(cuMemGetInfo_v2, &free, &total) == CUDA_SUCCESS ? free : 0;
 }
 

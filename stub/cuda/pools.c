@@ -19,11 +19,14 @@ static struct pool *find(const struct share *share, CUmemoryPool handle)
 struct pool *pool_add(struct pool initial)
 {
     struct pool *pool = find(initial.share, initial.handle);
-    if (!pool && (pool = malloc(sizeof *pool))) {
-        *pool = initial;
-        pool->next = pool->share->pools;
-        pool->share->pools = pool;
-    }
+    if (pool)
+        return pool;
+    pool = malloc(sizeof *pool);
+    if (!pool)
+        return NULL;
+    *pool = initial;
+    pool->next = pool->share->pools;
+    pool->share->pools = pool;
     return pool;
 }
 
@@ -82,7 +85,8 @@ uint64_t pool_reconcile(struct pool *pool)
     if (pool->handle)
         pool->share->pools_have_spare = true; // it may have reserved more than was asked for
     for (bool reclaimed = false;; reclaimed = true) {
-        uint64_t bytes = reserved_bytes(pool), growth = sat_sub(bytes, pool->charged);
+        uint64_t bytes = reserved_bytes(pool);
+        uint64_t growth = sat_sub(bytes, pool->charged);
         if (!growth || share_charge(pool->share, growth, pool->visibility)) {
             pool->charged += growth;
             lower_charge_to(pool, bytes);

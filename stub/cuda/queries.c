@@ -29,7 +29,8 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
 CUresult cuMemGetInfo(unsigned *free, unsigned *total)
 {
     TRY(CALL_CUDA(cuMemGetInfo, free, total));
-    uint64_t wide_free = free ? *free : 0, wide_total = total ? *total : 0;
+    uint64_t wide_free = free ? *free : 0;
+    uint64_t wide_total = total ? *total : 0;
     TRY(report_share(&wide_free, &wide_total));
     if (free)
         *free = (unsigned)min_u64(wide_free, UINT_MAX);

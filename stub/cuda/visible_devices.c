@@ -19,26 +19,32 @@ static const char *device_named(const char *devices, const char *item)
 {
     item += strspn(item, " \t");
     size_t length = strcspn(item, ",");
-    long ordinal = isdigit((unsigned char)*item) ? strtol(item, NULL, 10) : -1;
-    for (; *devices; devices = next_item(devices))
-        if (ordinal < 0 ? length > strlen("GPU-") && strncmp(devices, item, length) == 0
-                        : ordinal-- == 0)
+    bool by_ordinal = isdigit((unsigned char)*item);
+    long ordinal = by_ordinal ? strtol(item, NULL, 10) : -1;
+    for (long index = 0; *devices; devices = next_item(devices), index++) {
+        bool has_prefix = length > strlen("GPU-") && strncmp(devices, item, length) == 0;
+        if (by_ordinal ? index == ordinal : has_prefix)
             return devices;
+    }
     return NULL;
 }
 
 void translate_selection(char *entry, const char *devices, const char *selection)
 {
-    char *start = stpcpy(entry, VISIBLE_PREFIX), *end = start;
+    char *start = stpcpy(entry, VISIBLE_PREFIX);
+    char *end = start;
     // As in the driver, the list ends at the first item that names no device.
-    const char *item = selection ? selection : devices;
-    for (const char *device; (device = device_named(devices, item)); item = next_item(item)) {
+    for (const char *item = selection ? selection : devices;; item = next_item(item)) {
+        const char *device = device_named(devices, item);
+        if (!device)
+            break;
         size_t length = strcspn(device, ",");
         if (end + length + 2 > entry + VISIBLE_ENTRY_SIZE)
             break;
         if (end != start)
             *end++ = ',';
-        *(end = mempcpy(end, device, length)) = '\0';
+        end = mempcpy(end, device, length);
+        *end = '\0';
     }
 }
 
@@ -48,8 +54,8 @@ __attribute__((constructor)) static void replace_placeholder(void)
 {
     static char ordinals[sizeof VISIBLE_PREFIX + TENANT_MAX_DEVICES * sizeof "63,"];
     static char uuids[sizeof OWN_DEVICES_PREFIX + DEVICE_LIST_SIZE];
-    char **visible = find_entry(environ, NO_DEVICES_ENTRY),
-         **own = find_entry(environ, OWN_DEVICES_PREFIX);
+    char **visible = find_entry(environ, NO_DEVICES_ENTRY);
+    char **own = find_entry(environ, OWN_DEVICES_PREFIX);
     if (!visible && (!own || strcmp(*own, OWN_DEVICES_PREFIX) != 0))
         return;
     unsigned count = tenant_list_devices(stpcpy(uuids, OWN_DEVICES_PREFIX));

@@ -42,7 +42,8 @@ static struct vmm_allocation *acquire(CUmemGenericAllocationHandle handle)
 static bool release_is_last(struct vmm_allocation *allocation, size_t count)
 {
     SCOPED_SPINLOCK(&lock);
-    if ((allocation->references -= count))
+    allocation->references -= count;
+    if (allocation->references)
         return false;
     // The driver may already have reused the handle for another allocation.
     struct record record;
@@ -71,9 +72,10 @@ static void release_refs(struct vmm_ref *refs)
 
 static bool add_allocation(struct record record)
 {
-    struct vmm_allocation *allocation = record.detail = malloc(sizeof *allocation);
+    struct vmm_allocation *allocation = malloc(sizeof *allocation);
     if (!allocation)
         return false;
+    record.detail = allocation;
     *allocation = (struct vmm_allocation){record, 1};
     SCOPED_SPINLOCK(&lock);
     bool added = records_put(record, &(struct record){0});
@@ -173,11 +175,14 @@ CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
     }
 
     CUresult result = CALL_CUDA(cuMemUnmap, pointer, bytes);
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
         release_refs(taken);
-    for (struct vmm_ref *next; result != CUDA_SUCCESS && taken; taken = next) {
-        next = taken->next;
+        return result;
+    }
+    while (taken) {
+        struct vmm_ref *next = taken->next;
         put_mapping(taken);
+        taken = next;
     }
     return result;
 }
@@ -201,7 +206,9 @@ static struct vmm_ref *take_array_refs(uint64_t array)
 {
     SCOPED_SPINLOCK(&lock);
     struct vmm_ref *taken = NULL;
-    for (struct vmm_ref **link = &array_refs, *ref; (ref = *link);) {
+    struct vmm_ref **link = &array_refs;
+    while (*link) {
+        struct vmm_ref *ref = *link;
         if (ref->key == array) {
             *link = ref->next;
             ref->next = taken;

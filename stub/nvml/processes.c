@@ -21,7 +21,8 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, const struct view *view,
     // Every driver has the first version of these.
     enum function_id id = kind == MPS ? FN_nvmlDeviceGetMPSComputeRunningProcesses
                                       : FN_nvmlDeviceGetGraphicsRunningProcesses;
-    unsigned count = MAX_DEVICE_PROCESSES, kept = 0;
+    unsigned count = MAX_DEVICE_PROCESSES;
+    unsigned kept = 0;
     nvmlProcessInfo_v1_t *all = calloc(count, sizeof *all);
     nvmlReturn_t result =
         all ? CALL_NVML_BY_ID(id, nvmlDeviceGetGraphicsRunningProcesses, device, &count, all)

@@ -23,7 +23,8 @@ static nvmlReturn_t own_samples(nvmlDevice_t device, const struct view *view,
                                 unsigned long long since, struct samples *samples)
 {
     unsigned count = MAX_SAMPLES;
-    if (!(samples->list = calloc(count, sizeof *samples->list)))
+    samples->list = calloc(count, sizeof *samples->list);
+    if (!samples->list)
         return NVML_ERROR_MEMORY;
     TRY(CALL_NVML(nvmlDeviceGetProcessUtilization, device, samples->list, &count, since));
     struct process_list processes;
@@ -90,10 +91,11 @@ nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t device,
 
 static bool is_newest_of_its_process(const struct samples *samples, unsigned n)
 {
-    for (unsigned i = 0; i < samples->count; i++)
+    for (unsigned i = 0; i < samples->count; i++) {
         if (samples->list[i].pid == samples->list[n].pid &&
             samples->list[i].timeStamp > samples->list[n].timeStamp)
             return false;
+    }
     return true;
 }
 

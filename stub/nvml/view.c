@@ -22,7 +22,8 @@ nvmlReturn_t view_of(nvmlDevice_t device, struct view *view)
 
 static void add_slot(struct process_list *processes, unsigned pid, const struct slot *slot)
 {
-    struct process *process = processes->list, *end = process + processes->count;
+    struct process *process = processes->list;
+    struct process *end = process + processes->count;
     while (process < end && process->pid != pid)
         process++;
     if (process == end && processes->count == GRANT_MAX_PROCESSES)
