@@ -8,7 +8,7 @@ BUILD ?= build
 BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
-.PHONY: build native go-programs dev-programs test test-vm soak fuzz lint bench demo gpu-check fmt proto clean
+.PHONY: build native go-programs dev-programs test test-e2e test-sanitized test-vm soak fuzz lint bench demo gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -56,11 +56,23 @@ include compat/compat.mk
 SANITIZED := $(BUILD)/sanitized
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
-test: build dev-programs
+test: test-e2e test-sanitized
+	$(GO) test -race -count=1 $$($(GO) list ./... | grep -v '/e2e/')
+
+# PKG may name packages of e2e/, and RUN may be a pattern of the tests to run. The longest packages come first.
+PKG ?= containers nomad operator install host stub remote soak
+# Four tests run at a time: two in each of two packages, or all in the only one.
+E2E_PARALLEL = $(if $(word 2,$(PKG)),-p 2 -parallel 2,-parallel 4)
+
+test-e2e: build dev-programs
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 40m $(E2E_PARALLEL) \
+		$(if $(RUN),-run '$(value RUN)') $(addprefix ./e2e/,$(PKG))
+
+test-sanitized:
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 40m -parallel 4 ./...
-	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e
+	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -p 1 \
+		-run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e/stub ./e2e/remote ./e2e/host
 
 # STEPS may be a pattern of the steps to run. With HOLD=1 the machine stays up afterwards.
 test-vm: dist
@@ -71,7 +83,7 @@ SOAK ?= 10m
 SEED ?= 0
 
 soak: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -count=1 -timeout 0 -v -run '^TestSoak$$' ./e2e -soak.time $(SOAK) -soak.seed $(SEED)
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -count=1 -timeout 0 -v -run '^TestSoak$$' ./e2e/soak -soak.time $(SOAK) -soak.seed $(SEED)
 
 FUZZ ?= 10s
 
@@ -87,7 +99,7 @@ fuzz: build
 bench: export PRORATA_BENCH_LUPINE = $(abspath $(LUPINE))
 bench: export PRORATA_BENCH_OPENB = $(abspath $(OPENB))
 bench: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e ./internal/cli/simulate
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e/bench ./internal/cli/simulate
 
 # golangci-lint caches findings with their paths, so another checkout's would escape //nolint and the exclusions.
 lint: export GOLANGCI_LINT_CACHE = $(abspath $(BUILD))/lint-cache

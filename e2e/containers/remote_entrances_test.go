@@ -1,0 +1,64 @@
+package containers
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/prorata-gpu/prorata/e2e/internal/enginerig"
+	"github.com/prorata-gpu/prorata/e2e/internal/must"
+	"github.com/prorata-gpu/prorata/e2e/internal/remoterig"
+	"github.com/prorata-gpu/prorata/e2e/internal/rig"
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
+	t.Parallel()
+	m := enginerig.StartMachine(t, "h100:1")
+	must.Succeed(t, m.Command("mount", "--bind", filepath.Join(string(m.Tree), "lib"), "/usr/local/lib"))
+	w := remoterig.StartWorkerIn(m.Host, func(command ...string) *exec.Cmd {
+		return remoterig.NetworkOf(m.InitPID).Enter(t, m.ClientCommand(command...))
+	})
+	must.Succeed(t, m.Command("rm", "/run/prorata")) // the machine has no hypervisor
+	image := m.NewImage()
+	for _, library := range []string{"libpthread.so.0", "libdl.so.2"} { // which are part of any whole glibc
+		path := strings.TrimSpace(must.Succeed(t, exec.Command("cc", "-print-file-name="+library)))
+		image.Copy(path, "/lib/"+library)
+	}
+	asking := func(env ...string) *enginerig.Bundle {
+		b := image.Bundle("/bin/cuda-probe", "info", "work", "nvml=0")
+		b.Annotations, b.Process.Env = map[string]string{"prorata/remote": w.Address}, append(b.Process.Env, env...)
+		b.Linux.Namespaces = slices.DeleteFunc(b.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.NetworkNamespace })
+		return b
+	}
+	const token = "PRORATA_TOKEN=" + remoterig.WorkerToken
+	for _, b := range []*enginerig.Bundle{asking(token).Wrapped(), asking(token, "PRORATA_REMOTE="+w.Address).Hooked()} {
+		steps := testbed.ParseSteps(must.Succeed(t, b.Run()))
+		must.Equal(t, "the results", rig.Results(steps), "0 0 0")
+		must.Equal(t, "total memory", steps[0].Number("total"), rig.ClientShare)
+	}
+
+	c := m.NewContainerd("1.6")
+	c.Launch()
+	must.Succeed(t, c.Command(c.Ctr("images", "import", image.Archive())...))
+	shimmed := func(name string, more ...string) *exec.Cmd {
+		flags := []string{"run", "--rm", "--net-host", "--cgroup", "/" + c.ID(name), "--runtime", enginerig.ShimName, "--annotation", "prorata/remote=" + w.Address}
+		return c.Command(c.Ctr(slices.Concat(flags, more, []string{enginerig.ImageName, c.ID(name), "/bin/cuda-probe", "info", "work", "nvml=0"})...)...)
+	}
+	steps := testbed.ParseSteps(must.Succeed(t, shimmed("a", "--env", token)))
+	must.Equal(t, "the results and the total memory under the shim", fmt.Sprint(rig.Results(steps), " ", steps[0].Number("total")), fmt.Sprint("0 0 0 ", rig.ClientShare))
+	must.Fail(t, shimmed("b"), "needs the worker's token")
+
+	must.Fail(t, asking().Wrapped().Run(), "PRORATA_TOKEN")
+	must.Fail(t, asking(token).Hooked().Run(), "give the container PRORATA_REMOTE="+w.Address)
+	for key, complaint := range map[string]string{"prorata/shares": "does not go with prorata/remote", "prorata/remote": "HOST:PORT"} {
+		b := asking(token).Wrapped()
+		b.Annotations[key] = "25"
+		must.Fail(t, b.Run(), complaint)
+	}
+}

@@ -1,0 +1,111 @@
+package need
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/prorata-gpu/prorata/e2e/internal/must"
+	"github.com/prorata-gpu/prorata/internal/install"
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+// CUDAReleases are the oldest and newest that between them have everything that we declare.
+var CUDAReleases = []string{"12.9", "13.2"}
+
+// CUDAHeaders returns the folder with NVIDIA's include and lib for a release.
+func CUDAHeaders(t testing.TB, release string) string {
+	t.Helper()
+	tool := Tool(t, "cuda-headers-"+release, "cuda-version="+release, "cuda-cudart-dev", "cuda-driver-dev", "cuda-nvml-dev")
+	return must.Glob(t, tool, "targets", "*")[0]
+}
+
+// CUDAClients returns the directory of a Python installation with Numba, PyCUDA and NVIDIA's bindings.
+func CUDAClients(t *testing.T) string {
+	t.Helper()
+	return Tool(t, "cuda-clients", "python=3.11", "cuda-version=12.9", "cuda-bindings=12.9.6", "numba=0.68.0",
+		"pycuda=2025.1.1", "cuda-nvcc-impl", "cuda-nvrtc", "nvidia-ml-py", "gpustat")
+}
+
+// GoTool returns the folder under .tools that holds some Go programs, which are built on first use.
+func GoTool(t testing.TB, name, cgo string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("../../scripts/go-tool", append([]string{name}, args...)...)
+	cmd.Env = testbed.Environ("CGO_ENABLED=" + cgo)
+	result := must.Run(t, cmd)
+	if result.Stdout == "" {
+		Skip(t, fmt.Sprint("to build ", args, "\n", result.Stderr))
+	}
+	return strings.TrimSpace(result.Stdout)
+}
+
+// Nomad returns the path of the nomad binary.
+func Nomad(t testing.TB) string {
+	t.Helper()
+	return Tool(t, "nomad", "nomad=1.11.3") + "/bin/nomad"
+}
+
+// Skip skips a test for want of something from outside, which CI must always have.
+func Skip(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal("this test needs " + what)
+	}
+	t.Skip("this test needs " + what)
+}
+
+// Root skips a test that does not run as root.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Skip(t, "root")
+	}
+}
+
+// buildVariable names the build under test. The Makefile sets it.
+const buildVariable = "PRORATA_TEST_BUILD"
+
+// Main is the TestMain of every e2e package. Without a build to test it fails, because `go test ./...` prints
+// nothing about skipped tests and would look like a full run. With -short it runs nothing.
+func Main(m *testing.M) {
+	flag.Parse()
+	listing := flag.Lookup("test.list").Value.String() != ""
+	switch {
+	case listing:
+	case testing.Short():
+		fmt.Println("skipping the e2e tests in short mode")
+		return
+	case os.Getenv(buildVariable) == "":
+		fmt.Printf("the e2e tests did not run: %s is not set.\n", buildVariable)
+		fmt.Println("Run them with `make test-e2e`, or leave them out with `make test-unit` or `go test -short`.")
+		os.Exit(1)
+	}
+	m.Run()
+}
+
+// Build returns the build under test.
+func Build() install.Tree { return install.Tree(os.Getenv(buildVariable)) }
+
+// Tool returns the folder under .tools that holds some packages of conda-forge, which are
+// installed on first use.
+func Tool(t testing.TB, name string, packages ...string) string {
+	t.Helper()
+	result := must.Run(t, exec.Command("../../scripts/tool", append([]string{name}, packages...)...))
+	if result.Stdout == "" {
+		Skip(t, fmt.Sprint("micromamba, to install ", packages, "\n", result.Stderr))
+	}
+	return strings.TrimSpace(result.Stdout)
+}
+
+// Program returns the path of an installed program.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Skip(t, name)
+	}
+	return path
+}

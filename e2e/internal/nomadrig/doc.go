@@ -1,0 +1,2 @@
+// Package nomadrig adds a real Nomad agent to a simulated host.
+package nomadrig

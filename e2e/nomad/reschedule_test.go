@@ -1,0 +1,61 @@
+package nomad
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/e2e/internal/must"
+	"github.com/prorata-gpu/prorata/e2e/internal/nomadrig"
+	"github.com/prorata-gpu/prorata/internal/simroot"
+	"github.com/prorata-gpu/prorata/internal/testbed"
+)
+
+func TestTasksAreMovedOffAFailedCardWhenConfigured(t *testing.T) {
+	t.Parallel()
+	c := nomadrig.NewCluster(t, "h100:2")
+	setPolicy := c.Secured()
+	cards := c.Status().Devices
+	preferring := func(name string, index int) *nomad.Job {
+		block := testbed.Shares(10)
+		block.Affinities = []*nomad.Affinity{nomad.NewAffinity("${device.attr.index}", "=", fmt.Sprint(index), 100)}
+		return testbed.Job(name, "raw_exec", []string{"/bin/sleep", "1000"}, block)
+	}
+	service := preferring("service", 0)
+	service.Type = new(nomad.JobTypeService)
+	c.Submit(service, preferring("batch", 0), preferring("bystander", 1))
+	awaitCards := func(want ...string) {
+		t.Helper()
+		must.Eventually(t, func() error {
+			var got []string
+			for _, grant := range c.Status().Grants {
+				got = append(got, fmt.Sprint(grant.Nomad.Job, " ", grant.Devices[0].UUID == cards[1].UUID))
+			}
+			if slices.Sort(got); !slices.Equal(got, want) {
+				return fmt.Errorf("whether the jobs are on the sound card is %q, want %q", got, want)
+			}
+			return nil
+		})
+	}
+	awaitCards("batch false", "bystander true", "service false")
+
+	// By default they stay, though Nomad knows.
+	must.NoError(t, c.Simulator().SetFault("0", simroot.Lost))
+	c.AwaitShares(100, "fallen off the bus")
+	awaitCards("batch false", "bystander true", "service false")
+
+	must.Succeed(t, c.Reload("%s\nrescheduleAfter: 1s", c.Config))
+	c.AwaitWarning(`needs alloc-lifecycle in namespace "default"`)
+	setPolicy(func(rules string) string {
+		return strings.Replace(rules, `["read-job"]`, `["read-job", "alloc-lifecycle"]`, 1)
+	})
+	awaitCards("batch true", "bystander true", "service true")
+	for job, want := range map[string]int{"batch": 2, "service": 2, "bystander": 1} {
+		allocations, _, err := c.Nomad.Jobs().Allocations(job, true, nil)
+		must.NoError(t, err)
+		must.Equal(t, "the allocations of "+job, len(allocations), want)
+	}
+}
