@@ -7,6 +7,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
 // attributes are what jobs can constrain on. Only "healthy", "cordoned" and "offered_shares" change
@@ -14,27 +15,27 @@ import (
 // without them, a job that is waiting would not wake when shares come back.
 func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttribute {
 	all := map[string]*wire.GroupAttribute{
-		"index":          integer(int64(d.Index), ""),
-		"memory":         integer(mebibytes(d.MemoryBytes), "MiB"),
-		"share_memory":   integer(mebibytes(d.ShareBytes), "MiB"),
-		"shares":         integer(int64(d.Shares), ""),
-		"offered_shares": integer(int64(offered), ""),
-		"devices":        integer(int64(devices), ""),
-		"cordoned":       flag(d.Cordoned),
-		"healthy":        flag(d.Healthy),
-		"mig":            flag(d.MIG != nil),
+		nomadkeys.Index:         integer(int64(d.Index), ""),
+		nomadkeys.Memory:        integer(mebibytes(d.MemoryBytes), "MiB"),
+		nomadkeys.ShareMemory:   integer(mebibytes(d.ShareBytes), "MiB"),
+		nomadkeys.Shares:        integer(int64(d.Shares), ""),
+		nomadkeys.OfferedShares: integer(int64(offered), ""),
+		nomadkeys.Devices:       integer(int64(devices), ""),
+		nomadkeys.Cordoned:      flag(d.Cordoned),
+		nomadkeys.Healthy:       flag(d.Healthy),
+		nomadkeys.MIG:           flag(d.MIG != nil),
 	}
 	texts := map[string]string{
-		"model": d.Model, "type": d.Type, "uuid": d.UUID, "driver_version": d.DriverVersion,
-		"compute_capability": d.ComputeCapability, "pci_bus_id": d.PCIBusID,
-		"layout": device.LayoutDevice, "links": d.Links.String(),
+		nomadkeys.Model: d.Model, nomadkeys.Type: d.Type, nomadkeys.UUID: d.UUID, nomadkeys.DriverVersion: d.DriverVersion,
+		nomadkeys.ComputeCapability: d.ComputeCapability, nomadkeys.PCIBusID: d.PCIBusID,
+		nomadkeys.Layout: device.LayoutDevice, nomadkeys.Links: d.Links.String(),
 	}
 	if d.Pool != "" {
-		texts["layout"] = device.LayoutPooled
+		texts[nomadkeys.Layout] = device.LayoutPooled
 	}
 	maps.Copy(texts, slicingAttributes(d.Device))
 	if d.MIG != nil {
-		texts["mig_profile"] = d.MIG.Profile
+		texts[nomadkeys.MIGProfile] = d.MIG.Profile
 	}
 	for name, value := range texts {
 		if value != "" {
@@ -42,16 +43,16 @@ func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttrib
 		}
 	}
 	if d.TFLOPS > 0 {
-		all["tflops"] = &wire.GroupAttribute{Value: &wire.GroupAttribute_Real{Real: math.Round(d.TFLOPS*10) / 10}}
+		all[nomadkeys.TFLOPS] = &wire.GroupAttribute{Value: &wire.GroupAttribute_Real{Real: math.Round(d.TFLOPS*10) / 10}}
 	}
 	if d.Ring != nil {
-		all["ring"] = integer(int64(d.Ring.ID), "")
+		all[nomadkeys.Ring] = integer(int64(d.Ring.ID), "")
 	}
 	if d.NUMANode != nil {
-		all["numa_node"] = integer(int64(*d.NUMANode), "")
+		all[nomadkeys.NUMANode] = integer(int64(*d.NUMANode), "")
 	}
 	if d.Pool != "" {
-		for _, name := range []string{"index", "uuid", "pci_bus_id", "numa_node", "links", "ring"} {
+		for _, name := range []string{nomadkeys.Index, nomadkeys.UUID, nomadkeys.PCIBusID, nomadkeys.NUMANode, nomadkeys.Links, nomadkeys.Ring} {
 			delete(all, name) // the hypervisor chooses the device
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
 // slicingAttributes tell whoever writes or admits a job which counts a sliced device takes, and how
@@ -16,5 +17,5 @@ func slicingAttributes(d device.Device) map[string]string {
 			counts, memory = append(counts, fmt.Sprint(size.Shares)), append(memory, fmt.Sprint(mebibytes(size.MemoryBytes)))
 		}
 	}
-	return map[string]string{"share_counts": strings.Join(counts, ","), "share_counts_memory": strings.Join(memory, ",")}
+	return map[string]string{nomadkeys.ShareCounts: strings.Join(counts, ","), nomadkeys.ShareCountsMemory: strings.Join(memory, ",")}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/driver/wire"
 	"github.com/prorata-gpu/prorata/internal/base/escape"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
 // deviceKey is the entry for a whole device. It is no share's ID, so no allocation shows it.
@@ -41,7 +42,7 @@ func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_Stat
 func report(status api.Status, now time.Time) *wire.StatsReport {
 	entry := func(values map[string]*wire.Stat) *wire.InstanceStats {
 		return &wire.InstanceStats{
-			Summary: cmp.Or(values[memoryState], values["Memory used"]),
+			Summary: cmp.Or(values[memoryState], values[nomadkeys.StatMemoryUsed]),
 			Details: &wire.InstanceStats_Details{Values: values},
 			Time:    timestamppb.New(now),
 		}
@@ -78,9 +79,9 @@ func report(status api.Status, now time.Time) *wire.StatsReport {
 
 func deviceStats(d api.Device) map[string]*wire.Stat {
 	values := map[string]*wire.Stat{
-		"Model":          textStat(d.Model),
-		"Memory used":    ratioStat(mebibytes(d.Reading.MemoryUsedBytes), mebibytes(d.MemoryBytes), "MiB"),
-		"Shares granted": ratioStat(int64(d.Shares-d.FreeShares), int64(d.Shares), ""),
+		"Model":                  textStat(d.Model),
+		nomadkeys.StatMemoryUsed: ratioStat(mebibytes(d.Reading.MemoryUsedBytes), mebibytes(d.MemoryBytes), "MiB"),
+		"Shares granted":         ratioStat(int64(d.Shares-d.FreeShares), int64(d.Shares), ""),
 	}
 	if !d.Healthy {
 		values["Problem"] = textStat(d.Problem)
@@ -92,9 +93,9 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 		value *int
 		unit  string
 	}{
-		"Utilization": {d.Reading.UtilizationPercent, "%"},
-		"Temperature": {d.Reading.TemperatureCelsius, "C"},
-		"Power":       {d.Reading.PowerWatts, "W"},
+		nomadkeys.StatUtilization: {d.Reading.UtilizationPercent, "%"},
+		"Temperature":             {d.Reading.TemperatureCelsius, "C"},
+		"Power":                   {d.Reading.PowerWatts, "W"},
 	} {
 		if figure.value != nil {
 			values[name] = &wire.Stat{Integer: wrapperspb.Int64(int64(*figure.value)), Unit: figure.unit}
@@ -116,15 +117,15 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 		uuids = append(uuids, other.UUID)
 	}
 	values := map[string]*wire.Stat{
-		"Grant":               textStat(grant.ID),
-		"Devices":             textStat(strings.Join(uuids, ", ")),
-		"Shares":              {Integer: wrapperspb.Int64(int64(len(grant.Nomad.ShareIDs)))},
-		"Memory used":         ratioStat(mebibytes(holding.MemoryUsedBytes), mebibytes(holding.MemoryBytes), "MiB"),
-		"Compute request":     {Real: wrapperspb.Double(holding.ComputePercent), Unit: "%"},
-		"Allocations refused": {Integer: wrapperspb.Int64(int64(min(holding.Refusals, math.MaxInt64)))},
+		"Grant":                  textStat(grant.ID),
+		nomadkeys.StatDevices:    textStat(strings.Join(uuids, ", ")),
+		"Shares":                 {Integer: wrapperspb.Int64(int64(len(grant.Nomad.ShareIDs)))},
+		nomadkeys.StatMemoryUsed: ratioStat(mebibytes(holding.MemoryUsedBytes), mebibytes(holding.MemoryBytes), "MiB"),
+		"Compute request":        {Real: wrapperspb.Double(holding.ComputePercent), Unit: "%"},
+		nomadkeys.StatRefusals:   {Integer: wrapperspb.Int64(int64(min(holding.Refusals, math.MaxInt64)))},
 	}
 	if used := meanCompute(grant.Devices); used != nil {
-		values["Compute used"] = &wire.Stat{Real: wrapperspb.Double(*used), Unit: "%"}
+		values[nomadkeys.StatComputeUsed] = &wire.Stat{Real: wrapperspb.Double(*used), Unit: "%"}
 	}
 	if slice := holding.Slice; slice != nil {
 		values["Slice"] = textStat(fmt.Sprintf("%d (%s)", slice.ID, slice.Template))

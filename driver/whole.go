@@ -7,6 +7,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
 // wholeGroup lists undivided devices as nomad-device-nvidia does, so that jobs written for it run. As
@@ -39,15 +40,15 @@ var laneRates = map[int]int{3: 1024, 4: 2048, 5: 3072, 6: 4096}
 func wholeAttributes(d device.Device, offered int) map[string]*wire.GroupAttribute {
 	r := d.Ratings
 	attributes := map[string]*wire.GroupAttribute{
-		"memory":           integer(mebibytes(r.TotalMemoryBytes), "MiB"),
-		"power":            integer(int64(r.PowerWatts), "W"),
-		"cores_clock":      integer(int64(r.CoreClockMHz), "MHz"),
-		"pci_bandwidth":    integer(int64(laneRates[r.PCIeGeneration]*r.PCIeLanes), "MB/s"),
-		"display_state":    enableState(r.Display),
-		"persistence_mode": enableState(r.Persistent),
-		"driver_version":   text(d.DriverVersion),
-		"layout":           text(device.LayoutWhole),
-		"offered_shares":   integer(int64(offered), ""),
+		nomadkeys.Memory:        integer(mebibytes(r.TotalMemoryBytes), "MiB"),
+		"power":                 integer(int64(r.PowerWatts), "W"),
+		"cores_clock":           integer(int64(r.CoreClockMHz), "MHz"),
+		"pci_bandwidth":         integer(int64(laneRates[r.PCIeGeneration]*r.PCIeLanes), "MB/s"),
+		"display_state":         enableState(r.Display),
+		"persistence_mode":      enableState(r.Persistent),
+		nomadkeys.DriverVersion: text(d.DriverVersion),
+		nomadkeys.Layout:        text(device.LayoutWhole),
+		nomadkeys.OfferedShares: integer(int64(offered), ""),
 	}
 	// A GPU with unified memory has neither of these.
 	if r.BAR1Bytes > 0 {

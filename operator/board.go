@@ -8,6 +8,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/dashboard"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/view"
 )
@@ -125,7 +126,7 @@ func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace
 	}
 	add("", "(other namespaces)", len(hidden), hidden)
 	// On a card that is in order, the plugin withholds just the shares that have been granted round Nomad.
-	if flagOf(group, "healthy") && !flagOf(group, "cordoned") && !group.Pooled {
+	if flagOf(group, nomadkeys.Healthy) && !flagOf(group, nomadkeys.Cordoned) && !group.Pooled {
 		outside := max(card.Shares-held-card.Free, 0)
 		add("", "(outside Nomad)", outside, nil)
 		held += outside
@@ -139,8 +140,8 @@ func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace
 		card.Close("the node has no CPU or memory left")
 	case card.Stranded > 0 && group.Pooled:
 		card.Problem = "unhealthy, cordoned or in use outside Nomad"
-	case card.Stranded > 0 && flagOf(group, "cordoned"):
-		card.Problem = "cordoned"
+	case card.Stranded > 0 && flagOf(group, nomadkeys.Cordoned):
+		card.Problem = nomadkeys.Cordoned
 	case card.Stranded > 0:
 		card.Problem = "unhealthy"
 	}

@@ -12,6 +12,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/dashboard"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 )
 
@@ -137,7 +138,7 @@ func (g groupUse) number(key, name string) (float64, bool) {
 func (g groupUse) busy() *int {
 	var sum, count float64
 	for key := range g {
-		if percent, ok := g.number(key, "Utilization"); ok {
+		if percent, ok := g.number(key, nomadkeys.StatUtilization); ok {
 			sum, count = sum+percent, count+1
 		}
 	}
@@ -151,14 +152,14 @@ func (g groupUse) busy() *int {
 func (g groupUse) addTo(tenant *dashboard.Tenant, ids []string) {
 	var refusals float64
 	for _, id := range ids {
-		if mebibytes, ok := g.number(id, "Memory used"); ok {
+		if mebibytes, ok := g.number(id, nomadkeys.StatMemoryUsed); ok {
 			tenant.MemoryUsedBytes = plus(tenant.MemoryUsedBytes, uint64(mebibytes)<<20)
 		}
-		if percent, ok := g.number(id, "Compute used"); ok {
-			devices := 1 + strings.Count(g[id]["Devices"].String(), ",") // the figure is of each
+		if percent, ok := g.number(id, nomadkeys.StatComputeUsed); ok {
+			devices := 1 + strings.Count(g[id][nomadkeys.StatDevices].String(), ",") // the figure is of each
 			tenant.ComputeUsedPercent = plus(tenant.ComputeUsedPercent, percent*float64(devices))
 		}
-		refused, _ := g.number(id, "Allocations refused")
+		refused, _ := g.number(id, nomadkeys.StatRefusals)
 		refusals += refused
 	}
 	if refusals > 0 {

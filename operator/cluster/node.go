@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
 // MetaAddress is the node meta key for the address at which other members reach a node's.
@@ -136,13 +139,13 @@ func newGroup(from *nomad.NodeDeviceResource) *Group {
 		return new(number(name))
 	}
 	group.Card = Card{
-		Model: text("model"), Shares: number("shares"), ShareMiB: number("share_memory"),
-		TFLOPS: *cmp.Or(attribute("tflops").FloatVal, new(0.0)),
-		Counts: text("share_counts"), CountsMiB: text("share_counts_memory"),
+		Model: text(nomadkeys.Model), Shares: number(nomadkeys.Shares), ShareMiB: number(nomadkeys.ShareMemory),
+		TFLOPS: *cmp.Or(attribute(nomadkeys.TFLOPS).FloatVal, new(0.0)),
+		Counts: text(nomadkeys.ShareCounts), CountsMiB: text(nomadkeys.ShareCountsMemory),
 	}
-	group.Cards, group.Pooled, group.Index = max(number("devices"), 1), text("layout") == "pooled", number("index")
-	group.NUMANode, group.Ring = optional("numa_node"), optional("ring")
-	for _, peer := range Numbers(text("links")) {
+	group.Cards, group.Pooled, group.Index = max(number(nomadkeys.Devices), 1), text(nomadkeys.Layout) == device.LayoutPooled, number(nomadkeys.Index)
+	group.NUMANode, group.Ring = optional(nomadkeys.NUMANode), optional(nomadkeys.Ring)
+	for _, peer := range Numbers(text(nomadkeys.Links)) {
 		group.Links |= 1 << uint(peer)
 	}
 	return group

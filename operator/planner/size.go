@@ -11,6 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
@@ -138,27 +139,27 @@ func countOn(card cluster.Card, count int, size jobspec.Size) int {
 
 func (k *kind) constraints(size jobspec.Size) (all []*nomad.Constraint) {
 	add := func(attribute, operator string, value ...any) {
-		all = append(all, nomad.NewConstraint("${device.attr."+attribute+"}", operator, fmt.Sprint(value...)))
+		all = append(all, nomad.NewConstraint(nomadkeys.Target(attribute), operator, fmt.Sprint(value...)))
 	}
 	switch {
 	case k.Counts == "":
-		add("share_counts", nomad.ConstraintAttributeIsNotSet)
+		add(nomadkeys.ShareCounts, nomad.ConstraintAttributeIsNotSet)
 	case k.count > k.Shares:
-		add("shares", "=", k.Shares)
+		add(nomadkeys.Shares, "=", k.Shares)
 	case size.MemoryBytes > 0:
-		add("share_counts_memory", nomad.ConstraintRegex, "^", regexp.QuoteMeta(k.CountsMiB), "$")
+		add(nomadkeys.ShareCountsMemory, nomad.ConstraintRegex, "^", regexp.QuoteMeta(k.CountsMiB), "$")
 		fallthrough
 	default:
-		add("share_counts", nomad.ConstraintRegex, fmt.Sprintf("(^|,)%d(,|$)", k.count))
+		add(nomadkeys.ShareCounts, nomad.ConstraintRegex, fmt.Sprintf("(^|,)%d(,|$)", k.count))
 	}
 	if size.MemoryBytes > 0 && k.Counts == "" {
 		// Other cards will do too, as long as the count does not waste most of one.
-		add("share_memory", ">=", ceil(int((size.MemoryBytes+1<<20-1)>>20), k.count), " MiB")
-		add("share_memory", "<=", 2*k.ShareMiB, " MiB")
+		add(nomadkeys.ShareMemory, ">=", ceil(int((size.MemoryBytes+1<<20-1)>>20), k.count), " MiB")
+		add(nomadkeys.ShareMemory, "<=", 2*k.ShareMiB, " MiB")
 	}
 	if size.TFLOPS > 0 {
-		add("tflops", ">=", fmt.Sprintf("%.1f", math.Floor(k.TFLOPS*10)/10))
-		add("shares", "<=", k.Shares)
+		add(nomadkeys.TFLOPS, ">=", fmt.Sprintf("%.1f", math.Floor(k.TFLOPS*10)/10))
+		add(nomadkeys.Shares, "<=", k.Shares)
 	}
 	return all
 }

@@ -1,0 +1,42 @@
+// Package nomadkeys has the names under which the device plugin publishes data through Nomad, and the operator reads
+// it back. Jobs and older operators depend on these spellings, so a name may be added but never changed.
+package nomadkeys
+
+// The attributes of a device group. docs/nomad.md describes each of them.
+const (
+	Index             = "index"
+	UUID              = "uuid"
+	Model             = "model"
+	Type              = "type"
+	Layout            = "layout"
+	Memory            = "memory"
+	ShareMemory       = "share_memory"
+	Shares            = "shares"
+	OfferedShares     = "offered_shares"
+	Devices           = "devices"
+	TFLOPS            = "tflops"
+	Healthy           = "healthy"
+	Cordoned          = "cordoned"
+	MIG               = "mig"
+	MIGProfile        = "mig_profile"
+	DriverVersion     = "driver_version"
+	ComputeCapability = "compute_capability"
+	PCIBusID          = "pci_bus_id"
+	NUMANode          = "numa_node"
+	Links             = "links"
+	Ring              = "ring"
+	ShareCounts       = "share_counts"
+	ShareCountsMemory = "share_counts_memory"
+)
+
+// The device stats that the operator reads for the cluster's page.
+const (
+	StatMemoryUsed  = "Memory used"
+	StatComputeUsed = "Compute used"
+	StatUtilization = "Utilization"
+	StatDevices     = "Devices"
+	StatRefusals    = "Allocations refused"
+)
+
+// Target returns an attribute as the left side of a device constraint.
+func Target(attribute string) string { return "${device.attr." + attribute + "}" }
