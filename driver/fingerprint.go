@@ -11,6 +11,8 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
+	"github.com/prorata-gpu/prorata/internal/base/condition"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 )
 
 const (
@@ -27,32 +29,34 @@ const (
 // Fingerprint sends the devices at once, and again only when they change, since each change makes
 // Nomad evaluate every job on the node. It never fails: Nomad would not ask again.
 func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_FingerprintServer) error {
-	var devices []api.Device
-	var sent *wire.Inventory
-	var absentSince time.Time
-	withheld := map[string]bool{}
-	for live := true; live; live = pause(stream.Context(), p.settings.Load().period) {
+	var (
+		devices     []api.Device
+		withheld    map[string]bool
+		sent        *wire.Inventory
+		outage      condition.Condition
+		outageStart time.Time
+	)
+	for live := true; live; live = wait.Sleep(stream.Context(), p.settings.Load().period) {
 		settings := p.settings.Load()
 		ctx, cancel := context.WithTimeout(stream.Context(), fingerprintTimeout)
 		current, err := settings.hypervisor.Devices(ctx)
 		cancel()
-		switch {
-		case err == nil:
+		if err == nil {
 			if len(devices) == 0 {
 				p.warnOfIgnored(settings.hypervisor.ignored, current)
 			}
-			devices, absentSince = current, time.Time{}
-		case absentSince.IsZero():
-			absentSince = time.Now()
-			p.log.Warn("cannot list the devices", "error", err)
-		case time.Since(absentSince) >= settings.patience:
-			for i := range devices {
-				devices[i].Healthy, devices[i].Problem = false, absentProblem
-			}
+			devices = current
+		} else if outage.Err() == nil {
+			outageStart = time.Now()
 		}
+		outage.Report(err, p.log.Warn, "cannot list the devices")
 
 		withheld = withhold(devices, withheld)
-		if next := inventory(devices, withheld); sent == nil || !proto.Equal(next, sent) {
+		next := inventory(devices, withheld)
+		if err != nil && time.Since(outageStart) >= settings.patience {
+			next = unreachableInventory(devices)
+		}
+		if sent == nil || !proto.Equal(next, sent) {
 			if err := stream.Send(next); err != nil {
 				return err
 			}
@@ -60,6 +64,21 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_Fingerpr
 		}
 	}
 	return nil
+}
+
+// unreachableInventory lists the last known devices with every share unhealthy.
+func unreachableInventory(devices []api.Device) *wire.Inventory {
+	devices = slices.Clone(devices)
+	for i := range devices {
+		devices[i].Healthy = false
+	}
+	result := inventory(devices, nil)
+	for _, group := range result.Groups {
+		for _, instance := range group.Instances {
+			instance.Problem = absentProblem
+		}
+	}
+	return result
 }
 
 // warnOfIgnored logs the entries of ignored_gpu_ids that can name no device.

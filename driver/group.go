@@ -70,7 +70,7 @@ func (g group) state() (open bool, problem string) {
 			open = true
 		case d.Pool != "" && d.Healthy:
 			problems = append(problems, fmt.Sprintf("device %s is %s", d.Label(), d.CordonNotice()))
-		case d.Pool != "" && d.Problem != absentProblem:
+		case d.Pool != "":
 			problems = append(problems, fmt.Sprintf("device %s: %s", d.Label(), d.Problem))
 		case d.Healthy:
 			return false, d.CordonNotice()

@@ -111,13 +111,3 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 	})
 	return &emptypb.Empty{}, nil
 }
-
-// pause waits, and reports whether ctx is still live.
-func pause(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
-	}
-}

@@ -16,6 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/driver/wire"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 )
 
 const (
@@ -45,7 +46,7 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wi
 			maps.Copy(result.Env, toolkitEnv(request.GetIds(), reservation, task))
 			return &wire.ReserveResponse{Reservation: result}, nil
 		}
-		if !errors.Is(err, api.ErrUnreachable) || time.Now().After(deadline) || !pause(ctx, retryPeriod) {
+		if !errors.Is(err, api.ErrUnreachable) || time.Now().After(deadline) || !wait.Sleep(ctx, retryPeriod) {
 			return nil, status.Errorf(codes.FailedPrecondition, "prorata: %v", err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/driver/wire"
 	"github.com/prorata-gpu/prorata/internal/base/escape"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
@@ -26,7 +27,7 @@ const pausePerGrant, longestPause = 25 * time.Millisecond, 20 * time.Second
 // Stats reports each device once, and each grant once, under the lowest of its share IDs.
 func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_StatsServer) error {
 	interval, grants := max(request.GetInterval().AsDuration(), time.Second), 0
-	for live := true; live; live = pause(stream.Context(), max(interval, min(time.Duration(grants)*pausePerGrant, longestPause))) {
+	for live := true; live; live = wait.Sleep(stream.Context(), max(interval, min(time.Duration(grants)*pausePerGrant, longestPause))) {
 		status, err := p.settings.Load().hypervisor.Status(stream.Context())
 		if err != nil {
 			continue // Fingerprint reports it, and Nomad keeps the last figures

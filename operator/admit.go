@@ -10,6 +10,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
@@ -94,7 +95,7 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 		// The reason may tell of the cluster's devices, which is for those who may submit jobs.
 		asked := s.Job.Copy()
 		asked.Region = a.job.Region
-		if _, denied := a.caller.plan(ctx, asked, false); view.Status(denied) == http.StatusForbidden {
+		if _, denied := a.caller.plan(ctx, asked, false); nomadclient.StatusOf(denied) == http.StatusForbidden {
 			return denied
 		}
 		return Refusal{err}
@@ -106,7 +107,7 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 // recall finds out what Nomad has of the job. It also shows that the caller has some right to it.
 func (a *admission) recall(ctx context.Context) (err error) {
 	reader := a.caller
-	if a.current, err = reader.job(ctx); view.Status(err) == http.StatusForbidden {
+	if a.current, err = reader.job(ctx); nomadclient.StatusOf(err) == http.StatusForbidden {
 		// Who may submit a job and not read it must still not have its allocations replaced by new hints.
 		if _, err := a.caller.plan(ctx, a.job, false); err != nil && !errors.Is(err, errCannotPlan) {
 			return err
@@ -114,7 +115,7 @@ func (a *admission) recall(ctx context.Context) (err error) {
 		reader = a.self(a.job.Key())
 		a.current, err = reader.job(ctx)
 	}
-	if view.Status(err) == http.StatusNotFound {
+	if nomadclient.StatusOf(err) == http.StatusNotFound {
 		return nil
 	} else if err != nil {
 		return err

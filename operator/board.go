@@ -8,9 +8,9 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/dashboard"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 	"github.com/prorata-gpu/prorata/operator/cluster"
-	"github.com/prorata-gpu/prorata/operator/view"
 )
 
 // PagePath is the folder in which the operator serves the cluster's page.
@@ -51,7 +51,7 @@ func (o *Operator) boardFor(ctx context.Context, token string) (dashboard.Board,
 		b.Queue = append(b.Queue, gang)
 	}
 	_, _, err = o.upstream.reader.Nodes().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
-	if view.Status(err) == http.StatusForbidden {
+	if nomadclient.StatusOf(err) == http.StatusForbidden {
 		b.Notes = []string{"To see the devices, give a Nomad token that has node:read."}
 		return b, nil
 	} else if err != nil {
@@ -66,7 +66,7 @@ func (o *Operator) boardFor(ctx context.Context, token string) (dashboard.Board,
 				continue
 			}
 			_, err := o.asReader(token, allocation.Job).job(ctx)
-			status := view.Status(err)
+			status := nomadclient.StatusOf(err)
 			if err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
 				return b, err
 			}

@@ -9,7 +9,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/operator/view"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 const (
@@ -59,7 +60,7 @@ type capabilityCheck struct {
 }
 
 func (c capabilityCheck) run(ctx context.Context) {
-	for pause := time.Duration(0); sleep(ctx, pause); {
+	for pause := time.Duration(0); wait.Sleep(ctx, pause); {
 		pause = capabilityRetry
 		if c.check(ctx) {
 			pause = capabilityPeriod
@@ -80,9 +81,9 @@ func (c capabilityCheck) check(ctx context.Context) (complete bool) {
 		var denied []string
 		for _, namespace := range namespaces {
 			err := probe.try(ctx, c.client, namespace.Name)
-			if view.Status(err) == http.StatusForbidden {
+			if nomadclient.StatusOf(err) == http.StatusForbidden {
 				denied = append(denied, namespace.Name)
-			} else if err != nil && view.Status(err) == 0 {
+			} else if err != nil && nomadclient.StatusOf(err) == 0 {
 				return false
 			}
 		}

@@ -9,7 +9,9 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/prorata-gpu/prorata/operator/view"
+	"github.com/prorata-gpu/prorata/internal/base/condition"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 const (
@@ -25,7 +27,8 @@ const (
 // campaign leads for as long as it holds the lock, and tries for it whenever it does not.
 func (o *Operator) campaign(ctx context.Context) {
 	host, _ := os.Hostname()
-	for live := true; live; live = sleep(ctx, longestRest) {
+	var failure condition.Condition
+	for live := true; live; live = wait.Sleep(ctx, longestRest) {
 		bid := &nomad.Variable{
 			Namespace: o.Namespace, Path: LeaderPath,
 			Items: nomad.VariableItems{"host": host, "pid": strconv.Itoa(os.Getpid())},
@@ -35,8 +38,10 @@ func (o *Operator) campaign(ctx context.Context) {
 		options, cancel := o.lockOptions(ctx, asked.Add(leaseTTL))
 		held, _, err := o.Nomad.Own.Variables().AcquireLock(bid, options)
 		cancel()
-		if ctx.Err() == nil && o.warnings.set(LeaderPath, lockWarning(err)) && lockWarning(err) != "" {
-			o.Log.Warn(lockWarning(err), "namespace", o.Namespace, "error", err)
+		if ctx.Err() == nil {
+			lockErr := lockFailure(err)
+			o.warnings.set(LeaderPath, lockWarning(lockErr))
+			failure.Report(lockErr, o.Log.Warn, lockWarning(lockErr), "namespace", o.Namespace)
 		}
 		if err == nil {
 			o.lead(ctx, held, asked)
@@ -44,12 +49,20 @@ func (o *Operator) campaign(ctx context.Context) {
 	}
 }
 
-// lockWarning describes a failure to get the leader's lock. That another operator holds it is none.
+// lockFailure drops the conflict that means that another operator holds the lock, which is normal for a follower.
+func lockFailure(err error) error {
+	if nomadclient.StatusOf(err) == http.StatusConflict {
+		return nil
+	}
+	return err
+}
+
+// lockWarning describes a failure to acquire the lock, for /readyz and the log.
 func lockWarning(err error) string {
 	switch {
-	case err == nil || view.Status(err) == http.StatusConflict:
+	case err == nil:
 		return ""
-	case view.Status(err) == http.StatusForbidden:
+	case nomadclient.StatusOf(err) == http.StatusForbidden:
 		return "cannot bid for the lead, which needs a token that may write the variable " + LeaderPath
 	}
 	return "cannot bid for the lead"
@@ -66,14 +79,14 @@ func (o *Operator) lead(ctx context.Context, held *nomad.Variable, renewed time.
 	o.Log.Info("leading")
 	o.leading.Store(true)
 	lock := &nomad.Variable{Namespace: o.Namespace, Path: LeaderPath, Lock: &nomad.VariableLock{ID: held.LockID()}}
-	for sleep(ctx, min(renewPeriod, time.Until(renewed.Add(leaseTTL)))) {
+	for wait.Sleep(ctx, min(renewPeriod, time.Until(renewed.Add(leaseTTL)))) {
 		asked := time.Now()
 		options, cancel := o.lockOptions(ctx, renewed.Add(leaseTTL))
 		_, _, err := o.Nomad.Own.Variables().RenewLock(lock, options)
 		cancel()
 		if err == nil {
 			renewed = asked
-		} else if view.Status(err) == http.StatusConflict || time.Since(renewed) >= leaseTTL {
+		} else if nomadclient.StatusOf(err) == http.StatusConflict || time.Since(renewed) >= leaseTTL {
 			o.Log.Warn("the lead is lost", "error", err)
 			break
 		}

@@ -10,9 +10,9 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/base/escape"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
-	"github.com/prorata-gpu/prorata/operator/view"
 )
 
 // QueuePath is where the operator serves the queue, as JSON.
@@ -55,10 +55,10 @@ func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, e
 	}
 	var failure error
 	allowed := func(err error) bool {
-		if status := view.Status(err); err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
+		if status := nomadclient.StatusOf(err); err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
 			failure = err
 		}
-		return err == nil || view.Status(err) == http.StatusNotFound
+		return err == nil || nomadclient.StatusOf(err) == http.StatusNotFound
 	}
 	readable := map[string]bool{}
 	mayRead := func(key jobspec.Key) bool {

@@ -10,10 +10,11 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/base/wait"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
-	"github.com/prorata-gpu/prorata/operator/view"
 )
 
 // evaluationWait bounds a blocking query, whose connection Nomad holds until then even if the command is interrupted.
@@ -113,7 +114,7 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 
 // explainJobDenial says what a 403 about a job means. The token is valid, since it has listed the nodes.
 func explainJobDenial(key jobspec.Key, err error) error {
-	if view.Status(err) != http.StatusForbidden {
+	if nomadclient.StatusOf(err) != http.StatusForbidden {
 		return err
 	}
 	return fmt.Errorf("%w. The token needs read-job and submit-job in namespace %q, and the rights to any volumes of "+
@@ -135,7 +136,7 @@ func (o *Operator) follow(ctx context.Context, self actor, evaluationID string, 
 		}
 	}
 	isOwn := func(entry planner.Entry) bool { return entry.Key == self.key }
-	for tending := len(outcome.Job.Gangs()) > 0; tending; tending = sleep(ctx, 2*shortestRest) {
+	for tending := len(outcome.Job.Gangs()) > 0; tending; tending = wait.Sleep(ctx, 2*shortestRest) {
 		if err := o.look(ctx, isOwn); err != nil {
 			return nil, err
 		}
@@ -150,7 +151,7 @@ func (o *Operator) follow(ctx context.Context, self actor, evaluationID string, 
 				delete(failures, gang.Group) // a later try has placed it
 			}
 		}
-		if outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping || o.notes[self.key].problem != "" {
+		if outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping || o.notes[self.key].failure.Err() != nil {
 			break
 		}
 	}

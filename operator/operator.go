@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/prorata-gpu/prorata/internal/base/condition"
 	"github.com/prorata-gpu/prorata/internal/base/filewatch"
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/cluster"
@@ -64,8 +65,8 @@ type Operator struct {
 	region  atomic.Pointer[string]
 	queue   atomic.Pointer[planner.Queue]
 	leading atomic.Bool
-	// cannotPlan is set while the operator's own plans fail with [errCannotPlan].
-	cannotPlan atomic.Bool
+	// cannotPlan holds [errCannotPlan] while the operator's own plans fail with it.
+	cannotPlan condition.Condition
 
 	// steering is held from a look at the cluster to the promise that follows from it.
 	steering sync.Mutex
@@ -142,14 +143,4 @@ func (o *Operator) situation() planner.Situation {
 	// In this order, an allocation that appears meanwhile counts twice and not never.
 	promised := o.promises.outstanding()
 	return planner.Situation{Snapshot: o.view.Snapshot(), Promised: promised}
-}
-
-// sleep waits, and reports whether the context is still live.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
-	}
 }

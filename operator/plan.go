@@ -8,8 +8,8 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
-	"github.com/prorata-gpu/prorata/operator/view"
 )
 
 // errCannotPlan stands for the error that Nomad before 2.0.4 gives to a plan made with a workload identity. It comes
@@ -29,7 +29,7 @@ func (a actor) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.Jo
 
 // isIdentityPlanError knows the error by its text: Nomad looks the identity up as if it were an ACL token's secret.
 func isIdentityPlanError(err error) bool {
-	return view.Status(err) == http.StatusInternalServerError &&
+	return nomadclient.StatusOf(err) == http.StatusInternalServerError &&
 		strings.Contains(err.Error(), "acl token lookup failed") && strings.Contains(err.Error(), "UUID must be")
 }
 
@@ -43,7 +43,7 @@ func (a *admission) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nom
 		return answer, err
 	}
 	answer, err = a.planAsSelf(ctx, job, diff)
-	if view.Status(err) == http.StatusForbidden {
+	if nomadclient.StatusOf(err) == http.StatusForbidden {
 		return nil, errCannotPlan // the caller is not to blame for what the operator's token lacks
 	}
 	return answer, err
@@ -53,8 +53,8 @@ func (a *admission) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nom
 func (o *Operator) planAsSelf(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
 	answer, err := o.self(job.Key()).plan(ctx, job, diff)
 	if err == nil {
-		o.cannotPlan.Store(false)
-	} else if errors.Is(err, errCannotPlan) && !o.cannotPlan.Swap(true) {
+		o.cannotPlan.Set(nil)
+	} else if errors.Is(err, errCannotPlan) && o.cannotPlan.Set(errCannotPlan) {
 		o.Log.Info("releasing gangs without a plan, which Nomad before 2.0.4 cannot make for a workload identity; " +
 			"a gang that starts in part is rolled back")
 	}

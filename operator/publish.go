@@ -7,6 +7,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/base/condition"
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
@@ -34,9 +35,9 @@ type ToRShare struct {
 
 // publisher keeps the ToRs' states in a variable, for a network controller. Nothing reads them back.
 type publisher struct {
-	text   string
-	due    time.Time
-	failed bool
+	text    string
+	due     time.Time
+	failure condition.Condition
 }
 
 func (p *publisher) publish(ctx context.Context, o *Operator) {
@@ -47,24 +48,20 @@ func (p *publisher) publish(ctx context.Context, o *Operator) {
 		return
 	}
 	text := shares(tors)
-	if (text == p.text || p.failed) && time.Now().Before(p.due) {
+	if (text == p.text || p.failure.Err() != nil) && time.Now().Before(p.due) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	variable := &nomad.Variable{Namespace: o.Namespace, Path: StatesPath, Items: nomad.VariableItems{StatesItem: text}}
 	_, _, err := o.Nomad.Own.Variables().Update(variable, (&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx))
-	if err != nil && !p.failed {
-		o.Log.Warn(publishWarning, "namespace", o.Namespace, "error", err)
-	}
+	p.failure.Report(err, o.Log.Warn, publishWarning, "namespace", o.Namespace)
+	warning, delay := "", republish
 	if err != nil {
-		o.warnings.set(StatesPath, publishWarning)
-	} else {
-		o.warnings.set(StatesPath, "")
+		warning, delay = publishWarning, shunFor
 	}
-	if *p = (publisher{text, time.Now().Add(republish), err != nil}); p.failed {
-		p.due = time.Now().Add(shunFor)
-	}
+	o.warnings.set(StatesPath, warning)
+	p.text, p.due = text, time.Now().Add(delay)
 }
 
 func shares(tors []planner.ToRUse) string {

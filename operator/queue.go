@@ -12,6 +12,9 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/base/condition"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
@@ -36,7 +39,7 @@ type note struct {
 	broken     time.Time
 	shunned    map[string]string
 	shunsEnd   time.Time
-	problem    string
+	failure    condition.Condition
 	retryAfter time.Time
 	// denied says what the operator's token needs for the action that Nomad last refused it.
 	denied string
@@ -47,6 +50,11 @@ type note struct {
 func (n *note) shun(nodes map[string]string, period time.Duration) {
 	maps.Copy(n.shunned, nodes)
 	n.shunsEnd = time.Now().Add(period)
+}
+
+func (n *note) clearFailure() {
+	n.failure.Set(nil)
+	n.denied = ""
 }
 
 // needs names the rights that an action takes.
@@ -90,7 +98,7 @@ func (o *Operator) memory(now time.Time) map[jobspec.Key]planner.Memory {
 // runQueue reviews the queue on every operator, so that each can show it, and acts on the leader.
 func (o *Operator) runQueue(ctx context.Context) {
 	var states publisher
-	for rest := time.Duration(0); sleep(ctx, rest); {
+	for rest := time.Duration(0); wait.Sleep(ctx, rest); {
 		start := time.Now()
 		if o.Ready() == nil {
 			o.pass(ctx, func(planner.Entry) bool { return o.Leading() })
@@ -138,12 +146,12 @@ func (o *Operator) pass(ctx context.Context, may func(planner.Entry) bool) {
 			n.rollbackShun = 0
 		}
 		if entry.Action == "" && len(n.shunned) == 0 {
-			n.problem, n.denied = "", ""
+			n.clearFailure()
 		} else if entry.Action != "" && now.After(n.retryAfter) && may(*entry) {
 			o.attend(ctx, at.Snapshot, *entry, n)
 		}
-		if n.problem != "" {
-			entry.Reason += "; " + n.problem
+		if err := n.failure.Err(); err != nil {
+			entry.Reason += "; " + err.Error()
 		}
 		denied = cmp.Or(denied, n.denied)
 	}
@@ -161,12 +169,12 @@ func (o *Operator) attend(ctx context.Context, snapshot *cluster.Snapshot, entry
 	defer cancel()
 	refused, err := o.act(ctx, snapshot, entry, n)
 	log := o.Log.With("job", entry.String(), "action", string(entry.Action))
-	switch status := view.Status(err); {
+	switch status := nomadclient.StatusOf(err); {
 	case errors.Is(err, errUnsettled) || errors.Is(ctx.Err(), context.Canceled):
 	case len(refused) > 0:
 		log.Info("Nomad would not place a member", "nodes", len(refused), "why", slices.Min(slices.Collect(maps.Values(refused))))
 	case err == nil:
-		n.problem, n.denied = "", ""
+		n.clearFailure()
 		o.metrics.actions.WithLabelValues(string(entry.Action)).Inc()
 		log.Info("tended a gang", "why", entry.Reason)
 	default:
@@ -174,11 +182,10 @@ func (o *Operator) attend(ctx context.Context, snapshot *cluster.Snapshot, entry
 			n.denied = fmt.Sprintf("the token may not %s a gang, which needs %s", entry.Action, needs(entry.Action))
 			err = fmt.Errorf("%s: %w", n.denied, err)
 		}
-		problem := fmt.Sprintf("the operator cannot %s it: %.300s", entry.Action, err)
-		if problem != n.problem {
+		if n.failure.Set(fmt.Errorf("the operator cannot %s it: %.300s", entry.Action, err.Error())) {
 			log.Warn("cannot tend a gang", "error", err)
 		}
-		n.problem, n.retryAfter = problem, time.Now().Add(longestRest)
+		n.retryAfter = time.Now().Add(longestRest)
 		if status == http.StatusForbidden || status == http.StatusBadRequest {
 			// This will not pass by itself, so the job must not keep others from its nodes meanwhile.
 			refused = map[string]string{}
@@ -208,7 +215,7 @@ func (o *Operator) act(
 	case planner.Clear:
 		return nil, self.stopMembers(ctx, entry.Job)
 	case planner.Requeue:
-		if entry.Phase == planner.PhaseStarting && o.cannotPlan.Load() {
+		if entry.Phase == planner.PhaseStarting && o.cannotPlan.Err() != nil {
 			n.rollbackShun = min(max(2*n.rollbackShun, firstRollbackShun), maxRollbackShun)
 			n.shun(self.unplacedNodes(ctx, entry), n.rollbackShun)
 		}
@@ -239,7 +246,7 @@ func (o *Operator) act(
 func (o *Operator) refresh(ctx context.Context, key jobspec.Key) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestTurnWait)
 	defer cancel()
-	if err := o.view.Refresh(ctx, key); err != nil && view.Status(err) != http.StatusNotFound {
+	if err := o.view.Refresh(ctx, key); err != nil && nomadclient.StatusOf(err) != http.StatusNotFound {
 		o.Log.Warn("cannot read a job back", "job", key.String(), "error", err)
 	}
 }

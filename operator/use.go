@@ -11,6 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/dashboard"
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 	"github.com/prorata-gpu/prorata/operator/cluster"
@@ -85,13 +86,13 @@ func reportsUse(site *cluster.Site) bool {
 func (o *Operator) followUse(ctx context.Context) {
 	poller := &statsPoller{client: o.Nomad.Own, slots: make(chan struct{}, maxStatsRequests), record: o.recordUse}
 	defer poller.wait()
-	for pause := time.Duration(0); sleep(ctx, pause); {
+	for pause := time.Duration(0); wait.Sleep(ctx, pause); {
 		began, snapshot := time.Now(), o.Cluster()
 		if pause = time.Second; !o.use.wanted(snapshot) {
 			continue
 		}
 		for _, site := range snapshot.Sites {
-			if reportsUse(site) && sleep(ctx, statsGap) {
+			if reportsUse(site) && wait.Sleep(ctx, statsGap) {
 				poller.ask(ctx, site.ID)
 			}
 		}

@@ -1,34 +1,35 @@
 package operator
 
 import (
-	"maps"
+	"errors"
 	"slices"
 	"sync"
+
+	"github.com/prorata-gpu/prorata/internal/base/condition"
 )
 
-// warnings has the faults that limit a running operator, for /readyz. That needs no token, so no warning may name a
-// job or a namespace. The zero value is ready for use.
+// warnings holds the faults that limit a running operator, for /readyz. That endpoint needs no token, so a warning
+// must not name a job or a namespace. The zero value is ready for use.
 type warnings struct {
-	mu        sync.Mutex
-	bySubject map[string]string
+	bySubject sync.Map // of *condition.Condition
 }
 
 // set replaces the warning about a subject, or removes it if text is empty. It reports whether that is a change.
 func (w *warnings) set(subject, text string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.bySubject[subject] == text {
-		return false
+	var err error
+	if text != "" {
+		err = errors.New(text)
 	}
-	if w.bySubject == nil {
-		w.bySubject = map[string]string{}
-	}
-	w.bySubject[subject] = text
-	return true
+	current, _ := w.bySubject.LoadOrStore(subject, new(condition.Condition))
+	return current.(*condition.Condition).Set(err)
 }
 
-func (w *warnings) list() []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.DeleteFunc(slices.Sorted(maps.Values(w.bySubject)), func(text string) bool { return text == "" })
+func (w *warnings) list() (texts []string) {
+	for _, current := range w.bySubject.Range {
+		if err := current.(*condition.Condition).Err(); err != nil {
+			texts = append(texts, err.Error())
+		}
+	}
+	slices.Sort(texts)
+	return texts
 }

@@ -11,12 +11,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/prorata-gpu/prorata/internal/base/escape"
+	"github.com/prorata-gpu/prorata/internal/base/httpserve"
+	"github.com/prorata-gpu/prorata/internal/base/unixsock"
 )
 
 // Control is a folder that holds a worker's control socket, which speaks HTTP and which only the
@@ -25,23 +24,13 @@ type Control string
 
 func (c Control) socket() string { return filepath.Join(string(c), "worker.sock") }
 
-// shortened calls use with a name for the socket that is within Linux's 107 bytes, however deep the
-// folder lies, as a Nomad task's does.
-func (c Control) shortened(use func(path string) error) error {
-	dir, err := unix.Open(string(c), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(Control(fmt.Sprint("/proc/self/fd/", dir)).socket()), unix.Close(dir))
-}
-
 func (c Control) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-	err = c.shortened(func(path string) (err error) {
+	err = unixsock.WithAlias(c.socket(), func(path string) (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
 		return err
 	})
 	if failure, ok := errors.AsType[*os.SyscallError](err); ok {
-		return nil, failure.Err // without the shortened name
+		return nil, failure.Err // the alias would mean nothing to the user
 	}
 	return conn, err
 }
@@ -54,19 +43,13 @@ func (c Control) Listen(ctx context.Context) (listener net.Listener, err error) 
 	if err := os.MkdirAll(string(c), 0o755); err != nil {
 		return nil, err
 	}
-	if info, err := os.Lstat(c.socket()); err == nil && info.Mode().Type() == os.ModeSocket {
-		_ = os.Remove(c.socket()) // listening fails if this does
-	}
-	// The file takes its mode from the socket, so there is no moment at which others can connect.
-	config := net.ListenConfig{Control: private}
-	err = c.shortened(func(path string) (err error) {
-		listener, err = config.Listen(ctx, "unix", path)
+	err = unixsock.WithAlias(c.socket(), func(path string) (err error) {
+		listener, err = unixsock.Listen(path, 0o600)
 		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("make the control socket %s: %w", c.socket(), err)
 	}
-	listener.(*net.UnixListener).SetUnlinkOnClose(false)
 	return listener, nil
 }
 
@@ -90,12 +73,7 @@ func (c Control) Serve(ctx context.Context, listener net.Listener, w *Worker) er
 		w.Resume()
 		respond(out, w.Status())
 	})
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: greetingTimeout}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	err := server.Serve(listener)
-	if errors.Is(err, http.ErrServerClosed) {
-		err = nil
-	}
+	err := httpserve.Run(ctx, &http.Server{Handler: routes, ReadHeaderTimeout: greetingTimeout}, listener)
 	_ = os.Remove(c.socket()) // the next worker takes its place anyway
 	return err
 }
@@ -146,10 +124,4 @@ func (c Control) Resume(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
 	return c.ask(ctx, http.MethodDelete, "/v1/drain", new(Status))
-}
-
-func private(_, _ string, raw syscall.RawConn) error {
-	var changed error
-	err := raw.Control(func(fd uintptr) { changed = unix.Fchmod(int(fd), 0o600) })
-	return errors.Join(err, changed)
 }

@@ -17,10 +17,14 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/prorata-gpu/prorata/internal/base/condition"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 )
 
 const (
-	greetingTimeout = 10 * time.Second
+	greetingTimeout  = 10 * time.Second
+	acceptRetryDelay = 100 * time.Millisecond
 	// maxGreetings bounds what those without the token can hold.
 	maxGreetings = 2 * maxLanes
 )
@@ -67,17 +71,20 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 	defer w.tasks.Wait()
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	var failure condition.Condition
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
 		if err == nil {
+			failure.Set(nil)
 			w.beginGreeting(conn)
 			w.tasks.Go(func() { w.handle(ctx, conn) })
 		} else if ctx.Err() == nil {
 			if errors.Is(err, net.ErrClosed) {
 				return err
 			}
-			w.options.Log.Warn("cannot accept a connection", "error", err) // such as for want of descriptors
-			time.Sleep(100 * time.Millisecond)
+			// The process may be out of file descriptors, which passes.
+			failure.Report(err, w.options.Log.Warn, "cannot accept a connection")
+			wait.Sleep(ctx, acceptRetryDelay)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/view"
 )
 
@@ -17,7 +18,7 @@ func parseHCL(ctx context.Context, client *nomad.Client, request nomad.JobsParse
 	var parsed json.RawMessage
 	options := (&nomad.WriteOptions{Namespace: nomad.AllNamespacesNamespace}).WithContext(ctx)
 	_, err := client.Raw().Write("/v1/jobs/parse", request, &parsed, options)
-	if status := view.Status(err); status == 0 || status == http.StatusBadRequest {
+	if status := nomadclient.StatusOf(err); status == 0 || status == http.StatusBadRequest {
 		return parsed, err
 	}
 	// Nomad does not forward this request to the job's region.

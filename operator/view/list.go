@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -14,6 +13,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
@@ -84,12 +84,7 @@ func fetch[T any](ctx context.Context, items []T, get func(context.Context, T) e
 }
 
 // Status returns the HTTP status of an error from Nomad, or zero.
-func Status(err error) int {
-	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
-		return response.StatusCode()
-	}
-	return 0
-}
+func Status(err error) int { return nomadclient.StatusOf(err) }
 
 // listNodes fetches only the nodes that have changed: one with eight cards is 60 kB.
 func (v *View) listNodes(ctx context.Context) (uint64, error) {

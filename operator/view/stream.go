@@ -11,6 +11,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
@@ -73,22 +74,16 @@ func (v *View) Run(ctx context.Context) {
 			v.report(ExplainDenial(ctx, v.client, err))
 			pause, backoff = backoff, min(2*backoff, maxRetryPause)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
 
 // report records what keeps the view from following the cluster, or that nothing does, and logs each change.
 func (v *View) report(problem error) {
-	v.mu.Lock()
-	previous := v.problem
-	v.problem = problem
-	v.mu.Unlock()
 	switch {
-	case fmt.Sprint(problem) == fmt.Sprint(previous):
+	case !v.failure.Set(problem):
 	case problem == nil:
 		v.log.Info("following the cluster")
 	default:
@@ -189,14 +184,7 @@ func (v *View) namespacesIndex(ctx context.Context) (uint64, error) {
 // because Nomad would hold the connection of a blocking query that each failure abandons. Polling also notices an
 // expired token, which a quiet stream does not.
 func (v *View) awaitNamespaces(ctx context.Context, index uint64) error {
-	ticker := time.NewTicker(namespacesPeriod)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-		}
+	for wait.Sleep(ctx, namespacesPeriod) {
 		latest, err := v.namespacesIndex(ctx)
 		if err != nil {
 			return err
@@ -205,6 +193,7 @@ func (v *View) awaitNamespaces(ctx context.Context, index uint64) error {
 			return errResync
 		}
 	}
+	return nil
 }
 
 func (v *View) apply(next batch, at listed) (err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/base/condition"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
@@ -22,6 +23,7 @@ type View struct {
 	selects func(*cluster.Node) bool
 	log     hclog.Logger
 	changed chan struct{}
+	failure condition.Condition
 
 	mu          sync.Mutex
 	nodes       map[string]*cluster.Node
@@ -32,7 +34,6 @@ type View struct {
 	sites       map[string]*cluster.Site // as far as they are still right
 	snapshot    *cluster.Snapshot        // nil after a change
 	heard       time.Time
-	problem     error
 }
 
 // seenJob is the last that was heard of a job. Only one with gangs is kept whole.
@@ -79,7 +80,7 @@ func (v *View) Changed() <-chan struct{} { return v.changed }
 func (v *View) Heard() (time.Time, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.heard, v.problem
+	return v.heard, v.failure.Err()
 }
 
 // Snapshot returns the cluster as it is now.
