@@ -100,7 +100,7 @@ func Shortfall(metric *nomad.AllocationMetric) string {
 		causes = append(causes, fmt.Sprintf("%q is exhausted on %d nodes", cause, metric.DimensionExhausted[cause]))
 	}
 	for _, cause := range slices.Sorted(maps.Keys(metric.ConstraintFiltered)) {
-		if !strings.Contains(cause, "prorata") {
+		if !jobspec.IsOperatorConstraint(cause) {
 			causes = append(causes, fmt.Sprintf("%.100q rules out %d nodes", cause, metric.ConstraintFiltered[cause]))
 		}
 	}

@@ -106,7 +106,8 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 		}
 	}
 	if outcome.Cluster = o.Cluster(); !plan {
-		// Queued is later news.
+		// Queued supersedes this note. It is matched by its text because it may have come back among Nomad's
+		// warnings, which are plain text.
 		outcome.Notes = slices.DeleteFunc(outcome.Notes, func(note string) bool { return strings.HasPrefix(note, heldNote) })
 	}
 	return outcome, nil

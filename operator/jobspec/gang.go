@@ -53,6 +53,13 @@ func isOurs(constraint *nomad.Constraint) bool {
 	return pin || constraint.LTarget == gangTarget
 }
 
+// IsOperatorConstraint reports whether a constraint is a hold, a record or a pin that the operator wrote. It takes the
+// form that Nomad's allocation metrics use: both targets and the operand between them, separated by spaces.
+func IsOperatorConstraint(text string) bool {
+	parts := strings.SplitN(text, " ", 3)
+	return len(parts) == 3 && isOurs(nomad.NewConstraint(parts[0], parts[1], parts[2]))
+}
+
 func pinned(constraint *nomad.Constraint) ([]string, bool) {
 	nodes, marked := readMarkedList(constraint.RTarget)
 	return nodes, marked && constraint.LTarget == nodeID
