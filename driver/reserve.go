@@ -81,9 +81,13 @@ func translate(edits device.Edits) *wire.Reservation {
 	return result
 }
 
-// giveOwnNames is for a grant that may not be its task's first. Docker refuses two mounts with one
-// target, so those that grants have in common are named through the link in this one's folder that leads
-// back to the root. They land where they would have, so it does no harm to a first grant.
+// giveOwnNames makes a grant's mount targets unique, for a grant that may not be its task's first. Docker refuses
+// two mounts with one target, so the targets that all grants share are rewritten to pass through the link in this
+// grant's directory that leads back to the root. The files land in the same places.
+//
+// The rewrite has a cost: Nomad's exec driver looks for a task's command among the literal mount targets, so a task
+// whose first grant is rewritten cannot have a mounted binary, such as nvidia-smi, as its command. Reserve is not told
+// which task it is for, and guesses from sameTaskGap. Two tasks that start together can therefore be taken for one.
 func giveOwnNames(mounts []*wire.Reservation_Mount, id string) {
 	folder := filepath.Join(device.GrantsDir, id)
 	at := slices.IndexFunc(mounts, func(m *wire.Reservation_Mount) bool { return m.TaskPath == folder })

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,12 +30,23 @@ const (
 	staleAfter = time.Minute
 )
 
-// Options are an operator's settings.
+// NomadAccess says how to reach Nomad's API. Its fields are Address, TokenFile, CACert, ClientCert, ClientKey and
+// TLSServerName, and an empty one falls back to Nomad's usual environment variable. Its Connect method makes a
+// [NomadConnection].
+type NomadAccess = nomadclient.Access
+
+// NomadConnection holds the clients and the transport for Nomad's API.
+type NomadConnection = nomadclient.Connection
+
+// Options are an operator's settings. Only Nomad is required.
 type Options struct {
-	Nomad *nomadclient.Connection
-	// Selects tells the nodes to use. Nil is all.
+	// Nomad comes from the Connect method of a [NomadAccess].
+	Nomad *NomadConnection
+	// Selects is the node filter, such as one from [planner.ParseSelector]. Nil selects all nodes.
 	Selects func(*cluster.Node) bool
-	Scorer  scheduler.Scorer
+	// Scorer is the placement strategy. Nil is first fit.
+	Scorer scheduler.Scorer
+	// Network is the ToR topology. The zero value has none.
 	Network NetworkSource
 	// Aging and Patience are those of [planner.Policy].
 	Aging, Patience time.Duration
@@ -47,7 +59,12 @@ type Options struct {
 	// MaxConnections caps the connections to Nomad, callers' included. Zero is no limit. With a limit, [New]
 	// changes the transport of Nomad, which must not be in use.
 	MaxConnections int
-	Log            hclog.Logger
+	// Reload makes [Operator.Serve] reread its token, certificate and topology files at once, each time that it
+	// delivers a value. If it is nil, Serve subscribes to SIGHUP for as long as it runs. To keep Serve from handling
+	// any signal, give it a channel that never delivers.
+	Reload <-chan os.Signal
+	// Log is optional. Nil discards all messages.
+	Log hclog.Logger
 }
 
 // Operator is safe for concurrent use.
@@ -80,6 +97,15 @@ type Operator struct {
 
 // New reads the topology, and makes no request.
 func New(options Options) (*Operator, error) {
+	if options.Nomad == nil {
+		return nil, errors.New("the operator needs a connection to Nomad; set Options.Nomad")
+	}
+	if options.Log == nil {
+		options.Log = hclog.NewNullLogger()
+	}
+	if options.Network == (NetworkSource{}) {
+		options.Network = NetworkSource{Version: "1.0", SharedToRs: 2}
+	}
 	if options.Selects == nil {
 		options.Selects = func(*cluster.Node) bool { return true }
 	}

@@ -29,7 +29,8 @@ type Endpoints struct {
 	SecureMetrics, HTTP2            bool
 }
 
-// Serve listens, and [Operator.Run]s until the context ends or a listener fails.
+// Serve listens, and [Operator.Run]s until the context ends or a listener fails. It rereads its token,
+// certificate and topology files every two seconds, and at once on SIGHUP, unless Reload is set in the [Options].
 func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 	secure, err := e.tls()
 	if err != nil {
@@ -38,10 +39,15 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 	if o.Nomad.Certified && e.ClientCAFile == "" {
 		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
 	}
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
-	defer filewatch.Follow(ctx, o.Log, hangups, slices.Concat(secure.files, o.Nomad.Files, []filewatch.Source{o.network})...)()
+	reload := o.Reload
+	if reload == nil {
+		hangups := make(chan os.Signal, 1)
+		signal.Notify(hangups, syscall.SIGHUP)
+		defer signal.Stop(hangups)
+		reload = hangups
+	}
+	files := slices.Concat(secure.files, o.Nomad.Files, []filewatch.Source{o.network})
+	defer filewatch.Follow(ctx, o.Log, reload, files...)()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)

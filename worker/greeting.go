@@ -103,8 +103,12 @@ func parseToken(source, text string) (Token, error) {
 	return sha256.Sum256([]byte(text)), nil
 }
 
+// TokenFile is a token that comes from a file. Its Get method suits the Token field of [Options], and its Reload
+// method reads the file again.
+type TokenFile = filewatch.Value[Token]
+
 // ReadToken reads a token from a file that may change.
-func ReadToken(path string) (*filewatch.Value[Token], error) {
+func ReadToken(path string) (*TokenFile, error) {
 	return filewatch.Files("the token", func(texts [][]byte) (Token, error) { return parseToken("the file", string(texts[0])) }, path)
 }
 

@@ -45,7 +45,8 @@ type Options struct {
 	HostBytes uint64
 	// Timeout is how long either end bears the other's silence.
 	Timeout time.Duration
-	Log     *slog.Logger
+	// Log is optional. Nil discards all messages.
+	Log *slog.Logger
 }
 
 // Worker admits clients and owns their processes.
@@ -62,6 +63,9 @@ type Worker struct {
 
 // New returns a worker with no clients.
 func New(options Options) *Worker {
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
 	return &Worker{options: options, clients: map[key]*client{}}
 }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/internal/base/logging"
-	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator"
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/scheduler"
@@ -26,7 +25,7 @@ func operatorCommands() []*cobra.Command {
 
 // clusterFlags are those of every command that plans for a cluster.
 type clusterFlags struct {
-	access   nomadclient.Access
+	access   operator.NomadAccess
 	network  operator.NetworkSource
 	selector string
 	strategy scheduler.Strategy
@@ -122,6 +121,10 @@ func runOperator(ctx context.Context, f operatorFlags) error {
 	}
 	options.Namespace, options.Elect, options.PassOnly, options.Patience = f.namespace, f.elect, !f.admission, f.patience
 	options.MaxConnections = f.maxConnections
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	options.Reload = hangups
 	o, err := operator.New(options)
 	if err != nil {
 		return err
