@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
@@ -110,16 +111,33 @@ func (s *scoring) ask(site *cluster.Site) scheduler.Request {
 
 func ceil(a, b int) int { return (a + b - 1) / b }
 
-// inOneRing keeps a task's cards in one ring, unless it has more than a ring does.
+// inOneRing applies the hypervisor's ring rule to a set of devices: they must come from as few rings as can hold them,
+// and equally from each. The plugin does not publish which counts the hardware allows, so any count is accepted.
 func (s *scoring) inOneRing(gpus []scheduler.GPU) bool {
 	site := s.ledger.Site(gpus[0].Node)
-	ring := site.Groups[groupOf(site, gpus[0].UUID)].Ring
-	if ring == nil {
+	var devices []device.Device
+	for _, gpu := range gpus {
+		id := site.Groups[groupOf(site, gpu.UUID)].Ring
+		if id == nil {
+			continue
+		}
+		ring := &device.Ring{ID: *id, Size: ringSize(site, *id), Counts: []int{len(gpus)}}
+		devices = append(devices, device.Device{Ring: ring})
+	}
+	if len(devices) == 0 {
 		return true
 	}
-	inRing := func(group *cluster.Group) bool { return group.Ring != nil && *group.Ring == *ring }
-	size := len(slices.DeleteFunc(slices.Clone(site.Groups), func(group *cluster.Group) bool { return !inRing(group) }))
-	return len(gpus) > size || !slices.ContainsFunc(gpus, func(gpu scheduler.GPU) bool { return !inRing(site.Groups[groupOf(site, gpu.UUID)]) })
+	_, err := device.Together(devices, len(gpus))
+	return err == nil
+}
+
+func ringSize(site *cluster.Site, id int) (size int) {
+	for _, group := range site.Groups {
+		if group.Ring != nil && *group.Ring == id {
+			size++
+		}
+	}
+	return size
 }
 
 // groupOf returns the position of the group that one of the scheduler's cards stands for.
