@@ -19,6 +19,7 @@ func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttrib
 		nomadkeys.Memory:        integer(mebibytes(d.MemoryBytes), "MiB"),
 		nomadkeys.ShareMemory:   integer(mebibytes(d.ShareBytes), "MiB"),
 		nomadkeys.Shares:        integer(int64(d.Shares), ""),
+		nomadkeys.TotalShares:   integer(int64(d.Shares+d.ReservedShares), ""),
 		nomadkeys.OfferedShares: integer(int64(offered), ""),
 		nomadkeys.Devices:       integer(int64(devices), ""),
 		nomadkeys.Cordoned:      flag(d.Cordoned),

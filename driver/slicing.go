@@ -8,14 +8,22 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
-// slicingAttributes tell whoever writes or admits a job which counts a sliced device takes, and how
-// many MiB each of them gives. Any count will do for a device that lacks them.
+// slicingAttributes list the share counts that a hardware-partitioned device grants, with the memory (in MiB) and the
+// compute (in millionths of the device) that each count gives. They are empty for a device that grants any count.
 func slicingAttributes(d device.Device) map[string]string {
-	var counts, memory []string
+	var counts, memory, compute []string
 	for _, size := range d.Sizes() {
-		if given, _ := d.SizeOf(size.Shares); given == size {
-			counts, memory = append(counts, fmt.Sprint(size.Shares)), append(memory, fmt.Sprint(mebibytes(size.MemoryBytes)))
+		// Of several templates with the same count, only one is ever granted.
+		if granted, _ := d.SizeOf(size.Shares); granted != size {
+			continue
 		}
+		counts = append(counts, fmt.Sprint(size.Shares))
+		memory = append(memory, fmt.Sprint(mebibytes(size.MemoryBytes)))
+		compute = append(compute, fmt.Sprint(size.Compute))
 	}
-	return map[string]string{nomadkeys.ShareCounts: strings.Join(counts, ","), nomadkeys.ShareCountsMemory: strings.Join(memory, ",")}
+	return map[string]string{
+		nomadkeys.ShareCounts:        strings.Join(counts, ","),
+		nomadkeys.ShareCountsMemory:  strings.Join(memory, ","),
+		nomadkeys.ShareCountsCompute: strings.Join(compute, ","),
+	}
 }

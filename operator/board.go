@@ -102,7 +102,7 @@ func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace
 	if group.Pooled {
 		card.Name = fmt.Sprintf("pool of %d on %s", group.Cards, site.Name)
 	}
-	percent := func(shares int) float64 { return 100 * float64(shares) / float64(group.Shares) }
+	percent := func(shares int) float64 { return 100 * float64(shares) / float64(max(group.TotalShares, group.Shares)) }
 	add := func(id, name string, shares int, shareIDs []string) {
 		if shares <= 0 {
 			return

@@ -27,6 +27,11 @@ const (
 	Ring              = "ring"
 	ShareCounts       = "share_counts"
 	ShareCountsMemory = "share_counts_memory"
+
+	// The first release of the plugin publishes neither of these, so a reader must allow for their absence.
+
+	TotalShares        = "total_shares"
+	ShareCountsCompute = "share_counts_compute"
 )
 
 // The device stats that the operator reads for the cluster's page.

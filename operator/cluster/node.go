@@ -63,18 +63,6 @@ type Group struct {
 	NUMANode, Ring *int
 }
 
-// Card is a kind of card, as it is cut into shares.
-type Card struct {
-	Model            string
-	Shares, ShareMiB int
-	TFLOPS           float64
-	// Counts, unless empty, lists the only counts that the card grants, and CountsMiB the memory of each.
-	Counts, CountsMiB string
-}
-
-// Shared reports whether the card is prorata's.
-func (c Card) Shared() bool { return c.Shares > 0 && c.ShareMiB > 0 }
-
 // NewNode keeps what placement needs of a node.
 func NewNode(from *nomad.Node) *Node {
 	node := &Node{
@@ -139,9 +127,14 @@ func newGroup(from *nomad.NodeDeviceResource) *Group {
 		return new(number(name))
 	}
 	group.Card = Card{
-		Model: text(nomadkeys.Model), Shares: number(nomadkeys.Shares), ShareMiB: number(nomadkeys.ShareMemory),
-		TFLOPS: *cmp.Or(attribute(nomadkeys.TFLOPS).FloatVal, new(0.0)),
-		Counts: text(nomadkeys.ShareCounts), CountsMiB: text(nomadkeys.ShareCountsMemory),
+		Model:         text(nomadkeys.Model),
+		Shares:        number(nomadkeys.Shares),
+		ShareMiB:      number(nomadkeys.ShareMemory),
+		TotalShares:   number(nomadkeys.TotalShares),
+		TFLOPS:        *cmp.Or(attribute(nomadkeys.TFLOPS).FloatVal, new(0.0)),
+		Counts:        text(nomadkeys.ShareCounts),
+		CountsMiB:     text(nomadkeys.ShareCountsMemory),
+		CountsCompute: text(nomadkeys.ShareCountsCompute),
 	}
 	group.Cards, group.Pooled, group.Index = max(number(nomadkeys.Devices), 1), text(nomadkeys.Layout) == device.LayoutPooled, number(nomadkeys.Index)
 	group.NUMANode, group.Ring = optional(nomadkeys.NUMANode), optional(nomadkeys.Ring)

@@ -8,10 +8,12 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
+	"github.com/prorata-gpu/prorata/internal/sizing"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
@@ -109,72 +111,120 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 	if size == (jobspec.Size{}) && !slices.ContainsFunc(kinds, func(k *kind) bool { return k.count != block.Count && k.total > 0 }) {
 		return Sizing{Count: block.Count}, nil
 	}
-	return Sizing{best.count, best.constraints(size)}, nil
+	return Sizing{best.count, best.constraints(size, kinds)}, nil
 }
 
-// countOn returns the least count that a card grants and that is enough, or zero.
+// countOn returns the smallest count that a device grants for a request, or zero if there is none. A request has
+// either a count or a size.
 func countOn(card cluster.Card, count int, size jobspec.Size) int {
-	mebibytes := int((size.MemoryBytes + 1<<20 - 1) >> 20)
-	if size.TFLOPS > 0 {
-		if card.TFLOPS == 0 {
+	offer := card.Offer()
+	if size != (jobspec.Size{}) {
+		fit, err := sizing.Size{MemoryBytes: size.MemoryBytes, TFLOPS: size.TFLOPS}.On(offer)
+		if err != nil {
 			return 0
 		}
-		// The allowance keeps an exact part of a card from being rounded up for a float's last digit.
-		count = max(count, int(math.Ceil(size.TFLOPS*float64(card.Shares)/card.TFLOPS-1e-9)))
+		count = max(count, fit.Shares)
 	}
-	if card.Counts == "" {
-		return max(count, ceil(mebibytes, card.ShareMiB))
+	if offer.Slicing == nil {
+		return count
 	}
-	if count > card.Shares && size == (jobspec.Size{}) {
-		return ceil(count, card.Shares) * card.Shares // whole cards of a pool
-	}
-	memories := cluster.Numbers(card.CountsMiB)
-	for i, granted := range cluster.Numbers(card.Counts) {
-		if granted >= count && i < len(memories) && memories[i] >= mebibytes {
-			return granted
+	for _, granted := range offer.Sizes() {
+		if granted.Shares >= count {
+			return granted.Shares
 		}
 	}
-	return 0
+	return ceil(count, card.Shares) * card.Shares // whole devices of a pool
 }
 
-func (k *kind) constraints(size jobspec.Size) (all []*nomad.Constraint) {
-	add := func(attribute, operator string, value ...any) {
-		all = append(all, nomad.NewConstraint(nomadkeys.Target(attribute), operator, fmt.Sprint(value...)))
-	}
+func attributeConstraint(attribute, operator string, value ...any) *nomad.Constraint {
+	return nomad.NewConstraint(nomadkeys.Target(attribute), operator, fmt.Sprint(value...))
+}
+
+// exactList matches an attribute that lists numbers. Nomad would parse a list of one as a number if "=" were used.
+func exactList(attribute, list string) *nomad.Constraint {
+	return attributeConstraint(attribute, nomad.ConstraintRegex, "^", regexp.QuoteMeta(list), "$")
+}
+
+// constraints restrict a block to the devices on which this kind's count is valid and gives the size. The fleet has
+// all the kinds that the block matches.
+func (k *kind) constraints(size jobspec.Size, fleet []*kind) (all []*nomad.Constraint) {
 	switch {
 	case k.Counts == "":
-		add(nomadkeys.ShareCounts, nomad.ConstraintAttributeIsNotSet)
+		all = append(all, attributeConstraint(nomadkeys.ShareCounts, nomad.ConstraintAttributeIsNotSet))
 	case k.count > k.Shares:
-		add(nomadkeys.Shares, "=", k.Shares)
+		all = append(all, attributeConstraint(nomadkeys.Shares, "=", k.Shares))
 	case size.MemoryBytes > 0:
-		add(nomadkeys.ShareCountsMemory, nomad.ConstraintRegex, "^", regexp.QuoteMeta(k.CountsMiB), "$")
+		all = append(all, exactList(nomadkeys.ShareCountsMemory, k.CountsMiB))
 		fallthrough
 	default:
-		add(nomadkeys.ShareCounts, nomad.ConstraintRegex, fmt.Sprintf("(^|,)%d(,|$)", k.count))
+		listed := fmt.Sprintf("(^|,)%d(,|$)", k.count)
+		all = append(all, attributeConstraint(nomadkeys.ShareCounts, nomad.ConstraintRegex, listed))
 	}
 	if size.MemoryBytes > 0 && k.Counts == "" {
-		// Other cards will do too, as long as the count does not waste most of one.
-		add(nomadkeys.ShareMemory, ">=", ceil(int((size.MemoryBytes+1<<20-1)>>20), k.count), " MiB")
-		add(nomadkeys.ShareMemory, "<=", 2*k.ShareMiB, " MiB")
+		// Other models will do too, as long as the count does not give far more than was asked for.
+		mebibytes := int((size.MemoryBytes + 1<<20 - 1) >> 20)
+		all = append(all,
+			attributeConstraint(nomadkeys.ShareMemory, ">=", ceil(mebibytes, k.count), " MiB"),
+			attributeConstraint(nomadkeys.ShareMemory, "<=", 2*k.ShareMiB, " MiB"))
 	}
 	if size.TFLOPS > 0 {
-		add(nomadkeys.TFLOPS, ">=", fmt.Sprintf("%.1f", math.Floor(k.TFLOPS*10)/10))
-		add(nomadkeys.Shares, "<=", k.Shares)
+		all = append(all, k.computeConstraints(fleet)...)
 	}
 	return all
 }
 
+// computeConstraints restrict a block to the devices on which the count has at least this kind's TFLOPS.
+func (k *kind) computeConstraints(fleet []*kind) []*nomad.Constraint {
+	total := max(k.TotalShares, k.Shares)
+	all := []*nomad.Constraint{attributeConstraint(nomadkeys.TFLOPS, ">=", fmt.Sprintf("%.1f", floorTenth(k.TFLOPS)))}
+	if !slices.ContainsFunc(fleet, func(other *kind) bool { return other.TotalShares == 0 }) {
+		all = append(all, attributeConstraint(nomadkeys.TotalShares, "<=", total))
+		if k.Counts != "" {
+			all = append(all, exactList(nomadkeys.ShareCountsCompute, k.CountsCompute))
+		}
+		return all
+	}
+
+	// Some nodes run a plugin without those attributes, and would fail a bound on them. They do pass "!=", so the
+	// devices that are known to fall short are excluded one by one.
+	all = append(all, attributeConstraint(nomadkeys.Shares, "<=", total))
+	exclude := func(attribute string, value any) {
+		constraint := attributeConstraint(attribute, "!=", value)
+		if !slices.ContainsFunc(all, func(other *nomad.Constraint) bool { return *other == *constraint }) {
+			all = append(all, constraint)
+		}
+	}
+	for _, other := range fleet {
+		if other.TotalShares > total && other.Shares <= total {
+			exclude(nomadkeys.TotalShares, other.TotalShares)
+		}
+		// A list of one is a device that is granted only whole, which the bound on TFLOPS covers.
+		otherTemplates := strings.Contains(other.CountsCompute, ",") && other.CountsCompute != k.CountsCompute
+		if k.Counts != "" && otherTemplates && other.count > k.count {
+			exclude(nomadkeys.ShareCountsCompute, other.CountsCompute)
+		}
+	}
+	return all
+}
+
+func floorTenth(x float64) float64 { return math.Floor(x*10) / 10 }
+
 func tooLarge(kinds []*kind, block jobspec.Block, size jobspec.Size) error {
-	var shares, mebibytes int
-	var tflops float64
+	var shares int
+	var largest jobspec.Size
 	for _, k := range kinds {
-		shares, mebibytes, tflops = max(shares, k.Shares), max(mebibytes, k.Shares*k.ShareMiB), max(tflops, k.TFLOPS)
+		offered := k.Offer().Amount(k.Shares)
+		shares = max(shares, k.Shares)
+		largest.MemoryBytes = max(largest.MemoryBytes, offered.MemoryBytes)
+		largest.TFLOPS = max(largest.TFLOPS, floorTenth(k.TFLOPS*(offered.ComputePercent()/100)))
 	}
 	if size == (jobspec.Size{}) {
-		return fmt.Errorf("no device has %d shares; a card has at most %d, so use a block for each card", block.Count, shares)
+		return fmt.Errorf("no device has %d shares; a card has at most %d, so use a block for each card",
+			block.Count, shares)
 	}
-	if size.TFLOPS > 0 && tflops == 0 {
-		return errors.New("the TFLOPS of these cards are not known; add their model to the hosts' catalogue, or ask by memory")
+	if size.TFLOPS > 0 && largest.TFLOPS == 0 {
+		return errors.New("the TFLOPS of these cards are not known; " +
+			"add their model to the hosts' catalogue, or ask by memory")
 	}
-	return fmt.Errorf("no card has %s; the most is %s", size, jobspec.Size{MemoryBytes: uint64(mebibytes) << 20, TFLOPS: tflops})
+	return fmt.Errorf("no card has %s; the most is %s", size, largest)
 }
