@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 // From this size, a system call of its own costs less than a copy through a buffer.
-enum { DIRECT = 32 << 10, LONGEST_PIECE = 1 << 30, TLS_RECORD = 16 << 10 };
+enum { UNBUFFERED_BYTES = 32 << 10, MAX_IO_BYTES = 1 << 30, TLS_RECORD = 16 << 10 };
 
 ssize_t socket_send(int fd, const void *data, size_t bytes, int flags)
 {
@@ -20,11 +20,11 @@ ssize_t socket_receive(int fd, void *data, size_t bytes, int flags)
 
 static bool send_all(struct channel *channel, const char *data, size_t bytes, int flags)
 {
-    const struct cipher *cipher = &channel->cipher;
+    const struct tls_layer *tls_layer = &channel->tls_layer;
     while (bytes) {
-        size_t piece = min_u64(bytes, LONGEST_PIECE);
-        ssize_t sent = cipher->state ? cipher->send(cipher->state, data, (int)piece)
-                                     : socket_send(channel->fd, data, piece, flags);
+        size_t piece = min_u64(bytes, MAX_IO_BYTES);
+        ssize_t sent = tls_layer->state ? tls_layer->send(tls_layer->state, data, (int)piece)
+                                        : socket_send(channel->fd, data, piece, flags);
         if (sent <= 0)
             return false;
         data += sent;
@@ -35,10 +35,10 @@ static bool send_all(struct channel *channel, const char *data, size_t bytes, in
 
 static size_t receive_some(struct channel *channel, char *data, size_t bytes, int flags)
 {
-    const struct cipher *cipher = &channel->cipher;
-    size_t piece = min_u64(bytes, LONGEST_PIECE);
-    ssize_t received = cipher->state ? cipher->receive(cipher->state, data, (int)piece)
-                                     : socket_receive(channel->fd, data, piece, flags);
+    const struct tls_layer *tls_layer = &channel->tls_layer;
+    size_t piece = min_u64(bytes, MAX_IO_BYTES);
+    ssize_t received = tls_layer->state ? tls_layer->receive(tls_layer->state, data, (int)piece)
+                                        : socket_receive(channel->fd, data, piece, flags);
     return received > 0 ? (size_t)received : 0;
 }
 
@@ -56,10 +56,10 @@ bool channel_flush(struct channel *channel)
 
 // Gives zero if the socket is full. A TLS record cannot be left half written, so those go one at a
 // time, each after a look for room.
-static ssize_t send_at_once(struct channel *channel, const char *data, size_t bytes)
+static ssize_t send_nonblocking(struct channel *channel, const char *data, size_t bytes)
 {
-    const struct cipher *cipher = &channel->cipher;
-    if (!cipher->state) {
+    const struct tls_layer *tls_layer = &channel->tls_layer;
+    if (!tls_layer->state) {
         ssize_t sent = socket_send(channel->fd, data, bytes, MSG_DONTWAIT);
         return sent < 0 && errno == EAGAIN ? 0 : sent;
     }
@@ -69,19 +69,19 @@ static ssize_t send_at_once(struct channel *channel, const char *data, size_t by
     return send_all(channel, data, bytes, 0) ? (ssize_t)bytes : -1;
 }
 
-bool channel_offer(struct channel *channel)
+bool channel_try_flush(struct channel *channel)
 {
     size_t done = 0;
     ssize_t sent = 0;
     while (done < channel->pending &&
-           (sent = send_at_once(channel, channel->out + done, channel->pending - done)) > 0)
+           (sent = send_nonblocking(channel, channel->out + done, channel->pending - done)) > 0)
         done += (size_t)sent;
     channel->pending -= done;
     memmove(channel->out, channel->out + done, channel->pending);
     return sent >= 0;
 }
 
-char *channel_room(struct channel *channel)
+char *channel_reserve(struct channel *channel)
 {
     size_t largest = MAX_BODY + sizeof(struct reply);
     bool fits = CHANNEL_BUFFER - channel->pending >= largest || channel_flush(channel);
@@ -90,7 +90,7 @@ char *channel_room(struct channel *channel)
 
 bool channel_write(struct channel *channel, const void *data, size_t bytes)
 {
-    if (bytes >= DIRECT)
+    if (bytes >= UNBUFFERED_BYTES)
         return send_pending(channel, MSG_MORE) && send_all(channel, data, bytes, 0);
     if (bytes > CHANNEL_BUFFER - channel->pending && !channel_flush(channel))
         return false;
@@ -106,7 +106,7 @@ const char *channel_take(struct channel *channel, size_t bytes)
         memmove(channel->in, channel->in + channel->start, channel->end);
         channel->start = 0;
         // Reading far ahead would draw bulk data through the buffer.
-        size_t wanted = max_u64(bytes, DIRECT / 2) - channel->end;
+        size_t wanted = max_u64(bytes, UNBUFFERED_BYTES / 2) - channel->end;
         size_t received = receive_some(channel, channel->in + channel->end, wanted, 0);
         if (!received)
             return NULL;
@@ -118,7 +118,7 @@ const char *channel_take(struct channel *channel, size_t bytes)
 
 bool channel_read(struct channel *channel, void *data, size_t bytes)
 {
-    size_t done = bytes < DIRECT ? bytes : min_u64(bytes, channel->end - channel->start);
+    size_t done = bytes < UNBUFFERED_BYTES ? bytes : min_u64(bytes, channel->end - channel->start);
     const char *buffered = channel_take(channel, done);
     if (!buffered)
         return false;
@@ -130,7 +130,7 @@ bool channel_read(struct channel *channel, void *data, size_t bytes)
 }
 
 // Makes one row of rows that lie end to end.
-static struct region joined(const struct region *rows)
+static struct region coalesce_rows(const struct region *rows)
 {
     uint64_t bytes = volume(rows->shape);
     return bytes == span(rows) ? (struct region){rows->place, {bytes, 1, 1}} : *rows;
@@ -138,7 +138,7 @@ static struct region joined(const struct region *rows)
 
 bool channel_write_rows(struct channel *channel, const struct region *rows)
 {
-    struct region all = joined(rows);
+    struct region all = coalesce_rows(rows);
     for (uint64_t row = 0; all.shape.width && row < all.shape.height * all.shape.depth; row++)
         if (!channel_write(channel, (void *)row_address(&all, row), all.shape.width))
             return false;
@@ -148,7 +148,7 @@ bool channel_write_rows(struct channel *channel, const struct region *rows)
 bool channel_read_rows(struct channel *channel, const struct region *rows, uint64_t from,
                        uint64_t to)
 {
-    struct region all = joined(rows);
+    struct region all = coalesce_rows(rows);
     for (uint64_t width = all.shape.width, bytes; from < to; from += bytes) {
         bytes = min_u64(to - from, width - from % width);
         if (!channel_read(channel, (char *)row_address(&all, from / width) + from % width, bytes))

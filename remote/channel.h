@@ -9,7 +9,7 @@
 enum { CHANNEL_BUFFER = 2 * MAX_BODY };
 
 // A layer over the socket. Each function moves some bytes, or returns zero or less.
-struct cipher {
+struct tls_layer {
     int (*send)(void *state, const void *data, int bytes);
     int (*receive)(void *state, void *data, int bytes);
     void *state;
@@ -17,9 +17,9 @@ struct cipher {
 
 struct channel {
     int fd;
-    struct cipher cipher; // if any
-    size_t pending;       // of out
-    size_t start, end;    // of in
+    struct tls_layer tls_layer; // if any
+    size_t pending;             // of out
+    size_t start, end;          // of in
     char out[CHANNEL_BUFFER], in[CHANNEL_BUFFER];
 };
 
@@ -32,10 +32,10 @@ bool channel_write(struct channel *channel, const void *data, size_t bytes);
 bool channel_read(struct channel *channel, void *data, size_t bytes);
 
 // Sends as much of what is pending as goes without waiting.
-bool channel_offer(struct channel *channel);
+bool channel_try_flush(struct channel *channel);
 
 // Returns room for a frame, which the caller fills and adds to `pending`, or NULL.
-char *channel_room(struct channel *channel);
+char *channel_reserve(struct channel *channel);
 
 // Returns the next bytes, at most a buffer's, which last until the next read; or NULL.
 const char *channel_take(struct channel *channel, size_t bytes);
@@ -61,9 +61,9 @@ static inline char *cursor_skip(struct cursor *cursor, size_t bytes)
 
 static inline void cursor_put(struct cursor *cursor, const void *data, size_t bytes)
 {
-    char *room = cursor_skip(cursor, bytes);
-    if (room && bytes)
-        __builtin_memcpy(room, data, bytes);
+    char *buffer = cursor_skip(cursor, bytes);
+    if (buffer && bytes)
+        __builtin_memcpy(buffer, data, bytes);
 }
 
 static inline void cursor_put_number(struct cursor *cursor, uint64_t number)

@@ -12,23 +12,23 @@
             return result_;                                                                        \
     } while (0)
 
-#define UNLESS(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
-#define REQUIRE(condition) UNLESS(condition, INVALID_VALUE)
+#define CHECK_OR_FAIL(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
+#define CHECK_ARGUMENT(condition) CHECK_OR_FAIL(condition, INVALID_VALUE)
 
-static inline void unlock_at(pthread_mutex_t **mutex)
+static inline void unlock_scoped(pthread_mutex_t **mutex)
 {
     pthread_mutex_unlock(*mutex);
 }
 
 // Holds a mutex to the end of the block.
-#define LOCK(mutex)                                                                                \
-    __attribute__((cleanup(unlock_at))) pthread_mutex_t *locked_ =                                 \
+#define SCOPED_MUTEX(mutex)                                                                        \
+    __attribute__((cleanup(unlock_scoped))) pthread_mutex_t *locked_ =                             \
         (pthread_mutex_lock(mutex), (mutex))
 
-static inline void free_at(void *variable)
+static inline void free_scoped(void *variable)
 {
     free(*(void **)variable);
 }
 
 // Frees what a variable points to at the end of the block.
-#define SCOPED __attribute__((cleanup(free_at)))
+#define SCOPED_FREE __attribute__((cleanup(free_scoped)))

@@ -1,8 +1,8 @@
 #include "table.h"
 
 #define AS_DESCRIPTION(n, kind, type, handle_kind, bytes) {kind, handle_kind, bytes}
-#define CALL(name, client, worker, how, ...)                                                       \
-    {#name, how, HOW_MANY(__VA_ARGS__), .arguments = {EACH(AS_DESCRIPTION, __VA_ARGS__)}},
+#define CALL(name, client, worker, flags, ...)                                                     \
+    {#name, flags, ARGUMENT_COUNT(__VA_ARGS__), .arguments = {EACH(AS_DESCRIPTION, __VA_ARGS__)}},
 
 const struct call calls[CALL_TOTAL] = {
 #include "cuda_calls.h"

@@ -11,7 +11,7 @@
 
 #include "wire.h"
 
-enum how {
+enum call_flags {
     // Waits for its answer, and comes after the one-way calls of other threads that it may depend
     // on.
     WAITS = 0,
@@ -107,7 +107,7 @@ struct argument {
 
 struct call {
     const char *name;
-    uint8_t how, count;
+    uint8_t flags, count;
     struct argument arguments[MAX_ARGUMENTS];
 };
 
@@ -126,9 +126,9 @@ int argument_of_kind(const struct call *call, enum argument_kind kind);
 
 // Applies f(n, kind, type, kind of handle, bytes) to each argument, with commas between. The last
 // argument's n is 1.
-#define EACH(f, ...) JOIN(EACH_, HOW_MANY(__VA_ARGS__))(f, __VA_ARGS__)
-#define HOW_MANY(...) NINTH(__VA_ARGS__ __VA_OPT__(, ) 8, 7, 6, 5, 4, 3, 2, 1, 0, )
-#define NINTH(a, b, c, d, e, f, g, h, n, ...) n
+#define EACH(f, ...) JOIN(EACH_, ARGUMENT_COUNT(__VA_ARGS__))(f, __VA_ARGS__)
+#define ARGUMENT_COUNT(...) NINTH_ARGUMENT(__VA_ARGS__ __VA_OPT__(, ) 8, 7, 6, 5, 4, 3, 2, 1, 0, )
+#define NINTH_ARGUMENT(a, b, c, d, e, f, g, h, n, ...) n
 #define JOIN(a, b) JOIN_EXPANDED(a, b)
 #define JOIN_EXPANDED(a, b) a##b
 #define OPEN(...) __VA_ARGS__
@@ -145,4 +145,4 @@ int argument_of_kind(const struct call *call, enum argument_kind kind);
 
 #define AS_PARAMETER(n, kind, type, ...) type argument_##n
 #define PARAMETERS(...)                                                                            \
-    EACH(AS_PARAMETER, __VA_ARGS__) NINTH(__VA_ARGS__ __VA_OPT__(, ), , , , , , , , void, )
+    EACH(AS_PARAMETER, __VA_ARGS__) NINTH_ARGUMENT(__VA_ARGS__ __VA_OPT__(, ), , , , , , , , void, )

@@ -20,7 +20,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 enum {
     WIRE_VERSION = 1,
     MAX_TOKEN = 256,
-    MAX_LANES = 256,
+    MAX_CONNS = 256,
     MAX_HANDLES = 1 << 20,
     MAX_BODY = 64 << 10,  // of a request or a reply
     MAX_ARRAY = 48 << 10, // a string, a text or a list in a body
@@ -34,12 +34,17 @@ enum {
 
 // ---- The greeting, which worker/greeting.go answers ----
 
-enum role { ROLE_CUDA = 1, ROLE_NVML, ROLE_LANE };
-enum verdict { WELCOME, WRONG_VERSION, WRONG_TOKEN, UNAVAILABLE };
+enum role { ROLE_CUDA = 1, ROLE_NVML, ROLE_CALLS };
+enum handshake_status {
+    HANDSHAKE_OK,
+    HANDSHAKE_WRONG_VERSION,
+    HANDSHAKE_WRONG_TOKEN,
+    HANDSHAKE_UNAVAILABLE
+};
 
 struct hello {
     char magic[8];
-    uint16_t version, role, lane, token_bytes;
+    uint16_t version, role, conn, token_bytes;
     uint8_t key[16]; // of the client that a lane joins
     uint32_t pid;
     char program[16];
@@ -48,7 +53,7 @@ struct hello {
 
 struct welcome {
     char magic[8];
-    uint16_t version, verdict;
+    uint16_t version, status;
     uint32_t timeout_ms;
     uint8_t key[16];
     char reason[128];
@@ -59,7 +64,7 @@ struct welcome {
 struct request {
     uint32_t bytes; // of the body
     uint16_t call;
-    uint16_t answered;
+    uint16_t wants_reply;
     uint64_t bulk; // bytes that follow the body
 };
 
@@ -68,7 +73,7 @@ enum reply_kind { REPLY_RESULT, REPLY_DATA, REPLY_DELIVERY };
 struct reply {
     uint32_t bytes; // of the body
     uint16_t kind;
-    uint16_t blamed; // the call that the result is of, which may be an earlier one-way call
+    uint16_t failed_call; // the call that the result is of, which may be an earlier one-way call
     int64_t result;
     uint64_t deliveries; // the number of this delivery, or of the last that the caller must await
     uint64_t settled;    // if no delivery is outstanding, how many have ever been asked for
@@ -149,7 +154,7 @@ static inline uint64_t span(const struct region *region)
 }
 
 // Rows that do not overlap are no more than their span, which bounds the work on them.
-static inline bool is_orderly(const struct region *region)
+static inline bool rows_are_disjoint(const struct region *region)
 {
     struct shape shape = region->shape;
     struct region slice = {region->place, {shape.width, shape.height, 1}};
@@ -157,9 +162,9 @@ static inline bool is_orderly(const struct region *region)
            (shape.depth <= 1 || region->place.slice >= span(&slice));
 }
 
-static inline bool lies_within(const struct region *region, uint64_t bytes)
+static inline bool region_fits(const struct region *region, uint64_t bytes)
 {
-    return is_orderly(region) && sat_add(region->place.address, span(region)) <= bytes;
+    return rows_are_disjoint(region) && sat_add(region->place.address, span(region)) <= bytes;
 }
 
 // Counts rows through all the slices.

@@ -4,69 +4,75 @@
 
 #include "client.h"
 
-enum { MAX_ANSWERS = 1 << 18 };
+enum { MAX_CACHED_REPLIES = 1 << 18 };
 
-static struct answer *_Atomic *bucket_of(struct link *link, const char *question, size_t bytes)
+static struct cached_reply *_Atomic *bucket_of(struct session *session, const char *key,
+                                               size_t bytes)
 {
     uint32_t hash = 0;
     for (size_t i = 0; i < bytes; i++)
-        hash = (hash ^ (uint8_t)question[i]) * 16777619;
-    return &link->answers[(hash >> 8) % CACHE_BUCKETS];
+        hash = (hash ^ (uint8_t)key[i]) * 16777619;
+    return &session->reply_cache[(hash >> 8) % CACHE_BUCKETS];
 }
 
-const struct answer *answer_find(struct link *link, const void *question, size_t bytes)
+const struct cached_reply *reply_cache_find(struct session *session, const void *key, size_t bytes)
 {
-    const struct answer *answer = *bucket_of(link, question, bytes);
-    while (answer && (answer->question_bytes != bytes || memcmp(answer->data, question, bytes)))
-        answer = answer->next;
-    return answer;
+    const struct cached_reply *entry = *bucket_of(session, key, bytes);
+    while (entry && (entry->key_bytes != bytes || memcmp(entry->data, key, bytes)))
+        entry = entry->next;
+    return entry;
 }
 
-const struct answer *answer_keep(struct link *link, const void *question, size_t question_bytes,
-                                 const void *body, size_t bytes)
+const struct cached_reply *reply_cache_add(struct session *session, const void *key,
+                                           size_t key_bytes, const void *body, size_t bytes)
 {
-    struct answer *answer =
-        link->answer_count++ < MAX_ANSWERS ? malloc(sizeof *answer + question_bytes + bytes) : NULL;
-    if (!answer)
+    struct cached_reply *entry = session->reply_cache_size++ < MAX_CACHED_REPLIES
+                                     ? malloc(sizeof *entry + key_bytes + bytes)
+                                     : NULL;
+    if (!entry)
         return NULL;
-    struct answer *_Atomic *bucket = bucket_of(link, question, question_bytes);
-    *answer = (struct answer){*bucket, question_bytes, bytes};
-    memcpy(mempcpy(answer->data, question, question_bytes), body, bytes);
-    while (!atomic_compare_exchange_weak(bucket, &answer->next, answer))
+    struct cached_reply *_Atomic *bucket = bucket_of(session, key, key_bytes);
+    *entry = (struct cached_reply){*bucket, key_bytes, bytes};
+    memcpy(mempcpy(entry->data, key, key_bytes), body, bytes);
+    while (!atomic_compare_exchange_weak(bucket, &entry->next, entry))
         continue;
-    return answer;
+    return entry;
 }
 
-struct fact *fact_find(struct link *link, handle id)
+struct handle_metadata *metadata_find(struct session *session, handle id)
 {
-    struct fact *_Atomic *page = link->facts[handle_index(id) / FACT_PAGE];
-    struct fact *fact = page ? page[handle_index(id) % FACT_PAGE] : NULL;
-    return fact && fact->id == id ? fact : NULL;
+    struct handle_metadata *_Atomic *page =
+        session->metadata_pages[handle_index(id) / METADATA_PAGE];
+    struct handle_metadata *metadata = page ? page[handle_index(id) % METADATA_PAGE] : NULL;
+    return metadata && metadata->id == id ? metadata : NULL;
 }
 
-static struct fact *_Atomic *slot_of(struct link *link, handle id)
+static struct handle_metadata *_Atomic *slot_of(struct session *session, handle id)
 {
-    struct fact *_Atomic *_Atomic *page = &link->facts[handle_index(id) / FACT_PAGE];
+    struct handle_metadata *_Atomic *_Atomic *page =
+        &session->metadata_pages[handle_index(id) / METADATA_PAGE];
     if (!*page) {
-        struct fact *_Atomic *made = calloc(FACT_PAGE, sizeof *made), *_Atomic *none = NULL;
+        struct handle_metadata *_Atomic *made = calloc(METADATA_PAGE, sizeof *made),
+                                        *_Atomic *none = NULL;
         if (!atomic_compare_exchange_strong(page, &none, made))
             free(made);
     }
-    return *page ? &(*page)[handle_index(id) % FACT_PAGE] : NULL;
+    return *page ? &(*page)[handle_index(id) % METADATA_PAGE] : NULL;
 }
 
-struct fact *fact_keep(struct link *link, handle id, const void *data, size_t count, size_t each)
+struct handle_metadata *metadata_add(struct session *session, handle id, const void *data,
+                                     size_t count, size_t each)
 {
-    struct fact *_Atomic *slot = slot_of(link, id);
-    struct fact *fact = slot ? malloc(sizeof *fact + count * each) : NULL;
-    if (!fact)
+    struct handle_metadata *_Atomic *slot = slot_of(session, id);
+    struct handle_metadata *metadata = slot ? malloc(sizeof *metadata + count * each) : NULL;
+    if (!metadata)
         return NULL;
-    *fact = (struct fact){id, count};
-    memcpy(fact->data, data, count * each);
-    pthread_mutex_lock(&link->mutex);
+    *metadata = (struct handle_metadata){id, count};
+    memcpy(metadata->data, data, count * each);
+    pthread_mutex_lock(&session->mutex);
     if (!*slot || (*slot)->id != id)
-        fact = atomic_exchange(slot, fact);
-    pthread_mutex_unlock(&link->mutex);
-    free(fact);
+        metadata = atomic_exchange(slot, metadata);
+    pthread_mutex_unlock(&session->mutex);
+    free(metadata);
     return *slot;
 }

@@ -15,7 +15,7 @@
 
 extern const struct library {
     enum role role;
-    int invalid, exhausted, lost, forbidden, mismatched; // error codes
+    int invalid, out_of_memory, lost, forbidden, version_mismatch; // error codes
     // Turns a region of a pinned block into one of this process's addresses, if it lies within.
     bool (*locate)(struct region *region);
 } library;
@@ -35,78 +35,78 @@ struct endpoint {
 
 // Each of these says in a line why it fails, and returns one of the library's errors.
 int endpoint_from_environment(struct endpoint *endpoint);
-int dial(struct endpoint *endpoint, enum role role, unsigned lane, struct channel *channel);
+int dial(struct endpoint *endpoint, enum role role, unsigned conn, struct channel *channel);
 
 // These give NULL, or else why they failed.
 const char *tls_prepare(struct endpoint *endpoint);
 const char *tls_start(const struct endpoint *endpoint, struct channel *channel);
 void tls_end(struct channel *channel);
 
-// ---- The link with the worker: link.c ----
+// ---- The link with the worker: session.c ----
 
-enum { CACHE_BUCKETS = 1 << 10, FACT_PAGE = 1 << 10, OBJECT_CLASSES = 64 };
+enum { CACHE_BUCKETS = 1 << 10, METADATA_PAGE = 1 << 10, OBJECT_CLASSES = 64 };
 
 // A connection that one thread at a time has to itself. Counts are of one-way calls.
-struct lane {
-    struct link *link;
+struct conn {
+    struct session *session;
     unsigned index;
-    atomic_bool taken;
-    pthread_mutex_t writing; // is not held while the owner waits for a reply
+    atomic_bool in_use;
+    pthread_mutex_t write_lock; // is not held while the owner waits for a reply
     atomic_bool unsent;
     _Atomic uint64_t issued;
-    _Atomic uint64_t last_general; // the last call that may bear on any stream
+    _Atomic uint64_t last_global; // the last call that may bear on any stream
     _Atomic uint64_t last_on[OBJECT_CLASSES];
-    uint64_t awaited[MAX_LANES]; // of each other lane, by this one
+    uint64_t awaited[MAX_CONNS]; // of each other lane, by this one
     struct channel channel;
 };
 
 // All that a forked child must leave behind.
-struct link {
+struct session {
     struct endpoint endpoint;
-    struct channel pulse;
+    struct channel heartbeat;
     atomic_bool lost;
-    pthread_mutex_t mutex; // for `landed`, and for changes to `lost` and `facts`
-    struct lane *_Atomic lanes[MAX_LANES];
-    _Atomic unsigned lane_count; // at least one more than the highest index
+    pthread_mutex_t mutex; // for `delivered`, and for changes to `lost` and `metadata_pages`
+    struct conn *_Atomic conns[MAX_CONNS];
+    _Atomic unsigned conn_count; // at least one more than the highest index
 
     sem_t wake_sender;
     atomic_bool sender_awake;
 
-    pthread_cond_t landed;
+    pthread_cond_t delivered;
     _Atomic uint64_t deliveries;        // that have landed, which they do in order
     _Atomic uint64_t expected, settled; // how many were asked for, and how many are surely over
 
-    struct answer *_Atomic answers[CACHE_BUCKETS];
-    _Atomic size_t answer_count;
-    atomic_bool answers_suspended;
-    struct fact *_Atomic *_Atomic facts[MAX_HANDLES / FACT_PAGE];
+    struct cached_reply *_Atomic reply_cache[CACHE_BUCKETS];
+    _Atomic size_t reply_cache_size;
+    atomic_bool reply_cache_disabled;
+    struct handle_metadata *_Atomic *_Atomic metadata_pages[MAX_HANDLES / METADATA_PAGE];
 };
 
 // Connects at the first call. Fails from the moment that a connection is lost.
-int link_get(struct link **link);
+int session_get(struct session **session);
 
 // Ends every connection, which wakes whoever waits on one. Returns the library's error for it.
-int link_lose(struct link *link, const char *why);
+int session_fail(struct session *session, const char *error);
 
-// ---- Lanes: lanes.c ----
+// ---- Lanes: conns.c ----
 
-int lane_get(struct lane **lane);
-void lanes_prepare(void);
-void lanes_forget(void);
+int conn_get(struct conn **conn);
+void conns_init(void);
+void conns_reset_after_fork(void);
 
 // What of other threads' work a call may depend on: a set of classes of objects, or anything.
-struct reach {
+struct order_scope {
     uint64_t classes;
-    bool general;
+    bool global;
 };
 
-// The caller holds `writing` for these. The first orders the lane's next call after what other
+// The caller holds `write_lock` for these. The first orders the lane's next call after what other
 // threads have issued within its reach, and the second counts a one-way call that has been written.
-bool lane_order(struct lane *lane, struct reach reach, bool urgent);
-void lane_issued(struct lane *lane, struct reach reach);
+bool conn_order_after_others(struct conn *conn, struct order_scope scope, bool urgent);
+void conn_note_issued(struct conn *conn, struct order_scope scope);
 
 // The body of the thread that sends batches.
-void *run_sender(void *link);
+void *run_sender(void *session);
 
 // ---- Calls: forward.c ----
 
@@ -115,21 +115,21 @@ struct bulk {
     struct region rows;
 };
 
-static inline struct bulk flat(const void *data, size_t bytes)
+static inline struct bulk flat_bulk(const void *data, size_t bytes)
 {
     return (struct bulk){{{.address = (uintptr_t)data}, {bytes, 1, 1}}};
 }
 
 int forward(enum call_id id, const uint64_t *arguments);
 
-// Writes a request's header and body to a lane whose `writing` is held. Gives an error code.
-int write_request(struct lane *lane, enum call_id id, const uint64_t *arguments);
+// Writes a request's header and body to a lane whose `write_lock` is held. Gives an error code.
+int write_request(struct conn *conn, enum call_id id, const uint64_t *arguments);
 
 // Counts the calls by which this thread may have changed its current context.
 extern _Thread_local uint64_t context_switches;
 
 #define AS_NUMBER(n, ...) (uint64_t)argument_##n
-#define CALL(name, client, worker, how, ...)                                                       \
+#define CALL(name, client, worker, flags, ...)                                                     \
     static inline int ask_##name(PARAMETERS(__VA_ARGS__))                                          \
     {                                                                                              \
         return forward(CALL_##name, (uint64_t[MAX_ARGUMENTS]){EACH(AS_NUMBER, __VA_ARGS__)});      \
@@ -154,24 +154,25 @@ extern _Thread_local uint64_t context_switches;
 // ---- What is remembered: cache.c ----
 
 // The reply to a constant query. Answers last as long as the process.
-struct answer {
-    struct answer *next;
-    size_t question_bytes, bytes;
+struct cached_reply {
+    struct cached_reply *next;
+    size_t key_bytes, bytes;
     char data[]; // the request, and then the reply's body
 };
 
-const struct answer *answer_find(struct link *link, const void *question, size_t bytes);
-const struct answer *answer_keep(struct link *link, const void *question, size_t question_bytes,
-                                 const void *body, size_t bytes);
+const struct cached_reply *reply_cache_find(struct session *session, const void *key, size_t bytes);
+const struct cached_reply *reply_cache_add(struct session *session, const void *key,
+                                           size_t key_bytes, const void *body, size_t bytes);
 
 // What is known of a handle. It is freed once the handle has ended and its index is used again.
-struct fact {
+struct handle_metadata {
     handle id;
     size_t count;
     _Alignas(8) char data[];
 };
 
-struct fact *fact_find(struct link *link, handle id);
+struct handle_metadata *metadata_find(struct session *session, handle id);
 
 // Returns the fact that stands, which may be another thread's, or NULL for want of memory.
-struct fact *fact_keep(struct link *link, handle id, const void *data, size_t count, size_t each);
+struct handle_metadata *metadata_add(struct session *session, handle id, const void *data,
+                                     size_t count, size_t each);

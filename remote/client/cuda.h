@@ -6,7 +6,7 @@
 
 // Exports a function and its per-thread twin, each of which returns `call`. In that, ON(stream)
 // gives the null stream the meaning that it has for the one or the other.
-#define EXPORT_TWINS(name, suffix, parameters, call)                                               \
+#define EXPORT_WITH_PER_THREAD(name, suffix, parameters, call)                                     \
     EXPORT_WITH_DEFAULT(name, NULL, parameters, call)                                              \
     EXPORT_WITH_DEFAULT(name##suffix, CU_STREAM_PER_THREAD, parameters, call)
 #define EXPORT_WITH_DEFAULT(name, stream, parameters, call)                                        \
@@ -15,7 +15,7 @@
         const CUstream default_stream = stream;                                                    \
         return call;                                                                               \
     }
-#define ON(stream) ((stream) ? (stream) : default_stream)
+#define OR_DEFAULT(stream) ((stream) ? (stream) : default_stream)
 
 // Exports an older version of a function, which differs in nothing that matters here.
 #define EXPORT_ALIAS(name, other)                                                                  \
@@ -43,7 +43,7 @@ struct block {
 };
 
 // Finds the block around an address.
-bool block_around(uint64_t address, struct block *block);
+bool block_containing(uint64_t address, struct block *block);
 bool block_locate(struct region *region);
 
 // Waits for any copy that is on its way to a part of a block, which is about to be read or written.
@@ -54,4 +54,4 @@ int block_stage(CUstream stream, const struct region *region);
 int block_expect(CUstream stream, const struct region *region);
 
 // Drops the blocks that went with a context.
-void blocks_review(void);
+void blocks_drop_stale(void);

@@ -22,39 +22,40 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     return CUDA_SUCCESS;
 }
 
-static _Atomic uint64_t contexts_ended;
+static _Atomic uint64_t contexts_destroyed;
 
-static _Thread_local struct memory {
-    uint64_t switches, ended; // as they stood when this was learnt
+static _Thread_local struct context_cache {
+    uint64_t switches, destroyed; // as they stood when this was learnt
     bool has_context, has_device;
     void *context;
     CUdevice device;
-} memory;
+} context_cache;
 
-static struct memory *remembered(void)
+static struct context_cache *current_cache(void)
 {
-    if (memory.switches != context_switches || memory.ended != contexts_ended)
-        memory = (struct memory){.switches = context_switches, .ended = contexts_ended};
-    return &memory;
+    if (context_cache.switches != context_switches || context_cache.destroyed != contexts_destroyed)
+        context_cache =
+            (struct context_cache){.switches = context_switches, .destroyed = contexts_destroyed};
+    return &context_cache;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
-    struct memory *known = remembered();
-    REQUIRE(context);
-    TRY(known->has_context ? CUDA_SUCCESS : ask_cuCtxGetCurrent(&known->context));
-    known->has_context = true;
-    *context = known->context;
+    struct context_cache *cache = current_cache();
+    CHECK_ARGUMENT(context);
+    TRY(cache->has_context ? CUDA_SUCCESS : ask_cuCtxGetCurrent(&cache->context));
+    cache->has_context = true;
+    *context = cache->context;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice(CUdevice *device)
 {
-    struct memory *known = remembered();
-    REQUIRE(device);
-    TRY(known->has_device ? CUDA_SUCCESS : ask_cuCtxGetDevice(&known->device));
-    known->has_device = true;
-    *device = known->device;
+    struct context_cache *cache = current_cache();
+    CHECK_ARGUMENT(device);
+    TRY(cache->has_device ? CUDA_SUCCESS : ask_cuCtxGetDevice(&cache->device));
+    cache->has_device = true;
+    *device = cache->device;
     return CUDA_SUCCESS;
 }
 
@@ -65,12 +66,12 @@ CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context)
 
 CUresult cuCtxSetCurrent(CUcontext context)
 {
-    if (context && remembered()->has_context && memory.context == context)
+    if (context && current_cache()->has_context && context_cache.context == context)
         return CUDA_SUCCESS;
     TRY(ask_cuCtxSetCurrent(context));
     if (context) {
-        remembered()->has_context = true;
-        memory.context = context;
+        current_cache()->has_context = true;
+        context_cache.context = context;
     }
     return CUDA_SUCCESS;
 }
@@ -102,32 +103,32 @@ CUresult cuCtxCreate_v4(CUcontext *context, struct CUctxCreateParams_st *paramet
                           wanted.graphics || wanted.count, flags, device);
 }
 
-static CUresult after_ending(int result)
+static CUresult after_context_destroyed(int result)
 {
     TRY(result);
-    contexts_ended++;
-    blocks_review();
+    contexts_destroyed++;
+    blocks_drop_stale();
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxDestroy_v2(CUcontext context)
 {
-    return after_ending(ask_cuCtxDestroy_v2((handle)context));
+    return after_context_destroyed(ask_cuCtxDestroy_v2((handle)context));
 }
 
 CUresult cuCtxDetach(CUcontext context)
 {
-    return after_ending(ask_cuCtxDetach((handle)context));
+    return after_context_destroyed(ask_cuCtxDetach((handle)context));
 }
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
 {
-    return after_ending(ask_cuDevicePrimaryCtxRelease_v2(device));
+    return after_context_destroyed(ask_cuDevicePrimaryCtxRelease_v2(device));
 }
 
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
 {
-    return after_ending(ask_cuDevicePrimaryCtxReset_v2(device));
+    return after_context_destroyed(ask_cuDevicePrimaryCtxReset_v2(device));
 }
 
 EXPORT_ALIAS(cuCtxDestroy, cuCtxDestroy_v2);
@@ -137,7 +138,7 @@ EXPORT_ALIAS(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2);
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 {
-    REQUIRE(properties);
+    CHECK_ARGUMENT(properties);
     if (properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED || properties->handleTypes ||
         properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE || properties->usage)
         return UNSUPPORTED("cuMemPoolCreate of anything but unshared device memory");
@@ -154,7 +155,7 @@ static size_t pool_attribute_bytes(CUmemPool_attribute attribute)
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 {
     uint64_t wide;
-    REQUIRE(value && (int)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
+    CHECK_ARGUMENT(value && (int)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
     TRY(ask_cuMemPoolGetAttribute(pool, (int)attribute, &wide));
     memcpy(value, &wide, pool_attribute_bytes(attribute));
     return CUDA_SUCCESS;
@@ -163,7 +164,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 {
     uint64_t wide = 0;
-    REQUIRE(value && (int)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
+    CHECK_ARGUMENT(value && (int)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
     memcpy(&wide, value, pool_attribute_bytes(attribute));
     return ask_cuMemPoolSetAttribute(pool, (int)attribute, &wide);
 }

@@ -20,10 +20,10 @@ static bool is_on_host(const struct side *side)
 }
 
 // Waits for the copies that are on their way to host memory, before it is used directly.
-static int settle(const struct region *host)
+static int settle_host_range(const struct region *host)
 {
     struct block block;
-    if (!block_around(host->place.address, &block))
+    if (!block_containing(host->place.address, &block))
         return CUDA_SUCCESS;
     return block_settle(&block, host->place.address - block.address, span(host));
 }
@@ -31,7 +31,7 @@ static int settle(const struct region *host)
 static bool as_pinned(struct region *host)
 {
     struct block block;
-    if (!block_around(host->place.address, &block) ||
+    if (!block_containing(host->place.address, &block) ||
         span(host) > block.bytes - (host->place.address - block.address))
         return false;
     host->place.pinned = block.id;
@@ -42,7 +42,7 @@ static bool as_pinned(struct region *host)
 static int upload(CUstream stream, const struct region *to, struct region from, bool wait)
 {
     if (wait || !as_pinned(&from)) {
-        TRY(settle(&from));
+        TRY(settle_host_range(&from));
         return ask_upload(stream, to, &(struct bulk){from}, wait);
     }
     TRY(block_stage(stream, &from));
@@ -53,7 +53,7 @@ static int upload(CUstream stream, const struct region *to, struct region from, 
 static int download(CUstream stream, struct region to, const struct region *from, bool wait)
 {
     if (wait || !as_pinned(&to)) {
-        TRY(settle(&to));
+        TRY(settle_host_range(&to));
         return ask_download(stream, from, &(struct bulk){to});
     }
     TRY(ask_copy(stream, &to, &from->place, false));
@@ -74,8 +74,8 @@ static int copy(struct side target, struct side source, struct shape shape, CUst
     struct region to = {target.place, shape}, from = {source.place, shape};
     if (!volume(shape))
         return CUDA_SUCCESS;
-    REQUIRE(to.place.address && from.place.address && lies_within(&to, UINT64_MAX - 1) &&
-            lies_within(&from, UINT64_MAX - 1));
+    CHECK_ARGUMENT(to.place.address && from.place.address && region_fits(&to, UINT64_MAX - 1) &&
+                   region_fits(&from, UINT64_MAX - 1));
     bool to_host = is_on_host(&target);
     if (is_on_host(&source))
         return to_host ? copy_on_host(stream, &to, &from) : upload(stream, &to, from, wait);
@@ -89,10 +89,11 @@ static int copy(struct side target, struct side source, struct shape shape, CUst
 
 // Exports a copy that waits and one that does not, each with its twin.
 #define COPIES(name, async, to_kind, from_kind)                                                    \
-    EXPORT_TWINS(name, _ptds, (void *to, const void *from, size_t bytes),                          \
-                 LINEAR(to, to_kind, from, from_kind, default_stream, true))                       \
-    EXPORT_TWINS(async, _ptsz, (void *to, const void *from, size_t bytes, CUstream stream),        \
-                 LINEAR(to, to_kind, from, from_kind, ON(stream), false))
+    EXPORT_WITH_PER_THREAD(name, _ptds, (void *to, const void *from, size_t bytes),                \
+                           LINEAR(to, to_kind, from, from_kind, default_stream, true))             \
+    EXPORT_WITH_PER_THREAD(async, _ptsz,                                                           \
+                           (void *to, const void *from, size_t bytes, CUstream stream),            \
+                           LINEAR(to, to_kind, from, from_kind, OR_DEFAULT(stream), false))
 
 COPIES(cuMemcpy, cuMemcpyAsync, UNIFIED, UNIFIED)
 COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, DEVICE, HOST)
@@ -100,15 +101,16 @@ COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, HOST, DEVICE)
 COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, DEVICE, DEVICE)
 
 // An address tells its context.
-#define PEERS CUdeviceptr to, UNUSED CUcontext its, CUdeviceptr from, UNUSED CUcontext other
+#define PEERS                                                                                      \
+    CUdeviceptr to, UNUSED CUcontext to_context, CUdeviceptr from, UNUSED CUcontext from_context
 #define UNUSED __attribute__((unused))
-EXPORT_TWINS(cuMemcpyPeer, _ptds, (PEERS, size_t bytes),
-             LINEAR(to, DEVICE, from, DEVICE, default_stream, true))
-EXPORT_TWINS(cuMemcpyPeerAsync, _ptsz, (PEERS, size_t bytes, CUstream stream),
-             LINEAR(to, DEVICE, from, DEVICE, ON(stream), false))
+EXPORT_WITH_PER_THREAD(cuMemcpyPeer, _ptds, (PEERS, size_t bytes),
+                       LINEAR(to, DEVICE, from, DEVICE, default_stream, true))
+EXPORT_WITH_PER_THREAD(cuMemcpyPeerAsync, _ptsz, (PEERS, size_t bytes, CUstream stream),
+                       LINEAR(to, DEVICE, from, DEVICE, OR_DEFAULT(stream), false))
 
 // A side as the structures describe it.
-struct corner {
+struct copy_origin {
     size_t x, y, z;
     CUmemorytype type;
     const void *host;
@@ -116,23 +118,28 @@ struct corner {
     size_t pitch, rows;
 };
 
-static int side_at(struct corner corner, struct shape shape, struct side *side)
+static int side_at(struct copy_origin copy_origin, struct shape shape, struct side *side)
 {
-    if (corner.type == CU_MEMORYTYPE_ARRAY)
+    if (copy_origin.type == CU_MEMORYTYPE_ARRAY)
         return UNSUPPORTED("cuMemcpy2D or cuMemcpy3D with an array");
-    REQUIRE(corner.type >= CU_MEMORYTYPE_HOST && corner.type <= CU_MEMORYTYPE_UNIFIED);
-    bool one_slice = shape.depth <= 1 && !corner.z, one_row = one_slice && shape.height <= 1;
-    REQUIRE((one_row && !corner.y) || sat_add(corner.x, shape.width) <= corner.pitch);
-    REQUIRE(one_slice || sat_add(corner.y, shape.height) <= corner.rows);
-    uint64_t base = corner.type == CU_MEMORYTYPE_HOST ? (uintptr_t)corner.host : corner.device;
-    uint64_t slice = sat_mul(corner.pitch, corner.rows);
+    CHECK_ARGUMENT(copy_origin.type >= CU_MEMORYTYPE_HOST &&
+                   copy_origin.type <= CU_MEMORYTYPE_UNIFIED);
+    bool one_slice = shape.depth <= 1 && !copy_origin.z, one_row = one_slice && shape.height <= 1;
+    CHECK_ARGUMENT((one_row && !copy_origin.y) ||
+                   sat_add(copy_origin.x, shape.width) <= copy_origin.pitch);
+    CHECK_ARGUMENT(one_slice || sat_add(copy_origin.y, shape.height) <= copy_origin.rows);
+    uint64_t base =
+        copy_origin.type == CU_MEMORYTYPE_HOST ? (uintptr_t)copy_origin.host : copy_origin.device;
+    uint64_t slice = sat_mul(copy_origin.pitch, copy_origin.rows);
     uint64_t offset =
-        sat_add(sat_add(sat_mul(corner.z, slice), sat_mul(corner.y, corner.pitch)), corner.x);
-    *side = (struct side){corner.type, {0, base ? sat_add(base, offset) : 0, corner.pitch, slice}};
+        sat_add(sat_add(sat_mul(copy_origin.z, slice), sat_mul(copy_origin.y, copy_origin.pitch)),
+                copy_origin.x);
+    *side = (struct side){copy_origin.type,
+                          {0, base ? sat_add(base, offset) : 0, copy_origin.pitch, slice}};
     return CUDA_SUCCESS;
 }
 
-static int copy_between(struct corner target, struct corner source, struct shape shape,
+static int copy_between(struct copy_origin target, struct copy_origin source, struct shape shape,
                         CUstream stream, bool wait)
 {
     struct side to, from;
@@ -141,35 +148,38 @@ static int copy_between(struct corner target, struct corner source, struct shape
     return copy(to, from, shape, stream, wait);
 }
 
-#define CORNER(c, end, z, rows)                                                                    \
-    ((struct corner){c->end##XInBytes, c->end##Y, z, c->end##MemoryType, c->end##Host,             \
-                     c->end##Device, c->end##Pitch, rows})
+#define COPY_ORIGIN(params, end, z, rows)                                                          \
+    ((struct copy_origin){params->end##XInBytes, params->end##Y, z, params->end##MemoryType,       \
+                          params->end##Host, params->end##Device, params->end##Pitch, rows})
 
-static int copy_2d(const CUDA_MEMCPY2D *c, CUstream stream, bool wait)
+static int copy_2d(const CUDA_MEMCPY2D *params, CUstream stream, bool wait)
 {
-    REQUIRE(c);
-    return copy_between(CORNER(c, dst, 0, 0), CORNER(c, src, 0, 0),
-                        (struct shape){c->WidthInBytes, c->Height, 1}, stream, wait);
+    CHECK_ARGUMENT(params);
+    return copy_between(COPY_ORIGIN(params, dst, 0, 0), COPY_ORIGIN(params, src, 0, 0),
+                        (struct shape){params->WidthInBytes, params->Height, 1}, stream, wait);
 }
 
-static int copy_3d(const CUDA_MEMCPY3D *c, CUstream stream, bool wait)
+static int copy_3d(const CUDA_MEMCPY3D *params, CUstream stream, bool wait)
 {
-    REQUIRE(c && !c->srcLOD && !c->dstLOD);
-    return copy_between(CORNER(c, dst, c->dstZ, c->dstHeight),
-                        CORNER(c, src, c->srcZ, c->srcHeight),
-                        (struct shape){c->WidthInBytes, c->Height, c->Depth}, stream, wait);
+    CHECK_ARGUMENT(params && !params->srcLOD && !params->dstLOD);
+    return copy_between(COPY_ORIGIN(params, dst, params->dstZ, params->dstHeight),
+                        COPY_ORIGIN(params, src, params->srcZ, params->srcHeight),
+                        (struct shape){params->WidthInBytes, params->Height, params->Depth}, stream,
+                        wait);
 }
 
 #define SHAPED(name, async, type, copier)                                                          \
-    EXPORT_TWINS(name, _ptds, (const type *c), copier(c, default_stream, true))                    \
-    EXPORT_TWINS(async, _ptsz, (const type *c, CUstream stream), copier(c, ON(stream), false))
+    EXPORT_WITH_PER_THREAD(name, _ptds, (const type *params),                                      \
+                           copier(params, default_stream, true))                                   \
+    EXPORT_WITH_PER_THREAD(async, _ptsz, (const type *params, CUstream stream),                    \
+                           copier(params, OR_DEFAULT(stream), false))
 
 SHAPED(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, CUDA_MEMCPY2D, copy_2d)
 SHAPED(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, CUDA_MEMCPY3D, copy_3d)
 // Its structure has contexts where this one has reserved fields.
 SHAPED(cuMemcpy3DPeer, cuMemcpy3DPeerAsync, CUDA_MEMCPY3D, copy_3d)
-EXPORT_TWINS(cuMemcpy2DUnaligned_v2, _ptds, (const CUDA_MEMCPY2D *c),
-             copy_2d(c, default_stream, true))
+EXPORT_WITH_PER_THREAD(cuMemcpy2DUnaligned_v2, _ptds, (const CUDA_MEMCPY2D *params),
+                       copy_2d(params, default_stream, true))
 
 static int fill(CUdeviceptr to, size_t pitch, unsigned value, unsigned element, size_t width,
                 size_t height, CUstream stream, bool wait)
@@ -179,16 +189,18 @@ static int fill(CUdeviceptr to, size_t pitch, unsigned value, unsigned element, 
 }
 
 #define FILLS(bits)                                                                                \
-    EXPORT_TWINS(cuMemsetD##bits##_v2, _ptds,                                                      \
-                 (CUdeviceptr to, uint##bits##_t value, size_t count),                             \
-                 fill(to, 0, value, sizeof value, count, 1, default_stream, true))                 \
-    EXPORT_TWINS(cuMemsetD##bits##Async, _ptsz,                                                    \
-                 (CUdeviceptr to, uint##bits##_t value, size_t count, CUstream stream),            \
-                 fill(to, 0, value, sizeof value, count, 1, ON(stream), false))                    \
-    EXPORT_TWINS(cuMemsetD2D##bits##_v2, _ptds, (ROWS(bits)),                                      \
-                 fill(to, pitch, value, sizeof value, width, height, default_stream, true))        \
-    EXPORT_TWINS(cuMemsetD2D##bits##Async, _ptsz, (ROWS(bits), CUstream stream),                   \
-                 fill(to, pitch, value, sizeof value, width, height, ON(stream), false))
+    EXPORT_WITH_PER_THREAD(cuMemsetD##bits##_v2, _ptds,                                            \
+                           (CUdeviceptr to, uint##bits##_t value, size_t count),                   \
+                           fill(to, 0, value, sizeof value, count, 1, default_stream, true))       \
+    EXPORT_WITH_PER_THREAD(cuMemsetD##bits##Async, _ptsz,                                          \
+                           (CUdeviceptr to, uint##bits##_t value, size_t count, CUstream stream),  \
+                           fill(to, 0, value, sizeof value, count, 1, OR_DEFAULT(stream), false))  \
+    EXPORT_WITH_PER_THREAD(                                                                        \
+        cuMemsetD2D##bits##_v2, _ptds, (ROWS(bits)),                                               \
+        fill(to, pitch, value, sizeof value, width, height, default_stream, true))                 \
+    EXPORT_WITH_PER_THREAD(                                                                        \
+        cuMemsetD2D##bits##Async, _ptsz, (ROWS(bits), CUstream stream),                            \
+        fill(to, pitch, value, sizeof value, width, height, OR_DEFAULT(stream), false))
 #define ROWS(bits) CUdeviceptr to, size_t pitch, uint##bits##_t value, size_t width, size_t height
 
 FILLS(8)

@@ -1,14 +1,14 @@
 // The remote libcuda.so.1: the calls that it exports as the table has them, and those about itself.
 #include "cuda.h"
-#include "cuda_others.h"
+#include "cuda_unsupported.h"
 #include "log.h"
 
 const struct library library = {.role = ROLE_CUDA,
                                 .invalid = CUDA_ERROR_INVALID_VALUE,
-                                .exhausted = CUDA_ERROR_OUT_OF_MEMORY,
+                                .out_of_memory = CUDA_ERROR_OUT_OF_MEMORY,
                                 .lost = CUDA_ERROR_DEVICE_UNAVAILABLE,
                                 .forbidden = CUDA_ERROR_NOT_PERMITTED,
-                                .mismatched = CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+                                .version_mismatch = CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
                                 .locate = block_locate};
 
 static int forward_per_thread(enum call_id id, uint64_t *arguments)
@@ -26,7 +26,7 @@ static int forward_per_thread(enum call_id id, uint64_t *arguments)
         return forward_per_thread(CALL_##row,                                                      \
                                   (uint64_t[MAX_ARGUMENTS]){EACH(AS_NUMBER, __VA_ARGS__)});        \
     }
-#define CALL(name, client, worker, how, ...) EXPORT_##client(name, name, __VA_ARGS__)
+#define CALL(name, client, worker, flags, ...) EXPORT_##client(name, name, __VA_ARGS__)
 #include "../cuda_calls.h"
 
 // First versions that take the same arguments. The others deal in addresses of 32 bits.
@@ -49,10 +49,10 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
                              CUdriverProcAddressQueryResult *status)
 {
     bool exists = false;
-    REQUIRE(name && function && version <= NEWEST_CUDA &&
-            flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
-    *function = function_named(name, version,
-                               flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, &exists);
+    CHECK_ARGUMENT(name && function && version <= NEWEST_CUDA &&
+                   flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+    *function = find_function(name, version, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+                              &exists);
     if (status)
         *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS
                   : exists  ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
@@ -97,7 +97,7 @@ static const struct own_error {
 
 static int describe(CUresult code, const char **answer, bool by_name)
 {
-    REQUIRE(answer);
+    CHECK_ARGUMENT(answer);
     *answer = NULL;
     for (size_t i = 0; i < sizeof own_errors / sizeof *own_errors; i++)
         if (own_errors[i].code == code)

@@ -4,23 +4,25 @@
 
 #include "cuda.h"
 
-static int learn_transfers(struct link *link, handle exec, const struct fact **transfers)
+static int fetch_transfers(struct session *session, handle exec,
+                           const struct handle_metadata **transfers)
 {
     unsigned count = MAX_GRAPH_TRANSFERS;
-    SCOPED struct transfer *list = calloc(count, sizeof *list);
-    UNLESS(list, OUT_OF_MEMORY);
+    SCOPED_FREE struct transfer *list = calloc(count, sizeof *list);
+    CHECK_OR_FAIL(list, OUT_OF_MEMORY);
     TRY(ask_graph_transfers(exec, &count, list));
-    UNLESS(count <= MAX_GRAPH_TRANSFERS, UNKNOWN);
-    UNLESS(*transfers = fact_keep(link, exec, list, count, sizeof *list), OUT_OF_MEMORY);
+    CHECK_OR_FAIL(count <= MAX_GRAPH_TRANSFERS, UNKNOWN);
+    CHECK_OR_FAIL(*transfers = metadata_add(session, exec, list, count, sizeof *list),
+                  OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
 static int launch_graph(handle exec, CUstream stream)
 {
-    struct link *link;
-    TRY(link_get(&link));
-    const struct fact *transfers = fact_find(link, exec);
-    TRY(transfers ? CUDA_SUCCESS : learn_transfers(link, exec, &transfers));
+    struct session *session;
+    TRY(session_get(&session));
+    const struct handle_metadata *transfers = metadata_find(session, exec);
+    TRY(transfers ? CUDA_SUCCESS : fetch_transfers(session, exec, &transfers));
     const struct transfer *list = (const void *)transfers->data;
     for (size_t i = 0; i < transfers->count; i++)
         TRY(list[i].to_host ? CUDA_SUCCESS : block_stage(stream, &list[i].region));
@@ -30,7 +32,8 @@ static int launch_graph(handle exec, CUstream stream)
     return CUDA_SUCCESS;
 }
 
-EXPORT_TWINS(cuGraphLaunch, _ptsz, (handle exec, CUstream stream), launch_graph(exec, ON(stream)))
+EXPORT_WITH_PER_THREAD(cuGraphLaunch, _ptsz, (handle exec, CUstream stream),
+                       launch_graph(exec, OR_DEFAULT(stream)))
 
 CUresult cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, CUgraphNode *error_node, char *log,
                                size_t log_size)
@@ -47,31 +50,32 @@ EXPORT_ALIAS(cuGraphInstantiate, cuGraphInstantiate_v2);
 static int instantiate(handle *exec, handle graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters,
                        CUstream default_stream)
 {
-    REQUIRE(parameters);
+    CHECK_ARGUMENT(parameters);
     uint64_t upload = parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     parameters->hErrNode_out = NULL;
     parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
     TRY(ask_cuGraphInstantiateWithFlags(exec, graph, parameters->flags & ~upload));
     parameters->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
-    return upload ? ask_cuGraphUpload((void *)*exec, ON(parameters->hUploadStream)) : CUDA_SUCCESS;
+    return upload ? ask_cuGraphUpload((void *)*exec, OR_DEFAULT(parameters->hUploadStream))
+                  : CUDA_SUCCESS;
 }
 
-EXPORT_TWINS(cuGraphInstantiateWithParams, _ptsz,
-             (handle * exec, handle graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
-             instantiate(exec, graph, parameters, default_stream))
+EXPORT_WITH_PER_THREAD(cuGraphInstantiateWithParams, _ptsz,
+                       (handle * exec, handle graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
+                       instantiate(exec, graph, parameters, default_stream))
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
 {
-    enum { MOST = MAX_ARRAY / sizeof(handle) };
-    REQUIRE(count);
-    size_t room = nodes ? *count : 0;
-    unsigned found = (unsigned)min_u64(room, MOST);
+    enum { MAX_NODES = MAX_ARRAY / sizeof(handle) };
+    CHECK_ARGUMENT(count);
+    size_t capacity = nodes ? *count : 0;
+    unsigned found = (unsigned)min_u64(capacity, MAX_NODES);
     TRY(ask_graph_nodes((handle)graph, &found, (handle *)nodes));
-    if (room > MOST && found == MOST)
+    if (capacity > MAX_NODES && found == MAX_NODES)
         return UNSUPPORTED("cuGraphGetNodes for so many nodes");
-    for (size_t i = found; i < room; i++)
+    for (size_t i = found; i < capacity; i++)
         nodes[i] = NULL;
-    *count = nodes ? min_u64(found, room) : found;
+    *count = nodes ? min_u64(found, capacity) : found;
     return CUDA_SUCCESS;
 }
 
@@ -83,9 +87,12 @@ static int capture_info(CUstream stream, int *status, uint64_t *id, bool wants_g
 }
 
 #define ASKED CUstream stream, int *status, uint64_t *id
-EXPORT_TWINS(cuStreamGetCaptureInfo, _ptsz, (ASKED), capture_info(ON(stream), status, id, false))
-EXPORT_TWINS(cuStreamGetCaptureInfo_v2, _ptsz, (ASKED, void *graph, void *nodes, void *count),
-             capture_info(ON(stream), status, id, graph || nodes || count))
-EXPORT_TWINS(cuStreamGetCaptureInfo_v3, _ptsz,
-             (ASKED, void *graph, void *nodes, void *edges, void *count),
-             capture_info(ON(stream), status, id, graph || nodes || edges || count))
+EXPORT_WITH_PER_THREAD(cuStreamGetCaptureInfo, _ptsz, (ASKED),
+                       capture_info(OR_DEFAULT(stream), status, id, false))
+EXPORT_WITH_PER_THREAD(cuStreamGetCaptureInfo_v2, _ptsz,
+                       (ASKED, void *graph, void *nodes, void *count),
+                       capture_info(OR_DEFAULT(stream), status, id, graph || nodes || count))
+EXPORT_WITH_PER_THREAD(cuStreamGetCaptureInfo_v3, _ptsz,
+                       (ASKED, void *graph, void *nodes, void *edges, void *count),
+                       capture_info(OR_DEFAULT(stream), status, id,
+                                    graph || nodes || edges || count))

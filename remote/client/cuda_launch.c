@@ -5,34 +5,36 @@
 #include "cuda.h"
 #include "log.h"
 
-static int learn_layout(struct link *link, handle function, const struct fact **layout)
+static int fetch_layout(struct session *session, handle function,
+                        const struct handle_metadata **layout)
 {
-    unsigned room = MAX_ARRAY / sizeof(struct parameter), count = room;
-    SCOPED struct parameter *list = calloc(room, sizeof *list);
-    UNLESS(list, OUT_OF_MEMORY);
+    unsigned capacity = MAX_ARRAY / sizeof(struct parameter), count = capacity;
+    SCOPED_FREE struct parameter *list = calloc(capacity, sizeof *list);
+    CHECK_OR_FAIL(list, OUT_OF_MEMORY);
     int result = ask_layout(function, &count, list);
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         LOG_ONCE("a launch with a list of parameters needs a driver for CUDA 12.4 or later on the "
                  "worker");
     TRY(result);
-    UNLESS(count <= room, UNKNOWN);
+    CHECK_OR_FAIL(count <= capacity, UNKNOWN);
     for (unsigned i = 0; i < count; i++)
-        UNLESS(list[i].offset + list[i].bytes <= MAX_PARAMETER_BYTES, UNKNOWN);
-    UNLESS(*layout = fact_keep(link, function, list, count, sizeof *list), OUT_OF_MEMORY);
+        CHECK_OR_FAIL(list[i].offset + list[i].bytes <= MAX_PARAMETER_BYTES, UNKNOWN);
+    CHECK_OR_FAIL(*layout = metadata_add(session, function, list, count, sizeof *list),
+                  OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
 static int launch_listed(handle function, const struct launch *launch, const CUlaunchConfig *config,
                          void **parameters)
 {
-    struct link *link;
-    TRY(link_get(&link));
-    const struct fact *layout = fact_find(link, function);
-    TRY(layout ? CUDA_SUCCESS : learn_layout(link, function, &layout));
+    struct session *session;
+    TRY(session_get(&session));
+    const struct handle_metadata *layout = metadata_find(session, function);
+    TRY(layout ? CUDA_SUCCESS : fetch_layout(session, function, &layout));
     const struct parameter *list = (const void *)layout->data;
     size_t bytes = 0;
     for (size_t i = 0; i < layout->count; i++) {
-        REQUIRE(parameters && parameters[i]);
+        CHECK_ARGUMENT(parameters && parameters[i]);
         bytes = max_u64(bytes, (size_t)list[i].offset + list[i].bytes);
     }
     char packed[bytes + 1];
@@ -56,21 +58,21 @@ static int launch_packed(handle function, const struct launch *launch, const CUl
         else
             return CUDA_ERROR_INVALID_VALUE;
     }
-    REQUIRE(!packed || (bytes && *bytes <= MAX_PARAMETER_BYTES));
+    CHECK_ARGUMENT(!packed || (bytes && *bytes <= MAX_PARAMETER_BYTES));
     return ask_launch(function, config->hStream, launch, packed, packed ? *bytes : 0, config->attrs,
                       config->numAttrs * sizeof *config->attrs);
 }
 
-static int start(enum launch_form form, CUfunction function, const CUlaunchConfig *given,
-                 CUstream default_stream, void **parameters, void **extra)
+static int launch_kernel(enum launch_form form, CUfunction function, const CUlaunchConfig *given,
+                         CUstream default_stream, void **parameters, void **extra)
 {
-    REQUIRE(given && !(parameters && extra));
-    REQUIRE(given->numAttrs <= MAX_LAUNCH_ATTRIBUTES && (given->attrs || !given->numAttrs));
+    CHECK_ARGUMENT(given && !(parameters && extra));
+    CHECK_ARGUMENT(given->numAttrs <= MAX_LAUNCH_ATTRIBUTES && (given->attrs || !given->numAttrs));
     for (unsigned i = 0; i < given->numAttrs; i++)
         if (!is_portable_launch_attribute(given->attrs[i].id))
             return UNSUPPORTED("cuLaunchKernelEx with an event, a node or a window of memory");
     CUlaunchConfig config = *given;
-    config.hStream = ON(config.hStream);
+    config.hStream = OR_DEFAULT(config.hStream);
     struct launch launch = {{config.gridDimX, config.gridDimY, config.gridDimZ},
                             {config.blockDimX, config.blockDimY, config.blockDimZ},
                             config.sharedMemBytes,
@@ -85,31 +87,36 @@ static int start(enum launch_form form, CUfunction function, const CUlaunchConfi
         unsigned shared, CUstream stream
 #define CONFIG (&(CUlaunchConfig){x, y, z, block_x, block_y, block_z, shared, stream, NULL, 0})
 
-EXPORT_TWINS(cuLaunchKernel, _ptsz, (CUfunction code, GEOMETRY, void **parameters, void **extra),
-             start(LAUNCH_PLAIN, code, CONFIG, default_stream, parameters, extra))
-EXPORT_TWINS(cuLaunchCooperativeKernel, _ptsz, (CUfunction code, GEOMETRY, void **parameters),
-             start(LAUNCH_COOPERATIVE, code, CONFIG, default_stream, parameters, NULL))
-EXPORT_TWINS(cuLaunchKernelEx, _ptsz,
-             (const CUlaunchConfig *config, CUfunction code, void **parameters, void **extra),
-             start(LAUNCH_EXTENDED, code, config, default_stream, parameters, extra))
+EXPORT_WITH_PER_THREAD(cuLaunchKernel, _ptsz,
+                       (CUfunction code, GEOMETRY, void **parameters, void **extra),
+                       launch_kernel(LAUNCH_PLAIN, code, CONFIG, default_stream, parameters, extra))
+EXPORT_WITH_PER_THREAD(cuLaunchCooperativeKernel, _ptsz,
+                       (CUfunction code, GEOMETRY, void **parameters),
+                       launch_kernel(LAUNCH_COOPERATIVE, code, CONFIG, default_stream, parameters,
+                                     NULL))
+EXPORT_WITH_PER_THREAD(cuLaunchKernelEx, _ptsz,
+                       (const CUlaunchConfig *config, CUfunction code, void **parameters,
+                        void **extra),
+                       launch_kernel(LAUNCH_EXTENDED, code, config, default_stream, parameters,
+                                     extra))
 
 // The worker cannot call back. It can do without where the callback gives one answer for all sizes.
 CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunction function,
                                                    size_t (*shared_bytes_of)(int block),
-                                                   size_t shared_bytes, int most, unsigned flags)
+                                                   size_t shared_bytes, int maximum, unsigned flags)
 {
     enum { WARP = 32, LARGEST_BLOCK = 1024 };
     shared_bytes = shared_bytes_of ? shared_bytes_of(WARP) : shared_bytes;
     for (int size = WARP; shared_bytes_of && size <= LARGEST_BLOCK; size += WARP)
         if (shared_bytes_of(size) != shared_bytes)
             return UNSUPPORTED("cuOccupancyMaxPotentialBlockSize with varying shared memory");
-    return ask_best_block(grid, block, function, shared_bytes, most, flags);
+    return ask_best_block(grid, block, function, shared_bytes, maximum, flags);
 }
 
 CUresult cuOccupancyMaxPotentialBlockSize(int *grid, int *block, CUfunction function,
                                           size_t (*shared_bytes_of)(int block), size_t shared_bytes,
-                                          int most)
+                                          int maximum)
 {
     return cuOccupancyMaxPotentialBlockSizeWithFlags(grid, block, function, shared_bytes_of,
-                                                     shared_bytes, most, 0);
+                                                     shared_bytes, maximum, 0);
 }

@@ -12,9 +12,9 @@ struct jit {
     void **values;
 };
 
-static int prepare(struct jit *jit, unsigned count, const int *options, void **values)
+static int prepare_jit(struct jit *jit, unsigned count, const int *options, void **values)
 {
-    REQUIRE(count <= MAX_JIT_OPTIONS && (!count || (options && values)));
+    CHECK_ARGUMENT(count <= MAX_JIT_OPTIONS && (!count || (options && values)));
     *jit = (struct jit){{.count = count}, values};
     for (unsigned i = 0; i < count; i++) {
         if (!is_portable_jit_option(options[i]))
@@ -29,9 +29,9 @@ static int prepare(struct jit *jit, unsigned count, const int *options, void **v
 static void write_log(const struct jit *jit, size_t buffer, const char *text)
 {
     for (size_t i = 0; jit->values[buffer] && i < jit->sent.count; i++) {
-        size_t room = (unsigned)jit->sent.values[i];
-        if (jit->sent.options[i] == jit->sent.options[buffer] + 1 && room) {
-            size_t length = strnlen(text, min_u64(room, MAX_JIT_LOG) - 1);
+        size_t capacity = (unsigned)jit->sent.values[i];
+        if (jit->sent.options[i] == jit->sent.options[buffer] + 1 && capacity) {
+            size_t length = strnlen(text, min_u64(capacity, MAX_JIT_LOG) - 1);
             *(char *)mempcpy(jit->values[buffer], text, length) = '\0';
             jit->values[i] = (void *)length;
         }
@@ -39,7 +39,7 @@ static void write_log(const struct jit *jit, size_t buffer, const char *text)
 }
 
 // Returns `result`.
-static int take_report(const struct jit *jit, const struct jit_report *report, int result)
+static int apply_report(const struct jit *jit, const struct jit_report *report, int result)
 {
     for (size_t i = 0; i < jit->sent.count; i++) {
         int option = jit->sent.options[i];
@@ -53,22 +53,23 @@ static int take_report(const struct jit *jit, const struct jit_report *report, i
 
 static int read_file(const char *path, char **data, struct bulk *source)
 {
-    REQUIRE(path);
+    CHECK_ARGUMENT(path);
     SCOPED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
     off_t size = fd < 0 || read(fd, "", 0) < 0 ? -1 : lseek(fd, 0, SEEK_END);
-    UNLESS(size >= 0, FILE_NOT_FOUND);
-    UNLESS(*data = malloc((size_t)size + 1), OUT_OF_MEMORY);
+    CHECK_OR_FAIL(size >= 0, FILE_NOT_FOUND);
+    CHECK_OR_FAIL(*data = malloc((size_t)size + 1), OUT_OF_MEMORY);
     for (off_t done = 0, bytes; done < size; done += bytes)
-        UNLESS((bytes = pread(fd, *data + done, (size_t)(size - done), done)) > 0, FILE_NOT_FOUND);
-    *source = flat(*data, (size_t)size);
+        CHECK_OR_FAIL((bytes = pread(fd, *data + done, (size_t)(size - done), done)) > 0,
+                      FILE_NOT_FOUND);
+    *source = flat_bulk(*data, (size_t)size);
     return CUDA_SUCCESS;
 }
 
-static int measure(const void *image, struct bulk *source)
+static int image_as_bulk(const void *image, struct bulk *source)
 {
-    REQUIRE(image && (image = image_unwrapped(image)));
-    *source = flat(image, image_extent(image, SSIZE_MAX));
-    UNLESS(volume(source->rows.shape), INVALID_IMAGE);
+    CHECK_ARGUMENT(image && (image = image_unwrapped(image)));
+    *source = flat_bulk(image, image_extent(image, SSIZE_MAX));
+    CHECK_OR_FAIL(volume(source->rows.shape), INVALID_IMAGE);
     return CUDA_SUCCESS;
 }
 
@@ -80,12 +81,12 @@ static int load(loader *ask, void *loaded, const void *image, const char *path, 
 {
     struct jit jit;
     struct bulk source;
-    SCOPED char *data = NULL;
-    SCOPED struct jit_report *report = calloc(1, sizeof *report);
-    UNLESS(report, OUT_OF_MEMORY);
-    TRY(prepare(&jit, count, options, values));
-    TRY(path ? read_file(path, &data, &source) : measure(image, &source));
-    return take_report(&jit, report, ask(loaded, &source, &jit.sent, report));
+    SCOPED_FREE char *data = NULL;
+    SCOPED_FREE struct jit_report *report = calloc(1, sizeof *report);
+    CHECK_OR_FAIL(report, OUT_OF_MEMORY);
+    TRY(prepare_jit(&jit, count, options, values));
+    TRY(path ? read_file(path, &data, &source) : image_as_bulk(image, &source));
+    return apply_report(&jit, report, ask(loaded, &source, &jit.sent, report));
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, int *options,
@@ -109,7 +110,7 @@ CUresult cuModuleLoad(CUmodule *module, const char *path)
 // The worker's driver always gets a copy, so a promise to keep the image changes nothing.
 static int check_library_options(const int *options, void **values, unsigned count)
 {
-    REQUIRE(!count || (options && values));
+    CHECK_ARGUMENT(!count || (options && values));
     for (unsigned i = 0; i < count; i++)
         if (options[i] != CU_LIBRARY_BINARY_IS_PRESERVED)
             return UNSUPPORTED("cuLibraryLoadData with a table of host functions");
@@ -142,55 +143,55 @@ struct CUlinkState_st {
 
 CUresult cuLinkCreate_v2(unsigned count, int *options, void **values, CUlinkState *made)
 {
-    REQUIRE(made);
-    SCOPED CUlinkState link = calloc(1, sizeof *link);
-    UNLESS(link, OUT_OF_MEMORY);
-    TRY(prepare(&link->jit, count, options, values));
+    CHECK_ARGUMENT(made);
+    SCOPED_FREE CUlinkState link = calloc(1, sizeof *link);
+    CHECK_OR_FAIL(link, OUT_OF_MEMORY);
+    TRY(prepare_jit(&link->jit, count, options, values));
     TRY(ask_link_create(&link->id, &link->jit.sent));
     *made = link;
     link = NULL;
     return CUDA_SUCCESS;
 }
 
-static int add(CUlinkState link, int type, struct bulk *source, const char *name, unsigned count,
-               const int *options, void **values)
+static int add_to_link(CUlinkState link, int type, struct bulk *source, const char *name,
+                       unsigned count, const int *options, void **values)
 {
     struct jit jit;
-    UNLESS(link, INVALID_HANDLE);
-    TRY(prepare(&jit, count, options, values));
+    CHECK_OR_FAIL(link, INVALID_HANDLE);
+    TRY(prepare_jit(&jit, count, options, values));
     int result = ask_link_add(link->id, type, source, name ? name : "", &jit.sent, &link->of_call,
                               &link->of_link);
-    return take_report(&link->jit, &link->of_link, take_report(&jit, &link->of_call, result));
+    return apply_report(&link->jit, &link->of_link, apply_report(&jit, &link->of_call, result));
 }
 
 CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, const char *name,
                           unsigned count, int *options, void **values)
 {
-    struct bulk source = flat(data, bytes);
-    REQUIRE(data);
-    TRY(image_is(data, bytes, WRAPPER_MAGIC) ? measure(data, &source) : CUDA_SUCCESS);
-    return add(link, type, &source, name, count, options, values);
+    struct bulk source = flat_bulk(data, bytes);
+    CHECK_ARGUMENT(data);
+    TRY(image_is(data, bytes, WRAPPER_MAGIC) ? image_as_bulk(data, &source) : CUDA_SUCCESS);
+    return add_to_link(link, type, &source, name, count, options, values);
 }
 
 CUresult cuLinkAddFile_v2(CUlinkState link, int type, const char *path, unsigned count,
                           int *options, void **values)
 {
     struct bulk source;
-    SCOPED char *data = NULL;
+    SCOPED_FREE char *data = NULL;
     TRY(read_file(path, &data, &source));
-    return add(link, type, &source, path, count, options, values);
+    return add_to_link(link, type, &source, path, count, options, values);
 }
 
 CUresult cuLinkComplete(CUlinkState link, void **image, size_t *size)
 {
     uint64_t bytes;
-    UNLESS(link, INVALID_HANDLE);
-    REQUIRE(image);
-    TRY(take_report(&link->jit, &link->of_link,
-                    ask_link_complete(link->id, &bytes, &link->of_link)));
+    CHECK_OR_FAIL(link, INVALID_HANDLE);
+    CHECK_ARGUMENT(image);
+    TRY(apply_report(&link->jit, &link->of_link,
+                     ask_link_complete(link->id, &bytes, &link->of_link)));
     free(link->image);
-    UNLESS(link->image = malloc(bytes), OUT_OF_MEMORY);
-    struct bulk sink = flat(link->image, bytes);
+    CHECK_OR_FAIL(link->image = malloc(bytes), OUT_OF_MEMORY);
+    struct bulk sink = flat_bulk(link->image, bytes);
     TRY(ask_link_image(link->id, &sink));
     *image = link->image;
     if (size)
@@ -200,7 +201,7 @@ CUresult cuLinkComplete(CUlinkState link, void **image, size_t *size)
 
 CUresult cuLinkDestroy(CUlinkState link)
 {
-    UNLESS(link, INVALID_HANDLE);
+    CHECK_OR_FAIL(link, INVALID_HANDLE);
     int result = ask_cuLinkDestroy((void *)link->id);
     free(link->image);
     free(link);

@@ -10,10 +10,10 @@ enum { MAX_OUTSTANDING = 1024 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct block *blocks; // in order of address
-static size_t count, room;
+static size_t count, capacity;
 
 // The memory stays the child's, as pageable memory.
-static void leave_parent(void)
+static void reset_after_fork(void)
 {
     mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     count = 0;
@@ -21,7 +21,7 @@ static void leave_parent(void)
 
 __attribute__((constructor)) static void prepare(void)
 {
-    pthread_atfork(NULL, NULL, leave_parent);
+    pthread_atfork(NULL, NULL, reset_after_fork);
 }
 
 // The first block that ends after an address.
@@ -38,7 +38,7 @@ static size_t position_of(uint64_t address)
     return low;
 }
 
-static struct block *with_id(handle id)
+static struct block *find_by_id(handle id)
 {
     for (size_t i = 0; i < count; i++)
         if (blocks[i].id == id)
@@ -46,33 +46,33 @@ static struct block *with_id(handle id)
     return NULL;
 }
 
-static bool block_from(uint64_t address, struct block *block)
+static bool block_at_or_after(uint64_t address, struct block *block)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     size_t i = position_of(address);
     if (i < count)
         *block = blocks[i];
     return i < count;
 }
 
-bool block_around(uint64_t address, struct block *block)
+bool block_containing(uint64_t address, struct block *block)
 {
-    return block_from(address, block) && block->address <= address;
+    return block_at_or_after(address, block) && block->address <= address;
 }
 
-static bool block_holding(const struct region *region, struct block *block)
+static bool block_of_region(const struct region *region, struct block *block)
 {
-    LOCK(&mutex);
-    const struct block *found = with_id(region->place.pinned);
+    SCOPED_MUTEX(&mutex);
+    const struct block *found = find_by_id(region->place.pinned);
     if (found)
         *block = *found;
-    return found && lies_within(region, found->bytes);
+    return found && region_fits(region, found->bytes);
 }
 
 bool block_locate(struct region *region)
 {
     struct block block;
-    if (!block_holding(region, &block))
+    if (!block_of_region(region, &block))
         return false;
     region->place.address += block.address;
     return true;
@@ -80,25 +80,25 @@ bool block_locate(struct region *region)
 
 static int insert(struct block block)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     size_t i = position_of(block.address);
-    UNLESS(i == count || blocks[i].address >= block.address + block.bytes,
-           HOST_MEMORY_ALREADY_REGISTERED);
-    if (count == room) {
-        struct block *grown = realloc(blocks, (2 * room + 16) * sizeof *grown);
-        UNLESS(grown, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(i == count || blocks[i].address >= block.address + block.bytes,
+                  HOST_MEMORY_ALREADY_REGISTERED);
+    if (count == capacity) {
+        struct block *grown = realloc(blocks, (2 * capacity + 16) * sizeof *grown);
+        CHECK_OR_FAIL(grown, OUT_OF_MEMORY);
         blocks = grown;
-        room = 2 * room + 16;
+        capacity = 2 * capacity + 16;
     }
     memmove(&blocks[i + 1], &blocks[i], (count++ - i) * sizeof block);
     blocks[i] = block;
     return CUDA_SUCCESS;
 }
 
-static void drop(handle id)
+static void remove_block(handle id)
 {
-    LOCK(&mutex);
-    struct block *block = with_id(id);
+    SCOPED_MUTEX(&mutex);
+    struct block *block = find_by_id(id);
     if (!block)
         return;
     if (block->allocated)
@@ -106,60 +106,60 @@ static void drop(handle id)
     memmove(block, block + 1, (size_t)(&blocks[--count] - block) * sizeof *block);
 }
 
-void blocks_review(void)
+void blocks_drop_stale(void)
 {
-    for (struct block block = {0}; block_from(block.address + block.bytes, &block);)
+    for (struct block block = {0}; block_at_or_after(block.address + block.bytes, &block);)
         if (ask_settle(block.id) == CUDA_ERROR_INVALID_HANDLE)
-            drop(block.id);
+            remove_block(block.id);
 }
 
 int block_settle(const struct block *block, uint64_t offset, uint64_t bytes)
 {
-    struct link *link;
-    TRY(link_get(&link));
-    if (block->last_due <= link->settled || offset >= block->due_to ||
+    struct session *session;
+    TRY(session_get(&session));
+    if (block->last_due <= session->settled || offset >= block->due_to ||
         sat_add(offset, bytes) <= block->due_from)
         return CUDA_SUCCESS;
     TRY(ask_settle(block->id));
-    LOCK(&mutex);
-    struct block *now = with_id(block->id);
-    if (now && now->last_due == block->last_due)
-        now->last_due = 0;
+    SCOPED_MUTEX(&mutex);
+    struct block *current = find_by_id(block->id);
+    if (current && current->last_due == block->last_due)
+        current->last_due = 0;
     return CUDA_SUCCESS;
 }
 
 int block_stage(CUstream stream, const struct region *region)
 {
     struct block block;
-    REQUIRE(block_holding(region, &block));
+    CHECK_ARGUMENT(block_of_region(region, &block));
     TRY(block_settle(&block, region->place.address, span(region)));
     struct bulk source = {*region};
     source.rows.place.address += block.address;
     return ask_stage(stream, region, &source);
 }
 
-static void note_due(const struct link *link, const struct region *region, uint64_t number)
+static void note_due(const struct session *session, const struct region *region, uint64_t number)
 {
-    LOCK(&mutex);
-    struct block *block = with_id(region->place.pinned);
+    SCOPED_MUTEX(&mutex);
+    struct block *block = find_by_id(region->place.pinned);
     if (!block)
         return;
     uint64_t from = region->place.address, to = from + span(region);
-    bool some = block->last_due > link->settled;
-    block->due_from = some ? min_u64(block->due_from, from) : from;
-    block->due_to = some ? max_u64(block->due_to, to) : to;
+    bool has_pending = block->last_due > session->settled;
+    block->due_from = has_pending ? min_u64(block->due_from, from) : from;
+    block->due_to = has_pending ? max_u64(block->due_to, to) : to;
     block->last_due = max_u64(block->last_due, number);
 }
 
 int block_expect(CUstream stream, const struct region *region)
 {
-    struct link *link;
-    TRY(link_get(&link));
-    uint64_t number = ++link->expected;
+    struct session *session;
+    TRY(session_get(&session));
+    uint64_t number = ++session->expected;
     TRY(ask_expect(stream, region));
-    note_due(link, region, number);
-    bool crowded = number % MAX_OUTSTANDING == 0 && number - link->settled >= MAX_OUTSTANDING;
-    return crowded ? ask_settle(0) : CUDA_SUCCESS;
+    note_due(session, region, number);
+    bool too_many = number % MAX_OUTSTANDING == 0 && number - session->settled >= MAX_OUTSTANDING;
+    return too_many ? ask_settle(0) : CUDA_SUCCESS;
 }
 
 static int pin(void *memory, size_t bytes, unsigned flags, bool allocated)
@@ -178,10 +178,10 @@ CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
 {
     if (flags & CU_MEMHOSTALLOC_DEVICEMAP)
         return UNSUPPORTED("cuMemHostAlloc of memory that kernels can reach");
-    REQUIRE(pointer && bytes &&
-            !(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED)));
+    CHECK_ARGUMENT(pointer && bytes &&
+                   !(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED)));
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    UNLESS(memory != MAP_FAILED, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(memory != MAP_FAILED, OUT_OF_MEMORY);
     madvise(memory, bytes, MADV_HUGEPAGE);
     int result = pin(memory, bytes, flags, true);
     if (result)
@@ -200,7 +200,7 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags)
 {
     if (flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_READ_ONLY))
         return UNSUPPORTED("cuMemHostRegister of memory that kernels can reach");
-    REQUIRE(pointer && bytes && sat_add((uintptr_t)pointer, bytes) < UINT64_MAX);
+    CHECK_ARGUMENT(pointer && bytes && sat_add((uintptr_t)pointer, bytes) < UINT64_MAX);
     return pin(pointer, bytes, flags, false);
 }
 
@@ -209,11 +209,11 @@ EXPORT_ALIAS(cuMemHostRegister, cuMemHostRegister_v2);
 static int unpin(void *pointer, bool allocated, int unknown)
 {
     struct block block;
-    if (!block_around((uintptr_t)pointer, &block) || block.address != (uintptr_t)pointer ||
+    if (!block_containing((uintptr_t)pointer, &block) || block.address != (uintptr_t)pointer ||
         block.allocated != allocated)
         return unknown;
     TRY(ask_unpin(block.id));
-    drop(block.id);
+    remove_block(block.id);
     return CUDA_SUCCESS;
 }
 
@@ -230,7 +230,7 @@ CUresult cuMemHostUnregister(void *pointer)
 CUresult cuMemHostGetFlags(unsigned *flags, void *pointer)
 {
     struct block block;
-    REQUIRE(flags && block_around((uintptr_t)pointer, &block));
+    CHECK_ARGUMENT(flags && block_containing((uintptr_t)pointer, &block));
     *flags = block.flags;
     return CUDA_SUCCESS;
 }

@@ -37,11 +37,11 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 {
     struct block block;
     uint64_t wide = 0;
-    REQUIRE(value);
+    CHECK_ARGUMENT(value);
     if (!pointer_attribute_bytes((int)attribute))
         return UNSUPPORTED("cuPointerGetAttribute of that attribute");
-    TRY(block_around(pointer, &block) ? describe_pinned(&wide, (int)attribute, pointer, &block)
-                                      : ask_describe_pointer(&wide, (int)attribute, pointer));
+    TRY(block_containing(pointer, &block) ? describe_pinned(&wide, (int)attribute, pointer, &block)
+                                          : ask_describe_pointer(&wide, (int)attribute, pointer));
     memcpy(value, &wide, pointer_attribute_bytes((int)attribute));
     return CUDA_SUCCESS;
 }
@@ -50,9 +50,9 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                 CUdeviceptr pointer)
 {
-    REQUIRE(count && attributes && values);
+    CHECK_ARGUMENT(count && attributes && values);
     for (unsigned i = 0; i < count; i++) {
-        REQUIRE(values[i]);
+        CHECK_ARGUMENT(values[i]);
         CUresult result = cuPointerGetAttribute(values[i], attributes[i], pointer);
         if (result == CUDA_ERROR_INVALID_VALUE)
             memset(values[i], 0, pointer_attribute_bytes((int)attributes[i]));

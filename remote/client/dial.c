@@ -8,7 +8,7 @@
 #include "client.h"
 #include "log.h"
 
-enum { GREETING_MS = 10000, IDLE_SECONDS = 30 };
+enum { HANDSHAKE_TIMEOUT_MS = 10000, IDLE_SECONDS = 30 };
 
 #define TLS_PREFIX "tls://"
 
@@ -45,10 +45,10 @@ int endpoint_from_environment(struct endpoint *endpoint)
                             .pid = (uint32_t)getpid()};
     memcpy(hello->token, token, bytes);
     snprintf(hello->program, sizeof hello->program, "%s", program_invocation_short_name);
-    const char *why = endpoint->secure ? tls_prepare(endpoint) : NULL;
-    if (why)
-        LOG_ONCE("cannot use TLS: %s", why);
-    return why ? library.lost : 0;
+    const char *error = endpoint->secure ? tls_prepare(endpoint) : NULL;
+    if (error)
+        LOG_ONCE("cannot use TLS: %s", error);
+    return error ? library.lost : 0;
 }
 
 // Bounds each connect, read and write; zero lifts the bound.
@@ -72,12 +72,12 @@ static const char *connect_to(const struct endpoint *endpoint, int *connected)
     SCOPED_FD fd = socket(endpoint->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return last_error();
-    set_timeout(fd, GREETING_MS);
+    set_timeout(fd, HANDSHAKE_TIMEOUT_MS);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){IDLE_SECONDS}, sizeof(int));
     // A timer's signals would otherwise restart the wait for ever.
-    uint64_t deadline = now_ns() + GREETING_MS * 1000000ULL;
+    uint64_t deadline = now_ns() + HANDSHAKE_TIMEOUT_MS * 1000000ULL;
     while (connect(fd, (const struct sockaddr *)&endpoint->address, endpoint->address_bytes) != 0 &&
            errno != EISCONN)
         if (errno != EINTR || now_ns() > deadline)
@@ -94,21 +94,21 @@ static const char *connect_by_name(struct endpoint *endpoint, int *connected)
                               &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
     if (failure)
         return gai_strerror(failure);
-    const char *why = "it has no address";
-    for (const struct addrinfo *each = all; each && why; each = each->ai_next) {
+    const char *error = "it has no address";
+    for (const struct addrinfo *each = all; each && error; each = each->ai_next) {
         memcpy(&endpoint->address, each->ai_addr, endpoint->address_bytes = each->ai_addrlen);
-        why = connect_to(endpoint, connected);
+        error = connect_to(endpoint, connected);
     }
     freeaddrinfo(all);
-    return why;
+    return error;
 }
 
-static const char *greet(const struct endpoint *endpoint, const struct hello *hello,
-                         struct channel *channel, struct welcome *welcome)
+static const char *handshake(const struct endpoint *endpoint, const struct hello *hello,
+                             struct channel *channel, struct welcome *welcome)
 {
-    const char *why = endpoint->secure ? tls_start(endpoint, channel) : NULL;
-    if (why)
-        return why;
+    const char *error = endpoint->secure ? tls_start(endpoint, channel) : NULL;
+    if (error)
+        return error;
     errno = 0;
     if (!channel_write(channel, hello, sizeof *hello) || !channel_flush(channel) ||
         !channel_read(channel, welcome, sizeof *welcome))
@@ -117,45 +117,45 @@ static const char *greet(const struct endpoint *endpoint, const struct hello *he
                                                                  : NULL;
 }
 
-static int judge(const struct endpoint *endpoint, struct welcome *welcome)
+static int check_welcome(const struct endpoint *endpoint, struct welcome *welcome)
 {
     if (welcome->version != WIRE_VERSION) {
         LOG_ONCE("the worker at %s speaks version %u of the protocol, and this library %u; install "
                  "the same release of prorata on both",
                  endpoint->name, welcome->version, WIRE_VERSION);
-        return library.mismatched;
+        return library.version_mismatch;
     }
-    if (welcome->verdict == WELCOME)
+    if (welcome->status == HANDSHAKE_OK)
         return 0;
     welcome->reason[sizeof welcome->reason - 1] = '\0';
     for (char *c = welcome->reason; *c; c++)
         *c = *c >= ' ' && *c <= '~' ? *c : '?';
     LOG_ONCE("the worker at %s refused: %s", endpoint->name, welcome->reason);
-    return welcome->verdict == WRONG_TOKEN ? library.forbidden : library.lost;
+    return welcome->status == HANDSHAKE_WRONG_TOKEN ? library.forbidden : library.lost;
 }
 
-int dial(struct endpoint *endpoint, enum role role, unsigned lane, struct channel *channel)
+int dial(struct endpoint *endpoint, enum role role, unsigned conn, struct channel *channel)
 {
     struct hello hello = endpoint->hello;
     struct welcome welcome;
     hello.role = role;
-    hello.lane = (uint16_t)lane;
+    hello.conn = (uint16_t)conn;
     channel->fd = -1;
-    const char *why = role == ROLE_LANE ? connect_to(endpoint, &channel->fd)
-                                        : connect_by_name(endpoint, &channel->fd);
-    if (why || (why = greet(endpoint, &hello, channel, &welcome)))
-        LOG_ONCE("cannot reach the worker at %s: %s", endpoint->name, why);
-    int result = why ? library.lost : judge(endpoint, &welcome);
+    const char *error = role == ROLE_CALLS ? connect_to(endpoint, &channel->fd)
+                                           : connect_by_name(endpoint, &channel->fd);
+    if (error || (error = handshake(endpoint, &hello, channel, &welcome)))
+        LOG_ONCE("cannot reach the worker at %s: %s", endpoint->name, error);
+    int result = error ? library.lost : check_welcome(endpoint, &welcome);
     if (result) {
         tls_end(channel);
         close_fd(&channel->fd);
         return result;
     }
-    if (role != ROLE_LANE) {
+    if (role != ROLE_CALLS) {
         memcpy(endpoint->hello.key, welcome.key, sizeof welcome.key);
-        endpoint->timeout_ms = welcome.timeout_ms ? welcome.timeout_ms : GREETING_MS;
+        endpoint->timeout_ms = welcome.timeout_ms ? welcome.timeout_ms : HANDSHAKE_TIMEOUT_MS;
     }
     // A lane waits for as long as the card takes. The pulse tells whether the worker is there.
-    set_timeout(channel->fd, role == ROLE_LANE ? 0 : endpoint->timeout_ms);
+    set_timeout(channel->fd, role == ROLE_CALLS ? 0 : endpoint->timeout_ms);
     return 0;
 }

@@ -9,7 +9,7 @@
 _Thread_local uint64_t context_switches;
 
 static const char closed[] = "the connection was closed";
-static const char garbled[] = "it sent something that this library does not understand";
+static const char malformed[] = "it sent something that this library does not understand";
 
 static const char *bulk_failure(void)
 {
@@ -25,7 +25,7 @@ static uint64_t argument_or_zero(const struct call *call, const uint64_t *argume
 }
 
 // How many bytes a TEXT has room for, or how many elements a LIST.
-static uint64_t room_of(const struct call *call, const uint64_t *arguments, int i)
+static uint64_t capacity_of(const struct call *call, const uint64_t *arguments, int i)
 {
     if (call->arguments[i].kind == ARG_TEXT)
         return min_u64(arguments[i + 1], MAX_ARRAY);
@@ -69,13 +69,13 @@ static bool encode_argument(const struct call *call, const uint64_t *arguments, 
         return arguments[i + 1] <= MAX_ARRAY;
     case ARG_TEXT:
     case ARG_LIST:
-        cursor_put_number(body, room_of(call, arguments, i));
+        cursor_put_number(body, capacity_of(call, arguments, i));
         return argument->kind == ARG_LIST || (pointer && (int)arguments[i + 1] >= 0);
     case ARG_SOURCE:
         header->bulk = volume(((const struct bulk *)pointer)->rows.shape);
         return true;
     case ARG_WAIT:
-        header->answered = arguments[i];
+        header->wants_reply = arguments[i];
         return true;
     case ARG_MAYBE:
     case ARG_SIZE:
@@ -89,7 +89,7 @@ static bool encode_argument(const struct call *call, const uint64_t *arguments, 
 static bool encode(enum call_id id, const uint64_t *arguments, struct cursor *body)
 {
     const struct call *call = &calls[id];
-    struct request header = {.call = id, .answered = !(call->how & ONE_WAY)};
+    struct request header = {.call = id, .wants_reply = !(call->flags & ONE_WAY)};
     char *start = cursor_skip(body, sizeof header);
     for (int i = 0; i < call->count; i++)
         if (!encode_argument(call, arguments, i, &header, body))
@@ -99,23 +99,23 @@ static bool encode(enum call_id id, const uint64_t *arguments, struct cursor *bo
     return !body->failed;
 }
 
-int write_request(struct lane *lane, enum call_id id, const uint64_t *arguments)
+int write_request(struct conn *conn, enum call_id id, const uint64_t *arguments)
 {
-    char *room = channel_room(&lane->channel);
-    if (!room)
-        return link_lose(lane->link, closed);
-    struct cursor body = {room, room + sizeof(struct request) + MAX_BODY, false};
+    char *buffer = channel_reserve(&conn->channel);
+    if (!buffer)
+        return session_fail(conn->session, closed);
+    struct cursor body = {buffer, buffer + sizeof(struct request) + MAX_BODY, false};
     if (!encode(id, arguments, &body))
         return library.invalid;
-    lane->channel.pending += (size_t)(body.at - room);
+    conn->channel.pending += (size_t)(body.at - buffer);
     return 0;
 }
 
 // A call that names its streams, events and graphs is ordered only against calls on those. The
 // legacy stream waits for every other.
-static struct reach reach_of(const struct call *call, const uint64_t *arguments)
+static struct order_scope scope_of(const struct call *call, const uint64_t *arguments)
 {
-    struct reach reach = {0};
+    struct order_scope scope = {0};
     bool named = false;
     for (int i = 0; i < call->count; i++) {
         enum handle_kind kind = call->arguments[i].handle_kind;
@@ -123,38 +123,39 @@ static struct reach reach_of(const struct call *call, const uint64_t *arguments)
             continue;
         named = true;
         if (arguments[i] <= (uintptr_t)CU_STREAM_LEGACY)
-            reach.general = true;
+            scope.global = true;
         else if (arguments[i] != (uintptr_t)CU_STREAM_PER_THREAD)
-            reach.classes |= 1ULL << arguments[i] % OBJECT_CLASSES;
+            scope.classes |= 1ULL << arguments[i] % OBJECT_CLASSES;
     }
-    reach.general |= !named;
-    return call->how & ANY_TIME ? (struct reach){0} : reach;
+    scope.global |= !named;
+    return call->flags & ANY_TIME ? (struct order_scope){0} : scope;
 }
 
-static int send_call(struct lane *lane, enum call_id id, const uint64_t *arguments, bool answered)
+static int send_call(struct conn *conn, enum call_id id, const uint64_t *arguments,
+                     bool wants_reply)
 {
     const struct call *call = &calls[id];
-    struct reach reach = reach_of(call, arguments);
-    if (!(call->how & ANY_TIME) && !lane_order(lane, reach, answered))
+    struct order_scope scope = scope_of(call, arguments);
+    if (!(call->flags & ANY_TIME) && !conn_order_after_others(conn, scope, wants_reply))
         return library.lost;
-    TRY(write_request(lane, id, arguments));
+    TRY(write_request(conn, id, arguments));
     const struct bulk *source = (void *)argument_or_zero(call, arguments, ARG_SOURCE);
-    if (source && !channel_write_rows(&lane->channel, &source->rows))
-        return link_lose(lane->link, bulk_failure());
-    if (!answered) {
-        lane_issued(lane, reach);
+    if (source && !channel_write_rows(&conn->channel, &source->rows))
+        return session_fail(conn->session, bulk_failure());
+    if (!wants_reply) {
+        conn_note_issued(conn, scope);
         return 0;
     }
-    if (lane->unsent)
-        lane->unsent = false;
-    return channel_flush(&lane->channel) ? 0 : link_lose(lane->link, closed);
+    if (conn->unsent)
+        conn->unsent = false;
+    return channel_flush(&conn->channel) ? 0 : session_fail(conn->session, closed);
 }
 
 // A NAME points into `body`.
 static bool decode(const struct call *call, const uint64_t *arguments, struct cursor body)
 {
     int list = argument_of_kind(call, ARG_LIST);
-    uint64_t room = list < 0 ? 0 : room_of(call, arguments, list), listed = 0;
+    uint64_t capacity = list < 0 ? 0 : capacity_of(call, arguments, list), listed = 0;
     for (int i = 0; i < call->count; i++) {
         const struct argument *argument = &call->arguments[i];
         void *output = (void *)arguments[i];
@@ -174,72 +175,72 @@ static bool decode(const struct call *call, const uint64_t *arguments, struct cu
             *(const char **)output = cursor_get_string(&body);
             break;
         case ARG_TEXT:
-            if ((count = cursor_get_number(&body)) > room_of(call, arguments, i))
+            if ((count = cursor_get_number(&body)) > capacity_of(call, arguments, i))
                 return false;
             cursor_get(&body, output, count);
             if (count && !body.failed)
                 ((char *)output)[count - 1] = '\0';
             break;
         case ARG_LIST:
-            if ((listed = cursor_get_number(&body)) > room)
+            if ((listed = cursor_get_number(&body)) > capacity)
                 return false;
             cursor_get(&body, output, listed * argument->bytes);
             break;
         }
     }
     const unsigned *total = (void *)argument_or_zero(call, arguments, ARG_COUNT);
-    return !body.failed && body.at == body.end && (!total || listed == min_u64(*total, room));
+    return !body.failed && body.at == body.end && (!total || listed == min_u64(*total, capacity));
 }
 
-static bool await_deliveries(struct link *link, uint64_t count)
+static bool await_deliveries(struct session *session, uint64_t count)
 {
-    if (link->deliveries >= count)
+    if (session->deliveries >= count)
         return true;
-    pthread_mutex_lock(&link->mutex);
-    while (link->deliveries < count && !link->lost)
-        pthread_cond_wait(&link->landed, &link->mutex);
-    pthread_mutex_unlock(&link->mutex);
-    return !link->lost;
+    pthread_mutex_lock(&session->mutex);
+    while (session->deliveries < count && !session->lost)
+        pthread_cond_wait(&session->delivered, &session->mutex);
+    pthread_mutex_unlock(&session->mutex);
+    return !session->lost;
 }
 
 // Deliveries land in order, so that an old copy never overwrites a newer one to the same place.
-static const char *take_delivery(struct lane *lane, const struct reply *reply)
+static const char *take_delivery(struct conn *conn, const struct reply *reply)
 {
-    struct link *link = lane->link;
+    struct session *session = conn->session;
     struct region region;
     if (reply->bytes != sizeof region || !library.locate)
-        return garbled;
-    if (!channel_read(&lane->channel, &region, sizeof region) ||
-        !await_deliveries(link, reply->deliveries - 1))
+        return malformed;
+    if (!channel_read(&conn->channel, &region, sizeof region) ||
+        !await_deliveries(session, reply->deliveries - 1))
         return closed;
     if (!library.locate(&region))
-        return garbled;
-    if (!channel_read_rows(&lane->channel, &region, 0, volume(region.shape)))
+        return malformed;
+    if (!channel_read_rows(&conn->channel, &region, 0, volume(region.shape)))
         return bulk_failure();
-    pthread_mutex_lock(&link->mutex);
-    link->deliveries++;
-    pthread_cond_broadcast(&link->landed);
-    pthread_mutex_unlock(&link->mutex);
+    pthread_mutex_lock(&session->mutex);
+    session->deliveries++;
+    pthread_cond_broadcast(&session->delivered);
+    pthread_mutex_unlock(&session->mutex);
     return NULL;
 }
 
 // Reads up to the header of the call's result. Gives NULL, or why the link is of no more use.
-static const char *await_result(struct lane *lane, const struct bulk *sink, struct reply *reply)
+static const char *await_result(struct conn *conn, const struct bulk *sink, struct reply *reply)
 {
-    uint64_t filled = 0, room = sink ? volume(sink->rows.shape) : 0;
-    for (const char *why;;) {
-        if (!channel_read(&lane->channel, reply, sizeof *reply))
+    uint64_t filled = 0, capacity = sink ? volume(sink->rows.shape) : 0;
+    for (const char *error;;) {
+        if (!channel_read(&conn->channel, reply, sizeof *reply))
             return closed;
         if (reply->kind == REPLY_RESULT) {
-            bool sound = reply->bytes <= MAX_BODY && reply->blamed < CALL_TOTAL;
-            return sound && (reply->result || filled == room) ? NULL : garbled;
+            bool valid = reply->bytes <= MAX_BODY && reply->failed_call < CALL_TOTAL;
+            return valid && (reply->result || filled == capacity) ? NULL : malformed;
         }
         if (reply->kind == REPLY_DELIVERY) {
-            if ((why = take_delivery(lane, reply)))
-                return why;
-        } else if (reply->kind != REPLY_DATA || !reply->bytes || reply->bytes > room - filled) {
-            return garbled;
-        } else if (channel_read_rows(&lane->channel, &sink->rows, filled, filled + reply->bytes)) {
+            if ((error = take_delivery(conn, reply)))
+                return error;
+        } else if (reply->kind != REPLY_DATA || !reply->bytes || reply->bytes > capacity - filled) {
+            return malformed;
+        } else if (channel_read_rows(&conn->channel, &sink->rows, filled, filled + reply->bytes)) {
             filled += reply->bytes;
         } else {
             return bulk_failure();
@@ -247,71 +248,68 @@ static const char *await_result(struct lane *lane, const struct bulk *sink, stru
     }
 }
 
-// With a `question`, a reply of success is kept as its answer.
-static int receive_reply(struct lane *lane, enum call_id id, const uint64_t *arguments,
-                         const char *question, size_t question_bytes)
+// With a `key`, a reply of success is kept as its answer.
+static int receive_reply(struct conn *conn, enum call_id id, const uint64_t *arguments,
+                         const char *key, size_t key_bytes)
 {
     const struct call *call = &calls[id];
-    struct link *link = lane->link;
+    struct session *session = conn->session;
     struct reply reply;
-    const char *why =
-        await_result(lane, (void *)argument_or_zero(call, arguments, ARG_SINK), &reply);
-    char *body = why ? NULL : (char *)channel_take(&lane->channel, reply.bytes);
-    if (!body || !await_deliveries(link, reply.deliveries))
-        return link_lose(link, why ? why : closed);
-    if (reply.settled > link->settled && reply.settled == link->expected)
-        link->settled = reply.settled;
-    if (reply.result && reply.blamed != id)
+    const char *error =
+        await_result(conn, (void *)argument_or_zero(call, arguments, ARG_SINK), &reply);
+    char *body = error ? NULL : (char *)channel_take(&conn->channel, reply.bytes);
+    if (!body || !await_deliveries(session, reply.deliveries))
+        return session_fail(session, error ? error : closed);
+    if (reply.settled > session->settled && reply.settled == session->expected)
+        session->settled = reply.settled;
+    if (reply.result && reply.failed_call != id)
         log_debug("%s gives error %d, of an earlier %s", call->name, (int)reply.result,
-                  calls[reply.blamed].name);
+                  calls[reply.failed_call].name);
     if (reply.result && !reply.bytes)
         return (int)reply.result;
-    const struct answer *kept = question && !reply.result
-                                    ? answer_keep(link, question, question_bytes, body, reply.bytes)
-                                    : NULL;
+    const struct cached_reply *kept =
+        key && !reply.result ? reply_cache_add(session, key, key_bytes, body, reply.bytes) : NULL;
     if (kept)
-        body = (char *)kept->data + question_bytes;
+        body = (char *)kept->data + key_bytes;
     else if (argument_of_kind(call, ARG_NAME) >= 0)
-        return library.exhausted;
+        return library.out_of_memory;
     return decode(call, arguments, (struct cursor){body, body + reply.bytes, false})
                ? (int)reply.result
-               : link_lose(link, garbled);
+               : session_fail(session, malformed);
 }
 
-static int exchange(enum call_id id, const uint64_t *arguments, const char *question,
-                    size_t question_bytes)
+static int exchange(enum call_id id, const uint64_t *arguments, const char *key, size_t key_bytes)
 {
     const struct call *call = &calls[id];
-    struct lane *lane;
-    TRY(lane_get(&lane));
-    bool answered = !(call->how & ONE_WAY) || argument_or_zero(call, arguments, ARG_WAIT);
-    if (call->how & SWITCHES)
+    struct conn *conn;
+    TRY(conn_get(&conn));
+    bool wants_reply = !(call->flags & ONE_WAY) || argument_or_zero(call, arguments, ARG_WAIT);
+    if (call->flags & SWITCHES)
         context_switches++;
-    pthread_mutex_lock(&lane->writing);
-    int result = send_call(lane, id, arguments, answered);
-    pthread_mutex_unlock(&lane->writing);
-    return result || !answered ? result
-                               : receive_reply(lane, id, arguments, question, question_bytes);
+    pthread_mutex_lock(&conn->write_lock);
+    int result = send_call(conn, id, arguments, wants_reply);
+    pthread_mutex_unlock(&conn->write_lock);
+    return result || !wants_reply ? result : receive_reply(conn, id, arguments, key, key_bytes);
 }
 
-static int recall(enum call_id id, const uint64_t *arguments)
+static int call_cached(enum call_id id, const uint64_t *arguments)
 {
-    struct link *link;
-    TRY(link_get(&link));
-    char question[256];
-    struct cursor cursor = {question, question + sizeof question, false};
-    if (link->answers_suspended || !encode(id, arguments, &cursor))
+    struct session *session;
+    TRY(session_get(&session));
+    char key[256];
+    struct cursor cursor = {key, key + sizeof key, false};
+    if (session->reply_cache_disabled || !encode(id, arguments, &cursor))
         return exchange(id, arguments, NULL, 0);
-    size_t bytes = (size_t)(cursor.at - question);
-    const struct answer *answer = answer_find(link, question, bytes);
-    if (!answer)
-        return exchange(id, arguments, question, bytes);
-    char *body = (char *)answer->data + bytes;
-    decode(&calls[id], arguments, (struct cursor){body, body + answer->bytes, false});
+    size_t bytes = (size_t)(cursor.at - key);
+    const struct cached_reply *entry = reply_cache_find(session, key, bytes);
+    if (!entry)
+        return exchange(id, arguments, key, bytes);
+    char *body = (char *)entry->data + bytes;
+    decode(&calls[id], arguments, (struct cursor){body, body + entry->bytes, false});
     return 0;
 }
 
 int forward(enum call_id id, const uint64_t *arguments)
 {
-    return calls[id].how & CACHED ? recall(id, arguments) : exchange(id, arguments, NULL, 0);
+    return calls[id].flags & CACHED ? call_cached(id, arguments) : exchange(id, arguments, NULL, 0);
 }

@@ -4,21 +4,21 @@
 
 const struct library library = {.role = ROLE_NVML,
                                 .invalid = NVML_ERROR_INVALID_ARGUMENT,
-                                .exhausted = NVML_ERROR_MEMORY,
+                                .out_of_memory = NVML_ERROR_MEMORY,
                                 .lost = NVML_ERROR_GPU_IS_LOST,
                                 .forbidden = NVML_ERROR_NO_PERMISSION,
-                                .mismatched = NVML_ERROR_LIB_RM_VERSION_MISMATCH};
+                                .version_mismatch = NVML_ERROR_LIB_RM_VERSION_MISMATCH};
 
-#define CALL(name, client, worker, how, ...) EXPORT_##client(name, name, __VA_ARGS__)
+#define CALL(name, client, worker, flags, ...) EXPORT_##client(name, name, __VA_ARGS__)
 #include "../nvml_calls.h"
 
 // While NVML is shut down its answers must come from the worker, which refuses.
 static void count_users(int change)
 {
     static atomic_int users;
-    struct link *link;
-    if (!link_get(&link))
-        link->answers_suspended = (users += change) == 0;
+    struct session *session;
+    if (!session_get(&session))
+        session->reply_cache_disabled = (users += change) == 0;
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)

@@ -103,7 +103,7 @@ const char *tls_prepare(struct endpoint *endpoint)
 const char *tls_start(const struct endpoint *endpoint, struct channel *channel)
 {
     void *ssl = SSL_new(endpoint->tls), *bio = ssl ? BIO_new(socket_method) : NULL;
-    channel->cipher = (struct cipher){SSL_write, SSL_read, ssl};
+    channel->tls_layer = (struct tls_layer){SSL_write, SSL_read, ssl};
     if (!bio)
         return "OpenSSL has no memory";
     BIO_set_data(bio, channel);
@@ -116,13 +116,13 @@ const char *tls_start(const struct endpoint *endpoint, struct channel *channel)
     ERR_clear_error();
     if (connected)
         return NULL;
-    long distrust = SSL_get_verify_result(ssl);
-    return distrust ? X509_verify_cert_error_string(distrust)
-                    : "the TLS handshake failed; was the worker started with --tls-cert?";
+    long verify_error = SSL_get_verify_result(ssl);
+    return verify_error ? X509_verify_cert_error_string(verify_error)
+                        : "the TLS handshake failed; was the worker started with --tls-cert?";
 }
 
 void tls_end(struct channel *channel)
 {
-    if (channel->cipher.state)
-        SSL_free(channel->cipher.state);
+    if (channel->tls_layer.state)
+        SSL_free(channel->tls_layer.state);
 }

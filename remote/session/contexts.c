@@ -9,56 +9,56 @@ static _Atomic handle primaries[MAX_DEVICES];
 int serve_cuDevicePrimaryCtxRetain(handle *id, CUdevice device)
 {
     CUcontext context;
-    UNLESS(device >= 0 && device < MAX_DEVICES, INVALID_DEVICE);
+    CHECK_OR_FAIL(device >= 0 && device < MAX_DEVICES, INVALID_DEVICE);
     TRY(DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device));
-    UNLESS(*id = primaries[device] = handle_part(KIND_CONTEXT, context, 0), OUT_OF_MEMORY);
+    CHECK_OR_FAIL(*id = primaries[device] = handle_child(KIND_CONTEXT, context, 0), OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
 // A primary context keeps its own handle, to be retained again.
-static int let_go(CUdevice device, bool reset)
+static int release_primary(CUdevice device, bool reset)
 {
     unsigned flags;
     int active = 0;
-    UNLESS(device >= 0 && device < MAX_DEVICES, INVALID_DEVICE);
+    CHECK_OR_FAIL(device >= 0 && device < MAX_DEVICES, INVALID_DEVICE);
     settle(0);
     TRY(reset ? DRIVER_CALL(cuDevicePrimaryCtxReset_v2, device)
               : DRIVER_CALL(cuDevicePrimaryCtxRelease_v2, device));
     if (!reset)
         DRIVER_CALL(cuDevicePrimaryCtxGetState, device, &flags, &active);
     if (!active)
-        handle_end_parts(primaries[device]);
+        handle_destroy_children(primaries[device]);
     return CUDA_SUCCESS;
 }
 
 int serve_cuDevicePrimaryCtxRelease_v2(CUdevice device)
 {
-    return let_go(device, false);
+    return release_primary(device, false);
 }
 
 int serve_cuDevicePrimaryCtxReset_v2(CUdevice device)
 {
-    return let_go(device, true);
+    return release_primary(device, true);
 }
 
 int serve_cuCtxDestroy_v2(handle id)
 {
-    FIND(context, id, KIND_CONTEXT);
+    SCOPED_OBJECT(context, id, KIND_CONTEXT);
     settle(0);
-    TRY(DRIVER_CALL(cuCtxDestroy_v2, context.real));
-    handle_end(id);
+    TRY(DRIVER_CALL(cuCtxDestroy_v2, context.driver_handle));
+    handle_destroy(id);
     return CUDA_SUCCESS;
 }
 
 // cuCtxAttach is not served, so a context that is not primary has no other user.
 int serve_cuCtxDetach(handle id)
 {
-    FIND(context, id, KIND_CONTEXT);
+    SCOPED_OBJECT(context, id, KIND_CONTEXT);
     settle(0);
-    TRY(DRIVER_CALL(cuCtxDetach, context.real));
+    TRY(DRIVER_CALL(cuCtxDetach, context.driver_handle));
     for (size_t device = 0; device < MAX_DEVICES; device++)
         if (primaries[device] == id)
             return CUDA_SUCCESS;
-    handle_end(id);
+    handle_destroy(id);
     return CUDA_SUCCESS;
 }

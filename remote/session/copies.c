@@ -14,7 +14,7 @@ static int check_on_device(const struct region *region)
 {
     CUdeviceptr address = region->place.address, start;
     size_t bytes;
-    REQUIRE(!region->place.pinned && is_orderly(region) && volume(region->shape));
+    CHECK_ARGUMENT(!region->place.pinned && rows_are_disjoint(region) && volume(region->shape));
     int result = DRIVER_CALL(cuMemGetAddressRange_v2, &start, &bytes, address);
     if (!result && is_device_memory(address) && span(region) <= bytes - (address - start))
         return CUDA_SUCCESS;
@@ -63,11 +63,12 @@ static int check_not_capturing(CUstream stream)
 
 // Moves a region between the connection and the device through the lane's chunk. The chunk is
 // pageable, so the driver is done with it when a copy from it returns.
-static int stream_region(CUstream stream, const struct region *region, struct bulk *bulk, bool up)
+static int stream_region(CUstream stream, const struct region *region, struct bulk *bulk,
+                         bool to_device)
 {
     TRY(check_on_device(region));
     TRY(check_not_capturing(stream));
-    char *chunk = this_lane->chunk;
+    char *chunk = this_conn->chunk;
     struct shape shape = region->shape;
     for (uint64_t done = 0, width, height; done < volume(shape); done += width * height) {
         uint64_t row = done / shape.width, column = done % shape.width;
@@ -77,7 +78,7 @@ static int stream_region(CUstream stream, const struct region *region, struct bu
         struct side host = {CU_MEMORYTYPE_HOST, (uintptr_t)chunk, width};
         struct side device = {CU_MEMORYTYPE_DEVICE, row_address(region, row) + column,
                               region->place.pitch};
-        if (up) {
+        if (to_device) {
             TRY(bulk_read(bulk, chunk, width * height));
             TRY(copy_rows(device, host, width, height, stream));
         } else {
@@ -91,7 +92,7 @@ static int stream_region(CUstream stream, const struct region *region, struct bu
 
 int serve_upload(void *stream, const struct region *to, struct bulk *source, bool wait)
 {
-    REQUIRE(source->left == volume(to->shape));
+    CHECK_ARGUMENT(source->left == volume(to->shape));
     TRY(stream_region(stream, to, source, true));
     return wait ? DRIVER_CALL(cuStreamSynchronize, stream) : CUDA_SUCCESS;
 }
@@ -113,8 +114,8 @@ int serve_copy(void *stream, const struct region *target, const struct place *so
     (void)wait;
     struct shape shape = target->shape;
     struct region to = *target, from = {*source, shape};
-    HELD void *block = NULL;
-    REQUIRE(!to.place.pinned || !from.place.pinned);
+    SCOPED_REF void *block = NULL;
+    CHECK_ARGUMENT(!to.place.pinned || !from.place.pinned);
     TRY(to.place.pinned ? pinned_resolve(&to, &block) : check_on_device(&to));
     TRY(from.place.pinned ? pinned_resolve(&from, &block) : check_on_device(&from));
     if (to.place.slice == sat_mul(to.place.pitch, shape.height) &&
@@ -133,7 +134,7 @@ int serve_copy(void *stream, const struct region *target, const struct place *so
 int serve_fill(void *stream, const struct region *to, unsigned value, unsigned element, bool wait)
 {
     (void)wait;
-    REQUIRE((element == 1 || element == 2 || element == 4) && to->shape.depth == 1);
+    CHECK_ARGUMENT((element == 1 || element == 2 || element == 4) && to->shape.depth == 1);
     TRY(check_on_device(to));
     CUdeviceptr address = to->place.address;
     size_t count = to->shape.width / element, height = to->shape.height;
@@ -142,20 +143,21 @@ int serve_fill(void *stream, const struct region *to, unsigned value, unsigned e
 
 int serve_describe_pointer(uint64_t *value, int attribute, CUdeviceptr pointer)
 {
-    REQUIRE(pointer_attribute_bytes(attribute) && attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER);
-    REQUIRE(is_device_memory(pointer));
+    CHECK_ARGUMENT(pointer_attribute_bytes(attribute) &&
+                   attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER);
+    CHECK_ARGUMENT(is_device_memory(pointer));
     TRY(DRIVER_CALL(cuPointerGetAttribute, value, (CUpointer_attribute)attribute, pointer));
     if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
-        *value = handle_known(KIND_CONTEXT, (void *)*value);
+        *value = handle_of(KIND_CONTEXT, (void *)*value);
     else if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
-        *value = handle_part(KIND_POOL, (void *)*value, 0);
+        *value = handle_child(KIND_POOL, (void *)*value, 0);
     return CUDA_SUCCESS;
 }
 
-int serve_pool_create(void **pool, CUdevice device, size_t most)
+int serve_pool_create(void **pool, CUdevice device, size_t maximum)
 {
     CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
-                                 .maxSize = most};
+                                 .maxSize = maximum};
     return DRIVER_CALL(cuMemPoolCreate, (CUmemoryPool *)pool, &properties);
 }

@@ -14,12 +14,12 @@ struct frame {
 };
 
 // Room for an argument, which starts as `data` or else as zeros.
-static uint64_t store(struct frame *frame, const void *data, size_t bytes)
+static uint64_t arena_alloc(struct frame *frame, const void *data, size_t bytes)
 {
-    char *room = cursor_skip(&frame->arena, (bytes + 15) & ~(size_t)15);
-    if (room)
-        data ? memcpy(room, data, bytes) : memset(room, 0, bytes);
-    return (uintptr_t)room;
+    char *buffer = cursor_skip(&frame->arena, (bytes + 15) & ~(size_t)15);
+    if (buffer)
+        data ? memcpy(buffer, data, bytes) : memset(buffer, 0, bytes);
+    return (uintptr_t)buffer;
 }
 
 static void decode_argument(struct frame *frame, int i, struct cursor *body)
@@ -40,24 +40,24 @@ static void decode_argument(struct frame *frame, int i, struct cursor *body)
     case ARG_MAYBE:
     case ARG_NAME:
     case ARG_COUNT:
-        *value = store(frame, NULL, argument->bytes);
+        *value = arena_alloc(frame, NULL, argument->bytes);
         break;
     case ARG_IN:
     case ARG_INOUT:
     case ARG_VERSIONED:
-        *value = store(frame, cursor_skip(body, argument->bytes), argument->bytes);
+        *value = arena_alloc(frame, cursor_skip(body, argument->bytes), argument->bytes);
         break;
     case ARG_STRING: {
         const char *string = cursor_get_string(body);
-        *value = store(frame, string, strlen(string) + 1);
+        *value = arena_alloc(frame, string, strlen(string) + 1);
         break;
     }
     case ARG_BYTES:
     case ARG_TEXT:
         *number = cursor_get_number(body);
         if (!(body->failed |= *number > MAX_ARRAY))
-            *value = store(frame, argument->kind == ARG_BYTES ? cursor_skip(body, *number) : NULL,
-                           *number);
+            *value = arena_alloc(
+                frame, argument->kind == ARG_BYTES ? cursor_skip(body, *number) : NULL, *number);
         break;
     case ARG_SIZE:
         *value = frame->numbers[i - 1];
@@ -65,14 +65,14 @@ static void decode_argument(struct frame *frame, int i, struct cursor *body)
     case ARG_LIST:
         *number = cursor_get_number(body);
         if (!(body->failed |= *number > MAX_ARRAY / argument->bytes) && *number)
-            *value = store(frame, NULL, *number * argument->bytes);
+            *value = arena_alloc(frame, NULL, *number * argument->bytes);
         break;
     case ARG_SOURCE:
     case ARG_SINK:
         *value = (uintptr_t)&frame->bulk;
         break;
     case ARG_WAIT:
-        *value = frame->header.answered;
+        *value = frame->header.wants_reply;
         break;
     }
 }
@@ -82,9 +82,10 @@ static bool decode(struct frame *frame, struct cursor body)
     const struct call *call = frame->call;
     for (int i = 0; i < call->count && !body.failed; i++)
         decode_argument(frame, i, &body);
-    bool answered = !(call->how & ONE_WAY), may_wait = argument_of_kind(call, ARG_WAIT) >= 0;
+    bool wants_reply = !(call->flags & ONE_WAY), may_wait = argument_of_kind(call, ARG_WAIT) >= 0;
     return !body.failed && !frame->arena.failed && body.at == body.end &&
-           (frame->header.answered == answered || (may_wait && frame->header.answered == 1)) &&
+           (frame->header.wants_reply == wants_reply ||
+            (may_wait && frame->header.wants_reply == 1)) &&
            (!frame->header.bulk || argument_of_kind(call, ARG_SOURCE) >= 0);
 }
 
@@ -99,8 +100,8 @@ static int resolve(struct frame *frame)
             argument->handle_kind == KIND_STREAM ? (uintptr_t)CU_STREAM_PER_THREAD : 0;
         if ((argument->kind == ARG_HANDLE || argument->kind == ARG_ENDED) &&
             *value > last_constant) {
-            FIND(object, *value, argument->handle_kind);
-            *value = (uintptr_t)object.real;
+            SCOPED_OBJECT(object, *value, argument->handle_kind);
+            *value = (uintptr_t)object.driver_handle;
         } else if (argument->kind == ARG_COUNT) {
             *(unsigned *)*value = (unsigned)frame->numbers[argument_of_kind(call, ARG_LIST)];
         } else if (argument->kind == ARG_VERSIONED &&
@@ -119,17 +120,17 @@ static int record_handles(struct frame *frame)
         const struct argument *argument = &call->arguments[i];
         enum handle_kind kind = argument->handle_kind;
         if (argument->kind == ARG_ENDED) {
-            handle_end(frame->numbers[i]);
+            handle_destroy(frame->numbers[i]);
         } else if (argument->kind == ARG_KNOWN) {
-            frame->numbers[i] = handle_known(kind, *(void **)frame->arguments[i]);
+            frame->numbers[i] = handle_of(kind, *(void **)frame->arguments[i]);
         } else if (argument->kind == ARG_MADE || argument->kind == ARG_PART) {
-            void *real = *(void **)frame->arguments[i];
+            void *driver_handle = *(void **)frame->arguments[i];
             int owner = kind == KIND_DEVICE ? -1 : argument_of_kind(call, ARG_HANDLE);
             frame->numbers[i] =
                 argument->kind == ARG_MADE
-                    ? handle_new(kind, real, NULL)
-                    : handle_part(kind, real, owner < 0 ? 0 : frame->numbers[owner]);
-            UNLESS(frame->numbers[i] || !real, OUT_OF_MEMORY);
+                    ? handle_new(kind, driver_handle, NULL)
+                    : handle_child(kind, driver_handle, owner < 0 ? 0 : frame->numbers[owner]);
+            CHECK_OR_FAIL(frame->numbers[i] || !driver_handle, OUT_OF_MEMORY);
         }
     }
     return CUDA_SUCCESS;
@@ -171,73 +172,75 @@ static void encode_output(const struct frame *frame, int i, struct cursor *body)
     }
 }
 
-static bool answer(struct lane *lane, const struct frame *frame, int result, bool has_outputs)
+static bool send_reply(struct conn *conn, const struct frame *frame, int result, bool has_outputs)
 {
     const struct call *call = frame->call;
-    unsigned how = call->how & ONE_WAY ? SYNCS : call->how;
-    struct reply reply = {.kind = REPLY_RESULT, .blamed = frame->header.call, .result = result};
-    if (how & DELIVERS)
+    unsigned flags = call->flags & ONE_WAY ? SYNCS : call->flags;
+    struct reply reply = {
+        .kind = REPLY_RESULT, .failed_call = frame->header.call, .result = result};
+    if (flags & DELIVERS)
         deliver(&reply);
-    struct failure earlier = how & REPORTS ? lane_take_failure(lane) : (struct failure){0};
+    struct failure earlier = flags & REPORTS ? conn_take_failure(conn) : (struct failure){0};
     if (earlier.result) {
         reply.result = earlier.result;
-        reply.blamed = earlier.call;
+        reply.failed_call = earlier.call;
     }
-    char *room = channel_room(&lane->channel);
-    if (!room)
+    char *buffer = channel_reserve(&conn->channel);
+    if (!buffer)
         return false;
-    struct cursor body = {room + sizeof reply, room + sizeof reply + MAX_BODY, false};
+    struct cursor body = {buffer + sizeof reply, buffer + sizeof reply + MAX_BODY, false};
     for (int i = 0; has_outputs && i < call->count; i++)
         encode_output(frame, i, &body);
-    reply.bytes = (uint32_t)(body.at - room - sizeof reply);
-    memcpy(room, &reply, sizeof reply);
-    lane->channel.pending += sizeof reply + reply.bytes;
-    return channel_flush(&lane->channel);
+    reply.bytes = (uint32_t)(body.at - buffer - sizeof reply);
+    memcpy(buffer, &reply, sizeof reply);
+    conn->channel.pending += sizeof reply + reply.bytes;
+    return channel_flush(&conn->channel);
 }
 
-bool serve_request(struct lane *lane, enum ending *ending)
+bool serve_request(struct conn *conn, enum exit_status *exit_status)
 {
-    struct frame frame = {.arena = {lane->arena, lane->arena + sizeof lane->arena, false}};
-    *ending = ENDING_CLOSED;
-    if (!channel_read(&lane->channel, &frame.header, sizeof frame.header))
+    struct frame frame = {.arena = {conn->arena, conn->arena + sizeof conn->arena, false}};
+    *exit_status = EXIT_CLOSED;
+    if (!channel_read(&conn->channel, &frame.header, sizeof frame.header))
         return false;
     enum call_id id = frame.header.call;
     size_t bytes = frame.header.bytes;
     if (id >= CALL_TOTAL || bytes > MAX_BODY)
-        return *ending = ENDING_MALFORMED, false;
-    char *body = (char *)channel_take(&lane->channel, bytes);
+        return *exit_status = EXIT_MALFORMED, false;
+    char *body = (char *)channel_take(&conn->channel, bytes);
     if (!body)
         return false;
     frame.call = &calls[id];
-    frame.bulk = (struct bulk){&lane->channel, frame.header.bulk, false};
+    frame.bulk = (struct bulk){&conn->channel, frame.header.bulk, false};
     if (!decode(&frame, (struct cursor){body, body + bytes, false}))
-        return *ending = ENDING_MALFORMED, false;
+        return *exit_status = EXIT_MALFORMED, false;
 
     int result = resolve(&frame);
     bool invoked = !result;
     if (invoked && !(result = invoke(id, frame.arguments)))
         result = record_handles(&frame);
     while (frame.bulk.left && !frame.bulk.broken)
-        bulk_read(&frame.bulk, lane->chunk, min_u64(frame.bulk.left, MAX_CHUNK));
+        bulk_read(&frame.bulk, conn->chunk, min_u64(frame.bulk.left, MAX_CHUNK));
     if (frame.bulk.broken)
         return false;
 
-    atomic_store_explicit(&lane->calls, lane->calls + 1, memory_order_relaxed);
+    atomic_store_explicit(&conn->calls, conn->calls + 1, memory_order_relaxed);
     if (id == CALL_expect)
         count_expectation();
     else if (id != CALL_after)
-        lane->last_failed = result;
-    if (frame.header.answered)
-        return answer(lane, &frame, result, invoked && (!result || frame.call->how & EXPLAINS));
-    lane_advance(lane, id, result);
+        conn->last_failed = result;
+    if (frame.header.wants_reply)
+        return send_reply(conn, &frame, result,
+                          invoked && (!result || frame.call->flags & EXPLAINS));
+    conn_advance(conn, id, result);
     return true;
 }
 
 int bulk_read(struct bulk *bulk, void *data, size_t bytes)
 {
-    REQUIRE(bytes <= bulk->left);
+    CHECK_ARGUMENT(bytes <= bulk->left);
     bulk->left -= bytes;
-    UNLESS(!(bulk->broken |= !channel_read(bulk->channel, data, bytes)), UNKNOWN);
+    CHECK_OR_FAIL(!(bulk->broken |= !channel_read(bulk->channel, data, bytes)), UNKNOWN);
     return CUDA_SUCCESS;
 }
 

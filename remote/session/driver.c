@@ -37,7 +37,7 @@ int invoke(enum call_id id, const uint64_t *arguments)
     static void *_Atomic functions[CALL_TOTAL];
     const uint64_t *end = arguments + calls[id].count;
     switch (id) {
-#define CALL(name, client, worker, how, ...)                                                       \
+#define CALL(name, client, worker, flags, ...)                                                     \
     case CALL_##name: {                                                                            \
         INVOKE_##worker(name, __VA_ARGS__);                                                        \
     }

@@ -2,17 +2,17 @@
 // which the client stages and expects their data at each launch.
 #include "session.h"
 
-enum { MAX_NOTES = 4096 };
+enum { MAX_CAPTURE_ENTRIES = 4096 };
 
 // What the captures in progress have done. It is forgotten when the last of them ends.
 static struct {
     uint64_t capture;
     struct transfer transfer;
-} transfers[MAX_NOTES];
+} transfers[MAX_CAPTURE_ENTRIES];
 static struct {
     CUdeviceptr address;
     uint64_t bytes;
-} allocations[MAX_NOTES];
+} allocations[MAX_CAPTURE_ENTRIES];
 static size_t transfer_count, allocation_count;
 
 static _Atomic size_t captures;
@@ -34,11 +34,11 @@ uint64_t capture_of(CUstream stream)
 
 int capture_transfer(uint64_t capture, const struct region *region, bool to_host)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     size_t own = 0;
     for (size_t i = 0; i < transfer_count; i++)
         own += transfers[i].capture == capture;
-    UNLESS(transfer_count < MAX_NOTES && own < MAX_GRAPH_TRANSFERS, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(transfer_count < MAX_CAPTURE_ENTRIES && own < MAX_GRAPH_TRANSFERS, OUT_OF_MEMORY);
     transfers[transfer_count].capture = capture;
     transfers[transfer_count++].transfer = (struct transfer){*region, to_host};
     return CUDA_SUCCESS;
@@ -48,8 +48,8 @@ static int note_allocation(CUdeviceptr address, size_t bytes, CUstream stream)
 {
     if (!capture_of(stream))
         return CUDA_SUCCESS;
-    LOCK(&mutex);
-    UNLESS(allocation_count < MAX_NOTES, OUT_OF_MEMORY);
+    SCOPED_MUTEX(&mutex);
+    CHECK_OR_FAIL(allocation_count < MAX_CAPTURE_ENTRIES, OUT_OF_MEMORY);
     allocations[allocation_count].address = address;
     allocations[allocation_count++].bytes = bytes;
     return CUDA_SUCCESS;
@@ -57,7 +57,7 @@ static int note_allocation(CUdeviceptr address, size_t bytes, CUstream stream)
 
 bool is_captured_memory(CUdeviceptr address, uint64_t bytes)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     for (size_t i = 0; i < allocation_count; i++)
         if (address >= allocations[i].address &&
             sat_add(address - allocations[i].address, bytes) <= allocations[i].bytes)
@@ -80,19 +80,19 @@ int serve_cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, void *pool
 int serve_cuStreamBeginCapture_v2(void *stream, int mode)
 {
     TRY(DRIVER_CALL(cuStreamBeginCapture_v2, stream, (CUstreamCaptureMode)mode));
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     captures++;
     return CUDA_SUCCESS;
 }
 
 // Takes a capture's transfers out of the notes, as a counted list or NULL for none.
-static int end_notes(uint64_t capture, struct transfer **list)
+static int take_transfers(uint64_t capture, struct transfer **list)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     size_t count = 0, kept = 0;
     for (size_t i = 0; i < transfer_count; i++)
         count += transfers[i].capture == capture;
-    *list = count ? counted_new(count * sizeof **list) : NULL;
+    *list = count ? refcounted_new(count * sizeof **list) : NULL;
     for (size_t i = 0; i < transfer_count; i++) {
         if (transfers[i].capture != capture)
             transfers[kept++] = transfers[i];
@@ -109,12 +109,14 @@ static int end_notes(uint64_t capture, struct transfer **list)
 int serve_cuStreamEndCapture(void *stream, handle *id)
 {
     CUgraph graph = NULL;
-    HELD struct transfer *list = NULL;
+    SCOPED_REF struct transfer *list = NULL;
     uint64_t capture = capture_of(stream);
     int result = DRIVER_CALL(cuStreamEndCapture, stream, &graph);
-    int noted = capture && !capture_of(stream) ? end_notes(capture, &list) : CUDA_SUCCESS;
+    int list_result =
+        capture && !capture_of(stream) ? take_transfers(capture, &list) : CUDA_SUCCESS;
     TRY(result);
-    if (!noted && !this_lane->owed.result && (*id = handle_new(KIND_GRAPH, graph, list)))
+    if (!list_result && !this_conn->deferred_error.result &&
+        (*id = handle_new(KIND_GRAPH, graph, list)))
         return CUDA_SUCCESS;
     DRIVER_CALL(cuGraphDestroy, graph);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -123,19 +125,19 @@ int serve_cuStreamEndCapture(void *stream, handle *id)
 int serve_cuGraphClone(handle *clone_id, handle id)
 {
     CUgraph clone;
-    FIND(graph, id, KIND_GRAPH);
-    TRY(DRIVER_CALL(cuGraphClone, &clone, graph.real));
-    UNLESS(*clone_id = handle_new(KIND_GRAPH, clone, graph.counted), OUT_OF_MEMORY);
+    SCOPED_OBJECT(graph, id, KIND_GRAPH);
+    TRY(DRIVER_CALL(cuGraphClone, &clone, graph.driver_handle));
+    CHECK_OR_FAIL(*clone_id = handle_new(KIND_GRAPH, clone, graph.data), OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
 int serve_graph_nodes(handle id, unsigned *count, handle *list)
 {
-    FIND(graph, id, KIND_GRAPH);
+    SCOPED_OBJECT(graph, id, KIND_GRAPH);
     size_t found = *count;
-    TRY(DRIVER_CALL(cuGraphGetNodes, graph.real, (CUgraphNode *)list, &found));
+    TRY(DRIVER_CALL(cuGraphGetNodes, graph.driver_handle, (CUgraphNode *)list, &found));
     for (size_t i = 0; i < min_u64(found, *count); i++)
-        UNLESS(list[i] = handle_part(KIND_NODE, (void *)list[i], id), OUT_OF_MEMORY);
+        CHECK_OR_FAIL(list[i] = handle_child(KIND_NODE, (void *)list[i], id), OUT_OF_MEMORY);
     *count = (unsigned)found;
     return CUDA_SUCCESS;
 }
@@ -143,29 +145,29 @@ int serve_graph_nodes(handle id, unsigned *count, handle *list)
 int serve_cuGraphInstantiateWithFlags(handle *exec_id, handle id, uint64_t flags)
 {
     CUgraphExec exec;
-    FIND(graph, id, KIND_GRAPH);
-    TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, &exec, graph.real, flags));
-    UNLESS(*exec_id = handle_new(KIND_EXEC, exec, graph.counted), OUT_OF_MEMORY);
+    SCOPED_OBJECT(graph, id, KIND_GRAPH);
+    TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, &exec, graph.driver_handle, flags));
+    CHECK_OR_FAIL(*exec_id = handle_new(KIND_EXEC, exec, graph.data), OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
 int serve_graph_transfers(handle id, unsigned *count, struct transfer *list)
 {
-    FIND(exec, id, KIND_EXEC);
-    size_t found = counted_size(exec.counted) / sizeof *list;
-    REQUIRE(found <= *count);
+    SCOPED_OBJECT(exec, id, KIND_EXEC);
+    size_t found = refcounted_size(exec.data) / sizeof *list;
+    CHECK_ARGUMENT(found <= *count);
     for (*count = 0; *count < found; ++*count)
-        list[*count] = ((struct transfer *)exec.counted)[*count];
+        list[*count] = ((struct transfer *)exec.data)[*count];
     return CUDA_SUCCESS;
 }
 
 // The graph holds addresses in twins, which must still be theirs.
 int serve_cuGraphLaunch(handle id, void *stream)
 {
-    FIND(exec, id, KIND_EXEC);
-    const struct transfer *list = exec.counted;
-    for (size_t i = 0; i < counted_size(list) / sizeof *list; i++) {
-        FIND(pinned, list[i].region.place.pinned, KIND_PINNED);
+    SCOPED_OBJECT(exec, id, KIND_EXEC);
+    const struct transfer *list = exec.data;
+    for (size_t i = 0; i < refcounted_size(list) / sizeof *list; i++) {
+        SCOPED_OBJECT(pinned, list[i].region.place.pinned, KIND_PINNED);
     }
-    return DRIVER_CALL(cuGraphLaunch, exec.real, stream);
+    return DRIVER_CALL(cuGraphLaunch, exec.driver_handle, stream);
 }

@@ -7,16 +7,16 @@ static struct entry {
     struct object object; // of KIND_NONE if the entry is free
     handle id;
     handle owner, context; // it goes with either
-    bool has_parts;
+    bool has_children;
     struct entry *next; // in its bucket, newest first, or among the free
 } entries[MAX_HANDLES], *buckets[BUCKETS], *free_entries;
 
 static uint32_t used, generation;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static struct entry **bucket_of(const void *real)
+static struct entry **bucket_of(const void *driver_handle)
 {
-    return &buckets[((uintptr_t)real * 0x9e3779b97f4a7c15 >> 32) % BUCKETS];
+    return &buckets[((uintptr_t)driver_handle * 0x9e3779b97f4a7c15 >> 32) % BUCKETS];
 }
 
 static struct entry *entry_of(handle id)
@@ -26,10 +26,11 @@ static struct entry *entry_of(handle id)
 }
 
 // The driver may reuse an address before the call that freed it is back, so the newest entry wins.
-static struct entry *entry_for(enum handle_kind kind, const void *real, const handle *owner)
+static struct entry *entry_for(enum handle_kind kind, const void *driver_handle,
+                               const handle *owner)
 {
-    struct entry *entry = *bucket_of(real);
-    while (entry && (entry->object.real != real || entry->object.kind != kind ||
+    struct entry *entry = *bucket_of(driver_handle);
+    while (entry && (entry->object.driver_handle != driver_handle || entry->object.kind != kind ||
                      (owner && entry->owner != *owner)))
         entry = entry->next;
     return entry;
@@ -41,7 +42,7 @@ static handle context_for(enum handle_kind kind)
     if (kind == KIND_STREAM || kind == KIND_EVENT || kind == KIND_MODULE || kind == KIND_FUNCTION ||
         kind == KIND_LINK || kind == KIND_PINNED)
         DRIVER_CALL(cuCtxGetCurrent, &context);
-    return handle_known(KIND_CONTEXT, context);
+    return handle_of(KIND_CONTEXT, context);
 }
 
 static handle add(struct object object, handle owner, handle context)
@@ -55,47 +56,48 @@ static handle add(struct object object, handle owner, handle context)
     // A start that differs between processes keeps a forked client from using its parent's handles.
     generation = (generation ? generation : (uint32_t)now_ns()) % INT32_MAX + 1;
     handle id = (handle)generation << 32 | (handle)(entry - entries);
-    *entry = (struct entry){object, id, owner, context, false, *bucket_of(object.real)};
-    *bucket_of(object.real) = entry;
-    counted_hold(object.counted);
+    *entry = (struct entry){object, id, owner, context, false, *bucket_of(object.driver_handle)};
+    *bucket_of(object.driver_handle) = entry;
+    refcounted_retain(object.data);
     return id;
 }
 
-handle handle_new(enum handle_kind kind, void *real, void *counted)
+handle handle_new(enum handle_kind kind, void *driver_handle, void *data)
 {
     handle context = context_for(kind);
-    LOCK(&mutex);
-    return real ? add((struct object){kind, real, counted}, 0, context) : 0;
+    SCOPED_MUTEX(&mutex);
+    return driver_handle ? add((struct object){kind, driver_handle, data}, 0, context) : 0;
 }
 
-handle handle_part(enum handle_kind kind, void *real, handle owner)
+handle handle_child(enum handle_kind kind, void *driver_handle, handle owner)
 {
     handle context = context_for(kind);
-    LOCK(&mutex);
-    struct entry *found = entry_for(kind, real, &owner), *whole = entry_of(owner);
-    if (found || !real || (owner && !whole))
+    SCOPED_MUTEX(&mutex);
+    struct entry *found = entry_for(kind, driver_handle, &owner), *parent = entry_of(owner);
+    if (found || !driver_handle || (owner && !parent))
         return found ? found->id : 0;
-    if (whole)
-        whole->has_parts = true;
-    return add((struct object){kind, real, NULL}, owner,
-               whole && whole->context ? whole->context : context);
+    if (parent)
+        parent->has_children = true;
+    return add((struct object){kind, driver_handle, NULL}, owner,
+               parent && parent->context ? parent->context : context);
 }
 
-handle handle_known(enum handle_kind kind, void *real)
+handle handle_of(enum handle_kind kind, void *driver_handle)
 {
-    LOCK(&mutex);
-    struct entry *entry = entry_for(kind, real, NULL);
+    SCOPED_MUTEX(&mutex);
+    struct entry *entry = entry_for(kind, driver_handle, NULL);
     return entry ? entry->id : 0;
 }
 
 int handle_find(handle id, enum handle_kind kind, struct object *object)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     const struct entry *entry = entry_of(id);
-    enum handle_kind has = entry ? entry->object.kind : KIND_NONE;
-    if (has == kind || (kind == KIND_CODE && (has == KIND_FUNCTION || has == KIND_KERNEL))) {
+    enum handle_kind actual = entry ? entry->object.kind : KIND_NONE;
+    if (actual == kind ||
+        (kind == KIND_CODE && (actual == KIND_FUNCTION || actual == KIND_KERNEL))) {
         *object = entry->object;
-        counted_hold(object->counted);
+        refcounted_retain(object->data);
         return CUDA_SUCCESS;
     }
     if (kind == KIND_DEVICE)
@@ -103,47 +105,47 @@ int handle_find(handle id, enum handle_kind kind, struct object *object)
     return kind == KIND_CONTEXT ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_HANDLE;
 }
 
-void handle_attach(handle id, void *counted)
+void handle_attach(handle id, void *data)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     struct entry *entry = entry_of(id);
-    if (entry && !entry->object.counted)
-        entry->object.counted = counted_hold(counted);
+    if (entry && !entry->object.data)
+        entry->object.data = refcounted_retain(data);
 }
 
-static void end(struct entry *entry);
+static void destroy(struct entry *entry);
 
-static void end_parts(const struct entry *whole)
+static void destroy_children(const struct entry *parent)
 {
-    if (!whole->has_parts && whole->object.kind != KIND_CONTEXT)
+    if (!parent->has_children && parent->object.kind != KIND_CONTEXT)
         return;
     for (struct entry *entry = entries; entry < entries + used; entry++)
-        if (entry->object.kind && (entry->owner == whole->id || entry->context == whole->id))
-            end(entry);
+        if (entry->object.kind && (entry->owner == parent->id || entry->context == parent->id))
+            destroy(entry);
 }
 
-static void end(struct entry *entry)
+static void destroy(struct entry *entry)
 {
-    end_parts(entry);
-    struct entry **link = bucket_of(entry->object.real);
+    destroy_children(entry);
+    struct entry **link = bucket_of(entry->object.driver_handle);
     while (*link != entry)
         link = &(*link)->next;
     *link = entry->next;
-    counted_release(entry->object.counted);
+    refcounted_release(entry->object.data);
     *entry = (struct entry){.next = free_entries};
     free_entries = entry;
 }
 
-void handle_end(handle id)
+void handle_destroy(handle id)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     if (entry_of(id))
-        end(entry_of(id));
+        destroy(entry_of(id));
 }
 
-void handle_end_parts(handle id)
+void handle_destroy_children(handle id)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     if (entry_of(id))
-        end_parts(entry_of(id));
+        destroy_children(entry_of(id));
 }

@@ -11,7 +11,7 @@
 
 #include "session.h"
 
-enum { WORKER = 3, PULSE_LANE = 0xffff, LONGEST_BEAT_MS = 1000 };
+enum { WORKER_FD = 3, HEARTBEAT_CONN = 0xffff, MAX_HEARTBEAT_MS = 1000 };
 
 // The worker hears this at each beat.
 struct usage {
@@ -26,60 +26,60 @@ static void shift_addresses(void)
 }
 
 // Gives -1 once the worker has gone.
-static int receive_connection(uint16_t *lane)
+static int receive_connection(uint16_t *conn)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr message = {.msg_iov = &(struct iovec){lane, sizeof *lane},
+    struct msghdr message = {.msg_iov = &(struct iovec){conn, sizeof *conn},
                              .msg_iovlen = 1,
                              .msg_control = control,
                              .msg_controllen = sizeof control};
     int fd;
-    if (recvmsg(WORKER, &message, MSG_CMSG_CLOEXEC) != sizeof *lane || !CMSG_FIRSTHDR(&message))
+    if (recvmsg(WORKER_FD, &message, MSG_CMSG_CLOEXEC) != sizeof *conn || !CMSG_FIRSTHDR(&message))
         return -1;
     memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fd);
     return fcntl(fd, F_SETFL, 0) == 0 ? fd : -1;
 }
 
 // Neither peer can hold this thread up: a beat that does not fit is one of many that they ignore.
-static void beat(int pulse)
+static void send_heartbeats(int heartbeat)
 {
     struct usage usage = {.host_bytes = memory_held};
-    for (size_t i = 0; i < MAX_LANES; i++)
-        usage.calls += lanes[i].calls;
-    send(WORKER, &usage, sizeof usage, MSG_DONTWAIT | MSG_NOSIGNAL);
-    send(pulse, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    for (size_t i = 0; i < MAX_CONNS; i++)
+        usage.calls += conns[i].calls;
+    send(WORKER_FD, &usage, sizeof usage, MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(heartbeat, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static enum ending watch(uint64_t timeout_ms)
+static enum exit_status monitor(uint64_t timeout_ms)
 {
-    uint64_t interval = min_u64(timeout_ms / 4, LONGEST_BEAT_MS);
-    uint64_t heard = now_ns() / 1000000, due = heard;
-    struct pollfd worker_and_pulse[] = {{WORKER, POLLIN, 0}, {-1, POLLIN, 0}};
-    struct pollfd *pulse = &worker_and_pulse[1];
-    for (uint64_t now = heard; now - heard <= timeout_ms;) {
+    uint64_t interval = min_u64(timeout_ms / 4, MAX_HEARTBEAT_MS);
+    uint64_t last_heard = now_ns() / 1000000, due = last_heard;
+    struct pollfd fds[] = {{WORKER_FD, POLLIN, 0}, {-1, POLLIN, 0}};
+    struct pollfd *heartbeat = &fds[1];
+    for (uint64_t now = last_heard; now - last_heard <= timeout_ms;) {
         if (now >= due) {
-            beat(pulse->fd);
+            send_heartbeats(heartbeat->fd);
             due = now + interval;
         }
-        int ready = poll(worker_and_pulse, 2, (int)(due - now));
+        int ready = poll(fds, 2, (int)(due - now));
         now = now_ns() / 1000000;
-        if (ready > 0 && pulse->revents) {
-            if (socket_receive(pulse->fd, (char[64]){0}, 64, 0) <= 0)
-                return ENDING_CLOSED;
-            heard = now;
+        if (ready > 0 && heartbeat->revents) {
+            if (socket_receive(heartbeat->fd, (char[64]){0}, 64, 0) <= 0)
+                return EXIT_CLOSED;
+            last_heard = now;
         }
-        if (ready > 0 && worker_and_pulse[0].revents) {
-            uint16_t lane;
-            int fd = receive_connection(&lane);
+        if (ready > 0 && fds[0].revents) {
+            uint16_t conn;
+            int fd = receive_connection(&conn);
             if (fd < 0)
-                return ENDING_CLOSED;
-            if (lane == PULSE_LANE && pulse->fd < 0)
-                pulse->fd = fd;
-            else if (!lane_open(lane, fd))
-                return ENDING_MALFORMED;
+                return EXIT_CLOSED;
+            if (conn == HEARTBEAT_CONN && heartbeat->fd < 0)
+                heartbeat->fd = fd;
+            else if (!conn_open(conn, fd))
+                return EXIT_MALFORMED;
         }
     }
-    return ENDING_SILENT;
+    return EXIT_HEARTBEAT_TIMEOUT;
 }
 
 int main(int argc, char **argv)
@@ -92,5 +92,5 @@ int main(int argc, char **argv)
     signal(SIGHUP, SIG_IGN); // it is meant for the worker, which reloads
     shift_addresses();
     // Lanes may be inside the driver, whose exit handlers would wait for them.
-    _exit((int)watch(strtoull(argv[1], NULL, 10)));
+    _exit((int)monitor(strtoull(argv[1], NULL, 10)));
 }

@@ -17,64 +17,64 @@ struct header {
 uint64_t memory_limit;
 _Atomic uint64_t memory_held;
 
-static struct header *header_of(const void *counted)
+static struct header *header_of(const void *data)
 {
-    return (struct header *)counted - 1;
+    return (struct header *)data - 1;
 }
 
-static size_t lead_of(size_t bytes)
+static size_t header_space(size_t bytes)
 {
     return bytes < PAGE ? sizeof(struct header) : PAGE;
 }
 
-void *counted_new(size_t bytes)
+void *refcounted_new(size_t bytes)
 {
     if (bytes > memory_limit)
         return NULL;
-    size_t lead = lead_of(bytes), whole = lead + bytes;
+    size_t prefix = header_space(bytes), total = prefix + bytes;
     char *start = NULL;
-    if (atomic_fetch_add(&memory_held, whole) + whole <= memory_limit)
-        start = lead < PAGE
-                    ? calloc(1, whole)
-                    : mmap(NULL, whole, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (atomic_fetch_add(&memory_held, total) + total <= memory_limit)
+        start = prefix < PAGE
+                    ? calloc(1, total)
+                    : mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!start || start == MAP_FAILED) {
-        memory_held -= whole;
+        memory_held -= total;
         log_debug("%.1f MiB more would pass the %.0f MiB of host memory that a client may hold",
                   mebibytes(bytes), mebibytes(memory_limit));
         return NULL;
     }
-    if (lead == PAGE)
-        madvise(start, whole, MADV_HUGEPAGE);
-    *header_of(start + lead) = (struct header){.references = 1, .bytes = bytes};
-    return start + lead;
+    if (prefix == PAGE)
+        madvise(start, total, MADV_HUGEPAGE);
+    *header_of(start + prefix) = (struct header){.references = 1, .bytes = bytes};
+    return start + prefix;
 }
 
-void *counted_hold(void *counted)
+void *refcounted_retain(void *data)
 {
-    if (counted)
-        header_of(counted)->references++;
-    return counted;
+    if (data)
+        header_of(data)->references++;
+    return data;
 }
 
-size_t counted_size(const void *counted)
+size_t refcounted_size(const void *data)
 {
-    return counted ? header_of(counted)->bytes : 0;
+    return data ? header_of(data)->bytes : 0;
 }
 
-void counted_own(void *owner, void *owned)
+void refcounted_own(void *owner, void *owned)
 {
-    counted_release(atomic_exchange(&header_of(owner)->owned, counted_hold(owned)));
+    refcounted_release(atomic_exchange(&header_of(owner)->owned, refcounted_retain(owned)));
 }
 
-void counted_release(void *counted)
+void refcounted_release(void *data)
 {
-    if (!counted || --header_of(counted)->references)
+    if (!data || --header_of(data)->references)
         return;
-    counted_release(header_of(counted)->owned);
-    size_t bytes = counted_size(counted), lead = lead_of(bytes);
-    if (lead < PAGE)
-        free((char *)counted - lead);
+    refcounted_release(header_of(data)->owned);
+    size_t bytes = refcounted_size(data), prefix = header_space(bytes);
+    if (prefix < PAGE)
+        free((char *)data - prefix);
     else
-        munmap((char *)counted - lead, lead + bytes);
-    memory_held -= lead + bytes;
+        munmap((char *)data - prefix, prefix + bytes);
+    memory_held -= prefix + bytes;
 }

@@ -12,13 +12,13 @@ struct jit {
     char info[MAX_JIT_LOG], errors[MAX_JIT_LOG];
 };
 
-static int prepare(struct jit *jit, const struct jit_options *wanted)
+static int prepare_jit(struct jit *jit, const struct jit_options *wanted)
 {
-    REQUIRE(wanted->count <= MAX_JIT_OPTIONS);
+    CHECK_ARGUMENT(wanted->count <= MAX_JIT_OPTIONS);
     for (jit->count = 0; jit->count < wanted->count; jit->count++) {
         int option = jit->options[jit->count] = wanted->options[jit->count];
         uint64_t value = wanted->values[jit->count];
-        UNLESS(is_portable_jit_option(option), NOT_SUPPORTED);
+        CHECK_OR_FAIL(is_portable_jit_option(option), NOT_SUPPORTED);
         if (is_jit_log(option))
             value = (uintptr_t)(option == CU_JIT_INFO_LOG_BUFFER ? jit->info : jit->errors);
         else if (is_jit_log(option - 1)) // its size
@@ -29,7 +29,7 @@ static int prepare(struct jit *jit, const struct jit_options *wanted)
 }
 
 // Returns `result`.
-static int report_on(const struct jit *jit, struct jit_report *report, int result)
+static int fill_report(const struct jit *jit, struct jit_report *report, int result)
 {
     for (unsigned i = 0; i < jit->count; i++)
         report->values[i] = is_jit_log(jit->options[i]) ? 0 : (uintptr_t)jit->values[i];
@@ -42,9 +42,9 @@ static int report_on(const struct jit *jit, struct jit_report *report, int resul
 static int receive_image(struct bulk *source, char **image)
 {
     size_t bytes = source->left;
-    UNLESS(*image = counted_new(sat_add(bytes, 1)), OUT_OF_MEMORY);
+    CHECK_OR_FAIL(*image = refcounted_new(sat_add(bytes, 1)), OUT_OF_MEMORY);
     TRY(bulk_read(source, *image, bytes));
-    UNLESS(image_extent(*image, bytes + 1), INVALID_IMAGE);
+    CHECK_OR_FAIL(image_extent(*image, bytes + 1), INVALID_IMAGE);
     return CUDA_SUCCESS;
 }
 
@@ -52,21 +52,21 @@ int serve_load_module(void **module, struct bulk *source, const struct jit_optio
                       struct jit_report *report)
 {
     struct jit jit = {0};
-    HELD char *image = NULL;
-    TRY(prepare(&jit, options));
+    SCOPED_REF char *image = NULL;
+    TRY(prepare_jit(&jit, options));
     int result = receive_image(source, &image);
     if (!result)
         result = DRIVER_CALL(cuModuleLoadDataEx, (CUmodule *)module, image, jit.count, jit.options,
                              jit.values);
-    return report_on(&jit, report, result);
+    return fill_report(&jit, report, result);
 }
 
 int serve_load_library(void **library, struct bulk *source, const struct jit_options *options,
                        struct jit_report *report)
 {
-    HELD char *image = NULL;
+    SCOPED_REF char *image = NULL;
     struct jit jit = {0};
-    TRY(prepare(&jit, options));
+    TRY(prepare_jit(&jit, options));
     // A library may be compiled at its first use, when these buffers are gone.
     for (unsigned i = 0; i < jit.count; i++)
         if (is_jit_log(jit.options[i]) || is_jit_log(jit.options[i] - 1))
@@ -75,7 +75,7 @@ int serve_load_library(void **library, struct bulk *source, const struct jit_opt
     if (!result)
         result = DRIVER_CALL(cuLibraryLoadData, (CUlibrary *)library, image, jit.options,
                              jit.values, jit.count, NULL, NULL, 0);
-    return report_on(&jit, report, result);
+    return fill_report(&jit, report, result);
 }
 
 // The driver goes on writing to a link's options for as long as it lasts.
@@ -88,9 +88,9 @@ struct link {
 int serve_link_create(handle *id, const struct jit_options *options)
 {
     CUlinkState state;
-    HELD struct link *link = counted_new(sizeof *link);
-    UNLESS(link, OUT_OF_MEMORY);
-    TRY(prepare(&link->jit, options));
+    SCOPED_REF struct link *link = refcounted_new(sizeof *link);
+    CHECK_OR_FAIL(link, OUT_OF_MEMORY);
+    TRY(prepare_jit(&link->jit, options));
     TRY(DRIVER_CALL(cuLinkCreate_v2, link->jit.count, link->jit.options, link->jit.values, &state));
     if ((*id = handle_new(KIND_LINK, state, link)))
         return CUDA_SUCCESS;
@@ -102,33 +102,34 @@ int serve_link_add(handle id, int type, struct bulk *source, const char *name,
                    const struct jit_options *options, struct jit_report *of_call,
                    struct jit_report *of_link)
 {
-    FIND(state, id, KIND_LINK);
-    struct link *link = state.counted;
+    SCOPED_OBJECT(state, id, KIND_LINK);
+    struct link *link = state.data;
     struct jit jit = {0};
-    HELD char *image = NULL;
+    SCOPED_REF char *image = NULL;
     size_t bytes = source->left;
-    int result = prepare(&jit, options);
+    int result = prepare_jit(&jit, options);
     if (!result && !(result = receive_image(source, &image))) {
         link->bytes = 0;
-        result = DRIVER_CALL(cuLinkAddData_v2, state.real, type, image, bytes, *name ? name : NULL,
-                             jit.count, jit.options, jit.values);
+        result = DRIVER_CALL(cuLinkAddData_v2, state.driver_handle, type, image, bytes,
+                             *name ? name : NULL, jit.count, jit.options, jit.values);
     }
-    return report_on(&link->jit, of_link, report_on(&jit, of_call, result));
+    return fill_report(&link->jit, of_link, fill_report(&jit, of_call, result));
 }
 
 int serve_link_complete(handle id, uint64_t *bytes, struct jit_report *report)
 {
-    FIND(state, id, KIND_LINK);
-    struct link *link = state.counted;
-    int result = DRIVER_CALL(cuLinkComplete, state.real, (void **)&link->image, &link->bytes);
+    SCOPED_OBJECT(state, id, KIND_LINK);
+    struct link *link = state.data;
+    int result =
+        DRIVER_CALL(cuLinkComplete, state.driver_handle, (void **)&link->image, &link->bytes);
     *bytes = link->bytes = result ? 0 : link->bytes;
-    return report_on(&link->jit, report, result);
+    return fill_report(&link->jit, report, result);
 }
 
 int serve_link_image(handle id, struct bulk *sink)
 {
-    FIND(state, id, KIND_LINK);
-    const struct link *link = state.counted;
+    SCOPED_OBJECT(state, id, KIND_LINK);
+    const struct link *link = state.data;
     for (size_t done = 0; done < link->bytes; done += MAX_CHUNK)
         TRY(bulk_write(sink, link->image + done, min_u64(link->bytes - done, MAX_CHUNK)));
     return CUDA_SUCCESS;

@@ -4,26 +4,27 @@
 #include "session.h"
 
 // The driver pins whole pages, which two blocks must not share.
-enum { SMALLEST_TWIN = 64 << 10, MAX_EXPECTED = 1 << 16, SETTLE_PAUSE_NS = 50000 };
+enum { MIN_MIRROR_BYTES = 64 << 10, MAX_EXPECTED = 1 << 16, SETTLE_PAUSE_NS = 50000 };
 
-struct expected {
+struct pending_delivery {
     struct region region; // as the client knows it
     void *block;
     CUevent event; // that follows the copy, or NULL if it is known to be over
     uint64_t number;
-    struct expected *next;
+    struct pending_delivery *next;
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct expected *first, **last = &first;
-static uint64_t outstanding, added, counted, deliveries;
+static struct pending_delivery *first, **last = &first;
+static uint64_t outstanding, added, requested, deliveries;
 
 int serve_pin(handle *id, size_t bytes)
 {
-    REQUIRE(bytes);
-    HELD void *block = counted_new(max_u64(bytes, SMALLEST_TWIN));
-    UNLESS(block, OUT_OF_MEMORY);
-    TRY(DRIVER_CALL(cuMemHostRegister_v2, block, counted_size(block), CU_MEMHOSTREGISTER_PORTABLE));
+    CHECK_ARGUMENT(bytes);
+    SCOPED_REF void *block = refcounted_new(max_u64(bytes, MIN_MIRROR_BYTES));
+    CHECK_OR_FAIL(block, OUT_OF_MEMORY);
+    TRY(DRIVER_CALL(cuMemHostRegister_v2, block, refcounted_size(block),
+                    CU_MEMHOSTREGISTER_PORTABLE));
     if ((*id = handle_new(KIND_PINNED, block, block)))
         return CUDA_SUCCESS;
     DRIVER_CALL(cuMemHostUnregister, block);
@@ -32,18 +33,18 @@ int serve_pin(handle *id, size_t bytes)
 
 int serve_unpin(handle id)
 {
-    FIND(pinned, id, KIND_PINNED);
+    SCOPED_OBJECT(pinned, id, KIND_PINNED);
     settle(id);
-    TRY(DRIVER_CALL(cuMemHostUnregister, pinned.real));
-    handle_end(id);
+    TRY(DRIVER_CALL(cuMemHostUnregister, pinned.driver_handle));
+    handle_destroy(id);
     return CUDA_SUCCESS;
 }
 
 int pinned_resolve(struct region *region, void **block)
 {
-    FIND(pinned, region->place.pinned, KIND_PINNED);
-    REQUIRE(volume(region->shape) && lies_within(region, counted_size(pinned.counted)));
-    *block = counted_hold(pinned.counted);
+    SCOPED_OBJECT(pinned, region->place.pinned, KIND_PINNED);
+    CHECK_ARGUMENT(volume(region->shape) && region_fits(region, refcounted_size(pinned.data)));
+    *block = refcounted_retain(pinned.data);
     region->place.address += (uintptr_t)*block;
     return CUDA_SUCCESS;
 }
@@ -51,9 +52,9 @@ int pinned_resolve(struct region *region, void **block)
 int serve_stage(void *stream, const struct region *region, struct bulk *source)
 {
     struct region here = *region;
-    HELD void *block = NULL;
+    SCOPED_REF void *block = NULL;
     TRY(pinned_resolve(&here, &block));
-    REQUIRE(source->left == volume(here.shape));
+    CHECK_ARGUMENT(source->left == volume(here.shape));
     source->broken = !channel_read_rows(source->channel, &here, 0, source->left);
     source->left = 0;
     uint64_t capture = capture_of(stream);
@@ -66,15 +67,15 @@ static void exchange_mode(CUstreamCaptureMode *mode)
     DRIVER_CALL(cuThreadExchangeStreamCaptureMode, mode);
 }
 
-#define RELAXED                                                                                    \
+#define SCOPED_RELAXED_CAPTURE                                                                     \
     __attribute__((cleanup(exchange_mode))) CUstreamCaptureMode mode_ =                            \
         CU_STREAM_CAPTURE_MODE_RELAXED;                                                            \
     exchange_mode(&mode_)
 
 // An event is of the current context, and a stream of another can only be waited for.
-static int mark_end(CUstream stream, CUevent *event)
+static int record_completion(CUstream stream, CUevent *event)
 {
-    RELAXED;
+    SCOPED_RELAXED_CAPTURE;
     if (DRIVER_CALL(cuEventCreate, event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
         if (DRIVER_CALL(cuEventRecord, *event, stream) == CUDA_SUCCESS)
             return CUDA_SUCCESS;
@@ -84,50 +85,50 @@ static int mark_end(CUstream stream, CUevent *event)
     return DRIVER_CALL(cuStreamSynchronize, stream);
 }
 
-static bool has_room(void)
+static bool has_capacity(void)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     return outstanding < MAX_EXPECTED;
 }
 
 int serve_expect(void *stream, const struct region *region)
 {
-    if (this_lane->last_failed) // there is no copy, and the client's bytes must stay as they are
+    if (this_conn->last_failed) // there is no copy, and the client's bytes must stay as they are
         return CUDA_SUCCESS;
-    HELD void *block = NULL;
+    SCOPED_REF void *block = NULL;
     TRY(pinned_resolve(&(struct region){region->place, region->shape}, &block));
     uint64_t capture = capture_of(stream);
     if (capture)
         return capture_transfer(capture, region, true);
-    HELD struct expected *copy = has_room() ? counted_new(sizeof *copy) : NULL;
-    UNLESS(copy, OUT_OF_MEMORY);
-    *copy = (struct expected){.region = *region, .block = block};
-    counted_own(copy, block);
-    TRY(mark_end(stream, &copy->event));
-    LOCK(&mutex);
+    SCOPED_REF struct pending_delivery *copy = has_capacity() ? refcounted_new(sizeof *copy) : NULL;
+    CHECK_OR_FAIL(copy, OUT_OF_MEMORY);
+    *copy = (struct pending_delivery){.region = *region, .block = block};
+    refcounted_own(copy, block);
+    TRY(record_completion(stream, &copy->event));
+    SCOPED_MUTEX(&mutex);
     copy->number = ++added;
     outstanding++;
-    *last = counted_hold(copy);
+    *last = refcounted_retain(copy);
     last = &copy->next;
     return CUDA_SUCCESS;
 }
 
 void count_expectation(void)
 {
-    LOCK(&mutex);
-    counted++;
+    SCOPED_MUTEX(&mutex);
+    requested++;
 }
 
 // Takes the finished copies off the list, and numbers them as deliveries. After a fault of the
 // device, which the call itself reports, all count as finished.
-static struct expected *claim_finished(struct reply *reply)
+static struct pending_delivery *claim_finished(struct reply *reply)
 {
-    struct expected *claimed = NULL, **end = &claimed;
-    LOCK(&mutex);
+    struct pending_delivery *claimed = NULL, **end = &claimed;
+    SCOPED_MUTEX(&mutex);
     if (first) {
-        RELAXED;
+        SCOPED_RELAXED_CAPTURE;
         for (last = &first; *last;) {
-            struct expected *copy = *last;
+            struct pending_delivery *copy = *last;
             if (copy->event && DRIVER_CALL(cuEventQuery, copy->event) == CUDA_ERROR_NOT_READY) {
                 last = &copy->next;
                 continue;
@@ -143,15 +144,15 @@ static struct expected *claim_finished(struct reply *reply)
         }
     }
     reply->deliveries = deliveries;
-    reply->settled = first ? 0 : counted;
+    reply->settled = first ? 0 : requested;
     return claimed;
 }
 
 // A failure to write shows when the reply itself is sent.
 void deliver(struct reply *reply)
 {
-    struct channel *channel = &this_lane->channel;
-    for (struct expected *copy = claim_finished(reply), *next; copy; copy = next) {
+    struct channel *channel = &this_conn->channel;
+    for (struct pending_delivery *copy = claim_finished(reply), *next; copy; copy = next) {
         struct reply header = {
             .bytes = sizeof copy->region, .kind = REPLY_DELIVERY, .deliveries = copy->number};
         channel_write(channel, &header, sizeof header);
@@ -159,15 +160,15 @@ void deliver(struct reply *reply)
         copy->region.place.address += (uintptr_t)copy->block;
         channel_write_rows(channel, &copy->region);
         next = copy->next;
-        counted_release(copy);
+        refcounted_release(copy);
     }
 }
 
-static bool is_expected(handle pinned, uint64_t *newest)
+static bool has_pending(handle pinned, uint64_t *newest)
 {
-    LOCK(&mutex);
+    SCOPED_MUTEX(&mutex);
     *newest = min_u64(*newest, added);
-    for (struct expected *copy = first; copy && copy->number <= *newest; copy = copy->next)
+    for (struct pending_delivery *copy = first; copy && copy->number <= *newest; copy = copy->next)
         if (!pinned || copy->region.place.pinned == pinned)
             return true;
     return false;
@@ -176,10 +177,10 @@ static bool is_expected(handle pinned, uint64_t *newest)
 // It polls, since another thread may deliver a copy, and destroy its event, at any moment.
 void settle(handle pinned)
 {
-    for (uint64_t newest = UINT64_MAX; is_expected(pinned, &newest);) {
+    for (uint64_t newest = UINT64_MAX; has_pending(pinned, &newest);) {
         deliver(&(struct reply){0});
-        channel_flush(&this_lane->channel);
-        if (is_expected(pinned, &newest))
+        channel_flush(&this_conn->channel);
+        if (has_pending(pinned, &newest))
             nanosleep(&(struct timespec){0, SETTLE_PAUSE_NS}, NULL);
     }
 }
@@ -187,7 +188,7 @@ void settle(handle pinned)
 int serve_settle(handle id)
 {
     if (id) {
-        FIND(pinned, id, KIND_PINNED);
+        SCOPED_OBJECT(pinned, id, KIND_PINNED);
     }
     settle(id);
     return CUDA_SUCCESS;

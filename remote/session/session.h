@@ -22,7 +22,7 @@ int invoke(enum call_id id, const uint64_t *arguments);
 
 #define DECLARE_DRIVER(name, ...)
 #define DECLARE_OWN(name, ...) int serve_##name(PARAMETERS(__VA_ARGS__));
-#define CALL(name, client, worker, how, ...) DECLARE_##worker(name, __VA_ARGS__)
+#define CALL(name, client, worker, flags, ...) DECLARE_##worker(name, __VA_ARGS__)
 #include "../cuda_calls.h"
 #undef CALL
 
@@ -33,55 +33,55 @@ extern _Atomic uint64_t memory_held;
 
 // Returns zeros, with one reference, or NULL past the limit. From 64 KiB they have pages of
 // their own.
-void *counted_new(size_t bytes);
-void *counted_hold(void *counted);
-size_t counted_size(const void *counted);
+void *refcounted_new(size_t bytes);
+void *refcounted_retain(void *data);
+size_t refcounted_size(const void *data);
 
 // Takes NULL too. A counted thing may hold one other, which it releases in turn.
-void counted_release(void *counted);
-void counted_own(void *owner, void *owned);
+void refcounted_release(void *data);
+void refcounted_own(void *owner, void *owned);
 
-static inline void release_at(void *variable)
+static inline void release_scoped(void *variable)
 {
-    counted_release(*(void **)variable);
+    refcounted_release(*(void **)variable);
 }
 
-#define HELD __attribute__((cleanup(release_at)))
+#define SCOPED_REF __attribute__((cleanup(release_scoped)))
 
 // ---- Handles: handles.c ----
 
 // The client never sees or sends one of the driver's handles, which are addresses in this process.
 // These give zero for NULL, and when the table is full.
-handle handle_new(enum handle_kind kind, void *real, void *counted);
-handle handle_part(enum handle_kind kind, void *real, handle owner);
-handle handle_known(enum handle_kind kind, void *real);
+handle handle_new(enum handle_kind kind, void *driver_handle, void *data);
+handle handle_child(enum handle_kind kind, void *driver_handle, handle owner);
+handle handle_of(enum handle_kind kind, void *driver_handle);
 
 struct object {
     enum handle_kind kind;
-    void *real;
-    void *counted; // what we keep about it, if anything
+    void *driver_handle;
+    void *data; // what we keep about it, if anything
 };
 
 static inline void release_object(struct object *object)
 {
-    counted_release(object->counted);
+    refcounted_release(object->data);
 }
 
 // Declares `name` as the object of a handle, for the rest of the block, or returns an error.
-#define FIND(name, id, kind)                                                                       \
+#define SCOPED_OBJECT(name, id, kind)                                                              \
     __attribute__((cleanup(release_object))) struct object name = {0};                             \
     TRY(handle_find(id, kind, &name))
 
 int handle_find(handle id, enum handle_kind kind, struct object *object);
 
 // Takes a reference of its own, unless the handle has something already.
-void handle_attach(handle id, void *counted);
+void handle_attach(handle id, void *data);
 
 // Forgets a handle and all that goes with its object, or only the latter.
-void handle_end(handle id);
-void handle_end_parts(handle id);
+void handle_destroy(handle id);
+void handle_destroy_children(handle id);
 
-// ---- Lanes: lane.c and dispatch.c ----
+// ---- Lanes: conn.c and dispatch.c ----
 
 struct failure {
     int result;
@@ -89,34 +89,34 @@ struct failure {
 };
 
 // A connection, and the thread that stands in for one of the client's.
-struct lane {
+struct conn {
     struct channel channel;
     _Atomic uint64_t calls, done; // the latter counts one-way calls
     _Atomic unsigned waiters;
     bool restarting;
     bool last_failed;
     // A one-way call's error is owed to its own thread, and to the first other that comes after it.
-    struct failure owed, unclaimed;
+    struct failure deferred_error, unclaimed_error;
     uint64_t unclaimed_at;
     _Alignas(16) char arena[2 * MAX_BODY];
     char chunk[MAX_CHUNK];
 };
 
-extern struct lane lanes[MAX_LANES];
-extern _Thread_local struct lane *this_lane;
+extern struct conn conns[MAX_CONNS];
+extern _Thread_local struct conn *this_conn;
 
 // How this process exits; worker/client.go has the words.
-enum ending { ENDING_CLOSED = 0, ENDING_SILENT = 10, ENDING_MALFORMED, ENDING_NO_THREAD };
+enum exit_status { EXIT_CLOSED = 0, EXIT_HEARTBEAT_TIMEOUT = 10, EXIT_MALFORMED, EXIT_NO_THREAD };
 
 // Returns false if the lane is open already.
-bool lane_open(unsigned index, int fd);
+bool conn_open(unsigned index, int fd);
 
 // Counts a one-way call as done.
-void lane_advance(struct lane *lane, enum call_id call, int result);
-struct failure lane_take_failure(struct lane *lane);
+void conn_advance(struct conn *conn, enum call_id call, int result);
+struct failure conn_take_failure(struct conn *conn);
 
-// Serves one request. On false the connection is over, for the reason in `ending`.
-bool serve_request(struct lane *lane, enum ending *ending);
+// Serves one request. On false the connection is over, for the reason in `exit_status`.
+bool serve_request(struct conn *conn, enum exit_status *exit_status);
 
 struct bulk {
     struct channel *channel;

@@ -146,7 +146,7 @@ static void put_image(struct cursor *bulk)
 static void make_request(enum call_id id, const uint64_t *numbers)
 {
     const struct call *call = &calls[id];
-    struct request header = {.call = id, .answered = !(call->how & ONE_WAY)};
+    struct request header = {.call = id, .wants_reply = !(call->flags & ONE_WAY)};
     struct cursor body = {input + sizeof header, input + sizeof input, false};
     uint64_t implied = 0;
     for (int i = 0; i < call->count && id != CALL_launch; i++) {
@@ -163,7 +163,7 @@ static void make_request(enum call_id id, const uint64_t *numbers)
         else if (kind == ARG_TEXT || kind == ARG_LIST)
             cursor_put_number(&body, ONE_OF(0, 1, 100, 100, 100, MAX_ARRAY, wild()));
         else if (kind == ARG_WAIT)
-            header.answered = (uint16_t)below(2);
+            header.wants_reply = (uint16_t)below(2);
     }
     if (id == CALL_launch)
         put_launch(&body);
@@ -210,15 +210,15 @@ static void harvest(void)
 
 static void serve(enum call_id id, const uint64_t *numbers, bool damaged)
 {
-    enum ending ending;
+    enum exit_status exit_status;
     make_request(id, numbers);
     if (damaged)
         damage();
-    input_read = output_bytes = this_lane->channel.start = this_lane->channel.end = 0;
+    input_read = output_bytes = this_conn->channel.start = this_conn->channel.end = 0;
     tally->requests++;
-    if (!serve_request(this_lane, &ending))
+    if (!serve_request(this_conn, &exit_status))
         tally->malformed++;
-    else if (!damaged && !this_lane->last_failed)
+    else if (!damaged && !this_conn->last_failed)
         tally->succeeded[id] = true;
     harvest();
 }
@@ -250,10 +250,10 @@ static void run_round(unsigned seed)
     srandom(seed);
     memset(bait, BAIT, sizeof bait);
     memory_limit = 64 << 20;
-    this_lane = lanes;
-    this_lane->channel.cipher = (struct cipher){take_output, give_input, input};
-    for (size_t i = 1; i < MAX_LANES; i++)
-        lanes[i].done = UINT64_MAX; // so that nothing waits for them
+    this_conn = conns;
+    this_conn->channel.tls_layer = (struct tls_layer){take_output, give_input, input};
+    for (size_t i = 1; i < MAX_CONNS; i++)
+        conns[i].done = UINT64_MAX; // so that nothing waits for them
     for (size_t i = 0; i < REQUESTS; i++) {
         if (i % 100 == 0)
             set_up();

@@ -6,4 +6,4 @@
 enum { NEWEST_CUDA = 13020 };
 
 // Gives NULL if that release had no such function. Sets `exists` if any has.
-void *function_named(const char *name, int version, bool per_thread, bool *exists);
+void *find_function(const char *name, int version, bool per_thread, bool *exists);

@@ -1,4 +1,4 @@
-// Exports the rest of NVML, as cuda_others.c does for the driver.
+// Exports the rest of NVML, as cuda_unsupported.c does for the driver.
 #include "log.h"
 #include "util.h"
 

@@ -3,7 +3,7 @@
 // So this file cannot include the prototypes.
 #include <string.h>
 
-#include "cuda_others.h"
+#include "cuda_unsupported.h"
 #include "log.h"
 #include "util.h"
 
@@ -32,7 +32,7 @@ static const struct row {
 };
 
 // Of the rows of one name, the last that fits is the best.
-void *function_named(const char *name, int version, bool per_thread, bool *exists)
+void *find_function(const char *name, int version, bool per_thread, bool *exists)
 {
     for (size_t i = sizeof rows / sizeof *rows; i-- > 0;) {
         if (strcmp(rows[i].name, name) != 0 || (rows[i].per_thread && !per_thread))

@@ -1,0 +1,99 @@
+// A thread for each of the client's, and the order between them.
+#include "session.h"
+
+struct conn conns[MAX_CONNS];
+_Thread_local struct conn *this_conn;
+
+// Guards the waiting, and each lane's unclaimed failure.
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t advanced = PTHREAD_COND_INITIALIZER;
+
+static void start_thread(struct conn *conn);
+
+// A client closes a lane only by ending. The driver frees what a process leaves.
+static void *run_conn(void *conn)
+{
+    this_conn = conn;
+    this_conn->restarting = false;
+    for (enum exit_status exit_status; !this_conn->restarting;)
+        if (!serve_request(conn, &exit_status))
+            _exit((int)exit_status);
+    start_thread(conn);
+    return NULL;
+}
+
+static void start_thread(struct conn *conn)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, run_conn, conn) != 0)
+        _exit(EXIT_NO_THREAD);
+    pthread_detach(thread);
+}
+
+bool conn_open(unsigned index, int fd)
+{
+    if (index >= MAX_CONNS || conns[index].channel.fd)
+        return false;
+    conns[index].channel.fd = fd;
+    start_thread(&conns[index]);
+    return true;
+}
+
+// The lane has passed to another of the client's threads, which must start with no context, and
+// with a default stream and a capture mode of its own.
+int serve_restart(void)
+{
+    this_conn->restarting = true;
+    this_conn->deferred_error.result = CUDA_SUCCESS;
+    return CUDA_SUCCESS;
+}
+
+static void defer_error(struct conn *conn, struct failure failure)
+{
+    if (!conn->deferred_error.result)
+        conn->deferred_error = failure;
+    if (!conn->unclaimed_error.result) {
+        conn->unclaimed_error = failure;
+        conn->unclaimed_at = conn->done + 1;
+    }
+}
+
+void conn_advance(struct conn *conn, enum call_id call, int result)
+{
+    if (result) {
+        SCOPED_MUTEX(&mutex);
+        defer_error(conn, (struct failure){result, call});
+    }
+    conn->done++;
+    if (conn->waiters) {
+        SCOPED_MUTEX(&mutex);
+        pthread_cond_broadcast(&advanced);
+    }
+}
+
+struct failure conn_take_failure(struct conn *conn)
+{
+    struct failure failure = conn->deferred_error;
+    if (failure.result) {
+        SCOPED_MUTEX(&mutex);
+        conn->deferred_error.result = conn->unclaimed_error.result = CUDA_SUCCESS;
+    }
+    return failure;
+}
+
+// Waits until another lane has done so many one-way calls.
+int serve_after(uint64_t index, uint64_t count)
+{
+    CHECK_ARGUMENT(index < MAX_CONNS && &conns[index] != this_conn);
+    struct conn *other = &conns[index];
+    SCOPED_MUTEX(&mutex);
+    other->waiters++;
+    while (other->done < count)
+        pthread_cond_wait(&advanced, &mutex);
+    other->waiters--;
+    if (other->unclaimed_error.result && other->unclaimed_at <= count) {
+        defer_error(this_conn, other->unclaimed_error);
+        other->unclaimed_error.result = CUDA_SUCCESS;
+    }
+    return CUDA_SUCCESS;
+}
