@@ -1,3 +1,4 @@
+// Buffered reads and writes on a socket, with or without TLS.
 #include "channel.h"
 
 #include <errno.h>
@@ -54,8 +55,8 @@ bool channel_flush(struct channel *channel)
     return send_pending(channel, 0);
 }
 
-// Gives zero if the socket is full. A TLS record cannot be left half written, so those go one at a
-// time, each after a look for room.
+// Returns zero if the socket is full. A TLS record cannot be left half written, so records are sent
+// one at a time, each after polling for space.
 static ssize_t send_nonblocking(struct channel *channel, const char *data, size_t bytes)
 {
     const struct tls_layer *tls_layer = &channel->tls_layer;
@@ -105,7 +106,7 @@ const char *channel_take(struct channel *channel, size_t bytes)
         channel->end -= channel->start;
         memmove(channel->in, channel->in + channel->start, channel->end);
         channel->start = 0;
-        // Reading far ahead would draw bulk data through the buffer.
+        // Limit the read-ahead, or bulk data would be copied through the buffer.
         size_t wanted = max_u64(bytes, UNBUFFERED_BYTES / 2) - channel->end;
         size_t received = receive_some(channel, channel->in + channel->end, wanted, 0);
         if (!received)
@@ -129,7 +130,7 @@ bool channel_read(struct channel *channel, void *data, size_t bytes)
     return true;
 }
 
-// Makes one row of rows that lie end to end.
+// Merges contiguous rows into one.
 static struct region coalesce_rows(const struct region *rows)
 {
     uint64_t bytes = volume(rows->shape);

@@ -1,5 +1,5 @@
-// A blocking socket with a buffer each way. Large pieces of data go round the buffers. Every
-// function that returns bool returns false once the connection is of no more use.
+// Buffered I/O on a blocking socket. Large transfers bypass the buffers. Every function that
+// returns bool returns false once the connection has failed.
 #pragma once
 
 #include <sys/types.h>
@@ -8,7 +8,8 @@
 
 enum { CHANNEL_BUFFER = 2 * MAX_BODY };
 
-// A layer over the socket. Each function moves some bytes, or returns zero or less.
+// An optional TLS layer over the socket. Each function returns the bytes moved, or zero or less on
+// failure.
 struct tls_layer {
     int (*send)(void *state, const void *data, int bytes);
     int (*receive)(void *state, void *data, int bytes);
@@ -17,13 +18,13 @@ struct tls_layer {
 
 struct channel {
     int fd;
-    struct tls_layer tls_layer; // if any
-    size_t pending;             // of out
-    size_t start, end;          // of in
+    struct tls_layer tls_layer; // its state is NULL without TLS
+    size_t pending;             // unsent bytes in `out`
+    size_t start, end;          // the unread range of `in`
     char out[CHANNEL_BUFFER], in[CHANNEL_BUFFER];
 };
 
-// The system calls, with no EINTR and no SIGPIPE.
+// send and recv, retried on EINTR and without SIGPIPE.
 ssize_t socket_send(int fd, const void *data, size_t bytes, int flags);
 ssize_t socket_receive(int fd, void *data, size_t bytes, int flags);
 
@@ -31,21 +32,24 @@ bool channel_flush(struct channel *channel);
 bool channel_write(struct channel *channel, const void *data, size_t bytes);
 bool channel_read(struct channel *channel, void *data, size_t bytes);
 
-// Sends as much of what is pending as goes without waiting.
+// Sends as much buffered data as is possible without blocking.
 bool channel_try_flush(struct channel *channel);
 
-// Returns room for a frame, which the caller fills and adds to `pending`, or NULL.
+// Returns buffer space for one frame, or NULL. The caller fills it and adds its size to `pending`.
 char *channel_reserve(struct channel *channel);
 
-// Returns the next bytes, at most a buffer's, which last until the next read; or NULL.
+// Returns a pointer to the next bytes (at most a buffer's worth), valid until the next read, or
+// NULL.
 const char *channel_take(struct channel *channel, size_t bytes);
 
-// Move a region of this process's memory, row after row: all of it, or bytes `from` up to `to`.
+// These transfer a region of this process's memory row by row: all of it, or bytes `from` up to
+// `to`.
 bool channel_write_rows(struct channel *channel, const struct region *rows);
 bool channel_read_rows(struct channel *channel, const struct region *rows, uint64_t from,
                        uint64_t to);
 
-// A place in a body that is being read or written. It stays failed once it has run out.
+// A bounds-checked position in a message body. Failure is sticky, so a caller checks it once at the
+// end.
 struct cursor {
     char *at, *end;
     bool failed;
@@ -71,7 +75,7 @@ static inline void cursor_put_number(struct cursor *cursor, uint64_t number)
     cursor_put(cursor, &number, sizeof number);
 }
 
-// NULL for `data` drops the bytes.
+// If `data` is NULL the bytes are discarded.
 static inline void cursor_get(struct cursor *cursor, void *data, size_t bytes)
 {
     const char *found = cursor_skip(cursor, bytes);
@@ -86,7 +90,7 @@ static inline uint64_t cursor_get_number(struct cursor *cursor)
     return number;
 }
 
-// A string goes as its size, terminator included, and its bytes.
+// A string is encoded as its size, including the terminator, and then its bytes.
 static inline void cursor_put_string(struct cursor *cursor, const char *string)
 {
     size_t bytes = __builtin_strlen(string) + 1;
@@ -94,7 +98,7 @@ static inline void cursor_put_string(struct cursor *cursor, const char *string)
     cursor_put(cursor, string, bytes);
 }
 
-// Gives "" if the cursor fails.
+// Returns "" if the cursor fails.
 static inline const char *cursor_get_string(struct cursor *cursor)
 {
     uint64_t bytes = cursor_get_number(cursor);

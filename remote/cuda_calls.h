@@ -1,6 +1,7 @@
-// The calls of the remote libcuda.so.1. See table.h. Names in lower case are the protocol's own.
+// The calls of the remote libcuda.so.1; table.h explains the rows. Names in lower case exist only
+// in the protocol.
 
-// Lanes
+// Ordering and reuse of connections
 CALL(after, INNER, OWN, ONE_WAY | ANY_TIME, VALUE(uint64_t), VALUE(uint64_t))
 CALL(restart, INNER, OWN, ONE_WAY | ANY_TIME)
 
@@ -137,7 +138,7 @@ CALL(cuMemPoolTrimTo, EXPORTED, DRIVER, WAITS, HANDLE(POOL), VALUE(size_t))
 CALL(cuMemPoolGetAttribute, INNER, DRIVER, WAITS, HANDLE(POOL), VALUE(int), OUT(uint64_t))
 CALL(cuMemPoolSetAttribute, INNER, DRIVER, WAITS, HANDLE(POOL), VALUE(int), IN(uint64_t))
 
-// Copies and fills of every form come down to these.
+// Every form of copy and memset is reduced to these.
 CALL(upload, INNER, OWN, ONE_WAY, HANDLE(STREAM), IN(struct region), SOURCE, WAIT)
 CALL(download, INNER, OWN, SYNCS, HANDLE(STREAM), IN(struct region), SINK)
 CALL(copy, INNER, OWN, ONE_WAY, HANDLE(STREAM), IN(struct region), IN(struct place), WAIT)

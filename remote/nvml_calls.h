@@ -1,4 +1,4 @@
-// The calls of the remote libnvidia-ml.so.1, which only ask. See table.h.
+// The calls of the remote libnvidia-ml.so.1, which are all queries. table.h explains the rows.
 
 // The library and the system
 CALL(nvmlInitWithFlags, INNER, DRIVER, WAITS, VALUE(unsigned))
@@ -18,7 +18,7 @@ CALL(nvmlDeviceGetHandleByPciBusId_v2, EXPORTED, DRIVER, CONSTANT, STRING, PART(
 CALL(nvmlDeviceGetHandleByUUID, EXPORTED, DRIVER, CONSTANT, STRING, PART(DEVICE))
 CALL(nvmlDeviceGetHandleBySerial, EXPORTED, DRIVER, CONSTANT, STRING, PART(DEVICE))
 
-// What a device is
+// A device's fixed properties
 CALL(nvmlDeviceGetName, EXPORTED, DRIVER, CONSTANT, HANDLE(DEVICE), TEXT)
 CALL(nvmlDeviceGetUUID, EXPORTED, DRIVER, CONSTANT, HANDLE(DEVICE), TEXT)
 CALL(nvmlDeviceGetSerial, EXPORTED, DRIVER, CONSTANT, HANDLE(DEVICE), TEXT)

@@ -1,10 +1,11 @@
-// Leaving a block early, with nothing left behind.
+// Macros for early returns, and for cleanup at the end of a block.
 #pragma once
 
 #include <pthread.h>
 #include <stdlib.h>
 
-// Returns from the calling function unless `call` succeeds, which in CUDA and NVML alike is zero.
+// Returns the error from the calling function if `call` fails. Success is zero in both CUDA and
+// NVML.
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         int result_ = (int)(call);                                                                 \
@@ -12,6 +13,7 @@
             return result_;                                                                        \
     } while (0)
 
+// These return CUDA_ERROR_<error>, or CUDA_ERROR_INVALID_VALUE, if the condition is false.
 #define CHECK_OR_FAIL(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
 #define CHECK_ARGUMENT(condition) CHECK_OR_FAIL(condition, INVALID_VALUE)
 

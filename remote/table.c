@@ -1,3 +1,4 @@
+// Expands the table of calls into the descriptors that drive encoding and decoding.
 #include "table.h"
 
 #define AS_DESCRIPTION(n, kind, type, handle_kind, bytes) {kind, handle_kind, bytes}

@@ -1,25 +1,27 @@
-// The language of the table of calls, from which both ends are generated. A row is
+// The X macro language of the table of calls, from which the client and the worker are both
+// generated. A row is
 //
-//     CALL(name, client, worker, how, arguments...)
+//     CALL(name, client, worker, flags, arguments...)
 //
-// client  EXPORTED: the library exports the call as it stands. TWINNED: also as name_ptsz.
+// client  EXPORTED: the library exports the call unchanged.
+//         TWINNED: it also exports the per-thread default stream variant, name_ptsz.
 //         INNER: only hand-written code makes the call, through ask_name().
-// worker  DRIVER: the driver's function of that name serves it. OWN: serve_name() does.
+// worker  DRIVER: the driver's function of that name handles it. OWN: serve_name() does.
 //
-// A call's number on the wire is its place in the table, so any change needs a new WIRE_VERSION.
+// A call's number on the wire is its position in the table, so any change needs a new WIRE_VERSION.
 #pragma once
 
 #include "wire.h"
 
 enum call_flags {
-    // Waits for its answer, and comes after the one-way calls of other threads that it may depend
-    // on.
+    // The default: the call waits for its reply, and is ordered after any one-way calls of other
+    // threads that it may depend on.
     WAITS = 0,
-    ONE_WAY = 1 << 0,
-    ANY_TIME = 1 << 1, // depends on no one-way call
-    CACHED = 1 << 2,
-    DELIVERS = 1 << 3, // brings the data of the copies to pinned memory that have finished
-    REPORTS = 1 << 4,  // brings the error of an earlier one-way call
+    ONE_WAY = 1 << 0,  // has no reply, so it is batched
+    ANY_TIME = 1 << 1, // depends on no one-way call, so it needs no ordering
+    CACHED = 1 << 2,   // the client caches the reply
+    DELIVERS = 1 << 3, // the reply carries the finished copies to pinned memory
+    REPORTS = 1 << 4,  // the reply carries the deferred error of an earlier one-way call
     EXPLAINS = 1 << 5, // has outputs even when it fails
     SWITCHES = 1 << 6, // may change the thread's current context
     CONSTANT = CACHED | ANY_TIME,
@@ -70,7 +72,7 @@ enum argument_kind {
     ARG_WAIT,
 };
 
-// Data that streams beside a call. Each end has its own definition.
+// Bulk data that is streamed outside a message's body. Each end has its own definition.
 struct bulk;
 
 // Each argument is (kind, C type, kind of handle, bytes pointed to).
@@ -79,19 +81,19 @@ struct bulk;
 #define HANDLE(K)    (ARG_HANDLE, void *, KIND_##K, 0)           // an object, or NULL
 #define ENDED(K)     (ARG_ENDED, void *, KIND_##K, 0)            // one that the call destroys
 #define ID(K)        (ARG_ID, handle, KIND_##K, 0)               // one that serve_name() looks up
-#define MADE(K)      (ARG_MADE, void **, KIND_##K, 8)            // gives a new one
-#define PART(K)      (ARG_PART, void **, KIND_##K, 8)            // ... one of the first HANDLE's
-#define KNOWN(K)     (ARG_KNOWN, void **, KIND_##K, 8)           // ... one that was given before
+#define MADE(K)      (ARG_MADE, void **, KIND_##K, 8)            // returns a new object
+#define PART(K)      (ARG_PART, void **, KIND_##K, 8)            // ... a child of the first HANDLE
+#define KNOWN(K)     (ARG_KNOWN, void **, KIND_##K, 8)           // ... one that has a handle already
 #define IN(T)        (ARG_IN, const __typeof__(T) *, 0, sizeof(T))
 #define OUT(T)       (ARG_OUT, __typeof__(T) *, 0, sizeof(T))
 #define MAYBE(T)     (ARG_MAYBE, __typeof__(T) *, 0, sizeof(T))  // an OUT that may be NULL
 #define INOUT(T)     (ARG_INOUT, __typeof__(T) *, 0, sizeof(T))
 #define VERSIONED(T) (ARG_VERSIONED, __typeof__(T) *, 0, sizeof(T)) // starts with its own size
 #define STRING       (ARG_STRING, const char *, 0, 0)
-#define NAME         (ARG_NAME, const char **, 0, 8)             // gives a string that lasts
+#define NAME         (ARG_NAME, const char **, 0, 8)             // returns a static string
 #define BYTES        (ARG_BYTES, const void *, 0, 0), (ARG_SIZE, size_t, 0, 0)
 #define TEXT         (ARG_TEXT, char *, 0, 0), (ARG_SIZE, unsigned, 0, 0)
-#define LIST(T)      (ARG_LIST, __typeof__(T) *, 0, sizeof(T))   // has room for the COUNT
+#define LIST(T)      (ARG_LIST, __typeof__(T) *, 0, sizeof(T))   // its capacity is the COUNT
 #define COUNT        (ARG_COUNT, unsigned *, 0, sizeof(unsigned))
 #define SOURCE       (ARG_SOURCE, struct bulk *, 0, 0)
 #define SINK         (ARG_SINK, struct bulk *, 0, 0)
@@ -121,7 +123,7 @@ enum call_id {
 
 extern const struct call calls[CALL_TOTAL];
 
-// The place of a call's first argument of some kind, or -1.
+// Returns the position of a call's first argument of some kind, or -1.
 int argument_of_kind(const struct call *call, enum argument_kind kind);
 
 // Applies f(n, kind, type, kind of handle, bytes) to each argument, with commas between. The last

@@ -1,5 +1,6 @@
-// What passes between a remote library and its process on the worker; docs/remote-protocol.md tells
-// the rest. Both ends are little-endian and of 64 bits, so a structure goes as it lies in memory.
+// The wire format between a remote client library and its worker-session process;
+// docs/remote-protocol.md describes the protocol. Both ends are 64-bit and little-endian, so
+// structures are sent in their in-memory layout.
 #pragma once
 
 #include <stdbool.h>
@@ -32,7 +33,7 @@ enum {
     MAX_GRAPH_TRANSFERS = 512,
 };
 
-// ---- The greeting, which worker/greeting.go answers ----
+// ---- The handshake, which the Go package worker answers ----
 
 enum role { ROLE_CUDA = 1, ROLE_NVML, ROLE_CALLS };
 enum handshake_status {
@@ -45,7 +46,7 @@ enum handshake_status {
 struct hello {
     char magic[8];
     uint16_t version, role, conn, token_bytes;
-    uint8_t key[16]; // of the client that a lane joins
+    uint8_t key[16]; // the session that a call connection joins
     uint32_t pid;
     char program[16];
     char token[MAX_TOKEN];
@@ -73,15 +74,16 @@ enum reply_kind { REPLY_RESULT, REPLY_DATA, REPLY_DELIVERY };
 struct reply {
     uint32_t bytes; // of the body
     uint16_t kind;
-    uint16_t failed_call; // the call that the result is of, which may be an earlier one-way call
+    uint16_t failed_call; // the call that `result` belongs to; maybe an earlier one-way call
     int64_t result;
-    uint64_t deliveries; // the number of this delivery, or of the last that the caller must await
-    uint64_t settled;    // if no delivery is outstanding, how many have ever been asked for
+    uint64_t deliveries; // this delivery's number, or the last one that the caller must await
+    uint64_t settled;    // if no delivery is pending, how many have ever been requested
 };
 
 // ---- Arguments ----
 
-// Stands for one of the driver's objects. The low half is an index, and the high half is not zero.
+// An opaque ID for a driver object. The low half is a table index, and the high half is a nonzero
+// generation, so that a stale handle is never valid.
 typedef uint64_t handle;
 
 static inline uint32_t handle_index(handle id)
@@ -89,12 +91,12 @@ static inline uint32_t handle_index(handle id)
     return (uint32_t)id % MAX_HANDLES;
 }
 
-// Rows of bytes, in slices. A plain range is one row.
+// The extent of a 3D copy: bytes per row, rows per slice, and slices. A linear range is one row.
 struct shape {
     uint64_t width, height, depth;
 };
 
-// An address, or an offset in a pinned block, with the distances between rows and between slices.
+// The start of a copy (an address, or an offset in a pinned block), with its row and slice strides.
 struct place {
     handle pinned;
     uint64_t address, pitch, slice;
@@ -116,14 +118,14 @@ enum launch_form { LAUNCH_PLAIN, LAUNCH_COOPERATIVE, LAUNCH_EXTENDED };
 struct launch {
     uint32_t grid[3], block[3], shared_bytes;
     uint16_t form;
-    uint16_t packed_by_caller; // the `extra` form
+    uint16_t packed_by_caller; // the parameters came through cuLaunchKernel's `extra`
 };
 
 struct parameter {
     uint16_t offset, bytes;
 };
 
-// The value of an option that names a log's buffer is zero.
+// JIT compiler options. The value of an option that points to a log buffer is sent as zero.
 struct jit_options {
     uint64_t count;
     int32_t options[MAX_JIT_OPTIONS];
@@ -135,7 +137,7 @@ struct jit_report {
     char info[MAX_JIT_LOG], errors[MAX_JIT_LOG];
 };
 
-// These saturate, so a size that overflows fits nowhere.
+// These use saturating arithmetic, so a size that overflows fails every bounds check.
 
 static inline uint64_t volume(struct shape shape)
 {
@@ -153,7 +155,7 @@ static inline uint64_t span(const struct region *region)
                    shape.width);
 }
 
-// Rows that do not overlap are no more than their span, which bounds the work on them.
+// Disjoint rows total no more than the region's span, which bounds the work of copying them.
 static inline bool rows_are_disjoint(const struct region *region)
 {
     struct shape shape = region->shape;
@@ -167,14 +169,15 @@ static inline bool region_fits(const struct region *region, uint64_t bytes)
     return rows_are_disjoint(region) && sat_add(region->place.address, span(region)) <= bytes;
 }
 
-// Counts rows through all the slices.
+// Rows are numbered consecutively across slices.
 static inline uint64_t row_address(const struct region *region, uint64_t row)
 {
     return region->place.address + row / region->shape.height * region->place.slice +
            row % region->shape.height * region->place.pitch;
 }
 
-// Only these carry no address, or have one that each end supplies for itself.
+// Reports whether a JIT option can cross the wire: it holds no address, or one that each end
+// supplies itself.
 static inline bool is_portable_jit_option(int option)
 {
     return (option >= 0 && option <= CU_JIT_FAST_COMPILE) ||
@@ -183,13 +186,14 @@ static inline bool is_portable_jit_option(int option)
             option <= CU_JIT_OVERRIDE_DIRECTIVE_VALUES);
 }
 
-// The option that gives a log's size has the next number.
+// A log buffer's size is given by the option with the next number.
 static inline bool is_jit_log(int option)
 {
     return option == CU_JIT_INFO_LOG_BUFFER || option == CU_JIT_ERROR_LOG_BUFFER;
 }
 
-// The others hold events, nodes or addresses.
+// Reports whether a launch attribute can cross the wire. The others hold events, nodes or
+// addresses.
 static inline bool is_portable_launch_attribute(int id)
 {
     return id == CU_LAUNCH_ATTRIBUTE_IGNORE ||
@@ -200,7 +204,7 @@ static inline bool is_portable_launch_attribute(int id)
             id <= CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION);
 }
 
-// The size of the attribute's value, or zero for one that is not served.
+// Returns the size of a pointer attribute's value, or zero if the attribute is not supported.
 static inline size_t pointer_attribute_bytes(int attribute)
 {
     switch (attribute) {

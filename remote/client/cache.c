@@ -1,4 +1,5 @@
-// What the worker has said and need not be asked again. Finding it takes no lock.
+// Caches of the worker's replies and of per-handle metadata, which save round trips. Lookups are
+// lock-free.
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
-// What the two remote libraries share. Each has a copy of its own, and so its own connections and
-// its own process on the worker.
+// The code that the two remote client libraries share. Each links its own copy, and so has its own
+// connections and its own process on the worker.
 #pragma once
 
 #include <netdb.h>
@@ -16,56 +16,61 @@
 extern const struct library {
     enum role role;
     int invalid, out_of_memory, lost, forbidden, version_mismatch; // error codes
-    // Turns a region of a pinned block into one of this process's addresses, if it lies within.
+    // Translates a region of a pinned block to this process's addresses. Fails if it is out of
+    // bounds.
     bool (*locate)(struct region *region);
 } library;
 
-// ---- Reaching the worker: dial.c and tls.c ----
+// ---- Connecting to the worker: dial.c and tls.c ----
 
 struct endpoint {
     char name[300]; // as the user wrote it
     char host[256], port[8];
     bool secure;
-    void *tls; // its settings, once loaded
+    void *tls; // the SSL_CTX, once loaded
     struct hello hello;
-    struct sockaddr_storage address; // that answered first; lanes must reach the same worker
+    // The address that answered first. Every later connection uses it, so as to reach the same
+    // worker.
+    struct sockaddr_storage address;
     socklen_t address_bytes;
     uint32_t timeout_ms;
 };
 
-// Each of these says in a line why it fails, and returns one of the library's errors.
+// On failure these log the reason, and return one of the library's error codes.
 int endpoint_from_environment(struct endpoint *endpoint);
 int dial(struct endpoint *endpoint, enum role role, unsigned conn, struct channel *channel);
 
-// These give NULL, or else why they failed.
+// These return NULL on success, or an error message.
 const char *tls_prepare(struct endpoint *endpoint);
 const char *tls_start(const struct endpoint *endpoint, struct channel *channel);
 void tls_end(struct channel *channel);
 
-// ---- The link with the worker: session.c ----
+// ---- The session with the worker: session.c ----
 
 enum { CACHE_BUCKETS = 1 << 10, METADATA_PAGE = 1 << 10, OBJECT_CLASSES = 64 };
 
-// A connection that one thread at a time has to itself. Counts are of one-way calls.
+// A call connection, which one thread at a time owns. The counters are sequence numbers of its
+// one-way calls.
 struct conn {
     struct session *session;
     unsigned index;
     atomic_bool in_use;
-    pthread_mutex_t write_lock; // is not held while the owner waits for a reply
+    pthread_mutex_t write_lock; // not held while the owner waits for a reply
     atomic_bool unsent;
     _Atomic uint64_t issued;
-    _Atomic uint64_t last_global; // the last call that may bear on any stream
-    _Atomic uint64_t last_on[OBJECT_CLASSES];
-    uint64_t awaited[MAX_CONNS]; // of each other lane, by this one
+    _Atomic uint64_t last_global;             // the last call that may affect any stream
+    _Atomic uint64_t last_on[OBJECT_CLASSES]; // the last call on each class of handle
+
+    uint64_t awaited[MAX_CONNS]; // how far this one has waited for each other connection
     struct channel channel;
 };
 
-// All that a forked child must leave behind.
+// The process's session with the worker. A forked child abandons all of it.
 struct session {
     struct endpoint endpoint;
     struct channel heartbeat;
     atomic_bool lost;
-    pthread_mutex_t mutex; // for `delivered`, and for changes to `lost` and `metadata_pages`
+    pthread_mutex_t mutex; // for `delivered`, and for writes to `lost` and the metadata
     struct conn *_Atomic conns[MAX_CONNS];
     _Atomic unsigned conn_count; // at least one more than the highest index
 
@@ -73,8 +78,8 @@ struct session {
     atomic_bool sender_awake;
 
     pthread_cond_t delivered;
-    _Atomic uint64_t deliveries;        // that have landed, which they do in order
-    _Atomic uint64_t expected, settled; // how many were asked for, and how many are surely over
+    _Atomic uint64_t deliveries;        // how many have arrived; they do so in order
+    _Atomic uint64_t expected, settled; // deliveries requested, and those known to be complete
 
     struct cached_reply *_Atomic reply_cache[CACHE_BUCKETS];
     _Atomic size_t reply_cache_size;
@@ -82,30 +87,33 @@ struct session {
     struct handle_metadata *_Atomic *_Atomic metadata_pages[MAX_HANDLES / METADATA_PAGE];
 };
 
-// Connects at the first call. Fails from the moment that a connection is lost.
+// Returns the session, connecting on the first call. It fails forever once any connection is lost.
 int session_get(struct session **session);
 
-// Ends every connection, which wakes whoever waits on one. Returns the library's error for it.
+// Shuts down every connection, which wakes any thread that is blocked on one. Returns the library's
+// error code for a lost worker.
 int session_fail(struct session *session, const char *error);
 
-// ---- Lanes: conns.c ----
+// ---- Call connections: conns.c ----
 
 int conn_get(struct conn **conn);
 void conns_init(void);
 void conns_reset_after_fork(void);
 
-// What of other threads' work a call may depend on: a set of classes of objects, or anything.
+// The part of other threads' work that a call may depend on: a bitmask of handle classes, or
+// everything.
 struct order_scope {
     uint64_t classes;
     bool global;
 };
 
-// The caller holds `write_lock` for these. The first orders the lane's next call after what other
-// threads have issued within its reach, and the second counts a one-way call that has been written.
+// The caller holds `write_lock` for these. The first orders the connection's next call after the
+// calls that other threads have issued in its scope. The second counts a one-way call that has been
+// written.
 bool conn_order_after_others(struct conn *conn, struct order_scope scope, bool urgent);
 void conn_note_issued(struct conn *conn, struct order_scope scope);
 
-// The body of the thread that sends batches.
+// The main function of the thread that flushes batched calls.
 void *run_sender(void *session);
 
 // ---- Calls: forward.c ----
@@ -122,7 +130,7 @@ static inline struct bulk flat_bulk(const void *data, size_t bytes)
 
 int forward(enum call_id id, const uint64_t *arguments);
 
-// Writes a request's header and body to a lane whose `write_lock` is held. Gives an error code.
+// Writes a request's header and body. The caller holds `write_lock`. Returns an error code.
 int write_request(struct conn *conn, enum call_id id, const uint64_t *arguments);
 
 // Counts the calls by which this thread may have changed its current context.
@@ -143,7 +151,7 @@ extern _Thread_local uint64_t context_switches;
     EXPORT int exported_##name parameters __asm__(#name);                                          \
     int exported_##name parameters
 
-// A row of the table, as the library's exports.
+// These expand a row of the table into the library's exported functions.
 #define EXPORT_INNER(...)
 #define EXPORT_EXPORTED(name, row, ...)                                                            \
     EXPORT_AS(name, (PARAMETERS(__VA_ARGS__)))                                                     \
@@ -151,9 +159,9 @@ extern _Thread_local uint64_t context_switches;
         return forward(CALL_##row, (uint64_t[MAX_ARGUMENTS]){EACH(AS_NUMBER, __VA_ARGS__)});       \
     }
 
-// ---- What is remembered: cache.c ----
+// ---- Caches: cache.c ----
 
-// The reply to a constant query. Answers last as long as the process.
+// The cached reply to a CACHED call, keyed by the encoded request. Entries are never evicted.
 struct cached_reply {
     struct cached_reply *next;
     size_t key_bytes, bytes;
@@ -164,7 +172,8 @@ const struct cached_reply *reply_cache_find(struct session *session, const void 
 const struct cached_reply *reply_cache_add(struct session *session, const void *key,
                                            size_t key_bytes, const void *body, size_t bytes);
 
-// What is known of a handle. It is freed once the handle has ended and its index is used again.
+// Cached data about a handle, such as a kernel's parameter layout. It is freed once the handle has
+// been destroyed and its index reused.
 struct handle_metadata {
     handle id;
     size_t count;
@@ -173,6 +182,7 @@ struct handle_metadata {
 
 struct handle_metadata *metadata_find(struct session *session, handle id);
 
-// Returns the fact that stands, which may be another thread's, or NULL for want of memory.
+// Returns the stored metadata, which another thread may have added first, or NULL if memory runs
+// out.
 struct handle_metadata *metadata_add(struct session *session, handle id, const void *data,
                                      size_t count, size_t each);

@@ -1,5 +1,6 @@
-// Each thread has a connection of its own, so that none waits behind another. One-way calls gather
-// in its buffer until a call needs an answer, the buffer fills, or the sender comes round.
+// The pool of call connections. Each thread has its own, which avoids head-of-line blocking.
+// One-way calls are batched in its buffer until a call needs a reply, the buffer fills, or the
+// sender thread's next tick.
 #include <stdlib.h>
 
 #include "client.h"
@@ -10,7 +11,7 @@ enum { TICK_NS = 100000, IDLE_TICKS = 20 };
 static _Thread_local struct conn *own;
 static pthread_key_t exit_key;
 
-// The lane stays open, for the next thread that starts.
+// The connection stays open, and returns to the pool for the next new thread.
 static void release_on_thread_exit(void *conn)
 {
     if (conn != own)
@@ -71,7 +72,7 @@ int conn_get(struct conn **conn)
     return (*conn = own)->session->lost ? library.lost : 0;
 }
 
-// Does nothing that would wait: the sender comes back to whatever is left.
+// Never blocks. The sender thread retries whatever is left.
 static void try_to_send(struct conn *conn)
 {
     if (!conn->unsent || pthread_mutex_trylock(&conn->write_lock) != 0)
@@ -125,8 +126,8 @@ void conn_note_issued(struct conn *conn, struct order_scope scope)
         conn->unsent = true;
     if (session->sender_awake || atomic_exchange(&session->sender_awake, true))
         return;
-    // After a pause the card may be idle, so the first call goes at once.
-    // If that fails, so does the next use of the connection.
+    // After an idle period the GPU may be idle too, so the first call is sent at once. An error is
+    // ignored here, since the next use of the connection fails too.
     channel_try_flush(&conn->channel);
     sem_post(&session->wake_sender);
 }
@@ -144,7 +145,8 @@ static bool send_batches(struct session *session)
     return any;
 }
 
-// It stays awake for a while after the last batch, since waking it costs a caller a system call.
+// The sender keeps polling for a while after the last batch, because waking it costs the caller a
+// system call.
 void *run_sender(void *argument)
 {
     struct session *session = argument;

@@ -1,11 +1,11 @@
-// What the files of the remote libcuda.so.1 share.
+// Declarations shared by the files of the remote libcuda.so.1.
 #pragma once
 
 #include "client.h"
 #include "log.h"
 
-// Exports a function and its per-thread twin, each of which returns `call`. In that, ON(stream)
-// gives the null stream the meaning that it has for the one or the other.
+// Exports a function and its per-thread default stream variant, each of which returns `call`.
+// Inside `call`, OR_DEFAULT(stream) resolves the null stream to that variant's default.
 #define EXPORT_WITH_PER_THREAD(name, suffix, parameters, call)                                     \
     EXPORT_WITH_DEFAULT(name, NULL, parameters, call)                                              \
     EXPORT_WITH_DEFAULT(name##suffix, CU_STREAM_PER_THREAD, parameters, call)
@@ -22,7 +22,7 @@
     EXPORT __typeof__(other) exported_##name __asm__(#name) ALIAS(other)
 #define ALIAS(other) __attribute__((alias(#other)))
 
-// Refuses a use of a function that is otherwise served.
+// Logs and rejects an unsupported use of a function that is otherwise supported.
 #define UNSUPPORTED(what)                                                                          \
     ({                                                                                             \
         LOG_ONCE("%s is not supported on a remote GPU", what);                                     \
@@ -31,27 +31,29 @@
 
 // ---- Pinned memory: cuda_pinned.c ----
 
+// A block of pinned host memory.
 struct block {
     handle id;
     uint64_t address, bytes;
     unsigned flags;
-    bool allocated; // by us, and not registered by the program
+    bool allocated; // allocated by us, not registered by the application
     CUcontext context;
-    // The copies to it that may not have arrived lie between these offsets. The last of them is
-    // that one of the link's expected deliveries.
+    // Pending copies to the block lie between these offsets. `last_due` is the delivery number of
+    // the latest.
     uint64_t due_from, due_to, last_due;
 };
 
-// Finds the block around an address.
+// Finds the block that contains an address.
 bool block_containing(uint64_t address, struct block *block);
 bool block_locate(struct region *region);
 
-// Waits for any copy that is on its way to a part of a block, which is about to be read or written.
+// Waits for pending copies to a range of a block, which is about to be read or written.
 int block_settle(const struct block *block, uint64_t offset, uint64_t bytes);
 
-// For a region of a block, what must go before a copy from it, and after a copy to it.
+// block_stage uploads a region before a copy from it. block_expect requests its delivery after a
+// copy to it.
 int block_stage(CUstream stream, const struct region *region);
 int block_expect(CUstream stream, const struct region *region);
 
-// Drops the blocks that went with a context.
+// Drops the blocks that were destroyed with their context.
 void blocks_drop_stale(void);

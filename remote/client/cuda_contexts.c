@@ -1,10 +1,10 @@
-// Devices, contexts and pools. Some programs ask for their current context before every other call,
-// so each thread remembers the answer.
+// Devices, contexts and memory pools. Some applications query their current context before every
+// other call, so each thread caches it.
 #include <string.h>
 
 #include "cuda.h"
 
-// What rests on sharing memory with the worker's host is reported as absent.
+// Features that need memory shared with the worker's host are reported as absent.
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     TRY(ask_cuDeviceGetAttribute(value, (int)attribute, device));
@@ -25,7 +25,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 static _Atomic uint64_t contexts_destroyed;
 
 static _Thread_local struct context_cache {
-    uint64_t switches, destroyed; // as they stood when this was learnt
+    uint64_t switches, destroyed; // the counters when the cache was filled
     bool has_context, has_device;
     void *context;
     CUdevice device;

@@ -1,4 +1,4 @@
-// Every form of copy and fill, as the few that the protocol has.
+// Reduces every form of copy and memset to the few that the protocol has.
 #include <string.h>
 #include <sys/mman.h>
 
@@ -9,17 +9,17 @@ struct side {
     struct place place;
 };
 
-// An address of no stated kind is the host's if this process has it mapped.
+// A unified address is a host address if this process has it mapped, which mincore tells.
 static bool is_on_host(const struct side *side)
 {
     if (side->type != CU_MEMORYTYPE_UNIFIED)
         return side->type == CU_MEMORYTYPE_HOST;
-    // The kernel of arm64 would ignore the top byte.
+    // Check the top byte first, because Linux on arm64 ignores it.
     uint64_t page = side->place.address & -(uint64_t)getpagesize();
     return page >> 56 == 0 && mincore((void *)page, 1, &(unsigned char){0}) == 0;
 }
 
-// Waits for the copies that are on their way to host memory, before it is used directly.
+// Waits for pending copies to a range of host memory, before it is accessed directly.
 static int settle_host_range(const struct region *host)
 {
     struct block block;
@@ -87,7 +87,7 @@ static int copy(struct side target, struct side source, struct shape shape, CUst
          (struct side){CU_MEMORYTYPE_##from_kind, {.address = (uint64_t)from}},                    \
          (struct shape){bytes, 1, 1}, stream, wait)
 
-// Exports a copy that waits and one that does not, each with its twin.
+// Exports a synchronous copy and its Async form, each with its per-thread variant.
 #define COPIES(name, async, to_kind, from_kind)                                                    \
     EXPORT_WITH_PER_THREAD(name, _ptds, (void *to, const void *from, size_t bytes),                \
                            LINEAR(to, to_kind, from, from_kind, default_stream, true))             \
@@ -100,7 +100,7 @@ COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, DEVICE, HOST)
 COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, HOST, DEVICE)
 COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, DEVICE, DEVICE)
 
-// An address tells its context.
+// The contexts are ignored, since unified addresses imply them.
 #define PEERS                                                                                      \
     CUdeviceptr to, UNUSED CUcontext to_context, CUdeviceptr from, UNUSED CUcontext from_context
 #define UNUSED __attribute__((unused))
@@ -109,7 +109,7 @@ EXPORT_WITH_PER_THREAD(cuMemcpyPeer, _ptds, (PEERS, size_t bytes),
 EXPORT_WITH_PER_THREAD(cuMemcpyPeerAsync, _ptsz, (PEERS, size_t bytes, CUstream stream),
                        LINEAR(to, DEVICE, from, DEVICE, OR_DEFAULT(stream), false))
 
-// A side as the structures describe it.
+// One side of a copy, as CUDA_MEMCPY2D and CUDA_MEMCPY3D describe it.
 struct copy_origin {
     size_t x, y, z;
     CUmemorytype type;
@@ -176,7 +176,7 @@ static int copy_3d(const CUDA_MEMCPY3D *params, CUstream stream, bool wait)
 
 SHAPED(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, CUDA_MEMCPY2D, copy_2d)
 SHAPED(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, CUDA_MEMCPY3D, copy_3d)
-// Its structure has contexts where this one has reserved fields.
+// CUDA_MEMCPY3D_PEER has the same layout, with contexts in place of the reserved fields.
 SHAPED(cuMemcpy3DPeer, cuMemcpy3DPeerAsync, CUDA_MEMCPY3D, copy_3d)
 EXPORT_WITH_PER_THREAD(cuMemcpy2DUnaligned_v2, _ptds, (const CUDA_MEMCPY2D *params),
                        copy_2d(params, default_stream, true))

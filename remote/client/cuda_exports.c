@@ -1,4 +1,5 @@
-// The remote libcuda.so.1: the calls that it exports as the table has them, and those about itself.
+// The functions of the remote libcuda.so.1 that are generated from the table, and those about the
+// library itself: its version, symbol lookup and error strings.
 #include "cuda.h"
 #include "cuda_unsupported.h"
 #include "log.h"
@@ -29,7 +30,8 @@ static int forward_per_thread(enum call_id id, uint64_t *arguments)
 #define CALL(name, client, worker, flags, ...) EXPORT_##client(name, name, __VA_ARGS__)
 #include "../cuda_calls.h"
 
-// First versions that take the same arguments. The others deal in addresses of 32 bits.
+// Unversioned symbols that take the same arguments as their _v2. The other ones use 32-bit
+// addresses.
 EXPORT_EXPORTED(cuCtxCreate, cuCtxCreate_v2, MADE(CONTEXT), VALUE(unsigned), VALUE(CUdevice))
 EXPORT_EXPORTED(cuCtxPushCurrent, cuCtxPushCurrent_v2, HANDLE(CONTEXT))
 EXPORT_EXPORTED(cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2, VALUE(CUdevice),
@@ -44,7 +46,8 @@ CUresult cuDriverGetVersion(int *version)
     return CUDA_SUCCESS;
 }
 
-// It needs no worker, since programs look everything up before they can take an error.
+// This needs no worker, because applications look up every function before they are ready to handle
+// an error.
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                              CUdriverProcAddressQueryResult *status)
 {
@@ -78,7 +81,7 @@ CUresult cuGetExportTable(const void **table, const CUuuid *id)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-// The errors that this library gives itself must have names when there is no worker to ask.
+// The errors that this library returns by itself need names even when the worker is unreachable.
 #define OWN_ERROR(code, text) {code, #code, text}
 static const struct own_error {
     CUresult code;

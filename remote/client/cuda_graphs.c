@@ -1,5 +1,5 @@
-// Graphs. What one copies from pinned memory is sent at each launch, and what it copies there comes
-// back with a synchronisation.
+// CUDA graphs. The pinned memory that a graph copies from is uploaded at each launch, and the
+// pinned memory that it copies to is delivered at a later synchronization.
 #include <stdlib.h>
 
 #include "cuda.h"

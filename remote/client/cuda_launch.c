@@ -1,4 +1,5 @@
-// Kernels. The sizes of their parameters are asked for once, at the first launch.
+// Kernel launches. Parameters are packed by the kernel's layout, which is fetched at its first
+// launch and cached.
 #include <stdlib.h>
 #include <string.h>
 
@@ -100,7 +101,8 @@ EXPORT_WITH_PER_THREAD(cuLaunchKernelEx, _ptsz,
                        launch_kernel(LAUNCH_EXTENDED, code, config, default_stream, parameters,
                                      extra))
 
-// The worker cannot call back. It can do without where the callback gives one answer for all sizes.
+// The worker cannot call back into the client, so a callback is supported only if it returns the
+// same value for every block size.
 CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunction function,
                                                    size_t (*shared_bytes_of)(int block),
                                                    size_t shared_bytes, int maximum, unsigned flags)

@@ -1,4 +1,5 @@
-// Images of code go to the worker whole. Files are this machine's, and are read here.
+// Modules, libraries and the linker. A code image is sent to the worker whole. A path names a file
+// on the client, which is read here.
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "cuda.h"
 #include "image.h"
 
-// The compiler's options as the program gave them. It gets outputs back through `values`.
+// The JIT options as the application gave them. Outputs are written back through `values`.
 struct jit {
     struct jit_options sent;
     void **values;
@@ -25,7 +26,7 @@ static int prepare_jit(struct jit *jit, unsigned count, const int *options, void
     return CUDA_SUCCESS;
 }
 
-// The room in a log is the value of the option whose number follows that of its buffer.
+// A log's capacity is the value of the option whose number follows that of its buffer.
 static void write_log(const struct jit *jit, size_t buffer, const char *text)
 {
     for (size_t i = 0; jit->values[buffer] && i < jit->sent.count; i++) {
@@ -38,7 +39,7 @@ static void write_log(const struct jit *jit, size_t buffer, const char *text)
     }
 }
 
-// Returns `result`.
+// Copies the JIT logs and outputs to the application's options, and returns `result`.
 static int apply_report(const struct jit *jit, const struct jit_report *report, int result)
 {
     for (size_t i = 0; i < jit->sent.count; i++) {
@@ -133,7 +134,7 @@ CUresult cuLibraryLoadFromFile(CUlibrary *loaded, const char *path, int *jit_opt
     return load(ask_load_library, loaded, NULL, path, jit_count, jit_options, jit_values);
 }
 
-// The program's handle of a link points to one of these.
+// The application's CUlinkState points to one of these.
 struct CUlinkState_st {
     handle id;
     struct jit jit;

@@ -1,18 +1,19 @@
-// Pinned memory is ordinary memory here, with a twin on the worker that is truly pinned.
+// Pinned host memory. On the client it is ordinary memory, with a mirror on the worker that is
+// really pinned.
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "cuda.h"
 
-// The worker looks at each outstanding delivery whenever it delivers.
+// The worker polls every pending delivery whenever it delivers, so their number is bounded.
 enum { MAX_OUTSTANDING = 1024 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct block *blocks; // in order of address
 static size_t count, capacity;
 
-// The memory stays the child's, as pageable memory.
+// A forked child keeps the memory, but as pageable memory.
 static void reset_after_fork(void)
 {
     mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -24,7 +25,7 @@ __attribute__((constructor)) static void prepare(void)
     pthread_atfork(NULL, NULL, reset_after_fork);
 }
 
-// The first block that ends after an address.
+// A binary search for the first block that ends after an address.
 static size_t position_of(uint64_t address)
 {
     size_t low = 0, high = count;

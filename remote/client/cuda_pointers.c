@@ -1,4 +1,5 @@
-// What is said of an address: here of pinned memory, and by the worker of the device's.
+// Pointer attributes. They are answered locally for pinned memory, and by the worker for device
+// memory.
 #include <string.h>
 
 #include "cuda.h"
@@ -46,7 +47,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     return CUDA_SUCCESS;
 }
 
-// This form answers with zeros for what an address does not have.
+// Unlike cuPointerGetAttribute, this returns zeros for attributes that the address does not have.
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                 CUdeviceptr pointer)
 {

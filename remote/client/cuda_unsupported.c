@@ -1,6 +1,6 @@
-// Exports every function of the driver, since some programs bind all of them as they load, and
-// finds them by name. These definitions are weak: they stand only where the library has no other.
-// So this file cannot include the prototypes.
+// Weak "not supported" definitions of every driver function, since some applications bind all of
+// them at load time. A real definition elsewhere in the library overrides its weak one. These have
+// no parameters, so this file cannot include the prototypes.
 #include <string.h>
 
 #include "cuda_unsupported.h"
@@ -31,7 +31,7 @@ static const struct row {
 #include "cuda_functions.h"
 };
 
-// Of the rows of one name, the last that fits is the best.
+// Search backwards, since the last matching row of a name is its newest version.
 void *find_function(const char *name, int version, bool per_thread, bool *exists)
 {
     for (size_t i = sizeof rows / sizeof *rows; i-- > 0;) {

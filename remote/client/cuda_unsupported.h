@@ -1,3 +1,4 @@
+// Looks up the library's functions by name and CUDA version, for cuGetProcAddress.
 #pragma once
 
 #include <stdbool.h>
@@ -5,5 +6,5 @@
 // The last release of CUDA whose functions the library knows.
 enum { NEWEST_CUDA = 13020 };
 
-// Gives NULL if that release had no such function. Sets `exists` if any has.
+// Returns NULL if that CUDA version has no such function. Sets `exists` if any version has.
 void *find_function(const char *name, int version, bool per_thread, bool *exists);

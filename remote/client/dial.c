@@ -1,4 +1,4 @@
-// Connects to the worker and greets it.
+// Connects to the worker and performs the handshake.
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
@@ -30,7 +30,7 @@ int endpoint_from_environment(struct endpoint *endpoint)
                  "HOST:PORT or tls://HOST:PORT");
         return library.lost;
     }
-    // A token that came from a file may have brought its line's end along.
+    // Trim the token, since one that was read from a file may end in a newline.
     token = token ? token + strspn(token, " \t\r\n") : "";
     size_t bytes = strlen(token);
     while (bytes && strchr(" \t\r\n", token[bytes - 1]))
@@ -51,7 +51,7 @@ int endpoint_from_environment(struct endpoint *endpoint)
     return error ? library.lost : 0;
 }
 
-// Bounds each connect, read and write; zero lifts the bound.
+// Sets the timeout of each connect, read and write. Zero means none.
 static void set_timeout(int fd, unsigned milliseconds)
 {
     struct timeval limit = {milliseconds / 1000, milliseconds % 1000 * 1000};
@@ -66,7 +66,7 @@ static const char *last_error(void)
                    : "it closed the connection";
 }
 
-// Keep-alive stops a firewall from forgetting a lane that waits for a long kernel.
+// TCP keep-alive stops a firewall from dropping a connection that is waiting for a long kernel.
 static const char *connect_to(const struct endpoint *endpoint, int *connected)
 {
     SCOPED_FD fd = socket(endpoint->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -76,7 +76,7 @@ static const char *connect_to(const struct endpoint *endpoint, int *connected)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){IDLE_SECONDS}, sizeof(int));
-    // A timer's signals would otherwise restart the wait for ever.
+    // Use a fixed deadline, or a periodic signal would restart the wait forever.
     uint64_t deadline = now_ns() + HANDSHAKE_TIMEOUT_MS * 1000000ULL;
     while (connect(fd, (const struct sockaddr *)&endpoint->address, endpoint->address_bytes) != 0 &&
            errno != EISCONN)
@@ -155,7 +155,8 @@ int dial(struct endpoint *endpoint, enum role role, unsigned conn, struct channe
         memcpy(endpoint->hello.key, welcome.key, sizeof welcome.key);
         endpoint->timeout_ms = welcome.timeout_ms ? welcome.timeout_ms : HANDSHAKE_TIMEOUT_MS;
     }
-    // A lane waits for as long as the card takes. The pulse tells whether the worker is there.
+    // A call connection has no timeout, since a kernel may take any time. The heartbeat detects a
+    // dead worker.
     set_timeout(channel->fd, role == ROLE_CALLS ? 0 : endpoint->timeout_ms);
     return 0;
 }

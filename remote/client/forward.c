@@ -1,5 +1,5 @@
-// Encodes a call by its row of the table, and decodes the reply. What the worker sends is written
-// only within the room that the caller gave.
+// Encodes a call according to its row of the table, and decodes the reply. Output from the worker
+// is never written beyond the capacity that the caller gave.
 #include <errno.h>
 #include <string.h>
 
@@ -24,7 +24,7 @@ static uint64_t argument_or_zero(const struct call *call, const uint64_t *argume
     return i < 0 ? 0 : arguments[i];
 }
 
-// How many bytes a TEXT has room for, or how many elements a LIST.
+// Returns the capacity of a TEXT in bytes, or of a LIST in elements.
 static uint64_t capacity_of(const struct call *call, const uint64_t *arguments, int i)
 {
     if (call->arguments[i].kind == ARG_TEXT)
@@ -33,7 +33,7 @@ static uint64_t capacity_of(const struct call *call, const uint64_t *arguments, 
     return arguments[i] && count ? min_u64(*count, MAX_ARRAY / call->arguments[i].bytes) : 0;
 }
 
-// Returns false if the caller has left out a pointer, or given too much.
+// Returns false if a required pointer is NULL, or the data is too large.
 static bool encode_argument(const struct call *call, const uint64_t *arguments, int i,
                             struct request *header, struct cursor *body)
 {
@@ -111,8 +111,8 @@ int write_request(struct conn *conn, enum call_id id, const uint64_t *arguments)
     return 0;
 }
 
-// A call that names its streams, events and graphs is ordered only against calls on those. The
-// legacy stream waits for every other.
+// A call that names its streams, events and graphs is ordered only after other calls on those. One
+// that uses the legacy stream, or names none, is ordered after everything.
 static struct order_scope scope_of(const struct call *call, const uint64_t *arguments)
 {
     struct order_scope scope = {0};
@@ -203,7 +203,8 @@ static bool await_deliveries(struct session *session, uint64_t count)
     return !session->lost;
 }
 
-// Deliveries land in order, so that an old copy never overwrites a newer one to the same place.
+// Deliveries are applied in order, so that an old copy never overwrites a newer one to the same
+// address.
 static const char *take_delivery(struct conn *conn, const struct reply *reply)
 {
     struct session *session = conn->session;
@@ -224,7 +225,8 @@ static const char *take_delivery(struct conn *conn, const struct reply *reply)
     return NULL;
 }
 
-// Reads up to the header of the call's result. Gives NULL, or why the link is of no more use.
+// Reads data and deliveries up to the header of the call's result. Returns NULL, or the error that
+// ends the session.
 static const char *await_result(struct conn *conn, const struct bulk *sink, struct reply *reply)
 {
     uint64_t filled = 0, capacity = sink ? volume(sink->rows.shape) : 0;
@@ -248,7 +250,7 @@ static const char *await_result(struct conn *conn, const struct bulk *sink, stru
     }
 }
 
-// With a `key`, a reply of success is kept as its answer.
+// If `key` is set, a successful reply is cached under it.
 static int receive_reply(struct conn *conn, enum call_id id, const uint64_t *arguments,
                          const char *key, size_t key_bytes)
 {

@@ -1,6 +1,7 @@
-// The build puts this before every file of the remote libraries, so that they load on glibc 2.17
-// and later wherever they are built. These functions moved into libc with new versions, so the
-// libraries ask for the first, and depend on the libraries that used to have them.
+// The build force-includes this header in the remote libraries, so that they load on glibc 2.17 and
+// later, wherever they are built. These functions got new symbol versions when they moved into
+// libc. The libraries bind to the oldest version, and link libdl and libpthread, which used to
+// provide it.
 #pragma once
 
 #include "old_glibc.h"

@@ -1,4 +1,4 @@
-// The remote libnvidia-ml.so.1.
+// The exported functions of the remote libnvidia-ml.so.1.
 #include "client.h"
 #include "nvml_errors.h"
 
@@ -12,7 +12,8 @@ const struct library library = {.role = ROLE_NVML,
 #define CALL(name, client, worker, flags, ...) EXPORT_##client(name, name, __VA_ARGS__)
 #include "../nvml_calls.h"
 
-// While NVML is shut down its answers must come from the worker, which refuses.
+// Counts nvmlInit calls. While NVML is shut down the reply cache is bypassed, so that queries fail
+// as they should.
 static void count_users(int change)
 {
     static atomic_int users;

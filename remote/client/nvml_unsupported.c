@@ -1,4 +1,4 @@
-// Exports the rest of NVML, as cuda_unsupported.c does for the driver.
+// Weak "not supported" definitions of every NVML function, as cuda_unsupported.c has for CUDA.
 #include "log.h"
 #include "util.h"
 

@@ -1,5 +1,6 @@
-// The link is made at the first call and lasts as long as the process. It is never made again: what
-// the program held on the worker went with it.
+// The session with the worker, and its heartbeat. It is opened at the first call and lasts as long
+// as the process. There is no reconnecting, because the process's GPU state on the worker is lost
+// with the session.
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,13 +12,14 @@ static struct session *_Atomic current;
 static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
-// A failure to connect stands for a while, so that a program's many calls do not each wait anew.
+// A failure to connect is cached for this long, so that each call does not wait for a timeout of
+// its own.
 enum { RETRY_NS = 1000000000 };
 static int connect_error;
 static uint64_t connect_failed_at;
 
-// The reason is written before any thread can see the loss, since a program may exit at its first
-// failed call. Returns whether this call was the one that reported it.
+// The reason is written before any thread can see the loss, since an application may exit at its
+// first failed call. Returns whether this call was the one that reported it.
 static bool report_loss(struct session *session, const char *error)
 {
     pthread_mutex_lock(&session->mutex);
@@ -42,7 +44,8 @@ int session_fail(struct session *session, const char *error)
     return library.lost;
 }
 
-// Echoes each of the worker's beats. A read that times out is what bounds every other wait.
+// Echoes the worker's heartbeats. A timeout here fails the session, which is what bounds every
+// other wait.
 static void *run_heartbeat(void *argument)
 {
     struct session *session = argument;
@@ -55,7 +58,7 @@ static void *run_heartbeat(void *argument)
     return NULL;
 }
 
-// Our threads take none of the program's signals.
+// Our threads block all signals, which belong to the application.
 static bool start_thread(void *(*run)(void *), struct session *session)
 {
     sigset_t all, before;
@@ -67,8 +70,8 @@ static bool start_thread(void *(*run)(void *), struct session *session)
     return started;
 }
 
-// A child that kept the connections open would hide its parent's end from the worker. It may make a
-// link of its own.
+// A forked child closes the connections, or the worker would not notice the parent's exit. It may
+// open a session of its own.
 static void reset_after_fork(void)
 {
     struct session *session = atomic_exchange(&current, NULL);

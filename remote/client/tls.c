@@ -1,4 +1,4 @@
-// TLS 1.3 through the client's own OpenSSL, which is loaded only when it is asked for.
+// TLS 1.3 through the client host's OpenSSL, which is loaded with dlopen only for a tls:// address.
 #include <dlfcn.h>
 #include <stdlib.h>
 
@@ -48,10 +48,10 @@ enum {
 #define DECLARE(type, name, ...) static type (*name)(__VA_ARGS__);
 OPENSSL(DECLARE)
 
-// Our threads use it until the process is gone, so it must not clean up at exit.
+// Our threads use OpenSSL until the process is gone, so it must not clean up at exit.
 #define NO_EXIT_HANDLER 0x80000
 
-// OpenSSL's own way to a socket would raise SIGPIPE in the program.
+// A custom BIO, because OpenSSL's socket BIO would raise SIGPIPE in the application.
 static void *socket_method;
 
 static int read_socket(void *bio, char *data, int bytes)

@@ -1,16 +1,17 @@
-// A thread for each of the client's, and the order between them.
+// Runs a thread for each call connection, and orders calls between connections.
 #include "session.h"
 
 struct conn conns[MAX_CONNS];
 _Thread_local struct conn *this_conn;
 
-// Guards the waiting, and each lane's unclaimed failure.
+// Guards the condition variable, and each connection's unclaimed error.
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t advanced = PTHREAD_COND_INITIALIZER;
 
 static void start_thread(struct conn *conn);
 
-// A client closes a lane only by ending. The driver frees what a process leaves.
+// A client closes a connection only when it exits, so this process exits too. The driver then frees
+// its resources.
 static void *run_conn(void *conn)
 {
     this_conn = conn;
@@ -39,8 +40,8 @@ bool conn_open(unsigned index, int fd)
     return true;
 }
 
-// The lane has passed to another of the client's threads, which must start with no context, and
-// with a default stream and a capture mode of its own.
+// The connection has passed to a new client thread. A fresh thread serves it, so that it starts
+// with no context, and with its own default stream and capture mode.
 int serve_restart(void)
 {
     this_conn->restarting = true;
@@ -81,7 +82,7 @@ struct failure conn_take_failure(struct conn *conn)
     return failure;
 }
 
-// Waits until another lane has done so many one-way calls.
+// Waits until another connection has finished `count` one-way calls.
 int serve_after(uint64_t index, uint64_t count)
 {
     CHECK_ARGUMENT(index < MAX_CONNS && &conns[index] != this_conn);

@@ -1,5 +1,5 @@
-// Contexts take handles with them when they end. Copies that are on their way to the client are
-// sent first, while their events still exist.
+// Creating and destroying contexts. Destroying one invalidates its objects' handles. Pending copies
+// to the client are delivered first, while their events still exist.
 #include "session.h"
 
 enum { MAX_DEVICES = 256 };
@@ -50,7 +50,7 @@ int serve_cuCtxDestroy_v2(handle id)
     return CUDA_SUCCESS;
 }
 
-// cuCtxAttach is not served, so a context that is not primary has no other user.
+// cuCtxAttach is not supported, so detaching a context that is not primary destroys it.
 int serve_cuCtxDetach(handle id)
 {
     SCOPED_OBJECT(context, id, KIND_CONTEXT);

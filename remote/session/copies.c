@@ -1,5 +1,5 @@
-// Copies and fills. The driver takes host addresses wherever it takes the device's, so each range
-// is first shown to be device memory.
+// Copies and memsets. The driver accepts a host address wherever it accepts a device address, so
+// each range from the client is first verified to be device memory.
 #include "log.h"
 #include "session.h"
 
@@ -61,8 +61,8 @@ static int check_not_capturing(CUstream stream)
     return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
-// Moves a region between the connection and the device through the lane's chunk. The chunk is
-// pageable, so the driver is done with it when a copy from it returns.
+// Streams a region between the connection and the device through a bounce buffer. The buffer is
+// pageable, so the driver has finished reading it when a copy from it returns.
 static int stream_region(CUstream stream, const struct region *region, struct bulk *bulk,
                          bool to_device)
 {
@@ -108,7 +108,8 @@ static struct side slice_of(const struct region *region, uint64_t slice)
                          region->place.address + slice * region->place.slice, region->place.pitch};
 }
 
-// Like the driver's own copies within the device, one that is answered does not wait for it.
+// As with the driver's own device-to-device copies, even the synchronous form does not wait for the
+// device.
 int serve_copy(void *stream, const struct region *target, const struct place *source, bool wait)
 {
     (void)wait;

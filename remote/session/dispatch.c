@@ -1,5 +1,6 @@
-// Decodes a request by its row of the table, makes the call and encodes the reply. A pointer that
-// a call gets is to the lane's arena or from the table of handles, and never from the wire.
+// Decodes a request according to its row of the table, makes the call and encodes the reply. Every
+// pointer that a call receives comes from the connection's arena or the handle table, never from
+// the wire.
 #include <string.h>
 
 #include "session.h"
@@ -10,10 +11,10 @@ struct frame {
     struct bulk bulk;
     struct cursor arena;
     uint64_t arguments[MAX_ARGUMENTS];
-    uint64_t numbers[MAX_ARGUMENTS]; // that came on the wire
+    uint64_t numbers[MAX_ARGUMENTS]; // the raw values from the wire
 };
 
-// Room for an argument, which starts as `data` or else as zeros.
+// Allocates an argument in the arena, initialized from `data`, or with zeros if that is NULL.
 static uint64_t arena_alloc(struct frame *frame, const void *data, size_t bytes)
 {
     char *buffer = cursor_skip(&frame->arena, (bytes + 15) & ~(size_t)15);
@@ -89,7 +90,8 @@ static bool decode(struct frame *frame, struct cursor body)
            (!frame->header.bulk || argument_of_kind(call, ARG_SOURCE) >= 0);
 }
 
-// The checks whose failure is the calling program's fault, and not the connection's.
+// Resolves handles, and makes the checks whose failure is the application's error and not a
+// protocol violation.
 static int resolve(struct frame *frame)
 {
     const struct call *call = frame->call;
@@ -112,7 +114,7 @@ static int resolve(struct frame *frame)
     return CUDA_SUCCESS;
 }
 
-// After a call that has succeeded, swaps the driver's handles in its outputs for ours.
+// After a successful call, replaces the driver's handles in its outputs with opaque IDs.
 static int record_handles(struct frame *frame)
 {
     const struct call *call = frame->call;

@@ -1,4 +1,4 @@
-// The worker's end of the table of calls.
+// Expands the table of calls into the switch that calls the driver or a serve_ function.
 #include <dlfcn.h>
 
 #include "log.h"

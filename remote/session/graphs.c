@@ -1,10 +1,11 @@
-// Graphs, by capture. One that copies from or to pinned memory keeps a list of those copies, by
-// which the client stages and expects their data at each launch.
+// CUDA graphs, which can be built only by stream capture. A graph keeps a list of its copies from
+// and to pinned memory, so that the client can transfer their data at each launch.
 #include "session.h"
 
 enum { MAX_CAPTURE_ENTRIES = 4096 };
 
-// What the captures in progress have done. It is forgotten when the last of them ends.
+// The transfers and allocations of the captures in progress. They are cleared when the last capture
+// ends.
 static struct {
     uint64_t capture;
     struct transfer transfer;
@@ -85,7 +86,8 @@ int serve_cuStreamBeginCapture_v2(void *stream, int mode)
     return CUDA_SUCCESS;
 }
 
-// Takes a capture's transfers out of the notes, as a counted list or NULL for none.
+// Removes a capture's transfers, and returns them as a reference-counted list, or NULL if there are
+// none.
 static int take_transfers(uint64_t capture, struct transfer **list)
 {
     SCOPED_MUTEX(&mutex);
@@ -105,7 +107,7 @@ static int take_transfers(uint64_t capture, struct transfer **list)
     return *list || !count ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-// A graph that lacks a call which failed on its way in is not the one that the program captured.
+// If a one-way call failed during the capture, the graph is incomplete, so it is discarded.
 int serve_cuStreamEndCapture(void *stream, handle *id)
 {
     CUgraph graph = NULL;
@@ -161,7 +163,7 @@ int serve_graph_transfers(handle id, unsigned *count, struct transfer *list)
     return CUDA_SUCCESS;
 }
 
-// The graph holds addresses in twins, which must still be theirs.
+// The graph holds addresses in pinned mirrors, so each of those must still exist.
 int serve_cuGraphLaunch(handle id, void *stream)
 {
     SCOPED_OBJECT(exec, id, KIND_EXEC);

@@ -1,4 +1,5 @@
-// The table of the client's handles. No lock is held while the driver is called.
+// The handle table, which maps the client's opaque IDs to driver objects and back. No lock is held
+// during a driver call.
 #include "session.h"
 
 enum { BUCKETS = 1 << 14 };
@@ -6,9 +7,9 @@ enum { BUCKETS = 1 << 14 };
 static struct entry {
     struct object object; // of KIND_NONE if the entry is free
     handle id;
-    handle owner, context; // it goes with either
+    handle owner, context; // it is destroyed with either
     bool has_children;
-    struct entry *next; // in its bucket, newest first, or among the free
+    struct entry *next; // in its hash bucket (newest first) or in the free list
 } entries[MAX_HANDLES], *buckets[BUCKETS], *free_entries;
 
 static uint32_t used, generation;
@@ -25,7 +26,8 @@ static struct entry *entry_of(handle id)
     return entry->id == id && entry->object.kind ? entry : NULL;
 }
 
-// The driver may reuse an address before the call that freed it is back, so the newest entry wins.
+// The driver may reuse an address before the call that freed it has returned, so the newest entry
+// wins.
 static struct entry *entry_for(enum handle_kind kind, const void *driver_handle,
                                const handle *owner)
 {
@@ -53,7 +55,8 @@ static handle add(struct object object, handle owner, handle context)
     if (!entry)
         return 0;
     free_entries = entry->next;
-    // A start that differs between processes keeps a forked client from using its parent's handles.
+    // The generation starts differently in each process, so that a forked client cannot use its
+    // parent's handles.
     generation = (generation ? generation : (uint32_t)now_ns()) % INT32_MAX + 1;
     handle id = (handle)generation << 32 | (handle)(entry - entries);
     *entry = (struct entry){object, id, owner, context, false, *bucket_of(object.driver_handle)};

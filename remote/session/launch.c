@@ -1,4 +1,4 @@
-// Kernels. Their parameters come packed, by a layout that the driver gives.
+// Kernel launches. Parameters arrive packed, in the layout that the driver reports.
 #include "session.h"
 
 enum { MAX_PARAMETERS = MAX_ARRAY / sizeof(void *) };
@@ -15,7 +15,7 @@ static int ask_parameter(const struct object *code, size_t index, size_t *offset
                : DRIVER_CALL(cuFuncGetParamInfo, code->driver_handle, index, offset, bytes);
 }
 
-// The driver tells the number of parameters only by refusing the one after the last.
+// The driver reveals the number of parameters only by rejecting the index after the last.
 int serve_layout(handle id, unsigned *count, struct parameter *list)
 {
     SCOPED_OBJECT(code, id, KIND_CODE);

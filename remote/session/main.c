@@ -1,5 +1,6 @@
-// `prorata worker` starts this program once for each client, and hands it that client's connections
-// through descriptor 3. Its main thread watches the two of them.
+// `prorata worker` starts this binary once for each client, and passes it that client's sockets
+// over descriptor 3 (SCM_RIGHTS). The main thread receives them, and exchanges heartbeats with the
+// client and the worker.
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -13,19 +14,20 @@
 
 enum { WORKER_FD = 3, HEARTBEAT_CONN = 0xffff, MAX_HEARTBEAT_MS = 1000 };
 
-// The worker hears this at each beat.
+// Sent to the worker with each heartbeat.
 struct usage {
     uint64_t calls, host_bytes;
 };
 
-// Device addresses are taken from this process's own. The client tells them from its host addresses
-// by whether it has them mapped, so they are pushed far below where Linux puts its mappings.
+// The driver takes device addresses from this process's address space. The client treats an address
+// as its own if it has it mapped, so reserving 20 TiB pushes device addresses far below where Linux
+// puts the client's mappings.
 static void shift_addresses(void)
 {
     (void)mmap(NULL, 20ULL << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-// Gives -1 once the worker has gone.
+// Returns -1 once the worker has exited.
 static int receive_connection(uint16_t *conn)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
@@ -40,7 +42,8 @@ static int receive_connection(uint16_t *conn)
     return fcntl(fd, F_SETFL, 0) == 0 ? fd : -1;
 }
 
-// Neither peer can hold this thread up: a beat that does not fit is one of many that they ignore.
+// The sends never block, so neither peer can stall this thread. If a socket is full, its peer is
+// not reading anyway.
 static void send_heartbeats(int heartbeat)
 {
     struct usage usage = {.host_bytes = memory_held};
@@ -91,6 +94,7 @@ int main(int argc, char **argv)
     memory_limit = strtoull(argv[2], NULL, 10);
     signal(SIGHUP, SIG_IGN); // it is meant for the worker, which reloads
     shift_addresses();
-    // Lanes may be inside the driver, whose exit handlers would wait for them.
+    // Skip the exit handlers: other threads may be inside the driver, whose handlers would wait for
+    // them.
     _exit((int)monitor(strtoull(argv[1], NULL, 10)));
 }

@@ -1,4 +1,5 @@
-// Everything whose size the client chooses is counted against one limit.
+// Reference-counted host memory. Every allocation whose size the client chooses counts against one
+// limit.
 #include <stdlib.h>
 #include <sys/mman.h>
 

@@ -1,4 +1,4 @@
-// Images of code, the compiler's options, and the linker.
+// Loading code images, JIT options, and the linker.
 #include <string.h>
 
 #include "image.h"
@@ -28,7 +28,7 @@ static int prepare_jit(struct jit *jit, const struct jit_options *wanted)
     return CUDA_SUCCESS;
 }
 
-// Returns `result`.
+// Copies the JIT logs and outputs into a report, and returns `result`.
 static int fill_report(const struct jit *jit, struct jit_report *report, int result)
 {
     for (unsigned i = 0; i < jit->count; i++)
@@ -38,7 +38,8 @@ static int fill_report(const struct jit *jit, struct jit_report *report, int res
     return result;
 }
 
-// The driver believes what an image says of its own size. Text gets a terminator here.
+// The driver trusts an image's own size fields, so they are validated first. The extra byte
+// terminates PTX.
 static int receive_image(struct bulk *source, char **image)
 {
     size_t bytes = source->left;
@@ -78,10 +79,10 @@ int serve_load_library(void **library, struct bulk *source, const struct jit_opt
     return fill_report(&jit, report, result);
 }
 
-// The driver goes on writing to a link's options for as long as it lasts.
+// The driver keeps writing to a link's options until the link is destroyed.
 struct link {
     struct jit jit;
-    const char *image; // the driver's
+    const char *image; // owned by the driver
     size_t bytes;
 };
 

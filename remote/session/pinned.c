@@ -1,15 +1,15 @@
-// Each block of the client's pinned memory has a twin here, so that a copy need not wait for its
-// stream. Data is staged in the twin before a copy from it. After a copy to it, the data is
-// expected, and goes with the first reply that delivers once the copy has finished.
+// Mirrors of the client's pinned memory, which let a copy return without waiting for its stream.
+// Before a copy from a block, its data is staged in the mirror. After a copy to a block, a delivery
+// is pending; once the copy has finished, the data travels with the next reply that DELIVERS.
 #include "session.h"
 
 // The driver pins whole pages, which two blocks must not share.
 enum { MIN_MIRROR_BYTES = 64 << 10, MAX_EXPECTED = 1 << 16, SETTLE_PAUSE_NS = 50000 };
 
 struct pending_delivery {
-    struct region region; // as the client knows it
+    struct region region; // in the client's terms: a handle and an offset
     void *block;
-    CUevent event; // that follows the copy, or NULL if it is known to be over
+    CUevent event; // recorded after the copy; NULL if that has already finished
     uint64_t number;
     struct pending_delivery *next;
 };
@@ -61,7 +61,7 @@ int serve_stage(void *stream, const struct region *region, struct bulk *source)
     return capture ? capture_transfer(capture, region, false) : CUDA_SUCCESS;
 }
 
-// In this mode our own use of events cannot ruin another thread's capture.
+// In relaxed mode our own use of events cannot invalidate another thread's capture.
 static void exchange_mode(CUstreamCaptureMode *mode)
 {
     DRIVER_CALL(cuThreadExchangeStreamCaptureMode, mode);
@@ -72,7 +72,8 @@ static void exchange_mode(CUstreamCaptureMode *mode)
         CU_STREAM_CAPTURE_MODE_RELAXED;                                                            \
     exchange_mode(&mode_)
 
-// An event is of the current context, and a stream of another can only be waited for.
+// Records an event after a copy. That fails if the stream is not in the current context, and then
+// this synchronizes instead.
 static int record_completion(CUstream stream, CUevent *event)
 {
     SCOPED_RELAXED_CAPTURE;
@@ -93,7 +94,7 @@ static bool has_capacity(void)
 
 int serve_expect(void *stream, const struct region *region)
 {
-    if (this_conn->last_failed) // there is no copy, and the client's bytes must stay as they are
+    if (this_conn->last_failed) // the copy failed, so the client's bytes must not change
         return CUDA_SUCCESS;
     SCOPED_REF void *block = NULL;
     TRY(pinned_resolve(&(struct region){region->place, region->shape}, &block));
@@ -119,8 +120,8 @@ void count_expectation(void)
     requested++;
 }
 
-// Takes the finished copies off the list, and numbers them as deliveries. After a fault of the
-// device, which the call itself reports, all count as finished.
+// Takes the finished copies off the list, and numbers them as deliveries. After a device fault,
+// which the call itself reports, all count as finished.
 static struct pending_delivery *claim_finished(struct reply *reply)
 {
     struct pending_delivery *claimed = NULL, **end = &claimed;
@@ -148,7 +149,7 @@ static struct pending_delivery *claim_finished(struct reply *reply)
     return claimed;
 }
 
-// A failure to write shows when the reply itself is sent.
+// Write errors are ignored here, since sending the reply itself then fails too.
 void deliver(struct reply *reply)
 {
     struct channel *channel = &this_conn->channel;
@@ -174,7 +175,7 @@ static bool has_pending(handle pinned, uint64_t *newest)
     return false;
 }
 
-// It polls, since another thread may deliver a copy, and destroy its event, at any moment.
+// This polls, because another thread may deliver a copy and destroy its event at any moment.
 void settle(handle pinned)
 {
     for (uint64_t newest = UINT64_MAX; has_pending(pinned, &newest);) {

@@ -1,4 +1,5 @@
-// What the files of worker-session share. It is the process that makes one client's calls.
+// Declarations shared by the files of worker-session, the process that makes one client's driver
+// calls.
 #pragma once
 
 #include "../channel.h"
@@ -7,7 +8,8 @@
 
 // ---- The driver: driver.c ----
 
-// Finds a function in the library that its name implies, once for each `cache`. May give NULL.
+// Resolves a function in the library that its name implies, and stores it in `cache`. May return
+// NULL.
 void *driver_function(void *_Atomic *cache, const char *name);
 
 #define DRIVER_CALL(name, ...)                                                                     \
@@ -17,7 +19,7 @@ void *driver_function(void *_Atomic *cache, const char *name);
         function_ ? function_(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED;                             \
     })
 
-// Makes a call of the table, with arguments that have been checked.
+// Makes a call of the table. The arguments have already been validated.
 int invoke(enum call_id id, const uint64_t *arguments);
 
 #define DECLARE_DRIVER(name, ...)
@@ -31,13 +33,13 @@ int invoke(enum call_id id, const uint64_t *arguments);
 extern uint64_t memory_limit;
 extern _Atomic uint64_t memory_held;
 
-// Returns zeros, with one reference, or NULL past the limit. From 64 KiB they have pages of
-// their own.
+// Allocates zeroed, reference-counted memory with one reference, or returns NULL if that would
+// exceed the limit. Allocations of 64 KiB or more have pages of their own.
 void *refcounted_new(size_t bytes);
 void *refcounted_retain(void *data);
 size_t refcounted_size(const void *data);
 
-// Takes NULL too. A counted thing may hold one other, which it releases in turn.
+// refcounted_release accepts NULL. An allocation may own one other, which is released with it.
 void refcounted_release(void *data);
 void refcounted_own(void *owner, void *owned);
 
@@ -46,12 +48,13 @@ static inline void release_scoped(void *variable)
     refcounted_release(*(void **)variable);
 }
 
+// Releases a variable's reference at the end of the enclosing block.
 #define SCOPED_REF __attribute__((cleanup(release_scoped)))
 
 // ---- Handles: handles.c ----
 
-// The client never sees or sends one of the driver's handles, which are addresses in this process.
-// These give zero for NULL, and when the table is full.
+// The client never sees or sends a driver handle, which is an address in this process. These map
+// one to an opaque ID, and return zero for NULL or if the table is full.
 handle handle_new(enum handle_kind kind, void *driver_handle, void *data);
 handle handle_child(enum handle_kind kind, void *driver_handle, handle owner);
 handle handle_of(enum handle_kind kind, void *driver_handle);
@@ -59,7 +62,7 @@ handle handle_of(enum handle_kind kind, void *driver_handle);
 struct object {
     enum handle_kind kind;
     void *driver_handle;
-    void *data; // what we keep about it, if anything
+    void *data; // reference-counted data attached to the handle, if any
 };
 
 static inline void release_object(struct object *object)
@@ -67,35 +70,37 @@ static inline void release_object(struct object *object)
     refcounted_release(object->data);
 }
 
-// Declares `name` as the object of a handle, for the rest of the block, or returns an error.
+// Declares `name` as a handle's object for the rest of the block, or returns an error from the
+// calling function.
 #define SCOPED_OBJECT(name, id, kind)                                                              \
     __attribute__((cleanup(release_object))) struct object name = {0};                             \
     TRY(handle_find(id, kind, &name))
 
 int handle_find(handle id, enum handle_kind kind, struct object *object);
 
-// Takes a reference of its own, unless the handle has something already.
+// Attaches data to a handle and retains it, unless the handle already has some.
 void handle_attach(handle id, void *data);
 
-// Forgets a handle and all that goes with its object, or only the latter.
+// These remove a handle with its children, or only its children.
 void handle_destroy(handle id);
 void handle_destroy_children(handle id);
 
-// ---- Lanes: conn.c and dispatch.c ----
+// ---- Call connections: conn.c and dispatch.c ----
 
 struct failure {
     int result;
     enum call_id call;
 };
 
-// A connection, and the thread that stands in for one of the client's.
+// A call connection. It is served by one thread, which stands in for one thread of the client.
 struct conn {
     struct channel channel;
-    _Atomic uint64_t calls, done; // the latter counts one-way calls
+    _Atomic uint64_t calls, done; // all calls, and finished one-way calls
     _Atomic unsigned waiters;
     bool restarting;
     bool last_failed;
-    // A one-way call's error is owed to its own thread, and to the first other that comes after it.
+    // A one-way call's error is deferred. It is reported to its own thread, and to the first other
+    // thread that is ordered after it.
     struct failure deferred_error, unclaimed_error;
     uint64_t unclaimed_at;
     _Alignas(16) char arena[2 * MAX_BODY];
@@ -105,17 +110,18 @@ struct conn {
 extern struct conn conns[MAX_CONNS];
 extern _Thread_local struct conn *this_conn;
 
-// How this process exits; worker/client.go has the words.
+// This process's exit statuses. The Go package worker turns them into messages.
 enum exit_status { EXIT_CLOSED = 0, EXIT_HEARTBEAT_TIMEOUT = 10, EXIT_MALFORMED, EXIT_NO_THREAD };
 
-// Returns false if the lane is open already.
+// Starts serving a connection. Returns false if its index is invalid or already in use.
 bool conn_open(unsigned index, int fd);
 
 // Counts a one-way call as done.
 void conn_advance(struct conn *conn, enum call_id call, int result);
 struct failure conn_take_failure(struct conn *conn);
 
-// Serves one request. On false the connection is over, for the reason in `exit_status`.
+// Serves one request. If it returns false the connection has ended, for the reason in
+// `exit_status`.
 bool serve_request(struct conn *conn, enum exit_status *exit_status);
 
 struct bulk {
@@ -124,29 +130,32 @@ struct bulk {
     bool broken;
 };
 
-// Reads the next of a request's data. Sends a piece of a reply's, of at most MAX_CHUNK.
+// bulk_read reads the next part of a request's bulk data. bulk_write sends up to MAX_CHUNK of a
+// reply's.
 int bulk_read(struct bulk *bulk, void *data, size_t bytes);
 int bulk_write(struct bulk *bulk, const void *data, size_t bytes);
 
 // ---- Pinned memory: pinned.c ----
 
-// Gives the address here of a region of a pinned block, and the block, which the caller releases.
+// Translates a region of a pinned block to an address in its mirror. The caller must release
+// `block`.
 int pinned_resolve(struct region *region, void **block);
 
-// Sends the finished copies, and fills in what a reply says of deliveries.
+// Sends the finished copies to the client, and fills in the reply's delivery counters.
 void deliver(struct reply *reply);
 
 // Waits for the copies to a block, or with zero to any block, and sends them.
 void settle(handle pinned);
 
-// Counts a request for a delivery, whatever came of it.
+// Counts a request for a delivery, whether or not it succeeded.
 void count_expectation(void);
 
 // ---- Captures: graphs.c ----
 
-// Gives zero if the stream is not capturing.
+// Returns a nonzero ID of the stream's capture, or zero if it is not capturing.
 uint64_t capture_of(CUstream stream);
 int capture_transfer(uint64_t capture, const struct region *region, bool to_host);
 
-// Whether a capture has allocated this range, which the driver does not know until it is launched.
+// Reports whether a capture has allocated this range. The driver does not know the range until the
+// graph is launched.
 bool is_captured_memory(CUdeviceptr address, uint64_t bytes);
