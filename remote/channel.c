@@ -74,9 +74,12 @@ bool channel_try_flush(struct channel *channel)
 {
     size_t done = 0;
     ssize_t sent = 0;
-    while (done < channel->pending &&
-           (sent = send_nonblocking(channel, channel->out + done, channel->pending - done)) > 0)
+    while (done < channel->pending) {
+        sent = send_nonblocking(channel, channel->out + done, channel->pending - done);
+        if (sent <= 0)
+            break;
         done += (size_t)sent;
+    }
     channel->pending -= done;
     memmove(channel->out, channel->out + done, channel->pending);
     return sent >= 0;
@@ -124,9 +127,12 @@ bool channel_read(struct channel *channel, void *data, size_t bytes)
     if (!buffered)
         return false;
     memcpy(data, buffered, done);
-    for (size_t received; done < bytes; done += received)
-        if (!(received = receive_some(channel, (char *)data + done, bytes - done, MSG_WAITALL)))
+    while (done < bytes) {
+        size_t received = receive_some(channel, (char *)data + done, bytes - done, MSG_WAITALL);
+        if (!received)
             return false;
+        done += received;
+    }
     return true;
 }
 
@@ -150,10 +156,12 @@ bool channel_read_rows(struct channel *channel, const struct region *rows, uint6
                        uint64_t to)
 {
     struct region all = coalesce_rows(rows);
-    for (uint64_t width = all.shape.width, bytes; from < to; from += bytes) {
-        bytes = min_u64(to - from, width - from % width);
+    uint64_t width = all.shape.width;
+    while (from < to) {
+        uint64_t bytes = min_u64(to - from, width - from % width);
         if (!channel_read(channel, (char *)row_address(&all, from / width) + from % width, bytes))
             return false;
+        from += bytes;
     }
     return true;
 }

@@ -57,7 +57,9 @@ struct cursor {
 
 static inline char *cursor_skip(struct cursor *cursor, size_t bytes)
 {
-    if ((cursor->failed |= bytes > (size_t)(cursor->end - cursor->at)))
+    if (bytes > (size_t)(cursor->end - cursor->at))
+        cursor->failed = true;
+    if (cursor->failed)
         return NULL;
     cursor->at += bytes;
     return cursor->at - bytes;
@@ -103,5 +105,7 @@ static inline const char *cursor_get_string(struct cursor *cursor)
 {
     uint64_t bytes = cursor_get_number(cursor);
     const char *string = cursor_skip(cursor, bytes);
-    return (cursor->failed |= !string || !bytes || string[bytes - 1]) ? "" : string;
+    if (!string || !bytes || string[bytes - 1] != '\0')
+        cursor->failed = true;
+    return cursor->failed ? "" : string;
 }

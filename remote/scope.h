@@ -22,10 +22,15 @@ static inline void unlock_scoped(pthread_mutex_t **mutex)
     pthread_mutex_unlock(*mutex);
 }
 
+static inline pthread_mutex_t *lock_scoped(pthread_mutex_t *mutex)
+{
+    pthread_mutex_lock(mutex);
+    return mutex;
+}
+
 // Holds a mutex to the end of the block.
 #define SCOPED_MUTEX(mutex)                                                                        \
-    __attribute__((cleanup(unlock_scoped))) pthread_mutex_t *locked_ =                             \
-        (pthread_mutex_lock(mutex), (mutex))
+    __attribute__((cleanup(unlock_scoped))) pthread_mutex_t *locked_ = lock_scoped(mutex)
 
 static inline void free_scoped(void *variable)
 {

@@ -27,9 +27,10 @@ const struct cached_reply *reply_cache_find(struct session *session, const void 
 const struct cached_reply *reply_cache_add(struct session *session, const void *key,
                                            size_t key_bytes, const void *body, size_t bytes)
 {
-    struct cached_reply *entry = session->reply_cache_size++ < MAX_CACHED_REPLIES
-                                     ? malloc(sizeof *entry + key_bytes + bytes)
-                                     : NULL;
+    size_t cached = atomic_fetch_add(&session->reply_cache_size, 1);
+    if (cached >= MAX_CACHED_REPLIES)
+        return NULL;
+    struct cached_reply *entry = malloc(sizeof *entry + key_bytes + bytes);
     if (!entry)
         return NULL;
     struct cached_reply *_Atomic *bucket = bucket_of(session, key, key_bytes);
@@ -53,8 +54,8 @@ static struct handle_metadata *_Atomic *slot_of(struct session *session, handle 
     struct handle_metadata *_Atomic *_Atomic *page =
         &session->metadata_pages[handle_index(id) / METADATA_PAGE];
     if (!*page) {
-        struct handle_metadata *_Atomic *made = calloc(METADATA_PAGE, sizeof *made),
-                                        *_Atomic *none = NULL;
+        struct handle_metadata *_Atomic *made = calloc(METADATA_PAGE, sizeof *made);
+        struct handle_metadata *_Atomic *none = NULL;
         if (!atomic_compare_exchange_strong(page, &none, made))
             free(made);
     }

@@ -54,7 +54,8 @@ static int open_conn(struct session *session)
     conn->index = index;
     conn->in_use = true;
     conn->write_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    session->conns[index] = own = conn;
+    own = conn;
+    session->conns[index] = conn;
     return 0;
 }
 
@@ -66,10 +67,12 @@ int conn_get(struct conn **conn)
         for (unsigned i = 0; !own && i < session->conn_count; i++)
             if (session->conns[i] && !atomic_exchange(&session->conns[i]->in_use, true))
                 own = session->conns[i];
-        TRY(own ? 0 : open_conn(session));
+        if (!own)
+            TRY(open_conn(session));
         pthread_setspecific(exit_key, own);
     }
-    return (*conn = own)->session->lost ? library.lost : 0;
+    *conn = own;
+    return own->session->lost ? library.lost : 0;
 }
 
 // Never blocks. The sender thread retries whatever is left.
@@ -104,7 +107,8 @@ bool conn_order_after_others(struct conn *conn, struct order_scope scope, bool u
         uint64_t last = other && other != conn ? last_in_scope(other, scope) : 0;
         if (last <= conn->awaited[i])
             continue;
-        if (write_request(conn, CALL_after, (uint64_t[]){i, conn->awaited[i] = last}))
+        conn->awaited[i] = last;
+        if (write_request(conn, CALL_after, (uint64_t[]){i, last}))
             return false;
         conn_note_issued(conn, (struct order_scope){0});
         if (urgent)

@@ -43,7 +43,8 @@ CUresult cuCtxGetCurrent(CUcontext *context)
 {
     struct context_cache *cache = current_cache();
     CHECK_ARGUMENT(context);
-    TRY(cache->has_context ? CUDA_SUCCESS : ask_cuCtxGetCurrent(&cache->context));
+    if (!cache->has_context)
+        TRY(ask_cuCtxGetCurrent(&cache->context));
     cache->has_context = true;
     *context = cache->context;
     return CUDA_SUCCESS;
@@ -53,7 +54,8 @@ CUresult cuCtxGetDevice(CUdevice *device)
 {
     struct context_cache *cache = current_cache();
     CHECK_ARGUMENT(device);
-    TRY(cache->has_device ? CUDA_SUCCESS : ask_cuCtxGetDevice(&cache->device));
+    if (!cache->has_device)
+        TRY(ask_cuCtxGetDevice(&cache->device));
     cache->has_device = true;
     *device = cache->device;
     return CUDA_SUCCESS;

@@ -71,7 +71,8 @@ static int copy_on_host(CUstream stream, const struct region *to, const struct r
 static int copy(struct side target, struct side source, struct shape shape, CUstream stream,
                 bool wait)
 {
-    struct region to = {target.place, shape}, from = {source.place, shape};
+    struct region to = {target.place, shape};
+    struct region from = {source.place, shape};
     if (!volume(shape))
         return CUDA_SUCCESS;
     CHECK_ARGUMENT(to.place.address && from.place.address && region_fits(&to, UINT64_MAX - 1) &&
@@ -142,7 +143,8 @@ static int side_at(struct copy_origin copy_origin, struct shape shape, struct si
 static int copy_between(struct copy_origin target, struct copy_origin source, struct shape shape,
                         CUstream stream, bool wait)
 {
-    struct side to, from;
+    struct side to;
+    struct side from;
     TRY(side_at(target, shape, &to));
     TRY(side_at(source, shape, &from));
     return copy(to, from, shape, stream, wait);

@@ -56,10 +56,14 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
                    flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
     *function = find_function(name, version, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
                               &exists);
-    if (status)
-        *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS
-                  : exists  ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
-                            : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    if (!status)
+        return CUDA_SUCCESS;
+    if (*function)
+        *status = CU_GET_PROC_ADDRESS_SUCCESS;
+    else if (exists)
+        *status = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
+    else
+        *status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }
 

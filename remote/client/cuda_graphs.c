@@ -12,8 +12,8 @@ static int fetch_transfers(struct session *session, handle exec,
     CHECK_OR_FAIL(list, OUT_OF_MEMORY);
     TRY(ask_graph_transfers(exec, &count, list));
     CHECK_OR_FAIL(count <= MAX_GRAPH_TRANSFERS, UNKNOWN);
-    CHECK_OR_FAIL(*transfers = metadata_add(session, exec, list, count, sizeof *list),
-                  OUT_OF_MEMORY);
+    *transfers = metadata_add(session, exec, list, count, sizeof *list);
+    CHECK_OR_FAIL(*transfers, OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
@@ -22,13 +22,16 @@ static int launch_graph(handle exec, CUstream stream)
     struct session *session;
     TRY(session_get(&session));
     const struct handle_metadata *transfers = metadata_find(session, exec);
-    TRY(transfers ? CUDA_SUCCESS : fetch_transfers(session, exec, &transfers));
+    if (!transfers)
+        TRY(fetch_transfers(session, exec, &transfers));
     const struct transfer *list = (const void *)transfers->data;
     for (size_t i = 0; i < transfers->count; i++)
-        TRY(list[i].to_host ? CUDA_SUCCESS : block_stage(stream, &list[i].region));
+        if (!list[i].to_host)
+            TRY(block_stage(stream, &list[i].region));
     TRY(ask_cuGraphLaunch(exec, stream));
     for (size_t i = 0; i < transfers->count; i++)
-        TRY(list[i].to_host ? block_expect(stream, &list[i].region) : CUDA_SUCCESS);
+        if (list[i].to_host)
+            TRY(block_expect(stream, &list[i].region));
     return CUDA_SUCCESS;
 }
 

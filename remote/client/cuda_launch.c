@@ -9,7 +9,8 @@
 static int fetch_layout(struct session *session, handle function,
                         const struct handle_metadata **layout)
 {
-    unsigned capacity = MAX_ARRAY / sizeof(struct parameter), count = capacity;
+    unsigned capacity = MAX_ARRAY / sizeof(struct parameter);
+    unsigned count = capacity;
     SCOPED_FREE struct parameter *list = calloc(capacity, sizeof *list);
     CHECK_OR_FAIL(list, OUT_OF_MEMORY);
     int result = ask_layout(function, &count, list);
@@ -20,8 +21,8 @@ static int fetch_layout(struct session *session, handle function,
     CHECK_OR_FAIL(count <= capacity, UNKNOWN);
     for (unsigned i = 0; i < count; i++)
         CHECK_OR_FAIL(list[i].offset + list[i].bytes <= MAX_PARAMETER_BYTES, UNKNOWN);
-    CHECK_OR_FAIL(*layout = metadata_add(session, function, list, count, sizeof *list),
-                  OUT_OF_MEMORY);
+    *layout = metadata_add(session, function, list, count, sizeof *list);
+    CHECK_OR_FAIL(*layout, OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
@@ -31,7 +32,8 @@ static int launch_listed(handle function, const struct launch *launch, const CUl
     struct session *session;
     TRY(session_get(&session));
     const struct handle_metadata *layout = metadata_find(session, function);
-    TRY(layout ? CUDA_SUCCESS : fetch_layout(session, function, &layout));
+    if (!layout)
+        TRY(fetch_layout(session, function, &layout));
     const struct parameter *list = (const void *)layout->data;
     size_t bytes = 0;
     for (size_t i = 0; i < layout->count; i++) {
@@ -108,7 +110,8 @@ CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunc
                                                    size_t shared_bytes, int maximum, unsigned flags)
 {
     enum { WARP = 32, LARGEST_BLOCK = 1024 };
-    shared_bytes = shared_bytes_of ? shared_bytes_of(WARP) : shared_bytes;
+    if (shared_bytes_of)
+        shared_bytes = shared_bytes_of(WARP);
     for (int size = WARP; shared_bytes_of && size <= LARGEST_BLOCK; size += WARP)
         if (shared_bytes_of(size) != shared_bytes)
             return UNSUPPORTED("cuOccupancyMaxPotentialBlockSize with varying shared memory");

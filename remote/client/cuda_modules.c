@@ -56,19 +56,26 @@ static int read_file(const char *path, char **data, struct bulk *source)
 {
     CHECK_ARGUMENT(path);
     SCOPED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
-    off_t size = fd < 0 || read(fd, "", 0) < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    // The empty read fails on a directory.
+    CHECK_OR_FAIL(fd >= 0 && read(fd, "", 0) >= 0, FILE_NOT_FOUND);
+    off_t size = lseek(fd, 0, SEEK_END);
     CHECK_OR_FAIL(size >= 0, FILE_NOT_FOUND);
-    CHECK_OR_FAIL(*data = malloc((size_t)size + 1), OUT_OF_MEMORY);
-    for (off_t done = 0, bytes; done < size; done += bytes)
-        CHECK_OR_FAIL((bytes = pread(fd, *data + done, (size_t)(size - done), done)) > 0,
-                      FILE_NOT_FOUND);
+    *data = malloc((size_t)size + 1);
+    CHECK_OR_FAIL(*data, OUT_OF_MEMORY);
+    for (off_t done = 0; done < size;) {
+        ssize_t bytes = pread(fd, *data + done, (size_t)(size - done), done);
+        CHECK_OR_FAIL(bytes > 0, FILE_NOT_FOUND);
+        done += bytes;
+    }
     *source = flat_bulk(*data, (size_t)size);
     return CUDA_SUCCESS;
 }
 
 static int image_as_bulk(const void *image, struct bulk *source)
 {
-    CHECK_ARGUMENT(image && (image = image_unwrapped(image)));
+    CHECK_ARGUMENT(image);
+    image = image_unwrapped(image);
+    CHECK_ARGUMENT(image);
     *source = flat_bulk(image, image_extent(image, SSIZE_MAX));
     CHECK_OR_FAIL(volume(source->rows.shape), INVALID_IMAGE);
     return CUDA_SUCCESS;
@@ -162,7 +169,8 @@ static int add_to_link(CUlinkState link, int type, struct bulk *source, const ch
     TRY(prepare_jit(&jit, count, options, values));
     int result = ask_link_add(link->id, type, source, name ? name : "", &jit.sent, &link->of_call,
                               &link->of_link);
-    return apply_report(&link->jit, &link->of_link, apply_report(&jit, &link->of_call, result));
+    apply_report(&jit, &link->of_call, result);
+    return apply_report(&link->jit, &link->of_link, result);
 }
 
 CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, const char *name,
@@ -170,7 +178,8 @@ CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, 
 {
     struct bulk source = flat_bulk(data, bytes);
     CHECK_ARGUMENT(data);
-    TRY(image_is(data, bytes, WRAPPER_MAGIC) ? image_as_bulk(data, &source) : CUDA_SUCCESS);
+    if (image_is(data, bytes, WRAPPER_MAGIC))
+        TRY(image_as_bulk(data, &source));
     return add_to_link(link, type, &source, name, count, options, values);
 }
 
@@ -191,7 +200,8 @@ CUresult cuLinkComplete(CUlinkState link, void **image, size_t *size)
     TRY(apply_report(&link->jit, &link->of_link,
                      ask_link_complete(link->id, &bytes, &link->of_link)));
     free(link->image);
-    CHECK_OR_FAIL(link->image = malloc(bytes), OUT_OF_MEMORY);
+    link->image = malloc(bytes);
+    CHECK_OR_FAIL(link->image, OUT_OF_MEMORY);
     struct bulk sink = flat_bulk(link->image, bytes);
     TRY(ask_link_image(link->id, &sink));
     *image = link->image;

@@ -28,7 +28,8 @@ __attribute__((constructor)) static void prepare(void)
 // A binary search for the first block that ends after an address.
 static size_t position_of(uint64_t address)
 {
-    size_t low = 0, high = count;
+    size_t low = 0;
+    size_t high = count;
     while (low < high) {
         size_t middle = (low + high) / 2;
         if (blocks[middle].address + blocks[middle].bytes <= address)
@@ -91,7 +92,8 @@ static int insert(struct block block)
         blocks = grown;
         capacity = 2 * capacity + 16;
     }
-    memmove(&blocks[i + 1], &blocks[i], (count++ - i) * sizeof block);
+    memmove(&blocks[i + 1], &blocks[i], (count - i) * sizeof block);
+    count++;
     blocks[i] = block;
     return CUDA_SUCCESS;
 }
@@ -104,7 +106,8 @@ static void remove_block(handle id)
         return;
     if (block->allocated)
         munmap((void *)block->address, block->bytes);
-    memmove(block, block + 1, (size_t)(&blocks[--count] - block) * sizeof *block);
+    count--;
+    memmove(block, block + 1, (size_t)(&blocks[count] - block) * sizeof *block);
 }
 
 void blocks_drop_stale(void)
@@ -145,7 +148,8 @@ static void note_due(const struct session *session, const struct region *region,
     struct block *block = find_by_id(region->place.pinned);
     if (!block)
         return;
-    uint64_t from = region->place.address, to = from + span(region);
+    uint64_t from = region->place.address;
+    uint64_t to = from + span(region);
     bool has_pending = block->last_due > session->settled;
     block->due_from = has_pending ? min_u64(block->due_from, from) : from;
     block->due_to = has_pending ? max_u64(block->due_to, to) : to;

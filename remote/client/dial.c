@@ -15,7 +15,8 @@ enum { HANDSHAKE_TIMEOUT_MS = 10000, IDLE_SECONDS = 30 };
 static bool parse_address(struct endpoint *endpoint, const char *text)
 {
     endpoint->secure = strncmp(text, TLS_PREFIX, strlen(TLS_PREFIX)) == 0;
-    text += endpoint->secure ? strlen(TLS_PREFIX) : 0;
+    if (endpoint->secure)
+        text += strlen(TLS_PREFIX);
     int end = 0;
     sscanf(text, *text == '[' ? "[%255[^]]]:%7[0-9]%n" : "%255[^:]:%7[0-9]%n", endpoint->host,
            endpoint->port, &end);
@@ -24,7 +25,8 @@ static bool parse_address(struct endpoint *endpoint, const char *text)
 
 int endpoint_from_environment(struct endpoint *endpoint)
 {
-    const char *address = getenv("PRORATA_REMOTE"), *token = getenv("PRORATA_TOKEN");
+    const char *address = getenv("PRORATA_REMOTE");
+    const char *token = getenv("PRORATA_TOKEN");
     if (!address || !parse_address(endpoint, address)) {
         LOG_ONCE("this is the library for a remote GPU, and PRORATA_REMOTE must be the worker's "
                  "HOST:PORT or tls://HOST:PORT");
@@ -61,9 +63,9 @@ static void set_timeout(int fd, unsigned milliseconds)
 
 static const char *last_error(void)
 {
-    return errno == EAGAIN || errno == EINPROGRESS || errno == EALREADY ? "it does not answer"
-           : errno ? strerror(errno)
-                   : "it closed the connection";
+    if (errno == EAGAIN || errno == EINPROGRESS || errno == EALREADY)
+        return "it does not answer";
+    return errno ? strerror(errno) : "it closed the connection";
 }
 
 // TCP keep-alive stops a firewall from dropping a connection that is waiting for a long kernel.
@@ -96,7 +98,8 @@ static const char *connect_by_name(struct endpoint *endpoint, int *connected)
         return gai_strerror(failure);
     const char *error = "it has no address";
     for (const struct addrinfo *each = all; each && error; each = each->ai_next) {
-        memcpy(&endpoint->address, each->ai_addr, endpoint->address_bytes = each->ai_addrlen);
+        endpoint->address_bytes = each->ai_addrlen;
+        memcpy(&endpoint->address, each->ai_addr, each->ai_addrlen);
         error = connect_to(endpoint, connected);
     }
     freeaddrinfo(all);
@@ -143,7 +146,9 @@ int dial(struct endpoint *endpoint, enum role role, unsigned conn, struct channe
     channel->fd = -1;
     const char *error = role == ROLE_CALLS ? connect_to(endpoint, &channel->fd)
                                            : connect_by_name(endpoint, &channel->fd);
-    if (error || (error = handshake(endpoint, &hello, channel, &welcome)))
+    if (!error)
+        error = handshake(endpoint, &hello, channel, &welcome);
+    if (error)
         LOG_ONCE("cannot reach the worker at %s: %s", endpoint->name, error);
     int result = error ? library.lost : check_welcome(endpoint, &welcome);
     if (result) {

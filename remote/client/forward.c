@@ -155,7 +155,8 @@ static int send_call(struct conn *conn, enum call_id id, const uint64_t *argumen
 static bool decode(const struct call *call, const uint64_t *arguments, struct cursor body)
 {
     int list = argument_of_kind(call, ARG_LIST);
-    uint64_t capacity = list < 0 ? 0 : capacity_of(call, arguments, list), listed = 0;
+    uint64_t capacity = list < 0 ? 0 : capacity_of(call, arguments, list);
+    uint64_t listed = 0;
     for (int i = 0; i < call->count; i++) {
         const struct argument *argument = &call->arguments[i];
         void *output = (void *)arguments[i];
@@ -175,14 +176,16 @@ static bool decode(const struct call *call, const uint64_t *arguments, struct cu
             *(const char **)output = cursor_get_string(&body);
             break;
         case ARG_TEXT:
-            if ((count = cursor_get_number(&body)) > capacity_of(call, arguments, i))
+            count = cursor_get_number(&body);
+            if (count > capacity_of(call, arguments, i))
                 return false;
             cursor_get(&body, output, count);
             if (count && !body.failed)
                 ((char *)output)[count - 1] = '\0';
             break;
         case ARG_LIST:
-            if ((listed = cursor_get_number(&body)) > capacity)
+            listed = cursor_get_number(&body);
+            if (listed > capacity)
                 return false;
             cursor_get(&body, output, listed * argument->bytes);
             break;
@@ -229,8 +232,9 @@ static const char *take_delivery(struct conn *conn, const struct reply *reply)
 // ends the session.
 static const char *await_result(struct conn *conn, const struct bulk *sink, struct reply *reply)
 {
-    uint64_t filled = 0, capacity = sink ? volume(sink->rows.shape) : 0;
-    for (const char *error;;) {
+    uint64_t filled = 0;
+    uint64_t capacity = sink ? volume(sink->rows.shape) : 0;
+    while (true) {
         if (!channel_read(&conn->channel, reply, sizeof *reply))
             return closed;
         if (reply->kind == REPLY_RESULT) {
@@ -238,7 +242,8 @@ static const char *await_result(struct conn *conn, const struct bulk *sink, stru
             return valid && (reply->result || filled == capacity) ? NULL : malformed;
         }
         if (reply->kind == REPLY_DELIVERY) {
-            if ((error = take_delivery(conn, reply)))
+            const char *error = take_delivery(conn, reply);
+            if (error)
                 return error;
         } else if (reply->kind != REPLY_DATA || !reply->bytes || reply->bytes > capacity - filled) {
             return malformed;

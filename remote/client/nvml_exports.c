@@ -18,8 +18,10 @@ static void count_users(int change)
 {
     static atomic_int users;
     struct session *session;
-    if (!session_get(&session))
-        session->reply_cache_disabled = (users += change) == 0;
+    if (session_get(&session) != 0)
+        return;
+    int remaining = atomic_fetch_add(&users, change) + change;
+    session->reply_cache_disabled = remaining == 0;
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)

@@ -61,7 +61,8 @@ static void *run_heartbeat(void *argument)
 // Our threads block all signals, which belong to the application.
 static bool start_thread(void *(*run)(void *), struct session *session)
 {
-    sigset_t all, before;
+    sigset_t all;
+    sigset_t before;
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -97,7 +98,9 @@ static int open_session(void)
     if (!session)
         return library.out_of_memory;
     int result = endpoint_from_environment(&session->endpoint);
-    if (result || (result = dial(&session->endpoint, library.role, 0, &session->heartbeat))) {
+    if (!result)
+        result = dial(&session->endpoint, library.role, 0, &session->heartbeat);
+    if (result) {
         free(session);
         return result;
     }
@@ -124,5 +127,6 @@ int session_get(struct session **session)
         pthread_mutex_unlock(&connecting);
         TRY(result);
     }
-    return (*session = current)->lost ? library.lost : 0;
+    *session = current;
+    return (*session)->lost ? library.lost : 0;
 }

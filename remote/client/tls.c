@@ -66,19 +66,28 @@ static int write_socket(void *bio, const char *data, int bytes)
 
 static long control_socket(void *bio, int command, long number, void *pointer)
 {
-    (void)bio, (void)number, (void)pointer;
+    (void)bio;
+    (void)number;
+    (void)pointer;
     return command == BIO_FLUSH;
 }
 
 static bool load(void)
 {
     void *openssl = dlopen("libssl.so.3", RTLD_LAZY);
-    if (!openssl && !(openssl = dlopen("libssl.so.1.1", RTLD_LAZY)))
+    if (!openssl)
+        openssl = dlopen("libssl.so.1.1", RTLD_LAZY);
+    if (!openssl)
         return false;
-#define LOAD(type, name, ...) &&(name = dlsym(openssl, #name))
-    return true OPENSSL(LOAD) && OPENSSL_init_ssl(NO_EXIT_HANDLER, NULL) &&
-           (socket_method = BIO_meth_new(BIO_SOURCE_SINK, "prorata")) &&
-           BIO_meth_set_read(socket_method, read_socket) &&
+#define LOAD(type, name, ...)                                                                      \
+    name = dlsym(openssl, #name);                                                                  \
+    if (!name)                                                                                     \
+        return false;
+    OPENSSL(LOAD)
+    if (!OPENSSL_init_ssl(NO_EXIT_HANDLER, NULL))
+        return false;
+    socket_method = BIO_meth_new(BIO_SOURCE_SINK, "prorata");
+    return socket_method && BIO_meth_set_read(socket_method, read_socket) &&
            BIO_meth_set_write(socket_method, write_socket) &&
            BIO_meth_set_ctrl(socket_method, control_socket);
 }
@@ -87,7 +96,8 @@ const char *tls_prepare(struct endpoint *endpoint)
 {
     if (!load())
         return "it needs OpenSSL's libssl.so.3 or libssl.so.1.1";
-    void *settings = endpoint->tls = SSL_CTX_new(TLS_client_method());
+    void *settings = SSL_CTX_new(TLS_client_method());
+    endpoint->tls = settings;
     if (!settings || !SSL_CTX_ctrl(settings, SET_LOWEST_VERSION, TLS_1_3, NULL))
         return "this OpenSSL has no TLS 1.3";
     SSL_CTX_ctrl(settings, SET_READ_AHEAD, 1, NULL);
@@ -102,7 +112,8 @@ const char *tls_prepare(struct endpoint *endpoint)
 
 const char *tls_start(const struct endpoint *endpoint, struct channel *channel)
 {
-    void *ssl = SSL_new(endpoint->tls), *bio = ssl ? BIO_new(socket_method) : NULL;
+    void *ssl = SSL_new(endpoint->tls);
+    void *bio = ssl ? BIO_new(socket_method) : NULL;
     channel->tls_layer = (struct tls_layer){SSL_write, SSL_read, ssl};
     if (!bio)
         return "OpenSSL has no memory";

@@ -16,9 +16,11 @@ static void *run_conn(void *conn)
 {
     this_conn = conn;
     this_conn->restarting = false;
-    for (enum exit_status exit_status; !this_conn->restarting;)
+    while (!this_conn->restarting) {
+        enum exit_status exit_status;
         if (!serve_request(conn, &exit_status))
             _exit((int)exit_status);
+    }
     start_thread(conn);
     return NULL;
 }
@@ -77,7 +79,8 @@ struct failure conn_take_failure(struct conn *conn)
     struct failure failure = conn->deferred_error;
     if (failure.result) {
         SCOPED_MUTEX(&mutex);
-        conn->deferred_error.result = conn->unclaimed_error.result = CUDA_SUCCESS;
+        conn->deferred_error.result = CUDA_SUCCESS;
+        conn->unclaimed_error.result = CUDA_SUCCESS;
     }
     return failure;
 }

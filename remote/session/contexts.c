@@ -11,7 +11,9 @@ int serve_cuDevicePrimaryCtxRetain(handle *id, CUdevice device)
     CUcontext context;
     CHECK_OR_FAIL(device >= 0 && device < MAX_DEVICES, INVALID_DEVICE);
     TRY(DRIVER_CALL(cuDevicePrimaryCtxRetain, &context, device));
-    CHECK_OR_FAIL(*id = primaries[device] = handle_child(KIND_CONTEXT, context, 0), OUT_OF_MEMORY);
+    *id = handle_child(KIND_CONTEXT, context, 0);
+    primaries[device] = *id;
+    CHECK_OR_FAIL(*id, OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 

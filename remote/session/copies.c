@@ -12,7 +12,8 @@ static bool is_device_memory(CUdeviceptr address)
 
 static int check_on_device(const struct region *region)
 {
-    CUdeviceptr address = region->place.address, start;
+    CUdeviceptr address = region->place.address;
+    CUdeviceptr start;
     size_t bytes;
     CHECK_ARGUMENT(!region->place.pinned && rows_are_disjoint(region) && volume(region->shape));
     int result = DRIVER_CALL(cuMemGetAddressRange_v2, &start, &bytes, address);
@@ -71,7 +72,8 @@ static int stream_region(CUstream stream, const struct region *region, struct bu
     char *chunk = this_conn->chunk;
     struct shape shape = region->shape;
     for (uint64_t done = 0, width, height; done < volume(shape); done += width * height) {
-        uint64_t row = done / shape.width, column = done % shape.width;
+        uint64_t row = done / shape.width;
+        uint64_t column = done % shape.width;
         width = min_u64(shape.width - column, MAX_CHUNK);
         height =
             width < shape.width ? 1 : min_u64(MAX_CHUNK / width, shape.height - row % shape.height);
@@ -114,7 +116,8 @@ int serve_copy(void *stream, const struct region *target, const struct place *so
 {
     (void)wait;
     struct shape shape = target->shape;
-    struct region to = *target, from = {*source, shape};
+    struct region to = *target;
+    struct region from = {*source, shape};
     SCOPED_REF void *block = NULL;
     CHECK_ARGUMENT(!to.place.pinned || !from.place.pinned);
     TRY(to.place.pinned ? pinned_resolve(&to, &block) : check_on_device(&to));
@@ -138,8 +141,16 @@ int serve_fill(void *stream, const struct region *to, unsigned value, unsigned e
     CHECK_ARGUMENT((element == 1 || element == 2 || element == 4) && to->shape.depth == 1);
     TRY(check_on_device(to));
     CUdeviceptr address = to->place.address;
-    size_t count = to->shape.width / element, height = to->shape.height;
-    return element == 1 ? FILL(8, uint8_t) : element == 2 ? FILL(16, uint16_t) : FILL(32, uint32_t);
+    size_t count = to->shape.width / element;
+    size_t height = to->shape.height;
+    switch (element) {
+    case 1:
+        return FILL(8, uint8_t);
+    case 2:
+        return FILL(16, uint16_t);
+    default:
+        return FILL(32, uint32_t);
+    }
 }
 
 int serve_describe_pointer(uint64_t *value, int attribute, CUdeviceptr pointer)

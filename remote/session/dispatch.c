@@ -18,21 +18,25 @@ struct frame {
 static uint64_t arena_alloc(struct frame *frame, const void *data, size_t bytes)
 {
     char *buffer = cursor_skip(&frame->arena, (bytes + 15) & ~(size_t)15);
-    if (buffer)
-        data ? memcpy(buffer, data, bytes) : memset(buffer, 0, bytes);
+    if (buffer && data)
+        memcpy(buffer, data, bytes);
+    else if (buffer)
+        memset(buffer, 0, bytes);
     return (uintptr_t)buffer;
 }
 
 static void decode_argument(struct frame *frame, int i, struct cursor *body)
 {
     const struct argument *argument = &frame->call->arguments[i];
-    uint64_t *value = &frame->arguments[i], *number = &frame->numbers[i];
+    uint64_t *value = &frame->arguments[i];
+    uint64_t *number = &frame->numbers[i];
     switch ((enum argument_kind)argument->kind) {
     case ARG_VALUE:
     case ARG_HANDLE:
     case ARG_ENDED:
     case ARG_ID:
-        *value = *number = cursor_get_number(body);
+        *number = cursor_get_number(body);
+        *value = *number;
         break;
     case ARG_MADE:
     case ARG_PART:
@@ -56,16 +60,19 @@ static void decode_argument(struct frame *frame, int i, struct cursor *body)
     case ARG_BYTES:
     case ARG_TEXT:
         *number = cursor_get_number(body);
-        if (!(body->failed |= *number > MAX_ARRAY))
-            *value = arena_alloc(
-                frame, argument->kind == ARG_BYTES ? cursor_skip(body, *number) : NULL, *number);
+        body->failed |= *number > MAX_ARRAY;
+        if (!body->failed) {
+            const char *data = argument->kind == ARG_BYTES ? cursor_skip(body, *number) : NULL;
+            *value = arena_alloc(frame, data, *number);
+        }
         break;
     case ARG_SIZE:
         *value = frame->numbers[i - 1];
         break;
     case ARG_LIST:
         *number = cursor_get_number(body);
-        if (!(body->failed |= *number > MAX_ARRAY / argument->bytes) && *number)
+        body->failed |= *number > MAX_ARRAY / argument->bytes;
+        if (!body->failed && *number)
             *value = arena_alloc(frame, NULL, *number * argument->bytes);
         break;
     case ARG_SOURCE:
@@ -207,19 +214,25 @@ bool serve_request(struct conn *conn, enum exit_status *exit_status)
         return false;
     enum call_id id = frame.header.call;
     size_t bytes = frame.header.bytes;
-    if (id >= CALL_TOTAL || bytes > MAX_BODY)
-        return *exit_status = EXIT_MALFORMED, false;
+    if (id >= CALL_TOTAL || bytes > MAX_BODY) {
+        *exit_status = EXIT_MALFORMED;
+        return false;
+    }
     char *body = (char *)channel_take(&conn->channel, bytes);
     if (!body)
         return false;
     frame.call = &calls[id];
     frame.bulk = (struct bulk){&conn->channel, frame.header.bulk, false};
-    if (!decode(&frame, (struct cursor){body, body + bytes, false}))
-        return *exit_status = EXIT_MALFORMED, false;
+    if (!decode(&frame, (struct cursor){body, body + bytes, false})) {
+        *exit_status = EXIT_MALFORMED;
+        return false;
+    }
 
     int result = resolve(&frame);
     bool invoked = !result;
-    if (invoked && !(result = invoke(id, frame.arguments)))
+    if (invoked)
+        result = invoke(id, frame.arguments);
+    if (!result)
         result = record_handles(&frame);
     while (frame.bulk.left && !frame.bulk.broken)
         bulk_read(&frame.bulk, conn->chunk, min_u64(frame.bulk.left, MAX_CHUNK));
@@ -242,8 +255,8 @@ int bulk_read(struct bulk *bulk, void *data, size_t bytes)
 {
     CHECK_ARGUMENT(bytes <= bulk->left);
     bulk->left -= bytes;
-    CHECK_OR_FAIL(!(bulk->broken |= !channel_read(bulk->channel, data, bytes)), UNKNOWN);
-    return CUDA_SUCCESS;
+    bulk->broken |= !channel_read(bulk->channel, data, bytes);
+    return bulk->broken ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
 }
 
 int bulk_write(struct bulk *bulk, const void *data, size_t bytes)

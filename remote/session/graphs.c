@@ -59,10 +59,11 @@ static int note_allocation(CUdeviceptr address, size_t bytes, CUstream stream)
 bool is_captured_memory(CUdeviceptr address, uint64_t bytes)
 {
     SCOPED_MUTEX(&mutex);
-    for (size_t i = 0; i < allocation_count; i++)
+    for (size_t i = 0; i < allocation_count; i++) {
         if (address >= allocations[i].address &&
             sat_add(address - allocations[i].address, bytes) <= allocations[i].bytes)
             return true;
+    }
     return false;
 }
 
@@ -91,7 +92,8 @@ int serve_cuStreamBeginCapture_v2(void *stream, int mode)
 static int take_transfers(uint64_t capture, struct transfer **list)
 {
     SCOPED_MUTEX(&mutex);
-    size_t count = 0, kept = 0;
+    size_t count = 0;
+    size_t kept = 0;
     for (size_t i = 0; i < transfer_count; i++)
         count += transfers[i].capture == capture;
     *list = count ? refcounted_new(count * sizeof **list) : NULL;
@@ -102,8 +104,12 @@ static int take_transfers(uint64_t capture, struct transfer **list)
             (*list)[i - kept] = transfers[i].transfer;
     }
     transfer_count = kept;
-    if (captures && --captures == 0)
-        transfer_count = allocation_count = 0;
+    if (captures == 1) {
+        transfer_count = 0;
+        allocation_count = 0;
+    }
+    if (captures > 0)
+        captures--;
     return *list || !count ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -117,9 +123,11 @@ int serve_cuStreamEndCapture(void *stream, handle *id)
     int list_result =
         capture && !capture_of(stream) ? take_transfers(capture, &list) : CUDA_SUCCESS;
     TRY(result);
-    if (!list_result && !this_conn->deferred_error.result &&
-        (*id = handle_new(KIND_GRAPH, graph, list)))
-        return CUDA_SUCCESS;
+    if (!list_result && !this_conn->deferred_error.result) {
+        *id = handle_new(KIND_GRAPH, graph, list);
+        if (*id)
+            return CUDA_SUCCESS;
+    }
     DRIVER_CALL(cuGraphDestroy, graph);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -129,7 +137,8 @@ int serve_cuGraphClone(handle *clone_id, handle id)
     CUgraph clone;
     SCOPED_OBJECT(graph, id, KIND_GRAPH);
     TRY(DRIVER_CALL(cuGraphClone, &clone, graph.driver_handle));
-    CHECK_OR_FAIL(*clone_id = handle_new(KIND_GRAPH, clone, graph.data), OUT_OF_MEMORY);
+    *clone_id = handle_new(KIND_GRAPH, clone, graph.data);
+    CHECK_OR_FAIL(*clone_id, OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
@@ -138,8 +147,10 @@ int serve_graph_nodes(handle id, unsigned *count, handle *list)
     SCOPED_OBJECT(graph, id, KIND_GRAPH);
     size_t found = *count;
     TRY(DRIVER_CALL(cuGraphGetNodes, graph.driver_handle, (CUgraphNode *)list, &found));
-    for (size_t i = 0; i < min_u64(found, *count); i++)
-        CHECK_OR_FAIL(list[i] = handle_child(KIND_NODE, (void *)list[i], id), OUT_OF_MEMORY);
+    for (size_t i = 0; i < min_u64(found, *count); i++) {
+        list[i] = handle_child(KIND_NODE, (void *)list[i], id);
+        CHECK_OR_FAIL(list[i], OUT_OF_MEMORY);
+    }
     *count = (unsigned)found;
     return CUDA_SUCCESS;
 }
@@ -149,7 +160,8 @@ int serve_cuGraphInstantiateWithFlags(handle *exec_id, handle id, uint64_t flags
     CUgraphExec exec;
     SCOPED_OBJECT(graph, id, KIND_GRAPH);
     TRY(DRIVER_CALL(cuGraphInstantiateWithFlags, &exec, graph.driver_handle, flags));
-    CHECK_OR_FAIL(*exec_id = handle_new(KIND_EXEC, exec, graph.data), OUT_OF_MEMORY);
+    *exec_id = handle_new(KIND_EXEC, exec, graph.data);
+    CHECK_OR_FAIL(*exec_id, OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
@@ -158,8 +170,10 @@ int serve_graph_transfers(handle id, unsigned *count, struct transfer *list)
     SCOPED_OBJECT(exec, id, KIND_EXEC);
     size_t found = refcounted_size(exec.data) / sizeof *list;
     CHECK_ARGUMENT(found <= *count);
-    for (*count = 0; *count < found; ++*count)
-        list[*count] = ((struct transfer *)exec.data)[*count];
+    const struct transfer *stored = exec.data;
+    for (size_t i = 0; i < found; i++)
+        list[i] = stored[i];
+    *count = (unsigned)found;
     return CUDA_SUCCESS;
 }
 

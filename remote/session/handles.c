@@ -49,11 +49,9 @@ static handle context_for(enum handle_kind kind)
 
 static handle add(struct object object, handle owner, handle context)
 {
-    struct entry *entry = free_entries         ? free_entries
-                          : used < MAX_HANDLES ? &entries[used++]
-                                               : NULL;
-    if (!entry)
+    if (!free_entries && used == MAX_HANDLES)
         return 0;
+    struct entry *entry = free_entries ? free_entries : &entries[used++];
     free_entries = entry->next;
     // The generation starts differently in each process, so that a forked client cannot use its
     // parent's handles.
@@ -76,9 +74,12 @@ handle handle_child(enum handle_kind kind, void *driver_handle, handle owner)
 {
     handle context = context_for(kind);
     SCOPED_MUTEX(&mutex);
-    struct entry *found = entry_for(kind, driver_handle, &owner), *parent = entry_of(owner);
-    if (found || !driver_handle || (owner && !parent))
-        return found ? found->id : 0;
+    struct entry *found = entry_for(kind, driver_handle, &owner);
+    struct entry *parent = entry_of(owner);
+    if (found)
+        return found->id;
+    if (!driver_handle || (owner && !parent))
+        return 0;
     if (parent)
         parent->has_children = true;
     return add((struct object){kind, driver_handle, NULL}, owner,

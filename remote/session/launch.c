@@ -19,16 +19,21 @@ static int ask_parameter(const struct object *code, size_t index, size_t *offset
 int serve_layout(handle id, unsigned *count, struct parameter *list)
 {
     SCOPED_OBJECT(code, id, KIND_CODE);
-    size_t found = 0, end = 0, offset, bytes;
-    int result;
-    while (!(result = ask_parameter(&code, found, &offset, &bytes))) {
+    size_t found = 0;
+    size_t end = 0;
+    size_t offset;
+    size_t bytes;
+    while (true) {
+        int result = ask_parameter(&code, found, &offset, &bytes);
+        if (result == CUDA_ERROR_INVALID_VALUE)
+            break;
+        TRY(result);
         CHECK_ARGUMENT(found < min_u64(*count, MAX_PARAMETERS) &&
                        offset + bytes <= MAX_PARAMETER_BYTES);
         list[found++] = (struct parameter){(uint16_t)offset, (uint16_t)bytes};
         end = max_u64(end, offset + bytes);
     }
-    if (result != CUDA_ERROR_INVALID_VALUE)
-        return result;
+
     SCOPED_REF struct layout *layout = refcounted_new(sizeof *layout + found * sizeof *list);
     CHECK_OR_FAIL(layout, OUT_OF_MEMORY);
     *layout = (struct layout){found, end};
@@ -44,10 +49,11 @@ static int call_launch(const struct launch *launch, const CUlaunchConfig *config
 {
     if (launch->form == LAUNCH_EXTENDED)
         return DRIVER_CALL(cuLaunchKernelEx, config, function, parameters, extra);
-    if (launch->form == LAUNCH_COOPERATIVE)
+    if (launch->form == LAUNCH_COOPERATIVE) {
         return DRIVER_CALL(cuLaunchCooperativeKernel, function, config->gridDimX, config->gridDimY,
                            config->gridDimZ, config->blockDimX, config->blockDimY,
                            config->blockDimZ, config->sharedMemBytes, config->hStream, parameters);
+    }
     return DRIVER_CALL(cuLaunchKernel, function, config->gridDimX, config->gridDimY,
                        config->gridDimZ, config->blockDimX, config->blockDimY, config->blockDimZ,
                        config->sharedMemBytes, config->hStream, parameters, extra);

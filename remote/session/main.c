@@ -56,7 +56,8 @@ static void send_heartbeats(int heartbeat)
 static enum exit_status monitor(uint64_t timeout_ms)
 {
     uint64_t interval = min_u64(timeout_ms / 4, MAX_HEARTBEAT_MS);
-    uint64_t last_heard = now_ns() / 1000000, due = last_heard;
+    uint64_t last_heard = now_ns() / 1000000;
+    uint64_t due = last_heard;
     struct pollfd fds[] = {{WORKER_FD, POLLIN, 0}, {-1, POLLIN, 0}};
     struct pollfd *heartbeat = &fds[1];
     for (uint64_t now = last_heard; now - last_heard <= timeout_ms;) {

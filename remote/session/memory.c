@@ -1,5 +1,6 @@
 // Reference-counted host memory. Every allocation whose size the client chooses counts against one
 // limit.
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -32,12 +33,14 @@ void *refcounted_new(size_t bytes)
 {
     if (bytes > memory_limit)
         return NULL;
-    size_t prefix = header_space(bytes), total = prefix + bytes;
+    size_t prefix = header_space(bytes);
+    size_t total = prefix + bytes;
     char *start = NULL;
-    if (atomic_fetch_add(&memory_held, total) + total <= memory_limit)
+    if (atomic_fetch_add(&memory_held, total) + total <= memory_limit) {
         start = prefix < PAGE
                     ? calloc(1, total)
                     : mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    }
     if (!start || start == MAP_FAILED) {
         memory_held -= total;
         log_debug("%.1f MiB more would pass the %.0f MiB of host memory that a client may hold",
@@ -69,10 +72,11 @@ void refcounted_own(void *owner, void *owned)
 
 void refcounted_release(void *data)
 {
-    if (!data || --header_of(data)->references)
+    if (!data || atomic_fetch_sub(&header_of(data)->references, 1) > 1)
         return;
     refcounted_release(header_of(data)->owned);
-    size_t bytes = refcounted_size(data), prefix = header_space(bytes);
+    size_t bytes = refcounted_size(data);
+    size_t prefix = header_space(bytes);
     if (prefix < PAGE)
         free((char *)data - prefix);
     else

@@ -16,7 +16,8 @@ static int prepare_jit(struct jit *jit, const struct jit_options *wanted)
 {
     CHECK_ARGUMENT(wanted->count <= MAX_JIT_OPTIONS);
     for (jit->count = 0; jit->count < wanted->count; jit->count++) {
-        int option = jit->options[jit->count] = wanted->options[jit->count];
+        int option = wanted->options[jit->count];
+        jit->options[jit->count] = option;
         uint64_t value = wanted->values[jit->count];
         CHECK_OR_FAIL(is_portable_jit_option(option), NOT_SUPPORTED);
         if (is_jit_log(option))
@@ -43,7 +44,8 @@ static int fill_report(const struct jit *jit, struct jit_report *report, int res
 static int receive_image(struct bulk *source, char **image)
 {
     size_t bytes = source->left;
-    CHECK_OR_FAIL(*image = refcounted_new(sat_add(bytes, 1)), OUT_OF_MEMORY);
+    *image = refcounted_new(sat_add(bytes, 1));
+    CHECK_OR_FAIL(*image, OUT_OF_MEMORY);
     TRY(bulk_read(source, *image, bytes));
     CHECK_OR_FAIL(image_extent(*image, bytes + 1), INVALID_IMAGE);
     return CUDA_SUCCESS;
@@ -93,7 +95,8 @@ int serve_link_create(handle *id, const struct jit_options *options)
     CHECK_OR_FAIL(link, OUT_OF_MEMORY);
     TRY(prepare_jit(&link->jit, options));
     TRY(DRIVER_CALL(cuLinkCreate_v2, link->jit.count, link->jit.options, link->jit.values, &state));
-    if ((*id = handle_new(KIND_LINK, state, link)))
+    *id = handle_new(KIND_LINK, state, link);
+    if (*id)
         return CUDA_SUCCESS;
     DRIVER_CALL(cuLinkDestroy, state);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -109,12 +112,15 @@ int serve_link_add(handle id, int type, struct bulk *source, const char *name,
     SCOPED_REF char *image = NULL;
     size_t bytes = source->left;
     int result = prepare_jit(&jit, options);
-    if (!result && !(result = receive_image(source, &image))) {
+    if (!result)
+        result = receive_image(source, &image);
+    if (!result) {
         link->bytes = 0;
         result = DRIVER_CALL(cuLinkAddData_v2, state.driver_handle, type, image, bytes,
                              *name ? name : NULL, jit.count, jit.options, jit.values);
     }
-    return fill_report(&link->jit, of_link, fill_report(&jit, of_call, result));
+    fill_report(&jit, of_call, result);
+    return fill_report(&link->jit, of_link, result);
 }
 
 int serve_link_complete(handle id, uint64_t *bytes, struct jit_report *report)
@@ -123,7 +129,9 @@ int serve_link_complete(handle id, uint64_t *bytes, struct jit_report *report)
     struct link *link = state.data;
     int result =
         DRIVER_CALL(cuLinkComplete, state.driver_handle, (void **)&link->image, &link->bytes);
-    *bytes = link->bytes = result ? 0 : link->bytes;
+    if (result)
+        link->bytes = 0;
+    *bytes = link->bytes;
     return fill_report(&link->jit, report, result);
 }
 

@@ -25,7 +25,8 @@ int serve_pin(handle *id, size_t bytes)
     CHECK_OR_FAIL(block, OUT_OF_MEMORY);
     TRY(DRIVER_CALL(cuMemHostRegister_v2, block, refcounted_size(block),
                     CU_MEMHOSTREGISTER_PORTABLE));
-    if ((*id = handle_new(KIND_PINNED, block, block)))
+    *id = handle_new(KIND_PINNED, block, block);
+    if (*id)
         return CUDA_SUCCESS;
     DRIVER_CALL(cuMemHostUnregister, block);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -124,7 +125,8 @@ void count_expectation(void)
 // which the call itself reports, all count as finished.
 static struct pending_delivery *claim_finished(struct reply *reply)
 {
-    struct pending_delivery *claimed = NULL, **end = &claimed;
+    struct pending_delivery *claimed = NULL;
+    struct pending_delivery **end = &claimed;
     SCOPED_MUTEX(&mutex);
     if (first) {
         SCOPED_RELAXED_CAPTURE;
