@@ -17,22 +17,18 @@ type exception struct {
 // exceptions must all match a change: a full run fails for one that does not.
 var exceptions = []exception{}
 
-var usedExceptions sync.Map
+// reported has the test and name of each change that an exception has allowed.
+var reported sync.Map
 
-// useException reports whether a change has an exception, and marks that as used.
-func useException(test, name string) bool {
-	for _, e := range exceptions {
-		if e.test == test && e.name == name && e.reason != "" {
-			usedExceptions.Store(e, true)
-			return true
-		}
-	}
-	return false
+func hasException(test, name string) bool {
+	return slices.ContainsFunc(exceptions, func(e exception) bool {
+		return e.test == test && e.name == name && e.reason != ""
+	})
 }
 
 func unusedExceptions() []exception {
 	return slices.DeleteFunc(slices.Clone(exceptions), func(e exception) bool {
-		_, used := usedExceptions.Load(e)
+		_, used := reported.Load([2]string{e.test, e.name})
 		return used
 	})
 }

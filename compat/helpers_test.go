@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -17,8 +19,12 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// waitTimeout bounds every wait for a condition.
-const waitTimeout = 45 * time.Second
+const (
+	// waitTimeout bounds every wait for a condition.
+	waitTimeout = 45 * time.Second
+	// settleTimeout is how long a daemon may take to show a value that it samples.
+	settleTimeout = 15 * time.Second
+)
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -110,4 +116,29 @@ func httpClient(network, address string) *http.Client {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Timeout:       waitTimeout,
 	}
+}
+
+// send makes a request with no body.
+func send(client *http.Client, method, path string) (status int, body []byte, err error) {
+	request, err := http.NewRequest(method, "http://localhost"+path, nil)
+	if err != nil {
+		return 0, nil, err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, nil, err
+	}
+	body, err = io.ReadAll(response.Body)
+	return response.StatusCode, body, errors.Join(err, response.Body.Close())
+}
+
+// get returns the body of an answer that must have the status 200.
+func get(t *testing.T, client *http.Client, path string) []byte {
+	t.Helper()
+	status, body, err := send(client, http.MethodGet, path)
+	check(t, err)
+	if status != http.StatusOK {
+		t.Fatalf("GET %s: status %d: %s", path, status, body)
+	}
+	return body
 }

@@ -3,11 +3,15 @@
 package compat
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
+
+	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
 // surface is what a build shows its users: names, each with a description such as a type, a default or a value.
@@ -37,23 +41,45 @@ func assertKept(t *testing.T, released, current surface) {
 	reportBreaks(t, released.breaks(current))
 }
 
+// assertEventuallyKept is assertKept for a daemon, which shows some values only after a sample or two.
+func assertEventuallyKept(t *testing.T, released surface, observe func() surface) {
+	t.Helper()
+	seen := surface{}
+	_ = testbed.Await(t.Context(), settleTimeout, func() error { // assertKept reports what is left
+		maps.Copy(seen, observe())
+		for name := range released.breaks(seen) {
+			if !hasException(t.Name(), name) {
+				return errors.New(name)
+			}
+		}
+		return nil
+	})
+	assertKept(t, released, seen)
+}
+
 // reportBreaks fails for each break that has no exception.
 func reportBreaks(t *testing.T, breaks map[string]string) {
 	t.Helper()
 	for _, name := range slices.Sorted(maps.Keys(breaks)) {
-		if !useException(t.Name(), name) {
+		if hasException(t.Name(), name) {
+			reported.Store([2]string{t.Name(), name}, true)
+		} else {
 			t.Errorf("%q: %s", name, breaks[name])
 		}
 	}
 }
 
-// addJSONKeys adds the path and kind of every value in decoded JSON. The elements of an array share one path.
+// addJSONKeys adds the path and kind of every value in decoded JSON. The elements of an array share one path,
+// as do the members of an object whose keys are numbers, such as pids.
 func (s surface) addJSONKeys(path string, value any) {
 	switch value := value.(type) {
 	case nil:
 	case map[string]any:
 		s[path] = "object"
 		for key, member := range value {
+			if strings.Trim(key, "0123456789") == "" {
+				key = "*"
+			}
 			s.addJSONKeys(path+"."+key, member)
 		}
 	case []any:
@@ -86,8 +112,10 @@ func (s surface) addJSONValues(path string, value any, skipped ...string) {
 			}
 			s.addJSONValues(path+"["+name+"]", element, skipped...)
 		}
+	case string:
+		s[path] = strconv.Quote(value)
 	default:
-		s[path] = fmt.Sprintf("%#v", value)
+		s[path] = fmt.Sprint(value)
 	}
 }
 

@@ -1,0 +1,124 @@
+//go:build compat
+
+package compat
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// usageFile is what the tests read of usage/current.json, of a day's file and of an export.
+type usageFile struct {
+	Records, Live, Ended []map[string]any
+}
+
+// loadSaveAndLoad leaves a hypervisor running on state that it has saved itself.
+func (h host) loadSaveAndLoad(t *testing.T, b build) {
+	h.start(t, b)
+	h.stop(t)
+	h.start(t, b)
+}
+
+// TestUsageRecordIDs gives the release and the current build the same state after a crash. Yesterday's records
+// were never saved, so each build computes their IDs. Exports are merged by ID, so a record that got another would
+// be billed twice.
+func TestUsageRecordIDs(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, released build) {
+		yesterday := time.Now().UTC().AddDate(0, 0, -1).Format(time.DateOnly)
+		export := func(b build) []byte {
+			h := restoreGolden(t, released)
+			h.loadSaveAndLoad(t, b)
+			return h.prorata(t, b, "usage", "--export", "--until", yesterday)
+		}
+		before, after := export(released), export(current)
+		want, got := decode[struct{ Records []api.Record }](t, before), decode[struct{ Records []api.Record }](t, after)
+		if !slices.ContainsFunc(want.Records, func(r api.Record) bool { return r.Day == yesterday && len(r.Meta) > 1 }) {
+			t.Fatal("the release made no record with meta for yesterday")
+		}
+		if !slices.Equal(recordIDs(got.Records), recordIDs(want.Records)) {
+			t.Fatalf("the records are\n%q\nand the release's are\n%q", recordIDs(got.Records), recordIDs(want.Records))
+		}
+		assertKept(t, jsonValues(t, "export", before), jsonValues(t, "export", after))
+	})
+}
+
+func recordIDs(records []api.Record) (ids []string) {
+	for _, record := range records {
+		ids = append(ids, record.Day+" "+record.Job+" "+record.ID)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// TestGoldenUsageSurvivesSave looks for every stored value in what the current build serves after a load and a save.
+func TestGoldenUsageSurvivesSave(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, released build) {
+		h := restoreGolden(t, released)
+		files := map[string]usageFile{}
+		for _, path := range glob(t, h.StateDir(), "usage/*.json") {
+			files[filepath.Base(path)] = decode[usageFile](t, readFile(t, path))
+		}
+		h.loadSaveAndLoad(t, current)
+
+		before, after := surface{}, surface{}
+		served := decode[usageFile](t, h.prorata(t, current, "usage", "--export")).Records
+		for _, record := range served {
+			after.addJSONValues("record "+record["id"].(string), record)
+		}
+		for name, file := range files {
+			for _, record := range file.Records {
+				path := "record " + record["id"].(string)
+				before.addJSONValues(path, record)
+				if name == "current.json" { // live grants are charged for the rest of that day
+					allowGrowth(before, after, path, "held_ns")
+				}
+			}
+			for _, history := range slices.Concat(file.Live, file.Ended) {
+				id := history["id"].(string)
+				explained := decode[struct{ Grants []map[string]any }](t, h.prorata(t, current, "explain", "--json", id))
+				before.addJSONValues("grant "+id, history, "charged") // TestUsageRecordIDs shows that it is kept
+				after.addJSONValues("grant "+id, explained.Grants[0])
+				if history["ended"] == nil {
+					allowGrowth(before, after, "grant "+id+".devices[0]", liveCounters...)
+				}
+			}
+		}
+		assertKept(t, before, after)
+	})
+}
+
+// liveCounters grow when a hypervisor reads a live grant's usage file.
+var liveCounters = []string{"busy_seconds", "throttled_seconds", "peak_compute_percent", "peak_memory_bytes"}
+
+// allowGrowth takes an object's counters out of a comparison, unless they have shrunk or are gone.
+func allowGrowth(before, after surface, path string, counters ...string) {
+	for _, counter := range counters {
+		name := path + "." + counter
+		was, wasErr := strconv.ParseFloat(before[name], 64)
+		now, nowErr := strconv.ParseFloat(after[name], 64)
+		if wasErr == nil && nowErr == nil && now >= was {
+			delete(before, name)
+		}
+	}
+}
+
+// TestGoldenExport reads a release's export, writes it again, and sums it.
+func TestGoldenExport(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, released build) {
+		path := released.golden("export.json")
+		sums := func(b build) surface {
+			by := "namespace,job,task,host,model,day,meta.team"
+			return jsonValues(t, "sums", output(t, b.command("prorata", "usage", "--json", "--by", by, path)), "warnings")
+		}
+		before, after := sums(released), sums(current)
+		maps.Copy(before, jsonValues(t, "export", readFile(t, path)))
+		maps.Copy(after, jsonValues(t, "export", output(t, current.command("prorata", "usage", "--export", path))))
+		assertKept(t, before, after)
+	})
+}
