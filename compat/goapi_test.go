@@ -105,7 +105,8 @@ func (s surface) addMembers(name string, typ types.Type) {
 	for method := range types.NewMethodSet(typ).Methods() {
 		if method.Obj().Exported() {
 			signature := method.Type().(*types.Signature)
-			s[name+"."+method.Obj().Name()] = "func" + tupleString(signature.Params()) + tupleString(signature.Results())
+			params, results := tupleString(signature.Params()), tupleString(signature.Results())
+			s[name+"."+method.Obj().Name()] = "func" + params + results
 		}
 	}
 	structure, isStruct := namedType(typ).Underlying().(*types.Struct)

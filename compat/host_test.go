@@ -34,7 +34,8 @@ type host struct {
 func newHost(t *testing.T) host {
 	dir, err := testbed.TempDir()
 	check(t, err)
-	h := host{&testbed.Host{Dir: dir, Sim: simulatedDevices, Config: hostConfig, Args: []string{"--hostname", hostName}}}
+	h := host{&testbed.Host{Dir: dir, Sim: simulatedDevices, Config: hostConfig}}
+	h.Args = []string{"--hostname", hostName}
 	t.Cleanup(func() {
 		if h.Daemon != nil {
 			_ = h.Stop(syscall.SIGTERM) // the test may have killed it

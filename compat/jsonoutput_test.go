@@ -58,7 +58,8 @@ func TestEveryJSONCommandIsRun(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, released build) {
 		for _, command := range released.commands(t) {
 			hasJSON := slices.ContainsFunc(command.flags, func(flag flagHelp) bool { return flag.name == "json" })
-			isListed := slices.ContainsFunc(listed, func(c jsonCommand) bool { return "prorata "+c.name == command.String() })
+			name := strings.Join(command.path, " ")
+			isListed := slices.ContainsFunc(listed, func(c jsonCommand) bool { return c.name == name })
 			if hasJSON && !isListed {
 				t.Errorf("add `%s` to queryCommands or changeCommands", command)
 			}

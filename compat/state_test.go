@@ -50,7 +50,8 @@ func TestGoldenStateSurvivesSave(t *testing.T) {
 		h.raiseXID(t, current, "1", 48)
 
 		before, after := surface{}, surface{}
-		for _, name := range []string{"state/ledger.json", "state/cordons.json", "state/slices.json", "run/control.xids"} {
+		names := []string{"state/ledger.json", "state/cordons.json", "state/slices.json", "run/control.xids"}
+		for _, name := range names {
 			golden := readFile(t, released.golden(name))
 			eventually(t, func() error {
 				if slices.Equal(readFile(t, h.Dir, name), golden) {
@@ -65,6 +66,11 @@ func TestGoldenStateSurvivesSave(t *testing.T) {
 	})
 }
 
+// simStatus is a part of what `prorata sim status` prints.
+type simStatus struct {
+	NPUs []struct{ VNPUs map[string]string }
+}
+
 // TestGoldenSlicesAreDestroyed shows that the slices file is read. Without it, a vNPU that has outlived its grant
 // would count as the administrator's, and stay.
 func TestGoldenSlicesAreDestroyed(t *testing.T) {
@@ -75,7 +81,7 @@ func TestGoldenSlicesAreDestroyed(t *testing.T) {
 			eventually(t, func() error {
 				status := h.prorata(t, current, "sim", "status", filepath.Join(h.StateDir(), "sim"))
 				got := 0
-				for _, npu := range decode[struct{ NPUs []struct{ VNPUs map[string]any } }](t, status).NPUs {
+				for _, npu := range decode[simStatus](t, status).NPUs {
 					got += len(npu.VNPUs)
 				}
 				if got != want {

@@ -37,12 +37,13 @@ func TestUsageRecordIDs(t *testing.T) {
 			return h.prorata(t, b, "usage", "--export", "--until", yesterday)
 		}
 		before, after := export(released), export(current)
-		want, got := decode[struct{ Records []api.Record }](t, before), decode[struct{ Records []api.Record }](t, after)
-		if !slices.ContainsFunc(want.Records, func(r api.Record) bool { return r.Day == yesterday && len(r.Meta) > 1 }) {
+		want := decode[struct{ Records []api.Record }](t, before).Records
+		got := decode[struct{ Records []api.Record }](t, after).Records
+		if !slices.ContainsFunc(want, func(r api.Record) bool { return r.Day == yesterday && len(r.Meta) > 1 }) {
 			t.Fatal("the release made no record with meta for yesterday")
 		}
-		if !slices.Equal(recordIDs(got.Records), recordIDs(want.Records)) {
-			t.Fatalf("the records are\n%q\nand the release's are\n%q", recordIDs(got.Records), recordIDs(want.Records))
+		if !slices.Equal(recordIDs(got), recordIDs(want)) {
+			t.Fatalf("the records are\n%q\nand the release's are\n%q", recordIDs(got), recordIDs(want))
 		}
 		assertKept(t, jsonValues(t, "export", before), jsonValues(t, "export", after))
 	})
@@ -81,7 +82,7 @@ func TestGoldenUsageSurvivesSave(t *testing.T) {
 			}
 			for _, history := range slices.Concat(file.Live, file.Ended) {
 				id := history["id"].(string)
-				explained := decode[struct{ Grants []map[string]any }](t, h.prorata(t, current, "explain", "--json", id))
+				explained := decode[struct{ Grants []any }](t, h.prorata(t, current, "explain", "--json", id))
 				before.addJSONValues("grant "+id, history, "charged") // TestUsageRecordIDs shows that it is kept
 				after.addJSONValues("grant "+id, explained.Grants[0])
 				if history["ended"] == nil {
@@ -114,7 +115,8 @@ func TestGoldenExport(t *testing.T) {
 		path := released.golden("export.json")
 		sums := func(b build) surface {
 			by := "namespace,job,task,host,model,day,meta.team"
-			return jsonValues(t, "sums", output(t, b.command("prorata", "usage", "--json", "--by", by, path)), "warnings")
+			text := output(t, b.command("prorata", "usage", "--json", "--by", by, path))
+			return jsonValues(t, "sums", text, "warnings")
 		}
 		before, after := sums(released), sums(current)
 		maps.Copy(before, jsonValues(t, "export", readFile(t, path)))
