@@ -174,7 +174,7 @@ type Status struct {
 	FollowingNomad bool `json:"following_nomad"`
 	// Maintenance means that the hypervisor has no driver open. The devices are then as it last saw them.
 	Maintenance bool `json:"maintenance,omitempty"`
-	// Stalled means that no grant can be made, because the ledger cannot be written.
+	// Stalled means that no grant can be made, because the ledger or a grant's directory cannot be written.
 	Stalled bool `json:"stalled,omitempty"`
 	// Warnings are for the host's administrator.
 	Warnings []string `json:"warnings,omitempty"`

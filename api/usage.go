@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/url"
 	"path"
 	"strings"
@@ -154,9 +155,25 @@ type StoryDevice struct {
 	Timed bool `json:"timed"`
 }
 
-// Usage returns the records from one day to another, both included. An empty day sets no bound.
+// Usage returns the records from one day to another, both included. An empty day sets no bound. It asks for one
+// day at a time, since a busy host's quarter takes longer than one call may.
 func (c *Client) Usage(ctx context.Context, since, until string) ([]Record, error) {
-	return call[[]Record](ctx, c, "GET", "/v1/usage?"+url.Values{"since": {since}, "until": {until}}.Encode(), nil)
+	span := func(since, until string) string { return url.Values{"since": {since}, "until": {until}}.Encode() }
+	days, err := call[[]string](ctx, c, "GET", "/v1/usage/days?"+span(since, until), nil)
+	if errors.Is(err, ErrInternal) { // an older hypervisor lacks that route
+		return call[[]Record](ctx, c, "GET", "/v1/usage?"+span(since, until), nil)
+	} else if err != nil {
+		return nil, err
+	}
+	records := []Record{}
+	for _, day := range days {
+		ofDay, err := call[[]Record](ctx, c, "GET", "/v1/usage?"+span(day, day), nil)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, ofDay...)
+	}
+	return records, nil
 }
 
 // Stories returns, oldest first, those of a grant, allocation or container by the start of its ID, or

@@ -40,7 +40,7 @@ func main() {
 	code := 1
 	if start, ok := errors.AsType[*startError](err); ok {
 		code = start.exitCode()
-	} else if cmd.Name() == "run" {
+	} else if cmd.Name() == "run" && cmd.Parent() == root {
 		code = exitNotStarted
 	}
 	os.Exit(code)

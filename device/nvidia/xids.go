@@ -33,6 +33,8 @@ type xidLog struct {
 
 	mu   sync.Mutex
 	seen []xid // in order, each once
+	// unsaved means that the file lacks some of them.
+	unsaved bool
 }
 
 type xid struct {
@@ -96,10 +98,17 @@ func (l *xidLog) record(event xid) {
 	if slices.Contains(l.seen, event) {
 		return
 	}
-	l.seen = append(l.seen, event)
-	if data, err := json.Marshal(l.seen); err == nil && l.file != "" {
-		_ = fsutil.Write(l.file, data, 0o600) // without it, only a crash forgets the XID
+	l.seen, l.unsaved = append(l.seen, event), l.file != ""
+}
+
+// save writes the file if it is out of date. What a full disk refuses is tried again at the next probe. The caller
+// holds l.mu.
+func (l *xidLog) save() {
+	if !l.unsaved {
+		return
 	}
+	data, err := json.Marshal(l.seen)
+	l.unsaved = err != nil || fsutil.Write(l.file, data, 0o600) != nil
 }
 
 // critical returns a device's first XID that is not ignored.
@@ -107,6 +116,7 @@ func (l *xidLog) critical(d device.Device, ignored []uint64) (uint64, bool) {
 	l.drain()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.save()
 	for _, event := range l.seen {
 		mine := event.Card == d.CardUUID() && (d.MIG == nil || event.Instance == wholeCard || int(event.Instance) == d.MIG.InstanceID)
 		if mine && !slices.Contains(ignored, event.Number) {
