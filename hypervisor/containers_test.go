@@ -13,7 +13,7 @@ import (
 )
 
 func (b *bench) containerGrant(id string) api.Binding {
-	r := must(b.reserve(b.t.Context(), caller{os.Getpid(), os.Geteuid()}, api.Request{MemoryBytes: mib, Container: &api.Container{ID: id}}))
+	r := must(b.allocator.Reserve(b.t.Context(), self, api.Request{MemoryBytes: mib, Container: &api.Container{ID: id}}, b.nomad))
 	name := device.GrantVariablePrefix + r.Grant.ID
 	return api.Binding{Container: api.Container{ID: id}, Variables: []string{name + "=" + r.Edits.Env[name]}}
 }
@@ -24,14 +24,14 @@ func TestABoundGrantIsOnDiskAndEndsWithItsContainer(t *testing.T) {
 	defer func() { _ = container.Process.Kill() }()
 	binding := b.containerGrant("a")
 	binding.PID = container.Process.Pid
-	must(0, b.bind(caller{os.Getpid(), os.Geteuid()}, binding))
+	must(0, b.allocator.Bind(self, binding))
 
 	b.Close()
 	b.Hypervisor = must(Open(t.Context(), b.options))
-	expect(t, "the owner", b.status().Grants[0].Process.PID, binding.PID)
+	expect(t, "the owner", b.Snapshot().Grants[0].Process.PID, binding.PID)
 	must(0, container.Process.Kill())
 	_ = container.Wait()
-	expect(t, "the grants, although the caller lives", len(b.status().Grants), 0)
+	expect(t, "the grants, although the caller lives", len(b.Snapshot().Grants), 0)
 }
 
 func TestBadBindingsChangeNothing(t *testing.T) {
@@ -52,9 +52,9 @@ func TestBadBindingsChangeNothing(t *testing.T) {
 	} {
 		binding := good
 		c.spoil(&binding)
-		if err := b.bind(caller{os.Getpid(), os.Geteuid()}, binding); !errors.Is(err, c.want) {
+		if err := b.allocator.Bind(self, binding); !errors.Is(err, c.want) {
 			t.Errorf("%s gives %v, want %v", what, err, c.want)
 		}
 	}
-	expect(t, "the owner", b.status().Grants[0].Process.PID, os.Getpid())
+	expect(t, "the owner", b.Snapshot().Grants[0].Process.PID, os.Getpid())
 }

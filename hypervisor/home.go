@@ -13,7 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
-// Home is a state folder and a control socket that no other hypervisor can use.
+// Home is a state directory and a control socket, locked so that no other hypervisor can use them.
 type Home struct {
 	// StateDir and Socket are absolute paths.
 	StateDir, Socket string
@@ -23,30 +23,27 @@ type Home struct {
 	locks     []*os.File
 }
 
-// Claim makes the folders and locks them. The locks go with the process, however it ends.
+// Claim makes the directories and locks them. The locks go with the process, however it ends.
 func Claim(stateDir, socket string) (*Home, error) {
 	return ClaimApart(stateDir, socket, "")
 }
 
-// ClaimApart is Claim with the grants' folders, and so their sockets, under another folder than the
-// control socket's, unless that is empty.
-func ClaimApart(stateDir, socket, socketsDir string) (_ *Home, err error) {
-	home := &Home{}
-	if home.StateDir, err = filepath.Abs(stateDir); err != nil {
+// ClaimApart is [Claim] with the grants' directories, and so their sockets, under socketsDir and not beside the
+// control socket. An empty socketsDir means beside it.
+func ClaimApart(stateDir, socket, socketsDir string) (*Home, error) {
+	stateDir, stateErr := filepath.Abs(stateDir)
+	socket, socketErr := filepath.Abs(socket)
+	beside := strings.TrimSuffix(socket, ".sock") + ".grants"
+	// It is always a directory of our own, as whatever is in it and not in the ledger is deleted.
+	grantsDir, grantsErr := filepath.Abs(filepath.Join(cmp.Or(socketsDir, filepath.Dir(beside)), filepath.Base(beside)))
+	if err := cmp.Or(stateErr, socketErr, grantsErr); err != nil {
 		return nil, err
 	}
-	if home.Socket, err = filepath.Abs(socket); err != nil {
-		return nil, err
-	}
-	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(home.Socket) > limit {
-		return nil, fmt.Errorf("the socket path %s is longer than the %d bytes that Linux allows", home.Socket, limit)
-	}
-	beside := strings.TrimSuffix(home.Socket, ".sock") + ".grants"
-	// It is always a folder of our own, as whatever is in it and not in the ledger is deleted.
-	if home.grantsDir, err = filepath.Abs(filepath.Join(cmp.Or(socketsDir, filepath.Dir(beside)), filepath.Base(beside))); err != nil {
-		return nil, err
+	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(socket) > limit {
+		return nil, fmt.Errorf("the socket path %s is longer than the %d bytes that Linux allows", socket, limit)
 	}
 
+	home := &Home{StateDir: stateDir, Socket: socket, grantsDir: grantsDir}
 	if err := home.lock(home.StateDir); err != nil {
 		return nil, errors.Join(fmt.Errorf("state folder %s: %w", home.StateDir, err), home.Close())
 	}
@@ -61,7 +58,7 @@ func ClaimApart(stateDir, socket, socketsDir string) (_ *Home, err error) {
 	return home, nil
 }
 
-// lock locks a file in a folder. The folder itself will not do: anyone who can open it could lock it.
+// lock locks a file in a directory. The directory itself will not do: anyone who can open it could lock it.
 func (h *Home) lock(dir string) error {
 	if err := fsutil.MkdirAll(dir, 0o755); errors.Is(err, os.ErrPermission) {
 		return fmt.Errorf("%w; run as root, or choose other places with --state-dir and PRORATA_SOCKET", err)
@@ -80,7 +77,7 @@ func (h *Home) lock(dir string) error {
 	return err
 }
 
-// Close gives up the claim.
+// Close releases the locks.
 func (h *Home) Close() error {
 	var err error
 	for _, file := range h.locks {

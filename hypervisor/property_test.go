@@ -41,9 +41,8 @@ func (twoCards) Discover() ([]device.Device, error) {
 
 // world is a hypervisor that can be restarted under its callers, and what it has promised them.
 type world struct {
-	t    *rapid.T
-	dir  string
-	self caller
+	t   *rapid.T
+	dir string
 
 	running sync.RWMutex // calls share it, and a restart takes it
 	h       *Hypervisor
@@ -62,7 +61,7 @@ func (w *world) restart() error {
 	defer w.running.Unlock()
 	if w.h != nil {
 		w.h.Close()
-		if err := w.h.options.Home.Close(); err != nil {
+		if err := w.h.home.Close(); err != nil {
 			return err
 		}
 	}
@@ -83,12 +82,12 @@ func (w *world) restart() error {
 func (w *world) reserve(request api.Request) error {
 	w.running.RLock()
 	defer w.running.RUnlock()
-	reservation, err := w.h.reserve(context.Background(), w.self, request)
+	reservation, err := w.h.allocator.Reserve(context.Background(), self, request, w.h.nomad)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.asked = append(w.asked, request.ShareIDs)
 	if err == nil {
-		w.given[reservation.Grant.ID] = reservation.Grant
+		w.given[reservation.Grant.ID] = reservation.Grant.Describe()
 	} else if !errors.Is(err, api.ErrNoRoom) {
 		return err
 	}
@@ -98,7 +97,7 @@ func (w *world) reserve(request api.Request) error {
 func (w *world) release(id string) error {
 	w.running.RLock()
 	defer w.running.RUnlock()
-	if err := w.h.release(w.self, id); err != nil && !errors.Is(err, api.ErrNotFound) {
+	if err := w.h.allocator.Release(self, id); err != nil && !errors.Is(err, api.ErrNotFound) {
 		return err
 	} else if err == nil {
 		w.mu.Lock()
@@ -113,7 +112,7 @@ func (w *world) checkCapacity() error {
 	w.running.RLock()
 	defer w.running.RUnlock()
 	memory, compute, holders := map[string]uint64{}, map[string]float64{}, map[string]int{}
-	for _, grant := range w.h.status().Grants {
+	for _, grant := range w.h.Snapshot().Grants {
 		for _, holding := range grant.Devices {
 			memory[holding.UUID] += holding.MemoryBytes
 			compute[holding.UUID] += holding.ComputePercent
@@ -140,8 +139,9 @@ func shareIDsOf(grant api.Grant) []string {
 // checkNothingLost runs between rounds. A grant may go only by release, or when another request of
 // the round names one of its share IDs.
 func (w *world) checkNothingLost() {
+	w.h.allocator.Sweep()
 	live := map[string]bool{}
-	for _, grant := range w.h.status().Grants {
+	for _, grant := range w.h.Snapshot().Grants {
 		live[grant.ID] = true
 		sameAmount := func(a, b api.Holding) bool {
 			return a.UUID == b.UUID && a.MemoryBytes == b.MemoryBytes && a.ComputePercent == b.ComputePercent
@@ -200,16 +200,16 @@ func TestNoDeviceIsOversubscribedAndNoGrantLost(t *testing.T) {
 	parent := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(parent, "")
-		w := &world{t: t, dir: dir, self: caller{os.Getpid(), os.Geteuid()}, given: map[string]api.Grant{}, released: map[string]bool{}}
+		w := &world{t: t, dir: dir, given: map[string]api.Grant{}, released: map[string]bool{}}
 		if err := errors.Join(err, w.restart()); err != nil {
 			t.Fatal(err)
 		}
 		defer func() {
 			w.h.Close()
-			_ = w.h.options.Home.Close()
+			_ = w.h.home.Close()
 		}()
 		var shareIDs [][]string
-		for _, d := range w.h.listDevices() {
+		for _, d := range w.h.Snapshot().Devices {
 			shareIDs = append(shareIDs, d.ShareIDs())
 		}
 

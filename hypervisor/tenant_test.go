@@ -18,6 +18,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/allocator"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
@@ -25,6 +26,8 @@ const (
 	mib            = 1 << 20
 	lockerVariable = "PRORATA_TEST_LOCK_SLOTS"
 )
+
+var self = allocator.Caller{PID: os.Getpid(), UID: os.Geteuid()}
 
 // TestMain doubles as a process that owns slot 0 of some grants, as nobody sees their own locks.
 func TestMain(m *testing.M) {
@@ -78,8 +81,9 @@ func (l *listing) Processes(d device.Device) ([]device.Process, error) {
 // bench is a hypervisor that looks at its devices only when it is told to.
 type bench struct {
 	*Hypervisor
-	t      *testing.T
-	vendor *listing
+	t       *testing.T
+	vendor  *listing
+	options Options
 }
 
 func newBench(t *testing.T) *bench {
@@ -87,9 +91,10 @@ func newBench(t *testing.T) *bench {
 	dir := must(os.MkdirTemp("/tmp", "prorata-"))
 	home := must(Claim(dir, filepath.Join(dir, strings.Repeat("x", 70), "c.sock")))
 	b := &bench{t: t, vendor: &listing{}}
-	b.Hypervisor = must(Open(t.Context(), Options{
+	b.options = Options{
 		Home: home, Vendors: []device.Vendor{b.vendor}, Strategy: scheduler.CompactFirst{}, Log: slog.New(slog.DiscardHandler),
-	}))
+	}
+	b.Hypervisor = must(Open(t.Context(), b.options))
 	t.Cleanup(func() {
 		b.Close()
 		must(0, home.Close())
@@ -100,7 +105,7 @@ func newBench(t *testing.T) *bench {
 
 // grant returns the folder of a new grant.
 func (b *bench) grant(bytes uint64) string {
-	r := must(b.reserve(b.t.Context(), caller{os.Getpid(), os.Geteuid()}, api.Request{MemoryBytes: bytes}))
+	r := must(b.allocator.Reserve(b.t.Context(), self, api.Request{MemoryBytes: bytes}, b.nomad))
 	return r.Edits.Env[device.GrantVariablePrefix+r.Grant.ID]
 }
 

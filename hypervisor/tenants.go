@@ -1,31 +1,48 @@
 package hypervisor
 
 import (
-	"os"
-	"slices"
-	"strconv"
+	"log/slog"
 
+	"github.com/prorata-gpu/prorata/hypervisor/internal/accounting"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
-	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/tenantsock"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/timeslice"
 )
 
-// RunningTenants returns the pids of the processes that show signs of a grant, by the grant's ID. It
-// needs no hypervisor, socket or state folder, and sees only what its user may see in /proc.
-func RunningTenants() (map[string][]int, error) {
-	entries, err := os.ReadDir("/proc")
-	tenants := map[string][]int{}
-	for _, entry := range entries {
-		pid, _ := strconv.Atoi(entry.Name())
-		p, gone := process.Identify(pid)
-		if gone != nil {
-			continue
-		}
-		traces, _ := grantdir.Root{}.Traces(p) // what could be read counts
-		for _, trace := range traces {
-			if !slices.Contains(tenants[trace.ID], pid) {
-				tenants[trace.ID] = append(tenants[trace.ID], pid)
-			}
-		}
+// tenantServices is the allocator's watcher. It passes each change to a grant on to the components that keep
+// something for that grant.
+type tenantServices struct {
+	dirs     *grantdir.Root
+	arbiter  *timeslice.Arbiter
+	sockets  *tenantsock.Server
+	recorder *accounting.Recorder
+	log      *slog.Logger
+}
+
+func (s *tenantServices) Started(grant ledger.Grant, asked, placed string) {
+	s.serve(grant)
+	s.recorder.Start(grant, asked, placed)
+}
+
+func (s *tenantServices) Changed(grant ledger.Grant) {
+	s.arbiter.Put(grant)
+}
+
+func (s *tenantServices) Ended(grant ledger.Grant, reason string, final []grantdir.Usage) {
+	s.recorder.End(grant, reason, final)
+	s.sockets.Drop(grant.ID)
+	s.arbiter.Drop(grant.ID)
+}
+
+// serve lets a grant's processes ask to be measured, and be time-sliced.
+func (s *tenantServices) serve(grant ledger.Grant) {
+	s.arbiter.Put(grant)
+	listener, err := s.dirs.Listen(grant)
+	if err != nil {
+		s.log.Error("cannot open a grant's socket, so its contexts are charged by estimate and it is not time-sliced",
+			"grant", grant.ID, "error", err)
+		return
 	}
-	return tenants, err
+	s.sockets.Add(grant, listener)
 }

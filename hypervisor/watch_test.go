@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	"github.com/prorata-gpu/prorata/device"
-	"github.com/prorata-gpu/prorata/hypervisor/internal/enforce"
-	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
 func expect[T comparable](t *testing.T, what string, got, want T) {
@@ -30,8 +28,8 @@ func TestOnlyAllOfADeviceIsWhole(t *testing.T) {
 	expect(t, "the whole grant's flags", uint32(peek(whole, "limits", flagsAt)), 1)
 	expect(t, "the other's", uint32(peek(nearly, "limits", flagsAt)), 0)
 	expect(t, "the estimate of a context", peek(nearly, "limits", contextAt), 300*mib)
-	expect(t, "the whole grant's use", b.status().Grants[0].Devices[0].MemoryUsedBytes, 7*mib)
-	expect(t, "the other's", b.status().Grants[1].Devices[0].MemoryUsedBytes, 0)
+	expect(t, "the whole grant's use", b.Snapshot().Grants[0].Devices[0].MemoryUsedBytes, 7*mib)
+	expect(t, "the other's", b.Snapshot().Grants[1].Devices[0].MemoryUsedBytes, 0)
 }
 
 func TestAProcessIsToldWhatItHoldsNow(t *testing.T) {
@@ -90,11 +88,11 @@ func TestHiddenMemoryIsChargedLate(t *testing.T) {
 		if heldMiB > 0 {
 			b.vendor.hold(pid, heldMiB*mib)
 		}
-		b.look(t.Context())
+		b.enforcer.Pass(t.Context(), device.Enforcement{})
 		expect(t, "late "+what, peek(older, "usage", lateAt), epoch<<48|lateMiB*mib)
 		expect(t, "the other grant's", peek(newer, "usage", lateAt), 0)
 	}
-	used := func() uint64 { return b.status().Grants[0].Devices[0].MemoryUsedBytes / mib }
+	used := func() uint64 { return b.Snapshot().Grants[0].Devices[0].MemoryUsedBytes / mib }
 
 	for range 3 {
 		look("of a process that keeps no account", 900, 0, 0)
@@ -128,27 +126,6 @@ func TestHiddenMemoryIsChargedLate(t *testing.T) {
 	look("after two", 520, 8, 20)
 
 	must(0, os.Truncate(filepath.Join(older, "usage"), 3))
-	b.look(t.Context())
+	b.enforcer.Pass(t.Context(), device.Enforcement{})
 	expect(t, "the use in a truncated file", used(), 0)
-}
-
-func TestOnlyADeviceAtRestIsLookedAtLess(t *testing.T) {
-	var w watched
-	var grants []ledger.Grant
-	looks := func(usedBytes uint64, percent *int, last findings) (pattern string) {
-		for range 11 {
-			pattern += map[bool]string{false: "x", true: "."}[w.rests(device.Reading{MemoryUsedBytes: usedBytes, UtilizationPercent: percent}, grants, last)]
-		}
-		return pattern
-	}
-	const always = "xxxxxxxxxxx"
-	expect(t, "after a change", looks(1, new(0), findings{}), "xxxx......x")
-	expect(t, "later", looks(1, new(0), findings{}), ".........x.")
-	expect(t, "after another", looks(2, new(0), findings{}), "xxxx......x")
-	grants = make([]ledger.Grant, 1)
-	expect(t, "after a new grant", looks(2, new(0), findings{}), "xxxx......x")
-	expect(t, "while it is busy", looks(2, new(1), findings{}), always)
-	expect(t, "while it does not tell", looks(2, nil, findings{}), always)
-	expect(t, "while it encodes", looks(2, new(0), findings{activity: map[int]device.Activity{1: {EncoderPercent: 5}}}), always)
-	expect(t, "while a tenant is over", looks(2, new(0), findings{tenants: []enforce.Tenant{{UsedBytes: 2, AllowedBytes: 1}}}), always)
 }

@@ -15,15 +15,16 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor"
+	"github.com/prorata-gpu/prorata/internal/base/logging"
 	"github.com/prorata-gpu/prorata/internal/base/logrepeat"
 	"github.com/prorata-gpu/prorata/internal/install"
-	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
 // daemonFlags are those of the hypervisor alone.
 type daemonFlags struct {
 	stateDir, socketsDir string
+	logLevel, logFormat  string
 	monitoring           monitoring
 	strategy             scheduler.Strategy
 	scheduler            hypervisor.Scheduler
@@ -60,6 +61,8 @@ func hypervisorCommand() *cobra.Command {
 	daemon.monitoring.register(cmd)
 	cmd.Flags().StringVar(&daemon.stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
 	cmd.Flags().StringVar(&daemon.socketsDir, "sock_path", "", "keep the tenants' sockets under `DIR` (default beside the control socket)")
+	cmd.Flags().StringVar(&daemon.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
+	cmd.Flags().StringVar(&daemon.logFormat, "log-format", "console", "the log's `FORMAT`: console or json")
 	cmd.Flags().Func("scheduler", "give turns on a busy card by `POLICY`: fair, fifo or mlfq (default fair)", func(name string) (err error) {
 		daemon.scheduler, err = hypervisor.ParseScheduler(name)
 		return err
@@ -83,7 +86,7 @@ func (h *host) options() (options hypervisor.Options, err error) {
 		return options, err
 	}
 	if h.Nomad.Given() {
-		options.Nomad, err = nomadclient.NewNode(h.Nomad)
+		options.Nomad, err = hypervisor.NewNomadNode(h.Nomad)
 	} else if options.RescheduleAfter != nil {
 		err = errors.New("rescheduleAfter needs Nomad's API; set nomad.address or NOMAD_ADDR")
 	}
@@ -93,6 +96,10 @@ func (h *host) options() (options hypervisor.Options, err error) {
 func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (err error) {
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP) // from the first, since it would end the process
+	output, err := logging.NewHandler(os.Stderr, daemon.logLevel, daemon.logFormat)
+	if err != nil {
+		return err
+	}
 	first, err := flags.load()
 	if err != nil {
 		return err
@@ -105,7 +112,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	if err != nil {
 		return err
 	}
-	handler := logrepeat.New(slog.NewTextHandler(os.Stderr, nil))
+	handler := logrepeat.New(output)
 	defer handler.Close()
 	options.Preload, options.Strategy, options.Scheduler = tree.Preload(), daemon.strategy, daemon.scheduler
 	options.Hostname, options.Version, options.Log = first.name, install.Version, slog.New(handler)

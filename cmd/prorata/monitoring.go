@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/prorata-gpu/prorata/hypervisor"
+	"github.com/prorata-gpu/prorata/internal/base/httpserve"
 	"github.com/prorata-gpu/prorata/internal/dashboard"
 	"github.com/prorata-gpu/prorata/internal/telemetry"
 )
@@ -34,7 +35,7 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	if m.address != "0" && m.address != "" {
-		listener, err := telemetry.Listen(m.address)
+		listener, err := httpserve.Listen(m.address)
 		if err != nil {
 			return fmt.Errorf("--metrics-bind-address: %w", err)
 		}

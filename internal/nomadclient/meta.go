@@ -14,18 +14,17 @@ const (
 	QoSKey          = "prorata_qos"
 )
 
-// Meta is a task's settings, as they were written. Each is empty if it is not set.
+// Meta is a task's settings, as its job spells them. Each is empty if it is not set.
 type Meta struct {
-	ComputeLimit string `json:"compute_limit,omitempty"`
-	QoS          string `json:"qos,omitempty"`
+	ComputeLimit, QoS string
 	// Driver is the task driver.
-	Driver string `json:"driver,omitempty"`
+	Driver string
 	// Labels are the keys by which usage is recorded. [Meta.Keeping] chooses them.
-	Labels map[string]string `json:"labels,omitempty"`
+	Labels map[string]string
 	// Misspelled is a key that looks like one of the two above, and is not.
-	Misspelled string `json:"misspelled,omitempty"`
+	Misspelled string
 	// Unread means that the listing did not have the task's definition.
-	Unread bool `json:"unread,omitempty"`
+	Unread bool
 
 	layers []map[string]string
 }

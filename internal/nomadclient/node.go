@@ -1,4 +1,4 @@
-// Package nomadclient follows what Nomad has placed, through its HTTP API.
+// Package nomadclient wraps Nomad's HTTP API: credentials and TLS, and what the hypervisor asks about its node.
 package nomadclient
 
 import (
@@ -26,10 +26,7 @@ const (
 
 // Task names one task of an allocation.
 type Task struct {
-	Namespace    string `json:"namespace"`
-	Job          string `json:"job"`
-	AllocationID string `json:"allocation_id"`
-	Name         string `json:"name"`
+	Namespace, Job, AllocationID, Name string
 }
 
 // Claim is what Nomad allotted for one device block of a task.
@@ -163,6 +160,45 @@ func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
 		return false, fmt.Errorf("read allocation %s: %w", task.AllocationID, err)
 	}
 	return err != nil, nil
+}
+
+// Unallocated reports whether it is certain that no task of the node has some sorted share IDs. A listing proves
+// that only if the token can read every namespace, and the node is the one that offers the shares. It may be called
+// beside the node's other methods.
+func (n *Node) Unallocated(ctx context.Context, ids []string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	rules, err := rulesOf(ctx, n.client)
+	if err != nil || !rules.allowEverywhere("read-job") {
+		return false, err
+	}
+	id, err := n.identify(ctx)
+	if err != nil {
+		return false, err
+	}
+	query := new(nomad.QueryOptions).WithContext(ctx)
+	node, _, err := n.client.Nodes().Info(id, query)
+	if err != nil || !slices.ContainsFunc(instancesOf(node), func(i *nomad.NodeDevice) bool { return i.ID == ids[0] }) {
+		return false, err
+	}
+	allocations, _, err := n.client.Nodes().Allocations(id, query)
+	if err != nil {
+		return false, err
+	}
+	holds := func(claim Claim) bool { return claim.Ended.IsZero() && slices.Equal(claim.ShareIDs, ids) }
+	return !slices.ContainsFunc(allocations, func(allocation *nomad.Allocation) bool {
+		return slices.ContainsFunc(claimsOf(allocation), holds)
+	}), nil
+}
+
+// instancesOf returns the instances of all a node's device groups.
+func instancesOf(node *nomad.Node) (instances []*nomad.NodeDevice) {
+	if node.NodeResources != nil {
+		for _, group := range node.NodeResources.Devices {
+			instances = append(instances, group.Instances...)
+		}
+	}
+	return instances
 }
 
 func notFound(err error) bool { return StatusOf(err) == http.StatusNotFound }

@@ -37,12 +37,9 @@ func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) er
 	if err != nil {
 		return fmt.Errorf("read the node, which needs node:read: %w", err)
 	}
-	if node.NodeResources != nil {
-		for _, group := range node.NodeResources.Devices {
-			if slices.ContainsFunc(group.Instances, func(i *nomad.NodeDevice) bool { return i.Healthy && slices.Contains(failedIDs, i.ID) }) {
-				return ErrUninformed
-			}
-		}
+	countedOn := func(i *nomad.NodeDevice) bool { return i.Healthy && slices.Contains(failedIDs, i.ID) }
+	if slices.ContainsFunc(instancesOf(node), countedOn) {
+		return ErrUninformed
 	}
 	if _, err := n.client.Allocations().Stop(allocation, query); err != nil {
 		return fmt.Errorf("stop allocation %s, which needs alloc-lifecycle in namespace %q: %w", task.AllocationID, task.Namespace, err)

@@ -13,6 +13,8 @@ import (
 	"gopkg.in/natefinch/lumberjack.v2"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/condition"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 )
 
 const (
@@ -44,18 +46,11 @@ func OpenFile(path string) (*File, error) {
 
 // Run writes until ctx ends. A failure loses that period's lines, and is logged once.
 func (f *File) Run(ctx context.Context, status func() api.Status, log *slog.Logger) error {
-	for failing := false; ; {
-		err := f.write(time.Now(), status())
-		if err != nil && !failing {
-			log.Error("cannot write the metrics file", "error", err)
-		}
-		failing = err != nil
-		select {
-		case <-ctx.Done():
-			return f.out.Close()
-		case <-time.After(linePeriod):
-		}
-	}
+	var failure condition.Condition
+	write := func() { failure.Report(f.write(time.Now(), status()), log.Error, "cannot write the metrics file") }
+	write()
+	wait.Every(ctx, linePeriod, write)
+	return f.out.Close()
 }
 
 func (f *File) write(now time.Time, status api.Status) error {

@@ -2,14 +2,12 @@ package telemetry
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,6 +16,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/httpserve"
 )
 
 const (
@@ -25,16 +24,6 @@ const (
 	// mostScrapes are worked on at once. Any more are refused.
 	mostScrapes = 8
 )
-
-// Listen opens HOST:PORT, or a bare PORT on the loopback address.
-func Listen(address string) (net.Listener, error) {
-	if _, err := strconv.ParseUint(address, 10, 16); err == nil {
-		address = "127.0.0.1:" + address
-	} else if _, _, err := net.SplitHostPort(address); err != nil {
-		return nil, fmt.Errorf("%q is neither HOST:PORT nor PORT", address)
-	}
-	return net.Listen("tcp", address)
-}
 
 // Routes serves /metrics, /healthz and /readyz.
 func Routes(status func() api.Status) *http.ServeMux {
@@ -50,7 +39,7 @@ func Routes(status func() api.Status) *http.ServeMux {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if s := status(); s.Stalled {
-			http.Error(w, "the ledger cannot be written; see `prorata status`", http.StatusServiceUnavailable)
+			http.Error(w, "the ledger or a grant's directory cannot be written; see `prorata status`", http.StatusServiceUnavailable)
 		} else if !slices.ContainsFunc(s.Devices, func(d api.Device) bool { return d.Healthy && d.Shares > 0 }) {
 			http.Error(w, "no shared device is healthy; see `prorata status`", http.StatusServiceUnavailable)
 		} else {
@@ -65,9 +54,11 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	if listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		handler = localNamesOnly(handler)
 	}
-	server := &http.Server{Handler: handler, ReadTimeout: ioTimeout, WriteTimeout: ioTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	server := &http.Server{
+		Handler: handler, MaxHeaderBytes: 64 << 10,
+		ReadTimeout: ioTimeout, WriteTimeout: ioTimeout, IdleTimeout: 2 * time.Minute,
+	}
+	if err := httpserve.Run(ctx, server, listener); err != nil {
 		return fmt.Errorf("serve the metrics: %w", err)
 	}
 	return nil

@@ -1,5 +1,5 @@
-// Package deadline gives up on calls that can hang: those into a vendor's library, and reads of the
-// memory of a process that is stuck in one.
+// Package deadline gives up on calls that can hang: those into a vendor's library, and those on a file or a
+// process that a tenant can keep locked.
 package deadline
 
 import (
@@ -19,7 +19,9 @@ type Calls struct {
 
 // Within runs a call that cannot be cancelled, and gives up on it after a time. Its goroutine is
 // then left behind, but only one for each key: until it returns, calls with that key fail at once.
-func Within[T any](ctx context.Context, c *Calls, key string, limit time.Duration, call func() (T, error)) (T, error) {
+func Within[T any](
+	ctx context.Context, c *Calls, key string, timeout time.Duration, call func() (T, error),
+) (T, error) {
 	var nothing T
 	if _, busy := c.pending.LoadOrStore(key, true); busy {
 		return nothing, ErrHung
@@ -35,9 +37,15 @@ func Within[T any](ctx context.Context, c *Calls, key string, limit time.Duratio
 	select {
 	case err := <-done:
 		return value, err
-	case <-time.After(limit):
+	case <-time.After(timeout):
 		return nothing, ErrHung
 	case <-ctx.Done():
 		return nothing, ctx.Err()
 	}
+}
+
+// Run is [Within] for a call that returns only an error.
+func Run(ctx context.Context, c *Calls, key string, timeout time.Duration, call func() error) error {
+	_, err := Within(ctx, c, key, timeout, func() (struct{}, error) { return struct{}{}, call() })
+	return err
 }

@@ -8,11 +8,11 @@ import (
 )
 
 // Edits returns what a tenant needs in order to load the stub and find a grant.
-func (r Root) Edits(grant ledger.Grant) device.Edits {
-	dir, mounted := r.folder(grant), filepath.Join(mountRoot, grant.ID)
+func (r *Root) Edits(grant ledger.Grant) device.Edits {
+	dir, mounted := r.dirOf(grant), filepath.Join(device.GrantsDir, grant.ID)
 	usage := device.Mount{HostPath: filepath.Join(dir, usageName), Path: filepath.Join(mounted, usageName)}
 	if !grant.HasStub() {
-		// The folder shows whose the tenant is, and must open to a stub that another grant has brought.
+		// The directory shows whose the tenant is, and must be valid for a stub that another grant has brought.
 		return device.Edits{
 			Env:    map[string]string{device.GrantVariablePrefix + grant.ID: dir},
 			Mounts: []device.Mount{{HostPath: dir, Path: mounted, ReadOnly: true}, usage},

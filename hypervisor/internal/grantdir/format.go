@@ -8,7 +8,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
-// This file mirrors stub/core/format.h.
+// This file mirrors stub/core/format.h. A test compares the two.
 
 // MaxDevices is the most devices that one grant can hold.
 const MaxDevices = 16
@@ -26,9 +26,8 @@ const (
 
 	turnWindowShift = 8
 
-	stateOffset, changesOffset = 8, 32 // in the limits file
-	slotsUsedOffset            = 8     // in the usage file
-	headerSize                 = 64
+	slotsUsedOffset = 8 // in the usage file
+	headerSize      = 64
 	// A device's part of the usage file has a header of its own, then the slots.
 	deviceUsageSize = headerSize + slotSize*maxProcesses
 	slotSize        = 64
@@ -54,12 +53,12 @@ func (r MeasureRequest) Valid(grant ledger.Grant) bool {
 	return r.Version == formatVersion && r.Device < uint32(len(grant.Holdings))
 }
 
-// JoinsTurns reports whether the request opens a line for [TurnReport]s, and wants no answer.
-func (r MeasureRequest) JoinsTurns() bool {
+// OpensReports reports whether the connection will carry [TurnReport]s, and the request wants no answer.
+func (r MeasureRequest) OpensReports() bool {
 	return r.Version == formatVersion && r.Device == math.MaxUint32
 }
 
-// TurnReport is what a process says of its work on one device.
+// TurnReport is what a process says of its work on one device, for time-slicing.
 type TurnReport struct {
 	Device, Flags, LoadPercent, GapsNS uint32
 }
@@ -88,13 +87,15 @@ type limitsFile struct {
 	ID                                 [16]byte
 	Changes, Frozen                    uint32
 	_                                  [24]byte
-	Devices                            [MaxDevices]struct {
-		UUID, CardUUID     [48]byte
-		MemoryBytes        uint64
-		CardIndex, Flags   uint32
-		ContextBytes       uint64
-		ComputeLimit, Turn uint32
-	}
+	Devices                            [MaxDevices]deviceLimits
+}
+
+type deviceLimits struct {
+	UUID, CardUUID     [48]byte
+	MemoryBytes        uint64
+	CardIndex, Flags   uint32
+	ContextBytes       uint64
+	ComputeLimit, Turn uint32
 }
 
 func encodeLimits(grant ledger.Grant) ([]byte, error) {
@@ -109,7 +110,8 @@ func limitsOf(grant ledger.Grant) (*limitsFile, error) {
 	if len(grant.Holdings) > MaxDevices {
 		return nil, fmt.Errorf("a grant holds at most %d devices", MaxDevices)
 	}
-	file := limitsFile{Magic: limitsMagic, Version: formatVersion, State: stateActive, DeviceCount: uint32(len(grant.Holdings))}
+	file := limitsFile{Magic: limitsMagic, Version: formatVersion, State: stateActive}
+	file.DeviceCount = uint32(len(grant.Holdings))
 	copy(file.ID[:], grant.ID)
 	if grant.Frozen {
 		file.Frozen = 1
@@ -133,9 +135,13 @@ func limitsOf(grant ledger.Grant) (*limitsFile, error) {
 	return &file, nil
 }
 
+func usageSize(devices int) int64 {
+	return headerSize + int64(devices)*(deviceUsageSize+deviceTimeSize)
+}
+
 // emptyUsage is written out in full, so that a full disk fails here and not as a fault in a tenant.
 func emptyUsage(devices int) []byte {
-	file := make([]byte, headerSize+devices*(deviceUsageSize+deviceTimeSize))
+	file := make([]byte, usageSize(devices))
 	binary.NativeEndian.PutUint32(file, usageMagic)
 	binary.NativeEndian.PutUint32(file[4:], formatVersion)
 	return file

@@ -1,74 +1,112 @@
-// Package grantdir keeps the folders through which tenants learn their limits and report their use.
-// The folders outlive the hypervisor, and their files are never replaced.
+// Package grantdir keeps the directories through which tenants learn their limits and report their use. The
+// directories outlive the hypervisor, and their files are never replaced.
+//
+// Tenants can reach these files, and can stall an open with a lease, or a write or an unlink with a write of
+// their own. So each file is opened once, before its tenant can know of it, and kept open, which rules leases
+// out. Limits are changed through a mapping. The calls that remain have a deadline, and callers make them
+// under no lock.
 package grantdir
 
 import (
-	"bytes"
-	"encoding/binary"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"syscall"
+	"time"
 
+	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/internal/base/condition"
 	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
 const (
-	// mountRoot is where the stub looks for grants in a tenant that has its own mounts.
-	mountRoot = "/dev/.prorata"
-
 	limitsName  = "limits"
 	usageName   = "usage"
 	socketName  = "socket"
 	preloadName = "ld.so.preload"
+
+	// stallTimeout is how long a call that a tenant can stall is waited for. It goes on in the background.
+	stallTimeout = time.Second
 )
 
-// Root is the folder that holds the grants' folders. Anyone can pass through it, and only the
-// hypervisor can list it.
+// Root is the directory that holds the grants' directories. Anyone can pass through it, and only the
+// hypervisor can list it. It is safe for concurrent use.
 type Root struct {
-	dir     string
+	path    string
 	preload []string
+	log     *slog.Logger
+
+	open   sync.Map // of *files, by grant ID
+	calls  deadline.Calls
+	growth growthWatch
+	space  condition.Condition
 }
 
-// NewRoot returns the root at an existing folder, for tenants that preload some libraries.
-func NewRoot(dir string, preload []string) (Root, error) {
+// NewRoot returns the root at an existing directory, for tenants that preload some libraries. The caller must
+// Close it.
+func NewRoot(path string, preload []string, log *slog.Logger) (*Root, error) {
 	for _, library := range preload {
 		if strings.ContainsAny(library, " :\t\n$") {
-			return Root{}, fmt.Errorf("the loader cannot preload %q, as its path has a space, colon or dollar sign; install prorata elsewhere", library)
+			return nil, fmt.Errorf("the loader cannot preload %q, as its path has a space, colon or dollar sign; "+
+				"install prorata elsewhere", library)
 		}
 	}
-	return Root{dir: dir, preload: preload}, os.Chmod(dir, 0o711)
+	return &Root{path: path, preload: preload, log: log}, os.Chmod(path, 0o711)
 }
 
-func (r Root) folder(grant ledger.Grant) string {
-	return filepath.Join(r.dir, grant.ID+"-"+grant.Secret)
+// Close closes the grants' files, and leaves them in place.
+func (r *Root) Close() {
+	r.each((*files).close)
 }
 
-// Create makes a grant's folder, whole or not at all.
-func (r Root) Create(grant ledger.Grant) error {
-	draft := r.folder(grant) + ".new"
+func (r *Root) dirOf(grant ledger.Grant) string {
+	return filepath.Join(r.path, grant.ID+"-"+grant.Secret)
+}
+
+// filesOf returns files that read as empty and refuse changes if the grant's directory has been removed.
+func (r *Root) filesOf(grant ledger.Grant) *files {
+	if found, ok := r.open.Load(grant.ID); ok {
+		return found.(*files)
+	}
+	return &files{closed: true}
+}
+
+func (r *Root) each(visit func(*files)) {
+	for _, found := range r.open.Range {
+		visit(found.(*files))
+	}
+}
+
+// Create makes a grant's directory, whole or not at all.
+func (r *Root) Create(grant ledger.Grant) error {
+	dir := r.dirOf(grant)
+	draft := dir + ".new"
 	err := r.fill(draft, grant)
 	if err == nil {
-		err = os.Rename(draft, r.folder(grant))
+		err = os.Rename(draft, dir)
 	}
-	if err != nil {
-		return fmt.Errorf("make the grant's folder in %s: %w", r.dir, errors.Join(withoutPath(err), os.RemoveAll(draft)))
+	if err == nil {
+		err = r.adopt(grant)
 	}
-	return nil
+	if err == nil {
+		return nil
+	}
+	r.forget(grant)
+	err = errors.Join(withoutPath(err), os.RemoveAll(draft), os.RemoveAll(dir))
+	if errors.Is(err, syscall.ENOSPC) {
+		r.checkSpace()
+	}
+	return fmt.Errorf("make the grant's directory in %s: %w", r.path, err)
 }
 
-// withoutPath keeps a grant's secret out of messages.
-func withoutPath(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
-}
-
-func (r Root) fill(dir string, grant ledger.Grant) error {
+func (r *Root) fill(dir string, grant ledger.Grant) error {
 	limits, err := encodeLimits(grant)
 	if err != nil {
 		return err
@@ -85,7 +123,7 @@ func (r Root) fill(dir string, grant ledger.Grant) error {
 		{usageName, emptyUsage(len(grant.Holdings)), 0o666},
 		{preloadName, []byte(strings.Join(r.preload, "\n") + "\n"), 0o644},
 	} {
-		// No sync: a tenant does not outlive its host, and Restore mends what a power cut leaves.
+		// No sync: a tenant does not outlive its host, and Restore repairs what a power cut leaves.
 		path := filepath.Join(dir, file.name)
 		if err := os.WriteFile(path, file.data, file.perm); err != nil {
 			return err
@@ -94,78 +132,48 @@ func (r Root) fill(dir string, grant ledger.Grant) error {
 			return err
 		}
 	}
-	// Where the folder is mounted, this leads to the tenant's root. See giveOwnNames in the driver.
+	// Where the directory is mounted, this leads to the tenant's root. The Nomad plugin names mounts through it.
 	return os.Symlink("../../..", filepath.Join(dir, "root"))
 }
 
-// Remove tells any process that is still on a grant that it has ended, and deletes its folder.
-func (r Root) Remove(grant ledger.Grant) error {
-	return remove(r.folder(grant))
+// adopt opens the files of a grant's directory, and keeps them. Those that fail are tried again by Run.
+func (r *Root) adopt(grant ledger.Grant) error {
+	f := &files{id: grant.ID, dir: r.dirOf(grant), usageSize: usageSize(len(grant.Holdings))}
+	err := f.open()
+	r.open.Store(grant.ID, f)
+	r.watchGrowth(f)
+	return err
 }
 
-func remove(dir string) error {
-	limits, err := os.OpenFile(filepath.Join(dir, limitsName), os.O_WRONLY, 0)
-	if err == nil {
-		_, err = limits.WriteAt(binary.NativeEndian.AppendUint32(nil, stateEnded), stateOffset)
-		err = errors.Join(err, limits.Close())
+func (r *Root) forget(grant ledger.Grant) {
+	if found, ok := r.open.LoadAndDelete(grant.ID); ok {
+		found.(*files).close()
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return withoutPath(err)
-	}
-	return withoutPath(os.RemoveAll(dir))
 }
 
-// Restore makes the root match a ledger: it makes the folders that a reboot has taken, and deletes
-// those that a crash has left.
-func (r Root) Restore(grants []ledger.Grant) error {
-	entries, err := os.ReadDir(r.dir)
-	if err != nil {
-		return err
-	}
-	known := map[string]bool{}
-	for _, grant := range grants {
-		known[r.folder(grant)] = true
-	}
-	var strays []string
-	for _, entry := range entries {
-		if dir := filepath.Join(r.dir, entry.Name()); entry.IsDir() && !known[dir] {
-			strays = append(strays, dir)
-		}
-	}
-	for _, dir := range strays {
-		// A grant is ended before it leaves the ledger, so this one belongs to another ledger.
-		if inUse(dir) {
-			id, _, _ := strings.Cut(filepath.Base(dir), "-")
-			return fmt.Errorf("grant %s in %s is in use but not in the ledger; give the --state-dir that it was made with, or stop its tenant", id, r.dir)
-		}
-	}
-	for _, dir := range strays {
-		if err := remove(dir); err != nil {
-			return fmt.Errorf("clear %s: %w", r.dir, err)
-		}
-	}
-
-	for _, grant := range grants {
-		// A crash may have come between the ledger and the file. If this fails, the file is not intact.
-		_ = r.update(grant, endTurns)
-		if r.intact(grant) {
-			continue
-		}
-		if err := errors.Join(r.Remove(grant), r.Create(grant)); err != nil {
-			return fmt.Errorf("restore grant %s: %w", grant.ID, err)
-		}
-	}
-	return nil
+// Remove deletes the directory of a grant that has ended. A tenant can stall it for up to a second.
+func (r *Root) Remove(grant ledger.Grant) error {
+	r.forget(grant)
+	return r.removeDir(r.dirOf(grant))
 }
 
-// intact reports whether a grant's folder can be left as it is, which it must be while in use.
-func (r Root) intact(grant ledger.Grant) bool {
-	dir := r.folder(grant)
-	want, _ := encodeLimits(grant)
-	limits, _ := os.ReadFile(filepath.Join(dir, limitsName))
-	if len(limits) == len(want) {
-		clear(limits[changesOffset:][:4])
+func (r *Root) removeDir(dir string) error {
+	err := deadline.Run(context.Background(), &r.calls, "remove "+dir, stallTimeout, func() error {
+		return os.RemoveAll(dir)
+	})
+	if errors.Is(err, deadline.ErrHung) {
+		return errors.New("it is busy, and will go when its tenant's last write ends")
 	}
-	usage, err := os.Stat(filepath.Join(dir, usageName))
-	return inUse(dir) || (err == nil && usage.Size() >= headerSize && bytes.Equal(limits, want))
+	return withoutPath(err)
+}
+
+// withoutPath keeps a grant's secret out of messages.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	if linkErr, ok := errors.AsType[*os.LinkError](err); ok {
+		return linkErr.Err
+	}
+	return err
 }

@@ -3,8 +3,6 @@ package grantdir
 import (
 	"errors"
 	"math"
-	"os"
-	"path/filepath"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -15,36 +13,74 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
-var errDamaged = errors.New("the grant's limits file is damaged")
+var (
+	errDamaged = errors.New("the grant's limits file is damaged")
+	errNotOpen = errors.New("the grant's limits file is not open")
+)
 
-// Limits is a grant's limits file, mapped so that it can be changed under running tenants. It is
-// safe for concurrent use until it is closed.
-type Limits struct {
-	data []byte
-}
-
-// OpenLimits maps a grant's limits file. The caller must Close it.
-func (r Root) OpenLimits(grant ledger.Grant) (*Limits, error) {
-	file, err := os.OpenFile(filepath.Join(r.folder(grant), limitsName), os.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+// Update brings a grant's limits file up to date with its record, and wakes the tenant's waiting launches.
+func (r *Root) Update(grant ledger.Grant) error {
+	want, err := limitsOf(grant)
 	if err != nil {
-		return nil, withoutPath(err)
+		return err
 	}
-	defer func() { _ = file.Close() }() // the mapping outlives it
-	data, err := unix.Mmap(int(file.Fd()), 0, int(unsafe.Sizeof(limitsFile{})), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, err
-	}
-	return &Limits{data}, nil
+	return r.filesOf(grant).editLimits(wakeTenant, func(file *limitsFile) {
+		atomic.StoreUint32(&file.Frozen, want.Frozen)
+		for i := range grant.Holdings {
+			atomic.StoreUint64(&file.Devices[i].MemoryBytes, want.Devices[i].MemoryBytes)
+			atomic.StoreUint32(&file.Devices[i].ComputeLimit, want.Devices[i].ComputeLimit)
+		}
+	})
 }
 
-// Close unmaps the file.
-func (l *Limits) Close() error {
-	return unix.Munmap(l.data)
+// MarkEnded tells the processes that are still on a grant that it has ended. It needs no disk space, and the
+// mark outlasts the hypervisor: see [Root.Restore].
+func (r *Root) MarkEnded(grant ledger.Grant) error {
+	return r.filesOf(grant).markEnded()
 }
 
-// change edits the file and counts the change. A tenant that runs as our own user on the host can
-// truncate the file, and the fault that follows is an error.
-func (l *Limits) change(edit func(*limitsFile)) (err error) {
+func (f *files) markEnded() error {
+	return f.editLimits(wakeTenant, func(file *limitsFile) {
+		atomic.StoreUint32(&file.State, stateEnded)
+		stopTimeSlicing(file)
+	})
+}
+
+// SetTurn gives the tenant its time-slicing mode on the device at a position, with the most work that it may
+// have in flight. A grant that has ended takes no more orders.
+func (r *Root) SetTurn(grant ledger.Grant, position int, mode uint8, window time.Duration) error {
+	return r.filesOf(grant).editLimits(wakeTenant, func(file *limitsFile) {
+		if atomic.LoadUint32(&file.State) == stateActive {
+			turn := uint32(mode) | uint32(window.Microseconds())<<turnWindowShift
+			atomic.StoreUint32(&file.Devices[position].Turn, turn)
+		}
+	})
+}
+
+// Heartbeat shows a tenant that is waiting for its time slice that the hypervisor is alive. It fails where a
+// change to the limits would.
+func (r *Root) Heartbeat(grant ledger.Grant) error {
+	return r.filesOf(grant).editLimits(letTenantSleep, func(*limitsFile) {})
+}
+
+func stopTimeSlicing(file *limitsFile) {
+	for i := range file.Devices {
+		atomic.StoreUint32(&file.Devices[i].Turn, 0)
+	}
+}
+
+type wakeup bool
+
+const wakeTenant, letTenantSleep wakeup = true, false
+
+// editLimits edits the mapped file and counts the change in its futex word. A tenant that runs as our own user
+// on the host can truncate the file, and the fault that follows is an error.
+func (f *files) editLimits(wake wakeup, edit func(*limitsFile)) (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.limits == nil {
+		return errNotOpen
+	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if fault := recover(); fault != nil {
@@ -54,63 +90,15 @@ func (l *Limits) change(edit func(*limitsFile)) (err error) {
 			err = errDamaged
 		}
 	}()
-	file := (*limitsFile)(unsafe.Pointer(&l.data[0]))
+	file := (*limitsFile)(unsafe.Pointer(&f.limits[0]))
 	if file.Magic != limitsMagic { // a plain load, whose fault can be caught under the race detector too
 		return errDamaged
 	}
 	edit(file)
 	atomic.AddUint32(&file.Changes, 1)
+	if wake {
+		const futexWake = 1
+		_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&file.Changes)), futexWake, math.MaxInt32)
+	}
 	return nil
-}
-
-// wake ends the sleep of the launches that are held back.
-func (l *Limits) wake() {
-	const futexWake = 1
-	_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&l.data[changesOffset])), futexWake, math.MaxInt32)
-}
-
-// SetTurn tells the tenant what to do on the device at a position.
-func (l *Limits) SetTurn(position int, mode uint8, window time.Duration) error {
-	defer l.wake()
-	return l.change(func(file *limitsFile) {
-		atomic.StoreUint32(&file.Devices[position].Turn, uint32(mode)|uint32(window.Microseconds())<<turnWindowShift)
-	})
-}
-
-// Pulse shows a tenant that is waiting for its turn that the hypervisor is alive.
-func (l *Limits) Pulse() error {
-	return l.change(func(*limitsFile) {})
-}
-
-// Update brings a grant's limits up to date with its record.
-func (r Root) Update(grant ledger.Grant) error {
-	return r.update(grant, func(*limitsFile) {})
-}
-
-func (r Root) update(grant ledger.Grant, also func(*limitsFile)) error {
-	want, err := limitsOf(grant)
-	if err != nil {
-		return err
-	}
-	limits, err := r.OpenLimits(grant)
-	if err != nil {
-		return err
-	}
-	err = limits.change(func(file *limitsFile) {
-		atomic.StoreUint32(&file.Frozen, want.Frozen)
-		for i := range grant.Holdings {
-			atomic.StoreUint64(&file.Devices[i].MemoryBytes, want.Devices[i].MemoryBytes)
-			atomic.StoreUint32(&file.Devices[i].ComputeLimit, want.Devices[i].ComputeLimit)
-		}
-		also(file)
-	})
-	limits.wake()
-	return errors.Join(err, limits.Close())
-}
-
-// endTurns withdraws what an earlier hypervisor has ordered.
-func endTurns(file *limitsFile) {
-	for i := range file.Devices {
-		atomic.StoreUint32(&file.Devices[i].Turn, 0)
-	}
 }

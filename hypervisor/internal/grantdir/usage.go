@@ -1,15 +1,16 @@
 package grantdir
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"math"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
@@ -17,11 +18,12 @@ import (
 type Usage struct {
 	MemoryBytes uint64
 	Refusals    uint64
-	// Metered is the device time that they have measured, and Held how long their launches were held back.
-	Metered, Held time.Duration
+	// Metered is the device time that they have measured, and Throttled how long their launches have waited.
+	Metered, Throttled time.Duration
 }
 
-// Slot is a live process's account on one device. All of it but PID is the tenant's word.
+// Slot is a live process's account on one device. All of it but PID is written by the tenant, and so
+// is not trusted.
 type Slot struct {
 	Index int
 	// PID is zero if the owner is not a process that the hypervisor can see.
@@ -32,41 +34,51 @@ type Slot struct {
 	LateBytes uint64
 }
 
-// Usage returns the use of each of a grant's holdings by its live processes.
-func (r Root) Usage(grant ledger.Grant) []Usage {
+// Usage returns the use of each of a grant's holdings by its live processes. It takes no lock.
+func (r *Root) Usage(grant ledger.Grant) []Usage {
+	order, file := binary.NativeEndian, r.filesOf(grant).usage.Load()
 	usage := make([]Usage, len(grant.Holdings))
-	withUsageFile(r.folder(grant), func(file *os.File) {
-		for i := range usage {
-			usage[i].Refusals = binary.NativeEndian.Uint64(read(file, deviceOffset(i), 8))
-			totals := read(file, deviceOffset(len(usage))+int64(i)*deviceTimeSize, 16)
-			usage[i].Metered = time.Duration(binary.NativeEndian.Uint64(totals) & math.MaxInt64)
-			usage[i].Held = time.Duration(binary.NativeEndian.Uint64(totals[8:]) & math.MaxInt64)
-			for _, slot := range liveSlots(file, i) {
-				usage[i].MemoryBytes += min(slot.Bytes, 1<<50) + slot.LateBytes // so that no sum overflows
-			}
+	for i := range usage {
+		usage[i].Refusals = order.Uint64(read(file, deviceOffset(i), 8))
+		totals := read(file, deviceOffset(len(usage))+int64(i)*deviceTimeSize, 16)
+		usage[i].Metered = time.Duration(order.Uint64(totals) & math.MaxInt64)
+		usage[i].Throttled = time.Duration(order.Uint64(totals[8:]) & math.MaxInt64)
+		for _, slot := range liveSlots(file, i) {
+			usage[i].MemoryBytes += min(slot.Bytes, 1<<50) + slot.LateBytes // so that no sum overflows
 		}
-	})
+	}
 	return usage
 }
 
 // Slots returns the accounts of a grant's live processes for the holding at a position.
-func (r Root) Slots(grant ledger.Grant, position int) (slots []Slot) {
-	withUsageFile(r.folder(grant), func(file *os.File) { slots = liveSlots(file, position) })
-	return slots
+func (r *Root) Slots(grant ledger.Grant, position int) []Slot {
+	return liveSlots(r.filesOf(grant).usage.Load(), position)
 }
 
-// SetLate charges a slot with memory that its process knows nothing of, for as long as its epoch lasts.
-func (r Root) SetLate(grant ledger.Grant, position int, slot Slot, bytes uint64) error {
-	file, err := openUsage(r.folder(grant), os.O_WRONLY)
-	if err != nil {
-		return withoutPath(err)
-	}
+// InUse reports whether any process has started CUDA under a grant and is still alive. It takes no lock.
+func (r *Root) InUse(grant ledger.Grant) bool {
+	return r.filesOf(grant).inUse()
+}
+
+func (f *files) inUse() bool {
+	_, locked := lockOwner(f.usage.Load(), 0, maxProcesses)
+	return locked || f.leased.Load()
+}
+
+// SetLate charges a slot with memory that its process does not know of, for as long as its epoch lasts. A tenant
+// can stall it briefly.
+func (r *Root) SetLate(ctx context.Context, grant ledger.Grant, position int, slot Slot, bytes uint64) error {
+	file := r.filesOf(grant).usage.Load()
 	late := binary.NativeEndian.AppendUint64(nil, uint64(slot.Epoch)<<lateBits|min(bytes, lateMask))
-	_, err = file.WriteAt(late, deviceOffset(position)+headerSize+int64(slot.Index)*slotSize+lateOffset)
-	return withoutPath(errors.Join(err, file.Close()))
+	offset := deviceOffset(position) + headerSize + int64(slot.Index)*slotSize + lateOffset
+	return deadline.Run(ctx, &r.calls, "charge "+grant.ID, stallTimeout, func() error {
+		_, err := file.WriteAt(late, offset)
+		return withoutPath(err)
+	})
 }
 
-// read gives zeros for what is missing. The tenant can truncate the file, which is why it is not mapped.
+// read gives zeros for what is missing, and so for all of a nil file. The tenant can truncate the file, which is
+// why it is not mapped.
 func read(file *os.File, offset int64, size int) []byte {
 	data := make([]byte, size)
 	_, _ = file.ReadAt(data, offset)
@@ -95,33 +107,23 @@ func liveSlots(file *os.File, position int) (slots []Slot) {
 	return slots
 }
 
-// InUse reports whether any process has started CUDA under a grant and is still alive.
-func (r Root) InUse(grant ledger.Grant) bool {
-	return inUse(r.folder(grant))
-}
-
-func inUse(dir string) (answer bool) {
-	withUsageFile(dir, func(file *os.File) { _, answer = lockOwner(file, 0, maxProcesses) })
-	return answer
-}
-
-func openUsage(dir string, mode int) (*os.File, error) {
-	// O_NONBLOCK keeps a lease that the tenant has taken on the file from holding up the open.
-	return os.OpenFile(filepath.Join(dir, usageName), mode|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
-}
-
-func withUsageFile(dir string, use func(*os.File)) {
-	if file, err := openUsage(dir, os.O_RDONLY); err == nil {
-		use(file)
-		_ = file.Close() // it was only read
-	}
-}
-
-// lockOwner returns a live process that owns any of a range of slots.
+// lockOwner returns a live process that owns any of a range of slots. Slot n is a record lock on byte n.
 func lockOwner(file *os.File, first, count int64) (pid int, found bool) {
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: first, Len: count}
-	if unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) != nil || lock.Type == unix.F_UNLCK {
+	err := withDescriptor(file, func(fd int) error { return unix.FcntlFlock(uintptr(fd), unix.F_GETLK, &lock) })
+	if err != nil || lock.Type == unix.F_UNLCK {
 		return 0, false
 	}
 	return max(int(lock.Pid), 0), true
+}
+
+// withDescriptor keeps a file's descriptor valid during a call, though another goroutine may close the file.
+func withDescriptor(file *os.File, use func(fd int) error) error {
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	err = conn.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return errors.Join(err, useErr)
 }

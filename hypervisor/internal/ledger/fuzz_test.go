@@ -17,8 +17,8 @@ func FuzzOpen(f *testing.F) {
 	f.Fuzz(func(t *testing.T, at, cut uint, patch []byte) {
 		at %= uint(len(good))
 		rest := good[at:][min(cut, uint(len(good))-at):]
-		if l, err := openWith(dir, append(append(good[:at:at], patch...), rest...)); err == nil && !reflect.DeepEqual(l.Grants(), formatOne()) {
-			t.Fatalf("it opens with %+v", l.Grants())
+		if l, err := openWith(dir, append(append(good[:at:at], patch...), rest...)); err == nil && !reflect.DeepEqual(l.State().Grants, formatOne()) {
+			t.Fatalf("it opens with %+v", l.State().Grants)
 		}
 	})
 }

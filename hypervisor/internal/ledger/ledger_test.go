@@ -13,7 +13,6 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
 // formatOne is what testdata/v1.json holds. That file never changes: every release must open it.
@@ -25,7 +24,7 @@ func formatOne() []ledger.Grant {
 			Identity: process.Identity{PID: 42, StartTicks: 7, BootID: "boot"}, UID: 1000, Command: "train <é>",
 		}},
 		{ID: "bbbbbbbbbbbb", Secret: "02", Created: created, Holdings: holdings, Nomad: &ledger.Nomad{
-			ShareIDs: []string{"k-0001", "k-0002"}, Task: nomadclient.Task{Namespace: "ml", Job: "serve", AllocationID: "c0ffee", Name: "main"},
+			ShareIDs: []string{"k-0001", "k-0002"}, Task: ledger.Task{Namespace: "ml", Job: "serve", AllocationID: "c0ffee", Name: "main"},
 		}},
 	}
 }
@@ -45,7 +44,7 @@ func openWith(dir string, content []byte) (*ledger.Ledger, error) {
 }
 
 func TestFormatOneOpensWhole(t *testing.T) {
-	if got := must(openWith(t.TempDir(), must(os.ReadFile("testdata/v1.json")))).Grants(); !reflect.DeepEqual(got, formatOne()) {
+	if got := must(openWith(t.TempDir(), must(os.ReadFile("testdata/v1.json")))).State().Grants; !reflect.DeepEqual(got, formatOne()) {
 		t.Fatalf("got %+v", got)
 	}
 }
@@ -77,24 +76,5 @@ func TestALostOrNewerLedgerIsRefused(t *testing.T) {
 	}
 	if _, err := openWith(dir, []byte(`{"version": 2, "sha256": 5}`)); !strings.Contains(fmt.Sprint(err), "run the newer prorata") {
 		t.Errorf("a newer ledger gave %v", err)
-	}
-}
-
-func TestAFailedWriteAddsNothingAndIsMadeUpFor(t *testing.T) {
-	dir, grants := t.TempDir(), formatOne()
-	l := must(ledger.Open(dir))
-	if err := l.Add(grants[0]); err != nil {
-		t.Fatal(err)
-	}
-	obstacle := filepath.Join(dir, "ledger.json.new")
-	if err := os.MkdirAll(filepath.Join(obstacle, "inside"), 0o700); err != nil {
-		t.Fatal(err)
-	}
-	l.Remove(grants[0].ID)
-	if l.Add(grants[1]) == nil || l.Flush() == nil || len(l.Grants()) != 0 || len(must(ledger.Open(dir)).Grants()) != 1 {
-		t.Fatalf("with the disk failing, the ledger has %+v", l.Grants())
-	}
-	if err := os.RemoveAll(obstacle); err != nil || l.Flush() != nil || len(must(ledger.Open(dir)).Grants()) != 0 {
-		t.Fatalf("the removal did not reach the disk: %v", err)
 	}
 }

@@ -1,5 +1,5 @@
-// Package process tells whether a process is still the one that it was, pid reuse and reboots
-// notwithstanding, and reads what /proc says of it.
+// Package process identifies processes across pid reuse, reboots and namespaces, and reads what /proc says
+// of them.
 package process
 
 import (
@@ -9,7 +9,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 )
 
@@ -22,11 +21,6 @@ type Identity struct {
 
 var errExited = errors.New("the process has exited")
 
-var bootID = sync.OnceValues(func() (string, error) {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id)), err
-})
-
 // Identify returns the identity of a live process.
 func Identify(pid int) (Identity, error) {
 	id, _, err := readStat(pid)
@@ -34,7 +28,7 @@ func Identify(pid int) (Identity, error) {
 }
 
 func readStat(pid int) (id Identity, parentPID int, err error) {
-	boot, err := bootID()
+	boot, err := BootID()
 	if err != nil {
 		return id, 0, err
 	}
@@ -50,6 +44,7 @@ func readStat(pid int) (id Identity, parentPID int, err error) {
 		return Identity{}, 0, fmt.Errorf("pid %d: %w", pid, err)
 	}
 	id.PID, id.BootID = pid, boot
+	id.StartTicks = hostTicks(id.StartTicks, boottimeOffset())
 	return id, parentPID, nil
 }
 
@@ -62,7 +57,8 @@ func parseStat(stat string) (id Identity, parentPID int, err error) {
 		return id, 0, errors.New("its stat in /proc is too short")
 	}
 	// A process whose first thread has left shows as a zombie while its others run on.
-	if count, _ := strconv.Atoi(fields[threads]); (fields[state] == "Z" || fields[state] == "X") && count <= 1 {
+	threadCount, _ := strconv.Atoi(fields[threads])
+	if (fields[state] == "Z" || fields[state] == "X") && threadCount <= 1 {
 		return id, 0, errExited
 	}
 	ticks, err := strconv.ParseUint(fields[startTime], 10, 64)
@@ -70,8 +66,39 @@ func parseStat(stat string) (id Identity, parentPID int, err error) {
 	return Identity{StartTicks: ticks}, parentPID, err
 }
 
+// Is reports whether an identity, which may have been stored, names the process that was just identified.
+func (id Identity) Is(now Identity) bool {
+	// A time namespace whose offset is not whole ticks can move a start time by one. No pid is reused that soon.
+	near := func(ticks uint64) bool { return max(ticks, now.StartTicks)-min(ticks, now.StartTicks) <= 1 }
+	// An earlier release stored start times as its own time namespace showed them.
+	sameStart := near(id.StartTicks) || near(hostTicks(id.StartTicks, boottimeOffset()))
+	return id.PID == now.PID && id.BootID == now.BootID && sameStart
+}
+
+// verify returns errExited if the process is gone, and another error if there is no telling.
+func (id Identity) verify() error {
+	now, err := Identify(id.PID)
+	if err == nil && !id.Is(now) {
+		return errExited
+	}
+	return err
+}
+
 // Exited reports whether the process is known to be gone. In doubt, it is not.
 func (id Identity) Exited() bool {
-	now, err := Identify(id.PID)
-	return errors.Is(err, errExited) || (err == nil && now != id)
+	return errors.Is(id.verify(), errExited)
+}
+
+// DescribePIDs lists the first few of some pids for people.
+func DescribePIDs(pids []int) string {
+	const maxShown = 8
+	var shown []string
+	for _, pid := range pids[:min(len(pids), maxShown)] {
+		shown = append(shown, strconv.Itoa(pid))
+	}
+	text := "pid " + strings.Join(shown, ", ")
+	if len(pids) > maxShown {
+		text += fmt.Sprintf(" and %d more", len(pids)-maxShown)
+	}
+	return text
 }

@@ -19,7 +19,7 @@ func TestAPIDAloneIsNotAProcess(t *testing.T) {
 		t.Fatalf("this process is %+v, %v", self, err)
 	}
 	reused, rebooted := self, self
-	reused.StartTicks--
+	reused.StartTicks -= 2
 	rebooted.BootID = "an earlier boot"
 	if !reused.Exited() || !rebooted.Exited() {
 		t.Fatalf("exited after pid reuse: %t; after a reboot: %t", reused.Exited(), rebooted.Exited())
@@ -38,7 +38,7 @@ func TestKillSparesTheHeirToAPID(t *testing.T) {
 		t.Fatalf("the child's parent is %+v, %v", parent, err)
 	}
 	earlier := heir
-	earlier.StartTicks--
+	earlier.StartTicks -= 2
 	if killed, err := earlier.Kill(); killed || err != nil {
 		t.Fatalf("killing an earlier owner of the pid gave %t, %v", killed, err)
 	}
@@ -59,12 +59,13 @@ func TestAWatchSeesExitsAndKeepsOnlyWhatItIsAskedAbout(t *testing.T) {
 	self, _ := process.Identify(os.Getpid())
 	sleeper, _ := process.Identify(child.Process.Pid)
 	forerunner := self
-	forerunner.StartTicks--
+	forerunner.StartTicks -= 2
 	descriptors := func() int { open, _ := os.ReadDir("/proc/self/fd"); return len(open) }
 	before := descriptors()
 
 	var w process.Watch
 	all := []process.Identity{self, sleeper, forerunner, self}
+	w.Track(all)
 	if got := w.Exited(all); !maps.Equal(got, map[process.Identity]bool{forerunner: true}) || descriptors() != before+2 {
 		t.Fatalf("at first %v have exited, for %d descriptors", got, descriptors()-before)
 	}
@@ -78,7 +79,8 @@ func TestAWatchSeesExitsAndKeepsOnlyWhatItIsAskedAbout(t *testing.T) {
 			t.Fatalf("after the kill %v have exited", got)
 		}
 	}
-	if w.Exited(nil); descriptors() != before {
+	w.Close()
+	if descriptors() != before {
 		t.Fatalf("%d descriptors are left", descriptors()-before)
 	}
 }

@@ -10,16 +10,16 @@ import (
 	"sync/atomic"
 )
 
-// Survey lets those who search /proc at the same time share a search. Its zero value is ready for use.
-type Survey struct {
+// Scanner coalesces concurrent scans of /proc into one. Its zero value is ready for use.
+type Scanner struct {
 	begun  atomic.Uint64
 	mu     sync.Mutex
 	nested map[int][]int
 }
 
 // Nested returns the processes that are in a pid namespace below ours: our pids for them, by the
-// pid that they know themselves by. The search began after this call did. Callers must not change the result.
-func (s *Survey) Nested() map[int][]int {
+// pid that they know themselves by. The scan began after this call did. Callers must not change the result.
+func (s *Scanner) Nested() map[int][]int {
 	earlier := s.begun.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -54,7 +54,7 @@ func numbersIn(dir string) (numbers []int) {
 	return numbers
 }
 
-// read returns one of the process's files in /proc, and never that of an heir to its pid.
+// read returns one of the process's files in /proc, and never that of another process that has reused its pid.
 func (id Identity) read(name string) (string, error) {
 	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", id.PID, name))
 	if len(data) == 0 {
@@ -64,7 +64,7 @@ func (id Identity) read(name string) (string, error) {
 			data, err = os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/%s", id.PID, other, name))
 		}
 	}
-	if now, failed := Identify(id.PID); failed != nil || now != id {
+	if id.verify() != nil {
 		return "", errExited
 	}
 	return string(data), err
@@ -82,7 +82,7 @@ func (id Identity) MappedFiles() ([]string, error) {
 	return slices.Compact(paths), err
 }
 
-// Environ returns the environment that the process's program was started with.
+// Environ returns the environment that the process was started with.
 func (id Identity) Environ() ([]string, error) {
 	environ, err := id.read("environ")
 	return strings.Split(environ, "\x00"), err

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"log/slog"
 	"strconv"
 	"strings"
 	"time"
@@ -24,20 +25,43 @@ type Settings struct {
 	Time string
 }
 
-// New returns a log that writes to w.
-func New(w io.Writer, s Settings) (hclog.Logger, error) {
-	level := hclog.LevelFromString(s.Level)
-	if verbosity, err := strconv.Atoi(s.Level); err == nil && verbosity > 0 {
+func parse(levelName, format string) (level hclog.Level, isJSON bool, err error) {
+	level = hclog.LevelFromString(levelName)
+	if verbosity, err := strconv.Atoi(levelName); err == nil && verbosity > 0 {
 		level = hclog.Info - hclog.Level(min(verbosity, 2))
 	}
 	if level == hclog.NoLevel {
-		return nil, fmt.Errorf("the log level is %.20q; use trace, debug, info, warn, error, or a number from 1", s.Level)
+		return level, false,
+			fmt.Errorf("the log level is %.20q; use trace, debug, info, warn, error, or a number from 1", levelName)
 	}
-	format := strings.ToLower(s.Format)
-	if format != "console" && format != "json" {
-		return nil, fmt.Errorf("the log format is %.20q; use console or json", s.Format)
+	isJSON = strings.EqualFold(format, "json")
+	if !isJSON && !strings.EqualFold(format, "console") {
+		return level, false, fmt.Errorf("the log format is %.20q; use console or json", format)
 	}
-	out := &stamper{Writer: w, json: format == "json"}
+	return level, isJSON, nil
+}
+
+// NewHandler returns a handler for slog that writes to w. The level and the format are as in [Settings].
+func NewHandler(w io.Writer, levelName, format string) (slog.Handler, error) {
+	level, isJSON, err := parse(levelName, format)
+	if err != nil {
+		return nil, err
+	}
+	// The levels of slog are four apart, and zero is info.
+	options := &slog.HandlerOptions{Level: slog.Level(4 * (level - hclog.Info))}
+	if isJSON {
+		return slog.NewJSONHandler(escape.JSONWriter(w), options), nil
+	}
+	return slog.NewTextHandler(w, options), nil
+}
+
+// New returns an hclog logger that writes to w.
+func New(w io.Writer, s Settings) (hclog.Logger, error) {
+	level, isJSON, err := parse(s.Level, s.Format)
+	if err != nil {
+		return nil, err
+	}
+	out := &stamper{Writer: w, json: isJSON}
 	layout := func(layout string) {
 		out.quoted, out.stamp = true, func(t time.Time) string { return t.Format(layout) }
 	}

@@ -1,0 +1,206 @@
+// Package accounting keeps the history of each grant, and the daily usage records for chargeback.
+//
+// The [Meter] does the sums and reads no clock. The [Recorder] feeds it from the grants and the enforcer's samples.
+// Each live grant's history says until when it has been charged, and is saved in one file with the records that it
+// was charged to. So after a crash no time is charged twice, and none of a live grant is lost.
+package accounting
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/condition"
+)
+
+// A task that crashes over and over has at most maxEndedOfOne of the histories of ended grants.
+const (
+	maxEnded      = 1000
+	maxEndedOfOne = 10
+)
+
+// Sample is a grant as it is now.
+type Sample struct {
+	// Story has the grant's names and terms. Its Use is ignored.
+	api.Story
+	// Readings go with the devices. There may be none.
+	Readings []Reading
+}
+
+// liveGrant is the history of a grant that has not ended. Its devices are replaced and never changed in place, so
+// a Story may be kept.
+type liveGrant struct {
+	api.Story
+	Charged time.Time `json:"charged"`
+	// Metered has, for each device, the stub's count of device time as far as it has been charged.
+	Metered []time.Duration `json:"metered_ns,omitempty"`
+
+	// started is Created, moved along with any step of the wall clock.
+	started time.Time
+	// seen is false until this run knows that the grant outlived the time in which no hypervisor ran.
+	seen   bool
+	gauges []gauge // one for each device
+}
+
+// Meter is safe for concurrent use.
+type Meter struct {
+	dir, host, bootID string
+	log               *slog.Logger
+
+	saving    sync.Mutex // held, before mu, for a save
+	saveErr   condition.Condition
+	damageErr condition.Condition
+	summaries sync.Map // of []Summary, by grant ID
+
+	mu        sync.Mutex
+	retention time.Duration
+	clock     clock
+	series    string // makes the records' IDs differ from those of any other state directory
+	saved     time.Time
+	urgent    bool // a grant has begun or ended since the last save
+	live      map[string]*liveGrant
+	ended     []api.Story // oldest first
+	days      map[string]day
+}
+
+// Resume takes the grants that the host has at its start. Any others have ended.
+func (m *Meter) Resume(grants []Sample) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	gone := maps.Clone(m.live)
+	for _, s := range grants {
+		delete(gone, s.ID)
+		if m.live[s.ID] == nil {
+			m.live[s.ID] = &liveGrant{Story: s.Story, Charged: latest(s.Created, m.saved), started: s.Created}
+		}
+		m.summarize(m.live[s.ID])
+	}
+	for _, g := range gone {
+		m.close(g, "it ended just before the hypervisor stopped")
+	}
+}
+
+// Begin starts the history of a new grant.
+func (m *Meter) Begin(now Instant, s Sample) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.followClock(now)
+	m.live[s.ID], m.urgent = &liveGrant{Story: s.Story, Charged: s.Created, started: s.Created, seen: true}, true
+	m.summarize(m.live[s.ID])
+}
+
+// Observe charges a grant until now, on the terms that it had, and gives it those of the sample.
+func (m *Meter) Observe(now Instant, s Sample) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.followClock(now)
+	if g := m.live[s.ID]; g != nil {
+		m.advance(g, now.Time.UTC(), s)
+		m.summarize(g)
+	}
+}
+
+// End charges a grant for the last time. One that ended while no hypervisor ran pays until it was last seen.
+func (m *Meter) End(now Instant, s Sample, reason string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.followClock(now)
+	g := m.live[s.ID]
+	if g == nil {
+		return
+	}
+	until := now.Time.UTC()
+	if !g.seen {
+		until = g.Charged
+	}
+	m.advance(g, until, s)
+	m.close(g, reason)
+}
+
+func (m *Meter) advance(g *liveGrant, now time.Time, s Sample) {
+	g.Tenant, g.ContainerID, g.Meta = s.Tenant, s.ContainerID, s.Meta
+	if g.gauges == nil {
+		g.gauges = newGauges(g.Devices, g.Metered)
+	}
+	// A reading is of the time since the last one, and says nothing of a time in which no hypervisor ran.
+	from := now
+	if g.seen && g.Charged.Before(now) {
+		from = g.Charged
+	}
+	devices, metered := slices.Clone(g.Devices), make([]time.Duration, len(g.Devices))
+	for i := range devices {
+		d := &devices[i]
+		var use api.Use
+		if i < len(s.Readings) {
+			use = g.gauges[i].take(s.Readings[i], *d, g.started, from, now)
+			d.Timed = d.Timed || g.gauges[i].percent != nil
+		}
+		m.charge(g.Story, d.Terms, g.Charged, now, use)
+		d.Add(use)
+		metered[i] = g.gauges[i].metered
+		// A device that has left the host has no terms, and keeps those that it had.
+		if i < len(s.Devices) && s.Devices[i].DeviceShares > 0 {
+			next := s.Devices[i]
+			next.Use, next.Timed = d.Use, d.Timed
+			*d = next
+		}
+	}
+	g.Devices, g.Metered, g.Charged, g.seen = devices, metered, now, true
+}
+
+func (m *Meter) close(g *liveGrant, reason string) {
+	delete(m.live, g.ID)
+	m.summaries.Delete(g.ID)
+	g.Ended, g.EndReason, m.urgent = g.Charged, reason, true
+	name, oldest, count := nameOf(g.Tenant), 0, 0
+	for i, story := range slices.Backward(m.ended) {
+		if nameOf(story.Tenant) == name {
+			oldest, count = i, count+1
+		}
+	}
+	if count >= maxEndedOfOne {
+		m.ended = slices.Delete(m.ended, oldest, oldest+1)
+	}
+	m.ended = append(m.ended[max(len(m.ended)+1-maxEnded, 0):], g.Story)
+}
+
+// Breach records a breach or a kill against each of the tenant's grants. They may have ended.
+func (m *Meter) Breach(now Instant, breach api.Breach) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.followClock(now)
+	use := api.Use{PeakMemoryBytes: breach.UsedBytes, Kills: uint64(len(breach.KilledPIDs)), Breaches: 1}
+	for _, id := range breach.Grants {
+		story := m.storyOf(id)
+		if story == nil {
+			continue
+		}
+		story.Enforced, story.Devices, m.urgent = breach.Message, slices.Clone(story.Devices), true
+		for i := range story.Devices {
+			if d := &story.Devices[i]; d.UUID == breach.DeviceUUID {
+				d.Add(use)
+				m.charge(*story, d.Terms, now.Time.UTC(), now.Time.UTC(), use)
+			}
+		}
+		if g := m.live[id]; g != nil {
+			m.summarize(g)
+		}
+	}
+}
+
+func (m *Meter) storyOf(id string) *api.Story {
+	if g := m.live[id]; g != nil {
+		return &g.Story
+	}
+	if at := slices.IndexFunc(m.ended, func(s api.Story) bool { return s.ID == id }); at >= 0 {
+		return &m.ended[at]
+	}
+	return nil
+}
+
+func latest(first time.Time, others ...time.Time) time.Time {
+	return slices.MaxFunc(append(others, first), time.Time.Compare)
+}

@@ -1,0 +1,151 @@
+package accounting
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/enforcer"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/inventory"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+)
+
+// Now reads both clocks.
+func Now() Instant { return Instant{time.Now(), process.Uptime()} }
+
+// Recorder turns grants and the enforcer's samples into the meter's. It is safe for concurrent use, with at most
+// one Observe at a time.
+type Recorder struct {
+	meter   *Meter
+	devices inventory.Reader
+	dirs    *grantdir.Root
+	// resumed are the grants from before this start whose counters have not been read since.
+	resumed map[string]bool
+}
+
+// NewRecorder resumes the grants that the host has at its start. It needs the first scan, which finds the prices.
+func NewRecorder(meter *Meter, devices inventory.Reader, dirs *grantdir.Root, grants []ledger.Grant) *Recorder {
+	r := &Recorder{meter: meter, devices: devices, dirs: dirs, resumed: map[string]bool{}}
+	var samples []Sample
+	for _, grant := range grants {
+		samples, r.resumed[grant.ID] = append(samples, sampleOf(grant, devices.Snapshot().Devices)), true
+	}
+	meter.Resume(samples)
+	return r
+}
+
+// Start records a new grant, with what was asked for and why it got its devices.
+func (r *Recorder) Start(grant ledger.Grant, asked, placed string) {
+	sample := sampleOf(grant, r.devices.Snapshot().Devices)
+	sample.Asked, sample.Placed = asked, placed
+	r.meter.Begin(Now(), sample)
+}
+
+// End records the end of a grant, with the last counts of its processes.
+func (r *Recorder) End(grant ledger.Grant, reason string, final []grantdir.Usage) {
+	sample := sampleOf(grant, r.devices.Snapshot().Devices)
+	sample.Readings = make([]Reading, len(grant.Holdings))
+	addCounters(sample.Readings, final)
+	r.meter.End(Now(), sample, reason)
+}
+
+// Observe charges the grants until now. The time of one that is left out is made up when it is next observed.
+func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
+	now, devices := Now(), r.devices.Snapshot().Devices
+	type tenantOnDevice struct{ firstGrant, uuid string }
+	credited := map[tenantOnDevice]bool{} // a tenant's time on a device goes to the oldest of its grants there
+	for _, grant := range grants {
+		sample, readCounters := sampleOf(grant, devices), r.resumed[grant.ID]
+		delete(r.resumed, grant.ID)
+		for _, holding := range grant.Holdings {
+			onDevice := seen[holding.UUID]
+			tenant := onDevice.TenantOf(grant.ID)
+			if len(tenant.Holders) > 0 {
+				key := tenantOnDevice{tenant.Grants[0], holding.UUID}
+				if credited[key] {
+					tenant.Holders = nil
+				}
+				credited[key] = true
+			}
+			d, _ := devices.Find(holding.UUID)
+			sample.Readings = append(sample.Readings, readingOf(holding, tenant, onDevice.Activity, d.Reading))
+			// The files of idle grants cost nothing.
+			readCounters = readCounters || !onDevice.Skipped && (tenant.UsedBytes > 0 || onDevice.UnattributedBytes > 0)
+		}
+		if readCounters {
+			addCounters(sample.Readings, r.dirs.Usage(grant))
+		}
+		r.meter.Observe(now, sample)
+	}
+}
+
+// sampleOf gives a grant's names and terms.
+func sampleOf(grant ledger.Grant, devices inventory.Devices) Sample {
+	story := api.Story{ID: grant.ID, Created: grant.Created, Tenant: grant.Describe().Tenant()}
+	if grant.Container != nil {
+		story.ContainerID = grant.Container.ID
+	}
+	if grant.Nomad != nil {
+		story.Meta = grant.Nomad.Meta.Labels
+	}
+	for _, holding := range grant.Holdings {
+		entry := api.StoryDevice{
+			Terms:               api.Terms{UUID: holding.UUID},
+			MemoryBytes:         holding.Allowed().MemoryBytes,
+			ComputePercent:      holding.ComputePercent(),
+			ComputeLimitPercent: holding.ComputeLimitPercent(),
+		}
+		if d, _ := devices.Find(holding.UUID); d.Shares > 0 {
+			entry.Label, entry.Terms = d.Label(), termsOf(holding, d.Offer)
+		}
+		story.Devices = append(story.Devices, entry)
+	}
+	return Sample{Story: story}
+}
+
+func termsOf(holding ledger.Holding, offer device.Offer) api.Terms {
+	terms := api.Terms{
+		UUID: holding.UUID, Model: offer.Model, CostPerHour: offer.CostPerHour,
+		Shares: offer.Worth(holding.Amount), DeviceShares: offer.Shares + offer.ReservedShares, ShareBytes: offer.ShareBytes,
+	}
+	if holding.Size != nil {
+		terms.Shares = float64(holding.Size.Shares)
+	}
+	return terms
+}
+
+// readingOf gives what the driver says of a holding. All that a device does counts for a holding that has it whole.
+func readingOf(
+	holding ledger.Holding, tenant enforcer.Tenant, activity map[int]device.Activity, whole device.Reading,
+) Reading {
+	reading := Reading{MemoryBytes: tenant.UsedBytes}
+	if activity != nil {
+		var sum device.Activity
+		for _, holder := range tenant.Holders {
+			// Some drivers sample by the host's pids, though they list processes by their own.
+			own := cmp.Or(activity[holder.PID], activity[holder.DriverPID])
+			sum.ComputePercent = min(sum.ComputePercent+own.ComputePercent, 100)
+			sum.EncoderPercent = min(sum.EncoderPercent+own.EncoderPercent, 100)
+		}
+		reading.Activity = &sum
+	}
+	if holding.Whole && holding.Slice == nil {
+		reading.MemoryBytes = whole.MemoryUsedBytes
+		if activity == nil && whole.UtilizationPercent != nil {
+			reading.Activity = &device.Activity{ComputePercent: float64(*whole.UtilizationPercent)}
+		}
+	}
+	return reading
+}
+
+// addCounters adds what a grant's own processes have counted.
+func addCounters(readings []Reading, counters []grantdir.Usage) {
+	for i, usage := range counters {
+		r := &readings[i]
+		r.MemoryBytes, r.Refusals = max(r.MemoryBytes, usage.MemoryBytes), usage.Refusals
+		r.Metered, r.Throttled = usage.Metered, usage.Throttled
+	}
+}

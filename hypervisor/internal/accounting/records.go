@@ -1,0 +1,119 @@
+package accounting
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+)
+
+// Once a day has maxRecords, new tenants share the records of the job overflowJob. No time is lost.
+const (
+	maxRecords  = 5000
+	overflowJob = "(others)"
+)
+
+// tenantName is what a tenant keeps through restarts and new allocations.
+type tenantName struct{ namespace, job, task string }
+
+func nameOf(t api.Tenant) tenantName { return tenantName{t.Namespace, t.Workload(), t.Part()} }
+
+// recordKey tells one day's records apart.
+type recordKey struct {
+	tenantName
+	meta  string
+	terms api.Terms
+}
+
+func keyOf(r api.Record) recordKey {
+	key := recordKey{tenantName: tenantName{r.Namespace, r.Job, r.Task}, terms: r.Terms}
+	if len(r.Meta) > 0 {
+		key.meta = fmt.Sprintf("%q", r.Meta)
+	}
+	return key
+}
+
+// recordIDFormat is part of the stored format, and must never change: exports are merged by ID, and a record that
+// a crash has lost must get the same ID again. It only looks like Go.
+const recordIDFormat = `%s %s meter.key{name:meter.name{namespace:%q, job:%q, task:%q}, meta:%q, ` +
+	`terms:api.Terms{UUID:%q, Model:%q, Shares:%#v, DeviceShares:%d, ShareBytes:%#x, CostPerHour:%#v}}`
+
+func recordID(series, date string, k recordKey) string {
+	t := k.terms
+	text := fmt.Appendf(nil, recordIDFormat, series, date, k.namespace, k.job, k.task, k.meta,
+		t.UUID, t.Model, t.Shares, t.DeviceShares, t.ShareBytes, t.CostPerHour)
+	return fmt.Sprintf("%.12x", sha256.Sum256(text))
+}
+
+type day map[recordKey]*api.Record
+
+func (d day) list() []api.Record {
+	records := make([]api.Record, 0, len(d))
+	for _, r := range d {
+		records = append(records, *r)
+	}
+	slices.SortFunc(records, func(a, b api.Record) int { return cmp.Compare(a.ID, b.ID) })
+	return records
+}
+
+func dateOf(moment time.Time) string { return moment.UTC().Format(time.DateOnly) }
+
+// charge books a span of time day by day, and the use to the last of those days. No time from before the host
+// booted is booked: no tenant ran while it was off, and nothing says how the clock was set meanwhile.
+func (m *Meter) charge(story api.Story, terms api.Terms, from, to time.Time, use api.Use) {
+	if terms.DeviceShares == 0 {
+		return
+	}
+	if from.Before(to) {
+		from = latest(from, to.Add(-m.retention), m.clock.bootTime)
+	}
+	for {
+		record, midnight := m.record(from, story, terms), from.Truncate(24*time.Hour).Add(24*time.Hour)
+		if !to.After(midnight) {
+			record.Held += max(to.Sub(from), 0)
+			record.Add(use)
+			return
+		}
+		record.Held += midnight.Sub(from)
+		from = midnight
+	}
+}
+
+// record returns a tenant's record for the day of a moment, which it starts if need be.
+func (m *Meter) record(moment time.Time, story api.Story, terms api.Terms) *api.Record {
+	date := dateOf(moment)
+	if m.days[date] == nil {
+		// A day is in its own file already only if the clock has been set back.
+		m.days[date] = day{}
+		var filed dayFile
+		if m.loadOrSetAside(m.dayPath(date), &filed) {
+			m.adopt(filed.Records)
+		}
+	}
+	records, name := m.days[date], nameOf(story.Tenant)
+	record := api.Record{
+		Host: m.host, Day: date, Namespace: name.namespace, Job: name.job, Task: name.task, Meta: story.Meta, Terms: terms,
+	}
+	key := keyOf(record)
+	if records[key] == nil && len(records) >= maxRecords {
+		record.Namespace, record.Job, record.Task, record.Meta = "", overflowJob, "", nil
+		key = keyOf(record)
+	}
+	if records[key] == nil {
+		record.ID = recordID(m.series, date, key)
+		records[key] = new(record)
+	}
+	return records[key]
+}
+
+func (m *Meter) adopt(records []api.Record) {
+	for _, r := range records {
+		if m.days[r.Day] == nil {
+			m.days[r.Day] = day{}
+		}
+		m.days[r.Day][keyOf(r)] = &r
+	}
+}

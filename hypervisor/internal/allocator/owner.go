@@ -1,0 +1,82 @@
+package allocator
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/hex"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+)
+
+const maxCommandBytes = 256
+
+// Caller is the process at the other end of the control socket.
+type Caller struct {
+	PID, UID int
+}
+
+// IsAdmin tells root and the hypervisor's own user from members of the socket's group, who may touch only grants
+// of their own.
+func (c Caller) IsAdmin() bool {
+	return c.UID == 0 || c.UID == os.Geteuid()
+}
+
+// RequireAdmin returns the refusal of an action, such as "reload", unless the caller is an administrator.
+func (c Caller) RequireAdmin(action string) error {
+	if c.IsAdmin() {
+		return nil
+	}
+	return api.ErrForbidden.Errorf("only root and the hypervisor's own user may %s", action)
+}
+
+// ownGrant finds a grant that the caller may change.
+func (c Caller) ownGrant(state *ledger.State, id string) (ledger.Grant, error) {
+	grant, ok := state.Find(id)
+	if !ok {
+		return grant, api.ErrNotFound.Errorf("there is no grant %.40q; `prorata status` lists them", id)
+	}
+	if !c.IsAdmin() && (grant.Process == nil || grant.Process.UID != c.UID) {
+		return grant, api.ErrForbidden.Errorf("grant %s belongs to another user", id)
+	}
+	return grant, nil
+}
+
+// newGrant returns a grant that has an owner and holds nothing yet.
+func newGrant(from Caller, r api.Request) (ledger.Grant, error) {
+	grant := ledger.Grant{ID: randomHex(6), Secret: randomHex(16), QoS: r.QoS}
+	if len(r.ShareIDs) > 0 {
+		grant.Nomad = &ledger.Nomad{ShareIDs: slices.Sorted(slices.Values(r.ShareIDs))}
+		return grant, from.RequireAdmin("reserve for Nomad")
+	}
+	identity, err := process.Identify(from.PID)
+	if err != nil {
+		return grant, api.ErrInvalid.Errorf("cannot watch the calling process (%v); "+
+			"the hypervisor must run in the host's pid namespace", err)
+	}
+	command := r.Command
+	if r.Container != nil {
+		grant.Container, err = containerRecord(*r.Container)
+		if err != nil {
+			return grant, err
+		}
+		grant.Container.Owner = true
+		command = cmp.Or(command, containerCommand(grant.Container))
+	}
+	command = strings.ToValidUTF8(command[:min(len(command), maxCommandBytes)], "")
+	grant.Process = &ledger.Process{Identity: identity, UID: from.UID, Command: command, Tenant: r.Tenant}
+	if r.HasChildren {
+		grant.Process.ChildrenSince = process.NextTick()
+	}
+	return grant, nil
+}
+
+func randomHex(bytes int) string {
+	data := make([]byte, bytes)
+	rand.Read(data)
+	return hex.EncodeToString(data)
+}

@@ -1,0 +1,192 @@
+// Package control serves the control API: HTTP with JSON bodies, on a Unix socket. It finds out who is calling,
+// checks that they may, and hands each request to the component that owns the answer. Package api has the client.
+package control
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/accounting"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/allocator"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/inventory"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/nomadsync"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/placement"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/status"
+)
+
+// Config has the components behind the routes.
+type Config struct {
+	Allocator *allocator.Allocator
+	Inventory *inventory.Inventory
+	Meter     *accounting.Meter
+	Nomad     *nomadsync.Syncer
+	// These three involve the whole hypervisor.
+	Status         func() api.Status
+	Reload         func(context.Context) error
+	SetMaintenance func(on bool) error
+	// TenantPaths are those that a Nomad client must see as the hypervisor does.
+	TenantPaths []string
+	Log         *slog.Logger
+}
+
+// Server is safe for concurrent use.
+type Server struct {
+	Config
+	started time.Time
+	plugins pluginTracker
+	// usageQueries bounds how many days of records are in memory at once.
+	usageQueries chan struct{}
+}
+
+// NewServer returns a server that does not listen yet.
+func NewServer(config Config) *Server {
+	return &Server{Config: config, started: time.Now(), usageQueries: make(chan struct{}, maxUsageQueries)}
+}
+
+// route is one method and path.
+type route struct {
+	pattern string
+	// adminAction, if set, keeps the route to administrators, and names it in the refusal. On the other routes the
+	// allocator keeps each caller to its own grants.
+	adminAction string
+	handle      handler
+}
+
+func (s *Server) routes() []route {
+	return []route{
+		{"GET /v1/status", "", s.status},
+		{"GET /v1/devices", "", s.devices},
+		{"POST /v1/placements", "", withBody(s.explain)},
+
+		{"POST /v1/grants", "", withBody(s.reserve)},
+		{"DELETE /v1/grants/{id}", "", s.release},
+		{"POST /v1/grants/{id}/resize", "", withBody(s.resize)},
+		{"POST /v1/grants/{id}/freeze", "", s.freeze},
+		{"POST /v1/grants/{id}/thaw", "", s.thaw},
+
+		{"POST /v1/containers/provision", "", withBody(s.provision)},
+		{"POST /v1/containers/bind", "", withBody(s.bind)},
+		{"POST /v1/containers/sweep", "", s.sweep},
+
+		{"GET /v1/usage", "", s.usage},
+		{"GET /v1/usage/days", "", s.usageDays},
+		{"GET /v1/stories", "", s.histories},
+
+		{"POST /v1/nomad/task", "reserve for Nomad", withBody(s.findTask)},
+		{"GET /v1/doctor/nomad", "use its access to Nomad", s.inspectNomad},
+		{"POST /v1/cordons", "cordon and uncordon", withBody(s.cordon)},
+		{"POST /v1/reload", "reload", s.reload},
+		{"POST /v1/maintenance", "begin and end maintenance", withBody(s.maintenance)},
+	}
+}
+
+// call is one request, with who made it.
+type call struct {
+	*http.Request
+	from allocator.Caller
+}
+
+// done is the answer of a route that has nothing to say.
+type done struct{}
+
+func (s *Server) currentDevices() inventory.Devices { return s.Inventory.Snapshot().Devices }
+
+func (s *Server) status(call) (any, error) {
+	return s.Status(), nil
+}
+
+func (s *Server) devices(c call) (any, error) {
+	s.plugins.note(c.from)
+	return status.Devices(s.Allocator.View()), nil
+}
+
+func (s *Server) explain(c call, request api.Request) (any, error) {
+	e, err := s.Allocator.Explain(c.Context(), request)
+	if err != nil {
+		return nil, err
+	}
+	return api.Explanation{Decision: e.Decision, Refusal: e.Refusal, Devices: status.Devices(e.View)}, nil
+}
+
+func (s *Server) reserve(c call, request api.Request) (any, error) {
+	reservation, err := s.Allocator.Reserve(c.Context(), c.from, request, s.Nomad)
+	if err != nil {
+		return nil, err
+	}
+	answer := status.Reservation(reservation, s.currentDevices())
+	for _, warning := range answer.Grant.Warnings {
+		s.Log.Warn(warning, "grant", answer.Grant.ID)
+	}
+	return answer, nil
+}
+
+func (s *Server) release(c call) (any, error) {
+	return done{}, s.Allocator.Release(c.from, c.PathValue("id"))
+}
+
+func (s *Server) resize(c call, resize api.Resize) (any, error) {
+	grant, err := s.Allocator.Resize(c.from, c.PathValue("id"), resize)
+	return status.Grant(grant, s.currentDevices()), err
+}
+
+func (s *Server) freeze(c call) (any, error) {
+	grant, err := s.Allocator.SetFrozen(c.from, c.PathValue("id"), true)
+	return status.Grant(grant, s.currentDevices()), err
+}
+
+func (s *Server) thaw(c call) (any, error) {
+	grant, err := s.Allocator.SetFrozen(c.from, c.PathValue("id"), false)
+	return status.Grant(grant, s.currentDevices()), err
+}
+
+func (s *Server) provision(_ call, binding api.Binding) (any, error) {
+	grants, edits, err := s.Allocator.Provision(binding)
+	return status.Provision(grants, edits, s.currentDevices()), err
+}
+
+func (s *Server) bind(c call, binding api.Binding) (any, error) {
+	return done{}, s.Allocator.Bind(c.from, binding)
+}
+
+func (s *Server) sweep(call) (any, error) {
+	s.Allocator.Sweep()
+	return done{}, nil
+}
+
+func (s *Server) histories(c call) (any, error) {
+	s.Allocator.Reap() // so that a command which has just exited has its whole history
+	name := c.FormValue("name")
+	if stories := s.Meter.Histories(name); len(stories) > 0 {
+		return stories, nil
+	}
+	return nil, api.ErrNotFound.Errorf("this host remembers no grant, allocation, container or job %.80q; "+
+		"ask on the host where it ran, and give at least 4 characters of an ID", name)
+}
+
+func (s *Server) findTask(c call, query api.TaskQuery) (any, error) {
+	return s.Nomad.FindTask(c.Context(), c.from.PID, query)
+}
+
+func (s *Server) cordon(_ call, change api.Cordon) (any, error) {
+	// No grant is made on a device once its cordon has been answered.
+	if err := s.Allocator.Exclusive(func(placement.Host) error { return s.Inventory.Cordon(change) }); err != nil {
+		return nil, err
+	}
+	unnamed := func(d api.Device) bool { return !slices.ContainsFunc(change.Devices, d.IsNamed) }
+	return slices.DeleteFunc(status.Devices(s.Allocator.View()), unnamed), nil
+}
+
+func (s *Server) reload(c call) (any, error) {
+	if err := s.Reload(c.Context()); err != nil {
+		return nil, err
+	}
+	return status.Devices(s.Allocator.View()), nil
+}
+
+func (s *Server) maintenance(_ call, change api.Maintenance) (any, error) {
+	return done{}, s.SetMaintenance(change.On)
+}

@@ -1,0 +1,113 @@
+// Package enforcer holds what the drivers say of each process against the grants. It covers what the stub cannot:
+// tenants that bypass it, and memory that a driver takes without a call.
+//
+// Each pass over a device is a pipeline: list its processes and resolve their pids (pids.go), charge them for
+// untracked memory (untracked.go), attribute them to grants (attribution.go), group them into tenants (tenants.go),
+// and report or kill those that stay over their limit (breach.go, kill.go). The result is published as an immutable
+// [Sample]. The enforcer reads the grants and never changes them.
+package enforcer
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/inventory"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+)
+
+// Config has what an enforcer works with.
+type Config struct {
+	Devices inventory.Reader
+	Grants  ledger.Reader
+	Dirs    *grantdir.Root
+	// OnBreach is told of each new breach, and of each kill.
+	OnBreach func(api.Breach)
+	Log      *slog.Logger
+}
+
+// Enforcer is safe for concurrent use, with at most one Pass at a time.
+type Enforcer struct {
+	Config
+	calls   deadline.Calls
+	scanner process.Scanner
+	sample  atomic.Pointer[Sample]
+	history history
+
+	mu       sync.Mutex
+	samplers map[string]*sampler // by device
+}
+
+// New returns an enforcer that has seen nothing yet. The caller must Close it.
+func New(config Config) *Enforcer {
+	e := &Enforcer{Config: config, samplers: map[string]*sampler{}}
+	e.sample.Store(&Sample{})
+	return e
+}
+
+// Close stops watching the devices' processes.
+func (e *Enforcer) Close() { e.forgetAllBut(nil) }
+
+// Sample returns the result of the last pass. It takes no lock.
+func (e *Enforcer) Sample() Sample { return *e.sample.Load() }
+
+// History returns what the enforcer has done since the hypervisor started. It takes no lock.
+func (e *Enforcer) History() History { return e.history.load() }
+
+// Pass samples every device, in parallel, and applies a rule to the tenants that are over their limit.
+func (e *Enforcer) Pass(ctx context.Context, rule device.Enforcement) {
+	devices, last := e.Devices.Snapshot().Devices, e.Sample()
+	e.forgetAllBut(devices)
+	results := make([]DeviceSample, len(devices))
+	var passes sync.WaitGroup
+	for i, d := range devices {
+		s := e.samplerOf(d.UUID)
+		passes.Go(func() { results[i] = s.pass(ctx, d, rule, last[d.UUID]) })
+	}
+	passes.Wait()
+
+	next := make(Sample, len(devices))
+	for i, d := range devices {
+		next[d.UUID] = results[i]
+	}
+	e.sample.Store(&next)
+}
+
+// Measure returns the bytes that a process holds on a device, by a call to the driver that began after this one.
+func (e *Enforcer) Measure(ctx context.Context, uuid string, pid int) (uint64, error) {
+	d, ok := e.Devices.Snapshot().Devices.Find(uuid)
+	if !ok {
+		return 0, api.ErrNotFound.Errorf("device %s is not on this host", uuid)
+	}
+	count, err := e.samplerOf(uuid).counter.count(ctx, d)
+	return count.bytesOf(pid), err
+}
+
+func (e *Enforcer) samplerOf(uuid string) *sampler {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.samplers[uuid] == nil {
+		e.samplers[uuid] = &sampler{Enforcer: e, counter: newCounter(&e.calls, &e.scanner)}
+	}
+	return e.samplers[uuid]
+}
+
+// forgetAllBut drops what is kept for devices that have gone, as MIG instances do.
+func (e *Enforcer) forgetAllBut(devices inventory.Devices) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	maps.DeleteFunc(e.samplers, func(uuid string, s *sampler) bool {
+		_, present := devices.Find(uuid)
+		if !present {
+			s.counter.close()
+		}
+		return !present
+	})
+}

@@ -1,0 +1,73 @@
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/base/fsutil"
+	"github.com/prorata-gpu/prorata/internal/base/statefile"
+)
+
+// MaintenanceNotice is what people are told while the host is in maintenance mode.
+const MaintenanceNotice = "this host is in maintenance, and starts no tenant until `prorata maintenance end`"
+
+const (
+	maintenanceName   = "maintenance.json"
+	maintenanceFormat = 1
+	maintenanceReason = "maintenance"
+)
+
+// maintenanceFile exists during maintenance, and has the devices as they were last seen.
+type maintenanceFile struct {
+	statefile.Header
+	Devices []device.Device `json:"devices"`
+}
+
+// SetMaintenance records that the next start is in maintenance mode, or is not, and cordons every device until
+// that start. Only one call may run at a time.
+func (inv *Inventory) SetMaintenance(on bool) error {
+	path := filepath.Join(inv.stateDir, maintenanceName)
+	var err error
+	if on {
+		header := statefile.Header{Version: maintenanceFormat}
+		err = statefile.Save(path, maintenanceFile{header, inv.Snapshot().Devices.hardware()})
+	} else {
+		err = fsutil.Remove(path)
+	}
+	if err != nil {
+		return fmt.Errorf("record the maintenance: %w", err)
+	}
+	inv.update(func(*Snapshot) { inv.allClosed = true })
+	return nil
+}
+
+// loadMaintenance puts the recorded devices in place of the vendors, so that no driver is opened.
+func (inv *Inventory) loadMaintenance() error {
+	var file maintenanceFile
+	err := statefile.Load(filepath.Join(inv.stateDir, maintenanceName), maintenanceFormat, &file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%w; remove it to end maintenance", err)
+	}
+	inv.vendors = []device.Vendor{&recordedVendor{file.Devices}}
+	inv.update(func(next *Snapshot) { next.Maintenance, inv.allClosed = true, true })
+	inv.log.Warn(MaintenanceNotice)
+	return nil
+}
+
+// recordedVendor has devices and no driver.
+type recordedVendor struct{ devices []device.Device }
+
+func (*recordedVendor) Name() string                                { return maintenanceReason }
+func (v *recordedVendor) Discover() ([]device.Device, error)        { return v.devices, nil }
+func (*recordedVendor) Probe(device.Device) (device.Reading, error) { return device.Reading{}, nil }
+func (*recordedVendor) Prepare(device.Device) (device.Edits, error) { return device.Edits{}, nil }
+func (*recordedVendor) IsDriverFile(string) bool                    { return false }
+
+func (*recordedVendor) Processes(device.Device) ([]device.Process, error) {
+	return nil, errors.New("the driver is closed for maintenance")
+}

@@ -1,0 +1,61 @@
+package nomadsync
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
+)
+
+// taskLookupTimeout covers a leader election, and leaves time to answer before the caller gives up.
+const taskLookupTimeout = 5 * time.Second
+
+// FindTask answers the plugin with a pid before it reserves. A task that cannot be looked up starts all the same,
+// unless it is known to have volumes.
+func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuery) (api.Task, error) {
+	node := s.Settings().Node
+	if node == nil {
+		return api.Task{}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, taskLookupTimeout)
+	defer cancel()
+	ids := slices.Sorted(slices.Values(query.ShareIDs))
+	task, err := node.StartingTask(ctx, ids, func() []string { return mountPointsOf(pluginPID) })
+	switch {
+	case err == nil && task.Driver == "":
+		s.log.Warn("a task that is starting is in no allocation that Nomad's token can read; " +
+			"if it has a volume_mount, it lacks that")
+		return task, nil
+	case err == nil:
+		return task, nil
+	case errors.Is(err, nomadclient.ErrVolumes):
+		return api.Task{}, api.ErrInvalid.Errorf("%v", err)
+	case s.listing.Load().hasPendingVolumes(ids):
+		return api.Task{}, api.ErrInvalid.Errorf("the task has a volume_mount, and its volumes cannot be looked up: %v", err)
+	}
+	s.log.Warn("cannot look up a task that is starting; if it has a volume_mount, it lacks that until it restarts",
+		"error", err)
+	return api.Task{}, nil
+}
+
+// hasPendingVolumes reports whether a task with volumes has yet to start on these shares.
+func (l listing) hasPendingVolumes(ids []string) bool {
+	return slices.ContainsFunc(l, func(claim nomadclient.Claim) bool {
+		return claim.HasVolumes && claim.Started.IsZero() && claim.Ended.IsZero() && slices.Equal(claim.ShareIDs, ids)
+	})
+}
+
+// mountPointsOf returns nil if the process cannot be seen.
+func mountPointsOf(pid int) []string {
+	p, err := process.Identify(pid)
+	if err != nil {
+		return nil
+	}
+	mounts, _ := p.Mounts()
+	return slices.Collect(maps.Keys(mounts))
+}

@@ -1,0 +1,137 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/internal/sizing"
+	"github.com/prorata-gpu/prorata/scheduler"
+)
+
+// candidate is one device, as it stands for one request.
+type candidate struct {
+	device.Offer
+	free device.Amount
+	// need is what the request comes to on the device, unless sizeErr says why it comes to nothing.
+	need    sizing.Fit
+	sizeErr error
+}
+
+type candidates []candidate
+
+// candidatesFor returns the devices that a request's tenant can open.
+func (h Host) candidatesFor(r Request) (all candidates) {
+	for _, account := range h.Within(r).Accounts() {
+		c := candidate{Offer: account.Offer, free: account.Free()}
+		if r.Shares > 0 {
+			c.free = account.freeAsShares()
+		}
+		c.need, c.sizeErr = r.on(account.Offer)
+		all = append(all, c)
+	}
+	return all
+}
+
+// Within returns the host with only the devices that a request's tenant can open.
+func (h Host) Within(r Request) Host {
+	if len(r.Reachable) > 0 {
+		h.Offers = slices.DeleteFunc(slices.Clone(h.Offers), func(offer device.Offer) bool {
+			return !slices.Contains(r.Reachable, offer.UUID)
+		})
+	}
+	return h
+}
+
+// on returns what a request comes to on a device.
+func (r Request) on(offer device.Offer) (sizing.Fit, error) {
+	switch {
+	case offer.Slicing != nil:
+		return r.onPartitioned(offer)
+	case r.Shares > 0:
+		return sizing.Fit{Shares: r.Shares, Amount: offer.Amount(r.Shares)}, nil
+	default:
+		return r.Size.On(offer)
+	}
+}
+
+// onPartitioned rounds a size up to one of the hardware's templates. A count of shares must be one exactly.
+func (r Request) onPartitioned(offer device.Offer) (fit sizing.Fit, err error) {
+	if r.ComputeLimitPercent > 0 {
+		return fit, fmt.Errorf("a %s takes no compute limit: its slices have cores of their own", offer.Model)
+	}
+	if r.Shares > 0 {
+		var template device.Template
+		template, err = offer.SizeOf(r.Shares)
+		fit = sizing.Fit{Shares: template.Shares, Amount: offer.Cost(template), Template: &template}
+	} else {
+		fit, err = r.Size.On(offer)
+	}
+	if err != nil {
+		return fit, err
+	}
+	if fit.Template.Name != "" && r.Devices > 1 {
+		return fit, fmt.Errorf("several devices are always whole, and this asks for a slice (%s) of each %s; "+
+			"ask for one device, or for all %d shares of each", fit.Template, offer.Model, offer.Slicing.Shares)
+	}
+	return fit, offer.Ring.Allows(r.Devices)
+}
+
+// isLargeEnough reports whether the request would fit if the device were idle.
+func (c candidate) isLargeEnough(r Request) bool {
+	return c.sizeErr == nil && c.Shares > 0 && r.Shares <= c.Shares && c.Capacity().Holds(c.need.Amount)
+}
+
+// hasRoom reports whether the device can take the request now.
+func (c candidate) hasRoom(r Request) bool {
+	return c.IsOpen() && c.isLargeEnough(r) && c.free.Holds(c.need.Amount)
+}
+
+func (c candidate) isUndivided() bool { return c.Shares+c.ReservedShares == 1 }
+
+// holding returns the record of what the request gets of the device.
+func (c candidate) holding(r Request) ledger.Holding {
+	amount := c.need.Amount
+	holding := ledger.Holding{
+		UUID: c.UUID, CardUUID: c.CardUUID(), CardIndex: c.Index, Amount: amount, ContextBytes: c.ContextBytes,
+		// An undivided MIG compute instance is not limited either, though it shares its memory with others.
+		Whole: c.IsWhole(amount.MemoryBytes) || c.Whole && amount.MemoryBytes >= c.MemoryBytes,
+	}
+	holding.SetComputeLimit(r.ComputeLimitPercent)
+	if c.need.Template != nil {
+		holding.Size, holding.Whole, holding.AskedBytes = c.need.Template, true, r.Size.MemoryBytes
+	}
+	return holding
+}
+
+// gpu returns the device in the scheduler's terms.
+func (c candidate) gpu() scheduler.GPU {
+	resource := func(a device.Amount) scheduler.Resource {
+		return scheduler.Resource{VRAM: a.MemoryBytes, Compute: a.Compute, TFLOPS: c.TFLOPS * a.ComputePercent() / 100}
+	}
+	gpu := scheduler.GPU{
+		UUID: c.UUID, Index: c.Index, Vendor: c.Vendor, Model: c.Model, Phase: scheduler.PhaseRunning,
+		Capacity: resource(c.Capacity()), Available: resource(c.free), Shares: c.Shares,
+		NUMANode: c.NUMANode, Links: uint64(c.Links),
+	}
+	if c.Cordoned {
+		gpu.Phase = scheduler.PhaseCordoned
+	} else if !c.Healthy || c.Shares == 0 {
+		gpu.Phase = scheduler.PhaseUnknown
+	}
+	return gpu
+}
+
+func (all candidates) where(keep func(candidate) bool) (kept candidates) {
+	for _, c := range all {
+		if keep(c) {
+			kept = append(kept, c)
+		}
+	}
+	return kept
+}
+
+func (all candidates) position(uuid string) int {
+	return slices.IndexFunc(all, func(c candidate) bool { return c.UUID == uuid })
+}

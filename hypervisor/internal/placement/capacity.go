@@ -1,0 +1,146 @@
+// Package placement decides what a request gets of a host's devices. It is pure: it does no I/O, reads no clock
+// and keeps no state.
+//
+// A [Host] has all that a decision depends on. [Resolve] checks a request, [Host.Place] turns it into holdings or
+// a refusal, and [Host.Accounts] is the only sum of what is free.
+package placement
+
+import (
+	"slices"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+)
+
+// Host is a host's devices, its grants, and what else holds parts of the devices.
+type Host struct {
+	Offers   []device.Offer
+	Grants   []ledger.Grant
+	Observed Observed
+}
+
+// Observed is what the drivers say of each device, by its UUID.
+type Observed map[string]DeviceUse
+
+// DeviceUse is who holds parts of one device.
+type DeviceUse struct {
+	Tenants []TenantUse
+	// UnmanagedBytes are held by processes that are surely no tenant's.
+	UnmanagedBytes uint64
+	UnmanagedPIDs  []int
+	// OrphanShares are held by hardware slices that no grant has.
+	OrphanShares int
+}
+
+// TenantUse is the memory that one tenant's running processes hold. Its grants may have ended.
+type TenantUse struct {
+	Grants []string
+	Bytes  uint64
+}
+
+// BytesOf returns what a grant's tenant holds of the device.
+func (u DeviceUse) BytesOf(grantID string) uint64 {
+	for _, tenant := range u.Tenants {
+		if slices.Contains(tenant.Grants, grantID) {
+			return tenant.Bytes
+		}
+	}
+	return 0
+}
+
+// Account is what is taken of one device.
+type Account struct {
+	device.Offer
+	// Granted is reserved for live grants.
+	Granted device.Amount
+	// Unmanaged is held by processes that are no tenant's.
+	Unmanaged device.Amount
+	// Lingering is held by the processes of grants that have ended, and by slices that no grant has.
+	Lingering device.Amount
+}
+
+// Accounts returns the account of each device, in the order of the offers.
+func (h Host) Accounts() []Account {
+	granted, live := map[string]device.Amount{}, h.liveIDs()
+	for i := range h.Grants {
+		for _, holding := range h.Grants[i].Holdings {
+			granted[holding.UUID] = granted[holding.UUID].Plus(holding.Amount)
+		}
+	}
+	accounts := make([]Account, len(h.Offers))
+	for i, offer := range h.Offers {
+		use := h.Observed[offer.UUID]
+		accounts[i] = Account{
+			Offer:     offer,
+			Granted:   granted[offer.UUID],
+			Unmanaged: device.Amount{MemoryBytes: use.UnmanagedBytes},
+			Lingering: offer.Amount(use.OrphanShares),
+		}
+		for _, tenant := range use.Tenants {
+			if !live.hasAny(tenant.Grants) {
+				accounts[i].Lingering.MemoryBytes += tenant.Bytes
+			}
+		}
+	}
+	return accounts
+}
+
+// Free returns what is left of the device.
+func (a Account) Free() device.Amount {
+	return a.Capacity().Minus(a.Granted.Plus(a.Unmanaged).Plus(a.Lingering))
+}
+
+// FreeShares returns how many shares a request could get.
+func (a Account) FreeShares() int {
+	return a.SharesIn(a.freeAsShares())
+}
+
+// freeAsShares returns what is left for a request that is counted in shares. A device in the whole layout is
+// handed out as it is, with no promise of an amount of memory, so an unmanaged process such as a desktop does
+// not keep it from such a request.
+func (a Account) freeAsShares() device.Amount {
+	if a.Whole {
+		a.Unmanaged = device.Amount{}
+	}
+	return a.Free()
+}
+
+// IsOvercommitted reports whether the device's grants were made under a rule that gave more.
+func (a Account) IsOvercommitted() bool {
+	return !a.Capacity().Holds(a.Granted)
+}
+
+// IsDraining reports whether processes of an ended grant still run on a device.
+func (h Host) IsDraining() bool {
+	live := h.liveIDs()
+	for _, use := range h.Observed {
+		if slices.ContainsFunc(use.Tenants, func(t TenantUse) bool { return !live.hasAny(t.Grants) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// Drained returns the host as it will be when nothing lingers.
+func (h Host) Drained() Host {
+	observed := Observed{}
+	for uuid, use := range h.Observed {
+		observed[uuid] = DeviceUse{UnmanagedBytes: use.UnmanagedBytes, UnmanagedPIDs: use.UnmanagedPIDs}
+	}
+	h.Observed = observed
+	return h
+}
+
+type idSet map[string]bool
+
+func (s idSet) hasAny(ids []string) bool {
+	return slices.ContainsFunc(ids, func(id string) bool { return s[id] })
+}
+
+func (h Host) liveIDs() idSet {
+	live := make(idSet, len(h.Grants))
+	for i := range h.Grants {
+		live[h.Grants[i].ID] = true
+	}
+	return live
+}

@@ -1,0 +1,142 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/sizing"
+)
+
+// maxNames bounds each list of a selector.
+const maxNames = 256
+
+// Request is an [api.Request] that has been checked, and put in terms of devices.
+type Request struct {
+	// Either Shares or Size is set. Each is for every one of the devices.
+	Shares int
+	Size   sizing.Size
+	// Devices is at least one.
+	Devices             int
+	ComputeLimitPercent float64
+	api.Selector
+	// Reachable, if not empty, has the UUIDs of the only devices that the tenant can open.
+	Reachable []string
+	// Pinned means that Nomad has chosen the device, by share IDs that name it. A pool's IDs are only a count.
+	Pinned bool
+}
+
+// Validate checks what can be checked without knowing the host.
+func Validate(r api.Request) error {
+	kinds := 0
+	for _, set := range []bool{len(r.ShareIDs) > 0, r.Shares != 0, r.MemoryBytes != 0} {
+		if set {
+			kinds++
+		}
+	}
+	switch {
+	case kinds != 1:
+		return api.ErrInvalid.Errorf("ask for exactly one of: a number of shares, an amount of memory, Nomad's share IDs")
+	case r.Shares < 0 || r.Shares > device.MaxShares:
+		return api.ErrInvalid.Errorf("the number of shares must be from 1 to %d", device.MaxShares)
+	case r.Devices < 0 || r.Devices > grantdir.MaxDevices:
+		return api.ErrInvalid.Errorf("the number of devices must be from 1 to %d", grantdir.MaxDevices)
+	case r.Devices > 1 && len(r.ShareIDs) > 0:
+		return api.ErrInvalid.Errorf("share IDs name one device")
+	case max(len(r.Use), len(r.NoUse), strings.Count(r.Model, ",")+1) > maxNames:
+		return api.ErrInvalid.Errorf("a list of devices or models may have at most %d names", maxNames)
+	case len(slices.Compact(slices.Sorted(slices.Values(r.ShareIDs)))) != len(r.ShareIDs):
+		return api.ErrInvalid.Errorf("a share ID is repeated")
+	case (r.ComputePercent != 0 || r.ComputeTFLOPS != 0) && r.MemoryBytes == 0:
+		return api.ErrInvalid.Errorf("compute can be asked for only together with memory: a share has its own")
+	}
+	return validateCompute(r.ComputePercent, r.ComputeTFLOPS, r.ComputeLimitPercent)
+}
+
+func validateCompute(percent, tflops, limit float64) error {
+	isPercentage := func(figure float64) bool { return figure >= 0 && figure <= 100 }
+	switch {
+	case percent != 0 && tflops != 0:
+		return api.ErrInvalid.Errorf("ask for compute as a percentage or in TFLOPS, not both")
+	case !isPercentage(percent) || !isPercentage(limit):
+		return api.ErrInvalid.Errorf("compute is a percentage of one device, so at most 100")
+	case tflops < 0:
+		return api.ErrInvalid.Errorf("TFLOPS cannot be negative")
+	case limit != 0 && limit < percent:
+		return api.ErrInvalid.Errorf("a compute limit of %g%% is below the request of %g%%", limit, percent)
+	}
+	return nil
+}
+
+// Resolve turns a request that [Validate] has passed into one for these devices.
+func Resolve(r api.Request, offers []device.Offer) (Request, error) {
+	resolved := Request{
+		Shares:              r.Shares,
+		Size:                sizing.Size{MemoryBytes: r.MemoryBytes, ComputePercent: r.ComputePercent, TFLOPS: r.ComputeTFLOPS},
+		Devices:             max(r.Devices, 1),
+		ComputeLimitPercent: r.ComputeLimitPercent,
+		Selector:            r.Selector,
+	}
+	if len(r.ShareIDs) == 0 {
+		return resolved, nil
+	}
+	return resolved.withShareIDs(r.ShareIDs, offers)
+}
+
+// withShareIDs selects the devices behind Nomad's share IDs: one device, any of a pool, or in the whole layout
+// one for each ID.
+func (r Request) withShareIDs(ids []string, offers []device.Offer) (Request, error) {
+	at := slices.IndexFunc(offers, func(offer device.Offer) bool { return offer.HasShareIDs(ids[:1]) })
+	if at < 0 {
+		return r, unknownShare(ids[0])
+	}
+	first, unknown := offers[at], ids
+	r.Selector = api.Selector{NoUse: r.NoUse}
+	for _, offer := range offers {
+		samePool := first.Pool != "" && offer.Pool == first.Pool
+		if offer.UUID == first.UUID || samePool || first.Whole && slices.Contains(ids, offer.UUID) {
+			r.Use, unknown = append(r.Use, offer.UUID), offer.OtherShareIDs(unknown)
+		}
+	}
+	if len(unknown) > 0 {
+		return r, unknownShare(unknown[0])
+	}
+
+	if first.Pool == "" && !first.Whole {
+		r.Shares, r.Pinned = len(ids), true
+		return r, nil
+	}
+	r.Devices, r.Shares = first.Spread(len(ids))
+	if r.Devices > grantdir.MaxDevices {
+		return r, api.ErrInvalid.Errorf("the count comes to %d devices, and one device block can have %d",
+			r.Devices, grantdir.MaxDevices)
+	}
+	return r, nil
+}
+
+func unknownShare(id string) error {
+	return api.ErrNotFound.Errorf("no device of this host has the shares %.40q and the rest; "+
+		"its devices or sharing rules have changed", id)
+}
+
+// String describes the request for people.
+func (r Request) String() string {
+	text := bytesize.Format(r.Size.MemoryBytes)
+	if r.Shares > 0 {
+		text = fmt.Sprintf("%d share(s)", r.Shares)
+	}
+	if r.Size.ComputePercent > 0 {
+		text += fmt.Sprintf(" with %g%% compute", r.Size.ComputePercent)
+	}
+	if r.Size.TFLOPS > 0 {
+		text += fmt.Sprintf(" with %g TFLOPS, on a model that the catalogue knows", r.Size.TFLOPS)
+	}
+	if r.Devices > 1 {
+		text += fmt.Sprintf(" on each of %d devices", r.Devices)
+	}
+	return text
+}

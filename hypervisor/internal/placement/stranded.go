@@ -1,0 +1,64 @@
+package placement
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+)
+
+// CheckOffers names the first grants whose place a change to other offers would take away. A grant that already
+// has no place stands in no change's way.
+func (h Host) CheckOffers(next []device.Offer) error {
+	const maxNamed = 3
+	before, after := h.Accounts(), Host{Offers: next, Grants: h.Grants}.Accounts()
+	var problems []error
+	for _, grant := range h.Grants {
+		if err := checkFit(grant, after); err != nil && checkFit(grant, before) == nil {
+			problems = append(problems, fmt.Errorf("grant %s would be stranded, as %w", grant.ID, err))
+		}
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	if len(problems) > maxNamed {
+		problems = append(problems[:maxNamed], fmt.Errorf("so would %d more", len(problems)-maxNamed))
+	}
+	return fmt.Errorf("%w; cordon the device, and reload when its tenants have gone", errors.Join(problems...))
+}
+
+//nolint:staticcheck,revive // Nomad is a proper name
+var errShareIDsGone = errors.New(
+	"Nomad would no longer be offered the shares that it holds, which go by resourceName, layout and number")
+
+// checkFit says why some devices have no place for a grant.
+func checkFit(grant ledger.Grant, accounts []Account) error {
+	for _, holding := range grant.Holdings {
+		at := slices.IndexFunc(accounts, func(a Account) bool { return a.UUID == holding.UUID })
+		if at < 0 {
+			return fmt.Errorf("device %s would be left out", holding.UUID)
+		}
+		switch a := accounts[at]; {
+		case a.Shares == 0:
+			return fmt.Errorf("%s would not be shared", a.Device)
+		case a.IsOvercommitted():
+			return fmt.Errorf("%s would offer %s, and %s are granted",
+				a.Device, describeAmount(a.Capacity()), describeAmount(a.Granted))
+		case holding.Size != nil && !slices.Contains(a.Sizes(), *holding.Size):
+			return fmt.Errorf("%s would not have its size (%s)", a.Device, holding.Size)
+		}
+	}
+	if grant.Nomad == nil {
+		return nil
+	}
+	unknown := grant.Nomad.ShareIDs
+	for _, a := range accounts {
+		unknown = a.OtherShareIDs(unknown)
+	}
+	if len(unknown) > 0 {
+		return errShareIDsGone
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+// Package status puts a host's state in the control API's terms. It is pure: it does no I/O and reads no clock.
+package status
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/accounting"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/allocator"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/enforcer"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/inventory"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+)
+
+// Inputs are what each component has last published.
+type Inputs struct {
+	Now                          time.Time
+	Hostname, Version, Scheduler string
+
+	View     allocator.View
+	Sample   enforcer.Sample
+	Enforced enforcer.History
+	// Details are by grant ID.
+	Details map[string]GrantDetails
+	// TimeSliced has the UUIDs of the devices that are being time-sliced.
+	TimeSliced     []string
+	FollowingNomad bool
+	// StallErr says why no grant can be made, if none can.
+	StallErr error
+	// Warnings are those that the components have put in words themselves.
+	Warnings []string
+}
+
+// GrantDetails are what is known of a grant beside its record. The lists go with its holdings.
+type GrantDetails struct {
+	Usage     []grantdir.Usage
+	Summaries []accounting.Summary
+	Warning   string
+}
+
+// Build returns the status of a host.
+func Build(in Inputs) api.Status {
+	status := api.Status{
+		Hostname:       in.Hostname,
+		Version:        in.Version,
+		Scheduler:      in.Scheduler,
+		Devices:        Devices(in.View),
+		Grants:         make([]api.Grant, len(in.View.Grants)),
+		Breaches:       in.Enforced.RecentKills(in.Now),
+		FollowingNomad: in.FollowingNomad,
+		Maintenance:    in.View.Inventory.Maintenance,
+		Stalled:        in.StallErr != nil,
+		Warnings:       in.warnings(),
+	}
+	for i := range status.Devices {
+		d := &status.Devices[i]
+		sample, counts := in.Sample[d.UUID], in.Enforced.Counts[d.UUID]
+		d.UnattributedBytes, d.Arbitrated = sample.UnattributedBytes, slices.Contains(in.TimeSliced, d.UUID)
+		d.Breaches, d.Kills = counts.Breaches, counts.Kills
+		status.Breaches = append(status.Breaches, sample.Breaches...)
+	}
+	for i, grant := range in.View.Grants {
+		status.Grants[i] = in.measuredGrant(grant)
+	}
+	return status
+}
+
+func (in Inputs) warnings() []string {
+	snapshot := in.View.Inventory
+	warnings := slices.Concat(snapshot.Warnings, in.Warnings)
+	if in.StallErr != nil {
+		warnings = append(warnings, fmt.Sprintf("no grant can be made until this is fixed: %v", in.StallErr))
+	}
+	if snapshot.Maintenance {
+		warnings = append(warnings, inventory.MaintenanceNotice)
+	}
+	for _, account := range in.View.Accounts() {
+		if account.IsOvercommitted() {
+			warnings = append(warnings, fmt.Sprintf(
+				"%s has more granted than its rule now offers; it takes no more until grants end", account.Device))
+		}
+		if err := in.Sample[account.UUID].Err; err != nil && account.Healthy {
+			warnings = append(warnings, err.Error())
+		}
+	}
+	warnings = append(warnings, in.View.UnmanagedWarnings()...)
+	for _, grant := range in.View.Grants {
+		if warning := in.Details[grant.ID].Warning; warning != "" {
+			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
+		}
+	}
+	return warnings
+}
+
+// measuredGrant is [Grant] with what its tenant uses.
+func (in Inputs) measuredGrant(grant ledger.Grant) api.Grant {
+	devices, details := in.View.Inventory.Devices, in.Details[grant.ID]
+	described := Grant(grant, devices)
+	if details.Warning != "" {
+		described.Warnings = append(described.Warnings, details.Warning)
+	}
+	for i, usage := range details.Usage {
+		h := &described.Devices[i]
+		h.MemoryUsedBytes, h.Refusals = usage.MemoryBytes, usage.Refusals
+		h.MeteredSeconds, h.HeldSeconds = usage.Metered.Seconds(), usage.Throttled.Seconds()
+		h.MemoryMeasuredBytes = in.Sample[h.UUID].TenantOf(grant.ID).UsedBytes
+		// The stub counts nothing where the hardware is the limit.
+		if d, ok := devices.Find(h.UUID); h.Slice != nil {
+			h.MemoryUsedBytes = h.MemoryMeasuredBytes
+		} else if ok && grant.Holdings[i].Whole {
+			h.MemoryUsedBytes = d.Reading.MemoryUsedBytes
+		}
+	}
+	for i, s := range details.Summaries[:min(len(details.Summaries), len(described.Devices))] {
+		h := &described.Devices[i]
+		h.Shares, h.Breaches, h.Kills = s.Shares, s.Breaches, s.Kills
+		h.BusySeconds, h.ComputeUsedPercent, h.EncoderPercent = s.BusySeconds, s.ComputeUsedPercent, s.EncoderPercent
+	}
+	return described
+}
+
+// Devices returns each device with what is left of it.
+func Devices(view allocator.View) []api.Device {
+	shareIDs := map[string][]string{}
+	for _, grant := range view.Grants {
+		if grant.Nomad != nil {
+			uuid := grant.Holdings[0].UUID
+			shareIDs[uuid] = append(shareIDs[uuid], grant.Nomad.ShareIDs...)
+		}
+	}
+	devices := make([]api.Device, len(view.Offers))
+	for i, account := range view.Accounts() {
+		d, _ := view.Inventory.Devices.Find(account.UUID)
+		devices[i] = api.Device{
+			Offer:              account.Offer,
+			FreeShares:         account.FreeShares(),
+			FreeMemoryBytes:    account.Free().MemoryBytes,
+			FreeComputePercent: account.Free().ComputePercent(),
+			NomadShareIDs:      shareIDs[account.UUID],
+			Reading:            d.Reading,
+			ForeignBytes:       account.Unmanaged.MemoryBytes,
+		}
+	}
+	return devices
+}
+
+// Grant returns a grant's record with the warnings for its owner.
+func Grant(grant ledger.Grant, devices inventory.Devices) api.Grant {
+	described := grant.Describe()
+	warn := func(format string, args ...any) {
+		described.Warnings = append(described.Warnings, fmt.Sprintf(format, args...))
+	}
+	for i, holding := range grant.Holdings {
+		d, ok := devices.Find(holding.UUID)
+		if allowed := holding.Allowed().MemoryBytes; !ok {
+			warn("device %s is no longer on this host", holding.UUID)
+		} else if allowed < d.ContextBytes {
+			warn("%s of %s is too small for a CUDA context, which alone takes up to about %s; ask for more",
+				bytesize.Format(allowed), d.Device, bytesize.Format(d.ContextBytes))
+		}
+		if holding.MemoryBytes < holding.AskedBytes && i == 0 { // its devices are all alike
+			warn("a whole device has %s usable, which is less than the %s asked for",
+				bytesize.Format(holding.MemoryBytes), bytesize.Format(holding.AskedBytes))
+		}
+	}
+	return described
+}

@@ -1,0 +1,388 @@
+package policy
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/prorata-gpu/prorata/device"
+)
+
+const (
+	ms   = time.Millisecond
+	step = 100 * time.Microsecond
+)
+
+// actor plays a tenant. It has one kernel in flight at a time on each of its cards.
+type actor struct {
+	Terms
+	cards  []string
+	kernel time.Duration
+	// With a think time it sleeps for that long after each kernel.
+	think       time.Duration
+	from, until time.Duration
+	// queues means that it launches a kernel before the last has ended, and so never pauses.
+	queues bool
+	// stopped means that it launches and says nothing.
+	stopped bool
+
+	lanes     map[string]*lane
+	latencies []time.Duration
+}
+
+type lane struct {
+	order            Order
+	left, busy, used time.Duration
+	readyAt          time.Duration
+	said             Report
+	saidAt           time.Duration
+}
+
+// host plays cards that slice their time evenly, on a fake clock.
+type host struct {
+	t      rapid.TB
+	table  *Table
+	actors []*actor
+	now    time.Duration
+	due    time.Duration // when the table asked to be called again
+}
+
+func newHost(t rapid.TB, policy Policy, actors ...*actor) *host {
+	for _, a := range actors {
+		if a.lanes = map[string]*lane{}; a.cards == nil {
+			a.cards = []string{"a"}
+		}
+		for _, card := range a.cards {
+			a.lanes[card] = &lane{readyAt: a.from, saidAt: -time.Hour}
+		}
+	}
+	return &host{t: t, table: NewTable(policy), actors: actors}
+}
+
+func busy(request float64, kernel time.Duration) *actor {
+	return &actor{Terms: Terms{Request: request}, kernel: kernel}
+}
+
+func (h *host) clock() time.Time { return time.Unix(1000, 0).Add(h.now) }
+
+func (h *host) decide() {
+	changes, again := h.table.Decide(h.clock())
+	if h.due = h.now + again; again == 0 {
+		h.due = math.MaxInt64
+	}
+	for _, change := range changes {
+		var i int
+		_, _ = fmt.Sscan(change.Tenant, &i)
+		h.actors[i].lanes[change.Device].order = change.Order
+	}
+}
+
+func (h *host) act(i int, a *actor, card string) {
+	l := a.lanes[card]
+	ready := l.left == 0 && h.now >= l.readyAt && (a.until == 0 || h.now < a.until)
+	if ready && l.order.Mode != Wait {
+		l.left, ready = a.kernel, false
+	}
+	if a.queues && l.left <= 2*step && l.order.Mode != Wait {
+		l.left += a.kernel
+	}
+	report := Report{Running: l.left > 0, Waiting: ready || (a.queues && l.order.Mode == Wait)}
+	periodic := h.now-l.saidAt >= tick && (l.order.Mode != Free || l.saidAt < 0)
+	if !periodic && (report == l.said || l.order.Mode < Wait) {
+		return
+	}
+	if l.said = report; periodic {
+		report.Load, l.used, l.saidAt = new(min(float64(l.used)/float64(tick), 1)), 0, h.now
+	}
+	h.table.Report(h.clock(), Place{fmt.Sprint(i), card}, a.Terms, i, report)
+	h.decide()
+}
+
+// run returns each actor's part of its first card, in percent.
+func (h *host) run(span time.Duration) (parts []float64) {
+	for _, a := range h.actors {
+		a.lanes[a.cards[0]].busy, a.latencies = 0, nil
+	}
+	for end := h.now + span; h.now < end; h.now += step {
+		sharing := map[string]time.Duration{}
+		for i, a := range h.actors {
+			for _, card := range a.cards {
+				if h.now >= a.from && !a.stopped {
+					h.act(i, a, card)
+				}
+				if a.lanes[card].left > 0 {
+					sharing[card]++
+				}
+			}
+		}
+		if h.now >= h.due {
+			h.decide()
+		}
+		h.work(sharing)
+	}
+	for _, a := range h.actors {
+		parts = append(parts, 100*float64(a.lanes[a.cards[0]].busy)/float64(span))
+	}
+	return parts
+}
+
+func (h *host) work(sharing map[string]time.Duration) {
+	going := map[string]bool{}
+	for _, a := range h.actors {
+		for card, l := range a.lanes {
+			if l.order.Mode == Go && going[card] {
+				h.t.Fatalf("at %v two tenants have the turn on card %s", h.now, card)
+			}
+			if going[card] = going[card] || l.order.Mode == Go; l.left == 0 {
+				continue
+			}
+			had := min(step/sharing[card], l.left)
+			if l.left, l.busy, l.used = l.left-had, l.busy+had, l.used+step; l.left == 0 {
+				a.latencies = append(a.latencies, h.now+step-l.readyAt)
+				l.readyAt = h.now + step + a.think
+			}
+		}
+	}
+}
+
+func (h *host) expect(span time.Duration, within float64, want ...float64) {
+	h.t.Helper()
+	for i, got := range h.run(span) {
+		if math.Abs(got-want[i]) > within {
+			h.t.Errorf("tenant %d had %.1f%%, want %.1f%%", i, got, want[i])
+		}
+	}
+}
+
+func (h *host) expectModes(want ...Mode) {
+	h.t.Helper()
+	for i, a := range h.actors {
+		if got := a.lanes["a"].order.Mode; min(got, Wait) != want[i] {
+			h.t.Fatalf("at %v tenant %d has mode %d, want %d", h.now, i, got, want[i])
+		}
+	}
+}
+
+var policies = []Policy{Fair{}, FIFO{}, MLFQ{}}
+
+func TestEveryPolicyKeepsEveryGuarantee(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var actors []*actor
+		left := 100
+		for count := rapid.IntRange(2, 8).Draw(t, "tenants"); count > 0; count-- {
+			request := rapid.IntRange(2, left-2*(count-1)).Draw(t, "request")
+			a := busy(float64(request)/100, rapid.SampledFrom([]time.Duration{step, ms, 7 * ms, 50 * ms}).Draw(t, "kernel"))
+			a.QoS = device.QoS(rapid.IntRange(0, 4).Draw(t, "qos"))
+			actors, left = append(actors, a), left-request
+		}
+		h := newHost(t, rapid.SampledFrom(policies).Draw(t, "policy"), actors...)
+		h.run(time.Second)
+		for i, got := range h.run(4 * time.Second) {
+			// The span may end just as each of the others has had a longest turn, of a fortieth of it.
+			if want := 100 * actors[i].Request; got < want*(guaranteed-float64(len(actors)-1)/40)-2 {
+				t.Errorf("tenant %d had %.1f%% of its %.0f%%", i, got, want)
+			}
+		}
+	})
+}
+
+func TestFairSharesSpareTimeInProportion(t *testing.T) {
+	late := busy(0.2, 50*ms)
+	late.from, late.QoS = 11*time.Second, device.QoSCritical
+	h := newHost(t, Fair{}, busy(0.1, step), busy(0.3, 13*ms), late)
+	h.run(time.Second)
+	h.expect(10*time.Second, 1, 25, 75, 0)
+	// Nobody pays for what was spare before the third came.
+	h.expect(3*time.Second, 2, 100.0/6, 50, 100.0/3)
+}
+
+func TestShortPausesCostLittleBesideLongKernels(t *testing.T) {
+	pausing := &actor{Terms: Terms{Request: 0.8}, kernel: 200 * ms, think: ms}
+	h := newHost(t, Fair{}, pausing, busy(0.2, 50*ms))
+	h.run(time.Second)
+	h.expect(20*time.Second, 2, 80, 20)
+}
+
+func TestAPauseOfAnyLengthDoesNotCostATurn(t *testing.T) {
+	for _, policy := range policies {
+		for think := step; think <= 2*ms; think += step {
+			pausing := &actor{Terms: Terms{Request: 0.75}, kernel: ms, think: think}
+			h := newHost(t, policy, pausing, busy(0.25, 5*ms))
+			h.run(time.Second)
+			// It shares the card with a kernel that began in its pause, and waits for no more than that.
+			if got, least := h.run(time.Second)[0], 85*float64(ms)/float64(2*ms+think); got < least {
+				t.Errorf("under %s, with pauses of %v it had %.0f%%, want %.0f%%", policy, think, got, least)
+			}
+		}
+	}
+}
+
+func TestANewcomerHasItsShareAtOnce(t *testing.T) {
+	for _, policy := range policies {
+		incumbent, newcomer := busy(0.1, ms), busy(0.9, ms)
+		incumbent.queues, newcomer.from = true, time.Second
+		h := newHost(t, policy, incumbent, newcomer)
+		h.run(newcomer.from + 300*ms)
+		h.expect(time.Second, 6, 10, 90)
+	}
+}
+
+func TestFIFOGivesSpareTimeToTheFirst(t *testing.T) {
+	first, second, third := busy(0.1, ms), busy(0.2, ms), busy(0.3, ms)
+	first.until, second.from, third.from = 6*time.Second, 10*ms, 20*ms
+	h := newHost(t, FIFO{}, third, first, second)
+	h.run(time.Second)
+	h.expect(5*time.Second, 2, 30, 50, 20)
+	h.expect(5*time.Second, 2, 30, 0, 70)
+}
+
+func TestMLFQSharesTheLastLevelEvenly(t *testing.T) {
+	urgent := busy(0.1, ms)
+	urgent.QoS = device.QoSCritical
+	h := newHost(t, MLFQ{}, urgent, busy(0.1, 7*ms))
+	h.run(time.Second)
+	h.expect(5*time.Second, 3, 50, 50)
+}
+
+func TestWhoOvertakes(t *testing.T) {
+	for _, c := range []struct {
+		name        string
+		policy      Policy
+		qos, theirs device.QoS
+		request     float64
+		overtakes   bool
+	}{
+		{"a higher QoS within its guarantee", Fair{}, device.QoSHigh, device.QoSMedium, 0.2, true},
+		{"a higher QoS beyond it", Fair{}, device.QoSHigh, device.QoSMedium, 0.02, false},
+		{"short bursts", MLFQ{}, device.QoSLow, device.QoSCritical, 0.2, true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			batch := &actor{Terms: Terms{Request: 1 - c.request, QoS: c.theirs}, kernel: ms}
+			bursts := &actor{Terms: Terms{Request: c.request, QoS: c.qos}, kernel: 5 * ms, think: 23 * ms, from: ms}
+			h := newHost(t, c.policy, batch, bursts)
+			h.run(2 * time.Second)
+			h.run(5 * time.Second)
+			// At worst it shares the card with what is left of one kernel.
+			if worst := slices.Max(bursts.latencies); (worst <= 6*ms+step) != c.overtakes {
+				t.Errorf("the slowest burst took %v", worst)
+			}
+		})
+	}
+}
+
+func TestUnderFairTheHigherQoSGoesFirst(t *testing.T) {
+	for _, qos := range []device.QoS{device.QoSLow, device.QoSHigh} {
+		early := &actor{Terms: Terms{Request: 0.4}, kernel: ms, from: 2 * time.Second}
+		late := &actor{Terms: Terms{Request: 0.4, QoS: qos}, kernel: ms, from: early.from + 5*ms}
+		h := newHost(t, Fair{}, busy(0.1, ms), busy(0.1, ms), early, late)
+		h.run(late.from)
+		if got := h.run(30 * ms)[3]; (got > 90) != (qos == device.QoSHigh) || (got > 10) != (got > 90) {
+			t.Errorf("a newcomer of %s QoS had %.0f%% of its first 30 ms", qos, got)
+		}
+	}
+}
+
+func TestMLFQStartsTenantsByQoS(t *testing.T) {
+	for _, qos := range []device.QoS{device.QoSLow, device.QoSMedium, device.QoSHigh, device.QoSCritical} {
+		early := &actor{Terms: Terms{Request: 0.4, QoS: device.QoSMedium}, kernel: ms, from: 2 * time.Second}
+		late := &actor{Terms: Terms{Request: 0.4, QoS: qos}, kernel: ms, from: early.from + 5*ms}
+		h := newHost(t, MLFQ{}, busy(0.1, ms), busy(0.1, ms), early, late)
+		h.run(late.from)
+		if got := h.run(8 * ms)[3]; (got > 50) != (qos >= device.QoSMedium) {
+			t.Errorf("a newcomer of %s QoS had %.0f%% of its first 8 ms", qos, got)
+		}
+	}
+}
+
+func TestTurnsAreTakenOnlyUnderLoad(t *testing.T) {
+	first, second := busy(0.5, ms), &actor{Terms: Terms{Request: 0.5}, kernel: ms, think: 19 * ms, from: time.Second}
+	h := newHost(t, Fair{}, first, second)
+	h.run(time.Second)
+	if h.expectModes(Free, Free); h.due != math.MaxInt64 {
+		t.Error("a lone tenant keeps the arbiter awake")
+	}
+	for _, phase := range []struct {
+		think, span time.Duration
+		mode        Mode
+	}{
+		{4 * ms, 3 * time.Second, Watched},
+		{ms, 3 * time.Second, Watched}, // between the two thresholds, nothing changes
+		{0, 50 * ms, Watched},
+		{0, 200 * ms, Wait},
+		{ms, 3 * time.Second, Wait},
+		{4 * ms, 500 * ms, Wait},
+		{4 * ms, time.Second, Watched},
+	} {
+		first.think = phase.think
+		h.run(phase.span)
+		h.expectModes(phase.mode, phase.mode)
+	}
+	first.think, second.until = 0, h.now
+	h.run(rivalry + time.Second)
+	h.expectModes(Free, Watched)
+}
+
+func TestATenantThatFailsInItsTurnDelaysOthersBriefly(t *testing.T) {
+	for name, fail := range map[string]func(*host, *actor){
+		"stopped": func(_ *host, a *actor) { a.stopped = true },
+		"hung":    func(_ *host, a *actor) { a.lanes["a"].left = time.Hour },
+		"killed": func(h *host, a *actor) {
+			a.stopped, *a.lanes["a"] = true, lane{}
+			h.table.Leave(h.clock(), 0)
+			h.decide()
+		},
+	} {
+		for _, policy := range policies {
+			for _, mode := range []Mode{Go, Wait} {
+				t.Run(fmt.Sprint(name, "/", policy, "/", mode), func(t *testing.T) {
+					failing, other := busy(0.5, ms), busy(0.5, ms)
+					h := newHost(t, policy, failing, other)
+					for h.run(time.Second); failing.lanes["a"].order.Mode != mode; {
+						h.run(step)
+					}
+					fail(h, failing)
+					parts := h.run(5 * time.Second)
+					if worst := slices.Max(other.latencies); worst > 2*drainTime || parts[1] < 45 {
+						t.Errorf("the other tenant had %.0f%%, and once waited for %v", parts[1], worst)
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestTheTurnsOfATenantOnTwoCardsComeTogether(t *testing.T) {
+	for _, policy := range policies {
+		gang, other := busy(0.4, ms), busy(0.2, 3*ms)
+		gang.cards, other.cards = []string{"a", "b", "idle"}, []string{"b", "a"}
+		onB := busy(0.4, 7*ms)
+		onB.cards = []string{"b"}
+		h := newHost(t, policy, gang, other, busy(0.1, ms), onB)
+		h.run(time.Second)
+		for range 5000 {
+			h.run(step)
+			for _, card := range gang.cards {
+				if gang.lanes[card].order.Mode != gang.lanes["a"].order.Mode {
+					t.Fatalf("under %s at %v the modes on a and %s differ", policy, h.now, card)
+				}
+			}
+		}
+		for i, got := range h.run(10 * time.Second) {
+			if want := 100 * h.actors[i].Request; got < want-4 {
+				t.Errorf("under %s tenant %d had %.1f%% of its %.0f%%", policy, i, got, want)
+			}
+		}
+	}
+}
+
+func TestParse(t *testing.T) {
+	for name, want := range map[string]Policy{"fair": Fair{}, "FIFO": FIFO{}, " Mlfq": MLFQ{}, "random1": nil, "": nil} {
+		if got, err := Parse(name); got != want || (err == nil) != (want != nil) {
+			t.Errorf("%q gave %v, %v", name, got, err)
+		}
+	}
+}
