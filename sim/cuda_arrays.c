@@ -33,7 +33,7 @@ struct CUarray_st {
 static CUresult element_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, uint64_t *bytes)
 {
     unsigned channels = shape->NumChannels, format = shape->Format;
-    REQUIRE(channels == 1 || channels == 2 || channels == 4);
+    CHECK_ARGUMENT(channels == 1 || channels == 2 || channels == 4);
     switch (shape->Format) {
     case CU_AD_FORMAT_UNSIGNED_INT8:
     case CU_AD_FORMAT_SIGNED_INT8:
@@ -51,9 +51,9 @@ static CUresult element_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, uint64_t *by
         return CUDA_SUCCESS;
     }
     // The normalised formats come in threes of 1, 2 and 4 channels, of 8 and 16 bits by turns.
-    REQUIRE(format >= CU_AD_FORMAT_UNORM_INT8X1 && format <= CU_AD_FORMAT_SNORM_INT16X4);
+    CHECK_ARGUMENT(format >= CU_AD_FORMAT_UNORM_INT8X1 && format <= CU_AD_FORMAT_SNORM_INT16X4);
     format -= CU_AD_FORMAT_UNORM_INT8X1;
-    REQUIRE(channels == 1U << format % 3);
+    CHECK_ARGUMENT(channels == 1U << format % 3);
     *bytes = channels << format / 3 % 2;
     return CUDA_SUCCESS;
 }
@@ -62,16 +62,16 @@ static CUresult element_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, uint64_t *by
 static CUresult check_extents(const CUDA_ARRAY3D_DESCRIPTOR *shape, enum kind kind)
 {
     size_t w = shape->Width, h = shape->Height, d = shape->Depth;
-    REQUIRE(w && shape->Flags <= KNOWN_FLAGS && (shape->Flags & UNBACKED) != UNBACKED);
-    REQUIRE(h || !(shape->Flags & CUDA_ARRAY3D_SPARSE));
+    CHECK_ARGUMENT(w && shape->Flags <= KNOWN_FLAGS && (shape->Flags & UNBACKED) != UNBACKED);
+    CHECK_ARGUMENT(h || !(shape->Flags & CUDA_ARRAY3D_SPARSE));
     if (shape->Flags & CUDA_ARRAY3D_CUBEMAP)
-        REQUIRE(w == h && (shape->Flags & CUDA_ARRAY3D_LAYERED ? d % 6 == 0 : d == 6));
+        CHECK_ARGUMENT(w == h && (shape->Flags & CUDA_ARRAY3D_LAYERED ? d % 6 == 0 : d == 6));
     if (shape->Flags & STACKED)
-        REQUIRE(w <= 32768 && h <= 32768 && d && d <= 2048);
+        CHECK_ARGUMENT(w <= 32768 && h <= 32768 && d && d <= 2048);
     else if (d)
-        REQUIRE(h && w <= 16384 && h <= 16384 && d <= 16384);
+        CHECK_ARGUMENT(h && w <= 16384 && h <= 16384 && d <= 16384);
     else
-        REQUIRE(kind == KIND_MIPMAP ? w <= 32768 && h <= 32768 : w <= 131072 && h <= 65536);
+        CHECK_ARGUMENT(kind == KIND_MIPMAP ? w <= 32768 && h <= 32768 : w <= 131072 && h <= 65536);
     return CUDA_SUCCESS;
 }
 
@@ -116,38 +116,38 @@ static void drop_array(void *object)
 {
     CUarray array = object;
     unmap_tiles(array, NULL);
-    memory_give(array->object.context->device, array->charged, false);
+    memory_free(array->object.context->device, array->charged, false);
 }
 
-static CUresult create(CUarray *made, const CUDA_ARRAY3D_DESCRIPTOR *shape, enum kind kind,
+static CUresult create(CUarray *created, const CUDA_ARRAY3D_DESCRIPTOR *shape, enum kind kind,
                        unsigned levels)
 {
     ENTER();
     CUcontext context;
     uint64_t bytes;
     TRY(current_context(&context));
-    REQUIRE(made && shape);
+    CHECK_ARGUMENT(created && shape);
     TRY(element_bytes(shape, &bytes));
     TRY(check_extents(shape, kind));
     TRY(check_safe());
-    NEW(CUarray, array, kind, context, drop_array);
+    NEW_OBJECT(CUarray, array, kind, context, drop_array);
     array->shape = *shape;
     array->bytes = bytes * elements(shape, levels);
     uint64_t charge = shape->Flags & UNBACKED ? 0 : array->bytes;
-    CUresult result = memory_take(context->device, charge, false);
+    CUresult result = memory_allocate(context->device, charge, false);
     if (result != CUDA_SUCCESS) {
         object_delete(array);
         return result;
     }
     array->charged = charge;
-    *made = array;
+    *created = array;
     return CUDA_SUCCESS;
 }
 
 static CUresult destroy(void *array, enum kind kind)
 {
     ENTER();
-    UNLESS(object_is(array, kind), INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(array, kind), INVALID_HANDLE);
     TRY(check_safe());
     object_delete(array);
     return CUDA_SUCCESS;
@@ -156,7 +156,7 @@ static CUresult destroy(void *array, enum kind kind)
 CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *flat)
 {
     TRY(check_initialized());
-    REQUIRE(flat);
+    CHECK_ARGUMENT(flat);
     return cuArray3DCreate_v2(array,
                               &(CUDA_ARRAY3D_DESCRIPTOR){flat->Width, flat->Height, 0, flat->Format,
                                                          flat->NumChannels, 0});
@@ -189,8 +189,8 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray mipmap)
 CUresult cuArray3DGetDescriptor_v2(CUDA_ARRAY3D_DESCRIPTOR *shape, CUarray array)
 {
     ENTER();
-    UNLESS(object_is(array, KIND_ARRAY), INVALID_HANDLE);
-    REQUIRE(shape);
+    CHECK_OR_FAIL(object_is(array, KIND_ARRAY), INVALID_HANDLE);
+    CHECK_ARGUMENT(shape);
     *shape = array->shape;
     return CUDA_SUCCESS;
 }
@@ -201,7 +201,8 @@ static CUresult requirements(CUDA_ARRAY_MEMORY_REQUIREMENTS *needs, CUarray arra
     ENTER();
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(needs && object_is(array, kind) && array->shape.Flags & CUDA_ARRAY3D_DEFERRED_MAPPING);
+    CHECK_ARGUMENT(needs && object_is(array, kind) &&
+                   array->shape.Flags & CUDA_ARRAY3D_DEFERRED_MAPPING);
     *needs = (CUDA_ARRAY_MEMORY_REQUIREMENTS){round_up(array->bytes, GRANULE), GRANULE, {0}};
     return CUDA_SUCCESS;
 }
@@ -232,20 +233,20 @@ static struct part part_of(const CUarrayMapInfo *info)
 static CUresult check_operation(const CUarrayMapInfo *info, CUcontext context)
 {
     CUarray array = info->resource;
-    REQUIRE((unsigned)info->resourceType <= CU_RESOURCE_TYPE_MIPMAPPED_ARRAY);
-    UNLESS(
+    CHECK_ARGUMENT((unsigned)info->resourceType <= CU_RESOURCE_TYPE_MIPMAPPED_ARRAY);
+    CHECK_OR_FAIL(
         object_is(array, info->resourceType == CU_RESOURCE_TYPE_ARRAY ? KIND_ARRAY : KIND_MIPMAP),
         INVALID_HANDLE);
-    REQUIRE(array->shape.Flags & UNBACKED && !info->flags);
-    REQUIRE(info->deviceBitMask == 1ULL << context->ordinal);
+    CHECK_ARGUMENT(array->shape.Flags & UNBACKED && !info->flags);
+    CHECK_ARGUMENT(info->deviceBitMask == 1ULL << context->ordinal);
     if (info->memOperationType == CU_MEM_OPERATION_TYPE_UNMAP)
         return info->memHandle ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
     struct physical *physical;
     TRY(physical_at(info->memHandle, &physical));
-    REQUIRE(info->memOperationType == CU_MEM_OPERATION_TYPE_MAP && is_tile_pool(physical));
-    REQUIRE(physical->device == context->device && info->offset < physical->store.bytes);
-    REQUIRE(array->shape.Flags & CUDA_ARRAY3D_SPARSE ||
-            array->bytes <= physical->store.bytes - info->offset);
+    CHECK_ARGUMENT(info->memOperationType == CU_MEM_OPERATION_TYPE_MAP && is_tile_pool(physical));
+    CHECK_ARGUMENT(physical->device == context->device && info->offset < physical->store.bytes);
+    CHECK_ARGUMENT(array->shape.Flags & CUDA_ARRAY3D_SPARSE ||
+                   array->bytes <= physical->store.bytes - info->offset);
     return CUDA_SUCCESS;
 }
 
@@ -254,7 +255,7 @@ static CUresult map_arrays(const CUarrayMapInfo *list, unsigned count, CUstream 
     ENTER();
     TRY(usable_stream(&stream));
     TRY(check_not_capturing(stream));
-    REQUIRE(list && count);
+    CHECK_ARGUMENT(list && count);
     for (unsigned i = 0; i < count; i++)
         TRY(check_operation(&list[i], stream->object.context));
     for (const CUarrayMapInfo *info = list; info < list + count; info++) {
@@ -264,7 +265,7 @@ static CUresult map_arrays(const CUarrayMapInfo *list, unsigned count, CUstream 
         if (info->memOperationType == CU_MEM_OPERATION_TYPE_UNMAP)
             continue;
         struct tile *tile = malloc(sizeof *tile);
-        UNLESS(tile, OUT_OF_MEMORY);
+        CHECK_OR_FAIL(tile, OUT_OF_MEMORY);
         *tile = (struct tile){part, (struct physical *)(uintptr_t)info->memHandle, array->tiles};
         tile->physical->mappings++;
         array->tiles = tile;
@@ -272,5 +273,6 @@ static CUresult map_arrays(const CUarrayMapInfo *list, unsigned count, CUstream 
     return CUDA_SUCCESS;
 }
 
-TWINS(cuMemMapArrayAsync, _ptsz, (CUarrayMapInfo * list, unsigned count, CUstream stream),
-      map_arrays(list, count, ON(stream)))
+DEFINE_WITH_PER_THREAD(cuMemMapArrayAsync, _ptsz,
+                       (CUarrayMapInfo * list, unsigned count, CUstream stream),
+                       map_arrays(list, count, OR_DEFAULT(stream)))

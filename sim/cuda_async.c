@@ -5,7 +5,7 @@ static CUresult allocate(CUdeviceptr *pointer, size_t bytes, CUmemoryPool *given
 {
     ENTER();
     TRY(usable_stream(&stream));
-    REQUIRE(pointer);
+    CHECK_ARGUMENT(pointer);
     CUmemoryPool pool = given ? *given : NULL;
     if (!given)
         TRY(cuDeviceGetMemPool(&pool, stream->object.context->ordinal));
@@ -34,7 +34,7 @@ static CUresult free_in_order(CUdeviceptr pointer, CUstream stream)
         return CUDA_SUCCESS;
     if (!stream->capture) {
         TRY(check_safe());
-        UNLESS(!block_at(pointer, BLOCK_MANAGED), NOT_SUPPORTED);
+        CHECK_OR_FAIL(!block_at(pointer, BLOCK_MANAGED), NOT_SUPPORTED);
         return free_pointer(pointer);
     }
     CUgraph graph;
@@ -42,10 +42,11 @@ static CUresult free_in_order(CUdeviceptr pointer, CUstream stream)
     return graph_add_free(graph, pointer);
 }
 
-TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr * pointer, size_t bytes, CUstream stream),
-      allocate(pointer, bytes, NULL, ON(stream)))
-TWINS(cuMemAllocFromPoolAsync, _ptsz,
-      (CUdeviceptr * pointer, size_t bytes, CUmemoryPool pool, CUstream stream),
-      allocate(pointer, bytes, &pool, ON(stream)))
-TWINS(cuMemFreeAsync, _ptsz, (CUdeviceptr pointer, CUstream stream),
-      free_in_order(pointer, ON(stream)))
+DEFINE_WITH_PER_THREAD(cuMemAllocAsync, _ptsz,
+                       (CUdeviceptr * pointer, size_t bytes, CUstream stream),
+                       allocate(pointer, bytes, NULL, OR_DEFAULT(stream)))
+DEFINE_WITH_PER_THREAD(cuMemAllocFromPoolAsync, _ptsz,
+                       (CUdeviceptr * pointer, size_t bytes, CUmemoryPool pool, CUstream stream),
+                       allocate(pointer, bytes, &pool, OR_DEFAULT(stream)))
+DEFINE_WITH_PER_THREAD(cuMemFreeAsync, _ptsz, (CUdeviceptr pointer, CUstream stream),
+                       free_in_order(pointer, OR_DEFAULT(stream)))

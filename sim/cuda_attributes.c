@@ -38,7 +38,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(value && attribute > 0 && attribute < sizeof attributes / sizeof *attributes);
+    CHECK_ARGUMENT(value && attribute > 0 && attribute < sizeof attributes / sizeof *attributes);
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         *value = (int)device->multiprocessors;

@@ -8,52 +8,54 @@
 
 #include "cuda_blocks.h"
 
-enum { SMALLEST = 9, LARGEST = 47, REGION = 50, SPACE = 56, PAGE = 4096 };
+enum { MIN_ORDER = 9, MAX_ORDER = 47, REGION_BITS = 50, SPACE_BITS = 56, PAGE = 4096 };
 
 static struct region {
     struct block **blocks, *free;
-    size_t count, room;
-} regions[LARGEST + 1];
+    size_t count, capacity;
+} regions[MAX_ORDER + 1];
 
 static void *host_blocks;
 
 bool is_device_address(CUdeviceptr address)
 {
-    return address >> SPACE == 1;
+    return address >> SPACE_BITS == 1;
 }
 
 static struct region *region_of(CUdeviceptr address)
 {
-    size_t order = (address >> REGION) % (1 << (SPACE - REGION));
-    return order <= LARGEST ? &regions[order] : &regions[0];
+    size_t order = (address >> REGION_BITS) % (1 << (SPACE_BITS - REGION_BITS));
+    return order <= MAX_ORDER ? &regions[order] : &regions[0];
 }
 
 static struct block *extend(struct region *region)
 {
     unsigned order = (unsigned)(region - regions);
-    if (region->count == 1ULL << (REGION - order))
+    if (region->count == 1ULL << (REGION_BITS - order))
         return NULL;
-    if (region->count == region->room) {
-        struct block **grown = reallocarray(region->blocks, 2 * region->room + 64, sizeof *grown);
+    if (region->count == region->capacity) {
+        struct block **grown =
+            reallocarray(region->blocks, 2 * region->capacity + 64, sizeof *grown);
         if (!grown)
             return NULL;
         region->blocks = grown;
-        region->room = 2 * region->room + 64;
+        region->capacity = 2 * region->capacity + 64;
     }
     struct block *block = calloc(1, sizeof *block);
     if (!block)
         return NULL;
-    block->address = 1ULL << SPACE | (CUdeviceptr)order << REGION | region->count << order;
+    block->address =
+        1ULL << SPACE_BITS | (CUdeviceptr)order << REGION_BITS | region->count << order;
     return region->blocks[region->count++] = block;
 }
 
 // A real driver hands freed addresses out again at once, and callers must cope with that.
 struct block *device_block(enum block_kind kind, size_t bytes)
 {
-    if (bytes > 1ULL << LARGEST)
+    if (bytes > 1ULL << MAX_ORDER)
         return NULL;
     struct region *region =
-        &regions[bytes <= 1 << SMALLEST ? SMALLEST : 64 - __builtin_clzll(bytes - 1)];
+        &regions[bytes <= 1 << MIN_ORDER ? MIN_ORDER : 64 - __builtin_clzll(bytes - 1)];
     struct block *block = region->free ? region->free : extend(region);
     if (!block)
         return NULL;
@@ -89,7 +91,7 @@ struct block *host_block(enum block_kind kind, size_t bytes, void *memory)
     return NULL;
 }
 
-struct block *block_around(CUdeviceptr address)
+struct block *block_containing(CUdeviceptr address)
 {
     if (!is_device_address(address)) {
         struct block **found = tfind(&(struct block){.address = address, .store.bytes = 1},
@@ -97,14 +99,14 @@ struct block *block_around(CUdeviceptr address)
         return found ? *found : NULL;
     }
     const struct region *region = region_of(address);
-    size_t index = address % (1ULL << REGION) >> (region - regions);
+    size_t index = address % (1ULL << REGION_BITS) >> (region - regions);
     struct block *block = index < region->count ? region->blocks[index] : NULL;
     return block && block->kind && address - block->address < block->store.bytes ? block : NULL;
 }
 
 struct block *block_at(CUdeviceptr address, enum block_kind kind)
 {
-    struct block *block = block_around(address);
+    struct block *block = block_containing(address);
     return block && block->address == address && block->kind == kind ? block : NULL;
 }
 
@@ -139,7 +141,7 @@ static void gather(const void *node, VISIT order, int depth)
 
 void each_block_of(CUcontext context, void (*visit)(struct block *))
 {
-    for (const struct region *region = regions; region <= &regions[LARGEST]; region++)
+    for (const struct region *region = regions; region <= &regions[MAX_ORDER]; region++)
         for (size_t i = 0; i < region->count; i++)
             if (region->blocks[i]->kind && region->blocks[i]->context == context)
                 visit(region->blocks[i]);
@@ -159,14 +161,14 @@ CUresult store_open(struct store *store)
     void *mapped = mmap(NULL, store->bytes, PROT_READ | PROT_WRITE,
                         MAP_NORESERVE | (store->shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS),
                         store->shared ? store->fd : -1, store->shared ? PAGE : 0);
-    UNLESS(mapped != MAP_FAILED, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(mapped != MAP_FAILED, OUT_OF_MEMORY);
     store->contents = mapped;
     return CUDA_SUCCESS;
 }
 
 CUresult store_adopt(struct store *store, int fd)
 {
-    UNLESS(fd >= 0, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(fd >= 0, OUT_OF_MEMORY);
     store_close(store);
     store->shared = true;
     store->fd = fd;
@@ -179,7 +181,7 @@ CUresult store_share(struct store *store)
     if (store->shared)
         return CUDA_SUCCESS;
     int fd = memfd_create("simulated GPU memory", MFD_CLOEXEC);
-    UNLESS(fd >= 0, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(fd >= 0, OUT_OF_MEMORY);
     bool written = ftruncate(fd, (off_t)(PAGE + store->bytes)) == 0;
     // Pages of zeros stay holes: an allocation may be larger than the host's memory.
     for (size_t at = 0; written && store->contents && at < store->bytes; at += PAGE) {

@@ -59,7 +59,7 @@ struct block *device_block(enum block_kind kind, size_t bytes);
 struct block *host_block(enum block_kind kind, size_t bytes, void *memory);
 
 bool is_device_address(CUdeviceptr address);
-struct block *block_around(CUdeviceptr address);
+struct block *block_containing(CUdeviceptr address);
 struct block *block_at(CUdeviceptr address, enum block_kind kind);
 void block_delete(struct block *block);
 void each_block_of(CUcontext context, void (*visit)(struct block *));
@@ -74,8 +74,8 @@ void store_close(struct store *store);
 // ---- cuda_memory.c ----
 
 // Take and give device memory, which may be managed. A NULL device is the host, which has no end.
-CUresult memory_take(const struct device *device, uint64_t bytes, bool managed);
-void memory_give(const struct device *device, uint64_t bytes, bool managed);
+CUresult memory_allocate(const struct device *device, uint64_t bytes, bool managed);
+void memory_free(const struct device *device, uint64_t bytes, bool managed);
 
 void free_memory_of(CUcontext context);
 
@@ -115,7 +115,7 @@ struct mapping {
     CUmemAccess_flags access;
 };
 
-struct mapping *mapping_around(CUdeviceptr address);
+struct mapping *mapping_containing(CUdeviceptr address);
 
 // ---- cuda_graphs.c and cuda_graph_memory.c ----
 

@@ -10,7 +10,7 @@ struct capture {
     CUgraph graph;
     CUstream origin;
     unsigned streams; // that have ever joined
-    bool ruined;
+    bool invalidated;
     struct capture *next;
 };
 
@@ -18,10 +18,10 @@ struct capture {
 static struct capture *_Atomic captures;
 static _Thread_local CUstreamCaptureMode thread_mode;
 
-static CUresult ruin(struct capture *capture, CUresult why)
+static CUresult invalidate(struct capture *capture, CUresult error)
 {
-    capture->ruined = true;
-    return why;
+    capture->invalidated = true;
+    return error;
 }
 
 CUresult check_safe(void)
@@ -30,25 +30,24 @@ CUresult check_safe(void)
         return CUDA_SUCCESS;
     ENTER();
     CUresult result = CUDA_SUCCESS;
-    for (struct capture *c = captures; c; c = c->next)
-        if (c->thread == this_thread() ? c->mode != CU_STREAM_CAPTURE_MODE_RELAXED
-                                       : c->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
-                                             thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
-            result = ruin(c, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    for (struct capture *capture = captures; capture; capture = capture->next)
+        if (capture->thread == this_thread() ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+                                             : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+                                                   thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
+            result = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return result;
 }
 
 // Looks for capturing streams of a context, other than those with any of the `exempt` flags.
-static CUresult check_streams(CUcontext context, unsigned exempt, bool ruinous, CUresult error)
+static CUresult check_streams(CUcontext context, unsigned exempt, bool invalidates, CUresult error)
 {
     if (!captures)
         return CUDA_SUCCESS;
     ENTER();
     CUresult result = CUDA_SUCCESS;
-    EACH(CUstream, stream, KIND_STREAM)
-    {
+    FOR_EACH_OBJECT (CUstream, stream, KIND_STREAM) {
         if (stream->capture && stream->object.context == context && !(stream->flags & exempt))
-            result = ruinous ? ruin(stream->capture, error) : error;
+            result = invalidates ? invalidate(stream->capture, error) : error;
     }
     return result;
 }
@@ -66,7 +65,7 @@ CUresult check_legacy_usable(CUcontext context)
 CUresult check_not_capturing(CUstream stream)
 {
     ENTER();
-    return stream->capture ? ruin(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+    return stream->capture ? invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
                            : CUDA_SUCCESS;
 }
 
@@ -82,15 +81,15 @@ CUresult check_event_outside(CUevent event)
 {
     struct capture *capture = capture_of(event);
     if (capture)
-        return ruin(capture, CUDA_ERROR_CAPTURED_EVENT);
+        return invalidate(capture, CUDA_ERROR_CAPTURED_EVENT);
     return event->capture_id ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 CUresult capture_graph(CUstream stream, CUgraph *graph)
 {
     struct capture *capture = stream->capture;
-    UNLESS(capture && !capture->ruined, STREAM_CAPTURE_INVALIDATED);
-    stream->progress.lanes[stream->lane]++;
+    CHECK_OR_FAIL(capture && !capture->invalidated, STREAM_CAPTURE_INVALIDATED);
+    stream->clock.counters[stream->clock_index]++;
     *graph = capture->graph;
     return CUDA_SUCCESS;
 }
@@ -106,16 +105,16 @@ CUresult capture_work(CUstream stream, const struct work *work)
 CUresult capture_record(CUstream stream, CUevent event)
 {
     const struct capture *capture = stream->capture;
-    UNLESS(!capture->ruined, STREAM_CAPTURE_INVALIDATED);
+    CHECK_OR_FAIL(!capture->invalidated, STREAM_CAPTURE_INVALIDATED);
     event->capture_id = capture->id;
-    event->progress = stream->progress;
+    event->clock = stream->clock;
     return CUDA_SUCCESS;
 }
 
 static void join(CUstream stream, struct capture *capture)
 {
-    stream->lane = capture->streams++ % LANES;
-    stream->progress = (struct progress){0};
+    stream->clock_index = capture->streams++ % CLOCK_ENTRIES;
+    stream->clock = (struct vector_clock){0};
     stream->capture = capture;
 }
 
@@ -125,17 +124,17 @@ CUresult capture_wait(CUstream stream, CUevent event)
     if (!theirs && event->capture_id)
         return CUDA_ERROR_INVALID_VALUE;
     if (!theirs)
-        return event->time ? ruin(ours, CUDA_ERROR_STREAM_CAPTURE_ISOLATION) : CUDA_SUCCESS;
+        return event->time ? invalidate(ours, CUDA_ERROR_STREAM_CAPTURE_ISOLATION) : CUDA_SUCCESS;
     if (ours && ours != theirs)
-        return ruin(ours, ruin(theirs, CUDA_ERROR_STREAM_CAPTURE_MERGE));
+        return invalidate(ours, invalidate(theirs, CUDA_ERROR_STREAM_CAPTURE_MERGE));
     if (stream == stream->object.context->legacy)
-        return ruin(theirs, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-    UNLESS(!theirs->ruined, STREAM_CAPTURE_INVALIDATED);
+        return invalidate(theirs, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    CHECK_OR_FAIL(!theirs->invalidated, STREAM_CAPTURE_INVALIDATED);
     if (!ours)
         join(stream, theirs);
-    for (int i = 0; i < LANES; i++)
-        if (event->progress.lanes[i] > stream->progress.lanes[i])
-            stream->progress.lanes[i] = event->progress.lanes[i];
+    for (int i = 0; i < CLOCK_ENTRIES; i++)
+        if (event->clock.counters[i] > stream->clock.counters[i])
+            stream->clock.counters[i] = event->clock.counters[i];
     return CUDA_SUCCESS;
 }
 
@@ -143,10 +142,10 @@ static CUresult begin(CUstream stream, CUstreamCaptureMode mode)
 {
     static uint64_t last_id;
     ENTER();
-    UNLESS(stream != CU_STREAM_LEGACY, STREAM_CAPTURE_UNSUPPORTED);
+    CHECK_OR_FAIL(stream != CU_STREAM_LEGACY, STREAM_CAPTURE_UNSUPPORTED);
     TRY(stream_at(&stream));
-    REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
-    UNLESS(!stream->capture, ILLEGAL_STATE);
+    CHECK_ARGUMENT(mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
+    CHECK_OR_FAIL(!stream->capture, ILLEGAL_STATE);
     CUgraph graph;
     TRY(cuGraphCreate(&graph, 0));
     struct capture *capture = malloc(sizeof *capture);
@@ -163,15 +162,15 @@ static CUresult begin(CUstream stream, CUstreamCaptureMode mode)
 // Ends a capture, and hands over its graph if nothing went wrong.
 static CUresult close_capture(struct capture *capture, CUresult result, CUgraph *graph)
 {
-    const struct progress *joined = &capture->origin->progress;
-    if (result == CUDA_SUCCESS && capture->ruined)
+    const struct vector_clock *joined = &capture->origin->clock;
+    if (result == CUDA_SUCCESS && capture->invalidated)
         result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    EACH(CUstream, stream, KIND_STREAM)
-    {
+    FOR_EACH_OBJECT (CUstream, stream, KIND_STREAM) {
         if (stream->capture != capture)
             continue;
         stream->capture = NULL;
-        if (!result && stream->progress.lanes[stream->lane] > joined->lanes[stream->lane])
+        if (!result &&
+            stream->clock.counters[stream->clock_index] > joined->counters[stream->clock_index])
             result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
     }
     if (captures == capture)
@@ -194,11 +193,12 @@ static CUresult end(CUstream stream, CUgraph *graph)
     struct capture *capture = stream->capture;
     if (graph)
         *graph = NULL;
-    UNLESS(capture, ILLEGAL_STATE);
+    CHECK_OR_FAIL(capture, ILLEGAL_STATE);
     if (capture->origin != stream)
-        return ruin(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
-    bool may = capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == this_thread();
-    return close_capture(capture, may ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+        return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+    bool allowed =
+        capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == this_thread();
+    return close_capture(capture, allowed ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
                          graph);
 }
 
@@ -208,7 +208,7 @@ void capture_leave(CUstream stream)
     if (capture && capture->origin == stream)
         close_capture(capture, CUDA_SUCCESS, NULL);
     else if (capture)
-        capture->ruined = true;
+        capture->invalidated = true;
 }
 
 static CUresult status_of(CUstream stream, CUstreamCaptureStatus *status)
@@ -216,29 +216,30 @@ static CUresult status_of(CUstream stream, CUstreamCaptureStatus *status)
     ENTER();
     bool legacy = stream == CU_STREAM_LEGACY;
     TRY(stream_at(&stream));
-    REQUIRE(status);
+    CHECK_ARGUMENT(status);
     if (legacy)
         TRY(check_streams(stream->object.context, CU_STREAM_NON_BLOCKING, false,
                           CUDA_ERROR_STREAM_CAPTURE_IMPLICIT));
     const struct capture *capture = stream->capture;
-    *status = !capture          ? CU_STREAM_CAPTURE_STATUS_NONE
-              : capture->ruined ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    *status = !capture               ? CU_STREAM_CAPTURE_STATUS_NONE
+              : capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                     : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
 }
 
-TWINS(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, CUstreamCaptureMode mode),
-      begin(ON(stream), mode))
-TWINS(cuStreamEndCapture, _ptsz, (CUstream stream, CUgraph *graph), end(ON(stream), graph))
-TWINS(cuStreamIsCapturing, _ptsz, (CUstream stream, CUstreamCaptureStatus *status),
-      status_of(ON(stream), status))
+DEFINE_WITH_PER_THREAD(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, CUstreamCaptureMode mode),
+                       begin(OR_DEFAULT(stream), mode))
+DEFINE_WITH_PER_THREAD(cuStreamEndCapture, _ptsz, (CUstream stream, CUgraph *graph),
+                       end(OR_DEFAULT(stream), graph))
+DEFINE_WITH_PER_THREAD(cuStreamIsCapturing, _ptsz, (CUstream stream, CUstreamCaptureStatus *status),
+                       status_of(OR_DEFAULT(stream), status))
 
 // Nodes have no edges here, so the graph and the dependencies are not given out.
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id,
                                    CUgraph *graph, const CUgraphNode **dependencies, size_t *count)
 {
     ENTER();
-    UNLESS(!graph && !dependencies && !count, NOT_SUPPORTED);
+    CHECK_OR_FAIL(!graph && !dependencies && !count, NOT_SUPPORTED);
     stream = stream ? stream : CU_STREAM_LEGACY;
     TRY(status_of(stream, status));
     if (id && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE && stream_at(&stream) == CUDA_SUCCESS)
@@ -249,7 +250,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
     TRY(check_initialized());
-    REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
+    CHECK_ARGUMENT(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
     CUstreamCaptureMode previous = thread_mode;
     thread_mode = *mode;
     *mode = previous;

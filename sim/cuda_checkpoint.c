@@ -12,7 +12,7 @@ static struct {
     uint64_t bytes, contexts;
 } saved[MAX_DEVICES];
 
-void await_unlock(void)
+void wait_for_checkpoint_unlock(void)
 {
     while (process_state != CU_PROCESS_STATE_RUNNING)
         sleep_ns(POLL_NS);
@@ -21,21 +21,21 @@ void await_unlock(void)
 // These calls cannot use ENTER, which waits while the process is locked.
 static CUresult check_process(int pid)
 {
-    UNLESS(pid == getpid(), NOT_SUPPORTED);
+    CHECK_OR_FAIL(pid == getpid(), NOT_SUPPORTED);
     return process_state == CU_PROCESS_STATE_RUNNING ? check_initialized() : CUDA_SUCCESS;
 }
 
 static CUresult check_state(int pid, CUprocessState wanted)
 {
     TRY(check_process(pid));
-    UNLESS(process_state == wanted, ILLEGAL_STATE);
+    CHECK_OR_FAIL(process_state == wanted, ILLEGAL_STATE);
     return CUDA_SUCCESS;
 }
 
 CUresult cuCheckpointProcessGetState(int pid, CUprocessState *current)
 {
     TRY(check_process(pid));
-    REQUIRE(current);
+    CHECK_ARGUMENT(current);
     *current = process_state;
     return CUDA_SUCCESS;
 }
@@ -43,9 +43,8 @@ CUresult cuCheckpointProcessGetState(int pid, CUprocessState *current)
 static CUresult lock_if_idle(void)
 {
     ENTER();
-    EACH(CUcontext, context, KIND_CONTEXT)
-    {
-        UNLESS(!context->queue || job_is_done(context, context->queue->queued), NOT_READY);
+    FOR_EACH_OBJECT (CUcontext, context, KIND_CONTEXT) {
+        CHECK_OR_FAIL(!context->queue || job_is_done(context, context->queue->queued), NOT_READY);
     }
     process_state = CU_PROCESS_STATE_LOCKED;
     return CUDA_SUCCESS;
@@ -68,10 +67,9 @@ CUresult cuCheckpointProcessLock(int pid, CUcheckpointLockArgs *arguments)
 static CUresult check_movable(void)
 {
     for (uint32_t i = 0; i < state->device_count; i++)
-        UNLESS(!holding_of(&state->devices[i], own_slot)->managed_bytes, NOT_SUPPORTED);
-    EACH(struct physical *, physical, KIND_PHYSICAL)
-    {
-        UNLESS(!physical->exported, NOT_SUPPORTED);
+        CHECK_OR_FAIL(!usage_of(&state->devices[i], own_slot)->managed_bytes, NOT_SUPPORTED);
+    FOR_EACH_OBJECT (struct physical *, physical, KIND_PHYSICAL) {
+        CHECK_OR_FAIL(!physical->exported, NOT_SUPPORTED);
     }
     return CUDA_SUCCESS;
 }
@@ -82,9 +80,9 @@ CUresult cuCheckpointProcessCheckpoint(int pid, struct CUcheckpointCheckpointArg
     TRY(check_state(pid, CU_PROCESS_STATE_LOCKED));
     TRY(check_movable());
     for (uint32_t i = 0; i < state->device_count; i++) {
-        struct holding *holding = holding_of(&state->devices[i], own_slot);
-        saved[i].bytes = atomic_exchange(&holding->bytes, 0);
-        saved[i].contexts = atomic_exchange(&holding->contexts, 0);
+        struct process_usage *usage = usage_of(&state->devices[i], own_slot);
+        saved[i].bytes = atomic_exchange(&usage->bytes, 0);
+        saved[i].contexts = atomic_exchange(&usage->contexts, 0);
     }
     process_state = CU_PROCESS_STATE_CHECKPOINTED;
     return CUDA_SUCCESS;
@@ -98,8 +96,8 @@ CUresult cuCheckpointProcessRestore(int pid, struct CUcheckpointRestoreArgs_st *
     process_state = CU_PROCESS_STATE_FAILED;
     for (uint32_t i = 0; i < state->device_count; i++) {
         if (saved[i].bytes)
-            TRY(memory_take(&state->devices[i], saved[i].bytes, false));
-        holding_of(&state->devices[i], own_slot)->contexts = saved[i].contexts;
+            TRY(memory_allocate(&state->devices[i], saved[i].bytes, false));
+        usage_of(&state->devices[i], own_slot)->contexts = saved[i].contexts;
     }
     process_state = CU_PROCESS_STATE_LOCKED;
     return CUDA_SUCCESS;

@@ -21,35 +21,35 @@ static CUcontext top(void)
 
 static CUresult check_working(CUcontext context)
 {
-    UNLESS(context->active, CONTEXT_IS_DESTROYED);
-    return device_answers(context->device) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+    CHECK_OR_FAIL(context->active, CONTEXT_IS_DESTROYED);
+    return device_responds(context->device) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }
 
 CUresult current_context(CUcontext *context)
 {
     TRY(check_initialized());
-    UNLESS(*context = top(), INVALID_CONTEXT);
-    UNLESS((*context)->object.serial == stack.entries[stack.depth - 1].serial,
-           CONTEXT_IS_DESTROYED);
+    CHECK_OR_FAIL(*context = top(), INVALID_CONTEXT);
+    CHECK_OR_FAIL((*context)->object.serial == stack.entries[stack.depth - 1].serial,
+                  CONTEXT_IS_DESTROYED);
     return check_working(*context);
 }
 
-CUresult given_context(CUcontext *context)
+CUresult context_or_current(CUcontext *context)
 {
     if (!*context)
         return current_context(context);
     TRY(check_initialized());
-    UNLESS(object_is(*context, KIND_CONTEXT), INVALID_CONTEXT);
+    CHECK_OR_FAIL(object_is(*context, KIND_CONTEXT), INVALID_CONTEXT);
     return check_working(*context);
 }
 
-CUresult context_hide(CUcontext context, int64_t bytes)
+CUresult context_add_overhead(CUcontext context, int64_t bytes)
 {
     if (bytes > 0)
-        TRY(memory_take(context->device, (uint64_t)bytes, false));
+        TRY(memory_allocate(context->device, (uint64_t)bytes, false));
     else
-        memory_give(context->device, (uint64_t)-bytes, false);
-    context->hidden_bytes += (uint64_t)bytes;
+        memory_free(context->device, (uint64_t)-bytes, false);
+    context->overhead_bytes += (uint64_t)bytes;
     return CUDA_SUCCESS;
 }
 
@@ -59,8 +59,7 @@ static void deactivate(void *object)
     if (!context->active)
         return;
     context->active = false;
-    EACH(struct object *, owned, KIND_NONE)
-    {
+    FOR_EACH_OBJECT (struct object *, owned, KIND_NONE) {
         if (owned->context == context)
             object_delete(owned);
     }
@@ -69,17 +68,17 @@ static void deactivate(void *object)
     context->queue = NULL;
     context->oldest_awaited = 0;
     free_memory_of(context);
-    context_hide(context, -(int64_t)context->hidden_bytes);
-    holding_of(context->device, own_slot)->contexts--;
+    context_add_overhead(context, -(int64_t)context->overhead_bytes);
+    usage_of(context->device, own_slot)->contexts--;
 }
 
 static CUresult activate(CUcontext context)
 {
-    UNLESS(device_answers(context->device), UNKNOWN);
+    CHECK_OR_FAIL(device_responds(context->device), UNKNOWN);
     if (context->active)
         return CUDA_SUCCESS;
-    TRY(context_hide(context, (int64_t)state->context_bytes));
-    holding_of(context->device, own_slot)->contexts++;
+    TRY(context_add_overhead(context, (int64_t)state->context_bytes));
+    usage_of(context->device, own_slot)->contexts++;
     default_limits(context);
     context->active = true;
     context->legacy = object_new(KIND_STREAM, context, NULL);
@@ -92,10 +91,10 @@ static CUresult new_context(CUdevice ordinal, CUcontext *context)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    NEW(CUcontext, made, KIND_CONTEXT, NULL, deactivate);
-    made->device = device;
-    made->ordinal = ordinal;
-    *context = made;
+    NEW_OBJECT(CUcontext, created, KIND_CONTEXT, NULL, deactivate);
+    created->device = device;
+    created->ordinal = ordinal;
+    *context = created;
     return CUDA_SUCCESS;
 }
 
@@ -110,15 +109,15 @@ static CUresult primary_of(CUdevice ordinal, CUcontext *context)
     return CUDA_SUCCESS;
 }
 
-#define PRIMARY(name, ordinal)                                                                     \
+#define ENTER_WITH_PRIMARY(name, ordinal)                                                          \
     ENTER();                                                                                       \
     CUcontext name;                                                                                \
     TRY(primary_of(ordinal, &name))
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal)
 {
-    PRIMARY(primary, ordinal);
-    REQUIRE(context);
+    ENTER_WITH_PRIMARY(primary, ordinal);
+    CHECK_ARGUMENT(context);
     TRY(activate(primary));
     primary->references++;
     *context = primary;
@@ -127,8 +126,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal)
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice ordinal)
 {
-    PRIMARY(primary, ordinal);
-    UNLESS(primary->references, INVALID_CONTEXT);
+    ENTER_WITH_PRIMARY(primary, ordinal);
+    CHECK_OR_FAIL(primary->references, INVALID_CONTEXT);
     if (--primary->references == 0)
         deactivate(primary);
     return CUDA_SUCCESS;
@@ -137,15 +136,15 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice ordinal)
 // The references stay, and the context is of no use until it is retained once more.
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice ordinal)
 {
-    PRIMARY(primary, ordinal);
+    ENTER_WITH_PRIMARY(primary, ordinal);
     deactivate(primary);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice ordinal, unsigned *flags, int *active)
 {
-    PRIMARY(primary, ordinal);
-    REQUIRE(flags && active);
+    ENTER_WITH_PRIMARY(primary, ordinal);
+    CHECK_ARGUMENT(flags && active);
     *flags = primary->flags;
     *active = primary->active;
     return CUDA_SUCCESS;
@@ -153,8 +152,8 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice ordinal, unsigned *flags, int *acti
 
 CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice ordinal, unsigned flags)
 {
-    PRIMARY(primary, ordinal);
-    REQUIRE(flags <= MAX_FLAGS);
+    ENTER_WITH_PRIMARY(primary, ordinal);
+    CHECK_ARGUMENT(flags <= MAX_FLAGS);
     primary->flags = flags;
     return CUDA_SUCCESS;
 }
@@ -162,24 +161,24 @@ CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice ordinal, unsigned flags)
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordinal)
 {
     ENTER();
-    REQUIRE(context && flags <= MAX_FLAGS && stack.depth < STACK_DEPTH);
-    CUcontext made;
-    TRY(new_context(ordinal, &made));
-    CUresult result = activate(made);
+    CHECK_ARGUMENT(context && flags <= MAX_FLAGS && stack.depth < STACK_DEPTH);
+    CUcontext created;
+    TRY(new_context(ordinal, &created));
+    CUresult result = activate(created);
     if (result != CUDA_SUCCESS) {
-        object_delete(made);
+        object_delete(created);
         return result;
     }
-    made->references = 1;
-    made->flags = flags;
-    return cuCtxPushCurrent_v2(*context = made);
+    created->references = 1;
+    created->flags = flags;
+    return cuCtxPushCurrent_v2(*context = created);
 }
 
 // Execution affinity needs MPS.
 CUresult cuCtxCreate_v3(CUcontext *context, struct CUexecAffinityParam_st *affinities, int count,
                         unsigned flags, CUdevice ordinal)
 {
-    UNLESS(!affinities || !count, NOT_SUPPORTED);
+    CHECK_OR_FAIL(!affinities || !count, NOT_SUPPORTED);
     return cuCtxCreate_v2(context, flags, ordinal);
 }
 
@@ -193,8 +192,8 @@ CUresult cuCtxCreate_v4(CUcontext *context, struct CUctxCreateParams_st *paramet
 CUresult cuCtxDestroy_v2(CUcontext context)
 {
     ENTER();
-    REQUIRE(context);
-    UNLESS(object_is(context, KIND_CONTEXT) && !context->primary, INVALID_CONTEXT);
+    CHECK_ARGUMENT(context);
+    CHECK_OR_FAIL(object_is(context, KIND_CONTEXT) && !context->primary, INVALID_CONTEXT);
     object_delete(context);
     stack.depth -= top() == context;
     return CUDA_SUCCESS;
@@ -203,7 +202,7 @@ CUresult cuCtxDestroy_v2(CUcontext context)
 CUresult cuCtxAttach(CUcontext *context, unsigned flags)
 {
     ENTER();
-    REQUIRE(context && !flags);
+    CHECK_ARGUMENT(context && !flags);
     TRY(current_context(context));
     (*context)->references += !(*context)->primary;
     return CUDA_SUCCESS;
@@ -214,15 +213,15 @@ CUresult cuCtxDetach(CUcontext context)
     ENTER();
     CUcontext current;
     TRY(current_context(&current));
-    UNLESS(context == current, INVALID_CONTEXT);
+    CHECK_OR_FAIL(context == current, INVALID_CONTEXT);
     return context->primary || --context->references ? CUDA_SUCCESS : cuCtxDestroy_v2(context);
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context)
 {
     TRY(check_initialized());
-    REQUIRE(context && stack.depth < STACK_DEPTH);
-    UNLESS(object_is(context, KIND_CONTEXT), INVALID_CONTEXT);
+    CHECK_ARGUMENT(context && stack.depth < STACK_DEPTH);
+    CHECK_OR_FAIL(object_is(context, KIND_CONTEXT), INVALID_CONTEXT);
     stack.entries[stack.depth].context = context;
     stack.entries[stack.depth++].serial = context->object.serial;
     return CUDA_SUCCESS;
@@ -231,7 +230,7 @@ CUresult cuCtxPushCurrent_v2(CUcontext context)
 CUresult cuCtxPopCurrent_v2(CUcontext *context)
 {
     TRY(check_initialized());
-    UNLESS(stack.depth, INVALID_CONTEXT);
+    CHECK_OR_FAIL(stack.depth, INVALID_CONTEXT);
     if (context)
         *context = top();
     stack.depth--;
@@ -241,7 +240,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context)
 CUresult cuCtxSetCurrent(CUcontext context)
 {
     TRY(check_initialized());
-    UNLESS(!context || object_is(context, KIND_CONTEXT), INVALID_CONTEXT);
+    CHECK_OR_FAIL(!context || object_is(context, KIND_CONTEXT), INVALID_CONTEXT);
     stack.depth -= stack.depth > 0;
     return context ? cuCtxPushCurrent_v2(context) : CUDA_SUCCESS;
 }
@@ -249,15 +248,15 @@ CUresult cuCtxSetCurrent(CUcontext context)
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
     TRY(check_initialized());
-    REQUIRE(context);
+    CHECK_ARGUMENT(context);
     *context = top();
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice_v2(CUdevice *ordinal, CUcontext context)
 {
-    TRY(given_context(&context));
-    REQUIRE(ordinal);
+    TRY(context_or_current(&context));
+    CHECK_ARGUMENT(ordinal);
     *ordinal = context->ordinal;
     return CUDA_SUCCESS;
 }
@@ -271,15 +270,15 @@ CUresult cuCtxGetFlags(unsigned *flags)
 {
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(flags);
+    CHECK_ARGUMENT(flags);
     *flags = context->flags;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetApiVersion(CUcontext context, unsigned *version)
 {
-    TRY(given_context(&context));
-    REQUIRE(version);
+    TRY(context_or_current(&context));
+    CHECK_ARGUMENT(version);
     *version = API_VERSION;
     return CUDA_SUCCESS;
 }

@@ -9,21 +9,21 @@
 static CUresult contents_at(CUdeviceptr address, CUmemorytype type, bool writing, size_t *bytes,
                             char **contents)
 {
-    struct block *block = block_around(address);
+    struct block *block = block_containing(address);
     if (!block) {
-        REQUIRE(address && !is_device_address(address) && type != CU_MEMORYTYPE_DEVICE);
+        CHECK_ARGUMENT(address && !is_device_address(address) && type != CU_MEMORYTYPE_DEVICE);
         *contents = (char *)(uintptr_t)address;
         return CUDA_SUCCESS;
     }
-    REQUIRE(type != CU_MEMORYTYPE_HOST || !is_device_address(address));
-    REQUIRE(block->kind != BLOCK_GRAPH || block->graph.live);
+    CHECK_ARGUMENT(type != CU_MEMORYTYPE_HOST || !is_device_address(address));
+    CHECK_ARGUMENT(block->kind != BLOCK_GRAPH || block->graph.live);
     struct store *store = &block->store;
     size_t offset = address - block->address;
-    REQUIRE(*bytes <= store->bytes - offset);
+    CHECK_ARGUMENT(*bytes <= store->bytes - offset);
     if (block->kind == BLOCK_RESERVED) {
-        const struct mapping *mapping = mapping_around(address);
-        REQUIRE(mapping && mapping->access >= (writing ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                                       : CU_MEM_ACCESS_FLAGS_PROT_READ));
+        const struct mapping *mapping = mapping_containing(address);
+        CHECK_ARGUMENT(mapping && mapping->access >= (writing ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                              : CU_MEM_ACCESS_FLAGS_PROT_READ));
         store = &mapping->physical->store;
         offset = address - mapping->address;
         if (*bytes > mapping->bytes - offset)
@@ -70,98 +70,106 @@ CUresult perform_copy(const struct work *work)
     return CUDA_SUCCESS;
 }
 
-enum waiting { QUEUED, AWAITED };
+enum sync_mode { ASYNCHRONOUS, SYNCHRONOUS };
 
-static CUresult transfer(const struct work *work, CUstream stream, enum waiting waiting)
+static CUresult transfer(const struct work *work, CUstream stream, enum sync_mode sync_mode)
 {
     TRY(usable_stream(&stream));
-    if (waiting == AWAITED) {
+    if (sync_mode == SYNCHRONOUS) {
         TRY(check_not_capturing(stream));
-        await_job(stream->object.context, stream->last_job);
+        wait_for_job(stream->object.context, stream->last_job);
     }
     return submit(stream, work);
 }
 
 static CUresult copy(struct place to, struct place from, size_t bytes, CUstream stream,
-                     enum waiting waiting)
+                     enum sync_mode sync_mode)
 {
     return transfer(&(struct work){CU_GRAPH_NODE_TYPE_MEMCPY, .copy = {to, from, bytes, 1}}, stream,
-                    waiting);
+                    sync_mode);
 }
 
 static CUresult place_in_2d(struct place *place, const void *host, size_t x, size_t y, size_t width)
 {
-    UNLESS(place->type != CU_MEMORYTYPE_ARRAY, NOT_SUPPORTED);
-    REQUIRE(place->type >= CU_MEMORYTYPE_HOST && place->type <= CU_MEMORYTYPE_UNIFIED);
-    REQUIRE(width <= place->pitch && x <= place->pitch - width);
+    CHECK_OR_FAIL(place->type != CU_MEMORYTYPE_ARRAY, NOT_SUPPORTED);
+    CHECK_ARGUMENT(place->type >= CU_MEMORYTYPE_HOST && place->type <= CU_MEMORYTYPE_UNIFIED);
+    CHECK_ARGUMENT(width <= place->pitch && x <= place->pitch - width);
     if (place->type == CU_MEMORYTYPE_HOST)
         place->address = (uintptr_t)host;
     place->address += y * place->pitch + x;
     return CUDA_SUCCESS;
 }
 
-static CUresult copy_2d(const CUDA_MEMCPY2D *c, CUstream stream, enum waiting waiting)
+static CUresult copy_2d(const CUDA_MEMCPY2D *params, CUstream stream, enum sync_mode sync_mode)
 {
     TRY(check_initialized());
-    REQUIRE(c);
+    CHECK_ARGUMENT(params);
     struct work work = {CU_GRAPH_NODE_TYPE_MEMCPY,
-                        .copy = {{c->dstDevice, c->dstPitch, c->dstMemoryType},
-                                 {c->srcDevice, c->srcPitch, c->srcMemoryType},
-                                 c->WidthInBytes,
-                                 c->Height}};
-    TRY(place_in_2d(&work.copy.to, c->dstHost, c->dstXInBytes, c->dstY, c->WidthInBytes));
-    TRY(place_in_2d(&work.copy.from, c->srcHost, c->srcXInBytes, c->srcY, c->WidthInBytes));
-    return transfer(&work, stream, waiting);
+                        .copy = {{params->dstDevice, params->dstPitch, params->dstMemoryType},
+                                 {params->srcDevice, params->srcPitch, params->srcMemoryType},
+                                 params->WidthInBytes,
+                                 params->Height}};
+    TRY(place_in_2d(&work.copy.to, params->dstHost, params->dstXInBytes, params->dstY,
+                    params->WidthInBytes));
+    TRY(place_in_2d(&work.copy.from, params->srcHost, params->srcXInBytes, params->srcY,
+                    params->WidthInBytes));
+    return transfer(&work, stream, sync_mode);
 }
 
 static CUresult set(CUdeviceptr to, uint32_t value, size_t width, size_t count, CUstream stream,
-                    enum waiting waiting)
+                    enum sync_mode sync_mode)
 {
     TRY(check_initialized());
-    REQUIRE(to % width == 0 && count <= SIZE_MAX / width);
+    CHECK_ARGUMENT(to % width == 0 && count <= SIZE_MAX / width);
     return transfer(&(struct work){CU_GRAPH_NODE_TYPE_MEMSET, .set = {to, count, width, value}},
-                    stream, waiting);
+                    stream, sync_mode);
 }
 
 // A slice at a time, and a row at a time, so a capture gets a node for each.
-static CUresult copy_3d(const CUDA_MEMCPY3D *c, CUstream stream, enum waiting waiting)
+static CUresult copy_3d(const CUDA_MEMCPY3D *params, CUstream stream, enum sync_mode sync_mode)
 {
-    REQUIRE(c && !c->srcLOD && !c->dstLOD);
-    REQUIRE(c->Depth <= 1 ||
-            (c->srcY + c->Height <= c->srcHeight && c->dstY + c->Height <= c->dstHeight));
-    for (size_t z = 0; z < c->Depth; z++)
-        TRY(copy_2d(&(CUDA_MEMCPY2D){c->srcXInBytes, c->srcY + (c->srcZ + z) * c->srcHeight,
-                                     c->srcMemoryType, c->srcHost, c->srcDevice, c->srcArray,
-                                     c->srcPitch, c->dstXInBytes,
-                                     c->dstY + (c->dstZ + z) * c->dstHeight, c->dstMemoryType,
-                                     c->dstHost, c->dstDevice, c->dstArray, c->dstPitch,
-                                     c->WidthInBytes, c->Height},
-                    stream, waiting));
+    CHECK_ARGUMENT(params && !params->srcLOD && !params->dstLOD);
+    CHECK_ARGUMENT(params->Depth <= 1 || (params->srcY + params->Height <= params->srcHeight &&
+                                          params->dstY + params->Height <= params->dstHeight));
+    for (size_t z = 0; z < params->Depth; z++)
+        TRY(copy_2d(&(CUDA_MEMCPY2D){params->srcXInBytes,
+                                     params->srcY + (params->srcZ + z) * params->srcHeight,
+                                     params->srcMemoryType, params->srcHost, params->srcDevice,
+                                     params->srcArray, params->srcPitch, params->dstXInBytes,
+                                     params->dstY + (params->dstZ + z) * params->dstHeight,
+                                     params->dstMemoryType, params->dstHost, params->dstDevice,
+                                     params->dstArray, params->dstPitch, params->WidthInBytes,
+                                     params->Height},
+                    stream, sync_mode));
     return CUDA_SUCCESS;
 }
 
 static CUresult set_2d(CUdeviceptr to, size_t pitch, uint32_t value, size_t width, size_t count,
                        size_t height, CUstream stream)
 {
-    REQUIRE(pitch % width == 0 && count <= pitch / width);
+    CHECK_ARGUMENT(pitch % width == 0 && count <= pitch / width);
     for (size_t row = 0; row < height; row++)
-        TRY(set(to + row * pitch, value, width, count, stream, QUEUED));
+        TRY(set(to + row * pitch, value, width, count, stream, ASYNCHRONOUS));
     return CUDA_SUCCESS;
 }
 
 // Defines a copy that waits and one that does not, each with its twin.
 #define COPIES(name, async, to_type, to_memory, from_type, from_memory)                            \
-    TWINS(name, _ptds, (to_type to, from_type from, size_t bytes),                                 \
-          copy(PLACE(to, to_memory), PLACE(from, from_memory), bytes, null_stream, AWAITED))       \
-    TWINS(async, _ptsz, (to_type to, from_type from, size_t bytes, CUstream stream),               \
-          copy(PLACE(to, to_memory), PLACE(from, from_memory), bytes, ON(stream), QUEUED))
+    DEFINE_WITH_PER_THREAD(                                                                        \
+        name, _ptds, (to_type to, from_type from, size_t bytes),                                   \
+        copy(PLACE(to, to_memory), PLACE(from, from_memory), bytes, default_stream, SYNCHRONOUS))  \
+    DEFINE_WITH_PER_THREAD(async, _ptsz,                                                           \
+                           (to_type to, from_type from, size_t bytes, CUstream stream),            \
+                           copy(PLACE(to, to_memory), PLACE(from, from_memory), bytes,             \
+                                OR_DEFAULT(stream), ASYNCHRONOUS))
 #define PLACE(address, memory) ((struct place){(CUdeviceptr)(address), 0, CU_MEMORYTYPE_##memory})
 
 #define FILLS(name, async, type)                                                                   \
-    TWINS(name, _ptds, (CUdeviceptr to, type value, size_t count),                                 \
-          set(to, value, sizeof value, count, null_stream, AWAITED))                               \
-    TWINS(async, _ptsz, (CUdeviceptr to, type value, size_t count, CUstream stream),               \
-          set(to, value, sizeof value, count, ON(stream), QUEUED))
+    DEFINE_WITH_PER_THREAD(name, _ptds, (CUdeviceptr to, type value, size_t count),                \
+                           set(to, value, sizeof value, count, default_stream, SYNCHRONOUS))       \
+    DEFINE_WITH_PER_THREAD(async, _ptsz,                                                           \
+                           (CUdeviceptr to, type value, size_t count, CUstream stream),            \
+                           set(to, value, sizeof value, count, OR_DEFAULT(stream), ASYNCHRONOUS))
 
 COPIES(cuMemcpy, cuMemcpyAsync, CUdeviceptr, UNIFIED, CUdeviceptr, UNIFIED)
 COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, CUdeviceptr, DEVICE, const void *, HOST)
@@ -170,18 +178,20 @@ COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, CUdeviceptr, DEVICE, CUdeviceptr, 
 FILLS(cuMemsetD8_v2, cuMemsetD8Async, unsigned char)
 FILLS(cuMemsetD16_v2, cuMemsetD16Async, unsigned short)
 FILLS(cuMemsetD32_v2, cuMemsetD32Async, unsigned)
-TWINS(cuMemcpy2D_v2, _ptds, (const CUDA_MEMCPY2D *c), copy_2d(c, null_stream, AWAITED))
-TWINS(cuMemcpy2DAsync_v2, _ptsz, (const CUDA_MEMCPY2D *c, CUstream stream),
-      copy_2d(c, ON(stream), QUEUED))
-TWINS(cuMemcpy3D_v2, _ptds, (const CUDA_MEMCPY3D *c), copy_3d(c, null_stream, AWAITED))
-TWINS(cuMemcpy3DAsync_v2, _ptsz, (const CUDA_MEMCPY3D *c, CUstream stream),
-      copy_3d(c, ON(stream), QUEUED))
+DEFINE_WITH_PER_THREAD(cuMemcpy2D_v2, _ptds, (const CUDA_MEMCPY2D *params),
+                       copy_2d(params, default_stream, SYNCHRONOUS))
+DEFINE_WITH_PER_THREAD(cuMemcpy2DAsync_v2, _ptsz, (const CUDA_MEMCPY2D *params, CUstream stream),
+                       copy_2d(params, OR_DEFAULT(stream), ASYNCHRONOUS))
+DEFINE_WITH_PER_THREAD(cuMemcpy3D_v2, _ptds, (const CUDA_MEMCPY3D *params),
+                       copy_3d(params, default_stream, SYNCHRONOUS))
+DEFINE_WITH_PER_THREAD(cuMemcpy3DAsync_v2, _ptsz, (const CUDA_MEMCPY3D *params, CUstream stream),
+                       copy_3d(params, OR_DEFAULT(stream), ASYNCHRONOUS))
 
 #define FILLS_2D(name, type)                                                                       \
-    TWINS(                                                                                         \
+    DEFINE_WITH_PER_THREAD(                                                                        \
         name, _ptsz,                                                                               \
         (CUdeviceptr to, size_t pitch, type value, size_t count, size_t height, CUstream stream),  \
-        set_2d(to, pitch, value, sizeof value, count, height, ON(stream)))
+        set_2d(to, pitch, value, sizeof value, count, height, OR_DEFAULT(stream)))
 
 FILLS_2D(cuMemsetD2D8Async, unsigned char)
 FILLS_2D(cuMemsetD2D16Async, unsigned short)

@@ -15,12 +15,12 @@ static _Atomic CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
 static const struct device *device_named(const char *item, size_t length)
 {
     bool by_index = isdigit((unsigned char)*item);
-    unsigned long cards = 0;
+    unsigned long gpus = 0;
     for (const struct device *d = state->devices; d < state->devices + state->device_count; d++) {
         if (device_node_error(d))
             continue;
-        cards += d->instance_id == NO_INSTANCE;
-        bool named = by_index ? cards - 1 == strtoul(item, NULL, 10)
+        gpus += d->instance_id == NO_INSTANCE;
+        bool named = by_index ? gpus - 1 == strtoul(item, NULL, 10)
                               : length > 4 && strncmp(d->uuid, item, length) == 0;
         if (named && !d->mig_enabled)
             return d;
@@ -33,7 +33,7 @@ static CUresult add_visible(const struct device *device)
     for (int i = 0; i < visible_count; i++)
         if (visible[i] == device)
             return CUDA_ERROR_INVALID_DEVICE;
-    if (device_answers(device))
+    if (device_responds(device))
         visible[visible_count++] = device;
     return CUDA_SUCCESS;
 }
@@ -83,20 +83,20 @@ static void initialize(void)
 CUresult cuInit(unsigned flags)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    REQUIRE(flags == 0);
+    CHECK_ARGUMENT(flags == 0);
     pthread_once(&once, initialize);
     return init_result;
 }
 
 CUresult check_initialized(void)
 {
-    await_unlock();
+    wait_for_checkpoint_unlock();
     return init_result == CUDA_SUCCESS ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDriverGetVersion(int *version)
 {
-    REQUIRE(version);
+    CHECK_ARGUMENT(version);
     *version = state_open() ? (int)state->cuda_version : 0;
     return CUDA_SUCCESS;
 }
@@ -113,7 +113,7 @@ CUresult device_at(CUdevice ordinal, const struct device **device)
 CUresult cuDeviceGetCount(int *count)
 {
     TRY(check_initialized());
-    REQUIRE(count);
+    CHECK_ARGUMENT(count);
     *count = visible_count;
     return CUDA_SUCCESS;
 }
@@ -122,7 +122,7 @@ CUresult cuDeviceGet(CUdevice *handle, int ordinal)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(handle);
+    CHECK_ARGUMENT(handle);
     *handle = ordinal;
     return CUDA_SUCCESS;
 }
@@ -131,17 +131,17 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice ordinal)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(name && size > 0);
+    CHECK_ARGUMENT(name && size > 0);
     snprintf(name, (size_t)size, "%s", device->name);
     return CUDA_SUCCESS;
 }
 
-static CUresult get_uuid(CUuuid *uuid, CUdevice ordinal, bool of_card)
+static CUresult get_uuid(CUuuid *uuid, CUdevice ordinal, bool of_gpu)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(uuid);
-    memcpy(uuid, (of_card ? &state->devices[device->card] : device)->uuid_bytes, sizeof *uuid);
+    CHECK_ARGUMENT(uuid);
+    memcpy(uuid, (of_gpu ? &state->devices[device->gpu] : device)->uuid_bytes, sizeof *uuid);
     return CUDA_SUCCESS;
 }
 
@@ -159,7 +159,7 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice ordinal)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(bytes);
+    CHECK_ARGUMENT(bytes);
     *bytes = device_usable(device);
     return CUDA_SUCCESS;
 }
@@ -168,7 +168,7 @@ CUresult cuDeviceTotalMem(unsigned *bytes, CUdevice ordinal)
 {
     size_t whole;
     TRY(cuDeviceTotalMem_v2(&whole, ordinal));
-    REQUIRE(bytes);
+    CHECK_ARGUMENT(bytes);
     *bytes = clamp_32(whole);
     return CUDA_SUCCESS;
 }
@@ -177,7 +177,7 @@ CUresult cuDeviceGetPCIBusId(char *text, int size, CUdevice ordinal)
 {
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(text && size > 0);
+    CHECK_ARGUMENT(text && size > 0);
     snprintf(text, (size_t)size, "0000:%02X:00.0", device->pci_bus);
     return CUDA_SUCCESS;
 }
@@ -186,7 +186,7 @@ CUresult cuDeviceGetByPCIBusId(CUdevice *ordinal, const char *text)
 {
     unsigned domain, bus;
     TRY(check_initialized());
-    REQUIRE(ordinal && text && sscanf(text, "%x:%x:", &domain, &bus) == 2);
+    CHECK_ARGUMENT(ordinal && text && sscanf(text, "%x:%x:", &domain, &bus) == 2);
     for (int i = 0; i < visible_count; i++)
         if (domain == 0 && visible[i]->pci_bus == bus)
             return cuDeviceGet(ordinal, i);
@@ -198,8 +198,8 @@ CUresult device_located(CUmemLocation location, const struct device **device)
     *device = NULL;
     if (location.type == CU_MEM_LOCATION_TYPE_DEVICE)
         return device_at(location.id, device);
-    REQUIRE(location.type == CU_MEM_LOCATION_TYPE_HOST ||
-            (location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id >= 0 &&
-             location.id < NUMA_NODES));
+    CHECK_ARGUMENT(location.type == CU_MEM_LOCATION_TYPE_HOST ||
+                   (location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA && location.id >= 0 &&
+                    location.id < NUMA_NODES));
     return CUDA_SUCCESS;
 }

@@ -4,7 +4,7 @@
 #include "cuda_work.h"
 
 // Returns whether an event has its time.
-static bool settle(CUevent event)
+static bool resolve_time(CUevent event)
 {
     CUcontext context = event->object.context;
     if (!event->job || !job_is_done(context, event->job))
@@ -21,33 +21,32 @@ static void note_awaited(CUcontext context, uint64_t job)
         context->oldest_awaited = job;
 }
 
-void settle_events(CUcontext context)
+void resolve_event_times(CUcontext context)
 {
     context->oldest_awaited = 0;
-    EACH(CUevent, event, KIND_EVENT)
-    {
-        if (event->object.context == context && !settle(event))
+    FOR_EACH_OBJECT (CUevent, event, KIND_EVENT) {
+        if (event->object.context == context && !resolve_time(event))
             note_awaited(context, event->job);
     }
 }
 
-CUresult cuEventCreate(CUevent *made, unsigned flags)
+CUresult cuEventCreate(CUevent *created, unsigned flags)
 {
     ENTER();
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(made && flags < 2 * CU_EVENT_INTERPROCESS);
-    REQUIRE(flags & CU_EVENT_DISABLE_TIMING || !(flags & CU_EVENT_INTERPROCESS));
-    NEW(CUevent, event, KIND_EVENT, context, NULL);
+    CHECK_ARGUMENT(created && flags < 2 * CU_EVENT_INTERPROCESS);
+    CHECK_ARGUMENT(flags & CU_EVENT_DISABLE_TIMING || !(flags & CU_EVENT_INTERPROCESS));
+    NEW_OBJECT(CUevent, event, KIND_EVENT, context, NULL);
     event->flags = flags;
-    *made = event;
+    *created = event;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy_v2(CUevent event)
 {
     ENTER();
-    UNLESS(object_is(event, KIND_EVENT), INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(event, KIND_EVENT), INVALID_HANDLE);
     object_delete(event);
     return CUDA_SUCCESS;
 }
@@ -65,8 +64,8 @@ static void stamp(CUevent event, uint64_t job)
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 {
     ENTER();
-    TRY(given_context(&context));
-    UNLESS(object_is(event, KIND_EVENT) && event->object.context == context, INVALID_HANDLE);
+    TRY(context_or_current(&context));
+    CHECK_OR_FAIL(object_is(event, KIND_EVENT) && event->object.context == context, INVALID_HANDLE);
     TRY(check_context_idle(context));
     stamp(event, context->queue ? context->queue->queued : 0);
     return CUDA_SUCCESS;
@@ -76,27 +75,27 @@ static CUresult record(CUevent event, CUstream stream)
 {
     ENTER();
     TRY(usable_stream(&stream));
-    UNLESS(object_is(event, KIND_EVENT) && event->object.context == stream->object.context,
-           INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(event, KIND_EVENT) && event->object.context == stream->object.context,
+                  INVALID_HANDLE);
     if (stream->capture)
         return capture_record(stream, event);
     stamp(event, stream->last_job);
     return CUDA_SUCCESS;
 }
 
-static CUresult await(CUstream stream, CUevent event, unsigned flags)
+static CUresult wait_for_event(CUstream stream, CUevent event, unsigned flags)
 {
     TRY(usable_stream(&stream));
-    await_room(stream->object.context);
+    wait_for_queue_space(stream->object.context);
     ENTER();
-    UNLESS(object_is(event, KIND_EVENT), INVALID_HANDLE);
-    UNLESS(!flags, NOT_SUPPORTED);
+    CHECK_OR_FAIL(object_is(event, KIND_EVENT), INVALID_HANDLE);
+    CHECK_OR_FAIL(!flags, NOT_SUPPORTED);
     if (stream->capture || event->capture_id)
         return capture_wait(stream, event);
     CUcontext theirs = event->object.context;
     if (theirs == stream->object.context)
         stream_follow(stream, event->job);
-    else if (!settle(event))
+    else if (!resolve_time(event))
         return stream_push(stream,
                            (struct job){.kind = JOB_AWAIT,
                                         .value = event->job,
@@ -104,47 +103,48 @@ static CUresult await(CUstream stream, CUevent event, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-TWINS(cuEventRecord, _ptsz, (CUevent event, CUstream stream), record(event, ON(stream)))
-TWINS(cuStreamWaitEvent, _ptsz, (CUstream stream, CUevent event, unsigned flags),
-      await(ON(stream), event, flags))
+DEFINE_WITH_PER_THREAD(cuEventRecord, _ptsz, (CUevent event, CUstream stream),
+                       record(event, OR_DEFAULT(stream)))
+DEFINE_WITH_PER_THREAD(cuStreamWaitEvent, _ptsz, (CUstream stream, CUevent event, unsigned flags),
+                       wait_for_event(OR_DEFAULT(stream), event, flags))
 
 // Gives a copy of an event, as it is now.
-static CUresult look_at(CUevent event, struct CUevent_st *copy)
+static CUresult snapshot_event(CUevent event, struct CUevent_st *copy)
 {
     ENTER();
-    UNLESS(object_is(event, KIND_EVENT), INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(event, KIND_EVENT), INVALID_HANDLE);
     TRY(check_event_outside(event));
-    settle(event);
+    resolve_time(event);
     *copy = *event;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event)
 {
-    struct CUevent_st seen;
-    TRY(look_at(event, &seen));
+    struct CUevent_st snapshot;
+    TRY(snapshot_event(event, &snapshot));
     TRY(check_safe());
-    return seen.job ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+    return snapshot.job ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
-    struct CUevent_st seen;
-    TRY(look_at(event, &seen));
+    struct CUevent_st snapshot;
+    TRY(snapshot_event(event, &snapshot));
     TRY(check_safe());
-    return synchronize_job(seen.object.context, seen.job);
+    return synchronize_job(snapshot.object.context, snapshot.job);
 }
 
 CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end)
 {
     struct CUevent_st from, to;
-    TRY(look_at(start, &from));
-    TRY(look_at(end, &to));
-    REQUIRE(milliseconds);
-    UNLESS(from.time && to.time && !((from.flags | to.flags) & CU_EVENT_DISABLE_TIMING) &&
-               from.object.context == to.object.context,
-           INVALID_HANDLE);
-    UNLESS(!from.job && !to.job, NOT_READY);
+    TRY(snapshot_event(start, &from));
+    TRY(snapshot_event(end, &to));
+    CHECK_ARGUMENT(milliseconds);
+    CHECK_OR_FAIL(from.time && to.time && !((from.flags | to.flags) & CU_EVENT_DISABLE_TIMING) &&
+                      from.object.context == to.object.context,
+                  INVALID_HANDLE);
+    CHECK_OR_FAIL(!from.job && !to.job, NOT_READY);
     *milliseconds = (float)(int64_t)(to.time - from.time) / 1e6F;
     return CUDA_SUCCESS;
 }

@@ -39,7 +39,7 @@ static void flatten(CUgraph graph, struct work *works, size_t *count)
     }
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph, unsigned long long flags)
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *created, CUgraph graph, unsigned long long flags)
 {
     enum {
         EXCLUSIVE = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
@@ -47,15 +47,15 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph, unsigned 
         ALLOWED = EXCLUSIVE | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY,
     };
     ENTER();
-    REQUIRE(made && object_is(graph, KIND_GRAPH));
-    REQUIRE(!(flags & ~(unsigned long long)ALLOWED) && (flags & EXCLUSIVE) != EXCLUSIVE);
+    CHECK_ARGUMENT(created && object_is(graph, KIND_GRAPH));
+    CHECK_ARGUMENT(!(flags & ~(unsigned long long)ALLOWED) && (flags & EXCLUSIVE) != EXCLUSIVE);
     if (graph->has_memory) {
-        REQUIRE(!(flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
-        UNLESS(!graph->instantiated && !graph->is_child, NOT_SUPPORTED);
+        CHECK_ARGUMENT(!(flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
+        CHECK_OR_FAIL(!graph->instantiated && !graph->is_child, NOT_SUPPORTED);
     }
     size_t count = 0;
     flatten(graph, NULL, &count);
-    NEW(CUgraphExec, exec, KIND_EXEC, NULL, drop_exec);
+    NEW_OBJECT(CUgraphExec, exec, KIND_EXEC, NULL, drop_exec);
     if (!(exec->works = calloc(count + 1, sizeof *exec->works))) {
         object_delete(exec);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -66,7 +66,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph, unsigned 
     exec->graph = graph;
     exec->graph_serial = graph->object.serial;
     graph->instantiated = true;
-    *made = exec;
+    *created = exec;
     return CUDA_SUCCESS;
 }
 
@@ -80,14 +80,14 @@ CUresult cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, CUgraphNode *er
     return cuGraphInstantiateWithFlags(exec, graph, 0);
 }
 
-SAME(cuGraphInstantiate, cuGraphInstantiate_v2,
-     (CUgraphExec * exec, CUgraph graph, CUgraphNode *node, char *log, size_t log_size),
-     (exec, graph, node, log, log_size))
+DEFINE_ALIAS(cuGraphInstantiate, cuGraphInstantiate_v2,
+             (CUgraphExec * exec, CUgraph graph, CUgraphNode *node, char *log, size_t log_size),
+             (exec, graph, node, log, log_size))
 
 CUresult cuGraphExecDestroy(CUgraphExec exec)
 {
     ENTER();
-    REQUIRE(object_is(exec, KIND_EXEC));
+    CHECK_ARGUMENT(object_is(exec, KIND_EXEC));
     object_delete(exec);
     return CUDA_SUCCESS;
 }
@@ -97,13 +97,13 @@ static CUresult check_allocations(CUgraphExec exec)
 {
     for (const struct work *work = exec->works; work < exec->works + exec->count; work++) {
         if (work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-            REQUIRE(exec->auto_free || !work->block->graph.live);
+            CHECK_ARGUMENT(exec->auto_free || !work->block->graph.live);
         if (work->type != CU_GRAPH_NODE_TYPE_MEM_FREE || work->block->graph.freed_by_owner)
             continue;
         bool allocated = work->block->graph.live;
         for (const struct work *earlier = exec->works; earlier < work; earlier++)
             allocated |= is_memory_work(earlier) && earlier->block == work->block;
-        REQUIRE(allocated);
+        CHECK_ARGUMENT(allocated);
     }
     return CUDA_SUCCESS;
 }
@@ -112,9 +112,9 @@ static CUresult start(CUgraphExec exec, CUstream stream, bool run)
 {
     TRY(usable_stream(&stream));
     if (run)
-        await_room(stream->object.context);
+        wait_for_queue_space(stream->object.context);
     ENTER();
-    REQUIRE(object_is(exec, KIND_EXEC));
+    CHECK_ARGUMENT(object_is(exec, KIND_EXEC));
     TRY(check_not_capturing(stream));
     if (exec->has_memory && run)
         TRY(check_allocations(exec));
@@ -131,7 +131,7 @@ static CUresult start(CUgraphExec exec, CUstream stream, bool run)
             graph_memory_set_live(work->block, work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
             continue;
         }
-        TRY(take_effect(stream->object.context, work));
+        TRY(apply_side_effects(stream->object.context, work));
         job.value += duration_of(work);
         job.count++;
     }
@@ -139,15 +139,16 @@ static CUresult start(CUgraphExec exec, CUstream stream, bool run)
 }
 
 static CUresult instantiate(CUgraphExec *exec, CUgraph graph,
-                            CUDA_GRAPH_INSTANTIATE_PARAMS *parameters, CUstream null_stream)
+                            CUDA_GRAPH_INSTANTIATE_PARAMS *parameters, CUstream default_stream)
 {
     ENTER();
-    REQUIRE(parameters);
+    CHECK_ARGUMENT(parameters);
     uint64_t upload = parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     parameters->hErrNode_out = NULL;
     parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
     TRY(cuGraphInstantiateWithFlags(exec, graph, parameters->flags - upload));
-    CUresult result = upload ? start(*exec, ON(parameters->hUploadStream), false) : CUDA_SUCCESS;
+    CUresult result =
+        upload ? start(*exec, OR_DEFAULT(parameters->hUploadStream), false) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
         parameters->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
     else
@@ -155,8 +156,11 @@ static CUresult instantiate(CUgraphExec *exec, CUgraph graph,
     return result;
 }
 
-TWINS(cuGraphInstantiateWithParams, _ptsz,
-      (CUgraphExec * exec, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
-      instantiate(exec, graph, parameters, null_stream))
-TWINS(cuGraphUpload, _ptsz, (CUgraphExec exec, CUstream stream), start(exec, ON(stream), false))
-TWINS(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream stream), start(exec, ON(stream), true))
+DEFINE_WITH_PER_THREAD(cuGraphInstantiateWithParams, _ptsz,
+                       (CUgraphExec * exec, CUgraph graph,
+                        CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
+                       instantiate(exec, graph, parameters, default_stream))
+DEFINE_WITH_PER_THREAD(cuGraphUpload, _ptsz, (CUgraphExec exec, CUstream stream),
+                       start(exec, OR_DEFAULT(stream), false))
+DEFINE_WITH_PER_THREAD(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream stream),
+                       start(exec, OR_DEFAULT(stream), true))

@@ -37,7 +37,7 @@ CUresult graph_memory_reserve(const struct work *works, size_t count)
         uint64_t needed = round_up(peak_on(works, count, ordinal), RESERVE_STEP);
         if (needed <= account->reserved)
             continue;
-        TRY(memory_take(device, needed - account->reserved, false));
+        TRY(memory_allocate(device, needed - account->reserved, false));
         account->reserved = needed;
         if (needed > account->reserved_high)
             account->reserved_high = needed;
@@ -74,7 +74,7 @@ CUresult cuDeviceGraphMemTrim(CUdevice ordinal)
     TRY(check_safe());
     struct account *account = &accounts[ordinal];
     uint64_t left = round_up(account->used, RESERVE_STEP);
-    memory_give(device, account->reserved - left, false);
+    memory_free(device, account->reserved - left, false);
     account->reserved = left;
     return CUDA_SUCCESS;
 }
@@ -84,7 +84,7 @@ CUresult cuDeviceGetGraphMemAttribute(CUdevice ordinal, CUgraphMem_attribute att
     ENTER();
     const struct device *device;
     TRY(device_at(ordinal, &device));
-    REQUIRE(value && (unsigned)attribute <= CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH);
+    CHECK_ARGUMENT(value && (unsigned)attribute <= CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH);
     const struct account *account = &accounts[ordinal];
     const uint64_t values[] = {
         [CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT] = account->used,

@@ -13,26 +13,26 @@ static void drop_graph(void *object)
     }
 }
 
-CUresult cuGraphCreate(CUgraph *made, unsigned flags)
+CUresult cuGraphCreate(CUgraph *created, unsigned flags)
 {
     ENTER();
-    REQUIRE(made && !flags);
-    NEW(CUgraph, graph, KIND_GRAPH, NULL, drop_graph);
-    *made = graph;
+    CHECK_ARGUMENT(created && !flags);
+    NEW_OBJECT(CUgraph, graph, KIND_GRAPH, NULL, drop_graph);
+    *created = graph;
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphDestroy(CUgraph graph)
 {
     ENTER();
-    REQUIRE(object_is(graph, KIND_GRAPH) && !graph->is_child);
+    CHECK_ARGUMENT(object_is(graph, KIND_GRAPH) && !graph->is_child);
     object_delete(graph);
     return CUDA_SUCCESS;
 }
 
 CUresult graph_add(CUgraph graph, const struct work *work)
 {
-    NEW(CUgraphNode, node, KIND_NODE, NULL, NULL);
+    NEW_OBJECT(CUgraphNode, node, KIND_NODE, NULL, NULL);
     node->graph = graph;
     node->work = *work;
     *(graph->last ? &graph->last->next : &graph->first) = node;
@@ -49,11 +49,11 @@ CUresult graph_add_allocation(CUgraph graph, CUDA_MEM_ALLOC_NODE_PARAMS *paramet
 {
     const CUmemPoolProps *properties = &parameters->poolProps;
     const struct device *device;
-    REQUIRE(parameters->bytesize && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-    UNLESS(!properties->handleTypes, NOT_SUPPORTED);
+    CHECK_ARGUMENT(parameters->bytesize && properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
+    CHECK_OR_FAIL(!properties->handleTypes, NOT_SUPPORTED);
     TRY(device_located(properties->location, &device));
     struct block *block = device_block(BLOCK_GRAPH, parameters->bytesize);
-    UNLESS(block, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(block, OUT_OF_MEMORY);
     block->ordinal = device ? properties->location.id : 0;
     block->graph = (__typeof__(block->graph)){.device = device, .references = 1};
     parameters->dptr = block->address;
@@ -68,15 +68,15 @@ CUresult graph_add_allocation(CUgraph graph, CUDA_MEM_ALLOC_NODE_PARAMS *paramet
 CUresult graph_add_free(CUgraph graph, CUdeviceptr pointer)
 {
     struct block *block = block_at(pointer, BLOCK_GRAPH);
-    REQUIRE(block && !block->graph.freed_by_owner);
+    CHECK_ARGUMENT(block && !block->graph.freed_by_owner);
     bool owner = false;
     for (CUgraphNode node = graph->first; node; node = node->next) {
         if (is_memory_work(&node->work) && node->work.block == block) {
-            REQUIRE(node->work.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
+            CHECK_ARGUMENT(node->work.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
             owner = true;
         }
     }
-    REQUIRE(!owner || !block->graph.freed_by_other);
+    CHECK_ARGUMENT(!owner || !block->graph.freed_by_other);
     TRY(graph_add(graph, &(struct work){.type = CU_GRAPH_NODE_TYPE_MEM_FREE, .block = block}));
     *(owner ? &block->graph.freed_by_owner : &block->graph.freed_by_other) = true;
     return CUDA_SUCCESS;
@@ -85,11 +85,11 @@ CUresult graph_add_free(CUgraph graph, CUdeviceptr pointer)
 // A graph that allocates or frees cannot be cloned, so it can be a child only by being given away.
 static CUresult add_child(CUgraph graph, CUgraph child, int ownership)
 {
-    REQUIRE(object_is(child, KIND_GRAPH) && child != graph);
+    CHECK_ARGUMENT(object_is(child, KIND_GRAPH) && child != graph);
     if (ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE)
         TRY(cuGraphClone(&child, child));
     else
-        REQUIRE(ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE && !child->is_child);
+        CHECK_ARGUMENT(ownership == CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE && !child->is_child);
     TRY(graph_add(graph, &(struct work){.type = CU_GRAPH_NODE_TYPE_GRAPH, .child = child}));
     child->is_child = true;
     graph->has_memory |= child->has_memory;
@@ -99,8 +99,8 @@ static CUresult add_child(CUgraph graph, CUgraph child, int ownership)
 CUresult cuGraphClone(CUgraph *clone, CUgraph graph)
 {
     ENTER();
-    REQUIRE(clone && object_is(graph, KIND_GRAPH));
-    UNLESS(!graph->has_memory, NOT_SUPPORTED);
+    CHECK_ARGUMENT(clone && object_is(graph, KIND_GRAPH));
+    CHECK_OR_FAIL(!graph->has_memory, NOT_SUPPORTED);
     TRY(cuGraphCreate(clone, 0));
     for (CUgraphNode node = graph->first; node; node = node->next)
         TRY(node->work.type == CU_GRAPH_NODE_TYPE_GRAPH
@@ -115,7 +115,7 @@ static CUresult add_by_type(CUgraph graph, CUgraphNodeParams *parameters)
     CUcontext context = parameters->kernel.ctx;
     switch (work.type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-        TRY(given_context(&context));
+        TRY(context_or_current(&context));
         TRY(kernel_work(&parameters->kernel, context, &work));
         return graph_add(graph, &work);
     case CU_GRAPH_NODE_TYPE_EMPTY:
@@ -123,10 +123,10 @@ static CUresult add_by_type(CUgraph graph, CUgraphNodeParams *parameters)
     case CU_GRAPH_NODE_TYPE_GRAPH:
         return add_child(graph, parameters->graph.graph, parameters->graph.ownership);
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-        UNLESS(!graph->is_child, NOT_SUPPORTED);
+        CHECK_OR_FAIL(!graph->is_child, NOT_SUPPORTED);
         return graph_add_allocation(graph, &parameters->alloc);
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
-        UNLESS(!graph->is_child, NOT_SUPPORTED);
+        CHECK_OR_FAIL(!graph->is_child, NOT_SUPPORTED);
         return graph_add_free(graph, parameters->free.dptr);
     default:
         return CUDA_ERROR_NOT_SUPPORTED;
@@ -137,11 +137,11 @@ CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dep
                         size_t count, CUgraphNodeParams *parameters)
 {
     ENTER();
-    REQUIRE(node && object_is(graph, KIND_GRAPH) && parameters && (dependencies || !count));
+    CHECK_ARGUMENT(node && object_is(graph, KIND_GRAPH) && parameters && (dependencies || !count));
     for (size_t i = 0; i < count; i++) {
-        REQUIRE(object_is(dependencies[i], KIND_NODE) && dependencies[i]->graph == graph);
+        CHECK_ARGUMENT(object_is(dependencies[i], KIND_NODE) && dependencies[i]->graph == graph);
         for (size_t earlier = 0; earlier < i; earlier++)
-            REQUIRE(dependencies[earlier] != dependencies[i]);
+            CHECK_ARGUMENT(dependencies[earlier] != dependencies[i]);
     }
     TRY(add_by_type(graph, parameters));
     *node = graph->last;
@@ -169,7 +169,7 @@ CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode
 CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
                                  size_t count, const CUDA_KERNEL_NODE_PARAMS *parameters)
 {
-    REQUIRE(parameters);
+    CHECK_ARGUMENT(parameters);
     return ADD(CU_GRAPH_NODE_TYPE_KERNEL, .kernel = *parameters);
 }
 
@@ -189,7 +189,7 @@ CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphN
                                 size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *parameters)
 {
     ENTER();
-    REQUIRE(parameters);
+    CHECK_ARGUMENT(parameters);
     TRY(ADD(CU_GRAPH_NODE_TYPE_MEM_ALLOC, .alloc = *parameters));
     parameters->dptr = (*node)->work.block->address;
     return CUDA_SUCCESS;
@@ -198,7 +198,7 @@ CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphN
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
 {
     ENTER();
-    REQUIRE(object_is(graph, KIND_GRAPH) && count && (*count || !nodes));
+    CHECK_ARGUMENT(object_is(graph, KIND_GRAPH) && count && (*count || !nodes));
     CUgraphNode node = graph->first;
     for (size_t i = 0; nodes && i < *count; i++, node = node ? node->next : NULL)
         nodes[i] = node;
@@ -210,7 +210,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type)
 {
     ENTER();
-    REQUIRE(object_is(node, KIND_NODE) && type);
+    CHECK_ARGUMENT(object_is(node, KIND_NODE) && type);
     *type = (CUgraphNodeType)node->work.type;
     return CUDA_SUCCESS;
 }
@@ -223,7 +223,7 @@ static bool node_is(CUgraphNode node, int type)
 CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *parameters)
 {
     ENTER();
-    REQUIRE(node_is(node, CU_GRAPH_NODE_TYPE_MEM_ALLOC) && parameters);
+    CHECK_ARGUMENT(node_is(node, CU_GRAPH_NODE_TYPE_MEM_ALLOC) && parameters);
     *parameters = (CUDA_MEM_ALLOC_NODE_PARAMS){.poolProps = node->properties,
                                                .bytesize = node->work.block->store.bytes,
                                                .dptr = node->work.block->address};
@@ -233,7 +233,7 @@ CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARA
 CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr *pointer)
 {
     ENTER();
-    REQUIRE(node_is(node, CU_GRAPH_NODE_TYPE_MEM_FREE) && pointer);
+    CHECK_ARGUMENT(node_is(node, CU_GRAPH_NODE_TYPE_MEM_FREE) && pointer);
     *pointer = node->work.block->address;
     return CUDA_SUCCESS;
 }
@@ -241,7 +241,7 @@ CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr *pointer)
 CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph *graph)
 {
     ENTER();
-    REQUIRE(node_is(node, CU_GRAPH_NODE_TYPE_GRAPH) && graph);
+    CHECK_ARGUMENT(node_is(node, CU_GRAPH_NODE_TYPE_GRAPH) && graph);
     *graph = node->work.child;
     return CUDA_SUCCESS;
 }

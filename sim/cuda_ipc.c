@@ -9,7 +9,7 @@
 
 #include "cuda_blocks.h"
 
-struct ticket {
+struct ipc_handle {
     uint64_t magic, bytes, inode;
     int pid, fd;
 };
@@ -17,15 +17,15 @@ struct ticket {
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr pointer)
 {
     ENTER();
-    struct block *block = block_around(pointer);
+    struct block *block = block_containing(pointer);
     struct stat file;
-    REQUIRE(handle && block && block->kind == BLOCK_PLAIN);
+    CHECK_ARGUMENT(handle && block && block->kind == BLOCK_PLAIN);
     TRY(store_share(&block->store));
-    UNLESS(fstat(block->store.fd, &file) == 0, UNKNOWN);
-    struct ticket ticket = {STATE_MAGIC, block->store.bytes, file.st_ino, getpid(),
-                            block->store.fd};
+    CHECK_OR_FAIL(fstat(block->store.fd, &file) == 0, UNKNOWN);
+    struct ipc_handle ipc_handle = {STATE_MAGIC, block->store.bytes, file.st_ino, getpid(),
+                                    block->store.fd};
     *handle = (CUipcMemHandle){0};
-    memcpy(handle, &ticket, sizeof ticket);
+    memcpy(handle, &ipc_handle, sizeof ipc_handle);
     return CUDA_SUCCESS;
 }
 
@@ -39,14 +39,14 @@ static void match(struct block *block)
         found = block;
 }
 
-static CUresult open_ticket(const struct ticket *ticket, struct block *block)
+static CUresult open_ipc_handle(const struct ipc_handle *ipc_handle, struct block *block)
 {
     char path[64];
     struct stat file;
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", ticket->pid, ticket->fd);
-    UNLESS(stat(path, &file) == 0 && file.st_ino == ticket->inode, INVALID_HANDLE);
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", ipc_handle->pid, ipc_handle->fd);
+    CHECK_OR_FAIL(stat(path, &file) == 0 && file.st_ino == ipc_handle->inode, INVALID_HANDLE);
     TRY(store_adopt(&block->store, open(path, O_RDWR | O_CLOEXEC)));
-    UNLESS(block->opened.handle = malloc(sizeof *block->opened.handle), OUT_OF_MEMORY);
+    CHECK_OR_FAIL(block->opened.handle = malloc(sizeof *block->opened.handle), OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
@@ -54,18 +54,19 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *pointer, CUipcMemHandle handle, unsi
 {
     ENTER();
     CUcontext context;
-    struct ticket ticket;
+    struct ipc_handle ipc_handle;
     TRY(current_context(&context));
-    memcpy(&ticket, &handle, sizeof ticket);
-    REQUIRE(pointer && flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS && ticket.magic == STATE_MAGIC);
-    UNLESS(ticket.pid != getpid(), INVALID_CONTEXT);
+    memcpy(&ipc_handle, &handle, sizeof ipc_handle);
+    CHECK_ARGUMENT(pointer && flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS &&
+                   ipc_handle.magic == STATE_MAGIC);
+    CHECK_OR_FAIL(ipc_handle.pid != getpid(), INVALID_CONTEXT);
     sought = &handle;
     found = NULL;
     each_block_of(context, match);
     sought = NULL;
     if (!found) {
-        UNLESS(found = device_block(BLOCK_OPENED, ticket.bytes), OUT_OF_MEMORY);
-        CUresult result = open_ticket(&ticket, found);
+        CHECK_OR_FAIL(found = device_block(BLOCK_OPENED, ipc_handle.bytes), OUT_OF_MEMORY);
+        CUresult result = open_ipc_handle(&ipc_handle, found);
         if (result != CUDA_SUCCESS) {
             block_delete(found);
             return result;
@@ -84,7 +85,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr pointer)
 {
     ENTER();
     struct block *block = block_at(pointer, BLOCK_OPENED);
-    REQUIRE(block);
+    CHECK_ARGUMENT(block);
     if (--block->opened.count == 0) {
         free(block->opened.handle);
         block_delete(block);

@@ -18,10 +18,10 @@ static CUresult first_parameter(const CUDA_KERNEL_NODE_PARAMS *launch, uint64_t 
         if ((uintptr_t)*pair == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)
             first = pair[1];
         else
-            REQUIRE((uintptr_t)*pair == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT &&
-                    *(size_t *)pair[1] >= sizeof *value);
+            CHECK_ARGUMENT((uintptr_t)*pair == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT &&
+                           *(size_t *)pair[1] >= sizeof *value);
     }
-    REQUIRE(first);
+    CHECK_ARGUMENT(first);
     memcpy(value, first, sizeof *value);
     return CUDA_SUCCESS;
 }
@@ -31,29 +31,30 @@ CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, s
     CUfunction function = launch->func ? launch->func : (CUfunction)launch->kern;
     TRY(function_in(context, &function));
     uint64_t threads = (uint64_t)launch->blockDimX * launch->blockDimY;
-    REQUIRE(threads && threads <= MAX_BLOCK_THREADS && launch->blockDimZ - 1 < MAX_BLOCK_DEPTH &&
-            threads * launch->blockDimZ <= MAX_BLOCK_THREADS);
-    REQUIRE(launch->gridDimX - 1 < INT32_MAX && launch->gridDimY - 1 < MAX_GRID_HEIGHT &&
-            launch->gridDimZ - 1 < MAX_GRID_HEIGHT);
-    REQUIRE(launch->sharedMemBytes <= function->shared_bytes);
-    REQUIRE(!launch->kernelParams || !launch->extra);
-    if (function->behaviour == TOTAL)
+    CHECK_ARGUMENT(threads && threads <= MAX_BLOCK_THREADS &&
+                   launch->blockDimZ - 1 < MAX_BLOCK_DEPTH &&
+                   threads * launch->blockDimZ <= MAX_BLOCK_THREADS);
+    CHECK_ARGUMENT(launch->gridDimX - 1 < INT32_MAX && launch->gridDimY - 1 < MAX_GRID_HEIGHT &&
+                   launch->gridDimZ - 1 < MAX_GRID_HEIGHT);
+    CHECK_ARGUMENT(launch->sharedMemBytes <= function->shared_bytes);
+    CHECK_ARGUMENT(!launch->kernelParams || !launch->extra);
+    if (function->behavior == TOTAL)
         return total_work(function, launch, work);
     work->type = CU_GRAPH_NODE_TYPE_KERNEL;
     work->kernel.duration = work->kernel.growth = work->kernel.meeting = 0;
-    if (function->behaviour == IDLE)
+    if (function->behavior == IDLE)
         return CUDA_SUCCESS;
-    return first_parameter(launch, function->behaviour == SPIN   ? &work->kernel.duration
-                                   : function->behaviour == GROW ? &work->kernel.growth
-                                                                 : &work->kernel.meeting);
+    return first_parameter(launch, function->behavior == SPIN   ? &work->kernel.duration
+                                   : function->behavior == GROW ? &work->kernel.growth
+                                                                : &work->kernel.meeting);
 }
 
-static CUresult launch(CUfunction function, const CUlaunchConfig *config, CUstream null_stream,
+static CUresult launch(CUfunction function, const CUlaunchConfig *config, CUstream default_stream,
                        void **parameters, void **extra)
 {
     TRY(check_initialized());
-    REQUIRE(config);
-    CUstream stream = ON(config->hStream);
+    CHECK_ARGUMENT(config);
+    CUstream stream = OR_DEFAULT(config->hStream);
     TRY(usable_stream(&stream));
     struct work work;
     TRY(kernel_work(
@@ -71,25 +72,29 @@ static CUresult launch(CUfunction function, const CUlaunchConfig *config, CUstre
     (&(CUlaunchConfig){grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,    \
                        NULL, 0})
 
-TWINS(cuLaunchKernel, _ptsz, (CUfunction function, GEOMETRY, void **parameters, void **extra),
-      launch(function, CONFIG, null_stream, parameters, extra))
-TWINS(cuLaunchCooperativeKernel, _ptsz, (CUfunction function, GEOMETRY, void **parameters),
-      launch(function, CONFIG, null_stream, parameters, NULL))
-TWINS(cuLaunchKernelEx, _ptsz,
-      (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),
-      launch(function, config, null_stream, parameters, extra))
+DEFINE_WITH_PER_THREAD(cuLaunchKernel, _ptsz,
+                       (CUfunction function, GEOMETRY, void **parameters, void **extra),
+                       launch(function, CONFIG, default_stream, parameters, extra))
+DEFINE_WITH_PER_THREAD(cuLaunchCooperativeKernel, _ptsz,
+                       (CUfunction function, GEOMETRY, void **parameters),
+                       launch(function, CONFIG, default_stream, parameters, NULL))
+DEFINE_WITH_PER_THREAD(cuLaunchKernelEx, _ptsz,
+                       (const CUlaunchConfig *config, CUfunction function, void **parameters,
+                        void **extra),
+                       launch(function, config, default_stream, parameters, extra))
 
 CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launches, unsigned count,
                                               unsigned flags)
 {
     TRY(check_initialized());
-    REQUIRE(launches && count && flags <= 3);
-    for (const CUDA_LAUNCH_PARAMS *l = launches; l < launches + count; l++)
-        UNLESS(object_is(l->hStream, KIND_STREAM), INVALID_HANDLE);
-    for (const CUDA_LAUNCH_PARAMS *l = launches; l < launches + count; l++)
-        TRY(cuLaunchCooperativeKernel(l->function, l->gridDimX, l->gridDimY, l->gridDimZ,
-                                      l->blockDimX, l->blockDimY, l->blockDimZ, l->sharedMemBytes,
-                                      l->hStream, l->kernelParams));
+    CHECK_ARGUMENT(launches && count && flags <= 3);
+    for (const CUDA_LAUNCH_PARAMS *part = launches; part < launches + count; part++)
+        CHECK_OR_FAIL(object_is(part->hStream, KIND_STREAM), INVALID_HANDLE);
+    for (const CUDA_LAUNCH_PARAMS *part = launches; part < launches + count; part++)
+        TRY(cuLaunchCooperativeKernel(part->function, part->gridDimX, part->gridDimY,
+                                      part->gridDimZ, part->blockDimX, part->blockDimY,
+                                      part->blockDimZ, part->sharedMemBytes, part->hStream,
+                                      part->kernelParams));
     return CUDA_SUCCESS;
 }
 
@@ -102,7 +107,7 @@ static CUresult check_function(CUfunction function)
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
 {
     TRY(check_function(function));
-    REQUIRE(value && attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+    CHECK_ARGUMENT(value && attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
     const struct device *device = function->module->object.context->device;
     int version = (int)(10 * device->capability_major + device->capability_minor);
     const int values[CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE + 1] = {
@@ -120,10 +125,10 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
 {
     TRY(check_function(function));
-    REQUIRE(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
-            attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+    CHECK_ARGUMENT(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
+                   attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
-        REQUIRE(value >= 0 && value <= MAX_SHARED_BYTES);
+        CHECK_ARGUMENT(value >= 0 && value <= MAX_SHARED_BYTES);
         function->shared_bytes = (unsigned)value;
     }
     return CUDA_SUCCESS;
@@ -132,7 +137,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuFuncSetCacheConfig(CUfunction function, int preference)
 {
     TRY(check_function(function));
-    REQUIRE(preference >= 0 && preference <= 3);
+    CHECK_ARGUMENT(preference >= 0 && preference <= 3);
     return CUDA_SUCCESS;
 }
 
@@ -141,22 +146,22 @@ CUresult cuFuncSetCacheConfig(CUfunction function, int preference)
 CUresult cuFuncSetBlockShape(CUfunction function, int x, int y, int z)
 {
     TRY(check_function(function));
-    REQUIRE(x > 0 && y > 0 && z > 0 && z <= MAX_BLOCK_DEPTH &&
-            (int64_t)x * y <= MAX_BLOCK_THREADS / z);
+    CHECK_ARGUMENT(x > 0 && y > 0 && z > 0 && z <= MAX_BLOCK_DEPTH &&
+                   (int64_t)x * y <= MAX_BLOCK_THREADS / z);
     return CUDA_SUCCESS;
 }
 
 CUresult cuParamSetSize(CUfunction function, unsigned bytes)
 {
     TRY(check_function(function));
-    REQUIRE(bytes <= MAX_PARAMETER_BYTES);
+    CHECK_ARGUMENT(bytes <= MAX_PARAMETER_BYTES);
     return CUDA_SUCCESS;
 }
 
 CUresult cuParamSetv(CUfunction function, int offset, void *value, unsigned bytes)
 {
     TRY(check_function(function));
-    REQUIRE(value && offset >= 0 && (uint64_t)offset + bytes <= MAX_PARAMETER_BYTES);
+    CHECK_ARGUMENT(value && offset >= 0 && (uint64_t)offset + bytes <= MAX_PARAMETER_BYTES);
     if (!offset && bytes >= sizeof function->first_parameter)
         memcpy(&function->first_parameter, value, sizeof function->first_parameter);
     return CUDA_SUCCESS;

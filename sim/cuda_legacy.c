@@ -1,21 +1,22 @@
 // The first versions of functions, which old programs still call.
 #include "cuda_sim.h"
 
-SAME(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device))
-SAME(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2, (CUdevice device), (device))
-SAME(cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2, (CUdevice device, unsigned flags),
-     (device, flags))
-SAME(cuCtxCreate, cuCtxCreate_v2, (CUcontext * context, unsigned flags, CUdevice device),
-     (context, flags, device))
-SAME(cuCtxDestroy, cuCtxDestroy_v2, (CUcontext context), (context))
-SAME(cuCtxPushCurrent, cuCtxPushCurrent_v2, (CUcontext context), (context))
-SAME(cuCtxPopCurrent, cuCtxPopCurrent_v2, (CUcontext * context), (context))
-SAME(cuStreamDestroy, cuStreamDestroy_v2, (CUstream stream), (stream))
-SAME(cuEventDestroy, cuEventDestroy_v2, (CUevent event), (event))
-SAME(cuEventElapsedTime, cuEventElapsedTime_v2, (float *milliseconds, CUevent start, CUevent end),
-     (milliseconds, start, end))
-SAME(cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2,
-     (CUdeviceptr * pointer, CUipcMemHandle handle, unsigned flags), (pointer, handle, flags))
+DEFINE_ALIAS(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device))
+DEFINE_ALIAS(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2, (CUdevice device), (device))
+DEFINE_ALIAS(cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2,
+             (CUdevice device, unsigned flags), (device, flags))
+DEFINE_ALIAS(cuCtxCreate, cuCtxCreate_v2, (CUcontext * context, unsigned flags, CUdevice device),
+             (context, flags, device))
+DEFINE_ALIAS(cuCtxDestroy, cuCtxDestroy_v2, (CUcontext context), (context))
+DEFINE_ALIAS(cuCtxPushCurrent, cuCtxPushCurrent_v2, (CUcontext context), (context))
+DEFINE_ALIAS(cuCtxPopCurrent, cuCtxPopCurrent_v2, (CUcontext * context), (context))
+DEFINE_ALIAS(cuStreamDestroy, cuStreamDestroy_v2, (CUstream stream), (stream))
+DEFINE_ALIAS(cuEventDestroy, cuEventDestroy_v2, (CUevent event), (event))
+DEFINE_ALIAS(cuEventElapsedTime, cuEventElapsedTime_v2,
+             (float *milliseconds, CUevent start, CUevent end), (milliseconds, start, end))
+DEFINE_ALIAS(cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2,
+             (CUdeviceptr * pointer, CUipcMemHandle handle, unsigned flags),
+             (pointer, handle, flags))
 
 CUresult cuMemGetInfo(unsigned *free, unsigned *total)
 {
@@ -29,16 +30,16 @@ CUresult cuMemGetInfo(unsigned *free, unsigned *total)
 }
 
 // These deal in 32-bit addresses, which no context of today has.
-#define NARROW(name)                                                                               \
+#define DEFINE_32_BIT(name)                                                                        \
     EXPORT CUresult name(void)                                                                     \
     {                                                                                              \
         TRY(check_initialized());                                                                  \
         return CUDA_ERROR_INVALID_CONTEXT;                                                         \
     }
 
-NARROW(cuMemAlloc)
-NARROW(cuMemAllocPitch)
-NARROW(cuMemAllocHost)
-NARROW(cuMemFree)
-NARROW(cuArrayCreate)
-NARROW(cuArray3DCreate)
+DEFINE_32_BIT(cuMemAlloc)
+DEFINE_32_BIT(cuMemAllocPitch)
+DEFINE_32_BIT(cuMemAllocHost)
+DEFINE_32_BIT(cuMemFree)
+DEFINE_32_BIT(cuArrayCreate)
+DEFINE_32_BIT(cuArray3DCreate)

@@ -26,7 +26,7 @@ static int64_t cost_of(CUcontext context, CUlimit limit, size_t value)
 static CUresult check_limit(CUcontext *context, CUlimit limit)
 {
     TRY(current_context(context));
-    UNLESS(limit < sizeof(*context)->limits / sizeof *(*context)->limits, UNSUPPORTED_LIMIT);
+    CHECK_OR_FAIL(limit < sizeof(*context)->limits / sizeof *(*context)->limits, UNSUPPORTED_LIMIT);
     return CUDA_SUCCESS;
 }
 
@@ -36,9 +36,9 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
     CUcontext context;
     TRY(check_limit(&context, limit));
     TRY(check_context_idle(context));
-    REQUIRE(value <= (limit == CU_LIMIT_STACK_SIZE ? MAX_STACK_BYTES : INT64_MAX));
-    TRY(context_hide(context, cost_of(context, limit, value) -
-                                  cost_of(context, limit, context->limits[limit])));
+    CHECK_ARGUMENT(value <= (limit == CU_LIMIT_STACK_SIZE ? MAX_STACK_BYTES : INT64_MAX));
+    TRY(context_add_overhead(context, cost_of(context, limit, value) -
+                                          cost_of(context, limit, context->limits[limit])));
     context->limits[limit] = value;
     return CUDA_SUCCESS;
 }
@@ -48,7 +48,7 @@ CUresult cuCtxGetLimit(size_t *value, CUlimit limit)
     ENTER();
     CUcontext context;
     TRY(check_limit(&context, limit));
-    REQUIRE(value);
+    CHECK_ARGUMENT(value);
     *value = context->limits[limit];
     return CUDA_SUCCESS;
 }

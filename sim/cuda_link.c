@@ -16,14 +16,14 @@ static void drop_link(void *link)
     free(((CUlinkState)link)->image);
 }
 
-CUresult cuLinkCreate_v2(unsigned count, int *options, void **values, CUlinkState *made)
+CUresult cuLinkCreate_v2(unsigned count, int *options, void **values, CUlinkState *created)
 {
     ENTER();
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(made && (!count || (options && values)));
-    NEW(CUlinkState, link, KIND_LINK, context, drop_link);
-    *made = link;
+    CHECK_ARGUMENT(created && (!count || (options && values)));
+    NEW_OBJECT(CUlinkState, link, KIND_LINK, context, drop_link);
+    *created = link;
     return CUDA_SUCCESS;
 }
 
@@ -32,12 +32,13 @@ CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, 
 {
     (void)name;
     ENTER();
-    UNLESS(object_is(link, KIND_LINK), INVALID_HANDLE);
-    REQUIRE(type >= 0 && data && bytes && bytes < INT32_MAX && (!count || (options && values)));
+    CHECK_OR_FAIL(object_is(link, KIND_LINK), INVALID_HANDLE);
+    CHECK_ARGUMENT(type >= 0 && data && bytes && bytes < INT32_MAX &&
+                   (!count || (options && values)));
     if (type == CU_JIT_INPUT_PTX) // whose terminator would hide the next input
         bytes = strnlen(data, bytes);
     char *grown = realloc(link->image, link->bytes + bytes + 1);
-    UNLESS(grown, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(grown, OUT_OF_MEMORY);
     memcpy(grown + link->bytes, data, bytes);
     link->image = grown;
     link->bytes += bytes;
@@ -60,8 +61,8 @@ CUresult cuLinkAddFile_v2(CUlinkState link, int type, const char *path, unsigned
 CUresult cuLinkComplete(CUlinkState link, void **image, size_t *bytes)
 {
     ENTER();
-    UNLESS(object_is(link, KIND_LINK), INVALID_HANDLE);
-    REQUIRE(image && link->image);
+    CHECK_OR_FAIL(object_is(link, KIND_LINK), INVALID_HANDLE);
+    CHECK_ARGUMENT(image && link->image);
     *image = link->image;
     if (bytes)
         *bytes = link->bytes + 1;
@@ -71,18 +72,19 @@ CUresult cuLinkComplete(CUlinkState link, void **image, size_t *bytes)
 CUresult cuLinkDestroy(CUlinkState link)
 {
     ENTER();
-    UNLESS(object_is(link, KIND_LINK), INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(link, KIND_LINK), INVALID_HANDLE);
     object_delete(link);
     return CUDA_SUCCESS;
 }
 
-SAME(cuLinkCreate, cuLinkCreate_v2,
-     (unsigned count, int *options, void **values, CUlinkState *link),
-     (count, options, values, link))
-SAME(cuLinkAddData, cuLinkAddData_v2,
-     (CUlinkState link, int type, void *data, size_t bytes, const char *name, unsigned count,
-      int *options, void **values),
-     (link, type, data, bytes, name, count, options, values))
-SAME(cuLinkAddFile, cuLinkAddFile_v2,
-     (CUlinkState link, int type, const char *path, unsigned count, int *options, void **values),
-     (link, type, path, count, options, values))
+DEFINE_ALIAS(cuLinkCreate, cuLinkCreate_v2,
+             (unsigned count, int *options, void **values, CUlinkState *link),
+             (count, options, values, link))
+DEFINE_ALIAS(cuLinkAddData, cuLinkAddData_v2,
+             (CUlinkState link, int type, void *data, size_t bytes, const char *name,
+              unsigned count, int *options, void **values),
+             (link, type, data, bytes, name, count, options, values))
+DEFINE_ALIAS(cuLinkAddFile, cuLinkAddFile_v2,
+             (CUlinkState link, int type, const char *path, unsigned count, int *options,
+              void **values),
+             (link, type, path, count, options, values))

@@ -9,7 +9,7 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
 {
     int newest;
     TRY(cuDriverGetVersion(&newest));
-    REQUIRE(name && function && version <= newest && flags <= 2);
+    CHECK_ARGUMENT(name && function && version <= newest && flags <= 2);
     bool later = false;
     *function = NULL;
     for (const struct row *row = rows; row->name; row++) {
@@ -71,7 +71,7 @@ static const struct error {
 
 static CUresult describe(CUresult code, const char **answer, bool by_name)
 {
-    REQUIRE(answer);
+    CHECK_ARGUMENT(answer);
     *answer = NULL;
     for (size_t i = 0; i < sizeof errors / sizeof *errors; i++)
         if (errors[i].code == code)

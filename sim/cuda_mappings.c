@@ -7,10 +7,10 @@ CUresult cuMemAddressReserve(CUdeviceptr *pointer, size_t bytes, size_t alignmen
                              unsigned long long flags)
 {
     ENTER();
-    REQUIRE(pointer && bytes && bytes % GRANULE == 0 && hint % GRANULE == 0 && !flags);
-    REQUIRE((alignment & (alignment - 1)) == 0);
+    CHECK_ARGUMENT(pointer && bytes && bytes % GRANULE == 0 && hint % GRANULE == 0 && !flags);
+    CHECK_ARGUMENT((alignment & (alignment - 1)) == 0);
     struct block *block = device_block(BLOCK_RESERVED, bytes > alignment ? bytes : alignment);
-    UNLESS(block, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(block, OUT_OF_MEMORY);
     block->store.bytes = bytes;
     if (!(block->granules = calloc(bytes / GRANULE, sizeof *block->granules))) {
         block_delete(block);
@@ -23,10 +23,10 @@ CUresult cuMemAddressReserve(CUdeviceptr *pointer, size_t bytes, size_t alignmen
 // Finds the entries of a range, which must lie within one reservation.
 static CUresult granules_at(CUdeviceptr pointer, size_t bytes, struct mapping ***granules)
 {
-    const struct block *block = block_around(pointer);
-    REQUIRE(block && block->kind == BLOCK_RESERVED);
-    REQUIRE(bytes && (pointer | bytes) % GRANULE == 0);
-    REQUIRE(bytes <= block->store.bytes - (pointer - block->address));
+    const struct block *block = block_containing(pointer);
+    CHECK_ARGUMENT(block && block->kind == BLOCK_RESERVED);
+    CHECK_ARGUMENT(bytes && (pointer | bytes) % GRANULE == 0);
+    CHECK_ARGUMENT(bytes <= block->store.bytes - (pointer - block->address));
     *granules = block->granules + (pointer - block->address) / GRANULE;
     return CUDA_SUCCESS;
 }
@@ -35,7 +35,7 @@ static CUresult unmapped_at(CUdeviceptr pointer, size_t bytes, struct mapping **
 {
     TRY(granules_at(pointer, bytes, granules));
     for (size_t i = 0; i < bytes / GRANULE; i++)
-        REQUIRE(!(*granules)[i]);
+        CHECK_ARGUMENT(!(*granules)[i]);
     return CUDA_SUCCESS;
 }
 
@@ -45,12 +45,12 @@ static CUresult mapped_at(CUdeviceptr pointer, size_t bytes, struct mapping ***g
     TRY(granules_at(pointer, bytes, granules));
     for (size_t at = 0; at < bytes; at += (*granules)[at / GRANULE]->bytes) {
         const struct mapping *mapping = (*granules)[at / GRANULE];
-        REQUIRE(mapping && mapping->address == pointer + at && mapping->bytes <= bytes - at);
+        CHECK_ARGUMENT(mapping && mapping->address == pointer + at && mapping->bytes <= bytes - at);
     }
     return CUDA_SUCCESS;
 }
 
-struct mapping *mapping_around(CUdeviceptr address)
+struct mapping *mapping_containing(CUdeviceptr address)
 {
     struct mapping **granule;
     CUresult result = granules_at(address - address % GRANULE, GRANULE, &granule);
@@ -62,7 +62,7 @@ CUresult cuMemAddressFree(CUdeviceptr pointer, size_t bytes)
     ENTER();
     struct block *block = block_at(pointer, BLOCK_RESERVED);
     struct mapping **granules;
-    REQUIRE(block && block->store.bytes == bytes);
+    CHECK_ARGUMENT(block && block->store.bytes == bytes);
     TRY(unmapped_at(pointer, bytes, &granules));
     free(granules);
     block_delete(block);
@@ -76,11 +76,11 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
     struct physical *physical;
     struct mapping **granules;
     TRY(physical_at(handle, &physical));
-    UNLESS(!offset, NOT_SUPPORTED);
-    REQUIRE(!flags && bytes <= physical->store.bytes && !is_tile_pool(physical));
+    CHECK_OR_FAIL(!offset, NOT_SUPPORTED);
+    CHECK_ARGUMENT(!flags && bytes <= physical->store.bytes && !is_tile_pool(physical));
     TRY(unmapped_at(pointer, bytes, &granules));
     struct mapping *mapping = malloc(sizeof *mapping);
-    UNLESS(mapping, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(mapping, OUT_OF_MEMORY);
     *mapping = (struct mapping){physical, pointer, bytes, CU_MEM_ACCESS_FLAGS_PROT_NONE};
     for (size_t i = 0; i < bytes / GRANULE; i++)
         granules[i] = mapping;
@@ -111,13 +111,13 @@ CUresult cuMemSetAccess(CUdeviceptr pointer, size_t bytes, const CUmemAccessDesc
     ENTER();
     struct mapping **granules;
     TRY(mapped_at(pointer, bytes, &granules));
-    REQUIRE(list && count);
+    CHECK_ARGUMENT(list && count);
     CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
     for (size_t i = 0; i < count; i++) {
         const struct device *device;
         TRY(device_located(list[i].location, &device));
-        REQUIRE(list[i].flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
-                list[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        CHECK_ARGUMENT(list[i].flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
+                       list[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
         access |= list[i].flags;
     }
     for (size_t i = 0; i < bytes / GRANULE; i++)
@@ -128,8 +128,8 @@ CUresult cuMemSetAccess(CUdeviceptr pointer, size_t bytes, const CUmemAccessDesc
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
     ENTER();
-    const struct mapping *mapping = mapping_around((uintptr_t)address);
-    REQUIRE(handle && mapping);
+    const struct mapping *mapping = mapping_containing((uintptr_t)address);
+    CHECK_ARGUMENT(handle && mapping);
     mapping->physical->handles++;
     *handle = (uintptr_t)mapping->physical;
     return CUDA_SUCCESS;

@@ -5,19 +5,19 @@
 
 enum { PITCH_STEP = 512, MAX_HOST_FLAGS = 7, MAX_REGISTER_FLAGS = 15 };
 
-CUresult memory_take(const struct device *device, uint64_t bytes, bool managed)
+CUresult memory_allocate(const struct device *device, uint64_t bytes, bool managed)
 {
     if (!device)
         return CUDA_SUCCESS;
-    UNLESS(device_answers(device), UNKNOWN);
-    UNLESS(device_take(device, bytes, managed), OUT_OF_MEMORY);
+    CHECK_OR_FAIL(device_responds(device), UNKNOWN);
+    CHECK_OR_FAIL(device_allocate(device, bytes, managed), OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
-void memory_give(const struct device *device, uint64_t bytes, bool managed)
+void memory_free(const struct device *device, uint64_t bytes, bool managed)
 {
     if (device)
-        device_give(device, bytes, managed);
+        device_free(device, bytes, managed);
 }
 
 static const struct device *device_charged(CUcontext context, enum block_kind kind)
@@ -37,13 +37,14 @@ static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t byte
     CUcontext context;
     TRY(current_context(&context));
     ENTER();
-    REQUIRE(pointer && bytes);
+    CHECK_ARGUMENT(pointer && bytes);
     TRY(check_safe());
-    TRY(memory_take(device_charged(context, kind), footprint(kind, bytes), kind == BLOCK_MANAGED));
+    TRY(memory_allocate(device_charged(context, kind), footprint(kind, bytes),
+                        kind == BLOCK_MANAGED));
     struct block *block =
         kind == BLOCK_PLAIN ? device_block(kind, bytes) : host_block(kind, bytes, memory);
     if (!block) {
-        memory_give(device_charged(context, kind), footprint(kind, bytes), kind == BLOCK_MANAGED);
+        memory_free(device_charged(context, kind), footprint(kind, bytes), kind == BLOCK_MANAGED);
         return memory ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED : CUDA_ERROR_OUT_OF_MEMORY;
     }
     block->context = context;
@@ -54,7 +55,7 @@ static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t byte
 
 static void free_block(struct block *block)
 {
-    memory_give(device_charged(block->context, block->kind),
+    memory_free(device_charged(block->context, block->kind),
                 footprint(block->kind, block->store.bytes), block->kind == BLOCK_MANAGED);
     if (block->kind == BLOCK_OPENED)
         free(block->opened.handle);
@@ -75,7 +76,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, s
                             unsigned element_bytes)
 {
     TRY(check_initialized());
-    REQUIRE(pitch && (element_bytes == 4 || element_bytes == 8 || element_bytes == 16));
+    CHECK_ARGUMENT(pitch && (element_bytes == 4 || element_bytes == 8 || element_bytes == 16));
     size_t bytes;
     if (__builtin_mul_overflow(round_up(width, PITCH_STEP), height, &bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -87,14 +88,14 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, s
 CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags)
 {
     TRY(check_initialized());
-    REQUIRE(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
+    CHECK_ARGUMENT(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
     return allocate(BLOCK_MANAGED, pointer, bytes, NULL);
 }
 
 CUresult free_pointer(CUdeviceptr pointer)
 {
-    struct block *block = block_around(pointer);
-    REQUIRE(block && block->address == pointer);
+    struct block *block = block_containing(pointer);
+    CHECK_ARGUMENT(block && block->address == pointer);
     if (block->kind == BLOCK_PLAIN || block->kind == BLOCK_MANAGED)
         free_block(block);
     else if (block->kind == BLOCK_POOLED)
@@ -130,7 +131,7 @@ CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
 {
     CUdeviceptr address;
     TRY(check_initialized());
-    REQUIRE(pointer && flags <= MAX_HOST_FLAGS);
+    CHECK_ARGUMENT(pointer && flags <= MAX_HOST_FLAGS);
     TRY(allocate(BLOCK_PINNED, &address, bytes, NULL));
     *pointer = (void *)(uintptr_t)address;
     return CUDA_SUCCESS;
@@ -145,7 +146,8 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags)
 {
     CUdeviceptr address;
     TRY(check_initialized());
-    REQUIRE(pointer && !is_device_address((uintptr_t)pointer) && flags <= MAX_REGISTER_FLAGS);
+    CHECK_ARGUMENT(pointer && !is_device_address((uintptr_t)pointer) &&
+                   flags <= MAX_REGISTER_FLAGS);
     return allocate(BLOCK_REGISTERED, &address, bytes, pointer);
 }
 

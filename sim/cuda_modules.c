@@ -26,18 +26,18 @@ static void drop_module(void *object)
     }
     free(module->image);
     if (module->object.context)
-        context_hide(module->object.context, -module->hidden_bytes);
+        context_add_overhead(module->object.context, -module->overhead_bytes);
 }
 
 static CUresult load(CUmodule *loaded, CUcontext context, int64_t bytes)
 {
-    NEW(CUmodule, module, KIND_MODULE, context, drop_module);
-    CUresult result = context_hide(context, bytes);
+    NEW_OBJECT(CUmodule, module, KIND_MODULE, context, drop_module);
+    CUresult result = context_add_overhead(context, bytes);
     if (result != CUDA_SUCCESS) {
         object_delete(module);
         return result;
     }
-    module->hidden_bytes = bytes;
+    module->overhead_bytes = bytes;
     *loaded = module;
     return CUDA_SUCCESS;
 }
@@ -47,7 +47,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     ENTER();
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(module && image);
+    CHECK_ARGUMENT(module && image);
     TRY(load(module, context, cost_of(image)));
     CUresult result = keep_image(*module, image);
     if (result != CUDA_SUCCESS)
@@ -55,21 +55,21 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     return result;
 }
 
-SAME(cuModuleLoadFatBinary, cuModuleLoadData, (CUmodule * module, const void *image),
-     (module, image))
+DEFINE_ALIAS(cuModuleLoadFatBinary, cuModuleLoadData, (CUmodule * module, const void *image),
+             (module, image))
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, int *options,
                             void **values)
 {
-    REQUIRE(!count || (options && values));
+    CHECK_ARGUMENT(!count || (options && values));
     return cuModuleLoadData(module, image);
 }
 
 CUresult read_image(const char *path, char **image, size_t *bytes)
 {
-    REQUIRE(path);
+    CHECK_ARGUMENT(path);
     FILE *file = fopen(path, "rbe");
-    UNLESS(file, FILE_NOT_FOUND);
+    CHECK_OR_FAIL(file, FILE_NOT_FOUND);
     long size = fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;
     rewind(file);
     *image = size >= 0 && size < INT32_MAX ? calloc(1, (size_t)size + 1) : NULL;
@@ -92,7 +92,7 @@ CUresult cuModuleLoad(CUmodule *module, const char *path)
 CUresult cuModuleUnload(CUmodule module)
 {
     ENTER();
-    UNLESS(object_is(module, KIND_MODULE) && !module->library, INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(module, KIND_MODULE) && !module->library, INVALID_HANDLE);
     object_delete(module);
     return CUDA_SUCCESS;
 }
@@ -100,7 +100,7 @@ CUresult cuModuleUnload(CUmodule module)
 CUresult cuModuleGetLoadingMode(int *mode)
 {
     TRY(check_initialized());
-    REQUIRE(mode);
+    CHECK_ARGUMENT(mode);
     *mode = CU_MODULE_LAZY_LOADING;
     return CUDA_SUCCESS;
 }
@@ -108,21 +108,21 @@ CUresult cuModuleGetLoadingMode(int *mode)
 static CUresult find(CUfunction *found, CUmodule module, enum kind kind, const char *name)
 {
     ENTER();
-    REQUIRE(found && name);
-    UNLESS(object_is(module, kind), INVALID_HANDLE);
+    CHECK_ARGUMENT(found && name);
+    CHECK_OR_FAIL(object_is(module, kind), INVALID_HANDLE);
     for (*found = module->functions; *found; *found = (*found)->next)
         if (strcmp((*found)->name, name) == 0)
             return CUDA_SUCCESS;
-    NEW(CUfunction, function, kind == KIND_MODULE ? KIND_FUNCTION : KIND_KERNEL, NULL, NULL);
+    NEW_OBJECT(CUfunction, function, kind == KIND_MODULE ? KIND_FUNCTION : KIND_KERNEL, NULL, NULL);
     if (!(function->name = strdup(name))) {
         object_delete(function);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    function->behaviour = strcmp(name, "spin") == 0    ? SPIN
-                          : strcmp(name, "grow") == 0  ? GROW
-                          : strcmp(name, "meet") == 0  ? MEET
-                          : strcmp(name, "total") == 0 ? TOTAL
-                                                       : IDLE;
+    function->behavior = strcmp(name, "spin") == 0    ? SPIN
+                         : strcmp(name, "grow") == 0  ? GROW
+                         : strcmp(name, "meet") == 0  ? MEET
+                         : strcmp(name, "total") == 0 ? TOTAL
+                                                      : IDLE;
     function->shared_bytes = DEFAULT_SHARED_BYTES;
     function->module = module;
     read_parameters(function);
@@ -138,22 +138,20 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 
 static CUresult module_in(CUcontext context, CUmodule library, CUmodule *found)
 {
-    EACH(CUmodule, module, KIND_MODULE)
-    {
+    FOR_EACH_OBJECT (CUmodule, module, KIND_MODULE) {
         if (module->library == library && module->object.context == context) {
             *found = module;
             return CUDA_SUCCESS;
         }
     }
-    TRY(load(found, context, library->hidden_bytes));
+    TRY(load(found, context, library->overhead_bytes));
     (*found)->library = library;
     return CUDA_SUCCESS;
 }
 
 static void drop_library(void *library)
 {
-    EACH(CUmodule, module, KIND_MODULE)
-    {
+    FOR_EACH_OBJECT (CUmodule, module, KIND_MODULE) {
         if (module->library == library)
             object_delete(module);
     }
@@ -166,10 +164,10 @@ CUresult cuLibraryLoadData(CUlibrary *loaded, const void *image, int *jit_option
                            unsigned count)
 {
     ENTER();
-    REQUIRE(loaded && image);
-    REQUIRE((!jit_count || (jit_options && jit_values)) && (!count || (options && values)));
-    NEW(CUmodule, library, KIND_LIBRARY, NULL, drop_library);
-    library->hidden_bytes = cost_of(image);
+    CHECK_ARGUMENT(loaded && image);
+    CHECK_ARGUMENT((!jit_count || (jit_options && jit_values)) && (!count || (options && values)));
+    NEW_OBJECT(CUmodule, library, KIND_LIBRARY, NULL, drop_library);
+    library->overhead_bytes = cost_of(image);
     CUcontext context;
     CUmodule module;
     CUresult result = keep_image(library, image);
@@ -199,7 +197,7 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, int *jit_op
 CUresult cuLibraryUnload(CUlibrary library)
 {
     ENTER();
-    REQUIRE(object_is(library, KIND_LIBRARY));
+    CHECK_ARGUMENT(object_is(library, KIND_LIBRARY));
     object_delete(library);
     return CUDA_SUCCESS;
 }
@@ -217,8 +215,8 @@ CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library)
     ENTER();
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(module);
-    UNLESS(object_is(library, KIND_LIBRARY), INVALID_HANDLE);
+    CHECK_ARGUMENT(module);
+    CHECK_OR_FAIL(object_is(library, KIND_LIBRARY), INVALID_HANDLE);
     return module_in(context, (CUmodule)library, module);
 }
 
@@ -229,7 +227,7 @@ CUresult function_in(CUcontext context, CUfunction *function)
                                                               : CUDA_ERROR_INVALID_HANDLE;
     ENTER();
     CUmodule module;
-    UNLESS(object_is(*function, KIND_KERNEL), INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(*function, KIND_KERNEL), INVALID_HANDLE);
     TRY(module_in(context, (*function)->module, &module));
     return cuModuleGetFunction(function, module, (*function)->name);
 }
@@ -238,8 +236,8 @@ CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)
 {
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(function);
-    UNLESS(object_is(kernel, KIND_KERNEL), INVALID_HANDLE);
+    CHECK_ARGUMENT(function);
+    CHECK_OR_FAIL(object_is(kernel, KIND_KERNEL), INVALID_HANDLE);
     *function = (CUfunction)kernel;
     return function_in(context, function);
 }

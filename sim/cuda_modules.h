@@ -3,7 +3,7 @@
 
 #include "cuda_sim.h"
 
-enum behaviour { IDLE, SPIN, GROW, MEET, TOTAL };
+enum behavior { IDLE, SPIN, GROW, MEET, TOTAL };
 
 struct parameter {
     size_t offset, bytes;
@@ -12,7 +12,7 @@ struct parameter {
 // A module, which is in one context, or a library, which gets a module in each that uses it.
 struct CUmod_st {
     struct object object;
-    int64_t hidden_bytes;
+    int64_t overhead_bytes;
     CUfunction functions;
     char *image; // with a zero after it; a library keeps it for its modules
     size_t image_bytes;
@@ -23,7 +23,7 @@ struct CUmod_st {
 struct CUfunc_st {
     struct object object;
     char *name;
-    enum behaviour behaviour;
+    enum behavior behavior;
     unsigned shared_bytes;    // the most that a launch may ask for
     uint64_t first_parameter; // for the launch calls that take none
     struct parameter *parameters;

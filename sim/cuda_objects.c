@@ -93,12 +93,12 @@ uint64_t this_thread(void)
 }
 
 static atomic_bool locked;
-static _Thread_local bool holding;
+static _Thread_local bool lock_held;
 
 // Spins, since a mutex would make system calls as soon as two threads allocate.
 bool driver_lock(void)
 {
-    if (holding)
+    if (lock_held)
         return false;
     for (unsigned spins = 1; locked || atomic_exchange(&locked, true); spins++) {
         if (spins % SPINS == 0)
@@ -107,13 +107,13 @@ bool driver_lock(void)
         __builtin_ia32_pause();
 #endif
     }
-    return holding = true;
+    return lock_held = true;
 }
 
 void driver_unlock(const bool *held)
 {
     if (!*held)
         return;
-    holding = false;
+    lock_held = false;
     atomic_store_explicit(&locked, false, memory_order_release);
 }

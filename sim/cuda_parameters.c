@@ -127,7 +127,7 @@ static bool read_fatbin(CUfunction function, const char *image, size_t bytes)
 CUresult keep_image(CUmodule module, const void *image)
 {
     module->image_bytes = image_extent(image = image_unwrapped(image), PTRDIFF_MAX);
-    UNLESS(module->image = calloc(1, module->image_bytes + 1), OUT_OF_MEMORY);
+    CHECK_OR_FAIL(module->image = calloc(1, module->image_bytes + 1), OUT_OF_MEMORY);
     memcpy(module->image, image, module->image_bytes);
     return CUDA_SUCCESS;
 }
@@ -138,7 +138,7 @@ void read_parameters(CUfunction function)
     bool found = image_is(module->image, module->image_bytes, FATBIN_MAGIC)
                      ? read_fatbin(function, module->image, module->image_bytes)
                      : read_plain(function, module->image, module->image_bytes);
-    if (!found && function->behaviour != IDLE)
+    if (!found && function->behavior != IDLE)
         set_parameter(function, 0, (struct parameter){0, sizeof(uint64_t)});
 }
 
@@ -146,8 +146,8 @@ static CUresult describe(CUfunction function, enum kind kind, size_t index, size
                          size_t *bytes)
 {
     ENTER();
-    UNLESS(object_is(function, kind), INVALID_HANDLE);
-    REQUIRE(offset && index < function->parameter_count);
+    CHECK_OR_FAIL(object_is(function, kind), INVALID_HANDLE);
+    CHECK_ARGUMENT(offset && index < function->parameter_count);
     *offset = function->parameters[index].offset;
     if (bytes)
         *bytes = function->parameters[index].bytes;
@@ -179,8 +179,8 @@ CUresult total_work(CUfunction function, const CUDA_KERNEL_NODE_PARAMS *launch, 
         (struct work){CU_GRAPH_NODE_TYPE_MEMSET, .set = {.count = 1, .width = sizeof(uint32_t)}};
     for (size_t i = 0; i < function->parameter_count; i++) {
         struct parameter parameter = function->parameters[i];
-        REQUIRE(packed ? parameter.offset + parameter.bytes <= packed_bytes
-                       : !!launch->kernelParams);
+        CHECK_ARGUMENT(packed ? parameter.offset + parameter.bytes <= packed_bytes
+                              : !!launch->kernelParams);
         const uint8_t *value =
             packed ? (void *)(packed + parameter.offset) : launch->kernelParams[i];
         if (i == 0)

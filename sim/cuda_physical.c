@@ -6,7 +6,7 @@
 #include "cuda_blocks.h"
 
 // At the start of the file whose descriptor stands for an export.
-struct label {
+struct export_header {
     uint32_t magic, index, serial, device; // the device's position, or MAX_DEVICES for the host
     uint64_t bytes;
     CUmemAllocationProp properties;
@@ -19,7 +19,7 @@ static void drop_physical(void *object)
 {
     struct physical *physical = object;
     if (!physical->imported)
-        memory_give(physical->device, physical->store.bytes, false);
+        memory_free(physical->device, physical->store.bytes, false);
     if (physical->exported) {
         uint32_t index = physical->export_index;
         if (!physical->imported)
@@ -33,7 +33,7 @@ static void drop_physical(void *object)
 CUresult physical_at(CUmemGenericAllocationHandle handle, struct physical **physical)
 {
     *physical = (struct physical *)(uintptr_t)handle;
-    REQUIRE(object_is(*physical, KIND_PHYSICAL) && (*physical)->handles);
+    CHECK_ARGUMENT(object_is(*physical, KIND_PHYSICAL) && (*physical)->handles);
     return CUDA_SUCCESS;
 }
 
@@ -51,8 +51,9 @@ void physical_unmap(struct physical *physical)
 static CUresult check_properties(const CUmemAllocationProp *given, const struct device **device)
 {
     TRY(check_initialized());
-    REQUIRE(given && given->type == CU_MEM_ALLOCATION_TYPE_PINNED);
-    UNLESS(given->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
+    CHECK_ARGUMENT(given && given->type == CU_MEM_ALLOCATION_TYPE_PINNED);
+    CHECK_OR_FAIL(given->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                  NOT_SUPPORTED);
     return device_located(given->location, device);
 }
 
@@ -61,7 +62,7 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
 {
     const struct device *device;
     TRY(check_properties(properties, &device));
-    REQUIRE(bytes && (option == 0 || option == 1));
+    CHECK_ARGUMENT(bytes && (option == 0 || option == 1));
     *bytes = GRANULE;
     return CUDA_SUCCESS;
 }
@@ -72,9 +73,9 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     ENTER();
     const struct device *device;
     TRY(check_properties(properties, &device));
-    REQUIRE(handle && bytes && bytes % GRANULE == 0 && !flags);
-    NEW(struct physical *, physical, KIND_PHYSICAL, NULL, drop_physical);
-    CUresult result = memory_take(device, bytes, false);
+    CHECK_ARGUMENT(handle && bytes && bytes % GRANULE == 0 && !flags);
+    NEW_OBJECT(struct physical *, physical, KIND_PHYSICAL, NULL, drop_physical);
+    CUresult result = memory_allocate(device, bytes, false);
     if (result != CUDA_SUCCESS) {
         object_delete(physical);
         return result;
@@ -103,7 +104,7 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
     ENTER();
     struct physical *physical;
     TRY(physical_at(handle, &physical));
-    REQUIRE(properties);
+    CHECK_ARGUMENT(properties);
     *properties = physical->properties;
     return CUDA_SUCCESS;
 }
@@ -129,7 +130,7 @@ static CUresult add_export(struct physical *physical)
     while (index < MAX_EXPORTS &&
            (export_holds[index] || !state_lock(LOCKS_EXPORTS + index, F_WRLCK)))
         index++;
-    UNLESS(index < MAX_EXPORTS, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(index < MAX_EXPORTS, OUT_OF_MEMORY);
     state->exports[index] =
         (struct export){physical->store.bytes, position_of(physical->device), ++state->last_serial,
                         own_slot, physical->imported ? 0 : state->processes[own_slot].serial};
@@ -138,13 +139,15 @@ static CUresult add_export(struct physical *physical)
         continue;
     state_lock(LOCKS_EXPORTS + index, F_RDLCK);
     hold_export(physical, index);
-    struct label label = {STATE_MAGIC,
-                          index,
-                          physical->export_serial,
-                          position_of(physical->device),
-                          physical->store.bytes,
-                          physical->properties};
-    UNLESS(pwrite(physical->store.fd, &label, sizeof label, 0) == sizeof label, OUT_OF_MEMORY);
+    struct export_header export_header = {STATE_MAGIC,
+                                          index,
+                                          physical->export_serial,
+                                          position_of(physical->device),
+                                          physical->store.bytes,
+                                          physical->properties};
+    CHECK_OR_FAIL(pwrite(physical->store.fd, &export_header, sizeof export_header, 0) ==
+                      sizeof export_header,
+                  OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
@@ -154,27 +157,28 @@ CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHan
     ENTER();
     struct physical *physical;
     TRY(physical_at(handle, &physical));
-    REQUIRE(shareable && !flags && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    REQUIRE(physical->properties.requestedHandleTypes == type);
+    CHECK_ARGUMENT(shareable && !flags && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    CHECK_ARGUMENT(physical->properties.requestedHandleTypes == type);
     TRY(store_share(&physical->store));
     if (!physical->exported)
         TRY(add_export(physical));
     int fd = fcntl(physical->store.fd, F_DUPFD_CLOEXEC, 0);
-    UNLESS(fd >= 0, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(fd >= 0, OUT_OF_MEMORY);
     memcpy(shareable, &fd, sizeof fd);
     return CUDA_SUCCESS;
 }
 
-static CUresult join_export(struct physical *physical, int fd, const struct label *label)
+static CUresult join_export(struct physical *physical, int fd,
+                            const struct export_header *export_header)
 {
     TRY(store_adopt(&physical->store, fcntl(fd, F_DUPFD_CLOEXEC, 0)));
-    if (state_lock(LOCKS_EXPORTS + label->index, F_RDLCK)) {
-        if (state->exports[label->index].serial == label->serial) {
-            hold_export(physical, label->index);
+    if (state_lock(LOCKS_EXPORTS + export_header->index, F_RDLCK)) {
+        if (state->exports[export_header->index].serial == export_header->serial) {
+            hold_export(physical, export_header->index);
             return CUDA_SUCCESS;
         }
-        if (!export_holds[label->index])
-            state_lock(LOCKS_EXPORTS + label->index, F_UNLCK);
+        if (!export_holds[export_header->index])
+            state_lock(LOCKS_EXPORTS + export_header->index, F_UNLCK);
     }
     // For a while only the descriptor was left, and the entry went to other memory.
     return add_export(physical);
@@ -193,20 +197,22 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
                                         CUmemAllocationHandleType type)
 {
     ENTER();
-    struct label label;
+    struct export_header export_header;
     int fd = (int)(intptr_t)shareable;
-    REQUIRE(handle && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    REQUIRE(pread(fd, &label, sizeof label, 0) == sizeof label && label.magic == STATE_MAGIC &&
-            label.index < MAX_EXPORTS);
-    const struct device *device = label.device < MAX_DEVICES ? &state->devices[label.device] : NULL;
-    UNLESS(!device || find_ordinal(device, &label.properties.location.id), INVALID_DEVICE);
-    NEW(struct physical *, physical, KIND_PHYSICAL, NULL, drop_physical);
-    physical->properties = label.properties;
+    CHECK_ARGUMENT(handle && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    CHECK_ARGUMENT(pread(fd, &export_header, sizeof export_header, 0) == sizeof export_header &&
+                   export_header.magic == STATE_MAGIC && export_header.index < MAX_EXPORTS);
+    const struct device *device =
+        export_header.device < MAX_DEVICES ? &state->devices[export_header.device] : NULL;
+    CHECK_OR_FAIL(!device || find_ordinal(device, &export_header.properties.location.id),
+                  INVALID_DEVICE);
+    NEW_OBJECT(struct physical *, physical, KIND_PHYSICAL, NULL, drop_physical);
+    physical->properties = export_header.properties;
     physical->device = device;
-    physical->store.bytes = label.bytes;
+    physical->store.bytes = export_header.bytes;
     physical->handles = 1;
     physical->imported = true;
-    CUresult result = join_export(physical, fd, &label);
+    CUresult result = join_export(physical, fd, &export_header);
     if (result == CUDA_SUCCESS)
         *handle = (uintptr_t)physical;
     else

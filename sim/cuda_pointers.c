@@ -11,11 +11,11 @@ struct range {
 
 static bool find_range(CUdeviceptr address, struct range *range)
 {
-    const struct block *block = block_around(address);
+    const struct block *block = block_containing(address);
     if (!block || (block->kind == BLOCK_GRAPH && !block->graph.live))
         return false;
     *range = (struct range){block, block->address, block->store.bytes, block->ordinal};
-    const struct mapping *mapping = mapping_around(address);
+    const struct mapping *mapping = mapping_containing(address);
     if (mapping)
         *range = (struct range){block, mapping->address, mapping->bytes,
                                 mapping->physical->properties.location.id};
@@ -28,7 +28,7 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr 
     CUcontext context;
     struct range range;
     TRY(current_context(&context));
-    UNLESS(find_range(pointer, &range), NOT_FOUND);
+    CHECK_OR_FAIL(find_range(pointer, &range), NOT_FOUND);
     if (start)
         *start = range.start;
     if (bytes)
@@ -40,7 +40,7 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *pointer, uns
 {
     ENTER();
     CUdeviceptr address = (uintptr_t)pointer;
-    REQUIRE(on_device && !flags && !is_device_address(address) && block_around(address));
+    CHECK_ARGUMENT(on_device && !flags && !is_device_address(address) && block_containing(address));
     *on_device = address;
     return CUDA_SUCCESS;
 }
@@ -60,7 +60,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 {
     ENTER();
     struct range range;
-    REQUIRE(value && find_range(pointer, &range));
+    CHECK_ARGUMENT(value && find_range(pointer, &range));
     const struct block *block = range.block;
     bool on_device = is_device_address(pointer);
     switch (attribute) {
@@ -72,7 +72,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return ANSWER(CUdeviceptr, pointer);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        REQUIRE(!on_device);
+        CHECK_ARGUMENT(!on_device);
         return ANSWER(void *, (void *)(uintptr_t)pointer);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         return ANSWER(unsigned, is_managed(block));

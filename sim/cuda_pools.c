@@ -27,7 +27,7 @@ static void trim(CUmemoryPool pool, uint64_t keep)
 {
     uint64_t left = round_up(keep > pool->used ? keep : pool->used, RESERVE_STEP);
     if (left < pool->reserved) {
-        memory_give(pool->device, pool->reserved - left, is_managed(pool));
+        memory_free(pool->device, pool->reserved - left, is_managed(pool));
         pool->reserved = left;
     }
 }
@@ -59,7 +59,7 @@ static CUresult locate(CUmemLocation *location, CUmemAllocationType type,
                        const struct device **device)
 {
     bool managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED && state->cuda_version >= 13000;
-    REQUIRE(managed || type == CU_MEM_ALLOCATION_TYPE_PINNED);
+    CHECK_ARGUMENT(managed || type == CU_MEM_ALLOCATION_TYPE_PINNED);
     *device = NULL;
     if (!managed || location->type != CU_MEM_LOCATION_TYPE_NONE)
         TRY(device_located(*location, device));
@@ -74,27 +74,29 @@ static bool serves(CUmemoryPool pool, CUmemLocation location, CUmemAllocationTyp
            pool->properties.location.id == location.id;
 }
 
-CUresult cuMemPoolCreate(CUmemoryPool *made, const CUmemPoolProps *given)
+CUresult cuMemPoolCreate(CUmemoryPool *created, const CUmemPoolProps *given)
 {
     ENTER();
-    REQUIRE(made && given);
+    CHECK_ARGUMENT(created && given);
     CUmemPoolProps properties = *given;
     const struct device *device;
     TRY(locate(&properties.location, properties.allocType, &device));
-    REQUIRE(!properties.handleTypes || properties.location.type != CU_MEM_LOCATION_TYPE_HOST);
-    UNLESS(properties.handleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
-    NEW(CUmemoryPool, pool, KIND_POOL, NULL, NULL);
+    CHECK_ARGUMENT(!properties.handleTypes ||
+                   properties.location.type != CU_MEM_LOCATION_TYPE_HOST);
+    CHECK_OR_FAIL(properties.handleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                  NOT_SUPPORTED);
+    NEW_OBJECT(CUmemoryPool, pool, KIND_POOL, NULL, NULL);
     pool->properties = properties;
     pool->device = device;
     pool->next = pools;
-    *made = pools = pool;
+    *created = pools = pool;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
     ENTER();
-    REQUIRE(is_pool(pool) && !pool->is_default);
+    CHECK_ARGUMENT(is_pool(pool) && !pool->is_default);
     CUmemoryPool *link = &pools;
     while (*link != pool)
         link = &(*link)->next;
@@ -107,7 +109,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 {
     ENTER();
-    REQUIRE(is_pool(pool));
+    CHECK_ARGUMENT(is_pool(pool));
     TRY(check_safe());
     trim(pool, keep);
     return CUDA_SUCCESS;
@@ -122,8 +124,8 @@ static bool is_reuse(CUmemPool_attribute attribute)
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 {
     ENTER();
-    REQUIRE(is_pool(pool) && value && attribute > 0);
-    REQUIRE((unsigned)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
+    CHECK_ARGUMENT(is_pool(pool) && value && attribute > 0);
+    CHECK_ARGUMENT((unsigned)attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
     const uint64_t values[] = {
         [CU_MEMPOOL_ATTR_RELEASE_THRESHOLD] = pool->threshold,
         [CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] = pool->reserved,
@@ -141,7 +143,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 {
     ENTER();
-    REQUIRE(is_pool(pool) && value);
+    CHECK_ARGUMENT(is_pool(pool) && value);
     if (is_reuse(attribute))
         pool->reuse_disabled[attribute] = !*(int *)value;
     else if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
@@ -159,7 +161,7 @@ static CUresult find_pool(CUmemoryPool *found, const CUmemLocation *given, CUmem
                           bool current)
 {
     ENTER();
-    REQUIRE(found && given);
+    CHECK_ARGUMENT(found && given);
     CUmemLocation location = *given;
     const struct device *device;
     TRY(locate(&location, type, &device));
@@ -188,11 +190,11 @@ CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAlloc
 CUresult cuMemSetMemPool(CUmemLocation *given, CUmemAllocationType type, CUmemoryPool pool)
 {
     ENTER();
-    REQUIRE(given && is_pool(pool));
+    CHECK_ARGUMENT(given && is_pool(pool));
     CUmemLocation location = *given;
     const struct device *device;
     TRY(locate(&location, type, &device));
-    REQUIRE(serves(pool, location, type));
+    CHECK_ARGUMENT(serves(pool, location, type));
     for (CUmemoryPool other = pools; other; other = other->next)
         if (serves(other, location, type))
             other->is_current = other == pool;
@@ -219,19 +221,20 @@ CUresult cuDeviceSetMemPool(CUdevice ordinal, CUmemoryPool pool)
 
 CUresult pool_properties(CUmemoryPool pool, CUmemPoolProps *properties)
 {
-    REQUIRE(is_pool(pool));
+    CHECK_ARGUMENT(is_pool(pool));
     *properties = pool->properties;
     return CUDA_SUCCESS;
 }
 
 static CUresult reserve(CUmemoryPool pool, size_t bytes)
 {
-    UNLESS(bytes <= INT64_MAX, OUT_OF_MEMORY);
-    uint64_t needed = round_up(pool->used + bytes, RESERVE_STEP), most = pool->properties.maxSize;
+    CHECK_OR_FAIL(bytes <= INT64_MAX, OUT_OF_MEMORY);
+    uint64_t needed = round_up(pool->used + bytes, RESERVE_STEP),
+             maximum = pool->properties.maxSize;
     if (needed <= pool->reserved)
         return CUDA_SUCCESS;
-    UNLESS(!most || needed <= round_up(most, RESERVE_STEP), OUT_OF_MEMORY);
-    TRY(memory_take(pool->device, needed - pool->reserved, is_managed(pool)));
+    CHECK_OR_FAIL(!maximum || needed <= round_up(maximum, RESERVE_STEP), OUT_OF_MEMORY);
+    TRY(memory_allocate(pool->device, needed - pool->reserved, is_managed(pool)));
     pool->reserved = needed;
     if (needed > pool->reserved_high)
         pool->reserved_high = needed;
@@ -246,7 +249,7 @@ CUresult pool_allocate(CUmemoryPool pool, CUcontext context, CUdeviceptr *pointe
     TRY(reserve(pool, bytes));
     struct block *block = pool->device && !is_managed(pool) ? device_block(BLOCK_POOLED, bytes)
                                                             : host_block(BLOCK_POOLED, bytes, NULL);
-    UNLESS(block, OUT_OF_MEMORY);
+    CHECK_OR_FAIL(block, OUT_OF_MEMORY);
     block->pool = pool;
     block->ordinal = pool->properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE
                          ? pool->properties.location.id

@@ -25,8 +25,8 @@ enum {
             return result_;                                                                        \
     } while (0)
 
-#define UNLESS(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
-#define REQUIRE(condition) UNLESS(condition, INVALID_VALUE)
+#define CHECK_OR_FAIL(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
+#define CHECK_ARGUMENT(condition) CHECK_OR_FAIL(condition, INVALID_VALUE)
 
 // One lock guards everything in the process. A thread may take it again, and never waits for the
 // device while it holds it.
@@ -40,22 +40,22 @@ void driver_unlock(const bool *held);
 
 // Defines a function and its per-thread twin, each of which returns `call`. In that, ON(stream)
 // gives the null stream the meaning that it has for the one or the other.
-#define TWINS(name, suffix, parameters, call)                                                      \
+#define DEFINE_WITH_PER_THREAD(name, suffix, parameters, call)                                     \
     CUresult name parameters                                                                       \
     {                                                                                              \
-        const CUstream null_stream = CU_STREAM_LEGACY;                                             \
+        const CUstream default_stream = CU_STREAM_LEGACY;                                          \
         return call;                                                                               \
     }                                                                                              \
     EXPORT __typeof__(name) name##suffix;                                                          \
     CUresult name##suffix parameters                                                               \
     {                                                                                              \
-        const CUstream null_stream = CU_STREAM_PER_THREAD;                                         \
+        const CUstream default_stream = CU_STREAM_PER_THREAD;                                      \
         return call;                                                                               \
     }
-#define ON(stream) ((stream) ? (stream) : null_stream)
+#define OR_DEFAULT(stream) ((stream) ? (stream) : default_stream)
 
 // Defines a second version of a function, which differs in nothing that is modelled.
-#define SAME(name, other, parameters, arguments)                                                   \
+#define DEFINE_ALIAS(name, other, parameters, arguments)                                           \
     EXPORT __typeof__(other) name;                                                                 \
     CUresult name parameters                                                                       \
     {                                                                                              \
@@ -105,10 +105,10 @@ struct object {
 };
 
 // Declares `name` as a new object of zeros, or returns.
-#define NEW(type, name, kind, context, drop)                                                       \
+#define NEW_OBJECT(type, name, kind, context, drop)                                                \
     _Static_assert(sizeof *(type)0 <= OBJECT_BYTES, "too large for an object");                    \
     type name = object_new(kind, context, drop);                                                   \
-    UNLESS(name, OUT_OF_MEMORY)
+    CHECK_OR_FAIL(name, OUT_OF_MEMORY)
 
 void *object_new(enum kind kind, CUcontext context, void (*drop)(void *));
 void object_delete(void *object);
@@ -119,7 +119,7 @@ bool object_is(const void *handle, enum kind kind);
 // The next object of a kind, after `previous` or from the start. KIND_NONE finds every kind.
 void *object_next(void *previous, enum kind kind);
 
-#define EACH(type, name, kind) for (type name = NULL; (name = object_next(name, kind));)
+#define FOR_EACH_OBJECT(type, name, kind) for (type name = NULL; (name = object_next(name, kind));)
 
 // Never zero, and never given to another thread.
 uint64_t this_thread(void);
@@ -135,7 +135,7 @@ CUresult device_located(CUmemLocation location, const struct device **device);
 // ---- Checkpoints: cuda_checkpoint.c ----
 
 // Waits while the process is locked for a checkpoint.
-void await_unlock(void);
+void wait_for_checkpoint_unlock(void);
 
 // ---- Contexts: cuda_context.c ----
 
@@ -146,7 +146,7 @@ struct CUctx_st {
     bool primary;
     atomic_bool active; // only a primary context outlives its resources
     unsigned references, flags;
-    uint64_t hidden_bytes;
+    uint64_t overhead_bytes;
     size_t limits[CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1];
     CUstream legacy;
     struct queue *_Atomic queue; // NULL until it has work
@@ -156,9 +156,9 @@ struct CUctx_st {
 CUresult current_context(CUcontext *context);
 
 // Checks a context, or finds the current one in place of NULL.
-CUresult given_context(CUcontext *context);
+CUresult context_or_current(CUcontext *context);
 
 // Takes device memory that no allocation call shows, or with a negative count gives it back.
-CUresult context_hide(CUcontext context, int64_t bytes);
+CUresult context_add_overhead(CUcontext context, int64_t bytes);
 
 void default_limits(CUcontext context);

@@ -18,8 +18,7 @@ static CUresult own_stream(CUcontext context, CUstream *stream)
         last->object.kind != KIND_STREAM) {
         ENTER();
         last = NULL;
-        EACH(CUstream, other, KIND_STREAM)
-        {
+        FOR_EACH_OBJECT (CUstream, other, KIND_STREAM) {
             if (other->thread == thread && other->object.context == context)
                 last = other;
         }
@@ -36,9 +35,9 @@ CUresult stream_at(CUstream *stream)
     CUcontext context;
     if (*stream != CU_STREAM_LEGACY && *stream != CU_STREAM_PER_THREAD) {
         TRY(check_initialized());
-        UNLESS(object_is(*stream, KIND_STREAM), INVALID_HANDLE);
+        CHECK_OR_FAIL(object_is(*stream, KIND_STREAM), INVALID_HANDLE);
         context = (*stream)->object.context;
-        return given_context(&context);
+        return context_or_current(&context);
     }
     TRY(current_context(&context));
     if (*stream == CU_STREAM_PER_THREAD)
@@ -68,10 +67,10 @@ CUresult stream_push(CUstream stream, struct job job)
     ENTER();
     CUcontext context = stream->object.context;
     if (!context->queue)
-        UNLESS(context->queue = queue_open(context->device), OUT_OF_MEMORY);
+        CHECK_OR_FAIL(context->queue = queue_open(context->device), OUT_OF_MEMORY);
     if (context->oldest_awaited &&
         context->queue->queued + 1 >= context->oldest_awaited + QUEUE_RING)
-        settle_events(context);
+        resolve_event_times(context);
     stream_follow(stream, queue_push(context->queue, job));
     return CUDA_SUCCESS;
 }
@@ -92,28 +91,28 @@ uint64_t duration_of(const struct work *work)
     return within ? 2 * work->copy.width * work->copy.height / FILL_RATE : 0;
 }
 
-CUresult take_effect(CUcontext context, const struct work *work)
+CUresult apply_side_effects(CUcontext context, const struct work *work)
 {
     if (work->type != CU_GRAPH_NODE_TYPE_KERNEL)
         return perform_copy(work);
     if (!work->kernel.growth)
         return CUDA_SUCCESS;
     ENTER();
-    UNLESS(work->kernel.growth <= INT64_MAX, OUT_OF_MEMORY);
-    return context_hide(context, (int64_t)work->kernel.growth);
+    CHECK_OR_FAIL(work->kernel.growth <= INT64_MAX, OUT_OF_MEMORY);
+    return context_add_overhead(context, (int64_t)work->kernel.growth);
 }
 
 CUresult submit(CUstream stream, const struct work *work)
 {
     if (stream->capture)
         return capture_work(stream, work);
-    TRY(take_effect(stream->object.context, work));
+    TRY(apply_side_effects(stream->object.context, work));
     struct job job = {.kind = JOB_RUN, .count = 1, .value = duration_of(work)};
     if (work->type != CU_GRAPH_NODE_TYPE_KERNEL && !job.value)
         return CUDA_SUCCESS;
     if (work->type == CU_GRAPH_NODE_TYPE_KERNEL && work->kernel.meeting)
         job = (struct job){.kind = JOB_MEET, .count = 1, .value = work->kernel.meeting};
-    await_room(stream->object.context);
+    wait_for_queue_space(stream->object.context);
     return stream_push(stream, job);
 }
 
@@ -124,23 +123,23 @@ bool job_is_done(CUcontext context, uint64_t job)
     return !job || context->queue->done >= job;
 }
 
-void await_room(CUcontext context)
+void wait_for_queue_space(CUcontext context)
 {
     const struct queue *queue = context->queue;
     if (queue)
-        queue_await_room(queue);
+        queue_wait_for_space(queue);
 }
 
-void await_job(CUcontext context, uint64_t job)
+void wait_for_job(CUcontext context, uint64_t job)
 {
     const struct queue *queue = context->queue;
     if (queue)
-        queue_await(queue, job);
+        queue_wait(queue, job);
 }
 
 CUresult synchronize_job(CUcontext context, uint64_t job)
 {
-    await_job(context, job);
+    wait_for_job(context, job);
     ENTER();
     pools_release();
     return CUDA_SUCCESS;
@@ -148,7 +147,7 @@ CUresult synchronize_job(CUcontext context, uint64_t job)
 
 CUresult cuCtxSynchronize_v2(CUcontext context)
 {
-    TRY(given_context(&context));
+    TRY(context_or_current(&context));
     TRY(check_context_idle(context));
     TRY(check_safe());
     return synchronize_job(context, context->queue ? context->queue->queued : 0);
@@ -159,15 +158,15 @@ CUresult cuCtxSynchronize(void)
     return cuCtxSynchronize_v2(NULL);
 }
 
-CUresult cuStreamCreate(CUstream *made, unsigned flags)
+CUresult cuStreamCreate(CUstream *created, unsigned flags)
 {
     ENTER();
     CUcontext context;
     TRY(current_context(&context));
-    REQUIRE(made && flags <= CU_STREAM_NON_BLOCKING);
-    NEW(CUstream, stream, KIND_STREAM, context, drop_stream);
+    CHECK_ARGUMENT(created && flags <= CU_STREAM_NON_BLOCKING);
+    NEW_OBJECT(CUstream, stream, KIND_STREAM, context, drop_stream);
     stream->flags = flags;
-    *made = stream;
+    *created = stream;
     return CUDA_SUCCESS;
 }
 
@@ -180,7 +179,7 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priori
 CUresult cuStreamDestroy_v2(CUstream stream)
 {
     ENTER();
-    UNLESS(object_is(stream, KIND_STREAM), INVALID_HANDLE);
+    CHECK_OR_FAIL(object_is(stream, KIND_STREAM), INVALID_HANDLE);
     object_delete(stream);
     return CUDA_SUCCESS;
 }
@@ -199,7 +198,7 @@ static CUresult finish(CUstream stream, bool wait)
 static CUresult describe(CUstream stream, CUcontext *context, CUdevice *ordinal, unsigned *flags)
 {
     TRY(stream_at(&stream));
-    REQUIRE(context || ordinal || flags);
+    CHECK_ARGUMENT(context || ordinal || flags);
     if (context)
         *context = stream->object.context;
     if (ordinal)
@@ -209,11 +208,12 @@ static CUresult describe(CUstream stream, CUcontext *context, CUdevice *ordinal,
     return CUDA_SUCCESS;
 }
 
-TWINS(cuStreamSynchronize, _ptsz, (CUstream stream), finish(ON(stream), true))
-TWINS(cuStreamQuery, _ptsz, (CUstream stream), finish(ON(stream), false))
-TWINS(cuStreamGetCtx, _ptsz, (CUstream stream, CUcontext *context),
-      describe(ON(stream), context, NULL, NULL))
-TWINS(cuStreamGetDevice, _ptsz, (CUstream stream, CUdevice *ordinal),
-      describe(ON(stream), NULL, ordinal, NULL))
-TWINS(cuStreamGetFlags, _ptsz, (CUstream stream, unsigned *flags),
-      describe(ON(stream), NULL, NULL, flags))
+DEFINE_WITH_PER_THREAD(cuStreamSynchronize, _ptsz, (CUstream stream),
+                       finish(OR_DEFAULT(stream), true))
+DEFINE_WITH_PER_THREAD(cuStreamQuery, _ptsz, (CUstream stream), finish(OR_DEFAULT(stream), false))
+DEFINE_WITH_PER_THREAD(cuStreamGetCtx, _ptsz, (CUstream stream, CUcontext *context),
+                       describe(OR_DEFAULT(stream), context, NULL, NULL))
+DEFINE_WITH_PER_THREAD(cuStreamGetDevice, _ptsz, (CUstream stream, CUdevice *ordinal),
+                       describe(OR_DEFAULT(stream), NULL, ordinal, NULL))
+DEFINE_WITH_PER_THREAD(cuStreamGetFlags, _ptsz, (CUstream stream, unsigned *flags),
+                       describe(OR_DEFAULT(stream), NULL, NULL, flags))

@@ -4,9 +4,9 @@
 #include "cuda_sim.h"
 
 // How much captured work of each stream comes before some point. Streams past the last lane share.
-enum { LANES = 32 };
-struct progress {
-    uint32_t lanes[LANES];
+enum { CLOCK_ENTRIES = 32 };
+struct vector_clock {
+    uint32_t counters[CLOCK_ENTRIES];
 };
 
 struct CUstream_st {
@@ -15,8 +15,8 @@ struct CUstream_st {
     uint64_t thread;           // whose own default stream it is, if any
     _Atomic uint64_t last_job; // in its context's queue
     struct capture *_Atomic capture;
-    unsigned lane;
-    struct progress progress;
+    unsigned clock_index;
+    struct vector_clock clock;
 };
 
 struct CUevent_st {
@@ -25,7 +25,7 @@ struct CUevent_st {
     uint64_t time;       // zero until it is recorded
     uint64_t job;        // whose end is its time, if that is later; zero once that is known
     uint64_t capture_id; // in which it was last recorded, if any
-    struct progress progress;
+    struct vector_clock clock;
 };
 
 // One side of a copy.
@@ -68,7 +68,7 @@ CUresult usable_stream(CUstream *stream);
 CUresult submit(CUstream stream, const struct work *work);
 
 // The part of that which takes no time.
-CUresult take_effect(CUcontext context, const struct work *work);
+CUresult apply_side_effects(CUcontext context, const struct work *work);
 
 // How long some work keeps a device busy.
 uint64_t duration_of(const struct work *work);
@@ -82,8 +82,8 @@ void stream_follow(CUstream stream, uint64_t job);
 bool job_is_done(CUcontext context, uint64_t job);
 
 // These sleep. The caller must not hold the lock.
-void await_room(CUcontext context);
-void await_job(CUcontext context, uint64_t job);
+void wait_for_queue_space(CUcontext context);
+void wait_for_job(CUcontext context, uint64_t job);
 
 // The same, as the synchronising calls do it: pools then give back what they do not keep.
 CUresult synchronize_job(CUcontext context, uint64_t job);
@@ -91,7 +91,7 @@ CUresult synchronize_job(CUcontext context, uint64_t job);
 // ---- cuda_events.c ----
 
 // Has a context's events take the times of their jobs, before the queue forgets those.
-void settle_events(CUcontext context);
+void resolve_event_times(CUcontext context);
 
 // ---- cuda_capture.c ----
 

@@ -9,8 +9,8 @@ enum { HUAWEI = 0x19e5, FAULT_CODE = 0x80E01801, CELSIUS = 38, DECIWATTS = 936 }
 
 int dcmi_init(void)
 {
-    VISIT visit = {0};
-    return npu_open() ? visit_host(&visit) : DCMI_INTERNAL;
+    SCOPED_TRANSACTION txn = {0};
+    return npu_open() ? txn_begin(&txn) : DCMI_INTERNAL;
 }
 
 int dcmi_get_driver_version(char *text, uint32_t size)
@@ -21,39 +21,39 @@ int dcmi_get_driver_version(char *text, uint32_t size)
     return DCMI_OK;
 }
 
-int dcmi_get_card_list(int *count, int *cards, int room)
+int dcmi_get_card_list(int *count, int *cards, int capacity)
 {
-    VISIT visit = {0};
+    SCOPED_TRANSACTION txn = {0};
     if (!count || !cards)
         return DCMI_BAD_ARGUMENT;
-    if (visit_host(&visit) != DCMI_OK)
-        return visit.result;
+    if (txn_begin(&txn) != DCMI_OK)
+        return txn.result;
     *count = 0;
-    for (uint32_t i = 0; i < visit.state.chip_count; i++) {
-        if (visit.state.chips[i].number > 0)
+    for (uint32_t i = 0; i < txn.state.chip_count; i++) {
+        if (txn.state.chips[i].number > 0)
             continue;
-        if (*count >= room)
+        if (*count >= capacity)
             return DCMI_BAD_ARGUMENT;
-        cards[(*count)++] = visit.state.chips[i].card;
+        cards[(*count)++] = txn.state.chips[i].card;
     }
     return DCMI_OK;
 }
 
-int dcmi_get_card_num_list(int *count, int *cards, int room)
+int dcmi_get_card_num_list(int *count, int *cards, int capacity)
 {
-    return dcmi_get_card_list(count, cards, room);
+    return dcmi_get_card_list(count, cards, capacity);
 }
 
 int dcmi_get_device_id_in_card(int card, int *chips, int *mcu, int *cpu)
 {
-    VISIT visit = {0};
+    SCOPED_TRANSACTION txn = {0};
     if (!chips || !mcu || !cpu)
         return DCMI_BAD_ARGUMENT;
-    if (visit_host(&visit) != DCMI_OK)
-        return visit.result;
+    if (txn_begin(&txn) != DCMI_OK)
+        return txn.result;
     *chips = 0;
-    for (uint32_t i = 0; i < visit.state.chip_count; i++)
-        *chips += visit.state.chips[i].card == card;
+    for (uint32_t i = 0; i < txn.state.chip_count; i++)
+        *chips += txn.state.chips[i].card == card;
     *mcu = *chips;
     *cpu = -1;
     return *chips ? DCMI_OK : DCMI_BAD_DEVICE;
@@ -61,45 +61,45 @@ int dcmi_get_device_id_in_card(int card, int *chips, int *mcu, int *cpu)
 
 int dcmi_get_device_phyid_from_logicid(uint32_t logic, uint32_t *physical)
 {
-    VISIT visit = {0};
-    if (visit_host(&visit) != DCMI_OK)
-        return visit.result;
-    if (!physical || logic >= visit.state.chip_count)
+    SCOPED_TRANSACTION txn = {0};
+    if (txn_begin(&txn) != DCMI_OK)
+        return txn.result;
+    if (!physical || logic >= txn.state.chip_count)
         return DCMI_BAD_ARGUMENT;
-    *physical = visit.state.chips[logic].physical_id;
+    *physical = txn.state.chips[logic].physical_id;
     return DCMI_OK;
 }
 
 int dcmi_get_vdevice_mode(int *mode)
 {
-    VISIT visit = {0};
+    SCOPED_TRANSACTION txn = {0};
     if (!mode)
         return DCMI_BAD_ARGUMENT;
-    if (visit_host(&visit) == DCMI_OK)
-        *mode = (int)visit.state.vnpu_mode;
-    return visit.result;
+    if (txn_begin(&txn) == DCMI_OK)
+        *mode = (int)txn.state.vnpu_mode;
+    return txn.result;
 }
 
 // Starts a query of one chip, whose answer goes to a pointer.
 #define QUERY(answer)                                                                              \
-    VISIT visit = {0};                                                                             \
+    SCOPED_TRANSACTION txn = {0};                                                                  \
     if (!(answer))                                                                                 \
         return DCMI_BAD_ARGUMENT;                                                                  \
-    if (visit_chip(&visit, card, chip) != DCMI_OK)                                                 \
-    return visit.result
+    if (txn_begin_on_chip(&txn, card, chip) != DCMI_OK)                                            \
+    return txn.result
 
 int dcmi_get_device_logic_id(int *logic, int card, int chip)
 {
     QUERY(logic);
-    *logic = (int)(visit.chip - visit.state.chips);
+    *logic = (int)(txn.chip - txn.state.chips);
     return DCMI_OK;
 }
 
 int dcmi_get_device_chip_info(int card, int chip, struct dcmi_chip_info *info)
 {
     QUERY(info);
-    *info = (struct dcmi_chip_info){"Ascend", "", "V1", visit.chip->cores};
-    memcpy(info->chip_name, visit.chip->name, sizeof info->chip_name);
+    *info = (struct dcmi_chip_info){"Ascend", "", "V1", txn.chip->cores};
+    memcpy(info->chip_name, txn.chip->name, sizeof info->chip_name);
     return DCMI_OK;
 }
 
@@ -114,7 +114,7 @@ int dcmi_get_device_chip_info_v2(int card, int chip, struct dcmi_chip_info_v2 *i
 int dcmi_get_device_die_v2(int card, int chip, int die, struct dcmi_die_id *id)
 {
     QUERY(id && (die == DCMI_NDIE || die == DCMI_VDIE));
-    *id = visit.chip->die;
+    *id = txn.chip->die;
     if (die == DCMI_NDIE)
         id->words[0] = ~id->words[0];
     return DCMI_OK;
@@ -123,37 +123,37 @@ int dcmi_get_device_die_v2(int card, int chip, int die, struct dcmi_die_id *id)
 int dcmi_get_device_pcie_info_v2(int card, int chip, struct dcmi_pcie_info *info)
 {
     QUERY(info);
-    *info = (struct dcmi_pcie_info){.vendor_id = HUAWEI, .bus = 0x81 + 4 * visit.chip->physical_id};
+    *info = (struct dcmi_pcie_info){.vendor_id = HUAWEI, .bus = 0x81 + 4 * txn.chip->physical_id};
     return DCMI_OK;
 }
 
 int dcmi_get_device_health(int card, int chip, uint32_t *health)
 {
     QUERY(health);
-    *health = visit.chip->alarm;
+    *health = txn.chip->alarm;
     return DCMI_OK;
 }
 
-int dcmi_get_device_errorcode_v2(int card, int chip, int *count, uint32_t *codes, uint32_t room)
+int dcmi_get_device_errorcode_v2(int card, int chip, int *count, uint32_t *codes, uint32_t capacity)
 {
-    QUERY(count && codes && room > 0);
-    *count = visit.chip->alarm != 0;
-    codes[0] = visit.chip->alarm ? FAULT_CODE : 0;
+    QUERY(count && codes && capacity > 0);
+    *count = txn.chip->alarm != 0;
+    codes[0] = txn.chip->alarm ? FAULT_CODE : 0;
     return DCMI_OK;
 }
 
-static uint64_t held_mib(const struct visit *visit, struct dcmi_process *list, int *count)
+static uint64_t held_mib(const struct transaction *txn, struct dcmi_process *list, int *count)
 {
     uint64_t mib = 0;
-    for (unsigned place = 0; place <= WHOLE_CHIP; place++)
-        mib += list_holders(visit, place, list, count);
+    for (unsigned slot = 0; slot <= WHOLE_CHIP; slot++)
+        mib += list_holders(txn, slot, list, count);
     return mib;
 }
 
-static uint64_t used_mib(const struct visit *visit)
+static uint64_t used_mib(const struct transaction *txn)
 {
-    uint64_t mib = visit->chip->idle_mib + held_mib(visit, NULL, NULL);
-    return mib < visit->chip->memory_mib ? mib : visit->chip->memory_mib;
+    uint64_t mib = txn->chip->idle_mib + held_mib(txn, NULL, NULL);
+    return mib < txn->chip->memory_mib ? mib : txn->chip->memory_mib;
 }
 
 // Nothing is computed here: whoever holds memory keeps the cores of that place busy.
@@ -162,31 +162,30 @@ int dcmi_get_device_utilization_rate(int card, int chip, int kind, uint32_t *per
     QUERY(percent);
     if (kind != DCMI_LOAD_AI_CORE)
         return DCMI_NOT_SUPPORTED;
-    uint32_t busy = list_holders(&visit, WHOLE_CHIP, NULL, NULL) ? visit.chip->cores : 0;
-    for (unsigned place = 0; place < MAX_VNPUS; place++)
-        if (visit.chip->vnpus[place] && list_holders(&visit, place, NULL, NULL))
-            busy += visit.chip->templates[visit.chip->vnpus[place] - 1].cores;
-    *percent = 100 * busy / visit.chip->cores;
+    uint32_t busy = list_holders(&txn, WHOLE_CHIP, NULL, NULL) ? txn.chip->cores : 0;
+    for (unsigned slot = 0; slot < MAX_VNPUS; slot++)
+        if (txn.chip->vnpus[slot] && list_holders(&txn, slot, NULL, NULL))
+            busy += txn.chip->templates[txn.chip->vnpus[slot] - 1].cores;
+    *percent = 100 * busy / txn.chip->cores;
     return DCMI_OK;
 }
 
 int dcmi_get_device_hbm_info(int card, int chip, struct dcmi_hbm_info *info)
 {
     QUERY(info);
-    if (!visit.chip->has_hbm)
+    if (!txn.chip->has_hbm)
         return DCMI_NOT_SUPPORTED;
-    *info =
-        (struct dcmi_hbm_info){.size_mib = visit.chip->memory_mib, .used_mib = used_mib(&visit)};
+    *info = (struct dcmi_hbm_info){.size_mib = txn.chip->memory_mib, .used_mib = used_mib(&txn)};
     return DCMI_OK;
 }
 
 int dcmi_get_device_memory_info_v3(int card, int chip, struct dcmi_memory_info *info)
 {
     QUERY(info);
-    if (visit.chip->has_hbm)
+    if (txn.chip->has_hbm)
         return DCMI_NOT_SUPPORTED;
-    uint64_t size = visit.chip->memory_mib;
-    *info = (struct dcmi_memory_info){.size_mib = size, .available_mib = size - used_mib(&visit)};
+    uint64_t size = txn.chip->memory_mib;
+    *info = (struct dcmi_memory_info){.size_mib = size, .available_mib = size - used_mib(&txn)};
     return DCMI_OK;
 }
 
@@ -200,7 +199,7 @@ int dcmi_get_device_temperature(int card, int chip, int *celsius)
 int dcmi_get_device_power_info(int card, int chip, int *deciwatts)
 {
     QUERY(deciwatts);
-    if (!visit.chip->has_hbm) // a 310P does not say
+    if (!txn.chip->has_hbm) // a 310P does not say
         return DCMI_NOT_SUPPORTED;
     *deciwatts = DECIWATTS;
     return DCMI_OK;
@@ -210,6 +209,6 @@ int dcmi_get_device_resource_info(int card, int chip, struct dcmi_process *list,
 {
     QUERY(list && count);
     *count = 0;
-    held_mib(&visit, list, count);
+    held_mib(&txn, list, count);
     return DCMI_OK;
 }

@@ -51,61 +51,61 @@ const char *npu_root(void)
     return root;
 }
 
-void visit_end(struct visit *visit)
+void txn_end(struct transaction *txn)
 {
-    if (!visit->locked)
+    if (!txn->locked)
         return;
     flock(state_fd, LOCK_UN);
     pthread_mutex_unlock(&mutex);
-    visit->locked = false;
+    txn->locked = false;
 }
 
-int visit_host(struct visit *visit)
+int txn_begin(struct transaction *txn)
 {
     if (state_fd < 0)
-        return visit->result = DCMI_NOT_READY; // dcmi_init has not succeeded
+        return txn->result = DCMI_NOT_READY; // dcmi_init has not succeeded
     pthread_mutex_lock(&mutex);
     while (flock(state_fd, LOCK_EX) != 0 && errno == EINTR)
         continue;
-    visit->locked = true;
-    struct npu_state *state = &visit->state;
-    bool sound = pread(state_fd, state, sizeof *state, 0) == sizeof *state &&
+    txn->locked = true;
+    struct npu_state *state = &txn->state;
+    bool valid = pread(state_fd, state, sizeof *state, 0) == sizeof *state &&
                  state->magic == NPU_MAGIC && state->version == NPU_VERSION &&
                  state->chip_count <= MAX_CHIPS;
-    return visit->result = sound ? DCMI_OK : DCMI_INTERNAL;
+    return txn->result = valid ? DCMI_OK : DCMI_INTERNAL;
 }
 
-int visit_chip(struct visit *visit, int card, int number)
+int txn_begin_on_chip(struct transaction *txn, int card, int number)
 {
-    for (; visit_host(visit) == DCMI_OK; usleep(POLL_US)) {
-        struct chip *chip = visit->state.chips, *end = chip + visit->state.chip_count;
+    for (; txn_begin(txn) == DCMI_OK; usleep(POLL_US)) {
+        struct chip *chip = txn->state.chips, *end = chip + txn->state.chip_count;
         while (chip < end && (chip->card != card || chip->number != number))
             chip++;
         if (chip == end)
-            return visit->result = DCMI_BAD_DEVICE;
-        visit->chip = chip;
+            return txn->result = DCMI_BAD_DEVICE;
+        txn->chip = chip;
         if (chip->condition != CHIP_HUNG)
-            return visit->result = chip->condition == CHIP_LOST ? DCMI_NO_DEVICE : DCMI_OK;
-        visit_end(visit);
+            return txn->result = chip->condition == CHIP_LOST ? DCMI_NO_DEVICE : DCMI_OK;
+        txn_end(txn);
     }
-    return visit->result;
+    return txn->result;
 }
 
-int visit_save(struct visit *visit)
+int txn_save(struct transaction *txn)
 {
-    bool saved = pwrite(state_fd, &visit->state, sizeof visit->state, 0) == sizeof visit->state;
-    return visit->result = saved ? DCMI_OK : DCMI_INTERNAL;
+    bool saved = pwrite(state_fd, &txn->state, sizeof txn->state, 0) == sizeof txn->state;
+    return txn->result = saved ? DCMI_OK : DCMI_INTERNAL;
 }
 
-static off_t start_of(const struct visit *visit, unsigned place)
+static off_t start_of(const struct transaction *txn, unsigned slot)
 {
-    off_t position = (visit->chip - visit->state.chips) * (WHOLE_CHIP + 1) + place;
+    off_t position = (txn->chip - txn->state.chips) * (WHOLE_CHIP + 1) + slot;
     return position << (PID_BITS + MIB_BITS);
 }
 
-bool hold_memory(const struct visit *visit, unsigned place, uint32_t mib)
+bool hold_memory(const struct transaction *txn, unsigned slot, uint32_t mib)
 {
-    off_t start = start_of(visit, place) + ((off_t)getpid() << MIB_BITS);
+    off_t start = start_of(txn, slot) + ((off_t)getpid() << MIB_BITS);
     struct flock lock = {.l_type = F_RDLCK, .l_start = start, .l_len = mib};
     return fcntl(state_fd, F_SETLK, &lock) == 0;
 }
@@ -122,8 +122,8 @@ static uint64_t list_range(off_t start, off_t end, struct dcmi_process *list, in
            list_range(lock.l_start + lock.l_len, end, list, count);
 }
 
-uint64_t list_holders(const struct visit *visit, unsigned place, struct dcmi_process *list,
+uint64_t list_holders(const struct transaction *txn, unsigned slot, struct dcmi_process *list,
                       int *count)
 {
-    return list_range(start_of(visit, place), start_of(visit, place + 1), list, count);
+    return list_range(start_of(txn, slot), start_of(txn, slot + 1), list, count);
 }

@@ -10,9 +10,9 @@
 
 enum { NPU_MAGIC = 0x55504e50, NPU_VERSION = 1, MAX_CHIPS = 16, MAX_TEMPLATES = 8, MAX_VNPUS = 16 };
 enum { FIRST_VNPU_ID = 100, WHOLE_CHIP = MAX_VNPUS };
-enum condition { CHIP_SOUND, CHIP_LOST, CHIP_HUNG };
+enum condition { CHIP_HEALTHY, CHIP_LOST, CHIP_HUNG };
 // What goes wrong with a create or a destroy, before or after it has taken effect.
-enum mishap { NO_MISHAP, FAIL_BEFORE, FAIL_AFTER, STALL_BEFORE, STALL_AFTER };
+enum fault_mode { NO_FAULT, FAIL_BEFORE, FAIL_AFTER, STALL_BEFORE, STALL_AFTER };
 
 struct template
 {
@@ -24,9 +24,9 @@ struct chip {
     char name[32];
     struct dcmi_die_id die;
     int32_t card, number;
-    uint32_t physical_id, cores, cpus, memory_mib, idle_mib, has_hbm, vnpu_room;
+    uint32_t physical_id, cores, cpus, memory_mib, idle_mib, has_hbm, vnpu_capacity;
     struct template templates[MAX_TEMPLATES];
-    uint32_t condition, alarm, create_mishap, destroy_mishap, stalled;
+    uint32_t condition, alarm, create_fault, destroy_fault, stalled;
     uint32_t vnpus[MAX_VNPUS]; // one more than the position of each one's template, or zero
 };
 
@@ -36,15 +36,15 @@ struct npu_state {
 };
 
 // A call's exclusive hold on the state, which ends with its scope.
-struct visit {
+struct transaction {
     struct npu_state state;
     struct chip *chip;
     int result;
     bool locked;
 };
 
-void visit_end(struct visit *visit);
-#define VISIT __attribute__((cleanup(visit_end))) struct visit
+void txn_end(struct transaction *txn);
+#define SCOPED_TRANSACTION __attribute__((cleanup(txn_end))) struct transaction
 
 bool npu_open(void);
 // Only the state's owner may change it, as only root may on a real host.
@@ -53,14 +53,14 @@ bool npu_is_owner(void);
 const char *npu_root(void);
 
 // These return the visit's result. The second waits for as long as the chip hangs.
-int visit_host(struct visit *visit);
-int visit_chip(struct visit *visit, int card, int number);
-int visit_save(struct visit *visit);
+int txn_begin(struct transaction *txn);
+int txn_begin_on_chip(struct transaction *txn, int card, int number);
+int txn_save(struct transaction *txn);
 
 // Memory is held by a read lock on the state file, so that it goes with its process.
-bool hold_memory(const struct visit *visit, unsigned place, uint32_t mib);
+bool hold_memory(const struct transaction *txn, unsigned slot, uint32_t mib);
 // Adds those who hold memory in a vNPU, or on the WHOLE_CHIP, to a list. Returns their MiB.
-uint64_t list_holders(const struct visit *visit, unsigned place, struct dcmi_process *list,
+uint64_t list_holders(const struct transaction *txn, unsigned slot, struct dcmi_process *list,
                       int *count);
 
 #define DECLARE(name, parameters, arguments) EXPORTED int name parameters;

@@ -13,17 +13,16 @@
 // Set aside for local use, so opening a simulated node reaches no real driver.
 enum { NODE_MAJOR = 61, POLL_US = 10000 };
 
-static uint32_t id_of(const struct chip *chip, uint32_t place)
+static uint32_t id_of(const struct chip *chip, uint32_t slot)
 {
-    return FIRST_VNPU_ID + MAX_VNPUS * chip->physical_id + place;
+    return FIRST_VNPU_ID + MAX_VNPUS * chip->physical_id + slot;
 }
 
 // Returns NULL if the chip has no vNPU with the id.
 static const struct template *find_vnpu(const struct chip *chip, uint32_t id)
 {
-    uint32_t place = id - id_of(chip, 0);
-    return place < MAX_VNPUS && chip->vnpus[place] ? &chip->templates[chip->vnpus[place] - 1]
-                                                   : NULL;
+    uint32_t slot = id - id_of(chip, 0);
+    return slot < MAX_VNPUS && chip->vnpus[slot] ? &chip->templates[chip->vnpus[slot] - 1] : NULL;
 }
 
 static struct template total_of(const struct chip *chip)
@@ -31,11 +30,11 @@ static struct template total_of(const struct chip *chip)
     return (struct template){"", chip->cores, chip->cpus, chip->memory_mib};
 }
 
-static struct template left_of(const struct chip *chip)
+static struct template remaining_of(const struct chip *chip)
 {
     struct template left = total_of(chip);
-    for (uint32_t place = 0; place < MAX_VNPUS; place++) {
-        const struct template *taken = find_vnpu(chip, id_of(chip, place));
+    for (uint32_t slot = 0; slot < MAX_VNPUS; slot++) {
+        const struct template *taken = find_vnpu(chip, id_of(chip, slot));
         if (!taken)
             continue;
         left.cores -= taken->cores;
@@ -63,99 +62,100 @@ static void set_node(uint32_t id, bool exists)
 }
 
 // Lets an injected mishap happen at one moment of a change. The field is one of the visit's chip.
-static int suffer(struct visit *visit, const uint32_t *mishap, enum mishap fail, enum mishap stall)
+static int inject_fault(struct transaction *txn, const uint32_t *fault_mode, enum fault_mode fail,
+                        enum fault_mode stall)
 {
-    int card = visit->chip->card, number = visit->chip->number;
-    while (visit->result == DCMI_OK && *mishap == stall) {
-        visit->chip->stalled = true;
-        visit_save(visit);
-        visit_end(visit);
+    int card = txn->chip->card, number = txn->chip->number;
+    while (txn->result == DCMI_OK && *fault_mode == stall) {
+        txn->chip->stalled = true;
+        txn_save(txn);
+        txn_end(txn);
         usleep(POLL_US);
-        visit_chip(visit, card, number);
+        txn_begin_on_chip(txn, card, number);
     }
-    if (visit->result == DCMI_OK && *mishap == fail)
-        visit->result = fail == FAIL_BEFORE ? DCMI_IOCTL_FAILED : DCMI_TIMEOUT;
-    return visit->result;
+    if (txn->result == DCMI_OK && *fault_mode == fail)
+        txn->result = fail == FAIL_BEFORE ? DCMI_IOCTL_FAILED : DCMI_TIMEOUT;
+    return txn->result;
 }
 
-static int add_vnpu(struct visit *visit, const struct dcmi_vnpu_order *order, uint32_t *id)
+static int add_vnpu(struct transaction *txn, const struct dcmi_vnpu_order *order, uint32_t *id)
 {
-    struct chip *chip = visit->chip;
-    uint32_t at = 0, place = order->id - id_of(chip, 0);
+    struct chip *chip = txn->chip;
+    uint32_t at = 0, slot = order->id - id_of(chip, 0);
     while (at < MAX_TEMPLATES &&
            strncmp(chip->templates[at].name, order->template_name, sizeof chip->templates[at].name))
         at++;
     if (order->id == DCMI_ANY_ID)
-        for (place = 0; place < chip->vnpu_room && chip->vnpus[place];)
-            place++;
-    if (at == MAX_TEMPLATES || !order->template_name[0] || place >= chip->vnpu_room ||
-        chip->vnpus[place])
+        for (slot = 0; slot < chip->vnpu_capacity && chip->vnpus[slot];)
+            slot++;
+    if (at == MAX_TEMPLATES || !order->template_name[0] || slot >= chip->vnpu_capacity ||
+        chip->vnpus[slot])
         return DCMI_BAD_ARGUMENT;
-    if (list_holders(visit, WHOLE_CHIP, NULL, NULL))
+    if (list_holders(txn, WHOLE_CHIP, NULL, NULL))
         return DCMI_OCCUPIED;
-    struct template left = left_of(chip), wanted = chip->templates[at];
+    struct template left = remaining_of(chip), wanted = chip->templates[at];
     if (wanted.cores > left.cores || wanted.cpus > left.cpus || wanted.memory_mib > left.memory_mib)
         return DCMI_BAD_ARGUMENT;
-    chip->vnpus[place] = at + 1;
-    set_node(*id = id_of(chip, place), true);
-    return visit_save(visit);
+    chip->vnpus[slot] = at + 1;
+    set_node(*id = id_of(chip, slot), true);
+    return txn_save(txn);
 }
 
 int dcmi_create_vdevice(int card, int chip, struct dcmi_vnpu_order *order,
-                        struct dcmi_vnpu_made *made)
+                        struct dcmi_vnpu_made *created)
 {
-    VISIT visit = {0};
+    SCOPED_TRANSACTION txn = {0};
     if (!npu_is_owner())
         return DCMI_NOT_PERMITTED;
-    if (!order || !made || (order->group != DCMI_ANY_ID && order->group > 3))
+    if (!order || !created || (order->group != DCMI_ANY_ID && order->group > 3))
         return DCMI_BAD_ARGUMENT;
-    *made = (struct dcmi_vnpu_made){0};
-    if (visit_chip(&visit, card, chip) != DCMI_OK ||
-        suffer(&visit, &visit.chip->create_mishap, FAIL_BEFORE, STALL_BEFORE) != DCMI_OK)
-        return visit.result;
-    visit.result = add_vnpu(&visit, order, &made->id);
-    return suffer(&visit, &visit.chip->create_mishap, FAIL_AFTER, STALL_AFTER);
+    *created = (struct dcmi_vnpu_made){0};
+    if (txn_begin_on_chip(&txn, card, chip) != DCMI_OK ||
+        inject_fault(&txn, &txn.chip->create_fault, FAIL_BEFORE, STALL_BEFORE) != DCMI_OK)
+        return txn.result;
+    txn.result = add_vnpu(&txn, order, &created->id);
+    return inject_fault(&txn, &txn.chip->create_fault, FAIL_AFTER, STALL_AFTER);
 }
 
-static int remove_vnpus(struct visit *visit, uint32_t id)
+static int remove_vnpus(struct transaction *txn, uint32_t id)
 {
-    struct chip *chip = visit->chip;
+    struct chip *chip = txn->chip;
     if (id != DCMI_ALL_VNPUS && !find_vnpu(chip, id))
         return DCMI_NO_DEVICE;
-    for (uint32_t place = 0; place < MAX_VNPUS; place++) {
-        if (id != DCMI_ALL_VNPUS && id != id_of(chip, place))
+    for (uint32_t slot = 0; slot < MAX_VNPUS; slot++) {
+        if (id != DCMI_ALL_VNPUS && id != id_of(chip, slot))
             continue;
-        if (list_holders(visit, place, NULL, NULL))
+        if (list_holders(txn, slot, NULL, NULL))
             return DCMI_BAD_ARGUMENT;
-        chip->vnpus[place] = 0;
-        set_node(id_of(chip, place), false);
-        visit_save(visit);
+        chip->vnpus[slot] = 0;
+        set_node(id_of(chip, slot), false);
+        txn_save(txn);
     }
-    return visit->result;
+    return txn->result;
 }
 
 int dcmi_set_destroy_vdevice(int card, int chip, uint32_t id)
 {
-    VISIT visit = {0};
+    SCOPED_TRANSACTION txn = {0};
     if (!npu_is_owner())
         return DCMI_NOT_PERMITTED;
-    if (visit_chip(&visit, card, chip) != DCMI_OK ||
-        suffer(&visit, &visit.chip->destroy_mishap, FAIL_BEFORE, STALL_BEFORE) != DCMI_OK)
-        return visit.result;
-    visit.result = remove_vnpus(&visit, id);
-    return suffer(&visit, &visit.chip->destroy_mishap, FAIL_AFTER, STALL_AFTER);
+    if (txn_begin_on_chip(&txn, card, chip) != DCMI_OK ||
+        inject_fault(&txn, &txn.chip->destroy_fault, FAIL_BEFORE, STALL_BEFORE) != DCMI_OK)
+        return txn.result;
+    txn.result = remove_vnpus(&txn, id);
+    return inject_fault(&txn, &txn.chip->destroy_fault, FAIL_AFTER, STALL_AFTER);
 }
 
-static int describe_vnpu(const struct visit *visit, struct dcmi_vnpu *info)
+static int describe_vnpu(const struct transaction *txn, struct dcmi_vnpu *info)
 {
-    const struct template *template = find_vnpu(visit->chip, info->id);
+    const struct template *template = find_vnpu(txn->chip, info->id);
     if (!template)
         return DCMI_BAD_ARGUMENT;
-    uint32_t place = info->id - id_of(visit->chip, 0);
+    uint32_t slot = info->id - id_of(txn->chip, 0);
     *info = (struct dcmi_vnpu){
         .id = info->id,
-        .container_used = list_holders(visit, place, NULL, NULL) > 0,
-        .function = place + 1,
+        .container_used = list_holders(txn, slot, NULL, NULL) > 0,
+        .function = slot + 1,
         .resources = resources_of(*template),
     };
     memcpy(info->template_name, template->name, sizeof info->template_name);
@@ -165,9 +165,9 @@ static int describe_vnpu(const struct visit *visit, struct dcmi_vnpu *info)
 static void describe_total(const struct chip *chip, struct dcmi_total *total)
 {
     *total = (struct dcmi_total){.resources = resources_of(total_of(chip))};
-    for (uint32_t place = 0; place < MAX_VNPUS; place++)
-        if (chip->vnpus[place])
-            total->vnpu_ids[total->vnpu_count++] = id_of(chip, place);
+    for (uint32_t slot = 0; slot < MAX_VNPUS; slot++)
+        if (chip->vnpus[slot])
+            total->vnpu_ids[total->vnpu_count++] = id_of(chip, slot);
 }
 
 int dcmi_get_device_info(int card, int chip, int command, uint32_t sub, void *buffer,
@@ -178,36 +178,36 @@ int dcmi_get_device_info(int card, int chip, int command, uint32_t sub, void *bu
         [DCMI_VNPU_TOTAL] = sizeof(struct dcmi_total),
         [DCMI_VNPU_FREE] = sizeof(struct dcmi_free),
     };
-    VISIT visit = {0};
+    SCOPED_TRANSACTION txn = {0};
     if (command != DCMI_VNPU || sub > DCMI_VNPU_FREE)
         return DCMI_NOT_SUPPORTED;
     if (!buffer || !size || *size != sizes[sub])
         return DCMI_BAD_ARGUMENT;
-    if (visit_chip(&visit, card, chip) != DCMI_OK)
-        return visit.result;
+    if (txn_begin_on_chip(&txn, card, chip) != DCMI_OK)
+        return txn.result;
     if (sub == DCMI_VNPU_ONE)
-        return describe_vnpu(&visit, buffer);
+        return describe_vnpu(&txn, buffer);
     if (sub == DCMI_VNPU_TOTAL)
-        describe_total(visit.chip, buffer);
+        describe_total(txn.chip, buffer);
     else
         *(struct dcmi_free *)buffer =
-            (struct dcmi_free){.resources = resources_of(left_of(visit.chip))};
+            (struct dcmi_free){.resources = resources_of(remaining_of(txn.chip))};
     return DCMI_OK;
 }
 
 int simulated_take_memory(int card, int chip, uint32_t vnpu_id, uint32_t mib)
 {
-    VISIT visit = {0};
-    if (visit_chip(&visit, card, chip) != DCMI_OK)
-        return visit.result;
-    const struct template *template = find_vnpu(visit.chip, vnpu_id);
+    SCOPED_TRANSACTION txn = {0};
+    if (txn_begin_on_chip(&txn, card, chip) != DCMI_OK)
+        return txn.result;
+    const struct template *template = find_vnpu(txn.chip, vnpu_id);
     if (vnpu_id && !template)
         return DCMI_NO_DEVICE;
-    if (!vnpu_id && left_of(visit.chip).cores != visit.chip->cores)
+    if (!vnpu_id && remaining_of(txn.chip).cores != txn.chip->cores)
         return DCMI_OCCUPIED; // a chip with any vNPU cannot also be used whole
-    uint32_t place = vnpu_id ? vnpu_id - id_of(visit.chip, 0) : WHOLE_CHIP;
-    uint64_t room = vnpu_id ? template->memory_mib : visit.chip->memory_mib - visit.chip->idle_mib;
-    if (mib == 0 || list_holders(&visit, place, NULL, NULL) + mib > room)
+    uint32_t slot = vnpu_id ? vnpu_id - id_of(txn.chip, 0) : WHOLE_CHIP;
+    uint64_t capacity = vnpu_id ? template->memory_mib : txn.chip->memory_mib - txn.chip->idle_mib;
+    if (mib == 0 || list_holders(&txn, slot, NULL, NULL) + mib > capacity)
         return DCMI_BAD_ARGUMENT;
-    return hold_memory(&visit, place, mib) ? DCMI_OK : DCMI_INTERNAL;
+    return hold_memory(&txn, slot, mib) ? DCMI_OK : DCMI_INTERNAL;
 }

@@ -9,17 +9,17 @@ enum {
     LIVENESS_NS = 10000000,
     // How closely a job that waits for another device follows it.
     WAITING_STEP_NS = 20000,
-    LONGEST_SLEEP_NS = 10000000,
+    MAX_SLEEP_NS = 10000000,
     REFILL_NS = 500000,
 };
 
-static uint64_t least(uint64_t a, uint64_t b)
+static uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;
 }
 
 // The lock holds the time at which it was taken.
-static uint64_t take_lock(void)
+static uint64_t acquire_lease(void)
 {
     for (unsigned spins = 1;; spins++) {
         uint64_t held = state->engine_lock, now = realtime_ns();
@@ -31,14 +31,15 @@ static uint64_t take_lock(void)
     }
 }
 
-static void give_lock(const uint64_t *taken)
+static void release_lease(const uint64_t *taken)
 {
     atomic_compare_exchange_strong(&state->engine_lock, &(uint64_t){*taken}, 0);
 }
 
-#define LOCKED(now) __attribute__((cleanup(give_lock))) const uint64_t now = take_lock()
+#define SCOPED_ENGINE_LOCK(now)                                                                    \
+    __attribute__((cleanup(release_lease))) const uint64_t now = acquire_lease()
 
-static bool owner_lives(struct queue *queue, uint64_t now)
+static bool owner_is_alive(struct queue *queue, uint64_t now)
 {
     if (queue->serial != state->processes[queue->slot].serial)
         return false;
@@ -50,7 +51,7 @@ static bool owner_lives(struct queue *queue, uint64_t now)
     return true;
 }
 
-static void drop(struct queue *queue)
+static void reset_queue(struct queue *queue)
 {
     queue->done = queue->queued;
     queue->started = false;
@@ -59,11 +60,12 @@ static void drop(struct queue *queue)
 
 struct queue *queue_open(const struct device *device)
 {
-    LOCKED(now);
+    SCOPED_ENGINE_LOCK(now);
     for (struct queue *queue = state->queues; queue < state->queues + MAX_QUEUES; queue++) {
-        if (queue->serial && owner_lives(queue, now))
+        if (queue->serial && owner_is_alive(queue, now))
             continue;
-        drop(queue); // its numbers go on, so that a job which waits for an old one finds it done
+        reset_queue(
+            queue); // its numbers go on, so that a job which waits for an old one finds it done
         queue->device = (uint32_t)(device - state->devices);
         queue->slot = own_slot;
         queue->serial = state->processes[own_slot].serial;
@@ -77,8 +79,8 @@ struct queue *queue_open(const struct device *device)
 void queue_close(struct queue *queue)
 {
     engine_advance();
-    LOCKED(now);
-    drop(queue);
+    SCOPED_ENGINE_LOCK(now);
+    reset_queue(queue);
 }
 
 uint64_t queue_push(struct queue *queue, struct job job)
@@ -136,11 +138,11 @@ static void count_busy(struct history *history, uint32_t serial, uint64_t start,
 uint64_t busy_in(const struct history *history, uint64_t period)
 {
     uint64_t at = period % HISTORY_LENGTH;
-    return history->periods[at] == period ? least(history->busy_ns[at], SAMPLE_NS) : 0;
+    return history->periods[at] == period ? min_u64(history->busy_ns[at], SAMPLE_NS) : 0;
 }
 
-static void begin(const struct round *round, struct queue *queue, const struct job *job,
-                  uint64_t clock)
+static void start_job(const struct round *round, struct queue *queue, const struct job *job,
+                      uint64_t clock)
 {
     queue->started = true;
     queue->gap_left = job->kind == JOB_AWAIT ? 0 : (uint64_t)job->count * KERNEL_GAP_NS;
@@ -159,25 +161,25 @@ static void begin(const struct round *round, struct queue *queue, const struct j
 }
 
 // Runs a queue's next job until it ends, or for at most `span`.
-static void run(const struct round *round, struct engine *engine, struct queue *queue,
-                uint64_t span)
+static void run_job(const struct round *round, struct engine *engine, struct queue *queue,
+                    uint64_t span)
 {
     uint64_t done = queue->done;
     struct job *job = job_at(queue, done + 1);
     if (done >= queue->queued) // the lock has been lost meanwhile
         return;
     if (!queue->started)
-        begin(round, queue, job, engine->clock);
-    uint64_t gap = least(queue->gap_left, span), start = engine->clock + gap;
+        start_job(round, queue, job, engine->clock);
+    uint64_t gap = min_u64(queue->gap_left, span), start = engine->clock + gap;
     queue->gap_left -= gap;
     if (job->kind == JOB_MEET)
         queue->busy_left =
-            queue->met_at > start ? least(queue->met_at - start, WAITING_STEP_NS) : 0;
-    uint64_t busy = least(queue->busy_left, span - gap);
+            queue->met_at > start ? min_u64(queue->met_at - start, WAITING_STEP_NS) : 0;
+    uint64_t busy = min_u64(queue->busy_left, span - gap);
     queue->busy_left -= busy;
     engine->clock = start + busy;
     engine->busy_ns += busy;
-    state->holdings[queue->device][queue->slot].busy_ns += busy;
+    state->usages[queue->device][queue->slot].busy_ns += busy;
     if (busy)
         count_busy(&engine->history, queue->serial, start, busy);
     if (queue->gap_left || queue->busy_left || queue->met_at > engine->clock)
@@ -197,7 +199,7 @@ static void step(const struct round *round, uint32_t device)
     EACH_QUEUE (queue, round) {
         uint64_t ready = queue->device == device ? ready_at(queue, engine->clock) : UINT64_MAX;
         if (ready > engine->clock)
-            soonest = least(soonest, ready);
+            soonest = min_u64(soonest, ready);
         else if (queue == current)
             current_is_ready = true;
         else if (!next || (next < current && queue > current))
@@ -212,13 +214,13 @@ static void step(const struct round *round, uint32_t device)
     } else {
         if (engine->clock >= engine->slice_end)
             engine->slice_end = engine->clock + SLICE_NS;
-        run(round, engine, current, least(engine->slice_end, round->now) - engine->clock);
+        run_job(round, engine, current, min_u64(engine->slice_end, round->now) - engine->clock);
     }
 }
 
 // Of the devices with work, the one that is furthest behind goes first, so that no job waits for
 // something that another device has done in its past.
-static bool find_laggard(const struct round *round, uint32_t *device)
+static bool find_oldest_device(const struct round *round, uint32_t *device)
 {
     uint64_t oldest = round->now;
     EACH_QUEUE (queue, round) {
@@ -232,18 +234,18 @@ static bool find_laggard(const struct round *round, uint32_t *device)
 
 void engine_advance(void)
 {
-    LOCKED(now);
+    SCOPED_ENGINE_LOCK(now);
     struct round round;
     round.count = 0;
     round.now = now;
-    for (uint64_t i = 0; i < least(state->queues_used, MAX_QUEUES); i++) {
+    for (uint64_t i = 0; i < min_u64(state->queues_used, MAX_QUEUES); i++) {
         struct queue *queue = &state->queues[i];
-        if (next_job(queue) && owner_lives(queue, now))
+        if (next_job(queue) && owner_is_alive(queue, now))
             round.queues[round.count++] = queue;
-        else if (next_job(queue) && !owner_lives(queue, now))
-            drop(queue);
+        else if (next_job(queue) && !owner_is_alive(queue, now))
+            reset_queue(queue);
     }
-    for (uint32_t device = 0; state->engine_lock == now && find_laggard(&round, &device);)
+    for (uint32_t device = 0; state->engine_lock == now && find_oldest_device(&round, &device);)
         step(&round, device);
     if (now > state->advanced_to)
         state->advanced_to = now;
@@ -251,39 +253,39 @@ void engine_advance(void)
 
 // ---- Waiting ----
 
-// The least time that the jobs up to `number` will take, or some time above `enough`.
-static uint64_t least_time(const struct queue *queue, uint64_t number, uint64_t enough)
+// The least time that the jobs up to `number` will take, or some time above `cap`.
+static uint64_t min_remaining_time(const struct queue *queue, uint64_t number, uint64_t cap)
 {
     uint64_t total = 0;
-    for (uint64_t first = queue->done + 1, at = first; at <= number && total < enough; at++) {
+    for (uint64_t first = queue->done + 1, at = first; at <= number && total < cap; at++) {
         const struct job *job = job_at(queue, at);
         if (job->kind != JOB_RUN)
             total += WAITING_STEP_NS;
         else if (at == first && queue->started)
-            total += queue->gap_left + least(queue->busy_left, enough);
+            total += queue->gap_left + min_u64(queue->busy_left, cap);
         else
-            total += (uint64_t)job->count * KERNEL_GAP_NS + least(job->value, enough);
+            total += (uint64_t)job->count * KERNEL_GAP_NS + min_u64(job->value, cap);
     }
-    return least(total, enough);
+    return min_u64(total, cap);
 }
 
-void queue_await(const struct queue *queue, uint64_t number)
+void queue_wait(const struct queue *queue, uint64_t number)
 {
     while (queue->done < number) {
         engine_advance();
         if (queue->done < number)
-            sleep_ns(least_time(queue, number, LONGEST_SLEEP_NS));
+            sleep_ns(min_remaining_time(queue, number, MAX_SLEEP_NS));
     }
 }
 
-void queue_await_room(const struct queue *queue)
+void queue_wait_for_space(const struct queue *queue)
 {
     if (queue->queued - queue->done < QUEUE_DEPTH)
         return;
     // A real driver spins. Waking for each short job would cost about as much.
     while (engine_advance(), queue->queued - queue->done >= QUEUE_DEPTH) {
-        uint64_t first = least_time(queue, queue->done + 1, LONGEST_SLEEP_NS);
-        uint64_t many = least_time(queue, queue->done + QUEUE_DEPTH / 8, REFILL_NS);
+        uint64_t first = min_remaining_time(queue, queue->done + 1, MAX_SLEEP_NS);
+        uint64_t many = min_remaining_time(queue, queue->done + QUEUE_DEPTH / 8, REFILL_NS);
         sleep_ns(first > many ? first : many);
     }
 }

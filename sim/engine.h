@@ -32,10 +32,10 @@ uint64_t queue_push(struct queue *queue, struct job job);
 void engine_advance(void);
 
 // Sleeps until a job is done.
-void queue_await(const struct queue *queue, uint64_t number);
+void queue_wait(const struct queue *queue, uint64_t number);
 
 // Sleeps while a queue is full.
-void queue_await_room(const struct queue *queue);
+void queue_wait_for_space(const struct queue *queue);
 
 // The busy time in one of the last HISTORY_LENGTH sample periods, which are numbered from the
 // epoch.

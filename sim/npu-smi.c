@@ -49,9 +49,9 @@ static bool can_open(uint32_t id)
     return fd >= 0 ? close(fd) == 0 : errno == ENXIO || errno == ENODEV;
 }
 
-static void add(struct npu npu, const char *name, size_t room, uint64_t memory_mib)
+static void add(struct npu npu, const char *name, size_t name_size, uint64_t memory_mib)
 {
-    memcpy(npu.name, name, room);
+    memcpy(npu.name, name, name_size);
     npu.memory_mib = memory_mib;
     if (!is_isolated() || can_open(npu.id))
         npus[npu_count++] = npu;
@@ -130,10 +130,10 @@ static int set(int argc, char **argv)
         else
             return fputs(usage, stderr), 2;
     }
-    struct dcmi_vnpu_made made;
+    struct dcmi_vnpu_made created;
     if (strcmp(action, "create-vnpu") == 0) {
-        must(dcmi_create_vdevice(card, chip, &order, &made), "create a vNPU");
-        printf("created vNPU %u\n", made.id);
+        must(dcmi_create_vdevice(card, chip, &order, &created), "create a vNPU");
+        printf("created vNPU %u\n", created.id);
     } else if (strcmp(action, "destroy-vnpu") == 0) {
         must(dcmi_set_destroy_vdevice(card, chip, order.id), "destroy a vNPU");
     } else {

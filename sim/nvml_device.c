@@ -8,35 +8,35 @@
 
 nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t handle, unsigned *index)
 {
-    DEVICE(device, handle);
-    REQUIRE(index);
+    DECLARE_DEVICE(device, handle);
+    CHECK_ARGUMENT(index);
     *index = device->index;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t handle, unsigned *minor)
 {
-    CARD(card, handle);
+    DECLARE_GPU(gpu, handle);
     return nvmlDeviceGetIndex(handle, minor);
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t handle, char *name, unsigned size)
 {
-    DEVICE(device, handle);
+    DECLARE_DEVICE(device, handle);
     return copy_text(name, size, device->name);
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t handle, char *uuid, unsigned size)
 {
-    DEVICE(device, handle);
+    DECLARE_DEVICE(device, handle);
     return copy_text(uuid, size, device->uuid);
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t handle, nvmlPciInfo_t *pci)
 {
-    CARD(card, handle);
-    REQUIRE(pci);
-    unsigned char bus = (unsigned char)card->pci_bus;
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(pci);
+    unsigned char bus = (unsigned char)gpu->pci_bus;
     *pci = (nvmlPciInfo_t){.bus = bus, .pciDeviceId = 0x10de};
     snprintf(pci->busIdLegacy, sizeof pci->busIdLegacy, "0000:%02X:00.0", bus);
     snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", bus);
@@ -46,33 +46,33 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t handle, nvmlPciInfo_t *pci)
 nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t handle, unsigned words, unsigned long *nodes,
                                          unsigned scope)
 {
-    CARD(card, handle);
-    REQUIRE(words && nodes && scope <= 1);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(words && nodes && scope <= 1);
     memset(nodes, 0, words * sizeof *nodes);
-    nodes[0] = 1UL << card->numa_node;
+    nodes[0] = 1UL << gpu->numa_node;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t handle, int *major, int *minor)
 {
-    CARD(card, handle);
-    REQUIRE(major && minor);
-    *major = (int)card->capability_major;
-    *minor = (int)card->capability_minor;
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(major && minor);
+    *major = (int)gpu->capability_major;
+    *minor = (int)gpu->capability_minor;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t handle, nvmlMemory_v2_t *memory)
 {
-    DEVICE(device, handle);
-    REQUIRE(memory);
+    DECLARE_DEVICE(device, handle);
+    CHECK_ARGUMENT(memory);
     if (memory->version != nvmlMemory_v2)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     memory->total = device->total_bytes;
     memory->reserved = device->reserved_bytes;
     memory->used = 0;
     for (const struct device *d = state->devices; d < state->devices + state->device_count; d++)
-        if (d == device || &state->devices[d->card] == device)
+        if (d == device || &state->devices[d->gpu] == device)
             memory->used += device_used(d);
     memory->free = device_usable(device) - memory->used;
     return NVML_SUCCESS;
@@ -83,30 +83,30 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t handle, nvmlMemory_t *memory)
 {
     nvmlMemory_v2_t full = {.version = nvmlMemory_v2};
     TRY(nvmlDeviceGetMemoryInfo_v2(handle, &full));
-    REQUIRE(memory);
+    CHECK_ARGUMENT(memory);
     *memory = (nvmlMemory_t){full.total, full.free, full.used + full.reserved};
     return NVML_SUCCESS;
 }
 
-static bool is_busy(const struct device *card)
+static bool is_busy(const struct device *gpu)
 {
     engine_advance();
-    return busy_in(&state->engines[card->card].history, state->advanced_to / SAMPLE_NS - 1);
+    return busy_in(&state->engines[gpu->gpu].history, state->advanced_to / SAMPLE_NS - 1);
 }
 
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t handle, int sensor, unsigned *celsius)
 {
-    CARD(card, handle);
-    REQUIRE(sensor == 0 && celsius);
-    *celsius = is_busy(card) ? 65 : 35;
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(sensor == 0 && celsius);
+    *celsius = is_busy(gpu) ? 65 : 35;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t handle, unsigned *milliwatts)
 {
-    CARD(card, handle);
-    REQUIRE(milliwatts);
-    *milliwatts = is_busy(card) ? 250000 : 60000;
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(milliwatts);
+    *milliwatts = is_busy(gpu) ? 250000 : 60000;
     return NVML_SUCCESS;
 }
 
@@ -119,16 +119,16 @@ nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t handle, int kind, unsigned *meg
 nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t handle,
                                                     unsigned long long *reasons)
 {
-    CARD(card, handle);
-    REQUIRE(reasons);
-    *reasons = is_busy(card) ? 0 : nvmlClocksEventReasonGpuIdle;
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(reasons);
+    *reasons = is_busy(gpu) ? 0 : nvmlClocksEventReasonGpuIdle;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t handle, unsigned *milliwatts)
 {
-    CARD(card, handle);
-    REQUIRE(milliwatts);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(milliwatts);
     *milliwatts = 300000;
     return NVML_SUCCESS;
 }
@@ -136,8 +136,8 @@ nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t handle, unsigned *mill
 // Zero is the default mode, in which any number of processes share the card.
 nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t handle, int *mode)
 {
-    CARD(card, handle);
-    REQUIRE(mode);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(mode);
     *mode = 0;
     return NVML_SUCCESS;
 }

@@ -4,14 +4,14 @@
 #include "nvml_sim.h"
 
 struct nvmlEventSet_st {
-    uint64_t cards; // a bit for each position in the table of devices
+    uint64_t gpus; // a bit for each position in the table of devices
     uint32_t next_event;
 };
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
 {
     TRY(check_initialized());
-    REQUIRE(set);
+    CHECK_ARGUMENT(set);
     if (!(*set = malloc(sizeof **set)))
         return NVML_ERROR_MEMORY;
     **set = (struct nvmlEventSet_st){.next_event = state->event_count};
@@ -28,10 +28,10 @@ nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
 nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t handle, unsigned long long types,
                                       nvmlEventSet_t set)
 {
-    CARD(card, handle);
-    REQUIRE(set);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(set);
     if (types & nvmlEventTypeXidCriticalError)
-        set->cards |= 1ULL << card->card;
+        set->gpus |= 1ULL << gpu->gpu;
     return NVML_SUCCESS;
 }
 
@@ -40,10 +40,10 @@ static bool next_event(nvmlEventSet_t set, nvmlEventData_t *data)
     while (set->next_event != state->event_count) {
         struct event event = state->events[set->next_event++ % MAX_EVENTS];
         const struct device *device = &state->devices[event.device % MAX_DEVICES];
-        if (!(set->cards >> device->card & 1))
+        if (!(set->gpus >> device->gpu & 1))
             continue;
         *data = (nvmlEventData_t){
-            .device = (nvmlDevice_t)&state->devices[device->card],
+            .device = (nvmlDevice_t)&state->devices[device->gpu],
             .eventType = nvmlEventTypeXidCriticalError,
             .eventData = event.xid,
             .gpuInstanceId = device->instance_id,
@@ -57,7 +57,7 @@ static bool next_event(nvmlEventSet_t set, nvmlEventData_t *data)
 nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned timeout_ms)
 {
     TRY(check_initialized());
-    REQUIRE(set && data);
+    CHECK_ARGUMENT(set && data);
     for (; !next_event(set, data); sleep_ns(1000000))
         if (timeout_ms-- == 0)
             return NVML_ERROR_TIMEOUT;

@@ -17,9 +17,9 @@ static bool are_linked(const struct device *a, const struct device *b)
 nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t first, nvmlDevice_t second,
                                     nvmlGpuP2PCapsIndex_t capability, nvmlGpuP2PStatus_t *status)
 {
-    CARD(a, first);
-    CARD(b, second);
-    REQUIRE(status);
+    DECLARE_GPU(a, first);
+    DECLARE_GPU(b, second);
+    CHECK_ARGUMENT(status);
     if (capability != NVML_P2P_CAPS_INDEX_NVLINK)
         return NVML_ERROR_NOT_SUPPORTED;
     *status = are_linked(a, b) ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;

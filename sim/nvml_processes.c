@@ -17,39 +17,39 @@ unsigned pid_in_slot(uint32_t slot, bool own_namespace)
     return pid > 0 && (unsigned)pid != recorded && on_host() ? (unsigned)pid : recorded;
 }
 
-static bool holds(const struct holding *holding)
+static bool holds(const struct process_usage *usage)
 {
-    return holding->bytes || holding->managed_bytes || holding->contexts;
+    return usage->bytes || usage->managed_bytes || usage->contexts;
 }
 
 static bool describe(const struct device *device, uint32_t slot, nvmlProcessInfo_t *process)
 {
-    const struct holding *holding = holding_of(device, slot);
-    if (!holds(holding))
+    const struct process_usage *usage = usage_of(device, slot);
+    if (!holds(usage))
         return false;
     process->pid = pid_in_slot(slot, state->pids != PIDS_HOST);
-    process->usedGpuMemory = holding->bytes;
+    process->usedGpuMemory = usage->bytes;
     process->gpuInstanceId = device->instance_id;
     process->computeInstanceId = is_instance(device) ? 0 : NO_INSTANCE;
-    return process->pid && holds(holding); // the slot may have changed hands meanwhile
+    return process->pid && holds(usage); // the slot may have changed hands meanwhile
 }
 
 static nvmlReturn_t list_processes(nvmlDevice_t handle, enum list_kind kind, unsigned *count,
                                    void *list, writer *write)
 {
-    DEVICE(device, handle);
-    REQUIRE(count && (list || !*count));
-    unsigned room = *count;
+    DECLARE_DEVICE(device, handle);
+    CHECK_ARGUMENT(count && (list || !*count));
+    unsigned capacity = *count;
     *count = 0;
     for (const struct device *d = state->devices; d < state->devices + state->device_count; d++) {
-        if (kind != COMPUTE || (d != device && &state->devices[d->card] != device))
+        if (kind != COMPUTE || (d != device && &state->devices[d->gpu] != device))
             continue;
         nvmlProcessInfo_t process;
         for (uint32_t slot = 0; slot < state->slots_used; slot++)
-            if (describe(d, slot, &process) && (*count)++ < room)
+            if (describe(d, slot, &process) && (*count)++ < capacity)
                 write(list, *count - 1, process);
     }
-    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+    return *count > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
 static void write_first(void *list, unsigned at, nvmlProcessInfo_t process)
@@ -86,7 +86,7 @@ nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t handle,
                                                    nvmlProcessDetailList_t *list)
 {
     TRY(check_device(handle));
-    REQUIRE(list && list->version == nvmlProcessDetailList_v1 && list->mode <= MPS);
+    CHECK_ARGUMENT(list && list->version == nvmlProcessDetailList_v1 && list->mode <= MPS);
     if (!list->procArray)
         list->numProcArrayEntries = 0;
     return list_processes(handle, list->mode, &list->numProcArrayEntries, list->procArray,
@@ -98,7 +98,7 @@ nvmlReturn_t nvmlDeviceGetAccountingPids(nvmlDevice_t handle, unsigned *count, u
 {
     (void)pids;
     TRY(check_device(handle));
-    REQUIRE(count);
+    CHECK_ARGUMENT(count);
     return NVML_ERROR_NOT_SUPPORTED;
 }
 
@@ -107,6 +107,6 @@ nvmlReturn_t nvmlDeviceGetAccountingStats(nvmlDevice_t handle, unsigned pid,
 {
     (void)pid;
     TRY(check_device(handle));
-    REQUIRE(stats);
+    CHECK_ARGUMENT(stats);
     return NVML_ERROR_NOT_SUPPORTED;
 }

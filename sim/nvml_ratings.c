@@ -5,40 +5,40 @@ enum { CLOCK_MEMORY = 2, CLOCK_KINDS = 4 };
 
 nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t handle, int kind, unsigned *megahertz)
 {
-    CARD(card, handle);
-    REQUIRE(kind >= 0 && kind < CLOCK_KINDS && megahertz);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(kind >= 0 && kind < CLOCK_KINDS && megahertz);
     *megahertz = kind == CLOCK_MEMORY ? 2600 : 1900;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetBAR1MemoryInfo(nvmlDevice_t handle, nvmlBAR1Memory_t *memory)
 {
-    CARD(card, handle);
-    REQUIRE(memory);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(memory);
     *memory = (nvmlBAR1Memory_t){.bar1Total = 256 << 20, .bar1Free = 256 << 20};
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t handle, unsigned *generation)
 {
-    CARD(card, handle);
-    REQUIRE(generation);
-    *generation = card->capability_major >= 9 ? 5 : card->capability_major == 8 ? 4 : 3;
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(generation);
+    *generation = gpu->capability_major >= 9 ? 5 : gpu->capability_major == 8 ? 4 : 3;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t handle, unsigned *lanes)
 {
-    CARD(card, handle);
-    REQUIRE(lanes);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(lanes);
     *lanes = 16;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t handle, int *enabled)
 {
-    CARD(card, handle);
-    REQUIRE(enabled);
+    DECLARE_GPU(gpu, handle);
+    CHECK_ARGUMENT(enabled);
     *enabled = 1;
     return NVML_SUCCESS;
 }

@@ -13,16 +13,16 @@
             return result_;                                                                        \
     } while (0)
 
-#define REQUIRE(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT)
+#define CHECK_ARGUMENT(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT)
 
 // Declares `name` as the device behind a handle, or returns why there is none that answers.
-#define DEVICE(name, handle)                                                                       \
+#define DECLARE_DEVICE(name, handle)                                                               \
     TRY(check_device(handle));                                                                     \
     const struct device *name = (const struct device *)(handle)
 
 // The same, for the queries that a MIG instance does not support.
-#define CARD(name, handle)                                                                         \
-    DEVICE(name, handle);                                                                          \
+#define DECLARE_GPU(name, handle)                                                                  \
+    DECLARE_DEVICE(name, handle);                                                                  \
     TRY(is_instance(name) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS)
 
 static inline bool is_instance(const struct device *device)
@@ -34,7 +34,7 @@ nvmlReturn_t check_initialized(void);
 nvmlReturn_t check_device(nvmlDevice_t handle);
 
 // Hands out the handle of a device that answers.
-nvmlReturn_t give_handle(const struct device *device, nvmlDevice_t *handle);
+nvmlReturn_t return_handle(const struct device *device, nvmlDevice_t *handle);
 
 // The pid by which NVML names the process in a slot, or zero if none lives there.
 unsigned pid_in_slot(uint32_t slot, bool own_namespace);

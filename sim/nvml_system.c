@@ -50,13 +50,13 @@ nvmlReturn_t check_device(nvmlDevice_t handle)
     TRY(check_initialized());
     for (uint32_t i = 0; i < state->device_count; i++)
         if ((const void *)handle == &state->devices[i])
-            return device_answers(&state->devices[i]) ? NVML_SUCCESS : NVML_ERROR_GPU_IS_LOST;
+            return device_responds(&state->devices[i]) ? NVML_SUCCESS : NVML_ERROR_GPU_IS_LOST;
     return NVML_ERROR_INVALID_ARGUMENT;
 }
 
-nvmlReturn_t give_handle(const struct device *device, nvmlDevice_t *handle)
+nvmlReturn_t return_handle(const struct device *device, nvmlDevice_t *handle)
 {
-    REQUIRE(handle);
+    CHECK_ARGUMENT(handle);
     TRY(check_device((nvmlDevice_t)device));
     if (device_node_error(device))
         return NVML_ERROR_NO_PERMISSION;
@@ -66,7 +66,7 @@ nvmlReturn_t give_handle(const struct device *device, nvmlDevice_t *handle)
 
 nvmlReturn_t copy_text(char *to, unsigned size, const char *text)
 {
-    REQUIRE(to);
+    CHECK_ARGUMENT(to);
     if (strlen(text) >= size)
         return NVML_ERROR_INSUFFICIENT_SIZE;
     strcpy(to, text);
@@ -90,7 +90,7 @@ nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned size)
 nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version)
 {
     TRY(check_initialized());
-    REQUIRE(version);
+    CHECK_ARGUMENT(version);
     *version = (int)state->cuda_version;
     return NVML_SUCCESS;
 }
@@ -103,7 +103,7 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version)
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
 {
     TRY(check_initialized());
-    REQUIRE(count);
+    CHECK_ARGUMENT(count);
     *count = 0;
     for (uint32_t i = 0; i < state->device_count; i++)
         *count += !is_instance(&state->devices[i]);
@@ -120,7 +120,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *handle)
     TRY(check_initialized());
     for (const struct device *d = state->devices; d < state->devices + state->device_count; d++)
         if (!is_instance(d) && d->index == index)
-            return give_handle(d, handle);
+            return return_handle(d, handle);
     return NVML_ERROR_INVALID_ARGUMENT;
 }
 
@@ -132,14 +132,14 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *handle)
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *handle)
 {
     TRY(check_initialized());
-    REQUIRE(uuid);
+    CHECK_ARGUMENT(uuid);
     // The search may touch every card, and is documented to fail if any of them is lost.
     for (uint32_t i = 0; i < state->device_count; i++)
         if (state->devices[i].fault == FAULT_LOST)
             return NVML_ERROR_GPU_IS_LOST;
     for (uint32_t i = 0; i < state->device_count; i++)
         if (strcmp(state->devices[i].uuid, uuid) == 0)
-            return give_handle(&state->devices[i], handle);
+            return return_handle(&state->devices[i], handle);
     return NVML_ERROR_NOT_FOUND;
 }
 
@@ -147,10 +147,10 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *
 {
     unsigned domain, bus;
     TRY(check_initialized());
-    REQUIRE(bus_id && sscanf(bus_id, "%x:%x:", &domain, &bus) == 2);
+    CHECK_ARGUMENT(bus_id && sscanf(bus_id, "%x:%x:", &domain, &bus) == 2);
     for (uint32_t i = 0; i < state->device_count; i++)
         if (domain == 0 && state->devices[i].pci_bus == bus)
-            return give_handle(&state->devices[i], handle);
+            return return_handle(&state->devices[i], handle);
     return NVML_ERROR_NOT_FOUND;
 }
 
@@ -159,16 +159,16 @@ nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *bus_id, nvmlDevice_t *han
     return nvmlDeviceGetHandleByPciBusId_v2(bus_id, handle);
 }
 
-static void serial_of(const struct device *card, char serial[static SERIAL_BYTES])
+static void serial_of(const struct device *gpu, char serial[static SERIAL_BYTES])
 {
-    snprintf(serial, SERIAL_BYTES, "1650000%06u", card->index);
+    snprintf(serial, SERIAL_BYTES, "1650000%06u", gpu->index);
 }
 
 nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t handle, char *serial, unsigned size)
 {
     char text[SERIAL_BYTES];
-    CARD(card, handle);
-    serial_of(card, text);
+    DECLARE_GPU(gpu, handle);
+    serial_of(gpu, text);
     return copy_text(serial, size, text);
 }
 
@@ -176,11 +176,11 @@ nvmlReturn_t nvmlDeviceGetHandleBySerial(const char *serial, nvmlDevice_t *handl
 {
     char text[SERIAL_BYTES];
     TRY(check_initialized());
-    REQUIRE(serial);
+    CHECK_ARGUMENT(serial);
     for (const struct device *d = state->devices; d < state->devices + state->device_count; d++) {
         serial_of(d, text);
         if (!is_instance(d) && strcmp(text, serial) == 0)
-            return give_handle(d, handle);
+            return return_handle(d, handle);
     }
     return NVML_ERROR_NOT_FOUND;
 }

@@ -4,8 +4,8 @@
 #include "nvml_sim.h"
 
 // Declares `name` as a card that keeps samples, which one in MIG mode does not.
-#define SAMPLED(name, handle)                                                                      \
-    CARD(name, handle);                                                                            \
+#define DECLARE_SAMPLED_GPU(name, handle)                                                          \
+    DECLARE_GPU(name, handle);                                                                     \
     TRY(name->mig_enabled ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS)
 
 // Sample periods: from the first, and up to the one under way.
@@ -33,15 +33,15 @@ static unsigned percent_of(uint64_t busy, uint64_t periods)
     return !busy ? 0 : busy >= length ? 100 : (unsigned)((100 * busy + length - 1) / length);
 }
 
-static unsigned card_percent(const struct device *card, uint64_t period)
+static unsigned gpu_percent(const struct device *gpu, uint64_t period)
 {
-    return percent_of(busy_in(&state->engines[card->card].history, period), 1);
+    return percent_of(busy_in(&state->engines[gpu->gpu].history, period), 1);
 }
 
 // As on an H200, all of a period is put down to one process.
-static unsigned process_percent(const struct device *card, struct window window, uint32_t slot)
+static unsigned process_percent(const struct device *gpu, struct window window, uint32_t slot)
 {
-    const struct history *history = &state->engines[card->card].history;
+    const struct history *history = &state->engines[gpu->gpu].history;
     uint64_t busy = 0;
     for (uint64_t period = window.first; period < window.end; period++)
         if (history->serials[period % HISTORY_LENGTH] == state->processes[slot].serial)
@@ -51,17 +51,17 @@ static unsigned process_percent(const struct device *card, struct window window,
 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t handle, nvmlUtilization_t *rates)
 {
-    SAMPLED(card, handle);
-    REQUIRE(rates);
-    *rates = (nvmlUtilization_t){.gpu = card_percent(card, window_since(0).end - 1)};
+    DECLARE_SAMPLED_GPU(gpu, handle);
+    CHECK_ARGUMENT(rates);
+    *rates = (nvmlUtilization_t){.gpu = gpu_percent(gpu, window_since(0).end - 1)};
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t handle, unsigned *percent,
                                              unsigned *period_us)
 {
-    SAMPLED(card, handle);
-    REQUIRE(percent && period_us);
+    DECLARE_SAMPLED_GPU(gpu, handle);
+    CHECK_ARGUMENT(percent && period_us);
     *percent = 0;
     *period_us = SAMPLE_NS / 1000;
     return NVML_SUCCESS;
@@ -77,12 +77,12 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t handle, nvmlSamplingType_t type,
                                   unsigned long long since, int *value_type, unsigned *count,
                                   nvmlSample_t *samples)
 {
-    SAMPLED(card, handle);
-    REQUIRE(count && value_type && (*count || !samples));
+    DECLARE_SAMPLED_GPU(gpu, handle);
+    CHECK_ARGUMENT(count && value_type && (*count || !samples));
     uint64_t period = window_since(0).end - 1;
     nvmlSample_t sample = {.timeStamp = end_us(period)};
     if (type == NVML_GPU_UTILIZATION_SAMPLES)
-        sample.sampleValue.uiVal = card_percent(card, period);
+        sample.sampleValue.uiVal = gpu_percent(gpu, period);
     else if (type == NVML_TOTAL_POWER_SAMPLES)
         TRY(nvmlDeviceGetPowerUsage(handle, &sample.sampleValue.uiVal));
     else if (type != NVML_MEMORY_UTILIZATION_SAMPLES)
@@ -97,18 +97,18 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t handle, nvmlSamplingType_t type,
 }
 
 // Fills whichever of the two layouts is given. Idle processes have no sample.
-static nvmlReturn_t sample_processes(const struct device *card, unsigned long long since,
+static nvmlReturn_t sample_processes(const struct device *gpu, unsigned long long since,
                                      unsigned *count, nvmlProcessUtilizationSample_t *samples,
                                      nvmlProcessUtilizationInfo_v1_t *infos)
 {
     struct window window = window_since(since);
     unsigned long long stamp = end_us(window.end - 1);
-    unsigned room = samples || infos ? *count : 0;
+    unsigned capacity = samples || infos ? *count : 0;
     *count = 0;
     for (uint32_t slot = 0; slot < state->slots_used; slot++) {
         unsigned pid = pid_in_slot(slot, state->pids == PIDS_OWN);
-        unsigned percent = pid ? process_percent(card, window, slot) : 0;
-        if (!percent || (*count)++ >= room)
+        unsigned percent = pid ? process_percent(gpu, window, slot) : 0;
+        if (!percent || (*count)++ >= capacity)
             continue;
         if (samples)
             samples[*count - 1] =
@@ -119,25 +119,25 @@ static nvmlReturn_t sample_processes(const struct device *card, unsigned long lo
     }
     if (!*count)
         return NVML_ERROR_NOT_FOUND;
-    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+    return *count > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t handle,
                                              nvmlProcessUtilizationSample_t *samples,
                                              unsigned *count, unsigned long long since)
 {
-    SAMPLED(card, handle);
-    REQUIRE(count);
-    return sample_processes(card, since, count, samples, NULL);
+    DECLARE_SAMPLED_GPU(gpu, handle);
+    CHECK_ARGUMENT(count);
+    return sample_processes(gpu, since, count, samples, NULL);
 }
 
 nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t handle,
                                                    nvmlProcessesUtilizationInfo_t *info)
 {
-    SAMPLED(card, handle);
-    REQUIRE(info);
+    DECLARE_SAMPLED_GPU(gpu, handle);
+    CHECK_ARGUMENT(info);
     if (info->version != nvmlProcessesUtilizationInfo_v1)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-    return sample_processes(card, info->lastSeenTimeStamp, &info->processSamplesCount, NULL,
+    return sample_processes(gpu, info->lastSeenTimeStamp, &info->processSamplesCount, NULL,
                             info->procUtilArray);
 }

@@ -90,7 +90,7 @@ int node_error(const char *name)
 int device_node_error(const struct device *device)
 {
     char name[sizeof "nvidia4294967295"];
-    snprintf(name, sizeof name, "nvidia%u", state->devices[device->card].index);
+    snprintf(name, sizeof name, "nvidia%u", state->devices[device->gpu].index);
     return node_error(name);
 }
 
@@ -133,7 +133,7 @@ bool state_join(void)
         if (!state_lock(LOCKS_CLAIMED + slot, F_WRLCK))
             continue;
         for (uint32_t device = 0; device < state->device_count; device++)
-            state->holdings[device][slot] = (struct holding){0};
+            state->usages[device][slot] = (struct process_usage){0};
         uint32_t serial = ++state->last_serial;
         state->processes[slot] = (struct process){serial, (uint32_t)getpid(), host_pid(serial)};
         uint32_t used = state->slots_used;
@@ -145,12 +145,12 @@ bool state_join(void)
     return false;
 }
 
-bool device_answers(const struct device *device)
+bool device_responds(const struct device *device)
 {
-    const struct device *card = &state->devices[device->card];
-    while (card->fault == FAULT_HANG)
+    const struct device *gpu = &state->devices[device->gpu];
+    while (gpu->fault == FAULT_HANG)
         sleep_ns(10000000);
-    return card->fault != FAULT_LOST;
+    return gpu->fault != FAULT_LOST;
 }
 
 uint64_t device_usable(const struct device *device)
@@ -176,7 +176,7 @@ static uint64_t sum_slots(const struct device *device, bool live_only)
 {
     uint64_t sum = 0;
     for (uint32_t slot = state->slots_used; slot-- > 0;) {
-        uint64_t bytes = holding_of(device, slot)->bytes + holding_of(device, slot)->managed_bytes;
+        uint64_t bytes = usage_of(device, slot)->bytes + usage_of(device, slot)->managed_bytes;
         if (bytes && (!live_only || slot_is_live(slot)))
             sum += bytes;
     }
@@ -194,7 +194,7 @@ uint64_t device_used(const struct device *device)
     return used < device_usable(device) ? used : device_usable(device);
 }
 
-static bool has_room(const struct device *device, uint64_t bytes)
+static bool has_free_memory(const struct device *device, uint64_t bytes)
 {
     uint64_t usable = device_usable(device);
     return bytes <= usable && (sum_slots(device, false) <= usable - bytes ||
@@ -203,22 +203,22 @@ static bool has_room(const struct device *device, uint64_t bytes)
 
 static _Atomic uint64_t *own_bytes(const struct device *device, bool managed)
 {
-    struct holding *holding = holding_of(device, own_slot);
-    return managed ? &holding->managed_bytes : &holding->bytes;
+    struct process_usage *usage = usage_of(device, own_slot);
+    return managed ? &usage->managed_bytes : &usage->bytes;
 }
 
-bool device_take(const struct device *device, uint64_t bytes, bool managed)
+bool device_allocate(const struct device *device, uint64_t bytes, bool managed)
 {
-    if (!has_room(device, bytes))
+    if (!has_free_memory(device, bytes))
         return false;
     *own_bytes(device, managed) += bytes;
-    if (has_room(device, 0)) // another process may have been quicker
+    if (has_free_memory(device, 0)) // another process may have been quicker
         return true;
-    device_give(device, bytes, managed);
+    device_free(device, bytes, managed);
     return false;
 }
 
-void device_give(const struct device *device, uint64_t bytes, bool managed)
+void device_free(const struct device *device, uint64_t bytes, bool managed)
 {
     *own_bytes(device, managed) -= bytes;
 }

@@ -31,7 +31,7 @@ struct device {
     char uuid[48];
     uint8_t uuid_bytes[16];
     uint64_t total_bytes, reserved_bytes;
-    uint32_t card;        // position in the table: its own, or its card's
+    uint32_t gpu;         // position in the table: its own, or its card's
     uint32_t index;       // among the cards, or among its card's instances
     uint32_t instance_id; // the GPU instance id, or NO_INSTANCE for a card
     uint32_t slices;      // of seven; zero for a card that cannot do MIG
@@ -53,7 +53,7 @@ struct process {
 };
 
 // What one process has on one device.
-struct holding {
+struct process_usage {
     _Atomic uint64_t bytes, managed_bytes; // the first leaves the second out
     _Atomic uint64_t contexts;
     uint64_t busy_ns;
@@ -118,7 +118,7 @@ struct state {
     struct event events[MAX_EVENTS];
     struct process processes[MAX_PROCESSES];
     struct export exports[MAX_EXPORTS];
-    struct holding holdings[MAX_DEVICES][MAX_PROCESSES];
+    struct process_usage usages[MAX_DEVICES][MAX_PROCESSES];
     _Atomic uint64_t engine_lock;
     uint64_t advanced_to, queues_used;
     struct engine engines[MAX_DEVICES];
@@ -164,20 +164,20 @@ bool on_host(void);
 int node_error(const char *name);
 int device_node_error(const struct device *device);
 
-static inline struct holding *holding_of(const struct device *device, uint32_t slot)
+static inline struct process_usage *usage_of(const struct device *device, uint32_t slot)
 {
-    return &state->holdings[device - state->devices][slot];
+    return &state->usages[device - state->devices][slot];
 }
 
 // Returns false if the device has fallen off the bus, and does not return while it hangs.
-bool device_answers(const struct device *device);
+bool device_responds(const struct device *device);
 
 uint64_t device_usable(const struct device *device);
 uint64_t device_used(const struct device *device);
 
 // Takes memory for this process, or returns false if the device has too little.
-bool device_take(const struct device *device, uint64_t bytes, bool managed);
-void device_give(const struct device *device, uint64_t bytes, bool managed);
+bool device_allocate(const struct device *device, uint64_t bytes, bool managed);
+void device_free(const struct device *device, uint64_t bytes, bool managed);
 
 uint64_t realtime_ns(void);
 void sleep_ns(uint64_t duration);

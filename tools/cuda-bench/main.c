@@ -11,7 +11,7 @@
 
 // A burst fits in the device's queue, so no launch waits for room in it.
 enum { BURST = 250, MAX_BURSTS = 800, MAX_THREADS = 8, ALLOCATION_BYTES = 4096 };
-static const double most_seconds = 0.3;
+static const double max_seconds = 0.3;
 
 static const char empty_ptx[] =
     ".version 6.0\n.target sm_60\n.address_size 64\n.visible .entry empty() { ret; }\n";
@@ -63,7 +63,7 @@ static void *measure(void *answer)
 
     double spent = 0;
     int bursts = 0;
-    for (; bursts < MAX_BURSTS && spent < most_seconds; bursts++) {
+    for (; bursts < MAX_BURSTS && spent < max_seconds; bursts++) {
         if (operation == launch)
             check(cuCtxSynchronize());
         double before = seconds();

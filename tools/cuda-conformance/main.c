@@ -104,7 +104,7 @@ static void ask_pools(void)
     answer("pool-mib-after-synchronize", reserved_mib(pool));
 }
 
-static void ask_blocks(void)
+static void ask_vmm(void)
 {
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
@@ -163,7 +163,8 @@ static long long attributed(void)
 {
     nvmlDevice_t device;
     nvmlProcessInfo_t list[256];
-    for (unsigned card = 0; nvmlDeviceGetHandleByIndex_v2(card, &device) == NVML_SUCCESS; card++) {
+    for (unsigned index = 0; nvmlDeviceGetHandleByIndex_v2(index, &device) == NVML_SUCCESS;
+         index++) {
         unsigned count = sizeof list / sizeof *list;
         bool listed = nvmlDeviceGetComputeRunningProcesses_v3(device, &count, list) == NVML_SUCCESS;
         for (unsigned i = 0; listed && i < count; i++)
@@ -199,7 +200,7 @@ int main(void)
     ask_contexts();
     ask_plain();
     ask_pools();
-    ask_blocks();
+    ask_vmm();
     ask_graphs();
     ask_nvml();
     ask_timing();

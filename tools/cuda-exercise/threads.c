@@ -3,7 +3,7 @@
 
 #include "exercise.h"
 
-enum { ROUNDS = 300, CROWD = 8, WORDS = 4096 };
+enum { ROUNDS = 300, THREAD_COUNT = 8, WORDS = 4096 };
 
 static CUcontext context;
 static CUfunction total;
@@ -71,7 +71,7 @@ void exercise_threads(void)
     shared = new_stream();
     OK(cuCtxGetCurrent(&context) || cuEventCreate(&event, 0));
     OK(sem_init(&launched, 0, 0) || sem_init(&checked, 0, 0));
-    pthread_t threads[CROWD] = {start(check_launches)};
+    pthread_t threads[THREAD_COUNT] = {start(check_launches)};
     for (int round = 0; round < ROUNDS; round++) {
         terms = random_terms(out);
         OK(launch_one(total, shared, LISTED(terms)) || cuEventRecord(event, shared));
@@ -87,9 +87,9 @@ void exercise_threads(void)
         EXPECT(word_at(out), terms.c);
     }
 
-    for (int i = 0; i < CROWD; i++)
+    for (int i = 0; i < THREAD_COUNT; i++)
         threads[i] = start(copy_alone);
-    for (int i = 0; i < CROWD; i++)
+    for (int i = 0; i < THREAD_COUNT; i++)
         pthread_join(threads[i], NULL);
     OK(cuEventDestroy_v2(event) || cuStreamDestroy_v2(shared) || cuMemFree_v2(out));
 }

@@ -24,7 +24,7 @@ static void report_phase(const char *phase, int round, size_t bytes, uint64_t ns
 }
 
 // Every other CUDA call blocks from the lock to the unlock.
-static void go_and_return(int round, size_t bytes)
+static void checkpoint_and_restore(int round, size_t bytes)
 {
     __typeof__(cuCheckpointProcessLock) *lock = OPTIONAL(cuCheckpointProcessLock);
     __typeof__(cuCheckpointProcessCheckpoint) *save = OPTIONAL(cuCheckpointProcessCheckpoint);
@@ -74,7 +74,7 @@ void checkpoint(char **arguments)
     MUST(cuCtxSynchronize());
 
     for (int round = 1; round <= ROUNDS; round++) {
-        go_and_return(round, bytes);
+        checkpoint_and_restore(round, bytes);
         for (size_t at = 0; at < bytes; at += STRIDE) {
             MUST(cuMemcpyDtoH_v2(word, memory + at + STRIDE - sizeof *word, sizeof *word));
             if (*word != word_at(at))

@@ -28,7 +28,7 @@ enum { MAX_HELD = 4096 };
 static CUcontext context;
 static CUdevice device;
 static const struct way *way = ways;
-static struct holding held[MAX_HELD];
+static struct allocation held[MAX_HELD];
 static int held_count;
 
 // Each step prints its pairs and returns the error code of CUDA or NVML, which is zero for success.
@@ -103,8 +103,8 @@ static int step_take(const char *size)
     TRY(parse_size(size, &bytes));
     printf(" bytes=%zu", bytes);
     TRY(held_count < MAX_HELD ? 0 : CUDA_ERROR_INVALID_VALUE);
-    held[held_count] = (struct holding){.way = way, .bytes = bytes, .device = device};
-    TRY(way->take(&held[held_count]));
+    held[held_count] = (struct allocation){.way = way, .bytes = bytes, .device = device};
+    TRY(way->allocate(&held[held_count]));
     held_count++;
     return 0;
 }
@@ -113,8 +113,8 @@ static int step_free(const char *unused)
 {
     (void)unused;
     TRY(held_count ? 0 : CUDA_ERROR_INVALID_VALUE);
-    struct holding *holding = &held[--held_count];
-    return holding->way->give(holding);
+    struct allocation *allocation = &held[--held_count];
+    return allocation->way->release(allocation);
 }
 
 static int step_way(const char *name)

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { THREADS = 4, MOST_HELD = 512 };
+enum { THREADS = 4, MAX_HELD = 512 };
 
 struct plan {
     CUcontext context;
@@ -22,17 +22,17 @@ struct plan {
 static struct worker {
     struct plan *plan;
     unsigned seed;
-    struct holding holdings[MOST_HELD];
+    struct allocation allocations[MAX_HELD];
 } workers[THREADS];
 
-static void take(struct plan *plan, struct holding *holding, unsigned *seed)
+static void allocate(struct plan *plan, struct allocation *allocation, unsigned *seed)
 {
     const struct way *way = &ways[(unsigned)rand_r(seed) % plan->way_count];
     size_t bytes = (1 + (size_t)rand_r(seed) % (plan->largest / plan->unit)) * plan->unit;
-    *holding = (struct holding){.bytes = bytes, .device = plan->device};
-    int result = way->take(holding);
+    *allocation = (struct allocation){.bytes = bytes, .device = plan->device};
+    int result = way->allocate(allocation);
     if (result == CUDA_SUCCESS) {
-        holding->way = way;
+        allocation->way = way;
         size_t live = plan->live += bytes, peak = plan->peak;
         while (live > peak && !atomic_compare_exchange_weak(&plan->peak, &peak, live))
             continue;
@@ -44,15 +44,15 @@ static void take(struct plan *plan, struct holding *holding, unsigned *seed)
     }
 }
 
-static void give(struct plan *plan, struct holding *holding)
+static void release(struct plan *plan, struct allocation *allocation)
 {
-    if (!holding->way)
+    if (!allocation->way)
         return;
-    plan->live -= holding->bytes;
-    int result = holding->way->give(holding);
+    plan->live -= allocation->bytes;
+    int result = allocation->way->release(allocation);
     if (result != CUDA_SUCCESS)
-        fprintf(stderr, "giving back by %s gave %d\n", holding->way->name, plan->error = result);
-    holding->way = NULL;
+        fprintf(stderr, "giving back by %s gave %d\n", allocation->way->name, plan->error = result);
+    allocation->way = NULL;
 }
 
 static void *work(void *argument)
@@ -61,25 +61,26 @@ static void *work(void *argument)
     struct plan *plan = worker->plan;
     cuCtxSetCurrent(plan->context);
     for (unsigned round = 0; round < plan->rounds; round++) {
-        struct holding *holding = &worker->holdings[(unsigned)rand_r(&worker->seed) % plan->held];
-        if (holding->way)
-            give(plan, holding);
+        struct allocation *allocation =
+            &worker->allocations[(unsigned)rand_r(&worker->seed) % plan->held];
+        if (allocation->way)
+            release(plan, allocation);
         else
-            take(plan, holding, &worker->seed);
+            allocate(plan, allocation, &worker->seed);
     }
     for (unsigned i = 0; !plan->keep && i < plan->held; i++)
-        give(plan, &worker->holdings[i]);
+        release(plan, &worker->allocations[i]);
     return NULL;
 }
 
-static int carry_out(struct plan *plan, unsigned seed)
+static int run_plan(struct plan *plan, unsigned seed)
 {
     pthread_t threads[THREADS];
     for (unsigned i = 0; i < THREADS; i++) {
         workers[i].plan = plan;
         workers[i].seed = seed * THREADS + i;
-        for (unsigned n = 0; n < MOST_HELD; n++)
-            plan->live += workers[i].holdings[n].way ? workers[i].holdings[n].bytes : 0;
+        for (unsigned n = 0; n < MAX_HELD; n++)
+            plan->live += workers[i].allocations[n].way ? workers[i].allocations[n].bytes : 0;
     }
     for (unsigned i = 0; i < THREADS; i++)
         TRY(pthread_create(&threads[i], NULL, work, &workers[i]));
@@ -92,13 +93,13 @@ static int carry_out(struct plan *plan, unsigned seed)
 int churn(CUcontext context, size_t largest)
 {
     TRY(largest ? 0 : CUDA_ERROR_INVALID_VALUE);
-    return carry_out(&(struct plan){.context = context,
-                                    .rounds = 20000,
-                                    .held = MOST_HELD,
-                                    .way_count = 1,
-                                    .largest = largest,
-                                    .unit = 1},
-                     1);
+    return run_plan(&(struct plan){.context = context,
+                                   .rounds = 20000,
+                                   .held = MAX_HELD,
+                                   .way_count = 1,
+                                   .largest = largest,
+                                   .unit = 1},
+                    1);
 }
 
 int mix(CUcontext context, CUdevice device, unsigned seed)
@@ -113,5 +114,5 @@ int mix(CUcontext context, CUdevice device, unsigned seed)
     // While one thread captures, the driver refuses much of what the others do.
     while (strcmp(ways[plan.way_count].name, "captured") != 0)
         plan.way_count++;
-    return carry_out(&plan, seed);
+    return run_plan(&plan, seed);
 }

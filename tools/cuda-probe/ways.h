@@ -10,7 +10,7 @@
             return result_;                                                                        \
     } while (0)
 
-struct holding {
+struct allocation {
     const struct way *way;
     size_t bytes;
     CUdevice device;
@@ -21,9 +21,9 @@ struct holding {
 
 struct way {
     const char *name;
-    // Each returns CUDA's error code. After a failed `take` there is nothing to give back.
-    int (*take)(struct holding *);
-    int (*give)(struct holding *);
+    // Each returns CUDA's error code. After a failed `allocate` there is nothing to give back.
+    int (*allocate)(struct allocation *);
+    int (*release)(struct allocation *);
 };
 
 // All but the first, which is cuMemAlloc, want a multiple of 2 MiB. The list ends with a NULL name.
