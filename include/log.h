@@ -1,4 +1,4 @@
-// Messages to standard error from a library that is loaded into another program.
+// Messages to standard error from a library that is loaded into another application.
 #pragma once
 
 #include <errno.h>
@@ -35,7 +35,7 @@ static inline void wait_until_written(const once_state *state)
 }
 
 // Writes "prorata: ...\n" to standard error, unless that has been done before. No caller returns
-// before the line is out: it is about to report an error, at which the program may exit.
+// before the line is written: it is about to report an error, at which the application may exit.
 __attribute__((format(printf, 2, 3))) static inline void log_once(once_state *state,
                                                                   const char *format, ...)
 {

@@ -1,5 +1,5 @@
-// What the programs use and glibc 2.17 lacks. `make dist` puts this before every file, so it brings
-// in no header that declares anything.
+// Definitions that the binaries use and glibc 2.17 lacks. `make dist` force-includes this in every
+// file, so it must not include any header that declares anything.
 #pragma once
 
 #include <features.h>

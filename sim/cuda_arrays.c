@@ -50,7 +50,8 @@ static CUresult element_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, uint64_t *by
         *bytes = 4 * channels;
         return CUDA_SUCCESS;
     }
-    // The normalised formats come in threes of 1, 2 and 4 channels, of 8 and 16 bits by turns.
+    // The normalized formats come in groups of three (1, 2 and 4 channels), which alternate between
+    // 8 and 16 bits.
     CHECK_ARGUMENT(format >= CU_AD_FORMAT_UNORM_INT8X1 && format <= CU_AD_FORMAT_SNORM_INT16X4);
     format -= CU_AD_FORMAT_UNORM_INT8X1;
     CHECK_ARGUMENT(channels == 1U << format % 3);

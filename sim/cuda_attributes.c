@@ -1,7 +1,7 @@
-// What a device says of itself. Every model is alike here, apart from what its table entry holds.
+// Device attributes. They are the same for every model, except for the fields of struct device.
 #include "cuda_sim.h"
 
-// Those that are not named are zero, which for a feature means that it is absent.
+// Attributes that are not listed are zero, which for a feature means that it is absent.
 static const int attributes[CU_DEVICE_ATTRIBUTE_HOST_NUMA_MULTINODE_IPC_SUPPORTED + 1] = {
     [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
     [CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X] = 1024,

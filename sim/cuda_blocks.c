@@ -1,5 +1,6 @@
-// The address space. Device addresses are not valid on the host, as on a real card. Each power of
-// two has a region of its own, so finding the block around an address takes constant time.
+// The simulated address space. As on a real GPU, device addresses are not valid on the host. Each
+// power-of-two size class has its own region, so finding the block that contains an address takes
+// constant time.
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +50,7 @@ static struct block *extend(struct region *region)
     return region->blocks[region->count++] = block;
 }
 
-// A real driver hands freed addresses out again at once, and callers must cope with that.
+// Freed addresses are reused at once, as in a real driver, so that callers are tested against that.
 struct block *device_block(enum block_kind kind, size_t bytes)
 {
     if (bytes > 1ULL << MAX_ORDER)
@@ -64,7 +65,7 @@ struct block *device_block(enum block_kind kind, size_t bytes)
     return block;
 }
 
-// Blocks that overlap are equal, so that one of a single byte finds the block around an address.
+// Overlapping blocks compare equal, so a one-byte key finds the block that contains an address.
 static int compare_blocks(const void *left, const void *right)
 {
     const struct block *a = left, *b = right;
@@ -125,7 +126,8 @@ void block_delete(struct block *block)
     region->free = block;
 }
 
-// twalk has no argument for these, and the tree must not change under it.
+// These are globals because twalk passes no user argument. Blocks are gathered first, since the
+// tree must not change during the walk.
 static CUcontext sought;
 static struct block *gathered;
 

@@ -1,14 +1,14 @@
-// Ranges of addresses, and the memory behind them.
+// Blocks, which are allocated address ranges, and the memory behind them.
 #pragma once
 
 #include "cuda_work.h"
 
 enum {
-    GRANULE = 2 * MiB,       // of mapped memory
-    RESERVE_STEP = 32 * MiB, // by which pools and graphs take memory
+    GRANULE = 2 * MiB,       // the granularity of mappings
+    RESERVE_STEP = 32 * MiB, // the step by which pools and graph memory grow
 };
 
-// Bytes that the host holds for device memory, from the time when they are first used.
+// The host memory that backs device memory. It is mapped on first use.
 struct store {
     char *contents;
     size_t bytes;
@@ -32,7 +32,7 @@ struct block {
     enum block_kind kind;
     CUdeviceptr address;
     struct store store;
-    CUcontext context; // with which it is freed, if any
+    CUcontext context; // the context whose destruction frees it, if any
     CUdevice ordinal;
     union {
         CUmemoryPool pool;
@@ -52,10 +52,11 @@ struct block {
 
 // ---- cuda_blocks.c ----
 
-// A block whose addresses mean nothing to the host, aligned to its size, or NULL.
+// Returns a size-aligned block whose addresses are not valid on the host, or NULL.
 struct block *device_block(enum block_kind kind, size_t bytes);
 
-// A block that the host can use too: new memory, or for BLOCK_REGISTERED the caller's `memory`.
+// Returns a block that the host can access too: new memory, or the caller's `memory` for
+// BLOCK_REGISTERED.
 struct block *host_block(enum block_kind kind, size_t bytes, void *memory);
 
 bool is_device_address(CUdeviceptr address);
@@ -66,20 +67,22 @@ void each_block_of(CUcontext context, void (*visit)(struct block *));
 
 CUresult store_open(struct store *store);
 
-// Moves a store into a file that other processes can map. The file has a page more, for a label.
+// Moves a store into a memfd that other processes can map. The file starts with an extra page for a
+// header.
 CUresult store_share(struct store *store);
 CUresult store_adopt(struct store *store, int fd);
 void store_close(struct store *store);
 
 // ---- cuda_memory.c ----
 
-// Take and give device memory, which may be managed. A NULL device is the host, which has no end.
+// Allocate and free device memory, which may be managed. A NULL device is the host, whose memory is
+// unlimited.
 CUresult memory_allocate(const struct device *device, uint64_t bytes, bool managed);
 void memory_free(const struct device *device, uint64_t bytes, bool managed);
 
 void free_memory_of(CUcontext context);
 
-// Frees what cuMemFree and cuMemFreeAsync both take.
+// Frees any pointer that both cuMemFree and cuMemFreeAsync accept.
 CUresult free_pointer(CUdeviceptr pointer);
 
 // ---- cuda_pools.c ----
@@ -93,7 +96,7 @@ void pools_release(void);
 
 // ---- cuda_physical.c and cuda_mappings.c ----
 
-// What cuMemCreate makes. It lasts while it has references of either kind.
+// A physical allocation from cuMemCreate. It lives while it has a handle or a mapping.
 struct physical {
     struct object object;
     CUmemAllocationProp properties;
@@ -143,7 +146,8 @@ static inline bool is_memory_work(const struct work *work)
     return work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || work->type == CU_GRAPH_NODE_TYPE_MEM_FREE;
 }
 
-// Reserves what these operations need at their peak, once their own allocations are freed.
+// Reserves the peak memory of these operations, assuming that their allocations from an earlier
+// launch are freed first.
 CUresult graph_memory_reserve(const struct work *works, size_t count);
 void graph_memory_set_live(struct block *block, bool live);
 void graph_memory_forget(struct block *block);

@@ -1,4 +1,4 @@
-// Stream capture, and the calls that it forbids. A forbidden call ruins the capture as well.
+// Stream capture, and the calls that it forbids. A forbidden call also invalidates the capture.
 #include <stdlib.h>
 
 #include "abi/cuda_code.h"
@@ -9,7 +9,7 @@ struct capture {
     CUstreamCaptureMode mode;
     CUgraph graph;
     CUstream origin;
-    unsigned streams; // that have ever joined
+    unsigned streams; // how many have ever joined
     bool invalidated;
     struct capture *next;
 };
@@ -38,7 +38,8 @@ CUresult check_safe(void)
     return result;
 }
 
-// Looks for capturing streams of a context, other than those with any of the `exempt` flags.
+// Fails with `error` if a context has a capturing stream, ignoring streams with any of the `exempt`
+// flags.
 static CUresult check_streams(CUcontext context, unsigned exempt, bool invalidates, CUresult error)
 {
     if (!captures)
@@ -159,7 +160,7 @@ static CUresult begin(CUstream stream, CUstreamCaptureMode mode)
     return CUDA_SUCCESS;
 }
 
-// Ends a capture, and hands over its graph if nothing went wrong.
+// Ends a capture, and returns its graph if it is valid.
 static CUresult close_capture(struct capture *capture, CUresult result, CUgraph *graph)
 {
     const struct vector_clock *joined = &capture->origin->clock;
@@ -234,7 +235,7 @@ DEFINE_WITH_PER_THREAD(cuStreamEndCapture, _ptsz, (CUstream stream, CUgraph *gra
 DEFINE_WITH_PER_THREAD(cuStreamIsCapturing, _ptsz, (CUstream stream, CUstreamCaptureStatus *status),
                        status_of(OR_DEFAULT(stream), status))
 
-// Nodes have no edges here, so the graph and the dependencies are not given out.
+// Simulated nodes have no edges, so the graph and its dependencies cannot be queried.
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, uint64_t *id,
                                    CUgraph *graph, const CUgraphNode **dependencies, size_t *count)
 {

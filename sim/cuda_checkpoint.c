@@ -1,5 +1,5 @@
-// Checkpoint and restore, of the calling process only. Device memory lives on the host anyway, so
-// only its count moves, and that takes no time.
+// Checkpoint and restore, of the calling process only. Simulated device memory is already on the
+// host, so only the accounting changes, and that takes no time.
 #include <unistd.h>
 
 #include "abi/cuda_checkpoint.h"

@@ -133,7 +133,7 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice ordinal)
     return CUDA_SUCCESS;
 }
 
-// The references stay, and the context is of no use until it is retained once more.
+// A reset keeps the retain count, but the context is unusable until it is retained again.
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice ordinal)
 {
     ENTER_WITH_PRIMARY(primary, ordinal);

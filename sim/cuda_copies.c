@@ -1,11 +1,12 @@
-// Copies and fills, with real bytes. A range must lie within one allocation, or within mappings
-// that give access.
+// Copies and memsets, which move real bytes. A range must lie within one allocation, or within
+// mappings that grant access.
 #include <string.h>
 
 #include "abi/cuda_volumes.h"
 #include "cuda_blocks.h"
 
-// Finds the host memory behind the start of a range, and shortens the range to what lies there.
+// Finds the host memory that backs the start of a range, and shortens `bytes` to what is contiguous
+// there.
 static CUresult contents_at(CUdeviceptr address, CUmemorytype type, bool writing, size_t *bytes,
                             char **contents)
 {
@@ -125,7 +126,7 @@ static CUresult set(CUdeviceptr to, uint32_t value, size_t width, size_t count, 
                     stream, sync_mode);
 }
 
-// A slice at a time, and a row at a time, so a capture gets a node for each.
+// 3D copies go slice by slice, and 2D memsets row by row, so a capture gets a node for each.
 static CUresult copy_3d(const CUDA_MEMCPY3D *params, CUstream stream, enum sync_mode sync_mode)
 {
     CHECK_ARGUMENT(params && !params->srcLOD && !params->dstLOD);
@@ -153,7 +154,7 @@ static CUresult set_2d(CUdeviceptr to, size_t pitch, uint32_t value, size_t widt
     return CUDA_SUCCESS;
 }
 
-// Defines a copy that waits and one that does not, each with its twin.
+// Defines a synchronous copy and its Async form, each with its per-thread variant.
 #define COPIES(name, async, to_type, to_memory, from_type, from_memory)                            \
     DEFINE_WITH_PER_THREAD(                                                                        \
         name, _ptds, (to_type to, from_type from, size_t bytes),                                   \

@@ -1,4 +1,4 @@
-// Initialisation, and the devices that a process sees.
+// Initialization, and the devices that a process sees.
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,8 +10,8 @@ static const struct device *visible[MAX_DEVICES];
 static int visible_count;
 static _Atomic CUresult init_result = CUDA_ERROR_NOT_INITIALIZED;
 
-// CUDA uses a card in MIG mode only through its instances. It counts only the cards that it can
-// open.
+// Resolves one item of CUDA_VISIBLE_DEVICES. A GPU in MIG mode is usable only through its
+// instances, and ordinals count only the GPUs that the process can open.
 static const struct device *device_named(const char *item, size_t length)
 {
     bool by_index = isdigit((unsigned char)*item);

@@ -1,9 +1,9 @@
-// Events. Each is the time at which the work before it ends, so the interval between two includes
+// Events. An event's time is when the work before it ends, so the interval between two includes
 // whatever else the device did meanwhile.
 #include "abi/cuda_checkpoint.h"
 #include "cuda_work.h"
 
-// Returns whether an event has its time.
+// Takes an event's time from its job if that has finished. Returns whether the time is final.
 static bool resolve_time(CUevent event)
 {
     CUcontext context = event->object.context;
@@ -108,7 +108,7 @@ DEFINE_WITH_PER_THREAD(cuEventRecord, _ptsz, (CUevent event, CUstream stream),
 DEFINE_WITH_PER_THREAD(cuStreamWaitEvent, _ptsz, (CUstream stream, CUevent event, unsigned flags),
                        wait_for_event(OR_DEFAULT(stream), event, flags))
 
-// Gives a copy of an event, as it is now.
+// Copies an event's current state.
 static CUresult snapshot_event(CUevent event, struct CUevent_st *copy)
 {
     ENTER();

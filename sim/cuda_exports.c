@@ -1,6 +1,6 @@
-// Exports every function of the driver, since some clients bind all of them as they load. These
-// definitions are weak: they stand only where the simulator has no other. So this file cannot
-// include the prototypes.
+// Weak "not supported" definitions of every driver function, since some applications bind all of
+// them at load time. A real definition elsewhere in the simulator overrides its weak one. These
+// have no parameters, so this file cannot include the prototypes.
 #include <stddef.h>
 
 #include "cuda_exports.h"

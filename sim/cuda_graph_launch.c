@@ -92,7 +92,8 @@ CUresult cuGraphExecDestroy(CUgraphExec exec)
     return CUDA_SUCCESS;
 }
 
-// Nothing is allocated twice, and nothing of another graph is freed before it is allocated.
+// Rejects a launch that would allocate a live block again, or free another graph's block that is
+// not allocated.
 static CUresult check_allocations(CUgraphExec exec)
 {
     for (const struct work *work = exec->works; work < exec->works + exec->count; work++) {

@@ -1,4 +1,5 @@
-// Building graphs. Nodes run in the order in which they were added, which honours every dependency.
+// Building graphs. Nodes run in the order in which they were added, which satisfies every
+// dependency.
 #include "cuda_blocks.h"
 
 static void drop_graph(void *object)
@@ -82,7 +83,8 @@ CUresult graph_add_free(CUgraph graph, CUdeviceptr pointer)
     return CUDA_SUCCESS;
 }
 
-// A graph that allocates or frees cannot be cloned, so it can be a child only by being given away.
+// A graph that allocates or frees cannot be cloned, so it can become a child only by moving its
+// ownership.
 static CUresult add_child(CUgraph graph, CUgraph child, int ownership)
 {
     CHECK_ARGUMENT(object_is(child, KIND_GRAPH) && child != graph);

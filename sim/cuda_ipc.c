@@ -1,5 +1,5 @@
-// The older kind of sharing, by a handle that names a plain allocation of a running process. The
-// memory stays its creator's: to use it after the creator has freed it is undefined.
+// The cuIpc API, which shares a running process's cuMemAlloc memory through a handle. The memory
+// remains its creator's, and using it after the creator has freed it is undefined.
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +29,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr pointer)
     return CUDA_SUCCESS;
 }
 
-// each_block_of has no argument for these.
+// These are globals because each_block_of passes no user argument.
 static const CUipcMemHandle *sought;
 static struct block *found;
 

@@ -1,6 +1,9 @@
-// Kernels. Three do something with their first parameter, of 64 bits: "spin" keeps the device busy
-// for so many nanoseconds, "grow" adds so many hidden bytes to its context, and "meet" keeps the
-// device busy until another context has begun one with the same number, as NCCL's kernels do.
+// Kernel launches. Three kernel names have an effect, which depends on their first, 64-bit
+// parameter:
+// - "spin" keeps the device busy for that many nanoseconds.
+// - "grow" adds that many bytes of overhead to its context.
+// - "meet" keeps the device busy until another context has started one with the same number, as
+//   NCCL's collective kernels do.
 #include <string.h>
 
 #include "abi/cuda_launches.h"
@@ -121,7 +124,7 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
     return CUDA_SUCCESS;
 }
 
-// Those before the size of shared memory can only be read, and those after it are hints.
+// Attributes before the shared memory size are read-only, and those after it are hints.
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
 {
     TRY(check_function(function));
@@ -141,7 +144,7 @@ CUresult cuFuncSetCacheConfig(CUfunction function, int preference)
     return CUDA_SUCCESS;
 }
 
-// ---- The launch calls of CUDA 3, which go by what has been set on the function ----
+// ---- The launch calls of CUDA 3, which use the state that has been set on the function ----
 
 CUresult cuFuncSetBlockShape(CUfunction function, int x, int y, int z)
 {

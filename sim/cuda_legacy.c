@@ -1,4 +1,4 @@
-// The first versions of functions, which old programs still call.
+// The unversioned symbols of functions, which old binaries still call.
 #include "cuda_sim.h"
 
 DEFINE_ALIAS(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device))
@@ -29,7 +29,7 @@ CUresult cuMemGetInfo(unsigned *free, unsigned *total)
     return CUDA_SUCCESS;
 }
 
-// These deal in 32-bit addresses, which no context of today has.
+// These use 32-bit addresses, which no current context supports.
 #define DEFINE_32_BIT(name)                                                                        \
     EXPORT CUresult name(void)                                                                     \
     {                                                                                              \

@@ -1,4 +1,4 @@
-// The linker, whose output is its inputs end to end.
+// The JIT linker, whose output is its inputs concatenated.
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,7 +35,7 @@ CUresult cuLinkAddData_v2(CUlinkState link, int type, void *data, size_t bytes, 
     CHECK_OR_FAIL(object_is(link, KIND_LINK), INVALID_HANDLE);
     CHECK_ARGUMENT(type >= 0 && data && bytes && bytes < INT32_MAX &&
                    (!count || (options && values)));
-    if (type == CU_JIT_INPUT_PTX) // whose terminator would hide the next input
+    if (type == CU_JIT_INPUT_PTX) // its terminator would hide the next input
         bytes = strnlen(data, bytes);
     char *grown = realloc(link->image, link->bytes + bytes + 1);
     CHECK_OR_FAIL(grown, OUT_OF_MEMORY);

@@ -1,4 +1,4 @@
-// Functions by name, and names of errors.
+// cuGetProcAddress, and the names and strings of errors.
 #include <string.h>
 
 #include "cuda_exports.h"

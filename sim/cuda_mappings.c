@@ -1,4 +1,4 @@
-// Reserved addresses, which cost nothing, and the memory that is mapped at them.
+// The VMM API's address reservations, which use no memory, and the mappings in them.
 #include <stdlib.h>
 
 #include "cuda_blocks.h"
@@ -39,7 +39,7 @@ static CUresult unmapped_at(CUdeviceptr pointer, size_t bytes, struct mapping **
     return CUDA_SUCCESS;
 }
 
-// The range may span several mappings, but has no gap and no part of one.
+// The range may span several mappings, but must have no gap and no partial mapping.
 static CUresult mapped_at(CUdeviceptr pointer, size_t bytes, struct mapping ***granules)
 {
     TRY(granules_at(pointer, bytes, granules));
@@ -104,7 +104,7 @@ CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
     return CUDA_SUCCESS;
 }
 
-// Access is not kept apart by device: a mapping has the most that the last call gave to any.
+// Access is not tracked per device: a mapping has the union of the flags in the last call.
 CUresult cuMemSetAccess(CUdeviceptr pointer, size_t bytes, const CUmemAccessDesc *list,
                         size_t count)
 {

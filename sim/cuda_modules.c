@@ -1,4 +1,4 @@
-// Modules and libraries. Each takes device memory that no allocation call shows.
+// Modules and libraries. Each adds to its context's memory overhead.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

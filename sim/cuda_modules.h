@@ -1,4 +1,4 @@
-// Loaded code. Any image loads and has every kernel.
+// Loaded code. Any image loads successfully, and has a kernel of every name.
 #pragma once
 
 #include "cuda_sim.h"
@@ -14,9 +14,9 @@ struct CUmod_st {
     struct object object;
     int64_t overhead_bytes;
     CUfunction functions;
-    char *image; // with a zero after it; a library keeps it for its modules
+    char *image; // NUL-terminated; a library holds it for its modules
     size_t image_bytes;
-    CUmodule library; // of which this is a module, if any
+    CUmodule library; // the library that this module belongs to, if any
 };
 
 // A function of a module, or a kernel of a library.
@@ -24,18 +24,18 @@ struct CUfunc_st {
     struct object object;
     char *name;
     enum behavior behavior;
-    unsigned shared_bytes;    // the most that a launch may ask for
-    uint64_t first_parameter; // for the launch calls that take none
+    unsigned shared_bytes;    // the maximum that a launch may ask for
+    uint64_t first_parameter; // for the legacy launch calls, which take no parameters
     struct parameter *parameters;
     size_t parameter_count;
     CUmodule module;
     CUfunction next;
 };
 
-// Checks a function, or finds in a context the one that a library's kernel stands for.
+// Validates a function, or resolves a library's kernel to its function in a context.
 CUresult function_in(CUcontext context, CUfunction *function);
 
-// Reads a file into memory that the caller frees, with a zero after it.
+// Reads a file into a NUL-terminated buffer, which the caller frees.
 CUresult read_image(const char *path, char **image, size_t *bytes);
 
 // ---- cuda_parameters.c ----
@@ -43,7 +43,7 @@ CUresult read_image(const char *path, char **image, size_t *bytes);
 CUresult keep_image(CUmodule module, const void *image);
 void read_parameters(CUfunction function);
 
-// The kernel "total" adds up its other parameters, as words of 32 bits, and stores the sum at the
-// address in its first. That shows whether they all arrived.
+// The kernel "total" sums its other parameters as 32-bit words, and stores the result at the
+// address in its first. Tests use it to check that every parameter arrived.
 struct work;
 CUresult total_work(CUfunction function, const CUDA_KERNEL_NODE_PARAMS *launch, struct work *work);

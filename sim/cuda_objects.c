@@ -1,5 +1,6 @@
-// What handles point to. Objects lie in chunks that are never freed, so any value can be checked
-// for being a live handle. As in a real driver, a destroyed object's address is soon used again.
+// The slab allocator for the objects behind handles, and the driver lock. Chunks are never freed,
+// so any value can safely be checked for being a live handle. As in a real driver, a destroyed
+// object's address is soon reused.
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
-// Where a kernel's parameters lie, read from its PTX or its cubin. In an image that does not say,
-// such as a compressed one, the kernels that do something have one of 64 bits and others have none.
+// Reads a kernel's parameter layout from its PTX or cubin. If the image cannot be read, say because
+// it is compressed, the kernels that have an effect get one 64-bit parameter and the others none.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -25,7 +25,7 @@ static void set_parameter(CUfunction function, size_t index, struct parameter pa
     function->parameters[index] = parameter;
 }
 
-// Gives what follows the function's name in its `.entry`, or NULL.
+// Returns the text after the function's name in its `.entry`, or NULL.
 static const char *find_entry(const char *text, const char *name)
 {
     while ((text = strstr(text, ".entry"))) {

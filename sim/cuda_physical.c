@@ -1,18 +1,19 @@
-// Memory without addresses, which needs no context, and its way to other processes.
+// The VMM API's physical allocations, which need no context, and their export to other processes.
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cuda_blocks.h"
 
-// At the start of the file whose descriptor stands for an export.
+// The header of the memfd whose descriptor represents an export.
 struct export_header {
     uint32_t magic, index, serial, device; // the device's position, or MAX_DEVICES for the host
     uint64_t bytes;
     CUmemAllocationProp properties;
 };
 
-// A record lock belongs to the process, which may hold one export several times.
+// A record lock is per process and does not nest, so this counts the process's references to each
+// export.
 static unsigned export_holds[MAX_EXPORTS];
 
 static void drop_physical(void *object)
@@ -122,8 +123,8 @@ static uint32_t position_of(const struct device *device)
     return device ? (uint32_t)(device - state->devices) : MAX_DEVICES;
 }
 
-// Enters the memory in the host's table, where it counts for as long as any process holds it, and
-// labels its file with the entry.
+// Registers the memory in the host's table of exports, where it counts as long as any process holds
+// it, and writes the entry to its file's header.
 static CUresult add_export(struct physical *physical)
 {
     uint32_t index = 0;
@@ -180,7 +181,7 @@ static CUresult join_export(struct physical *physical, int fd,
         if (!export_holds[export_header->index])
             state_lock(LOCKS_EXPORTS + export_header->index, F_UNLCK);
     }
-    // For a while only the descriptor was left, and the entry went to other memory.
+    // For a while only the descriptor existed, and the table entry was reused for other memory.
     return add_export(physical);
 }
 

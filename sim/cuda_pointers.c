@@ -1,7 +1,7 @@
-// What the driver says of an address.
+// Queries about an address: its range and its attributes.
 #include "cuda_blocks.h"
 
-// The allocation or mapping around an address.
+// The allocation or mapping that contains an address.
 struct range {
     const struct block *block;
     CUdeviceptr start;

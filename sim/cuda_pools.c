@@ -4,7 +4,7 @@
 struct CUmemPoolHandle_st {
     struct object object;
     CUmemPoolProps properties;
-    const struct device *device; // on which it counts, if any
+    const struct device *device; // the device that it is charged to, if any
     uint64_t used, reserved, used_high, reserved_high, threshold;
     int reuse_disabled[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES + 1];
     bool is_default, is_current, destroyed;
@@ -54,7 +54,7 @@ void pool_free(struct block *block)
     delete_if_done(pool);
 }
 
-// Checks a location and a type, and makes two locations that are the same compare equal.
+// Validates a location and a type, and normalizes the location so that it can be compared.
 static CUresult locate(CUmemLocation *location, CUmemAllocationType type,
                        const struct device **device)
 {
@@ -243,7 +243,7 @@ static CUresult reserve(CUmemoryPool pool, size_t bytes)
 
 CUresult pool_allocate(CUmemoryPool pool, CUcontext context, CUdeviceptr *pointer, size_t bytes)
 {
-    // Managed memory that prefers no device is taken to move to the first one that uses it.
+    // Managed memory with no preferred device is assumed to migrate to the first one that uses it.
     if (is_managed(pool) && !pool->device)
         pool->device = context->device;
     TRY(reserve(pool, bytes));

@@ -1,4 +1,4 @@
-// What the files of the simulated libcuda.so.1 share.
+// Declarations shared by the files of the simulated libcuda.so.1.
 #pragma once
 
 #include <pthread.h>
@@ -12,7 +12,7 @@ enum {
     MiB = 1 << 20,
     NUMA_NODES = 2,
     THREADS_PER_MULTIPROCESSOR = 2048,
-    MAX_SHARED_BYTES = 64 << 10, // for a block of a kernel that has asked for it
+    MAX_SHARED_BYTES = 64 << 10, // per block, for a kernel that has opted in
 };
 
 #define EXPORT __attribute__((visibility("default")))
@@ -28,18 +28,19 @@ enum {
 #define CHECK_OR_FAIL(condition, error) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_##error)
 #define CHECK_ARGUMENT(condition) CHECK_OR_FAIL(condition, INVALID_VALUE)
 
-// One lock guards everything in the process. A thread may take it again, and never waits for the
-// device while it holds it.
+// One re-entrant spinlock guards all of the process's driver state. It is never held while waiting
+// for the device.
 bool driver_lock(void);
 void driver_unlock(const bool *held);
 
-// Opens a call: returns unless CUDA is initialised, and holds the lock to the end of the block.
+// Starts an API call: returns an error unless CUDA is initialized, and holds the lock to the end of
+// the block.
 #define ENTER()                                                                                    \
     TRY(check_initialized());                                                                      \
     __attribute__((cleanup(driver_unlock))) const bool held_ = driver_lock()
 
-// Defines a function and its per-thread twin, each of which returns `call`. In that, ON(stream)
-// gives the null stream the meaning that it has for the one or the other.
+// Defines a function and its per-thread default stream variant, each of which returns `call`.
+// Inside `call`, OR_DEFAULT(stream) resolves the null stream to that variant's default.
 #define DEFINE_WITH_PER_THREAD(name, suffix, parameters, call)                                     \
     CUresult name parameters                                                                       \
     {                                                                                              \
@@ -54,7 +55,7 @@ void driver_unlock(const bool *held);
     }
 #define OR_DEFAULT(stream) ((stream) ? (stream) : default_stream)
 
-// Defines a second version of a function, which differs in nothing that is modelled.
+// Defines another version of a function, which differs in nothing that is simulated.
 #define DEFINE_ALIAS(name, other, parameters, arguments)                                           \
     EXPORT __typeof__(other) name;                                                                 \
     CUresult name parameters                                                                       \
@@ -95,16 +96,16 @@ enum kind {
 
 enum { OBJECT_BYTES = 256 };
 
-// The start of whatever a handle points to.
+// The header of every object that a handle points to.
 struct object {
     _Atomic enum kind kind;
-    _Atomic uint32_t serial; // tells it from earlier objects at the same address
-    CUcontext context;       // with which it is destroyed, if any
+    _Atomic uint32_t serial; // a generation, to detect reuse of the address
+    CUcontext context;       // the context whose destruction destroys it, if any
     void (*drop)(void *object);
     struct object *next_free;
 };
 
-// Declares `name` as a new object of zeros, or returns.
+// Declares `name` as a new zeroed object, or returns out-of-memory from the calling function.
 #define NEW_OBJECT(type, name, kind, context, drop)                                                \
     _Static_assert(sizeof *(type)0 <= OBJECT_BYTES, "too large for an object");                    \
     type name = object_new(kind, context, drop);                                                   \
@@ -113,15 +114,17 @@ struct object {
 void *object_new(enum kind kind, CUcontext context, void (*drop)(void *));
 void object_delete(void *object);
 
-// Takes any value at all, and needs no lock.
+// Reports whether a value is a live handle of this kind. It is safe for any value, and needs no
+// lock.
 bool object_is(const void *handle, enum kind kind);
 
-// The next object of a kind, after `previous` or from the start. KIND_NONE finds every kind.
+// Returns the next object of a kind after `previous`, or the first if that is NULL. KIND_NONE
+// matches every kind.
 void *object_next(void *previous, enum kind kind);
 
 #define FOR_EACH_OBJECT(type, name, kind) for (type name = NULL; (name = object_next(name, kind));)
 
-// Never zero, and never given to another thread.
+// Returns a thread ID that is never zero and never reused.
 uint64_t this_thread(void);
 
 // ---- Devices: cuda_device.c ----
@@ -129,7 +132,7 @@ uint64_t this_thread(void);
 CUresult check_initialized(void);
 CUresult device_at(CUdevice ordinal, const struct device **device);
 
-// Gives NULL for a location on the host.
+// Sets `device` to NULL for a location on the host.
 CUresult device_located(CUmemLocation location, const struct device **device);
 
 // ---- Checkpoints: cuda_checkpoint.c ----
@@ -150,7 +153,7 @@ struct CUctx_st {
     size_t limits[CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1];
     CUstream legacy;
     struct queue *_Atomic queue; // NULL until it has work
-    uint64_t oldest_awaited;     // no event waits for an earlier job to learn its time
+    uint64_t oldest_awaited;     // the oldest job whose end time an event still needs
 };
 
 CUresult current_context(CUcontext *context);
@@ -158,7 +161,7 @@ CUresult current_context(CUcontext *context);
 // Checks a context, or finds the current one in place of NULL.
 CUresult context_or_current(CUcontext *context);
 
-// Takes device memory that no allocation call shows, or with a negative count gives it back.
+// Allocates device memory that no allocation call accounts for, or frees it if `bytes` is negative.
 CUresult context_add_overhead(CUcontext context, int64_t bytes);
 
 void default_limits(CUcontext context);

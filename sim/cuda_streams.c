@@ -1,8 +1,8 @@
-// Streams. A context runs its jobs in order of arrival and they have no effects, so a stream needs
-// only the number of its last one, and a copy can be done as it is queued.
+// Streams. A context runs its jobs in FIFO order and they have no side effects, so a stream needs
+// only the number of its last job, and a copy can be performed when it is queued.
 #include "cuda_blocks.h"
 
-// A device writes so many bytes of its memory in a nanosecond, and copies half as many.
+// A device writes this many bytes of its memory per nanosecond, and copies half as many.
 enum { FILL_RATE = 2000 };
 
 static void drop_stream(void *stream)
@@ -80,7 +80,7 @@ static bool is_on_device(const struct place *place)
     return is_device_address(place->address);
 }
 
-// Copies to and from the host have engines of their own, and are not modelled.
+// Copies to and from the host use separate copy engines, whose time is not simulated.
 uint64_t duration_of(const struct work *work)
 {
     if (work->type == CU_GRAPH_NODE_TYPE_KERNEL)

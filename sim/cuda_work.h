@@ -1,9 +1,10 @@
-// Streams, and what goes into them.
+// Streams, events and the work that is submitted to them.
 #pragma once
 
 #include "cuda_sim.h"
 
-// How much captured work of each stream comes before some point. Streams past the last lane share.
+// A vector clock: how much of each stream's captured work precedes some point. It detects streams
+// that were not joined. Beyond CLOCK_ENTRIES streams, entries are shared.
 enum { CLOCK_ENTRIES = 32 };
 struct vector_clock {
     uint32_t counters[CLOCK_ENTRIES];
@@ -12,7 +13,7 @@ struct vector_clock {
 struct CUstream_st {
     struct object object;
     unsigned flags;
-    uint64_t thread;           // whose own default stream it is, if any
+    uint64_t thread;           // the owning thread, for a per-thread default stream
     _Atomic uint64_t last_job; // in its context's queue
     struct capture *_Atomic capture;
     unsigned clock_index;
@@ -23,8 +24,8 @@ struct CUevent_st {
     struct object object;
     unsigned flags;
     uint64_t time;       // zero until it is recorded
-    uint64_t job;        // whose end is its time, if that is later; zero once that is known
-    uint64_t capture_id; // in which it was last recorded, if any
+    uint64_t job;        // the job that it waits for; zero once `time` is final
+    uint64_t capture_id; // the capture in which it was last recorded, if any
     struct vector_clock clock;
 };
 
@@ -35,9 +36,9 @@ struct place {
     CUmemorytype type;
 };
 
-// One operation, as a stream takes it and a graph's node keeps it.
+// One operation, as submitted to a stream or stored in a graph node.
 struct work {
-    int type; // of graph node
+    int type; // a graph node type
     union {
         struct {
             uint64_t duration, growth, meeting;
@@ -51,29 +52,29 @@ struct work {
             size_t count, width;
             uint32_t value;
         } set;
-        struct block *block; // that it allocates or frees
+        struct block *block; // the block that it allocates or frees
         CUgraph child;
     };
 };
 
 // ---- cuda_streams.c ----
 
-// Finds the stream behind a handle that is not null. The two default ones need a current context.
+// Resolves a non-null stream handle in place. The two default streams need a current context.
 CUresult stream_at(CUstream *stream);
 
-// The same, for a call that would queue something or wait.
+// Like stream_at, for a call that would queue work or wait.
 CUresult usable_stream(CUstream *stream);
 
-// Does a kernel, a copy or a fill now, or adds it to the stream's capture.
+// Submits a kernel, a copy or a memset, or adds it to the stream's capture.
 CUresult submit(CUstream stream, const struct work *work);
 
-// The part of that which takes no time.
+// Applies an operation's effects on memory, which take no simulated time.
 CUresult apply_side_effects(CUcontext context, const struct work *work);
 
 // How long some work keeps a device busy.
 uint64_t duration_of(const struct work *work);
 
-// Puts a job in a stream. The caller has waited for room.
+// Queues a job on a stream. The caller has called wait_for_queue_space.
 CUresult stream_push(CUstream stream, struct job job);
 
 // Makes a stream wait for a job of its own context.
@@ -85,20 +86,21 @@ bool job_is_done(CUcontext context, uint64_t job);
 void wait_for_queue_space(CUcontext context);
 void wait_for_job(CUcontext context, uint64_t job);
 
-// The same, as the synchronising calls do it: pools then give back what they do not keep.
+// Like wait_for_job, and then trims the pools to their release thresholds, as synchronizing calls
+// do.
 CUresult synchronize_job(CUcontext context, uint64_t job);
 
 // ---- cuda_events.c ----
 
-// Has a context's events take the times of their jobs, before the queue forgets those.
+// Copies finished jobs' end times into a context's events, before the ring buffer overwrites them.
 void resolve_event_times(CUcontext context);
 
 // ---- cuda_capture.c ----
 
-// Fails, and ruins the captures at stake, where a "potentially unsafe" call is forbidden.
+// Fails, and invalidates the affected captures, if a "potentially unsafe" call is forbidden now.
 CUresult check_safe(void);
 
-// The same, for a call that waits for a whole context, for its legacy stream, or for one stream.
+// The same for calls that wait for a whole context, its legacy stream, one stream, or an event.
 CUresult check_context_idle(CUcontext context);
 CUresult check_legacy_usable(CUcontext context);
 CUresult check_not_capturing(CUstream stream);

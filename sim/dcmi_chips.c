@@ -1,4 +1,4 @@
-// Finding and reading chips.
+// The simulated DCMI's discovery and queries of chips.
 #include <string.h>
 
 #include "dcmi_state.h"
@@ -80,7 +80,7 @@ int dcmi_get_vdevice_mode(int *mode)
     return txn.result;
 }
 
-// Starts a query of one chip, whose answer goes to a pointer.
+// Starts a query of one chip: validates the arguments, and begins a transaction.
 #define QUERY(answer)                                                                              \
     SCOPED_TRANSACTION txn = {0};                                                                  \
     if (!(answer))                                                                                 \
@@ -156,7 +156,7 @@ static uint64_t used_mib(const struct transaction *txn)
     return mib < txn->chip->memory_mib ? mib : txn->chip->memory_mib;
 }
 
-// Nothing is computed here: whoever holds memory keeps the cores of that place busy.
+// No work is simulated: a chip or vNPU counts as fully busy while any process holds memory on it.
 int dcmi_get_device_utilization_rate(int card, int chip, int kind, uint32_t *percent)
 {
     QUERY(percent);
@@ -199,7 +199,7 @@ int dcmi_get_device_temperature(int card, int chip, int *celsius)
 int dcmi_get_device_power_info(int card, int chip, int *deciwatts)
 {
     QUERY(deciwatts);
-    if (!txn.chip->has_hbm) // a 310P does not say
+    if (!txn.chip->has_hbm) // a 310P does not report power
         return DCMI_NOT_SUPPORTED;
     *deciwatts = DECIWATTS;
     return DCMI_OK;

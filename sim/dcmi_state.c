@@ -1,3 +1,4 @@
+// Transactions on the simulated Ascend driver's state file, and memory accounting by record locks.
 #include "dcmi_state.h"
 
 #include <dlfcn.h>
@@ -12,7 +13,7 @@
 
 #define STATE_PATH "/usr/local/Ascend/driver/lib64/simulator.state"
 
-// A lock's offset says where the memory is and whose, and its length how much.
+// A lock's offset encodes the chip, the vNPU and the pid, and its length is the size in MiB.
 enum { MIB_BITS = 22, PID_BITS = 22, POLL_US = 10000 };
 
 static int state_fd = -1; // never closed, since that would drop the process's locks
@@ -20,7 +21,7 @@ static bool is_owner;
 static char root[PATH_MAX + sizeof STATE_PATH];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-// Looks under each folder above this library: the root is "/" only in a container.
+// Searches each parent directory of this library, since the driver root is "/" only in a container.
 static void open_state(void)
 {
     Dl_info library;
@@ -110,7 +111,7 @@ bool hold_memory(const struct transaction *txn, unsigned slot, uint32_t mib)
     return fcntl(state_fd, F_SETLK, &lock) == 0;
 }
 
-// The kernel names any one lock in a range, so the rest are on either side of that.
+// F_OFD_GETLK returns an arbitrary lock in the range, so this recurses on both sides of it.
 static uint64_t list_range(off_t start, off_t end, struct dcmi_process *list, int *count)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = end - start};

@@ -1,5 +1,5 @@
 // The simulated Ascend driver's state: one file among the driver's libraries, which containers get
-// read-only. internal/simroot/npu_state.go mirrors it.
+// read-only. The Go package simroot mirrors its layout.
 #pragma once
 
 #include <stdbool.h>
@@ -11,7 +11,7 @@
 enum { NPU_MAGIC = 0x55504e50, NPU_VERSION = 1, MAX_CHIPS = 16, MAX_TEMPLATES = 8, MAX_VNPUS = 16 };
 enum { FIRST_VNPU_ID = 100, WHOLE_CHIP = MAX_VNPUS };
 enum condition { CHIP_HEALTHY, CHIP_LOST, CHIP_HUNG };
-// What goes wrong with a create or a destroy, before or after it has taken effect.
+// A fault to inject into a create or a destroy, before or after it takes effect.
 enum fault_mode { NO_FAULT, FAIL_BEFORE, FAIL_AFTER, STALL_BEFORE, STALL_AFTER };
 
 struct template
@@ -35,7 +35,8 @@ struct npu_state {
     struct chip chips[MAX_CHIPS]; // by logic id
 };
 
-// A call's exclusive hold on the state, which ends with its scope.
+// One call's transaction: a copy of the state, with the file locked (flock) until the end of its
+// scope.
 struct transaction {
     struct npu_state state;
     struct chip *chip;
@@ -49,22 +50,24 @@ void txn_end(struct transaction *txn);
 bool npu_open(void);
 // Only the state's owner may change it, as only root may on a real host.
 bool npu_is_owner(void);
-// The folder that stands for "/".
+// Returns the directory that stands for "/".
 const char *npu_root(void);
 
-// These return the visit's result. The second waits for as long as the chip hangs.
+// These return the transaction's result. txn_begin_on_chip blocks while the chip is hung.
 int txn_begin(struct transaction *txn);
 int txn_begin_on_chip(struct transaction *txn, int card, int number);
 int txn_save(struct transaction *txn);
 
-// Memory is held by a read lock on the state file, so that it goes with its process.
+// An allocation is a record lock on the state file, so the kernel frees it when its process exits.
 bool hold_memory(const struct transaction *txn, unsigned slot, uint32_t mib);
-// Adds those who hold memory in a vNPU, or on the WHOLE_CHIP, to a list. Returns their MiB.
+// Appends the processes that hold memory in a vNPU's slot, or on the WHOLE_CHIP, to a list. Returns
+// their total in MiB.
 uint64_t list_holders(const struct transaction *txn, unsigned slot, struct dcmi_process *list,
                       int *count);
 
 #define DECLARE(name, parameters, arguments) EXPORTED int name parameters;
 DCMI_FUNCTIONS(DECLARE)
 EXPORTED int dcmi_init(void);
-// Stands for a CANN program: takes memory of a chip, or of its vNPU with this id if that is not 0.
+// Stands in for a CANN application: allocates memory on a chip, or on its vNPU if `vnpu_id` is not
+// zero.
 EXPORTED int simulated_take_memory(int card, int chip, uint32_t vnpu_id, uint32_t mib);

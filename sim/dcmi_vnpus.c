@@ -10,7 +10,7 @@
 
 #include "dcmi_state.h"
 
-// Set aside for local use, so opening a simulated node reaches no real driver.
+// This major number is reserved for local use, so opening a simulated node reaches no real driver.
 enum { NODE_MAJOR = 61, POLL_US = 10000 };
 
 static uint32_t id_of(const struct chip *chip, uint32_t slot)
@@ -61,7 +61,8 @@ static void set_node(uint32_t id, bool exists)
     chmod(path, 0666);
 }
 
-// Lets an injected mishap happen at one moment of a change. The field is one of the visit's chip.
+// Applies an injected fault at one point of a change. `fault_mode` points into the transaction's
+// chip.
 static int inject_fault(struct transaction *txn, const uint32_t *fault_mode, enum fault_mode fail,
                         enum fault_mode stall)
 {

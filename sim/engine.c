@@ -1,13 +1,13 @@
+// The simulated devices' round-robin scheduler.
 #include "engine.h"
 
 enum {
-    // A process that is stopped or killed while it has the lock loses it after this long. If it
-    // goes
-    // on later it may miscount one job, but cannot move a queue back.
+    // The engine lock is a lease: a process that is stopped or killed while holding it loses it
+    // after this long. If it resumes it may miscount one job, but cannot move a queue backwards.
     LEASE_NS = 200000000,
-    // The work of a process that has died stays in the device for up to this long.
+    // A dead process's work stays on the device for up to this long.
     LIVENESS_NS = 10000000,
-    // How closely a job that waits for another device follows it.
+    // The polling step of a job that waits for another device.
     WAITING_STEP_NS = 20000,
     MAX_SLEEP_NS = 10000000,
     REFILL_NS = 500000,
@@ -18,7 +18,7 @@ static uint64_t min_u64(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
-// The lock holds the time at which it was taken.
+// The lock word holds the time at which it was taken.
 static uint64_t acquire_lease(void)
 {
     for (unsigned spins = 1;; spins++) {
@@ -65,7 +65,9 @@ struct queue *queue_open(const struct device *device)
         if (queue->serial && owner_is_alive(queue, now))
             continue;
         reset_queue(
-            queue); // its numbers go on, so that a job which waits for an old one finds it done
+            // Job numbers are not reset, so a job that waits for one of the previous owner's finds
+            // it done.
+            queue);
         queue->device = (uint32_t)(device - state->devices);
         queue->slot = own_slot;
         queue->serial = state->processes[own_slot].serial;
@@ -94,7 +96,7 @@ uint64_t queue_push(struct queue *queue, struct job job)
 
 // ---- Running ----
 
-// The queues that had work when the lock was taken, in the order in which they take slices.
+// The queues that had work when the lock was taken, in round-robin order.
 struct round {
     struct queue *queues[MAX_QUEUES];
     unsigned count;
@@ -111,7 +113,7 @@ static struct job *next_job(const struct queue *queue)
     return done < queue->queued ? job_at(queue, done + 1) : NULL;
 }
 
-// When a queue's next job can run, as far as is known at `clock`.
+// Returns when a queue's next job can run, as far as is known at `clock`.
 static uint64_t ready_at(const struct queue *queue, uint64_t clock)
 {
     const struct job *job = next_job(queue);
@@ -166,7 +168,7 @@ static void run_job(const struct round *round, struct engine *engine, struct que
 {
     uint64_t done = queue->done;
     struct job *job = job_at(queue, done + 1);
-    if (done >= queue->queued) // the lock has been lost meanwhile
+    if (done >= queue->queued) // our lease has expired meanwhile
         return;
     if (!queue->started)
         start_job(round, queue, job, engine->clock);
@@ -189,7 +191,7 @@ static void run_job(const struct round *round, struct engine *engine, struct que
     atomic_compare_exchange_strong(&queue->done, &done, done + 1);
 }
 
-// Moves a device on to the next moment at which something changes.
+// Advances a device to its next event.
 static void step(const struct round *round, uint32_t device)
 {
     struct engine *engine = &state->engines[device];
@@ -218,8 +220,8 @@ static void step(const struct round *round, uint32_t device)
     }
 }
 
-// Of the devices with work, the one that is furthest behind goes first, so that no job waits for
-// something that another device has done in its past.
+// Finds the device with work whose clock is furthest behind. It goes first, so that no job waits
+// for something that another device has yet to simulate.
 static bool find_oldest_device(const struct round *round, uint32_t *device)
 {
     uint64_t oldest = round->now;
@@ -253,7 +255,7 @@ void engine_advance(void)
 
 // ---- Waiting ----
 
-// The least time that the jobs up to `number` will take, or some time above `cap`.
+// Returns a lower bound on the time that the jobs up to `number` will take, but at most `cap`.
 static uint64_t min_remaining_time(const struct queue *queue, uint64_t number, uint64_t cap)
 {
     uint64_t total = 0;
@@ -282,7 +284,8 @@ void queue_wait_for_space(const struct queue *queue)
 {
     if (queue->queued - queue->done < QUEUE_DEPTH)
         return;
-    // A real driver spins. Waking for each short job would cost about as much.
+    // A real driver spins here. Waking for each short job would cost about as much, so this sleeps
+    // for several.
     while (engine_advance(), queue->queued - queue->done >= QUEUE_DEPTH) {
         uint64_t first = min_remaining_time(queue, queue->done + 1, MAX_SLEEP_NS);
         uint64_t many = min_remaining_time(queue, queue->done + QUEUE_DEPTH / 8, REFILL_NS);

@@ -1,6 +1,6 @@
-// The devices at work. A context has a queue of jobs, and a device runs one context at a time, a
-// slice each. Nothing runs in the background: whoever wants to know first works out what has
-// happened since the last time that anyone asked.
+// A discrete-event simulation of the devices' time. Each context has a queue of jobs, and a device
+// time-slices the contexts round robin. It is evaluated lazily: nothing runs in the background, and
+// each query first advances the simulation to the present.
 #pragma once
 
 #include "state.h"
@@ -13,10 +13,10 @@ enum {
     SAMPLE_NS = 200000000, // the period of NVML's samples
 };
 
-// Gives this process a queue on a device, or NULL if the host has no more.
+// Opens a queue on a device for this process, or returns NULL if none is free.
 struct queue *queue_open(const struct device *device);
 
-// Drops whatever is still in it.
+// Closes a queue, and discards its remaining jobs.
 void queue_close(struct queue *queue);
 
 // Jobs are numbered from 1, so job 0 is always done. Only the last QUEUE_RING can be looked up.
@@ -28,7 +28,7 @@ static inline struct job *job_at(const struct queue *queue, uint64_t number)
 // Adds a job, and returns its number. One thread at a time may call it.
 uint64_t queue_push(struct queue *queue, struct job job);
 
-// Brings every device up to the present.
+// Advances every device's simulation to the present.
 void engine_advance(void);
 
 // Sleeps until a job is done.
@@ -37,6 +37,6 @@ void queue_wait(const struct queue *queue, uint64_t number);
 // Sleeps while a queue is full.
 void queue_wait_for_space(const struct queue *queue);
 
-// The busy time in one of the last HISTORY_LENGTH sample periods, which are numbered from the
-// epoch.
+// Returns the busy time in one of the last HISTORY_LENGTH sample periods, which are numbered from
+// the epoch.
 uint64_t busy_in(const struct history *history, uint64_t period);

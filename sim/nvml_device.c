@@ -1,4 +1,4 @@
-// What a device is, and how it is doing.
+// Queries about a device's identity and current state.
 #include <stdio.h>
 #include <string.h>
 
@@ -133,7 +133,7 @@ nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t handle, unsigned *mill
     return NVML_SUCCESS;
 }
 
-// Zero is the default mode, in which any number of processes share the card.
+// Zero is the default compute mode, in which any number of processes share the GPU.
 nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t handle, int *mode)
 {
     DECLARE_GPU(gpu, handle);

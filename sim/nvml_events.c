@@ -1,4 +1,5 @@
-// XID events. A set hears only of its own cards, and only of what happens after it is made.
+// XID events. An event set receives only those of its registered GPUs that happen after its
+// creation.
 #include <stdlib.h>
 
 #include "nvml_sim.h"

@@ -1,4 +1,4 @@
-// Exports every function of NVML, as cuda_exports.c does for the driver.
+// Weak "not supported" definitions of every NVML function, as cuda_exports.c has for CUDA.
 
 enum { NOT_SUPPORTED = 3 };
 

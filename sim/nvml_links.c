@@ -1,10 +1,10 @@
-// Which cards NVLink joins.
+// The NVLink topology.
 #include <string.h>
 
 #include "nvml_sim.h"
 
-// Cards of one model on a baseboard all meet in its switches. A100s in PCIe slots are bridged in
-// pairs. MIG mode turns a card's links off.
+// GPUs of one model on a baseboard are fully connected through NVSwitch. A100s in PCIe slots are
+// bridged in pairs. MIG mode turns a GPU's links off.
 static bool are_linked(const struct device *a, const struct device *b)
 {
     if (a == b || a->mig_enabled || b->mig_enabled || strcmp(a->name, b->name) != 0)

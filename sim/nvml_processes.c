@@ -31,7 +31,7 @@ static bool describe(const struct device *device, uint32_t slot, nvmlProcessInfo
     process->usedGpuMemory = usage->bytes;
     process->gpuInstanceId = device->instance_id;
     process->computeInstanceId = is_instance(device) ? 0 : NO_INSTANCE;
-    return process->pid && holds(usage); // the slot may have changed hands meanwhile
+    return process->pid && holds(usage); // recheck, since the slot may have been reused
 }
 
 static nvmlReturn_t list_processes(nvmlDevice_t handle, enum list_kind kind, unsigned *count,

@@ -1,4 +1,5 @@
-// A card's fixed figures. They are nominal, and but for the link the same on every model.
+// A GPU's fixed specifications. They are nominal, and the same for every model except for the PCIe
+// generation.
 #include "nvml_sim.h"
 
 enum { CLOCK_MEMORY = 2, CLOCK_KINDS = 4 };

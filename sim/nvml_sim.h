@@ -1,4 +1,5 @@
-// What the files of the simulated libnvidia-ml.so.1 share. A handle is a device's address.
+// Declarations shared by the files of the simulated libnvidia-ml.so.1. A handle is a struct
+// device's address.
 #pragma once
 
 #include "abi/nvml_processes.h"
@@ -15,12 +16,12 @@
 
 #define CHECK_ARGUMENT(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT)
 
-// Declares `name` as the device behind a handle, or returns why there is none that answers.
+// Declares `name` as the device behind a handle, or returns an error if that is invalid or lost.
 #define DECLARE_DEVICE(name, handle)                                                               \
     TRY(check_device(handle));                                                                     \
     const struct device *name = (const struct device *)(handle)
 
-// The same, for the queries that a MIG instance does not support.
+// Like DECLARE_DEVICE, for the queries that a MIG instance does not support.
 #define DECLARE_GPU(name, handle)                                                                  \
     DECLARE_DEVICE(name, handle);                                                                  \
     TRY(is_instance(name) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS)
@@ -33,10 +34,11 @@ static inline bool is_instance(const struct device *device)
 nvmlReturn_t check_initialized(void);
 nvmlReturn_t check_device(nvmlDevice_t handle);
 
-// Hands out the handle of a device that answers.
+// Returns a device's handle, unless the device is lost or its node cannot be opened.
 nvmlReturn_t return_handle(const struct device *device, nvmlDevice_t *handle);
 
-// The pid by which NVML names the process in a slot, or zero if none lives there.
+// Returns the pid that NVML reports for the process in a slot, or zero if the slot has no live
+// owner.
 unsigned pid_in_slot(uint32_t slot, bool own_namespace);
 
 nvmlReturn_t copy_text(char *to, unsigned size, const char *text);

@@ -1,4 +1,4 @@
-// Initialisation, and the ways to a device's handle.
+// Initialization, system queries, and looking up a device's handle.
 #include <stdio.h>
 #include <string.h>
 
@@ -133,7 +133,7 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *handle)
 {
     TRY(check_initialized());
     CHECK_ARGUMENT(uuid);
-    // The search may touch every card, and is documented to fail if any of them is lost.
+    // The search may touch every GPU, and is documented to fail if any of them is lost.
     for (uint32_t i = 0; i < state->device_count; i++)
         if (state->devices[i].fault == FAULT_LOST)
             return NVML_ERROR_GPU_IS_LOST;

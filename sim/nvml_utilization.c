@@ -1,14 +1,14 @@
-// How much time a card has spent in kernels, in all and for each process. It is sampled five times
-// a second, and nothing is known of a period until it is over.
+// GPU utilization, in total and per process. It is sampled five times a second, and a period is
+// reported only once it has ended.
 #include "engine.h"
 #include "nvml_sim.h"
 
-// Declares `name` as a card that keeps samples, which one in MIG mode does not.
+// Declares `name` as a GPU that has utilization samples, which one in MIG mode does not.
 #define DECLARE_SAMPLED_GPU(name, handle)                                                          \
     DECLARE_GPU(name, handle);                                                                     \
     TRY(name->mig_enabled ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS)
 
-// Sample periods: from the first, and up to the one under way.
+// A half-open range of sample periods. `end` is the one in progress.
 struct window {
     uint64_t first, end;
 };
@@ -38,7 +38,7 @@ static unsigned gpu_percent(const struct device *gpu, uint64_t period)
     return percent_of(busy_in(&state->engines[gpu->gpu].history, period), 1);
 }
 
-// As on an H200, all of a period is put down to one process.
+// As on an H200, a whole period is attributed to one process.
 static unsigned process_percent(const struct device *gpu, struct window window, uint32_t slot)
 {
     const struct history *history = &state->engines[gpu->gpu].history;

@@ -1,3 +1,4 @@
+// Maps the state file, and tracks live processes and their device memory in it.
 #include "state.h"
 
 #include <dlfcn.h>
@@ -24,7 +25,7 @@ static int state_fd = -1; // never closed, since that would drop the slot's lock
 uint32_t own_slot = MAX_PROCESSES;
 static char driver_root[PATH_MAX]; // empty for "/"
 
-// Looks under each folder above this library: the root is "/" only in a container.
+// Searches each parent directory of this library, since the driver root is "/" only in a container.
 static int open_state_file(void)
 {
     Dl_info library;
@@ -102,7 +103,7 @@ bool state_lock(uint32_t byte, short type)
 
 bool state_locked(uint32_t byte, int *pid)
 {
-    // This form of the query also sees a lock of our own process, which the NVML library needs.
+    // Unlike F_GETLK, F_OFD_GETLK also sees this process's own locks, which the NVML library needs.
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
     bool locked = fcntl(state_fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
     if (pid)
@@ -116,7 +117,8 @@ bool on_host(void)
     return stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == state->host_namespace;
 }
 
-// A process in a container cannot learn its host pid. A number that no process has stands in.
+// A process in a container may be unable to learn its host pid. It then gets a number that no real
+// process can have.
 static uint32_t host_pid(uint32_t serial)
 {
     char text[16] = "";
@@ -212,7 +214,7 @@ bool device_allocate(const struct device *device, uint64_t bytes, bool managed)
     if (!has_free_memory(device, bytes))
         return false;
     *own_bytes(device, managed) += bytes;
-    if (has_free_memory(device, 0)) // another process may have been quicker
+    if (has_free_memory(device, 0)) // recheck, since another process may have raced
         return true;
     device_free(device, bytes, managed);
     return false;

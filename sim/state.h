@@ -1,5 +1,5 @@
-// The simulated host: one file that every process maps, in place of the kernel driver.
-// internal/simroot creates it, injects faults into it and reads it, with the same layout.
+// The simulated host's state: one file that every process maps, in place of the kernel driver. The
+// Go package simroot creates it, injects faults into it and reads it, and mirrors this layout.
 #pragma once
 
 #include <stdatomic.h>
@@ -10,7 +10,7 @@
 enum {
     STATE_MAGIC = 0x4d495350, // "PSIM"
     STATE_VERSION = 3,
-    MAX_DEVICES = 64, // cards and MIG instances together
+    MAX_DEVICES = 64, // GPUs and MIG instances together
     MAX_PROCESSES = 2048,
     MAX_EVENTS = 64,
     MAX_EXPORTS = 4096,
@@ -22,23 +22,24 @@ enum {
 
 enum fault { FAULT_NONE, FAULT_LOST, FAULT_HANG };
 
-// Which of NVML's answers name a process by the pid that it has in its own namespace.
+// Which pids NVML reports: the host's, those of each process's own namespace, or a mix that depends
+// on the call.
 enum pids { PIDS_HOST, PIDS_OWN, PIDS_MIXED };
 
-// A card, or a MIG instance. A card's instances follow it in the table.
+// A GPU or a MIG instance. A GPU's instances follow it in the table.
 struct device {
     char name[64];
     char uuid[48];
     uint8_t uuid_bytes[16];
     uint64_t total_bytes, reserved_bytes;
-    uint32_t gpu;         // position in the table: its own, or its card's
-    uint32_t index;       // among the cards, or among its card's instances
-    uint32_t instance_id; // the GPU instance id, or NO_INSTANCE for a card
-    uint32_t slices;      // of seven; zero for a card that cannot do MIG
+    uint32_t gpu;         // the position in the table of its physical GPU
+    uint32_t index;       // among the GPUs, or among its GPU's instances
+    uint32_t instance_id; // the GPU instance ID, or NO_INSTANCE for a GPU
+    uint32_t slices;      // out of seven; zero for a GPU without MIG support
     uint32_t mig_enabled;
     uint32_t pci_bus, numa_node;
     uint32_t capability_major, capability_minor, multiprocessors;
-    _Atomic uint32_t fault; // on cards only
+    _Atomic uint32_t fault; // on physical GPUs only
     uint32_t needs_nodes;   // the same on every device: see node_error
 };
 
@@ -47,45 +48,46 @@ struct event {
 };
 
 struct process {
-    uint32_t serial; // tells it from earlier users of its slot; never zero
+    uint32_t serial; // a generation, to detect reuse of the slot; never zero
     uint32_t own_pid;
     uint32_t host_pid; // for callers that are not on the host, and so cannot ask the kernel
 };
 
-// What one process has on one device.
+// One process's usage of one device.
 struct process_usage {
-    _Atomic uint64_t bytes, managed_bytes; // the first leaves the second out
+    _Atomic uint64_t bytes, managed_bytes; // `bytes` excludes managed memory
     _Atomic uint64_t contexts;
     uint64_t busy_ns;
 };
 
-// Memory that other processes may keep alive. It is in its creator's holding until that lets go.
+// Exported memory, which other processes may keep alive. It counts as its creator's usage until the
+// creator releases it.
 struct export
 {
     uint64_t bytes;
     uint32_t device, serial;
     uint32_t creator_slot;
-    _Atomic uint32_t creator_serial; // zero once the creator has let go
+    _Atomic uint32_t creator_serial; // zero once the creator has released it
 };
 
-// Busy time in the latest of NVML's sample periods, as a ring.
+// A ring buffer of the busy time in the latest NVML sample periods.
 struct history {
     uint64_t periods[HISTORY_LENGTH], busy_ns[HISTORY_LENGTH];
     uint64_t serials[HISTORY_LENGTH]; // of the last process to have run in each
 };
 
-// What a device is doing. Times are nanoseconds since the epoch.
+// A device's scheduler state. Times are nanoseconds since the epoch.
 struct engine {
     uint64_t busy_ns;
-    uint64_t clock;              // how far it has been worked out
-    uint64_t current, slice_end; // the queue whose context it has loaded
+    uint64_t clock;              // the time up to which it has been simulated
+    uint64_t current, slice_end; // the running queue, and when its time slice ends
     struct history history;
 };
 
 enum job_kind {
     JOB_RUN,   // `count` kernels that are busy for `value` nanoseconds in all
     JOB_MEET,  // a kernel that is busy until one with the same `value` has begun in another context
-    JOB_AWAIT, // nothing, once job `value` of the queue at position `count` is done
+    JOB_AWAIT, // waits for job `value` of the queue at position `count`
 };
 
 struct job {
@@ -94,22 +96,23 @@ struct job {
     uint32_t count, kind;
 };
 
-// A context's work. Its owner adds jobs, and the holder of the engine's lock does all else.
+// A context's job queue. Its owner only appends; everything else needs the engine lock.
 struct queue {
-    _Atomic uint64_t queued, done; // the numbers of the last such jobs
-    uint32_t serial, slot;         // of the owner; the first is zero if there is none
+    _Atomic uint64_t queued, done; // the numbers of the last job queued and the last job done
+    uint32_t serial, slot;         // the owner's; `serial` is zero if the queue is free
     uint32_t device, started;
     uint64_t gap_left, busy_left, met_at; // of the job that has started
     uint64_t checked;                     // when the owner was last seen alive
 };
 
-// Record locks say what is alive, so that SIGKILL needs no clearing up. See `enum lock_range`.
+// Liveness is shown by POSIX record locks on this file, so SIGKILL needs no cleanup. See `enum
+// lock_range`.
 struct state {
     uint32_t magic, version;
     uint32_t device_count, cuda_version;
     char driver_version[16];
     uint64_t context_bytes;
-    _Atomic uint32_t event_count; // ever raised; the latest are in `events`, as a ring
+    _Atomic uint32_t event_count; // the total raised; `events` is a ring of the latest
     _Atomic uint32_t slots_used;
     uint64_t host_namespace; // the inode of the host's pid namespace
     _Atomic uint32_t pids, last_serial;
@@ -128,7 +131,7 @@ struct state {
 
 // Where in the file each range of one-byte locks begins.
 enum lock_range {
-    LOCKS_LIVE = 0,                    // a slot counts
+    LOCKS_LIVE = 0,                    // the slot belongs to a live process
     LOCKS_CLAIMED = MAX_PROCESSES,     // a slot is taken, but may not have been cleared yet
     LOCKS_EXPORTS = 2 * MAX_PROCESSES, // read locks, by all who hold an export
 };
@@ -142,7 +145,7 @@ extern struct state *state;
 
 // Maps the state of the driver root that this library is in. False means "no driver is loaded".
 bool state_open(void);
-// The same, but an earlier failure does not last: NVML finds a driver that was loaded later.
+// Like state_open, but retries after a failure, since NVML finds a driver that was loaded later.
 bool state_open_again(void);
 
 // Gives this process a slot, so that it can hold memory.
@@ -154,13 +157,14 @@ extern uint32_t own_slot;
 // Sets a lock of the given type (F_RDLCK, F_WRLCK or F_UNLCK) on one byte, without waiting.
 bool state_lock(uint32_t byte, short type);
 
-// Whether any process locks a byte. `pid`, if given, is the holder's in the caller's namespace.
+// Reports whether any process has a byte locked. `pid`, if not NULL, receives the holder's pid in
+// the caller's namespace.
 bool state_locked(uint32_t byte, int *pid);
 
 bool on_host(void);
 
-// The real libraries reach the kernel driver through device nodes. If the simulator was asked to
-// need them too, these return the errno that keeps this process from a node, and otherwise zero.
+// The real libraries reach the kernel driver through device nodes. If the simulator is set to need
+// them too, these return the errno from opening a node, or zero on success.
 int node_error(const char *name);
 int device_node_error(const struct device *device);
 
@@ -169,13 +173,13 @@ static inline struct process_usage *usage_of(const struct device *device, uint32
     return &state->usages[device - state->devices][slot];
 }
 
-// Returns false if the device has fallen off the bus, and does not return while it hangs.
+// Returns false if the device has fallen off the bus, and blocks while it is hung.
 bool device_responds(const struct device *device);
 
 uint64_t device_usable(const struct device *device);
 uint64_t device_used(const struct device *device);
 
-// Takes memory for this process, or returns false if the device has too little.
+// Allocates device memory for this process, or returns false if too little is free.
 bool device_allocate(const struct device *device, uint64_t bytes, bool managed);
 void device_free(const struct device *device, uint64_t bytes, bool managed);
 

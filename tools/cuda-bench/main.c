@@ -9,7 +9,7 @@
 
 #include "abi/cuda.h"
 
-// A burst fits in the device's queue, so no launch waits for room in it.
+// A burst fits in the device's queue, so no launch blocks on a full queue.
 enum { BURST = 250, MAX_BURSTS = 800, MAX_THREADS = 8, ALLOCATION_BYTES = 4096 };
 static const double max_seconds = 0.3;
 

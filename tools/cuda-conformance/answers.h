@@ -1,3 +1,4 @@
+// The output format that the conformance checks share.
 #pragma once
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
-// Asks a driver the questions on which the stub's rules rest, and prints "question answer" lines.
-// gpu-check runs it on the simulator and on a card, with no stub, and compares the two. A question
-// that starts with "~" is a measurement, which is shown and not compared.
+// Checks the driver behavior that the stub relies on, and prints "question answer" lines. gpu-check
+// runs it without the stub on the simulator and on a real GPU, and compares the two. A question
+// that starts with "~" is a measurement, which is shown but not compared.
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -22,7 +22,7 @@ static long long used(void)
     return (long long)(total - free);
 }
 
-// The whole 64 MiB that have been taken since `before`, which leaves room for the driver's own
+// Returns the memory allocated since `before` in units of 64 MiB, rounded to hide the driver's own
 // noise.
 static long long chunks_since(long long before)
 {
@@ -158,7 +158,7 @@ static void ask_graphs(void)
     cuStreamDestroy_v2(stream);
 }
 
-// What NVML puts down to this process, or -1 if it does not list this pid.
+// Returns the memory that NVML attributes to this process, or -1 if it does not list this pid.
 static long long attributed(void)
 {
     nvmlDevice_t device;

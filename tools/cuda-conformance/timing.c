@@ -1,4 +1,4 @@
-// The questions on which the measuring of time rests.
+// Checks the event and capture behavior that the stub's kernel timer relies on.
 #include "../cuda-load/spin.h"
 #include "answers.h"
 
@@ -41,7 +41,7 @@ static void ask_intervals(CUstream stream)
     cuStreamSynchronize(stream);
 }
 
-// The stub does all this while the program captures.
+// The stub makes all of these calls while the application is capturing.
 static void ask_under_capture(CUstream stream, CUstream other)
 {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;

@@ -1,4 +1,5 @@
-// What the exercises share. Each runs with a context current, and ends the program if it fails.
+// Helpers that the exercises share. Each exercise runs with a context current, and exits if it
+// fails.
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+// Exercises launches, module and library loading, and graphs.
 #include <elf.h>
 
 #include "exercise.h"

@@ -1,5 +1,5 @@
-// An ordinary CUDA program that moves data and runs kernels in many ways, and checks every byte
-// that comes back. It must pass alike on a local GPU and on a remote one.
+// An ordinary CUDA application that moves data and runs kernels in many ways, and checks every byte
+// that comes back. It must pass on both a local and a remote GPU.
 #include "exercise.h"
 
 #define EXERCISE(name) {#name, exercise_##name}

@@ -1,3 +1,4 @@
+// Exercises linear, 2D and 3D copies, memsets and pinned memory.
 #include "exercise.h"
 
 enum { MiB = 1 << 20, LARGEST = 16 * MiB + 5 };
@@ -150,7 +151,7 @@ void exercise_pinned(void)
         continue;
     SAME_BYTES(back, in, BYTES);
 
-    // Nor may a download that is still on its way overwrite a later one.
+    // A pending download must not overwrite a later one.
     OK(cuMemsetD8_v2(second, 0, BYTES));
     OK(cuMemcpyDtoHAsync_v2(between, second, BYTES, NULL));
     OK(cuMemcpyDtoH_v2(between, first, BYTES));

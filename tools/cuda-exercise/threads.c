@@ -1,3 +1,4 @@
+// Exercises the ordering of work between threads, and each thread's own state.
 #include <pthread.h>
 #include <semaphore.h>
 
@@ -19,7 +20,7 @@ static pthread_t start(void *(*run)(void *))
     return thread;
 }
 
-// What one thread has launched, another that waits for it in any way must see.
+// Work that one thread has launched must be visible to another that waits for it, by any method.
 static void *check_launches(void *unused)
 {
     CUstream own;
@@ -80,7 +81,7 @@ void exercise_threads(void)
     }
     pthread_join(threads[0], NULL);
 
-    // What a thread has issued outlasts it, and the next thread inherits nothing.
+    // A thread's work outlives the thread, and the next thread inherits none of its state.
     for (terms.c = 0; terms.c < ROUNDS; terms.c++) {
         pthread_join(start(start_afresh), NULL);
         OK(cuStreamSynchronize(shared));

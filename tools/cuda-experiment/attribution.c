@@ -1,4 +1,4 @@
-// To whom NVML attributes memory.
+// Measures which process or thread NVML attributes memory to.
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-// Memory that the driver takes at moments when no allocation call says so.
+// Measures the memory that the driver uses outside allocation calls.
 #include <unistd.h>
 
 #include "abi/cuda_volumes.h"

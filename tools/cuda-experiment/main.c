@@ -1,5 +1,5 @@
-// Measures a driver for gpu-check. It is an ordinary CUDA program, which knows nothing of prorata.
-// It changes no setting of the GPU.
+// Measures a driver for gpu-check. It is an ordinary CUDA application, which knows nothing of
+// prorata, and it changes no setting of the GPU.
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -69,7 +69,7 @@ void vmm_churn(char **arguments)
 enum { RELEASES = 3, HEAD_START_US = 20000 };
 static const uint64_t handover_timeout_ns = 10000000000;
 
-// Gives up one chunk for each message, and keeps the last until it is killed.
+// Releases one chunk for each message, and keeps the last until it is killed.
 static void hold_and_release(int socket, size_t bytes)
 {
     open_context();
@@ -99,7 +99,7 @@ static bool take_chunk(size_t bytes)
     return result == CUDA_SUCCESS;
 }
 
-// Returns when the chunk was had.
+// Retries until the allocation succeeds, and returns the time at which it did.
 static uint64_t retry_chunk(size_t bytes, unsigned *refusals)
 {
     uint64_t deadline = now() + handover_timeout_ns;

@@ -1,4 +1,5 @@
-// What a swap built on VMM would rest on. gpu-check compares each `answer` with the simulator's.
+// Checks the VMM behavior that swapping would rely on. gpu-check compares each `answer` with the
+// simulator's.
 #include <stdlib.h>
 #include <string.h>
 
@@ -108,7 +109,7 @@ void chunk_crossing(char **arguments)
     replay_on_new_chunks(base, stream);
 }
 
-// ---- What other calls make of VMM memory ----
+// ---- How other calls treat VMM memory ----
 
 static void ask_ranges(CUdeviceptr base)
 {

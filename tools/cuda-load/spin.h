@@ -1,8 +1,8 @@
-// The kernel that the simulator knows as "spin", for real cards.
+// PTX for real GPUs of the kernel that the simulator knows as "spin".
 #pragma once
 
-// The first thread of the grid counts the time in which it runs, and leaves out the slices of
-// others.
+// The grid's first thread counts only the time in which it runs, skipping other contexts' time
+// slices.
 static const char spin_ptx[] =
     ".version 6.0\n.target sm_60\n.address_size 64\n"
     ".visible .entry spin(.param .u64 ns) {\n"

@@ -1,3 +1,4 @@
+// One function for each driver call that can keep a device busy.
 #include "ways.h"
 
 #include <stdio.h>
@@ -87,8 +88,8 @@ static uint64_t graph(struct job *job)
     return GRAPH_KERNELS * job->ns;
 }
 
-// A run of launches, which leaves a batch open, and then a slow capture in the same stream. It
-// forks into a second stream that has just been at work too.
+// A burst of launches, which leaves the stub's batch open, and then a slow capture in the same
+// stream. The capture forks into a second stream that has just had a burst too.
 static uint64_t recapture(struct job *job)
 {
     struct job fork = *job;

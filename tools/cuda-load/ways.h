@@ -1,24 +1,25 @@
-// The calls by which a program can keep a device busy.
+// The launch methods, which the `way` setting selects.
 #pragma once
 
 #include <stdbool.h>
 
 #include "abi/cuda_launches.h"
 
-// What one thread launches, again and again.
+// The work that one thread launches repeatedly.
 struct job {
     CUfunction spin;
     uint64_t ns;
     unsigned grid;
     CUstream stream;
-    bool per_thread; // it calls the twins for per-thread default streams
+    bool per_thread; // use the per-thread default stream variants
 
-    // A way makes these when it first needs them.
+    // A launch method creates these on first use.
     CUgraphExec exec;
     CUdeviceptr memory;
 };
 
-// Returns the device time that it has asked for, in nanoseconds, or for memory the bytes.
+// Launches once. Returns the device time requested, in nanoseconds, or the bytes for a memset or a
+// copy.
 typedef uint64_t way(struct job *job);
 
 // NULL if there is none of that name.

@@ -1,5 +1,5 @@
-// An ordinary CUDA program, which knows nothing of prorata. The tests, the demo and gpu-check use
-// it to see what a tenant sees. It prints one line of key=value pairs for each step.
+// An ordinary CUDA application, which knows nothing of prorata. The tests, the demo and gpu-check
+// use it to see what a tenant sees. It prints one line of key=value pairs for each step.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

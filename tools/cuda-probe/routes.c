@@ -1,3 +1,4 @@
+// Fills the table of driver functions by the chosen route.
 #include "routes.h"
 
 #include <dlfcn.h>

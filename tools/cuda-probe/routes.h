@@ -1,4 +1,5 @@
-// The ways in which programs find the driver's functions.
+// The routes by which applications find the driver's functions: linking, dlsym and
+// cuGetProcAddress.
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+// The multithreaded random allocation workloads.
 #include "stress.h"
 
 #include <pthread.h>

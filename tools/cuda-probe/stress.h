@@ -7,5 +7,6 @@
 // Plain memory, up to `largest` bytes at a time. It frees everything at the end.
 int churn(CUcontext context, size_t largest);
 
-// Memory of every way that threads can mix. What it holds at the end stays for the next call.
+// Uses every allocation method that is safe across threads. What is allocated at the end stays for
+// the next call.
 int mix(CUcontext context, CUdevice device, unsigned seed);

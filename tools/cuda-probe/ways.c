@@ -1,3 +1,4 @@
+// An allocating and a freeing function for each CUDA API that uses device memory.
 #include "ways.h"
 
 #include <stdio.h>

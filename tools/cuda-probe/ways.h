@@ -1,4 +1,4 @@
-// The ways in which programs take device memory.
+// The allocation methods, which the `way` step selects.
 #pragma once
 
 #include "abi/cuda_memory.h"
@@ -21,7 +21,7 @@ struct allocation {
 
 struct way {
     const char *name;
-    // Each returns CUDA's error code. After a failed `allocate` there is nothing to give back.
+    // Each returns CUDA's error code. After a failed `allocate` there is nothing to release.
     int (*allocate)(struct allocation *);
     int (*release)(struct allocation *);
 };
