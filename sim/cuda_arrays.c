@@ -32,7 +32,8 @@ struct CUarray_st {
 
 static CUresult element_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, uint64_t *bytes)
 {
-    unsigned channels = shape->NumChannels, format = shape->Format;
+    unsigned channels = shape->NumChannels;
+    unsigned format = shape->Format;
     CHECK_ARGUMENT(channels == 1 || channels == 2 || channels == 4);
     switch (shape->Format) {
     case CU_AD_FORMAT_UNSIGNED_INT8:
@@ -62,7 +63,9 @@ static CUresult element_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, uint64_t *by
 // The limits are those of the devices from compute capability 7.0 on.
 static CUresult check_extents(const CUDA_ARRAY3D_DESCRIPTOR *shape, enum kind kind)
 {
-    size_t w = shape->Width, h = shape->Height, d = shape->Depth;
+    size_t w = shape->Width;
+    size_t h = shape->Height;
+    size_t d = shape->Depth;
     CHECK_ARGUMENT(w && shape->Flags <= KNOWN_FLAGS && (shape->Flags & UNBACKED) != UNBACKED);
     CHECK_ARGUMENT(h || !(shape->Flags & CUDA_ARRAY3D_SPARSE));
     if (shape->Flags & CUDA_ARRAY3D_CUBEMAP)
@@ -83,7 +86,8 @@ static uint64_t extent(size_t size, unsigned level)
 
 static uint64_t elements(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 {
-    uint64_t sum = 0, any = shape->Width | shape->Height | shape->Depth;
+    uint64_t sum = 0;
+    uint64_t any = shape->Width | shape->Height | shape->Depth;
     for (unsigned level = 0; level == 0 || (level < levels && any >> level); level++)
         sum += extent(shape->Width, level) * extent(shape->Height, level) *
                extent(shape->Depth, shape->Flags & STACKED ? 0 : level);
@@ -92,17 +96,20 @@ static uint64_t elements(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 
 static bool covers(const struct part *outer, const struct part *inner)
 {
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 3; i++) {
         if (inner->start[i] < outer->start[i] ||
             inner->start[i] + inner->size[i] > outer->start[i] + outer->size[i])
             return false;
+    }
     return outer->level == inner->level && outer->layer == inner->layer;
 }
 
 // Unmaps the tiles that lie wholly within a part, or for NULL all of them.
 static void unmap_tiles(CUarray array, const struct part *part)
 {
-    for (struct tile **link = &array->tiles, *tile; (tile = *link);) {
+    struct tile **link = &array->tiles;
+    while (*link) {
+        struct tile *tile = *link;
         if (part && !covers(part, &tile->part)) {
             link = &tile->next;
             continue;

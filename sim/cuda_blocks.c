@@ -47,7 +47,8 @@ static struct block *extend(struct region *region)
         return NULL;
     block->address =
         1ULL << SPACE_BITS | (CUdeviceptr)order << REGION_BITS | region->count << order;
-    return region->blocks[region->count++] = block;
+    region->blocks[region->count++] = block;
+    return block;
 }
 
 // Freed addresses are reused at once, as in a real driver, so that callers are tested against that.
@@ -68,7 +69,8 @@ struct block *device_block(enum block_kind kind, size_t bytes)
 // Overlapping blocks compare equal, so a one-byte key finds the block that contains an address.
 static int compare_blocks(const void *left, const void *right)
 {
-    const struct block *a = left, *b = right;
+    const struct block *a = left;
+    const struct block *b = right;
     if (a->address < b->address)
         return b->address - a->address < a->store.bytes ? 0 : -1;
     return a->address - b->address < b->store.bytes ? 0 : 1;
@@ -76,7 +78,8 @@ static int compare_blocks(const void *left, const void *right)
 
 struct block *host_block(enum block_kind kind, size_t bytes, void *memory)
 {
-    struct block *block = malloc(sizeof *block), **found = NULL;
+    struct block *block = malloc(sizeof *block);
+    struct block **found = NULL;
     if (!block)
         return NULL;
     *block = (struct block){.kind = kind, .store = {.contents = memory, .bytes = bytes}};
@@ -143,10 +146,11 @@ static void gather(const void *node, VISIT order, int depth)
 
 void each_block_of(CUcontext context, void (*visit)(struct block *))
 {
-    for (const struct region *region = regions; region <= &regions[MAX_ORDER]; region++)
+    for (const struct region *region = regions; region <= &regions[MAX_ORDER]; region++) {
         for (size_t i = 0; i < region->count; i++)
             if (region->blocks[i]->kind && region->blocks[i]->context == context)
                 visit(region->blocks[i]);
+    }
     sought = context;
     twalk(host_blocks, gather);
     while (gathered) {

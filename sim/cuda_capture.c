@@ -24,6 +24,15 @@ static CUresult invalidate(struct capture *capture, CUresult error)
     return error;
 }
 
+// Reports whether a capture restricts the calling thread, which is not in relaxed mode.
+static bool forbids_unsafe_calls(const struct capture *capture)
+{
+    if (capture->thread == this_thread())
+        return capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    return capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+           thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
 CUresult check_safe(void)
 {
     if (!captures || thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
@@ -31,9 +40,7 @@ CUresult check_safe(void)
     ENTER();
     CUresult result = CUDA_SUCCESS;
     for (struct capture *capture = captures; capture; capture = capture->next)
-        if (capture->thread == this_thread() ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
-                                             : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
-                                                   thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
+        if (forbids_unsafe_calls(capture))
             result = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return result;
 }
@@ -121,13 +128,16 @@ static void join(CUstream stream, struct capture *capture)
 
 CUresult capture_wait(CUstream stream, CUevent event)
 {
-    struct capture *ours = stream->capture, *theirs = capture_of(event);
+    struct capture *ours = stream->capture;
+    struct capture *theirs = capture_of(event);
     if (!theirs && event->capture_id)
         return CUDA_ERROR_INVALID_VALUE;
     if (!theirs)
         return event->time ? invalidate(ours, CUDA_ERROR_STREAM_CAPTURE_ISOLATION) : CUDA_SUCCESS;
-    if (ours && ours != theirs)
-        return invalidate(ours, invalidate(theirs, CUDA_ERROR_STREAM_CAPTURE_MERGE));
+    if (ours && ours != theirs) {
+        theirs->invalidated = true;
+        return invalidate(ours, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+    }
     if (stream == stream->object.context->legacy)
         return invalidate(theirs, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     CHECK_OR_FAIL(!theirs->invalidated, STREAM_CAPTURE_INVALIDATED);
@@ -222,9 +232,12 @@ static CUresult status_of(CUstream stream, CUstreamCaptureStatus *status)
         TRY(check_streams(stream->object.context, CU_STREAM_NON_BLOCKING, false,
                           CUDA_ERROR_STREAM_CAPTURE_IMPLICIT));
     const struct capture *capture = stream->capture;
-    *status = !capture               ? CU_STREAM_CAPTURE_STATUS_NONE
-              : capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                     : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (!capture)
+        *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    else if (capture->invalidated)
+        *status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    else
+        *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
 }
 

@@ -53,8 +53,8 @@ static CUresult lock_if_idle(void)
 CUresult cuCheckpointProcessLock(int pid, CUcheckpointLockArgs *arguments)
 {
     TRY(check_state(pid, CU_PROCESS_STATE_RUNNING));
-    uint64_t timeout = arguments ? arguments->timeoutMs * UINT64_C(1000000) : 0,
-             began = realtime_ns();
+    uint64_t timeout = arguments ? arguments->timeoutMs * UINT64_C(1000000) : 0;
+    uint64_t began = realtime_ns();
     CUresult result = lock_if_idle();
     while (result == CUDA_ERROR_NOT_READY && (!timeout || realtime_ns() - began < timeout)) {
         sleep_ns(POLL_NS);

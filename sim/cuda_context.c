@@ -28,7 +28,8 @@ static CUresult check_working(CUcontext context)
 CUresult current_context(CUcontext *context)
 {
     TRY(check_initialized());
-    CHECK_OR_FAIL(*context = top(), INVALID_CONTEXT);
+    *context = top();
+    CHECK_OR_FAIL(*context, INVALID_CONTEXT);
     CHECK_OR_FAIL((*context)->object.serial == stack.entries[stack.depth - 1].serial,
                   CONTEXT_IS_DESTROYED);
     return check_working(*context);
@@ -128,7 +129,8 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice ordinal)
 {
     ENTER_WITH_PRIMARY(primary, ordinal);
     CHECK_OR_FAIL(primary->references, INVALID_CONTEXT);
-    if (--primary->references == 0)
+    primary->references--;
+    if (primary->references == 0)
         deactivate(primary);
     return CUDA_SUCCESS;
 }
@@ -171,7 +173,8 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordinal)
     }
     created->references = 1;
     created->flags = flags;
-    return cuCtxPushCurrent_v2(*context = created);
+    *context = created;
+    return cuCtxPushCurrent_v2(created);
 }
 
 // Execution affinity needs MPS.
@@ -195,7 +198,8 @@ CUresult cuCtxDestroy_v2(CUcontext context)
     CHECK_ARGUMENT(context);
     CHECK_OR_FAIL(object_is(context, KIND_CONTEXT) && !context->primary, INVALID_CONTEXT);
     object_delete(context);
-    stack.depth -= top() == context;
+    if (top() == context)
+        stack.depth--;
     return CUDA_SUCCESS;
 }
 
@@ -204,7 +208,8 @@ CUresult cuCtxAttach(CUcontext *context, unsigned flags)
     ENTER();
     CHECK_ARGUMENT(context && !flags);
     TRY(current_context(context));
-    (*context)->references += !(*context)->primary;
+    if (!(*context)->primary)
+        (*context)->references++;
     return CUDA_SUCCESS;
 }
 
@@ -214,7 +219,10 @@ CUresult cuCtxDetach(CUcontext context)
     CUcontext current;
     TRY(current_context(&current));
     CHECK_OR_FAIL(context == current, INVALID_CONTEXT);
-    return context->primary || --context->references ? CUDA_SUCCESS : cuCtxDestroy_v2(context);
+    if (context->primary)
+        return CUDA_SUCCESS;
+    context->references--;
+    return context->references ? CUDA_SUCCESS : cuCtxDestroy_v2(context);
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context)
@@ -241,7 +249,8 @@ CUresult cuCtxSetCurrent(CUcontext context)
 {
     TRY(check_initialized());
     CHECK_OR_FAIL(!context || object_is(context, KIND_CONTEXT), INVALID_CONTEXT);
-    stack.depth -= stack.depth > 0;
+    if (stack.depth > 0)
+        stack.depth--;
     return context ? cuCtxPushCurrent_v2(context) : CUDA_SUCCESS;
 }
 

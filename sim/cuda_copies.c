@@ -37,25 +37,30 @@ static CUresult contents_at(CUdeviceptr address, CUmemorytype type, bool writing
 
 static CUresult copy_row(const struct place *to, const struct place *from, size_t row, size_t width)
 {
-    for (size_t done = 0, bytes; (bytes = width - done); done += bytes) {
-        char *target, *source;
+    for (size_t done = 0; done < width;) {
+        size_t bytes = width - done;
+        char *target;
+        char *source;
         TRY(contents_at(to->address + row * to->pitch + done, to->type, true, &bytes, &target));
         TRY(contents_at(from->address + row * from->pitch + done, from->type, false, &bytes,
                         &source));
         memmove(target, source, bytes);
+        done += bytes;
     }
     return CUDA_SUCCESS;
 }
 
 static CUresult fill(CUdeviceptr to, size_t total, size_t width, uint32_t value)
 {
-    for (size_t done = 0, bytes; (bytes = total - done); done += bytes) {
+    for (size_t done = 0; done < total;) {
+        size_t bytes = total - done;
         char *target;
         TRY(contents_at(to + done, CU_MEMORYTYPE_DEVICE, true, &bytes, &target));
         if (width == 1)
             memset(target, (int)value, bytes);
         for (size_t at = 0; width > 1 && at < bytes; at += width)
             memcpy(target + at, &value, width);
+        done += bytes;
     }
     return CUDA_SUCCESS;
 }
@@ -132,7 +137,7 @@ static CUresult copy_3d(const CUDA_MEMCPY3D *params, CUstream stream, enum sync_
     CHECK_ARGUMENT(params && !params->srcLOD && !params->dstLOD);
     CHECK_ARGUMENT(params->Depth <= 1 || (params->srcY + params->Height <= params->srcHeight &&
                                           params->dstY + params->Height <= params->dstHeight));
-    for (size_t z = 0; z < params->Depth; z++)
+    for (size_t z = 0; z < params->Depth; z++) {
         TRY(copy_2d(&(CUDA_MEMCPY2D){params->srcXInBytes,
                                      params->srcY + (params->srcZ + z) * params->srcHeight,
                                      params->srcMemoryType, params->srcHost, params->srcDevice,
@@ -142,6 +147,7 @@ static CUresult copy_3d(const CUDA_MEMCPY3D *params, CUstream stream, enum sync_
                                      params->dstArray, params->dstPitch, params->WidthInBytes,
                                      params->Height},
                     stream, sync_mode));
+    }
     return CUDA_SUCCESS;
 }
 

@@ -184,7 +184,8 @@ CUresult cuDeviceGetPCIBusId(char *text, int size, CUdevice ordinal)
 
 CUresult cuDeviceGetByPCIBusId(CUdevice *ordinal, const char *text)
 {
-    unsigned domain, bus;
+    unsigned domain;
+    unsigned bus;
     TRY(check_initialized());
     CHECK_ARGUMENT(ordinal && text && sscanf(text, "%x:%x:", &domain, &bus) == 2);
     for (int i = 0; i < visible_count; i++)

@@ -95,11 +95,12 @@ static CUresult wait_for_event(CUstream stream, CUevent event, unsigned flags)
     CUcontext theirs = event->object.context;
     if (theirs == stream->object.context)
         stream_follow(stream, event->job);
-    else if (!resolve_time(event))
+    else if (!resolve_time(event)) {
         return stream_push(stream,
                            (struct job){.kind = JOB_AWAIT,
                                         .value = event->job,
                                         .count = (uint32_t)(theirs->queue - state->queues)});
+    }
     return CUDA_SUCCESS;
 }
 
@@ -137,7 +138,8 @@ CUresult cuEventSynchronize(CUevent event)
 
 CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end)
 {
-    struct CUevent_st from, to;
+    struct CUevent_st from;
+    struct CUevent_st to;
     TRY(snapshot_event(start, &from));
     TRY(snapshot_event(end, &to));
     CHECK_ARGUMENT(milliseconds);

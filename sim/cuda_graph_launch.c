@@ -56,7 +56,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *created, CUgraph graph, unsign
     size_t count = 0;
     flatten(graph, NULL, &count);
     NEW_OBJECT(CUgraphExec, exec, KIND_EXEC, NULL, drop_exec);
-    if (!(exec->works = calloc(count + 1, sizeof *exec->works))) {
+    exec->works = calloc(count + 1, sizeof *exec->works);
+    if (!exec->works) {
         object_delete(exec);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }

@@ -15,7 +15,8 @@ static uint64_t size_on(const struct work *work, CUdevice ordinal)
 
 static uint64_t peak_on(const struct work *works, size_t count, CUdevice ordinal)
 {
-    uint64_t used = accounts[ordinal].used, peak = 0;
+    uint64_t used = accounts[ordinal].used;
+    uint64_t peak = 0;
     for (const struct work *work = works; work < works + count; work++)
         if (work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && work->block->graph.live)
             used -= size_on(work, ordinal);
@@ -62,7 +63,8 @@ void graph_memory_set_live(struct block *block, bool live)
 // An allocation that was not freed outlives its graph.
 void graph_memory_forget(struct block *block)
 {
-    if (--block->graph.references == 0 && !block->graph.live)
+    block->graph.references--;
+    if (block->graph.references == 0 && !block->graph.live)
         block_delete(block);
 }
 

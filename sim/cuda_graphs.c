@@ -36,7 +36,10 @@ CUresult graph_add(CUgraph graph, const struct work *work)
     NEW_OBJECT(CUgraphNode, node, KIND_NODE, NULL, NULL);
     node->graph = graph;
     node->work = *work;
-    *(graph->last ? &graph->last->next : &graph->first) = node;
+    if (graph->last)
+        graph->last->next = node;
+    else
+        graph->first = node;
     graph->last = node;
     graph->count++;
     if (is_memory_work(work)) {
@@ -79,7 +82,10 @@ CUresult graph_add_free(CUgraph graph, CUdeviceptr pointer)
     }
     CHECK_ARGUMENT(!owner || !block->graph.freed_by_other);
     TRY(graph_add(graph, &(struct work){.type = CU_GRAPH_NODE_TYPE_MEM_FREE, .block = block}));
-    *(owner ? &block->graph.freed_by_owner : &block->graph.freed_by_other) = true;
+    if (owner)
+        block->graph.freed_by_owner = true;
+    else
+        block->graph.freed_by_other = true;
     return CUDA_SUCCESS;
 }
 
@@ -104,10 +110,11 @@ CUresult cuGraphClone(CUgraph *clone, CUgraph graph)
     CHECK_ARGUMENT(clone && object_is(graph, KIND_GRAPH));
     CHECK_OR_FAIL(!graph->has_memory, NOT_SUPPORTED);
     TRY(cuGraphCreate(clone, 0));
-    for (CUgraphNode node = graph->first; node; node = node->next)
+    for (CUgraphNode node = graph->first; node; node = node->next) {
         TRY(node->work.type == CU_GRAPH_NODE_TYPE_GRAPH
                 ? add_child(*clone, node->work.child, CU_GRAPH_CHILD_GRAPH_OWNERSHIP_CLONE)
                 : graph_add(*clone, &node->work));
+    }
     return CUDA_SUCCESS;
 }
 

@@ -46,7 +46,8 @@ static CUresult open_ipc_handle(const struct ipc_handle *ipc_handle, struct bloc
     snprintf(path, sizeof path, "/proc/%d/fd/%d", ipc_handle->pid, ipc_handle->fd);
     CHECK_OR_FAIL(stat(path, &file) == 0 && file.st_ino == ipc_handle->inode, INVALID_HANDLE);
     TRY(store_adopt(&block->store, open(path, O_RDWR | O_CLOEXEC)));
-    CHECK_OR_FAIL(block->opened.handle = malloc(sizeof *block->opened.handle), OUT_OF_MEMORY);
+    block->opened.handle = malloc(sizeof *block->opened.handle);
+    CHECK_OR_FAIL(block->opened.handle, OUT_OF_MEMORY);
     return CUDA_SUCCESS;
 }
 
@@ -65,7 +66,8 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *pointer, CUipcMemHandle handle, unsi
     each_block_of(context, match);
     sought = NULL;
     if (!found) {
-        CHECK_OR_FAIL(found = device_block(BLOCK_OPENED, ipc_handle.bytes), OUT_OF_MEMORY);
+        found = device_block(BLOCK_OPENED, ipc_handle.bytes);
+        CHECK_OR_FAIL(found, OUT_OF_MEMORY);
         CUresult result = open_ipc_handle(&ipc_handle, found);
         if (result != CUDA_SUCCESS) {
             block_delete(found);
@@ -86,7 +88,8 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr pointer)
     ENTER();
     struct block *block = block_at(pointer, BLOCK_OPENED);
     CHECK_ARGUMENT(block);
-    if (--block->opened.count == 0) {
+    block->opened.count--;
+    if (block->opened.count == 0) {
         free(block->opened.handle);
         block_delete(block);
     }

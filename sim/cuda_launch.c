@@ -44,12 +44,19 @@ CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, s
     if (function->behavior == TOTAL)
         return total_work(function, launch, work);
     work->type = CU_GRAPH_NODE_TYPE_KERNEL;
-    work->kernel.duration = work->kernel.growth = work->kernel.meeting = 0;
-    if (function->behavior == IDLE)
+    work->kernel.duration = 0;
+    work->kernel.growth = 0;
+    work->kernel.meeting = 0;
+    switch (function->behavior) {
+    case SPIN:
+        return first_parameter(launch, &work->kernel.duration);
+    case GROW:
+        return first_parameter(launch, &work->kernel.growth);
+    case MEET:
+        return first_parameter(launch, &work->kernel.meeting);
+    default:
         return CUDA_SUCCESS;
-    return first_parameter(launch, function->behavior == SPIN   ? &work->kernel.duration
-                                   : function->behavior == GROW ? &work->kernel.growth
-                                                                : &work->kernel.meeting);
+    }
 }
 
 static CUresult launch(CUfunction function, const CUlaunchConfig *config, CUstream default_stream,
@@ -93,11 +100,12 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launches, unsi
     CHECK_ARGUMENT(launches && count && flags <= 3);
     for (const CUDA_LAUNCH_PARAMS *part = launches; part < launches + count; part++)
         CHECK_OR_FAIL(object_is(part->hStream, KIND_STREAM), INVALID_HANDLE);
-    for (const CUDA_LAUNCH_PARAMS *part = launches; part < launches + count; part++)
+    for (const CUDA_LAUNCH_PARAMS *part = launches; part < launches + count; part++) {
         TRY(cuLaunchCooperativeKernel(part->function, part->gridDimX, part->gridDimY,
                                       part->gridDimZ, part->blockDimX, part->blockDimY,
                                       part->blockDimZ, part->sharedMemBytes, part->hStream,
                                       part->kernelParams));
+    }
     return CUDA_SUCCESS;
 }
 

@@ -20,7 +20,8 @@ DEFINE_ALIAS(cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2,
 
 CUresult cuMemGetInfo(unsigned *free, unsigned *total)
 {
-    size_t whole_free, whole_total;
+    size_t whole_free;
+    size_t whole_total;
     TRY(cuMemGetInfo_v2(&whole_free, &whole_total));
     if (free)
         *free = clamp_32(whole_free);

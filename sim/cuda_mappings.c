@@ -12,7 +12,8 @@ CUresult cuMemAddressReserve(CUdeviceptr *pointer, size_t bytes, size_t alignmen
     struct block *block = device_block(BLOCK_RESERVED, bytes > alignment ? bytes : alignment);
     CHECK_OR_FAIL(block, OUT_OF_MEMORY);
     block->store.bytes = bytes;
-    if (!(block->granules = calloc(bytes / GRANULE, sizeof *block->granules))) {
+    block->granules = calloc(bytes / GRANULE, sizeof *block->granules);
+    if (!block->granules) {
         block_delete(block);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }

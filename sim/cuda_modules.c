@@ -105,6 +105,19 @@ CUresult cuModuleGetLoadingMode(int *mode)
     return CUDA_SUCCESS;
 }
 
+static enum behavior behavior_of(const char *name)
+{
+    if (strcmp(name, "spin") == 0)
+        return SPIN;
+    if (strcmp(name, "grow") == 0)
+        return GROW;
+    if (strcmp(name, "meet") == 0)
+        return MEET;
+    if (strcmp(name, "total") == 0)
+        return TOTAL;
+    return IDLE;
+}
+
 static CUresult find(CUfunction *found, CUmodule module, enum kind kind, const char *name)
 {
     ENTER();
@@ -114,20 +127,18 @@ static CUresult find(CUfunction *found, CUmodule module, enum kind kind, const c
         if (strcmp((*found)->name, name) == 0)
             return CUDA_SUCCESS;
     NEW_OBJECT(CUfunction, function, kind == KIND_MODULE ? KIND_FUNCTION : KIND_KERNEL, NULL, NULL);
-    if (!(function->name = strdup(name))) {
+    function->name = strdup(name);
+    if (!function->name) {
         object_delete(function);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    function->behavior = strcmp(name, "spin") == 0    ? SPIN
-                         : strcmp(name, "grow") == 0  ? GROW
-                         : strcmp(name, "meet") == 0  ? MEET
-                         : strcmp(name, "total") == 0 ? TOTAL
-                                                      : IDLE;
+    function->behavior = behavior_of(name);
     function->shared_bytes = DEFAULT_SHARED_BYTES;
     function->module = module;
     read_parameters(function);
     function->next = module->functions;
-    *found = module->functions = function;
+    module->functions = function;
+    *found = function;
     return CUDA_SUCCESS;
 }
 

@@ -32,7 +32,10 @@ static void add_chunk(void)
     int i = 0;
     while (i < MAX_CHUNKS && chunks[i])
         i++;
-    if (i == MAX_CHUNKS || !(chunks[i] = calloc(1, chunk_bytes(i))))
+    if (i == MAX_CHUNKS)
+        return;
+    chunks[i] = calloc(1, chunk_bytes(i));
+    if (!chunks[i])
         return;
     for (size_t end = chunk_bytes(i); end; end -= OBJECT_BYTES) {
         struct object *object = (struct object *)(chunks[i] + end - OBJECT_BYTES);
@@ -90,7 +93,9 @@ uint64_t this_thread(void)
 {
     static _Atomic uint64_t last;
     static _Thread_local uint64_t own;
-    return own ? own : (own = ++last);
+    if (!own)
+        own = ++last;
+    return own;
 }
 
 static atomic_bool locked;
@@ -108,7 +113,8 @@ bool driver_lock(void)
         __builtin_ia32_pause();
 #endif
     }
-    return lock_held = true;
+    lock_held = true;
+    return true;
 }
 
 void driver_unlock(const bool *held)

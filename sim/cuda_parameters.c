@@ -28,7 +28,7 @@ static void set_parameter(CUfunction function, size_t index, struct parameter pa
 // Returns the text after the function's name in its `.entry`, or NULL.
 static const char *find_entry(const char *text, const char *name)
 {
-    while ((text = strstr(text, ".entry"))) {
+    for (text = strstr(text, ".entry"); text; text = strstr(text, ".entry")) {
         text += strlen(".entry");
         text += strspn(text, " \t\r\n");
         size_t length = strcspn(text, " \t\r\n({");
@@ -43,8 +43,11 @@ static bool read_ptx(CUfunction function, const char *text)
 {
     const char *at = find_entry(text, function->name);
     for (size_t end = 0; at && (*at == '(' || *at == ',');) {
-        unsigned alignment = 0, bits = 0, count = 1;
-        if (sscanf(++at, " .param .align %u .%*[a-z]%u", &alignment, &bits) != 2 &&
+        unsigned alignment = 0;
+        unsigned bits = 0;
+        unsigned count = 1;
+        at++;
+        if (sscanf(at, " .param .align %u .%*[a-z]%u", &alignment, &bits) != 2 &&
             sscanf(at, " .param .%*[a-z]%u", &bits) != 1)
             break;
         at += strcspn(at, "[,)");
@@ -126,8 +129,10 @@ static bool read_fatbin(CUfunction function, const char *image, size_t bytes)
 
 CUresult keep_image(CUmodule module, const void *image)
 {
-    module->image_bytes = image_extent(image = image_unwrapped(image), PTRDIFF_MAX);
-    CHECK_OR_FAIL(module->image = calloc(1, module->image_bytes + 1), OUT_OF_MEMORY);
+    image = image_unwrapped(image);
+    module->image_bytes = image_extent(image, PTRDIFF_MAX);
+    module->image = calloc(1, module->image_bytes + 1);
+    CHECK_OR_FAIL(module->image, OUT_OF_MEMORY);
     memcpy(module->image, image, module->image_bytes);
     return CUDA_SUCCESS;
 }

@@ -25,7 +25,8 @@ static void drop_physical(void *object)
         uint32_t index = physical->export_index;
         if (!physical->imported)
             state->exports[index].creator_serial = 0;
-        if (--export_holds[index] == 0)
+        export_holds[index]--;
+        if (export_holds[index] == 0)
             state_lock(LOCKS_EXPORTS + index, F_UNLCK);
     }
     store_close(&physical->store);
@@ -45,7 +46,8 @@ bool is_tile_pool(const struct physical *physical)
 
 void physical_unmap(struct physical *physical)
 {
-    if (--physical->mappings == 0 && !physical->handles)
+    physical->mappings--;
+    if (physical->mappings == 0 && !physical->handles)
         object_delete(physical);
 }
 
@@ -94,7 +96,8 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
     ENTER();
     struct physical *physical;
     TRY(physical_at(handle, &physical));
-    if (--physical->handles == 0 && !physical->mappings)
+    physical->handles--;
+    if (physical->handles == 0 && !physical->mappings)
         object_delete(physical);
     return CUDA_SUCCESS;
 }

@@ -54,8 +54,6 @@ static bool is_managed(const struct block *block)
             properties.allocType == CU_MEM_ALLOCATION_TYPE_MANAGED);
 }
 
-#define ANSWER(type, answer) (*(type *)value = (answer), CUDA_SUCCESS)
-
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr pointer)
 {
     ENTER();
@@ -65,25 +63,34 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     bool on_device = is_device_address(pointer);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return ANSWER(CUcontext, block->context);
+        *(CUcontext *)value = block->context;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(unsigned,
-                      on_device || is_managed(block) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
+        *(unsigned *)value =
+            on_device || is_managed(block) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(CUdeviceptr, pointer);
+        *(CUdeviceptr *)value = pointer;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         CHECK_ARGUMENT(!on_device);
-        return ANSWER(void *, (void *)(uintptr_t)pointer);
+        *(void **)value = (void *)(uintptr_t)pointer;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return ANSWER(unsigned, is_managed(block));
+        *(unsigned *)value = is_managed(block);
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(int, range.ordinal);
+        *(int *)value = range.ordinal;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return ANSWER(CUdeviceptr, block->address);
+        *(CUdeviceptr *)value = block->address;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return ANSWER(size_t, block->store.bytes);
+        *(size_t *)value = block->store.bytes;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        return ANSWER(CUmemoryPool, block->kind == BLOCK_POOLED ? block->pool : NULL);
+        *(CUmemoryPool *)value = block->kind == BLOCK_POOLED ? block->pool : NULL;
+        return CUDA_SUCCESS;
     }
     return CUDA_ERROR_NOT_SUPPORTED;
 }

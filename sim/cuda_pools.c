@@ -89,7 +89,8 @@ CUresult cuMemPoolCreate(CUmemoryPool *created, const CUmemPoolProps *given)
     pool->properties = properties;
     pool->device = device;
     pool->next = pools;
-    *created = pools = pool;
+    pools = pool;
+    *created = pool;
     return CUDA_SUCCESS;
 }
 
@@ -165,10 +166,11 @@ static CUresult find_pool(CUmemoryPool *found, const CUmemLocation *given, CUmem
     CUmemLocation location = *given;
     const struct device *device;
     TRY(locate(&location, type, &device));
-    for (*found = pools; *found; *found = (*found)->next)
+    for (*found = pools; *found; *found = (*found)->next) {
         if (serves(*found, location, type) &&
             (current ? (*found)->is_current : (*found)->is_default))
             return CUDA_SUCCESS;
+    }
     if (current)
         return find_pool(found, given, type, false);
     TRY(cuMemPoolCreate(found, &(CUmemPoolProps){.allocType = type, .location = location}));
@@ -229,8 +231,8 @@ CUresult pool_properties(CUmemoryPool pool, CUmemPoolProps *properties)
 static CUresult reserve(CUmemoryPool pool, size_t bytes)
 {
     CHECK_OR_FAIL(bytes <= INT64_MAX, OUT_OF_MEMORY);
-    uint64_t needed = round_up(pool->used + bytes, RESERVE_STEP),
-             maximum = pool->properties.maxSize;
+    uint64_t needed = round_up(pool->used + bytes, RESERVE_STEP);
+    uint64_t maximum = pool->properties.maxSize;
     if (needed <= pool->reserved)
         return CUDA_SUCCESS;
     CHECK_OR_FAIL(!maximum || needed <= round_up(maximum, RESERVE_STEP), OUT_OF_MEMORY);
@@ -254,7 +256,8 @@ CUresult pool_allocate(CUmemoryPool pool, CUcontext context, CUdeviceptr *pointe
     block->ordinal = pool->properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE
                          ? pool->properties.location.id
                          : context->ordinal;
-    if ((pool->used += bytes) > pool->used_high)
+    pool->used += bytes;
+    if (pool->used > pool->used_high)
         pool->used_high = pool->used;
     *pointer = block->address;
     return CUDA_SUCCESS;

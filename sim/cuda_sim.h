@@ -122,7 +122,8 @@ bool object_is(const void *handle, enum kind kind);
 // matches every kind.
 void *object_next(void *previous, enum kind kind);
 
-#define FOR_EACH_OBJECT(type, name, kind) for (type name = NULL; (name = object_next(name, kind));)
+#define FOR_EACH_OBJECT(type, name, kind)                                                          \
+    for (type name = object_next(NULL, kind); name; name = object_next(name, kind))
 
 // Returns a thread ID that is never zero and never reused.
 uint64_t this_thread(void);

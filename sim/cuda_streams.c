@@ -67,7 +67,8 @@ CUresult stream_push(CUstream stream, struct job job)
     ENTER();
     CUcontext context = stream->object.context;
     if (!context->queue)
-        CHECK_OR_FAIL(context->queue = queue_open(context->device), OUT_OF_MEMORY);
+        context->queue = queue_open(context->device);
+    CHECK_OR_FAIL(context->queue, OUT_OF_MEMORY);
     if (context->oldest_awaited &&
         context->queue->queued + 1 >= context->oldest_awaited + QUEUE_RING)
         resolve_event_times(context);

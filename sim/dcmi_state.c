@@ -27,11 +27,16 @@ static void open_state(void)
     Dl_info library;
     if (!dladdr(&state_fd, &library) || !realpath(library.dli_fname, root))
         return;
-    for (char *slash; state_fd < 0 && (slash = strrchr(root, '/')); *slash = '\0') {
+    while (state_fd < 0) {
+        char *slash = strrchr(root, '/');
+        if (!slash)
+            return;
         strcpy(slash, STATE_PATH);
-        is_owner = (state_fd = open(root, O_RDWR | O_CLOEXEC)) >= 0;
+        state_fd = open(root, O_RDWR | O_CLOEXEC);
+        is_owner = state_fd >= 0;
         if (!is_owner)
             state_fd = open(root, O_RDONLY | O_CLOEXEC);
+        *slash = '\0';
     }
 }
 
@@ -61,10 +66,16 @@ void txn_end(struct transaction *txn)
     txn->locked = false;
 }
 
+static int set_result(struct transaction *txn, int result)
+{
+    txn->result = result;
+    return result;
+}
+
 int txn_begin(struct transaction *txn)
 {
     if (state_fd < 0)
-        return txn->result = DCMI_NOT_READY; // dcmi_init has not succeeded
+        return set_result(txn, DCMI_NOT_READY); // dcmi_init has not succeeded
     pthread_mutex_lock(&mutex);
     while (flock(state_fd, LOCK_EX) != 0 && errno == EINTR)
         continue;
@@ -73,20 +84,21 @@ int txn_begin(struct transaction *txn)
     bool valid = pread(state_fd, state, sizeof *state, 0) == sizeof *state &&
                  state->magic == NPU_MAGIC && state->version == NPU_VERSION &&
                  state->chip_count <= MAX_CHIPS;
-    return txn->result = valid ? DCMI_OK : DCMI_INTERNAL;
+    return set_result(txn, valid ? DCMI_OK : DCMI_INTERNAL);
 }
 
 int txn_begin_on_chip(struct transaction *txn, int card, int number)
 {
     for (; txn_begin(txn) == DCMI_OK; usleep(POLL_US)) {
-        struct chip *chip = txn->state.chips, *end = chip + txn->state.chip_count;
+        struct chip *chip = txn->state.chips;
+        struct chip *end = chip + txn->state.chip_count;
         while (chip < end && (chip->card != card || chip->number != number))
             chip++;
         if (chip == end)
-            return txn->result = DCMI_BAD_DEVICE;
+            return set_result(txn, DCMI_BAD_DEVICE);
         txn->chip = chip;
         if (chip->condition != CHIP_HUNG)
-            return txn->result = chip->condition == CHIP_LOST ? DCMI_NO_DEVICE : DCMI_OK;
+            return set_result(txn, chip->condition == CHIP_LOST ? DCMI_NO_DEVICE : DCMI_OK);
         txn_end(txn);
     }
     return txn->result;
@@ -95,7 +107,7 @@ int txn_begin_on_chip(struct transaction *txn, int card, int number)
 int txn_save(struct transaction *txn)
 {
     bool saved = pwrite(state_fd, &txn->state, sizeof txn->state, 0) == sizeof txn->state;
-    return txn->result = saved ? DCMI_OK : DCMI_INTERNAL;
+    return set_result(txn, saved ? DCMI_OK : DCMI_INTERNAL);
 }
 
 static off_t start_of(const struct transaction *txn, unsigned slot)

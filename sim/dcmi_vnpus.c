@@ -66,7 +66,8 @@ static void set_node(uint32_t id, bool exists)
 static int inject_fault(struct transaction *txn, const uint32_t *fault_mode, enum fault_mode fail,
                         enum fault_mode stall)
 {
-    int card = txn->chip->card, number = txn->chip->number;
+    int card = txn->chip->card;
+    int number = txn->chip->number;
     while (txn->result == DCMI_OK && *fault_mode == stall) {
         txn->chip->stalled = true;
         txn_save(txn);
@@ -82,7 +83,8 @@ static int inject_fault(struct transaction *txn, const uint32_t *fault_mode, enu
 static int add_vnpu(struct transaction *txn, const struct dcmi_vnpu_order *order, uint32_t *id)
 {
     struct chip *chip = txn->chip;
-    uint32_t at = 0, slot = order->id - id_of(chip, 0);
+    uint32_t at = 0;
+    uint32_t slot = order->id - id_of(chip, 0);
     while (at < MAX_TEMPLATES &&
            strncmp(chip->templates[at].name, order->template_name, sizeof chip->templates[at].name))
         at++;
@@ -94,11 +96,13 @@ static int add_vnpu(struct transaction *txn, const struct dcmi_vnpu_order *order
         return DCMI_BAD_ARGUMENT;
     if (list_holders(txn, WHOLE_CHIP, NULL, NULL))
         return DCMI_OCCUPIED;
-    struct template left = remaining_of(chip), wanted = chip->templates[at];
+    struct template left = remaining_of(chip);
+    struct template wanted = chip->templates[at];
     if (wanted.cores > left.cores || wanted.cpus > left.cpus || wanted.memory_mib > left.memory_mib)
         return DCMI_BAD_ARGUMENT;
     chip->vnpus[slot] = at + 1;
-    set_node(*id = id_of(chip, slot), true);
+    *id = id_of(chip, slot);
+    set_node(*id, true);
     return txn_save(txn);
 }
 

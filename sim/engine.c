@@ -22,7 +22,8 @@ static uint64_t min_u64(uint64_t a, uint64_t b)
 static uint64_t acquire_lease(void)
 {
     for (unsigned spins = 1;; spins++) {
-        uint64_t held = state->engine_lock, now = realtime_ns();
+        uint64_t held = state->engine_lock;
+        uint64_t now = realtime_ns();
         if ((!held || now - held > LEASE_NS) &&
             atomic_compare_exchange_weak(&state->engine_lock, &held, now))
             return now;
@@ -103,10 +104,6 @@ struct round {
     uint64_t now;
 };
 
-#define EACH_QUEUE(name, round)                                                                    \
-    for (struct queue *const *at_ = (round)->queues, *name;                                        \
-         at_ < (round)->queues + (round)->count && (name = *at_); at_++)
-
 static struct job *next_job(const struct queue *queue)
 {
     uint64_t done = queue->done;
@@ -129,7 +126,8 @@ static uint64_t ready_at(const struct queue *queue, uint64_t clock)
 
 static void count_busy(struct history *history, uint32_t serial, uint64_t start, uint64_t duration)
 {
-    uint64_t period = start / SAMPLE_NS, at = period % HISTORY_LENGTH;
+    uint64_t period = start / SAMPLE_NS;
+    uint64_t at = period % HISTORY_LENGTH;
     if (history->periods[at] != period)
         history->busy_ns[at] = 0;
     history->periods[at] = period;
@@ -152,11 +150,13 @@ static void start_job(const struct round *round, struct queue *queue, const stru
     queue->met_at = job->kind == JOB_MEET ? UINT64_MAX : 0;
     if (job->kind != JOB_MEET)
         return;
-    EACH_QUEUE (other, round) {
+    for (unsigned i = 0; i < round->count; i++) {
+        struct queue *other = round->queues[i];
         const struct job *theirs = next_job(other);
         if (other != queue && theirs && other->started && other->met_at == UINT64_MAX &&
             theirs->value == job->value) {
-            queue->met_at = other->met_at = clock;
+            other->met_at = clock;
+            queue->met_at = clock;
             return;
         }
     }
@@ -172,7 +172,8 @@ static void run_job(const struct round *round, struct engine *engine, struct que
         return;
     if (!queue->started)
         start_job(round, queue, job, engine->clock);
-    uint64_t gap = min_u64(queue->gap_left, span), start = engine->clock + gap;
+    uint64_t gap = min_u64(queue->gap_left, span);
+    uint64_t start = engine->clock + gap;
     queue->gap_left -= gap;
     if (job->kind == JOB_MEET)
         queue->busy_left =
@@ -195,10 +196,12 @@ static void run_job(const struct round *round, struct engine *engine, struct que
 static void step(const struct round *round, uint32_t device)
 {
     struct engine *engine = &state->engines[device];
-    struct queue *current = &state->queues[engine->current % MAX_QUEUES], *next = NULL;
+    struct queue *current = &state->queues[engine->current % MAX_QUEUES];
+    struct queue *next = NULL;
     bool current_is_ready = false;
     uint64_t soonest = round->now;
-    EACH_QUEUE (queue, round) {
+    for (unsigned i = 0; i < round->count; i++) {
+        struct queue *queue = round->queues[i];
         uint64_t ready = queue->device == device ? ready_at(queue, engine->clock) : UINT64_MAX;
         if (ready > engine->clock)
             soonest = min_u64(soonest, ready);
@@ -225,7 +228,8 @@ static void step(const struct round *round, uint32_t device)
 static bool find_oldest_device(const struct round *round, uint32_t *device)
 {
     uint64_t oldest = round->now;
-    EACH_QUEUE (queue, round) {
+    for (unsigned i = 0; i < round->count; i++) {
+        const struct queue *queue = round->queues[i];
         if (next_job(queue) && state->engines[queue->device].clock < oldest) {
             *device = queue->device;
             oldest = state->engines[*device].clock;
@@ -286,9 +290,11 @@ void queue_wait_for_space(const struct queue *queue)
         return;
     // A real driver spins here. Waking for each short job would cost about as much, so this sleeps
     // for several.
-    while (engine_advance(), queue->queued - queue->done >= QUEUE_DEPTH) {
+    engine_advance();
+    while (queue->queued - queue->done >= QUEUE_DEPTH) {
         uint64_t first = min_remaining_time(queue, queue->done + 1, MAX_SLEEP_NS);
         uint64_t many = min_remaining_time(queue, queue->done + QUEUE_DEPTH / 8, REFILL_NS);
         sleep_ns(first > many ? first : many);
+        engine_advance();
     }
 }

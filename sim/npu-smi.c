@@ -27,6 +27,13 @@ struct npu {
 static struct npu npus[MAX_CHIPS * (MAX_VNPUS + 1)];
 static int npu_count;
 
+// Returns the exit status.
+static int print_usage(void)
+{
+    fputs(usage, stderr);
+    return 2;
+}
+
 static void must(int result, const char *what)
 {
     if (result == DCMI_OK)
@@ -73,7 +80,8 @@ static void find_on_chip(int card, int chip)
     for (uint32_t i = 0; i < total.vnpu_count; i++) {
         struct dcmi_vnpu vnpu = {.id = total.vnpu_ids[i]};
         size = sizeof vnpu;
-        npu.id = vnpu.id, npu.is_vnpu = true;
+        npu.id = vnpu.id;
+        npu.is_vnpu = true;
         if (dcmi_get_device_info(card, chip, DCMI_VNPU, DCMI_VNPU_ONE, &vnpu, &size) == DCMI_OK)
             add(npu, vnpu.template_name, sizeof vnpu.template_name, vnpu.resources.memory_mib);
     }
@@ -81,7 +89,11 @@ static void find_on_chip(int card, int chip)
 
 static void find_all(void)
 {
-    int count, cards[DCMI_MAX_CARDS], chips, mcu, cpu;
+    int count;
+    int cards[DCMI_MAX_CARDS];
+    int chips;
+    int mcu;
+    int cpu;
     must(dcmi_get_card_list(&count, cards, DCMI_MAX_CARDS), "list the cards");
     for (int i = 0; i < count; i++) {
         must(dcmi_get_device_id_in_card(cards[i], &chips, &mcu, &cpu), "list the chips");
@@ -116,19 +128,25 @@ static int take(uint32_t mib, bool wait)
 static int set(int argc, char **argv)
 {
     const char *action = "";
-    int card = -1, chip = -1;
+    int card = -1;
+    int chip = -1;
     struct dcmi_vnpu_order order = {.id = DCMI_ANY_ID, .group = DCMI_ANY_ID};
-    for (int option; (option = getopt(argc, argv, "t:i:c:f:v:")) != -1;) {
+    while (true) {
+        int option = getopt(argc, argv, "t:i:c:f:v:");
+        if (option == -1)
+            break;
         if (option == 't')
             action = optarg;
-        else if (option == 'i' || option == 'c')
-            *(option == 'i' ? &card : &chip) = atoi(optarg);
+        else if (option == 'i')
+            card = atoi(optarg);
+        else if (option == 'c')
+            chip = atoi(optarg);
         else if (option == 'f')
             snprintf(order.template_name, sizeof order.template_name, "%s", optarg);
         else if (option == 'v')
             order.id = (uint32_t)atoi(optarg);
         else
-            return fputs(usage, stderr), 2;
+            return print_usage();
     }
     struct dcmi_vnpu_made created;
     if (strcmp(action, "create-vnpu") == 0) {
@@ -137,7 +155,7 @@ static int set(int argc, char **argv)
     } else if (strcmp(action, "destroy-vnpu") == 0) {
         must(dcmi_set_destroy_vdevice(card, chip, order.id), "destroy a vNPU");
     } else {
-        return fputs(usage, stderr), 2;
+        return print_usage();
     }
     return 0;
 }
@@ -151,5 +169,5 @@ int main(int argc, char **argv)
         return take((uint32_t)atoi(argv[2]), argc > 3);
     if (argc >= 2 && strcmp(argv[1], "set") == 0)
         return set(argc - 1, argv + 1);
-    return fputs(usage, stderr), 2;
+    return print_usage();
 }

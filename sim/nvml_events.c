@@ -13,7 +13,8 @@ nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
 {
     TRY(check_initialized());
     CHECK_ARGUMENT(set);
-    if (!(*set = malloc(sizeof **set)))
+    *set = malloc(sizeof **set);
+    if (!*set)
         return NVML_ERROR_MEMORY;
     **set = (struct nvmlEventSet_st){.next_event = state->event_count};
     return NVML_SUCCESS;
@@ -59,8 +60,10 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsi
 {
     TRY(check_initialized());
     CHECK_ARGUMENT(set && data);
-    for (; !next_event(set, data); sleep_ns(1000000))
-        if (timeout_ms-- == 0)
+    for (unsigned waited_ms = 0; !next_event(set, data); waited_ms++) {
+        if (waited_ms == timeout_ms)
             return NVML_ERROR_TIMEOUT;
+        sleep_ns(1000000);
+    }
     return NVML_SUCCESS;
 }

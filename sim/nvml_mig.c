@@ -11,7 +11,8 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t handle, unsigned *current, unsign
     CHECK_ARGUMENT(current && pending);
     if (!gpu->slices)
         return NVML_ERROR_NOT_SUPPORTED;
-    *current = *pending = gpu->mig_enabled;
+    *current = gpu->mig_enabled;
+    *pending = gpu->mig_enabled;
     return NVML_SUCCESS;
 }
 

@@ -45,9 +45,13 @@ static nvmlReturn_t list_processes(nvmlDevice_t handle, enum list_kind kind, uns
         if (kind != COMPUTE || (d != device && &state->devices[d->gpu] != device))
             continue;
         nvmlProcessInfo_t process;
-        for (uint32_t slot = 0; slot < state->slots_used; slot++)
-            if (describe(d, slot, &process) && (*count)++ < capacity)
-                write(list, *count - 1, process);
+        for (uint32_t slot = 0; slot < state->slots_used; slot++) {
+            if (!describe(d, slot, &process))
+                continue;
+            if (*count < capacity)
+                write(list, *count, process);
+            (*count)++;
+        }
     }
     return *count > capacity ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }

@@ -24,7 +24,12 @@ nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t handle, unsigned *g
 {
     DECLARE_GPU(gpu, handle);
     CHECK_ARGUMENT(generation);
-    *generation = gpu->capability_major >= 9 ? 5 : gpu->capability_major == 8 ? 4 : 3;
+    if (gpu->capability_major >= 9)
+        *generation = 5;
+    else if (gpu->capability_major == 8)
+        *generation = 4;
+    else
+        *generation = 3;
     return NVML_SUCCESS;
 }
 

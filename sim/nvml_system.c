@@ -145,7 +145,8 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *handle)
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *handle)
 {
-    unsigned domain, bus;
+    unsigned domain;
+    unsigned bus;
     TRY(check_initialized());
     CHECK_ARGUMENT(bus_id && sscanf(bus_id, "%x:%x:", &domain, &bus) == 2);
     for (uint32_t i = 0; i < state->device_count; i++)

@@ -16,9 +16,14 @@ struct window {
 static struct window window_since(unsigned long long since_us)
 {
     engine_advance();
-    uint64_t end = state->advanced_to / SAMPLE_NS, first = since_us / (SAMPLE_NS / 1000);
+    uint64_t end = state->advanced_to / SAMPLE_NS;
+    uint64_t first = since_us / (SAMPLE_NS / 1000);
     uint64_t oldest = end - (HISTORY_LENGTH - 1);
-    return (struct window){first < oldest ? oldest : first < end ? first : end, end};
+    if (first < oldest)
+        first = oldest;
+    else if (first > end)
+        first = end;
+    return (struct window){first, end};
 }
 
 static unsigned long long end_us(uint64_t period)
@@ -30,7 +35,9 @@ static unsigned long long end_us(uint64_t period)
 static unsigned percent_of(uint64_t busy, uint64_t periods)
 {
     uint64_t length = periods * SAMPLE_NS;
-    return !busy ? 0 : busy >= length ? 100 : (unsigned)((100 * busy + length - 1) / length);
+    if (!busy)
+        return 0;
+    return busy >= length ? 100 : (unsigned)((100 * busy + length - 1) / length);
 }
 
 static unsigned gpu_percent(const struct device *gpu, uint64_t period)
@@ -108,14 +115,18 @@ static nvmlReturn_t sample_processes(const struct device *gpu, unsigned long lon
     for (uint32_t slot = 0; slot < state->slots_used; slot++) {
         unsigned pid = pid_in_slot(slot, state->pids == PIDS_OWN);
         unsigned percent = pid ? process_percent(gpu, window, slot) : 0;
-        if (!percent || (*count)++ >= capacity)
+        if (!percent)
             continue;
-        if (samples)
+        (*count)++;
+        if (*count > capacity)
+            continue;
+        if (samples) {
             samples[*count - 1] =
                 (nvmlProcessUtilizationSample_t){.pid = pid, .timeStamp = stamp, .smUtil = percent};
-        else
+        } else {
             infos[*count - 1] = (nvmlProcessUtilizationInfo_v1_t){
                 .pid = pid, .timeStamp = stamp, .smUtil = percent};
+        }
     }
     if (!*count)
         return NVML_ERROR_NOT_FOUND;

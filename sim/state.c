@@ -32,13 +32,14 @@ static int open_state_file(void)
     char path[PATH_MAX + sizeof STATE_PATH];
     if (!dladdr(&state_fd, &library) || !realpath(library.dli_fname, path))
         return -1;
-    for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
+    for (char *slash = strrchr(path, '/'); slash; slash = strrchr(path, '/')) {
         strcpy(slash, STATE_PATH);
         int fd = open(path, O_RDWR | O_CLOEXEC);
         if (fd >= 0) {
             memcpy(driver_root, path, (size_t)(slash - path));
             return fd;
         }
+        *slash = '\0';
     }
     return -1;
 }

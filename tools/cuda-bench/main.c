@@ -43,7 +43,8 @@ static void pair(void)
 
 static void query(void)
 {
-    size_t free, total;
+    size_t free;
+    size_t total;
     check(cuMemGetInfo_v2(&free, &total));
 }
 
@@ -78,10 +79,12 @@ static void *measure(void *answer)
 int main(int argc, char **argv)
 {
     const char *name = argc == 4 ? argv[1] : "";
-    operation = !strcmp(name, "launch")  ? launch
-                : !strcmp(name, "pair")  ? pair
-                : !strcmp(name, "query") ? query
-                                         : NULL;
+    if (strcmp(name, "launch") == 0)
+        operation = launch;
+    else if (strcmp(name, "pair") == 0)
+        operation = pair;
+    else if (strcmp(name, "query") == 0)
+        operation = query;
     int thread_count = operation ? atoi(argv[2]) : 0;
     if (thread_count < 1 || thread_count > MAX_THREADS) {
         fputs("usage: cuda-bench launch|pair|query THREADS LIVE_ALLOCATIONS\n", stderr);
@@ -97,7 +100,8 @@ int main(int argc, char **argv)
         check(cuMemAlloc_v2(&(CUdeviceptr){0}, ALLOCATION_BYTES));
 
     pthread_t threads[MAX_THREADS];
-    double answers[MAX_THREADS], sum = 0;
+    double answers[MAX_THREADS];
+    double sum = 0;
     pthread_barrier_init(&start, NULL, (unsigned)thread_count);
     for (int i = 0; i < thread_count; i++)
         if (pthread_create(&threads[i], NULL, measure, &answers[i]) != 0)

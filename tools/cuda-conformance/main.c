@@ -17,7 +17,8 @@ static CUcontext context;
 
 static long long used(void)
 {
-    size_t free = 0, total = 0;
+    size_t free = 0;
+    size_t total = 0;
     cuMemGetInfo_v2(&free, &total);
     return (long long)(total - free);
 }
@@ -36,8 +37,11 @@ static void ask_lookups(void)
         const char *symbol, *base_name;
         int since;
     } rows[] = {ENTRY_HOOKS(ROW) TIMING_HOOKS(ROW) MEMORY_HOOKS(ROW)};
-    void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *function;
-    int version, missing = 0, other = 0;
+    void *cuda = dlopen("libcuda.so.1", RTLD_NOW);
+    void *function;
+    int version;
+    int missing = 0;
+    int other = 0;
     cuDriverGetVersion(&version);
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
         if (rows[i].since > version)
@@ -108,7 +112,8 @@ static void ask_vmm(void)
 {
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
-    CUmemGenericAllocationHandle handle = 0, again = 0;
+    CUmemGenericAllocationHandle handle = 0;
+    CUmemGenericAllocationHandle again = 0;
     CUdeviceptr pointer = 0;
     long long before = used();
     cuMemCreate(&handle, 256 * MIB, &properties, 0);
@@ -176,7 +181,8 @@ static long long attributed(void)
 
 static void ask_nvml(void)
 {
-    CUdeviceptr plain, managed;
+    CUdeviceptr plain;
+    CUdeviceptr managed;
     nvmlInit_v2();
     long long before = attributed();
     answer("nvml-lists-this-pid", before >= 0);

@@ -69,7 +69,8 @@ static void ask_under_capture(CUstream stream, CUstream other)
 void ask_timing(void)
 {
     CUmodule module;
-    CUstream blocking, other;
+    CUstream blocking;
+    CUstream other;
     answer("load-the-spin-kernel", cuModuleLoadData(&module, spin_ptx));
     cuModuleGetFunction(&spin, module, "spin");
     cuStreamCreate(&blocking, 0);

@@ -73,8 +73,10 @@ static inline uint32_t sum_of(struct terms t)
 static inline void *scramble(void *memory, size_t bytes)
 {
     uint64_t state = (uint64_t)random();
-    for (size_t i = 0; i < bytes; i++)
-        ((uint8_t *)memory)[i] = (uint8_t)((state = state * 6364136223846793005 + 1) >> 56);
+    for (size_t i = 0; i < bytes; i++) {
+        state = state * 6364136223846793005 + 1;
+        ((uint8_t *)memory)[i] = (uint8_t)(state >> 56);
+    }
     return memory;
 }
 

@@ -46,11 +46,13 @@ static void run_link(CUlinkState link)
 void exercise_launches(void)
 {
     enum { FORMS = 4, LAUNCHES = 4000 };
-    static uint32_t wanted[LAUNCHES], got[LAUNCHES];
+    static uint32_t wanted[LAUNCHES];
+    static uint32_t got[LAUNCHES];
     CUfunction total = load_kernel("total");
     CUdeviceptr sums = new_memory(sizeof got);
     CUstream stream = new_stream();
-    CUevent start, end;
+    CUevent start;
+    CUevent end;
     OK(cuEventCreate(&start, 0) || cuEventCreate(&end, 0) || cuEventRecord(start, stream));
     for (size_t i = 0; i < LAUNCHES; i++) {
         struct terms terms = random_terms(sums + i * sizeof *got);
@@ -62,11 +64,12 @@ void exercise_launches(void)
             OK(launch_one(total, stream, LISTED(terms)));
         else if (i % FORMS == 1)
             OK(cuLaunchKernel(total, 1, 1, 1, 1, 1, 1, 0, stream, NULL, extra));
-        else if (i % FORMS == 2)
+        else if (i % FORMS == 2) {
             OK(cuLaunchKernelEx(&(CUlaunchConfig){1, 1, 1, 1, 1, 1, 0, stream, &priority, 1}, total,
                                 LISTED(terms), NULL));
-        else
+        } else {
             OK(cuLaunchCooperativeKernel(total, 1, 1, 1, 1, 1, 1, 0, stream, LISTED(terms)));
+        }
     }
     float milliseconds;
     OK(launch_one(load_kernel("spin"), stream, (void *[]){&(uint64_t){5000000}}));
@@ -113,9 +116,11 @@ void exercise_file(const char *path)
     run_module(module);
     OK(cuLibraryLoadFromFile(&library, path, NULL, NULL, 0, NULL, NULL, 0));
     run_library(library);
-    int type = strstr(path, ".ptx")             ? CU_JIT_INPUT_PTX
-               : memcmp(image, ELFMAG, SELFMAG) ? JIT_INPUT_FATBINARY
-                                                : JIT_INPUT_CUBIN;
+    int type = JIT_INPUT_FATBINARY;
+    if (strstr(path, ".ptx"))
+        type = CU_JIT_INPUT_PTX;
+    else if (memcmp(image, ELFMAG, SELFMAG) == 0)
+        type = JIT_INPUT_CUBIN;
     if (type == JIT_INPUT_FATBINARY) { // as nvcc wraps it
         struct {
             uint32_t magic, version;
@@ -133,9 +138,11 @@ void exercise_file(const char *path)
 void exercise_graphs(void)
 {
     enum { WORDS = 1000, BYTES = WORDS * sizeof(uint32_t) };
-    uint32_t *in = new_pinned(BYTES), *out = new_pinned(BYTES);
+    uint32_t *in = new_pinned(BYTES);
+    uint32_t *out = new_pinned(BYTES);
     CUfunction total = load_kernel("total");
-    CUstream stream = new_stream(), forked = new_stream();
+    CUstream stream = new_stream();
+    CUstream forked = new_stream();
     CUevent event;
     CUgraph graph;
     CUgraphExec exec;

@@ -8,7 +8,8 @@ static char sent[LARGEST], back[LARGEST + 1];
 void exercise_copies(void)
 {
     static const size_t sizes[] = {1, 4095, 32 << 10, 256 << 10, MiB + 3, LARGEST};
-    CUdeviceptr first = new_memory(LARGEST + 1), second;
+    CUdeviceptr first = new_memory(LARGEST + 1);
+    CUdeviceptr second;
     CUstream stream = new_stream();
     OK(cuMemAllocAsync(&second, LARGEST, stream));
     for (const size_t *size = sizes; size < sizes + sizeof sizes / sizeof *sizes; size++) {
@@ -42,16 +43,22 @@ void exercise_copies(void)
 // A box goes from within one host volume, through two on the device, to within another.
 static void move_box(size_t width, size_t height, size_t depth, bool pinned)
 {
-    size_t pitch = width + 13, rows = height + 3, bytes = pitch * rows * (depth + 2), device_pitch;
+    size_t pitch = width + 13;
+    size_t rows = height + 3;
+    size_t bytes = pitch * rows * (depth + 2);
+    size_t device_pitch;
     char *from = scramble(pinned ? new_pinned(bytes) : sent, bytes);
-    char *to = scramble(pinned ? new_pinned(bytes) : back, bytes), *wanted = malloc(bytes);
+    char *to = scramble(pinned ? new_pinned(bytes) : back, bytes);
+    char *wanted = malloc(bytes);
     memcpy(wanted, to, bytes);
-    for (size_t z = 0; z < depth; z++)
+    for (size_t z = 0; z < depth; z++) {
         for (size_t y = 0; y < height; y++)
             memcpy(wanted + ((z + 2) * rows + y + 1) * pitch + 7,
                    from + ((z + 1) * rows + y + 2) * pitch + 5, width);
+    }
 
-    CUdeviceptr pitched, packed = new_memory(width * height * depth);
+    CUdeviceptr pitched;
+    CUdeviceptr packed = new_memory(width * height * depth);
     OK(cuMemAllocPitch_v2(&pitched, &device_pitch, width, rows * depth, 4));
     CUDA_MEMCPY3D up = {5,
                         2,
@@ -113,17 +120,17 @@ void exercise_volumes(void)
 void exercise_fills(void)
 {
     enum { WORDS = 64, PITCH = 16 };
-    uint32_t wanted[WORDS], got[WORDS];
+    uint32_t wanted[WORDS];
+    uint32_t got[WORDS];
     CUdeviceptr memory = new_memory(sizeof wanted);
     OK(cuMemsetD32_v2(memory, 0x01020304, WORDS));
     OK(cuMemsetD16Async(memory + 4, 0xbeef, 2, NULL));
     OK(cuMemsetD8_v2(memory + 8, 0x7f, 4));
     OK(cuMemsetD2D32Async(memory + 4 * PITCH, 4 * PITCH, 9, 2, 3, NULL));
     for (size_t i = 0; i < WORDS; i++)
-        wanted[i] = i == 1                        ? 0xbeefbeef
-                    : i == 2                      ? 0x7f7f7f7f
-                    : i >= PITCH && i % PITCH < 2 ? 9
-                                                  : 0x01020304;
+        wanted[i] = i >= PITCH && i % PITCH < 2 ? 9 : 0x01020304;
+    wanted[1] = 0xbeefbeef;
+    wanted[2] = 0x7f7f7f7f;
     OK(cuMemcpyDtoH_v2(got, memory, sizeof got));
     SAME_BYTES(got, wanted, sizeof got);
     OK(cuMemFree_v2(memory));
@@ -132,8 +139,10 @@ void exercise_fills(void)
 void exercise_pinned(void)
 {
     enum { BYTES = MiB + 1, PIECES = 3000 };
-    char *in = scramble(new_pinned(BYTES), BYTES), *between = new_pinned(BYTES);
-    CUdeviceptr first = new_memory(BYTES), second = new_memory(BYTES);
+    char *in = scramble(new_pinned(BYTES), BYTES);
+    char *between = new_pinned(BYTES);
+    CUdeviceptr first = new_memory(BYTES);
+    CUdeviceptr second = new_memory(BYTES);
     CUstream stream = new_stream();
     CUevent done;
     OK(cuEventCreate(&done, 0));

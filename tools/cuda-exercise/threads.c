@@ -29,9 +29,12 @@ static void *check_launches(void *unused)
     for (int round = 0; round < ROUNDS; round++) {
         uint32_t sum;
         sem_wait(&launched);
-        OK(round % 3 == 0   ? cuStreamSynchronize(shared)
-           : round % 3 == 1 ? cuStreamWaitEvent(own, event, 0)
-                            : cuCtxSynchronize());
+        if (round % 3 == 0)
+            OK(cuStreamSynchronize(shared));
+        else if (round % 3 == 1)
+            OK(cuStreamWaitEvent(own, event, 0));
+        else
+            OK(cuCtxSynchronize());
         OK(cuMemcpyDtoHAsync_v2(&sum, terms.out, sizeof sum, own) || cuStreamSynchronize(own));
         EXPECT(sum, sum_of(terms));
         sem_post(&checked);

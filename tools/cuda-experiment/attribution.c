@@ -122,7 +122,8 @@ void imported_memory(char **arguments)
     bool by_ipc = strcmp(arguments[0], "ipc") == 0;
     if (!by_ipc && strcmp(arguments[0], "vmm") != 0)
         fail("memory is shared by vmm or ipc, and not by \"%s\"", arguments[0]);
-    int importer, socket = start_peer(import, by_ipc, &importer);
+    int importer;
+    int socket = start_peer(import, by_ipc, &importer);
     open_context();
     receive_number(socket);
     report_both("start", importer);

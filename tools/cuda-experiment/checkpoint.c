@@ -60,7 +60,8 @@ static uint32_t word_at(size_t offset)
 
 void checkpoint(char **arguments)
 {
-    size_t bytes = number(arguments[0]) / STRIDE * STRIDE, registered = number(arguments[1]);
+    size_t bytes = number(arguments[0]) / STRIDE * STRIDE;
+    size_t registered = number(arguments[1]);
     CUprocessState state;
     CUdeviceptr memory = 0;
     open_context();
@@ -70,7 +71,8 @@ void checkpoint(char **arguments)
     for (size_t at = 0; at < bytes; at += STRIDE)
         MUST(cuMemsetD32_v2(memory + at, word_at(at), STRIDE / sizeof(uint32_t)));
     // The words are read back through the image, which shows that it is still usable.
-    uint32_t own, *word = registered ? register_image(registered) : &own;
+    uint32_t own;
+    uint32_t *word = registered ? register_image(registered) : &own;
     MUST(cuCtxSynchronize());
 
     for (int round = 1; round <= ROUNDS; round++) {

@@ -44,7 +44,7 @@ void sample_clocks(char **arguments)
         result = nvmlDeviceGetHandleByUUID(arguments[0], &gpu);
     if (result != NVML_SUCCESS)
         fail("open %s in NVML: %s", arguments[0], nvmlErrorString(result));
-    for (int c; (c = getchar()) != EOF;)
+    for (int c = getchar(); c != EOF; c = getchar())
         if (c == '\n')
             sample(gpu);
 }

@@ -100,7 +100,8 @@ void spin(uint64_t ns, CUstream stream)
 
 size_t free_memory(void)
 {
-    size_t free, total;
+    size_t free;
+    size_t total;
     MUST(cuMemGetInfo_v2(&free, &total));
     return free;
 }

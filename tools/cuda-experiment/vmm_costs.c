@@ -23,7 +23,8 @@ void vmm_costs(char **arguments)
 {
     static CUmemGenericAllocationHandle chunks[MAX_CHUNKS];
     static uint64_t ns[CALLS][MAX_CHUNKS];
-    size_t bytes = number(arguments[0]), count = number(arguments[1]);
+    size_t bytes = number(arguments[0]);
+    size_t count = number(arguments[1]);
     if (!count || count > MAX_CHUNKS)
         fail("give 1 to %d chunks", MAX_CHUNKS);
     open_context();
@@ -114,7 +115,8 @@ static uint64_t retry_chunk(size_t bytes, unsigned *refusals)
 void vmm_handover(char **arguments)
 {
     size_t bytes = number(arguments[0]);
-    int holder, socket = start_peer(hold_and_release, bytes, &holder);
+    int holder;
+    int socket = start_peer(hold_and_release, bytes, &holder);
     open_context();
     receive_number(socket);
     // This leaves less than one chunk free, so each further one must come from the holder.

@@ -113,7 +113,8 @@ void chunk_crossing(char **arguments)
 
 static void ask_ranges(CUdeviceptr base)
 {
-    CUdeviceptr inside = base + CHUNK + 512, start = base;
+    CUdeviceptr inside = base + CHUNK + 512;
+    CUdeviceptr start = base;
     size_t bytes = 0;
     answer("address-range", cuMemGetAddressRange_v2(&start, &bytes, inside));
     answer("address-range-starts-at-chunk", (long long)(start - base) / CHUNK);
@@ -155,7 +156,8 @@ static void ask_replacement(CUdeviceptr base)
 static void ask_waiting(void)
 {
     CUstream stream = new_stream();
-    CUdeviceptr mapped = reserve_addresses(CHUNK), plain;
+    CUdeviceptr mapped = reserve_addresses(CHUNK);
+    CUdeviceptr plain;
     map_new_chunk(mapped, CHUNK);
     MUST(cuMemAlloc_v2(&plain, CHUNK));
     spin(LONG_KERNEL_NS, stream);
@@ -195,7 +197,8 @@ static void ask_registration(void)
 // These are misuses, which come last in case a driver does not recover from one.
 static void ask_misuse(void)
 {
-    CUdeviceptr whole = reserve_addresses(CHUNK), closed = reserve_addresses(CHUNK);
+    CUdeviceptr whole = reserve_addresses(CHUNK);
+    CUdeviceptr closed = reserve_addresses(CHUNK);
     map_new_chunk(whole, CHUNK);
     MUST(cuMemMap(closed, CHUNK, 0, create_chunk(CHUNK), 0));
     answer("pointer-query-without-access", query_pointer(closed));
@@ -228,7 +231,8 @@ void drain_questions(char **arguments)
     (void)arguments;
     __typeof__(cuCtxRecordEvent) *record_context = OPTIONAL(cuCtxRecordEvent);
     CUcontext context = open_context();
-    CUstream first = new_stream(), second = new_stream();
+    CUstream first = new_stream();
+    CUstream second = new_stream();
     CUevent event;
     MUST(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
     spin(LONG_KERNEL_NS, first);
@@ -257,7 +261,8 @@ void fault_question(char **arguments)
     open_context();
     CUstream stream = new_stream();
     CUfunction total = load_kernel(total_ptx, "total");
-    CUdeviceptr address = reserve_addresses(CHUNK), later;
+    CUdeviceptr address = reserve_addresses(CHUNK);
+    CUdeviceptr later;
     map_new_chunk(address, CHUNK);
     store(total, address, 1, stream);
     spin(LONG_KERNEL_NS, stream);

@@ -57,10 +57,11 @@ static void end_burst(uint64_t began)
     if (burst_count < MAX_BURSTS)
         bursts[burst_count++] = took;
     pthread_mutex_unlock(&bursts_lock);
-    if (settings.think)
+    if (settings.think) {
         nanosleep(&(struct timespec){(time_t)(settings.think / 1000000000),
                                      (long)(settings.think % 1000000000)},
                   NULL);
+    }
 }
 
 static void *work(void *number)
@@ -136,7 +137,10 @@ static bool take_setting(const char *text)
             return end > text + length && !*end;
         }
     }
-    return strncmp(text, "way=", 4) == 0 && (settings.launch = find_way(text + 4));
+    if (strncmp(text, "way=", 4) != 0)
+        return false;
+    settings.launch = find_way(text + 4);
+    return settings.launch != NULL;
 }
 
 int main(int argc, char **argv)
@@ -158,7 +162,7 @@ int main(int argc, char **argv)
         if (pthread_create(&threads[i], NULL, work, (void *)i) != 0)
             return EXIT_FAILURE;
     pthread_barrier_wait(&ready);
-    for (int c; (c = getchar()) != EOF;)
+    for (int c = getchar(); c != EOF; c = getchar())
         if (c == '\n')
             report();
     stopping = true;

@@ -72,7 +72,9 @@ static int need_context(void)
 static int step_info(const char *unused)
 {
     (void)unused;
-    size_t free, total, device_total;
+    size_t free;
+    size_t total;
+    size_t device_total;
     TRY(need_context());
     TRY(driver.cuMemGetInfo_v2(&free, &total));
     TRY(driver.cuDeviceTotalMem_v2(&device_total, device));
@@ -176,7 +178,8 @@ static int step_work(const char *unused)
 static int step_nvml(const char *which)
 {
     nvmlDevice_t handle;
-    unsigned count, index;
+    unsigned count;
+    unsigned index;
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
     nvmlMemory_t first;
     nvmlMemory_v2_t second = {.version = nvmlMemory_v2};

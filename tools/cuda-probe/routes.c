@@ -10,7 +10,8 @@ struct driver driver;
 static void *get_proc(void *cuda, bool first_version, const char *name, int version)
 {
     __typeof__(cuGetProcAddress_v2) *exported = dlsym(cuda, "cuGetProcAddress_v2");
-    void *lookup = NULL, *function = NULL;
+    void *lookup = NULL;
+    void *function = NULL;
     if (exported)
         exported("cuGetProcAddress", &lookup, first_version ? 11030 : 12000, 0, NULL);
     if (lookup && first_version)
@@ -34,10 +35,14 @@ bool find_functions(const char *route)
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
     bool found = cuda && nvml && (by_dlsym || first_version || strcmp(route, "getproc") == 0);
 
+#define FIND(symbol, lookup)                                                                       \
+    if (found) {                                                                                   \
+        driver.symbol = lookup;                                                                    \
+        found = driver.symbol != NULL;                                                             \
+    }
 #define FIND_CUDA(symbol, name, version)                                                           \
-    found = found && (driver.symbol = by_dlsym ? dlsym(cuda, #symbol)                              \
-                                               : get_proc(cuda, first_version, name, version));
-#define FIND_NVML(symbol) found = found && (driver.symbol = dlsym(nvml, #symbol));
+    FIND(symbol, by_dlsym ? dlsym(cuda, #symbol) : get_proc(cuda, first_version, name, version))
+#define FIND_NVML(symbol) FIND(symbol, dlsym(nvml, #symbol))
     PROBE_CUDA(FIND_CUDA)
     PROBE_NVML(FIND_NVML)
     return found;

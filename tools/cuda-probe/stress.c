@@ -34,14 +34,16 @@ static void allocate(struct plan *plan, struct allocation *allocation, unsigned 
     int result = way->allocate(allocation);
     if (result == CUDA_SUCCESS) {
         allocation->way = way;
-        size_t live = plan->live += bytes, peak = plan->peak;
+        size_t live = atomic_fetch_add(&plan->live, bytes) + bytes;
+        size_t peak = plan->peak;
         while (live > peak && !atomic_compare_exchange_weak(&plan->peak, &peak, live))
             continue;
         plan->given++;
     } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
         plan->refused++;
     } else {
-        fprintf(stderr, "taking by %s gave %d\n", way->name, plan->error = result);
+        plan->error = result;
+        fprintf(stderr, "taking by %s gave %d\n", way->name, result);
     }
 }
 
@@ -51,8 +53,10 @@ static void release(struct plan *plan, struct allocation *allocation)
         return;
     plan->live -= allocation->bytes;
     int result = allocation->way->release(allocation);
-    if (result != CUDA_SUCCESS)
-        fprintf(stderr, "giving back by %s gave %d\n", allocation->way->name, plan->error = result);
+    if (result != CUDA_SUCCESS) {
+        plan->error = result;
+        fprintf(stderr, "giving back by %s gave %d\n", allocation->way->name, result);
+    }
     allocation->way = NULL;
 }
 
