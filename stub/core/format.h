@@ -19,25 +19,26 @@ enum {
     WHOLE_COMPUTE = 1000000,
 };
 
-// A device's time-slicing state, in the low bits of its `turn`. In TURN_GO the bits from
-// TURN_WINDOW_SHIFT up are the window: the microseconds of work that a stream may have in flight.
-enum turn_mode {
-    TURN_FREE,    // uncontended: no other tenant wants the GPU
-    TURN_WATCHED, // metered: others do, so the tenant reports its load
-    TURN_WAIT,    // time-sliced, and another tenant has the slice
-    TURN_GO,      // time-sliced, and this tenant has the slice
+// A device's time-slicing state, in the low bits of its `timeslice`. In TIMESLICE_RUN the bits from
+// TIMESLICE_WINDOW_SHIFT up are the window: the microseconds of work that a stream may have in
+// flight.
+enum timeslice_mode {
+    TIMESLICE_UNCONTENDED, // no other tenant wants the GPU
+    TIMESLICE_METERED,     // others do, so the tenant reports its load
+    TIMESLICE_WAIT,        // time-sliced, and another tenant has the slice
+    TIMESLICE_RUN,         // time-sliced, and this tenant has the slice
 };
-enum { TURN_MODE = 0xff, TURN_WINDOW_SHIFT = 8 };
+enum { TIMESLICE_MODE_MASK = 0xff, TIMESLICE_WINDOW_SHIFT = 8 };
 
 struct device_limits {
     char uuid[UUID_TEXT_SIZE];
-    char card_uuid[UUID_TEXT_SIZE]; // the physical GPU's; differs only for a MIG instance
+    char gpu_uuid[UUID_TEXT_SIZE]; // the physical GPU's; differs only for a MIG instance
     _Atomic uint64_t memory_bytes;
-    uint32_t card_index; // on the host; it orders the tenant's devices
+    uint32_t gpu_index; // on the host; it orders the tenant's devices
     uint32_t flags;
     uint64_t context_bytes;         // what to charge for a context that cannot be measured
     _Atomic uint32_t compute_limit; // out of WHOLE_COMPUTE; zero if there is none
-    _Atomic uint32_t turn;
+    _Atomic uint32_t timeslice;
 };
 
 // "limits": written by the hypervisor, read by the tenant.
@@ -46,27 +47,27 @@ struct limits_file {
     _Atomic uint32_t state;
     uint32_t device_count;
     char id[16];
-    _Atomic uint32_t changes; // a generation counter and futex, raised after every change
+    _Atomic uint32_t generation; // a futex, incremented after every change to this file
     _Atomic uint32_t frozen;
     uint8_t reserved[24];
     struct device_limits devices[GRANT_MAX_DEVICES];
 };
 
-// One process's memory account on one device. The process writes every field but `late`.
+// One process's memory account on one device. The process writes every field but `untracked`.
 struct slot {
     _Atomic uint64_t bytes; // everything charged, including context overhead
 
     // Monotonic totals of the charges and credits that are visible to NVML, which is all but
-    // managed memory. So seen_in read after an NVML sample, minus seen_out read before it, is an
-    // upper bound on what was charged during the sample. With several grants on the device, only
-    // their sum is meaningful.
-    _Atomic uint64_t seen_in, seen_out;
+    // managed memory. So visible_charged read after an NVML sample, minus visible_credited read
+    // before it, is an upper bound on what was charged during the sample. With several grants on
+    // the device, only their sum is meaningful.
+    _Atomic uint64_t visible_charged, visible_credited;
 
     // Untracked memory, which the hypervisor has found beyond what is charged. The low bits
-    // (LATE_BYTES) are the size and the high bits an epoch. It counts only while that equals
-    // `epoch`, so a stale figure is ignored once the slot has a new owner or the process has
+    // (UNTRACKED_BYTES_MASK) are the size and the high bits an epoch. It counts only while that
+    // equals `epoch`, so a stale figure is ignored once the slot has a new owner or the process has
     // measured itself.
-    _Atomic uint64_t late;
+    _Atomic uint64_t untracked;
     _Atomic uint16_t epoch;
 
     uint16_t padding;
@@ -79,7 +80,7 @@ struct slot {
     uint8_t reserved[8];
 };
 
-#define LATE_BYTES ((UINT64_C(1) << 48) - 1)
+#define UNTRACKED_BYTES_MASK ((UINT64_C(1) << 48) - 1)
 
 struct device_usage {
     _Atomic uint64_t refusals;
@@ -93,7 +94,7 @@ enum { CELL_BITS = 18, CELL_NS = 1 << CELL_BITS, TIME_CELLS = 4096 };
 struct device_time {
     _Atomic uint64_t used_ns, held_ns; // totals: time on the device, and time throttled
     _Atomic uint64_t paid_until;       // the token bucket: when it is out of debt
-    _Atomic uint32_t paid_at_limit, resting;
+    _Atomic uint32_t paid_at_limit, throttled;
     uint8_t reserved[32];
     // The last second or so, as a ring buffer. A cell's low bits are how much of its CELL_NS has
     // been charged, and its high bits are the lap of the ring in which that happened.
@@ -125,11 +126,11 @@ struct measure_answer {
 
 // A request with this as its device gets no answer. The connection stays open and carries
 // time-slicing reports.
-#define JOIN_TURNS UINT32_MAX
+#define JOIN_TIMESLICING UINT32_MAX
 
 enum { REPORT_RUNNING = 1, REPORT_WAITING = 2, REPORT_LOAD = 4 };
 
-struct turn_report {
+struct activity_report {
     uint32_t device, flags;
     uint32_t load_percent; // with REPORT_LOAD: its use of the device; 100 if throttled
     uint32_t gaps_ns;      // time between its kernels since the last report

@@ -50,7 +50,7 @@ static bool is_uncontended(const struct tenant *tenant, uint64_t now)
 {
     for (const struct share *share = tenant->shares; share < tenant->shares + tenant->share_count;
          share++)
-        if (compute_limit_of(share) || timeslice_state_of(share, now).mode != TURN_FREE)
+        if (compute_limit_of(share) || timeslice_state_of(share, now).mode != TIMESLICE_UNCONTENDED)
             return false;
     return !is_frozen(tenant);
 }
@@ -81,7 +81,7 @@ static bool may_single_step(struct kernel_timer *timer, uint64_t now, uint64_t *
 
 static uint64_t window_of(const struct share *share, struct timeslice_state slice)
 {
-    if (slice.mode == TURN_GO)
+    if (slice.mode == TIMESLICE_RUN)
         return slice.window;
     return tenant_get()->share_count > 1 && compute_limit_of(share) ? RANK_WINDOW_NS
                                                                     : METERED_WINDOW_NS;
@@ -101,7 +101,7 @@ static uint64_t throttle_delay(struct wait *wait)
         if (delay) {
             timer->throttled = true;
             timer->slice_wait_ns = 0;
-        } else if (slice.mode == TURN_WAIT) {
+        } else if (slice.mode == TIMESLICE_WAIT) {
             wait->for_slice = true;
             delay = MAX_SLEEP_NS;
         }
@@ -173,8 +173,8 @@ static void wait_until_admitted(struct wait *wait, struct launch *launch)
     const struct tenant *tenant = tenant_get();
     bool collected = false;
     while (true) {
-        uint32_t changes = timer->share->parts[0].grant->limits->changes;
-        fast_path.changes = generation_of(tenant);
+        uint32_t generation = timer->share->parts[0].grant->limits->generation;
+        fast_path.generation = generation_of(tenant);
         wait->now = now_ns();
         wait->uncontended = is_uncontended(tenant, wait->now);
         launch->queue = timer_queue(timer, wait->context, launch->stream);
@@ -195,16 +195,16 @@ static void wait_until_admitted(struct wait *wait, struct launch *launch)
         else
             timeslice_report(timer, wait->now);
         unlock_mutex(&timer->lock);
-        timeslice_sleep(timer->share, changes, delay);
+        timeslice_sleep(timer->share, generation, delay);
         lock_mutex(&timer->lock);
         timer->slice_waiters -= wait->for_slice;
         timer_collect(timer);
 
         uint64_t now = now_ns();
-        uint64_t slept = now - max_u64(wait->now, timer->held_until);
+        uint64_t slept = now - max_u64(wait->now, timer->throttled_until);
         if (held) { // threads that wait together count once
             time_account_of(timer->share)->held_ns += slept;
-            timer->held_until = now;
+            timer->throttled_until = now;
         }
         if (wait->for_slice)
             timer->slice_wait_ns = min_u64(timer->slice_wait_ns + slept, MAX_SLICE_WAIT_CREDIT_NS);
@@ -221,7 +221,7 @@ static void seal_all(struct kernel_timer *timer)
 
 static void admit_launch(struct launch *launch, const struct tenant *tenant)
 {
-    fast_path = (struct fast_path){.tenant = tenant, .changes = generation_of(tenant)};
+    fast_path = (struct fast_path){.tenant = tenant, .generation = generation_of(tenant)};
     if (tenant_is_whole() && is_uncontended(tenant, 0)) { // no other tenant can arrive
         fast_path.launches = UINT32_MAX;
         return;

@@ -9,7 +9,7 @@
 // launches without entering the gate, as long as the generation of the limits files stays the same.
 struct fast_path {
     unsigned launches;
-    uint32_t changes;
+    uint32_t generation;
     const struct tenant *tenant;
 };
 
@@ -21,13 +21,13 @@ static inline uint32_t generation_of(const struct tenant *tenant)
 {
     uint32_t sum = 0;
     for (unsigned i = 0; i < tenant->grant_count; i++)
-        sum += atomic_load_explicit(&tenant->grants[i].limits->changes, memory_order_relaxed);
+        sum += atomic_load_explicit(&tenant->grants[i].limits->generation, memory_order_relaxed);
     return sum;
 }
 
 static inline bool take_fast_path(void)
 {
-    if (!fast_path.launches || generation_of(fast_path.tenant) != fast_path.changes)
+    if (!fast_path.launches || generation_of(fast_path.tenant) != fast_path.generation)
         return false;
     fast_path.launches--;
     return true;

@@ -161,9 +161,9 @@ static bool claim_slot(struct grant *grant, int slot)
     for (unsigned device = 0; device < grant->device_count; device++) {
         struct slot *account = &grant->usage->devices[device].slots[slot];
         account->epoch++;
-        account->late = 0;
-        account->seen_out = 0;
-        account->seen_in = 0;
+        account->untracked = 0;
+        account->visible_credited = 0;
+        account->visible_charged = 0;
         account->bytes = 0;
         account->host_pid = 0;
         account->work_due = 0;
@@ -206,9 +206,9 @@ int grant_slots_used(const struct grant *grant)
 
 uint64_t slot_charge(const struct slot *slot)
 {
-    uint64_t late = slot->late;
-    bool current = late >> 48 == slot->epoch;
-    return sat_add(slot->bytes, current ? late & LATE_BYTES : 0);
+    uint64_t untracked = slot->untracked;
+    bool current = untracked >> 48 == slot->epoch;
+    return sat_add(slot->bytes, current ? untracked & UNTRACKED_BYTES_MASK : 0);
 }
 
 unsigned grant_slot_owner(struct grant *grant, int slot)

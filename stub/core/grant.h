@@ -16,8 +16,8 @@ struct report_conn {
     uint64_t inode;
     // The limits file's generation, and when it was first seen. It serves as the hypervisor's
     // heartbeat.
-    _Atomic uint32_t changes;
-    _Atomic uint64_t changed_at;
+    _Atomic uint32_t generation;
+    _Atomic uint64_t generation_seen_at;
 };
 
 struct grant {

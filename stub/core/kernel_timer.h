@@ -74,8 +74,8 @@ struct kernel_timer {
     // gate.c and timeslice.c maintain these fields.
     unsigned slice_waiters, long_pauses;
     bool throttled;
-    uint64_t slice_wait_ns, held_until, stepping_since;
-    uint32_t reported_flags, reported_changes;
+    uint64_t slice_wait_ns, throttled_until, stepping_since;
+    uint32_t reported_flags, reported_generation;
     uint64_t reported_at;
     bool reported_quiet;
 };

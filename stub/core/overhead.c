@@ -21,7 +21,7 @@ void overhead_set(struct share *share, uint64_t bytes)
     share->credited_at_measure += released;
     for (unsigned i = 0; i < share->part_count; i++) {
         share_slot(share, i)->epoch++;
-        share_slot(share, i)->late = 0; // or it would count again when the epoch wraps
+        share_slot(share, i)->untracked = 0; // or it would count again when the epoch wraps
     }
 }
 
@@ -30,7 +30,7 @@ bool overhead_measure(struct share *share, uint64_t floor)
     SCOPED_MUTEX(&share->accounting_lock);
     share->unmeasured = 0;
     struct slot *slot = share_slot(share, 0);
-    uint64_t credited_before = slot->seen_out;
+    uint64_t credited_before = slot->visible_credited;
     share->credited_at_measure = credited_before;
     struct measure_answer answer = grant_measure(share->parts[0].grant, share->parts[0].device);
     if (answer.host_pid)
@@ -39,7 +39,7 @@ bool overhead_measure(struct share *share, uint64_t floor)
         return false;
     // Other threads may have allocated or freed during the measurement. Subtracting the most that
     // was charged at any moment underestimates the overhead, which the hypervisor corrects later.
-    uint64_t allocated = sat_sub(slot->seen_in - credited_before, share->overhead);
+    uint64_t allocated = sat_sub(slot->visible_charged - credited_before, share->overhead);
     overhead_set(share, max_u64(floor, sat_sub(answer.bytes, allocated)));
     log_debug("process %d has %.1f MiB of context overhead on %.48s", getpid(),
               mebibytes(share->overhead), share->device->uuid);
@@ -76,6 +76,6 @@ void overhead_remeasure_after_free(struct share *share)
 {
     SCOPED_MUTEX(&share->accounting_lock);
     if (overhead_of(share) > share->min_overhead &&
-        share_slot(share, 0)->seen_out != share->credited_at_measure)
+        share_slot(share, 0)->visible_credited != share->credited_at_measure)
         overhead_measure(share, share->min_overhead);
 }

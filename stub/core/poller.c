@@ -67,7 +67,7 @@ static uint64_t schedule_timer(struct kernel_timer *timer, uint64_t now)
     uint64_t next = timeslice_report(timer, now);
     uint64_t first_due = 0;
     uint64_t seen = now;
-    bool time_sliced = timeslice_state_of(timer->share, now).mode >= TURN_WAIT;
+    bool time_sliced = timeslice_state_of(timer->share, now).mode >= TIMESLICE_WAIT;
     bool has_peers = tenant_get()->share_count > 1;
     uint64_t drained = 0;
     EACH_STREAM_QUEUE (queue, timer) {

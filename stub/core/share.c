@@ -83,7 +83,7 @@ static enum outcome try_charge(struct share *share, uint64_t bytes, enum nvml_vi
         return RACED;
     }
     if (visibility == NVML_VISIBLE)
-        share_slot(share, 0)->seen_in += bytes;
+        share_slot(share, 0)->visible_charged += bytes;
     return CHARGED;
 }
 
@@ -101,7 +101,7 @@ static bool try_charge_lock_free(struct share *share, uint64_t bytes,
     if (after.used > after.limit)
         slot->bytes -= bytes;
     else if (visibility == NVML_VISIBLE)
-        slot->seen_in += bytes;
+        slot->visible_charged += bytes;
     return after.used <= after.limit;
 }
 
@@ -138,13 +138,13 @@ void share_force_charge(struct share *share, uint64_t bytes, enum nvml_visibilit
         left -= part;
     }
     if (visibility == NVML_VISIBLE)
-        share_slot(share, 0)->seen_in += bytes;
+        share_slot(share, 0)->visible_charged += bytes;
 }
 
 void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
     if (visibility == NVML_VISIBLE)
-        share_slot(share, 0)->seen_out += bytes;
+        share_slot(share, 0)->visible_credited += bytes;
     if (share->part_count == 1) {
         // Do not underflow: a process that closes every descriptor loses its record lock, and
         // another may then have cleared its slot.

@@ -27,7 +27,7 @@ struct share {
     // Memory that no allocation call accounts for. overhead.c maintains these fields.
     _Atomic uint64_t overhead;
     uint64_t min_overhead;        // what the contexts cost when they were created
-    uint64_t credited_at_measure; // the slot's seen_out when it was last measured
+    uint64_t credited_at_measure; // the slot's visible_credited when it was last measured
     _Atomic uint64_t unmeasured;  // an estimate of what module loads have added since then
     atomic_uint contexts, dirty;
 };

@@ -22,8 +22,8 @@ static atomic_bool opened, joined;
 
 static int compare_devices(const struct device_limits *a, const struct device_limits *b)
 {
-    if (a->card_index != b->card_index)
-        return a->card_index < b->card_index ? -1 : 1;
+    if (a->gpu_index != b->gpu_index)
+        return a->gpu_index < b->gpu_index ? -1 : 1;
     return strncmp(a->uuid, b->uuid, UUID_TEXT_SIZE);
 }
 

@@ -41,13 +41,13 @@ static void connect_all(struct tenant *tenant, uint64_t now)
     for (struct grant *grant = tenant->grants; grant < tenant->grants + tenant->grant_count;
          grant++) {
         disconnect(&grant->conn);
-        grant->conn.fd = grant_connect(grant, JOIN_TURNS);
+        grant->conn.fd = grant_connect(grant, JOIN_TIMESLICING);
         grant->conn.inode = inode_of(grant->conn.fd);
         grant->conn.connected = grant->conn.fd >= 0;
     }
 }
 
-static bool send_on(struct report_conn *conn, const struct turn_report *report)
+static bool send_on(struct report_conn *conn, const struct activity_report *report)
 {
     // The application may have closed the descriptor, and its number may now belong to another
     // file.
@@ -62,7 +62,7 @@ static bool send_on(struct report_conn *conn, const struct turn_report *report)
     return false;
 }
 
-static bool deliver(const struct share *share, const struct turn_report *report, uint64_t now)
+static bool deliver(const struct share *share, const struct activity_report *report, uint64_t now)
 {
     SCOPED_MUTEX(&mutexes.conns);
     struct report_conn *conn = &share->parts[0].grant->conn;
@@ -75,23 +75,24 @@ static bool deliver(const struct share *share, const struct turn_report *report,
 
 static bool hypervisor_is_alive(struct grant *grant, uint64_t now)
 {
-    uint32_t changes = grant->limits->changes;
-    if (grant->conn.changes != changes || !grant->conn.changed_at) {
-        grant->conn.changed_at = now;
-        grant->conn.changes = changes;
+    uint32_t generation = grant->limits->generation;
+    if (grant->conn.generation != generation || !grant->conn.generation_seen_at) {
+        grant->conn.generation_seen_at = now;
+        grant->conn.generation = generation;
     }
-    return now < grant->conn.changed_at + HEARTBEAT_TIMEOUT_NS;
+    return now < grant->conn.generation_seen_at + HEARTBEAT_TIMEOUT_NS;
 }
 
 struct timeslice_state timeslice_state_of(const struct share *share, uint64_t now)
 {
     struct grant *grant = share->parts[0].grant;
-    uint32_t turn = grant->limits->devices[share->parts[0].device].turn;
-    struct timeslice_state slice = {turn & TURN_MODE, (uint64_t)(turn >> TURN_WINDOW_SHIFT) * 1000};
+    uint32_t timeslice = grant->limits->devices[share->parts[0].device].timeslice;
+    struct timeslice_state slice = {timeslice & TIMESLICE_MODE_MASK,
+                                    (uint64_t)(timeslice >> TIMESLICE_WINDOW_SHIFT) * 1000};
     if (!grant->conn.connected || !grant_active(grant))
-        slice.mode = TURN_FREE;
-    else if (slice.mode >= TURN_WAIT && !hypervisor_is_alive(grant, now))
-        slice.mode = TURN_WATCHED;
+        slice.mode = TIMESLICE_UNCONTENDED;
+    else if (slice.mode >= TIMESLICE_WAIT && !hypervisor_is_alive(grant, now))
+        slice.mode = TIMESLICE_METERED;
     return slice;
 }
 
@@ -123,11 +124,12 @@ static uint32_t load_of(const struct kernel_timer *timer, uint64_t now)
 uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
 {
     const struct share *share = timer->share;
-    enum turn_mode mode = timeslice_state_of(share, now).mode;
-    uint32_t changes = share->parts[0].grant->limits->changes;
-    uint64_t grace_ends =
-        mode == TURN_GO && timer->long_pauses < LONG_PAUSES ? timer->idle_since + GRACE_NS : 0;
-    struct turn_report report = {.device = share->parts[0].device};
+    enum timeslice_mode mode = timeslice_state_of(share, now).mode;
+    uint32_t generation = share->parts[0].grant->limits->generation;
+    uint64_t grace_ends = mode == TIMESLICE_RUN && timer->long_pauses < LONG_PAUSES
+                              ? timer->idle_since + GRACE_NS
+                              : 0;
+    struct activity_report report = {.device = share->parts[0].device};
     if (timer->in_flight || now < grace_ends)
         report.flags |= REPORT_RUNNING;
     if (timer->slice_waiters)
@@ -137,17 +139,17 @@ uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
     bool quiet = !flags && !timer->used && !timer->throttled;
     bool periodic = now - timer->reported_at >= REPORT_NS && !(quiet && timer->reported_quiet);
     // An uncontended process only announces itself: once, and again after the hypervisor restarts.
-    if (mode == TURN_FREE)
-        periodic = !timer->reported_at || changes != timer->reported_changes;
+    if (mode == TIMESLICE_UNCONTENDED)
+        periodic = !timer->reported_at || generation != timer->reported_generation;
     if (periodic) {
         report.flags |= REPORT_LOAD;
         report.load_percent = load_of(timer, now);
     }
     report.gaps_ns = (uint32_t)min_u64(timer->gaps, UINT32_MAX);
-    bool state_changed = mode >= TURN_WAIT && flags != timer->reported_flags;
+    bool state_changed = mode >= TIMESLICE_WAIT && flags != timer->reported_flags;
     if ((periodic || state_changed) && deliver(share, &report, now)) {
         timer->reported_flags = flags;
-        timer->reported_changes = changes;
+        timer->reported_generation = generation;
         timer->gaps = 0;
         if (periodic) {
             timer->reported_at = now;
@@ -158,13 +160,14 @@ uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now)
     }
     if (!timer->in_flight && now < grace_ends)
         return grace_ends;
-    if (mode == TURN_FREE || (quiet && timer->reported_quiet))
+    if (mode == TIMESLICE_UNCONTENDED || (quiet && timer->reported_quiet))
         return UINT64_MAX;
     return timer->reported_at + REPORT_NS > now ? timer->reported_at + REPORT_NS : now + REPORT_NS;
 }
 
-void timeslice_sleep(const struct share *share, uint32_t changes, uint64_t duration)
+void timeslice_sleep(const struct share *share, uint32_t generation, uint64_t duration)
 {
     struct timespec timeout = timespec_of(duration);
-    syscall(SYS_futex, &share->parts[0].grant->limits->changes, FUTEX_WAIT, changes, &timeout);
+    syscall(SYS_futex, &share->parts[0].grant->limits->generation, FUTEX_WAIT, generation,
+            &timeout);
 }

@@ -9,7 +9,7 @@ enum { REPORT_NS = 50000000 };
 
 // This process's time-slicing state on one device.
 struct timeslice_state {
-    enum turn_mode mode;
+    enum timeslice_mode mode;
     uint64_t window; // during its slice, the most work that a stream may have in flight
 };
 
@@ -26,9 +26,9 @@ void timeslice_note_launch(struct kernel_timer *timer);
 uint64_t timeslice_report(struct kernel_timer *timer, uint64_t now);
 
 // Sleeps on the limits file's futex for `duration`, or until the hypervisor changes the file.
-// `changes` is the generation of the share's first grant, which the caller must read before any
-// other state so that no wakeup is lost.
-void timeslice_sleep(const struct share *share, uint32_t changes, uint64_t duration);
+// `generation` is that of the share's first grant. The caller must read it before any other state,
+// so that no wakeup is lost.
+void timeslice_sleep(const struct share *share, uint32_t generation, uint64_t duration);
 
 // Closes the connection in a forked child. Otherwise the hypervisor would not notice the parent's
 // exit.

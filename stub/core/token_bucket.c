@@ -49,14 +49,14 @@ static uint64_t throttle_remaining(uint64_t now)
     for (struct share *share = tenant->shares; share < tenant->shares + tenant->share_count;
          share++) {
         struct device_time *time = time_account_of(share);
-        if (!time->resting)
+        if (!time->throttled)
             continue;
         // The ranks of a multi-GPU job take a while to stop together, so they pause less often, and
         // for longer.
         uint64_t refill = tenant->share_count > 1 ? 3 * MIN_REFILL_NS : MIN_REFILL_NS;
         uint64_t own =
             compute_limit_of(share) ? sat_sub(sat_add(time->paid_until, refill), now) : 0;
-        time->resting = own > 0;
+        time->throttled = own > 0;
         left = max_u64(left, own);
     }
     return left;
@@ -71,7 +71,7 @@ uint64_t bucket_delay(struct share *share, uint64_t now, uint64_t extra_burst_ns
     rescale_debt(time, limit, now);
     atomic_raise_to(&time->paid_until, sat_sub(now, BURST_NS + extra_burst_ns));
     if (time->paid_until > now)
-        time->resting = true;
+        time->throttled = true;
     return throttle_remaining(now);
 }
 

@@ -10,7 +10,7 @@ static unsigned own_gpus(const char *uuids[static TENANT_MAX_DEVICES])
     const struct tenant *tenant = tenant_get();
     unsigned count = 0;
     for (unsigned i = 0; tenant && i < tenant->share_count; i++) {
-        const char *uuid = tenant->shares[i].device->card_uuid;
+        const char *uuid = tenant->shares[i].device->gpu_uuid;
         if (count == 0 || strncmp(uuids[count - 1], uuid, UUID_TEXT_SIZE) != 0)
             uuids[count++] = uuid;
     }

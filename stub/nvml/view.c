@@ -13,7 +13,7 @@ nvmlReturn_t view_of(nvmlDevice_t device, struct view *view)
     for (unsigned i = 0; tenant && i < tenant->share_count; i++) {
         struct share *share = &tenant->shares[i];
         bool itself = strncmp(share->device->uuid, uuid, UUID_TEXT_SIZE) == 0;
-        if (itself || strncmp(share->device->card_uuid, uuid, UUID_TEXT_SIZE) == 0)
+        if (itself || strncmp(share->device->gpu_uuid, uuid, UUID_TEXT_SIZE) == 0)
             view->shares[view->count++] = share;
         view->whole |= itself && share->whole;
     }
