@@ -147,15 +147,20 @@ DCMI_LAYOUT(dcmi_free, 224, resources, 8);
     X(dcmi_get_device_die_v2, (int card, int chip, int die, struct dcmi_die_id *id), (card, chip, die, id)) \
     X(dcmi_get_device_pcie_info_v2, (int card, int chip, struct dcmi_pcie_info *info), (card, chip, info)) \
     X(dcmi_get_device_health, (int card, int chip, uint32_t *health), (card, chip, health)) \
-    X(dcmi_get_device_errorcode_v2, (int card, int chip, int *count, uint32_t *codes, uint32_t room), (card, chip, count, codes, room)) \
-    X(dcmi_get_device_utilization_rate, (int card, int chip, int kind, uint32_t *percent), (card, chip, kind, percent)) \
+    X(dcmi_get_device_errorcode_v2, (int card, int chip, int *count, uint32_t *codes, uint32_t room), \
+      (card, chip, count, codes, room)) \
+    X(dcmi_get_device_utilization_rate, (int card, int chip, int kind, uint32_t *percent), \
+      (card, chip, kind, percent)) \
     X(dcmi_get_device_hbm_info, (int card, int chip, struct dcmi_hbm_info *info), (card, chip, info)) \
     X(dcmi_get_device_memory_info_v3, (int card, int chip, struct dcmi_memory_info *info), (card, chip, info)) \
     X(dcmi_get_device_temperature, (int card, int chip, int *celsius), (card, chip, celsius)) \
     X(dcmi_get_device_power_info, (int card, int chip, int *deciwatts), (card, chip, deciwatts)) \
-    X(dcmi_get_device_resource_info, (int card, int chip, struct dcmi_process *list, int *count), (card, chip, list, count)) \
+    X(dcmi_get_device_resource_info, (int card, int chip, struct dcmi_process *list, int *count), \
+      (card, chip, list, count)) \
     X(dcmi_get_vdevice_mode, (int *mode), (mode)) \
-    X(dcmi_get_device_info, (int card, int chip, int command, uint32_t sub, void *buffer, uint32_t *size), (card, chip, command, sub, buffer, size)) \
-    X(dcmi_create_vdevice, (int card, int chip, struct dcmi_vnpu_order *order, struct dcmi_vnpu_made *made), (card, chip, order, made)) \
+    X(dcmi_get_device_info, (int card, int chip, int command, uint32_t sub, void *buffer, uint32_t *size), \
+      (card, chip, command, sub, buffer, size)) \
+    X(dcmi_create_vdevice, (int card, int chip, struct dcmi_vnpu_order *order, struct dcmi_vnpu_made *made), \
+      (card, chip, order, made)) \
     X(dcmi_set_destroy_vdevice, (int card, int chip, uint32_t id), (card, chip, id))
 // clang-format on
