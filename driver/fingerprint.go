@@ -22,8 +22,8 @@ const (
 	// The node's registration waits for the first fingerprint.
 	fingerprintTimeout = 3 * time.Second
 
-	withheldProblem = "in use outside Nomad"
-	absentProblem   = "the prorata hypervisor does not answer"
+	withheldProblem    = "in use outside Nomad"
+	unreachableProblem = "the prorata hypervisor does not answer"
 )
 
 // Fingerprint sends the devices at once, and again only when they change, since each change makes
@@ -53,7 +53,7 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_Fingerpr
 
 		withheld = withhold(devices, withheld)
 		next := inventory(devices, withheld)
-		if err != nil && time.Since(outageStart) >= settings.patience {
+		if err != nil && time.Since(outageStart) >= settings.hypervisorTimeout {
 			next = unreachableInventory(devices)
 		}
 		if sent == nil || !proto.Equal(next, sent) {
@@ -75,7 +75,7 @@ func unreachableInventory(devices []api.Device) *wire.Inventory {
 	result := inventory(devices, nil)
 	for _, group := range result.Groups {
 		for _, instance := range group.Instances {
-			instance.Problem = absentProblem
+			instance.Problem = unreachableProblem
 		}
 	}
 	return result
@@ -101,7 +101,7 @@ func (p *Plugin) warnOfIgnored(ignored device.UUIDs, listed []api.Device) {
 func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 	withheld := map[string]bool{}
 	for _, g := range groups(devices) {
-		held, free := g.account()
+		held, free := g.usage()
 		var kept, others []string
 		for _, id := range slices.Backward(g.shareIDs()) {
 			if before[id] && !held[id] {
@@ -137,7 +137,7 @@ func inventory(devices []api.Device, withheld map[string]bool) *wire.Inventory {
 			}
 			group.Instances = append(group.Instances, instance)
 		}
-		group.Attributes = attributes(g.typical(), len(g), offered)
+		group.Attributes = attributes(g.representative(), len(g), offered)
 		result.Groups = append(result.Groups, group)
 	}
 	return result

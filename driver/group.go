@@ -15,8 +15,8 @@ type group []api.Device
 // groups leaves out the devices that are not shared.
 func groups(devices []api.Device) (all []group) {
 	for _, d := range devices {
-		if at := slices.IndexFunc(all, func(g group) bool { return nameOf(g[0]) == nameOf(d) && g[0].Resource == d.Resource }); at >= 0 {
-			all[at] = append(all[at], d)
+		if index := slices.IndexFunc(all, func(g group) bool { return nameOf(g[0]) == nameOf(d) && g[0].Resource == d.Resource }); index >= 0 {
+			all[index] = append(all[index], d)
 		} else if d.Shares > 0 {
 			all = append(all, group{d})
 		}
@@ -46,9 +46,9 @@ func (g group) shareIDs() (ids []string) {
 	return ids
 }
 
-// account returns the IDs that Nomad's grants hold, and how many more there is room for. A pool's IDs
+// usage returns the IDs that Nomad's grants hold, and how many more there is room for. A pool's IDs
 // belong to no device, so one that closes takes only its free shares with it.
-func (g group) account() (held map[string]bool, free int) {
+func (g group) usage() (held map[string]bool, free int) {
 	held = map[string]bool{}
 	for _, d := range g {
 		for _, id := range d.NomadShareIDs {
@@ -84,12 +84,12 @@ func (g group) state() (open bool, problem string) {
 	return open, cmp.Or(strings.Join(problems, ""), withheldProblem)
 }
 
-// typical returns a device that stands for the group, and promises no more than any of them has.
-func (g group) typical() api.Device {
-	typical := g[0]
+// representative returns a device that stands for the group, and promises no more than any of them has.
+func (g group) representative() api.Device {
+	representative := g[0]
 	for _, d := range g[1:] {
-		typical.MemoryBytes, typical.ShareBytes = min(typical.MemoryBytes, d.MemoryBytes), min(typical.ShareBytes, d.ShareBytes)
-		typical.Healthy, typical.Cordoned = typical.Healthy || d.Healthy, typical.Cordoned && d.Cordoned
+		representative.MemoryBytes, representative.ShareBytes = min(representative.MemoryBytes, d.MemoryBytes), min(representative.ShareBytes, d.ShareBytes)
+		representative.Healthy, representative.Cordoned = representative.Healthy || d.Healthy, representative.Cordoned && d.Cordoned
 	}
-	return typical
+	return representative
 }

@@ -23,23 +23,23 @@ import (
 // Name is the plugin's file name, and the label of its block in the agent's config.
 const Name = "nomad-device-prorata"
 
-const defaultPatience = 30 * time.Second
+const defaultHypervisorTimeout = 30 * time.Second
 
 // Plugin implements [wire.Server].
 type Plugin struct {
 	wire.UnimplementedBasePluginServer
 	wire.UnimplementedDevicePluginServer
 
-	version  string
-	log      hclog.Logger
-	settings atomic.Pointer[settings]
-	reserved atomic.Pointer[time.Time] // when Reserve last answered
+	version     string
+	log         hclog.Logger
+	settings    atomic.Pointer[settings]
+	lastReserve atomic.Pointer[time.Time] // when Reserve last answered
 }
 
 type settings struct {
-	hypervisor host
-	// patience is how long the hypervisor may be away before Nomad is told.
-	patience time.Duration
+	hypervisor hypervisorClient
+	// hypervisorTimeout is how long the hypervisor may be away before Nomad is told.
+	hypervisorTimeout time.Duration
 	// period is the time between fingerprints.
 	period time.Duration
 }
@@ -47,8 +47,8 @@ type settings struct {
 // New returns a plugin with the default settings.
 func New(version string, log hclog.Logger) *Plugin {
 	p := &Plugin{version: version, log: log}
-	hypervisor := host{client: api.NewClient(api.Socket())}
-	p.settings.Store(&settings{hypervisor: hypervisor, patience: defaultPatience, period: fingerprintPeriod})
+	hypervisor := hypervisorClient{client: api.NewClient(api.Socket())}
+	p.settings.Store(&settings{hypervisor: hypervisor, hypervisorTimeout: defaultHypervisorTimeout, period: fingerprintPeriod})
 	return p
 }
 
@@ -90,8 +90,8 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 	if err := block.Ignored.Validate(); err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "ignored_gpu_ids: %v", err)
 	}
-	patience, err := time.ParseDuration(cmp.Or(block.Timeout, defaultPatience.String()))
-	if err != nil || patience <= 0 {
+	hypervisorTimeout, err := time.ParseDuration(cmp.Or(block.Timeout, defaultHypervisorTimeout.String()))
+	if err != nil || hypervisorTimeout <= 0 {
 		return nil, status.Errorf(codes.InvalidArgument, `hypervisor_timeout is %q, but must be a duration such as "30s"`, block.Timeout)
 	}
 	period, err := time.ParseDuration(cmp.Or(block.Period, fingerprintPeriod.String()))
@@ -100,12 +100,12 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 			`fingerprint_period is %.40q, but must be a duration such as "1m"`, block.Period)
 	}
 	p.settings.Store(&settings{
-		hypervisor: host{
+		hypervisor: hypervisorClient{
 			client:   api.NewClient(cmp.Or(block.Socket, api.Socket())),
 			ignored:  block.Ignored,
 			disabled: block.Enabled != nil && !*block.Enabled,
 		},
-		patience: patience,
+		hypervisorTimeout: hypervisorTimeout,
 		// A longer period would have Nomad place tasks on devices that have failed or been taken since.
 		period: min(max(period, minPeriod), fingerprintPeriod),
 	})

@@ -30,17 +30,17 @@ const (
 // Reserve gets a grant for one device block. An error fails the allocation for good, so it waits
 // for a hypervisor that is restarting. Asking twice is safe: the second grant ends the first.
 func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wire.ReserveResponse, error) {
-	settings, began := p.settings.Load(), time.Now()
-	deadline := began.Add(settings.patience)
+	settings, start := p.settings.Load(), time.Now()
+	deadline := start.Add(settings.hypervisorTimeout)
 	for {
-		task, reservation, err := settings.hypervisor.reserveFor(ctx, request.GetIds())
+		task, reservation, err := settings.hypervisor.reserveForTask(ctx, request.GetIds())
 		if err == nil {
 			for _, warning := range reservation.Grant.Warnings {
 				p.log.Warn(warning, "grant", reservation.Grant.ID)
 			}
 			result := translate(reservation.Edits)
-			if last := p.reserved.Swap(new(time.Now())); last != nil && began.Sub(*last) < sameTaskGap {
-				giveOwnNames(result.Mounts, reservation.Grant.ID)
+			if last := p.lastReserve.Swap(new(time.Now())); last != nil && start.Sub(*last) < sameTaskGap {
+				makeTargetsUnique(result.Mounts, reservation.Grant.ID)
 			}
 			result.Mounts = withVolumes(result.Mounts, task, reservation.Grant.ID)
 			maps.Copy(result.Env, toolkitEnv(request.GetIds(), reservation, task))
@@ -81,28 +81,28 @@ func translate(edits device.Edits) *wire.Reservation {
 	return result
 }
 
-// giveOwnNames makes a grant's mount targets unique, for a grant that may not be its task's first. Docker refuses
+// makeTargetsUnique makes a grant's mount targets unique, for a grant that may not be its task's first. Docker refuses
 // two mounts with one target, so the targets that all grants share are rewritten to pass through the link in this
 // grant's directory that leads back to the root. The files land in the same places.
 //
 // The rewrite has a cost: Nomad's exec driver looks for a task's command among the literal mount targets, so a task
 // whose first grant is rewritten cannot have a mounted binary, such as nvidia-smi, as its command. Reserve is not told
 // which task it is for, and guesses from sameTaskGap. Two tasks that start together can therefore be taken for one.
-func giveOwnNames(mounts []*wire.Reservation_Mount, id string) {
-	folder := filepath.Join(device.GrantsDir, id)
-	at := slices.IndexFunc(mounts, func(m *wire.Reservation_Mount) bool { return m.TaskPath == folder })
-	if at < 0 {
+func makeTargetsUnique(mounts []*wire.Reservation_Mount, id string) {
+	dir := filepath.Join(device.GrantsDir, id)
+	index := slices.IndexFunc(mounts, func(m *wire.Reservation_Mount) bool { return m.TaskPath == dir })
+	if index < 0 {
 		return
 	}
-	if _, err := os.Readlink(filepath.Join(mounts[at].HostPath, rootLink)); err != nil {
+	if _, err := os.Readlink(filepath.Join(mounts[index].HostPath, rootLink)); err != nil {
 		return // an older hypervisor made the folder
 	}
-	own := mounts[at]
-	copy(mounts[1:], mounts[:at])
+	own := mounts[index]
+	copy(mounts[1:], mounts[:index])
 	mounts[0] = own
 	for _, mount := range mounts {
-		if !strings.HasPrefix(mount.TaskPath, folder) {
-			mount.TaskPath = filepath.Join(folder, rootLink, mount.TaskPath)
+		if !strings.HasPrefix(mount.TaskPath, dir) {
+			mount.TaskPath = filepath.Join(dir, rootLink, mount.TaskPath)
 		}
 	}
 }

@@ -22,12 +22,12 @@ import (
 const deviceKey = "device"
 
 // A status reads every grant's files, so a full host is asked less often.
-const pausePerGrant, longestPause = 25 * time.Millisecond, 20 * time.Second
+const statsDelayPerGrant, maxStatsDelay = 25 * time.Millisecond, 20 * time.Second
 
 // Stats reports each device once, and each grant once, under the lowest of its share IDs.
 func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_StatsServer) error {
 	interval, grants := max(request.GetInterval().AsDuration(), time.Second), 0
-	for live := true; live; live = wait.Sleep(stream.Context(), max(interval, min(time.Duration(grants)*pausePerGrant, longestPause))) {
+	for live := true; live; live = wait.Sleep(stream.Context(), max(interval, min(time.Duration(grants)*statsDelayPerGrant, maxStatsDelay))) {
 		status, err := p.settings.Load().hypervisor.Status(stream.Context())
 		if err != nil {
 			continue // Fingerprint reports it, and Nomad keeps the last figures
@@ -90,7 +90,7 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 	if d.Cordoned {
 		values["Phase"] = textStat(d.CordonNotice())
 	}
-	for name, figure := range map[string]struct {
+	for name, reading := range map[string]struct {
 		value *int
 		unit  string
 	}{
@@ -98,8 +98,8 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 		"Temperature":             {d.Reading.TemperatureCelsius, "C"},
 		"Power":                   {d.Reading.PowerWatts, "W"},
 	} {
-		if figure.value != nil {
-			values[name] = &wire.Stat{Integer: wrapperspb.Int64(int64(*figure.value)), Unit: figure.unit}
+		if reading.value != nil {
+			values[name] = &wire.Stat{Integer: wrapperspb.Int64(int64(*reading.value)), Unit: reading.unit}
 		}
 	}
 	if d.Whole {

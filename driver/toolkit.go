@@ -21,26 +21,26 @@ const (
 	// a value of the job's own, and the last one counts.
 	voidName, voidValue = toolkitVariable + "=void,set-by", "prorata"
 
-	// shownVariable has the value that the task's programs are to see. The stub copies it to toolkitVariable.
-	shownVariable = "PRORATA_" + toolkitVariable
+	// taskValueVariable has the value that the task's programs are to see. The stub copies it to toolkitVariable.
+	taskValueVariable = "PRORATA_" + toolkitVariable
 )
 
 // toolkitEnv returns the variables about the toolkit for a reservation.
 func toolkitEnv(ids []string, reservation api.Reservation, task api.Task) map[string]string {
-	if _, concerned := reservation.Edits.RuntimeEnv[toolkitVariable]; !concerned {
+	if _, usesToolkit := reservation.Edits.RuntimeEnv[toolkitVariable]; !usesToolkit {
 		return nil
 	}
 	// Only the whole layout names instances by UUID.
 	isWhole := slices.ContainsFunc(reservation.Grant.Devices, func(held api.Holding) bool { return slices.Contains(ids, held.UUID) })
 	if !isWhole {
-		return map[string]string{voidName: voidValue, shownVariable: "void"}
+		return map[string]string{voidName: voidValue, taskValueVariable: "void"}
 	}
 	// Jobs for nomad-device-nvidia read the variable, and may interpolate it, which needs its exact name.
 	uuids := strings.Join(ids, ",")
 	if !runsContainers(task.Driver) {
 		return map[string]string{toolkitVariable: uuids}
 	}
-	return map[string]string{voidName: voidValue, shownVariable: uuids}
+	return map[string]string{voidName: voidValue, taskValueVariable: uuids}
 }
 
 // runsContainers is also true of a driver that is not known.

@@ -16,7 +16,7 @@ func wholeGroup(g group) *wire.Group {
 	g = slices.SortedFunc(slices.Values(g), func(a, b api.Device) int { return cmp.Compare(a.UUID, b.UUID) })
 	result, offered := &wire.Group{}, 0
 	result.Vendor, result.Type, result.Name = groupName(g[0])
-	held, _ := g.account()
+	held, _ := g.usage()
 	for _, d := range g {
 		open, problem := group{d}.state()
 		instance := &wire.Instance{Id: d.UUID, Healthy: open && (held[d.UUID] || d.FreeShares > 0), Locality: localityOf(d)}

@@ -27,11 +27,11 @@ func wholeStats(d api.Device) map[string]*wire.Stat {
 		bar1MiB = new(mebibytes(*details.BAR1UsedBytes))
 	}
 	// That plugin gives zero for a sensor or a counter that a GPU lacks, and nothing for a MIG instance.
-	orZero := func(figure *int) *int {
-		if figure == nil && reading.Details != nil && d.MIG == nil {
+	orZero := func(value *int) *int {
+		if value == nil && reading.Details != nil && d.MIG == nil {
 			return new(0)
 		}
-		return figure
+		return value
 	}
 
 	return map[string]*wire.Stat{
@@ -51,11 +51,11 @@ func wholeStats(d api.Device) map[string]*wire.Stat {
 	}
 }
 
-func stat[N int | int64](figure *N, unit, description string) *wire.Stat {
-	if figure == nil {
+func stat[N int | int64](value *N, unit, description string) *wire.Stat {
+	if value == nil {
 		return &wire.Stat{Text: wrapperspb.String("N/A"), Unit: unit, Description: description}
 	}
-	return &wire.Stat{Integer: wrapperspb.Int64(int64(*figure)), Unit: unit, Description: description}
+	return &wire.Stat{Integer: wrapperspb.Int64(int64(*value)), Unit: unit, Description: description}
 }
 
 func outOf(s *wire.Stat, total int64) *wire.Stat {

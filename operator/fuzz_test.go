@@ -17,13 +17,13 @@ func FuzzTopologyFile(f *testing.F) {
 		if err != nil {
 			return
 		}
-		places := map[string]bool{}
+		slots := map[string]bool{}
 		for _, tor := range network.Info.ToRs {
 			for _, server := range tor.Servers {
-				if places[server.IP] || server.Slice < 0 || server.Slice >= network.Info.Width || len(tor.Servers) > network.Info.Width {
+				if slots[server.IP] || server.Slice < 0 || server.Slice >= network.Info.Width || len(tor.Servers) > network.Info.Width {
 					t.Fatalf("%+v has no place of its own in %+v", server, network.Info)
 				}
-				places[server.IP] = true
+				slots[server.IP] = true
 			}
 		}
 	})

@@ -24,19 +24,19 @@ const (
 	lockDelay = time.Second
 )
 
-// campaign leads for as long as it holds the lock, and tries for it whenever it does not.
-func (o *Operator) campaign(ctx context.Context) {
+// runElection leads for as long as it holds the lock, and tries for it whenever it does not.
+func (o *Operator) runElection(ctx context.Context) {
 	host, _ := os.Hostname()
 	var failure condition.Condition
-	for live := true; live; live = wait.Sleep(ctx, longestRest) {
-		bid := &nomad.Variable{
+	for live := true; live; live = wait.Sleep(ctx, maxReconcileInterval) {
+		request := &nomad.Variable{
 			Namespace: o.Namespace, Path: LeaderPath,
 			Items: nomad.VariableItems{"host": host, "pid": strconv.Itoa(os.Getpid())},
 			Lock:  &nomad.VariableLock{TTL: leaseTTL.String(), LockDelay: lockDelay.String()},
 		}
 		asked := time.Now()
 		options, cancel := o.lockOptions(ctx, asked.Add(leaseTTL))
-		held, _, err := o.Nomad.Own.Variables().AcquireLock(bid, options)
+		held, _, err := o.Nomad.Own.Variables().AcquireLock(request, options)
 		cancel()
 		if ctx.Err() == nil {
 			lockErr := lockFailure(err)
@@ -94,10 +94,10 @@ func (o *Operator) lead(ctx context.Context, held *nomad.Variable, renewed time.
 	o.leading.Store(false)
 
 	// The next leader need not wait for the lease to run out, but it must wait for the last write.
-	options, cancel := o.lockOptions(context.WithoutCancel(ctx), time.Now().Add(longestTurnWait))
+	options, cancel := o.lockOptions(context.WithoutCancel(ctx), time.Now().Add(queueLockTimeout))
 	defer cancel()
-	if o.takeTurn(options.Context()) {
-		defer o.endTurn()
+	if o.lockQueue(options.Context()) {
+		defer o.unlockQueue()
 		_, _, _ = o.Nomad.Own.Variables().ReleaseLock(lock, options) // it lapses otherwise
 	}
 }

@@ -25,20 +25,20 @@ type metrics struct {
 func newMetrics(o *Operator) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	with := promauto.With(prometheus.WrapRegistererWithPrefix("prorata_operator_", m.registry))
-	m.admissions = with.NewCounterVec(prometheus.CounterOpts{Name: "admissions_total", Help: "Jobs that admission looked at."}, []string{"outcome"})
-	m.actions = with.NewCounterVec(prometheus.CounterOpts{Name: "gang_actions_total", Help: "What the leader has done about gangs."}, []string{"action"})
-	m.delay = with.NewHistogram(prometheus.HistogramOpts{
+	factory := promauto.With(prometheus.WrapRegistererWithPrefix("prorata_operator_", m.registry))
+	m.admissions = factory.NewCounterVec(prometheus.CounterOpts{Name: "admissions_total", Help: "Jobs that admission looked at."}, []string{"outcome"})
+	m.actions = factory.NewCounterVec(prometheus.CounterOpts{Name: "gang_actions_total", Help: "What the leader has done about gangs."}, []string{"action"})
+	m.delay = factory.NewHistogram(prometheus.HistogramOpts{
 		Name: "admission_seconds", Help: "The time from a job's arrival until it is passed on.", Buckets: prometheus.ExponentialBuckets(0.00078125, 2, 14),
 	})
 	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
-		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
 	}
 	gauge("leader", "1 on the operator that releases gangs.", nil, func() float64 { return map[bool]float64{true: 1}[o.Leading()] })
 	gauge("nodes", "Nodes in the view.", nil, func() float64 { return float64(len(o.Cluster().Sites)) })
 	gauge("view_age_seconds", "The time since the last word from Nomad.", nil, func() float64 {
-		heard, _ := o.view.Heard()
-		return time.Since(heard).Seconds()
+		lastContact, _ := o.view.Heard()
+		return time.Since(lastContact).Seconds()
 	})
 	for _, phase := range []planner.Phase{planner.PhaseWaiting, planner.PhaseStarting, planner.PhaseRunning, planner.PhaseRepairing, planner.PhaseStopping} {
 		gauge("gang_jobs", "Jobs that have gangs.", prometheus.Labels{"phase": string(phase)}, func() (count float64) {
@@ -66,16 +66,16 @@ func (o *Operator) Probes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		status, verdict, warnings := http.StatusOK, "ok", o.warnings.list()
-		_, problem := o.view.Heard()
+		status, summary, warnings := http.StatusOK, "ok", o.warnings.list()
+		_, cause := o.view.Heard()
 		if err := o.Ready(); err != nil {
-			status, verdict = http.StatusServiceUnavailable, err.Error()
-		} else if problem != nil {
-			warnings = append(warnings, problem.Error())
+			status, summary = http.StatusServiceUnavailable, err.Error()
+		} else if cause != nil {
+			warnings = append(warnings, cause.Error())
 		}
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		w.WriteHeader(status)
-		_, _ = fmt.Fprintln(w, strings.Join(append([]string{verdict}, warnings...), "\nwarning: "))
+		_, _ = fmt.Fprintln(w, strings.Join(append([]string{summary}, warnings...), "\nwarning: "))
 	})
 	return mux
 }

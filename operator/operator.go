@@ -73,9 +73,9 @@ type Operator struct {
 	upstream *upstream
 	view     *view.View
 	planner  *planner.Planner
-	promises *promises
+	assumed  *assumeCache
 	metrics  *metrics
-	use      useWatch
+	stats    statsCache
 	warnings warnings
 
 	network *filewatch.Value[planner.Network]
@@ -85,12 +85,12 @@ type Operator struct {
 	// cannotPlan holds [errCannotPlan] while the operator's own plans fail with it.
 	cannotPlan condition.Condition
 
-	// steering is held from a look at the cluster to the promise that follows from it.
-	steering sync.Mutex
-	// turn is held from a review of the queue until the view shows what was done about it, since a plan
+	// steerMu is held from a look at the cluster to the promise that follows from it.
+	steerMu sync.Mutex
+	// queueLock is held from a review of the queue until the view shows what was done about it, since a plan
 	// reserves nothing. It guards notes.
-	turn  chan struct{}
-	notes map[jobspec.Key]*note
+	queueLock chan struct{}
+	jobStates map[jobspec.Key]*jobState
 	// unmatched are the servers of the topology that were last logged as matching no node. It needs turn.
 	unmatched []string
 }
@@ -119,10 +119,10 @@ func New(options Options) (*Operator, error) {
 	}
 	o := &Operator{
 		Options: options, upstream: upstream, network: network, planner: planner.New(options.Scorer),
-		view: view.New(options.Nomad.Own, options.Selects, options.Log),
-		turn: make(chan struct{}, 1), notes: map[jobspec.Key]*note{},
+		view:      view.New(options.Nomad.Own, options.Selects, options.Log),
+		queueLock: make(chan struct{}, 1), jobStates: map[jobspec.Key]*jobState{},
 	}
-	o.promises, o.metrics = &promises{view: o.view}, newMetrics(o)
+	o.assumed, o.metrics = &assumeCache{view: o.view}, newMetrics(o)
 	o.queue.Store(&planner.Queue{})
 	return o, nil
 }
@@ -132,10 +132,10 @@ func (o *Operator) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { o.view.Run(ctx) })
 	tasks.Go(func() { capabilityCheck{o.Nomad.Own, &o.warnings, o.Log}.run(ctx) })
-	tasks.Go(func() { o.followUse(ctx) })
+	tasks.Go(func() { o.pollStats(ctx) })
 	tasks.Go(func() { o.runQueue(ctx) })
 	if o.Elect {
-		tasks.Go(func() { o.campaign(ctx) })
+		tasks.Go(func() { o.runElection(ctx) })
 	} else {
 		o.leading.Store(true)
 	}
@@ -153,20 +153,20 @@ func (o *Operator) Leading() bool { return o.leading.Load() }
 
 // Ready says why the operator cannot make decisions, or nothing.
 func (o *Operator) Ready() error {
-	heard, problem := o.view.Heard()
+	lastContact, cause := o.view.Heard()
 	switch {
-	case time.Since(heard) < staleAfter:
+	case time.Since(lastContact) < staleAfter:
 		return nil
-	case problem != nil:
-		return problem
-	case heard.IsZero():
+	case cause != nil:
+		return cause
+	case lastContact.IsZero():
 		return errors.New("the cluster has not been listed yet")
 	}
-	return fmt.Errorf("nothing has come from Nomad since %s", heard.Format(time.RFC3339))
+	return fmt.Errorf("nothing has come from Nomad since %s", lastContact.Format(time.RFC3339))
 }
 
 func (o *Operator) situation() planner.Situation {
 	// In this order, an allocation that appears meanwhile counts twice and not never.
-	promised := o.promises.outstanding()
+	promised := o.assumed.pendingPlacements()
 	return planner.Situation{Snapshot: o.view.Snapshot(), Promised: promised}
 }

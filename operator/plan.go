@@ -18,13 +18,13 @@ var errCannotPlan = errors.New("before version 2.0.4, Nomad cannot plan a job fo
 	"use an ACL token, or run the job without a plan")
 
 // plan asks Nomad what it would do with a job. That changes nothing, and needs the right to submit or plan.
-func (a actor) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
-	var answer nomad.JobPlanResponse
-	_, err := a.client.Raw().Write(a.path()+"/plan", map[string]any{"Job": job, "Diff": diff}, &answer, a.write(ctx))
+func (c jobClient) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
+	var response nomad.JobPlanResponse
+	_, err := c.client.Raw().Write(c.path()+"/plan", map[string]any{"Job": job, "Diff": diff}, &response, c.writeOptions(ctx))
 	if isIdentityPlanError(err) {
 		return nil, errCannotPlan
 	}
-	return &answer, err
+	return &response, err
 }
 
 // isIdentityPlanError knows the error by its text: Nomad looks the identity up as if it were an ACL token's secret.
@@ -33,30 +33,30 @@ func isIdentityPlanError(err error) bool {
 		strings.Contains(err.Error(), "acl token lookup failed") && strings.Contains(err.Error(), "UUID must be")
 }
 
-// planFunc is [actor.plan], or one that stands in for it.
+// planFunc is [jobClient.plan], or one that stands in for it.
 type planFunc func(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error)
 
 // plan plans with the caller's token. If that has the right to and Nomad cannot, the operator's own is tried.
 func (a *admission) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
-	answer, err := a.caller.plan(ctx, job, diff)
+	response, err := a.caller.plan(ctx, job, diff)
 	if !errors.Is(err, errCannotPlan) {
-		return answer, err
+		return response, err
 	}
-	answer, err = a.planAsSelf(ctx, job, diff)
+	response, err = a.planAsSelf(ctx, job, diff)
 	if nomadclient.StatusOf(err) == http.StatusForbidden {
 		return nil, errCannotPlan // the caller is not to blame for what the operator's token lacks
 	}
-	return answer, err
+	return response, err
 }
 
 // planAsSelf plans with the operator's token, and notes whether Nomad can.
 func (o *Operator) planAsSelf(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
-	answer, err := o.self(job.Key()).plan(ctx, job, diff)
+	response, err := o.ownClient(job.Key()).plan(ctx, job, diff)
 	if err == nil {
 		o.cannotPlan.Set(nil)
 	} else if errors.Is(err, errCannotPlan) && o.cannotPlan.Set(errCannotPlan) {
 		o.Log.Info("releasing gangs without a plan, which Nomad before 2.0.4 cannot make for a workload identity; " +
 			"a gang that starts in part is rolled back")
 	}
-	return answer, err
+	return response, err
 }

@@ -23,7 +23,7 @@ func TestOnlyTheWaitOfABlockingQueryIsShortened(t *testing.T) {
 		_, _ = io.WriteString(w, r.RequestURI)
 	}))
 	defer echo.Close()
-	front := newFront(t, echo.URL)
+	handler := newHandler(t, echo.URL)
 	for sent, want := range map[string]string{
 		"/v1/jobs?filter=x;y&index=3":      "/v1/jobs?filter=x;y&index=3&wait=20s",
 		"/v1/jobs?wait=5m&index=3":         "/v1/jobs?index=3&wait=20s",
@@ -38,7 +38,7 @@ func TestOnlyTheWaitOfABlockingQueryIsShortened(t *testing.T) {
 		if want == "" {
 			want = sent
 		}
-		if got := call(front, http.MethodGet, sent, "").Body.String(); got != want {
+		if got := call(handler, http.MethodGet, sent, "").Body.String(); got != want {
 			t.Errorf("%s reached Nomad as %s, want %s", sent, got, want)
 		}
 	}
@@ -67,7 +67,7 @@ func TestABlockingQueryWithABodyIsPolledWhenNoConnectionIsFree(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	front := o.Handler()
+	handler := o.Handler()
 
 	var watchers sync.WaitGroup
 	defer watchers.Wait()
@@ -75,10 +75,10 @@ func TestABlockingQueryWithABodyIsPolledWhenNoConnectionIsFree(t *testing.T) {
 	defer cancel()
 	for range 2 { // the blocking queries' part of the least limit
 		request := httptest.NewRequestWithContext(ctx, http.MethodGet, "/v1/jobs?index=3", nil)
-		watchers.Go(func() { front.ServeHTTP(httptest.NewRecorder(), request) })
+		watchers.Go(func() { handler.ServeHTTP(httptest.NewRecorder(), request) })
 		<-blocked
 	}
-	got := call(front, http.MethodPost, "/v1/jobs/statuses?index=3", `{"Jobs": []}`).Body.String()
+	got := call(handler, http.MethodPost, "/v1/jobs/statuses?index=3", `{"Jobs": []}`).Body.String()
 	if want := `index=3&wait=1ms {"Jobs": []}`; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -99,14 +99,14 @@ func TestNodesThatDoNotAnswerHoldFewConnections(t *testing.T) {
 	records := make(chan string, 4*maxStatsRequests)
 	poller := &statsPoller{
 		client: client, slots: make(chan struct{}, maxStatsRequests),
-		record: func(id string, use nodeUse) { records <- fmt.Sprint(id, ": ", use.err) },
+		record: func(id string, stats nodeStats) { records <- fmt.Sprint(id, ": ", stats.err) },
 	}
 	defer poller.wait()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	for node := range maxStatsRequests + 1 {
-		poller.ask(ctx, "0")
-		poller.ask(ctx, fmt.Sprint(node))
+		poller.request(ctx, "0")
+		poller.request(ctx, fmt.Sprint(node))
 	}
 	var all string
 	for range maxStatsRequests + 1 {

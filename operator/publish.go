@@ -18,8 +18,8 @@ const (
 	// StatesItem is its one item.
 	StatesItem = "global-tor-info"
 
-	// republish is how soon a variable that somebody has changed or deleted is right again.
-	republish = time.Minute
+	// republishPeriod is how soon a variable that somebody has changed or deleted is right again.
+	republishPeriod = time.Minute
 
 	publishWarning = "cannot publish the ToRs' states, which needs a token that may write the variable " + StatesPath
 )
@@ -47,7 +47,7 @@ func (p *publisher) publish(ctx context.Context, o *Operator) {
 		o.warnings.set(StatesPath, "")
 		return
 	}
-	text := shares(tors)
+	text := encodeToRStates(tors)
 	if (text == p.text || p.failure.Err() != nil) && time.Now().Before(p.due) {
 		return
 	}
@@ -56,15 +56,15 @@ func (p *publisher) publish(ctx context.Context, o *Operator) {
 	variable := &nomad.Variable{Namespace: o.Namespace, Path: StatesPath, Items: nomad.VariableItems{StatesItem: text}}
 	_, _, err := o.Nomad.Own.Variables().Update(variable, (&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx))
 	p.failure.Report(err, o.Log.Warn, publishWarning, "namespace", o.Namespace)
-	warning, delay := "", republish
+	warning, delay := "", republishPeriod
 	if err != nil {
-		warning, delay = publishWarning, shunFor
+		warning, delay = publishWarning, exclusionPeriod
 	}
 	o.warnings.set(StatesPath, warning)
 	p.text, p.due = text, time.Now().Add(delay)
 }
 
-func shares(tors []planner.ToRUse) string {
+func encodeToRStates(tors []planner.ToRUse) string {
 	list := []ToRShare{}
 	for _, t := range tors {
 		switch t.State {

@@ -24,41 +24,41 @@ import (
 const (
 	// The queue is reviewed after each change, but rests for this long in between, and is reviewed after
 	// the longest rest in any case: priorities grow, and promises run out.
-	shortestRest = 100 * time.Millisecond
-	longestRest  = time.Second
-	// shunFor is how long a job keeps off a node on which Nomad would not have it.
-	shunFor = 10 * time.Second
+	minReconcileInterval = 100 * time.Millisecond
+	maxReconcileInterval = time.Second
+	// exclusionPeriod is how long a job keeps off a node on which Nomad would not have it.
+	exclusionPeriod = 10 * time.Second
 	// Where Nomad cannot plan, each try of a node starts and stops the other members. So the time off it is longer,
 	// and doubles with each rollback.
-	firstRollbackShun = 30 * time.Second
-	maxRollbackShun   = 10 * time.Minute
+	minRollbackExclusion = 30 * time.Second
+	maxRollbackExclusion = 10 * time.Minute
 )
 
-// note is what the leader has noticed of a job. A new leader does as well without.
-type note struct {
-	broken     time.Time
-	shunned    map[string]string
-	shunsEnd   time.Time
-	failure    condition.Condition
-	retryAfter time.Time
+// jobState is what the leader has noticed of a job. A new leader does as well without.
+type jobState struct {
+	brokenSince   time.Time
+	excluded      map[string]string
+	excludedUntil time.Time
+	failure       condition.Condition
+	retryAfter    time.Time
 	// denied says what the operator's token needs for the action that Nomad last refused it.
 	denied string
-	// rollbackShun is the time for which the last rollback's nodes were shunned.
-	rollbackShun time.Duration
+	// rollbackExclusion is the time for which the last rollback's nodes were shunned.
+	rollbackExclusion time.Duration
 }
 
-func (n *note) shun(nodes map[string]string, period time.Duration) {
-	maps.Copy(n.shunned, nodes)
-	n.shunsEnd = time.Now().Add(period)
+func (state *jobState) exclude(nodes map[string]string, period time.Duration) {
+	maps.Copy(state.excluded, nodes)
+	state.excludedUntil = time.Now().Add(period)
 }
 
-func (n *note) clearFailure() {
-	n.failure.Set(nil)
-	n.denied = ""
+func (state *jobState) clearFailure() {
+	state.failure.Set(nil)
+	state.denied = ""
 }
 
-// needs names the rights that an action takes.
-func needs(action planner.Action) string {
+// requiredRights names the rights that an action takes.
+func requiredRights(action planner.Action) string {
 	switch action {
 	case planner.Clear:
 		return "alloc-lifecycle"
@@ -69,28 +69,28 @@ func needs(action planner.Action) string {
 	}
 }
 
-func (o *Operator) takeTurn(ctx context.Context) bool {
+func (o *Operator) lockQueue(ctx context.Context) bool {
 	select {
-	case o.turn <- struct{}{}:
+	case o.queueLock <- struct{}{}:
 		return true
 	case <-ctx.Done():
 		return false
 	}
 }
 
-func (o *Operator) endTurn() { <-o.turn }
+func (o *Operator) unlockQueue() { <-o.queueLock }
 
 func (o *Operator) policy() planner.Policy {
 	return planner.Policy{Network: o.network.Get(), Aging: o.Aging, Patience: o.Patience}
 }
 
-func (o *Operator) memory(now time.Time) map[jobspec.Key]planner.Memory {
+func (o *Operator) plannerMemory(now time.Time) map[jobspec.Key]planner.Memory {
 	memory := map[jobspec.Key]planner.Memory{}
-	for key, n := range o.notes {
-		if now.After(n.shunsEnd) {
-			clear(n.shunned)
+	for key, state := range o.jobStates {
+		if now.After(state.excludedUntil) {
+			clear(state.excluded)
 		}
-		memory[key] = planner.Memory{Broken: n.broken, Shunned: n.shunned}
+		memory[key] = planner.Memory{Broken: state.brokenSince, Shunned: state.excluded}
 	}
 	return memory
 }
@@ -98,31 +98,31 @@ func (o *Operator) memory(now time.Time) map[jobspec.Key]planner.Memory {
 // runQueue reviews the queue on every operator, so that each can show it, and acts on the leader.
 func (o *Operator) runQueue(ctx context.Context) {
 	var states publisher
-	for rest := time.Duration(0); wait.Sleep(ctx, rest); {
+	for interval := time.Duration(0); wait.Sleep(ctx, interval); {
 		start := time.Now()
 		if o.Ready() == nil {
-			o.pass(ctx, func(planner.Entry) bool { return o.Leading() })
+			o.reconcileQueue(ctx, func(planner.Entry) bool { return o.Leading() })
 			states.publish(ctx, o)
 		}
-		rest = min(max(time.Since(start), shortestRest), longestRest) // a long queue leaves admission its turns
+		interval = min(max(time.Since(start), minReconcileInterval), maxReconcileInterval) // c long queue leaves admission its turns
 		select {
 		case <-ctx.Done():
 		case <-o.view.Changed():
-		case <-time.After(longestRest):
+		case <-time.After(maxReconcileInterval):
 		}
 	}
 }
 
-// pass reviews the queue once, and acts on the entries that it may.
-func (o *Operator) pass(ctx context.Context, may func(planner.Entry) bool) {
-	if !o.takeTurn(ctx) {
+// reconcileQueue reviews the queue once, and acts on the entries that it may.
+func (o *Operator) reconcileQueue(ctx context.Context, mayAct func(planner.Entry) bool) {
+	if !o.lockQueue(ctx) {
 		return
 	}
-	defer o.endTurn()
-	now, at := time.Now(), o.situation()
-	queue := o.planner.Review(at, o.policy(), o.memory(now), now)
+	defer o.unlockQueue()
+	now, situation := time.Now(), o.situation()
+	queue := o.planner.Review(situation, o.policy(), o.plannerMemory(now), now)
 
-	if unmatched := o.network.Get().Info.Unmatched(at.Snapshot); !slices.Equal(unmatched, o.unmatched) {
+	if unmatched := o.network.Get().Info.Unmatched(situation.Snapshot); !slices.Equal(unmatched, o.unmatched) {
 		o.unmatched = unmatched
 		if len(unmatched) > 0 {
 			o.Log.Warn("some servers of the topology match no node's address or name, so no gang is placed on them",
@@ -130,94 +130,94 @@ func (o *Operator) pass(ctx context.Context, may func(planner.Entry) bool) {
 		}
 	}
 
-	notes, denied := map[jobspec.Key]*note{}, ""
+	jobStates, denied := map[jobspec.Key]*jobState{}, ""
 	for i := range queue.Entries {
 		entry := &queue.Entries[i]
-		n := o.notes[entry.Key]
-		if n == nil {
-			n = &note{shunned: map[string]string{}}
+		state := o.jobStates[entry.Key]
+		if state == nil {
+			state = &jobState{excluded: map[string]string{}}
 		}
-		if notes[entry.Key] = n; entry.Phase != planner.PhaseRepairing && entry.Action != planner.Requeue {
-			n.broken = time.Time{}
-		} else if n.broken.IsZero() {
-			n.broken = now
+		if jobStates[entry.Key] = state; entry.Phase != planner.PhaseRepairing && entry.Action != planner.Requeue {
+			state.brokenSince = time.Time{}
+		} else if state.brokenSince.IsZero() {
+			state.brokenSince = now
 		}
 		if entry.Phase == planner.PhaseRunning {
-			n.rollbackShun = 0
+			state.rollbackExclusion = 0
 		}
-		if entry.Action == "" && len(n.shunned) == 0 {
-			n.clearFailure()
-		} else if entry.Action != "" && now.After(n.retryAfter) && may(*entry) {
-			o.attend(ctx, at.Snapshot, *entry, n)
+		if entry.Action == "" && len(state.excluded) == 0 {
+			state.clearFailure()
+		} else if entry.Action != "" && now.After(state.retryAfter) && mayAct(*entry) {
+			o.reconcileJob(ctx, situation.Snapshot, *entry, state)
 		}
-		if err := n.failure.Err(); err != nil {
+		if err := state.failure.Err(); err != nil {
 			entry.Reason += "; " + err.Error()
 		}
-		denied = cmp.Or(denied, n.denied)
+		denied = cmp.Or(denied, state.denied)
 	}
 	o.warnings.set("gangs", denied)
-	o.notes = notes
+	o.jobStates = jobStates
 	o.queue.Store(&queue)
 }
 
 // errUnsettled means that Nomad has yet to act on a job, or the view to show that it has.
 var errUnsettled = errors.New("the job has not settled")
 
-// attend acts on one entry, and notes how that went.
-func (o *Operator) attend(ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, n *note) {
+// reconcileJob acts on one entry, and notes how that went.
+func (o *Operator) reconcileJob(ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, state *jobState) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	refused, err := o.act(ctx, snapshot, entry, n)
+	refused, err := o.applyAction(ctx, snapshot, entry, state)
 	log := o.Log.With("job", entry.String(), "action", string(entry.Action))
 	switch status := nomadclient.StatusOf(err); {
 	case errors.Is(err, errUnsettled) || errors.Is(ctx.Err(), context.Canceled):
 	case len(refused) > 0:
 		log.Info("Nomad would not place a member", "nodes", len(refused), "why", slices.Min(slices.Collect(maps.Values(refused))))
 	case err == nil:
-		n.clearFailure()
+		state.clearFailure()
 		o.metrics.actions.WithLabelValues(string(entry.Action)).Inc()
 		log.Info("tended a gang", "why", entry.Reason)
 	default:
 		if status == http.StatusForbidden {
-			n.denied = fmt.Sprintf("the token may not %s a gang, which needs %s", entry.Action, needs(entry.Action))
-			err = fmt.Errorf("%s: %w", n.denied, err)
+			state.denied = fmt.Sprintf("the token may not %s a gang, which needs %s", entry.Action, requiredRights(entry.Action))
+			err = fmt.Errorf("%s: %w", state.denied, err)
 		}
-		if n.failure.Set(fmt.Errorf("the operator cannot %s it: %.300s", entry.Action, err.Error())) {
+		if state.failure.Set(fmt.Errorf("the operator cannot %s it: %.300s", entry.Action, err.Error())) {
 			log.Warn("cannot tend a gang", "error", err)
 		}
-		n.retryAfter = time.Now().Add(longestRest)
+		state.retryAfter = time.Now().Add(maxReconcileInterval)
 		if status == http.StatusForbidden || status == http.StatusBadRequest {
 			// This will not pass by itself, so the job must not keep others from its nodes meanwhile.
 			refused = map[string]string{}
 			for _, move := range entry.Moves {
-				for _, seat := range move.Seats {
-					refused[seat.Node] = "it refuses the job"
+				for _, placement := range move.Seats {
+					refused[placement.Node] = "it refuses the job"
 				}
 			}
 		}
 	}
 	if len(refused) > 0 {
-		n.shun(refused, shunFor)
+		state.exclude(refused, exclusionPeriod)
 	}
 }
 
-// act does what a review has found to be due. Each step is one write that holds only if the job is
+// applyAction does what a review has found to be due. Each step is one write that holds only if the job is
 // still the one reviewed, so a leader that dies anywhere leaves a job that the next can read.
-func (o *Operator) act(
-	ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, n *note,
+func (o *Operator) applyAction(
+	ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, state *jobState,
 ) (refused map[string]string, err error) {
-	self := o.self(entry.Key)
-	if err := self.settled(ctx, entry.Job); err != nil {
+	client := o.ownClient(entry.Key)
+	if err := client.checkSettled(ctx, entry.Job); err != nil {
 		return nil, err
 	}
 	var job *jobspec.Job
 	switch entry.Action {
 	case planner.Clear:
-		return nil, self.stopMembers(ctx, entry.Job)
+		return nil, client.stopMembers(ctx, entry.Job)
 	case planner.Requeue:
 		if entry.Phase == planner.PhaseStarting && o.cannotPlan.Err() != nil {
-			n.rollbackShun = min(max(2*n.rollbackShun, firstRollbackShun), maxRollbackShun)
-			n.shun(self.unplacedNodes(ctx, entry), n.rollbackShun)
+			state.rollbackExclusion = min(max(2*state.rollbackExclusion, minRollbackExclusion), maxRollbackExclusion)
+			state.exclude(client.unplacedNodes(ctx, entry), state.rollbackExclusion)
 		}
 		gangs := slices.Clone(entry.Job.Gangs)
 		for i := range gangs {
@@ -229,31 +229,31 @@ func (o *Operator) act(
 		job = entry.Job.Copy()
 		job.Hold(gangs)
 	default:
-		job = pinned(snapshot, entry)
-		if refused, err = rehearse(ctx, o.planAsSelf, job, entry.Moves); err != nil || len(refused) > 0 {
+		job = applyMoves(snapshot, entry)
+		if refused, err = dryRun(ctx, o.planAsSelf, job, entry.Moves); err != nil || len(refused) > 0 {
 			return refused, err
 		}
 	}
 	if entry.Action == planner.Replace {
-		if err := o.reteach(ctx, snapshot, job, entry.Moves); err != nil {
+		if err := o.updateRanks(ctx, snapshot, job, entry.Moves); err != nil {
 			return nil, err
 		}
 	}
 	defer o.refresh(ctx, entry.Key)
-	return nil, self.amend(ctx, job)
+	return nil, client.update(ctx, job)
 }
 
 func (o *Operator) refresh(ctx context.Context, key jobspec.Key) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestTurnWait)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queueLockTimeout)
 	defer cancel()
 	if err := o.view.Refresh(ctx, key); err != nil && nomadclient.StatusOf(err) != http.StatusNotFound {
 		o.Log.Warn("cannot read a job back", "job", key.String(), "error", err)
 	}
 }
 
-// settled checks that Nomad's scheduler has had its try at a job, and that the review saw the outcome.
-func (a actor) settled(ctx context.Context, job *cluster.Job) error {
-	evaluations, _, err := a.client.Jobs().Evaluations(a.key.ID, a.query(ctx))
+// checkSettled checks that Nomad's scheduler has had its try at a job, and that the review saw the outcome.
+func (c jobClient) checkSettled(ctx context.Context, job *cluster.Job) error {
+	evaluations, _, err := c.client.Jobs().Evaluations(c.key.ID, c.queryOptions(ctx))
 	if err != nil {
 		return err
 	}
@@ -262,16 +262,16 @@ func (a actor) settled(ctx context.Context, job *cluster.Job) error {
 	}) {
 		return errUnsettled
 	}
-	stubs, err := a.allocations(ctx)
+	stubs, err := c.allocations(ctx)
 	if err != nil {
 		return err
 	}
-	seen := map[string]*cluster.Allocation{}
+	reviewedByID := map[string]*cluster.Allocation{}
 	for _, allocation := range job.Allocations {
-		seen[allocation.ID] = allocation
+		reviewedByID[allocation.ID] = allocation
 	}
 	for _, stub := range stubs {
-		if was := seen[stub.ID]; was == nil || was.DesiredStatus != stub.DesiredStatus || was.Over() != view.Allocation(stub).Over() {
+		if old := reviewedByID[stub.ID]; old == nil || old.DesiredStatus != stub.DesiredStatus || old.Over() != view.Allocation(stub).Over() {
 			return errUnsettled
 		}
 	}
@@ -279,17 +279,17 @@ func (a actor) settled(ctx context.Context, job *cluster.Job) error {
 }
 
 // stopMembers ends what is left of a held job's gangs. Nomad keeps an allocation that it cannot replace.
-func (a actor) stopMembers(ctx context.Context, job *cluster.Job) error {
+func (c jobClient) stopMembers(ctx context.Context, job *cluster.Job) error {
 	// An allocation that is stopped under a job that has been released since would be a lost member.
 	_, reviewed, _ := job.Revision()
-	if now, err := a.job(ctx); err != nil {
+	if now, err := c.job(ctx); err != nil {
 		return err
 	} else if _, modified, _ := now.Revision(); modified != reviewed {
 		return errUnsettled
 	}
 	for _, allocation := range job.Allocations {
 		if allocation.Live() && slices.ContainsFunc(job.Gangs, func(gang jobspec.Gang) bool { return gang.Group == allocation.Group }) {
-			if _, err := a.client.Allocations().Stop(&nomad.Allocation{ID: allocation.ID}, a.query(ctx)); err != nil {
+			if _, err := c.client.Allocations().Stop(&nomad.Allocation{ID: allocation.ID}, c.queryOptions(ctx)); err != nil {
 				return fmt.Errorf("stop allocation %.8s, which needs alloc-lifecycle: %w", allocation.ID, err)
 			}
 		}

@@ -43,21 +43,21 @@ func (o *Operator) serves(ctx context.Context, region string) (bool, error) {
 	return region == own, err
 }
 
-// sendElsewhere passes on a job that is for another region, unless it cannot do without admission.
-func (o *Operator) sendElsewhere(ctx context.Context, s Submission) error {
+// sendToOtherRegion passes on a job that is for another region, unless it cannot do without admission.
+func (o *Operator) sendToOtherRegion(ctx context.Context, s Submission) error {
 	own, err := o.ownRegion(ctx)
 	if err != nil {
 		return err
 	}
 	gangs, err := s.Job.WantedGangs(time.Time{})
-	needy := len(gangs) > 0
+	needsAdmission := len(gangs) > 0
 	for _, group := range s.Job.TaskGroups {
 		for _, task := range group.Tasks {
-			size, problem := s.Job.Size(group, task)
-			needy, err = needy || size != jobspec.Size{}, errors.Join(err, problem)
+			size, cause := s.Job.Size(group, task)
+			needsAdmission, err = needsAdmission || size != jobspec.Size{}, errors.Join(err, cause)
 		}
 	}
-	if err == nil && needy {
+	if err == nil && needsAdmission {
 		err = fmt.Errorf("gangs and sizes in meta need the operator of the job's own region, and this one serves only %q", own)
 	}
 	if err != nil {

@@ -14,12 +14,12 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// mostProbes bounds the plans that are spent on finding the node at fault.
-const mostProbes = 32
+// maxProbePlans bounds the plans that are spent on finding the node at fault.
+const maxProbePlans = 32
 
-// pinned returns a copy of a job with the moves of a review made. A release also steers the members
+// applyMoves returns a copy of a job with the moves of a review made. A release also steers the members
 // to their cards and tells them their ranks; a replacement cannot, as that would replace the survivors.
-func pinned(snapshot *cluster.Snapshot, entry planner.Entry) *jobspec.Job {
+func applyMoves(snapshot *cluster.Snapshot, entry planner.Entry) *jobspec.Job {
 	job := entry.Job.Copy()
 	for _, move := range entry.Moves {
 		job.Pin(move.Gang)
@@ -44,11 +44,11 @@ func ranksOf(snapshot *cluster.Snapshot, job *jobspec.Job, gang jobspec.Gang) jo
 	return job.Ranks(gang, address)
 }
 
-// rehearse has Nomad plan a pinned job, since it knows of ports, volumes and quotas. If a member
+// dryRun has Nomad plan a pinned job, since it knows of ports, volumes and quotas. If a member
 // would not be placed, it returns the nodes at fault with Nomad's reasons. Where Nomad cannot plan, no node
 // is at fault: the release itself is then the trial, and [unplacedNodes] learns from it.
-func rehearse(ctx context.Context, plan planFunc, job *jobspec.Job, moves []planner.Move) (map[string]string, error) {
-	whole, err := plan(ctx, job, false)
+func dryRun(ctx context.Context, plan planFunc, job *jobspec.Job, moves []planner.Move) (map[string]string, error) {
+	fullPlan, err := plan(ctx, job, false)
 	if errors.Is(err, errCannotPlan) {
 		return nil, nil
 	} else if err != nil {
@@ -56,22 +56,22 @@ func rehearse(ctx context.Context, plan planFunc, job *jobspec.Job, moves []plan
 	}
 	refused := map[string]string{}
 	for _, move := range moves {
-		failure := whole.FailedTGAllocs[move.Group]
+		failure := fullPlan.FailedTGAllocs[move.Group]
 		if failure == nil {
 			continue
 		}
 		nodes, found := planner.Nodes(move.Seats), false
-		for _, node := range nodes[:min(len(nodes), mostProbes)] {
-			probe, alone := job.Copy(), move.Gang
-			alone.Nodes = []string{node}
-			probe.Pin(alone)
+		for _, node := range nodes[:min(len(nodes), maxProbePlans)] {
+			probe, single := job.Copy(), move.Gang
+			single.Nodes = []string{node}
+			probe.Pin(single)
 			group := probe.Group(move.Group)
 			group.Count, group.Scaling = new(1), nil
-			answer, err := plan(ctx, probe, false)
+			response, err := plan(ctx, probe, false)
 			if err != nil {
 				return nil, err
 			}
-			if failure := answer.FailedTGAllocs[move.Group]; failure != nil {
+			if failure := response.FailedTGAllocs[move.Group]; failure != nil {
 				refused[node], found = Shortfall(failure), true
 			}
 		}
@@ -84,9 +84,9 @@ func rehearse(ctx context.Context, plan planFunc, job *jobspec.Job, moves []plan
 	return refused, nil
 }
 
-// reteach tells the members of a job their ranks after a replacement. Where the group's variable
+// updateRanks tells the members of a job their ranks after a replacement. Where the group's variable
 // cannot take them they go in the job, and the survivors start again on their nodes.
-func (o *Operator) reteach(ctx context.Context, snapshot *cluster.Snapshot, job *jobspec.Job, moves []planner.Move) error {
+func (o *Operator) updateRanks(ctx context.Context, snapshot *cluster.Snapshot, job *jobspec.Job, moves []planner.Move) error {
 	for _, move := range moves {
 		if len(move.Seats) == 0 {
 			continue
@@ -94,7 +94,7 @@ func (o *Operator) reteach(ctx context.Context, snapshot *cluster.Snapshot, job 
 		ranks := ranksOf(snapshot, job, move.Gang)
 		if ranks.Path == "" {
 			job.Teach(move.Group, ranks)
-		} else if err := o.self(job.Key()).storeRanks(ctx, ranks); err != nil {
+		} else if err := o.ownClient(job.Key()).storeRanks(ctx, ranks); err != nil {
 			return fmt.Errorf("write the ranks to the variable %s: %w", ranks.Path, err)
 		}
 	}
@@ -102,25 +102,25 @@ func (o *Operator) reteach(ctx context.Context, snapshot *cluster.Snapshot, job 
 }
 
 // storeRanks puts ranks in a variable, in the place of older ones and beside whatever the user keeps there.
-func (a actor) storeRanks(ctx context.Context, ranks jobspec.Ranks) error {
+func (c jobClient) storeRanks(ctx context.Context, ranks jobspec.Ranks) error {
 	// Peek takes a denial for absence, but then the write is denied too, or conflicts.
-	variable, _, err := a.client.Variables().Peek(ranks.Path, a.query(ctx))
+	variable, _, err := c.client.Variables().Peek(ranks.Path, c.queryOptions(ctx))
 	if err != nil {
 		return err
 	}
 	if variable == nil || variable.Items == nil {
-		variable = &nomad.Variable{Namespace: a.key.Namespace, Path: ranks.Path, Items: nomad.VariableItems{}}
+		variable = &nomad.Variable{Namespace: c.key.Namespace, Path: ranks.Path, Items: nomad.VariableItems{}}
 	}
 	maps.DeleteFunc(variable.Items, func(item, _ string) bool { return strings.HasPrefix(item, jobspec.RankItemPrefix) })
 	variable.Items[ranks.Item] = ranks.Plan
-	_, _, err = a.client.Variables().CheckedUpdate(variable, a.write(ctx))
+	_, _, err = c.client.Variables().CheckedUpdate(variable, c.writeOptions(ctx))
 	return err
 }
 
 // unplacedNodes returns the nodes on which Nomad has not placed a member of a released job, with its reasons.
-func (a actor) unplacedNodes(ctx context.Context, entry planner.Entry) map[string]string {
+func (c jobClient) unplacedNodes(ctx context.Context, entry planner.Entry) map[string]string {
 	// Without the evaluations, which come newest first, only the reason is missing.
-	evaluations, _, _ := a.client.Jobs().Evaluations(a.key.ID, a.query(ctx))
+	evaluations, _, _ := c.client.Jobs().Evaluations(c.key.ID, c.queryOptions(ctx))
 	nodes := map[string]string{}
 	for _, gang := range entry.Gangs {
 		reason := "a member was not placed"

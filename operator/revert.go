@@ -14,20 +14,20 @@ import (
 
 const revertRoute = "/revert"
 
-// resubmission returns the body that submits the version which a revert asks for, if that has gangs.
+// revertAsSubmission returns the body that submits the version which a revert asks for, if that has gangs.
 // Nomad would bring back the nodes that they had then, and start whichever members still fit. It
 // returns nil for all else, and for whatever Nomad is going to refuse.
-func (f *front) resubmission(ctx context.Context, r *http.Request, id string, body []byte) []byte {
+func (h *apiHandler) revertAsSubmission(ctx context.Context, r *http.Request, id string, body []byte) []byte {
 	var revert nomad.JobRevertRequest
 	if json.Unmarshal(body, &revert) != nil || revert.JobID != id {
 		return nil
 	}
 	query := r.URL.Query()
-	if own, _ := f.serves(ctx, cmp.Or(query.Get("region"), revert.Region)); !own {
+	if own, _ := h.serves(ctx, cmp.Or(query.Get("region"), revert.Region)); !own {
 		return nil
 	}
 	key := jobspec.Key{Namespace: cmp.Or(query.Get("namespace"), revert.Namespace, nomad.DefaultNamespace), ID: id}
-	caller := f.as(cmp.Or(tokenOf(r), revert.SecretID), key)
+	caller := h.callerClient(cmp.Or(tokenOf(r), revert.SecretID), key)
 	versions, _ := caller.versions(ctx)
 	at := slices.IndexFunc(versions, func(job *jobspec.Job) bool {
 		version, _, _ := job.Revision()

@@ -20,13 +20,13 @@ func (a *admission) place(ctx context.Context) {
 	}
 	if a.current != nil && !a.current.Stopped() {
 		// A job that the user has not changed must not change: Nomad would run a finished batch job again.
-		same, kept := a.asBefore(frozen)
-		plan, err := a.plan(ctx, same, true)
-		if errors.Is(err, errCannotPlan) && (!kept || same.Held()) {
+		unchanged, kept := a.withCurrentDecisions(frozen)
+		plan, err := a.plan(ctx, unchanged, true)
+		if errors.Is(err, errCannotPlan) && (!kept || unchanged.Held()) {
 			plan, err = &nomad.JobPlanResponse{}, nil // it is known to need new decisions, for all its allocations
 		}
-		if err != nil || kept && plan.Diff != nil && plan.Diff.Type == "None" && !same.Held() {
-			a.send(ctx, same)
+		if err != nil || kept && plan.Diff != nil && plan.Diff.Type == "None" && !unchanged.Held() {
+			a.send(ctx, unchanged)
 			return
 		}
 		if plan.Annotations != nil {
@@ -38,7 +38,7 @@ func (a *admission) place(ctx context.Context) {
 		}
 	}
 
-	steerings, made := a.steer(wanted, frozen)
+	steerings, assumptions := a.steer(wanted, frozen)
 	var accepted bool
 	if len(a.gangs) > 0 {
 		accepted = a.placeGangs(ctx)
@@ -46,7 +46,7 @@ func (a *admission) place(ctx context.Context) {
 		accepted = a.send(ctx, a.job)
 	}
 	if !accepted {
-		a.promises.withdraw(made)
+		a.assumed.forget(assumptions)
 	} else if !a.Plan {
 		for _, steering := range steerings {
 			a.planner.Learn(steering)
@@ -78,39 +78,39 @@ func (a *admission) keepLiveDevices() map[*nomad.Task]bool {
 	return frozen
 }
 
-// asBefore returns the job with all the decisions that were made about its current version. It
+// withCurrentDecisions returns the job with all the decisions that were made about its current version. It
 // also reports whether all device blocks are as they were, most of which Nomad's diff leaves out.
-func (a *admission) asBefore(frozen map[*nomad.Task]bool) (same *jobspec.Job, kept bool) {
-	same, kept = a.job.Copy(), true
-	for g, group := range same.TaskGroups {
+func (a *admission) withCurrentDecisions(frozen map[*nomad.Task]bool) (unchanged *jobspec.Job, kept bool) {
+	unchanged, kept = a.job.Copy(), true
+	for g, group := range unchanged.TaskGroups {
 		jobspec.KeepNodeHints(group, a.current)
 		for t, task := range group.Tasks {
 			if !frozen[a.job.TaskGroups[g].Tasks[t]] && len(jobspec.Devices(task)) > 0 {
-				kept = same.KeepDevices(group, task, a.current) && kept
+				kept = unchanged.KeepDevices(group, task, a.current) && kept
 			}
 		}
 	}
 	if len(a.gangs) > 0 {
-		if gangs, _ := same.WantedGangs(a.gangs[0].Since); !a.keepGangs(same, gangs) {
-			same.Hold(a.withAge(gangs))
+		if gangs, _ := unchanged.WantedGangs(a.gangs[0].Since); !a.keepGangs(unchanged, gangs) {
+			unchanged.Hold(a.keepQueueTime(gangs))
 		}
 	}
-	return same, kept
+	return unchanged, kept
 }
 
 // steer hints each ordinary group at the scorer's choice for its new allocations.
-func (a *admission) steer(wanted map[string]int, frozen map[*nomad.Task]bool) (steerings []planner.Steering, made []*promise) {
+func (a *admission) steer(wanted map[string]int, frozen map[*nomad.Task]bool) (steerings []planner.Steering, assumptions []*assumption) {
 	// A system job goes everywhere, and a pattern's children come when no hint would still be true.
 	if kind := a.job.Kind(); kind != nomad.JobTypeService && kind != nomad.JobTypeBatch || a.job.Launches() {
 		return nil, nil
 	}
-	a.steering.Lock()
-	defer a.steering.Unlock()
-	at := a.situation()
+	a.steerMu.Lock()
+	defer a.steerMu.Unlock()
+	situation := a.situation()
 	for _, group := range a.job.TaskGroups {
 		ask := a.job.Ask(group)
 		isGang := slices.ContainsFunc(a.gangs, func(gang jobspec.Gang) bool { return gang.Group == ask.Group })
-		if isGang || a.job.Opinionated(group) || !planner.AsksForShares(at.Snapshot, ask) {
+		if isGang || a.job.Opinionated(group) || !planner.AsksForShares(situation.Snapshot, ask) {
 			continue
 		}
 		if wanted[ask.Group] == 0 {
@@ -123,19 +123,19 @@ func (a *admission) steer(wanted map[string]int, frozen map[*nomad.Task]bool) (s
 		for _, allocation := range a.allocations {
 			used[allocation.NodeID] = used[allocation.NodeID] || allocation.Live() && allocation.Group == ask.Group
 		}
-		steering := a.planner.Steer(at, ask, wanted[ask.Group], a.Queue().Gathering, used)
+		steering := a.planner.Steer(situation, ask, wanted[ask.Group], a.Queue().Gathering, used)
 		jobspec.HintNodes(group, planner.Nodes(steering.Seats), planner.Nodes(steering.Spares))
 		for _, task := range group.Tasks {
 			if !frozen[task] {
 				jobspec.HintCards(task, planner.Cards(slices.Concat(steering.Seats, steering.Spares), task.Name))
 			}
 		}
-		steerings, at.Promised = append(steerings, steering), append(at.Promised, steering.Seats...)
+		steerings, situation.Promised = append(steerings, steering), append(situation.Promised, steering.Seats...)
 		if !a.Plan && len(a.gangs) == 0 {
-			made = append(made, a.promises.make(a.job.Key(), ask.Group, steering.Seats))
+			assumptions = append(assumptions, a.assumed.assume(a.job.Key(), ask.Group, steering.Seats))
 		}
 	}
-	return steerings, made
+	return steerings, assumptions
 }
 
 // send passes a job on. The view must show a gang before the next is planned.

@@ -14,13 +14,13 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/filewatch"
 )
 
-// security has the TLS settings of the endpoints that have any, and the files behind them.
-type security struct {
+// tlsSettings has the TLS settings of the endpoints that have any, and the files behind them.
+type tlsSettings struct {
 	api, metrics *tls.Config
 	files        []filewatch.Source
 }
 
-func (e Endpoints) tls() (s security, err error) {
+func (e Endpoints) tls() (s tlsSettings, err error) {
 	var pair *filewatch.Value[*tls.Certificate]
 	switch {
 	case (e.CertFile == "") != (e.KeyFile == "") || e.CertFile == "" && e.ClientCAFile != "":

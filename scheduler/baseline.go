@@ -11,7 +11,7 @@ type FirstFit struct{}
 func (FirstFit) String() string { return "first-fit" }
 
 func (FirstFit) rater(*Cluster, *demand) rater {
-	return func(*site, []int) rating { return rating{} }
+	return func(*nodeState, []int) rating { return rating{} }
 }
 
 // BestFit takes the node that has least left afterwards, and its tightest GPU. It follows the
@@ -22,15 +22,15 @@ type BestFit struct{}
 func (BestFit) String() string { return "best-fit" }
 
 func (BestFit) rater(c *Cluster, d *demand) rater {
-	return func(s *site, cards []int) (r rating) {
+	return func(s *nodeState, indices []int) (r rating) {
 		var gpus float64
-		for _, card := range s.cards {
-			gpus += c.scales[card.kind].part(card.free)
+		for _, state := range s.gpus {
+			gpus += c.scales[state.kind].part(state.free)
 		}
-		for _, at := range cards {
-			card := s.cards[at]
-			gpus -= c.scales[card.kind].part(d.needs[card.kind])
-			r.tie += c.scales[card.kind].part(card.free)
+		for _, index := range indices {
+			state := s.gpus[index]
+			gpus -= c.scales[state.kind].part(d.needs[state.kind])
+			r.tie += c.scales[state.kind].part(state.free)
 		}
 		left := (float64(s.free.CPU-d.Host.CPU)/128_000 + gpus/8) / 2
 		r.cost = -math.Floor((1-left)*100 + 1e-9)
@@ -51,19 +51,19 @@ func NewRandom(seed int64) *Random {
 
 func (*Random) String() string { return "random" }
 
-func (*Random) discriminates() {}
+func (*Random) distinguishesIdentical() {}
 
 func (r *Random) observe(*Cluster, *demand) { r.arrivals++ }
 
 func (r *Random) rater(_ *Cluster, _ *demand) rater {
 	round := rand.NewPCG(r.seed, r.arrivals).Uint64()
-	draw := func(node, card int) float64 {
-		return float64(rand.NewPCG(round+uint64(node)*0x9e3779b97f4a7c15, round^uint64(card)).Uint64()>>11) / (1 << 53)
+	draw := func(node, gpu int) float64 {
+		return float64(rand.NewPCG(round+uint64(node)*0x9e3779b97f4a7c15, round^uint64(gpu)).Uint64()>>11) / (1 << 53)
 	}
-	return func(s *site, cards []int) rating {
+	return func(s *nodeState, indices []int) rating {
 		drawn := rating{cost: draw(int(s.order), -1)}
-		for _, at := range cards {
-			drawn.tie += draw(int(s.order), at)
+		for _, index := range indices {
+			drawn.tie += draw(int(s.order), index)
 		}
 		return drawn
 	}

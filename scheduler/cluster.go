@@ -11,10 +11,10 @@ import (
 // nor are clusters that share a scorer that learns.
 type Cluster struct {
 	*inventory
-	sites  []site
+	nodes  []nodeState
 	scorer Scorer
-	// idleCards has how many running GPUs of each kind are idle.
-	idleCards []int
+	// idleGPUs has how many running GPUs of each kind are idle.
+	idleGPUs []int
 }
 
 // inventory is what never changes, and is shared with clones.
@@ -23,29 +23,29 @@ type inventory struct {
 	kinds  []GPU
 	scales []scale
 	supply []int
-	// designs is how many sorts of node there are.
-	designs int
+	// classes is how many sorts of node there are.
+	classes int
 	byName  map[string]int
 }
 
-// site is a node's state, laid out to be scanned quickly.
-type site struct {
+// nodeState is a node's state, laid out to be scanned quickly.
+type nodeState struct {
 	free Host
-	// roomiest has the most that any running card has free, of each figure.
-	roomiest amount
+	// maxFree has the most that any running card has free, of each figure.
+	maxFree amount
 	// Idle sites of one design are interchangeable.
-	idle   bool
-	design int32
-	cards  []card
+	idle  bool
+	class int32
+	gpus  []gpuState
 	// order is its place among the nodes.
-	order     int32
-	idleCards int32
-	// wired says that some sets of cards may have less spread than others.
-	wired bool
-	node  *Node
+	order    int32
+	idleGPUs int32
+	// hasTopology says that some sets of cards may have less spread than others.
+	hasTopology bool
+	node        *Node
 }
 
-type card struct {
+type gpuState struct {
 	free          amount
 	kind          int32
 	running, idle bool
@@ -60,47 +60,47 @@ func NewCluster(nodes []Node, scorer Scorer) (*Cluster, error) {
 	if scorer == nil {
 		scorer = NewFragmentationAware()
 	}
-	c := &Cluster{inventory: &inventory{byName: make(map[string]int, len(nodes))}, sites: make([]site, len(nodes)), scorer: scorer}
-	designs := map[string]int32{}
+	c := &Cluster{inventory: &inventory{byName: make(map[string]int, len(nodes))}, nodes: make([]nodeState, len(nodes)), scorer: scorer}
+	classes := map[string]int32{}
 	for i, node := range nodes {
 		if _, repeated := c.byName[node.Name]; repeated || node.Name == "" {
 			return nil, fmt.Errorf("node %d is named %q, and needs a name of its own", i, node.Name)
 		}
 		c.byName[node.Name] = i
-		s, err := c.newSite(node)
+		s, err := c.newNodeState(node)
 		if err != nil {
 			return nil, fmt.Errorf("node %s: %w", node.Name, err)
 		}
-		key := s.designKey()
-		if _, known := designs[key]; !known {
-			designs[key] = int32(len(designs))
+		key := s.classKey()
+		if _, known := classes[key]; !known {
+			classes[key] = int32(len(classes))
 		}
-		s.design, s.order = designs[key], int32(i)
-		c.summarise(&s)
-		c.sites[i] = s
+		s.class, s.order = classes[key], int32(i)
+		c.updateSummary(&s)
+		c.nodes[i] = s
 	}
-	c.designs = len(designs)
+	c.classes = len(classes)
 	return c, nil
 }
 
-func (c *Cluster) newSite(node Node) (site, error) {
+func (c *Cluster) newNodeState(node Node) (nodeState, error) {
 	if !node.Capacity.Holds(node.Available) {
-		return site{}, errors.New("it has more CPU or memory available than its capacity")
+		return nodeState{}, errors.New("it has more CPU or memory available than its capacity")
 	}
 	node.GPUs = slices.Clone(node.GPUs)
-	s := site{node: &node, free: node.Available, cards: make([]card, len(node.GPUs))}
+	s := nodeState{node: &node, free: node.Available, gpus: make([]gpuState, len(node.GPUs))}
 	for i, gpu := range node.GPUs {
 		gpu = gpu.withCompute()
 		gpu.Node = node.Name
 		if !amountOf(gpu.Capacity).holds(amountOf(gpu.Available)) {
-			return site{}, fmt.Errorf("GPU %q has more available than its capacity", gpu.UUID)
+			return nodeState{}, fmt.Errorf("GPU %q has more available than its capacity", gpu.UUID)
 		}
 		if s.position(gpu.UUID) != i {
-			return site{}, fmt.Errorf("two GPUs have the UUID %q", gpu.UUID)
+			return nodeState{}, fmt.Errorf("two GPUs have the UUID %q", gpu.UUID)
 		}
 		node.GPUs[i] = gpu
-		s.cards[i] = card{free: amountOf(gpu.Available), kind: c.count(gpu), running: gpu.Phase == PhaseRunning}
-		s.wired = s.wired || gpu.Links != 0 || gpu.Model != node.GPUs[0].Model || numaOf(gpu) != numaOf(node.GPUs[0])
+		s.gpus[i] = gpuState{free: amountOf(gpu.Available), kind: c.addToSupply(gpu), running: gpu.Phase == PhaseRunning}
+		s.hasTopology = s.hasTopology || gpu.Links != 0 || gpu.Model != node.GPUs[0].Model || numaOf(gpu) != numaOf(node.GPUs[0])
 	}
 	return s, nil
 }
@@ -109,22 +109,22 @@ func sameKind(a, b GPU) bool {
 	return a.Capacity == b.Capacity && a.Shares == b.Shares && a.Model == b.Model && a.Vendor == b.Vendor
 }
 
-// count adds a GPU to the supply, and returns its kind.
-func (c *Cluster) count(gpu GPU) int32 {
-	at := slices.IndexFunc(c.kinds, func(kind GPU) bool { return sameKind(kind, gpu) })
-	if at < 0 {
+// addToSupply adds a GPU to the supply, and returns its kind.
+func (c *Cluster) addToSupply(gpu GPU) int32 {
+	index := slices.IndexFunc(c.kinds, func(kind GPU) bool { return sameKind(kind, gpu) })
+	if index < 0 {
 		gpu.Available = gpu.Capacity
-		at, c.kinds = len(c.kinds), append(c.kinds, gpu)
-		c.scales, c.supply, c.idleCards = append(c.scales, scaleOf(gpu.Capacity)), append(c.supply, 0), append(c.idleCards, 0)
+		index, c.kinds = len(c.kinds), append(c.kinds, gpu)
+		c.scales, c.supply, c.idleGPUs = append(c.scales, scaleOf(gpu.Capacity)), append(c.supply, 0), append(c.idleGPUs, 0)
 	}
-	c.supply[at]++
-	return int32(at)
+	c.supply[index]++
+	return int32(index)
 }
 
-func (s *site) designKey() string {
+func (s *nodeState) classKey() string {
 	figures := []uint64{s.node.Capacity.CPU, s.node.Capacity.Memory}
 	for i, gpu := range s.node.GPUs {
-		figures = append(figures, uint64(s.cards[i].kind), uint64(gpu.Index), gpu.Links, uint64(numaOf(gpu)))
+		figures = append(figures, uint64(s.gpus[i].kind), uint64(gpu.Index), gpu.Links, uint64(numaOf(gpu)))
 	}
 	var key []byte
 	for _, figure := range figures {
@@ -133,27 +133,27 @@ func (s *site) designKey() string {
 	return string(key)
 }
 
-func (s *site) position(uuid string) int {
+func (s *nodeState) position(uuid string) int {
 	return slices.IndexFunc(s.node.GPUs, func(gpu GPU) bool { return gpu.UUID == uuid })
 }
 
-// summarise must follow each change to a site.
-func (c *Cluster) summarise(s *site) {
-	s.roomiest, s.idleCards = amount{}, 0
-	for i := range s.cards {
-		card := &s.cards[i]
-		if card.idle {
-			c.idleCards[card.kind]--
+// updateSummary must follow each change to a site.
+func (c *Cluster) updateSummary(s *nodeState) {
+	s.maxFree, s.idleGPUs = amount{}, 0
+	for i := range s.gpus {
+		state := &s.gpus[i]
+		if state.idle {
+			c.idleGPUs[state.kind]--
 		}
-		if card.idle = card.running && card.free == c.capacity(card.kind); card.idle {
-			c.idleCards[card.kind]++
-			s.idleCards++
+		if state.idle = state.running && state.free == c.capacity(state.kind); state.idle {
+			c.idleGPUs[state.kind]++
+			s.idleGPUs++
 		}
-		if card.running {
-			s.roomiest = amount{max(s.roomiest.vram, card.free.vram), max(s.roomiest.compute, card.free.compute)}
+		if state.running {
+			s.maxFree = amount{max(s.maxFree.vram, state.free.vram), max(s.maxFree.compute, state.free.compute)}
 		}
 	}
-	s.idle = s.free == s.node.Capacity && int(s.idleCards) == len(s.cards)
+	s.idle = s.free == s.node.Capacity && int(s.idleGPUs) == len(s.gpus)
 }
 
 func (c *Cluster) capacity(kind int32) amount { return amountOf(c.kinds[kind].Capacity) }
@@ -163,39 +163,39 @@ func (c *Cluster) resource(kind int32, a amount) Resource {
 	return Resource{VRAM: a.vram, Compute: a.compute, TFLOPS: capacity.TFLOPS * float64(a.compute) / float64(capacity.Compute)}
 }
 
-func (c *Cluster) available(card card) Resource { return c.resource(card.kind, card.free) }
+func (c *Cluster) available(state gpuState) Resource { return c.resource(state.kind, state.free) }
 
-func (c *Cluster) gpu(s *site, at int) GPU {
-	gpu := s.node.GPUs[at]
-	gpu.Available = c.available(s.cards[at])
+func (c *Cluster) gpu(s *nodeState, index int) GPU {
+	gpu := s.node.GPUs[index]
+	gpu.Available = c.available(s.gpus[index])
 	return gpu
 }
 
 func (c *Cluster) gpus() []GPU {
 	total := 0
-	for i := range c.sites {
-		total += len(c.sites[i].cards)
+	for i := range c.nodes {
+		total += len(c.nodes[i].gpus)
 	}
 	gpus := make([]GPU, 0, total)
-	for i := range c.sites {
-		for at := range c.sites[i].cards {
-			gpus = append(gpus, c.gpu(&c.sites[i], at))
+	for i := range c.nodes {
+		for index := range c.nodes[i].gpus {
+			gpus = append(gpus, c.gpu(&c.nodes[i], index))
 		}
 	}
 	return gpus
 }
 
-// cardOf returns the state of one of the cluster's own GPUs.
-func (c *Cluster) cardOf(gpu GPU) *card {
-	s := &c.sites[c.byName[gpu.Node]]
-	return &s.cards[s.position(gpu.UUID)]
+// stateOf returns the state of one of the cluster's own GPUs.
+func (c *Cluster) stateOf(gpu GPU) *gpuState {
+	s := &c.nodes[c.byName[gpu.Node]]
+	return &s.gpus[s.position(gpu.UUID)]
 }
 
 // Nodes returns a copy of the nodes as they are now.
 func (c *Cluster) Nodes() []Node {
-	nodes, gpus := make([]Node, len(c.sites)), c.gpus()
-	for i, s := range c.sites {
-		n := len(s.cards)
+	nodes, gpus := make([]Node, len(c.nodes)), c.gpus()
+	for i, s := range c.nodes {
+		n := len(s.gpus)
 		nodes[i], gpus = Node{Name: s.node.Name, Capacity: s.node.Capacity, Available: s.free, GPUs: gpus[:n:n]}, gpus[n:]
 	}
 	return nodes
@@ -204,9 +204,9 @@ func (c *Cluster) Nodes() []Node {
 // Clone returns a cluster with an account of its own and the same scorer, on which to try placements.
 func (c *Cluster) Clone() *Cluster {
 	clone := new(*c)
-	clone.sites, clone.idleCards = slices.Clone(c.sites), slices.Clone(c.idleCards)
-	for i := range clone.sites {
-		clone.sites[i].cards = slices.Clone(clone.sites[i].cards)
+	clone.nodes, clone.idleGPUs = slices.Clone(c.nodes), slices.Clone(c.idleGPUs)
+	for i := range clone.nodes {
+		clone.nodes[i].gpus = slices.Clone(clone.nodes[i].gpus)
 	}
 	return clone
 }

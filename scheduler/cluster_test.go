@@ -58,7 +58,7 @@ func withFree(node scheduler.Node, percents ...int) scheduler.Node {
 	return node
 }
 
-func teach(cluster *scheduler.Cluster, times int, requests ...scheduler.Request) {
+func observeAll(cluster *scheduler.Cluster, times int, requests ...scheduler.Request) {
 	for range times {
 		for _, r := range requests {
 			cluster.Observe(r)
@@ -68,10 +68,10 @@ func teach(cluster *scheduler.Cluster, times int, requests ...scheduler.Request)
 
 func TestTheMixDecidesWhichGapToUse(t *testing.T) {
 	cluster := newCluster(t, nil, withFree(server("a", "A100", 2), 50, 70))
-	teach(cluster, 100, shares(50), shares(50), shares(20))
+	observeAll(cluster, 100, shares(50), shares(50), shares(20))
 	expect(t, "where halves are common", where(t, cluster, shares(20)), "a1")
 	// The old mix fades.
-	teach(cluster, 10_000, shares(70), shares(70), shares(70), shares(30), shares(20))
+	observeAll(cluster, 10_000, shares(70), shares(70), shares(70), shares(30), shares(20))
 	expect(t, "where 70 is common", where(t, cluster, shares(20)), "a0")
 }
 
@@ -79,7 +79,7 @@ func TestScarceModelsAreLeftToThoseWhoNeedThem(t *testing.T) {
 	scorer := scheduler.NewFragmentationAware()
 	cluster := newCluster(t, scorer, server("a", "T4", 2), server("b", "A100", 8))
 	expect(t, "with nothing learnt", where(t, cluster, shares(100)), "a0")
-	teach(cluster, 50, shares(100), scheduler.Request{Count: 1, Size: scheduler.Shares(100), Models: []string{"T4"}})
+	observeAll(cluster, 50, shares(100), scheduler.Request{Count: 1, Size: scheduler.Shares(100), Models: []string{"T4"}})
 	expect(t, "once T4s are wanted", where(t, cluster, shares(100)), "b0")
 
 	cluster = newCluster(t, scorer, server("c", "L4", 8), server("a", "T4", 2))
@@ -88,7 +88,7 @@ func TestScarceModelsAreLeftToThoseWhoNeedThem(t *testing.T) {
 
 func TestCPUIsTakenWhereItStrandsNoGPU(t *testing.T) {
 	cluster := newCluster(t, nil, server("a", "A100", 8), server("b", "A100", 2))
-	teach(cluster, 50, scheduler.Request{Count: 1, Size: scheduler.Shares(100), Host: scheduler.Host{CPU: 8000}})
+	observeAll(cluster, 50, scheduler.Request{Count: 1, Size: scheduler.Shares(100), Host: scheduler.Host{CPU: 8000}})
 	expect(t, "the node", where(t, cluster, scheduler.Request{Host: scheduler.Host{CPU: 40_000}}), "b")
 }
 
@@ -97,7 +97,7 @@ func TestMemoryAndComputeAreBothCounted(t *testing.T) {
 	node.GPUs[0].Available = scheduler.Resource{VRAM: 40 << 30, Compute: 500_000}
 	node.GPUs[1].Available = scheduler.Resource{VRAM: 72 << 30, Compute: 300_000}
 	cluster := newCluster(t, nil, node)
-	teach(cluster, 50, shares(25), shares(50))
+	observeAll(cluster, 50, shares(25), shares(50))
 	heavy := scheduler.Request{Count: 1, Size: scheduler.Exactly(scheduler.Resource{VRAM: 36 << 30, Compute: 50_000})}
 	expect(t, "a request for mostly memory", where(t, cluster, heavy), "a1")
 }

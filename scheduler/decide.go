@@ -68,13 +68,13 @@ func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
 	var choices []choice
 	unmatched := Step{Filter: "go together"}
 	for _, one := range passed {
-		found := search.all(one.site, one.cards)
+		found := search.all(one.state, one.indices)
 		if choices = append(choices, found...); len(found) > 0 {
-			unmatched.Left += len(one.cards)
+			unmatched.Left += len(one.indices)
 			continue
 		}
-		for _, at := range one.cards {
-			unmatched.Removed = append(unmatched.Removed, one.site.node.GPUs[at].UUID)
+		for _, index := range one.indices {
+			unmatched.Removed = append(unmatched.Removed, one.state.node.GPUs[index].UUID)
 		}
 	}
 	if len(unmatched.Removed) > 0 {
@@ -83,7 +83,7 @@ func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
 	slices.SortStableFunc(choices, choice.compare)
 	decision.Options = make([]Option, len(choices))
 	for i, choice := range choices {
-		decision.Options[i] = Option{c.placement(d, choice.site, choice.cards), choice.spread, choice.cost}
+		decision.Options[i] = Option{c.placement(d, choice.state, choice.indices), choice.spread, choice.cost}
 	}
 	if len(choices) > 0 {
 		decision.Placement = &decision.Options[0].Placement
@@ -93,17 +93,17 @@ func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
 
 // candidate is a site with those of its cards that passed the filters.
 type candidate struct {
-	site  *site
-	cards []int
+	state   *nodeState
+	indices []int
 }
 
 const hostFilterName = "host CPU and memory"
 
 func (c *Cluster) filterNodes(d *demand) (passed []candidate, steps []Step) {
 	step := Step{Filter: hostFilterName}
-	for i := range c.sites {
-		if s := &c.sites[i]; s.free.Holds(d.Host) {
-			passed = append(passed, candidate{site: s})
+	for i := range c.nodes {
+		if s := &c.nodes[i]; s.free.Holds(d.Host) {
+			passed = append(passed, candidate{state: s})
 		} else {
 			step.Removed = append(step.Removed, s.node.Name)
 		}
@@ -120,21 +120,21 @@ func (c *Cluster) filterGPUs(ctx context.Context, d *demand) (passed []candidate
 	if len(d.Models) > 0 {
 		filters = filters.With(NewModelFilter(d.Models...))
 	}
-	filters = filters.With(d.Filters.list()...).With(Named("resources", Predicate(func(gpu GPU) bool { return d.fits(c.cardOf(gpu)) })))
+	filters = filters.With(d.Filters.list()...).With(Named("resources", Predicate(func(gpu GPU) bool { return d.fits(c.stateOf(gpu)) })))
 	if d.Host != (Host{}) {
-		filters = filters.With(Named(hostFilterName, Predicate(func(gpu GPU) bool { return c.sites[c.byName[gpu.Node]].free.Holds(d.Host) })))
+		filters = filters.With(Named(hostFilterName, Predicate(func(gpu GPU) bool { return c.nodes[c.byName[gpu.Node]].free.Holds(d.Host) })))
 	}
 	if d.Count > 1 {
 		filters = filters.With(NewSameNodeFilter(d.Count))
 	}
 	gpus, steps, err := filters.Explain(ctx, c.gpus())
 	for _, gpu := range gpus {
-		s := &c.sites[c.byName[gpu.Node]]
-		if len(passed) == 0 || passed[len(passed)-1].site != s {
-			passed = append(passed, candidate{site: s})
+		s := &c.nodes[c.byName[gpu.Node]]
+		if len(passed) == 0 || passed[len(passed)-1].state != s {
+			passed = append(passed, candidate{state: s})
 		}
 		last := &passed[len(passed)-1]
-		last.cards = append(last.cards, s.position(gpu.UUID))
+		last.indices = append(last.indices, s.position(gpu.UUID))
 	}
 	return passed, steps, err
 }
@@ -148,35 +148,35 @@ func (c *Cluster) Pick(ctx context.Context, r Request) (*Placement, error) {
 	}
 	d := c.demand(r)
 	search := c.search(d)
-	_, discriminates := c.scorer.(discriminator)
-	search.skipTwins = !discriminates && r.Together == nil
-	tried := make([]bool, c.designs)
+	_, distinguishesIdentical := c.scorer.(identityAware)
+	search.skipIdentical = !distinguishesIdentical && r.Together == nil
+	tried := make([]bool, c.classes)
 	var best choice
-	var cards []int
-	for i := range c.sites {
-		s := &c.sites[i]
-		if r.Count > 0 && !s.roomiest.holds(d.least) || s.idle && tried[s.design] || !s.free.Holds(r.Host) {
+	var indices []int
+	for i := range c.nodes {
+		s := &c.nodes[i]
+		if r.Count > 0 && !s.maxFree.holds(d.minNeed) || s.idle && tried[s.class] || !s.free.Holds(r.Host) {
 			continue
 		}
 		if s.idle {
-			tried[s.design] = search.skipTwins
+			tried[s.class] = search.skipIdentical
 		}
-		cards = cards[:0]
-		for at := range s.cards {
-			if d.fits(&s.cards[at]) {
-				cards = append(cards, at)
+		indices = indices[:0]
+		for index := range s.gpus {
+			if d.fits(&s.gpus[index]) {
+				indices = append(indices, index)
 			}
 		}
-		if len(cards) < r.Count {
+		if len(indices) < r.Count {
 			continue
 		}
-		if next, ok := search.best(s, cards); ok && (best.site == nil || next.compare(best) < 0) {
-			next.cards = append(best.cards[:0], next.cards...)
+		if next, ok := search.best(s, indices); ok && (best.state == nil || next.compare(best) < 0) {
+			next.indices = append(best.indices[:0], next.indices...)
 			best = next
 		}
 	}
-	if best.site == nil {
+	if best.state == nil {
 		return nil, nil
 	}
-	return new(c.placement(d, best.site, best.cards)), nil
+	return new(c.placement(d, best.state, best.indices)), nil
 }

@@ -48,28 +48,28 @@ func (f *FGD) chooseTypical(c *Cluster) {
 		if s.Count == 0 {
 			continue // it can use no GPU anywhere
 		}
-		at := slices.IndexFunc(f.typical, func(g fgdGroup) bool { return g.Count == s.Count && slices.Equal(g.needs, s.needs) })
-		if at < 0 {
-			at, f.typical = len(f.typical), append(f.typical, fgdGroup{demand: s.demand, popularity: []float64{0}})
+		index := slices.IndexFunc(f.typical, func(g fgdGroup) bool { return g.Count == s.Count && slices.Equal(g.needs, s.needs) })
+		if index < 0 {
+			index, f.typical = len(f.typical), append(f.typical, fgdGroup{demand: s.demand, popularity: []float64{0}})
 		}
-		group := &f.typical[at]
+		group := &f.typical[index]
 		group.popularity = append(group.popularity, group.popularity[len(group.cpus)]+s.weight/covered)
 		group.cpus = append(group.cpus, s.Host.CPU)
 	}
 }
 
 // fragment returns the free GPU that the next request is expected to be unable to use, in GPUs.
-func (f *FGD) fragment(cpu uint64, cards []card) float64 {
+func (f *FGD) fragment(cpu uint64, gpus []gpuState) float64 {
 	var free, usable float64
-	for _, card := range cards {
-		free += float64(card.free.compute)
+	for _, state := range gpus {
+		free += float64(state.free.compute)
 	}
 	for i := range f.typical {
 		group := &f.typical[i]
 		fitting, room := 0, uint64(0)
-		for at := range cards {
-			if group.fits(&cards[at]) {
-				fitting, room = fitting+1, room+cards[at].free.compute
+		for index := range gpus {
+			if group.fits(&gpus[index]) {
+				fitting, room = fitting+1, room+gpus[index].free.compute
 			}
 		}
 		if fitting >= group.Count {
@@ -84,20 +84,20 @@ func (f *FGD) rater(c *Cluster, d *demand) rater {
 	if f.of != c.inventory {
 		f.chooseTypical(c)
 	}
-	var last *site
+	var last *nodeState
 	var before float64
-	var after []card
-	return func(s *site, cards []int) rating {
+	var after []gpuState
+	return func(s *nodeState, indices []int) rating {
 		if s != last {
-			last, before = s, f.fragment(s.free.CPU, s.cards)
+			last, before = s, f.fragment(s.free.CPU, s.gpus)
 		}
 		after = after[:0]
-		for at, card := range s.cards {
-			if slices.Contains(cards, at) {
-				card.free = card.free.minus(d.needs[card.kind])
+		for index, state := range s.gpus {
+			if slices.Contains(indices, index) {
+				state.free = state.free.minus(d.needs[state.kind])
 			}
-			if card.free.compute > 0 {
-				after = append(after, card)
+			if state.free.compute > 0 {
+				after = append(after, state)
 			}
 		}
 		// The rounding matters: it leaves near-ties to the order of the nodes, which packs them.

@@ -34,12 +34,12 @@ const (
 // It is not safe for concurrent use.
 type FragmentationAware struct {
 	// seen is in terms of kinds, as are the outlooks, which are nil when they are due to be made again.
-	seen     mix
-	kinds    []GPU
-	outlooks []outlook
-	bonds    []bond
+	seen       mix
+	kinds      []GPU
+	costModels []costModel
+	groups     []affinityGroup
 
-	arrivals, studied int
+	arrivals, arrivalsAtRebuild int
 }
 
 // NewFragmentationAware returns a scorer that has seen no requests.
@@ -47,69 +47,69 @@ func NewFragmentationAware() *FragmentationAware { return &FragmentationAware{} 
 
 func (*FragmentationAware) String() string { return "fragmentation-aware" }
 
-// adopt puts what has been learnt in a cluster's terms, if its GPUs are not those of the last.
-func (f *FragmentationAware) adopt(c *Cluster) {
+// rebase puts what has been learnt in a cluster's terms, if its GPUs are not those of the last.
+func (f *FragmentationAware) rebase(c *Cluster) {
 	if !slices.EqualFunc(f.kinds, c.kinds, sameKind) {
-		f.seen, f.kinds, f.outlooks = f.seen.in(c), c.kinds, nil
+		f.seen, f.kinds, f.costModels = f.seen.in(c), c.kinds, nil
 	}
 }
 
 func (f *FragmentationAware) observe(c *Cluster, d *demand) {
-	if d.least == impossible {
+	if d.minNeed == impossible {
 		return // no GPU could be of use to it
 	}
-	f.adopt(c)
+	f.rebase(c)
 	f.seen.add(d)
 	f.arrivals++
-	if fresh := f.arrivals - f.studied; fresh >= min(f.studied/2, maxInterval) {
-		f.seen.fade(float64(fresh)/halfLife, maxShapes)
-		f.studied, f.outlooks = f.arrivals, nil
+	if fresh := f.arrivals - f.arrivalsAtRebuild; fresh >= min(f.arrivalsAtRebuild/2, maxInterval) {
+		f.seen.decay(float64(fresh)/halfLife, maxShapes)
+		f.arrivalsAtRebuild, f.costModels = f.arrivals, nil
 	}
 }
 
-// stock is what a site's running cards have free, in GPUs.
-type stock struct {
+// freeSummary is what a site's running cards have free, in GPUs.
+type freeSummary struct {
 	free, usable float64
 	idle         int
 }
 
 func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
-	if f.adopt(c); f.outlooks == nil {
-		f.outlooks, f.bonds = study(c, f.seen.shapes)
+	if f.rebase(c); f.costModels == nil {
+		f.costModels, f.groups = buildCostModels(c, f.seen.shapes)
 	}
-	scarcities, idle := c.scarcities(f.bonds), 0
-	for _, count := range c.idleCards {
+	scarcities, idle := c.scarcities(f.groups), 0
+	for _, count := range c.idleGPUs {
 		idle += count
 	}
 	cut := cutWeight + lastIdleWeight/float64(max(min(idle, f.arrivals), 1))
 	perSmallest := c.perSmallestIdle(d)
-	early := earlyWeight / float64(len(c.sites))
-	var last *site
-	var before stock
+	early := earlyWeight / float64(len(c.nodes))
+	var last *nodeState
+	var before freeSummary
 	var risk float64
-	return func(s *site, cards []int) rating {
-		if len(s.cards) == 0 {
+	return func(s *nodeState, indices []int) rating {
+		if len(s.gpus) == 0 {
 			return rating{}
 		}
 		// The host serves all its cards. Where they differ, the first speaks for it.
-		host := &f.outlooks[s.cards[0].kind]
+		host := &f.costModels[s.gpus[0].kind]
 		if s != last {
-			last, before = s, f.stock(s)
+			last, before = s, f.freeSummary(s)
 			risk = host.risk(s.free, before)
 		}
 		after, cost := before, early*float64(s.order)
-		for _, at := range cards {
-			card := &s.cards[at]
-			o := &f.outlooks[card.kind]
-			had, couldUse := o.worth(card.free)
-			has, canUse := o.worth(card.free.minus(d.needs[card.kind]))
-			taken, lost := had-has, couldUse-canUse
+		for _, index := range indices {
+			state := &s.gpus[index]
+			o := &f.costModels[state.kind]
+			freeBefore, usableBefore := o.value(state.free)
+			freeAfter, usableAfter := o.value(state.free.minus(d.needs[state.kind]))
+			taken, lost := freeBefore-freeAfter, usableBefore-usableAfter
 			after.free, after.usable = after.free-taken, after.usable-lost
-			cost += lost - taken + scarceWeight*scarcities[card.kind]*taken + tightWeight*has
-			if card.idle {
+			cost += lost - taken + scarceWeight*scarcities[state.kind]*taken + tightWeight*freeAfter
+			if state.idle {
 				after.idle--
-				if has > 0.01 { // not merely what is lost in rounding
-					cost += cut * max(1, perSmallest*float64(c.kinds[card.kind].Capacity.VRAM))
+				if freeAfter > 0.01 { // not merely what is lost in rounding
+					cost += cut * max(1, perSmallest*float64(c.kinds[state.kind].Capacity.VRAM))
 				}
 			}
 		}
@@ -121,24 +121,24 @@ func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 // larger one costs in proportion, since only it can serve a large request that has not been seen yet.
 // It is zero for a request that takes the same part of any GPU, and so gets more of a larger one.
 func (c *Cluster) perSmallestIdle(d *demand) (per float64) {
-	least, most := 1.0, 0.0
+	minPart, maxPart := 1.0, 0.0
 	for kind, need := range d.needs {
-		if need != impossible && c.idleCards[kind] > 0 {
+		if need != impossible && c.idleGPUs[kind] > 0 {
 			part := float64(need.vram) * c.scales[kind].perVRAM
-			least, most, per = min(least, part), max(most, part), max(per, c.scales[kind].perVRAM)
+			minPart, maxPart, per = min(minPart, part), max(maxPart, part), max(per, c.scales[kind].perVRAM)
 		}
 	}
-	if most <= least*1.01 { // shares are rounded
+	if maxPart <= minPart*1.01 { // shares are rounded
 		return 0
 	}
 	return per
 }
 
-func (f *FragmentationAware) stock(s *site) stock {
-	total := stock{idle: int(s.idleCards)}
-	for i := range s.cards {
-		if card := &s.cards[i]; card.running {
-			free, usable := f.outlooks[card.kind].worth(card.free)
+func (f *FragmentationAware) freeSummary(s *nodeState) freeSummary {
+	total := freeSummary{idle: int(s.idleGPUs)}
+	for i := range s.gpus {
+		if state := &s.gpus[i]; state.running {
+			free, usable := f.costModels[state.kind].value(state.free)
 			total.free, total.usable = total.free+free, total.usable+usable
 		}
 	}

@@ -10,7 +10,7 @@ const (
 	temperature = 0.02
 	// Prices suppose that any size will come if one waits. This part of a gap's worth goes instead by how
 	// many requests fit it.
-	impatience = 0.1
+	fitWeight = 0.1
 )
 
 // histogram has the weight of the requests of each size, in steps.
@@ -53,16 +53,16 @@ func priceGaps(arrivals *histogram) *gapTable {
 		return &table
 	}
 
-	var f fillings
-	odds, packed := make([]float64, len(sizes)), make([]float64, len(sizes))
+	var f packings
+	weights, packed := make([]float64, len(sizes)), make([]float64, len(sizes))
 	for range priceRounds {
 		for i, price := range prices {
-			odds[i] = math.Exp(price / temperature)
+			weights[i] = math.Exp(price / temperature)
 		}
-		f.count(sizes, odds)
+		f.count(sizes, weights)
 		var filled float64
 		for i, size := range sizes {
-			packed[i] = odds[i] * f.around(size)
+			packed[i] = weights[i] * f.around(size)
 			filled += packed[i] * float64(size)
 		}
 		whole := temperature * math.Log(f.within[gapSteps])
@@ -77,29 +77,29 @@ func priceGaps(arrivals *histogram) *gapTable {
 	for gap := range table {
 		fitting += arrivals[gap] / requests
 		price := math.Log(f.within[gap]) / math.Log(f.within[gapSteps])
-		table[gap] = (1-impatience)*price + impatience*math.Sqrt(fitting)*float64(gap)/gapSteps
+		table[gap] = (1-fitWeight)*price + fitWeight*math.Sqrt(fitting)*float64(gap)/gapSteps
 	}
 	return &table
 }
 
-// fillings sums the odds of the sequences of requests that come to exactly, and to at most, each size.
-type fillings struct {
+// packings sums the odds of the sequences of requests that come to exactly, and to at most, each size.
+type packings struct {
 	exactly, within [gapSteps + 1]float64
 }
 
-func (f *fillings) count(sizes []int, odds []float64) {
+func (f *packings) count(sizes []int, weights []float64) {
 	f.exactly[0], f.within[0] = 1, 1
 	for gap := 1; gap <= gapSteps; gap++ {
 		var sum float64
 		for i := 0; i < len(sizes) && sizes[i] <= gap; i++ {
-			sum += odds[i] * f.exactly[gap-sizes[i]]
+			sum += weights[i] * f.exactly[gap-sizes[i]]
 		}
 		f.exactly[gap], f.within[gap] = sum, f.within[gap-1]+sum
 	}
 }
 
 // around sums the odds of all that can come before and after a request on one GPU.
-func (f *fillings) around(size int) (sum float64) {
+func (f *packings) around(size int) (sum float64) {
 	for before := 0; before+size <= gapSteps; before++ {
 		sum += f.exactly[before] * f.within[gapSteps-before-size]
 	}

@@ -9,9 +9,9 @@ import (
 
 // mix counts requests by their shape. The zero value has none.
 type mix struct {
-	shapes []shape
-	places map[string]int
-	key    []byte
+	shapes    []shape
+	positions map[string]int
+	key       []byte
 }
 
 // shape stands for all the requests that take the same of every kind of GPU, and of the host.
@@ -30,14 +30,14 @@ func (m *mix) addShape(s shape) {
 	for _, need := range s.needs {
 		m.key = binary.AppendUvarint(binary.AppendUvarint(m.key, need.vram+1), need.compute+1)
 	}
-	if at, known := m.places[string(m.key)]; known {
-		m.shapes[at].weight += s.weight
+	if index, known := m.positions[string(m.key)]; known {
+		m.shapes[index].weight += s.weight
 		return
 	}
-	if m.places == nil {
-		m.places = map[string]int{}
+	if m.positions == nil {
+		m.positions = map[string]int{}
 	}
-	m.places[string(m.key)], m.shapes = len(m.shapes), append(m.shapes, s)
+	m.positions[string(m.key)], m.shapes = len(m.shapes), append(m.shapes, s)
 }
 
 // in returns the mix in another cluster's terms.
@@ -48,11 +48,11 @@ func (m *mix) in(c *Cluster) (result mix) {
 	return result
 }
 
-// fade ages the mix by some half-lives, and forgets all but the heaviest shapes.
-func (m *mix) fade(halfLives float64, most int) {
+// decay ages the mix by some half-lives, and forgets all but the heaviest shapes.
+func (m *mix) decay(halfLives float64, limit int) {
 	shapes, scale := m.heaviestFirst(), math.Exp2(-halfLives)
 	*m = mix{}
-	for _, s := range shapes[:min(len(shapes), most)] {
+	for _, s := range shapes[:min(len(shapes), limit)] {
 		if s.weight *= scale; s.weight > 0.01 {
 			m.addShape(s)
 		}

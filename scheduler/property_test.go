@@ -27,7 +27,7 @@ func drawNodes(t *rapid.T) []scheduler.Node {
 		}
 		host := scheduler.Host{CPU: rapid.Uint64Range(0, 64).Draw(t, "cpu"), Memory: rapid.Uint64Range(0, 64).Draw(t, "memory")}
 		node := scheduler.Node{Name: fmt.Sprint("n", i), Capacity: host, Available: host}
-		wired := rapid.Bool().Draw(t, "wired")
+		hasTopology := rapid.Bool().Draw(t, "wired")
 		for j := range rapid.IntRange(0, 6).Draw(t, "gpus") {
 			gpu := rapid.SampledFrom([]scheduler.GPU{
 				{Vendor: "nvidia", Model: "large", Shares: 100, Capacity: scheduler.Resource{VRAM: 80<<30 + 7, TFLOPS: 989, Compute: scheduler.WholeCompute}},
@@ -38,7 +38,7 @@ func drawNodes(t *rapid.T) []scheduler.Node {
 			if rapid.IntRange(0, 9).Draw(t, "phase") == 9 {
 				gpu.Phase = scheduler.PhaseCordoned
 			}
-			if wired {
+			if hasTopology {
 				gpu.Links, gpu.NUMANode = rapid.Uint64Range(0, 63).Draw(t, "links"), new(rapid.IntRange(0, 2).Draw(t, "numa"))
 			}
 			node.GPUs = append(node.GPUs, gpu)
@@ -82,14 +82,14 @@ func scorers(known []scheduler.Request) []scheduler.Scorer {
 	}
 }
 
-// books is the test's own account.
-type books struct {
+// oracle is the test's own account.
+type oracle struct {
 	nodes []scheduler.Node
 	live  []scheduler.Placement
 }
 
 // free returns a node as the live placements leave it, and fails if they take more than it has.
-func (b books) free(t *rapid.T, node scheduler.Node) scheduler.Node {
+func (b oracle) free(t *rapid.T, node scheduler.Node) scheduler.Node {
 	node.GPUs = slices.Clone(node.GPUs)
 	take := func(from *uint64, amount uint64) {
 		if amount > *from {
@@ -130,7 +130,7 @@ func spreadOf(gpus []scheduler.GPU) (spread scheduler.Spread) {
 
 // ways tries every set of GPUs, and returns the spread of each that could serve a request, by its
 // node and indices.
-func (b books) ways(t *rapid.T, r scheduler.Request) map[string]scheduler.Spread {
+func (b oracle) ways(t *rapid.T, r scheduler.Request) map[string]scheduler.Spread {
 	ways := map[string]scheduler.Spread{}
 	for _, node := range b.nodes {
 		node = b.free(t, node)
@@ -149,7 +149,7 @@ func (b books) ways(t *rapid.T, r scheduler.Request) map[string]scheduler.Spread
 	return ways
 }
 
-func (b books) checkDecision(t *rapid.T, r scheduler.Request, d scheduler.Decision) {
+func (b oracle) checkDecision(t *rapid.T, r scheduler.Request, d scheduler.Decision) {
 	ways := b.ways(t, r)
 	if (d.Placement != nil) != (len(ways) > 0) {
 		t.Fatalf("there are %d ways, and the decision is: %s", len(ways), d)
@@ -185,7 +185,7 @@ func (b books) checkDecision(t *rapid.T, r scheduler.Request, d scheduler.Decisi
 func TestPlacementsAreSoundCompleteAndRepeatable(t *testing.T) {
 	for i, scorer := range scorers(nil) {
 		t.Run(scorer.String(), rapid.MakeCheck(func(t *rapid.T) {
-			b, requests := books{nodes: drawNodes(t)}, rapid.SliceOfN(rapid.Custom(drawRequest), 5, 30).Draw(t, "requests")
+			b, requests := oracle{nodes: drawNodes(t)}, rapid.SliceOfN(rapid.Custom(drawRequest), 5, 30).Draw(t, "requests")
 			given := fmt.Sprintf("%v", b.nodes)
 			cluster, err := scheduler.NewCluster(b.nodes, scorers(requests)[i])
 			must(t, err)
@@ -205,9 +205,9 @@ func TestPlacementsAreSoundCompleteAndRepeatable(t *testing.T) {
 					must(t, cluster.Commit(*picked), twin.Commit(*picked))
 					b.live = append(b.live, *picked)
 				}
-				if at := rapid.IntRange(0, 40).Draw(t, "leaver"); at < len(b.live) && at%2 == 1 {
-					must(t, cluster.Release(b.live[at]), twin.Release(b.live[at]))
-					b.live = slices.Delete(b.live, at, at+1)
+				if index := rapid.IntRange(0, 40).Draw(t, "leaver"); index < len(b.live) && index%2 == 1 {
+					must(t, cluster.Release(b.live[index]), twin.Release(b.live[index]))
+					b.live = slices.Delete(b.live, index, index+1)
 				}
 			}
 			for i, node := range cluster.Nodes() {

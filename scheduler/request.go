@@ -91,12 +91,12 @@ func (a amount) plus(b amount) amount { return amount{a.vram + b.vram, a.compute
 type demand struct {
 	Request
 	// needs has what it takes of each kind of GPU, and least is no more than any of them.
-	needs []amount
-	least amount
+	needs   []amount
+	minNeed amount
 }
 
 func (c *Cluster) demand(r Request) *demand {
-	d := &demand{Request: r, needs: make([]amount, len(c.kinds)), least: impossible}
+	d := &demand{Request: r, needs: make([]amount, len(c.kinds)), minNeed: impossible}
 	for i, kind := range c.kinds {
 		d.needs[i] = impossible
 		if r.Count <= 0 || r.Size == nil || !allows(r.Models, kind.Model) || r.Vendor != "" && !allows([]string{r.Vendor}, kind.Vendor) {
@@ -104,12 +104,12 @@ func (c *Cluster) demand(r Request) *demand {
 		}
 		if need, ok := r.Size(kind); ok && amountOf(kind.Capacity).holds(amountOf(need)) {
 			d.needs[i] = amountOf(need)
-			d.least = amount{min(d.least.vram, need.VRAM), min(d.least.compute, need.Compute)}
+			d.minNeed = amount{min(d.minNeed.vram, need.VRAM), min(d.minNeed.compute, need.Compute)}
 		}
 	}
 	return d
 }
 
-func (d *demand) fits(c *card) bool {
+func (d *demand) fits(c *gpuState) bool {
 	return c.running && c.free.holds(d.needs[c.kind])
 }

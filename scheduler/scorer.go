@@ -16,7 +16,7 @@ type Scorer interface {
 }
 
 // rater rates one request on some of a site's cards, which are known to have room.
-type rater func(s *site, cards []int) rating
+type rater func(s *nodeState, indices []int) rating
 
 type rating struct {
 	cost float64
@@ -33,9 +33,9 @@ type learner interface {
 	observe(*Cluster, *demand)
 }
 
-// discriminator is a scorer that may rate nodes or cards differently though they are in one state.
-type discriminator interface {
-	discriminates()
+// identityAware is a scorer that may rate nodes or cards differently though they are in one state.
+type identityAware interface {
+	distinguishesIdentical()
 }
 
 // ScorerOf returns a strategy as a scorer. Unless it is one already, a GPU costs its place in the
@@ -52,19 +52,19 @@ type ranking struct{ strategy Strategy }
 
 func (ranking) String() string { return "custom" }
 
-func (ranking) discriminates() {}
+func (ranking) distinguishesIdentical() {}
 
 func (r ranking) rater(c *Cluster, d *demand) rater {
-	gpus := slices.DeleteFunc(c.gpus(), func(gpu GPU) bool { return !d.fits(c.cardOf(gpu)) })
-	places := map[*card]int{}
+	gpus := slices.DeleteFunc(c.gpus(), func(gpu GPU) bool { return !d.fits(c.stateOf(gpu)) })
+	positions := map[*gpuState]int{}
 	if ranked, err := r.strategy.SelectGPUs(gpus, len(gpus)); err == nil {
 		for place, gpu := range ranked {
-			places[c.cardOf(gpu)] = place
+			positions[c.stateOf(gpu)] = place
 		}
 	}
-	return func(s *site, cards []int) (r rating) {
-		for _, at := range cards {
-			r.cost += float64(places[&s.cards[at]])
+	return func(s *nodeState, indices []int) (r rating) {
+		for _, index := range indices {
+			r.cost += float64(positions[&s.gpus[index]])
 		}
 		return r
 	}

@@ -7,9 +7,9 @@ import (
 
 // choice is a rated way to place a request.
 type choice struct {
-	site   *site
-	cards  []int
-	spread Spread
+	state   *nodeState
+	indices []int
+	spread  Spread
 	rating
 }
 
@@ -26,8 +26,8 @@ type search struct {
 	*Cluster
 	demand *demand
 	rate   rater
-	// skipTwins allows rating only one of the cards that are in the same state.
-	skipTwins bool
+	// skipIdentical allows rating only one of the cards that are in the same state.
+	skipIdentical bool
 }
 
 func (c *Cluster) search(d *demand) *search {
@@ -35,46 +35,46 @@ func (c *Cluster) search(d *demand) *search {
 }
 
 // best returns a site's best choice among cards that have room. It may share memory with cards.
-func (x *search) best(s *site, cards []int) (best choice, ok bool) {
+func (x *search) best(s *nodeState, indices []int) (best choice, ok bool) {
 	switch x.demand.Count {
 	case 0:
-		return choice{site: s, rating: x.rate(s, nil)}, true
+		return choice{state: s, rating: x.rate(s, nil)}, true
 	case 1:
-		for i, at := range cards {
-			if x.skipTwins && !s.wired && i > 0 && s.cards[at] == s.cards[cards[i-1]] {
+		for i, index := range indices {
+			if x.skipIdentical && !s.hasTopology && i > 0 && s.gpus[index] == s.gpus[indices[i-1]] {
 				continue
 			}
-			if r := x.rate(s, cards[i:i+1]); i == 0 || x.prefers(s, at, r, best.cards[0], best.rating) {
-				best = choice{site: s, cards: cards[i : i+1], rating: r}
+			if r := x.rate(s, indices[i:i+1]); i == 0 || x.prefers(s, index, r, best.indices[0], best.rating) {
+				best = choice{state: s, indices: indices[i : i+1], rating: r}
 			}
 		}
 		return best, true
 	default:
-		return x.bestSet(s, cards)
+		return x.bestSet(s, indices)
 	}
 }
 
 // all returns a site's choices, best first.
-func (x *search) all(s *site, cards []int) []choice {
+func (x *search) all(s *nodeState, indices []int) []choice {
 	if x.demand.Count == 1 {
-		return x.ranked(s, cards)
+		return x.ranked(s, indices)
 	}
-	if best, ok := x.best(s, cards); ok {
+	if best, ok := x.best(s, indices); ok {
 		return []choice{best}
 	}
 	return nil
 }
 
 // ranked rates each card alone.
-func (x *search) ranked(s *site, cards []int) []choice {
-	choices := make([]choice, len(cards))
-	for i := range cards {
-		choices[i] = choice{site: s, cards: cards[i : i+1], rating: x.rate(s, cards[i:i+1])}
+func (x *search) ranked(s *nodeState, indices []int) []choice {
+	choices := make([]choice, len(indices))
+	for i := range indices {
+		choices[i] = choice{state: s, indices: indices[i : i+1], rating: x.rate(s, indices[i:i+1])}
 	}
 	slices.SortStableFunc(choices, func(a, b choice) int {
-		if x.prefers(s, a.cards[0], a.rating, b.cards[0], b.rating) {
+		if x.prefers(s, a.indices[0], a.rating, b.indices[0], b.rating) {
 			return -1
-		} else if x.prefers(s, b.cards[0], b.rating, a.cards[0], a.rating) {
+		} else if x.prefers(s, b.indices[0], b.rating, a.indices[0], a.rating) {
 			return 1
 		}
 		return 0
@@ -84,6 +84,6 @@ func (x *search) ranked(s *site, cards []int) []choice {
 
 // prefers reports whether card a is a better choice than card b. Of two that rate the same it takes
 // the one with fewer idle neighbours, which leaves well-connected sets whole.
-func (x *search) prefers(s *site, a int, ofA rating, b int, ofB rating) bool {
-	return ofA.beats(ofB) || s.wired && ofA == ofB && x.idleNeighbours(s, a) < x.idleNeighbours(s, b)
+func (x *search) prefers(s *nodeState, a int, ofA rating, b int, ofB rating) bool {
+	return ofA.beats(ofB) || s.hasTopology && ofA == ofB && x.idleNeighbours(s, a) < x.idleNeighbours(s, b)
 }

@@ -60,9 +60,9 @@ func selectByFree(gpus []GPU, count, sign int) ([]GPU, error) {
 func rateByFree(c *Cluster, sign float64) rater {
 	// The TFLOPS count for less than a byte, and still show beside 512 GiB.
 	const bytesPerTFLOPS = 1.0 / (1 << 14)
-	return func(s *site, cards []int) (r rating) {
-		for _, at := range cards {
-			free := c.available(s.cards[at])
+	return func(s *nodeState, indices []int) (r rating) {
+		for _, index := range indices {
+			free := c.available(s.gpus[index])
 			r.cost += sign * (float64(free.VRAM) + math.Ceil(free.TFLOPS)*bytesPerTFLOPS) / (1 << 30)
 		}
 		return r

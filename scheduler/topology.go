@@ -29,9 +29,9 @@ func numaOf(gpu GPU) int {
 	return *gpu.NUMANode
 }
 
-// widen returns the spread of a set after one more card has joined it.
-func (s *site) widen(spread Spread, set []int, at int) Spread {
-	gpu, newModel, newNUMA := &s.node.GPUs[at], 1, 1
+// spreadWith returns the spread of a set after one more card has joined it.
+func (s *nodeState) spreadWith(spread Spread, set []int, index int) Spread {
+	gpu, newModel, newNUMA := &s.node.GPUs[index], 1, 1
 	for _, member := range set {
 		other := &s.node.GPUs[member]
 		if !gpu.LinkedTo(*other) {
@@ -49,14 +49,14 @@ func (s *site) widen(spread Spread, set []int, at int) Spread {
 }
 
 // idleNeighbours counts the idle cards close to one. A link outweighs any number of NUMA neighbours.
-func (x *search) idleNeighbours(s *site, at int) (count int) {
-	gpu := &s.node.GPUs[at]
-	for i, card := range s.cards {
-		if i == at || !card.idle {
+func (x *search) idleNeighbours(s *nodeState, index int) (count int) {
+	gpu := &s.node.GPUs[index]
+	for i, state := range s.gpus {
+		if i == index || !state.idle {
 			continue
 		}
 		if gpu.LinkedTo(s.node.GPUs[i]) {
-			count += len(s.cards)
+			count += len(s.gpus)
 		}
 		if numaOf(*gpu) == numaOf(s.node.GPUs[i]) {
 			count++
@@ -67,12 +67,12 @@ func (x *search) idleNeighbours(s *site, at int) (count int) {
 
 // bestSet returns the best-connected set of cards that the request allows, and among those the one
 // whose cards rate best on their own.
-func (x *search) bestSet(s *site, cards []int) (choice, bool) {
-	sets := setSearch{search: x, site: s, budget: maxSets}
-	for _, single := range x.ranked(s, cards) {
-		sets.order = append(sets.order, single.cards[0])
+func (x *search) bestSet(s *nodeState, indices []int) (choice, bool) {
+	sets := setSearch{search: x, state: s, budget: maxSets}
+	for _, single := range x.ranked(s, indices) {
+		sets.order = append(sets.order, single.indices[0])
 	}
-	if s.wired && len(cards) > 16 {
+	if s.hasTopology && len(indices) > 16 {
 		sets.grow() // the budget may not reach a good set
 	}
 	sets.extend(make([]int, 0, x.demand.Count), Spread{}, 0)
@@ -80,13 +80,13 @@ func (x *search) bestSet(s *site, cards []int) (choice, bool) {
 		return choice{}, false
 	}
 	slices.Sort(sets.found)
-	return choice{site: s, cards: sets.found, spread: sets.spread, rating: x.rate(s, sets.found)}, true
+	return choice{state: s, indices: sets.found, spread: sets.spread, rating: x.rate(s, sets.found)}, true
 }
 
 // setSearch is a branch and bound over the sets of a site's cards.
 type setSearch struct {
 	*search
-	site   *site
+	state  *nodeState
 	order  []int
 	budget int
 	found  []int
@@ -96,14 +96,14 @@ type setSearch struct {
 func (t *setSearch) extend(set []int, spread Spread, from int) {
 	if len(set) == t.demand.Count {
 		t.budget--
-		t.offer(set, spread)
+		t.consider(set, spread)
 		return
 	}
 	for i := from; i <= len(t.order)-(t.demand.Count-len(set)) && t.budget > 0; i++ {
-		if t.found != nil && !t.site.wired {
+		if t.found != nil && !t.state.hasTopology {
 			return // all sets are alike
 		}
-		if wider := t.site.widen(spread, set, t.order[i]); t.improves(wider) {
+		if wider := t.state.spreadWith(spread, set, t.order[i]); t.improves(wider) {
 			t.extend(append(set, t.order[i]), wider, i+1)
 		} else {
 			t.budget--
@@ -116,11 +116,13 @@ func (t *setSearch) grow() {
 	for _, seed := range t.order {
 		set, spread := []int{seed}, Spread{Models: 1, NUMANodes: 1}
 		for len(set) < t.demand.Count {
-			rest := slices.DeleteFunc(slices.Clone(t.order), func(at int) bool { return slices.Contains(set, at) })
-			next := slices.MinFunc(rest, func(a, b int) int { return t.site.widen(spread, set, a).compare(t.site.widen(spread, set, b)) })
-			set, spread = append(set, next), t.site.widen(spread, set, next)
+			rest := slices.DeleteFunc(slices.Clone(t.order), func(index int) bool { return slices.Contains(set, index) })
+			next := slices.MinFunc(rest, func(a, b int) int {
+				return t.state.spreadWith(spread, set, a).compare(t.state.spreadWith(spread, set, b))
+			})
+			set, spread = append(set, next), t.state.spreadWith(spread, set, next)
 		}
-		t.offer(set, spread)
+		t.consider(set, spread)
 	}
 }
 
@@ -128,14 +130,14 @@ func (t *setSearch) improves(spread Spread) bool {
 	return t.found == nil || spread.compare(t.spread) < 0
 }
 
-func (t *setSearch) offer(set []int, spread Spread) {
+func (t *setSearch) consider(set []int, spread Spread) {
 	if !t.improves(spread) {
 		return
 	}
 	if t.demand.Together != nil {
 		var gpus []GPU
-		for _, at := range slices.Sorted(slices.Values(set)) {
-			gpus = append(gpus, t.gpu(t.site, at))
+		for _, index := range slices.Sorted(slices.Values(set)) {
+			gpus = append(gpus, t.gpu(t.state, index))
 		}
 		if !t.demand.Together(gpus) {
 			return

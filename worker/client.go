@@ -19,11 +19,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pulseLane marks a client's first connection when it is handed over.
-const pulseLane = 0xffff
+// heartbeatLane marks a client's first connection when it is handed over.
+const heartbeatLane = 0xffff
 
-// endings has the words for remote/session/session.h's exit statuses.
-var endings = map[int]string{
+// exitReasons has the words for remote/session/session.h's exit statuses.
+var exitReasons = map[int]string{
 	10: "it went silent",
 	11: "it broke the protocol",
 	12: "its process could not start a thread",
@@ -55,10 +55,10 @@ type client struct {
 	log     *slog.Logger
 	ctx     context.Context // its cause says why the worker ended the process
 	cancel  context.CancelCauseFunc
-	gone    chan struct{}
+	done    chan struct{}
 
 	mu    sync.Mutex
-	about Client
+	info  Client
 	lanes [maxLanes]bool
 }
 
@@ -68,53 +68,53 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs")
-	conn, err := net.FileConn(ours)
-	if err := errors.Join(err, ours.Close()); err != nil {
-		return nil, nil, errors.Join(err, theirs.Close())
+	parentEnd, childEnd := os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs")
+	conn, err := net.FileConn(parentEnd)
+	if err := errors.Join(err, parentEnd.Close()); err != nil {
+		return nil, nil, errors.Join(err, childEnd.Close())
 	}
-	return conn.(*net.UnixConn), theirs, nil
+	return conn.(*net.UnixConn), childEnd, nil
 }
 
-func startClient(ctx context.Context, options Options, about Client) (*client, error) {
-	socket, theirs, err := socketPair(unix.SOCK_SEQPACKET)
+func startClient(ctx context.Context, options Options, info Client) (*client, error) {
+	socket, childEnd, err := socketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = theirs.Close() }()
-	c := &client{socket: socket, timeout: options.Timeout, gone: make(chan struct{}), about: about}
+	defer func() { _ = childEnd.Close() }()
+	c := &client{socket: socket, timeout: options.Timeout, done: make(chan struct{}), info: info}
 	_, _ = rand.Read(c.key[:]) // it never fails
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	c.cmd = exec.CommandContext(c.ctx, options.Session,
 		strconv.FormatInt(options.Timeout.Milliseconds(), 10), strconv.FormatUint(options.HostBytes, 10))
-	c.cmd.Env, c.cmd.Stderr, c.cmd.ExtraFiles = options.Env, options.Stderr, []*os.File{theirs}
+	c.cmd.Env, c.cmd.Stderr, c.cmd.ExtraFiles = options.Env, options.Stderr, []*os.File{childEnd}
 	if err := c.cmd.Start(); err != nil {
 		c.cancel(err)
 		return nil, errors.Join(err, socket.Close())
 	}
-	c.about.WorkerPID = c.cmd.Process.Pid
-	c.log = options.Log.With("client", about.ID, "from", about.Address, "program", about.Program)
-	c.log.Info("a client has come", "library", about.Library, "worker_pid", c.about.WorkerPID)
+	c.info.WorkerPID = c.cmd.Process.Pid
+	c.log = options.Log.With("client", info.ID, "from", info.Address, "program", info.Program)
+	c.log.Info("a client has come", "library", info.Library, "worker_pid", c.info.WorkerPID)
 	return c, nil
 }
 
-func (c *client) end(why string) { c.cancel(errors.New(why)) }
+func (c *client) terminate(reason string) { c.cancel(errors.New(reason)) }
 
 func (c *client) describe() Client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.about
+	return c.info
 }
 
-// claim reports whether a lane was still to be opened.
-func (c *client) claim(lane uint16) bool {
+// openLane reports whether a lane was still to be opened.
+func (c *client) openLane(lane uint16) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.lanes[lane] {
 		return false
 	}
 	c.lanes[lane] = true
-	c.about.Threads++
+	c.info.Threads++
 	return true
 }
 
@@ -125,17 +125,17 @@ func (c *client) supervise() {
 		_ = c.socket.SetReadDeadline(time.Now().Add(c.timeout)) // the read fails if this does
 		if err := binary.Read(c.socket, binary.LittleEndian, &usage); err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
-				c.end("its process stopped answering")
+				c.terminate("its process stopped answering")
 			}
 			break
 		}
 		c.mu.Lock()
-		c.about.Calls, c.about.HostBytes = usage.Calls, usage.HostBytes
+		c.info.Calls, c.info.HostBytes = usage.Calls, usage.HostBytes
 		c.mu.Unlock()
 	}
 	err := c.cmd.Wait()
-	if why, ok := endings[c.cmd.ProcessState.ExitCode()]; ok {
-		c.log.Warn("a client was dropped", "reason", why)
+	if reason, ok := exitReasons[c.cmd.ProcessState.ExitCode()]; ok {
+		c.log.Warn("a client was dropped", "reason", reason)
 	} else if cause := context.Cause(c.ctx); cause != nil && !errors.Is(cause, context.Canceled) && err != nil {
 		c.log.Warn("a client was dropped", "reason", cause)
 	} else if cause == nil && err != nil {
@@ -152,24 +152,24 @@ func (c *client) supervise() {
 func (c *client) attach(conn net.Conn, h hello) error {
 	lane := h.Lane
 	if h.Role != roleLane {
-		lane = pulseLane
+		lane = heartbeatLane
 	}
 	secured, ok := conn.(*tls.Conn)
 	if !ok {
-		return c.hand(conn.(syscall.Conn), lane)
+		return c.sendConn(conn.(syscall.Conn), lane)
 	}
-	plain, theirs, err := socketPair(unix.SOCK_STREAM)
+	plain, childEnd, err := socketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(c.hand(theirs, lane), theirs.Close()); err != nil {
+	if err := errors.Join(c.sendConn(childEnd, lane), childEnd.Close()); err != nil {
 		return errors.Join(err, plain.Close())
 	}
 	relay(c.ctx, secured, plain)
 	return nil
 }
 
-func (c *client) hand(conn syscall.Conn, lane uint16) error {
+func (c *client) sendConn(conn syscall.Conn, lane uint16) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err

@@ -66,28 +66,28 @@ func (c Control) Serve(ctx context.Context, listener net.Listener, w *Worker) er
 		} else if ended, err := w.Drain(request.Context(), grace); err != nil {
 			http.Error(out, err.Error(), http.StatusConflict)
 		} else {
-			respond(out, drained{ended})
+			respond(out, drainResponse{ended})
 		}
 	})
 	routes.HandleFunc("DELETE /v1/drain", func(out http.ResponseWriter, _ *http.Request) {
 		w.Resume()
 		respond(out, w.Status())
 	})
-	err := httpserve.Run(ctx, &http.Server{Handler: routes, ReadHeaderTimeout: greetingTimeout}, listener)
+	err := httpserve.Run(ctx, &http.Server{Handler: routes, ReadHeaderTimeout: handshakeTimeout}, listener)
 	_ = os.Remove(c.socket()) // the next worker takes its place anyway
 	return err
 }
 
-type drained struct {
+type drainResponse struct {
 	Ended int `json:"ended"`
 }
 
-func respond(out http.ResponseWriter, answer any) {
+func respond(out http.ResponseWriter, result any) {
 	out.Header().Set("Content-Type", "application/json")
-	_ = escape.NewJSONEncoder(out).Encode(answer) // it fails only if the caller has gone
+	_ = escape.NewJSONEncoder(out).Encode(result) // it fails only if the caller has gone
 }
 
-func (c Control) ask(ctx context.Context, method, path string, answer any) error {
+func (c Control) call(ctx context.Context, method, path string, result any) error {
 	request, err := http.NewRequestWithContext(ctx, method, "http://worker"+path, nil)
 	if err != nil {
 		return err
@@ -101,27 +101,27 @@ func (c Control) ask(ctx context.Context, method, path string, answer any) error
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 1024))
 		return errors.New(strings.TrimSpace(string(text)))
 	}
-	return json.NewDecoder(response.Body).Decode(answer)
+	return json.NewDecoder(response.Body).Decode(result)
 }
 
 // Status asks for [Worker.Status].
 func (c Control) Status(ctx context.Context) (status Status, err error) {
-	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	err = c.ask(ctx, http.MethodGet, "/v1/clients", &status)
+	err = c.call(ctx, http.MethodGet, "/v1/clients", &status)
 	return status, err
 }
 
 // Drain asks for [Worker.Drain].
 func (c Control) Drain(ctx context.Context, grace time.Duration) (int, error) {
-	var answer drained
-	err := c.ask(ctx, http.MethodPost, "/v1/drain?grace="+strings.ReplaceAll(grace.String(), "µ", "u"), &answer)
-	return answer.Ended, err
+	var result drainResponse
+	err := c.call(ctx, http.MethodPost, "/v1/drain?grace="+strings.ReplaceAll(grace.String(), "µ", "u"), &result)
+	return result.Ended, err
 }
 
 // Resume asks for [Worker.Resume].
 func (c Control) Resume(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	return c.ask(ctx, http.MethodDelete, "/v1/drain", new(Status))
+	return c.call(ctx, http.MethodDelete, "/v1/drain", new(Status))
 }

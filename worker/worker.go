@@ -23,10 +23,10 @@ import (
 )
 
 const (
-	greetingTimeout  = 10 * time.Second
+	handshakeTimeout = 10 * time.Second
 	acceptRetryDelay = 100 * time.Millisecond
-	// maxGreetings bounds what those without the token can hold.
-	maxGreetings = 2 * maxLanes
+	// maxHandshakes bounds what those without the token can hold.
+	maxHandshakes = 2 * maxLanes
 )
 
 // Options configure a [Worker].
@@ -54,11 +54,11 @@ type Worker struct {
 	options Options
 	tasks   sync.WaitGroup
 
-	mu       sync.Mutex
-	greeting []net.Conn // oldest first
-	clients  map[key]*client
-	lastID   int
-	draining bool
+	mu         sync.Mutex
+	handshakes []net.Conn // oldest first
+	clients    map[key]*client
+	lastID     int
+	draining   bool
 }
 
 // New returns a worker with no clients.
@@ -80,7 +80,7 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 		conn, err := listener.Accept()
 		if err == nil {
 			failure.Set(nil)
-			w.beginGreeting(conn)
+			w.beginHandshake(conn)
 			w.tasks.Go(func() { w.handle(ctx, conn) })
 		} else if ctx.Err() == nil {
 			if errors.Is(err, net.ErrClosed) {
@@ -94,44 +94,44 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-// beginGreeting makes room by dropping the oldest, so that idle strangers cannot keep clients out.
-func (w *Worker) beginGreeting(conn net.Conn) {
+// beginHandshake makes room by dropping the oldest, so that idle strangers cannot keep clients out.
+func (w *Worker) beginHandshake(conn net.Conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.greeting) == maxGreetings {
-		_ = w.greeting[0].Close()
-		w.greeting = slices.Delete(w.greeting, 0, 1)
+	if len(w.handshakes) == maxHandshakes {
+		_ = w.handshakes[0].Close()
+		w.handshakes = slices.Delete(w.handshakes, 0, 1)
 	}
-	w.greeting = append(w.greeting, conn)
+	w.handshakes = append(w.handshakes, conn)
 }
 
-func (w *Worker) endGreeting(conn net.Conn) {
+func (w *Worker) endHandshake(conn net.Conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.greeting = slices.DeleteFunc(w.greeting, func(other net.Conn) bool { return other == conn })
+	w.handshakes = slices.DeleteFunc(w.handshakes, func(other net.Conn) bool { return other == conn })
 }
 
 func (w *Worker) handle(ctx context.Context, raw net.Conn) {
 	defer func() { _ = raw.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
-	conn, h, c, err := w.greet(ctx, raw)
+	conn, h, c, err := w.handshake(ctx, raw)
 	if errors.Is(err, io.EOF) {
 		return // a health check
 	} else if err != nil {
 		w.options.Log.Info("refused a connection", "from", raw.RemoteAddr(), "reason", err)
 	} else if err := c.attach(conn, h); err != nil {
-		c.end("its connection could not be handed over: " + err.Error())
+		c.terminate("its connection could not be handed over: " + err.Error())
 	}
 }
 
-// greet returns the connection to go on with, and the client that it is of.
-func (w *Worker) greet(ctx context.Context, conn net.Conn) (_ net.Conn, h hello, c *client, err error) {
-	defer w.endGreeting(conn)
-	if err := conn.SetDeadline(time.Now().Add(greetingTimeout)); err != nil {
+// handshake returns the connection to go on with, and the client that it is of.
+func (w *Worker) handshake(ctx context.Context, conn net.Conn) (_ net.Conn, h hello, c *client, err error) {
+	defer w.endHandshake(conn)
+	if err := conn.SetDeadline(time.Now().Add(handshakeTimeout)); err != nil {
 		return nil, h, nil, err
 	}
 	if w.options.TLS != nil {
-		conn, err = secure(conn, w.options.TLS)
+		conn, err = acceptTLS(conn, w.options.TLS)
 	}
 	if err == nil {
 		h, err = readHello(conn, w.tokenFor)
@@ -139,7 +139,7 @@ func (w *Worker) greet(ctx context.Context, conn net.Conn) (_ net.Conn, h hello,
 	if err == nil {
 		c, err = w.clientFor(ctx, h, conn.RemoteAddr())
 	}
-	if told, ok := errors.AsType[refusal](err); ok && told.welcome().write(conn) == nil {
+	if refused, ok := errors.AsType[refusal](err); ok && refused.welcome().write(conn) == nil {
 		// Closing on unread bytes would reset the connection, and the refusal might be lost.
 		_, _ = io.CopyN(io.Discard, conn, 4096)
 	}
@@ -151,12 +151,12 @@ func (w *Worker) greet(ctx context.Context, conn net.Conn) (_ net.Conn, h hello,
 	return conn, h, c, conn.SetDeadline(time.Time{})
 }
 
-// secure returns the plain connection with a refusal, if the peer has begun without TLS.
-func secure(conn net.Conn, config *tls.Config) (net.Conn, error) {
+// acceptTLS returns the plain connection with a refusal, if the peer has begun without TLS.
+func acceptTLS(conn net.Conn, config *tls.Config) (net.Conn, error) {
 	secured := tls.Server(conn, config)
 	err := secured.Handshake()
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
-		return conn, refusal{unavailable, "it needs TLS; give its address as tls://HOST:PORT"}
+		return conn, refusal{statusUnavailable, "it needs TLS; give its address as tls://HOST:PORT"}
 	}
 	return secured, err
 }
@@ -176,16 +176,16 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 	defer w.mu.Unlock()
 	if h.Role == roleLane {
 		c := w.clients[h.Key]
-		if c == nil || !c.claim(h.Lane) {
-			return nil, refusal{unavailable, "it no longer has this client"}
+		if c == nil || !c.openLane(h.Lane) {
+			return nil, refusal{statusUnavailable, "it no longer has this client"}
 		}
 		return c, nil
 	}
 	if w.draining {
-		return nil, refusal{unavailable, "it is draining, and takes no new clients"}
+		return nil, refusal{statusUnavailable, "it is draining, and takes no new clients"}
 	}
 	if len(w.clients) >= w.options.MaxClients {
-		return nil, refusal{unavailable, fmt.Sprintf("it has %d clients, which is its --max-clients", len(w.clients))}
+		return nil, refusal{statusUnavailable, fmt.Sprintf("it has %d clients, which is its --max-clients", len(w.clients))}
 	}
 	c, err := startClient(ctx, w.options, Client{
 		ID: w.lastID + 1, Address: from.String(), Program: h.program(), PID: int(h.PID),
@@ -193,7 +193,7 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 	})
 	if err != nil {
 		w.options.Log.Error("cannot start a client's process", "error", err)
-		return nil, refusal{unavailable, "it cannot start a process for this client; see its log"}
+		return nil, refusal{statusUnavailable, "it cannot start a process for this client; see its log"}
 	}
 	w.lastID++
 	w.clients[c.key], c.token = c, sha256.Sum256(h.Token[:h.TokenBytes])
@@ -202,7 +202,7 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 		w.mu.Lock()
 		delete(w.clients, c.key)
 		w.mu.Unlock()
-		close(c.gone)
+		close(c.done)
 	})
 	return c, nil
 }
@@ -241,7 +241,7 @@ func (w *Worker) Drain(ctx context.Context, grace time.Duration) (ended int, err
 	defer cancel()
 	for _, c := range clients {
 		select {
-		case <-c.gone:
+		case <-c.done:
 		case <-period.Done():
 		}
 	}
@@ -253,15 +253,15 @@ func (w *Worker) Drain(ctx context.Context, grace time.Duration) (ended int, err
 	}
 	for _, c := range clients {
 		select {
-		case <-c.gone:
+		case <-c.done:
 		default:
-			c.end("the worker was drained")
+			c.terminate("the worker was drained")
 			ended++
 		}
 	}
 	for _, c := range clients {
 		select {
-		case <-c.gone:
+		case <-c.done:
 		case <-ctx.Done():
 			return ended, ctx.Err()
 		}

@@ -84,16 +84,16 @@ func NewNode(from *nomad.Node) *Node {
 
 	agent, _, _ := net.SplitHostPort(from.HTTPAddr)
 	addresses := []string{from.Meta[MetaAddress], from.Attributes["unique.network.ip-address"], agent}
-	for _, network := range present(resources.Networks) {
+	for _, network := range withoutNils(resources.Networks) {
 		addresses = append(addresses, network.IP)
 	}
 	node.Addresses = slices.DeleteFunc(addresses, func(address string) bool { return !hostName.MatchString(address) })
 	node.Address = cmp.Or(cmp.Or(node.Addresses...), "unknown")
 
 	healthy := map[*Group]int{}
-	for _, devices := range present(resources.Devices) {
+	for _, devices := range withoutNils(resources.Devices) {
 		group := newGroup(devices)
-		node.Groups, healthy[group] = append(node.Groups, group), len(present(devices.Instances))-len(group.Unhealthy)
+		node.Groups, healthy[group] = append(node.Groups, group), len(withoutNils(devices.Instances))-len(group.Unhealthy)
 	}
 	slices.SortFunc(node.Groups, func(a, b *Group) int { return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Name, b.Name)) })
 	for _, group := range node.Groups {
@@ -102,14 +102,14 @@ func NewNode(from *nomad.Node) *Node {
 	return node
 }
 
-// present drops what JSON had as null.
-func present[T any](list []*T) []*T {
+// withoutNils drops what JSON had as null.
+func withoutNils[T any](list []*T) []*T {
 	return slices.DeleteFunc(slices.Clone(list), func(item *T) bool { return item == nil })
 }
 
 func newGroup(from *nomad.NodeDeviceResource) *Group {
 	group := &Group{GroupID: GroupID{from.Vendor, from.Type, from.Name}, Attributes: from.Attributes}
-	for _, instance := range present(from.Instances) {
+	for _, instance := range withoutNils(from.Instances) {
 		if !instance.Healthy && group.Unhealthy == nil {
 			group.Unhealthy = map[string]bool{}
 		}

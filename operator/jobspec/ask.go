@@ -43,7 +43,7 @@ type Block struct {
 func (j *Job) Ask(group *nomad.TaskGroup) Ask {
 	ask := Ask{
 		Group: Name(group), Count: Count(group), Datacenters: j.Datacenters,
-		Pool: cmp.Or(or(j.NodePool, ""), nomad.NodePoolDefault),
+		Pool: cmp.Or(valueOr(j.NodePool, ""), nomad.NodePoolDefault),
 	}
 	constraints := slices.Concat(j.Constraints, group.Constraints)
 	for _, task := range group.Tasks {
@@ -52,10 +52,10 @@ func (j *Job) Ask(group *nomad.TaskGroup) Ask {
 			ask.Blocks = append(ask.Blocks, BlockOf(task, block))
 		}
 		if RunsThroughout(task.Lifecycle) {
-			ask.add(or(task.Resources, nomad.Resources{}))
+			ask.add(valueOr(task.Resources, nomad.Resources{}))
 		}
 	}
-	for _, constraint := range slices.DeleteFunc(constraints, isOurs) {
+	for _, constraint := range slices.DeleteFunc(constraints, isOperatorOwned) {
 		if constraint.Operand == nomad.ConstraintDistinctHosts {
 			ask.DistinctHosts = ask.DistinctHosts || constraint.RTarget != "false"
 		} else {
@@ -78,18 +78,18 @@ func RunsThroughout(lifecycle *nomad.TaskLifecycle) bool {
 }
 
 func (a *Ask) add(resources nomad.Resources) {
-	sane := func(n int) int { return min(max(n, 0), math.MaxInt32) }
-	if cores := sane(or(resources.Cores, 0)); cores > 0 {
+	clamp := func(n int) int { return min(max(n, 0), math.MaxInt32) }
+	if cores := clamp(valueOr(resources.Cores, 0)); cores > 0 {
 		a.Cores += cores
 	} else {
-		a.CPU += sane(or(resources.CPU, defaultCPU))
+		a.CPU += clamp(valueOr(resources.CPU, defaultCPU))
 	}
-	a.MemoryMB += sane(or(resources.MemoryMB, defaultMemoryMB))
+	a.MemoryMB += clamp(valueOr(resources.MemoryMB, defaultMemoryMB))
 }
 
 // BlockOf returns what a device block asks for.
 func BlockOf(task *nomad.Task, device *nomad.RequestedDevice) Block {
-	block := Block{Task: task.Name, Name: device.Name, Count: int(min(or(device.Count, 1), math.MaxInt32))}
+	block := Block{Task: task.Name, Name: device.Name, Count: int(min(valueOr(device.Count, 1), math.MaxInt32))}
 	for _, constraint := range device.Constraints {
 		if !isSizeMark(constraint) {
 			block.Constraints = append(block.Constraints, *constraint)

@@ -17,7 +17,7 @@ func FuzzAnEditReachesNomad(f *testing.F) {
 		for _, group := range job.TaskGroups {
 			HintNodes(group, []string{"node"}, nil)
 			for _, task := range group.Tasks {
-				if size, err := job.Size(group, task); err == nil && !(size.TFLOPS >= 0 && size.TFLOPS <= mostTFLOPS) {
+				if size, err := job.Size(group, task); err == nil && !(size.TFLOPS >= 0 && size.TFLOPS <= maxTFLOPS) {
 					t.Fatalf("the size is %v", size)
 				}
 			}

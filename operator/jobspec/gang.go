@@ -48,8 +48,8 @@ type Record struct {
 	States map[string]tor.State `json:"tors,omitempty"`
 }
 
-func isOurs(constraint *nomad.Constraint) bool {
-	_, pin := pinned(constraint)
+func isOperatorOwned(constraint *nomad.Constraint) bool {
+	_, pin := pinnedNodes(constraint)
 	return pin || constraint.LTarget == gangTarget
 }
 
@@ -57,10 +57,10 @@ func isOurs(constraint *nomad.Constraint) bool {
 // form that Nomad's allocation metrics use: both targets and the operand between them, separated by spaces.
 func IsOperatorConstraint(text string) bool {
 	parts := strings.SplitN(text, " ", 3)
-	return len(parts) == 3 && isOurs(nomad.NewConstraint(parts[0], parts[1], parts[2]))
+	return len(parts) == 3 && isOperatorOwned(nomad.NewConstraint(parts[0], parts[1], parts[2]))
 }
 
-func pinned(constraint *nomad.Constraint) ([]string, bool) {
+func pinnedNodes(constraint *nomad.Constraint) ([]string, bool) {
 	nodes, marked := readMarkedList(constraint.RTarget)
 	return nodes, marked && constraint.LTarget == nodeID
 }
@@ -71,7 +71,7 @@ func (j *Job) Gangs() (gangs []Gang) {
 		var gang Gang
 		recorded := false
 		for _, constraint := range group.Constraints {
-			if nodes, ok := pinned(constraint); ok {
+			if nodes, ok := pinnedNodes(constraint); ok {
 				gang.Nodes = nodes
 			} else if constraint.LTarget == gangTarget && constraint.Operand == "!=" {
 				recorded = json.Unmarshal([]byte(constraint.RTarget), &gang.Record) == nil
@@ -88,21 +88,21 @@ func (j *Job) Gangs() (gangs []Gang) {
 
 // Held reports whether the job has the constraint that no node meets.
 func (j *Job) Held() bool {
-	return slices.ContainsFunc(j.Constraints, isOurs)
+	return slices.ContainsFunc(j.Constraints, isOperatorOwned)
 }
 
 // WantedGangs returns the groups whose meta makes them gangs, or why one cannot be.
 func (j *Job) WantedGangs(now time.Time) (gangs []Gang, err error) {
 	for _, group := range j.TaskGroups {
-		affinity, wanted, problem := j.gangMeta(group)
-		if problem == nil && wanted {
-			problem = j.checkGang(group)
+		affinity, wanted, cause := j.gangMeta(group)
+		if cause == nil && wanted {
+			cause = j.checkGang(group)
 		}
-		if problem != nil {
-			err = errors.Join(err, fmt.Errorf("group %q: %w", Name(group), problem))
+		if cause != nil {
+			err = errors.Join(err, fmt.Errorf("group %q: %w", Name(group), cause))
 		} else if wanted {
 			ask := j.Ask(group)
-			gangs = append(gangs, Gang{Ask: ask, Record: Record{Affinity: affinity, Since: now.UTC().Truncate(time.Millisecond), Shape: shape(ask, affinity)}})
+			gangs = append(gangs, Gang{Ask: ask, Record: Record{Affinity: affinity, Since: now.UTC().Truncate(time.Millisecond), Shape: shapeDigest(ask, affinity)}})
 		}
 	}
 	return gangs, err
@@ -131,7 +131,7 @@ func (j *Job) gangMeta(group *nomad.TaskGroup) (affinity tor.Affinity, wanted bo
 }
 
 func (j *Job) checkGang(group *nomad.TaskGroup) error {
-	canaries := or(or(group.Update, nomad.UpdateStrategy{}).Canary, or(or(j.Update, nomad.UpdateStrategy{}).Canary, 0))
+	canaries := valueOr(valueOr(group.Update, nomad.UpdateStrategy{}).Canary, valueOr(valueOr(j.Update, nomad.UpdateStrategy{}).Canary, 0))
 	switch kind := j.Kind(); {
 	case kind != nomad.JobTypeService && kind != nomad.JobTypeBatch:
 		return fmt.Errorf("a gang must be in a service or batch job, not a %.20s job", kind)
@@ -153,7 +153,7 @@ func (j *Job) checkGang(group *nomad.TaskGroup) error {
 	return nil
 }
 
-func shape(ask Ask, affinity tor.Affinity) string {
+func shapeDigest(ask Ask, affinity tor.Affinity) string {
 	ask.Count = 0 // scaling changes it behind our back, so it is compared with the plan instead
 	sum := sha256.Sum256(fmt.Appendf(nil, "%v %s", ask, affinity))
 	return fmt.Sprintf("%x", sum[:6])
@@ -161,7 +161,7 @@ func shape(ask Ask, affinity tor.Affinity) string {
 
 // Hold makes the whole job unplaceable, and forgets where its gangs were.
 func (j *Job) Hold(gangs []Gang) {
-	j.Constraints = append(without(j.Constraints, isOurs), nomad.NewConstraint(gangTarget, "=", holdText))
+	j.Constraints = append(without(j.Constraints, isOperatorOwned), nomad.NewConstraint(gangTarget, "=", holdText))
 	for _, gang := range gangs {
 		j.record(Gang{Ask: gang.Ask, Record: Record{Affinity: gang.Affinity, Since: gang.Since, Shape: gang.Shape}})
 		for _, task := range j.Group(gang.Group).Tasks {
@@ -173,7 +173,7 @@ func (j *Job) Hold(gangs []Gang) {
 // Pin lifts the hold, and keeps a gang to its nodes with one member on each. Members that are on
 // those nodes already run on.
 func (j *Job) Pin(gang Gang) {
-	j.Constraints = without(j.Constraints, isOurs)
+	j.Constraints = without(j.Constraints, isOperatorOwned)
 	group := j.record(gang)
 	group.Constraints = append(group.Constraints,
 		nomad.NewConstraint(nodeID, nomad.ConstraintSetContainsAny, markedList(gang.Nodes)),
@@ -183,10 +183,10 @@ func (j *Job) Pin(gang Gang) {
 func (j *Job) record(gang Gang) *nomad.TaskGroup {
 	group := j.Group(gang.Group)
 	text, _ := json.Marshal(gang.Record) // it has nothing that JSON lacks
-	group.Constraints = append(without(group.Constraints, isOurs), nomad.NewConstraint(gangTarget, "!=", string(text)))
+	group.Constraints = append(without(group.Constraints, isOperatorOwned), nomad.NewConstraint(gangTarget, "!=", string(text)))
 	if j.Kind() == nomad.JobTypeService {
 		// A rolling update would start members one by one, each waiting for the others.
-		update := or(group.Update, nomad.UpdateStrategy{})
+		update := valueOr(group.Update, nomad.UpdateStrategy{})
 		update.MaxParallel, group.Update = new(0), &update
 	}
 	return group
@@ -203,7 +203,7 @@ func (j *Job) KeepGang(gang Gang, from *Job) {
 		}
 	}
 	if kept != nil {
-		source, _, _ := strings.Cut(or(kept.EmbeddedTmpl, ""), sourceEnd)
+		source, _, _ := strings.Cut(valueOr(kept.EmbeddedTmpl, ""), sourceEnd)
 		setRankTemplates(group, source)
 	}
 }

@@ -64,12 +64,12 @@ func HintCards(task *nomad.Task, cards []string) {
 
 // Hints returns the IDs of the nodes that a group is sent to first, and the names of its tasks' cards.
 func Hints(group *nomad.TaskGroup) (nodes, cards []string) {
-	if hints := only(group.Affinities, isHint); len(hints) > 0 {
+	if hints := filter(group.Affinities, isHint); len(hints) > 0 {
 		nodes, _ = readMarkedList(hints[0].RTarget)
 	}
 	for _, task := range group.Tasks {
 		for _, block := range Devices(task) {
-			for _, hint := range only(block.Affinities, isHint) {
+			for _, hint := range filter(block.Affinities, isHint) {
 				names, _ := readMarkedList(hint.RTarget)
 				cards = append(cards, names...)
 			}
@@ -92,15 +92,15 @@ func (j *Job) Opinionated(group *nomad.TaskGroup) bool {
 
 // Strip takes out all that the operator has added, as when a job comes back from `nomad job inspect`.
 func (j *Job) Strip() {
-	j.Constraints = without(j.Constraints, isOurs)
+	j.Constraints = without(j.Constraints, isOperatorOwned)
 	for _, group := range j.TaskGroups {
-		group.Constraints = without(group.Constraints, isOurs)
+		group.Constraints = without(group.Constraints, isOperatorOwned)
 		HintNodes(group, nil, nil)
 		for _, task := range group.Tasks {
 			task.Templates = without(task.Templates, isRankTemplate)
 			HintCards(task, nil)
 			for _, block := range Devices(task) {
-				unsize(block)
+				removeSizing(block)
 			}
 		}
 	}
@@ -109,7 +109,7 @@ func (j *Job) Strip() {
 // KeepNodeHints gives a group the hints that it has in another version of the job.
 func KeepNodeHints(group *nomad.TaskGroup, from *Job) {
 	if old := from.Group(Name(group)); old != nil {
-		group.Affinities = append(without(group.Affinities, isHint), only(old.Affinities, isHint)...)
+		group.Affinities = append(without(group.Affinities, isHint), filter(old.Affinities, isHint)...)
 	}
 }
 
@@ -121,12 +121,12 @@ func (j *Job) KeepDevices(group *nomad.TaskGroup, task *nomad.Task, from *Job) b
 		return false
 	}
 	for i, block := range Devices(task) {
-		was := Devices(old)[i]
-		now, then := asked(block), asked(was)
+		oldBlock := Devices(old)[i]
+		now, then := canonicalRequest(block), canonicalRequest(oldBlock)
 		// A block that went straight to Nomad has no mark, and will do unless its count is not the one needed.
-		sized := slices.ContainsFunc(was.Constraints, isSizeMark)
-		if !reflect.DeepEqual(now, then) || sized && sizeText(block) != sizeText(was) ||
-			!sized && (sizeText(block) != "" || or(block.Count, 1) != or(was.Count, 1)) {
+		sized := slices.ContainsFunc(oldBlock.Constraints, isSizeMark)
+		if !reflect.DeepEqual(now, then) || sized && sizeText(block) != sizeText(oldBlock) ||
+			!sized && (sizeText(block) != "" || valueOr(block.Count, 1) != valueOr(oldBlock.Count, 1)) {
 			return false
 		}
 	}
@@ -134,12 +134,12 @@ func (j *Job) KeepDevices(group *nomad.TaskGroup, task *nomad.Task, from *Job) b
 	return true
 }
 
-// asked returns a block as the user wrote it, in a form that compares equal whether or not Nomad has
+// canonicalRequest returns a block as the user wrote it, in a form that compares equal whether or not Nomad has
 // filled in its defaults.
-func asked(block *nomad.RequestedDevice) *nomad.RequestedDevice {
+func canonicalRequest(block *nomad.RequestedDevice) *nomad.RequestedDevice {
 	block = clone(block)
-	unsize(block)
-	block.Count = new(or(block.Count, 1))
+	removeSizing(block)
+	block.Count = new(valueOr(block.Count, 1))
 	block.Constraints = append([]*nomad.Constraint{}, block.Constraints...)
 	block.Affinities = append([]*nomad.Affinity{}, without(block.Affinities, isHint)...)
 	for _, affinity := range block.Affinities {
@@ -159,6 +159,6 @@ func without[T any](list []T, drop func(T) bool) []T {
 	return list
 }
 
-func only[T any](list []T, keep func(T) bool) []T {
+func filter[T any](list []T, keep func(T) bool) []T {
 	return without(list, func(entry T) bool { return !keep(entry) })
 }

@@ -59,22 +59,22 @@ func Parse(source json.RawMessage) (*Job, error) {
 }
 
 func (j *Job) wellFormed() bool {
-	ok := whole(j.TaskGroups) && whole(j.Constraints) && whole(j.Affinities)
+	ok := noNils(j.TaskGroups) && noNils(j.Constraints) && noNils(j.Affinities)
 	for _, group := range j.TaskGroups {
-		if ok = ok && whole(group.Tasks) && whole(group.Constraints) && whole(group.Affinities); !ok {
+		if ok = ok && noNils(group.Tasks) && noNils(group.Constraints) && noNils(group.Affinities); !ok {
 			return false
 		}
 		for _, task := range group.Tasks {
-			ok = ok && whole(task.Constraints) && whole(task.Templates) && whole(Devices(task))
+			ok = ok && noNils(task.Constraints) && noNils(task.Templates) && noNils(Devices(task))
 			for _, block := range Devices(task) {
-				ok = ok && whole(block.Constraints) && whole(block.Affinities)
+				ok = ok && noNils(block.Constraints) && noNils(block.Affinities)
 			}
 		}
 	}
 	return ok
 }
 
-func whole[T any](list []*T) bool { return !slices.Contains(list, nil) }
+func noNils[T any](list []*T) bool { return !slices.Contains(list, nil) }
 
 // Copy returns a job that shares nothing with this one.
 func (j *Job) Copy() *Job {
@@ -82,32 +82,32 @@ func (j *Job) Copy() *Job {
 }
 
 // clone copies a value of nomad/api, all of which came from JSON and so go back to it.
-func clone[T any](value T) (twin T) {
+func clone[T any](value T) (copied T) {
 	text, _ := json.Marshal(value)
-	_ = json.Unmarshal(text, &twin)
-	return twin
+	_ = json.Unmarshal(text, &copied)
+	return copied
 }
 
 // Key returns the job's name.
 func (j *Job) Key() Key {
-	return Key{cmp.Or(or(j.Namespace, ""), nomad.DefaultNamespace), *j.ID}
+	return Key{cmp.Or(valueOr(j.Namespace, ""), nomad.DefaultNamespace), *j.ID}
 }
 
 // Stopped reports whether somebody has stopped the job.
-func (j *Job) Stopped() bool { return or(j.Stop, false) }
+func (j *Job) Stopped() bool { return valueOr(j.Stop, false) }
 
 // Ended reports whether the job is stopped, or has nothing left to run.
-func (j *Job) Ended() bool { return j.Stopped() || or(j.Status, "") == "dead" }
+func (j *Job) Ended() bool { return j.Stopped() || valueOr(j.Status, "") == "dead" }
 
 // Kind returns the job's type, such as "batch".
-func (j *Job) Kind() string { return cmp.Or(or(j.Type, ""), nomad.JobTypeService) }
+func (j *Job) Kind() string { return cmp.Or(valueOr(j.Type, ""), nomad.JobTypeService) }
 
 // Urgency returns the job's priority.
-func (j *Job) Urgency() int { return cmp.Or(or(j.Priority, 0), nomad.JobDefaultPriority) }
+func (j *Job) Urgency() int { return cmp.Or(valueOr(j.Priority, 0), nomad.JobDefaultPriority) }
 
 // Revision returns the version that Nomad has given the job, its index, and the index of its first version.
 func (j *Job) Revision() (version, modified, created uint64) {
-	return or(j.Version, 0), or(j.JobModifyIndex, 0), or(j.CreateIndex, 0)
+	return valueOr(j.Version, 0), valueOr(j.JobModifyIndex, 0), valueOr(j.CreateIndex, 0)
 }
 
 // Launches reports whether the job is only a pattern, from which Nomad makes others.
@@ -161,14 +161,14 @@ func (j *Job) meta(group *nomad.TaskGroup, task *nomad.Task) map[string]string {
 }
 
 // Name returns a group's name.
-func Name(group *nomad.TaskGroup) string { return or(group.Name, "") }
+func Name(group *nomad.TaskGroup) string { return valueOr(group.Name, "") }
 
 // Count returns how many allocations a group has.
 func Count(group *nomad.TaskGroup) int {
 	if group.Count == nil && group.Scaling != nil && group.Scaling.Min != nil {
 		return int(max(*group.Scaling.Min, 0))
 	}
-	return max(or(group.Count, 1), 0)
+	return max(valueOr(group.Count, 1), 0)
 }
 
 // Devices returns a task's device blocks.
@@ -179,9 +179,9 @@ func Devices(task *nomad.Task) []*nomad.RequestedDevice {
 	return task.Resources.Devices
 }
 
-func or[T any](pointer *T, absent T) T {
+func valueOr[T any](pointer *T, fallback T) T {
 	if pointer == nil {
-		return absent
+		return fallback
 	}
 	return *pointer
 }

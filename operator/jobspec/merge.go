@@ -14,17 +14,17 @@ import (
 func (j *Job) MarshalJSON() ([]byte, error) {
 	var unedited nomad.Job
 	err := json.Unmarshal(j.source, &unedited)
-	source, sourceErr := generic(j.source)
-	before, beforeErr := generic(&unedited)
-	after, afterErr := generic(j.Job)
+	source, sourceErr := toJSONTree(j.source)
+	before, beforeErr := toJSONTree(&unedited)
+	after, afterErr := toJSONTree(j.Job)
 	if err := errors.Join(err, sourceErr, beforeErr, afterErr); err != nil {
 		return nil, err
 	}
 	return json.Marshal(merge(source, before, after))
 }
 
-// generic turns a value into maps and lists, and keeps its numbers as they are spelt.
-func generic(value any) (tree any, err error) {
+// toJSONTree turns a value into maps and lists, and keeps its numbers as they are spelt.
+func toJSONTree(value any) (tree any, err error) {
 	text, err := json.Marshal(value)
 	if err != nil {
 		return nil, err
@@ -62,20 +62,20 @@ func merge(source, before, after any) any {
 func mergeFields(source, before, after map[string]any) map[string]any {
 	for key := range before {
 		if _, kept := after[key]; !kept {
-			delete(source, spelling(source, key))
+			delete(source, actualKey(source, key))
 		}
 	}
 	for key, value := range after {
 		if !reflect.DeepEqual(before[key], value) {
-			spelt := spelling(source, key)
-			source[spelt] = merge(source[spelt], before[key], value)
+			actual := actualKey(source, key)
+			source[actual] = merge(source[actual], before[key], value)
 		}
 	}
 	return source
 }
 
-// spelling returns the key under which an object has a field: Nomad reads them in any letter case.
-func spelling[T any](object map[string]T, field string) string {
+// actualKey returns the key under which an object has a field: Nomad reads them in any letter case.
+func actualKey[T any](object map[string]T, field string) string {
 	if _, exact := object[field]; !exact {
 		for key := range object {
 			if strings.EqualFold(key, field) {

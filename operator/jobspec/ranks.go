@@ -72,5 +72,5 @@ func setRankTemplates(group *nomad.TaskGroup, source string) {
 }
 
 func isRankTemplate(template *nomad.Template) bool {
-	return or(template.DestPath, "") == rankFile
+	return valueOr(template.DestPath, "") == rankFile
 }

@@ -19,7 +19,7 @@ const (
 	sizeMarkTarget = "${device.vendor}"
 	sizeMarkPrefix = "prorata: count "
 
-	mostTFLOPS = 1e6
+	maxTFLOPS = 1e6
 )
 
 // Size is what a task's meta asks of each of its cards. It is zero if it asks for nothing.
@@ -53,8 +53,8 @@ func (j *Job) Size(group *nomad.TaskGroup, task *nomad.Task) (size Size, err err
 	meta := j.meta(group, task)
 	for _, reader := range readers {
 		if text := meta[reader.key]; text != "" {
-			if problem := reader.read(text); problem != nil {
-				err = errors.Join(err, fmt.Errorf("task %q of group %q: meta %s: %w", task.Name, Name(group), reader.key, problem))
+			if cause := reader.read(text); cause != nil {
+				err = errors.Join(err, fmt.Errorf("task %q of group %q: meta %s: %w", task.Name, Name(group), reader.key, cause))
 			}
 		}
 	}
@@ -63,7 +63,7 @@ func (j *Job) Size(group *nomad.TaskGroup, task *nomad.Task) (size Size, err err
 
 func parseTFLOPS(text string) (float64, error) {
 	tflops, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if err != nil || !(tflops > 0 && tflops <= mostTFLOPS) {
+	if err != nil || !(tflops > 0 && tflops <= maxTFLOPS) {
 		return 0, fmt.Errorf("%.40q is not a number of TFLOPS, such as 100 or 12.5", text)
 	}
 	return tflops, nil
@@ -91,7 +91,7 @@ func AddDevice(task *nomad.Task, name string) {
 
 // Resize sets a block's count, with the constraints that keep it to cards on which that is enough.
 func Resize(block *nomad.RequestedDevice, size Size, count int, constraints []*nomad.Constraint) {
-	text := fmt.Sprint(sizeMarkPrefix, or(block.Count, 1), ";")
+	text := fmt.Sprint(sizeMarkPrefix, valueOr(block.Count, 1), ";")
 	if size != (Size{}) {
 		text += fmt.Sprintf(" %d bytes, %g TFLOPS", size.MemoryBytes, size.TFLOPS)
 	}
@@ -111,8 +111,8 @@ func sizeText(block *nomad.RequestedDevice) (text string) {
 	return text
 }
 
-// unsize undoes [Resize].
-func unsize(block *nomad.RequestedDevice) {
+// removeSizing undoes [Resize].
+func removeSizing(block *nomad.RequestedDevice) {
 	at := slices.IndexFunc(block.Constraints, isSizeMark)
 	if at < 0 {
 		return

@@ -30,17 +30,17 @@ func number(magnitude float64, text string) operand {
 	return operand{set: true, text: text, numeric: true, magnitude: magnitude}
 }
 
-// quantityOf reads a device's attribute, or what one is compared with, such as "40 GiB".
-func quantityOf(text string) operand {
+// parseQuantity reads a device's attribute, or what one is compared with, such as "40 GiB".
+func parseQuantity(text string) operand {
 	match := quantity.FindStringSubmatch(text)
 	if match == nil {
 		return operand{set: true, text: text}
 	}
 	magnitude, _ := strconv.ParseFloat(match[1], 64)
-	return number(magnitude, text).in(match[2] + match[3])
+	return number(magnitude, text).withUnit(match[2] + match[3])
 }
 
-func (o operand) in(unit string) operand {
+func (o operand) withUnit(unit string) operand {
 	o.base = strings.TrimLeft(unit, "kKMGTPEmi")
 	prefix, step := strings.TrimSuffix(unit, o.base), 1000.0
 	if strings.HasSuffix(prefix, "i") {
@@ -79,9 +79,9 @@ func deviceOperand(target string, group *cluster.Group) operand {
 	switch attribute := group.Attributes[strings.TrimSuffix(key, "}")]; {
 	case attribute == nil:
 	case attribute.IntVal != nil:
-		return number(float64(*attribute.IntVal), strconv.FormatInt(*attribute.IntVal, 10)).in(attribute.Unit)
+		return number(float64(*attribute.IntVal), strconv.FormatInt(*attribute.IntVal, 10)).withUnit(attribute.Unit)
 	case attribute.FloatVal != nil:
-		return number(*attribute.FloatVal, "").in(attribute.Unit)
+		return number(*attribute.FloatVal, "").withUnit(attribute.Unit)
 	case attribute.BoolVal != nil:
 		return operand{set: true, text: strconv.FormatBool(*attribute.BoolVal)}
 	case attribute.StringVal != nil:
@@ -122,20 +122,20 @@ func deviceTest(c nomad.Constraint) func(*cluster.Group) bool {
 		if strings.HasPrefix(target, "${") {
 			return func(group *cluster.Group) operand { return deviceOperand(target, group) }
 		}
-		literal := quantityOf(target)
+		literal := parseQuantity(target)
 		return func(*cluster.Group) operand { return literal }
 	}
 	left, right := side(c.LTarget), side(c.RTarget)
 	return func(group *cluster.Group) bool { return holds(left(group), right(group)) }
 }
 
-// orders has, for each comparison, the results of comparing that satisfy it.
-var orders = map[string][]int{"=": {0}, "==": {0}, "is": {0}, "<": {-1}, "<=": {-1, 0}, ">": {1}, ">=": {0, 1}, "!=": {-1, 1}, "not": {-1, 1}}
+// comparisons has, for each comparison, the results of comparing that satisfy it.
+var comparisons = map[string][]int{"=": {0}, "==": {0}, "is": {0}, "<": {-1}, "<=": {-1, 0}, ">": {1}, ">=": {0, 1}, "!=": {-1, 1}, "not": {-1, 1}}
 
 // relation returns one of Nomad's operators. One that is not known here always holds: Nomad has the
 // last word on every placement.
 func relation(operator string, compare func(left, right operand) (int, bool)) func(left, right operand) bool {
-	if wanted, ok := orders[operator]; ok {
+	if wanted, ok := comparisons[operator]; ok {
 		return func(left, right operand) bool {
 			if !left.set || !right.set {
 				return left.set != right.set && (operator == "!=" || operator == "not")
@@ -160,15 +160,15 @@ func relation(operator string, compare func(left, right operand) (int, bool)) fu
 		return func(_, _ operand) bool { return true }
 	}
 	// Most nodes have the same values, and these operators are slow.
-	answers := map[[2]string]bool{}
+	cache := map[[2]string]bool{}
 	return func(left, right operand) bool {
 		key := [2]string{left.text, right.text}
-		answer, known := answers[key]
+		matched, known := cache[key]
 		if !known {
-			answer = matches(left.text, right.text)
-			answers[key] = answer
+			matched = matches(left.text, right.text)
+			cache[key] = matched
 		}
-		return left.set && right.set && answer
+		return left.set && right.set && matched
 	}
 }
 

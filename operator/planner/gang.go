@@ -19,8 +19,8 @@ type ToRUse struct {
 	Crossing int      `json:"crossing"`
 }
 
-// use is one gang's part in the network.
-type use struct {
+// footprint is one gang's part in the network.
+type footprint struct {
 	job  jobspec.Key
 	gang jobspec.Gang
 	// tors has the positions of the ToRs that it is under.
@@ -29,19 +29,19 @@ type use struct {
 	planned bool
 }
 
-func (r *review) useOf(job jobspec.Key, gang jobspec.Gang, nodes []string) use {
-	u := use{job: job, gang: gang, tors: map[int]bool{}}
+func (r *review) footprintOf(job jobspec.Key, gang jobspec.Gang, nodes []string) footprint {
+	f := footprint{job: job, gang: gang, tors: map[int]bool{}}
 	for _, id := range nodes {
-		if at, wired := r.layout.torOf[id]; wired {
-			u.tors[at] = true
+		if index, inTopology := r.layout.torOf[id]; inTopology {
+			f.tors[index] = true
 		}
 	}
-	return u
+	return f
 }
 
 // mark gives a ToR the state that the gang has recorded for it. One unhealthy mark outweighs all others.
-func (u use) mark(name string, state *tor.State) {
-	if own := u.gang.States[name]; *state == tor.Idle || own == tor.Unhealthy {
+func (f footprint) mark(name string, state *tor.State) {
+	if own := f.gang.States[name]; *state == tor.Idle || own == tor.Unhealthy {
 		*state = own
 	}
 }
@@ -55,13 +55,13 @@ func (r *review) torUses() (all []ToRUse) {
 		}
 		all = append(all, next)
 	}
-	for _, u := range r.uses {
-		for at := range u.tors {
-			if u.planned {
+	for _, f := range r.footprints {
+		for index := range f.tors {
+			if f.planned {
 				break
 			}
-			if u.mark(all[at].Name, &all[at].State); len(u.tors) > 1 {
-				all[at].Crossing++
+			if f.mark(all[index].Name, &all[index].State); len(f.tors) > 1 {
+				all[index].Crossing++
 			}
 		}
 	}
@@ -82,11 +82,11 @@ func (r *review) fabric(job jobspec.Key, group string, free []*cluster.Site) tor
 		}
 		fabric.ToRs[i].Servers = servers
 	}
-	for _, u := range r.uses {
-		for at := range u.tors {
-			t := &fabric.ToRs[at]
-			if u.mark(t.Name, &t.State); len(u.tors) > 1 && (u.job != job || u.gang.Group != group) {
-				t.Crossing, t.CrossingLarge = true, t.CrossingLarge || u.gang.Affinity == tor.LargeModel
+	for _, f := range r.footprints {
+		for index := range f.tors {
+			t := &fabric.ToRs[index]
+			if f.mark(t.Name, &t.State); len(f.tors) > 1 && (f.job != job || f.gang.Group != group) {
+				t.Crossing, t.CrossingLarge = true, t.CrossingLarge || f.gang.Affinity == tor.LargeModel
 			}
 		}
 	}
@@ -94,12 +94,12 @@ func (r *review) fabric(job jobspec.Key, group string, free []*cluster.Site) tor
 }
 
 // placeAll places every gang of a held job, or none and says why.
-func (r *review) placeAll(e *Entry, open func(*cluster.Site) bool) (moves []Move, problem string) {
+func (r *review) placeAll(e *Entry, eligible func(*cluster.Site) bool) (moves []Move, reason string) {
 	for _, gang := range e.Job.Gangs {
-		move, problem := r.place(e.Key, gang, nil, open)
-		if problem != "" {
+		move, reason := r.place(e.Key, gang, nil, eligible)
+		if reason != "" {
 			r.undo(moves)
-			return nil, problem
+			return nil, reason
 		}
 		moves = append(moves, move)
 	}
@@ -110,57 +110,57 @@ func (r *review) placeAll(e *Entry, open func(*cluster.Site) bool) (moves []Move
 func (r *review) undo(moves []Move) {
 	for _, move := range moves {
 		if len(move.Seats) > 0 {
-			r.give(move.Seats...)
-			r.uses = r.uses[:len(r.uses)-1]
+			r.capacity.release(move.Seats...)
+			r.footprints = r.footprints[:len(r.footprints)-1]
 		}
 	}
 }
 
 // place seats the ranks of a gang that are not staying, or says why it cannot.
-func (r *review) place(job jobspec.Key, gang jobspec.Gang, staying map[int]string, open func(*cluster.Site) bool) (move Move, problem string) {
+func (r *review) place(job jobspec.Key, gang jobspec.Gang, survivors map[int]string, eligible func(*cluster.Site) bool) (move Move, reason string) {
 	move.Gang = gang
 	if gang.Count == 0 {
 		return move, ""
 	}
-	n, occupied := newNeed(gang.Ask), map[string]bool{}
-	for _, id := range staying {
+	m, occupied := newMatcher(gang.Ask), map[string]bool{}
+	for _, id := range survivors {
 		occupied[id] = true
 	}
 	var free []*cluster.Site
 	for _, site := range r.Sites {
-		if !open(site) || occupied[site.ID] {
+		if !eligible(site) || occupied[site.ID] {
 			continue
 		}
-		if _, fits := r.fit(n, site); fits {
+		if _, fits := r.fit(m, site); fits {
 			free = append(free, site)
 		}
 	}
-	needed := gang.Count - len(staying)
+	needed := gang.Count - len(survivors)
 	if len(free) < needed {
 		return move, fmt.Sprintf("group %q needs %d nodes with room for a member, and finds %d", gang.Group, needed, len(free))
 	}
 
 	if gang.Affinity == tor.None {
-		move.Seats, move.Nodes = r.score(r.ledger, n, free).take(needed, true), make([]string, gang.Count)
+		move.Seats, move.Nodes = r.score(r.capacity, m, free).take(needed, true), make([]string, gang.Count)
 		next := Nodes(move.Seats)
 		for rank := range move.Nodes {
-			if move.Nodes[rank] = staying[rank]; move.Nodes[rank] == "" {
+			if move.Nodes[rank] = survivors[rank]; move.Nodes[rank] == "" {
 				move.Nodes[rank], next = next[0], next[1:]
 			}
 		}
 	} else {
-		asked := tor.Job{Affinity: string(gang.Affinity), Members: gang.Count, Running: maps.Clone(staying), Confined: len(gang.States) == 0}
+		asked := tor.Job{Affinity: string(gang.Affinity), Members: gang.Count, Running: maps.Clone(survivors), Confined: len(gang.States) == 0}
 		plan := r.fabric(job, gang.Group, free).Place(asked)
 		if plan.Outcome != tor.Placed {
 			return move, fmt.Sprintf("group %q: %s", gang.Group, plan.Reason)
 		}
 		move.Nodes, move.States = plan.Servers, plan.States
 		for _, id := range slices.DeleteFunc(slices.Clone(plan.Servers), func(id string) bool { return occupied[id] }) {
-			move.Seats = append(move.Seats, r.score(r.ledger, n, []*cluster.Site{r.Site(id)}).take(1, true)...)
+			move.Seats = append(move.Seats, r.score(r.capacity, m, []*cluster.Site{r.Site(id)}).take(1, true)...)
 		}
 	}
-	planned := r.useOf(job, move.Gang, move.Nodes)
+	planned := r.footprintOf(job, move.Gang, move.Nodes)
 	planned.planned = true
-	r.uses = append(r.uses, planned)
+	r.footprints = append(r.footprints, planned)
 	return move, ""
 }

@@ -33,13 +33,13 @@ type Member struct {
 	Node   string      `json:"node"`
 	ToR    string      `json:"tor,omitempty"`
 	State  MemberState `json:"state"`
-	// seated says that the ledger keeps its place on its node.
-	seated bool
+	// reserved says that the ledger keeps its place on its node.
+	reserved bool
 }
 
-// assess returns the members of each of a job's gangs, and keeps in the ledger the seats of those
+// assessMembers returns the members of each of a job's gangs, and keeps in the ledger the seats of those
 // that are yet to come. So a plan counts from the moment that it is in Nomad, whoever put it there.
-func assess(l *ledger, job *cluster.Job) [][]Member {
+func assessMembers(c *capacity, job *cluster.Job) [][]Member {
 	_, _, created := job.Revision()
 	gangs := make([][]Member, len(job.Gangs))
 	for g, gang := range job.Gangs {
@@ -49,19 +49,19 @@ func assess(l *ledger, job *cluster.Job) [][]Member {
 				newest[a.NodeID] = a
 			}
 		}
-		var n *need
+		var m *matcher
 		for rank, id := range gang.Nodes {
-			site, member := l.Site(id), Member{Rank: rank, NodeID: id, State: stateOf(newest[id], gang)}
+			site, member := c.Site(id), Member{Rank: rank, NodeID: id, State: stateOf(newest[id], gang)}
 			if site != nil {
 				member.Node = site.Name
 			}
 			if member.is(Unplaced, Restarting, Lost) {
-				if n == nil {
-					n = newNeed(gang.Ask)
+				if m == nil {
+					m = newMatcher(gang.Ask)
 				}
-				var seat Seat
-				if seat, member.seated = l.fit(n, site); member.seated {
-					l.take(seat)
+				var placement Seat
+				if placement, member.reserved = c.fit(m, site); member.reserved {
+					c.take(placement)
 				} else if member.State == Restarting {
 					member.State = Lost
 				}

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// sampled is how many nodes with room Nomad scores for an allocation that has affinities. A hint at
+	// nomadSampleSize is how many nodes with room Nomad scores for an allocation that has affinities. A hint at
 	// any other goes unseen.
-	sampled = 100
+	nomadSampleSize = 100
 	// sparesPerSample makes it 99% sure that Nomad's sample has a hinted node.
 	sparesPerSample = 5
-	mostSpares      = 250
-	// mostSeats bounds the hints of one group. Nomad places the rest.
-	mostSeats = 256
+	maxSpares       = 250
+	// maxHints bounds the hints of one group. Nomad places the rest.
+	maxHints = 256
 )
 
 // Planner is safe for concurrent use.
@@ -55,13 +55,13 @@ type Steering struct {
 // Steer finds seats for so many more allocations of a group. It leaves alone, if it can, the nodes
 // that a gang is gathering, and those in used for a group that wants distinct hosts.
 func (p *Planner) Steer(at Situation, ask jobspec.Ask, count int, gathering, used map[string]bool) Steering {
-	l, n := newLedger(at.Snapshot, at.Promised), newNeed(ask)
+	c, m := newCapacity(at.Snapshot, at.Promised), newMatcher(ask)
 	for _, job := range at.Jobs {
-		assess(l, job)
+		assessMembers(c, job)
 	}
 	var free, claimed []*cluster.Site
 	for _, site := range at.Sites {
-		if _, fits := l.fit(n, site); !fits || ask.DistinctHosts && used[site.ID] {
+		if _, fits := c.fit(m, site); !fits || ask.DistinctHosts && used[site.ID] {
 			continue
 		} else if gathering[site.ID] {
 			claimed = append(claimed, site)
@@ -70,19 +70,19 @@ func (p *Planner) Steer(at Situation, ask jobspec.Ask, count int, gathering, use
 		}
 	}
 
-	steering := Steering{wanted: min(count, mostSeats)}
-	heats := 0
-	if room := len(free) + len(claimed); room > sampled {
-		heats = min(room*sparesPerSample/sampled, mostSpares)
+	steering := Steering{wanted: min(count, maxHints)}
+	shards := 0
+	if room := len(free) + len(claimed); room > nomadSampleSize {
+		shards = min(room*sparesPerSample/nomadSampleSize, maxSpares)
 	}
 	for _, sites := range [][]*cluster.Site{free, claimed} {
 		if len(sites) == 0 || len(steering.Seats) == steering.wanted {
 			continue
 		}
-		if steering.wanted < heats {
-			sites, steering.Spares = p.shortlist(l, n, sites, heats)
+		if steering.wanted < shards {
+			sites, steering.Spares = p.shortlist(c, m, sites, shards)
 		}
-		steering.scoring = p.score(l, n, sites)
+		steering.scoring = p.score(c, m, sites)
 		steering.Seats = append(steering.Seats, steering.scoring.take(steering.wanted-len(steering.Seats), ask.DistinctHosts)...)
 	}
 	chosen := Nodes(steering.Seats)
@@ -92,31 +92,31 @@ func (p *Planner) Steer(at Situation, ask jobspec.Ask, count int, gathering, use
 
 // shortlist deals the sites into heats, and returns the winner of each with its seat there. The best
 // of all is among them, and every node is scored only once.
-func (p *Planner) shortlist(l *ledger, n *need, sites []*cluster.Site, heats int) (winners []*cluster.Site, seats []Seat) {
-	for heat := range min(heats, len(sites)) {
-		var runners []*cluster.Site
-		for i := heat; i < len(sites); i += heats {
-			if !slices.ContainsFunc(runners, func(other *cluster.Site) bool { return l.idleTwins(sites[i], other) }) {
-				runners = append(runners, sites[i])
+func (p *Planner) shortlist(c *capacity, m *matcher, sites []*cluster.Site, shards int) (winners []*cluster.Site, placements []Seat) {
+	for shard := range min(shards, len(sites)) {
+		var candidates []*cluster.Site
+		for i := shard; i < len(sites); i += shards {
+			if !slices.ContainsFunc(candidates, func(other *cluster.Site) bool { return c.idleAndIdentical(sites[i], other) }) {
+				candidates = append(candidates, sites[i])
 			}
 		}
-		seat, _ := p.score(l, n, runners).next(true)
-		l.give(seat)
-		winners, seats = append(winners, l.Site(seat.Node)), append(seats, seat)
+		placement, _ := p.score(c, m, candidates).next(true)
+		c.release(placement)
+		winners, placements = append(winners, c.Site(placement.Node)), append(placements, placement)
 	}
 	slices.SortFunc(winners, func(a, b *cluster.Site) int { return cmp.Compare(a.Name, b.Name) })
-	return winners, seats
+	return winners, placements
 }
 
-func (s *scoring) take(count int, alone bool) (seats []Seat) {
-	for len(seats) < count {
-		seat, ok := s.next(alone)
+func (s *scoring) take(count int, exclusive bool) (placements []Seat) {
+	for len(placements) < count {
+		placement, ok := s.next(exclusive)
 		if !ok {
 			break
 		}
-		seats = append(seats, seat)
+		placements = append(placements, placement)
 	}
-	return seats
+	return placements
 }
 
 // Learn tells the scorer that the allocations were really asked for, and not only planned.
@@ -131,9 +131,9 @@ func (p *Planner) Learn(steering Steering) {
 }
 
 // Nodes returns the IDs of some seats' nodes.
-func Nodes(seats []Seat) (ids []string) {
-	for _, seat := range seats {
-		ids = append(ids, seat.Node)
+func Nodes(placements []Seat) (ids []string) {
+	for _, placement := range placements {
+		ids = append(ids, placement.Node)
 	}
 	return ids
 }

@@ -80,7 +80,7 @@ func TestSteering(t *testing.T) {
 	distinct.DistinctHosts = true
 	for name, c := range map[string]struct {
 		snapshot *cluster.Snapshot
-		promised []Seat
+		assumed  []Seat
 		ask      jobspec.Ask
 		count    int
 		want     string
@@ -93,7 +93,7 @@ func TestSteering(t *testing.T) {
 		"a pool serves several cards":       {idle(node("a0", h100), node("a1", pool)), nil, askFor(200), 3, "a1/0 a1/0"},
 		"chips that work together, in ring": {idle(node("a0", ringed(0), ringed(0), ringed(1), ringed(1))), []Seat{taken("a0/0", 1)}, askFor(1, 1), 1, "a0/2 a0/3"},
 	} {
-		steering := New(scheduler.NewFragmentationAware()).Steer(Situation{c.snapshot, c.promised}, c.ask, c.count, nil, nil)
+		steering := New(scheduler.NewFragmentationAware()).Steer(Situation{c.snapshot, c.assumed}, c.ask, c.count, nil, nil)
 		if got := strings.Join(slices.Sorted(slices.Values(Cards(steering.Seats, "t"))), " "); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

@@ -102,16 +102,16 @@ type Move struct {
 // review is one pass over the queue. Each job is planned in what those before it leave.
 type review struct {
 	*Planner
-	*ledger
+	*capacity
 	Policy
 	now    time.Time
 	memory map[jobspec.Key]Memory
 	layout layout
-	// uses has the gangs that are under ToRs, or are about to be.
-	uses []use
-	// claims has the nodes that a job before in the queue is waiting for.
-	claims    map[string]jobspec.Key
-	gathering map[string]bool
+	// footprints has the gangs that are under ToRs, or are about to be.
+	footprints []footprint
+	// reservations has the nodes that a job before in the queue is waiting for.
+	reservations map[string]jobspec.Key
+	gathering    map[string]bool
 }
 
 // Review says how every job with gangs stands, and what to do about each.
@@ -121,8 +121,8 @@ type review struct {
 // job that would not fit an idle cluster keeps nobody off.
 func (p *Planner) Review(at Situation, policy Policy, memory map[jobspec.Key]Memory, now time.Time) Queue {
 	r := &review{
-		Planner: p, ledger: newLedger(at.Snapshot, at.Promised), Policy: policy, now: now, memory: memory,
-		layout: policy.Network.lay(at.Snapshot), claims: map[string]jobspec.Key{}, gathering: map[string]bool{},
+		Planner: p, capacity: newCapacity(at.Snapshot, at.Promised), Policy: policy, now: now, memory: memory,
+		layout: policy.Network.buildLayout(at.Snapshot), reservations: map[string]jobspec.Key{}, gathering: map[string]bool{},
 	}
 	entries := make([]Entry, len(at.Jobs))
 	for i, job := range at.Jobs {
@@ -134,12 +134,12 @@ func (p *Planner) Review(at Situation, policy Policy, memory map[jobspec.Key]Mem
 	})
 	for i := range entries {
 		if !entries[i].Job.Held() {
-			r.tend(&entries[i])
+			r.reviewReleased(&entries[i])
 		}
 	}
 	for i := range entries {
 		if entries[i].Job.Held() {
-			r.admit(&entries[i])
+			r.reviewHeld(&entries[i])
 		}
 	}
 	return Queue{Entries: entries, ToRs: r.torUses(), Gathering: r.gathering}
@@ -150,25 +150,25 @@ func (r *review) entry(job *cluster.Job) Entry {
 	if job.Held() && r.Aging > 0 {
 		e.Priority += int(max(r.now.Sub(e.Since), 0) / r.Aging)
 	}
-	for g, members := range assess(r.ledger, job) {
+	for g, members := range assessMembers(r.capacity, job) {
 		gang := job.Gangs[g]
 		var present []string
 		for i, member := range members {
-			if at, ok := r.layout.torOf[member.NodeID]; ok {
-				members[i].ToR = r.layout.ToRs[at].Name
+			if index, ok := r.layout.torOf[member.NodeID]; ok {
+				members[i].ToR = r.layout.ToRs[index].Name
 			}
-			if member.State == Running || member.seated {
+			if member.State == Running || member.reserved {
 				present = append(present, member.NodeID)
 			}
 		}
-		r.uses = append(r.uses, r.useOf(e.Key, gang, present))
+		r.footprints = append(r.footprints, r.footprintOf(e.Key, gang, present))
 		e.Gangs = append(e.Gangs, GangStatus{gang.Group, gang.Count, gang.Affinity, members})
 	}
 	return e
 }
 
-// tend looks after a job that has been released.
-func (r *review) tend(e *Entry) {
+// reviewReleased looks after a job that has been released.
+func (r *review) reviewReleased(e *Entry) {
 	e.Phase = PhaseRunning
 	requeue := func(phase Phase, format string, args ...any) {
 		e.Phase, e.Action, e.Moves, e.Reason = phase, Requeue, nil, fmt.Sprintf(format, args...)
@@ -205,18 +205,18 @@ func (r *review) repair(e *Entry) {
 	var moves []Move
 	moved := false
 	for g, gang := range e.Job.Gangs {
-		staying := map[int]string{}
+		survivors := map[int]string{}
 		for _, member := range e.Gangs[g].Members {
-			if member.State == Running || member.seated {
-				staying[member.Rank] = member.NodeID
+			if member.State == Running || member.reserved {
+				survivors[member.Rank] = member.NodeID
 			}
 		}
 		move := Move{Gang: gang}
-		if len(staying) < gang.Count {
-			var problem string
-			if move, problem = r.place(e.Key, gang, staying, r.vacant(e.Key)); problem != "" {
+		if len(survivors) < gang.Count {
+			var reason string
+			if move, reason = r.place(e.Key, gang, survivors, r.availableTo(e.Key)); reason != "" {
 				r.undo(moves)
-				e.Reason += "; " + problem
+				e.Reason += "; " + reason
 				return
 			}
 			moved = true
@@ -229,8 +229,8 @@ func (r *review) repair(e *Entry) {
 	}
 }
 
-// admit gives a held job its turn.
-func (r *review) admit(e *Entry) {
+// reviewHeld gives a held job its turn.
+func (r *review) reviewHeld(e *Entry) {
 	e.Phase = PhaseWaiting
 	var after uint64
 	for _, a := range e.Job.Allocations {
@@ -242,7 +242,7 @@ func (r *review) admit(e *Entry) {
 		}
 	}
 	if e.Phase == PhaseWaiting {
-		if e.Moves, e.Reason = r.placeAll(e, r.vacant(e.Key)); e.Reason == "" {
+		if e.Moves, e.Reason = r.placeAll(e, r.availableTo(e.Key)); e.Reason == "" {
 			for i := range e.Moves {
 				e.Moves[i].After = after
 			}
@@ -250,34 +250,34 @@ func (r *review) admit(e *Entry) {
 			return
 		}
 	}
-	shunned := r.memory[e.Key].Shunned
-	if problem := r.hopeless(e); problem != "" && len(shunned) == 0 {
-		e.Reason = "it would not fit even an idle cluster: " + problem
-	} else if problem == "" {
-		if ahead, ok := r.claim(e); ok && e.Phase == PhaseWaiting {
+	excluded := r.memory[e.Key].Shunned
+	if reason := r.infeasible(e); reason != "" && len(excluded) == 0 {
+		e.Reason = "it would not fit even an idle cluster: " + reason
+	} else if reason == "" {
+		if ahead, ok := r.reserveNodes(e); ok && e.Phase == PhaseWaiting {
 			e.Behind, e.Reason = &ahead, "a job before it in the queue is waiting for nodes that it needs"
 		}
 	}
-	if len(shunned) > 0 {
-		e.Reason += fmt.Sprintf("; Nomad turned down %d nodes: %s", len(shunned), slices.Min(slices.Collect(maps.Values(shunned))))
+	if len(excluded) > 0 {
+		e.Reason += fmt.Sprintf("; Nomad turned down %d nodes: %s", len(excluded), slices.Min(slices.Collect(maps.Values(excluded))))
 	}
 }
 
-// claim keeps later jobs off the nodes that a job could use. It returns an earlier job that has done
+// reserveNodes keeps later jobs off the nodes that a job could use. It returns an earlier job that has done
 // the same to this one.
-func (r *review) claim(e *Entry) (ahead jobspec.Key, found bool) {
+func (r *review) reserveNodes(e *Entry) (ahead jobspec.Key, found bool) {
 	for _, gang := range e.Job.Gangs {
-		n := newNeed(gang.Ask)
+		m := newMatcher(gang.Ask)
 		for _, site := range r.Sites {
-			if !r.capable(e.Key, gang, n, site) {
+			if !r.couldHost(e.Key, gang, m, site) {
 				continue
 			}
-			if other, claimed := r.claims[site.ID]; !claimed {
-				r.claims[site.ID] = e.Key
+			if other, claimed := r.reservations[site.ID]; !claimed {
+				r.reservations[site.ID] = e.Key
 			} else if other != e.Key && !found {
 				ahead, found = other, true
 			}
-			if _, fits := r.fit(n, site); fits {
+			if _, fits := r.fit(m, site); fits {
 				r.gathering[site.ID] = true
 			}
 		}
@@ -285,31 +285,31 @@ func (r *review) claim(e *Entry) (ahead jobspec.Key, found bool) {
 	return ahead, found
 }
 
-// capable reports whether a node could take a member if it were idle.
-func (r *review) capable(job jobspec.Key, gang jobspec.Gang, n *need, site *cluster.Site) bool {
-	_, shunned := r.memory[job].Shunned[site.ID]
-	if _, wired := r.layout.torOf[site.ID]; shunned || !wired && gang.Affinity != tor.None || !n.admits(site.Node) {
+// couldHost reports whether a node could take a member if it were idle.
+func (r *review) couldHost(job jobspec.Key, gang jobspec.Gang, m *matcher, site *cluster.Site) bool {
+	_, excluded := r.memory[job].Shunned[site.ID]
+	if _, inTopology := r.layout.torOf[site.ID]; excluded || !inTopology && gang.Affinity != tor.None || !m.admits(site.Node) {
 		return false
 	}
-	_, fits := n.fit(site.Node, site.Capacity, nil)
+	_, fits := m.fit(site.Node, site.Capacity, nil)
 	return fits
 }
 
-// hopeless says why a job would not fit if nothing else ran, or nothing.
-func (r *review) hopeless(e *Entry) string {
-	idle := &review{Planner: New(nil), ledger: newLedger(r.Snapshot, nil), layout: r.layout, memory: r.memory}
+// infeasible says why a job would not fit if nothing else ran, or nothing.
+func (r *review) infeasible(e *Entry) string {
+	idle := &review{Planner: New(nil), capacity: newCapacity(r.Snapshot, nil), layout: r.layout, memory: r.memory}
 	for _, site := range r.Sites {
-		idle.rooms[site] = site.Capacity
+		idle.overrides[site] = site.Capacity
 	}
-	_, problem := idle.placeAll(e, idle.vacant(e.Key))
-	return problem
+	_, reason := idle.placeAll(e, idle.availableTo(e.Key))
+	return reason
 }
 
-// vacant tells the nodes that are open to a job.
-func (r *review) vacant(job jobspec.Key) func(*cluster.Site) bool {
+// availableTo tells the nodes that are open to a job.
+func (r *review) availableTo(job jobspec.Key) func(*cluster.Site) bool {
 	return func(site *cluster.Site) bool {
-		_, claimed := r.claims[site.ID]
-		_, shunned := r.memory[job].Shunned[site.ID]
-		return !claimed && !shunned
+		_, claimed := r.reservations[site.ID]
+		_, excluded := r.memory[job].Shunned[site.ID]
+		return !claimed && !excluded
 	}
 }

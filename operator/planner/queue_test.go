@@ -42,13 +42,13 @@ func racks(sizes ...int) *cluster.Snapshot {
 	return idle(nodes...)
 }
 
-func reviewOf(snapshot *cluster.Snapshot, policy Policy, now time.Time, promised ...Seat) Queue {
+func reviewOf(snapshot *cluster.Snapshot, policy Policy, now time.Time, assumed ...Seat) Queue {
 	policy.Network.MetaKey, policy.Network.SharedToRs = "rack", 2
 	memory := map[jobspec.Key]Memory{{Namespace: "default", ID: "job"}: {Broken: epoch}}
-	return New(scheduler.NewFragmentationAware()).Review(Situation{snapshot, promised}, policy, memory, now)
+	return New(scheduler.NewFragmentationAware()).Review(Situation{snapshot, assumed}, policy, memory, now)
 }
 
-func verdicts(queue Queue) string {
+func summarize(queue Queue) string {
 	var words []string
 	for _, e := range queue.Entries {
 		word := fmt.Sprint(e.ID, ":", e.Phase, ":", e.Action)
@@ -75,7 +75,7 @@ func TestWaitingRaisesPriority(t *testing.T) {
 		0:           "new:waiting:release[a0 a1] old:waiting:",
 		time.Minute: "old:waiting:release[a0 a1] new:waiting:",
 	} {
-		if got := verdicts(reviewOf(snapshot, Policy{Aging: aging}, now)); got != want {
+		if got := summarize(reviewOf(snapshot, Policy{Aging: aging}, now)); got != want {
 			t.Errorf("with aging of %s: got %s, want %s", aging, got, want)
 		}
 	}
@@ -83,10 +83,10 @@ func TestWaitingRaisesPriority(t *testing.T) {
 
 func TestTheGangsOfAJobGoTogether(t *testing.T) {
 	snapshot := racks(3).With(held("job", 50, epoch, "", 100, 1, 2))
-	if got := verdicts(reviewOf(snapshot, Policy{}, epoch)); got != "job:waiting:release[a0][a1 a2]" {
+	if got := summarize(reviewOf(snapshot, Policy{}, epoch)); got != "job:waiting:release[a0][a1 a2]" {
 		t.Error(got)
 	}
-	if got := verdicts(reviewOf(snapshot, Policy{}, epoch, taken("a2/0", 1))); got != "job:waiting:" {
+	if got := summarize(reviewOf(snapshot, Policy{}, epoch, taken("a2/0", 1))); got != "job:waiting:" {
 		t.Error(got)
 	}
 }
@@ -120,7 +120,7 @@ func TestWhatIsDoneAboutMembers(t *testing.T) {
 			})
 		}
 		snapshot.Site("a1").Open = !c.closed
-		if got := verdicts(reviewOf(snapshot.With(job), Policy{Patience: time.Minute}, epoch.Add(c.after))); got != "job:"+c.want {
+		if got := summarize(reviewOf(snapshot.With(job), Policy{Patience: time.Minute}, epoch.Add(c.after))); got != "job:"+c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

@@ -18,7 +18,7 @@ func TestTheRingRuleAgreesWithTheHypervisors(t *testing.T) {
 		for i := range chips {
 			groups = append(groups, attributes{"shares": 1, "share_memory": 1000, "ring": i / size})
 		}
-		s := &scoring{ledger: newLedger(idle(node("a0", groups...)), nil)}
+		s := &scoring{capacity: newCapacity(idle(node("a0", groups...)), nil)}
 		for set := range 1 << chips {
 			var gpus []scheduler.GPU
 			var devices []device.Device
@@ -33,7 +33,7 @@ func TestTheRingRuleAgreesWithTheHypervisors(t *testing.T) {
 				continue
 			}
 			_, err := device.Together(devices, len(devices))
-			if got := s.inOneRing(gpus); got != (err == nil) {
+			if got := s.ringAllows(gpus); got != (err == nil) {
 				t.Fatalf("rings of %d, chips %08b: the operator says %v, and the hypervisor %v", size, set, got, err)
 			}
 		}

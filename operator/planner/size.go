@@ -40,10 +40,10 @@ func HasDevice(snapshot *cluster.Snapshot, name string) bool {
 
 // Resources returns the names of the shares on the nodes that an ask allows.
 func Resources(snapshot *cluster.Snapshot, ask jobspec.Ask) []string {
-	n, ids := newNeed(ask), map[string]bool{}
+	m, ids := newMatcher(ask), map[string]bool{}
 	for _, site := range snapshot.Sites {
 		for _, group := range site.Groups {
-			if group.Shared() && !ids[group.Resource()] && n.allows(site.Node) {
+			if group.Shared() && !ids[group.Resource()] && m.allows(site.Node) {
 				ids[group.Resource()] = true
 			}
 		}
@@ -58,8 +58,8 @@ type Sizing struct {
 	Constraints []*nomad.Constraint
 }
 
-// kind is the cards of one sort, as they answer one block.
-type kind struct {
+// cardClass is the cards of one sort, as they answer one block.
+type cardClass struct {
 	cluster.Card
 	count int
 	// slots is how many such blocks they have room for now, and total when they are idle.
@@ -70,34 +70,34 @@ type kind struct {
 // grants. A block has one count for all cards, so on a mixed fleet this settles on the kind of card
 // that has most room.
 func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size jobspec.Size) (Sizing, error) {
-	n, serves := newNeed(ask), blockTest(block)
-	var kinds []*kind
+	m, blockTests := newMatcher(ask), blockTest(block)
+	var classes []*cardClass
 	for _, site := range snapshot.Sites {
-		if !n.allows(site.Node) {
+		if !m.allows(site.Node) {
 			continue
 		}
 		for g, group := range site.Groups {
-			if !group.Shared() || !serves(group) {
+			if !group.Shared() || !blockTests(group) {
 				continue
 			}
-			at := slices.IndexFunc(kinds, func(k *kind) bool { return k.Card == group.Card })
-			if at < 0 {
-				at, kinds = len(kinds), append(kinds, &kind{Card: group.Card, count: countOn(group.Card, block.Count, size)})
+			index := slices.IndexFunc(classes, func(k *cardClass) bool { return k.Card == group.Card })
+			if index < 0 {
+				index, classes = len(classes), append(classes, &cardClass{Card: group.Card, count: countFor(group.Card, block.Count, size)})
 			}
 			// A size is for one card, and a count for as many as the group has.
-			if k := kinds[at]; k.count > 0 && (k.count <= k.Shares || size == jobspec.Size{}) {
+			if k := classes[index]; k.count > 0 && (k.count <= k.Shares || size == jobspec.Size{}) {
 				if k.total += group.Shares * group.Cards / k.count; site.Open {
 					k.slots += max(site.Free.Instances[g], 0) / k.count
 				}
 			}
 		}
 	}
-	if len(kinds) == 0 {
+	if len(classes) == 0 {
 		return Sizing{Count: block.Count}, ErrNoDevice
 	}
-	best := slices.MaxFunc(kinds, func(a, b *kind) int {
+	best := slices.MaxFunc(classes, func(a, b *cardClass) int {
 		// A count that some card grants as it stands is not rounded for another's sake.
-		exact := func(k *kind) int {
+		exact := func(k *cardClass) int {
 			if k.total > 0 && k.count == block.Count && size == (jobspec.Size{}) {
 				return 1
 			}
@@ -106,17 +106,17 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 		return cmp.Or(cmp.Compare(exact(a), exact(b)), cmp.Compare(a.slots, b.slots), cmp.Compare(a.total, b.total))
 	})
 	if best.total == 0 {
-		return Sizing{}, tooLarge(kinds, block, size)
+		return Sizing{}, noFitError(classes, block, size)
 	}
-	if size == (jobspec.Size{}) && !slices.ContainsFunc(kinds, func(k *kind) bool { return k.count != block.Count && k.total > 0 }) {
+	if size == (jobspec.Size{}) && !slices.ContainsFunc(classes, func(k *cardClass) bool { return k.count != block.Count && k.total > 0 }) {
 		return Sizing{Count: block.Count}, nil
 	}
-	return Sizing{best.count, best.constraints(size, kinds)}, nil
+	return Sizing{best.count, best.constraints(size, classes)}, nil
 }
 
-// countOn returns the smallest count that a device grants for a request, or zero if there is none. A request has
+// countFor returns the smallest count that a device grants for a request, or zero if there is none. A request has
 // either a count or a size.
-func countOn(card cluster.Card, count int, size jobspec.Size) int {
+func countFor(card cluster.Card, count int, size jobspec.Size) int {
 	offer := card.Offer()
 	if size != (jobspec.Size{}) {
 		fit, err := sizing.Size{MemoryBytes: size.MemoryBytes, TFLOPS: size.TFLOPS}.On(offer)
@@ -133,7 +133,7 @@ func countOn(card cluster.Card, count int, size jobspec.Size) int {
 			return granted.Shares
 		}
 	}
-	return ceil(count, card.Shares) * card.Shares // whole devices of a pool
+	return ceilDiv(count, card.Shares) * card.Shares // whole devices of a pool
 }
 
 func attributeConstraint(attribute, operator string, value ...any) *nomad.Constraint {
@@ -147,7 +147,7 @@ func exactList(attribute, list string) *nomad.Constraint {
 
 // constraints restrict a block to the devices on which this kind's count is valid and gives the size. The fleet has
 // all the kinds that the block matches.
-func (k *kind) constraints(size jobspec.Size, fleet []*kind) (all []*nomad.Constraint) {
+func (k *cardClass) constraints(size jobspec.Size, fleet []*cardClass) (all []*nomad.Constraint) {
 	switch {
 	case k.Counts == "":
 		all = append(all, attributeConstraint(nomadkeys.ShareCounts, nomad.ConstraintAttributeIsNotSet))
@@ -164,7 +164,7 @@ func (k *kind) constraints(size jobspec.Size, fleet []*kind) (all []*nomad.Const
 		// Other models will do too, as long as the count does not give far more than was asked for.
 		mebibytes := int((size.MemoryBytes + 1<<20 - 1) >> 20)
 		all = append(all,
-			attributeConstraint(nomadkeys.ShareMemory, ">=", ceil(mebibytes, k.count), " MiB"),
+			attributeConstraint(nomadkeys.ShareMemory, ">=", ceilDiv(mebibytes, k.count), " MiB"),
 			attributeConstraint(nomadkeys.ShareMemory, "<=", 2*k.ShareMiB, " MiB"))
 	}
 	if size.TFLOPS > 0 {
@@ -174,10 +174,10 @@ func (k *kind) constraints(size jobspec.Size, fleet []*kind) (all []*nomad.Const
 }
 
 // computeConstraints restrict a block to the devices on which the count has at least this kind's TFLOPS.
-func (k *kind) computeConstraints(fleet []*kind) []*nomad.Constraint {
+func (k *cardClass) computeConstraints(fleet []*cardClass) []*nomad.Constraint {
 	total := max(k.TotalShares, k.Shares)
 	all := []*nomad.Constraint{attributeConstraint(nomadkeys.TFLOPS, ">=", fmt.Sprintf("%.1f", floorTenth(k.TFLOPS)))}
-	if !slices.ContainsFunc(fleet, func(other *kind) bool { return other.TotalShares == 0 }) {
+	if !slices.ContainsFunc(fleet, func(other *cardClass) bool { return other.TotalShares == 0 }) {
 		all = append(all, attributeConstraint(nomadkeys.TotalShares, "<=", total))
 		if k.Counts != "" {
 			all = append(all, exactList(nomadkeys.ShareCountsCompute, k.CountsCompute))
@@ -209,10 +209,10 @@ func (k *kind) computeConstraints(fleet []*kind) []*nomad.Constraint {
 
 func floorTenth(x float64) float64 { return math.Floor(x*10) / 10 }
 
-func tooLarge(kinds []*kind, block jobspec.Block, size jobspec.Size) error {
+func noFitError(classes []*cardClass, block jobspec.Block, size jobspec.Size) error {
 	var shares int
 	var largest jobspec.Size
-	for _, k := range kinds {
+	for _, k := range classes {
 		offered := k.Offer().Amount(k.Shares)
 		shares = max(shares, k.Shares)
 		largest.MemoryBytes = max(largest.MemoryBytes, offered.MemoryBytes)

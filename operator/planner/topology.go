@@ -99,10 +99,10 @@ type layout struct {
 	torOf map[string]int
 }
 
-func (n Network) lay(snapshot *cluster.Snapshot) layout {
+func (n Network) buildLayout(snapshot *cluster.Snapshot) layout {
 	l := layout{tor.Fabric{Handler: n.Handler, SharedToRs: n.SharedToRs, ServersPerToR: n.Info.Width}, map[string]int{}}
 	if len(n.Info.ToRs) > 0 {
-		l.ToRs = n.Info.over(snapshot)
+		l.ToRs = n.Info.matchNodes(snapshot)
 	} else {
 		l.ToRs, l.ServersPerToR = fromMeta(snapshot, n.MetaKey)
 	}
@@ -116,10 +116,12 @@ func (n Network) lay(snapshot *cluster.Snapshot) layout {
 }
 
 // Exists reports whether there is any topology.
-func (n Network) Exists(snapshot *cluster.Snapshot) bool { return len(n.lay(snapshot).ToRs) > 0 }
+func (n Network) Exists(snapshot *cluster.Snapshot) bool {
+	return len(n.buildLayout(snapshot).ToRs) > 0
+}
 
-// over matches servers to nodes. Nomad remembers dead nodes, so a live one at their address comes first.
-func (info Info) over(snapshot *cluster.Snapshot) (tors []tor.ToR) {
+// matchNodes matches servers to nodes. Nomad remembers dead nodes, so a live one at their address comes first.
+func (info Info) matchNodes(snapshot *cluster.Snapshot) (tors []tor.ToR) {
 	nodes, taken := map[string]*cluster.Site{}, map[*cluster.Site]bool{}
 	for _, site := range snapshot.Sites {
 		for _, name := range append([]string{site.Name}, site.Addresses...) {

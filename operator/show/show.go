@@ -13,8 +13,8 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// mostNames is how many nodes a cell lists.
-const mostNames = 8
+// maxNames is how many nodes a cell lists.
+const maxNames = 8
 
 // Queue writes the jobs, and the ToRs that gangs cross.
 func Queue(w io.Writer, queue planner.Queue, now time.Time) error {
@@ -57,8 +57,8 @@ func reason(entry planner.Entry) string {
 }
 
 func names(all []string) string {
-	if len(all) > mostNames {
-		return fmt.Sprintf("%s and %d more", strings.Join(all[:mostNames], " "), len(all)-mostNames)
+	if len(all) > maxNames {
+		return fmt.Sprintf("%s and %d more", strings.Join(all[:maxNames], " "), len(all)-maxNames)
 	}
 	return cmp.Or(strings.Join(all, " "), "-")
 }

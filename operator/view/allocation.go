@@ -18,32 +18,32 @@ type allocation struct {
 	}
 }
 
-func (a allocation) keep() *cluster.Allocation {
-	kept := &cluster.Allocation{
+func (a allocation) convert() *cluster.Allocation {
+	converted := &cluster.Allocation{
 		ID: a.ID, Job: jobspec.Key{Namespace: a.Namespace, ID: a.JobID}, Group: a.TaskGroup, NodeID: a.NodeID,
 		DesiredStatus: a.DesiredStatus, ClientStatus: a.ClientStatus, Rescheduling: a.FollowupEvalID != "",
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex,
 	}
-	if kept.Over() {
-		return kept
+	if converted.Over() {
+		return converted
 	}
 	for name, task := range a.AllocatedResources.Tasks {
 		if jobspec.RunsThroughout(a.AllocatedResources.TaskLifecycles[name]) {
-			kept.CPU += int(task.Cpu.CpuShares)
-			kept.MemoryMB += int(task.Memory.MemoryMB)
+			converted.CPU += int(task.Cpu.CpuShares)
+			converted.MemoryMB += int(task.Memory.MemoryMB)
 		}
 		for _, block := range task.Devices {
 			if block == nil {
 				continue
 			}
-			if kept.Instances == nil {
-				kept.Instances = map[cluster.GroupID][]string{}
+			if converted.Instances == nil {
+				converted.Instances = map[cluster.GroupID][]string{}
 			}
 			id := cluster.GroupID{Vendor: block.Vendor, Type: block.Type, Name: block.Name}
-			kept.Instances[id] = append(kept.Instances[id], block.DeviceIDs...)
+			converted.Instances[id] = append(converted.Instances[id], block.DeviceIDs...)
 		}
 	}
-	return kept
+	return converted
 }
 
 // Allocation is [cluster.Allocation] for an entry of a job's listing, which has no resources.
@@ -52,5 +52,5 @@ func Allocation(stub *nomad.AllocationListStub) *cluster.Allocation {
 		ID: stub.ID, Namespace: stub.Namespace, JobID: stub.JobID, TaskGroup: stub.TaskGroup, NodeID: stub.NodeID,
 		DesiredStatus: stub.DesiredStatus, ClientStatus: stub.ClientStatus, FollowupEvalID: stub.FollowupEvalID,
 		CreateIndex: stub.CreateIndex, ModifyIndex: stub.ModifyIndex,
-	}.keep()
+	}.convert()
 }

@@ -26,11 +26,11 @@ func FuzzEvents(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		var next batch
 		v := New(nil, func(*cluster.Node) bool { return true }, hclog.NewNullLogger())
-		if json.Unmarshal([]byte(text), &next) != nil || v.apply(next, listed{}) != nil {
+		if json.Unmarshal([]byte(text), &next) != nil || v.apply(next, listIndexes{}) != nil {
 			return
 		}
 		once := v.Snapshot()
-		if err := v.apply(next, listed{}); err != nil || len(next.Events) == 1 && !reflect.DeepEqual(v.Snapshot(), once) {
+		if err := v.apply(next, listIndexes{}); err != nil || len(next.Events) == 1 && !reflect.DeepEqual(v.Snapshot(), once) {
 			t.Fatalf("a second time turns %+v into %+v (%v)", once, v.Snapshot(), err)
 		}
 	})

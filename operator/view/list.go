@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	// fetchers bounds the requests that a listing has under way. Nomad allows an address 100 connections, and
+	// maxConcurrentFetches bounds the requests that a listing has under way. Nomad allows an address 100 connections, and
 	// many commands may be listing on one host.
-	fetchers    = 4
-	listTimeout = 2 * time.Minute
+	maxConcurrentFetches = 4
+	listTimeout          = 2 * time.Minute
 )
 
-// listed has the indexes of the listings. Events up to them are old news.
-type listed struct{ nodes, allocations, jobs uint64 }
+// listIndexes has the indexes of the listings. Events up to them are old news.
+type listIndexes struct{ nodes, allocations, jobs uint64 }
 
 // Sync brings the view up to date once. Nomad leaves out, silently, the namespaces that the token may
 // not read.
@@ -35,20 +35,20 @@ func (v *View) Sync(ctx context.Context) error {
 	return ExplainDenial(ctx, v.client, err)
 }
 
-func (v *View) list(ctx context.Context) (at listed, err error) {
+func (v *View) list(ctx context.Context) (indexes listIndexes, err error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	if at.nodes, err = v.listNodes(ctx); err != nil {
-		return at, listError("nodes", "node:read", err)
+	if indexes.nodes, err = v.listNodes(ctx); err != nil {
+		return indexes, listError("nodes", "node:read", err)
 	}
-	if at.allocations, err = v.listAllocations(ctx); err != nil {
-		return at, listError("allocations", "read-job", err)
+	if indexes.allocations, err = v.listAllocations(ctx); err != nil {
+		return indexes, listError("allocations", "read-job", err)
 	}
-	if at.jobs, err = v.listJobs(ctx); err != nil {
-		return at, listError("jobs", "list-jobs and read-job", err)
+	if indexes.jobs, err = v.listJobs(ctx); err != nil {
+		return indexes, listError("jobs", "list-jobs and read-job", err)
 	}
-	v.edit(func() { v.heard = time.Now() })
-	return at, nil
+	v.update(func() { v.lastContact = time.Now() })
+	return indexes, nil
 }
 
 // listError names the capability only if Nomad has denied the request.
@@ -64,14 +64,14 @@ func IsUnknownRegion(err error) bool {
 	return Status(err) == http.StatusInternalServerError && strings.Contains(err.Error(), "No path to region")
 }
 
-func everywhere(ctx context.Context, params map[string]string) *nomad.QueryOptions {
+func allNamespaces(ctx context.Context, params map[string]string) *nomad.QueryOptions {
 	return (&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace, Params: params}).WithContext(ctx)
 }
 
 // fetch makes some requests side by side. What has gone since it was listed is no error.
 func fetch[T any](ctx context.Context, items []T, get func(context.Context, T) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(fetchers)
+	group.SetLimit(maxConcurrentFetches)
 	for _, item := range items {
 		group.Go(func() error {
 			if err := get(ctx, item); Status(err) != http.StatusNotFound {
@@ -88,12 +88,12 @@ func Status(err error) int { return nomadclient.StatusOf(err) }
 
 // listNodes fetches only the nodes that have changed: one with eight cards is 60 kB.
 func (v *View) listNodes(ctx context.Context) (uint64, error) {
-	stubs, meta, err := v.client.Nodes().List(everywhere(ctx, nil))
+	stubs, meta, err := v.client.Nodes().List(allNamespaces(ctx, nil))
 	if err != nil {
 		return 0, err
 	}
 	var stale []string
-	v.edit(func() {
+	v.update(func() {
 		present := map[string]bool{}
 		for _, stub := range stubs {
 			if present[stub.ID] = true; v.nodes[stub.ID] == nil || v.nodes[stub.ID].ModifyIndex != stub.ModifyIndex {
@@ -107,10 +107,10 @@ func (v *View) listNodes(ctx context.Context) (uint64, error) {
 		}
 	})
 	return meta.LastIndex, fetch(ctx, stale, func(ctx context.Context, id string) error {
-		found, _, err := v.client.Nodes().Info(id, everywhere(ctx, nil))
+		found, _, err := v.client.Nodes().Info(id, allNamespaces(ctx, nil))
 		if err == nil {
 			node := cluster.NewNode(found)
-			v.edit(func() { v.dropNode(id); v.putNode(node) })
+			v.update(func() { v.dropNode(id); v.putNode(node) })
 		}
 		return err
 	})
@@ -118,15 +118,15 @@ func (v *View) listNodes(ctx context.Context) (uint64, error) {
 
 func (v *View) listAllocations(ctx context.Context) (uint64, error) {
 	var stubs []allocation
-	meta, err := v.client.Raw().Query("/v1/allocations", &stubs, everywhere(ctx, map[string]string{"resources": "true", "task_states": "false"}))
+	meta, err := v.client.Raw().Query("/v1/allocations", &stubs, allNamespaces(ctx, map[string]string{"resources": "true", "task_states": "false"}))
 	if err != nil {
 		return 0, err
 	}
 	present := make(map[string]*cluster.Allocation, len(stubs))
 	for _, stub := range stubs {
-		present[stub.ID] = stub.keep()
+		present[stub.ID] = stub.convert()
 	}
-	v.edit(func() {
+	v.update(func() {
 		for id, old := range v.allocations {
 			// A listing is right even if it is older, as it is after Nomad has been restored from a snapshot.
 			if present[id] == nil || present[id].ModifyIndex < old.ModifyIndex {
@@ -142,23 +142,23 @@ func (v *View) listAllocations(ctx context.Context) (uint64, error) {
 
 // listJobs fetches the changed jobs that could have gangs, since a listing does not tell.
 func (v *View) listJobs(ctx context.Context) (uint64, error) {
-	stubs, meta, err := v.client.Jobs().List(everywhere(ctx, nil))
+	stubs, meta, err := v.client.Jobs().List(allNamespaces(ctx, nil))
 	if err != nil {
 		return 0, err
 	}
 	var stale []jobspec.Key
-	v.edit(func() {
+	v.update(func() {
 		present := map[jobspec.Key]bool{}
 		for _, stub := range stubs {
 			key := jobspec.Key{Namespace: stub.Namespace, ID: stub.ID}
 			if present[key] = true; stub.Stop || stub.Status == "dead" || stub.ParentID != "" {
-				v.putJob(key, seenJob{index: stub.ModifyIndex})
+				v.putJob(key, jobRecord{index: stub.ModifyIndex})
 			} else if v.jobs[key].index < stub.ModifyIndex {
 				stale = append(stale, key)
 			}
 		}
-		for key, seen := range v.jobs {
-			if !present[key] && seen.index <= meta.LastIndex {
+		for key, record := range v.jobs {
+			if !present[key] && record.index <= meta.LastIndex {
 				delete(v.jobs, key)
 			}
 		}
@@ -173,25 +173,25 @@ func (v *View) Refresh(ctx context.Context, key jobspec.Key) error {
 	if _, err := v.client.Raw().Query("/v1/job/"+url.PathEscape(key.ID), &source, query); err != nil {
 		return err
 	}
-	seen, err := readJob(source)
+	record, err := readJob(source)
 	if err == nil {
-		v.edit(func() { v.putJob(key, seen) })
+		v.update(func() { v.putJob(key, record) })
 	}
 	return err
 }
 
-func readJob(source json.RawMessage) (seen seenJob, err error) {
+func readJob(source json.RawMessage) (record jobRecord, err error) {
 	var head struct{ ModifyIndex uint64 }
 	err = json.Unmarshal(source, &head)
-	if seen.index = head.ModifyIndex; err != nil || !bytes.Contains(source, []byte(jobspec.MetaGang)) {
-		return seen, err
+	if record.index = head.ModifyIndex; err != nil || !bytes.Contains(source, []byte(jobspec.MetaGang)) {
+		return record, err
 	}
 	job, err := jobspec.Parse(source)
 	if err != nil {
-		return seen, err
+		return record, err
 	}
-	if seen.gangs = job.Gangs(); len(seen.gangs) > 0 && !job.Ended() {
-		seen.job = job
+	if record.gangs = job.Gangs(); len(record.gangs) > 0 && !job.Ended() {
+		record.job = job
 	}
-	return seen, nil
+	return record, nil
 }

@@ -20,16 +20,16 @@ const (
 	// resyncPeriod bounds how long a missed event can matter.
 	resyncPeriod = 5 * time.Minute
 	// Nomad sends a heartbeat every 30 s.
-	longestSilence = 45 * time.Second
-	// retryPause doubles up to maxRetryPause while listings fail. It is also their period where there is no
+	heartbeatTimeout = 45 * time.Second
+	// minRetryDelay doubles up to maxRetryDelay while listings fail. It is also their period where there is no
 	// event stream.
-	retryPause    = time.Second
-	maxRetryPause = 8 * time.Second
+	minRetryDelay = time.Second
+	maxRetryDelay = 8 * time.Second
 	// namespacesPeriod is how soon a new namespace is noticed.
 	namespacesPeriod = time.Second
-	// backlog is how many batches of events may wait. Nomad drops a reader that is 100 behind, and
+	// maxQueuedBatches is how many batches of events may wait. Nomad drops a reader that is 100 behind, and
 	// then all must be listed again.
-	backlog = 2048
+	maxQueuedBatches = 2048
 )
 
 var (
@@ -54,25 +54,25 @@ type batch struct {
 
 // Run follows the cluster until the context ends.
 func (v *View) Run(ctx context.Context) {
-	backoff := retryPause
+	backoff := minRetryDelay
 	for {
 		err := v.follow(ctx)
-		pause := retryPause
+		pause := minRetryDelay
 		switch {
 		case ctx.Err() != nil:
 			return
 		case errors.Is(err, errResync):
-			pause, backoff = 0, retryPause
+			pause, backoff = 0, minRetryDelay
 		case errors.Is(err, errStreamEnded):
 			// Nomad ends a stream when the token that opened it expires, even if there is a new one by now.
 			v.log.Debug("opening the event stream again", "cause", err)
-			backoff = retryPause
+			backoff = minRetryDelay
 		case errors.Is(err, errStreamRefused):
 			v.report(err)
-			backoff = retryPause
+			backoff = minRetryDelay
 		default:
 			v.report(ExplainDenial(ctx, v.client, err))
-			pause, backoff = backoff, min(2*backoff, maxRetryPause)
+			pause, backoff = backoff, min(2*backoff, maxRetryDelay)
 		}
 		if !wait.Sleep(ctx, pause) {
 			return
@@ -81,13 +81,13 @@ func (v *View) Run(ctx context.Context) {
 }
 
 // report records what keeps the view from following the cluster, or that nothing does, and logs each change.
-func (v *View) report(problem error) {
+func (v *View) report(err error) {
 	switch {
-	case !v.failure.Set(problem):
-	case problem == nil:
+	case !v.failure.Set(err):
+	case err == nil:
 		v.log.Info("following the cluster")
 	default:
-		v.log.Warn("cannot follow the cluster", "error", problem)
+		v.log.Warn("cannot follow the cluster", "error", err)
 	}
 }
 
@@ -96,8 +96,8 @@ func (v *View) report(problem error) {
 func (v *View) follow(outer context.Context) error {
 	ctx, cancel := context.WithCancelCause(outer)
 	defer cancel(nil)
-	silence := time.AfterFunc(longestSilence, func() { cancel(errors.New("the event stream has gone silent")) })
-	defer silence.Stop()
+	watchdog := time.AfterFunc(heartbeatTimeout, func() { cancel(errors.New("the event stream has gone silent")) })
+	defer watchdog.Stop()
 	resync := time.AfterFunc(resyncPeriod, func() { cancel(errResync) })
 	defer resync.Stop()
 	tasks, ctx := errgroup.WithContext(ctx)
@@ -113,19 +113,19 @@ func (v *View) follow(outer context.Context) error {
 		}
 		return fmt.Errorf("%w (%w)", errStreamRefused, err)
 	}
-	batches := make(chan batch, backlog)
+	batches := make(chan batch, maxQueuedBatches)
 	batches <- first
-	tasks.Go(func() error { return stream.read(ctx, batches, func() { silence.Reset(longestSilence) }) })
+	tasks.Go(func() error { return stream.read(ctx, batches, func() { watchdog.Reset(heartbeatTimeout) }) })
 	tasks.Go(func() error { return v.awaitNamespaces(ctx, namespaces) })
 	// A stream that breaks does not end the listing: in a storm of events, none might ever finish.
-	at, err := v.list(outer)
+	indexes, err := v.list(outer)
 	if err == nil {
 		v.report(nil)
 	}
 	for err == nil {
 		select {
 		case next := <-batches:
-			err = v.apply(next, at)
+			err = v.apply(next, indexes)
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		}
@@ -144,7 +144,7 @@ type eventStream struct {
 // subscribe waits for the heartbeat that starts a stream. Nomad answers 200 before it looks at the token, and
 // refuses by closing the connection.
 func (v *View) subscribe(ctx context.Context) (stream eventStream, first batch, err error) {
-	body, err := v.client.Raw().Response("/v1/event/stream?topic=Node&topic=Allocation&topic=Job", everywhere(ctx, nil))
+	body, err := v.client.Raw().Response("/v1/event/stream?topic=Node&topic=Allocation&topic=Job", allNamespaces(ctx, nil))
 	if err != nil {
 		return stream, first, err
 	}
@@ -155,9 +155,9 @@ func (v *View) subscribe(ctx context.Context) (stream eventStream, first batch, 
 	return stream, first, nil
 }
 
-func (s eventStream) read(ctx context.Context, batches chan<- batch, heard func()) error {
+func (s eventStream) read(ctx context.Context, batches chan<- batch, onBatch func()) error {
 	defer s.body.Close() //nolint:errcheck // it is only read
-	for ; ; heard() {
+	for ; ; onBatch() {
 		var next batch
 		if err := s.decoder.Decode(&next); errors.Is(err, io.EOF) {
 			return errStreamEnded
@@ -173,7 +173,7 @@ func (s eventStream) read(ctx context.Context, batches chan<- batch, heard func(
 }
 
 func (v *View) namespacesIndex(ctx context.Context) (uint64, error) {
-	_, meta, err := v.client.Namespaces().List(everywhere(ctx, nil))
+	_, meta, err := v.client.Namespaces().List(allNamespaces(ctx, nil))
 	if err != nil {
 		return 0, fmt.Errorf("list the namespaces: %w", err)
 	}
@@ -196,12 +196,12 @@ func (v *View) awaitNamespaces(ctx context.Context, index uint64) error {
 	return nil
 }
 
-func (v *View) apply(next batch, at listed) (err error) {
+func (v *View) apply(next batch, indexes listIndexes) (err error) {
 	var changes []func()
 	for _, event := range next.Events {
 		key, payload := jobspec.Key{Namespace: event.Namespace, ID: event.Key}, event.Payload
 		switch {
-		case event.Topic == nomad.TopicNode && next.Index <= at.nodes:
+		case event.Topic == nomad.TopicNode && next.Index <= indexes.nodes:
 		case event.Topic == nomad.TopicNode && event.Type == "NodeDeregistration":
 			changes = append(changes, func() { v.dropNode(event.Key) })
 		case event.Topic == nomad.TopicNode:
@@ -209,27 +209,27 @@ func (v *View) apply(next batch, at listed) (err error) {
 			err = json.Unmarshal(payload.Node, &found)
 			node := cluster.NewNode(&found)
 			changes = append(changes, func() { v.putNode(node) })
-		case event.Topic == nomad.TopicAllocation && next.Index > at.allocations:
+		case event.Topic == nomad.TopicAllocation && next.Index > indexes.allocations:
 			var found allocation
 			err = json.Unmarshal(payload.Allocation, &found)
-			kept := found.keep()
-			changes = append(changes, func() { v.putAllocation(kept) })
+			converted := found.convert()
+			changes = append(changes, func() { v.putAllocation(converted) })
 		case event.Topic == nomad.TopicJob && payload.Deleted:
 			changes = append(changes, func() { v.dropJob(key, next.Index) })
-		case event.Topic == nomad.TopicJob && next.Index > at.jobs:
-			var seen seenJob
-			seen, err = readJob(payload.Job)
-			changes = append(changes, func() { v.putJob(key, seen) })
+		case event.Topic == nomad.TopicJob && next.Index > indexes.jobs:
+			var record jobRecord
+			record, err = readJob(payload.Job)
+			changes = append(changes, func() { v.putJob(key, record) })
 		}
 		if err != nil {
 			return fmt.Errorf("read an event of topic %s: %w", event.Topic, err)
 		}
 	}
-	v.edit(func() {
+	v.update(func() {
 		for _, change := range changes {
 			change()
 		}
-		v.heard = time.Now()
+		v.lastContact = time.Now()
 	})
 	return nil
 }

@@ -25,19 +25,19 @@ type View struct {
 	changed chan struct{}
 	failure condition.Condition
 
-	mu          sync.Mutex
-	nodes       map[string]*cluster.Node
-	allocations map[string]*cluster.Allocation
-	holders     index[string]      // by node, those that hold resources
-	members     index[jobspec.Key] // by job
-	jobs        map[jobspec.Key]seenJob
-	sites       map[string]*cluster.Site // as far as they are still right
-	snapshot    *cluster.Snapshot        // nil after a change
-	heard       time.Time
+	mu           sync.Mutex
+	nodes        map[string]*cluster.Node
+	allocations  map[string]*cluster.Allocation
+	activeByNode index[string]      // by node, those that hold resources
+	byJob        index[jobspec.Key] // by job
+	jobs         map[jobspec.Key]jobRecord
+	sites        map[string]*cluster.Site // as far as they are still right
+	snapshot     *cluster.Snapshot        // nil after a change
+	lastContact  time.Time
 }
 
-// seenJob is the last that was heard of a job. Only one with gangs is kept whole.
-type seenJob struct {
+// jobRecord is the last that was heard of a job. Only one with gangs is kept whole.
+type jobRecord struct {
 	index uint64
 	job   *jobspec.Job
 	gangs []jobspec.Gang
@@ -67,8 +67,8 @@ func New(client *nomad.Client, selects func(*cluster.Node) bool, log hclog.Logge
 	return &View{
 		client: client, selects: selects, log: log, changed: make(chan struct{}, 1),
 		nodes: map[string]*cluster.Node{}, allocations: map[string]*cluster.Allocation{},
-		holders: index[string]{}, members: index[jobspec.Key]{},
-		jobs: map[jobspec.Key]seenJob{}, sites: map[string]*cluster.Site{},
+		activeByNode: index[string]{}, byJob: index[jobspec.Key]{},
+		jobs: map[jobspec.Key]jobRecord{}, sites: map[string]*cluster.Site{},
 	}
 }
 
@@ -80,7 +80,7 @@ func (v *View) Changed() <-chan struct{} { return v.changed }
 func (v *View) Heard() (time.Time, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.heard, v.failure.Err()
+	return v.lastContact, v.failure.Err()
 }
 
 // Snapshot returns the cluster as it is now.
@@ -94,7 +94,7 @@ func (v *View) Snapshot() *cluster.Snapshot {
 	for id, node := range v.nodes {
 		site, known := v.sites[id]
 		if !known && v.selects(node) {
-			site = cluster.NewSite(node, v.holders.list(id))
+			site = cluster.NewSite(node, v.activeByNode.list(id))
 		}
 		if v.sites[id] = site; site != nil {
 			sites = append(sites, site)
@@ -102,9 +102,9 @@ func (v *View) Snapshot() *cluster.Snapshot {
 	}
 	slices.SortFunc(sites, func(a, b *cluster.Site) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	var jobs []*cluster.Job
-	for key, seen := range v.jobs {
-		if seen.job != nil {
-			jobs = append(jobs, &cluster.Job{Job: seen.job, Gangs: seen.gangs, Allocations: v.members.list(key)})
+	for key, record := range v.jobs {
+		if record.job != nil {
+			jobs = append(jobs, &cluster.Job{Job: record.job, Gangs: record.gangs, Allocations: v.byJob.list(key)})
 		}
 	}
 	v.snapshot = cluster.NewSnapshot(sites, jobs)
@@ -115,7 +115,7 @@ func (v *View) Snapshot() *cluster.Snapshot {
 func (v *View) Newer(job jobspec.Key, group string, index uint64) (count int, last uint64) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, allocation := range v.members[job] {
+	for _, allocation := range v.byJob[job] {
 		if last = max(last, allocation.CreateIndex); allocation.Group == group && allocation.CreateIndex > index {
 			count++
 		}
@@ -123,8 +123,8 @@ func (v *View) Newer(job jobspec.Key, group string, index uint64) (count int, la
 	return count, last
 }
 
-// edit makes a change under the lock, and tells of it.
-func (v *View) edit(change func()) {
+// update makes a change under the lock, and tells of it.
+func (v *View) update(change func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	change()
@@ -157,30 +157,30 @@ func (v *View) putAllocation(allocation *cluster.Allocation) {
 		v.dropAllocation(old)
 	}
 	v.allocations[allocation.ID] = allocation
-	v.members.add(allocation.Job, allocation)
+	v.byJob.add(allocation.Job, allocation)
 	if !allocation.Over() {
-		v.holders.add(allocation.NodeID, allocation)
+		v.activeByNode.add(allocation.NodeID, allocation)
 		delete(v.sites, allocation.NodeID)
 	}
 }
 
 func (v *View) dropAllocation(allocation *cluster.Allocation) {
 	delete(v.allocations, allocation.ID)
-	v.members.remove(allocation.Job, allocation.ID)
-	v.holders.remove(allocation.NodeID, allocation.ID)
+	v.byJob.remove(allocation.Job, allocation.ID)
+	v.activeByNode.remove(allocation.NodeID, allocation.ID)
 	delete(v.sites, allocation.NodeID)
 }
 
-func (v *View) putJob(key jobspec.Key, seen seenJob) {
-	if v.jobs[key].index <= seen.index {
-		v.jobs[key] = seen
+func (v *View) putJob(key jobspec.Key, record jobRecord) {
+	if v.jobs[key].index <= record.index {
+		v.jobs[key] = record
 	}
 }
 
 // dropJob forgets a job that was purged at an index. Its allocations go with it, and get no events.
 func (v *View) dropJob(key jobspec.Key, index uint64) {
-	v.putJob(key, seenJob{index: index})
-	for _, allocation := range v.members.list(key) {
+	v.putJob(key, jobRecord{index: index})
+	for _, allocation := range v.byJob.list(key) {
 		if allocation.ModifyIndex <= index {
 			v.dropAllocation(allocation)
 		}

@@ -192,7 +192,7 @@ func TestNoPlanBreaksARule(t *testing.T) {
 			}
 			t.Repeat(map[string]func(*rapid.T){
 				"start": w.start, "start another": w.start, "stop": w.stop, "lose": w.lose, "": w.check,
-				"mend": func(*rapid.T) { clear(w.broken) },
+				"repair": func(*rapid.T) { clear(w.broken) },
 			})
 		}))
 	}

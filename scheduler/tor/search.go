@@ -11,13 +11,13 @@ import (
 // rack is a ToR during one search.
 type rack struct {
 	ToR
-	free []seat
+	free []slot
 	// own says that a member of the job survives here.
 	own bool
 }
 
-// seat is a server together with its ToR.
-type seat struct {
+// slot is a server together with its ToR.
+type slot struct {
 	Server
 	rack *rack
 }
@@ -28,14 +28,14 @@ type search struct {
 	width     int // servers per ToR
 	shareable int // shared ToRs per job
 	class     class
-	survivors []seat
+	survivors []slot
 	need      int
 }
 
 // choice is a handler's answer: exactly the servers that are needed, in rank order, or why not.
 type choice struct {
 	ok     bool
-	seats  []seat
+	slots  []slot
 	states map[string]State // those that the choice sets
 	reason string
 }
@@ -44,14 +44,14 @@ func wait(format string, args ...any) choice {
 	return choice{reason: fmt.Sprintf(format, args...)}
 }
 
-func take(seats []seat, how string) choice {
+func take(slots []slot, how string) choice {
 	var names []string
-	for _, seat := range seats {
-		if !slices.Contains(names, seat.rack.Name) {
-			names = append(names, seat.rack.Name)
+	for _, slot := range slots {
+		if !slices.Contains(names, slot.rack.Name) {
+			names = append(names, slot.rack.Name)
 		}
 	}
-	return choice{ok: true, seats: seats, reason: how + ": " + strings.Join(names, ", ")}
+	return choice{ok: true, slots: slots, reason: how + ": " + strings.Join(names, ", ")}
 }
 
 func newSearch(f Fabric, job Job) (*search, error) {
@@ -75,10 +75,10 @@ func newSearch(f Fabric, job Job) (*search, error) {
 		r := &rack{ToR: tor}
 		for _, server := range tor.Servers {
 			if _, running := ranks[server.Name]; running {
-				r.own, s.survivors = true, append(s.survivors, seat{server, r})
+				r.own, s.survivors = true, append(s.survivors, slot{server, r})
 				delete(ranks, server.Name)
 			} else if server.Free {
-				r.free = append(r.free, seat{server, r})
+				r.free = append(r.free, slot{server, r})
 			}
 		}
 		s.racks = append(s.racks, r)
@@ -108,11 +108,11 @@ func mostFirst(racks []*rack) []*rack {
 }
 
 // freeOf lists the free servers, rack by rack.
-func freeOf(racks []*rack) (seats []seat) {
+func freeOf(racks []*rack) (slots []slot) {
 	for _, r := range racks {
-		seats = append(seats, r.free...)
+		slots = append(slots, r.free...)
 	}
-	return seats
+	return slots
 }
 
 // tightest returns the first of the racks with the fewest free servers that still hold n, or nil.
@@ -130,7 +130,7 @@ func (s *search) anywhere() choice {
 	if len(free) < s.need {
 		return wait("the job has no ToR affinity; it needs %d free servers, and there are %d", s.need, len(free))
 	}
-	return choice{ok: true, seats: free[:s.need], reason: "the job has no ToR affinity, so any free servers do"}
+	return choice{ok: true, slots: free[:s.need], reason: "the job has no ToR affinity, so any free servers do"}
 }
 
 // singleLayer keeps a job under one ToR, through any number of replacements.

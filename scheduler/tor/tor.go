@@ -36,8 +36,8 @@ const (
 	Normal Affinity = "normal-schema"
 )
 
-// leastLarge is the fewest members of a large-model job that may cross, whatever a ToR holds.
-const leastLarge = 4
+// minLargeMembers is the fewest members of a large-model job that may cross, whatever a ToR holds.
+const minLargeMembers = 4
 
 // ParseAffinity reads a job's label, in any letter case. "null" and the empty label are [None].
 func ParseAffinity(label string) (Affinity, error) {
@@ -155,7 +155,7 @@ func (f Fabric) Place(job Job) Plan {
 	switch {
 	case affinity == Normal:
 		s.class = normal
-	case job.Members >= leastLarge:
+	case job.Members >= minLargeMembers:
 		s.class = large
 	}
 
@@ -189,14 +189,14 @@ func refusal(err error) Plan {
 // plan gives the chosen servers to the vacant ranks, lowest first.
 func (s *search) plan(job Job, found choice, withStates bool) Plan {
 	plan := Plan{Outcome: Placed, Servers: make([]string, job.Members), Reason: found.reason}
-	next := found.seats
+	next := found.slots
 	for rank := range plan.Servers {
 		if plan.Servers[rank] = job.Running[rank]; plan.Servers[rank] == "" {
 			plan.Servers[rank], next = next[0].Name, next[1:]
 		}
 	}
 	states := map[string]State{}
-	for _, member := range slices.Concat(s.survivors, found.seats) {
+	for _, member := range slices.Concat(s.survivors, found.slots) {
 		states[member.rack.Name] = member.rack.State
 	}
 	maps.Copy(states, found.states)

@@ -20,8 +20,8 @@ func (s *search) placeV1() choice {
 	if len(open) >= rows && len(open[rows-1].free) == s.width {
 		return take(free[:s.need], "under whole ToRs")
 	}
-	if seats := s.logicalToRs(free, rows); seats != nil {
-		return take(seats, "spread evenly over the slices")
+	if slots := s.logicalToRs(free, rows); slots != nil {
+		return take(slots, "spread evenly over the slices")
 	}
 	if s.class == large {
 		return wait("the %d free servers do not spread %d members evenly over the %d slices", len(free), s.need, s.width)
@@ -31,31 +31,31 @@ func (s *search) placeV1() choice {
 
 // logicalToRs fills rows that have at most one server of each slice, from whichever ToRs. All but the
 // last row must be full. It returns nil if they cannot be.
-func (s *search) logicalToRs(free []seat, rows int) (seats []seat) {
-	columns := make([][]seat, s.width)
-	for _, seat := range free {
-		columns[seat.Slice] = append(columns[seat.Slice], seat)
+func (s *search) logicalToRs(free []slot, rows int) (slots []slot) {
+	columns := make([][]slot, s.width)
+	for _, slot := range free {
+		columns[slot.Slice] = append(columns[slot.Slice], slot)
 	}
-	slices.SortStableFunc(columns, func(a, b []seat) int { return cmp.Compare(len(b), len(a)) })
+	slices.SortStableFunc(columns, func(a, b []slot) int { return cmp.Compare(len(b), len(a)) })
 	rest := s.need - (rows-1)*s.width
 	if len(columns[rest-1]) < rows || len(columns[s.width-1]) < rows-1 {
 		return nil
 	}
-	row := func(index, length int) (seats []seat) {
+	row := func(index, length int) (slots []slot) {
 		for _, column := range columns[:length] {
-			seats = append(seats, column[index])
+			slots = append(slots, column[index])
 		}
-		slices.SortFunc(seats, func(a, b seat) int { return cmp.Compare(a.Slice, b.Slice) })
-		return seats
+		slices.SortFunc(slots, func(a, b slot) int { return cmp.Compare(a.Slice, b.Slice) })
+		return slots
 	}
 	if s.need < s.width {
 		// The last row that is long enough leaves the fuller ones to larger jobs.
 		return row(len(columns[rest-1])-1, rest)
 	}
 	for index := range rows - 1 {
-		seats = append(seats, row(index, s.width)...)
+		slots = append(slots, row(index, s.width)...)
 	}
-	return append(seats, row(rows-1, rest)...)
+	return append(slots, row(rows-1, rest)...)
 }
 
 // replaceV1 keeps a job under its one ToR if it can, and otherwise refills the least used slices.
@@ -74,20 +74,20 @@ func (s *search) replaceV1() choice {
 		freeOf(s.where(func(r *rack) bool { return r.own && !r.Crossing })),
 		freeOf(s.where(func(r *rack) bool { return !r.own && !r.Crossing })),
 	)
-	var seats []seat
+	var slots []slot
 	for range s.need {
 		if len(free) == 0 {
 			return wait("too few servers are free under ToRs where no other job crosses")
 		}
-		best := slices.MinFunc(free, func(a, b seat) int {
+		best := slices.MinFunc(free, func(a, b slot) int {
 			return cmp.Or(cmp.Compare(used[a.Slice], used[b.Slice]), cmp.Compare(a.Slice, b.Slice))
 		})
 		if least := slices.Min(used); s.class == large && used[best.Slice] > least {
 			return wait("no server is free in a least used slice, such as %d, under a ToR where no other job crosses", slices.Index(used, least))
 		}
 		used[best.Slice]++
-		seats = append(seats, best)
-		free = slices.DeleteFunc(free, func(other seat) bool { return other == best })
+		slots = append(slots, best)
+		free = slices.DeleteFunc(free, func(other slot) bool { return other == best })
 	}
-	return take(seats, "in the least used slices")
+	return take(slots, "in the least used slices")
 }

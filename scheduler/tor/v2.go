@@ -30,16 +30,16 @@ func (s *search) placeV2() choice {
 
 // cross adds to some seats: idle ToRs, whole and in their order, for as long as they fit, and then
 // the rest from at most budget shared ToRs, or else from one more idle ToR.
-func (s *search) cross(seats []seat, idle []*rack, budget int) choice {
+func (s *search) cross(slots []slot, idle []*rack, budget int) choice {
 	shared := mostFirst(s.others(Shared))
-	if room := len(seats) + len(freeOf(idle)) + len(freeOf(shared[:min(budget, len(shared))])); room < s.need {
+	if room := len(slots) + len(freeOf(idle)) + len(freeOf(shared[:min(budget, len(shared))])); room < s.need {
 		return wait("%d members need a server, and the idle ToRs with the %d shared ones that the job may add have room for %d", s.need, budget, room)
 	}
 	states := map[string]State{}
-	for ; len(idle) > 0 && len(seats)+len(idle[0].free) <= s.need; idle = idle[1:] {
-		seats, states[idle[0].Name] = append(seats, idle[0].free...), Exclusive
+	for ; len(idle) > 0 && len(slots)+len(idle[0].free) <= s.need; idle = idle[1:] {
+		slots, states[idle[0].Name] = append(slots, idle[0].free...), Exclusive
 	}
-	if rest := s.need - len(seats); rest > 0 {
+	if rest := s.need - len(slots); rest > 0 {
 		racks := closestFit(fewestFirst(shared), rest, budget)
 		if racks == nil {
 			spill := tightest(idle, rest)
@@ -47,9 +47,9 @@ func (s *search) cross(seats []seat, idle []*rack, budget int) choice {
 				states[spill.Name] = Exclusive
 			}
 		}
-		seats = append(seats, freeOf(racks)[:rest]...)
+		slots = append(slots, freeOf(racks)[:rest]...)
 	}
-	found := take(seats, "under exclusive and shared ToRs")
+	found := take(slots, "under exclusive and shared ToRs")
 	found.states = states
 	return found
 }
@@ -83,9 +83,9 @@ func (s *search) fallBack() choice {
 	}
 	found := take(free[:s.need], "under more shared ToRs than the strict rule allows")
 	found.states = map[string]State{}
-	for _, seat := range found.seats {
-		if found.states[seat.rack.Name] = Unhealthy; seat.rack.State == Idle {
-			found.states[seat.rack.Name] = Exclusive
+	for _, slot := range found.slots {
+		if found.states[slot.rack.Name] = Unhealthy; slot.rack.State == Idle {
+			found.states[slot.rack.Name] = Exclusive
 		}
 	}
 	return found

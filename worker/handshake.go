@@ -33,13 +33,13 @@ const (
 	roleLane
 )
 
-type verdict uint16
+type handshakeStatus uint16
 
 const (
-	welcomed verdict = iota
-	wrongVersion
-	wrongToken
-	unavailable
+	statusAccepted handshakeStatus = iota
+	statusWrongVersion
+	statusWrongToken
+	statusUnavailable
 )
 
 // preface starts the greetings of both ends, in every version of the protocol.
@@ -62,7 +62,7 @@ type hello struct {
 
 type welcome struct {
 	Preface   preface
-	Verdict   verdict
+	Status    handshakeStatus
 	TimeoutMS uint32
 	Key       key
 	Reason    [128]byte
@@ -75,14 +75,14 @@ func (w welcome) write(to io.Writer) error {
 
 // refusal is an error that the peer is told of.
 type refusal struct {
-	verdict verdict
-	reason  string
+	status handshakeStatus
+	reason string
 }
 
 func (r refusal) Error() string { return r.reason }
 
 func (r refusal) welcome() welcome {
-	w := welcome{Verdict: r.verdict}
+	w := welcome{Status: r.status}
 	copy(w.Reason[:len(w.Reason)-1], r.reason)
 	return w
 }
@@ -112,13 +112,13 @@ func ReadToken(path string) (*TokenFile, error) {
 	return filewatch.Files("the token", func(texts [][]byte) (Token, error) { return parseToken("the file", string(texts[0])) }, path)
 }
 
-func (t Token) matches(shown []byte) bool {
-	digest := sha256.Sum256(shown)
+func (t Token) matches(presented []byte) bool {
+	digest := sha256.Sum256(presented)
 	return subtle.ConstantTimeCompare(t[:], digest[:]) == 1
 }
 
 // readHello reads a greeting and not a byte more, and checks it against the token that it needs.
-func readHello(from io.Reader, needed func(hello) Token) (h hello, err error) {
+func readHello(from io.Reader, expected func(hello) Token) (h hello, err error) {
 	var start preface
 	if err := binary.Read(from, binary.LittleEndian, &start); err != nil {
 		return h, err
@@ -127,16 +127,16 @@ func readHello(from io.Reader, needed func(hello) Token) (h hello, err error) {
 		return h, errors.New("it is not a prorata client, or it tried TLS and this worker has no --tls-cert")
 	}
 	if start.Version != ProtocolVersion {
-		return h, refusal{wrongVersion, fmt.Sprintf("the client speaks version %d of the protocol, and the worker %d", start.Version, ProtocolVersion)}
+		return h, refusal{statusWrongVersion, fmt.Sprintf("the client speaks version %d of the protocol, and the worker %d", start.Version, ProtocolVersion)}
 	}
 	if err := binary.Read(from, binary.LittleEndian, &h); err != nil {
 		return h, err
 	}
-	if h.TokenBytes > maxTokenBytes || !needed(h).matches(h.Token[:h.TokenBytes]) {
-		return h, refusal{wrongToken, "the token is wrong; " + remote.TokenVariable + " must be the same at both ends"}
+	if h.TokenBytes > maxTokenBytes || !expected(h).matches(h.Token[:h.TokenBytes]) {
+		return h, refusal{statusWrongToken, "the token is wrong; " + remote.TokenVariable + " must be the same at both ends"}
 	}
 	if h.Role < roleCUDA || h.Role > roleLane || h.Lane >= maxLanes {
-		return h, refusal{unavailable, "the greeting is malformed"}
+		return h, refusal{statusUnavailable, "the greeting is malformed"}
 	}
 	return h, nil
 }

@@ -26,21 +26,21 @@ var (
 type statsPoller struct {
 	client *nomad.Client
 	slots  chan struct{}
-	record func(nodeID string, use nodeUse)
+	record func(nodeID string, stats nodeStats)
 
 	pending  sync.Map // the IDs of the nodes that are being asked
 	requests sync.WaitGroup
 }
 
-// ask starts a request, unless the node has one open. It waits for at most statsTimeout.
-func (p *statsPoller) ask(ctx context.Context, nodeID string) {
+// request starts a request, unless the node has one open. It waits for at most statsTimeout.
+func (p *statsPoller) request(ctx context.Context, nodeID string) {
 	if _, open := p.pending.Load(nodeID); open {
 		return
 	}
 	select {
 	case p.slots <- struct{}{}:
 	case <-time.After(statsTimeout):
-		p.record(nodeID, nodeUse{err: errStatsBusy})
+		p.record(nodeID, nodeStats{err: errStatsBusy})
 		return
 	case <-ctx.Done():
 		return
@@ -54,14 +54,14 @@ func (p *statsPoller) ask(ctx context.Context, nodeID string) {
 }
 
 func (p *statsPoller) fetch(ctx context.Context, nodeID string) {
-	late := time.AfterFunc(statsTimeout, func() { p.record(nodeID, nodeUse{err: errStatsTimeout}) })
+	late := time.AfterFunc(statsTimeout, func() { p.record(nodeID, nodeStats{err: errStatsTimeout}) })
 	stats, err := p.client.Nodes().Stats(nodeID, new(nomad.QueryOptions).WithContext(ctx))
 	late.Stop()
 	if err != nil {
-		p.record(nodeID, nodeUse{err: err})
+		p.record(nodeID, nodeStats{err: err})
 		return
 	}
-	p.record(nodeID, useIn(stats.DeviceStats, time.Now()))
+	p.record(nodeID, parseStats(stats.DeviceStats, time.Now()))
 }
 
 // wait returns once the requests have ended, which they do with their context.

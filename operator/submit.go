@@ -19,84 +19,84 @@ import (
 const (
 	// MaxJobBytes is the size of the largest request that registers or plans a job.
 	MaxJobBytes = 8 << 20
-	// mostAdmissions is how many such requests are worked on at once, and mostWaiting how many more may wait.
-	mostAdmissions = 32
-	mostWaiting    = 1024
-	// Only mostBulky of those that have over bulkyBytes, or do not say, are read and kept at once.
-	mostBulky  = 32
-	bulkyBytes = 128 << 10
+	// maxAdmissions is how many such requests are worked on at once, and maxWaiting how many more may wait.
+	maxAdmissions = 32
+	maxWaiting    = 1024
+	// Only maxLargeBodies of those that have over largeBodyBytes, or do not say, are read and kept at once.
+	maxLargeBodies = 32
+	largeBodyBytes = 128 << 10
 
 	notePrefix = "* prorata: "
 )
 
-type notesKey struct{}
+type forwardedJobKey struct{}
 
 // serveJob receives a request that registers, plans or reverts a job. Rest is its path after /v1/job/.
 // It is read before it takes a place among those that are worked on, so a slow caller holds up no other.
-func (f *front) serveJob(w http.ResponseWriter, r *http.Request, rest string) {
+func (h *apiHandler) serveJob(w http.ResponseWriter, r *http.Request, rest string) {
 	arrived := time.Now()
 	ctx, cancel := context.WithTimeout(r.Context(), 2*callTimeout)
 	defer cancel()
 	r = r.Clone(ctx)
 	select {
-	case f.present <- struct{}{}:
-		defer func() { <-f.present }()
+	case h.requestSlots <- struct{}{}:
+		defer func() { <-h.requestSlots }()
 	default:
 		tooBusy(w)
 		return
 	}
-	if r.ContentLength < 0 || r.ContentLength > bulkyBytes {
-		if !enter(ctx, w, f.bulky) {
+	if r.ContentLength < 0 || r.ContentLength > largeBodyBytes {
+		if !acquireSlot(ctx, w, h.largeBodySlots) {
 			return
 		}
-		defer func() { <-f.bulky }()
+		defer func() { <-h.largeBodySlots }()
 	}
 	body, ok := readBody(w, r)
-	if !ok || !enter(ctx, w, f.working) {
+	if !ok || !acquireSlot(ctx, w, h.admissionSlots) {
 		return
 	}
-	defer func() { <-f.working }()
+	defer func() { <-h.admissionSlots }()
 
 	if id, reverts := strings.CutSuffix(rest, revertRoute); reverts {
-		again := f.resubmission(ctx, r, id, body)
-		if again == nil {
-			f.forward(w, r, body, nil)
+		submission := h.revertAsSubmission(ctx, r, id, body)
+		if submission == nil {
+			h.forward(w, r, body, nil)
 			return
 		}
-		r.URL.Path, r.URL.RawPath, body = "/v1/jobs", "", again
+		r.URL.Path, r.URL.RawPath, body = "/v1/jobs", "", submission
 	}
-	f.admit(w, r, body, arrived)
+	h.admit(w, r, body, arrived)
 }
 
 // admit answers a request that has arrived whole.
-func (f *front) admit(w http.ResponseWriter, r *http.Request, body []byte, arrived time.Time) {
+func (h *apiHandler) admit(w http.ResponseWriter, r *http.Request, body []byte, arrived time.Time) {
 	request, err := jobspec.ParseRequest(body)
 	if err != nil {
-		f.forward(w, r, body, nil) // what is wrong with a body is for Nomad to say
+		h.forward(w, r, body, nil) // what is wrong with a body is for Nomad to say
 		return
 	}
 	// These follow the order in which Nomad reads them.
 	job, query, plan := request.Job, r.URL.Query(), strings.HasSuffix(r.URL.Path, "/plan")
 	region := cmp.Or(request.Region, query.Get("region"), *cmp.Or(job.Region, new("")))
-	if !f.Concerns(job) {
-		f.forward(w, r, body, f.passThroughWarnings(r.Context(), job, region))
+	if !h.Concerns(job) {
+		h.forward(w, r, body, h.passThroughWarnings(r.Context(), job, region))
 		return
 	}
 	job.Namespace = new(cmp.Or(query.Get("namespace"), request.Namespace, job.Key().Namespace))
 	outcome, delay := "rejected", time.Duration(0)
-	err = f.Submit(r.Context(), Submission{
+	err = h.Submit(r.Context(), Submission{
 		Job: job, Plan: plan, PreserveCounts: request.PreserveCounts, PreserveResources: request.PreserveResources,
 		Token:  cmp.Or(tokenOf(r), request.SecretID),
 		Region: region,
 		Send: func(job *jobspec.Job, notes []string) bool {
 			body, err := request.With(job)
 			if err != nil {
-				f.fail(w, err)
+				h.fail(w, err)
 				return false
 			}
 			delay = time.Since(arrived)
-			f.metrics.delay.Observe(delay.Seconds())
-			if f.forward(w, r, body, notes) {
+			h.metrics.delay.Observe(delay.Seconds())
+			if h.forward(w, r, body, notes) {
 				outcome = "accepted"
 			}
 			return outcome == "accepted"
@@ -106,16 +106,16 @@ func (f *front) admit(w http.ResponseWriter, r *http.Request, body []byte, arriv
 		outcome = "refused"
 	}
 	if err != nil {
-		f.fail(w, err)
+		h.fail(w, err)
 	}
-	f.metrics.admissions.WithLabelValues(outcome).Inc()
-	f.Log.Debug("looked at a job", "job", job.Key().String(), "plan", plan, "outcome", outcome, "delay", delay.String())
+	h.metrics.admissions.WithLabelValues(outcome).Inc()
+	h.Log.Debug("looked at a job", "job", job.Key().String(), "plan", plan, "outcome", outcome, "delay", delay.String())
 }
 
-// enter waits for a place, or answers that there is none.
-func enter(ctx context.Context, w http.ResponseWriter, places chan<- struct{}) bool {
+// acquireSlot waits for a place, or answers that there is none.
+func acquireSlot(ctx context.Context, w http.ResponseWriter, slots chan<- struct{}) bool {
 	select {
-	case places <- struct{}{}:
+	case slots <- struct{}{}:
 		return true
 	case <-ctx.Done():
 		tooBusy(w)
@@ -144,9 +144,9 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 }
 
 // forward passes a request on with another body, and reports whether Nomad accepted it.
-func (f *front) forward(w http.ResponseWriter, r *http.Request, body []byte, notes []string) bool {
-	answer := &answer{notes: notes}
-	r = r.Clone(context.WithValue(r.Context(), notesKey{}, answer))
+func (h *apiHandler) forward(w http.ResponseWriter, r *http.Request, body []byte, notes []string) bool {
+	forwarded := &forwardedJob{notes: notes}
+	r = r.Clone(context.WithValue(r.Context(), forwardedJobKey{}, forwarded))
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 	if len(notes) > 0 {
 		r.Header.Del("Accept-Encoding")
@@ -154,23 +154,23 @@ func (f *front) forward(w http.ResponseWriter, r *http.Request, body []byte, not
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Now().Add(callTimeout))
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // as above
-	f.proxy.send(w, r, f.upstream.jobs)
-	return answer.accepted
+	h.proxy.send(w, r, h.upstream.jobs)
+	return forwarded.accepted
 }
 
-// answer goes with a job to Nomad.
-type answer struct {
+// forwardedJob goes with a job to Nomad.
+type forwardedJob struct {
 	notes    []string
 	accepted bool
 }
 
 // addNotes puts admission's notes among Nomad's warnings, which its command line prints.
 func addNotes(response *http.Response) error {
-	answer, ok := response.Request.Context().Value(notesKey{}).(*answer)
+	forwarded, ok := response.Request.Context().Value(forwardedJobKey{}).(*forwardedJob)
 	if !ok {
 		return nil
 	}
-	if answer.accepted = response.StatusCode == http.StatusOK; !answer.accepted || len(answer.notes) == 0 {
+	if forwarded.accepted = response.StatusCode == http.StatusOK; !forwarded.accepted || len(forwarded.notes) == 0 {
 		return nil
 	}
 	var fields map[string]json.RawMessage
@@ -179,7 +179,7 @@ func addNotes(response *http.Response) error {
 	}
 	var warnings string
 	_ = json.Unmarshal(fields["Warnings"], &warnings) // there may be none
-	for _, note := range answer.notes {
+	for _, note := range forwarded.notes {
 		warnings = strings.TrimSpace(warnings + "\n" + notePrefix + note)
 	}
 	fields["Warnings"], _ = json.Marshal(warnings)

@@ -8,34 +8,34 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// host is the hypervisor, less the devices that the plugin is told to ignore.
-type host struct {
+// hypervisorClient is the hypervisor, less the devices that the plugin is told to ignore.
+type hypervisorClient struct {
 	client  *api.Client
 	ignored device.UUIDs
 	// disabled makes it a host with no devices, whose hypervisor is never contacted.
 	disabled bool
 }
 
-func (h host) Devices(ctx context.Context) ([]api.Device, error) {
+func (h hypervisorClient) Devices(ctx context.Context) ([]api.Device, error) {
 	if h.disabled {
 		return nil, nil
 	}
 	devices, err := h.client.Devices(ctx)
-	h.hide(devices)
+	h.hideIgnored(devices)
 	return devices, err
 }
 
-func (h host) Status(ctx context.Context) (api.Status, error) {
+func (h hypervisorClient) Status(ctx context.Context) (api.Status, error) {
 	if h.disabled {
 		return api.Status{}, nil
 	}
 	status, err := h.client.Status(ctx)
-	h.hide(status.Devices)
+	h.hideIgnored(status.Devices)
 	return status, err
 }
 
-// reserveFor also looks up the task, which Nomad does not name.
-func (h host) reserveFor(ctx context.Context, ids []string) (task api.Task, reservation api.Reservation, err error) {
+// reserveForTask also looks up the task, which Nomad does not name.
+func (h hypervisorClient) reserveForTask(ctx context.Context, ids []string) (task api.Task, reservation api.Reservation, err error) {
 	if !h.disabled {
 		task, err = h.client.FindTask(ctx, api.TaskQuery{ShareIDs: ids})
 	}
@@ -47,7 +47,7 @@ func (h host) reserveFor(ctx context.Context, ids []string) (task api.Task, rese
 }
 
 // Reserve keeps a pool's grant off those devices.
-func (h host) Reserve(ctx context.Context, request api.Request) (api.Reservation, error) {
+func (h hypervisorClient) Reserve(ctx context.Context, request api.Request) (api.Reservation, error) {
 	if h.disabled {
 		return api.Reservation{}, errors.New("the plugin's block in the Nomad client's config has enabled = false")
 	}
@@ -65,7 +65,7 @@ func (h host) Reserve(ctx context.Context, request api.Request) (api.Reservation
 	return h.client.Reserve(ctx, request)
 }
 
-func (h host) hide(devices []api.Device) {
+func (h hypervisorClient) hideIgnored(devices []api.Device) {
 	for i := range devices {
 		if h.ignored.Cover(devices[i].Device) {
 			devices[i].Sharing = device.Sharing{}

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// longestTurnWait is how long a submission waits to be planned before it is simply queued.
-	longestTurnWait = 5 * time.Second
-	// tries is how many plans a submission puts to Nomad before it is queued.
-	tries = 3
+	// queueLockTimeout is how long a submission waits to be planned before it is simply queued.
+	queueLockTimeout = 5 * time.Second
+	// maxPlanAttempts is how many plans a submission puts to Nomad before it is queued.
+	maxPlanAttempts = 3
 
 	heldNote = "the job is held, and starts when all of its gang can"
 )
@@ -37,8 +37,8 @@ func (a *admission) keepGangs(job *jobspec.Job, gangs []jobspec.Gang) bool {
 	return true
 }
 
-// withAge lets a job that is waiting keep its place when it is submitted again.
-func (a *admission) withAge(gangs []jobspec.Gang) []jobspec.Gang {
+// keepQueueTime lets a job that is waiting keep its place when it is submitted again.
+func (a *admission) keepQueueTime(gangs []jobspec.Gang) []jobspec.Gang {
 	if a.current != nil && a.current.Held() && !a.current.Stopped() {
 		for _, waiting := range a.current.Gangs() {
 			for i := range gangs {
@@ -54,12 +54,12 @@ func (a *admission) placeGangs(ctx context.Context) bool {
 	if a.current != nil && !a.current.Ended() && a.keepGangs(a.job, a.gangs) {
 		return a.send(ctx, a.job)
 	}
-	a.job.Hold(a.withAge(a.gangs))
+	a.job.Hold(a.keepQueueTime(a.gangs))
 	reason := "the operator is busy"
-	wait, cancel := context.WithTimeout(ctx, longestTurnWait)
+	wait, cancel := context.WithTimeout(ctx, queueLockTimeout)
 	defer cancel()
-	if a.takeTurn(wait) {
-		defer a.endTurn()
+	if a.lockQueue(wait) {
+		defer a.unlockQueue()
 		var released *jobspec.Job
 		if released, reason = a.tryRelease(ctx); released != nil {
 			return a.send(ctx, released)
@@ -71,14 +71,14 @@ func (a *admission) placeGangs(ctx context.Context) bool {
 
 // tryRelease gives the job its turn in the queue as if it were there.
 func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reason string) {
-	key, memory := a.job.Key(), a.memory(time.Now())
+	key, memory := a.job.Key(), a.plannerMemory(time.Now())
 	candidate := &cluster.Job{Job: a.job, Gangs: a.job.Gangs(), Allocations: a.allocations}
-	shunned := map[string]string{}
-	memory[key] = planner.Memory{Shunned: shunned}
-	for range tries {
-		at := a.situation()
-		at.Snapshot = at.With(candidate)
-		entries := a.planner.Review(at, a.policy(), memory, time.Now()).Entries
+	excluded := map[string]string{}
+	memory[key] = planner.Memory{Shunned: excluded}
+	for range maxPlanAttempts {
+		situation := a.situation()
+		situation.Snapshot = situation.With(candidate)
+		entries := a.planner.Review(situation, a.policy(), memory, time.Now()).Entries
 		entry := entries[slices.IndexFunc(entries, func(e planner.Entry) bool { return e.Key == key })]
 		if entry.Action != planner.Release {
 			return nil, entry.Reason
@@ -86,15 +86,15 @@ func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reas
 		if !a.Plan && !a.Leading() {
 			return nil, "it fits, and the leader is about to release it"
 		}
-		released = pinned(at.Snapshot, entry)
-		refused, err := rehearse(ctx, a.plan, released, entry.Moves)
+		released = applyMoves(situation.Snapshot, entry)
+		refused, err := dryRun(ctx, a.plan, released, entry.Moves)
 		if err != nil {
 			return nil, "Nomad would not plan it"
 		}
 		if len(refused) == 0 {
 			return released, ""
 		}
-		maps.Copy(shunned, refused)
+		maps.Copy(excluded, refused)
 	}
-	return nil, "Nomad turned down the nodes that seemed to have room: " + slices.Min(slices.Collect(maps.Values(shunned)))
+	return nil, "Nomad turned down the nodes that seemed to have room: " + slices.Min(slices.Collect(maps.Values(excluded)))
 }

@@ -22,8 +22,8 @@ type NetworkSource struct {
 	SharedToRs int
 }
 
-// networkFile is a tor_info with an optional tor_level, or the ConfigMap that has both as texts.
-type networkFile struct {
+// topologyFile is a tor_info with an optional tor_level, or the ConfigMap that has both as texts.
+type topologyFile struct {
 	Version string            `yaml:"version"`
 	Width   int               `yaml:"tor_count"`
 	ToRs    []planner.InfoToR `yaml:"server_list"`
@@ -47,7 +47,7 @@ func (s NetworkSource) load() (*filewatch.Value[planner.Network], error) {
 func (s NetworkSource) parse(text []byte) (planner.Network, error) {
 	network, level := planner.Network{SharedToRs: s.SharedToRs, MetaKey: s.MetaKey}, s.Level
 	if s.File != "" {
-		var file networkFile
+		var file topologyFile
 		if err := yamlfile.Decode(s.File, text, &file); err != nil {
 			return network, err
 		}

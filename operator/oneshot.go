@@ -49,14 +49,14 @@ func (o Outcome) Placed() bool {
 // Look lists the cluster and reviews the queue once, for a command that does not [Operator.Run]. Its
 // token is the user's, and it sees what that may.
 func (o *Operator) Look(ctx context.Context) error {
-	return o.look(ctx, func(planner.Entry) bool { return false })
+	return o.syncAndReconcile(ctx, func(planner.Entry) bool { return false })
 }
 
-func (o *Operator) look(ctx context.Context, may func(planner.Entry) bool) error {
+func (o *Operator) syncAndReconcile(ctx context.Context, mayAct func(planner.Entry) bool) error {
 	if err := o.view.Sync(ctx); err != nil {
 		return err
 	}
-	o.pass(ctx, may)
+	o.reconcileQueue(ctx, mayAct)
 	return ctx.Err()
 }
 
@@ -67,15 +67,15 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 	if err := o.Look(ctx); err != nil {
 		return Outcome{}, err
 	}
-	self, outcome := o.self(job.Key()), Outcome{Planned: plan, Unplaced: map[string]string{}}
+	client, outcome := o.ownClient(job.Key()), Outcome{Planned: plan, Unplaced: map[string]string{}}
 	var planned *nomad.JobPlanResponse
 	var registered nomad.JobRegisterResponse
 	var sendErr error
 	err := o.Submit(ctx, Submission{Job: job, Token: o.Nomad.Token, Plan: plan, Send: func(job *jobspec.Job, notes []string) bool {
 		if outcome.Job, outcome.Notes = job, notes; plan {
-			planned, sendErr = self.plan(ctx, job, false)
+			planned, sendErr = client.plan(ctx, job, false)
 		} else {
-			_, sendErr = self.client.Raw().Write("/v1/jobs", map[string]any{"Job": job, "Submission": source}, &registered, self.write(ctx))
+			_, sendErr = client.client.Raw().Write("/v1/jobs", map[string]any{"Job": job, "Submission": source}, &registered, client.writeOptions(ctx))
 		}
 		return sendErr == nil
 	}})
@@ -91,7 +91,7 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 		if failures, warnings = planned.FailedTGAllocs, planned.Warnings; planned.Annotations != nil {
 			outcome.Updates = planned.Annotations.DesiredTGUpdates
 		}
-	} else if failures, err = o.follow(ctx, self, registered.EvalID, &outcome); err != nil {
+	} else if failures, err = o.awaitPlacement(ctx, client, registered.EvalID, &outcome); err != nil {
 		return outcome, fmt.Errorf("job %s is registered, but following it failed: %w", job.Key(), err)
 	}
 	for group, metric := range failures {
@@ -123,12 +123,12 @@ func explainJobDenial(key jobspec.Key, err error) error {
 		err, key.Namespace)
 }
 
-// follow waits until Nomad has had its try at a job, and its gangs are running or waiting.
-func (o *Operator) follow(ctx context.Context, self actor, evaluationID string, outcome *Outcome) (failures map[string]*nomad.AllocationMetric, err error) {
-	query := self.query(ctx)
+// awaitPlacement waits until Nomad has had its try at a job, and its gangs are running or waiting.
+func (o *Operator) awaitPlacement(ctx context.Context, client jobClient, evaluationID string, outcome *Outcome) (failures map[string]*nomad.AllocationMetric, err error) {
+	query := client.queryOptions(ctx)
 	query.WaitTime = evaluationWait
 	for evaluationID != "" {
-		evaluation, meta, err := self.client.Evaluations().Info(evaluationID, query)
+		evaluation, meta, err := client.client.Evaluations().Info(evaluationID, query)
 		if err != nil {
 			return nil, err
 		}
@@ -136,27 +136,27 @@ func (o *Operator) follow(ctx context.Context, self actor, evaluationID string, 
 			break
 		}
 	}
-	isOwn := func(entry planner.Entry) bool { return entry.Key == self.key }
-	for tending := len(outcome.Job.Gangs()) > 0; tending; tending = wait.Sleep(ctx, 2*shortestRest) {
-		if err := o.look(ctx, isOwn); err != nil {
+	isOwn := func(entry planner.Entry) bool { return entry.Key == client.key }
+	for polling := len(outcome.Job.Gangs()) > 0; polling; polling = wait.Sleep(ctx, 2*minReconcileInterval) {
+		if err := o.syncAndReconcile(ctx, isOwn); err != nil {
 			return nil, err
 		}
 		entries := o.Queue().Entries
-		at := slices.IndexFunc(entries, isOwn)
-		if at < 0 {
+		index := slices.IndexFunc(entries, isOwn)
+		if index < 0 {
 			outcome.Queued = nil // it has run and ended
 			break
 		}
-		if outcome.Queued = &entries[at]; outcome.Queued.Phase == planner.PhaseRunning {
+		if outcome.Queued = &entries[index]; outcome.Queued.Phase == planner.PhaseRunning {
 			for _, gang := range outcome.Queued.Gangs {
 				delete(failures, gang.Group) // a later try has placed it
 			}
 		}
-		if outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping || o.notes[self.key].failure.Err() != nil {
+		if outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping || o.jobStates[client.key].failure.Err() != nil {
 			break
 		}
 	}
-	outcome.Allocations, err = self.allocations(ctx)
+	outcome.Allocations, err = client.allocations(ctx)
 	outcome.Allocations = slices.DeleteFunc(outcome.Allocations, func(stub *nomad.AllocationListStub) bool {
 		return stub.DesiredStatus != nomad.AllocDesiredStatusRun || stub.NextAllocation != ""
 	})

@@ -49,7 +49,7 @@ type Unready struct{ error }
 type admission struct {
 	*Operator
 	Submission
-	caller actor
+	caller jobClient
 	// job is the submission as it is being edited.
 	job   *jobspec.Job
 	gangs []jobspec.Gang
@@ -78,13 +78,13 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	if own, err := o.servesJob(ctx, s.Region); err != nil {
 		return err
 	} else if !own || s.Job.Multiregion != nil {
-		return o.sendElsewhere(ctx, s)
+		return o.sendToOtherRegion(ctx, s)
 	}
-	a := &admission{Operator: o, Submission: s, caller: o.as(s.Token, s.Job.Key()), job: s.Job.Copy()}
+	a := &admission{Operator: o, Submission: s, caller: o.callerClient(s.Token, s.Job.Key()), job: s.Job.Copy()}
 	if s.Region != "" {
 		a.job.Region = &s.Region // the caller's word overrides the job's, in our own plans too
 	}
-	if err := a.recall(ctx); err != nil {
+	if err := a.loadCurrent(ctx); err != nil {
 		return err
 	}
 	if err := o.Ready(); err != nil {
@@ -104,15 +104,15 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	return nil
 }
 
-// recall finds out what Nomad has of the job. It also shows that the caller has some right to it.
-func (a *admission) recall(ctx context.Context) (err error) {
+// loadCurrent finds out what Nomad has of the job. It also shows that the caller has some right to it.
+func (a *admission) loadCurrent(ctx context.Context) (err error) {
 	reader := a.caller
 	if a.current, err = reader.job(ctx); nomadclient.StatusOf(err) == http.StatusForbidden {
 		// Who may submit a job and not read it must still not have its allocations replaced by new hints.
 		if _, err := a.caller.plan(ctx, a.job, false); err != nil && !errors.Is(err, errCannotPlan) {
 			return err
 		}
-		reader = a.self(a.job.Key())
+		reader = a.ownClient(a.job.Key())
 		a.current, err = reader.job(ctx)
 	}
 	if nomadclient.StatusOf(err) == http.StatusNotFound {
@@ -164,19 +164,19 @@ func (a *admission) check() (err error) {
 	snapshot := a.view.Snapshot()
 	for _, group := range a.job.TaskGroups {
 		for _, task := range group.Tasks {
-			size, problem := a.job.Size(group, task)
-			if problem == nil {
-				if problem = a.size(snapshot, group, task, size); problem != nil {
-					problem = fmt.Errorf("task %q of group %q: %w", task.Name, jobspec.Name(group), problem)
+			size, cause := a.job.Size(group, task)
+			if cause == nil {
+				if cause = a.size(snapshot, group, task, size); cause != nil {
+					cause = fmt.Errorf("task %q of group %q: %w", task.Name, jobspec.Name(group), cause)
 				}
 			}
-			err = errors.Join(err, problem)
+			err = errors.Join(err, cause)
 		}
 	}
-	gangs, problem := a.job.WantedGangs(time.Now())
+	gangs, cause := a.job.WantedGangs(time.Now())
 	for _, gang := range gangs {
 		if gang.Affinity != "" && !a.network.Get().Exists(snapshot) {
-			problem = errors.Join(problem, fmt.Errorf("group %q asks for ToR affinity, but there is no topology: no --tor-config, and no node has the meta %s", gang.Group, a.Network.MetaKey))
+			cause = errors.Join(cause, fmt.Errorf("group %q asks for ToR affinity, but there is no topology: no --tor-config, and no node has the meta %s", gang.Group, a.Network.MetaKey))
 		}
 	}
 	for _, key := range a.job.UnknownKeys() {
@@ -184,7 +184,7 @@ func (a *admission) check() (err error) {
 	}
 	a.notes = append(a.notes, nearMisses(snapshot, a.job)...)
 	a.gangs = gangs
-	return errors.Join(err, problem)
+	return errors.Join(err, cause)
 }
 
 func (a *admission) size(snapshot *cluster.Snapshot, group *nomad.TaskGroup, task *nomad.Task, size jobspec.Size) error {

@@ -18,22 +18,22 @@ import (
 // QueuePath is where the operator serves the queue, as JSON.
 const QueuePath = "/v1/prorata/queue"
 
-func (f *front) serveQueue(w http.ResponseWriter, r *http.Request) {
+func (h *apiHandler) serveQueue(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodGet {
 		http.Error(w, "prorata: the queue can only be read; stop a job to take it out", http.StatusMethodNotAllowed)
 		return
 	}
 	region := r.URL.Query().Get("region")
-	if own, err := f.serves(r.Context(), region); err != nil {
-		f.fail(w, err)
+	if own, err := h.serves(r.Context(), region); err != nil {
+		h.fail(w, err)
 		return
 	} else if !own {
 		http.Error(w, fmt.Sprintf("prorata: this operator has no queue of region %.60q; ask that region's", region), http.StatusNotFound)
 		return
 	}
-	queue, err := f.QueueFor(r.Context(), tokenOf(r))
+	queue, err := h.QueueFor(r.Context(), tokenOf(r))
 	if err != nil {
-		f.fail(w, err)
+		h.fail(w, err)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
@@ -63,7 +63,7 @@ func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, e
 	readable := map[string]bool{}
 	mayRead := func(key jobspec.Key) bool {
 		if _, asked := readable[key.Namespace]; !asked {
-			_, err := o.asReader(token, key).job(ctx)
+			_, err := o.readerClient(token, key).job(ctx)
 			readable[key.Namespace] = allowed(err)
 		}
 		return readable[key.Namespace]

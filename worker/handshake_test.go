@@ -13,14 +13,14 @@ func FuzzReadHello(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	needed := func(hello) Token { return token }
+	expected := func(hello) Token { return token }
 	good := hello{Role: roleLane, Lane: 3, TokenBytes: uint16(len(secret))}
 	copy(good.Token[:], secret)
 	valid, _ := binary.Append(nil, binary.LittleEndian, struct {
 		Preface preface
 		Hello   hello
 	}{preface{magic, ProtocolVersion}, good})
-	if got, err := readHello(bytes.NewReader(valid), needed); err != nil || got != good {
+	if got, err := readHello(bytes.NewReader(valid), expected); err != nil || got != good {
 		f.Fatalf("a good greeting is read as %+v, %v", got, err)
 	}
 	for at := range len(valid) - maxTokenBytes + len(secret) {
@@ -31,7 +31,7 @@ func FuzzReadHello(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		from := bytes.NewReader(data)
-		h, err := readHello(from, needed)
+		h, err := readHello(from, expected)
 		if read := len(data) - from.Len(); read > len(valid) {
 			t.Errorf("%d bytes were read", read)
 		}

@@ -1,8 +1,8 @@
 package scheduler
 
-// outlook is what the mix of requests means for one kind of GPU. It is all tables, so the time that
+// costModel is what the mix of requests means for one kind of GPU. It is all tables, so the time that
 // rating takes does not depend on the mix.
-type outlook struct {
+type costModel struct {
 	scale
 	gaps        *gapTable
 	cpu, memory hostTable
@@ -38,14 +38,14 @@ func (s scale) part(a amount) float64 {
 	return (smaller + larger) / 2
 }
 
-// worth returns how much of a GPU is free, and how much of it requests are likely to use.
-func (o *outlook) worth(a amount) (free, usable float64) {
+// value returns how much of a GPU is free, and how much of it requests are likely to use.
+func (o *costModel) value(a amount) (free, usable float64) {
 	smaller, larger := o.parts(a)
 	return (smaller + larger) / 2, o.gaps[int(smaller*gapSteps+0.5)]
 }
 
 // risk is the GPU that a node's CPU and memory may strand, less what its idle sets are worth.
-func (o *outlook) risk(host Host, s stock) float64 {
+func (o *costModel) risk(host Host, s freeSummary) float64 {
 	if s.usable < 1e-9 {
 		return 0
 	}
@@ -65,10 +65,10 @@ type sample struct {
 
 func (s sample) gpus() float64 { return s.size * float64(s.count) }
 
-// study returns an outlook for each kind, and the bonds. It takes each shape's arrivals to spread
+// buildCostModels returns an outlook for each kind, and the bonds. It takes each shape's arrivals to spread
 // evenly over the GPUs that could serve it.
-func study(c *Cluster, shapes []shape) (outlooks []outlook, bonds []bond) {
-	outlooks = make([]outlook, len(c.kinds))
+func buildCostModels(c *Cluster, shapes []shape) (costModels []costModel, groups []affinityGroup) {
+	costModels = make([]costModel, len(c.kinds))
 	samples := make([][]sample, len(c.kinds))
 	var total float64
 	for _, shape := range shapes {
@@ -85,26 +85,26 @@ func study(c *Cluster, shapes []shape) (outlooks []outlook, bonds []bond) {
 			samples[kind], demand = append(samples[kind], s), demand+s.weight*s.gpus()*float64(c.supply[kind])
 		}
 		if total += demand; len(kinds) > 0 && len(kinds) < len(c.kinds) {
-			bonds = bind(bonds, kinds, demand)
+			groups = addAffinityDemand(groups, kinds, demand)
 		}
 	}
-	for i := range bonds {
-		bonds[i].demand /= total
+	for i := range groups {
+		groups[i].demand /= total
 	}
 
 	solved := map[histogram]*gapTable{}
-	for kind := range outlooks {
-		o, sizes := &outlooks[kind], histogramOf(samples[kind])
+	for kind := range costModels {
+		o, sizes := &costModels[kind], histogramOf(samples[kind])
 		if solved[sizes] == nil {
 			solved[sizes] = priceGaps(&sizes)
 		}
 		o.scale, o.gaps = c.scales[kind], solved[sizes]
-		o.studyHosts(samples[kind])
+		o.buildHostTables(samples[kind])
 	}
-	return outlooks, bonds
+	return costModels, groups
 }
 
-func (o *outlook) studyHosts(samples []sample) {
+func (o *costModel) buildHostTables(samples []sample) {
 	var demand float64
 	for _, s := range samples {
 		demand += s.weight * s.gpus()

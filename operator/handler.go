@@ -24,47 +24,47 @@ var jobRoutes = []string{
 var errTooManyStreams = errors.New("too many log and file streams are open through the operator; " +
 	"close one, ask Nomad directly, or raise --max-nomad-connections")
 
-// front is Nomad's API with admission in it. It adds no credential to what it passes on.
-type front struct {
+// apiHandler is Nomad's API with admission in it. It adds no credential to what it passes on.
+type apiHandler struct {
 	*Operator
 	proxy *proxy
 	page  http.Handler
 	// via marks the requests that have been here.
 	via string
 	// These hold a token for each request with a job that is here, is large, and is being worked on.
-	present, bulky, working chan struct{}
+	requestSlots, largeBodySlots, admissionSlots chan struct{}
 }
 
 // Handler serves Nomad's API, the queue under [QueuePath], and the cluster's page under [PagePath].
 func (o *Operator) Handler() http.Handler {
-	f := &front{
+	h := &apiHandler{
 		Operator: o, via: "1.1 prorata-" + rand.Text()[:8],
-		present: make(chan struct{}, mostAdmissions+mostWaiting), bulky: make(chan struct{}, mostBulky), working: make(chan struct{}, mostAdmissions),
+		requestSlots: make(chan struct{}, maxAdmissions+maxWaiting), largeBodySlots: make(chan struct{}, maxLargeBodies), admissionSlots: make(chan struct{}, maxAdmissions),
 	}
-	f.page = f.newPage()
-	f.proxy = &proxy{upstream: o.upstream, target: o.Nomad.URL, via: f.via, log: o.Log, fail: f.fail}
-	return f
+	h.page = h.newDashboard()
+	h.proxy = &proxy{upstream: o.upstream, target: o.Nomad.URL, via: h.via, log: o.Log, fail: h.fail}
+	return h
 }
 
-func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h *apiHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id, underJob := strings.CutPrefix(r.URL.Path, "/v1/job/")
 	otherRoute := slices.ContainsFunc(jobRoutes, func(route string) bool { return strings.HasSuffix(id, route) })
 	switch writes := r.Method == http.MethodPut || r.Method == http.MethodPost; {
-	case slices.Contains(r.Header.Values("Via"), f.via):
+	case slices.Contains(r.Header.Values("Via"), h.via):
 		http.Error(w, "prorata: the operator's own NOMAD_ADDR leads back to it; give it the address of a Nomad agent", http.StatusLoopDetected)
 	case r.URL.Path == QueuePath:
-		f.serveQueue(w, r)
+		h.serveQueue(w, r)
 	case strings.HasPrefix(r.URL.Path+"/", PagePath):
-		f.page.ServeHTTP(w, r)
-	case f.PassOnly || !writes || r.URL.Path != "/v1/jobs" && (!underJob || otherRoute):
-		f.proxy.ServeHTTP(w, r)
+		h.page.ServeHTTP(w, r)
+	case h.PassOnly || !writes || r.URL.Path != "/v1/jobs" && (!underJob || otherRoute):
+		h.proxy.ServeHTTP(w, r)
 	default:
-		f.serveJob(w, r, id)
+		h.serveJob(w, r, id)
 	}
 }
 
 // fail answers with an error: Nomad's own as it came, and ours by its kind.
-func (f *front) fail(w http.ResponseWriter, err error) {
+func (h *apiHandler) fail(w http.ResponseWriter, err error) {
 	status := http.StatusBadGateway
 	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && response.HasStatusCode() {
 		http.Error(w, response.Body(), response.StatusCode())

@@ -14,7 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
-func newFront(t *testing.T, address string) http.Handler {
+func newHandler(t *testing.T, address string) http.Handler {
 	t.Setenv("NOMAD_TOKEN", "the operator's own")
 	connection, err := nomadclient.Access{Address: address}.Connect()
 	if err != nil {
@@ -39,7 +39,7 @@ func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
 		_, _ = io.WriteString(w, r.Header.Get("X-Nomad-Token")+r.RequestURI+string(body))
 	}))
 	defer echo.Close()
-	front := newFront(t, echo.URL)
+	handler := newHandler(t, echo.URL)
 	const shares = `{"Job": {"ID": "a", "TaskGroups": [{"Tasks": [{"Resources": {"Devices": [{"Name": "nvidia/share"}]}}]}]}}`
 	for _, c := range [][3]string{
 		{"GET", "/v1/job/a%2Fb?filter=x;y&index=3&wait=5s", ""},
@@ -50,7 +50,7 @@ func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
 		{"PUT", "/v1/job/a/revert", `{"JobID": "a", "JobVersion": 1}`},
 		{"PUT", "/v1/validate/job", shares},
 	} {
-		if got := call(front, c[0], c[1], c[2]).Body.String(); got != c[1]+c[2] {
+		if got := call(handler, c[0], c[1], c[2]).Body.String(); got != c[1]+c[2] {
 			t.Errorf("%q reached Nomad as %q", c, got)
 		}
 	}
@@ -59,20 +59,20 @@ func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
 func TestStalledUploadsHoldUpNoOtherJob(t *testing.T) {
 	nomad := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "registered") }))
 	defer nomad.Close()
-	front := newFront(t, nomad.URL)
+	handler := newHandler(t, nomad.URL)
 	var stalled sync.WaitGroup
 	defer stalled.Wait()
-	for _, announced := range slices.Repeat([]int64{100, MaxJobBytes}, mostBulky) {
+	for _, announced := range slices.Repeat([]int64{100, MaxJobBytes}, maxLargeBodies) {
 		body, sender := io.Pipe()
 		defer sender.CloseWithError(io.ErrUnexpectedEOF)
 		request := httptest.NewRequest(http.MethodPut, "/v1/jobs", body)
 		request.ContentLength = announced
-		stalled.Go(func() { front.ServeHTTP(httptest.NewRecorder(), request) })
+		stalled.Go(func() { handler.ServeHTTP(httptest.NewRecorder(), request) })
 		if _, err := io.WriteString(sender, "{"); err != nil { // which returns once it has been read
 			t.Fatal(err)
 		}
 	}
-	if got := call(front, "PUT", "/v1/jobs", `{"Job": {"ID": "a"}}`); got.Body.String() != "registered" {
+	if got := call(handler, "PUT", "/v1/jobs", `{"Job": {"ID": "a"}}`); got.Body.String() != "registered" {
 		t.Errorf("got %d: %s", got.Code, got.Body)
 	}
 }
@@ -80,10 +80,10 @@ func TestStalledUploadsHoldUpNoOtherJob(t *testing.T) {
 func TestAnOperatorThatIsPointedAtItselfSaysSo(t *testing.T) {
 	server := httptest.NewUnstartedServer(nil)
 	defer server.Close()
-	front := newFront(t, "http://"+server.Listener.Addr().String())
-	server.Config.Handler = front
+	handler := newHandler(t, "http://"+server.Listener.Addr().String())
+	server.Config.Handler = handler
 	server.Start()
-	if got := call(front, "GET", "/v1/nodes", ""); got.Code != http.StatusLoopDetected || !strings.Contains(got.Body.String(), "leads back to it") {
+	if got := call(handler, "GET", "/v1/nodes", ""); got.Code != http.StatusLoopDetected || !strings.Contains(got.Body.String(), "leads back to it") {
 		t.Errorf("got %d: %s", got.Code, got.Body)
 	}
 }

@@ -18,24 +18,24 @@ const PagePath = "/prorata/"
 
 // A node that has less left than Nomad's default task takes is counted as full.
 const (
-	leastCPU      = 100
-	leastMemoryMB = 300
+	minCPU      = 100
+	minMemoryMB = 300
 )
 
-func (f *front) newPage() http.Handler {
+func (h *apiHandler) newDashboard() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(PagePath, http.StripPrefix(PagePath[:len(PagePath)-1], dashboard.Handler(func(w http.ResponseWriter, r *http.Request) (dashboard.Board, bool) {
-		b, err := f.boardFor(r.Context(), tokenOf(r))
+		b, err := h.dashboardFor(r.Context(), tokenOf(r))
 		if err != nil {
-			f.fail(w, err)
+			h.fail(w, err)
 		}
 		return b, err == nil
 	})))
 	return mux
 }
 
-// boardFor has the cards if a token may read nodes, and names the jobs that it may read.
-func (o *Operator) boardFor(ctx context.Context, token string) (dashboard.Board, error) {
+// dashboardFor has the cards if a token may read nodes, and names the jobs that it may read.
+func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Board, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	b := dashboard.Board{Title: "cluster", Cards: []dashboard.Card{}, Queue: []dashboard.Gang{}}
@@ -58,42 +58,42 @@ func (o *Operator) boardFor(ctx context.Context, token string) (dashboard.Board,
 		return b, err
 	}
 
-	sites, uses, readable := o.Cluster().Sites, o.use.look(), map[string]bool{}
-	var silent []string
+	sites, statsByNode, readable := o.Cluster().Sites, o.stats.snapshot(), map[string]bool{}
+	var unresponsive []string
 	for _, site := range sites {
 		for _, allocation := range site.Allocations {
 			if _, asked := readable[allocation.Job.Namespace]; asked {
 				continue
 			}
-			_, err := o.asReader(token, allocation.Job).job(ctx)
+			_, err := o.readerClient(token, allocation.Job).job(ctx)
 			status := nomadclient.StatusOf(err)
 			if err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
 				return b, err
 			}
 			readable[allocation.Job.Namespace] = status != http.StatusForbidden
 		}
-		use := uses[site.ID]
-		b.Cards = append(b.Cards, cardsOf(site, use, func(namespace string) bool { return readable[namespace] })...)
-		if use.err != nil {
-			silent = append(silent, fmt.Sprintf("%s (%v)", site.Name, use.err))
+		stats := statsByNode[site.ID]
+		b.Cards = append(b.Cards, cardsOf(site, stats, func(namespace string) bool { return readable[namespace] })...)
+		if stats.err != nil {
+			unresponsive = append(unresponsive, fmt.Sprintf("%s (%v)", site.Name, stats.err))
 		}
 	}
-	if len(silent) > 0 {
-		b.Notes = []string{fmt.Sprintf("The use is not known on %d node(s), such as %s.", len(silent), silent[0])}
+	if len(unresponsive) > 0 {
+		b.Notes = []string{fmt.Sprintf("The use is not known on %d node(s), such as %s.", len(unresponsive), unresponsive[0])}
 	}
-	return o.use.history.Added(b), nil
+	return o.stats.history.Added(b), nil
 }
 
-func cardsOf(site *cluster.Site, use nodeUse, readable func(namespace string) bool) (cards []dashboard.Card) {
+func cardsOf(site *cluster.Site, stats nodeStats, readable func(namespace string) bool) (cards []dashboard.Card) {
 	for i, group := range site.Groups {
 		if group.Shared() {
-			cards = append(cards, cardOf(site, i, use.groups[group.GroupID], readable))
+			cards = append(cards, cardOf(site, i, stats.groups[group.GroupID], readable))
 		}
 	}
 	return cards
 }
 
-func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace string) bool) dashboard.Card {
+func cardOf(site *cluster.Site, index int, stats groupStats, readable func(namespace string) bool) dashboard.Card {
 	group := site.Groups[index]
 	card := dashboard.Card{
 		ID: site.ID + "/" + group.Name, Name: fmt.Sprintf("%d of %s", group.Index, site.Name), Model: group.Model,
@@ -111,7 +111,7 @@ func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace
 			ID: id, Name: name, Shares: float64(shares),
 			MemoryBytes: uint64(shares*group.ShareMiB) << 20, ComputePercent: percent(shares),
 		}
-		use.addTo(&tenant, shareIDs)
+		stats.addTo(&tenant, shareIDs)
 		card.Tenants = append(card.Tenants, tenant)
 	}
 	var held int
@@ -131,12 +131,12 @@ func cardOf(site *cluster.Site, index int, use groupUse, readable func(namespace
 		add("", "(outside Nomad)", outside, nil)
 		held += outside
 	}
-	card.ComputePercent, card.Busy = percent(held)/float64(max(group.Cards, 1)), use.busy()
+	card.ComputePercent, card.Busy = percent(held)/float64(max(group.Cards, 1)), stats.busy()
 	card.Stranded = max(card.Shares-held-card.Free, 0)
 	switch {
 	case !site.Open:
 		card.Close("the node takes no allocations")
-	case card.Free > 0 && (site.Free.CPU < leastCPU || site.Free.MemoryMB < leastMemoryMB):
+	case card.Free > 0 && (site.Free.CPU < minCPU || site.Free.MemoryMB < minMemoryMB):
 		card.Close("the node has no CPU or memory left")
 	case card.Stranded > 0 && group.Pooled:
 		card.Problem = "unhealthy, cordoned or in use outside Nomad"
