@@ -27,9 +27,14 @@ func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttrib
 		nomadkeys.MIG:           flag(d.MIG != nil),
 	}
 	texts := map[string]string{
-		nomadkeys.Model: d.Model, nomadkeys.Type: d.Type, nomadkeys.UUID: d.UUID, nomadkeys.DriverVersion: d.DriverVersion,
-		nomadkeys.ComputeCapability: d.ComputeCapability, nomadkeys.PCIBusID: d.PCIBusID,
-		nomadkeys.Layout: device.LayoutDevice, nomadkeys.Links: d.Links.String(),
+		nomadkeys.Model:             d.Model,
+		nomadkeys.Type:              d.Type,
+		nomadkeys.UUID:              d.UUID,
+		nomadkeys.DriverVersion:     d.DriverVersion,
+		nomadkeys.ComputeCapability: d.ComputeCapability,
+		nomadkeys.PCIBusID:          d.PCIBusID,
+		nomadkeys.Layout:            device.LayoutDevice,
+		nomadkeys.Links:             d.Links.String(),
 	}
 	if d.Pool != "" {
 		texts[nomadkeys.Layout] = device.LayoutPooled
@@ -44,7 +49,9 @@ func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttrib
 		}
 	}
 	if d.TFLOPS > 0 {
-		all[nomadkeys.TFLOPS] = &wire.GroupAttribute{Value: &wire.GroupAttribute_Real{Real: math.Round(d.TFLOPS*10) / 10}}
+		all[nomadkeys.TFLOPS] = &wire.GroupAttribute{
+			Value: &wire.GroupAttribute_Real{Real: math.Round(d.TFLOPS*10) / 10},
+		}
 	}
 	if d.Ring != nil {
 		all[nomadkeys.Ring] = integer(int64(d.Ring.ID), "")
@@ -53,7 +60,9 @@ func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttrib
 		all[nomadkeys.NUMANode] = integer(int64(*d.NUMANode), "")
 	}
 	if d.Pool != "" {
-		for _, name := range []string{nomadkeys.Index, nomadkeys.UUID, nomadkeys.PCIBusID, nomadkeys.NUMANode, nomadkeys.Links, nomadkeys.Ring} {
+		for _, name := range []string{
+			nomadkeys.Index, nomadkeys.UUID, nomadkeys.PCIBusID, nomadkeys.NUMANode, nomadkeys.Links, nomadkeys.Ring,
+		} {
 			delete(all, name) // the hypervisor chooses the device
 		}
 	}

@@ -38,7 +38,8 @@ func TestLinksBecomeMountsOfWhatTheyLeadTo(t *testing.T) {
 	got := linksAsMounts(device.Edits{
 		Mounts: []device.Mount{{HostPath: "/root/lib/a.so.580", Path: "/lib/a.so.580", ReadOnly: true}},
 		Links: []device.Link{
-			{Path: "/lib/a.so", Target: "a.so.1"}, {Path: "/lib/a.so.1", Target: "/lib/a.so.580"}, {Path: "/lib/gbm/b.so", Target: "../a.so.1"},
+			{Path: "/lib/a.so", Target: "a.so.1"}, {Path: "/lib/a.so.1", Target: "/lib/a.so.580"},
+			{Path: "/lib/gbm/b.so", Target: "../a.so.1"},
 			{Path: "/dev/dri/by-path/card", Target: "../card0"}, {Path: "/loop", Target: "loop"},
 		},
 	})

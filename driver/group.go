@@ -15,7 +15,10 @@ type group []api.Device
 // groups leaves out the devices that are not shared.
 func groups(devices []api.Device) (all []group) {
 	for _, d := range devices {
-		if index := slices.IndexFunc(all, func(g group) bool { return nameOf(g[0]) == nameOf(d) && g[0].Resource == d.Resource }); index >= 0 {
+		index := slices.IndexFunc(all, func(g group) bool {
+			return nameOf(g[0]) == nameOf(d) && g[0].Resource == d.Resource
+		})
+		if index >= 0 {
 			all[index] = append(all[index], d)
 		} else if d.Shares > 0 {
 			all = append(all, group{d})
@@ -88,8 +91,10 @@ func (g group) state() (open bool, problem string) {
 func (g group) representative() api.Device {
 	representative := g[0]
 	for _, d := range g[1:] {
-		representative.MemoryBytes, representative.ShareBytes = min(representative.MemoryBytes, d.MemoryBytes), min(representative.ShareBytes, d.ShareBytes)
-		representative.Healthy, representative.Cordoned = representative.Healthy || d.Healthy, representative.Cordoned && d.Cordoned
+		representative.MemoryBytes = min(representative.MemoryBytes, d.MemoryBytes)
+		representative.ShareBytes = min(representative.ShareBytes, d.ShareBytes)
+		representative.Healthy = representative.Healthy || d.Healthy
+		representative.Cordoned = representative.Cordoned && d.Cordoned
 	}
 	return representative
 }

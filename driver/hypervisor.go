@@ -35,7 +35,9 @@ func (h hypervisorClient) Status(ctx context.Context) (api.Status, error) {
 }
 
 // reserveForTask also looks up the task, which Nomad does not name.
-func (h hypervisorClient) reserveForTask(ctx context.Context, ids []string) (task api.Task, reservation api.Reservation, err error) {
+func (h hypervisorClient) reserveForTask(
+	ctx context.Context, ids []string,
+) (task api.Task, reservation api.Reservation, err error) {
 	if !h.disabled {
 		task, err = h.client.FindTask(ctx, api.TaskQuery{ShareIDs: ids})
 	}

@@ -48,13 +48,22 @@ type settings struct {
 func New(version string, log hclog.Logger) *Plugin {
 	p := &Plugin{version: version, log: log}
 	hypervisor := hypervisorClient{client: api.NewClient(api.Socket())}
-	p.settings.Store(&settings{hypervisor: hypervisor, hypervisorTimeout: defaultHypervisorTimeout, period: fingerprintPeriod})
+	p.settings.Store(&settings{
+		hypervisor:        hypervisor,
+		hypervisorTimeout: defaultHypervisorTimeout,
+		period:            fingerprintPeriod,
+	})
 	return p
 }
 
 // PluginInfo says what the plugin is.
 func (p *Plugin) PluginInfo(context.Context, *emptypb.Empty) (*wire.Info, error) {
-	return &wire.Info{Kind: wire.Info_DEVICE, ApiVersions: []string{wire.APIVersion}, Version: p.version, Name: Name}, nil
+	return &wire.Info{
+		Kind:        wire.Info_DEVICE,
+		ApiVersions: []string{wire.APIVersion},
+		Version:     p.version,
+		Name:        Name,
+	}, nil
 }
 
 // ConfigSchema lists the attributes of the plugin's config block.
@@ -65,9 +74,13 @@ func (*Plugin) ConfigSchema(context.Context, *emptypb.Empty) (*wire.Schema, erro
 		// These are the options of nomad-device-nvidia.
 		"enabled": "bool", "ignored_gpu_ids": "list(string)", "fingerprint_period": "string",
 	} {
-		attributes[name] = &wire.Spec{Kind: &wire.Spec_Attribute_{Attribute: &wire.Spec_Attribute{Name: name, Type: kind}}}
+		attributes[name] = &wire.Spec{
+			Kind: &wire.Spec_Attribute_{Attribute: &wire.Spec_Attribute{Name: name, Type: kind}},
+		}
 	}
-	return &wire.Schema{Spec: &wire.Spec{Kind: &wire.Spec_Object_{Object: &wire.Spec_Object{Attributes: attributes}}}}, nil
+	return &wire.Schema{
+		Spec: &wire.Spec{Kind: &wire.Spec_Object_{Object: &wire.Spec_Object{Attributes: attributes}}},
+	}, nil
 }
 
 // SetConfig takes the config block. It touches nothing: Nomad also calls it merely to validate.
@@ -92,7 +105,8 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 	}
 	hypervisorTimeout, err := time.ParseDuration(cmp.Or(block.Timeout, defaultHypervisorTimeout.String()))
 	if err != nil || hypervisorTimeout <= 0 {
-		return nil, status.Errorf(codes.InvalidArgument, `hypervisor_timeout is %q, but must be a duration such as "30s"`, block.Timeout)
+		return nil, status.Errorf(codes.InvalidArgument,
+			`hypervisor_timeout is %q, but must be a duration such as "30s"`, block.Timeout)
 	}
 	period, err := time.ParseDuration(cmp.Or(block.Period, fingerprintPeriod.String()))
 	if err != nil {

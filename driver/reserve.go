@@ -76,7 +76,11 @@ func translate(edits device.Edits) *wire.Reservation {
 		})
 	}
 	for _, node := range edits.Nodes {
-		result.Nodes = append(result.Nodes, &wire.Reservation_Node{TaskPath: node.Path, HostPath: node.HostPath, Permissions: "rw"})
+		result.Nodes = append(result.Nodes, &wire.Reservation_Node{
+			TaskPath:    node.Path,
+			HostPath:    node.HostPath,
+			Permissions: "rw",
+		})
 	}
 	return result
 }
@@ -115,7 +119,8 @@ func linksAsMounts(edits device.Edits) []device.Mount {
 	}
 	targets := map[string]string{}
 	for _, link := range edits.Links {
-		if targets[link.Path] = link.Target; !filepath.IsAbs(link.Target) {
+		targets[link.Path] = link.Target
+		if !filepath.IsAbs(link.Target) {
 			targets[link.Path] = filepath.Join(filepath.Dir(link.Path), link.Target)
 		}
 	}

@@ -26,13 +26,14 @@ const statsDelayPerGrant, maxStatsDelay = 25 * time.Millisecond, 20 * time.Secon
 
 // Stats reports each device once, and each grant once, under the lowest of its share IDs.
 func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_StatsServer) error {
-	interval, grants := max(request.GetInterval().AsDuration(), time.Second), 0
-	for live := true; live; live = wait.Sleep(stream.Context(), max(interval, min(time.Duration(grants)*statsDelayPerGrant, maxStatsDelay))) {
+	interval := max(request.GetInterval().AsDuration(), time.Second)
+	delay := interval
+	for live := true; live; live = wait.Sleep(stream.Context(), delay) {
 		status, err := p.settings.Load().hypervisor.Status(stream.Context())
 		if err != nil {
 			continue // Fingerprint reports it, and Nomad keeps the last figures
 		}
-		grants = len(status.Grants)
+		delay = max(interval, min(time.Duration(len(status.Grants))*statsDelayPerGrant, maxStatsDelay))
 		if err := stream.Send(report(status, time.Now())); err != nil {
 			return err
 		}

@@ -31,7 +31,9 @@ func toolkitEnv(ids []string, reservation api.Reservation, task api.Task) map[st
 		return nil
 	}
 	// Only the whole layout names instances by UUID.
-	isWhole := slices.ContainsFunc(reservation.Grant.Devices, func(held api.Holding) bool { return slices.Contains(ids, held.UUID) })
+	isWhole := slices.ContainsFunc(reservation.Grant.Devices, func(held api.Holding) bool {
+		return slices.Contains(ids, held.UUID)
+	})
 	if !isWhole {
 		return map[string]string{voidName: voidValue, taskValueVariable: "void"}
 	}

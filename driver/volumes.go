@@ -20,7 +20,11 @@ func withVolumes(mounts []*wire.Reservation_Mount, task api.Task, grantID string
 			// engines refuse two mounts with one target. This is another name for the same place.
 			target = path.Join(grantDir, rootLink, target)
 		}
-		volumes = append(volumes, &wire.Reservation_Mount{TaskPath: target, HostPath: volume.HostPath, ReadOnly: volume.ReadOnly})
+		volumes = append(volumes, &wire.Reservation_Mount{
+			TaskPath: target,
+			HostPath: volume.HostPath,
+			ReadOnly: volume.ReadOnly,
+		})
 	}
 	if runsContainers(task.Driver) {
 		return append(mounts, volumes...) // after the directory that has the link

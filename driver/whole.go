@@ -19,7 +19,11 @@ func wholeGroup(g group) *wire.Group {
 	held, _ := g.usage()
 	for _, d := range g {
 		open, problem := group{d}.state()
-		instance := &wire.Instance{Id: d.UUID, Healthy: open && (held[d.UUID] || d.FreeShares > 0), Locality: localityOf(d)}
+		instance := &wire.Instance{
+			Id:       d.UUID,
+			Healthy:  open && (held[d.UUID] || d.FreeShares > 0),
+			Locality: localityOf(d),
+		}
 		if instance.Healthy {
 			offered++
 		} else {

@@ -35,7 +35,8 @@ func wholeStats(d api.Device) map[string]*wire.Stat {
 	}
 
 	return map[string]*wire.Stat{
-		memoryState: outOf(stat(usedMiB, "MiB", "Memory in use, out of the total"), mebibytes(ratings.TotalMemoryBytes)),
+		memoryState: outOf(stat(usedMiB, "MiB", "Memory in use, out of the total"),
+			mebibytes(ratings.TotalMemoryBytes)),
 		"BAR1 buffer state": outOf(stat(bar1MiB, "MiB", "BAR1 memory in use, out of the total"),
 			mebibytes(ratings.BAR1Bytes)),
 		"Power usage": outOf(stat(orZero(reading.PowerWatts), "W", "Power draw, out of the power limit"),

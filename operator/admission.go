@@ -65,7 +65,10 @@ type admission struct {
 // Concerns reports whether a job is for admission to look at.
 func (o *Operator) Concerns(job *jobspec.Job) bool {
 	snapshot := o.view.Snapshot()
-	return job.HasMeta() || job.Held() || len(job.Gangs()) > 0 || slices.ContainsFunc(job.TaskGroups, func(group *nomad.TaskGroup) bool {
+	if job.HasMeta() || job.Held() || len(job.Gangs()) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(job.TaskGroups, func(group *nomad.TaskGroup) bool {
 		return planner.AsksForShares(snapshot, job.Ask(group))
 	})
 }
@@ -107,7 +110,8 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 // loadCurrent finds out what Nomad has of the job. It also shows that the caller has some right to it.
 func (a *admission) loadCurrent(ctx context.Context) (err error) {
 	reader := a.caller
-	if a.current, err = reader.job(ctx); nomadclient.StatusOf(err) == http.StatusForbidden {
+	a.current, err = reader.job(ctx)
+	if nomadclient.StatusOf(err) == http.StatusForbidden {
 		// Who may submit a job and not read it must still not have its allocations replaced by new hints.
 		if _, err := a.caller.plan(ctx, a.job, false); err != nil && !errors.Is(err, errCannotPlan) {
 			return err
@@ -128,11 +132,14 @@ func (a *admission) loadCurrent(ctx context.Context) (err error) {
 	versions, live := []*jobspec.Job{a.current}, map[string][]uint64{}
 	for _, stub := range stubs {
 		allocation := view.Allocation(stub)
-		if a.allocations = append(a.allocations, allocation); allocation.Live() {
+		a.allocations = append(a.allocations, allocation)
+		if allocation.Live() {
 			live[stub.TaskGroup] = append(live[stub.TaskGroup], stub.JobVersion)
 		}
-		if current, _, _ := a.current.Revision(); allocation.Live() && stub.JobVersion != current && len(versions) == 1 {
-			if versions, err = reader.versions(ctx); err != nil {
+		current, _, _ := a.current.Revision()
+		if allocation.Live() && stub.JobVersion != current && len(versions) == 1 {
+			versions, err = reader.versions(ctx)
+			if err != nil {
 				return err
 			}
 		}
@@ -155,7 +162,8 @@ func (a *admission) check() (err error) {
 		tasks += len(group.Tasks)
 	}
 	if len(a.job.TaskGroups) > maxGroups || tasks > maxTasks {
-		return fmt.Errorf("a job with shares may have at most %d groups and %d tasks; split it, or send it straight to Nomad", maxGroups, maxTasks)
+		return fmt.Errorf("a job with shares may have at most %d groups and %d tasks; "+
+			"split it, or send it straight to Nomad", maxGroups, maxTasks)
 	}
 	if a.current != nil {
 		a.job.Preserve(a.current, a.PreserveCounts, a.PreserveResources)
@@ -166,7 +174,8 @@ func (a *admission) check() (err error) {
 		for _, task := range group.Tasks {
 			size, cause := a.job.Size(group, task)
 			if cause == nil {
-				if cause = a.size(snapshot, group, task, size); cause != nil {
+				cause = a.size(snapshot, group, task, size)
+				if cause != nil {
 					cause = fmt.Errorf("task %q of group %q: %w", task.Name, jobspec.Name(group), cause)
 				}
 			}
@@ -176,7 +185,8 @@ func (a *admission) check() (err error) {
 	gangs, cause := a.job.WantedGangs(time.Now())
 	for _, gang := range gangs {
 		if gang.Affinity != "" && !a.network.Get().Exists(snapshot) {
-			cause = errors.Join(cause, fmt.Errorf("group %q asks for ToR affinity, but there is no topology: no --tor-config, and no node has the meta %s", gang.Group, a.Network.MetaKey))
+			cause = errors.Join(cause, fmt.Errorf("group %q asks for ToR affinity, but there is no topology: "+
+				"no --tor-config, and no node has the meta %s", gang.Group, a.Network.MetaKey))
 		}
 	}
 	for _, key := range a.job.UnknownKeys() {
@@ -187,12 +197,15 @@ func (a *admission) check() (err error) {
 	return errors.Join(err, cause)
 }
 
-func (a *admission) size(snapshot *cluster.Snapshot, group *nomad.TaskGroup, task *nomad.Task, size jobspec.Size) error {
+func (a *admission) size(
+	snapshot *cluster.Snapshot, group *nomad.TaskGroup, task *nomad.Task, size jobspec.Size,
+) error {
 	ask := a.job.Ask(group)
 	if a.job.WantsDevice(group, task) {
 		resources := planner.Resources(snapshot, ask)
 		if len(resources) != 1 {
-			return fmt.Errorf("its meta asks for %s, and the nodes offer %d kinds of share; name one with a block such as device \"nvidia/share\" {}", size, len(resources))
+			return fmt.Errorf("its meta asks for %s, and the nodes offer %d kinds of share; "+
+				"name one with a block such as device \"nvidia/share\" {}", size, len(resources))
 		}
 		jobspec.AddDevice(task, resources[0])
 	}
@@ -202,7 +215,8 @@ func (a *admission) size(snapshot *cluster.Snapshot, group *nomad.TaskGroup, tas
 			continue
 		}
 		block := jobspec.BlockOf(task, device)
-		switch blocks++; {
+		blocks++
+		switch {
 		case blocks > maxBlocks:
 			return fmt.Errorf("it has more than %d blocks of shares", maxBlocks)
 		case block.Count == 0:
@@ -217,8 +231,10 @@ func (a *admission) size(snapshot *cluster.Snapshot, group *nomad.TaskGroup, tas
 		case err != nil:
 			return fmt.Errorf("device %.60q: %w", device.Name, err)
 		case sizing.Constraints != nil:
-			if jobspec.Resize(device, size, sizing.Count, sizing.Constraints); size == (jobspec.Size{}) && sizing.Count != block.Count {
-				a.note("task %q gets %d shares and not %d, which the device cannot grant", task.Name, sizing.Count, block.Count)
+			jobspec.Resize(device, size, sizing.Count, sizing.Constraints)
+			if size == (jobspec.Size{}) && sizing.Count != block.Count {
+				a.note("task %q gets %d shares and not %d, which the device cannot grant",
+					task.Name, sizing.Count, block.Count)
 			}
 		}
 	}

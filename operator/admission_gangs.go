@@ -61,7 +61,8 @@ func (a *admission) placeGangs(ctx context.Context) bool {
 	if a.lockQueue(wait) {
 		defer a.unlockQueue()
 		var released *jobspec.Job
-		if released, reason = a.tryRelease(ctx); released != nil {
+		released, reason = a.tryRelease(ctx)
+		if released != nil {
 			return a.send(ctx, released)
 		}
 	}
@@ -96,5 +97,5 @@ func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reas
 		}
 		maps.Copy(excluded, refused)
 	}
-	return nil, "Nomad turned down the nodes that seemed to have room: " + slices.Min(slices.Collect(maps.Values(excluded)))
+	return nil, "Nomad turned down the nodes that seemed to have room: " + firstReason(excluded)
 }

@@ -42,7 +42,9 @@ func (c *assumeCache) assume(job jobspec.Key, group string, placements []planner
 func (c *assumeCache) forget(added []*assumption) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pending = slices.DeleteFunc(c.pending, func(assumed *assumption) bool { return slices.Contains(added, assumed) })
+	c.pending = slices.DeleteFunc(c.pending, func(assumed *assumption) bool {
+		return slices.Contains(added, assumed)
+	})
 }
 
 // pendingPlacements returns the seats that are still to be taken, and forgets the rest.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -24,13 +25,14 @@ const (
 
 func (h *apiHandler) newDashboard() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle(PagePath, http.StripPrefix(PagePath[:len(PagePath)-1], dashboard.Handler(func(w http.ResponseWriter, r *http.Request) (dashboard.Board, bool) {
+	page := dashboard.Handler(func(w http.ResponseWriter, r *http.Request) (dashboard.Board, bool) {
 		b, err := h.dashboardFor(r.Context(), tokenOf(r))
 		if err != nil {
 			h.fail(w, err)
 		}
 		return b, err == nil
-	})))
+	})
+	mux.Handle(PagePath, http.StripPrefix(strings.TrimSuffix(PagePath, "/"), page))
 	return mux
 }
 
@@ -44,7 +46,12 @@ func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Bo
 		return b, err
 	}
 	for _, entry := range queue.Entries {
-		gang := dashboard.Gang{Job: entry.String(), Phase: string(entry.Phase), Priority: entry.Priority, Reason: entry.Reason}
+		gang := dashboard.Gang{
+			Job:      entry.String(),
+			Phase:    string(entry.Phase),
+			Priority: entry.Priority,
+			Reason:   entry.Reason,
+		}
 		for _, each := range entry.Gangs {
 			gang.Members += each.Size
 		}
@@ -58,7 +65,10 @@ func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Bo
 		return b, err
 	}
 
-	sites, statsByNode, readable := o.Cluster().Sites, o.stats.snapshot(), map[string]bool{}
+	sites := o.Cluster().Sites
+	statsByNode := o.stats.snapshot()
+	readable := map[string]bool{}
+	mayRead := func(namespace string) bool { return readable[namespace] }
 	var unresponsive []string
 	for _, site := range sites {
 		for _, allocation := range site.Allocations {
@@ -73,13 +83,15 @@ func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Bo
 			readable[allocation.Job.Namespace] = status != http.StatusForbidden
 		}
 		stats := statsByNode[site.ID]
-		b.Cards = append(b.Cards, cardsOf(site, stats, func(namespace string) bool { return readable[namespace] })...)
+		b.Cards = append(b.Cards, cardsOf(site, stats, mayRead)...)
 		if stats.err != nil {
 			unresponsive = append(unresponsive, fmt.Sprintf("%s (%v)", site.Name, stats.err))
 		}
 	}
 	if len(unresponsive) > 0 {
-		b.Notes = []string{fmt.Sprintf("The use is not known on %d node(s), such as %s.", len(unresponsive), unresponsive[0])}
+		b.Notes = []string{
+			fmt.Sprintf("The use is not known on %d node(s), such as %s.", len(unresponsive), unresponsive[0]),
+		}
 	}
 	return o.stats.history.Added(b), nil
 }
@@ -97,12 +109,16 @@ func cardOf(site *cluster.Site, index int, stats groupStats, readable func(names
 	group := site.Groups[index]
 	card := dashboard.Card{
 		ID: site.ID + "/" + group.Name, Name: fmt.Sprintf("%d of %s", group.Index, site.Name), Model: group.Model,
-		Shares: site.Capacity.Instances[index] + len(group.Unhealthy), Free: max(site.Free.Instances[index], 0), Tenants: []dashboard.Tenant{},
+		Shares:  site.Capacity.Instances[index] + len(group.Unhealthy),
+		Free:    max(site.Free.Instances[index], 0),
+		Tenants: []dashboard.Tenant{},
 	}
 	if group.Pooled {
 		card.Name = fmt.Sprintf("pool of %d on %s", group.Cards, site.Name)
 	}
-	percent := func(shares int) float64 { return 100 * float64(shares) / float64(max(group.TotalShares, group.Shares)) }
+	percent := func(shares int) float64 {
+		return 100 * float64(shares) / float64(max(group.TotalShares, group.Shares))
+	}
 	add := func(id, name string, shares int, shareIDs []string) {
 		if shares <= 0 {
 			return
@@ -118,7 +134,8 @@ func cardOf(site *cluster.Site, index int, stats groupStats, readable func(names
 	var hidden []string
 	for _, allocation := range site.Allocations {
 		shares := allocation.Instances[group.GroupID]
-		if held += len(shares); readable(allocation.Job.Namespace) {
+		held += len(shares)
+		if readable(allocation.Job.Namespace) {
 			add(fmt.Sprintf("%.8s", allocation.ID), allocation.Job.String(), len(shares), shares)
 		} else {
 			hidden = append(hidden, shares...)

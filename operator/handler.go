@@ -39,7 +39,9 @@ type apiHandler struct {
 func (o *Operator) Handler() http.Handler {
 	h := &apiHandler{
 		Operator: o, via: "1.1 prorata-" + rand.Text()[:8],
-		requestSlots: make(chan struct{}, maxAdmissions+maxWaiting), largeBodySlots: make(chan struct{}, maxLargeBodies), admissionSlots: make(chan struct{}, maxAdmissions),
+		requestSlots:   make(chan struct{}, maxAdmissions+maxWaiting),
+		largeBodySlots: make(chan struct{}, maxLargeBodies),
+		admissionSlots: make(chan struct{}, maxAdmissions),
 	}
 	h.page = h.newDashboard()
 	h.proxy = &proxy{upstream: o.upstream, target: o.Nomad.URL, via: h.via, log: o.Log, fail: h.fail}
@@ -48,10 +50,13 @@ func (o *Operator) Handler() http.Handler {
 
 func (h *apiHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id, underJob := strings.CutPrefix(r.URL.Path, "/v1/job/")
-	otherRoute := slices.ContainsFunc(jobRoutes, func(route string) bool { return strings.HasSuffix(id, route) })
+	otherRoute := slices.ContainsFunc(jobRoutes, func(route string) bool {
+		return strings.HasSuffix(id, route)
+	})
 	switch writes := r.Method == http.MethodPut || r.Method == http.MethodPost; {
 	case slices.Contains(r.Header.Values("Via"), h.via):
-		http.Error(w, "prorata: the operator's own NOMAD_ADDR leads back to it; give it the address of a Nomad agent", http.StatusLoopDetected)
+		http.Error(w, "prorata: the operator's own NOMAD_ADDR leads back to it; give it the address of a Nomad agent",
+			http.StatusLoopDetected)
 	case r.URL.Path == QueuePath:
 		h.serveQueue(w, r)
 	case strings.HasPrefix(r.URL.Path+"/", PagePath):

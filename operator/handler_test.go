@@ -20,7 +20,11 @@ func newHandler(t *testing.T, address string) http.Handler {
 	if err != nil {
 		t.Fatal(err)
 	}
-	o, err := New(Options{Nomad: connection, Network: NetworkSource{Version: "1.0", SharedToRs: 2}, Log: hclog.NewNullLogger()})
+	o, err := New(Options{
+		Nomad:   connection,
+		Network: NetworkSource{Version: "1.0", SharedToRs: 2},
+		Log:     hclog.NewNullLogger(),
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,7 +44,8 @@ func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
 	}))
 	defer echo.Close()
 	handler := newHandler(t, echo.URL)
-	const shares = `{"Job": {"ID": "a", "TaskGroups": [{"Tasks": [{"Resources": {"Devices": [{"Name": "nvidia/share"}]}}]}]}}`
+	const shares = `{"Job": {"ID": "a", "TaskGroups": [{"Tasks": [{"Resources": {"Devices": [{"Name": ` +
+		`"nvidia/share"}]}}]}]}}`
 	for _, c := range [][3]string{
 		{"GET", "/v1/job/a%2Fb?filter=x;y&index=3&wait=5s", ""},
 		{"PUT", "/v1/jobs", strings.Replace(shares, "share", "gpu", 1)},
@@ -57,7 +62,9 @@ func TestWhatIsNotAdmittedPassesByteForByteWithNoToken(t *testing.T) {
 }
 
 func TestStalledUploadsHoldUpNoOtherJob(t *testing.T) {
-	nomad := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "registered") }))
+	nomad := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "registered")
+	}))
 	defer nomad.Close()
 	handler := newHandler(t, nomad.URL)
 	var stalled sync.WaitGroup
@@ -83,7 +90,8 @@ func TestAnOperatorThatIsPointedAtItselfSaysSo(t *testing.T) {
 	handler := newHandler(t, "http://"+server.Listener.Addr().String())
 	server.Config.Handler = handler
 	server.Start()
-	if got := call(handler, "GET", "/v1/nodes", ""); got.Code != http.StatusLoopDetected || !strings.Contains(got.Body.String(), "leads back to it") {
+	got := call(handler, "GET", "/v1/nodes", "")
+	if got.Code != http.StatusLoopDetected || !strings.Contains(got.Body.String(), "leads back to it") {
 		t.Errorf("got %d: %s", got.Code, got.Body)
 	}
 }

@@ -77,7 +77,8 @@ func (c jobClient) allocations(ctx context.Context) ([]*nomad.AllocationListStub
 // update registers a job that was read from Nomad and edited, unless it has changed there since.
 func (c jobClient) update(ctx context.Context, job *jobspec.Job) error {
 	_, modified, _ := job.Revision()
-	_, err := c.client.Raw().Write("/v1/jobs", c.registration(ctx, job, modified), &nomad.JobRegisterResponse{}, c.writeOptions(ctx))
+	_, err := c.client.Raw().Write("/v1/jobs", c.registration(ctx, job, modified), &nomad.JobRegisterResponse{},
+		c.writeOptions(ctx))
 	return err
 }
 
@@ -104,7 +105,8 @@ func Shortfall(metric *nomad.AllocationMetric) string {
 			causes = append(causes, fmt.Sprintf("%.100q rules out %d nodes", cause, metric.ConstraintFiltered[cause]))
 		}
 	}
-	if causes = append(causes, metric.QuotaExhausted...); len(causes) == 0 {
+	causes = append(causes, metric.QuotaExhausted...)
+	if len(causes) == 0 {
 		return "no node is eligible"
 	}
 	return strings.Join(causes, ", ")

@@ -24,23 +24,41 @@ type metrics struct {
 
 func newMetrics(o *Operator) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
-	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	factory := promauto.With(prometheus.WrapRegistererWithPrefix("prorata_operator_", m.registry))
-	m.admissions = factory.NewCounterVec(prometheus.CounterOpts{Name: "admissions_total", Help: "Jobs that admission looked at."}, []string{"outcome"})
-	m.actions = factory.NewCounterVec(prometheus.CounterOpts{Name: "gang_actions_total", Help: "What the leader has done about gangs."}, []string{"action"})
+	m.admissions = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "admissions_total",
+		Help: "Jobs that admission looked at.",
+	}, []string{"outcome"})
+	m.actions = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "gang_actions_total",
+		Help: "What the leader has done about gangs.",
+	}, []string{"action"})
 	m.delay = factory.NewHistogram(prometheus.HistogramOpts{
-		Name: "admission_seconds", Help: "The time from a job's arrival until it is passed on.", Buckets: prometheus.ExponentialBuckets(0.00078125, 2, 14),
+		Name:    "admission_seconds",
+		Help:    "The time from a job's arrival until it is passed on.",
+		Buckets: prometheus.ExponentialBuckets(0.00078125, 2, 14),
 	})
 	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
 	}
-	gauge("leader", "1 on the operator that releases gangs.", nil, func() float64 { return map[bool]float64{true: 1}[o.Leading()] })
+	gauge("leader", "1 on the operator that releases gangs.", nil, func() float64 {
+		if o.Leading() {
+			return 1
+		}
+		return 0
+	})
 	gauge("nodes", "Nodes in the view.", nil, func() float64 { return float64(len(o.Cluster().Sites)) })
 	gauge("view_age_seconds", "The time since the last word from Nomad.", nil, func() float64 {
 		lastContact, _ := o.view.Heard()
 		return time.Since(lastContact).Seconds()
 	})
-	for _, phase := range []planner.Phase{planner.PhaseWaiting, planner.PhaseStarting, planner.PhaseRunning, planner.PhaseRepairing, planner.PhaseStopping} {
+	phases := []planner.Phase{
+		planner.PhaseWaiting, planner.PhaseStarting, planner.PhaseRunning,
+		planner.PhaseRepairing, planner.PhaseStopping,
+	}
+	for _, phase := range phases {
 		gauge("gang_jobs", "Jobs that have gangs.", prometheus.Labels{"phase": string(phase)}, func() (count float64) {
 			for _, entry := range o.Queue().Entries {
 				if entry.Phase == phase {
@@ -56,7 +74,8 @@ func newMetrics(o *Operator) *metrics {
 // Metrics serves /metrics.
 func (o *Operator) Metrics() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(o.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, Timeout: callTimeout}))
+	mux.Handle("GET /metrics",
+		promhttp.HandlerFor(o.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, Timeout: callTimeout}))
 	return mux
 }
 
@@ -64,9 +83,13 @@ func (o *Operator) Metrics() http.Handler {
 // The lines after its first say what the token lacks.
 func (o *Operator) Probes() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintln(w, "ok")
+	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		status, summary, warnings := http.StatusOK, "ok", o.warnings.list()
+		status := http.StatusOK
+		summary := "ok"
+		warnings := o.warnings.list()
 		_, cause := o.view.Heard()
 		if err := o.Ready(); err != nil {
 			status, summary = http.StatusServiceUnavailable, err.Error()

@@ -26,7 +26,8 @@ func unknownDevices(snapshot *cluster.Snapshot, job *jobspec.Job) (warnings []st
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
 			for _, block := range jobspec.Devices(task) {
-				if len(names) == maxNearMisses || slices.Contains(names, block.Name) || planner.IsShare(snapshot, block.Name) {
+				if len(names) == maxNearMisses || slices.Contains(names, block.Name) ||
+					planner.IsShare(snapshot, block.Name) {
 					continue
 				}
 				names = append(names, block.Name)

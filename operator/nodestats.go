@@ -56,7 +56,9 @@ func (c *statsCache) wanted(snapshot *cluster.Snapshot) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	wanted := time.Since(c.lastViewed) < dashboard.Span
-	maps.DeleteFunc(c.nodes, func(id string, _ nodeStats) bool { return !wanted || !hasStats(snapshot.Site(id)) })
+	maps.DeleteFunc(c.nodes, func(id string, _ nodeStats) bool {
+		return !wanted || !hasStats(snapshot.Site(id))
+	})
 	return wanted
 }
 
@@ -88,7 +90,8 @@ func (o *Operator) pollStats(ctx context.Context) {
 	defer poller.wait()
 	for pause := time.Duration(0); wait.Sleep(ctx, pause); {
 		began, snapshot := time.Now(), o.Cluster()
-		if pause = time.Second; !o.stats.wanted(snapshot) {
+		pause = time.Second
+		if !o.stats.wanted(snapshot) {
 			continue
 		}
 		for _, site := range snapshot.Sites {

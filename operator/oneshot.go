@@ -62,23 +62,29 @@ func (o *Operator) syncAndReconcile(ctx context.Context, mayAct func(planner.Ent
 
 // Once does an operator's work for one job, in a process that does not [Operator.Run]. It waits for
 // Nomad to place the job, and rolls back a gang that starts in part.
-func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.JobSubmission, plan bool) (Outcome, error) {
+func (o *Operator) Once(
+	ctx context.Context, job *jobspec.Job, source *nomad.JobSubmission, plan bool,
+) (Outcome, error) {
 	o.leading.Store(true)
 	if err := o.Look(ctx); err != nil {
 		return Outcome{}, err
 	}
-	client, outcome := o.ownClient(job.Key()), Outcome{Planned: plan, Unplaced: map[string]string{}}
+	client := o.ownClient(job.Key())
+	outcome := Outcome{Planned: plan, Unplaced: map[string]string{}}
 	var planned *nomad.JobPlanResponse
 	var registered nomad.JobRegisterResponse
 	var sendErr error
-	err := o.Submit(ctx, Submission{Job: job, Token: o.Nomad.Token, Plan: plan, Send: func(job *jobspec.Job, notes []string) bool {
-		if outcome.Job, outcome.Notes = job, notes; plan {
+	send := func(job *jobspec.Job, notes []string) bool {
+		outcome.Job, outcome.Notes = job, notes
+		if plan {
 			planned, sendErr = client.plan(ctx, job, false)
 		} else {
-			_, sendErr = client.client.Raw().Write("/v1/jobs", map[string]any{"Job": job, "Submission": source}, &registered, client.writeOptions(ctx))
+			body := map[string]any{"Job": job, "Submission": source}
+			_, sendErr = o.Nomad.Own.Raw().Write("/v1/jobs", body, &registered, client.writeOptions(ctx))
 		}
 		return sendErr == nil
-	}})
+	}
+	err := o.Submit(ctx, Submission{Job: job, Token: o.Nomad.Token, Plan: plan, Send: send})
 	if err != nil {
 		return outcome, explainJobDenial(job.Key(), err)
 	} else if sendErr != nil {
@@ -88,27 +94,36 @@ func (o *Operator) Once(ctx context.Context, job *jobspec.Job, source *nomad.Job
 	var failures map[string]*nomad.AllocationMetric
 	warnings := registered.Warnings
 	if plan {
-		if failures, warnings = planned.FailedTGAllocs, planned.Warnings; planned.Annotations != nil {
+		failures, warnings = planned.FailedTGAllocs, planned.Warnings
+		if planned.Annotations != nil {
 			outcome.Updates = planned.Annotations.DesiredTGUpdates
 		}
-	} else if failures, err = o.awaitPlacement(ctx, client, registered.EvalID, &outcome); err != nil {
-		return outcome, fmt.Errorf("job %s is registered, but following it failed: %w", job.Key(), err)
+	} else {
+		failures, err = o.awaitPlacement(ctx, client, registered.EvalID, &outcome)
+		if err != nil {
+			return outcome, fmt.Errorf("job %s is registered, but following it failed: %w", job.Key(), err)
+		}
 	}
 	for group, metric := range failures {
-		if outcome.Unplaced[group] = Shortfall(metric); outcome.Job.Held() {
+		outcome.Unplaced[group] = Shortfall(metric)
+		if outcome.Job.Held() {
 			outcome.Unplaced[group] = "the job is held"
 		}
 	}
 	for line := range strings.Lines(warnings) {
 		// An operator between here and Nomad makes the same notes.
-		if line = strings.TrimPrefix(strings.TrimSpace(line), notePrefix); line != "" && !slices.Contains(outcome.Notes, line) {
+		line = strings.TrimPrefix(strings.TrimSpace(line), notePrefix)
+		if line != "" && !slices.Contains(outcome.Notes, line) {
 			outcome.Notes = append(outcome.Notes, line)
 		}
 	}
-	if outcome.Cluster = o.Cluster(); !plan {
+	outcome.Cluster = o.Cluster()
+	if !plan {
 		// Queued supersedes this note. It is matched by its text because it may have come back among Nomad's
 		// warnings, which are plain text.
-		outcome.Notes = slices.DeleteFunc(outcome.Notes, func(note string) bool { return strings.HasPrefix(note, heldNote) })
+		outcome.Notes = slices.DeleteFunc(outcome.Notes, func(note string) bool {
+			return strings.HasPrefix(note, heldNote)
+		})
 	}
 	return outcome, nil
 }
@@ -124,15 +139,18 @@ func explainJobDenial(key jobspec.Key, err error) error {
 }
 
 // awaitPlacement waits until Nomad has had its try at a job, and its gangs are running or waiting.
-func (o *Operator) awaitPlacement(ctx context.Context, client jobClient, evaluationID string, outcome *Outcome) (failures map[string]*nomad.AllocationMetric, err error) {
+func (o *Operator) awaitPlacement(
+	ctx context.Context, client jobClient, evaluationID string, outcome *Outcome,
+) (failures map[string]*nomad.AllocationMetric, err error) {
 	query := client.queryOptions(ctx)
 	query.WaitTime = evaluationWait
 	for evaluationID != "" {
-		evaluation, meta, err := client.client.Evaluations().Info(evaluationID, query)
+		evaluation, meta, err := o.Nomad.Own.Evaluations().Info(evaluationID, query)
 		if err != nil {
 			return nil, err
 		}
-		if failures, query.WaitIndex = evaluation.FailedTGAllocs, meta.LastIndex; evaluation.Status != nomad.EvalStatusPending {
+		failures, query.WaitIndex = evaluation.FailedTGAllocs, meta.LastIndex
+		if evaluation.Status != nomad.EvalStatusPending {
 			break
 		}
 	}
@@ -147,12 +165,14 @@ func (o *Operator) awaitPlacement(ctx context.Context, client jobClient, evaluat
 			outcome.Queued = nil // it has run and ended
 			break
 		}
-		if outcome.Queued = &entries[index]; outcome.Queued.Phase == planner.PhaseRunning {
+		outcome.Queued = &entries[index]
+		if outcome.Queued.Phase == planner.PhaseRunning {
 			for _, gang := range outcome.Queued.Gangs {
 				delete(failures, gang.Group) // a later try has placed it
 			}
 		}
-		if outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping || o.jobStates[client.key].failure.Err() != nil {
+		settled := outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping
+		if settled || o.jobStates[client.key].failure.Err() != nil {
 			break
 		}
 	}

@@ -20,7 +20,8 @@ var errCannotPlan = errors.New("before version 2.0.4, Nomad cannot plan a job fo
 // plan asks Nomad what it would do with a job. That changes nothing, and needs the right to submit or plan.
 func (c jobClient) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
 	var response nomad.JobPlanResponse
-	_, err := c.client.Raw().Write(c.path()+"/plan", map[string]any{"Job": job, "Diff": diff}, &response, c.writeOptions(ctx))
+	_, err := c.client.Raw().Write(c.path()+"/plan", map[string]any{"Job": job, "Diff": diff}, &response,
+		c.writeOptions(ctx))
 	if isIdentityPlanError(err) {
 		return nil, errCannotPlan
 	}

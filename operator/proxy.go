@@ -36,7 +36,9 @@ var streamPrefixes = []string{
 }
 
 func isStream(r *http.Request) bool {
-	return slices.ContainsFunc(streamPrefixes, func(prefix string) bool { return strings.HasPrefix(r.URL.Path, prefix) })
+	return slices.ContainsFunc(streamPrefixes, func(prefix string) bool {
+		return strings.HasPrefix(r.URL.Path, prefix)
+	})
 }
 
 func isBlockingQuery(r *http.Request) bool {
@@ -130,7 +132,8 @@ func explainUnauthorized(response *http.Response) {
 		return
 	}
 	_ = response.Body.Close()
-	response.Body, response.ContentLength = io.NopCloser(strings.NewReader(text)), int64(len(text))
+	response.Body = io.NopCloser(strings.NewReader(text))
+	response.ContentLength = int64(len(text))
 	response.Header.Set("Content-Length", strconv.Itoa(len(text)))
 }
 

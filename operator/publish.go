@@ -54,7 +54,8 @@ func (p *publisher) publish(ctx context.Context, o *Operator) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	variable := &nomad.Variable{Namespace: o.Namespace, Path: StatesPath, Items: nomad.VariableItems{StatesItem: text}}
-	_, _, err := o.Nomad.Own.Variables().Update(variable, (&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx))
+	_, _, err := o.Nomad.Own.Variables().Update(variable,
+		(&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx))
 	p.failure.Report(err, o.Log.Warn, publishWarning, "namespace", o.Namespace)
 	warning, delay := "", republishPeriod
 	if err != nil {

@@ -47,14 +47,14 @@ type jobState struct {
 	rollbackExclusion time.Duration
 }
 
-func (state *jobState) exclude(nodes map[string]string, period time.Duration) {
-	maps.Copy(state.excluded, nodes)
-	state.excludedUntil = time.Now().Add(period)
+func (s *jobState) exclude(nodes map[string]string, period time.Duration) {
+	maps.Copy(s.excluded, nodes)
+	s.excludedUntil = time.Now().Add(period)
 }
 
-func (state *jobState) clearFailure() {
-	state.failure.Set(nil)
-	state.denied = ""
+func (s *jobState) clearFailure() {
+	s.failure.Set(nil)
+	s.denied = ""
 }
 
 // requiredRights names the rights that an action takes.
@@ -104,7 +104,8 @@ func (o *Operator) runQueue(ctx context.Context) {
 			o.reconcileQueue(ctx, func(planner.Entry) bool { return o.Leading() })
 			states.publish(ctx, o)
 		}
-		interval = min(max(time.Since(start), minReconcileInterval), maxReconcileInterval) // c long queue leaves admission its turns
+		// Pause for as long as the pass took, so that a long queue cannot keep the lock from admission.
+		interval = min(max(time.Since(start), minReconcileInterval), maxReconcileInterval)
 		select {
 		case <-ctx.Done():
 		case <-o.view.Changed():
@@ -137,7 +138,8 @@ func (o *Operator) reconcileQueue(ctx context.Context, mayAct func(planner.Entry
 		if state == nil {
 			state = &jobState{excluded: map[string]string{}}
 		}
-		if jobStates[entry.Key] = state; entry.Phase != planner.PhaseRepairing && entry.Action != planner.Requeue {
+		jobStates[entry.Key] = state
+		if entry.Phase != planner.PhaseRepairing && entry.Action != planner.Requeue {
 			state.brokenSince = time.Time{}
 		} else if state.brokenSince.IsZero() {
 			state.brokenSince = now
@@ -172,14 +174,15 @@ func (o *Operator) reconcileJob(ctx context.Context, snapshot *cluster.Snapshot,
 	switch status := nomadclient.StatusOf(err); {
 	case errors.Is(err, errUnsettled) || errors.Is(ctx.Err(), context.Canceled):
 	case len(refused) > 0:
-		log.Info("Nomad would not place a member", "nodes", len(refused), "why", slices.Min(slices.Collect(maps.Values(refused))))
+		log.Info("Nomad would not place a member", "nodes", len(refused), "why", firstReason(refused))
 	case err == nil:
 		state.clearFailure()
 		o.metrics.actions.WithLabelValues(string(entry.Action)).Inc()
 		log.Info("tended a gang", "why", entry.Reason)
 	default:
 		if status == http.StatusForbidden {
-			state.denied = fmt.Sprintf("the token may not %s a gang, which needs %s", entry.Action, requiredRights(entry.Action))
+			state.denied = fmt.Sprintf("the token may not %s a gang, which needs %s",
+				entry.Action, requiredRights(entry.Action))
 			err = fmt.Errorf("%s: %w", state.denied, err)
 		}
 		if state.failure.Set(fmt.Errorf("the operator cannot %s it: %.300s", entry.Action, err.Error())) {
@@ -230,7 +233,8 @@ func (o *Operator) applyAction(
 		job.Hold(gangs)
 	default:
 		job = applyMoves(snapshot, entry)
-		if refused, err = dryRun(ctx, o.planAsSelf, job, entry.Moves); err != nil || len(refused) > 0 {
+		refused, err = dryRun(ctx, o.planAsSelf, job, entry.Moves)
+		if err != nil || len(refused) > 0 {
 			return refused, err
 		}
 	}
@@ -271,7 +275,8 @@ func (c jobClient) checkSettled(ctx context.Context, job *cluster.Job) error {
 		reviewedByID[allocation.ID] = allocation
 	}
 	for _, stub := range stubs {
-		if old := reviewedByID[stub.ID]; old == nil || old.DesiredStatus != stub.DesiredStatus || old.Over() != view.Allocation(stub).Over() {
+		old := reviewedByID[stub.ID]
+		if old == nil || old.DesiredStatus != stub.DesiredStatus || old.Over() != view.Allocation(stub).Over() {
 			return errUnsettled
 		}
 	}
@@ -282,14 +287,18 @@ func (c jobClient) checkSettled(ctx context.Context, job *cluster.Job) error {
 func (c jobClient) stopMembers(ctx context.Context, job *cluster.Job) error {
 	// An allocation that is stopped under a job that has been released since would be a lost member.
 	_, reviewed, _ := job.Revision()
-	if now, err := c.job(ctx); err != nil {
+	current, err := c.job(ctx)
+	if err != nil {
 		return err
-	} else if _, modified, _ := now.Revision(); modified != reviewed {
+	}
+	if _, modified, _ := current.Revision(); modified != reviewed {
 		return errUnsettled
 	}
 	for _, allocation := range job.Allocations {
-		if allocation.Live() && slices.ContainsFunc(job.Gangs, func(gang jobspec.Gang) bool { return gang.Group == allocation.Group }) {
-			if _, err := c.client.Allocations().Stop(&nomad.Allocation{ID: allocation.ID}, c.queryOptions(ctx)); err != nil {
+		isOwnGang := func(gang jobspec.Gang) bool { return gang.Group == allocation.Group }
+		if allocation.Live() && slices.ContainsFunc(job.Gangs, isOwnGang) {
+			_, err := c.client.Allocations().Stop(&nomad.Allocation{ID: allocation.ID}, c.queryOptions(ctx))
+			if err != nil {
 				return fmt.Errorf("stop allocation %.8s, which needs alloc-lifecycle: %w", allocation.ID, err)
 			}
 		}

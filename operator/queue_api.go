@@ -28,7 +28,8 @@ func (h *apiHandler) serveQueue(w http.ResponseWriter, r *http.Request) {
 		h.fail(w, err)
 		return
 	} else if !own {
-		http.Error(w, fmt.Sprintf("prorata: this operator has no queue of region %.60q; ask that region's", region), http.StatusNotFound)
+		http.Error(w, fmt.Sprintf("prorata: this operator has no queue of region %.60q; ask that region's", region),
+			http.StatusNotFound)
 		return
 	}
 	queue, err := h.QueueFor(r.Context(), tokenOf(r))
@@ -55,7 +56,8 @@ func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, e
 	}
 	var failure error
 	allowed := func(err error) bool {
-		if status := nomadclient.StatusOf(err); err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
+		status := nomadclient.StatusOf(err)
+		if err != nil && status != http.StatusForbidden && status != http.StatusNotFound {
 			failure = err
 		}
 		return err == nil || nomadclient.StatusOf(err) == http.StatusNotFound

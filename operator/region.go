@@ -17,7 +17,8 @@ func (o *Operator) ownRegion(ctx context.Context) (string, error) {
 		return *region, nil
 	}
 	var members nomad.ServerMembers
-	if _, err := o.Nomad.Own.Raw().Query("/v1/agent/members", &members, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
+	query := new(nomad.QueryOptions).WithContext(ctx)
+	if _, err := o.Nomad.Own.Raw().Query("/v1/agent/members", &members, query); err != nil {
 		o.Log.Warn("cannot ask Nomad for its region, which needs node:read", "error", err)
 		return "", Unready{errors.New("the operator does not know its region; its log says why")}
 	}
@@ -54,11 +55,13 @@ func (o *Operator) sendToOtherRegion(ctx context.Context, s Submission) error {
 	for _, group := range s.Job.TaskGroups {
 		for _, task := range group.Tasks {
 			size, cause := s.Job.Size(group, task)
-			needsAdmission, err = needsAdmission || size != jobspec.Size{}, errors.Join(err, cause)
+			needsAdmission = needsAdmission || size != jobspec.Size{}
+			err = errors.Join(err, cause)
 		}
 	}
 	if err == nil && needsAdmission {
-		err = fmt.Errorf("gangs and sizes in meta need the operator of the job's own region, and this one serves only %q", own)
+		err = fmt.Errorf("gangs and sizes in meta need the operator of the job's own region, "+
+			"and this one serves only %q", own)
 	}
 	if err != nil {
 		return Refusal{err}

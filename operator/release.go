@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -86,7 +87,9 @@ func dryRun(ctx context.Context, plan planFunc, job *jobspec.Job, moves []planne
 
 // updateRanks tells the members of a job their ranks after a replacement. Where the group's variable
 // cannot take them they go in the job, and the survivors start again on their nodes.
-func (o *Operator) updateRanks(ctx context.Context, snapshot *cluster.Snapshot, job *jobspec.Job, moves []planner.Move) error {
+func (o *Operator) updateRanks(
+	ctx context.Context, snapshot *cluster.Snapshot, job *jobspec.Job, moves []planner.Move,
+) error {
 	for _, move := range moves {
 		if len(move.Seats) == 0 {
 			continue
@@ -111,7 +114,9 @@ func (c jobClient) storeRanks(ctx context.Context, ranks jobspec.Ranks) error {
 	if variable == nil || variable.Items == nil {
 		variable = &nomad.Variable{Namespace: c.key.Namespace, Path: ranks.Path, Items: nomad.VariableItems{}}
 	}
-	maps.DeleteFunc(variable.Items, func(item, _ string) bool { return strings.HasPrefix(item, jobspec.RankItemPrefix) })
+	maps.DeleteFunc(variable.Items, func(item, _ string) bool {
+		return strings.HasPrefix(item, jobspec.RankItemPrefix)
+	})
 	variable.Items[ranks.Item] = ranks.Plan
 	_, _, err = c.client.Variables().CheckedUpdate(variable, c.writeOptions(ctx))
 	return err
@@ -137,4 +142,9 @@ func (c jobClient) unplacedNodes(ctx context.Context, entry planner.Entry) map[s
 		}
 	}
 	return nodes
+}
+
+// firstReason picks one of the reasons for which nodes were refused, and always the same one.
+func firstReason(refused map[string]string) string {
+	return slices.Min(slices.Collect(maps.Values(refused)))
 }

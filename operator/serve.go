@@ -37,7 +37,8 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		return err
 	}
 	if o.Nomad.Certified && e.ClientCAFile == "" {
-		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
+		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, " +
+			"or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
 	}
 	reload := o.Reload
 	if reload == nil {
@@ -55,7 +56,11 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		name, address string
 		handler       http.Handler
 		tls           *tls.Config
-	}{{"API", e.API, o.Handler(), secure.api}, {"probes", e.Probes, o.Probes(), nil}, {"metrics", e.Metrics, o.Metrics(), secure.metrics}} {
+	}{
+		{"API", e.API, o.Handler(), secure.api},
+		{"probes", e.Probes, o.Probes(), nil},
+		{"metrics", e.Metrics, o.Metrics(), secure.metrics},
+	} {
 		if endpoint.name != "API" && (endpoint.address == "0" || endpoint.address == "") {
 			continue
 		}
@@ -78,6 +83,9 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		server.Protocols.SetHTTP2(e.HTTP2)
 		tasks.Go(func() error { return httpserve.Run(ctx, server, listener) })
 	}
-	tasks.Go(func() error { o.Run(ctx); return nil })
+	tasks.Go(func() error {
+		o.Run(ctx)
+		return nil
+	})
 	return tasks.Wait()
 }

@@ -30,8 +30,10 @@ func (a *admission) place(ctx context.Context) {
 			return
 		}
 		if plan.Annotations != nil {
+			isFrozen := func(task *nomad.Task) bool { return frozen[task] }
 			for name, updates := range plan.Annotations.DesiredTGUpdates {
-				if wanted[name] = int(updates.Place + updates.Canary); !slices.ContainsFunc(a.tasksOf(name), func(task *nomad.Task) bool { return frozen[task] }) {
+				wanted[name] = int(updates.Place + updates.Canary)
+				if !slices.ContainsFunc(a.tasksOf(name), isFrozen) {
 					wanted[name] += int(updates.DestructiveUpdate)
 				}
 			}
@@ -73,7 +75,8 @@ func (a *admission) keepLiveDevices() map[*nomad.Task]bool {
 		}
 	}
 	if len(a.gangs) > 0 {
-		a.gangs, _ = a.job.WantedGangs(a.gangs[0].Since) // they have been checked, but their counts may be older ones now
+		// They have been checked, but their counts may be older ones now.
+		a.gangs, _ = a.job.WantedGangs(a.gangs[0].Since)
 	}
 	return frozen
 }
@@ -99,7 +102,9 @@ func (a *admission) withCurrentDecisions(frozen map[*nomad.Task]bool) (unchanged
 }
 
 // steer hints each ordinary group at the scorer's choice for its new allocations.
-func (a *admission) steer(wanted map[string]int, frozen map[*nomad.Task]bool) (steerings []planner.Steering, assumptions []*assumption) {
+func (a *admission) steer(
+	wanted map[string]int, frozen map[*nomad.Task]bool,
+) (steerings []planner.Steering, assumptions []*assumption) {
 	// A system job goes everywhere, and a pattern's children come when no hint would still be true.
 	if kind := a.job.Kind(); kind != nomad.JobTypeService && kind != nomad.JobTypeBatch || a.job.Launches() {
 		return nil, nil
@@ -130,7 +135,8 @@ func (a *admission) steer(wanted map[string]int, frozen map[*nomad.Task]bool) (s
 				jobspec.HintCards(task, planner.Cards(slices.Concat(steering.Seats, steering.Spares), task.Name))
 			}
 		}
-		steerings, situation.Promised = append(steerings, steering), append(situation.Promised, steering.Seats...)
+		steerings = append(steerings, steering)
+		situation.Promised = append(situation.Promised, steering.Seats...)
 		if !a.Plan && len(a.gangs) == 0 {
 			assumptions = append(assumptions, a.assumed.assume(a.job.Key(), ask.Group, steering.Seats))
 		}

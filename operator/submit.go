@@ -63,7 +63,9 @@ func (h *apiHandler) serveJob(w http.ResponseWriter, r *http.Request, rest strin
 			h.forward(w, r, body, nil)
 			return
 		}
-		r.URL.Path, r.URL.RawPath, body = "/v1/jobs", "", submission
+		r.URL.Path = "/v1/jobs"
+		r.URL.RawPath = ""
+		body = submission
 	}
 	h.admit(w, r, body, arrived)
 }
@@ -76,7 +78,9 @@ func (h *apiHandler) admit(w http.ResponseWriter, r *http.Request, body []byte, 
 		return
 	}
 	// These follow the order in which Nomad reads them.
-	job, query, plan := request.Job, r.URL.Query(), strings.HasSuffix(r.URL.Path, "/plan")
+	job := request.Job
+	query := r.URL.Query()
+	plan := strings.HasSuffix(r.URL.Path, "/plan")
 	region := cmp.Or(request.Region, query.Get("region"), *cmp.Or(job.Region, new("")))
 	if !h.Concerns(job) {
 		h.forward(w, r, body, h.passThroughWarnings(r.Context(), job, region))
@@ -136,7 +140,8 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxJobBytes))
 	_ = control.SetReadDeadline(time.Time{})
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		http.Error(w, fmt.Sprintf("prorata: the job is larger than the limit of %d MiB", MaxJobBytes>>20), http.StatusRequestEntityTooLarge)
+		http.Error(w, fmt.Sprintf("prorata: the job is larger than the limit of %d MiB", MaxJobBytes>>20),
+			http.StatusRequestEntityTooLarge)
 	} else if err != nil {
 		http.Error(w, "prorata: the job did not arrive in time", http.StatusRequestTimeout)
 	}
@@ -147,7 +152,9 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 func (h *apiHandler) forward(w http.ResponseWriter, r *http.Request, body []byte, notes []string) bool {
 	forwarded := &forwardedJob{notes: notes}
 	r = r.Clone(context.WithValue(r.Context(), forwardedJobKey{}, forwarded))
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	r.ContentLength = int64(len(body))
+	r.TransferEncoding = nil
 	if len(notes) > 0 {
 		r.Header.Del("Accept-Encoding")
 	}
@@ -170,11 +177,13 @@ func addNotes(response *http.Response) error {
 	if !ok {
 		return nil
 	}
-	if forwarded.accepted = response.StatusCode == http.StatusOK; !forwarded.accepted || len(forwarded.notes) == 0 {
+	forwarded.accepted = response.StatusCode == http.StatusOK
+	if !forwarded.accepted || len(forwarded.notes) == 0 {
 		return nil
 	}
 	var fields map[string]json.RawMessage
-	if err := errors.Join(json.NewDecoder(response.Body).Decode(&fields), response.Body.Close()); err != nil || fields == nil {
+	err := errors.Join(json.NewDecoder(response.Body).Decode(&fields), response.Body.Close())
+	if err != nil || fields == nil {
 		return errors.Join(errors.New("Nomad's answer is not a JSON object"), err) //nolint:staticcheck // a name
 	}
 	var warnings string
@@ -184,7 +193,8 @@ func addNotes(response *http.Response) error {
 	}
 	fields["Warnings"], _ = json.Marshal(warnings)
 	body, err := json.Marshal(fields)
-	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	response.ContentLength = int64(len(body))
 	response.Header.Set("Content-Length", strconv.Itoa(len(body)))
 	return err
 }

@@ -74,7 +74,9 @@ func (o Outcome) group(group *nomad.TaskGroup) GroupSummary {
 	name := jobspec.Name(group)
 	g := GroupSummary{Name: name, Shares: []int{}, Places: []Place{}, Unplaced: o.Unplaced[name]}
 	if updates := cmp.Or(o.Updates[name], &nomad.DesiredUpdates{}); o.Planned {
-		g.Changes = &Changes{updates.Place + updates.Canary, updates.DestructiveUpdate, updates.Ignore + updates.InPlaceUpdate}
+		g.Changes = &Changes{
+			updates.Place + updates.Canary, updates.DestructiveUpdate, updates.Ignore + updates.InPlaceUpdate,
+		}
 	}
 	for _, block := range o.Job.Ask(group).Blocks {
 		g.Shares = append(g.Shares, block.Count)
@@ -114,8 +116,10 @@ func (o Outcome) allocations() []AllocationSummary {
 		}
 	}
 	all := []AllocationSummary{}
-	for _, stub := range slices.SortedFunc(slices.Values(o.Allocations), func(a, b *nomad.AllocationListStub) int { return cmp.Compare(a.Name, b.Name) }) {
-		all = append(all, AllocationSummary{stub.ID, stub.TaskGroup, ranks[[2]string{stub.TaskGroup, stub.NodeID}], stub.NodeName, stub.ClientStatus})
+	byName := func(a, b *nomad.AllocationListStub) int { return cmp.Compare(a.Name, b.Name) }
+	for _, stub := range slices.SortedFunc(slices.Values(o.Allocations), byName) {
+		rank := ranks[[2]string{stub.TaskGroup, stub.NodeID}]
+		all = append(all, AllocationSummary{stub.ID, stub.TaskGroup, rank, stub.NodeName, stub.ClientStatus})
 	}
 	none := new(-1)
 	slices.SortStableFunc(all, func(a, b AllocationSummary) int {

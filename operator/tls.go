@@ -26,10 +26,12 @@ func (e Endpoints) tls() (s tlsSettings, err error) {
 	case (e.CertFile == "") != (e.KeyFile == "") || e.CertFile == "" && e.ClientCAFile != "":
 		return s, errors.New("TLS needs both --tls-cert and --tls-key")
 	case e.CertFile != "":
-		if pair, err = filewatch.KeyPair(e.CertFile, e.KeyFile); err != nil {
+		pair, err = filewatch.KeyPair(e.CertFile, e.KeyFile)
+		if err != nil {
 			return s, err
 		}
-		s.api, s.files = filewatch.Server(pair, tls.VersionTLS12), append(s.files, pair)
+		s.api = filewatch.Server(pair, tls.VersionTLS12)
+		s.files = append(s.files, pair)
 	case e.SecureMetrics:
 		certificate, err := selfSigned()
 		if err != nil {
@@ -52,7 +54,8 @@ func (e Endpoints) tls() (s tlsSettings, err error) {
 		mutual := filewatch.Server(pair, tls.VersionTLS12)
 		mutual.ClientAuth, mutual.ClientCAs = tls.RequireAndVerifyClientCert, authorities.Get()
 		mutual.SessionTicketsDisabled = true // a ticket must not outlast its authority
-		if mutual.NextProtos = []string{"http/1.1"}; e.HTTP2 {
+		mutual.NextProtos = []string{"http/1.1"}
+		if e.HTTP2 {
 			mutual.NextProtos = []string{"h2", "http/1.1"}
 		}
 		return mutual, nil

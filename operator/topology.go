@@ -41,7 +41,9 @@ func (s NetworkSource) load() (*filewatch.Value[planner.Network], error) {
 		network, err := s.parse(nil)
 		return filewatch.Fixed(network), err
 	}
-	return filewatch.Files("the topology", func(texts [][]byte) (planner.Network, error) { return s.parse(texts[0]) }, s.File)
+	return filewatch.Files("the topology", func(texts [][]byte) (planner.Network, error) {
+		return s.parse(texts[0])
+	}, s.File)
 }
 
 func (s NetworkSource) parse(text []byte) (planner.Network, error) {
@@ -66,7 +68,8 @@ func (s NetworkSource) parse(text []byte) (planner.Network, error) {
 	}
 
 	handlers := map[string]tor.Handler{"1": tor.V1, "1.0": tor.V1, "2": tor.V2, "2.0": tor.V2}
-	if network.Handler = handlers[strings.TrimPrefix(s.Version, "v")]; network.Handler == "" {
+	network.Handler = handlers[strings.TrimPrefix(s.Version, "v")]
+	if network.Handler == "" {
 		return network, fmt.Errorf("the nslb version is %.20q; use 1.0 or 2.0", s.Version)
 	}
 	switch strings.ToLower(level) {

@@ -60,7 +60,10 @@ func newUpstream(connection *nomadclient.Connection, limit int) (*upstream, erro
 
 	forCallers := limit - ownConnections
 	percent := func(n int) int { return forCallers * n / 100 }
-	jobs, requests, clientRequests, blocking := percent(15), percent(12), percent(10), percent(24)
+	jobs := percent(15)
+	requests := percent(12)
+	clientRequests := percent(10)
+	blocking := percent(24)
 	u := &upstream{
 		jobs:           connlimit.Queued(base, jobs),
 		requests:       connlimit.Queued(base, requests),

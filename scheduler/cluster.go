@@ -60,7 +60,11 @@ func NewCluster(nodes []Node, scorer Scorer) (*Cluster, error) {
 	if scorer == nil {
 		scorer = NewFragmentationAware()
 	}
-	c := &Cluster{inventory: &inventory{byName: make(map[string]int, len(nodes))}, nodes: make([]nodeState, len(nodes)), scorer: scorer}
+	c := &Cluster{
+		inventory: &inventory{byName: make(map[string]int, len(nodes))},
+		nodes:     make([]nodeState, len(nodes)),
+		scorer:    scorer,
+	}
 	classes := map[string]int32{}
 	for i, node := range nodes {
 		if _, repeated := c.byName[node.Name]; repeated || node.Name == "" {
@@ -99,8 +103,13 @@ func (c *Cluster) newNodeState(node Node) (nodeState, error) {
 			return nodeState{}, fmt.Errorf("two GPUs have the UUID %q", gpu.UUID)
 		}
 		node.GPUs[i] = gpu
-		s.gpus[i] = gpuState{free: amountOf(gpu.Available), kind: c.addToSupply(gpu), running: gpu.Phase == PhaseRunning}
-		s.hasTopology = s.hasTopology || gpu.Links != 0 || gpu.Model != node.GPUs[0].Model || numaOf(gpu) != numaOf(node.GPUs[0])
+		s.gpus[i] = gpuState{
+			free:    amountOf(gpu.Available),
+			kind:    c.addToSupply(gpu),
+			running: gpu.Phase == PhaseRunning,
+		}
+		s.hasTopology = s.hasTopology || gpu.Links != 0 || gpu.Model != node.GPUs[0].Model ||
+			numaOf(gpu) != numaOf(node.GPUs[0])
 	}
 	return s, nil
 }
@@ -114,8 +123,11 @@ func (c *Cluster) addToSupply(gpu GPU) int32 {
 	index := slices.IndexFunc(c.kinds, func(kind GPU) bool { return sameKind(kind, gpu) })
 	if index < 0 {
 		gpu.Available = gpu.Capacity
-		index, c.kinds = len(c.kinds), append(c.kinds, gpu)
-		c.scales, c.supply, c.idleGPUs = append(c.scales, scaleOf(gpu.Capacity)), append(c.supply, 0), append(c.idleGPUs, 0)
+		index = len(c.kinds)
+		c.kinds = append(c.kinds, gpu)
+		c.scales = append(c.scales, scaleOf(gpu.Capacity))
+		c.supply = append(c.supply, 0)
+		c.idleGPUs = append(c.idleGPUs, 0)
 	}
 	c.supply[index]++
 	return int32(index)
@@ -145,7 +157,8 @@ func (c *Cluster) updateSummary(s *nodeState) {
 		if state.idle {
 			c.idleGPUs[state.kind]--
 		}
-		if state.idle = state.running && state.free == c.capacity(state.kind); state.idle {
+		state.idle = state.running && state.free == c.capacity(state.kind)
+		if state.idle {
 			c.idleGPUs[state.kind]++
 			s.idleGPUs++
 		}
@@ -160,7 +173,11 @@ func (c *Cluster) capacity(kind int32) amount { return amountOf(c.kinds[kind].Ca
 
 func (c *Cluster) resource(kind int32, a amount) Resource {
 	capacity := &c.kinds[kind].Capacity
-	return Resource{VRAM: a.vram, Compute: a.compute, TFLOPS: capacity.TFLOPS * float64(a.compute) / float64(capacity.Compute)}
+	return Resource{
+		VRAM:    a.vram,
+		Compute: a.compute,
+		TFLOPS:  capacity.TFLOPS * float64(a.compute) / float64(capacity.Compute),
+	}
 }
 
 func (c *Cluster) available(state gpuState) Resource { return c.resource(state.kind, state.free) }
@@ -196,7 +213,8 @@ func (c *Cluster) Nodes() []Node {
 	nodes, gpus := make([]Node, len(c.nodes)), c.gpus()
 	for i, s := range c.nodes {
 		n := len(s.gpus)
-		nodes[i], gpus = Node{Name: s.node.Name, Capacity: s.node.Capacity, Available: s.free, GPUs: gpus[:n:n]}, gpus[n:]
+		nodes[i] = Node{Name: s.node.Name, Capacity: s.node.Capacity, Available: s.free, GPUs: gpus[:n:n]}
+		gpus = gpus[n:]
 	}
 	return nodes
 }

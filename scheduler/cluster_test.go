@@ -31,7 +31,8 @@ func shares(n int) scheduler.Request {
 // where returns the UUIDs that a request would get, or the node if it wants no GPU.
 func where(t *testing.T, cluster *scheduler.Cluster, r scheduler.Request) string {
 	p, err := cluster.Pick(t.Context(), r)
-	if must(t, err); p == nil {
+	must(t, err)
+	if p == nil {
 		return "nowhere"
 	} else if len(p.GPUs) == 0 {
 		return p.Node
@@ -79,7 +80,11 @@ func TestScarceModelsAreLeftToThoseWhoNeedThem(t *testing.T) {
 	scorer := scheduler.NewFragmentationAware()
 	cluster := newCluster(t, scorer, server("a", "T4", 2), server("b", "A100", 8))
 	expect(t, "with nothing learnt", where(t, cluster, shares(100)), "a0")
-	observeAll(cluster, 50, shares(100), scheduler.Request{Count: 1, Size: scheduler.Shares(100), Models: []string{"T4"}})
+	observeAll(cluster, 50, shares(100), scheduler.Request{
+		Count:  1,
+		Size:   scheduler.Shares(100),
+		Models: []string{"T4"},
+	})
 	expect(t, "once T4s are wanted", where(t, cluster, shares(100)), "b0")
 
 	cluster = newCluster(t, scorer, server("c", "L4", 8), server("a", "T4", 2))
@@ -103,8 +108,11 @@ func TestMemoryAndComputeAreBothCounted(t *testing.T) {
 }
 
 func TestAVendorSaysWhatGoesTogether(t *testing.T) {
-	cluster := newCluster(t, nil, withFree(server("a", "910", 4), 50, 100, 100, 50), withFree(server("b", "910", 4), 50))
-	pair := scheduler.Request{Count: 2, Size: scheduler.Shares(100), Together: func(gpus []scheduler.GPU) bool { return gpus[0].Index/2 == gpus[1].Index/2 }}
+	cluster := newCluster(t, nil, withFree(server("a", "910", 4), 50, 100, 100, 50),
+		withFree(server("b", "910", 4), 50))
+	pair := scheduler.Request{Count: 2, Size: scheduler.Shares(100), Together: func(gpus []scheduler.GPU) bool {
+		return gpus[0].Index/2 == gpus[1].Index/2
+	}}
 	expect(t, "the pair", where(t, cluster, pair), "b2 b3")
 	decision, err := cluster.Decide(t.Context(), pair)
 	must(t, err)
@@ -116,24 +124,33 @@ func TestALargeNodeStillGivesItsLinkedSet(t *testing.T) {
 	for i := 56; i < 64; i++ {
 		node.GPUs[i].Links = 0xff << 56
 	}
-	expect(t, "the set", where(t, newCluster(t, nil, node), scheduler.Request{Count: 8, Size: scheduler.Shares(100)}), "a56 a57 a58 a59 a60 a61 a62 a63")
+	expect(t, "the set", where(t, newCluster(t, nil, node), scheduler.Request{Count: 8, Size: scheduler.Shares(100)}),
+		"a56 a57 a58 a59 a60 a61 a62 a63")
 }
 
 // Half of the requests are halves, and half whole. Opening a GPU strands a quarter of one for them,
 // filling a half takes a quarter back, and the score is 100/(1+e^-gain) rounded down.
 func TestFGDScoresAsPublished(t *testing.T) {
-	cluster := newCluster(t, scheduler.NewFGD([]scheduler.Request{shares(50), shares(100)}), withFree(server("a", "A100", 2), 100, 50))
+	cluster := newCluster(t, scheduler.NewFGD([]scheduler.Request{shares(50), shares(100)}),
+		withFree(server("a", "A100", 2), 100, 50))
 	decision, err := cluster.Decide(t.Context(), shares(50))
 	must(t, err)
-	expect(t, "the scores", fmt.Sprint(decision.Placement.GPUs[0].UUID, decision.Options[0].Cost, decision.Options[1].Cost), "a1-56 -43")
+	expect(t, "the scores",
+		fmt.Sprint(decision.Placement.GPUs[0].UUID, decision.Options[0].Cost, decision.Options[1].Cost), "a1-56 -43")
 }
 
 func TestAGPUMayBeGivenInTFLOPSAlone(t *testing.T) {
 	cluster := newCluster(t, nil, scheduler.Node{Name: "a", GPUs: []scheduler.GPU{{
-		UUID: "a0", Phase: scheduler.PhaseRunning, Capacity: scheduler.Resource{VRAM: 80, TFLOPS: 312}, Available: scheduler.Resource{VRAM: 20, TFLOPS: 200},
+		UUID:      "a0",
+		Phase:     scheduler.PhaseRunning,
+		Capacity:  scheduler.Resource{VRAM: 80, TFLOPS: 312},
+		Available: scheduler.Resource{VRAM: 20, TFLOPS: 200},
 	}}})
 	for tflops, want := range map[float64]string{200: "a0", 200.01: "nowhere", 313: "nowhere", math.NaN(): "nowhere"} {
-		expect(t, fmt.Sprint(tflops), where(t, cluster, scheduler.Request{Count: 1, Size: scheduler.Exactly(scheduler.Resource{VRAM: 20, TFLOPS: tflops})}), want)
+		expect(t, fmt.Sprint(tflops), where(t, cluster, scheduler.Request{
+			Count: 1,
+			Size:  scheduler.Exactly(scheduler.Resource{VRAM: 20, TFLOPS: tflops}),
+		}), want)
 	}
 }
 
@@ -145,13 +162,17 @@ func TestTheAccountRefusesWhatWouldBreakIt(t *testing.T) {
 	must(t, clone.Commit(*p))
 	twice := scheduler.Placement{Node: "a", GPUs: []scheduler.Part{p.GPUs[0], p.GPUs[0]}}
 	for want, err := range map[string]error{
-		"no room": clone.Commit(*p), "less in use": cluster.Release(*p), "names it twice": cluster.Commit(twice), "no node": cluster.Commit(scheduler.Placement{Node: "b"}),
+		"no room":        clone.Commit(*p),
+		"less in use":    cluster.Release(*p),
+		"names it twice": cluster.Commit(twice),
+		"no node":        cluster.Commit(scheduler.Placement{Node: "b"}),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if must(t, clone.Release(*p)); !reflect.DeepEqual(cluster.Nodes(), idle) || !reflect.DeepEqual(clone.Nodes(), idle) {
+	must(t, clone.Release(*p))
+	if !reflect.DeepEqual(cluster.Nodes(), idle) || !reflect.DeepEqual(clone.Nodes(), idle) {
 		t.Error("a refusal changed the account")
 	}
 }
@@ -168,7 +189,9 @@ func TestBadInputIsAnError(t *testing.T) {
 	overfull := server("a", "A100", 1)
 	overfull.GPUs[0].Available.VRAM++
 	for want, nodes := range map[string][]scheduler.Node{
-		"a name of its own": {server("a", "A100", 1), server("a", "T4", 1)}, "two GPUs have the UUID": {repeated}, "more available": {overfull},
+		"a name of its own":      {server("a", "A100", 1), server("a", "T4", 1)},
+		"two GPUs have the UUID": {repeated},
+		"more available":         {overfull},
 	} {
 		if _, err := scheduler.NewCluster(nodes, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -176,8 +199,13 @@ func TestBadInputIsAnError(t *testing.T) {
 	}
 	broken := shares(1)
 	broken.Filters = broken.Filters.With(failing{errors.New("out of order")})
-	for want, r := range map[string]scheduler.Request{"-1 GPUs": {Count: -1}, "needs a Size": {Count: 1}, "out of order": broken} {
-		if _, err := newCluster(t, nil, server("a", "A100", 1)).Pick(t.Context(), r); err == nil || !strings.Contains(err.Error(), want) {
+	for want, r := range map[string]scheduler.Request{
+		"-1 GPUs":      {Count: -1},
+		"needs a Size": {Count: 1},
+		"out of order": broken,
+	} {
+		_, err := newCluster(t, nil, server("a", "A100", 1)).Pick(t.Context(), r)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

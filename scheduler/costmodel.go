@@ -76,15 +76,18 @@ func buildCostModels(c *Cluster, shapes []shape) (costModels []costModel, groups
 		var serving, demand float64
 		for kind, need := range shape.needs {
 			if need != impossible {
-				kinds, serving = append(kinds, kind), serving+float64(c.supply[kind])
+				kinds = append(kinds, kind)
+				serving += float64(c.supply[kind])
 			}
 		}
 		for _, kind := range kinds {
 			_, size := c.scales[kind].parts(shape.needs[kind])
 			s := sample{shape.weight / serving, shape.Count, max(size, 1e-6), shape.Host}
-			samples[kind], demand = append(samples[kind], s), demand+s.weight*s.gpus()*float64(c.supply[kind])
+			samples[kind] = append(samples[kind], s)
+			demand += s.weight * s.gpus() * float64(c.supply[kind])
 		}
-		if total += demand; len(kinds) > 0 && len(kinds) < len(c.kinds) {
+		total += demand
+		if len(kinds) > 0 && len(kinds) < len(c.kinds) {
 			groups = addAffinityDemand(groups, kinds, demand)
 		}
 	}
@@ -114,7 +117,8 @@ func (o *costModel) buildHostTables(samples []sample) {
 	for _, s := range samples {
 		for idle := 0; s.count > 1 && idle < len(o.sets); idle++ {
 			over := float64(idle % s.count)
-			o.sets[idle] += s.weight * s.gpus() / demand * (float64(idle) - over + partSetWeight*over*over/float64(s.count))
+			usable := float64(idle) - over + partSetWeight*over*over/float64(s.count)
+			o.sets[idle] += s.weight * s.gpus() / demand * usable
 		}
 	}
 }

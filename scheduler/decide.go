@@ -44,7 +44,8 @@ func (d Decision) String() string {
 	for _, part := range d.Placement.GPUs {
 		where += fmt.Sprintf(", GPU %d", part.Index)
 	}
-	choice := fmt.Sprintf("%s chose it of %d option(s) at a cost of %.4g", d.Strategy, len(d.Options), d.Options[0].Cost)
+	choice := fmt.Sprintf("%s chose it of %d option(s) at a cost of %.4g",
+		d.Strategy, len(d.Options), d.Options[0].Cost)
 	return where + ": " + strings.Join(append(parts, choice), ", ")
 }
 
@@ -60,7 +61,10 @@ func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
 	var err error
 	if r.Count == 0 {
 		passed, decision.Steps = c.filterNodes(d)
-	} else if passed, decision.Steps, err = c.filterGPUs(ctx, d); err != nil {
+	} else {
+		passed, decision.Steps, err = c.filterGPUs(ctx, d)
+	}
+	if err != nil {
 		return Decision{}, err
 	}
 
@@ -69,7 +73,8 @@ func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
 	unmatched := Step{Filter: "go together"}
 	for _, one := range passed {
 		found := search.all(one.state, one.indices)
-		if choices = append(choices, found...); len(found) > 0 {
+		choices = append(choices, found...)
+		if len(found) > 0 {
 			unmatched.Left += len(one.indices)
 			continue
 		}
@@ -120,9 +125,12 @@ func (c *Cluster) filterGPUs(ctx context.Context, d *demand) (passed []candidate
 	if len(d.Models) > 0 {
 		filters = filters.With(NewModelFilter(d.Models...))
 	}
-	filters = filters.With(d.Filters.list()...).With(Named("resources", Predicate(func(gpu GPU) bool { return d.fits(c.stateOf(gpu)) })))
+	filters = filters.With(d.Filters.list()...)
+	filters = filters.With(Named("resources", Predicate(func(gpu GPU) bool { return d.fits(c.stateOf(gpu)) })))
 	if d.Host != (Host{}) {
-		filters = filters.With(Named(hostFilterName, Predicate(func(gpu GPU) bool { return c.nodes[c.byName[gpu.Node]].free.Holds(d.Host) })))
+		filters = filters.With(Named(hostFilterName, Predicate(func(gpu GPU) bool {
+			return c.nodes[c.byName[gpu.Node]].free.Holds(d.Host)
+		})))
 	}
 	if d.Count > 1 {
 		filters = filters.With(NewSameNodeFilter(d.Count))

@@ -38,7 +38,9 @@ func (f *FGD) chooseTypical(c *Cluster) {
 		r.Host.Memory = 0
 		all.add(c.demand(r))
 	}
-	shapes, kept, covered := all.heaviestFirst(), 0, 0.0
+	shapes := all.heaviestFirst()
+	kept := 0
+	covered := 0.0
 	for ; covered < 0.95*float64(len(f.requests)); kept++ {
 		covered += shapes[kept].weight
 	}
@@ -48,9 +50,12 @@ func (f *FGD) chooseTypical(c *Cluster) {
 		if s.Count == 0 {
 			continue // it can use no GPU anywhere
 		}
-		index := slices.IndexFunc(f.typical, func(g fgdGroup) bool { return g.Count == s.Count && slices.Equal(g.needs, s.needs) })
+		index := slices.IndexFunc(f.typical, func(g fgdGroup) bool {
+			return g.Count == s.Count && slices.Equal(g.needs, s.needs)
+		})
 		if index < 0 {
-			index, f.typical = len(f.typical), append(f.typical, fgdGroup{demand: s.demand, popularity: []float64{0}})
+			index = len(f.typical)
+			f.typical = append(f.typical, fgdGroup{demand: s.demand, popularity: []float64{0}})
 		}
 		group := &f.typical[index]
 		group.popularity = append(group.popularity, group.popularity[len(group.cpus)]+s.weight/covered)

@@ -102,7 +102,9 @@ func NewNoUseFilter(uuids ...string) GPUFilter {
 // NewIndexFilter keeps the GPUs with any of these indices, or all if there are none.
 func NewIndexFilter(indices ...int) GPUFilter {
 	indices = slices.Clone(indices)
-	return Named("index", Predicate(func(gpu GPU) bool { return len(indices) == 0 || slices.Contains(indices, gpu.Index) }))
+	return Named("index", Predicate(func(gpu GPU) bool {
+		return len(indices) == 0 || slices.Contains(indices, gpu.Index)
+	}))
 }
 
 func oneOf(name string, allowed []string, property func(GPU) string) GPUFilter {
@@ -111,7 +113,9 @@ func oneOf(name string, allowed []string, property func(GPU) string) GPUFilter {
 }
 
 func allows(allowed []string, value string) bool {
-	return len(allowed) == 0 || slices.ContainsFunc(allowed, func(one string) bool { return strings.EqualFold(one, value) })
+	return len(allowed) == 0 || slices.ContainsFunc(allowed, func(one string) bool {
+		return strings.EqualFold(one, value)
+	})
 }
 
 // SameNodeFilter keeps the GPUs of the nodes that have enough candidates. It belongs last.

@@ -16,7 +16,9 @@ const (
 	cutWeight, lastIdleWeight = 0.03, 2.0
 	// These settle near-ties for the tightest GPU, the fullest node and the earliest node. As
 	// tenants leave, that lets the others drain.
-	tightWeight, fullWeight, earlyWeight = 0.15, 0.008, 0.03
+	tightWeight = 0.15
+	fullWeight  = 0.008
+	earlyWeight = 0.03
 )
 
 const (
@@ -50,7 +52,9 @@ func (*FragmentationAware) String() string { return "fragmentation-aware" }
 // rebase puts what has been learnt in a cluster's terms, if its GPUs are not those of the last.
 func (f *FragmentationAware) rebase(c *Cluster) {
 	if !slices.EqualFunc(f.kinds, c.kinds, sameKind) {
-		f.seen, f.kinds, f.costModels = f.seen.in(c), c.kinds, nil
+		f.seen = f.seen.in(c)
+		f.kinds = c.kinds
+		f.costModels = nil
 	}
 }
 
@@ -74,7 +78,8 @@ type freeSummary struct {
 }
 
 func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
-	if f.rebase(c); f.costModels == nil {
+	f.rebase(c)
+	if f.costModels == nil {
 		f.costModels, f.groups = buildCostModels(c, f.seen.shapes)
 	}
 	scarcities, idle := c.scarcities(f.groups), 0
@@ -125,7 +130,9 @@ func (c *Cluster) perSmallestIdle(d *demand) (per float64) {
 	for kind, need := range d.needs {
 		if need != impossible && c.idleGPUs[kind] > 0 {
 			part := float64(need.vram) * c.scales[kind].perVRAM
-			minPart, maxPart, per = min(minPart, part), max(maxPart, part), max(per, c.scales[kind].perVRAM)
+			minPart = min(minPart, part)
+			maxPart = max(maxPart, part)
+			per = max(per, c.scales[kind].perVRAM)
 		}
 	}
 	if maxPart <= minPart*1.01 { // shares are rounded

@@ -41,7 +41,8 @@ func priceGaps(arrivals *histogram) *gapTable {
 	var requests, arriving float64
 	for size, weight := range arrivals {
 		if weight > 0 {
-			sizes, prices = append(sizes, size), append(prices, float64(size)/gapSteps)
+			sizes = append(sizes, size)
+			prices = append(prices, float64(size)/gapSteps)
 			requests, arriving = requests+weight, arriving+weight*float64(size)
 		}
 	}

@@ -53,12 +53,15 @@ func (m *mix) decay(halfLives float64, limit int) {
 	shapes, scale := m.heaviestFirst(), math.Exp2(-halfLives)
 	*m = mix{}
 	for _, s := range shapes[:min(len(shapes), limit)] {
-		if s.weight *= scale; s.weight > 0.01 {
+		s.weight *= scale
+		if s.weight > 0.01 {
 			m.addShape(s)
 		}
 	}
 }
 
 func (m *mix) heaviestFirst() []shape {
-	return slices.SortedStableFunc(slices.Values(m.shapes), func(a, b shape) int { return cmp.Compare(b.weight, a.weight) })
+	return slices.SortedStableFunc(slices.Values(m.shapes), func(a, b shape) int {
+		return cmp.Compare(b.weight, a.weight)
+	})
 }

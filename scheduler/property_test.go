@@ -25,21 +25,44 @@ func drawNodes(t *rapid.T) []scheduler.Node {
 			nodes = append(nodes, twin)
 			continue
 		}
-		host := scheduler.Host{CPU: rapid.Uint64Range(0, 64).Draw(t, "cpu"), Memory: rapid.Uint64Range(0, 64).Draw(t, "memory")}
+		host := scheduler.Host{
+			CPU:    rapid.Uint64Range(0, 64).Draw(t, "cpu"),
+			Memory: rapid.Uint64Range(0, 64).Draw(t, "memory"),
+		}
 		node := scheduler.Node{Name: fmt.Sprint("n", i), Capacity: host, Available: host}
 		hasTopology := rapid.Bool().Draw(t, "wired")
 		for j := range rapid.IntRange(0, 6).Draw(t, "gpus") {
 			gpu := rapid.SampledFrom([]scheduler.GPU{
-				{Vendor: "nvidia", Model: "large", Shares: 100, Capacity: scheduler.Resource{VRAM: 80<<30 + 7, TFLOPS: 989, Compute: scheduler.WholeCompute}},
-				{Vendor: "nvidia", Model: "small", Shares: 15, Capacity: scheduler.Resource{VRAM: 15 << 30, TFLOPS: 65, Compute: 900_000}},
-				{Vendor: "huawei", Model: "unrated", Shares: 7, Capacity: scheduler.Resource{VRAM: 21 << 30, Compute: scheduler.WholeCompute}},
+				{
+					Vendor:   "nvidia",
+					Model:    "large",
+					Shares:   100,
+					Capacity: scheduler.Resource{VRAM: 80<<30 + 7, TFLOPS: 989, Compute: scheduler.WholeCompute},
+				},
+				{
+					Vendor:   "nvidia",
+					Model:    "small",
+					Shares:   15,
+					Capacity: scheduler.Resource{VRAM: 15 << 30, TFLOPS: 65, Compute: 900_000},
+				},
+				{
+					Vendor:   "huawei",
+					Model:    "unrated",
+					Shares:   7,
+					Capacity: scheduler.Resource{VRAM: 21 << 30, Compute: scheduler.WholeCompute},
+				},
 			}).Draw(t, "kind")
-			gpu.UUID, gpu.Index, gpu.Node, gpu.Available, gpu.Phase = fmt.Sprint(node.Name, "/", j), j, node.Name, gpu.Capacity, scheduler.PhaseRunning
+			gpu.UUID = fmt.Sprint(node.Name, "/", j)
+			gpu.Index = j
+			gpu.Node = node.Name
+			gpu.Available = gpu.Capacity
+			gpu.Phase = scheduler.PhaseRunning
 			if rapid.IntRange(0, 9).Draw(t, "phase") == 9 {
 				gpu.Phase = scheduler.PhaseCordoned
 			}
 			if hasTopology {
-				gpu.Links, gpu.NUMANode = rapid.Uint64Range(0, 63).Draw(t, "links"), new(rapid.IntRange(0, 2).Draw(t, "numa"))
+				gpu.Links = rapid.Uint64Range(0, 63).Draw(t, "links")
+				gpu.NUMANode = new(rapid.IntRange(0, 2).Draw(t, "numa"))
 			}
 			node.GPUs = append(node.GPUs, gpu)
 		}
@@ -50,15 +73,21 @@ func drawNodes(t *rapid.T) []scheduler.Node {
 
 func drawRequest(t *rapid.T) scheduler.Request {
 	r := scheduler.Request{
-		Count:  rapid.SampledFrom([]int{1, 1, 1, 0, 2, 3}).Draw(t, "count"),
-		Host:   scheduler.Host{CPU: rapid.Uint64Range(0, 12).Draw(t, "cpu"), Memory: rapid.Uint64Range(0, 12).Draw(t, "memory")},
+		Count: rapid.SampledFrom([]int{1, 1, 1, 0, 2, 3}).Draw(t, "count"),
+		Host: scheduler.Host{
+			CPU:    rapid.Uint64Range(0, 12).Draw(t, "cpu"),
+			Memory: rapid.Uint64Range(0, 12).Draw(t, "memory"),
+		},
 		Vendor: rapid.SampledFrom([]string{"", "", "nvidia"}).Draw(t, "vendor"),
 		Models: rapid.SampledFrom([][]string{nil, nil, {"large"}, {"small", "unrated"}}).Draw(t, "models"),
 	}
 	r.Size = rapid.SampledFrom([]scheduler.Size{
 		scheduler.Fraction(rapid.IntRange(1, 12).Draw(t, "twelfths"), 12),
 		scheduler.Shares(rapid.IntRange(1, 100).Draw(t, "shares")),
-		scheduler.Exactly(scheduler.Resource{VRAM: rapid.Uint64Range(0, 90<<30).Draw(t, "vram"), TFLOPS: float64(rapid.IntRange(0, 400).Draw(t, "tflops"))}),
+		scheduler.Exactly(scheduler.Resource{
+			VRAM:   rapid.Uint64Range(0, 90<<30).Draw(t, "vram"),
+			TFLOPS: float64(rapid.IntRange(0, 400).Draw(t, "tflops")),
+		}),
 	}).Draw(t, "size")
 	if rapid.IntRange(0, 4).Draw(t, "filtered") == 4 {
 		r.Filters = r.Filters.With(scheduler.NewIndexFilter(1, 2, 4))
@@ -137,9 +166,11 @@ func (b oracle) ways(t *rapid.T, r scheduler.Request) map[string]scheduler.Sprea
 		for set := range uint(1) << len(node.GPUs) {
 			gpus := slices.DeleteFunc(slices.Clone(node.GPUs), func(gpu scheduler.GPU) bool {
 				need, ok := r.Size(gpu)
-				return set>>gpu.Index&1 == 0 || !ok || need.VRAM > gpu.Available.VRAM || need.Compute > gpu.Available.Compute ||
+				return set>>gpu.Index&1 == 0 || !ok || need.VRAM > gpu.Available.VRAM ||
+					need.Compute > gpu.Available.Compute ||
 					gpu.Phase != scheduler.PhaseRunning || r.Vendor != "" && r.Vendor != gpu.Vendor ||
-					r.Models != nil && !slices.Contains(r.Models, gpu.Model) || r.Filters != nil && !slices.Contains([]int{1, 2, 4}, gpu.Index)
+					r.Models != nil && !slices.Contains(r.Models, gpu.Model) ||
+					r.Filters != nil && !slices.Contains([]int{1, 2, 4}, gpu.Index)
 			})
 			if bits.OnesCount(set) == r.Count && len(gpus) == r.Count && node.Available.Holds(r.Host) {
 				ways[fmt.Sprint(node.Name, " ", set)] = spreadOf(gpus)
@@ -169,7 +200,10 @@ func (b oracle) checkDecision(t *rapid.T, r scheduler.Request, d scheduler.Decis
 	}
 	for way, spread := range ways {
 		best := d.Options[0].Spread
-		if r.Count > 1 && slices.Compare([]int{spread.Models, spread.UnlinkedPairs, spread.NUMANodes}, []int{best.Models, best.UnlinkedPairs, best.NUMANodes}) < 0 {
+		order := slices.Compare(
+			[]int{spread.Models, spread.UnlinkedPairs, spread.NUMANodes},
+			[]int{best.Models, best.UnlinkedPairs, best.NUMANodes})
+		if r.Count > 1 && order < 0 {
 			t.Fatalf("%s is better connected than %+v", way, d.Options[0])
 		}
 	}
@@ -185,7 +219,8 @@ func (b oracle) checkDecision(t *rapid.T, r scheduler.Request, d scheduler.Decis
 func TestPlacementsAreSoundCompleteAndRepeatable(t *testing.T) {
 	for i, scorer := range scorers(nil) {
 		t.Run(scorer.String(), rapid.MakeCheck(func(t *rapid.T) {
-			b, requests := oracle{nodes: drawNodes(t)}, rapid.SliceOfN(rapid.Custom(drawRequest), 5, 30).Draw(t, "requests")
+			b := oracle{nodes: drawNodes(t)}
+			requests := rapid.SliceOfN(rapid.Custom(drawRequest), 5, 30).Draw(t, "requests")
 			given := fmt.Sprintf("%v", b.nodes)
 			cluster, err := scheduler.NewCluster(b.nodes, scorers(requests)[i])
 			must(t, err)
@@ -198,7 +233,8 @@ func TestPlacementsAreSoundCompleteAndRepeatable(t *testing.T) {
 				must(t, err)
 				b.checkDecision(t, r, decision)
 				picked, err := twin.Pick(t.Context(), r)
-				if must(t, err); !reflect.DeepEqual(picked, decision.Placement) {
+				must(t, err)
+				if !reflect.DeepEqual(picked, decision.Placement) {
 					t.Fatalf("Pick gave %+v, and Decide %+v", picked, decision.Placement)
 				}
 				if picked != nil {
@@ -211,9 +247,11 @@ func TestPlacementsAreSoundCompleteAndRepeatable(t *testing.T) {
 				}
 			}
 			for i, node := range cluster.Nodes() {
-				if want := b.free(t, b.nodes[i]); node.Available != want.Available || !slices.EqualFunc(node.GPUs, want.GPUs, func(a, b scheduler.GPU) bool {
+				want := b.free(t, b.nodes[i])
+				sameGPUs := slices.EqualFunc(node.GPUs, want.GPUs, func(a, b scheduler.GPU) bool {
 					return a.Available.VRAM == b.Available.VRAM && a.Available.Compute == b.Available.Compute
-				}) {
+				})
+				if node.Available != want.Available || !sameGPUs {
 					t.Fatalf("the cluster has %+v, want %+v", node, want)
 				}
 			}
@@ -231,21 +269,27 @@ func TestFiltersKeepOrderAndLeaveTheirInputAlone(t *testing.T) {
 			gpus = append(gpus, node.GPUs...)
 		}
 		filters := rapid.SliceOfN(rapid.SampledFrom([]scheduler.GPUFilter{
-			scheduler.NewPhaseFilter(scheduler.PhaseRunning), scheduler.NewResourceFilter(scheduler.Resource{VRAM: 16 << 30, TFLOPS: 1}),
-			scheduler.NewModelFilter("large", "unrated"), scheduler.NewVendorFilter("nvidia"), scheduler.NewIndexFilter(0, 2, 3),
-			scheduler.NewUseFilter("n0/1", "n1/0"), scheduler.NewNoUseFilter("n0/0"), scheduler.NewNodeFilter("n1"), scheduler.NewSameNodeFilter(2),
+			scheduler.NewPhaseFilter(scheduler.PhaseRunning),
+			scheduler.NewResourceFilter(scheduler.Resource{VRAM: 16 << 30, TFLOPS: 1}),
+			scheduler.NewModelFilter("large", "unrated"), scheduler.NewVendorFilter("nvidia"),
+			scheduler.NewIndexFilter(0, 2, 3),
+			scheduler.NewUseFilter("n0/1", "n1/0"), scheduler.NewNoUseFilter("n0/0"), scheduler.NewNodeFilter("n1"),
+			scheduler.NewSameNodeFilter(2),
 		}), 1, 3).Draw(t, "filters")
 		before := slices.Clone(gpus)
 		left, steps, err := scheduler.NewFilterRegistry().With(filters...).Explain(t.Context(), gpus)
 		must(t, err)
 		want := slices.Clone(gpus)
 		for _, step := range steps {
-			want = slices.DeleteFunc(want, func(gpu scheduler.GPU) bool { return slices.Contains(step.Removed, gpu.UUID) })
+			want = slices.DeleteFunc(want, func(gpu scheduler.GPU) bool {
+				return slices.Contains(step.Removed, gpu.UUID)
+			})
 		}
 		if !slices.Equal(left, want) {
 			t.Fatalf("%s are left after %+v", names(left), steps)
 		}
-		if clear(left); len(gpus) > 0 && !slices.Equal(gpus, before) {
+		clear(left)
+		if len(gpus) > 0 && !slices.Equal(gpus, before) {
 			t.Fatal("the input was changed, or shares memory with the result")
 		}
 	})
@@ -254,17 +298,26 @@ func TestFiltersKeepOrderAndLeaveTheirInputAlone(t *testing.T) {
 // In a cluster the two strategies follow the rule that they have for a list.
 func TestStrategiesAgreeWithTheirScorers(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		strategy := rapid.SampledFrom([]scheduler.Strategy{scheduler.CompactFirst{}, scheduler.LowLoadFirst{}, reversed{}}).Draw(t, "strategy")
+		strategy := rapid.SampledFrom([]scheduler.Strategy{
+			scheduler.CompactFirst{}, scheduler.LowLoadFirst{}, reversed{},
+		}).Draw(t, "strategy")
 		node := server("a", "A100", rapid.IntRange(1, 8).Draw(t, "gpus"))
 		for i := range node.GPUs {
-			node.GPUs[i].Available = scheduler.Resource{VRAM: 79<<30 + rapid.Uint64Range(0, 2).Draw(t, "bytes"), Compute: rapid.Uint64Range(1, 9000).Draw(t, "compute")}
+			node.GPUs[i].Available = scheduler.Resource{
+				VRAM:    79<<30 + rapid.Uint64Range(0, 2).Draw(t, "bytes"),
+				Compute: rapid.Uint64Range(1, 9000).Draw(t, "compute"),
+			}
 		}
 		cluster, err := scheduler.NewCluster([]scheduler.Node{node}, scheduler.ScorerOf(strategy))
 		must(t, err)
 		want, err := strategy.SelectGPUs(cluster.Nodes()[0].GPUs, 1)
 		must(t, err)
-		got, err := cluster.Pick(t.Context(), scheduler.Request{Count: 1, Size: scheduler.Exactly(scheduler.Resource{VRAM: 1})})
-		if must(t, err); got.GPUs[0].UUID != want[0].UUID {
+		got, err := cluster.Pick(t.Context(), scheduler.Request{
+			Count: 1,
+			Size:  scheduler.Exactly(scheduler.Resource{VRAM: 1}),
+		})
+		must(t, err)
+		if got.GPUs[0].UUID != want[0].UUID {
 			t.Fatalf("the cluster took %s, and the strategy %s", got.GPUs[0].UUID, want[0].UUID)
 		}
 	})

@@ -65,7 +65,9 @@ func (r *FilterRegistry) Explain(ctx context.Context, gpus []GPU) (left []GPU, s
 	return left, steps, err
 }
 
-func (r *FilterRegistry) run(ctx context.Context, gpus []GPU, note func(filter GPUFilter, before, after []GPU)) ([]GPU, error) {
+func (r *FilterRegistry) run(
+	ctx context.Context, gpus []GPU, note func(filter GPUFilter, before, after []GPU),
+) ([]GPU, error) {
 	for _, filter := range r.list() {
 		if len(gpus) == 0 {
 			break

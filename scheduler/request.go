@@ -99,7 +99,8 @@ func (c *Cluster) demand(r Request) *demand {
 	d := &demand{Request: r, needs: make([]amount, len(c.kinds)), minNeed: impossible}
 	for i, kind := range c.kinds {
 		d.needs[i] = impossible
-		if r.Count <= 0 || r.Size == nil || !allows(r.Models, kind.Model) || r.Vendor != "" && !allows([]string{r.Vendor}, kind.Vendor) {
+		if r.Count <= 0 || r.Size == nil || !allows(r.Models, kind.Model) ||
+			r.Vendor != "" && !allows([]string{r.Vendor}, kind.Vendor) {
 			continue
 		}
 		if need, ok := r.Size(kind); ok && amountOf(kind.Capacity).holds(amountOf(need)) {

@@ -11,7 +11,11 @@ import (
 )
 
 func gpu(uuid string, gib uint64, tflops float64) scheduler.GPU {
-	return scheduler.GPU{UUID: uuid, Phase: scheduler.PhaseRunning, Available: scheduler.Resource{VRAM: gib << 30, TFLOPS: tflops}}
+	return scheduler.GPU{
+		UUID:      uuid,
+		Phase:     scheduler.PhaseRunning,
+		Available: scheduler.Resource{VRAM: gib << 30, TFLOPS: tflops},
+	}
 }
 
 func names(gpus []scheduler.GPU) (all string) {
@@ -52,9 +56,13 @@ func TestRegistriesDoNotShareFilters(t *testing.T) {
 	before := slices.Clone(gpus)
 	parent := scheduler.NewFilterRegistry().With(without("A")).With(scheduler.NewPhaseFilter(scheduler.PhaseRunning))
 	for want, registry := range map[string]*scheduler.FilterRegistry{
-		"BC": parent, "C": parent.With(without("B")), "B": parent.With(without("C")), "": parent.With(scheduler.NewPhaseFilter()),
+		"BC": parent,
+		"C":  parent.With(without("B")),
+		"B":  parent.With(without("C")),
+		"":   parent.With(scheduler.NewPhaseFilter()),
 	} {
-		if got, err := registry.Apply(t.Context(), gpus); err != nil || names(got) != want || !slices.Equal(gpus, before) {
+		got, err := registry.Apply(t.Context(), gpus)
+		if err != nil || names(got) != want || !slices.Equal(gpus, before) {
 			t.Errorf("got %q, want %q: %v", names(got), want, err)
 		}
 	}
@@ -72,8 +80,13 @@ func TestLowLoadFirstOrder(t *testing.T) {
 
 func TestFilters(t *testing.T) {
 	gpus := []scheduler.GPU{gpu("A", 20, 200), gpu("B", 16, 40), gpu("C", 60, 30), gpu("D", 15, 121)}
-	for i, about := range [][3]string{{"x", "nvidia", "A100"}, {"x", "nvidia", "A10"}, {"y", "huawei", "910B3"}, {"", "nvidia", "A100"}} {
-		gpus[i].Index, gpus[i].Node, gpus[i].Vendor, gpus[i].Model = i, about[0], about[1], about[2]
+	for i, about := range [][3]string{
+		{"x", "nvidia", "A100"}, {"x", "nvidia", "A10"}, {"y", "huawei", "910B3"}, {"", "nvidia", "A100"},
+	} {
+		gpus[i].Index = i
+		gpus[i].Node = about[0]
+		gpus[i].Vendor = about[1]
+		gpus[i].Model = about[2]
 	}
 	for _, c := range []struct {
 		filter scheduler.GPUFilter
@@ -86,7 +99,8 @@ func TestFilters(t *testing.T) {
 		{scheduler.NewUseFilter("B", "Z"), "B"}, {scheduler.NewUseFilter(), "ABCD"},
 		{scheduler.NewNoUseFilter("B", "Z"), "ACD"}, {scheduler.NewNoUseFilter(), "ABCD"},
 		{scheduler.NewNodeFilter("y"), "C"},
-		{scheduler.NewSameNodeFilter(1), "ABCD"}, {scheduler.NewSameNodeFilter(2), "AB"}, {scheduler.NewSameNodeFilter(3), ""},
+		{scheduler.NewSameNodeFilter(1), "ABCD"}, {scheduler.NewSameNodeFilter(2), "AB"},
+		{scheduler.NewSameNodeFilter(3), ""},
 	} {
 		if got, err := c.filter.Filter(t.Context(), gpus); err != nil || names(got) != c.want {
 			t.Errorf("%v kept %q, want %q: %v", c.filter, names(got), c.want, err)

@@ -19,7 +19,8 @@ type Spread struct {
 }
 
 func (s Spread) compare(other Spread) int {
-	return cmp.Or(cmp.Compare(s.Models, other.Models), cmp.Compare(s.UnlinkedPairs, other.UnlinkedPairs), cmp.Compare(s.NUMANodes, other.NUMANodes))
+	return cmp.Or(cmp.Compare(s.Models, other.Models), cmp.Compare(s.UnlinkedPairs, other.UnlinkedPairs),
+		cmp.Compare(s.NUMANodes, other.NUMANodes))
 }
 
 func numaOf(gpu GPU) int {
@@ -31,7 +32,9 @@ func numaOf(gpu GPU) int {
 
 // spreadWith returns the spread of a set after one more card has joined it.
 func (s *nodeState) spreadWith(spread Spread, set []int, index int) Spread {
-	gpu, newModel, newNUMA := &s.node.GPUs[index], 1, 1
+	gpu := &s.node.GPUs[index]
+	newModel := 1
+	newNUMA := 1
 	for _, member := range set {
 		other := &s.node.GPUs[member]
 		if !gpu.LinkedTo(*other) {
@@ -116,7 +119,9 @@ func (t *setSearch) grow() {
 	for _, seed := range t.order {
 		set, spread := []int{seed}, Spread{Models: 1, NUMANodes: 1}
 		for len(set) < t.demand.Count {
-			rest := slices.DeleteFunc(slices.Clone(t.order), func(index int) bool { return slices.Contains(set, index) })
+			rest := slices.DeleteFunc(slices.Clone(t.order), func(index int) bool {
+				return slices.Contains(set, index)
+			})
 			next := slices.MinFunc(rest, func(a, b int) int {
 				return t.state.spreadWith(spread, set, a).compare(t.state.spreadWith(spread, set, b))
 			})

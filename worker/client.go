@@ -68,7 +68,8 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	parentEnd, childEnd := os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs")
+	parentEnd := os.NewFile(uintptr(fds[0]), "ours")
+	childEnd := os.NewFile(uintptr(fds[1]), "theirs")
 	conn, err := net.FileConn(parentEnd)
 	if err := errors.Join(err, parentEnd.Close()); err != nil {
 		return nil, nil, errors.Join(err, childEnd.Close())
@@ -87,7 +88,9 @@ func startClient(ctx context.Context, options Options, info Client) (*client, er
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	c.cmd = exec.CommandContext(c.ctx, options.Session,
 		strconv.FormatInt(options.Timeout.Milliseconds(), 10), strconv.FormatUint(options.HostBytes, 10))
-	c.cmd.Env, c.cmd.Stderr, c.cmd.ExtraFiles = options.Env, options.Stderr, []*os.File{childEnd}
+	c.cmd.Env = options.Env
+	c.cmd.Stderr = options.Stderr
+	c.cmd.ExtraFiles = []*os.File{childEnd}
 	if err := c.cmd.Start(); err != nil {
 		c.cancel(err)
 		return nil, errors.Join(err, socket.Close())

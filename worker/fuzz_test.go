@@ -13,7 +13,9 @@ func FuzzParseToken(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if saved, err := ParseToken(text + "\r\n"); err != nil || saved != token || token.matches(nil) || token.matches([]byte(strings.TrimSpace(text)+"\x00x")) {
+		saved, err := ParseToken(text + "\r\n")
+		if err != nil || saved != token || token.matches(nil) ||
+			token.matches([]byte(strings.TrimSpace(text)+"\x00x")) {
 			t.Fatalf("it differs when it comes from a file (%v), or matches another", err)
 		}
 	})

@@ -97,7 +97,8 @@ func ParseToken(text string) (Token, error) { return parseToken(remote.TokenVari
 func parseToken(source, text string) (Token, error) {
 	text = strings.Trim(text, " \t\r\n")
 	if text == "" || len(text) > maxTokenBytes {
-		return Token{}, fmt.Errorf("%s must hold the worker's token, a secret of 1 to %d bytes; `openssl rand -hex 32` makes one",
+		return Token{}, fmt.Errorf("%s must hold the worker's token, a secret of 1 to %d bytes; "+
+			"`openssl rand -hex 32` makes one",
 			source, maxTokenBytes)
 	}
 	return sha256.Sum256([]byte(text)), nil
@@ -109,7 +110,9 @@ type TokenFile = filewatch.Value[Token]
 
 // ReadToken reads a token from a file that may change.
 func ReadToken(path string) (*TokenFile, error) {
-	return filewatch.Files("the token", func(texts [][]byte) (Token, error) { return parseToken("the file", string(texts[0])) }, path)
+	return filewatch.Files("the token", func(texts [][]byte) (Token, error) {
+		return parseToken("the file", string(texts[0]))
+	}, path)
 }
 
 func (t Token) matches(presented []byte) bool {
@@ -127,13 +130,19 @@ func readHello(from io.Reader, expected func(hello) Token) (h hello, err error) 
 		return h, errors.New("it is not a prorata client, or it tried TLS and this worker has no --tls-cert")
 	}
 	if start.Version != ProtocolVersion {
-		return h, refusal{statusWrongVersion, fmt.Sprintf("the client speaks version %d of the protocol, and the worker %d", start.Version, ProtocolVersion)}
+		return h, refusal{
+			statusWrongVersion,
+			fmt.Sprintf("the client speaks version %d of the protocol, and the worker %d",
+				start.Version, ProtocolVersion),
+		}
 	}
 	if err := binary.Read(from, binary.LittleEndian, &h); err != nil {
 		return h, err
 	}
 	if h.TokenBytes > maxTokenBytes || !expected(h).matches(h.Token[:h.TokenBytes]) {
-		return h, refusal{statusWrongToken, "the token is wrong; " + remote.TokenVariable + " must be the same at both ends"}
+		return h, refusal{
+			statusWrongToken, "the token is wrong; " + remote.TokenVariable + " must be the same at both ends",
+		}
 	}
 	if h.Role < roleCUDA || h.Role > roleLane || h.Lane >= maxLanes {
 		return h, refusal{statusUnavailable, "the greeting is malformed"}

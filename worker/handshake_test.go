@@ -35,7 +35,11 @@ func FuzzReadHello(f *testing.F) {
 		if read := len(data) - from.Len(); read > len(valid) {
 			t.Errorf("%d bytes were read", read)
 		}
-		if err == nil && (string(h.Token[:h.TokenBytes]) != secret || h.Lane >= maxLanes || h.Role > roleLane || !bytes.HasPrefix(data, valid[:10])) {
+		if err != nil {
+			return
+		}
+		if string(h.Token[:h.TokenBytes]) != secret || h.Lane >= maxLanes || h.Role > roleLane ||
+			!bytes.HasPrefix(data, valid[:10]) {
 			t.Errorf("%+v was let in", h)
 		}
 	})

@@ -185,7 +185,9 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 		return nil, refusal{statusUnavailable, "it is draining, and takes no new clients"}
 	}
 	if len(w.clients) >= w.options.MaxClients {
-		return nil, refusal{statusUnavailable, fmt.Sprintf("it has %d clients, which is its --max-clients", len(w.clients))}
+		return nil, refusal{
+			statusUnavailable, fmt.Sprintf("it has %d clients, which is its --max-clients", len(w.clients)),
+		}
 	}
 	c, err := startClient(ctx, w.options, Client{
 		ID: w.lastID + 1, Address: from.String(), Program: h.program(), PID: int(h.PID),

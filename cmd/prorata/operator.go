@@ -35,23 +35,35 @@ type clusterFlags struct {
 func (f *clusterFlags) register(cmd *cobra.Command) {
 	strategyFlag(cmd, &f.strategy)
 	flags := cmd.Flags()
-	flags.StringVar(&f.access.Address, "nomad-address", "", "the `URL` of Nomad's API (default $NOMAD_ADDR, or the local agent)")
+	flags.StringVar(&f.access.Address, "nomad-address", "",
+		"the `URL` of Nomad's API (default $NOMAD_ADDR, or the local agent)")
 	flags.StringVar(&f.access.TokenFile, "token-file", "", "read the ACL token from `FILE` (default $NOMAD_TOKEN)")
-	flags.StringVar(&f.selector, "node-selector", "", "use only the nodes that meet a `LIST` such as gpu=true,node.class!=spot")
-	flags.StringVar(&f.network.File, "tor-config", "", "read the ToR topology from `FILE`: Huawei's tor_info, or its ConfigMap")
-	flags.StringVar(&f.network.MetaKey, "tor-meta-key", "prorata_tor", "without a file, the node meta `KEY` that names a node's ToR")
-	flags.StringVar(&f.network.Level, "tor-level", "", "the network's `LEVEL`: single_layer or double_layer (default the file's, or double_layer)")
+	flags.StringVar(&f.selector, "node-selector", "",
+		"use only the nodes that meet a `LIST` such as gpu=true,node.class!=spot")
+	flags.StringVar(&f.network.File, "tor-config", "",
+		"read the ToR topology from `FILE`: Huawei's tor_info, or its ConfigMap")
+	flags.StringVar(&f.network.MetaKey, "tor-meta-key", "prorata_tor",
+		"without a file, the node meta `KEY` that names a node's ToR")
+	flags.StringVar(&f.network.Level, "tor-level", "",
+		"the network's `LEVEL`: single_layer or double_layer (default the file's, or double_layer)")
 	flags.StringVar(&f.network.Version, "nslb-version", "1.0", "the `VERSION` of the rules for two layers: 1.0 or 2.0")
 	flags.IntVar(&f.network.SharedToRs, "shared-tor-num", 2, "under 2.0, let one gang use `N` shared ToRs: 1 or 2")
-	flags.DurationVar(&f.aging, "gang-aging", time.Minute, "raise a waiting gang's priority by 1 each `PERIOD`; 0 is never")
+	flags.DurationVar(&f.aging, "gang-aging", time.Minute,
+		"raise a waiting gang's priority by 1 each `PERIOD`; 0 is never")
 }
 
 func (f *clusterFlags) options() (options operator.Options, err error) {
-	options = operator.Options{Scorer: scheduler.NewFragmentationAware(), Network: f.network, Aging: f.aging, Log: hclog.NewNullLogger()}
+	options = operator.Options{
+		Scorer:  scheduler.NewFragmentationAware(),
+		Network: f.network,
+		Aging:   f.aging,
+		Log:     hclog.NewNullLogger(),
+	}
 	if f.strategy != nil {
 		options.Scorer = scheduler.ScorerOf(f.strategy)
 	}
-	if options.Selects, err = planner.ParseSelector(f.selector); err != nil {
+	options.Selects, err = planner.ParseSelector(f.selector)
+	if err != nil {
 		return options, fmt.Errorf("--node-selector: %w", err)
 	}
 	if f.aging < 0 {
@@ -89,22 +101,30 @@ func operatorCommand() *cobra.Command {
 	f.register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.API, "bind-address", "127.0.0.1:4649", "serve Nomad's API on `HOST:PORT`")
-	flags.StringVar(&f.Probes, "health-probe-bind-address", "127.0.0.1:8081", "serve /healthz and /readyz on `HOST:PORT`; 0 is off")
+	flags.StringVar(&f.Probes, "health-probe-bind-address", "127.0.0.1:8081",
+		"serve /healthz and /readyz on `HOST:PORT`; 0 is off")
 	flags.StringVar(&f.Metrics, "metrics-bind-address", "0", "serve /metrics on `HOST:PORT`; 0 is off")
-	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false, "serve the metrics over HTTPS, with --tls-cert or a self-signed certificate")
+	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false,
+		"serve the metrics over HTTPS, with --tls-cert or a self-signed certificate")
 	flags.BoolVar(&f.HTTP2, "enable-http2", false, "offer HTTP/2 wherever TLS is served")
 	flags.StringVar(&f.CertFile, "tls-cert", "", "serve the API over HTTPS with the certificate in `FILE`")
 	flags.StringVar(&f.KeyFile, "tls-key", "", "the key of --tls-cert, in `FILE`")
-	flags.StringVar(&f.ClientCAFile, "tls-client-ca", "", "require of callers a certificate from an authority in `FILE`")
+	flags.StringVar(&f.ClientCAFile, "tls-client-ca", "",
+		"require of callers a certificate from an authority in `FILE`")
 	flags.IntVar(&f.maxConnections, "max-nomad-connections", operator.DefaultMaxConnections,
 		"keep at most `N` connections to Nomad, below its limits.http_max_conns_per_client; 0 is no limit")
-	flags.BoolVar(&f.elect, "leader-elect", false, "release gangs only while holding a lock in Nomad, so that several operators can run")
-	flags.StringVar(&f.namespace, "namespace", nomad.DefaultNamespace, "keep the lock and the ToRs' states in `NAMESPACE`")
+	flags.BoolVar(&f.elect, "leader-elect", false,
+		"release gangs only while holding a lock in Nomad, so that several operators can run")
+	flags.StringVar(&f.namespace, "namespace", nomad.DefaultNamespace,
+		"keep the lock and the ToRs' states in `NAMESPACE`")
 	flags.BoolVar(&f.admission, "admission", true, "check and steer jobs; with --admission=false all pass untouched")
-	flags.DurationVar(&f.patience, "gang-patience", 10*time.Minute, "queue a whole gang again once a lost member has had no replacement for `PERIOD`; 0 is never")
-	flags.StringVar(&f.log.Level, "log-level", "info", "log from `LEVEL` up: trace, debug, info, warn, error, or a verbosity from 1")
+	flags.DurationVar(&f.patience, "gang-patience", 10*time.Minute,
+		"queue a whole gang again once a lost member has had no replacement for `PERIOD`; 0 is never")
+	flags.StringVar(&f.log.Level, "log-level", "info",
+		"log from `LEVEL` up: trace, debug, info, warn, error, or a verbosity from 1")
 	flags.StringVar(&f.log.Format, "log-format", "console", "the log's `FORMAT`: console or json")
-	flags.StringVar(&f.log.Time, "log-time-encoding", "iso8601", "the `ENCODING` of times: epoch, millis, nano, iso8601, rfc3339 or rfc3339nano")
+	flags.StringVar(&f.log.Time, "log-time-encoding", "iso8601",
+		"the `ENCODING` of times: epoch, millis, nano, iso8601, rfc3339 or rfc3339nano")
 	return cmd
 }
 
@@ -116,10 +136,14 @@ func runOperator(ctx context.Context, f operatorFlags) error {
 	if f.patience < 0 {
 		return errors.New("--gang-patience cannot be negative")
 	}
-	if options.Log, err = logging.New(os.Stderr, f.log); err != nil {
+	options.Log, err = logging.New(os.Stderr, f.log)
+	if err != nil {
 		return err
 	}
-	options.Namespace, options.Elect, options.PassOnly, options.Patience = f.namespace, f.elect, !f.admission, f.patience
+	options.Namespace = f.namespace
+	options.Elect = f.elect
+	options.PassOnly = !f.admission
+	options.Patience = f.patience
 	options.MaxConnections = f.maxConnections
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)

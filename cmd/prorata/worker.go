@@ -64,12 +64,14 @@ func workerCommand() *cobra.Command {
 	flags.StringVar(&f.tokenFile, "token-file", "", "read the token from `FILE` (default $PRORATA_TOKEN)")
 	flags.StringVar(&f.certificate, "tls-cert", "", "require TLS, with the certificate in `FILE`")
 	flags.StringVar(&f.key, "tls-key", "", "the `FILE` of its private key")
-	flags.DurationVar(&f.options.Timeout, "timeout", 20*time.Second, "have each end give the other up after this `SILENCE`")
+	flags.DurationVar(&f.options.Timeout, "timeout", 20*time.Second,
+		"have each end give the other up after this `SILENCE`")
 	flags.Func("max-clients", "serve at most `N` clients at a time (default 16)", countInto(&f.options.MaxClients))
-	flags.Func("host-memory", "let each client hold `SIZE` of this host's memory (default 4GiB)", func(text string) (err error) {
-		f.options.HostBytes, err = bytesize.Parse(text)
-		return err
-	})
+	flags.Func("host-memory", "let each client hold `SIZE` of this host's memory (default 4GiB)",
+		func(text string) (err error) {
+			f.options.HostBytes, err = bytesize.Parse(text)
+			return err
+		})
 	cmd.AddCommand(workerControlCommands()...)
 	return cmd
 }
@@ -106,7 +108,8 @@ func (f *workerFlags) readSecrets(options *worker.Options) error {
 		if err != nil {
 			return err
 		}
-		options.Token, f.files = token.Get, append(f.files, token)
+		options.Token = token.Get
+		f.files = append(f.files, token)
 	} else {
 		token, err := worker.ParseToken(os.Getenv(remote.TokenVariable))
 		if err != nil {
@@ -122,7 +125,8 @@ func (f *workerFlags) readSecrets(options *worker.Options) error {
 		if err != nil {
 			return fmt.Errorf("load --tls-cert and --tls-key: %w", err)
 		}
-		options.TLS, f.files = filewatch.Server(pair, tls.VersionTLS13), append(f.files, pair)
+		options.TLS = filewatch.Server(pair, tls.VersionTLS13)
+		f.files = append(f.files, pair)
 		options.TLS.SessionTicketsDisabled = true
 	}
 	return nil
@@ -161,7 +165,8 @@ func (f *workerFlags) run(ctx context.Context) (err error) {
 		}()
 	}
 	if !slices.ContainsFunc(os.Environ(), named(device.GrantVariablePrefix)) {
-		options.Log.Warn("this worker has no grant, so nothing limits its clients; start it with `prorata run` or as a job")
+		options.Log.Warn("this worker has no grant, so nothing limits its clients; " +
+			"start it with `prorata run` or as a job")
 	}
 	if options.TLS == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		options.Log.Warn("without --tls-cert the token and all data cross the network in the clear")

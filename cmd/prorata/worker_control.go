@@ -15,36 +15,39 @@ import (
 
 func workerControlCommands() []*cobra.Command {
 	var asJSON bool
-	clients := controlCommand("clients", "List a worker's clients", func(cmd *cobra.Command, control worker.Control) error {
-		status, err := control.Status(cmd.Context())
-		if err != nil {
-			return err
-		}
-		if asJSON {
-			return report.JSON(os.Stdout, status)
-		}
-		return clientsPage(status).Write(os.Stdout)
-	})
+	clients := controlCommand("clients", "List a worker's clients",
+		func(cmd *cobra.Command, control worker.Control) error {
+			status, err := control.Status(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return report.JSON(os.Stdout, status)
+			}
+			return clientsPage(status).Write(os.Stdout)
+		})
 	clients.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 
 	var grace time.Duration
-	drain := controlCommand("drain", "Refuse new clients, and wait for the present ones to leave", func(cmd *cobra.Command, control worker.Control) error {
-		ended, err := control.Drain(cmd.Context(), grace)
-		if err != nil {
+	drain := controlCommand("drain", "Refuse new clients, and wait for the present ones to leave",
+		func(cmd *cobra.Command, control worker.Control) error {
+			ended, err := control.Drain(cmd.Context(), grace)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return report.JSON(os.Stdout, map[string]any{"disconnected": ended})
+			}
+			_, err = fmt.Printf("The worker is drained. Clients that had to be disconnected: %d\n", ended)
 			return err
-		}
-		if asJSON {
-			return report.JSON(os.Stdout, map[string]any{"disconnected": ended})
-		}
-		_, err = fmt.Printf("The worker is drained. Clients that had to be disconnected: %d\n", ended)
-		return err
-	})
+		})
 	drain.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	drain.Flags().DurationVar(&grace, "grace", time.Minute, "disconnect those that are left after this `TIME`")
 
-	resume := controlCommand("resume", "Admit clients again after a drain", func(cmd *cobra.Command, control worker.Control) error {
-		return control.Resume(cmd.Context())
-	})
+	resume := controlCommand("resume", "Admit clients again after a drain",
+		func(cmd *cobra.Command, control worker.Control) error {
+			return control.Resume(cmd.Context())
+		})
 	return []*cobra.Command{clients, drain, resume}
 }
 

@@ -8,9 +8,13 @@ import (
 
 func h100(total, reserved int) device.Offer {
 	return device.Offer{
-		Device:  device.Device{Model: "H100", MemoryBytes: 80 << 30},
-		Sharing: device.Sharing{Shares: total - reserved, ReservedShares: reserved, ShareBytes: 80 << 30 / uint64(total)},
-		TFLOPS:  989,
+		Device: device.Device{Model: "H100", MemoryBytes: 80 << 30},
+		Sharing: device.Sharing{
+			Shares:         total - reserved,
+			ReservedShares: reserved,
+			ShareBytes:     80 << 30 / uint64(total),
+		},
+		TFLOPS: 989,
 	}
 }
 
@@ -37,7 +41,8 @@ func TestSharesAreTheFewestThatHoldTheSize(t *testing.T) {
 
 func TestComputeDefaultsToThePartOfTheMemory(t *testing.T) {
 	fit, err := Size{MemoryBytes: 20 << 30}.On(h100(80, 0))
-	if want := (device.Amount{MemoryBytes: 20 << 30, Compute: device.WholeCompute / 4}); err != nil || fit.Amount != want {
+	want := (device.Amount{MemoryBytes: 20 << 30, Compute: device.WholeCompute / 4})
+	if err != nil || fit.Amount != want {
 		t.Errorf("got %+v, %v; want %+v", fit.Amount, err, want)
 	}
 }

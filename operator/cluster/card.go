@@ -44,7 +44,9 @@ func (c Card) Offer() device.Offer {
 }
 
 func (c Card) sizes() (sizes []device.Template) {
-	counts, memory, compute := Numbers(c.Counts), Numbers(c.CountsMiB), Numbers(c.CountsCompute)
+	counts := Numbers(c.Counts)
+	memory := Numbers(c.CountsMiB)
+	compute := Numbers(c.CountsCompute)
 	for i, count := range counts {
 		size := device.Template{Shares: count}
 		if i < len(memory) {

@@ -30,7 +30,8 @@ func NewSnapshot(sites []*Site, jobs []*Job) *Snapshot {
 	for _, site := range sites {
 		s.byID[site.ID] = site
 		for _, group := range site.Groups {
-			if kind := (GroupID{Vendor: group.Vendor, Type: group.Type}); group.Shared() && !slices.Contains(s.Shares, kind) {
+			kind := GroupID{Vendor: group.Vendor, Type: group.Type}
+			if group.Shared() && !slices.Contains(s.Shares, kind) {
 				s.Shares = append(s.Shares, kind)
 			}
 		}
@@ -73,7 +74,9 @@ type Allocation struct {
 // Over reports whether the allocation has given back its resources, which one that has only been told
 // to stop has not.
 func (a *Allocation) Over() bool {
-	return slices.Contains([]string{nomad.AllocClientStatusComplete, nomad.AllocClientStatusFailed, nomad.AllocClientStatusLost}, a.ClientStatus)
+	return slices.Contains([]string{
+		nomad.AllocClientStatusComplete, nomad.AllocClientStatusFailed, nomad.AllocClientStatusLost,
+	}, a.ClientStatus)
 }
 
 // Live reports whether the allocation runs, or is about to, and is meant to go on.

@@ -77,7 +77,8 @@ func NewNode(from *nomad.Node) *Node {
 	for name := range from.HostVolumes {
 		node.HostVolumes[name] = true
 	}
-	resources, reserved := cmp.Or(from.NodeResources, &nomad.NodeResources{}), cmp.Or(from.ReservedResources, &nomad.NodeReservedResources{})
+	resources := cmp.Or(from.NodeResources, &nomad.NodeResources{})
+	reserved := cmp.Or(from.ReservedResources, &nomad.NodeReservedResources{})
 	node.CoreMHz = int(resources.Cpu.CpuShares) / max(int(resources.Cpu.TotalCpuCores), 1)
 	node.Capacity.CPU = int(resources.Cpu.CpuShares) - int(reserved.Cpu.CpuShares)
 	node.Capacity.MemoryMB = int(resources.Memory.MemoryMB) - int(reserved.Memory.MemoryMB)
@@ -87,15 +88,20 @@ func NewNode(from *nomad.Node) *Node {
 	for _, network := range withoutNils(resources.Networks) {
 		addresses = append(addresses, network.IP)
 	}
-	node.Addresses = slices.DeleteFunc(addresses, func(address string) bool { return !hostName.MatchString(address) })
+	node.Addresses = slices.DeleteFunc(addresses, func(address string) bool {
+		return !hostName.MatchString(address)
+	})
 	node.Address = cmp.Or(cmp.Or(node.Addresses...), "unknown")
 
 	healthy := map[*Group]int{}
 	for _, devices := range withoutNils(resources.Devices) {
 		group := newGroup(devices)
-		node.Groups, healthy[group] = append(node.Groups, group), len(withoutNils(devices.Instances))-len(group.Unhealthy)
+		node.Groups = append(node.Groups, group)
+		healthy[group] = len(withoutNils(devices.Instances)) - len(group.Unhealthy)
 	}
-	slices.SortFunc(node.Groups, func(a, b *Group) int { return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(node.Groups, func(a, b *Group) int {
+		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Name, b.Name))
+	})
 	for _, group := range node.Groups {
 		node.Capacity.Instances = append(node.Capacity.Instances, healthy[group])
 	}
@@ -136,7 +142,9 @@ func newGroup(from *nomad.NodeDeviceResource) *Group {
 		CountsMiB:     text(nomadkeys.ShareCountsMemory),
 		CountsCompute: text(nomadkeys.ShareCountsCompute),
 	}
-	group.Cards, group.Pooled, group.Index = max(number(nomadkeys.Devices), 1), text(nomadkeys.Layout) == device.LayoutPooled, number(nomadkeys.Index)
+	group.Cards = max(number(nomadkeys.Devices), 1)
+	group.Pooled = text(nomadkeys.Layout) == device.LayoutPooled
+	group.Index = number(nomadkeys.Index)
 	group.NUMANode, group.Ring = optional(nomadkeys.NUMANode), optional(nomadkeys.Ring)
 	for _, peer := range Numbers(text(nomadkeys.Links)) {
 		group.Links |= 1 << uint(peer)

@@ -39,7 +39,9 @@ func readSource(path string) (name string, text []byte, err error) {
 
 // Read returns the job in a file, in a namespace unless it names its own, and its source for Nomad's UI.
 // The path "-" is standard input.
-func Read(ctx context.Context, client *nomad.Client, namespace, path string, variables Variables) (*jobspec.Job, *nomad.JobSubmission, error) {
+func Read(
+	ctx context.Context, client *nomad.Client, namespace, path string, variables Variables,
+) (*jobspec.Job, *nomad.JobSubmission, error) {
 	path, text, err := readSource(path)
 	if err != nil {
 		return nil, nil, err
@@ -52,16 +54,19 @@ func Read(ctx context.Context, client *nomad.Client, namespace, path string, var
 	case trimmed[0] == '{' && len(variables.Pairs)+len(variables.Files) > 0:
 		return nil, nil, fmt.Errorf("%s: a JSON job has no variables; leave out --var and --var-file", path)
 	case trimmed[0] == '{':
-		if parsed, err = unwrapJSON(path, text); err != nil {
+		parsed, err = unwrapJSON(path, text)
+		if err != nil {
 			return nil, nil, err
 		}
 	default:
 		source.Format = "hcl2"
-		if source.Variables, err = variables.text(path, text); err != nil {
+		source.Variables, err = variables.text(path, text)
+		if err != nil {
 			return nil, nil, err
 		}
 		request := nomad.JobsParseRequest{JobHCL: source.Source, Variables: source.Variables}
-		if parsed, err = parseHCL(ctx, client, request); err != nil {
+		parsed, err = parseHCL(ctx, client, request)
+		if err != nil {
 			return nil, nil, fmt.Errorf("%s: have Nomad parse it: %w", path, err)
 		}
 	}

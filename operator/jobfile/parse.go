@@ -22,6 +22,7 @@ func parseHCL(ctx context.Context, client *nomad.Client, request nomad.JobsParse
 		return parsed, err
 	}
 	// Nomad does not forward this request to the job's region.
-	return nil, fmt.Errorf("%w. Parsing needs a token that the agent's own region knows, with parse-job or submit-job; "+
-		"without one, give the JSON that `nomad job run -output` prints", view.ExplainDenial(ctx, client, err))
+	return nil, fmt.Errorf("%w. Parsing needs a token that the agent's own region knows, "+
+		"with parse-job or submit-job; without one, give the JSON that `nomad job run -output` prints",
+		view.ExplainDenial(ctx, client, err))
 }

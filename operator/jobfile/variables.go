@@ -79,7 +79,8 @@ func (a assignments) addFiles(paths []string) error {
 		}
 		for _, name := range slices.Sorted(maps.Keys(attributes)) {
 			if _, isDeclared := a.declared[name]; !isDeclared {
-				if err := a.undeclared(fmt.Sprintf("%s:%d", path, attributes[name].Range.Start.Line), name); err != nil {
+				origin := fmt.Sprintf("%s:%d", path, attributes[name].Range.Start.Line)
+				if err := a.undeclared(origin, name); err != nil {
 					return err
 				}
 				continue

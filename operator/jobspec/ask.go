@@ -47,7 +47,8 @@ func (j *Job) Ask(group *nomad.TaskGroup) Ask {
 	}
 	constraints := slices.Concat(j.Constraints, group.Constraints)
 	for _, task := range group.Tasks {
-		constraints, ask.Drivers = append(constraints, task.Constraints...), append(ask.Drivers, task.Driver)
+		constraints = append(constraints, task.Constraints...)
+		ask.Drivers = append(ask.Drivers, task.Driver)
 		for _, block := range Devices(task) {
 			ask.Blocks = append(ask.Blocks, BlockOf(task, block))
 		}

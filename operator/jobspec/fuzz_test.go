@@ -7,7 +7,8 @@ import (
 
 func FuzzAnEditReachesNomad(f *testing.F) {
 	f.Add(`{"Job": ` + sample + `, "Namespace": "ml", "PreserveCounts": true, "Later": 1}`)
-	f.Add(`{"job": {"id": "a", "taskgroups": [{"name": "g", "meta": {"prorata_tflops": "1"}, "tasks": [{}]}]}, "secretid": "s"}`)
+	f.Add(`{"job": {"id": "a", "taskgroups": [{"name": "g", "meta": {"prorata_tflops": "1"}, "tasks": ` +
+		`[{}]}]}, "secretid": "s"}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		request, err := ParseRequest([]byte(text))
 		if err != nil {

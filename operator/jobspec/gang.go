@@ -102,7 +102,9 @@ func (j *Job) WantedGangs(now time.Time) (gangs []Gang, err error) {
 			err = errors.Join(err, fmt.Errorf("group %q: %w", Name(group), cause))
 		} else if wanted {
 			ask := j.Ask(group)
-			gangs = append(gangs, Gang{Ask: ask, Record: Record{Affinity: affinity, Since: now.UTC().Truncate(time.Millisecond), Shape: shapeDigest(ask, affinity)}})
+			since := now.UTC().Truncate(time.Millisecond)
+			record := Record{Affinity: affinity, Since: since, Shape: shapeDigest(ask, affinity)}
+			gangs = append(gangs, Gang{Ask: ask, Record: record})
 		}
 	}
 	return gangs, err
@@ -117,26 +119,31 @@ func (j *Job) gangMeta(group *nomad.TaskGroup) (affinity tor.Affinity, wanted bo
 		}
 	}
 	meta := j.meta(group, nil)
-	if affinity, err = tor.ParseAffinity(meta[MetaToRAffinity]); err != nil {
+	affinity, err = tor.ParseAffinity(meta[MetaToRAffinity])
+	if err != nil {
 		return "", false, fmt.Errorf("meta %s: %w", MetaToRAffinity, err)
 	}
 	text := strings.TrimSpace(meta[MetaGang])
-	if wanted, err = strconv.ParseBool(text); text != "" && err != nil {
+	wanted, err = strconv.ParseBool(text)
+	if text != "" && err != nil {
 		return "", false, fmt.Errorf("meta %s is %.40q; use true or false", MetaGang, text)
 	}
 	if text != "" && !wanted && affinity != tor.None {
-		return "", false, fmt.Errorf("meta %s is false, but a group with %s is always a gang", MetaGang, MetaToRAffinity)
+		return "", false, fmt.Errorf("meta %s is false, but a group with %s is always a gang",
+			MetaGang, MetaToRAffinity)
 	}
 	return affinity, wanted || affinity != tor.None, nil
 }
 
 func (j *Job) checkGang(group *nomad.TaskGroup) error {
-	canaries := valueOr(valueOr(group.Update, nomad.UpdateStrategy{}).Canary, valueOr(valueOr(j.Update, nomad.UpdateStrategy{}).Canary, 0))
+	jobCanaries := valueOr(valueOr(j.Update, nomad.UpdateStrategy{}).Canary, 0)
+	canaries := valueOr(valueOr(group.Update, nomad.UpdateStrategy{}).Canary, jobCanaries)
 	switch kind := j.Kind(); {
 	case kind != nomad.JobTypeService && kind != nomad.JobTypeBatch:
 		return fmt.Errorf("a gang must be in a service or batch job, not a %.20s job", kind)
 	case j.Launches():
-		return errors.New("a gang cannot be in a parameterized or periodic job, since Nomad lets nobody release that job's children; submit each run as a job")
+		return errors.New("a gang cannot be in a parameterized or periodic job, " +
+			"since Nomad lets nobody release that job's children; submit each run as a job")
 	case canaries > 0:
 		return errors.New("a gang changes as a whole, and so cannot have canaries; set update.canary to 0")
 	case Count(group) > MaxMembers:
@@ -147,7 +154,8 @@ func (j *Job) checkGang(group *nomad.TaskGroup) error {
 		if slices.ContainsFunc(blocks[:i], func(other Block) bool {
 			return other.Task == block.Task && other.Name == block.Name && !other.Like(block)
 		}) {
-			return fmt.Errorf("the %q blocks of task %q differ, so Nomad would restart every member whenever one is replaced; make them alike", block.Name, block.Task)
+			return fmt.Errorf("the %q blocks of task %q differ, "+
+				"so Nomad would restart every member whenever one is replaced; make them alike", block.Name, block.Task)
 		}
 	}
 	return nil
@@ -183,7 +191,8 @@ func (j *Job) Pin(gang Gang) {
 func (j *Job) record(gang Gang) *nomad.TaskGroup {
 	group := j.Group(gang.Group)
 	text, _ := json.Marshal(gang.Record) // it has nothing that JSON lacks
-	group.Constraints = append(without(group.Constraints, isOperatorOwned), nomad.NewConstraint(gangTarget, "!=", string(text)))
+	group.Constraints = append(without(group.Constraints, isOperatorOwned),
+		nomad.NewConstraint(gangTarget, "!=", string(text)))
 	if j.Kind() == nomad.JobTypeService {
 		// A rolling update would start members one by one, each waiting for the others.
 		update := valueOr(group.Update, nomad.UpdateStrategy{})

@@ -153,7 +153,8 @@ func without[T any](list []T, drop func(T) bool) []T {
 	if !slices.ContainsFunc(list, drop) {
 		return slices.Clip(list)
 	}
-	if list = slices.DeleteFunc(slices.Clone(list), drop); len(list) == 0 {
+	list = slices.DeleteFunc(slices.Clone(list), drop)
+	if len(list) == 0 {
 		return nil
 	}
 	return list

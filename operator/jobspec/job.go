@@ -61,7 +61,8 @@ func Parse(source json.RawMessage) (*Job, error) {
 func (j *Job) wellFormed() bool {
 	ok := noNils(j.TaskGroups) && noNils(j.Constraints) && noNils(j.Affinities)
 	for _, group := range j.TaskGroups {
-		if ok = ok && noNils(group.Tasks) && noNils(group.Constraints) && noNils(group.Affinities); !ok {
+		ok = ok && noNils(group.Tasks) && noNils(group.Constraints) && noNils(group.Affinities)
+		if !ok {
 			return false
 		}
 		for _, task := range group.Tasks {

@@ -12,7 +12,8 @@ import (
 
 const sample = `{"ID": "train", "Type": "batch", "Future": {"big": 12345678901234567890},
 	"taskgroups": [{"Name": "g", "Count": 2, "FutureInGroup": 1, "Meta": {"prorata_gang": "true"},
-		"Constraints": [{"LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "linux", "FutureInConstraint": 1}],
+		"Constraints": [{"LTarget": "${attr.kernel.name}", "Operand": "=", "RTarget": "linux",
+			"FutureInConstraint": 1}],
 		"Tasks": [{"Name": "t", "Env": {"RANK": "mine"}, "Config": {"id": 9007199254740993},
 			"Resources": {"Devices": [{"Name": "nvidia/share", "FutureInDevice": 1}]}}]}]}`
 
@@ -38,7 +39,9 @@ func encode(t *testing.T, job *Job) string {
 func decided(t *testing.T) (*Job, Gang) {
 	job := parse(t, sample).Copy()
 	group := job.TaskGroups[0]
-	Resize(Devices(group.Tasks[0])[0], Size{MemoryBytes: 1 << 30}, 2, []*nomad.Constraint{nomad.NewConstraint("${device.attr.shares}", "<=", "100")})
+	Resize(Devices(group.Tasks[0])[0], Size{MemoryBytes: 1 << 30}, 2, []*nomad.Constraint{
+		nomad.NewConstraint("${device.attr.shares}", "<=", "100"),
+	})
 	gangs, err := job.WantedGangs(time.Unix(1e9, 0))
 	if err != nil {
 		t.Fatal(err)
@@ -56,7 +59,10 @@ func decided(t *testing.T) (*Job, Gang) {
 func TestEditsLoseNothingThatNomadAPILacks(t *testing.T) {
 	job, want := decided(t)
 	text := encode(t, job)
-	for _, kept := range []string{"12345678901234567890", "9007199254740993", "FutureInGroup", "FutureInConstraint", "FutureInDevice", "PRORATA_RANK=", `\nWORLD_SIZE=`} {
+	for _, kept := range []string{
+		"12345678901234567890", "9007199254740993", "FutureInGroup", "FutureInConstraint", "FutureInDevice",
+		"PRORATA_RANK=", `\nWORLD_SIZE=`,
+	} {
 		if !strings.Contains(text, kept) {
 			t.Errorf("%s is not in %s", kept, text)
 		}
@@ -65,7 +71,9 @@ func TestEditsLoseNothingThatNomadAPILacks(t *testing.T) {
 		t.Errorf("the user's RANK is overridden, or a field is there twice: %s", text)
 	}
 	again := parse(t, text)
-	if got := again.Gangs(); len(got) != 1 || !reflect.DeepEqual(got[0].Record, want.Record) || !reflect.DeepEqual(got[0].Nodes, want.Nodes) || again.Held() {
+	got := again.Gangs()
+	if len(got) != 1 || !reflect.DeepEqual(got[0].Record, want.Record) ||
+		!reflect.DeepEqual(got[0].Nodes, want.Nodes) || again.Held() {
 		t.Errorf("the job has %+v, want %+v", got, want)
 	}
 }
@@ -75,7 +83,8 @@ func TestStripLeavesWhatTheUserWrote(t *testing.T) {
 	job = parse(t, encode(t, job))
 	job.Strip()
 	want := parse(t, sample)
-	if strings.Contains(encode(t, job), "prorata,") || !reflect.DeepEqual(job.Ask(job.TaskGroups[0]), want.Ask(want.TaskGroups[0])) || len(job.Task("g", "t").Templates) > 0 {
+	if strings.Contains(encode(t, job), "prorata,") || !reflect.DeepEqual(job.Ask(job.TaskGroups[0]),
+		want.Ask(want.TaskGroups[0])) || len(job.Task("g", "t").Templates) > 0 {
 		t.Errorf("stripped, the job is %s", encode(t, job))
 	}
 }
@@ -88,7 +97,8 @@ func TestDevicesAreKeptOnlyForTheSameAsk(t *testing.T) {
 		if bytes > 0 {
 			Resize(Devices(task)[0], Size{MemoryBytes: bytes}, 7, nil) // the cluster has other cards by now
 		}
-		if kept := job.KeepDevices(group, task, old); kept != want || kept != reflect.DeepEqual(Devices(task), Devices(old.Task("g", "t"))) {
+		kept := job.KeepDevices(group, task, old)
+		if kept != want || kept != reflect.DeepEqual(Devices(task), Devices(old.Task("g", "t"))) {
 			t.Errorf("for %d bytes, kept is %v", bytes, kept)
 		}
 	}
@@ -98,7 +108,8 @@ func TestRanksNeedNoVariableWhoseNameNomadRefuses(t *testing.T) {
 	job := parse(t, strings.Replace(sample, `"train"`, `"llama-3.1 \"}}"`, 1))
 	ranks := job.Ranks(Gang{Ask: Ask{Group: "g"}, Nodes: []string{"n0"}}, "host")
 	job.Teach("g", ranks)
-	if text := *job.Task("g", "t").Templates[0].EmbeddedTmpl; ranks.Path != "" || strings.Contains(text, "llama") || !strings.Contains(text, `"host n0"`) {
+	text := *job.Task("g", "t").Templates[0].EmbeddedTmpl
+	if ranks.Path != "" || strings.Contains(text, "llama") || !strings.Contains(text, `"host n0"`) {
 		t.Errorf("the path is %q, and the template %s", ranks.Path, text)
 	}
 }
@@ -113,7 +124,8 @@ func TestWhatCannotBeAGangIsNamed(t *testing.T) {
 		"move it to the group": {`"Env"`, `"Meta": {"prorata_tor_affinity": "normal-schema"}, "Env"`},
 		"make them alike":      {`"FutureInDevice": 1}`, `"Count": 10}, {"Name": "nvidia/share", "Count": 20}`},
 	} {
-		if _, err := parse(t, strings.Replace(sample, edit[0], edit[1], 1)).WantedGangs(time.Time{}); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := parse(t, strings.Replace(sample, edit[0], edit[1], 1)).WantedGangs(time.Time{})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -122,7 +134,8 @@ func TestWhatCannotBeAGangIsNamed(t *testing.T) {
 func FuzzAnyJobThatParsesCanBeEdited(f *testing.F) {
 	f.Add(sample)
 	f.Add(`{"ID": "a", "TaskGroups": [null]}`)
-	f.Add(`{"ID": "a", "TaskGroups": [{"Volumes": {"v": null}, "Tasks": [{"Affinities": [null], "Resources": {"Devices": [{}]}}]}]}`)
+	f.Add(`{"ID": "a", "TaskGroups": [{"Volumes": {"v": null}, "Tasks": [{"Affinities": [null], "Resources": ` +
+		`{"Devices": [{}]}}]}]}`)
 	f.Add(`{"ID": "a", "Meta": {"prorata_gang": "1"}, "TaskGroups": [{"Count": -1, "Scaling": {}}, {}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		job, err := Parse([]byte(text))

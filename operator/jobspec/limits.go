@@ -11,7 +11,9 @@ const (
 
 // CheckSize reports a submitted job whose JSON has too many parts to decode. It does not validate the JSON.
 func CheckSize(source []byte) error {
-	objects, values, quoted := 0, 0, false
+	objects := 0
+	values := 0
+	quoted := false
 	for i := 0; i < len(source); i++ {
 		switch c := source[i]; {
 		case c == '"':

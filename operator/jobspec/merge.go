@@ -115,7 +115,9 @@ func ParseRequest(body []byte) (*Request, error) {
 			delete(r.fields, key)
 		}
 	}
-	r.Namespace, r.Region, r.SecretID = known.Namespace, known.Region, known.SecretID
+	r.Namespace = known.Namespace
+	r.Region = known.Region
+	r.SecretID = known.SecretID
 	r.PreserveCounts, r.PreserveResources = known.PreserveCounts, known.PreserveResources
 	var err error
 	r.Job, err = Parse(known.Job)

@@ -48,7 +48,8 @@ func (j *Job) Ranks(gang Gang, address string) Ranks {
 func (j *Job) Teach(group string, ranks Ranks) {
 	source := fmt.Sprintf("{{- $plan := %q }}\n", ranks.Plan)
 	if ranks.Path != "" {
-		source += fmt.Sprintf("{{- if nomadVarExists %[1]q }}{{ with nomadVar %[1]q }}{{ with (index . %[2]q).Value }}{{ $plan = . }}{{ end }}{{ end }}{{ end }}\n",
+		source += fmt.Sprintf("{{- if nomadVarExists %[1]q }}{{ with nomadVar %[1]q }}"+
+			"{{ with (index . %[2]q).Value }}{{ $plan = . }}{{ end }}{{ end }}{{ end }}\n",
 			ranks.Path, ranks.Item)
 	}
 	setRankTemplates(j.Group(group), source)
@@ -58,14 +59,19 @@ func setRankTemplates(group *nomad.TaskGroup, source string) {
 	for _, task := range group.Tasks {
 		text := source + sourceEnd + ` := split " " $plan }}{{ $nodes := slice $words 1 }}` + "\n" +
 			`{{- range $rank, $node := $nodes }}{{ if eq $node (env "node.unique.id") }}` + "\n"
-		for _, variable := range [][2]string{{"RANK", "$rank"}, {"WORLD_SIZE", "len $nodes"}, {"MASTER_ADDR", "index $words 0"}} {
+		for _, variable := range [][2]string{
+			{"RANK", "$rank"}, {"WORLD_SIZE", "len $nodes"}, {"MASTER_ADDR", "index $words 0"},
+		} {
 			text += fmt.Sprintf("PRORATA_%s={{ %s }}\n", variable[0], variable[1])
 			if _, own := task.Env[variable[0]]; !own {
 				text += fmt.Sprintf("%s={{ %s }}\n", variable[0], variable[1])
 			}
 		}
 		template := &nomad.Template{
-			DestPath: new(rankFile), EmbeddedTmpl: new(text + "{{ end }}{{ end }}"), Envvars: new(true), ChangeMode: new("restart"),
+			DestPath:     new(rankFile),
+			EmbeddedTmpl: new(text + "{{ end }}{{ end }}"),
+			Envvars:      new(true),
+			ChangeMode:   new("restart"),
 		}
 		task.Templates = append(without(task.Templates, isRankTemplate), template)
 	}

@@ -45,16 +45,29 @@ func (j *Job) Size(group *nomad.TaskGroup, task *nomad.Task) (size Size, err err
 		key  string
 		read func(string) error
 	}{
-		{MetaMemory, func(text string) (err error) { size.MemoryBytes, err = bytesize.Parse(text); return err }},
-		{MetaTFLOPS, func(text string) (err error) { size.TFLOPS, err = parseTFLOPS(text); return err }},
-		{MetaComputeLimit, func(text string) error { _, err := device.ParsePercent(text); return err }},
-		{MetaQoS, func(text string) error { _, err := device.ParseQoS(text); return err }},
+		{MetaMemory, func(text string) (err error) {
+			size.MemoryBytes, err = bytesize.Parse(text)
+			return err
+		}},
+		{MetaTFLOPS, func(text string) (err error) {
+			size.TFLOPS, err = parseTFLOPS(text)
+			return err
+		}},
+		{MetaComputeLimit, func(text string) error {
+			_, err := device.ParsePercent(text)
+			return err
+		}},
+		{MetaQoS, func(text string) error {
+			_, err := device.ParseQoS(text)
+			return err
+		}},
 	}
 	meta := j.meta(group, task)
 	for _, reader := range readers {
 		if text := meta[reader.key]; text != "" {
 			if cause := reader.read(text); cause != nil {
-				err = errors.Join(err, fmt.Errorf("task %q of group %q: meta %s: %w", task.Name, Name(group), reader.key, cause))
+				err = errors.Join(err,
+					fmt.Errorf("task %q of group %q: meta %s: %w", task.Name, Name(group), reader.key, cause))
 			}
 		}
 	}
@@ -96,7 +109,8 @@ func Resize(block *nomad.RequestedDevice, size Size, count int, constraints []*n
 		text += fmt.Sprintf(" %d bytes, %g TFLOPS", size.MemoryBytes, size.TFLOPS)
 	}
 	mark := nomad.NewConstraint(sizeMarkTarget, "!=", text)
-	block.Count, block.Constraints = new(uint64(count)), slices.Concat(block.Constraints, []*nomad.Constraint{mark}, constraints)
+	block.Count = new(uint64(count))
+	block.Constraints = slices.Concat(block.Constraints, []*nomad.Constraint{mark}, constraints)
 }
 
 func isSizeMark(constraint *nomad.Constraint) bool {

@@ -27,9 +27,12 @@ func newMatcher(ask jobspec.Ask) *matcher {
 		m.tests = append(m.tests, nodeTest(constraint))
 	}
 	for i, block := range ask.Blocks {
-		m.blockTests, m.order = append(m.blockTests, blockTest(block)), append(m.order, i)
+		m.blockTests = append(m.blockTests, blockTest(block))
+		m.order = append(m.order, i)
 	}
-	slices.SortStableFunc(m.order, func(a, b int) int { return cmp.Compare(ask.Blocks[b].Count, ask.Blocks[a].Count) })
+	slices.SortStableFunc(m.order, func(a, b int) int {
+		return cmp.Compare(ask.Blocks[b].Count, ask.Blocks[a].Count)
+	})
 	return m
 }
 
@@ -41,7 +44,9 @@ func groupID(name string) (want cluster.GroupID) {
 	case 2:
 		want.Vendor, want.Type = parts[0], parts[1]
 	default:
-		want.Vendor, want.Type, want.Name = parts[0], parts[1], parts[2]
+		want.Vendor = parts[0]
+		want.Type = parts[1]
+		want.Name = parts[2]
 	}
 	return want
 }
@@ -54,7 +59,11 @@ func blockTest(block jobspec.Block) func(*cluster.Group) bool {
 		tests = append(tests, deviceTest(constraint))
 	}
 	return func(group *cluster.Group) bool {
-		named := cluster.GroupID{Vendor: cmp.Or(want.Vendor, group.Vendor), Type: cmp.Or(want.Type, group.Type), Name: cmp.Or(want.Name, group.Name)}
+		named := cluster.GroupID{
+			Vendor: cmp.Or(want.Vendor, group.Vendor),
+			Type:   cmp.Or(want.Type, group.Type),
+			Name:   cmp.Or(want.Name, group.Name),
+		}
 		return named == group.GroupID && all(tests, group)
 	}
 }
@@ -167,7 +176,9 @@ func (c *capacity) idleAndIdentical(a, b *cluster.Site) bool {
 	}
 	return idle(a) && idle(b) && a.Capacity.CPU == b.Capacity.CPU && a.Capacity.MemoryMB == b.Capacity.MemoryMB &&
 		slices.Equal(a.Capacity.Instances, b.Capacity.Instances) &&
-		slices.EqualFunc(a.Groups, b.Groups, func(g, h *cluster.Group) bool { return g.Card == h.Card && g.Links == h.Links })
+		slices.EqualFunc(a.Groups, b.Groups, func(g, h *cluster.Group) bool {
+			return g.Card == h.Card && g.Links == h.Links
+		})
 }
 
 // fit finds an allocation a seat on a node, which may be nil.
@@ -191,7 +202,10 @@ func (c *capacity) adjust(placements []Seat, sign int) {
 		room.CPU += sign * placement.CPU
 		room.MemoryMB += sign * placement.MemoryMB
 		for _, part := range placement.Parts {
-			if g := slices.IndexFunc(site.Groups, func(group *cluster.Group) bool { return group.GroupID == part.Group }); g >= 0 {
+			g := slices.IndexFunc(site.Groups, func(group *cluster.Group) bool {
+				return group.GroupID == part.Group
+			})
+			if g >= 0 {
 				room.Instances[g] += sign * part.Count
 			}
 		}

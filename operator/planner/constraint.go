@@ -56,25 +56,48 @@ func (o operand) withUnit(unit string) operand {
 	return o
 }
 
+// nodeOperand resolves one side of a node constraint: an interpolated variable, or a literal.
 func nodeOperand(target string, node *cluster.Node) operand {
-	text, set := target, true
 	if key, ok := strings.CutPrefix(target, "${attr."); ok {
-		text, set = node.Attributes[strings.TrimSuffix(key, "}")]
-	} else if key, ok := strings.CutPrefix(target, "${meta."); ok {
-		text, set = node.Meta[strings.TrimSuffix(key, "}")]
-	} else if strings.HasPrefix(target, "${") {
-		names := []string{"${node.unique.id}", "${node.unique.name}", "${node.datacenter}", "${node.class}", "${node.pool}"}
-		at := slices.Index(names, target)
-		text, set = []string{"", node.ID, node.Name, node.Datacenter, node.Class, node.Pool}[at+1], at >= 0
+		text, set := node.Attributes[strings.TrimSuffix(key, "}")]
+		return operand{set: set, text: text}
 	}
-	return operand{set: set, text: text}
+	if key, ok := strings.CutPrefix(target, "${meta."); ok {
+		text, set := node.Meta[strings.TrimSuffix(key, "}")]
+		return operand{set: set, text: text}
+	}
+	switch target {
+	case "${node.unique.id}":
+		return textOperand(node.ID)
+	case "${node.unique.name}":
+		return textOperand(node.Name)
+	case "${node.datacenter}":
+		return textOperand(node.Datacenter)
+	case "${node.class}":
+		return textOperand(node.Class)
+	case "${node.pool}":
+		return textOperand(node.Pool)
+	}
+	if strings.HasPrefix(target, "${") {
+		return operand{}
+	}
+	return textOperand(target)
 }
 
+func textOperand(text string) operand { return operand{set: true, text: text} }
+
 func deviceOperand(target string, group *cluster.Group) operand {
+	switch target {
+	case "${device.model}":
+		return textOperand(group.Name)
+	case "${device.vendor}":
+		return textOperand(group.Vendor)
+	case "${device.type}":
+		return textOperand(group.Type)
+	}
 	key, isAttribute := strings.CutPrefix(target, "${device.attr.")
 	if !isAttribute {
-		at := slices.Index([]string{"${device.model}", "${device.vendor}", "${device.type}"}, target)
-		return operand{set: at >= 0, text: []string{"", group.Name, group.Vendor, group.Type}[at+1]}
+		return operand{}
 	}
 	switch attribute := group.Attributes[strings.TrimSuffix(key, "}")]; {
 	case attribute == nil:
@@ -130,7 +153,17 @@ func deviceTest(c nomad.Constraint) func(*cluster.Group) bool {
 }
 
 // comparisons has, for each comparison, the results of comparing that satisfy it.
-var comparisons = map[string][]int{"=": {0}, "==": {0}, "is": {0}, "<": {-1}, "<=": {-1, 0}, ">": {1}, ">=": {0, 1}, "!=": {-1, 1}, "not": {-1, 1}}
+var comparisons = map[string][]int{
+	"=":   {0},
+	"==":  {0},
+	"is":  {0},
+	"<":   {-1},
+	"<=":  {-1, 0},
+	">":   {1},
+	">=":  {0, 1},
+	"!=":  {-1, 1},
+	"not": {-1, 1},
+}
 
 // relation returns one of Nomad's operators. One that is not known here always holds: Nomad has the
 // last word on every placement.
@@ -153,9 +186,15 @@ func relation(operator string, compare func(left, right operand) (int, bool)) fu
 	case nomad.ConstraintVersion, nomad.ConstraintSemver:
 		matches = matchesVersion
 	case nomad.ConstraintSetContains, nomad.ConstraintSetContainsAll:
-		matches = func(left, right string) bool { _, lacking := overlap(left, right); return lacking == 0 }
+		matches = func(left, right string) bool {
+			_, lacking := overlap(left, right)
+			return lacking == 0
+		}
 	case nomad.ConstraintSetContainsAny:
-		matches = func(left, right string) bool { shared, _ := overlap(left, right); return shared > 0 }
+		matches = func(left, right string) bool {
+			shared, _ := overlap(left, right)
+			return shared > 0
+		}
 	default:
 		return func(_, _ operand) bool { return true }
 	}
@@ -185,9 +224,12 @@ func matchesVersion(text, wanted string) bool {
 
 // overlap counts the entries of one list that another has, and that it lacks.
 func overlap(have, want string) (shared, lacking int) {
-	entries := strings.Split(have, ",")
+	var entries []string
+	for entry := range strings.SplitSeq(have, ",") {
+		entries = append(entries, strings.TrimSpace(entry))
+	}
 	for wanted := range strings.SplitSeq(want, ",") {
-		if slices.ContainsFunc(entries, func(entry string) bool { return strings.TrimSpace(entry) == strings.TrimSpace(wanted) }) {
+		if slices.Contains(entries, strings.TrimSpace(wanted)) {
 			shared++
 		} else {
 			lacking++
@@ -201,7 +243,8 @@ func overlap(have, want string) (shared, lacking int) {
 func ParseSelector(text string) (func(*cluster.Node) bool, error) {
 	var tests []func(*cluster.Node) bool
 	for term := range strings.SplitSeq(text, ",") {
-		if term = strings.TrimSpace(term); term == "" {
+		term = strings.TrimSpace(term)
+		if term == "" {
 			continue
 		}
 		match := selectorTerm.FindStringSubmatch(term)
@@ -210,11 +253,16 @@ func ParseSelector(text string) (func(*cluster.Node) bool, error) {
 		}
 		target := "${" + match[1] + "}"
 		if prefix, _, _ := strings.Cut(match[1], "."); prefix == "node" && !nodeOperand(target, &cluster.Node{}).set {
-			return nil, fmt.Errorf("a node has no %.60q; use node.class, node.pool, node.datacenter or node.unique.name", match[1])
+			return nil, fmt.Errorf("a node has no %.60q; use node.class, node.pool, "+
+				"node.datacenter or node.unique.name", match[1])
 		} else if prefix != "node" && prefix != "meta" && prefix != "attr" {
 			target = "${meta." + match[1] + "}"
 		}
-		tests = append(tests, nodeTest(nomad.Constraint{LTarget: target, Operand: cmp.Or(match[2], nomad.ConstraintAttributeIsSet), RTarget: match[3]}))
+		tests = append(tests, nodeTest(nomad.Constraint{
+			LTarget: target,
+			Operand: cmp.Or(match[2], nomad.ConstraintAttributeIsSet),
+			RTarget: match[3],
+		}))
 	}
 	return func(node *cluster.Node) bool { return all(tests, node) }, nil
 }

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,7 +13,11 @@ import (
 func FuzzParseSelector(f *testing.F) {
 	f.Add("gpu=true, node.class != spot", "attr.kernel.name")
 	f.Add("meta.rack==r1", "node.pool=,")
-	node := &cluster.Node{Class: "big", Meta: map[string]string{"gpu": "true", "rack": "r1"}, Attributes: map[string]string{"kernel.name": "linux"}}
+	node := &cluster.Node{
+		Class:      "big",
+		Meta:       map[string]string{"gpu": "true", "rack": "r1"},
+		Attributes: map[string]string{"kernel.name": "linux"},
+	}
 	f.Fuzz(func(t *testing.T, first, second string) {
 		a, aErr := ParseSelector(first)
 		b, bErr := ParseSelector(second)
@@ -39,7 +44,8 @@ func FuzzQuantity(f *testing.F) {
 				holding += operator
 			}
 		}
-		if !map[string]bool{"": true, "<!=": true, "=": true, ">!=": true}[holding] || holding != "" && !strings.HasSuffix(text, "B") {
+		consistent := slices.Contains([]string{"", "<!=", "=", ">!="}, holding)
+		if !consistent || holding != "" && !strings.HasSuffix(text, "B") {
 			t.Fatalf("the card's memory is %s it", holding)
 		}
 	})

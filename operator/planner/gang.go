@@ -60,7 +60,8 @@ func (r *review) torUses() (all []ToRUse) {
 			if f.planned {
 				break
 			}
-			if f.mark(all[index].Name, &all[index].State); len(f.tors) > 1 {
+			f.mark(all[index].Name, &all[index].State)
+			if len(f.tors) > 1 {
 				all[index].Crossing++
 			}
 		}
@@ -85,8 +86,10 @@ func (r *review) fabric(job jobspec.Key, group string, free []*cluster.Site) tor
 	for _, f := range r.footprints {
 		for index := range f.tors {
 			t := &fabric.ToRs[index]
-			if f.mark(t.Name, &t.State); len(f.tors) > 1 && (f.job != job || f.gang.Group != group) {
-				t.Crossing, t.CrossingLarge = true, t.CrossingLarge || f.gang.Affinity == tor.LargeModel
+			f.mark(t.Name, &t.State)
+			if len(f.tors) > 1 && (f.job != job || f.gang.Group != group) {
+				t.Crossing = true
+				t.CrossingLarge = t.CrossingLarge || f.gang.Affinity == tor.LargeModel
 			}
 		}
 	}
@@ -117,7 +120,9 @@ func (r *review) undo(moves []Move) {
 }
 
 // place seats the ranks of a gang that are not staying, or says why it cannot.
-func (r *review) place(job jobspec.Key, gang jobspec.Gang, survivors map[int]string, eligible func(*cluster.Site) bool) (move Move, reason string) {
+func (r *review) place(
+	job jobspec.Key, gang jobspec.Gang, survivors map[int]string, eligible func(*cluster.Site) bool,
+) (move Move, reason string) {
 	move.Gang = gang
 	if gang.Count == 0 {
 		return move, ""
@@ -137,25 +142,36 @@ func (r *review) place(job jobspec.Key, gang jobspec.Gang, survivors map[int]str
 	}
 	needed := gang.Count - len(survivors)
 	if len(free) < needed {
-		return move, fmt.Sprintf("group %q needs %d nodes with room for a member, and finds %d", gang.Group, needed, len(free))
+		return move, fmt.Sprintf("group %q needs %d nodes with room for a member, and finds %d",
+			gang.Group, needed, len(free))
 	}
 
 	if gang.Affinity == tor.None {
-		move.Seats, move.Nodes = r.score(r.capacity, m, free).take(needed, true), make([]string, gang.Count)
+		move.Seats = r.score(r.capacity, m, free).take(needed, true)
+		move.Nodes = make([]string, gang.Count)
 		next := Nodes(move.Seats)
 		for rank := range move.Nodes {
-			if move.Nodes[rank] = survivors[rank]; move.Nodes[rank] == "" {
+			move.Nodes[rank] = survivors[rank]
+			if move.Nodes[rank] == "" {
 				move.Nodes[rank], next = next[0], next[1:]
 			}
 		}
 	} else {
-		asked := tor.Job{Affinity: string(gang.Affinity), Members: gang.Count, Running: maps.Clone(survivors), Confined: len(gang.States) == 0}
+		asked := tor.Job{
+			Affinity: string(gang.Affinity),
+			Members:  gang.Count,
+			Running:  maps.Clone(survivors),
+			Confined: len(gang.States) == 0,
+		}
 		plan := r.fabric(job, gang.Group, free).Place(asked)
 		if plan.Outcome != tor.Placed {
 			return move, fmt.Sprintf("group %q: %s", gang.Group, plan.Reason)
 		}
 		move.Nodes, move.States = plan.Servers, plan.States
-		for _, id := range slices.DeleteFunc(slices.Clone(plan.Servers), func(id string) bool { return occupied[id] }) {
+		for _, id := range plan.Servers {
+			if occupied[id] {
+				continue
+			}
 			move.Seats = append(move.Seats, r.score(r.capacity, m, []*cluster.Site{r.Site(id)}).take(1, true)...)
 		}
 	}

@@ -45,13 +45,16 @@ func assessMembers(c *capacity, job *cluster.Job) [][]Member {
 	for g, gang := range job.Gangs {
 		newest := map[string]*cluster.Allocation{}
 		for _, a := range job.Allocations {
-			if other := newest[a.NodeID]; a.Group == gang.Group && a.CreateIndex > max(gang.After, created) && (other == nil || other.CreateIndex < a.CreateIndex) {
+			other := newest[a.NodeID]
+			if a.Group == gang.Group && a.CreateIndex > max(gang.After, created) &&
+				(other == nil || other.CreateIndex < a.CreateIndex) {
 				newest[a.NodeID] = a
 			}
 		}
 		var m *matcher
 		for rank, id := range gang.Nodes {
-			site, member := c.Site(id), Member{Rank: rank, NodeID: id, State: stateOf(newest[id], gang)}
+			site := c.Site(id)
+			member := Member{Rank: rank, NodeID: id, State: stateOf(newest[id], gang)}
 			if site != nil {
 				member.Node = site.Name
 			}
@@ -60,7 +63,8 @@ func assessMembers(c *capacity, job *cluster.Job) [][]Member {
 					m = newMatcher(gang.Ask)
 				}
 				var placement Seat
-				if placement, member.reserved = c.fit(m, site); member.reserved {
+				placement, member.reserved = c.fit(m, site)
+				if member.reserved {
 					c.take(placement)
 				} else if member.State == Restarting {
 					member.State = Lost

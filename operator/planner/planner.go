@@ -83,26 +83,33 @@ func (p *Planner) Steer(at Situation, ask jobspec.Ask, count int, gathering, use
 			sites, steering.Spares = p.shortlist(c, m, sites, shards)
 		}
 		steering.scoring = p.score(c, m, sites)
-		steering.Seats = append(steering.Seats, steering.scoring.take(steering.wanted-len(steering.Seats), ask.DistinctHosts)...)
+		missing := steering.wanted - len(steering.Seats)
+		steering.Seats = append(steering.Seats, steering.scoring.take(missing, ask.DistinctHosts)...)
 	}
 	chosen := Nodes(steering.Seats)
-	steering.Spares = slices.DeleteFunc(steering.Spares, func(spare Seat) bool { return slices.Contains(chosen, spare.Node) })
+	steering.Spares = slices.DeleteFunc(steering.Spares, func(spare Seat) bool {
+		return slices.Contains(chosen, spare.Node)
+	})
 	return steering
 }
 
 // shortlist deals the sites into heats, and returns the winner of each with its seat there. The best
 // of all is among them, and every node is scored only once.
-func (p *Planner) shortlist(c *capacity, m *matcher, sites []*cluster.Site, shards int) (winners []*cluster.Site, placements []Seat) {
+func (p *Planner) shortlist(
+	c *capacity, m *matcher, sites []*cluster.Site, shards int,
+) (winners []*cluster.Site, placements []Seat) {
 	for shard := range min(shards, len(sites)) {
 		var candidates []*cluster.Site
 		for i := shard; i < len(sites); i += shards {
-			if !slices.ContainsFunc(candidates, func(other *cluster.Site) bool { return c.idleAndIdentical(sites[i], other) }) {
+			identical := func(other *cluster.Site) bool { return c.idleAndIdentical(sites[i], other) }
+			if !slices.ContainsFunc(candidates, identical) {
 				candidates = append(candidates, sites[i])
 			}
 		}
 		placement, _ := p.score(c, m, candidates).next(true)
 		c.release(placement)
-		winners, placements = append(winners, c.Site(placement.Node)), append(placements, placement)
+		winners = append(winners, c.Site(placement.Node))
+		placements = append(placements, placement)
 	}
 	slices.SortFunc(winners, func(a, b *cluster.Site) int { return cmp.Compare(a.Name, b.Name) })
 	return winners, placements
@@ -140,5 +147,7 @@ func Nodes(placements []Seat) (ids []string) {
 
 // AsksForShares reports whether any of an ask's blocks is for prorata's devices.
 func AsksForShares(snapshot *cluster.Snapshot, ask jobspec.Ask) bool {
-	return slices.ContainsFunc(ask.Blocks, func(block jobspec.Block) bool { return IsShare(snapshot, block.Name) })
+	return slices.ContainsFunc(ask.Blocks, func(block jobspec.Block) bool {
+		return IsShare(snapshot, block.Name)
+	})
 }

@@ -21,19 +21,30 @@ var (
 	h100   = attributes{"shares": 100, "share_memory": 810, "tflops": 989.0, "model": "H100"}
 	t4     = attributes{"shares": 100, "share_memory": 150, "tflops": 65.0, "model": "T4"}
 	pool   = attributes{"shares": 100, "share_memory": 810, "layout": "pooled", "devices": 4}
-	npu310 = attributes{"shares": 7, "share_memory": 3075, "share_counts": "1,2,4,7", "share_counts_memory": "2690,5381,10762,21525"}
+	npu310 = attributes{
+		"shares":              7,
+		"share_memory":        3075,
+		"share_counts":        "1,2,4,7",
+		"share_counts_memory": "2690,5381,10762,21525",
+	}
 )
 
 // node returns a node in the rack that its name starts with.
 func node(name string, cards ...attributes) *cluster.Node {
-	resources := &nomad.NodeResources{Cpu: nomad.NodeCpuResources{CpuShares: 10000}, Memory: nomad.NodeMemoryResources{MemoryMB: 10000}}
+	resources := &nomad.NodeResources{
+		Cpu:    nomad.NodeCpuResources{CpuShares: 10000},
+		Memory: nomad.NodeMemoryResources{MemoryMB: 10000},
+	}
 	for index, card := range cards {
 		group := &nomad.NodeDeviceResource{Vendor: "any", Type: "share", Name: fmt.Sprint(name, "/", index)}
 		group.Attributes = map[string]*nomad.Attribute{"index": {IntVal: new(int64(index))}}
 		for key, value := range card {
 			switch value := value.(type) {
 			case int:
-				group.Attributes[key] = &nomad.Attribute{IntVal: new(int64(value)), Unit: map[string]string{"share_memory": "MiB"}[key]}
+				group.Attributes[key] = &nomad.Attribute{
+					IntVal: new(int64(value)),
+					Unit:   map[string]string{"share_memory": "MiB"}[key],
+				}
 			case float64:
 				group.Attributes[key] = &nomad.Attribute{FloatVal: &value}
 			case string:
@@ -47,8 +58,13 @@ func node(name string, cards ...attributes) *cluster.Node {
 		resources.Devices = append(resources.Devices, group)
 	}
 	return cluster.NewNode(&nomad.Node{
-		ID: name, Name: name, NodePool: "default", Status: "ready", SchedulingEligibility: "eligible", NodeResources: resources,
-		Meta: map[string]string{"rack": name[:1]},
+		ID:                    name,
+		Name:                  name,
+		NodePool:              "default",
+		Status:                "ready",
+		SchedulingEligibility: "eligible",
+		NodeResources:         resources,
+		Meta:                  map[string]string{"rack": name[:1]},
 	})
 }
 
@@ -70,7 +86,10 @@ func askFor(counts ...int) jobspec.Ask {
 
 func taken(card string, count int) Seat {
 	name, _, _ := strings.Cut(card, "/")
-	return Seat{Node: name, Parts: []Part{{Group: cluster.GroupID{Vendor: "any", Type: "share", Name: card}, Count: count}}}
+	return Seat{
+		Node:  name,
+		Parts: []Part{{Group: cluster.GroupID{Vendor: "any", Type: "share", Name: card}, Count: count}},
+	}
 }
 
 func TestSteering(t *testing.T) {
@@ -85,15 +104,21 @@ func TestSteering(t *testing.T) {
 		count    int
 		want     string
 	}{
-		"a gap is filled":                   {two, []Seat{taken("a1/1", 70)}, askFor(30), 1, "a1/1"},
-		"and not overfilled":                {two, []Seat{taken("a1/1", 70)}, askFor(100), 4, "a0/0 a0/1 a1/0"},
-		"small blocks may share a card":     {idle(node("a0", h100)), nil, askFor(30, 30), 2, "a0/0 a0/0"},
-		"unlike blocks both need room":      {two, []Seat{taken("a0/1", 70)}, askFor(40, 100), 2, "a1/0 a1/1"},
-		"distinct hosts":                    {two, nil, distinct, 3, "a0/0 a1/0"},
-		"a pool serves several cards":       {idle(node("a0", h100), node("a1", pool)), nil, askFor(200), 3, "a1/0 a1/0"},
-		"chips that work together, in ring": {idle(node("a0", ringed(0), ringed(0), ringed(1), ringed(1))), []Seat{taken("a0/0", 1)}, askFor(1, 1), 1, "a0/2 a0/3"},
+		"a gap is filled":               {two, []Seat{taken("a1/1", 70)}, askFor(30), 1, "a1/1"},
+		"and not overfilled":            {two, []Seat{taken("a1/1", 70)}, askFor(100), 4, "a0/0 a0/1 a1/0"},
+		"small blocks may share a card": {idle(node("a0", h100)), nil, askFor(30, 30), 2, "a0/0 a0/0"},
+		"unlike blocks both need room":  {two, []Seat{taken("a0/1", 70)}, askFor(40, 100), 2, "a1/0 a1/1"},
+		"distinct hosts":                {two, nil, distinct, 3, "a0/0 a1/0"},
+		"a pool serves several cards": {
+			idle(node("a0", h100), node("a1", pool)), nil, askFor(200), 3, "a1/0 a1/0",
+		},
+		"chips that work together, in ring": {
+			idle(node("a0", ringed(0), ringed(0), ringed(1), ringed(1))), []Seat{taken("a0/0", 1)}, askFor(1, 1), 1,
+			"a0/2 a0/3",
+		},
 	} {
-		steering := New(scheduler.NewFragmentationAware()).Steer(Situation{c.snapshot, c.assumed}, c.ask, c.count, nil, nil)
+		steering := New(scheduler.NewFragmentationAware()).Steer(Situation{c.snapshot, c.assumed}, c.ask, c.count, nil,
+			nil)
 		if got := strings.Join(slices.Sorted(slices.Values(Cards(steering.Seats, "t"))), " "); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
@@ -158,11 +183,16 @@ func TestSizes(t *testing.T) {
 
 func TestSelectors(t *testing.T) {
 	for text, want := range map[string]string{
-		"": "true", "rack": "true", "rack=a, node.pool != spare": "true", "meta.rack==b": "false", "nvidia.com/gpu.present=true": "false",
-		"rack in (a)": "is not KEY", "node.colour=red": "a node has no",
+		"":                            "true",
+		"rack":                        "true",
+		"rack=a, node.pool != spare":  "true",
+		"meta.rack==b":                "false",
+		"nvidia.com/gpu.present=true": "false",
+		"rack in (a)":                 "is not KEY", "node.colour=red": "a node has no",
 	} {
 		selects, err := ParseSelector(text)
-		if got := fmt.Sprint(err); err != nil && !strings.Contains(got, want) || err == nil && fmt.Sprint(selects(node("a0"))) != want {
+		got := fmt.Sprint(err)
+		if err != nil && !strings.Contains(got, want) || err == nil && fmt.Sprint(selects(node("a0"))) != want {
 			t.Errorf("%q: the error is %v, want %s", text, err, want)
 		}
 	}

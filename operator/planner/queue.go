@@ -122,15 +122,22 @@ type review struct {
 func (p *Planner) Review(at Situation, policy Policy, memory map[jobspec.Key]Memory, now time.Time) Queue {
 	r := &review{
 		Planner: p, capacity: newCapacity(at.Snapshot, at.Promised), Policy: policy, now: now, memory: memory,
-		layout: policy.Network.buildLayout(at.Snapshot), reservations: map[string]jobspec.Key{}, gathering: map[string]bool{},
+		layout:       policy.Network.buildLayout(at.Snapshot),
+		reservations: map[string]jobspec.Key{},
+		gathering:    map[string]bool{},
 	}
 	entries := make([]Entry, len(at.Jobs))
 	for i, job := range at.Jobs {
 		entries[i] = r.entry(job)
 	}
-	waiting := func(e Entry) int { return map[bool]int{true: 1}[e.Job.Held()] }
 	slices.SortFunc(entries, func(a, b Entry) int {
-		return cmp.Or(waiting(b)-waiting(a), b.Priority-a.Priority, a.Since.Compare(b.Since), cmp.Compare(a.String(), b.String()))
+		if a.Job.Held() != b.Job.Held() {
+			if a.Job.Held() {
+				return -1
+			}
+			return 1
+		}
+		return cmp.Or(b.Priority-a.Priority, a.Since.Compare(b.Since), cmp.Compare(a.String(), b.String()))
 	})
 	for i := range entries {
 		if !entries[i].Job.Held() {
@@ -171,12 +178,17 @@ func (r *review) entry(job *cluster.Job) Entry {
 func (r *review) reviewReleased(e *Entry) {
 	e.Phase = PhaseRunning
 	requeue := func(phase Phase, format string, args ...any) {
-		e.Phase, e.Action, e.Moves, e.Reason = phase, Requeue, nil, fmt.Sprintf(format, args...)
+		e.Phase = phase
+		e.Action = Requeue
+		e.Moves = nil
+		e.Reason = fmt.Sprintf(format, args...)
 	}
 	var members []Member
 	for _, gang := range e.Gangs {
-		if members = append(members, gang.Members...); len(gang.Members) != gang.Size {
-			requeue(PhaseStopping, "group %q was scaled from %d to %d, so it starts again", gang.Group, len(gang.Members), gang.Size)
+		members = append(members, gang.Members...)
+		if len(gang.Members) != gang.Size {
+			requeue(PhaseStopping, "group %q was scaled from %d to %d, so it starts again",
+				gang.Group, len(gang.Members), gang.Size)
 			return
 		}
 	}
@@ -186,15 +198,19 @@ func (r *review) reviewReleased(e *Entry) {
 		// Whoever acts on this waits first for Nomad to have had its try.
 		requeue(PhaseStarting, "%d of %d members are yet to be placed", unplaced, len(members))
 	case lost == 0 && count(members, Failed) > 0:
-		e.Reason = fmt.Sprintf("%d of %d members have failed, and the job's reschedule policy gives them no more tries", count(members, Failed), len(members))
+		e.Reason = fmt.Sprintf("%d of %d members have failed, and the job's reschedule policy gives them no more tries",
+			count(members, Failed), len(members))
 	case lost == 0:
 	case ended > 0 || count(members, Running) == 0:
 		// Any change to a batch job runs its ended members again, so there is no mending a part of it.
-		requeue(PhaseStopping, "%d of %d members are lost and %d have ended, so all start again", lost, len(members), ended)
+		requeue(PhaseStopping, "%d of %d members are lost and %d have ended, so all start again",
+			lost, len(members), ended)
 	default:
-		e.Phase, e.Reason = PhaseRepairing, fmt.Sprintf("%d of %d members are lost", lost, len(members))
+		e.Phase = PhaseRepairing
+		e.Reason = fmt.Sprintf("%d of %d members are lost", lost, len(members))
 		r.repair(e)
-		if broken := r.memory[e.Key].Broken; e.Action == "" && r.Patience > 0 && !broken.IsZero() && r.now.Sub(broken) > r.Patience {
+		broken := r.memory[e.Key].Broken
+		if e.Action == "" && r.Patience > 0 && !broken.IsZero() && r.now.Sub(broken) > r.Patience {
 			requeue(PhaseStopping, "no replacement has started in %s, so all start again", r.Patience)
 		}
 	}
@@ -214,7 +230,8 @@ func (r *review) repair(e *Entry) {
 		move := Move{Gang: gang}
 		if len(survivors) < gang.Count {
 			var reason string
-			if move, reason = r.place(e.Key, gang, survivors, r.availableTo(e.Key)); reason != "" {
+			move, reason = r.place(e.Key, gang, survivors, r.availableTo(e.Key))
+			if reason != "" {
 				r.undo(moves)
 				e.Reason += "; " + reason
 				return
@@ -234,15 +251,19 @@ func (r *review) reviewHeld(e *Entry) {
 	e.Phase = PhaseWaiting
 	var after uint64
 	for _, a := range e.Job.Allocations {
-		if after = max(after, a.CreateIndex); a.Over() || !slices.ContainsFunc(e.Gangs, func(g GangStatus) bool { return g.Group == a.Group }) {
+		after = max(after, a.CreateIndex)
+		isMember := slices.ContainsFunc(e.Gangs, func(g GangStatus) bool { return g.Group == a.Group })
+		if a.Over() || !isMember {
 			continue
 		}
-		if e.Phase, e.Reason = PhaseStopping, "the members of its last start have yet to stop"; a.Live() {
+		e.Phase, e.Reason = PhaseStopping, "the members of its last start have yet to stop"
+		if a.Live() {
 			e.Action = Clear
 		}
 	}
 	if e.Phase == PhaseWaiting {
-		if e.Moves, e.Reason = r.placeAll(e, r.availableTo(e.Key)); e.Reason == "" {
+		e.Moves, e.Reason = r.placeAll(e, r.availableTo(e.Key))
+		if e.Reason == "" {
 			for i := range e.Moves {
 				e.Moves[i].After = after
 			}
@@ -255,11 +276,13 @@ func (r *review) reviewHeld(e *Entry) {
 		e.Reason = "it would not fit even an idle cluster: " + reason
 	} else if reason == "" {
 		if ahead, ok := r.reserveNodes(e); ok && e.Phase == PhaseWaiting {
-			e.Behind, e.Reason = &ahead, "a job before it in the queue is waiting for nodes that it needs"
+			e.Behind = &ahead
+			e.Reason = "a job before it in the queue is waiting for nodes that it needs"
 		}
 	}
 	if len(excluded) > 0 {
-		e.Reason += fmt.Sprintf("; Nomad turned down %d nodes: %s", len(excluded), slices.Min(slices.Collect(maps.Values(excluded))))
+		e.Reason += fmt.Sprintf("; Nomad turned down %d nodes: %s",
+			len(excluded), slices.Min(slices.Collect(maps.Values(excluded))))
 	}
 }
 
@@ -288,7 +311,8 @@ func (r *review) reserveNodes(e *Entry) (ahead jobspec.Key, found bool) {
 // couldHost reports whether a node could take a member if it were idle.
 func (r *review) couldHost(job jobspec.Key, gang jobspec.Gang, m *matcher, site *cluster.Site) bool {
 	_, excluded := r.memory[job].Shunned[site.ID]
-	if _, inTopology := r.layout.torOf[site.ID]; excluded || !inTopology && gang.Affinity != tor.None || !m.admits(site.Node) {
+	_, inTopology := r.layout.torOf[site.ID]
+	if excluded || !inTopology && gang.Affinity != tor.None || !m.admits(site.Node) {
 		return false
 	}
 	_, fits := m.fit(site.Node, site.Capacity, nil)

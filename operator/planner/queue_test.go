@@ -21,10 +21,13 @@ var epoch = time.Unix(1e9, 0)
 func held(name string, priority int, since time.Time, affinity tor.Affinity, shares int, sizes ...int) *cluster.Job {
 	var groups []string
 	for g, size := range sizes {
-		groups = append(groups, fmt.Sprintf(`{"Name": "g%d", "Count": %d, "Meta": {"prorata_gang": "true", "prorata_tor_affinity": %q},
-			"Tasks": [{"Name": "t", "Resources": {"Devices": [{"Name": "share", "Count": %d}]}}]}`, g, size, affinity, shares))
+		groups = append(groups, fmt.Sprintf(`{"Name": "g%d", "Count": %d,
+			"Meta": {"prorata_gang": "true", "prorata_tor_affinity": %q},
+			"Tasks": [{"Name": "t", "Resources": {"Devices": [{"Name": "share", "Count": %d}]}}]}`,
+			g, size, affinity, shares))
 	}
-	job, _ := jobspec.Parse(fmt.Appendf(nil, `{"ID": %q, "Priority": %d, "TaskGroups": [%s]}`, name, priority, strings.Join(groups, ",")))
+	job, _ := jobspec.Parse(fmt.Appendf(nil, `{"ID": %q, "Priority": %d, "TaskGroups": [%s]}`,
+		name, priority, strings.Join(groups, ",")))
 	gangs, _ := job.WantedGangs(since)
 	job.Hold(gangs)
 	return &cluster.Job{Job: job, Gangs: job.Gangs()}
@@ -113,14 +116,22 @@ func TestWhatIsDoneAboutMembers(t *testing.T) {
 	} {
 		snapshot := racks(3)
 		job := release(reviewOf(snapshot.With(held("job", 50, epoch, "", 100, 2)), Policy{}, epoch).Entries[0])
-		job.Allocations = []*cluster.Allocation{{Group: "g0", NodeID: "a0", DesiredStatus: "run", ClientStatus: "running", CreateIndex: 1}}
+		job.Allocations = []*cluster.Allocation{
+			{Group: "g0", NodeID: "a0", DesiredStatus: "run", ClientStatus: "running", CreateIndex: 1},
+		}
 		if c.desired != "" {
 			job.Allocations = append(job.Allocations, &cluster.Allocation{
-				Group: "g0", NodeID: "a1", DesiredStatus: c.desired, ClientStatus: c.client, Rescheduling: c.rescheduling, CreateIndex: 1,
+				Group:         "g0",
+				NodeID:        "a1",
+				DesiredStatus: c.desired,
+				ClientStatus:  c.client,
+				Rescheduling:  c.rescheduling,
+				CreateIndex:   1,
 			})
 		}
 		snapshot.Site("a1").Open = !c.closed
-		if got := summarize(reviewOf(snapshot.With(job), Policy{Patience: time.Minute}, epoch.Add(c.after))); got != "job:"+c.want {
+		got := summarize(reviewOf(snapshot.With(job), Policy{Patience: time.Minute}, epoch.Add(c.after)))
+		if got != "job:"+c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
@@ -130,11 +141,14 @@ func TestWhatIsDoneAboutMembers(t *testing.T) {
 func TestReleasesNeverOverbookWhereverTheLeaderDies(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		snapshot := racks(rapid.SliceOfN(rapid.IntRange(1, 4), 1, 4).Draw(t, "racks")...)
-		policy := Policy{Network: Network{Handler: rapid.SampledFrom([]tor.Handler{tor.Single, tor.V1, tor.V2}).Draw(t, "handler")}}
+		policy := Policy{
+			Network: Network{Handler: rapid.SampledFrom([]tor.Handler{tor.Single, tor.V1, tor.V2}).Draw(t, "handler")},
+		}
 		for i := range rapid.IntRange(1, 8).Draw(t, "jobs") {
 			affinity := rapid.SampledFrom([]tor.Affinity{tor.None, tor.Normal, tor.LargeModel}).Draw(t, "affinity")
 			snapshot = snapshot.With(held(fmt.Sprint(i), rapid.IntRange(49, 51).Draw(t, "priority"), epoch, affinity,
-				rapid.IntRange(20, 100).Draw(t, "shares"), rapid.SliceOfN(rapid.IntRange(0, 5), 1, 2).Draw(t, "sizes")...))
+				rapid.IntRange(20, 100).Draw(t, "shares"), rapid.SliceOfN(rapid.IntRange(0, 5), 1, 2).Draw(t,
+					"sizes")...))
 		}
 		for range 4 {
 			for _, e := range reviewOf(snapshot, policy, epoch).Entries {
@@ -146,11 +160,13 @@ func TestReleasesNeverOverbookWhereverTheLeaderDies(t *testing.T) {
 		booked := map[string]int{}
 		for _, job := range snapshot.Jobs {
 			for _, gang := range job.Gangs {
-				if distinct := len(slices.Compact(slices.Sorted(slices.Values(gang.Nodes)))); distinct != gang.Count && !job.Held() {
+				distinct := len(slices.Compact(slices.Sorted(slices.Values(gang.Nodes))))
+				if distinct != gang.Count && !job.Held() {
 					t.Fatalf("a gang of %d is on %v", gang.Count, gang.Nodes)
 				}
 				for _, id := range gang.Nodes {
-					if booked[id] += gang.Blocks[0].Count; booked[id] > 100 {
+					booked[id] += gang.Blocks[0].Count
+					if booked[id] > 100 {
 						t.Fatalf("%s has %d shares booked", id, booked[id])
 					}
 				}

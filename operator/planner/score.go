@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/operator/cluster"
@@ -29,7 +30,13 @@ type scoring struct {
 
 // score prepares to choose among sites that all have room.
 func (p *Planner) score(c *capacity, m *matcher, sites []*cluster.Site) *scoring {
-	s := &scoring{planner: p, capacity: c, matcher: m, candidates: make(map[string]scheduler.Host, len(sites)), order: sites}
+	s := &scoring{
+		planner:    p,
+		capacity:   c,
+		matcher:    m,
+		candidates: make(map[string]scheduler.Host, len(sites)),
+		order:      sites,
+	}
 	for _, site := range sites {
 		s.candidates[site.ID] = host(c.free(site).CPU, c.free(site).MemoryMB)
 	}
@@ -58,8 +65,10 @@ func host(cpu, memoryMB int) scheduler.Host {
 func (s *scoring) schedulerNode(site *cluster.Site) scheduler.Node {
 	room := s.capacity.free(site)
 	node := scheduler.Node{
-		Name: site.ID, Capacity: host(site.Capacity.CPU, site.Capacity.MemoryMB), Available: host(room.CPU, room.MemoryMB),
-		GPUs: make([]scheduler.GPU, 0, len(site.Groups)),
+		Name:      site.ID,
+		Capacity:  host(site.Capacity.CPU, site.Capacity.MemoryMB),
+		Available: host(room.CPU, room.MemoryMB),
+		GPUs:      make([]scheduler.GPU, 0, len(site.Groups)),
 	}
 	for g, group := range site.Groups {
 		if !group.Shared() {
@@ -73,7 +82,11 @@ func (s *scoring) schedulerNode(site *cluster.Site) scheduler.Node {
 			}
 		}
 		gpu := scheduler.GPU{
-			UUID: group.Name, Index: group.Index, Phase: scheduler.PhaseCordoned, Vendor: group.Vendor, Model: group.Model,
+			UUID:   group.Name,
+			Index:  group.Index,
+			Phase:  scheduler.PhaseCordoned,
+			Vendor: group.Vendor,
+			Model:  group.Model,
 			Shares: group.Shares, Capacity: part(group.Shares), NUMANode: group.NUMANode, Links: group.Links,
 		}
 		if len(s.leadBlocks) > 0 && s.matcher.blockTests[s.leadBlocks[0]](group) {
@@ -100,11 +113,14 @@ func (s *scoring) buildRequest(site *cluster.Site) scheduler.Request {
 	}
 	count := s.matcher.Blocks[s.leadBlocks[0]].Count
 	at := slices.IndexFunc(site.Groups, func(group *cluster.Group) bool {
-		return group.Shared() && count > 0 && group.Shares*group.Cards >= count && s.matcher.blockTests[s.leadBlocks[0]](group)
+		return group.Shared() && count > 0 && group.Shares*group.Cards >= count &&
+			s.matcher.blockTests[s.leadBlocks[0]](group)
 	})
 	if at >= 0 {
 		cards := ceilDiv(count, site.Groups[at].Shares)
-		request.Count, request.Size, request.Together = cards*len(s.leadBlocks), scheduler.Shares(ceilDiv(count, cards)), s.ringAllows
+		request.Count = cards * len(s.leadBlocks)
+		request.Size = scheduler.Shares(ceilDiv(count, cards))
+		request.Together = s.ringAllows
 	}
 	return request
 }
@@ -143,7 +159,7 @@ func ringSize(site *cluster.Site, id int) (size int) {
 // groupIndex returns the position of the group that one of the scheduler's cards stands for.
 func groupIndex(site *cluster.Site, uuid string) int {
 	return slices.IndexFunc(site.Groups, func(group *cluster.Group) bool {
-		return group.Name == uuid || group.Pooled && len(uuid) > len(group.Name) && uuid[:len(group.Name)+1] == group.Name+"#"
+		return group.Name == uuid || group.Pooled && strings.HasPrefix(uuid, group.Name+"#")
 	})
 }
 
@@ -160,13 +176,17 @@ func (s *scoring) next(exclusive bool) (seat Seat, ok bool) {
 			preferred[b] = groupIndex(site, placement.GPUs[i*len(placement.GPUs)/len(s.leadBlocks)].UUID)
 		}
 	}
-	if seat, ok = s.matcher.fit(site.Node, s.capacity.free(site), preferred); !ok {
+	seat, ok = s.matcher.fit(site.Node, s.capacity.free(site), preferred)
+	if !ok {
 		seat, _ = s.matcher.fit(site.Node, s.capacity.free(site), nil)
 	}
 	s.capacity.take(seat)
 	if placement != nil && s.cluster.Commit(*placement) == nil {
 		before := s.candidates[site.ID]
-		s.candidates[site.ID] = scheduler.Host{CPU: before.CPU - placement.Host.CPU, Memory: before.Memory - placement.Host.Memory}
+		s.candidates[site.ID] = scheduler.Host{
+			CPU:    before.CPU - placement.Host.CPU,
+			Memory: before.Memory - placement.Host.Memory,
+		}
 	}
 	if _, hasRoom := s.matcher.fit(site.Node, s.capacity.free(site), nil); exclusive || !hasRoom {
 		s.removeCandidate(site.ID)

@@ -82,11 +82,13 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 			}
 			index := slices.IndexFunc(classes, func(k *cardClass) bool { return k.Card == group.Card })
 			if index < 0 {
-				index, classes = len(classes), append(classes, &cardClass{Card: group.Card, count: countFor(group.Card, block.Count, size)})
+				index = len(classes)
+				classes = append(classes, &cardClass{Card: group.Card, count: countFor(group.Card, block.Count, size)})
 			}
 			// A size is for one card, and a count for as many as the group has.
 			if k := classes[index]; k.count > 0 && (k.count <= k.Shares || size == jobspec.Size{}) {
-				if k.total += group.Shares * group.Cards / k.count; site.Open {
+				k.total += group.Shares * group.Cards / k.count
+				if site.Open {
 					k.slots += max(site.Free.Instances[g], 0) / k.count
 				}
 			}
@@ -108,7 +110,8 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 	if best.total == 0 {
 		return Sizing{}, noFitError(classes, block, size)
 	}
-	if size == (jobspec.Size{}) && !slices.ContainsFunc(classes, func(k *cardClass) bool { return k.count != block.Count && k.total > 0 }) {
+	roundsUp := func(k *cardClass) bool { return k.count != block.Count && k.total > 0 }
+	if size == (jobspec.Size{}) && !slices.ContainsFunc(classes, roundsUp) {
 		return Sizing{Count: block.Count}, nil
 	}
 	return Sizing{best.count, best.constraints(size, classes)}, nil

@@ -55,13 +55,15 @@ type InfoServer struct {
 func (info Info) Check(path string) error {
 	switch {
 	case info.Version != "" && info.Version != "1.0" && info.Version != "1":
-		return fmt.Errorf(`%s: version is %.20q, and only "1.0" is known; it is the format's, and does not choose the handler`, path, info.Version)
+		return fmt.Errorf(`%s: version is %.20q, and only "1.0" is known; `+
+			`it is the format's, and does not choose the handler`, path, info.Version)
 	case len(info.ToRs) == 0:
 		return fmt.Errorf("%s: server_list has no ToR", path)
 	case len(info.ToRs) > tor.MaxToRs:
 		return fmt.Errorf("%s: there are %d ToRs, and the limit is %d", path, len(info.ToRs), tor.MaxToRs)
 	case info.Width < 1 || info.Width > tor.MaxServersPerToR:
-		return fmt.Errorf("%s: tor_count is %d; it is the number of servers under one ToR, from 1 to %d", path, info.Width, tor.MaxServersPerToR)
+		return fmt.Errorf("%s: tor_count is %d; it is the number of servers under one ToR, from 1 to %d",
+			path, info.Width, tor.MaxServersPerToR)
 	}
 	tors, servers := map[string]string{}, map[string]string{}
 	once := func(seen map[string]string, key, value, position string) error {
@@ -81,10 +83,13 @@ func (info Info) Check(path string) error {
 		slices := map[string]string{}
 		for _, server := range t.Servers {
 			if server.Slice < 0 || server.Slice >= info.Width {
-				return fmt.Errorf("%s: slice_id is %d; tor_count, the number of servers under one ToR, is %d, so it must be from 0 to %d",
+				return fmt.Errorf("%s: slice_id is %d; tor_count, the number of servers under one ToR, is %d, "+
+					"so it must be from 0 to %d",
 					server.Position, server.Slice, info.Width, info.Width-1)
 			}
-			if err := errors.Join(once(servers, "server_ip", server.IP, server.Position), once(slices, "slice_id", strconv.Itoa(server.Slice), server.Position)); err != nil {
+			addressErr := once(servers, "server_ip", server.IP, server.Position)
+			sliceErr := once(slices, "slice_id", strconv.Itoa(server.Slice), server.Position)
+			if err := errors.Join(addressErr, sliceErr); err != nil {
 				return err
 			}
 		}
@@ -134,7 +139,8 @@ func (info Info) matchNodes(snapshot *cluster.Snapshot) (tors []tor.ToR) {
 		next := tor.ToR{Name: t.IP}
 		for _, server := range t.Servers {
 			if site := nodes[server.IP]; site != nil && !taken[site] {
-				next.Servers, taken[site] = append(next.Servers, tor.Server{Name: site.ID, Slice: server.Slice}), true
+				next.Servers = append(next.Servers, tor.Server{Name: site.ID, Slice: server.Slice})
+				taken[site] = true
 			}
 		}
 		tors = append(tors, next)
@@ -178,11 +184,14 @@ func fromMeta(snapshot *cluster.Snapshot, key string) (tors []tor.ToR, width int
 	for _, name := range slices.Sorted(maps.Keys(racks)) {
 		next, taken := tor.ToR{Name: name}, map[int]bool{}
 		add := func(site *cluster.Site, slice int) {
-			next.Servers, taken[slice], width = append(next.Servers, tor.Server{Name: site.ID, Slice: slice}), true, max(width, slice+1)
+			next.Servers = append(next.Servers, tor.Server{Name: site.ID, Slice: slice})
+			taken[slice] = true
+			width = max(width, slice+1)
 		}
 		var rest []*cluster.Site
 		for _, site := range racks[name] {
-			if slice, err := strconv.Atoi(site.Meta[MetaSlice]); err == nil && slice >= 0 && slice < tor.MaxServersPerToR && !taken[slice] {
+			slice, err := strconv.Atoi(site.Meta[MetaSlice])
+			if err == nil && slice >= 0 && slice < tor.MaxServersPerToR && !taken[slice] {
 				add(site, slice)
 			} else {
 				rest = append(rest, site)

@@ -30,15 +30,19 @@ func Queue(w io.Writer, queue planner.Queue, now time.Time) error {
 		for _, gang := range entry.Gangs {
 			size += gang.Size
 			for _, member := range gang.Members {
-				if nodes = append(nodes, member.Node); member.State == planner.Running {
+				nodes = append(nodes, member.Node)
+				if member.State == planner.Running {
 					running++
 				}
 			}
 		}
 		age := max(now.Sub(entry.Since), 0).Round(time.Second)
-		page.Row(entry.Namespace, entry.ID, entry.Phase, entry.Priority, age, fmt.Sprint(running, "/", size), cmp.Or(reason(entry), names(nodes)))
+		page.Row(entry.Namespace, entry.ID, entry.Phase, entry.Priority, age, fmt.Sprint(running, "/", size),
+			cmp.Or(reason(entry), names(nodes)))
 	}
-	crossed := slices.DeleteFunc(slices.Clone(queue.ToRs), func(t planner.ToRUse) bool { return t.Crossing == 0 && t.State == "" })
+	crossed := slices.DeleteFunc(slices.Clone(queue.ToRs), func(t planner.ToRUse) bool {
+		return t.Crossing == 0 && t.State == ""
+	})
 	if len(crossed) > 0 {
 		page.Row()
 		page.Row("TOR", "STATE", "CROSSING GANGS")

@@ -30,8 +30,10 @@ func Summary(w io.Writer, s operator.Summary) error {
 			remarks = append(remarks, fmt.Sprintf("group %q is not placed in full: %s", group.Name, group.Unplaced))
 		}
 	}
-	if remarks = append(remarks, s.Notes...); held {
-		remarks = append(remarks, "It is held: "+reason(*s.Queued), "An operator releases it when it fits. With none running, submit it again then.")
+	remarks = append(remarks, s.Notes...)
+	if held {
+		remarks = append(remarks, "It is held: "+reason(*s.Queued),
+			"An operator releases it when it fits. With none running, submit it again then.")
 	}
 	if len(remarks) > 0 {
 		page.Row()
@@ -49,7 +51,8 @@ func plan(page *report.Page, groups []operator.GroupSummary) {
 		for _, place := range group.Places {
 			places = append(places, strings.TrimSuffix(place.Node+":"+join(place.Cards, ","), ":"))
 		}
-		page.Row(group.Name, group.Changes.New, group.Changes.Replaced, group.Changes.Kept, cmp.Or(join(group.Shares, "+"), "-"), names(places))
+		page.Row(group.Name, group.Changes.New, group.Changes.Replaced, group.Changes.Kept,
+			cmp.Or(join(group.Shares, "+"), "-"), names(places))
 	}
 }
 

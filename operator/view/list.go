@@ -38,13 +38,16 @@ func (v *View) Sync(ctx context.Context) error {
 func (v *View) list(ctx context.Context) (indexes listIndexes, err error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	if indexes.nodes, err = v.listNodes(ctx); err != nil {
+	indexes.nodes, err = v.listNodes(ctx)
+	if err != nil {
 		return indexes, listError("nodes", "node:read", err)
 	}
-	if indexes.allocations, err = v.listAllocations(ctx); err != nil {
+	indexes.allocations, err = v.listAllocations(ctx)
+	if err != nil {
 		return indexes, listError("allocations", "read-job", err)
 	}
-	if indexes.jobs, err = v.listJobs(ctx); err != nil {
+	indexes.jobs, err = v.listJobs(ctx)
+	if err != nil {
 		return indexes, listError("jobs", "list-jobs and read-job", err)
 	}
 	v.update(func() { v.lastContact = time.Now() })
@@ -96,7 +99,8 @@ func (v *View) listNodes(ctx context.Context) (uint64, error) {
 	v.update(func() {
 		present := map[string]bool{}
 		for _, stub := range stubs {
-			if present[stub.ID] = true; v.nodes[stub.ID] == nil || v.nodes[stub.ID].ModifyIndex != stub.ModifyIndex {
+			present[stub.ID] = true
+			if v.nodes[stub.ID] == nil || v.nodes[stub.ID].ModifyIndex != stub.ModifyIndex {
 				stale = append(stale, stub.ID)
 			}
 		}
@@ -110,7 +114,10 @@ func (v *View) listNodes(ctx context.Context) (uint64, error) {
 		found, _, err := v.client.Nodes().Info(id, allNamespaces(ctx, nil))
 		if err == nil {
 			node := cluster.NewNode(found)
-			v.update(func() { v.dropNode(id); v.putNode(node) })
+			v.update(func() {
+				v.dropNode(id)
+				v.putNode(node)
+			})
 		}
 		return err
 	})
@@ -118,7 +125,8 @@ func (v *View) listNodes(ctx context.Context) (uint64, error) {
 
 func (v *View) listAllocations(ctx context.Context) (uint64, error) {
 	var stubs []allocation
-	meta, err := v.client.Raw().Query("/v1/allocations", &stubs, allNamespaces(ctx, map[string]string{"resources": "true", "task_states": "false"}))
+	query := allNamespaces(ctx, map[string]string{"resources": "true", "task_states": "false"})
+	meta, err := v.client.Raw().Query("/v1/allocations", &stubs, query)
 	if err != nil {
 		return 0, err
 	}
@@ -151,7 +159,8 @@ func (v *View) listJobs(ctx context.Context) (uint64, error) {
 		present := map[jobspec.Key]bool{}
 		for _, stub := range stubs {
 			key := jobspec.Key{Namespace: stub.Namespace, ID: stub.ID}
-			if present[key] = true; stub.Stop || stub.Status == "dead" || stub.ParentID != "" {
+			present[key] = true
+			if stub.Stop || stub.Status == "dead" || stub.ParentID != "" {
 				v.putJob(key, jobRecord{index: stub.ModifyIndex})
 			} else if v.jobs[key].index < stub.ModifyIndex {
 				stale = append(stale, key)
@@ -183,14 +192,16 @@ func (v *View) Refresh(ctx context.Context, key jobspec.Key) error {
 func readJob(source json.RawMessage) (record jobRecord, err error) {
 	var head struct{ ModifyIndex uint64 }
 	err = json.Unmarshal(source, &head)
-	if record.index = head.ModifyIndex; err != nil || !bytes.Contains(source, []byte(jobspec.MetaGang)) {
+	record.index = head.ModifyIndex
+	if err != nil || !bytes.Contains(source, []byte(jobspec.MetaGang)) {
 		return record, err
 	}
 	job, err := jobspec.Parse(source)
 	if err != nil {
 		return record, err
 	}
-	if record.gangs = job.Gangs(); len(record.gangs) > 0 && !job.Ended() {
+	record.gangs = job.Gangs()
+	if len(record.gangs) > 0 && !job.Ended() {
 		record.job = job
 	}
 	return record, nil

@@ -96,7 +96,9 @@ func (v *View) report(err error) {
 func (v *View) follow(outer context.Context) error {
 	ctx, cancel := context.WithCancelCause(outer)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(heartbeatTimeout, func() { cancel(errors.New("the event stream has gone silent")) })
+	watchdog := time.AfterFunc(heartbeatTimeout, func() {
+		cancel(errors.New("the event stream has gone silent"))
+	})
 	defer watchdog.Stop()
 	resync := time.AfterFunc(resyncPeriod, func() { cancel(errResync) })
 	defer resync.Stop()
@@ -144,7 +146,8 @@ type eventStream struct {
 // subscribe waits for the heartbeat that starts a stream. Nomad answers 200 before it looks at the token, and
 // refuses by closing the connection.
 func (v *View) subscribe(ctx context.Context) (stream eventStream, first batch, err error) {
-	body, err := v.client.Raw().Response("/v1/event/stream?topic=Node&topic=Allocation&topic=Job", allNamespaces(ctx, nil))
+	body, err := v.client.Raw().Response("/v1/event/stream?topic=Node&topic=Allocation&topic=Job",
+		allNamespaces(ctx, nil))
 	if err != nil {
 		return stream, first, err
 	}
@@ -157,7 +160,7 @@ func (v *View) subscribe(ctx context.Context) (stream eventStream, first batch, 
 
 func (s eventStream) read(ctx context.Context, batches chan<- batch, onBatch func()) error {
 	defer s.body.Close() //nolint:errcheck // it is only read
-	for ; ; onBatch() {
+	for {
 		var next batch
 		if err := s.decoder.Decode(&next); errors.Is(err, io.EOF) {
 			return errStreamEnded
@@ -166,6 +169,7 @@ func (s eventStream) read(ctx context.Context, batches chan<- batch, onBatch fun
 		}
 		select {
 		case batches <- next:
+			onBatch()
 		case <-ctx.Done():
 			return nil
 		}

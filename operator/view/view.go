@@ -53,7 +53,8 @@ func (x index[K]) add(key K, allocation *cluster.Allocation) {
 }
 
 func (x index[K]) remove(key K, id string) {
-	if delete(x[key], id); len(x[key]) == 0 {
+	delete(x[key], id)
+	if len(x[key]) == 0 {
 		delete(x, key)
 	}
 }
@@ -96,11 +97,14 @@ func (v *View) Snapshot() *cluster.Snapshot {
 		if !known && v.selects(node) {
 			site = cluster.NewSite(node, v.activeByNode.list(id))
 		}
-		if v.sites[id] = site; site != nil {
+		v.sites[id] = site
+		if site != nil {
 			sites = append(sites, site)
 		}
 	}
-	slices.SortFunc(sites, func(a, b *cluster.Site) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(sites, func(a, b *cluster.Site) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+	})
 	var jobs []*cluster.Job
 	for key, record := range v.jobs {
 		if record.job != nil {
@@ -116,7 +120,8 @@ func (v *View) Newer(job jobspec.Key, group string, index uint64) (count int, la
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for _, allocation := range v.byJob[job] {
-		if last = max(last, allocation.CreateIndex); allocation.Group == group && allocation.CreateIndex > index {
+		last = max(last, allocation.CreateIndex)
+		if allocation.Group == group && allocation.CreateIndex > index {
 			count++
 		}
 	}
@@ -151,9 +156,10 @@ func (v *View) dropNode(id string) {
 }
 
 func (v *View) putAllocation(allocation *cluster.Allocation) {
-	if old := v.allocations[allocation.ID]; old != nil && old.ModifyIndex > allocation.ModifyIndex {
-		return
-	} else if old != nil {
+	if old := v.allocations[allocation.ID]; old != nil {
+		if old.ModifyIndex > allocation.ModifyIndex {
+			return
+		}
 		v.dropAllocation(old)
 	}
 	v.allocations[allocation.ID] = allocation

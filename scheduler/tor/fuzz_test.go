@@ -8,8 +8,10 @@ import (
 )
 
 func FuzzQuestion(f *testing.F) {
-	const tors = `"servers_per_tor": 4, "tors": [{"name": "A", "free": [0, 1], "state": "exclusive"}, {"name": "B", "free": [3], "state": "shared"}, {"name": "C", "free": [0, 1, 2, 3]}]`
-	f.Add(`{"handler": "v2", ` + tors + `, "job": {"affinity": "large-model-schema", "members": 5, "running": {"0": "A2", "1": "A3", "3": "B0"}}}`)
+	const tors = `"servers_per_tor": 4, "tors": [{"name": "A", "free": [0, 1], "state": "exclusive"}, {"name": ` +
+		`"B", "free": [3], "state": "shared"}, {"name": "C", "free": [0, 1, 2, 3]}]`
+	f.Add(`{"handler": "v2", ` + tors + `, "job": {"affinity": "large-model-schema", "members": 5, "running": {"0": ` +
+		`"A2", "1": "A3", "3": "B0"}}}`)
 	f.Add(`{"handler": "v1", ` + tors + `, "job": {"affinity": "Normal-Schema", "members": 6}}`)
 	f.Add(`{"handler": "single", ` + tors + `, "job": {"members": 9000000000000000000, "running": {"-1": "Z"}}}`)
 	f.Fuzz(func(t *testing.T, text string) {
@@ -27,7 +29,8 @@ func FuzzQuestion(f *testing.F) {
 				free = append(free, tor.Name+strconv.Itoa(slice))
 			}
 		}
-		if distinct := slices.Compact(slices.Sorted(slices.Values(plan.Servers))); len(plan.Servers) != q.Job.Members || len(distinct) != q.Job.Members {
+		distinct := slices.Compact(slices.Sorted(slices.Values(plan.Servers)))
+		if len(plan.Servers) != q.Job.Members || len(distinct) != q.Job.Members {
 			t.Fatalf("%d members get %q", q.Job.Members, plan.Servers)
 		}
 		for rank, server := range plan.Servers {

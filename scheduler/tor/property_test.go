@@ -50,7 +50,8 @@ func (w *world) fabric(self *running) Fabric {
 				tor.State = state
 			}
 			if job != self && len(tors) > 1 {
-				tor.Crossing, tor.CrossingLarge = true, tor.CrossingLarge || job.affinity == LargeModel
+				tor.Crossing = true
+				tor.CrossingLarge = tor.CrossingLarge || job.affinity == LargeModel
 			}
 			for _, server := range job.plan.Servers {
 				taken[server] = true
@@ -78,7 +79,8 @@ func (w *world) place(t *rapid.T, self *running, job Job) (Fabric, Plan) {
 		}
 		return fabric, plan
 	}
-	if distinct := slices.Compact(slices.Sorted(slices.Values(plan.Servers))); len(distinct) != job.Members || len(plan.Servers) != job.Members {
+	distinct := slices.Compact(slices.Sorted(slices.Values(plan.Servers)))
+	if len(distinct) != job.Members || len(plan.Servers) != job.Members {
 		t.Fatalf("%d members got %v", job.Members, plan.Servers)
 	}
 	for rank, server := range plan.Servers {
@@ -106,7 +108,8 @@ func (w *world) start(t *rapid.T) {
 			t.Fatalf("%d members wait, though %s has room", members, tor.Name)
 		}
 		if plan.States[tor.Name] == Unhealthy {
-			if job.fellBack = true; affinity != Normal || tor.State == Shared && tor.CrossingLarge {
+			job.fellBack = true
+			if affinity != Normal || tor.State == Shared && tor.CrossingLarge {
 				t.Fatalf("a %s job made %+v unhealthy", affinity, tor)
 			}
 		} else if tor.State == Unhealthy && plan.States[tor.Name] != Idle {
@@ -134,7 +137,12 @@ func (w *world) stop(t *rapid.T) {
 func (w *world) lose(t *rapid.T) {
 	at := w.pick(t)
 	self := w.jobs[at]
-	job := Job{Affinity: string(self.affinity), Members: len(self.plan.Servers), Running: map[int]string{}, Confined: self.plan.States == nil}
+	job := Job{
+		Affinity: string(self.affinity),
+		Members:  len(self.plan.Servers),
+		Running:  map[int]string{},
+		Confined: self.plan.States == nil,
+	}
 	for rank, server := range self.plan.Servers {
 		if rank > 0 && rapid.IntRange(0, 3).Draw(t, "lost") == 0 {
 			w.broken[server], self.plan.Servers[rank] = true, ""
@@ -142,7 +150,8 @@ func (w *world) lose(t *rapid.T) {
 			job.Running[rank] = server
 		}
 	}
-	if _, self.plan = w.place(t, self, job); self.plan.Outcome != Placed {
+	_, self.plan = w.place(t, self, job)
+	if self.plan.Outcome != Placed {
 		w.jobs = slices.Delete(w.jobs, at, at+1)
 	}
 }
@@ -174,7 +183,9 @@ func (w *world) check(t *rapid.T) {
 		}
 	}
 	for tor, jobs := range crossing {
-		exclusive := slices.ContainsFunc(jobs, func(job *running) bool { return job.plan.States[tor] == Exclusive })
+		exclusive := slices.ContainsFunc(jobs, func(job *running) bool {
+			return job.plan.States[tor] == Exclusive
+		})
 		if len(jobs) > 1 && (w.handler == V1 || exclusive) {
 			t.Fatalf("%d jobs cross at %s, which is for one", len(jobs), tor)
 		}

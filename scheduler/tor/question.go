@@ -71,7 +71,8 @@ func (q Question) Answer() (Plan, error) {
 		}
 		for _, server := range tor.Servers {
 			if owner, taken := owners[server.Name]; taken {
-				return Plan{}, fmt.Errorf("ToRs %.40q and %.40q would both have a server %.40q; rename one", owner, tor.Name, server.Name)
+				return Plan{}, fmt.Errorf("ToRs %.40q and %.40q would both have a server %.40q; rename one",
+					owner, tor.Name, server.Name)
 			}
 			owners[server.Name] = tor.Name
 			if running[server.Name] {
@@ -92,7 +93,8 @@ func (q QuestionToR) expand(width int) (ToR, error) {
 	case "crossing":
 		tor.State, tor.CrossingLarge = Shared, true
 	default:
-		return tor, fmt.Errorf("ToR %.40q has the state %.40q; use crossing, exclusive, shared or unhealthy, or leave it out", q.Name, q.State)
+		return tor, fmt.Errorf("ToR %.40q has the state %.40q; "+
+			"use crossing, exclusive, shared or unhealthy, or leave it out", q.Name, q.State)
 	}
 	if q.Name == "" {
 		return tor, errors.New("a ToR has no name")
@@ -102,7 +104,8 @@ func (q QuestionToR) expand(width int) (ToR, error) {
 	}
 	for _, slice := range q.Free {
 		if slice < 0 || slice >= width {
-			return tor, fmt.Errorf("ToR %.40q lists server %d as free, but its servers are 0 to %d", q.Name, slice, width-1)
+			return tor, fmt.Errorf("ToR %.40q lists server %d as free, but its servers are 0 to %d",
+				q.Name, slice, width-1)
 		}
 		tor.Servers[slice].Free = true
 	}

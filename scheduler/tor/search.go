@@ -70,12 +70,17 @@ func newSearch(f Fabric, job Job) (*search, error) {
 		ranks[name] = rank
 	}
 
-	s := &search{width: max(f.ServersPerToR, 1), shareable: min(max(f.SharedToRs, 1), 2), need: job.Members - len(ranks)}
+	s := &search{
+		width:     max(f.ServersPerToR, 1),
+		shareable: min(max(f.SharedToRs, 1), 2),
+		need:      job.Members - len(ranks),
+	}
 	for _, tor := range f.ToRs {
 		r := &rack{ToR: tor}
 		for _, server := range tor.Servers {
 			if _, running := ranks[server.Name]; running {
-				r.own, s.survivors = true, append(s.survivors, slot{server, r})
+				r.own = true
+				s.survivors = append(s.survivors, slot{server, r})
 				delete(ranks, server.Name)
 			} else if server.Free {
 				r.free = append(r.free, slot{server, r})
@@ -100,11 +105,15 @@ func (s *search) own() []*rack {
 }
 
 func fewestFirst(racks []*rack) []*rack {
-	return slices.SortedStableFunc(slices.Values(racks), func(a, b *rack) int { return cmp.Compare(len(a.free), len(b.free)) })
+	return slices.SortedStableFunc(slices.Values(racks), func(a, b *rack) int {
+		return cmp.Compare(len(a.free), len(b.free))
+	})
 }
 
 func mostFirst(racks []*rack) []*rack {
-	return slices.SortedStableFunc(slices.Values(racks), func(a, b *rack) int { return cmp.Compare(len(b.free), len(a.free)) })
+	return slices.SortedStableFunc(slices.Values(racks), func(a, b *rack) int {
+		return cmp.Compare(len(b.free), len(a.free))
+	})
 }
 
 // freeOf lists the free servers, rack by rack.
@@ -155,7 +164,8 @@ func (s *search) noSingleToR() choice {
 	if s.need > s.width {
 		return wait("%d members must be under one ToR, and a ToR has only %d servers", s.need, s.width)
 	}
-	return wait("%d members must be under one ToR, and none has more than %d free servers", s.need, len(mostFirst(s.racks)[0].free))
+	return wait("%d members must be under one ToR, and none has more than %d free servers",
+		s.need, len(mostFirst(s.racks)[0].free))
 }
 
 // besideSurvivors uses only ToRs that the job is under already.

@@ -191,7 +191,8 @@ func (s *search) plan(job Job, found choice, withStates bool) Plan {
 	plan := Plan{Outcome: Placed, Servers: make([]string, job.Members), Reason: found.reason}
 	next := found.slots
 	for rank := range plan.Servers {
-		if plan.Servers[rank] = job.Running[rank]; plan.Servers[rank] == "" {
+		plan.Servers[rank] = job.Running[rank]
+		if plan.Servers[rank] == "" {
 			plan.Servers[rank], next = next[0].Name, next[1:]
 		}
 	}

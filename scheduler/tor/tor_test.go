@@ -15,7 +15,10 @@ func ask(handler Handler, shared int, tors string, affinity Affinity, members in
 	q.Job = QuestionJob{Affinity: string(affinity), Members: members, Running: map[int]string{}}
 	for word := range strings.FieldsSeq(tors) {
 		head, free, _ := strings.Cut(word, ":")
-		tor := QuestionToR{Name: head[:1], State: map[string]string{"e": "exclusive", "s": "shared", "u": "unhealthy", "x": "crossing"}[head[1:]]}
+		tor := QuestionToR{
+			Name:  head[:1],
+			State: map[string]string{"e": "exclusive", "s": "shared", "u": "unhealthy", "x": "crossing"}[head[1:]],
+		}
 		for _, digit := range free {
 			tor.Free = append(tor.Free, int(digit-'0'))
 		}
@@ -67,16 +70,37 @@ func TestWorkedCases(t *testing.T) {
 		{"17 the least used slice", ask(V1, 0, "A: B:23 C:0123", model, 6, "A0 A1 A2 A3 B0 -"), "A0 A1 A2 A3 B0 C1"},
 		{"18 a fill job is made whole", ask(V1, 0, "A:23", model, 2, "A0 -"), "A0 A2"},
 		{"19 exclusive ToRs are filled first", ask(V2, 0, "Ae:123 Bs:23 C:0123", model, 2, ""), "A1 A2"},
-		{"20 whole ToRs", ask(V2, 0, "A:0123 B:0123 C:01", model, 8, ""), "A0 A1 A2 A3 B0 B1 B2 B3 A=exclusive B=exclusive"},
-		{"21 the closest ToR becomes shared", ask(V2, 0, "A:0123 B:012 C:01", model, 5, ""), "A0 A1 A2 A3 C0 A=exclusive C=shared"},
-		{"22 a shared ToR before an idle one", ask(V2, 2, "A:0123 B:012 Cs:23", model, 6, ""), "A0 A1 A2 A3 C2 C3 A=exclusive C=shared"},
+		{
+			"20 whole ToRs", ask(V2, 0, "A:0123 B:0123 C:01", model, 8, ""),
+			"A0 A1 A2 A3 B0 B1 B2 B3 A=exclusive B=exclusive",
+		},
+		{
+			"21 the closest ToR becomes shared", ask(V2, 0, "A:0123 B:012 C:01", model, 5, ""),
+			"A0 A1 A2 A3 C0 A=exclusive C=shared",
+		},
+		{
+			"22 a shared ToR before an idle one", ask(V2, 2, "A:0123 B:012 Cs:23", model, 6, ""),
+			"A0 A1 A2 A3 C2 C3 A=exclusive C=shared",
+		},
 		{"23 one shared ToR is too little", ask(V2, 1, "A:0123 Bs:23 Cs:3", model, 7, ""), "waits"},
-		{"24 two are enough", ask(V2, 2, "A:0123 Bs:23 Cs:3", model, 7, ""), "A0 A1 A2 A3 C3 B2 B3 A=exclusive B=shared C=shared"},
-		{"25 the fallback", ask(V2, 1, "A:0123 Bs:23 Cs:3", Normal, 7, ""), "A0 A1 A2 A3 C3 B2 B3 A=exclusive B=unhealthy C=unhealthy"},
+		{
+			"24 two are enough", ask(V2, 2, "A:0123 Bs:23 Cs:3", model, 7, ""),
+			"A0 A1 A2 A3 C3 B2 B3 A=exclusive B=shared C=shared",
+		},
+		{
+			"25 the fallback", ask(V2, 1, "A:0123 Bs:23 Cs:3", Normal, 7, ""),
+			"A0 A1 A2 A3 C3 B2 B3 A=exclusive B=unhealthy C=unhealthy",
+		},
 		{"26 the fallback spares large jobs", ask(V2, 1, "A:0123 Bx:23 Cs:3", Normal, 7, ""), "waits"},
 		{"27 exclusive and unhealthy ToRs are closed", ask(V2, 2, "A:0123 Be:123 Cu:123", model, 6, ""), "waits"},
-		{"28 its own ToR", ask(V2, 2, "Ae: Bs:3 C:0123", model, 6, "A0 A1 - A3 B0 B1"), "A0 A1 B3 A3 B0 B1 A=exclusive B=shared"},
-		{"29 no budget", ask(V2, 1, "Ae: Bs: Cs:23 D:0123", model, 6, "A0 - A2 A3 B0 B1"), "A0 D0 A2 A3 B0 B1 A=exclusive B=shared D=exclusive"},
+		{
+			"28 its own ToR", ask(V2, 2, "Ae: Bs:3 C:0123", model, 6, "A0 A1 - A3 B0 B1"),
+			"A0 A1 B3 A3 B0 B1 A=exclusive B=shared",
+		},
+		{
+			"29 no budget", ask(V2, 1, "Ae: Bs: Cs:23 D:0123", model, 6, "A0 - A2 A3 B0 B1"),
+			"A0 D0 A2 A3 B0 B1 A=exclusive B=shared D=exclusive",
+		},
 		{"30 a job under one ToR stays", ask(V2, 0, "A: B:0123", Normal, 3, "A0 A1 -"), "waits"},
 
 		{"a single layer's replacement stays", ask(Single, 0, "A:123 B:0", Normal, 2, "- A0"), "A1 A0"},
@@ -85,8 +109,14 @@ func TestWorkedCases(t *testing.T) {
 		{"a large job waits for its slice", ask(V1, 0, "A: B: C:0", model, 5, "A0 A1 A2 - B0"), "waits"},
 		{"a normal job does not", ask(V1, 0, "A: B: C:0", Normal, 5, "A0 A1 A2 - B0"), "A0 A1 A2 C0 B0"},
 		{"a job does not start to cross where another does", ask(V1, 0, "Ax: B:0123", Normal, 2, "A0 -"), "waits"},
-		{"one close shared ToR beats a pair", ask(V2, 2, "A:0123 Bs:3 Cs:23 Ds:123", model, 7, ""), "A0 A1 A2 A3 D1 D2 D3 A=exclusive D=shared"},
-		{"a pair need not be neighbours", ask(V2, 2, "Bs:3 Cs:23 Ds:123", model, 4, ""), "B3 D1 D2 D3 B=shared D=shared"},
+		{
+			"one close shared ToR beats a pair", ask(V2, 2, "A:0123 Bs:3 Cs:23 Ds:123", model, 7, ""),
+			"A0 A1 A2 A3 D1 D2 D3 A=exclusive D=shared",
+		},
+		{
+			"a pair need not be neighbours", ask(V2, 2, "Bs:3 Cs:23 Ds:123", model, 4, ""),
+			"B3 D1 D2 D3 B=shared D=shared",
+		},
 		{"a job that fills one ToR leaves no state", ask(V2, 2, "A:0123", model, 4, ""), "A0 A1 A2 A3"},
 		{"too many shared ToRs to replace in", ask(V2, 1, "Au:3 Bu:3", Normal, 3, "A0 B0 -"), "waits"},
 		{"a survivor that is nowhere", ask(V2, 1, "A:3", Normal, 2, "Z0 -"), "refused"},

@@ -14,7 +14,8 @@ func (s *search) placeV1() choice {
 	open := mostFirst(s.where(func(r *rack) bool { return !r.Crossing }))
 	free := freeOf(open)
 	if len(free) < s.need {
-		return wait("%d members need as many free servers under ToRs where no other job crosses, and there are %d", s.need, len(free))
+		return wait("%d members need as many free servers under ToRs where no other job crosses, and there are %d",
+			s.need, len(free))
 	}
 	rows := (s.need + s.width - 1) / s.width
 	if len(open) >= rows && len(open[rows-1].free) == s.width {
@@ -24,7 +25,8 @@ func (s *search) placeV1() choice {
 		return take(slots, "spread evenly over the slices")
 	}
 	if s.class == large {
-		return wait("the %d free servers do not spread %d members evenly over the %d slices", len(free), s.need, s.width)
+		return wait("the %d free servers do not spread %d members evenly over the %d slices",
+			len(free), s.need, s.width)
 	}
 	return take(free[:s.need], "regardless of slices")
 }
@@ -83,7 +85,8 @@ func (s *search) replaceV1() choice {
 			return cmp.Or(cmp.Compare(used[a.Slice], used[b.Slice]), cmp.Compare(a.Slice, b.Slice))
 		})
 		if least := slices.Min(used); s.class == large && used[best.Slice] > least {
-			return wait("no server is free in a least used slice, such as %d, under a ToR where no other job crosses", slices.Index(used, least))
+			return wait("no server is free in a least used slice, such as %d, under a ToR where no other job crosses",
+				slices.Index(used, least))
 		}
 		used[best.Slice]++
 		slots = append(slots, best)

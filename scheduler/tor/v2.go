@@ -33,17 +33,20 @@ func (s *search) placeV2() choice {
 func (s *search) cross(slots []slot, idle []*rack, budget int) choice {
 	shared := mostFirst(s.others(Shared))
 	if room := len(slots) + len(freeOf(idle)) + len(freeOf(shared[:min(budget, len(shared))])); room < s.need {
-		return wait("%d members need a server, and the idle ToRs with the %d shared ones that the job may add have room for %d", s.need, budget, room)
+		return wait("%d members need a server, "+
+			"and the idle ToRs with the %d shared ones that the job may add have room for %d", s.need, budget, room)
 	}
 	states := map[string]State{}
 	for ; len(idle) > 0 && len(slots)+len(idle[0].free) <= s.need; idle = idle[1:] {
-		slots, states[idle[0].Name] = append(slots, idle[0].free...), Exclusive
+		slots = append(slots, idle[0].free...)
+		states[idle[0].Name] = Exclusive
 	}
 	if rest := s.need - len(slots); rest > 0 {
 		racks := closestFit(fewestFirst(shared), rest, budget)
 		if racks == nil {
 			spill := tightest(idle, rest)
-			if racks, states[spill.Name] = []*rack{spill}, Shared; budget == 0 {
+			racks, states[spill.Name] = []*rack{spill}, Shared
+			if budget == 0 {
 				states[spill.Name] = Exclusive
 			}
 		}
@@ -79,12 +82,15 @@ func (s *search) fallBack() choice {
 	harmless := slices.DeleteFunc(s.others(Shared), func(r *rack) bool { return r.CrossingLarge })
 	free := freeOf(slices.Concat(mostFirst(s.others(Idle)), fewestFirst(s.others(Unhealthy)), fewestFirst(harmless)))
 	if len(free) < s.need {
-		return wait("%d members need a server, and only %d are free under ToRs that are neither exclusive nor shared with a large-model job", s.need, len(free))
+		return wait("%d members need a server, "+
+			"and only %d are free under ToRs that are neither exclusive nor shared with a large-model job",
+			s.need, len(free))
 	}
 	found := take(free[:s.need], "under more shared ToRs than the strict rule allows")
 	found.states = map[string]State{}
 	for _, slot := range found.slots {
-		if found.states[slot.rack.Name] = Unhealthy; slot.rack.State == Idle {
+		found.states[slot.rack.Name] = Unhealthy
+		if slot.rack.State == Idle {
 			found.states[slot.rack.Name] = Exclusive
 		}
 	}
