@@ -10,9 +10,9 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
-// attributes are what jobs can constrain on. Only "healthy", "cordoned" and "offered_shares" change
-// while the hardware does not. They repeat what the instances say because Nomad remembers by attributes which nodes were too small:
-// without them, a job that is waiting would not wake when shares come back.
+// attributes returns the attributes that jobs can constrain on. Only "healthy", "cordoned" and "offered_shares" change
+// while the hardware stays the same. They duplicate the health of the instances because Nomad caches feasibility by
+// node attributes: without them, a blocked job would not be evaluated again when shares come back.
 func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttribute {
 	all := map[string]*wire.GroupAttribute{
 		nomadkeys.Index:         integer(int64(d.Index), ""),

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// Nomad itself takes 5 to 10 s to pass a change on.
+	// Nomad itself takes 5 to 10 s to propagate a change, so polling faster would gain little.
 	fingerprintPeriod = time.Second
 	minPeriod         = 100 * time.Millisecond
 	// The node's registration waits for the first fingerprint.
@@ -26,8 +26,8 @@ const (
 	unreachableProblem = "the prorata hypervisor does not answer"
 )
 
-// Fingerprint sends the devices at once, and again only when they change, since each change makes
-// Nomad evaluate every job on the node. It never fails: Nomad would not ask again.
+// Fingerprint sends the devices at once, and again only when they change, since each change makes Nomad evaluate every
+// job on the node. It outlasts a hypervisor outage, because Nomad would not call it again after an error.
 func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_FingerprintServer) error {
 	var (
 		devices     []api.Device
@@ -81,7 +81,7 @@ func unreachableInventory(devices []api.Device) *wire.Inventory {
 	return result
 }
 
-// warnOfIgnored logs the entries of ignored_gpu_ids that can name no device.
+// warnOfIgnored logs the entries of ignored_gpu_ids that match no device.
 func (p *Plugin) warnOfIgnored(ignored device.UUIDs, listed []api.Device) {
 	if len(listed) == 0 {
 		return
@@ -95,9 +95,9 @@ func (p *Plugin) warnOfIgnored(ignored device.UUIDs, listed []api.Device) {
 	}
 }
 
-// withhold picks the share IDs to show as unavailable, so that Nomad sees just as many free shares
-// as fit beside the tenants that it does not know of. It keeps its earlier picks where it can, so
-// that Nomad's own tasks coming and going change nothing.
+// withhold picks the share IDs to report as unhealthy, so that the number that Nomad sees as free equals the number
+// that fit beside tenants started outside Nomad. It keeps its previous picks where it can, so that the fingerprint does
+// not change when Nomad's own tasks start and stop.
 func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 	withheld := map[string]bool{}
 	for _, g := range groups(devices) {

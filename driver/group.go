@@ -9,10 +9,10 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// group is what Nomad sees as one: a device, all those of a pool, or the whole ones of a model.
+// group is one Nomad device group: a single device, all devices of a pool, or all undivided devices of a model.
 type group []api.Device
 
-// groups leaves out the devices that are not shared.
+// groups sorts the shared devices into Nomad device groups, and leaves out the others.
 func groups(devices []api.Device) (all []group) {
 	for _, d := range devices {
 		index := slices.IndexFunc(all, func(g group) bool {
@@ -27,9 +27,8 @@ func groups(devices []api.Device) (all []group) {
 	return all
 }
 
-// nameOf returns the name of a device's group. By default that is the UUID, because it must be
-// unique and must outlast renumbering; it also gives each node its own computed class, by which Nomad
-// caches whether devices fit.
+// nameOf returns the name of a device's group. The default is the UUID, which is unique and survives renumbering. It
+// also gives each node its own computed class, which is the key of Nomad's feasibility cache.
 func nameOf(d api.Device) string {
 	if d.Whole {
 		return d.FullName()
@@ -49,8 +48,8 @@ func (g group) shareIDs() (ids []string) {
 	return ids
 }
 
-// usage returns the IDs that Nomad's grants hold, and how many more there is room for. A pool's IDs
-// belong to no device, so one that closes takes only its free shares with it.
+// usage returns the share IDs that Nomad's grants hold, and how many more shares fit. A pool's IDs are not tied to a
+// device, so a pooled device that is unhealthy or cordoned removes only its free shares.
 func (g group) usage() (held map[string]bool, free int) {
 	held = map[string]bool{}
 	for _, d := range g {
@@ -64,7 +63,7 @@ func (g group) usage() (held map[string]bool, free int) {
 	return held, free
 }
 
-// state reports whether any device takes grants, and why shares that are not on offer are not.
+// state reports whether any device accepts grants, and the reason to show on the shares that are unavailable.
 func (g group) state() (open bool, problem string) {
 	var problems []string
 	for _, d := range g {
@@ -81,13 +80,13 @@ func (g group) state() (open bool, problem string) {
 			return false, d.Problem
 		}
 	}
-	if len(problems) > 1 { // Nomad keeps the text for every share
+	if len(problems) > 1 { // Nomad stores this text for every share, so keep it short
 		return open, fmt.Sprintf("%s (and %d more)", problems[0], len(problems)-1)
 	}
 	return open, cmp.Or(strings.Join(problems, ""), withheldProblem)
 }
 
-// representative returns a device that stands for the group, and promises no more than any of them has.
+// representative returns a device that stands for the group, with the smallest memory of any member.
 func (g group) representative() api.Device {
 	representative := g[0]
 	for _, d := range g[1:] {

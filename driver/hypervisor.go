@@ -8,11 +8,11 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// hypervisorClient is the hypervisor, less the devices that the plugin is told to ignore.
+// hypervisorClient calls the hypervisor, and hides the devices that the plugin is configured to ignore.
 type hypervisorClient struct {
 	client  *api.Client
 	ignored device.UUIDs
-	// disabled makes it a host with no devices, whose hypervisor is never contacted.
+	// disabled makes the client report no devices and never contact the hypervisor.
 	disabled bool
 }
 
@@ -34,21 +34,21 @@ func (h hypervisorClient) Status(ctx context.Context) (api.Status, error) {
 	return status, err
 }
 
-// reserveForTask also looks up the task, which Nomad does not name.
+// reserveForTask gets a grant and looks up its task, which Nomad's Reserve call does not identify.
 func (h hypervisorClient) reserveForTask(
 	ctx context.Context, ids []string,
 ) (task api.Task, reservation api.Reservation, err error) {
 	if !h.disabled {
 		task, err = h.client.FindTask(ctx, api.TaskQuery{ShareIDs: ids})
 	}
-	if err != nil && !errors.Is(err, api.ErrInternal) { // which an older hypervisor answers
+	if err != nil && !errors.Is(err, api.ErrInternal) { // an older hypervisor lacks this route
 		return task, reservation, err
 	}
 	reservation, err = h.Reserve(ctx, api.Request{ShareIDs: ids})
 	return task, reservation, err
 }
 
-// Reserve keeps a pool's grant off those devices.
+// Reserve gets a grant, and keeps one from a pool off the ignored devices.
 func (h hypervisorClient) Reserve(ctx context.Context, request api.Request) (api.Reservation, error) {
 	if h.disabled {
 		return api.Reservation{}, errors.New("the plugin's block in the Nomad client's config has enabled = false")

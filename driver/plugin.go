@@ -1,5 +1,5 @@
-// Package driver is the Nomad device plugin. It translates between Nomad and the hypervisor and
-// keeps nothing that matters, so either side may restart at any time.
+// Package driver is the Nomad device plugin. It translates between Nomad and the hypervisor and has no persistent
+// state, so either side may restart at any time.
 package driver
 
 import (
@@ -33,12 +33,12 @@ type Plugin struct {
 	version     string
 	log         hclog.Logger
 	settings    atomic.Pointer[settings]
-	lastReserve atomic.Pointer[time.Time] // when Reserve last answered
+	lastReserve atomic.Pointer[time.Time] // when Reserve last succeeded
 }
 
 type settings struct {
 	hypervisor hypervisorClient
-	// hypervisorTimeout is how long the hypervisor may be away before Nomad is told.
+	// hypervisorTimeout is how long the hypervisor may be unreachable before its devices are reported as unhealthy.
 	hypervisorTimeout time.Duration
 	// period is the time between fingerprints.
 	period time.Duration
@@ -56,7 +56,7 @@ func New(version string, log hclog.Logger) *Plugin {
 	return p
 }
 
-// PluginInfo says what the plugin is.
+// PluginInfo returns the plugin's name, kind and version.
 func (p *Plugin) PluginInfo(context.Context, *emptypb.Empty) (*wire.Info, error) {
 	return &wire.Info{
 		Kind:        wire.Info_DEVICE,
@@ -83,7 +83,8 @@ func (*Plugin) ConfigSchema(context.Context, *emptypb.Empty) (*wire.Schema, erro
 	}, nil
 }
 
-// SetConfig takes the config block. It touches nothing: Nomad also calls it merely to validate.
+// SetConfig validates and stores the config block. It has no other effect, because Nomad also calls it just to
+// validate.
 func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Empty, error) {
 	var block struct {
 		Socket  string       `msgpack:"socket"`
@@ -120,7 +121,7 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 			disabled: block.Enabled != nil && !*block.Enabled,
 		},
 		hypervisorTimeout: hypervisorTimeout,
-		// A longer period would have Nomad place tasks on devices that have failed or been taken since.
+		// With a longer period, Nomad would place tasks on devices that have since failed or filled up.
 		period: min(max(period, minPeriod), fingerprintPeriod),
 	})
 	return &emptypb.Empty{}, nil

@@ -21,14 +21,15 @@ import (
 
 const (
 	retryPeriod = 250 * time.Millisecond
-	// sameTaskGap is far more than Nomad takes between the device blocks of one task.
+	// sameTaskGap is the window in which two Reserve calls are assumed to be for one task. It is far longer than Nomad
+	// takes between a task's device blocks.
 	sameTaskGap = time.Second
 	// rootLink is the link in a grant's directory that leads to the root of the task that has it mounted.
 	rootLink = "root"
 )
 
-// Reserve gets a grant for one device block. An error fails the allocation for good, so it waits
-// for a hypervisor that is restarting. Asking twice is safe: the second grant ends the first.
+// Reserve gets a grant for one device block. An error fails the allocation permanently, so it retries while the
+// hypervisor is restarting. A retry is safe, because a second grant for the same share IDs ends the first.
 func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wire.ReserveResponse, error) {
 	settings, start := p.settings.Load(), time.Now()
 	deadline := start.Add(settings.hypervisorTimeout)
@@ -52,12 +53,13 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wi
 	}
 }
 
-// translate puts edits in Nomad's terms. The plugin is not told the task's driver, so the result
-// serves both those that take the mounts and those that ignore them.
+// translate converts edits to a Nomad reservation. The result must suit both the task drivers that apply mounts and
+// those that ignore them.
 func translate(edits device.Edits) *wire.Reservation {
 	result := &wire.Reservation{Env: map[string]string{}}
 	for _, name := range edits.Unset {
-		// Nomad can only override a job's variable. An empty choice among devices would hide them all.
+		// Nomad cannot unset a job's variable, only override it. A variable that selects devices is left alone, since
+		// an empty value would hide them all.
 		if _, chooses := edits.HostEnv[name]; !chooses {
 			result.Env[name] = ""
 		}
@@ -67,7 +69,8 @@ func translate(edits device.Edits) *wire.Reservation {
 	}
 	maps.Copy(result.Env, edits.Env)
 	if len(edits.LibraryDirs) > 0 {
-		// Nomad puts in the job's own value. If there is none the text stays, and names no folder.
+		// Nomad interpolates the job's own value. If there is none, the reference stays as text and matches no
+		// directory.
 		result.Env["LD_LIBRARY_PATH"] = strings.Join(edits.LibraryDirs, ":") + ":${LD_LIBRARY_PATH}"
 	}
 	for _, mount := range append(linksAsMounts(edits), edits.Mounts...) {
@@ -99,7 +102,7 @@ func makeTargetsUnique(mounts []*wire.Reservation_Mount, id string) {
 		return
 	}
 	if _, err := os.Readlink(filepath.Join(mounts[index].HostPath, rootLink)); err != nil {
-		return // an older hypervisor made the folder
+		return // an older hypervisor made the directory
 	}
 	own := mounts[index]
 	copy(mounts[1:], mounts[:index])
@@ -111,7 +114,7 @@ func makeTargetsUnique(mounts []*wire.Reservation_Mount, id string) {
 	}
 }
 
-// linksAsMounts mounts a file again at each link that leads to it, as Nomad cannot make links.
+// linksAsMounts replaces each symlink with a second mount of its target, because Nomad cannot create links.
 func linksAsMounts(edits device.Edits) []device.Mount {
 	mounted := map[string]device.Mount{}
 	for _, mount := range edits.Mounts {
@@ -128,7 +131,7 @@ func linksAsMounts(edits device.Edits) []device.Mount {
 	var mounts []device.Mount
 	for _, link := range edits.Links {
 		path := link.Path
-		for range edits.Links { // no chain is longer, unless it is a loop
+		for range edits.Links { // this bound stops a cycle of links
 			path = targets[path]
 			if mount, ok := mounted[path]; ok {
 				mount.Path = link.Path

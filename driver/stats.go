@@ -18,10 +18,10 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
-// deviceKey is the entry for a whole device. It is no share's ID, so no allocation shows it.
+// deviceKey is the stats key of the device itself. It is not a share ID, so no allocation shows it.
 const deviceKey = "device"
 
-// A status reads every grant's files, so a full host is asked less often.
+// A status call reads every grant's files, so the delay between calls grows with the number of grants.
 const statsDelayPerGrant, maxStatsDelay = 25 * time.Millisecond, 20 * time.Second
 
 // Stats reports each device once, and each grant once, under the lowest of its share IDs.
@@ -31,7 +31,7 @@ func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_Stat
 	for live := true; live; live = wait.Sleep(stream.Context(), delay) {
 		status, err := p.settings.Load().hypervisor.Status(stream.Context())
 		if err != nil {
-			continue // Fingerprint reports it, and Nomad keeps the last figures
+			continue // Fingerprint logs the outage, and Nomad keeps the last stats
 		}
 		delay = max(interval, min(time.Duration(len(status.Grants))*statsDelayPerGrant, maxStatsDelay))
 		if err := stream.Send(report(status, time.Now())); err != nil {
@@ -57,7 +57,7 @@ func report(status api.Status, now time.Time) *wire.StatsReport {
 		for _, d := range g {
 			key := deviceKey
 			if d.Whole {
-				key = d.UUID // its one share, so the allocation shows the device
+				key = d.UUID // the ID of its only share, so its allocation shows the device's stats
 			} else if d.Pool != "" {
 				key += " " + d.Label()
 			}
@@ -110,7 +110,7 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 }
 
 func grantStats(grant api.Grant) map[string]*wire.Stat {
-	// A pool's grant may have as much of several devices.
+	// A grant from a pool may span several devices, with the same amount of each.
 	holding, uuids := grant.Devices[0], []string{grant.Devices[0].UUID}
 	for _, other := range grant.Devices[1:] {
 		holding.MemoryBytes += other.MemoryBytes
@@ -138,7 +138,8 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 	return values
 }
 
-// meanCompute is of each device, as the request is. It is nil unless the use of all is known.
+// meanCompute returns the compute use per device, which is the unit of the request. It is nil unless every device has a
+// reading.
 func meanCompute(holdings []api.Holding) *float64 {
 	var sum float64
 	for _, holding := range holdings {
@@ -150,7 +151,7 @@ func meanCompute(holdings []api.Holding) *float64 {
 	return new(sum / float64(len(holdings)))
 }
 
-// textStat escapes users' text, since Nomad's commands print it as it is.
+// textStat escapes control characters, since Nomad's commands print the text unchanged.
 func textStat(text string) *wire.Stat {
 	return &wire.Stat{Text: wrapperspb.String(escape.Line(text))}
 }

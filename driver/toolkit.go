@@ -21,11 +21,11 @@ const (
 	// a value of the job's own, and the last one counts.
 	voidName, voidValue = toolkitVariable + "=void,set-by", "prorata"
 
-	// taskValueVariable has the value that the task's programs are to see. The stub copies it to toolkitVariable.
+	// taskValueVariable holds the value that the task's processes should see. The stub copies it to toolkitVariable.
 	taskValueVariable = "PRORATA_" + toolkitVariable
 )
 
-// toolkitEnv returns the variables about the toolkit for a reservation.
+// toolkitEnv returns the variables that keep the toolkit from adding GPUs to a reservation's task.
 func toolkitEnv(ids []string, reservation api.Reservation, task api.Task) map[string]string {
 	if _, usesToolkit := reservation.Edits.RuntimeEnv[toolkitVariable]; !usesToolkit {
 		return nil
@@ -45,7 +45,7 @@ func toolkitEnv(ids []string, reservation api.Reservation, task api.Task) map[st
 	return map[string]string{voidName: voidValue, taskValueVariable: uuids}
 }
 
-// runsContainers is also true of a driver that is not known.
+// runsContainers reports whether a task driver uses a container engine. An unknown driver is assumed to.
 func runsContainers(taskDriver string) bool {
 	return !slices.Contains([]string{"exec", "raw_exec", "java", "exec2"}, taskDriver)
 }

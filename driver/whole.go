@@ -39,8 +39,8 @@ func wholeGroup(g group) *wire.Group {
 // below the real rates of generations 5 and 6, but constraints in existing jobs were written against them.
 var laneRates = map[int]int{3: 1024, 4: 2048, 5: 3072, 6: 4096}
 
-// wholeAttributes have that plugin's names, types and units. Where it gives the power draw and the
-// clocks of the moment, these are the GPU's maximum.
+// wholeAttributes returns attributes with the names, types and units of nomad-device-nvidia. That plugin reports the
+// current power draw and clocks; these are the GPU's maximums.
 func wholeAttributes(d device.Device, offered int) map[string]*wire.GroupAttribute {
 	r := d.Ratings
 	attributes := map[string]*wire.GroupAttribute{

@@ -11,22 +11,22 @@ import (
 // memoryState is also the summary of a device in the whole layout.
 const memoryState = "Memory state"
 
-// wholeStats are the stats of nomad-device-nvidia, under its names and in its units. As there, every
-// one is always present, and is the string "N/A" where there is no figure.
+// wholeStats returns the stats of nomad-device-nvidia, with its names and units. As in that plugin, each is always
+// present, and is the string "N/A" where there is no reading.
 func wholeStats(d api.Device) map[string]*wire.Stat {
 	reading, ratings := d.Reading, d.Ratings
 	var details device.Details
 	var usedMiB *int64
 	if reading.Details != nil { // the driver has answered
 		details = *reading.Details
-		// That plugin counts what the driver reserves as used.
+		// nomad-device-nvidia counts the memory that the driver reserves as used.
 		usedMiB = new(mebibytes(details.MemoryReservedBytes + reading.MemoryUsedBytes))
 	}
 	var bar1MiB *int64
 	if details.BAR1UsedBytes != nil {
 		bar1MiB = new(mebibytes(*details.BAR1UsedBytes))
 	}
-	// That plugin gives zero for a sensor or a counter that a GPU lacks, and nothing for a MIG instance.
+	// nomad-device-nvidia reports zero for a sensor or counter that a GPU lacks, and N/A for a MIG instance.
 	orZero := func(value *int) *int {
 		if value == nil && reading.Details != nil && d.MIG == nil {
 			return new(0)

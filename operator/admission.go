@@ -18,51 +18,51 @@ import (
 )
 
 const (
-	// maxBlocks is how many grants the stub takes for one task.
+	// maxBlocks is the most grants that the stub supports for one task.
 	maxBlocks = 16
 	// These bound the work that one job can cause.
 	maxGroups = 128
 	maxTasks  = 1024
 )
 
-// Submission is a job on its way to Nomad.
+// Submission is a request to register or plan a job.
 type Submission struct {
 	// Job has its namespace set. Admission does not change it.
 	Job *jobspec.Job
-	// Token is the caller's, and Region is where the job is going if the caller has said.
+	// Token is the caller's ACL token. Region is the target region, if the caller named one.
 	Token, Region string
-	// Plan says that the job is only to be planned.
+	// Plan marks a dry run.
 	Plan                              bool
 	PreserveCounts, PreserveResources bool
-	// Send takes the job to Nomad, with the caller's token, and reports whether Nomad accepted it. It is
-	// called once, unless admission fails. The notes are for the caller.
+	// Send forwards the job to Nomad with the caller's token, and reports whether Nomad accepted it. It is called once,
+	// unless admission fails. The notes are warnings for the caller.
 	Send func(job *jobspec.Job, notes []string) bool
 }
 
-// Refusal is admission's verdict on a job that cannot work.
+// Refusal is the validation error for a job that cannot work.
 type Refusal struct{ error }
 
-// Unready means that the operator cannot judge a job now.
+// Unready is the error for a request that the operator cannot handle yet, such as while its view is stale.
 type Unready struct{ error }
 
-// admission is the work on one submission.
+// admission holds the state of one submission while it is validated and mutated.
 type admission struct {
 	*Operator
 	Submission
 	caller jobClient
-	// job is the submission as it is being edited.
+	// job is the working copy of the submitted job.
 	job   *jobspec.Job
 	gangs []jobspec.Gang
 	notes []string
 
-	// current is what Nomad has under the job's name, or nil.
+	// current is the version of the job that is registered in Nomad, or nil.
 	current     *jobspec.Job
 	allocations []*cluster.Allocation
-	// running has, for each group, the versions of the job that its live allocations have.
+	// running maps each group to the job versions of its live allocations.
 	running map[string][]*jobspec.Job
 }
 
-// Concerns reports whether a job is for admission to look at.
+// Concerns reports whether a job needs admission: it asks for shares, or has prorata's meta keys or marks.
 func (o *Operator) Concerns(job *jobspec.Job) bool {
 	snapshot := o.view.Snapshot()
 	if job.HasMeta() || job.Held() || len(job.Gangs()) > 0 {
@@ -73,8 +73,8 @@ func (o *Operator) Concerns(job *jobspec.Job) bool {
 	})
 }
 
-// Submit checks a job, decides where it goes, and has it sent on. An error is a [Refusal], an
-// [Unready], or Nomad's own answer to the caller.
+// Submit runs admission: it validates a job, decides where it goes, and calls Send. An error is a [Refusal], an
+// [Unready], or Nomad's own response to the caller.
 func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -85,7 +85,8 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	}
 	a := &admission{Operator: o, Submission: s, caller: o.callerClient(s.Token, s.Job.Key()), job: s.Job.Copy()}
 	if s.Region != "" {
-		a.job.Region = &s.Region // the caller's word overrides the job's, in our own plans too
+		// The request's region overrides the job's, in the operator's own plans too.
+		a.job.Region = &s.Region
 	}
 	if err := a.loadCurrent(ctx); err != nil {
 		return err
@@ -95,7 +96,7 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 		return Unready{errors.New("the operator has no current view of the cluster; its log says why")}
 	}
 	if err := a.check(); err != nil {
-		// The reason may tell of the cluster's devices, which is for those who may submit jobs.
+		// The reason may reveal the cluster's devices, so only a caller who may submit jobs gets it.
 		asked := s.Job.Copy()
 		asked.Region = a.job.Region
 		if _, denied := a.caller.plan(ctx, asked, false); nomadclient.StatusOf(denied) == http.StatusForbidden {
@@ -107,12 +108,14 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	return nil
 }
 
-// loadCurrent finds out what Nomad has of the job. It also shows that the caller has some right to it.
+// loadCurrent reads the registered version of the job and its allocations. It also authorizes the caller, who must be
+// able to read or plan the job.
 func (a *admission) loadCurrent(ctx context.Context) (err error) {
 	reader := a.caller
 	a.current, err = reader.job(ctx)
 	if nomadclient.StatusOf(err) == http.StatusForbidden {
-		// Who may submit a job and not read it must still not have its allocations replaced by new hints.
+		// The caller may be allowed to submit the job but not to read it. The operator then reads it itself, or new
+		// hints would replace the job's allocations.
 		if _, err := a.caller.plan(ctx, a.job, false); err != nil && !errors.Is(err, errCannotPlan) {
 			return err
 		}
@@ -155,7 +158,7 @@ func (a *admission) loadCurrent(ctx context.Context) (err error) {
 	return nil
 }
 
-// check refuses what cannot work, and gives each block its count.
+// check validates the job, and sets the count of each device block.
 func (a *admission) check() (err error) {
 	tasks := 0
 	for _, group := range a.job.TaskGroups {

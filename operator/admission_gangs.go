@@ -12,15 +12,17 @@ import (
 )
 
 const (
-	// queueLockTimeout is how long a submission waits to be planned before it is simply queued.
+	// queueLockTimeout is how long a submission waits for the queue's lock before its job is held without being
+	// planned.
 	queueLockTimeout = 5 * time.Second
-	// maxPlanAttempts is how many plans a submission puts to Nomad before it is queued.
+	// maxPlanAttempts is how many placements a submission tries with Nomad's plan API before its job is held.
 	maxPlanAttempts = 3
 
 	heldNote = "the job is held, and starts when all of its gang can"
 )
 
-// keepGangs leaves a job's gangs where they are, if they are the same gangs as have been released.
+// keepGangs copies the current placement of a job's gangs, if they are already released and have not changed. It
+// reports whether it did.
 func (a *admission) keepGangs(job *jobspec.Job, gangs []jobspec.Gang) bool {
 	if a.current == nil || a.current.Stopped() || a.current.Held() {
 		return false
@@ -37,7 +39,7 @@ func (a *admission) keepGangs(job *jobspec.Job, gangs []jobspec.Gang) bool {
 	return true
 }
 
-// keepQueueTime lets a job that is waiting keep its place when it is submitted again.
+// keepQueueTime carries over the enqueue time of a held job, so that resubmitting it does not cost its position.
 func (a *admission) keepQueueTime(gangs []jobspec.Gang) []jobspec.Gang {
 	if a.current != nil && a.current.Held() && !a.current.Stopped() {
 		for _, waiting := range a.current.Gangs() {
@@ -49,7 +51,7 @@ func (a *admission) keepQueueTime(gangs []jobspec.Gang) []jobspec.Gang {
 	return gangs
 }
 
-// placeGangs sends a job on with its gangs pinned if it is their turn and they fit, and otherwise held.
+// placeGangs sends a job with its gangs pinned to nodes if the queue would release it now, and otherwise sends it held.
 func (a *admission) placeGangs(ctx context.Context) bool {
 	if a.current != nil && !a.current.Ended() && a.keepGangs(a.job, a.gangs) {
 		return a.send(ctx, a.job)
@@ -70,7 +72,8 @@ func (a *admission) placeGangs(ctx context.Context) bool {
 	return a.send(ctx, a.job)
 }
 
-// tryRelease gives the job its turn in the queue as if it were there.
+// tryRelease reviews the queue as if the job were already in it. It returns the released job, or the reason why it must
+// wait.
 func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reason string) {
 	key, memory := a.job.Key(), a.plannerMemory(time.Now())
 	candidate := &cluster.Job{Job: a.job, Gangs: a.job.Gangs(), Allocations: a.allocations}

@@ -11,11 +11,11 @@ import (
 	"github.com/prorata-gpu/prorata/operator/view"
 )
 
-// assumptionTTL is how long seats are kept for allocations that do not appear.
+// assumptionTTL is how long capacity stays reserved for allocations that do not appear.
 const assumptionTTL = 10 * time.Second
 
-// assumeCache keeps the seats of steered jobs until their allocations show in the view. Without it, a
-// burst of jobs would all be sent to the same card.
+// assumeCache counts the placements of steered jobs as taken until their allocations appear in the view, like the
+// assume cache of the Kubernetes scheduler. Without it, a burst of jobs would all be sent to the same GPU.
 type assumeCache struct {
 	view    *view.View
 	mu      sync.Mutex
@@ -26,7 +26,7 @@ type assumption struct {
 	job        jobspec.Key
 	group      string
 	placements []planner.Seat
-	after      uint64 // the index of the job's last allocation before the promise
+	after      uint64 // the index of the job's last allocation before this assumption
 	expires    time.Time
 }
 
@@ -47,7 +47,7 @@ func (c *assumeCache) forget(added []*assumption) {
 	})
 }
 
-// pendingPlacements returns the seats that are still to be taken, and forgets the rest.
+// pendingPlacements returns the placements that have no allocation yet, and drops fulfilled and expired assumptions.
 func (c *assumeCache) pendingPlacements() (placements []planner.Seat) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -43,7 +43,8 @@ func tryReadJob(ctx context.Context, client *nomad.Client, namespace string) err
 	return err
 }
 
-// tryPlanJob needs a valid job, since Nomad validates before it checks the token. plan-job passes it too.
+// tryPlanJob needs a valid job, since Nomad validates before it checks the token. The plan-job capability also passes
+// this probe.
 func tryPlanJob(ctx context.Context, client *nomad.Client, namespace string) error {
 	group := nomad.NewTaskGroup("group", 0).AddTask(nomad.NewTask("task", "exec"))
 	job := nomad.NewBatchJob(probeJob, probeJob, "", 1).AddTaskGroup(group)
@@ -68,7 +69,8 @@ func (c capabilityCheck) run(ctx context.Context) {
 	}
 }
 
-// check reports whether the token has all that it needs. It is for the view to report that Nomad cannot be asked.
+// check reports whether the token has every capability that it needs. It logs nothing if Nomad is unreachable, because
+// the view reports that.
 func (c capabilityCheck) check(ctx context.Context) (complete bool) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -14,10 +14,10 @@ import (
 	"github.com/prorata-gpu/prorata/operator/cluster"
 )
 
-// PagePath is the folder in which the operator serves the cluster's page.
+// PagePath is the URL prefix of the cluster dashboard.
 const PagePath = "/prorata/"
 
-// A node that has less left than Nomad's default task takes is counted as full.
+// A node with less free than Nomad's default task needs is counted as full.
 const (
 	minCPU      = 100
 	minMemoryMB = 300
@@ -36,7 +36,8 @@ func (h *apiHandler) newDashboard() http.Handler {
 	return mux
 }
 
-// dashboardFor has the cards if a token may read nodes, and names the jobs that it may read.
+// dashboardFor builds the dashboard for a token. It shows devices only if the token may read nodes, and names only the
+// jobs that the token may read.
 func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Board, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -142,7 +143,7 @@ func cardOf(site *cluster.Site, index int, stats groupStats, readable func(names
 		}
 	}
 	add("", "(other namespaces)", len(hidden), hidden)
-	// On a card that is in order, the plugin withholds just the shares that have been granted round Nomad.
+	// On a healthy GPU that is not cordoned, the plugin withholds exactly the shares that were granted outside Nomad.
 	if flagOf(group, nomadkeys.Healthy) && !flagOf(group, nomadkeys.Cordoned) && !group.Pooled {
 		outside := max(card.Shares-held-card.Free, 0)
 		add("", "(outside Nomad)", outside, nil)

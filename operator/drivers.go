@@ -19,7 +19,7 @@ var driverCaveats = map[string]string{
 		`the driver's containerd_runtime is "io.containerd.prorata.v1"`,
 }
 
-// driverWarning says why a task that has shares may not get its GPU, or nothing.
+// driverWarning explains why a task with shares may not get its GPU. It is empty if the task driver is fully supported.
 func driverWarning(task *nomad.Task) string {
 	caveat, ok := driverCaveats[task.Driver]
 	if !ok {

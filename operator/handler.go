@@ -13,8 +13,8 @@ import (
 	"github.com/prorata-gpu/prorata/operator/connlimit"
 )
 
-// jobRoutes are the ends of the paths under /v1/job/ that Nomad does not take for part of a job's ID, and
-// that are none of admission's business.
+// jobRoutes are the path suffixes under /v1/job/ that Nomad treats as routes rather than as part of a job ID, and that
+// need no admission.
 var jobRoutes = []string{
 	"/evaluate", "/allocations", "/evaluations", "/periodic/force", "/summary", "/dispatch", "/dispatch/payload",
 	"/versions", "/deployments", "/deployment", "/stable", "/scale", "/services", "/submission",
@@ -24,18 +24,19 @@ var jobRoutes = []string{
 var errTooManyStreams = errors.New("too many log and file streams are open through the operator; " +
 	"close one, ask Nomad directly, or raise --max-nomad-connections")
 
-// apiHandler is Nomad's API with admission in it. It adds no credential to what it passes on.
+// apiHandler serves Nomad's API as a reverse proxy with admission control. It adds no credential to the requests that
+// it forwards.
 type apiHandler struct {
 	*Operator
 	proxy *proxy
 	page  http.Handler
-	// via marks the requests that have been here.
+	// via is this operator's value of the Via header, which detects proxy loops.
 	via string
-	// These hold a token for each request with a job that is here, is large, and is being worked on.
+	// These semaphores limit the job requests that are open, that have a large body, and that are in admission.
 	requestSlots, largeBodySlots, admissionSlots chan struct{}
 }
 
-// Handler serves Nomad's API, the queue under [QueuePath], and the cluster's page under [PagePath].
+// Handler serves Nomad's API, the queue under [QueuePath], and the cluster dashboard under [PagePath].
 func (o *Operator) Handler() http.Handler {
 	h := &apiHandler{
 		Operator: o, via: "1.1 prorata-" + rand.Text()[:8],
@@ -68,7 +69,7 @@ func (h *apiHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// fail answers with an error: Nomad's own as it came, and ours by its kind.
+// fail writes an error response. An error from Nomad is relayed unchanged, and any other gets a status by its type.
 func (h *apiHandler) fail(w http.ResponseWriter, err error) {
 	status := http.StatusBadGateway
 	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && response.HasStatusCode() {

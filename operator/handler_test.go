@@ -75,7 +75,8 @@ func TestStalledUploadsHoldUpNoOtherJob(t *testing.T) {
 		request := httptest.NewRequest(http.MethodPut, "/v1/jobs", body)
 		request.ContentLength = announced
 		stalled.Go(func() { handler.ServeHTTP(httptest.NewRecorder(), request) })
-		if _, err := io.WriteString(sender, "{"); err != nil { // which returns once it has been read
+		// The write returns once the handler has read it.
+		if _, err := io.WriteString(sender, "{"); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -14,25 +14,25 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// jobClient makes calls about one job with one token. It lives no longer than the request that brought
-// the token.
+// jobClient makes API calls about one job with one token. It never outlives the request that supplied the token.
 type jobClient struct {
 	client *nomad.Client
 	token  string
 	key    jobspec.Key
 }
 
-// callerClient acts for a caller, who is anonymous if the token is empty.
+// callerClient returns a client with a caller's token. An empty token is anonymous.
 func (o *Operator) callerClient(token string, key jobspec.Key) jobClient {
 	return jobClient{o.upstream.submitter, token, key}
 }
 
-// readerClient is like as, for the queue and the cluster's page, whose requests must not delay jobs.
+// readerClient is like callerClient, but uses separate connections, so that the queue API and the dashboard cannot
+// delay job submissions.
 func (o *Operator) readerClient(token string, key jobspec.Key) jobClient {
 	return jobClient{o.upstream.reader, token, key}
 }
 
-// ownClient acts with the operator's own rights.
+// ownClient returns a client with the operator's own token.
 func (o *Operator) ownClient(key jobspec.Key) jobClient { return jobClient{o.Nomad.Own, "", key} }
 
 func (c jobClient) queryOptions(ctx context.Context) *nomad.QueryOptions {
@@ -74,7 +74,8 @@ func (c jobClient) allocations(ctx context.Context) ([]*nomad.AllocationListStub
 	return stubs, err
 }
 
-// update registers a job that was read from Nomad and edited, unless it has changed there since.
+// update registers an edited job with a check-and-set on its modify index, so it fails if the job has changed since it
+// was read.
 func (c jobClient) update(ctx context.Context, job *jobspec.Job) error {
 	_, modified, _ := job.Revision()
 	_, err := c.client.Raw().Write("/v1/jobs", c.registration(ctx, job, modified), &nomad.JobRegisterResponse{},
@@ -82,10 +83,11 @@ func (c jobClient) update(ctx context.Context, job *jobspec.Job) error {
 	return err
 }
 
-// registration is the request that makes a new version of an old one, if the job's index is still modified.
+// registration builds the request that registers a job as a new version, on the condition that its modify index in
+// Nomad equals modified.
 func (c jobClient) registration(ctx context.Context, job *jobspec.Job, modified uint64) map[string]any {
 	version, _, _ := job.Revision()
-	job.VersionTag = nil // it names the old version
+	job.VersionTag = nil // a tag belongs to the old version
 	body := map[string]any{"Job": job, "EnforceIndex": true, "JobModifyIndex": modified}
 	// The new version shows the same source in Nomad's UI, if the old one had any.
 	if source, _, err := c.client.Jobs().Submission(c.key.ID, int(version), c.queryOptions(ctx)); err == nil {
@@ -94,7 +96,7 @@ func (c jobClient) registration(ctx context.Context, job *jobspec.Job, modified 
 	return body
 }
 
-// Shortfall says in a line why Nomad could not place a group.
+// Shortfall summarizes in one line why Nomad could not place a group.
 func Shortfall(metric *nomad.AllocationMetric) string {
 	var causes []string
 	for _, cause := range slices.Sorted(maps.Keys(metric.DimensionExhausted)) {

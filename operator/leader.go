@@ -20,11 +20,12 @@ const (
 	// leaseTTL is the shortest that Nomad allows.
 	leaseTTL    = 10 * time.Second
 	renewPeriod = 2 * time.Second
-	// lockDelay is how long Nomad keeps a lapsed lock from the next leader.
+	// lockDelay is how long Nomad waits after a lease expires before another operator can acquire the lock.
 	lockDelay = time.Second
 )
 
-// runElection leads for as long as it holds the lock, and tries for it whenever it does not.
+// runElection runs leader election on a Nomad variable lock. It keeps trying to acquire the lock, and leads while it
+// holds it.
 func (o *Operator) runElection(ctx context.Context) {
 	host, _ := os.Hostname()
 	var failure condition.Condition
@@ -73,8 +74,8 @@ func (o *Operator) lockOptions(ctx context.Context, deadline time.Time) (*nomad.
 	return (&nomad.WriteOptions{Namespace: o.Namespace}).WithContext(ctx), cancel
 }
 
-// lead renews the lock until it is lost. The lease is counted from before each request, so it ends
-// here no later than it does in Nomad.
+// lead renews the lock until it is lost. The lease is counted from before each request, so it expires here no later
+// than it does in Nomad.
 func (o *Operator) lead(ctx context.Context, held *nomad.Variable, renewed time.Time) {
 	o.Log.Info("leading")
 	o.leading.Store(true)
@@ -93,11 +94,12 @@ func (o *Operator) lead(ctx context.Context, held *nomad.Variable, renewed time.
 	}
 	o.leading.Store(false)
 
-	// The next leader need not wait for the lease to run out, but it must wait for the last write.
+	// Release the lock so that the next leader need not wait for the lease to expire, but only after any write in
+	// flight has finished.
 	options, cancel := o.lockOptions(context.WithoutCancel(ctx), time.Now().Add(queueLockTimeout))
 	defer cancel()
 	if o.lockQueue(options.Context()) {
 		defer o.unlockQueue()
-		_, _, _ = o.Nomad.Own.Variables().ReleaseLock(lock, options) // it lapses otherwise
+		_, _, _ = o.Nomad.Own.Variables().ReleaseLock(lock, options) // otherwise the lease expires
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// metrics name no job and no namespace: whoever scrapes them shows no token.
+// metrics are served without authentication, so they must not name a job or a namespace.
 type metrics struct {
 	registry   *prometheus.Registry
 	admissions *prometheus.CounterVec
@@ -79,8 +79,8 @@ func (o *Operator) Metrics() http.Handler {
 	return mux
 }
 
-// Probes serves /healthz, which passes while the process answers, and /readyz, which needs a current view.
-// The lines after its first say what the token lacks.
+// Probes serves the liveness probe /healthz, and the readiness probe /readyz, which needs a current view. Any further
+// lines from /readyz are warnings, such as about capabilities that the token lacks.
 func (o *Operator) Probes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {

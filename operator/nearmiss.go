@@ -11,7 +11,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// maxNearMisses bounds the warnings of each kind about one job, and the search of the nodes behind them.
+// maxNearMisses bounds the warnings of each kind for one job, and so the node searches that they cost.
 const maxNearMisses = 16
 
 // nearMisses returns warnings about what looks like a request for shares or ToR affinity, but has no effect.
@@ -20,7 +20,7 @@ func nearMisses(snapshot *cluster.Snapshot, job *jobspec.Job) []string {
 	return append(unknownDevices(snapshot, job), meta[:min(len(meta), maxNearMisses)]...)
 }
 
-// unknownDevices covers the blocks that are not for shares. Sizing warns of those that are.
+// unknownDevices warns of device names that no node has. It skips blocks of shares, which sizing checks.
 func unknownDevices(snapshot *cluster.Snapshot, job *jobspec.Job) (warnings []string) {
 	var names []string
 	for _, group := range job.TaskGroups {

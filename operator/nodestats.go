@@ -18,31 +18,33 @@ import (
 )
 
 const (
-	// Nodes are asked for their stats one after another, a statsRequestSpacing apart.
+	// statsRequestSpacing is the delay between the stats requests to successive nodes.
 	statsRequestSpacing = 50 * time.Millisecond
-	// maxStatsAge is when a node's figures are too old to show. Nomad keeps the last of a hypervisor that is down.
+	// maxStatsAge is the age at which stats are discarded. Nomad keeps serving the last ones while a hypervisor is
+	// down.
 	maxStatsAge = time.Minute
 )
 
-// statsCache has what the tenants use, as the plugin tells it to each Nomad client. Its zero value is ready for use.
+// statsCache holds the tenants' usage, which the plugin reports through each Nomad client's stats. The zero value is
+// ready for use.
 type statsCache struct {
 	history dashboard.History
 
 	mu         sync.Mutex
-	lastViewed time.Time            // when someone last had the cluster's page
+	lastViewed time.Time            // when the dashboard was last requested
 	nodes      map[string]nodeStats // by ID
 }
 
-// nodeStats is a node's last answer.
+// nodeStats is the result of the last stats request to a node.
 type nodeStats struct {
 	groups map[cluster.GroupID]groupStats
 	err    error
 }
 
-// groupStats has the plugin's figures by name: for each device, and for each grant under its lowest share ID.
+// groupStats holds the plugin's stats by name, for each device and, under its lowest share ID, for each grant.
 type groupStats map[string]map[string]*nomad.StatValue
 
-// snapshot returns the last answers, and has the nodes asked for as long as a history lasts.
+// snapshot returns the cached stats, and keeps polling active for the span of the dashboard's history.
 func (c *statsCache) snapshot() map[string]nodeStats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -50,7 +52,7 @@ func (c *statsCache) snapshot() map[string]nodeStats {
 	return maps.Clone(c.nodes)
 }
 
-// wanted reports whether anyone has looked lately, and forgets what nobody will see.
+// wanted reports whether the dashboard was requested recently, and evicts the entries that are no longer needed.
 func (c *statsCache) wanted(snapshot *cluster.Snapshot) bool {
 	c.history.Expire(time.Now())
 	c.mu.Lock()
@@ -84,7 +86,7 @@ func hasStats(site *cluster.Site) bool {
 	return false
 }
 
-// pollStats asks nothing of a cluster whose page nobody has open.
+// pollStats polls the nodes for their stats, but only while someone is using the dashboard.
 func (o *Operator) pollStats(ctx context.Context) {
 	poller := &statsPoller{client: o.Nomad.Own, slots: make(chan struct{}, maxStatsRequests), record: o.recordStats}
 	defer poller.wait()
@@ -127,7 +129,7 @@ func parseStats(groups []*nomad.DeviceGroupStats, now time.Time) nodeStats {
 	return stats
 }
 
-// number returns one figure of an entry, and false if it has none.
+// number returns a numeric stat of an entry, and whether it exists.
 func (g groupStats) number(key, name string) (float64, bool) {
 	switch value := g[key][name]; {
 	case value != nil && value.FloatNumeratorVal != nil:
@@ -138,7 +140,7 @@ func (g groupStats) number(key, name string) (float64, bool) {
 	return 0, false
 }
 
-// busy is the mean of a group's devices.
+// busy returns the mean utilization of a group's devices, or nil.
 func (g groupStats) busy() *int {
 	var sum, count float64
 	for key := range g {
@@ -152,7 +154,7 @@ func (g groupStats) busy() *int {
 	return new(int(math.Round(sum / count)))
 }
 
-// addTo gives a tenant the use of the grants that are on some share IDs.
+// addTo adds the usage of the grants on some share IDs to a tenant.
 func (g groupStats) addTo(tenant *dashboard.Tenant, ids []string) {
 	var refusals float64
 	for _, id := range ids {
@@ -160,7 +162,7 @@ func (g groupStats) addTo(tenant *dashboard.Tenant, ids []string) {
 			tenant.MemoryUsedBytes = addOptional(tenant.MemoryUsedBytes, uint64(mebibytes)<<20)
 		}
 		if percent, ok := g.number(id, nomadkeys.StatComputeUsed); ok {
-			devices := 1 + strings.Count(g[id][nomadkeys.StatDevices].String(), ",") // the figure is of each
+			devices := 1 + strings.Count(g[id][nomadkeys.StatDevices].String(), ",") // the stat is per device
 			tenant.ComputeUsedPercent = addOptional(tenant.ComputeUsedPercent, percent*float64(devices))
 		}
 		refused, _ := g.number(id, nomadkeys.StatRefusals)

@@ -20,25 +20,25 @@ import (
 // evaluationWait bounds a blocking query, whose connection Nomad holds until then even if the command is interrupted.
 const evaluationWait = 2 * time.Second
 
-// Outcome is what came of one job.
+// Outcome is the result of submitting or planning one job with [Operator.Once].
 type Outcome struct {
-	// Job is as it went to Nomad, and Cluster is what it was placed in.
+	// Job is the job as it was sent to Nomad, and Cluster is the snapshot that it was placed in.
 	Job     *jobspec.Job
 	Cluster *cluster.Snapshot
-	// Planned says that nothing was submitted. Updates is then what Nomad would do to each group.
+	// Planned marks a dry run. Updates is then what Nomad would do to each group.
 	Planned bool
 	Updates map[string]*nomad.DesiredUpdates
-	// Notes has admission's, and Nomad's warnings.
+	// Notes are the warnings from admission and from Nomad.
 	Notes []string
 	// Unplaced has Nomad's reason for each group that it could not place in full.
 	Unplaced map[string]string
 	// Allocations are those of a submitted job that are meant to run.
 	Allocations []*nomad.AllocationListStub
-	// Queued is how a submitted job with gangs stands, or nil.
+	// Queued is the queue entry of a submitted job that has gangs, or nil.
 	Queued *planner.Entry
 }
 
-// Placed reports whether all of the job has a place.
+// Placed reports whether every allocation of the job was placed.
 func (o Outcome) Placed() bool {
 	if o.Queued != nil && o.Queued.Phase == planner.PhaseWaiting {
 		return false
@@ -46,8 +46,8 @@ func (o Outcome) Placed() bool {
 	return len(o.Unplaced) == 0
 }
 
-// Look lists the cluster and reviews the queue once, for a command that does not [Operator.Run]. Its
-// token is the user's, and it sees what that may.
+// Look syncs the view and reviews the queue once without acting on it, for a command that does not call [Operator.Run].
+// It sees only what the connection's token may read.
 func (o *Operator) Look(ctx context.Context) error {
 	return o.syncAndReconcile(ctx, func(planner.Entry) bool { return false })
 }
@@ -60,8 +60,8 @@ func (o *Operator) syncAndReconcile(ctx context.Context, mayAct func(planner.Ent
 	return ctx.Err()
 }
 
-// Once does an operator's work for one job, in a process that does not [Operator.Run]. It waits for
-// Nomad to place the job, and rolls back a gang that starts in part.
+// Once admits and submits a single job, in a process that does not call [Operator.Run]. It waits for Nomad to place the
+// job, and rolls back a gang that starts only in part.
 func (o *Operator) Once(
 	ctx context.Context, job *jobspec.Job, source *nomad.JobSubmission, plan bool,
 ) (Outcome, error) {
@@ -111,7 +111,7 @@ func (o *Operator) Once(
 		}
 	}
 	for line := range strings.Lines(warnings) {
-		// An operator between here and Nomad makes the same notes.
+		// An operator between this process and Nomad adds the same notes, so drop duplicates.
 		line = strings.TrimPrefix(strings.TrimSpace(line), notePrefix)
 		if line != "" && !slices.Contains(outcome.Notes, line) {
 			outcome.Notes = append(outcome.Notes, line)
@@ -138,7 +138,7 @@ func explainJobDenial(key jobspec.Key, err error) error {
 		err, key.Namespace)
 }
 
-// awaitPlacement waits until Nomad has had its try at a job, and its gangs are running or waiting.
+// awaitPlacement waits until Nomad has evaluated a job, and its gangs are either running or queued.
 func (o *Operator) awaitPlacement(
 	ctx context.Context, client jobClient, evaluationID string, outcome *Outcome,
 ) (failures map[string]*nomad.AllocationMetric, err error) {
@@ -168,7 +168,7 @@ func (o *Operator) awaitPlacement(
 		outcome.Queued = &entries[index]
 		if outcome.Queued.Phase == planner.PhaseRunning {
 			for _, gang := range outcome.Queued.Gangs {
-				delete(failures, gang.Group) // a later try has placed it
+				delete(failures, gang.Group) // a later evaluation has placed it
 			}
 		}
 		settled := outcome.Queued.Action == "" && outcome.Queued.Phase != planner.PhaseStopping

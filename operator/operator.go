@@ -1,5 +1,6 @@
-// Package operator stands in front of Nomad's API. It checks and steers the jobs that ask for shares,
-// and runs the queue of gangs. It keeps nothing that matters: decisions live in the jobs, in Nomad.
+// Package operator is an admission proxy for Nomad's API, and the controller of the gang queue. It validates the jobs
+// that ask for shares and steers them to GPUs. It has no storage of its own: every decision is written into the job, in
+// Nomad.
 package operator
 
 import (
@@ -24,9 +25,9 @@ import (
 )
 
 const (
-	// callTimeout bounds each piece of work that the operator does with Nomad.
+	// callTimeout bounds each operation against Nomad.
 	callTimeout = 30 * time.Second
-	// staleAfter is how long the view is trusted with no word from Nomad, which has one every 30 s.
+	// staleAfter is how long the view is trusted without contact with Nomad, which sends a heartbeat every 30 s.
 	staleAfter = time.Minute
 )
 
@@ -48,16 +49,17 @@ type Options struct {
 	Scorer scheduler.Scorer
 	// Network is the ToR topology. The zero value has none.
 	Network NetworkSource
-	// Aging and Patience are those of [planner.Policy].
+	// Aging is the priority aging interval, and Patience is the timeout for replacing a lost member. See
+	// [planner.Policy].
 	Aging, Patience time.Duration
 	// Namespace is where the operator keeps its variables.
 	Namespace string
-	// Elect has the operator lead only while it holds a lock, so that several can run.
+	// Elect turns on leader election, so that several operators can run.
 	Elect bool
-	// PassOnly turns admission off: every job goes to Nomad as it came.
+	// PassOnly turns admission off: every job goes to Nomad unchanged.
 	PassOnly bool
-	// MaxConnections caps the connections to Nomad, callers' included. Zero is no limit. With a limit, [New]
-	// changes the transport of Nomad, which must not be in use.
+	// MaxConnections caps the connections to Nomad, including those made for callers. Zero is no limit. With a limit,
+	// [New] modifies the connection's transport, which must not be in use yet.
 	MaxConnections int
 	// Reload makes [Operator.Serve] reread its token, certificate and topology files at once, each time that it
 	// delivers a value. If it is nil, Serve subscribes to SIGHUP for as long as it runs. To keep Serve from handling
@@ -67,7 +69,7 @@ type Options struct {
 	Log hclog.Logger
 }
 
-// Operator is safe for concurrent use.
+// Operator is the admission proxy and the queue controller. It is safe for concurrent use.
 type Operator struct {
 	Options
 	upstream *upstream
@@ -85,13 +87,13 @@ type Operator struct {
 	// cannotPlan holds [errCannotPlan] while the operator's own plans fail with it.
 	cannotPlan condition.Condition
 
-	// steerMu is held from a look at the cluster to the promise that follows from it.
+	// steerMu is held from reading the cluster until the resulting placements are in the assume cache.
 	steerMu sync.Mutex
-	// queueLock is held from a review of the queue until the view shows what was done about it, since a plan
-	// reserves nothing. It guards notes.
+	// queueLock is a mutex that can be waited for with a context. It is held from a review of the queue until the view
+	// shows the resulting writes, since a Nomad plan reserves nothing. It guards jobStates and unmatched.
 	queueLock chan struct{}
 	jobStates map[jobspec.Key]*jobState
-	// unmatched are the servers of the topology that were last logged as matching no node. It needs turn.
+	// unmatched are the topology's servers that were last logged as matching no node.
 	unmatched []string
 }
 
@@ -151,7 +153,7 @@ func (o *Operator) Queue() planner.Queue { return *o.queue.Load() }
 // Leading reports whether this operator is the one that releases gangs.
 func (o *Operator) Leading() bool { return o.leading.Load() }
 
-// Ready says why the operator cannot make decisions, or nothing.
+// Ready returns nil if the view is current, and otherwise the reason why the operator cannot make decisions.
 func (o *Operator) Ready() error {
 	lastContact, cause := o.view.Heard()
 	switch {
@@ -166,7 +168,7 @@ func (o *Operator) Ready() error {
 }
 
 func (o *Operator) situation() planner.Situation {
-	// In this order, an allocation that appears meanwhile counts twice and not never.
+	// Read the assumptions first. An allocation that appears in between is then counted twice rather than missed.
 	promised := o.assumed.pendingPlacements()
 	return planner.Situation{Snapshot: o.view.Snapshot(), Promised: promised}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// errCannotPlan stands for the error that Nomad before 2.0.4 gives to a plan made with a workload identity. It comes
-// after the job has been validated and the token's rights checked, so it shows that both are in order.
+// errCannotPlan replaces the error that Nomad before 2.0.4 returns for a plan made with a workload identity. Nomad
+// fails only after it has validated the job and authorized the token, so this error proves both.
 var errCannotPlan = errors.New("before version 2.0.4, Nomad cannot plan a job for a workload identity; " +
 	"use an ACL token, or run the job without a plan")
 
@@ -28,16 +28,18 @@ func (c jobClient) plan(ctx context.Context, job *jobspec.Job, diff bool) (*noma
 	return &response, err
 }
 
-// isIdentityPlanError knows the error by its text: Nomad looks the identity up as if it were an ACL token's secret.
+// isIdentityPlanError matches the error by its text, since Nomad gives it no code. Nomad looks the identity up as if it
+// were an ACL token's secret.
 func isIdentityPlanError(err error) bool {
 	return nomadclient.StatusOf(err) == http.StatusInternalServerError &&
 		strings.Contains(err.Error(), "acl token lookup failed") && strings.Contains(err.Error(), "UUID must be")
 }
 
-// planFunc is [jobClient.plan], or one that stands in for it.
+// planFunc has the signature of [jobClient.plan].
 type planFunc func(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error)
 
-// plan plans with the caller's token. If that has the right to and Nomad cannot, the operator's own is tried.
+// plan plans with the caller's token. If that is an authorized workload identity, which Nomad cannot plan for, it falls
+// back to the operator's token.
 func (a *admission) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
 	response, err := a.caller.plan(ctx, job, diff)
 	if !errors.Is(err, errCannotPlan) {
@@ -45,12 +47,12 @@ func (a *admission) plan(ctx context.Context, job *jobspec.Job, diff bool) (*nom
 	}
 	response, err = a.planAsSelf(ctx, job, diff)
 	if nomadclient.StatusOf(err) == http.StatusForbidden {
-		return nil, errCannotPlan // the caller is not to blame for what the operator's token lacks
+		return nil, errCannotPlan // a 403 here is about the operator's token, not the caller's
 	}
 	return response, err
 }
 
-// planAsSelf plans with the operator's token, and notes whether Nomad can.
+// planAsSelf plans with the operator's token, and records whether Nomad can plan for it.
 func (o *Operator) planAsSelf(ctx context.Context, job *jobspec.Job, diff bool) (*nomad.JobPlanResponse, error) {
 	response, err := o.ownClient(job.Key()).plan(ctx, job, diff)
 	if err == nil {

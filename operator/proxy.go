@@ -29,7 +29,7 @@ const (
 	eventStreamPath = "/v1/event/stream"
 )
 
-// streamPrefixes start the paths whose requests or responses last for as long as the caller likes.
+// streamPrefixes are the path prefixes of the requests that may stay open indefinitely.
 var streamPrefixes = []string{
 	eventStreamPath, "/v1/client/fs/logs/", "/v1/client/fs/stream/", "/v1/client/fs/cat/", "/v1/client/fs/readat/",
 	"/v1/agent/monitor", "/v1/agent/pprof/", "/debug/pprof/", "/v1/operator/snapshot",
@@ -46,11 +46,12 @@ func isBlockingQuery(r *http.Request) bool {
 	return index > 0 && !isStream(r)
 }
 
-// proxy passes requests on to Nomad, each over the connections for its kind. It adds no credential.
+// proxy is a reverse proxy to Nomad that uses a separate connection pool for each kind of request. It adds no
+// credential.
 type proxy struct {
 	upstream *upstream
 	target   *url.URL
-	// via marks the requests that have been here.
+	// via is this operator's value of the Via header, which detects proxy loops.
 	via  string
 	log  hclog.Logger
 	fail func(http.ResponseWriter, error)
@@ -61,7 +62,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.send(w, r, p.upstream.streams)
 		return
 	}
-	// All else shares a few connections, which a caller who stops sending or receiving must not keep.
+	// All other requests share small pools, so a caller that stalls must not be able to hold a connection.
 	start, err := prefetch(w, r)
 	if err != nil {
 		http.Error(w, "prorata: the request did not arrive in time", http.StatusRequestTimeout)
@@ -82,7 +83,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// send passes a request on over one transport.
+// send proxies a request over one transport.
 func (p *proxy) send(w http.ResponseWriter, r *http.Request, transport http.RoundTripper) {
 	var conn net.Conn
 	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { conn = info.Conn }}
@@ -121,8 +122,8 @@ func isHijacked(response *http.Response) bool {
 	return response.StatusCode == http.StatusSwitchingProtocols
 }
 
-// explainUnauthorized replaces the bare refusal that only the Task API gives, to every request without a token.
-// A browser sends none for the pages of the web UI.
+// explainUnauthorized replaces the bare 401 that the Task API gives to every request without a token. A browser sends
+// no token when it loads the web UI.
 func explainUnauthorized(response *http.Response) {
 	const bare = "Unauthorized"
 	const text = "prorata: this operator reaches Nomad through the Task API, which refuses requests " +
@@ -147,11 +148,11 @@ func prefetch(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(r.Body, prefetchBytes))
 }
 
-// stallGuard fails a response whose caller has taken nothing for callTimeout.
+// stallGuard fails a response whose caller has read nothing for callTimeout.
 type stallGuard struct{ http.ResponseWriter }
 
 func (g stallGuard) Write(p []byte) (int, error) {
-	// Every server of net/http has deadlines.
+	// The error is ignored because every net/http server supports deadlines.
 	_ = http.NewResponseController(g.ResponseWriter).SetWriteDeadline(time.Now().Add(callTimeout))
 	return g.ResponseWriter.Write(p)
 }
@@ -164,7 +165,7 @@ type blockingTransport struct{ upstream *upstream }
 
 func (t blockingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Body != nil {
-		// A transport closes the body even if it sends nothing, and the request may yet go over another.
+		// A transport closes the body even if it sends nothing, and the request may be retried on another transport.
 		r = r.Clone(r.Context())
 		r.Body = io.NopCloser(r.Body)
 	}
@@ -176,12 +177,12 @@ func (t blockingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// withMaxWait returns a request that blocks for at most limit. Its other parameters stay as they are spelt.
+// withMaxWait returns a request that blocks for at most limit. Its other parameters keep their exact encoding.
 func withMaxWait(r *http.Request, limit time.Duration) *http.Request {
 	if text := r.URL.Query().Get("wait"); text != "" {
 		wait, err := time.ParseDuration(text)
 		if err != nil || wait > 0 && wait <= limit {
-			return r // Nomad rejects the first, and takes zero or less for its default
+			return r // Nomad rejects a malformed wait itself, and treats zero or less as its default
 		}
 	}
 	parameters := slices.DeleteFunc(strings.Split(r.URL.RawQuery, "&"), func(parameter string) bool {

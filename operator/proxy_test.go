@@ -73,7 +73,7 @@ func TestABlockingQueryWithABodyIsPolledWhenNoConnectionIsFree(t *testing.T) {
 	defer watchers.Wait()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	for range 2 { // the blocking queries' part of the least limit
+	for range 2 { // the blocking queries' quota at the smallest limit
 		request := httptest.NewRequestWithContext(ctx, http.MethodGet, "/v1/jobs?index=3", nil)
 		watchers.Go(func() { handler.ServeHTTP(httptest.NewRecorder(), request) })
 		<-blocked

@@ -18,7 +18,7 @@ const (
 	// StatesItem is its one item.
 	StatesItem = "global-tor-info"
 
-	// republishPeriod is how soon a variable that somebody has changed or deleted is right again.
+	// republishPeriod is how often the variable is rewritten, in case someone has changed or deleted it.
 	republishPeriod = time.Minute
 
 	publishWarning = "cannot publish the ToRs' states, which needs a token that may write the variable " + StatesPath
@@ -77,6 +77,6 @@ func encodeToRStates(tors []planner.ToRUse) string {
 			list = append(list, ToRShare{t.Name, 1, 1, t.Crossing})
 		}
 	}
-	text, _ := json.Marshal(list) // it has nothing that JSON lacks
+	text, _ := json.Marshal(list) // this type always marshals
 	return string(text)
 }

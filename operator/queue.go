@@ -22,28 +22,28 @@ import (
 )
 
 const (
-	// The queue is reviewed after each change, but rests for this long in between, and is reviewed after
-	// the longest rest in any case: priorities grow, and promises run out.
+	// The queue is reconciled after each change, but at most once in minReconcileInterval. It is also reconciled every
+	// maxReconcileInterval without a change, because priorities age and assumptions expire.
 	minReconcileInterval = 100 * time.Millisecond
 	maxReconcileInterval = time.Second
-	// exclusionPeriod is how long a job keeps off a node on which Nomad would not have it.
+	// exclusionPeriod is how long a job avoids a node on which Nomad would not place it.
 	exclusionPeriod = 10 * time.Second
-	// Where Nomad cannot plan, each try of a node starts and stops the other members. So the time off it is longer,
-	// and doubles with each rollback.
+	// Where Nomad cannot plan, each attempt on a node starts and stops the other members. The node is then excluded
+	// with exponential backoff between these bounds.
 	minRollbackExclusion = 30 * time.Second
 	maxRollbackExclusion = 10 * time.Minute
 )
 
-// jobState is what the leader has noticed of a job. A new leader does as well without.
+// jobState is the leader's soft state about a job. A new leader works correctly without it.
 type jobState struct {
 	brokenSince   time.Time
 	excluded      map[string]string
 	excludedUntil time.Time
 	failure       condition.Condition
 	retryAfter    time.Time
-	// denied says what the operator's token needs for the action that Nomad last refused it.
+	// denied names the rights that the operator's token lacked for the last action.
 	denied string
-	// rollbackExclusion is the time for which the last rollback's nodes were shunned.
+	// rollbackExclusion is how long the nodes of the last rollback were excluded.
 	rollbackExclusion time.Duration
 }
 
@@ -95,7 +95,7 @@ func (o *Operator) plannerMemory(now time.Time) map[jobspec.Key]planner.Memory {
 	return memory
 }
 
-// runQueue reviews the queue on every operator, so that each can show it, and acts on the leader.
+// runQueue is the reconcile loop. Every operator reviews the queue so that it can serve it, but only the leader acts.
 func (o *Operator) runQueue(ctx context.Context) {
 	var states publisher
 	for interval := time.Duration(0); wait.Sleep(ctx, interval); {
@@ -114,7 +114,7 @@ func (o *Operator) runQueue(ctx context.Context) {
 	}
 }
 
-// reconcileQueue reviews the queue once, and acts on the entries that it may.
+// reconcileQueue reviews the queue once, and applies the actions of the entries that mayAct allows.
 func (o *Operator) reconcileQueue(ctx context.Context, mayAct func(planner.Entry) bool) {
 	if !o.lockQueue(ctx) {
 		return
@@ -162,10 +162,10 @@ func (o *Operator) reconcileQueue(ctx context.Context, mayAct func(planner.Entry
 	o.queue.Store(&queue)
 }
 
-// errUnsettled means that Nomad has yet to act on a job, or the view to show that it has.
+// errUnsettled means that Nomad has not finished evaluating a job, or that the view does not show the result yet.
 var errUnsettled = errors.New("the job has not settled")
 
-// reconcileJob acts on one entry, and notes how that went.
+// reconcileJob applies one entry's action, and records the result in the job's state.
 func (o *Operator) reconcileJob(ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, state *jobState) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -190,7 +190,7 @@ func (o *Operator) reconcileJob(ctx context.Context, snapshot *cluster.Snapshot,
 		}
 		state.retryAfter = time.Now().Add(maxReconcileInterval)
 		if status == http.StatusForbidden || status == http.StatusBadRequest {
-			// This will not pass by itself, so the job must not keep others from its nodes meanwhile.
+			// Retrying will not fix this error, so exclude the job's nodes to keep it from reserving them.
 			refused = map[string]string{}
 			for _, move := range entry.Moves {
 				for _, placement := range move.Seats {
@@ -204,8 +204,8 @@ func (o *Operator) reconcileJob(ctx context.Context, snapshot *cluster.Snapshot,
 	}
 }
 
-// applyAction does what a review has found to be due. Each step is one write that holds only if the job is
-// still the one reviewed, so a leader that dies anywhere leaves a job that the next can read.
+// applyAction carries out a review's action. Each step is one check-and-set write against the reviewed version, so a
+// leader that crashes at any point leaves a consistent job for the next.
 func (o *Operator) applyAction(
 	ctx context.Context, snapshot *cluster.Snapshot, entry planner.Entry, state *jobState,
 ) (refused map[string]string, err error) {
@@ -224,7 +224,7 @@ func (o *Operator) applyAction(
 		}
 		gangs := slices.Clone(entry.Job.Gangs)
 		for i := range gangs {
-			// Only a gang that never got going keeps its place: time spent running earns no priority.
+			// Only a gang that never started keeps its enqueue time, because time spent running earns no priority.
 			if entry.Phase != planner.PhaseStarting {
 				gangs[i].Since = time.Now().UTC().Truncate(time.Millisecond)
 			}
@@ -255,7 +255,7 @@ func (o *Operator) refresh(ctx context.Context, key jobspec.Key) {
 	}
 }
 
-// checkSettled checks that Nomad's scheduler has had its try at a job, and that the review saw the outcome.
+// checkSettled returns errUnsettled unless Nomad has evaluated the job, and the review saw the resulting allocations.
 func (c jobClient) checkSettled(ctx context.Context, job *cluster.Job) error {
 	evaluations, _, err := c.client.Jobs().Evaluations(c.key.ID, c.queryOptions(ctx))
 	if err != nil {
@@ -283,9 +283,10 @@ func (c jobClient) checkSettled(ctx context.Context, job *cluster.Job) error {
 	return nil
 }
 
-// stopMembers ends what is left of a held job's gangs. Nomad keeps an allocation that it cannot replace.
+// stopMembers stops the remaining members of a held job's gangs. Nomad would leave them running, since it cannot place
+// replacements.
 func (c jobClient) stopMembers(ctx context.Context, job *cluster.Job) error {
-	// An allocation that is stopped under a job that has been released since would be a lost member.
+	// If the job has been released since the review, stopping an allocation would lose a member.
 	_, reviewed, _ := job.Revision()
 	current, err := c.job(ctx)
 	if err != nil {

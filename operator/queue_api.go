@@ -38,18 +38,18 @@ func (h *apiHandler) serveQueue(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = escape.NewJSONEncoder(w).Encode(queue) // the caller has gone
+	_ = escape.NewJSONEncoder(w).Encode(queue) // an error means that the caller has disconnected
 }
 
-// QueueFor returns as much of the queue as a token may see: the jobs that it may read, and the ToRs if
-// it may read nodes. Nomad is asked each time, so a change of rights counts at once.
+// QueueFor returns the queue, filtered for a token: the jobs that it may read, and the ToRs if it may read nodes.
+// Nothing is cached, so a change to a policy applies at once.
 func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	all, shown := o.Queue(), planner.Queue{Entries: []planner.Entry{}}
 	query := (&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx)
 	if _, _, err := o.upstream.reader.Namespaces().List(query); err != nil {
-		return shown, err // any token that Nomad knows may ask this
+		return shown, err // any valid token may list namespaces
 	}
 	if o.Ready() != nil {
 		return shown, Unready{errors.New("the operator has no current view of the cluster; its log says why")}

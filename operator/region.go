@@ -26,8 +26,8 @@ func (o *Operator) ownRegion(ctx context.Context) (string, error) {
 	return members.ServerRegion, nil
 }
 
-// servesJob is [Operator.serves] for a job that is registered or planned. There, and only there, Nomad takes
-// "global" for the agent's own region, even if another has that name.
+// servesJob is [Operator.serves] for a job that is registered or planned. On those routes only, Nomad treats "global"
+// as the agent's own region, even if another region has that name.
 func (o *Operator) servesJob(ctx context.Context, region string) (bool, error) {
 	if region == nomad.GlobalRegion {
 		return true, nil
@@ -35,7 +35,7 @@ func (o *Operator) servesJob(ctx context.Context, region string) (bool, error) {
 	return o.serves(ctx, region)
 }
 
-// serves reports whether the region that a caller has named, if any, is the one that the operator sees.
+// serves reports whether a request's region is the operator's own. An empty region is.
 func (o *Operator) serves(ctx context.Context, region string) (bool, error) {
 	if region == "" {
 		return true, nil
@@ -44,7 +44,7 @@ func (o *Operator) serves(ctx context.Context, region string) (bool, error) {
 	return region == own, err
 }
 
-// sendToOtherRegion passes on a job that is for another region, unless it cannot do without admission.
+// sendToOtherRegion forwards a job for another region unchanged. It refuses one that needs admission to work.
 func (o *Operator) sendToOtherRegion(ctx context.Context, s Submission) error {
 	own, err := o.ownRegion(ctx)
 	if err != nil {

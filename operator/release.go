@@ -15,11 +15,11 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// maxProbePlans bounds the plans that are spent on finding the node at fault.
+// maxProbePlans bounds the single-node plans that are made to find the node that Nomad rejects.
 const maxProbePlans = 32
 
-// applyMoves returns a copy of a job with the moves of a review made. A release also steers the members
-// to their cards and tells them their ranks; a replacement cannot, as that would replace the survivors.
+// applyMoves returns a copy of a job with a review's moves applied. A release also adds GPU hints and the rank table. A
+// replacement cannot, because that would restart the surviving members.
 func applyMoves(snapshot *cluster.Snapshot, entry planner.Entry) *jobspec.Job {
 	job := entry.Job.Copy()
 	for _, move := range entry.Moves {
@@ -45,9 +45,9 @@ func ranksOf(snapshot *cluster.Snapshot, job *jobspec.Job, gang jobspec.Gang) jo
 	return job.Ranks(gang, address)
 }
 
-// dryRun has Nomad plan a pinned job, since it knows of ports, volumes and quotas. If a member
-// would not be placed, it returns the nodes at fault with Nomad's reasons. Where Nomad cannot plan, no node
-// is at fault: the release itself is then the trial, and [unplacedNodes] learns from it.
+// dryRun checks a pinned job with Nomad's plan API, which knows about ports, volumes and quotas. If a member would not
+// be placed, it returns the rejected nodes with Nomad's reasons. Where Nomad cannot plan, it rejects no node: the
+// release itself is then the test, and [jobClient.unplacedNodes] reads the result.
 func dryRun(ctx context.Context, plan planFunc, job *jobspec.Job, moves []planner.Move) (map[string]string, error) {
 	fullPlan, err := plan(ctx, job, false)
 	if errors.Is(err, errCannotPlan) {
@@ -85,8 +85,8 @@ func dryRun(ctx context.Context, plan planFunc, job *jobspec.Job, moves []planne
 	return refused, nil
 }
 
-// updateRanks tells the members of a job their ranks after a replacement. Where the group's variable
-// cannot take them they go in the job, and the survivors start again on their nodes.
+// updateRanks publishes the new rank table after a replacement. If the group cannot have a variable, the table goes in
+// the job, which restarts the survivors on their nodes.
 func (o *Operator) updateRanks(
 	ctx context.Context, snapshot *cluster.Snapshot, job *jobspec.Job, moves []planner.Move,
 ) error {
@@ -104,9 +104,10 @@ func (o *Operator) updateRanks(
 	return nil
 }
 
-// storeRanks puts ranks in a variable, in the place of older ones and beside whatever the user keeps there.
+// storeRanks writes a rank table to a variable. It replaces older tables, and keeps the user's own items.
 func (c jobClient) storeRanks(ctx context.Context, ranks jobspec.Ranks) error {
-	// Peek takes a denial for absence, but then the write is denied too, or conflicts.
+	// Peek reports a denied read as a missing variable. That is safe, because the write is then denied too, or
+	// conflicts.
 	variable, _, err := c.client.Variables().Peek(ranks.Path, c.queryOptions(ctx))
 	if err != nil {
 		return err
@@ -124,7 +125,7 @@ func (c jobClient) storeRanks(ctx context.Context, ranks jobspec.Ranks) error {
 
 // unplacedNodes returns the nodes on which Nomad has not placed a member of a released job, with its reasons.
 func (c jobClient) unplacedNodes(ctx context.Context, entry planner.Entry) map[string]string {
-	// Without the evaluations, which come newest first, only the reason is missing.
+	// Evaluations come newest first. An error is ignored, since it costs only the reason.
 	evaluations, _, _ := c.client.Jobs().Evaluations(c.key.ID, c.queryOptions(ctx))
 	nodes := map[string]string{}
 	for _, gang := range entry.Gangs {

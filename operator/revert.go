@@ -14,9 +14,9 @@ import (
 
 const revertRoute = "/revert"
 
-// revertAsSubmission returns the body that submits the version which a revert asks for, if that has gangs.
-// Nomad would bring back the nodes that they had then, and start whichever members still fit. It
-// returns nil for all else, and for whatever Nomad is going to refuse.
+// revertAsSubmission converts a revert to a version that has gangs into the body of an ordinary submission. Nomad's own
+// revert would restore the old pinned nodes, and start whichever members still fit. It returns nil for any other
+// revert, and for one that Nomad will refuse.
 func (h *apiHandler) revertAsSubmission(ctx context.Context, r *http.Request, id string, body []byte) []byte {
 	var revert nomad.JobRevertRequest
 	if json.Unmarshal(body, &revert) != nil || revert.JobID != id {
@@ -42,6 +42,6 @@ func (h *apiHandler) revertAsSubmission(ctx context.Context, r *http.Request, id
 	}
 	fields := caller.registration(ctx, versions[at], modified)
 	fields["SecretID"] = revert.SecretID
-	body, _ = json.Marshal(fields) // all of it came as JSON
+	body, _ = json.Marshal(fields) // every field was decoded from JSON
 	return body
 }

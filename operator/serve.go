@@ -20,7 +20,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/httpserve"
 )
 
-// Endpoints says where and how an operator listens.
+// Endpoints configures the operator's listeners.
 type Endpoints struct {
 	// API, Probes and Metrics are each HOST:PORT. The last two are off if they are "0" or empty.
 	API, Probes, Metrics string
@@ -29,7 +29,7 @@ type Endpoints struct {
 	SecureMetrics, HTTP2            bool
 }
 
-// Serve listens, and [Operator.Run]s until the context ends or a listener fails. It rereads its token,
+// Serve opens the listeners, and calls [Operator.Run] until the context ends or a listener fails. It rereads its token,
 // certificate and topology files every two seconds, and at once on SIGHUP, unless Reload is set in the [Options].
 func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 	secure, err := e.tls()
@@ -73,7 +73,7 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		if endpoint.name == "API" && secure.api == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 			o.Log.Warn("callers' tokens will cross the network in the clear; set --tls-cert and --tls-key")
 		}
-		// Logs and blocking queries go on for as long as they like, so only the start of a request has a limit.
+		// Log streams and blocking queries are long-lived, so only the request headers have a timeout.
 		server := &http.Server{
 			Handler: endpoint.handler, TLSConfig: endpoint.tls, Protocols: new(http.Protocols),
 			ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,

@@ -12,7 +12,7 @@ import (
 const (
 	// maxStatsRequests is how many nodes are asked for their stats at once.
 	maxStatsRequests = 4
-	// statsTimeout is when a node that has not answered is shown as silent.
+	// statsTimeout is how long a node may take before it is shown as unresponsive.
 	statsTimeout = 5 * time.Second
 )
 
@@ -21,18 +21,18 @@ var (
 	errStatsBusy    = errors.New("other nodes have yet to answer")
 )
 
-// statsPoller asks nodes for their stats. It never abandons a request: Nomad holds the connection until the node
-// answers or is given up, so asking again would only take more of those that the queue and the leader's lock need.
+// statsPoller requests stats from nodes. It never abandons a request, because Nomad keeps the connection open until the
+// node answers or is marked down. Retrying would only use up the connections that the queue and the leader's lock need.
 type statsPoller struct {
 	client *nomad.Client
 	slots  chan struct{}
 	record func(nodeID string, stats nodeStats)
 
-	pending  sync.Map // the IDs of the nodes that are being asked
+	pending  sync.Map // the IDs of the nodes with a request in flight
 	requests sync.WaitGroup
 }
 
-// request starts a request, unless the node has one open. It waits for at most statsTimeout.
+// request starts a request, unless the node has one in flight. It waits at most statsTimeout for a slot.
 func (p *statsPoller) request(ctx context.Context, nodeID string) {
 	if _, open := p.pending.Load(nodeID); open {
 		return
@@ -64,5 +64,5 @@ func (p *statsPoller) fetch(ctx context.Context, nodeID string) {
 	p.record(nodeID, parseStats(stats.DeviceStats, time.Now()))
 }
 
-// wait returns once the requests have ended, which they do with their context.
+// wait blocks until all requests have ended. Cancelling their context ends them.
 func (p *statsPoller) wait() { p.requests.Wait() }

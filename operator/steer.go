@@ -11,7 +11,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// place steers a job that has passed its checks, and sends it.
+// place steers a validated job, and sends it.
 func (a *admission) place(ctx context.Context) {
 	frozen := a.keepLiveDevices()
 	wanted := map[string]int{}
@@ -19,11 +19,13 @@ func (a *admission) place(ctx context.Context) {
 		wanted[jobspec.Name(group)] = jobspec.Count(group)
 	}
 	if a.current != nil && !a.current.Stopped() {
-		// A job that the user has not changed must not change: Nomad would run a finished batch job again.
+		// An unchanged job must be sent with its old hints. Any difference would make Nomad run a finished batch job
+		// again.
 		unchanged, kept := a.withCurrentDecisions(frozen)
 		plan, err := a.plan(ctx, unchanged, true)
 		if errors.Is(err, errCannotPlan) && (!kept || unchanged.Held()) {
-			plan, err = &nomad.JobPlanResponse{}, nil // it is known to need new decisions, for all its allocations
+			// Without a plan, assume that all its allocations need new decisions.
+			plan, err = &nomad.JobPlanResponse{}, nil
 		}
 		if err != nil || kept && plan.Diff != nil && plan.Diff.Type == "None" && !unchanged.Held() {
 			a.send(ctx, unchanged)
@@ -63,8 +65,8 @@ func (a *admission) tasksOf(group string) []*nomad.Task {
 	return nil
 }
 
-// keepLiveDevices leaves the device blocks as they are in live allocations, wherever the user has not
-// changed them: Nomad would replace those for a new hint. It returns the tasks for which it did.
+// keepLiveDevices copies the device blocks of live allocations wherever the user has not changed them, because a new
+// hint would make Nomad replace the allocation. It returns the tasks whose blocks it kept.
 func (a *admission) keepLiveDevices() map[*nomad.Task]bool {
 	frozen := map[*nomad.Task]bool{}
 	for _, group := range a.job.TaskGroups {
@@ -75,14 +77,14 @@ func (a *admission) keepLiveDevices() map[*nomad.Task]bool {
 		}
 	}
 	if len(a.gangs) > 0 {
-		// They have been checked, but their counts may be older ones now.
+		// The gangs were validated already, but their blocks may now have the older counts.
 		a.gangs, _ = a.job.WantedGangs(a.gangs[0].Since)
 	}
 	return frozen
 }
 
-// withCurrentDecisions returns the job with all the decisions that were made about its current version. It
-// also reports whether all device blocks are as they were, most of which Nomad's diff leaves out.
+// withCurrentDecisions returns the job with the hints and pins of its registered version. It also reports whether all
+// device blocks are unchanged, since Nomad's diff omits most of their fields.
 func (a *admission) withCurrentDecisions(frozen map[*nomad.Task]bool) (unchanged *jobspec.Job, kept bool) {
 	unchanged, kept = a.job.Copy(), true
 	for g, group := range unchanged.TaskGroups {
@@ -101,11 +103,11 @@ func (a *admission) withCurrentDecisions(frozen map[*nomad.Task]bool) (unchanged
 	return unchanged, kept
 }
 
-// steer hints each ordinary group at the scorer's choice for its new allocations.
+// steer adds hints for the scorer's choice to each group that is not a gang.
 func (a *admission) steer(
 	wanted map[string]int, frozen map[*nomad.Task]bool,
 ) (steerings []planner.Steering, assumptions []*assumption) {
-	// A system job goes everywhere, and a pattern's children come when no hint would still be true.
+	// A system job runs on every node, and a parent job's children start too late for a hint to be valid.
 	if kind := a.job.Kind(); kind != nomad.JobTypeService && kind != nomad.JobTypeBatch || a.job.Launches() {
 		return nil, nil
 	}
@@ -144,10 +146,11 @@ func (a *admission) steer(
 	return steerings, assumptions
 }
 
-// send passes a job on. The view must show a gang before the next is planned.
+// send forwards a job. For a job with gangs it then refreshes the view, which must show them before the next gang is
+// planned.
 func (a *admission) send(ctx context.Context, job *jobspec.Job) bool {
 	if len(a.gangs) > 0 && !a.Plan {
-		defer a.refresh(ctx, job.Key()) // even if the answer is lost, the job may be there
+		defer a.refresh(ctx, job.Key()) // the job may be registered even if the response is lost
 	}
 	return a.Send(job, a.notes)
 }

@@ -19,10 +19,10 @@ import (
 const (
 	// MaxJobBytes is the size of the largest request that registers or plans a job.
 	MaxJobBytes = 8 << 20
-	// maxAdmissions is how many such requests are worked on at once, and maxWaiting how many more may wait.
+	// maxAdmissions is how many such requests are processed at once, and maxWaiting is how many more may wait.
 	maxAdmissions = 32
 	maxWaiting    = 1024
-	// Only maxLargeBodies of those that have over largeBodyBytes, or do not say, are read and kept at once.
+	// A body that is over largeBodyBytes or of unknown length is large. At most maxLargeBodies are buffered at once.
 	maxLargeBodies = 32
 	largeBodyBytes = 128 << 10
 
@@ -31,8 +31,8 @@ const (
 
 type forwardedJobKey struct{}
 
-// serveJob receives a request that registers, plans or reverts a job. Rest is its path after /v1/job/.
-// It is read before it takes a place among those that are worked on, so a slow caller holds up no other.
+// serveJob handles a request that registers, plans or reverts a job; rest is its path after /v1/job/. The body is read
+// before the request takes an admission slot, so that a slow upload blocks no other job.
 func (h *apiHandler) serveJob(w http.ResponseWriter, r *http.Request, rest string) {
 	arrived := time.Now()
 	ctx, cancel := context.WithTimeout(r.Context(), 2*callTimeout)
@@ -70,14 +70,14 @@ func (h *apiHandler) serveJob(w http.ResponseWriter, r *http.Request, rest strin
 	h.admit(w, r, body, arrived)
 }
 
-// admit answers a request that has arrived whole.
+// admit runs admission on a request whose body has been read.
 func (h *apiHandler) admit(w http.ResponseWriter, r *http.Request, body []byte, arrived time.Time) {
 	request, err := jobspec.ParseRequest(body)
 	if err != nil {
-		h.forward(w, r, body, nil) // what is wrong with a body is for Nomad to say
+		h.forward(w, r, body, nil) // let Nomad report what is wrong with the body
 		return
 	}
-	// These follow the order in which Nomad reads them.
+	// The region, namespace and token follow Nomad's order of precedence.
 	job := request.Job
 	query := r.URL.Query()
 	plan := strings.HasSuffix(r.URL.Path, "/plan")
@@ -116,7 +116,7 @@ func (h *apiHandler) admit(w http.ResponseWriter, r *http.Request, body []byte, 
 	h.Log.Debug("looked at a job", "job", job.Key().String(), "plan", plan, "outcome", outcome, "delay", delay.String())
 }
 
-// acquireSlot waits for a place, or answers that there is none.
+// acquireSlot waits on a semaphore, and responds with 429 if the context ends first.
 func acquireSlot(ctx context.Context, w http.ResponseWriter, slots chan<- struct{}) bool {
 	select {
 	case slots <- struct{}{}:
@@ -132,11 +132,10 @@ func tooBusy(w http.ResponseWriter) {
 	http.Error(w, "prorata: too many jobs are being submitted at once", http.StatusTooManyRequests)
 }
 
-// readBody reads a request within the limits of size and time, or answers it. The deadlines also keep
-// a slow caller from holding up the queue, whose turn may be held while the answer is written.
+// readBody reads a request's body within the size and time limits, and writes the error response if it cannot.
 func readBody(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(callTimeout)) // every server of net/http has deadlines
+	_ = control.SetReadDeadline(time.Now().Add(callTimeout)) // every net/http server supports deadlines
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxJobBytes))
 	_ = control.SetReadDeadline(time.Time{})
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
@@ -148,7 +147,8 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 	return body, err == nil
 }
 
-// forward passes a request on with another body, and reports whether Nomad accepted it.
+// forward proxies a request with a new body, and reports whether Nomad accepted it. The write deadline keeps a slow
+// caller from blocking the queue, whose lock may be held while the response is written.
 func (h *apiHandler) forward(w http.ResponseWriter, r *http.Request, body []byte, notes []string) bool {
 	forwarded := &forwardedJob{notes: notes}
 	r = r.Clone(context.WithValue(r.Context(), forwardedJobKey{}, forwarded))
@@ -165,13 +165,14 @@ func (h *apiHandler) forward(w http.ResponseWriter, r *http.Request, body []byte
 	return forwarded.accepted
 }
 
-// forwardedJob goes with a job to Nomad.
+// forwardedJob travels in a proxied request's context. It carries admission's notes to the response, and the result
+// back.
 type forwardedJob struct {
 	notes    []string
 	accepted bool
 }
 
-// addNotes puts admission's notes among Nomad's warnings, which its command line prints.
+// addNotes appends admission's notes to the warnings in Nomad's response, which the Nomad CLI prints.
 func addNotes(response *http.Response) error {
 	forwarded, ok := response.Request.Context().Value(forwardedJobKey{}).(*forwardedJob)
 	if !ok {

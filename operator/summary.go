@@ -10,14 +10,14 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// Summary is an [Outcome] as its user is told of it.
+// Summary is the part of an [Outcome] that is shown to the user.
 type Summary struct {
 	jobspec.Key
-	// Planned says that nothing was submitted, and Placed that all of the job has a place.
+	// Planned marks a dry run. Placed is set if every allocation was placed.
 	Planned bool           `json:"planned"`
 	Placed  bool           `json:"placed"`
 	Groups  []GroupSummary `json:"groups"`
-	// Allocations are by group and rank. A plan has none.
+	// Allocations are sorted by group and rank. A plan has none.
 	Allocations []AllocationSummary `json:"allocations"`
 	Queued      *planner.Entry      `json:"queued,omitempty"`
 	Notes       []string            `json:"notes"`
@@ -30,7 +30,7 @@ type GroupSummary struct {
 	Changes *Changes `json:"changes,omitempty"`
 	// Shares has the count of each device block.
 	Shares []int `json:"shares"`
-	// Places are where it is pinned, in rank order, or else where it is hinted at.
+	// Places are the nodes that a gang is pinned to, in rank order, or else the nodes that the group's hints prefer.
 	Places []Place `json:"places"`
 	// Unplaced says why Nomad could not place all of it.
 	Unplaced string `json:"unplaced,omitempty"`
@@ -43,7 +43,7 @@ type Changes struct {
 	Kept     uint64 `json:"kept"`
 }
 
-// Place is a node, with the indices of some of its cards.
+// Place is a node, with the indices of some of its GPUs.
 type Place struct {
 	Node  string `json:"node"`
 	Cards []int  `json:"cards,omitempty"`
@@ -58,7 +58,7 @@ type AllocationSummary struct {
 	Status string `json:"status"`
 }
 
-// Summary leaves out the job and the cluster.
+// Summary converts the outcome for display.
 func (o Outcome) Summary() Summary {
 	s := Summary{
 		Key: o.Job.Key(), Planned: o.Planned, Placed: o.Placed(), Queued: o.Queued,
@@ -93,7 +93,7 @@ func (o Outcome) group(group *nomad.TaskGroup) GroupSummary {
 	return g
 }
 
-// place names a node, with those of some cards that are on it.
+// place resolves a node's ID to its name, and the hinted device groups on it to their indices.
 func (o Outcome) place(id string, cards []string) Place {
 	site := o.Cluster.Site(id)
 	if site == nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/filewatch"
 )
 
-// tlsSettings has the TLS settings of the endpoints that have any, and the files behind them.
+// tlsSettings holds the TLS configs of the endpoints that use TLS, and the files to reload for them.
 type tlsSettings struct {
 	api, metrics *tls.Config
 	files        []filewatch.Source
@@ -53,7 +53,7 @@ func (e Endpoints) tls() (s tlsSettings, err error) {
 	s.api.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		mutual := filewatch.Server(pair, tls.VersionTLS12)
 		mutual.ClientAuth, mutual.ClientCAs = tls.RequireAndVerifyClientCert, authorities.Get()
-		mutual.SessionTicketsDisabled = true // a ticket must not outlast its authority
+		mutual.SessionTicketsDisabled = true // a resumed session would bypass a changed CA
 		mutual.NextProtos = []string{"http/1.1"}
 		if e.HTTP2 {
 			mutual.NextProtos = []string{"h2", "http/1.1"}

@@ -11,18 +11,18 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
 
-// NetworkSource says where the topology is, and which rules apply to it.
+// NetworkSource configures the ToR topology and its placement rules.
 type NetworkSource struct {
 	// File has Huawei's tor_info. If it is empty, nodes name their ToRs under the meta key MetaKey.
 	File, MetaKey string
-	// Level is "single_layer" or "double_layer". If it is empty, the file's counts, and then the latter.
+	// Level is "single_layer" or "double_layer". If it is empty, the file's tor_level applies, or else "double_layer".
 	Level string
-	// Version is that of the rules for two layers: "1.0" or "2.0".
+	// Version selects the rules for two layers: "1.0" or "2.0".
 	Version    string
 	SharedToRs int
 }
 
-// topologyFile is a tor_info with an optional tor_level, or the ConfigMap that has both as texts.
+// topologyFile is either a tor_info with an optional tor_level, or a ConfigMap that has both as strings.
 type topologyFile struct {
 	Version string            `yaml:"version"`
 	Width   int               `yaml:"tor_count"`

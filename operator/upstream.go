@@ -26,7 +26,8 @@ const (
 	streamWait = 2 * time.Second
 )
 
-// upstream has the operator's connections to Nomad. Each kind of request has its own, so none can starve another.
+// upstream holds the operator's connection pools to Nomad. They are bulkheads: each kind of request has its own pool,
+// so none can starve another.
 type upstream struct {
 	// jobs carries admission's reads, and the jobs themselves.
 	jobs http.RoundTripper
@@ -40,7 +41,7 @@ type upstream struct {
 	submitter, reader *nomad.Client
 }
 
-// newUpstream divides a number of connections, where zero is no limit. It limits the connection's own client too.
+// newUpstream divides a connection limit among the pools; zero is no limit. It also limits the operator's own client.
 func newUpstream(connection *nomadclient.Connection, limit int) (*upstream, error) {
 	if limit == 0 {
 		shared := connection.Transport

@@ -14,9 +14,9 @@ func (FirstFit) rater(*Cluster, *demand) rater {
 	return func(*nodeState, []int) rating { return rating{} }
 }
 
-// BestFit takes the node that has least left afterwards, and its tightest GPU. It follows the
-// baseline of the paper that [FGD] comes from: what is left is the mean of the CPU out of 128 cores
-// and the GPUs out of 8, cut to a whole score out of 100.
+// BestFit takes the node that has the least left afterwards, and its tightest GPU. It follows the baseline of the paper
+// that [FGD] comes from: what is left is the mean of the free CPU as a fraction of 128 cores and the free GPUs as a
+// fraction of 8, truncated to a whole score out of 100.
 type BestFit struct{}
 
 func (BestFit) String() string { return "best-fit" }
@@ -38,13 +38,13 @@ func (BestFit) rater(c *Cluster, d *demand) rater {
 	}
 }
 
-// Random draws a node that has room, and then its GPUs. The draw depends on nothing but the seed and
-// on how many requests have been observed.
+// Random picks a random node that has room, and then random GPUs. The choice depends only on the seed and on how many
+// requests have been observed.
 type Random struct {
 	seed, arrivals uint64
 }
 
-// NewRandom returns a scorer that draws by a seed.
+// NewRandom returns a random scorer with a seed.
 func NewRandom(seed int64) *Random {
 	return &Random{seed: uint64(seed)}
 }

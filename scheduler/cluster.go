@@ -7,8 +7,8 @@ import (
 	"strconv"
 )
 
-// Cluster is a set of nodes with an account of what is free. It is not safe for concurrent use, and
-// nor are clusters that share a scorer that learns.
+// Cluster is a set of nodes, and tracks their free resources. It is not safe for concurrent use, and neither are
+// clusters that share a scorer that learns.
 type Cluster struct {
 	*inventory
 	nodes  []nodeState
@@ -17,13 +17,13 @@ type Cluster struct {
 	idleGPUs []int
 }
 
-// inventory is what never changes, and is shared with clones.
+// inventory is the immutable part of a cluster, which its clones share.
 type inventory struct {
-	// kinds has one idle GPU of each kind, and supply how many there are.
+	// kinds has one idle example of each kind of GPU, and supply has the number of GPUs of each kind.
 	kinds  []GPU
 	scales []scale
 	supply []int
-	// classes is how many sorts of node there are.
+	// classes is the number of node classes. The nodes of a class have identical hardware.
 	classes int
 	byName  map[string]int
 }
@@ -31,16 +31,17 @@ type inventory struct {
 // nodeState is a node's state, laid out to be scanned quickly.
 type nodeState struct {
 	free Host
-	// maxFree has the most that any running card has free, of each figure.
+	// maxFree is the largest free memory and the largest free compute of any running GPU. It lets a scan skip the node.
 	maxFree amount
-	// Idle sites of one design are interchangeable.
+	// Idle nodes of one class are interchangeable, so only one of them needs to be rated.
 	idle  bool
 	class int32
 	gpus  []gpuState
-	// order is its place among the nodes.
+	// order is the node's position in the cluster.
 	order    int32
 	idleGPUs int32
-	// hasTopology says that some sets of cards may have less spread than others.
+	// hasTopology is set if the GPUs differ in links, model or NUMA node, so that some sets are better connected than
+	// others.
 	hasTopology bool
 	node        *Node
 }
@@ -51,11 +52,11 @@ type gpuState struct {
 	running, idle bool
 }
 
-// NewCluster returns a cluster of a copy of the nodes, whose order settles ties. It sets each GPU's
-// Node. A nil scorer means a new [FragmentationAware].
+// NewCluster returns a cluster of a copy of the nodes, whose order settles ties. It sets each GPU's Node. A nil scorer
+// means a new [FragmentationAware].
 //
-// A scorer keeps what it has learnt, so a caller that builds a cluster afresh for each request
-// should pass the same one each time.
+// A scorer keeps what it has learned, so a caller that builds a cluster afresh for each request should pass the same
+// one each time.
 func NewCluster(nodes []Node, scorer Scorer) (*Cluster, error) {
 	if scorer == nil {
 		scorer = NewFragmentationAware()
@@ -149,7 +150,7 @@ func (s *nodeState) position(uuid string) int {
 	return slices.IndexFunc(s.node.GPUs, func(gpu GPU) bool { return gpu.UUID == uuid })
 }
 
-// updateSummary must follow each change to a site.
+// updateSummary recomputes a node's derived fields. It must be called after each change to the node.
 func (c *Cluster) updateSummary(s *nodeState) {
 	s.maxFree, s.idleGPUs = amount{}, 0
 	for i := range s.gpus {
@@ -219,7 +220,7 @@ func (c *Cluster) Nodes() []Node {
 	return nodes
 }
 
-// Clone returns a cluster with an account of its own and the same scorer, on which to try placements.
+// Clone returns a copy on which to try placements. It tracks its free resources separately, and shares the scorer.
 func (c *Cluster) Clone() *Cluster {
 	clone := new(*c)
 	clone.nodes, clone.idleGPUs = slices.Clone(c.nodes), slices.Clone(c.idleGPUs)

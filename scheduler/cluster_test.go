@@ -51,7 +51,7 @@ func expect(t *testing.T, what, got, want string) {
 	}
 }
 
-// withFree leaves a node's first GPUs so many percent.
+// withFree sets the free percentage of a node's first GPUs.
 func withFree(node scheduler.Node, percents ...int) scheduler.Node {
 	for i, percent := range percents {
 		node.GPUs[i].Available, _ = scheduler.Shares(percent)(node.GPUs[i])
@@ -71,7 +71,7 @@ func TestTheMixDecidesWhichGapToUse(t *testing.T) {
 	cluster := newCluster(t, nil, withFree(server("a", "A100", 2), 50, 70))
 	observeAll(cluster, 100, shares(50), shares(50), shares(20))
 	expect(t, "where halves are common", where(t, cluster, shares(20)), "a1")
-	// The old mix fades.
+	// The old mix decays.
 	observeAll(cluster, 10_000, shares(70), shares(70), shares(70), shares(30), shares(20))
 	expect(t, "where 70 is common", where(t, cluster, shares(20)), "a0")
 }

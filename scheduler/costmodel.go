@@ -1,17 +1,17 @@
 package scheduler
 
-// costModel is what the mix of requests means for one kind of GPU. It is all tables, so the time that
-// rating takes does not depend on the mix.
+// costModel prices free capacity on one kind of GPU, given the observed mix of requests. It consists of lookup tables,
+// so the time to rate a placement does not depend on the size of the mix.
 type costModel struct {
 	scale
 	gaps        *gapTable
 	cpu, memory hostTable
-	// sets has, by a node's number of idle GPUs, how many of them requests for several could use, each
-	// counted by its part of the demand.
+	// sets is indexed by a node's number of idle GPUs. It holds how many of them multi-GPU requests could use, weighted
+	// by those requests' fraction of the demand.
 	sets [65]float64
 }
 
-// scale turns amounts into parts of a GPU. perVRAM is zero for a kind that has only compute.
+// scale converts amounts to fractions of a GPU. perVRAM is zero for a kind that has only compute.
 type scale struct{ perVRAM, perCompute float64 }
 
 func scaleOf(capacity Resource) scale {
@@ -22,7 +22,7 @@ func scaleOf(capacity Resource) scale {
 	return s
 }
 
-// parts returns the smaller and the larger of an amount's two parts of a GPU.
+// parts returns the smaller and the larger of an amount's memory and compute fractions.
 func (s scale) parts(a amount) (smaller, larger float64) {
 	compute := float64(a.compute) * s.perCompute
 	if s.perVRAM == 0 {
@@ -32,19 +32,19 @@ func (s scale) parts(a amount) (smaller, larger float64) {
 	return min(compute, vram), max(compute, vram)
 }
 
-// part returns the mean of an amount's two parts of a GPU.
+// part returns the mean of an amount's memory and compute fractions.
 func (s scale) part(a amount) float64 {
 	smaller, larger := s.parts(a)
 	return (smaller + larger) / 2
 }
 
-// value returns how much of a GPU is free, and how much of it requests are likely to use.
+// value returns the fraction of a GPU that is free, and the fraction that future requests are likely to use.
 func (o *costModel) value(a amount) (free, usable float64) {
 	smaller, larger := o.parts(a)
 	return (smaller + larger) / 2, o.gaps[int(smaller*gapSteps+0.5)]
 }
 
-// risk is the GPU that a node's CPU and memory may strand, less what its idle sets are worth.
+// risk is the GPU capacity that a node may strand for lack of CPU or memory, less the value of its sets of idle GPUs.
 func (o *costModel) risk(host Host, s freeSummary) float64 {
 	if s.usable < 1e-9 {
 		return 0
@@ -53,20 +53,20 @@ func (o *costModel) risk(host Host, s freeSummary) float64 {
 	return s.usable*min(stranded, 1) - setWeight*o.sets[min(s.idle, len(o.sets)-1)]
 }
 
-// sample is a shape as one kind of GPU meets it.
+// sample is a request shape, normalized for one kind of GPU.
 type sample struct {
-	// weight is its arrivals for each GPU that could serve it.
+	// weight is the shape's arrivals per GPU that could serve it.
 	weight float64
 	count  int
-	// size is its larger part of each GPU.
+	// size is the larger of its memory and compute fractions of each GPU.
 	size float64
 	host Host
 }
 
 func (s sample) gpus() float64 { return s.size * float64(s.count) }
 
-// buildCostModels returns an outlook for each kind, and the bonds. It takes each shape's arrivals to spread
-// evenly over the GPUs that could serve it.
+// buildCostModels returns a cost model for each kind of GPU, and the affinity groups. It assumes that each shape's
+// arrivals spread evenly over the GPUs that could serve it.
 func buildCostModels(c *Cluster, shapes []shape) (costModels []costModel, groups []affinityGroup) {
 	costModels = make([]costModel, len(c.kinds))
 	samples := make([][]sample, len(c.kinds))
@@ -123,16 +123,16 @@ func (o *costModel) buildHostTables(samples []sample) {
 	}
 }
 
-// A hostTable reaches to hostRange times what the mean GPU's worth of requests takes.
+// A hostTable has hostSteps buckets, which cover hostRange times the mean host demand per GPU.
 const hostSteps, hostRange = 256, 8
 
-// hostTable says what a shortage of one host resource does. Its entries are parts of the demand.
+// hostTable models a shortage of one host resource. Its entries are fractions of the demand.
 type hostTable struct {
 	stepsPerUnit float64
-	// blocked has, by what is free, the single-GPU requests that need more.
+	// blocked is indexed by the free amount, and holds the single-GPU demand that needs more than that.
 	blocked [hostSteps + 1]float64
-	// starved has, by what is free for each GPU, the GPU left over when requests of one shape have
-	// taken it all.
+	// starved is indexed by the free amount per GPU, and holds the GPU capacity left over once requests of one shape
+	// have used up the resource.
 	starved [hostSteps + 2]float64
 }
 
@@ -157,7 +157,8 @@ func (t *hostTable) fill(samples []sample, demand float64, of func(Host) uint64)
 	}
 }
 
-// stranded returns the part of a node's usable GPU that is at risk with so much free.
+// stranded returns the fraction of a node's usable GPU capacity that may be stranded, given the free amount of the
+// resource.
 func (t *hostTable) stranded(free uint64, usable float64) float64 {
 	steps := float64(free) * t.stepsPerUnit
 	var risk float64

@@ -29,7 +29,7 @@ type Option struct {
 	Cost float64 `json:"cost"`
 }
 
-// String gives the decision in a line.
+// String summarizes the decision in one line.
 func (d Decision) String() string {
 	var parts []string
 	for _, step := range d.Steps {
@@ -49,8 +49,8 @@ func (d Decision) String() string {
 	return where + ": " + strings.Join(append(parts, choice), ", ")
 }
 
-// Decide finds the best place for a request, and says why. It takes nothing: see [Cluster.Commit].
-// A request that fits nowhere is not an error.
+// Decide finds the best placement for a request, and explains it. It reserves nothing: see [Cluster.Commit]. A request
+// that fits nowhere is not an error.
 func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
 	if err := r.validate(); err != nil {
 		return Decision{}, err
@@ -96,7 +96,7 @@ func (c *Cluster) Decide(ctx context.Context, r Request) (Decision, error) {
 	return decision, nil
 }
 
-// candidate is a site with those of its cards that passed the filters.
+// candidate is a node with the indices of its GPUs that passed the filters.
 type candidate struct {
 	state   *nodeState
 	indices []int

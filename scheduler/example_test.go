@@ -22,7 +22,7 @@ func server(name, model string, gpus int) scheduler.Node {
 	return node
 }
 
-// Two halves go on one card, so a request for a whole one still fits.
+// Two halves go on one GPU, so a request for a whole one still fits.
 func ExampleCluster() {
 	cluster, err := scheduler.NewCluster([]scheduler.Node{server("a", "A100", 2)}, scheduler.NewFragmentationAware())
 	if err != nil {

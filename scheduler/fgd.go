@@ -11,7 +11,7 @@ import (
 // its one dimension, and ignores host memory. Its cost is their whole score out of 100, negated.
 type FGD struct {
 	requests []Request
-	// typical is in the terms of one inventory.
+	// typical is valid only for the inventory that it was computed for.
 	typical []fgdGroup
 	of      *inventory
 }
@@ -19,7 +19,8 @@ type FGD struct {
 // fgdGroup is the typical requests that differ only in their CPU.
 type fgdGroup struct {
 	*demand
-	// cpus ascend, and popularity[i] is the part of all typical requests that the first i of them are.
+	// cpus is sorted. popularity is its prefix sum: the fraction of all typical requests that the first i entries make
+	// up.
 	cpus       []uint64
 	popularity []float64
 }
@@ -63,7 +64,7 @@ func (f *FGD) chooseTypical(c *Cluster) {
 	}
 }
 
-// fragment returns the free GPU that the next request is expected to be unable to use, in GPUs.
+// fragment returns the expected free capacity, in GPUs, that the next request cannot use.
 func (f *FGD) fragment(cpu uint64, gpus []gpuState) float64 {
 	var free, usable float64
 	for _, state := range gpus {

@@ -4,38 +4,38 @@ import "slices"
 
 // The weights of a placement's cost, in GPUs. docs/placement.md says how they were chosen.
 const (
-	// starvedWeight is for GPU that a node lacks the CPU or memory to fill with requests of one shape,
-	// and blockedWeight for GPU on a node that cannot take even one.
+	// starvedWeight prices GPU capacity that a node lacks the CPU or memory to fill with requests of one shape.
+	// blockedWeight prices capacity on a node that cannot take even one such request.
 	starvedWeight, blockedWeight = 0.13, 0.6
-	// scarceWeight is for taking a kind of GPU that other requests are bound to.
+	// scarceWeight prices taking a kind of GPU that other requests are restricted to.
 	scarceWeight = 0.8
-	// setWeight is for breaking up idle GPUs that a request for several could have had.
-	// Too few for it count a little too, so that nodes drain.
+	// setWeight prices breaking up a set of idle GPUs that a multi-GPU request could use. partSetWeight gives an
+	// incomplete set some value too, so that nodes drain.
 	setWeight, partSetWeight = 0.1, 0.4
-	// Cutting into an idle GPU costs more, the fewer are left and the less is known of what will come.
+	// Splitting an idle GPU costs more when few idle GPUs are left, or when few requests have been observed.
 	cutWeight, lastIdleWeight = 0.03, 2.0
-	// These settle near-ties for the tightest GPU, the fullest node and the earliest node. As
-	// tenants leave, that lets the others drain.
+	// These break near-ties in favour of the tightest GPU, the fullest node and the earliest node, so that the others
+	// drain as tenants leave.
 	tightWeight = 0.15
 	fullWeight  = 0.008
 	earlyWeight = 0.03
 )
 
 const (
-	// The mix is studied again when arrivals have grown by half, or by maxInterval.
+	// The cost models are rebuilt when the arrivals have grown by half, or by maxInterval.
 	maxInterval = 1000
-	// halfLife is the number of arrivals after which one counts for half.
+	// halfLife is the number of arrivals after which an observation has half its weight.
 	halfLife  = 5000
 	maxShapes = 2048
 )
 
-// FragmentationAware places a request where it costs later requests least. It learns what those are
-// like from the arrivals so far, and knows nothing beforehand. Its cost is about the GPUs that the
-// placement will leave unusable, and is negative where it puts waste to use.
+// FragmentationAware is online bin packing that minimizes the expected fragmentation. It learns the distribution of
+// requests from the arrivals so far, and needs no prior. Its cost is roughly the GPUs that the placement will leave
+// unusable, and is negative where the placement uses capacity that would have been wasted.
 //
 // It is not safe for concurrent use.
 type FragmentationAware struct {
-	// seen is in terms of kinds, as are the outlooks, which are nil when they are due to be made again.
+	// seen and costModels are indexed by the GPU kinds in kinds. costModels is nil when it must be rebuilt.
 	seen       mix
 	kinds      []GPU
 	costModels []costModel
@@ -49,7 +49,7 @@ func NewFragmentationAware() *FragmentationAware { return &FragmentationAware{} 
 
 func (*FragmentationAware) String() string { return "fragmentation-aware" }
 
-// rebase puts what has been learnt in a cluster's terms, if its GPUs are not those of the last.
+// rebase converts the learned mix to a cluster's GPU kinds, if they differ from the previous cluster's.
 func (f *FragmentationAware) rebase(c *Cluster) {
 	if !slices.EqualFunc(f.kinds, c.kinds, sameKind) {
 		f.seen = f.seen.in(c)
@@ -60,7 +60,7 @@ func (f *FragmentationAware) rebase(c *Cluster) {
 
 func (f *FragmentationAware) observe(c *Cluster, d *demand) {
 	if d.minNeed == impossible {
-		return // no GPU could be of use to it
+		return // no GPU can serve it
 	}
 	f.rebase(c)
 	f.seen.add(d)
@@ -71,7 +71,7 @@ func (f *FragmentationAware) observe(c *Cluster, d *demand) {
 	}
 }
 
-// freeSummary is what a site's running cards have free, in GPUs.
+// freeSummary is the free capacity of a node's running GPUs, in GPUs.
 type freeSummary struct {
 	free, usable float64
 	idle         int
@@ -96,7 +96,7 @@ func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 		if len(s.gpus) == 0 {
 			return rating{}
 		}
-		// The host serves all its cards. Where they differ, the first speaks for it.
+		// All of a node's GPUs share its CPU and memory. If they differ in kind, the first one's cost model is used.
 		host := &f.costModels[s.gpus[0].kind]
 		if s != last {
 			last, before = s, f.freeSummary(s)
@@ -113,7 +113,7 @@ func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 			cost += lost - taken + scarceWeight*scarcities[state.kind]*taken + tightWeight*freeAfter
 			if state.idle {
 				after.idle--
-				if freeAfter > 0.01 { // not merely what is lost in rounding
+				if freeAfter > 0.01 { // more than a rounding remainder
 					cost += cut * max(1, perSmallest*float64(c.kinds[state.kind].Capacity.VRAM))
 				}
 			}
@@ -122,9 +122,9 @@ func (f *FragmentationAware) rater(c *Cluster, d *demand) rater {
 	}
 }
 
-// perSmallestIdle returns one over the memory of the smallest idle GPU that would do. Cutting into a
-// larger one costs in proportion, since only it can serve a large request that has not been seen yet.
-// It is zero for a request that takes the same part of any GPU, and so gets more of a larger one.
+// perSmallestIdle returns the reciprocal of the memory of the smallest idle GPU that could serve a request. Splitting a
+// larger GPU costs proportionally more, since only it could serve a large future request. The result is zero for a
+// request that takes the same fraction of any GPU, and so gets more from a larger one.
 func (c *Cluster) perSmallestIdle(d *demand) (per float64) {
 	minPart, maxPart := 1.0, 0.0
 	for kind, need := range d.needs {

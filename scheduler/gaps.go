@@ -3,38 +3,36 @@ package scheduler
 import "math"
 
 const (
-	// gapSteps is how finely sizes are told apart in pricing. Whether a request fits is always exact.
+	// gapSteps is the number of size buckets in pricing. Whether a request fits is always computed exactly.
 	gapSteps    = 200
 	priceRounds = 60
-	// temperature is the waste, in GPUs, that makes a way to fill a GPU e times less likely.
+	// temperature is the softmax temperature: the waste, in GPUs, that makes a packing e times less likely.
 	temperature = 0.02
-	// Prices suppose that any size will come if one waits. This part of a gap's worth goes instead by how
-	// many requests fit it.
+	// Prices assume that a request of any size arrives eventually. fitWeight is the fraction of a gap's value that
+	// depends instead on how many requests fit it.
 	fitWeight = 0.1
 )
 
-// histogram has the weight of the requests of each size, in steps.
+// histogram holds the weight of the requests in each size bucket.
 type histogram [gapSteps + 1]float64
 
 func histogramOf(samples []sample) (h histogram) {
 	for _, s := range samples {
-		// Rounding down keeps sizes that fill a GPU together, such as thirds, from seeming not to.
+		// Round down, so that sizes that exactly fill a GPU, such as thirds, still do.
 		h[max(int(s.size*gapSteps+0.01), 1)] += s.weight * float64(s.count)
 	}
 	return h
 }
 
-// gapTable has what a gap of each size is worth, out of a whole GPU.
+// gapTable holds the value of a gap of each size, as a fraction of a GPU. A gap is the free space on one GPU.
 type gapTable [gapSteps + 1]float64
 
-// priceGaps values gaps by the dual of bin packing's linear programme. Each size gets a price: its
-// part of a GPU in a perfect packing of the whole mix, waste included. So 81% costs a whole GPU if
-// few requests are small enough for the rest, and those few cost nothing. A gap is worth the dearest
-// requests that it can hold.
+// priceGaps values gaps by the dual of bin packing's linear program. Each size gets a shadow price: its fraction of a
+// GPU in an optimal packing of the whole mix, waste included. So 81% costs a whole GPU if few requests are small enough
+// for the remainder, and those few cost nothing. A gap is worth the most valuable requests that it can hold.
 //
-// It solves a smoothed form, in which a way to fill a GPU is taken with odds of e^(its price over the
-// temperature). Each round counts how often each size would then be packed, and raises the price of
-// those that arrive more often than that.
+// It solves an entropy-smoothed form, in which a packing has the weight e^(price/temperature). Each round computes how
+// often each size would be packed, and raises the price of those that arrive more often than that.
 func priceGaps(arrivals *histogram) *gapTable {
 	var sizes []int
 	var prices []float64
@@ -83,7 +81,7 @@ func priceGaps(arrivals *histogram) *gapTable {
 	return &table
 }
 
-// packings sums the odds of the sequences of requests that come to exactly, and to at most, each size.
+// packings holds the total weight of the sequences of requests that sum to exactly, and to at most, each size.
 type packings struct {
 	exactly, within [gapSteps + 1]float64
 }
@@ -99,7 +97,7 @@ func (f *packings) count(sizes []int, weights []float64) {
 	}
 }
 
-// around sums the odds of all that can come before and after a request on one GPU.
+// around returns the total weight of the sequences that can precede and follow a request on one GPU.
 func (f *packings) around(size int) (sum float64) {
 	for before := 0; before+size <= gapSteps; before++ {
 		sum += f.exactly[before] * f.within[gapSteps-before-size]

@@ -23,8 +23,8 @@ type Resource struct {
 	TFLOPS float64 `json:"tflops,omitempty"`
 	// VRAM is in bytes.
 	VRAM uint64 `json:"vram"`
-	// Compute is in millionths of a device's time. A [Cluster] keeps its account in this unit, so
-	// that sums are exact and a model needs no TFLOPS figure.
+	// Compute is in millionths of a device's time. A [Cluster] counts in this unit, so that sums are exact and a model
+	// needs no TFLOPS rating.
 	Compute uint64 `json:"compute"`
 }
 
@@ -33,15 +33,15 @@ func (r Resource) Holds(other Resource) bool {
 	return other.VRAM <= r.VRAM && other.Compute <= r.Compute && other.TFLOPS <= r.TFLOPS
 }
 
-// GPU is a candidate for a request: a card, a MIG instance or an NPU chip.
+// GPU is a candidate for a request: a physical GPU, a MIG instance or an NPU chip.
 type GPU struct {
 	UUID      string
 	Index     int
 	Phase     Phase
 	Available Resource
 
-	// Capacity is what is available when the GPU is idle. If its Compute is zero, a [Cluster] takes it
-	// for [WholeCompute], of which as much is available as of the TFLOPS.
+	// Capacity is what is available when the GPU is idle. If its Compute is zero, a [Cluster] uses [WholeCompute], and
+	// derives the available compute from the available TFLOPS.
 	Capacity Resource
 	// Shares is how many equal shares Capacity is cut into. Only [Shares] needs it.
 	Shares        int

@@ -7,14 +7,14 @@ import (
 	"slices"
 )
 
-// mix counts requests by their shape. The zero value has none.
+// mix is the observed distribution of requests, as a weight for each shape. The zero value is empty.
 type mix struct {
 	shapes    []shape
 	positions map[string]int
 	key       []byte
 }
 
-// shape stands for all the requests that take the same of every kind of GPU, and of the host.
+// shape is a class of requests that need the same amount of the host and of every kind of GPU.
 type shape struct {
 	*demand
 	weight float64
@@ -40,7 +40,7 @@ func (m *mix) addShape(s shape) {
 	m.positions[string(m.key)], m.shapes = len(m.shapes), append(m.shapes, s)
 }
 
-// in returns the mix in another cluster's terms.
+// in converts the mix to another cluster's GPU kinds.
 func (m *mix) in(c *Cluster) (result mix) {
 	for _, s := range m.shapes {
 		result.addShape(shape{c.demand(s.Request), s.weight})
@@ -48,7 +48,7 @@ func (m *mix) in(c *Cluster) (result mix) {
 	return result
 }
 
-// decay ages the mix by some half-lives, and forgets all but the heaviest shapes.
+// decay applies exponential decay to the weights, and keeps only the heaviest shapes.
 func (m *mix) decay(halfLives float64, limit int) {
 	shapes, scale := m.heaviestFirst(), math.Exp2(-halfLives)
 	*m = mix{}

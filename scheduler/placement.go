@@ -29,7 +29,7 @@ func (c *Cluster) placement(d *demand, s *nodeState, indices []int) Placement {
 	return p
 }
 
-// Commit takes a placement's resources. If they are not all free it takes none.
+// Commit allocates a placement's resources. It changes nothing unless all of them are free.
 func (c *Cluster) Commit(p Placement) error {
 	s, indices, err := c.locate(p)
 	if err != nil {
@@ -50,7 +50,7 @@ func (c *Cluster) Commit(p Placement) error {
 	return nil
 }
 
-// Release gives a placement's resources back. If they are not all taken it gives back none.
+// Release frees a placement's resources. It changes nothing unless all of them are allocated.
 func (c *Cluster) Release(p Placement) error {
 	s, indices, err := c.locate(p)
 	if err != nil {

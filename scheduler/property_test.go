@@ -111,7 +111,7 @@ func scorers(known []scheduler.Request) []scheduler.Scorer {
 	}
 }
 
-// oracle is the test's own account.
+// oracle tracks the placements independently of the code under test.
 type oracle struct {
 	nodes []scheduler.Node
 	live  []scheduler.Placement
@@ -214,8 +214,8 @@ func (b oracle) checkDecision(t *rapid.T, r scheduler.Request, d scheduler.Decis
 	}
 }
 
-// Whatever the scorer: nothing is overdrawn, what fits is placed and on the best-connected GPUs, and a
-// second cluster that is asked the quick way gives the same answers.
+// With every scorer, nothing is overcommitted, a request that fits is placed on the best-connected GPUs, and Pick
+// agrees with Decide.
 func TestPlacementsAreSoundCompleteAndRepeatable(t *testing.T) {
 	for i, scorer := range scorers(nil) {
 		t.Run(scorer.String(), rapid.MakeCheck(func(t *rapid.T) {

@@ -34,14 +34,13 @@ func (r Request) validate() error {
 	return nil
 }
 
-// Size says how much VRAM and Compute a request takes of a GPU, or that the GPU cannot serve it. A
-// vendor that rounds requests up does so here. It is asked about one GPU for all those that have the
-// same Vendor, Model, Capacity and Shares. A scorer that learns keeps it, and asks again when a
-// cluster has other kinds of GPU.
+// Size returns the VRAM and Compute that a request takes of a GPU, or false if the GPU cannot serve it. A vendor that
+// rounds requests up does so here. It is called with one GPU for all those that have the same Vendor, Model, Capacity
+// and Shares. A scorer that learns keeps it, and calls it again when a cluster has other kinds of GPU.
 type Size func(GPU) (Resource, bool)
 
-// Exactly is a fixed amount. TFLOPS become each GPU's own part of its time, so a model whose
-// throughput is not known cannot serve them.
+// Exactly is a fixed amount. TFLOPS are converted to a fraction of each GPU's time, so a model with no TFLOPS rating
+// cannot serve them.
 func Exactly(amount Resource) Size {
 	return func(gpu GPU) (Resource, bool) {
 		need := amount
@@ -53,7 +52,7 @@ func Exactly(amount Resource) Size {
 	}
 }
 
-// Fraction is parts out of whole of a GPU's memory and time, rounded down.
+// Fraction is parts/whole of a GPU's memory and time, rounded down.
 func Fraction(parts, whole int) Size {
 	return func(gpu GPU) (Resource, bool) {
 		if parts <= 0 || parts > whole {
@@ -73,7 +72,7 @@ func Shares(n int) Size {
 	return func(gpu GPU) (Resource, bool) { return Fraction(n, gpu.Shares)(gpu) }
 }
 
-// amount is the two figures of a Resource that a cluster counts.
+// amount holds the two dimensions of a Resource that a cluster tracks.
 type amount struct{ vram, compute uint64 }
 
 // impossible is the need of a request on a kind of GPU that cannot serve it.
@@ -87,10 +86,10 @@ func (a amount) minus(b amount) amount { return amount{a.vram - b.vram, a.comput
 
 func (a amount) plus(b amount) amount { return amount{a.vram + b.vram, a.compute + b.compute} }
 
-// demand is a request in one cluster's terms.
+// demand is a request, resolved against one cluster's GPU kinds.
 type demand struct {
 	Request
-	// needs has what it takes of each kind of GPU, and least is no more than any of them.
+	// needs has the amount that it takes of each kind of GPU. minNeed is their minimum in each dimension.
 	needs   []amount
 	minNeed amount
 }

@@ -2,18 +2,18 @@ package scheduler
 
 import "slices"
 
-// reserveWeight is the part of all GPUs that counts as idle even when none is, so that the last few
-// do not make prices swing.
+// reserveWeight smooths scarcity: this fraction of all GPUs always counts as idle, so that prices do not swing when the
+// last few are taken.
 const reserveWeight = 0.03
 
-// affinityGroup is the requests that can use only some kinds of GPU.
+// affinityGroup is the set of requests that can use only certain kinds of GPU.
 type affinityGroup struct {
 	kinds []int
-	// demand is their part of all that is asked for.
+	// demand is their fraction of the total demand.
 	demand float64
 }
 
-// addAffinityDemand adds to the demand for just these kinds.
+// addAffinityDemand adds to the demand that is restricted to exactly these kinds.
 func addAffinityDemand(groups []affinityGroup, kinds []int, demand float64) []affinityGroup {
 	index := slices.IndexFunc(groups, func(b affinityGroup) bool { return slices.Equal(b.kinds, kinds) })
 	if index < 0 {
@@ -23,8 +23,8 @@ func addAffinityDemand(groups []affinityGroup, kinds []int, demand float64) []af
 	return groups
 }
 
-// scarcities returns for each kind the demand that is bound to it, over its part of the idle GPUs.
-// Requests that can go anywhere go where that is least, so the kinds run out together.
+// scarcities returns, for each kind, the demand that is restricted to it divided by its fraction of the idle GPUs.
+// Unrestricted requests go to the least scarce kind, so that all kinds run out together.
 func (c *Cluster) scarcities(groups []affinityGroup) []float64 {
 	left := func(kind int) float64 { return float64(c.idleGPUs[kind]) + reserveWeight*float64(c.supply[kind]) }
 	var all float64

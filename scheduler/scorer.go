@@ -15,12 +15,12 @@ type Scorer interface {
 	rater(*Cluster, *demand) rater
 }
 
-// rater rates one request on some of a site's cards, which are known to have room.
+// rater rates one request on some of a node's GPUs, which are known to have room.
 type rater func(s *nodeState, indices []int) rating
 
 type rating struct {
 	cost float64
-	// tie settles equal costs within a node, but not between nodes.
+	// tie breaks equal costs within a node, but not between nodes.
 	tie float64
 }
 
@@ -28,19 +28,18 @@ func (r rating) beats(other rating) bool {
 	return r.cost < other.cost || r.cost == other.cost && r.tie < other.tie
 }
 
-// learner is a scorer that wants to see arrivals.
+// learner is a scorer that observes arriving requests.
 type learner interface {
 	observe(*Cluster, *demand)
 }
 
-// identityAware is a scorer that may rate nodes or cards differently though they are in one state.
+// identityAware marks a scorer that may rate nodes or GPUs differently even when their states are identical.
 type identityAware interface {
 	distinguishesIdentical()
 }
 
-// ScorerOf returns a strategy as a scorer. Unless it is one already, a GPU costs its place in the
-// order in which the strategy would take all the GPUs that have room. If the strategy fails, they
-// all cost the same.
+// ScorerOf adapts a strategy to a scorer, unless it is one already. A GPU's cost is its rank in the order in which the
+// strategy would take all the GPUs that have room. If the strategy fails, they all cost the same.
 func ScorerOf(strategy Strategy) Scorer {
 	if scorer, ok := strategy.(Scorer); ok {
 		return scorer

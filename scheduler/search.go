@@ -13,7 +13,7 @@ type choice struct {
 	rating
 }
 
-// compare ranks the choices of different sites.
+// compare ranks the choices of different nodes.
 func (c choice) compare(other choice) int {
 	if c.spread != other.spread {
 		return c.spread.compare(other.spread)
@@ -21,12 +21,12 @@ func (c choice) compare(other choice) int {
 	return cmp.Compare(c.cost, other.cost)
 }
 
-// search finds the best cards on each site for one request.
+// search finds the best GPUs on each node for one request.
 type search struct {
 	*Cluster
 	demand *demand
 	rate   rater
-	// skipIdentical allows rating only one of the cards that are in the same state.
+	// skipIdentical allows rating only one of the GPUs that are in the same state.
 	skipIdentical bool
 }
 
@@ -34,7 +34,7 @@ func (c *Cluster) search(d *demand) *search {
 	return &search{Cluster: c, demand: d, rate: c.scorer.rater(c, d)}
 }
 
-// best returns a site's best choice among cards that have room. It may share memory with cards.
+// best returns a node's best choice among the GPUs that have room. The result may alias indices.
 func (x *search) best(s *nodeState, indices []int) (best choice, ok bool) {
 	switch x.demand.Count {
 	case 0:
@@ -54,7 +54,7 @@ func (x *search) best(s *nodeState, indices []int) (best choice, ok bool) {
 	}
 }
 
-// all returns a site's choices, best first.
+// all returns a node's choices, best first.
 func (x *search) all(s *nodeState, indices []int) []choice {
 	if x.demand.Count == 1 {
 		return x.ranked(s, indices)
@@ -65,7 +65,7 @@ func (x *search) all(s *nodeState, indices []int) []choice {
 	return nil
 }
 
-// ranked rates each card alone.
+// ranked rates each GPU alone.
 func (x *search) ranked(s *nodeState, indices []int) []choice {
 	choices := make([]choice, len(indices))
 	for i := range indices {
@@ -82,8 +82,8 @@ func (x *search) ranked(s *nodeState, indices []int) []choice {
 	return choices
 }
 
-// prefers reports whether card a is a better choice than card b. Of two that rate the same it takes
-// the one with fewer idle neighbours, which leaves well-connected sets whole.
+// prefers reports whether GPU a is a better choice than GPU b. Of two that rate the same it takes the one with fewer
+// idle neighbours, which leaves well-connected sets whole.
 func (x *search) prefers(s *nodeState, a int, ofA rating, b int, ofB rating) bool {
 	return ofA.beats(ofB) || s.hasTopology && ofA == ofB && x.idleNeighbours(s, a) < x.idleNeighbours(s, b)
 }

@@ -58,7 +58,7 @@ func selectByFree(gpus []GPU, count, sign int) ([]GPU, error) {
 }
 
 func rateByFree(c *Cluster, sign float64) rater {
-	// The TFLOPS count for less than a byte, and still show beside 512 GiB.
+	// The TFLOPS only break ties: they weigh less than a byte, but are not lost to float precision beside 512 GiB.
 	const bytesPerTFLOPS = 1.0 / (1 << 14)
 	return func(s *nodeState, indices []int) (r rating) {
 		for _, index := range indices {

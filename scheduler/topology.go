@@ -10,11 +10,11 @@ const maxSets = 1 << 14
 
 // Spread says how far apart the GPUs of a placement are. It is zero for fewer than two.
 type Spread struct {
-	// Models is how many different ones they are of.
+	// Models is the number of different models among them.
 	Models int `json:"models,omitempty"`
 	// UnlinkedPairs is how many pairs of them have no fast link.
 	UnlinkedPairs int `json:"unlinked_pairs,omitempty"`
-	// NUMANodes is how many they are on. Those whose node is not known count as being on one.
+	// NUMANodes is the number of NUMA nodes that they span. All unknown nodes count as one.
 	NUMANodes int `json:"numa_nodes,omitempty"`
 }
 
@@ -30,7 +30,7 @@ func numaOf(gpu GPU) int {
 	return *gpu.NUMANode
 }
 
-// spreadWith returns the spread of a set after one more card has joined it.
+// spreadWith returns the spread of a set after one more GPU has joined it.
 func (s *nodeState) spreadWith(spread Spread, set []int, index int) Spread {
 	gpu := &s.node.GPUs[index]
 	newModel := 1
@@ -51,7 +51,7 @@ func (s *nodeState) spreadWith(spread Spread, set []int, index int) Spread {
 	return spread
 }
 
-// idleNeighbours counts the idle cards close to one. A link outweighs any number of NUMA neighbours.
+// idleNeighbours counts the idle GPUs close to one. A link outweighs any number of NUMA neighbours.
 func (x *search) idleNeighbours(s *nodeState, index int) (count int) {
 	gpu := &s.node.GPUs[index]
 	for i, state := range s.gpus {
@@ -68,15 +68,15 @@ func (x *search) idleNeighbours(s *nodeState, index int) (count int) {
 	return count
 }
 
-// bestSet returns the best-connected set of cards that the request allows, and among those the one
-// whose cards rate best on their own.
+// bestSet returns the best-connected set of GPUs that the request allows, and among those the one whose GPUs rate best
+// on their own.
 func (x *search) bestSet(s *nodeState, indices []int) (choice, bool) {
 	sets := setSearch{search: x, state: s, budget: maxSets}
 	for _, single := range x.ranked(s, indices) {
 		sets.order = append(sets.order, single.indices[0])
 	}
 	if s.hasTopology && len(indices) > 16 {
-		sets.grow() // the budget may not reach a good set
+		sets.grow() // the search may run out of budget before it finds a good set
 	}
 	sets.extend(make([]int, 0, x.demand.Count), Spread{}, 0)
 	if sets.found == nil {
@@ -86,7 +86,7 @@ func (x *search) bestSet(s *nodeState, indices []int) (choice, bool) {
 	return choice{state: s, indices: sets.found, spread: sets.spread, rating: x.rate(s, sets.found)}, true
 }
 
-// setSearch is a branch and bound over the sets of a site's cards.
+// setSearch is a branch-and-bound search over the subsets of a node's GPUs.
 type setSearch struct {
 	*search
 	state  *nodeState
@@ -114,7 +114,7 @@ func (t *setSearch) extend(set []int, spread Spread, from int) {
 	}
 }
 
-// grow offers the set that each card gathers by taking its closest neighbour again and again.
+// grow seeds the search greedily: from each GPU, it builds a set by repeatedly adding the closest neighbour.
 func (t *setSearch) grow() {
 	for _, seed := range t.order {
 		set, spread := []int{seed}, Spread{Models: 1, NUMANodes: 1}

@@ -19,17 +19,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// heartbeatLane marks a client's first connection when it is handed over.
+// heartbeatLane is the lane number under which a client's first connection, its heartbeat, is handed over.
 const heartbeatLane = 0xffff
 
-// exitReasons has the words for remote/session/session.h's exit statuses.
+// exitReasons describes the exit statuses that remote/session/session.h defines.
 var exitReasons = map[int]string{
 	10: "it went silent",
 	11: "it broke the protocol",
 	12: "its process could not start a thread",
 }
 
-// Client describes one library of one remote process. Program and PID are as it gave them.
+// Client describes one library of one remote process. Program and PID are as the client reported them.
 type Client struct {
 	ID      int       `json:"id"`
 	Address string    `json:"address"`
@@ -39,13 +39,13 @@ type Client struct {
 	Since   time.Time `json:"since"`
 	// WorkerPID is the process that serves it here.
 	WorkerPID int `json:"worker_pid"`
-	// Threads is the most that have made calls at one time.
+	// Threads is the peak number of the client's threads that made calls at once.
 	Threads   int    `json:"threads"`
 	Calls     uint64 `json:"calls"`
 	HostBytes uint64 `json:"host_bytes"`
 }
 
-// client is a running process, and the socket by which it gets connections and shows that it lives.
+// client is a session process, with the socket that passes it connections and carries its heartbeats.
 type client struct {
 	key     key
 	token   Token
@@ -62,7 +62,7 @@ type client struct {
 	lanes [maxLanes]bool
 }
 
-// socketPair returns one end for this process, and one to give away.
+// socketPair returns one end for this process, and one for a child.
 func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -109,7 +109,7 @@ func (c *client) describe() Client {
 	return c.info
 }
 
-// openLane reports whether a lane was still to be opened.
+// openLane marks a lane as open, and reports false if it already was. A lane is the connection of one client thread.
 func (c *client) openLane(lane uint16) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -121,11 +121,12 @@ func (c *client) openLane(lane uint16) bool {
 	return true
 }
 
-// supervise returns once the process is gone, and with it all that the client held.
+// supervise reads the session's heartbeats, and kills it if they stop. It returns once the process has exited, which
+// frees all that the client held.
 func (c *client) supervise() {
 	for {
 		var usage struct{ Calls, HostBytes uint64 }
-		_ = c.socket.SetReadDeadline(time.Now().Add(c.timeout)) // the read fails if this does
+		_ = c.socket.SetReadDeadline(time.Now().Add(c.timeout)) // if this fails, so does the read
 		if err := binary.Read(c.socket, binary.LittleEndian, &usage); err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				c.terminate("its process stopped answering")
@@ -150,8 +151,8 @@ func (c *client) supervise() {
 	_ = c.socket.Close()
 }
 
-// attach gives a connection to the process. With TLS it gives one end of a relay, and returns when
-// that is over.
+// attach passes a connection's descriptor to the session process. With TLS it passes one end of a relay instead, and
+// blocks until the relay ends.
 func (c *client) attach(conn net.Conn, h hello) error {
 	lane := h.Lane
 	if h.Role != roleLane {

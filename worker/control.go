@@ -18,8 +18,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/unixsock"
 )
 
-// Control is a folder that holds a worker's control socket, which speaks HTTP and which only the
-// worker's user may open.
+// Control is the directory of a worker's control socket. The socket speaks HTTP, and only the worker's user may open
+// it.
 type Control string
 
 func (c Control) socket() string { return filepath.Join(string(c), "worker.sock") }
@@ -35,7 +35,7 @@ func (c Control) dial(ctx context.Context, _, _ string) (conn net.Conn, err erro
 	return conn, err
 }
 
-// Listen makes the socket, in place of any that a dead worker has left.
+// Listen creates the socket, and replaces a stale one. It fails if another worker is serving it.
 func (c Control) Listen(ctx context.Context) (listener net.Listener, err error) {
 	if conn, err := c.dial(ctx, "", ""); err == nil {
 		return nil, errors.Join(fmt.Errorf("another worker has %s; give each its own folder", c.socket()), conn.Close())
@@ -53,7 +53,7 @@ func (c Control) Listen(ctx context.Context) (listener net.Listener, err error) 
 	return listener, nil
 }
 
-// Serve answers on the socket until the context ends, and removes it.
+// Serve handles control requests until the context ends, and then removes the socket.
 func (c Control) Serve(ctx context.Context, listener net.Listener, w *Worker) error {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /v1/clients", func(out http.ResponseWriter, _ *http.Request) {
@@ -74,7 +74,7 @@ func (c Control) Serve(ctx context.Context, listener net.Listener, w *Worker) er
 		respond(out, w.Status())
 	})
 	err := httpserve.Run(ctx, &http.Server{Handler: routes, ReadHeaderTimeout: handshakeTimeout}, listener)
-	_ = os.Remove(c.socket()) // the next worker takes its place anyway
+	_ = os.Remove(c.socket()) // the next worker replaces a stale socket anyway
 	return err
 }
 
@@ -84,7 +84,7 @@ type drainResponse struct {
 
 func respond(out http.ResponseWriter, result any) {
 	out.Header().Set("Content-Type", "application/json")
-	_ = escape.NewJSONEncoder(out).Encode(result) // it fails only if the caller has gone
+	_ = escape.NewJSONEncoder(out).Encode(result) // an error means that the caller has disconnected
 }
 
 func (c Control) call(ctx context.Context, method, path string, result any) error {
@@ -104,7 +104,7 @@ func (c Control) call(ctx context.Context, method, path string, result any) erro
 	return json.NewDecoder(response.Body).Decode(result)
 }
 
-// Status asks for [Worker.Status].
+// Status calls [Worker.Status] through the socket.
 func (c Control) Status(ctx context.Context) (status Status, err error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
@@ -112,14 +112,14 @@ func (c Control) Status(ctx context.Context) (status Status, err error) {
 	return status, err
 }
 
-// Drain asks for [Worker.Drain].
+// Drain calls [Worker.Drain] through the socket.
 func (c Control) Drain(ctx context.Context, grace time.Duration) (int, error) {
 	var result drainResponse
 	err := c.call(ctx, http.MethodPost, "/v1/drain?grace="+strings.ReplaceAll(grace.String(), "µ", "u"), &result)
 	return result.Ended, err
 }
 
-// Resume asks for [Worker.Resume].
+// Resume calls [Worker.Resume] through the socket.
 func (c Control) Resume(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()

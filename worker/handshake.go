@@ -14,7 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/remote"
 )
 
-// These are remote/wire.h's.
+// These constants mirror remote/wire.h.
 const (
 	// ProtocolVersion must be the same at both ends.
 	ProtocolVersion = 1
@@ -24,7 +24,7 @@ const (
 
 var magic = [8]byte{'p', 'r', 'o', 'r', 'a', 't', 'a'}
 
-// role is what a connection is for. A client's first is its pulse, and names its library.
+// role is a connection's purpose. A client's first connection names its library, and carries its heartbeat.
 type role uint16
 
 const (
@@ -42,13 +42,13 @@ const (
 	statusUnavailable
 )
 
-// preface starts the greetings of both ends, in every version of the protocol.
+// preface starts the handshake of both ends, in every version of the protocol.
 type preface struct {
 	Magic   [8]byte
 	Version uint16
 }
 
-// key is the secret by which a lane finds its client.
+// key is the session secret by which a new lane identifies its client.
 type key [16]byte
 
 type hello struct {
@@ -73,7 +73,7 @@ func (w welcome) write(to io.Writer) error {
 	return binary.Write(to, binary.LittleEndian, w)
 }
 
-// refusal is an error that the peer is told of.
+// refusal is a handshake error that is sent to the peer.
 type refusal struct {
 	status handshakeStatus
 	reason string
@@ -87,11 +87,11 @@ func (r refusal) welcome() welcome {
 	return w
 }
 
-// Token is the secret that clients must show. Only its digest is kept, so that comparing takes the
-// same time whatever the length of a guess.
+// Token is the secret that clients must present. Only its digest is kept, so that a comparison takes constant time
+// whatever the length of a guess.
 type Token [sha256.Size]byte
 
-// ParseToken drops the white space that a token brings along from a file.
+// ParseToken validates a token, and trims the white space that it may have from a file.
 func ParseToken(text string) (Token, error) { return parseToken(remote.TokenVariable, text) }
 
 func parseToken(source, text string) (Token, error) {
@@ -120,7 +120,8 @@ func (t Token) matches(presented []byte) bool {
 	return subtle.ConstantTimeCompare(t[:], digest[:]) == 1
 }
 
-// readHello reads a greeting and not a byte more, and checks it against the token that it needs.
+// readHello reads a client's handshake and checks its token. It does not buffer, because the session process reads the
+// rest of the connection.
 func readHello(from io.Reader, expected func(hello) Token) (h hello, err error) {
 	var start preface
 	if err := binary.Read(from, binary.LittleEndian, &start); err != nil {

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// Whatever a stranger sends, it is let in only with the token, and nothing past the greeting is read.
+// Whatever a peer sends, it is accepted only with the token, and nothing past the handshake is read.
 func FuzzReadHello(f *testing.F) {
 	const secret = "secret"
 	token, err := ParseToken(secret + "\n")

@@ -1,6 +1,5 @@
-// Package worker serves the GPU that it runs on to the remote libraries. It greets connections and
-// hands them to one process for each client, and so is not in the path of a call, unless it has to
-// take TLS off.
+// Package worker serves its host's GPU to remote clients. It authenticates connections and passes them to one session
+// process for each client, so it is not in the data path unless it terminates TLS.
 package worker
 
 import (
@@ -25,25 +24,25 @@ import (
 const (
 	handshakeTimeout = 10 * time.Second
 	acceptRetryDelay = 100 * time.Millisecond
-	// maxHandshakes bounds what those without the token can hold.
+	// maxHandshakes bounds the connections that unauthenticated peers can hold.
 	maxHandshakes = 2 * maxLanes
 )
 
 // Options configure a [Worker].
 type Options struct {
-	// Token returns the one that a new client must show.
+	// Token returns the token that a new client must present.
 	Token func() Token
 	// TLS, if set, is required of every client.
 	TLS *tls.Config
-	// Session is the path of the program that serves one client, and Env its environment.
+	// Session is the path of the binary that serves one client, and Env is its environment.
 	Session string
 	Env     []string
-	// Stderr takes what that program and the driver print.
+	// Stderr receives the output of that binary and of the driver.
 	Stderr     io.Writer
 	MaxClients int
 	// HostBytes is how much of this host's memory a client may hold.
 	HostBytes uint64
-	// Timeout is how long either end bears the other's silence.
+	// Timeout is the heartbeat timeout, after which either end disconnects.
 	Timeout time.Duration
 	// Log is optional. Nil discards all messages.
 	Log *slog.Logger
@@ -69,7 +68,7 @@ func New(options Options) *Worker {
 	return &Worker{options: options, clients: map[key]*client{}}
 }
 
-// Serve accepts connections until the context ends. It then ends every client, and closes the listener.
+// Serve accepts connections until the context ends. It then disconnects every client, and closes the listener.
 func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer w.tasks.Wait()
@@ -86,7 +85,7 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 			if errors.Is(err, net.ErrClosed) {
 				return err
 			}
-			// The process may be out of file descriptors, which passes.
+			// The process may be out of file descriptors, which is temporary.
 			failure.Report(err, w.options.Log.Warn, "cannot accept a connection")
 			wait.Sleep(ctx, acceptRetryDelay)
 		}
@@ -94,7 +93,8 @@ func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-// beginHandshake makes room by dropping the oldest, so that idle strangers cannot keep clients out.
+// beginHandshake tracks a new connection. At the limit it drops the oldest, so that idle unauthenticated peers cannot
+// keep clients out.
 func (w *Worker) beginHandshake(conn net.Conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -124,7 +124,7 @@ func (w *Worker) handle(ctx context.Context, raw net.Conn) {
 	}
 }
 
-// handshake returns the connection to go on with, and the client that it is of.
+// handshake authenticates a connection. It returns the connection to use from then on, and its client.
 func (w *Worker) handshake(ctx context.Context, conn net.Conn) (_ net.Conn, h hello, c *client, err error) {
 	defer w.endHandshake(conn)
 	if err := conn.SetDeadline(time.Now().Add(handshakeTimeout)); err != nil {
@@ -140,18 +140,19 @@ func (w *Worker) handshake(ctx context.Context, conn net.Conn) (_ net.Conn, h he
 		c, err = w.clientFor(ctx, h, conn.RemoteAddr())
 	}
 	if refused, ok := errors.AsType[refusal](err); ok && refused.welcome().write(conn) == nil {
-		// Closing on unread bytes would reset the connection, and the refusal might be lost.
+		// Closing with unread data would reset the connection, and the client might not receive the refusal.
 		_, _ = io.CopyN(io.Discard, conn, 4096)
 	}
 	if err != nil {
 		return nil, h, nil, err
 	}
-	// A welcome that is not sent leaves a connection on which the client's process finds the end.
+	// If this write fails, the session process finds the connection closed and cleans up.
 	_ = welcome{TimeoutMS: uint32(w.options.Timeout.Milliseconds()), Key: c.key}.write(conn)
 	return conn, h, c, conn.SetDeadline(time.Time{})
 }
 
-// acceptTLS returns the plain connection with a refusal, if the peer has begun without TLS.
+// acceptTLS performs the TLS handshake. If the peer does not speak TLS, it returns the plain connection and a refusal
+// to send on it.
 func acceptTLS(conn net.Conn, config *tls.Config) (net.Conn, error) {
 	secured := tls.Server(conn, config)
 	err := secured.Handshake()
@@ -161,7 +162,8 @@ func acceptTLS(conn net.Conn, config *tls.Config) (net.Conn, error) {
 	return secured, err
 }
 
-// tokenFor lets a client open lanes with the token that it came in with, whatever the token is now.
+// tokenFor returns the token that a handshake must have. An existing client opens lanes with its original token, even
+// after a rotation.
 func (w *Worker) tokenFor(h hello) Token {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -209,7 +211,7 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 	return c, nil
 }
 
-// Status is what the control socket tells.
+// Status is the worker's state, as the control socket reports it.
 type Status struct {
 	Draining bool     `json:"draining"`
 	Clients  []Client `json:"clients"`
@@ -234,9 +236,8 @@ func (w *Worker) setDraining(draining bool) []*client {
 	return slices.Collect(maps.Values(w.clients))
 }
 
-// Drain refuses new clients until [Worker.Resume], and waits for the present ones to leave. It ends
-// those that are left after the grace period, and returns how many they were. If the context ends
-// first, they stay.
+// Drain refuses new clients until [Worker.Resume], and waits for the current ones to leave. It disconnects those that
+// remain after the grace period, and returns their number. If the context ends first, they stay connected.
 func (w *Worker) Drain(ctx context.Context, grace time.Duration) (ended int, err error) {
 	clients := w.setDraining(true)
 	period, cancel := context.WithTimeout(ctx, grace)
@@ -271,5 +272,5 @@ func (w *Worker) Drain(ctx context.Context, grace time.Duration) (ended int, err
 	return ended, nil
 }
 
-// Resume admits clients again, and calls off a drain that is waiting.
+// Resume admits clients again, and cancels a drain that is waiting.
 func (w *Worker) Resume() { w.setDraining(false) }

@@ -23,7 +23,7 @@ func operatorCommands() []*cobra.Command {
 	return []*cobra.Command{operatorCommand(), jobCommand(), queueCommand()}
 }
 
-// clusterFlags are those of every command that plans for a cluster.
+// clusterFlags are the flags of every command that plans for a cluster.
 type clusterFlags struct {
 	access   operator.NomadAccess
 	network  operator.NetworkSource

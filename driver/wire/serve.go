@@ -19,7 +19,7 @@ type Server interface {
 	DevicePluginServer
 }
 
-// Serve answers the Nomad agent that started this process, until it says to stop.
+// Serve handles calls from the Nomad agent that started this process, until the agent stops it.
 func Serve(server Server, log hclog.Logger) {
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: plugin.HandshakeConfig{

@@ -1,6 +1,5 @@
-// Package cluster is a Nomad cluster as plain data: its nodes, their devices, what runs on them, and
-// the jobs that have gangs. It does no I/O. Nothing here changes once it is made, so all of it may be
-// read from any goroutine.
+// Package cluster models a Nomad cluster as plain data: its nodes, their devices, their allocations, and the jobs that
+// have gangs. It does no I/O. All values are immutable once built, so any goroutine may read them.
 package cluster
 
 import (
@@ -13,18 +12,18 @@ import (
 
 // Snapshot is the cluster at one moment.
 type Snapshot struct {
-	// Sites are in the order of their nodes' names.
+	// Sites are sorted by node name.
 	Sites []*Site
 	// Jobs are those that have gangs and have not ended.
 	Jobs []*Job
 
-	// Shares has the vendor and type of each kind of share, with no name.
+	// Shares lists the vendor and type of each share resource. The names are empty.
 	Shares []GroupID
 
 	byID map[string]*Site
 }
 
-// NewSnapshot returns a snapshot of sites that are in order.
+// NewSnapshot returns a snapshot. The sites must already be sorted.
 func NewSnapshot(sites []*Site, jobs []*Job) *Snapshot {
 	s := &Snapshot{Sites: sites, Jobs: jobs, byID: make(map[string]*Site, len(sites))}
 	for _, site := range sites {
@@ -52,39 +51,40 @@ func (s *Snapshot) With(job *Job) *Snapshot {
 type Job struct {
 	*jobspec.Job
 	Gangs []jobspec.Gang
-	// Allocations are all that Nomad remembers, finished ones too.
+	// Allocations are all that Nomad has not garbage-collected, including terminal ones.
 	Allocations []*Allocation
 }
 
-// Allocation is what one allocation is doing, and what it holds.
+// Allocation is an allocation's status and resources.
 type Allocation struct {
 	ID                          string
 	Job                         jobspec.Key
 	Group, NodeID               string
 	DesiredStatus, ClientStatus string
-	// Rescheduling says that Nomad has arranged to try a failed allocation again.
+	// Rescheduling is set if Nomad has a follow-up evaluation to retry a failed allocation.
 	Rescheduling             bool
 	CreateIndex, ModifyIndex uint64
 
 	CPU, MemoryMB int
-	// Instances has the IDs that it holds of each device group. It is empty once the allocation is over.
+	// Instances maps each device group to the instance IDs that the allocation holds. It is empty once the allocation
+	// is terminal.
 	Instances map[GroupID][]string
 }
 
-// Over reports whether the allocation has given back its resources, which one that has only been told
-// to stop has not.
+// Over reports whether the allocation is terminal on its client, and so has freed its resources. One that has only been
+// told to stop still holds them.
 func (a *Allocation) Over() bool {
 	return slices.Contains([]string{
 		nomad.AllocClientStatusComplete, nomad.AllocClientStatusFailed, nomad.AllocClientStatusLost,
 	}, a.ClientStatus)
 }
 
-// Live reports whether the allocation runs, or is about to, and is meant to go on.
+// Live reports whether the allocation is pending or running, and its desired status is "run".
 func (a *Allocation) Live() bool {
 	return a.DesiredStatus == nomad.AllocDesiredStatusRun && !a.Over()
 }
 
-// Site is a node together with what runs on it.
+// Site is a node together with its allocations and its free capacity.
 type Site struct {
 	*Node
 	// Allocations are those that hold resources.
@@ -92,7 +92,7 @@ type Site struct {
 	Free        Room
 }
 
-// Room is a quantity of a node's resources.
+// Room is an amount of a node's resources, such as its capacity or what is free.
 type Room struct {
 	// CPU is in MHz.
 	CPU, MemoryMB int
@@ -100,13 +100,13 @@ type Room struct {
 	Instances []int
 }
 
-// Copy returns a room that can be changed.
+// Copy returns a deep copy.
 func (r Room) Copy() Room {
 	r.Instances = slices.Clone(r.Instances)
 	return r
 }
 
-// NewSite works out what some allocations leave free on a node.
+// NewSite computes a node's free capacity from its allocations.
 func NewSite(node *Node, allocations []*Allocation) *Site {
 	site := &Site{Node: node, Allocations: allocations, Free: node.Capacity.Copy()}
 	for _, allocation := range allocations {

@@ -14,26 +14,26 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
-// MetaAddress is the node meta key for the address at which other members reach a node's.
+// MetaAddress is the node meta key for the address at which other gang members reach the node.
 const MetaAddress = "prorata_address"
 
-// hostName is a name or an IP address, and nothing that would mean more in a template.
+// hostName matches a host name or an IP address, and no character that is special in a template.
 var hostName = regexp.MustCompile(`^[A-Za-z0-9._:-]{1,253}$`)
 
-// Node is what a node is, apart from what runs on it.
+// Node holds a node's properties and capacity, without its allocations.
 type Node struct {
 	ID, Name                string
 	Datacenter, Pool, Class string
-	// Up says that the node answers, and Open that it also takes new allocations.
+	// Up is set if the node's status is ready, and Open if it is also eligible and not draining.
 	Up, Open bool
-	// Address is where a gang's members reach one that is here. Addresses are all that the node has.
+	// Address is the one that gang members use to reach this node. Addresses are all that the node has.
 	Address          string
 	Addresses        []string
 	Attributes, Meta map[string]string
 	Drivers          map[string]bool
 	HostVolumes      map[string]bool
 	CoreMHz          int
-	// Groups are in the order of their indices. Capacity counts their healthy instances.
+	// Groups are sorted by device index. Capacity counts their healthy instances.
 	Groups      []*Group
 	Capacity    Room
 	ModifyIndex uint64
@@ -45,7 +45,7 @@ type GroupID struct{ Vendor, Type, Name string }
 // Resource returns the name by which jobs ask for any group of the kind.
 func (id GroupID) Resource() string { return id.Vendor + "/" + id.Type }
 
-// Group is a Nomad device group: for prorata's, the shares of one card or of a pool of like cards.
+// Group is a Nomad device group. One of prorata's has the shares of one GPU, or of a pool of identical GPUs.
 type Group struct {
 	GroupID
 	Attributes map[string]*nomad.Attribute
@@ -53,17 +53,17 @@ type Group struct {
 
 	// Card is zero for another plugin's devices.
 	Card
-	// Cards is how many the group stands for. Pooled says that the hypervisor chooses among them.
+	// Cards is the number of devices in the group. Pooled is set if the hypervisor chooses among them.
 	Cards  int
 	Pooled bool
 	Index  int
-	// Links has bit i set if a fast link joins the card to that of index i.
+	// Links has bit i set if a fast link, such as NVLink, joins the device to the one of index i.
 	Links uint64
-	// NUMANode and Ring are nil where the card has none. Cards of different rings cannot work together.
+	// NUMANode and Ring are nil if the device has none. A ring is a set of linked NPU chips.
 	NUMANode, Ring *int
 }
 
-// NewNode keeps what placement needs of a node.
+// NewNode converts a Nomad node, and keeps only what placement needs.
 func NewNode(from *nomad.Node) *Node {
 	node := &Node{
 		ID: from.ID, Name: from.Name, Datacenter: from.Datacenter, Pool: from.NodePool, Class: from.NodeClass,
@@ -108,7 +108,7 @@ func NewNode(from *nomad.Node) *Node {
 	return node
 }
 
-// withoutNils drops what JSON had as null.
+// withoutNils drops the entries that were null in JSON.
 func withoutNils[T any](list []*T) []*T {
 	return slices.DeleteFunc(slices.Clone(list), func(item *T) bool { return item == nil })
 }
@@ -152,7 +152,7 @@ func newGroup(from *nomad.NodeDeviceResource) *Group {
 	return group
 }
 
-// Numbers reads an attribute that lists whole numbers.
+// Numbers parses an attribute that is a comma-separated list of whole numbers.
 func Numbers(list string) (numbers []int) {
 	for word := range strings.SplitSeq(list, ",") {
 		if n, err := strconv.Atoi(word); err == nil && n >= 0 {

@@ -80,8 +80,8 @@ func (c *conn) Close() error {
 	return err
 }
 
-// awaitPeerClose half-closes the connection, which the server takes for a hang-up, and waits for it to respond in
-// kind. Any error means that the connection has ended, or has had its time.
+// awaitPeerClose half-closes the connection, which the server treats as a disconnect, and waits for the server to close
+// its end. Any error means that the connection has ended or timed out.
 func (c *conn) awaitPeerClose() {
 	c.reading.Lock()
 	defer c.reading.Unlock()

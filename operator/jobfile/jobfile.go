@@ -15,7 +15,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// maxBytes is the size of the largest job file, which is as much of one as Nomad keeps.
+// maxBytes limits a job file to the size of the largest source that Nomad stores.
 const maxBytes = 1 << 20
 
 // readSource returns the text of a file, or of standard input for "-", and its name for messages.
@@ -37,8 +37,8 @@ func readSource(path string) (name string, text []byte, err error) {
 	return name, text, nil
 }
 
-// Read returns the job in a file, in a namespace unless it names its own, and its source for Nomad's UI.
-// The path "-" is standard input.
+// Read parses a job file, and also returns its source for Nomad's UI. The namespace applies unless the job names its
+// own. The path "-" is standard input.
 func Read(
 	ctx context.Context, client *nomad.Client, namespace, path string, variables Variables,
 ) (*jobspec.Job, *nomad.JobSubmission, error) {

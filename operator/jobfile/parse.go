@@ -12,8 +12,8 @@ import (
 	"github.com/prorata-gpu/prorata/operator/view"
 )
 
-// parseHCL has the agent turn HCL into JSON. The job's namespace is not known until then, so it asks in all of them,
-// which Nomad allows a token that may parse jobs in any.
+// parseHCL has the agent convert HCL to JSON. The job's namespace is not known yet, so it uses the wildcard namespace,
+// which Nomad accepts from a token that may parse jobs in any namespace.
 func parseHCL(ctx context.Context, client *nomad.Client, request nomad.JobsParseRequest) (json.RawMessage, error) {
 	var parsed json.RawMessage
 	options := (&nomad.WriteOptions{Namespace: nomad.AllNamespacesNamespace}).WithContext(ctx)

@@ -14,8 +14,8 @@ const (
 	defaultMemoryMB = 300
 )
 
-// Ask is what one allocation of a group needs of a node. It leaves out the operator's own pins and
-// hints, and what only Nomad can judge, such as ports.
+// Ask is the resource request and the constraints of one allocation of a group. It omits the operator's own pins and
+// hints, and what only Nomad can check, such as ports.
 type Ask struct {
 	Group       string
 	Count       int
@@ -24,7 +24,7 @@ type Ask struct {
 	Constraints []nomad.Constraint
 	Drivers     []string
 	HostVolumes []string
-	// DistinctHosts says that no node may have two of the allocations.
+	// DistinctHosts allows at most one allocation on each node.
 	DistinctHosts bool
 
 	CPU, Cores, MemoryMB int
@@ -72,8 +72,8 @@ func (j *Job) Ask(group *nomad.TaskGroup) Ask {
 	return ask
 }
 
-// RunsThroughout reports whether a task needs CPU and memory of its own. Nomad lets one that runs
-// before or after the others use theirs.
+// RunsThroughout reports whether a task needs CPU and memory of its own. Nomad lets a task that runs only before or
+// after the main tasks reuse theirs.
 func RunsThroughout(lifecycle *nomad.TaskLifecycle) bool {
 	return lifecycle == nil || lifecycle.Sidecar || lifecycle.Hook == nomad.TaskLifecycleHookPoststart
 }
@@ -99,7 +99,7 @@ func BlockOf(task *nomad.Task, device *nomad.RequestedDevice) Block {
 	return block
 }
 
-// Like reports whether two blocks ask for the same.
+// Like reports whether two blocks make the same request.
 func (b Block) Like(other Block) bool {
 	return b.Name == other.Name && b.Count == other.Count && slices.Equal(b.Constraints, other.Constraints)
 }

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// gangTarget is a meta key that no node has. Equal to something it holds a job; unequal to
-	// something it changes nothing, and so can carry a record.
+	// gangTarget is a node meta key that no node has. An "=" constraint on it matches no node, which holds a job. A
+	// "!=" constraint matches every node, so its value can store a gang's record.
 	gangTarget = "${meta.prorata_gang}"
 	holdText   = "held until the whole gang fits; see prorata queue"
 
@@ -25,7 +25,7 @@ const (
 	MaxMembers = 1024
 )
 
-// Gang is a group that starts whole or not at all, as the operator has left it in the job.
+// Gang is a group that is scheduled all or nothing, with the state that the operator has stored in the job.
 type Gang struct {
 	Ask
 	Record
@@ -33,18 +33,18 @@ type Gang struct {
 	Nodes []string
 }
 
-// Record is what the operator remembers of a gang.
+// Record is a gang's persistent state, which is stored as JSON in a constraint.
 type Record struct {
 	Affinity tor.Affinity `json:"affinity,omitempty"`
 	// Since is when the gang joined the queue.
 	Since time.Time `json:"since"`
-	// Shape is a digest of what a member needs.
+	// Shape is a digest of a member's request, which detects a change to the gang.
 	Shape string `json:"shape"`
-	// After is the index of the last allocation of an earlier start.
+	// After is the create index of the last allocation of an earlier start. Allocations up to it are ignored.
 	After uint64 `json:"after,omitempty"`
-	// Whole says that all members have run, so that a vacancy is a loss and not a partial start.
+	// Whole is set once all members have run, so that a missing allocation means a lost member and not a partial start.
 	Whole bool `json:"whole,omitempty"`
-	// States are those that the gang gives its ToRs.
+	// States are the states that the gang puts its ToRs in.
 	States map[string]tor.State `json:"tors,omitempty"`
 }
 
@@ -86,7 +86,7 @@ func (j *Job) Gangs() (gangs []Gang) {
 	return gangs
 }
 
-// Held reports whether the job has the constraint that no node meets.
+// Held reports whether the job is waiting in the queue, under a constraint that no node meets.
 func (j *Job) Held() bool {
 	return slices.ContainsFunc(j.Constraints, isOperatorOwned)
 }
@@ -162,12 +162,13 @@ func (j *Job) checkGang(group *nomad.TaskGroup) error {
 }
 
 func shapeDigest(ask Ask, affinity tor.Affinity) string {
-	ask.Count = 0 // scaling changes it behind our back, so it is compared with the plan instead
+	// Scaling changes the count without admission, so the count is compared with the pinned nodes instead.
+	ask.Count = 0
 	sum := sha256.Sum256(fmt.Appendf(nil, "%v %s", ask, affinity))
 	return fmt.Sprintf("%x", sum[:6])
 }
 
-// Hold makes the whole job unplaceable, and forgets where its gangs were.
+// Hold queues the job: it adds a constraint that no node meets, and removes its gangs' placements.
 func (j *Job) Hold(gangs []Gang) {
 	j.Constraints = append(without(j.Constraints, isOperatorOwned), nomad.NewConstraint(gangTarget, "=", holdText))
 	for _, gang := range gangs {
@@ -178,8 +179,8 @@ func (j *Job) Hold(gangs []Gang) {
 	}
 }
 
-// Pin lifts the hold, and keeps a gang to its nodes with one member on each. Members that are on
-// those nodes already run on.
+// Pin releases the hold, and constrains a gang to its nodes with one member on each. Members that are already on those
+// nodes keep running.
 func (j *Job) Pin(gang Gang) {
 	j.Constraints = without(j.Constraints, isOperatorOwned)
 	group := j.record(gang)
@@ -190,7 +191,7 @@ func (j *Job) Pin(gang Gang) {
 
 func (j *Job) record(gang Gang) *nomad.TaskGroup {
 	group := j.Group(gang.Group)
-	text, _ := json.Marshal(gang.Record) // it has nothing that JSON lacks
+	text, _ := json.Marshal(gang.Record) // this type always marshals
 	group.Constraints = append(without(group.Constraints, isOperatorOwned),
 		nomad.NewConstraint(gangTarget, "!=", string(text)))
 	if j.Kind() == nomad.JobTypeService {
@@ -201,7 +202,7 @@ func (j *Job) record(gang Gang) *nomad.TaskGroup {
 	return group
 }
 
-// KeepGang gives a gang the place and the ranks that it has in another version of the job.
+// KeepGang copies a gang's placement and ranks from another version of the job.
 func (j *Job) KeepGang(gang Gang, from *Job) {
 	j.Pin(gang)
 	group := j.Group(gang.Group)

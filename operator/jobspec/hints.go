@@ -11,7 +11,8 @@ import (
 const (
 	nodeID    = "${node.unique.id}"
 	groupName = "${device.model}"
-	// listMark leads every list of nodes or cards that the operator writes. Nothing has that name.
+	// listMark is the first entry of every list of nodes or GPUs that the operator writes, and identifies the list as
+	// the operator's. No node or GPU has that name.
 	listMark = "prorata"
 )
 
@@ -37,8 +38,8 @@ func isHint(affinity *nomad.Affinity) bool {
 	return marked && affinity.Operand == nomad.ConstraintSetContainsAny
 }
 
-// HintNodes has a group prefer some nodes, and after them some others. Hints are affinities, so Nomad
-// goes elsewhere when those are full or gone. They can change under running allocations.
+// HintNodes adds affinities for the chosen nodes, and weaker ones for the spares. Nomad goes elsewhere if those nodes
+// are full or gone. Changing them does not replace running allocations.
 func HintNodes(group *nomad.TaskGroup, chosen, spare []string) {
 	group.Affinities = without(group.Affinities, isHint)
 	if len(chosen) > 0 {
@@ -49,10 +50,11 @@ func HintNodes(group *nomad.TaskGroup, chosen, spare []string) {
 	}
 }
 
-// HintCards has a task prefer some device groups. Changing that replaces its allocations.
+// HintCards adds an affinity for some device groups to a task's device blocks. Changing it replaces the task's
+// allocations.
 //
-// All blocks get the same hint, since Nomad compares a task's blocks by name: were two to differ,
-// every later change to the job would replace the allocation.
+// All blocks get the same hint, because Nomad compares a task's blocks by name. If two differed, every later change to
+// the job would replace the allocation.
 func HintCards(task *nomad.Task, cards []string) {
 	for _, block := range Devices(task) {
 		block.Affinities = without(block.Affinities, isHint)
@@ -62,7 +64,7 @@ func HintCards(task *nomad.Task, cards []string) {
 	}
 }
 
-// Hints returns the IDs of the nodes that a group is sent to first, and the names of its tasks' cards.
+// Hints returns the IDs of a group's preferred nodes, and the names of its tasks' preferred device groups.
 func Hints(group *nomad.TaskGroup) (nodes, cards []string) {
 	if hints := filter(group.Affinities, isHint); len(hints) > 0 {
 		nodes, _ = readMarkedList(hints[0].RTarget)
@@ -78,7 +80,7 @@ func Hints(group *nomad.TaskGroup) (nodes, cards []string) {
 	return nodes, cards
 }
 
-// Opinionated reports whether a group says where it would like to be. Hints would outvote that.
+// Opinionated reports whether a group has affinities or spreads of its own, which the operator's hints would outweigh.
 func (j *Job) Opinionated(group *nomad.TaskGroup) bool {
 	affinities := slices.Concat(j.Affinities, group.Affinities)
 	for _, task := range group.Tasks {
@@ -90,7 +92,7 @@ func (j *Job) Opinionated(group *nomad.TaskGroup) bool {
 	return len(j.Spreads)+len(group.Spreads)+len(slices.DeleteFunc(affinities, isHint)) > 0
 }
 
-// Strip takes out all that the operator has added, as when a job comes back from `nomad job inspect`.
+// Strip removes everything that the operator has added, which a job from `nomad job inspect` still has.
 func (j *Job) Strip() {
 	j.Constraints = without(j.Constraints, isOperatorOwned)
 	for _, group := range j.TaskGroups {
@@ -123,7 +125,7 @@ func (j *Job) KeepDevices(group *nomad.TaskGroup, task *nomad.Task, from *Job) b
 	for i, block := range Devices(task) {
 		oldBlock := Devices(old)[i]
 		now, then := canonicalRequest(block), canonicalRequest(oldBlock)
-		// A block that went straight to Nomad has no mark, and will do unless its count is not the one needed.
+		// A block that bypassed the operator has no size mark. It can be kept only if it already has the right count.
 		sized := slices.ContainsFunc(oldBlock.Constraints, isSizeMark)
 		if !reflect.DeepEqual(now, then) || sized && sizeText(block) != sizeText(oldBlock) ||
 			!sized && (sizeText(block) != "" || valueOr(block.Count, 1) != valueOr(oldBlock.Count, 1)) {
@@ -148,7 +150,7 @@ func canonicalRequest(block *nomad.RequestedDevice) *nomad.RequestedDevice {
 	return block
 }
 
-// without returns a list less some entries, and leaves the list itself alone.
+// without returns a list less the matching entries. It does not modify its input.
 func without[T any](list []T, drop func(T) bool) []T {
 	if !slices.ContainsFunc(list, drop) {
 		return slices.Clip(list)

@@ -1,10 +1,9 @@
-// Package jobspec reads what a Nomad job asks of prorata, and writes the operator's decisions into
-// it. It does no I/O.
+// Package jobspec reads what a Nomad job asks of prorata, and writes the operator's decisions into it. It does no I/O.
 //
-// The job is the only store: all that the operator adds is marked, so that it can be told from what
-// the user wrote and taken out again. Nomad replaces a running allocation when its meta, templates or
-// device blocks change, and not when its group's constraints or affinities do. So whatever must
-// change under running members is kept in those.
+// The job is the operator's only storage. Everything that the operator adds is marked, so that it can be told from what
+// the user wrote and removed again. Nomad replaces a running allocation when its meta, templates or device blocks
+// change, but not when its group's constraints or affinities do. State that must change while members are running is
+// therefore kept in constraints and affinities.
 package jobspec
 
 import (
@@ -28,7 +27,7 @@ const (
 	MetaToRAffinity  = "prorata_tor_affinity"
 )
 
-// Key names a job.
+// Key identifies a job by namespace and ID.
 type Key struct {
 	Namespace string `json:"namespace"`
 	ID        string `json:"job"`
@@ -36,8 +35,7 @@ type Key struct {
 
 func (k Key) String() string { return k.Namespace + "/" + k.ID }
 
-// Job is a job that can be edited, and written out again with no loss of the fields that a newer
-// Nomad has and nomad/api lacks.
+// Job is an editable job. Marshalling it preserves the fields that a newer Nomad has and nomad/api lacks.
 type Job struct {
 	*nomad.Job
 	source json.RawMessage
@@ -77,19 +75,19 @@ func (j *Job) wellFormed() bool {
 
 func noNils[T any](list []*T) bool { return !slices.Contains(list, nil) }
 
-// Copy returns a job that shares nothing with this one.
+// Copy returns a deep copy.
 func (j *Job) Copy() *Job {
 	return &Job{Job: clone(j.Job), source: j.source}
 }
 
-// clone copies a value of nomad/api, all of which came from JSON and so go back to it.
+// clone deep-copies a nomad/api value through JSON. That cannot fail, because the value was decoded from JSON.
 func clone[T any](value T) (copied T) {
 	text, _ := json.Marshal(value)
 	_ = json.Unmarshal(text, &copied)
 	return copied
 }
 
-// Key returns the job's name.
+// Key returns the job's namespace and ID.
 func (j *Job) Key() Key {
 	return Key{cmp.Or(valueOr(j.Namespace, ""), nomad.DefaultNamespace), *j.ID}
 }
@@ -106,12 +104,12 @@ func (j *Job) Kind() string { return cmp.Or(valueOr(j.Type, ""), nomad.JobTypeSe
 // Urgency returns the job's priority.
 func (j *Job) Urgency() int { return cmp.Or(valueOr(j.Priority, 0), nomad.JobDefaultPriority) }
 
-// Revision returns the version that Nomad has given the job, its index, and the index of its first version.
+// Revision returns the job's Version, JobModifyIndex and CreateIndex.
 func (j *Job) Revision() (version, modified, created uint64) {
 	return valueOr(j.Version, 0), valueOr(j.JobModifyIndex, 0), valueOr(j.CreateIndex, 0)
 }
 
-// Launches reports whether the job is only a pattern, from which Nomad makes others.
+// Launches reports whether the job is a periodic or parameterized parent, which only launches child jobs.
 func (j *Job) Launches() bool { return j.ParameterizedJob != nil || j.Periodic != nil }
 
 // Group returns a group, or nil.
@@ -150,7 +148,7 @@ func (j *Job) Preserve(from *Job, counts, resources bool) {
 	}
 }
 
-// meta returns a task's meta over its group's over the job's. The task may be nil.
+// meta merges the meta of the job, the group and the task; the innermost wins. The task may be nil.
 func (j *Job) meta(group *nomad.TaskGroup, task *nomad.Task) map[string]string {
 	all := map[string]string{}
 	maps.Copy(all, j.Meta)

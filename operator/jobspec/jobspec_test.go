@@ -95,7 +95,7 @@ func TestDevicesAreKeptOnlyForTheSameAsk(t *testing.T) {
 		job := parse(t, sample)
 		group, task := job.TaskGroups[0], job.Task("g", "t")
 		if bytes > 0 {
-			Resize(Devices(task)[0], Size{MemoryBytes: bytes}, 7, nil) // the cluster has other cards by now
+			Resize(Devices(task)[0], Size{MemoryBytes: bytes}, 7, nil) // the cluster has other GPUs by now
 		}
 		kept := job.KeepDevices(group, task, old)
 		if kept != want || kept != reflect.DeepEqual(Devices(task), Devices(old.Task("g", "t"))) {

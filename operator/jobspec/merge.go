@@ -23,7 +23,7 @@ func (j *Job) MarshalJSON() ([]byte, error) {
 	return json.Marshal(merge(source, before, after))
 }
 
-// toJSONTree turns a value into maps and lists, and keeps its numbers as they are spelt.
+// toJSONTree converts a value to maps and slices, and keeps the exact text of its numbers.
 func toJSONTree(value any) (tree any, err error) {
 	text, err := json.Marshal(value)
 	if err != nil {
@@ -35,8 +35,8 @@ func toJSONTree(value any) (tree any, err error) {
 	return tree, err
 }
 
-// merge makes in source the changes that lead from before to after. Before is source as nomad/api
-// understands it.
+// merge is a three-way merge: it applies the difference between before and after to source. Before is source as
+// nomad/api decodes it, without the fields that nomad/api lacks.
 func merge(source, before, after any) any {
 	if reflect.DeepEqual(before, after) {
 		return source
@@ -74,7 +74,7 @@ func mergeFields(source, before, after map[string]any) map[string]any {
 	return source
 }
 
-// actualKey returns the key under which an object has a field: Nomad reads them in any letter case.
+// actualKey returns the key under which an object has a field, since Nomad matches keys in any letter case.
 func actualKey[T any](object map[string]T, field string) string {
 	if _, exact := object[field]; !exact {
 		for key := range object {

@@ -10,7 +10,7 @@ import (
 
 const (
 	rankFile = "local/prorata-rank.env"
-	// sourceEnd ends the part of the template that finds the plan.
+	// sourceEnd marks the end of the part of the template that loads the rank table.
 	sourceEnd = "{{- $words"
 	// RankItemPrefix starts the name of the variable's item that has a gang's ranks.
 	RankItemPrefix = "prorata_ranks_"
@@ -19,19 +19,20 @@ const (
 // variableName is what Nomad accepts in the path of a variable, less the separator.
 var variableName = regexp.MustCompile(`^[a-zA-Z0-9_~-]+$`)
 
-// Ranks tells a gang's members their places.
+// Ranks is a gang's rank table, from which each member learns its rank.
 //
-// Nomad gives out allocation indexes as it likes, so a member looks for its node in the plan, through
-// a template. The first plan is in the template itself. Changing that would replace the survivors of
-// a loss, so later plans go in the group's own Nomad variable, which its tasks may read with no policy.
+// Nomad assigns allocation indexes arbitrarily, so each member looks up its own node in the table, through a template.
+// The first table is embedded in the template. Editing the template would replace the survivors of a lost member, so
+// later tables go in the group's Nomad variable, which its tasks may read without a policy.
 type Ranks struct {
-	// Path and Item are where later plans go. Path is empty if the job's or group's name cannot be in one.
+	// Path and Item locate later tables. Path is empty if the job's or the group's name is not valid in a variable's
+	// path.
 	Path, Item string
-	// Plan is rank 0's address, and then the nodes.
+	// Plan is the table: the address of rank 0, and then the node IDs in rank order.
 	Plan string
 }
 
-// Ranks returns the ranks of a gang whose rank 0 has an address.
+// Ranks returns a gang's rank table, given the address of rank 0.
 func (j *Job) Ranks(gang Gang, address string) Ranks {
 	ranks := Ranks{
 		Path: "nomad/jobs/" + *j.ID + "/" + gang.Group,
@@ -44,7 +45,7 @@ func (j *Job) Ranks(gang Gang, address string) Ranks {
 	return ranks
 }
 
-// Teach writes ranks into every task of a group. That replaces any members that are running.
+// Teach injects the rank table into every task of a group, as a template. That replaces any running members.
 func (j *Job) Teach(group string, ranks Ranks) {
 	source := fmt.Sprintf("{{- $plan := %q }}\n", ranks.Plan)
 	if ranks.Path != "" {

@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// A constraint that every device meets parts the user's constraints from ours, and says what the
-	// user asked for.
+	// The size mark is a constraint that every device meets. It separates the user's constraints from the operator's,
+	// and records the user's original request.
 	sizeMarkTarget = "${device.vendor}"
 	sizeMarkPrefix = "prorata: count "
 
 	maxTFLOPS = 1e6
 )
 
-// Size is what a task's meta asks of each of its cards. It is zero if it asks for nothing.
+// Size is the memory and compute that a task's meta asks of each of its devices. The zero value asks for nothing.
 type Size struct {
 	MemoryBytes uint64
 	TFLOPS      float64
@@ -82,8 +82,8 @@ func parseTFLOPS(text string) (float64, error) {
 	return tflops, nil
 }
 
-// WantsDevice reports whether a task with no device block is to get one. A size that it only
-// inherits, and that may be meant for its neighbour, does not give it one.
+// WantsDevice reports whether a task that has no device block should be given one. An inherited size does not count if
+// it could be meant for another task.
 func (j *Job) WantsDevice(group *nomad.TaskGroup, task *nomad.Task) bool {
 	meta := task.Meta
 	if len(group.Tasks) == 1 && len(j.TaskGroups) == 1 {
@@ -102,7 +102,7 @@ func AddDevice(task *nomad.Task, name string) {
 	task.Resources.Devices = append(task.Resources.Devices, &nomad.RequestedDevice{Name: name})
 }
 
-// Resize sets a block's count, with the constraints that keep it to cards on which that is enough.
+// Resize sets a block's count, with the constraints that restrict it to devices on which that count is enough.
 func Resize(block *nomad.RequestedDevice, size Size, count int, constraints []*nomad.Constraint) {
 	text := fmt.Sprint(sizeMarkPrefix, valueOr(block.Count, 1), ";")
 	if size != (Size{}) {
@@ -117,7 +117,7 @@ func isSizeMark(constraint *nomad.Constraint) bool {
 	return constraint.LTarget == sizeMarkTarget && strings.HasPrefix(constraint.RTarget, sizeMarkPrefix)
 }
 
-// sizeText returns the size that a block was sized for, or nothing.
+// sizeText returns the size in a block's size mark, or the empty string.
 func sizeText(block *nomad.RequestedDevice) (text string) {
 	if at := slices.IndexFunc(block.Constraints, isSizeMark); at >= 0 {
 		_, text, _ = strings.Cut(block.Constraints[at].RTarget, ";")
@@ -138,7 +138,7 @@ func removeSizing(block *nomad.RequestedDevice) {
 	block.Constraints = block.Constraints[:at:at]
 }
 
-// UnknownKeys returns the meta keys that start like ours and are not, which are likely misspelt.
+// UnknownKeys returns the meta keys that start with "prorata" but are not known, and so are probably misspelled.
 func (j *Job) UnknownKeys() (keys []string) {
 	j.eachMetaKey(func(key string) {
 		if !slices.Contains(knownKeys, key) && !slices.Contains(keys, key) {
@@ -149,7 +149,7 @@ func (j *Job) UnknownKeys() (keys []string) {
 	return keys
 }
 
-// HasMeta reports whether any meta key starts like ours.
+// HasMeta reports whether any meta key starts with "prorata".
 func (j *Job) HasMeta() (has bool) {
 	j.eachMetaKey(func(string) { has = true })
 	return has

@@ -12,11 +12,11 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// matcher is an ask, ready to be tried on many nodes.
+// matcher is an ask with its constraints compiled, to be tested against many nodes.
 type matcher struct {
 	jobspec.Ask
 	tests []func(*cluster.Node) bool
-	// blockTests has a test for each block, and order has the blocks from the largest.
+	// blockTests has a predicate for each device block. order lists the blocks by descending count.
 	blockTests []func(*cluster.Group) bool
 	order      []int
 }
@@ -36,7 +36,7 @@ func newMatcher(ask jobspec.Ask) *matcher {
 	return m
 }
 
-// groupID reads a device block's name. The parts that it leaves out match anything.
+// groupID parses a device block's name. An omitted part is a wildcard.
 func groupID(name string) (want cluster.GroupID) {
 	switch parts := strings.SplitN(name, "/", 3); len(parts) {
 	case 1:
@@ -51,7 +51,7 @@ func groupID(name string) (want cluster.GroupID) {
 	return want
 }
 
-// blockTest tells the groups that a block's name and constraints allow, whatever its count.
+// blockTest returns a predicate for the device groups that a block's name and constraints allow. It ignores the count.
 func blockTest(block jobspec.Block) func(*cluster.Group) bool {
 	want := groupID(block.Name)
 	var tests []func(*cluster.Group) bool
@@ -72,7 +72,7 @@ func all[T any](tests []func(T) bool, subject T) bool {
 	return !slices.ContainsFunc(tests, func(test func(T) bool) bool { return !test(subject) })
 }
 
-// allows reports whether the job may run on a node, whatever its state and its load.
+// allows reports whether a node meets the job's pool, datacenters and constraints, regardless of its status and load.
 func (m *matcher) allows(node *cluster.Node) bool {
 	inDatacenter := func(pattern string) bool {
 		matched, _ := path.Match(pattern, node.Datacenter)
@@ -83,7 +83,7 @@ func (m *matcher) allows(node *cluster.Node) bool {
 		all(m.tests, node)
 }
 
-// admits reports whether a node would take an allocation now, if it had room.
+// admits reports whether a node is feasible now, apart from its free capacity.
 func (m *matcher) admits(node *cluster.Node) bool {
 	return node.Open && m.allows(node) &&
 		!slices.ContainsFunc(m.Drivers, func(name string) bool { return !node.Drivers[name] }) &&
@@ -92,7 +92,7 @@ func (m *matcher) admits(node *cluster.Node) bool {
 
 func (m *matcher) cpuMHz(node *cluster.Node) int { return m.CPU + m.Cores*node.CoreMHz }
 
-// fit finds a group for each block: the one that is preferred if it will do, or else the tightest.
+// fit assigns a device group to each block: the preferred one if it has room, or else the best fit.
 func (m *matcher) fit(node *cluster.Node, room cluster.Room, preferred map[int]int) (placement Seat, ok bool) {
 	placement = Seat{Node: node.ID, CPU: m.cpuMHz(node), MemoryMB: m.MemoryMB}
 	if room.CPU < placement.CPU || room.MemoryMB < placement.MemoryMB {
@@ -121,23 +121,23 @@ func (m *matcher) fit(node *cluster.Node, room cluster.Room, preferred map[int]i
 	return placement, true
 }
 
-// Seat is the place of one allocation.
+// Seat is the placement of one allocation.
 type Seat struct {
-	// Node is an ID.
+	// Node is the node's ID.
 	Node          string
 	CPU, MemoryMB int
 	// Parts has one entry for each device block.
 	Parts []Part
 }
 
-// Part is what one device block takes.
+// Part is the placement of one device block.
 type Part struct {
 	Task  string
 	Group cluster.GroupID
 	Count int
 }
 
-// Cards returns the names of the groups that some seats have for a task.
+// Cards returns the names of the device groups that some placements assign to a task.
 func Cards(placements []Seat, task string) (names []string) {
 	for _, placement := range placements {
 		for _, part := range placement.Parts {
@@ -149,10 +149,11 @@ func Cards(placements []Seat, task string) (names []string) {
 	return names
 }
 
-// capacity is a snapshot less what has been promised.
+// capacity is the scratch copy of free resources that one decision works on: a snapshot, less the placements assumed so
+// far.
 type capacity struct {
 	*cluster.Snapshot
-	overrides map[*cluster.Site]cluster.Room // where they differ from the snapshot's
+	overrides map[*cluster.Site]cluster.Room // only the nodes that differ from the snapshot
 }
 
 func newCapacity(snapshot *cluster.Snapshot, assumed []Seat) *capacity {
@@ -168,7 +169,8 @@ func (c *capacity) free(site *cluster.Site) cluster.Room {
 	return site.Free
 }
 
-// idleAndIdentical reports whether two nodes are both idle and built alike, so that the later never wins.
+// idleAndIdentical reports whether two nodes are idle and have the same hardware. The later one then need not be
+// scored, since ties go to the earlier.
 func (c *capacity) idleAndIdentical(a, b *cluster.Site) bool {
 	idle := func(site *cluster.Site) bool {
 		_, adjusted := c.overrides[site]
@@ -181,7 +183,7 @@ func (c *capacity) idleAndIdentical(a, b *cluster.Site) bool {
 		})
 }
 
-// fit finds an allocation a seat on a node, which may be nil.
+// fit finds a placement for an allocation on a node. A nil node fits nothing.
 func (c *capacity) fit(m *matcher, site *cluster.Site) (Seat, bool) {
 	if site == nil || !m.admits(site.Node) {
 		return Seat{}, false

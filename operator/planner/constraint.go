@@ -18,7 +18,7 @@ import (
 type operand struct {
 	set  bool
 	text string
-	// A number has a magnitude, in the base of its unit.
+	// A numeric operand has a magnitude in its base unit, such as bytes for "GiB".
 	numeric   bool
 	magnitude float64
 	base      string
@@ -30,7 +30,7 @@ func number(magnitude float64, text string) operand {
 	return operand{set: true, text: text, numeric: true, magnitude: magnitude}
 }
 
-// parseQuantity reads a device's attribute, or what one is compared with, such as "40 GiB".
+// parseQuantity parses a literal with an optional unit, such as "40 GiB".
 func parseQuantity(text string) operand {
 	match := quantity.FindStringSubmatch(text)
 	if match == nil {
@@ -113,8 +113,8 @@ func deviceOperand(target string, group *cluster.Group) operand {
 	return operand{}
 }
 
-// nodeTest returns a constraint as a test of nodes. Nomad compares their values as text, but orders
-// them as numbers if both are.
+// nodeTest compiles a node constraint. Nomad compares node values as text, but orders them as numbers if both sides are
+// numeric.
 func nodeTest(c nomad.Constraint) func(*cluster.Node) bool {
 	holds := relation(c.Operand, func(left, right operand) (int, bool) {
 		if strings.ContainsAny(c.Operand, "<>") {
@@ -130,10 +130,10 @@ func nodeTest(c nomad.Constraint) func(*cluster.Node) bool {
 	}
 }
 
-// deviceTest returns a constraint as a test of device groups, whose values have types and units.
+// deviceTest compiles a device constraint. Device attributes have types and units.
 func deviceTest(c nomad.Constraint) func(*cluster.Group) bool {
 	if c.LTarget == "${device.ids}" || c.RTarget == "${device.ids}" {
-		return func(*cluster.Group) bool { return true } // it is about instances, which Nomad picks
+		return func(*cluster.Group) bool { return true } // this constrains instances, which Nomad picks
 	}
 	holds := relation(c.Operand, func(left, right operand) (int, bool) {
 		if left.numeric {
@@ -152,7 +152,7 @@ func deviceTest(c nomad.Constraint) func(*cluster.Group) bool {
 	return func(group *cluster.Group) bool { return holds(left(group), right(group)) }
 }
 
-// comparisons has, for each comparison, the results of comparing that satisfy it.
+// comparisons maps each comparison operator to the results of cmp.Compare that satisfy it.
 var comparisons = map[string][]int{
 	"=":   {0},
 	"==":  {0},
@@ -165,8 +165,8 @@ var comparisons = map[string][]int{
 	"not": {-1, 1},
 }
 
-// relation returns one of Nomad's operators. One that is not known here always holds: Nomad has the
-// last word on every placement.
+// relation implements one of Nomad's constraint operators. An unknown operator always holds, which is safe because
+// Nomad checks every placement itself.
 func relation(operator string, compare func(left, right operand) (int, bool)) func(left, right operand) bool {
 	if wanted, ok := comparisons[operator]; ok {
 		return func(left, right operand) bool {
@@ -198,7 +198,7 @@ func relation(operator string, compare func(left, right operand) (int, bool)) fu
 	default:
 		return func(_, _ operand) bool { return true }
 	}
-	// Most nodes have the same values, and these operators are slow.
+	// Memoize the result, because these operators are slow and most nodes have the same values.
 	cache := map[[2]string]bool{}
 	return func(left, right operand) bool {
 		key := [2]string{left.text, right.text}
@@ -222,7 +222,7 @@ func matchesVersion(text, wanted string) bool {
 	return err == nil && constraintErr == nil && constraints.Check(found)
 }
 
-// overlap counts the entries of one list that another has, and that it lacks.
+// overlap counts the entries of the comma-separated list want that are in have, and those that are not.
 func overlap(have, want string) (shared, lacking int) {
 	var entries []string
 	for entry := range strings.SplitSeq(have, ",") {
@@ -238,8 +238,8 @@ func overlap(have, want string) (shared, lacking int) {
 	return shared, lacking
 }
 
-// ParseSelector reads a list of conditions on nodes, such as "gpu=true,node.class!=spot,attr.kernel.name".
-// A bare key is one of the node's meta, and a key with no value need only be set.
+// ParseSelector parses a node selector, such as "gpu=true,node.class!=spot,attr.kernel.name". A key with no prefix is
+// node meta, and a key with no value need only be set.
 func ParseSelector(text string) (func(*cluster.Node) bool, error) {
 	var tests []func(*cluster.Node) bool
 	for term := range strings.SplitSeq(text, ",") {

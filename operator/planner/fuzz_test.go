@@ -28,7 +28,7 @@ func FuzzParseSelector(f *testing.F) {
 	})
 }
 
-// A quantity is below a card's memory, at it or above it, or else cannot be compared with it at all.
+// A quantity is below a GPU's memory, at it or above it, or else cannot be compared with it at all.
 func FuzzQuantity(f *testing.F) {
 	for _, text := range []string{"40 GiB", "81920MiB", "0.1 TB", "-1 kB", "5 mW", "many"} {
 		f.Add(text)

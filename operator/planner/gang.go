@@ -10,22 +10,22 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
 
-// ToRUse is how gangs use a ToR.
+// ToRUse is the state of a top-of-rack switch (ToR), and the gangs' use of it.
 type ToRUse struct {
 	Name  string    `json:"name"`
 	State tor.State `json:"state,omitempty"`
-	// Nodes has the names of its nodes, and Crossing counts the gangs that are both here and elsewhere.
+	// Nodes has the names of its nodes. Crossing counts the gangs that span this ToR and others.
 	Nodes    []string `json:"nodes"`
 	Crossing int      `json:"crossing"`
 }
 
-// footprint is one gang's part in the network.
+// footprint is the set of ToRs that one gang occupies.
 type footprint struct {
 	job  jobspec.Key
 	gang jobspec.Gang
-	// tors has the positions of the ToRs that it is under.
+	// tors has indexes into the layout's ToRs.
 	tors map[int]bool
-	// planned says that it is not yet so.
+	// planned marks a placement that this review has chosen, and that is not in Nomad yet.
 	planned bool
 }
 
@@ -39,7 +39,7 @@ func (r *review) footprintOf(job jobspec.Key, gang jobspec.Gang, nodes []string)
 	return f
 }
 
-// mark gives a ToR the state that the gang has recorded for it. One unhealthy mark outweighs all others.
+// mark applies the state that the gang has recorded for a ToR. Unhealthy overrides any other state.
 func (f footprint) mark(name string, state *tor.State) {
 	if own := f.gang.States[name]; *state == tor.Idle || own == tor.Unhealthy {
 		*state = own
@@ -69,7 +69,7 @@ func (r *review) torUses() (all []ToRUse) {
 	return all
 }
 
-// fabric returns the network as it stands for one gang.
+// fabric returns the topology from one gang's point of view: its free servers, and where other gangs cross.
 func (r *review) fabric(job jobspec.Key, group string, free []*cluster.Site) tor.Fabric {
 	fabric, isFree := r.layout.Fabric, map[string]bool{}
 	for _, site := range free {
@@ -96,7 +96,7 @@ func (r *review) fabric(job jobspec.Key, group string, free []*cluster.Site) tor
 	return fabric
 }
 
-// placeAll places every gang of a held job, or none and says why.
+// placeAll places every gang of a held job. If one does not fit, it places none and returns the reason.
 func (r *review) placeAll(e *Entry, eligible func(*cluster.Site) bool) (moves []Move, reason string) {
 	for _, gang := range e.Job.Gangs {
 		move, reason := r.place(e.Key, gang, nil, eligible)
@@ -109,7 +109,7 @@ func (r *review) placeAll(e *Entry, eligible func(*cluster.Site) bool) (moves []
 	return moves, ""
 }
 
-// undo takes back the last moves.
+// undo rolls back the most recent moves.
 func (r *review) undo(moves []Move) {
 	for _, move := range moves {
 		if len(move.Seats) > 0 {
@@ -119,7 +119,7 @@ func (r *review) undo(moves []Move) {
 	}
 }
 
-// place seats the ranks of a gang that are not staying, or says why it cannot.
+// place finds nodes for the ranks of a gang that have no surviving member, or returns the reason why it cannot.
 func (r *review) place(
 	job jobspec.Key, gang jobspec.Gang, survivors map[int]string, eligible func(*cluster.Site) bool,
 ) (move Move, reason string) {

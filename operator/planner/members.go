@@ -9,19 +9,19 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// MemberState is how one rank of a released gang is doing.
+// MemberState is the state of one rank of a released gang.
 type MemberState string
 
 // The states of a member.
 const (
-	// Unplaced has had no allocation on its node.
+	// Unplaced means that the member has never had an allocation on its node.
 	Unplaced MemberState = "unplaced"
 	Running  MemberState = "running"
-	// Restarting has failed, and Nomad will try it again on its node.
+	// Restarting means that the member has failed, and Nomad will retry it on its node.
 	Restarting MemberState = "restarting"
-	// Lost was taken off its node, or went down with it.
+	// Lost means that the member was evicted or stopped, or that its node went down.
 	Lost MemberState = "lost"
-	// Finished and Failed have ended for good.
+	// Finished and Failed are terminal.
 	Finished MemberState = "finished"
 	Failed   MemberState = "failed"
 )
@@ -33,12 +33,12 @@ type Member struct {
 	Node   string      `json:"node"`
 	ToR    string      `json:"tor,omitempty"`
 	State  MemberState `json:"state"`
-	// reserved says that the ledger keeps its place on its node.
+	// reserved is set if capacity is being kept for the member on its node.
 	reserved bool
 }
 
-// assessMembers returns the members of each of a job's gangs, and keeps in the ledger the seats of those
-// that are yet to come. So a plan counts from the moment that it is in Nomad, whoever put it there.
+// assessMembers returns the members of each of a job's gangs, and reserves capacity for those that have yet to start. A
+// release therefore counts as soon as it is in Nomad, whichever operator wrote it.
 func assessMembers(c *capacity, job *cluster.Job) [][]Member {
 	_, _, created := job.Revision()
 	gangs := make([][]Member, len(job.Gangs))

@@ -1,5 +1,5 @@
-// Package planner decides where the operator puts things: share counts for sizes, seats for ordinary
-// allocations, and the order and places of gangs. It works on snapshots, and does no I/O.
+// Package planner makes the operator's decisions: share counts for sizes, placements for ordinary allocations, and the
+// order and placement of gangs. It works on snapshots, and does no I/O.
 package planner
 
 import (
@@ -13,47 +13,47 @@ import (
 )
 
 const (
-	// nomadSampleSize is how many nodes with room Nomad scores for an allocation that has affinities. A hint at
-	// any other goes unseen.
+	// nomadSampleSize is how many feasible nodes Nomad scores for an allocation that has affinities. A hint at a node
+	// outside that sample has no effect.
 	nomadSampleSize = 100
-	// sparesPerSample makes it 99% sure that Nomad's sample has a hinted node.
+	// sparesPerSample is the expected number of hinted nodes in Nomad's sample. Five give a 99% chance of at least one.
 	sparesPerSample = 5
 	maxSpares       = 250
-	// maxHints bounds the hints of one group. Nomad places the rest.
+	// maxHints bounds the allocations of one group that get a hint. Nomad places the rest on its own.
 	maxHints = 256
 )
 
-// Planner is safe for concurrent use.
+// Planner makes placement decisions with a scorer. It is safe for concurrent use.
 type Planner struct {
-	// mu guards the scorer, which learns. It is held for one question at a time, so that a long review
-	// of the queue does not hold up admission.
+	// mu guards the scorer, which has learned state. It is held for one query at a time, so that a long review of the
+	// queue does not block admission.
 	mu     sync.Mutex
 	scorer scheduler.Scorer
 }
 
-// New returns a planner that chooses nodes and cards with a scorer, or with none by first fit.
+// New returns a planner that chooses nodes and GPUs with a scorer. A nil scorer means first fit.
 func New(scorer scheduler.Scorer) *Planner { return &Planner{scorer: scorer} }
 
-// Situation is what a decision has to go by.
+// Situation is the input to a decision: a snapshot and the assumed placements.
 type Situation struct {
 	*cluster.Snapshot
-	// Promised are the seats of allocations that Nomad is about to place.
+	// Promised are the assumed placements: those of allocations that Nomad is about to create.
 	Promised []Seat
 }
 
-// Steering is where to send a group's allocations.
+// Steering is the preferred placement of a group's new allocations.
 type Steering struct {
-	// Seats may be fewer than were wanted.
+	// Seats are the placements. There may be fewer than were requested.
 	Seats []Seat
-	// Spares are other good ones, for a cluster so large that Nomad looks at only some of it.
+	// Spares are fallback placements, for a cluster so large that Nomad scores only a sample of it.
 	Spares []Seat
 
 	scoring *scoring
 	wanted  int
 }
 
-// Steer finds seats for so many more allocations of a group. It leaves alone, if it can, the nodes
-// that a gang is gathering, and those in used for a group that wants distinct hosts.
+// Steer chooses placements for count more allocations of a group. It uses the nodes in gathering, which a waiting gang
+// needs, only as a last resort. For a group with distinct hosts it skips the nodes in used.
 func (p *Planner) Steer(at Situation, ask jobspec.Ask, count int, gathering, used map[string]bool) Steering {
 	c, m := newCapacity(at.Snapshot, at.Promised), newMatcher(ask)
 	for _, job := range at.Jobs {
@@ -93,8 +93,8 @@ func (p *Planner) Steer(at Situation, ask jobspec.Ask, count int, gathering, use
 	return steering
 }
 
-// shortlist deals the sites into heats, and returns the winner of each with its seat there. The best
-// of all is among them, and every node is scored only once.
+// shortlist shards the nodes, and returns the best node of each shard with its placement. The overall best is among
+// them, and each node is scored only once.
 func (p *Planner) shortlist(
 	c *capacity, m *matcher, sites []*cluster.Site, shards int,
 ) (winners []*cluster.Site, placements []Seat) {
@@ -126,7 +126,7 @@ func (s *scoring) take(count int, exclusive bool) (placements []Seat) {
 	return placements
 }
 
-// Learn tells the scorer that the allocations were really asked for, and not only planned.
+// Learn records a steering's requests in the scorer's workload mix. Call it for a real submission, and not for a plan.
 func (p *Planner) Learn(steering Steering) {
 	if s := steering.scoring; s != nil && s.cluster != nil {
 		p.mu.Lock()
@@ -137,7 +137,7 @@ func (p *Planner) Learn(steering Steering) {
 	}
 }
 
-// Nodes returns the IDs of some seats' nodes.
+// Nodes returns the node ID of each placement.
 func Nodes(placements []Seat) (ids []string) {
 	for _, placement := range placements {
 		ids = append(ids, placement.Node)

@@ -12,7 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
 
-// Phase is where a job with gangs stands.
+// Phase is the state of a job that has gangs.
 type Phase string
 
 // The phases of a job.
@@ -24,10 +24,10 @@ const (
 	PhaseStopping  Phase = "stopping"
 )
 
-// Action is what is to be done about a job.
+// Action is the change that the leader should make to a job.
 type Action string
 
-// The actions. The empty one is to leave the job alone.
+// The actions. The empty action changes nothing.
 const (
 	// Release pins a held job's gangs to the nodes of the moves.
 	Release Action = "release"
@@ -35,34 +35,34 @@ const (
 	Replace Action = "replace"
 	// Requeue holds a job again.
 	Requeue Action = "requeue"
-	// Clear stops the members that a held job still has.
+	// Clear stops the members that a held job still has running.
 	Clear Action = "clear"
 )
 
-// Policy is how the queue is run.
+// Policy configures the queue.
 type Policy struct {
 	Network Network
-	// Aging is how long a job waits for each point that its priority gains. Zero is for ever.
+	// Aging is the waiting time that raises a job's priority by one. Zero turns aging off.
 	Aging time.Duration
-	// Patience is how long survivors wait for a replacement before the whole gang queues again. Zero is for ever.
+	// Patience is the timeout for replacing a lost member, after which the whole gang is requeued. Zero is no timeout.
 	Patience time.Duration
 }
 
-// Memory is what the leader has noticed of a job, and can afford to forget.
+// Memory is the leader's soft state about a job, which is safe to lose.
 type Memory struct {
 	// Broken is when a member was first found to be lost.
 	Broken time.Time
-	// Shunned has the nodes on which Nomad would not place a member, with its reason.
+	// Shunned is the job's exclusion list: the nodes on which Nomad would not place a member, with its reasons.
 	Shunned map[string]string
 }
 
-// Queue is all jobs that have gangs, and what they do to the network.
+// Queue is the state of all jobs that have gangs, and of the ToRs that they use.
 type Queue struct {
-	// Entries has the waiting jobs in the order of their turns, and then the others.
+	// Entries has the waiting jobs in priority order, and then the others.
 	Entries []Entry `json:"jobs"`
 	// ToRs are in the order of the topology.
 	ToRs []ToRUse `json:"tors,omitempty"`
-	// Gathering has the free nodes that waiting jobs need kept free.
+	// Gathering is the set of free nodes that are reserved for waiting jobs.
 	Gathering map[string]bool `json:"-"`
 }
 
@@ -70,10 +70,11 @@ type Queue struct {
 type Entry struct {
 	jobspec.Key
 	Phase Phase `json:"phase"`
-	// Priority has what the job has gained by waiting.
+	// Priority is the effective priority, which includes aging.
 	Priority int       `json:"priority"`
 	Since    time.Time `json:"since"`
-	// Reason names no other job. Behind does, for those who may see that one.
+	// Reason never names another job. Behind names the job that blocks this one, and is shown only to callers who may
+	// read that job.
 	Reason string       `json:"reason,omitempty"`
 	Behind *jobspec.Key `json:"behind,omitempty"`
 	Gangs  []GangStatus `json:"gangs"`
@@ -92,14 +93,14 @@ type GangStatus struct {
 	Members []Member `json:"members,omitempty"`
 }
 
-// Move is a gang as it is to be.
+// Move is a gang's new placement.
 type Move struct {
 	jobspec.Gang
-	// Seats are those of the new members.
+	// Seats are the placements of the new members.
 	Seats []Seat
 }
 
-// review is one pass over the queue. Each job is planned in what those before it leave.
+// review is one pass over the queue. Each job is planned in the capacity that earlier jobs leave.
 type review struct {
 	*Planner
 	*capacity
@@ -109,16 +110,16 @@ type review struct {
 	layout layout
 	// footprints has the gangs that are under ToRs, or are about to be.
 	footprints []footprint
-	// reservations has the nodes that a job before in the queue is waiting for.
+	// reservations maps a node to the earlier job in the queue that is waiting for it.
 	reservations map[string]jobspec.Key
 	gathering    map[string]bool
 }
 
-// Review says how every job with gangs stands, and what to do about each.
+// Review returns the phase of every job that has gangs, and the action to take on each.
 //
-// Gangs that have lost a member come first, then waiting jobs by priority and age. A job that does not
-// fit keeps later ones off every node that it could use, so small gangs cannot starve a large one. A
-// job that would not fit an idle cluster keeps nobody off.
+// Gangs that have lost a member come first, then waiting jobs by priority and age. A job that does not fit reserves
+// every node that it could use, so that small gangs cannot starve a large one. A job that would not fit even an idle
+// cluster reserves nothing.
 func (p *Planner) Review(at Situation, policy Policy, memory map[jobspec.Key]Memory, now time.Time) Queue {
 	r := &review{
 		Planner: p, capacity: newCapacity(at.Snapshot, at.Promised), Policy: policy, now: now, memory: memory,
@@ -174,7 +175,7 @@ func (r *review) entry(job *cluster.Job) Entry {
 	return e
 }
 
-// reviewReleased looks after a job that has been released.
+// reviewReleased decides whether a released job is healthy, needs a replacement or must be requeued.
 func (r *review) reviewReleased(e *Entry) {
 	e.Phase = PhaseRunning
 	requeue := func(phase Phase, format string, args ...any) {
@@ -195,14 +196,14 @@ func (r *review) reviewReleased(e *Entry) {
 	lost, ended := count(members, Lost), count(members, Finished, Failed)
 	switch unplaced := count(members, Unplaced); {
 	case unplaced > 0:
-		// Whoever acts on this waits first for Nomad to have had its try.
+		// The caller acts on this only after Nomad has evaluated the job.
 		requeue(PhaseStarting, "%d of %d members are yet to be placed", unplaced, len(members))
 	case lost == 0 && count(members, Failed) > 0:
 		e.Reason = fmt.Sprintf("%d of %d members have failed, and the job's reschedule policy gives them no more tries",
 			count(members, Failed), len(members))
 	case lost == 0:
 	case ended > 0 || count(members, Running) == 0:
-		// Any change to a batch job runs its ended members again, so there is no mending a part of it.
+		// Any change to a batch job runs its ended members again, so it cannot be repaired in part.
 		requeue(PhaseStopping, "%d of %d members are lost and %d have ended, so all start again",
 			lost, len(members), ended)
 	default:
@@ -216,7 +217,7 @@ func (r *review) reviewReleased(e *Entry) {
 	}
 }
 
-// repair finds other nodes for the lost members whose own will not have them back.
+// repair finds new nodes for the lost members that cannot return to their own.
 func (r *review) repair(e *Entry) {
 	var moves []Move
 	moved := false
@@ -246,7 +247,7 @@ func (r *review) repair(e *Entry) {
 	}
 }
 
-// reviewHeld gives a held job its turn.
+// reviewHeld releases a held job if it fits, and otherwise reserves nodes for it.
 func (r *review) reviewHeld(e *Entry) {
 	e.Phase = PhaseWaiting
 	var after uint64
@@ -286,8 +287,8 @@ func (r *review) reviewHeld(e *Entry) {
 	}
 }
 
-// reserveNodes keeps later jobs off the nodes that a job could use. It returns an earlier job that has done
-// the same to this one.
+// reserveNodes keeps later jobs off the nodes that a job could use. It returns an earlier job that has reserved any of
+// them.
 func (r *review) reserveNodes(e *Entry) (ahead jobspec.Key, found bool) {
 	for _, gang := range e.Job.Gangs {
 		m := newMatcher(gang.Ask)
@@ -319,7 +320,7 @@ func (r *review) couldHost(job jobspec.Key, gang jobspec.Gang, m *matcher, site 
 	return fits
 }
 
-// infeasible says why a job would not fit if nothing else ran, or nothing.
+// infeasible returns the reason why a job would not fit an idle cluster, or the empty string if it would.
 func (r *review) infeasible(e *Entry) string {
 	idle := &review{Planner: New(nil), capacity: newCapacity(r.Snapshot, nil), layout: r.layout, memory: r.memory}
 	for _, site := range r.Sites {
@@ -329,7 +330,7 @@ func (r *review) infeasible(e *Entry) string {
 	return reason
 }
 
-// availableTo tells the nodes that are open to a job.
+// availableTo returns a predicate for the nodes that are neither reserved nor on the job's exclusion list.
 func (r *review) availableTo(job jobspec.Key) func(*cluster.Site) bool {
 	return func(site *cluster.Site) bool {
 		_, claimed := r.reservations[site.ID]

@@ -33,7 +33,7 @@ func held(name string, priority int, since time.Time, affinity tor.Affinity, sha
 	return &cluster.Job{Job: job, Gangs: job.Gangs()}
 }
 
-// racks returns idle nodes of one card, named as in "b1".
+// racks returns idle nodes of one GPU, named as in "b1".
 func racks(sizes ...int) *cluster.Snapshot {
 	var nodes []*cluster.Node
 	for rack, size := range sizes {
@@ -137,7 +137,7 @@ func TestWhatIsDoneAboutMembers(t *testing.T) {
 	}
 }
 
-// Whichever of a review's releases have reached Nomad when the leader dies, the next overbooks nothing.
+// Whichever subset of a review's releases reaches Nomad before the leader dies, the next leader overcommits nothing.
 func TestReleasesNeverOverbookWhereverTheLeaderDies(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		snapshot := racks(rapid.SliceOfN(rapid.IntRange(1, 4), 1, 4).Draw(t, "racks")...)

@@ -11,10 +11,10 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
-// scoring puts one need to the scheduler, seat by seat.
+// scoring asks the scheduler for placements of one ask, one allocation at a time.
 //
-// The scheduler takes requests for equal parts of distinct cards. It is asked about the largest block
-// and those like it, which settles the node. Any others go where they fit best there.
+// The scheduler handles only requests for equal parts of distinct GPUs. It is therefore asked about the lead blocks:
+// the largest block and those identical to it. That chooses the node, and any other blocks go there by best fit.
 type scoring struct {
 	planner    *Planner
 	capacity   *capacity
@@ -22,13 +22,13 @@ type scoring struct {
 	leadBlocks []int
 	cluster    *scheduler.Cluster
 	request    scheduler.Request
-	// candidates has the candidates that are still in the running, with the resources that the scheduler has for them.
+	// candidates maps each node that can still be chosen to the host resources that the scheduler has for it.
 	candidates map[string]scheduler.Host
-	// order has them all, for what the scheduler cannot place.
+	// order lists all the nodes, for the first-fit fallback.
 	order []*cluster.Site
 }
 
-// score prepares to choose among sites that all have room.
+// score prepares to choose among nodes that all have room.
 func (p *Planner) score(c *capacity, m *matcher, sites []*cluster.Site) *scoring {
 	s := &scoring{
 		planner:    p,
@@ -53,12 +53,12 @@ func (p *Planner) score(c *capacity, m *matcher, sites []*cluster.Site) *scoring
 		nodes[i] = s.schedulerNode(site)
 	}
 	s.request = s.buildRequest(sites[0])
-	s.cluster, _ = scheduler.NewCluster(nodes, p.scorer) // without one, the first that fits is taken
+	s.cluster, _ = scheduler.NewCluster(nodes, p.scorer) // after an error, pick falls back to first fit
 	return s
 }
 
 func host(cpu, memoryMB int) scheduler.Host {
-	// Never nothing, so that a node can be put out of the running by taking all that it has.
+	// CPU is at least 1, so that committing all of a node's CPU excludes the node.
 	return scheduler.Host{CPU: uint64(max(cpu, 1)), Memory: uint64(max(memoryMB, 0)) << 20}
 }
 
@@ -92,7 +92,8 @@ func (s *scoring) schedulerNode(site *cluster.Site) scheduler.Node {
 		if len(s.leadBlocks) > 0 && s.matcher.blockTests[s.leadBlocks[0]](group) {
 			gpu.Phase = scheduler.PhaseRunning
 		}
-		// Which card of a pool has which task is not known here, but the hypervisor packs them.
+		// The operator cannot see which GPU of a pool holds which task, so it assumes that the hypervisor has packed
+		// them.
 		for card, free := 0, max(room.Instances[g], 0); card < group.Cards; card++ {
 			if group.Pooled {
 				gpu.UUID, gpu.Index = fmt.Sprint(group.Name, "#", card), len(node.GPUs)
@@ -105,7 +106,8 @@ func (s *scoring) schedulerNode(site *cluster.Site) scheduler.Node {
 	return node
 }
 
-// buildRequest returns the scheduler's request. A site where it fits says how many cards the count is.
+// buildRequest returns the scheduler's request. It uses a node where the ask fits to convert the count into a number of
+// GPUs.
 func (s *scoring) buildRequest(site *cluster.Site) scheduler.Request {
 	request := scheduler.Request{Host: host(s.matcher.cpuMHz(site.Node), s.matcher.MemoryMB)}
 	if len(s.leadBlocks) == 0 {
@@ -156,15 +158,15 @@ func ringSize(site *cluster.Site, id int) (size int) {
 	return size
 }
 
-// groupIndex returns the position of the group that one of the scheduler's cards stands for.
+// groupIndex returns the position of the group that one of the scheduler's GPUs stands for.
 func groupIndex(site *cluster.Site, uuid string) int {
 	return slices.IndexFunc(site.Groups, func(group *cluster.Group) bool {
 		return group.Name == uuid || group.Pooled && strings.HasPrefix(uuid, group.Name+"#")
 	})
 }
 
-// next returns the best seat that is left, and takes it in the ledger. If alone is set, its node gets
-// no other.
+// next returns the best remaining placement, and deducts it from the capacity. If exclusive is set, its node gets no
+// other.
 func (s *scoring) next(exclusive bool) (seat Seat, ok bool) {
 	site, placement := s.pick()
 	if site == nil {
@@ -194,7 +196,8 @@ func (s *scoring) next(exclusive bool) (seat Seat, ok bool) {
 	return seat, true
 }
 
-// pick asks the scheduler. What it has no place for may still fit, as small blocks that share a card do.
+// pick asks the scheduler, and falls back to first fit. A request that the scheduler rejects may still fit, as when
+// small blocks share one GPU.
 func (s *scoring) pick() (*cluster.Site, *scheduler.Placement) {
 	if s.cluster != nil {
 		s.planner.mu.Lock()
@@ -211,10 +214,10 @@ func (s *scoring) pick() (*cluster.Site, *scheduler.Placement) {
 	return nil, nil
 }
 
-// removeCandidate puts a node out of the running.
+// removeCandidate excludes a node from further placements.
 func (s *scoring) removeCandidate(id string) {
 	if rest, ok := s.candidates[id]; ok && s.cluster != nil {
-		_ = s.cluster.Commit(scheduler.Placement{Node: id, Host: rest}) // it is just what the node has
+		_ = s.cluster.Commit(scheduler.Placement{Node: id, Host: rest}) // this is exactly what the node has free, so it cannot fail
 	}
 	delete(s.candidates, id)
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// ErrNoDevice means that no node has a device that a block allows. One may yet join.
+// ErrNoDevice means that no node has a device that a block allows. Such a node may still join.
 var ErrNoDevice = errors.New("no node that the job allows has such a device")
 
 // IsShare reports whether a device block's name is for prorata's devices, which a sharing rule may
@@ -51,24 +51,23 @@ func Resources(snapshot *cluster.Snapshot, ask jobspec.Ask) []string {
 	return slices.Sorted(maps.Keys(ids))
 }
 
-// Sizing is the count that a block is to have.
+// Sizing is the count and the constraints to write into a device block.
 type Sizing struct {
 	Count int
-	// Constraints keep the block to the cards on which the count is right.
+	// Constraints restrict the block to the devices on which the count is right.
 	Constraints []*nomad.Constraint
 }
 
-// cardClass is the cards of one sort, as they answer one block.
+// cardClass is all the devices of one model and share layout, with the count that a block needs on them.
 type cardClass struct {
 	cluster.Card
 	count int
-	// slots is how many such blocks they have room for now, and total when they are idle.
+	// slots is how many such blocks fit on them now, and total is how many fit when they are idle.
 	slots, total int
 }
 
-// Size returns the count for a block: one that gives the size, if there is a size, and that the card
-// grants. A block has one count for all cards, so on a mixed fleet this settles on the kind of card
-// that has most room.
+// Size returns the count for a device block: one that the device grants, and that gives the size if there is one. A
+// block has one count for all devices, so on a mixed fleet this chooses the class of device that has the most room.
 func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size jobspec.Size) (Sizing, error) {
 	m, blockTests := newMatcher(ask), blockTest(block)
 	var classes []*cardClass
@@ -85,7 +84,7 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 				index = len(classes)
 				classes = append(classes, &cardClass{Card: group.Card, count: countFor(group.Card, block.Count, size)})
 			}
-			// A size is for one card, and a count for as many as the group has.
+			// A size must fit one device, but a plain count may span the devices of a pool.
 			if k := classes[index]; k.count > 0 && (k.count <= k.Shares || size == jobspec.Size{}) {
 				k.total += group.Shares * group.Cards / k.count
 				if site.Open {
@@ -98,7 +97,7 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 		return Sizing{Count: block.Count}, ErrNoDevice
 	}
 	best := slices.MaxFunc(classes, func(a, b *cardClass) int {
-		// A count that some card grants as it stands is not rounded for another's sake.
+		// Prefer a class that grants the count unchanged to one that would round it up.
 		exact := func(k *cardClass) int {
 			if k.total > 0 && k.count == block.Count && size == (jobspec.Size{}) {
 				return 1
@@ -148,8 +147,8 @@ func exactList(attribute, list string) *nomad.Constraint {
 	return attributeConstraint(attribute, nomad.ConstraintRegex, "^", regexp.QuoteMeta(list), "$")
 }
 
-// constraints restrict a block to the devices on which this kind's count is valid and gives the size. The fleet has
-// all the kinds that the block matches.
+// constraints restrict a block to the devices on which this class's count is valid and gives the size. The fleet has
+// all the classes that the block matches.
 func (k *cardClass) constraints(size jobspec.Size, fleet []*cardClass) (all []*nomad.Constraint) {
 	switch {
 	case k.Counts == "":
@@ -176,7 +175,7 @@ func (k *cardClass) constraints(size jobspec.Size, fleet []*cardClass) (all []*n
 	return all
 }
 
-// computeConstraints restrict a block to the devices on which the count has at least this kind's TFLOPS.
+// computeConstraints restrict a block to the devices on which the count has at least this class's TFLOPS.
 func (k *cardClass) computeConstraints(fleet []*cardClass) []*nomad.Constraint {
 	total := max(k.TotalShares, k.Shares)
 	all := []*nomad.Constraint{attributeConstraint(nomadkeys.TFLOPS, ">=", fmt.Sprintf("%.1f", floorTenth(k.TFLOPS)))}

@@ -15,7 +15,7 @@ import (
 // MetaSlice is the node meta key for a node's position under its ToR.
 const MetaSlice = "prorata_tor_slice"
 
-// Network says which nodes are under which ToR, and by which rules gangs use them.
+// Network is the ToR topology, and the rules by which gangs are placed on it.
 type Network struct {
 	Handler    tor.Handler
 	SharedToRs int
@@ -27,7 +27,7 @@ type Network struct {
 // Info is Huawei's tor_info.
 type Info struct {
 	Version string
-	// Width is tor_count: the servers of one ToR, whatever the key seems to say.
+	// Width is tor_count, which despite its name is the number of servers under one ToR.
 	Width int
 	ToRs  []InfoToR
 }
@@ -51,7 +51,7 @@ type InfoServer struct {
 	_ struct{} `file:"ignore=npu_count"`
 }
 
-// Check reports the first fault of a topology that comes from a file.
+// Check validates a topology from a file, and returns the first error.
 func (info Info) Check(path string) error {
 	switch {
 	case info.Version != "" && info.Version != "1.0" && info.Version != "1":
@@ -97,10 +97,11 @@ func (info Info) Check(path string) error {
 	return nil
 }
 
-// layout is a network's ToRs over the nodes that there are. Its servers are named by node ID, and none is free.
+// layout is the topology, resolved against the cluster's nodes. Its servers are named by node ID, and none is marked
+// free.
 type layout struct {
 	tor.Fabric
-	// torOf has the position of each node's ToR.
+	// torOf maps a node's ID to the index of its ToR.
 	torOf map[string]int
 }
 
@@ -125,7 +126,7 @@ func (n Network) Exists(snapshot *cluster.Snapshot) bool {
 	return len(n.buildLayout(snapshot).ToRs) > 0
 }
 
-// matchNodes matches servers to nodes. Nomad remembers dead nodes, so a live one at their address comes first.
+// matchNodes matches servers to nodes. Nomad still lists dead nodes, so a live node with the same address is preferred.
 func (info Info) matchNodes(snapshot *cluster.Snapshot) (tors []tor.ToR) {
 	nodes, taken := map[string]*cluster.Site{}, map[*cluster.Site]bool{}
 	for _, site := range snapshot.Sites {
@@ -148,7 +149,7 @@ func (info Info) matchNodes(snapshot *cluster.Snapshot) (tors []tor.ToR) {
 	return tors
 }
 
-// Unmatched returns the servers, by server_ip, that are no node's address or name.
+// Unmatched returns the server_ip of each server that matches no node's address or name.
 func (info Info) Unmatched(snapshot *cluster.Snapshot) (unmatched []string) {
 	if len(info.ToRs) == 0 {
 		return nil
@@ -169,8 +170,8 @@ func (info Info) Unmatched(snapshot *cluster.Snapshot) (unmatched []string) {
 	return unmatched
 }
 
-// fromMeta groups nodes by a meta key. Those that name no slice, or one that is taken, get the lowest
-// that are left, in the order of their names. A dead node takes none from a live one of its name.
+// fromMeta groups nodes into ToRs by a meta key. Nodes that name no slice, or one that is taken, get the lowest free
+// slices in name order. A dead node is skipped if a live one has its name.
 func fromMeta(snapshot *cluster.Snapshot, key string) (tors []tor.ToR, width int) {
 	racks, up := map[string][]*cluster.Site{}, map[string]bool{}
 	for _, site := range snapshot.Sites {

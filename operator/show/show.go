@@ -1,4 +1,4 @@
-// Package show writes the queue, and what came of a job, for a terminal.
+// Package show formats the queue and a job's outcome for a terminal.
 package show
 
 import (

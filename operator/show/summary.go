@@ -12,7 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// Summary writes where a job has gone, or would go.
+// Summary writes where a job was placed, or would be.
 func Summary(w io.Writer, s operator.Summary) error {
 	var page report.Page
 	if s.Planned {

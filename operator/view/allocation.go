@@ -7,7 +7,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// allocation is what an event and a listing both say of one.
+// allocation has the fields that an allocation's event and its listing have in common.
 type allocation struct {
 	ID, Namespace, JobID, TaskGroup, NodeID     string
 	DesiredStatus, ClientStatus, FollowupEvalID string
@@ -46,7 +46,7 @@ func (a allocation) convert() *cluster.Allocation {
 	return converted
 }
 
-// Allocation is [cluster.Allocation] for an entry of a job's listing, which has no resources.
+// Allocation converts an entry of a job's allocation list, which has no resources.
 func Allocation(stub *nomad.AllocationListStub) *cluster.Allocation {
 	return allocation{
 		ID: stub.ID, Namespace: stub.Namespace, JobID: stub.JobID, TaskGroup: stub.TaskGroup, NodeID: stub.NodeID,

@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/cluster"
 )
 
-// News can come twice, and must then change nothing.
+// An event can be delivered twice, so applying it must be idempotent.
 func FuzzEvents(f *testing.F) {
 	const devices = `{"Vendor": "nvidia", "Type": "share", "Name": "a", "DeviceIDs": ["1"],
 		"Instances": [{"ID": "1", "Healthy": true}],

@@ -19,17 +19,16 @@ import (
 )
 
 const (
-	// maxConcurrentFetches bounds the requests that a listing has under way. Nomad allows an address 100 connections, and
-	// many commands may be listing on one host.
+	// maxConcurrentFetches bounds the requests that a listing has under way. Nomad allows an address 100 connections,
+	// and many commands may be listing on one host.
 	maxConcurrentFetches = 4
 	listTimeout          = 2 * time.Minute
 )
 
-// listIndexes has the indexes of the listings. Events up to them are old news.
+// listIndexes has the Raft index of each listing. Events up to that index are already reflected in it.
 type listIndexes struct{ nodes, allocations, jobs uint64 }
 
-// Sync brings the view up to date once. Nomad leaves out, silently, the namespaces that the token may
-// not read.
+// Sync lists the cluster once. Nomad silently omits the namespaces that the token may not read.
 func (v *View) Sync(ctx context.Context) error {
 	_, err := v.list(ctx)
 	return ExplainDenial(ctx, v.client, err)
@@ -71,7 +70,7 @@ func allNamespaces(ctx context.Context, params map[string]string) *nomad.QueryOp
 	return (&nomad.QueryOptions{Namespace: nomad.AllNamespacesNamespace, Params: params}).WithContext(ctx)
 }
 
-// fetch makes some requests side by side. What has gone since it was listed is no error.
+// fetch gets some items concurrently. It ignores a 404, since an item may have been deleted after it was listed.
 func fetch[T any](ctx context.Context, items []T, get func(context.Context, T) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxConcurrentFetches)
@@ -89,7 +88,7 @@ func fetch[T any](ctx context.Context, items []T, get func(context.Context, T) e
 // Status returns the HTTP status of an error from Nomad, or zero.
 func Status(err error) int { return nomadclient.StatusOf(err) }
 
-// listNodes fetches only the nodes that have changed: one with eight cards is 60 kB.
+// listNodes fetches only the nodes that have changed, because a node with eight GPUs is 60 kB.
 func (v *View) listNodes(ctx context.Context) (uint64, error) {
 	stubs, meta, err := v.client.Nodes().List(allNamespaces(ctx, nil))
 	if err != nil {
@@ -136,7 +135,7 @@ func (v *View) listAllocations(ctx context.Context) (uint64, error) {
 	}
 	v.update(func() {
 		for id, old := range v.allocations {
-			// A listing is right even if it is older, as it is after Nomad has been restored from a snapshot.
+			// The listing wins even if its index is lower, as it is after Nomad is restored from a snapshot.
 			if present[id] == nil || present[id].ModifyIndex < old.ModifyIndex {
 				v.dropAllocation(old)
 			}
@@ -148,7 +147,7 @@ func (v *View) listAllocations(ctx context.Context) (uint64, error) {
 	return meta.LastIndex, nil
 }
 
-// listJobs fetches the changed jobs that could have gangs, since a listing does not tell.
+// listJobs fetches every changed job that could have gangs, since the list does not include constraints.
 func (v *View) listJobs(ctx context.Context) (uint64, error) {
 	stubs, meta, err := v.client.Jobs().List(allNamespaces(ctx, nil))
 	if err != nil {
@@ -175,7 +174,7 @@ func (v *View) listJobs(ctx context.Context) (uint64, error) {
 	return meta.LastIndex, fetch(ctx, stale, v.Refresh)
 }
 
-// Refresh reads one job, so that whoever has just changed it does not act again on what it was.
+// Refresh rereads one job, so that a caller who has just written it does not act on the old version.
 func (v *View) Refresh(ctx context.Context, key jobspec.Key) error {
 	var source json.RawMessage
 	query := (&nomad.QueryOptions{Namespace: key.Namespace}).WithContext(ctx)

@@ -19,7 +19,7 @@ import (
 const (
 	// resyncPeriod bounds how long a missed event can matter.
 	resyncPeriod = 5 * time.Minute
-	// Nomad sends a heartbeat every 30 s.
+	// heartbeatTimeout allows for Nomad's heartbeat, which comes every 30 s.
 	heartbeatTimeout = 45 * time.Second
 	// minRetryDelay doubles up to maxRetryDelay while listings fail. It is also their period where there is no
 	// event stream.
@@ -27,8 +27,8 @@ const (
 	maxRetryDelay = 8 * time.Second
 	// namespacesPeriod is how soon a new namespace is noticed.
 	namespacesPeriod = time.Second
-	// maxQueuedBatches is how many batches of events may wait. Nomad drops a reader that is 100 behind, and
-	// then all must be listed again.
+	// maxQueuedBatches bounds the event buffer. It is large because Nomad drops a subscriber that is 100 batches
+	// behind, which forces a full listing.
 	maxQueuedBatches = 2048
 )
 
@@ -52,7 +52,7 @@ type batch struct {
 	}
 }
 
-// Run follows the cluster until the context ends.
+// Run keeps the view current until the context ends. It lists and then watches, and lists again after any failure.
 func (v *View) Run(ctx context.Context) {
 	backoff := minRetryDelay
 	for {
@@ -80,7 +80,7 @@ func (v *View) Run(ctx context.Context) {
 	}
 }
 
-// report records what keeps the view from following the cluster, or that nothing does, and logs each change.
+// report records the error that keeps the view from following the cluster, or nil, and logs each change.
 func (v *View) report(err error) {
 	switch {
 	case !v.failure.Set(err):
@@ -91,8 +91,8 @@ func (v *View) report(err error) {
 	}
 }
 
-// follow subscribes and then lists, so that nothing falls between the two, and applies events for as
-// long as they can be trusted. If Nomad refuses the stream, it lists once.
+// follow subscribes before it lists, so that no change is missed, and then applies events until the stream fails or a
+// resync is due. If Nomad refuses the stream, it lists once.
 func (v *View) follow(outer context.Context) error {
 	ctx, cancel := context.WithCancelCause(outer)
 	defer cancel(nil)
@@ -119,7 +119,8 @@ func (v *View) follow(outer context.Context) error {
 	batches <- first
 	tasks.Go(func() error { return stream.read(ctx, batches, func() { watchdog.Reset(heartbeatTimeout) }) })
 	tasks.Go(func() error { return v.awaitNamespaces(ctx, namespaces) })
-	// A stream that breaks does not end the listing: in a storm of events, none might ever finish.
+	// The listing uses the outer context. Under a flood of events the stream may keep breaking, and no listing would
+	// ever finish.
 	indexes, err := v.list(outer)
 	if err == nil {
 		v.report(nil)
@@ -137,7 +138,8 @@ func (v *View) follow(outer context.Context) error {
 	return err
 }
 
-// eventStream is nomad/api's own stream without its decoding, which turns each payload into maps first.
+// eventStream reads Nomad's event stream directly, because nomad/api decodes each payload into maps first, which is
+// slow.
 type eventStream struct {
 	body    io.Closer
 	decoder *json.Decoder
@@ -184,9 +186,9 @@ func (v *View) namespacesIndex(ctx context.Context) (uint64, error) {
 	return meta.LastIndex, nil
 }
 
-// awaitNamespaces ends the stream when the namespaces change: it covers only those that it began with. It polls,
-// because Nomad would hold the connection of a blocking query that each failure abandons. Polling also notices an
-// expired token, which a quiet stream does not.
+// awaitNamespaces ends the stream when the set of namespaces changes, because a stream covers only those that existed
+// when it opened. It polls, since Nomad would keep the connection of each abandoned blocking query. Polling also
+// detects an expired token, which a quiet stream does not.
 func (v *View) awaitNamespaces(ctx context.Context, index uint64) error {
 	for wait.Sleep(ctx, namespacesPeriod) {
 		latest, err := v.namespacesIndex(ctx)

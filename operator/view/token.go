@@ -34,7 +34,7 @@ func ExplainDenial(ctx context.Context, client *nomad.Client, err error) error {
 	return tokenError{cause, err}
 }
 
-// tokenFault reads the answer of /v1/acl/token/self. Nomad tells its reasons apart only by their text.
+// tokenFault interprets the response of /v1/acl/token/self. Nomad distinguishes its reasons only by their text.
 func tokenFault(token *nomad.ACLToken, err error) string {
 	answer, _ := errors.AsType[nomad.UnexpectedResponseError](err)
 	status, text := answer.StatusCode(), answer.Body()

@@ -16,8 +16,8 @@ import (
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
-// View follows a cluster. It is safe for concurrent use. No call to Nomad and no decoding happens
-// under its lock, so readers never wait for either.
+// View is a cache of a cluster's state. It is safe for concurrent use. It never calls Nomad or decodes under its lock,
+// so readers wait for neither.
 type View struct {
 	client  *nomad.Client
 	selects func(*cluster.Node) bool
@@ -28,15 +28,15 @@ type View struct {
 	mu           sync.Mutex
 	nodes        map[string]*cluster.Node
 	allocations  map[string]*cluster.Allocation
-	activeByNode index[string]      // by node, those that hold resources
-	byJob        index[jobspec.Key] // by job
+	activeByNode index[string]      // the allocations that hold resources
+	byJob        index[jobspec.Key] // all allocations
 	jobs         map[jobspec.Key]jobRecord
-	sites        map[string]*cluster.Site // as far as they are still right
+	sites        map[string]*cluster.Site // a cache, invalidated per node
 	snapshot     *cluster.Snapshot        // nil after a change
 	lastContact  time.Time
 }
 
-// jobRecord is the last that was heard of a job. Only one with gangs is kept whole.
+// jobRecord is the latest known state of a job. The job itself is kept only if it has gangs.
 type jobRecord struct {
 	index uint64
 	job   *jobspec.Job
@@ -63,7 +63,7 @@ func (x index[K]) list(key K) []*cluster.Allocation {
 	return slices.Collect(maps.Values(x[key]))
 }
 
-// New returns an empty view of the nodes that a test selects, and makes no request.
+// New returns an empty view that includes the nodes for which selects is true. It makes no request.
 func New(client *nomad.Client, selects func(*cluster.Node) bool, log hclog.Logger) *View {
 	return &View{
 		client: client, selects: selects, log: log, changed: make(chan struct{}, 1),
@@ -73,11 +73,11 @@ func New(client *nomad.Client, selects func(*cluster.Node) bool, log hclog.Logge
 	}
 }
 
-// Changed has a value whenever there has been a change since the last was taken. It is for one reader.
+// Changed returns a channel that signals changes to the view. Signals are coalesced, so it suits only one reader.
 func (v *View) Changed() <-chan struct{} { return v.changed }
 
-// Heard returns when Nomad last confirmed the view, which is zero before the first listing, and what
-// keeps it from following the event stream, if anything.
+// Heard returns the time of the last contact with Nomad, which is zero before the first listing, and any error that
+// keeps the view from following the event stream.
 func (v *View) Heard() (time.Time, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -115,7 +115,7 @@ func (v *View) Snapshot() *cluster.Snapshot {
 	return v.snapshot
 }
 
-// Newer counts the allocations of a group that were made after an index, and returns the job's last index.
+// Newer counts a group's allocations that were created after an index, and returns the job's highest create index.
 func (v *View) Newer(job jobspec.Key, group string, index uint64) (count int, last uint64) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -128,7 +128,7 @@ func (v *View) Newer(job jobspec.Key, group string, index uint64) (count int, la
 	return count, last
 }
 
-// update makes a change under the lock, and tells of it.
+// update applies a change under the lock, invalidates the snapshot and signals Changed.
 func (v *View) update(change func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -140,8 +140,8 @@ func (v *View) update(change func()) {
 	}
 }
 
-// News can come twice and out of order, from the stream and from a listing, so each of these keeps
-// whatever has the higher index.
+// Updates can arrive twice and out of order, from the stream and from a listing, so each put keeps the version with the
+// higher index.
 
 func (v *View) putNode(node *cluster.Node) {
 	if old := v.nodes[node.ID]; old == nil || old.ModifyIndex <= node.ModifyIndex {
@@ -183,7 +183,7 @@ func (v *View) putJob(key jobspec.Key, record jobRecord) {
 	}
 }
 
-// dropJob forgets a job that was purged at an index. Its allocations go with it, and get no events.
+// dropJob forgets a job that was purged at an index, and its allocations, for which Nomad sends no events.
 func (v *View) dropJob(key jobspec.Key, index uint64) {
 	v.putJob(key, jobRecord{index: index})
 	for _, allocation := range v.byJob.list(key) {

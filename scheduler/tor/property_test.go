@@ -133,7 +133,7 @@ func (w *world) stop(t *rapid.T) {
 	w.jobs = slices.Delete(w.jobs, at, at+1)
 }
 
-// lose breaks some of a job's servers. A job that cannot be made whole ends.
+// lose fails some of a job's servers. A job whose members cannot be replaced ends.
 func (w *world) lose(t *rapid.T) {
 	at := w.pick(t)
 	self := w.jobs[at]

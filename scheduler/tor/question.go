@@ -13,7 +13,8 @@ const (
 	MaxToRs          = 4096
 )
 
-// Question is a fabric and a job in short. A server is named by its ToR and its slice, as in "B3".
+// Question is a compact description of a fabric and a job, for what-if queries. A server is named by its ToR and its
+// slice, as in "B3".
 type Question struct {
 	Handler Handler `json:"handler"`
 	// SharedToRs is 2 unless given.
@@ -39,7 +40,7 @@ type QuestionJob struct {
 	Running  map[int]string `json:"running"`
 }
 
-// Answer places the question's job. An error is a fault in how the question is put.
+// Answer places the question's job. An error means that the question is invalid.
 func (q Question) Answer() (Plan, error) {
 	fabric := Fabric{Handler: q.Handler, ServersPerToR: q.ServersPerToR, SharedToRs: q.SharedToRs}
 	if q.SharedToRs == 0 {
@@ -76,7 +77,8 @@ func (q Question) Answer() (Plan, error) {
 			}
 			owners[server.Name] = tor.Name
 			if running[server.Name] {
-				// A crossing job marks every ToR that it is under, and the mark is its own.
+				// A crossing job sets the state of every ToR that it is under, so this ToR's state comes from the job
+				// itself.
 				job.Confined = job.Confined || tor.State == Idle
 				tor.Crossing = tor.CrossingLarge
 			}

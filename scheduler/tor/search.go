@@ -12,7 +12,7 @@ import (
 type rack struct {
 	ToR
 	free []slot
-	// own says that a member of the job survives here.
+	// own is set if the job has a surviving member here.
 	own bool
 }
 
@@ -22,7 +22,7 @@ type slot struct {
 	rack *rack
 }
 
-// search is the question that a handler answers.
+// search holds the input of one placement.
 type search struct {
 	racks     []*rack
 	width     int // servers per ToR
@@ -32,7 +32,7 @@ type search struct {
 	need      int
 }
 
-// choice is a handler's answer: exactly the servers that are needed, in rank order, or why not.
+// choice is a handler's result: exactly the servers that are needed, in rank order, or the reason why there are none.
 type choice struct {
 	ok     bool
 	slots  []slot
@@ -168,7 +168,7 @@ func (s *search) noSingleToR() choice {
 		s.need, len(mostFirst(s.racks)[0].free))
 }
 
-// besideSurvivors uses only ToRs that the job is under already.
+// besideSurvivors uses only the ToRs that already have a member of the job.
 func (s *search) besideSurvivors() choice {
 	free := freeOf(s.own())
 	if len(free) < s.need {

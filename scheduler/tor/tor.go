@@ -1,7 +1,7 @@
-// Package tor places the members of a multi-node job so that its traffic stays under one
-// top-of-rack switch (ToR), or else does not collide with other jobs' on the way through the spine.
-// The rules are those of Huawei's ToR affinity, and know nothing of the kind of accelerator: a server
-// is free or it is not, and takes one member. The package does no I/O.
+// Package tor places the members of a multi-node job so that its traffic stays under one top-of-rack switch (ToR), or
+// else does not collide with other jobs' traffic in the spine. A job "crosses" at a ToR if it has members both there
+// and under another ToR. The rules are those of Huawei's ToR affinity, and do not depend on the kind of accelerator: a
+// server is either free or not, and takes one member. The package does no I/O.
 package tor
 
 import (
@@ -23,11 +23,11 @@ const (
 	V2 Handler = "v2"
 )
 
-// Affinity is what a job asks for.
+// Affinity is a job's ToR affinity policy.
 type Affinity string
 
 const (
-	// None asks for nothing.
+	// None places a job without regard to ToRs.
 	None Affinity = ""
 	// LargeModel waits until the strict rules can be met. With fewer than four members it is a fill
 	// job, which stays under one ToR.
@@ -74,7 +74,7 @@ type Server struct {
 	Free bool
 }
 
-// ToR is a switch and its servers, as they stand for the job that is being placed.
+// ToR is a switch and its servers, from the point of view of the job that is being placed.
 type ToR struct {
 	Name string
 	// Servers are in the order of their slices.
@@ -95,7 +95,7 @@ type Fabric struct {
 	ToRs []ToR
 }
 
-// Job is a job to place, or to make whole again.
+// Job is a job to place, or one whose lost members need replacements.
 type Job struct {
 	// Affinity is the job's label, as [ParseAffinity] reads it.
 	Affinity string
@@ -106,19 +106,19 @@ type Job struct {
 	Confined bool
 }
 
-// Outcome is the kind of an answer.
+// Outcome is the result of a placement.
 type Outcome string
 
 const (
-	// Placed has a server for every rank.
+	// Placed means that every rank has a server.
 	Placed Outcome = "placed"
-	// Waits has none for now.
+	// Waits means that the job does not fit now.
 	Waits Outcome = "waits"
-	// Refused is for a job that is at fault itself.
+	// Refused means that the job is invalid.
 	Refused Outcome = "refused"
 )
 
-// Plan is the answer for a job.
+// Plan is a job's placement, or the reason why it has none.
 type Plan struct {
 	Outcome Outcome `json:"outcome"`
 	// Servers is the whole job in rank order.
@@ -138,8 +138,8 @@ const (
 	normal
 )
 
-// Place finds a server for every member that has none, or for none of them. It does not change the
-// fabric. A job with no affinity takes the first free servers.
+// Place finds a server for every member that lacks one, all or nothing. It does not change the fabric. A job with no
+// affinity takes the first free servers.
 func (f Fabric) Place(job Job) Plan {
 	affinity, err := ParseAffinity(job.Affinity)
 	if err != nil {

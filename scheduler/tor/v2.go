@@ -28,8 +28,8 @@ func (s *search) placeV2() choice {
 	return s.fallBack()
 }
 
-// cross adds to some seats: idle ToRs, whole and in their order, for as long as they fit, and then
-// the rest from at most budget shared ToRs, or else from one more idle ToR.
+// cross extends a partial placement across ToRs. It takes whole idle ToRs in order for as long as they fit, and then
+// the remainder from at most budget shared ToRs, or else from one more idle ToR.
 func (s *search) cross(slots []slot, idle []*rack, budget int) choice {
 	shared := mostFirst(s.others(Shared))
 	if room := len(slots) + len(freeOf(idle)) + len(freeOf(shared[:min(budget, len(shared))])); room < s.need {
