@@ -8,7 +8,8 @@ BUILD ?= build
 BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
-.PHONY: build native go-programs dev-programs test test-e2e test-sanitized test-vm soak fuzz lint bench demo gpu-check fmt proto clean
+.PHONY: build native go-programs race-programs dev-programs
+.PHONY: test test-e2e test-sanitized test-vm soak fuzz lint bench demo gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -21,13 +22,19 @@ include native.mk
 
 # go-nvml's header marks functions that it binds as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
-GO_BUILD = $(GO) build -trimpath -ldflags '-s -w -X github.com/prorata-gpu/prorata/internal/install.Version=$(VERSION)'
+GO_LDFLAGS = -s -w -X github.com/prorata-gpu/prorata/internal/install.Version=$(VERSION)
+GO_BUILD = $(GO) build -trimpath -ldflags '$(GO_LDFLAGS)'
 
 STATIC_PROGRAMS := nomad-device-prorata containerd-shim-prorata-v1 prorata-runtime prorata-hook
 
 go-programs:
 	CGO_ENABLED=1 $(GO_BUILD) -o $(BIN)/ ./cmd/prorata
 	CGO_ENABLED=0 $(GO_BUILD) -o $(BIN)/ $(addprefix ./cmd/,$(STATIC_PROGRAMS))
+
+# The daemons with the race detector, for the e2e tests. The flags are those of `go test -race`, to share its cache.
+race-programs:
+	CGO_ENABLED=1 $(GO) build -race -ldflags '$(GO_LDFLAGS)' -o $(BUILD)/race/ \
+		./cmd/prorata ./cmd/nomad-device-prorata ./cmd/containerd-shim-prorata-v1
 
 dev-programs:
 	CGO_ENABLED=0 $(GO_BUILD) -o $(BIN)/ ./tools/demo ./tools/gpu-check
@@ -64,9 +71,9 @@ PKG ?= containers nomad operator install host stub remote soak
 # Four tests run at a time: two in each of two packages, or all in the only one.
 E2E_PARALLEL = $(if $(word 2,$(PKG)),-p 2 -parallel 2,-parallel 4)
 
-test-e2e: build dev-programs
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -race -count=1 -timeout 40m $(E2E_PARALLEL) \
-		$(if $(RUN),-run '$(value RUN)') $(addprefix ./e2e/,$(PKG))
+test-e2e: build race-programs dev-programs
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_TEST_RACE=1 $(GO) test -race -count=1 -timeout 40m \
+		$(E2E_PARALLEL) $(if $(RUN),-run '$(value RUN)') $(addprefix ./e2e/,$(PKG))
 
 test-sanitized:
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'

@@ -34,6 +34,7 @@ func TestTheDoctorAsksTheRunningDocker(t *testing.T) {
 
 func TestTheDoctorAsksTheRunningContainerd(t *testing.T) {
 	eachContainerd(t, func(t *testing.T, c *enginerig.Containerd) {
+		c.UseShippedDaemons()
 		config := c.Dir + "/containerd.toml"
 		diagnose := func(wanted ...string) {
 			t.Helper()

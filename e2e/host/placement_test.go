@@ -94,7 +94,7 @@ func TestTheStrategyCanBeChosen(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "h100:2")
 	must.Fail(t, h.Prorata("hypervisor", "--strategy", "tetris"), "compact-first or low-load-first")
-	daemon, err := testbed.StartDaemon(h.Prorata("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim, "--strategy", "low-load-first"), filepath.Join(h.Dir, "log"))
+	daemon, err := testbed.StartDaemon(h.DaemonCommand("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim, "--strategy", "low-load-first"), filepath.Join(h.Dir, "log"))
 	must.NoError(t, err)
 	h.Daemon = daemon
 	must.Eventually(t, func() error {

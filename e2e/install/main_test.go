@@ -6,4 +6,4 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/need"
 )
 
-func TestMain(m *testing.M) { need.Main(m) }
+func TestMain(m *testing.M) { need.MainWithoutRace(m) }

@@ -20,6 +20,7 @@ import (
 func TestTheDoctorJudgesTheHypervisorsOwnToken(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1")
+	c.UseShippedDaemons()
 	setPolicy := c.Secured()
 	withToken := c.Config
 	administrator, _, err := c.Nomad.ACLTokens().Create(&nomad.ACLToken{Type: "management"}, nil)
@@ -60,7 +61,9 @@ func TestTheDoctorJudgesTheHypervisorsOwnToken(t *testing.T) {
 
 func TestTheDoctorFaultsANodeThatTakesNoGPUTask(t *testing.T) {
 	t.Parallel()
-	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
+	c := nomadrig.NewCluster(t, "h100:1")
+	c.UseShippedDaemons()
+	c.Following().Up()
 	c.Diagnose("ok nomad-api", "ok nomad-plugin", "ok nomad-node: exec, raw_exec")
 
 	node, err := testbed.Node(c.Nomad)
@@ -99,6 +102,7 @@ func TestTheDoctorFaultsAnAgentWithNoPluginEvenWithoutItsAPI(t *testing.T) {
 func TestTheDoctorFaultsAPluginThatMayNotReserve(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1")
+	c.UseShippedDaemons()
 	c.Host = c.Public()
 	c.Config = fmt.Sprint("socketGroup: ", rig.Nobody)
 	c.Following().Up()

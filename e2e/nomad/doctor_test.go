@@ -16,6 +16,7 @@ import (
 func TestTheDoctorOnASecuredNomad(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1")
+	c.UseShippedDaemons()
 	c.Host = c.Public()
 	setPolicy := c.Secured()
 	c.Diagnose("ok nomad-api", "ok nomad-plugin: all 1 device(s)")
@@ -51,6 +52,7 @@ func TestTheDoctorOnASecuredNomad(t *testing.T) {
 func TestTheDoctorOnAPluginThatIsSetUpWrongly(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1")
+	c.UseShippedDaemons()
 	c.MustStart()
 	address, err := c.Agent.Address()
 	must.NoError(t, err)

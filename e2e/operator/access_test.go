@@ -39,7 +39,7 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	token := newToken()
 	copied := func(name, from string) string { return c.WriteFile("operator-"+name, must.ReadFile(t, from)) }
 	command := func() *exec.Cmd {
-		cmd := c.Prorata("operator", "--token-file", c.WriteFile("operator-token", token.SecretID+"\n"))
+		cmd := c.DaemonCommand("operator", "--token-file", c.WriteFile("operator-token", token.SecretID+"\n"))
 		cmd.Env = append(cmd.Env, "NOMAD_ADDR="+c.Nomad.Address(), "NOMAD_CACERT="+copied("nomad-ca", c.Agent.TLS.CACert),
 			"NOMAD_CLIENT_CERT="+copied("nomad-cert", c.Agent.TLS.ClientCert), "NOMAD_CLIENT_KEY="+copied("nomad-key", c.Agent.TLS.ClientKey))
 		return cmd

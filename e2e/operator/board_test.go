@@ -51,7 +51,7 @@ func TestThePagesAndTop(t *testing.T) {
 		b.photograph("host")
 	})
 	t.Run("the cluster's page", func(t *testing.T) {
-		cmd := c.Prorata("operator")
+		cmd := c.DaemonCommand("operator")
 		cmd.Env = append(cmd.Env, "NOMAD_ADDR="+c.Nomad.Address())
 		b.t = t
 		b.open(operatorrig.LaunchOperator(t, cmd).URLs["API"] + "/prorata/")

@@ -91,7 +91,7 @@ func TestAnOperatorWithABadTokenSaysWhyAndLeaksNoConnections(t *testing.T) {
 	}
 	operators := make([]*operatorrig.Operator, len(cases))
 	for i, c := range cases {
-		operators[i] = operatorrig.SpawnOperator(t, f.Connect(f.Admin.Address(), c.token).Prorata("operator"), "--leader-elect")
+		operators[i] = operatorrig.SpawnOperator(t, f.Connect(f.Admin.Address(), c.token).OperatorCommand(), "--leader-elect")
 	}
 	for i, c := range cases {
 		body := awaitReadyz(operators[i], t, c.verdict, c.cause)

@@ -95,7 +95,7 @@ func (a *Agent) Start(ctx context.Context) error {
 		return err
 	}
 	cmd := exec.Command(a.Nomad, args...)
-	cmd.Env = Environ("PRORATA_SOCKET=" + a.Host.Socket())
+	cmd.Env = a.Host.daemonEnviron() // which Nomad passes to the plugin
 	if a.Daemon, err = StartDaemon(cmd, filepath.Join(a.Dir(), "agent.log")); err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (a *Agent) layOut() ([]string, error) {
 	}
 	const name = "nomad-device-prorata"
 	if _, err := os.Stat(filepath.Join(plugins, name)); err != nil {
-		program, err := os.ReadFile(a.Host.Tree.Program(name))
+		program, err := os.ReadFile(a.Host.DaemonProgram(name))
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -25,6 +26,10 @@ type Host struct {
 	Args, Env []string
 	// Files are open in the hypervisor, as its descriptors from 3.
 	Files []*os.File
+	// DaemonDir names the tree's directory that has the daemons' binaries. The default is bin.
+	DaemonDir string
+	// DaemonEnv is added to the environment of every daemon on the host.
+	DaemonEnv []string
 
 	// Daemon is the hypervisor, once it has been started.
 	*Daemon
@@ -60,13 +65,29 @@ func (h *Host) Prorata(args ...string) *exec.Cmd {
 	return cmd
 }
 
+// DaemonProgram returns the path of the binary from which the host runs a daemon.
+func (h *Host) DaemonProgram(name string) string {
+	return filepath.Join(string(h.Tree), cmp.Or(h.DaemonDir, "bin"), name)
+}
+
+// DaemonCommand is [Host.Prorata] for a subcommand that is a daemon.
+func (h *Host) DaemonCommand(args ...string) *exec.Cmd {
+	cmd := exec.Command(h.DaemonProgram("prorata"), args...)
+	cmd.Env = h.daemonEnviron()
+	return cmd
+}
+
+func (h *Host) daemonEnviron() []string {
+	return append(Environ("PRORATA_SOCKET="+h.Socket()), h.DaemonEnv...)
+}
+
 // Start starts the hypervisor, or starts it again, and waits until it answers.
 func (h *Host) Start(ctx context.Context) (err error) {
 	config := filepath.Join(h.Dir, "config.yaml")
 	if err := os.WriteFile(config, []byte(h.Config), 0o644); err != nil {
 		return err
 	}
-	cmd := h.Prorata("hypervisor", "--config", config, "--state-dir", h.StateDir(), "--sim", h.Sim)
+	cmd := h.DaemonCommand("hypervisor", "--config", config, "--state-dir", h.StateDir(), "--sim", h.Sim)
 	cmd.Args, cmd.Env = append(cmd.Args, h.Args...), append(cmd.Env, h.Env...)
 	cmd.ExtraFiles = h.Files
 	if h.Daemon, err = StartDaemon(cmd, filepath.Join(h.Dir, "hypervisor.log")); err != nil {

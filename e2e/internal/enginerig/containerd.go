@@ -3,6 +3,7 @@ package enginerig
 import (
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,7 +64,13 @@ func (c *Containerd) Configure(more string) {
 func (c *Containerd) Launch() {
 	c.T.Helper()
 	cmd := c.Command(c.Bin+"/containerd", "--config", c.Dir+"/containerd.toml")
-	cmd.Env[0] = "PATH=" + c.Bin + ":" + strings.TrimPrefix(cmd.Env[0], "PATH=")
+	path := c.Bin + ":" + strings.TrimPrefix(cmd.Env[0], "PATH=")
+	// containerd 2 gets the shim with the race detector, and the older ones the static shim that is shipped.
+	if c.Version == "2" && c.DaemonDir != "" {
+		path = filepath.Dir(c.DaemonProgram("containerd-shim-prorata-v1")) + ":" + path
+		cmd.Env = append(cmd.Env, c.DaemonEnv...)
+	}
+	cmd.Env[0] = "PATH=" + path
 	c.daemon = c.Background(cmd)
 	c.Await("test", "-S", ContainerdSocket)
 	c.Await(c.Ctr("version")...)

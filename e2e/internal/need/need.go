@@ -65,8 +65,13 @@ func Root(t testing.TB) {
 	}
 }
 
-// buildVariable names the build under test. The Makefile sets it.
-const buildVariable = "PRORATA_TEST_BUILD"
+// The Makefile sets these variables.
+const (
+	// buildVariable names the build under test.
+	buildVariable = "PRORATA_TEST_BUILD"
+	// raceVariable is not empty if the build has daemons with the race detector, and the tests are to run those.
+	raceVariable = "PRORATA_TEST_RACE"
+)
 
 // Main is the TestMain of every e2e package. Without a build to test it fails, because `go test ./...` prints
 // nothing about skipped tests and would look like a full run. With -short it runs nothing.
@@ -85,6 +90,15 @@ func Main(m *testing.M) {
 	}
 	m.Run()
 }
+
+// MainWithoutRace is [Main] for a package whose tests all run the daemons as they are shipped.
+func MainWithoutRace(m *testing.M) {
+	_ = os.Unsetenv(raceVariable) // it does not fail on Linux
+	Main(m)
+}
+
+// Race reports whether daemons are to run under the race detector.
+func Race() bool { return os.Getenv(raceVariable) != "" }
 
 // Build returns the build under test.
 func Build() install.Tree { return install.Tree(os.Getenv(buildVariable)) }

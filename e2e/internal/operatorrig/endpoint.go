@@ -48,6 +48,14 @@ func (d Endpoint) Prorata(args ...string) *exec.Cmd {
 	return d.command(d.Server.Host.Tree.Program("prorata"), args...)
 }
 
+// OperatorCommand returns the command of an operator that reaches Nomad through the endpoint.
+func (d Endpoint) OperatorCommand() *exec.Cmd {
+	host := d.Server.Host
+	cmd := d.command(host.DaemonProgram("prorata"), "operator")
+	cmd.Env = append(cmd.Env, host.DaemonEnv...)
+	return cmd
+}
+
 // Submit registers jobs, and returns the warnings about the last.
 func (d Endpoint) Submit(jobs ...*nomad.Job) (warnings string) {
 	d.T.Helper()

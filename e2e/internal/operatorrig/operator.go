@@ -29,7 +29,7 @@ type Operator struct {
 // StartOperator starts an operator with the fleet's operator token.
 func (f *Fleet) StartOperator(args ...string) *Operator {
 	f.T.Helper()
-	cmd := f.Connect(f.Admin.Address(), f.OperatorToken).Prorata("operator")
+	cmd := f.Connect(f.Admin.Address(), f.OperatorToken).OperatorCommand()
 	o := LaunchOperator(f.T, cmd, args...)
 	o.Endpoint = f.Connect(o.URLs["API"], f.UserToken)
 	return o

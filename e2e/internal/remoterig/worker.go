@@ -44,8 +44,8 @@ func StartWorkerIn(h rig.Host, tenant func(command ...string) *exec.Cmd, flags .
 	h.T.Helper()
 	// The folder is deeper than a socket's path may be.
 	control := filepath.Join(h.T.TempDir(), strings.Repeat("deep", 30))
-	cmd := tenant(append([]string{h.Tree.Program("prorata"), "worker", "-n", "native", "-p", "0", "-s", control}, flags...)...)
-	cmd.Env = append(cmd.Env, "TF_ENABLE_LOG=1")
+	cmd := tenant(append([]string{h.DaemonProgram("prorata"), "worker", "-n", "native", "-p", "0", "-s", control}, flags...)...)
+	cmd.Env = append(append(cmd.Env, h.DaemonEnv...), "TF_ENABLE_LOG=1")
 	w, err := testbed.StartWorker(h.T.Context(), cmd, h.Dir, WorkerToken)
 	must.NoError(h.T, err)
 	h.T.Cleanup(func() {

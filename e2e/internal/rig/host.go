@@ -78,6 +78,9 @@ type Host struct {
 func NewHost(t testing.TB, spec string) Host {
 	t.Helper()
 	h := Host{&testbed.Host{Tree: need.Build(), Dir: must.TempDir(t), Sim: spec}, t}
+	if need.Race() {
+		h.detectRaces()
+	}
 	t.Cleanup(func() {
 		if h.Daemon == nil {
 			return
@@ -119,7 +122,11 @@ func (h Host) Public() Host {
 	h.T.Helper()
 	tree := filepath.Join(h.Dir, "tree")
 	must.NoError(h.T, os.Mkdir(tree, 0o755))
-	must.Succeed(h.T, exec.Command("cp", "-r", filepath.Join(string(h.Tree), "bin"), filepath.Join(string(h.Tree), "lib"), tree))
+	for _, dir := range []string{"bin", "lib", h.DaemonDir} {
+		if dir != "" {
+			must.Succeed(h.T, exec.Command("cp", "-r", filepath.Join(string(h.Tree), dir), tree))
+		}
+	}
 	must.Succeed(h.T, exec.Command("chmod", "-R", "a+rX", tree))
 	h.Tree = install.Tree(tree)
 	return h
