@@ -266,7 +266,7 @@ func TestStubRanksThatWaitForEachOtherGetTheirShare(t *testing.T) {
 				}
 			}
 			ranks := []rig.Load{h.Load("ns=3000000 meet=1 device=0", grants...), h.Load("ns=3000000 meet=1 device=1", grants...)}
-			must.Eventually(t, func() error {
+			must.Steadily(t, func() error {
 				before := ranks[0].Progress()
 				used := h.Measure(time.Second, ranks...)
 				if useful := testbed.Rate(before, used[0].Last, "asked"); useful < 25 || used[1].Busy > 47 {

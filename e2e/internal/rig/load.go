@@ -115,10 +115,10 @@ func Compute(request, limit float64) api.Request {
 	return api.Request{MemoryBytes: 2 * GiB, ComputePercent: request, ComputeLimitPercent: limit}
 }
 
-// ExpectBusy waits until loads are together busy for between two percentages, over a second.
+// ExpectBusy waits until loads are together busy for between two percentages, in each of several seconds in a row.
 func (h Host) ExpectBusy(least, most float64, loads ...Load) {
 	h.T.Helper()
-	must.Eventually(h.T, func() error {
+	must.Steadily(h.T, func() error {
 		var busy float64
 		for _, used := range h.Measure(time.Second, loads...) {
 			busy += used.Busy
