@@ -1,7 +1,11 @@
 package host
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
@@ -31,8 +35,8 @@ func TestResizeChangesMemoryUnderARunningTenant(t *testing.T) {
 	must.Equal(t, "the total", p.Do("info").Number("total"), 2*rig.GiB)
 	p.HasExactly(0)
 	must.Equal(t, "the card's free memory", h.Status().Devices[0].FreeMemoryBytes, rig.H100Bytes-8*rig.GiB-rig.ContextBytes)
-	time.Sleep(4 * time.Second) // long enough for the enforcer to have taken it for a breach
-	must.Equal(t, "breaches", len(h.Status().Breaches), 0)
+	outlast(h)
+	must.Equal(t, "breaches, with that of the tenant that was killed", len(h.Status().Breaches), 1)
 	p.Do("free")
 	p.HasExactly(2*rig.GiB - rig.ContextBytes)
 	must.Eventually(t, func() error {
@@ -65,6 +69,32 @@ func TestResizeChangesComputeUnderARunningTenant(t *testing.T) {
 	h.ExpectBusy(68, 90, l)
 }
 
+// awaitWakeupsAfter waits until a load's blocked thread has woken twice after a delay, and so has checked at least
+// once whether it may launch.
+func awaitWakeupsAfter(l rig.Load, delay time.Duration) {
+	t := l.Host.T
+	t.Helper()
+	tasks, err := os.Open(fmt.Sprintf("/proc/%d/task", l.Process.Pid))
+	must.NoError(t, err)
+	// The kernel lists threads in the order of their creation, and the launching thread follows the main one.
+	threads, err := tasks.Readdirnames(2)
+	must.NoError(t, errors.Join(err, tasks.Close()))
+	status := filepath.Join(tasks.Name(), threads[1], "status")
+	wakeups := func() int {
+		count, err := strconv.Atoi(must.Matches(t, `\nvoluntary_ctxt_switches:\s*(\d+)`, status)[0][1])
+		must.NoError(t, err)
+		return count
+	}
+	time.Sleep(delay)
+	want := wakeups() + 2
+	must.Eventually(t, func() error {
+		if wakeups() < want {
+			return errors.New("the launching thread has not woken")
+		}
+		return nil
+	})
+}
+
 func TestFreezeStopsLaunchesUntilAThaw(t *testing.T) {
 	t.Parallel()
 	for _, shares := range []int{10, 100} {
@@ -78,7 +108,8 @@ func TestFreezeStopsLaunchesUntilAThaw(t *testing.T) {
 			frozenAt := l.Launches()
 			h.Crash()
 			h.MustStart()
-			time.Sleep(1500 * time.Millisecond) // a wait for a turn would have been given up by now
+			// A launch that waits for a time slice gives up sooner than this. A frozen one must go on waiting.
+			awaitWakeupsAfter(l, 1500*time.Millisecond)
 			must.Contain(t, must.Succeed(t, h.Prorata("status")), "frozen")
 			if got := l.Launches(); got > frozenAt+1 {
 				t.Fatalf("it made %d launches while frozen", got-frozenAt)

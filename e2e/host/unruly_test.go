@@ -68,7 +68,11 @@ func TestATenantThatDamagesItsUsageFileHarmsOnlyItself(t *testing.T) {
 	} {
 		t.Log(name)
 		damage()
-		time.Sleep(1100 * time.Millisecond) // for the hypervisor's own look at it
+		// The sample that sees the second change began after the first was seen, so it has read the damaged file.
+		neighbour.Do("take=1GiB")
+		h.AwaitMeasured(5*rig.GiB+rig.ContextBytes, 0)
+		neighbour.Do("free")
+		h.AwaitMeasured(4*rig.GiB+rig.ContextBytes, 0)
 		isUndisturbed(h, neighbours, neighbour)
 		must.NoError(t, os.Truncate(path, int64(len(before))))
 	}

@@ -16,7 +16,7 @@ import (
 
 func TestTasksAreMovedOffAFailedCardWhenConfigured(t *testing.T) {
 	t.Parallel()
-	c := nomadrig.NewCluster(t, "h100:2")
+	c := nomadrig.NewCluster(t, "h100:3")
 	setPolicy := c.Secured()
 	cards := c.Status().Devices
 	preferring := func(name string, index int) *nomad.Job {
@@ -44,7 +44,18 @@ func TestTasksAreMovedOffAFailedCardWhenConfigured(t *testing.T) {
 
 	// By default they stay, though Nomad knows.
 	must.NoError(t, c.Simulator().SetFault("0", simroot.Lost))
+	c.AwaitShares(200, "fallen off the bus")
+	// The idle third GPU is a clock. Each change of its health takes a probe period, and so does a rescheduling pass,
+	// which would warn that the token may not stop allocations.
+	must.NoError(t, c.Simulator().SetFault("2", simroot.Lost))
 	c.AwaitShares(100, "fallen off the bus")
+	must.NoError(t, c.Simulator().SetFault("2", simroot.Sound))
+	c.AwaitShares(200, "fallen off the bus")
+	must.NoError(t, c.Simulator().SetFault("2", simroot.Lost))
+	c.AwaitShares(100, "fallen off the bus")
+	if warnings := strings.Join(c.Status().Warnings, "\n"); strings.Contains(warnings, "alloc-lifecycle") {
+		t.Fatalf("the hypervisor has tried to move a task:\n%s", warnings)
+	}
 	awaitCards("batch false", "bystander true", "service false")
 
 	must.Succeed(t, c.Reload("%s\nrescheduleAfter: 1s", c.Config))

@@ -164,9 +164,16 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 	second.Env = append(second.Env, "PRORATA_TOKEN=other")
 	must.Fail(t, second, "another worker has")
 
-	leaving, staying := w.Probe(), w.Probe()
-	leaving.Do("info")
+	// An idle client outlasts the timeout: it stays while one that fell silent after its last call is dropped.
+	staying, silent := w.Probe(), w.Probe()
 	staying.Do("take=1GiB")
+	silent.Do("info")
+	stop(t, silent.Cmd.Process.Pid)
+	w.AwaitClients(1)
+	silent.Kill()
+
+	leaving := w.Probe()
+	leaving.Do("info")
 	must.Contain(t, must.Succeed(t, control("clients")), "cuda-probe", fmt.Sprint(leaving.Cmd.Process.Pid), fmt.Sprint(staying.Cmd.Process.Pid))
 	w.Refuses(remoterig.DeviceUnavailable, "it has 2 clients, which is its --max-clients")
 
@@ -179,7 +186,6 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 	})
 	leaving.Finish()
 	w.Refuses(remoterig.DeviceUnavailable, "it is draining")
-	time.Sleep(4 * time.Second) // an idle client outlasts the timeout
 	staying.Do("work")
 	must.Contain(t, must.Succeed(t, control("drain", "--grace", "0s")), "disconnected: 1\n")
 	must.Equal(t, "the memory held after a drain", h.Held(), 0)
