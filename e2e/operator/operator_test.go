@@ -6,11 +6,12 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/operatorrig"
 )
 
-// TestOperator shares one cluster of seven nodes in three racks, with two cards each, between tests
-// that take turns. The last kills a node.
+// TestOperator shares one cluster of seven nodes in three racks, with two cards each, between
+// subtests that run one at a time. One that fails may leave anything behind, so the next gets a new cluster. The last
+// kills a node.
 func TestOperator(t *testing.T) {
 	t.Parallel()
-	f := operatorrig.StartFleet(t, func(string) string { return "h100:2" }, 3, 2, 2)
+	var f *operatorrig.Fleet
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, *operatorrig.Fleet)
@@ -39,6 +40,12 @@ func TestOperator(t *testing.T) {
 		{"ToR states are published and rebuilt", testToRStates},
 		{"a killed leader loses and duplicates nothing, and a killed node's member is replaced", testKills},
 	} {
-		t.Run(test.name, func(t *testing.T) { test.run(t, f.In(t)) })
+		if f == nil {
+			f = operatorrig.StartFleet(t, func(string) string { return "h100:2" }, 3, 2, 2)
+		}
+		if !t.Run(test.name, func(t *testing.T) { test.run(t, f.In(t)) }) {
+			f.Kill()
+			f = nil
+		}
 	}
 }

@@ -76,6 +76,7 @@ func StartFleetWith(t testing.TB, settings string, spec func(node string) string
 	hostToken := f.NewToken("hypervisor", must.ReadFile(t, "../../examples/nomad/policy.hcl"))
 
 	var starting sync.WaitGroup
+	var failed atomic.Bool
 	for rack, size := range racks {
 		for position := range size {
 			name := fmt.Sprintf("%c%d", 'a'+rack, position)
@@ -100,11 +101,13 @@ func StartFleetWith(t testing.TB, settings string, spec func(node string) string
 			starting.Go(func() {
 				if err := errors.Join(agent.Host.Start(t.Context()), agent.Start(t.Context())); err != nil {
 					t.Error(err)
+					failed.Store(true)
 				}
 			})
 		}
 	}
-	if starting.Wait(); t.Failed() {
+	starting.Wait()
+	if failed.Load() {
 		t.FailNow()
 	}
 	t.Cleanup(f.Clear)
@@ -144,6 +147,9 @@ func (f *Fleet) In(t testing.TB) *Fleet {
 
 // Clear stops all jobs, and purges them once their tasks have ended.
 func (f *Fleet) Clear() {
+	if f.Server.Exited() {
+		return
+	}
 	everywhere := &nomad.QueryOptions{Namespace: "*"}
 	jobs, _, err := f.Admin.Jobs().List(everywhere)
 	must.NoError(f.T, err)
@@ -194,6 +200,14 @@ func (f *Fleet) KillNode(name string) {
 	agent := f.Clients[name]
 	_ = agent.Stop(syscall.SIGKILL)
 	nomadrig.KillLeftovers(f.T, agent.Host.Dir)
+}
+
+// Kill ends the whole cluster before its test ends.
+func (f *Fleet) Kill() {
+	for name := range f.Clients {
+		f.KillNode(name)
+	}
+	_ = f.Server.Stop(syscall.SIGKILL)
 }
 
 // Interceptor is a wire to Nomad on which a test can step in, once, when an operator registers a job.
