@@ -20,6 +20,7 @@ import (
 func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:4,t4:2").Following()
+	c.UseShippedDaemons()
 	cards := c.SimulatedUUIDs()
 	example, err := os.ReadFile("../../examples/config/whole-cards.yaml")
 	must.NoError(t, err)
