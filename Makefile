@@ -9,7 +9,7 @@ BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
 .PHONY: build native go-programs race-programs dev-programs
-.PHONY: test test-e2e test-sanitized test-vm soak fuzz lint bench demo gpu-check fmt proto clean
+.PHONY: test test-unit test-e2e test-sanitized test-vm soak fuzz lint bench demo gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -63,11 +63,25 @@ include compat/compat.mk
 SANITIZED := $(BUILD)/sanitized
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
-test: test-e2e test-sanitized
-	$(GO) test -race -count=1 $$($(GO) list ./... | grep -v '/e2e/')
+# One part at a time, also under -j: the e2e tests measure rates.
+test:
+	$(MAKE) test-unit UNIT_FLAGS=-race
+	$(MAKE) test-e2e
+	$(MAKE) test-sanitized
+
+# Percent of the statements that the unit tests must reach. The package driver leaves out the generated driver/wire.
+COVERAGE_FLOORS := hypervisor/...=80 operator=70 operator/...=70 driver=70
+COVERAGE := $(BUILD)/coverage.out
+
+test-unit:
+	@mkdir -p $(BUILD)
+	$(GO) test $(UNIT_FLAGS) -count=1 -coverpkg=./hypervisor/...,./operator/...,./driver -coverprofile=$(COVERAGE) \
+		$$($(GO) list ./... | grep -Ev '/prorata/(e2e|compat)(/|$$)') >$(BUILD)/unit.log; \
+		status=$$?; sed -E '/no test files|^\t.*\t\tcoverage:/d; s/\tcoverage:.*//' $(BUILD)/unit.log; exit $$status
+	@scripts/check-coverage $(COVERAGE) $(COVERAGE_FLOORS)
 
 # PKG may name packages of e2e/, and RUN may be a pattern of the tests to run. The longest packages come first.
-PKG ?= containers nomad operator install host stub remote soak
+PKG ?= containers nomad operator install host stub remote soak internal/...
 # Four tests run at a time: two in each of two packages, or all in the only one.
 E2E_PARALLEL = $(if $(word 2,$(PKG)),-p 2 -parallel 2,-parallel 4)
 
@@ -108,11 +122,14 @@ bench: export PRORATA_BENCH_OPENB = $(abspath $(OPENB))
 bench: build
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e/bench ./internal/cli/simulate
 
+LINT_TAGS := vm,compat
+
 # golangci-lint caches findings with their paths, so another checkout's would escape //nolint and the exclusions.
 lint: export GOLANGCI_LINT_CACHE = $(abspath $(BUILD))/lint-cache
 lint:
-	$(GO) vet -tags vm ./...
-	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint run ./... && clang-format --dry-run --Werror $(C_FILES)
+	$(GO) vet -tags $(LINT_TAGS) ./...
+	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint run --build-tags $(LINT_TAGS) ./... && \
+		clang-format --dry-run --Werror $(C_FILES)
 
 fmt:
 	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint fmt ./... && clang-format -i $(C_FILES)
