@@ -109,7 +109,7 @@ func BenchmarkCapsOfOtherShapes(b *testing.B) {
 	}
 }
 
-// BenchmarkShares has busy tenants with unlike kernels share a card.
+// BenchmarkShares has busy tenants with unlike kernels share a GPU.
 func BenchmarkShares(b *testing.B) {
 	kernels := []string{"ns=1000000", "ns=50000000 grid=65536", "ns=20000", "way=graph ns=200000", "ns=10000000", "ns=100000 burst=50", "ns=5000000 streams=2", "ns=300000"}
 	for _, c := range []struct {
@@ -158,7 +158,7 @@ func BenchmarkWaiting(b *testing.B) {
 	}
 }
 
-// BenchmarkLoneTenant compares a tenant that has no limit and no rival with a bare process.
+// BenchmarkLoneTenant compares a tenant that has no limit and no contention with a bare process.
 func BenchmarkLoneTenant(b *testing.B) {
 	for _, settings := range []string{"ns=20000", "ns=1000000", "ns=50000000", "ns=1000000 burst=1"} {
 		b.Run(settings, func(b *testing.B) {
@@ -201,7 +201,7 @@ func BenchmarkLatency(b *testing.B) {
 	}
 }
 
-// BenchmarkRanks has two processes of one tenant wait for each other across two cards after every
+// BenchmarkRanks has two processes of one tenant wait for each other across two GPUs after every
 // kernel. Only the time of those kernels counts, and not that spent waiting.
 func BenchmarkRanks(b *testing.B) {
 	for _, name := range []string{"rivals", "one-rival", "capped"} {

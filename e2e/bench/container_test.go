@@ -19,7 +19,7 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
 )
 
-// startBenchMachine has in memory what a host has in /run: the grants' folders and the bundles. The
+// startBenchMachine has in memory what a host has in /run: the grants' directories and the bundles. The
 // ledger stays on disk.
 func startBenchMachine(b testing.TB) (m *enginerig.Machine, run string) {
 	need.Root(b)
@@ -51,8 +51,8 @@ func freshBundle(i enginerig.Image) (enginerig.Image, func()) {
 // timeStart runs a container that prints a line. It returns the milliseconds until that line, and until the
 // command has exited.
 func timeStart(b testing.TB, cmd *exec.Cmd) [2]float64 {
-	var complaints bytes.Buffer
-	cmd.Stderr = &complaints
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
 	output, err := cmd.StdoutPipe()
 	must.NoError(b, err)
 	began := time.Now()
@@ -60,7 +60,7 @@ func timeStart(b testing.TB, cmd *exec.Cmd) [2]float64 {
 	line, _ := bufio.NewReader(output).ReadString('\n')
 	started := time.Since(began)
 	if err := cmd.Wait(); err != nil || line != "started\n" {
-		b.Fatalf("%v printed %q and ended with %v:\n%s", cmd.Args, line, err, &complaints)
+		b.Fatalf("%v printed %q and ended with %v:\n%s", cmd.Args, line, err, &stderr)
 	}
 	return [2]float64{started.Seconds() * 1000, time.Since(began).Seconds() * 1000}
 }

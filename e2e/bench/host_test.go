@@ -86,15 +86,15 @@ func measureIdle(h rig.Host) (f hostFigures) {
 }
 
 // BenchmarkFullHost measures the hypervisor of a host that is full of idle tenants. The simulator has room for
-// 64 cards and 2,048 processes with contexts, which bounds the larger hosts.
+// 64 GPUs and 2,048 processes with contexts, which bounds the larger hosts.
 func BenchmarkFullHost(b *testing.B) {
 	smallest := map[bool]hostFigures{}
 	for _, c := range []struct {
-		cards, grants   int
+		gpus, grants    int
 		contexts, nomad bool
 	}{{8, 400, false, false}, {64, 4000, false, false}, {8, 400, true, false}, {40, 2000, true, false}, {8, 400, true, true}} {
 		b.Run(fmt.Sprintf("grants=%d/contexts=%t/nomad=%t", c.grants, c.contexts, c.nomad), func(b *testing.B) {
-			spec := fmt.Sprint("h100:", c.cards)
+			spec := fmt.Sprint("h100:", c.gpus)
 			var h rig.Host
 			if c.nomad {
 				h = nomadrig.NewCluster(b, spec).Following().Up().Host

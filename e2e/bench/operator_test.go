@@ -20,20 +20,20 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// BenchmarkOperatorPacking offers a cluster of 56 simulated cards the same jobs directly and through
+// BenchmarkOperatorPacking offers a cluster of 56 simulated GPUs the same jobs directly and through
 // the operator. As in the openb protocol, jobs are drawn from a list until they ask for 130% of the
-// cards, one that Nomad cannot place at once is dropped, and none ends.
+// GPUs, one that Nomad cannot place at once is dropped, and none ends.
 func BenchmarkOperatorPacking(b *testing.B) {
 	dir := os.Getenv("PRORATA_BENCH_OPENB")
 	if dir == "" {
-		b.Skip("give the folder of the openb lists, as in: make bench OPENB=PATH")
+		b.Skip("give the directory of the openb lists, as in: make bench OPENB=PATH")
 	}
 	sizes, err := simulate.ReadJobs(filepath.Join(dir, "openb_pod_list_default.csv"), nil)
 	must.NoError(b, err)
 	const shares, seeds = 7 * 8 * 100, 5
 	f := operatorrig.StartFleet(b, func(string) string { return "h100:8" }, 3, 2, 2)
 
-	// offer returns the percentage of the cards that is taken when 100% has been asked for, and at the end.
+	// offer returns the percentage of the GPUs that is taken when 100% has been asked for, and at the end.
 	offer := func(d operatorrig.Endpoint, seed uint64) (taken [2]float64) {
 		defer f.Clear()
 		for random, asked, i := rand.New(rand.NewPCG(seed, 0)), 0, 0; asked < shares*130/100; i++ {
@@ -91,11 +91,11 @@ func sharesTaken(f *operatorrig.Fleet) (shares float64) {
 type delays struct{ direct, through []time.Duration }
 
 func (d *delays) sample(direct, through operatorrig.Endpoint, shares uint64) {
-	timed := func(door operatorrig.Endpoint, name string, all *[]time.Duration) {
+	timed := func(endpoint operatorrig.Endpoint, name string, all *[]time.Duration) {
 		job, start := operatorrig.Dormant(operatorrig.Sleeper(fmt.Sprint(name, len(*all)), 1, shares)), time.Now()
-		door.Submit(job)
+		endpoint.Submit(job)
 		*all = append(*all, time.Since(start))
-		door.Settle()
+		endpoint.Settle()
 	}
 	timed(direct, "direct", &d.direct)
 	timed(through, "through", &d.through)
@@ -164,9 +164,9 @@ func BenchmarkOperatorAtScale(b *testing.B) {
 		go func() { storm <- p.Reconnect(500) }()
 		var slowest, slowestDirect time.Duration
 		for over := false; !over; {
-			for door, longest := range map[operatorrig.Endpoint]*time.Duration{o.Endpoint: &slowest, direct: &slowestDirect} {
+			for endpoint, longest := range map[operatorrig.Endpoint]*time.Duration{o.Endpoint: &slowest, direct: &slowestDirect} {
 				asked := time.Now()
-				_, _, err := door.API.Jobs().Plan(operatorrig.Sleeper("planned", 1, 25), false, nil)
+				_, _, err := endpoint.API.Jobs().Plan(operatorrig.Sleeper("planned", 1, 25), false, nil)
 				must.NoError(b, err)
 				*longest = max(*longest, time.Since(asked))
 			}

@@ -24,7 +24,7 @@ import (
 )
 
 // BenchmarkRemote compares a worker on the loopback with plain TCP, and with lupine if
-// PRORATA_BENCH_LUPINE names its build folder.
+// PRORATA_BENCH_LUPINE names its build directory.
 func BenchmarkRemote(b *testing.B) {
 	h := rig.StartHost(b, "h100:1")
 	program := filepath.Join(h.Dir, "bench")
@@ -44,7 +44,7 @@ func BenchmarkRemote(b *testing.B) {
 	b.Run("lupine", func(b *testing.B) {
 		build := os.Getenv("PRORATA_BENCH_LUPINE")
 		if build == "" {
-			b.Skip("give its build folder as in: make bench LUPINE=PATH")
+			b.Skip("give its build directory as in: make bench LUPINE=PATH")
 		}
 		// Its server listens on every address, and asks for no token.
 		alone := remoterig.NewNetwork(b)

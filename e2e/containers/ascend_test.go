@@ -53,7 +53,7 @@ func TestShimServesAscendBesideNVIDIA(t *testing.T) {
 	steps := testbed.ParseSteps(must.Succeed(t, c.Command(args("--annotation prorata/memory=8GiB", "cuda-probe", "info")...)))
 	must.Equal(t, "the memory of a container that names no vendor", steps[0].Number("total"), 8*rig.GiB)
 
-	// The one that was refused gets its turn, and none of what it asks for itself.
+	// The one that was refused now gets a slice, and none of what it asks for itself.
 	must.Succeed(t, c.Command(c.Ctr("tasks", "kill", "--signal", "KILL", c.ID("3"))...))
 	c.AwaitGrants(10)
 	own := " --env ASCEND_VISIBLE_DEVICES=0-7 --env ASCEND_VNPU_SPECS=vir04 --env ASCEND_ALLOW_LINK=True --env ASCEND_RT_VISIBLE_DEVICES=3 --env LD_LIBRARY_PATH=/cann"

@@ -63,10 +63,10 @@ func TestShimRefusesAndSaysWhy(t *testing.T) {
 
 		// A container that asks for nothing needs no hypervisor, and cannot tell the shim from runc's.
 		c.Crash()
-		look := []string{"sh", "-c", `env; ls -A /dev /etc; while read -r _ at _; do echo $at; done </proc/mounts`}
-		plain := must.Succeed(t, c.Command(c.RunArgs(c.ID("d"), "--rm", look...)...))
+		inspect := []string{"sh", "-c", `env; ls -A /dev /etc; while read -r _ at _; do echo $at; done </proc/mounts`}
+		plain := must.Succeed(t, c.Command(c.RunArgs(c.ID("d"), "--rm", inspect...)...))
 		must.Contain(t, plain, "NVIDIA_VISIBLE_DEVICES=all")
-		must.Equal(t, "a plain container", must.Succeed(t, try("e", "", look...)), plain)
+		must.Equal(t, "a plain container", must.Succeed(t, try("e", "", inspect...)), plain)
 		must.Fail(t, try("f", "--annotation prorata/shares=1", "true"), "no hypervisor answers")
 	})
 }

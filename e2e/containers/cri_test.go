@@ -123,7 +123,7 @@ func TestPodGetsItsShareThroughARuntimeHandler(t *testing.T) {
 		running.Kill()
 		c.AwaitGrants(0)
 		must.Contain(t, must.Succeed(t, c.Prorata("explain", grant.Container.ID[:12])), "default/quarter/cuda", "25 share(s)", "its command has exited")
-		must.Equal(t, "the bill's row", fmt.Sprint(c.Chargeback("--by", "namespace,job,task").Rows[0].Group), "map[job:quarter namespace:default task:cuda]")
+		must.Equal(t, "the chargeback row", fmt.Sprint(c.Chargeback("--by", "namespace,job,task").Rows[0].Group), "map[job:quarter namespace:default task:cuda]")
 		_, err = p.add("typo", map[string]string{"prorata/containers": "typo"}, "missing")
 		must.Contain(t, fmt.Sprint(err), `"missing"`)
 		_, err = p.add("greedy", map[string]string{"prorata/containers": "greedy", "prorata/devices": "3"}, "true")

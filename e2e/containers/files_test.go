@@ -17,8 +17,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// eachEntrance runs a test of an image under the hook alone, and under the wrapper.
-func eachEntrance(t *testing.T, test func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle)) {
+// eachIntegration runs a test of an image under the hook alone, and under the wrapper.
+func eachIntegration(t *testing.T, test func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle)) {
 	t.Parallel()
 	for name, enter := range enginerig.Integrations {
 		t.Run(name, func(t *testing.T) {
@@ -56,7 +56,7 @@ func isLimited(t *testing.T, b *enginerig.Bundle) string {
 	return output
 }
 
-// withCache gives an image ldconfig, and a cache that it has made of these folders.
+// withCache gives an image ldconfig, and a cache that it has made of these directories.
 func withCache(i enginerig.Image, dirs ...string) enginerig.Image {
 	i.Machine.T.Helper()
 	i.Copy("/sbin/ldconfig", "/bin/ldconfig")
@@ -67,30 +67,30 @@ func withCache(i enginerig.Image, dirs ...string) enginerig.Image {
 }
 
 func TestDriverIsFoundAsUnderTheToolkit(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		_, driver := driverFile(m, "libcuda.so.1")
 		i := m.NewImage()
 		i.Compile("gcc", "where.c", "/bin/where", "-ldl")
 		i.Compile("gcc", "greet.c", "/opt/libgreet.so.1", "-shared", "-fPIC")
 		withCache(i, "/opt")
 		own := must.ReadFile(t, i.Path("/etc/ld.so.cache"))
-		const look = "ldconfig -p; env -i /bin/where libcuda.so libnvidia-ml.so.1 libgreet.so.1; env -i /bin/cuda-probe route=dlsym info | grep total; nvidia-smi"
+		const probeScript = "ldconfig -p; env -i /bin/where libcuda.so libnvidia-ml.so.1 libgreet.so.1; env -i /bin/cuda-probe route=dlsym info | grep total; nvidia-smi"
 		want := []string{"=> " + driver + "\n", "=> /opt/libgreet.so.1\n", "\n/opt/libgreet.so.1\n", fmt.Sprint(enginerig.Quarter / rig.MiB)}
 
-		b := enter(i.Shell(look))
+		b := enter(i.Shell(probeScript))
 		b.Root.Readonly = true
 		must.Contain(t, isLimited(t, b), want...)
 		must.Equal(t, "a read-only image's cache", must.ReadFile(t, i.Path("/etc/ld.so.cache")), own)
 
-		must.Contain(t, isLimited(t, enter(i.Shell(look))), want...)
+		must.Contain(t, isLimited(t, enter(i.Shell(probeScript))), want...)
 		// A package manager runs ldconfig, which cannot replace a cache that is mounted.
-		must.Contain(t, isLimited(t, asRoot(enter(i.Shell("set -e; ldconfig; "+look)))), want...)
+		must.Contain(t, isLimited(t, asRoot(enter(i.Shell("set -e; ldconfig; "+probeScript)))), want...)
 	})
 }
 
 // The image is this host's own system, compiler and all, under an overlay.
 func TestProgramLinksWithTheDriverInAContainer(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		must.Succeed(t, m.Command("sh", "-c", "mkdir /run/upper /run/work /run/system && mount -t overlay -o lowerdir=/,upperdir=/run/upper,workdir=/run/work overlay /run/system"))
 		const program = `int cuInit(int), cuDeviceTotalMem_v2(long *, int), printf(const char *, ...);
 			int main(void) { long n = 0; cuInit(0); cuDeviceTotalMem_v2(&n, 0); printf("info total=%ld result=0\n", n); }`
@@ -99,7 +99,7 @@ func TestProgramLinksWithTheDriverInAContainer(t *testing.T) {
 }
 
 func TestImageKeepsItsOwnLibraries(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		hostDriver, driver := driverFile(m, "libcuda.so.1")
 		bringing := func(dir, version string) enginerig.Image {
 			i := m.NewImage()
@@ -108,11 +108,11 @@ func TestImageKeepsItsOwnLibraries(t *testing.T) {
 			must.NoError(t, os.Symlink("libcuda.so."+version, i.Path(dir+"/libcuda.so.1")))
 			return i
 		}
-		const compat, look = "/usr/local/cuda/compat", "where libcuda.so.1; cuda-probe info"
-		must.Contain(t, isLimited(t, enter(bringing(compat, "999.1.2").Shell(look))), compat+"/libcuda.so.1\n")
-		must.Contain(t, isLimited(t, enter(withCache(bringing(compat, "470.1.2"), compat).Shell(look))), driver+"\n")
-		must.Contain(t, isLimited(t, enter(withCache(bringing("/opt", "999.1.2"), "/opt").Shell(look))), "/opt/libcuda.so.1\n")
-		b := enter(bringing("/opt", "470.1.2").Shell(look))
+		const compat, probeScript = "/usr/local/cuda/compat", "where libcuda.so.1; cuda-probe info"
+		must.Contain(t, isLimited(t, enter(bringing(compat, "999.1.2").Shell(probeScript))), compat+"/libcuda.so.1\n")
+		must.Contain(t, isLimited(t, enter(withCache(bringing(compat, "470.1.2"), compat).Shell(probeScript))), driver+"\n")
+		must.Contain(t, isLimited(t, enter(withCache(bringing("/opt", "999.1.2"), "/opt").Shell(probeScript))), "/opt/libcuda.so.1\n")
+		b := enter(bringing("/opt", "470.1.2").Shell(probeScript))
 		b.Process.Env = append(b.Process.Env, "LD_LIBRARY_PATH=/opt")
 		must.Contain(t, isLimited(t, b), "/opt/libcuda.so.1\n")
 
@@ -125,7 +125,7 @@ func TestImageKeepsItsOwnLibraries(t *testing.T) {
 }
 
 func TestImageThatWasCommittedWithADriverStillWorks(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		_, library := driverFile(m, "libcuda.so.*.*")
 		dir, i := filepath.Dir(library), m.NewImage()
 		for _, empty := range []string{library, dir + "/libcuda.so.535.1.2", dir + "/libnvidia-ml.so.1", "/usr/bin/nvidia-smi", "/etc/ld.so.preload", "/etc/ld.so.cache"} {
@@ -137,7 +137,7 @@ func TestImageThatWasCommittedWithADriverStillWorks(t *testing.T) {
 }
 
 func TestSetuidProgramInAContainerIsLimited(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		i := m.NewImage()
 		must.NoError(t, os.Chmod(i.Path("/bin/cuda-probe"), 0o755|os.ModeSetuid))
 		b := enter(i.Bundle("cuda-probe", "info"))
@@ -147,7 +147,7 @@ func TestSetuidProgramInAContainerIsLimited(t *testing.T) {
 }
 
 func TestOddImagesAreRefusedAndTouchNothing(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		outside := m.Dir + "/outside"
 		must.WriteFile(t, outside+"/ld.so.preload", "the host's\n")
 		listing := func() string { return must.Succeed(t, exec.Command("ls", "-lR", "--full-time", outside)) }
@@ -191,14 +191,14 @@ func TestOddImagesAreRefusedAndTouchNothing(t *testing.T) {
 		must.NoError(t, os.Symlink(outside, i.Path("/usr/lib")))
 		isLimited(t, enter(i.Bundle("cuda-probe", "info")))
 
-		must.Equal(t, "the folder outside", listing(), before)
+		must.Equal(t, "the directory outside", listing(), before)
 		must.Equal(t, "the host's mounts", m.Mounts(), mounts)
 		m.AwaitGrants(0)
 	})
 }
 
 func TestVolumesAreLeftAsTheyAre(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		volume := m.Dir + "/volume"
 		must.WriteFile(t, volume+"/ld.so.cache", "the host's")
 		with := func(target string, options ...string) *enginerig.Bundle {
@@ -216,7 +216,7 @@ func TestVolumesAreLeftAsTheyAre(t *testing.T) {
 }
 
 func TestMuslImageRunsAndIsReported(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		i := m.NewImage()
 		must.NoError(t, os.RemoveAll(i.Path("/lib64")))
 		must.NoError(t, os.RemoveAll(i.Path("/lib")))
@@ -230,12 +230,12 @@ func TestMuslImageRunsAndIsReported(t *testing.T) {
 		if b.Hooks == nil {
 			must.Contain(t, c.Output(), "hello, with prorata-stub-not-loaded")
 		}
-		must.Equal(t, "the complaints about an image with glibc", must.Run(t, enter(m.NewImage().Bundle("true")).Run()).Stderr, "")
+		must.Equal(t, "the messages about an image with glibc", must.Run(t, enter(m.NewImage().Bundle("true")).Run()).Stderr, "")
 	})
 }
 
 func TestUnreadableStubStopsAContainer(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		must.NoError(t, os.Chmod(m.Tree.Stub(), 0o700))
 		must.Fail(t, enter(m.NewImage().Bundle("true")).Run(), "libcuda.so is not a library that every user can read")
 		must.NoError(t, os.Chmod(m.Tree.Stub(), 0o755))

@@ -44,20 +44,20 @@ func TestContainerProgramsTellTheirVersion(t *testing.T) {
 }
 
 func TestContainerCannotTouchAnothersGrant(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		first := enter(m.NewImage().Bundle(enginerig.Holder...)).Start()
 		m.AwaitHolder(first)
 		id := m.AwaitGrants(1)[0].ID
-		folders, _ := filepath.Glob(filepath.Dir(m.Socket()) + "/*/" + id + "-*")
+		dirs, _ := filepath.Glob(filepath.Dir(m.Socket()) + "/*/" + id + "-*")
 
 		second := asRoot(enter(m.NewImage().Shell(fmt.Sprintf(
-			"PRORATA_GRANT_%s=%s cuda-probe info take=15GiB; ls /dev/.prorata; ls %[2]s %s /run/prorata 2>&1; true", id, folders[0], m.Socket()))))
+			"PRORATA_GRANT_%s=%s cuda-probe info take=15GiB; ls /dev/.prorata; ls %[2]s %s /run/prorata 2>&1; true", id, dirs[0], m.Socket()))))
 		output := isLimited(t, second)
 		must.Contain(t, output, "take bytes=16106127360 result=0")
 		must.Equal(t, "the missing paths in "+output, strings.Count(output, "No such file"), 3)
-		must.Equal(t, "the other's folder is mounted", strings.Contains(output, id+"\n"), false)
+		must.Equal(t, "the other's directory is mounted", strings.Contains(output, id+"\n"), false)
 
-		for value, want := range map[string]string{"/dev/.prorata/" + id: "does not have its grant's value", folders[0]: "was made for another container"} {
+		for value, want := range map[string]string{"/dev/.prorata/" + id: "does not have its grant's value", dirs[0]: "was made for another container"} {
 			b := enter(m.NewImage().Bundle("true"))
 			b.Process.Env = append(b.Process.Env, "PRORATA_GRANT_"+id+"="+value)
 			must.Fail(t, b.Run(), want)
@@ -107,7 +107,7 @@ func TestHookExplainsBadInput(t *testing.T) {
 }
 
 func TestContainerThatCannotHaveItsShareDoesNotStart(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		i := m.NewImage()
 		asking := func(annotations map[string]string) *exec.Cmd {
 			b := enter(i.Bundle("echo", "started"))
@@ -125,7 +125,7 @@ func TestContainerThatCannotHaveItsShareDoesNotStart(t *testing.T) {
 }
 
 func TestGrantEndsWithAContainerThatIsNeverDeleted(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		b := enter(m.NewImage().Bundle("sleep", "3600"))
 		b.Save()
 		must.NoError(t, m.Command(b.Args("create", "--bundle", b.Dir, b.ID)...).Run())
@@ -139,7 +139,7 @@ func TestGrantEndsWithAContainerThatIsNeverDeleted(t *testing.T) {
 }
 
 func TestCommandHandsItsGrantToAContainer(t *testing.T) {
-	eachEntrance(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
+	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		owner := m.Prorata("run", "--shares", "25", "--", "sh", "-c", "env | grep ^PRORATA_GRANT_; exec sleep 3600")
 		log := m.Background(owner)
 		variable := strings.TrimSpace(m.AwaitOutput(enginerig.Container{Output: log.Log}, "\n"))
@@ -187,17 +187,17 @@ func TestContainersBesideNvidiasRuntime(t *testing.T) {
 	m := enginerig.StartMachine(t, "h100:2")
 	nvidia, second := m.WithToolkit(enginerig.ToolkitCDI), m.Status().Devices[1].UUID
 	// The toolkit does nothing for `run`.
-	onSecondCard := func(b *enginerig.Bundle, runtime string) enginerig.Container {
+	onSecondGPU := func(b *enginerig.Bundle, runtime string) enginerig.Container {
 		b.Process.Env = []string{"PATH=/bin", "NVIDIA_VISIBLE_DEVICES=" + second}
 		b.Save()
 		start := m.Command("sh", "-c", fmt.Sprintf("%s create --bundle %s %s && %[1]s start %[3]s", runtime, b.Dir, b.ID))
 		return m.Attached(start, b.Args("exec", b.ID), b.Args("kill", b.ID, "KILL"))
 	}
 
-	// The toolkit chooses the card, and the hook's grant follows.
+	// The toolkit chooses the GPU, and the hook's grant follows.
 	b := m.NewImage().Bundle(enginerig.Holder...).HookedWithoutNodes()
 	b.Root.Readonly = true
-	c := onSecondCard(b, nvidia)
+	c := onSecondGPU(b, nvidia)
 	grant := m.CheckShare(c, false)
 	must.Equal(t, "the hook's device", grant.Devices[0].UUID, second)
 	must.Contain(t, c.Exec("cat /dev/nvidia1"), "No such device or address")
@@ -205,13 +205,13 @@ func TestContainersBesideNvidiasRuntime(t *testing.T) {
 	m.AwaitGrants(0)
 
 	// Behind the wrapper it adds nothing to a container with a share, and serves any other as before.
-	c = onSecondCard(m.NewImage().Bundle(enginerig.Holder...), "prorata-runtime --prorata-next="+nvidia)
+	c = onSecondGPU(m.NewImage().Bundle(enginerig.Holder...), "prorata-runtime --prorata-next="+nvidia)
 	m.AwaitHolder(c)
 	m.CheckNodes(c, m.AwaitGrants(1)[0])
 	m.Crash()
 	b = m.NewImage().Shell("ls /dev; cuda-probe info")
 	b.Annotations = nil
-	must.Contain(t, m.AwaitOutput(onSecondCard(b, "prorata-runtime --prorata-next="+nvidia), "result="), fmt.Sprintf("total=%d ", rig.H100Bytes), "nvidia1\n")
+	must.Contain(t, m.AwaitOutput(onSecondGPU(b, "prorata-runtime --prorata-next="+nvidia), "result="), fmt.Sprintf("total=%d ", rig.H100Bytes), "nvidia1\n")
 }
 
 func TestStartAndKillCyclesLeaveNothing(t *testing.T) {
@@ -220,9 +220,9 @@ func TestStartAndKillCyclesLeaveNothing(t *testing.T) {
 	c, i := m.NewContainerd("1.6").Up(), m.NewImage()
 	remains := func() string {
 		descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", m.PID()))
-		folders, _ := filepath.Glob(filepath.Dir(m.Socket()) + "/*/*-*")
+		dirs, _ := filepath.Glob(filepath.Dir(m.Socket()) + "/*/*-*")
 		bundles, _ := filepath.Glob(m.Path("/run/containerd/io.containerd.runtime.v2.task/*/*"))
-		return fmt.Sprint(m.Mounts(), m.Processes(), folders, bundles, "fewer than 40 descriptors: ", len(descriptors) < 40)
+		return fmt.Sprint(m.Mounts(), m.Processes(), dirs, bundles, "fewer than 40 descriptors: ", len(descriptors) < 40)
 	}
 	before := remains()
 	for cycle := range 200 {

@@ -214,7 +214,7 @@ func TestAscendTemplateNamesAreNotTrusted(t *testing.T) {
 	h := rig.StartHost(t, "910b4-1-old")
 	h.ExpectRefusal(api.Request{Shares: 1}, "template vir05_1c_16g", "20 AI cores", "the driver does not know the template", "the built-in table")
 
-	// The host's own table mends it.
+	// The host's own table fixes it.
 	h.Crash()
 	example, err := os.ReadFile("../../examples/config/ascend.yaml")
 	must.NoError(t, err)

@@ -36,7 +36,7 @@ func TestEveryProgramGivesItsVersion(t *testing.T) {
 	must.Equal(t, "the number of versions in "+strings.Join(slices.Collect(maps.Keys(versions)), ","), len(versions), 1)
 }
 
-// Each shell runs in a terminal, loads the installed file as it would from its own folder, and gets a tab.
+// Each shell runs in a terminal, loads the installed file as it would from its own directory, and gets a tab.
 func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
@@ -50,7 +50,7 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 		"fish":        "set fish_autosuggestion_enabled 0",
 	} {
 		need.Program(t, strings.Fields(shell)[0])
-		// With this folder there, fish does not set about reading every manual page.
+		// With this directory there, fish does not set about reading every manual page.
 		must.WriteFile(t, filepath.Join(h.Dir, ".local/share/fish/generated_completions/none"), "")
 		tmux := func(args ...string) string {
 			cmd := exec.Command(need.Program(t, "tmux"), append([]string{"-f", "/dev/null", "-S", filepath.Join(h.Dir, shell[:3])}, args...)...)

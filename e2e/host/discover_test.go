@@ -29,11 +29,11 @@ func TestDiscoverKeepsItsContract(t *testing.T) {
 		must.Equal(t, key, found.Devices[1][key], want)
 	}
 	if found.Devices[0]["uuid"] == found.Devices[1]["uuid"] {
-		t.Fatal("the cards have one UUID")
+		t.Fatal("the GPUs have one UUID")
 	}
 }
 
-func TestDiscoverListsMIGInstancesInPlaceOfTheirCard(t *testing.T) {
+func TestDiscoverListsMIGInstancesInPlaceOfTheirGPU(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
 	config := h.WriteFile("config.yaml", `
@@ -66,9 +66,9 @@ func TestABadConfigStopsDiscoveryAndTheHypervisor(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
 	config := h.WriteFile("bad.yaml", "deviceSharing:\n  - modelName: other\n    metagpusPerGpu: 1\n  - metagpusPerGpuMemoryChunkMB: 1024\n    reservedChunks: 15\n")
-	complaint := config + ":4: reservedShares is 15, but device 0 (Tesla T4) has only 14 shares"
-	must.Fail(t, h.Prorata("discover", "--sim", "t4:1", "--config", config), complaint)
-	must.Fail(t, h.Prorata("hypervisor", "--sim", "t4:1", "--config", config, "--state-dir", h.StateDir()), complaint)
+	message := config + ":4: reservedShares is 15, but device 0 (Tesla T4) has only 14 shares"
+	must.Fail(t, h.Prorata("discover", "--sim", "t4:1", "--config", config), message)
+	must.Fail(t, h.Prorata("hypervisor", "--sim", "t4:1", "--config", config, "--state-dir", h.StateDir()), message)
 	must.Fail(t, h.Prorata("discover", "--config", config+".absent"), "bad.yaml.absent", "no such file")
 }
 
@@ -121,7 +121,7 @@ func TestHealthFollowsCriticalXIDsOnly(t *testing.T) {
 	must.Fail(t, h.Prorata("run", "--memory", "60GiB", "true"), "device 1 (NVIDIA H100 80GB HBM3) is unhealthy (critical XID 48")
 }
 
-func TestHealthFollowsCardsThatAreLostOrHang(t *testing.T) {
+func TestHealthFollowsGPUsThatAreLostOrHang(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:3")
 	stuck := h.Reserve(api.Request{Shares: 10, Selector: api.Selector{Use: []string{"1"}}})
@@ -132,11 +132,11 @@ func TestHealthFollowsCardsThatAreLostOrHang(t *testing.T) {
 	must.Succeed(t, h.Prorata("release", stuck.Grant.ID))
 	h.AwaitGrants(0)
 	grant := h.Reserve(api.Request{Shares: 1})
-	must.Equal(t, "the card chosen", grant.Grant.Devices[0].UUID, h.Status().Devices[2].UUID)
+	must.Equal(t, "the GPU chosen", grant.Grant.Devices[0].UUID, h.Status().Devices[2].UUID)
 
 	must.NoError(t, h.Simulator().SetFault("1", simroot.Sound))
 	must.Equal(t, "what a tenant's NVML finds", h.Probe(grant).Do("nvml=0")["uuid"], grant.Grant.Devices[0].UUID)
-	h.AwaitWarning("card 0") // a rediscovery has met the lost card
+	h.AwaitWarning("card 0") // a rediscovery has met the lost GPU
 	awaitHealth(h, "fallen off the bus", "", "")
 	must.NoError(t, h.Simulator().SetFault("0", simroot.Sound))
 	awaitHealth(h, "", "", "")

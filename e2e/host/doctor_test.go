@@ -52,7 +52,7 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	undo = must.Replace(t, h.Tree.Stub(), nil)
 	h.Diagnose("fault programs: libcuda.so is missing", "fault stub")
 	undo()
-	undo = must.Replace(t, h.Tree.Stub(), heedlessStub(t, h))
+	undo = must.Replace(t, h.Tree.Stub(), nonLimitingStub(t, h))
 	h.Diagnose("fault stub: the limit does not hold")
 	undo()
 	must.NoError(t, os.Chmod(string(h.Tree), 0o700))
@@ -73,8 +73,8 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	}
 }
 
-// heedlessStub returns a library that shows a tenant its card, and limits nothing.
-func heedlessStub(t testing.TB, h rig.Host) []byte {
+// nonLimitingStub returns a library that shows a tenant its GPU, and limits nothing.
+func nonLimitingStub(t testing.TB, h rig.Host) []byte {
 	path := filepath.Join(h.Dir, "heedless.so")
 	build := exec.Command(need.Program(t, "cc"), "-shared", "-fPIC", "-o", path, "-x", "c", "-")
 	build.Stdin = strings.NewReader("#include <stdlib.h>\n__attribute__((constructor)) void f(void) { unsetenv(\"CUDA_VISIBLE_DEVICES\"); }")

@@ -22,8 +22,8 @@ func tenantShell(h rig.Host, memory, script string) *rig.Probe {
 	return rig.StartProbe(h.T, h.Prorata("run", "--memory", memory, "--", "sh", "-c", script, h.Tree.Probe()))
 }
 
-// startOutsider returns a command that has the driver and no grant.
-func startOutsider(h rig.Host, command ...string) *exec.Cmd {
+// outsiderCommand returns a command that has the driver and no grant.
+func outsiderCommand(h rig.Host, command ...string) *exec.Cmd {
 	h.T.Helper()
 	grant := h.Reserve(api.Request{MemoryBytes: rig.MiB})
 	must.NoError(h.T, h.Client().Release(h.T.Context(), grant.Grant.ID))
@@ -32,15 +32,15 @@ func startOutsider(h rig.Host, command ...string) *exec.Cmd {
 	return cmd
 }
 
-// awaitKill waits for the enforcer's word that it has killed the probe, and then for its end.
+// awaitKill waits for the enforcer to report that it has killed the probe, and then for its end.
 func awaitKill(h rig.Host, p *rig.Probe, parts ...string) {
 	h.T.Helper()
 	h.AwaitBreach(append(parts, fmt.Sprintf("killed pid %d at", p.Cmd.Process.Pid))...)
 	must.Equal(h.T, "how the probe ended", fmt.Sprint(p.Cmd.Wait()), "signal: killed")
 }
 
-// outlast returns once the enforcer has had the time to kill anyone who is over a limit now.
-func outlast(h rig.Host) {
+// awaitEnforcerPass returns once the enforcer has had the time to kill anyone who is over a limit now.
+func awaitEnforcerPass(h rig.Host) {
 	h.T.Helper()
 	p := tenantShell(h, "1GiB", `exec `+rig.WithoutPreload+`"$0" -`)
 	p.Do("take=1GiB")
@@ -75,10 +75,10 @@ func TestTheEnforcerCanBeOff(t *testing.T) {
 	must.Equal(t, "breaches", len(h.Status().Breaches), 0)
 }
 
-func TestTheEnforcerKillsWhatGoesRoundTheStub(t *testing.T) {
+func TestTheEnforcerKillsWhatBypassesTheStub(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "h100:2").WithKillingEnforcer().MustStart()
-	bystander := rig.StartProbe(t, startOutsider(h, h.Tree.Probe(), "-"))
+	bystander := rig.StartProbe(t, outsiderCommand(h, h.Tree.Probe(), "-"))
 	bystander.Do("take=20GiB")
 	full, tiny, modest := h.RunProbe("--memory", "2GiB"), h.RunProbe("--memory", "1MiB"), tenantShell(h, "2GiB", `exec `+rig.WithoutEnviron+`"$0" -`)
 	full.Do("take=%d", 2*rig.GiB-rig.ContextBytes)
@@ -126,7 +126,7 @@ func TestTheEnforcerSumsAGrantAndKillsNoMoreThanItMust(t *testing.T) {
 	large.Do("take=3GiB")
 	small.Do("take=1GiB")
 	awaitKill(h, large, "holds 4.78 GiB")
-	outlast(h)
+	awaitEnforcerPass(h)
 	small.Do("info")
 }
 
@@ -136,19 +136,19 @@ func TestTheEnforcerSparesWhatOnlyLooksLikeATenant(t *testing.T) {
 	grant := h.Reserve(api.Request{MemoryBytes: rig.GiB})
 
 	// One knows a grant's ID, which is public, and not its secret.
-	cmd := startOutsider(h, h.Tree.Probe(), "-")
-	folder := grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID]
-	cmd.Env = append(cmd.Env, "PRORATA_GRANT_"+grant.Grant.ID+"="+folder[:len(folder)-32]+strings.Repeat("0", 32))
+	cmd := outsiderCommand(h, h.Tree.Probe(), "-")
+	dir := grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID]
+	cmd.Env = append(cmd.Env, "PRORATA_GRANT_"+grant.Grant.ID+"="+dir[:len(dir)-32]+strings.Repeat("0", 32))
 	named := rig.StartProbe(t, cmd)
 	// The other's parent has since become a tenant.
-	elder := rig.StartProbe(t, startOutsider(h, "sh", "-c", `exec 3<&0; "$0" - <&3 & exec "$1" run --memory 1GiB -- sleep 600`, h.Tree.Probe(), h.Tree.Program("prorata")))
+	elder := rig.StartProbe(t, outsiderCommand(h, "sh", "-c", `exec 3<&0; "$0" - <&3 & exec "$1" run --memory 1GiB -- sleep 600`, h.Tree.Probe(), h.Tree.Program("prorata")))
 	defer elder.Kill()
 	h.AwaitGrants(2)
 	named.Do("take=4GiB")
 	elder.Do("take=4GiB")
 
 	h.AwaitMeasured(0, 8*rig.GiB+2*rig.ContextBytes)
-	outlast(h)
+	awaitEnforcerPass(h)
 	named.Do("info")
 	elder.Do("info")
 }
@@ -172,7 +172,7 @@ func TestTheEnforcerClearsARevokedGrant(t *testing.T) {
 	heir.Do("info")
 }
 
-func TestAProcessRoundTheStubKeepsItsGrantAlive(t *testing.T) {
+func TestAProcessThatBypassesTheStubKeepsItsGrantAlive(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "h100:1").WithKillingEnforcer().MustStart()
 	p := tenantShell(h, "2GiB", `exec 3<&0; `+rig.WithoutPreload+`"$0" - <&3 & wait`)
@@ -181,7 +181,7 @@ func TestAProcessRoundTheStubKeepsItsGrantAlive(t *testing.T) {
 	// The shell goes, and its pipes stay open for the probe.
 	must.NoError(t, p.Cmd.Process.Kill())
 	defer p.Kill()
-	outlast(h)
+	awaitEnforcerPass(h)
 	h.Crash()
 	h.MustStart().AwaitGrants(1)
 	p.Do("info")
@@ -197,7 +197,7 @@ func TestTheEnforcerIsNotFooledByPIDsOfAnotherNamespace(t *testing.T) {
 	for name, pids := range map[string]simroot.PIDs{"host": simroot.HostPIDs, "own": simroot.OwnPIDs, "mixed": simroot.MixedPIDs} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// The hypervisor looks for namesakes on the whole host, so each case has a pid of its own.
+			// The hypervisor searches for processes with that inner pid on the whole host, so each case has a pid of its own.
 			inner := 20 + 10*int(pids)
 			script := fmt.Sprintf(`for _ in $(seq %d); do /bin/true; done; %s"$0" -; true`, inner, rig.WithoutPreload)
 			h := rig.NewHost(t, "h100:1").WithKillingEnforcer().MustStart()
@@ -216,7 +216,7 @@ func TestTheEnforcerIsNotFooledByPIDsOfAnotherNamespace(t *testing.T) {
 			if pids != simroot.HostPIDs {
 				// There is no telling which of the two holds what, so neither is touched.
 				h.AwaitMeasured(0, 4*rig.GiB+rig.ContextBytes)
-				outlast(h)
+				awaitEnforcerPass(h)
 				greedy.Do("info")
 				modest.Finish()
 			}

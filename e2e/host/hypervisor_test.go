@@ -88,13 +88,13 @@ func TestNoAnsweredReserveIsLostToAKill(t *testing.T) {
 				t.Fatalf("grant %s was lost in round %d", id, round)
 			}
 		}
-		folders, err := filepath.Glob(filepath.Join(h.Dir, "run", "control.grants", "*-*"))
+		dirs, err := filepath.Glob(filepath.Join(h.Dir, "run", "control.grants", "*-*"))
 		must.NoError(t, err)
-		must.Equal(t, "folders", len(folders), len(grants))
+		must.Equal(t, "directories", len(dirs), len(grants))
 	}
 }
 
-func TestNomadsGrantsGetTheirFoldersBackWhenRunIsWiped(t *testing.T) {
+func TestNomadsGrantsGetTheirDirectoriesBackWhenRunIsWiped(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	grant := h.Reserve(api.Request{ShareIDs: h.Status().Devices[0].ShareIDs()[:10]})
@@ -117,7 +117,7 @@ func TestOnlyOneHypervisorHasAHome(t *testing.T) {
 	if _, err := os.Stat(h.Socket()); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("a clean stop left the socket: %v", err)
 	}
-	// Started with the wrong state folder, it must not take live grants for leftovers.
+	// Started with the wrong state directory, it must not take live grants for leftovers.
 	must.Fail(t, secondHypervisor(h, filepath.Join(h.Dir, "other"), h.Socket()), "in use but not in the ledger")
 	p.HasExactly(10*rig.H100Share - rig.ContextBytes)
 }
@@ -144,10 +144,10 @@ func TestADamagedLedgerIsNeverReset(t *testing.T) {
 func TestAFullDiskRefusesGrantsAndLosesNone(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
-	for _, folder := range []string{"state", "run"} {
-		t.Run(folder, func(t *testing.T) {
+	for _, disk := range []string{"state", "run"} {
+		t.Run(disk, func(t *testing.T) {
 			h := rig.NewHost(t, "h100:1")
-			dir := filepath.Join(h.Dir, folder)
+			dir := filepath.Join(h.Dir, disk)
 			rig.MountTmpfs(t, dir, "8m")
 			h.MustStart()
 			p, released := h.RunProbe("--memory", "4GiB"), h.Reserve(api.Request{Shares: 10})
@@ -157,11 +157,11 @@ func TestAFullDiskRefusesGrantsAndLosesNone(t *testing.T) {
 			must.Fail(t, h.Prorata("run", "--shares", "1", "true"), dir, "no space left on device")
 			h.AwaitGrants(2)
 			p.HasExactly(4*rig.GiB - rig.ContextBytes)
-			newcomer := h.Probe(released) // it is the first to write to its grant's files
-			newcomer.HasExactly(10*rig.H100Share - rig.ContextBytes)
-			newcomer.Finish()
+			newProcess := h.Probe(released) // it is the first to write to its grant's files
+			newProcess.HasExactly(10*rig.H100Share - rig.ContextBytes)
+			newProcess.Finish()
 			must.Succeed(t, h.Prorata("release", released.Grant.ID))
-			if folder == "state" {
+			if disk == "state" {
 				must.Contain(t, must.Succeed(t, h.Prorata("status")), "no grant can be made", "no space left")
 			}
 

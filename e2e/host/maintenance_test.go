@@ -15,10 +15,10 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
 )
 
-func TestACriticalXIDOutlastsACrashButNotAChanceToMendIt(t *testing.T) {
+func TestACriticalXIDOutlastsACrashButNotAChanceToFixIt(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:2")
-	for _, mend := range []func(){
+	for _, fix := range []func(){
 		func() { must.NoError(t, h.Stop(syscall.SIGTERM)); h.MustStart() },
 		func() {
 			must.Succeed(t, h.Prorata("maintenance", "begin"))
@@ -29,7 +29,7 @@ func TestACriticalXIDOutlastsACrashButNotAChanceToMendIt(t *testing.T) {
 		awaitHealth(h, "", "XID 79")
 		h.Crash()
 		must.Contain(t, h.MustStart().Status().Devices[1].Problem, "XID 79")
-		mend()
+		fix()
 		must.Equal(t, "the problem afterwards", h.Status().Devices[1].Problem, "")
 	}
 }
@@ -64,5 +64,5 @@ func TestAnUpgradeDisturbsNoTenant(t *testing.T) {
 		}
 		return nil
 	})
-	must.Equal(t, "complaints other than of the refusal", strings.Count(old.Stderr()+between.Stderr(), "prorata:"), 1)
+	must.Equal(t, "messages other than of the refusal", strings.Count(old.Stderr()+between.Stderr(), "prorata:"), 1)
 }

@@ -25,15 +25,15 @@ func TestMetricsAgreeWithTheSimulator(t *testing.T) {
 	h := rig.NewHost(t, "h100:3").WithMetrics().MustStart()
 	var loads []rig.Load
 	var ids []string
-	for i, limit := range []float64{30, 0, 0, 0} { // capped, alone, and two rivals
-		request, card := rig.Compute(20+float64(i/3*40), limit), min(i, 2)
-		request.Use = []string{fmt.Sprint(card)}
+	for i, limit := range []float64{30, 0, 0, 0} { // capped, alone, and two contending tenants
+		request, gpu := rig.Compute(20+float64(i/3*40), limit), min(i, 2)
+		request.Use = []string{fmt.Sprint(gpu)}
 		grant := h.Reserve(request)
 		loads, ids = append(loads, h.Load("", grant)), append(ids, grant.Grant.ID)
 		loads[i].AwaitLaunches(10)
 		truth, err := h.Simulator().Truth()
 		must.NoError(t, err)
-		held := float64(truth[card].HeldBytes[loads[i].Process.Pid])
+		held := float64(truth[gpu].HeldBytes[loads[i].Process.Pid])
 		h.AwaitMetric("prorata_grant_memory_used_bytes", ids[i], held)
 		h.AwaitMetric("prorata_grant_memory_measured_bytes", ids[i], held)
 		must.Equal(t, "the limit", h.Metric("prorata_grant_memory_limit_bytes", ids[i]), 2*rig.GiB)

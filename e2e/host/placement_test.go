@@ -21,11 +21,11 @@ func takeGPUs(h rig.Host, shares, devices int, use ...string) string {
 	return h.GPUsOf(h.Reserve(api.Request{Shares: shares, Devices: devices, Selector: api.Selector{Use: use}}).Grant)
 }
 
-func TestSmallRequestsLeaveACardWhole(t *testing.T) {
+func TestSmallRequestsLeaveAGPUWhole(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:2")
 	for _, shares := range []int{25, 25, 30, 10} {
-		must.Equal(t, fmt.Sprint("the card for ", shares), takeGPUs(h, shares, 1), "0")
+		must.Equal(t, fmt.Sprint("the GPU for ", shares), takeGPUs(h, shares, 1), "0")
 	}
 	must.Equal(t, "the whole one", takeGPUs(h, 100, 1), "1")
 }
@@ -41,14 +41,14 @@ func TestMemoryIsTakenFromTheSmallestIdleDeviceThatHoldsIt(t *testing.T) {
 
 func TestSeveralDevicesAreWellConnected(t *testing.T) {
 	t.Parallel()
-	// Cards are bridged in pairs, and 0 to 3 are on one socket.
+	// GPUs are bridged in pairs, and 0 to 3 are on one socket.
 	h := rig.StartHost(t, "a100-pcie:8")
-	must.Equal(t, "card 2's links", h.Status().Devices[2].Links.String(), "3")
+	must.Equal(t, "GPU 2's links", h.Status().Devices[2].Links.String(), "3")
 	takeGPUs(h, 100, 1, "1")
 	must.Contain(t, must.Succeed(t, h.Prorata("place", "--shares", "100", "--devices", "4")), "devices 4, 5, 6, 7: 2 of 6 pair(s) linked, on 1 NUMA node(s)")
 	must.Equal(t, "a pair", takeGPUs(h, 100, 2), "2 3")
 	takeGPUs(h, 100, 1, "7")
-	must.Equal(t, "one card, where a pair is already broken", takeGPUs(h, 100, 1, "4", "5", "6"), "6")
+	must.Equal(t, "one GPU, where a pair is already broken", takeGPUs(h, 100, 1, "4", "5", "6"), "6")
 }
 
 func TestSelectorsNarrowARequest(t *testing.T) {
@@ -101,7 +101,7 @@ func TestTheStrategyCanBeChosen(t *testing.T) {
 		_, err := h.Client().Devices(t.Context())
 		return err
 	})
-	must.Equal(t, "the cards", takeGPUs(h, 10, 1)+takeGPUs(h, 10, 1), "01")
+	must.Equal(t, "the GPUs", takeGPUs(h, 10, 1)+takeGPUs(h, 10, 1), "01")
 }
 
 func TestACordonLastsUntilItIsLifted(t *testing.T) {
@@ -117,10 +117,10 @@ func TestACordonLastsUntilItIsLifted(t *testing.T) {
 	h.Crash()
 	h.MustStart()
 	must.Contain(t, must.Succeed(t, h.Prorata("status")), "cordoned: new fan")
-	must.Equal(t, "the only open card", takeGPUs(h, 100, 1), "1")
+	must.Equal(t, "the only open GPU", takeGPUs(h, 100, 1), "1")
 	must.Fail(t, h.Prorata("run", "--shares", "1", "--", "true"), "is cordoned: new fan")
 	must.Succeed(t, h.Prorata("uncordon", h.Status().Devices[0].UUID))
-	must.Equal(t, "the card that is open again", takeGPUs(h, 1, 1), "0")
+	must.Equal(t, "the GPU that is open again", takeGPUs(h, 1, 1), "0")
 
 	h.Crash()
 	must.NoError(t, os.WriteFile(filepath.Join(h.StateDir(), "cordons.json"), nil, 0o600))
@@ -145,11 +145,11 @@ func TestAPoolsOfferFollowsItsRule(t *testing.T) {
 	h.Crash()
 	h.Config = rig.PooledConfig
 	devices := h.MustStart().Status().Devices
-	must.Equal(t, "like cards share a pool", devices[0].Pool == devices[1].Pool && devices[2].Pool == devices[3].Pool, true)
+	must.Equal(t, "like GPUs share a pool", devices[0].Pool == devices[1].Pool && devices[2].Pool == devices[3].Pool, true)
 	must.Equal(t, "unlike ones do not", devices[0].Pool == devices[2].Pool, false)
 
 	// Nomad takes the new group's shares for free, so they must not be those of the old grant.
-	must.Equal(t, "the card", h.GPUsOf(h.Reserve(api.Request{ShareIDs: devices[0].ShareIDs()}).Grant), "1")
+	must.Equal(t, "the GPU", h.GPUsOf(h.Reserve(api.Request{ShareIDs: devices[0].ShareIDs()}).Grant), "1")
 	must.Equal(t, "the grant from before", h.Status().Grants[0].ID, old.ID)
 	_, err := h.Client().Reserve(t.Context(), api.Request{ShareIDs: []string{devices[1].ShareIDs()[0], devices[2].ShareIDs()[0]}})
 	must.Contain(t, fmt.Sprint(err), "no device of this host has the shares")

@@ -24,7 +24,7 @@ func sharesOf(h rig.Host) string {
 	return fmt.Sprint(counts)
 }
 
-func TestAReloadTakesUpAllOfAConfigOrNone(t *testing.T) {
+func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:3")
 	devices := h.Status().Devices
@@ -59,13 +59,13 @@ func TestAReloadTakesUpAllOfAConfigOrNone(t *testing.T) {
 	must.Equal(t, "the refusal is still shown", strings.Contains(fmt.Sprint(status.Warnings), "refused"), false)
 	tenant.HasExactly(10*rig.H100Share - rig.GiB - rig.ContextBytes)
 
-	// A card that is shared again has its driver's files at once.
+	// A GPU that is shared again has its driver's files at once.
 	var answer struct{ Devices []api.Device }
 	cmd := h.Reload("")
 	cmd.Args = append(cmd.Args, "--json")
 	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, cmd)), &answer))
 	must.Equal(t, "its shares", answer.Devices[2].Shares, 100)
-	must.Equal(t, "its tenant's card", h.Probe(h.Reserve(api.Request{Shares: 100})).Do("devices")["uuids"], rig.BareUUIDs(devices[2].UUID))
+	must.Equal(t, "its tenant's GPU", h.Probe(h.Reserve(api.Request{Shares: 100})).Do("devices")["uuids"], rig.BareUUIDs(devices[2].UUID))
 }
 
 func TestAHangUpReloadsTheGroupTheXIDsAndTheEnforcer(t *testing.T) {

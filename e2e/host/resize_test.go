@@ -34,14 +34,14 @@ func TestResizeChangesMemoryUnderARunningTenant(t *testing.T) {
 	h.MustStart()
 	must.Equal(t, "the total", p.Do("info").Number("total"), 2*rig.GiB)
 	p.HasExactly(0)
-	must.Equal(t, "the card's free memory", h.Status().Devices[0].FreeMemoryBytes, rig.H100Bytes-8*rig.GiB-rig.ContextBytes)
-	outlast(h)
+	must.Equal(t, "the GPU's free memory", h.Status().Devices[0].FreeMemoryBytes, rig.H100Bytes-8*rig.GiB-rig.ContextBytes)
+	awaitEnforcerPass(h)
 	must.Equal(t, "breaches, with that of the tenant that was killed", len(h.Status().Breaches), 1)
 	p.Do("free")
 	p.HasExactly(2*rig.GiB - rig.ContextBytes)
 	must.Eventually(t, func() error {
 		if free := h.Status().Devices[0].FreeMemoryBytes; free != rig.H100Bytes-2*rig.GiB {
-			return fmt.Errorf("the card has %d bytes free", free)
+			return fmt.Errorf("the GPU has %d bytes free", free)
 		}
 		return nil
 	})
@@ -136,7 +136,7 @@ func TestResizeRefusesWhatItCannotDo(t *testing.T) {
 		return h.Reserve(request).Grant.ID
 	}
 	whole, part := of("H100", api.Request{Shares: 100}), of("H100", rig.Compute(10, 0))
-	for complaint, args := range map[string][]string{
+	for message, args := range map[string][]string{
 		"give --memory":        {"resize", part},
 		"no grant":             {"freeze", "nothing"},
 		"is not counted":       {"resize", whole, "--memory", "1GiB"},
@@ -146,7 +146,7 @@ func TestResizeRefusesWhatItCannotDo(t *testing.T) {
 		"the hardware holds":   {"freeze", of("310P3", api.Request{MemoryBytes: rig.GiB})},
 		"no QoS level":         {"run", "--shares", "1", "--qos", "urgent", "true"},
 	} {
-		must.Fail(t, h.Prorata(args...), complaint)
+		must.Fail(t, h.Prorata(args...), message)
 	}
 	must.Fail(t, rig.AsNobody(h.Prorata("freeze", part)), "another user")
 

@@ -104,7 +104,7 @@ func TestRunExplainsBadRequests(t *testing.T) {
 	must.Fail(t, h.Prorata("status"), "no hypervisor answers at "+h.Socket())
 	must.Fail(t, h.Prorata("run", "--shares", "1", "true"), "start `prorata hypervisor`")
 	h.MustStart()
-	for args, complaint := range map[string]string{
+	for args, message := range map[string]string{
 		"true":                         "either --shares or --memory",
 		"--shares 1 --memory 1g true":  "either --shares or --memory",
 		"--shares 1":                   "give the command",
@@ -116,7 +116,7 @@ func TestRunExplainsBadRequests(t *testing.T) {
 		"--shares 5 --devices 2 true":  "on each of 2 devices",
 		"--shares 5 --devices 17 true": "from 1 to 16",
 	} {
-		must.Equal(t, args, must.Fail(t, h.Prorata(append([]string{"run"}, strings.Fields(args)...)...), complaint).Code, 125)
+		must.Equal(t, args, must.Fail(t, h.Prorata(append([]string{"run"}, strings.Fields(args)...)...), message).Code, 125)
 	}
 	h.AwaitGrants(0)
 
@@ -132,7 +132,7 @@ func TestStatusKeepsUsersTextAsText(t *testing.T) {
 	table := must.Succeed(t, h.Prorata("status"))
 	must.Contain(t, table, "75 of 100", grant.Grant.ID, "19.79 GiB", `train\x1b[2J\n\tnext`)
 
-	// The folder's name is what keeps other users from the grant.
+	// The directory's name is what keeps other users from the grant.
 	secret := strings.TrimPrefix(filepath.Base(grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID]), grant.Grant.ID)
 	if strings.Contains(must.Succeed(t, h.Prorata("status", "--json"))+h.Log(), secret) {
 		t.Fatal("the status or the log gives away a grant's secret")

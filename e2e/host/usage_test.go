@@ -46,7 +46,7 @@ func TestExplainTellsOfRefusalsAndKills(t *testing.T) {
 	must.Succeed(t, h.Prorata("run", "--memory", "1GiB", "--", "sh", "-c", `echo take=2GiB | "$0" - || true`, h.Tree.Probe()))
 	h.AwaitGrants(0)
 	must.Contain(t, must.Succeed(t, h.Prorata("explain", "sh")), "1 allocation(s)", "chose it of 2 option(s)", "its command has exited")
-	outlast(h)
+	awaitEnforcerPass(h)
 	h.AwaitMetric("prorata_device_kills_total", `device="0"`, 1)
 	must.Contain(t, must.Succeed(t, h.Prorata("explain", h.Status().Breaches[0].Grants[0])), "1 process(es), in 1 breach(es)", "killed pid")
 }
@@ -71,9 +71,9 @@ func TestNPUsAreBilledByWhatTheySetAside(t *testing.T) {
 		_ = tenant.Stop(syscall.SIGKILL)
 		h.AwaitGrants(0)
 
-		stories, err := h.Client().Stories(t.Context(), "npu-smi")
+		histories, err := h.Client().Stories(t.Context(), "npu-smi")
 		must.NoError(t, err)
-		want, report := c.shares*stories[0].Ended.Sub(stories[0].Created).Hours(), h.Chargeback()
+		want, report := c.shares*histories[0].Ended.Sub(histories[0].Created).Hours(), h.Chargeback()
 		if math.Abs(report.Total.ShareHours-want) > 1e-12 || math.Abs(report.Total.Cost-want*0.1) > 1e-12 {
 			t.Fatalf("%s comes to %+v, want %v share-hours at 0.1 each", request, report.Total, want)
 		}

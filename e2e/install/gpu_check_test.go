@@ -330,7 +330,7 @@ func TestGPUCheckKeepsItsResultsWhenACheckHangs(t *testing.T) {
 func TestGPUCheckRefusesBadFlags(t *testing.T) {
 	t.Parallel()
 	g := newGPUCheck(t)
-	for complaint, flags := range map[string][]string{
+	for message, flags := range map[string][]string{
 		`there is no group "swop"`:  {"-group", "basic,swop"},
 		"leaves nothing to check":   {"-group", "swap", "-only", "JAX"},
 		"choose groups with -group": {"swap"},
@@ -340,6 +340,6 @@ func TestGPUCheckRefusesBadFlags(t *testing.T) {
 		"choose another with -out":  {"-out", g.Dir + "/python/out"},
 		"error parsing regexp":      {"-skip", "("},
 	} {
-		must.Fail(t, g.command(flags...), complaint)
+		must.Fail(t, g.command(flags...), message)
 	}
 }

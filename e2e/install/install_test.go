@@ -16,7 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
 )
 
-// packages is the folder that `make dist` has filled.
+// packages is the directory that `make dist` has filled.
 type packages string
 
 func (p packages) file(t testing.TB, suffix string) string {

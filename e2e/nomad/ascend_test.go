@@ -14,7 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// fillWithJobs runs as many smallest slices as a model takes, and shows that one more waits for its turn.
+// fillWithJobs runs as many smallest slices as a model takes, and shows that one more is blocked.
 func fillWithJobs(c *nomadrig.Cluster, model string, count int) {
 	c.T.Helper()
 	sleeper := func(name string) *nomad.Job {

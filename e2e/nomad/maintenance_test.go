@@ -18,7 +18,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// holdsDriver reports whether the hypervisor has any file under a folder mapped or open.
+// holdsDriver reports whether the hypervisor has any file under a directory mapped or open.
 func holdsDriver(h rig.Host, root string) bool {
 	h.T.Helper()
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", h.PID()))
@@ -40,7 +40,7 @@ func groupNames(node *nomad.Node) string {
 	return strings.Join(names, "\n")
 }
 
-func TestMaintenanceLetsGoOfTheDriverAndKeepsNomadsGroups(t *testing.T) {
+func TestMaintenanceReleasesTheDriverAndKeepsNomadsGroups(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "").Following()
 	root := filepath.Join(c.Dir, "driver")

@@ -22,7 +22,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-func TestNomadJobsShareACard(t *testing.T) {
+func TestNomadJobsShareAGPU(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
 	c.Submit(
@@ -39,7 +39,7 @@ func TestNomadJobsShareACard(t *testing.T) {
 	must.Equal(t, "the simulator's count", c.Held(), 68*rig.GiB+3*rig.ContextBytes)
 	c.AwaitJobs("half", "isolated", "raw")
 
-	// The card is full, so a fourth job waits for one of them.
+	// The GPU is full, so a fourth job waits for one of them.
 	c.Submit(c.Job("late", "raw_exec", "info wait", testbed.Shares(30)))
 	c.StopJob("half")
 	must.Equal(t, "late's total", c.Steps("late", 2)[0].Number("total"), 30*rig.H100Share)
@@ -97,12 +97,12 @@ func TestNomadTasksSeeOnlyTheirOwnDevices(t *testing.T) {
 			c.Job("mig-"+driver, driver, "devices info", &nomad.RequestedDevice{Name: "nvidia/share/" + devices[3].UUID, Count: new(uint64(50))}),
 		)
 		same := c.Steps("same-"+driver, 4)
-		must.Equal(t, "two blocks on one card", same[0]["uuids"], rig.BareUUIDs(devices[1].UUID))
+		must.Equal(t, "two blocks on one GPU", same[0]["uuids"], rig.BareUUIDs(devices[1].UUID))
 		must.Equal(t, "their total", same[1].Number("total"), 15*rig.H100Share)
 		must.Equal(t, "their results", rig.Results(same), "0 0 0 2")
 
 		apart := c.Steps("apart-"+driver, 5)
-		must.Equal(t, "two blocks on two cards", apart[0]["uuids"], rig.BareUUIDs(devices[0].UUID, devices[2].UUID))
+		must.Equal(t, "two blocks on two GPUs", apart[0]["uuids"], rig.BareUUIDs(devices[0].UUID, devices[2].UUID))
 		must.Equal(t, "the first's total", apart[1].Number("total"), 10*rig.H100Share)
 		must.Equal(t, "the second's total", apart[3].Number("total"), 20*rig.H100Share)
 		must.Equal(t, "NVML's count", apart[4].Number("count"), 2)
@@ -134,9 +134,9 @@ func TestNomadTasksSeeOnlyTheirOwnDevices(t *testing.T) {
 func TestNomadTemplatesCannotLiftTheLimit(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:2").Following().Up()
-	large := c.Reserve(api.Request{Shares: 100}) // the first card, whole
+	large := c.Reserve(api.Request{Shares: 100}) // the first GPU, whole
 	c.AwaitShares(100, "in use outside Nomad")
-	card := c.Status().Devices[1].UUID
+	gpu := c.Status().Devices[1].UUID
 
 	for name, test := range map[string]struct {
 		driver, template string
@@ -156,7 +156,7 @@ func TestNomadTemplatesCannotLiftTheLimit(t *testing.T) {
 		if test.total < 0 {
 			must.Equal(t, name+"'s results", rig.Results(steps), "100 100")
 		} else {
-			must.Equal(t, name+"'s devices", steps[1]["uuids"], rig.BareUUIDs(card))
+			must.Equal(t, name+"'s devices", steps[1]["uuids"], rig.BareUUIDs(gpu))
 		}
 	}
 }
@@ -179,7 +179,7 @@ func TestNomadWithoutAPIAccessReleasesByReusingIDs(t *testing.T) {
 	c.AwaitGrants(0)
 }
 
-func TestNomadIsToldOfOutsideTenantsAndSickCards(t *testing.T) {
+func TestNomadIsToldOfOutsideTenantsAndUnhealthyGPUs(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
 	local := c.RunProbe("--memory", "50GiB")
@@ -238,5 +238,5 @@ func TestExampleJobsRun(t *testing.T) {
 	fleet.Config = read("config/mixed-fleet.yaml")
 	steps := runExample(fleet.Up(), "by-memory", "info devices")
 	must.Equal(t, "by-memory's total", steps[0].Number("total"), 12*rig.GiB)
-	must.Equal(t, "by-memory's card", steps[1]["uuids"], rig.BareUUIDs(fleet.Status().Devices[2].UUID))
+	must.Equal(t, "by-memory's GPU", steps[1]["uuids"], rig.BareUUIDs(fleet.Status().Devices[2].UUID))
 }

@@ -21,7 +21,7 @@ func TestNomadSeesACordon(t *testing.T) {
 	c.AwaitShares(100, "cordoned: new fan")
 	c.Submit(c.Job("first", "raw_exec", "info wait", testbed.Shares(100)))
 	c.Steps("first", 2)
-	must.Equal(t, "its card", c.GPUsOf(c.Status().Grants[0]), "1")
+	must.Equal(t, "its GPU", c.GPUsOf(c.Status().Grants[0]), "1")
 
 	c.Submit(c.Job("waiting", "raw_exec", "info wait", testbed.Shares(100)))
 	must.Succeed(t, c.Prorata("uncordon", "0"))
@@ -42,12 +42,12 @@ func TestNomadJobsInAPool(t *testing.T) {
 		return c.GPUsOf(grants[len(grants)-1])
 	}
 	must.Equal(t, "two halves", start("half", 50)+start("other-half", 50), "00")
-	must.Equal(t, "four whole cards", start("four", 400), "4 5 6 7")
+	must.Equal(t, "four whole GPUs", start("four", 400), "4 5 6 7")
 	must.Equal(t, "what the task sees", c.Steps("four", 2)[0].Number("count"), 4)
 	must.Equal(t, "three quarters of two", start("two", 150), "2 3")
 	must.Equal(t, "most of the last", start("most", 60), "1")
 
-	// Nomad counts 90 free shares, of which no card has more than 40.
+	// Nomad counts 90 free shares, of which no GPU has more than 40.
 	job := c.Job("unlucky", "raw_exec", "info wait", testbed.Shares(50))
 	// The test asks for the second attempt. Nomad reports a failed Reserve 4 s late, so after a delay of 5 s it
 	// would replace the allocation the moment that it shows as failed.
@@ -62,7 +62,7 @@ func TestNomadJobsInAPool(t *testing.T) {
 	c.AwaitStatus("unlucky", nomad.AllocClientStatusRunning)
 	c.AwaitJobs("four", "most", "other-half", "two", "unlucky")
 
-	// A cordon takes only the card's free shares from the pool, and its tasks keep theirs.
+	// A cordon takes only the GPU's free shares from the pool, and its tasks keep theirs.
 	must.Succeed(t, c.Prorata("cordon", "1"))
 	c.AwaitShares(760, "device 1 is cordoned")
 	must.Eventually(t, func() error {

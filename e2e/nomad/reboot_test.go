@@ -41,7 +41,7 @@ func powerOff(c *nomadrig.Cluster) {
 func TestAfterARebootTasksRunLimitedOrFailClearly(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:2").Restartable().Following().Up()
-	groups, card := groupNames(c.AwaitShares(200, "")), c.Status().Devices[0].UUID
+	groups, gpu := groupNames(c.AwaitShares(200, "")), c.Status().Devices[0].UUID
 	// Each run of the task takes two steps, and then stays up.
 	const script = `"$0" info; "$0" devices; exec sleep 1000`
 	c.Submit(testbed.Job("task", "raw_exec", []string{"/bin/sh", "-c", script, c.Tree.Probe()}, nomadrig.OnGPU(0, 25)))
@@ -75,19 +75,19 @@ func TestAfterARebootTasksRunLimitedOrFailClearly(t *testing.T) {
 	must.NoError(t, os.Rename(driver+".unloaded", driver))
 	must.Equal(t, "Nomad's groups", groupNames(c.AwaitShares(200, "")), groups)
 	devices := c.Status().Devices
-	must.Equal(t, "the card that is now second", devices[1].UUID, card)
+	must.Equal(t, "the GPU that is now second", devices[1].UUID, gpu)
 	must.Equal(t, "the free shares", fmt.Sprint(devices[0].FreeShares, devices[1].FreeShares), "100 75")
 	c.RestartTask("task")
 	must.Equal(t, "the restored task's memory", nextRun().Number("total"), 25*rig.H100Share)
-	must.Equal(t, "its card", c.Steps("task", 2*runs)[2*runs-1]["uuids"], rig.BareUUIDs(card))
+	must.Equal(t, "its GPU", c.Steps("task", 2*runs)[2*runs-1]["uuids"], rig.BareUUIDs(gpu))
 
 	// With the driver up and the hypervisor not, the task gets nothing, and is told why.
 	powerOff(c)
 	must.NoError(t, c.Agent.Start(t.Context()))
 	must.Equal(t, "with no hypervisor", nextRun().Result(), testbed.NoDevice)
 	must.AwaitText(t, func() string {
-		complaints, _ := testbed.Output(c.Nomad, "task", "stderr")
-		return complaints
+		stderr, _ := testbed.Output(c.Nomad, "task", "stderr")
+		return stderr
 	}, "prorata", "grant")
 	c.MustStart()
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-func TestTasksAreMovedOffAFailedCardWhenConfigured(t *testing.T) {
+func TestTasksAreMovedOffAFailedGPUWhenConfigured(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:3")
 	setPolicy := c.Secured()
-	cards := c.Status().Devices
+	gpus := c.Status().Devices
 	preferring := func(name string, index int) *nomad.Job {
 		block := testbed.Shares(10)
 		block.Affinities = []*nomad.Affinity{nomad.NewAffinity("${device.attr.index}", "=", fmt.Sprint(index), 100)}
@@ -27,20 +27,20 @@ func TestTasksAreMovedOffAFailedCardWhenConfigured(t *testing.T) {
 	service := preferring("service", 0)
 	service.Type = new(nomad.JobTypeService)
 	c.Submit(service, preferring("batch", 0), preferring("bystander", 1))
-	awaitCards := func(want ...string) {
+	awaitGPUs := func(want ...string) {
 		t.Helper()
 		must.Eventually(t, func() error {
 			var got []string
 			for _, grant := range c.Status().Grants {
-				got = append(got, fmt.Sprint(grant.Nomad.Job, " ", grant.Devices[0].UUID == cards[1].UUID))
+				got = append(got, fmt.Sprint(grant.Nomad.Job, " ", grant.Devices[0].UUID == gpus[1].UUID))
 			}
 			if slices.Sort(got); !slices.Equal(got, want) {
-				return fmt.Errorf("whether the jobs are on the sound card is %q, want %q", got, want)
+				return fmt.Errorf("whether the jobs are on the healthy GPU is %q, want %q", got, want)
 			}
 			return nil
 		})
 	}
-	awaitCards("batch false", "bystander true", "service false")
+	awaitGPUs("batch false", "bystander true", "service false")
 
 	// By default they stay, though Nomad knows.
 	must.NoError(t, c.Simulator().SetFault("0", simroot.Lost))
@@ -56,14 +56,14 @@ func TestTasksAreMovedOffAFailedCardWhenConfigured(t *testing.T) {
 	if warnings := strings.Join(c.Status().Warnings, "\n"); strings.Contains(warnings, "alloc-lifecycle") {
 		t.Fatalf("the hypervisor has tried to move a task:\n%s", warnings)
 	}
-	awaitCards("batch false", "bystander true", "service false")
+	awaitGPUs("batch false", "bystander true", "service false")
 
 	must.Succeed(t, c.Reload("%s\nrescheduleAfter: 1s", c.Config))
 	c.AwaitWarning(`needs alloc-lifecycle in namespace "default"`)
 	setPolicy(func(rules string) string {
 		return strings.Replace(rules, `["read-job"]`, `["read-job", "alloc-lifecycle"]`, 1)
 	})
-	awaitCards("batch true", "bystander true", "service true")
+	awaitGPUs("batch true", "bystander true", "service true")
 	for job, want := range map[string]int{"batch": 2, "service": 2, "bystander": 1} {
 		allocations, _, err := c.Nomad.Jobs().Allocations(job, true, nil)
 		must.NoError(t, err)

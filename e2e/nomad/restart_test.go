@@ -90,16 +90,16 @@ func TestReserveWaitsForARestartingHypervisor(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1").Up()
 	c.Crash()
-	c.Submit(c.Job("patient", "raw_exec", "info", testbed.Shares(10)))
+	c.Submit(c.Job("waiting", "raw_exec", "info", testbed.Shares(10)))
 	must.Eventually(t, func() error {
-		allocation, err := testbed.Allocation(c.Nomad, "patient")
+		allocation, err := testbed.Allocation(c.Nomad, "waiting")
 		if err == nil && !strings.Contains(testbed.Events(allocation), "Building Task Directory") {
 			err = errors.New("the task has not come as far as Reserve")
 		}
 		return err
 	})
 	c.MustStart()
-	must.Equal(t, "total", c.Steps("patient", 1)[0].Number("total"), 10*rig.H100Share)
+	must.Equal(t, "total", c.Steps("waiting", 1)[0].Number("total"), 10*rig.H100Share)
 }
 
 func TestABadPluginConfigStopsTheAgent(t *testing.T) {

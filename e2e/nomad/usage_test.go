@@ -34,12 +34,12 @@ func TestANomadJobIsBilledAndExplainedAfterItHasEnded(t *testing.T) {
 
 	must.Contain(t, must.Succeed(t, c.Prorata("explain", grant.Nomad.AllocationID[:8])),
 		grant.ID, "default/"+rig.AwkwardPrinted, "its task has finished", "Nomad's scheduler chose", "40 share(s): 31.67 GiB", "Peak memory  4 GiB")
-	stories, err := c.Client().Stories(t.Context(), rig.AwkwardName)
+	histories, err := c.Client().Stories(t.Context(), rig.AwkwardName)
 	must.NoError(t, err)
-	want := 40 * stories[0].Ended.Sub(stories[0].Created).Hours()
+	want := 40 * histories[0].Ended.Sub(histories[0].Created).Hours()
 	report := c.Chargeback("--by", "job,meta.team")
 	if row := report.Rows[0]; len(report.Rows) != 1 || math.Abs(row.ShareHours-want) > 1e-12 || math.Abs(row.Cost-want*0.025) > 1e-12 {
-		t.Fatalf("the rows are %+v, want one of %v share-hours at 2.5 a card", report.Rows, want)
+		t.Fatalf("the rows are %+v, want one of %v share-hours at 2.5 a GPU", report.Rows, want)
 	}
 	must.Equal(t, "the recommended shares", report.Advice[0].Recommended, 7)
 	must.Contain(t, must.Succeed(t, c.Prorata("usage")), rig.AwkwardPrinted, "7: for its peak memory")

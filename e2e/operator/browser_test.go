@@ -125,8 +125,8 @@ func (b *browser) enter(id, text string) {
 	b.call("Input.dispatchKeyEvent", "type", "keyDown", "key", "Enter", "windowsVirtualKeyCode", 13, "text", "\r")
 }
 
-// photograph saves the page in the folder that PRORATA_TEST_PICTURES names, if it names one.
-func (b *browser) photograph(name string) {
+// screenshot saves the page in the directory that PRORATA_TEST_PICTURES names, if it names one.
+func (b *browser) screenshot(name string) {
 	b.t.Helper()
 	dir := os.Getenv("PRORATA_TEST_PICTURES")
 	if dir == "" {

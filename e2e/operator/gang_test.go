@@ -102,10 +102,10 @@ func testRollback(t *testing.T, f *operatorrig.Fleet) {
 	for _, kind := range []string{nomad.JobTypeBatch, nomad.JobTypeService} {
 		t.Run(kind, func(t *testing.T) {
 			f := f.In(t)
-			tap := f.Intercept()
-			o := f.StartOperator("--nomad-address", tap.URL)
-			// A job that goes straight to Nomad takes a card between the plan and the registration.
-			interceptOnce(tap, func(pass func()) {
+			interceptor := f.Intercept()
+			o := f.StartOperator("--nomad-address", interceptor.URL)
+			// A job that goes straight to Nomad takes a GPU between the plan and the registration.
+			interceptOnce(interceptor, func(pass func()) {
 				defer pass()
 				f.Direct().Submit(on("a1", operatorrig.Sleeper("thief", 1, 10)))
 				f.Settle()
@@ -149,7 +149,7 @@ func testRevertedGang(t *testing.T, f *operatorrig.Fleet) {
 }
 
 // The operator knows nothing of disks.
-func testRehearsal(t *testing.T, f *operatorrig.Fleet) {
+func testDryRun(t *testing.T, f *operatorrig.Fleet) {
 	o := f.StartOperator()
 	node, err := f.Node("c1")
 	must.NoError(t, err)
@@ -202,8 +202,8 @@ func testToRStates(t *testing.T, f *operatorrig.Fleet) {
 
 // testKills has both deaths at once, since Nomad takes some 20 s to notice either.
 func testKills(t *testing.T, f *operatorrig.Fleet) {
-	tap := f.Intercept()
-	leader := f.StartOperator("--leader-elect", "--nomad-address", tap.URL)
+	interceptor := f.Intercept()
+	leader := f.StartOperator("--leader-elect", "--nomad-address", interceptor.URL)
 	must.Eventually(t, func() error { return map[bool]error{false: errors.New("the first does not lead")}[leader.IsLeader()] })
 	follower := f.StartOperator("--leader-elect")
 
@@ -220,7 +220,7 @@ func testKills(t *testing.T, f *operatorrig.Fleet) {
 	must.Equal(t, "whether the second operator leads", follower.IsLeader(), false)
 
 	// The leader dies when Nomad has taken its release, before it hears so.
-	killed := interceptOnce(tap, func(pass func()) {
+	killed := interceptOnce(interceptor, func(pass func()) {
 		pass()
 		_ = leader.Stop(syscall.SIGKILL)
 	})

@@ -28,5 +28,5 @@ func firstBlock(a *nomad.AllocationListStub) *nomad.AllocatedDeviceResource {
 	return a.AllocatedResources.Tasks[testbed.TaskName].Devices[0]
 }
 
-// cardOf names the card of an allocation's first block. Simulated cards have the same UUIDs on every node.
-func cardOf(a *nomad.AllocationListStub) string { return a.NodeName + "/" + firstBlock(a).Name }
+// gpuOf names the GPU of an allocation's first block. Simulated GPUs have the same UUIDs on every node.
+func gpuOf(a *nomad.AllocationListStub) string { return a.NodeName + "/" + firstBlock(a).Name }

@@ -35,7 +35,7 @@ func installedChroot(t testing.TB) string {
 	return "chroot_env {\n" + config + "}\n"
 }
 
-// operatorJob is the example's operator, and the user's way in through it.
+// operatorJob is the example's operator, and the user's endpoint at it.
 type operatorJob struct {
 	operatorrig.Endpoint
 	// dir is the allocation's directory on its node.

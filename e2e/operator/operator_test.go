@@ -6,7 +6,7 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/operatorrig"
 )
 
-// TestOperator shares one cluster of seven nodes in three racks, with two cards each, between
+// TestOperator shares one cluster of seven nodes in three racks, with two GPUs each, between
 // subtests that run one at a time. One that fails may leave anything behind, so the next gets a new cluster. The last
 // kills a node.
 func TestOperator(t *testing.T) {
@@ -35,7 +35,7 @@ func TestOperator(t *testing.T) {
 		{"the queue goes by priority and age, and starves nobody", testQueueOrder},
 		{"a partial placement is rolled back", testRollback},
 		{"a gang that is reverted starts whole or not at all", testRevertedGang},
-		{"a node that Nomad turns down is passed over", testRehearsal},
+		{"a node that Nomad turns down is passed over", testDryRun},
 		{"a drained member is replaced, and the survivor runs on", testDrainedMember},
 		{"ToR states are published and rebuilt", testToRStates},
 		{"a killed leader loses and duplicates nothing, and a killed node's member is replaced", testKills},

@@ -54,7 +54,7 @@ func TestEachOperatorServesItsOwnRegion(t *testing.T) {
 	must.Equal(t, "a job for the operator's region", stored(east, "named"), "6 shares and 1 hints")
 	must.Equal(t, "a job that names none", stored(east, "unnamed"), "6 shares and 1 hints")
 	must.Equal(t, "a job for another", stored(west, "passed"), "10 shares and 0 hints")
-	must.Equal(t, "a job for the other's smaller card", stored(west, "sized"), "28 shares and 1 hints")
+	must.Equal(t, "a job for the other's smaller GPU", stored(west, "sized"), "28 shares and 1 hints")
 
 	// The request's region overrides the job's, so the gang is planned where it is going.
 	gang := in("west", operatorrig.Dormant(operatorrig.Sleeper("redirected", 1, 10).SetMeta("prorata_gang", "true")))

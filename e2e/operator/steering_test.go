@@ -67,7 +67,7 @@ func testStockCommandLine(t *testing.T, f *operatorrig.Fleet) {
 	must.Equal(t, "hints with admission off", len(unsteered.TaskGroups[0].Affinities), 0)
 }
 
-// Left to Nomad, halves land on cards at random, and leave none whole.
+// Left to Nomad, halves land on GPUs at random, and leave none whole.
 func testBurstIsPacked(t *testing.T, f *operatorrig.Fleet) {
 	o := f.StartOperator("--node-selector", "prorata_tor!=a")
 	var burst sync.WaitGroup
@@ -79,14 +79,14 @@ func testBurstIsPacked(t *testing.T, f *operatorrig.Fleet) {
 		})
 	}
 	burst.Wait()
-	cards := map[string]bool{}
+	gpus := map[string]bool{}
 	for i := range 6 {
 		a := f.AwaitRunning(fmt.Sprint("half", i), 1)[0]
-		if cards[cardOf(a)] = true; a.NodeName[0] == 'a' {
+		if gpus[gpuOf(a)] = true; a.NodeName[0] == 'a' {
 			t.Fatalf("a half is on %s, which is not selected", a.NodeName)
 		}
 	}
-	must.Equal(t, "the cards that six halves are on", len(cards), 3)
+	must.Equal(t, "the GPUs that six halves are on", len(gpus), 3)
 }
 
 func testNothingIsReplaced(t *testing.T, f *operatorrig.Fleet) {
@@ -134,7 +134,7 @@ func testCanaries(t *testing.T, f *operatorrig.Fleet) {
 	first := f.AwaitRunning("model", 1)
 	awaitDeployment(0, "successful")
 
-	// The canary of a job that fills its card goes elsewhere.
+	// The canary of a job that fills its GPU goes elsewhere.
 	o.Submit(release("exec sleep 1001", 100))
 	must.Contain(t, idsOf(f.AwaitRunning("model", 2)), idsOf(first))
 
@@ -219,9 +219,9 @@ func testRights(t *testing.T, f *operatorrig.Fleet) {
 	reader := o.As(f.NewToken("reader", `namespace "default" { policy = "read" }`+"\n"+`node { policy = "read" }`))
 	blind := o.As(f.NewToken("blind", `namespace "default" { capabilities = ["submit-job"] }`))
 
-	for _, stranger := range []operatorrig.Endpoint{o.As(""), o.As("11111111-2222-3333-4444-555555555555"), lab, reader} {
+	for _, outsider := range []operatorrig.Endpoint{o.As(""), o.As("11111111-2222-3333-4444-555555555555"), lab, reader} {
 		for _, job := range []*nomad.Job{operatorrig.Sleeper("mine", 1, 25), operatorrig.Sleeper("mine", 1, 101), operatorrig.GangOf("mine", 2, ""), operatorrig.Sleeper("mine", 1)} {
-			stranger.Refuses(job, http.StatusForbidden)
+			outsider.Refuses(job, http.StatusForbidden)
 		}
 	}
 	blind.Submit(operatorrig.Sleeper("mine", 1, 25))
@@ -234,7 +234,7 @@ func testRights(t *testing.T, f *operatorrig.Fleet) {
 	lab.Submit(secret)
 	o.Submit(operatorrig.GangOf("open", 2, ""))
 	lab.AwaitWaiting("secret", "needs 7 nodes")
-	must.Equal(t, "the job that a stranger is behind", o.AwaitWaiting("open", "a job before it").Behind, nil)
+	must.Equal(t, "the job that another namespace's job is behind", o.AwaitWaiting("open", "a job before it").Behind, nil)
 	must.Equal(t, "the job that it is behind", o.As(f.Server.Token).AwaitWaiting("open", "").Behind.String(), "lab/secret")
 	for name, c := range map[string]struct {
 		operatorrig.Endpoint
@@ -261,13 +261,13 @@ func testRights(t *testing.T, f *operatorrig.Fleet) {
 func testWithNoOperator(t *testing.T, f *operatorrig.Fleet) {
 	user := f.Direct().As(f.NewToken("planner", `namespace "default" { policy = "write" }`+"\n"+`node { policy = "read" }`))
 	f.Direct().Submit(on("a1", operatorrig.Sleeper("plain", 1, 79)))
-	card := firstBlock(f.AwaitRunning("plain", 1)[0]).Name
+	gpu := firstBlock(f.AwaitRunning("plain", 1)[0]).Name
 
 	bySize := operatorrig.Examples + "by-size.nomad.hcl"
 	must.Fail(t, f.Direct().Prorata("job", "run", bySize), "needs node:read")
 	must.Contain(t, must.Succeed(t, user.Prorata("job", "plan", bySize)), "Nothing has changed", "21", "a1:")
 	must.Contain(t, must.Succeed(t, user.Prorata("job", "run", bySize)), "default/by-size is registered", "a1")
-	must.Equal(t, "the card that 21 shares fill", awaitComplete(f, "by-size").AllocatedResources.Tasks["main"].Devices[0].Name, card)
+	must.Equal(t, "the GPU that 21 shares fill", awaitComplete(f, "by-size").AllocatedResources.Tasks["main"].Devices[0].Name, gpu)
 
 	// The default pool has five nodes.
 	const script = `script=echo "$RANK"; exec sleep 1000`

@@ -131,14 +131,14 @@ func hasPointer(t dwarf.Type) bool {
 // NVIDIA gives it, and no address may hide where the row sees plain data.
 func TestRemoteTableMatchesNVIDIAsHeaders(t *testing.T) {
 	t.Parallel()
-	folder, err := filepath.Abs("../../remote")
+	dir, err := filepath.Abs("../../remote")
 	must.NoError(t, err)
 	header := filepath.Join(t.TempDir(), "rows.h")
 	must.NoError(t, os.WriteFile(header, fmt.Appendf(nil, `
 		#include "%[1]s/table.h"
 		#define CALL(name, client, worker, how, ...) typedef int cuRow_##worker##_##name(PARAMETERS(__VA_ARGS__));
 		#include "%[1]s/cuda_calls.h"
-		#include "%[1]s/nvml_calls.h"`, folder), 0o644))
+		#include "%[1]s/nvml_calls.h"`, dir), 0o644))
 	rows, compared := cabi.DeclaredBy(t, []string{header}, nil, "-D_GNU_SOURCE", "-I../../include").Types, map[string]bool{}
 	for _, release := range need.CUDAReleases {
 		theirs := cabi.DeclaredBy(t, []string{"cuda.h", "nvml.h"}, nil, "-I", filepath.Join(need.CUDAHeaders(t, release), "include"),
@@ -160,7 +160,7 @@ func TestRemoteTableMatchesNVIDIAsHeaders(t *testing.T) {
 			}
 		}
 	}
-	for _, match := range must.Matches(t, `(?m)^CALL\(((?:cu|nvml)[A-Z]\w+)`, must.Glob(t, folder, "*_calls.h")...) {
+	for _, match := range must.Matches(t, `(?m)^CALL\(((?:cu|nvml)[A-Z]\w+)`, must.Glob(t, dir, "*_calls.h")...) {
 		if !compared[match[1]] {
 			t.Errorf("NVIDIA declares no %s", match[1])
 		}

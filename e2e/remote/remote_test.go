@@ -21,7 +21,7 @@ import (
 const everyExercise = "copies\nvolumes\nfills\npinned\nlaunches\nloading\ngraphs\nthreads\n"
 
 // Its name, like the next one's, has `make test` run it under the sanitizers too.
-func TestStubRemoteGivesTheSameResultsAsALocalCard(t *testing.T) {
+func TestStubRemoteGivesTheSameResultsAsALocalGPU(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	exercise := remoterig.Library(h, "cuda-exercise")
@@ -35,11 +35,11 @@ func TestStubRemoteCases(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	w, program := remoterig.StartWorker(h, "--host-memory", "64MiB"), remoterig.BuildCases(h)
-	for name, complaints := range map[string]string{
+	for name, stderr := range map[string]string{
 		"errors": "", "handles": "", "independence": "", "fork": "", "signals": "", "nvml": "",
 		"refusals": "prorata: cuMemAllocManaged is not supported on a remote GPU\n",
 	} {
-		must.Equal(t, "how "+name+" went", must.Run(t, w.Command(program, name)), must.Result{Stderr: complaints})
+		must.Equal(t, "how "+name+" went", must.Run(t, w.Command(program, name)), must.Result{Stderr: stderr})
 		w.AwaitClients(0)
 	}
 }
@@ -65,7 +65,7 @@ func TestRemoteSendsABatchThatNothingFollows(t *testing.T) {
 	for _, grown := range []uint64{rig.GiB, 2 * rig.GiB} {
 		must.Eventually(t, func() error {
 			if held := h.Held(); held < grown {
-				return fmt.Errorf("the card holds %d bytes, so the kernel has not run", held)
+				return fmt.Errorf("the GPU holds %d bytes, so the kernel has not run", held)
 			}
 			return nil
 		})
@@ -113,7 +113,7 @@ open(sys.argv[2], "w").write(nvrtc.compile(open(sys.argv[1]).read(), "total.cu",
 	must.Equal(t, "the images that ran", must.Succeed(t, remoterig.StartWorker(h).Command(append([]string{remoterig.Library(h, "cuda-exercise")}, images...)...)),
 		strings.Join(images, "\n")+"\n")
 
-	// The simulator never compiles the exercises' own kernels, which gpu-check gives to real cards.
+	// The simulator never compiles the exercises' own kernels, which gpu-check gives to real GPUs.
 	var text string
 	for _, match := range must.Matches(t, `(?m)^    (".*");?$`, "../../tools/cuda-exercise/exercise.h") {
 		line, err := strconv.Unquote(match[1])
@@ -188,7 +188,7 @@ func TestRemoteClientsShareTheWorkersComputeLimit(t *testing.T) {
 	truth, err := h.Simulator().Truth()
 	must.NoError(t, err)
 	busy := truth[0].TotalBusy
-	t.Logf("the card was busy for %v of %v", busy, elapsed)
+	t.Logf("the GPU was busy for %v of %v", busy, elapsed)
 	if busy < time.Second || busy > elapsed/4 {
 		t.Error("want at least a second, and about a fifth")
 	}

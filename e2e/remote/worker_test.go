@@ -67,18 +67,18 @@ func TestWorkerAndClientOfOtherVersions(t *testing.T) {
 func TestWorkerThatNeverAnswers(t *testing.T) {
 	t.Parallel()
 	w := remoterig.StartWorker(rig.StartHost(t, "h100:1"))
-	stranger, err := net.Dial("tcp", w.Address)
+	idle, err := net.Dial("tcp", w.Address)
 	must.NoError(t, err)
 	w.At(remoterig.Impostor(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }), remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable, "it does not answer")
 
-	// By now the worker has waited as long for the stranger.
-	must.NoError(t, stranger.SetReadDeadline(time.Now().Add(time.Minute)))
-	_, err = io.ReadAll(stranger)
+	// By now the worker has waited as long for the idle connection.
+	must.NoError(t, idle.SetReadDeadline(time.Now().Add(time.Minute)))
+	_, err = io.ReadAll(idle)
 	must.NoError(t, err)
-	must.NoError(t, stranger.Close())
+	must.NoError(t, idle.Close())
 }
 
-func TestWorkerServesClientsAmidIdleStrangers(t *testing.T) {
+func TestWorkerServesClientsAmidIdleConnections(t *testing.T) {
 	t.Parallel()
 	w := remoterig.StartWorker(rig.StartHost(t, "h100:1"))
 	for range 700 {
@@ -177,7 +177,7 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 	must.Contain(t, must.Succeed(t, control("clients")), "cuda-probe", fmt.Sprint(leaving.Cmd.Process.Pid), fmt.Sprint(staying.Cmd.Process.Pid))
 	w.Refuses(remoterig.DeviceUnavailable, "it has 2 clients, which is its --max-clients")
 
-	patient := rig.StartProbe(t, control("drain", "--grace", "1h"))
+	draining := rig.StartProbe(t, control("drain", "--grace", "1h"))
 	must.Eventually(t, func() error {
 		if !strings.Contains(must.Succeed(t, control("clients", "--json")), `"draining": true`) {
 			return fmt.Errorf("the worker is not draining")
@@ -190,7 +190,7 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 	must.Contain(t, must.Succeed(t, control("drain", "--grace", "0s")), "disconnected: 1\n")
 	must.Equal(t, "the memory held after a drain", h.Held(), 0)
 	staying.Expect(remoterig.DeviceUnavailable, "info")
-	patient.AwaitLine("The worker is drained. Clients that had to be disconnected: 0")
+	draining.AwaitLine("The worker is drained. Clients that had to be disconnected: 0")
 
 	must.Succeed(t, control("resume"))
 	w.Probe().Do("work")
@@ -267,7 +267,7 @@ func TestWorkerReloadsItsTokenAndCertificate(t *testing.T) {
 func TestWorkerAndRemoteFlags(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
-	for command, complaint := range map[string]string{
+	for command, message := range map[string]string{
 		"worker":                                         "give the port",
 		"worker -p 70000":                                "out of range",
 		"worker -p 0 -n shmem":                           "the only protocol is native",
@@ -286,7 +286,7 @@ func TestWorkerAndRemoteFlags(t *testing.T) {
 	} {
 		cmd := h.Prorata(strings.Fields(command)...)
 		cmd.Env = append(cmd.Env, "PRORATA_TOKEN=t")
-		must.Fail(t, cmd, complaint)
+		must.Fail(t, cmd, message)
 	}
 	must.Fail(t, h.Prorata("worker", "-p", "0"), "PRORATA_TOKEN must hold")
 	must.Equal(t, "the exit status", must.Fail(t, h.Prorata("run", "--remote", "127.0.0.1:1", "--", "true"), "PRORATA_TOKEN must hold").Code, 125)

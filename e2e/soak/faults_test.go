@@ -30,18 +30,18 @@ const (
 	processKilled    = "a process was killed while it held memory"
 	diskFilled       = "the state disk was filled"
 	xidRaised        = "a critical XID was raised"
-	cardRemoved      = "a card was removed under its tenants"
+	gpuRemoved       = "a GPU was removed under its tenants"
 )
 
-var soakFaults = []string{hypervisorKilled, pluginKilled, clientKilled, shimKilled, tenantKilled, processKilled, diskFilled, xidRaised, cardRemoved}
+var soakFaults = []string{hypervisorKilled, pluginKilled, clientKilled, shimKilled, tenantKilled, processKilled, diskFilled, xidRaised, gpuRemoved}
 
 // after returns a lane that pauses for up to some time before each of some faults, which it takes in turn.
 func after(most time.Duration, faults ...lane) lane {
-	turn := 0
+	next := 0
 	return func(ctx context.Context, t *testing.T, random *rand.Rand) {
 		if rest(ctx, random, most) {
-			faults[turn%len(faults)](ctx, t, random)
-			turn++
+			faults[next%len(faults)](ctx, t, random)
+			next++
 		}
 	}
 }
@@ -57,7 +57,7 @@ func (s *soak) crashes() map[string]lane {
 func (s *soak) mishaps() map[string]lane {
 	return map[string]lane{
 		"disk":  after(20*time.Second, s.fillDisk),
-		"cards": after(8*time.Second, s.removeCard, s.raiseXIDs),
+		"GPUs":  after(8*time.Second, s.removeGPU, s.raiseXIDs),
 		"kills": after(3*time.Second, s.killShim, s.killProcess, s.killTenant),
 	}
 }
@@ -126,7 +126,7 @@ func commandOf(pid int) string {
 	return strings.TrimSpace(string(name))
 }
 
-// killIf takes hold of a process before it checks that it is the one meant, so it cannot hit an heir to its pid.
+// killIf opens a pidfd for a process before it checks that it is the one meant, so it cannot hit a process that has reused its pid.
 func killIf(pid int, meant func() bool) bool {
 	process, err := os.FindProcess(pid)
 	if err != nil {
@@ -186,8 +186,8 @@ func (s *soak) fillDisk(ctx context.Context, t *testing.T, random *rand.Rand) {
 	var filler string
 	must.Eventually(t, func() error {
 		filler = rig.FillDisk(t, s.cluster.StateDir()) // the hypervisor may have given some room back
-		if complaint := must.Run(t, s.cluster.Prorata("run", "--memory", "1MiB", "true")).Stderr; !strings.Contains(complaint, "no space left on device") {
-			return fmt.Errorf("on a full disk, a request gets %q", complaint)
+		if message := must.Run(t, s.cluster.Prorata("run", "--memory", "1MiB", "true")).Stderr; !strings.Contains(message, "no space left on device") {
+			return fmt.Errorf("on a full disk, a request gets %q", message)
 		}
 		return nil
 	})
@@ -196,7 +196,7 @@ func (s *soak) fillDisk(ctx context.Context, t *testing.T, random *rand.Rand) {
 	s.tally.Add(diskFilled)
 }
 
-// awaitProblem waits until a card has a problem, or with "" none. One that was gone when the hypervisor started
+// awaitProblem waits until a GPU has a problem, or with "" none. One that was gone when the hypervisor started
 // is not listed at all.
 func (s *soak) awaitProblem(t *testing.T, uuid, problem string, provoke func()) {
 	must.Eventually(t, func() error {
@@ -207,46 +207,46 @@ func (s *soak) awaitProblem(t *testing.T, uuid, problem string, provoke func()) 
 		case err != nil:
 			return err
 		case at < 0 && problem == "":
-			return fmt.Errorf("card %s has not come back", uuid)
+			return fmt.Errorf("GPU %s has not come back", uuid)
 		case at >= 0 && (devices[at].Healthy != (problem == "") || !strings.Contains(devices[at].Problem, problem)):
-			return fmt.Errorf("card %s has the problem %q, want %q", uuid, devices[at].Problem, problem)
+			return fmt.Errorf("GPU %s has the problem %q, want %q", uuid, devices[at].Problem, problem)
 		}
 		return nil
 	})
 }
 
-func (s *soak) uuid(t *testing.T, card int) string {
+func (s *soak) uuid(t *testing.T, gpu int) string {
 	truth, err := s.cluster.Simulator().Truth()
 	must.NoError(t, err)
-	return truth[card].UUID
+	return truth[gpu].UUID
 }
 
-// A critical XID puts its card out of use for good, so it is always the same one.
-const doomedCard = soakCards - 1
+// A critical XID puts its GPU out of use for good, so it is always the same one.
+const xidGPU = soakGPUs - 1
 
 func (s *soak) raiseXIDs(_ context.Context, t *testing.T, random *rand.Rand) {
-	simulator, doomed := s.cluster.Simulator(), s.uuid(t, doomedCard)
-	must.NoError(t, simulator.RaiseXID(s.uuid(t, random.IntN(soakCards)), 31)) // a program's fault, and not the card's
+	simulator, doomed := s.cluster.Simulator(), s.uuid(t, xidGPU)
+	must.NoError(t, simulator.RaiseXID(s.uuid(t, random.IntN(soakGPUs)), 31)) // a program's fault, and not the GPU's
 	// A hypervisor that is down misses the event.
 	s.awaitProblem(t, doomed, "XID 79", func() { must.NoError(t, simulator.RaiseXID(doomed, 79)) })
 	s.tally.Add(xidRaised)
 }
 
-func (s *soak) removeCard(ctx context.Context, t *testing.T, random *rand.Rand) {
+func (s *soak) removeGPU(ctx context.Context, t *testing.T, random *rand.Rand) {
 	var p soakHolder
 	_ = testbed.Await(ctx, time.Minute, func() (err error) {
-		if p, _ = s.victim(t, random, ""); p.tenant == nil || p.card == doomedCard {
-			err = errors.New("no card is in use")
+		if p, _ = s.victim(t, random, ""); p.tenant == nil || p.gpu == xidGPU {
+			err = errors.New("no GPU is in use")
 		}
 		return err
 	})
-	if p.tenant == nil || p.card == doomedCard {
+	if p.tenant == nil || p.gpu == xidGPU {
 		return
 	}
-	simulator, uuid := s.cluster.Simulator(), s.uuid(t, p.card)
+	simulator, uuid := s.cluster.Simulator(), s.uuid(t, p.gpu)
 	must.NoError(t, simulator.SetFault(uuid, simroot.Lost))
 	s.awaitProblem(t, uuid, "fallen off the bus", func() {})
-	s.tally.Add(cardRemoved)
+	s.tally.Add(gpuRemoved)
 	rest(ctx, random, 4*time.Second)
 	must.NoError(t, simulator.SetFault(uuid, simroot.Sound))
 	s.awaitProblem(t, uuid, "", func() {})

@@ -29,7 +29,7 @@ var (
 	soakSeed = flag.Uint64("soak.seed", 1, "the seed of TestSoak's choices, or 0 for a new one")
 )
 
-const soakCards = 8
+const soakGPUs = 8
 
 // soak is a host on which Nomad, containerd, runc and `prorata run` start tenants while things fail.
 type soak struct {
@@ -47,7 +47,7 @@ func TestSoak(t *testing.T) {
 	s := startSoak(t)
 	before := s.remains(t)
 
-	judging := s.lanes(t, map[string]lane{"judge": s.judge})
+	judging := s.lanes(t, map[string]lane{"limits": s.checkLimits})
 	churn := s.lanes(t, s.launchers())
 	mishaps := s.lanes(t, s.mishaps())
 	crashes := s.lanes(t, s.crashes())
@@ -55,7 +55,7 @@ func TestSoak(t *testing.T) {
 	for _, event := range soakFaults {
 		quota[event] = minutes
 	}
-	for _, event := range []string{cardNearlyFull, refusedForRoom} {
+	for _, event := range []string{gpuNearlyFull, refusedForRoom} {
 		quota[event] = 5 * minutes
 	}
 	s.run(t, *soakTime*4/5, quota, 2*minutes)
@@ -87,12 +87,12 @@ func startSoak(t *testing.T) *soak {
 	}
 	t.Logf("the seed is %d; `make soak SEED=%[1]d` makes the same choices, though not with the same timing", s.seed)
 
-	c := nomadrig.NewCluster(t, fmt.Sprint("h100:", soakCards))
+	c := nomadrig.NewCluster(t, fmt.Sprint("h100:", soakGPUs))
 	c.Public()
 	c.Agent.Config = nomadrig.SmallChroot(t, c.Host)
 	rig.MountTmpfs(t, c.StateDir(), "4m")
 	rig.MountTmpfs(t, string(c.Simulator()), "64m") // it stands for the kernel's memory, and must not fill with the disk
-	// No tenant goes round the stub, so the enforcer must never act.
+	// No tenant bypasses the stub, so the enforcer must never act.
 	c.Config = "enforcer: {action: kill, gracePeriod: 3s}"
 	s.cluster = c.Restartable().Following().Up()
 	s.engine = enginerig.MachineOn(c.Host).NewContainerd("1.6").Up()
@@ -179,8 +179,8 @@ func (s *soak) remains(t *testing.T) []string {
 	}
 	truth, err := c.Simulator().Truth()
 	must.NoError(t, err)
-	for _, card := range truth {
-		note("memory", fmt.Sprint("held on ", card.UUID, ": ", card.HeldBytes))
+	for _, gpu := range truth {
+		note("memory", fmt.Sprint("held on ", gpu.UUID, ": ", gpu.HeldBytes))
 	}
 	for _, pattern := range []string{filepath.Dir(c.Socket()) + "/*/*", s.engine.Path("/run/containerd/io.containerd.runtime.v2.task/*/*"), s.engine.Path("/run/runc/*")} {
 		files, _ := filepath.Glob(pattern)

@@ -22,7 +22,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// soakVariable tells the judge whose a process is, with no help from the hypervisor.
+// soakVariable tells checkLimits whose a process is, with no help from the hypervisor.
 const soakVariable = "SOAK_TENANT"
 
 // soakKinds has how many tenants of each kind are kept running. Together they ask for more than there is.
@@ -32,8 +32,8 @@ var soakKinds = map[string]int{"raw_exec": 2, "exec": 2, "containerd": 3, "wrapp
 type soakTenant struct {
 	name, kind string
 	shares     uint64
-	limit      uint64 // of each card
-	cards      int
+	limit      uint64 // of each GPU
+	gpus       int
 	script     string
 	// ending is set before anything is done to it that may end its grant under its processes.
 	ending atomic.Bool
@@ -53,9 +53,9 @@ func (s *soak) tenantOf(pid int) *soakTenant {
 }
 
 func allProcesses() (pids []int) {
-	folders, _ := filepath.Glob("/proc/[0-9]*")
-	for _, folder := range folders {
-		pid, _ := strconv.Atoi(filepath.Base(folder))
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		pid, _ := strconv.Atoi(filepath.Base(dir))
 		pids = append(pids, pid)
 	}
 	return pids
@@ -63,14 +63,14 @@ func allProcesses() (pids []int) {
 
 // greedy returns a script in which two processes at a time take all that they can, hold it for two seconds
 // and make way for the next, while a third holds a little throughout. None ever frees anything.
-func greedy(random *rand.Rand, cards int) string {
+func greedy(random *rand.Rand, gpus int) string {
 	const fill = "take=50% take=25% take=12% take=6% take=3% take=2% take=1% take=1% take=1%"
 	ways := []string{"plain", "pitched", "managed", "handle", "mapping", "array"}
 	rounds := 1 + random.IntN(4)
 	script := fmt.Sprintf(`hold() { (echo "$2"; /bin/sleep $1) | "$0" - >/dev/null; }; hold %d take=10%% & `, 2*rounds)
-	for _, card := range []int{0, cards - 1} {
+	for _, gpu := range []int{0, gpus - 1} {
 		script += fmt.Sprintf(`for _ in %s; do hold 2 "use=%d way=%s %s"; done & `,
-			strings.Repeat("x ", rounds), card, ways[random.IntN(len(ways))], fill)
+			strings.Repeat("x ", rounds), gpu, ways[random.IntN(len(ways))], fill)
 	}
 	return script + "wait"
 }
@@ -82,7 +82,7 @@ func (s *soak) launchers() map[string]lane {
 			name, serial := fmt.Sprint(kind, "-", i), 0
 			lanes[name] = func(ctx context.Context, t *testing.T, random *rand.Rand) {
 				serial++
-				s.launch(ctx, t, random, &soakTenant{name: fmt.Sprint(name, "-", serial), kind: kind, cards: 1})
+				s.launch(ctx, t, random, &soakTenant{name: fmt.Sprint(name, "-", serial), kind: kind, gpus: 1})
 				rest(ctx, random, 2*time.Second)
 			}
 		}
@@ -98,10 +98,10 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 	}
 	tenant.limit = tenant.shares * rig.H100Share
 	if tenant.kind == "local" {
-		tenant.limit, tenant.cards = tenant.limit/rig.MiB*rig.MiB-random.Uint64N(rig.GiB/rig.MiB)*rig.MiB, 1+random.IntN(2)
+		tenant.limit, tenant.gpus = tenant.limit/rig.MiB*rig.MiB-random.Uint64N(rig.GiB/rig.MiB)*rig.MiB, 1+random.IntN(2)
 	}
 	s.tally.Add(launched)
-	tenant.script = greedy(random, tenant.cards)
+	tenant.script = greedy(random, tenant.gpus)
 	s.tenants.Store(s.tag(tenant), tenant)
 	variable := soakVariable + "=" + s.tag(tenant)
 
@@ -113,7 +113,7 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 		s.runJob(ctx, t, random, tenant)
 		return
 	case "local":
-		cmd = s.cluster.Prorata("run", "--memory", fmt.Sprint(tenant.limit/rig.MiB, "MiB"), "--devices", fmt.Sprint(tenant.cards),
+		cmd = s.cluster.Prorata("run", "--memory", fmt.Sprint(tenant.limit/rig.MiB, "MiB"), "--devices", fmt.Sprint(tenant.gpus),
 			"--", "/bin/sh", "-c", tenant.script, s.cluster.Tree.Probe())
 		cmd.Env = append(cmd.Env, variable)
 	case "containerd":
@@ -131,7 +131,7 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 }
 
 // explain counts a tenant that did not run to its end, by what it was told.
-func (s *soak) explain(t *testing.T, tenant *soakTenant, complaint string) {
+func (s *soak) explain(t *testing.T, tenant *soakTenant, message string) {
 	for text, event := range map[string]string{
 		"no room for":                   refusedForRoom,
 		"no space left on device":       "a tenant was refused for want of disk",
@@ -139,16 +139,16 @@ func (s *soak) explain(t *testing.T, tenant *soakTenant, complaint string) {
 		"names no grant":                "a container lost its grant to a crash before it had started",
 		"plugin is shut down":           "a task was refused for want of a plugin",
 		"rpc error: code = Unavailable": "a task was refused for want of a plugin",
-		"no device of this host has":    "a task was refused for want of its card",
-		"unknown device(s)":             "a task was refused for want of its card",
+		"no device of this host has":    "a task was refused for want of its GPU",
+		"unknown device(s)":             "a task was refused for want of its GPU",
 	} {
-		if strings.Contains(complaint, text) {
+		if strings.Contains(message, text) {
 			s.tally.Add(event)
 			return
 		}
 	}
 	if !tenant.ending.Load() {
-		t.Logf("%s was not killed, and ended with: %s", tenant.name, complaint)
+		t.Logf("%s was not killed, and ended with: %s", tenant.name, message)
 		s.tally.Add(unexplained)
 	}
 }

@@ -14,9 +14,9 @@ import (
 
 func TestABIMatchesNVIDIAsHeaders(t *testing.T) {
 	t.Parallel()
-	folder, err := filepath.Abs("../../include/abi")
+	dir, err := filepath.Abs("../../include/abi")
 	must.NoError(t, err)
-	headers := must.Glob(t, folder, "*.h")
+	headers := must.Glob(t, dir, "*.h")
 	var macros []string
 	for _, match := range must.Matches(t, `(?m)^#define (\w+)\s`, headers...) {
 		macros = append(macros, match[1])

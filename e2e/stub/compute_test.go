@@ -77,7 +77,7 @@ func TestStubCapIsForTheWholeTenant(t *testing.T) {
 		"two grants": func(h rig.Host) []rig.Load {
 			return []rig.Load{h.Load("", h.Reserve(rig.Compute(10, 0)), h.Reserve(rig.Compute(10, 20)), h.Reserve(rig.Compute(10, 20)))}
 		},
-		"a whole card": func(h rig.Host) []rig.Load {
+		"a whole GPU": func(h rig.Host) []rig.Load {
 			return []rig.Load{h.StartLoad(h.Prorata("run", "--shares", "100", "--compute-limit", "20", "--", h.LoadProgram()))}
 		},
 		"no hypervisor": func(h rig.Host) []rig.Load {
@@ -133,7 +133,7 @@ func TestStubBoundsWorkThatItHasMisjudged(t *testing.T) {
 	}
 }
 
-func TestStubGetsATurnForAnExitHandler(t *testing.T) {
+func TestStubGetsATimeSliceForAnExitHandler(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	h.Load("", h.Reserve(rig.Compute(30, 0)))
@@ -146,7 +146,7 @@ func threads(l rig.Load) int {
 	return len(must.Glob(l.Host.T, fmt.Sprintf("/proc/%d/task/*", l.Process.Pid)))
 }
 
-func TestALoneTenantTakesNoTurns(t *testing.T) {
+func TestALoneTenantIsNotTimeSliced(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	h.Reserve(rig.Compute(50, 0)) // and never used
@@ -157,12 +157,12 @@ func TestALoneTenantTakesNoTurns(t *testing.T) {
 	must.Equal(t, "the time held back", grantOf(h, grant).Devices[0].HeldSeconds, 0)
 	must.Equal(t, "its threads", threads(l), 2)
 	// Its queue has room for more than a second of these.
-	if ahead := time.Duration(l.Progress().Number("asked")) - startBusy(h, l); ahead > 600*time.Millisecond {
+	if ahead := time.Duration(l.Progress().Number("asked")) - busyTime(h, l); ahead > 600*time.Millisecond {
 		t.Errorf("it has %v of work in flight", ahead)
 	}
 }
 
-func startBusy(h rig.Host, l rig.Load) time.Duration {
+func busyTime(h rig.Host, l rig.Load) time.Duration {
 	truth, err := h.Simulator().Truth()
 	must.NoError(h.T, err)
 	return truth[0].Busy[l.Process.Pid]
@@ -179,7 +179,7 @@ func grantOf(h rig.Host, reservation api.Reservation) api.Grant {
 	return api.Grant{}
 }
 
-func TestStubTakesTurnsByEachScheduler(t *testing.T) {
+func TestStubIsTimeSlicedByEachScheduler(t *testing.T) {
 	t.Parallel()
 	for scheduler, second := range map[string][2]float64{"Fair": {65, 90}, "FIFO": {25, 45}, "mlfq": {35, 60}} {
 		t.Run(scheduler, func(t *testing.T) {
@@ -218,7 +218,7 @@ func TestNobodyWaitsForEver(t *testing.T) {
 			h.AwaitTimeSlicing(true)
 			h.ExpectBusy(0, 10, waiter)
 			fault(h, holder)
-			// With no turns its events take in the other's slices, so it gets less than its limit.
+			// Without time-slicing its events include the other's slices, so it gets less than its limit.
 			h.ExpectBusy(12, 35, waiter)
 		})
 	}
@@ -233,7 +233,7 @@ func TestAHungTenantLeavesOthersTheirSlices(t *testing.T) {
 	h.ExpectBusy(35, 55, other)
 }
 
-func TestTurnsComeBackWithTheHypervisor(t *testing.T) {
+func TestTimeSlicingResumesWithTheHypervisor(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	large := h.Load("ns=3000000", h.Reserve(rig.Compute(80, 0)))
@@ -251,7 +251,7 @@ func TestTurnsComeBackWithTheHypervisor(t *testing.T) {
 
 func TestStubRanksThatWaitForEachOtherGetTheirShare(t *testing.T) {
 	t.Parallel()
-	for name, limit := range map[string]float64{"rivals": 0, "capped": 40} {
+	for name, limit := range map[string]float64{"contended": 0, "capped": 40} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			h := rig.StartHost(t, "h100:2")
@@ -278,7 +278,7 @@ func TestStubRanksThatWaitForEachOtherGetTheirShare(t *testing.T) {
 	}
 }
 
-func TestStubDoesNotDisturbCaptureWhileTakingTurns(t *testing.T) {
+func TestStubDoesNotDisturbCaptureWhileTimeSliced(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	h.Load("", h.Reserve(rig.Compute(50, 0)))

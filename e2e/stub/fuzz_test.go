@@ -37,8 +37,8 @@ func FuzzAddPath(f *testing.F) {
 func FuzzVisibleDevices(f *testing.F) {
 	h := rig.StartHost(f, "h100:3")
 	other, grant := h.Reserve(api.Request{Shares: 100}), h.Reserve(api.Request{Shares: 10, Devices: 2})
-	stranger := other.Grant.Devices[0].UUID
-	for _, value := range []string{"1,0", " 1 ,,0", "GPU-", "0," + stranger, "-1", "99999999999999999999", strings.Repeat("1,0,", 2000)} {
+	otherUUID := other.Grant.Devices[0].UUID
+	for _, value := range []string{"1,0", " 1 ,,0", "GPU-", "0," + otherUUID, "-1", "99999999999999999999", strings.Repeat("1,0,", 2000)} {
 		f.Add(value)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
@@ -48,7 +48,7 @@ func FuzzVisibleDevices(f *testing.F) {
 		cmd := rig.Under([]api.Reservation{grant}, h.Tree.Probe(), "devices")
 		cmd.Env = append(cmd.Env, "CUDA_VISIBLE_DEVICES="+value)
 		result := must.Run(t, cmd)
-		if steps := testbed.ParseSteps(result.Stdout); len(steps) != 1 || strings.Contains(steps[0]["uuids"], rig.BareUUIDs(stranger)) {
+		if steps := testbed.ParseSteps(result.Stdout); len(steps) != 1 || strings.Contains(steps[0]["uuids"], rig.BareUUIDs(otherUUID)) {
 			t.Fatalf("the probe ended with %+v", result)
 		}
 	})

@@ -88,7 +88,7 @@ func TestALimitHoldsOnTheOldestGlibc(t *testing.T) {
 	must.Succeed(t, exec.Command(need.Program(t, "cc"), append(old, "-o", program, "../testdata/portability/limited.c", "-ldl")...))
 	driver := filepath.Join(tree.Simulator(), "libcuda.so.1")
 	rig.MakeIn(t, tree, []string{"CFLAGS=-w -include e2e/testdata/portability/simulator.h", "LDFLAGS=" + strings.Join(old, " ")}, driver)
-	// The simulator finds its state in a folder above it.
+	// The simulator finds its state in a directory above it.
 	driverDir := filepath.Join(string(h.Simulator()), "old")
 	must.NoError(t, os.Rename(tree.Simulator(), driverDir))
 
@@ -133,6 +133,6 @@ func TestAMuslProgramRunsUnderAGrant(t *testing.T) {
 		int main(int argc, char **argv) { return !dlsym(dlopen(0, RTLD_NOW), "puts") || execvp(argv[1], argv + 1); }`)
 	must.Succeed(t, build)
 	result := must.Run(t, rig.Under([]api.Reservation{h.Reserve(api.Request{MemoryBytes: 4 * rig.GiB})}, program, h.Tree.Probe(), "info"))
-	must.Equal(t, "complaints", result.Stderr, "")
+	must.Equal(t, "standard error", result.Stderr, "")
 	must.Contain(t, result.Stdout, fmt.Sprint("total=", 4*rig.GiB))
 }

@@ -91,7 +91,7 @@ func TestGetProcAddressGivesTheSameFunctionOrItsHook(t *testing.T) {
 
 	_, hooked, _ = ask(rig.Under([]api.Reservation{h.Reserve(api.Request{Shares: 100})}, program))
 	must.Contain(t, strings.Join(hooked, " "), "cuInit", "cuLaunchKernel", "cuGraphLaunch")
-	must.Equal(t, "whether a whole card's allocations are hooked", slices.Contains(hooked, "cuMemAlloc_v2"), false)
+	must.Equal(t, "whether a whole GPU's allocations are hooked", slices.Contains(hooked, "cuMemAlloc_v2"), false)
 }
 
 func TestLookupsOfOtherLibrariesAreAsWithoutTheStub(t *testing.T) {

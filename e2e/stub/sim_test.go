@@ -134,10 +134,10 @@ func TestRunOnTheSimulatorLeavesNothing(t *testing.T) {
 	})
 
 	must.Fail(t, h.Prorata("sim", "bogus"), `unknown command "bogus"`)
-	for spec, complaint := range map[string]string{
+	for spec, message := range map[string]string{
 		"h900:1": "there are a10, a100", "h100:0": "at least 1", "h100:65": "room for 64",
 		"t4/1g:1": "cannot do MIG", "a100/4g+4g:1": "do not fit", "a100/5g:1": "no MIG size", "h100:1@11.8": "no simulated CUDA",
 	} {
-		must.Fail(t, h.Prorata("sim", "run", spec, "--", "true"), complaint)
+		must.Fail(t, h.Prorata("sim", "run", spec, "--", "true"), message)
 	}
 }

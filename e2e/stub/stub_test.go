@@ -37,7 +37,7 @@ func TestStubLimitsEveryRoute(t *testing.T) {
 			p.Do("free")
 			must.Equal(t, "data intact", p.Do("work").Number("intact"), 1)
 			p.HasExactly(4*rig.GiB - rig.ContextBytes)
-			must.Equal(t, "lines of complaint", strings.Count(p.Stderr(), "\n"), 1)
+			must.Equal(t, "lines of standard error", strings.Count(p.Stderr(), "\n"), 1)
 			must.Contain(t, p.Stderr(), "asked for 624.0 MiB", "3472.0 MiB in use", "400.0 MiB of it", "the limit is 4096.0 MiB")
 		})
 	}
@@ -140,7 +140,7 @@ func TestStubShowsOnlyTheGrantsDevices(t *testing.T) {
 	p := h.Probe(grant)
 	nvml := p.Do("nvml=1")
 	must.Equal(t, "NVML's count", nvml.Number("count"), 2)
-	must.Equal(t, "NVML's second card", nvml["uuid"], uuids[3])
+	must.Equal(t, "NVML's second GPU", nvml["uuid"], uuids[3])
 	must.Equal(t, "its index", nvml.Number("index"), 1)
 	const invalidArgument, notFound = 2, 6
 	p.Expect(invalidArgument, "nvml=2")
@@ -176,7 +176,7 @@ func TestStubOnAMIGInstance(t *testing.T) {
 	must.Equal(t, "the device", p.Do("devices")["uuids"], rig.BareUUIDs(devices[1].UUID))
 	p.HasExactly(12*rig.GiB - rig.ContextBytes)
 	must.Equal(t, "NVML's total", p.Do("nvml=%s", devices[1].UUID).Number("total"), 12*rig.GiB)
-	must.Equal(t, "NVML's card", p.Do("nvml=0")["uuid"], devices[1].MIG.CardUUID)
+	must.Equal(t, "NVML's GPU", p.Do("nvml=0")["uuid"], devices[1].MIG.CardUUID)
 	p.Expect(6, "nvml=%s", devices[0].UUID)
 }
 
@@ -184,8 +184,8 @@ func TestStubNeverRunsUnlimited(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	overwrite := func(name string, offset int64, data string) func(*api.Reservation, string) {
-		return func(_ *api.Reservation, folder string) {
-			file, err := os.OpenFile(filepath.Join(folder, name), os.O_WRONLY, 0)
+		return func(_ *api.Reservation, dir string) {
+			file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 			must.NoError(t, err)
 			_, err = file.WriteAt([]byte(data), offset)
 			must.NoError(t, err)
@@ -193,14 +193,14 @@ func TestStubNeverRunsUnlimited(t *testing.T) {
 		}
 	}
 	for _, c := range []struct {
-		name, complaint string
-		spoil           func(grant *api.Reservation, folder string)
+		name, message string
+		spoil         func(grant *api.Reservation, dir string)
 	}{
 		{"variable lost", "has no grant", func(g *api.Reservation, _ string) { delete(g.Edits.Env, "PRORATA_GRANT_"+g.Grant.ID) }},
 		{"one of two unreachable", "cannot use grant other", func(g *api.Reservation, _ string) { g.Edits.Env["PRORATA_GRANT_other"] = "/nonexistent" }},
 		{"released", "No such file", func(g *api.Reservation, _ string) { must.NoError(t, h.Client().Release(t.Context(), g.Grant.ID)) }},
-		{"usage truncated", "damaged", func(_ *api.Reservation, folder string) {
-			must.NoError(t, os.Truncate(filepath.Join(folder, "usage"), 100))
+		{"usage truncated", "damaged", func(_ *api.Reservation, dir string) {
+			must.NoError(t, os.Truncate(filepath.Join(dir, "usage"), 100))
 		}},
 		{"usage overwritten", "damaged", overwrite("usage", 0, "junk")},
 		{"a newer format", "another version", overwrite("limits", 4, "\x02")},
@@ -212,8 +212,8 @@ func TestStubNeverRunsUnlimited(t *testing.T) {
 			p := h.In(t).Probe(grant)
 			p.Expect(testbed.NoDevice, "info")
 			p.Expect(testbed.NoDevice, "take=1MiB")
-			must.Contain(t, p.Stderr(), c.complaint)
-			must.Equal(t, "lines of complaint", strings.Count(p.Stderr(), "\n"), min(len(c.complaint), 1))
+			must.Contain(t, p.Stderr(), c.message)
+			must.Equal(t, "lines of standard error", strings.Count(p.Stderr(), "\n"), min(len(c.message), 1))
 			h.Status()
 		})
 	}

@@ -47,7 +47,7 @@ type Agent struct {
 	ports []int // HTTP, RPC and Serf
 }
 
-// Dir returns the folder of the agent's files.
+// Dir returns the directory of the agent's files.
 func (a *Agent) Dir() string {
 	return filepath.Join(a.Host.Dir, []string{"nomad", "server", "client"}[a.Role])
 }

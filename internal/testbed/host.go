@@ -35,7 +35,7 @@ type Host struct {
 	*Daemon
 }
 
-// NewHost returns a host of the running program's own build, in a new folder that the caller removes.
+// NewHost returns a host of the running program's own build, in a new directory that the caller removes.
 func NewHost() (host *Host, err error) {
 	host = &Host{}
 	if host.Tree, err = install.Find(); err == nil {
@@ -52,7 +52,7 @@ func (h *Host) ShareOnly(uuid string) {
 // Socket returns the path of the control socket.
 func (h *Host) Socket() string { return filepath.Join(h.Dir, "run", "control.sock") }
 
-// StateDir returns the state folder.
+// StateDir returns the state directory.
 func (h *Host) StateDir() string { return filepath.Join(h.Dir, "state") }
 
 // Client returns a client of the hypervisor.

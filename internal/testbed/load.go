@@ -50,8 +50,8 @@ func (l *Load) Ask() (Step, error) {
 		}
 	}
 	l.Kill()
-	complaints := l.Complaints()
-	return nil, fmt.Errorf("%v ended with %v: %s", l.Args, l.ProcessState, complaints[max(len(complaints)-500, 0):])
+	stderr := l.Complaints()
+	return nil, fmt.Errorf("%v ended with %v: %s", l.Args, l.ProcessState, stderr[max(len(stderr)-500, 0):])
 }
 
 // Complaints returns its standard error. It must have ended.
@@ -78,7 +78,7 @@ func Rate(before, after Step, key string) float64 {
 	return 100 * float64(after.Number(key)-before.Number(key)) / float64(after.Number("clock")-before.Number("clock"))
 }
 
-// CapWorkloads are the sweep of compute limits, on the simulator and on cards.
+// CapWorkloads are the sweep of compute limits, on the simulator and on real GPUs.
 var CapWorkloads = []struct{ Name, Settings string }{
 	{"20us/grid=1", "ns=20000"},
 	{"20us/grid=65536", "ns=20000 grid=65536"},

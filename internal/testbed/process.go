@@ -1,5 +1,5 @@
 // Package testbed starts private hypervisors and Nomad agents, for the tests, the demo and
-// gpu-check. Each has its own folder and sockets, and contacts nothing beyond the loopback.
+// gpu-check. Each has its own directory and sockets, and contacts nothing beyond the loopback.
 package testbed
 
 import (
@@ -22,7 +22,7 @@ func Environ(extra ...string) []string {
 	}), extra...)
 }
 
-// TempDir makes a folder that tenants of any user can pass through, with a path short enough for
+// TempDir makes a directory that tenants of any user can pass through, with a path short enough for
 // sockets.
 func TempDir() (string, error) {
 	dir, err := os.MkdirTemp("", "prorata-")

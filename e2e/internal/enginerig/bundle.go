@@ -28,7 +28,7 @@ type Bundle struct {
 // Integrations are the two ways to give a bundle its share.
 var Integrations = map[string]func(*Bundle) *Bundle{"hook": (*Bundle).Hooked, "wrapper": (*Bundle).Wrapped}
 
-// Bundle starts from runc's own sample, and asks for a quarter of a card.
+// Bundle starts from runc's own sample, and asks for a quarter of a GPU.
 func (i Image) Bundle(command ...string) *Bundle {
 	m := i.Machine
 	m.T.Helper()

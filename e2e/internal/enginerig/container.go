@@ -49,7 +49,7 @@ func (m *Machine) AwaitOutput(c Container, text string) (output string) {
 	return output
 }
 
-// AwaitHolder waits until a container with a quarter of a card has taken most of it, and been refused more.
+// AwaitHolder waits until a container with a quarter of a GPU has taken most of it, and been refused more.
 func (m *Machine) AwaitHolder(c Container) {
 	m.T.Helper()
 	steps := testbed.ParseSteps(m.AwaitOutput(c, "wait result=0\n"))
@@ -67,8 +67,8 @@ func (m *Machine) CheckExec(c Container) {
 	must.Equal(m.T, "a further process's memory", steps[1].Number("total"), Quarter)
 }
 
-// CheckNodes shows that the container can open its card's node, behind which there is no driver, and
-// not that of the other card, even though the image has both.
+// CheckNodes shows that the container can open its GPU's node, behind which there is no driver, and
+// not that of the other GPU, even though the image has both.
 func (m *Machine) CheckNodes(c Container, grant api.Grant) {
 	m.T.Helper()
 	own := slices.IndexFunc(m.Status().Devices, func(d api.Device) bool { return d.UUID == grant.Devices[0].UUID })
@@ -79,7 +79,7 @@ func (m *Machine) CheckNodes(c Container, grant api.Grant) {
 	must.Contain(m.T, c.Exec("env"), "NVIDIA_VISIBLE_DEVICES=void\n", "CUDA_VISIBLE_DEVICES=prorata-stub-not-loaded\n")
 }
 
-// CheckShare holds a container of [Holder], on a host with two cards, to what every entrance promises.
+// CheckShare checks a container of [Holder], on a host with two GPUs, against what every integration promises.
 // It returns the grant.
 func (m *Machine) CheckShare(c Container, editsSpec bool) api.Grant {
 	m.T.Helper()

@@ -28,7 +28,7 @@ type Image struct {
 }
 
 // NewImage returns an image with a static busybox, this host's glibc, cuda-probe and nothing of the driver.
-// Under /nodes it has the nodes of two simulated cards, which only a device rule can keep closed.
+// Under /nodes it has the nodes of two simulated GPUs, which only a device rule can keep closed.
 func (m *Machine) NewImage() Image {
 	m.T.Helper()
 	i := Image{m, filepath.Join(m.Dir, "image-"+rand.Text()[:6])}
@@ -45,10 +45,10 @@ func (m *Machine) NewImage() Image {
 	}
 	i.Write("/etc/passwd", "root:x:0:0::/:/bin/sh\n")
 	i.Write("/etc/group", "root:x:0:\n")
-	for card := range 2 {
+	for gpu := range 2 {
 		var stat unix.Stat_t
-		if unix.Stat(fmt.Sprint(m.Simulator(), "/dev/nvidia", card), &stat) == nil {
-			node := i.Path(fmt.Sprint("/nodes/", card))
+		if unix.Stat(fmt.Sprint(m.Simulator(), "/dev/nvidia", gpu), &stat) == nil {
+			node := i.Path(fmt.Sprint("/nodes/", gpu))
 			must.NoError(m.T, unix.Mknod(node, unix.S_IFCHR, int(stat.Rdev)))
 			must.NoError(m.T, os.Chmod(node, 0o666))
 		}

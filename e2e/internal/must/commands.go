@@ -33,7 +33,7 @@ func Succeed(t testing.TB, cmd *exec.Cmd) string {
 	return result.Stdout
 }
 
-// Fail runs a command that must fail, with a complaint that has all the wanted parts.
+// Fail runs a command that must fail, with an error message that has all the wanted parts.
 func Fail(t testing.TB, cmd *exec.Cmd, wanted ...string) Result {
 	t.Helper()
 	result := Run(t, cmd)

@@ -10,10 +10,10 @@ import (
 )
 
 // AwaitText waits until something shows all the wanted parts, and returns what it shows.
-func AwaitText(t testing.TB, look func() string, wanted ...string) (text string) {
+func AwaitText(t testing.TB, read func() string, wanted ...string) (text string) {
 	t.Helper()
 	Eventually(t, func() error {
-		text = look()
+		text = read()
 		for _, want := range wanted {
 			if !strings.Contains(text, want) {
 				return fmt.Errorf("%q is not in:\n%s", want, text)
@@ -50,7 +50,7 @@ func Contain(t testing.TB, text string, wanted ...string) {
 	}
 }
 
-// Eventually waits far longer than anything should take: tests here never assert on speed.
+// Eventually calls check until it returns nil. Its timeout is far longer than anything should take.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
 	if err := testbed.Await(t.Context(), 90*time.Second, check); err != nil {

@@ -16,7 +16,7 @@ import (
 // CUDAReleases are the oldest and newest that between them have everything that we declare.
 var CUDAReleases = []string{"12.9", "13.2"}
 
-// CUDAHeaders returns the folder with NVIDIA's include and lib for a release.
+// CUDAHeaders returns the directory with NVIDIA's include and lib for a release.
 func CUDAHeaders(t testing.TB, release string) string {
 	t.Helper()
 	tool := Tool(t, "cuda-headers-"+release, "cuda-version="+release, "cuda-cudart-dev", "cuda-driver-dev", "cuda-nvml-dev")
@@ -30,7 +30,7 @@ func CUDAClients(t *testing.T) string {
 		"pycuda=2025.1.1", "cuda-nvcc-impl", "cuda-nvrtc", "nvidia-ml-py", "gpustat")
 }
 
-// GoTool returns the folder under .tools that holds some Go programs, which are built on first use.
+// GoTool returns the directory under .tools that holds some Go programs, which are built on first use.
 func GoTool(t testing.TB, name, cgo string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command("../../scripts/go-tool", append([]string{name}, args...)...)
@@ -103,7 +103,7 @@ func Race() bool { return os.Getenv(raceVariable) != "" }
 // Build returns the build under test.
 func Build() install.Tree { return install.Tree(os.Getenv(buildVariable)) }
 
-// Tool returns the folder under .tools that holds some packages of conda-forge, which are
+// Tool returns the directory under .tools that holds some packages of conda-forge, which are
 // installed on first use.
 func Tool(t testing.TB, name string, packages ...string) string {
 	t.Helper()

@@ -160,7 +160,7 @@ func (c *Cluster) removeJobs() {
 }
 
 // KillLeftovers kills what a test's agents have started and not stopped, which it knows by the test's
-// own folder in the command or the environment. An agent that fails to start leaves its plugins, and
+// own directory in the command or the environment. An agent that fails to start leaves its plugins, and
 // a restarted client may lose track of a task.
 func KillLeftovers(t testing.TB, dir string) {
 	processes, err := filepath.Glob("/proc/[0-9]*")

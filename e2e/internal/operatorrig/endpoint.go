@@ -14,7 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/operator/planner"
 )
 
-// Endpoint is a way into the cluster, with a token.
+// Endpoint is an API address of the cluster, Nomad's or an operator's, with a token.
 type Endpoint struct {
 	*Fleet
 	Address, Secret string
@@ -28,7 +28,7 @@ func (f *Fleet) Connect(address, token string) Endpoint {
 	return Endpoint{f, address, token, client}
 }
 
-// Direct is the user's way to Nomad itself.
+// Direct returns the user's endpoint at Nomad itself.
 func (f *Fleet) Direct() Endpoint { return f.Connect(f.Admin.Address(), f.UserToken) }
 
 // As returns the same endpoint for another token.

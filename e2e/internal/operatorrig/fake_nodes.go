@@ -20,16 +20,16 @@ type fields = map[string]any
 // speaks for them as a client would, so their allocations stay pending and hold their resources.
 type FakeNodes struct {
 	*Fleet
-	rpc   string
-	cards int
+	rpc  string
+	gpus int
 }
 
 // StartFakeNodes starts a server, and registers so many nodes with so many GPUs each.
-func StartFakeNodes(t testing.TB, nodes, cards int) FakeNodes {
+func StartFakeNodes(t testing.TB, nodes, gpus int) FakeNodes {
 	f := StartServer(t, time.Hour)
 	rpc, err := f.Admin.Status().Leader()
 	must.NoError(t, err)
-	p := FakeNodes{f, rpc, cards}
+	p := FakeNodes{f, rpc, gpus}
 	must.NoError(t, p.each(nodes, func(n int, call rpcCall) error {
 		return call("Node.Register", fields{"Node": p.describe(n), "AuthToken": ""}) // a new client has none yet
 	}))
@@ -42,15 +42,15 @@ func fakeNodeSecret(n int) string { return fmt.Sprintf("%08x-1111-4000-8000-0000
 
 func (p FakeNodes) describe(n int) fields {
 	var groups, cores []any
-	for card := range p.cards {
+	for gpu := range p.gpus {
 		var instances []fields
 		for share := range 100 {
-			instances = append(instances, fields{"ID": fmt.Sprintf("%08x%02x-%04d", n, card, share), "Healthy": true})
+			instances = append(instances, fields{"ID": fmt.Sprintf("%08x%02x-%04d", n, gpu, share), "Healthy": true})
 		}
 		groups = append(groups, fields{
-			"Vendor": "nvidia", "Type": "share", "Name": fmt.Sprintf("GPU-%08x-0000-4000-8000-%012x", n, card), "Instances": instances,
+			"Vendor": "nvidia", "Type": "share", "Name": fmt.Sprintf("GPU-%08x-0000-4000-8000-%012x", n, gpu), "Instances": instances,
 			"Attributes": fields{
-				"index": fields{"Int": card}, "shares": fields{"Int": 100}, "share_memory": fields{"Int": 810, "Unit": "MiB"},
+				"index": fields{"Int": gpu}, "shares": fields{"Int": 100}, "share_memory": fields{"Int": 810, "Unit": "MiB"},
 				"model": fields{"String": "NVIDIA H100 80GB HBM3"}, "tflops": fields{"Float": 989.0},
 			},
 		})

@@ -210,7 +210,7 @@ func (f *Fleet) Kill() {
 	_ = f.Server.Stop(syscall.SIGKILL)
 }
 
-// Interceptor is a wire to Nomad on which a test can step in, once, when an operator registers a job.
+// Interceptor is a proxy to Nomad in which a test can intervene, once, when an operator registers a job.
 type Interceptor struct {
 	URL  string
 	Next atomic.Pointer[func(pass func())]
@@ -220,11 +220,11 @@ type Interceptor struct {
 func (f *Fleet) Intercept() *Interceptor {
 	target, err := url.Parse(f.Admin.Address())
 	must.NoError(f.T, err)
-	proxy, tap := httputil.NewSingleHostReverseProxy(target), &Interceptor{}
+	proxy, interceptor := httputil.NewSingleHostReverseProxy(target), &Interceptor{}
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPut && r.URL.Path == "/v1/jobs" {
-			if step := tap.Next.Swap(nil); step != nil {
+			if step := interceptor.Next.Swap(nil); step != nil {
 				recorder := httptest.NewRecorder()
 				(*step)(func() { proxy.ServeHTTP(recorder, r) })
 				w.Header().Set("Content-Encoding", recorder.Header().Get("Content-Encoding"))
@@ -236,8 +236,8 @@ func (f *Fleet) Intercept() *Interceptor {
 		proxy.ServeHTTP(w, r)
 	}))
 	f.T.Cleanup(server.Close)
-	tap.URL = server.URL
-	return tap
+	interceptor.URL = server.URL
+	return interceptor
 }
 
 // NodesOf returns the names of the allocations' nodes, separated by spaces.

@@ -36,7 +36,7 @@ func Sleeper(name string, count int, shares ...uint64) *nomad.Job {
 	return job
 }
 
-// GangOf returns a batch job whose members each take both cards of a node.
+// GangOf returns a batch job whose members each take both GPUs of a node.
 func GangOf(name string, members int, affinity string) *nomad.Job {
 	job := Sleeper(name, members, 100, 100)
 	job.Type, job.TaskGroups[0].Update, job.TaskGroups[0].Migrate = new(nomad.JobTypeBatch), nil, nil

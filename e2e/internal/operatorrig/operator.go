@@ -18,7 +18,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// Operator is a running operator, and the user's way in through it.
+// Operator is a running operator, and the user's endpoint at it.
 type Operator struct {
 	Endpoint
 	*testbed.Daemon

@@ -15,7 +15,7 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
 )
 
-// Impostor listens on the loopback, and treats each connection as a test says.
+// Impostor stands in for a worker. It listens on the loopback, and treats each connection as a test says.
 func Impostor(t testing.TB, treat func(net.Conn)) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must.NoError(t, err)

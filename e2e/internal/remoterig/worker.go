@@ -26,7 +26,7 @@ const (
 	DriverMismatch    = 803
 )
 
-// Worker is a worker inside a grant of clientShare.
+// Worker is a worker inside a grant of [rig.ClientShare].
 type Worker struct {
 	*testbed.Worker
 	host    rig.Host
@@ -42,7 +42,7 @@ func StartWorker(h rig.Host, flags ...string) Worker {
 // StartWorkerIn starts a worker in a tenant, whose commands the function makes.
 func StartWorkerIn(h rig.Host, tenant func(command ...string) *exec.Cmd, flags ...string) Worker {
 	h.T.Helper()
-	// The folder is deeper than a socket's path may be.
+	// The directory is deeper than a socket's path may be.
 	control := filepath.Join(h.T.TempDir(), strings.Repeat("deep", 30))
 	cmd := tenant(append([]string{h.DaemonProgram("prorata"), "worker", "-n", "native", "-p", "0", "-s", control}, flags...)...)
 	cmd.Env = append(append(cmd.Env, h.DaemonEnv...), "TF_ENABLE_LOG=1")
@@ -109,7 +109,7 @@ func (r Worker) AwaitFreed() {
 	r.host.T.Helper()
 	must.Eventually(r.host.T, func() error {
 		if held := r.host.Held(); held != 0 {
-			return fmt.Errorf("the card still holds %d bytes", held)
+			return fmt.Errorf("the GPU still holds %d bytes", held)
 		}
 		return nil
 	})
@@ -132,7 +132,7 @@ func BuildCases(h rig.Host) string {
 	return program
 }
 
-// StartInOtherNetwork returns a worker, and the network of its clients. One cable, eth0, joins the two.
+// StartInOtherNetwork returns a worker, and the network of its clients. One veth pair, eth0, joins the two.
 func StartInOtherNetwork(h rig.Host, flags ...string) (Worker, Network) {
 	h.T.Helper()
 	near, far := NewNetwork(h.T), NewNetwork(h.T)

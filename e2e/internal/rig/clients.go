@@ -9,7 +9,7 @@ import (
 // ClientShare is the memory limit of the tenants that run third-party CUDA clients, and of workers.
 const ClientShare = 4 * GiB
 
-// ClientHost has two cards, and on the first a neighbour that its clients must not notice.
+// ClientHost has two GPUs, and on the first a neighbour that its clients must not notice.
 func ClientHost(t *testing.T) Host {
 	t.Helper()
 	h := StartHost(t, "h100:2@13.2")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
-	bill "github.com/prorata-gpu/prorata/internal/cli/billing"
+	"github.com/prorata-gpu/prorata/internal/cli/billing"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
@@ -44,7 +44,7 @@ func (h Host) Reload(config string, args ...any) *exec.Cmd {
 }
 
 // Chargeback returns the result of `prorata usage`.
-func (h Host) Chargeback(args ...string) (report bill.Report) {
+func (h Host) Chargeback(args ...string) (report billing.Report) {
 	h.T.Helper()
 	must.NoError(h.T, json.Unmarshal([]byte(must.Succeed(h.T, h.Prorata(append([]string{"usage", "--json"}, args...)...))), &report))
 	return report

@@ -16,7 +16,7 @@ import (
 )
 
 // AwaitDiagnosis waits until `prorata doctor --json` has each wanted finding, and no fault besides. One
-// is written "RESULT CHECK", or "RESULT CHECK: TEXT" with a part of its message or mend.
+// is written "RESULT CHECK", or "RESULT CHECK: TEXT" with a part of its message or fix.
 func AwaitDiagnosis(t testing.TB, command func() *exec.Cmd, wanted ...string) {
 	t.Helper()
 	must.Eventually(t, func() error {
@@ -32,7 +32,7 @@ func AwaitDiagnosis(t testing.TB, command func() *exec.Cmd, wanted ...string) {
 				head, text, _ := strings.Cut(want, ": ")
 				return head == fmt.Sprint(f.Result, " ", f.Check) && strings.Contains(f.Message+"\n"+f.Mend, text)
 			}
-			must.Equal(t, "whether there is a mend for "+f.Message, f.Mend != "", f.Result == doctor.Failed || f.Result == doctor.Warned)
+			must.Equal(t, "whether there is a fix for "+f.Message, f.Mend != "", f.Result == doctor.Failed || f.Result == doctor.Warned)
 			if missing = slices.DeleteFunc(missing, matches); f.Result == doctor.Failed && !slices.ContainsFunc(wanted, matches) {
 				return fmt.Errorf("there is a further fault, %+v, in %s", f, result.Stdout)
 			}

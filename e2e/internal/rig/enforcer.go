@@ -9,7 +9,7 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
 )
 
-// These start a command round the stub, from a shell that has a tenant's environment.
+// These start a command that bypasses the stub, from a shell that has a tenant's environment.
 const (
 	WithoutPreload = `env -u LD_PRELOAD -u CUDA_VISIBLE_DEVICES `
 	WithoutEnviron = `env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" `
@@ -62,7 +62,7 @@ func (h Host) AwaitUnmanaged(bytes uint64) (d api.Device) {
 	h.T.Helper()
 	must.Eventually(h.T, func() error {
 		if d = h.Status().Devices[0]; d.ForeignBytes != bytes {
-			return fmt.Errorf("strangers hold %d bytes, want %d", d.ForeignBytes, bytes)
+			return fmt.Errorf("unmanaged processes hold %d bytes, want %d", d.ForeignBytes, bytes)
 		}
 		return nil
 	})

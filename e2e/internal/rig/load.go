@@ -66,7 +66,7 @@ func (l Load) AwaitLaunches(count int64) {
 
 // Usage is what a load did in a span of time.
 type Usage struct {
-	// Busy and cpu are in percent: of one device by the simulator's own count, and of a core.
+	// Busy and CPU are in percent: of one device by the simulator's own count, and of a core.
 	Busy, CPU float64
 	Last      testbed.Step
 }
@@ -74,7 +74,7 @@ type Usage struct {
 // Measure measures loads over a span of time. A load's busy time is the mean of the devices that it uses.
 func (h Host) Measure(span time.Duration, loads ...Load) []Usage {
 	h.T.Helper()
-	look := func() (steps []testbed.Step, truth []simroot.Truth) {
+	sample := func() (steps []testbed.Step, truth []simroot.Truth) {
 		for _, l := range loads {
 			steps = append(steps, l.Progress())
 		}
@@ -82,9 +82,9 @@ func (h Host) Measure(span time.Duration, loads ...Load) []Usage {
 		must.NoError(h.T, err)
 		return steps, truth
 	}
-	first, before := look()
+	first, before := sample()
 	time.Sleep(span)
-	last, after := look()
+	last, after := sample()
 	used := make([]Usage, len(loads))
 	for i, l := range loads {
 		var busy, devices time.Duration

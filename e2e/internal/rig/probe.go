@@ -143,7 +143,7 @@ func (p *Probe) Stderr() string {
 	return string(text)
 }
 
-// Finish lets the probe exit, which is when the sanitizers have their last word.
+// Finish lets the probe exit, which is when the sanitizers report.
 func (p *Probe) Finish() {
 	p.T.Helper()
 	if err := errors.Join(p.Input.Close(), p.Cmd.Wait()); err != nil {

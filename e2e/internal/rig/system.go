@@ -29,7 +29,7 @@ func AsNobody(cmd *exec.Cmd, groups ...uint32) *exec.Cmd {
 	return cmd
 }
 
-// FillDisk leaves a folder's disk with no room, and returns the file that takes it.
+// FillDisk leaves a directory's disk with no room, and returns the file that takes it.
 func FillDisk(t testing.TB, dir string) string {
 	t.Helper()
 	filler := filepath.Join(dir, "filler")
@@ -62,7 +62,7 @@ func (t *Tally) Counts() map[string]int {
 	return maps.Clone(t.counts)
 }
 
-// MountTmpfs makes a folder that is a small disk of its own.
+// MountTmpfs makes a directory that is a small disk of its own.
 func MountTmpfs(t testing.TB, dir, size string) {
 	t.Helper()
 	must.NoError(t, os.Mkdir(dir, 0o755))

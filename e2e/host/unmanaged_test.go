@@ -12,22 +12,22 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
 )
 
-// startUnmanaged starts a probe on the host's first card that has no grant.
+// startUnmanaged starts a probe on the host's first GPU that has no grant.
 func startUnmanaged(h rig.Host) *rig.Probe {
 	h.T.Helper()
 	return rig.StartProbe(h.T, h.Prorata("sim", "run", "--root", string(h.Simulator()), h.Sim, "--", h.Tree.Probe(), "-"))
 }
 
-func TestAStrangersMemoryIsPromisedToNobody(t *testing.T) {
+func TestMemoryOfAnUnmanagedProcessIsNotGranted(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	tenant := h.Reserve(api.Request{MemoryBytes: 20 * rig.GiB, ComputePercent: 1})
 	h.Probe(tenant).Do("take=%d", 10*rig.GiB)
-	stranger := startUnmanaged(h)
-	stranger.Do("take=%d", 40*rig.GiB)
+	unmanaged := startUnmanaged(h)
+	unmanaged.Do("take=%d", 40*rig.GiB)
 	const held = 40*rig.GiB + rig.ContextBytes
 	must.Equal(t, "free memory", h.AwaitUnmanaged(held).FreeMemoryBytes, rig.H100Bytes-20*rig.GiB-held)
-	h.AwaitWarning(fmt.Sprintf("(pid %d) hold 40.39 GiB of device 0 (NVIDIA H100 80GB HBM3), which is offered to nobody", stranger.Cmd.Process.Pid))
+	h.AwaitWarning(fmt.Sprintf("(pid %d) hold 40.39 GiB of device 0 (NVIDIA H100 80GB HBM3), which is offered to nobody", unmanaged.Cmd.Process.Pid))
 
 	h.Crash()
 	must.Equal(t, "what a new hypervisor knows at once", h.MustStart().Status().Devices[0].ForeignBytes, held)
@@ -36,13 +36,13 @@ func TestAStrangersMemoryIsPromisedToNobody(t *testing.T) {
 	_, err := h.Client().Reserve(t.Context(), api.Request{ShareIDs: h.Status().Devices[0].ShareIDs()[:30]})
 	must.Contain(t, fmt.Sprint(err), "no room")
 
-	stranger.Do("take=%d", 20*rig.GiB)
+	unmanaged.Do("take=%d", 20*rig.GiB)
 	h.AwaitWarning("its tenants may run out of memory")
-	stranger.Finish()
+	unmanaged.Finish()
 	must.Succeed(t, h.Prorata("run", "--memory", "55GiB", "true"))
 }
 
-func TestTenantsThatCannotBeToldApartAreNoStrangers(t *testing.T) {
+func TestTenantsThatCannotBeToldApartAreNotUnmanaged(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
 	h := rig.StartHost(t, "h100:1")

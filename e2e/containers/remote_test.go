@@ -56,9 +56,9 @@ func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
 
 	must.Fail(t, asking().Wrapped().Run(), "PRORATA_TOKEN")
 	must.Fail(t, asking(token).Hooked().Run(), "give the container PRORATA_REMOTE="+w.Address)
-	for key, complaint := range map[string]string{"prorata/shares": "does not go with prorata/remote", "prorata/remote": "HOST:PORT"} {
+	for key, message := range map[string]string{"prorata/shares": "does not go with prorata/remote", "prorata/remote": "HOST:PORT"} {
 		b := asking(token).Wrapped()
 		b.Annotations[key] = "25"
-		must.Fail(t, b.Run(), complaint)
+		must.Fail(t, b.Run(), message)
 	}
 }

@@ -88,9 +88,9 @@ func TestATenantThatDamagesItsUsageFileHarmsOnlyItself(t *testing.T) {
 func TestATenantThatFloodsItsSocketHoldsUpOnlyItself(t *testing.T) {
 	t.Parallel()
 	h, neighbours, neighbour := startWithNeighbour(t)
-	folder, err := os.Open(rig.GrantDir(h.Reserve(api.Request{MemoryBytes: rig.GiB})))
+	dir, err := os.Open(rig.GrantDir(h.Reserve(api.Request{MemoryBytes: rig.GiB})))
 	must.NoError(t, err)
-	defer func() { must.NoError(t, folder.Close()) }()
+	defer func() { must.NoError(t, dir.Close()) }()
 
 	// What is sent first, and then over and over, by stub/core/format.h.
 	measure, join := "\x01\x00\x00\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\xff\xff\xff\xff"
@@ -102,7 +102,7 @@ func TestATenantThatFloodsItsSocketHoldsUpOnlyItself(t *testing.T) {
 	for i := range 100 * len(floods) {
 		flooding.Go(func() {
 			for flood := floods[i%len(floods)]; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-				conn, err := net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d/socket", folder.Fd()))
+				conn, err := net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d/socket", dir.Fd()))
 				if err != nil {
 					continue // the kernel's queue is full
 				}
@@ -126,7 +126,7 @@ func TestATenantThatFloodsItsSocketHoldsUpOnlyItself(t *testing.T) {
 		return nil
 	})
 	isUndisturbed(h, neighbours, neighbour)
-	// A grant may have 256 lines and 16 other connections.
+	// A grant may have 256 time-slicing connections and 16 other connections.
 	if open := len(rig.OpenFiles(h.PID())); open > 256+16+40 {
 		t.Fatalf("the hypervisor has %d descriptors", open)
 	}

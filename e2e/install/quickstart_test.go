@@ -42,16 +42,16 @@ func startDemo(h rig.Host, nomadPath string) (cmd *exec.Cmd, tidy func()) {
 
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
-	story := []string{"simulated H100", "greedy     has 25 shares, sees 19.79 GiB", "CUDA_ERROR_OUT_OF_MEMORY", "0 of 100"}
+	expected := []string{"simulated H100", "greedy     has 25 shares, sees 19.79 GiB", "CUDA_ERROR_OUT_OF_MEMORY", "0 of 100"}
 	t.Run("with Nomad", func(t *testing.T) {
 		need.Root(t)
 		cmd, tidy := startDemo(rig.NewHost(t, ""), need.Nomad(t))
-		must.Contain(t, must.Succeed(t, cmd), append(story, "nomad default/greedy/main")...)
+		must.Contain(t, must.Succeed(t, cmd), append(expected, "nomad default/greedy/main")...)
 		tidy()
 	})
 	t.Run("without Nomad", func(t *testing.T) {
 		cmd, tidy := startDemo(rig.NewHost(t, ""), "")
-		must.Contain(t, must.Succeed(t, cmd), append(story, "put nomad on PATH")...)
+		must.Contain(t, must.Succeed(t, cmd), append(expected, "put nomad on PATH")...)
 		tidy()
 	})
 	t.Run("interrupted", func(t *testing.T) {
@@ -77,7 +77,7 @@ func TestAnInstalledTreeWorksAnywhere(t *testing.T) {
 	rig.MakeCommand(t, "install", "PREFIX="+string(h.Tree))
 	h.MustStart().RunProbe("--shares", "25").HasExactly(25*rig.H100Share - rig.ContextBytes)
 
-	// The programs find their libraries through a link, as from a folder on PATH.
+	// The programs find their libraries through a link, as from a directory on PATH.
 	link := filepath.Join(h.Dir, "prorata")
 	must.NoError(t, os.Symlink(h.Tree.Program("prorata"), link))
 	must.Contain(t, must.Succeed(t, exec.Command(link, "sim", "run", "t4:1", "--", "nvidia-smi")), "15360")

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	cardNearlyFull = "a card was seen with nine tenths promised to several tenants"
+	gpuNearlyFull  = "a GPU was seen with nine tenths promised to several tenants"
 	launched       = "a tenant was launched"
 	unexplained    = "a tenant failed in another way"
 	refusedForRoom = "a tenant was refused for want of room"
@@ -22,12 +22,12 @@ const (
 
 func reachedLimit(kind string) string { return "a tenant reached its limit: " + kind }
 
-// soakHolder is a tenant's process that has memory on a card.
+// soakHolder is a tenant's process that has memory on a GPU.
 type soakHolder struct {
-	pid, card int
-	bytes     uint64
-	tenant    *soakTenant
-	// revoked means that its grant's folder has been deleted.
+	pid, gpu int
+	bytes    uint64
+	tenant   *soakTenant
+	// revoked means that its grant's directory has been deleted.
 	revoked bool
 }
 
@@ -39,44 +39,44 @@ func (s *soak) holders(t *testing.T) (holders []soakHolder) {
 	must.NoError(t, err)
 	second, err := s.cluster.Simulator().Truth()
 	must.NoError(t, err)
-	for card := range first {
-		for pid, bytes := range first[card].HeldBytes {
+	for gpu := range first {
+		for pid, bytes := range first[gpu].HeldBytes {
 			// The stub learns a context's cost by making it, and destroys one that does not fit.
-			if bytes = min(bytes, second[card].HeldBytes[pid]); bytes <= rig.ContextBytes {
+			if bytes = min(bytes, second[gpu].HeldBytes[pid]); bytes <= rig.ContextBytes {
 				continue
 			}
 			mapped, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 			if tenant := s.tenantOf(pid); tenant != nil {
-				holders = append(holders, soakHolder{pid, card, bytes, tenant, strings.Contains(string(mapped), "/usage (deleted)")})
+				holders = append(holders, soakHolder{pid, gpu, bytes, tenant, strings.Contains(string(mapped), "/usage (deleted)")})
 			}
 		}
 	}
 	return holders
 }
 
-// judge holds the simulator's count against what the tenants asked for. It never asks the hypervisor.
-func (s *soak) judge(ctx context.Context, t *testing.T, random *rand.Rand) {
-	var held [soakCards]map[*soakTenant]uint64
-	revoked, cards, padding := map[*soakTenant]bool{}, map[*soakTenant]int{}, map[*soakTenant]uint64{}
+// checkLimits compares the simulator's count with what the tenants asked for. It never asks the hypervisor.
+func (s *soak) checkLimits(ctx context.Context, t *testing.T, random *rand.Rand) {
+	var held [soakGPUs]map[*soakTenant]uint64
+	revoked, gpus, padding := map[*soakTenant]bool{}, map[*soakTenant]int{}, map[*soakTenant]uint64{}
 	for _, p := range s.holders(t) {
-		if held[p.card] == nil {
-			held[p.card] = map[*soakTenant]uint64{}
+		if held[p.gpu] == nil {
+			held[p.gpu] = map[*soakTenant]uint64{}
 		}
-		held[p.card][p.tenant] += p.bytes
+		held[p.gpu][p.tenant] += p.bytes
 		padding[p.tenant] += 2*rig.MiB - 1 // the rest of a process's last page may pass the limit
 		if revoked[p.tenant] = revoked[p.tenant] || p.revoked; p.revoked && !p.tenant.ending.Load() {
 			t.Fatalf("the grant of %s has ended under pid %d", p.tenant.name, p.pid)
 		}
 	}
-	for card, tenants := range held {
+	for gpu, tenants := range held {
 		var promised uint64
 		var names []string
 		for tenant, bytes := range tenants {
 			if bytes > tenant.limit+padding[tenant] {
-				t.Fatalf("%s holds %d bytes of card %d, over its limit of %d; it runs %s", tenant.name, bytes, card, tenant.limit, tenant.script)
+				t.Fatalf("%s holds %d bytes of GPU %d, over its limit of %d; it runs %s", tenant.name, bytes, gpu, tenant.limit, tenant.script)
 			}
-			if cards[tenant]++; cards[tenant] > tenant.cards {
-				t.Fatalf("%s is on more than its %d card(s)", tenant.name, tenant.cards)
+			if gpus[tenant]++; gpus[tenant] > tenant.gpus {
+				t.Fatalf("%s is on more than its %d GPU(s)", tenant.name, tenant.gpus)
 			}
 			if bytes > tenant.limit/100*95 && !tenant.filled.Swap(true) {
 				s.tally.Add(reachedLimit(tenant.kind))
@@ -86,9 +86,9 @@ func (s *soak) judge(ctx context.Context, t *testing.T, random *rand.Rand) {
 			}
 		}
 		if promised > rig.H100Bytes {
-			t.Fatalf("card %d has %d bytes, and on it are %s", card, rig.H100Bytes, strings.Join(names, ", "))
+			t.Fatalf("GPU %d has %d bytes, and on it are %s", gpu, rig.H100Bytes, strings.Join(names, ", "))
 		} else if promised > rig.H100Bytes/10*9 && len(names) > 1 {
-			s.tally.Add(cardNearlyFull)
+			s.tally.Add(gpuNearlyFull)
 		}
 	}
 	s.tally.Add("the simulator's count was judged")

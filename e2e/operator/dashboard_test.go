@@ -48,7 +48,7 @@ func TestThePagesAndTop(t *testing.T) {
 		b.await(`document.querySelector(".bar div").style.width === "40%" && document.getElementById("login").hidden`)
 		b.await(jobsPlot)
 		isText(t)
-		b.photograph("host")
+		b.screenshot("host")
 	})
 	t.Run("the cluster's page", func(t *testing.T) {
 		cmd := c.DaemonCommand("operator")
@@ -59,7 +59,7 @@ func TestThePagesAndTop(t *testing.T) {
 			"(outside Nomad)", "110 of 200 shares free, 0 stranded")
 		b.await(jobsPlot)
 		isText(t)
-		b.photograph("cluster")
+		b.screenshot("cluster")
 	})
 	t.Run("top", func(t *testing.T) {
 		tmux := func(args ...string) string {
@@ -128,7 +128,7 @@ func TestTheClusterPageShowsWhatATokenMayRead(t *testing.T) {
 	must.AwaitText(t, see(f.UserToken), "0 cards", "node:read", "default/gang")
 	for _, token := range []string{"", "00000000-0000-0000-0000-000000000000"} {
 		text := see(token)()
-		must.Equal(t, "whether a stranger is shown nothing in "+text, strings.HasPrefix(text, "403") || strings.Contains(text, `"cards":[],"queue":[]`), true)
+		must.Equal(t, "whether an anonymous caller is shown nothing in "+text, strings.HasPrefix(text, "403") || strings.Contains(text, `"cards":[],"queue":[]`), true)
 	}
 
 	b := startBrowser(t)
@@ -138,7 +138,7 @@ func TestTheClusterPageShowsWhatATokenMayRead(t *testing.T) {
 	b.enter("token", reader)
 	text = must.AwaitText(t, b.text, "(other namespaces)", "default/gang")
 	must.Equal(t, "mentions of another namespace", strings.Count(text, "private"), 0)
-	b.photograph("token")
+	b.screenshot("token")
 	b.call("Page.reload")
 	b.await(`performance.getEntriesByType("navigation")[0].type === "reload" && document.body.innerText.includes("default/open")`)
 	must.Equal(t, "the token in the address, a cookie or lasting storage", b.evaluate("location.search + document.cookie + localStorage.length"), "0")

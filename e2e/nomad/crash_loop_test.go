@@ -108,8 +108,8 @@ func TestAThousandCrashesLeaveLittleBehind(t *testing.T) {
 	c.Release(last)
 	must.Equal(t, "the node's fingerprints, with the one that the test made last", len(fingerprints()), 2)
 	must.Equal(t, "series of grants at the end", strings.Count(c.Scrape(), "\nprorata_grant_"), 0)
-	folders, _ := filepath.Glob(filepath.Dir(c.Socket()) + "/*/*-*")
-	must.Equal(t, "the grants' folders", len(folders), 0)
+	dirs, _ := filepath.Glob(filepath.Dir(c.Socket()) + "/*/*-*")
+	must.Equal(t, "the grants' directories", len(dirs), 0)
 	descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", c.PID()))
 	must.NoError(t, c.Stop(syscall.SIGTERM))
 
