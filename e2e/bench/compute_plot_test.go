@@ -18,14 +18,16 @@ func plotCaps(targets []float64, curves []curve) []byte {
 	y := func(percent float64) float64 { return 390 - 3.4*percent }
 	var svg bytes.Buffer
 	put := func(format string, args ...any) { fmt.Fprintf(&svg, format+"\n", args...) }
-	put(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 520 440" width="520" font-family="sans-serif" font-size="13" text-anchor="middle">`)
+	put(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 520 440" width="520" font-family="sans-serif" ` +
+		`font-size="13" text-anchor="middle">`)
 	put(`<rect width="520" height="440" fill="white"/>`)
 	put(`<text x="280" y="26" font-size="15">Achieved against target share (simulated H100)</text>`)
 	for at := 0.0; at <= 100; at += 25 {
 		put(`<path d="M%g %gV%gM%g %gH%g" stroke="#e3e3e3"/>`, x(at), y(0), y(100), x(0), y(at), x(100))
 		put(`<text x="%g" y="408">%g</text><text x="42" y="%g">%[2]g</text>`, x(at), at, y(at)+4)
 	}
-	put(`<text x="280" y="430">compute limit, %%</text><text transform="translate(18 220) rotate(-90)">busy time, %%</text>`)
+	put(`<text x="280" y="430">compute limit, %%</text><text transform="translate(18 220) rotate(-90)">busy time, ` +
+		`%%</text>`)
 	put(`<path d="M%g %gL%g %g" stroke="#777" stroke-dasharray="4"/>`, x(0), y(0), x(100), y(100))
 	var workloads, peers int
 	for _, peer := range []bool{true, false} {

@@ -56,12 +56,14 @@ func BenchmarkCaps(b *testing.B) {
 			var starts []func(rig.Host) *exec.Cmd
 			for _, target := range testbed.CapTargets {
 				starts = append(starts, func(h rig.Host) *exec.Cmd {
-					return rig.Under([]api.Reservation{h.Reserve(rig.Compute(target, target))}, h.LoadCommand(workload.Settings)...)
+					return rig.Under([]api.Reservation{h.Reserve(rig.Compute(target, target))},
+						h.LoadCommand(workload.Settings)...)
 				})
 				if peer != "" {
 					starts = append(starts, func(h rig.Host) *exec.Cmd {
 						cmd := underHAMi(h, peer, h.LoadCommand(workload.Settings)...)
-						cmd.Env = append(cmd.Env, fmt.Sprint("CUDA_DEVICE_SM_LIMIT=", target), "GPU_CORE_UTILIZATION_POLICY=force")
+						cmd.Env = append(cmd.Env, fmt.Sprint("CUDA_DEVICE_SM_LIMIT=", target),
+							"GPU_CORE_UTILIZATION_POLICY=force")
 						return cmd
 					})
 				}
@@ -71,7 +73,8 @@ func BenchmarkCaps(b *testing.B) {
 			for i, target := range testbed.CapTargets {
 				got := used[i*each]
 				figure(b, got.Busy, fmt.Sprintf("stub-at-%g", target), math.Abs(got.Busy-target) <= 2)
-				if ours.achieved = append(ours.achieved, got.Busy); peer != "" {
+				ours.achieved = append(ours.achieved, got.Busy)
+				if peer != "" {
 					figure(b, used[i*each+1].Busy, fmt.Sprintf("hami-at-%g", target), true)
 					theirs.achieved = append(theirs.achieved, used[i*each+1].Busy)
 				}
@@ -88,9 +91,11 @@ func BenchmarkCaps(b *testing.B) {
 // BenchmarkCapsOfOtherShapes does the same at 25% for work that is harder to measure.
 func BenchmarkCapsOfOtherShapes(b *testing.B) {
 	for name, settings := range map[string][]string{
-		"streams": {"ns=300000 streams=4"}, "threads": {"ns=300000 threads=4 ptsz=1"}, "synchronous": {"ns=200000 burst=1"},
-		"sleeping": {"ns=100000 burst=10 think=1000000"}, "uneven": {"ns=20000 long=20000000"}, "short-graphs": {"way=graph ns=20000"},
-		"processes": {"ns=20000", "ns=1000000", "ns=20000000"},
+		"streams": {"ns=300000 streams=4"}, "threads": {"ns=300000 threads=4 ptsz=1"},
+		"synchronous": {"ns=200000 burst=1"},
+		"sleeping":    {"ns=100000 burst=10 think=1000000"}, "uneven": {"ns=20000 long=20000000"},
+		"short-graphs": {"way=graph ns=20000"},
+		"processes":    {"ns=20000", "ns=1000000", "ns=20000000"},
 	} {
 		b.Run(name, func(b *testing.B) {
 			h := rig.StartHost(b, "h100:1")
@@ -111,7 +116,10 @@ func BenchmarkCapsOfOtherShapes(b *testing.B) {
 
 // BenchmarkShares has busy tenants with unlike kernels share a GPU.
 func BenchmarkShares(b *testing.B) {
-	kernels := []string{"ns=1000000", "ns=50000000 grid=65536", "ns=20000", "way=graph ns=200000", "ns=10000000", "ns=100000 burst=50", "ns=5000000 streams=2", "ns=300000"}
+	kernels := []string{
+		"ns=1000000", "ns=50000000 grid=65536", "ns=20000", "way=graph ns=200000", "ns=10000000", "ns=100000 burst=50",
+		"ns=5000000 streams=2", "ns=300000",
+	}
 	for _, c := range []struct {
 		scheduler string
 		requests  []float64
@@ -131,13 +139,15 @@ func BenchmarkShares(b *testing.B) {
 			h.MustStart()
 			var loads []rig.Load
 			for i, request := range c.requests {
-				loads = append(loads, h.Load(kernels[i], h.Reserve(rig.Compute(request, map[bool]float64{true: request}[c.capped]))))
+				loads = append(loads, h.Load(kernels[i],
+					h.Reserve(rig.Compute(request, map[bool]float64{true: request}[c.capped]))))
 			}
 			time.Sleep(warmUp)
 			var worst, busy, cpu float64
 			for i, used := range h.Measure(benchSpan, loads...) {
 				worst, busy, cpu = max(worst, math.Abs(used.Busy-c.requests[i])), busy+used.Busy, max(cpu, used.CPU)
-				b.Logf("%-24s asked %2.0f%%, had %.1f%%, on %.1f%% of a core", kernels[i], c.requests[i], used.Busy, used.CPU)
+				b.Logf("%-24s asked %2.0f%%, had %.1f%%, on %.1f%% of a core",
+					kernels[i], c.requests[i], used.Busy, used.CPU)
 			}
 			figure(b, worst, "worst-error", worst <= 3)
 			figure(b, busy, "card-busy%", c.capped || busy >= 95)
@@ -150,7 +160,10 @@ func BenchmarkShares(b *testing.B) {
 func BenchmarkWaiting(b *testing.B) {
 	h := rig.StartHost(b, "h100:1")
 	frozen := h.Reserve(rig.Compute(1, 0))
-	loads := []rig.Load{h.Load("", h.Reserve(rig.Compute(90, 0))), h.Load("ns=20000", h.Reserve(rig.Compute(2, 0))), h.Load("ns=20000", h.Reserve(rig.Compute(2, 2))), h.Load("", frozen)}
+	loads := []rig.Load{
+		h.Load("", h.Reserve(rig.Compute(90, 0))), h.Load("ns=20000", h.Reserve(rig.Compute(2, 0))),
+		h.Load("ns=20000", h.Reserve(rig.Compute(2, 2))), h.Load("", frozen),
+	}
 	must.Succeed(b, h.Prorata("freeze", frozen.Grant.ID))
 	time.Sleep(warmUp)
 	for i, used := range h.Measure(benchSpan, loads...)[1:] {

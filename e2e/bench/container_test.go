@@ -43,9 +43,12 @@ func withSystemCache(i enginerig.Image) enginerig.Image {
 func freshBundle(i enginerig.Image) (enginerig.Image, func()) {
 	dir, err := os.MkdirTemp(i.Machine.Dir, "layer-")
 	must.NoError(i.Machine.T, err)
-	const script = `cd "$0" && chmod 755 . && mkdir upper work root && mount -t overlay -o "lowerdir=$1,upperdir=upper,workdir=work" overlay root`
+	const script = `cd "$0" && chmod 755 . && mkdir upper work root && mount -t overlay -o ` +
+		`"lowerdir=$1,upperdir=upper,workdir=work" overlay root`
 	must.Succeed(i.Machine.T, i.Machine.Command("sh", "-c", script, dir, i.Dir))
-	return enginerig.Image{Machine: i.Machine, Dir: dir + "/root"}, func() { must.Succeed(i.Machine.T, i.Machine.Command("umount", dir+"/root")) }
+	return enginerig.Image{Machine: i.Machine, Dir: dir + "/root"}, func() {
+		must.Succeed(i.Machine.T, i.Machine.Command("umount", dir+"/root"))
+	}
 }
 
 // timeStart runs a container that prints a line. It returns the milliseconds until that line, and until the
@@ -87,12 +90,14 @@ func compareStarts(b *testing.B, kinds, figures []string, measure func(kind stri
 		for k, kind := range kinds {
 			values := make([]float64, rounds)
 			for round := range values {
-				if values[round] = times[k][round][f]; k > 0 {
+				values[round] = times[k][round][f]
+				if k > 0 {
 					values[round] -= times[0][round][f]
 				}
 			}
 			slices.Sort(values)
-			line += fmt.Sprintf("  %s %.1f (%.1f to %.1f)", kind, values[rounds/2], values[rounds/4], values[rounds*3/4])
+			line += fmt.Sprintf("  %s %.1f (%.1f to %.1f)",
+				kind, values[rounds/2], values[rounds/4], values[rounds*3/4])
 			if f == 0 {
 				b.ReportMetric(values[rounds/2], kind+"-ms")
 				added[kind] = values[rounds/2]
@@ -106,7 +111,8 @@ func compareStarts(b *testing.B, kinds, figures []string, measure func(kind stri
 			b.ReportMetric(ratio, kind+"/nvidia")
 			b.ReportMetric(own/added["+nvidia-cdi"], kind+"/nvidia-cdi")
 			if ratio > maxStartRatio {
-				b.Errorf("%s adds %.2f of what NVIDIA's runtime does, and the aim is at most %.1f", kind, ratio, maxStartRatio)
+				b.Errorf("%s adds %.2f of what NVIDIA's runtime does, and the aim is at most %.1f",
+					kind, ratio, maxStartRatio)
 			}
 		}
 	}
@@ -119,7 +125,9 @@ func BenchmarkContainerStart(b *testing.B) {
 	b.Run("runc", func(b *testing.B) {
 		m, run := startBenchMachine(b)
 		i := withSystemCache(m.NewImage())
-		nvidia := map[string]string{"+nvidia": m.WithToolkit(enginerig.ToolkitDefault), "+nvidia-cdi": m.WithToolkit(enginerig.ToolkitCDI)}
+		nvidia := map[string]string{
+			"+nvidia": m.WithToolkit(enginerig.ToolkitDefault), "+nvidia-cdi": m.WithToolkit(enginerig.ToolkitCDI),
+		}
 		kinds := []string{"plain", "+hook", "+wrapper", "+no-share", "+nvidia", "+nvidia-cdi"}
 		compareStarts(b, kinds, []string{"start"}, func(kind string) [2]float64 {
 			root, unmount := freshBundle(i)

@@ -30,7 +30,8 @@ func processorTime(b testing.TB, pid int) (sum time.Duration) {
 }
 
 func residentMB(b testing.TB, pid int) float64 {
-	kib, err := strconv.ParseFloat(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindStringSubmatch(must.ReadFile(b, fmt.Sprintf("/proc/%d/status", pid)))[1], 64)
+	kib, err := strconv.ParseFloat(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindStringSubmatch(
+		must.ReadFile(b, fmt.Sprintf("/proc/%d/status", pid)))[1], 64)
 	must.NoError(b, err)
 	return kib * 1024 / 1e6
 }
@@ -92,7 +93,10 @@ func BenchmarkFullHost(b *testing.B) {
 	for _, c := range []struct {
 		gpus, grants    int
 		contexts, nomad bool
-	}{{8, 400, false, false}, {64, 4000, false, false}, {8, 400, true, false}, {40, 2000, true, false}, {8, 400, true, true}} {
+	}{
+		{8, 400, false, false}, {64, 4000, false, false}, {8, 400, true, false}, {40, 2000, true, false},
+		{8, 400, true, true},
+	} {
 		b.Run(fmt.Sprintf("grants=%d/contexts=%t/nomad=%t", c.grants, c.contexts, c.nomad), func(b *testing.B) {
 			spec := fmt.Sprint("h100:", c.gpus)
 			var h rig.Host

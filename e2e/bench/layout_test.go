@@ -60,7 +60,9 @@ func startLayout(b *testing.B, clients int, layout string) layoutRig {
 		h := rig.NewHost(b, fmt.Sprint("h100:", layoutGPUs/clients))
 		h.Config = "deviceSharing: [{metagpusPerGpu: 100, layout: " + layout + "}]"
 		b.Cleanup(func() { nomadrig.KillLeftovers(b, h.Dir) })
-		c := &nomadrig.Cluster{Host: h, Agent: &testbed.Agent{Nomad: program, Host: h.Host, Role: testbed.Client, Join: server}}
+		c := &nomadrig.Cluster{
+			Host: h, Agent: &testbed.Agent{Nomad: program, Host: h.Host, Role: testbed.Client, Join: server},
+		}
 		if server == nil {
 			first.Cluster, server = c, c.Restartable().Agent.Join
 		}
@@ -78,7 +80,8 @@ func (c layoutRig) isWhole() error {
 	for _, node := range nodes {
 		for _, group := range node.NodeResources.Devices {
 			for _, instance := range group.Instances {
-				states[fmt.Sprint(node.Status, " ", node.Drivers["raw_exec"] != nil && node.Drivers["raw_exec"].Healthy, " ", instance.HealthDescription)]++
+				states[fmt.Sprint(node.Status, " ", node.Drivers["raw_exec"] != nil && node.Drivers["raw_exec"].Healthy,
+					" ", instance.HealthDescription)]++
 			}
 		}
 	}
@@ -125,7 +128,8 @@ func (c layoutRig) churn(seed uint64, score *layoutScore) {
 func (s *layoutScore) record(shares, held int, placed, failed bool) {
 	s.held += held
 	for count, is := range map[*int]bool{
-		&s.jobs: true, &s.placed: placed, &s.whole: shares >= 100, &s.wholePlaced: shares >= 100 && placed, &s.failed: failed,
+		&s.jobs: true, &s.placed: placed, &s.whole: shares >= 100, &s.wholePlaced: shares >= 100 && placed,
+		&s.failed: failed,
 	} {
 		if is {
 			*count++
@@ -151,7 +155,9 @@ func (c layoutRig) offer(name string, shares int) (placed, failed bool) {
 		}
 		evaluations, _, err := c.Nomad.Jobs().Evaluations(name, nil)
 		must.NoError(c.T, err)
-		blocked := slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool { return e.Status == nomad.EvalStatusBlocked })
+		blocked := slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool {
+			return e.Status == nomad.EvalStatusBlocked
+		})
 		placed, failed = statuses[nomad.AllocClientStatusRunning] > 0, statuses[nomad.AllocClientStatusFailed] > 0
 		if placed || blocked || statuses[nomad.AllocClientStatusFailed] >= c.clients {
 			return nil

@@ -29,7 +29,8 @@ func BenchmarkScrape(b *testing.B) {
 	}
 	cpu := func() float64 {
 		var seconds float64
-		_, err := fmt.Sscan(regexp.MustCompile(`\nprocess_cpu_seconds_total (.*)`).FindStringSubmatch(h.Scrape())[1], &seconds)
+		_, err := fmt.Sscan(regexp.MustCompile(`\nprocess_cpu_seconds_total (.*)`).FindStringSubmatch(h.Scrape())[1],
+			&seconds)
 		must.NoError(b, err)
 		return seconds
 	}
@@ -60,6 +61,7 @@ func BenchmarkScrape(b *testing.B) {
 	spent := 1000 * (cpu() - before) / float64(len(scrapes))
 	b.ReportMetric(spent, "scrape-cpu-ms")
 	if median(scrapes) > 50 {
-		b.Errorf("a scrape takes %.1f ms, which is over 50 ms; its own processor time is %.1f ms", median(scrapes), spent)
+		b.Errorf("a scrape takes %.1f ms, which is over 50 ms; its own processor time is %.1f ms",
+			median(scrapes), spent)
 	}
 }

@@ -41,12 +41,15 @@ func BenchmarkOperatorPacking(b *testing.B) {
 			each := (size.Milli + 9) / 10
 			job := operatorrig.Sleeper(fmt.Sprint("job", i), 1, slices.Repeat([]uint64{uint64(each)}, size.GPUs)...)
 			task := nomadrig.TaskOf(job)
-			task.Resources.CPU, task.Resources.MemoryMB = new(int(size.Host.CPU)), new(max(int(size.Host.Memory>>20), 10))
+			task.Resources.CPU = new(int(size.Host.CPU))
+			task.Resources.MemoryMB = new(max(int(size.Host.Memory>>20), 10))
 			d.Submit(operatorrig.Dormant(job))
-			if f.Settle(); f.EverPlaced(*job.ID) == 0 {
+			f.Settle()
+			if f.EverPlaced(*job.ID) == 0 {
 				d.StopJobs(*job.ID)
 			}
-			if asked += each * size.GPUs; asked >= shares && taken[0] == 0 {
+			asked += each * size.GPUs
+			if asked >= shares && taken[0] == 0 {
 				taken[0] = sharesTaken(f) * 100 / shares
 			}
 		}
@@ -120,7 +123,8 @@ func admissions(o *operatorrig.Operator) (times []time.Duration) {
 func (d *delays) report(b *testing.B, o *operatorrig.Operator) {
 	inside := admissions(o)
 	if p99 := milliseconds(inside, 99); p99 > 50 {
-		b.Errorf("admission takes %.1f ms at p99, which is over 50 ms; p50 is %.1f ms, and Nomad's own are %.1f and %.1f ms",
+		b.Errorf("admission takes %.1f ms at p99, which is over 50 ms; p50 is %.1f ms, and Nomad's own are %.1f and "+
+			"%.1f ms",
 			p99, milliseconds(inside, 50), milliseconds(d.direct, 99), milliseconds(d.direct, 50))
 	}
 	b.ReportMetric(0, "ns/op")
@@ -164,7 +168,9 @@ func BenchmarkOperatorAtScale(b *testing.B) {
 		go func() { storm <- p.Reconnect(500) }()
 		var slowest, slowestDirect time.Duration
 		for over := false; !over; {
-			for endpoint, longest := range map[operatorrig.Endpoint]*time.Duration{o.Endpoint: &slowest, direct: &slowestDirect} {
+			for endpoint, longest := range map[operatorrig.Endpoint]*time.Duration{
+				o.Endpoint: &slowest, direct: &slowestDirect,
+			} {
 				asked := time.Now()
 				_, _, err := endpoint.API.Jobs().Plan(operatorrig.Sleeper("planned", 1, 25), false, nil)
 				must.NoError(b, err)

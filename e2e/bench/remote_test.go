@@ -28,12 +28,14 @@ import (
 func BenchmarkRemote(b *testing.B) {
 	h := rig.StartHost(b, "h100:1")
 	program := filepath.Join(h.Dir, "bench")
-	must.Succeed(b, exec.Command(need.Program(b, "cc"), "-O2", "-I../../include", "-D_GNU_SOURCE", "-o", program, "../testdata/remote/bench.c", filepath.Join(h.Tree.Remote(), "libcuda.so.1")))
+	must.Succeed(b, exec.Command(need.Program(b, "cc"), "-O2", "-I../../include", "-D_GNU_SOURCE", "-o", program,
+		"../testdata/remote/bench.c", filepath.Join(h.Tree.Remote(), "libcuda.so.1")))
 	w := remoterig.StartWorker(h)
 
 	b.Run("prorata", func(b *testing.B) { reportMedians(b, w.Command(program)) })
 	b.Run("prorata-1ms", func(b *testing.B) {
-		reportMedians(b, w.At(delayed(b, w.Address, time.Millisecond), remoterig.WorkerToken).Command(program, "delayed"))
+		reportMedians(b, w.At(delayed(b, w.Address, time.Millisecond), remoterig.WorkerToken).Command(program,
+			"delayed"))
 	})
 	b.Run("prorata-tls", func(b *testing.B) {
 		certificate, key := remoterig.SelfSigned(b)
@@ -48,10 +50,13 @@ func BenchmarkRemote(b *testing.B) {
 		}
 		// Its server listens on every address, and asks for no token.
 		alone := remoterig.NewNetwork(b)
-		server, err := testbed.StartDaemon(alone.Enter(b, h.ClientCommand(filepath.Join(build, "lupine_driver_server"))), filepath.Join(h.Dir, "lupine.log"))
+		server, err := testbed.StartDaemon(alone.Enter(b,
+			h.ClientCommand(filepath.Join(build, "lupine_driver_server"))), filepath.Join(h.Dir, "lupine.log"))
 		must.NoError(b, err)
 		defer func() { _ = server.Stop(syscall.SIGTERM) }()
-		must.Eventually(b, func() error { return alone.Enter(b, exec.Command("grep", "-q", " 0A ", "/proc/net/tcp")).Run() })
+		must.Eventually(b, func() error {
+			return alone.Enter(b, exec.Command("grep", "-q", " 0A ", "/proc/net/tcp")).Run()
+		})
 		cmd := exec.Command(program)
 		cmd.Env = testbed.Environ("LD_LIBRARY_PATH="+build, "LUPINE_SERVER=127.0.0.1:14833")
 		reportMedians(b, alone.Enter(b, cmd))

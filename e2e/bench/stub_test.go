@@ -32,7 +32,9 @@ func contenders(h rig.Host) []contender {
 	if library == "" {
 		return all
 	}
-	return append(all, contender{"hami", func(command ...string) *exec.Cmd { return underHAMi(h, library, command...) }})
+	return append(all, contender{"hami", func(command ...string) *exec.Cmd {
+		return underHAMi(h, library, command...)
+	}})
 }
 
 func underHAMi(h rig.Host, library string, command ...string) *exec.Cmd {
@@ -45,7 +47,9 @@ func underHAMi(h rig.Host, library string, command ...string) *exec.Cmd {
 }
 
 // compare interleaves the contenders' runs, and reports the bare median and what each other adds.
-func compare(b *testing.B, all []contender, rounds int, unit string, measure func(contender) float64) (added map[string]float64) {
+func compare(
+	b *testing.B, all []contender, rounds int, unit string, measure func(contender) float64,
+) (added map[string]float64) {
 	samples := map[string][]float64{}
 	for range rounds {
 		for _, c := range all {
@@ -81,13 +85,15 @@ func BenchmarkStub(b *testing.B) {
 	} {
 		b.Run(fmt.Sprintf("%s/threads=%d/live=%d", c.call, c.threads, c.live), func(b *testing.B) {
 			added := compare(b, all, 9, "ns", func(each contender) float64 {
-				lines := strings.Fields(must.Succeed(b, each.command(program, c.call, fmt.Sprint(c.threads), fmt.Sprint(c.live))))
+				lines := strings.Fields(must.Succeed(b,
+					each.command(program, c.call, fmt.Sprint(c.threads), fmt.Sprint(c.live))))
 				nanoseconds, err := strconv.ParseFloat(lines[len(lines)-1], 64)
 				must.NoError(b, err)
 				return nanoseconds
 			})
 			if peer, ok := added["hami"]; ok && added["stub"] > c.partOfPeer*peer {
-				b.Errorf("the stub adds %.0f ns, which is more than %g of HAMi-core's %.0f ns", added["stub"], c.partOfPeer, peer)
+				b.Errorf("the stub adds %.0f ns, which is more than %g of HAMi-core's %.0f ns",
+					added["stub"], c.partOfPeer, peer)
 			}
 		})
 	}

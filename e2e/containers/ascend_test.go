@@ -39,7 +39,8 @@ func TestShimServesAscendBesideNVIDIA(t *testing.T) {
 		slices int
 	}{{"Ascend310P", 7}, {"910B3", 4}} {
 		for range chip.slices {
-			output := c.Background(c.Command(args(smallest(chip.model), "/usr/local/bin/npu-smi", "take", "1024", "wait")...)).Log
+			output := c.Background(c.Command(args(smallest(chip.model), "/usr/local/bin/npu-smi", "take", "1024",
+				"wait")...)).Log
 			must.Eventually(t, func() error {
 				if !strings.Contains(output(), "took 1024 MiB") {
 					return fmt.Errorf("the container has printed %q", output())
@@ -50,16 +51,20 @@ func TestShimServesAscendBesideNVIDIA(t *testing.T) {
 		must.Fail(t, c.Command(args(smallest(chip.model), "true")...), "no room")
 	}
 	must.Equal(t, "the vNPUs", c.CountVNPUs(), 11)
-	steps := testbed.ParseSteps(must.Succeed(t, c.Command(args("--annotation prorata/memory=8GiB", "cuda-probe", "info")...)))
+	steps := testbed.ParseSteps(
+		must.Succeed(t, c.Command(args("--annotation prorata/memory=8GiB", "cuda-probe", "info")...)))
 	must.Equal(t, "the memory of a container that names no vendor", steps[0].Number("total"), 8*rig.GiB)
 
 	// The one that was refused now gets a slice, and none of what it asks for itself.
 	must.Succeed(t, c.Command(c.Ctr("tasks", "kill", "--signal", "KILL", c.ID("3"))...))
 	c.AwaitGrants(10)
-	own := " --env ASCEND_VISIBLE_DEVICES=0-7 --env ASCEND_VNPU_SPECS=vir04 --env ASCEND_ALLOW_LINK=True --env ASCEND_RT_VISIBLE_DEVICES=3 --env LD_LIBRARY_PATH=/cann"
+	own := " --env ASCEND_VISIBLE_DEVICES=0-7 --env ASCEND_VNPU_SPECS=vir04 --env ASCEND_ALLOW_LINK=True --env " +
+		"ASCEND_RT_VISIBLE_DEVICES=3 --env LD_LIBRARY_PATH=/cann"
 	result := must.Run(t, c.Command(args(smallest("310P3")+own, "sh", "-c",
-		`echo /dev/*davinci* /dev/devmm_svm* /dev/hisi_hdc* /etc/ld.so.pre*; env | grep -E '^(ASCEND|LD_)' | busybox sort; /usr/local/bin/npu-smi info; touch /usr/local/Ascend/driver/lib64/a`)...))
-	must.Equal(t, "the container's view", result.Stdout, `/dev/davinci105 /dev/davinci_manager /dev/devmm_svm /dev/hisi_hdc /etc/ld.so.pre*
+		`echo /dev/*davinci* /dev/devmm_svm* /dev/hisi_hdc* /etc/ld.so.pre*; env | grep -E '^(ASCEND|LD_)' | `+
+			`busybox sort; /usr/local/bin/npu-smi info; touch /usr/local/Ascend/driver/lib64/a`)...))
+	must.Equal(t, "the container's view",
+		result.Stdout, `/dev/davinci105 /dev/davinci_manager /dev/devmm_svm /dev/hisi_hdc /etc/ld.so.pre*
 ASCEND_RUNTIME_OPTIONS=VIRTUAL
 ASCEND_VISIBLE_DEVICES=105
 ASCEND_VNPU_SPECS=vir01
@@ -73,7 +78,8 @@ CARD  CHIP  ID     NAME (simulated) MEMORY
 	c.AwaitGrants(10)
 	must.Fail(t, c.Command(args(smallest("310P3"), "missing")...), `"missing"`)
 	c.AwaitGrants(10)
-	must.Fail(t, c.Command(args(smallest("310P3")+" --privileged", "true")...), "a privileged container cannot be kept to its share")
+	must.Fail(t, c.Command(args(smallest("310P3")+" --privileged", "true")...),
+		"a privileged container cannot be kept to its share")
 	c.AwaitVNPUs("101=vir01 102=vir01 103=vir01 104=vir01 106=vir01 107=vir01")
 }
 
@@ -88,18 +94,21 @@ func TestAscendContainerUnderARuntime(t *testing.T) {
 	}
 	for name, enter := range enginerig.Integrations {
 		m.AwaitGrants(0)
-		must.Contain(t, name+must.Succeed(t, enter(ask("3GiB")).Run()), "MEMORY\n1     0     107    vir02            5381 MiB\n")
+		must.Contain(t, name+must.Succeed(t, enter(ask("3GiB")).Run()),
+			"MEMORY\n1     0     107    vir02            5381 MiB\n")
 
 		m.AwaitGrants(0)
 		picky, chips := enter(ask("3GiB")), m.Status().Devices
-		picky.Annotations["prorata/use"], picky.Annotations["prorata/no-use"] = chips[0].UUID+", "+chips[1].UUID, chips[0].UUID
+		picky.Annotations["prorata/use"] = chips[0].UUID + ", " + chips[1].UUID
+		picky.Annotations["prorata/no-use"] = chips[0].UUID
 		must.Contain(t, name+must.Succeed(t, picky.Run()), "MEMORY\n4     0     123    vir02")
 
 		m.AwaitGrants(0)
 		whole := enter(ask("24GiB"))
 		whole.Annotations["prorata/devices"] = "2"
 		result := must.Run(t, whole.Run())
-		must.Contain(t, name+result.Stdout, "MEMORY\n1     0     0      310P3            21527 MiB\n4     0     1      310P3            21527 MiB\n")
+		must.Contain(t, name+result.Stdout,
+			"MEMORY\n1     0     0      310P3            21527 MiB\n4     0     1      310P3            21527 MiB\n")
 		must.Contain(t, name+result.Stderr, "less than the 24 GiB asked for")
 
 		m.AwaitGrants(0)
@@ -141,7 +150,8 @@ func TestNomadDockerTaskGetsAnAscendSlice(t *testing.T) {
 	d.Following().Up()
 	d.load(d.m.NewImage(), "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_RUNTIME_MOUNTS=more")
 	job := d.job("slice", nomadrig.NPUShares("310P3", 4))
-	nomadrig.TaskOf(job).SetConfig("command", "sh").SetConfig("args", []string{"-c", "env | grep ^ASCEND | busybox sort; /usr/local/bin/npu-smi info"})
+	nomadrig.TaskOf(job).SetConfig("command", "sh").SetConfig("args",
+		[]string{"-c", "env | grep ^ASCEND | busybox sort; /usr/local/bin/npu-smi info"})
 	d.Submit(job)
 	d.AwaitOutput("slice", `ASCEND_RUNTIME_OPTIONS=VIRTUAL
 ASCEND_VISIBLE_DEVICES=107

@@ -28,7 +28,8 @@ func (d docker) checkCommittedImage() {
 	const script = "cuda-probe info; ls /dev; env"
 	task := func(name string, devices ...*nomad.RequestedDevice) string {
 		job := d.job(name, devices...)
-		nomadrig.TaskOf(job).SetConfig("image", committedImage).SetConfig("command", "/bin/sh").SetConfig("args", []string{"-c", script})
+		nomadrig.TaskOf(job).SetConfig("image", committedImage).SetConfig("command", "/bin/sh").SetConfig("args",
+			[]string{"-c", script})
 		d.Submit(job)
 		return d.finishedOutput(name)
 	}
@@ -44,7 +45,8 @@ func (d docker) checkCommittedImage() {
 		must.Equal(t, "the grants in "+output, strings.Count(output, "PRORATA_GRANT_"), 1)
 		must.Equal(t, "whether LD_PRELOAD is in "+output, strings.Contains(output, "LD_PRELOAD"), false)
 		hasNoGPU(task(round + "-none"))
-		hasNoGPU(must.Succeed(t, d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none", committedImage, "sh", "-c", script)...)))
+		hasNoGPU(must.Succeed(t,
+			d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none", committedImage, "sh", "-c", script)...)))
 		if round == "beside" {
 			d.AwaitJobs("first")
 			must.Equal(t, "the first task's container", d.Status().Grants[0].Container.ID+"\n",
@@ -73,7 +75,8 @@ func TestACommittedImageDoesNotKeepItsTasksGrant(t *testing.T) {
 		args[slices.Index(args, enginerig.ImageName)] = committedImage
 		return must.Succeed(t, c.Command(args...))
 	}
-	must.Contain(t, run("a", " --annotation prorata/shares=5", "cuda-probe", "info"), fmt.Sprintf("total=%d ", 5*rig.H100Share))
+	must.Contain(t, run("a", " --annotation prorata/shares=5", "cuda-probe", "info"),
+		fmt.Sprintf("total=%d ", 5*rig.H100Share))
 	d.Crash()
 	must.Equal(t, "whether a grant is left", strings.Contains(run("b", "", "env"), "PRORATA_"), false)
 }

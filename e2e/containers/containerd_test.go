@@ -17,7 +17,9 @@ func eachContainerd(t *testing.T, test func(*testing.T, *enginerig.Containerd)) 
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			need.Root(t)
-			test(t, enginerig.MachineOn(rig.NewHost(t, enginerig.NeedingNodes("h100:2")).Public().WithMetrics().MustStart()).NewContainerd(version))
+			test(t,
+				enginerig.MachineOn(rig.NewHost(t,
+					enginerig.NeedingNodes("h100:2")).Public().WithMetrics().MustStart()).NewContainerd(version))
 		})
 	}
 }
@@ -27,11 +29,13 @@ func TestShimGivesAContainerItsShare(t *testing.T) {
 		id := c.Up().ID("a")
 		running := c.RunHolder(id)
 		grant := c.CheckShare(running, true)
-		c.AwaitMetric("prorata_grant_memory_used_bytes", fmt.Sprintf(`workload=%q,container=%[1]q}`, id), 15*rig.GiB+rig.ContextBytes)
+		c.AwaitMetric("prorata_grant_memory_used_bytes", fmt.Sprintf(`workload=%q,container=%[1]q}`, id),
+			15*rig.GiB+rig.ContextBytes)
 		for _, verb := range []string{"pause", "resume", "ps", "metrics"} {
 			must.Succeed(t, c.Command(c.Ctr("tasks", verb, id)...))
 		}
-		must.Equal(t, "a further process's status", must.Run(t, c.Command(c.Ctr("tasks", "exec", "--exec-id", "b", id, "sh", "-c", "exit 7")...)).Code, 7)
+		must.Equal(t, "a further process's status",
+			must.Run(t, c.Command(c.Ctr("tasks", "exec", "--exec-id", "b", id, "sh", "-c", "exit 7")...)).Code, 7)
 
 		c.Restart()
 		c.CheckExec(running)
@@ -57,7 +61,8 @@ func TestShimRefusesAndSaysWhy(t *testing.T) {
 			return c.Command(c.RunArgs(c.ID(name), "--rm --runtime "+enginerig.ShimName+" "+flags, command...)...)
 		}
 		must.Fail(t, try("a", "--annotation prorata/shares=101", "true"), "prorata: no room for 101 share(s)")
-		must.Fail(t, try("b", "--annotation prorata/memory=4GB", "true"), `annotation "prorata/memory": "4GB" is ambiguous`)
+		must.Fail(t, try("b", "--annotation prorata/memory=4GB", "true"),
+			`annotation "prorata/memory": "4GB" is ambiguous`)
 		must.Fail(t, try("c", "--annotation prorata/shares=1", "missing"), `"missing"`)
 		c.AwaitGrants(0)
 

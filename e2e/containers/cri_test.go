@@ -46,25 +46,31 @@ func runPod(c *enginerig.Containerd, cgroupParent string) pod {
 	must.NoError(t, documents.Decode(&manifest))
 	must.Equal(t, "the pod's class", manifest.Spec.Class, class.Metadata.Name)
 
-	conn, err := grpc.NewClient("unix://"+c.Path(enginerig.ContainerdSocket), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("unix://"+c.Path(enginerig.ContainerdSocket),
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must.NoError(t, err)
 	t.Cleanup(func() { must.NoError(t, conn.Close()) })
 	must.Eventually(t, func() error {
-		image, err := cri.NewImageServiceClient(conn).ImageStatus(t.Context(), &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: enginerig.ImageName}})
+		image, err := cri.NewImageServiceClient(conn).ImageStatus(t.Context(),
+			&cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: enginerig.ImageName}})
 		if image.GetImage() == nil {
 			return fmt.Errorf("CRI lacks the image: %w", err)
 		}
 		return nil
 	})
 	p := pod{Containerd: c, client: cri.NewRuntimeServiceClient(conn), config: &cri.PodSandboxConfig{
-		Metadata:     &cri.PodSandboxMetadata{Name: manifest.Metadata.Name, Namespace: manifest.Metadata.Namespace, Uid: "1"},
+		Metadata: &cri.PodSandboxMetadata{
+			Name: manifest.Metadata.Name, Namespace: manifest.Metadata.Namespace, Uid: "1",
+		},
 		Annotations:  manifest.Metadata.Annotations,
 		LogDirectory: c.Dir,
 		Linux: &cri.LinuxPodSandboxConfig{
-			CgroupParent: cgroupParent, SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: podNamespaces()},
+			CgroupParent:    cgroupParent,
+			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: podNamespaces()},
 		},
 	}}
-	sandbox, err := p.client.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: p.config, RuntimeHandler: class.Handler})
+	sandbox, err := p.client.RunPodSandbox(t.Context(),
+		&cri.RunPodSandboxRequest{Config: p.config, RuntimeHandler: class.Handler})
 	must.NoError(t, err)
 	p.sandbox = sandbox.PodSandboxId
 	return p
@@ -83,7 +89,9 @@ func (p pod) add(name string, annotations map[string]string, command ...string) 
 		Config: &cri.ContainerConfig{
 			Metadata: &cri.ContainerMetadata{Name: name}, Image: &cri.ImageSpec{Image: enginerig.ImageName},
 			Command: command, Annotations: annotations, LogPath: name + ".log",
-			Linux: &cri.LinuxContainerConfig{SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: podNamespaces()}},
+			Linux: &cri.LinuxContainerConfig{
+				SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: podNamespaces()},
+			},
 		},
 	})
 	must.NoError(t, err)
@@ -95,7 +103,8 @@ func (p pod) add(name string, annotations map[string]string, command ...string) 
 			return regexp.MustCompile(`(?m)^\S+ \S+ F `).ReplaceAllString(string(log), "")
 		},
 		Exec: func(script string) string {
-			result, err := p.client.ExecSync(t.Context(), &cri.ExecSyncRequest{ContainerId: id, Cmd: []string{"/bin/sh", "-c", script}})
+			result, err := p.client.ExecSync(t.Context(),
+				&cri.ExecSyncRequest{ContainerId: id, Cmd: []string{"/bin/sh", "-c", script}})
 			must.NoError(t, err)
 			return string(result.Stdout) + string(result.Stderr)
 		},
@@ -116,14 +125,18 @@ func TestPodGetsItsShareThroughARuntimeHandler(t *testing.T) {
 		running, err := p.add("cuda", nil, enginerig.Holder...)
 		must.NoError(t, err)
 		grant := c.CheckShare(running, true)
-		must.Equal(t, "the grant's names", grant.Container.PodNamespace+" "+grant.Container.Pod+" "+grant.Container.Name, "default quarter cuda")
-		c.AwaitMetric("prorata_grant_memory_used_bytes", `namespace="default",workload="quarter",pod="quarter",container="cuda"}`, 15*rig.GiB+rig.ContextBytes)
+		must.Equal(t, "the grant's names",
+			grant.Container.PodNamespace+" "+grant.Container.Pod+" "+grant.Container.Name, "default quarter cuda")
+		c.AwaitMetric("prorata_grant_memory_used_bytes",
+			`namespace="default",workload="quarter",pod="quarter",container="cuda"}`, 15*rig.GiB+rig.ContextBytes)
 
 		// The pod's shim lives on, and must hold nothing for a container that has gone or never came.
 		running.Kill()
 		c.AwaitGrants(0)
-		must.Contain(t, must.Succeed(t, c.Prorata("explain", grant.Container.ID[:12])), "default/quarter/cuda", "25 share(s)", "its command has exited")
-		must.Equal(t, "the chargeback row", fmt.Sprint(c.Chargeback("--by", "namespace,job,task").Rows[0].Group), "map[job:quarter namespace:default task:cuda]")
+		must.Contain(t, must.Succeed(t, c.Prorata("explain", grant.Container.ID[:12])), "default/quarter/cuda",
+			"25 share(s)", "its command has exited")
+		must.Equal(t, "the chargeback row", fmt.Sprint(c.Chargeback("--by", "namespace,job,task").Rows[0].Group),
+			"map[job:quarter namespace:default task:cuda]")
 		_, err = p.add("typo", map[string]string{"prorata/containers": "typo"}, "missing")
 		must.Contain(t, fmt.Sprint(err), `"missing"`)
 		_, err = p.add("greedy", map[string]string{"prorata/containers": "greedy", "prorata/devices": "3"}, "true")
@@ -142,10 +155,12 @@ func TestShimHonoursTheHandlersOptions(t *testing.T) {
 			exec runc "$@"`)
 		options := fmt.Sprintf("BinaryName = %q\n", script)
 		if c.Version == "2" {
-			c.Configure(`[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.prorata.options]` + "\n" + options + "SystemdCgroup = true")
+			c.Configure(`[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.prorata.options]` + "\n" +
+				options + "SystemdCgroup = true")
 		} else {
 			must.WriteFile(t, c.Dir+"/options.toml", options)
-			c.Configure(`[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.prorata.options]` + "\nConfigPath = '" + c.Dir + "/options.toml'")
+			c.Configure(`[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.prorata.options]` +
+				"\nConfigPath = '" + c.Dir + "/options.toml'")
 		}
 		parent := "/" + c.Name
 		if c.Version != "2" {
@@ -155,7 +170,8 @@ func TestShimHonoursTheHandlersOptions(t *testing.T) {
 		running, err := p.add("cuda", nil, enginerig.Holder...)
 		must.NoError(t, err)
 		c.AwaitHolder(running)
-		must.Equal(t, "the containers made with systemd's cgroups", strings.Count(must.ReadFile(t, calls), "--systemd-cgroup create"), 2)
+		must.Equal(t, "the containers made with systemd's cgroups",
+			strings.Count(must.ReadFile(t, calls), "--systemd-cgroup create"), 2)
 		_, err = p.client.RemovePodSandbox(t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: p.sandbox})
 		must.NoError(t, err)
 		c.AwaitGrants(0)

@@ -39,7 +39,8 @@ func TestTheDoctorAsksTheRunningContainerd(t *testing.T) {
 		diagnose := func(wanted ...string) {
 			t.Helper()
 			rig.AwaitDiagnosis(t, func() *exec.Cmd {
-				cmd := c.Command(c.Tree.Program("prorata"), "doctor", "--json", "--config", os.DevNull, "--containerd-config", config)
+				cmd := c.Command(c.Tree.Program("prorata"), "doctor", "--json", "--config", os.DevNull,
+					"--containerd-config", config)
 				cmd.Env[0] = "PATH=" + c.Bin + ":" + strings.TrimPrefix(cmd.Env[0], "PATH=")
 				return cmd
 			}, wanted...)
@@ -59,9 +60,12 @@ func TestTheDoctorAsksTheRunningContainerd(t *testing.T) {
 
 		// This is the drop-in that `nvidia-ctk runtime configure` writes. containerd 2 merges it with the rest.
 		must.WriteFile(t, config, withFirst(`imports = ["`+c.Dir+`/conf.d/*.toml"]`))
-		must.WriteFile(t, c.Dir+"/conf.d/99-nvidia.toml", strings.NewReplacer("runtimes.prorata", "runtimes.nvidia", enginerig.ShimName, "io.containerd.runc.v2").
-			Replace(must.ReadFile(t, enginerig.Examples+"containerd-"+c.Version+".toml")))
-		want := map[string]string{"1.6": "fault containerd: move the handler to the last imported file", "2": "ok containerd"}[c.Version]
+		must.WriteFile(t, c.Dir+"/conf.d/99-nvidia.toml",
+			strings.NewReplacer("runtimes.prorata", "runtimes.nvidia", enginerig.ShimName, "io.containerd.runc.v2").
+				Replace(must.ReadFile(t, enginerig.Examples+"containerd-"+c.Version+".toml")))
+		want := map[string]string{
+			"1.6": "fault containerd: move the handler to the last imported file", "2": "ok containerd",
+		}[c.Version]
 		c.Restart()
 		diagnose(want)
 		must.Succeed(t, c.Command("rm", enginerig.ContainerdSocket))
@@ -80,12 +84,17 @@ func TestTheDoctorOnSELinuxAndPodmansHookDirectories(t *testing.T) {
 		}, wanted...)
 	}
 	must.Succeed(t, m.Command("sh", "-c", "mount -t tmpfs tmpfs /etc/containers && mount -t tmpfs tmpfs /sys/fs"))
-	must.WriteFile(t, m.Path("/etc/containers/oci/hooks.d/prorata.json"), must.ReadFile(t, enginerig.Examples+"hooks.d.json"))
+	must.WriteFile(t, m.Path("/etc/containers/oci/hooks.d/prorata.json"),
+		must.ReadFile(t, enginerig.Examples+"hooks.d.json"))
 	diagnose("fault hook: podman may not read")
-	must.WriteFile(t, m.Path("/etc/containers/containers.conf.d/hooks.conf"), "[engine]\nhooks_dir = ['/etc/containers/oci/hooks.d/']")
+	must.WriteFile(t, m.Path("/etc/containers/containers.conf.d/hooks.conf"),
+		"[engine]\nhooks_dir = ['/etc/containers/oci/hooks.d/']")
 	diagnose("ok hook")
-	for _, edit := range [][3]string{{`"1.0.0"`, `"1.0"`, "has the version"}, {"^prorata/", "^prorata$", "does not run it for"}} {
-		must.WriteFile(t, m.Path("/etc/containers/oci/hooks.d/prorata.json"), strings.Replace(must.ReadFile(t, enginerig.Examples+"hooks.d.json"), edit[0], edit[1], 1))
+	for _, edit := range [][3]string{
+		{`"1.0.0"`, `"1.0"`, "has the version"}, {"^prorata/", "^prorata$", "does not run it for"},
+	} {
+		must.WriteFile(t, m.Path("/etc/containers/oci/hooks.d/prorata.json"),
+			strings.Replace(must.ReadFile(t, enginerig.Examples+"hooks.d.json"), edit[0], edit[1], 1))
 		diagnose("fault hook: " + edit[2])
 	}
 	must.NoError(t, os.Remove(m.Path("/etc/containers/oci/hooks.d/prorata.json")))

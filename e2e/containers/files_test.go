@@ -18,7 +18,9 @@ import (
 )
 
 // eachIntegration runs a test of an image under the hook alone, and under the wrapper.
-func eachIntegration(t *testing.T, test func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle)) {
+func eachIntegration(
+	t *testing.T, test func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle),
+) {
 	t.Parallel()
 	for name, enter := range enginerig.Integrations {
 		t.Run(name, func(t *testing.T) {
@@ -74,8 +76,12 @@ func TestDriverIsFoundAsUnderTheToolkit(t *testing.T) {
 		i.Compile("gcc", "greet.c", "/opt/libgreet.so.1", "-shared", "-fPIC")
 		withCache(i, "/opt")
 		own := must.ReadFile(t, i.Path("/etc/ld.so.cache"))
-		const probeScript = "ldconfig -p; env -i /bin/where libcuda.so libnvidia-ml.so.1 libgreet.so.1; env -i /bin/cuda-probe route=dlsym info | grep total; nvidia-smi"
-		want := []string{"=> " + driver + "\n", "=> /opt/libgreet.so.1\n", "\n/opt/libgreet.so.1\n", fmt.Sprint(enginerig.Quarter / rig.MiB)}
+		const probeScript = "ldconfig -p; env -i /bin/where libcuda.so libnvidia-ml.so.1 libgreet.so.1; env -i " +
+			"/bin/cuda-probe route=dlsym info | grep total; nvidia-smi"
+		want := []string{
+			"=> " + driver + "\n", "=> /opt/libgreet.so.1\n", "\n/opt/libgreet.so.1\n",
+			fmt.Sprint(enginerig.Quarter / rig.MiB),
+		}
 
 		b := enter(i.Shell(probeScript))
 		b.Root.Readonly = true
@@ -91,10 +97,17 @@ func TestDriverIsFoundAsUnderTheToolkit(t *testing.T) {
 // The image is this host's own system, compiler and all, under an overlay.
 func TestProgramLinksWithTheDriverInAContainer(t *testing.T) {
 	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
-		must.Succeed(t, m.Command("sh", "-c", "mkdir /run/upper /run/work /run/system && mount -t overlay -o lowerdir=/,upperdir=/run/upper,workdir=/run/work overlay /run/system"))
+		must.Succeed(t, m.Command("sh", "-c", "mkdir /run/upper /run/work /run/system && mount -t overlay -o "+
+			"lowerdir=/,upperdir=/run/upper,workdir=/run/work overlay /run/system"))
 		const program = `int cuInit(int), cuDeviceTotalMem_v2(long *, int), printf(const char *, ...);
-			int main(void) { long n = 0; cuInit(0); cuDeviceTotalMem_v2(&n, 0); printf("info total=%ld result=0\n", n); }`
-		isLimited(t, enter(enginerig.Image{Machine: m, Dir: "/run/system"}.Bundle("sh", "-c", `printf %s "$0" | gcc -x c -o /tmp/a - -lcuda && env -i /tmp/a`, program)))
+			int main(void) {
+				long n = 0;
+				cuInit(0);
+				cuDeviceTotalMem_v2(&n, 0);
+				printf("info total=%ld result=0\n", n);
+			}`
+		isLimited(t, enter(enginerig.Image{Machine: m, Dir: "/run/system"}.Bundle("sh", "-c",
+			`printf %s "$0" | gcc -x c -o /tmp/a - -lcuda && env -i /tmp/a`, program)))
 	})
 }
 
@@ -110,8 +123,10 @@ func TestImageKeepsItsOwnLibraries(t *testing.T) {
 		}
 		const compat, probeScript = "/usr/local/cuda/compat", "where libcuda.so.1; cuda-probe info"
 		must.Contain(t, isLimited(t, enter(bringing(compat, "999.1.2").Shell(probeScript))), compat+"/libcuda.so.1\n")
-		must.Contain(t, isLimited(t, enter(withCache(bringing(compat, "470.1.2"), compat).Shell(probeScript))), driver+"\n")
-		must.Contain(t, isLimited(t, enter(withCache(bringing("/opt", "999.1.2"), "/opt").Shell(probeScript))), "/opt/libcuda.so.1\n")
+		must.Contain(t, isLimited(t, enter(withCache(bringing(compat, "470.1.2"), compat).Shell(probeScript))),
+			driver+"\n")
+		must.Contain(t, isLimited(t, enter(withCache(bringing("/opt", "999.1.2"), "/opt").Shell(probeScript))),
+			"/opt/libcuda.so.1\n")
 		b := enter(bringing("/opt", "470.1.2").Shell(probeScript))
 		b.Process.Env = append(b.Process.Env, "LD_LIBRARY_PATH=/opt")
 		must.Contain(t, isLimited(t, b), "/opt/libcuda.so.1\n")
@@ -128,11 +143,15 @@ func TestImageThatWasCommittedWithADriverStillWorks(t *testing.T) {
 	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		_, library := driverFile(m, "libcuda.so.*.*")
 		dir, i := filepath.Dir(library), m.NewImage()
-		for _, empty := range []string{library, dir + "/libcuda.so.535.1.2", dir + "/libnvidia-ml.so.1", "/usr/bin/nvidia-smi", "/etc/ld.so.preload", "/etc/ld.so.cache"} {
+		for _, empty := range []string{
+			library, dir + "/libcuda.so.535.1.2", dir + "/libnvidia-ml.so.1", "/usr/bin/nvidia-smi",
+			"/etc/ld.so.preload", "/etc/ld.so.cache",
+		} {
 			i.Write(empty, "")
 		}
 		must.NoError(t, os.Symlink("libcuda.so.535.1.2", i.Path(dir+"/libcuda.so.1")))
-		must.Contain(t, isLimited(t, enter(i.Shell("cuda-probe info; nvidia-smi"))), fmt.Sprint(enginerig.Quarter/rig.MiB))
+		must.Contain(t, isLimited(t, enter(i.Shell("cuda-probe info; nvidia-smi"))),
+			fmt.Sprint(enginerig.Quarter/rig.MiB))
 	})
 }
 
@@ -203,11 +222,13 @@ func TestVolumesAreLeftAsTheyAre(t *testing.T) {
 		must.WriteFile(t, volume+"/ld.so.cache", "the host's")
 		with := func(target string, options ...string) *enginerig.Bundle {
 			b := enter(m.NewImage().Bundle("cuda-probe", "info"))
-			b.Mounts = append(b.Mounts, specs.Mount{Destination: target, Source: volume, Options: append(options, "rbind")})
+			b.Mounts = append(b.Mounts,
+				specs.Mount{Destination: target, Source: volume, Options: append(options, "rbind")})
 			return b
 		}
 		isLimited(t, with("/etc", "ro"))
-		must.Equal(t, "the read-only volume's files", must.Succeed(t, exec.Command("ls", "-A", volume)), "ld.so.cache\n")
+		must.Equal(t, "the read-only volume's files", must.Succeed(t, exec.Command("ls", "-A", volume)),
+			"ld.so.cache\n")
 		must.Fail(t, with("/etc", "rshared").Run(), "would show on the host")
 		must.Fail(t, with("/dev").Run(), "needs a /dev of its own")
 		isLimited(t, with("/etc"))
@@ -230,7 +251,8 @@ func TestMuslImageRunsAndIsReported(t *testing.T) {
 		if b.Hooks == nil {
 			must.Contain(t, c.Output(), "hello, with prorata-stub-not-loaded")
 		}
-		must.Equal(t, "the messages about an image with glibc", must.Run(t, enter(m.NewImage().Bundle("true")).Run()).Stderr, "")
+		must.Equal(t, "the messages about an image with glibc",
+			must.Run(t, enter(m.NewImage().Bundle("true")).Run()).Stderr, "")
 	})
 }
 

@@ -26,7 +26,8 @@ func TestContainerProgramsAreStatic(t *testing.T) {
 	for _, name := range []string{"prorata-hook", "prorata-runtime", "containerd-shim-prorata-v1"} {
 		program, err := elf.Open(tree.Program(name))
 		must.NoError(t, err)
-		must.Equal(t, name+" has a loader", slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), false)
+		must.Equal(t, name+" has a loader",
+			slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), false)
 		must.NoError(t, program.Close())
 	}
 }
@@ -40,7 +41,8 @@ func TestContainerProgramsTellTheirVersion(t *testing.T) {
 		must.Equal(t, "whether this starts with a version: "+output, strings.HasPrefix(output, name+" version v"), true)
 		must.Equal(t, "whether runc's follows", strings.Contains(output, "\nrunc version"), name == "prorata-runtime")
 	}
-	must.Contain(t, must.Fail(t, exec.Command(tree.Program("prorata-runtime"), "--prorata-next=/missing", "-v"), "cannot find the next runtime").Stdout, "version v")
+	must.Contain(t, must.Fail(t, exec.Command(tree.Program("prorata-runtime"), "--prorata-next=/missing", "-v"),
+		"cannot find the next runtime").Stdout, "version v")
 }
 
 func TestContainerCannotTouchAnothersGrant(t *testing.T) {
@@ -51,13 +53,16 @@ func TestContainerCannotTouchAnothersGrant(t *testing.T) {
 		dirs, _ := filepath.Glob(filepath.Dir(m.Socket()) + "/*/" + id + "-*")
 
 		second := asRoot(enter(m.NewImage().Shell(fmt.Sprintf(
-			"PRORATA_GRANT_%s=%s cuda-probe info take=15GiB; ls /dev/.prorata; ls %[2]s %s /run/prorata 2>&1; true", id, dirs[0], m.Socket()))))
+			"PRORATA_GRANT_%s=%s cuda-probe info take=15GiB; ls /dev/.prorata; ls %[2]s %s /run/prorata 2>&1; true",
+			id, dirs[0], m.Socket()))))
 		output := isLimited(t, second)
 		must.Contain(t, output, "take bytes=16106127360 result=0")
 		must.Equal(t, "the missing paths in "+output, strings.Count(output, "No such file"), 3)
 		must.Equal(t, "the other's directory is mounted", strings.Contains(output, id+"\n"), false)
 
-		for value, want := range map[string]string{"/dev/.prorata/" + id: "does not have its grant's value", dirs[0]: "was made for another container"} {
+		for value, want := range map[string]string{
+			"/dev/.prorata/" + id: "does not have its grant's value", dirs[0]: "was made for another container",
+		} {
 			b := enter(m.NewImage().Bundle("true"))
 			b.Process.Env = append(b.Process.Env, "PRORATA_GRANT_"+id+"="+value)
 			must.Fail(t, b.Run(), want)
@@ -114,12 +119,15 @@ func TestContainerThatCannotHaveItsShareDoesNotStart(t *testing.T) {
 			b.Annotations = annotations
 			return b.Run()
 		}
-		must.Equal(t, "the output", must.Fail(t, asking(map[string]string{"prorata/share": "25"}), "there is no such key").Stdout, "")
-		must.Equal(t, "the output", must.Fail(t, asking(map[string]string{"prorata/memory": "1TiB"}), "no room for 1 TiB").Stdout, "")
+		must.Equal(t, "the output",
+			must.Fail(t, asking(map[string]string{"prorata/share": "25"}), "there is no such key").Stdout, "")
+		must.Equal(t, "the output",
+			must.Fail(t, asking(map[string]string{"prorata/memory": "1TiB"}), "no room for 1 TiB").Stdout, "")
 		must.Fail(t, enter(i.Bundle("missing")).Run(), "executable file not found")
 		m.AwaitGrants(0)
 		m.Crash()
-		must.Equal(t, "the output", must.Fail(t, asking(map[string]string{"prorata/shares": "25"}), "no hypervisor answers").Stdout, "")
+		must.Equal(t, "the output",
+			must.Fail(t, asking(map[string]string{"prorata/shares": "25"}), "no hypervisor answers").Stdout, "")
 		must.Equal(t, "a plain container's output", must.Succeed(t, asking(nil)), "started\n")
 	})
 }
@@ -190,7 +198,8 @@ func TestContainersBesideNvidiasRuntime(t *testing.T) {
 	onSecondGPU := func(b *enginerig.Bundle, runtime string) enginerig.Container {
 		b.Process.Env = []string{"PATH=/bin", "NVIDIA_VISIBLE_DEVICES=" + second}
 		b.Save()
-		start := m.Command("sh", "-c", fmt.Sprintf("%s create --bundle %s %s && %[1]s start %[3]s", runtime, b.Dir, b.ID))
+		start := m.Command("sh", "-c",
+			fmt.Sprintf("%s create --bundle %s %s && %[1]s start %[3]s", runtime, b.Dir, b.ID))
 		return m.Attached(start, b.Args("exec", b.ID), b.Args("kill", b.ID, "KILL"))
 	}
 
@@ -211,7 +220,8 @@ func TestContainersBesideNvidiasRuntime(t *testing.T) {
 	m.Crash()
 	b = m.NewImage().Shell("ls /dev; cuda-probe info")
 	b.Annotations = nil
-	must.Contain(t, m.AwaitOutput(onSecondGPU(b, "prorata-runtime --prorata-next="+nvidia), "result="), fmt.Sprintf("total=%d ", rig.H100Bytes), "nvidia1\n")
+	must.Contain(t, m.AwaitOutput(onSecondGPU(b, "prorata-runtime --prorata-next="+nvidia), "result="),
+		fmt.Sprintf("total=%d ", rig.H100Bytes), "nvidia1\n")
 }
 
 func TestStartAndKillCyclesLeaveNothing(t *testing.T) {
@@ -222,14 +232,16 @@ func TestStartAndKillCyclesLeaveNothing(t *testing.T) {
 		descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", m.PID()))
 		dirs, _ := filepath.Glob(filepath.Dir(m.Socket()) + "/*/*-*")
 		bundles, _ := filepath.Glob(m.Path("/run/containerd/io.containerd.runtime.v2.task/*/*"))
-		return fmt.Sprint(m.Mounts(), m.Processes(), dirs, bundles, "fewer than 40 descriptors: ", len(descriptors) < 40)
+		return fmt.Sprint(m.Mounts(), m.Processes(), dirs, bundles, "fewer than 40 descriptors: ",
+			len(descriptors) < 40)
 	}
 	before := remains()
 	for cycle := range 200 {
 		id := m.ID(fmt.Sprint(cycle))
 		remove := c.Ctr("tasks", "delete", "--force", id)
 		if cycle%4 == 0 {
-			must.Succeed(t, m.Command(c.RunArgs(id, "--detach --null-io --runtime "+enginerig.ShimName+" --annotation prorata/shares=25", enginerig.Holder...)...))
+			must.Succeed(t, m.Command(c.RunArgs(id, "--detach --null-io --runtime "+enginerig.ShimName+
+				" --annotation prorata/shares=25", enginerig.Holder...)...))
 		} else {
 			b := enginerig.Integrations[[]string{"hook", "wrapper"}[cycle%2]](i.Bundle(enginerig.Holder...))
 			b.Save()
@@ -257,7 +269,10 @@ func TestEnforcerCatchesAContainerThatDropsTheStub(t *testing.T) {
 	h := rig.NewHost(t, enginerig.NeedingNodes("h100:1")).Public()
 	h.Config = "enforcer: {action: kill, gracePeriod: 0s}"
 	m := enginerig.MachineOn(h.MustStart())
-	b := asRoot(m.NewImage().Shell(": >/dev/.prorata/.lib/ld.so.preload; env -i /bin/cuda-probe take=30GiB wait; echo status $?; sleep 3600").Wrapped())
+	b := asRoot(
+		m.NewImage().Shell(
+			": >/dev/.prorata/.lib/ld.so.preload; env -i /bin/cuda-probe take=30GiB wait; echo status $?; sleep " +
+				"3600").Wrapped())
 	must.Contain(t, m.AwaitOutput(b.Start(), "status "), "take bytes=32212254720 result=0", "status 137")
 	must.Eventually(t, func() error {
 		if status := m.Status(); len(status.Breaches) == 0 || status.Breaches[0].Grants[0] != status.Grants[0].ID {

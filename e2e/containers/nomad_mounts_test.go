@@ -19,7 +19,8 @@ func TestADockerTaskWithoutTheWrapperIsReplacedWhenItLosesItsMounts(t *testing.T
 	d.Restartable().Following().Up()
 	d.load(d.m.NewImage())
 	job := d.job("a", testbed.Shares(25))
-	nomadrig.TaskOf(job).SetConfig("command", "/bin/sh").SetConfig("args", []string{"-c", "cuda-probe info; exec sleep 1000"})
+	nomadrig.TaskOf(job).SetConfig("command", "/bin/sh").SetConfig("args",
+		[]string{"-c", "cuda-probe info; exec sleep 1000"})
 	d.Submit(job)
 	d.Steps("a", 1)
 	first := d.AwaitStatus("a", nomad.AllocClientStatusRunning).ID

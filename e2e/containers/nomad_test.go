@@ -27,7 +27,9 @@ type docker struct {
 
 func newDocker(t *testing.T, spec string) docker {
 	t.Helper()
-	return newDockerWith(t, spec, func(*enginerig.Machine) string { return must.ReadFile(t, enginerig.Examples+"daemon.json") })
+	return newDockerWith(t, spec, func(*enginerig.Machine) string {
+		return must.ReadFile(t, enginerig.Examples+"daemon.json")
+	})
 }
 
 // newDockerWith is newDocker with the daemon.json that settings returns.
@@ -44,7 +46,8 @@ func (d docker) launch(settings func(*enginerig.Machine) string) docker {
 	t := d.T
 	t.Helper()
 	must.WriteFile(t, d.m.Path("/run/daemon.json"), settings(d.m))
-	d.m.Background(d.m.Command("dockerd", "--config-file=/run/daemon.json", "--host=unix:///run/docker.sock", "--cgroup-parent=/"+d.m.Name,
+	d.m.Background(d.m.Command("dockerd", "--config-file=/run/daemon.json", "--host=unix:///run/docker.sock",
+		"--cgroup-parent=/"+d.m.Name,
 		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none"))
 	d.m.Await(d.cli("version")...)
 	d.Agent.Config += fmt.Sprintf(`
@@ -97,14 +100,16 @@ func (d docker) task(job string) enginerig.Container {
 
 // keepContainers has Nomad leave finished containers, for finishedOutput.
 func (d docker) keepContainers() docker {
-	d.Agent.Config = strings.Replace(d.Agent.Config, "gc { image = false }", "gc {\nimage = false\ncontainer = false\n}", 1)
+	d.Agent.Config = strings.Replace(d.Agent.Config, "gc { image = false }",
+		"gc {\nimage = false\ncontainer = false\n}", 1)
 	return d
 }
 
 // finishedOutput waits for a job's end. It asks Docker, as Nomad can lose the logs of a container that exits at once.
 func (d docker) finishedOutput(job string) string {
 	d.T.Helper()
-	return must.Succeed(d.T, d.m.Command(d.cli("logs", testbed.TaskName+"-"+d.AwaitStatus(job, nomad.AllocClientStatusComplete).ID)...))
+	return must.Succeed(d.T,
+		d.m.Command(d.cli("logs", testbed.TaskName+"-"+d.AwaitStatus(job, nomad.AllocClientStatusComplete).ID)...))
 }
 
 func TestNomadDockerTaskKeepsItsShare(t *testing.T) {
@@ -144,7 +149,8 @@ func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 	d := newDocker(t, "h100:2").keepContainers()
 	d.Following().Up()
 	d.load(d.m.NewImage())
-	must.Succeed(t, d.Agent.Command("job", "run", "-detach", "-var", "image="+enginerig.ImageName, enginerig.Examples+"docker.nomad.hcl"))
+	must.Succeed(t, d.Agent.Command("job", "run", "-detach", "-var", "image="+enginerig.ImageName,
+		enginerig.Examples+"docker.nomad.hcl"))
 	must.Contain(t, d.finishedOutput("docker"), fmt.Sprint(enginerig.Quarter/rig.MiB))
 
 	// Without the wrapper, the plugin's own mounts serve.
@@ -159,8 +165,10 @@ func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 	}
 
 	d.Crash()
-	must.Contain(t, must.Succeed(t, d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none", enginerig.ImageName, "env")...)), "NVIDIA_VISIBLE_DEVICES=all")
-	must.Fail(t, d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none", "--env", "PRORATA_GRANT_1=/x", enginerig.ImageName, "true")...), "prorata: no hypervisor answers")
+	must.Contain(t, must.Succeed(t, d.m.Command(d.cli("run", "--rm", "--pull=never",
+		"--network=none", enginerig.ImageName, "env")...)), "NVIDIA_VISIBLE_DEVICES=all")
+	must.Fail(t, d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none", "--env", "PRORATA_GRANT_1=/x",
+		enginerig.ImageName, "true")...), "prorata: no hypervisor answers")
 }
 
 func TestNomadTaskHandsItsGrantToCtr(t *testing.T) {
@@ -169,9 +177,11 @@ func TestNomadTaskHandsItsGrantToCtr(t *testing.T) {
 	cluster.Following().Up()
 	c := enginerig.MachineOn(cluster.Host).NewContainerd("1.6").Up()
 	id := c.ID("a")
-	ctr := c.Command(c.RunArgs(id, "--rm --runtime "+enginerig.ShimName+" --env-file "+c.Dir+"/grants", enginerig.Holder...)...)
+	ctr := c.Command(c.RunArgs(id, "--rm --runtime "+enginerig.ShimName+" --env-file "+c.Dir+"/grants",
+		enginerig.Holder...)...)
 	script := fmt.Sprintf(`env | grep ^PRORATA_GRANT_ >%s/grants; exec "$@"`, c.Dir)
-	cluster.Submit(testbed.Job("a", "raw_exec", slices.Concat([]string{"/bin/sh", "-c", script, "sh"}, ctr.Args), testbed.Shares(25)))
+	cluster.Submit(testbed.Job("a", "raw_exec", slices.Concat([]string{"/bin/sh", "-c", script, "sh"}, ctr.Args),
+		testbed.Shares(25)))
 
 	running := c.Task(id, exec.Command("true"))
 	running.Output = outputOf(cluster, "a")

@@ -27,16 +27,21 @@ func TestATaskWithAShareKeepsItsVolumes(t *testing.T) {
 	must.WriteFile(t, d.Dir+"/models/start", "#!/bin/sh\nexec /bin/sh -c \"$@\"\n")
 	must.WriteFile(t, d.Dir+"/out/.keep", "")
 	must.Succeed(t, d.m.Command("chmod", "777", d.Dir+"/models", d.Dir+"/out"))
-	d.Agent.Config += fmt.Sprintf("\nclient {\nhost_volume \"models\" { path = %q }\nhost_volume \"out\" { path = %q }\n}", d.Dir+"/models", d.Dir+"/out")
+	d.Agent.Config += fmt.Sprintf(
+		"\nclient {\nhost_volume \"models\" { path = %q }\nhost_volume \"out\" { path = %q }\n}",
+		d.Dir+"/models", d.Dir+"/out")
 	d.Following().Up()
 	d.load(d.m.NewImage())
 
 	withVolumes := func(job *nomad.Job, probe, out string) *nomad.Job {
 		nomadrig.TaskOf(job).SetConfig("command", "/models/start").SetConfig("args", []string{script, probe})
 		job.TaskGroups[0].Volumes = map[string]*nomad.VolumeRequest{
-			"a": {Name: "a", Type: "host", Source: "models", ReadOnly: true}, "b": {Name: "b", Type: "host", Source: "out"},
+			"a": {Name: "a", Type: "host", Source: "models", ReadOnly: true},
+			"b": {Name: "b", Type: "host", Source: "out"},
 		}
-		nomadrig.TaskOf(job).VolumeMounts = []*nomad.VolumeMount{{Volume: new("a"), Destination: new("/models")}, {Volume: new("b"), Destination: &out}}
+		nomadrig.TaskOf(job).VolumeMounts = []*nomad.VolumeMount{
+			{Volume: new("a"), Destination: new("/models")}, {Volume: new("b"), Destination: &out},
+		}
 		return job
 	}
 	blocks := func() []*nomad.RequestedDevice {
@@ -53,7 +58,8 @@ func TestATaskWithAShareKeepsItsVolumes(t *testing.T) {
 			var steps []testbed.Step
 			must.Eventually(t, func() error {
 				output, err := os.ReadFile(d.Dir + "/out/" + job)
-				if steps = testbed.ParseSteps(string(output)); len(steps) < 2*round+2 {
+				steps = testbed.ParseSteps(string(output))
+				if len(steps) < 2*round+2 {
 					return errors.Join(fmt.Errorf("job %s has written %q in round %d", job, output, round), err)
 				}
 				return nil
@@ -66,8 +72,11 @@ func TestATaskWithAShareKeepsItsVolumes(t *testing.T) {
 			}
 		}
 	}
-	must.Equal(t, "what is in the read-only volume", must.Succeed(t, d.m.Command("ls", d.Dir+"/models")), "start\nweights\n")
+	must.Equal(t, "what is in the read-only volume", must.Succeed(t, d.m.Command("ls", d.Dir+"/models")),
+		"start\nweights\n")
 
-	d.Submit(withVolumes(testbed.Job("unknown", "exec", enginerig.Holder, nomadrig.OnGPU(0, 1)), rig.BuiltTree(t).Probe(), "/${NOMAD_CPU_LIMIT}"))
-	must.Contain(t, testbed.Events(d.AwaitStatus("unknown", nomad.AllocClientStatusFailed)), "does not know ${NOMAD_CPU_LIMIT}")
+	d.Submit(withVolumes(testbed.Job("unknown", "exec", enginerig.Holder, nomadrig.OnGPU(0, 1)),
+		rig.BuiltTree(t).Probe(), "/${NOMAD_CPU_LIMIT}"))
+	must.Contain(t, testbed.Events(d.AwaitStatus("unknown", nomad.AllocClientStatusFailed)),
+		"does not know ${NOMAD_CPU_LIMIT}")
 }

@@ -29,7 +29,8 @@ func podmanCommand(m *enginerig.Machine) func(args string, more ...string) []str
 }
 
 func podmanRun(m *enginerig.Machine) string {
-	return " run --pull=never --network=none --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 --cgroup-parent=/" + m.Name
+	return " run --pull=never --network=none --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 --cgroup-parent=/" +
+		m.Name
 }
 
 func TestPodmanContainerGetsItsShare(t *testing.T) {
@@ -51,7 +52,8 @@ func TestPodmanContainerGetsItsShare(t *testing.T) {
 				}
 			}
 
-			c := m.Attached(m.Command(podman(start+" --name a --annotation prorata/shares=25 "+enginerig.ImageName, enginerig.Holder...)...), podman("exec a"), podman("kill a"))
+			c := m.Attached(m.Command(podman(start+" --name a --annotation prorata/shares=25 "+enginerig.ImageName,
+				enginerig.Holder...)...), podman("exec a"), podman("kill a"))
 			m.CheckShare(c, name == "wrapper")
 			c.Kill()
 			m.AwaitGrants(0)
@@ -63,7 +65,8 @@ func TestPodmanContainerGetsItsShare(t *testing.T) {
 			c.Kill()
 			m.AwaitGrants(0)
 
-			must.Fail(t, m.Command(podman(start+" --rm --annotation prorata/shares=101 "+enginerig.ImageName+" true")...), "no room for 101 share(s)")
+			must.Fail(t, m.Command(podman(start+" --rm --annotation prorata/shares=101 "+enginerig.ImageName+
+				" true")...), "no room for 101 share(s)")
 			m.Crash()
 			must.Succeed(t, m.Command(podman(start+" --rm "+enginerig.ImageName+" true")...))
 		})
@@ -77,14 +80,17 @@ func TestPlainPodmanManagesAContainerOfAnotherRuntime(t *testing.T) {
 	podman := podmanCommand(m)
 	// crun refuses this host's cgroups. Like crun, this runtime knows containers that runc does not.
 	must.WriteFile(t, m.Path("/run/other"), "#!/bin/sh\nexec "+need.Program(t, "runc")+` --root /run/other-state "$@"`)
-	must.Succeed(t, m.Command(podman("--runtime /usr/local/bin/prorata-runtime --runtime-flag prorata-next=/run/other"+podmanRun(m)+
-		" --detach --name a --annotation prorata/shares=25 "+enginerig.ImageName+" sleep 3600")...))
+	must.Succeed(t,
+		m.Command(podman("--runtime /usr/local/bin/prorata-runtime --runtime-flag prorata-next=/run/other"+podmanRun(m)+
+			" --detach --name a --annotation prorata/shares=25 "+enginerig.ImageName+" sleep 3600")...))
 	for _, again := range []bool{false, true} {
 		if again {
 			must.Succeed(t, m.Command(podman("restart --time 0 a")...))
 		}
-		must.Contain(t, must.Succeed(t, m.Command(podman("exec a cuda-probe info")...)), fmt.Sprintf("total=%d ", enginerig.Quarter))
-		must.Equal(t, "the other runtime's containers", len(strings.Fields(must.Succeed(t, m.Command("ls", "/run/other-state")))), 1)
+		must.Contain(t, must.Succeed(t, m.Command(podman("exec a cuda-probe info")...)),
+			fmt.Sprintf("total=%d ", enginerig.Quarter))
+		must.Equal(t, "the other runtime's containers",
+			len(strings.Fields(must.Succeed(t, m.Command("ls", "/run/other-state")))), 1)
 	}
 	must.Succeed(t, m.Command(podman("rm --force --time 0 a")...))
 	m.AwaitGrants(0)
@@ -94,7 +100,8 @@ func TestPodmanIgnoresAGrantThatWasCommitted(t *testing.T) {
 	t.Parallel()
 	m := enginerig.StartMachine(t, "h100:1")
 	podman := podmanCommand(m)
-	owner := m.Background(m.Prorata("run", "--shares", "40", "--", "sh", "-c", "env | grep ^PRORATA_GRANT_; exec sleep 3600"))
+	owner := m.Background(m.Prorata("run", "--shares", "40",
+		"--", "sh", "-c", "env | grep ^PRORATA_GRANT_; exec sleep 3600"))
 	defer func() { _ = owner.Stop(syscall.SIGKILL) }()
 	variable := strings.TrimSpace(m.AwaitOutput(enginerig.Container{Output: owner.Log}, "\n"))
 
@@ -104,7 +111,8 @@ func TestPodmanIgnoresAGrantThatWasCommitted(t *testing.T) {
 		cmd.Env = append(cmd.Env, "CONTAINERS_CONF=/run/containers.conf")
 		return must.Succeed(t, cmd)
 	}
-	must.Contain(t, wrapped(podmanRun(m)+" --name a --env "+variable+" "+enginerig.ImageName+" cuda-probe info"), fmt.Sprintf("total=%d ", 40*rig.H100Share))
+	must.Contain(t, wrapped(podmanRun(m)+" --name a --env "+variable+" "+enginerig.ImageName+" cuda-probe info"),
+		fmt.Sprintf("total=%d ", 40*rig.H100Share))
 	wrapped("commit a " + committedImage)
 	must.Contain(t, wrapped(podmanRun(m)+" --rm --annotation prorata/shares=10 "+committedImage+" cuda-probe info"),
 		fmt.Sprintf("total=%d ", 10*rig.H100Share))

@@ -33,11 +33,15 @@ func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
 	asking := func(env ...string) *enginerig.Bundle {
 		b := image.Bundle("/bin/cuda-probe", "info", "work", "nvml=0")
 		b.Annotations, b.Process.Env = map[string]string{"prorata/remote": w.Address}, append(b.Process.Env, env...)
-		b.Linux.Namespaces = slices.DeleteFunc(b.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.NetworkNamespace })
+		b.Linux.Namespaces = slices.DeleteFunc(b.Linux.Namespaces, func(ns specs.LinuxNamespace) bool {
+			return ns.Type == specs.NetworkNamespace
+		})
 		return b
 	}
 	const token = "PRORATA_TOKEN=" + remoterig.WorkerToken
-	for _, b := range []*enginerig.Bundle{asking(token).Wrapped(), asking(token, "PRORATA_REMOTE="+w.Address).Hooked()} {
+	for _, b := range []*enginerig.Bundle{
+		asking(token).Wrapped(), asking(token, "PRORATA_REMOTE="+w.Address).Hooked(),
+	} {
 		steps := testbed.ParseSteps(must.Succeed(t, b.Run()))
 		must.Equal(t, "the results", rig.Results(steps), "0 0 0")
 		must.Equal(t, "total memory", steps[0].Number("total"), rig.ClientShare)
@@ -47,16 +51,23 @@ func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
 	c.Launch()
 	must.Succeed(t, c.Command(c.Ctr("images", "import", image.Archive())...))
 	shimmed := func(name string, more ...string) *exec.Cmd {
-		flags := []string{"run", "--rm", "--net-host", "--cgroup", "/" + c.ID(name), "--runtime", enginerig.ShimName, "--annotation", "prorata/remote=" + w.Address}
-		return c.Command(c.Ctr(slices.Concat(flags, more, []string{enginerig.ImageName, c.ID(name), "/bin/cuda-probe", "info", "work", "nvml=0"})...)...)
+		flags := []string{
+			"run", "--rm", "--net-host", "--cgroup", "/" + c.ID(name), "--runtime", enginerig.ShimName,
+			"--annotation", "prorata/remote=" + w.Address,
+		}
+		return c.Command(c.Ctr(slices.Concat(flags, more,
+			[]string{enginerig.ImageName, c.ID(name), "/bin/cuda-probe", "info", "work", "nvml=0"})...)...)
 	}
 	steps := testbed.ParseSteps(must.Succeed(t, shimmed("a", "--env", token)))
-	must.Equal(t, "the results and the total memory under the shim", fmt.Sprint(rig.Results(steps), " ", steps[0].Number("total")), fmt.Sprint("0 0 0 ", rig.ClientShare))
+	must.Equal(t, "the results and the total memory under the shim",
+		fmt.Sprint(rig.Results(steps), " ", steps[0].Number("total")), fmt.Sprint("0 0 0 ", rig.ClientShare))
 	must.Fail(t, shimmed("b"), "needs the worker's token")
 
 	must.Fail(t, asking().Wrapped().Run(), "PRORATA_TOKEN")
 	must.Fail(t, asking(token).Hooked().Run(), "give the container PRORATA_REMOTE="+w.Address)
-	for key, message := range map[string]string{"prorata/shares": "does not go with prorata/remote", "prorata/remote": "HOST:PORT"} {
+	for key, message := range map[string]string{
+		"prorata/shares": "does not go with prorata/remote", "prorata/remote": "HOST:PORT",
+	} {
 		b := asking(token).Wrapped()
 		b.Annotations[key] = "25"
 		must.Fail(t, b.Run(), message)

@@ -28,8 +28,10 @@ func TestContainerUnderARuntime(t *testing.T) {
 		"crun and the hook": {func(b *enginerig.Bundle) *enginerig.Bundle {
 			return b.Hooked().UnderV2(append([]string{"crun"}, crun...)...)
 		}, false},
-		"the wrapper":       {(*enginerig.Bundle).Wrapped, true},
-		"the wrapper on v2": {func(b *enginerig.Bundle) *enginerig.Bundle { return b.UnderV2("prorata-runtime") }, true},
+		"the wrapper": {(*enginerig.Bundle).Wrapped, true},
+		"the wrapper on v2": {func(b *enginerig.Bundle) *enginerig.Bundle {
+			return b.UnderV2("prorata-runtime")
+		}, true},
 		"the wrapper and crun": {func(b *enginerig.Bundle) *enginerig.Bundle {
 			return b.UnderV2(append([]string{"prorata-runtime", "--prorata-next", "crun"}, crun...)...)
 		}, false},
@@ -80,13 +82,18 @@ func TestContainerWithoutRoot(t *testing.T) {
 		if name == "hook" {
 			runtime, b.Hooks = "runc", &specs.Hooks{CreateContainer: enginerig.HookFor("createContainer")}
 			for _, node := range m.GPUNodes() {
-				b.Mounts = append(b.Mounts, specs.Mount{Destination: "/dev/" + filepath.Base(node), Source: node, Options: []string{"bind"}})
+				b.Mounts = append(b.Mounts,
+					specs.Mount{Destination: "/dev/" + filepath.Base(node), Source: node, Options: []string{"bind"}})
 			}
 		}
-		b.Runtime = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", runtime, "--root", b.Dir + "/state"}
+		b.Runtime = []string{
+			"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", runtime, "--root", b.Dir + "/state",
+		}
 		if name == "wrapper in a user namespace" { // as rootless podman runs it
 			b.Runtime = slices.Insert(b.Runtime, 4, "unshare", "--map-root-user", "--mount")
-			b.Linux.Namespaces, b.Linux.UIDMappings, b.Linux.GIDMappings = b.Linux.Namespaces[:len(b.Linux.Namespaces)-1], nil, nil
+			b.Linux.Namespaces = b.Linux.Namespaces[:len(b.Linux.Namespaces)-1]
+			b.Linux.UIDMappings = nil
+			b.Linux.GIDMappings = nil
 		}
 		m.AwaitHolder(b.Start())
 		owner := m.AwaitGrants(1)[0].Process
@@ -108,7 +115,8 @@ func TestContainerOnAReadOnlyRoot(t *testing.T) {
 				b := enter(i.Bundle(enginerig.Holder...))
 				b.Root.Readonly = true
 				must.WriteFile(t, b.Dir+"/hosts", "the engine's hosts\n")
-				b.Mounts = append(b.Mounts, specs.Mount{Destination: "/etc/hosts", Source: b.Dir + "/hosts", Options: []string{"bind"}})
+				b.Mounts = append(b.Mounts,
+					specs.Mount{Destination: "/etc/hosts", Source: b.Dir + "/hosts", Options: []string{"bind"}})
 				b.Process.User = specs.User{}
 				if mountedReadOnly {
 					must.Succeed(t, m.Command("mount", "--bind", "-o", "ro", i.Dir, i.Dir))
@@ -167,7 +175,8 @@ func TestAContainerNeedsItsGPUsNodes(t *testing.T) {
 	t.Parallel()
 	m := enginerig.StartMachine(t, "h100:2")
 	for missing, want := range map[string]string{
-		"nothing": "count=1", "nvidia1": "count=1", "nvidia": "result=100", "nvidiactl": "result=100", "nvidia-uvm": "result=999",
+		"nothing": "count=1", "nvidia1": "count=1", "nvidia": "result=100", "nvidiactl": "result=100",
+		"nvidia-uvm": "result=999",
 	} {
 		b := m.NewImage().Bundle("cuda-probe", "devices").Hooked()
 		b.Mounts = slices.DeleteFunc(b.Mounts, func(node specs.Mount) bool {

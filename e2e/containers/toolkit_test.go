@@ -32,7 +32,8 @@ func dockerWithToolkit(t *testing.T, mode enginerig.ToolkitMode, daemonJSON stri
 func (d docker) diagnose(wanted ...string) {
 	d.T.Helper()
 	rig.AwaitDiagnosis(d.T, func() *exec.Cmd {
-		return d.m.Command(d.m.Tree.Program("prorata"), "doctor", "--json", "--config", d.Dir+"/config.yaml", "--docker-config", "/run/daemon.json",
+		return d.m.Command(d.m.Tree.Program("prorata"), "doctor", "--json", "--config", d.Dir+"/config.yaml",
+			"--docker-config", "/run/daemon.json",
 			"--docker-host", "unix:///run/docker.sock")
 	}, wanted...)
 }
@@ -48,7 +49,8 @@ func TestNomadDockerTasksBesideNvidiasRuntime(t *testing.T) {
 		"as the default": {enginerig.ToolkitDefault, nvidiaAsDefault, "warning docker: daemon-nvidia.json"},
 		"beside the wrapper": {
 			enginerig.ToolkitCDI,
-			strings.Replace(must.ReadFile(t, enginerig.Examples+"daemon.json"), `"prorata": {`, `"nvidia": {"path": "nvidia-container-runtime"}, "prorata": {`, 1),
+			strings.Replace(must.ReadFile(t, enginerig.Examples+"daemon.json"), `"prorata": {`,
+				`"nvidia": {"path": "nvidia-container-runtime"}, "prorata": {`, 1),
 			"warning docker: daemon-nvidia.json",
 		},
 		"behind the wrapper": {
@@ -61,7 +63,8 @@ func TestNomadDockerTasksBesideNvidiasRuntime(t *testing.T) {
 			t.Parallel()
 			d := dockerWithToolkit(t, c.mode, c.daemonJSON)
 			// The toolkit is at work: it gives a container with no share every GPU.
-			must.Contain(t, must.Succeed(t, d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none", "--runtime=nvidia", enginerig.ImageName, "ls", "/dev")...)),
+			must.Contain(t, must.Succeed(t, d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none",
+				"--runtime=nvidia", enginerig.ImageName, "ls", "/dev")...)),
 				"nvidia0\n", "nvidia1\n")
 
 			plain, named := d.job("plain", nomadrig.OnGPU(0, 25)), d.job("named", nomadrig.OnGPU(1, 25))
@@ -72,7 +75,8 @@ func TestNomadDockerTasksBesideNvidiasRuntime(t *testing.T) {
 				task := d.task(job)
 				d.m.AwaitHolder(task)
 				d.m.CheckExec(task)
-				must.Contain(t, task.Exec(fmt.Sprintf("cat /dev/nvidia%d /nodes/%[1]d", 1-own)), "No such file", "Operation not permitted")
+				must.Contain(t, task.Exec(fmt.Sprintf("cat /dev/nvidia%d /nodes/%[1]d", 1-own)), "No such file",
+					"Operation not permitted")
 			}
 			d.diagnose(c.diagnosis)
 		})
@@ -94,11 +98,15 @@ func TestWholeGPUsAreNamedAsByNvidiasPlugin(t *testing.T) {
 	}
 	// This Docker has no runtime named nvidia, which Nomad would demand if the plugin set the variable as it is.
 	contained := d.job("container", gpu())
-	nomadrig.TaskOf(contained).SetConfig("command", "/usr/bin/printenv").SetConfig("args", []string{"NVIDIA_VISIBLE_DEVICES"})
-	d.Submit(contained, testbed.Job("interpolated", "raw_exec", []string{"/bin/echo", "${NVIDIA_VISIBLE_DEVICES}"}, gpu()))
+	nomadrig.TaskOf(contained).SetConfig("command", "/usr/bin/printenv").SetConfig("args",
+		[]string{"NVIDIA_VISIBLE_DEVICES"})
+	d.Submit(contained, testbed.Job("interpolated", "raw_exec",
+		[]string{"/bin/echo", "${NVIDIA_VISIBLE_DEVICES}"}, gpu()))
 	uuidOf := func(job string) string {
-		return d.AwaitStatus(job, nomad.AllocClientStatusComplete).AllocatedResources.Tasks[testbed.TaskName].Devices[0].DeviceIDs[0]
+		return d.AwaitStatus(job,
+			nomad.AllocClientStatusComplete).AllocatedResources.Tasks[testbed.TaskName].Devices[0].DeviceIDs[0]
 	}
 	must.Equal(t, "the container's variable", d.finishedOutput("container"), uuidOf("container")+"\n")
-	must.Equal(t, "the argument", d.m.AwaitOutput(enginerig.Container{Output: outputOf(d.Cluster, "interpolated")}, "\n"), uuidOf("interpolated")+"\n")
+	must.Equal(t, "the argument", d.m.AwaitOutput(enginerig.Container{Output: outputOf(d.Cluster, "interpolated")},
+		"\n"), uuidOf("interpolated")+"\n")
 }

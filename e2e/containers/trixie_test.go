@@ -19,7 +19,8 @@ func newTrixieDocker(t *testing.T, daemonJSON string) docker {
 	c := nomadrig.NewCluster(t, enginerig.NeedingNodes("h100:2"))
 	c.Host = c.Public()
 	d := docker{c, enginerig.MachineOn(c.Host).ToTrixie()}.launch(func(*enginerig.Machine) string { return daemonJSON })
-	must.Contain(t, must.Succeed(t, d.m.Command(d.cli("version", "--format", "server {{.Server.Version}}")...)), "server 26.")
+	must.Contain(t, must.Succeed(t, d.m.Command(d.cli("version", "--format", "server {{.Server.Version}}")...)),
+		"server 26.")
 	return d
 }
 
@@ -101,7 +102,8 @@ func TestTrixiePodman(t *testing.T) {
 
 			globalFlags, runFlags := "--runtime /usr/local/bin/prorata-runtime", ""
 			if integration == "hook" {
-				must.WriteFile(t, m.Path("/etc/containers/oci/hooks.d/prorata.json"), must.ReadFile(t, enginerig.Examples+"hooks.d.json"))
+				must.WriteFile(t, m.Path("/etc/containers/oci/hooks.d/prorata.json"),
+					must.ReadFile(t, enginerig.Examples+"hooks.d.json"))
 				globalFlags = "--hooks-dir /etc/containers/oci/hooks.d"
 				for _, node := range m.GPUNodes() {
 					runFlags += " --device " + node + ":/dev/" + filepath.Base(node)

@@ -142,7 +142,8 @@ func TestAscendSliceOutlastsItsGrantWhileInUse(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
 	h := rig.StartHost(t, "310p3")
-	tenant, err := testbed.StartDaemon(h.Prorata("run", "--shares", "4", "--", "npu-smi", "take", "1", "wait"), filepath.Join(h.Dir, "tenant.log"))
+	tenant, err := testbed.StartDaemon(h.Prorata("run", "--shares", "4", "--", "npu-smi", "take", "1", "wait"),
+		filepath.Join(h.Dir, "tenant.log"))
 	must.NoError(t, err)
 	t.Cleanup(func() { _ = tenant.Stop(syscall.SIGKILL) })
 	must.Eventually(t, func() error {
@@ -199,7 +200,8 @@ func TestAscendAfterAReboot(t *testing.T) {
 	t.Parallel()
 	for _, driverRestores := range []bool{true, false} {
 		h := rig.StartHost(t, "310p3")
-		tenant, err := testbed.StartDaemon(h.Prorata("run", "--shares", "4", "--", "sleep", "600"), filepath.Join(h.Dir, "tenant.log"))
+		tenant, err := testbed.StartDaemon(h.Prorata("run", "--shares", "4", "--", "sleep", "600"),
+			filepath.Join(h.Dir, "tenant.log"))
 		must.NoError(t, err)
 		t.Cleanup(func() { _ = tenant.Stop(syscall.SIGKILL) })
 		h.AwaitVNPUs("107=vir04")
@@ -223,7 +225,8 @@ func TestAscendDamagedRecordDestroysNothing(t *testing.T) {
 	h.Crash()
 	record := filepath.Join(h.StateDir(), "slices.json")
 	must.NoError(t, os.Truncate(record, 30))
-	must.Fail(t, h.Prorata("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim), "slices.json is damaged", "was left as it is")
+	must.Fail(t, h.Prorata("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim),
+		"slices.json is damaged", "was left as it is")
 
 	// The ledger still knows the slices of live grants.
 	must.NoError(t, os.Remove(record))

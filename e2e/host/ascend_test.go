@@ -26,16 +26,20 @@ func TestAscendDiscovery(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
 	config := filepath.Join(h.Dir, "config.yaml")
-	must.NoError(t, os.WriteFile(config, []byte("vnpus: {hamiVnpuCore: true}\nnodes: [{name: here, filterDevices: {index: [3]}}]\n"+
-		"deviceSharing: [{uuid: '*', resourceName: nvidia/part, metagpusPerGpu: 10}]"), 0o600))
+	must.NoError(t, os.WriteFile(config,
+		[]byte("vnpus: {hamiVnpuCore: true}\nnodes: [{name: here, filterDevices: {index: [3]}}]\n"+
+			"deviceSharing: [{uuid: '*', resourceName: nvidia/part, metagpusPerGpu: 10}]"), 0o600))
 	var found report.Discovery
-	output := must.Succeed(t, h.Prorata("discover", "--json", "--config", config, "--hostname", "here", "--sim", "310p3-duo/2+3+4+5,910b3/9,unknown-npu,t4"))
+	output := must.Succeed(t, h.Prorata("discover", "--json", "--config", config, "--hostname", "here",
+		"--sim", "310p3-duo/2+3+4+5,910b3/9,unknown-npu,t4"))
 	must.NoError(t, json.Unmarshal([]byte(output), &found))
 
 	var got []string
 	for _, d := range found.Devices {
-		got = append(got, fmt.Sprint(d.Label(), " ", d.Model, " ", d.Type, " ", d.MemoryBytes/rig.MiB, " ", d.Resource, " ", d.Shares, " ", d.Healthy))
-		if d.Vendor == "huawei" && (!regexp.MustCompile(`^[0-9A-F]{8}(-[0-9A-F]{8}){4}$`).MatchString(d.UUID) || d.NUMANode == nil) {
+		got = append(got, fmt.Sprint(d.Label(), " ", d.Model, " ", d.Type, " ", d.MemoryBytes/rig.MiB, " ", d.Resource,
+			" ", d.Shares, " ", d.Healthy))
+		if d.Vendor == "huawei" && (!regexp.MustCompile(`^[0-9A-F]{8}(-[0-9A-F]{8}){4}$`).MatchString(d.UUID) ||
+			d.NUMANode == nil) {
 			t.Errorf("%s has the UUID %s and the NUMA node %v", d.Device, d.UUID, d.NUMANode)
 		}
 	}
@@ -49,9 +53,11 @@ npu10 Prototype  16384 huawei/share 1 true
 
 	// Neither vendor's absence is worth a warning.
 	for _, spec := range []string{"310p3", "t4"} {
-		must.Equal(t, "a warning on "+spec, strings.Contains(must.Succeed(t, h.Prorata("discover", "--sim", spec)), "warning"), false)
+		must.Equal(t, "a warning on "+spec,
+			strings.Contains(must.Succeed(t, h.Prorata("discover", "--sim", spec)), "warning"), false)
 	}
-	must.Contain(t, must.Succeed(t, h.Prorata("sim", "run", "310p3", "--", h.Tree.Program("prorata"), "discover")), "310P3  4       vir04     10.51 GiB  50%")
+	must.Contain(t, must.Succeed(t, h.Prorata("sim", "run", "310p3", "--", h.Tree.Program("prorata"), "discover")),
+		"310P3  4       vir04     10.51 GiB  50%")
 }
 
 func TestAscendRequestsAreRoundedToWhatReallyHoldsThem(t *testing.T) {
@@ -79,7 +85,10 @@ func TestAscendRequestsAreRoundedToWhatReallyHoldsThem(t *testing.T) {
 			{api.Request{MemoryBytes: rig.GiB, ComputePercent: 26}, "[vir04=10763]"},
 			{api.Request{MemoryBytes: rig.GiB, ComputeLimitPercent: 50}, "takes no compute limit"},
 			{api.Request{Shares: 2}, "[vir02=5381]"},
-			{api.Request{Shares: 3}, "the counts that do are 1 (vir01, 2.62 GiB), 2 (vir02, 5.25 GiB), 4 (vir04, 10.51 GiB), 7 (whole, 21.02 GiB)"},
+			{
+				api.Request{Shares: 3}, "the counts that do are 1 (vir01, 2.62 GiB), 2 (vir02, 5.25 GiB), 4 (vir04, " +
+					"10.51 GiB), 7 (whole, 21.02 GiB)",
+			},
 			{api.Request{Shares: 25}, "the counts that do are"},
 		},
 		"910a": {{memory(4370, 1), "[vir08=8192]"}},
@@ -171,7 +180,8 @@ func TestAscendChipsAreTakenByTheRulesOfTheirLinks(t *testing.T) {
 		h.Config = "vnpus: [{chipName: 310P3, sameCard: true}]"
 		whole := h.MustStart().Status().Devices[0].Shares
 		reservation, err := h.Client().Reserve(t.Context(), api.Request{Shares: whole, Devices: c.count})
-		if got := fmt.Sprintf("=%s. %v", reservation.Edits.Env["ASCEND_VISIBLE_DEVICES"], err); !strings.Contains(got, c.want) {
+		got := fmt.Sprintf("=%s. %v", reservation.Edits.Env["ASCEND_VISIBLE_DEVICES"], err)
+		if !strings.Contains(got, c.want) {
 			t.Errorf("%d of %s gave %q, want %q", c.count, c.spec, got, c.want)
 		}
 		h.Crash()
@@ -196,9 +206,11 @@ func TestAscendSelection(t *testing.T) {
 		{[]string{"--use", first, "--no-use", first}, "no device matches"},
 		{[]string{"--vendor", "huawei", "--use", ""}, "of device npu"},
 	} {
-		must.Contain(t, must.Run(t, h.Prorata(slices.Concat([]string{"run", "--memory", "1GiB"}, c.flags, []string{"true"})...)).Stderr, c.want)
+		must.Contain(t, must.Run(t,
+			h.Prorata(slices.Concat([]string{"run", "--memory", "1GiB"}, c.flags, []string{"true"})...)).Stderr, c.want)
 	}
-	must.Contain(t, must.Succeed(t, h.Prorata("run", "--memory", "1GiB", h.Tree.Probe(), "info")), fmt.Sprint("total=", rig.GiB))
+	must.Contain(t, must.Succeed(t, h.Prorata("run", "--memory", "1GiB", h.Tree.Probe(), "info")),
+		fmt.Sprint("total=", rig.GiB))
 }
 
 func TestAscendSliceOfAPairedChipStaysOneDevice(t *testing.T) {
@@ -212,7 +224,8 @@ func TestAscendSliceOfAPairedChipStaysOneDevice(t *testing.T) {
 func TestAscendTemplateNamesAreNotTrusted(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "910b4-1-old")
-	h.ExpectRefusal(api.Request{Shares: 1}, "template vir05_1c_16g", "20 AI cores", "the driver does not know the template", "the built-in table")
+	h.ExpectRefusal(api.Request{Shares: 1}, "template vir05_1c_16g", "20 AI cores",
+		"the driver does not know the template", "the built-in table")
 
 	// The host's own table fixes it.
 	h.Crash()
@@ -224,7 +237,9 @@ func TestAscendTemplateNamesAreNotTrusted(t *testing.T) {
 	h.Release(reservation)
 
 	// A table that promises more than the driver gives, or charges less than it takes, is caught.
-	for _, template := range []string{"{name: vir05_1c_8g, memory: 32768, aiCore: 10}", "{name: vir10_3c_16g, memory: 16384, aiCore: 5}"} {
+	for _, template := range []string{
+		"{name: vir05_1c_8g, memory: 32768, aiCore: 10}", "{name: vir10_3c_16g, memory: 16384, aiCore: 5}",
+	} {
 		h.Crash()
 		h.Config = "vnpus: [{chipName: 910B4-1, templates: [" + template + "]}]"
 		h.MustStart().ExpectRefusal(api.Request{MemoryBytes: rig.GiB}, "on this driver template", "config.yaml:1")
@@ -243,8 +258,11 @@ func TestAscendHealthRecovers(t *testing.T) {
 			return nil
 		})
 	}
-	for fault, problem := range map[string]string{"alarm 2": "major alarm, with fault code 80E01801", "lost": "no such device"} {
-		must.Succeed(t, h.Prorata(append([]string{"sim", "fault", string(h.Simulator()), "npu0"}, strings.Fields(fault)...)...))
+	for fault, problem := range map[string]string{
+		"alarm 2": "major alarm, with fault code 80E01801", "lost": "no such device",
+	} {
+		must.Succeed(t,
+			h.Prorata(append([]string{"sim", "fault", string(h.Simulator()), "npu0"}, strings.Fields(fault)...)...))
 		awaitProblem(problem)
 		h.ExpectRefusal(api.Request{Shares: 1}, problem)
 		h.InjectNPUFaults(simroot.NPUFaults{})
@@ -270,37 +288,46 @@ func TestAscendRunGetsItsOwnDevicesAndVariables(t *testing.T) {
 	h.MustStart()
 	command := func(request, script string) *exec.Cmd {
 		cmd := h.Prorata(append(append([]string{"run"}, strings.Fields(request)...), "--", "sh", "-c", script)...)
-		cmd.Env = append(cmd.Env, "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_VNPU_SPECS=vir04", "ASCEND_RUNTIME_OPTIONS=NODRV", "ASCEND_RT_VISIBLE_DEVICES=3", "ASCEND_HOME_PATH=/cann")
+		cmd.Env = append(cmd.Env, "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_VNPU_SPECS=vir04",
+			"ASCEND_RUNTIME_OPTIONS=NODRV", "ASCEND_RT_VISIBLE_DEVICES=3", "ASCEND_HOME_PATH=/cann")
 		return cmd
 	}
 	const show = `echo $(env | grep -E '^(ASCEND|LD_PRELOAD)' | sort); echo /dev/davinci*; : </dev/ptmx >/dev/stdout`
 
-	result := must.Run(t, command("--memory 3000MiB", show+"; npu-smi info | tail -n +2; npu-smi take 5381 && npu-smi take 5382"))
-	must.Equal(t, "the output", result.Stdout, `ASCEND_HOME_PATH=/cann ASCEND_RUNTIME_OPTIONS=VIRTUAL ASCEND_VISIBLE_DEVICES=139 ASCEND_VNPU_SPECS=vir02
+	result := must.Run(t, command("--memory 3000MiB",
+		show+"; npu-smi info | tail -n +2; npu-smi take 5381 && npu-smi take 5382"))
+	must.Equal(t, "the output", result.Stdout,
+		`ASCEND_HOME_PATH=/cann ASCEND_RUNTIME_OPTIONS=VIRTUAL ASCEND_VISIBLE_DEVICES=139 ASCEND_VNPU_SPECS=vir02
 /dev/davinci139 /dev/davinci_manager
 7     0     139    vir02            5381 MiB
 took 5381 MiB of 139
 `)
-	must.Equal(t, "the messages", result.Stderr, "prorata: granted slice 139 (vir02, 5.25 GiB, 25% compute) of device npu2 (310P3)\nnpu-smi: take memory: error -8001\n")
+	must.Equal(t, "the messages", result.Stderr, "prorata: granted slice 139 (vir02, 5.25 GiB, 25% compute) of "+
+		"device npu2 (310P3)\nnpu-smi: take memory: error -8001\n")
 	must.Equal(t, "the output for whole chips", must.Succeed(t, command("--shares 7 --devices 2", show)),
 		"ASCEND_HOME_PATH=/cann ASCEND_VISIBLE_DEVICES=2,5\n/dev/davinci2 /dev/davinci5 /dev/davinci_manager\n")
 
 	// Without the privilege for a /dev of its own, a command is pointed at its chips by logic id.
-	must.Equal(t, "a user's variable", must.Succeed(t, rig.AsNobody(command("--shares 7 --devices 2", "echo $ASCEND_RT_VISIBLE_DEVICES"))), "0,1\n")
-	must.Contain(t, must.Run(t, rig.AsNobody(command("--shares 1", "true"))).Stderr, "may not be able to open its slice")
+	must.Equal(t, "a user's variable",
+		must.Succeed(t, rig.AsNobody(command("--shares 7 --devices 2", "echo $ASCEND_RT_VISIBLE_DEVICES"))), "0,1\n")
+	must.Contain(t, must.Run(t, rig.AsNobody(command("--shares 1", "true"))).Stderr,
+		"may not be able to open its slice")
 }
 
 func TestAscendStatusShowsSlicesAndTheirUse(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
 	h := rig.StartHost(t, "310p3")
-	tenant, err := testbed.StartDaemon(h.Prorata("run", "--shares", "2", "--", "npu-smi", "take", "1024", "wait"), filepath.Join(h.Dir, "tenant.log"))
+	tenant, err := testbed.StartDaemon(h.Prorata("run", "--shares", "2", "--", "npu-smi", "take", "1024", "wait"),
+		filepath.Join(h.Dir, "tenant.log"))
 	must.NoError(t, err)
 	t.Cleanup(func() { _ = tenant.Stop(syscall.SIGKILL) })
 	must.Eventually(t, func() error {
 		status := h.Status()
-		if reading := status.Devices[0].Reading; len(status.Grants) == 0 || status.Grants[0].Devices[0].MemoryUsedBytes != rig.GiB ||
-			reading.MemoryUsedBytes != (1848+1024)*rig.MiB || *reading.UtilizationPercent != 25 || reading.PowerWatts != nil {
+		reading := status.Devices[0].Reading
+		if len(status.Grants) == 0 || status.Grants[0].Devices[0].MemoryUsedBytes != rig.GiB ||
+			reading.MemoryUsedBytes != (1848+1024)*rig.MiB || *reading.UtilizationPercent != 25 ||
+			reading.PowerWatts != nil {
 			return fmt.Errorf("the status is %+v", status)
 		}
 		return nil
@@ -317,8 +344,11 @@ func TestAscendRunsOnArm64AndOnAnOldDriver(t *testing.T) {
 	compiler, emulator := need.Program(t, "aarch64-linux-gnu-gcc"), need.Program(t, "qemu-aarch64")
 	tree := install.Tree(must.TempDir(t))
 	exports := filepath.Join(string(tree), "exports")
-	must.NoError(t, os.WriteFile(exports, []byte("{ local: dcmi_get_device_chip_info_v2; dcmi_get_card_list; dcmi_get_device_pcie_info_v2; dcmi_get_vdevice_mode; };"), 0o600))
-	rig.MakeIn(t, tree, []string{"CC=" + compiler, "LDFLAGS=-Wl,--version-script=" + exports}, filepath.Join(tree.Simulator(), "libdcmi.so"))
+	must.NoError(t, os.WriteFile(exports,
+		[]byte("{ local: dcmi_get_device_chip_info_v2; dcmi_get_card_list; dcmi_get_device_pcie_info_v2; "+
+			"dcmi_get_vdevice_mode; };"), 0o600))
+	rig.MakeIn(t, tree, []string{"CC=" + compiler, "LDFLAGS=-Wl,--version-script=" + exports},
+		filepath.Join(tree.Simulator(), "libdcmi.so"))
 	must.NoError(t, os.WriteFile(filepath.Join(tree.Simulator(), "npu-smi"), nil, 0o600))
 	root, err := simroot.Create(filepath.Join(string(tree), "root"), "910b3/3", tree.Simulator())
 	must.NoError(t, err)
@@ -327,7 +357,8 @@ func TestAscendRunsOnArm64AndOnAnOldDriver(t *testing.T) {
 	build := exec.Command("go", "build", "-o", program, "../testdata/ascend")
 	build.Env = append(os.Environ(), "GOARCH=arm64", "CGO_ENABLED=1", "CC="+compiler)
 	must.Succeed(t, build)
-	must.Equal(t, "the output", must.Succeed(t, exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", program, string(root))),
+	must.Equal(t, "the output",
+		must.Succeed(t, exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", program, string(root))),
 		"device npu3 (910B3) has [{155 vir05_1c_16g 1}]\ndestroy vNPU 65535: 65535 is not the id of one vNPU\n")
 	npus, err := root.NPUs()
 	must.NoError(t, err)
@@ -356,7 +387,8 @@ func TestSimNPUIsStrict(t *testing.T) {
 		{"take 19680", "-8001"},
 	} {
 		result := must.Run(t, h.NPUSMI(step[0]))
-		if failed := strings.HasPrefix(step[1], "-"); !strings.Contains(result.Stdout+result.Stderr, step[1]) || failed != (result.Code != 0) {
+		failed := strings.HasPrefix(step[1], "-")
+		if !strings.Contains(result.Stdout+result.Stderr, step[1]) || failed != (result.Code != 0) {
 			t.Fatalf("%s gave %+v, want %q", step[0], result, step[1])
 		}
 	}

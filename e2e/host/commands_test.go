@@ -25,7 +25,9 @@ import (
 func TestEveryProgramGivesItsVersion(t *testing.T) {
 	t.Parallel()
 	tree, versions := rig.BuiltTree(t), map[string]bool{}
-	for _, name := range []string{"prorata", "nomad-device-prorata", "containerd-shim-prorata-v1", "prorata-runtime", "prorata-hook"} {
+	for _, name := range []string{
+		"prorata", "nomad-device-prorata", "containerd-shim-prorata-v1", "prorata-runtime", "prorata-hook",
+	} {
 		if name == "prorata-runtime" {
 			need.Program(t, "runc")
 		}
@@ -40,7 +42,8 @@ func TestEveryProgramGivesItsVersion(t *testing.T) {
 func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
-	grant, uuid := h.Reserve(api.Request{Shares: 5, Command: "$(touch hit) `touch hit`\nmore"}).Grant.ID, h.Status().Devices[0].UUID
+	grant := h.Reserve(api.Request{Shares: 5, Command: "$(touch hit) `touch hit`\nmore"}).Grant.ID
+	uuid := h.Status().Devices[0].UUID
 	prefix := filepath.Join(h.Dir, "prefix")
 	rig.MakeCommand(t, "install", "PREFIX="+prefix)
 
@@ -53,8 +56,13 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 		// With this directory there, fish does not set about reading every manual page.
 		must.WriteFile(t, filepath.Join(h.Dir, ".local/share/fish/generated_completions/none"), "")
 		tmux := func(args ...string) string {
-			cmd := exec.Command(need.Program(t, "tmux"), append([]string{"-f", "/dev/null", "-S", filepath.Join(h.Dir, shell[:3])}, args...)...)
-			cmd.Dir, cmd.Env = h.Dir, []string{"PATH=" + prefix + "/bin:/usr/bin:/bin", "HOME=" + h.Dir, "XDG_DATA_DIRS=" + prefix + "/share", "PRORATA_SOCKET=" + h.Socket()}
+			cmd := exec.Command(need.Program(t, "tmux"),
+				append([]string{"-f", "/dev/null", "-S", filepath.Join(h.Dir, shell[:3])}, args...)...)
+			cmd.Dir = h.Dir
+			cmd.Env = []string{
+				"PATH=" + prefix + "/bin:/usr/bin:/bin", "HOME=" + h.Dir, "XDG_DATA_DIRS=" + prefix + "/share",
+				"PRORATA_SOCKET=" + h.Socket(),
+			}
 			return must.Succeed(t, cmd)
 		}
 		await := func(text string) {
@@ -78,7 +86,8 @@ func TestShellsCompleteGrantsAndDevices(t *testing.T) {
 		tmux("send-keys", start+"; echo is' 'ready", "Enter")
 		await("is ready")
 		for typed, want := range map[string]string{
-			"prorata doc": "tor", "prorata release ": grant, "prorata cordon G": uuid[1:], "prorata run --use 0,G": uuid[1:], "prorata run --qos c": "ritical",
+			"prorata doc": "tor", "prorata release ": grant, "prorata cordon G": uuid[1:],
+			"prorata run --use 0,G": uuid[1:], "prorata run --qos c": "ritical",
 		} {
 			tmux("send-keys", "C-u", typed, "Tab")
 			await(typed + want)

@@ -20,7 +20,9 @@ func TestTenantsGetTheSocketsOfTheDaemonsThatRunNow(t *testing.T) {
 	isMounted := func() bool {
 		reservation := h.Reserve(api.Request{Shares: 1})
 		defer h.Release(reservation)
-		return slices.ContainsFunc(reservation.Edits.Mounts, func(m device.Mount) bool { return strings.HasSuffix(m.Path, "fabricmanager/socket") })
+		return slices.ContainsFunc(reservation.Edits.Mounts, func(m device.Mount) bool {
+			return strings.HasSuffix(m.Path, "fabricmanager/socket")
+		})
 	}
 	must.Equal(t, "mounted before the daemon starts", isMounted(), false)
 

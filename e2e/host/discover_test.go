@@ -19,7 +19,8 @@ func TestDiscoverKeepsItsContract(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
 	var found struct{ Devices []map[string]any }
-	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, h.Prorata("discover", "--config", os.DevNull, "--sim", "h100:2", "--json"))), &found))
+	must.NoError(t, json.Unmarshal(
+		[]byte(must.Succeed(t, h.Prorata("discover", "--config", os.DevNull, "--sim", "h100:2", "--json"))), &found))
 	must.Equal(t, "devices", len(found.Devices), 2)
 	for key, want := range map[string]any{
 		"index": 1.0, "vendor": "nvidia", "model": "NVIDIA H100 80GB HBM3", "memory_bytes": float64(rig.H100Bytes),
@@ -55,7 +56,8 @@ func TestDiscoverUsesTheCatalogue(t *testing.T) {
 	must.Equal(t, "an unknown model's TFLOPS", plain.TFLOPS, 0)
 	must.Equal(t, "its shares", plain.Shares, 100)
 
-	found := h.Discovered("--sim", "unknown:1,h100:1,t4:1", "--hostname", "gpu-7", "--gpu-info-config", "../../examples/config/gpu-info.yaml")
+	found := h.Discovered("--sim", "unknown:1,h100:1,t4:1", "--hostname", "gpu-7",
+		"--gpu-info-config", "../../examples/config/gpu-info.yaml")
 	must.Equal(t, "hostname", found.Hostname, "gpu-7")
 	must.Equal(t, "an added model's TFLOPS", found.Devices[0].TFLOPS, 90.5)
 	must.Equal(t, "an overridden model's cost", found.Devices[1].CostPerHour, 2.5)
@@ -65,7 +67,8 @@ func TestDiscoverUsesTheCatalogue(t *testing.T) {
 func TestABadConfigStopsDiscoveryAndTheHypervisor(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
-	config := h.WriteFile("bad.yaml", "deviceSharing:\n  - modelName: other\n    metagpusPerGpu: 1\n  - metagpusPerGpuMemoryChunkMB: 1024\n    reservedChunks: 15\n")
+	config := h.WriteFile("bad.yaml", "deviceSharing:\n  - modelName: other\n    metagpusPerGpu: 1\n"+
+		"  - metagpusPerGpuMemoryChunkMB: 1024\n    reservedChunks: 15\n")
 	message := config + ":4: reservedShares is 15, but device 0 (Tesla T4) has only 14 shares"
 	must.Fail(t, h.Prorata("discover", "--sim", "t4:1", "--config", config), message)
 	must.Fail(t, h.Prorata("hypervisor", "--sim", "t4:1", "--config", config, "--state-dir", h.StateDir()), message)
@@ -118,7 +121,8 @@ func TestHealthFollowsCriticalXIDsOnly(t *testing.T) {
 	awaitHealth(h, "", "XID 48", "", "XID 95", "XID 79", "XID 79")
 
 	h.Reserve(api.Request{MemoryBytes: 60 * rig.GiB})
-	must.Fail(t, h.Prorata("run", "--memory", "60GiB", "true"), "device 1 (NVIDIA H100 80GB HBM3) is unhealthy (critical XID 48")
+	must.Fail(t, h.Prorata("run", "--memory", "60GiB", "true"),
+		"device 1 (NVIDIA H100 80GB HBM3) is unhealthy (critical XID 48")
 }
 
 func TestHealthFollowsGPUsThatAreLostOrHang(t *testing.T) {

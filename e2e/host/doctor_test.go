@@ -19,10 +19,12 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	h := rig.NewHost(t, "h100:2").Public()
 	h.WriteFile("config.yaml", "")
 	h.Diagnose("fault hypervisor: systemctl start", "fault driver: libnvidia-ml.so.1 was not found", "skipped stub")
-	rig.AwaitDiagnosis(t, func() *exec.Cmd { return h.Doctor("--json", "--sim", "t4:1") }, "fault hypervisor", "ok driver: 1 device(s)")
+	rig.AwaitDiagnosis(t, func() *exec.Cmd { return h.Doctor("--json", "--sim", "t4:1") }, "fault hypervisor",
+		"ok driver: 1 device(s)")
 
 	h.MustStart()
-	h.Diagnose("ok programs", "ok config", "ok driver: 2 device(s)", "ok hypervisor", "ok stub", "skipped nomad-api", "skipped nomad-plugin",
+	h.Diagnose("ok programs", "ok config", "ok driver: 2 device(s)", "ok hypervisor", "ok stub", "skipped nomad-api",
+		"skipped nomad-plugin",
 		"skipped docker", "skipped containerd", "skipped hook")
 	must.Equal(t, "the grants left", len(h.Status().Grants), 0)
 	if table := must.Succeed(t, h.Doctor()); strings.Contains(table, "mend") {
@@ -44,7 +46,9 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	h.Diagnose("fault programs", "warning hypervisor: systemctl restart")
 	undo()
 
-	for text, stub := range map[string][]byte{"cannot be preloaded": []byte("damaged"), "CUDA does not start": []byte(must.ReadFile(t, h.Tree.AddPath()))} {
+	for text, stub := range map[string][]byte{
+		"cannot be preloaded": []byte("damaged"), "CUDA does not start": []byte(must.ReadFile(t, h.Tree.AddPath())),
+	} {
 		undo = must.Replace(t, h.Tree.Stub(), stub)
 		h.Diagnose("fault stub: " + text)
 		undo()
@@ -69,7 +73,8 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	h.Config = "deviceSharing: [{modelName: Other, metagpusPerGpu: 2}]"
 	h.MustStart().Diagnose("fault driver: none of the 2 device(s) is shared")
 	if os.Geteuid() == 0 {
-		rig.AwaitDiagnosis(t, func() *exec.Cmd { return rig.AsNobody(h.Doctor("--json", "--sim", "t4:1")) }, "fault hypervisor: socketGroup", "fault driver")
+		rig.AwaitDiagnosis(t, func() *exec.Cmd { return rig.AsNobody(h.Doctor("--json", "--sim", "t4:1")) },
+			"fault hypervisor: socketGroup", "fault driver")
 	}
 }
 
@@ -77,7 +82,8 @@ func TestTheDoctorOnAHost(t *testing.T) {
 func nonLimitingStub(t testing.TB, h rig.Host) []byte {
 	path := filepath.Join(h.Dir, "heedless.so")
 	build := exec.Command(need.Program(t, "cc"), "-shared", "-fPIC", "-o", path, "-x", "c", "-")
-	build.Stdin = strings.NewReader("#include <stdlib.h>\n__attribute__((constructor)) void f(void) { unsetenv(\"CUDA_VISIBLE_DEVICES\"); }")
+	build.Stdin = strings.NewReader(
+		"#include <stdlib.h>\n__attribute__((constructor)) void f(void) { unsetenv(\"CUDA_VISIBLE_DEVICES\"); }")
 	must.Succeed(t, build)
 	return []byte(must.ReadFile(t, path))
 }
@@ -101,22 +107,36 @@ func TestTheDoctorOnEngines(t *testing.T) {
 	h := rig.StartHost(t, "310p3:1")
 	write := func(name, example string, edits ...string) {
 		text := strings.NewReplacer(edits...).Replace(must.ReadFile(t, enginerig.Examples+example))
-		must.WriteFile(t, filepath.Join(h.Dir, name), strings.NewReplacer("/usr/local", string(h.Tree), api.DefaultSocket, h.Socket()).Replace(text))
+		must.WriteFile(t, filepath.Join(h.Dir, name),
+			strings.NewReplacer("/usr/local", string(h.Tree), api.DefaultSocket, h.Socket()).Replace(text))
 	}
 	type edit [2]string
 	for _, c := range []struct {
 		docker, containerd, hook edit
 		wanted                   []string
 	}{
-		{edit{"=runc\"", "\", \"runc\""}, edit{"#", "#"}, edit{"#", "#"}, []string{"ok docker: the default runtime", "ok containerd", "ok hook"}},
+		{
+			edit{"=runc\"", "\", \"runc\""}, edit{"#", "#"}, edit{"#", "#"},
+			[]string{"ok docker: the default runtime", "ok containerd", "ok hook"},
+		},
 		{edit{"/usr/local", "/moved"}, edit{"pod_annotations", "#"}, edit{"/usr/local", "/moved"},
-			[]string{"fault docker: does not exist", "fault containerd: pod_annotations", "fault hook: does not exist"}},
+			[]string{
+				"fault docker: does not exist", "fault containerd: pod_annotations", "fault hook: does not exist",
+			}},
 		{edit{"=runc", "=no-such-runc"}, edit{"prorata.v1", "prorata.v2"}, edit{`"createRuntime"],`, `"start"],`},
-			[]string{"fault docker: no-such-runc", "fault containerd: io.containerd.prorata.v1", "fault hook: set args"}},
-		{edit{`"prorata": {`, `"other": {`}, edit{"runtime_type", "runtime_path = '/moved/shim'\nruntime_type"}, edit{api.DefaultSocket, "/other.sock"},
-			[]string{"fault docker: not among the runtimes", "fault containerd: /moved/shim does not exist", "fault hook: /other.sock"}},
+			[]string{
+				"fault docker: no-such-runc", "fault containerd: io.containerd.prorata.v1", "fault hook: set args",
+			}},
+		{edit{`"prorata": {`, `"other": {`}, edit{"runtime_type", "runtime_path = '/moved/shim'\nruntime_type"},
+			edit{api.DefaultSocket, "/other.sock"},
+			[]string{
+				"fault docker: not among the runtimes", "fault containerd: /moved/shim does not exist",
+				"fault hook: /other.sock",
+			}},
 		{edit{"{", "["}, edit{"version = 3", "version ="}, edit{"{", "["},
-			[]string{"fault docker: correct the file", "fault containerd: correct the file", "fault hook: correct the file"}},
+			[]string{
+				"fault docker: correct the file", "fault containerd: correct the file", "fault hook: correct the file",
+			}},
 	} {
 		write("daemon.json", "daemon.json", c.docker[:]...)
 		write("containerd.toml", "containerd-2.toml", c.containerd[:]...)
@@ -129,7 +149,8 @@ func TestTheDoctorOnEngines(t *testing.T) {
 	write("daemon.json", "daemon.json", "/usr/local/bin", h.Dir)
 	must.WriteFile(t, filepath.Join(h.Dir, "prorata-runtime"), string(rig.OtherRelease(t, h.Tree, "prorata-runtime")))
 	write("hooks.d/prorata.json", "hooks.d.json")
-	h.Diagnose("ok containerd: conf.d/prorata.toml", "warning containerd: absolute path", "warning docker: another build")
+	h.Diagnose("ok containerd: conf.d/prorata.toml", "warning containerd: absolute path",
+		"warning docker: another build")
 	rig.AwaitDiagnosis(t, func() *exec.Cmd {
 		cmd := h.Doctor("--json")
 		cmd.Env = append(cmd.Env, "PATH="+h.Dir)

@@ -28,7 +28,8 @@ func outsiderCommand(h rig.Host, command ...string) *exec.Cmd {
 	grant := h.Reserve(api.Request{MemoryBytes: rig.MiB})
 	must.NoError(h.T, h.Client().Release(h.T.Context(), grant.Grant.ID))
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Env = testbed.Environ("LD_LIBRARY_PATH="+strings.Join(grant.Edits.LibraryDirs, ":"), "PRORATA_SOCKET="+h.Socket())
+	cmd.Env = testbed.Environ("LD_LIBRARY_PATH="+strings.Join(grant.Edits.LibraryDirs, ":"),
+		"PRORATA_SOCKET="+h.Socket())
 	return cmd
 }
 
@@ -53,7 +54,8 @@ func TestTheEnforcerWarnsByDefault(t *testing.T) {
 	h.Config = "enforcer: {gracePeriod: 1s}"
 	p := tenantShell(h.MustStart(), "2GiB", `exec `+rig.WithoutPreload+`"$0" -`)
 	p.Do("take=2672MiB")
-	why := fmt.Sprintf("grant %s (pid %d) holds 3 GiB of device 0 (NVIDIA H100 80GB HBM3), over its limit of 2 GiB", h.AwaitGrants(1)[0].ID, p.Cmd.Process.Pid)
+	why := fmt.Sprintf("grant %s (pid %d) holds 3 GiB of device 0 (NVIDIA H100 80GB HBM3), over its limit of 2 GiB",
+		h.AwaitGrants(1)[0].ID, p.Cmd.Process.Pid)
 	must.Equal(t, "the use", h.AwaitBreach(why).UsedBytes, 3*rig.GiB)
 	must.Contain(t, must.Succeed(t, h.Prorata("status")), why)
 
@@ -80,17 +82,23 @@ func TestTheEnforcerKillsWhatBypassesTheStub(t *testing.T) {
 	h := rig.NewHost(t, "h100:2").WithKillingEnforcer().MustStart()
 	bystander := rig.StartProbe(t, outsiderCommand(h, h.Tree.Probe(), "-"))
 	bystander.Do("take=20GiB")
-	full, tiny, modest := h.RunProbe("--memory", "2GiB"), h.RunProbe("--memory", "1MiB"), tenantShell(h, "2GiB", `exec `+rig.WithoutEnviron+`"$0" -`)
+	full := h.RunProbe("--memory", "2GiB")
+	tiny := h.RunProbe("--memory", "1MiB")
+	modest := tenantShell(h, "2GiB", `exec `+rig.WithoutEnviron+`"$0" -`)
 	full.Do("take=%d", 2*rig.GiB-rig.ContextBytes)
 	tiny.Do("info")
 	modest.Do("take=1GiB")
 	// Neither of its two grants would hold this alone.
-	two := []api.Reservation{h.Reserve(api.Request{MemoryBytes: 2 * rig.GiB}), h.Reserve(api.Request{MemoryBytes: 2 * rig.GiB})}
+	two := []api.Reservation{
+		h.Reserve(api.Request{MemoryBytes: 2 * rig.GiB}), h.Reserve(api.Request{MemoryBytes: 2 * rig.GiB}),
+	}
 	summed := rig.StartProbe(t, rig.Under(two, "sh", "-c", `exec `+rig.WithoutPreload+`"$0" -`, h.Tree.Probe()))
 	summed.Do("take=3GiB")
 
-	noPreload, noEnviron := tenantShell(h, "1GiB", `exec `+rig.WithoutPreload+`"$0" -`), tenantShell(h, "1GiB", `exec `+rig.WithoutEnviron+`"$0" -`)
-	descendant := tenantShell(h, "1GiB", `exec `+rig.WithoutEnviron+`/bin/sh -c '"$0" -; echo "child status=$? result=0"' "$0"`)
+	noPreload := tenantShell(h, "1GiB", `exec `+rig.WithoutPreload+`"$0" -`)
+	noEnviron := tenantShell(h, "1GiB", `exec `+rig.WithoutEnviron+`"$0" -`)
+	descendant := tenantShell(h, "1GiB",
+		`exec `+rig.WithoutEnviron+`/bin/sh -c '"$0" -; echo "child status=$? result=0"' "$0"`)
 	trespasser := tenantShell(h, "1GiB", `exec `+rig.WithoutPreload+`"$0" -`)
 	trespasser.Do("use=1")
 	for _, p := range []*rig.Probe{noPreload, noEnviron, descendant} {
@@ -122,7 +130,8 @@ func TestTheEnforcerSumsAGrantAndKillsNoMoreThanItMust(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "h100:1").WithKillingEnforcer().MustStart()
 	grant := []api.Reservation{h.Reserve(api.Request{MemoryBytes: 4 * rig.GiB})}
-	small, large := h.Probe(grant...), rig.StartProbe(t, rig.Under(grant, "sh", "-c", `exec `+rig.WithoutPreload+`"$0" -`, h.Tree.Probe()))
+	small := h.Probe(grant...)
+	large := rig.StartProbe(t, rig.Under(grant, "sh", "-c", `exec `+rig.WithoutPreload+`"$0" -`, h.Tree.Probe()))
 	large.Do("take=3GiB")
 	small.Do("take=1GiB")
 	awaitKill(h, large, "holds 4.78 GiB")
@@ -141,7 +150,8 @@ func TestTheEnforcerSparesWhatOnlyLooksLikeATenant(t *testing.T) {
 	cmd.Env = append(cmd.Env, "PRORATA_GRANT_"+grant.Grant.ID+"="+dir[:len(dir)-32]+strings.Repeat("0", 32))
 	named := rig.StartProbe(t, cmd)
 	// The other's parent has since become a tenant.
-	elder := rig.StartProbe(t, outsiderCommand(h, "sh", "-c", `exec 3<&0; "$0" - <&3 & exec "$1" run --memory 1GiB -- sleep 600`, h.Tree.Probe(), h.Tree.Program("prorata")))
+	elder := rig.StartProbe(t, outsiderCommand(h, "sh", "-c",
+		`exec 3<&0; "$0" - <&3 & exec "$1" run --memory 1GiB -- sleep 600`, h.Tree.Probe(), h.Tree.Program("prorata")))
 	defer elder.Kill()
 	h.AwaitGrants(2)
 	named.Do("take=4GiB")
@@ -157,7 +167,8 @@ func TestTheEnforcerClearsARevokedGrant(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "h100:1").MustStart()
 	shares := h.Status().Devices[0].ShareIDs()
-	early, late := h.Probe(h.Reserve(api.Request{ShareIDs: shares[:10]})), h.Probe(h.Reserve(api.Request{ShareIDs: shares[10:20]}))
+	early := h.Probe(h.Reserve(api.Request{ShareIDs: shares[:10]}))
+	late := h.Probe(h.Reserve(api.Request{ShareIDs: shares[10:20]}))
 	early.Do("take=1GiB")
 	late.Do("take=1GiB")
 	heir := h.Probe(h.Reserve(api.Request{ShareIDs: shares[:10]}))
@@ -194,16 +205,20 @@ func TestAProcessThatBypassesTheStubKeepsItsGrantAlive(t *testing.T) {
 func TestTheEnforcerIsNotFooledByPIDsOfAnotherNamespace(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
-	for name, pids := range map[string]simroot.PIDs{"host": simroot.HostPIDs, "own": simroot.OwnPIDs, "mixed": simroot.MixedPIDs} {
+	for name, pids := range map[string]simroot.PIDs{
+		"host": simroot.HostPIDs, "own": simroot.OwnPIDs, "mixed": simroot.MixedPIDs,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// The hypervisor searches for processes with that inner pid on the whole host, so each case has a pid of its own.
+			// The hypervisor searches for processes with that inner pid on the whole host, so each case has a pid of
+			// its own.
 			inner := 20 + 10*int(pids)
 			script := fmt.Sprintf(`for _ in $(seq %d); do /bin/true; done; %s"$0" -; true`, inner, rig.WithoutPreload)
 			h := rig.NewHost(t, "h100:1").WithKillingEnforcer().MustStart()
 			must.NoError(t, h.Simulator().SetPIDs(pids))
 			contained := func(memory uint64) *rig.Probe {
-				cmd := rig.Under([]api.Reservation{h.Reserve(api.Request{MemoryBytes: memory})}, "sh", "-c", script, h.Tree.Probe())
+				cmd := rig.Under([]api.Reservation{h.Reserve(api.Request{MemoryBytes: memory})}, "sh", "-c", script,
+					h.Tree.Probe())
 				cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
 				return rig.StartProbe(t, cmd)
 			}
@@ -232,7 +247,8 @@ func TestTheEnforcerCoversALibraryThatBindsDeeply(t *testing.T) {
 	program, library := filepath.Join(h.Dir, "deepbind"), filepath.Join(h.Dir, "take.so")
 	must.Succeed(t, exec.Command(need.Program(t, "cc"), "-o", program, "../testdata/enforcer/deepbind.c", "-ldl"))
 	must.Succeed(t, exec.Command("cc", "-shared", "-fPIC", "-o", library, "../testdata/enforcer/take.c", "-ldl"))
-	p := rig.StartProbe(t, h.Prorata("run", "--memory", "1GiB", "--", "env", "-u", "CUDA_VISIBLE_DEVICES", program, library))
+	p := rig.StartProbe(t, h.Prorata("run", "--memory", "1GiB", "--", "env", "-u", "CUDA_VISIBLE_DEVICES",
+		program, library))
 	defer func() { _ = p.Cmd.Process.Kill() }()
 	must.Equal(t, "the allocation's result", p.Receive().Result(), testbed.Success)
 	awaitKill(h, p, "holds 2.39 GiB")

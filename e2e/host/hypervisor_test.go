@@ -73,7 +73,8 @@ func TestNoAnsweredReserveIsLostToAKill(t *testing.T) {
 			}
 		}()
 		for id := range answers {
-			if given = append(given, id); len(given)%10 == 0 {
+			given = append(given, id)
+			if len(given)%10 == 0 {
 				time.Sleep(time.Duration(round) * 300 * time.Microsecond) // into the next call
 				break
 			}
@@ -109,8 +110,10 @@ func TestOnlyOneHypervisorHasAHome(t *testing.T) {
 	h := rig.StartHost(t, "h100:1")
 	p := h.RunProbe("--shares", "10")
 	p.Do("info")
-	must.Fail(t, secondHypervisor(h, h.StateDir(), filepath.Join(h.Dir, "other.sock")), h.StateDir(), "another hypervisor is using it")
-	must.Fail(t, secondHypervisor(h, filepath.Join(h.Dir, "other"), h.Socket()), h.Socket(), "another hypervisor is using it")
+	must.Fail(t, secondHypervisor(h, h.StateDir(), filepath.Join(h.Dir, "other.sock")), h.StateDir(),
+		"another hypervisor is using it")
+	must.Fail(t, secondHypervisor(h, filepath.Join(h.Dir, "other"), h.Socket()), h.Socket(),
+		"another hypervisor is using it")
 	h.AwaitGrants(1)
 
 	must.NoError(t, h.Stop(syscall.SIGTERM))

@@ -28,12 +28,14 @@ func TestSettingsThatMatchNothingAreReported(t *testing.T) {
 
 	must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", rig.BareUUIDs(uuids[0]), "true"), "is not shared")
 	for _, name := range []string{"gpu0", "0 1", uuids[0][:12]} {
-		must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", name, "true"), "neither a device's number nor a UUID")
+		must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", name, "true"),
+			"neither a device's number nor a UUID")
 	}
 	must.Succeed(t, h.Prorata("run", "--shares", "1", "--no-use", "7,GPU-00000000-0000-0000-0000-000000000000", "true"))
 
 	npus := h.WriteFile("npu.yaml", "vnpus: [{chipName: Ascend910B3, memoryAllocatable: 1024}]")
-	must.Contain(t, must.Succeed(t, h.Prorata("discover", "--sim", "910b3:1", "--config", npus)), `write the exact name, "910B3"`)
+	must.Contain(t, must.Succeed(t, h.Prorata("discover", "--sim", "910b3:1", "--config", npus)),
+		`write the exact name, "910B3"`)
 }
 
 func TestUsersTextIsInertInEveryCommand(t *testing.T) {

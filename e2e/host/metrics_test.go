@@ -37,14 +37,16 @@ func TestMetricsAgreeWithTheSimulator(t *testing.T) {
 		h.AwaitMetric("prorata_grant_memory_used_bytes", ids[i], held)
 		h.AwaitMetric("prorata_grant_memory_measured_bytes", ids[i], held)
 		must.Equal(t, "the limit", h.Metric("prorata_grant_memory_limit_bytes", ids[i]), 2*rig.GiB)
-		must.Equal(t, "the request", h.Metric("prorata_grant_compute_request_ratio", ids[i]), request.ComputePercent/100)
+		must.Equal(t, "the request", h.Metric("prorata_grant_compute_request_ratio", ids[i]),
+			request.ComputePercent/100)
 	}
 
 	// The counter moves once a second, so it is read just as it has moved.
 	busy := func(id string) (float64, time.Time) {
 		first, now := h.Metric("prorata_grant_compute_seconds_total", id), 0.0
 		must.Eventually(t, func() error {
-			if now = h.Metric("prorata_grant_compute_seconds_total", id); now == first {
+			now = h.Metric("prorata_grant_compute_seconds_total", id)
+			if now == first {
 				return fmt.Errorf("grant %s stays at %v s", id, now)
 			}
 			return nil
@@ -64,7 +66,8 @@ func TestMetricsAgreeWithTheSimulator(t *testing.T) {
 			return nil
 		})
 	}
-	must.Equal(t, "whether the capped tenant was throttled", h.Metric("prorata_grant_throttled_seconds_total", ids[0]) > 1, true)
+	must.Equal(t, "whether the capped tenant was throttled",
+		h.Metric("prorata_grant_throttled_seconds_total", ids[0]) > 1, true)
 
 	must.NoError(t, h.Client().Release(t.Context(), ids[0]))
 	must.Equal(t, "series of an ended grant", strings.Count(h.Scrape(), ids[0]), 0)
@@ -80,17 +83,20 @@ func TestPrometheusAnswersTheDashboardAndTheAlerts(t *testing.T) {
 	promtool := need.Program(t, "promtool")
 	must.Succeed(t, exec.Command(promtool, "check", "rules", rig.MonitoringExamples+"alerts.yaml"))
 	lint := exec.Command(promtool, "check", "metrics")
-	lint.Stdin = strings.NewReader(strings.Join(regexp.MustCompile(`(?m)^(# \w+ )?prorata_.*\n`).FindAllString(h.Scrape(), -1), ""))
+	lint.Stdin = strings.NewReader(
+		strings.Join(regexp.MustCompile(`(?m)^(# \w+ )?prorata_.*\n`).FindAllString(h.Scrape(), -1), ""))
 	must.Succeed(t, lint)
 
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
 	must.NoError(t, json.Unmarshal([]byte(must.ReadFile(t, rig.MonitoringExamples+"dashboard.json")), &dashboard))
-	queries := regexp.MustCompile(`prorata_\w+`).FindAllString(must.ReadFile(t, rig.MonitoringExamples+"alerts.yaml"), -1)
+	queries := regexp.MustCompile(`prorata_\w+`).FindAllString(
+		must.ReadFile(t, rig.MonitoringExamples+"alerts.yaml"), -1)
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			queries = append(queries, strings.NewReplacer("$host", ".*", "$namespace", ".*", "$__rate_interval", "1m").Replace(target.Expr))
+			queries = append(queries,
+				strings.NewReplacer("$host", ".*", "$namespace", ".*", "$__rate_interval", "1m").Replace(target.Expr))
 		}
 	}
 	must.Equal(t, "whether there are queries", len(queries) > 20, true)
@@ -99,11 +105,13 @@ func TestPrometheusAnswersTheDashboardAndTheAlerts(t *testing.T) {
 	}
 	series, err := query("prorata_grant_refused_allocations_total == 1")
 	must.NoError(t, err)
-	must.Equal(t, "the workload", series[0]["workload"], strings.NewReplacer("/", "", "\x1b", `\x1b`).Replace(rig.AwkwardName))
+	must.Equal(t, "the workload", series[0]["workload"],
+		strings.NewReplacer("/", "", "\x1b", `\x1b`).Replace(rig.AwkwardName))
 	must.Equal(t, "the id", series[0]["id"], grant.Grant.ID)
 
 	manual := must.ReadFile(t, "../../docs/metrics.md")
-	for _, name := range regexp.MustCompile(`# TYPE prorata_(?:device_|grant_)?(\w+)`).FindAllStringSubmatch(h.Scrape(), -1) {
+	for _, name := range regexp.MustCompile(`# TYPE prorata_(?:device_|grant_)?(\w+)`).FindAllStringSubmatch(
+		h.Scrape(), -1) {
 		must.Contain(t, manual, name[1]+"`")
 	}
 }
@@ -119,9 +127,11 @@ func TestTheProbesAndTheMetricsFile(t *testing.T) {
 		return status
 	}
 	must.Equal(t, "readiness", answer("/readyz"), http.StatusOK)
-	must.Equal(t, "the answer under another name", answer("/metrics", func(r *http.Request) { r.Host = "example.org" }), http.StatusForbidden)
+	must.Equal(t, "the answer under another name", answer("/metrics", func(r *http.Request) { r.Host = "example.org" }),
+		http.StatusForbidden)
 	must.Eventually(t, func() error {
-		if text, _ := os.ReadFile(path); !strings.HasPrefix(string(text), `tf_gpu_usage,node=node\ 1,pool=nvidia/share,uuid=GPU-`) {
+		text, _ := os.ReadFile(path)
+		if !strings.HasPrefix(string(text), `tf_gpu_usage,node=node\ 1,pool=nvidia/share,uuid=GPU-`) {
 			return fmt.Errorf("the file has %q", text)
 		}
 		return nil
@@ -133,5 +143,6 @@ func TestTheProbesAndTheMetricsFile(t *testing.T) {
 	must.Equal(t, "readiness with nothing to share", answer("/readyz"), http.StatusServiceUnavailable)
 	must.Equal(t, "health with nothing to share", answer("/healthz"), http.StatusOK)
 	must.NoError(t, h.Stop(syscall.SIGTERM))
-	must.Fail(t, h.Prorata("hypervisor", "--sim", "h100:1", "--state-dir", h.StateDir(), "--metrics-bind-address", "localhost"), "neither HOST:PORT nor PORT")
+	must.Fail(t, h.Prorata("hypervisor", "--sim", "h100:1", "--state-dir", h.StateDir(),
+		"--metrics-bind-address", "localhost"), "neither HOST:PORT nor PORT")
 }

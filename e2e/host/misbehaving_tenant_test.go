@@ -16,7 +16,8 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
 )
 
-// isUndisturbed checks that a grant of 10 GiB, of which a probe holds 4, is as it was, and that the hypervisor serves it.
+// isUndisturbed checks that a grant of 10 GiB, of which a probe holds 4, is as it was, and that the hypervisor serves
+// it.
 func isUndisturbed(h rig.Host, grant api.Reservation, p *rig.Probe) {
 	h.T.Helper()
 	p.HasExactly(6*rig.GiB - rig.ContextBytes)
@@ -24,7 +25,8 @@ func isUndisturbed(h rig.Host, grant api.Reservation, p *rig.Probe) {
 	second.HasExactly(6*rig.GiB - 2*rig.ContextBytes) // so its context was measured
 	second.Finish()
 	holding := h.Status().Grants[0].Devices[0]
-	must.Equal(h.T, "the neighbour's limit and use", fmt.Sprint(holding.MemoryBytes, holding.MemoryUsedBytes), fmt.Sprint(10*rig.GiB, 4*rig.GiB+rig.ContextBytes))
+	must.Equal(h.T, "the neighbour's limit and use", fmt.Sprint(holding.MemoryBytes, holding.MemoryUsedBytes),
+		fmt.Sprint(10*rig.GiB, 4*rig.GiB+rig.ContextBytes))
 	h.Scrape()
 }
 
@@ -108,7 +110,8 @@ func TestATenantThatFloodsItsSocketHoldsUpOnlyItself(t *testing.T) {
 				}
 				connections.Add("made")
 				release := context.AfterFunc(ctx, func() { _ = conn.Close() })
-				for _, err = conn.Write([]byte(flood[0])); err == nil && flood[1] != ""; {
+				_, err = conn.Write([]byte(flood[0]))
+				for err == nil && flood[1] != "" {
 					_, err = conn.Write([]byte(flood[1]))
 				}
 				_, _ = conn.Read(make([]byte, 1)) // until one side hangs up

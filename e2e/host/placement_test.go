@@ -45,7 +45,8 @@ func TestSeveralDevicesAreWellConnected(t *testing.T) {
 	h := rig.StartHost(t, "a100-pcie:8")
 	must.Equal(t, "GPU 2's links", h.Status().Devices[2].Links.String(), "3")
 	takeGPUs(h, 100, 1, "1")
-	must.Contain(t, must.Succeed(t, h.Prorata("place", "--shares", "100", "--devices", "4")), "devices 4, 5, 6, 7: 2 of 6 pair(s) linked, on 1 NUMA node(s)")
+	must.Contain(t, must.Succeed(t, h.Prorata("place", "--shares", "100", "--devices", "4")),
+		"devices 4, 5, 6, 7: 2 of 6 pair(s) linked, on 1 NUMA node(s)")
 	must.Equal(t, "a pair", takeGPUs(h, 100, 2), "2 3")
 	takeGPUs(h, 100, 1, "7")
 	must.Equal(t, "one GPU, where a pair is already broken", takeGPUs(h, 100, 1, "4", "5", "6"), "6")
@@ -59,12 +60,16 @@ func TestSelectorsNarrowARequest(t *testing.T) {
 		"--model a10": 0, "--model A100": 1, "--model h100,t4": 3, "--model a100 --no-use 1": 2,
 		"--use 3": 3, "--vendor NVIDIA --use " + devices[2].UUID: 2,
 	} {
-		args := slices.Concat([]string{"run", "--memory", "1GiB"}, strings.Fields(flags), []string{"--", "printenv", "PRORATA_DEVICES"})
+		args := slices.Concat([]string{"run", "--memory", "1GiB"}, strings.Fields(flags),
+			[]string{"--", "printenv", "PRORATA_DEVICES"})
 		must.Contain(t, must.Succeed(t, h.Prorata(args...)), devices[want].UUID)
 	}
-	must.Fail(t, h.Prorata("run", "--shares", "1", "--model", "h100", "--", "true"), `no device matches model "h100"`, "device 3 (Tesla T4)")
-	must.Fail(t, h.Prorata("run", "--shares", "1", "--vendor", "huawei", "--", "true"), `no device matches vendor "huawei"`)
-	must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", "0,1,2,3,GPU-elsewhere", "--", "true"), `no device matches no-use`)
+	must.Fail(t, h.Prorata("run", "--shares", "1", "--model", "h100", "--", "true"), `no device matches model "h100"`,
+		"device 3 (Tesla T4)")
+	must.Fail(t, h.Prorata("run", "--shares", "1", "--vendor", "huawei", "--", "true"),
+		`no device matches vendor "huawei"`)
+	must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", "0,1,2,3,GPU-elsewhere", "--", "true"),
+		`no device matches no-use`)
 }
 
 func TestPlaceExplainsAndTakesNothing(t *testing.T) {
@@ -75,7 +80,8 @@ func TestPlaceExplainsAndTakesNothing(t *testing.T) {
 	must.Succeed(t, h.Prorata("cordon", "1"))
 	args := []string{"place", "--shares", "50", "--model", "H100"}
 	must.Contain(t, strings.Join(strings.Fields(must.Succeed(t, h.Prorata(args...))), " "),
-		"phase 4 1 (cordoned)", "model 3 4", "resources 2 0 (10 free)", "50 of 100 39.58 GiB, 50%", "fragmentation-aware would take device 2.")
+		"phase 4 1 (cordoned)", "model 3 4", "resources 2 0 (10 free)", "50 of 100 39.58 GiB, 50%",
+		"fragmentation-aware would take device 2.")
 
 	var explanation api.Explanation
 	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, h.Prorata(append(args, "--json")...))), &explanation))
@@ -85,7 +91,8 @@ func TestPlaceExplainsAndTakesNothing(t *testing.T) {
 	grant := h.Reserve(api.Request{Shares: 50, Selector: api.Selector{Model: "H100"}}).Grant
 	must.Equal(t, "the real choice", grant.Devices[0].UUID, explanation.Placement.GPUs[0].UUID)
 
-	refused := must.Fail(t, h.Prorata("place", "--shares", "100", "--devices", "3"), "no room for 100 share(s) on each of 3 devices", "device 1 (NVIDIA H100 80GB HBM3) is cordoned")
+	refused := must.Fail(t, h.Prorata("place", "--shares", "100", "--devices", "3"),
+		"no room for 100 share(s) on each of 3 devices", "device 1 (NVIDIA H100 80GB HBM3) is cordoned")
 	must.Contain(t, refused.Stdout, "3 on one node")
 	must.Fail(t, h.Prorata("place"), "give either --shares or --memory")
 }
@@ -94,7 +101,8 @@ func TestTheStrategyCanBeChosen(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "h100:2")
 	must.Fail(t, h.Prorata("hypervisor", "--strategy", "tetris"), "compact-first or low-load-first")
-	daemon, err := testbed.StartDaemon(h.DaemonCommand("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim, "--strategy", "low-load-first"), filepath.Join(h.Dir, "log"))
+	daemon, err := testbed.StartDaemon(h.DaemonCommand("hypervisor", "--config", os.DevNull,
+		"--state-dir", h.StateDir(), "--sim", h.Sim, "--strategy", "low-load-first"), filepath.Join(h.Dir, "log"))
 	must.NoError(t, err)
 	h.Daemon = daemon
 	must.Eventually(t, func() error {
@@ -108,7 +116,8 @@ func TestACordonLastsUntilItIsLifted(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:2,a100/3g+2g:1")
 	tenant := h.Probe(h.Reserve(api.Request{Shares: 10, Selector: api.Selector{Use: []string{"0"}}}))
-	must.Contain(t, must.Succeed(t, h.Prorata("cordon", "0", "2", "--reason", "new fan")), "device 0 (NVIDIA H100 80GB HBM3) is healthy, cordoned: new fan; 10 of its 100", "device 2:3")
+	must.Contain(t, must.Succeed(t, h.Prorata("cordon", "0", "2", "--reason", "new fan")),
+		"device 0 (NVIDIA H100 80GB HBM3) is healthy, cordoned: new fan; 10 of its 100", "device 2:3")
 	tenant.Do("take=1GiB")
 	must.Fail(t, h.Prorata("cordon", "1", "9"), `no device "9"`, "0 1 2:2 2:3")
 	must.Fail(t, h.Prorata("cordon", "1", "--reason", "a\nb"), "one line")
@@ -124,7 +133,8 @@ func TestACordonLastsUntilItIsLifted(t *testing.T) {
 
 	h.Crash()
 	must.NoError(t, os.WriteFile(filepath.Join(h.StateDir(), "cordons.json"), nil, 0o600))
-	must.Fail(t, h.Prorata("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim), "cordons.json is damaged")
+	must.Fail(t, h.Prorata("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim),
+		"cordons.json is damaged")
 }
 
 func TestOnlyAnAdministratorCordons(t *testing.T) {
@@ -145,15 +155,18 @@ func TestAPoolsOfferFollowsItsRule(t *testing.T) {
 	h.Crash()
 	h.Config = rig.PooledConfig
 	devices := h.MustStart().Status().Devices
-	must.Equal(t, "like GPUs share a pool", devices[0].Pool == devices[1].Pool && devices[2].Pool == devices[3].Pool, true)
+	must.Equal(t, "like GPUs share a pool",
+		devices[0].Pool == devices[1].Pool && devices[2].Pool == devices[3].Pool, true)
 	must.Equal(t, "unlike ones do not", devices[0].Pool == devices[2].Pool, false)
 
 	// Nomad takes the new group's shares for free, so they must not be those of the old grant.
 	must.Equal(t, "the GPU", h.GPUsOf(h.Reserve(api.Request{ShareIDs: devices[0].ShareIDs()}).Grant), "1")
 	must.Equal(t, "the grant from before", h.Status().Grants[0].ID, old.ID)
-	_, err := h.Client().Reserve(t.Context(), api.Request{ShareIDs: []string{devices[1].ShareIDs()[0], devices[2].ShareIDs()[0]}})
+	_, err := h.Client().Reserve(t.Context(),
+		api.Request{ShareIDs: []string{devices[1].ShareIDs()[0], devices[2].ShareIDs()[0]}})
 	must.Contain(t, fmt.Sprint(err), "no device of this host has the shares")
 
 	config := h.WriteFile("bad.yaml", "deviceSharing:\n  - {metagpusPerGpu: 100, layout: shared}")
-	must.Fail(t, h.Prorata("discover", "--sim", "h100:1", "--config", config), "bad.yaml:2", "must be device, pooled or whole")
+	must.Fail(t, h.Prorata("discover", "--sim", "h100:1", "--config", config), "bad.yaml:2",
+		"must be device, pooled or whole")
 }

@@ -17,10 +17,12 @@ import (
 
 // startPrometheus starts one that scrapes the host, and returns a way to get the labels of a query's results.
 func startPrometheus(h rig.Host) func(query string) ([]map[string]string, error) {
-	config := h.WriteFile("prometheus.yaml", fmt.Sprintf("scrape_configs: [{job_name: prorata, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]",
-		strings.TrimPrefix(h.MetricsURL(), "http://")))
+	config := h.WriteFile("prometheus.yaml",
+		fmt.Sprintf("scrape_configs: [{job_name: prorata, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]",
+			strings.TrimPrefix(h.MetricsURL(), "http://")))
 	daemon, err := testbed.StartDaemon(exec.Command(need.Program(h.T, "prometheus"), "--config.file", config,
-		"--storage.tsdb.path", filepath.Join(h.Dir, "tsdb"), "--web.listen-address", "127.0.0.1:0"), filepath.Join(h.Dir, "prometheus.log"))
+		"--storage.tsdb.path", filepath.Join(h.Dir, "tsdb"), "--web.listen-address", "127.0.0.1:0"),
+		filepath.Join(h.Dir, "prometheus.log"))
 	must.NoError(h.T, err)
 	h.T.Cleanup(func() { _ = daemon.Stop(syscall.SIGKILL) })
 	address := h.LoggedURL(daemon, `"Listening on".* address=`)

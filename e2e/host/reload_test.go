@@ -34,11 +34,17 @@ func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 	tenant.Do("take=%d", rig.GiB)
 
 	for config, wanted := range map[string][]string{
-		"deviceSharing: [{metagpusPerGpu: 45}]":                                   {task.Grant.ID, "no longer be offered the shares"},
-		"deviceSharing: [{metagpusPerGpu: 100, resourceName: nvidia/part}]":       {task.Grant.ID, "resourceName"},
-		"deviceSharing: [{metagpusPerGpu: 100, layout: pooled}]":                  {task.Grant.ID, "layout"},
-		"deviceSharing: [{metagpusPerGpu: 100, reservedChunks: 40}]":              {local.Grant.ID, "device 1", "60 GiB and 75.78% compute are granted"},
-		"ignored_gpu_ids: " + devices[1].UUID:                                     {local.Grant.ID, "would not be shared", "cordon the device"},
+		"deviceSharing: [{metagpusPerGpu: 45}]": {
+			task.Grant.ID, "no longer be offered the shares",
+		},
+		"deviceSharing: [{metagpusPerGpu: 100, resourceName: nvidia/part}]": {task.Grant.ID, "resourceName"},
+		"deviceSharing: [{metagpusPerGpu: 100, layout: pooled}]":            {task.Grant.ID, "layout"},
+		"deviceSharing: [{metagpusPerGpu: 100, reservedChunks: 40}]": {
+			local.Grant.ID, "device 1", "60 GiB and 75.78% compute are granted",
+		},
+		"ignored_gpu_ids: " + devices[1].UUID: {
+			local.Grant.ID, "would not be shared", "cordon the device",
+		},
 		"ignored_gpu_ids: [1]":                                                    {"config.yaml", "is not a UUID"},
 		"deviceSharing: [{metagpusPerGpuMemoryChunkMB: 1}]":                       {"use a larger shareSize"},
 		"deviceSharing: [{metagpusPerGpu: 200}]\nenforcer: {action: exterminate}": {"warn, kill or off"},
@@ -52,7 +58,9 @@ func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 	h.AwaitWarning("the new settings were refused")
 
 	h.WriteFile("prices.yaml", "[{fullModelName: NVIDIA H100 80GB HBM3, costPerHour: 3, fp16TFlops: 500}]")
-	must.Contain(t, must.Succeed(t, h.Reload("deviceSharing: [{metagpusPerGpu: 200}]\ngpuInfoConfig: prices.yaml\nignored_gpu_ids: %s", devices[2].UUID)), "400 share(s), on 2 of its 3")
+	must.Contain(t, must.Succeed(t,
+		h.Reload("deviceSharing: [{metagpusPerGpu: 200}]\ngpuInfoConfig: prices.yaml\nignored_gpu_ids: %s",
+			devices[2].UUID)), "400 share(s), on 2 of its 3")
 	status := h.Status()
 	must.Equal(t, "the price", status.Devices[0].CostPerHour, 3)
 	must.Equal(t, "free shares beside the task", status.Devices[0].FreeShares, 180)
@@ -65,7 +73,8 @@ func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 	cmd.Args = append(cmd.Args, "--json")
 	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, cmd)), &answer))
 	must.Equal(t, "its shares", answer.Devices[2].Shares, 100)
-	must.Equal(t, "its tenant's GPU", h.Probe(h.Reserve(api.Request{Shares: 100})).Do("devices")["uuids"], rig.BareUUIDs(devices[2].UUID))
+	must.Equal(t, "its tenant's GPU", h.Probe(h.Reserve(api.Request{Shares: 100})).Do("devices")["uuids"],
+		rig.BareUUIDs(devices[2].UUID))
 }
 
 func TestAHangUpReloadsTheGroupTheXIDsAndTheEnforcer(t *testing.T) {
@@ -99,7 +108,8 @@ func TestAReloadKeepsTheSizesOfLiveVNPUs(t *testing.T) {
 	if idle.UUID == grant.Grant.Devices[0].UUID {
 		t.Fatal("the grant is not on the first chip")
 	}
-	const table = `vnpus: [{chipName: 910B3, commonWord: Ascend910B3, memoryAllocatable: 65536, memoryCapacity: 65536, aiCore: 20, aiCPU: 7,
+	const table = `vnpus: [{chipName: 910B3, commonWord: Ascend910B3,
+  memoryAllocatable: 65536, memoryCapacity: 65536, aiCore: 20, aiCPU: 7,
   templates: [{name: vir10_3c_32g, memory: 32768, aiCore: 10, aiCPU: 3}]}]`
 	must.Fail(t, h.Reload(table), grant.Grant.ID, "would not have its size")
 	must.Succeed(t, h.Reload("ignored_gpu_ids: %s", idle.UUID))

@@ -34,7 +34,8 @@ func TestResizeChangesMemoryUnderARunningTenant(t *testing.T) {
 	h.MustStart()
 	must.Equal(t, "the total", p.Do("info").Number("total"), 2*rig.GiB)
 	p.HasExactly(0)
-	must.Equal(t, "the GPU's free memory", h.Status().Devices[0].FreeMemoryBytes, rig.H100Bytes-8*rig.GiB-rig.ContextBytes)
+	must.Equal(t, "the GPU's free memory", h.Status().Devices[0].FreeMemoryBytes,
+		rig.H100Bytes-8*rig.GiB-rig.ContextBytes)
 	awaitEnforcerPass(h)
 	must.Equal(t, "breaches, with that of the tenant that was killed", len(h.Status().Breaches), 1)
 	p.Do("free")
@@ -151,9 +152,11 @@ func TestResizeRefusesWhatItCannotDo(t *testing.T) {
 	must.Fail(t, rig.AsNobody(h.Prorata("freeze", part)), "another user")
 
 	unknown := h.Status().Devices[len(h.Status().Devices)-1]
-	must.Fail(t, h.Prorata("run", "--use", unknown.UUID, "--memory", "1GiB", "--compute", "10TFLOPS", "true"), "on a model that the catalogue knows")
+	must.Fail(t, h.Prorata("run", "--use", unknown.UUID, "--memory", "1GiB", "--compute", "10TFLOPS", "true"),
+		"on a model that the catalogue knows")
 	tflops := h.Status().Devices[len(h.Status().Devices)-2].TFLOPS
 	must.Contain(t, must.Succeed(t, h.Prorata("resize", part, "--compute", fmt.Sprint(tflops/4, " tflops"))), "25%")
-	must.Contain(t, must.Succeed(t, h.Prorata("run", "--memory", "1GiB", "--compute", fmt.Sprint(tflops/2, "TFLOPS"), "--compute-limit", "60%", "--qos", "High",
+	must.Contain(t, must.Succeed(t, h.Prorata("run", "--memory", "1GiB", "--compute", fmt.Sprint(tflops/2, "TFLOPS"),
+		"--compute-limit", "60%", "--qos", "High",
 		h.Tree.Program("prorata"), "status")), "50%, limit 60%, high")
 }

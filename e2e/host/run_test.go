@@ -44,10 +44,12 @@ func TestRunFillsTheFullestDeviceFirst(t *testing.T) {
 	if first.Grant.Devices[0].UUID == second.Grant.Devices[0].UUID {
 		t.Fatal("110 shares are on one device")
 	}
-	must.Equal(t, "the device", h.RunProbe("--shares", "20").Do("devices")["uuids"], rig.BareUUIDs(second.Grant.Devices[0].UUID))
+	must.Equal(t, "the device", h.RunProbe("--shares", "20").Do("devices")["uuids"],
+		rig.BareUUIDs(second.Grant.Devices[0].UUID))
 
 	result := must.Fail(t, h.Prorata("run", "--memory", "60GiB", "true"),
-		"no room for 60 GiB", "device 0 (NVIDIA H100 80GB HBM3) has 70 of 100 shares free (55.42 GiB, 70% compute)", "has 0 of 100")
+		"no room for 60 GiB", "device 0 (NVIDIA H100 80GB HBM3) has 70 of 100 shares free (55.42 GiB, 70% compute)",
+		"has 0 of 100")
 	must.Equal(t, "exit code", result.Code, 125)
 }
 
@@ -62,9 +64,11 @@ func TestRunStandsAsideForItsCommand(t *testing.T) {
 	must.Equal(t, "outcome", must.Run(t, cmd), must.Result{Stdout: "in", Stderr: "err\n", Code: 42})
 	// Each of these needs the grant before it to be gone already.
 	must.Equal(t, "a missing command", must.Fail(t, whole("no-such-command"), "no-such-command").Code, 127)
-	must.Equal(t, "a file that is no program", must.Fail(t, whole(filepath.Join(h.Dir, "config.yaml")), "permission denied").Code, 126)
+	must.Equal(t, "a file that is no program",
+		must.Fail(t, whole(filepath.Join(h.Dir, "config.yaml")), "permission denied").Code, 126)
 
-	trapping := rig.StartProbe(t, whole("sh", "-c", `trap 'echo trapped result=0; exit 0' USR1; echo ready result=0; while :; do sleep 0.05; done`))
+	trapping := rig.StartProbe(t, whole("sh", "-c",
+		`trap 'echo trapped result=0; exit 0' USR1; echo ready result=0; while :; do sleep 0.05; done`))
 	trapping.Receive()
 	must.NoError(t, trapping.Cmd.Process.Signal(syscall.SIGUSR1))
 	must.Equal(t, "the answer to a signal", trapping.Receive()["step"], "trapped")
@@ -81,7 +85,8 @@ func TestAGrantLastsWhileAChildUsesIt(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	// The shell leaves a probe behind on its own standard input, and dies when told.
-	p := rig.StartProbe(t, h.Prorata("run", "--shares", "10", "--", "sh", "-c", `exec 3<&0; "$0" - <&3 & wait`, h.Tree.Probe()))
+	p := rig.StartProbe(t, h.Prorata("run", "--shares", "10", "--", "sh", "-c", `exec 3<&0; "$0" - <&3 & wait`,
+		h.Tree.Probe()))
 	p.Do("take=1GiB")
 	must.NoError(t, p.Cmd.Process.Kill())
 	p.Do("take=1GiB")
@@ -94,7 +99,8 @@ func TestAGrantLastsWhileAChildUsesIt(t *testing.T) {
 func TestANestedRunHasOnlyItsOwnGrant(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
-	output := must.Succeed(t, h.Prorata("run", "--memory", "8GiB", "--", h.Tree.Program("prorata"), "run", "--memory", "2GiB", "--", h.Tree.Probe(), "info"))
+	output := must.Succeed(t, h.Prorata("run", "--memory", "8GiB", "--", h.Tree.Program("prorata"), "run",
+		"--memory", "2GiB", "--", h.Tree.Probe(), "info"))
 	must.Equal(t, "total", testbed.ParseSteps(output)[0].Number("total"), 2*rig.GiB)
 }
 
@@ -116,7 +122,8 @@ func TestRunExplainsBadRequests(t *testing.T) {
 		"--shares 5 --devices 2 true":  "on each of 2 devices",
 		"--shares 5 --devices 17 true": "from 1 to 16",
 	} {
-		must.Equal(t, args, must.Fail(t, h.Prorata(append([]string{"run"}, strings.Fields(args)...)...), message).Code, 125)
+		must.Equal(t, args, must.Fail(t, h.Prorata(append([]string{"run"}, strings.Fields(args)...)...),
+			message).Code, 125)
 	}
 	h.AwaitGrants(0)
 

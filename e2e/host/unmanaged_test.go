@@ -15,7 +15,8 @@ import (
 // startUnmanaged starts a probe on the host's first GPU that has no grant.
 func startUnmanaged(h rig.Host) *rig.Probe {
 	h.T.Helper()
-	return rig.StartProbe(h.T, h.Prorata("sim", "run", "--root", string(h.Simulator()), h.Sim, "--", h.Tree.Probe(), "-"))
+	return rig.StartProbe(h.T,
+		h.Prorata("sim", "run", "--root", string(h.Simulator()), h.Sim, "--", h.Tree.Probe(), "-"))
 }
 
 func TestMemoryOfAnUnmanagedProcessIsNotGranted(t *testing.T) {
@@ -27,7 +28,9 @@ func TestMemoryOfAnUnmanagedProcessIsNotGranted(t *testing.T) {
 	unmanaged.Do("take=%d", 40*rig.GiB)
 	const held = 40*rig.GiB + rig.ContextBytes
 	must.Equal(t, "free memory", h.AwaitUnmanaged(held).FreeMemoryBytes, rig.H100Bytes-20*rig.GiB-held)
-	h.AwaitWarning(fmt.Sprintf("(pid %d) hold 40.39 GiB of device 0 (NVIDIA H100 80GB HBM3), which is offered to nobody", unmanaged.Cmd.Process.Pid))
+	h.AwaitWarning(fmt.Sprintf(
+		"(pid %d) hold 40.39 GiB of device 0 (NVIDIA H100 80GB HBM3), which is offered to nobody",
+		unmanaged.Cmd.Process.Pid))
 
 	h.Crash()
 	must.Equal(t, "what a new hypervisor knows at once", h.MustStart().Status().Devices[0].ForeignBytes, held)
@@ -53,7 +56,8 @@ func TestTenantsThatCannotBeToldApartAreNotUnmanaged(t *testing.T) {
 		return rig.StartProbe(t, cmd)
 	}
 	for range 2 {
-		apart(rig.Under([]api.Reservation{h.Reserve(api.Request{Shares: 25})}, h.Tree.Probe(), "-")).Do("take=%d", 8*rig.GiB)
+		apart(rig.Under([]api.Reservation{h.Reserve(api.Request{Shares: 25})}, h.Tree.Probe(), "-")).Do("take=%d",
+			8*rig.GiB)
 	}
 	startUnmanaged(h).Do("take=%d", rig.GiB)
 	must.Eventually(t, func() error {

@@ -146,12 +146,14 @@ func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
 	const standIn = "cuda-probe stands in for PyTorch"
 	for _, row := range g.rows("nomad") {
 		g.expect(row, "pass", "31.67 GiB, 23.75 GiB, 15.83 GiB", standIn, "No module named 'torch'")
-		must.Equal(t, "the smallest job's results", fmt.Sprint(row.values("result", map[string]string{"case": "small"})),
+		must.Equal(t, "the smallest job's results",
+			fmt.Sprint(row.values("result", map[string]string{"case": "small"})),
 			"[0 0 0 2 0 0]")
 	}
 	for _, row := range g.rows("containers") {
 		g.expect(row, "pass", "19.79 GiB", standIn)
-		must.Equal(t, "the container's memory", row.values("total", map[string]string{"case": "container"})[0], enginerig.Quarter)
+		must.Equal(t, "the container's memory", row.values("total", map[string]string{"case": "container"})[0],
+			enginerig.Quarter)
 	}
 	// So short a span has a wide tolerance.
 	must.Contain(t, must.Succeed(t, g.command("-only", "compute cap, every way", "-span", "1s")), "1 passed")
@@ -160,7 +162,8 @@ func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
 	must.Succeed(t, exec.Command("cp", "-f", filepath.Join(g.Tree.Simulator(), "libnvidia-ml.so.1"), g.Tree.Stub()))
 	const sample = "by link|raw_exec|wrapper|plain nvidia-smi"
 	broken := g.command(append(mainJob, "-group", "basic,driver", "-only", sample)...)
-	must.Contain(t, must.Fail(t, broken, "some checks failed").Stdout, "FAIL    limit by link", "0 passed, 4 failed, 0 skipped")
+	must.Contain(t, must.Fail(t, broken, "some checks failed").Stdout, "FAIL    limit by link",
+		"0 passed, 4 failed, 0 skipped")
 }
 
 func TestGPUCheckLogsClocksUnderEachLimit(t *testing.T) {
@@ -247,7 +250,8 @@ func TestGPUCheckRunsTheSwapExperiments(t *testing.T) {
 	must.Equal(t, "copies", len(rows["host copies"].values("ns", map[string]string{"direction": "both"})), 6)
 	must.Equal(t, "handovers", len(rows["VMM handover between processes"].values("ns", nil)), 4)
 	restored := rows["checkpoint with a registered image"].values("bytes", map[string]string{"phase": "restore"})
-	must.Equal(t, "whether it restored 32 MiB twice", slices.Equal(restored, []float64{32 * rig.MiB, 32 * rig.MiB}), true)
+	must.Equal(t, "whether it restored 32 MiB twice",
+		slices.Equal(restored, []float64{32 * rig.MiB, 32 * rig.MiB}), true)
 }
 
 func TestGPUCheckLeavesABusyGPUAlone(t *testing.T) {
@@ -289,7 +293,8 @@ func TestGPUCheckSaysWhichFacilityIsMissing(t *testing.T) {
 	g = newGPUCheck(t)
 	g.Host = g.Public()
 	must.Succeed(t, exec.Command("chown", "-R", fmt.Sprint(rig.Nobody), g.Dir))
-	must.Fail(t, rig.AsNobody(g.command("-group", "nomad,containers", "-nomad", "true", "-runc", "true")), "checked nothing")
+	must.Fail(t, rig.AsNobody(g.command("-group", "nomad,containers", "-nomad", "true", "-runc", "true")),
+		"checked nothing")
 	g.expect(g.rows("nomad")[execJobs], "skip", "needs root")
 	g.expect(g.rows("containers")[hooked], "skip", "needs root")
 }

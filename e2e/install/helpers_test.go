@@ -46,7 +46,8 @@ mount -t sysfs -o ro sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs -o mode=755 tmpfs /dev
 for node in null:3 zero:5 random:8 urandom:9; do mknod -m 666 /dev/${node%:*} c 1 ${node#*:}; done
-for dir in /usr/lib/systemd/system /usr/lib/systemd/system-generators /etc/systemd/system-generators /usr/local/lib/systemd; do
+for dir in /usr/lib/systemd/system /usr/lib/systemd/system-generators \
+	/etc/systemd/system-generators /usr/local/lib/systemd; do
 	[ ! -d $dir ] || mount -t tmpfs -o mode=755 tmpfs $dir
 done
 for target in sysinit basic shutdown multi-user; do echo '[Unit]' >/usr/lib/systemd/system/$target.target; done
@@ -66,7 +67,8 @@ func startSystemd(h rig.Host) blank {
 	t.Helper()
 	need.Program(t, "/usr/lib/systemd/systemd")
 	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup2"))
-	if must.NoError(t, err); len(mounts) == 0 {
+	must.NoError(t, err)
+	if len(mounts) == 0 {
 		need.Skip(t, "cgroup2")
 	}
 	path, err := os.MkdirTemp(mounts[0].Mountpoint, "prorata-")
@@ -141,7 +143,8 @@ func (b blank) runMainJob(c *nomadrig.Cluster, prefix string) (stop func()) {
 	c.StartNomad().AwaitShares(100, "")
 	must.Succeed(t, c.Agent.Command("job", "run", "-detach", examples+"quarter.nomad.hcl"))
 	c.AwaitStatus("quarter", nomad.AllocClientStatusComplete)
-	must.Contain(t, must.Succeed(t, c.Agent.Command("alloc", "logs", "-job", "quarter")), fmt.Sprintf(", %d, ", enginerig.Quarter/rig.MiB))
+	must.Contain(t, must.Succeed(t, c.Agent.Command("alloc", "logs", "-job", "quarter")),
+		fmt.Sprintf(", %d, ", enginerig.Quarter/rig.MiB))
 
 	b.Await(prefix+"/bin/prorata", "can-remove")
 	rig.AwaitDiagnosis(t, func() *exec.Cmd { return b.Command(prefix+"/bin/prorata", "doctor", "--json") },
@@ -172,7 +175,8 @@ func (b blank) upgrade(prefix, command string) {
 	watch, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	must.NoError(t, err)
 	defer func() { must.NoError(t, unix.Close(watch)) }()
-	_, err = unix.InotifyAddWatch(watch, b.Path(prefix+"/lib/prorata"), unix.IN_CREATE|unix.IN_DELETE|unix.IN_MODIFY|unix.IN_MOVE)
+	_, err = unix.InotifyAddWatch(watch, b.Path(prefix+"/lib/prorata"),
+		unix.IN_CREATE|unix.IN_DELETE|unix.IN_MODIFY|unix.IN_MOVE)
 	must.NoError(t, err)
 	b.do("%s", command)
 
@@ -180,7 +184,8 @@ func (b blank) upgrade(prefix, command string) {
 	size, err := unix.Read(watch, events)
 	must.NoError(t, err)
 	var masks []uint32
-	for events = events[:size]; len(events) > 0; {
+	events = events[:size]
+	for len(events) > 0 {
 		end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
 		if strings.TrimRight(string(events[unix.SizeofInotifyEvent:end]), "\x00") == "libcuda.so" {
 			masks = append(masks, binary.NativeEndian.Uint32(events[4:]))
@@ -205,7 +210,8 @@ func (b blank) lifeCycle(prefix string, stopHypervisor func(), install, upgrade,
 	b.upgrade(prefix, upgrade)
 	isLimited(tenant)
 
-	const gone = "cd %s; find bin lib/prorata lib/systemd share/doc/prorata share/*sh* -name '*prorata*' 2>/dev/null || true"
+	const gone = "cd %s; find bin lib/prorata lib/systemd share/doc/prorata share/*sh* " +
+		"-name '*prorata*' 2>/dev/null || true"
 	b.do("PRORATA_FORCE_REMOVE=1 %s", remove)
 	must.Equal(t, "what a forced removal leaves", b.do(gone, prefix), "")
 	tenant.Finish()

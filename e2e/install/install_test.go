@@ -51,10 +51,12 @@ func (p packages) testDeb(t *testing.T) {
 	c := nomadrig.NewCluster(t, "")
 	b, deb := startBlank(c.Host), p.file(t, ".deb")
 	b.do("dpkg -i %s", deb)
-	b.do(`v=$(dpkg-query -Wf '${Version}' prorata); dpkg --compare-versions $v gt 1.2.0~rc1-1; dpkg --compare-versions $v lt 1.2.0~rc2-1`)
+	b.do(`v=$(dpkg-query -Wf '${Version}' prorata); dpkg --compare-versions $v gt 1.2.0~rc1-1; dpkg ` +
+		`--compare-versions $v lt 1.2.0~rc2-1`)
 	must.Equal(t, "what it needs", b.do(`dpkg-query -Wf '${Depends}' prorata`), "libc6 (>= 2.17)")
 	must.Contain(t, b.do("cat /usr/share/doc/prorata/examples/containers/daemon.json"), `"/usr/bin/prorata-runtime"`)
-	b.do("cd /usr/share; ls bash-completion/completions/prorata zsh/vendor-completions/_prorata fish/vendor_completions.d/prorata.fish")
+	b.do("cd /usr/share; ls bash-completion/completions/prorata zsh/vendor-completions/_prorata " +
+		"fish/vendor_completions.d/prorata.fish")
 
 	b.lifeCycle("/usr", b.runMainJob(c, "/usr"), "dpkg -i "+deb, "dpkg -i "+deb, "dpkg -r prorata")
 	must.Contain(t, b.do("cat /etc/prorata/config.yaml"), "nomad: {address")
@@ -69,7 +71,8 @@ func (p packages) testRPM(t *testing.T) {
 	const rpm = "rpm --dbpath /var/lib/rpm-of-the-test --nodeps "
 	must.Contain(t, b.do("rpm --dbpath /run/rpm -qp --requires --conflicts %s", file), "glibc >= 2.17", "systemd < 235")
 	b.do(rpm+"-i %s; "+rpm+"-V prorata; test -L /etc/systemd/system/multi-user.target.wants/prorata.service", file)
-	b.do("echo 'ignoredXids: [94]' >>/etc/prorata/config.yaml; "+rpm+"--reinstall %s; grep -q ^ignoredXids /etc/prorata/config.yaml", file)
+	b.do("echo 'ignoredXids: [94]' >>/etc/prorata/config.yaml; "+rpm+
+		"--reinstall %s; grep -q ^ignoredXids /etc/prorata/config.yaml", file)
 	b.lifeCycle("/usr", b.startHypervisor("/usr"), rpm+"-i "+file, rpm+"--reinstall "+file, rpm+"-e prorata")
 	must.Equal(t, "the units left", b.do("find /etc/systemd -name 'prorata*'"), "")
 }
@@ -80,12 +83,15 @@ func (p packages) testTarball(t *testing.T) {
 	b.do("mkdir /opt/unpacked; tar -C /opt/unpacked -xzf %s", p.file(t, ".tar.gz"))
 	const install = "umask 077; /opt/unpacked/prorata-*/install.sh"
 	must.Contain(t, b.do(install), "Installed prorata version v1.2.0", "systemctl enable --now prorata")
-	must.Equal(t, "what others cannot read", b.do("find /usr/local/*/prorata* /usr/local/share/doc/prorata ! -perm -o=r"), "")
+	must.Equal(t, "what others cannot read",
+		b.do("find /usr/local/*/prorata* /usr/local/share/doc/prorata ! -perm -o=r"), "")
 
 	// A file that only the last version had goes, and an upgrade that fails changes nothing.
-	b.do("cd /usr/local; touch lib/prorata/older; echo lib/prorata/older >>lib/prorata/installed-files; %s; test ! -e lib/prorata/older", install)
+	b.do("cd /usr/local; touch lib/prorata/older; echo lib/prorata/older >>lib/prorata/installed-files; %s; test ! "+
+		"-e lib/prorata/older", install)
 	const listing = "cd /opt/small; find . -type f -printf '%%i %%s %%p\\n'"
-	b.do("mkdir /opt/small; mount -t tmpfs -o size=$(($(du -sk /opt/unpacked | cut -f1) * 3 / 2))k tmpfs /opt/small; %s /opt/small", install)
+	b.do("mkdir /opt/small; mount -t tmpfs -o size=$(($(du -sk /opt/unpacked | cut -f1) * 3 / 2))k tmpfs "+
+		"/opt/small; %s /opt/small", install)
 	must.Contain(t, b.do("cat /opt/small/lib/systemd/system/prorata.service"), "ExecStart=/opt/small/bin/prorata ")
 	before := b.do(listing)
 	must.Fail(t, b.sh("%s /opt/small", install), "No space left")
@@ -105,11 +111,14 @@ func (p packages) testSystemd(t *testing.T) {
 	})
 	// It starts on a host whose driver is yet to come.
 	must.Contain(t, b.do("dpkg -i %s; systemctl is-enabled prorata; prorata status", deb), "no driver")
-	must.Equal(t, "what systemd-analyze finds", must.Run(t, b.sh("systemd-analyze verify --man=no /usr/lib/systemd/system/prorata.service")), must.Result{})
+	must.Equal(t, "what systemd-analyze finds",
+		must.Run(t, b.sh("systemd-analyze verify --man=no /usr/lib/systemd/system/prorata.service")), must.Result{})
 
 	// What stands in for Nomad here fails unless the hypervisor answers at its first try.
-	must.WriteFile(t, b.Path("/etc/systemd/system/nomad.service"), "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/bin/prorata status\n")
-	must.WriteFile(t, b.Path("/etc/systemd/system/both.target"), "[Unit]\nWants=nomad.service prorata.service\nAfter=nomad.service\n")
+	must.WriteFile(t, b.Path("/etc/systemd/system/nomad.service"),
+		"[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/bin/prorata status\n")
+	must.WriteFile(t, b.Path("/etc/systemd/system/both.target"),
+		"[Unit]\nWants=nomad.service prorata.service\nAfter=nomad.service\n")
 	b.do(`echo 'PRORATA_FLAGS="--sim h100:1"' >>/etc/prorata/hypervisor.env
 		systemctl daemon-reload; systemctl stop prorata; systemctl start both.target; systemctl is-active nomad`)
 	tenant := b.tenant("/usr")
@@ -119,7 +128,8 @@ func (p packages) testSystemd(t *testing.T) {
 	first := pid()
 	b.do("echo 'deviceSharing: [{metagpusPerGpu: 50}]' >>/etc/prorata/config.yaml; systemctl reload prorata")
 	must.Contain(t, b.do("prorata status"), " of 50 ")
-	must.Fail(t, b.sh("cp /etc/prorata/config.yaml /run; echo 'bad: 1' >>/etc/prorata/config.yaml; systemctl reload prorata"))
+	must.Fail(t,
+		b.sh("cp /etc/prorata/config.yaml /run; echo 'bad: 1' >>/etc/prorata/config.yaml; systemctl reload prorata"))
 	b.do("mv /run/config.yaml /etc/prorata")
 	must.Equal(t, "the pid after reloads", pid(), first)
 
@@ -133,13 +143,15 @@ func (p packages) testSystemd(t *testing.T) {
 	must.Fail(t, b.sh("dpkg -r prorata"), "1 grant(s) live")
 	b.do("prorata status; systemctl disable --now prorata")
 	isLimited(tenant)
-	rig.AwaitDiagnosis(t, func() *exec.Cmd { return b.sh("prorata doctor --json") }, "fault hypervisor: systemctl start", "warning hypervisor: systemctl enable", "fault driver: no device")
+	rig.AwaitDiagnosis(t, func() *exec.Cmd { return b.sh("prorata doctor --json") },
+		"fault hypervisor: systemctl start", "warning hypervisor: systemctl enable", "fault driver: no device")
 
 	tenant.Finish()
 	b.do("systemctl start prorata; dpkg -P prorata")
 	must.Equal(t, "the hypervisor's pid", pid(), "0\n")
 
-	b.do("tar -C /opt -xzf %s; /opt/prorata-*/install.sh /opt/gpu; systemctl enable --now /opt/gpu/lib/systemd/system/prorata.service", p.file(t, ".tar.gz"))
+	b.do("tar -C /opt -xzf %s; /opt/prorata-*/install.sh /opt/gpu; systemctl enable --now "+
+		"/opt/gpu/lib/systemd/system/prorata.service", p.file(t, ".tar.gz"))
 	b.do("/opt/gpu/bin/prorata status; /opt/gpu/lib/prorata/uninstall")
 	must.Equal(t, "the hypervisor's pid", pid(), "0\n")
 	must.Equal(t, "the units left", b.do("find /etc/systemd -name 'prorata*'"), "")
@@ -153,7 +165,8 @@ func (p packages) testOldGlibc(t *testing.T, sysroot string) {
 	const old = "chroot /opt/root /bin/prorata "
 	b.Background(b.sh(old + "hypervisor --sim h100:1"))
 	b.Await("sh", "-c", old+"status")
-	rig.AwaitDiagnosis(t, func() *exec.Cmd { return b.sh(old + "doctor --json") }, "ok programs", "ok driver", "ok stub")
+	rig.AwaitDiagnosis(t, func() *exec.Cmd { return b.sh(old + "doctor --json") }, "ok programs",
+		"ok driver", "ok stub")
 	must.Contain(t, b.do(old+"run --shares 25 -- nvidia-smi"), fmt.Sprint(enginerig.Quarter/rig.MiB))
 }
 
@@ -163,7 +176,9 @@ func TestACloneInstallsAndRunsTheMainJob(t *testing.T) {
 	git, origin, clone := need.Program(t, "git"), filepath.Join(c.Dir, "origin.git"), filepath.Join(c.Dir, "clone")
 	// The repository is made of the working tree, so that what is not yet committed is tested too.
 	for _, args := range []string{"init", "add --all", "commit -m test", "tag v0.9.0"} {
-		cmd := exec.Command(git, append([]string{"--git-dir", origin, "--work-tree", "../..", "-c", "user.name=test", "-c", "user.email="}, strings.Fields(args)...)...)
+		cmd := exec.Command(git,
+			append([]string{"--git-dir", origin, "--work-tree", "../..", "-c", "user.name=test", "-c", "user.email="},
+				strings.Fields(args)...)...)
 		cmd.Env = []string{"GIT_CONFIG_GLOBAL=" + os.DevNull}
 		must.Succeed(t, cmd)
 	}

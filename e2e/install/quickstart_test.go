@@ -42,7 +42,9 @@ func startDemo(h rig.Host, nomadPath string) (cmd *exec.Cmd, tidy func()) {
 
 func TestTheDemo(t *testing.T) {
 	t.Parallel()
-	expected := []string{"simulated H100", "greedy     has 25 shares, sees 19.79 GiB", "CUDA_ERROR_OUT_OF_MEMORY", "0 of 100"}
+	expected := []string{
+		"simulated H100", "greedy     has 25 shares, sees 19.79 GiB", "CUDA_ERROR_OUT_OF_MEMORY", "0 of 100",
+	}
 	t.Run("with Nomad", func(t *testing.T) {
 		need.Root(t)
 		cmd, tidy := startDemo(rig.NewHost(t, ""), need.Nomad(t))

@@ -53,15 +53,22 @@ func TestNomadServesAscendBesideNVIDIA(t *testing.T) {
 	c.Submit(job)
 	c.AwaitOutput("vnpu", "MEMORY\n1     0     107    vir02            5381 MiB\n")
 
-	whole := testbed.Job("whole", "exec", []string{"/bin/sh", "-c", `echo "$ASCEND_VISIBLE_DEVICES,$ASCEND_VNPU_SPECS,$LD_PRELOAD,$ASCEND_RT_VISIBLE_DEVICES" /dev/davinci*`}, nomadrig.NPUShares("910B3", 4))
-	nomadrig.TaskOf(whole).Env = map[string]string{"ASCEND_VISIBLE_DEVICES": "0-7", "ASCEND_VNPU_SPECS": "vir04", "ASCEND_RT_VISIBLE_DEVICES": "0"}
+	whole := testbed.Job("whole", "exec", []string{
+		"/bin/sh", "-c",
+		`echo "$ASCEND_VISIBLE_DEVICES,$ASCEND_VNPU_SPECS,$LD_PRELOAD,$ASCEND_RT_VISIBLE_DEVICES" /dev/davinci*`,
+	}, nomadrig.NPUShares("910B3", 4))
+	nomadrig.TaskOf(whole).Env = map[string]string{
+		"ASCEND_VISIBLE_DEVICES": "0-7", "ASCEND_VNPU_SPECS": "vir04", "ASCEND_RT_VISIBLE_DEVICES": "0",
+	}
 	both := c.Job("both", "raw_exec", "devices info", nomadrig.NPUShares("310P3", 1), testbed.Shares(25))
-	c.Submit(whole, both, testbed.Job("misfit", "raw_exec", []string{"/bin/sleep", "600"}, nomadrig.NPUShares("310P3", 3)))
+	c.Submit(whole, both, testbed.Job("misfit", "raw_exec", []string{"/bin/sleep", "600"},
+		nomadrig.NPUShares("310P3", 3)))
 	c.AwaitOutput("whole", "1,,,0 /dev/davinci1 /dev/davinci_manager\n")
 	steps := c.Steps("both", 2)
 	must.Equal(t, "the GPUs of a task that also has an NPU", steps[0].Number("count"), 1)
 	must.Equal(t, "their memory", steps[1].Number("total"), 25*rig.H100Share)
-	must.Contain(t, testbed.Events(c.AwaitStatus("misfit", nomad.AllocClientStatusFailed)), "3 share(s) fit no template of a 310P3; the counts that do are 1 (vir01")
+	must.Contain(t, testbed.Events(c.AwaitStatus("misfit", nomad.AllocClientStatusFailed)),
+		"3 share(s) fit no template of a 310P3; the counts that do are 1 (vir01")
 
 	// A local request gets a GPU unless it says otherwise, and Nomad is told of the owner's vNPU.
 	c.AwaitGrants(0)
@@ -73,7 +80,8 @@ func TestNomadServesAscendBesideNVIDIA(t *testing.T) {
 	node := c.AwaitShares(3+4+100, "in use outside Nomad")
 	for _, group := range node.NodeResources.Devices {
 		if group.Name == c.NPU().UUID {
-			must.Equal(t, "the counts", group.Attributes["share_counts"].String()+" "+group.Attributes["share_counts_memory"].String(), "1,2,4,7 2690,5381,10763,21527")
+			must.Equal(t, "the counts", group.Attributes["share_counts"].String()+" "+
+				group.Attributes["share_counts_memory"].String(), "1,2,4,7 2690,5381,10763,21527")
 		}
 	}
 }
@@ -84,12 +92,15 @@ func TestNomadPoolGivesLinkedAscendChips(t *testing.T) {
 	c.Config = "deviceSharing: [{modelName: 910A, layout: pooled, metagpusPerGpu: 14}]"
 	c.Up()
 	job := func(name string, count uint64) *nomad.Job {
-		return testbed.Job(name, "exec", []string{"/bin/sh", "-c", `echo "$ASCEND_VISIBLE_DEVICES" /dev/davinci[0-9]*; exec sleep 600`}, nomadrig.NPUShares("910A", count))
+		return testbed.Job(name, "exec", []string{
+			"/bin/sh", "-c", `echo "$ASCEND_VISIBLE_DEVICES" /dev/davinci[0-9]*; exec sleep 600`,
+		}, nomadrig.NPUShares("910A", count))
 	}
 	c.Submit(job("ring", 4*14))
 	c.AwaitOutput("ring", "4,5,6,7 /dev/davinci4 /dev/davinci5 /dev/davinci6 /dev/davinci7\n")
 	c.Submit(job("three", 3*14))
-	must.Contain(t, testbed.Events(c.AwaitStatus("three", nomad.AllocClientStatusFailed)), "the numbers that can are 1, 2, 4, 8")
+	must.Contain(t, testbed.Events(c.AwaitStatus("three", nomad.AllocClientStatusFailed)),
+		"the numbers that can are 1, 2, 4, 8")
 	c.Submit(job("slice", 2))
 	c.AwaitOutput("slice", "115 /dev/davinci115\n")
 }

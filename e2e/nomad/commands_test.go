@@ -30,11 +30,14 @@ func commandTree(h rig.Host, path ...string) (commands []string) {
 func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:2").Following().Up()
-	grant, worker := c.Reserve(api.Request{MemoryBytes: 4 * rig.GiB}).Grant.ID, string(remoterig.StartWorker(c.Host).Control)
+	grant := c.Reserve(api.Request{MemoryBytes: 4 * rig.GiB}).Grant.ID
+	worker := string(remoterig.StartWorker(c.Host).Control)
 	config, job := filepath.Join(c.Dir, "config.yaml"), "../../examples/nomad/quarter.nomad.hcl"
 
 	// These are daemons, groups of commands, or print nothing of their own.
-	silent := []string{"hypervisor", "operator", "worker", "job", "sim", "run", "sim run", "sim fault", "release", "worker resume"}
+	silent := []string{
+		"hypervisor", "operator", "worker", "job", "sim", "run", "sim run", "sim fault", "release", "worker resume",
+	}
 	reporters := [][2]string{
 		{"status"}, {"top"}, {"usage"}, {"queue"}, {"reload"},
 		{"discover", "--sim t4:1 --config " + config},
@@ -58,5 +61,6 @@ func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 			t.Errorf("%s --json has not printed one object (%v): %+v", reporter[0], err, result)
 		}
 	}
-	must.Equal(t, "the commands", strings.Join(slices.Sorted(slices.Values(commandTree(c.Host))), ", "), strings.Join(slices.Sorted(slices.Values(known)), ", "))
+	must.Equal(t, "the commands", strings.Join(slices.Sorted(slices.Values(commandTree(c.Host))), ", "),
+		strings.Join(slices.Sorted(slices.Values(known)), ", "))
 }

@@ -63,8 +63,12 @@ func watchFingerprints(c *nomadrig.Cluster) func() []string {
 func crashUnderNomad(c *nomadrig.Cluster, allocations, each int) {
 	const name, script = "crash", `ulimit -c 0; exec "$0" take=1GiB wait > >(read -r line; echo "$line"; kill -SEGV $$)`
 	job := testbed.Job(name, "raw_exec", []string{"/bin/bash", "-c", script, c.Tree.Probe()}, testbed.Shares(10))
-	job.TaskGroups[0].RestartPolicy = &nomad.RestartPolicy{Attempts: new(each - 1), Delay: new(time.Millisecond), Interval: new(time.Hour), Mode: new("fail")}
-	job.TaskGroups[0].ReschedulePolicy = &nomad.ReschedulePolicy{Attempts: new(0), Unlimited: new(true), Delay: new(time.Hour), DelayFunction: new("constant")}
+	job.TaskGroups[0].RestartPolicy = &nomad.RestartPolicy{
+		Attempts: new(each - 1), Delay: new(time.Millisecond), Interval: new(time.Hour), Mode: new("fail"),
+	}
+	job.TaskGroups[0].ReschedulePolicy = &nomad.ReschedulePolicy{
+		Attempts: new(0), Unlimited: new(true), Delay: new(time.Hour), DelayFunction: new("constant"),
+	}
 	c.Submit(job)
 	for done := range allocations {
 		if done > 0 {
@@ -79,7 +83,8 @@ func crashUnderNomad(c *nomadrig.Cluster, allocations, each int) {
 			}
 			return err
 		})
-		must.Equal(c.T, "the results of an allocation's runs", rig.Results(c.Steps(name, each)), strings.TrimSpace(strings.Repeat("0 ", each)))
+		must.Equal(c.T, "the results of an allocation's runs", rig.Results(c.Steps(name, each)),
+			strings.TrimSpace(strings.Repeat("0 ", each)))
 		must.Contain(c.T, testbed.Events(c.AwaitStatus(name, nomad.AllocClientStatusFailed)), "Signal: 11")
 	}
 }
@@ -121,10 +126,12 @@ func TestAThousandCrashesLeaveLittleBehind(t *testing.T) {
 		return err
 	}))
 	lines := strings.Count(c.Log(), "\n")
-	t.Logf("the state takes %d bytes, the log has %d lines, and the hypervisor had %d descriptors", stored, lines, len(descriptors))
+	t.Logf("the state takes %d bytes, the log has %d lines, and the hypervisor had %d descriptors",
+		stored, lines, len(descriptors))
 	// Of each kind there are 100 lines: a grant was made, its shares were reused, and its task has finished.
 	if stored > 32<<10 || lines > 320 || len(descriptors) > 40 {
 		t.Fatal("that is too much")
 	}
-	must.Contain(t, c.Log(), fmt.Sprintf("left out %d like line(s), of which the last was: made a grant", 1000+allocations+1-100)) // with the marker
+	must.Contain(t, c.Log(), fmt.Sprintf("left out %d like line(s), of which the last was: made a grant",
+		1000+allocations+1-100)) // with the marker
 }

@@ -41,7 +41,8 @@ func TestTheDoctorJudgesTheHypervisorsOwnToken(t *testing.T) {
 	c.WriteFile("nomad-token", token)
 
 	must.Succeed(t, c.Reload("%s", strings.Replace(withToken, "tokenFile:", "# tokenFile:", 1)))
-	diagnose("fault nomad-api: with the hypervisor's own settings, Nomad refuses the token", "ok nomad-plugin: may reserve")
+	diagnose("fault nomad-api: with the hypervisor's own settings, Nomad refuses the token",
+		"ok nomad-plugin: may reserve")
 	c.WriteFile("config.yaml", withToken)
 	diagnose("fault nomad-api: Nomad refuses the token", "warning nomad-api: has changed since")
 
@@ -49,9 +50,10 @@ func TestTheDoctorJudgesTheHypervisorsOwnToken(t *testing.T) {
 	_, err = c.Nomad.Namespaces().Register(&nomad.Namespace{Name: "team-a"}, nil)
 	must.NoError(t, err)
 	diagnose("fault nomad-api: no task of namespace default, team-a: the token lacks alloc-lifecycle")
+	lacks := func(namespace string) string { return "fault nomad-api: namespace " + namespace + ": the token lacks" }
 	for rule, want := range map[string]string{
-		`namespace "team-*" { policy = "write" }`:                                "fault nomad-api: namespace default: the token lacks",
-		`namespace "default" { capabilities = ["read-job", "alloc-lifecycle"] }`: "fault nomad-api: namespace team-a: the token lacks",
+		`namespace "team-*" { policy = "write" }`:                                lacks("default"),
+		`namespace "default" { capabilities = ["read-job", "alloc-lifecycle"] }`: lacks("team-a"),
 		`namespace "*a*" { policy = "write" }`:                                   "ok nomad-api",
 	} {
 		setPolicy(func(rules string) string { return rules + rule })
@@ -111,7 +113,8 @@ func TestTheDoctorFaultsAPluginThatMayNotReserve(t *testing.T) {
 	// This leaves the agent root, as the tests' agents must be, and has only its plugin run as another user.
 	plugin, moved := c.Tree.Program("nomad-device-prorata"), c.Dir+"/nomad-device-prorata"
 	must.Succeed(t, exec.Command("install", plugin, moved))
-	must.Replace(t, plugin, fmt.Appendf(nil, "#!/bin/sh\nTMPDIR=/tmp PLUGIN_UNIX_SOCKET_DIR=/tmp exec setpriv --reuid=%[1]d --regid=%[1]d --clear-groups %s \"$@\"\n", rig.Nobody, moved))
+	must.Replace(t, plugin, fmt.Appendf(nil, "#!/bin/sh\nTMPDIR=/tmp PLUGIN_UNIX_SOCKET_DIR=/tmp exec setpriv "+
+		"--reuid=%[1]d --regid=%[1]d --clear-groups %s \"$@\"\n", rig.Nobody, moved))
 	must.NoError(t, os.RemoveAll(c.Agent.Dir()+"/plugins"))
 	c.StartNomad().AwaitAllShares()
 	c.Diagnose("fault nomad-plugin: run the Nomad client as root")

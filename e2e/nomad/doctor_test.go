@@ -22,15 +22,17 @@ func TestTheDoctorOnASecuredNomad(t *testing.T) {
 	c.Diagnose("ok nomad-api", "ok nomad-plugin: all 1 device(s)")
 
 	for capability, edit := range map[string][2]string{
-		"agent:read": {"agent {", "quota {"}, "node:read": {"node {", "quota {"}, "jobs of no namespace": {`"read-job"`, `"list-jobs"`},
+		"agent:read": {"agent {", "quota {"}, "node:read": {"node {", "quota {"},
+		"jobs of no namespace": {`"read-job"`, `"list-jobs"`},
 	} {
 		setPolicy(func(rules string) string { return strings.Replace(rules, edit[0], edit[1], 1) })
 		c.Diagnose("fault nomad-api: " + capability)
 	}
 	setPolicy(strings.Clone)
 	for text, edit := range map[string][2]string{
-		"nomad.caCert": {"caCert:", "#"}, "nomad.clientCert": {"https:", "http:"}, "read the token": {"nomad-token", "lost"},
-		"has no node": {"nomad:\n", "nomad:\n  nodeID: 00000000-0000-0000-0000-000000000000\n"},
+		"nomad.caCert": {"caCert:", "#"}, "nomad.clientCert": {"https:", "http:"},
+		"read the token": {"nomad-token", "lost"},
+		"has no node":    {"nomad:\n", "nomad:\n  nodeID: 00000000-0000-0000-0000-000000000000\n"},
 	} {
 		c.WriteFile("config.yaml", strings.Replace(c.Config, edit[0], edit[1], 1))
 		c.Diagnose("fault nomad-api: " + text)
@@ -63,7 +65,9 @@ func TestTheDoctorOnAPluginThatIsSetUpWrongly(t *testing.T) {
 	c.StartNomad()
 	c.Diagnose("fault nomad-plugin: has no block", "warning nomad-api: the hypervisor does not follow")
 	_ = c.Agent.Stop(syscall.SIGINT)
-	c.Agent.Plugin = fmt.Sprintf("plugin \"nomad-device-prorata\" {\n config {\n socket = %q\n hypervisor_timeout = \"1s\"\n}\n}", c.Dir+"/other.sock")
+	c.Agent.Plugin = fmt.Sprintf(
+		"plugin \"nomad-device-prorata\" {\n config {\n socket = %q\n hypervisor_timeout = \"1s\"\n}\n}",
+		c.Dir+"/other.sock")
 	c.StartNomad()
 	c.Diagnose("fault nomad-plugin: other.sock")
 

@@ -41,5 +41,6 @@ func TestAJobFileReachesNomadUnchanged(t *testing.T) {
 	must.Equal(t, "the literal", nomadrig.TaskOf(stored).Env["LITERAL"], value)
 	must.Equal(t, "the variable", nomadrig.TaskOf(stored).Env["VARIABLE"], value)
 
-	must.AwaitText(t, func() string { return must.Succeed(t, c.Prorata("status")) }, `meta "prorata_compute-limit" is ignored`)
+	must.AwaitText(t, func() string { return must.Succeed(t, c.Prorata("status")) },
+		`meta "prorata_compute-limit" is ignored`)
 }

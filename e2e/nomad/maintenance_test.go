@@ -60,7 +60,8 @@ func TestMaintenanceReleasesTheDriverAndKeepsNomadsGroups(t *testing.T) {
 	tenant := c.Probe(grant)
 	tenant.Do("take=%d", rig.GiB)
 	must.Equal(t, "the driver is open", holdsDriver(c.Host, root), true)
-	must.Fail(t, c.Reload("%s", strings.Replace(c.Config, "driverRoot: driver", "driverRoot: elsewhere", 1)), "driverRoot cannot change", "restart")
+	must.Fail(t, c.Reload("%s", strings.Replace(c.Config, "driverRoot: driver", "driverRoot: elsewhere", 1)),
+		"driverRoot cannot change", "restart")
 	must.Succeed(t, c.Reload("%s", strings.Replace(c.Config, "elsewhere", "driver", 1)))
 
 	must.Contain(t, must.Succeed(t, c.Prorata("maintenance", "begin")), "is in maintenance", grant.Grant.ID)

@@ -18,7 +18,8 @@ func TestATasksMetaSetsItsLimitAndQoS(t *testing.T) {
 	c := nomadrig.NewCluster(t, "h100:1").Following()
 	c.Config = `maxQoS: [{namespace: prod, qos: critical}, {namespace: "*", qos: High}]`
 	c.Up()
-	busy := testbed.Job("busy", "raw_exec", []string{"/bin/sh", "-c", "sleep 1000 | " + c.LoadProgram()}, testbed.Shares(40))
+	busy := testbed.Job("busy", "raw_exec", []string{"/bin/sh", "-c", "sleep 1000 | " + c.LoadProgram()},
+		testbed.Shares(40))
 	busy.Meta = map[string]string{"prorata_compute_limit": "90", "prorata_qos": "low"}
 	nomadrig.TaskOf(busy).Meta = map[string]string{"prorata_compute_limit": "20%"}
 	wrong := testbed.Job("wrong", "raw_exec", []string{"/bin/sleep", "1000"}, testbed.Shares(10))
@@ -36,11 +37,13 @@ func TestATasksMetaSetsItsLimitAndQoS(t *testing.T) {
 	must.Equal(t, "the limit", grantOf("busy").Devices[0].ComputeLimitPercent, 20)
 	must.Equal(t, "the QoS", grantOf("busy").QoS, device.QoSLow)
 	must.Equal(t, "the QoS above the ceiling", grantOf("wrong").QoS, device.QoSHigh)
-	must.Contain(t, must.Succeed(t, c.Prorata("status")), `meta prorata_compute_limit is ignored, and the task has no limit: "half" is not a percentage`,
+	must.Contain(t, must.Succeed(t, c.Prorata("status")),
+		`meta prorata_compute_limit is ignored, and the task has no limit: "half" is not a percentage`,
 		`asks for critical, and this host's maxQoS gives namespace "default" at most high`)
 	must.Equal(t, "warnings in the log", strings.Count(c.Log(), "prorata_compute_limit is ignored"), 1)
 	must.Eventually(t, func() error {
-		if holding := grantOf("busy").Devices[0]; holding.HeldSeconds < 1 || holding.MeteredSeconds > holding.HeldSeconds/2 {
+		holding := grantOf("busy").Devices[0]
+		if holding.HeldSeconds < 1 || holding.MeteredSeconds > holding.HeldSeconds/2 {
 			return fmt.Errorf("the task is not being held to its limit: %+v", holding)
 		}
 		return nil

@@ -25,7 +25,8 @@ func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 	example, err := os.ReadFile("../../examples/config/whole-cards.yaml")
 	must.NoError(t, err)
 	c.Config = fmt.Sprintf("%s\nignored_gpu_ids: [%s]", example, strings.ToLower(uuids[0]))
-	c.Agent.Plugin = fmt.Sprintf("plugin \"nomad-device-prorata\" {\n config {\n ignored_gpu_ids = [%q]\n }\n}", uuids[5])
+	c.Agent.Plugin = fmt.Sprintf("plugin \"nomad-device-prorata\" {\n config {\n ignored_gpu_ids = [%q]\n }\n}",
+		uuids[5])
 	c.MustStart()
 	node := c.StartNomad().AwaitShares(4, "")
 
@@ -36,7 +37,8 @@ func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 		}
 	}
 	const h100 = "nvidia/gpu/NVIDIA H100 80GB HBM3"
-	must.Equal(t, "what Nomad is offered", fmt.Sprint(listed), fmt.Sprint(map[string]string{uuids[1]: h100, uuids[2]: h100, uuids[3]: h100, uuids[4]: "nvidia/gpu/Tesla T4"}))
+	must.Equal(t, "what Nomad is offered", fmt.Sprint(listed),
+		fmt.Sprint(map[string]string{uuids[1]: h100, uuids[2]: h100, uuids[3]: h100, uuids[4]: "nvidia/gpu/Tesla T4"}))
 	rig.AwaitDiagnosis(t, func() *exec.Cmd {
 		cmd := c.Doctor("--json")
 		cmd.Env = append(cmd.Env, c.Env...)
@@ -48,18 +50,23 @@ func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 		block := &nomad.RequestedDevice{Name: name, Count: &count}
 		for _, text := range constraints {
 			parts := strings.SplitN(text, " ", 3)
-			block.Constraints = append(block.Constraints, nomad.NewConstraint("${device."+parts[0]+"}", parts[1], parts[2]))
+			block.Constraints = append(block.Constraints,
+				nomad.NewConstraint("${device."+parts[0]+"}", parts[1], parts[2]))
 		}
 		return block
 	}
 	c.Submit(c.Job("pinned", "raw_exec", "devices wait", gpus("gpu", 1, "ids set_contains "+uuids[2])))
 	c.AwaitStatus("pinned", nomad.AllocClientStatusRunning)
 	c.Submit(c.Job("pair", "raw_exec", "devices wait", gpus("nvidia/gpu", 2,
-		"attr.memory = 81559 MiB", "attr.power >= 250 W", "attr.bar1 >= 256 MiB", "attr.cores_clock > 1 GHz", "attr.memory_clock > 1000 MHz",
-		"attr.pci_bandwidth = 49152 MB/s", "attr.driver_version version >= 535", "attr.persistence_mode is_set ", "attr.display_state is_set ",
+		"attr.memory = 81559 MiB", "attr.power >= 250 W", "attr.bar1 >= 256 MiB", "attr.cores_clock > 1 GHz",
+		"attr.memory_clock > 1000 MHz",
+		"attr.pci_bandwidth = 49152 MB/s", "attr.driver_version version >= 535", "attr.persistence_mode is_set ",
+		"attr.display_state is_set ",
 	)), c.Job("named", "raw_exec", "devices wait", gpus("nvidia/gpu/Tesla T4", 1, "model = Tesla T4")))
 	c.AwaitJobs("named", "pair", "pinned")
-	for job, want := range map[string][]string{"pinned": {uuids[2]}, "pair": {uuids[1], uuids[3]}, "named": {uuids[4]}} {
+	for job, want := range map[string][]string{
+		"pinned": {uuids[2]}, "pair": {uuids[1], uuids[3]}, "named": {uuids[4]},
+	} {
 		must.Equal(t, "the GPUs of "+job, c.Steps(job, 1)[0]["uuids"], rig.BareUUIDs(want...))
 	}
 
@@ -69,7 +76,8 @@ func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 			return err
 		}
 		for _, group := range host.DeviceStats {
-			if stats := group.InstanceStats[uuids[2]]; stats != nil && stats.Stats.Attributes["Grant"] != nil && stats.Stats.Attributes["Model"] != nil {
+			stats := group.InstanceStats[uuids[2]]
+			if stats != nil && stats.Stats.Attributes["Grant"] != nil && stats.Stats.Attributes["Model"] != nil {
 				return nil
 			}
 		}
@@ -88,7 +96,8 @@ func TestAPoolKeepsOffTheGPUsThatThePluginIgnores(t *testing.T) {
 	c := nomadrig.NewCluster(t, "h100:3")
 	uuids := c.SimulatedUUIDs()
 	c.Config = "deviceSharing: [{metagpusPerGpu: 10, layout: pooled}]"
-	c.Agent.Plugin = fmt.Sprintf("plugin \"nomad-device-prorata\" {\n config {\n ignored_gpu_ids = [%q]\n }\n}", uuids[0])
+	c.Agent.Plugin = fmt.Sprintf("plugin \"nomad-device-prorata\" {\n config {\n ignored_gpu_ids = [%q]\n }\n}",
+		uuids[0])
 	c.MustStart()
 	c.StartNomad().AwaitShares(20, "")
 	c.Submit(c.Job("both", "raw_exec", "devices", testbed.Shares(20)))

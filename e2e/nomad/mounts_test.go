@@ -25,7 +25,8 @@ func TestATaskThatHasLostItsMountsIsReportedAndReplaced(t *testing.T) {
 	system := testbed.Job("system", "exec", command, testbed.Shares(10))
 	system.Type, system.TaskGroups[0].ReschedulePolicy, system.Reschedule = new(nomad.JobTypeSystem), nil, nil
 	c.Submit(service, system, testbed.Job("batch", "exec", command, testbed.Shares(10)),
-		testbed.Job("bystander", "exec", command, testbed.Shares(10)), testbed.Job("raw", "raw_exec", command, testbed.Shares(10)))
+		testbed.Job("bystander", "exec", command, testbed.Shares(10)), testbed.Job("raw", "raw_exec", command,
+			testbed.Shares(10)))
 	first := map[string]string{}
 	for _, job := range []string{"service", "batch", "system", "bystander", "raw"} {
 		must.Equal(t, job, rig.Results(c.Steps(job, 2)), "0 0")
@@ -72,13 +73,15 @@ func TestATaskThatHasLostItsMountsIsReportedAndReplaced(t *testing.T) {
 func TestAnExecTaskIsReplacedAfterAReboot(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1").Restartable().Following().Up()
-	c.Submit(testbed.Job("a", "exec", []string{"/bin/sh", "-c", `"$0" info; exec sleep 1000`, c.Tree.Probe()}, testbed.Shares(25)))
+	c.Submit(testbed.Job("a", "exec", []string{"/bin/sh", "-c", `"$0" info; exec sleep 1000`, c.Tree.Probe()},
+		testbed.Shares(25)))
 	c.Steps("a", 1)
 	c.AwaitJobs("a")
 	first := c.AwaitStatus("a", nomad.AllocClientStatusRunning).ID
 
 	powerOff(c)
-	nomadrig.KillLeftovers(t, strings.TrimSuffix(c.Socket(), ".sock")+".grants") // in its chroot, the task shows only its grant
+	// In its chroot, the task shows only its grant.
+	nomadrig.KillLeftovers(t, strings.TrimSuffix(c.Socket(), ".sock")+".grants")
 	c.MustStart()
 	must.NoError(t, c.Agent.Start(t.Context()))
 	must.AwaitText(t, c.Log, "its task has no GPU", first)

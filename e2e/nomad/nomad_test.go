@@ -51,7 +51,8 @@ func TestNomadJobsShareAGPU(t *testing.T) {
 		},
 		"node status -self -stats -verbose": {
 			`\[device\]`, `Memory used += 31920 / 81079 MiB`, `Shares granted += 80 / 100`, `Temperature += 35 C`,
-			`model += NVIDIA H100 80GB HBM3`, `memory += 81079 ?MiB`, `share_memory += 810 ?MiB`, `tflops += 989`, `driver_version += 580`,
+			`model += NVIDIA H100 80GB HBM3`, `memory += 81079 ?MiB`, `share_memory += 810 ?MiB`, `tflops += 989`,
+			`driver_version += 580`,
 		},
 	} {
 		must.Eventually(t, func() (err error) {
@@ -92,9 +93,12 @@ func TestNomadTasksSeeOnlyTheirOwnDevices(t *testing.T) {
 	devices := c.Status().Devices
 	for _, driver := range []string{"exec", "raw_exec"} {
 		c.Submit(
-			c.Job("same-"+driver, driver, "devices info take=11GiB take=1GiB", nomadrig.OnGPU(1, 10), nomadrig.OnGPU(1, 5)),
-			c.Job("apart-"+driver, driver, "devices info use=1 info nvml=1", nomadrig.OnGPU(2, 20), nomadrig.OnGPU(0, 10)),
-			c.Job("mig-"+driver, driver, "devices info", &nomad.RequestedDevice{Name: "nvidia/share/" + devices[3].UUID, Count: new(uint64(50))}),
+			c.Job("same-"+driver, driver, "devices info take=11GiB take=1GiB", nomadrig.OnGPU(1, 10),
+				nomadrig.OnGPU(1, 5)),
+			c.Job("apart-"+driver, driver, "devices info use=1 info nvml=1", nomadrig.OnGPU(2, 20),
+				nomadrig.OnGPU(0, 10)),
+			c.Job("mig-"+driver, driver, "devices info",
+				&nomad.RequestedDevice{Name: "nvidia/share/" + devices[3].UUID, Count: new(uint64(50))}),
 		)
 		same := c.Steps("same-"+driver, 4)
 		must.Equal(t, "two blocks on one GPU", same[0]["uuids"], rig.BareUUIDs(devices[1].UUID))
@@ -114,7 +118,8 @@ func TestNomadTasksSeeOnlyTheirOwnDevices(t *testing.T) {
 
 	// The simulator's nodes have no driver: opening one that is allowed gives "No such device".
 	c.Submit(testbed.Job("nodes", "exec", []string{"/bin/sh", "-c",
-		`echo /dev/nvidia* /dev/.prorata/*; true </dev/nvidia2; for f in /dev/.prorata/*/limits; do true >>$f; done; echo done result=0`,
+		`echo /dev/nvidia* /dev/.prorata/*; true </dev/nvidia2; for f in /dev/.prorata/*/limits; do true >>$f; ` +
+			`done; echo done result=0`,
 	}, nomadrig.OnGPU(2, 10)))
 	c.Steps("nodes", 1)
 	stdout, err := testbed.Output(c.Nomad, "nodes", "stdout")
@@ -142,14 +147,18 @@ func TestNomadTemplatesCannotLiftTheLimit(t *testing.T) {
 		driver, template string
 		total            int64 // or -1 for no GPU
 	}{
-		"exec-no-stub":     {"exec", "LD_PRELOAD=\nCUDA_VISIBLE_DEVICES=0,1", 10 * rig.H100Share},
-		"exec-other-grant": {"exec", "PRORATA_GRANT_x=" + large.Edits.Env["PRORATA_GRANT_"+large.Grant.ID], 10 * rig.H100Share},
-		"raw-no-stub":      {"raw_exec", "LD_PRELOAD=", -1},
-		"raw-all-cards":    {"raw_exec", "CUDA_VISIBLE_DEVICES=0,1", 10 * rig.H100Share},
-		"raw-own-preload":  {"raw_exec", `LD_PRELOAD={{ env "LD_PRELOAD" }}:libm.so.6`, 10 * rig.H100Share},
+		"exec-no-stub": {"exec", "LD_PRELOAD=\nCUDA_VISIBLE_DEVICES=0,1", 10 * rig.H100Share},
+		"exec-other-grant": {
+			"exec", "PRORATA_GRANT_x=" + large.Edits.Env["PRORATA_GRANT_"+large.Grant.ID], 10 * rig.H100Share,
+		},
+		"raw-no-stub":     {"raw_exec", "LD_PRELOAD=", -1},
+		"raw-all-cards":   {"raw_exec", "CUDA_VISIBLE_DEVICES=0,1", 10 * rig.H100Share},
+		"raw-own-preload": {"raw_exec", `LD_PRELOAD={{ env "LD_PRELOAD" }}:libm.so.6`, 10 * rig.H100Share},
 	} {
 		job := c.Job(name, test.driver, "info devices", testbed.Shares(10))
-		nomadrig.TaskOf(job).Templates = []*nomad.Template{{EmbeddedTmpl: &test.template, DestPath: new("local/env"), Envvars: new(true)}}
+		nomadrig.TaskOf(job).Templates = []*nomad.Template{
+			{EmbeddedTmpl: &test.template, DestPath: new("local/env"), Envvars: new(true)},
+		}
 		c.Submit(job)
 		steps := c.Steps(name, 2)
 		must.Equal(t, name+"'s total", steps[0].Number("total"), test.total)
@@ -198,7 +207,9 @@ func TestNomadIsToldOfOutsideTenantsAndUnhealthyGPUs(t *testing.T) {
 	c.Submit(c.Job("waits", "raw_exec", "info wait", testbed.Shares(37)))
 	must.Eventually(t, func() error {
 		evaluations, _, err := c.Nomad.Jobs().Evaluations("waits", nil)
-		if !slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool { return e.Status == nomad.EvalStatusBlocked }) {
+		if !slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool {
+			return e.Status == nomad.EvalStatusBlocked
+		}) {
 			return errors.Join(err, errors.New("the job is not blocked"))
 		}
 		return nil
@@ -216,7 +227,8 @@ func TestExampleJobsRun(t *testing.T) {
 	runExample := func(c *nomadrig.Cluster, name, steps string) []testbed.Step {
 		command, err := json.Marshal(append([]string{c.Tree.Probe()}, strings.Fields(steps)...))
 		must.NoError(t, err)
-		must.Succeed(t, c.Agent.Command("job", "run", "-detach", "-var", "command="+string(command), "../../examples/nomad/"+name+".nomad.hcl"))
+		must.Succeed(t, c.Agent.Command("job", "run", "-detach", "-var", "command="+string(command),
+			"../../examples/nomad/"+name+".nomad.hcl"))
 		c.AwaitStatus(name, nomad.AllocClientStatusComplete)
 		return c.Steps(name, len(strings.Fields(steps)))
 	}

@@ -34,7 +34,8 @@ func TestNomadJobsInAPool(t *testing.T) {
 	c.Config = rig.PooledConfig
 	groups := c.Up().AwaitShares(800, "").NodeResources.Devices
 	must.Equal(t, "groups", len(groups), 1)
-	must.Equal(t, "attributes", fmt.Sprint(groups[0].Attributes["layout"], groups[0].Attributes["devices"], groups[0].Attributes["shares"]), "pooled 8 100")
+	must.Equal(t, "attributes", fmt.Sprint(groups[0].Attributes["layout"], groups[0].Attributes["devices"],
+		groups[0].Attributes["shares"]), "pooled 8 100")
 	start := func(job string, shares uint64) string {
 		c.Submit(c.Job(job, "raw_exec", "devices wait", testbed.Shares(shares)))
 		c.Steps(job, 2)
@@ -54,7 +55,8 @@ func TestNomadJobsInAPool(t *testing.T) {
 	job.TaskGroups[0].ReschedulePolicy = nomadrig.Rescheduled(1)
 	job.TaskGroups[0].ReschedulePolicy.Delay = new(30 * time.Minute)
 	c.Submit(job)
-	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)), "no room for 50 share(s)", "fragmented", "has 40 of 100 shares free")
+	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)), "no room for 50 share(s)",
+		"fragmented", "has 40 of 100 shares free")
 	c.StopJob("half")
 	c.AwaitJobs("four", "most", "other-half", "two")
 	_, _, err := c.Nomad.Jobs().EvaluateWithOpts("unlucky", nomad.EvalOptions{ForceReschedule: true}, nil)
@@ -66,7 +68,8 @@ func TestNomadJobsInAPool(t *testing.T) {
 	must.Succeed(t, c.Prorata("cordon", "1"))
 	c.AwaitShares(760, "device 1 is cordoned")
 	must.Eventually(t, func() error {
-		if stats := must.Succeed(t, c.Agent.Command("node", "status", "-self", "-stats")); !strings.Contains(stats, "[device 7]") {
+		stats := must.Succeed(t, c.Agent.Command("node", "status", "-self", "-stats"))
+		if !strings.Contains(stats, "[device 7]") {
 			return fmt.Errorf("the stats lack device 7:\n%s", stats)
 		}
 		return nil

@@ -35,7 +35,8 @@ func powerOff(c *nomadrig.Cluster) {
 	must.NoError(t, json.Unmarshal([]byte(must.ReadFile(t, path)), &ledger))
 	boot := strings.TrimSpace(must.ReadFile(t, "/proc/sys/kernel/random/boot_id"))
 	grants := strings.ReplaceAll(string(ledger.Grants), boot, "an earlier boot")
-	must.WriteFile(t, path, fmt.Sprintf(`{"version":1,"sha256":"%x","grants":%s}`, sha256.Sum256([]byte(grants)), grants))
+	must.WriteFile(t, path, fmt.Sprintf(`{"version":1,"sha256":"%x","grants":%s}`,
+		sha256.Sum256([]byte(grants)), grants))
 }
 
 func TestAfterARebootTasksRunLimitedOrFailClearly(t *testing.T) {

@@ -39,7 +39,8 @@ func TestNewCredentialsForNomadNeedNoRestart(t *testing.T) {
 	key, err := os.ReadFile(c.Agent.TLS.ClientKey)
 	must.NoError(t, err)
 	c.WriteFile("half-a-key.pem", string(key[:len(key)/2]))
-	must.Fail(t, c.Reload("%s", strings.Replace(secured, "global-cli-nomad-key.pem", "half-a-key.pem", 1)), "half-a-key.pem")
+	must.Fail(t, c.Reload("%s", strings.Replace(secured, "global-cli-nomad-key.pem", "half-a-key.pem", 1)),
+		"half-a-key.pem")
 	must.Succeed(t, c.Reload(""))
 	c.AwaitWarning("neither NOMAD_ADDR nor nomad.address is set")
 	must.Succeed(t, c.Reload("%s", secured))

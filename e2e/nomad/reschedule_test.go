@@ -34,7 +34,8 @@ func TestTasksAreMovedOffAFailedGPUWhenConfigured(t *testing.T) {
 			for _, grant := range c.Status().Grants {
 				got = append(got, fmt.Sprint(grant.Nomad.Job, " ", grant.Devices[0].UUID == gpus[1].UUID))
 			}
-			if slices.Sort(got); !slices.Equal(got, want) {
+			slices.Sort(got)
+			if !slices.Equal(got, want) {
 				return fmt.Errorf("whether the jobs are on the healthy GPU is %q, want %q", got, want)
 			}
 			return nil

@@ -55,7 +55,8 @@ func TestGrantsOutliveRestartsOfTasksAndClients(t *testing.T) {
 func TestAnExecTaskThatKeepsTheDriverAndLosesItsMountsHasNoGPU(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1")
-	c.Agent.Config = strings.Replace(c.Agent.Config, "chroot_env {", fmt.Sprintf("chroot_env {\n%[1]q = %[1]q\n", c.Simulator()), 1)
+	c.Agent.Config = strings.Replace(c.Agent.Config, "chroot_env {",
+		fmt.Sprintf("chroot_env {\n%[1]q = %[1]q\n", c.Simulator()), 1)
 	c.Restartable().Up()
 	c.Submit(c.Job("task", "exec", "info wait", testbed.Shares(25)))
 	must.Equal(t, "at first", rig.Results(c.Steps("task", 2)), "0 0")
@@ -69,7 +70,8 @@ func TestAnExecTaskThatKeepsTheDriverAndLosesItsMountsHasNoGPU(t *testing.T) {
 func TestNomadCopesWithAnAbsentHypervisor(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "h100:1")
-	c.Agent.Plugin = fmt.Sprintf("plugin \"nomad-device-prorata\" {\n config {\n socket = %q\n hypervisor_timeout = \"8s\"\n }\n}", c.Socket())
+	c.Agent.Plugin = fmt.Sprintf(
+		"plugin \"nomad-device-prorata\" {\n config {\n socket = %q\n hypervisor_timeout = \"8s\"\n }\n}", c.Socket())
 	c.StartNomad().AwaitShares(0, "")
 
 	c.Submit(c.Job("early", "raw_exec", "info wait", testbed.Shares(10)))
@@ -78,7 +80,8 @@ func TestNomadCopesWithAnAbsentHypervisor(t *testing.T) {
 
 	c.Crash()
 	c.Submit(c.Job("unlucky", "raw_exec", "info", testbed.Shares(10)))
-	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)), "no hypervisor answers at "+c.Socket())
+	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)),
+		"no hypervisor answers at "+c.Socket())
 	c.AwaitShares(0, "the prorata hypervisor does not answer")
 	c.AwaitStatus("early", nomad.AllocClientStatusRunning)
 

@@ -29,10 +29,14 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	c := nomadrig.NewCluster(t, "h100:1")
 	c.Secured()
 	in := func(name string) string { return filepath.Join(c.Dir, name) }
-	_, err := c.Nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: "operator", Rules: must.ReadFile(t, operatorrig.Examples+"policy.hcl")}, nil)
+	_, err := c.Nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{
+		Name: "operator", Rules: must.ReadFile(t, operatorrig.Examples+"policy.hcl"),
+	}, nil)
 	must.NoError(t, err)
 	newToken := func() *nomad.ACLToken {
-		token, _, err := c.Nomad.ACLTokens().Create(&nomad.ACLToken{Type: "client", Policies: []string{"operator"}}, nil)
+		token, _, err := c.Nomad.ACLTokens().Create(&nomad.ACLToken{
+			Type: "client", Policies: []string{"operator"},
+		}, nil)
 		must.NoError(t, err)
 		return token
 	}
@@ -40,21 +44,25 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	copied := func(name, from string) string { return c.WriteFile("operator-"+name, must.ReadFile(t, from)) }
 	command := func() *exec.Cmd {
 		cmd := c.DaemonCommand("operator", "--token-file", c.WriteFile("operator-token", token.SecretID+"\n"))
-		cmd.Env = append(cmd.Env, "NOMAD_ADDR="+c.Nomad.Address(), "NOMAD_CACERT="+copied("nomad-ca", c.Agent.TLS.CACert),
-			"NOMAD_CLIENT_CERT="+copied("nomad-cert", c.Agent.TLS.ClientCert), "NOMAD_CLIENT_KEY="+copied("nomad-key", c.Agent.TLS.ClientKey))
+		cmd.Env = append(cmd.Env, "NOMAD_ADDR="+c.Nomad.Address(),
+			"NOMAD_CACERT="+copied("nomad-ca", c.Agent.TLS.CACert),
+			"NOMAD_CLIENT_CERT="+copied("nomad-cert", c.Agent.TLS.ClientCert), "NOMAD_CLIENT_KEY="+copied("nomad-key",
+				c.Agent.TLS.ClientKey))
 		return cmd
 	}
 	must.Fail(t, command(), "its callers must show one too")
 
 	secure := []string{
-		"--tls-cert", copied("cert", in("global-server-nomad.pem")), "--tls-key", copied("key", in("global-server-nomad-key.pem")),
+		"--tls-cert", copied("cert", in("global-server-nomad.pem")),
+		"--tls-key", copied("key", in("global-server-nomad-key.pem")),
 		"--tls-client-ca", copied("client-ca", in("nomad-agent-ca.pem")), "--metrics-secure",
 	}
 	o := operatorrig.LaunchOperator(t, command(), secure...)
 	register := func(token string, config *nomad.TLSConfig) error {
 		client, err := nomad.NewClient(&nomad.Config{Address: o.URLs["API"], SecretID: token, TLSConfig: config})
 		must.NoError(t, err)
-		_, _, err = client.Jobs().Register(testbed.Job("sized", "raw_exec", []string{"/bin/sleep", "1000"}).SetMeta("prorata_memory", "8GiB"), nil)
+		_, _, err = client.Jobs().Register(
+			testbed.Job("sized", "raw_exec", []string{"/bin/sleep", "1000"}).SetMeta("prorata_memory", "8GiB"), nil)
 		return err
 	}
 	if register(token.SecretID, &nomad.TLSConfig{CACert: c.Agent.TLS.CACert}) == nil {
@@ -66,16 +74,22 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 
 	authority := x509.NewCertPool()
 	authority.AppendCertsFromPEM([]byte(must.ReadFile(t, c.Agent.TLS.CACert)))
-	scraper := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority}, ForceAttemptHTTP2: true}}
+	scraper := &http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority}, ForceAttemptHTTP2: true},
+	}
 	defer scraper.CloseIdleConnections()
-	for protocol, o := range map[string]*operatorrig.Operator{"HTTP/1.1": o, "HTTP/2.0": operatorrig.LaunchOperator(t, command(), append(secure, "--enable-http2")...)} {
+	for protocol, o := range map[string]*operatorrig.Operator{
+		"HTTP/1.1": o, "HTTP/2.0": operatorrig.LaunchOperator(t, command(), append(secure, "--enable-http2")...),
+	} {
 		metrics, err := operatorrig.Get(scraper, o.URLs["metrics"]+"/metrics")
 		must.NoError(t, err)
 		must.Contain(t, metrics, protocol+"\n", "prorata_operator_leader 1")
 	}
 
 	// The callers' side moves to another authority, and the operator gets another token.
-	caller, err := nomad.NewClient(&nomad.Config{Address: o.URLs["API"], SecretID: newToken().SecretID, TLSConfig: c.Agent.TLS})
+	caller, err := nomad.NewClient(&nomad.Config{
+		Address: o.URLs["API"], SecretID: newToken().SecretID, TLSConfig: c.Agent.TLS,
+	})
 	must.NoError(t, err)
 	events, err := caller.EventStream().Stream(t.Context(), map[nomad.Topic][]string{nomad.TopicJob: {"late"}}, 0, nil)
 	must.NoError(t, err)
@@ -100,7 +114,9 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	rig.AwaitLog(t, o.Daemon, "reloaded the token", "reloaded the certificate", "reloaded the list of authorities")
 	_, err = c.Nomad.ACLTokens().Delete(token.AccessorID, nil)
 	must.NoError(t, err)
-	moved := &nomad.TLSConfig{CACert: from("nomad-agent-ca.pem"), ClientCert: c.Agent.TLS.ClientCert, ClientKey: c.Agent.TLS.ClientKey}
+	moved := &nomad.TLSConfig{
+		CACert: from("nomad-agent-ca.pem"), ClientCert: c.Agent.TLS.ClientCert, ClientKey: c.Agent.TLS.ClientKey,
+	}
 	must.Equal(t, "whether the old authority's client is refused", register(second, moved) != nil, true)
 	must.Contain(t, fmt.Sprint(tlsAlert(t, o.URLs["API"], moved)), "tls: certificate required")
 	moved.ClientCert, moved.ClientKey = from("global-cli-nomad.pem"), from("global-cli-nomad-key.pem")
@@ -151,9 +167,11 @@ func TestWhatIf(t *testing.T) {
 		return fmt.Sprint(plan.Outcome, plan.Servers)
 	}
 	must.Equal(t, "the answer", answer(example), "placed[A0 A1 B3 A3 B0 B1]")
-	must.Equal(t, "the answer as Windows saves the question", answer("\ufeff"+strings.ReplaceAll(example, "\n", "\r\n")), answer(example))
+	must.Equal(t, "the answer as Windows saves the question",
+		answer("\ufeff"+strings.ReplaceAll(example, "\n", "\r\n")), answer(example))
 	must.Equal(t, "the answer with no room", answer(strings.Replace(example, "[3]", "[]", 1)), "waits[]")
-	must.Equal(t, "the answer to a wrong label", answer(strings.Replace(example, "large-model-schema", "big", 1)), "refused[]")
+	must.Equal(t, "the answer to a wrong label",
+		answer(strings.Replace(example, "large-model-schema", "big", 1)), "refused[]")
 	must.Contain(t, must.Succeed(t, ask(example)), "placed: beside the survivors", "2     B3")
 
 	for want, text := range map[string]string{

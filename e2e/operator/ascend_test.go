@@ -21,7 +21,8 @@ func TestOperatorPlacesAscendJobs(t *testing.T) {
 	}
 
 	// Only rack b has room for both members under one switch.
-	o.Submit(ask(operatorrig.GangOf("train", 2, "large-model-schema"), "echo $PRORATA_RANK $WORLD_SIZE", nomadrig.NPUShares("910B3", 4), nomadrig.NPUShares("910B3", 4)))
+	o.Submit(ask(operatorrig.GangOf("train", 2, "large-model-schema"), "echo $PRORATA_RANK $WORLD_SIZE",
+		nomadrig.NPUShares("910B3", 4), nomadrig.NPUShares("910B3", 4)))
 	f.AwaitLines("train", "b0: 0 2", "b1: 1 2")
 	for _, name := range []string{"b0", "b1"} {
 		h := rig.Host{Host: f.Clients[name].Host, T: t}

@@ -33,8 +33,10 @@ type browser struct {
 func startBrowser(t testing.TB) *browser {
 	t.Helper()
 	dir := t.TempDir()
-	cmd := exec.Command(need.Program(t, "chromium"), "--headless", "--disable-gpu", "--disable-background-networking", "--no-proxy-server",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir="+dir, "--window-size=1400,900", "--remote-debugging-pipe")
+	cmd := exec.Command(need.Program(t, "chromium"), "--headless", "--disable-gpu", "--disable-background-networking",
+		"--no-proxy-server",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir="+dir, "--window-size=1400,900",
+		"--remote-debugging-pipe")
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // as root it does not start without
 	}
@@ -114,7 +116,8 @@ func (b *browser) text() string { return b.evaluate("document.body.innerText") }
 // await waits until an expression is true.
 func (b *browser) await(expression string) {
 	b.t.Helper()
-	must.AwaitText(b.t, func() string { return expression + " is " + b.evaluate(expression) + " in:\n" + b.text() }, " is true in")
+	must.AwaitText(b.t, func() string { return expression + " is " + b.evaluate(expression) + " in:\n" + b.text() },
+		" is true in")
 }
 
 // enter types into a field that can be seen, and presses Enter.
@@ -132,8 +135,11 @@ func (b *browser) screenshot(name string) {
 	if dir == "" {
 		return
 	}
-	clip := map[string]any{"x": 0, "y": 0, "width": 1400, "height": json.Number(b.evaluate("document.body.offsetHeight")), "scale": 1}
-	picture, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", "clip", clip, "captureBeyondViewport", true)["data"].(string))
+	clip := map[string]any{
+		"x": 0, "y": 0, "width": 1400, "height": json.Number(b.evaluate("document.body.offsetHeight")), "scale": 1,
+	}
+	picture, err := base64.StdEncoding.DecodeString(
+		b.call("Page.captureScreenshot", "clip", clip, "captureBeyondViewport", true)["data"].(string))
 	must.NoError(b.t, err)
 	must.NoError(b.t, os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o644))
 }

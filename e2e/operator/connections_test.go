@@ -46,7 +46,8 @@ func awaitReadyz(o *operatorrig.Operator, t testing.TB, texts ...string) (body s
 	t.Helper()
 	must.AwaitText(t, func() string {
 		text, err := operatorrig.Get(http.DefaultClient, o.URLs["probes"]+"/readyz")
-		if body = text; err != nil {
+		body = text
+		if err != nil {
 			body = err.Error()
 		}
 		return body
@@ -85,13 +86,20 @@ func TestAnOperatorWithABadTokenSaysWhyAndLeaksNoConnections(t *testing.T) {
 		{without("list-jobs"), unready, "the token lacks list-jobs in 2 namespace(s)"},
 		{without("submit-job"), ready, "the token lacks submit-job in 2 namespace(s)"},
 		{inPayroll("denied", `policy = "deny"`), ready, "the token lacks read-job in some namespace"},
-		{inPayroll("unlisted", `capabilities = ["read-job", "submit-job"]`), ready, "lacks list-jobs in 1 namespace(s)"},
-		{f.NewToken("no-lock", strings.Replace(policy, "prorata/*", "other/*", 1)), ready, "the variable prorata/leader"},
+		{
+			inPayroll("unlisted", `capabilities = ["read-job", "submit-job"]`), ready,
+			"lacks list-jobs in 1 namespace(s)",
+		},
+		{
+			f.NewToken("no-lock", strings.Replace(policy, "prorata/*", "other/*", 1)), ready,
+			"the variable prorata/leader",
+		},
 		{expiring(10 * time.Second).SecretID, "", "the token has expired"},
 	}
 	operators := make([]*operatorrig.Operator, len(cases))
 	for i, c := range cases {
-		operators[i] = operatorrig.SpawnOperator(t, f.Connect(f.Admin.Address(), c.token).OperatorCommand(), "--leader-elect")
+		operators[i] = operatorrig.SpawnOperator(t, f.Connect(f.Admin.Address(), c.token).OperatorCommand(),
+			"--leader-elect")
 	}
 	for i, c := range cases {
 		body := awaitReadyz(operators[i], t, c.verdict, c.cause)

@@ -21,8 +21,12 @@ import (
 
 func testGangLands(t *testing.T, f *operatorrig.Fleet) {
 	o := f.StartOperator()
-	train := []string{"-var", "members=3", "-var", "script=echo $RANK $WORLD_SIZE $MASTER_ADDR; exec sleep 1000", operatorrig.Examples + "train.nomad.hcl"}
-	must.Contain(t, must.Run(t, o.CLI(append([]string{"job", "plan"}, train...)...)).Stdout, "All tasks successfully allocated")
+	train := []string{
+		"-var", "members=3", "-var", "script=echo $RANK $WORLD_SIZE $MASTER_ADDR; exec sleep 1000",
+		operatorrig.Examples + "train.nomad.hcl",
+	}
+	must.Contain(t, must.Run(t, o.CLI(append([]string{"job", "plan"}, train...)...)).Stdout,
+		"All tasks successfully allocated")
 	must.Succeed(t, o.CLI(append([]string{"job", "run"}, train...)...))
 	f.AwaitLines("train", "a0: 0 3 192.0.2.10", "a1: 1 3 192.0.2.10", "a2: 2 3 192.0.2.10")
 	must.Succeed(t, o.CLI(append([]string{"job", "run"}, train...)...))
@@ -30,7 +34,8 @@ func testGangLands(t *testing.T, f *operatorrig.Fleet) {
 
 	// A service that is scaled starts again, with the new size.
 	serve := operatorrig.Sleeper("serve", 2, 10)
-	serve.TaskGroups[0].Meta, serve.TaskGroups[0].Update = map[string]string{"prorata_tor_affinity": "large-model-schema"}, nil
+	serve.TaskGroups[0].Meta = map[string]string{"prorata_tor_affinity": "large-model-schema"}
+	serve.TaskGroups[0].Update = nil
 	o.Submit(serve)
 	f.AwaitLines("serve", "c0: 0 2 192.0.2.30", "c1: 1 2 192.0.2.30")
 	must.Succeed(t, o.CLI("job", "scale", "-detach", "serve", "3"))
@@ -80,11 +85,14 @@ func testQueueOrder(t *testing.T, f *operatorrig.Fleet) {
 	urgent := operatorrig.GangOf("urgent", 3, "")
 	urgent.Priority = new(80)
 	must.Contain(t, o.Submit(operatorrig.GangOf("hopeless", 4, "")), "would not fit even an idle cluster")
-	must.Contain(t, o.Submit(operatorrig.GangOf("large", 3, "")), "the job is held", "needs 3 nodes with room for a member, and finds 2")
+	must.Contain(t, o.Submit(operatorrig.GangOf("large", 3, "")), "the job is held",
+		"needs 3 nodes with room for a member, and finds 2")
 	o.Submit(operatorrig.GangOf("small", 2, ""), urgent, operatorrig.GangOf("large", 3, ""))
 	o.AwaitWaiting("urgent", "finds 2")
-	must.Equal(t, "the queue", operatorrig.Joined(o.Queue().Entries, func(e planner.Entry) string { return e.ID }), "urgent hopeless large small")
-	must.Contain(t, must.Succeed(t, o.Prorata("queue")), "a job before it in the queue is waiting for nodes that it needs (default/urgent)")
+	must.Equal(t, "the queue", operatorrig.Joined(o.Queue().Entries, func(e planner.Entry) string { return e.ID }),
+		"urgent hopeless large small")
+	must.Contain(t, must.Succeed(t, o.Prorata("queue")),
+		"a job before it in the queue is waiting for nodes that it needs (default/urgent)")
 
 	// An ordinary job keeps off the nodes that the gangs are gathering.
 	o.Submit(operatorrig.Sleeper("passer", 1, 100))
@@ -184,7 +192,8 @@ func testToRStates(t *testing.T, f *operatorrig.Fleet) {
 	must.WriteFile(t, path, topology)
 	rig.Signal(t, o.PID(), syscall.SIGHUP)
 	must.Equal(t, "the nodes", operatorrig.NodesOf(f.AwaitRunning("wide", 4)), "a0 a1 a2 b0")
-	const states = `[{"tor":"192.0.2.1","IsSharedTor":2,"IsHealthy":0,"jobs":1},{"tor":"192.0.2.2","IsSharedTor":1,"IsHealthy":0,"jobs":%d}%s]`
+	const states = `[{"tor":"192.0.2.1","IsSharedTor":2,"IsHealthy":0,"jobs":1},` +
+		`{"tor":"192.0.2.2","IsSharedTor":1,"IsHealthy":0,"jobs":%d}%s]`
 	awaitStates(f, fmt.Sprintf(states, 1, ""))
 
 	_ = o.Stop(syscall.SIGKILL)
@@ -204,12 +213,20 @@ func testToRStates(t *testing.T, f *operatorrig.Fleet) {
 func testKills(t *testing.T, f *operatorrig.Fleet) {
 	interceptor := f.Intercept()
 	leader := f.StartOperator("--leader-elect", "--nomad-address", interceptor.URL)
-	must.Eventually(t, func() error { return map[bool]error{false: errors.New("the first does not lead")}[leader.IsLeader()] })
+	must.Eventually(t, func() error {
+		if !leader.IsLeader() {
+			return errors.New("the first does not lead")
+		}
+		return nil
+	})
 	follower := f.StartOperator("--leader-elect")
 
-	_, _, err := f.Admin.Variables().Create(&nomad.Variable{Path: "nomad/jobs/hit/group", Items: nomad.VariableItems{"mine": "kept"}}, nil)
+	_, _, err := f.Admin.Variables().Create(&nomad.Variable{
+		Path: "nomad/jobs/hit/group", Items: nomad.VariableItems{"mine": "kept"},
+	}, nil)
 	must.NoError(t, err)
-	follower.Submit(on("^a", operatorrig.GangOf("hit", 2, "large-model-schema")), on("^[bc]", operatorrig.Sleeper("blocker", 4, 100, 100)))
+	follower.Submit(on("^a", operatorrig.GangOf("hit", 2, "large-model-schema")),
+		on("^[bc]", operatorrig.Sleeper("blocker", 4, 100, 100)))
 	f.AwaitLines("hit", "a0: 0 2 192.0.2.10", "a1: 1 2 192.0.2.10")
 	survivor := idsOf(f.AwaitRunning("hit", 2)[1:])
 	f.AwaitRunning("blocker", 4)

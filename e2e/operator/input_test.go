@@ -66,7 +66,8 @@ func testNearMisses(t *testing.T, f *operatorrig.Fleet) {
 		job.TaskGroups[0].SetMeta("tor-affinity", "normal-schema")
 		must.Contain(t, warnings(job), `"tor-affinity" means nothing`, "prorata_tor_affinity")
 	}
-	must.Contain(t, warnings(operatorrig.Sleeper("empty", 1).SetMeta("prorata_memory", "")), `"prorata_memory" is empty`)
+	must.Contain(t, warnings(operatorrig.Sleeper("empty", 1).SetMeta("prorata_memory", "")),
+		`"prorata_memory" is empty`)
 
 	cancelled := operatorrig.Sleeper("cancelled", 1, 10).SetMeta("prorata_memory", "8GiB")
 	nomadrig.TaskOf(cancelled).SetMeta("prorata_memory", "")

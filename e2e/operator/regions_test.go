@@ -42,13 +42,15 @@ func TestEachOperatorServesItsOwnRegion(t *testing.T) {
 	stored := func(c *nomadrig.Cluster, name string) string {
 		job, _, err := c.Nomad.Jobs().Info(name, nil)
 		must.NoError(t, err)
-		return fmt.Sprint(*nomadrig.TaskOf(job).Resources.Devices[0].Count, " shares and ", len(job.TaskGroups[0].Affinities), " hints")
+		return fmt.Sprint(*nomadrig.TaskOf(job).Resources.Devices[0].Count, " shares and ",
+			len(job.TaskGroups[0].Affinities), " hints")
 	}
 	sized := func(name string) *nomad.Job {
 		return operatorrig.Dormant(operatorrig.Sleeper(name, 1).SetMeta("prorata_memory", "4GiB"))
 	}
 
-	throughEast.Submit(in("east", sized("named")), sized("unnamed"), in("west", operatorrig.Dormant(operatorrig.Sleeper("passed", 1, 10))))
+	throughEast.Submit(in("east", sized("named")), sized("unnamed"),
+		in("west", operatorrig.Dormant(operatorrig.Sleeper("passed", 1, 10))))
 	throughEast.Refuses(in("west", sized("sized")), http.StatusBadRequest, `this one serves only "east"`)
 	throughWest.Submit(in("west", sized("sized")))
 	must.Equal(t, "a job for the operator's region", stored(east, "named"), "6 shares and 1 hints")

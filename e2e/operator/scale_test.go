@@ -26,7 +26,12 @@ func TestTheOperatorOnALargeCluster(t *testing.T) {
 
 	must.NoError(t, p.Reconnect(500))
 	o.AwaitFree(nodes)
-	must.Eventually(t, func() error { return map[bool]error{false: errors.New("the gang waits")}[p.EverPlaced("wide") > 0] })
+	must.Eventually(t, func() error {
+		if p.EverPlaced("wide") == 0 {
+			return errors.New("the gang waits")
+		}
+		return nil
+	})
 	used := map[string]bool{}
 	for _, a := range p.Live("wide") {
 		used[a.NodeName] = true
@@ -41,7 +46,8 @@ func TestTheOperatorOnALargeCluster(t *testing.T) {
 		p.Settle()
 		job, _, err := p.Admin.Jobs().Info(name, nil)
 		must.NoError(t, err)
-		if strings.Contains(operatorrig.Joined(job.TaskGroups[0].Affinities, func(a *nomad.Affinity) string { return a.RTarget }), p.Live(name)[0].NodeID) {
+		if strings.Contains(operatorrig.Joined(job.TaskGroups[0].Affinities,
+			func(a *nomad.Affinity) string { return a.RTarget }), p.Live(name)[0].NodeID) {
 			hinted++
 		}
 	}

@@ -31,7 +31,8 @@ func awaitComplete(f *operatorrig.Fleet, job string) *nomad.Allocation {
 func testStockCommandLine(t *testing.T, f *operatorrig.Fleet) {
 	o := f.StartOperator()
 	example := operatorrig.Examples + "by-size.nomad.hcl"
-	must.Contain(t, must.Run(t, o.CLI("job", "plan", "-verbose", example)).Stdout, "All tasks successfully allocated", `Count: "21"`, `RTarget: "prorata,`)
+	must.Contain(t, must.Run(t, o.CLI("job", "plan", "-verbose", example)).Stdout, "All tasks successfully allocated",
+		`Count: "21"`, `RTarget: "prorata,`)
 	must.Succeed(t, o.CLI("job", "run", example))
 	block := awaitComplete(f, "by-size").AllocatedResources.Tasks["main"].Devices[0]
 	must.Equal(t, "the shares in 16 GiB", len(block.DeviceIDs), 21)
@@ -43,7 +44,8 @@ func testStockCommandLine(t *testing.T, f *operatorrig.Fleet) {
 	must.Succeed(t, o.CLI("job", "run", example))
 	must.Equal(t, "the version after a second run", f.VersionOf("by-size"), 0)
 
-	must.Equal(t, "alloc exec", must.Succeed(t, o.CLI("alloc", "exec", "-i=false", "-t=false", id, "/bin/echo", "through")), "through\n")
+	must.Equal(t, "alloc exec",
+		must.Succeed(t, o.CLI("alloc", "exec", "-i=false", "-t=false", id, "/bin/echo", "through")), "through\n")
 	o.Submit(testbed.Job("ticker", "raw_exec", []string{"/bin/sh", "-c", "while sleep 0.1; do echo tick; done"}))
 	follow := o.CLI("alloc", "logs", "-f", "-stdout", f.AwaitRunning("ticker", 1)[0].ID)
 	output, err := follow.StdoutPipe()
@@ -55,7 +57,8 @@ func testStockCommandLine(t *testing.T, f *operatorrig.Fleet) {
 
 	ticker, _, err := f.Admin.Jobs().Info("ticker", nil)
 	must.NoError(t, err)
-	must.Equal(t, "what a job with no shares has gained", len(ticker.TaskGroups[0].Affinities)+len(ticker.Constraints), 0)
+	must.Equal(t, "what a job with no shares has gained",
+		len(ticker.TaskGroups[0].Affinities)+len(ticker.Constraints), 0)
 	metrics, err := operatorrig.Get(http.DefaultClient, o.URLs["metrics"]+"/metrics")
 	must.NoError(t, err)
 	must.Contain(t, metrics, `prorata_operator_admissions_total{outcome="accepted"} 4`, "prorata_operator_nodes 7")
@@ -82,7 +85,8 @@ func testBurstIsPacked(t *testing.T, f *operatorrig.Fleet) {
 	gpus := map[string]bool{}
 	for i := range 6 {
 		a := f.AwaitRunning(fmt.Sprint("half", i), 1)[0]
-		if gpus[gpuOf(a)] = true; a.NodeName[0] == 'a' {
+		gpus[gpuOf(a)] = true
+		if a.NodeName[0] == 'a' {
 			t.Fatalf("a half is on %s, which is not selected", a.NodeName)
 		}
 	}
@@ -123,7 +127,8 @@ func testCanaries(t *testing.T, f *operatorrig.Fleet) {
 	awaitDeployment := func(version uint64, status string) (deployment *nomad.Deployment) {
 		t.Helper()
 		must.Eventually(t, func() (err error) {
-			if deployment, _, err = f.Admin.Jobs().LatestDeployment("model", nil); err == nil && (deployment == nil || deployment.JobVersion != version || deployment.Status != status) {
+			deployment, _, err = f.Admin.Jobs().LatestDeployment("model", nil)
+			if err == nil && (deployment == nil || deployment.JobVersion != version || deployment.Status != status) {
 				err = fmt.Errorf("the deployment is %+v, want version %d %s", deployment, version, status)
 			}
 			return err
@@ -174,7 +179,8 @@ func testDrainAndDispatch(t *testing.T, f *operatorrig.Fleet) {
 	for range 2 {
 		child, _, err := o.API.Jobs().Dispatch("pattern", nil, nil, "", nil)
 		must.NoError(t, err)
-		must.Equal(t, "the shares in 600 of 989 TFLOPS", len(firstBlock(f.AwaitRunning(child.DispatchedJobID, 1)[0]).DeviceIDs), 61)
+		must.Equal(t, "the shares in 600 of 989 TFLOPS",
+			len(firstBlock(f.AwaitRunning(child.DispatchedJobID, 1)[0]).DeviceIDs), 61)
 	}
 }
 
@@ -197,17 +203,21 @@ func testRefusals(t *testing.T, f *operatorrig.Fleet) {
 	} {
 		o.Refuses(job, http.StatusBadRequest, want)
 	}
-	o.Refuses(withMeta("large", strings.Repeat("x", 8<<20), operatorrig.Sleeper("bad", 1)), http.StatusRequestEntityTooLarge, "8 MiB")
-	f.StartOperator("--tor-meta-key", "none").Refuses(operatorrig.GangOf("bad", 2, "normal-schema"), http.StatusBadRequest, "there is no topology")
+	o.Refuses(withMeta("large", strings.Repeat("x", 8<<20), operatorrig.Sleeper("bad", 1)),
+		http.StatusRequestEntityTooLarge, "8 MiB")
+	f.StartOperator("--tor-meta-key", "none").Refuses(operatorrig.GangOf("bad", 2, "normal-schema"),
+		http.StatusBadRequest, "there is no topology")
 	ordinary := operatorrig.Sleeper("bad", 1, 25)
 	ordinary.Region = new("west")
 	o.Refuses(ordinary, http.StatusInternalServerError, "No path to region")
 	if _, _, err := f.Admin.Jobs().Info("bad", nil); err == nil {
 		t.Fatal("a refused job is in Nomad")
 	}
-	must.Contain(t, o.Submit(withMeta("prorata_memroy", "1GiB", operatorrig.Sleeper("typo", 0, 25))), `"prorata_memroy" means nothing`)
+	must.Contain(t, o.Submit(withMeta("prorata_memroy", "1GiB", operatorrig.Sleeper("typo", 0, 25))),
+		`"prorata_memroy" means nothing`)
 	whole := operatorrig.Sleeper("whole", 0, 1)
-	nomadrig.TaskOf(whole).Resources.Devices[0].Name, nomadrig.TaskOf(whole).Meta = "nvidia/gpu", map[string]string{"prorata_memory": "1GiB"}
+	nomadrig.TaskOf(whole).Resources.Devices[0].Name = "nvidia/gpu"
+	nomadrig.TaskOf(whole).Meta = map[string]string{"prorata_memory": "1GiB"}
 	must.Contain(t, o.Submit(whole), "the 1 GiB in its meta has no effect")
 }
 
@@ -219,8 +229,13 @@ func testRights(t *testing.T, f *operatorrig.Fleet) {
 	reader := o.As(f.NewToken("reader", `namespace "default" { policy = "read" }`+"\n"+`node { policy = "read" }`))
 	blind := o.As(f.NewToken("blind", `namespace "default" { capabilities = ["submit-job"] }`))
 
-	for _, outsider := range []operatorrig.Endpoint{o.As(""), o.As("11111111-2222-3333-4444-555555555555"), lab, reader} {
-		for _, job := range []*nomad.Job{operatorrig.Sleeper("mine", 1, 25), operatorrig.Sleeper("mine", 1, 101), operatorrig.GangOf("mine", 2, ""), operatorrig.Sleeper("mine", 1)} {
+	for _, outsider := range []operatorrig.Endpoint{
+		o.As(""), o.As("11111111-2222-3333-4444-555555555555"), lab, reader,
+	} {
+		for _, job := range []*nomad.Job{
+			operatorrig.Sleeper("mine", 1, 25), operatorrig.Sleeper("mine", 1, 101), operatorrig.GangOf("mine", 2, ""),
+			operatorrig.Sleeper("mine", 1),
+		} {
 			outsider.Refuses(job, http.StatusForbidden)
 		}
 	}
@@ -234,15 +249,23 @@ func testRights(t *testing.T, f *operatorrig.Fleet) {
 	lab.Submit(secret)
 	o.Submit(operatorrig.GangOf("open", 2, ""))
 	lab.AwaitWaiting("secret", "needs 7 nodes")
-	must.Equal(t, "the job that another namespace's job is behind", o.AwaitWaiting("open", "a job before it").Behind, nil)
-	must.Equal(t, "the job that it is behind", o.As(f.Server.Token).AwaitWaiting("open", "").Behind.String(), "lab/secret")
+	must.Equal(t, "the job that another namespace's job is behind",
+		o.AwaitWaiting("open", "a job before it").Behind, nil)
+	must.Equal(t, "the job that it is behind",
+		o.As(f.Server.Token).AwaitWaiting("open", "").Behind.String(), "lab/secret")
 	for name, c := range map[string]struct {
 		operatorrig.Endpoint
 		jobs string
 		tors int
-	}{"anonymous": {o.As(""), "", 0}, "user": {o.Endpoint, "open", 0}, "lab": {lab, "secret", 0}, "reader": {reader, "open", 3}} {
+	}{
+		"anonymous": {o.As(""), "", 0},
+		"user":      {o.Endpoint, "open", 0},
+		"lab":       {lab, "secret", 0},
+		"reader":    {reader, "open", 3},
+	} {
 		queue := c.Queue()
-		must.Equal(t, "the jobs that "+name+" sees", operatorrig.Joined(queue.Entries, func(e planner.Entry) string { return e.ID }), c.jobs)
+		must.Equal(t, "the jobs that "+name+" sees",
+			operatorrig.Joined(queue.Entries, func(e planner.Entry) string { return e.ID }), c.jobs)
 		must.Equal(t, "the ToRs that "+name+" sees", len(queue.ToRs), c.tors)
 	}
 	must.Fail(t, o.As("11111111-2222-3333-4444-555555555555").Prorata("queue"), "403")
@@ -259,7 +282,8 @@ func testRights(t *testing.T, f *operatorrig.Fleet) {
 }
 
 func testWithNoOperator(t *testing.T, f *operatorrig.Fleet) {
-	user := f.Direct().As(f.NewToken("planner", `namespace "default" { policy = "write" }`+"\n"+`node { policy = "read" }`))
+	user := f.Direct().As(f.NewToken("planner",
+		`namespace "default" { policy = "write" }`+"\n"+`node { policy = "read" }`))
 	f.Direct().Submit(on("a1", operatorrig.Sleeper("plain", 1, 79)))
 	gpu := firstBlock(f.AwaitRunning("plain", 1)[0]).Name
 
@@ -267,12 +291,14 @@ func testWithNoOperator(t *testing.T, f *operatorrig.Fleet) {
 	must.Fail(t, f.Direct().Prorata("job", "run", bySize), "needs node:read")
 	must.Contain(t, must.Succeed(t, user.Prorata("job", "plan", bySize)), "Nothing has changed", "21", "a1:")
 	must.Contain(t, must.Succeed(t, user.Prorata("job", "run", bySize)), "default/by-size is registered", "a1")
-	must.Equal(t, "the GPU that 21 shares fill", awaitComplete(f, "by-size").AllocatedResources.Tasks["main"].Devices[0].Name, gpu)
+	must.Equal(t, "the GPU that 21 shares fill",
+		awaitComplete(f, "by-size").AllocatedResources.Tasks["main"].Devices[0].Name, gpu)
 
 	// The default pool has five nodes.
 	const script = `script=echo "$RANK"; exec sleep 1000`
 	train := func(members string) must.Result {
-		return must.Run(t, user.Prorata("job", "run", "--var", "members="+members, "--var", script, operatorrig.Examples+"train.nomad.hcl"))
+		return must.Run(t, user.Prorata("job", "run", "--var", "members="+members, "--var", script,
+			operatorrig.Examples+"train.nomad.hcl"))
 	}
 	held := train("6")
 	must.Equal(t, "the exit code for a gang that waits", held.Code, 2)
@@ -280,13 +306,16 @@ func testWithNoOperator(t *testing.T, f *operatorrig.Fleet) {
 	must.Contain(t, must.Succeed(t, user.Prorata("queue")), "train", "waiting", "0/6")
 	must.Equal(t, "allocations of a held gang", f.EverPlaced("train"), 0)
 	summary := func(verb string) (s operator.Summary) {
-		must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, user.Prorata("job", verb, "--json", "--var", "members=2", "--var", script, operatorrig.Examples+"train.nomad.hcl"))), &s))
+		must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, user.Prorata("job", verb, "--json", "--var", "members=2",
+			"--var", script, operatorrig.Examples+"train.nomad.hcl"))), &s))
 		return s
 	}
 	planned := summary("plan")
-	must.Equal(t, "a plan", fmt.Sprint(planned.Key, planned.Planned, planned.Placed, *planned.Groups[0].Changes, planned.Groups[0].Shares, planned.Groups[0].Places),
+	must.Equal(t, "a plan", fmt.Sprint(planned.Key, planned.Planned, planned.Placed, *planned.Groups[0].Changes,
+		planned.Groups[0].Shares, planned.Groups[0].Places),
 		"default/train true true {2 0 0} [100] [{b0 [0]} {b1 [0]}]")
-	must.Equal(t, "the members", operatorrig.Joined(summary("run").Allocations, func(a operator.AllocationSummary) string { return fmt.Sprint(a.Node, "=", *a.Rank) }), "b0=0 b1=1")
+	must.Equal(t, "the members", operatorrig.Joined(summary("run").Allocations,
+		func(a operator.AllocationSummary) string { return fmt.Sprint(a.Node, "=", *a.Rank) }), "b0=0 b1=1")
 	f.AwaitLines("train", "b0: 0", "b1: 1")
 }
 
@@ -296,15 +325,21 @@ func testConstraints(t *testing.T, f *operatorrig.Fleet) {
 	verdicts := map[bool]int{}
 	for _, c := range [][3]string{
 		{"${meta.prorata_tor}", "=", "b"}, {"${meta.prorata_tor}", "=", "z"}, {"${meta.none}", "!=", "x"},
-		{"${meta.none}", "is_set"}, {"${meta.none}", "is_not_set"}, {"${node.pool}", "not", "default"}, {"${node.unique.name}", ">", "c1"},
-		{"${attr.cpu.totalcompute}", ">", "99999"}, {"${attr.cpu.totalcompute}", "<", "2"}, {"${attr.kernel.name}", "regexp", "^l"},
+		{"${meta.none}", "is_set"}, {"${meta.none}", "is_not_set"}, {"${node.pool}", "not", "default"},
+		{"${node.unique.name}", ">", "c1"},
+		{"${attr.cpu.totalcompute}", ">", "99999"}, {"${attr.cpu.totalcompute}", "<", "2"},
+		{"${attr.kernel.name}", "regexp", "^l"},
 		{"${attr.nomad.version}", "version", ">= 1.7, < 99"}, {"${attr.nomad.version}", "semver", "< 1.7.0"},
 		{"${node.datacenter}", "set_contains_any", "dc1, dc2"}, {"${node.datacenter}", "set_contains", "dc1,dc2"},
-		{"${device.attr.memory}", ">=", "79 GiB"}, {"${device.attr.memory}", ">=", "80GiB"}, {"${device.attr.memory}", ">", "85 GB"},
-		{"${device.attr.memory}", ">", "86 GB"}, {"${device.attr.memory}", ">", "100"}, {"${device.attr.tflops}", "<", "989.5"},
+		{"${device.attr.memory}", ">=", "79 GiB"}, {"${device.attr.memory}", ">=", "80GiB"},
+		{"${device.attr.memory}", ">", "85 GB"},
+		{"${device.attr.memory}", ">", "86 GB"}, {"${device.attr.memory}", ">", "100"},
+		{"${device.attr.tflops}", "<", "989.5"},
 		{"${device.attr.index}", "=", "1"}, {"${device.attr.index}", "=", "2"}, {"${device.attr.mig}", "=", "false"},
-		{"${device.attr.mig}", "!=", "false"}, {"${device.attr.none}", "!=", "1"}, {"${device.attr.model}", "regexp", "H100"},
-		{"${device.attr.model}", "=", "H100"}, {"${device.attr.driver_version}", "version", ">= 535"}, {"${device.vendor}", "!=", "nvidia"},
+		{"${device.attr.mig}", "!=", "false"}, {"${device.attr.none}", "!=", "1"},
+		{"${device.attr.model}", "regexp", "H100"},
+		{"${device.attr.model}", "=", "H100"}, {"${device.attr.driver_version}", "version", ">= 535"},
+		{"${device.vendor}", "!=", "nvidia"},
 	} {
 		job := operatorrig.Sleeper("probe", 1, 25)
 		constraint := []*nomad.Constraint{nomad.NewConstraint(c[0], c[1], c[2])}
@@ -318,7 +353,8 @@ func testConstraints(t *testing.T, f *operatorrig.Fleet) {
 		ours, _, err := o.API.Jobs().Plan(job.SetMeta("prorata_gang", "true"), false, nil)
 		must.NoError(t, err)
 		holds := len(truth.FailedTGAllocs) == 0
-		if verdicts[holds]++; holds != (len(ours.FailedTGAllocs) == 0) || strings.Contains(ours.Warnings, "turned down") {
+		verdicts[holds]++
+		if holds != (len(ours.FailedTGAllocs) == 0) || strings.Contains(ours.Warnings, "turned down") {
 			t.Errorf("to Nomad, whether %q holds is %v, but the operator says: %s", c, holds, ours.Warnings)
 		}
 	}

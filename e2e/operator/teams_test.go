@@ -76,7 +76,8 @@ func testTeamNamespace(t *testing.T, f *operatorrig.Fleet) {
 
 	unnamed := jobFile(t, "unnamed", "", size)
 	admin := f.Direct().As(f.Server.Token)
-	must.Contain(t, must.Succeed(t, withEnv(admin.Prorata("job", "plan", unnamed), "NOMAD_NAMESPACE=*")), "default/unnamed")
+	must.Contain(t, must.Succeed(t, withEnv(admin.Prorata("job", "plan", unnamed), "NOMAD_NAMESPACE=*")),
+		"default/unnamed")
 	planner := f.NewToken("vision-planner", `namespace "vision" { capabilities = ["plan-job"] }`)
 	must.Fail(t, f.Direct().As(planner).Prorata("job", "plan", file), "403", "parse-job or submit-job")
 }
@@ -95,7 +96,8 @@ func testDriverWarnings(t *testing.T, f *operatorrig.Fleet) {
 		"podman":            "prorata-runtime is podman's default runtime",
 		"containerd-driver": `containerd_runtime is "io.containerd.prorata.v1"`,
 	} {
-		must.Contain(t, warnings(driver, operatorrig.Sleeper("counted", 1, 10)), "task driver "+driver, fix, "docs/support.md")
+		must.Contain(t, warnings(driver, operatorrig.Sleeper("counted", 1, 10)), "task driver "+driver, fix,
+			"docs/support.md")
 		must.Contain(t, warnings(driver, operatorrig.Sleeper("sized", 1).SetMeta("prorata_memory", "8GiB")), fix)
 
 		mixed := operatorrig.Sleeper("mixed", 1).AddTaskGroup(operatorrig.Sleeper("other", 1, 10).TaskGroups[0])

@@ -35,12 +35,17 @@ func TestRemoteDecoderIsFuzzed(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
 	program := filepath.Join(h.Dir, "fuzz")
-	sources := slices.DeleteFunc(must.Glob(t, "../../remote/session/*.c"), func(path string) bool { return filepath.Base(path) == "main.c" })
-	must.Succeed(t, exec.Command(need.Program(t, "cc"), slices.Concat(sources, must.Glob(t, "../../remote/*.c"), []string{
-		"-I../../include", "../testdata/remote/fuzz.c", "-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all",
-		"-o", program, "-pthread", "-ldl",
-	})...))
-	summary := must.Succeed(t, h.Prorata(append([]string{"sim", "run", "t4:1", "--", program}, strings.Fields(cmp.Or(os.Getenv("PRORATA_FUZZ"), "1 100"))...)...))
+	sources := slices.DeleteFunc(must.Glob(t, "../../remote/session/*.c"), func(path string) bool {
+		return filepath.Base(path) == "main.c"
+	})
+	must.Succeed(t, exec.Command(need.Program(t, "cc"),
+		slices.Concat(sources, must.Glob(t, "../../remote/*.c"), []string{
+			"-I../../include", "../testdata/remote/fuzz.c", "-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined",
+			"-fno-sanitize-recover=all",
+			"-o", program, "-pthread", "-ldl",
+		})...))
+	summary := must.Succeed(t, h.Prorata(append([]string{"sim", "run", "t4:1", "--", program},
+		strings.Fields(cmp.Or(os.Getenv("PRORATA_FUZZ"), "1 100"))...)...))
 	t.Log(summary)
 	// A fuzzer whose requests all fail early would find nothing.
 	must.Contain(t, summary, " launch ", " upload ", " download ", " copy ", " fill ", " stage ", " link_complete ",
@@ -68,7 +73,8 @@ func TestStubRemoteSurvivesDamagedReplies(t *testing.T) {
 			_, _ = io.Copy(server, client)
 			_ = server.Close()
 		})
-		if _, _ = io.CopyN(client, server, welcomeBytes); isLane {
+		_, _ = io.CopyN(client, server, welcomeBytes)
+		if isLane {
 			damageOneReply(client, server, rand.New(rand.NewPCG(seed.Load(), 0)))
 		} else {
 			_, _ = io.Copy(client, server)
@@ -139,9 +145,11 @@ func TestRemoteTableMatchesNVIDIAsHeaders(t *testing.T) {
 		#define CALL(name, client, worker, how, ...) typedef int cuRow_##worker##_##name(PARAMETERS(__VA_ARGS__));
 		#include "%[1]s/cuda_calls.h"
 		#include "%[1]s/nvml_calls.h"`, dir), 0o644))
-	rows, compared := cabi.DeclaredBy(t, []string{header}, nil, "-D_GNU_SOURCE", "-I../../include").Types, map[string]bool{}
+	rows := cabi.DeclaredBy(t, []string{header}, nil, "-D_GNU_SOURCE", "-I../../include").Types
+	compared := map[string]bool{}
 	for _, release := range need.CUDAReleases {
-		theirs := cabi.DeclaredBy(t, []string{"cuda.h", "nvml.h"}, nil, "-I", filepath.Join(need.CUDAHeaders(t, release), "include"),
+		theirs := cabi.DeclaredBy(t, []string{"cuda.h", "nvml.h"}, nil,
+			"-I", filepath.Join(need.CUDAHeaders(t, release), "include"),
 			"-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS")
 		for name, function := range theirs.Types {
 			row := cmp.Or(rows["cuRow_DRIVER_"+name], rows["cuRow_OWN_"+name])
@@ -183,10 +191,12 @@ func hidesPointer(ours, theirs dwarf.Type) bool {
 func TestRemoteTableIsThatOfItsVersion(t *testing.T) {
 	t.Parallel()
 	digest := sha256.New()
-	for _, match := range must.Matches(t, `(?ms)^CALL\(.*?\)$`, "../../remote/cuda_calls.h", "../../remote/nvml_calls.h") {
+	for _, match := range must.Matches(t, `(?ms)^CALL\(.*?\)$`, "../../remote/cuda_calls.h",
+		"../../remote/nvml_calls.h") {
 		digest.Write([]byte(strings.Join(strings.Fields(match[0]), "")))
 	}
-	must.Equal(t, "the table's digest (if it has changed, so must the version)", fmt.Sprintf("%d %.8x", worker.ProtocolVersion, digest.Sum(nil)), "1 3dfb99aa629a31c6")
+	must.Equal(t, "the table's digest (if it has changed, so must the version)",
+		fmt.Sprintf("%d %.8x", worker.ProtocolVersion, digest.Sum(nil)), "1 3dfb99aa629a31c6")
 }
 
 func TestRemoteLibrariesExportEverythingAndNeedLittle(t *testing.T) {
@@ -207,7 +217,8 @@ func TestRemoteLibrariesExportEverythingAndNeedLittle(t *testing.T) {
 			var minor int
 			if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
 				exported = append(exported, symbol.Name)
-			} else if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); symbol.Version != "" && (err != nil || minor > 17) {
+			} else if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); symbol.Version != "" &&
+				(err != nil || minor > 17) {
 				t.Errorf("%s needs %s of %s; see remote/client/libc.h", name, symbol.Name, symbol.Version)
 			}
 		}
@@ -224,8 +235,10 @@ func TestRemoteRunsOnTheOldestGlibc(t *testing.T) {
 	root := need.Tool(t, "glibc-2.17", "sysroot_linux-64=2.17") + "/x86_64-conda-linux-gnu/sysroot"
 	h := rig.StartHost(t, "h100:1")
 	program := filepath.Join(h.Dir, "exercise")
-	must.Succeed(t, exec.Command("cc", append(must.Glob(t, "../../tools/cuda-exercise/*.c"), "-D_GNU_SOURCE", "-I../../include", "-pthread", "-o", program,
-		"--sysroot="+root, "-B"+root+"/usr/lib64", "-L"+root+"/usr/lib64", "-L"+root+"/lib64", filepath.Join(h.Tree.Remote(), "libcuda.so.1"),
+	must.Succeed(t, exec.Command("cc", append(must.Glob(t, "../../tools/cuda-exercise/*.c"), "-D_GNU_SOURCE",
+		"-I../../include", "-pthread", "-o", program,
+		"--sysroot="+root, "-B"+root+"/usr/lib64", "-L"+root+"/usr/lib64",
+		"-L"+root+"/lib64", filepath.Join(h.Tree.Remote(), "libcuda.so.1"),
 		"-Wl,--allow-shlib-undefined")...))
 	must.Equal(t, "what passed", must.Succeed(t, remoterig.StartWorker(h).Command(root+"/lib64/ld-linux-x86-64.so.2",
 		"--library-path", root+"/lib64:"+h.Tree.Remote(), program, "graphs", "threads")), "graphs\nthreads\n")

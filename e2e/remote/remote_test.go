@@ -93,7 +93,8 @@ func TestRemoteLoadsRealImages(t *testing.T) {
 	must.NoError(t, os.WriteFile(source, []byte(`
 		struct three { unsigned words[3]; };
 		__device__ unsigned large[1 << 20];
-		extern "C" __global__ void total(unsigned *out, unsigned char a, unsigned long long b, unsigned short c, three d) {
+		extern "C" __global__ void total(unsigned *out, unsigned char a, unsigned long long b,
+				unsigned short c, three d) {
 			__shared__ unsigned scratch[4096];
 			scratch[threadIdx.x] = large[threadIdx.x] + a + b + (b >> 32) + c + d.words[0] + d.words[1] + d.words[2];
 			__syncthreads();
@@ -110,7 +111,8 @@ open(sys.argv[2], "w").write(nvrtc.compile(open(sys.argv[1]).read(), "total.cu",
 	must.Succeed(t, exec.Command(filepath.Join(tool, "bin/fatbinary"), "--create="+fatbin, "-64",
 		"--image3=kind=ptx,sm=90,file="+ptx, "--image3=kind=elf,sm=90,file="+cubin))
 	images := []string{ptx, cubin, relocatable, fatbin}
-	must.Equal(t, "the images that ran", must.Succeed(t, remoterig.StartWorker(h).Command(append([]string{remoterig.Library(h, "cuda-exercise")}, images...)...)),
+	must.Equal(t, "the images that ran", must.Succeed(t,
+		remoterig.StartWorker(h).Command(append([]string{remoterig.Library(h, "cuda-exercise")}, images...)...)),
 		strings.Join(images, "\n")+"\n")
 
 	// The simulator never compiles the exercises' own kernels, which gpu-check gives to real GPUs.
@@ -155,7 +157,8 @@ func TestRemoteClientsInPythonFromAnotherNetwork(t *testing.T) {
 		var answer struct{ GPUs []map[string]any }
 		must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, python(t, old, "-m", "gpustat", "--json"))), &answer))
 		must.Equal(t, "the number of devices", len(answer.GPUs), 1)
-		must.Equal(t, "name and memory", fmt.Sprint(answer.GPUs[0]["name"], answer.GPUs[0]["memory.total"]), fmt.Sprint("NVIDIA H100 80GB HBM3", rig.ClientShare/rig.MiB))
+		must.Equal(t, "name and memory", fmt.Sprint(answer.GPUs[0]["name"], answer.GPUs[0]["memory.total"]),
+			fmt.Sprint("NVIDIA H100 80GB HBM3", rig.ClientShare/rig.MiB))
 	})
 }
 
@@ -163,7 +166,8 @@ func TestRemoteTellsTheCUDARuntimeInOneLine(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1@13.2")
 	w, program := remoterig.StartWorker(h), filepath.Join(h.Dir, "watch")
-	must.Succeed(t, exec.Command("cc", "-D_GNU_SOURCE", "-rdynamic", "-o", program, "../testdata/clients/watch_cudart.c", "-ldl"))
+	must.Succeed(t, exec.Command("cc", "-D_GNU_SOURCE", "-rdynamic", "-o", program,
+		"../testdata/clients/watch_cudart.c", "-ldl"))
 	for _, release := range need.CUDAReleases {
 		result := must.Run(t, w.Command(program, filepath.Join(need.CUDAHeaders(t, release), "lib/libcudart.so")))
 		must.Contain(t, result.Stdout, "cudaGetDeviceCount gives 801\n")

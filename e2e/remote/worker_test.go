@@ -27,7 +27,9 @@ const (
 func TestWorkerRefusesAWrongToken(t *testing.T) {
 	t.Parallel()
 	w := remoterig.StartWorker(rig.StartHost(t, "h100:1"))
-	for _, token := range []string{"guess", remoterig.WorkerToken[:len(remoterig.WorkerToken)-1], remoterig.WorkerToken + "s"} {
+	for _, token := range []string{
+		"guess", remoterig.WorkerToken[:len(remoterig.WorkerToken)-1], remoterig.WorkerToken + "s",
+	} {
 		w.At(w.Address, token).Refuses(remoterig.NotPermitted, "refused: the token is wrong")
 	}
 	if strings.Contains(w.Log(), "a client has come") || strings.Contains(w.Log(), "secret") {
@@ -36,7 +38,8 @@ func TestWorkerRefusesAWrongToken(t *testing.T) {
 	w.At(w.Address, remoterig.WorkerToken+"\r\n").Probe().Do("info")
 	environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", w.AwaitClients(1)[0].WorkerPID))
 	must.NoError(t, err)
-	must.Equal(t, "whether a client's process has the token", strings.Contains(string(environ), remoterig.WorkerToken), false)
+	must.Equal(t, "whether a client's process has the token",
+		strings.Contains(string(environ), remoterig.WorkerToken), false)
 }
 
 func greeting(version uint16, bytes int) []byte {
@@ -55,13 +58,15 @@ func TestWorkerAndClientOfOtherVersions(t *testing.T) {
 	_, err = io.ReadFull(conn, answer)
 	must.NoError(t, err)
 	must.NoError(t, conn.Close())
-	must.Contain(t, string(answer), string(greeting(worker.ProtocolVersion, 10)), fmt.Sprint("the client speaks version ", worker.ProtocolVersion+1))
+	must.Contain(t, string(answer), string(greeting(worker.ProtocolVersion, 10)),
+		fmt.Sprint("the client speaks version ", worker.ProtocolVersion+1))
 
 	newer := remoterig.Impostor(t, func(conn net.Conn) {
 		_, _ = conn.Write(greeting(worker.ProtocolVersion+1, welcomeBytes))
 		_, _ = io.Copy(io.Discard, conn)
 	})
-	w.At(newer, remoterig.WorkerToken).Refuses(remoterig.DriverMismatch, fmt.Sprintf("speaks version %d of the protocol", worker.ProtocolVersion+1))
+	w.At(newer, remoterig.WorkerToken).Refuses(remoterig.DriverMismatch,
+		fmt.Sprintf("speaks version %d of the protocol", worker.ProtocolVersion+1))
 }
 
 func TestWorkerThatNeverAnswers(t *testing.T) {
@@ -69,7 +74,9 @@ func TestWorkerThatNeverAnswers(t *testing.T) {
 	w := remoterig.StartWorker(rig.StartHost(t, "h100:1"))
 	idle, err := net.Dial("tcp", w.Address)
 	must.NoError(t, err)
-	w.At(remoterig.Impostor(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }), remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable, "it does not answer")
+	w.At(remoterig.Impostor(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }),
+		remoterig.WorkerToken).Refuses(
+		remoterig.DeviceUnavailable, "it does not answer")
 
 	// By now the worker has waited as long for the idle connection.
 	must.NoError(t, idle.SetReadDeadline(time.Now().Add(time.Minute)))
@@ -116,8 +123,11 @@ func TestWorkerKeepsClientsApart(t *testing.T) {
 func TestWorkerLostInEveryWay(t *testing.T) {
 	t.Parallel()
 	program := remoterig.BuildCases(rig.NewHost(t, ""))
-	for name, lose := range map[string]func(t *testing.T, w remoterig.Worker, near remoterig.Network, client *rig.Probe){
-		"killed": func(_ *testing.T, w remoterig.Worker, _ remoterig.Network, _ *rig.Probe) { _ = w.Stop(syscall.SIGKILL) },
+	type fault func(t *testing.T, w remoterig.Worker, near remoterig.Network, client *rig.Probe)
+	for name, lose := range map[string]fault{
+		"killed": func(_ *testing.T, w remoterig.Worker, _ remoterig.Network, _ *rig.Probe) {
+			_ = w.Stop(syscall.SIGKILL)
+		},
 		"terminated": func(t *testing.T, w remoterig.Worker, _ remoterig.Network, _ *rig.Probe) {
 			must.NoError(t, w.Stop(syscall.SIGTERM))
 		},
@@ -143,7 +153,8 @@ func TestWorkerLostInEveryWay(t *testing.T) {
 			client.AwaitLine("waiting")
 			lose(t, w, near, client)
 			client.AwaitLine("CUDA_ERROR_DEVICE_UNAVAILABLE")
-			must.Equal(t, "the number of lines in "+client.Stderr(), strings.Count(client.Stderr(), "prorata: lost the worker"), 1)
+			must.Equal(t, "the number of lines in "+client.Stderr(),
+				strings.Count(client.Stderr(), "prorata: lost the worker"), 1)
 			w.AwaitFreed()
 		})
 	}
@@ -174,7 +185,8 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 
 	leaving := w.Probe()
 	leaving.Do("info")
-	must.Contain(t, must.Succeed(t, control("clients")), "cuda-probe", fmt.Sprint(leaving.Cmd.Process.Pid), fmt.Sprint(staying.Cmd.Process.Pid))
+	must.Contain(t, must.Succeed(t, control("clients")), "cuda-probe", fmt.Sprint(leaving.Cmd.Process.Pid),
+		fmt.Sprint(staying.Cmd.Process.Pid))
 	w.Refuses(remoterig.DeviceUnavailable, "it has 2 clients, which is its --max-clients")
 
 	draining := rig.StartProbe(t, control("drain", "--grace", "1h"))
@@ -214,12 +226,14 @@ func TestWorkerOverTLS(t *testing.T) {
 	w.AwaitFreed()
 
 	must.Fail(t, trusting(another, w.Address, exercise), "cannot reach the worker", "certificate")
-	must.Fail(t, trusting(certificate, strings.Replace(w.Address, "127.0.0.1", "localhost", 1), exercise), "ostname mismatch")
+	must.Fail(t, trusting(certificate, strings.Replace(w.Address, "127.0.0.1", "localhost", 1), exercise),
+		"ostname mismatch")
 	must.Fail(t, trusting(key, w.Address, exercise), "PRORATA_TLS_CA must name a readable file of certificates")
 	w.Refuses(remoterig.DeviceUnavailable, "it needs TLS")
 	w.At("tls://"+w.Address, remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable, "certificate")
 	plain := remoterig.StartWorker(h)
-	plain.At("tls://"+plain.Address, remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable, "the TLS handshake failed")
+	plain.At("tls://"+plain.Address, remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable,
+		"the TLS handshake failed")
 
 	// Here the worker is in the path, and its end is the connection's.
 	p := rig.StartProbe(t, trusting(certificate, w.Address, h.Tree.Probe(), "-"))
@@ -235,7 +249,8 @@ func TestWorkerReloadsItsTokenAndCertificate(t *testing.T) {
 	certificate, key := remoterig.SelfSigned(t)
 	nextCertificate, nextKey := remoterig.SelfSigned(t)
 	first := h.WriteFile("first.crt", must.ReadFile(t, certificate))
-	w := remoterig.StartWorker(h, "--token-file", h.WriteFile("token", "old\n"), "--tls-cert", certificate, "--tls-key", key)
+	w := remoterig.StartWorker(h, "--token-file", h.WriteFile("token", "old\n"), "--tls-cert", certificate,
+		"--tls-key", key)
 	client := func(token, authority string, command ...string) *exec.Cmd {
 		cmd := w.At(w.Address, token).Command(command...)
 		cmd.Env = append(cmd.Env, "PRORATA_TLS_CA="+authority)
@@ -244,7 +259,8 @@ func TestWorkerReloadsItsTokenAndCertificate(t *testing.T) {
 	info := func(token, authority string) must.Result {
 		return must.Run(t, client(token, authority, h.Tree.Probe(), "info"))
 	}
-	running := rig.StartProbe(t, client("old", h.WriteFile("both.crt", must.ReadFile(t, certificate)+must.ReadFile(t, nextCertificate)), remoterig.BuildCases(h), "late_thread"))
+	running := rig.StartProbe(t, client("old", h.WriteFile("both.crt",
+		must.ReadFile(t, certificate)+must.ReadFile(t, nextCertificate)), remoterig.BuildCases(h), "late_thread"))
 	running.AwaitLine("connected")
 
 	h.WriteFile("token", "")
@@ -289,5 +305,6 @@ func TestWorkerAndRemoteFlags(t *testing.T) {
 		must.Fail(t, cmd, message)
 	}
 	must.Fail(t, h.Prorata("worker", "-p", "0"), "PRORATA_TOKEN must hold")
-	must.Equal(t, "the exit status", must.Fail(t, h.Prorata("run", "--remote", "127.0.0.1:1", "--", "true"), "PRORATA_TOKEN must hold").Code, 125)
+	must.Equal(t, "the exit status",
+		must.Fail(t, h.Prorata("run", "--remote", "127.0.0.1:1", "--", "true"), "PRORATA_TOKEN must hold").Code, 125)
 }

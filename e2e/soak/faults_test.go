@@ -33,7 +33,10 @@ const (
 	gpuRemoved       = "a GPU was removed under its tenants"
 )
 
-var soakFaults = []string{hypervisorKilled, pluginKilled, clientKilled, shimKilled, tenantKilled, processKilled, diskFilled, xidRaised, gpuRemoved}
+var soakFaults = []string{
+	hypervisorKilled, pluginKilled, clientKilled, shimKilled, tenantKilled, processKilled, diskFilled,
+	xidRaised, gpuRemoved,
+}
 
 // after returns a lane that pauses for up to some time before each of some faults, which it takes in turn.
 func after(most time.Duration, faults ...lane) lane {
@@ -126,7 +129,8 @@ func commandOf(pid int) string {
 	return strings.TrimSpace(string(name))
 }
 
-// killIf opens a pidfd for a process before it checks that it is the one meant, so it cannot hit a process that has reused its pid.
+// killIf opens a pidfd for a process before it checks that it is the one meant, so it cannot hit a process that has
+// reused its pid.
 func killIf(pid int, meant func() bool) bool {
 	process, err := os.FindProcess(pid)
 	if err != nil {
@@ -186,7 +190,8 @@ func (s *soak) fillDisk(ctx context.Context, t *testing.T, random *rand.Rand) {
 	var filler string
 	must.Eventually(t, func() error {
 		filler = rig.FillDisk(t, s.cluster.StateDir()) // the hypervisor may have given some room back
-		if message := must.Run(t, s.cluster.Prorata("run", "--memory", "1MiB", "true")).Stderr; !strings.Contains(message, "no space left on device") {
+		message := must.Run(t, s.cluster.Prorata("run", "--memory", "1MiB", "true")).Stderr
+		if !strings.Contains(message, "no space left on device") {
 			return fmt.Errorf("on a full disk, a request gets %q", message)
 		}
 		return nil
@@ -235,7 +240,8 @@ func (s *soak) raiseXIDs(_ context.Context, t *testing.T, random *rand.Rand) {
 func (s *soak) removeGPU(ctx context.Context, t *testing.T, random *rand.Rand) {
 	var p soakHolder
 	_ = testbed.Await(ctx, time.Minute, func() (err error) {
-		if p, _ = s.victim(t, random, ""); p.tenant == nil || p.gpu == xidGPU {
+		p, _ = s.victim(t, random, "")
+		if p.tenant == nil || p.gpu == xidGPU {
 			err = errors.New("no GPU is in use")
 		}
 		return err

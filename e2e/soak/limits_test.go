@@ -42,12 +42,14 @@ func (s *soak) holders(t *testing.T) (holders []soakHolder) {
 	for gpu := range first {
 		for pid, bytes := range first[gpu].HeldBytes {
 			// The stub learns a context's cost by making it, and destroys one that does not fit.
-			if bytes = min(bytes, second[gpu].HeldBytes[pid]); bytes <= rig.ContextBytes {
+			bytes = min(bytes, second[gpu].HeldBytes[pid])
+			if bytes <= rig.ContextBytes {
 				continue
 			}
 			mapped, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 			if tenant := s.tenantOf(pid); tenant != nil {
-				holders = append(holders, soakHolder{pid, gpu, bytes, tenant, strings.Contains(string(mapped), "/usage (deleted)")})
+				holders = append(holders,
+					soakHolder{pid, gpu, bytes, tenant, strings.Contains(string(mapped), "/usage (deleted)")})
 			}
 		}
 	}
@@ -64,7 +66,8 @@ func (s *soak) checkLimits(ctx context.Context, t *testing.T, random *rand.Rand)
 		}
 		held[p.gpu][p.tenant] += p.bytes
 		padding[p.tenant] += 2*rig.MiB - 1 // the rest of a process's last page may pass the limit
-		if revoked[p.tenant] = revoked[p.tenant] || p.revoked; p.revoked && !p.tenant.ending.Load() {
+		revoked[p.tenant] = revoked[p.tenant] || p.revoked
+		if p.revoked && !p.tenant.ending.Load() {
 			t.Fatalf("the grant of %s has ended under pid %d", p.tenant.name, p.pid)
 		}
 	}
@@ -73,9 +76,11 @@ func (s *soak) checkLimits(ctx context.Context, t *testing.T, random *rand.Rand)
 		var names []string
 		for tenant, bytes := range tenants {
 			if bytes > tenant.limit+padding[tenant] {
-				t.Fatalf("%s holds %d bytes of GPU %d, over its limit of %d; it runs %s", tenant.name, bytes, gpu, tenant.limit, tenant.script)
+				t.Fatalf("%s holds %d bytes of GPU %d, over its limit of %d; it runs %s",
+					tenant.name, bytes, gpu, tenant.limit, tenant.script)
 			}
-			if gpus[tenant]++; gpus[tenant] > tenant.gpus {
+			gpus[tenant]++
+			if gpus[tenant] > tenant.gpus {
 				t.Fatalf("%s is on more than its %d GPU(s)", tenant.name, tenant.gpus)
 			}
 			if bytes > tenant.limit/100*95 && !tenant.filled.Swap(true) {

@@ -91,7 +91,8 @@ func startSoak(t *testing.T) *soak {
 	c.Public()
 	c.Agent.Config = nomadrig.SmallChroot(t, c.Host)
 	rig.MountTmpfs(t, c.StateDir(), "4m")
-	rig.MountTmpfs(t, string(c.Simulator()), "64m") // it stands for the kernel's memory, and must not fill with the disk
+	// It stands for the kernel's memory, and must not fill with the disk.
+	rig.MountTmpfs(t, string(c.Simulator()), "64m")
 	// No tenant bypasses the stub, so the enforcer must never act.
 	c.Config = "enforcer: {action: kill, gracePeriod: 3s}"
 	s.cluster = c.Restartable().Following().Up()
@@ -182,7 +183,10 @@ func (s *soak) remains(t *testing.T) []string {
 	for _, gpu := range truth {
 		note("memory", fmt.Sprint("held on ", gpu.UUID, ": ", gpu.HeldBytes))
 	}
-	for _, pattern := range []string{filepath.Dir(c.Socket()) + "/*/*", s.engine.Path("/run/containerd/io.containerd.runtime.v2.task/*/*"), s.engine.Path("/run/runc/*")} {
+	for _, pattern := range []string{
+		filepath.Dir(c.Socket()) + "/*/*", s.engine.Path("/run/containerd/io.containerd.runtime.v2.task/*/*"),
+		s.engine.Path("/run/runc/*"),
+	} {
 		files, _ := filepath.Glob(pattern)
 		note("file", files...)
 	}
@@ -190,7 +194,9 @@ func (s *soak) remains(t *testing.T) []string {
 	note("container engines' process", s.engine.Processes()...)
 	for line := range strings.Lines(must.ReadFile(t, "/proc/self/mounts")) {
 		// Nomad keeps mounts of its own for an allocation until it collects it.
-		if point := strings.Fields(line)[1]; strings.HasPrefix(point, c.Dir) && (!strings.HasPrefix(point, c.Agent.Dir()) || strings.Contains(point, "prorata/")) {
+		point := strings.Fields(line)[1]
+		if strings.HasPrefix(point, c.Dir) && (!strings.HasPrefix(point, c.Agent.Dir()) ||
+			strings.Contains(point, "prorata/")) {
 			note("mount", point)
 		}
 	}

@@ -98,7 +98,8 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 	}
 	tenant.limit = tenant.shares * rig.H100Share
 	if tenant.kind == "local" {
-		tenant.limit, tenant.gpus = tenant.limit/rig.MiB*rig.MiB-random.Uint64N(rig.GiB/rig.MiB)*rig.MiB, 1+random.IntN(2)
+		tenant.limit = tenant.limit/rig.MiB*rig.MiB - random.Uint64N(rig.GiB/rig.MiB)*rig.MiB
+		tenant.gpus = 1 + random.IntN(2)
 	}
 	s.tally.Add(launched)
 	tenant.script = greedy(random, tenant.gpus)
@@ -113,14 +114,18 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 		s.runJob(ctx, t, random, tenant)
 		return
 	case "local":
-		cmd = s.cluster.Prorata("run", "--memory", fmt.Sprint(tenant.limit/rig.MiB, "MiB"), "--devices", fmt.Sprint(tenant.gpus),
+		cmd = s.cluster.Prorata("run", "--memory", fmt.Sprint(tenant.limit/rig.MiB, "MiB"),
+			"--devices", fmt.Sprint(tenant.gpus),
 			"--", "/bin/sh", "-c", tenant.script, s.cluster.Tree.Probe())
 		cmd.Env = append(cmd.Env, variable)
 	case "containerd":
-		flags := fmt.Sprintf("--rm --runtime %s --annotation prorata/shares=%d --env %s", enginerig.ShimName, tenant.shares, variable)
-		cmd = engine.Command(engine.RunArgs(engine.ID(tenant.name), flags, "/bin/sh", "-c", tenant.script, enginerig.Holder[0])...)
+		flags := fmt.Sprintf("--rm --runtime %s --annotation prorata/shares=%d --env %s", enginerig.ShimName,
+			tenant.shares, variable)
+		cmd = engine.Command(engine.RunArgs(engine.ID(tenant.name), flags, "/bin/sh", "-c", tenant.script,
+			enginerig.Holder[0])...)
 	default:
-		b := enginerig.Integrations[tenant.kind](enginerig.Image{Machine: engine.Machine, Dir: s.image.Dir}.Bundle("/bin/sh", "-c", tenant.script, enginerig.Holder[0]))
+		b := enginerig.Integrations[tenant.kind](enginerig.Image{Machine: engine.Machine, Dir: s.image.Dir}.Bundle(
+			"/bin/sh", "-c", tenant.script, enginerig.Holder[0]))
 		b.Annotations["prorata/shares"], b.Process.Env = fmt.Sprint(tenant.shares), append(b.Process.Env, variable)
 		cmd = b.Run()
 		defer func() { must.NoError(t, os.RemoveAll(b.Dir)) }()
@@ -155,12 +160,14 @@ func (s *soak) explain(t *testing.T, tenant *soakTenant, message string) {
 
 // runJob stops one job in three before its time.
 func (s *soak) runJob(ctx context.Context, t *testing.T, random *rand.Rand, tenant *soakTenant) {
-	job := testbed.Job(tenant.name, tenant.kind, []string{"/bin/sh", "-c", tenant.script, s.cluster.Tree.Probe()}, testbed.Shares(tenant.shares))
+	job := testbed.Job(tenant.name, tenant.kind, []string{"/bin/sh", "-c", tenant.script, s.cluster.Tree.Probe()},
+		testbed.Shares(tenant.shares))
 	nomadrig.TaskOf(job).Env = map[string]string{soakVariable: s.tag(tenant)}
 	_, _, err := s.server.Jobs().Register(job, nil)
 	must.NoError(t, err)
 	early := random.IntN(3) == 0
-	for deadline := time.Now().Add(30 * time.Second); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(250 * time.Millisecond) {
+	for deadline := time.Now().Add(30 * time.Second); ctx.Err() == nil &&
+		time.Now().Before(deadline); time.Sleep(250 * time.Millisecond) {
 		allocation, err := testbed.Allocation(s.server, tenant.name)
 		if err == nil && allocation.ClientStatus == nomad.AllocClientStatusFailed {
 			s.explain(t, tenant, testbed.Events(allocation))

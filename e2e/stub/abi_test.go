@@ -22,7 +22,8 @@ func TestABIMatchesNVIDIAsHeaders(t *testing.T) {
 		macros = append(macros, match[1])
 	}
 	ours := cabi.DeclaredBy(t, headers, macros)
-	if ours.Types["cuMemAlloc_v2"] == nil || ours.Types["nvmlMemory_v2_t"] == nil || ours.Constants["nvmlMemory_v2"] == 0 {
+	if ours.Types["cuMemAlloc_v2"] == nil || ours.Types["nvmlMemory_v2_t"] == nil ||
+		ours.Constants["nvmlMemory_v2"] == 0 {
 		t.Fatalf("our headers were misread: %v", ours)
 	}
 
@@ -31,18 +32,21 @@ func TestABIMatchesNVIDIAsHeaders(t *testing.T) {
 	compared := map[string]bool{}
 	for _, release := range need.CUDAReleases {
 		// These make the headers declare every version of a function by its exported name.
-		theirs := cabi.DeclaredBy(t, []string{"cuda.h", "nvml.h"}, macros, "-I", filepath.Join(need.CUDAHeaders(t, release), "include"),
+		theirs := cabi.DeclaredBy(t, []string{"cuda.h", "nvml.h"}, macros,
+			"-I", filepath.Join(need.CUDAHeaders(t, release), "include"),
 			"-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS")
 		for name, value := range ours.Constants {
 			if want, ok := theirs.Constants[name]; ok {
-				if compared[name] = true; value != want {
+				compared[name] = true
+				if value != want {
 					t.Errorf("%s is %d, and in CUDA %s it is %d", name, value, release, want)
 				}
 			}
 		}
 		for name, kind := range ours.Types {
 			if want, ok := theirs.Types[name]; ok {
-				if compared[name] = true; cabi.Mismatch(kind, want) != "" {
+				compared[name] = true
+				if cabi.Mismatch(kind, want) != "" {
 					t.Errorf("%s differs from CUDA %s: %s", name, release, cabi.Mismatch(kind, want))
 				}
 			}
@@ -63,7 +67,8 @@ func TestABIOfTheSimulatorHasEveryFunction(t *testing.T) {
 		for _, release := range need.CUDAReleases {
 			maps.Copy(want, cabi.DriverExports(t, filepath.Join(need.CUDAHeaders(t, release), "lib/stubs", library)))
 		}
-		ours, addresses := cabi.DriverExports(t, filepath.Join(build, "lib/prorata/sim", library+".1")), map[uint64]string{}
+		ours := cabi.DriverExports(t, filepath.Join(build, "lib/prorata/sim", library+".1"))
+		addresses := map[uint64]string{}
 		for name := range want {
 			address, ok := ours[name]
 			if !ok || addresses[address] != "" {
@@ -93,7 +98,8 @@ func TestABIVersionsOfTheSimulatorsFunctions(t *testing.T) {
 		}
 	}
 	got, symbols := map[family][]int{}, map[family][]string{}
-	for _, match := range must.Matches(t, `(?m)^(FUNCTION|PER_THREAD)\((\w+), ((_v\d)?(_pt[sd][sz])?), (\d+)\)`, "../../include/cuda_functions.h") {
+	for _, match := range must.Matches(t, `(?m)^(FUNCTION|PER_THREAD)\((\w+), ((_v\d)?(_pt[sd][sz])?), (\d+)\)`,
+		"../../include/cuda_functions.h") {
 		key := family{match[2], match[5] != ""}
 		must.Equal(t, "whether "+match[0]+" is per thread", match[1] == "PER_THREAD", key.perThread)
 		since, _ := strconv.Atoi(match[6])
@@ -103,7 +109,8 @@ func TestABIVersionsOfTheSimulatorsFunctions(t *testing.T) {
 		// These two have a type and no symbol on Linux.
 		if key.name != "cuWGLGetDevice" && key.name != "cuEventCreateFromEGLSync" &&
 			(!slices.Equal(got[key], versions) || !slices.IsSorted(symbols[key])) {
-			t.Errorf("%+v has the suffixes %q from %v, want them in order from %v", key, symbols[key], got[key], versions)
+			t.Errorf("%+v has the suffixes %q from %v, want them in order from %v",
+				key, symbols[key], got[key], versions)
 		}
 	}
 	must.Equal(t, "the number of names", len(got), len(want)-2)

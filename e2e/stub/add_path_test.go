@@ -18,7 +18,9 @@ import (
 func withAddPath(t *testing.T, env []string, command ...string) *exec.Cmd {
 	cmd := exec.Command(command[0], command[1:]...)
 	// In the sanitized build, the library would otherwise report the programs' own leaks.
-	cmd.Env = append([]string{"LD_PRELOAD=" + rig.BuiltTree(t).AddPath(), "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0"}, env...)
+	cmd.Env = append([]string{
+		"LD_PRELOAD=" + rig.BuiltTree(t).AddPath(), "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0",
+	}, env...)
 	return cmd
 }
 
@@ -41,14 +43,20 @@ func TestAddPathExtendsEachListOnce(t *testing.T) {
 		{"PATH=/bin,TF_PATH=" + long, "PATH=/bin:" + long},
 		{"PATH=/bin:/b,TF_PREPEND_PATH=/a:/b:/c,TF_PATH=/z", "PATH=/a:/c:/bin:/b:/z"},
 		{"TF_PATH=/z,TF_PREPEND_LD_LIBRARY_PATH=/a,TF_LD_LIBRARY_PATH=/b", "PATH=/z,LD_LIBRARY_PATH=/a:/b"},
-		{"TF_LD_PRELOAD=libm.so.6 libc.so.6,TF_PREPEND_LD_PRELOAD=libdl.so.2", "LD_PRELOAD=libdl.so.2:" + library + ":libm.so.6:libc.so.6"},
+		{
+			"TF_LD_PRELOAD=libm.so.6 libc.so.6,TF_PREPEND_LD_PRELOAD=libdl.so.2",
+			"LD_PRELOAD=libdl.so.2:" + library + ":libm.so.6:libc.so.6",
+		},
 	} {
 		// Alone, in a grandchild, and in bash, which keeps the environment in its own way.
-		for _, command := range [][]string{{env}, {env, env, env}, {bash, "--norc", "-c", "LD_PRELOAD= " + env + `; echo "LD_PRELOAD=$LD_PRELOAD"`}} {
+		for _, command := range [][]string{
+			{env}, {env, env, env}, {bash, "--norc", "-c", "LD_PRELOAD= " + env + `; echo "LD_PRELOAD=$LD_PRELOAD"`},
+		} {
 			result := must.Run(t, withAddPath(t, strings.Split(c.given, ","), command...))
 			for _, want := range strings.Split(c.want, ",") {
 				if !slices.Contains(strings.Split(result.Stdout, "\n"), want) || result.Stderr != "" {
-					t.Errorf("with %.80q, %q lacks %.80q:\n%.1000s%s", c.given, command, want, result.Stdout, result.Stderr)
+					t.Errorf("with %.80q, %q lacks %.80q:\n%.1000s%s",
+						c.given, command, want, result.Stdout, result.Stderr)
 				}
 			}
 		}
@@ -59,7 +67,8 @@ func TestAddPathLogsOnlyWhenAsked(t *testing.T) {
 	t.Parallel()
 	const line = "prorata: set PATH=/bin:/tf\n"
 	for value, want := range map[string]string{"": "", "0": "", "false": "", "OFF": "", "1": line, "debug": line} {
-		cmd := withAddPath(t, []string{"PATH=/bin", "TF_PATH=/tf", "TF_ENABLE_LOG=" + value}, need.Program(t, "env"), "env")
+		cmd := withAddPath(t, []string{"PATH=/bin", "TF_PATH=/tf", "TF_ENABLE_LOG=" + value},
+			need.Program(t, "env"), "env")
 		must.Equal(t, "the log at "+value, must.Run(t, cmd).Stderr, want)
 	}
 }
@@ -71,7 +80,8 @@ func TestAddPathLeavesPrivilegedProgramsAlone(t *testing.T) {
 	h := rig.NewHost(t, "").Public()
 	program := filepath.Join(h.Dir, "path")
 	cc := exec.Command(need.Program(t, "cc"), "-o", program, "-Wl,--no-as-needed", h.Tree.AddPath(), "-x", "c", "-")
-	cc.Stdin = strings.NewReader("#include <stdio.h>\n#include <stdlib.h>\nint main(void) { return fputs(getenv(\"PATH\"), stdout) < 0; }")
+	cc.Stdin = strings.NewReader(
+		"#include <stdio.h>\n#include <stdlib.h>\nint main(void) { return fputs(getenv(\"PATH\"), stdout) < 0; }")
 	must.Succeed(t, cc)
 	path := func() string {
 		cmd := exec.Command(program)

@@ -34,7 +34,8 @@ func TestStubCapsEveryWayToLaunch(t *testing.T) {
 	t.Parallel()
 	cases := []string{
 		"way=multi_device", "way=old", "way=old_grid", "way=old_async", "way=recapture ns=30000",
-		"ns=20000 grid=65536", "ns=20000000", "ns=20000 long=10000000", "streams=3", "streams=40", "threads=3", "threads=3 ptsz=1", "burst=1",
+		"ns=20000 grid=65536", "ns=20000000", "ns=20000 long=10000000", "streams=3", "streams=40", "threads=3",
+		"threads=3 ptsz=1", "burst=1",
 	}
 	for _, way := range []string{"kernel", "extended", "cooperative", "graph"} {
 		cases = append(cases, "way="+way, "way="+way+" ptsz=1")
@@ -75,10 +76,15 @@ func TestStubCapIsForTheWholeTenant(t *testing.T) {
 			return []rig.Load{h.Load("ns=50000", grant), h.Load("", grant), h.Load("ns=8000000", grant)}
 		},
 		"two grants": func(h rig.Host) []rig.Load {
-			return []rig.Load{h.Load("", h.Reserve(rig.Compute(10, 0)), h.Reserve(rig.Compute(10, 20)), h.Reserve(rig.Compute(10, 20)))}
+			return []rig.Load{
+				h.Load("", h.Reserve(rig.Compute(10, 0)), h.Reserve(rig.Compute(10, 20)),
+					h.Reserve(rig.Compute(10, 20))),
+			}
 		},
 		"a whole GPU": func(h rig.Host) []rig.Load {
-			return []rig.Load{h.StartLoad(h.Prorata("run", "--shares", "100", "--compute-limit", "20", "--", h.LoadProgram()))}
+			return []rig.Load{
+				h.StartLoad(h.Prorata("run", "--shares", "100", "--compute-limit", "20", "--", h.LoadProgram())),
+			}
 		},
 		"no hypervisor": func(h rig.Host) []rig.Load {
 			grant := h.Reserve(rig.Compute(20, 20))
@@ -87,7 +93,8 @@ func TestStubCapIsForTheWholeTenant(t *testing.T) {
 		},
 		"a usage file of the first release": func(h rig.Host) []rig.Load {
 			grant := h.Reserve(rig.Compute(20, 20))
-			must.NoError(h.T, os.Truncate(filepath.Join(grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID], "usage"), 64+64+64*256))
+			must.NoError(h.T, os.Truncate(filepath.Join(grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID], "usage"),
+				64+64+64*256))
 			return []rig.Load{h.Load("", grant)}
 		},
 	} {
@@ -102,7 +109,8 @@ func TestStubCapIsForTheWholeTenant(t *testing.T) {
 func TestStubCapOutlastsProcessesAndContexts(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
-	program, grant := buildC(h, "launches.c", "launches", driverLibraries(h)[0]), []api.Reservation{h.Reserve(rig.Compute(10, 10))}
+	program := buildC(h, "launches.c", "launches", driverLibraries(h)[0])
+	grant := []api.Reservation{h.Reserve(rig.Compute(10, 10))}
 	// A forked child abandons its parent's tables on purpose, since another thread may have been changing them.
 	const forking = `ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 "$0" fork`
 	for _, script := range []string{`for i in 1 2 3 4 5 6; do "$0" once; done`, `"$0" contexts`, forking} {
@@ -118,7 +126,8 @@ func TestStubCapOutlastsProcessesAndContexts(t *testing.T) {
 func TestStubLetsByALaunchThatAKernelWaitsFor(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
-	must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(rig.Compute(10, 0))}, buildC(h, "launches.c", "launches", driverLibraries(h)[0]), "stuck"))
+	must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(rig.Compute(10, 0))},
+		buildC(h, "launches.c", "launches", driverLibraries(h)[0]), "stuck"))
 }
 
 func TestStubBoundsWorkThatItHasMisjudged(t *testing.T) {
@@ -126,8 +135,10 @@ func TestStubBoundsWorkThatItHasMisjudged(t *testing.T) {
 	h := rig.StartHost(t, "h100:1")
 	program := buildC(h, "launches.c", "launches", driverLibraries(h)[0])
 	for name, most := range map[string]int{"warm-up": 20, "new-grids": 8} {
-		count, err := strconv.Atoi(must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(rig.Compute(10, 90))}, program, name)))
-		if must.NoError(t, err); count > most {
+		count, err := strconv.Atoi(
+			must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(rig.Compute(10, 90))}, program, name)))
+		must.NoError(t, err)
+		if count > most {
 			t.Errorf("with %s, %d long kernels were let in at once", name, count)
 		}
 	}
@@ -139,7 +150,8 @@ func TestStubGetsATimeSliceForAnExitHandler(t *testing.T) {
 	h.Load("", h.Reserve(rig.Compute(30, 0)))
 	h.Load("", h.Reserve(rig.Compute(30, 0)))
 	h.AwaitTimeSlicing(true)
-	must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(rig.Compute(30, 0))}, "timeout", "60", buildC(h, "launches.c", "launches", driverLibraries(h)[0]), "exit"))
+	must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(rig.Compute(30, 0))}, "timeout", "60",
+		buildC(h, "launches.c", "launches", driverLibraries(h)[0]), "exit"))
 }
 
 func threads(l rig.Load) int {
@@ -206,15 +218,18 @@ func TestStubIsTimeSlicedByEachScheduler(t *testing.T) {
 func TestNobodyWaitsForEver(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(rig.Host, rig.Load){
-		"a stopped tenant":     func(h rig.Host, l rig.Load) { must.NoError(h.T, l.Process.Signal(syscall.SIGSTOP)) },
-		"a killed tenant":      func(_ rig.Host, l rig.Load) { l.Kill() },
-		"a killed hypervisor":  func(h rig.Host, _ rig.Load) { h.Crash() },
-		"a stopped hypervisor": func(h rig.Host, _ rig.Load) { must.NoError(h.T, syscall.Kill(h.PID(), syscall.SIGSTOP)) },
+		"a stopped tenant":    func(h rig.Host, l rig.Load) { must.NoError(h.T, l.Process.Signal(syscall.SIGSTOP)) },
+		"a killed tenant":     func(_ rig.Host, l rig.Load) { l.Kill() },
+		"a killed hypervisor": func(h rig.Host, _ rig.Load) { h.Crash() },
+		"a stopped hypervisor": func(h rig.Host, _ rig.Load) {
+			must.NoError(h.T, syscall.Kill(h.PID(), syscall.SIGSTOP))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			h := rig.StartHost(t, "h100:1")
-			holder, waiter := h.Load("ns=3000000", h.Reserve(rig.Compute(94, 0))), h.Load("ns=3000000", h.Reserve(rig.Compute(2, 30)))
+			holder := h.Load("ns=3000000", h.Reserve(rig.Compute(94, 0)))
+			waiter := h.Load("ns=3000000", h.Reserve(rig.Compute(2, 30)))
 			h.AwaitTimeSlicing(true)
 			h.ExpectBusy(0, 10, waiter)
 			fault(h, holder)
@@ -260,17 +275,21 @@ func TestStubRanksThatWaitForEachOtherGetTheirShare(t *testing.T) {
 			for _, d := range h.Status().Devices {
 				request := rig.Compute(40, limit)
 				request.Use = []string{d.UUID}
-				if grants = append(grants, h.Reserve(request)); limit == 0 {
+				grants = append(grants, h.Reserve(request))
+				if limit == 0 {
 					request.ComputePercent = 60
 					h.Load("ns=2000000", h.Reserve(request))
 				}
 			}
-			ranks := []rig.Load{h.Load("ns=3000000 meet=1 device=0", grants...), h.Load("ns=3000000 meet=1 device=1", grants...)}
+			ranks := []rig.Load{
+				h.Load("ns=3000000 meet=1 device=0", grants...), h.Load("ns=3000000 meet=1 device=1", grants...),
+			}
 			must.Steadily(t, func() error {
 				before := ranks[0].Progress()
 				used := h.Measure(time.Second, ranks...)
 				if useful := testbed.Rate(before, used[0].Last, "asked"); useful < 25 || used[1].Busy > 47 {
-					return fmt.Errorf("they are busy for %.0f%% and %.0f%%, of which %.0f%% is work", used[0].Busy, used[1].Busy, useful)
+					return fmt.Errorf("they are busy for %.0f%% and %.0f%%, of which %.0f%% is work",
+						used[0].Busy, used[1].Busy, useful)
 				}
 				return nil
 			})
@@ -294,7 +313,8 @@ func TestADamagedLimitsFileHarmsOnlyItsTenant(t *testing.T) {
 	grant := h.Reserve(rig.Compute(50, 0))
 	victim, other := h.Load("", grant), h.Load("", h.Reserve(rig.Compute(50, 0)))
 	h.AwaitTimeSlicing(true)
-	must.NoError(t, errors.Join(victim.Process.Signal(syscall.SIGSTOP), os.Truncate(filepath.Join(grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID], "limits"), 0)))
+	must.NoError(t, errors.Join(victim.Process.Signal(syscall.SIGSTOP),
+		os.Truncate(filepath.Join(grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID], "limits"), 0)))
 	must.Fail(t, h.Prorata("freeze", grant.Grant.ID), "is as it was", "damaged")
 	victim.Kill()
 	h.AwaitTimeSlicing(false)

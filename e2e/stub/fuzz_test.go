@@ -22,7 +22,8 @@ func FuzzAddPath(f *testing.F) {
 		if strings.Contains(path+front+end, "\x00") || len(path+front+end) > 1<<16 {
 			t.Skip("no variable can have it")
 		}
-		output := must.Succeed(t, withAddPath(t, []string{"PATH=" + path, "TF_PREPEND_PATH=" + front, "TF_PATH=" + end}, env, "-0"))
+		output := must.Succeed(t,
+			withAddPath(t, []string{"PATH=" + path, "TF_PREPEND_PATH=" + front, "TF_PATH=" + end}, env, "-0"))
 		_, got, _ := strings.Cut(output, "\x00PATH=")
 		got, _, _ = strings.Cut(got, "\x00")
 		set := func(list string) []string {
@@ -38,7 +39,9 @@ func FuzzVisibleDevices(f *testing.F) {
 	h := rig.StartHost(f, "h100:3")
 	other, grant := h.Reserve(api.Request{Shares: 100}), h.Reserve(api.Request{Shares: 10, Devices: 2})
 	otherUUID := other.Grant.Devices[0].UUID
-	for _, value := range []string{"1,0", " 1 ,,0", "GPU-", "0," + otherUUID, "-1", "99999999999999999999", strings.Repeat("1,0,", 2000)} {
+	for _, value := range []string{
+		"1,0", " 1 ,,0", "GPU-", "0," + otherUUID, "-1", "99999999999999999999", strings.Repeat("1,0,", 2000),
+	} {
 		f.Add(value)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
@@ -48,7 +51,8 @@ func FuzzVisibleDevices(f *testing.F) {
 		cmd := rig.Under([]api.Reservation{grant}, h.Tree.Probe(), "devices")
 		cmd.Env = append(cmd.Env, "CUDA_VISIBLE_DEVICES="+value)
 		result := must.Run(t, cmd)
-		if steps := testbed.ParseSteps(result.Stdout); len(steps) != 1 || strings.Contains(steps[0]["uuids"], rig.BareUUIDs(otherUUID)) {
+		steps := testbed.ParseSteps(result.Stdout)
+		if len(steps) != 1 || strings.Contains(steps[0]["uuids"], rig.BareUUIDs(otherUUID)) {
 			t.Fatalf("the probe ended with %+v", result)
 		}
 	})
@@ -73,7 +77,8 @@ func FuzzGrantFiles(f *testing.F) {
 		_, err = file.WriteAt(patch, int64(at))
 		must.NoError(t, err)
 		must.NoError(t, file.Close())
-		if result := must.Run(t, rig.Under([]api.Reservation{grant}, h.Tree.Probe(), "info", "take=1MiB", "nvml=0")); len(testbed.ParseSteps(result.Stdout)) != 3 {
+		result := must.Run(t, rig.Under([]api.Reservation{grant}, h.Tree.Probe(), "info", "take=1MiB", "nvml=0"))
+		if len(testbed.ParseSteps(result.Stdout)) != 3 {
 			t.Fatalf("the probe ended with %+v", result)
 		}
 	})

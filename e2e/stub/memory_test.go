@@ -22,7 +22,9 @@ import (
 func buildC(h rig.Host, source, output string, flags ...string) string {
 	h.T.Helper()
 	output = filepath.Join(h.Dir, output)
-	args := append([]string{"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-g", "-o", output, "../testdata/stub/" + source}, flags...)
+	args := append([]string{
+		"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-g", "-o", output, "../testdata/stub/" + source,
+	}, flags...)
 	if strings.HasSuffix(string(h.Tree), "sanitized") {
 		args = append(args, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 	}
@@ -32,7 +34,9 @@ func buildC(h rig.Host, source, output string, flags ...string) string {
 
 // driverLibraries are for linking with.
 func driverLibraries(h rig.Host) []string {
-	return []string{filepath.Join(h.Tree.Simulator(), "libcuda.so.1"), filepath.Join(h.Tree.Simulator(), "libnvidia-ml.so.1")}
+	return []string{
+		filepath.Join(h.Tree.Simulator(), "libcuda.so.1"), filepath.Join(h.Tree.Simulator(), "libnvidia-ml.so.1"),
+	}
 }
 
 // awaitAgreement waits until the first grant's account is the simulator's own count.
@@ -121,7 +125,8 @@ func TestStubSurvivesNeighboursThatAreKilledOrStopped(t *testing.T) {
 	survivor.Do("take=1GiB")
 	random := rand.New(rand.NewPCG(1, 2))
 	for round := range 60 {
-		victim := rig.Under([]api.Reservation{grant}, h.Tree.Probe(), []string{"churn=8MiB", "mix=1"}[round%2], "churn=8MiB", "wait")
+		victim := rig.Under([]api.Reservation{grant}, h.Tree.Probe(), []string{"churn=8MiB", "mix=1"}[round%2],
+			"churn=8MiB", "wait")
 		must.NoError(t, victim.Start())
 		time.Sleep(time.Duration(random.IntN(1+round*500)) * time.Microsecond)
 		must.NoError(t, victim.Process.Signal(syscall.SIGSTOP))
@@ -181,7 +186,8 @@ func TestStubsFreeMemoryMovesOnlyWithTheTenant(t *testing.T) {
 	p.Do("take=2MiB")
 	must.Equal(t, "free memory after a measurement", p.Free(), estimated)
 
-	outsider := rig.StartProbe(t, h.Prorata("sim", "run", "--root", string(h.Simulator()), h.Sim, "--", h.Tree.Probe(), "-"))
+	outsider := rig.StartProbe(t,
+		h.Prorata("sim", "run", "--root", string(h.Simulator()), h.Sim, "--", h.Tree.Probe(), "-"))
 	outsider.Do("take=75GiB")
 	must.Equal(t, "free memory beside an outsider", p.Free(), estimated)
 	must.Equal(t, "NVML's free memory", p.Do("nvml=0").Number("free"), estimated)
@@ -191,7 +197,9 @@ func TestStubsFreeMemoryMovesOnlyWithTheTenant(t *testing.T) {
 func TestStubShowsOnlyTheTenantsProcesses(t *testing.T) {
 	t.Parallel()
 	need.Root(t)
-	for name, pids := range map[string]simroot.PIDs{"host": simroot.HostPIDs, "own": simroot.OwnPIDs, "mixed": simroot.MixedPIDs} {
+	for name, pids := range map[string]simroot.PIDs{
+		"host": simroot.HostPIDs, "own": simroot.OwnPIDs, "mixed": simroot.MixedPIDs,
+	} {
 		t.Run(name+" pids", func(t *testing.T) {
 			h := rig.StartHost(t, "h100:1")
 			must.NoError(t, h.Simulator().SetPIDs(pids))
@@ -206,7 +214,8 @@ func TestStubShowsOnlyTheTenantsProcesses(t *testing.T) {
 			}
 			busy, idle := start("600000", syscall.CLONE_NEWPID), start("0", 0)
 			must.Eventually(t, func() error {
-				if seen := busy.Do(""); seen.Number("gpu") < 50 || seen.Number("samples") < 1 || seen.Number("strangers") > 0 {
+				seen := busy.Do("")
+				if seen.Number("gpu") < 50 || seen.Number("samples") < 1 || seen.Number("strangers") > 0 {
 					return fmt.Errorf("the busy tenant sees %v", seen)
 				}
 				return nil
@@ -214,9 +223,11 @@ func TestStubShowsOnlyTheTenantsProcesses(t *testing.T) {
 			for _, p := range []*rig.Probe{busy, idle} {
 				seen := p.Do("")
 				const insufficientSize = "7"
-				must.Equal(t, "the lists", fmt.Sprint(seen["sizing"], " ", seen["needed"], " ", seen["counts"], " ", seen["graphics"], " ", seen["own_pid"]), insufficientSize+" 1 1,1,1 0 1")
+				must.Equal(t, "the lists", fmt.Sprint(seen["sizing"], " ", seen["needed"], " ", seen["counts"], " ",
+					seen["graphics"], " ", seen["own_pid"]), insufficientSize+" 1 1,1,1 0 1")
 				bytes := strings.Split(seen["bytes"], ",")
-				if bytes[0] != bytes[1] || bytes[0] != bytes[2] || (testbed.Step{"n": bytes[0]}).Number("n") < rig.GiB+rig.ContextBytes {
+				if bytes[0] != bytes[1] || bytes[0] != bytes[2] ||
+					(testbed.Step{"n": bytes[0]}).Number("n") < rig.GiB+rig.ContextBytes {
 					t.Fatalf("its memory shows as %v", bytes)
 				}
 			}

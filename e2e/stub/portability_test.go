@@ -58,12 +58,14 @@ func checkLibraries(t *testing.T, tree install.Tree) {
 			var minor int
 			if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
 				exported[symbol.Name] = true
-			} else if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); symbol.Version != "" && (err != nil || minor > 17) {
+			} else if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); symbol.Version != "" &&
+				(err != nil || minor > 17) {
 				t.Errorf("%s needs %s of %s; do without it", path, symbol.Name, symbol.Version)
 			}
 		}
 		slices.Sort(want)
-		must.Equal(t, "what "+path+" exports", fmt.Sprint(slices.Sorted(maps.Keys(exported))), fmt.Sprint(slices.Compact(want)))
+		must.Equal(t, "what "+path+" exports", fmt.Sprint(slices.Sorted(maps.Keys(exported))),
+			fmt.Sprint(slices.Compact(want)))
 	}
 }
 
@@ -85,23 +87,30 @@ func TestALimitHoldsOnTheOldestGlibc(t *testing.T) {
 
 	// The program and the simulator are built for that glibc. The libraries under test are not.
 	program, tree := filepath.Join(h.Dir, "limited"), install.Tree(filepath.Join(h.Dir, "old"))
-	must.Succeed(t, exec.Command(need.Program(t, "cc"), append(old, "-o", program, "../testdata/portability/limited.c", "-ldl")...))
+	must.Succeed(t, exec.Command(need.Program(t, "cc"),
+		append(old, "-o", program, "../testdata/portability/limited.c", "-ldl")...))
 	driver := filepath.Join(tree.Simulator(), "libcuda.so.1")
-	rig.MakeIn(t, tree, []string{"CFLAGS=-w -include e2e/testdata/portability/simulator.h", "LDFLAGS=" + strings.Join(old, " ")}, driver)
+	rig.MakeIn(t, tree, []string{
+		"CFLAGS=-w -include e2e/testdata/portability/simulator.h", "LDFLAGS=" + strings.Join(old, " "),
+	}, driver)
 	// The simulator finds its state in a directory above it.
 	driverDir := filepath.Join(string(h.Simulator()), "old")
 	must.NoError(t, os.Rename(tree.Simulator(), driverDir))
 
-	cmd := rig.Under([]api.Reservation{grant}, root+"/lib64/ld-linux-x86-64.so.2", "--library-path", root+"/lib64:"+driverDir, program)
+	cmd := rig.Under([]api.Reservation{grant}, root+"/lib64/ld-linux-x86-64.so.2",
+		"--library-path", root+"/lib64:"+driverDir, program)
 	cmd.Env = append(cmd.Env, "LD_BIND_NOW=1", "PATH=/bin", "TF_PATH=/added")
-	must.Equal(t, "the output", must.Succeed(t, cmd), fmt.Sprintf("total=%d first=0 second=2 path=/bin:/added\n", 8*rig.GiB))
+	must.Equal(t, "the output", must.Succeed(t, cmd),
+		fmt.Sprintf("total=%d first=0 second=2 path=/bin:/added\n", 8*rig.GiB))
 
 	// A program that has no libdl starts too, and can start another.
 	plain := filepath.Join(h.Dir, "plain")
 	build := exec.Command(need.Program(t, "cc"), append(old, "-o", plain, "-x", "c", "-")...)
-	build.Stdin = strings.NewReader("#include <unistd.h>\nint main(int argc, char **argv) { return execvp(argv[1], argv + 1); }")
+	build.Stdin = strings.NewReader(
+		"#include <unistd.h>\nint main(int argc, char **argv) { return execvp(argv[1], argv + 1); }")
 	must.Succeed(t, build)
-	cmd = rig.Under([]api.Reservation{grant}, root+"/lib64/ld-linux-x86-64.so.2", "--library-path", root+"/lib64", plain, "echo", "fine")
+	cmd = rig.Under([]api.Reservation{grant}, root+"/lib64/ld-linux-x86-64.so.2", "--library-path", root+"/lib64",
+		plain, "echo", "fine")
 	cmd.Env = append(cmd.Env, "LD_BIND_NOW=1")
 	must.Equal(t, "the outcome", must.Run(t, cmd), must.Result{Stdout: "fine\n"})
 }
@@ -119,7 +128,8 @@ func TestTheLibrariesCrossBuildForArm64(t *testing.T) {
 	must.Succeed(t, exec.Command(compiler, "-D_GNU_SOURCE", "-DLIBRARY", "-shared", "-fPIC", "-o", wrapper, source))
 	must.Succeed(t, exec.Command(compiler, "-D_GNU_SOURCE", "-o", program, source, wrapper))
 	preload := "LD_PRELOAD=" + strings.Join(tree.Preload(), ":")
-	must.Equal(t, "dlsym's library", must.Succeed(t, exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", "-E", preload, program)), tree.Stub()+"\n")
+	must.Equal(t, "dlsym's library", must.Succeed(t,
+		exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", "-E", preload, program)), tree.Stub()+"\n")
 }
 
 // NVIDIA's driver does not work with musl, but a tenant's helpers may be built with it.
@@ -132,7 +142,8 @@ func TestAMuslProgramRunsUnderAGrant(t *testing.T) {
 		#include <unistd.h>
 		int main(int argc, char **argv) { return !dlsym(dlopen(0, RTLD_NOW), "puts") || execvp(argv[1], argv + 1); }`)
 	must.Succeed(t, build)
-	result := must.Run(t, rig.Under([]api.Reservation{h.Reserve(api.Request{MemoryBytes: 4 * rig.GiB})}, program, h.Tree.Probe(), "info"))
+	result := must.Run(t, rig.Under([]api.Reservation{h.Reserve(api.Request{MemoryBytes: 4 * rig.GiB})}, program,
+		h.Tree.Probe(), "info"))
 	must.Equal(t, "standard error", result.Stderr, "")
 	must.Contain(t, result.Stdout, fmt.Sprint("total=", 4*rig.GiB))
 }

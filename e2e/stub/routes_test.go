@@ -44,7 +44,8 @@ func TestEveryRouteReachesTheHooks(t *testing.T) {
 		must.Equal(t, "the total by "+name, must.Succeed(t, rig.Under(grant, command...)), fmt.Sprint(4*rig.GiB))
 	}
 	// The manual says that this one is left to the enforcer.
-	must.Equal(t, "the total in a deep plug-in", must.Succeed(t, rig.Under(grant, opener, "deepbind", plugin)), fmt.Sprint(rig.H100Bytes))
+	must.Equal(t, "the total in a deep plug-in", must.Succeed(t, rig.Under(grant, opener, "deepbind", plugin)),
+		fmt.Sprint(rig.H100Bytes))
 }
 
 func TestGetProcAddressGivesTheSameFunctionOrItsHook(t *testing.T) {
@@ -52,7 +53,8 @@ func TestGetProcAddressGivesTheSameFunctionOrItsHook(t *testing.T) {
 	h := rig.StartHost(t, "h100:2@13.2")
 	program := buildC(h, "lookups.c", "lookups")
 	exports := func(library string) []string {
-		return regexp.MustCompile(`\bcu[A-Z]\w+`).FindAllString(must.Succeed(t, exec.Command(need.Program(t, "nm"), "-D", "--defined-only", library)), -1)
+		return regexp.MustCompile(`\bcu[A-Z]\w+`).FindAllString(
+			must.Succeed(t, exec.Command(need.Program(t, "nm"), "-D", "--defined-only", library)), -1)
 	}
 	suffixes := regexp.MustCompile(`(_v\d|_pt\w\w)+$`)
 	baseName := func(symbol string) string { return suffixes.ReplaceAllString(symbol, "") }
@@ -99,11 +101,13 @@ func TestLookupsOfOtherLibrariesAreAsWithoutTheStub(t *testing.T) {
 	h := rig.StartHost(t, "h100:1")
 	grant := h.Reserve(api.Request{Shares: 10})
 	layer := func(n int, flags ...string) string {
-		return buildC(h, "lookups.c", fmt.Sprintf("layer%d.so", n), append(flags, "-shared", "-fPIC", fmt.Sprint("-DLAYER=", n))...)
+		return buildC(h, "lookups.c", fmt.Sprintf("layer%d.so", n),
+			append(flags, "-shared", "-fPIC", fmt.Sprint("-DLAYER=", n))...)
 	}
 	command := []string{buildC(h, "lookups.c", "lookups"), layer(1), layer(2), layer(3)}
 	want := must.Succeed(t, h.WithoutStub(command...))
-	must.Contain(t, want, "before cuInit: missing, error 1", "library 2: cudnnCreate 2, cuInit 2", "global cuMemAllocAsync: missing", "layers 1\n")
+	must.Contain(t, want, "before cuInit: missing, error 1", "library 2: cudnnCreate 2, cuInit 2",
+		"global cuMemAllocAsync: missing", "layers 1\n")
 	must.Equal(t, "the answers", must.Succeed(t, rig.Under([]api.Reservation{grant}, command...)), want)
 
 	// Preloaded after the stub, each layer finds the next, twice over.
@@ -116,12 +120,14 @@ func TestProgramsStartWithAnOldDriverOrNone(t *testing.T) {
 	h := rig.StartHost(t, "h100:1")
 	grant := h.Reserve(api.Request{Shares: 10})
 	grant.Edits.LibraryDirs = nil
-	must.Equal(t, "a shell with no driver", must.Run(t, rig.Under([]api.Reservation{grant}, "sh", "-c", "echo fine | cat")), must.Result{Stdout: "fine\n"})
+	must.Equal(t, "a shell with no driver",
+		must.Run(t, rig.Under([]api.Reservation{grant}, "sh", "-c", "echo fine | cat")), must.Result{Stdout: "fine\n"})
 
 	// This driver has cuInit and nothing else.
 	old := buildC(h, "lookups.c", "libcuda.so.1", "-shared", "-fPIC", "-DLAYER=0", "-Wl,-soname,libcuda.so.1")
 	grant.Edits.LibraryDirs = []string{h.Dir}
-	must.Equal(t, "a shell with an old driver", must.Run(t, rig.Under([]api.Reservation{grant}, "sh", "-c", "echo fine | cat")), must.Result{Stdout: "fine\n"})
+	must.Equal(t, "a shell with an old driver",
+		must.Run(t, rig.Under([]api.Reservation{grant}, "sh", "-c", "echo fine | cat")), must.Result{Stdout: "fine\n"})
 	must.Contain(t, must.Succeed(t, rig.Under([]api.Reservation{grant}, buildC(h, "lookups.c", "lookups"), old)),
 		"cuInit 0", "handle cuMemAllocAsync: missing, error 1", "global cuMemAllocAsync: missing, error 1")
 }
@@ -140,34 +146,57 @@ func TestTheStubWorksAtAnyPath(t *testing.T) {
 func TestAScriptThatSetsLDPreloadKeepsItsShare(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:3")
-	grant := []api.Reservation{h.Reserve(api.Request{MemoryBytes: 4 * rig.GiB, Devices: 2, Selector: api.Selector{NoUse: []string{"0"}}})}
+	grant := []api.Reservation{
+		h.Reserve(api.Request{MemoryBytes: 4 * rig.GiB, Devices: 2, Selector: api.Selector{NoUse: []string{"0"}}}),
+	}
 	devices := h.Status().Devices
 	for script, want := range map[string]struct {
 		total int64
 		uuids string
 	}{
-		`export LD_PRELOAD=libm.so.6; "$0" devices info`:       {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
-		`env LD_PRELOAD=libm.so.6 "$0" devices info`:           {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
-		`unset LD_PRELOAD; "$0" devices info`:                  {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
+		`export LD_PRELOAD=libm.so.6; "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
+		`env LD_PRELOAD=libm.so.6 "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
+		`unset LD_PRELOAD; "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
 		`LD_PRELOAD= CUDA_VISIBLE_DEVICES=1 "$0" devices info`: {4 * rig.GiB, rig.BareUUIDs(devices[2].UUID)},
 
-		`export LD_PRELOAD="$(ls /no/allocator.so.* 2>/dev/null)"; "$0" devices info`:        {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
-		`LD_PRELOAD=" " "$0" devices info`:                                                   {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
-		`LD_PRELOAD=$LD_PRELOAD.old "$0" devices info`:                                       {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
-		`unset LD_PRELOAD PRORATA_DEVICES; sh -c '"$0" devices info' "$0"`:                   {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
-		`env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" CUDA_VISIBLE_DEVICES=0 "$0" devices info`: {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID)},
-		`env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" LD_PRELOAD=libm.so.6 "$0" devices info`:   {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
-		`LD_PRELOAD= env $(seq -f V%g=1 5000) LD_PRELOAD= "$0" devices info`:                 {4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID)},
+		`export LD_PRELOAD="$(ls /no/allocator.so.* 2>/dev/null)"; "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
+		`LD_PRELOAD=" " "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
+		`LD_PRELOAD=$LD_PRELOAD.old "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
+		`unset LD_PRELOAD PRORATA_DEVICES; sh -c '"$0" devices info' "$0"`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
+		`env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" CUDA_VISIBLE_DEVICES=0 "$0" devices info`: {4 *
+			rig.GiB, rig.BareUUIDs(devices[1].UUID)},
+		`env -i LD_LIBRARY_PATH="$LD_LIBRARY_PATH" LD_PRELOAD=libm.so.6 "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
+		`LD_PRELOAD= env $(seq -f V%g=1 5000) LD_PRELOAD= "$0" devices info`: {
+			4 * rig.GiB, rig.BareUUIDs(devices[1].UUID, devices[2].UUID),
+		},
 	} {
 		for _, shell := range []string{"sh", "bash"} {
-			steps := testbed.ParseSteps(must.Succeed(t, rig.Under(grant, need.Program(t, shell), "-c", script, h.Tree.Probe())))
+			steps := testbed.ParseSteps(
+				must.Succeed(t, rig.Under(grant, need.Program(t, shell), "-c", script, h.Tree.Probe())))
 			must.Equal(t, "the devices of "+script, steps[0]["uuids"], want.uuids)
 			must.Equal(t, "the total of "+script, steps[1].Number("total"), want.total)
 		}
 	}
 
 	// A list with no room for the stub costs the child its GPU, and not its limit.
-	steps := testbed.ParseSteps(must.Run(t, rig.Under(grant, "sh", "-c", `LD_PRELOAD="$(printf %9000s)" "$0" info`, h.Tree.Probe())).Stdout)
+	steps := testbed.ParseSteps(
+		must.Run(t, rig.Under(grant, "sh", "-c", `LD_PRELOAD="$(printf %9000s)" "$0" info`, h.Tree.Probe())).Stdout)
 	must.Equal(t, "the result with a very long list", steps[0].Result(), testbed.NoDevice)
 }
 
@@ -180,7 +209,8 @@ func TestChildrenKeepTheShareHoweverTheyAreStarted(t *testing.T) {
 	for way := range strings.FieldsSeq("execl execlp execle execv fexecve posix_spawn posix_spawnp system popen") {
 		for _, change := range []string{"replace", "empty", "clear"} {
 			steps := testbed.ParseSteps(must.Succeed(t, rig.Under(grant, program, way, change, h.Tree.Probe())))
-			must.Equal(t, "the device after "+change+" and "+way, steps[0]["uuids"], rig.BareUUIDs(h.Status().Devices[1].UUID))
+			must.Equal(t, "the device after "+change+" and "+way,
+				steps[0]["uuids"], rig.BareUUIDs(h.Status().Devices[1].UUID))
 			must.Equal(t, "the total after "+change+" and "+way, steps[1].Number("total"), 4*rig.GiB)
 		}
 	}
@@ -191,6 +221,8 @@ func TestHooksDoNotWaitForTheLoader(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "h100:1")
 	driver := driverLibraries(h)[0]
-	program, plugin := buildC(h, "constructor.c", "host", "-DHOST", driver), buildC(h, "constructor.c", "plugin.so", "-shared", "-fPIC", driver)
-	must.Equal(t, "the call's result", must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(api.Request{Shares: 10})}, program, plugin)), "0")
+	program := buildC(h, "constructor.c", "host", "-DHOST", driver)
+	plugin := buildC(h, "constructor.c", "plugin.so", "-shared", "-fPIC", driver)
+	must.Equal(t, "the call's result",
+		must.Succeed(t, rig.Under([]api.Reservation{h.Reserve(api.Request{Shares: 10})}, program, plugin)), "0")
 }

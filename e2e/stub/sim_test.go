@@ -37,7 +37,8 @@ func TestSimSharesADeviceBetweenProcesses(t *testing.T) {
 
 	var truth struct{ Devices []simroot.Truth }
 	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, h.Prorata("sim", "status", root))), &truth))
-	must.Equal(t, "what the first holds", truth.Devices[0].HeldBytes[first.Cmd.Process.Pid], 50*rig.GiB+rig.ContextBytes)
+	must.Equal(t, "what the first holds", truth.Devices[0].HeldBytes[first.Cmd.Process.Pid],
+		50*rig.GiB+rig.ContextBytes)
 
 	first.Kill()
 	second.Do("churn=1MiB")
@@ -59,7 +60,8 @@ func TestSimSharesADeviceBetweenProcesses(t *testing.T) {
 func TestSimShowsOneMIGInstanceToAProcess(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
-	steps := testbed.ParseSteps(must.Succeed(t, h.Prorata("sim", "run", "a100/3g+1g:1", "--", h.Tree.Probe(), "devices", "info")))
+	steps := testbed.ParseSteps(
+		must.Succeed(t, h.Prorata("sim", "run", "a100/3g+1g:1", "--", h.Tree.Probe(), "devices", "info")))
 	must.Equal(t, "devices", steps[0].Number("count"), 1)
 	must.Equal(t, "total", steps[1].Number("total"), 40448*rig.MiB)
 }
@@ -85,7 +87,8 @@ func TestSimIsAsStrictAsTheDriver(t *testing.T) {
 	for _, line := range cases {
 		name, spec, _ := strings.Cut(line, " ")
 		t.Run(name, func(t *testing.T) {
-			must.Equal(t, "the outcome", must.Run(t, h.Prorata("sim", "run", spec, "--", program, name)), must.Result{Stdout: "passed\n"})
+			must.Equal(t, "the outcome", must.Run(t, h.Prorata("sim", "run", spec, "--", program, name)),
+				must.Result{Stdout: "passed\n"})
 		})
 	}
 }
@@ -111,7 +114,8 @@ func TestSimNamesProcessesByTheChosenNamespace(t *testing.T) {
 
 	for pids, want := range map[string]string{"host": hostPID + " " + hostPID, "own": "1 1", "mixed": "1 " + hostPID} {
 		must.Succeed(t, h.Prorata("sim", "fault", root, "0", "pids", pids))
-		must.Equal(t, "the listed and the sampled pid under "+pids, must.Succeed(t, onRoot(program, "--pids")), want+"\n")
+		must.Equal(t, "the listed and the sampled pid under "+pids,
+			must.Succeed(t, onRoot(program, "--pids")), want+"\n")
 	}
 	must.Fail(t, h.Prorata("sim", "fault", root, "0", "pids", "other"), "host, own or mixed")
 }
@@ -119,7 +123,8 @@ func TestSimNamesProcessesByTheChosenNamespace(t *testing.T) {
 func TestRunOnTheSimulatorLeavesNothing(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
-	cmd := h.Prorata("sim", "run", "t4:1", "--", "sh", "-c", `cat; echo " $NVIDIA_DRIVER_ROOT"; nvidia-smi >/dev/null && exit 7`)
+	cmd := h.Prorata("sim", "run", "t4:1",
+		"--", "sh", "-c", `cat; echo " $NVIDIA_DRIVER_ROOT"; nvidia-smi >/dev/null && exit 7`)
 	cmd.Stdin = strings.NewReader("input")
 	result := must.Run(t, cmd)
 	must.Equal(t, "exit code", result.Code, 7)
@@ -136,7 +141,8 @@ func TestRunOnTheSimulatorLeavesNothing(t *testing.T) {
 	must.Fail(t, h.Prorata("sim", "bogus"), `unknown command "bogus"`)
 	for spec, message := range map[string]string{
 		"h900:1": "there are a10, a100", "h100:0": "at least 1", "h100:65": "room for 64",
-		"t4/1g:1": "cannot do MIG", "a100/4g+4g:1": "do not fit", "a100/5g:1": "no MIG size", "h100:1@11.8": "no simulated CUDA",
+		"t4/1g:1": "cannot do MIG", "a100/4g+4g:1": "do not fit", "a100/5g:1": "no MIG size",
+		"h100:1@11.8": "no simulated CUDA",
 	} {
 		must.Fail(t, h.Prorata("sim", "run", spec, "--", "true"), message)
 	}

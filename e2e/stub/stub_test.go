@@ -30,7 +30,8 @@ func TestStubLimitsEveryRoute(t *testing.T) {
 			nvml := p.Do("nvml=0")
 			for key, want := range map[string]int64{
 				"total": 4 * rig.GiB, "used": 3*rig.GiB + rig.ContextBytes, "free": 1*rig.GiB - rig.ContextBytes,
-				"total_v2": 4 * rig.GiB, "used_v2": 3*rig.GiB + rig.ContextBytes, "free_v2": 1*rig.GiB - rig.ContextBytes, "reserved_v2": 0,
+				"total_v2": 4 * rig.GiB, "used_v2": 3*rig.GiB + rig.ContextBytes,
+				"free_v2": 1*rig.GiB - rig.ContextBytes, "reserved_v2": 0,
 			} {
 				must.Equal(t, "NVML's "+key, nvml.Number(key), want)
 			}
@@ -38,7 +39,8 @@ func TestStubLimitsEveryRoute(t *testing.T) {
 			must.Equal(t, "data intact", p.Do("work").Number("intact"), 1)
 			p.HasExactly(4*rig.GiB - rig.ContextBytes)
 			must.Equal(t, "lines of standard error", strings.Count(p.Stderr(), "\n"), 1)
-			must.Contain(t, p.Stderr(), "asked for 624.0 MiB", "3472.0 MiB in use", "400.0 MiB of it", "the limit is 4096.0 MiB")
+			must.Contain(t, p.Stderr(), "asked for 624.0 MiB", "3472.0 MiB in use", "400.0 MiB of it",
+				"the limit is 4096.0 MiB")
 		})
 	}
 }
@@ -71,7 +73,8 @@ func TestStubHoldsTheLimitUnderContention(t *testing.T) {
 	t.Run("threads", func(t *testing.T) {
 		p := h.In(t).Probe(grant)
 		churn := p.Do("churn=16MiB")
-		if churn.Number("peak") > limit-rig.ContextBytes || churn.Number("peak") < limit*8/10 || churn.Number("refused") == 0 {
+		if churn.Number("peak") > limit-rig.ContextBytes || churn.Number("peak") < limit*8/10 ||
+			churn.Number("refused") == 0 {
 			t.Fatalf("the churn should press against the limit and not pass it: %v", churn)
 		}
 		p.HasExactly(limit - rig.ContextBytes)
@@ -116,7 +119,8 @@ func TestStubSumsGrants(t *testing.T) {
 	must.Equal(t, "the second device's total", all.Do("info").Number("total"), rig.H100Bytes)
 
 	// Processes that know of one grant each find no more room between them than is really left.
-	must.Equal(t, "room in the two grants", h.Probe(small).Do("nvml=0").Number("free")+h.Probe(large).Do("nvml=0").Number("free"), 1*rig.GiB-rig.ContextBytes)
+	must.Equal(t, "room in the two grants", h.Probe(small).Do("nvml=0").Number("free")+
+		h.Probe(large).Do("nvml=0").Number("free"), 1*rig.GiB-rig.ContextBytes)
 }
 
 func TestStubCountsAGrantOnceHoweverOftenItIsNamed(t *testing.T) {
@@ -165,14 +169,17 @@ func TestStubShowsOnlyTheGrantsDevices(t *testing.T) {
 		}
 	}
 	delete(grant.Edits.Env, "CUDA_VISIBLE_DEVICES")
-	must.Equal(t, "devices with the variable unset", h.Probe(grant).Do("devices")["uuids"], rig.BareUUIDs(uuids[2], uuids[3]))
+	must.Equal(t, "devices with the variable unset", h.Probe(grant).Do("devices")["uuids"],
+		rig.BareUUIDs(uuids[2], uuids[3]))
 }
 
 func TestStubOnAMIGInstance(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "a100/3g+2g+1g:1")
 	devices := h.Status().Devices
-	p := h.Probe(h.Reserve(api.Request{MemoryBytes: 12 * rig.GiB, Selector: api.Selector{Use: []string{devices[1].UUID}}}))
+	p := h.Probe(h.Reserve(api.Request{
+		MemoryBytes: 12 * rig.GiB, Selector: api.Selector{Use: []string{devices[1].UUID}},
+	}))
 	must.Equal(t, "the device", p.Do("devices")["uuids"], rig.BareUUIDs(devices[1].UUID))
 	p.HasExactly(12*rig.GiB - rig.ContextBytes)
 	must.Equal(t, "NVML's total", p.Do("nvml=%s", devices[1].UUID).Number("total"), 12*rig.GiB)
@@ -196,9 +203,15 @@ func TestStubNeverRunsUnlimited(t *testing.T) {
 		name, message string
 		spoil         func(grant *api.Reservation, dir string)
 	}{
-		{"variable lost", "has no grant", func(g *api.Reservation, _ string) { delete(g.Edits.Env, "PRORATA_GRANT_"+g.Grant.ID) }},
-		{"one of two unreachable", "cannot use grant other", func(g *api.Reservation, _ string) { g.Edits.Env["PRORATA_GRANT_other"] = "/nonexistent" }},
-		{"released", "No such file", func(g *api.Reservation, _ string) { must.NoError(t, h.Client().Release(t.Context(), g.Grant.ID)) }},
+		{"variable lost", "has no grant", func(g *api.Reservation, _ string) {
+			delete(g.Edits.Env, "PRORATA_GRANT_"+g.Grant.ID)
+		}},
+		{"one of two unreachable", "cannot use grant other", func(g *api.Reservation, _ string) {
+			g.Edits.Env["PRORATA_GRANT_other"] = "/nonexistent"
+		}},
+		{"released", "No such file", func(g *api.Reservation, _ string) {
+			must.NoError(t, h.Client().Release(t.Context(), g.Grant.ID))
+		}},
 		{"usage truncated", "damaged", func(_ *api.Reservation, dir string) {
 			must.NoError(t, os.Truncate(filepath.Join(dir, "usage"), 100))
 		}},
@@ -253,7 +266,8 @@ func TestAllocatingMakesNoSystemCalls(t *testing.T) {
 		log := filepath.Join(t.TempDir(), "calls")
 		// The probe prints a line for each step.
 		command := []string{strace, "-f", "-o", log, "-e", "trace=!write", h.Tree.Probe()}
-		must.Succeed(t, rig.Under([]api.Reservation{grant}, append(command, slices.Repeat([]string{"take=1MiB", "free"}, rounds)...)...))
+		must.Succeed(t, rig.Under([]api.Reservation{grant},
+			append(command, slices.Repeat([]string{"take=1MiB", "free"}, rounds)...)...))
 		text, err := os.ReadFile(log)
 		must.NoError(t, err)
 		return strings.Count(string(text), "\n")

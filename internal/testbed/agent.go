@@ -96,7 +96,8 @@ func (a *Agent) Start(ctx context.Context) error {
 	}
 	cmd := exec.Command(a.Nomad, args...)
 	cmd.Env = a.Host.daemonEnviron() // which Nomad passes to the plugin
-	if a.Daemon, err = StartDaemon(cmd, filepath.Join(a.Dir(), "agent.log")); err != nil {
+	a.Daemon, err = StartDaemon(cmd, filepath.Join(a.Dir(), "agent.log"))
+	if err != nil {
 		return err
 	}
 	return a.awaitReady(ctx, func() error {
@@ -131,7 +132,8 @@ func (a *Agent) layOut() ([]string, error) {
 	}
 
 	args := []string{"agent", "-data-dir", filepath.Join(a.Dir(), "data"), "-plugin-dir", plugins}
-	own := fmt.Sprintf("log_level = \"INFO\"\nports {\n http = %d\n rpc = %d\n serf = %d\n}\n", a.ports[0], a.ports[1], a.ports[2])
+	own := fmt.Sprintf("log_level = \"INFO\"\nports {\n http = %d\n rpc = %d\n serf = %d\n}\n",
+		a.ports[0], a.ports[1], a.ports[2])
 	switch a.Role {
 	case Dev:
 		args = append(args, "-dev")

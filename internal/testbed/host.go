@@ -38,7 +38,8 @@ type Host struct {
 // NewHost returns a host of the running program's own build, in a new directory that the caller removes.
 func NewHost() (host *Host, err error) {
 	host = &Host{}
-	if host.Tree, err = install.Find(); err == nil {
+	host.Tree, err = install.Find()
+	if err == nil {
 		host.Dir, err = TempDir()
 	}
 	return host, err
@@ -90,7 +91,8 @@ func (h *Host) Start(ctx context.Context) (err error) {
 	cmd := h.DaemonCommand("hypervisor", "--config", config, "--state-dir", h.StateDir(), "--sim", h.Sim)
 	cmd.Args, cmd.Env = append(cmd.Args, h.Args...), append(cmd.Env, h.Env...)
 	cmd.ExtraFiles = h.Files
-	if h.Daemon, err = StartDaemon(cmd, filepath.Join(h.Dir, "hypervisor.log")); err != nil {
+	h.Daemon, err = StartDaemon(cmd, filepath.Join(h.Dir, "hypervisor.log"))
+	if err != nil {
 		return err
 	}
 	return h.awaitReady(ctx, func() error {

@@ -48,7 +48,8 @@ func Output(client *nomad.Client, job, stream string) (string, error) {
 		return "", err
 	}
 	// AllocFS would first try to reach the node directly; this goes to the agent that we know.
-	body, err := client.Raw().Response(fmt.Sprintf("/v1/client/fs/cat/%s?path=alloc/logs/%s.%s.0", allocation.ID, TaskName, stream), nil)
+	body, err := client.Raw().Response(fmt.Sprintf("/v1/client/fs/cat/%s?path=alloc/logs/%s.%s.0",
+		allocation.ID, TaskName, stream), nil)
 	if err != nil {
 		return "", fmt.Errorf("job %s is %s (%s): %w", job, allocation.ClientStatus, Events(allocation), err)
 	}

@@ -28,7 +28,8 @@ type Load struct {
 func StartLoad(cmd *exec.Cmd) (_ *Load, err error) {
 	load := &Load{Cmd: cmd}
 	cmd.Stderr, cmd.WaitDelay = &load.stderr, time.Second
-	if load.input, err = cmd.StdinPipe(); err != nil {
+	load.input, err = cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	output, err := cmd.StdoutPipe()

@@ -27,7 +27,8 @@ func StartWorker(ctx context.Context, cmd *exec.Cmd, dir, token string) (*Worker
 	}
 	cmd.Env = append(cmd.Env, "PRORATA_TOKEN="+token)
 	w := &Worker{Token: token}
-	if w.Daemon, err = StartDaemon(cmd, log.Name()); err != nil {
+	w.Daemon, err = StartDaemon(cmd, log.Name())
+	if err != nil {
 		return nil, err
 	}
 	return w, w.awaitReady(ctx, func() error {

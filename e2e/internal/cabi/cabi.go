@@ -32,14 +32,16 @@ func DeclaredBy(t *testing.T, headers, macros []string, flags ...string) Declara
 	}
 	must.NoError(t, os.WriteFile(source, []byte(text.String()), 0o644))
 	expanded := must.Succeed(t, exec.Command("cc", append(flags, "-E", source)...))
-	for _, match := range regexp.MustCompile(`(?:CUresult|nvmlReturn_t|char ?\*)\s*((?:cu|nvml)[A-Z]\w*)\s*\(`).FindAllStringSubmatch(expanded, -1) {
+	for _, match := range regexp.MustCompile(
+		`(?:CUresult|nvmlReturn_t|char ?\*)\s*((?:cu|nvml)[A-Z]\w*)\s*\(`).FindAllStringSubmatch(expanded, -1) {
 		fmt.Fprintf(&text, "#undef %[1]s\ntypedef __typeof__(%[1]s) alias_%[1]s;\n", match[1])
 	}
 	for _, name := range macros {
 		fmt.Fprintf(&text, "#ifdef %[1]s\nenum { alias_%[1]s = (long long)(%[1]s) };\n#endif\n", name)
 	}
 	must.NoError(t, os.WriteFile(source, []byte(text.String()), 0o644))
-	must.Succeed(t, exec.Command("cc", append(flags, "-w", "-g", "-fno-eliminate-unused-debug-types", "-shared", "-o", object, source)...))
+	must.Succeed(t, exec.Command("cc",
+		append(flags, "-w", "-g", "-fno-eliminate-unused-debug-types", "-shared", "-o", object, source)...))
 
 	file, err := elf.Open(object)
 	must.NoError(t, err)
@@ -150,7 +152,8 @@ func DriverExports(t *testing.T, path string) map[string]uint64 {
 	exports, public := map[string]uint64{}, regexp.MustCompile(`^(cu|nvml)[A-Z]`)
 	for _, symbol := range symbols {
 		// The exception is in no header.
-		if symbol.Section != elf.SHN_UNDEF && public.MatchString(symbol.Name) && symbol.Name != "cuDriverGetGpuCodeIsaVersion" {
+		if symbol.Section != elf.SHN_UNDEF && public.MatchString(symbol.Name) &&
+			symbol.Name != "cuDriverGetGpuCodeIsaVersion" {
 			exports[symbol.Name] = symbol.Value
 		}
 	}

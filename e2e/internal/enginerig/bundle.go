@@ -69,7 +69,9 @@ func (b *Bundle) Save() {
 
 // HookFor returns prorata's OCI hook for one stage.
 func HookFor(stage string) []specs.Hook {
-	return []specs.Hook{{Path: "/usr/local/bin/prorata-hook", Args: []string{"prorata-hook", stage}, Env: []string{"LANG=C"}}}
+	return []specs.Hook{
+		{Path: "/usr/local/bin/prorata-hook", Args: []string{"prorata-hook", stage}, Env: []string{"LANG=C"}},
+	}
 }
 
 // Hooked also adds the GPUs' nodes, as --device would: the hook cannot.
@@ -79,7 +81,8 @@ func (b *Bundle) Hooked() *Bundle {
 		must.NoError(b.m.T, err)
 		rule := specs.LinuxDeviceCgroup{Allow: true, Type: "c", Major: &node.Major, Minor: &node.Minor, Access: "rw"}
 		b.Linux.Resources.Devices = append(b.Linux.Resources.Devices, rule)
-		b.Mounts = append(b.Mounts, specs.Mount{Destination: "/dev/" + filepath.Base(path), Source: path, Options: []string{"bind"}})
+		b.Mounts = append(b.Mounts,
+			specs.Mount{Destination: "/dev/" + filepath.Base(path), Source: path, Options: []string{"bind"}})
 	}
 	return b.HookedWithoutNodes()
 }
@@ -116,7 +119,8 @@ func (b *Bundle) Run() *exec.Cmd {
 // Start runs the container in the background.
 func (b *Bundle) Start() Container {
 	b.m.T.Helper()
-	return b.m.Attached(b.Run(), b.Args("exec", "--user", fmt.Sprint(b.Process.User.UID), b.ID), b.Args("kill", b.ID, "KILL"))
+	return b.m.Attached(b.Run(), b.Args("exec", "--user", fmt.Sprint(b.Process.User.UID), b.ID),
+		b.Args("kill", b.ID, "KILL"))
 }
 
 // MapUsers puts the container in a user namespace, and gives it the image.

@@ -41,7 +41,8 @@ func (m *Machine) Attached(start *exec.Cmd, execArgs, killArgs []string) Contain
 func (m *Machine) AwaitOutput(c Container, text string) (output string) {
 	m.T.Helper()
 	must.Eventually(m.T, func() error {
-		if output = c.Output(); !strings.Contains(output, text) {
+		output = c.Output()
+		if !strings.Contains(output, text) {
 			return fmt.Errorf("the container has printed %q, want %q", output, text)
 		}
 		return nil
@@ -72,7 +73,8 @@ func (m *Machine) CheckExec(c Container) {
 func (m *Machine) CheckNodes(c Container, grant api.Grant) {
 	m.T.Helper()
 	own := slices.IndexFunc(m.Status().Devices, func(d api.Device) bool { return d.UUID == grant.Devices[0].UUID })
-	must.Contain(m.T, c.Exec(fmt.Sprintf("cat /dev/nvidia%d /dev/nvidiactl /nodes/%[1]d /dev/nvidia%d /nodes/%[2]d", own, 1-own)),
+	must.Contain(m.T,
+		c.Exec(fmt.Sprintf("cat /dev/nvidia%d /dev/nvidiactl /nodes/%[1]d /dev/nvidia%d /nodes/%[2]d", own, 1-own)),
 		fmt.Sprintf("'/dev/nvidia%d': No such device or address", own), "'/dev/nvidiactl': No such device or address",
 		fmt.Sprintf("'/nodes/%d': No such device or address", own),
 		fmt.Sprintf("'/dev/nvidia%d': No such file", 1-own), fmt.Sprintf("'/nodes/%d': Operation not permitted", 1-own))

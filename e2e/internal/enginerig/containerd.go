@@ -57,7 +57,8 @@ func (m *Machine) NewContainerd(version string) *Containerd {
 
 // Configure writes containerd's config file: the example, followed by more.
 func (c *Containerd) Configure(more string) {
-	must.WriteFile(c.T, c.Dir+"/containerd.toml", must.ReadFile(c.T, Examples+"containerd-"+c.Version+".toml")+CRISettings[c.Version]+"\n"+more)
+	must.WriteFile(c.T, c.Dir+"/containerd.toml",
+		must.ReadFile(c.T, Examples+"containerd-"+c.Version+".toml")+CRISettings[c.Version]+"\n"+more)
 }
 
 // Launch starts containerd, and waits until it answers.
@@ -103,17 +104,20 @@ func (c *Containerd) Ctr(args ...string) []string {
 
 // RunArgs is `ctr run`, with flags.
 func (c *Containerd) RunArgs(id, flags string, command ...string) []string {
-	return c.Ctr(slices.Concat([]string{"run", "--cgroup", "/" + id}, strings.Fields(flags), []string{ImageName, id}, command)...)
+	return c.Ctr(slices.Concat([]string{"run", "--cgroup", "/" + id}, strings.Fields(flags),
+		[]string{ImageName, id}, command)...)
 }
 
 // RunHolder starts a container of [Holder] under the shim, with a quarter of a GPU.
 func (c *Containerd) RunHolder(id string) Container {
 	c.T.Helper()
-	return c.Task(id, c.Command(c.RunArgs(id, "--rm --runtime "+ShimName+" --annotation prorata/shares=25", Holder...)...))
+	return c.Task(id,
+		c.Command(c.RunArgs(id, "--rm --runtime "+ShimName+" --annotation prorata/shares=25", Holder...)...))
 }
 
 // Task starts a command that runs the container with this id.
 func (c *Containerd) Task(id string, start *exec.Cmd) Container {
 	c.T.Helper()
-	return c.Attached(start, c.Ctr("tasks", "exec", "--exec-id", "further", id), c.Ctr("tasks", "kill", "--signal", "KILL", id))
+	return c.Attached(start, c.Ctr("tasks", "exec", "--exec-id", "further", id),
+		c.Ctr("tasks", "kill", "--signal", "KILL", id))
 }

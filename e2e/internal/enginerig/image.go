@@ -37,7 +37,8 @@ func (m *Machine) NewImage() Image {
 		must.NoError(m.T, os.Symlink("busybox", i.Path("/bin/"+name)))
 	}
 	i.Copy(m.Tree.Probe(), "/bin/cuda-probe")
-	for _, library := range regexp.MustCompile(`/\S+\.so\S*`).FindAllString(must.Succeed(m.T, exec.Command("ldd", "/bin/true")), -1) {
+	for _, library := range regexp.MustCompile(`/\S+\.so\S*`).FindAllString(
+		must.Succeed(m.T, exec.Command("ldd", "/bin/true")), -1) {
 		i.Copy(library, library)
 	}
 	for _, dir := range []string{"/etc", "/proc", "/sys", "/dev", "/run", "/tmp", "/nodes", "/usr/bin"} {
@@ -94,9 +95,16 @@ func (i Image) Archive(env ...string) string {
 				"User": containerUser + ":" + containerUser, "Cmd": []string{"/bin/sleep", "3600"},
 				"Env": append([]string{"PATH=/bin:/usr/bin", "NVIDIA_VISIBLE_DEVICES=all"}, env...),
 			},
-			"rootfs": object{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(must.ReadFile(t, dir+"/layer.tar"))))}},
+			"rootfs": object{
+				"type": "layers",
+				"diff_ids": []string{
+					fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(must.ReadFile(t, dir+"/layer.tar")))),
+				},
+			},
 		},
-		"manifest.json": []object{{"Config": "config.json", "RepoTags": []string{ImageName}, "Layers": []string{"layer.tar"}}},
+		"manifest.json": []object{
+			{"Config": "config.json", "RepoTags": []string{ImageName}, "Layers": []string{"layer.tar"}},
+		},
 	} {
 		data, err := json.Marshal(content)
 		must.NoError(t, err)

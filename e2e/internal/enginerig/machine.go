@@ -70,10 +70,12 @@ func MachineOn(h rig.Host) *Machine {
 	h.T.Helper()
 	need.Program(h.T, "nsenter")
 	need.Program(h.T, "runc")
-	cmd := exec.Command("sh", "-c", strings.Replace(machineSetup, "ip link", need.Program(h.T, "busybox")+" ip link", 1),
+	cmd := exec.Command("sh", "-c",
+		strings.Replace(machineSetup, "ip link", need.Program(h.T, "busybox")+" ip link", 1),
 		"sh", string(h.Tree), filepath.Dir(h.Socket()))
 	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL,
+		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS,
+		Pdeathsig: syscall.SIGKILL,
 	}
 	cmd.Stderr = os.Stderr
 	output, err := cmd.StdoutPipe()
@@ -115,7 +117,9 @@ func (m Machine) In(t testing.TB) *Machine {
 // Command returns a command that runs in the machine's namespaces.
 func (m *Machine) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command("nsenter", append([]string{"-t", fmt.Sprint(m.InitPID), "-m", "-p", "-n", "--"}, args...)...)
-	cmd.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/run", "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1"}
+	cmd.Env = []string{
+		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/run", "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1",
+	}
 	return cmd
 }
 
@@ -163,7 +167,8 @@ func (m *Machine) Processes() (names []string) {
 // Mounts leaves out those that the machine has copied from other tests, which come and go.
 func (m *Machine) Mounts() (table string) {
 	for line := range strings.Lines(must.ReadFile(m.T, fmt.Sprintf("/proc/%d/mountinfo", m.InitPID))) {
-		if point := strings.Fields(line)[4]; strings.HasPrefix(point, m.Dir) || strings.HasPrefix(point, "/run") || strings.HasPrefix(point, "/var") {
+		point := strings.Fields(line)[4]
+		if strings.HasPrefix(point, m.Dir) || strings.HasPrefix(point, "/run") || strings.HasPrefix(point, "/var") {
 			table += line
 		}
 	}

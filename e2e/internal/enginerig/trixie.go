@@ -31,7 +31,8 @@ mount --make-rshared /`
 func (m *Machine) ToTrixie() *Machine {
 	m.T.Helper()
 	packages := []string{"docker.io", "docker-cli", "containerd", "runc", "podman", "mount"}
-	result := must.Run(m.T, exec.Command("../../scripts/debian-root", append([]string{"trixie-engines"}, packages...)...))
+	result := must.Run(m.T, exec.Command("../../scripts/debian-root",
+		append([]string{"trixie-engines"}, packages...)...))
 	if result.Stdout == "" {
 		need.Skip(m.T, "a Debian root\n"+result.Stderr)
 	}

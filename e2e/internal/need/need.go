@@ -19,7 +19,8 @@ var CUDAReleases = []string{"12.9", "13.2"}
 // CUDAHeaders returns the directory with NVIDIA's include and lib for a release.
 func CUDAHeaders(t testing.TB, release string) string {
 	t.Helper()
-	tool := Tool(t, "cuda-headers-"+release, "cuda-version="+release, "cuda-cudart-dev", "cuda-driver-dev", "cuda-nvml-dev")
+	tool := Tool(t, "cuda-headers-"+release, "cuda-version="+release, "cuda-cudart-dev", "cuda-driver-dev",
+		"cuda-nvml-dev")
 	return must.Glob(t, tool, "targets", "*")[0]
 }
 

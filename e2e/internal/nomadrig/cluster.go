@@ -42,7 +42,11 @@ tls {
   cert_file = %q
   key_file = %q
 }`, in("nomad-agent-ca.pem"), in("global-server-nomad.pem"), in("global-server-nomad-key.pem"))
-	c.Agent.TLS = &nomad.TLSConfig{CACert: in("nomad-agent-ca.pem"), ClientCert: in("global-cli-nomad.pem"), ClientKey: in("global-cli-nomad-key.pem")}
+	c.Agent.TLS = &nomad.TLSConfig{
+		CACert:     in("nomad-agent-ca.pem"),
+		ClientCert: in("global-cli-nomad.pem"),
+		ClientKey:  in("global-cli-nomad-key.pem"),
+	}
 	c.StartNomad()
 	management, _, err := c.Nomad.ACLTokens().Bootstrap(nil)
 	must.NoError(t, err)
@@ -118,7 +122,8 @@ func (c *Cluster) Following() *Cluster {
 
 // Restartable splits the agent into a server and a client that keeps its state.
 func (c *Cluster) Restartable() *Cluster {
-	c.Agent.Role, c.Agent.Join = testbed.Client, &testbed.Agent{Nomad: c.Agent.Nomad, Host: c.Host.Host, Role: testbed.Server}
+	c.Agent.Role = testbed.Client
+	c.Agent.Join = &testbed.Agent{Nomad: c.Agent.Nomad, Host: c.Host.Host, Role: testbed.Server}
 	c.StartAgent(c.Agent.Join)
 	return c
 }
@@ -168,7 +173,8 @@ func KillLeftovers(t testing.TB, dir string) {
 	for _, process := range processes {
 		command, _ := os.ReadFile(process + "/cmdline")
 		environment, _ := os.ReadFile(process + "/environ")
-		if pid, err := strconv.Atoi(filepath.Base(process)); err == nil && strings.Contains(string(command)+string(environment), dir+"/") {
+		pid, err := strconv.Atoi(filepath.Base(process))
+		if err == nil && strings.Contains(string(command)+string(environment), dir+"/") {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 	}
@@ -221,7 +227,8 @@ func (c *Cluster) AwaitAllShares() {
 func (c *Cluster) AwaitShares(want int, problem string) (node *nomad.Node) {
 	c.T.Helper()
 	must.Eventually(c.T, func() (err error) {
-		if node, err = testbed.Node(c.Nomad); err != nil {
+		node, err = testbed.Node(c.Nomad)
+		if err != nil {
 			return err
 		}
 		healthy := 0

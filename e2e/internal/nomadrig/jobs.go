@@ -15,7 +15,8 @@ import (
 // NPUShares returns a device block for shares of an Ascend model.
 func NPUShares(model string, count uint64) *nomad.RequestedDevice {
 	return &nomad.RequestedDevice{
-		Name: "huawei/share", Count: &count, Constraints: []*nomad.Constraint{nomad.NewConstraint("${device.attr.model}", "=", model)},
+		Name: "huawei/share", Count: &count,
+		Constraints: []*nomad.Constraint{nomad.NewConstraint("${device.attr.model}", "=", model)},
 	}
 }
 
@@ -35,7 +36,8 @@ func (c *Cluster) AwaitOutput(job, want string) {
 // Rescheduled returns a policy that reschedules so many times, 5 seconds apart.
 func Rescheduled(attempts int) *nomad.ReschedulePolicy {
 	return &nomad.ReschedulePolicy{
-		Attempts: &attempts, Interval: new(time.Hour), Delay: new(5 * time.Second), DelayFunction: new("constant"), Unlimited: new(false),
+		Attempts: &attempts, Interval: new(time.Hour), Delay: new(5 * time.Second), DelayFunction: new("constant"),
+		Unlimited: new(false),
 	}
 }
 
@@ -70,7 +72,8 @@ func (c *Cluster) Steps(job string, count int) (steps []testbed.Step) {
 	c.T.Helper()
 	must.Eventually(c.T, func() error {
 		output, err := testbed.Output(c.Nomad, job, "stdout")
-		if steps = testbed.ParseSteps(output); err == nil && len(steps) < count {
+		steps = testbed.ParseSteps(output)
+		if err == nil && len(steps) < count {
 			stderr, _ := testbed.Output(c.Nomad, job, "stderr")
 			err = fmt.Errorf("job %s has printed %q and %q, want %d steps", job, output, stderr, count)
 		}
@@ -83,8 +86,10 @@ func (c *Cluster) Steps(job string, count int) (steps []testbed.Step) {
 func (c *Cluster) AwaitStatus(job, status string) (allocation *nomad.Allocation) {
 	c.T.Helper()
 	must.Eventually(c.T, func() (err error) {
-		if allocation, err = testbed.Allocation(c.Nomad, job); err == nil && allocation.ClientStatus != status {
-			err = fmt.Errorf("job %s is %s, want %s: %s", job, allocation.ClientStatus, status, testbed.Events(allocation))
+		allocation, err = testbed.Allocation(c.Nomad, job)
+		if err == nil && allocation.ClientStatus != status {
+			err = fmt.Errorf("job %s is %s, want %s: %s",
+				job, allocation.ClientStatus, status, testbed.Events(allocation))
 		}
 		return err
 	})
@@ -116,7 +121,8 @@ func (c *Cluster) AwaitJobs(jobs ...string) {
 		for _, grant := range c.Status().Grants {
 			names = append(names, grant.Nomad.Job)
 		}
-		if slices.Sort(names); !slices.Equal(names, jobs) {
+		slices.Sort(names)
+		if !slices.Equal(names, jobs) {
 			return fmt.Errorf("the grants are of %q, want %q", names, jobs)
 		}
 		return nil

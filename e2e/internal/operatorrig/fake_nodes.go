@@ -48,10 +48,12 @@ func (p FakeNodes) describe(n int) fields {
 			instances = append(instances, fields{"ID": fmt.Sprintf("%08x%02x-%04d", n, gpu, share), "Healthy": true})
 		}
 		groups = append(groups, fields{
-			"Vendor": "nvidia", "Type": "share", "Name": fmt.Sprintf("GPU-%08x-0000-4000-8000-%012x", n, gpu), "Instances": instances,
+			"Vendor": "nvidia", "Type": "share", "Name": fmt.Sprintf("GPU-%08x-0000-4000-8000-%012x", n, gpu),
+			"Instances": instances,
 			"Attributes": fields{
-				"index": fields{"Int": gpu}, "shares": fields{"Int": 100}, "share_memory": fields{"Int": 810, "Unit": "MiB"},
-				"model": fields{"String": "NVIDIA H100 80GB HBM3"}, "tflops": fields{"Float": 989.0},
+				"index": fields{"Int": gpu}, "shares": fields{"Int": 100},
+				"share_memory": fields{"Int": 810, "Unit": "MiB"},
+				"model":        fields{"String": "NVIDIA H100 80GB HBM3"}, "tflops": fields{"Float": 989.0},
 			},
 		})
 	}
@@ -59,9 +61,11 @@ func (p FakeNodes) describe(n int) fields {
 		cores = append(cores, core)
 	}
 	return fields{
-		"ID": fakeNodeID(n), "SecretID": fakeNodeSecret(n), "Name": fmt.Sprintf("n%04d", n), "Datacenter": "dc1", "Status": nomad.NodeStatusReady,
-		"Attributes": fields{"kernel.name": "linux", "nomad.version": "1.11.3"}, "Meta": fields{"prorata_tor": fmt.Sprintf("r%03d", n/16)},
-		"Drivers": fields{"raw_exec": fields{"Detected": true, "Healthy": true}}, "ReservedResources": fields{},
+		"ID": fakeNodeID(n), "SecretID": fakeNodeSecret(n), "Name": fmt.Sprintf("n%04d", n), "Datacenter": "dc1",
+		"Status":     nomad.NodeStatusReady,
+		"Attributes": fields{"kernel.name": "linux", "nomad.version": "1.11.3"},
+		"Meta":       fields{"prorata_tor": fmt.Sprintf("r%03d", n/16)},
+		"Drivers":    fields{"raw_exec": fields{"Detected": true, "Healthy": true}}, "ReservedResources": fields{},
 		"NodeResources": fields{
 			"Cpu":    fields{"CpuShares": 100000, "TotalCpuCores": len(cores), "ReservableCpuCores": cores},
 			"Memory": fields{"MemoryMB": 1 << 20}, "Disk": fields{"DiskMB": 1 << 20}, "Devices": groups,
@@ -79,21 +83,24 @@ func (p FakeNodes) each(nodes int, do func(n int, call rpcCall) error) error {
 	for worker := range problems {
 		workers.Go(func() {
 			conn, err := net.Dial("tcp", p.rpc)
-			if problems[worker] = err; err != nil {
+			problems[worker] = err
+			if err != nil {
 				return
 			}
 			_, err = conn.Write([]byte{1}) // plain RPC follows
 			decoder := msgpack.NewDecoder(conn)
 			for n := worker; n < nodes && err == nil; n += len(problems) {
 				err = do(n, func(method string, arguments fields) error {
-					if arguments["Region"] = "global"; arguments["AuthToken"] == nil {
+					arguments["Region"] = "global"
+					if arguments["AuthToken"] == nil {
 						arguments["AuthToken"] = fakeNodeSecret(n)
 					}
 					header, _ := msgpack.Marshal(fields{"ServiceMethod": method})
 					body, err := msgpack.Marshal(arguments)
 					_, writeErr := conn.Write(append(header, body...))
 					var answer struct{ Error string }
-					if err = errors.Join(err, writeErr, decoder.Decode(&answer), decoder.Skip()); err == nil && answer.Error != "" {
+					err = errors.Join(err, writeErr, decoder.Decode(&answer), decoder.Skip())
+					if err == nil && answer.Error != "" {
 						err = fmt.Errorf("%s: %s", method, answer.Error)
 					}
 					return err

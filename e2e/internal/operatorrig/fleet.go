@@ -78,6 +78,10 @@ func StartFleetWith(t testing.TB, settings string, spec func(node string) string
 	var starting sync.WaitGroup
 	var failed atomic.Bool
 	for rack, size := range racks {
+		pool := "default"
+		if rack == 2 {
+			pool = "spare"
+		}
 		for position := range size {
 			name := fmt.Sprintf("%c%d", 'a'+rack, position)
 			// The addresses are those of the example topology, and nothing connects to them.
@@ -92,7 +96,7 @@ func StartFleetWith(t testing.TB, settings string, spec func(node string) string
 						prorata_address = "192.0.2.%d%d"
 					}
 					%s
-				}`, name, map[bool]string{false: "default", true: "spare"}[rack == 2],
+				}`, name, pool,
 				'a'+rack, rack+1, position, settings))
 			agent.Role, agent.Join, f.Clients[name] = testbed.Client, f.Server, agent
 			address, err := agent.Address()
@@ -113,7 +117,8 @@ func StartFleetWith(t testing.TB, settings string, spec func(node string) string
 	t.Cleanup(f.Clear)
 	for name := range f.Clients {
 		must.Eventually(t, func() error {
-			if node, err := f.Node(name); err != nil || node.Status != nomad.NodeStatusReady || len(node.NodeResources.Devices) == 0 {
+			node, err := f.Node(name)
+			if err != nil || node.Status != nomad.NodeStatusReady || len(node.NodeResources.Devices) == 0 {
 				return errors.Join(fmt.Errorf("node %s is not ready with its devices", name), err)
 			}
 			return nil

@@ -18,7 +18,9 @@ import (
 // Dormant has a job's task wait for a variable that never comes, so it holds its place and starts no process.
 func Dormant(job *nomad.Job) *nomad.Job {
 	nomadrig.TaskOf(job).LogConfig = &nomad.LogConfig{Disabled: new(true)}
-	nomadrig.TaskOf(job).Templates = []*nomad.Template{{DestPath: new("local/never"), EmbeddedTmpl: new(`{{ nomadVar "nomad/jobs" }}`)}}
+	nomadrig.TaskOf(job).Templates = []*nomad.Template{
+		{DestPath: new("local/never"), EmbeddedTmpl: new(`{{ nomadVar "nomad/jobs" }}`)},
+	}
 	return job
 }
 
@@ -28,7 +30,8 @@ func Sleeper(name string, count int, shares ...uint64) *nomad.Job {
 	for _, n := range shares {
 		blocks = append(blocks, testbed.Shares(n))
 	}
-	job := testbed.Job(name, "raw_exec", []string{"/bin/sh", "-c", "echo $PRORATA_RANK $WORLD_SIZE $MASTER_ADDR; exec sleep 1000"}, blocks...)
+	job := testbed.Job(name, "raw_exec",
+		[]string{"/bin/sh", "-c", "echo $PRORATA_RANK $WORLD_SIZE $MASTER_ADDR; exec sleep 1000"}, blocks...)
 	job.Type, job.NodePool, job.TaskGroups[0].Count = new(nomad.JobTypeService), new(nomad.NodePoolAll), &count
 	job.TaskGroups[0].ReschedulePolicy.Interval = new(time.Hour)
 	job.TaskGroups[0].Update = &nomad.UpdateStrategy{MaxParallel: new(0)}
@@ -47,10 +50,16 @@ func GangOf(name string, members int, affinity string) *nomad.Job {
 // Live returns a job's allocations that run or are about to, in the order of their nodes.
 func (f *Fleet) Live(job string) []*nomad.AllocationListStub {
 	f.T.Helper()
-	stubs, _, err := f.Admin.Allocations().List(&nomad.QueryOptions{Namespace: "*", Params: map[string]string{"resources": "true"}})
+	stubs, _, err := f.Admin.Allocations().List(&nomad.QueryOptions{
+		Namespace: "*", Params: map[string]string{"resources": "true"},
+	})
 	must.NoError(f.T, err)
-	stubs = slices.DeleteFunc(stubs, func(a *nomad.AllocationListStub) bool { return a.JobID != job || !HoldsResources(a) })
-	slices.SortFunc(stubs, func(a, b *nomad.AllocationListStub) int { return strings.Compare(a.NodeName+a.ID, b.NodeName+b.ID) })
+	stubs = slices.DeleteFunc(stubs, func(a *nomad.AllocationListStub) bool {
+		return a.JobID != job || !HoldsResources(a)
+	})
+	slices.SortFunc(stubs, func(a, b *nomad.AllocationListStub) int {
+		return strings.Compare(a.NodeName+a.ID, b.NodeName+b.ID)
+	})
 	return stubs
 }
 
@@ -73,7 +82,9 @@ func (f *Fleet) AwaitRunning(job string, count int) (stubs []*nomad.AllocationLi
 func (f *Fleet) Settle() {
 	f.T.Helper()
 	must.Eventually(f.T, func() error {
-		pending, _, err := f.Admin.Evaluations().List(&nomad.QueryOptions{Namespace: "*", Params: map[string]string{"status": "pending"}})
+		pending, _, err := f.Admin.Evaluations().List(&nomad.QueryOptions{
+			Namespace: "*", Params: map[string]string{"status": "pending"},
+		})
 		if slices.ContainsFunc(pending, func(e *nomad.Evaluation) bool { return e.WaitUntil.IsZero() }) {
 			return errors.New("an evaluation is pending")
 		}

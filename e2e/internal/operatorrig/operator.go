@@ -50,18 +50,27 @@ func LaunchOperator(t testing.TB, cmd *exec.Cmd, args ...string) *Operator {
 func SpawnOperator(t testing.TB, cmd *exec.Cmd, args ...string) *Operator {
 	t.Helper()
 	const free = "127.0.0.1:0"
-	cmd.Args = slices.Concat(cmd.Args, []string{"--bind-address", free, "--health-probe-bind-address", free, "--metrics-bind-address", free, "--log-level", "debug"}, args)
+	cmd.Args = slices.Concat(cmd.Args, []string{
+		"--bind-address", free, "--health-probe-bind-address", free, "--metrics-bind-address", free,
+		"--log-level", "debug",
+	}, args)
 	daemon, err := testbed.StartDaemon(cmd, filepath.Join(t.TempDir(), "operator.log"))
 	must.NoError(t, err)
 	t.Cleanup(func() {
-		if _ = daemon.Stop(syscall.SIGTERM); t.Failed() {
+		_ = daemon.Stop(syscall.SIGTERM)
+		if t.Failed() {
 			t.Logf("the operator's log:\n%s", daemon.Log())
 		}
 	})
 	o := &Operator{Daemon: daemon, URLs: map[string]string{}}
 	must.Eventually(t, func() error {
-		for _, match := range regexp.MustCompile(`listening: for=(\w+) address=(\S+) tls=(\w+)`).FindAllStringSubmatch(daemon.Log(), -1) {
-			o.URLs[match[1]] = map[string]string{"false": "http://", "true": "https://"}[match[3]] + match[2]
+		for _, match := range regexp.MustCompile(`listening: for=(\w+) address=(\S+) tls=(\w+)`).FindAllStringSubmatch(
+			daemon.Log(), -1) {
+			scheme := "http://"
+			if match[3] == "true" {
+				scheme = "https://"
+			}
+			o.URLs[match[1]] = scheme + match[2]
 		}
 		if len(o.URLs) < 3 {
 			return fmt.Errorf("the operator does not listen:\n%s", daemon.Log())
@@ -78,7 +87,8 @@ func Get(client *http.Client, url string) (string, error) {
 		return "", err
 	}
 	body, err := io.ReadAll(response.Body)
-	if err = errors.Join(err, response.Body.Close()); err == nil && response.StatusCode != http.StatusOK {
+	err = errors.Join(err, response.Body.Close())
+	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("%s: %s", response.Status, body)
 	}
 	return response.Proto + "\n" + string(body), err

@@ -37,7 +37,8 @@ func (n Network) IP(t testing.TB, command string) {
 
 // Enter returns a command that runs cmd in the namespace.
 func (n Network) Enter(t testing.TB, cmd *exec.Cmd) *exec.Cmd {
-	entered := exec.Command(need.Program(t, "nsenter"), append([]string{"--net", "--target", n.pid, cmd.Path}, cmd.Args[1:]...)...)
+	entered := exec.Command(need.Program(t, "nsenter"),
+		append([]string{"--net", "--target", n.pid, cmd.Path}, cmd.Args[1:]...)...)
 	entered.Env = cmd.Env
 	return entered
 }

@@ -39,7 +39,12 @@ func Impostor(t testing.TB, treat func(net.Conn)) string {
 func SelfSigned(t testing.TB) (certificate, key string) {
 	public, private, err := ed25519.GenerateKey(nil)
 	must.NoError(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{{127, 0, 0, 1}}, NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true}
+	template := &x509.Certificate{
+		IPAddresses:           []net.IP{{127, 0, 0, 1}},
+		NotAfter:              time.Now().Add(24 * time.Hour),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+	}
 	template.Subject.CommonName = "worker " + rand.Text() // OpenSSL finds an authority by its name
 	signed, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	must.NoError(t, err)
@@ -47,7 +52,8 @@ func SelfSigned(t testing.TB) (certificate, key string) {
 	must.NoError(t, err)
 	dir := t.TempDir()
 	certificate, key = filepath.Join(dir, "worker.crt"), filepath.Join(dir, "worker.key")
-	must.NoError(t, os.WriteFile(certificate, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), 0o644))
+	must.NoError(t, os.WriteFile(certificate,
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), 0o644))
 	must.NoError(t, os.WriteFile(key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}), 0o600))
 	return certificate, key
 }

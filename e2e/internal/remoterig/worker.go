@@ -44,7 +44,8 @@ func StartWorkerIn(h rig.Host, tenant func(command ...string) *exec.Cmd, flags .
 	h.T.Helper()
 	// The directory is deeper than a socket's path may be.
 	control := filepath.Join(h.T.TempDir(), strings.Repeat("deep", 30))
-	cmd := tenant(append([]string{h.DaemonProgram("prorata"), "worker", "-n", "native", "-p", "0", "-s", control}, flags...)...)
+	cmd := tenant(append([]string{h.DaemonProgram("prorata"), "worker", "-n", "native", "-p", "0", "-s", control},
+		flags...)...)
 	cmd.Env = append(append(cmd.Env, h.DaemonEnv...), "TF_ENABLE_LOG=1")
 	w, err := testbed.StartWorker(h.T.Context(), cmd, h.Dir, WorkerToken)
 	must.NoError(h.T, err)
@@ -90,7 +91,8 @@ func (r Worker) AwaitClients(count int) (clients []worker.Client) {
 	t.Helper()
 	must.Eventually(t, func() error {
 		status, err := r.Control.Status(t.Context())
-		if clients = status.Clients; err == nil && len(clients) != count {
+		clients = status.Clients
+		if err == nil && len(clients) != count {
 			err = fmt.Errorf("the worker has %d clients, want %d: %+v", len(clients), count, clients)
 		}
 		return err
@@ -124,11 +126,15 @@ func Library(h rig.Host, name string) string {
 func BuildCases(h rig.Host) string {
 	h.T.Helper()
 	program := filepath.Join(h.Dir, "cases")
-	args := []string{"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-I../../include", "-pthread", "-o", program, "../testdata/remote/cases.c"}
+	args := []string{
+		"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-I../../include", "-pthread", "-o", program,
+		"../testdata/remote/cases.c",
+	}
 	if filepath.Base(string(h.Tree)) == "sanitized" {
 		args = append(args, "-fsanitize=address,undefined")
 	}
-	must.Succeed(h.T, exec.Command(need.Program(h.T, "cc"), append(args, must.Glob(h.T, h.Tree.Remote(), "*.so.1")...)...))
+	must.Succeed(h.T, exec.Command(need.Program(h.T, "cc"),
+		append(args, must.Glob(h.T, h.Tree.Remote(), "*.so.1")...)...))
 	return program
 }
 

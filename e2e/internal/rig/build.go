@@ -13,7 +13,9 @@ import (
 // MakeCommand runs make on the build under test, which it takes as up to date.
 func MakeCommand(t *testing.T, args ...string) {
 	t.Helper()
-	args = append([]string{"-C", "../..", "-o", "build", "-o", "dev-programs", "BUILD=" + string(need.Build())}, args...)
+	args = append([]string{
+		"-C", "../..", "-o", "build", "-o", "dev-programs", "BUILD=" + string(need.Build()),
+	}, args...)
 	must.Succeed(t, exec.Command(need.Program(t, "make"), args...))
 }
 

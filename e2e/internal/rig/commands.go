@@ -46,7 +46,8 @@ func (h Host) Reload(config string, args ...any) *exec.Cmd {
 // Chargeback returns the result of `prorata usage`.
 func (h Host) Chargeback(args ...string) (report billing.Report) {
 	h.T.Helper()
-	must.NoError(h.T, json.Unmarshal([]byte(must.Succeed(h.T, h.Prorata(append([]string{"usage", "--json"}, args...)...))), &report))
+	must.NoError(h.T,
+		json.Unmarshal([]byte(must.Succeed(h.T, h.Prorata(append([]string{"usage", "--json"}, args...)...))), &report))
 	return report
 }
 

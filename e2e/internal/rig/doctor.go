@@ -32,8 +32,10 @@ func AwaitDiagnosis(t testing.TB, command func() *exec.Cmd, wanted ...string) {
 				head, text, _ := strings.Cut(want, ": ")
 				return head == fmt.Sprint(f.Result, " ", f.Check) && strings.Contains(f.Message+"\n"+f.Mend, text)
 			}
-			must.Equal(t, "whether there is a fix for "+f.Message, f.Mend != "", f.Result == doctor.Failed || f.Result == doctor.Warned)
-			if missing = slices.DeleteFunc(missing, matches); f.Result == doctor.Failed && !slices.ContainsFunc(wanted, matches) {
+			must.Equal(t, "whether there is a fix for "+f.Message, f.Mend != "", f.Result == doctor.Failed ||
+				f.Result == doctor.Warned)
+			missing = slices.DeleteFunc(missing, matches)
+			if f.Result == doctor.Failed && !slices.ContainsFunc(wanted, matches) {
 				return fmt.Errorf("there is a further fault, %+v, in %s", f, result.Stdout)
 			}
 		}
@@ -52,7 +54,8 @@ func (h Host) Doctor(flags ...string) *exec.Cmd {
 		"--containerd-config", in("containerd.toml"), "--hooks-dir", in("hooks.d"),
 		"--docker-host", "unix://" + in("docker.sock"), "--containerd-address", in("containerd.sock"),
 	}, flags...)...)
-	cmd.Env = append(cmd.Env, "NVIDIA_DRIVER_ROOT="+in("none"), "ASCEND_DRIVER_ROOT="+in("none"), "PATH="+h.Tree.Program("")+":/usr/sbin:/usr/bin")
+	cmd.Env = append(cmd.Env, "NVIDIA_DRIVER_ROOT="+in("none"), "ASCEND_DRIVER_ROOT="+in("none"),
+		"PATH="+h.Tree.Program("")+":/usr/sbin:/usr/bin")
 	return cmd
 }
 

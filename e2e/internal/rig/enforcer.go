@@ -41,7 +41,8 @@ func (h Host) AwaitMeasured(granted, unattributed uint64) {
 	h.T.Helper()
 	must.Eventually(h.T, func() error {
 		status := h.Status()
-		if got := [2]uint64{status.Grants[0].Devices[0].MemoryMeasuredBytes, status.Devices[0].UnattributedBytes}; got != [2]uint64{granted, unattributed} {
+		got := [2]uint64{status.Grants[0].Devices[0].MemoryMeasuredBytes, status.Devices[0].UnattributedBytes}
+		if got != [2]uint64{granted, unattributed} {
 			return fmt.Errorf("the grant and nobody have %d, want %d and %d", got, granted, unattributed)
 		}
 		return nil
@@ -61,7 +62,8 @@ func (h Host) SimulatedUUIDs() (uuids []string) {
 func (h Host) AwaitUnmanaged(bytes uint64) (d api.Device) {
 	h.T.Helper()
 	must.Eventually(h.T, func() error {
-		if d = h.Status().Devices[0]; d.ForeignBytes != bytes {
+		d = h.Status().Devices[0]
+		if d.ForeignBytes != bytes {
 			return fmt.Errorf("unmanaged processes hold %d bytes, want %d", d.ForeignBytes, bytes)
 		}
 		return nil

@@ -149,7 +149,8 @@ func (h Host) Status() api.Status {
 func (h Host) AwaitGrants(count int) (grants []api.Grant) {
 	h.T.Helper()
 	must.Eventually(h.T, func() error {
-		if grants = h.Status().Grants; len(grants) != count {
+		grants = h.Status().Grants
+		if len(grants) != count {
 			return fmt.Errorf("there are %d grants, want %d: %+v", len(grants), count, grants)
 		}
 		return nil

@@ -94,7 +94,9 @@ func (h Host) Measure(span time.Duration, loads ...Load) []Usage {
 			}
 		}
 		passed := after[0].BusyAsOf.Sub(before[0].BusyAsOf)
-		used[i] = Usage{100 * float64(busy) / float64(max(devices*passed, 1)), testbed.Rate(first[i], last[i], "cpu"), last[i]}
+		used[i] = Usage{
+			100 * float64(busy) / float64(max(devices*passed, 1)), testbed.Rate(first[i], last[i], "cpu"), last[i],
+		}
 	}
 	return used
 }

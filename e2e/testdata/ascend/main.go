@@ -17,7 +17,8 @@ func main() {
 		log.Fatal(err)
 	}
 	d := devices[0]
-	if err := vendor.CreateSlice(d, device.Slice{ID: d.Slicing.IDs[0], Template: d.Slicing.Templates[0].Name}); err != nil {
+	slice := device.Slice{ID: d.Slicing.IDs[0], Template: d.Slicing.Templates[0].Name}
+	if err := vendor.CreateSlice(d, slice); err != nil {
 		log.Fatal(err)
 	}
 	list, err := vendor.Slices(d)
