@@ -60,34 +60,34 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	return call[Status](ctx, c, "GET", "/v1/status", nil)
 }
 
-func call[T any](ctx context.Context, c *Client, method, path string, body any) (answer T, err error) {
+func call[T any](ctx context.Context, c *Client, method, path string, body any) (response T, err error) {
 	var content []byte
 	if body != nil {
 		if content, err = json.Marshal(body); err != nil {
-			return answer, err
+			return response, err
 		}
 	}
-	status, data, err := c.exchange(ctx, method, path, content)
+	status, data, err := c.roundTrip(ctx, method, path, content)
 	if err != nil {
-		return answer, c.unanswered(err)
+		return response, c.transportError(err)
 	}
 
 	if !strings.HasPrefix(status, "200") {
-		refusal := &Error{}
-		if json.Unmarshal(data, refusal) != nil {
-			return answer, ErrInternal.Errorf("the hypervisor answered %s %s with %.60s", method, path, status)
+		apiErr := &Error{}
+		if json.Unmarshal(data, apiErr) != nil {
+			return response, ErrInternal.Errorf("the hypervisor answered %s %s with %.60s", method, path, status)
 		}
-		return answer, refusal
+		return response, apiErr
 	}
-	if err := json.Unmarshal(data, &answer); err != nil {
-		return answer, fmt.Errorf("read the hypervisor's answer: %w", err)
+	if err := json.Unmarshal(data, &response); err != nil {
+		return response, fmt.Errorf("read the hypervisor's answer: %w", err)
 	}
-	return answer, nil
+	return response, nil
 }
 
-// exchange speaks HTTP/1.0, in which an answer is all that comes before the connection closes. With
+// roundTrip speaks HTTP/1.0, in which an answer is all that comes before the connection closes. With
 // net/http, the hook and the wrapper would each add 2 ms more to the start of a container.
-func (c *Client) exchange(ctx context.Context, method, path string, content []byte) (status string, body []byte, err error) {
+func (c *Client) roundTrip(ctx context.Context, method, path string, content []byte) (status string, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
@@ -98,18 +98,18 @@ func (c *Client) exchange(ctx context.Context, method, path string, content []by
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	// A hypervisor that refuses a request may answer before it has read it all.
-	_, unsent := fmt.Fprintf(conn, "%s %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s", method, path, len(content), content)
-	data, unread := io.ReadAll(conn)
+	_, writeErr := fmt.Fprintf(conn, "%s %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s", method, path, len(content), content)
+	data, readErr := io.ReadAll(conn)
 	head, body, _ := bytes.Cut(data, []byte("\r\n\r\n"))
 	if !bytes.HasSuffix(body, []byte("\n")) { // as every whole answer does
-		return "", nil, cmp.Or(ctx.Err(), unsent, unread, io.ErrUnexpectedEOF)
+		return "", nil, cmp.Or(ctx.Err(), writeErr, readErr, io.ErrUnexpectedEOF)
 	}
 	line, _, _ := strings.Cut(string(head), "\r\n")
 	_, status, _ = strings.Cut(line, " ")
 	return status, body, nil
 }
 
-func (c *Client) unanswered(err error) error {
+func (c *Client) transportError(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
 		return ErrForbidden.Errorf("%s is closed to this user: be root, or join the socketGroup of the hypervisor's config", c.socket)
 	}

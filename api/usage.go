@@ -158,20 +158,20 @@ type StoryDevice struct {
 // Usage returns the records from one day to another, both included. An empty day sets no bound. It asks for one
 // day at a time, since a busy host's quarter takes longer than one call may.
 func (c *Client) Usage(ctx context.Context, since, until string) ([]Record, error) {
-	span := func(since, until string) string { return url.Values{"since": {since}, "until": {until}}.Encode() }
-	days, err := call[[]string](ctx, c, "GET", "/v1/usage/days?"+span(since, until), nil)
+	query := func(since, until string) string { return url.Values{"since": {since}, "until": {until}}.Encode() }
+	days, err := call[[]string](ctx, c, "GET", "/v1/usage/days?"+query(since, until), nil)
 	if errors.Is(err, ErrInternal) { // an older hypervisor lacks that route
-		return call[[]Record](ctx, c, "GET", "/v1/usage?"+span(since, until), nil)
+		return call[[]Record](ctx, c, "GET", "/v1/usage?"+query(since, until), nil)
 	} else if err != nil {
 		return nil, err
 	}
 	records := []Record{}
 	for _, day := range days {
-		ofDay, err := call[[]Record](ctx, c, "GET", "/v1/usage?"+span(day, day), nil)
+		dayRecords, err := call[[]Record](ctx, c, "GET", "/v1/usage?"+query(day, day), nil)
 		if err != nil {
 			return nil, err
 		}
-		records = append(records, ofDay...)
+		records = append(records, dayRecords...)
 	}
 	return records, nil
 }

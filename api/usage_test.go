@@ -2,7 +2,7 @@ package api
 
 import "testing"
 
-func TestTenantsAreNamedWhicheverWayTheyCameIn(t *testing.T) {
+func TestTenantNameForEachIntegration(t *testing.T) {
 	command := &Process{Command: "/usr/bin/python3 train.py --key=secret"}
 	for want, grant := range map[string]Grant{
 		"python3":        {Process: command},

@@ -38,15 +38,15 @@ type Catalog []Model
 // Find returns the first entry with the name or alias. Letter case is ignored, and so is the prefix
 // "NVIDIA", which drivers have added to names over time.
 func (c Catalog) Find(name string) (Model, bool) {
-	plain := func(name string) string {
+	trimVendor := func(name string) string {
 		const prefix = "NVIDIA "
 		if len(name) >= len(prefix) && strings.EqualFold(name[:len(prefix)], prefix) {
 			return name[len(prefix):]
 		}
 		return name
 	}
-	wanted := plain(name)
-	matches := func(listed string) bool { return wanted != "" && strings.EqualFold(plain(listed), wanted) }
+	wanted := trimVendor(name)
+	matches := func(listed string) bool { return wanted != "" && strings.EqualFold(trimVendor(listed), wanted) }
 	for _, model := range c {
 		if matches(model.Name) || matches(model.Alias) {
 			return model, true
@@ -57,35 +57,35 @@ func (c Catalog) Find(name string) (Model, bool) {
 
 // builtIn lists the nominal throughput of common cards. It has no prices: those are the owner's.
 func builtIn() Catalog {
-	card := func(name string, tflops float64) Model {
+	gpu := func(name string, tflops float64) Model {
 		return Model{Name: name, Vendor: "NVIDIA", FP16TFLOPS: tflops}
 	}
 	return Catalog{
-		card("Tesla T4", 65),
-		card("Tesla V100-PCIE-16GB", 112),
-		card("Tesla V100-PCIE-32GB", 112),
-		card("Tesla V100-SXM2-16GB", 125),
-		card("Tesla V100-SXM2-32GB", 125),
-		card("NVIDIA A10", 125),
-		card("NVIDIA A10G", 70),
-		card("NVIDIA A30", 165),
-		card("NVIDIA A40", 149.7),
-		card("NVIDIA A100-PCIE-40GB", 312),
-		card("NVIDIA A100 80GB PCIe", 312),
-		card("NVIDIA A100-SXM4-40GB", 312),
-		card("NVIDIA A100-SXM4-80GB", 312),
-		card("NVIDIA L4", 121),
-		card("NVIDIA L40", 181),
-		card("NVIDIA L40S", 362),
-		card("NVIDIA H100 PCIe", 756),
-		card("NVIDIA H100 NVL", 835),
-		card("NVIDIA H100 80GB HBM3", 989),
-		card("NVIDIA H200", 989),
-		card("NVIDIA H200 NVL", 835),
-		card("NVIDIA B200", 2250),
-		card("NVIDIA RTX A6000", 154.8),
-		card("NVIDIA GeForce RTX 3090", 142),
-		card("NVIDIA GeForce RTX 4090", 330),
-		card("NVIDIA GeForce RTX 5090", 419),
+		gpu("Tesla T4", 65),
+		gpu("Tesla V100-PCIE-16GB", 112),
+		gpu("Tesla V100-PCIE-32GB", 112),
+		gpu("Tesla V100-SXM2-16GB", 125),
+		gpu("Tesla V100-SXM2-32GB", 125),
+		gpu("NVIDIA A10", 125),
+		gpu("NVIDIA A10G", 70),
+		gpu("NVIDIA A30", 165),
+		gpu("NVIDIA A40", 149.7),
+		gpu("NVIDIA A100-PCIE-40GB", 312),
+		gpu("NVIDIA A100 80GB PCIe", 312),
+		gpu("NVIDIA A100-SXM4-40GB", 312),
+		gpu("NVIDIA A100-SXM4-80GB", 312),
+		gpu("NVIDIA L4", 121),
+		gpu("NVIDIA L40", 181),
+		gpu("NVIDIA L40S", 362),
+		gpu("NVIDIA H100 PCIe", 756),
+		gpu("NVIDIA H100 NVL", 835),
+		gpu("NVIDIA H100 80GB HBM3", 989),
+		gpu("NVIDIA H200", 989),
+		gpu("NVIDIA H200 NVL", 835),
+		gpu("NVIDIA B200", 2250),
+		gpu("NVIDIA RTX A6000", 154.8),
+		gpu("NVIDIA GeForce RTX 3090", 142),
+		gpu("NVIDIA GeForce RTX 4090", 330),
+		gpu("NVIDIA GeForce RTX 5090", 419),
 	}
 }

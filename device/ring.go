@@ -40,30 +40,30 @@ func Together(free []Device, count int) ([]Device, error) {
 	if err := kind.Allows(count); err != nil {
 		return nil, err
 	}
-	wanted := (count + kind.Size - 1) / kind.Size
-	each := count / wanted
+	ringCount := (count + kind.Size - 1) / kind.Size
+	perRing := count / ringCount
 
 	byID := map[int][]Device{}
 	for _, d := range free {
 		byID[d.Ring.ID] = append(byID[d.Ring.ID], d)
 	}
-	rings := slices.DeleteFunc(slices.Collect(maps.Values(byID)), func(ring []Device) bool { return len(ring) < each })
-	if len(rings) < wanted {
-		return nil, fmt.Errorf("%w: it takes %d ring(s) with %d free in each", ErrScattered, wanted, each)
+	rings := slices.DeleteFunc(slices.Collect(maps.Values(byID)), func(ring []Device) bool { return len(ring) < perRing })
+	if len(rings) < ringCount {
+		return nil, fmt.Errorf("%w: it takes %d ring(s) with %d free in each", ErrScattered, ringCount, perRing)
 	}
 	// Where three cannot work together, an odd one that is left over is of little use.
-	odd := func(ring []Device) int {
+	oddLeftover := func(ring []Device) int {
 		if kind.Size > 2 && kind.Allows(3) != nil {
-			return (len(ring) - each) % 2
+			return (len(ring) - perRing) % 2
 		}
 		return 0
 	}
 	slices.SortFunc(rings, func(a, b []Device) int {
-		return cmp.Or(cmp.Compare(odd(a), odd(b)), cmp.Compare(len(a), len(b)), cmp.Compare(a[0].Ring.ID, b[0].Ring.ID))
+		return cmp.Or(cmp.Compare(oddLeftover(a), oddLeftover(b)), cmp.Compare(len(a), len(b)), cmp.Compare(a[0].Ring.ID, b[0].Ring.ID))
 	})
 	var chosen []Device
-	for _, ring := range rings[:wanted] {
-		chosen = append(chosen, ring[:each]...)
+	for _, ring := range rings[:ringCount] {
+		chosen = append(chosen, ring[:perRing]...)
 	}
 	return chosen, nil
 }

@@ -181,7 +181,7 @@ func (p Policy) Offer(d Device) (Offer, error) {
 	if p.Ignored.Cover(d) {
 		rules = nil
 	} else if d.Slicing != nil {
-		rules = []Rule{p.sliced(d)}
+		rules = []Rule{p.partitionRule(d)}
 	} else if len(rules) == 0 {
 		rules = []Rule{{Shares: DefaultShares, Source: "the default rule"}}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-func card(memoryMiB uint64) device.Device {
+func newGPU(memoryMiB uint64) device.Device {
 	return device.Device{UUID: "GPU-aa", Vendor: "nvidia", Model: "NVIDIA A100 80GB PCIe", MemoryBytes: memoryMiB << 20}
 }
 
@@ -20,7 +20,7 @@ func TestCut(t *testing.T) {
 		rule      device.Rule
 		shares    int
 		size      uint64
-		complaint string
+		wantErr   string
 	}{
 		{32768, device.Rule{Shares: 320}, 320, 107374182, ""},
 		{32768, device.Rule{ChunkMiB: 100}, 327, 104857600, ""},
@@ -35,16 +35,16 @@ func TestCut(t *testing.T) {
 		{9728, device.Rule{Shares: 2, Resource: "gpu"}, 0, 0, "a vendor and a type"},
 		{9728, device.Rule{Shares: 2, Resource: "a/b/c"}, 0, 0, "a vendor and a type"},
 	} {
-		sharing, err := c.rule.Cut(card(c.memoryMiB))
+		sharing, err := c.rule.Cut(newGPU(c.memoryMiB))
 		if sharing.Shares != c.shares || sharing.ShareBytes != c.size ||
-			(err == nil) != (c.complaint == "") || (err != nil && !strings.Contains(err.Error(), c.complaint)) {
+			(err == nil) != (c.wantErr == "") || (err != nil && !strings.Contains(err.Error(), c.wantErr)) {
 			t.Errorf("%+v on %d MiB gave %+v, %v", c.rule, c.memoryMiB, sharing, err)
 		}
 	}
 }
 
 func TestMatches(t *testing.T) {
-	whole, slice := card(1), card(1)
+	whole, slice := newGPU(1), newGPU(1)
 	slice.UUID, slice.MIG = "MIG-bb", &device.MIG{CardUUID: "GPU-aa", InstanceID: 9}
 	for name, c := range map[string]struct {
 		rule         device.Rule
@@ -71,11 +71,11 @@ func TestTheFirstMatchingRuleWins(t *testing.T) {
 	policy := device.Policy{Rules: []device.Rule{
 		{Models: []string{"other"}, Shares: 1}, {Shares: 2, Resource: "acme/slice"}, {Shares: 3},
 	}}
-	if offer, err := policy.Offer(card(1024)); err != nil || offer.Shares != 2 || offer.Resource != "acme/slice" {
+	if offer, err := policy.Offer(newGPU(1024)); err != nil || offer.Shares != 2 || offer.Resource != "acme/slice" {
 		t.Fatalf("got %+v, %v", offer.Sharing, err)
 	}
 	policy.Rules = policy.Rules[:1]
-	if offer, err := policy.Offer(card(1024)); err != nil || offer.Capacity() != (device.Amount{}) {
+	if offer, err := policy.Offer(newGPU(1024)); err != nil || offer.Capacity() != (device.Amount{}) {
 		t.Fatalf("a device that matches no rule has %+v, %v", offer.Sharing, err)
 	}
 }
@@ -88,7 +88,7 @@ func TestSharesAlwaysAddUp(t *testing.T) {
 		} else {
 			rule.ChunkMiB = rapid.Uint64Range(30, 1024).Draw(t, "chunk")
 		}
-		offer, err := device.Policy{Rules: []device.Rule{rule}}.Offer(card(rapid.Uint64Range(4096, 288<<10).Draw(t, "memory")))
+		offer, err := device.Policy{Rules: []device.Rule{rule}}.Offer(newGPU(rapid.Uint64Range(4096, 288<<10).Draw(t, "memory")))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -109,7 +109,7 @@ func TestSharesAlwaysAddUp(t *testing.T) {
 }
 
 func TestShareIDsAreStable(t *testing.T) {
-	offer, _ := device.Policy{}.Offer(card(1024))
+	offer, _ := device.Policy{}.Offer(newGPU(1024))
 	ids := offer.ShareIDs()
 	// Nomad's account is by these IDs. If they change, running tasks' shares look free.
 	if ids[7] != "c6eaf9b69d-0007" || len(ids) != 100 || !slices.IsSorted(ids) || !offer.HasShareIDs(ids) {

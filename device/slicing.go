@@ -82,16 +82,16 @@ func (d Device) SizeOf(shares int) (Template, error) {
 
 // SizeFor returns the smallest size of a sliced device that holds an amount. Between the device's
 // usable and nominal memory that is the whole device, though it has less.
-func (d Device) SizeFor(least Amount) (Template, error) {
+func (d Device) SizeFor(minimum Amount) (Template, error) {
 	sizes := d.Sizes()
-	if at := slices.IndexFunc(sizes, func(size Template) bool { return size.Holds(least) }); at >= 0 {
+	if at := slices.IndexFunc(sizes, func(size Template) bool { return size.Holds(minimum) }); at >= 0 {
 		return sizes[at], nil
 	}
-	if least.Compute > WholeCompute {
+	if minimum.Compute > WholeCompute {
 		return Template{}, fmt.Errorf("a %s has not that much compute", d.Model)
 	}
-	if least.MemoryBytes > d.Slicing.NominalBytes {
-		return Template{}, fmt.Errorf("%s is more than a %s has (%s, of which %s is usable)", bytesize.Format(least.MemoryBytes),
+	if minimum.MemoryBytes > d.Slicing.NominalBytes {
+		return Template{}, fmt.Errorf("%s is more than a %s has (%s, of which %s is usable)", bytesize.Format(minimum.MemoryBytes),
 			d.Model, bytesize.Format(d.Slicing.NominalBytes), bytesize.Format(d.MemoryBytes))
 	}
 	return sizes[len(sizes)-1], nil
@@ -111,9 +111,9 @@ func (t Template) String() string {
 	return t.Name + ", " + bytesize.Format(t.MemoryBytes)
 }
 
-// sliced returns the rule for a sliced device, whose templates decide its shares. Rules are written
+// partitionRule returns the rule for a sliced device, whose templates decide its shares. Rules are written
 // for GPUs, so only one that names the device has a say in the rest.
-func (p Policy) sliced(d Device) Rule {
+func (p Policy) partitionRule(d Device) Rule {
 	rule := Rule{Source: "the device's templates"}
 	for _, r := range p.Rules {
 		if named := len(r.UUIDs)+len(r.Models) > 0 && !slices.Contains(r.UUIDs, "*"); named && r.Matches(d) {

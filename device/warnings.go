@@ -25,8 +25,8 @@ type Notice struct {
 func (p Policy) Warnings(devices []Device) []string {
 	var warnings []string
 	for _, notice := range p.Notices {
-		isConcerned := func(d Device) bool { return d.Vendor == notice.Vendor }
-		if notice.Vendor == "" || slices.ContainsFunc(devices, isConcerned) {
+		isOfVendor := func(d Device) bool { return d.Vendor == notice.Vendor }
+		if notice.Vendor == "" || slices.ContainsFunc(devices, isOfVendor) {
 			warnings = append(warnings, notice.Text)
 		}
 	}
@@ -42,7 +42,7 @@ func (p Policy) Warnings(devices []Device) []string {
 				"%s uses the host's memory, and cannot be divided; offer it with a rule that has `layout: whole`", d))
 		}
 	}
-	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.idleRules(devices), p.catalogWarnings(devices))
+	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.ineffectiveRuleWarnings(devices), p.catalogWarnings(devices))
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("%d more settings have no effect", more))
 	}

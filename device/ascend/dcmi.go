@@ -39,21 +39,21 @@ import (
 	"unsafe"
 )
 
-// code is a result of DCMI other than success.
-type code int
+// dcmiError is a result of DCMI other than success.
+type dcmiError int
 
 const (
-	errMissing      code = C.MISSING
-	errBadArgument  code = C.DCMI_BAD_ARGUMENT
-	errNotPermitted code = C.DCMI_NOT_PERMITTED
-	errNotSupported code = C.DCMI_NOT_SUPPORTED
+	errMissing      dcmiError = C.MISSING
+	errBadArgument  dcmiError = C.DCMI_BAD_ARGUMENT
+	errNotPermitted dcmiError = C.DCMI_NOT_PERMITTED
+	errNotSupported dcmiError = C.DCMI_NOT_SUPPORTED
 )
 
-func (c code) Error() string {
+func (c dcmiError) Error() string {
 	if c == errMissing {
 		return "this driver's libdcmi.so lacks the function"
 	}
-	meaning, known := map[code]string{
+	meaning, known := map[dcmiError]string{
 		errBadArgument: "bad argument", errNotPermitted: "not permitted; the hypervisor must run as root on the host",
 		C.DCMI_INTERNAL: "internal error", C.DCMI_TIMEOUT: "timeout", C.DCMI_BAD_DEVICE: "bad device id",
 		C.DCMI_NO_DEVICE: "no such device", C.DCMI_IOCTL_FAILED: "ioctl failed", C.DCMI_NOT_READY: "not ready",
@@ -69,15 +69,15 @@ func check(result C.int) error {
 	if result == C.DCMI_OK {
 		return nil
 	}
-	return code(result)
+	return dcmiError(result)
 }
 
 func unsupported(err error) bool {
 	return errors.Is(err, errMissing) || errors.Is(err, errNotSupported)
 }
 
-// text reads a field that need not end in a zero.
-func text(field []C.char) string {
+// goString reads a field that need not end in a zero.
+func goString(field []C.char) string {
 	value, _, _ := strings.Cut(C.GoStringN(&field[0], C.int(len(field))), "\x00")
 	return value
 }
@@ -88,10 +88,10 @@ type library struct{ handle unsafe.Pointer }
 func load(path string) (library, error) {
 	name := C.CString(path)
 	defer C.free(unsafe.Pointer(name))
-	var complaint [512]C.char
-	handle := C.load(name, &complaint[0], C.size_t(len(complaint)))
+	var message [512]C.char
+	handle := C.load(name, &message[0], C.size_t(len(message)))
 	if handle == nil {
-		return library{}, errors.New(text(complaint[:]))
+		return library{}, errors.New(goString(message[:]))
 	}
 	return library{handle}, nil
 }
@@ -101,11 +101,11 @@ func (l library) start() error { return check(C.call_dcmi_init(l.handle)) }
 func (l library) driverVersion() string {
 	var version [256]C.char
 	C.call_dcmi_get_driver_version(l.handle, &version[0], C.uint32_t(len(version)))
-	return text(version[:])
+	return goString(version[:])
 }
 
-// forVirtualMachines reports whether the host's vNPUs are of a kind that containers cannot use.
-func (l library) forVirtualMachines() bool {
+// isVMMode reports whether the host's vNPUs are of a kind that containers cannot use.
+func (l library) isVMMode() bool {
 	var mode C.int
 	return C.call_dcmi_get_vdevice_mode(l.handle, &mode) == C.DCMI_OK && mode == C.DCMI_VM_MODE
 }
@@ -117,14 +117,14 @@ func (l library) cards() (ids []int, err error) {
 	if err = check(C.call_dcmi_get_card_list(l.handle, &count, &cards[0], C.DCMI_MAX_CARDS)); unsupported(err) {
 		err = check(C.call_dcmi_get_card_num_list(l.handle, &count, &cards[0], C.DCMI_MAX_CARDS))
 	}
-	for _, id := range first(cards[:], count) {
+	for _, id := range clampList(cards[:], count) {
 		ids = append(ids, int(id))
 	}
 	return ids, err
 }
 
-// first does not trust a count to be within the room that the driver was given.
-func first[T any](list []T, count C.int) []T {
+// clampList does not trust a count to be within the room that the driver was given.
+func clampList[T any](list []T, count C.int) []T {
 	return list[:min(max(int(count), 0), len(list))]
 }
 
@@ -159,7 +159,7 @@ func (a address) name() (string, error) {
 	if err != nil {
 		err = check(C.call_dcmi_get_device_chip_info(a.lib, a.card, a.chip, &info.chip))
 	}
-	return text(info.chip.chip_name[:]), err
+	return goString(info.chip.chip_name[:]), err
 }
 
 func (a address) uuid() (string, error) {
@@ -199,7 +199,7 @@ func (a address) alarm() (level uint32, faults []uint32, err error) {
 	var count C.int
 	var codes [C.DCMI_MAX_FAULTS]C.uint32_t
 	C.call_dcmi_get_device_errorcode_v2(a.lib, a.card, a.chip, &count, &codes[0], C.DCMI_MAX_FAULTS)
-	for _, fault := range first(codes[:], count) {
+	for _, fault := range clampList(codes[:], count) {
 		faults = append(faults, uint32(fault))
 	}
 	return uint32(health), faults, nil
@@ -228,7 +228,7 @@ func (a address) processes() (map[int]uint64, error) {
 	var list [16 * C.DCMI_MAX_PROCESSES]C.struct_dcmi_process
 	err := check(C.call_dcmi_get_device_resource_info(a.lib, a.card, a.chip, &list[0], &count))
 	held := map[int]uint64{}
-	for _, p := range first(list[:], count) {
+	for _, p := range clampList(list[:], count) {
 		held[int(p.pid)] += uint64(p.bytes)
 	}
 	return held, err
@@ -255,7 +255,7 @@ func (a address) free() (resources, error) {
 func (a address) vnpuIDs() (ids []int, err error) {
 	var total C.struct_dcmi_total
 	err = query(a, C.DCMI_VNPU_TOTAL, &total)
-	for _, id := range first(total.vnpu_ids[:], C.int(total.vnpu_count)) {
+	for _, id := range clampList(total.vnpu_ids[:], C.int(total.vnpu_count)) {
 		ids = append(ids, int(id))
 	}
 	return ids, err
@@ -264,18 +264,18 @@ func (a address) vnpuIDs() (ids []int, err error) {
 func (a address) vnpu(id int) (template string, has resources, err error) {
 	info := C.struct_dcmi_vnpu{id: C.uint32_t(id)}
 	err = query(a, C.DCMI_VNPU_ONE, &info)
-	return text(info.template_name[:]), resourcesOf(info.resources), err
+	return goString(info.template_name[:]), resourcesOf(info.resources), err
 }
 
 // create returns the id that the vNPU got.
 func (a address) create(id int, template string) (int, error) {
-	order := C.struct_dcmi_vnpu_order{id: C.uint32_t(id), group: C.DCMI_ANY_ID}
-	for i := range min(len(template), len(order.template_name)-1) {
-		order.template_name[i] = C.char(template[i])
+	request := C.struct_dcmi_vnpu_order{id: C.uint32_t(id), group: C.DCMI_ANY_ID}
+	for i := range min(len(template), len(request.template_name)-1) {
+		request.template_name[i] = C.char(template[i])
 	}
-	var made C.struct_dcmi_vnpu_made
-	err := check(C.call_dcmi_create_vdevice(a.lib, a.card, a.chip, &order, &made))
-	return int(made.id), err
+	var created C.struct_dcmi_vnpu_made
+	err := check(C.call_dcmi_create_vdevice(a.lib, a.card, a.chip, &request, &created))
+	return int(created.id), err
 }
 
 func (a address) destroy(id int) error {

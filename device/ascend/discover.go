@@ -23,41 +23,41 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 		return nil, fmt.Errorf("list the cards: %w", err)
 	}
 	var devices []device.Device
-	var seats []vnpu.Seat
-	var problems []error
+	var positions []vnpu.Seat
+	var errs []error
 	for _, card := range cards {
 		addresses, err := lib.chips(card)
 		if err != nil {
-			problems = append(problems, fmt.Errorf("list the chips of card %d: %w", card, err))
+			errs = append(errs, fmt.Errorf("list the chips of card %d: %w", card, err))
 			continue
 		}
 		for number, a := range addresses {
 			d, err := v.describe(a)
 			if err != nil {
-				problems = append(problems, fmt.Errorf("chip %d of card %d: %w", number, card, err))
+				errs = append(errs, fmt.Errorf("chip %d of card %d: %w", number, card, err))
 				continue
 			}
-			devices, seats = append(devices, d), append(seats, vnpu.Seat{PhysicalID: d.Index, Card: card, CardChips: len(addresses)})
+			devices, positions = append(devices, d), append(positions, vnpu.Seat{PhysicalID: d.Index, Card: card, CardChips: len(addresses)})
 		}
 	}
 
-	highest, version, wholeOnly := 0, lib.driverVersion(), lib.forVirtualMachines()
+	highest, version, wholeOnly := 0, lib.driverVersion(), lib.isVMMode()
 	for _, d := range devices {
 		highest = max(highest, d.Index)
 	}
 	for i := range devices {
 		d := &devices[i]
-		seats[i].Highest = highest
-		d.Ring, d.DriverVersion = v.chip(*d).table.Ring(seats[i]), version
+		positions[i].Highest = highest
+		d.Ring, d.DriverVersion = v.chip(*d).table.Ring(positions[i]), version
 		if wholeOnly {
 			d.Slicing.Templates = nil
 		}
 	}
 	for _, warning := range device.UUIDs(v.options.Node.Ignored.UUIDs).Warnings(devices) {
-		problems = append(problems, errors.New("filterDevices: "+warning))
+		errs = append(errs, errors.New("filterDevices: "+warning))
 	}
 	devices = slices.DeleteFunc(devices, func(d device.Device) bool { return v.options.Node.Ignores(d.Index, d.UUID) })
-	return devices, errors.Join(append(problems, v.cautions(devices, wholeOnly)...)...)
+	return devices, errors.Join(append(errs, v.configWarnings(devices, wholeOnly)...)...)
 }
 
 func (v *Vendor) describe(a address) (device.Device, error) {
@@ -93,26 +93,26 @@ func (v *Vendor) describe(a address) (device.Device, error) {
 	return d, nil
 }
 
-// cautions says where the host will not do what its owner may expect.
-func (v *Vendor) cautions(devices []device.Device, wholeOnly bool) (cautions []error) {
+// configWarnings says where the host will not do what its owner may expect.
+func (v *Vendor) configWarnings(devices []device.Device, wholeOnly bool) (configWarnings []error) {
 	if wholeOnly {
-		cautions = append(cautions, errors.New("vNPUs are set up for virtual machines, so chips are only given whole; run `npu-smi set -t vnpu-mode -d 0`"))
+		configWarnings = append(configWarnings, errors.New("vNPUs are set up for virtual machines, so chips are only given whole; run `npu-smi set -t vnpu-mode -d 0`"))
 	}
 	if v.options.Tables.SoftSharing {
-		cautions = append(cautions, errors.New("hamiVnpuCore is ignored: prorata shares an NPU only as vNPUs"))
+		configWarnings = append(configWarnings, errors.New("hamiVnpuCore is ignored: prorata shares an NPU only as vNPUs"))
 	}
 	for i, d := range devices {
 		if slices.ContainsFunc(devices[:i], func(other device.Device) bool { return other.Model == d.Model }) {
 			continue
 		}
 		if table, found := v.options.Tables.Misnamed(d.Model); found {
-			cautions = append(cautions, fmt.Errorf(
+			configWarnings = append(configWarnings, fmt.Errorf(
 				"%s: chipName %.40q does not match this host's chips; write the exact name, %q",
 				table.Source, table.Name, d.Model))
 		}
 		if _, known := v.options.Tables.Find(d.Model, 0); !known {
-			cautions = append(cautions, fmt.Errorf("no table has chipName %q, so such chips are only given whole; add one to vnpus", d.Model))
+			configWarnings = append(configWarnings, fmt.Errorf("no table has chipName %q, so such chips are only given whole; add one to vnpus", d.Model))
 		}
 	}
-	return cautions
+	return configWarnings
 }

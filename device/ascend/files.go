@@ -23,7 +23,7 @@ const (
 func chipNode(id int) string { return fmt.Sprint("/dev/davinci", id) }
 func vnpuNode(id int) string { return fmt.Sprint("/dev/vdavinci", id) }
 
-func (v *Vendor) has(name string) bool {
+func (v *Vendor) exists(name string) bool {
 	_, err := os.Stat(v.path(name))
 	return err == nil
 }
@@ -40,27 +40,27 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 	}
 	// Which of these exist depends on the generation of the chip and on the installer.
 	for _, name := range []string{managerNode, "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/dvpp_cmdlist"} {
-		if v.has(name) {
+		if v.exists(name) {
 			edits.Nodes = append(edits.Nodes, device.Node{HostPath: v.path(name), Path: name})
 		}
 	}
 	for _, name := range []string{
 		driverDir + "/lib64", driverDir + "/include", driverDir + "/version.info", dcmiDir, "/etc/ascend_install.info", "/var/queue_schedule",
 	} {
-		if v.has(name) {
+		if v.exists(name) {
 			edits.Mounts = append(edits.Mounts, device.Mount{HostPath: v.path(name), Path: name, ReadOnly: true})
 		}
 	}
 	for _, dir := range []string{driverDir + "/lib64/common", driverDir + "/lib64/driver"} {
-		if v.has(dir) {
+		if v.exists(dir) {
 			edits.LibraryPath = append(edits.LibraryPath, dir)
 		}
-		if v.has(dir) && v.options.Root != "/" {
+		if v.exists(dir) && v.options.Root != "/" {
 			edits.LibraryDirs = append(edits.LibraryDirs, v.path(dir))
 		}
 	}
 	for _, dir := range []string{"/usr/local/bin", "/usr/local/sbin", driverDir + "/tools"} {
-		if program := filepath.Join(dir, "npu-smi"); v.has(program) {
+		if program := filepath.Join(dir, "npu-smi"); v.exists(program) {
 			edits.Mounts = append(edits.Mounts, device.Mount{HostPath: v.path(program), Path: "/usr/local/bin/npu-smi", ReadOnly: true})
 			if v.options.Root != "/" {
 				edits.ProgramDirs = []string{v.path(dir)}
@@ -68,7 +68,7 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 			break
 		}
 	}
-	if !v.has(managerNode) {
+	if !v.exists(managerNode) {
 		return edits, fmt.Errorf("%s is missing", v.path(managerNode))
 	}
 	return edits, nil

@@ -10,8 +10,8 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// nodeWait is how long a new vNPU's device node may take to appear.
-const nodeWait = 2 * time.Second
+// nodeTimeout is how long a new vNPU's device node may take to appear.
+const nodeTimeout = 2 * time.Second
 
 // Slices lists a chip's vNPUs. Whether one is "used by a container" is not asked: the driver says no
 // until its tenant first touches it.
@@ -24,11 +24,11 @@ func (v *Vendor) Slices(d device.Device) (list []device.Slice, err error) {
 		return nil, fmt.Errorf("list its vNPUs: %w", err)
 	}
 	for _, id := range ids {
-		template, has, err := c.vnpu(id)
+		template, actual, err := c.vnpu(id)
 		if err != nil {
 			return nil, fmt.Errorf("read vNPU %d: %w", id, err)
 		}
-		list = append(list, device.Slice{ID: id, Template: template, Shares: c.layout.SharesOf(has.cores, has.cpus)})
+		list = append(list, device.Slice{ID: id, Template: template, Shares: c.layout.SharesOf(actual.cores, actual.cpus)})
 	}
 	return list, nil
 }
@@ -53,7 +53,7 @@ func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
 	if err := c.verify(slice); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(nodeWait); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(nodeTimeout); ; time.Sleep(20 * time.Millisecond) {
 		if _, err = os.Stat(v.path(vnpuNode(id))); err == nil || time.Now().After(deadline) {
 			return err
 		}
@@ -62,7 +62,7 @@ func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
 
 // verify catches a name that stands for another size on this driver than in the table.
 func (c chip) verify(slice device.Slice) error {
-	_, has, err := c.vnpu(slice.ID)
+	_, actual, err := c.vnpu(slice.ID)
 	if err != nil {
 		return fmt.Errorf("read the new vNPU %d: %w", slice.ID, err)
 	}
@@ -70,11 +70,11 @@ func (c chip) verify(slice device.Slice) error {
 	if at < 0 {
 		return nil // it was granted under an earlier table
 	}
-	promised := c.layout.Templates[at]
+	expected := c.layout.Templates[at]
 	// Driver versions differ by a few MiB, and not all of them report the size.
-	if short := has.memoryMiB > 0 && has.memoryMiB<<20 < promised.MemoryBytes/100*99; short || c.layout.SharesOf(has.cores, has.cpus) > promised.Shares {
+	if short := actual.memoryMiB > 0 && actual.memoryMiB<<20 < expected.MemoryBytes/100*99; short || c.layout.SharesOf(actual.cores, actual.cpus) > expected.Shares {
 		return fmt.Errorf("on this driver template %s has %d MiB, %d AI cores and %d AI CPUs, which is not what %s says; correct that in vnpus",
-			slice.Template, has.memoryMiB, has.cores, has.cpus, c.table.Source)
+			slice.Template, actual.memoryMiB, actual.cores, actual.cpus, c.table.Source)
 	}
 	return nil
 }

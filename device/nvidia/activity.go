@@ -16,7 +16,7 @@ func (v *Vendor) Activity(d device.Device, since time.Time) (map[int]device.Acti
 	if err != nil {
 		return nil, err
 	}
-	if d.MIG != nil || !has(lib, "nvmlDeviceGetProcessUtilization") {
+	if d.MIG != nil || !hasSymbol(lib, "nvmlDeviceGetProcessUtilization") {
 		return nil, errors.ErrUnsupported
 	}
 	handle, err := v.handles.of(d)

@@ -23,18 +23,18 @@ func (v *Vendor) Details(d device.Device) *device.Details {
 
 func detailsOf(lib nvml.Interface, handle nvml.Device) *device.Details {
 	details := &device.Details{
-		MemoryReservedBytes: optional(lib, "nvmlDeviceGetMemoryInfo_v2", handle.GetMemoryInfo_v2).Reserved,
+		MemoryReservedBytes: optionalQuery(lib, "nvmlDeviceGetMemoryInfo_v2", handle.GetMemoryInfo_v2).Reserved,
 		ECCErrorsL1:         correctedErrors(lib, handle, nvml.MEMORY_LOCATION_L1_CACHE),
 		ECCErrorsL2:         correctedErrors(lib, handle, nvml.MEMORY_LOCATION_L2_CACHE),
 		ECCErrorsMemory:     correctedErrors(lib, handle, nvml.MEMORY_LOCATION_DEVICE_MEMORY),
 	}
-	if bar1 := optional(lib, "nvmlDeviceGetBAR1MemoryInfo", handle.GetBAR1MemoryInfo); bar1.Bar1Total > 0 {
+	if bar1 := optionalQuery(lib, "nvmlDeviceGetBAR1MemoryInfo", handle.GetBAR1MemoryInfo); bar1.Bar1Total > 0 {
 		details.BAR1UsedBytes = &bar1.Bar1Used
 	}
 	if rates, result := handle.GetUtilizationRates(); result == nvml.SUCCESS {
 		details.MemoryUtilizationPercent = new(int(rates.Memory))
 	}
-	if has(lib, "nvmlDeviceGetDecoderUtilization") {
+	if hasSymbol(lib, "nvmlDeviceGetDecoderUtilization") {
 		if percent, _, result := handle.GetDecoderUtilization(); result == nvml.SUCCESS {
 			details.DecoderPercent = new(int(percent))
 		}
@@ -43,7 +43,7 @@ func detailsOf(lib nvml.Interface, handle nvml.Device) *device.Details {
 }
 
 func correctedErrors(lib nvml.Interface, handle nvml.Device, location nvml.MemoryLocation) *int {
-	if !has(lib, "nvmlDeviceGetMemoryErrorCounter") {
+	if !hasSymbol(lib, "nvmlDeviceGetMemoryErrorCounter") {
 		return nil
 	}
 	count, result := handle.GetMemoryErrorCounter(nvml.MEMORY_ERROR_TYPE_CORRECTED, nvml.VOLATILE_ECC, location)

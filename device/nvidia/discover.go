@@ -20,7 +20,7 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	var q queries
+	var q queryErrors
 	version, result := lib.SystemGetDriverVersion()
 	q.check("version", result)
 	count, result := lib.DeviceGetCount()
@@ -30,63 +30,63 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 	}
 
 	var devices []device.Device
-	var problems []error
+	var errs []error
 	for index := range count {
-		found, err := v.discoverCard(lib, device.Device{
+		found, err := v.discoverGPU(lib, device.Device{
 			Index: index, Vendor: v.Name(), DriverVersion: version, ContextBytes: contextBytes,
 		})
 		if err != nil {
-			problems = append(problems, fmt.Errorf("card %d: %w", index, err))
+			errs = append(errs, fmt.Errorf("card %d: %w", index, err))
 		}
 		devices = append(devices, found...)
 	}
 	v.findLinks(lib, devices)
-	return devices, errors.Join(problems...)
+	return devices, errors.Join(errs...)
 }
 
-func (v *Vendor) discoverCard(lib nvml.Interface, card device.Device) ([]device.Device, error) {
-	handle, result := lib.DeviceGetHandleByIndex(card.Index)
+func (v *Vendor) discoverGPU(lib nvml.Interface, gpu device.Device) ([]device.Device, error) {
+	handle, result := lib.DeviceGetHandleByIndex(gpu.Index)
 	if result != nvml.SUCCESS {
 		return nil, result
 	}
-	var q queries
-	card.UUID, result = handle.GetUUID()
+	var q queryErrors
+	gpu.UUID, result = handle.GetUUID()
 	q.check("UUID", result)
-	card.Model, result = handle.GetName()
+	gpu.Model, result = handle.GetName()
 	q.check("name", result)
 	if q.err != nil {
 		return nil, q.err
 	}
 	if pci, result := handle.GetPciInfo(); result == nvml.SUCCESS {
-		card.PCIBusID = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
+		gpu.PCIBusID = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 	}
 	if major, minor, result := handle.GetCudaComputeCapability(); result == nvml.SUCCESS {
-		card.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
+		gpu.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
 	}
-	card.NUMANode, card.Ratings = numaNodeOf(lib, handle), ratingsOf(lib, handle)
-	unwatched := v.xids.watch(lib, handle, card.UUID)
+	gpu.NUMANode, gpu.Ratings = numaNodeOf(lib, handle), ratingsOf(lib, handle)
+	watchErr := v.xids.watch(lib, handle, gpu.UUID)
 
-	if has(lib, "nvmlDeviceGetMigMode") {
+	if hasSymbol(lib, "nvmlDeviceGetMigMode") {
 		if mode, _, result := handle.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
 			found := map[string]nvml.Device{}
-			instances, err := discoverInstances(lib, handle, card, found)
-			v.handles.replace(card.UUID, found)
-			return instances, errors.Join(err, unwatched)
+			instances, err := discoverInstances(lib, handle, gpu, found)
+			v.handles.replace(gpu.UUID, found)
+			return instances, errors.Join(err, watchErr)
 		}
 	}
-	v.handles.replace(card.UUID, map[string]nvml.Device{card.UUID: handle})
-	if card.MemoryBytes, _, result = memoryOf(lib, handle); result != nvml.SUCCESS {
+	v.handles.replace(gpu.UUID, map[string]nvml.Device{gpu.UUID: handle})
+	if gpu.MemoryBytes, _, result = memoryOf(lib, handle); result != nvml.SUCCESS {
 		return nil, fmt.Errorf("read its memory: %w", result)
 	}
 	if hasUnifiedMemory(handle) {
-		card.UnifiedMemory, card.Ratings.TotalMemoryBytes = true, card.MemoryBytes
+		gpu.UnifiedMemory, gpu.Ratings.TotalMemoryBytes = true, gpu.MemoryBytes
 	}
-	return []device.Device{card}, unwatched
+	return []device.Device{gpu}, watchErr
 }
 
 // numaNodeOf returns the one node that a card is close to, if there is just one.
 func numaNodeOf(lib nvml.Interface, handle nvml.Device) *int {
-	if !has(lib, "nvmlDeviceGetMemoryAffinity") {
+	if !hasSymbol(lib, "nvmlDeviceGetMemoryAffinity") {
 		return nil
 	}
 	mask, result := handle.GetMemoryAffinity(bits.UintSize, nvml.AFFINITY_SCOPE_NODE)
@@ -97,37 +97,37 @@ func numaNodeOf(lib nvml.Interface, handle nvml.Device) *int {
 }
 
 // discoverInstances also puts the instances' handles in found.
-func discoverInstances(lib nvml.Interface, cardHandle nvml.Device, card device.Device, found map[string]nvml.Device) ([]device.Device, error) {
+func discoverInstances(lib nvml.Interface, gpuHandle nvml.Device, gpu device.Device, found map[string]nvml.Device) ([]device.Device, error) {
 	// A card has room for as many instances as it has slices of compute.
-	cardSlices, result := cardHandle.GetMaxMigDeviceCount()
+	computeSlices, result := gpuHandle.GetMaxMigDeviceCount()
 	if result != nvml.SUCCESS {
 		return nil, fmt.Errorf("list its MIG instances: %w", result)
 	}
 	var instances []device.Device
-	var problems []error
-	for index := range cardSlices {
-		handle, result := cardHandle.GetMigDeviceHandleByIndex(index)
+	var errs []error
+	for index := range computeSlices {
+		handle, result := gpuHandle.GetMigDeviceHandleByIndex(index)
 		if result == nvml.ERROR_NOT_FOUND {
 			continue
 		}
 		instance, err := device.Device{}, error(result)
 		if result == nvml.SUCCESS {
-			instance, err = describeInstance(lib, handle, card, cardSlices)
+			instance, err = describeInstance(lib, handle, gpu, computeSlices)
 		}
 		if err != nil {
-			problems = append(problems, fmt.Errorf("MIG device %d: %w", index, err))
+			errs = append(errs, fmt.Errorf("MIG device %d: %w", index, err))
 			continue
 		}
 		instances, found[instance.UUID] = append(instances, instance), handle
 	}
-	if len(instances)+len(problems) == 0 {
+	if len(instances)+len(errs) == 0 {
 		return nil, errors.New("it is in MIG mode and has no instances; make some with `nvidia-smi mig`")
 	}
-	return instances, errors.Join(problems...)
+	return instances, errors.Join(errs...)
 }
 
-func describeInstance(lib nvml.Interface, handle nvml.Device, card device.Device, cardSlices int) (device.Device, error) {
-	var q queries
+func describeInstance(lib nvml.Interface, handle nvml.Device, gpu device.Device, computeSlices int) (device.Device, error) {
+	var q queryErrors
 	uuid, result := handle.GetUUID()
 	q.check("UUID", result)
 	name, result := handle.GetName()
@@ -145,17 +145,17 @@ func describeInstance(lib nvml.Interface, handle nvml.Device, card device.Device
 		return device.Device{}, errors.New("sharing a MIG instance needs driver 470 or later")
 	}
 
-	instance := card
+	instance := gpu
 	instance.UUID, instance.Ratings.TotalMemoryBytes = uuid, totalMemoryOf(lib, handle)
 	// The compute instances of one GPU instance each report all of the memory that they share.
 	instance.MemoryBytes = memory * uint64(attributes.ComputeInstanceSliceCount) / uint64(max(attributes.GpuInstanceSliceCount, 1))
 	_, profile, _ := strings.Cut(name, " MIG ")
 	instance.MIG = &device.MIG{
-		CardUUID:     card.UUID,
+		CardUUID:     gpu.UUID,
 		InstanceID:   id,
 		Profile:      profile,
 		SharesMemory: attributes.ComputeInstanceSliceCount < attributes.GpuInstanceSliceCount,
-		Fraction:     float64(attributes.ComputeInstanceSliceCount) / float64(cardSlices),
+		Fraction:     float64(attributes.ComputeInstanceSliceCount) / float64(computeSlices),
 	}
 	return instance, nil
 }

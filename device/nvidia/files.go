@@ -43,15 +43,15 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 		host.ProgramDirs = []string{filepath.Join(v.root, "usr/bin")}
 	}
 
-	unloaded := v.loadUnifiedMemory()
-	found, err := v.generate(lib, d.UUID)
+	loadErr := v.loadUnifiedMemory()
+	found, err := v.generateCDIEdits(lib, d.UUID)
 	if err != nil {
-		var second error
-		if found, second = v.readSpec(d.UUID); second != nil {
-			return host, fmt.Errorf("find the driver's files: %w; %w", err, second)
+		var specErr error
+		if found, specErr = v.readSpec(d.UUID); specErr != nil {
+			return host, fmt.Errorf("find the driver's files: %w; %w", err, specErr)
 		}
 	}
-	return device.Merge(host, withSonames(fromCDI(found...))), unloaded
+	return device.Merge(host, withSonames(fromCDI(found...))), loadErr
 }
 
 // DaemonSockets returns the paths at which the persistence daemon, the fabric manager and MPS may be
@@ -79,12 +79,12 @@ func (v *Vendor) loadUnifiedMemory() error {
 	return nil
 }
 
-func (v *Vendor) generate(lib nvml.Interface, uuid string) ([]specs.ContainerEdits, error) {
+func (v *Vendor) generateCDIEdits(lib nvml.Interface, uuid string) ([]specs.ContainerEdits, error) {
 	toolkit, err := nvcdi.New(
 		nvcdi.WithMode(nvcdi.ModeNvml),
 		nvcdi.WithNvmlLib(lib),
 		nvcdi.WithDriverRoot(v.root),
-		nvcdi.WithLogger(quiet{}),
+		nvcdi.WithLogger(nopLogger{}),
 		nvcdi.WithFeatureFlags(nvcdi.FeatureDisableNvsandboxUtils),
 	)
 	if err != nil {

@@ -12,15 +12,15 @@ import (
 // handles keeps what discovery has found. NVML's look-up by UUID will not do: it may fail for every
 // card while any one is lost.
 type handles struct {
-	byCard sync.Map // of the handles of a card's devices, by UUID
+	byGPU sync.Map // of the handles of a card's devices, by UUID
 }
 
-func (h *handles) replace(cardUUID string, devices map[string]nvml.Device) {
-	h.byCard.Store(cardUUID, devices)
+func (h *handles) replace(gpuUUID string, devices map[string]nvml.Device) {
+	h.byGPU.Store(gpuUUID, devices)
 }
 
 func (h *handles) of(d device.Device) (nvml.Device, error) {
-	if devices, ok := h.byCard.Load(d.CardUUID()); ok {
+	if devices, ok := h.byGPU.Load(d.CardUUID()); ok {
 		if handle, ok := devices.(map[string]nvml.Device)[d.UUID]; ok {
 			return handle, nil
 		}

@@ -33,7 +33,7 @@ func (v *Vendor) Probe(d device.Device) (device.Reading, error) {
 	if rates, result := handle.GetUtilizationRates(); result == nvml.SUCCESS {
 		reading.UtilizationPercent = new(int(rates.Gpu))
 	}
-	if has(lib, "nvmlDeviceGetEncoderUtilization") {
+	if hasSymbol(lib, "nvmlDeviceGetEncoderUtilization") {
 		if percent, _, result := handle.GetEncoderUtilization(); result == nvml.SUCCESS {
 			reading.EncoderPercent = new(int(percent))
 		}

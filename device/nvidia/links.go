@@ -9,22 +9,22 @@ import (
 // findLinks notes which whole cards reach each other over NVLink, directly or through a switch, as
 // `nvidia-smi topo -p2p n` shows. A pair that the driver says nothing of counts as not linked.
 func (v *Vendor) findLinks(lib nvml.Interface, devices []device.Device) {
-	if !has(lib, "nvmlDeviceGetP2PStatus") {
+	if !hasSymbol(lib, "nvmlDeviceGetP2PStatus") {
 		return
 	}
-	cards := map[*device.Device]nvml.Device{}
+	gpus := map[*device.Device]nvml.Device{}
 	for i := range devices {
 		d := &devices[i]
 		handle, err := v.handles.of(*d)
 		if err != nil || d.MIG != nil {
 			continue
 		}
-		for peer, peerHandle := range cards {
+		for peer, peerHandle := range gpus {
 			status, result := handle.GetP2PStatus(peerHandle, nvml.P2P_CAPS_INDEX_NVLINK)
 			if result == nvml.SUCCESS && status == nvml.P2P_STATUS_OK {
 				d.Links, peer.Links = d.Links.With(peer.Index), peer.Links.With(d.Index)
 			}
 		}
-		cards[d] = handle
+		gpus[d] = handle
 	}
 }

@@ -95,22 +95,22 @@ func (v *Vendor) library() (nvml.Interface, error) {
 }
 
 func (v *Vendor) findLibrary() (string, error) {
-	paths, err := lookup.NewLibraryLocator(lookup.WithRoot(v.root), lookup.WithLogger(quiet{})).Locate("libnvidia-ml.so.1")
+	paths, err := lookup.NewLibraryLocator(lookup.WithRoot(v.root), lookup.WithLogger(nopLogger{})).Locate("libnvidia-ml.so.1")
 	if err != nil || len(paths) == 0 {
 		return "", fmt.Errorf("%w: libnvidia-ml.so.1 was not found under %s", device.ErrNoDriver, v.root)
 	}
 	return paths[0], nil
 }
 
-// has reports whether the driver exports a function. Calling one that it lacks kills the process.
-func has(lib nvml.Interface, symbol string) bool {
+// hasSymbol reports whether the driver exports a function. Calling one that it lacks kills the process.
+func hasSymbol(lib nvml.Interface, symbol string) bool {
 	return lib.Extensions().LookupSymbol(symbol) == nil
 }
 
-// queries keeps the first failure in a run of NVML calls.
-type queries struct{ err error }
+// queryErrors keeps the first failure in a run of NVML calls.
+type queryErrors struct{ err error }
 
-func (q *queries) check(what string, result nvml.Return) {
+func (q *queryErrors) check(what string, result nvml.Return) {
 	if q.err == nil && result != nvml.SUCCESS {
 		q.err = fmt.Errorf("read its %s: %w", what, result)
 	}
@@ -118,7 +118,7 @@ func (q *queries) check(what string, result nvml.Return) {
 
 // memoryOf returns a device's usable memory, and how much of that is in use.
 func memoryOf(lib nvml.Interface, handle nvml.Device) (usable, used uint64, result nvml.Return) {
-	if has(lib, "nvmlDeviceGetMemoryInfo_v2") {
+	if hasSymbol(lib, "nvmlDeviceGetMemoryInfo_v2") {
 		if memory, result := handle.GetMemoryInfo_v2(); result == nvml.SUCCESS {
 			return memory.Total - memory.Reserved, memory.Used, nvml.SUCCESS
 		}
@@ -131,11 +131,11 @@ func memoryOf(lib nvml.Interface, handle nvml.Device) (usable, used uint64, resu
 	return memory.Total, memory.Used, result
 }
 
-// quiet drops the toolkit's log, which warns of each optional file that a driver lacks.
-type quiet struct{}
+// nopLogger drops the toolkit's log, which warns of each optional file that a driver lacks.
+type nopLogger struct{}
 
-func (quiet) Tracef(string, ...any)   {}
-func (quiet) Debugf(string, ...any)   {}
-func (quiet) Infof(string, ...any)    {}
-func (quiet) Warningf(string, ...any) {}
-func (quiet) Errorf(string, ...any)   {}
+func (nopLogger) Tracef(string, ...any)   {}
+func (nopLogger) Debugf(string, ...any)   {}
+func (nopLogger) Infof(string, ...any)    {}
+func (nopLogger) Warningf(string, ...any) {}
+func (nopLogger) Errorf(string, ...any)   {}

@@ -42,7 +42,7 @@ func (v *Vendor) Processes(d device.Device) ([]device.Process, error) {
 
 // listProcesses calls the newest version of a list that the driver has, which go-nvml has chosen.
 func listProcesses(lib nvml.Interface, name string, list func() ([]nvml.ProcessInfo, nvml.Return)) ([]device.Process, error) {
-	if !has(lib, name+"_v3") && !has(lib, name+"_v2") && !has(lib, name) {
+	if !hasSymbol(lib, name+"_v3") && !hasSymbol(lib, name+"_v2") && !hasSymbol(lib, name) {
 		return nil, nil
 	}
 	infos, result := list()

@@ -6,33 +6,33 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// optional returns what a query answers, or zero if the driver or the card lacks it.
-func optional[T any](lib nvml.Interface, symbol string, query func() (T, nvml.Return)) (nothing T) {
-	if has(lib, symbol) {
+// optionalQuery returns what a query answers, or zero if the driver or the card lacks it.
+func optionalQuery[T any](lib nvml.Interface, symbol string, query func() (T, nvml.Return)) (zero T) {
+	if hasSymbol(lib, symbol) {
 		if value, result := query(); result == nvml.SUCCESS {
 			return value
 		}
 	}
-	return nothing
+	return zero
 }
 
 func totalMemoryOf(lib nvml.Interface, handle nvml.Device) uint64 {
-	return optional(lib, "nvmlDeviceGetMemoryInfo", handle.GetMemoryInfo).Total
+	return optionalQuery(lib, "nvmlDeviceGetMemoryInfo", handle.GetMemoryInfo).Total
 }
 
-func ratingsOf(lib nvml.Interface, card nvml.Device) device.Ratings {
+func ratingsOf(lib nvml.Interface, gpu nvml.Device) device.Ratings {
 	clock := func(kind nvml.ClockType) int {
-		return int(optional(lib, "nvmlDeviceGetMaxClockInfo", func() (uint32, nvml.Return) { return card.GetMaxClockInfo(kind) }))
+		return int(optionalQuery(lib, "nvmlDeviceGetMaxClockInfo", func() (uint32, nvml.Return) { return gpu.GetMaxClockInfo(kind) }))
 	}
 	return device.Ratings{
-		TotalMemoryBytes: totalMemoryOf(lib, card),
-		BAR1Bytes:        optional(lib, "nvmlDeviceGetBAR1MemoryInfo", card.GetBAR1MemoryInfo).Bar1Total,
-		PowerWatts:       int(optional(lib, "nvmlDeviceGetEnforcedPowerLimit", card.GetEnforcedPowerLimit) / 1000),
+		TotalMemoryBytes: totalMemoryOf(lib, gpu),
+		BAR1Bytes:        optionalQuery(lib, "nvmlDeviceGetBAR1MemoryInfo", gpu.GetBAR1MemoryInfo).Bar1Total,
+		PowerWatts:       int(optionalQuery(lib, "nvmlDeviceGetEnforcedPowerLimit", gpu.GetEnforcedPowerLimit) / 1000),
 		CoreClockMHz:     clock(nvml.CLOCK_GRAPHICS),
 		MemoryClockMHz:   clock(nvml.CLOCK_MEM),
-		PCIeGeneration:   optional(lib, "nvmlDeviceGetMaxPcieLinkGeneration", card.GetMaxPcieLinkGeneration),
-		PCIeLanes:        optional(lib, "nvmlDeviceGetMaxPcieLinkWidth", card.GetMaxPcieLinkWidth),
-		Display:          optional(lib, "nvmlDeviceGetDisplayMode", card.GetDisplayMode) == nvml.FEATURE_ENABLED,
-		Persistent:       optional(lib, "nvmlDeviceGetPersistenceMode", card.GetPersistenceMode) == nvml.FEATURE_ENABLED,
+		PCIeGeneration:   optionalQuery(lib, "nvmlDeviceGetMaxPcieLinkGeneration", gpu.GetMaxPcieLinkGeneration),
+		PCIeLanes:        optionalQuery(lib, "nvmlDeviceGetMaxPcieLinkWidth", gpu.GetMaxPcieLinkWidth),
+		Display:          optionalQuery(lib, "nvmlDeviceGetDisplayMode", gpu.GetDisplayMode) == nvml.FEATURE_ENABLED,
+		Persistent:       optionalQuery(lib, "nvmlDeviceGetPersistenceMode", gpu.GetPersistenceMode) == nvml.FEATURE_ENABLED,
 	}
 }

@@ -18,8 +18,8 @@ import (
 // exception, a page fault, a stopped or cleaned-up channel, a decoder exception, a switch timeout.
 func applicationXIDs() []uint64 { return []uint64{13, 31, 43, 45, 68, 109} }
 
-// wholeCard is NVML's GPU instance id in an event that is not confined to one instance.
-const wholeCard = math.MaxUint32
+// wholeGPU is NVML's GPU instance id in an event that is not confined to one instance.
+const wholeGPU = math.MaxUint32
 
 // xidLog remembers the XIDs of each card and MIG instance.
 type xidLog struct {
@@ -29,7 +29,7 @@ type xidLog struct {
 	// holds up nobody.
 	driver sync.Mutex
 	events nvml.EventSet
-	cards  map[nvml.Device]string // the UUIDs of the cards in the set
+	gpus   map[nvml.Device]string // the UUIDs of the cards in the set
 
 	mu   sync.Mutex
 	seen []xid // in order, each once
@@ -38,14 +38,14 @@ type xidLog struct {
 }
 
 type xid struct {
-	Card     string `json:"card"`
+	GPU      string `json:"card"`
 	Instance uint32 `json:"instance"`
 	Number   uint64 `json:"xid"`
 }
 
 // newXIDLog starts empty if the file cannot be read: a card that is still at fault will say so again.
 func newXIDLog(file string) *xidLog {
-	l := &xidLog{file: file, cards: map[nvml.Device]string{}}
+	l := &xidLog{file: file, gpus: map[nvml.Device]string{}}
 	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &l.seen) != nil {
 		l.seen = nil
 	}
@@ -58,7 +58,7 @@ func (l *xidLog) watch(lib nvml.Interface, handle nvml.Device, uuid string) erro
 		return nil
 	}
 	defer l.driver.Unlock()
-	if l.cards[handle] == uuid {
+	if l.gpus[handle] == uuid {
 		return nil
 	}
 	if l.events == nil {
@@ -71,7 +71,7 @@ func (l *xidLog) watch(lib nvml.Interface, handle nvml.Device, uuid string) erro
 	if result := handle.RegisterEvents(nvml.EventTypeXidCriticalError, l.events); result != nvml.SUCCESS {
 		return fmt.Errorf("its XID errors will go unnoticed: %w", result)
 	}
-	l.cards[handle] = uuid
+	l.gpus[handle] = uuid
 	return nil
 }
 
@@ -87,7 +87,7 @@ func (l *xidLog) drain() {
 			return
 		}
 		if event.EventType == nvml.EventTypeXidCriticalError && !slices.Contains(applicationXIDs(), event.EventData) {
-			l.record(xid{l.cards[event.Device], event.GpuInstanceId, event.EventData})
+			l.record(xid{l.gpus[event.Device], event.GpuInstanceId, event.EventData})
 		}
 	}
 }
@@ -118,8 +118,8 @@ func (l *xidLog) critical(d device.Device, ignored []uint64) (uint64, bool) {
 	defer l.mu.Unlock()
 	l.save()
 	for _, event := range l.seen {
-		mine := event.Card == d.CardUUID() && (d.MIG == nil || event.Instance == wholeCard || int(event.Instance) == d.MIG.InstanceID)
-		if mine && !slices.Contains(ignored, event.Number) {
+		affectsDevice := event.GPU == d.CardUUID() && (d.MIG == nil || event.Instance == wholeGPU || int(event.Instance) == d.MIG.InstanceID)
+		if affectsDevice && !slices.Contains(ignored, event.Number) {
 			return event.Number, true
 		}
 	}

@@ -23,18 +23,18 @@ type fraction struct{ part, of uint64 }
 
 func (f fraction) compare(g fraction) int { return cmp.Compare(f.part*g.of, g.part*f.of) }
 
-// in returns the fraction in a number of shares, rounded up.
-func (f fraction) in(shares int) int { return int((f.part*uint64(shares) + f.of - 1) / f.of) }
+// toShares returns the fraction in a number of shares, rounded up.
+func (f fraction) toShares(shares int) int { return int((f.part*uint64(shares) + f.of - 1) / f.of) }
 
 // largest passes over fractions of a total that is not known.
 func largest(fractions ...fraction) fraction {
-	most := fraction{0, 1}
+	result := fraction{0, 1}
 	for _, f := range fractions {
-		if f.of > 0 && f.compare(most) > 0 {
-			most = f
+		if f.of > 0 && f.compare(result) > 0 {
+			result = f
 		}
 	}
-	return most
+	return result
 }
 
 // Layout cuts a chip whose driver reports so much memory.
@@ -64,11 +64,11 @@ func (c Chip) Layout(memoryMiB uint64) Layout {
 			Name: t.Name, Amount: device.Amount{MemoryBytes: usable << 20, Compute: device.WholeCompute * part.part / part.of},
 		})
 	}
-	for l.Shares = 1; l.Shares < maxShares && !serves(l.Shares, costs); {
+	for l.Shares = 1; l.Shares < maxShares && !isExactUnit(l.Shares, costs); {
 		l.Shares++
 	}
 	for i, cost := range costs {
-		l.Templates[i].Shares = cost.in(l.Shares)
+		l.Templates[i].Shares = cost.toShares(l.Shares)
 	}
 	slices.SortStableFunc(l.Templates, func(a, b device.Template) int {
 		return cmp.Or(cmp.Compare(a.Shares, b.Shares), cmp.Compare(a.MemoryBytes, b.MemoryBytes))
@@ -76,13 +76,13 @@ func (c Chip) Layout(memoryMiB uint64) Layout {
 	return l
 }
 
-// serves reports whether a unit fits as many of each template as the chip does, and tells templates
+// isExactUnit reports whether a unit fits as many of each template as the chip does, and tells templates
 // of different cost from each other and from the whole.
-func serves(shares int, costs []fraction) bool {
+func isExactUnit(shares int, costs []fraction) bool {
 	for _, cost := range costs {
-		count := cost.in(shares)
-		alike := func(other fraction) bool { return other.in(shares) == count && other.compare(cost) != 0 }
-		if count == shares || uint64(shares/count) != cost.of/cost.part || slices.ContainsFunc(costs, alike) {
+		count := cost.toShares(shares)
+		isAmbiguous := func(other fraction) bool { return other.toShares(shares) == count && other.compare(cost) != 0 }
+		if count == shares || uint64(shares/count) != cost.of/cost.part || slices.ContainsFunc(costs, isAmbiguous) {
 			return false
 		}
 	}
@@ -91,5 +91,5 @@ func serves(shares int, costs []fraction) bool {
 
 // SharesOf returns what a vNPU with so many AI cores and AI CPUs costs, whatever its template.
 func (l Layout) SharesOf(cores, cpus uint64) int {
-	return max(largest(fraction{cores, l.cores}, fraction{cpus, l.cpus}).in(l.Shares), 1)
+	return max(largest(fraction{cores, l.cores}, fraction{cpus, l.cpus}).toShares(l.Shares), 1)
 }

@@ -66,7 +66,7 @@ func TestLayouts(t *testing.T) {
 
 func TestWhateverFitsInSharesFitsTheChip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		upTo := func(most uint64, what string) uint64 { return rapid.Uint64Range(1, most).Draw(t, what) }
+		upTo := func(limit uint64, what string) uint64 { return rapid.Uint64Range(1, limit).Draw(t, what) }
 		chip := Chip{Capacity: 1000 + upTo(100_000, "memory"), AICores: upTo(64, "cores"), AICPUs: upTo(16, "CPUs")}
 		byName := map[string]Template{}
 		for i := range upTo(8, "templates") {

@@ -40,9 +40,9 @@ func (c Config) Misnamed(name string) (Chip, bool) {
 	if slices.ContainsFunc(c.Chips, func(chip Chip) bool { return chip.Name == name }) {
 		return Chip{}, false
 	}
-	plain := func(name string) string { return strings.TrimPrefix(nearmiss.Fold(name), "ascend") }
+	normalize := func(name string) string { return strings.TrimPrefix(nearmiss.Fold(name), "ascend") }
 	for _, chip := range c.Chips {
-		if plain(chip.Name) == plain(name) {
+		if normalize(chip.Name) == normalize(name) {
 			return chip, true
 		}
 	}

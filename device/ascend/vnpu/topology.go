@@ -22,21 +22,21 @@ var firstGeneration = regexp.MustCompile(`^910(Pro|Premium)?[AB]?$`)
 func (c Chip) Ring(s Seat) *device.Ring {
 	switch {
 	case c.SameCard:
-		return &device.Ring{ID: s.Card, Size: s.CardChips, Counts: counts(s.CardChips, s.CardChips)}
+		return &device.Ring{ID: s.Card, Size: s.CardChips, Counts: allowedCounts(s.CardChips, s.CardChips)}
 	case c.Paired:
-		return &device.Ring{ID: s.PhysicalID / 2, Size: 2, Counts: counts(2, 16)}
+		return &device.Ring{ID: s.PhysicalID / 2, Size: 2, Counts: allowedCounts(2, 16)}
 	case firstGeneration.MatchString(c.Name):
 		return &device.Ring{ID: s.PhysicalID / 4, Size: 4, Counts: []int{1, 2, 4, 8}}
 	case strings.HasPrefix(c.Name, "910B") && s.Highest >= 8: // a Box16
-		return &device.Ring{ID: s.PhysicalID / 8, Size: 8, Counts: counts(8, 16)}
+		return &device.Ring{ID: s.PhysicalID / 8, Size: 8, Counts: allowedCounts(8, 16)}
 	}
 	return nil
 }
 
-// counts returns every number up to one, and from there the even ones up to another.
-func counts(every, even int) (list []int) {
-	for count := 1; count <= even; count++ {
-		if count <= every || count%2 == 0 {
+// allowedCounts returns every number up to one, and from there the even ones up to another.
+func allowedCounts(allUpTo, evenUpTo int) (list []int) {
+	for count := 1; count <= evenUpTo; count++ {
+		if count <= allUpTo || count%2 == 0 {
 			list = append(list, count)
 		}
 	}

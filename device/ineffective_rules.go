@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// idleRules describes the rules that select other GPUs than they seem to, or that offer nothing.
+// ineffectiveRuleWarnings describes the rules that select other GPUs than they seem to, or that offer nothing.
 // NPUs are left out: a rule for every GPU does not hide one that names an NPU.
-func (p Policy) idleRules(devices []Device) (warnings []string) {
+func (p Policy) ineffectiveRuleWarnings(devices []Device) (warnings []string) {
 	gpus := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return !d.HasStub() })
-	applies := map[string]int{} // the index of each GPU's rule, by UUID
+	ruleIndex := map[string]int{} // the index of each GPU's rule, by UUID
 	for _, d := range gpus {
-		applies[d.UUID] = slices.IndexFunc(p.Rules, func(r Rule) bool { return r.Matches(d) })
+		ruleIndex[d.UUID] = slices.IndexFunc(p.Rules, func(r Rule) bool { return r.Matches(d) })
 	}
 	catchAll := slices.IndexFunc(p.Rules, Rule.matchesAll)
 
@@ -20,14 +20,14 @@ func (p Policy) idleRules(devices []Device) (warnings []string) {
 			warnings = append(warnings, rule.Source+": "+fmt.Sprintf(format, args...))
 		}
 		matched := rule.matching(gpus)
-		mayApply := func(d Device) bool { return applies[d.UUID] == i || !p.Rules[applies[d.UUID]].hides(rule) }
-		getsNothing := func(d Device) bool {
+		mayApply := func(d Device) bool { return ruleIndex[d.UUID] == i || !p.Rules[ruleIndex[d.UUID]].shadows(rule) }
+		offersNoShares := func(d Device) bool {
 			sharing, err := rule.Cut(d)
-			return applies[d.UUID] == i && err == nil && sharing.Shares == 0
+			return ruleIndex[d.UUID] == i && err == nil && sharing.Shares == 0
 		}
 		switch {
 		case len(matched) == 0:
-			if problem := rule.migIDProblem(gpus); problem != "" {
+			if problem := rule.explainMIGMismatch(gpus); problem != "" {
 				warn("%s", problem)
 			}
 		case catchAll >= 0 && catchAll < i:
@@ -35,11 +35,11 @@ func (p Policy) idleRules(devices []Device) (warnings []string) {
 				p.Rules[catchAll].Source)
 		case !slices.ContainsFunc(matched, mayApply):
 			warn("the rule never applies here, because the one at %s takes %s; put the narrower rule first",
-				p.Rules[applies[matched[0].UUID]].Source, matched[0])
-		case rule.blankSelector() != "":
+				p.Rules[ruleIndex[matched[0].UUID]].Source, matched[0])
+		case rule.emptySelectorKey() != "":
 			warn(`%s is empty, so the rule matches every GPU; fill it in, or remove it if that is meant`,
-				rule.blankSelector())
-		case rule.Reserved > 0 && slices.ContainsFunc(matched, getsNothing):
+				rule.emptySelectorKey())
+		case rule.Reserved > 0 && slices.ContainsFunc(matched, offersNoShares):
 			warn("reservedShares is %d, which leaves no share to offer; lower it, or use ignored_gpu_ids", rule.Reserved)
 		}
 	}
@@ -61,9 +61,9 @@ func (r Rule) namesModels() bool { return len(r.UUIDs) == 0 && len(r.Models) > 0
 
 func (r Rule) matchesAll() bool { return len(r.MIGIDs) == 0 && !r.namesUUIDs() && !r.namesModels() }
 
-// hides reports whether a later rule that matches the same GPU is at least as narrow. A broader one
+// shadows reports whether a later rule that matches the same GPU is at least as narrow. A broader one
 // is a fallback, which other hosts of a fleet may need.
-func (r Rule) hides(later Rule) bool {
+func (r Rule) shadows(later Rule) bool {
 	if later.namesUUIDs() {
 		return true
 	}
@@ -72,8 +72,8 @@ func (r Rule) hides(later Rule) bool {
 	return coversIDs && !r.namesUUIDs() && (later.namesModels() || !r.namesModels())
 }
 
-// blankSelector returns the key that was written with no value, in a rule that has no other selector.
-func (r Rule) blankSelector() string {
+// emptySelectorKey returns the key that was written with no value, in a rule that has no other selector.
+func (r Rule) emptySelectorKey() string {
 	switch {
 	case len(r.UUIDs)+len(r.Models)+len(r.MIGIDs) > 0:
 		return ""
@@ -87,8 +87,8 @@ func (r Rule) blankSelector() string {
 	return ""
 }
 
-// migIDProblem explains a rule that matches none of the GPUs, if its migid is the cause.
-func (r Rule) migIDProblem(gpus []Device) string {
+// explainMIGMismatch explains a rule that matches none of the GPUs, if its migid is the cause.
+func (r Rule) explainMIGMismatch(gpus []Device) string {
 	if !slices.ContainsFunc(r.MIGIDs, func(id int) bool { return id != NotMIG }) {
 		return ""
 	}
