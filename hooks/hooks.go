@@ -62,7 +62,7 @@ func Run(ctx context.Context, hypervisor *api.Client, stage string, input io.Rea
 	}
 	// Until it is bound, a new grant ends with this process.
 	return rootfs.Enter(state.Pid, ocispec.RootOf(state.Bundle, spec), ocispec.OwnDir, func(root *rootfs.Root) error {
-		return serve(ctx, claim, root, spec, state.Pid)
+		return configure(ctx, claim, root, spec, state.Pid)
 	})
 }
 
@@ -83,23 +83,23 @@ func readState(stage string, input io.Reader) (state specs.State, err error) {
 	return state, nil
 }
 
-func serve(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, spec *specs.Spec, pid int) error {
+func configure(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, spec *specs.Spec, pid int) error {
 	if _, err := root.Stat(doneFile); err == nil {
 		return nil
 	}
 	var numbers []uint64
-	if claim.Requests() {
+	if claim.NeedsNewGrant() {
 		numbers = deviceNumbers(root)
 	}
-	provision, err := claim.Obtain(ctx, numbers)
+	provision, err := claim.Acquire(ctx, numbers)
 	if err != nil {
 		return err
 	}
 	if err := ocispec.Check(spec, provision.Edits); err != nil {
 		return err
 	}
-	edits := ocispec.Arrange(provision.Edits)
-	if err := confine(root, spec, pid, edits); err != nil {
+	edits := ocispec.RelocatePreload(provision.Edits)
+	if err := restrictDeviceNodes(root, spec, pid, edits); err != nil {
 		return err
 	}
 	var warnings []string
@@ -115,13 +115,13 @@ func serve(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, spec *
 	if err := cmp.Or(err, <-bound); err != nil {
 		return err
 	}
-	tell(pid, append(warnings, provision.Warnings...))
+	writeWarnings(pid, append(warnings, provision.Warnings...))
 	return root.Create(doneFile, nil)
 }
 
-// tell writes warnings to the container's standard error, as runtimes drop that of a hook which
+// writeWarnings writes warnings to the container's standard error, as runtimes drop that of a hook which
 // succeeds. It may fail: the warnings are in the hypervisor's status too.
-func tell(pid int, warnings []string) {
+func writeWarnings(pid int, warnings []string) {
 	if len(warnings) == 0 {
 		return
 	}

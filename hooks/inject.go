@@ -39,7 +39,7 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 
 	for _, mount := range edits.Mounts {
 		// A grant's writable file shows through its read-only folder, and still needs a mount.
-		if root.Has(mount.HostPath, mount.Path) && (mount.ReadOnly || root.IsMountPoint(mount.Path)) {
+		if root.IsHostFile(mount.HostPath, mount.Path) && (mount.ReadOnly || root.IsMountPoint(mount.Path)) {
 			continue
 		}
 		if err := root.Bind(mount.HostPath, mount.Path, mount.ReadOnly); err != nil {
@@ -60,21 +60,21 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 			return fmt.Errorf("the host's %s is not a library that every user can read; install prorata again", path.Base(library))
 		}
 	}
-	return root.Cover(device.PreloadFile, preload)
+	return root.MountContent(device.PreloadFile, preload)
 }
 
 // preloadList returns the libraries followed by the image's own list.
 func preloadList(root *rootfs.Root, libraries []string) ([]byte, error) {
 	for _, name := range []string{path.Dir(device.PreloadFile), device.PreloadFile} {
-		if root.Leaves(name) {
+		if root.EscapesRoot(name) {
 			return nil, fmt.Errorf("the image's %s is a link that is absolute or leads out of its root", name)
 		}
 	}
-	own, err := root.ReadFile(device.PreloadFile, maxPreloadBytes)
+	imageList, err := root.ReadFile(device.PreloadFile, maxPreloadBytes)
 	if err != nil {
 		return nil, fmt.Errorf("read the image's preload list: %w", err)
 	}
-	return append([]byte(strings.Join(libraries, "\n")+"\n"), own...), nil
+	return append([]byte(strings.Join(libraries, "\n")+"\n"), imageList...), nil
 }
 
 // makeLink replaces nothing. Where an image has a stale link or an empty file, as one that was committed

@@ -20,7 +20,7 @@ type abi struct {
 	glibcLoader, muslLoader string
 }
 
-func native() abi {
+func nativeABI() abi {
 	if runtime.GOARCH == "arm64" {
 		return abi{183, 0x0a03, "/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-aarch64.so.1"}
 	}
@@ -30,28 +30,28 @@ func native() abi {
 // isLibrary reports whether a path leads to a 64-bit ELF file for this machine.
 func isLibrary(root *rootfs.Root, name string) bool {
 	const machineAt = 18
-	header, err := root.Head(name, machineAt+2)
+	header, err := root.ReadPrefix(name, machineAt+2)
 	return err == nil && len(header) == machineAt+2 && bytes.HasPrefix(header, []byte("\x7fELF\x02")) &&
-		binary.NativeEndian.Uint16(header[machineAt:]) == native().machine
+		binary.NativeEndian.Uint16(header[machineAt:]) == nativeABI().machine
 }
 
 // libcWarnings reports an image whose programs will not read the preload list.
 func libcWarnings(root *rootfs.Root, process *specs.Process) []string {
 	const outcome = ", so the stub cannot limit its programs and only the enforcer holds them to the share; " +
 		"the GPU's driver needs glibc too, so use an image that is built on it"
-	hasGlibc := isLibrary(root, native().glibcLoader)
+	hasGlibc := isLibrary(root, nativeABI().glibcLoader)
 	// Either library can be installed beside the other, so the programs decide.
-	if needsMusl(root, "/bin/sh") || needsMusl(root, findCommand(root, process)) || (!hasGlibc && isLibrary(root, native().muslLoader)) {
+	if needsMusl(root, "/bin/sh") || needsMusl(root, findCommand(root, process)) || (!hasGlibc && isLibrary(root, nativeABI().muslLoader)) {
 		return []string{"the container's image is built on musl" + outcome}
 	} else if !hasGlibc {
-		return []string{"the container's image has no " + native().glibcLoader + outcome}
+		return []string{"the container's image has no " + nativeABI().glibcLoader + outcome}
 	}
 	return nil
 }
 
 // needsMusl looks for the name of a program's loader, which linkers put right after its headers.
-func needsMusl(root *rootfs.Root, program string) bool {
-	head, _ := root.Head(program, 2048)
+func needsMusl(root *rootfs.Root, executable string) bool {
+	head, _ := root.ReadPrefix(executable, 2048)
 	return bytes.HasPrefix(head, []byte("\x7fELF")) && bytes.Contains(head, []byte("/ld-musl-"))
 }
 

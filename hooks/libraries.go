@@ -46,10 +46,10 @@ func extendCache(root *rootfs.Root, spec *specs.Spec, old []byte, edits device.E
 	if len(driver) == 0 {
 		return nil
 	}
-	own, _ := ldcache.Parse(old) // a cache that the loader would ignore has nothing to keep
-	first := append(laterDriver(root, driver, own, edits.CompatDirs), driver...)
-	own = slices.DeleteFunc(own, func(e ldcache.Entry) bool { return slices.Contains(first, e) })
-	cache := ldcache.Encode(slices.Concat(first, own))
+	imageEntries, _ := ldcache.Parse(old) // a cache that the loader would ignore has nothing to keep
+	first := append(newerDriverLibraries(root, driver, imageEntries, edits.CompatDirs), driver...)
+	imageEntries = slices.DeleteFunc(imageEntries, func(e ldcache.Entry) bool { return slices.Contains(first, e) })
+	cache := ldcache.Encode(slices.Concat(first, imageEntries))
 	if bytes.Equal(cache, old) {
 		return nil
 	}
@@ -57,7 +57,7 @@ func extendCache(root *rootfs.Root, spec *specs.Spec, old []byte, edits device.E
 	// ldconfig cannot replace a mount. It may run in a writable root, or in a vendor's hook after this one.
 	mayChange := !spec.Root.Readonly || (spec.Hooks != nil && len(spec.Hooks.CreateContainer) > 0)
 	if !mayChange || !root.Replace(cacheFile, cache) {
-		return root.Cover(cacheFile, cache)
+		return root.MountContent(cacheFile, cache)
 	}
 	var dirs []string
 	for _, entry := range first {
@@ -74,41 +74,41 @@ func entriesFor(root *rootfs.Root, paths []string) (entries []ldcache.Entry) {
 	for _, file := range paths {
 		name := path.Base(file)
 		if strings.HasPrefix(name, "lib") && strings.Contains(name, ".so") && isLibrary(root, file) {
-			entries = append(entries, ldcache.Entry{Name: name, Path: file, Flags: native().cacheFlags})
+			entries = append(entries, ldcache.Entry{Name: name, Path: file, Flags: nativeABI().cacheFlags})
 		}
 	}
 	return entries
 }
 
-// laterDriver returns the libraries of a driver that the image brings, if it is of a later major version
+// newerDriverLibraries returns the libraries of a driver that the image brings, if it is of a later major version
 // than the host's: all of those in a folder meant for that, and elsewhere those that its cache has.
-func laterDriver(root *rootfs.Root, driver, own []ldcache.Entry, compatDirs []string) (entries []ldcache.Entry) {
-	majors, names, later := map[string]int{}, map[string]bool{}, map[string]bool{}
+func newerDriverLibraries(root *rootfs.Root, driver, imageEntries []ldcache.Entry, compatDirs []string) (entries []ldcache.Entry) {
+	majors, names, newer := map[string]int{}, map[string]bool{}, map[string]bool{}
 	for _, entry := range driver {
 		if stem, major, ok := cutVersion(entry.Name); ok {
 			majors[stem] = major
 		}
-		names[entry.Name], later[path.Dir(entry.Path)] = true, false
+		names[entry.Name], newer[path.Dir(entry.Path)] = true, false
 	}
-	isLater := func(dir string) bool {
-		if _, known := later[dir]; !known {
-			later[dir] = slices.ContainsFunc(root.List(dir, maxNames), func(name string) bool {
+	isNewer := func(dir string) bool {
+		if _, known := newer[dir]; !known {
+			newer[dir] = slices.ContainsFunc(root.List(dir, maxNames), func(name string) bool {
 				stem, major, ok := cutVersion(name)
 				return ok && majors[stem] > 0 && major > majors[stem] && isLibrary(root, path.Join(dir, name))
 			})
 		}
-		return later[dir]
+		return newer[dir]
 	}
 	for _, dir := range compatDirs {
-		if isLater(dir) {
+		if isNewer(dir) {
 			for _, name := range slices.Sorted(slices.Values(root.List(dir, maxNames))) {
 				entries = append(entries, entriesFor(root, []string{path.Join(dir, name)})...)
 			}
 			return entries
 		}
 	}
-	for _, entry := range own {
-		if names[entry.Name] && len(later) < maxNames && isLater(path.Dir(entry.Path)) {
+	for _, entry := range imageEntries {
+		if names[entry.Name] && len(newer) < maxNames && isNewer(path.Dir(entry.Path)) {
 			entries = append(entries, entry)
 		}
 	}

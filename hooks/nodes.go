@@ -20,9 +20,9 @@ import (
 
 const useTheShim = "use the shim or prorata-runtime"
 
-// confine leaves a container with just the granted nodes, where nothing else holds it to its grant.
+// restrictDeviceNodes leaves a container with just the granted nodes, where nothing else holds it to its grant.
 // No other runtime can supply them, since a slice's node is as new as its grant.
-func confine(root *rootfs.Root, spec *specs.Spec, pid int, edits device.Edits) error {
+func restrictDeviceNodes(root *rootfs.Root, spec *specs.Spec, pid int, edits device.Edits) error {
 	if len(edits.Hidden) == 0 {
 		return nil
 	}
@@ -38,14 +38,14 @@ func confine(root *rootfs.Root, spec *specs.Spec, pid int, edits device.Edits) e
 		} else if err != nil {
 			return fmt.Errorf("find a node of the granted device: %w", err)
 		}
-		if err := giveNode(root, spec, pid, node.Path, granted); err != nil {
+		if err := addDeviceNode(root, spec, pid, node.Path, granted); err != nil {
 			return fmt.Errorf("give the container %s: %w", node.Path, err)
 		}
 	}
 	return nil
 }
 
-func giveNode(root *rootfs.Root, spec *specs.Spec, pid int, name string, d specs.LinuxDevice) error {
+func addDeviceNode(root *rootfs.Root, spec *specs.Spec, pid int, name string, d specs.LinuxDevice) error {
 	number := unix.Mkdev(uint32(d.Major), uint32(d.Minor))
 	switch inside, err := root.Stat(name); {
 	case err == nil && inside.Sys().(*syscall.Stat_t).Rdev == number:
@@ -56,15 +56,15 @@ func giveNode(root *rootfs.Root, spec *specs.Spec, pid int, name string, d specs
 		return errors.New("a hook can make a node only at createRuntime, and outside a user namespace; " + useTheShim)
 	}
 	if !ocispec.Allows(spec, d) {
-		if err := allow(pid, d); err != nil {
+		if err := allowInCgroup(pid, d); err != nil {
 			return err
 		}
 	}
 	return root.MakeNode(name, number)
 }
 
-// allow adds a rule to a container's control group, which only the first version of them lets a hook do.
-func allow(pid int, d specs.LinuxDevice) error {
+// allowInCgroup adds a rule to a container's control group, which only the first version of them lets a hook do.
+func allowInCgroup(pid int, d specs.LinuxDevice) error {
 	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	if err != nil {
 		return err

@@ -43,7 +43,7 @@ func parseStart(args []string) (*bootstrap.BootstrapParams, bool) {
 // startForOldDaemon starts the shim for a containerd before 2.3, which sends only options where later
 // ones send all parameters, and reads back a bare address. For a later one it leaves the input to be
 // read again, and returns false.
-func startForOldDaemon(ctx context.Context, manager shim.Shim, params *bootstrap.BootstrapParams) (served bool, err error) {
+func startForOldDaemon(ctx context.Context, manager shim.Shim, params *bootstrap.BootstrapParams) (handled bool, err error) {
 	input, err := io.ReadAll(io.LimitReader(os.Stdin, maxInputBytes))
 	if err != nil {
 		return false, fmt.Errorf("read containerd's parameters: %w", err)
@@ -53,11 +53,11 @@ func startForOldDaemon(ctx context.Context, manager shim.Shim, params *bootstrap
 		return false, replaceStdin(input)
 	}
 
-	given := &anypb.Any{}
-	if err := proto.Unmarshal(input, given); err != nil {
+	raw := &anypb.Any{}
+	if err := proto.Unmarshal(input, raw); err != nil {
 		return true, fmt.Errorf("read the runtime's options: %w", err)
 	}
-	options, err := runcOptions(given)
+	options, err := runcOptions(raw)
 	if err != nil {
 		return true, err
 	}
@@ -83,8 +83,8 @@ func replaceStdin(data []byte) error {
 	}
 	os.Stdin = os.NewFile(uintptr(fd), "input")
 	_, err = os.Stdin.Write(data)
-	_, rewinding := os.Stdin.Seek(0, io.SeekStart)
-	return errors.Join(err, rewinding)
+	_, seekErr := os.Stdin.Seek(0, io.SeekStart)
+	return errors.Join(err, seekErr)
 }
 
 // registerV2 serves the task API under the name that containerd 1.x calls. The messages are the same.

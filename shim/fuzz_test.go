@@ -12,15 +12,15 @@ import (
 func FuzzOptions(f *testing.F) {
 	f.Add("BinaryName = \"/usr/bin/crun\"\nSystemdCgroup = true\nIoUid = 7\n")
 	f.Fuzz(func(t *testing.T, table string) {
-		given, err := typeurl.MarshalAnyToProto(&runtimeoptions.Options{ConfigBody: []byte(table)})
+		raw, err := typeurl.MarshalAnyToProto(&runtimeoptions.Options{ConfigBody: []byte(table)})
 		if err != nil {
 			t.Fatal(err)
 		}
-		options, err := runcOptions(given)
+		options, err := runcOptions(raw)
 		if err != nil {
 			return
 		}
-		packed, err := pack(options)
+		packed, err := marshalOptions(options)
 		if err != nil {
 			t.Fatalf("%v cannot be passed on: %v", options, err)
 		}

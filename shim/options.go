@@ -18,18 +18,18 @@ import (
 const maxOptionsBytes = 1 << 20
 
 // isGeneric tells the options that CRI sends to a runtime whose type it does not know.
-func isGeneric(given *anypb.Any) bool {
-	return strings.HasSuffix(given.GetTypeUrl(), "runtimeoptions.v1.Options")
+func isGeneric(raw *anypb.Any) bool {
+	return strings.HasSuffix(raw.GetTypeUrl(), "runtimeoptions.v1.Options")
 }
 
 // runcOptions reads runc's own options, or the same keys from CRI's table or the file that it names.
-func runcOptions(given *anypb.Any) (*options.Options, error) {
+func runcOptions(raw *anypb.Any) (*options.Options, error) {
 	result := &options.Options{}
-	if !isGeneric(given) {
-		return result, proto.Unmarshal(given.GetValue(), result)
+	if !isGeneric(raw) {
+		return result, proto.Unmarshal(raw.GetValue(), result)
 	}
 	generic := &runtimeoptions.Options{}
-	err := proto.Unmarshal(given.GetValue(), generic)
+	err := proto.Unmarshal(raw.GetValue(), generic)
 	text, source := generic.ConfigBody, "containerd's config"
 	if err == nil && generic.ConfigPath != "" {
 		source = generic.ConfigPath
@@ -38,8 +38,8 @@ func runcOptions(given *anypb.Any) (*options.Options, error) {
 	if err == nil {
 		err = toml.Unmarshal(text, result)
 	}
-	if problem, ok := errors.AsType[*toml.DecodeError](err); ok && generic.ConfigPath != "" {
-		line, _ := problem.Position()
+	if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok && generic.ConfigPath != "" {
+		line, _ := decodeErr.Position()
 		source += fmt.Sprint(", line ", line)
 	}
 	if err != nil {
@@ -48,6 +48,6 @@ func runcOptions(given *anypb.Any) (*options.Options, error) {
 	return result, nil
 }
 
-func pack(o *options.Options) (*anypb.Any, error) {
+func marshalOptions(o *options.Options) (*anypb.Any, error) {
 	return typeurl.MarshalAnyToProto(o)
 }

@@ -12,11 +12,11 @@ import (
 
 func TestOptionsFileIsReadHoweverItWasSaved(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "options.toml")
-	given, err := typeurl.MarshalAnyToProto(&runtimeoptions.Options{ConfigPath: path})
+	raw, err := typeurl.MarshalAnyToProto(&runtimeoptions.Options{ConfigPath: path})
 	if err != nil {
 		t.Fatal(err)
 	}
-	for text, complaint := range map[string]string{
+	for text, wantErr := range map[string]string{
 		"BinaryName = 'crun'\nSystemdCgroup = true\n":       "",
 		"\ufeffbinaryname = 'crun'\r\nSystemdCgroup = true": "",
 		"BinaryName = \u201ccrun\u201d":                     path + ", line 1",
@@ -25,11 +25,11 @@ func TestOptionsFileIsReadHoweverItWasSaved(t *testing.T) {
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
-		options, err := runcOptions(given)
-		if complaint == "" && (err != nil || options.BinaryName != "crun" || !options.SystemdCgroup) {
+		options, err := runcOptions(raw)
+		if wantErr == "" && (err != nil || options.BinaryName != "crun" || !options.SystemdCgroup) {
 			t.Errorf("%q gives %v (%v)", text, options, err)
-		} else if complaint != "" && (err == nil || !strings.Contains(err.Error(), complaint)) {
-			t.Errorf("%q gives %v, want %q", text, err, complaint)
+		} else if wantErr != "" && (err == nil || !strings.Contains(err.Error(), wantErr)) {
+			t.Errorf("%q gives %v, want %q", text, err, wantErr)
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (s *service) Create(ctx context.Context, r *taskapi.CreateTaskRequest) (*ta
 	}
 	response, err := s.TTRPCTaskService.Create(ctx, r)
 	if claim != nil && err != nil {
-		claim.Abandon(ctx)
+		claim.Release(ctx)
 	} else if err == nil && bundle.Changed(r.Bundle) {
 		s.bundles.Store(r.ID, r.Bundle)
 	}
@@ -64,7 +64,7 @@ func translateOptions(r *taskapi.CreateTaskRequest) error {
 			options.SystemdCgroup = true
 		}
 	}
-	r.Options, err = pack(options)
+	r.Options, err = marshalOptions(options)
 	return err
 }
 

@@ -26,13 +26,13 @@ const Name = "io.containerd.prorata.v1"
 
 // Run does what containerd's arguments ask, for the hypervisor at a socket.
 func Run(ctx context.Context, socket, version string) error {
-	m := versioned{manager.NewShimManager(Name), version}
+	m := versionedManager{manager.NewShimManager(Name), version}
 	if len(os.Args) == 2 && (os.Args[1] == "-v" || os.Args[1] == "-version" || os.Args[1] == "--version") {
 		fmt.Println("containerd-shim-prorata-v1 version", version)
 		return nil
 	}
 	if flags, ok := parseStart(os.Args[1:]); ok {
-		if served, err := startForOldDaemon(ctx, m, flags); served || err != nil {
+		if handled, err := startForOldDaemon(ctx, m, flags); handled || err != nil {
 			return err
 		}
 	}
@@ -59,30 +59,30 @@ func newService(ic *plugin.InitContext, socket string) (*service, error) {
 	return &service{TTRPCTaskService: runc, socket: socket}, err
 }
 
-// versioned is runc's manager under our version.
-type versioned struct {
+// versionedManager is runc's manager under our version.
+type versionedManager struct {
 	shim.Shim
 	version string
 }
 
 // Info tells containerd what the runtime supports, which CRI asks before it allows user namespaces.
-func (v versioned) Info(ctx context.Context, input io.Reader) (*types.RuntimeInfo, error) {
+func (v versionedManager) Info(ctx context.Context, input io.Reader) (*types.RuntimeInfo, error) {
 	data, err := io.ReadAll(io.LimitReader(input, maxInputBytes))
 	if err != nil {
 		return nil, err
 	}
-	given := &anypb.Any{}
-	if err := proto.Unmarshal(data, given); err != nil {
+	raw := &anypb.Any{}
+	if err := proto.Unmarshal(data, raw); err != nil {
 		return nil, fmt.Errorf("read the runtime's options: %w", err)
 	}
-	options, err := runcOptions(given)
+	options, err := runcOptions(raw)
 	if err != nil {
 		return nil, err
 	}
-	if given, err = pack(options); err != nil {
+	if raw, err = marshalOptions(options); err != nil {
 		return nil, err
 	}
-	if data, err = proto.Marshal(given); err != nil {
+	if data, err = proto.Marshal(raw); err != nil {
 		return nil, err
 	}
 	info, err := v.Shim.Info(ctx, bytes.NewReader(data))

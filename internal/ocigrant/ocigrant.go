@@ -15,15 +15,15 @@ import (
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
-// patience lets a container start while the hypervisor restarts.
-const patience = 3 * time.Second
+// retryTimeout lets a container start while the hypervisor restarts.
+const retryTimeout = 3 * time.Second
 
 // Claim is a container's way to its grants.
 type Claim struct {
 	hypervisor *api.Client
 	request    *api.Request
 	binding    api.Binding
-	made       string // the ID of the grant that was made for the request
+	grantID    string // the ID of the grant that was made for the request
 	worker     string // the address of a worker whose GPU is used in place of any grant
 }
 
@@ -49,22 +49,22 @@ func New(hypervisor *api.Client, id string, spec *specs.Spec) (*Claim, error) {
 	return c, nil
 }
 
-// Requests reports whether the claim is for a new grant.
-func (c *Claim) Requests() bool { return c.request != nil }
+// NeedsNewGrant reports whether the claim is for a new grant.
+func (c *Claim) NeedsNewGrant() bool { return c.request != nil }
 
-// Obtain returns what the container is to get. A new grant is on one of the devices that the numbers
+// Acquire returns what the container is to get. A new grant is on one of the devices that the numbers
 // lead to, if any do. It belongs to the calling process until [Claim.Bind].
-func (c *Claim) Obtain(ctx context.Context, deviceNumbers []uint64) (provision api.Provision, err error) {
+func (c *Claim) Acquire(ctx context.Context, deviceNumbers []uint64) (provision api.Provision, err error) {
 	if c.worker != "" {
 		return remoteProvision(c.worker)
 	}
 	if c.request != nil {
 		c.request.Container.DeviceNumbers = deviceNumbers
-		err = patiently(ctx, func() error {
+		err = withRetry(ctx, func() error {
 			reservation, err := c.hypervisor.Reserve(ctx, *c.request)
 			if err == nil {
-				c.made = reservation.Grant.ID
-				name := device.GrantVariablePrefix + c.made
+				c.grantID = reservation.Grant.ID
+				name := device.GrantVariablePrefix + c.grantID
 				c.binding.Variables = []string{name + "=" + reservation.Edits.Env[name]}
 			}
 			return err
@@ -73,7 +73,7 @@ func (c *Claim) Obtain(ctx context.Context, deviceNumbers []uint64) (provision a
 			return provision, err
 		}
 	}
-	err = patiently(ctx, func() (err error) {
+	err = withRetry(ctx, func() (err error) {
 		provision, err = c.hypervisor.Provision(ctx, c.binding)
 		return err
 	})
@@ -86,23 +86,23 @@ func (c *Claim) Bind(ctx context.Context, pid int, warnings []string) error {
 		return nil
 	}
 	c.binding.PID, c.binding.Container.Warnings = pid, warnings
-	return patiently(ctx, func() error { return c.hypervisor.Bind(ctx, c.binding) })
+	return withRetry(ctx, func() error { return c.hypervisor.Bind(ctx, c.binding) })
 }
 
-// Abandon gives back a grant that was made for a container which will not start. If it cannot, the
+// Release gives back a grant that was made for a container which will not start. If it cannot, the
 // grant ends with the calling process.
-func (c *Claim) Abandon(ctx context.Context) {
-	if c.made != "" {
-		_ = c.hypervisor.Release(context.WithoutCancel(ctx), c.made)
+func (c *Claim) Release(ctx context.Context) {
+	if c.grantID != "" {
+		_ = c.hypervisor.Release(context.WithoutCancel(ctx), c.grantID)
 	}
 }
 
-// patiently repeats only a call that cannot have been heard.
-func patiently(ctx context.Context, call func() error) error {
-	for deadline := time.Now().Add(patience); ; {
+// withRetry repeats only a call that cannot have been heard.
+func withRetry(ctx context.Context, call func() error) error {
+	for deadline := time.Now().Add(retryTimeout); ; {
 		err := call()
-		unheard := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
-		if !unheard || time.Now().After(deadline) {
+		notDelivered := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
+		if !notDelivered || time.Now().After(deadline) {
 			return err
 		}
 		select {

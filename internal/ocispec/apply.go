@@ -53,18 +53,18 @@ func Check(spec *specs.Spec, edits device.Edits) error {
 	if ns := namespace(spec, specs.MountNamespace); ns == nil || ns.Path != "" {
 		return errors.New("a container with a share needs a mount namespace of its own")
 	}
-	if dev := covering(spec, OwnDir); dev == nil || dev.Type != "tmpfs" || isBind(*dev) {
+	if dev := enclosingMount(spec, OwnDir); dev == nil || dev.Type != "tmpfs" || isBind(*dev) {
 		return errors.New("a container with a share needs a /dev of its own; do not mount the host's there")
 	}
 	if len(edits.Hidden) > 0 && spec.Linux.Resources != nil && allowsAll(spec.Linux.Resources.Devices) {
 		return errors.New("a privileged container cannot be kept to its share of this device; run it without the privilege")
 	}
 	targets := []string{device.PreloadFile}
-	for _, mount := range Arrange(edits).Mounts {
+	for _, mount := range RelocatePreload(edits).Mounts {
 		targets = append(targets, mount.Path)
 	}
 	for _, target := range targets {
-		m := covering(spec, path.Dir(target))
+		m := enclosingMount(spec, path.Dir(target))
 		if m != nil && isBind(*m) && (slices.Contains(m.Options, "shared") || slices.Contains(m.Options, "rshared")) {
 			return fmt.Errorf("%s lies in the shared mount %.200q, so mounting it would show on the host; give that mount private or slave propagation", target, m.Destination)
 		}
@@ -72,9 +72,9 @@ func Check(spec *specs.Spec, edits device.Edits) error {
 	return nil
 }
 
-// Arrange moves the preloaded libraries to [OwnDir], and drops the preload list, which would hide the
+// RelocatePreload moves the preloaded libraries to [OwnDir], and drops the preload list, which would hide the
 // image's.
-func Arrange(edits device.Edits) device.Edits {
+func RelocatePreload(edits device.Edits) device.Edits {
 	mounts, preload := edits.Mounts, edits.Preload
 	edits.Mounts, edits.Preload = nil, nil
 	for _, library := range preload {
@@ -110,7 +110,7 @@ func applyMounts(spec *specs.Spec, edits device.Edits) {
 				return ours.Path == target && (target != device.PreloadFile || ours.HostPath == m.Source)
 			})
 	})
-	for _, mount := range Arrange(edits).Mounts {
+	for _, mount := range RelocatePreload(edits).Mounts {
 		// Where the runtime may be unable to make a mount point, the hook can.
 		if !within(mount.Path, device.GrantsDir) && isReadOnly(spec, mount.Path) {
 			continue
@@ -149,8 +149,8 @@ func namespace(spec *specs.Spec, kind specs.LinuxNamespaceType) *specs.LinuxName
 	return nil
 }
 
-// covering returns the mount that a path lies in, or nil for the root.
-func covering(spec *specs.Spec, target string) *specs.Mount {
+// enclosingMount returns the mount that a path lies in, or nil for the root.
+func enclosingMount(spec *specs.Spec, target string) *specs.Mount {
 	for i, m := range slices.Backward(spec.Mounts) {
 		if within(target, destination(m)) && !within(destination(m), device.GrantsDir) {
 			return &spec.Mounts[i]
@@ -160,7 +160,7 @@ func covering(spec *specs.Spec, target string) *specs.Mount {
 }
 
 func isReadOnly(spec *specs.Spec, target string) bool {
-	if m := covering(spec, target); m != nil {
+	if m := enclosingMount(spec, target); m != nil {
 		return slices.Contains(m.Options, "ro")
 	}
 	return spec.Root.Readonly

@@ -59,14 +59,14 @@ func TestVariablesOfThePluginGiveWayToTheImages(t *testing.T) {
 	}
 }
 
-func TestCarryKeepsAProcesssOwnValues(t *testing.T) {
+func TestEnvDiffKeepsAProcesssOwnValues(t *testing.T) {
 	from, to := strings.Fields("SAME=1 CHANGED=1 GONE=1"), strings.Fields("SAME=1 CHANGED=2 NEW=1")
 	for env, want := range map[string]string{
 		"SAME=1 CHANGED=1 GONE=1": "SAME=1 CHANGED=2 NEW=1",
 		"CHANGED=3 GONE=3 NEW=3":  "CHANGED=3 GONE=3 NEW=3",
 		"":                        "CHANGED=2 NEW=1",
 	} {
-		expect(t, env, Carry(strings.Fields(env), from, to), want)
+		expect(t, env, ApplyEnvDiff(strings.Fields(env), from, to), want)
 	}
 }
 
@@ -100,7 +100,7 @@ func TestMountsAreMadeOnceAndOutsideTheImage(t *testing.T) {
 }
 
 func TestUnfitContainersAreRefused(t *testing.T) {
-	for want, spoil := range map[string]func(*specs.Spec){
+	for want, mutate := range map[string]func(*specs.Spec){
 		"process, root and linux": func(s *specs.Spec) { s.Process = nil },
 		"mount namespace":         func(s *specs.Spec) { s.Linux.Namespaces[0].Path = "/proc/1/ns/mnt" },
 		"a /dev of its own":       func(s *specs.Spec) { s.Mounts = append(s.Mounts, specs.Mount{Destination: "dev/", Type: "bind"}) },
@@ -109,7 +109,7 @@ func TestUnfitContainersAreRefused(t *testing.T) {
 		},
 	} {
 		spec := sampleSpec()
-		spoil(spec)
+		mutate(spec)
 		err := Apply(spec, api.Provision{Edits: device.Edits{Hidden: []string{"/dev/npu*"}}}, sampleHost())
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

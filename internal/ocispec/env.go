@@ -73,9 +73,9 @@ func Set(env []string, name, value string) []string {
 	return append(Unset(env, name), name+"="+value)
 }
 
-// Carry makes in env the changes that led from one environment to another, except to variables for
+// ApplyEnvDiff makes in env the changes that led from one environment to another, except to variables for
 // which env has a value of its own.
-func Carry(env, from, to []string) []string {
+func ApplyEnvDiff(env, from, to []string) []string {
 	env = slices.Clone(env)
 	for _, entry := range slices.Concat(from, to) {
 		name, _, _ := strings.Cut(entry, "=")

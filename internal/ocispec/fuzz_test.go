@@ -45,10 +45,10 @@ func FuzzApply(f *testing.F) {
 	f.Add(`{"process": {"env": ["LD_LIBRARY_PATH=/lib::/x", "PRORATA_GRANT_a=/old"]}, "root": {"readonly": true},
 		"mounts": [{"destination": "/dev", "type": "tmpfs"}, {"destination": "dev/.prorata/a/../a", "options": ["rbind"]}],
 		"hooks": {"createRuntime": [{"path": "/hook"}]}, "linux": {"namespaces": [{"type": "mount"}], "resources": {"devices": [{"allow": false}]}}}`)
-	const folder = device.GrantsDir + "/a"
+	const grantDir = device.GrantsDir + "/a"
 	provision := api.Provision{Edits: device.Edits{
 		Env: map[string]string{"PRORATA_GRANT_a": "/run/a"}, Preload: []string{"/stub.so"}, LibraryPath: []string{"/driver"},
-		Mounts: []device.Mount{{HostPath: "/stub.so", Path: "/stub.so", ReadOnly: true}, {HostPath: "/run/a", Path: folder, ReadOnly: true}},
+		Mounts: []device.Mount{{HostPath: "/stub.so", Path: "/stub.so", ReadOnly: true}, {HostPath: "/run/a", Path: grantDir, ReadOnly: true}},
 		Nodes:  []device.Node{{HostPath: "/dev/card", Path: "/dev/card"}},
 	}}
 	host := Host{Hook: specs.Hook{Path: "/hook"}, Node: func(string) (specs.LinuxDevice, error) { return specs.LinuxDevice{Type: "c", Major: 60}, nil }}
@@ -59,7 +59,7 @@ func FuzzApply(f *testing.F) {
 		}
 		var sources []string
 		for _, m := range spec.Mounts {
-			if within(destination(m), folder) {
+			if within(destination(m), grantDir) {
 				sources = append(sources, m.Source)
 			}
 		}

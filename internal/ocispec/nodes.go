@@ -38,12 +38,12 @@ func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
 	}
 	for _, node := range p.Withheld {
 		if other, err := host.Node(node.HostPath); err == nil {
-			withhold(spec, other, node.Path)
+			denyDevice(spec, other, node.Path)
 		}
 	}
 	for _, other := range slices.Clone(spec.Linux.Devices) {
 		if p.Edits.Hides(other.Path) {
-			withhold(spec, other, other.Path)
+			denyDevice(spec, other, other.Path)
 		}
 	}
 	for _, node := range p.Edits.Nodes {
@@ -53,7 +53,7 @@ func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
 		} else if err != nil {
 			return fmt.Errorf("find a node of the granted device: %w", err)
 		}
-		grant(spec, granted, node, host.Rootless || HasUserNamespace(spec))
+		allowDevice(spec, granted, node, host.Rootless || HasUserNamespace(spec))
 	}
 	return nil
 }
@@ -81,8 +81,8 @@ func allowsAll(rules []specs.LinuxDeviceCgroup) (all bool) {
 	return all
 }
 
-// forget takes out a device, under whatever name, and whatever else has its path.
-func forget(spec *specs.Spec, d specs.LinuxDevice, at string) {
+// removeDevice takes out a device, under whatever name, and whatever else has its path.
+func removeDevice(spec *specs.Spec, d specs.LinuxDevice, at string) {
 	spec.Linux.Devices = slices.DeleteFunc(spec.Linux.Devices, func(other specs.LinuxDevice) bool {
 		return other.Path == at || (other.Type == d.Type && other.Major == d.Major && other.Minor == d.Minor)
 	})
@@ -97,8 +97,8 @@ func addRule(spec *specs.Spec, d specs.LinuxDevice, allow bool) {
 	spec.Linux.Resources.Devices = append(spec.Linux.Resources.Devices, rule)
 }
 
-func withhold(spec *specs.Spec, d specs.LinuxDevice, at string) {
-	forget(spec, d, at)
+func denyDevice(spec *specs.Spec, d specs.LinuxDevice, at string) {
+	removeDevice(spec, d, at)
 	// Only a wider rule calls for a denial, which systemd has no way to express.
 	if slices.ContainsFunc(spec.Linux.Resources.Devices, func(rule specs.LinuxDeviceCgroup) bool {
 		return rule.Allow && rule.Access != "m" && (rule.Major == nil || *rule.Major == d.Major) && (rule.Minor == nil || *rule.Minor == d.Minor)
@@ -107,8 +107,8 @@ func withhold(spec *specs.Spec, d specs.LinuxDevice, at string) {
 	}
 }
 
-func grant(spec *specs.Spec, d specs.LinuxDevice, node device.Node, bind bool) {
-	forget(spec, d, node.Path)
+func allowDevice(spec *specs.Spec, d specs.LinuxDevice, node device.Node, bind bool) {
+	removeDevice(spec, d, node.Path)
 	addRule(spec, d, true)
 	if bind {
 		// In a user namespace the runtime would bind whatever the host has under the container's name.

@@ -16,7 +16,7 @@ const remoteKey = prefix + "remote"
 // Worker returns the address of the worker whose GPU a container's annotations ask for, if any.
 func Worker(id string, spec *specs.Spec) (string, error) {
 	address, ok := spec.Annotations[remoteKey]
-	if meant, err := isMeant(Describe(id, spec), spec); !ok || !meant {
+	if selected, err := selectsContainer(Describe(id, spec), spec); !ok || !selected {
 		return "", err
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {

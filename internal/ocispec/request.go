@@ -52,8 +52,8 @@ func GrantVariables(spec *specs.Spec) (variables []string) {
 	return variables
 }
 
-// isMeant reports whether a pod's annotations are for this one of its containers.
-func isMeant(container api.Container, spec *specs.Spec) (bool, error) {
+// selectsContainer reports whether a pod's annotations are for this one of its containers.
+func selectsContainer(container api.Container, spec *specs.Spec) (bool, error) {
 	names, ok := spec.Annotations[containersKey]
 	list := strings.Fields(strings.ReplaceAll(names, ",", " "))
 	if ok && (len(list) == 0 || container.Name == "") {
@@ -65,7 +65,7 @@ func isMeant(container api.Container, spec *specs.Spec) (bool, error) {
 // Request returns what a container's annotations ask for, or nil if they ask for nothing.
 func Request(id string, spec *specs.Spec) (*api.Request, error) {
 	container := Describe(id, spec)
-	if meant, err := isMeant(container, spec); !meant {
+	if selected, err := selectsContainer(container, spec); !selected {
 		return nil, err
 	}
 	request, asked := &api.Request{Container: &container}, false

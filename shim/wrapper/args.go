@@ -11,8 +11,8 @@ type commandLine struct {
 	global  []string
 	command string
 	rest    []string
-	// own has the wrapper's options, which are in none of the above.
-	own map[string]string
+	// wrapperOptions has the wrapper's options, which are in none of the above.
+	wrapperOptions map[string]string
 }
 
 // The wrapper's own options, which come among the global ones.
@@ -45,7 +45,7 @@ func option(args []string) (name, value string, length int) {
 }
 
 func parse(args []string) (commandLine, error) {
-	line := commandLine{own: map[string]string{}}
+	line := commandLine{wrapperOptions: map[string]string{}}
 	for name, value, length := option(args); length > 0; name, value, length = option(args) {
 		switch {
 		case !strings.HasPrefix(name, "prorata-"):
@@ -53,7 +53,7 @@ func parse(args []string) (commandLine, error) {
 		case (name != nextOption && name != socketOption) || value == "":
 			return line, fmt.Errorf("cannot read %q; the wrapper's own options are --%s=RUNTIME and --%s=PATH", args[0], nextOption, socketOption)
 		default:
-			line.own[name] = value
+			line.wrapperOptions[name] = value
 		}
 		args = args[length:]
 	}

@@ -22,8 +22,8 @@ func TestCommandLinesAreReadAsRuncReadsThem(t *testing.T) {
 		if got := fmt.Sprint(line.command, " ", id, " ", options); err != nil || got != want {
 			t.Errorf("%q gives %q (%v), want %q", args, got, err, want)
 		}
-		if passed := strings.Join(line.args(), " "); passed != args || line.own[nextOption] != "crun" || line.own[socketOption] != "/s" {
-			t.Errorf("%q is passed on as %q, with %v", args, passed, line.own)
+		if passed := strings.Join(line.args(), " "); passed != args || line.wrapperOptions[nextOption] != "crun" || line.wrapperOptions[socketOption] != "/s" {
+			t.Errorf("%q is passed on as %q, with %v", args, passed, line.wrapperOptions)
 		}
 	}
 	for _, args := range []string{"--prorata-nxt=crun run a", "--prorata-next"} {

@@ -18,11 +18,11 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		passed := line.args()
-		if len(line.own) == 0 && line.command != "" && !slices.Equal(passed, args) {
+		if len(line.wrapperOptions) == 0 && line.command != "" && !slices.Equal(passed, args) {
 			t.Fatalf("the runtime gets %q", passed)
 		}
 		again, err := parse(passed)
-		if line.own = map[string]string{}; err != nil || line.command != "" && !reflect.DeepEqual(again, line) {
+		if line.wrapperOptions = map[string]string{}; err != nil || line.command != "" && !reflect.DeepEqual(again, line) {
 			t.Fatalf("the runtime gets %+v (%v), want %+v", again, err, line)
 		}
 		if id, _ := line.operands(); id != "" && !slices.Contains(line.rest, id) {

@@ -52,8 +52,8 @@ func (s settingsStore) load(id string) (saved settings) {
 }
 
 // save does not keep a container from starting, as one whose engine repeats the options needs no file.
-func (s settingsStore) save(id string, chosen settings) {
-	data, err := json.Marshal(chosen)
+func (s settingsStore) save(id string, resolved settings) {
+	data, err := json.Marshal(resolved)
 	if s != "" && err == nil && os.MkdirAll(string(s), 0o700) == nil {
 		_ = os.WriteFile(filepath.Join(string(s), id), data, 0o600)
 	}
@@ -70,21 +70,21 @@ func (s settingsStore) prune() {
 	}
 }
 
-// choose returns the settings for a command: its options, then the variables, then what was saved.
-func choose(line commandLine, saved settings) (settings, error) {
-	chosen := settings{Socket: cmp.Or(line.own[socketOption], os.Getenv("PRORATA_SOCKET"), saved.Socket)}
-	if name := cmp.Or(line.own[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME")); name != "" {
-		if chosen.Next = findRuntime(name); chosen.Next == "" {
-			return chosen, fmt.Errorf("cannot find the next runtime, %q; install it, or name another with --%s", name, nextOption)
+// resolveSettings returns the settings for a command: its options, then the variables, then what was saved.
+func resolveSettings(line commandLine, saved settings) (settings, error) {
+	resolved := settings{Socket: cmp.Or(line.wrapperOptions[socketOption], os.Getenv("PRORATA_SOCKET"), saved.Socket)}
+	if name := cmp.Or(line.wrapperOptions[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME")); name != "" {
+		if resolved.Next = findRuntime(name); resolved.Next == "" {
+			return resolved, fmt.Errorf("cannot find the next runtime, %q; install it, or name another with --%s", name, nextOption)
 		}
-		return chosen, nil
+		return resolved, nil
 	}
 	for _, name := range []string{saved.Next, "runc", "crun"} {
-		if chosen.Next = findRuntime(name); chosen.Next != "" {
-			return chosen, nil
+		if resolved.Next = findRuntime(name); resolved.Next != "" {
+			return resolved, nil
 		}
 	}
-	return chosen, fmt.Errorf("cannot find the next runtime; install runc or crun, or name another with --%s", nextOption)
+	return resolved, fmt.Errorf("cannot find the next runtime; install runc or crun, or name another with --%s", nextOption)
 }
 
 // findRuntime returns a runtime's path, or "". It also looks in the usual directories, as podman runs some

@@ -50,7 +50,7 @@ func run(ctx context.Context, line commandLine) error {
 	if creates && saved.Bundle != dir {
 		saved = settings{} // an earlier container had the id
 	}
-	chosen, err := choose(line, saved)
+	resolved, err := resolveSettings(line, saved)
 	if err != nil {
 		return err
 	}
@@ -60,15 +60,15 @@ func run(ctx context.Context, line commandLine) error {
 		if config := cmp.Or(options["config"], options["f"], ocispec.ConfigName); config != ocispec.ConfigName {
 			return fmt.Errorf("the spec must be the bundle's %s, not %q", ocispec.ConfigName, config)
 		}
-		chosen.Bundle = dir
-		store.save(id, chosen)
+		resolved.Bundle = dir
+		store.save(id, resolved)
 		// A new grant is this process's until the hook passes it on, so it ends if the runtime fails.
-		_, err = bundle.Rewrite(ctx, cmp.Or(chosen.Socket, api.DefaultSocket), id, dir)
+		_, err = bundle.Rewrite(ctx, cmp.Or(resolved.Socket, api.DefaultSocket), id, dir)
 	case id == "": // the runtime will print its help, or say what is missing
 	case line.command == "exec":
 		// Without a file, the runtime starts from the bundle's own process.
 		if file := cmp.Or(options["process"], options["p"]); file != "" {
-			err = editProcess(ctx, file, chosen.Next, slices.Concat(line.global, []string{"state", id}))
+			err = editProcess(ctx, file, resolved.Next, slices.Concat(line.global, []string{"state", id}))
 		}
 	case line.command == "delete":
 		store.prune()
@@ -76,8 +76,8 @@ func run(ctx context.Context, line commandLine) error {
 	if err != nil {
 		return err
 	}
-	err = syscall.Exec(chosen.Next, append([]string{chosen.Next}, line.args()...), os.Environ())
-	return fmt.Errorf("run %s: %w", chosen.Next, err)
+	err = syscall.Exec(resolved.Next, append([]string{resolved.Next}, line.args()...), os.Environ())
+	return fmt.Errorf("run %s: %w", resolved.Next, err)
 }
 
 // editProcess gives a further process its container's variables. Only the runtime knows the bundle.
@@ -102,15 +102,15 @@ func editProcess(ctx context.Context, file, next string, stateArgs []string) err
 
 // logError writes where runc would. containerd and Docker show the user what they find there, and
 // nothing else.
-func logError(line commandLine, problem error) {
+func logError(line commandLine, cause error) {
 	path := line.globalValue("log")
 	if path == "" {
 		return
 	}
 	now := time.Now().Format(time.RFC3339)
-	entry := fmt.Appendf(nil, "time=%q level=error msg=%q", now, problem)
+	entry := fmt.Appendf(nil, "time=%q level=error msg=%q", now, cause)
 	if line.globalValue("log-format") == "json" {
-		entry, _ = json.Marshal(map[string]string{"level": "error", "msg": problem.Error(), "time": now})
+		entry, _ = json.Marshal(map[string]string{"level": "error", "msg": cause.Error(), "time": now})
 	}
 	if log, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err == nil {
 		_, err = log.Write(append(entry, '\n'))

@@ -28,7 +28,7 @@ const (
 	maxTextBytes = 32 << 20
 )
 
-var order = binary.NativeEndian
+var byteOrder = binary.NativeEndian
 
 // ErrFormat means that data is no cache, and so the loader would ignore it.
 var ErrFormat = errors.New("not a linker cache")
@@ -45,13 +45,13 @@ type Entry struct {
 // Parse returns a cache's entries, in order.
 func Parse(data []byte) ([]Entry, error) {
 	if bytes.HasPrefix(data, []byte(oldMagic)) && len(data) >= oldHeaderSize {
-		skip := (oldHeaderSize + oldEntrySize*uint64(order.Uint32(data[12:])) + 7) &^ 7
+		skip := (oldHeaderSize + oldEntrySize*uint64(byteOrder.Uint32(data[12:])) + 7) &^ 7
 		data = data[min(skip, uint64(len(data))):]
 	}
 	if len(data) < headerSize || !bytes.HasPrefix(data, []byte(magic)) {
 		return nil, ErrFormat
 	}
-	count := int(order.Uint32(data[len(magic):]))
+	count := int(byteOrder.Uint32(data[len(magic):]))
 	if count > (len(data)-headerSize)/entrySize {
 		return nil, ErrFormat
 	}
@@ -59,8 +59,8 @@ func Parse(data []byte) ([]Entry, error) {
 	for i := range entries {
 		field := data[headerSize+i*entrySize:]
 		e := Entry{
-			Name: textAt(data, order.Uint32(field[4:])), Path: textAt(data, order.Uint32(field[8:])),
-			Flags: order.Uint32(field), OSVersion: order.Uint32(field[12:]), HWCap: order.Uint64(field[16:]),
+			Name: stringAt(data, byteOrder.Uint32(field[4:])), Path: stringAt(data, byteOrder.Uint32(field[8:])),
+			Flags: byteOrder.Uint32(field), OSVersion: byteOrder.Uint32(field[12:]), HWCap: byteOrder.Uint64(field[16:]),
 		}
 		if total += len(e.Name) + len(e.Path); e.Name == "" || e.Path == "" || total > maxTextBytes {
 			return nil, ErrFormat
@@ -70,8 +70,8 @@ func Parse(data []byte) ([]Entry, error) {
 	return entries, nil
 }
 
-// textAt returns "" if there is no string at an offset.
-func textAt(data []byte, offset uint32) string {
+// stringAt returns "" if there is no string at an offset.
+func stringAt(data []byte, offset uint32) string {
 	data = data[min(int(offset), len(data)):]
 	return string(data[:max(bytes.IndexByte(data[:min(len(data), maxPathBytes)], 0), 0)])
 }
@@ -80,14 +80,14 @@ func textAt(data []byte, offset uint32) string {
 func Encode(entries []Entry) []byte {
 	entries = slices.Clone(entries)
 	slices.SortStableFunc(entries, func(a, b Entry) int { return compare(b.Name, a.Name) })
-	var folders []string
+	var hwcapsDirs []string
 	for _, e := range entries {
 		if e.HWCap&hwcapsBit != 0 {
-			folders = append(folders, e.folder())
+			hwcapsDirs = append(hwcapsDirs, e.hwcapsDir())
 		}
 	}
-	slices.Sort(folders)
-	folders = slices.Compact(folders)
+	slices.Sort(hwcapsDirs)
+	hwcapsDirs = slices.Compact(hwcapsDirs)
 
 	data := make([]byte, headerSize+len(entries)*entrySize)
 	tableEnd := len(data)
@@ -97,41 +97,41 @@ func Encode(entries []Entry) []byte {
 	}
 	for i, e := range entries {
 		if e.HWCap&hwcapsBit != 0 {
-			index, _ := slices.BinarySearch(folders, e.folder())
+			index, _ := slices.BinarySearch(hwcapsDirs, e.hwcapsDir())
 			e.HWCap = e.HWCap>>32<<32 | uint64(index)
 		}
 		name, path := add(e.Name), add(e.Path)
 		field := data[headerSize+i*entrySize:]
 		for j, word := range []uint32{e.Flags, name, path, e.OSVersion} {
-			order.PutUint32(field[4*j:], word)
+			byteOrder.PutUint32(field[4*j:], word)
 		}
-		order.PutUint64(field[16:], e.HWCap)
+		byteOrder.PutUint64(field[16:], e.HWCap)
 	}
-	var folderOffsets []uint32
-	for _, folder := range folders {
-		folderOffsets = append(folderOffsets, add(folder))
+	var dirOffsets []uint32
+	for _, hwcapsDir := range hwcapsDirs {
+		dirOffsets = append(dirOffsets, add(hwcapsDir))
 	}
 	copy(data, magic)
-	order.PutUint32(data[20:], uint32(len(entries)))
-	order.PutUint32(data[24:], uint32(len(data)-tableEnd))
-	return appendExtension(data, folderOffsets)
+	byteOrder.PutUint32(data[20:], uint32(len(entries)))
+	byteOrder.PutUint32(data[24:], uint32(len(data)-tableEnd))
+	return appendExtension(data, dirOffsets)
 }
 
-// folder returns the name of an entry's glibc-hwcaps folder, such as x86-64-v3.
-func (e Entry) folder() string { return path.Base(path.Dir(e.Path)) }
+// hwcapsDir returns the name of an entry's glibc-hwcaps folder, such as x86-64-v3.
+func (e Entry) hwcapsDir() string { return path.Base(path.Dir(e.Path)) }
 
 // appendExtension adds the one section that a loader reads: the names of the glibc-hwcaps folders.
-func appendExtension(data []byte, folderOffsets []uint32) []byte {
-	if len(folderOffsets) == 0 {
+func appendExtension(data []byte, dirOffsets []uint32) []byte {
+	if len(dirOffsets) == 0 {
 		return data
 	}
 	data = append(data, make([]byte, -len(data)&3)...)
 	start := uint32(len(data))
-	order.PutUint32(data[32:], start)
+	byteOrder.PutUint32(data[32:], start)
 	const sections, flags, directorySize = 1, 0, 24
-	directory := []uint32{extensionMagic, sections, hwcapsTag, flags, start + directorySize, 4 * uint32(len(folderOffsets))}
-	for _, word := range append(directory, folderOffsets...) {
-		data = order.AppendUint32(data, word)
+	directory := []uint32{extensionMagic, sections, hwcapsTag, flags, start + directorySize, 4 * uint32(len(dirOffsets))}
+	for _, word := range append(directory, dirOffsets...) {
+		data = byteOrder.AppendUint32(data, word)
 	}
 	return data
 }

@@ -11,12 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maker makes a name in a folder. It fails if the name exists, even as a link.
-type maker func(dir int, name string) error
+// createFunc makes a name in a folder. It fails if the name exists, even as a link.
+type createFunc func(dir int, name string) error
 
 func makeDir(dir int, name string) error { return unix.Mkdirat(dir, name, 0o755) }
 
-func makeFile(data []byte) maker {
+func makeFile(data []byte) createFunc {
 	return func(dir int, name string) error {
 		created, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o644)
 		if err != nil {
@@ -28,10 +28,10 @@ func makeFile(data []byte) maker {
 	}
 }
 
-// in makes a name in a folder. A file system of a user namespace has no uid for the host's root, so
+// runIn makes a name in a folder. A file system of a user namespace has no uid for the host's root, so
 // there it is done as the folder's owner.
-func (m maker) in(dir *os.File, name string) error {
-	err := m(fd(dir), name)
+func (fn createFunc) runIn(dir *os.File, name string) error {
+	err := fn(fd(dir), name)
 	if !errors.Is(err, unix.EOVERFLOW) {
 		return err
 	}
@@ -41,11 +41,11 @@ func (m maker) in(dir *os.File, name string) error {
 	}
 	gid, _ := unix.SetfsgidRetGid(int(stat.Gid))
 	uid, _ := unix.SetfsuidRetUid(int(stat.Uid))
-	return errors.Join(m(fd(dir), name), unix.Setfsuid(uid), unix.Setfsgid(gid))
+	return errors.Join(fn(fd(dir), name), unix.Setfsuid(uid), unix.Setfsgid(gid))
 }
 
-// folder opens a folder, which it makes if it is missing.
-func (r *Root) folder(name string) (*os.File, error) {
+// ensureDir opens a folder, which it makes if it is missing.
+func (r *Root) ensureDir(name string) (*os.File, error) {
 	dir, err := r.open(name, unix.O_DIRECTORY)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return dir, err
@@ -60,18 +60,18 @@ func (r *Root) folder(name string) (*os.File, error) {
 }
 
 // create makes a path and its folders, even where they are read-only.
-func (r *Root) create(name string, m maker) error {
-	dir, err := r.folder(path.Dir(name))
+func (r *Root) create(name string, fn createFunc) error {
+	dir, err := r.ensureDir(path.Dir(name))
 	if err != nil {
 		return err
 	}
 	defer closeFile(dir)
-	if err = m.in(dir, path.Base(name)); errors.Is(err, unix.EROFS) {
-		layer, failed := r.overlay(dir)
-		if failed != nil {
-			return fmt.Errorf("make %s in a read-only folder: %w", name, failed)
+	if err = fn.runIn(dir, path.Base(name)); errors.Is(err, unix.EROFS) {
+		layer, overlayErr := r.overlay(dir)
+		if overlayErr != nil {
+			return fmt.Errorf("make %s in a read-only folder: %w", name, overlayErr)
 		}
-		err = m.in(layer, path.Base(name))
+		err = fn.runIn(layer, path.Base(name))
 	}
 	return pathError("make", name, err)
 }
@@ -94,15 +94,15 @@ func (r *Root) Replace(name string, data []byte) bool {
 		return false
 	}
 	defer closeFile(dir)
-	if stat, err := statOf(dir); err != nil || !r.own[stat.Mnt_id] {
+	if stat, err := statOf(dir); err != nil || !r.ownMounts[stat.Mnt_id] {
 		return false
 	}
-	draft := fmt.Sprintf(".prorata-%x", rand.Uint64())
-	if err = makeFile(data).in(dir, draft); err == nil {
-		err = unix.Renameat(fd(dir), draft, fd(dir), path.Base(name))
+	tempName := fmt.Sprintf(".prorata-%x", rand.Uint64())
+	if err = makeFile(data).runIn(dir, tempName); err == nil {
+		err = unix.Renameat(fd(dir), tempName, fd(dir), path.Base(name))
 	}
 	if err != nil {
-		_ = unix.Unlinkat(fd(dir), draft, 0) // it may never have been made
+		_ = unix.Unlinkat(fd(dir), tempName, 0) // it may never have been made
 	}
 	return err == nil
 }

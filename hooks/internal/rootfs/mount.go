@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Has reports whether a path in the container already leads to a file of the host.
-func (r *Root) Has(hostPath, name string) bool {
+// IsHostFile reports whether a path in the container already leads to a file of the host.
+func (r *Root) IsHostFile(hostPath, name string) bool {
 	inside, err := r.Stat(name)
-	outside, failed := os.Stat(hostPath)
-	return err == nil && failed == nil && os.SameFile(inside, outside)
+	outside, hostErr := os.Stat(hostPath)
+	return err == nil && hostErr == nil && os.SameFile(inside, outside)
 }
 
 // Bind mounts a file or folder of the host at a path.
@@ -37,8 +37,8 @@ func (r *Root) Rebind(from, name string) error {
 	return r.bind(source, name, true)
 }
 
-// Cover mounts a read-only file with this content at a path, and leaves any that is there as it is.
-func (r *Root) Cover(name string, data []byte) error {
+// MountContent mounts a read-only file with this content at a path, and leaves any that is there as it is.
+func (r *Root) MountContent(name string, data []byte) error {
 	source := path.Join(r.scratch, path.Base(name))
 	if err := r.Create(source, data); err != nil {
 		return err
@@ -56,7 +56,7 @@ func (r *Root) bind(source *os.File, name string, readOnly bool) error {
 		return err
 	}
 	defer closeFile(target)
-	tree, err := clone(source)
+	tree, err := cloneMount(source)
 	if err != nil {
 		return pathError("mount", name, err)
 	}
@@ -75,7 +75,7 @@ func (r *Root) bind(source *os.File, name string, readOnly bool) error {
 // not to where the link leads.
 func (r *Root) mountPoint(name string, isDir bool) (*os.File, error) {
 	if isDir {
-		return r.folder(name)
+		return r.ensureDir(name)
 	}
 	target, err := r.open(name, unix.O_NOFOLLOW)
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -88,8 +88,8 @@ func (r *Root) mountPoint(name string, isDir bool) (*os.File, error) {
 	return r.open(name, unix.O_NOFOLLOW)
 }
 
-// clone returns a mount of a file or folder that is not attached anywhere.
-func clone(source *os.File) (*os.File, error) {
+// cloneMount returns a mount of a file or folder that is not attached anywhere.
+func cloneMount(source *os.File) (*os.File, error) {
 	tree, err := unix.OpenTree(fd(source), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	if err != nil {
 		return nil, err

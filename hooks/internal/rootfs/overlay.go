@@ -11,17 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// overlay makes a read-only folder writable until [Root.seal], by a layer in memory, and returns the
+// overlay makes a read-only folder writable until [Root.makeOverlaysReadOnly], by a layer in memory, and returns the
 // folder as it then is. Whatever was mounted below it stays in sight.
 func (r *Root) overlay(dir *os.File) (*os.File, error) {
 	top, _ := r.dir.Stat()
 	if info, err := dir.Stat(); err != nil || os.SameFile(info, top) {
 		return nil, errors.Join(errors.New("it is the root itself; add the folder to the image"), err)
 	}
-	children, err := childrenOf(dir)
+	submounts, err := submountsOf(dir)
 	defer func() {
-		for _, child := range children {
-			closeFile(child.tree)
+		for _, submount := range submounts {
+			closeFile(submount.tree)
 		}
 	}()
 	if err != nil {
@@ -35,25 +35,25 @@ func (r *Root) overlay(dir *os.File) (*os.File, error) {
 	if err := attach(layer, dir); err != nil {
 		return nil, pathError("mount an overlay on", dir.Name(), err)
 	}
-	for _, child := range children {
-		target, err := openAt(layer, child.path, unix.O_NOFOLLOW, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_SYMLINKS)
+	for _, submount := range submounts {
+		target, err := openAt(layer, submount.path, unix.O_NOFOLLOW, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_SYMLINKS)
 		if err != nil {
 			return nil, err
 		}
-		if err := errors.Join(attach(child.tree, target), target.Close()); err != nil {
-			return nil, pathError("mount", child.path, err)
+		if err := errors.Join(attach(submount.tree, target), target.Close()); err != nil {
+			return nil, pathError("mount", submount.path, err)
 		}
 	}
 	return layer, nil
 }
 
-// child is a copy of a mount, with its path from the folder that it lies below.
-type child struct {
+// submount is a copy of a mount, with its path from the folder that it lies below.
+type submount struct {
 	path string
 	tree *os.File
 }
 
-func childrenOf(dir *os.File) (children []child, err error) {
+func submountsOf(dir *os.File) (submounts []submount, err error) {
 	stat, err := statOf(dir)
 	if err != nil {
 		return nil, err
@@ -78,15 +78,15 @@ func childrenOf(dir *os.File) (children []child, err error) {
 		}
 		source, err := openAt(dir, below, unix.O_NOFOLLOW, unix.RESOLVE_BENEATH|unix.RESOLVE_NO_SYMLINKS)
 		if err != nil {
-			return children, err
+			return submounts, err
 		}
-		tree, err := clone(source)
+		tree, err := cloneMount(source)
 		if closeFile(source); err != nil {
-			return children, pathError("copy the mount", below, err)
+			return submounts, pathError("copy the mount", below, err)
 		}
-		children = append(children, child{below, tree})
+		submounts = append(submounts, submount{below, tree})
 	}
-	return children, nil
+	return submounts, nil
 }
 
 // newLayer returns an overlay of a folder. Its upper half is in a tmpfs that nothing else can reach.
@@ -95,25 +95,25 @@ func (r *Root) newLayer(lower *os.File) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := newMount("tmpfs")
+	tmpfs, err := newMount("tmpfs")
 	if err != nil {
 		return nil, err
 	}
-	defer closeFile(store)
+	defer closeFile(tmpfs)
 	// An overlay takes only layers that are attached somewhere, but needs them no longer once it is made.
-	place, err := r.folder(path.Join(r.scratch, "layer"))
+	place, err := r.ensureDir(path.Join(r.scratch, "layer"))
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(attach(store, place), place.Close()); err != nil {
+	if err := errors.Join(attach(tmpfs, place), place.Close()); err != nil {
 		return nil, err
 	}
-	defer func() { _ = unix.Unmount(procPath(store), unix.MNT_DETACH) }()
-	if err := errors.Join(unix.Mkdirat(fd(store), "upper", uint32(stat.Mode)&0o7777), makeDir(fd(store), "work")); err != nil {
+	defer func() { _ = unix.Unmount(procPath(tmpfs), unix.MNT_DETACH) }()
+	if err := errors.Join(unix.Mkdirat(fd(tmpfs), "upper", uint32(stat.Mode)&0o7777), makeDir(fd(tmpfs), "work")); err != nil {
 		return nil, err
 	}
-	_ = unix.Fchownat(fd(store), "upper", int(stat.Uid), int(stat.Gid), 0) // a user namespace may lack the owner
-	return newMount("overlay", "lowerdir="+procPath(lower), "upperdir="+procPath(store)+"/upper", "workdir="+procPath(store)+"/work")
+	_ = unix.Fchownat(fd(tmpfs), "upper", int(stat.Uid), int(stat.Gid), 0) // a user namespace may lack the owner
+	return newMount("overlay", "lowerdir="+procPath(lower), "upperdir="+procPath(tmpfs)+"/upper", "workdir="+procPath(tmpfs)+"/work")
 }
 
 func newMount(kind string, options ...string) (*os.File, error) {
@@ -136,11 +136,11 @@ func newMount(kind string, options ...string) (*os.File, error) {
 	return os.NewFile(uintptr(mount), kind), nil
 }
 
-// seal makes the overlays as read-only as the folders under them.
-func (r *Root) seal() (err error) {
+// makeOverlaysReadOnly makes the overlays as read-only as the folders under them.
+func (r *Root) makeOverlaysReadOnly() (err error) {
 	for _, layer := range r.layers {
-		sealing := unix.MountSetattr(fd(layer), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
-		err = errors.Join(err, os.NewSyscallError("mount_setattr", sealing), layer.Close())
+		setErr := unix.MountSetattr(fd(layer), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		err = errors.Join(err, os.NewSyscallError("mount_setattr", setErr), layer.Close())
 	}
 	return err
 }

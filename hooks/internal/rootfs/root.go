@@ -19,8 +19,8 @@ type Root struct {
 	dir *os.File
 	// scratch is a folder of the container's own, for files that are then mounted elsewhere.
 	scratch string
-	// own has the mounts whose files belong to this container: not a volume's, nor the host's.
-	own map[uint64]bool
+	// ownMounts has the mounts whose files belong to this container: not a volume's, nor the host's.
+	ownMounts map[uint64]bool
 	// layers are the overlays that have made read-only folders writable for now.
 	layers []*os.File
 }
@@ -42,7 +42,7 @@ func enter(pid int, path, scratch string, work func(*Root) error) error {
 	}
 	unix.Umask(0)
 	if pid != 0 {
-		if err := join(pid); err != nil {
+		if err := joinMountNamespace(pid); err != nil {
 			return fmt.Errorf("enter the container's mounts: %w", err)
 		}
 	}
@@ -59,11 +59,11 @@ func enter(pid int, path, scratch string, work func(*Root) error) error {
 	if stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
 		return fmt.Errorf("%s is not mounted as a container's root; a runtime must run this hook, before the container starts", path)
 	}
-	r := &Root{dir: dir, scratch: scratch, own: map[uint64]bool{stat.Mnt_id: true}}
-	return errors.Join(work(r), r.seal())
+	r := &Root{dir: dir, scratch: scratch, ownMounts: map[uint64]bool{stat.Mnt_id: true}}
+	return errors.Join(work(r), r.makeOverlaysReadOnly())
 }
 
-func join(pid int) error {
+func joinMountNamespace(pid int) error {
 	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", pid))
 	if err != nil {
 		return err
@@ -130,8 +130,8 @@ func (r *Root) Stat(path string) (fs.FileInfo, error) {
 	return file.Stat()
 }
 
-// Leaves reports whether a path has a link that is absolute or climbs above the root.
-func (r *Root) Leaves(path string) bool {
+// EscapesRoot reports whether a path has a link that is absolute or climbs above the root.
+func (r *Root) EscapesRoot(path string) bool {
 	file, err := openAt(r.dir, "."+path, 0, unix.RESOLVE_BENEATH)
 	if err == nil {
 		closeFile(file)
@@ -139,8 +139,8 @@ func (r *Root) Leaves(path string) bool {
 	return errors.Is(err, unix.EXDEV)
 }
 
-// Head returns up to so many bytes of a regular file.
-func (r *Root) Head(path string, most int64) ([]byte, error) {
+// ReadPrefix returns up to so many bytes of a regular file.
+func (r *Root) ReadPrefix(path string, limit int64) ([]byte, error) {
 	found, err := r.open(path, 0)
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ func (r *Root) Head(path string, most int64) ([]byte, error) {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
 	// The size keeps us from waiting on a file of /proc, which has none.
-	data := make([]byte, min(stat.Size, uint64(most)))
+	data := make([]byte, min(stat.Size, uint64(limit)))
 	file, err := os.Open(procPath(found))
 	if err == nil {
 		defer closeFile(file)
@@ -163,18 +163,18 @@ func (r *Root) Head(path string, most int64) ([]byte, error) {
 }
 
 // ReadFile returns a regular file of at most so many bytes, or nothing if it does not exist.
-func (r *Root) ReadFile(path string, most int64) ([]byte, error) {
-	data, err := r.Head(path, most+1)
+func (r *Root) ReadFile(path string, limit int64) ([]byte, error) {
+	data, err := r.ReadPrefix(path, limit+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if int64(len(data)) > most {
-		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", path, most>>10)
+	} else if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", path, limit>>10)
 	}
 	return data, err
 }
 
 // List returns up to so many names in a folder, and none if it cannot be read.
-func (r *Root) List(path string, most int) []string {
+func (r *Root) List(path string, limit int) []string {
 	found, err := r.open(path, unix.O_DIRECTORY)
 	if err != nil {
 		return nil
@@ -185,6 +185,6 @@ func (r *Root) List(path string, most int) []string {
 		return nil
 	}
 	defer closeFile(dir)
-	names, _ := dir.Readdirnames(most)
+	names, _ := dir.Readdirnames(limit)
 	return names
 }

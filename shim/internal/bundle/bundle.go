@@ -31,12 +31,12 @@ func Rewrite(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, erro
 	if err != nil {
 		return nil, err
 	}
-	earlier, err := readRecord(dir)
+	previous, err := readRecord(dir)
 	if err != nil {
 		return nil, err
 	}
-	undone := earlier != nil && earlier.undo(spec)
-	r := record{Before: partsOf(spec)}
+	undone := previous != nil && previous.undo(spec)
+	r := record{Before: fieldsOf(spec)}
 	image := sync.OnceValues(func() ([]string, bool) { return ociimage.Env(dir, id, spec) })
 	dropped := ocispec.DropInherited(spec, image)
 	claim, err := ocigrant.New(api.NewClient(socket), id, spec)
@@ -46,8 +46,8 @@ func Rewrite(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, erro
 	case claim == nil && dropped:
 		return nil, r.commit(dir, spec)
 	case claim == nil && undone:
-		return nil, errors.Join(partsOf(spec).save(dir), os.Remove(filepath.Join(dir, recordName)))
-	case claim == nil && earlier != nil:
+		return nil, errors.Join(fieldsOf(spec).save(dir), os.Remove(filepath.Join(dir, recordName)))
+	case claim == nil && previous != nil:
 		return nil, os.Remove(filepath.Join(dir, recordName))
 	case claim == nil:
 		return nil, nil
@@ -57,7 +57,7 @@ func Rewrite(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, erro
 		err = r.commit(dir, spec)
 	}
 	if err != nil {
-		claim.Abandon(ctx)
+		claim.Release(ctx)
 		return nil, err
 	}
 	return claim, nil
@@ -68,7 +68,7 @@ func apply(ctx context.Context, claim *ocigrant.Claim, socket string, spec *spec
 	if err != nil {
 		return err
 	}
-	provision, err := claim.Obtain(ctx, nil)
+	provision, err := claim.Acquire(ctx, nil)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func Process(dir string, process json.RawMessage) (json.RawMessage, error) {
 	if err := errors.Join(json.Unmarshal(process, &whole), json.Unmarshal(process, &known)); err != nil {
 		return nil, fmt.Errorf("read the process to exec: %w", err)
 	}
-	if err := whole.set(ocispec.Carry(known.Env, r.Before.Env, r.After.Env), "env"); err != nil {
+	if err := whole.set(ocispec.ApplyEnvDiff(known.Env, r.Before.Env, r.After.Env), "env"); err != nil {
 		return nil, err
 	}
 	return json.Marshal(whole)

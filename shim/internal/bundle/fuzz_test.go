@@ -13,13 +13,13 @@ import (
 // What the runtime reads must be what was meant, however the spec and the record of an earlier run are spelt.
 func FuzzBundle(f *testing.F) {
 	const spec = `{"ociVersion": "1.0.2", "later": [1], "process": {"env": ["A=1"], "cwd": "/"}, "mounts": [{"destination": "/dev/.prorata/a"}], "hooks": {}, `
-	const earlier = `{"before": {"env": ["A=0"]}, "after": {"env": ["A=1"], "rules": [{"allow": true}]}}`
-	f.Add(spec+`"linux": {"resources": {"devices": [{"allow": true}]}}}`, earlier)
-	f.Add(spec+`"linux": {}}`, earlier)
+	const previous = `{"before": {"env": ["A=0"]}, "after": {"env": ["A=1"], "rules": [{"allow": true}]}}`
+	f.Add(spec+`"linux": {"resources": {"devices": [{"allow": true}]}}}`, previous)
+	f.Add(spec+`"linux": {}}`, previous)
 	f.Add(`{"ociVersion": "1.0.2", "Process": {"Env": ["A=1"]}, "LINUX": {"devices": [{"path": "/dev/a"}]}}`, "{}")
 	dir := f.TempDir()
-	f.Fuzz(func(t *testing.T, config, earlier string) {
-		for name, text := range map[string]string{ocispec.ConfigName: config, recordName: earlier} {
+	f.Fuzz(func(t *testing.T, config, previous string) {
+		for name, text := range map[string]string{ocispec.ConfigName: config, recordName: previous} {
 			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 				t.Fatal(err)
 			}
@@ -30,7 +30,7 @@ func FuzzBundle(f *testing.F) {
 			return
 		}
 		r.undo(spec)
-		want := partsOf(spec)
+		want := fieldsOf(spec)
 		want.Env, want.Devices = append(want.Env, "ADDED=1"), nil
 		if err := want.save(dir); err != nil && strings.Contains(err.Error(), "write it as") {
 			return
@@ -40,7 +40,7 @@ func FuzzBundle(f *testing.F) {
 		if spec, err = ocispec.Load(dir); err != nil {
 			t.Fatal(err)
 		}
-		if got := partsOf(spec); !reflect.DeepEqual(got.Env, want.Env) || len(got.Devices) > 0 || !reflect.DeepEqual(keysOf(got.Mounts), keysOf(want.Mounts)) {
+		if got := fieldsOf(spec); !reflect.DeepEqual(got.Env, want.Env) || len(got.Devices) > 0 || !reflect.DeepEqual(keysOf(got.Mounts), keysOf(want.Mounts)) {
 			t.Fatalf("the runtime reads %+v, want %+v", got, want)
 		}
 	})

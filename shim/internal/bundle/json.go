@@ -71,9 +71,9 @@ func writeJSON(path string, value any) error {
 	if err != nil {
 		return err
 	}
-	var folder unix.Stat_t
-	if unix.Stat(filepath.Dir(path), &folder) == nil {
-		_ = file.Chown(int(folder.Uid), int(folder.Gid)) // only root can, as under sudo
+	var dirStat unix.Stat_t
+	if unix.Stat(filepath.Dir(path), &dirStat) == nil {
+		_ = file.Chown(int(dirStat.Uid), int(dirStat.Gid)) // only root can, as under sudo
 	}
 	_, err = file.Write(data)
 	if err = errors.Join(err, file.Close()); err == nil {

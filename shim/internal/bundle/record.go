@@ -19,12 +19,12 @@ import (
 const recordName = "prorata.json"
 
 type record struct {
-	Before parts `json:"before"`
-	After  parts `json:"after"`
+	Before specFields `json:"before"`
+	After  specFields `json:"after"`
 }
 
-// parts is all of a spec that is ever changed.
-type parts struct {
+// specFields is all of a spec that is ever changed.
+type specFields struct {
 	Env     []string                  `json:"env"`
 	Mounts  []specs.Mount             `json:"mounts"`
 	Hooks   specs.Hooks               `json:"hooks"`
@@ -32,8 +32,8 @@ type parts struct {
 	Rules   []specs.LinuxDeviceCgroup `json:"rules"`
 }
 
-func partsOf(spec *specs.Spec) parts {
-	p := parts{Mounts: slices.Clone(spec.Mounts)}
+func fieldsOf(spec *specs.Spec) specFields {
+	p := specFields{Mounts: slices.Clone(spec.Mounts)}
 	if spec.Process != nil {
 		p.Env = slices.Clone(spec.Process.Env)
 	}
@@ -52,7 +52,7 @@ func partsOf(spec *specs.Spec) parts {
 
 // commit writes a changed spec to its bundle, and the record of what it was before.
 func (r record) commit(dir string, spec *specs.Spec) error {
-	r.After = partsOf(spec)
+	r.After = fieldsOf(spec)
 	if err := writeJSON(filepath.Join(dir, recordName), r); err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (r record) undo(spec *specs.Spec) bool {
 	if spec.Process == nil || spec.Linux == nil || spec.Hooks == nil || !slices.ContainsFunc(spec.Mounts, isOurs) {
 		return false
 	}
-	spec.Process.Env = ocispec.Carry(spec.Process.Env, r.After.Env, r.Before.Env)
+	spec.Process.Env = ocispec.ApplyEnvDiff(spec.Process.Env, r.After.Env, r.Before.Env)
 	spec.Mounts = revert(spec.Mounts, r.After.Mounts, r.Before.Mounts)
 	spec.Hooks.CreateRuntime = revert(spec.Hooks.CreateRuntime, r.After.Hooks.CreateRuntime, r.Before.Hooks.CreateRuntime)
 	spec.Hooks.CreateContainer = revert(spec.Hooks.CreateContainer, r.After.Hooks.CreateContainer, r.Before.Hooks.CreateContainer)
@@ -111,7 +111,7 @@ func keysOf[T any](list []T) (keys []string) {
 }
 
 // save changes only these parts of the file, which may have fields from a later specification.
-func (p parts) save(dir string) error {
+func (p specFields) save(dir string) error {
 	path := filepath.Join(dir, ocispec.ConfigName)
 	config, err := readObject(path)
 	if err != nil {

@@ -14,7 +14,7 @@ func TestSavingKeepsFieldsThatAreNotKnown(t *testing.T) {
 	if err := os.WriteFile(path, []byte(before), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	if err := (parts{Env: []string{"A=2"}}).save(dir); err != nil {
+	if err := (specFields{Env: []string{"A=2"}}).save(dir); err != nil {
 		t.Fatal(err)
 	}
 	if got, err := os.ReadFile(path); string(got) != want {
