@@ -25,7 +25,7 @@ const (
 
 func (h *apiHandler) newDashboard() http.Handler {
 	mux := http.NewServeMux()
-	page := dashboard.Handler(func(w http.ResponseWriter, r *http.Request) (dashboard.Board, bool) {
+	page := dashboard.Handler(func(w http.ResponseWriter, r *http.Request) (dashboard.Snapshot, bool) {
 		b, err := h.dashboardFor(r.Context(), tokenOf(r))
 		if err != nil {
 			h.fail(w, err)
@@ -38,10 +38,10 @@ func (h *apiHandler) newDashboard() http.Handler {
 
 // dashboardFor builds the dashboard for a token. It shows devices only if the token may read nodes, and names only the
 // jobs that the token may read.
-func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Board, error) {
+func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Snapshot, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	b := dashboard.Board{Title: "cluster", Cards: []dashboard.Card{}, Queue: []dashboard.Gang{}}
+	b := dashboard.Snapshot{Title: "cluster", Devices: []dashboard.Device{}, Queue: []dashboard.Gang{}}
 	queue, err := o.QueueFor(ctx, token)
 	if err != nil {
 		return b, err
@@ -84,7 +84,7 @@ func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Bo
 			readable[allocation.Job.Namespace] = status != http.StatusForbidden
 		}
 		stats := statsByNode[site.ID]
-		b.Cards = append(b.Cards, cardsOf(site, stats, mayRead)...)
+		b.Devices = append(b.Devices, cardsOf(site, stats, mayRead)...)
 		if stats.err != nil {
 			unresponsive = append(unresponsive, fmt.Sprintf("%s (%v)", site.Name, stats.err))
 		}
@@ -94,10 +94,10 @@ func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Bo
 			fmt.Sprintf("The use is not known on %d node(s), such as %s.", len(unresponsive), unresponsive[0]),
 		}
 	}
-	return o.stats.history.Added(b), nil
+	return o.stats.history.Attach(b), nil
 }
 
-func cardsOf(site *cluster.Site, stats nodeStats, readable func(namespace string) bool) (cards []dashboard.Card) {
+func cardsOf(site *cluster.Site, stats nodeStats, readable func(namespace string) bool) (cards []dashboard.Device) {
 	for i, group := range site.Groups {
 		if group.Shared() {
 			cards = append(cards, cardOf(site, i, stats.groups[group.GroupID], readable))
@@ -106,9 +106,9 @@ func cardsOf(site *cluster.Site, stats nodeStats, readable func(namespace string
 	return cards
 }
 
-func cardOf(site *cluster.Site, index int, stats groupStats, readable func(namespace string) bool) dashboard.Card {
+func cardOf(site *cluster.Site, index int, stats groupStats, readable func(namespace string) bool) dashboard.Device {
 	group := site.Groups[index]
-	card := dashboard.Card{
+	card := dashboard.Device{
 		ID: site.ID + "/" + group.Name, Name: fmt.Sprintf("%d of %s", group.Index, site.Name), Model: group.Model,
 		Shares:  site.Capacity.Instances[index] + len(group.Unhealthy),
 		Free:    max(site.Free.Instances[index], 0),
@@ -153,9 +153,9 @@ func cardOf(site *cluster.Site, index int, stats groupStats, readable func(names
 	card.Stranded = max(card.Shares-held-card.Free, 0)
 	switch {
 	case !site.Open:
-		card.Close("the node takes no allocations")
+		card.MarkUnavailable("the node takes no allocations")
 	case card.Free > 0 && (site.Free.CPU < minCPU || site.Free.MemoryMB < minMemoryMB):
-		card.Close("the node has no CPU or memory left")
+		card.MarkUnavailable("the node has no CPU or memory left")
 	case card.Stranded > 0 && group.Pooled:
 		card.Problem = "unhealthy, cordoned or in use outside Nomad"
 	case card.Stranded > 0 && flagOf(group, nomadkeys.Cordoned):

@@ -57,7 +57,7 @@ func (c *statsCache) wanted(snapshot *cluster.Snapshot) bool {
 	c.history.Expire(time.Now())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	wanted := time.Since(c.lastViewed) < dashboard.Span
+	wanted := time.Since(c.lastViewed) < dashboard.Retention
 	maps.DeleteFunc(c.nodes, func(id string, _ nodeStats) bool {
 		return !wanted || !hasStats(snapshot.Site(id))
 	})
@@ -169,7 +169,7 @@ func (g groupStats) addTo(tenant *dashboard.Tenant, ids []string) {
 		refusals += refused
 	}
 	if refusals > 0 {
-		tenant.Remarks = fmt.Sprintf("%.0f refused", refusals)
+		tenant.Notes = fmt.Sprintf("%.0f refused", refusals)
 	}
 }
 

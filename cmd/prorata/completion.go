@@ -15,8 +15,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
 
-// completionLimit keeps a stuck hypervisor from holding up the shell.
-const completionLimit = 2 * time.Second
+// completionTimeout keeps a stuck hypervisor from holding up the shell.
+const completionTimeout = 2 * time.Second
 
 // addCompletions goes by the words that stand for arguments in the help, such as GRANT and FILE, so a
 // new command needs nothing more.
@@ -37,9 +37,9 @@ func addCompletions(cmd *cobra.Command) {
 func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
 	switch operands := strings.TrimPrefix(cmd.Use, cmd.Name()+" "); {
 	case operands == "GRANT":
-		return once(fromStatus(grantIDs))
+		return firstArgOnly(fromStatus(grantIDs))
 	case operands == "ALLOC":
-		return once(fromStatus(tenantNames))
+		return firstArgOnly(fromStatus(tenantNames))
 	case operands == "DEVICE...":
 		return fromStatus(deviceNames)
 	case slices.ContainsFunc([]string{"CMD", "ROOT", "EXPORT"}, func(word string) bool { return strings.Contains(operands, word) }), operands == "FILE":
@@ -85,7 +85,7 @@ func oneOf(words ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 }
 
-func once(complete cobra.CompletionFunc) cobra.CompletionFunc {
+func firstArgOnly(complete cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
@@ -115,7 +115,7 @@ type choices = [][2]string
 // fromStatus offers nothing while no hypervisor answers.
 func fromStatus(list func(api.Status) choices) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) (words []cobra.Completion, _ cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionLimit)
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		status, _ := api.NewClient(api.Socket()).Status(ctx)
 		seen := slices.Clone(args)

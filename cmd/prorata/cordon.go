@@ -54,5 +54,5 @@ func changeCordon(ctx context.Context, change api.Cordon, asJSON bool) error {
 	if asJSON {
 		return report.JSON(os.Stdout, map[string]any{"devices": devices})
 	}
-	return report.Phases(os.Stdout, devices)
+	return report.CordonStates(os.Stdout, devices)
 }

@@ -28,10 +28,10 @@ func doctorCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			deadline := time.Now().Add(wait)
-			found, err := examine(cmd.Context(), flags, engines)
+			found, err := runDoctor(cmd.Context(), flags, engines)
 			for err == nil && found.Faults > 0 && time.Now().Before(deadline) && cmd.Context().Err() == nil {
 				time.Sleep(min(2*time.Second, time.Until(deadline)))
-				found, err = examine(cmd.Context(), flags, engines)
+				found, err = runDoctor(cmd.Context(), flags, engines)
 			}
 			if err == nil && asJSON {
 				err = report.JSON(os.Stdout, found)
@@ -58,7 +58,7 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
-func examine(ctx context.Context, flags hostFlags, engines doctor.Engines) (doctor.Report, error) {
+func runDoctor(ctx context.Context, flags hostFlags, engines doctor.Engines) (doctor.Report, error) {
 	tree, err := install.Own()
 	if err != nil {
 		return doctor.Report{}, err
@@ -69,5 +69,5 @@ func examine(ctx context.Context, flags hostFlags, engines doctor.Engines) (doct
 		Tree: tree, Version: install.Version, Socket: api.Socket(), Engines: engines,
 		ConfigError: configError, Nomad: host.Nomad, Reschedules: rescheduleAfter != nil,
 		Discover: func(ctx context.Context) (report.Discovery, error) { return discover(ctx, flags) },
-	}.Examine(ctx), nil
+	}.Run(ctx), nil
 }

@@ -46,9 +46,9 @@ func hasChildren() bool {
 	return !errors.Is(err, unix.ECHILD)
 }
 
-// become replaces this process with a command, which it looks for on the PATH of env. No process is
+// execCommand replaces this process with a command, which it looks for on the PATH of env. No process is
 // left in between to lose a signal or to be killed apart from the command.
-func become(args, env []string) error {
+func execCommand(args, env []string) error {
 	for _, entry := range env {
 		if dirs, ok := strings.CutPrefix(entry, "PATH="); ok {
 			if err := os.Setenv("PATH", dirs); err != nil {

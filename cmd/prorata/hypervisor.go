@@ -53,7 +53,7 @@ func hypervisorCommand() *cobra.Command {
 			} else if ctx.Err() != nil {
 				return nil
 			}
-			return startAgain(inherited)
+			return reexec(inherited)
 		},
 	}
 	flags.register(cmd)
@@ -94,17 +94,17 @@ func (h *host) options() (options hypervisor.Options, err error) {
 }
 
 func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (err error) {
-	hangUps := make(chan os.Signal, 1)
-	signal.Notify(hangUps, syscall.SIGHUP) // from the first, since it would end the process
+	sighup := make(chan os.Signal, 1)
+	signal.Notify(sighup, syscall.SIGHUP) // from the first, since it would end the process
 	output, err := logging.NewHandler(os.Stderr, daemon.logLevel, daemon.logFormat)
 	if err != nil {
 		return err
 	}
-	first, err := flags.load()
+	initial, err := flags.load()
 	if err != nil {
 		return err
 	}
-	options, err := first.options()
+	options, err := initial.options()
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	handler := logrepeat.New(output)
 	defer handler.Close()
 	options.Preload, options.Strategy, options.Scheduler = tree.Preload(), daemon.strategy, daemon.scheduler
-	options.Hostname, options.Version, options.Log = first.name, install.Version, slog.New(handler)
+	options.Hostname, options.Version, options.Log = initial.name, install.Version, slog.New(handler)
 	options.Ready = func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyReady) } // systemd says so if it hears nothing
 
 	if options.Home, err = hypervisor.ClaimApart(daemon.stateDir, api.Socket(), daemon.socketsDir); err != nil {
@@ -123,26 +123,26 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	}
 	defer func() { err = errors.Join(err, options.Home.Close()) }()
 	if flags.sim != "" {
-		if err := first.simulate(filepath.Join(options.Home.StateDir, "sim"), flags.sim); err != nil {
+		if err := initial.simulate(filepath.Join(options.Home.StateDir, "sim"), flags.sim); err != nil {
 			return err
 		}
-		options.Log.Info("the devices are simulated", "root", first.DriverRoot)
+		options.Log.Info("the devices are simulated", "root", initial.DriverRoot)
 	}
 	// A card's faults outlast a crash. A stop or a reboot is the chance to reset it, and clears them.
-	first.xidFile = strings.TrimSuffix(options.Home.Socket, ".sock") + ".xids"
-	if options.Vendors, err = first.vendors(); err != nil {
+	initial.xidFile = strings.TrimSuffix(options.Home.Socket, ".sock") + ".xids"
+	if options.Vendors, err = initial.vendors(); err != nil {
 		return err
 	}
-	options.Reread = func() (hypervisor.Options, error) { return reread(flags, first) }
+	options.Reread = func() (hypervisor.Options, error) { return reloadOptions(flags, initial) }
 
 	h, err := hypervisor.Open(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer h.Close()
-	defer reloadOn(ctx, hangUps, h)()
+	defer reloadOn(ctx, sighup, h)()
 	if err = daemon.monitoring.run(ctx, h, options.Log); err == nil || errors.Is(err, hypervisor.ErrStartAgain) {
-		_ = os.Remove(first.xidFile) // there is seldom one
+		_ = os.Remove(initial.xidFile) // there is seldom one
 	}
 	return err
 }

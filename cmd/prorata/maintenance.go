@@ -19,7 +19,7 @@ import (
 )
 
 // A driver that is not in persistence mode takes seconds to start for each card.
-const maintenancePatience = 3 * time.Minute
+const maintenanceTimeout = 3 * time.Minute
 
 func maintenanceCommand() *cobra.Command {
 	var asJSON bool
@@ -68,12 +68,12 @@ func setMaintenance(ctx context.Context, on bool) (before, after api.Status, err
 	if err := client.SetMaintenance(ctx, on); err != nil {
 		return before, after, err
 	}
-	for began := time.Now(); time.Since(began) < maintenancePatience; time.Sleep(50 * time.Millisecond) {
+	for start := time.Now(); time.Since(start) < maintenanceTimeout; time.Sleep(50 * time.Millisecond) {
 		if after, err = client.Status(ctx); err == nil && after.Maintenance == on {
 			return before, after, nil
 		}
 	}
-	return before, after, fmt.Errorf("the hypervisor has not come back in %s; see its log", maintenancePatience)
+	return before, after, fmt.Errorf("the hypervisor has not come back in %s; see its log", maintenanceTimeout)
 }
 
 func missingDevices(before, after api.Status) (err error) {
@@ -97,10 +97,10 @@ func inheritableDescriptors() (fds []int, err error) {
 	return fds, err
 }
 
-// startAgain replaces this process with a new one of the program, under the same pid. Only the
+// reexec replaces this process with a new one of the program, under the same pid. Only the
 // inherited descriptors stay open, since a setting may name one as /dev/fd/N.
-func startAgain(inherited []int) error {
-	program, err := os.Executable()
+func reexec(inherited []int) error {
+	executable, err := os.Executable()
 	if err != nil {
 		return err
 	}
@@ -114,5 +114,5 @@ func startAgain(inherited []int) error {
 		}
 	}
 	signal.Ignore(syscall.SIGHUP) // which lasts until the new one handles it
-	return fmt.Errorf("start %s again: %w", program, syscall.Exec(program, os.Args, os.Environ()))
+	return fmt.Errorf("start %s again: %w", executable, syscall.Exec(executable, os.Args, os.Environ()))
 }

@@ -41,11 +41,11 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 		}
 		log.Info("serving metrics", "address", listener.Addr().String())
 		routes, history := telemetry.Routes(h.Snapshot), &dashboard.History{}
-		look := func() dashboard.Board { return dashboard.OfHost(h.Snapshot()) }
-		routes.Handle("/", dashboard.Handler(func(http.ResponseWriter, *http.Request) (dashboard.Board, bool) {
-			return history.Added(look()), true
+		snapshot := func() dashboard.Snapshot { return dashboard.FromStatus(h.Snapshot()) }
+		routes.Handle("/", dashboard.Handler(func(http.ResponseWriter, *http.Request) (dashboard.Snapshot, bool) {
+			return history.Attach(snapshot()), true
 		}))
-		tasks.Go(func() error { history.Run(ctx, look); return nil })
+		tasks.Go(func() error { history.Run(ctx, snapshot); return nil })
 		tasks.Go(func() error { return telemetry.Serve(ctx, listener, routes) })
 	}
 	if file != nil {

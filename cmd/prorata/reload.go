@@ -35,7 +35,7 @@ func reloadCommand() *cobra.Command {
 	return cmd
 }
 
-func reread(flags hostFlags, first host) (hypervisor.Options, error) {
+func reloadOptions(flags hostFlags, initial host) (hypervisor.Options, error) {
 	if err := flags.checkRereadable(); err != nil {
 		return hypervisor.Options{}, err
 	}
@@ -44,7 +44,7 @@ func reread(flags hostFlags, first host) (hypervisor.Options, error) {
 		return hypervisor.Options{}, err
 	}
 	if flags.sim != "" {
-		next.DriverRoot, next.AscendDriverRoot = first.DriverRoot, first.AscendDriverRoot
+		next.DriverRoot, next.AscendDriverRoot = initial.DriverRoot, initial.AscendDriverRoot
 	}
 	options, err := next.options()
 	if err == nil {

@@ -76,5 +76,5 @@ func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
 			return slices.Contains(tree.Preload(), library)
 		}), ":")
 	}
-	return become(command, device.Edits{Env: env, LibraryDirs: []string{tree.Remote()}}.Environ(os.Environ()))
+	return execCommand(command, device.Edits{Env: env, LibraryDirs: []string{tree.Remote()}}.Environ(os.Environ()))
 }

@@ -23,7 +23,7 @@ func canRemoveCommand() *cobra.Command {
 			"It asks the hypervisor. If none answers, it looks for tenants among the host's processes.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			removal, err := judgeRemoval(cmd.Context())
+			removal, err := checkRemoval(cmd.Context())
 			if err == nil && asJSON {
 				err = report.JSON(os.Stdout, removal)
 			} else if err == nil {
@@ -39,7 +39,7 @@ func canRemoveCommand() *cobra.Command {
 	return cmd
 }
 
-func judgeRemoval(ctx context.Context) (report.Removal, error) {
+func checkRemoval(ctx context.Context) (report.Removal, error) {
 	status, err := api.NewClient(api.Socket()).Status(ctx)
 	if !errors.Is(err, api.ErrUnreachable) {
 		return report.RemovalByStatus(status), err

@@ -14,21 +14,21 @@ import (
 )
 
 func resizeCommands() []*cobra.Command {
-	freeze := amendCommand((*api.Client).Freeze)
+	freeze := updateGrantCommand((*api.Client).Freeze)
 	freeze.Use, freeze.Short = "freeze GRANT", "Stop a grant's launches"
 	freeze.Long = "Stop a grant's launches until it is thawed. Work that is in flight runs to its end, and the tenant keeps its memory."
-	thaw := amendCommand((*api.Client).Thaw)
+	thaw := updateGrantCommand((*api.Client).Thaw)
 	thaw.Use, thaw.Short = "thaw GRANT", "Resume a frozen grant's launches"
 	return []*cobra.Command{resizeCommand(), freeze, thaw}
 }
 
-// amendCommand returns a command that changes a grant, and prints it as it then is.
-func amendCommand(amend func(*api.Client, context.Context, string) (api.Grant, error)) *cobra.Command {
+// updateGrantCommand returns a command that changes a grant, and prints it as it then is.
+func updateGrantCommand(update func(*api.Client, context.Context, string) (api.Grant, error)) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			grant, err := amend(api.NewClient(api.Socket()), cmd.Context(), args[0])
+			grant, err := update(api.NewClient(api.Socket()), cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
@@ -47,7 +47,7 @@ func amendCommand(amend func(*api.Client, context.Context, string) (api.Grant, e
 
 func resizeCommand() *cobra.Command {
 	var resize api.Resize
-	cmd := amendCommand(func(client *api.Client, ctx context.Context, id string) (api.Grant, error) {
+	cmd := updateGrantCommand(func(client *api.Client, ctx context.Context, id string) (api.Grant, error) {
 		if resize == (api.Resize{}) {
 			return api.Grant{}, errors.New("give --memory, --compute or --compute-limit")
 		}

@@ -45,7 +45,7 @@ func runCommand() *cobra.Command {
 			for _, warning := range reservation.Grant.Warnings {
 				report.Warning(os.Stderr, warning)
 			}
-			return enter(reservation, args)
+			return execTenant(reservation, args)
 		},
 	}
 	cmd.Flags().SetInterspersed(false)

@@ -49,7 +49,7 @@ func simRunCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return become(args[1:], root.Edits().Environ(os.Environ()))
+			return execCommand(args[1:], root.Edits().Environ(os.Environ()))
 		},
 		DisableFlagsInUseLine: true,
 	}
@@ -69,9 +69,9 @@ func temporaryDir() (string, error) {
 		return "", err
 	}
 	// The outer shell exits at once, so that the command finds no child that it did not start.
-	janitor := exec.Command("/bin/sh", "-c", `(read -r _ <&3; rm -rf -- "$0") &`, dir)
-	janitor.ExtraFiles, janitor.SysProcAttr = []*os.File{reader}, &syscall.SysProcAttr{Setsid: true}
-	if err := janitor.Run(); err != nil {
+	cleaner := exec.Command("/bin/sh", "-c", `(read -r _ <&3; rm -rf -- "$0") &`, dir)
+	cleaner.ExtraFiles, cleaner.SysProcAttr = []*os.File{reader}, &syscall.SysProcAttr{Setsid: true}
+	if err := cleaner.Run(); err != nil {
 		return "", errors.Join(err, os.Remove(dir))
 	}
 	// Unlike the original, this copy stays open across exec.
@@ -107,7 +107,7 @@ func simFaultCommand() *cobra.Command {
 				}
 				return root.SetPIDs(pids)
 			}
-			fault, ok := map[string]simroot.Fault{"lost": simroot.Lost, "hang": simroot.Hung, "clear": simroot.Sound}[args[2]]
+			fault, ok := map[string]simroot.Fault{"lost": simroot.Lost, "hang": simroot.Hung, "clear": simroot.Healthy}[args[2]]
 			if !ok || len(args) == 4 {
 				return errors.New("the faults are: xid N, lost, hang, clear, pids host|own|mixed")
 			}
@@ -122,14 +122,14 @@ func simStatusCommand() *cobra.Command {
 		Short: "Print the simulator's own account of memory, busy time and vNPUs, as JSON",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			truth, err := simroot.Root(args[0]).Truth()
-			account := map[string]any{"devices": truth}
+			devices, err := simroot.Root(args[0]).Devices()
+			output := map[string]any{"devices": devices}
 			if npus, _ := simroot.Root(args[0]).NPUs(); len(npus) > 0 {
-				account["npus"] = npus
+				output["npus"] = npus
 			} else if err != nil {
 				return err
 			}
-			return report.JSON(os.Stdout, account)
+			return report.JSON(os.Stdout, output)
 		},
 	}
 	cmd.Flags().Bool("json", true, "print JSON, as it always does")

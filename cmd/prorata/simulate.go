@@ -40,7 +40,7 @@ func simulateCommand() *cobra.Command {
 		Args:                  cobra.NoArgs,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.settle(cmd.Flags().Changed); err != nil {
+			if err := f.applyDefaults(cmd.Flags().Changed); err != nil {
 				return err
 			}
 			return f.simulate(cmd.Context())
@@ -63,8 +63,8 @@ func simulateCommand() *cobra.Command {
 	return cmd
 }
 
-// settle checks the flags, and fills in the defaults that depend on others.
-func (f *simulateFlags) settle(given func(flag string) bool) error {
+// applyDefaults checks the flags, and fills in the defaults that depend on others.
+func (f *simulateFlags) applyDefaults(given func(flag string) bool) error {
 	switch {
 	case f.nodes == "" || f.jobs == "":
 		return errors.New("give both lists, as in: prorata simulate --nodes nodes.csv --jobs jobs.csv")
@@ -146,10 +146,10 @@ func (f *simulateFlags) compare(ctx context.Context) (none simulate.Comparison, 
 	if unknown := experiment.UnknownModels(); unknown != "" {
 		report.Warning(os.Stderr, unknown)
 	}
-	if misfits, err := experiment.Misfits(ctx); err != nil {
+	if unschedulable, err := experiment.Unschedulable(ctx); err != nil {
 		return none, err
-	} else if misfits != "" {
-		report.Warning(os.Stderr, misfits)
+	} else if unschedulable != "" {
+		report.Warning(os.Stderr, unschedulable)
 	}
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		bar := simulate.NewBar(os.Stderr)

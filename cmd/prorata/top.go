@@ -21,9 +21,9 @@ import (
 
 const (
 	// enterScreen also hides the cursor, and keeps a line of wide letters from wrapping.
-	enterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l"
-	leaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
-	keyPatience = 100 * time.Millisecond
+	enterScreen     = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+	leaveScreen     = "\x1b[?7h\x1b[?25h\x1b[?1049l"
+	keyPollInterval = 100 * time.Millisecond
 )
 
 func topCommand() *cobra.Command {
@@ -39,10 +39,10 @@ func topCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return report.JSON(os.Stdout, dashboard.OfHost(status))
+				return report.JSON(os.Stdout, dashboard.FromStatus(status))
 			}
 			if once || !term.IsTerminal(unix.Stdin) || !term.IsTerminal(unix.Stdout) || os.Getenv("TERM") == "dumb" {
-				_, err := fmt.Println(strings.TrimSpace(strings.Join(report.Board(dashboard.OfHost(status), 80, false), "\n")))
+				_, err := fmt.Println(strings.TrimSpace(strings.Join(report.Top(dashboard.FromStatus(status), 80, false), "\n")))
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
@@ -57,11 +57,11 @@ func topCommand() *cobra.Command {
 
 // top is the screen of a terminal.
 type top struct {
-	client  *api.Client
-	status  api.Status
-	trouble error
-	first   int // the line at the top
-	drawn   string
+	client     *api.Client
+	status     api.Status
+	refreshErr error
+	first      int // the line at the top
+	drawn      string
 }
 
 func (t *top) run(ctx context.Context) (err error) {
@@ -74,10 +74,10 @@ func (t *top) run(ctx context.Context) (err error) {
 		fmt.Print(leaveScreen)
 		err = errors.Join(err, term.Restore(unix.Stdin, before))
 	}()
-	for asked := time.Now(); ctx.Err() == nil; {
-		if time.Since(asked) >= time.Second {
+	for lastRefresh := time.Now(); ctx.Err() == nil; {
+		if time.Since(lastRefresh) >= time.Second {
 			t.refresh(ctx)
-			asked = time.Now()
+			lastRefresh = time.Now()
 		}
 		page := t.draw()
 		keys, err := readKeys()
@@ -96,7 +96,7 @@ func (t *top) refresh(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	status, err := t.client.Status(ctx)
-	if t.trouble = err; err == nil {
+	if t.refreshErr = err; err == nil {
 		t.status = status
 	}
 }
@@ -107,14 +107,14 @@ func (t *top) draw() int {
 	if err != nil || min(width, height) == 0 {
 		width, height = 80, 24
 	}
-	lines, page := report.Board(dashboard.OfHost(t.status), width, os.Getenv("NO_COLOR") == ""), max(height-1, 1)
+	lines, page := report.Top(dashboard.FromStatus(t.status), width, os.Getenv("NO_COLOR") == ""), max(height-1, 1)
 	t.first = max(min(t.first, len(lines)-page), 0)
 	head := fmt.Sprintf("prorata on %q: %d grant(s).  q quits", t.status.Hostname, len(t.status.Grants))
 	if len(lines) > page {
 		head += ", arrows scroll"
 	}
-	if t.trouble != nil {
-		head = fmt.Sprintf("NOT UP TO DATE: %q", t.trouble)
+	if t.refreshErr != nil {
+		head = fmt.Sprintf("NOT UP TO DATE: %q", t.refreshErr)
 	}
 	shown := append([]string{head}, lines[t.first:min(t.first+page, len(lines))]...)
 	for i, line := range shown {
@@ -135,7 +135,7 @@ func (t *top) draw() int {
 
 // readKeys waits a moment for some. The end of the input reads as Ctrl-D.
 func readKeys() (string, error) {
-	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, int(keyPatience.Milliseconds()))
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, int(keyPollInterval.Milliseconds()))
 	if errors.Is(err, unix.EINTR) || ready == 0 {
 		return "", nil
 	} else if err != nil {

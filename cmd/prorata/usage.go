@@ -32,7 +32,7 @@ func explainCommand() *cobra.Command {
 			if asJSON {
 				return report.JSON(os.Stdout, map[string]any{"grants": stories})
 			}
-			return report.Stories(os.Stdout, stories)
+			return report.Histories(os.Stdout, stories)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

@@ -40,14 +40,14 @@ func reserveAside(h rig.Host, request api.Request) {
 func TestAscendSurvivesAKillAtEachStep(t *testing.T) {
 	t.Parallel()
 	one := api.Request{Shares: 1}
-	create := func(mishap simroot.Mishap) func(rig.Host) {
+	create := func(mishap simroot.FaultMode) func(rig.Host) {
 		return func(h rig.Host) {
 			h.InjectNPUFaults(simroot.NPUFaults{Create: mishap})
 			reserveAside(h, one)
 			awaitStall(h)
 		}
 	}
-	destroy := func(mishap simroot.Mishap) func(rig.Host) {
+	destroy := func(mishap simroot.FaultMode) func(rig.Host) {
 		return func(h rig.Host) {
 			h.InjectNPUFaults(simroot.NPUFaults{Destroy: mishap})
 			h.Release(h.Reserve(one))
@@ -102,7 +102,7 @@ func TestAscendSurvivesAKillAtEachStep(t *testing.T) {
 func TestAscendFailedCreateLeavesNothing(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "310p3")
-	for mishap, reason := range map[simroot.Mishap]string{simroot.FailBefore: "-8009", simroot.FailAfter: "-8006"} {
+	for mishap, reason := range map[simroot.FaultMode]string{simroot.FailBefore: "-8009", simroot.FailAfter: "-8006"} {
 		h.InjectNPUFaults(simroot.NPUFaults{Create: mishap})
 		h.ExpectRefusal(api.Request{Shares: 4}, "device npu0 (310P3): create a vNPU of template vir04", reason)
 		must.Equal(t, "the vNPUs", h.VNPUs(), "")

@@ -138,10 +138,10 @@ func TestHealthFollowsGPUsThatAreLostOrHang(t *testing.T) {
 	grant := h.Reserve(api.Request{Shares: 1})
 	must.Equal(t, "the GPU chosen", grant.Grant.Devices[0].UUID, h.Status().Devices[2].UUID)
 
-	must.NoError(t, h.Simulator().SetFault("1", simroot.Sound))
+	must.NoError(t, h.Simulator().SetFault("1", simroot.Healthy))
 	must.Equal(t, "what a tenant's NVML finds", h.Probe(grant).Do("nvml=0")["uuid"], grant.Grant.Devices[0].UUID)
 	h.AwaitWarning("card 0") // a rediscovery has met the lost GPU
 	awaitHealth(h, "fallen off the bus", "", "")
-	must.NoError(t, h.Simulator().SetFault("0", simroot.Sound))
+	must.NoError(t, h.Simulator().SetFault("0", simroot.Healthy))
 	awaitHealth(h, "", "", "")
 }

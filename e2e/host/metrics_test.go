@@ -31,7 +31,7 @@ func TestMetricsAgreeWithTheSimulator(t *testing.T) {
 		grant := h.Reserve(request)
 		loads, ids = append(loads, h.Load("", grant)), append(ids, grant.Grant.ID)
 		loads[i].AwaitLaunches(10)
-		truth, err := h.Simulator().Truth()
+		truth, err := h.Simulator().Devices()
 		must.NoError(t, err)
 		held := float64(truth[gpu].HeldBytes[loads[i].Process.Pid])
 		h.AwaitMetric("prorata_grant_memory_used_bytes", ids[i], held)

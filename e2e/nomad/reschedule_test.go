@@ -50,7 +50,7 @@ func TestTasksAreMovedOffAFailedGPUWhenConfigured(t *testing.T) {
 	// which would warn that the token may not stop allocations.
 	must.NoError(t, c.Simulator().SetFault("2", simroot.Lost))
 	c.AwaitShares(100, "fallen off the bus")
-	must.NoError(t, c.Simulator().SetFault("2", simroot.Sound))
+	must.NoError(t, c.Simulator().SetFault("2", simroot.Healthy))
 	c.AwaitShares(200, "fallen off the bus")
 	must.NoError(t, c.Simulator().SetFault("2", simroot.Lost))
 	c.AwaitShares(100, "fallen off the bus")

@@ -93,9 +93,9 @@ func TestThePagesAndTop(t *testing.T) {
 		must.AwaitText(t, screen, lopsided.Grant.ID)
 		tmux("resize-window", "-x", "102", "-y", "20")
 		must.Contain(t, must.Succeed(t, c.Prorata("top")), rig.AwkwardPrinted, "40 stranded")
-		var picture dashboard.Board
+		var picture dashboard.Snapshot
 		must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, c.Prorata("top", "--json"))), &picture))
-		must.Equal(t, "a tenant in JSON", picture.Cards[0].Tenants[0].Name,
+		must.Equal(t, "a tenant in JSON", picture.Devices[0].Tenants[0].Name,
 			"default/"+rig.AwkwardName+"/"+testbed.TaskName)
 		c.Crash()
 		must.AwaitText(t, screen, "NOT UP TO DATE", "train")
@@ -131,11 +131,11 @@ func TestTheClusterPageShowsWhatATokenMayRead(t *testing.T) {
 			status, body := rig.Host{T: t}.Fetch(o.URLs["API"]+"/prorata/board.json", func(r *http.Request) {
 				r.Header.Set("X-Nomad-Token", token)
 			})
-			var b dashboard.Board
+			var b dashboard.Snapshot
 			if json.Unmarshal([]byte(body), &b) != nil {
 				return fmt.Sprint(status, " ", body)
 			}
-			return fmt.Sprint(len(b.Cards), " cards ", body)
+			return fmt.Sprint(len(b.Devices), " cards ", body)
 		}
 	}
 	must.AwaitText(t, see(f.Server.Token), "2 cards", "private/hidden", "default/open",

@@ -189,7 +189,7 @@ func TestRemoteClientsShareTheWorkersComputeLimit(t *testing.T) {
 	first.Finish()
 	second.Finish()
 	elapsed := time.Since(start)
-	truth, err := h.Simulator().Truth()
+	truth, err := h.Simulator().Devices()
 	must.NoError(t, err)
 	busy := truth[0].TotalBusy
 	t.Logf("the GPU was busy for %v of %v", busy, elapsed)

@@ -221,7 +221,7 @@ func (s *soak) awaitProblem(t *testing.T, uuid, problem string, provoke func()) 
 }
 
 func (s *soak) uuid(t *testing.T, gpu int) string {
-	truth, err := s.cluster.Simulator().Truth()
+	truth, err := s.cluster.Simulator().Devices()
 	must.NoError(t, err)
 	return truth[gpu].UUID
 }
@@ -254,6 +254,6 @@ func (s *soak) removeGPU(ctx context.Context, t *testing.T, random *rand.Rand) {
 	s.awaitProblem(t, uuid, "fallen off the bus", func() {})
 	s.tally.Add(gpuRemoved)
 	rest(ctx, random, 4*time.Second)
-	must.NoError(t, simulator.SetFault(uuid, simroot.Sound))
+	must.NoError(t, simulator.SetFault(uuid, simroot.Healthy))
 	s.awaitProblem(t, uuid, "", func() {})
 }

@@ -35,9 +35,9 @@ type soakHolder struct {
 // so it is read twice: as no process frees anything, those that live through both readings held at least
 // the lesser figures in between.
 func (s *soak) holders(t *testing.T) (holders []soakHolder) {
-	first, err := s.cluster.Simulator().Truth()
+	first, err := s.cluster.Simulator().Devices()
 	must.NoError(t, err)
-	second, err := s.cluster.Simulator().Truth()
+	second, err := s.cluster.Simulator().Devices()
 	must.NoError(t, err)
 	for gpu := range first {
 		for pid, bytes := range first[gpu].HeldBytes {

@@ -178,7 +178,7 @@ func (s *soak) remains(t *testing.T) []string {
 	for _, d := range c.Status().Devices {
 		note("device", fmt.Sprintf("%d with %d bytes free", d.Index, d.FreeMemoryBytes))
 	}
-	truth, err := c.Simulator().Truth()
+	truth, err := c.Simulator().Devices()
 	must.NoError(t, err)
 	for _, gpu := range truth {
 		note("memory", fmt.Sprint("held on ", gpu.UUID, ": ", gpu.HeldBytes))

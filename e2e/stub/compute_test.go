@@ -21,7 +21,7 @@ import (
 func expectCap(h rig.Host, limit float64, began time.Time, loads ...rig.Load) {
 	h.T.Helper()
 	h.ExpectBusy(limit*0.6, limit*1.3, loads...)
-	truth, err := h.Simulator().Truth()
+	truth, err := h.Simulator().Devices()
 	must.NoError(h.T, err)
 	// What it may have saved, and a kernel or two.
 	most := time.Duration(limit/100*1.1*float64(time.Since(began)+100*time.Millisecond)) + 40*time.Millisecond
@@ -175,7 +175,7 @@ func TestALoneTenantIsNotTimeSliced(t *testing.T) {
 }
 
 func busyTime(h rig.Host, l rig.Load) time.Duration {
-	truth, err := h.Simulator().Truth()
+	truth, err := h.Simulator().Devices()
 	must.NoError(h.T, err)
 	return truth[0].Busy[l.Process.Pid]
 }

@@ -35,7 +35,7 @@ func TestSimSharesADeviceBetweenProcesses(t *testing.T) {
 	must.Equal(t, "NVML's used", nvml.Number("used_v2"), 50*rig.GiB+2*rig.ContextBytes+rig.MiB)
 	must.Equal(t, "NVML's older used", nvml.Number("used"), nvml.Number("used_v2")+nvml.Number("reserved_v2"))
 
-	var truth struct{ Devices []simroot.Truth }
+	var truth struct{ Devices []simroot.DeviceStatus }
 	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, h.Prorata("sim", "status", root))), &truth))
 	must.Equal(t, "what the first holds", truth.Devices[0].HeldBytes[first.Cmd.Process.Pid],
 		50*rig.GiB+rig.ContextBytes)

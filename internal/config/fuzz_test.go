@@ -33,8 +33,8 @@ func FuzzCatalogue(f *testing.F) {
 		}
 		for _, model := range policy.Catalog {
 			offer, err := policy.Offer(device.Device{Model: model.Name, MemoryBytes: 1 << 34})
-			if _, unsendable := json.Marshal(offer); err != nil || unsendable != nil || offer.TFLOPS < 0 || offer.CostPerHour < 0 {
-				t.Fatalf("%+v gives the offer %+v (%v, %v)", model, offer, err, unsendable)
+			if _, marshalErr := json.Marshal(offer); err != nil || marshalErr != nil || offer.TFLOPS < 0 || offer.CostPerHour < 0 {
+				t.Fatalf("%+v gives the offer %+v (%v, %v)", model, offer, err, marshalErr)
 			}
 		}
 	}, entry, configMap("gpu-info.yaml", entry), strings.Replace(entry, "1.5", ".nan", 1), strings.Replace(entry, "30", "inf", 1))

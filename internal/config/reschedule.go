@@ -20,9 +20,9 @@ func (r RescheduleAfter) Duration() (*time.Duration, error) {
 	if r == "" || strings.EqualFold(string(r), "never") {
 		return nil, nil
 	}
-	patience, err := time.ParseDuration(string(r))
-	if err != nil || patience < 0 {
+	delay, err := time.ParseDuration(string(r))
+	if err != nil || delay < 0 {
 		return nil, fmt.Errorf("rescheduleAfter is %.60q, but must be a time such as 30s, or never", string(r))
 	}
-	return &patience, nil
+	return &delay, nil
 }

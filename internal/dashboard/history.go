@@ -12,14 +12,14 @@ import (
 const (
 	// Period is the least time between two points.
 	Period = 5 * time.Second
-	// Span is how long they are kept.
-	Span = 30 * time.Minute
+	// Retention is how long they are kept.
+	Retention = 30 * time.Minute
 
 	// A tenant's plots are small. Those of a large board are thinned, so that together they have about
-	// mostPoints, but never below leastPoints each.
-	tenantPoints = 60
-	mostPoints   = 20000
-	leastPoints  = 4
+	// maxTotalPoints, but never below minPointsPerPlot each.
+	maxTenantPoints  = 60
+	maxTotalPoints   = 20000
+	minPointsPerPlot = 4
 )
 
 // Point is a card or a tenant at one moment. Its use is nil where it was not known.
@@ -34,19 +34,19 @@ type Point struct {
 
 // History remembers the recent past of cards and their tenants. Its zero value is ready for use.
 type History struct {
-	mu    sync.Mutex
-	cards map[string]past
+	mu      sync.Mutex
+	devices map[string]deviceHistory
 }
 
-type past struct {
+type deviceHistory struct {
 	points  []Point
 	tenants map[string][]Point
 }
 
 // Run records a board until ctx ends.
-func (h *History) Run(ctx context.Context, look func() Board) {
+func (h *History) Run(ctx context.Context, snapshot func() Snapshot) {
 	for {
-		h.Record(time.Now(), look().Cards)
+		h.Record(time.Now(), snapshot().Devices)
 		h.Expire(time.Now())
 		select {
 		case <-ctx.Done():
@@ -57,7 +57,7 @@ func (h *History) Run(ctx context.Context, look func() Board) {
 }
 
 // Record adds a point to some cards and their tenants, and forgets the tenants that have left them.
-func (h *History) Record(now time.Time, cards []Card) {
+func (h *History) Record(now time.Time, devices []Device) {
 	extend := func(points []Point, p Point) []Point {
 		p.Time = now.Unix()
 		// Points that are not earlier are from before the clock was set back.
@@ -65,21 +65,21 @@ func (h *History) Record(now time.Time, cards []Card) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.cards == nil {
-		h.cards = map[string]past{}
+	if h.devices == nil {
+		h.devices = map[string]deviceHistory{}
 	}
-	for _, card := range cards {
-		before, point := h.cards[card.ID], Point{Requested: *tenths(card.ComputePercent)}
-		if card.Busy != nil {
-			point.Used = tenths(float64(*card.Busy))
+	for _, dev := range devices {
+		before, point := h.devices[dev.ID], Point{Requested: *tenths(dev.ComputePercent)}
+		if dev.Busy != nil {
+			point.Used = tenths(float64(*dev.Busy))
 		}
-		after := past{extend(before.points, point), map[string][]Point{}}
-		for _, tenant := range card.Tenants {
+		after := deviceHistory{extend(before.points, point), map[string][]Point{}}
+		for _, tenant := range dev.Tenants {
 			if tenant.ID != "" {
 				after.tenants[tenant.ID] = extend(before.tenants[tenant.ID], tenant.point())
 			}
 		}
-		h.cards[card.ID] = after
+		h.devices[dev.ID] = after
 	}
 }
 
@@ -94,44 +94,44 @@ func (t Tenant) point() Point {
 	return p
 }
 
-func tenths(figure float64) *float64 { return new(math.Round(figure*10) / 10) }
+func tenths(value float64) *float64 { return new(math.Round(value*10) / 10) }
 
-func expired(p Point, now time.Time) bool { return now.Sub(time.Unix(p.Time, 0)) > Span }
+func expired(p Point, now time.Time) bool { return now.Sub(time.Unix(p.Time, 0)) > Retention }
 
 // Expire forgets the cards that have had no point for the whole span.
 func (h *History) Expire(now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	maps.DeleteFunc(h.cards, func(_ string, p past) bool { return expired(p.points[len(p.points)-1], now) })
+	maps.DeleteFunc(h.devices, func(_ string, p deviceHistory) bool { return expired(p.points[len(p.points)-1], now) })
 }
 
-// Added returns a board whose cards and tenants have their history.
-func (h *History) Added(b Board) Board {
+// Attach returns a board whose cards and tenants have their history.
+func (h *History) Attach(s Snapshot) Snapshot {
 	plots := 1
-	for _, card := range b.Cards {
-		plots += 1 + len(card.Tenants)
+	for _, dev := range s.Devices {
+		plots += 1 + len(dev.Tenants)
 	}
-	most := max(mostPoints/plots, leastPoints)
+	limit := max(maxTotalPoints/plots, minPointsPerPlot)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for i, card := range b.Cards {
-		known := h.cards[card.ID]
-		b.Cards[i].History = thin(known.points, most)
-		for j, tenant := range card.Tenants {
-			card.Tenants[j].History = thin(known.tenants[tenant.ID], min(most, tenantPoints))
+	for i, dev := range s.Devices {
+		known := h.devices[dev.ID]
+		s.Devices[i].History = downsample(known.points, limit)
+		for j, tenant := range dev.Tenants {
+			dev.Tenants[j].History = downsample(known.tenants[tenant.ID], min(limit, maxTenantPoints))
 		}
 	}
-	return b
+	return s
 }
 
-// thin returns a copy with at most so many points, evenly spread from the first to the last.
-func thin(points []Point, most int) []Point {
-	if len(points) <= most {
+// downsample returns a copy with at most so many points, evenly spread from the first to the last.
+func downsample(points []Point, limit int) []Point {
+	if len(points) <= limit {
 		return slices.Clone(points)
 	}
-	kept := make([]Point, most)
+	kept := make([]Point, limit)
 	for i := range kept {
-		kept[i] = points[i*(len(points)-1)/(most-1)]
+		kept[i] = points[i*(len(points)-1)/(limit-1)]
 	}
 	return kept
 }

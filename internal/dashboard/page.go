@@ -12,15 +12,15 @@ var page embed.FS
 
 // Handler serves the page, which refers to nothing outside its own folder. If look has no board to
 // give, it answers the request itself.
-func Handler(look func(http.ResponseWriter, *http.Request) (Board, bool)) http.Handler {
+func Handler(snapshot func(http.ResponseWriter, *http.Request) (Snapshot, bool)) http.Handler {
 	mux := http.NewServeMux()
 	for pattern, name := range map[string]string{"/{$}": "index.html", "/board.css": "board.css", "/board.js": "board.js"} {
 		mux.HandleFunc("GET "+pattern, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/"+name) })
 	}
 	mux.HandleFunc("GET /board.json", func(w http.ResponseWriter, r *http.Request) {
-		if b, ok := look(w, r); ok {
+		if s, ok := snapshot(w, r); ok {
 			w.Header().Set("Content-Type", "application/json")
-			_ = escape.NewJSONEncoder(w).Encode(b) // it fails only if the caller has gone
+			_ = escape.NewJSONEncoder(w).Encode(s) // it fails only if the caller has gone
 		}
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -15,11 +15,11 @@ type Tree string
 
 // Own returns the tree of the running program, whatever it lacks.
 func Own() (Tree, error) {
-	program, err := os.Executable()
+	executable, err := os.Executable()
 	if err != nil {
 		return "", fmt.Errorf("find this program's folder: %w", err)
 	}
-	return Tree(filepath.Dir(filepath.Dir(program))), nil
+	return Tree(filepath.Dir(filepath.Dir(executable))), nil
 }
 
 // Find returns the tree of the running program, which must have the stub.

@@ -56,7 +56,7 @@ func (a Access) Connect() (*Connection, error) {
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) }
 		c.URL = &url.URL{Scheme: "http", Host: "localhost"}
 	}
-	if err := c.secure(transport, *config.TLSConfig); err != nil {
+	if err := c.configureTLS(transport, *config.TLSConfig); err != nil {
 		return nil, fmt.Errorf("set up TLS to Nomad: %w", err)
 	}
 	token := filewatch.Fixed(config.SecretID)
@@ -64,12 +64,12 @@ func (a Access) Connect() (*Connection, error) {
 		if token, err = filewatch.Token(tokenFile); err != nil {
 			return nil, err
 		}
-		token.Require(c.known)
+		token.Require(c.validateToken)
 		c.Files = append(c.Files, token)
 	}
 	c.Token = token.Get()
 
-	own := &http.Client{Transport: signer{c.Transport, token}}
+	own := &http.Client{Transport: tokenTransport{c.Transport, token}}
 	if c.Own, err = nomad.NewClient(&nomad.Config{Address: c.URL.String(), HttpClient: own, HttpAuth: config.HttpAuth}); err != nil {
 		return nil, err
 	}
@@ -77,8 +77,8 @@ func (a Access) Connect() (*Connection, error) {
 	return c, err
 }
 
-// known turns down a token that Nomad does. Where Nomad cannot say, the file is trusted.
-func (c *Connection) known(ctx context.Context, token string) error {
+// validateToken turns down a token that Nomad does. Where Nomad cannot say, the file is trusted.
+func (c *Connection) validateToken(ctx context.Context, token string) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	// Any token that Nomad knows may ask this.
@@ -89,13 +89,13 @@ func (c *Connection) known(ctx context.Context, token string) error {
 	return nil
 }
 
-// signer gives the latest token to the requests that have none.
-type signer struct {
+// tokenTransport gives the latest token to the requests that have none.
+type tokenTransport struct {
 	next  http.RoundTripper
 	token *filewatch.Value[string]
 }
 
-func (s signer) RoundTrip(request *http.Request) (*http.Response, error) {
+func (s tokenTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if token := s.token.Get(); token != "" && request.Header.Get(tokenHeader) == "" {
 		request = request.Clone(request.Context())
 		request.Header.Set(tokenHeader, token)
@@ -103,8 +103,8 @@ func (s signer) RoundTrip(request *http.Request) (*http.Response, error) {
 	return s.next.RoundTrip(request)
 }
 
-// secure makes a transport the connection's. Each connection that it opens has the latest certificates.
-func (c *Connection) secure(transport *http.Transport, files nomad.TLSConfig) error {
+// configureTLS makes a transport the connection's. Each connection that it opens has the latest certificates.
+func (c *Connection) configureTLS(transport *http.Transport, files nomad.TLSConfig) error {
 	c.Transport = transport
 	if c.URL.Scheme != "https" {
 		return nil

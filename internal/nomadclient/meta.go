@@ -19,7 +19,7 @@ type Meta struct {
 	ComputeLimit, QoS string
 	// Driver is the task driver.
 	Driver string
-	// Labels are the keys by which usage is recorded. [Meta.Keeping] chooses them.
+	// Labels are the keys by which usage is recorded. [Meta.WithLabels] chooses them.
 	Labels map[string]string
 	// Misspelled is a key that looks like one of the two above, and is not.
 	Misspelled string
@@ -29,10 +29,10 @@ type Meta struct {
 	layers []map[string]string
 }
 
-// Keeping returns the meta with some keys as its labels. It forgets the rest, which may be secret.
-func (m Meta) Keeping(keys []string) Meta {
+// WithLabels returns the meta with some keys as its labels. It forgets the rest, which may be secret.
+func (m Meta) WithLabels(keys []string) Meta {
 	for _, key := range keys {
-		if value := setting(m.layers, key); value != "" {
+		if value := lookupMeta(m.layers, key); value != "" {
 			if m.Labels == nil {
 				m.Labels = map[string]string{}
 			}
@@ -51,7 +51,7 @@ func metaOf(allocation *nomad.Allocation, taskName string) Meta {
 	}
 	layers := []map[string]string{task.Meta, group.Meta, allocation.Job.Meta}
 	return Meta{
-		ComputeLimit: setting(layers, ComputeLimitKey), QoS: setting(layers, QoSKey),
+		ComputeLimit: lookupMeta(layers, ComputeLimitKey), QoS: lookupMeta(layers, QoSKey),
 		Driver: task.Driver, Misspelled: misspelled(layers), layers: layers,
 	}
 }
@@ -86,11 +86,11 @@ func misspelled(layers []map[string]string) (first string) {
 	return first
 }
 
-func setting(layers []map[string]string, key string) string {
-	const longest = 64 // more than any value needs, and it is stored
+func lookupMeta(layers []map[string]string, key string) string {
+	const maxLength = 64 // more than any value needs, and it is stored
 	for _, layer := range layers {
 		if value, ok := layer[key]; ok {
-			return strings.ToValidUTF8(value[:min(len(value), longest)], "")
+			return strings.ToValidUTF8(value[:min(len(value), maxLength)], "")
 		}
 	}
 	return ""

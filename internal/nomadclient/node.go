@@ -51,11 +51,11 @@ type Node struct {
 	// Files are its token and certificates, which the caller may have reloaded.
 	Files []filewatch.Source
 
-	access Access
-	client *nomad.Client
-	id     string
-	fixed  bool // the id was configured, and is not asked of the agent
-	index  uint64
+	access     Access
+	client     *nomad.Client
+	id         string
+	hasFixedID bool // the id was configured, and is not asked of the agent
+	index      uint64
 }
 
 // NewNode checks the settings, and makes no request.
@@ -64,21 +64,21 @@ func NewNode(access Access) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up access to Nomad: %w", err)
 	}
-	return &Node{Files: connection.Files, access: access, client: connection.Own, fixed: access.NodeID != ""}, nil
+	return &Node{Files: connection.Files, access: access, client: connection.Own, hasFixedID: access.NodeID != ""}, nil
 }
 
 // Claims returns the node's claims, oldest first, once they change or some seconds pass. Nomad
 // silently leaves out the namespaces that the token may not read, so absence from the list proves
 // nothing: see [Node.Forgotten].
-func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
+func (n *Node) Claims(ctx context.Context, pollOften bool) ([]Claim, error) {
 	wait := longWait
-	if inDoubt {
+	if pollOften {
 		wait = shortWait
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait+requestTimeout)
 	defer cancel()
 	if n.id == "" {
-		id, err := n.identify(ctx)
+		id, err := n.nodeID(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -100,9 +100,9 @@ func (n *Node) Claims(ctx context.Context, inDoubt bool) ([]Claim, error) {
 	return claims, nil
 }
 
-// identify returns the node's id. It may be called beside the node's other methods.
-func (n *Node) identify(ctx context.Context) (string, error) {
-	if n.fixed {
+// nodeID returns the node's id. It may be called beside the node's other methods.
+func (n *Node) nodeID(ctx context.Context) (string, error) {
+	if n.hasFixedID {
 		// Nomad lists no allocations for a node that it does not have, and calls that no error.
 		if _, _, err := n.client.Nodes().Info(n.access.NodeID, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
 			return "", fmt.Errorf("read the node %q of nomad.nodeID, which must be a whole id and needs node:read: %w", n.access.NodeID, err)
@@ -172,7 +172,7 @@ func (n *Node) Unallocated(ctx context.Context, ids []string) (bool, error) {
 	if err != nil || !rules.allowEverywhere("read-job") {
 		return false, err
 	}
-	id, err := n.identify(ctx)
+	id, err := n.nodeID(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -9,15 +9,15 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 )
 
-// ErrUninformed means that Nomad's servers have yet to hear of a device's failure.
-var ErrUninformed = errors.New("the servers still count on the device")
+// ErrStillHealthy means that Nomad's servers have yet to hear of a device's failure.
+var ErrStillHealthy = errors.New("the servers still count on the device")
 
 // ErrNotReplaced means that Nomad would stop an allocation, and start no other in its place.
 var ErrNotReplaced = errors.New("a stopped allocation of a system or sysbatch job is not replaced by itself: " +
 	"a system job also needs `nomad job eval`, and a sysbatch job has to be run again")
 
 // Reschedule stops a task's allocation, for Nomad to replace. While the servers take any of failedIDs
-// for healthy, the replacement could land on it, and the error is [ErrUninformed]. It may be called
+// for healthy, the replacement could land on it, and the error is [ErrStillHealthy]. It may be called
 // beside the node's other methods.
 func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -37,9 +37,9 @@ func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) er
 	if err != nil {
 		return fmt.Errorf("read the node, which needs node:read: %w", err)
 	}
-	countedOn := func(i *nomad.NodeDevice) bool { return i.Healthy && slices.Contains(failedIDs, i.ID) }
-	if slices.ContainsFunc(instancesOf(node), countedOn) {
-		return ErrUninformed
+	stillHealthy := func(i *nomad.NodeDevice) bool { return i.Healthy && slices.Contains(failedIDs, i.ID) }
+	if slices.ContainsFunc(instancesOf(node), stillHealthy) {
+		return ErrStillHealthy
 	}
 	if _, err := n.client.Allocations().Stop(allocation, query); err != nil {
 		return fmt.Errorf("stop allocation %s, which needs alloc-lifecycle in namespace %q: %w", task.AllocationID, task.Namespace, err)

@@ -21,7 +21,7 @@ var ErrVolumes = errors.New("cannot give the task its volumes")
 // cannot see it. mountPoints lists those of Nomad's client. It tries until ctx ends, and may be called beside
 // the node's other methods.
 func (n *Node) StartingTask(ctx context.Context, ids []string, mountPoints func() []string) (api.Task, error) {
-	var earlier error
+	var lastErr error
 	for {
 		task, err := n.startingTask(ctx, ids, mountPoints)
 		if err == nil || StatusOf(err) == http.StatusForbidden {
@@ -29,15 +29,15 @@ func (n *Node) StartingTask(ctx context.Context, ids []string, mountPoints func(
 		}
 		select {
 		case <-ctx.Done():
-			return task, cmp.Or(earlier, err) // the last try was cut short
+			return task, cmp.Or(lastErr, err) // the last try was cut short
 		case <-time.After(250 * time.Millisecond):
-			earlier = err
+			lastErr = err
 		}
 	}
 }
 
 func (n *Node) startingTask(ctx context.Context, ids []string, mountPoints func() []string) (api.Task, error) {
-	id, err := n.identify(ctx)
+	id, err := n.nodeID(ctx)
 	if err != nil {
 		return api.Task{}, err
 	}

@@ -22,7 +22,7 @@ const TLSPrefix = "tls://"
 // CheckAddress says what is wrong with a worker's address, if anything.
 func CheckAddress(address string) error {
 	host, port, err := net.SplitHostPort(strings.TrimPrefix(address, TLSPrefix))
-	if number, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || len(port) > 7 || number == 0 ||
+	if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || len(port) > 7 || number == 0 ||
 		host == "" || len(host) > 255 || strings.ContainsAny(host, "/ \x00") {
 		return fmt.Errorf("a worker's address is HOST:PORT or %sHOST:PORT, and not %.300q", TLSPrefix, address)
 	}

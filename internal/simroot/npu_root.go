@@ -18,8 +18,8 @@ const (
 // NPUProgram returns the path of the root's npu-smi.
 func (r Root) NPUProgram() string { return r.path(npuProgramDir + "/npu-smi") }
 
-// layOutNPUs installs the Ascend driver, or with no chips removes it. The same chips keep their vNPUs.
-func (r Root) layOutNPUs(chips []npuChip, source string) error {
+// installNPUs installs the Ascend driver, or with no chips removes it. The same chips keep their vNPUs.
+func (r Root) installNPUs(chips []npuChip, source string) error {
 	same := func(a, b npuChip) bool {
 		return a.Die == b.Die && a.Card == b.Card && a.Templates == b.Templates
 	}

@@ -98,13 +98,13 @@ func (m npuModel) chip(physicalID, number uint32, before []npuChip) npuChip {
 	chip := npuChip{
 		// As on real hosts, card ids neither start at 0 nor follow each other.
 		Card: int32(1 + 3*physicalID), Number: int32(number), PhysicalID: physicalID,
-		Cores: m.cores, CPUs: m.cpus, MemoryMiB: m.memoryMiB, IdleMiB: m.idleMiB, HasHBM: 1, VNPURoom: maxVNPUs,
+		Cores: m.cores, CPUs: m.cpus, MemoryMiB: m.memoryMiB, IdleMiB: m.idleMiB, HasHBM: 1, VNPUCapacity: maxVNPUs,
 	}
 	if number > 0 {
 		chip.Card = before[len(before)-1].Card
 	}
 	if strings.HasPrefix(m.name, "310") {
-		chip.HasHBM, chip.VNPURoom = 0, 8
+		chip.HasHBM, chip.VNPUCapacity = 0, 8
 	}
 	copy(chip.Name[:], m.name)
 	copy(chip.Templates[:], m.templates)

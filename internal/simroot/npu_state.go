@@ -29,22 +29,22 @@ type npuTemplate struct {
 }
 
 type npuChip struct {
-	Name                                 [32]byte
-	Die                                  [5]uint32
-	Card, Number                         int32
-	PhysicalID, Cores, CPUs              uint32
-	MemoryMiB, IdleMiB, HasHBM, VNPURoom uint32
-	Templates                            [maxTemplates]npuTemplate
-	Faults                               NPUFaults
-	Stalled                              uint32
-	VNPUs                                [maxVNPUs]uint32
+	Name                                     [32]byte
+	Die                                      [5]uint32
+	Card, Number                             int32
+	PhysicalID, Cores, CPUs                  uint32
+	MemoryMiB, IdleMiB, HasHBM, VNPUCapacity uint32
+	Templates                                [maxTemplates]npuTemplate
+	Faults                                   NPUFaults
+	Stalled                                  uint32
+	VNPUs                                    [maxVNPUs]uint32
 }
 
 func (c npuChip) uuid() string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprintf("%08X", c.Die), "[]"), " ", "-")
 }
 
-func (c npuChip) vnpuID(place int) int { return 100 + maxVNPUs*int(c.PhysicalID) + place }
+func (c npuChip) vnpuID(slot int) int { return 100 + maxVNPUs*int(c.PhysicalID) + slot }
 
 type npuState struct {
 	Magic, Version, VNPUMode, ChipCount uint32
@@ -53,12 +53,12 @@ type npuState struct {
 
 func (s *npuState) chips() []npuChip { return s.Chips[:s.ChipCount] }
 
-// Mishap is what goes wrong with every create, or every destroy, of a vNPU.
-type Mishap uint32
+// FaultMode is what goes wrong with every create, or every destroy, of a vNPU.
+type FaultMode uint32
 
 // A call fails, or blocks until the mishap is lifted, either before or after it has taken effect.
 const (
-	FailBefore Mishap = iota + 1
+	FailBefore FaultMode = iota + 1
 	FailAfter
 	StallBefore
 	StallAfter
@@ -69,7 +69,7 @@ type NPUFaults struct {
 	Condition Fault
 	// Alarm is 1 for minor, 2 for major and 3 for critical.
 	Alarm           uint32
-	Create, Destroy Mishap
+	Create, Destroy FaultMode
 }
 
 // withNPUs locks the state for the length of a call, and saves it if the flag lets it.
@@ -118,11 +118,11 @@ func (r Root) SetNPUFaults(chip string, faults NPUFaults) error {
 	})
 }
 
-// ForgetVNPUs does to a chip what a reboot does on a host that is set not to restore vNPUs.
-func (r Root) ForgetVNPUs(chip string) error {
+// DropVNPUs does to a chip what a reboot does on a host that is set not to restore vNPUs.
+func (r Root) DropVNPUs(chip string) error {
 	return r.withChip(chip, func(c *npuChip) (err error) {
-		for place := range c.VNPUs {
-			err = errors.Join(err, os.RemoveAll(r.path(fmt.Sprint("/dev/vdavinci", c.vnpuID(place)))))
+		for slot := range c.VNPUs {
+			err = errors.Join(err, os.RemoveAll(r.path(fmt.Sprint("/dev/vdavinci", c.vnpuID(slot)))))
 		}
 		c.VNPUs = [maxVNPUs]uint32{}
 		return err
@@ -137,8 +137,8 @@ func (r Root) SetVNPUMode(mode uint32) error {
 	})
 }
 
-// NPUTruth is the simulator's own account of a chip.
-type NPUTruth struct {
+// NPUStatus is the simulator's own account of a chip.
+type NPUStatus struct {
 	UUID string `json:"uuid"`
 	Name string `json:"name"`
 	Card int    `json:"card"`
@@ -150,16 +150,16 @@ type NPUTruth struct {
 }
 
 // NPUs returns the account of every chip.
-func (r Root) NPUs() (all []NPUTruth, err error) {
+func (r Root) NPUs() (all []NPUStatus, err error) {
 	state, err := r.readNPUs()
 	for _, c := range state.chips() {
-		truth := NPUTruth{c.uuid(), unix.ByteSliceToString(c.Name[:]), int(c.Card), int(c.Number), map[int]string{}, c.Stalled != 0}
-		for place, template := range c.VNPUs {
+		status := NPUStatus{c.uuid(), unix.ByteSliceToString(c.Name[:]), int(c.Card), int(c.Number), map[int]string{}, c.Stalled != 0}
+		for slot, template := range c.VNPUs {
 			if template > 0 {
-				truth.VNPUs[c.vnpuID(place)] = unix.ByteSliceToString(c.Templates[(template-1)%maxTemplates].Name[:])
+				status.VNPUs[c.vnpuID(slot)] = unix.ByteSliceToString(c.Templates[(template-1)%maxTemplates].Name[:])
 			}
 		}
-		all = append(all, truth)
+		all = append(all, status)
 	}
 	return all, err
 }

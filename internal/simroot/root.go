@@ -68,7 +68,7 @@ func Create(dir, spec, source string) (Root, error) {
 	if len(devices) == 0 {
 		steps = []func() error{func() error { return os.RemoveAll(r.path(statePath)) }}
 	}
-	for _, step := range append(steps, func() error { return r.layOutNPUs(chips, source) }) {
+	for _, step := range append(steps, func() error { return r.installNPUs(chips, source) }) {
 		if err := step(); err != nil {
 			return "", fmt.Errorf("lay out the simulator in %s: %w", dir, err)
 		}
@@ -148,8 +148,8 @@ func controlNodes() map[string]uint32 {
 	return map[string]uint32{"/dev/nvidiactl": 255, "/dev/nvidia-uvm": 254}
 }
 
-func cardNode(card deviceEntry) string {
-	return fmt.Sprint("/dev/nvidia", card.Index)
+func gpuNode(gpu deviceEntry) string {
+	return fmt.Sprint("/dev/nvidia", gpu.Index)
 }
 
 // makeNodes makes device nodes, or without the privilege plain files, which nobody takes for nodes.
@@ -157,7 +157,7 @@ func cardNode(card deviceEntry) string {
 func (r Root) makeNodes(devices []deviceEntry) error {
 	nodes := controlNodes()
 	for _, d := range devices {
-		nodes[cardNode(devices[d.Card])] = devices[d.Card].Index
+		nodes[gpuNode(devices[d.Card])] = devices[d.Card].Index
 	}
 	return r.makeNodesOf(nodeMajor, nodes)
 }
@@ -199,7 +199,7 @@ func (r Root) writeSpec(devices []deviceEntry) error {
 	}
 	common.Hooks = []*specs.Hook{links}
 	for _, d := range devices {
-		edits := specs.ContainerEdits{DeviceNodes: []*specs.DeviceNode{node(cardNode(devices[d.Card]))}}
+		edits := specs.ContainerEdits{DeviceNodes: []*specs.DeviceNode{node(gpuNode(devices[d.Card]))}}
 		spec.Devices = append(spec.Devices, specs.Device{Name: d.uuid(), ContainerEdits: edits})
 	}
 

@@ -112,13 +112,13 @@ func cutSerial(model string, index uint32) (string, uint32, error) {
 // parseGPUs turns items such as "h100:2" into the table of devices.
 func parseGPUs(items []string) ([]deviceEntry, error) {
 	var table []deviceEntry
-	var cards uint32
+	var gpuCount uint32
 	for _, item := range items {
 		name, layout, count, err := parseItem(item)
 		if err != nil {
 			return nil, err
 		}
-		name, serial, err := cutSerial(name, cards)
+		name, serial, err := cutSerial(name, gpuCount)
 		if err != nil {
 			return nil, fmt.Errorf("%q: %w", item, err)
 		}
@@ -128,48 +128,48 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 			return nil, fmt.Errorf("there is no simulated model %q; there are %s", name, strings.Join(known, ", "))
 		}
 		for n := range uint32(min(count, maxDevices+1)) {
-			card := m.card(cards, uint32(len(table)), serial+n)
-			instances, err := m.instances(&card, layout, serial+n)
+			gpu := m.gpu(gpuCount, uint32(len(table)), serial+n)
+			instances, err := m.instances(&gpu, layout, serial+n)
 			if err != nil {
 				return nil, fmt.Errorf("%q: %w", item, err)
 			}
-			if slices.ContainsFunc(table, func(other deviceEntry) bool { return other.UUID == card.UUID }) {
+			if slices.ContainsFunc(table, func(other deviceEntry) bool { return other.UUID == gpu.UUID }) {
 				return nil, fmt.Errorf("%q: there already is a %s#%d", item, name, serial+n)
 			}
-			table = append(append(table, card), instances...)
-			if cards++; len(table) > maxDevices {
+			table = append(append(table, gpu), instances...)
+			if gpuCount++; len(table) > maxDevices {
 				return nil, fmt.Errorf("the simulator has room for %d cards and MIG instances in all", maxDevices)
 			}
 		}
 	}
 	// The first half of the cards hang off one socket, and the rest off the other.
 	for i := range table {
-		table[i].NUMANode = table[table[i].Card].Index * 2 / cards
+		table[i].NUMANode = table[table[i].Card].Index * 2 / gpuCount
 	}
 	return table, nil
 }
 
-func (m model) card(index, position, serial uint32) deviceEntry {
-	card := deviceEntry{
+func (m model) gpu(index, position, serial uint32) deviceEntry {
+	gpu := deviceEntry{
 		TotalBytes: m.totalMiB << 20, ReservedBytes: m.reservedMiB << 20,
 		Card: position, Index: index, InstanceID: noInstance, PCIBus: 0x18 + 3*index,
 		CapabilityMajor: m.major, CapabilityMinor: m.minor, Multiprocessors: m.multiprocessors,
 	}
 	if m.mig {
-		card.Slices = computeSlices
+		gpu.Slices = computeSlices
 	}
-	card.identify(m.name, "GPU", fmt.Sprint(m.name, serial))
-	return card
+	gpu.identify(m.name, "GPU", fmt.Sprint(m.name, serial))
+	return gpu
 }
 
-func (m model) instances(card *deviceEntry, layout string, serial uint32) ([]deviceEntry, error) {
+func (m model) instances(gpu *deviceEntry, layout string, serial uint32) ([]deviceEntry, error) {
 	if layout == "" {
 		return nil, nil
 	}
 	if !m.mig {
 		return nil, fmt.Errorf("the %s cannot do MIG", m.name)
 	}
-	card.MIGEnabled = 1
+	gpu.MIGEnabled = 1
 	var instances []deviceEntry
 	var compute, memory uint32
 	sizes := profiles()
@@ -181,7 +181,7 @@ func (m model) instances(card *deviceEntry, layout string, serial uint32) ([]dev
 		if compute, memory = compute+p.compute, memory+p.memory; compute > computeSlices || memory > memorySlices {
 			return nil, fmt.Errorf("the instances %s do not fit on one card", layout)
 		}
-		instance := *card
+		instance := *gpu
 		instance.MIGEnabled, instance.Slices, instance.Index = 0, p.compute, uint32(len(instances))
 		instance.InstanceID, p.ids = p.ids[0], p.ids[1:]
 		instance.Multiprocessors = m.multiprocessors / computeSlices * p.compute

@@ -87,14 +87,14 @@ func (r Root) newState(devices []deviceEntry, cudaVersion uint32) error {
 	if err != nil {
 		return err
 	}
-	draft := fmt.Sprint(statePath, ".", os.Getpid())
-	if err := r.write(draft, data, 0o666); err != nil {
+	tempName := fmt.Sprint(statePath, ".", os.Getpid())
+	if err := r.write(tempName, data, 0o666); err != nil {
 		return err
 	}
-	if err := os.Truncate(r.path(draft), int64(unsafe.Sizeof(state{}))); err != nil {
+	if err := os.Truncate(r.path(tempName), int64(unsafe.Sizeof(state{}))); err != nil {
 		return err
 	}
-	return os.Rename(r.path(draft), r.path(statePath))
+	return os.Rename(r.path(tempName), r.path(statePath))
 }
 
 // pidNamespace identifies this process's pid namespace, or is zero without /proc.
@@ -143,8 +143,8 @@ type Fault uint32
 
 // The conditions of a card.
 const (
-	// Sound is a card that works.
-	Sound Fault = iota
+	// Healthy is a card that works.
+	Healthy Fault = iota
 	// Lost is a card that has fallen off the bus.
 	Lost
 	// Hung is a card on which every call blocks.
@@ -196,8 +196,8 @@ func (r Root) RaiseXID(device string, xid uint32) error {
 	})
 }
 
-// Truth is the simulator's own account of a device.
-type Truth struct {
+// DeviceStatus is the simulator's own account of a device.
+type DeviceStatus struct {
 	UUID        string `json:"uuid"`
 	Name        string `json:"name"`
 	UsableBytes uint64 `json:"usable_bytes"`
@@ -213,10 +213,10 @@ type Truth struct {
 }
 
 // Truth returns the account of every card and MIG instance.
-func (r Root) Truth() (all []Truth, err error) {
+func (r Root) Devices() (all []DeviceStatus, err error) {
 	err = r.withState(func(s *state, file *os.File) error {
 		for i, d := range s.Devices[:s.DeviceCount] {
-			truth := Truth{
+			status := DeviceStatus{
 				UUID: d.uuid(), Name: unix.ByteSliceToString(d.Name[:]), UsableBytes: d.TotalBytes - d.ReservedBytes,
 				HeldBytes: map[int]uint64{}, ManagedBytes: map[int]uint64{}, Busy: map[int]time.Duration{},
 				TotalBusy: time.Duration(s.Engines[i].BusyNS), BusyAsOf: time.Unix(0, int64(s.AdvancedTo)).UTC(),
@@ -227,12 +227,12 @@ func (r Root) Truth() (all []Truth, err error) {
 					return err
 				}
 				if bytes := holding.Bytes + holding.ManagedBytes; bytes > 0 && lock.Type != unix.F_UNLCK {
-					truth.HeldBytes[int(lock.Pid)] += bytes
-					truth.ManagedBytes[int(lock.Pid)] += holding.ManagedBytes
-					truth.Busy[int(lock.Pid)] += time.Duration(holding.BusyNS)
+					status.HeldBytes[int(lock.Pid)] += bytes
+					status.ManagedBytes[int(lock.Pid)] += holding.ManagedBytes
+					status.Busy[int(lock.Pid)] += time.Duration(holding.BusyNS)
 				}
 			}
-			all = append(all, truth)
+			all = append(all, status)
 		}
 		return nil
 	})

@@ -79,14 +79,14 @@ func (f *family[T]) gather(subjects ...subject[T]) (gathered []*dto.MetricFamily
 
 func number[N int | uint64 | float64](n N) *float64 { return new(float64(n)) }
 
-func flag(set bool) *float64 {
+func boolValue(set bool) *float64 {
 	if set {
 		return number(1)
 	}
 	return number(0)
 }
 
-func divided[N int | float64](n *N, by float64) *float64 {
+func scaled[N int | float64](n *N, by float64) *float64 {
 	if n == nil {
 		return nil
 	}
@@ -97,9 +97,9 @@ func divided[N int | float64](n *N, by float64) *float64 {
 // which would check and sort thousands of series that a grant's ID already makes distinct.
 func gather(status api.Status) []*dto.MetricFamily {
 	host, devices, grants := hostSeries(), deviceSeries(), grantSeries()
-	var cards []subject[api.Device]
+	var deviceSubjects []subject[api.Device]
 	for _, d := range status.Devices {
-		cards = append(cards, devices.subject(d, d.UUID, d.Label(), d.Vendor, d.Model))
+		deviceSubjects = append(deviceSubjects, devices.subject(d, d.UUID, d.Label(), d.Vendor, d.Model))
 	}
 	var holdings []subject[api.Holding]
 	for _, grant := range status.Grants {
@@ -108,5 +108,5 @@ func gather(status api.Status) []*dto.MetricFamily {
 			holdings = append(holdings, grants.subject(h, grant.ID, h.UUID, t.Namespace, t.Workload(), t.Task, t.Allocation, t.Pod, t.Container))
 		}
 	}
-	return slices.Concat(host.gather(host.subject(status)), devices.gather(cards...), grants.gather(holdings...))
+	return slices.Concat(host.gather(host.subject(status)), devices.gather(deviceSubjects...), grants.gather(holdings...))
 }

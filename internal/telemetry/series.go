@@ -11,15 +11,15 @@ func hostSeries() family[api.Status] {
 	f := family[S]{prefix: "prorata_"}
 	f.gauge("grants", "Grants on the host.", func(s S) *float64 { return number(len(s.Grants)) })
 	f.gauge("warnings", "Warnings for the administrator, which prorata status shows.", func(s S) *float64 { return number(len(s.Warnings)) })
-	f.gauge("following_nomad", "1 while the node's allocations can be read.", func(s S) *float64 { return flag(s.FollowingNomad) })
+	f.gauge("following_nomad", "1 while the node's allocations can be read.", func(s S) *float64 { return boolValue(s.FollowingNomad) })
 	return f
 }
 
 func deviceSeries() family[api.Device] {
 	type D = api.Device
 	f := family[D]{prefix: "prorata_device_", labels: []string{"uuid", "device", "vendor", "model"}}
-	f.gauge("healthy", "1 if the device is healthy.", func(d D) *float64 { return flag(d.Healthy) })
-	f.gauge("cordoned", "1 if the device is closed to new grants.", func(d D) *float64 { return flag(d.Cordoned) })
+	f.gauge("healthy", "1 if the device is healthy.", func(d D) *float64 { return boolValue(d.Healthy) })
+	f.gauge("cordoned", "1 if the device is closed to new grants.", func(d D) *float64 { return boolValue(d.Cordoned) })
 	f.gauge("shares", "Shares that can be granted.", func(d D) *float64 { return number(d.Shares) })
 	f.gauge("free_shares", "Shares that are left.", func(d D) *float64 { return number(d.FreeShares) })
 	f.gauge("memory_bytes", "Usable memory.", func(d D) *float64 { return number(d.MemoryBytes) })
@@ -27,10 +27,10 @@ func deviceSeries() family[api.Device] {
 	f.gauge("memory_used_bytes", "Memory in use, by the driver's count.", func(d D) *float64 { return number(d.Reading.MemoryUsedBytes) })
 	f.gauge("memory_unattributed_bytes", "Memory held by processes of no grant.", func(d D) *float64 { return number(d.UnattributedBytes) })
 	f.gauge("compute_free_ratio", "Compute that is left to grant.", func(d D) *float64 { return number(d.FreeComputePercent / 100) })
-	f.gauge("compute_used_ratio", "The part of the time that the device is busy.", func(d D) *float64 { return divided(d.Reading.UtilizationPercent, 100) })
-	f.gauge("encoder_used_ratio", "The part of the time that the video encoder is busy.", func(d D) *float64 { return divided(d.Reading.EncoderPercent, 100) })
-	f.gauge("temperature_celsius", "The device's temperature.", func(d D) *float64 { return divided(d.Reading.TemperatureCelsius, 1) })
-	f.gauge("power_watts", "The power that the device draws.", func(d D) *float64 { return divided(d.Reading.PowerWatts, 1) })
+	f.gauge("compute_used_ratio", "The part of the time that the device is busy.", func(d D) *float64 { return scaled(d.Reading.UtilizationPercent, 100) })
+	f.gauge("encoder_used_ratio", "The part of the time that the video encoder is busy.", func(d D) *float64 { return scaled(d.Reading.EncoderPercent, 100) })
+	f.gauge("temperature_celsius", "The device's temperature.", func(d D) *float64 { return scaled(d.Reading.TemperatureCelsius, 1) })
+	f.gauge("power_watts", "The power that the device draws.", func(d D) *float64 { return scaled(d.Reading.PowerWatts, 1) })
 	f.counter("breaches", "Tenants that the enforcer found over their limit.", func(d D) *float64 { return number(d.Breaches) })
 	f.counter("kills", "Processes that the enforcer killed.", func(d D) *float64 { return number(d.Kills) })
 	return f
@@ -45,8 +45,8 @@ func grantSeries() family[api.Holding] {
 	f.gauge("memory_measured_bytes", "Memory that its processes hold, by the driver's count.", func(h H) *float64 { return number(h.MemoryMeasuredBytes) })
 	f.gauge("compute_request_ratio", "The part of the device's time that it is sure of.", func(h H) *float64 { return number(h.ComputePercent / 100) })
 	f.gauge("compute_limit_ratio", "The most that it may have.", func(h H) *float64 { return number(cmp.Or(h.ComputeLimitPercent, 100) / 100) })
-	f.gauge("compute_used_ratio", "The part that it had in the last second.", func(h H) *float64 { return divided(h.ComputeUsedPercent, 100) })
-	f.gauge("encoder_used_ratio", "Its part of the video encoder's time in the last second.", func(h H) *float64 { return divided(h.EncoderPercent, 100) })
+	f.gauge("compute_used_ratio", "The part that it had in the last second.", func(h H) *float64 { return scaled(h.ComputeUsedPercent, 100) })
+	f.gauge("encoder_used_ratio", "Its part of the video encoder's time in the last second.", func(h H) *float64 { return scaled(h.EncoderPercent, 100) })
 	f.counter("compute_seconds", "Device time that it has had.", func(h H) *float64 { return h.BusySeconds })
 	f.counter("throttled_seconds", "Time for which its launches were held back.", func(h H) *float64 { return number(h.HeldSeconds) })
 	f.counter("refused_allocations", "Allocations refused for want of memory.", func(h H) *float64 { return number(h.Refusals) })

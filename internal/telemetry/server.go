@@ -21,8 +21,8 @@ import (
 
 const (
 	ioTimeout = 10 * time.Second
-	// mostScrapes are worked on at once. Any more are refused.
-	mostScrapes = 8
+	// maxConcurrentScrapes are worked on at once. Any more are refused.
+	maxConcurrentScrapes = 8
 )
 
 // Routes serves /metrics, /healthz and /readyz.
@@ -35,7 +35,7 @@ func Routes(status func() api.Status) *http.ServeMux {
 	})
 	mux := http.NewServeMux()
 	// Compressing would take more of the tenants' processor than a scrape is worth.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: mostScrapes, DisableCompression: true}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: maxConcurrentScrapes, DisableCompression: true}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if s := status(); s.Stalled {

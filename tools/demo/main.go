@@ -57,7 +57,7 @@ func demo(ctx context.Context, nomadPath, sim string) (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(host.Dir)) }()
 	if host.Sim = sim; sim != "" {
 		fmt.Printf("The demo uses simulated devices: %s.\n", sim)
-	} else if err := chooseCard(host); err != nil {
+	} else if err := chooseGPU(host); err != nil {
 		return err
 	}
 
@@ -94,8 +94,8 @@ func demo(ctx context.Context, nomadPath, sim string) (err error) {
 	return show(ctx, host, tenants, first.Resource)
 }
 
-// chooseCard has the host share one card only: the first real one, or else a simulated one.
-func chooseCard(host *testbed.Host) error {
+// chooseGPU has the host share one card only: the first real one, or else a simulated one.
+func chooseGPU(host *testbed.Host) error {
 	found, err := host.Discover()
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func show(ctx context.Context, host *testbed.Host, tenants launcher, resource st
 		if err != nil {
 			return err
 		}
-		if err := narrate(ctx, j, output); err != nil {
+		if err := reportTenant(ctx, j, output); err != nil {
 			return err
 		}
 	}
@@ -147,8 +147,8 @@ func showStatus(ctx context.Context, host *testbed.Host, grants int) error {
 	return report.Status(os.Stdout, status)
 }
 
-// narrate tells what a tenant has seen, and fails unless that is what should have happened.
-func narrate(ctx context.Context, j job, output func() (string, error)) error {
+// reportTenant tells what a tenant has seen, and fails unless that is what should have happened.
+func reportTenant(ctx context.Context, j job, output func() (string, error)) error {
 	var steps []testbed.Step
 	err := testbed.Await(ctx, 40*time.Second, func() error {
 		text, err := output()

@@ -29,7 +29,7 @@ func basicChecks() []check {
 		all = append(all, check{name: "limit by " + route, run: run})
 	}
 	return append(all,
-		check{name: "every way to take memory", run: checkWays, timeout: 3 * time.Minute},
+		check{name: "every way to take memory", run: checkAllocationAPIs, timeout: 3 * time.Minute},
 		check{name: "the context is charged", run: checkContext},
 		check{name: "kernel and copies", run: checkWork},
 		check{name: "limit over two processes", run: checkTwoProcesses},
@@ -43,7 +43,7 @@ func basicChecks() []check {
 }
 
 func checkDiscovery(b *bench) (string, error) {
-	steps, err := b.steps(b.bare(b.host.Tree.Probe(), "devices", "info"), ok, ok)
+	steps, err := b.steps(b.withoutGrant(b.host.Tree.Probe(), "devices", "info"), ok, ok)
 	if err != nil {
 		return "", err
 	}
@@ -80,7 +80,7 @@ func checkDriverFiles(b *bench) (string, error) {
 }
 
 func checkRoute(b *bench, route string) (string, error) {
-	cmd := b.limited(b.host.Tree.Probe(), "route="+route, "info", "take=2GiB", "take=2560MiB", "free", "take=2560MiB")
+	cmd := b.withGrant(b.host.Tree.Probe(), "route="+route, "info", "take=2GiB", "take=2560MiB", "free", "take=2560MiB")
 	steps, err := b.steps(cmd, ok, ok, ok, oom, ok, ok)
 	if err != nil {
 		return "", err
@@ -90,7 +90,7 @@ func checkRoute(b *bench, route string) (string, error) {
 }
 
 func checkWork(b *bench) (string, error) {
-	steps, err := b.steps(b.limited(b.host.Tree.Probe(), "work"), ok)
+	steps, err := b.steps(b.withGrant(b.host.Tree.Probe(), "work"), ok)
 	if err == nil && steps[0].Number("intact") != 1 {
 		err = errors.New("the data came back changed")
 	}
@@ -101,12 +101,12 @@ func checkTwoProcesses(b *bench) (string, error) {
 	// The second process starts once the first has spoken, and the third once the first is dead.
 	const script = `mkfifo "$1"; "$0" take=2GiB wait >"$1" & exec 3<"$1"; read -r line <&3; echo "$line"
 		"$0" take=1536MiB; kill -9 $!; wait; "$0" take=2560MiB`
-	_, err := b.steps(b.limited("sh", "-c", script, b.host.Tree.Probe(), b.host.Dir+"/pipe"), ok, oom, ok)
+	_, err := b.steps(b.withGrant("sh", "-c", script, b.host.Tree.Probe(), b.host.Dir+"/pipe"), ok, oom, ok)
 	return "they count together, and a killed one's memory comes back", err
 }
 
 func checkNVML(b *bench) (string, error) {
-	steps, err := b.steps(b.limited(b.host.Tree.Probe(), "take=1GiB", "nvml="+b.gpu.UUID), ok, ok)
+	steps, err := b.steps(b.withGrant(b.host.Tree.Probe(), "take=1GiB", "nvml="+b.gpu.UUID), ok, ok)
 	if err != nil {
 		return "", err
 	}
@@ -133,7 +133,7 @@ func checkSMI(b *bench) (string, error) {
 	if _, err := exec.LookPath("nvidia-smi"); err != nil {
 		return "", skipped("it is not on PATH")
 	}
-	cmd := b.limited("nvidia-smi", "--query-gpu=uuid,memory.total,memory.used", "--format=csv,noheader,nounits")
+	cmd := b.withGrant("nvidia-smi", "--query-gpu=uuid,memory.total,memory.used", "--format=csv,noheader,nounits")
 	text, err := b.output(cmd)
 	if want := fmt.Sprintf("%s, %d, 0\n", b.gpu.CardUUID(), limit>>20); err == nil && text != want {
 		err = fmt.Errorf("it printed %q, not %q", text, want)
@@ -141,22 +141,22 @@ func checkSMI(b *bench) (string, error) {
 	return "one GPU of 4096 MiB", err
 }
 
-func checkWays(b *bench) (string, error) {
+func checkAllocationAPIs(b *bench) (string, error) {
 	// Two of the ways take managed memory, and ask for 2 GiB up to three times.
 	if err := b.requireFree(8 * gib); err != nil {
 		return "", err
 	}
-	steps, err := b.steps(b.bare(b.host.Tree.Probe(), "way="), ok)
+	steps, err := b.steps(b.withoutGrant(b.host.Tree.Probe(), "way="), ok)
 	if err != nil {
 		return "", err
 	}
 	var held, unavailable, faults []string
 	for way := range strings.SplitSeq(steps[0]["names"], ",") {
-		if _, err := b.steps(b.bare(b.host.Tree.Probe(), "way="+way, "take=64MiB", "free"), ok, ok, ok); err != nil {
+		if _, err := b.steps(b.withoutGrant(b.host.Tree.Probe(), "way="+way, "take=64MiB", "free"), ok, ok, ok); err != nil {
 			unavailable = append(unavailable, way)
 			continue
 		}
-		cmd := b.limited(b.host.Tree.Probe(), "way="+way, "take=2GiB", "take=2GiB", "free", "take=2GiB")
+		cmd := b.withGrant(b.host.Tree.Probe(), "way="+way, "take=2GiB", "take=2GiB", "free", "take=2GiB")
 		if _, err := b.steps(cmd, ok, ok, oom, ok, ok); err != nil {
 			faults = append(faults, fmt.Sprintf("%s: %v", way, err))
 		}
@@ -174,7 +174,7 @@ func checkWays(b *bench) (string, error) {
 
 // checkContext fails if the stub has had to fall back on its estimate.
 func checkContext(b *bench) (string, error) {
-	cmd := b.limited("sh", "-c", `TF_ENABLE_LOG=1 "$0" info 2>&1`, b.host.Tree.Probe())
+	cmd := b.withGrant("sh", "-c", `TF_ENABLE_LOG=1 "$0" info 2>&1`, b.host.Tree.Probe())
 	text, err := b.output(cmd)
 	steps := testbed.ParseSteps(text)
 	if err != nil || len(steps) != 1 || steps[0].Result() != ok {
@@ -191,12 +191,12 @@ func checkStartUp(b *bench) (string, error) {
 	const starts = 200
 	loop := fmt.Sprintf("i=0; while [ $i -lt %d ]; do sh -c :; i=$((i+1)); done", starts)
 	var each []time.Duration
-	for _, cmd := range []*exec.Cmd{b.bare("sh", "-c", loop), b.limited("sh", "-c", loop)} {
-		began := time.Now()
+	for _, cmd := range []*exec.Cmd{b.withoutGrant("sh", "-c", loop), b.withGrant("sh", "-c", loop)} {
+		start := time.Now()
 		if _, err := b.output(cmd); err != nil {
 			return "", err
 		}
-		took := time.Since(began)
+		took := time.Since(start)
 		b.record(describe(cmd), measurement{"step": "starts", "count": starts, "ns": took.Nanoseconds()})
 		each = append(each, (took / starts).Round(10*time.Microsecond))
 	}
@@ -222,7 +222,7 @@ func checkConformance(b *bench) (string, error) {
 		return "", err
 	}
 	command := b.cudaProgram("cuda-conformance")
-	actual, err := b.conformance(b.bare(command...))
+	actual, err := b.conformance(b.withoutGrant(command...))
 	if err != nil {
 		return "", err
 	}
@@ -250,7 +250,7 @@ func checkConformance(b *bench) (string, error) {
 func checkRemote(b *bench) (_ string, err error) {
 	program := b.cudaProgram("cuda-exercise")[0]
 	prorata := b.host.Tree.Program("prorata")
-	w, err := testbed.StartWorker(b.ctx, b.limited(prorata, "worker", "-p", "0"), b.host.Dir, rand.Text())
+	w, err := testbed.StartWorker(b.ctx, b.withGrant(prorata, "worker", "-p", "0"), b.host.Dir, rand.Text())
 	if err != nil {
 		return "", err
 	}
@@ -267,7 +267,7 @@ func checkRemote(b *bench) (_ string, err error) {
 	for _, name := range []string{"copies", "volumes", "fills", "pinned", "launches", "loading", "graphs", "threads"} {
 		if _, err := b.output(w.Client(prorata, program, name)); err == nil {
 			passed = append(passed, name)
-		} else if _, local := b.output(b.limited(program, name)); local != nil {
+		} else if _, local := b.output(b.withGrant(program, name)); local != nil {
 			failed = append(failed, fmt.Sprintf("%s, without a worker too: %v", name, local))
 		} else {
 			failed = append(failed, fmt.Sprintf("%s: %v", name, err))

@@ -51,13 +51,13 @@ func (b *bench) cudaProgram(name string, args ...any) []string {
 	return command
 }
 
-// limited returns a command that runs under a grant.
-func (b *bench) limited(command ...string) *exec.Cmd {
+// withGrant returns a command that runs under a grant.
+func (b *bench) withGrant(command ...string) *exec.Cmd {
 	return b.host.Prorata(append([]string{"run", "--memory", fmt.Sprint(limit, "B"), "--"}, command...)...)
 }
 
-// bare returns a command that runs on the GPU with no stub.
-func (b *bench) bare(command ...string) *exec.Cmd {
+// withoutGrant returns a command that runs on the GPU with no stub.
+func (b *bench) withoutGrant(command ...string) *exec.Cmd {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Env = testbed.Environ("CUDA_VISIBLE_DEVICES=" + b.gpu.UUID)
 	return cmd
@@ -191,7 +191,7 @@ func (b *bench) sleep(duration time.Duration) error {
 
 // freeMemory returns what a new process without a grant finds free.
 func (b *bench) freeMemory() (uint64, error) {
-	steps, err := b.steps(b.bare(b.host.Tree.Probe(), "info"), ok)
+	steps, err := b.steps(b.withoutGrant(b.host.Tree.Probe(), "info"), ok)
 	if err != nil {
 		return 0, err
 	}

@@ -26,10 +26,10 @@ func computeChecks() (all []check) {
 		all = append(all, check{name: "compute caps, " + workload.Name, run: run})
 	}
 	return append(all,
-		check{name: "compute cap, every way to launch", run: checkLaunchWays},
+		check{name: "compute cap, every way to launch", run: checkLaunchAPIs},
 		check{name: "compute shares", run: checkShares},
 		check{name: "compute latency of a high QoS", run: checkLatency},
-		check{name: "compute of a lone tenant", run: checkLone},
+		check{name: "compute of a lone tenant", run: checkSingleTenant},
 	)
 }
 
@@ -41,7 +41,7 @@ func checkCaps(b *bench, settings string) (string, error) {
 		return "", err
 	}
 	measure := func(label string) (float64, error) {
-		windows, err := b.watch(label, b.span, tenant)
+		windows, err := b.measureFor(label, b.span, tenant)
 		if err != nil {
 			return 0, err
 		}
@@ -58,7 +58,7 @@ func checkCaps(b *bench, settings string) (string, error) {
 			return "", err
 		}
 		source, measure = ", by NVML", func(label string) (float64, error) {
-			log, _, err := b.watchClocks(label, sampler, tenant)
+			log, _, err := b.measureWithClocks(label, sampler, tenant)
 			return log.mean("utilization"), err
 		}
 		if unlimited, err = measure("no limit"); err != nil {
@@ -80,7 +80,7 @@ func checkCaps(b *bench, settings string) (string, error) {
 	if err := tenant.Finish(); err != nil {
 		return "", err
 	}
-	return b.within(detail+source, worst, 2)
+	return b.checkTolerance(detail+source, worst, 2)
 }
 
 func busyTimes(windows []window) (busy []float64) {
@@ -90,7 +90,7 @@ func busyTimes(windows []window) (busy []float64) {
 	return busy
 }
 
-func checkLaunchWays(b *bench) (string, error) {
+func checkLaunchAPIs(b *bench) (string, error) {
 	ways := []string{
 		"kernel ptsz=1", "extended", "extended ptsz=1", "cooperative", "graph ptsz=1", "old_async",
 		"recapture ns=100000", "kernel burst=1",
@@ -103,7 +103,7 @@ func checkLaunchWays(b *bench) (string, error) {
 		}
 		loads = append(loads, tenant)
 	}
-	windows, err := b.watch("limit 8", b.span, loads...)
+	windows, err := b.measureFor("limit 8", b.span, loads...)
 	if err != nil {
 		return "", err
 	}
@@ -111,7 +111,7 @@ func checkLaunchWays(b *bench) (string, error) {
 	for _, each := range busy {
 		worst = max(worst, math.Abs(each-8))
 	}
-	return b.within(fmt.Sprintf("%d at once, each with a cap of 8: %.1f", len(ways), busy), worst, 2)
+	return b.checkTolerance(fmt.Sprintf("%d at once, each with a cap of 8: %.1f", len(ways), busy), worst, 2)
 }
 
 func checkShares(b *bench) (string, error) {
@@ -124,7 +124,7 @@ func checkShares(b *bench) (string, error) {
 		}
 		loads = append(loads, tenant)
 	}
-	windows, err := b.watch(fmt.Sprintf("requests of %g", requests), 2*b.span, loads...)
+	windows, err := b.measureFor(fmt.Sprintf("requests of %g", requests), 2*b.span, loads...)
 	if err != nil {
 		return "", err
 	}
@@ -132,7 +132,7 @@ func checkShares(b *bench) (string, error) {
 	for i, each := range busy {
 		worst, sum = max(worst, math.Abs(each-requests[i])), sum+each
 	}
-	return b.within(fmt.Sprintf("requests of %g had %.1f, %.1f in all", requests, busy, sum), worst, 3)
+	return b.checkTolerance(fmt.Sprintf("requests of %g had %.1f, %.1f in all", requests, busy, sum), worst, 3)
 }
 
 func checkLatency(b *bench) (string, error) {
@@ -141,7 +141,7 @@ func checkLatency(b *bench) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	windows, err := b.watch("alone", b.span, bursts)
+	windows, err := b.measureFor("alone", b.span, bursts)
 	if err != nil {
 		return "", err
 	}
@@ -154,7 +154,7 @@ func checkLatency(b *bench) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		windows, err := b.watch(neighbour.label, b.span, bursts)
+		windows, err := b.measureFor(neighbour.label, b.span, bursts)
 		if err := errors.Join(err, b.stop(batch)); err != nil {
 			return "", err
 		}
@@ -168,8 +168,8 @@ func checkLatency(b *bench) (string, error) {
 	return detail, nil
 }
 
-// checkLone also gives the cost of being metered.
-func checkLone(b *bench) (string, error) {
+// checkSingleTenant also gives the cost of being metered.
+func checkSingleTenant(b *bench) (string, error) {
 	cases := []struct {
 		label   string
 		request *api.Request
@@ -177,21 +177,21 @@ func checkLone(b *bench) (string, error) {
 	var details []string
 	var worst float64
 	for _, settings := range []string{"ns=20000", "ns=1"} {
-		var paces []float64
+		var launchRates []float64
 		for _, c := range cases {
 			l, err := b.start(c.request, b.loadCommand(settings))
 			if err != nil {
 				return "", err
 			}
-			windows, err := b.watch(settings+", "+c.label, b.span, l)
+			windows, err := b.measureFor(settings+", "+c.label, b.span, l)
 			if err := errors.Join(err, l.Finish()); err != nil {
 				return "", err
 			}
-			paces = append(paces, windows[0].pace())
+			launchRates = append(launchRates, windows[0].launchRate())
 		}
-		granted, metered := 100*(1-paces[1]/paces[0]), 100*(1-paces[2]/paces[0])
+		granted, metered := 100*(1-launchRates[1]/launchRates[0]), 100*(1-launchRates[2]/launchRates[0])
 		details = append(details, fmt.Sprintf("%s loses %.1f%%, or %.1f%% when metered", settings, granted, metered))
 		worst = max(worst, granted)
 	}
-	return b.within(strings.Join(details, "; "), worst, 1)
+	return b.checkTolerance(strings.Join(details, "; "), worst, 1)
 }

@@ -203,7 +203,7 @@ func (c *container) runJob(cmd *exec.Cmd) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	held, err := c.judgeJob(running.Log(), grants[0], containerShares)
+	held, err := c.verifyJob(running.Log(), grants[0], containerShares)
 	if err != nil {
 		return "", err
 	}

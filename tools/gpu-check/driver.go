@@ -36,34 +36,34 @@ func driverChecks() []check {
 }
 
 // change returns by how many MiB a figure has changed between two moments of an experiment.
-func (l lines) change(key, from, to string) float64 {
+func (l experimentOutput) change(key, from, to string) float64 {
 	return float64(l.where("after", to).last(key)-l.where("after", from).last(key)) / mib
 }
 
 // taken is the fall in free memory. Under a grant that is what the stub has charged.
-func (l lines) taken(from, to string) float64 { return l.change("free", to, from) }
+func (l experimentOutput) taken(from, to string) float64 { return l.change("free", to, from) }
 
 func measureGraph(b *bench) (string, error) {
-	bare, granted, err := b.experimentTwice("graph")
+	withoutGrant, granted, err := b.experimentTwice("graph")
 	if err != nil {
 		return "", err
 	}
-	graphs := float64(len(bare.where("after", "instantiate")))
+	graphs := float64(len(withoutGrant.where("after", "instantiate")))
 	return fmt.Sprintf("each takes %.1f MiB at instantiation and %.1f at its first launch, and keeps %.1f when "+
 		"destroyed; a grant is charged %.1f at once",
-		bare.taken("capture", "instantiate")/graphs, bare.taken("instantiate", "launch")/graphs,
-		bare.taken("capture", "destroy")/graphs, granted.taken("capture", "launch")/graphs), nil
+		withoutGrant.taken("capture", "instantiate")/graphs, withoutGrant.taken("instantiate", "launch")/graphs,
+		withoutGrant.taken("capture", "destroy")/graphs, granted.taken("capture", "launch")/graphs), nil
 }
 
 func measureStack(b *bench) (string, error) {
-	bare, granted, err := b.experimentTwice("stack")
+	withoutGrant, granted, err := b.experimentTwice("stack")
 	if err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("%.0f MiB at load, %.0f at lookup and %.0f at the first launch, which leaves a stack limit of "+
 		"%d bytes; a grant is charged %.0f at once",
-		bare.taken("start", "load"), bare.taken("load", "lookup"), bare.taken("lookup", "launch"),
-		bare.last("stack_limit"), granted.taken("start", "launch")), nil
+		withoutGrant.taken("start", "load"), withoutGrant.taken("load", "lookup"), withoutGrant.taken("lookup", "launch"),
+		withoutGrant.last("stack_limit"), granted.taken("start", "launch")), nil
 }
 
 // checkThreadID fails where the hypervisor, which looks for process ids, would miss the process.
@@ -92,16 +92,16 @@ func checkThreadID(b *bench) (string, error) {
 }
 
 func measureImport(b *bench, way string) (string, error) {
-	bare, granted, err := b.experimentTwice("import", way)
+	withoutGrant, granted, err := b.experimentTwice("import", way)
 	if err != nil {
 		return "", err
 	}
-	if bare.last("importer") < 0 {
+	if withoutGrant.last("importer") < 0 {
 		return "", skipped("NVML does not list the processes by the ids that they have here")
 	}
 	return fmt.Sprintf("for 256 MiB, NVML adds %.0f MiB to the exporter and %.0f to the importer; "+
 		"a grant that has both is charged %.0f",
-		bare.change("exporter", "start", "import"), bare.change("importer", "export", "import"),
+		withoutGrant.change("exporter", "start", "import"), withoutGrant.change("importer", "export", "import"),
 		granted.taken("start", "import")), nil
 }
 
@@ -114,21 +114,21 @@ func checkPlainSMI(b *bench) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	whole, err := b.output(b.bare("nvidia-smi"))
+	whole, err := b.output(b.withoutGrant("nvidia-smi"))
 	b.recordLog("nvidia-smi without a grant", whole)
 	if err != nil {
-		return "", cannotRunBare(err.Error())
+		return "", skipBrokenWithoutProrata(err.Error())
 	}
-	share, err := b.output(b.limited("nvidia-smi"))
+	share, err := b.output(b.withGrant("nvidia-smi"))
 	b.recordLog("nvidia-smi under a grant", share)
 	if err != nil {
 		return "", err
 	}
-	return judgeSMI(whole, share, neighbour.Process.Pid)
+	return verifySMI(whole, share, neighbour.Process.Pid)
 }
 
-// judgeSMI compares what nvidia-smi has printed without a grant and with one, beside another tenant's process.
-func judgeSMI(whole, share string, neighbour int) (string, error) {
+// verifySMI compares what nvidia-smi has printed without a grant and with one, beside another tenant's process.
+func verifySMI(whole, share string, neighbour int) (string, error) {
 	processRow := regexp.MustCompile(fmt.Sprintf(`\s%d\s+C\s`, neighbour))
 	switch {
 	case !regexp.MustCompile(fmt.Sprintf(`\b%d(MiB|,)`, limit/mib)).MatchString(share):
@@ -147,21 +147,21 @@ func checkManaged(b *bench) (string, error) {
 	if err := b.requireFree(2 * beyondShare); err != nil {
 		return "", err
 	}
-	bare, err := b.experiment("managed", min(gib, b.hostMemory/4))
+	withoutGrant, err := b.experiment("managed", min(gib, b.hostMemory/4))
 	if err != nil {
 		return "", err
 	}
-	cmd := b.limited(b.host.Tree.Probe(), "way=managed", fmt.Sprint("take=", beyondShare), "take=1GiB")
+	cmd := b.withGrant(b.host.Tree.Probe(), "way=managed", fmt.Sprint("take=", beyondShare), "take=1GiB")
 	if _, err := b.steps(cmd, ok, oom, ok); err != nil {
 		return "", fmt.Errorf("5 GiB and then 1 GiB, under a grant of 4 GiB: %w", err)
 	}
 	oversubscription := "does not allow"
-	if bare.where("step", "attributes").last("oversubscription") == 1 {
+	if withoutGrant.where("step", "attributes").last("oversubscription") == 1 {
 		oversubscription = "allows"
 	}
 	return fmt.Sprintf("5 GiB gets out-of-memory under a grant of 4; without one, the driver takes %.0f MiB at "+
 		"allocation and %.0f at first use, and says that it %s more than the GPU has (not tried)",
-		bare.taken("start", "allocate"), bare.taken("allocate", "fill"), oversubscription), nil
+		withoutGrant.taken("start", "allocate"), withoutGrant.taken("allocate", "fill"), oversubscription), nil
 }
 
 // checkLibraryLimit has no stand-in: its question is whether one library's launches pass the stub's hooks.
@@ -170,12 +170,12 @@ func checkLibraryLimit(b *bench, library string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	t, err := b.try(command)
+	t, err := b.tryScript(command)
 	if err != nil {
 		return "", err
 	}
 	if t.failure != "" {
-		return "", cannotRunBare(t.failure)
+		return "", skipBrokenWithoutProrata(t.failure)
 	}
 	return checkLimitByNVML(b, command)
 }
@@ -202,7 +202,7 @@ func checkLimitByNVML(b *bench, command []string) (string, error) {
 	// Two spans in a row must be busy, since NVML may still be reporting on an earlier process.
 	busySpans := 0
 	err = b.await("the command to keep the GPU busy", func() (bool, error) {
-		log, _, err := b.watchClocks("no limit", sampler)
+		log, _, err := b.measureWithClocks("no limit", sampler)
 		unlimited = log.mean("utilization")
 		busySpans++
 		if unlimited < busyEnough {
@@ -216,11 +216,11 @@ func checkLimitByNVML(b *bench, command []string) (string, error) {
 	if err := b.setComputeLimit(tenant, limitPercent); err != nil {
 		return "", err
 	}
-	log, _, err := b.watchClocks(fmt.Sprint("limit ", limitPercent), sampler)
+	log, _, err := b.measureWithClocks(fmt.Sprint("limit ", limitPercent), sampler)
 	if err := errors.Join(err, stillRunning(tenant)); err != nil {
 		return "", err
 	}
 	busy := log.mean("utilization")
 	detail := fmt.Sprintf("%.1f%% busy with no limit, and %.1f%% with a limit of %d", unlimited, busy, limitPercent)
-	return b.within(detail, math.Abs(busy-limitPercent), 5)
+	return b.checkTolerance(detail, math.Abs(busy-limitPercent), 5)
 }

@@ -9,12 +9,12 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// lines is what a run of cuda-experiment has printed.
-type lines []testbed.Step
+// experimentOutput is what a run of cuda-experiment has printed.
+type experimentOutput []testbed.Step
 
 // experiment runs cuda-experiment with no grant. It skips the check if the driver or the host lacks something.
-func (b *bench) experiment(args ...any) (lines, error) {
-	text, err := b.output(b.bare(b.cudaProgram("cuda-experiment", args...)...))
+func (b *bench) experiment(args ...any) (experimentOutput, error) {
+	text, err := b.output(b.withoutGrant(b.cudaProgram("cuda-experiment", args...)...))
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	if failure, ran := errors.AsType[commandError](err); ran && exited && exit.ExitCode() == exitUnsupported {
 		err = skipped(lastLine(failure.stderr))
@@ -23,16 +23,16 @@ func (b *bench) experiment(args ...any) (lines, error) {
 }
 
 // experimentTwice runs it with no grant, and then with one.
-func (b *bench) experimentTwice(args ...any) (bare, granted lines, err error) {
-	bare, err = b.experiment(args...)
+func (b *bench) experimentTwice(args ...any) (withoutGrant, granted experimentOutput, err error) {
+	withoutGrant, err = b.experiment(args...)
 	if err != nil {
 		return nil, nil, err
 	}
-	text, err := b.output(b.limited(b.cudaProgram("cuda-experiment", args...)...))
+	text, err := b.output(b.withGrant(b.cudaProgram("cuda-experiment", args...)...))
 	if err != nil {
 		return nil, nil, fmt.Errorf("under a grant: %w", err)
 	}
-	return bare, testbed.ParseSteps(text), nil
+	return withoutGrant, testbed.ParseSteps(text), nil
 }
 
 // onSimulator returns a command that runs on a simulated H100, whatever driver this host has.
@@ -43,12 +43,12 @@ func (b *bench) onSimulator(command ...string) *exec.Cmd {
 }
 
 // where returns the lines in which a key has a value.
-func (l lines) where(key, value string) lines {
+func (l experimentOutput) where(key, value string) experimentOutput {
 	return slices.DeleteFunc(slices.Clone(l), func(step testbed.Step) bool { return step[key] != value })
 }
 
 // last returns a number from the last line, or -1 if there is none.
-func (l lines) last(key string) int64 {
+func (l experimentOutput) last(key string) int64 {
 	if len(l) == 0 {
 		return -1
 	}
@@ -56,7 +56,7 @@ func (l lines) last(key string) int64 {
 }
 
 // median is that of all the numbers that the lines have for a key, or -1 if there are none.
-func (l lines) median(key string) float64 {
+func (l experimentOutput) median(key string) float64 {
 	var values []int64
 	for _, step := range l {
 		values = append(values, numbers(step[key])...)
@@ -69,4 +69,4 @@ func (l lines) median(key string) float64 {
 }
 
 // throughput is in GB/s, which is bytes a nanosecond.
-func (l lines) throughput() float64 { return l.median("bytes") / l.median("ns") }
+func (l experimentOutput) throughput() float64 { return l.median("bytes") / l.median("ns") }

@@ -36,15 +36,15 @@ func (f framework) check(b *bench) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	configured := func(cmd *exec.Cmd, mostGiB string) *exec.Cmd {
-		cmd.Args = append(cmd.Args, mostGiB)
+	configured := func(cmd *exec.Cmd, maxGiB string) *exec.Cmd {
+		cmd.Args = append(cmd.Args, maxGiB)
 		cmd.Env = append(cmd.Env, f.setting, "TRITON_CACHE_DIR="+b.host.Dir)
 		return cmd
 	}
-	if _, err := b.steps(configured(b.bare(script...), "0"), ok); err != nil {
-		return "", cannotRunBare(err.Error())
+	if _, err := b.steps(configured(b.withoutGrant(script...), "0"), ok); err != nil {
+		return "", skipBrokenWithoutProrata(err.Error())
 	}
-	steps, err := b.steps(configured(b.limited(script...), "6"), oom)
+	steps, err := b.steps(configured(b.withGrant(script...), "6"), oom)
 	if err != nil {
 		return "", err
 	}

@@ -49,12 +49,12 @@ func (b *bench) chooseJob() (j job, err error) {
 	if err != nil {
 		return j, err
 	}
-	t, err := b.try(inventory)
+	t, err := b.tryScript(inventory)
 	if err != nil {
 		return j, err
 	}
 	if t.failure != "" {
-		b.useStandIn("cuda-probe", t)
+		b.useFallback("cuda-probe", t)
 		j.program = b.host.Tree.Probe()
 		j.Files, err = b.linkedLibraries(j.program)
 		return j, err
@@ -87,8 +87,8 @@ func (j job) command(args ...string) []string {
 	return slices.Concat([]string{j.Interpreter, j.program}, args)
 }
 
-// judgeJob checks the output of jobSteps against the tenant's grant. It returns the bytes that the tenant holds.
-func (b *bench) judgeJob(output string, grant api.Grant, shares uint64) (held uint64, err error) {
+// verifyJob checks the output of jobSteps against the tenant's grant. It returns the bytes that the tenant holds.
+func (b *bench) verifyJob(output string, grant api.Grant, shares uint64) (held uint64, err error) {
 	steps, err := expectResults(withoutWait(output), ok, ok, ok, oom, ok)
 	if err != nil {
 		return 0, err

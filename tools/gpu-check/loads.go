@@ -34,7 +34,7 @@ func (b *bench) loadCommand(settings string) []string {
 
 // launch starts a command under a new grant, or with none if the request is nil. It does not wait for it.
 func (b *bench) launch(request *api.Request, command []string) (l load, err error) {
-	cmd := b.bare(command...)
+	cmd := b.withoutGrant(command...)
 	if request != nil {
 		sized := *request
 		sized.MemoryBytes = cmp.Or(sized.MemoryBytes, limit/2)
@@ -97,8 +97,8 @@ type window struct{ first, last testbed.Step }
 // busy is the device time that cuda-load has asked for, in percent. Its kernel counts only the time in which it runs.
 func (w window) busy() float64 { return testbed.Rate(w.first, w.last, "asked") }
 
-// pace is the load's launches, or a model's steps, each second.
-func (w window) pace() float64 {
+// launchRate is the load's launches, or a model's steps, each second.
+func (w window) launchRate() float64 {
 	launches := w.last.Number("launches") - w.first.Number("launches")
 	if launches == 0 {
 		return 0
@@ -111,16 +111,16 @@ func (w window) milliseconds(percentile string) float64 {
 	return float64(w.last.Number(percentile)) / 1e6
 }
 
-// watch measures loads over a span, after a warm-up.
-func (b *bench) watch(label string, span time.Duration, loads ...load) ([]window, error) {
+// measureFor measures loads over a span, after a warm-up.
+func (b *bench) measureFor(label string, span time.Duration, loads ...load) ([]window, error) {
 	if err := b.sleep(warmUp); err != nil {
 		return nil, err
 	}
-	return b.during(label, func() error { return b.sleep(span) }, loads...)
+	return b.measureDuring(label, func() error { return b.sleep(span) }, loads...)
 }
 
-// during measures loads for as long as a function runs.
-func (b *bench) during(label string, wait func() error, loads ...load) (windows []window, err error) {
+// measureDuring measures loads for as long as a function runs.
+func (b *bench) measureDuring(label string, wait func() error, loads ...load) (windows []window, err error) {
 	windows = make([]window, len(loads))
 	for i, l := range loads {
 		if windows[i].first, err = l.Ask(); err != nil {
@@ -141,9 +141,9 @@ func (b *bench) during(label string, wait func() error, loads ...load) (windows 
 	return windows, nil
 }
 
-// within fails, with the detail, unless an error is within the tolerance. A longest kernel of 50 ms
+// checkTolerance fails, with the detail, unless an error is within the tolerance. A longest kernel of 50 ms
 // may fall on either side of the span's end.
-func (b *bench) within(detail string, worst, tolerance float64) (string, error) {
+func (b *bench) checkTolerance(detail string, worst, tolerance float64) (string, error) {
 	if worst > tolerance+100*0.05/b.span.Seconds() {
 		return "", errors.New(detail)
 	}
@@ -166,13 +166,13 @@ func (c clockLog) mean(key string) (mean float64) {
 	return mean
 }
 
-// watchClocks is watch, with a log of NVML's samples over the same span.
-func (b *bench) watchClocks(label string, sampler load, loads ...load) (log clockLog, windows []window, err error) {
+// measureWithClocks is watch, with a log of NVML's samples over the same span.
+func (b *bench) measureWithClocks(label string, sampler load, loads ...load) (log clockLog, windows []window, err error) {
 	// Work that was queued before a limit was set must drain, and then one of NVML's sample periods must pass.
 	if err := b.sleep(max(time.Second, b.span/2)); err != nil {
 		return nil, nil, err
 	}
-	windows, err = b.during(label, func() error {
+	windows, err = b.measureDuring(label, func() error {
 		for end := time.Now().Add(b.span); len(log) == 0 || time.Now().Before(end); {
 			sample, err := sampler.Ask()
 			if err != nil {

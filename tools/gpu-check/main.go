@@ -102,8 +102,8 @@ func parseFlags(args []string) (options, []group, error) {
 	flags := flag.NewFlagSet("gpu-check", flag.ContinueOnError)
 	flags.SetOutput(io.Discard) // the usage text would bury the error
 	flags.StringVar(&opts.python, "python", "python3", "the Python `program` that has the frameworks")
-	flags.Func("nomad", "the Nomad `binary`, for the nomad group", programFlag(&opts.nomad))
-	flags.Func("runc", "the runc `binary`, for the containers group", programFlag(&opts.runc))
+	flags.Func("nomad", "the Nomad `binary`, for the nomad group", executableFlag(&opts.nomad))
+	flags.Func("runc", "the runc `binary`, for the containers group", executableFlag(&opts.runc))
 	flags.StringVar(&opts.workload, "workload", "", "try a compute limit on this shell `command`")
 	flags.StringVar(&opts.outDir, "out", "", "write GROUP.json files to this `directory` (default: a new temporary one)")
 	flags.Func("span", "the `duration` of each rate's measurement (default "+defaultSpan.String()+")",
@@ -153,7 +153,7 @@ func parseFlags(args []string) (options, []group, error) {
 		}
 	}
 	if opts.budget == 0 {
-		opts.budget = opts.stretch(defaultBudget)
+		opts.budget = opts.scaleTimeout(defaultBudget)
 	}
 	return opts, groups, nil
 }
@@ -174,12 +174,12 @@ func checkPython(flags *flag.FlagSet, opts options) error {
 	return nil
 }
 
-// stretch lengthens a time limit that was chosen for the default span.
-func (o options) stretch(limit time.Duration) time.Duration {
+// scaleTimeout lengthens a time limit that was chosen for the default span.
+func (o options) scaleTimeout(limit time.Duration) time.Duration {
 	return time.Duration(float64(limit) * max(1, float64(o.span)/float64(defaultSpan)))
 }
 
-func programFlag(path *string) func(string) error {
+func executableFlag(path *string) func(string) error {
 	return func(text string) error {
 		found, err := exec.LookPath(text)
 		if err != nil {

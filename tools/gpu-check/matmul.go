@@ -35,14 +35,14 @@ func (b *bench) matmulCommand(size int, data string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := b.try(small)
+	t, err := b.tryScript(small)
 	if err != nil {
 		return nil, err
 	}
 	if t.failure == "" {
 		return b.script("library_load.py", "matmul", size, data)
 	}
-	b.useStandIn("cuda-load", t)
+	b.useFallback("cuda-load", t)
 	// Each of its kernels lasts as long as the product would at 100 TFLOPS.
 	return b.loadCommand(fmt.Sprint("grid=128 ns=", 2*size*size*size/100_000)), nil
 }
@@ -61,30 +61,30 @@ func checkMatmuls(b *bench, size int, data string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	log, windows, err := b.watchClocks("no limit", sampler, tenant)
+	log, windows, err := b.measureWithClocks("no limit", sampler, tenant)
 	if err != nil {
 		return "", err
 	}
-	unlimited, fullPace := log.mean("utilization"), windows[0].pace()
+	unlimited, fullRate := log.mean("utilization"), windows[0].launchRate()
 	worst := max(saturated-unlimited, 0)
-	details := []string{fmt.Sprintf("none: %.1f busy, %.0f a second, %s", unlimited, fullPace, describeClocks(log))}
+	details := []string{fmt.Sprintf("none: %.1f busy, %.0f a second, %s", unlimited, fullRate, describeClocks(log))}
 	for _, target := range testbed.CapTargets {
 		if err := b.setComputeLimit(tenant, target); err != nil {
 			return "", err
 		}
-		log, windows, err := b.watchClocks(fmt.Sprint("limit ", target), sampler, tenant)
+		log, windows, err := b.measureWithClocks(fmt.Sprint("limit ", target), sampler, tenant)
 		if err != nil {
 			return "", err
 		}
 		busy := log.mean("utilization")
 		details = append(details, fmt.Sprintf("%g: %.1f busy, %.1f pace, %s",
-			target, busy, 100*windows[0].pace()/fullPace, describeClocks(log)))
+			target, busy, 100*windows[0].launchRate()/fullRate, describeClocks(log)))
 		worst = max(worst, math.Abs(busy-min(target, unlimited)))
 	}
 	if err := tenant.Finish(); err != nil {
 		return "", err
 	}
-	return b.within(strings.Join(details, "; "), worst, 2)
+	return b.checkTolerance(strings.Join(details, "; "), worst, 2)
 }
 
 func describeClocks(log clockLog) string {

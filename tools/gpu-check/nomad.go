@@ -58,7 +58,7 @@ func checkNomadJobs(b *bench, driver string) (string, error) {
 			return "", err
 		}
 	}
-	seen, err := c.judgeJobs(jobs)
+	seen, err := c.verifyJobs(jobs)
 	if err != nil {
 		return "", err
 	}
@@ -88,7 +88,7 @@ func startCluster(b *bench, driver string) (c *cluster, err error) {
 	// On a nearly full disk, the client would remove a failed task's logs before they are read.
 	settings += "gc_disk_usage_threshold = 100\ngc_inode_usage_threshold = 100\n"
 	if driver == "exec" {
-		chroot, err := c.layOutChroot()
+		chroot, err := c.createChroot()
 		if err != nil {
 			return nil, err
 		}
@@ -125,9 +125,9 @@ func agentErrors(log string) string {
 	return lastLine(log)
 }
 
-// layOutChroot returns the client's settings for a chroot that has nothing of the driver. The default one would
+// createChroot returns the client's settings for a chroot that has nothing of the driver. The default one would
 // copy all of /usr, and still lack a Python that is installed elsewhere.
-func (c *cluster) layOutChroot() (string, error) {
+func (c *cluster) createChroot() (string, error) {
 	image, err := c.buildImage(c.job)
 	if err != nil {
 		return "", err
@@ -259,8 +259,8 @@ func (c *cluster) awaitSteps(name string) (output string, err error) {
 	return output, nil
 }
 
-// judgeJobs returns the memory that each job sees.
-func (c *cluster) judgeJobs(jobs []nomadJob) (seen []string, err error) {
+// verifyJobs returns the memory that each job sees.
+func (c *cluster) verifyJobs(jobs []nomadJob) (seen []string, err error) {
 	outputs := map[string]string{}
 	for _, j := range jobs {
 		if outputs[j.name], err = c.awaitSteps(j.name); err != nil {
@@ -279,7 +279,7 @@ func (c *cluster) judgeJobs(jobs []nomadJob) (seen []string, err error) {
 	held := map[string]uint64{}
 	for _, j := range jobs {
 		grant := grants[grantOf(grants, j)]
-		if held[grant.ID], err = c.judgeJob(outputs[j.name], grant, j.shares); err != nil {
+		if held[grant.ID], err = c.verifyJob(outputs[j.name], grant, j.shares); err != nil {
 			return nil, fmt.Errorf("job %s: %w", j.name, err)
 		}
 		seen = append(seen, bytesize.Format(grant.Devices[0].MemoryBytes))

@@ -27,24 +27,24 @@ func (b *bench) script(name string, args ...any) ([]string, error) {
 	return command, nil
 }
 
-// trial is how a script has fared without prorata.
-type trial struct {
+// trialRun is how a script has fared without prorata.
+type trialRun struct {
 	output string
 	// failure is empty if the script ran.
 	failure string
 }
 
-// try runs a script without prorata and with no input, once in a session. Its first run also warms the disk cache.
-func (b *bench) try(command []string) (trial, error) {
-	cmd := b.bare(command...)
+// tryScript runs a script without prorata and with no input, once in a session. Its first run also warms the disk cache.
+func (b *bench) tryScript(command []string) (trialRun, error) {
+	cmd := b.withoutGrant(command...)
 	if known, found := b.trials.Load(describe(cmd)); found {
-		return known.(trial), nil
+		return known.(trialRun), nil
 	}
 	output, err := b.output(cmd)
 	if b.ctx.Err() != nil {
-		return trial{}, fmt.Errorf("%s did not finish, even without prorata", describe(cmd))
+		return trialRun{}, fmt.Errorf("%s did not finish, even without prorata", describe(cmd))
 	}
-	t := trial{output: output}
+	t := trialRun{output: output}
 	if err != nil {
 		t.failure = strings.TrimPrefix(err.Error(), "exit status 1: ")
 	}
@@ -52,12 +52,12 @@ func (b *bench) try(command []string) (trial, error) {
 	return t, nil
 }
 
-// useStandIn has the check's row say that one of our own programs runs in PyTorch's place.
-func (b *bench) useStandIn(program string, t trial) {
-	b.recordStandIn(fmt.Sprintf("%s stands in for PyTorch, which does not run even without prorata: %s",
+// useFallback has the check's row say that one of our own programs runs in PyTorch's place.
+func (b *bench) useFallback(program string, t trialRun) {
+	b.recordFallback(fmt.Sprintf("%s stands in for PyTorch, which does not run even without prorata: %s",
 		program, t.failure))
 }
 
-func cannotRunBare(reason string) error {
+func skipBrokenWithoutProrata(reason string) error {
 	return skipped("it does not run even without prorata: " + reason)
 }

@@ -42,8 +42,8 @@ type measurement map[string]any
 type checkResults struct {
 	Name string `json:"name"`
 	outcome
-	// StandIn says which program ran in place of PyTorch, and why.
-	StandIn      string            `json:"stand_in,omitempty"`
+	// Fallback says which program ran in place of PyTorch, and why.
+	Fallback     string            `json:"stand_in,omitempty"`
 	Measurements []measurement     `json:"measurements,omitempty"`
 	Logs         map[string]string `json:"logs,omitempty"`
 }
@@ -181,15 +181,15 @@ func (r recorder) recordLog(name, text string) {
 	})
 }
 
-func (r recorder) recordStandIn(note string) {
-	r.update(func(c *checkResults) { c.StandIn = note })
+func (r recorder) recordFallback(note string) {
+	r.update(func(c *checkResults) { c.Fallback = note })
 }
 
 // end records the outcome, and returns it with any stand-in named in its detail.
 func (r recorder) end(o outcome) outcome {
 	r.update(func(c *checkResults) {
-		if c.StandIn != "" {
-			o.Detail += " [" + c.StandIn + "]"
+		if c.Fallback != "" {
+			o.Detail += " [" + c.Fallback + "]"
 		}
 		c.outcome = o
 	})

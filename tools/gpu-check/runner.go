@@ -80,7 +80,7 @@ func run(ctx context.Context, opts options, groups []group) error {
 		if err != nil {
 			return err
 		}
-		r := runner{budget: s.budget, stopTimeout: stopTimeout, stretch: s.stretch, execute: s.execute}
+		r := runner{budget: s.budget, stopTimeout: stopTimeout, scaleTimeout: s.scaleTimeout, execute: s.execute}
 		outcomes := r.runGroup(ctx, g, file)
 		unsaved = errors.Join(unsaved, file.finish(), printTable(g, outcomes))
 		for _, o := range outcomes {
@@ -88,7 +88,7 @@ func run(ctx context.Context, opts options, groups []group) error {
 		}
 		if opts.groupsNamed && !slices.ContainsFunc(outcomes, func(o outcome) bool { return o.Result != resultSkip }) {
 			unchecked = errors.Join(unchecked,
-				fmt.Errorf("group %s checked nothing: %s", g.name, abridge(outcomes[0].Detail)))
+				fmt.Errorf("group %s checked nothing: %s", g.name, truncate(outcomes[0].Detail)))
 		}
 	}
 	fmt.Printf("\n%d passed, %d failed, %d skipped, %d for information\n",
@@ -107,13 +107,13 @@ func printTable(g group, outcomes []outcome) error {
 	page.Row()
 	page.Row("RESULT", "CHECK ("+g.name+")", "DETAIL")
 	for i, o := range outcomes {
-		page.Row(string(o.Result), g.checks[i].name, abridge(o.Detail))
+		page.Row(string(o.Result), g.checks[i].name, truncate(o.Detail))
 	}
 	return page.Write(os.Stdout)
 }
 
-// abridge fits a detail on one line. The JSON has all of it.
-func abridge(detail string) string {
+// truncate fits a detail on one line. The JSON has all of it.
+func truncate(detail string) string {
 	const half = 350
 	runes := []rune(strings.Join(strings.Fields(detail), " "))
 	if len(runes) <= 2*half {
@@ -125,7 +125,7 @@ func abridge(detail string) string {
 // runner runs checks so that an error, a panic or a hang costs only its own row.
 type runner struct {
 	budget, stopTimeout time.Duration
-	stretch             func(time.Duration) time.Duration
+	scaleTimeout        func(time.Duration) time.Duration
 	execute             func(context.Context, check, recorder) (string, error)
 }
 
@@ -134,10 +134,10 @@ func (r runner) runGroup(ctx context.Context, g group, file *resultsFile) (outco
 	defer cancel()
 	for i, c := range g.checks {
 		row := file.begin(i)
-		began := time.Now()
+		start := time.Now()
 		detail, err := r.runCheck(ctx, c, row)
-		o := judge(c, detail, err)
-		o.Seconds = time.Since(began).Round(time.Millisecond).Seconds()
+		o := classify(c, detail, err)
+		o.Seconds = time.Since(start).Round(time.Millisecond).Seconds()
 		o = row.end(o)
 		fmt.Fprintf(os.Stderr, "%s, %d of %d: %s: %s\n", g.name, i+1, len(g.checks), c.name, o.Result)
 		outcomes = append(outcomes, o)
@@ -149,30 +149,30 @@ func (r runner) runCheck(ctx context.Context, c check, row recorder) (string, er
 	if ctx.Err() != nil {
 		return "", fmt.Errorf("not run: %w", context.Cause(ctx))
 	}
-	timeout := r.stretch(cmp.Or(c.timeout, defaultTimeout))
+	timeout := r.scaleTimeout(cmp.Or(c.timeout, defaultTimeout))
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %v", timeout))
 	defer cancel()
 
-	type answer struct {
+	type checkReply struct {
 		detail string
 		err    error
 	}
-	answered := make(chan answer, 1)
+	done := make(chan checkReply, 1)
 	go func() {
 		defer func() {
 			if value := recover(); value != nil {
-				answered <- answer{err: fmt.Errorf("gpu-check panicked: %v\n%s", value, debug.Stack())}
+				done <- checkReply{err: fmt.Errorf("gpu-check panicked: %v\n%s", value, debug.Stack())}
 			}
 		}()
 		detail, err := r.execute(ctx, c, row)
-		answered <- answer{detail, err}
+		done <- checkReply{detail, err}
 	}()
-	var a answer
+	var a checkReply
 	select {
-	case a = <-answered:
+	case a = <-done:
 	case <-ctx.Done():
 		select {
-		case a = <-answered:
+		case a = <-done:
 		case <-time.After(r.stopTimeout):
 			// A process that is stuck in the driver cannot be killed, so the goroutine that waits for it is abandoned.
 			a.err = errors.New("its processes did not stop")
@@ -185,7 +185,7 @@ func (r runner) runCheck(ctx context.Context, c check, row recorder) (string, er
 	return a.detail, a.err
 }
 
-func judge(c check, detail string, err error) outcome {
+func classify(c check, detail string, err error) outcome {
 	_, isSkip := errors.AsType[skipped](err)
 	switch {
 	case isSkip:

@@ -42,7 +42,7 @@ func TestEachFailureCostsOnlyItsOwnRow(t *testing.T) {
 		t.Fatal(err)
 	}
 	execute := func(ctx context.Context, c check, _ recorder) (string, error) { return c.run(&bench{ctx: ctx}) }
-	r := runner{budget: time.Hour, stopTimeout: short, stretch: s.stretch, execute: execute}
+	r := runner{budget: time.Hour, stopTimeout: short, scaleTimeout: s.scaleTimeout, execute: execute}
 	for i, got := range r.runGroup(t.Context(), g, file) {
 		if want := cases[i]; got.Result != want.want || !strings.Contains(got.Detail, want.detail) {
 			t.Errorf("row %d is %+v, want %s with %q", i, got, want.want, want.detail)
@@ -51,7 +51,7 @@ func TestEachFailureCostsOnlyItsOwnRow(t *testing.T) {
 }
 
 func TestAGroupEndsWithinEightMinutes(t *testing.T) {
-	if longest := (options{span: defaultSpan}).stretch(defaultBudget) + stopTimeout; longest >= 8*time.Minute {
+	if longest := (options{span: defaultSpan}).scaleTimeout(defaultBudget) + stopTimeout; longest >= 8*time.Minute {
 		t.Errorf("a group may take %v", longest)
 	}
 }

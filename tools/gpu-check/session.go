@@ -53,7 +53,7 @@ func newSession(opts options) (*session, error) {
 		return nil, err
 	}
 	if root := os.Getenv("NVIDIA_DRIVER_ROOT"); root != "" {
-		_, err := simroot.Root(root).Truth()
+		_, err := simroot.Root(root).Devices()
 		s.simulated = err == nil
 	}
 	if s.hostMemory == 0 {

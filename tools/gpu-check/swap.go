@@ -46,7 +46,7 @@ func swapChecks() (all []check) {
 	return all
 }
 
-func describeCopies(l lines, memory string) string {
+func describeCopies(l experimentOutput, memory string) string {
 	l = l.where("memory", memory)
 	rate := func(direction string) float64 { return l.where("direction", direction).throughput() }
 	return fmt.Sprintf("%s: %.1f GB/s in, %.1f out, %.1f both ways", memory, rate("in"), rate("out"), rate("both"))
@@ -126,7 +126,7 @@ func measureChurn(b *bench) (string, error) {
 	latency := func(w window) string {
 		return fmt.Sprintf("%.2f and %.2f", w.milliseconds("p50"), w.milliseconds("p99"))
 	}
-	windows, err := b.watch("alone", b.span, neighbour)
+	windows, err := b.measureFor("alone", b.span, neighbour)
 	if err != nil {
 		return "", err
 	}
@@ -136,12 +136,12 @@ func measureChurn(b *bench) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		windows, err := b.watch("beside chunks of "+bytesize.Format(chunk), b.span, neighbour, churn)
+		windows, err := b.measureFor("beside chunks of "+bytesize.Format(chunk), b.span, neighbour, churn)
 		if err := errors.Join(err, churn.Finish()); err != nil {
 			return "", err
 		}
 		detail += fmt.Sprintf("; %s beside %.0f chunks of %s a second",
-			latency(windows[0]), windows[1].pace(), bytesize.Format(chunk))
+			latency(windows[0]), windows[1].launchRate(), bytesize.Format(chunk))
 	}
 	return detail, nil
 }
@@ -175,7 +175,7 @@ func askQuestions(b *bench, questions string) (string, error) {
 	return compareAnswers(actual, testbed.ParseSteps(text)), nil
 }
 
-func compareAnswers(actual, simulated lines) string {
+func compareAnswers(actual, simulated experimentOutput) string {
 	actual = actual.where("step", "answer")
 	var different []string
 	for _, step := range actual {

@@ -57,12 +57,12 @@ func (b *bench) model(mode string) (model, error) {
 	if err != nil {
 		return m, err
 	}
-	t, err := b.try(smallest)
+	t, err := b.tryScript(smallest)
 	if err != nil {
 		return m, err
 	}
 	if t.failure != "" {
-		b.useStandIn("cuda-load", t)
+		b.useFallback("cuda-load", t)
 		settings := map[string]string{"decode": "ns=20000 burst=100", "train": "ns=1000000 burst=20"}
 		m.command, m.neighbour, m.unit = b.loadCommand(settings[mode]), b.loadCommand(settings["train"]), "launches/s"
 		return m, nil
@@ -92,7 +92,7 @@ func (b *bench) measureSpeeds(label string, loads ...load) ([]speed, error) {
 	}
 	windows := make([][]window, len(loads))
 	for range windowsPerCase {
-		round, err := b.during(label, func() error { return b.sleep(b.span) }, loads...)
+		round, err := b.measureDuring(label, func() error { return b.sleep(b.span) }, loads...)
 		if err != nil {
 			return nil, err
 		}
@@ -105,11 +105,11 @@ func (b *bench) measureSpeeds(label string, loads ...load) ([]speed, error) {
 		var rates, tails []float64
 		for _, w := range each {
 			// cuda-load has no tokens, and counts one for each launch.
-			rates = append(rates, w.pace()*float64(max(w.last.Number("tokens_per_step"), 1)))
+			rates = append(rates, w.launchRate()*float64(max(w.last.Number("tokens_per_step"), 1)))
 			tails = append(tails, w.milliseconds("p99"))
 		}
 		b.record(fmt.Sprintf("%s: load %d", label, i+1), measurement{"step": "speed", "rates": rates, "p99_ms": tails})
-		s := speed{middle(rates), middle(tails), each[0].last["checksum"]}
+		s := speed{median(rates), median(tails), each[0].last["checksum"]}
 		if s.rate == 0 {
 			return nil, fmt.Errorf("%s: load %d finished no step in %v; try a longer -span", label, i+1, b.span)
 		}
@@ -118,7 +118,7 @@ func (b *bench) measureSpeeds(label string, loads ...load) ([]speed, error) {
 	return speeds, nil
 }
 
-func middle(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // compare fails if the model computed something else than it did without a grant.
 func (s speed) compare(label string, baseline speed) (string, error) {

@@ -24,13 +24,13 @@ func TestPlainSMIMustShowTheShareAndNoNeighbour(t *testing.T) {
 		share     = "| N/A   33C    P0            113W /  700W |       0MiB /   4096MiB |      0%      Default |\n"
 		neighbour = "|    0   N/A  N/A            4096      C   ...lib/prorata/cuda-load        518MiB |\n"
 	)
-	_, err := judgeSMI(gpu+neighbour, gpu+neighbour, 4096)
+	_, err := verifySMI(gpu+neighbour, gpu+neighbour, 4096)
 	expectText(t, err, "does not show")
-	_, err = judgeSMI(gpu+neighbour, share+neighbour, 4096)
+	_, err = verifySMI(gpu+neighbour, share+neighbour, 4096)
 	expectText(t, err, "lists another tenant's process")
-	detail, _ := judgeSMI(gpu+neighbour, share, 4096)
+	detail, _ := verifySMI(gpu+neighbour, share, 4096)
 	expectText(t, detail, "hides another tenant's process")
-	detail, _ = judgeSMI(gpu, share, 4096)
+	detail, _ = verifySMI(gpu, share, 4096)
 	expectText(t, detail, "unchecked")
 }
 
@@ -40,17 +40,17 @@ func TestAJobMustKeepToItsShare(t *testing.T) {
 	b := &bench{session: &session{}}
 	b.gpu.MemoryBytes = 4 * gib
 	grant := api.Grant{Devices: []api.Holding{{MemoryBytes: gib}}}
-	if held, err := b.judgeJob(good, grant, 25); held != 5 || err != nil {
+	if held, err := b.verifyJob(good, grant, 25); held != 5 || err != nil {
 		t.Errorf("a good job holds %d, with error %v", held, err)
 	}
-	_, err := b.judgeJob(good, grant, 50)
+	_, err := b.verifyJob(good, grant, 50)
 	expectText(t, err, "50 shares are 2 GiB")
 	for _, c := range []struct{ from, to, want string }{
 		{"total=1073741824", "total=4294967296", "it sees 4 GiB"},
 		{"result=2", "result=0", "step 4 (take) gave 0"},
 		{"intact=1", "intact=0", "wrong result"},
 	} {
-		_, err := b.judgeJob(strings.Replace(good, c.from, c.to, 1), grant, 25)
+		_, err := b.verifyJob(strings.Replace(good, c.from, c.to, 1), grant, 25)
 		expectText(t, err, c.want)
 	}
 }
@@ -64,7 +64,7 @@ func TestAModelMustComputeTheSameUnderAGrant(t *testing.T) {
 }
 
 func TestAnswersThatDifferFromTheSimulatorsAreNamed(t *testing.T) {
-	answers := func(second int) lines {
+	answers := func(second int) experimentOutput {
 		const format = "answer question=a value=1 result=0\nrecord ns=9 result=0\nanswer question=b value=%d result=0\n"
 		return testbed.ParseSteps(fmt.Sprintf(format, second))
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // NPU returns the simulator's own account of the first chip.
-func (h Host) NPU() simroot.NPUTruth {
+func (h Host) NPU() simroot.NPUStatus {
 	h.T.Helper()
 	npus, err := h.Simulator().NPUs()
 	must.NoError(h.T, err)

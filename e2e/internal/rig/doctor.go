@@ -30,9 +30,9 @@ func AwaitDiagnosis(t testing.TB, command func() *exec.Cmd, wanted ...string) {
 		for _, f := range found.Findings {
 			matches := func(want string) bool {
 				head, text, _ := strings.Cut(want, ": ")
-				return head == fmt.Sprint(f.Result, " ", f.Check) && strings.Contains(f.Message+"\n"+f.Mend, text)
+				return head == fmt.Sprint(f.Result, " ", f.Check) && strings.Contains(f.Message+"\n"+f.Fix, text)
 			}
-			must.Equal(t, "whether there is a fix for "+f.Message, f.Mend != "", f.Result == doctor.Failed ||
+			must.Equal(t, "whether there is a fix for "+f.Message, f.Fix != "", f.Result == doctor.Failed ||
 				f.Result == doctor.Warned)
 			missing = slices.DeleteFunc(missing, matches)
 			if f.Result == doctor.Failed && !slices.ContainsFunc(wanted, matches) {

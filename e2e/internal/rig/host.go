@@ -169,7 +169,7 @@ func (h Host) Reserve(request api.Request) api.Reservation {
 // Held returns what the simulator itself counts on the first device.
 func (h Host) Held() (bytes uint64) {
 	h.T.Helper()
-	truth, err := h.Simulator().Truth()
+	truth, err := h.Simulator().Devices()
 	must.NoError(h.T, err)
 	for _, held := range truth[0].HeldBytes {
 		bytes += held

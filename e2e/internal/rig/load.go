@@ -74,11 +74,11 @@ type Usage struct {
 // Measure measures loads over a span of time. A load's busy time is the mean of the devices that it uses.
 func (h Host) Measure(span time.Duration, loads ...Load) []Usage {
 	h.T.Helper()
-	sample := func() (steps []testbed.Step, truth []simroot.Truth) {
+	sample := func() (steps []testbed.Step, truth []simroot.DeviceStatus) {
 		for _, l := range loads {
 			steps = append(steps, l.Progress())
 		}
-		truth, err := h.Simulator().Truth()
+		truth, err := h.Simulator().Devices()
 		must.NoError(h.T, err)
 		return steps, truth
 	}

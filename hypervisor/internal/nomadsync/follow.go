@@ -112,7 +112,7 @@ func anyInDoubt(grants []ledger.Grant, claims listing, inUse func(ledger.Grant) 
 func (s *Syncer) apply(ctx context.Context, node *nomadclient.Node, claims listing) (err error) {
 	settings := s.Settings()
 	for i := range claims {
-		claims[i].Meta = claims[i].Meta.Keeping(settings.MetaKeys)
+		claims[i].Meta = claims[i].Meta.WithLabels(settings.MetaKeys)
 	}
 	s.listing.Store(&claims)
 

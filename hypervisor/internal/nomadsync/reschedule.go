@@ -90,7 +90,7 @@ func (s *Syncer) rescheduleFailed(ctx context.Context) {
 
 func (s *Syncer) reschedule(ctx context.Context, node *nomadclient.Node, c evictionCandidate) (done bool, err error) {
 	err = node.Reschedule(ctx, nomadclient.Task(c.task), c.failedIDs)
-	if errors.Is(err, nomadclient.ErrUninformed) {
+	if errors.Is(err, nomadclient.ErrStillHealthy) {
 		return false, nil
 	} else if err != nil {
 		return false, fmt.Errorf("cannot move job %q, whose %s: %w", c.task.Job, c.reason, err)

@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// largest is far above any device, and far below what sums of sizes could overflow.
-	largest = 1 << 50
+	// maxBytes is far above any device, and far below what sums of sizes could overflow.
+	maxBytes = 1 << 50
 	// A bare number this large cannot mean MiB, so it means bytes.
-	surelyBytes = 1 << 24
+	minBareBytes = 1 << 24
 )
 
-// spelling is compiled on first use, as a container waits for two programs that import this package.
-var spelling = sync.OnceValue(func() *regexp.Regexp {
+// sizePattern is compiled on first use, as a container waits for two programs that import this package.
+var sizePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^(\d+\.?\d*|\.\d+)[\s\p{Zs}]*([A-Za-z]*)$`)
 })
 
@@ -29,7 +29,7 @@ func Parse(text string) (uint64, error) {
 	if len(text) > 40 {
 		return 0, fmt.Errorf("%.40q... is too long for a size; write a number and a unit, such as 4GiB or 512MiB", text)
 	}
-	match := spelling().FindStringSubmatch(text)
+	match := sizePattern().FindStringSubmatch(text)
 	switch {
 	case strings.Contains(text, ","):
 		return 0, fmt.Errorf("%q is ambiguous: a comma may mark thousands or decimals; write 1500MiB or 1.5GiB", text)
@@ -41,7 +41,7 @@ func Parse(text string) (uint64, error) {
 
 	digits, unit := match[1], strings.ToLower(match[2])
 	size, _ := new(big.Rat).SetString(digits)
-	if unit == "" && size.Cmp(big.NewRat(surelyBytes, 1)) < 0 && size.Sign() > 0 {
+	if unit == "" && size.Cmp(big.NewRat(minBareBytes, 1)) < 0 && size.Sign() > 0 {
 		return 0, fmt.Errorf("%q is ambiguous without a unit; write %sMiB or %sGiB", text, digits, digits)
 	}
 	if unit != "" && unit != "b" {
@@ -59,7 +59,7 @@ func Parse(text string) (uint64, error) {
 	switch {
 	case size.Cmp(big.NewRat(1, 1)) < 0:
 		return 0, fmt.Errorf("%q is less than one byte", text)
-	case size.Cmp(big.NewRat(largest, 1)) > 0:
+	case size.Cmp(big.NewRat(maxBytes, 1)) > 0:
 		return 0, fmt.Errorf("%q is more than any device has", text)
 	}
 	return new(big.Int).Quo(size.Num(), size.Denom()).Uint64(), nil

@@ -18,7 +18,7 @@ func WriteCSV(w io.Writer, rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, text := range row {
-			cells[i] = cell(text)
+			cells[i] = escapeCell(text)
 		}
 		if _, err := out.WriteString(strings.Join(cells, ",") + "\n"); err != nil {
 			return err
@@ -29,10 +29,10 @@ func WriteCSV(w io.Writer, rows [][]string) error {
 
 func isPadding(r rune) bool { return unicode.IsSpace(r) || r == '"' }
 
-// cell quotes more than encoding/csv would. Where the list separator is a semicolon, a spreadsheet
+// escapeCell quotes more than encoding/csv would. Where the list separator is a semicolon, a spreadsheet
 // starts a new cell at each one, even between the quotes of a later column. So the text after a
 // semicolon is guarded like the start of a cell.
-func cell(text string) string {
+func escapeCell(text string) string {
 	parts := strings.Split(Line(text), ";")
 	for i, part := range parts {
 		if strings.IndexAny(strings.TrimLeftFunc(part, isPadding), formulaStarts) == 0 {

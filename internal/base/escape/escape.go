@@ -15,12 +15,12 @@ import (
 
 // Line spells every character that is not printable as Go does, such as \n, \x1b or \u202e.
 func Line(text string) string {
-	return except(text, "")
+	return escapeExcept(text, "")
 }
 
 // Lines is [Line] for a message of several lines, whose line breaks and tabs stay.
 func Lines(text string) string {
-	return except(text, "\n\t")
+	return escapeExcept(text, "\n\t")
 }
 
 // isInert includes the joiners, without which Persian, Indic scripts and emoji are misspelled.
@@ -28,7 +28,7 @@ func isInert(r rune) bool {
 	return strconv.IsGraphic(r) || r == '\u200c' || r == '\u200d'
 }
 
-func except(text, kept string) string {
+func escapeExcept(text, kept string) string {
 	needsEscape := func(r rune) bool { return !isInert(r) && !strings.ContainsRune(kept, r) }
 	if utf8.ValidString(text) && !strings.ContainsFunc(text, needsEscape) {
 		return text

@@ -23,8 +23,8 @@ func Token(path string) (*Value[string], error) {
 			return "", errors.New("the file has several words, and must have only the token")
 		}
 		if at := strings.IndexFunc(token, func(r rune) bool { return r < '!' || r > '~' }); at >= 0 {
-			stray, _ := utf8.DecodeRuneInString(token[at:])
-			return "", fmt.Errorf("the file has the character %U, which no token has; copy the token again", stray)
+			invalid, _ := utf8.DecodeRuneInString(token[at:])
+			return "", fmt.Errorf("the file has the character %U, which no token has; copy the token again", invalid)
 		}
 		return token, nil
 	}, path)
@@ -44,7 +44,7 @@ func Token(path string) (*Value[string], error) {
 func KeyPair(certificatePath, keyPath string) (*Value[*tls.Certificate], error) {
 	v, err := Files("the certificate", func(texts [][]byte) (*tls.Certificate, error) {
 		pair, err := tls.X509KeyPair(texts[0], texts[1])
-		return &pair, errors.Join(err, whole(texts[0]))
+		return &pair, errors.Join(err, checkPEMComplete(texts[0]))
 	}, certificatePath, keyPath)
 	if err == nil {
 		v.Require(func(_ context.Context, pair *tls.Certificate) error {
@@ -64,18 +64,18 @@ func Authorities(path string) (*Value[*x509.CertPool], error) {
 		if !pool.AppendCertsFromPEM(texts[0]) {
 			return nil, errors.New("the file has no certificate in PEM form")
 		}
-		return pool, whole(texts[0])
+		return pool, checkPEMComplete(texts[0])
 	}, path)
 }
 
-// whole finds the block that is damaged or cut short, which crypto's own readers pass over.
-func whole(text []byte) error {
-	begun, blocks := bytes.Count(append([]byte("\n"), text...), []byte("\n-----BEGIN ")), 0
+// checkPEMComplete finds the block that is damaged or cut short, which crypto's own readers pass over.
+func checkPEMComplete(text []byte) error {
+	headers, blocks := bytes.Count(append([]byte("\n"), text...), []byte("\n-----BEGIN ")), 0
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		blocks++
 	}
-	if blocks < begun {
-		return fmt.Errorf("only %d of the file's %d PEM blocks are whole", blocks, begun)
+	if blocks < headers {
+		return fmt.Errorf("only %d of the file's %d PEM blocks are whole", blocks, headers)
 	}
 	return nil
 }

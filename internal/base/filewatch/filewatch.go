@@ -25,18 +25,18 @@ const (
 	maxFileBytes = 1 << 20
 )
 
-var errDrained = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; name a regular file")
+var errEmptyPipe = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; name a regular file")
 
 // Value is what some files held when they last made sense. It is safe for concurrent use.
 type Value[T any] struct {
-	what    string
-	paths   []string
-	parse   func(texts [][]byte) (T, error)
-	current atomic.Pointer[T]
+	description string
+	paths       []string
+	parse       func(texts [][]byte) (T, error)
+	current     atomic.Pointer[T]
 
-	mu    sync.Mutex
-	texts [][]byte
-	tests []func(context.Context, T) error
+	mu         sync.Mutex
+	texts      [][]byte
+	validators []func(context.Context, T) error
 }
 
 // Fixed returns a value that has no files, and so never changes.
@@ -48,8 +48,8 @@ func Fixed[T any](value T) *Value[T] {
 
 // Files reads a value for the first time. Parse gets a text for each path. What names the value in
 // messages, as in "the token".
-func Files[T any](what string, parse func(texts [][]byte) (T, error), paths ...string) (*Value[T], error) {
-	v := &Value[T]{what: what, paths: paths, parse: parse}
+func Files[T any](description string, parse func(texts [][]byte) (T, error), paths ...string) (*Value[T], error) {
+	v := &Value[T]{description: description, paths: paths, parse: parse}
 	if _, err := v.Reload(context.Background()); err != nil {
 		return nil, fmt.Errorf("read %s: %w", v, err)
 	}
@@ -57,17 +57,17 @@ func Files[T any](what string, parse func(texts [][]byte) (T, error), paths ...s
 }
 
 // Require adds a test that replacements must pass. One that fails is tried again at each reload.
-func (v *Value[T]) Require(test func(context.Context, T) error) {
+func (v *Value[T]) Require(validate func(context.Context, T) error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.tests = append(v.tests, test)
+	v.validators = append(v.validators, validate)
 }
 
 // Get returns the last good value.
 func (v *Value[T]) Get() T { return *v.current.Load() }
 
 // String names the value and its files, and never shows what they hold.
-func (v *Value[T]) String() string { return v.what + " in " + strings.Join(v.paths, " and ") }
+func (v *Value[T]) String() string { return v.description + " in " + strings.Join(v.paths, " and ") }
 
 // Reload takes up what the files hold now. After an error the value is as it was.
 func (v *Value[T]) Reload(ctx context.Context) (changed bool, err error) {
@@ -81,16 +81,16 @@ func (v *Value[T]) Reload(ctx context.Context) (changed bool, err error) {
 		} else if texts[i], err = textfile.Read(path, maxFileBytes); err != nil {
 			return false, err
 		} else if len(texts[i]) == 0 && textfile.IsPipe(path) {
-			return false, errDrained
+			return false, errEmptyPipe
 		}
 	}
 	if loaded && slices.EqualFunc(texts, v.texts, bytes.Equal) {
 		return false, nil
 	}
 	next, err := v.parse(texts)
-	for _, test := range v.tests {
+	for _, validate := range v.validators {
 		if err == nil {
-			err = test(ctx, next)
+			err = validate(ctx, next)
 		}
 	}
 	if err != nil {

@@ -27,7 +27,7 @@ func write(t *testing.T, path, text string) string {
 	return path
 }
 
-func refused(t *testing.T, source Source, why string) {
+func expectReloadError(t *testing.T, source Source, why string) {
 	t.Helper()
 	if changed, err := source.Reload(t.Context()); changed || !strings.Contains(fmt.Sprint(err), why) {
 		t.Errorf("reloading %s gave %v, %v; want %q", source, changed, err, why)
@@ -40,10 +40,10 @@ func TestABadTokenFileKeepsTheOldToken(t *testing.T) {
 	must(t, err)
 	for text, why := range map[string]string{" \n": "empty", "Secret ID = new": "several words", "\x00": "not UTF-8", "a\u200bb": "U+200B"} {
 		write(t, path, text)
-		refused(t, token, why)
+		expectReloadError(t, token, why)
 	}
 	must(t, os.Remove(path))
-	refused(t, token, "no such file")
+	expectReloadError(t, token, "no such file")
 	if token.Get() != "old" {
 		t.Errorf("the token is %q", token.Get())
 	}
@@ -95,14 +95,14 @@ func TestACertificateCountsOnceItIsWholeInDateAndHasItsKey(t *testing.T) {
 	must(t, err)
 
 	put(next, oldKey)
-	refused(t, pair, "does not match")
+	expectReloadError(t, pair, "does not match")
 	put(issue(t, "expired", -time.Hour))
-	refused(t, pair, "valid only from")
+	expectReloadError(t, pair, "valid only from")
 	put(next+old[:100], nextKey)
-	refused(t, pair, "only 1 of the file's 2 PEM blocks")
-	refused(t, authorities, "only 1 of the file's 2 PEM blocks")
+	expectReloadError(t, pair, "only 1 of the file's 2 PEM blocks")
+	expectReloadError(t, authorities, "only 1 of the file's 2 PEM blocks")
 	put(nextKey, next)
-	refused(t, authorities, "no certificate")
+	expectReloadError(t, authorities, "no certificate")
 	if name := pair.Get().Leaf.DNSNames[0]; name != "old" {
 		t.Errorf("the certificate is %q", name)
 	}
@@ -121,12 +121,12 @@ func TestAFaultIsLoggedOnceAndAgainAtASignal(t *testing.T) {
 	dir := t.TempDir()
 	broken, err := Token(write(t, filepath.Join(dir, "broken"), "a"))
 	must(t, err)
-	sound, err := Token(write(t, filepath.Join(dir, "sound"), "a"))
+	valid, err := Token(write(t, filepath.Join(dir, "sound"), "a"))
 	must(t, err)
 	write(t, filepath.Join(dir, "broken"), "")
 	log := make(lines, 16)
 	recheck := make(chan os.Signal)
-	defer Follow(t.Context(), log, recheck, broken, sound)()
+	defer Follow(t.Context(), log, recheck, broken, valid)()
 	expect := func(want string) {
 		t.Helper()
 		select {

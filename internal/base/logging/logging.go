@@ -61,7 +61,7 @@ func New(w io.Writer, s Settings) (hclog.Logger, error) {
 	if err != nil {
 		return nil, err
 	}
-	out := &stamper{Writer: w, json: isJSON}
+	out := &timestampWriter{Writer: w, json: isJSON}
 	layout := func(layout string) {
 		out.quoted, out.stamp = true, func(t time.Time) string { return t.Format(layout) }
 	}
@@ -84,14 +84,14 @@ func New(w io.Writer, s Settings) (hclog.Logger, error) {
 	return hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: out.json, DisableTime: true, Output: out}), nil
 }
 
-// stamper puts the time in each entry, which hclog writes in one piece. hclog itself knows only layouts.
-type stamper struct {
+// timestampWriter puts the time in each entry, which hclog writes in one piece. hclog itself knows only layouts.
+type timestampWriter struct {
 	io.Writer
 	stamp        func(time.Time) string
 	json, quoted bool
 }
 
-func (s *stamper) Write(entry []byte) (int, error) {
+func (s *timestampWriter) Write(entry []byte) (int, error) {
 	stamp := s.stamp(time.Now())
 	var line []byte
 	if s.json {

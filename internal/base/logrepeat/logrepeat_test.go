@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-func start(t *testing.T) (handler *Handler, expect func(part string, count int)) {
+func newTestHandler(t *testing.T) (handler *Handler, expect func(part string, count int)) {
 	var text strings.Builder
 	handler = New(slog.NewTextHandler(&text, nil))
 	return handler, func(part string, count int) {
@@ -22,9 +22,9 @@ func start(t *testing.T) (handler *Handler, expect func(part string, count int))
 	}
 }
 
-func TestLikeLinesAreCountedAndOthersGetThrough(t *testing.T) {
+func TestSimilarLinesAreRateLimited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		handler, expect := start(t)
+		handler, expect := newTestHandler(t)
 		log := slog.New(handler).With("host", "a")
 		end := func(id int, reason string) { log.Warn("ended", "grant", fmt.Sprint("f", id), "reason", reason) }
 		for id := range 1000 {
@@ -35,7 +35,7 @@ func TestLikeLinesAreCountedAndOthersGetThrough(t *testing.T) {
 		expect(`grant=f99 reason="it crashed" more_left_out_until=`, 1)
 		expect("it was released", 1)
 
-		time.Sleep(period)
+		time.Sleep(ratePeriod)
 		synctest.Wait()
 		expect(`level=WARN msg="left out 900 like line(s), of which the last was: ended" host=a grant=f999`, 1)
 		for id := range 103 {
@@ -48,10 +48,10 @@ func TestLikeLinesAreCountedAndOthersGetThrough(t *testing.T) {
 }
 
 func TestLinesThatAllDifferAreBoundedToo(t *testing.T) {
-	handler, expect := start(t)
+	handler, expect := newTestHandler(t)
 	for length := range 1000 {
 		slog.New(handler).Info(strings.Repeat("a", length+1))
 	}
 	handler.Close()
-	expect("\n", mostKinds+mostLines+1)
+	expect("\n", maxKeys+maxLinesPerPeriod+1)
 }

@@ -36,7 +36,7 @@ func (s *source) canonical(t reflect.Type, node *yaml.Node, name string) (*yaml.
 	text := strings.TrimSpace(node.Value)
 	tag, value, err := canonicalScalar(t, text)
 	if s.lenient && t.Kind() == reflect.String && errors.Is(err, errControl) {
-		if len(s.warnings) < maxProblems {
+		if len(s.warnings) < maxErrors {
 			s.warnings = append(s.warnings, s.errorAt(node, "%s is %.60q, %w", name, text, err).Error())
 		}
 		return scalar("!!str", text, node.Line), nil
@@ -59,19 +59,19 @@ func (s *source) canonicalList(t reflect.Type, node *yaml.Node, name string) (*y
 		return nil, s.errorAt(node, `%s must be a list, with "- " before each entry`, name)
 	}
 	list := &yaml.Node{Kind: yaml.SequenceNode, Line: node.Line}
-	var found problems
+	var errs errorList
 	for _, item := range items {
 		if isNull(resolve(item)) {
 			return nil, s.errorAt(item, "an entry of %s is empty", name)
 		}
 		entries, err := s.canonicalEntries(t.Elem(), resolve(item), name)
 		list.Content = append(list.Content, entries...)
-		found.add(err)
-		if found.full() {
+		errs.add(err)
+		if errs.full() {
 			break
 		}
 	}
-	return list, found.err()
+	return list, errs.err()
 }
 
 // canonicalEntries returns what one item of a list stands for. No name in a list has a comma, so
@@ -170,29 +170,29 @@ func (s *source) canonicalStruct(t reflect.Type, node *yaml.Node, name string) (
 		return nil, err
 	}
 
-	var found problems
+	var errs errorList
 	for _, p := range pairs {
 		f, known := schema.find(p.key.Value)
 		switch {
-		case found.full():
+		case errs.full():
 		case !known && schema.ignores(p.key.Value):
 			if s.ignored[mapping] == nil {
 				s.ignored[mapping] = Ignored{}
 			}
 			s.ignored[mapping][strings.ToLower(p.key.Value)] = s.position(p.key)
 		case !known:
-			found.add(s.unknownKey(p.key, schema))
+			errs.add(s.unknownKey(p.key, schema))
 		case !isNull(p.value):
 			value, err := s.canonical(f.Type, p.value, p.key.Value)
 			mapping.Content = append(mapping.Content, scalar("!!str", f.key, p.key.Line), value)
-			found.add(err)
-			found.add(s.checkExcluded(f, p.key, pairs))
+			errs.add(err)
+			errs.add(s.checkExcluded(f, p.key, pairs))
 		case f.has("blank"):
 			empty := &yaml.Node{Kind: yaml.SequenceNode, Line: p.key.Line}
 			mapping.Content = append(mapping.Content, scalar("!!str", f.key, p.key.Line), empty)
 		}
 	}
-	return mapping, found.err()
+	return mapping, errs.err()
 }
 
 func (s *source) unknownKey(key *yaml.Node, schema schema) error {
@@ -204,8 +204,8 @@ func (s *source) unknownKey(key *yaml.Node, schema schema) error {
 		}
 	}
 	message := fmt.Sprintf("unknown key %.60q; the keys here are %s", key.Value, strings.Join(listed, ", "))
-	if meant, ok := nearmiss.Find(key.Value, keys...); ok {
-		message += "; did you mean " + meant + "?"
+	if suggestion, ok := nearmiss.Find(key.Value, keys...); ok {
+		message += "; did you mean " + suggestion + "?"
 	}
 	return s.errorAt(key, "%s", message)
 }

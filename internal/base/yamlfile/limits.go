@@ -26,8 +26,8 @@ const (
 
 	// maxValueBytes is the longest setting, which is Linux's longest path.
 	maxValueBytes = 4096
-	// maxProblems is how many errors are reported for one file.
-	maxProblems = 10
+	// maxErrors is how many errors are reported for one file.
+	maxErrors = 10
 )
 
 // tagDirective matches at the start of a line, by all of YAML 1.1's line breaks.
@@ -103,10 +103,10 @@ func (b *budget) charge(node *yaml.Node, depth int) (*yaml.Node, error) {
 	return nil, nil
 }
 
-// problems collects the first errors of a file.
-type problems []error
+// errorList collects the first errors of a file.
+type errorList []error
 
-func (p *problems) add(err error) {
+func (p *errorList) add(err error) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		*p = append(*p, joined.Unwrap()...)
 	} else if err != nil {
@@ -114,6 +114,6 @@ func (p *problems) add(err error) {
 	}
 }
 
-func (p problems) full() bool { return len(p) >= maxProblems }
+func (p errorList) full() bool { return len(p) >= maxErrors }
 
-func (p problems) err() error { return errors.Join(p[:min(len(p), maxProblems)]...) }
+func (p errorList) err() error { return errors.Join(p[:min(len(p), maxErrors)]...) }

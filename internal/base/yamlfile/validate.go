@@ -11,22 +11,22 @@ import (
 // methods from the leaves up.
 func (s *source) validate(value reflect.Value, node *yaml.Node) error {
 	value = reflect.Indirect(value)
-	var found problems
+	var errs errorList
 	switch value.Kind() {
 	case reflect.Slice:
-		for i := 0; i < value.Len() && !found.full(); i++ {
-			found.add(s.validate(value.Index(i), node.Content[i]))
+		for i := 0; i < value.Len() && !errs.full(); i++ {
+			errs.add(s.validate(value.Index(i), node.Content[i]))
 		}
 	case reflect.Struct:
 		schema := s.schemaOf(value.Type())
 		s.annotate(value, schema, node)
 		for nodes := range slices.Chunk(node.Content, 2) {
 			f, _ := schema.find(nodes[0].Value)
-			found.add(s.validate(value.FieldByIndex(f.Index), nodes[1]))
+			errs.add(s.validate(value.FieldByIndex(f.Index), nodes[1]))
 		}
 	}
-	if len(found) > 0 {
-		return found.err()
+	if len(errs) > 0 {
+		return errs.err()
 	}
 	if checked, ok := value.Interface().(interface{ Validate() error }); ok {
 		if err := checked.Validate(); err != nil {

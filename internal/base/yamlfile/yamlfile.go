@@ -111,19 +111,19 @@ func (s *source) decode(roots []*yaml.Node, name string, into any) error {
 	return s.validate(target, canonical)
 }
 
-// pasted undoes what a web page or a word processor puts in for spaces, which YAML would not take
+// whitespaceNormalizer undoes what a web page or a word processor puts in for spaces, which YAML would not take
 // for indentation. A value that needs such a character can spell it as an escape in double quotes.
-var pasted = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u200b", "", "\ufeff", "")
+var whitespaceNormalizer = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u200b", "", "\ufeff", "")
 
 // ReadText returns a file of settings as [Load] would parse it, for a caller with a parser of its own.
 func ReadText(path string) ([]byte, error) {
 	text, err := textfile.Read(path, MaxBytes)
-	return []byte(pasted.Replace(string(text))), err
+	return []byte(whitespaceNormalizer.Replace(string(text))), err
 }
 
 // parse returns the documents that are not empty. The text follows the given number of lines of the file.
 func (s *source) parse(data []byte, linesBefore int) ([]*yaml.Node, error) {
-	text := []byte(pasted.Replace(string(data)))
+	text := []byte(whitespaceNormalizer.Replace(string(data)))
 	if line, err := checkBeforeParsing(text); err != nil {
 		return nil, fmt.Errorf("%s:%d: %w", s.path, linesBefore+line, err)
 	}
@@ -160,12 +160,12 @@ func shiftLines(node *yaml.Node, by int) {
 }
 
 func (s *source) syntaxError(text []byte, linesBefore int, err error) error {
-	problem, ok := errors.AsType[*yaml.LoadError](err)
+	loadErr, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
 		return fmt.Errorf("%s: not valid YAML or JSON: %w", s.path, err)
 	}
 	lines := strings.Split(strings.TrimRight(string(text), "\n"), "\n")
-	number := min(max(problem.Mark.Line, 1), len(lines))
+	number := min(max(loadErr.Mark.Line, 1), len(lines))
 	line, position := lines[number-1], fmt.Sprintf("%s:%d", s.path, linesBefore+number)
 	if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && !strings.ContainsAny(lines[0], "{[") {
 		return fmt.Errorf("%s: the line is indented with a tab, which YAML forbids; use spaces", position)
@@ -173,9 +173,9 @@ func (s *source) syntaxError(text []byte, linesBefore int, err error) error {
 	if strings.HasPrefix(strings.TrimSpace(line), "```") {
 		return fmt.Errorf("%s: the line is a Markdown code fence; remove it", position)
 	}
-	cause := fmt.Sprintf("%.200s", problem.Message)
-	if start := problem.ContextMark.Line; start > 0 && start != number {
-		cause += fmt.Sprintf(" (%s that starts on line %d)", problem.ContextMsg, linesBefore+start)
+	cause := fmt.Sprintf("%.200s", loadErr.Message)
+	if start := loadErr.ContextMark.Line; start > 0 && start != number {
+		cause += fmt.Sprintf(" (%s that starts on line %d)", loadErr.ContextMsg, linesBefore+start)
 	}
 	return fmt.Errorf("%s: not valid YAML or JSON: %s; the line is %.60q", position, cause, strings.TrimSpace(line))
 }

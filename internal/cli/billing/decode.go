@@ -22,8 +22,8 @@ import (
 
 const (
 	maxMetaKeys = 64
-	// largestFigure keeps every sum of products finite.
-	largestFigure = 1e12
+	// maxValue keeps every sum of products finite.
+	maxValue = 1e12
 	// batchBytes and maxDecoders bound the JSON that is in memory at once.
 	batchBytes, maxDecoders = 256 << 10, 8
 )
@@ -40,18 +40,18 @@ func decodeRecords(file io.Reader, keep retention) ([]api.Record, error) {
 	decoders, ctx := errgroup.WithContext(context.Background())
 	decoders.SetLimit(maxDecoders)
 	var batches []*batch
-	filling := newBatch(1)
+	current := newBatch(1)
 	submit := func() {
-		full := filling
-		batches, filling = append(batches, full), newBatch(full.first+len(full.ends))
+		full := current
+		batches, current = append(batches, full), newBatch(full.first+len(full.ends))
 		decoders.Go(func() error {
 			full.decode(keep)
 			return full.err
 		})
 	}
 	scanErr := scan(file, func(record jsontext.Value) error {
-		filling.add(record)
-		if filling.text.Len() >= batchBytes {
+		current.add(record)
+		if current.text.Len() >= batchBytes {
 			submit()
 		}
 		return ctx.Err()
@@ -123,16 +123,16 @@ func (b *batch) decode(keep retention) {
 
 // explainType rewords the decoder's error for a value of the wrong type or range, which names Go's types.
 func explainType(err error, what string) error {
-	wrong, ok := errors.AsType[*json.SemanticError](err)
+	semanticErr, ok := errors.AsType[*json.SemanticError](err)
 	if !ok {
 		return err
 	}
-	subject := cmp.Or(wrong.JSONPointer.LastToken(), what)
-	if wrong.JSONKind == '0' && len(wrong.JSONValue) > 0 {
-		return fmt.Errorf("%.40s cannot be the number %.40s: it is out of range, or not in plain digits", subject, wrong.JSONValue)
+	subject := cmp.Or(semanticErr.JSONPointer.LastToken(), what)
+	if semanticErr.JSONKind == '0' && len(semanticErr.JSONValue) > 0 {
+		return fmt.Errorf("%.40s cannot be the number %.40s: it is out of range, or not in plain digits", subject, semanticErr.JSONValue)
 	}
 	kinds := map[jsontext.Kind]string{'"': "string", '0': "number", 't': "bool", 'f': "bool", '{': "object", '[': "array"}
-	return fmt.Errorf("%.40s cannot be a JSON %s", subject, kinds[wrong.JSONKind])
+	return fmt.Errorf("%.40s cannot be a JSON %s", subject, kinds[semanticErr.JSONKind])
 }
 
 // unsetRecord has impossible values in the fields from which sums and advice are computed. Decoding
@@ -155,7 +155,7 @@ func checkRecord(r api.Record, number int) error {
 	for _, field := range []struct {
 		key     string
 		missing bool
-		figure  float64
+		value   float64
 	}{
 		{"id", r.ID == "", 0},
 		{"job", r.Job == "", 0},
@@ -172,7 +172,7 @@ func checkRecord(r api.Record, number int) error {
 		if field.missing {
 			return fmt.Errorf("record %d has no %s", number, field.key)
 		}
-		if field.figure < 0 || field.figure > largestFigure {
+		if field.value < 0 || field.value > maxValue {
 			return fmt.Errorf("the %s of record %d is negative, or far too large", field.key, number)
 		}
 	}

@@ -26,8 +26,8 @@ var errTruncated = errors.New("it ends in the middle of its JSON")
 // scan checks the structure of a file of exports, and calls each with the JSON of every record. That JSON is
 // valid only during the call.
 func scan(file io.Reader, each func(jsontext.Value) error) error {
-	w := &window{source: textfile.NewCheckedReader(file)}
-	s := scanner{window: w, decoder: jsontext.NewDecoder(w, jsonOptions), each: each}
+	w := &windowReader{source: textfile.NewCheckedReader(file)}
+	s := scanner{windowReader: w, decoder: jsontext.NewDecoder(w, jsonOptions), each: each}
 	err := s.exports()
 	syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err)
 	switch {
@@ -41,15 +41,15 @@ func scan(file io.Reader, each func(jsontext.Value) error) error {
 	return err
 }
 
-// window keeps a JSON decoder from buffering more than one record's worth of a stream.
-type window struct {
+// windowReader keeps a JSON decoder from buffering more than one record's worth of a stream.
+type windowReader struct {
 	source    io.Reader
 	read, end int64
 	// err is why reading stopped before the end, without the words that the decoder puts around it.
 	err error
 }
 
-func (w *window) Read(buffer []byte) (int, error) {
+func (w *windowReader) Read(buffer []byte) (int, error) {
 	switch {
 	case w.read > maxExportBytes:
 		w.err = fmt.Errorf("it is larger than the limit of %d MiB", maxExportBytes>>20)
@@ -69,13 +69,13 @@ func (w *window) Read(buffer []byte) (int, error) {
 }
 
 type scanner struct {
-	window  *window
-	decoder *jsontext.Decoder
-	each    func(jsontext.Value) error
+	windowReader *windowReader
+	decoder      *jsontext.Decoder
+	each         func(jsontext.Value) error
 }
 
 // advance lets the decoder read the next value.
-func (s *scanner) advance() { s.window.end = s.decoder.InputOffset() + maxRecordBytes }
+func (s *scanner) advance() { s.windowReader.end = s.decoder.InputOffset() + maxRecordBytes }
 
 func (s *scanner) exports() error {
 	for count := 0; ; count++ {

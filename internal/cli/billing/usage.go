@@ -157,17 +157,17 @@ func advise(records []api.Record) []Advice {
 func adviseTask(records []api.Record) Advice {
 	last := slices.MaxFunc(records, func(a, b api.Record) int { return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.Shares, b.Shares)) })
 	a := Advice{Namespace: last.Namespace, Job: last.Job, Task: last.Task, Model: last.Model, Shares: last.Shares}
-	starved := false
+	ranOutOfMemory := false
 	for _, r := range records {
 		a.Add(r.Use)
 		// What was refused to a smaller grant has been mended since.
-		starved = starved || r.Shares >= last.Shares && r.Refusals+r.Breaches > 0
+		ranOutOfMemory = ranOutOfMemory || r.Shares >= last.Shares && r.Refusals+r.Breaches > 0
 	}
 	memory := math.Ceil(float64(a.PeakMemoryBytes) * headroom / float64(max(last.ShareBytes, 1)))
 	compute := math.Ceil(a.PeakComputePercent*float64(last.DeviceShares)/100 - 1e-6)
 	need := max(memory, compute)
 	switch {
-	case starved:
+	case ranOutOfMemory:
 		need, a.Reason = max(need, math.Ceil(last.Shares*headroom)), "it ran out of memory, and may need more still"
 	case a.PeakMemoryBytes == 0:
 		need, a.Reason = 0, "no use was seen"

@@ -24,9 +24,9 @@ func TestExportsMergeWithoutDoubleCounting(t *testing.T) {
 
 func TestCopiesOfARecordMustAgree(t *testing.T) {
 	original := record("a", "2026-03-01", 25, time.Hour, api.Use{})
-	dearer, moved := original, original
-	dearer.CostPerHour, moved.Job = 8, "other"
-	for _, edited := range []api.Record{dearer, moved} {
+	repriced, moved := original, original
+	repriced.CostPerHour, moved.Job = 8, "other"
+	for _, edited := range []api.Record{repriced, moved} {
 		if merged, err := Merge([]api.Record{original, edited}); err == nil {
 			t.Errorf("%+v was merged into %+v", edited, merged)
 		}

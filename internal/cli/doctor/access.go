@@ -18,10 +18,10 @@ import (
 
 const (
 	nomadTimeout = 10 * time.Second
-	// matchingTime is how long a hypervisor that follows Nomad may take to name a new grant's task.
-	matchingTime = 2 * time.Second
-	setAddress   = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
-	setPolicy    = "give nomad.tokenFile a token that has the policy in docs/install.md, and run `prorata reload`"
+	// taskMatchTimeout is how long a hypervisor that follows Nomad may take to name a new grant's task.
+	taskMatchTimeout = 2 * time.Second
+	setAddress       = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
+	setPolicy        = "give nomad.tokenFile a token that has the policy in docs/install.md, and run `prorata reload`"
 )
 
 var descriptorPath = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)
@@ -55,7 +55,7 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 	var client nomadClient
 	var findings []Finding
 	if status != nil {
-		client.report, findings = h.askHypervisor(ctx)
+		client.report, findings = h.queryHypervisor(ctx)
 	}
 	if client.report == nil || client.report.Inspection == nil {
 		inspection, own := h.checkOwnAccess(ctx, status, client.report != nil && len(client.report.Plugins) > 0)
@@ -65,10 +65,10 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 
 	loaded := *client.report.Inspection
 	client.agent, client.node = loaded.Agent, loaded.Node
-	findings = judgeAccess(loaded, "with the hypervisor's own settings", client.report.Reschedules)
+	findings = evaluateAccess(loaded, "with the hypervisor's own settings", client.report.Reschedules)
 	if h.ConfigError == nil && h.Nomad.Address != "" && !loaded.Uses(h.Nomad) {
 		_, pending := h.inspect(ctx)
-		findings = append(findings, orElse(pending,
+		findings = append(findings, orDefault(pending,
 			warning("the config's nomad section has changed since the hypervisor loaded it").fix("prorata reload"))...)
 	} else if len(findings) == 0 && h.ConfigError == nil && h.Nomad.TokenFile != "" {
 		findings = h.checkTokenFile(ctx)
@@ -80,7 +80,7 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 	if len(loaded.NoLifecycle) > 0 {
 		result.Message += ". It lacks alloc-lifecycle, so a task that loses its GPU is reported and not replaced"
 	}
-	return client, only(result)
+	return client, single(result)
 }
 
 func readableJobs(found nomadclient.Inspection) string {
@@ -97,7 +97,7 @@ func checkHiddenTasks(found nomadclient.Inspection, status *api.Status) []Findin
 	for _, grant := range status.Grants {
 		switch {
 		case grant.Nomad == nil:
-		case grant.Nomad.Job == "" && time.Since(grant.Created) > matchingTime,
+		case grant.Nomad.Job == "" && time.Since(grant.Created) > taskMatchTimeout,
 			grant.Nomad.Job != "" && found.Hides(grant.Nomad.Namespace): // it was matched before the policy changed
 			hidden++
 		}
@@ -105,7 +105,7 @@ func checkHiddenTasks(found nomadclient.Inspection, status *api.Status) []Findin
 	if !found.Narrowed || hidden == 0 {
 		return nil
 	}
-	return only(warning("%d grant(s) match no task that the token can see: it may read %s, and keeps its grant when it ends",
+	return single(warning("%d grant(s) match no task that the token can see: it may read %s, and keeps its grant when it ends",
 		hidden, readableJobs(found)).fix(`give the token's policy "read-job" in every namespace that runs GPU jobs, and restart those tasks`))
 }
 
@@ -117,7 +117,7 @@ func (h Host) checkTokenFile(ctx context.Context) []Finding {
 		return nil // in this process it is another file
 	}
 	if _, err := filewatch.Token(h.Nomad.TokenFile); err != nil {
-		return only(failure("the hypervisor runs on an older token, and would not start again: %v", err).
+		return single(failure("the hypervisor runs on an older token, and would not start again: %v", err).
 			fix("put only the token's secret ID in the file"))
 	}
 	if !h.Nomad.Given() {
@@ -129,16 +129,16 @@ func (h Host) checkTokenFile(ctx context.Context) []Finding {
 	return nil
 }
 
-func (h Host) askHypervisor(ctx context.Context) (*nomadclient.HostReport, []Finding) {
+func (h Host) queryHypervisor(ctx context.Context) (*nomadclient.HostReport, []Finding) {
 	var report nomadclient.HostReport
-	answer, err := api.NewClient(h.Socket).InspectNomad(ctx)
+	reply, err := api.NewClient(h.Socket).InspectNomad(ctx)
 	if err == nil {
-		err = json.Unmarshal(answer, &report)
+		err = json.Unmarshal(reply, &report)
 	}
 	if errors.Is(err, api.ErrForbidden) {
-		return nil, only(warning("this user may not check the hypervisor's own access to Nomad").fix(runAsRoot))
+		return nil, single(warning("this user may not check the hypervisor's own access to Nomad").fix(runAsRoot))
 	} else if err != nil {
-		return nil, only(warning("the hypervisor does not report on its own access to Nomad: %v", err).fix(restartHypervisor))
+		return nil, single(warning("the hypervisor does not report on its own access to Nomad: %v", err).fix(restartHypervisor))
 	}
 	return &report, nil
 }
@@ -146,39 +146,39 @@ func (h Host) askHypervisor(ctx context.Context) (*nomadclient.HostReport, []Fin
 // checkOwnAccess is for a hypervisor that is down, or has no address for Nomad, or cannot be asked.
 func (h Host) checkOwnAccess(ctx context.Context, status *api.Status, hasPlugin bool) (nomadclient.Inspection, []Finding) {
 	if h.ConfigError != nil {
-		return nomadclient.Inspection{}, only(skip("it needs the settings"))
+		return nomadclient.Inspection{}, single(skip("it needs the settings"))
 	} else if !h.Nomad.Given() {
-		return nomadclient.Inspection{}, only(withoutAddress(status, hasPlugin))
+		return nomadclient.Inspection{}, single(checkNoAddress(status, hasPlugin))
 	}
 	found, findings := h.inspect(ctx)
 	switch {
 	case len(findings) > 0:
 		return found, findings
 	case status != nil && !status.FollowingNomad:
-		return found, only(warning("these settings reach %s, but the hypervisor does not follow Nomad", found.Address).fix(setAddress))
+		return found, single(warning("these settings reach %s, but the hypervisor does not follow Nomad", found.Address).fix(setAddress))
 	}
-	return found, only(pass("%s answers for node %s, and the token may read %s", found.Address, found.Node.Name, readableJobs(found)))
+	return found, single(pass("%s answers for node %s, and the token may read %s", found.Address, found.Node.Name, readableJobs(found)))
 }
 
 // inspect calls Nomad from this process. It returns no findings if all is well.
 func (h Host) inspect(ctx context.Context) (nomadclient.Inspection, []Finding) {
 	node, err := nomadclient.NewNode(h.Nomad)
 	if err != nil {
-		return nomadclient.Inspection{}, only(failure("%v", err).fix("correct the config's nomad section, or the NOMAD_ variables"))
+		return nomadclient.Inspection{}, single(failure("%v", err).fix("correct the config's nomad section, or the NOMAD_ variables"))
 	}
 	ctx, cancel := context.WithTimeout(ctx, nomadTimeout)
 	defer cancel()
 	found := node.Inspect(ctx)
-	return found, judgeAccess(found, "with the config file's settings", h.Reschedules)
+	return found, evaluateAccess(found, "with the config file's settings", h.Reschedules)
 }
 
-func judgeAccess(found nomadclient.Inspection, whose string, reschedules bool) []Finding {
+func evaluateAccess(found nomadclient.Inspection, settingsSource string, reschedules bool) []Finding {
 	if found.Failure != nil {
-		return only(failure("%s, %s", whose, found.Failure.Message).fix("%s", fixFor(found.Failure.Kind)))
+		return single(failure("%s, %s", settingsSource, found.Failure.Message).fix("%s", fixFor(found.Failure.Kind)))
 	}
 	if reschedules && len(found.NoLifecycle) > 0 {
-		return only(failure("%s, rescheduleAfter can move no task of namespace %.200s: the token lacks alloc-lifecycle",
-			whose, strings.Join(found.NoLifecycle, ", ")).fix(`add "alloc-lifecycle" to the capabilities in the token's policy`))
+		return single(failure("%s, rescheduleAfter can move no task of namespace %.200s: the token lacks alloc-lifecycle",
+			settingsSource, strings.Join(found.NoLifecycle, ", ")).fix(`add "alloc-lifecycle" to the capabilities in the token's policy`))
 	}
 	return nil
 }
@@ -197,7 +197,7 @@ func fixFor(kind nomadclient.FailureKind) string {
 	return "start Nomad, or correct nomad.address; under TLS it needs https://, and may need nomad.clientCert and nomad.clientKey"
 }
 
-func withoutAddress(status *api.Status, hasPlugin bool) Finding {
+func checkNoAddress(status *api.Status, hasPlugin bool) Finding {
 	switch {
 	case status != nil && status.FollowingNomad:
 		return pass("the hypervisor follows Nomad, by settings of its own")

@@ -23,61 +23,61 @@ const (
 // loaded, if it runs.
 func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	file := filepath.Clean(h.Engines.ContainerdConfig)
-	written, unread := readContainerd(file)
-	if len(unread) > 0 && unread[0].Result != Skipped {
-		return nil, unread
+	onDisk, readFindings := readContainerd(file)
+	if len(readFindings) > 0 && readFindings[0].Result != Skipped {
+		return nil, readFindings
 	}
-	address := cmp.Or(h.Engines.ContainerdAddress, written.address, "/run/containerd/containerd.sock")
-	loaded, err := askCRI(ctx, strings.TrimPrefix(address, "unix://"))
+	address := cmp.Or(h.Engines.ContainerdAddress, onDisk.address, "/run/containerd/containerd.sock")
+	loaded, err := queryCRI(ctx, strings.TrimPrefix(address, "unix://"))
 
 	var findings []Finding
 	switch {
-	case err != nil && len(written.handlers) == 0: // as under Docker, which needs no CRI
-	case written.disablesCRI != "" && len(written.handlers) > 0:
-		findings = only(failure("%s disables the CRI plugin, so containerd has no runtime handlers", written.disablesCRI).
+	case err != nil && len(onDisk.handlers) == 0: // as under Docker, which needs no CRI
+	case onDisk.disablesCRI != "" && len(onDisk.handlers) > 0:
+		findings = single(failure("%s disables the CRI plugin, so containerd has no runtime handlers", onDisk.disablesCRI).
 			fix("take it out of disabled_plugins, and %s", restartContainerd))
 	case errors.Is(err, errNoCRI):
-		findings = only(failure("the running containerd has no runtime handlers: %v", err).
+		findings = single(failure("the running containerd has no runtime handlers: %v", err).
 			fix("%s. If that does not help, `journalctl -u containerd` says why", restartContainerd))
 	case err != nil:
-		findings = orElseAll(lostInMerge(ctx, 0, file, written), whileStopped("containerd", h.checkHandlers(written.handlers, 0)))
-		findings = append(findings, unanswered("containerd", address, err)...)
+		findings = firstNonEmpty(checkDroppedHandlers(ctx, 0, file, onDisk), markFileOnly("containerd", h.checkHandlers(onDisk.handlers, 0)))
+		findings = append(findings, engineUnreachable("containerd", address, err)...)
 	default:
-		handlers := ownHandlers(loaded.Containerd.Runtimes)
-		findings = orElseAll(lostInMerge(ctx, loaded.pid, file, written), notLoadedHandlers(written, handlers))
+		handlers := prorataHandlers(loaded.Containerd.Runtimes)
+		findings = firstNonEmpty(checkDroppedHandlers(ctx, loaded.pid, file, onDisk), checkUnloadedHandlers(onDisk, handlers))
 		findings = append(findings, h.checkHandlers(handlers, loaded.pid)...)
 	}
-	if written.relativeGlob != "" && written.version < 3 && len(written.handlers) > 0 {
+	if onDisk.relativeGlob != "" && onDisk.version < 3 && len(onDisk.handlers) > 0 {
 		findings = append(findings, warning("containerd 1.6 looks for the import %q in its working directory, and not beside %s",
-			written.relativeGlob, file).fix("give the import an absolute path"))
+			onDisk.relativeGlob, file).fix("give the import an absolute path"))
 	}
 	if err != nil {
 		loaded = nil
 	}
-	return loaded, orElseAll(findings, unread, only(skip("%s has no handler of prorata's; ctr needs none", file)))
+	return loaded, firstNonEmpty(findings, readFindings, single(skip("%s has no handler of prorata's; ctr needs none", file)))
 }
 
-// lostInMerge finds a handler that is written, and that containerd drops as it reads its files. Version 3 of
+// checkDroppedHandlers finds a handler that is written, and that containerd drops as it reads its files. Version 3 of
 // the file is for containerd 2, which drops none.
-func lostInMerge(ctx context.Context, pid int, file string, written containerdConfig) []Finding {
-	if len(written.handlers) == 0 || written.version >= 3 {
+func checkDroppedHandlers(ctx context.Context, pid int, file string, onDisk containerdConfig) []Finding {
+	if len(onDisk.handlers) == 0 || onDisk.version >= 3 {
 		return nil
 	}
 	merged, known := dumpHandlers(ctx, cmp.Or(binaryOf(pid), "containerd"), file)
-	for _, name := range slices.Sorted(maps.Keys(written.handlers)) {
+	for _, name := range slices.Sorted(maps.Keys(onDisk.handlers)) {
 		if _, kept := merged[name]; known && !kept {
-			return only(failure("the handler %s of %s is not in `containerd config dump`: in containerd 1.x, an imported file that has "+
-				"CRI settings replaces all earlier ones", name, written.handlers[name].file).
+			return single(failure("the handler %s of %s is not in `containerd config dump`: in containerd 1.x, an imported file that has "+
+				"CRI settings replaces all earlier ones", name, onDisk.handlers[name].file).
 				fix("move the handler to the last imported file that has CRI settings, and %s", restartContainerd))
 		}
 	}
 	return nil
 }
 
-func notLoadedHandlers(written containerdConfig, loaded map[string]handler) []Finding {
-	for _, name := range slices.Sorted(maps.Keys(written.handlers)) {
+func checkUnloadedHandlers(onDisk containerdConfig, loaded map[string]handler) []Finding {
+	for _, name := range slices.Sorted(maps.Keys(onDisk.handlers)) {
 		if _, ok := loaded[name]; !ok {
-			return only(failure("the running containerd has not loaded the handler %s from %s", name, written.handlers[name].file).
+			return single(failure("the running containerd has not loaded the handler %s from %s", name, onDisk.handlers[name].file).
 				fix("%s. If that does not help, the table's name is for another version of containerd: %s", restartContainerd, seeContainers))
 		}
 	}
@@ -95,8 +95,8 @@ func (h Host) checkHandlers(handlers map[string]handler, pid int) (findings []Fi
 func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
 	file := cmp.Or(settings.file, h.Engines.ContainerdConfig)
 	if settings.Type != runtimeType {
-		return only(failure("the handler %s has the runtime_type %q", name, settings.Type).
-			fix("%s, and %s", setPath(file, "it", runtimeType), restartContainerd))
+		return single(failure("the handler %s has the runtime_type %q", name, settings.Type).
+			fix("%s, and %s", fixSetting(file, "it", runtimeType), restartContainerd))
 	}
 	findings, own := checkKernel(), h.Tree.Program(shimName)
 	if shim := cmp.Or(settings.Path, findShim(pid)); shim == "" {
@@ -110,9 +110,9 @@ func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
 		return shares || memory
 	}) {
 		findings = append(findings, failure("the handler %s is not given pods' annotations, so they start with no GPU", name).
-			fix("%s, and %s", setPath(file, "its pod_annotations", `["prorata/*"]`), restartContainerd))
+			fix("%s, and %s", fixSetting(file, "its pod_annotations", `["prorata/*"]`), restartContainerd))
 	}
-	return orElse(findings, pass("%s is a handler in %s", name, cmp.Or(settings.file, "the running containerd")))
+	return orDefault(findings, pass("%s is a handler in %s", name, cmp.Or(settings.file, "the running containerd")))
 }
 
 // findShim looks where containerd does: on its PATH, and beside its own binary. It goes by this process's PATH

@@ -58,14 +58,14 @@ func (c *containerdConfig) add(path string, file containerdFile) {
 		c.disablesCRI = path
 	}
 	for _, plugin := range file.Plugins {
-		for name, settings := range ownHandlers(plugin.Containerd.Runtimes) {
+		for name, settings := range prorataHandlers(plugin.Containerd.Runtimes) {
 			settings.file = path
 			c.handlers[name] = settings
 		}
 	}
 }
 
-func ownHandlers(all map[string]handler) map[string]handler {
+func prorataHandlers(all map[string]handler) map[string]handler {
 	own := maps.Clone(all)
 	maps.DeleteFunc(own, func(name string, settings handler) bool { return settings.Type != runtimeType && name != "prorata" })
 	return own
@@ -77,8 +77,8 @@ func readContainerd(path string) (containerdConfig, []Finding) {
 	files := []string{filepath.Clean(path)}
 	for i := 0; i < len(files); i++ {
 		var file containerdFile
-		if unread := readSettings(files[i], toml.Unmarshal, &file); unread != nil {
-			return config, unread
+		if readFindings := readSettings(files[i], toml.Unmarshal, &file); readFindings != nil {
+			return config, readFindings
 		}
 		config.add(files[i], file)
 		for _, pattern := range file.Imports {

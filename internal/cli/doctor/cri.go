@@ -25,9 +25,9 @@ type criSettings struct {
 	pid int // containerd's, or zero
 }
 
-// askCRI calls RuntimeService.Status, whose verbose answer has the plugin's config as JSON. It frames this one
+// queryCRI calls RuntimeService.Status, whose verbose answer has the plugin's config as JSON. It frames this one
 // call itself, since gRPC and the CRI types would be a third of the binary that is also the hypervisor.
-func askCRI(ctx context.Context, socket string) (*criSettings, error) {
+func queryCRI(ctx context.Context, socket string) (*criSettings, error) {
 	const (
 		frameHeader   = 5 // a flag for compression, and the length
 		unimplemented = "12"
@@ -44,20 +44,20 @@ func askCRI(ctx context.Context, socket string) (*criSettings, error) {
 	request.Header.Set("TE", "trailers")
 	var protocols http.Protocols
 	protocols.SetUnencryptedHTTP2(true)
-	answer, err := exchange(socket, request, &protocols)
+	reply, err := roundTrip(socket, request, &protocols)
 	if err != nil {
 		return nil, err
 	}
-	field := func(name string) string { return cmp.Or(answer.trailer.Get(name), answer.header.Get(name)) }
+	field := func(name string) string { return cmp.Or(reply.trailer.Get(name), reply.header.Get(name)) }
 	if field("Grpc-Status") == unimplemented {
 		return nil, errNoCRI
-	} else if field("Grpc-Status") != "0" || len(answer.body) < frameHeader {
+	} else if field("Grpc-Status") != "0" || len(reply.body) < frameHeader {
 		return nil, fmt.Errorf("CRI's Status fails: %.200s", field("Grpc-Message"))
 	}
 
-	for _, entry := range bytesFields(answer.body[frameHeader:], infoField) {
+	for _, entry := range bytesFields(reply.body[frameHeader:], infoField) {
 		if string(bytes.Join(bytesFields(entry, keyField), nil)) == "config" {
-			settings := &criSettings{pid: answer.pid}
+			settings := &criSettings{pid: reply.pid}
 			return settings, json.Unmarshal(bytes.Join(bytesFields(entry, valueField), nil), settings)
 		}
 	}

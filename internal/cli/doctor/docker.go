@@ -42,25 +42,25 @@ func (h Host) checkDocker(ctx context.Context, agent *nomadclient.Agent) (*docke
 		Default  string `json:"default-runtime"`
 		Runtimes map[string]dockerRuntime
 	}
-	unread := readSettings(h.Engines.DockerConfig, json.Unmarshal, &file)
-	written := dockerSettings{DefaultRuntime: file.Default, Runtimes: file.Runtimes}
+	readFindings := readSettings(h.Engines.DockerConfig, json.Unmarshal, &file)
+	onDisk := dockerSettings{DefaultRuntime: file.Default, Runtimes: file.Runtimes}
 
 	address := h.dockerAddress(agent)
-	loaded, err := askDocker(ctx, address)
+	loaded, err := queryDocker(ctx, address)
 	if err != nil {
-		findings := unread
-		if unread == nil {
-			findings = whileStopped("Docker", h.judgeDocker(ctx, written, h.Engines.DockerConfig))
+		findings := readFindings
+		if readFindings == nil {
+			findings = markFileOnly("Docker", h.evaluateDocker(ctx, onDisk, h.Engines.DockerConfig))
 		}
-		return nil, append(findings, unanswered("Docker", address, err)...)
+		return nil, append(findings, engineUnreachable("Docker", address, err)...)
 	}
 
-	findings := slices.DeleteFunc(unread, func(f Finding) bool { return f.Result == Skipped })
-	if stale := notLoaded(written, *loaded); stale != "" {
+	findings := slices.DeleteFunc(readFindings, func(f Finding) bool { return f.Result == Skipped })
+	if stale := unloadedSetting(onDisk, *loaded); stale != "" {
 		findings = append(findings, failure("the running Docker has not loaded %s from %s", stale, h.Engines.DockerConfig).
 			fix(reloadDocker))
 	}
-	return loaded, append(findings, h.judgeDocker(ctx, *loaded, "the running Docker")...)
+	return loaded, append(findings, h.evaluateDocker(ctx, *loaded, "the running Docker")...)
 }
 
 // dockerAddress prefers the engine that Nomad's docker driver uses to the default one.
@@ -72,7 +72,7 @@ func (h Host) dockerAddress(agent *nomadclient.Agent) string {
 	return cmp.Or(h.Engines.DockerHost, endpoint, "unix:///var/run/docker.sock")
 }
 
-func askDocker(ctx context.Context, address string) (*dockerSettings, error) {
+func queryDocker(ctx context.Context, address string) (*dockerSettings, error) {
 	socket, isLocal := strings.CutPrefix(address, "unix://")
 	if !isLocal {
 		return nil, errors.New("the doctor asks only over a unix:// socket")
@@ -81,44 +81,44 @@ func askDocker(ctx context.Context, address string) (*dockerSettings, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer, err := exchange(socket, request, nil)
+	reply, err := roundTrip(socket, request, nil)
 	if err != nil {
 		return nil, err
 	}
 	settings := &dockerSettings{}
-	return settings, json.Unmarshal(answer.body, settings)
+	return settings, json.Unmarshal(reply.body, settings)
 }
 
-// notLoaded names a setting about the wrapper that the file has and the engine lacks, or returns "".
-func notLoaded(written, loaded dockerSettings) string {
-	for _, name := range slices.Sorted(maps.Keys(written.Runtimes)) {
-		want, got := written.Runtimes[name], loaded.Runtimes[name]
+// unloadedSetting names a setting about the wrapper that the file has and the engine lacks, or returns "".
+func unloadedSetting(onDisk, loaded dockerSettings) string {
+	for _, name := range slices.Sorted(maps.Keys(onDisk.Runtimes)) {
+		want, got := onDisk.Runtimes[name], loaded.Runtimes[name]
 		// Some versions do not tell a runtime's arguments.
 		if want.isWrapper() && (want.Path != got.Path || (got.Args != nil && !slices.Equal(want.Args, got.Args))) {
 			return "the runtime " + name
 		}
 	}
-	if written.Runtimes[written.DefaultRuntime].isWrapper() && written.DefaultRuntime != loaded.DefaultRuntime {
-		return "the default runtime " + written.DefaultRuntime
+	if onDisk.Runtimes[onDisk.DefaultRuntime].isWrapper() && onDisk.DefaultRuntime != loaded.DefaultRuntime {
+		return "the default runtime " + onDisk.DefaultRuntime
 	}
 	return ""
 }
 
-func (h Host) judgeDocker(ctx context.Context, settings dockerSettings, source string) (findings []Finding) {
-	standard := settings.DefaultRuntime
-	if _, ok := settings.Runtimes[standard]; !ok && strings.Contains(standard, "prorata") && standard != runtimeType {
-		return only(failure("the default runtime %q is not among the runtimes of %s", standard, source).fix("add it; %s", seeContainers))
+func (h Host) evaluateDocker(ctx context.Context, settings dockerSettings, source string) (findings []Finding) {
+	defaultRuntime := settings.DefaultRuntime
+	if _, ok := settings.Runtimes[defaultRuntime]; !ok && strings.Contains(defaultRuntime, "prorata") && defaultRuntime != runtimeType {
+		return single(failure("the default runtime %q is not among the runtimes of %s", defaultRuntime, source).fix("add it; %s", seeContainers))
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings.Runtimes)) {
 		runtime, role := settings.Runtimes[name], "a runtime"
-		if name == standard {
+		if name == defaultRuntime {
 			role = "the default runtime"
 		}
 		_, missing := exec.LookPath(runtime.Path)
 		switch {
 		case runtime.isWrapper() || (name == "prorata" && runtime.Path != ""):
-			findings = append(findings, orElse(h.checkWrapper(ctx, name, runtime), pass("%s is %s in %s", name, role, source))...)
-		case name == standard && missing != nil && (filepath.IsAbs(runtime.Path) || runtime.isNVIDIAs()):
+			findings = append(findings, orDefault(h.checkWrapper(ctx, name, runtime), pass("%s is %s in %s", name, role, source))...)
+		case name == defaultRuntime && missing != nil && (filepath.IsAbs(runtime.Path) || runtime.isNVIDIAs()):
 			findings = append(findings, failure("the default runtime of %s is %s, which is not installed, so no container starts",
 				source, runtime.Path).fix("take default-runtime out of %s, or install the runtime", h.Engines.DockerConfig))
 		case runtime.isNVIDIAs() || name == "nvidia":
@@ -127,7 +127,7 @@ func (h Host) judgeDocker(ctx context.Context, settings dockerSettings, source s
 				name, role, source).fix("put the wrapper in front of it, as examples/containers/daemon-nvidia.json does"))
 		}
 	}
-	return orElse(findings, skip("%s has no runtime of prorata's", source))
+	return orDefault(findings, skip("%s has no runtime of prorata's", source))
 }
 
 func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRuntime) []Finding {
@@ -135,14 +135,14 @@ func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRunti
 	if path, err := exec.LookPath(runtime.Path); err == nil {
 		runtime.Path = path
 	}
-	fix := fmt.Sprintf("%s, and reload Docker", setPath(file, "the path of "+name, own))
+	fix := fmt.Sprintf("%s, and reload Docker", fixSetting(file, "the path of "+name, own))
 	findings := append(checkKernel(), h.checkCopy(runtime.Path, wrapperName, fix)...)
 	// The wrapper itself judges its options, and asks the next runtime for no more than its version.
-	if _, complaints, err := execute(ctx, nil, own, append(ownOptions(runtime.Args), "--version")...); err != nil {
-		findings = append(findings, failure("the runtime %s does not run (%v): %.400s", name, err, complaints).
+	if _, stderrText, err := execute(ctx, nil, own, append(wrapperOptions(runtime.Args), "--version")...); err != nil {
+		findings = append(findings, failure("the runtime %s does not run (%v): %.400s", name, err, stderrText).
 			fix("install the runtime that it runs next and see that `RUNTIME --version` works, or correct runtimeArgs in %s and reload Docker", file))
 	}
-	for _, option := range ownOptions(runtime.Args) {
+	for _, option := range wrapperOptions(runtime.Args) {
 		if _, socket, ok := strings.Cut(option, "prorata-socket="); ok && !sameFile(socket, h.Socket) {
 			findings = append(findings, failure("the runtime %s names the socket %s, and the hypervisor's is %s", name, socket, h.Socket).
 				fix("correct runtimeArgs in %s, and reload Docker", file))
@@ -151,8 +151,8 @@ func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRunti
 	return findings
 }
 
-// ownOptions picks the wrapper's options, each with its value, out of a runtime's arguments.
-func ownOptions(args []string) (own []string) {
+// wrapperOptions picks the wrapper's options, each with its value, out of a runtime's arguments.
+func wrapperOptions(args []string) (own []string) {
 	for i, arg := range args {
 		if !strings.HasPrefix(arg, "-") || !strings.HasPrefix(strings.TrimLeft(arg, "-"), "prorata-") {
 			continue

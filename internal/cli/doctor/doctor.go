@@ -30,8 +30,8 @@ type Host struct {
 	Engines  Engines
 }
 
-// Examine makes every check.
-func (h Host) Examine(ctx context.Context) Report {
+// Run makes every check.
+func (h Host) Run(ctx context.Context) Report {
 	status, hypervisor := h.checkHypervisor(ctx)
 	client, access := h.checkAccess(ctx, status)
 	if client.isReachable() && !status.FollowingNomad {
@@ -42,18 +42,18 @@ func (h Host) Examine(ctx context.Context) Report {
 	docker, dockerFindings := h.checkDocker(ctx, client.agent)
 	cri, containerdFindings := h.checkContainerd(ctx)
 	return newReport(slices.Concat(
-		named("programs", h.checkPrograms(ctx)...),
-		named("config", h.checkConfig()),
-		named("driver", h.checkDriver(ctx, status)...),
-		named("hypervisor", append(hypervisor, h.checkService(ctx)...)...),
-		named("stub", h.checkStub(ctx, status)...),
-		named("nomad-api", access...),
-		named("nomad-plugin", h.checkPlugin(client, status)...),
-		named("nomad-node", h.checkNode(ctx, client.node)...),
-		named("docker", dockerFindings...),
-		named("containerd", containerdFindings...),
-		named("hook", h.checkHooks()...),
-		named("selinux", checkSELinux(docker, cri)...),
+		withCheckName("programs", h.checkBinaries(ctx)...),
+		withCheckName("config", h.checkConfig()),
+		withCheckName("driver", h.checkDriver(ctx, status)...),
+		withCheckName("hypervisor", append(hypervisor, h.checkService(ctx)...)...),
+		withCheckName("stub", h.checkStub(ctx, status)...),
+		withCheckName("nomad-api", access...),
+		withCheckName("nomad-plugin", h.checkPlugin(client, status)...),
+		withCheckName("nomad-node", h.checkNode(ctx, client.node)...),
+		withCheckName("docker", dockerFindings...),
+		withCheckName("containerd", containerdFindings...),
+		withCheckName("hook", h.checkHooks()...),
+		withCheckName("selinux", checkSELinux(docker, cri)...),
 	))
 }
 
@@ -64,8 +64,8 @@ func (h Host) checkConfig() Finding {
 	return pass("the settings are valid")
 }
 
-// shared returns the devices that have shares, if the hypervisor has answered.
-func shared(status *api.Status) (offers []device.Offer) {
+// sharedOffers returns the devices that have shares, if the hypervisor has answered.
+func sharedOffers(status *api.Status) (offers []device.Offer) {
 	if status != nil {
 		for _, d := range status.Devices {
 			if d.Shares > 0 {

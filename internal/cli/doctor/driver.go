@@ -12,23 +12,23 @@ import (
 // checkDriver takes the hypervisor's word where it can, which may have other settings than ours.
 func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	if status != nil && status.Maintenance {
-		return only(failure("the host is in maintenance mode, so no GPU task can start").fix("prorata maintenance end"))
+		return single(failure("the host is in maintenance mode, so no GPU task can start").fix("prorata maintenance end"))
 	}
 	if status != nil {
 		var offers []device.Offer
 		for _, d := range status.Devices {
 			offers = append(offers, d.Offer)
 		}
-		return judgeDevices(offers, status.Warnings)
+		return evaluateDevices(offers, status.Warnings)
 	}
 	if h.ConfigError != nil {
-		return only(skip("it needs the settings"))
+		return single(skip("it needs the settings"))
 	}
 	found, err := h.Discover(ctx)
 	if err != nil {
-		return only(failure("%v", err).fix("correct the settings until `prorata discover` lists the devices"))
+		return single(failure("%v", err).fix("correct the settings until `prorata discover` lists the devices"))
 	}
-	findings := judgeDevices(found.Devices, found.Warnings)
+	findings := evaluateDevices(found.Devices, found.Warnings)
 	if len(found.Devices) > 0 {
 		for _, text := range found.Warnings {
 			findings = append(findings, warning("%s", text).fix("see what nvidia-smi or `npu-smi info`, and dmesg, say of it"))
@@ -37,9 +37,9 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	return findings
 }
 
-func judgeDevices(offers []device.Offer, warnings []string) (findings []Finding) {
+func evaluateDevices(offers []device.Offer, warnings []string) (findings []Finding) {
 	if len(offers) == 0 {
-		return only(failure("%s", strings.Join(append([]string{"there is no device"}, warnings...), "; ")).
+		return single(failure("%s", strings.Join(append([]string{"there is no device"}, warnings...), "; ")).
 			fix("install and load the vendor's driver, until nvidia-smi or `npu-smi info` works; if it is not under /, set driverRoot or ascendDriverRoot"))
 	}
 	var drivers []string
@@ -61,11 +61,11 @@ func judgeDevices(offers []device.Offer, warnings []string) (findings []Finding)
 		sharing++
 	}
 	if sharing == 0 {
-		return only(failure("none of the %d device(s) is shared", len(offers)).
+		return single(failure("none of the %d device(s) is shared", len(offers)).
 			fix("make a rule of deviceSharing match and leave some of its shares unreserved; `prorata discover --json` has their UUIDs and models"))
 	}
 	if cordoned == sharing {
 		findings = append(findings, failure("every shared device is cordoned, so no GPU task can start").fix("uncordon one"))
 	}
-	return orElse(findings, pass("%s: %d device(s), of which %d shared and healthy", strings.Join(drivers, ", "), len(offers), sharing))
+	return orDefault(findings, pass("%s: %d device(s), of which %d shared and healthy", strings.Join(drivers, ", "), len(offers), sharing))
 }

@@ -28,20 +28,20 @@ func readSettings(path string, decode func([]byte, any) error, into any) []Findi
 	text, err := textfile.ReadBytes(path, maxSettingsBytes)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
-		return only(skip("there is no %s", path))
+		return single(skip("there is no %s", path))
 	case errors.Is(err, os.ErrPermission):
-		return only(warning("%v", err).fix(runAsRoot))
+		return single(warning("%v", err).fix(runAsRoot))
 	case err != nil:
-		return only(failure("%v", err).fix("correct the file"))
+		return single(failure("%v", err).fix("correct the file"))
 	}
 	if err := decode(text, into); err != nil {
-		return only(failure("%s: %v", path, err).fix("correct the file; %s", seeContainers))
+		return single(failure("%s: %v", path, err).fix("correct the file; %s", seeContainers))
 	}
 	return nil
 }
 
-// whileStopped notes in what has passed that it comes from a file alone.
-func whileStopped(engine string, findings []Finding) []Finding {
+// markFileOnly notes in what has passed that it comes from a file alone.
+func markFileOnly(engine string, findings []Finding) []Finding {
 	for i := range findings {
 		if findings[i].Result == Passed {
 			findings[i].Message += "; " + engine + " is not running, so only the file was checked"
@@ -50,15 +50,15 @@ func whileStopped(engine string, findings []Finding) []Finding {
 	return findings
 }
 
-// unanswered is for an engine that could not be asked. One that has no socket is not running, which is no fault.
-func unanswered(engine, address string, err error) []Finding {
+// engineUnreachable is for an engine that could not be asked. One that has no socket is not running, which is no fault.
+func engineUnreachable(engine, address string, err error) []Finding {
 	switch {
 	case errors.Is(err, os.ErrNotExist):
 		return nil
 	case errors.Is(err, os.ErrPermission):
-		return only(warning("%s at %s is closed to this user, so only its file was checked", engine, address).fix(runAsRoot))
+		return single(warning("%s at %s is closed to this user, so only its file was checked", engine, address).fix(runAsRoot))
 	}
-	return only(warning("%s does not answer at %s, so only its file was checked: %v", engine, address, err).
+	return single(warning("%s does not answer at %s, so only its file was checked: %v", engine, address, err).
 		fix("start it, or give the doctor its address"))
 }
 
@@ -69,9 +69,9 @@ func checkKernel() []Finding {
 	if err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{}); !errors.Is(err, unix.ENOSYS) || unix.Uname(&name) != nil {
 		return nil
 	}
-	return only(failure("Linux %s lacks mount_setattr, which the hook needs", unix.ByteSliceToString(name.Release[:])).fix("run Linux 5.12 or later"))
+	return single(failure("Linux %s lacks mount_setattr, which the hook needs", unix.ByteSliceToString(name.Release[:])).fix("run Linux 5.12 or later"))
 }
 
-func setPath(file, setting, program string) string {
-	return fmt.Sprintf("in %s, set %s to %s", file, setting, program)
+func fixSetting(file, setting, binaryName string) string {
+	return fmt.Sprintf("in %s, set %s to %s", file, setting, binaryName)
 }

@@ -21,11 +21,11 @@ func (h Host) checkHooks() (findings []Finding) {
 		for _, entry := range entries {
 			file := filepath.Join(dir, entry.Name())
 			if text, _ := textfile.ReadBytes(file, maxSettingsBytes); strings.HasSuffix(file, ".json") && strings.Contains(string(text), hookName) {
-				findings = append(findings, orElseAll(checkPodmanReads(dir, file), h.checkHook(file))...)
+				findings = append(findings, firstNonEmpty(checkPodmanReads(dir, file), h.checkHook(file))...)
 			}
 		}
 	}
-	return orElse(findings, skip("no file in %s names it; the shim and the wrapper need none", strings.Join(h.Engines.HooksDirs, " or ")))
+	return orDefault(findings, skip("no file in %s names it; the shim and the wrapper need none", strings.Join(h.Engines.HooksDirs, " or ")))
 }
 
 // checkPodmanReads finds a file in one of the usual directories that podman does not read: its default is the one
@@ -49,7 +49,7 @@ func checkPodmanReads(dir, file string) []Finding {
 	if slices.ContainsFunc(config.Engine.HooksDirs, isDir) || (len(config.Engine.HooksDirs) == 0 && dir == defaultDir) {
 		return nil
 	}
-	return only(failure("podman may not read %s, and would then give a container its GPUs with no limit", file).
+	return single(failure("podman may not read %s, and would then give a container its GPUs with no limit", file).
 		fix("add %s to hooks_dir in containers.conf", dir))
 }
 
@@ -64,11 +64,11 @@ func (h Host) checkHook(file string) []Finding {
 		Version string        `json:"version"`
 		When    hookCondition `json:"when"`
 	}
-	if unread := readSettings(file, json.Unmarshal, &config); unread != nil {
-		return unread
+	if readFindings := readSettings(file, json.Unmarshal, &config); readFindings != nil {
+		return readFindings
 	}
 	hook := config.Hook
-	findings := append(checkKernel(), h.checkCopy(hook.Path, hookName, setPath(file, "path", h.Tree.Program(hookName)))...)
+	findings := append(checkKernel(), h.checkCopy(hook.Path, hookName, fixSetting(file, "path", h.Tree.Program(hookName)))...)
 	stages := []string{"createRuntime", "createContainer", "prestart", "poststop"}
 	if len(hook.Args) != 2 || !slices.Contains(stages, hook.Args[1]) || !slices.Equal(config.Stages, hook.Args[1:]) {
 		findings = append(findings, failure("%s runs it at %q with the arguments %q", file, config.Stages, hook.Args).
@@ -76,19 +76,19 @@ func (h Host) checkHook(file string) []Finding {
 	}
 	if config.Version != "1.0.0" {
 		findings = append(findings, failure("%s has the version %q, so podman starts no container", file, config.Version).
-			fix("%s", setPath(file, "version", `"1.0.0"`)))
+			fix("%s", fixSetting(file, "version", `"1.0.0"`)))
 	}
 	if !config.When.coversShares() {
 		findings = append(findings, failure("%s does not run it for a container that asks for a share, which then has no limit", file).
-			fix("%s", setPath(file, "when", `{"annotations": {"^prorata/": ".*"}}`)))
+			fix("%s", fixSetting(file, "when", `{"annotations": {"^prorata/": ".*"}}`)))
 	}
 	for _, entry := range hook.Env {
 		if socket, ok := strings.CutPrefix(entry, "PRORATA_SOCKET="); ok && !sameFile(socket, h.Socket) {
 			findings = append(findings, failure("%s names the socket %s, and the hypervisor's is %s", file, socket, h.Socket).
-				fix("%s", setPath(file, "PRORATA_SOCKET", h.Socket)))
+				fix("%s", fixSetting(file, "PRORATA_SOCKET", h.Socket)))
 		}
 	}
-	return orElse(findings, pass("%s runs it at %s", file, strings.Join(config.Stages, ", ")))
+	return orDefault(findings, pass("%s runs it at %s", file, strings.Join(config.Stages, ", ")))
 }
 
 // hookCondition is a hook's "when".

@@ -14,17 +14,17 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	status, err := api.NewClient(h.Socket).Status(ctx)
 	switch {
 	case errors.Is(err, api.ErrForbidden):
-		return nil, only(failure("%s is closed to this user", h.Socket).fix("run prorata doctor as root, or join the config's socketGroup"))
+		return nil, single(failure("%s is closed to this user", h.Socket).fix("run prorata doctor as root, or join the config's socketGroup"))
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, only(failure("it listens at %s, but does not answer", h.Socket).fix(restartHypervisor))
+		return nil, single(failure("it listens at %s, but does not answer", h.Socket).fix(restartHypervisor))
 	case err != nil:
-		return nil, only(failure("none answers at %s", h.Socket).
+		return nil, single(failure("none answers at %s", h.Socket).
 			fix("systemctl start prorata, or run `prorata hypervisor`; `journalctl -u prorata` says why it stopped. If it listens elsewhere, set PRORATA_SOCKET"))
 	}
 
-	findings := only(pass("%s answers at %s, and has %d grant(s)", status.Version, h.Socket, len(status.Grants)))
+	findings := single(pass("%s answers at %s, and has %d grant(s)", status.Version, h.Socket, len(status.Grants)))
 	if status.Version != h.Version {
-		findings = only(warning("the one that runs is %s, and this prorata is %s", status.Version, h.Version).
+		findings = single(warning("the one that runs is %s, and this prorata is %s", status.Version, h.Version).
 			fix(restartHypervisor))
 	}
 	if status.Stalled {
@@ -45,10 +45,10 @@ func (h Host) checkService(ctx context.Context) []Finding {
 		return nil
 	}
 	if unitState(ctx, "is-enabled", "prorata.service") != "enabled" {
-		return only(warning("prorata.service is not enabled, so after a reboot Nomad would start without it").
+		return single(warning("prorata.service is not enabled, so after a reboot Nomad would start without it").
 			fix("systemctl enable %s", h.Tree.Unit()))
 	}
-	return only(pass("prorata.service starts at boot"))
+	return single(pass("prorata.service starts at boot"))
 }
 
 func underSystemd() bool {
@@ -57,10 +57,10 @@ func underSystemd() bool {
 }
 
 // unitState returns systemctl's answer to a question such as is-active, or "" on a host without systemd.
-func unitState(ctx context.Context, question, unit string) string {
+func unitState(ctx context.Context, verb, unit string) string {
 	if !underSystemd() {
 		return ""
 	}
-	state, _, _ := execute(ctx, nil, "systemctl", question, unit) // it fails for every answer but yes
+	state, _, _ := execute(ctx, nil, "systemctl", verb, unit) // it fails for every answer but yes
 	return strings.TrimSpace(state)
 }

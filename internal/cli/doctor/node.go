@@ -14,7 +14,7 @@ import (
 // checkNode judges whether Nomad would place a task on the node, and has a task driver that gives it a GPU.
 func (h Host) checkNode(ctx context.Context, node *nomadclient.NodeState) (findings []Finding) {
 	if node == nil {
-		return only(skip("it needs Nomad's API"))
+		return single(skip("it needs Nomad's API"))
 	}
 	if node.Status != nomad.NodeStatusReady {
 		findings = append(findings, failure("node %s is %s, so no task is placed on it", node.Name, node.Status).

@@ -22,35 +22,35 @@ const restartNomad = "restart Nomad; its tasks keep running"
 func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 	var findings []Finding
 	if client.report != nil {
-		findings = judgeConnected(client.report.Plugins)
+		findings = evaluatePlugins(client.report.Plugins)
 	}
 	if client.node == nil {
-		return orElse(findings, h.withoutAPI(client.report))
+		return orDefault(findings, h.checkPluginWithoutAPI(client.report))
 	}
 
 	groups := client.node.NodeResources.Devices
 	hidden := ignoredBy(client.agent)
-	offers := slices.DeleteFunc(shared(status), func(offer device.Offer) bool { return hidden.Cover(offer.Device) })
+	offers := slices.DeleteFunc(sharedOffers(status), func(offer device.Offer) bool { return hidden.Cover(offer.Device) })
 	var unlisted []string
 	for _, offer := range offers {
 		if groupWith(groups, offer.ShareIDs()[0]) == nil {
 			unlisted = append(unlisted, offer.Label())
 		}
-		findings = append(findings, offeredTwice(groups, offer)...)
+		findings = append(findings, checkDuplicateOffer(groups, offer)...)
 	}
 	if !hasFault(findings) {
-		findings = append(findings, namedTwice(groups)...)
+		findings = append(findings, checkDuplicateGroups(groups)...)
 	}
 	if client.agent != nil {
 		findings = append(findings, h.checkPluginFiles(*client.agent, len(offers) > len(unlisted))...)
 	}
 	switch {
 	case hasFault(findings):
-	case len(offers) == 0 && len(shared(status)) > 0:
+	case len(offers) == 0 && len(sharedOffers(status)) > 0:
 		findings = append(findings, failure("the plugin's ignored_gpu_ids hide every device from Nomad").
 			fix("take some out of its block, and %s", restartNomad))
 	case len(offers) == 0:
-		return orElse(findings, skip("the hypervisor offers nothing to look for in Nomad"))
+		return orDefault(findings, skip("the hypervisor offers nothing to look for in Nomad"))
 	case len(unlisted) > 0 && client.report != nil && len(client.report.Plugins) == 0:
 		findings = append(findings, failure("Nomad has no shares, and its plugin is not connected to this hypervisor").
 			fix("if the plugin is new, %s. The client must run as root, and see %s", restartNomad, h.Socket))
@@ -58,17 +58,17 @@ func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 		findings = append(findings, failure("Nomad has no shares of device(s) %s", strings.Join(unlisted, ", ")).
 			fix("a change takes up to 10 s to show. If the plugin is new, %s. Its log says what else is wrong", restartNomad))
 	default:
-		findings = append(findings, withheld(groups, status.Devices)...)
+		findings = append(findings, checkUnhealthyInNomad(groups, status.Devices)...)
 	}
 	if !hasFault(findings) && client.report != nil && len(client.report.Plugins) == 0 {
 		findings = append(findings, failure("Nomad's servers list the shares, but no plugin is connected to this hypervisor").
 			fix("see Nomad's log, and %s", restartNomad))
 	}
-	return orElse(findings, pass("Nomad has the shares of all %d device(s)", len(offers)))
+	return orDefault(findings, pass("Nomad has the shares of all %d device(s)", len(offers)))
 }
 
-// judgeConnected finds the plugins that can list the devices, and whose Reserve would still fail.
-func judgeConnected(plugins []nomadclient.Plugin) (findings []Finding) {
+// evaluatePlugins finds the plugins that can list the devices, and whose Reserve would still fail.
+func evaluatePlugins(plugins []nomadclient.Plugin) (findings []Finding) {
 	for _, plugin := range plugins {
 		if !plugin.MayReserve {
 			findings = append(findings, failure("Nomad runs the plugin (pid %d) as uid %d, which may list the devices and not "+
@@ -82,8 +82,8 @@ func judgeConnected(plugins []nomadclient.Plugin) (findings []Finding) {
 	return findings
 }
 
-// withoutAPI says what can be told of the plugin when Nomad's API has not answered.
-func (h Host) withoutAPI(report *nomadclient.HostReport) Finding {
+// checkPluginWithoutAPI says what can be told of the plugin when Nomad's API has not answered.
+func (h Host) checkPluginWithoutAPI(report *nomadclient.HostReport) Finding {
 	switch {
 	case report == nil:
 	case len(report.Plugins) > 0:
@@ -134,13 +134,13 @@ func ignoredBy(agent *nomadclient.Agent) (uuids device.UUIDs) {
 	return uuids
 }
 
-// namedTwice finds two groups with one name, of which Nomad's scheduler keeps only the last. That comes of
+// checkDuplicateGroups finds two groups with one name, of which Nomad's scheduler keeps only the last. That comes of
 // the whole layout beside nomad-device-nvidia, on GPUs of one model.
-func namedTwice(groups []*nomad.NodeDeviceResource) []Finding {
+func checkDuplicateGroups(groups []*nomad.NodeDeviceResource) []Finding {
 	seen := map[string]bool{}
 	for _, group := range groups {
 		if seen[group.ID()] {
-			return only(failure("two plugins each have a group named %s, and Nomad places tasks on only one of them", group.ID()).
+			return single(failure("two plugins each have a group named %s, and Nomad places tasks on only one of them", group.ID()).
 				fix("remove nomad-device-nvidia and give all its GPUs to prorata, or give prorata's rule another resourceName"))
 		}
 		seen[group.ID()] = true
@@ -157,30 +157,30 @@ func groupWith(groups []*nomad.NodeDeviceResource, id string) *nomad.NodeDeviceR
 	return nil
 }
 
-// offeredTwice finds a device in another plugin's list. nomad-device-nvidia names instances by UUID, as ours does
+// checkDuplicateOffer finds a device in another plugin's list. nomad-device-nvidia names instances by UUID, as ours does
 // only in the whole layout.
-func offeredTwice(groups []*nomad.NodeDeviceResource, offer device.Offer) []Finding {
+func checkDuplicateOffer(groups []*nomad.NodeDeviceResource, offer device.Offer) []Finding {
 	if ours := groupWith(groups, offer.UUID); offer.Whole && ours != nil {
 		groups = slices.DeleteFunc(slices.Clone(groups), func(group *nomad.NodeDeviceResource) bool { return group == ours })
 	}
 	for _, uuid := range []string{offer.UUID, offer.CardUUID()} {
 		if group := groupWith(groups, uuid); group != nil {
-			return only(failure("another plugin also offers %s, as %s/%s, so two jobs can be promised its memory", offer.Device, group.Vendor, group.Type).
+			return single(failure("another plugin also offers %s, as %s/%s, so two jobs can be promised its memory", offer.Device, group.Vendor, group.Type).
 				fix("add %q to that plugin's ignored_gpu_ids and restart Nomad, or to that of prorata's config", uuid))
 		}
 	}
 	return nil
 }
 
-// withheld finds a device that has room, of which Nomad can place nothing.
-func withheld(groups []*nomad.NodeDeviceResource, devices []api.Device) []Finding {
+// checkUnhealthyInNomad finds a device that has room, of which Nomad can place nothing.
+func checkUnhealthyInNomad(groups []*nomad.NodeDeviceResource, devices []api.Device) []Finding {
 	for _, d := range devices {
 		if !d.IsOpen() || d.FreeShares == 0 || groupWith(groups, d.ShareIDs()[0]) == nil {
 			continue
 		}
 		instances := groupWith(groups, d.ShareIDs()[0]).Instances
 		if !slices.ContainsFunc(instances, func(instance *nomad.NodeDevice) bool { return instance.Healthy }) {
-			return only(failure("Nomad takes every share of %s for unhealthy: %s", d.Device, instances[0].HealthDescription).
+			return single(failure("Nomad takes every share of %s for unhealthy: %s", d.Device, instances[0].HealthDescription).
 				fix("a change takes up to 10 s to show. If it stays, see Nomad's log, and %s", restartNomad))
 		}
 	}
@@ -191,12 +191,12 @@ func withheld(groups []*nomad.NodeDeviceResource, devices []api.Device) []Findin
 func (h Host) checkPluginFiles(config nomadclient.Agent, working bool) []Finding {
 	link := fmt.Sprintf("mkdir -p %[2]s && ln -sf %[1]s %[2]s/, and %[3]s", h.Tree.Program(pluginName), config.PluginDir, restartNomad)
 	if config.PluginDir == "" {
-		return only(failure("the agent has no plugin_dir").fix("set one in its config, link %s into it, and %s", h.Tree.Program(pluginName), restartNomad))
+		return single(failure("the agent has no plugin_dir").fix("set one in its config, link %s into it, and %s", h.Tree.Program(pluginName), restartNomad))
 	}
 	path := filepath.Join(config.PluginDir, pluginName)
 	findings := h.checkCopy(path, pluginName, link)
 	if len(findings) == 0 && h.runsOtherBuild(path) {
-		findings = only(warning("Nomad still runs the plugin from before the upgrade").fix(restartNomad))
+		findings = single(warning("Nomad still runs the plugin from before the upgrade").fix(restartNomad))
 	}
 	if working {
 		return findings

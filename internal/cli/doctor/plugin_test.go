@@ -12,14 +12,14 @@ import (
 )
 
 // The groups of nvidia/gpu here are as nomad-device-nvidia makes them: one for a model, with UUIDs for IDs.
-func TestACardThatTwoPluginsOfferIsAFault(t *testing.T) {
-	card := device.Offer{Device: device.Device{UUID: "GPU-a"}, Sharing: device.Sharing{Resource: "nvidia/share", Shares: 1}, Healthy: true}
+func TestAGPUThatTwoPluginsOfferIsAFault(t *testing.T) {
+	gpu := device.Offer{Device: device.Device{UUID: "GPU-a"}, Sharing: device.Sharing{Resource: "nvidia/share", Shares: 1}, Healthy: true}
 	unshared := device.Offer{Device: device.Device{UUID: "GPU-b"}}
-	status := &api.Status{Devices: []api.Device{{Offer: card, FreeShares: 1}, {Offer: unshared}}}
+	status := &api.Status{Devices: []api.Device{{Offer: gpu, FreeShares: 1}, {Offer: unshared}}}
 	group := func(kind, id string) *nomad.NodeDeviceResource {
 		return &nomad.NodeDeviceResource{Vendor: "nvidia", Type: kind, Instances: []*nomad.NodeDevice{{ID: id, Healthy: true}}}
 	}
-	ours := group("share", card.ShareIDs()[0])
+	ours := group("share", gpu.ShareIDs()[0])
 	for name, c := range map[string]struct {
 		groups []*nomad.NodeDeviceResource
 		result Result
@@ -33,14 +33,14 @@ func TestACardThatTwoPluginsOfferIsAFault(t *testing.T) {
 		node := &nomadclient.NodeState{}
 		node.NodeResources.Devices = c.groups
 		found := Host{}.checkPlugin(nomadClient{node: node}, status)
-		if len(found) != 1 || found[0].Result != c.result || !strings.Contains(found[0].Mend, c.fix) {
+		if len(found) != 1 || found[0].Result != c.result || !strings.Contains(found[0].Fix, c.fix) {
 			t.Errorf("%s: found %+v", name, found)
 		}
 	}
 
-	card.Whole = true
+	gpu.Whole = true
 	theirs := group("gpu", "GPU-a")
-	if alone, beside := offeredTwice([]*nomad.NodeDeviceResource{theirs}, card), offeredTwice([]*nomad.NodeDeviceResource{group("gpu", "GPU-a"), theirs}, card); len(alone) > 0 || len(beside) != 1 {
+	if alone, beside := checkDuplicateOffer([]*nomad.NodeDeviceResource{theirs}, gpu), checkDuplicateOffer([]*nomad.NodeDeviceResource{group("gpu", "GPU-a"), theirs}, gpu); len(alone) > 0 || len(beside) != 1 {
 		t.Errorf("in the whole layout, found %+v alone and %+v beside another", alone, beside)
 	}
 }

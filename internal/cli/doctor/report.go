@@ -25,26 +25,26 @@ type Finding struct {
 	Check   string `json:"check"`
 	Result  Result `json:"result"`
 	Message string `json:"message"`
-	// Mend is what to do about it. Every fault and warning has one.
-	Mend string `json:"mend,omitempty"`
+	// Fix is what to do about it. Every fault and warning has one.
+	Fix string `json:"mend,omitempty"`
 }
 
-// trouble becomes a finding only by being given its fix.
-type trouble struct {
+// pendingFinding becomes a finding only by being given its fix.
+type pendingFinding struct {
 	result  Result
 	message string
 }
 
-func (t trouble) fix(format string, args ...any) Finding {
-	return Finding{Result: t.result, Message: t.message, Mend: fmt.Sprintf(format, args...)}
+func (p pendingFinding) fix(format string, args ...any) Finding {
+	return Finding{Result: p.result, Message: p.message, Fix: fmt.Sprintf(format, args...)}
 }
 
-func failure(format string, args ...any) trouble {
-	return trouble{Failed, fmt.Sprintf(format, args...)}
+func failure(format string, args ...any) pendingFinding {
+	return pendingFinding{Failed, fmt.Sprintf(format, args...)}
 }
 
-func warning(format string, args ...any) trouble {
-	return trouble{Warned, fmt.Sprintf(format, args...)}
+func warning(format string, args ...any) pendingFinding {
+	return pendingFinding{Warned, fmt.Sprintf(format, args...)}
 }
 
 func pass(format string, args ...any) Finding {
@@ -55,18 +55,18 @@ func skip(format string, args ...any) Finding {
 	return Finding{Result: Skipped, Message: fmt.Sprintf(format, args...)}
 }
 
-func only(finding Finding) []Finding { return []Finding{finding} }
+func single(finding Finding) []Finding { return []Finding{finding} }
 
-// orElse returns the findings, or the one that stands for there being none.
-func orElse(findings []Finding, none Finding) []Finding {
+// orDefault returns the findings, or the one that stands for there being none.
+func orDefault(findings []Finding, none Finding) []Finding {
 	if len(findings) == 0 {
-		return only(none)
+		return single(none)
 	}
 	return findings
 }
 
-// orElseAll returns the first list that is not empty.
-func orElseAll(lists ...[]Finding) []Finding {
+// firstNonEmpty returns the first list that is not empty.
+func firstNonEmpty(lists ...[]Finding) []Finding {
 	for _, findings := range lists {
 		if len(findings) > 0 {
 			return findings
@@ -79,7 +79,7 @@ func hasFault(findings []Finding) bool {
 	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Result == Failed })
 }
 
-func named(check string, findings ...Finding) []Finding {
+func withCheckName(check string, findings ...Finding) []Finding {
 	for i := range findings {
 		findings[i].Check = check
 	}
@@ -115,8 +115,8 @@ func (r Report) Write(w io.Writer) error {
 			result = strings.ToUpper(result)
 		}
 		page.Row(result, finding.Check, strings.ReplaceAll(finding.Message, "\n", "; "))
-		if finding.Mend != "" {
-			page.Row("", "", "Fix: "+finding.Mend)
+		if finding.Fix != "" {
+			page.Row("", "", "Fix: "+finding.Fix)
 		}
 	}
 	return page.Write(w)

@@ -26,8 +26,8 @@ func checkSELinux(docker *dockerSettings, cri *criSettings) []Finding {
 		}
 	}
 	if len(labelling) == 0 {
-		return only(pass("SELinux is enforcing, and no engine labels its containers"))
+		return single(pass("SELinux is enforcing, and no engine labels its containers"))
 	}
-	return only(warning("SELinux is enforcing, so a confined container of %s may not open its GPU or write its grant's usage file",
+	return single(warning("SELinux is enforcing, so a confined container of %s may not open its GPU or write its grant's usage file",
 		strings.Join(labelling, " or ")).fix("run GPU containers with label=disable, and pods with the type spc_t; see docs/support.md"))
 }

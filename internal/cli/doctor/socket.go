@@ -12,25 +12,25 @@ import (
 )
 
 const (
-	engineTimeout  = 20 * time.Second
-	maxAnswerBytes = 8 << 20
+	engineTimeout    = 20 * time.Second
+	maxResponseBytes = 8 << 20
 )
 
-// answer is an engine's whole response.
-type answer struct {
+// reply is an engine's whole response.
+type reply struct {
 	header, trailer http.Header
 	body            []byte
 	// pid is the engine's, or zero if it cannot be seen.
 	pid int
 }
 
-// exchange makes one request over a Unix socket. Protocols is nil for HTTP/1.
-func exchange(socket string, request *http.Request, protocols *http.Protocols) (answer, error) {
+// roundTrip makes one request over a Unix socket. Protocols is nil for HTTP/1.
+func roundTrip(socket string, request *http.Request, protocols *http.Protocols) (reply, error) {
 	ctx, cancel := context.WithTimeout(request.Context(), engineTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
-		return answer{}, err
+		return reply{}, err
 	}
 	defer func() { _ = conn.Close() }()
 	pid := peerPID(conn.(*net.UnixConn))
@@ -41,14 +41,14 @@ func exchange(socket string, request *http.Request, protocols *http.Protocols) (
 	}
 	response, err := transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
-		return answer{}, err
+		return reply{}, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return answer{}, fmt.Errorf("its answer is %s", response.Status)
+		return reply{}, fmt.Errorf("its answer is %s", response.Status)
 	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
-	return answer{response.Header, response.Trailer, body, pid}, err
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
+	return reply{response.Header, response.Trailer, body, pid}, err
 }
 
 func peerPID(conn *net.UnixConn) (pid int) {

@@ -12,63 +12,63 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// trialBytes has room for the context of any card, and a little more.
-const trialBytes = 1 << 30
+// probeGrantBytes has room for the context of any card, and a little more.
+const probeGrantBytes = 1 << 30
 
 // checkStub runs a CUDA program under a small grant, as a tenant would.
 func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Finding) {
 	if status == nil {
-		return only(skip("it needs the hypervisor"))
+		return single(skip("it needs the hypervisor"))
 	}
-	request := api.Request{MemoryBytes: trialBytes, Command: "prorata doctor"}
-	for _, offer := range shared(status) {
-		if offer.Slicing == nil && offer.IsOpen() && !offer.IsWhole(trialBytes) {
+	request := api.Request{MemoryBytes: probeGrantBytes, Command: "prorata doctor"}
+	for _, offer := range sharedOffers(status) {
+		if offer.Slicing == nil && offer.IsOpen() && !offer.IsWhole(probeGrantBytes) {
 			request.Use = append(request.Use, offer.UUID)
 		}
 	}
 	if len(request.Use) == 0 {
-		return only(skip("no GPU takes tenants; an NPU has no stub"))
+		return single(skip("no GPU takes tenants; an NPU has no stub"))
 	}
 	client := api.NewClient(h.Socket)
 	reservation, err := client.Reserve(ctx, request)
 	if errors.Is(err, api.ErrNoRoom) {
-		return only(skip("no GPU has 1 GiB free for a trial"))
+		return single(skip("no GPU has 1 GiB free for a trial"))
 	} else if err != nil {
-		return only(failure("the hypervisor makes no grant: %v", err).fix("see that /run and its state folder have room, and `journalctl -u prorata`"))
+		return single(failure("the hypervisor makes no grant: %v", err).fix("see that /run and its state folder have room, and `journalctl -u prorata`"))
 	}
 	// If this fails, the grant ends with this process.
 	defer func() { _ = client.Release(ctx, reservation.Grant.ID) }()
 
 	for _, library := range reservation.Edits.Preload {
-		if closed := closedToOthers(library); closed != "" {
+		if closed := firstInaccessiblePath(library); closed != "" {
 			findings = append(findings, warning("other users' tenants cannot load %s", library).fix("chmod o+rX %s, or install prorata elsewhere", closed))
 			break
 		}
 	}
 	dir := reservation.Edits.Env[device.GrantVariablePrefix+reservation.Grant.ID]
-	if closed := closedToOthers(dir); closed != "" {
+	if closed := firstInaccessiblePath(dir); closed != "" {
 		findings = append(findings, warning("other users' raw_exec tasks cannot reach their grants, as %s is closed to them", closed).
 			fix("chmod o+x %s", closed))
 	}
-	return append(findings, h.try(ctx, reservation.Edits, reservation.Grant.Devices[0].UUID))
+	return append(findings, h.runProbe(ctx, reservation.Edits, reservation.Grant.Devices[0].UUID))
 }
 
-func (h Host) try(ctx context.Context, edits device.Edits, uuid string) Finding {
-	output, complaints, err := execute(ctx, edits.Environ(os.Environ()), h.Tree.Probe(), "info", "take=1MiB", fmt.Sprint("take=", trialBytes))
+func (h Host) runProbe(ctx context.Context, edits device.Edits, uuid string) Finding {
+	output, stderrText, err := execute(ctx, edits.Environ(os.Environ()), h.Tree.Probe(), "info", "take=1MiB", fmt.Sprint("take=", probeGrantBytes))
 	if errors.Is(err, os.ErrNotExist) {
 		return skip("it needs %s", h.Tree.Probe())
 	} else if err != nil {
-		return failure("a CUDA program does not run under a grant (%v): %.400s", err, complaints).
+		return failure("a CUDA program does not run under a grant (%v): %.400s", err, stderrText).
 			fix("see that the driver's libcuda.so.1 is installed, and in `ldconfig -p`; if it is, " + reinstall)
 	}
 	const outOfMemory = 2
 	steps := append(strings.Split(output, "\n"), "", "")
-	total, small, large := figure(steps[0], "total"), figure(steps[1], "result"), figure(steps[2], "result")
-	switch started := figure(steps[0], "result"); {
+	total, small, large := probeValue(steps[0], "total"), probeValue(steps[1], "result"), probeValue(steps[2], "result")
+	switch started := probeValue(steps[0], "result"); {
 	case started != 0:
-		return failure("CUDA does not start under a grant (error %d): %.400s", started, complaints).
+		return failure("CUDA does not start under a grant (error %d): %.400s", started, stderrText).
 			fix("if other CUDA programs run on this host, the stub has not loaded: " + reinstall + ", on a file system without noexec")
-	case total != trialBytes || large != outOfMemory:
+	case total != probeGrantBytes || large != outOfMemory:
 		return failure("the limit does not hold: with a grant of 1 GiB, a program sees %d bytes, and taking more gives result %d", total, large).
 			fix(reinstall + ", and take any other CUDA interposer out of /etc/ld.so.preload")
 	case small != 0:
@@ -78,8 +78,8 @@ func (h Host) try(ctx context.Context, edits device.Edits, uuid string) Finding 
 	return pass("a CUDA program with a grant of 1 GiB of %s saw that much, and was refused more", uuid)
 }
 
-// figure returns a value in a line of the probe's, or -1.
-func figure(line, key string) int64 {
+// probeValue returns a value in a line of the probe's, or -1.
+func probeValue(line, key string) int64 {
 	value := int64(-1)
 	if _, rest, ok := strings.Cut(line, " "+key+"="); ok {
 		_, _ = fmt.Sscan(rest, &value)
@@ -87,8 +87,8 @@ func figure(line, key string) int64 {
 	return value
 }
 
-// closedToOthers returns the file, or the folder above it, that keeps other users from reading it.
-func closedToOthers(file string) string {
+// firstInaccessiblePath returns the file, or the folder above it, that keeps other users from reading it.
+func firstInaccessiblePath(file string) string {
 	needed := os.FileMode(0o004)
 	for path := file; path != filepath.Dir(path); path, needed = filepath.Dir(path), 0o001 {
 		if info, err := os.Stat(path); err == nil && info.Mode()&needed == 0 {

@@ -72,8 +72,8 @@ func whyRemoved(step scheduler.Step, d api.Device) string {
 	}
 }
 
-// Phases prints whether each device takes new tenants.
-func Phases(w io.Writer, devices []api.Device) error {
+// CordonStates prints whether each device takes new tenants.
+func CordonStates(w io.Writer, devices []api.Device) error {
 	var page Page
 	for _, d := range devices {
 		page.Row(fmt.Sprintf("%s is %s; %d of its %d shares are in use.", d.Device, health(d.Offer), d.Shares-d.FreeShares, d.Shares))

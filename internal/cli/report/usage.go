@@ -21,25 +21,25 @@ func Usage(w io.Writer, r billing.Report) error {
 		page.Row("There are no records for these days.")
 		return page.Write(w)
 	}
-	row := func(name func(field string) string, figures ...any) {
+	row := func(name func(field string) string, values ...any) {
 		var cells []any
 		for _, field := range r.By {
 			cells = append(cells, name(field))
 		}
-		page.Row(append(cells, figures...)...)
+		page.Row(append(cells, values...)...)
 	}
-	figures := func(s billing.Sum) (cells []any) {
-		for _, figure := range []float64{s.ShareHours, s.DeviceHours, s.BusyHours, s.Cost} {
-			cells = append(cells, fmt.Sprintf("%.2f", figure))
+	values := func(s billing.Sum) (cells []any) {
+		for _, value := range []float64{s.ShareHours, s.DeviceHours, s.BusyHours, s.Cost} {
+			cells = append(cells, fmt.Sprintf("%.2f", value))
 		}
 		return cells
 	}
 	row(strings.ToUpper, "SHARE-HOURS", "DEVICE-HOURS", "BUSY HOURS", "COST")
 	for _, each := range r.Rows {
-		row(func(field string) string { return cmp.Or(each.Group[field], "-") }, figures(each.Sum)...)
+		row(func(field string) string { return cmp.Or(each.Group[field], "-") }, values(each.Sum)...)
 	}
 	if len(r.By) > 0 {
-		row(func(field string) string { return map[string]string{r.By[0]: "total"}[field] }, figures(r.Total)...)
+		row(func(field string) string { return map[string]string{r.By[0]: "total"}[field] }, values(r.Total)...)
 	}
 
 	page.Row()
@@ -56,7 +56,7 @@ func Usage(w io.Writer, r billing.Report) error {
 	return page.Write(w)
 }
 
-func percent(figure float64) string { return fmt.Sprint(tenths(figure), "%") }
+func percent(value float64) string { return fmt.Sprint(tenths(value), "%") }
 
 // UsageCSV prints a report's rows.
 func UsageCSV(w io.Writer, r billing.Report) error {
@@ -66,8 +66,8 @@ func UsageCSV(w io.Writer, r billing.Report) error {
 		for _, field := range r.By {
 			cells = append(cells, row.Group[field])
 		}
-		for _, figure := range []float64{row.ShareHours, row.DeviceHours, row.BusyHours, row.Cost} {
-			cells = append(cells, strconv.FormatFloat(math.Round(figure*1e6)/1e6, 'f', -1, 64))
+		for _, value := range []float64{row.ShareHours, row.DeviceHours, row.BusyHours, row.Cost} {
+			cells = append(cells, strconv.FormatFloat(math.Round(value*1e6)/1e6, 'f', -1, 64))
 		}
 		lines = append(lines, cells)
 	}

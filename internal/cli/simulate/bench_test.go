@@ -39,8 +39,8 @@ var published = []struct {
 	{"gpuspec33", [2]float64{87.84, 94.55}, [2]float64{80.39, 93.09}, 94.2},
 }
 
-// rivals prints the table, and returns the results of the default, FGD and the rest.
-func rivals(b *testing.B, e *simulate.Experiment) (ours, fgd simulate.Result, simple []simulate.Result) {
+// compareStrategies prints the table, and returns the results of the default, FGD and the rest.
+func compareStrategies(b *testing.B, e *simulate.Experiment) (ours, fgd simulate.Result, simple []simulate.Result) {
 	seeds := 10
 	if e.Mode == simulate.Churn {
 		seeds = 3 // each is five times as long
@@ -55,13 +55,13 @@ func rivals(b *testing.B, e *simulate.Experiment) (ours, fgd simulate.Result, si
 func BenchmarkOpenbFill(b *testing.B) {
 	for _, want := range published {
 		b.Run(want.trace, func(b *testing.B) {
-			ours, fgd, simple := rivals(b, openb(b, want.trace))
+			ours, fgd, simple := compareStrategies(b, openb(b, want.trace))
 			for i, load := range []int{100, 130} {
 				if math.Abs(fgd.Curve[load]-want.fgd[i]) > 0.2 || math.Abs(simple[0].Curve[load]-want.bestFit[i]) > 0.2 {
 					b.Errorf("at %d%% the baselines are not within 0.2 of the published %.2f and %.2f", load, want.fgd[i], want.bestFit[i])
 				}
-				if least := max(want.fgd[i], want.goal); ours.Curve[load] < least {
-					b.Errorf("at %d%% the default is below %.2f", load, least)
+				if minimum := max(want.fgd[i], want.goal); ours.Curve[load] < minimum {
+					b.Errorf("at %d%% the default is below %.2f", load, minimum)
 				}
 			}
 			if *ours.MultiGPUPlaced < *fgd.MultiGPUPlaced-3 {
@@ -76,7 +76,7 @@ func BenchmarkOpenbChurn(b *testing.B) {
 		b.Run(want.trace, func(b *testing.B) {
 			e := openb(b, want.trace)
 			e.Mode, e.Load = simulate.Churn, 100
-			ours, _, simple := rivals(b, e)
+			ours, _, simple := compareStrategies(b, e)
 			for _, other := range simple {
 				if ours.Allocated.Mean <= other.Allocated.Mean {
 					b.Errorf("the default does not beat %s", other.Strategy)
@@ -87,12 +87,12 @@ func BenchmarkOpenbChurn(b *testing.B) {
 }
 
 func BenchmarkMadeUp(b *testing.B) {
-	for _, mix := range madeUpMixes {
+	for _, mix := range syntheticMixes {
 		for _, mode := range []simulate.Mode{simulate.Fill, simulate.Churn} {
 			b.Run(fmt.Sprint(mix, "/churn=", mode == simulate.Churn), func(b *testing.B) {
-				e := madeUp(mix, 100)
+				e := synthetic(mix, 100)
 				e.Mode, e.Load = mode, 100
-				rivals(b, e)
+				compareStrategies(b, e)
 			})
 		}
 	}

@@ -25,8 +25,8 @@ type Plan struct {
 	Progress func(part float64)
 }
 
-// Figure is a mean over the seeds, and the standard deviation between them.
-type Figure struct {
+// Statistic is a mean over the seeds, and the standard deviation between them.
+type Statistic struct {
 	Mean      float64 `json:"mean"`
 	Deviation float64 `json:"deviation"`
 }
@@ -35,9 +35,9 @@ type Figure struct {
 type Result struct {
 	Strategy string `json:"strategy"`
 	// Allocated is of the GPU capacity: at the full load, or in churn its mean once settled.
-	Allocated Figure `json:"allocated"`
+	Allocated Statistic `json:"allocated"`
 	// AllocatedAt100 is set for a fill that goes beyond 100%.
-	AllocatedAt100 *Figure `json:"allocated_at_100,omitempty"`
+	AllocatedAt100 *Statistic `json:"allocated_at_100,omitempty"`
 	// JobsPlaced and MultiGPUPlaced are of the jobs that arrive: in a fill by 100%, and in churn once
 	// settled. They are nil if there are none.
 	JobsPlaced     *float64 `json:"jobs_placed,omitempty"`
@@ -58,14 +58,14 @@ type Comparison struct {
 	First Run `json:"-"`
 }
 
-// tally counts jobs.
-type tally struct{ placed, arrived int }
+// jobCounts counts jobs.
+type jobCounts struct{ placed, arrived int }
 
-func (t *tally) add(other tally) {
+func (t *jobCounts) add(other jobCounts) {
 	t.placed, t.arrived = t.placed+other.placed, t.arrived+other.arrived
 }
 
-func (t tally) percent() *float64 {
+func (t jobCounts) percent() *float64 {
 	if t.arrived == 0 {
 		return nil
 	}
@@ -76,7 +76,7 @@ func (t tally) percent() *float64 {
 type summary struct {
 	curve       []float64
 	allocated   float64
-	jobs, multi tally
+	jobs, multi jobCounts
 	decisions   int
 	elapsed     time.Duration
 }
@@ -135,7 +135,7 @@ func (e *Experiment) axis() (step float64, points int) {
 		return 1, e.Load + 1
 	}
 	const steps = 200
-	arrived := 100 * e.arrivals() * float64(e.listed()) / float64(len(e.Jobs)) / float64(e.capacity())
+	arrived := 100 * e.arrivals() * float64(e.totalDemand()) / float64(len(e.Jobs)) / float64(e.capacity())
 	return max(arrived, 1) / steps, steps + 1
 }
 
@@ -146,7 +146,7 @@ func (e *Experiment) summarise(run Run, curve []float64) summary {
 	case InOrder:
 		s.allocated = counted[len(counted)-1].Allocated
 	case Churn:
-		counted, s.allocated = counted[int(settlingLifetimes*e.population()):], 0
+		counted, s.allocated = counted[int(warmUpLifetimes*e.population()):], 0
 		for _, outcome := range counted {
 			s.allocated += outcome.Allocated / float64(len(counted))
 		}
@@ -155,7 +155,7 @@ func (e *Experiment) summarise(run Run, curve []float64) summary {
 		if e.Mode == Fill && outcome.Arrived > 100 {
 			break
 		}
-		one := tally{arrived: 1}
+		one := jobCounts{arrived: 1}
 		if outcome.Placement != nil {
 			one.placed = 1
 		}
@@ -167,12 +167,12 @@ func (e *Experiment) summarise(run Run, curve []float64) summary {
 }
 
 func (e *Experiment) result(name string, runs []summary) Result {
-	r := Result{Strategy: name, Allocated: figure(runs, func(s summary) float64 { return s.allocated })}
+	r := Result{Strategy: name, Allocated: statistic(runs, func(s summary) float64 { return s.allocated })}
 	for i := range runs[0].curve {
-		r.Curve = append(r.Curve, figure(runs, func(s summary) float64 { return s.curve[i] }).Mean)
+		r.Curve = append(r.Curve, statistic(runs, func(s summary) float64 { return s.curve[i] }).Mean)
 	}
 	if e.Mode == Fill && e.Load > 100 {
-		r.AllocatedAt100 = new(figure(runs, func(s summary) float64 { return s.curve[100] }))
+		r.AllocatedAt100 = new(statistic(runs, func(s summary) float64 { return s.curve[100] }))
 	}
 	var all summary
 	for _, run := range runs {
@@ -185,7 +185,7 @@ func (e *Experiment) result(name string, runs []summary) Result {
 	return r
 }
 
-func figure(runs []summary, of func(summary) float64) (f Figure) {
+func statistic(runs []summary, of func(summary) float64) (f Statistic) {
 	for _, run := range runs {
 		f.Mean += of(run) / float64(len(runs))
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
 
-// plainly returns a file of some rows with nothing odd about it.
-func plainly(t *testing.T, header string, rows [][]string) string {
+// writePlainCSV returns a file of some rows with nothing odd about it.
+func writePlainCSV(t *testing.T, header string, rows [][]string) string {
 	var text strings.Builder
 	must(t, csv.NewWriter(&text).WriteAll(rows))
 	return file(t, header+text.String())
@@ -33,7 +33,7 @@ func FuzzReadJobs(f *testing.F) {
 			numbers := strings.Fields(fmt.Sprint(j.Host.CPU, j.Host.Memory>>20, j.GPUs, j.Milli))
 			rows = append(rows, append(append([]string{j.Name}, numbers...), strings.Join(j.Models, "|")))
 		}
-		if again, err := simulate.ReadJobs(plainly(t, jobHeader, rows), nil); err != nil || !reflect.DeepEqual(again, jobs) {
+		if again, err := simulate.ReadJobs(writePlainCSV(t, jobHeader, rows), nil); err != nil || !reflect.DeepEqual(again, jobs) {
 			t.Fatalf("%+v, saved plainly, reads as %+v (%v)", jobs, again, err)
 		}
 	})
@@ -56,7 +56,7 @@ func FuzzReadNodes(f *testing.F) {
 			}
 			rows = append(rows, row)
 		}
-		if again, err := simulate.ReadNodes(plainly(t, header, rows), nil); err != nil || !reflect.DeepEqual(again, nodes) {
+		if again, err := simulate.ReadNodes(writePlainCSV(t, header, rows), nil); err != nil || !reflect.DeepEqual(again, nodes) {
 			t.Fatalf("%+v, saved plainly, reads as %+v (%v)", nodes, again, err)
 		}
 	})

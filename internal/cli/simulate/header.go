@@ -15,8 +15,8 @@ import (
 // maxTitleLines is how far down the header may be.
 const maxTitleLines = 20
 
-// layout is the columns of one kind of list.
-type layout struct {
+// csvSchema is the columns of one kind of list.
+type csvSchema struct {
 	// required starts with the column that names a row.
 	required []string
 	// models is the one optional column.
@@ -43,7 +43,7 @@ func columnName(cell string) string {
 }
 
 // findHeader reads up to the first line that, with some separator, names all the required columns.
-func findHeader(lines *lineReader, l layout) (header, error) {
+func findHeader(lines *lineReader, l csvSchema) (header, error) {
 	missing := l.required
 	for tried := 0; tried < maxTitleLines; {
 		lines.startRow()
@@ -63,8 +63,8 @@ func findHeader(lines *lineReader, l layout) (header, error) {
 				cells[i] = columnName(cells[i])
 			}
 			isPresent := func(name string) bool { return slices.Contains(cells, name) }
-			lacks := slices.DeleteFunc(slices.Clone(l.required), isPresent)
-			if len(lacks) == 0 {
+			absent := slices.DeleteFunc(slices.Clone(l.required), isPresent)
+			if len(absent) == 0 {
 				columns, err := l.locate(cells)
 				if err != nil {
 					return header{}, fmt.Errorf("%s:%d: %w", lines.path, lines.number, err)
@@ -75,8 +75,8 @@ func findHeader(lines *lineReader, l layout) (header, error) {
 				}
 				return head, nil
 			}
-			if len(lacks) < len(missing) {
-				missing = lacks
+			if len(absent) < len(missing) {
+				missing = absent
 			}
 		}
 	}
@@ -85,7 +85,7 @@ func findHeader(lines *lineReader, l layout) (header, error) {
 }
 
 // locate returns the position of each column that is read.
-func (l layout) locate(cells []string) (map[string]int, error) {
+func (l csvSchema) locate(cells []string) (map[string]int, error) {
 	columns := map[string]int{}
 	for at, name := range cells {
 		if _, repeated := columns[name]; repeated {
@@ -103,7 +103,7 @@ func (l layout) locate(cells []string) (map[string]int, error) {
 }
 
 // unreadModels returns a column that resembles one of the names, in a list without its model column.
-func (l layout) unreadModels(cells []string, names ...string) (string, bool) {
+func (l csvSchema) unreadModels(cells []string, names ...string) (string, bool) {
 	if slices.Contains(cells, l.models) {
 		return "", false
 	}
@@ -115,7 +115,7 @@ func (l layout) unreadModels(cells []string, names ...string) (string, bool) {
 	return "", false
 }
 
-func (l layout) renameAdvice(column string) string {
+func (l csvSchema) renameAdvice(column string) string {
 	return fmt.Sprintf("the column %q is not read; rename it to %s if it has GPU models, "+
 		"or else add an empty column %[2]s", column, l.models)
 }

@@ -12,9 +12,9 @@ import (
 
 // Limits on a CSV file. Its size alone would not bound the work, since a cell can be a single comma.
 const (
-	maxSheetBytes = 64 << 20
-	maxRowBytes   = 64 << 10
-	maxRows       = 1_000_000
+	maxCSVBytes = 64 << 20
+	maxRowBytes = 64 << 10
+	maxRows     = 1_000_000
 	// maxLines and maxCells count blank ones too.
 	maxLines = 2_500_000
 	maxCells = 20_000_000
@@ -69,8 +69,8 @@ func (r *lineReader) next() ([]byte, error) {
 		return nil, err
 	case !scanned:
 		return nil, io.EOF
-	case r.totalBytes > maxSheetBytes:
-		return nil, textfile.TooLarge(r.path, maxSheetBytes)
+	case r.totalBytes > maxCSVBytes:
+		return nil, textfile.TooLarge(r.path, maxCSVBytes)
 	case r.number > maxLines:
 		return nil, fmt.Errorf("%s: the file passes the limit of %d lines", r.path, maxLines)
 	case !textfile.IsText(r.line):

@@ -71,8 +71,8 @@ func (e *Experiment) UnknownModels() string {
 	}
 	first := slices.Min(slices.Collect(maps.Keys(unknown)))
 	message := fmt.Sprintf("gpu_spec names %d model(s) that no node has, such as %.40q", len(unknown), first)
-	if meant, found := nearmiss.Find(first, slices.Sorted(maps.Keys(have))...); found {
-		message += fmt.Sprintf("; the node list has %q", meant)
+	if suggestion, found := nearmiss.Find(first, slices.Sorted(maps.Keys(have))...); found {
+		message += fmt.Sprintf("; the node list has %q", suggestion)
 	}
 	return message
 }

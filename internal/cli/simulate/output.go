@@ -27,7 +27,7 @@ func (c Comparison) title() string {
 func (c Comparison) WriteTable(w io.Writer, timing bool) error {
 	var page report.Page
 	page.Row(fmt.Sprintf("%d nodes have %d GPUs. The %d jobs ask for %.1f%% of them.",
-		len(c.Nodes), c.capacity()/wholeGPU, len(c.Jobs), 100*float64(c.listed())/float64(c.capacity())))
+		len(c.Nodes), c.capacity()/wholeGPU, len(c.Jobs), 100*float64(c.totalDemand())/float64(c.capacity())))
 	page.Row(c.title() + ":")
 	page.Row()
 
@@ -59,7 +59,7 @@ func (c Comparison) WriteTable(w io.Writer, timing bool) error {
 	return page.Write(w)
 }
 
-func (c Comparison) format(f Figure) string {
+func (c Comparison) format(f Statistic) string {
 	if c.Seeds == 1 {
 		return fmt.Sprintf("%.2f%%", f.Mean)
 	}

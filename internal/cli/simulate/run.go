@@ -31,40 +31,40 @@ func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, adv
 	if err := e.validate(); err != nil {
 		return run, err
 	}
-	nodes, arrivals := e.script(seed)
+	nodes, arrivals := e.generate(seed)
 	cluster, err := scheduler.NewCluster(nodes, strategy.New(e.Jobs, seed))
 	if err != nil {
 		return run, err
 	}
-	const stretch = 256
+	const progressInterval = 256
 	run.Outcomes = make([]Outcome, len(arrivals))
-	leaving := map[int][]*Outcome{}
+	departures := map[int][]*Outcome{}
 	arrived, allocated, percent := 0, 0, 100/float64(e.capacity())
 	start := time.Now()
 	for i, arrival := range arrivals {
-		if i%stretch == 0 {
+		if i%progressInterval == 0 {
 			if err := ctx.Err(); err != nil {
 				return run, err
 			}
-			advance(float64(min(stretch, len(arrivals)-i)) / float64(len(arrivals)))
+			advance(float64(min(progressInterval, len(arrivals)-i)) / float64(len(arrivals)))
 		}
-		for _, ended := range leaving[i] {
+		for _, ended := range departures[i] {
 			if err := cluster.Release(*ended.Placement); err != nil {
 				return run, err
 			}
 			allocated -= ended.Job.demand()
 		}
-		delete(leaving, i)
+		delete(departures, i)
 
-		placement, err := offer(ctx, cluster, arrival.Request())
+		placement, err := place(ctx, cluster, arrival.Request())
 		if err != nil {
 			return run, err
 		}
 		if arrived += arrival.demand(); placement != nil {
 			allocated += arrival.demand()
 		}
-		if placement != nil && arrival.leaves > 0 {
-			leaving[arrival.leaves] = append(leaving[arrival.leaves], &run.Outcomes[i])
+		if placement != nil && arrival.departsAt > 0 {
+			departures[arrival.departsAt] = append(departures[arrival.departsAt], &run.Outcomes[i])
 		}
 		run.Outcomes[i] = Outcome{arrival.Job, placement, float64(arrived) * percent, float64(allocated) * percent}
 	}
@@ -72,7 +72,7 @@ func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, adv
 	return run, nil
 }
 
-func offer(ctx context.Context, cluster *scheduler.Cluster, request scheduler.Request) (*scheduler.Placement, error) {
+func place(ctx context.Context, cluster *scheduler.Cluster, request scheduler.Request) (*scheduler.Placement, error) {
 	cluster.Observe(request)
 	placement, err := cluster.Pick(ctx, request)
 	if placement == nil {

@@ -16,8 +16,8 @@ const (
 	maxGPUs     = 500_000
 	maxNodes    = 500_000
 	maxModels   = 256
-	// maxHostFigure is far above any machine's thousandths of a core, or MiB.
-	maxHostFigure = 1 << 40
+	// maxHostValue is far above any machine's thousandths of a core, or MiB.
+	maxHostValue = 1 << 40
 )
 
 // wholeGPU is a GPU in the unit of Job.Milli.
@@ -52,7 +52,7 @@ func NewNode(name string, host scheduler.Host, gpus int, model string) scheduler
 
 // host reads the CPU and memory of the row that has this name, and refuses a totals row.
 func (r *row) host(name string) scheduler.Host {
-	host := scheduler.Host{CPU: r.number("cpu_milli", maxHostFigure), Memory: r.number("memory_mib", maxHostFigure) << 20}
+	host := scheduler.Host{CPU: r.number("cpu_milli", maxHostValue), Memory: r.number("memory_mib", maxHostValue) << 20}
 	if r.totals.add(host, r.line); r.totals.isLabelled(name) {
 		r.fail("this looks like the sum of other rows; remove it, or give it another name")
 	}
@@ -60,8 +60,8 @@ func (r *row) host(name string) scheduler.Host {
 }
 
 var (
-	nodeList = layout{[]string{"sn", "cpu_milli", "memory_mib", "gpu"}, "model"}
-	jobList  = layout{[]string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, "gpu_spec"}
+	nodeList = csvSchema{[]string{"sn", "cpu_milli", "memory_mib", "gpu"}, "model"}
+	jobList  = csvSchema{[]string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, "gpu_spec"}
 )
 
 // ReadNodes reads a node list with the columns sn, cpu_milli, memory_mib, gpu and, if wanted, model.
@@ -75,7 +75,7 @@ func ReadNodes(path string, warn func(string)) ([]scheduler.Node, error) {
 	}
 	var entries []entry
 	lines, models, total := map[string]int{}, map[string]string{}, 0
-	err := readSheet(path, nodeList, warn, func(r *row) {
+	err := readCSV(path, nodeList, warn, func(r *row) {
 		name := r.name("sn")
 		host, gpus := r.host(name), int(r.number("gpu", maxNodeGPUs))
 		if first, repeated := lines[name]; repeated {
@@ -113,7 +113,7 @@ func ReadJobs(path string, warn func(string)) ([]Job, error) {
 	const batchSize = 4096
 	var batches [][]Job
 	known := specs{models: map[string][]string{}}
-	err := readSheet(path, jobList, warn, func(r *row) {
+	err := readCSV(path, jobList, warn, func(r *row) {
 		name := r.name("name")
 		job := Job{Name: name, Host: r.host(name), GPUs: int(r.number("num_gpu", maxNodeGPUs))}
 		if job.GPUs > 0 || r.text("gpu_milli") != "" {

@@ -9,8 +9,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/privatedev"
 )
 
-// enter becomes a grant's tenant.
-func enter(reservation api.Reservation, command []string) error {
+// execTenant becomes a grant's tenant.
+func execTenant(reservation api.Reservation, command []string) error {
 	if reservation.Granted != "" {
 		fmt.Fprintln(os.Stderr, "prorata: granted", reservation.Granted)
 	}
@@ -25,5 +25,5 @@ func enter(reservation api.Reservation, command []string) error {
 			fmt.Fprintln(os.Stderr, "prorata: warning: the command may not be able to open its slice, which takes a /dev of its own; run as root, or use a container")
 		}
 	}
-	return become(command, edits.Environ(os.Environ()))
+	return execCommand(command, edits.Environ(os.Environ()))
 }

@@ -10,19 +10,19 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
-// Stories prints what each grant was given, and what became of it.
-func Stories(w io.Writer, stories []api.Story) error {
+// Histories prints what each grant was given, and what became of it.
+func Histories(w io.Writer, histories []api.Story) error {
 	var page Page
-	for i, s := range stories {
+	for i, s := range histories {
 		if i > 0 {
 			page.Row()
 		}
-		page.story(s)
+		page.history(s)
 	}
 	return page.Write(w)
 }
 
-func (p *Page) story(s api.Story) {
+func (p *Page) history(s api.Story) {
 	row := func(title, text string) {
 		if text != "" {
 			p.Row(title, text)

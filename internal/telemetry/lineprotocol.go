@@ -67,9 +67,9 @@ func (f *File) write(now time.Time, status api.Status) error {
 	devices := map[string]api.Device{}
 	for _, d := range status.Devices {
 		devices[d.UUID] = d
-		fields := usageFields(d.Reading.MemoryUsedBytes, d.MemoryBytes, divided(d.Reading.UtilizationPercent, 1), d.TFLOPS)
-		fields = withField(fields, "temperature", divided(d.Reading.TemperatureCelsius, 1))
-		fields = withField(fields, "power_usage", divided(d.Reading.PowerWatts, 1))
+		fields := usageFields(d.Reading.MemoryUsedBytes, d.MemoryBytes, scaled(d.Reading.UtilizationPercent, 1), d.TFLOPS)
+		fields = withField(fields, "temperature", scaled(d.Reading.TemperatureCelsius, 1))
+		fields = withField(fields, "power_usage", scaled(d.Reading.PowerWatts, 1))
 		line("tf_gpu_usage", fields, "node", status.Hostname, "pool", d.Resource, "uuid", d.UUID)
 	}
 	busy := map[[2]string]float64{}

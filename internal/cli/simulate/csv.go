@@ -68,9 +68,9 @@ func (r *row) number(column string, limit uint64) uint64 {
 	return 0
 }
 
-// readSheet calls each for every row of a CSV file that is not blank. Columns are found by name, and
+// readCSV calls each for every row of a CSV file that is not blank. Columns are found by name, and
 // others are passed over.
-func readSheet(path string, l layout, warn func(string), each func(*row)) error {
+func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error {
 	file, err := textfile.Open(path)
 	if err != nil {
 		return err
@@ -96,8 +96,8 @@ func readSheet(path string, l layout, warn func(string), each func(*row)) error 
 				warn(fmt.Sprintf("%s:%d: the last row is the sum of those above, and is counted; remove it if it is a totals row", path, r.totals.line))
 			}
 			return nil
-		} else if problem, ok := errors.AsType[*csv.ParseError](err); ok {
-			return fmt.Errorf("%s:%d: %w", path, head.line+problem.StartLine, problem.Err)
+		} else if parseErr, ok := errors.AsType[*csv.ParseError](err); ok {
+			return fmt.Errorf("%s:%d: %w", path, head.line+parseErr.StartLine, parseErr.Err)
 		} else if err != nil {
 			return err
 		}
@@ -126,7 +126,7 @@ func readSheet(path string, l layout, warn func(string), each func(*row)) error 
 }
 
 // repeatsHeader finds where two lists were joined.
-func (r *row) repeatsHeader(l layout) bool {
+func (r *row) repeatsHeader(l csvSchema) bool {
 	name, number := l.required[0], l.required[1]
 	return strings.EqualFold(r.text(name), name) && columnName(r.text(number)) == number
 }

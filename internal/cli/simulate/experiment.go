@@ -29,7 +29,7 @@ const (
 const (
 	maxArrivals = 5_000_000
 	// A churn run lasts this many mean lifetimes, of which the first are for settling down.
-	churnLifetimes, settlingLifetimes = 5, 3
+	churnLifetimes, warmUpLifetimes = 5, 3
 )
 
 // Experiment is a workload and a way to offer it.
@@ -49,7 +49,7 @@ func (e *Experiment) capacity() (milli int) {
 	return milli
 }
 
-func (e *Experiment) listed() (milli int) {
+func (e *Experiment) totalDemand() (milli int) {
 	for i := range e.Jobs {
 		milli += e.Jobs[i].demand()
 	}
@@ -58,7 +58,7 @@ func (e *Experiment) listed() (milli int) {
 
 // population is how many jobs of the list's mix make up the load.
 func (e *Experiment) population() float64 {
-	return float64(e.Load) / 100 * float64(e.capacity()) * float64(len(e.Jobs)) / float64(e.listed())
+	return float64(e.Load) / 100 * float64(e.capacity()) * float64(len(e.Jobs)) / float64(e.totalDemand())
 }
 
 // arrivals is about how many jobs a run offers.
@@ -84,7 +84,7 @@ func (e *Experiment) validate() error {
 		return nil
 	case e.Load < 1 || e.Load > 1000:
 		return fmt.Errorf("the load is %d%%, and must be from 1 to 1000", e.Load)
-	case e.listed() == 0:
+	case e.totalDemand() == 0:
 		return errors.New("no job asks for a GPU, so the list cannot be brought to a load")
 	case e.arrivals() > maxArrivals:
 		return fmt.Errorf("a load of %d%% takes about %.0f of these jobs a run, and the limit is %d", e.Load, e.arrivals(), maxArrivals)
@@ -95,12 +95,12 @@ func (e *Experiment) validate() error {
 // arrival is a job being offered.
 type arrival struct {
 	*Job
-	// leaves is the number of the arrival before which it ends, or zero if it stays.
-	leaves int
+	// departsAt is the number of the arrival before which it ends, or zero if it stays.
+	departsAt int
 }
 
-// script returns the nodes and arrivals of one run. It is the same for every strategy.
-func (e *Experiment) script(seed int64) (nodes []scheduler.Node, arrivals []arrival) {
+// generate returns the nodes and arrivals of one run. It is the same for every strategy.
+func (e *Experiment) generate(seed int64) (nodes []scheduler.Node, arrivals []arrival) {
 	rows := make([]arrival, len(e.Jobs))
 	for i := range e.Jobs {
 		rows[i].Job = &e.Jobs[i]
@@ -130,7 +130,7 @@ func (e *Experiment) script(seed int64) (nodes []scheduler.Node, arrivals []arri
 func (e *Experiment) fill(rows []arrival, random *rand.Rand) []arrival {
 	arrivals := slices.Clone(rows)
 	random.Shuffle(len(arrivals), func(i, j int) { arrivals[i], arrivals[j] = arrivals[j], arrivals[i] })
-	demand, target := e.listed(), e.capacity()*e.Load/100
+	demand, target := e.totalDemand(), e.capacity()*e.Load/100
 	if demand >= target {
 		for demand > target {
 			at := len(arrivals) - 1 // as random as any, and quicker to take from a long list
@@ -155,29 +155,29 @@ func (e *Experiment) churn(rows []arrival, random *rand.Rand) []arrival {
 	arrivals, lifetime := make([]arrival, int(e.arrivals())), e.population()
 	for i := range arrivals {
 		arrivals[i] = rows[random.Intn(len(rows))]
-		arrivals[i].leaves = i + max(int(math.Round(random.ExpFloat64()*lifetime)), 1)
+		arrivals[i].departsAt = i + max(int(math.Round(random.ExpFloat64()*lifetime)), 1)
 	}
 	return arrivals
 }
 
-// Misfits describes the jobs that could not run even on the idle cluster, which is more often a slip
+// Unschedulable describes the jobs that could not run even on the idle cluster, which is more often a slip
 // in the lists than a finding. It is empty if there are none.
-func (e *Experiment) Misfits(ctx context.Context) (string, error) {
+func (e *Experiment) Unschedulable(ctx context.Context) (string, error) {
 	idle, err := scheduler.NewCluster(e.Nodes, scheduler.FirstFit{})
 	if err != nil {
 		return "", err
 	}
-	var misfits []*Job
+	var unschedulable []*Job
 	for i := range e.Jobs {
 		if placement, err := idle.Pick(ctx, e.Jobs[i].Request()); err != nil {
 			return "", err
 		} else if placement == nil {
-			misfits = append(misfits, &e.Jobs[i])
+			unschedulable = append(unschedulable, &e.Jobs[i])
 		}
 	}
-	if len(misfits) == 0 {
+	if len(unschedulable) == 0 {
 		return "", nil
 	}
-	decision, err := idle.Decide(ctx, misfits[0].Request())
-	return fmt.Sprintf("%d job(s) fit no node even when it is idle; for %.40q %s", len(misfits), misfits[0].Name, decision), err
+	decision, err := idle.Decide(ctx, unschedulable[0].Request())
+	return fmt.Sprintf("%d job(s) fit no node even when it is idle; for %.40q %s", len(unschedulable), unschedulable[0].Name, decision), err
 }

@@ -10,56 +10,56 @@ import (
 	"github.com/prorata-gpu/prorata/internal/dashboard"
 )
 
-// marks tell a card's tenants apart in its bar, with or without colour.
-const marks = "abcdefghijklmnopqrstuvwyz"
+// tenantLetters tell a card's tenants apart in its bar, with or without colour.
+const tenantLetters = "abcdefghijklmnopqrstuvwyz"
 
-func mark(index int) string { return string(marks[index%len(marks)]) }
+func tenantLetter(index int) string { return string(tenantLetters[index%len(tenantLetters)]) }
 
-// Board returns the lines of `prorata top` for a terminal of some width.
-func Board(b dashboard.Board, width int, colour bool) []string {
+// Top returns the lines of `prorata top` for a terminal of some width.
+func Top(snapshot dashboard.Snapshot, width int, colour bool) []string {
 	var lines []string
-	for _, note := range b.Notes {
+	for _, note := range snapshot.Notes {
 		lines = append(lines, "warning: "+escape.Line(note))
 	}
-	for _, card := range b.Cards {
-		head := fmt.Sprintf("%s  %s  %d of %d shares free", card.Name, card.Model, card.Free, card.Shares)
-		if card.Busy != nil {
-			head += fmt.Sprintf(", %d%% busy", *card.Busy)
+	for _, gpu := range snapshot.Devices {
+		head := fmt.Sprintf("%s  %s  %d of %d shares free", gpu.Name, gpu.Model, gpu.Free, gpu.Shares)
+		if gpu.Busy != nil {
+			head += fmt.Sprintf(", %d%% busy", *gpu.Busy)
 		}
-		if card.Stranded > 0 {
-			head += fmt.Sprintf(", %d stranded", card.Stranded)
+		if gpu.Stranded > 0 {
+			head += fmt.Sprintf(", %d stranded", gpu.Stranded)
 		}
-		if card.Problem != "" {
-			head += " (" + card.Problem + ")"
+		if gpu.Problem != "" {
+			head += " (" + gpu.Problem + ")"
 		}
-		lines = append(lines, "", escape.Line(head), "["+bar(card, min(max(width-2, 10), 100), colour)+"]")
-		lines = append(lines, tenantLines(card.Tenants)...)
+		lines = append(lines, "", escape.Line(head), "["+bar(gpu, min(max(width-2, 10), 100), colour)+"]")
+		lines = append(lines, tenantLines(gpu.Tenants)...)
 	}
 	return lines
 }
 
 // bar has a letter for each tenant's shares, x for stranded ones and a dot for free ones.
-func bar(card dashboard.Card, width int, colour bool) string {
+func bar(gpu dashboard.Device, width int, colour bool) string {
 	cells := func(shares float64) int {
-		return int(math.Round(shares * float64(width) / float64(max(card.Shares, 1))))
+		return int(math.Round(shares * float64(width) / float64(max(gpu.Shares, 1))))
 	}
 	var text strings.Builder
 	var all, sum float64
-	for _, tenant := range card.Tenants {
+	for _, tenant := range gpu.Tenants {
 		all += tenant.Shares
 	}
 	// A tenant that has more of one resource than of the other overlaps what is stranded.
-	taken, drawn := float64(card.Shares-card.Free-card.Stranded), 0
-	for i, tenant := range card.Tenants {
+	taken, drawn := float64(gpu.Shares-gpu.Free-gpu.Stranded), 0
+	for i, tenant := range gpu.Tenants {
 		sum += tenant.Shares
 		end := max(cells(sum*min(taken/max(all, 1e-9), 1)), drawn)
-		part := strings.Repeat(mark(i), end-drawn)
+		part := strings.Repeat(tenantLetter(i), end-drawn)
 		if drawn = end; colour {
 			part = fmt.Sprintf("\x1b[30;%dm%s\x1b[m", []int{46, 42, 45, 43}[i%4], part)
 		}
 		text.WriteString(part)
 	}
-	stranded := max(min(cells(float64(card.Stranded)), width-drawn), 0)
+	stranded := max(min(cells(float64(gpu.Stranded)), width-drawn), 0)
 	return text.String() + strings.Repeat("x", stranded) + strings.Repeat(".", max(width-drawn-stranded, 0))
 }
 
@@ -77,10 +77,10 @@ func tenantLines(tenants []dashboard.Tenant) []string {
 		if t.ComputeUsedPercent != nil {
 			compute = percent(*t.ComputeUsedPercent) + " of " + compute
 		}
-		if t.Remarks != "" {
-			name += " (" + t.Remarks + ")"
+		if t.Notes != "" {
+			name += " (" + t.Notes + ")"
 		}
-		page.Row(" "+mark(i), t.ID, memory, compute, name)
+		page.Row(" "+tenantLetter(i), t.ID, memory, compute, name)
 	}
 	var text strings.Builder
 	_ = page.Write(&text) // a builder takes all

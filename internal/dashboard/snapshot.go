@@ -10,17 +10,17 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// Board is a host or a cluster.
-type Board struct {
-	Title string `json:"title"`
-	Cards []Card `json:"cards"`
+// Snapshot is a host or a cluster.
+type Snapshot struct {
+	Title   string   `json:"title"`
+	Devices []Device `json:"cards"`
 	// Queue is nil for a host.
 	Queue []Gang   `json:"queue"`
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Card is a device, or in a cluster a pool of like devices.
-type Card struct {
+// Device is a device, or in a cluster a pool of like devices.
+type Device struct {
 	ID    string `json:"id"`
 	Name  string `json:"name"`
 	Model string `json:"model"`
@@ -48,7 +48,7 @@ type Tenant struct {
 	// Its use is nil where it is not known.
 	MemoryUsedBytes    *uint64  `json:"memory_used_bytes,omitempty"`
 	ComputeUsedPercent *float64 `json:"compute_used_percent,omitempty"`
-	Remarks            string   `json:"remarks,omitempty"`
+	Notes              string   `json:"remarks,omitempty"`
 	History            []Point  `json:"history,omitempty"`
 }
 
@@ -61,72 +61,72 @@ type Gang struct {
 	Reason   string `json:"reason"`
 }
 
-// OfHost returns the board of a hypervisor.
-func OfHost(status api.Status) Board {
-	b := Board{Title: status.Hostname, Cards: []Card{}, Notes: slices.Clone(status.Warnings)}
+// FromStatus returns the board of a hypervisor.
+func FromStatus(status api.Status) Snapshot {
+	s := Snapshot{Title: status.Hostname, Devices: []Device{}, Notes: slices.Clone(status.Warnings)}
 	for _, breach := range status.Breaches {
-		b.Notes = append(b.Notes, breach.Message)
+		s.Notes = append(s.Notes, breach.Message)
 	}
 	for _, d := range status.Devices {
-		card := cardOf(d)
+		dev := deviceOf(d)
 		for _, grant := range status.Grants {
 			for _, h := range grant.Devices {
 				if h.UUID == d.UUID {
-					card.Tenants = append(card.Tenants, tenantOf(grant, h))
+					dev.Tenants = append(dev.Tenants, tenantOf(grant, h))
 				}
 			}
 		}
-		b.Cards = append(b.Cards, card)
+		s.Devices = append(s.Devices, dev)
 	}
-	return b
+	return s
 }
 
-func cardOf(d api.Device) Card {
-	card := Card{ID: d.UUID, Name: d.Label(), Model: d.Model, Shares: d.Shares, Free: d.FreeShares, Busy: d.Reading.UtilizationPercent, Tenants: []Tenant{}}
+func deviceOf(d api.Device) Device {
+	dev := Device{ID: d.UUID, Name: d.Label(), Model: d.Model, Shares: d.Shares, Free: d.FreeShares, Busy: d.Reading.UtilizationPercent, Tenants: []Tenant{}}
 	if d.MIG != nil {
-		card.Model += " MIG " + d.MIG.Profile
+		dev.Model += " MIG " + d.MIG.Profile
 	}
 	if d.Shares == 0 {
-		card.Problem = "not shared"
-		return card
+		dev.Problem = "not shared"
+		return dev
 	}
-	card.ComputePercent = d.Capacity().ComputePercent() - d.FreeComputePercent
+	dev.ComputePercent = d.Capacity().ComputePercent() - d.FreeComputePercent
 	// A share is both memory and compute, so what is left of only one is no use.
 	memory := min(int(d.FreeMemoryBytes/d.ShareBytes), d.Shares)
 	compute := int(math.Floor(d.FreeComputePercent*float64(d.Shares+d.ReservedShares)/100 + 1e-6))
-	card.Stranded = max(memory, compute, d.FreeShares) - d.FreeShares
+	dev.Stranded = max(memory, compute, d.FreeShares) - d.FreeShares
 	switch {
 	case !d.Healthy:
-		card.Close("unhealthy: " + d.Problem)
+		dev.MarkUnavailable("unhealthy: " + d.Problem)
 	case d.Cordoned:
-		card.Close(d.CordonNotice())
-	case card.Stranded > 0 && memory > compute:
-		card.Problem = "more memory is left than compute"
-	case card.Stranded > 0:
-		card.Problem = "more compute is left than memory"
+		dev.MarkUnavailable(d.CordonNotice())
+	case dev.Stranded > 0 && memory > compute:
+		dev.Problem = "more memory is left than compute"
+	case dev.Stranded > 0:
+		dev.Problem = "more compute is left than memory"
 	}
-	return card
+	return dev
 }
 
-// Close strands all that a card has free.
-func (c *Card) Close(problem string) {
+// MarkUnavailable strands all that a card has free.
+func (c *Device) MarkUnavailable(problem string) {
 	c.Problem, c.Stranded, c.Free = problem, c.Stranded+c.Free, 0
 }
 
 func tenantOf(grant api.Grant, h api.Holding) Tenant {
-	var remarks []string
-	remark := func(applies bool, text string) {
+	var notes []string
+	addNote := func(applies bool, text string) {
 		if applies {
-			remarks = append(remarks, text)
+			notes = append(notes, text)
 		}
 	}
-	remark(grant.Frozen, "frozen")
-	remark(h.ComputeLimitPercent > 0, fmt.Sprintf("limit %.4g%%", h.ComputeLimitPercent))
-	remark(h.HeldSeconds >= 1, fmt.Sprintf("throttled %.0f s", h.HeldSeconds))
-	remark(h.Refusals > 0, fmt.Sprint(h.Refusals, " refused"))
-	remark(h.Kills > 0, fmt.Sprint(h.Kills, " killed"))
+	addNote(grant.Frozen, "frozen")
+	addNote(h.ComputeLimitPercent > 0, fmt.Sprintf("limit %.4g%%", h.ComputeLimitPercent))
+	addNote(h.HeldSeconds >= 1, fmt.Sprintf("throttled %.0f s", h.HeldSeconds))
+	addNote(h.Refusals > 0, fmt.Sprint(h.Refusals, " refused"))
+	addNote(h.Kills > 0, fmt.Sprint(h.Kills, " killed"))
 	return Tenant{
 		ID: grant.ID, Name: grant.Tenant().String(), Shares: h.Shares, MemoryBytes: h.MemoryBytes, ComputePercent: h.ComputePercent,
-		MemoryUsedBytes: new(max(h.MemoryUsedBytes, h.MemoryMeasuredBytes)), ComputeUsedPercent: h.ComputeUsedPercent, Remarks: strings.Join(remarks, ", "),
+		MemoryUsedBytes: new(max(h.MemoryUsedBytes, h.MemoryMeasuredBytes)), ComputeUsedPercent: h.ComputeUsedPercent, Notes: strings.Join(notes, ", "),
 	}
 }

@@ -17,10 +17,10 @@ import (
 )
 
 // The last two mixes have played no part in choosing the default strategy's weights. Keep it so.
-var madeUpMixes = []string{"powers-of-two", "any-size", "small-sizes", "bound-to-models", "awkward-sizes", "cpu-heavy"}
+var syntheticMixes = []string{"powers-of-two", "any-size", "small-sizes", "bound-to-models", "awkward-sizes", "cpu-heavy"}
 
-// madeUp returns a cluster of three sorts of node, and jobs that ask for about all of it.
-func madeUp(mix string, nodes int) *simulate.Experiment {
+// synthetic returns a cluster of three sorts of node, and jobs that ask for about all of it.
+func synthetic(mix string, nodes int) *simulate.Experiment {
 	e, random, gpus := &simulate.Experiment{Load: 130}, rand.New(rand.NewPCG(7, 7)), 0
 	for i := range nodes {
 		sort := []int{0, 0, 1, 2}[i%4]
@@ -76,11 +76,11 @@ func compare(t testing.TB, e *simulate.Experiment, p simulate.Plan) simulate.Com
 }
 
 func TestTheDefaultBeatsTheSimpleStrategies(t *testing.T) {
-	for _, mix := range madeUpMixes[:4] {
+	for _, mix := range syntheticMixes[:4] {
 		for mode, name := range map[simulate.Mode]string{simulate.Fill: "fill", simulate.Churn: "churn"} {
 			t.Run(mix+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				e := madeUp(mix, 80)
+				e := synthetic(mix, 80)
 				e.Mode, e.Load = mode, 100
 				results := compare(t, e, plan(t, 2, "default", "best-fit", "first-fit")).Results
 				for _, other := range results[1:] {
@@ -95,7 +95,7 @@ func TestTheDefaultBeatsTheSimpleStrategies(t *testing.T) {
 
 func TestAFillReachesItsLoadFromEitherSide(t *testing.T) {
 	for _, load := range []int{50, 130} {
-		e := madeUp("small-sizes", 40)
+		e := synthetic("small-sizes", 40)
 		e.Load = load
 		c := compare(t, e, plan(t, 1, "first-fit"))
 		if last := c.First.Outcomes[len(c.First.Outcomes)-1]; last.Arrived > float64(load) || last.Arrived < float64(load)-0.2 {
@@ -108,7 +108,7 @@ func TestAFillReachesItsLoadFromEitherSide(t *testing.T) {
 }
 
 func TestChurnHoldsItsLoadWhereNothingIsRefused(t *testing.T) {
-	e := madeUp("small-sizes", 40)
+	e := synthetic("small-sizes", 40)
 	e.Mode, e.Load = simulate.Churn, 50
 	if r := compare(t, e, plan(t, 3, "first-fit")).Results[0]; math.Abs(r.Allocated.Mean-50) > 2 || *r.JobsPlaced != 100 {
 		t.Errorf("%.2f%% is allocated, and %.2f%% of jobs placed", r.Allocated.Mean, *r.JobsPlaced)
@@ -117,7 +117,7 @@ func TestChurnHoldsItsLoadWhereNothingIsRefused(t *testing.T) {
 
 func TestResultsDependOnTheSeedAlone(t *testing.T) {
 	results := func(parallel int, seed int64, change func(*simulate.Experiment)) []simulate.Result {
-		e, p := madeUp("any-size", 12), plan(t, 3, "default", "fgd", "random")
+		e, p := synthetic("any-size", 12), plan(t, 3, "default", "fgd", "random")
 		var done float64
 		p.Parallel, p.FirstSeed, p.Progress = parallel, seed, func(part float64) { done = part }
 		change(e)
@@ -141,7 +141,7 @@ func TestResultsDependOnTheSeedAlone(t *testing.T) {
 
 func TestThePlotHasEachCurveInsideItsChart(t *testing.T) {
 	for _, mode := range []simulate.Mode{simulate.Fill, simulate.InOrder, simulate.Churn} {
-		e := madeUp("any-size", 12)
+		e := synthetic("any-size", 12)
 		e.Mode = mode
 		var text bytes.Buffer
 		must(t, compare(t, e, plan(t, 1, "default", "low-load-first")).WritePlot(&text))

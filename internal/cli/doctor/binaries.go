@@ -22,11 +22,11 @@ const (
 	runAsRoot         = "run prorata doctor as root"
 	restartHypervisor = "systemctl restart prorata; tenants keep running"
 	reinstall         = "install prorata again, from one package, tarball or build"
-	// programLimit allows for a driver that takes seconds to start each card.
-	programLimit = time.Minute
+	// commandTimeout allows for a driver that takes seconds to start each card.
+	commandTimeout = time.Minute
 )
 
-func (h Host) checkPrograms(ctx context.Context) (findings []Finding) {
+func (h Host) checkBinaries(ctx context.Context) (findings []Finding) {
 	for _, name := range []string{pluginName, shimName, wrapperName, hookName} {
 		path := h.Tree.Program(name)
 		// The wrapper gives its version and then fails on a host that has no runc.
@@ -43,7 +43,7 @@ func (h Host) checkPrograms(ctx context.Context) (findings []Finding) {
 			findings = append(findings, failure("%s is missing", path).fix(reinstall))
 		}
 	}
-	return orElse(findings, pass("all five in %s are %s", h.Tree.Program(""), h.Version))
+	return orDefault(findings, pass("all five in %s are %s", h.Tree.Program(""), h.Version))
 }
 
 // execute runs a program, and gives up on one that hangs.
@@ -52,23 +52,23 @@ func execute(ctx context.Context, env []string, path string, args ...string) (st
 }
 
 func executeIn(ctx context.Context, dir string, env []string, path string, args ...string) (stdout, stderr string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, programLimit)
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	var out, complaints bytes.Buffer
+	var out, stderrText bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Dir = dir
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, &out, &complaints, time.Second
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, &out, &stderrText, time.Second
 	if err = cmd.Run(); ctx.Err() != nil {
-		err = fmt.Errorf("it has not ended within %v", programLimit)
+		err = fmt.Errorf("it has not ended within %v", commandTimeout)
 	}
-	return out.String(), strings.TrimSpace(complaints.String()), err
+	return out.String(), strings.TrimSpace(stderrText.String()), err
 }
 
 var errOtherBuild = errors.New("is of another build than this prorata")
 
 // compare reports a file that is not a working copy of one of the tree's programs. It goes by content,
 // so that nothing is run which only a setting or an API has named.
-func (h Host) compare(path, program string) error {
+func (h Host) compare(path, binaryName string) error {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
@@ -78,9 +78,9 @@ func (h Host) compare(path, program string) error {
 	case !info.Mode().IsRegular() || info.Mode()&0o111 == 0:
 		return errors.New("is not executable")
 	}
-	own, err := os.Stat(h.Tree.Program(program))
+	own, err := os.Stat(h.Tree.Program(binaryName))
 	if err != nil || os.SameFile(info, own) {
-		return nil //nolint:nilerr // checkPrograms reports a missing one
+		return nil //nolint:nilerr // checkBinaries reports a missing one
 	}
 	if info.Size() != own.Size() {
 		return errOtherBuild
@@ -89,22 +89,22 @@ func (h Host) compare(path, program string) error {
 	if err != nil {
 		return fmt.Errorf("cannot be read (%w)", err)
 	}
-	if ours, err := digest(h.Tree.Program(program)); err == nil && ours != theirs {
+	if ours, err := digest(h.Tree.Program(binaryName)); err == nil && ours != theirs {
 		return errOtherBuild
 	}
 	return nil
 }
 
 // checkCopy is compare as a finding. Another build is only a warning, as releases work together.
-func (h Host) checkCopy(path, program, fix string) []Finding {
-	err := h.compare(path, program)
+func (h Host) checkCopy(path, binaryName, fix string) []Finding {
+	err := h.compare(path, binaryName)
 	switch {
 	case errors.Is(err, os.ErrPermission):
-		return only(warning("%s %v", path, err).fix(runAsRoot))
+		return single(warning("%s %v", path, err).fix(runAsRoot))
 	case errors.Is(err, errOtherBuild):
-		return only(warning("%s %v", path, err).fix("%s", fix))
+		return single(warning("%s %v", path, err).fix("%s", fix))
 	case err != nil:
-		return only(failure("%s %v", path, err).fix("%s", fix))
+		return single(failure("%s %v", path, err).fix("%s", fix))
 	}
 	return nil
 }
