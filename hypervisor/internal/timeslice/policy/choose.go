@@ -6,88 +6,92 @@ import (
 )
 
 const (
-	// drainTime is the longest that a tenant waits for the last one's work to end. After that they
-	// share the card in the driver's slices: a kernel cannot be stopped.
-	drainTime = 100 * time.Millisecond
-	// A tenant's turn includes every card on which it has had work within gangMemory.
-	gangMemory = 200 * time.Millisecond
-	// gangQuantum is the least turn of a tenant on several cards, whose ranks take a while to come to rest.
+	// drainTimeout is the longest that a tenant waits for the last holder's work to end. After that the driver
+	// switches between the two: a kernel cannot be stopped.
+	drainTimeout = 100 * time.Millisecond
+	// A tenant's time slice includes every GPU on which it has had work within gangWindow.
+	gangWindow = 200 * time.Millisecond
+	// gangQuantum is the least time slice of a tenant on several GPUs, whose ranks take a while to drain.
 	gangQuantum = 50 * time.Millisecond
 )
 
 type tenant struct {
-	name  string
-	seats []*seat
+	name     string
+	entities []*entity
 
-	// began is when its turn did. It is zero while the last holder's work drains.
-	began   time.Time
-	quantum time.Duration
-	// drainBy is when others stop waiting for the work of its last turn.
-	drainBy time.Time
+	// sliceStart is when its time slice began. It is zero while the last holder's work drains.
+	sliceStart time.Time
+	quantum    time.Duration
+	// drainDeadline is when others stop waiting for the work of its last time slice.
+	drainDeadline time.Time
 }
 
 func (t *tenant) isRunning() bool {
-	return slices.ContainsFunc(t.seats, func(s *seat) bool { return s.card.arbitrated && s.running })
+	return slices.ContainsFunc(t.entities, func(e *entity) bool { return e.gpu.timeSliced && e.running })
 }
 
-// wantsTurn is also true of a tenant that has just begun unasked, as a new one does.
-func (t *tenant) wantsTurn(now time.Time) bool {
-	return slices.ContainsFunc(t.seats, func(s *seat) bool {
-		return s.card.arbitrated && !s.isPardoned(now) && (s.waiting || (s.running && (s.card.holder == t || s.wokeAt.Equal(now))))
+// wantsSlice is also true of a tenant that has just begun without asking, as a new one does.
+func (t *tenant) wantsSlice(now time.Time) bool {
+	return slices.ContainsFunc(t.entities, func(e *entity) bool {
+		hasWork := e.waiting || e.running && (e.gpu.holder == t || e.wokeAt.Equal(now))
+		return hasWork && e.gpu.timeSliced && !e.isUncharged(now)
 	})
 }
 
-func (s *seat) inPlay(now time.Time) bool {
-	return s.card.arbitrated && now.Sub(s.activeAt) < gangMemory
+// inGang reports whether an entity is among those on which its tenant needs a time slice together.
+func (e *entity) inGang(now time.Time) bool {
+	return e.gpu.timeSliced && now.Sub(e.activeAt) < gangWindow
 }
 
-// bid is a tenant that wants a turn, on all of these seats at once.
-type bid struct {
-	tenant *tenant
-	seats  []*seat
-	// rank is the worst of theirs, so that it takes from no card's tenants more than it is due there.
+// gang is a tenant that wants a time slice, on all of these entities at once.
+type gang struct {
+	tenant   *tenant
+	entities []*entity
+	// rank is the worst of theirs, so that it takes from no GPU's tenants more than it is due there.
 	rank rank
 	woke bool
 }
 
-func (t *Table) bids(now time.Time) (bids []bid) {
+// runQueue returns the gangs that want a time slice, best first.
+func (t *Table) runQueue(now time.Time) (queue []gang) {
 	for _, each := range t.tenants {
-		if !each.wantsTurn(now) {
+		if !each.wantsSlice(now) {
 			continue
 		}
-		b := bid{tenant: each}
-		for _, s := range each.seats {
-			if !s.inPlay(now) {
+		g := gang{tenant: each}
+		for _, e := range each.entities {
+			if !e.inGang(now) {
 				continue
 			}
-			if r := t.policy.rank(s, now); len(b.seats) == 0 || r.compare(b.rank) > 0 {
-				b.rank = r
+			if r := t.policy.rank(e, now); len(g.entities) == 0 || r.compare(g.rank) > 0 {
+				g.rank = r
 			}
-			b.seats = append(b.seats, s)
+			g.entities = append(g.entities, e)
 		}
-		b.woke = !slices.ContainsFunc(b.seats, func(s *seat) bool { return !s.wokeAt.Equal(now) && (s.running || s.waiting) })
-		bids = append(bids, b)
+		wasAwake := func(e *entity) bool { return !e.wokeAt.Equal(now) && (e.running || e.waiting) }
+		g.woke = !slices.ContainsFunc(g.entities, wasAwake)
+		queue = append(queue, g)
 	}
-	slices.SortStableFunc(bids, func(a, b bid) int { return a.rank.compare(b.rank) })
-	return bids
+	slices.SortStableFunc(queue, func(a, b gang) int { return a.rank.compare(b.rank) })
+	return queue
 }
 
-// isBlocked reports whether another tenant's turn on one of the cards has yet to run its course. One
-// that has just woken need not wait for that.
-func (b bid) isBlocked(now time.Time) bool {
-	return !b.woke && slices.ContainsFunc(b.seats, func(s *seat) bool {
-		holder := s.card.holder
-		return holder != nil && holder != b.tenant && holder.wantsTurn(now) &&
-			(holder.began.IsZero() || now.Sub(holder.began) < holder.quantum)
+// isBlocked reports whether another tenant's quantum on one of the GPUs has yet to expire. A gang that has just
+// woken need not wait for that.
+func (g gang) isBlocked(now time.Time) bool {
+	return !g.woke && slices.ContainsFunc(g.entities, func(e *entity) bool {
+		holder := e.gpu.holder
+		return holder != nil && holder != g.tenant && holder.wantsSlice(now) &&
+			(holder.sliceStart.IsZero() || now.Sub(holder.sliceStart) < holder.quantum)
 	})
 }
 
-// isClear reports whether the work of earlier turns is out of a bid's way.
-func (b bid) isClear(now time.Time) bool {
-	for _, s := range b.seats {
-		for _, other := range s.card.seats {
-			draining := other != s && other.inPlay(now) && other.tenant.isRunning() && now.Before(other.tenant.drainBy)
-			if draining && (!b.woke || !s.mayCutIn(other)) {
+// isDrained reports whether the work of earlier time slices is out of a gang's way.
+func (g gang) isDrained(now time.Time) bool {
+	for _, e := range g.entities {
+		for _, other := range e.gpu.entities {
+			draining := other != e && other.inGang(now) && other.tenant.isRunning() && now.Before(other.tenant.drainDeadline)
+			if draining && (!g.woke || !e.mayPreempt(other)) {
 				return false
 			}
 		}
@@ -95,68 +99,70 @@ func (b bid) isClear(now time.Time) bool {
 	return true
 }
 
-// choose gives each card to the best bid that can have all of its cards.
+// choose gives each GPU to the best gang that can have all of its GPUs.
 func (t *Table) choose(now time.Time) {
-	winners := map[*card]*tenant{}
-	var won []bid
-	for _, b := range t.bids(now) {
-		if b.isBlocked(now) || slices.ContainsFunc(b.seats, func(s *seat) bool { return winners[s.card] != nil }) {
+	winners := map[*gpu]*tenant{}
+	var won []gang
+	for _, g := range t.runQueue(now) {
+		if g.isBlocked(now) || slices.ContainsFunc(g.entities, func(e *entity) bool { return winners[e.gpu] != nil }) {
 			continue
 		}
-		for _, s := range b.seats {
-			winners[s.card] = b.tenant
+		for _, e := range g.entities {
+			winners[e.gpu] = g.tenant
 		}
-		won = append(won, b)
+		won = append(won, g)
 	}
 	for _, each := range t.tenants {
-		each.giveWay(now, winners)
+		each.yield(now, winners)
 	}
-	for _, b := range won {
-		t.seatWinner(now, b)
+	for _, g := range won {
+		t.dispatch(now, g)
 	}
 }
 
-// giveWay ends a turn that another has won. An idle tenant keeps it until then, which spares it asking again.
-func (t *tenant) giveWay(now time.Time, winners map[*card]*tenant) {
+// yield ends a time slice that another tenant has won. An idle one keeps it until then, which spares it asking again.
+func (t *tenant) yield(now time.Time, winners map[*gpu]*tenant) {
 	var holds, won, lost bool
-	for _, s := range t.seats {
-		winner := winners[s.card]
-		holds, won = holds || s.card.holder == t, won || winner == t
-		lost = lost || (s.card.holder == t && winner != nil && winner != t)
+	for _, e := range t.entities {
+		winner := winners[e.gpu]
+		holds = holds || e.gpu.holder == t
+		won = won || winner == t
+		lost = lost || (e.gpu.holder == t && winner != nil && winner != t)
 	}
 	if !holds {
-		t.began = time.Time{}
+		t.sliceStart = time.Time{}
 		return
 	}
-	if !lost && (won || !t.wantsTurn(now)) {
+	if !lost && (won || !t.wantsSlice(now)) {
 		return
 	}
-	for _, s := range t.seats {
-		if s.card.holder == t && winners[s.card] != t {
-			s.card.holder = nil
+	for _, e := range t.entities {
+		if e.gpu.holder == t && winners[e.gpu] != t {
+			e.gpu.holder = nil
 		}
 	}
 	if !won {
-		t.began, t.drainBy = time.Time{}, now.Add(drainTime)
+		t.sliceStart, t.drainDeadline = time.Time{}, now.Add(drainTimeout)
 	}
 }
 
-func (t *Table) seatWinner(now time.Time, b bid) {
-	winner := b.tenant
-	for _, s := range b.seats {
-		s.card.holder = winner
+// dispatch makes a gang the holder of its GPUs, and starts its time slice once they have drained.
+func (t *Table) dispatch(now time.Time, g gang) {
+	winner := g.tenant
+	for _, e := range g.entities {
+		e.gpu.holder = winner
 	}
-	starts := (winner.began.IsZero() || b.woke) && b.isClear(now)
+	starts := (winner.sliceStart.IsZero() || g.woke) && g.isDrained(now)
 	if starts {
-		winner.began, winner.quantum = now, t.policy.quantum(b.seats[0])
-		if len(b.seats) > 1 {
+		winner.sliceStart, winner.quantum = now, t.policy.quantum(g.entities[0])
+		if len(g.entities) > 1 {
 			winner.quantum = max(winner.quantum, gangQuantum)
 		}
 	}
 	// A tenant that wins while it is beyond its guarantee has spare time, for which it owes nothing.
-	if starts || (!winner.began.IsZero() && now.Sub(winner.began) >= winner.quantum) {
-		for _, s := range b.seats {
-			s.credit = max(s.credit, 0)
+	if starts || (!winner.sliceStart.IsZero() && now.Sub(winner.sliceStart) >= winner.quantum) {
+		for _, e := range g.entities {
+			e.credit = max(e.credit, 0)
 		}
 	}
 }

@@ -17,10 +17,10 @@ const (
 	step = 100 * time.Microsecond
 )
 
-// actor plays a tenant. It has one kernel in flight at a time on each of its cards.
+// actor plays a tenant. It has one kernel in flight at a time on each of its GPUs.
 type actor struct {
 	Terms
-	cards  []string
+	gpus   []string
 	kernel time.Duration
 	// With a think time it sleeps for that long after each kernel.
 	think       time.Duration
@@ -30,19 +30,19 @@ type actor struct {
 	// stopped means that it launches and says nothing.
 	stopped bool
 
-	lanes     map[string]*lane
+	streams   map[string]*stream
 	latencies []time.Duration
 }
 
-type lane struct {
+type stream struct {
 	order            Order
 	left, busy, used time.Duration
 	readyAt          time.Duration
-	said             Report
-	saidAt           time.Duration
+	reported         Report
+	reportedAt       time.Duration
 }
 
-// host plays cards that slice their time evenly, on a fake clock.
+// host plays GPUs that slice their time evenly, on a fake clock.
 type host struct {
 	t      rapid.TB
 	table  *Table
@@ -53,11 +53,12 @@ type host struct {
 
 func newHost(t rapid.TB, policy Policy, actors ...*actor) *host {
 	for _, a := range actors {
-		if a.lanes = map[string]*lane{}; a.cards == nil {
-			a.cards = []string{"a"}
+		a.streams = map[string]*stream{}
+		if a.gpus == nil {
+			a.gpus = []string{"a"}
 		}
-		for _, card := range a.cards {
-			a.lanes[card] = &lane{readyAt: a.from, saidAt: -time.Hour}
+		for _, gpu := range a.gpus {
+			a.streams[gpu] = &stream{readyAt: a.from, reportedAt: -time.Hour}
 		}
 	}
 	return &host{t: t, table: NewTable(policy), actors: actors}
@@ -71,18 +72,19 @@ func (h *host) clock() time.Time { return time.Unix(1000, 0).Add(h.now) }
 
 func (h *host) decide() {
 	changes, again := h.table.Decide(h.clock())
-	if h.due = h.now + again; again == 0 {
+	h.due = h.now + again
+	if again == 0 {
 		h.due = math.MaxInt64
 	}
 	for _, change := range changes {
 		var i int
 		_, _ = fmt.Sscan(change.Tenant, &i)
-		h.actors[i].lanes[change.Device].order = change.Order
+		h.actors[i].streams[change.Device].order = change.Order
 	}
 }
 
-func (h *host) act(i int, a *actor, card string) {
-	l := a.lanes[card]
+func (h *host) act(i int, a *actor, gpu string) {
+	l := a.streams[gpu]
 	ready := l.left == 0 && h.now >= l.readyAt && (a.until == 0 || h.now < a.until)
 	if ready && l.order.Mode != Wait {
 		l.left, ready = a.kernel, false
@@ -91,31 +93,32 @@ func (h *host) act(i int, a *actor, card string) {
 		l.left += a.kernel
 	}
 	report := Report{Running: l.left > 0, Waiting: ready || (a.queues && l.order.Mode == Wait)}
-	periodic := h.now-l.saidAt >= tick && (l.order.Mode != Free || l.saidAt < 0)
-	if !periodic && (report == l.said || l.order.Mode < Wait) {
+	periodic := h.now-l.reportedAt >= reportPeriod && (l.order.Mode != Uncontended || l.reportedAt < 0)
+	if !periodic && (report == l.reported || l.order.Mode < Wait) {
 		return
 	}
-	if l.said = report; periodic {
-		report.Load, l.used, l.saidAt = new(min(float64(l.used)/float64(tick), 1)), 0, h.now
+	l.reported = report
+	if periodic {
+		report.Load, l.used, l.reportedAt = new(min(float64(l.used)/float64(reportPeriod), 1)), 0, h.now
 	}
-	h.table.Report(h.clock(), Place{fmt.Sprint(i), card}, a.Terms, i, report)
+	h.table.Report(h.clock(), Place{fmt.Sprint(i), gpu}, a.Terms, i, report)
 	h.decide()
 }
 
-// run returns each actor's part of its first card, in percent.
+// run returns each actor's part of its first GPU, in percent.
 func (h *host) run(span time.Duration) (parts []float64) {
 	for _, a := range h.actors {
-		a.lanes[a.cards[0]].busy, a.latencies = 0, nil
+		a.streams[a.gpus[0]].busy, a.latencies = 0, nil
 	}
 	for end := h.now + span; h.now < end; h.now += step {
 		sharing := map[string]time.Duration{}
 		for i, a := range h.actors {
-			for _, card := range a.cards {
+			for _, gpu := range a.gpus {
 				if h.now >= a.from && !a.stopped {
-					h.act(i, a, card)
+					h.act(i, a, gpu)
 				}
-				if a.lanes[card].left > 0 {
-					sharing[card]++
+				if a.streams[gpu].left > 0 {
+					sharing[gpu]++
 				}
 			}
 		}
@@ -125,7 +128,7 @@ func (h *host) run(span time.Duration) (parts []float64) {
 		h.work(sharing)
 	}
 	for _, a := range h.actors {
-		parts = append(parts, 100*float64(a.lanes[a.cards[0]].busy)/float64(span))
+		parts = append(parts, 100*float64(a.streams[a.gpus[0]].busy)/float64(span))
 	}
 	return parts
 }
@@ -133,15 +136,17 @@ func (h *host) run(span time.Duration) (parts []float64) {
 func (h *host) work(sharing map[string]time.Duration) {
 	going := map[string]bool{}
 	for _, a := range h.actors {
-		for card, l := range a.lanes {
-			if l.order.Mode == Go && going[card] {
-				h.t.Fatalf("at %v two tenants have the turn on card %s", h.now, card)
+		for gpu, l := range a.streams {
+			if l.order.Mode == Go && going[gpu] {
+				h.t.Fatalf("at %v two tenants have the time slice on GPU %s", h.now, gpu)
 			}
-			if going[card] = going[card] || l.order.Mode == Go; l.left == 0 {
+			going[gpu] = going[gpu] || l.order.Mode == Go
+			if l.left == 0 {
 				continue
 			}
-			had := min(step/sharing[card], l.left)
-			if l.left, l.busy, l.used = l.left-had, l.busy+had, l.used+step; l.left == 0 {
+			had := min(step/sharing[gpu], l.left)
+			l.left, l.busy, l.used = l.left-had, l.busy+had, l.used+step
+			if l.left == 0 {
 				a.latencies = append(a.latencies, h.now+step-l.readyAt)
 				l.readyAt = h.now + step + a.think
 			}
@@ -161,7 +166,7 @@ func (h *host) expect(span time.Duration, within float64, want ...float64) {
 func (h *host) expectModes(want ...Mode) {
 	h.t.Helper()
 	for i, a := range h.actors {
-		if got := a.lanes["a"].order.Mode; min(got, Wait) != want[i] {
+		if got := a.streams["a"].order.Mode; min(got, Wait) != want[i] {
 			h.t.Fatalf("at %v tenant %d has mode %d, want %d", h.now, i, got, want[i])
 		}
 	}
@@ -182,8 +187,8 @@ func TestEveryPolicyKeepsEveryGuarantee(t *testing.T) {
 		h := newHost(t, rapid.SampledFrom(policies).Draw(t, "policy"), actors...)
 		h.run(time.Second)
 		for i, got := range h.run(4 * time.Second) {
-			// The span may end just as each of the others has had a longest turn, of a fortieth of it.
-			if want := 100 * actors[i].Request; got < want*(guaranteed-float64(len(actors)-1)/40)-2 {
+			// The span may end just as each of the others has had a longest time slice, of a fortieth of it.
+			if want := 100 * actors[i].Request; got < want*(creditRate-float64(len(actors)-1)/40)-2 {
 				t.Errorf("tenant %d had %.1f%% of its %.0f%%", i, got, want)
 			}
 		}
@@ -207,13 +212,13 @@ func TestShortPausesCostLittleBesideLongKernels(t *testing.T) {
 	h.expect(20*time.Second, 2, 80, 20)
 }
 
-func TestAPauseOfAnyLengthDoesNotCostATurn(t *testing.T) {
+func TestAPauseOfAnyLengthDoesNotCostATimeSlice(t *testing.T) {
 	for _, policy := range policies {
 		for think := step; think <= 2*ms; think += step {
 			pausing := &actor{Terms: Terms{Request: 0.75}, kernel: ms, think: think}
 			h := newHost(t, policy, pausing, busy(0.25, 5*ms))
 			h.run(time.Second)
-			// It shares the card with a kernel that began in its pause, and waits for no more than that.
+			// It shares the GPU with a kernel that began in its pause, and waits for no more than that.
 			if got, least := h.run(time.Second)[0], 85*float64(ms)/float64(2*ms+think); got < least {
 				t.Errorf("under %s, with pauses of %v it had %.0f%%, want %.0f%%", policy, think, got, least)
 			}
@@ -248,13 +253,13 @@ func TestMLFQSharesTheLastLevelEvenly(t *testing.T) {
 	h.expect(5*time.Second, 3, 50, 50)
 }
 
-func TestWhoOvertakes(t *testing.T) {
+func TestWhoPreempts(t *testing.T) {
 	for _, c := range []struct {
 		name        string
 		policy      Policy
 		qos, theirs device.QoS
 		request     float64
-		overtakes   bool
+		preempts    bool
 	}{
 		{"a higher QoS within its guarantee", Fair{}, device.QoSHigh, device.QoSMedium, 0.2, true},
 		{"a higher QoS beyond it", Fair{}, device.QoSHigh, device.QoSMedium, 0.02, false},
@@ -266,8 +271,8 @@ func TestWhoOvertakes(t *testing.T) {
 			h := newHost(t, c.policy, batch, bursts)
 			h.run(2 * time.Second)
 			h.run(5 * time.Second)
-			// At worst it shares the card with what is left of one kernel.
-			if worst := slices.Max(bursts.latencies); (worst <= 6*ms+step) != c.overtakes {
+			// At worst it shares the GPU with what is left of one kernel.
+			if worst := slices.Max(bursts.latencies); (worst <= 6*ms+step) != c.preempts {
 				t.Errorf("the slowest burst took %v", worst)
 			}
 		})
@@ -298,40 +303,41 @@ func TestMLFQStartsTenantsByQoS(t *testing.T) {
 	}
 }
 
-func TestTurnsAreTakenOnlyUnderLoad(t *testing.T) {
+func TestTimeSlicingHappensOnlyUnderLoad(t *testing.T) {
 	first, second := busy(0.5, ms), &actor{Terms: Terms{Request: 0.5}, kernel: ms, think: 19 * ms, from: time.Second}
 	h := newHost(t, Fair{}, first, second)
 	h.run(time.Second)
-	if h.expectModes(Free, Free); h.due != math.MaxInt64 {
+	h.expectModes(Uncontended, Uncontended)
+	if h.due != math.MaxInt64 {
 		t.Error("a lone tenant keeps the arbiter awake")
 	}
 	for _, phase := range []struct {
 		think, span time.Duration
 		mode        Mode
 	}{
-		{4 * ms, 3 * time.Second, Watched},
-		{ms, 3 * time.Second, Watched}, // between the two thresholds, nothing changes
-		{0, 50 * ms, Watched},
+		{4 * ms, 3 * time.Second, Metered},
+		{ms, 3 * time.Second, Metered}, // between the two thresholds, nothing changes
+		{0, 50 * ms, Metered},
 		{0, 200 * ms, Wait},
 		{ms, 3 * time.Second, Wait},
 		{4 * ms, 500 * ms, Wait},
-		{4 * ms, time.Second, Watched},
+		{4 * ms, time.Second, Metered},
 	} {
 		first.think = phase.think
 		h.run(phase.span)
 		h.expectModes(phase.mode, phase.mode)
 	}
 	first.think, second.until = 0, h.now
-	h.run(rivalry + time.Second)
-	h.expectModes(Free, Watched)
+	h.run(contenderFor + time.Second)
+	h.expectModes(Uncontended, Metered)
 }
 
-func TestATenantThatFailsInItsTurnDelaysOthersBriefly(t *testing.T) {
+func TestATenantThatFailsInItsTimeSliceDelaysOthersBriefly(t *testing.T) {
 	for name, fail := range map[string]func(*host, *actor){
 		"stopped": func(_ *host, a *actor) { a.stopped = true },
-		"hung":    func(_ *host, a *actor) { a.lanes["a"].left = time.Hour },
+		"hung":    func(_ *host, a *actor) { a.streams["a"].left = time.Hour },
 		"killed": func(h *host, a *actor) {
-			a.stopped, *a.lanes["a"] = true, lane{}
+			a.stopped, *a.streams["a"] = true, stream{}
 			h.table.Leave(h.clock(), 0)
 			h.decide()
 		},
@@ -341,12 +347,13 @@ func TestATenantThatFailsInItsTurnDelaysOthersBriefly(t *testing.T) {
 				t.Run(fmt.Sprint(name, "/", policy, "/", mode), func(t *testing.T) {
 					failing, other := busy(0.5, ms), busy(0.5, ms)
 					h := newHost(t, policy, failing, other)
-					for h.run(time.Second); failing.lanes["a"].order.Mode != mode; {
+					h.run(time.Second)
+					for failing.streams["a"].order.Mode != mode {
 						h.run(step)
 					}
 					fail(h, failing)
 					parts := h.run(5 * time.Second)
-					if worst := slices.Max(other.latencies); worst > 2*drainTime || parts[1] < 45 {
+					if worst := slices.Max(other.latencies); worst > 2*drainTimeout || parts[1] < 45 {
 						t.Errorf("the other tenant had %.0f%%, and once waited for %v", parts[1], worst)
 					}
 				})
@@ -355,19 +362,19 @@ func TestATenantThatFailsInItsTurnDelaysOthersBriefly(t *testing.T) {
 	}
 }
 
-func TestTheTurnsOfATenantOnTwoCardsComeTogether(t *testing.T) {
+func TestTheTimeSlicesOfATenantOnTwoGPUsComeTogether(t *testing.T) {
 	for _, policy := range policies {
 		gang, other := busy(0.4, ms), busy(0.2, 3*ms)
-		gang.cards, other.cards = []string{"a", "b", "idle"}, []string{"b", "a"}
+		gang.gpus, other.gpus = []string{"a", "b", "idle"}, []string{"b", "a"}
 		onB := busy(0.4, 7*ms)
-		onB.cards = []string{"b"}
+		onB.gpus = []string{"b"}
 		h := newHost(t, policy, gang, other, busy(0.1, ms), onB)
 		h.run(time.Second)
 		for range 5000 {
 			h.run(step)
-			for _, card := range gang.cards {
-				if gang.lanes[card].order.Mode != gang.lanes["a"].order.Mode {
-					t.Fatalf("under %s at %v the modes on a and %s differ", policy, h.now, card)
+			for _, gpu := range gang.gpus {
+				if gang.streams[gpu].order.Mode != gang.streams["a"].order.Mode {
+					t.Fatalf("under %s at %v the modes on a and %s differ", policy, h.now, gpu)
 				}
 			}
 		}
