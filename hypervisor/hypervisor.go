@@ -132,7 +132,8 @@ func (h *Hypervisor) openState(ctx context.Context, o Options, grants ledger.Rea
 		return err
 	}
 	h.meter, err = accounting.Open(accounting.Now(), accounting.Options{
-		Dir: filepath.Join(o.Home.StateDir, "usage"), Host: o.Hostname, BootID: bootID, Retention: o.retention(), Log: h.log,
+		Dir: filepath.Join(o.Home.StateDir, "usage"), Host: o.Hostname, BootID: bootID,
+		Retention: o.retention(), Log: h.log,
 	})
 	return err
 }

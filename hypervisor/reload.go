@@ -42,7 +42,7 @@ func (h *Hypervisor) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return h.inventory.Reconfigure(ctx, next.Vendors, next.Policy, func(devices inventory.Devices, commit func()) error {
+	decide := func(devices inventory.Devices, commit func()) error {
 		// No grant may come between the check and the change.
 		return h.allocator.Exclusive(func(host placement.Host) error {
 			if err := host.CheckOffers(devices.Offers()); err != nil {
@@ -58,5 +58,6 @@ func (h *Hypervisor) reload(ctx context.Context) error {
 			h.nomad.Configure(next.nomadSettings())
 			return nil
 		})
-	})
+	}
+	return h.inventory.Reconfigure(ctx, next.Vendors, next.Policy, decide)
 }

@@ -109,7 +109,8 @@ func (m *Meter) Records(date string) ([]api.Record, error) {
 	}
 	var file dayFile
 	if err := load(m.dayPath(date), &file); err != nil && !errors.Is(err, fs.ErrNotExist) { // it may have just expired
-		return nil, fmt.Errorf("cannot read a day's usage: %w; restore the file, or remove it to do without that day", err)
+		return nil, fmt.Errorf("cannot read a day's usage: %w; "+
+			"restore the file, or remove it to do without that day", err)
 	}
 	return file.Records, nil
 }

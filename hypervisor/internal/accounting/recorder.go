@@ -109,7 +109,8 @@ func sampleOf(grant ledger.Grant, devices inventory.Devices) Sample {
 func termsOf(holding ledger.Holding, offer device.Offer) api.Terms {
 	terms := api.Terms{
 		UUID: holding.UUID, Model: offer.Model, CostPerHour: offer.CostPerHour,
-		Shares: offer.Worth(holding.Amount), DeviceShares: offer.Shares + offer.ReservedShares, ShareBytes: offer.ShareBytes,
+		Shares:       offer.Worth(holding.Amount),
+		DeviceShares: offer.Shares + offer.ReservedShares, ShareBytes: offer.ShareBytes,
 	}
 	if holding.Size != nil {
 		terms.Shares = float64(holding.Size.Shares)

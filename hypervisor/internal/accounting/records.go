@@ -95,7 +95,8 @@ func (m *Meter) record(moment time.Time, story api.Story, terms api.Terms) *api.
 	}
 	records, name := m.days[date], nameOf(story.Tenant)
 	record := api.Record{
-		Host: m.host, Day: date, Namespace: name.namespace, Job: name.job, Task: name.task, Meta: story.Meta, Terms: terms,
+		Host: m.host, Day: date, Terms: terms,
+		Namespace: name.namespace, Job: name.job, Task: name.task, Meta: story.Meta,
 	}
 	key := keyOf(record)
 	if records[key] == nil && len(records) >= maxRecords {

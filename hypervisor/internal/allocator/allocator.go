@@ -150,7 +150,8 @@ func (a *Allocator) View() View {
 		grants = slices.DeleteFunc(slices.Clone(grants), hasFinished)
 	}
 	snapshot := a.devices.Snapshot()
-	return View{snapshot, placement.Host{Offers: snapshot.Devices.Offers(), Grants: grants, Observed: a.observe(grants)}}
+	host := placement.Host{Offers: snapshot.Devices.Offers(), Grants: grants, Observed: a.observe(grants)}
+	return View{snapshot, host}
 }
 
 // observe checks on processes, and so is called before the lock is taken. If a grant ends in between, all that its

@@ -110,7 +110,9 @@ func containerRecord(c api.Container) (*ledger.Container, error) {
 		return nil, api.ErrInvalid.Errorf("a container's id, names and warnings may have at most %d bytes each",
 			maxLabelBytes)
 	}
-	return &ledger.Container{ID: c.ID, Name: c.Name, Pod: c.Pod, PodNamespace: c.PodNamespace, Warnings: c.Warnings}, nil
+	return &ledger.Container{
+		ID: c.ID, Name: c.Name, Pod: c.Pod, PodNamespace: c.PodNamespace, Warnings: c.Warnings,
+	}, nil
 }
 
 // initProcess finds a container's first process: one with a pid in the caller's namespace, or the caller's parent.

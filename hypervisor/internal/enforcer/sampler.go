@@ -53,7 +53,8 @@ func (s *sampler) pass(
 		last.Activity, last.Skipped = nil, false
 		s.failures++
 		if s.failures == maxSampleFailures {
-			last.Err = fmt.Errorf("cannot list the processes of %s (%w), so only the stub limits its tenants", d.Device, err)
+			last.Err = fmt.Errorf("cannot list the processes of %s (%w), so only the stub limits its tenants",
+				d.Device, err)
 			s.Log.Warn(last.Err.Error())
 		}
 		return last
@@ -88,7 +89,8 @@ func (s *sampler) countAndCharge(ctx context.Context, d inventory.Device) error 
 		grant, _ := state.Find(charge.grantID)
 		// The grant may have just ended. Otherwise the next sample tries again.
 		if err := s.Dirs.SetLate(ctx, grant, grant.Position(d.UUID), charge.Slot, charge.untrackedBytes); err != nil {
-			s.Log.Debug("cannot charge a process for untracked memory", "grant", grant.ID, "pid", charge.PID, "error", err)
+			s.Log.Debug("cannot charge a process for untracked memory",
+				"grant", grant.ID, "pid", charge.PID, "error", err)
 		}
 	}
 	return nil

@@ -63,7 +63,8 @@ func (t *untrackedTracker) sample(before accountsByPID, count processCount, afte
 // cover reports whether the accounts from before a count already have all that it found. Later ones then cannot
 // lead to a charge, and need not be read.
 func (a accountsByPID) cover(count processCount) bool {
-	return !slices.ContainsFunc(count.holders, func(h Holder) bool { return untracked(h.Bytes, a[h.PID], a[h.PID]) > 0 })
+	hasUntracked := func(h Holder) bool { return untracked(h.Bytes, a[h.PID], a[h.PID]) > 0 }
+	return !slices.ContainsFunc(count.holders, hasUntracked)
 }
 
 func sameEpoch(a, b []account) bool {

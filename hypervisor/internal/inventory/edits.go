@@ -78,7 +78,8 @@ func (all Devices) WithNodes(numbers []uint64) (uuids []string) {
 	}
 	matches := func(node device.Node) bool {
 		var stat unix.Stat_t
-		return users[node.HostPath] == 1 && unix.Stat(node.HostPath, &stat) == nil && slices.Contains(numbers, stat.Rdev)
+		isOwn := users[node.HostPath] == 1
+		return isOwn && unix.Stat(node.HostPath, &stat) == nil && slices.Contains(numbers, stat.Rdev)
 	}
 	for _, d := range all {
 		if slices.ContainsFunc(d.Edits.Nodes, matches) {

@@ -49,7 +49,8 @@ func (s *Syncer) replaceLost(ctx context.Context, lost []ledger.Grant, earlier m
 			warning += fmt.Sprintf(". Replace the allocation with `nomad alloc stop`; the hypervisor cannot (%v)", err)
 		}
 		if warning != s.GrantWarnings()[grant.ID] {
-			s.log.Warn(warning, "grant", grant.ID, "job", grant.Nomad.Task.Job, "allocation", grant.Nomad.Task.AllocationID)
+			task := grant.Nomad.Task
+			s.log.Warn(warning, "grant", grant.ID, "job", task.Job, "allocation", task.AllocationID)
 		}
 		warnings[grant.ID], replaced[grant.ID] = warning, err == nil
 	}

@@ -44,7 +44,8 @@ func (o outages) review(
 			if now.Sub(next[holding.UUID]) < timeout {
 				continue
 			}
-			c := evictionCandidate{task: grant.Nomad.Task, reason: fmt.Sprintf("%s is unhealthy (%s)", d.Device, d.Problem)}
+			c := evictionCandidate{task: grant.Nomad.Task}
+			c.reason = fmt.Sprintf("%s is unhealthy (%s)", d.Device, d.Problem)
 			if !present {
 				c.reason = fmt.Sprintf("device %s is no longer on this host", holding.UUID)
 			} else if d.Pool == "" {

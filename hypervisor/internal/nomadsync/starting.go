@@ -36,7 +36,8 @@ func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuer
 	case errors.Is(err, nomadclient.ErrVolumes):
 		return api.Task{}, api.ErrInvalid.Errorf("%v", err)
 	case s.listing.Load().hasPendingVolumes(ids):
-		return api.Task{}, api.ErrInvalid.Errorf("the task has a volume_mount, and its volumes cannot be looked up: %v", err)
+		return api.Task{}, api.ErrInvalid.Errorf(
+			"the task has a volume_mount, and its volumes cannot be looked up: %v", err)
 	}
 	s.log.Warn("cannot look up a task that is starting; if it has a volume_mount, it lacks that until it restarts",
 		"error", err)

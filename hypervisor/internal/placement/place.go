@@ -108,7 +108,8 @@ func (all candidates) filters(r Request, allowed candidates) (chain *scheduler.F
 
 // filter returns one that keeps just these devices.
 func (all candidates) filter(name string) scheduler.GPUFilter {
-	return scheduler.Named(name, scheduler.Predicate(func(gpu scheduler.GPU) bool { return all.position(gpu.UUID) >= 0 }))
+	isKept := func(gpu scheduler.GPU) bool { return all.position(gpu.UUID) >= 0 }
+	return scheduler.Named(name, scheduler.Predicate(isKept))
 }
 
 func (all candidates) cluster(scorer scheduler.Scorer) (*scheduler.Cluster, error) {

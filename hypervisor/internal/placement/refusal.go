@@ -109,7 +109,8 @@ func (h Host) UnmanagedWarnings() (warnings []string) {
 			outcome = "so its tenants may run out of memory within their limits; " +
 				"stop them, or leave the card to them with ignored_gpu_ids"
 		}
-		warnings = append(warnings, fmt.Sprintf("%s hold %s of %s, %s", who, bytesize.Format(bytes), account.Device, outcome))
+		warnings = append(warnings,
+			fmt.Sprintf("%s hold %s of %s, %s", who, bytesize.Format(bytes), account.Device, outcome))
 	}
 	return warnings
 }

@@ -40,7 +40,8 @@ func Validate(r api.Request) error {
 	}
 	switch {
 	case kinds != 1:
-		return api.ErrInvalid.Errorf("ask for exactly one of: a number of shares, an amount of memory, Nomad's share IDs")
+		return api.ErrInvalid.Errorf("ask for exactly one of: " +
+			"a number of shares, an amount of memory, Nomad's share IDs")
 	case r.Shares < 0 || r.Shares > device.MaxShares:
 		return api.ErrInvalid.Errorf("the number of shares must be from 1 to %d", device.MaxShares)
 	case r.Devices < 0 || r.Devices > grantdir.MaxDevices:
@@ -74,9 +75,10 @@ func validateCompute(percent, tflops, limit float64) error {
 
 // Resolve turns a request that [Validate] has passed into one for these devices.
 func Resolve(r api.Request, offers []device.Offer) (Request, error) {
+	size := sizing.Size{MemoryBytes: r.MemoryBytes, ComputePercent: r.ComputePercent, TFLOPS: r.ComputeTFLOPS}
 	resolved := Request{
 		Shares:              r.Shares,
-		Size:                sizing.Size{MemoryBytes: r.MemoryBytes, ComputePercent: r.ComputePercent, TFLOPS: r.ComputeTFLOPS},
+		Size:                size,
 		Devices:             max(r.Devices, 1),
 		ComputeLimitPercent: r.ComputeLimitPercent,
 		Selector:            r.Selector,

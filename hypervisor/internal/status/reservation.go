@@ -26,7 +26,8 @@ func roundedTo(grant ledger.Grant, devices inventory.Devices) string {
 		}
 		holding, part := grant.Holdings[at], "all"
 		if holding.Slice != nil {
-			part = fmt.Sprintf("slice %d (%s, %.3g%% compute)", holding.Slice.ID, holding.Size, holding.ComputePercent())
+			part = fmt.Sprintf("slice %d (%s, %.3g%% compute)",
+				holding.Slice.ID, holding.Size, holding.ComputePercent())
 		}
 		parts = append(parts, fmt.Sprintf("%s of %s", part, d.Device))
 	}

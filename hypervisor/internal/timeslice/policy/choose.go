@@ -90,7 +90,8 @@ func (g gang) isBlocked(now time.Time) bool {
 func (g gang) isDrained(now time.Time) bool {
 	for _, e := range g.entities {
 		for _, other := range e.gpu.entities {
-			draining := other != e && other.inGang(now) && other.tenant.isRunning() && now.Before(other.tenant.drainDeadline)
+			draining := other != e && other.inGang(now) && other.tenant.isRunning() &&
+				now.Before(other.tenant.drainDeadline)
 			if draining && (!g.woke || !e.mayPreempt(other)) {
 				return false
 			}
