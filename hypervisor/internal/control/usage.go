@@ -13,6 +13,11 @@ import (
 const maxUsageQueries = 2
 
 func (s *Server) usageDays(c call) (any, error) {
+	return s.daysAskedFor(c)
+}
+
+func (s *Server) daysAskedFor(c call) ([]string, error) {
+	s.Allocator.Reap() // so that a command which has just exited has been charged
 	return s.Meter.Days(c.FormValue("since"), c.FormValue("until"))
 }
 
@@ -20,7 +25,7 @@ func (s *Server) usageDays(c call) (any, error) {
 // breaks the connection rather than give a bill that lacks that day. So a client that wants the cause asks for each
 // day by itself.
 func (s *Server) usage(c call) (any, error) {
-	days, err := s.Meter.Days(c.FormValue("since"), c.FormValue("until"))
+	days, err := s.daysAskedFor(c)
 	return streamer(func(w http.ResponseWriter) error {
 		separator := "["
 		for _, day := range days {
