@@ -113,7 +113,7 @@ func (r *review) placeAll(e *Entry, eligible func(*cluster.Site) bool) (moves []
 func (r *review) undo(moves []Move) {
 	for _, move := range moves {
 		if len(move.Seats) > 0 {
-			r.capacity.release(move.Seats...)
+			r.release(move.Seats...)
 			r.footprints = r.footprints[:len(r.footprints)-1]
 		}
 	}

@@ -217,7 +217,8 @@ func (s *scoring) pick() (*cluster.Site, *scheduler.Placement) {
 // removeCandidate excludes a node from further placements.
 func (s *scoring) removeCandidate(id string) {
 	if rest, ok := s.candidates[id]; ok && s.cluster != nil {
-		_ = s.cluster.Commit(scheduler.Placement{Node: id, Host: rest}) // this is exactly what the node has free, so it cannot fail
+		// This is exactly what the node has free, so it cannot fail.
+		_ = s.cluster.Commit(scheduler.Placement{Node: id, Host: rest})
 	}
 	delete(s.candidates, id)
 }
