@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -62,7 +63,13 @@ func TestStatsDoNotActOnATerminal(t *testing.T) {
 
 func configured(t *testing.T, block map[string]any) (*Plugin, error) {
 	t.Helper()
-	block["socket"] = filepath.Join(t.TempDir(), "absent.sock")
+	// t.TempDir has the test's name in it, which can exceed the length limit of a socket's path.
+	dir, err := os.MkdirTemp("", "plugin")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	block["socket"] = filepath.Join(dir, "control.sock")
 	data, err := msgpack.Marshal(block)
 	if err != nil {
 		t.Fatal(err)

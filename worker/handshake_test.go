@@ -8,7 +8,6 @@ import (
 
 // Whatever a peer sends, it is accepted only with the token, and nothing past the handshake is read.
 func FuzzReadHello(f *testing.F) {
-	const secret = "secret"
 	token, err := ParseToken(secret + "\n")
 	if err != nil {
 		f.Fatal(err)
