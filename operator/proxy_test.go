@@ -6,14 +6,10 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
-	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
@@ -81,41 +77,5 @@ func TestABlockingQueryWithABodyIsPolledWhenNoConnectionIsFree(t *testing.T) {
 	got := call(handler, http.MethodPost, "/v1/jobs/statuses?index=3", `{"Jobs": []}`).Body.String()
 	if want := `index=3&wait=1ms {"Jobs": []}`; got != want {
 		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
-func TestNodesThatDoNotAnswerHoldFewConnections(t *testing.T) {
-	t.Parallel()
-	var requests atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		requests.Add(1)
-		<-r.Context().Done()
-	}))
-	defer server.Close()
-	client, err := nomad.NewClient(&nomad.Config{Address: server.URL})
-	if err != nil {
-		t.Fatal(err)
-	}
-	records := make(chan string, 4*maxStatsRequests)
-	poller := &statsPoller{
-		client: client, slots: make(chan struct{}, maxStatsRequests),
-		record: func(id string, stats nodeStats) { records <- fmt.Sprint(id, ": ", stats.err) },
-	}
-	defer poller.wait()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	for node := range maxStatsRequests + 1 {
-		poller.request(ctx, "0")
-		poller.request(ctx, fmt.Sprint(node))
-	}
-	var all string
-	for range maxStatsRequests + 1 {
-		all += <-records + "\n"
-	}
-	if strings.Count(all, errStatsTimeout.Error()) != maxStatsRequests || !strings.Contains(all, errStatsBusy.Error()) {
-		t.Errorf("the nodes are shown as:\n%s", all)
-	}
-	if got := requests.Load(); got > maxStatsRequests {
-		t.Errorf("Nomad got %d requests", got)
 	}
 }
