@@ -37,7 +37,7 @@ func TestGoAPI(t *testing.T) {
 
 var (
 	typeChange   = regexp.MustCompile(`^changed from (.+) to (.+)$`)
-	internalType = regexp.MustCompile(`\*?` + regexp.QuoteMeta(modulePath) + `(/\w+)*/internal(/\w+)*\.\w+`)
+	internalType = regexp.MustCompile(`\*?` + regexp.QuoteMeta(modulePath) + `(/\w+)*/internal(/\w+)*\.\w+(\[[^]]+\])?`)
 )
 
 // replacesInternalTypes reports whether all that an apidiff message tells of is that types of internal packages
@@ -54,7 +54,7 @@ func replacesInternalTypes(message string) bool {
 	}
 	// With no internal type in it the pattern matches only the same text. apidiff reports that for the uses of an
 	// alias whose target has changed, and reports the alias as well.
-	return regexp.MustCompile("^" + strings.Join(fixedParts, `[\w./*-]+`) + "$").MatchString(match[2])
+	return regexp.MustCompile("^" + strings.Join(fixedParts, `[\w./*\[\]-]+`) + "$").MatchString(match[2])
 }
 
 // TestGoAPIOfInternalTypes checks the exported fields and methods of the internal types that an outside program
