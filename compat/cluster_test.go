@@ -96,8 +96,13 @@ func isLive(allocation *nomad.AllocationListStub) bool {
 // sharesOfGPU0 returns a device block.
 func sharesOfGPU0(count uint64) *nomad.RequestedDevice {
 	block := testbed.Shares(count)
-	block.Constraints = []*nomad.Constraint{nomad.NewConstraint("${device.attr.index}", "=", "0")}
+	block.Constraints = onIndex0()
 	return block
+}
+
+// onIndex0 keeps a device block to one device, so that every run places it alike.
+func onIndex0() []*nomad.Constraint {
+	return []*nomad.Constraint{nomad.NewConstraint("${device.attr.index}", "=", "0")}
 }
 
 func submit(t *testing.T, client *nomad.Client, job *nomad.Job) {

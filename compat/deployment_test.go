@@ -120,7 +120,7 @@ func (d *deployment) startNomadTenants(t *testing.T) {
 		"team": `R&D "Zürich"`, "project": "chat", "prorata_compute_limit": "40", "prorata_qos": "urgent",
 	}
 	submit(t, d.nomad, serving)
-	oneShare := &nomad.RequestedDevice{Name: "huawei/share", Count: new(uint64(1))}
+	oneShare := &nomad.RequestedDevice{Name: "huawei/share", Count: new(uint64(1)), Constraints: onIndex0()}
 	submit(t, d.nomad, testbed.Job("npu", "raw_exec", []string{"/bin/sleep", "3600"}, oneShare))
 	d.submitOperatorJobs(t, d.operator)
 	d.awaitJob(t, "npu")
