@@ -54,7 +54,7 @@ func holdFirstSlot(t *testing.T, path string) {
 var datePattern = regexp.MustCompile(`\b\d{4}-\d\d-\d\d`)
 
 // ageUsage moves all dates in a stopped host's usage files by whole days, so that they were last saved two days ago.
-// That keeps them within the retention, and leaves yesterday as a day that was never saved.
+// That keeps them within the retention, and leaves today with no saved records.
 func ageUsage(t *testing.T, h host) {
 	const day = 24 * time.Hour
 	dir := filepath.Join(h.StateDir(), "usage")

@@ -122,10 +122,8 @@ func (u *upgrade) checkBilling(t *testing.T) {
 		records, err := u.Client().Usage(t.Context(), "", "")
 		check(t, err)
 		records = slices.DeleteFunc(records, func(r api.Record) bool { return r.Job != "tenant" })
-		var held time.Duration
-		days := map[string]bool{}
+		held, days := totalHeld(records), map[string]bool{}
 		for _, record := range records {
-			held += record.Held
 			days[record.Day] = true
 		}
 		age := time.Since(u.taskGrant.Created)

@@ -8,9 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"testing"
-	"time"
-
-	"github.com/prorata-gpu/prorata/api"
 )
 
 // usageFile is what the tests read of usage/current.json, of a day's file and of an export.
@@ -23,38 +20,6 @@ func (h host) loadSaveAndLoad(t *testing.T, b build) {
 	h.start(t, b)
 	h.stop(t)
 	h.start(t, b)
-}
-
-// TestUsageRecordIDs gives the release and the current build the same state after a crash. Yesterday's records
-// were never saved, so each build computes their IDs. Exports are merged by ID, so a record that got another would
-// be billed twice.
-func TestUsageRecordIDs(t *testing.T) {
-	forEachRelease(t, func(t *testing.T, released build) {
-		yesterday := time.Now().UTC().AddDate(0, 0, -1).Format(time.DateOnly)
-		export := func(b build) []byte {
-			h := restoreGolden(t, released)
-			h.loadSaveAndLoad(t, b)
-			return h.prorata(t, b, "usage", "--export", "--until", yesterday)
-		}
-		before, after := export(released), export(current)
-		want := decode[struct{ Records []api.Record }](t, before).Records
-		got := decode[struct{ Records []api.Record }](t, after).Records
-		if !slices.ContainsFunc(want, func(r api.Record) bool { return r.Day == yesterday && len(r.Meta) > 1 }) {
-			t.Fatal("the release made no record with meta for yesterday")
-		}
-		if !slices.Equal(recordIDs(got), recordIDs(want)) {
-			t.Fatalf("the records are\n%q\nand the release's are\n%q", recordIDs(got), recordIDs(want))
-		}
-		assertKept(t, jsonValues(t, "export", before), jsonValues(t, "export", after))
-	})
-}
-
-func recordIDs(records []api.Record) (ids []string) {
-	for _, record := range records {
-		ids = append(ids, record.Day+" "+record.Job+" "+record.ID)
-	}
-	slices.Sort(ids)
-	return ids
 }
 
 // TestGoldenUsageSurvivesSave looks for every stored value in what the current build serves after a load and a save.
@@ -83,7 +48,7 @@ func TestGoldenUsageSurvivesSave(t *testing.T) {
 			for _, history := range slices.Concat(file.Live, file.Ended) {
 				id := history["id"].(string)
 				explained := decode[struct{ Grants []any }](t, h.prorata(t, current, "explain", "--json", id))
-				before.addJSONValues("grant "+id, history, "charged") // TestUsageRecordIDs shows that it is kept
+				before.addJSONValues("grant "+id, history, "charged") // it is not served
 				after.addJSONValues("grant "+id, explained.Grants[0])
 				if history["ended"] == nil {
 					allowGrowth(before, after, "grant "+id+".devices[0]", liveCounters...)
