@@ -74,8 +74,8 @@ struct slot {
     _Atomic uint32_t host_pid; // as the hypervisor last told the process, or zero
 
     // Only in a tenant with several devices: when the process's oldest work in flight should finish
-    // (zero if there is none), and when it was last seen still running. Both are CLOCK_MONOTONIC
-    // times.
+    // (zero if there is none), and when it was last seen still running. Both are times of the
+    // host's CLOCK_MONOTONIC.
     _Atomic uint64_t work_due, work_seen;
     uint8_t reserved[8];
 };

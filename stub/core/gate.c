@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "host_clock.h"
 #include "poller.h"
 #include "timeslice.h"
 #include "token_bucket.h"
@@ -175,7 +176,7 @@ static void wait_until_admitted(struct wait *wait, struct launch *launch)
     while (true) {
         uint32_t generation = timer->share->parts[0].grant->limits->generation;
         fast_path.generation = generation_of(tenant);
-        wait->now = now_ns();
+        wait->now = host_now_ns();
         wait->uncontended = is_uncontended(tenant, wait->now);
         launch->queue = timer_queue(timer, wait->context, launch->stream);
         uint64_t held = throttle_delay(wait);
@@ -200,7 +201,7 @@ static void wait_until_admitted(struct wait *wait, struct launch *launch)
         timer->slice_waiters -= wait->for_slice;
         timer_collect(timer);
 
-        uint64_t now = now_ns();
+        uint64_t now = host_now_ns();
         uint64_t slept = now - max_u64(wait->now, timer->throttled_until);
         if (held) { // threads that wait together count once
             time_account_of(timer->share)->held_ns += slept;
@@ -268,9 +269,9 @@ void gate_exit(const struct launch *launch, bool launched)
     if (launch->batch)
         timer_end(timer, launch, launched);
     if (timer->polled)
-        poller_schedule(timer, now_ns());
+        poller_schedule(timer, host_now_ns());
     else
-        timeslice_report(timer, now_ns());
+        timeslice_report(timer, host_now_ns());
     errno = saved_errno;
 }
 

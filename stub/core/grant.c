@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "host_clock.h"
+
 static const char damaged[] = "its files are damaged";
 
 static size_t usage_size(unsigned device_count)
@@ -243,7 +245,7 @@ void grant_reap(struct grant *grant, uint64_t min_interval_ns)
     SCOPED_SPINLOCK(&grant->slot_lock);
     if (grant_slots_used(grant) == 1 && grant->slot == 0)
         return;
-    uint64_t now = now_ns();
+    uint64_t now = host_now_ns();
     if (now - grant->reaped_at < min_interval_ns)
         return;
     grant->reaped_at = now;

@@ -9,6 +9,7 @@
 #include <sys/un.h>
 
 #include "grant.h"
+#include "host_clock.h"
 
 enum { ANSWER_TIMEOUT_NS = 2000000000 };
 
@@ -17,9 +18,9 @@ enum { ANSWER_TIMEOUT_NS = 2000000000 };
 static bool readable(int fd)
 {
     struct pollfd wanted = {.fd = fd, .events = POLLIN};
-    uint64_t deadline = now_ns() + ANSWER_TIMEOUT_NS;
+    uint64_t deadline = host_now_ns() + ANSWER_TIMEOUT_NS;
     while (true) {
-        int ready = poll(&wanted, 1, (int)(sat_sub(deadline, now_ns()) / 1000000));
+        int ready = poll(&wanted, 1, (int)(sat_sub(deadline, host_now_ns()) / 1000000));
         if (ready >= 0 || errno != EINTR)
             return ready > 0;
     }

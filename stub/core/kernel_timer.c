@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "host_clock.h"
 #include "token_bucket.h"
 
 enum {
@@ -37,7 +38,7 @@ struct kernel_timer *timer_of(struct share *share)
     if (!timer)
         return NULL;
     timer->share = share;
-    timer->rng = (uint32_t)now_ns();
+    timer->rng = (uint32_t)host_now_ns();
     timer->free_batches = timer->batches;
     for (int i = 1; i < MAX_BATCHES; i++)
         timer->batches[i - 1].next = &timer->batches[i];
@@ -86,7 +87,7 @@ static void record_end(struct stream_queue *queue, struct batch *batch)
 {
     if (!record_event(&batch->end, queue))
         batch->opened = 0; // it cannot be measured
-    batch->sealed = now_ns();
+    batch->sealed = host_now_ns();
     batch->open = false;
 }
 
@@ -152,7 +153,7 @@ void timer_begin(struct kernel_timer *timer, struct launch *launch, uint64_t siz
         timer_collect(timer);
         if (size && !queue->burst && !timer->in_flight)
             timer->confidence = (unsigned)min_u64(timer->confidence, CONFIDENCE_AFTER_PAUSE);
-        now = now_ns();
+        now = host_now_ns();
         batch = open_batch(timer, queue, now);
         if (!batch)
             return;
@@ -181,7 +182,7 @@ void timer_end(struct kernel_timer *timer, const struct launch *launch, bool lau
     struct batch *batch = launch->batch;
     struct estimate estimate = batch->launches[batch->count - 1];
     batch->calls_in_driver--;
-    queue->returned = now_ns();
+    queue->returned = host_now_ns();
     batch->returned = queue->returned;
     if (!batch->began)
         batch->began = batch->returned;
@@ -284,12 +285,12 @@ static void collect_queue(struct kernel_timer *timer, struct stream_queue *queue
         struct batch *batch = queue->first;
         if (batch->open || batch->calls_in_driver)
             return;
-        uint64_t before = now_ns();
+        uint64_t before = host_now_ns();
         if (batch->end.context && backend_event_is_pending(batch->end.event)) {
             batch->seen_running = before;
             return;
         }
-        pop_batch(timer, queue, charge_batch(timer, batch, now_ns()));
+        pop_batch(timer, queue, charge_batch(timer, batch, host_now_ns()));
     }
 }
 
@@ -314,7 +315,7 @@ void timer_abandon_context(struct kernel_timer *timer, gpu_context context)
 {
     EACH_STREAM_QUEUE (queue, timer) {
         while (queue->context == context && queue->first && !queue->first->calls_in_driver)
-            pop_batch(timer, queue, now_ns());
+            pop_batch(timer, queue, host_now_ns());
     }
     for (struct batch *batch = timer->batches; batch < timer->batches + MAX_BATCHES; batch++) {
         if (batch->start.context == context)

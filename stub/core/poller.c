@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "host_clock.h"
 #include "log.h"
 #include "tenant.h"
 #include "timeslice.h"
@@ -39,7 +40,7 @@ uint64_t poll_interval(uint64_t due, uint64_t now)
 bool peers_are_busy(const struct share *share, uint64_t since, uint64_t *overdue)
 {
     const struct tenant *tenant = tenant_get();
-    uint64_t now = now_ns();
+    uint64_t now = host_now_ns();
     bool busy = false;
     *overdue = 0;
     for (const struct share *peer = tenant->shares; peer < tenant->shares + tenant->share_count;
@@ -95,13 +96,13 @@ static uint64_t schedule_timer(struct kernel_timer *timer, uint64_t now)
 static uint64_t poll_timer(struct kernel_timer *timer)
 {
     SCOPED_MUTEX(&timer->lock);
-    uint64_t now = now_ns();
+    uint64_t now = host_now_ns();
     EACH_STREAM_QUEUE (queue, timer) {
         if (queue->last && queue->last->open && now >= queue->returned + SEAL_NS)
             timer_seal(queue, END_BURST);
     }
     timer_collect(timer);
-    return schedule_timer(timer, now_ns());
+    return schedule_timer(timer, host_now_ns());
 }
 
 static uint64_t poll_all(void)
@@ -124,7 +125,7 @@ static void *poller_main(void *unused)
         unsigned wake_futex = poller.wake_futex;
         uint64_t next = poll_all();
         poller.wakes_at = next;
-        struct timespec timeout = timespec_of(sat_sub(next, now_ns()));
+        struct timespec timeout = timespec_of(sat_sub(next, host_now_ns()));
         syscall(SYS_futex, &poller.wake_futex, FUTEX_WAIT_PRIVATE, wake_futex,
                 next == UINT64_MAX ? NULL : &timeout);
     }

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "environment.h"
+#include "host_clock.h"
 #include "log.h"
 #include "poller.h"
 #include "records.h"
@@ -147,6 +148,7 @@ static void reset_after_fork(void)
         timeslice_reset_after_fork(&self.grants[i]);
     }
     self.connected_at = 0;
+    host_clock_reset_after_fork();
     poller_reset_after_fork();
     for (struct share *share = self.shares; share < self.shares + self.share_count; share++) {
         struct share fresh = {

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "host_clock.h"
 #include "tenant.h"
 
 enum {
@@ -100,7 +101,7 @@ void timeslice_note_launch(struct kernel_timer *timer)
 {
     if (timer->in_flight || !timer->polled)
         return;
-    if (now_ns() > timer->idle_since + GRACE_NS)
+    if (host_now_ns() > timer->idle_since + GRACE_NS)
         timer->long_pauses++;
     else
         timer->long_pauses = 0;

@@ -2,6 +2,7 @@
 // the time at which the limit will have earned all that the tenant has used.
 #include "token_bucket.h"
 
+#include "host_clock.h"
 #include "tenant.h"
 
 enum {
@@ -103,7 +104,7 @@ static uint64_t claim_cell(struct device_time *time, uint64_t number, uint64_t d
 uint64_t claim_busy_time(struct share *share, uint64_t start, uint64_t end)
 {
     // Time that is older than the ring counts in full.
-    uint64_t ring_start = sat_sub(now_ns(), (uint64_t)(TIME_CELLS - 1) * CELL_NS);
+    uint64_t ring_start = sat_sub(host_now_ns(), (uint64_t)(TIME_CELLS - 1) * CELL_NS);
     uint64_t at = min_u64(max_u64(start, ring_start), end);
     uint64_t unclaimed = sat_sub(at, start);
     while (at < end) {
