@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
@@ -87,6 +88,7 @@ type Allocator struct {
 	log        *slog.Logger
 
 	owners  process.Watch
+	tracked atomic.Pointer[ledger.State] // whose owners are tracked
 	saveErr condition.Condition
 
 	mu      sync.Mutex // held by commit alone

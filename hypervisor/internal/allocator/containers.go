@@ -48,6 +48,7 @@ func (a *Allocator) Bind(from Caller, b api.Binding) error {
 	if err != nil {
 		return api.ErrInvalid.Errorf("cannot watch the container's process: %v", err)
 	}
+	defer a.trackOwners()
 	return a.commit(func(state *ledger.State) (change, error) {
 		grants, err := a.provenBy(b, state)
 		// A hypervisor that restarted without this would end a running container's grant.

@@ -61,8 +61,15 @@ func hasID(id string) func(ledger.Grant) bool {
 
 // Reap ends the local grants whose owners have all exited, and have left no process on them.
 func (a *Allocator) Reap() {
-	a.owners.Track(ownersOf(a.State().Grants))
+	a.trackOwners()
 	a.EndIf("its command has exited", a.findFinished())
+}
+
+// trackOwners gives each owner a pidfd, so that finding out whether it has exited needs no read of /proc.
+func (a *Allocator) trackOwners() {
+	if state := a.State(); a.tracked.Swap(state) != state {
+		a.owners.Track(ownersOf(state.Grants))
+	}
 }
 
 // findFinished looks for such grants, and returns a condition that is true of their records. It is false once a

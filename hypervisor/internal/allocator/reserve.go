@@ -87,6 +87,7 @@ func (a *Allocator) Reserve(ctx context.Context, from Caller, r api.Request, nom
 		a.log.Warn("refused a request", "pid", from.PID, "reason", err)
 		return Reservation{}, err
 	}
+	a.trackOwners()
 	a.log.Info("made a grant", "grant", grant.ID, "request", request.String(), "device", grant.Holdings[0].UUID)
 	edits, err := a.editsOf(grant)
 	return Reservation{grant, edits}, err
