@@ -20,6 +20,8 @@ type files struct {
 	usage atomic.Pointer[os.File]
 	// leased means that a tenant took a lease on usage while no hypervisor had it open.
 	leased atomic.Bool
+	// enlarged means that the tenant has made usage grow, which is logged once.
+	enlarged atomic.Bool
 
 	mu     sync.Mutex // held for no call that can block
 	limits []byte     // the mapping, or nil

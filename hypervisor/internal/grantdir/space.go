@@ -157,7 +157,9 @@ func (r *Root) trim(f *files) {
 	if stat.Size <= f.usageSize && stat.Blocks*blockSize <= f.usageSize+allocationSlack {
 		return
 	}
-	r.log.Warn("a tenant has enlarged its usage file, which is truncated again", "grant", f.id)
+	if !f.enlarged.Swap(true) {
+		r.log.Warn("a tenant has enlarged its usage file, which is truncated again", "grant", f.id)
+	}
 	// If this is given up on, it still happens when the tenant's write ends.
 	_ = deadline.Run(context.Background(), &r.calls, "trim "+f.id, trimTimeout, func() error {
 		return file.Truncate(min(stat.Size, f.usageSize))
