@@ -54,7 +54,7 @@ func TestATenantThatEnlargesItsUsageFileHarmsOnlyItself(t *testing.T) {
 	need.Root(t)
 	h := rig.NewHost(t, "h100:1").WithMetrics()
 	run := filepath.Dir(h.Socket())
-	rig.MountTmpfs(t, run, "16m")
+	rig.MountTmpfs(t, run, "8m")
 	h.MustStart()
 	path := filepath.Join(rig.GrantDir(h.Reserve(api.Request{Shares: 10})), "usage")
 	allocated := func() int64 {
@@ -63,7 +63,7 @@ func TestATenantThatEnlargesItsUsageFileHarmsOnlyItself(t *testing.T) {
 		return max(info.Size(), 512*info.Sys().(*syscall.Stat_t).Blocks)
 	}
 	proper := allocated()
-	for _, script := range []string{`head -c 100M /dev/zero >>"$0"`, `fallocate --keep-size --length 15M "$0"`} {
+	for _, script := range []string{`head -c 100M /dev/zero >>"$0"`, `fallocate --keep-size --length 7M "$0"`} {
 		must.Run(t, exec.Command("sh", "-c", script, path)) // it may find the disk full
 		must.Succeed(t, h.Prorata("run", "--shares", "1", "true"))
 		must.Eventually(t, func() error {
