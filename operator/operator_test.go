@@ -57,20 +57,20 @@ func TestTheDashboardPollsOnDemandAndFollowsTheTokensRights(t *testing.T) {
 		if f.nomad.Count(fakenomad.Call{Route: fakenomad.NodeStats}) > 0 {
 			t.Error("nodes were polled before anyone opened the dashboard")
 		}
-		read := func() dashboard.Board {
-			return decode[dashboard.Board](t, f.request(http.MethodGet, PagePath+"board.json", nil))
+		read := func() dashboard.Snapshot {
+			return decode[dashboard.Snapshot](t, f.request(http.MethodGet, PagePath+"board.json", nil))
 		}
 		read()
 		advance(dashboard.Period)
-		gpu := read().Cards[0]
+		gpu := read().Devices[0]
 		tenant := gpu.Tenants[0]
 		got := fmt.Sprintln(gpu.Free, *gpu.Busy, tenant.Name, *tenant.MemoryUsedBytes>>20, *tenant.ComputeUsedPercent)
 		expectText(t, got, "60 60 default/job 512 30")
 
 		f.nomad.Deny(fakenomad.Call{Route: fakenomad.ReadJob, Token: userToken})
-		expectText(t, read().Cards[0].Tenants[0].Name, "(other namespaces)")
+		expectText(t, read().Devices[0].Tenants[0].Name, "(other namespaces)")
 		f.nomad.Deny(fakenomad.Call{Route: fakenomad.ListNodes, Token: userToken})
-		if board := read(); len(board.Cards) > 0 {
+		if board := read(); len(board.Devices) > 0 {
 			t.Errorf("without node:read, the dashboard is %+v", board)
 		}
 	})
