@@ -19,7 +19,7 @@ import (
 // DefaultSocket is where the hypervisor listens unless PRORATA_SOCKET says otherwise.
 const DefaultSocket = "/run/prorata/control.sock"
 
-// callTimeout ends a call to a hypervisor that is stopped or stuck.
+// callTimeout bounds one call, so that a stopped or stuck hypervisor cannot block its caller.
 const callTimeout = 10 * time.Second
 
 // Socket returns the path of the control socket.
@@ -32,19 +32,19 @@ type Client struct {
 	socket string
 }
 
-// NewClient returns a client for the hypervisor at a socket. It connects anew for each call, so it
-// outlives a restart of the hypervisor and needs no closing.
+// NewClient returns a client for the hypervisor at a socket. It opens a new connection for each call, so it survives a
+// restart of the hypervisor and does not need to be closed.
 func NewClient(socket string) *Client {
 	return &Client{socket: socket}
 }
 
-// Reserve asks for a grant. When it returns one, the grant is on disk; a container's is by the
-// time that [Client.Bind] returns.
+// Reserve requests a grant. The grant is on disk when Reserve returns, except that a container's grant is saved by
+// [Client.Bind].
 func (c *Client) Reserve(ctx context.Context, request Request) (Reservation, error) {
 	return call[Reservation](ctx, c, "POST", "/v1/grants", request)
 }
 
-// Release ends a grant. Its processes can allocate no more.
+// Release ends a grant. Its processes cannot allocate any more GPU memory.
 func (c *Client) Release(ctx context.Context, id string) error {
 	_, err := call[struct{}](ctx, c, "DELETE", "/v1/grants/"+url.PathEscape(id), nil)
 	return err
@@ -85,8 +85,8 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any) 
 	return response, nil
 }
 
-// roundTrip speaks HTTP/1.0, in which an answer is all that comes before the connection closes. With
-// net/http, the hook and the wrapper would each add 2 ms more to the start of a container.
+// roundTrip sends one HTTP/1.0 request, and reads the response until the server closes the connection. It avoids
+// net/http, which would make the hook and the wrapper each add 2 ms to the start of a container.
 func (c *Client) roundTrip(ctx context.Context, method, path string, content []byte) (status string, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -97,11 +97,11 @@ func (c *Client) roundTrip(ctx context.Context, method, path string, content []b
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
-	// A hypervisor that refuses a request may answer before it has read it all.
+	// The write may fail because the hypervisor rejected the request before reading all of it, so read in any case.
 	_, writeErr := fmt.Fprintf(conn, "%s %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s", method, path, len(content), content)
 	data, readErr := io.ReadAll(conn)
 	head, body, _ := bytes.Cut(data, []byte("\r\n\r\n"))
-	if !bytes.HasSuffix(body, []byte("\n")) { // as every whole answer does
+	if !bytes.HasSuffix(body, []byte("\n")) { // every complete response ends with a newline
 		return "", nil, cmp.Or(ctx.Err(), writeErr, readErr, io.ErrUnexpectedEOF)
 	}
 	line, _, _ := strings.Cut(string(head), "\r\n")

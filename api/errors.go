@@ -27,7 +27,7 @@ func (c Code) Errorf(format string, args ...any) error {
 	return &Error{Code: c, Message: fmt.Sprintf(format, args...)}
 }
 
-// Error is the hypervisor's refusal of a call.
+// Error is an error response from the hypervisor.
 type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`

@@ -5,9 +5,9 @@ import (
 	"net/url"
 )
 
-// Resize changes a running grant, on each of its devices. What is zero stays as it is.
+// Resize changes a running grant, on each of its devices. A field that is zero leaves its setting unchanged.
 type Resize struct {
-	// MemoryBytes may be below what the tenant holds. It keeps that, and is refused more.
+	// MemoryBytes may be below what the tenant holds. The tenant keeps that memory, and further allocations fail.
 	MemoryBytes uint64 `json:"memory_bytes,omitempty"`
 	// At most one of ComputePercent and ComputeTFLOPS is set.
 	ComputePercent float64 `json:"compute_percent,omitempty"`
@@ -21,12 +21,12 @@ func (c *Client) Resize(ctx context.Context, id string, resize Resize) (Grant, e
 	return call[Grant](ctx, c, "POST", "/v1/grants/"+url.PathEscape(id)+"/resize", resize)
 }
 
-// Freeze holds back a grant's launches until it is thawed. Work that is in flight runs to its end.
+// Freeze pauses a tenant's GPU work: its kernel launches block until [Client.Thaw]. Work that is in flight completes.
 func (c *Client) Freeze(ctx context.Context, id string) (Grant, error) {
 	return call[Grant](ctx, c, "POST", "/v1/grants/"+url.PathEscape(id)+"/freeze", nil)
 }
 
-// Thaw undoes Freeze.
+// Thaw resumes a tenant's GPU work after [Client.Freeze].
 func (c *Client) Thaw(ctx context.Context, id string) (Grant, error) {
 	return call[Grant](ctx, c, "POST", "/v1/grants/"+url.PathEscape(id)+"/thaw", nil)
 }

@@ -1,6 +1,6 @@
 package api
 
-// RuntimeInfo is what a grant has of one sliced device, in the form of HAMi's annotation.
+// RuntimeInfo describes a grant's partition of one hardware-sliced device, in the format of HAMi's annotation.
 type RuntimeInfo struct {
 	UUID string `json:"UUID"`
 	// Template is empty for the whole device.

@@ -11,7 +11,7 @@ type TaskQuery struct {
 	ShareIDs []string `json:"share_ids"`
 }
 
-// Task is what a device plugin needs to know of a task that is about to start, and Nomad does not tell it.
+// Task has the facts about a starting task that a device plugin needs, and that Nomad does not pass to it.
 type Task struct {
 	// Driver is the task driver. It is empty if the hypervisor cannot see the task in Nomad's API.
 	Driver string `json:"driver,omitempty"`
@@ -19,7 +19,7 @@ type Task struct {
 	Volumes []device.Mount `json:"volumes,omitempty"`
 }
 
-// FindTask looks a task up in Nomad's API. [ErrInvalid] means that it has volumes which cannot be given to it.
+// FindTask looks a task up in Nomad's API. [ErrInvalid] means that the task has volumes which cannot be mounted for it.
 func (c *Client) FindTask(ctx context.Context, query TaskQuery) (Task, error) {
 	return call[Task](ctx, c, "POST", "/v1/nomad/task", query)
 }

@@ -1,5 +1,5 @@
-// Package api is the hypervisor's control API: its types and a client. It is all that an entrance
-// needs to know of the hypervisor. docs/formats.md describes the routes.
+// Package api is the hypervisor's control API: its types and a client. An integration, such as the Nomad plugin or the
+// OCI hook, needs nothing else of the hypervisor. docs/formats.md describes the routes.
 package api
 
 import (
@@ -29,16 +29,16 @@ type Request struct {
 	// QoS is medium by default.
 	QoS device.QoS `json:"qos,omitempty"`
 	Selector
-	// Container is set if the grant is for one.
+	// Container is set if the grant is for a container.
 	Container *Container `json:"container,omitempty"`
 	// Devices is how many devices are wanted. The default is one.
 	Devices int `json:"devices,omitempty"`
 	// Command describes the tenant in the status.
 	Command string `json:"command,omitempty"`
-	// Tenant says that the caller will become the tenant. The enforcer then holds it and its
-	// descendants to the grant, whatever they do to their environment.
+	// Tenant says that the caller will become the tenant. The enforcer then attributes the caller and its descendants
+	// to the grant, even if they change their environment.
 	Tenant bool `json:"tenant,omitempty"`
-	// HasChildren says that the caller already has children, which are no part of the tenant.
+	// HasChildren says that the caller already has child processes, which do not belong to the tenant.
 	HasChildren bool `json:"has_children,omitempty"`
 }
 
@@ -47,7 +47,7 @@ type Reservation struct {
 	Grant Grant `json:"grant"`
 	// Granted says what the request was rounded to, on devices that have fixed sizes.
 	Granted string `json:"granted,omitempty"`
-	// Edits hold the grant's secret, and are given out only here.
+	// Edits contain the grant's secret, so no other response includes them.
 	Edits device.Edits `json:"edits"`
 }
 
@@ -57,55 +57,56 @@ type Grant struct {
 	Created time.Time  `json:"created"`
 	Devices []Holding  `json:"devices"`
 	QoS     device.QoS `json:"qos"`
-	// Frozen means that its launches are held back.
+	// Frozen means that the tenant's GPU work is paused.
 	Frozen bool `json:"frozen,omitempty"`
 	// RuntimeInfo is set on sliced devices, whose tenants have no stub.
 	RuntimeInfo []RuntimeInfo `json:"runtime_info,omitempty"`
 	// Either Process or Nomad is set.
 	Process *Process `json:"process,omitempty"`
 	Nomad   *Nomad   `json:"nomad,omitempty"`
-	// Container is set if the tenant is one.
+	// Container is set if the tenant is a container.
 	Container *Container `json:"container,omitempty"`
 	// Warnings are for the tenant's owner.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// Holding is a grant's part of one device.
+// Holding is a grant's allocation on one device.
 type Holding struct {
 	UUID           string  `json:"uuid"`
 	MemoryBytes    uint64  `json:"memory_bytes"`
 	ComputePercent float64 `json:"compute_percent"`
 	// ComputeLimitPercent is zero if there is no cap.
 	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
-	// MeteredSeconds is the device time that the tenant's processes have measured, which they do only
-	// while they have a cap or a rival. HeldSeconds is how long a cap, a turn or a freeze has held back
-	// their launches. Of a tenant's grants on one device, the first has both.
+	// MeteredSeconds is the GPU time that the tenant's processes have measured, which they do only while they have a
+	// compute limit or a contending tenant. HeldSeconds is how long a compute limit, time-slicing or a freeze has
+	// throttled their launches. If a tenant has several grants on one device, the first one reports both values.
 	MeteredSeconds float64 `json:"metered_seconds"`
 	HeldSeconds    float64 `json:"held_seconds"`
-	// BusySeconds is the tenant's device time, by the stub or the driver. The two percentages are of the
-	// last second. All three are nil where neither tells.
+	// BusySeconds is the tenant's GPU time, as the stub or the driver measures it. The two percentages cover the last
+	// second. All three are nil if neither source reports them.
 	BusySeconds        *float64 `json:"busy_seconds,omitempty"`
 	ComputeUsedPercent *float64 `json:"compute_used_percent,omitempty"`
 	EncoderPercent     *float64 `json:"encoder_percent,omitempty"`
-	// Shares is what the holding is billed as.
+	// Shares is the number of shares for which the holding is charged.
 	Shares float64 `json:"shares,omitempty"`
-	// Breaches and Kills count what the enforcer has found, and the processes that it has killed.
+	// Breaches counts the limit violations that the enforcer has found, and Kills the processes that it has killed.
 	Breaches uint64 `json:"breaches,omitempty"`
 	Kills    uint64 `json:"kills,omitempty"`
-	// Slice is set if the hardware has made one for the holding.
+	// Slice is the holding's hardware partition, if it has one.
 	Slice *device.Slice `json:"slice,omitempty"`
-	// MemoryUsedBytes and Refusals are as the tenant's processes report them. They count nothing
-	// on a device that they have whole, so there MemoryUsedBytes is the device's own reading.
+	// MemoryUsedBytes and Refusals, the count of allocations that got CUDA out-of-memory, are reported by the tenant's
+	// processes. They keep no count on a device that they have whole, so there MemoryUsedBytes is the device's own
+	// reading.
 	MemoryUsedBytes uint64 `json:"memory_used_bytes"`
 	Refusals        uint64 `json:"refusals"`
-	// MemoryMeasuredBytes is what the driver says that the tenant's processes hold, with the stub or
-	// without. Each of a tenant's grants on a device shows the same figure.
+	// MemoryMeasuredBytes is the memory that the driver reports for the tenant's processes, whether or not they use the
+	// stub. Each of a tenant's grants on a device shows the same value.
 	MemoryMeasuredBytes uint64 `json:"memory_measured_bytes"`
 }
 
-// Breach is a tenant that has held too much of a device for longer than the grace period.
+// Breach is a memory limit violation: a tenant has exceeded its limit on a device for longer than the grace period.
 type Breach struct {
-	// Grants are the tenant's IDs. They may have ended.
+	// Grants are the IDs of the tenant's grants, which may have ended.
 	Grants     []string  `json:"grants"`
 	DeviceUUID string    `json:"device_uuid"`
 	UsedBytes  uint64    `json:"used_bytes"`
@@ -114,7 +115,7 @@ type Breach struct {
 	// PIDs are its processes on the device, largest first.
 	PIDs       []int `json:"pids"`
 	KilledPIDs []int `json:"killed_pids,omitempty"`
-	// Message says all this, and what was done.
+	// Message describes the breach, and the action that was taken.
 	Message string `json:"message"`
 }
 
@@ -125,8 +126,8 @@ type Process struct {
 	Command string `json:"command,omitempty"`
 }
 
-// Nomad is the owner of a grant that Nomad reserved. All but ShareIDs is empty until the hypervisor
-// has seen the allocation in Nomad's API.
+// Nomad is the owner of a grant that Nomad reserved. Every field but ShareIDs is empty until the hypervisor has seen
+// the allocation in Nomad's API.
 type Nomad struct {
 	// ShareIDs are sorted.
 	ShareIDs     []string `json:"share_ids"`
@@ -138,7 +139,7 @@ type Nomad struct {
 	Driver string `json:"driver,omitempty"`
 }
 
-// Device is a device with what is left of it.
+// Device is a device with its free capacity.
 type Device struct {
 	device.Offer
 	FreeShares         int     `json:"free_shares"`
@@ -147,12 +148,12 @@ type Device struct {
 	// NomadShareIDs are held by Nomad's grants.
 	NomadShareIDs []string       `json:"nomad_share_ids,omitempty"`
 	Reading       device.Reading `json:"reading"`
-	// UnattributedBytes are held by processes that cannot be shown to belong to a grant. Only the
-	// devices of a [Status] have the figure.
+	// UnattributedBytes are held by processes that cannot be attributed to a grant. It is set only in a [Status].
 	UnattributedBytes uint64 `json:"unattributed_bytes,omitempty"`
-	// ForeignBytes is the part of that which is surely no tenant's, and so is not free.
+	// ForeignBytes is the memory of unmanaged processes: the part of UnattributedBytes that certainly belongs to no
+	// tenant. It does not count as free.
 	ForeignBytes uint64 `json:"foreign_bytes,omitempty"`
-	// Arbitrated means that its tenants are taking turns. It too is only in a [Status].
+	// Arbitrated means that the device's tenants are being time-sliced. It is set only in a [Status].
 	Arbitrated bool `json:"arbitrated,omitempty"`
 	// Breaches and Kills are as in a [Holding], since the hypervisor started.
 	Breaches uint64 `json:"breaches,omitempty"`
@@ -163,16 +164,17 @@ type Device struct {
 type Status struct {
 	Hostname string `json:"hostname"`
 	Version  string `json:"version"`
-	// Scheduler is the policy for turns.
+	// Scheduler is the time-slicing policy.
 	Scheduler string   `json:"scheduler"`
 	Devices   []Device `json:"devices"`
 	// Grants are in order of age.
 	Grants []Grant `json:"grants"`
-	// Breaches are those that led to a kill in the last hour, then those that go on.
+	// Breaches lists those that led to a kill in the last hour, followed by those that are still in progress.
 	Breaches []Breach `json:"breaches,omitempty"`
 	// FollowingNomad is true while the hypervisor can read the node's allocations.
 	FollowingNomad bool `json:"following_nomad"`
-	// Maintenance means that the hypervisor has no driver open. The devices are then as it last saw them.
+	// Maintenance means that the host is in maintenance mode: the hypervisor has no driver open, and Devices shows
+	// their last known state.
 	Maintenance bool `json:"maintenance,omitempty"`
 	// Stalled means that no grant can be made, because the ledger or a grant's directory cannot be written.
 	Stalled bool `json:"stalled,omitempty"`

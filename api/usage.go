@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// Tenant names the holder of a grant, whichever way it came in. It has no command line, as that may
-// hold a secret.
+// Tenant names the holder of a grant, whichever integration requested it. It omits the command line, which may contain
+// a secret.
 type Tenant struct {
 	// Namespace is Nomad's, or the pod's.
 	Namespace  string `json:"namespace,omitempty"`
@@ -21,7 +21,7 @@ type Tenant struct {
 	Pod        string `json:"pod,omitempty"`
 	// Container is a name, or else an ID.
 	Container string `json:"container,omitempty"`
-	// Program is set only for a plain command.
+	// Program is the name of the executable. It is set only for a plain command.
 	Program string `json:"program,omitempty"`
 }
 
@@ -39,12 +39,12 @@ func (g Grant) Tenant() (t Tenant) {
 	return t
 }
 
-// Workload is the job, or what stands for one outside Nomad.
+// Workload returns the Nomad job, or outside Nomad the pod, container or executable.
 func (t Tenant) Workload() string {
 	return cmp.Or(t.Job, t.Pod, t.Container, t.Program, "(unnamed)")
 }
 
-// Part is the task, or the container of a pod.
+// Part returns the Nomad task, or the container of a pod.
 func (t Tenant) Part() string {
 	if t.Task == "" && t.Pod != "" {
 		return t.Container
@@ -52,7 +52,7 @@ func (t Tenant) Part() string {
 	return t.Task
 }
 
-// String gives the namespace, workload and part, as far as there are any.
+// String joins the namespace, workload and part with slashes, and omits those that are empty.
 func (t Tenant) String() string {
 	name := t.Workload()
 	if t.Namespace != "" {
@@ -64,20 +64,20 @@ func (t Tenant) String() string {
 	return name
 }
 
-// Terms are what a grant holds of one device, and at what price.
+// Terms are the billing terms of a grant on one device: how much it holds, and at what price.
 type Terms struct {
 	UUID  string `json:"uuid"`
 	Model string `json:"model"`
-	// Shares is the larger of the memory and the compute that are set aside. It need not be whole.
+	// Shares is the larger of the reserved memory and the reserved compute, in shares. It may be fractional.
 	Shares float64 `json:"shares"`
-	// DeviceShares is how many the device is cut into, the reserved ones included.
+	// DeviceShares is the device's total number of shares, including the reserved ones.
 	DeviceShares int    `json:"device_shares"`
 	ShareBytes   uint64 `json:"share_bytes"`
 	// CostPerHour is for the whole device.
 	CostPerHour float64 `json:"cost_per_hour"`
 }
 
-// Use is what was seen of a tenant on one device.
+// Use is the measured resource usage of a tenant on one device.
 type Use struct {
 	PeakMemoryBytes uint64 `json:"peak_memory_bytes"`
 	// PeakComputePercent is the mean of the busiest minute.
@@ -89,7 +89,7 @@ type Use struct {
 	Kills              uint64  `json:"kills"`
 }
 
-// Add takes in the use of another period or tenant.
+// Add merges in the usage of another period or tenant: it keeps the larger peaks, and sums the counters.
 func (u *Use) Add(other Use) {
 	u.PeakMemoryBytes = max(u.PeakMemoryBytes, other.PeakMemoryBytes)
 	u.PeakComputePercent = max(u.PeakComputePercent, other.PeakComputePercent)
@@ -100,8 +100,8 @@ func (u *Use) Add(other Use) {
 	u.Kills += other.Kills
 }
 
-// Record is what one task held of one device, on the same terms, in one day. All its allocations and
-// restarts add to it, so of two copies with one ID the one with more Held is the later.
+// Record is the usage record of one task on one device, under the same terms, for one day. All of the task's
+// allocations and restarts add to it, so of two copies with the same ID, the one with the larger Held is the newer.
 type Record struct {
 	ID   string `json:"id"`
 	Host string `json:"host"`
@@ -121,10 +121,10 @@ type Record struct {
 // ShareHours returns the shares times the hours for which they were held.
 func (r Record) ShareHours() float64 { return r.Shares * r.Held.Hours() }
 
-// Cost returns the share-hours at the price of their time.
+// Cost returns the price of the share-hours, at the rate that applied when they were recorded.
 func (r Record) Cost() float64 { return r.ShareHours() * r.CostPerHour / float64(r.DeviceShares) }
 
-// Story is the life of one grant.
+// Story is the history of one grant, from its creation to its end.
 type Story struct {
 	ID     string `json:"id"`
 	Tenant Tenant `json:"tenant"`
@@ -132,18 +132,18 @@ type Story struct {
 	ContainerID string            `json:"container_id,omitempty"`
 	Meta        map[string]string `json:"meta,omitempty"`
 	Created     time.Time         `json:"created"`
-	// Asked is the request, and Placed why it got these devices.
+	// Asked describes the request, and Placed explains why it got these devices.
 	Asked  string `json:"asked,omitempty"`
 	Placed string `json:"placed,omitempty"`
 	// Ended is zero while the grant lasts.
 	Ended     time.Time     `json:"ended,omitzero"`
 	EndReason string        `json:"end_reason,omitempty"`
 	Devices   []StoryDevice `json:"devices"`
-	// Enforced is the enforcer's last word on the grant.
+	// Enforced is the enforcer's last message about the grant.
 	Enforced string `json:"enforced,omitempty"`
 }
 
-// StoryDevice is one device of a [Story], with the limits that the grant last had.
+// StoryDevice is a grant's history on one device, with the limits that the grant last had.
 type StoryDevice struct {
 	Terms
 	Label               string  `json:"label"`
@@ -151,12 +151,12 @@ type StoryDevice struct {
 	ComputePercent      float64 `json:"compute_percent"`
 	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
 	Use
-	// Timed means that it is known how busy the tenant was.
+	// Timed means that the tenant's GPU time was measured.
 	Timed bool `json:"timed"`
 }
 
-// Usage returns the records from one day to another, both included. An empty day sets no bound. It asks for one
-// day at a time, since a busy host's quarter takes longer than one call may.
+// Usage returns the records from one day to another, inclusive. An empty day sets no bound. It requests one day at a
+// time, because three months of a busy host's records would exceed the timeout of one call.
 func (c *Client) Usage(ctx context.Context, since, until string) ([]Record, error) {
 	query := func(since, until string) string { return url.Values{"since": {since}, "until": {until}}.Encode() }
 	days, err := call[[]string](ctx, c, "GET", "/v1/usage/days?"+query(since, until), nil)
@@ -176,8 +176,8 @@ func (c *Client) Usage(ctx context.Context, since, until string) ([]Record, erro
 	return records, nil
 }
 
-// Stories returns, oldest first, those of a grant, allocation or container by the start of its ID, or
-// of a job, pod or container by its name.
+// Stories returns grant histories, oldest first. The name is a prefix of the ID of a grant, allocation or container, or
+// the name of a job, pod or container.
 func (c *Client) Stories(ctx context.Context, name string) ([]Story, error) {
 	return call[[]Story](ctx, c, "GET", "/v1/stories?"+url.Values{"name": {name}}.Encode(), nil)
 }

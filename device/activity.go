@@ -2,14 +2,14 @@ package device
 
 import "time"
 
-// Activity is the mean part of a device's time that one process had.
+// Activity is one process's mean utilization of a device.
 type Activity struct {
 	ComputePercent, EncoderPercent float64
 }
 
-// ActivityReader is a [Vendor] that can tell who keeps a device busy.
+// ActivityReader is a [Vendor] that reports utilization for each process.
 type ActivityReader interface {
-	// Activity covers the time since a moment, or as much of it as the driver remembers. Its keys are
-	// the driver's pids, and it leaves out idle processes.
+	// Activity returns the utilization since a given time, as far back as the driver keeps samples. Its keys are the
+	// pids that the driver reports. Idle processes are omitted.
 	Activity(d Device, since time.Time) (map[int]Activity, error)
 }

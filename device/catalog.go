@@ -5,15 +5,15 @@ import (
 	"strings"
 )
 
-// Model is what is known of a kind of card beyond what its driver says. Its keys are those of
-// TensorFusion's gpu-info file.
+// Model has the facts about a GPU model that its driver does not report. Its keys are those of TensorFusion's gpu-info
+// file.
 type Model struct {
 	// Alias is a short name.
 	Alias string `yaml:"model"`
 	// Name is the name that the driver reports.
 	Name   string `yaml:"fullModelName"`
 	Vendor string `yaml:"vendor"`
-	// CostPerHour is for the whole card.
+	// CostPerHour is for the whole GPU.
 	CostPerHour float64 `yaml:"costPerHour"`
 	// FP16TFLOPS is the tensor throughput without sparsity.
 	FP16TFLOPS float64 `yaml:"fp16TFlops"`
@@ -55,7 +55,7 @@ func (c Catalog) Find(name string) (Model, bool) {
 	return Model{}, false
 }
 
-// builtIn lists the nominal throughput of common cards. It has no prices: those are the owner's.
+// builtIn lists the nominal throughput of common GPUs. It has no prices, which only the administrator can set.
 func builtIn() Catalog {
 	gpu := func(name string, tflops float64) Model {
 		return Model{Name: name, Vendor: "NVIDIA", FP16TFLOPS: tflops}

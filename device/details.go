@@ -1,7 +1,7 @@
 package device
 
-// Details are the figures of a [Reading] that only the stats of [LayoutWhole] show. A figure that the
-// device cannot give is nil.
+// Details are the values of a [Reading] that only the stats of [LayoutWhole] show. A value that the device does not
+// report is nil.
 type Details struct {
 	// MemoryReservedBytes is what the driver keeps for itself.
 	MemoryReservedBytes      uint64  `json:"memory_reserved_bytes"`

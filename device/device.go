@@ -1,5 +1,5 @@
-// Package device describes accelerators, the rules that cut them into shares, and the edits that
-// give a tenant access to them. It does no I/O: each vendor's library is wrapped in a sub-package.
+// Package device describes accelerators, the rules that divide them into shares, and the edits that give a tenant
+// access to them. It does no I/O: each vendor's library is wrapped in a sub-package.
 package device
 
 import (
@@ -10,10 +10,10 @@ import (
 // Device is one GPU, MIG instance or NPU chip, as its vendor reports it.
 type Device struct {
 	UUID string `json:"uuid"`
-	// Index is the card's number in the vendor's tools. A card's MIG instances all have its index.
+	// Index is the GPU's number in the vendor's tools. A GPU's MIG instances all have its index.
 	Index  int    `json:"index"`
 	Vendor string `json:"vendor"`
-	// Model is the name that the driver gives the card.
+	// Model is the name that the driver gives the GPU.
 	Model string `json:"model"`
 	// Type is a second name for the model, by which requests may select it too.
 	Type string `json:"type,omitempty"`
@@ -23,32 +23,32 @@ type Device struct {
 	MemoryBytes uint64 `json:"memory_bytes"`
 	// UnifiedMemory means that the memory is the host's RAM. Such a device is offered only in [LayoutWhole].
 	UnifiedMemory bool `json:"unified_memory,omitempty"`
-	// ContextBytes is about what a process costs before it has allocated anything.
+	// ContextBytes is the approximate memory overhead of a process's context, before it has allocated anything.
 	ContextBytes      uint64 `json:"-"`
 	DriverVersion     string `json:"driver_version"`
 	ComputeCapability string `json:"compute_capability,omitempty"`
 	PCIBusID          string `json:"pci_bus_id,omitempty"`
-	// NUMANode is nil where the host does not say.
+	// NUMANode is nil if the host does not report it.
 	NUMANode *int `json:"numa_node,omitempty"`
-	// Links are the cards that NVLink joins to this one.
+	// Links are the GPUs that NVLink joins to this one.
 	Links Links `json:"links,omitempty"`
-	// Ratings are zero where the driver does not say.
+	// Ratings are zero if the driver does not report them.
 	Ratings Ratings `json:"ratings,omitzero"`
-	// MIG is nil for a whole card.
+	// MIG is nil for a whole GPU.
 	MIG *MIG `json:"mig,omitempty"`
-	// Slicing is nil for a device that the stub shares.
+	// Slicing is set if the hardware partitions the device. It is nil for a device that is shared through the stub.
 	Slicing *Slicing `json:"slicing,omitempty"`
-	// Ring is nil where any of the host's devices work together.
+	// Ring is nil if any combination of the host's devices can work together.
 	Ring *Ring `json:"ring,omitempty"`
 }
 
-// Ratings are the figures of a device that prorata only passes on. Of a MIG instance, all but the
-// first are its card's.
+// Ratings are static specifications of a device, which prorata only reports. For a MIG instance, all but
+// TotalMemoryBytes are those of its GPU.
 type Ratings struct {
 	// TotalMemoryBytes includes what the driver reserves.
 	TotalMemoryBytes uint64 `json:"total_memory_bytes,omitempty"`
 	BAR1Bytes        uint64 `json:"bar1_bytes,omitempty"`
-	// The power, the clocks and the link are the most that the card may reach.
+	// The power, the clocks and the PCIe link are the GPU's maximum values.
 	PowerWatts     int  `json:"power_watts,omitempty"`
 	CoreClockMHz   int  `json:"core_clock_mhz,omitempty"`
 	MemoryClockMHz int  `json:"memory_clock_mhz,omitempty"`
@@ -58,7 +58,7 @@ type Ratings struct {
 	Persistent     bool `json:"persistent,omitempty"`
 }
 
-// MIG places a device within its card.
+// MIG identifies a MIG instance within its physical GPU.
 type MIG struct {
 	CardUUID string `json:"card_uuid"`
 	// SharesMemory is set for one of several compute instances, which draw on the same memory.
@@ -66,11 +66,11 @@ type MIG struct {
 	// InstanceID is the GPU instance id: the GI column of nvidia-smi.
 	InstanceID int    `json:"instance_id"`
 	Profile    string `json:"profile"`
-	// Fraction is the part of the card's compute that the instance has.
+	// Fraction is the part of the GPU's compute that the instance has.
 	Fraction float64 `json:"fraction"`
 }
 
-// CardUUID returns the UUID of the physical card.
+// CardUUID returns the UUID of the physical GPU.
 func (d Device) CardUUID() string {
 	if d.MIG != nil {
 		return d.MIG.CardUUID
@@ -78,14 +78,14 @@ func (d Device) CardUUID() string {
 	return d.UUID
 }
 
-// IsWhole reports whether the hardware itself keeps a tenant to an amount of memory. The margin is
-// for what is lost in cutting a device into shares.
+// IsWhole reports whether an amount of memory is the whole device, so that the hardware itself enforces the limit. The
+// margin allows for the rounding when a device is divided into shares.
 func (d Device) IsWhole(memoryBytes uint64) bool {
 	const margin = 1 << 20
 	return memoryBytes+margin >= d.MemoryBytes && (d.MIG == nil || !d.MIG.SharesMemory)
 }
 
-// Label is the device's short name for people: "1", "npu1", or "1:9" for GPU instance 9 of card 1.
+// Label is the device's short name for people: "1", "npu1", or "1:9" for GPU instance 9 of GPU 1.
 func (d Device) Label() string {
 	if d.MIG != nil {
 		return fmt.Sprintf("%d:%d", d.Index, d.MIG.InstanceID)
@@ -98,7 +98,7 @@ func (d Device) String() string {
 	return fmt.Sprintf("device %s (%s)", d.Label(), d.Model)
 }
 
-// Reading is what a device is doing now. A figure that the device cannot give is nil.
+// Reading is a sample of a device's current state. A value that the device does not report is nil.
 type Reading struct {
 	MemoryUsedBytes    uint64 `json:"memory_used_bytes"`
 	UtilizationPercent *int   `json:"utilization_percent,omitempty"`
@@ -109,11 +109,11 @@ type Reading struct {
 	Details *Details `json:"details,omitempty"`
 }
 
-// Process is what a driver says of one process on a device.
+// Process is one process on a device, as the driver reports it.
 type Process struct {
-	// PID is the driver's number for it, which some drivers take from the process's own namespace.
+	// PID is the pid that the driver reports. Some drivers take it from the process's own pid namespace.
 	PID int
-	// MemoryBytes is zero where the driver does not say.
+	// MemoryBytes is zero if the driver does not report it.
 	MemoryBytes uint64
 }
 
@@ -129,8 +129,8 @@ type Vendor interface {
 	Discover() ([]Device, error)
 	// Probe reads a device. An error means that the device is unhealthy, and says why.
 	Probe(Device) (Reading, error)
-	// Prepare returns what a tenant needs of the vendor's driver to use a device. With an error it
-	// still returns what a tenant that shares the host's files needs.
+	// Prepare returns the driver files, device nodes and variables that a tenant needs to use a device. With an error
+	// it still returns the edits for a tenant that shares the host's file system.
 	Prepare(Device) (Edits, error)
 	// Processes lists the processes that have memory on a device.
 	Processes(Device) ([]Process, error)
@@ -138,9 +138,9 @@ type Vendor interface {
 	IsDriverFile(path string) bool
 }
 
-// Heir is a [Vendor] that can replace one of its kind which has older settings.
+// Heir is a [Vendor] that supports reloading: it can take over the open driver from an instance with older settings.
 type Heir interface {
-	// Inherit shares the driver that the other has open. It comes before any other call, and leaves
-	// the other working. The error says which setting cannot change while the driver is open.
+	// Inherit shares the driver that the older instance has open. It must precede any other call, and leaves the older
+	// instance working. The error names a setting that cannot change while the driver is open.
 	Inherit(Vendor) error
 }

@@ -8,14 +8,15 @@ import (
 )
 
 const (
-	// GrantsDir is where a tenant with mounts of its own has its grants' folders.
+	// GrantsDir is where the grants' directories are mounted for a tenant that has its own mount namespace.
 	GrantsDir = "/dev/.prorata"
-	// PreloadFile lists the libraries that glibc loads into every program.
+	// PreloadFile lists the libraries that glibc loads into every process.
 	PreloadFile = "/etc/ld.so.preload"
 )
 
-// Edits is what an entrance, such as the Nomad plugin, must change about a tenant for it to use a
-// grant. An entrance that shares the host's files ignores Mounts, Links and Nodes.
+// Edits are the changes that an integration, such as the Nomad plugin, must make to a tenant's environment so that it
+// can use a grant. They resemble CDI's container edits. If the tenant shares the host's file system, the integration
+// ignores Mounts, Links and Nodes.
 type Edits struct {
 	// Env holds variables to set.
 	Env map[string]string `json:"env,omitempty"`
@@ -24,32 +25,32 @@ type Edits struct {
 	// RuntimeEnv holds variables that keep a vendor's own container runtime from adding devices. They
 	// are for an OCI spec; Nomad gives some of them a meaning of its own.
 	RuntimeEnv map[string]string `json:"runtime_env,omitempty"`
-	// Lists names those of Env and HostEnv that hold comma-separated lists, which [Merge] joins.
+	// Lists names the variables in Env and HostEnv that hold comma-separated lists, which [Merge] joins.
 	Lists []string `json:"lists,omitempty"`
 	// HostEnv holds further variables for a tenant that sees all of the host's devices.
 	HostEnv map[string]string `json:"host_env,omitempty"`
-	// Preload lists libraries to preload. Their paths are valid on the host and behind Mounts.
+	// Preload lists libraries to preload. Their paths are valid both on the host and once Mounts are applied.
 	Preload []string `json:"preload,omitempty"`
-	// LibraryDirs and ProgramDirs are host folders to search first, for a driver that is not
+	// LibraryDirs and ProgramDirs are host directories to search first, for a driver that is not
 	// installed at the root of the host.
 	LibraryDirs []string `json:"library_dirs,omitempty"`
 	ProgramDirs []string `json:"program_dirs,omitempty"`
-	// CompatDirs are folders where an image may bring libraries of the driver. They come before the
-	// host's if they are of a later major version.
+	// CompatDirs are directories in which an image may have its own driver libraries, for CUDA forward compatibility.
+	// They take precedence over the host's if they have a higher major version.
 	CompatDirs []string `json:"compat_dirs,omitempty"`
-	// LibraryPath lists folders behind Mounts that the loader does not search by itself. They go at
-	// the end of a container's LD_LIBRARY_PATH.
+	// LibraryPath lists mounted directories that the loader does not search by default. They are appended to a
+	// container's LD_LIBRARY_PATH.
 	LibraryPath []string `json:"library_path,omitempty"`
 	// Mounts are to be made in this order.
 	Mounts []Mount `json:"mounts,omitempty"`
 	Links  []Link  `json:"links,omitempty"`
 	Nodes  []Node  `json:"nodes,omitempty"`
-	// Hidden has patterns of device nodes that the tenant must not have, except for Nodes. Where it is
-	// set, nothing else keeps the tenant to its grant.
+	// Hidden has glob patterns of device nodes that the tenant must not have, except for those in Nodes. Where it is
+	// set, hiding these nodes is the only thing that isolates the tenant.
 	Hidden []string `json:"hidden,omitempty"`
 }
 
-// Mount binds a file or folder of the host at Path.
+// Mount binds a file or directory of the host at Path.
 type Mount struct {
 	HostPath string `json:"host_path"`
 	Path     string `json:"path"`
@@ -77,7 +78,7 @@ func (e Edits) Hides(name string) bool {
 	return slices.ContainsFunc(e.Hidden, matches) && !slices.ContainsFunc(e.Nodes, func(node Node) bool { return node.Path == name })
 }
 
-// Merge returns the edits of all its arguments, in order and without repeats.
+// Merge returns the edits of all its arguments, in order and without duplicates.
 func Merge(all ...Edits) Edits {
 	merged := Edits{Env: map[string]string{}, RuntimeEnv: map[string]string{}}
 	for _, edits := range all {

@@ -2,7 +2,7 @@ package device
 
 import "time"
 
-// Action is what is done about a tenant that holds more memory than it was granted.
+// Action is what the enforcer does to a tenant that holds more memory than it was granted.
 type Action string
 
 // The actions, as the config file spells them.
@@ -17,6 +17,6 @@ type Enforcement struct {
 	Action Action
 	// Grace is how long a tenant may stay over its limit.
 	Grace time.Duration
-	// ToleranceBytes is for what a driver takes by itself, which no stub can refuse.
+	// ToleranceBytes allows for the memory that the driver allocates by itself, which the stub cannot refuse.
 	ToleranceBytes uint64
 }

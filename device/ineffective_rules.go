@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// ineffectiveRuleWarnings describes the rules that select other GPUs than they seem to, or that offer nothing.
-// NPUs are left out: a rule for every GPU does not hide one that names an NPU.
+// ineffectiveRuleWarnings describes the rules that select other GPUs than they seem to, or that offer no shares. NPUs
+// are left out, because a rule for every GPU does not shadow one that names an NPU.
 func (p Policy) ineffectiveRuleWarnings(devices []Device) (warnings []string) {
 	gpus := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return !d.HasStub() })
 	ruleIndex := map[string]int{} // the index of each GPU's rule, by UUID
@@ -61,8 +61,8 @@ func (r Rule) namesModels() bool { return len(r.UUIDs) == 0 && len(r.Models) > 0
 
 func (r Rule) matchesAll() bool { return len(r.MIGIDs) == 0 && !r.namesUUIDs() && !r.namesModels() }
 
-// shadows reports whether a later rule that matches the same GPU is at least as narrow. A broader one
-// is a fallback, which other hosts of a fleet may need.
+// shadows reports whether a later rule that matches the same GPU is at least as narrow as r. A broader one is a
+// fallback, which other hosts of a fleet may need.
 func (r Rule) shadows(later Rule) bool {
 	if later.namesUUIDs() {
 		return true

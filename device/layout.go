@@ -9,15 +9,15 @@ import (
 const (
 	// LayoutDevice makes each device a group, so Nomad chooses the device.
 	LayoutDevice = "device"
-	// LayoutPooled makes a host's like devices one group, and the hypervisor chooses among them.
+	// LayoutPooled makes a host's identical devices one group, and the hypervisor chooses among them.
 	LayoutPooled = "pooled"
 	// LayoutWhole offers devices undivided, as nomad-device-nvidia does: a group for each model, and
 	// in it an instance for each UUID.
 	LayoutWhole = "whole"
 )
 
-// poolName is the same for devices whose shares are alike. It leaves out the size of a share, which
-// changes a little with the driver.
+// poolName returns a name that is the same for devices with interchangeable shares. It leaves out the size of a share,
+// which varies slightly between driver versions.
 func poolName(d Device, s Sharing) string {
 	var profile string
 	if d.MIG != nil {
@@ -27,8 +27,8 @@ func poolName(d Device, s Sharing) string {
 	return fmt.Sprintf("pool-%x", sum[:4])
 }
 
-// Spread returns what a count of a pool's shares comes to: as few devices as can hold it, and as
-// many shares of each, rounded up.
+// Spread divides a count of a pool's shares over as few devices as can hold it. It returns the number of devices, and
+// the shares on each, rounded up.
 func (s Sharing) Spread(count int) (devices, shares int) {
 	devices = (count + s.Shares - 1) / s.Shares
 	return devices, (count + devices - 1) / devices

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Links is a set of the indices, below 64, of cards that a fast link joins to one. In JSON it is a list.
+// Links is a bit set of the GPUs, by index below 64, that a fast interconnect joins to one GPU. In JSON it is a list.
 type Links uint64
 
 // With returns the set with one more index.

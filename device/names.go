@@ -7,13 +7,13 @@ import (
 	"unicode"
 )
 
-// IsNamed reports whether a name is the UUID or the label of the device, or of its card.
+// IsNamed reports whether a name is the UUID or the label of the device, or of its GPU.
 func (d Device) IsNamed(name string) bool {
 	name = strings.TrimSpace(name)
 	return sameUUID(name, d.UUID) || strings.EqualFold(name, d.Label()) || d.CardIsNamed(name)
 }
 
-// CardIsNamed reports whether a name is the UUID or the index of a MIG instance's card.
+// CardIsNamed reports whether a name is the UUID or the index of a MIG instance's GPU.
 func (d Device) CardIsNamed(name string) bool {
 	name = strings.TrimSpace(name)
 	return d.MIG != nil && (sameUUID(name, d.MIG.CardUUID) || name == strconv.Itoa(d.Index))

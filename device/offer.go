@@ -24,7 +24,7 @@ func (a Amount) Plus(b Amount) Amount {
 	return Amount{a.MemoryBytes + b.MemoryBytes, a.Compute + b.Compute}
 }
 
-// Minus returns what is left of a after b, which is never less than nothing.
+// Minus returns a less b. Each field saturates at zero.
 func (a Amount) Minus(b Amount) Amount {
 	return Amount{a.MemoryBytes - min(a.MemoryBytes, b.MemoryBytes), a.Compute - min(a.Compute, b.Compute)}
 }
@@ -39,7 +39,7 @@ func (a Amount) ComputePercent() float64 {
 	return float64(a.Compute) * 100 / WholeCompute
 }
 
-// Sharing is how a device is cut. It is zero for a device that is not shared.
+// Sharing is how a device is divided into shares. It is zero for a device that is not shared.
 type Sharing struct {
 	// Resource is the "vendor/type" that jobs ask for.
 	Resource string `json:"resource,omitempty"`
@@ -47,7 +47,7 @@ type Sharing struct {
 	Shares         int    `json:"shares"`
 	ReservedShares int    `json:"reserved_shares,omitempty"`
 	ShareBytes     uint64 `json:"share_bytes"`
-	// Pool names the group of like devices that Nomad sees as one. It is empty in [LayoutDevice].
+	// Pool names the group of identical devices that Nomad sees as one. It is empty in [LayoutDevice].
 	Pool string `json:"pool,omitempty"`
 	// Whole means [LayoutWhole]: the device is one share, and that share's ID is its UUID.
 	Whole bool `json:"whole,omitempty"`
@@ -68,12 +68,12 @@ type Offer struct {
 	CordonReason string `json:"cordon_reason,omitempty"`
 }
 
-// IsOpen reports whether the device takes new grants.
+// IsOpen reports whether the device is schedulable: healthy and not cordoned.
 func (o Offer) IsOpen() bool {
 	return o.Healthy && !o.Cordoned
 }
 
-// CordonNotice is what people are told of a cordoned device.
+// CordonNotice returns the message that describes a cordoned device.
 func (o Offer) CordonNotice() string {
 	if o.CordonReason == "" {
 		return "cordoned"
@@ -85,7 +85,7 @@ func (o Offer) totalShares() uint64 {
 	return uint64(o.Shares + o.ReservedShares)
 }
 
-// Amount returns what n shares come to. Rounding is down, so all the shares together always fit.
+// Amount returns the memory and compute of n shares. It rounds down, so all the shares together always fit.
 func (o Offer) Amount(n int) Amount {
 	if n <= 0 || o.totalShares() == 0 {
 		return Amount{}
@@ -110,7 +110,7 @@ func (o Offer) SharesIn(a Amount) int {
 	return int(min(a.MemoryBytes/o.ShareBytes, ((a.Compute+1)*o.totalShares()-1)/WholeCompute, uint64(o.Shares)))
 }
 
-// Worth returns how many shares an amount keeps from others, by its memory or its compute.
+// Worth returns the size of an amount in shares, by its dominant resource: memory or compute, whichever is larger.
 func (o Offer) Worth(a Amount) float64 {
 	shares := float64(o.totalShares())
 	return min(max(float64(a.MemoryBytes)/float64(max(o.ShareBytes, 1)), float64(a.Compute)*shares/WholeCompute), shares)
@@ -127,15 +127,15 @@ func (o Offer) Proportional(memoryBytes uint64) Amount {
 	return Amount{memoryBytes, compute}
 }
 
-// The prefix is short because Nomad repeats it for every share. It covers the resource name and the
-// pool because Nomad's account does: under a new name, shares that are still held would look free.
+// shareIDPrefix is short, because Nomad stores it once for every share. It hashes the resource name and the pool,
+// because Nomad accounts for shares by those: under a new name, shares that are still held would look free.
 func (o Offer) shareIDPrefix() string {
 	sum := sha256.Sum256([]byte(o.UUID + " " + o.Resource + o.Pool))
 	return fmt.Sprintf("%x-", sum[:5])
 }
 
 // ShareIDs returns the tokens by which Nomad counts the device's shares. They stay the same across
-// restarts, upgrades and renumbered cards.
+// restarts, upgrades and renumbered GPUs.
 func (o Offer) ShareIDs() []string {
 	if o.Whole {
 		return []string{o.UUID}

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Ring places a device on a host where not just any devices work together.
+// Ring is a device's interconnect domain, on a host where only certain combinations of devices work together.
 type Ring struct {
 	// ID is the same for the devices that are linked, of which there are Size.
 	ID   int `json:"id"`
@@ -18,10 +18,10 @@ type Ring struct {
 	Counts []int `json:"counts"`
 }
 
-// ErrScattered means that enough devices may be free, but not where they work together.
+// ErrScattered means that the free devices are fragmented: there may be enough, but too few of them are linked.
 var ErrScattered = errors.New("too few linked devices are free")
 
-// Allows reports why a tenant cannot use so many devices, however many are free.
+// Allows returns an error if the topology does not let one tenant use count devices, however many are free.
 func (r *Ring) Allows(count int) error {
 	if r == nil || slices.Contains(r.Counts, count) {
 		return nil
@@ -30,8 +30,9 @@ func (r *Ring) Allows(count int) error {
 		count, strings.ReplaceAll(strings.Trim(fmt.Sprint(r.Counts), "[]"), " ", ", "))
 }
 
-// Together chooses whole devices from free ones, which all have a [Ring] of the same kind. It takes
-// as few rings as can hold them and as many from each, and leaves what is most useful to others.
+// Together chooses count whole devices from free ones, which must all have a [Ring] of the same kind. It uses as few
+// rings as possible, and takes the same number from each. Among those rings it picks the best fit, so that the
+// remaining devices are most useful to other tenants.
 func Together(free []Device, count int) ([]Device, error) {
 	if len(free) == 0 {
 		return nil, ErrScattered
@@ -51,7 +52,7 @@ func Together(free []Device, count int) ([]Device, error) {
 	if len(rings) < ringCount {
 		return nil, fmt.Errorf("%w: it takes %d ring(s) with %d free in each", ErrScattered, ringCount, perRing)
 	}
-	// Where three cannot work together, an odd one that is left over is of little use.
+	// Where three devices cannot work together, prefer a ring that is left with an even number.
 	oddLeftover := func(ring []Device) int {
 		if kind.Size > 2 && kind.Allows(3) != nil {
 			return (len(ring) - perRing) % 2

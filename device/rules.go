@@ -17,29 +17,29 @@ const (
 	DefaultShares = 100
 	// MaxShares is the most shares that a device may have. Nomad keeps a record of each.
 	MaxShares = 10_000
-	// NotMIG stands for a whole card in [Rule.MIGIDs].
+	// NotMIG stands for a whole GPU in [Rule.MIGIDs].
 	NotMIG = -1
 )
 
-// Rule says which devices to share, and how to cut them. It is an entry of the config file's
-// deviceSharing list, which also takes MortalGPU's spellings of the keys.
+// Rule says which devices to share, and how to divide them. It is an entry of the config file's deviceSharing list,
+// which also accepts MortalGPU's spellings of the keys.
 type Rule struct {
-	// UUIDs selects devices by their own UUID or their card's; "*" selects all. If it is set,
+	// UUIDs selects devices by their own UUID or their GPU's; "*" selects all. If it is set,
 	// Models is ignored.
 	UUIDs []string `yaml:"uuid" file:"blank"`
-	// Models selects devices by the name that the driver gives their card.
+	// Models selects devices by the name that the driver gives their GPU.
 	Models []string `yaml:"modelName" file:"blank"`
 	// MIGIDs narrows the selection to these GPU instance ids.
 	MIGIDs []int `yaml:"migid" file:"blank"`
 	// Resource is the "vendor/type" that jobs ask for. The default is the device's vendor and "share".
 	Resource string `yaml:"resourceName"`
-	// Shares cuts a device into this many shares. If it is set, ChunkMiB is ignored.
+	// Shares divides a device into this many shares. If it is set, ChunkMiB is ignored.
 	Shares uint64 `yaml:"metagpusPerGpu" file:"key=sharesPerGpu;excludes=metagpusPerGpuMemoryChunkMB"`
-	// ShareSize cuts a device into as many shares of this size as fit. It has a unit, as in "1GiB".
+	// ShareSize divides a device into as many shares of this size as fit. It has a unit, as in "1GiB".
 	ShareSize string `yaml:"shareSize,omitempty"`
 	// ChunkMiB is ShareSize in MiB, as MortalGPU spells it.
 	ChunkMiB uint64 `yaml:"metagpusPerGpuMemoryChunkMB" file:"unlisted"`
-	// Reserved shares are given to nobody.
+	// Reserved is the number of shares that are never granted.
 	Reserved uint64 `yaml:"reservedChunks" file:"key=reservedShares"`
 	// Layout is [LayoutDevice], the default, [LayoutPooled] or [LayoutWhole].
 	Layout string `yaml:"layout"`
@@ -47,12 +47,13 @@ type Rule struct {
 	Source string `yaml:"-" file:"position"`
 }
 
-// resourcePattern is compiled on first use, as a container waits for two programs that import this package.
+// resourcePattern is compiled on first use, because the wrapper and the hook import this package, and their start-up
+// time delays every container.
 var resourcePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}/[A-Za-z0-9][\w.-]{0,62}$`)
 })
 
-// Validate reports what is wrong with the rule whatever device it meets.
+// Validate reports the errors in a rule that do not depend on the device.
 func (r Rule) Validate() error {
 	hasSize := r.ShareSize != "" || r.ChunkMiB > 0
 	switch {
@@ -112,7 +113,7 @@ func (r Rule) Matches(d Device) bool {
 	return len(r.Models) == 0 || slices.Contains(r.Models, d.Model)
 }
 
-// Cut divides a device by the rule.
+// Cut divides a device into shares by the rule.
 func (r Rule) Cut(d Device) (Sharing, error) {
 	if r.isWhole() && d.Slicing != nil {
 		return Sharing{}, fmt.Errorf("layout whole is for GPUs; a job gets all of %s by asking for all its shares", d)
@@ -153,12 +154,11 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	return sharing, nil
 }
 
-// Policy is an administrator's settings for a host's devices. The zero value cuts every device
-// into [DefaultShares].
+// Policy is an administrator's settings for a host's devices. The zero value divides every device into [DefaultShares].
 type Policy struct {
 	// Rules are tried in order. If there are any, a device that matches none is left alone.
 	Rules []Rule
-	// Catalog adds to the built-in table of models, and overrides it with each figure that is not zero.
+	// Catalog adds to the built-in table of models. Each value that is not zero overrides the built-in one.
 	Catalog Catalog
 	// Ignored devices are left alone, whatever the rules say.
 	Ignored UUIDs

@@ -111,7 +111,7 @@ func TestSharesAlwaysAddUp(t *testing.T) {
 func TestShareIDsAreStable(t *testing.T) {
 	offer, _ := device.Policy{}.Offer(newGPU(1024))
 	ids := offer.ShareIDs()
-	// Nomad's account is by these IDs. If they change, running tasks' shares look free.
+	// Nomad accounts for shares by these IDs. If they change, running tasks' shares look free.
 	if ids[7] != "c6eaf9b69d-0007" || len(ids) != 100 || !slices.IsSorted(ids) || !offer.HasShareIDs(ids) {
 		t.Fatalf("the IDs are %v", ids)
 	}

@@ -8,16 +8,16 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
-// Slicing describes a device whose hardware makes slices of fixed sizes, such as an NPU. Its
-// tenants get one slice or all of it, and no stub. Its vendor is a [Slicer].
+// Slicing describes hardware partitioning: a device, such as an NPU, that makes slices of fixed sizes. A tenant gets
+// one slice or the whole device, and runs without the stub. The device's vendor is a [Slicer].
 type Slicing struct {
-	// Shares is the whole device, in a unit such that slices whose shares fit can all be made.
+	// Shares is the size of the whole device. The unit is chosen so that any slices whose shares fit can coexist.
 	Shares int `json:"shares"`
 	// Templates come smallest first. With none, the device is only given whole.
 	Templates []Template `json:"templates"`
-	// NominalBytes is the size that the device is sold as, and the most that may be asked of it.
+	// NominalBytes is the device's advertised memory size, and the largest request that is accepted.
 	NominalBytes uint64 `json:"nominal_bytes"`
-	// IDs are the numbers that slices can be given, in the order in which to take them.
+	// IDs are the IDs that new slices may get, in order of preference.
 	IDs []int `json:"-"`
 }
 
@@ -29,19 +29,19 @@ type Template struct {
 	Amount
 }
 
-// Slice is a part of a device that exists in the hardware, whoever made it.
+// Slice is a hardware partition that exists on a device, whether or not prorata created it.
 type Slice struct {
-	// ID is unique on the host, and used again once the slice is gone.
+	// ID is unique on the host, and may be reused once the slice is destroyed.
 	ID       int    `json:"id"`
 	Template string `json:"template"`
-	// Shares is how much of the device it keeps from others.
+	// Shares is how much of the device's capacity the slice consumes.
 	Shares int `json:"shares"`
 }
 
-// Slicer is what a [Vendor] must also be if its devices have a [Slicing]. It keeps no record of
-// whose a slice is. Calls for one device are made one at a time, and all but SliceEdits may hang.
+// Slicer manages hardware partitions. A [Vendor] whose devices have a [Slicing] must implement it. It does not track
+// who owns a slice. Calls for one device are serialized, and all but SliceEdits may hang.
 type Slicer interface {
-	// Slices lists all that a device has.
+	// Slices lists all of a device's slices.
 	Slices(Device) ([]Slice, error)
 	// CreateSlice makes a slice with the given ID. After an error the slice may exist or not.
 	CreateSlice(Device, Slice) error
@@ -51,8 +51,8 @@ type Slicer interface {
 	SliceEdits(d Device, whole Edits, slice Slice) Edits
 }
 
-// HasStub reports whether the device's tenants run under the stub. Without it there are no compute
-// turns or limits, and a grant cannot be resized or frozen.
+// HasStub reports whether the device's tenants run under the stub. Without it there is no time-slicing and no compute
+// limit, and a grant cannot be resized or frozen.
 func (d Device) HasStub() bool { return d.Slicing == nil }
 
 // Sizes returns all that can be granted of a sliced device: its templates, then the whole.
@@ -80,8 +80,8 @@ func (d Device) SizeOf(shares int) (Template, error) {
 	return Template{}, fmt.Errorf("%d share(s) fit no template of a %s; the counts that do are %s", shares, d.Model, strings.Join(counts, ", "))
 }
 
-// SizeFor returns the smallest size of a sliced device that holds an amount. Between the device's
-// usable and nominal memory that is the whole device, though it has less.
+// SizeFor returns the smallest size of a sliced device that holds an amount. An amount between the device's usable and
+// nominal memory gets the whole device, although that has less memory than was requested.
 func (d Device) SizeFor(minimum Amount) (Template, error) {
 	sizes := d.Sizes()
 	if at := slices.IndexFunc(sizes, func(size Template) bool { return size.Holds(minimum) }); at >= 0 {
@@ -97,8 +97,8 @@ func (d Device) SizeFor(minimum Amount) (Template, error) {
 	return sizes[len(sizes)-1], nil
 }
 
-// Cost returns what a size takes from the device's capacity. The compute is that of its shares, so
-// that the ledger's account and Nomad's are the same.
+// Cost returns what a size takes from the device's capacity. The compute is that of its shares, so that the ledger's
+// accounting agrees with Nomad's.
 func (o Offer) Cost(size Template) Amount {
 	return Amount{size.MemoryBytes, o.Amount(size.Shares).Compute}
 }
@@ -111,8 +111,8 @@ func (t Template) String() string {
 	return t.Name + ", " + bytesize.Format(t.MemoryBytes)
 }
 
-// partitionRule returns the rule for a sliced device, whose templates decide its shares. Rules are written
-// for GPUs, so only one that names the device has a say in the rest.
+// partitionRule returns the rule for a sliced device, whose templates determine its shares. Rules are written for GPUs,
+// so the other settings are taken only from a rule that names the device explicitly.
 func (p Policy) partitionRule(d Device) Rule {
 	rule := Rule{Source: "the device's templates"}
 	for _, r := range p.Rules {

@@ -12,7 +12,7 @@ import (
 // MIG instances.
 type UUIDs []string
 
-// Validate reports an entry that can be no UUID, such as an index.
+// Validate reports an entry that cannot be a UUID, such as an index.
 func (list UUIDs) Validate() error {
 	for _, uuid := range list {
 		if strings.Count(uuid, "-") < 4 || strings.ContainsAny(uuid, " \t\n,") {

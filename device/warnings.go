@@ -133,8 +133,8 @@ var withoutSXM = sync.OnceValue(func() *strings.Replacer {
 	return strings.NewReplacer("sxm2", " ", "sxm3", " ", "sxm4", " ", "sxm5", " ", "sxm6", " ", "sxm", " ")
 })
 
-// resemblesModel reports whether a name is the device's model in short, in other punctuation, as a
-// pattern or as a data sheet has it.
+// resemblesModel reports whether a name is a near miss for the device's model: an abbreviation, a variant in
+// punctuation, a glob pattern, or the name on a data sheet.
 func (d Device) resemblesModel(name string) bool {
 	words := strings.ToLower(strings.ReplaceAll(name, "*", " "))
 	if !d.IsModel("PCIe") && !d.IsModel("NVL") {

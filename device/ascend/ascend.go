@@ -35,7 +35,7 @@ type Vendor struct {
 	*driver
 }
 
-// driver is what a vendor passes on to its heir.
+// driver is the state that Inherit hands to a new Vendor on a reload.
 type driver struct {
 	mu  sync.Mutex
 	lib *library // nil until DCMI has started
@@ -54,7 +54,7 @@ func (v *Vendor) Inherit(older device.Vendor) error {
 		return errors.New("ascendDriverRoot cannot change while the driver is open")
 	}
 	v.driver = other.driver
-	for uuid, found := range other.chips.Range { // one that does not answer now is still a device
+	for uuid, found := range other.chips.Range { // keep a chip even if it does not respond now
 		v.chips.Store(uuid, found)
 	}
 	return nil
@@ -65,7 +65,7 @@ func (*Vendor) Name() string { return "huawei" }
 
 func (v *Vendor) path(name string) string { return filepath.Join(v.options.Root, name) }
 
-// library starts DCMI. After a failure it tries again next time, as the driver may come later.
+// library initializes DCMI. A failure is retried at the next call, because the driver may be loaded later.
 func (v *Vendor) library() (*library, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -105,7 +105,7 @@ func (v *Vendor) load() (library, error) {
 	return library{}, fmt.Errorf("%w: %s was not found", device.ErrNoDriver, name)
 }
 
-// chip is what discovery has found of a device.
+// chip is what discovery has found out about a device.
 type chip struct {
 	address
 	logicID int

@@ -7,7 +7,7 @@ package ascend
 #include <stdlib.h>
 #include "dcmi.h"
 
-// Each function is looked up as it is called, so a driver that lacks one still serves the rest.
+// Each function is resolved when it is called, so the other functions still work with a driver that lacks one.
 #define MISSING 1
 #define UNWRAP(...) __VA_ARGS__
 #define CALLER(name, parameters, arguments) \
@@ -22,7 +22,7 @@ static int call_dcmi_init(void *library) {
 	return function ? function() : MISSING;
 }
 
-// The loader's complaint is the thread's, and a goroutine may move between two calls.
+// dlerror is thread-local, and a goroutine may change threads between two cgo calls, so both are made in this one.
 static void *load(const char *path, char *complaint, size_t size) {
 	void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 	if (!library)
@@ -76,7 +76,7 @@ func unsupported(err error) bool {
 	return errors.Is(err, errMissing) || errors.Is(err, errNotSupported)
 }
 
-// goString reads a field that need not end in a zero.
+// goString converts a fixed-size C field that need not be NUL-terminated.
 func goString(field []C.char) string {
 	value, _, _ := strings.Cut(C.GoStringN(&field[0], C.int(len(field))), "\x00")
 	return value
@@ -104,7 +104,7 @@ func (l library) driverVersion() string {
 	return goString(version[:])
 }
 
-// isVMMode reports whether the host's vNPUs are of a kind that containers cannot use.
+// isVMMode reports whether the host's vNPUs are set up for virtual machines, in which case containers cannot use them.
 func (l library) isVMMode() bool {
 	var mode C.int
 	return C.call_dcmi_get_vdevice_mode(l.handle, &mode) == C.DCMI_OK && mode == C.DCMI_VM_MODE
@@ -123,7 +123,7 @@ func (l library) cards() (ids []int, err error) {
 	return ids, err
 }
 
-// clampList does not trust a count to be within the room that the driver was given.
+// clampList returns the first count elements. It does not trust the driver's count to lie within the buffer.
 func clampList[T any](list []T, count C.int) []T {
 	return list[:min(max(int(count), 0), len(list))]
 }
@@ -138,7 +138,7 @@ func (l library) chips(card int) (chips []address, err error) {
 	return chips, err
 }
 
-// address is how DCMI's calls name a chip.
+// address identifies a chip in DCMI's calls.
 type address struct {
 	lib        unsafe.Pointer
 	card, chip C.int
@@ -169,7 +169,7 @@ func (a address) uuid() (string, error) {
 	return fmt.Sprintf("%08X-%08X-%08X-%08X-%08X", w[0], w[1], w[2], w[3], w[4]), err
 }
 
-// busID is empty if the driver does not say.
+// busID returns the PCI address, or "" if the driver does not report it.
 func (a address) busID() string {
 	var info C.struct_dcmi_pcie_info
 	if C.call_dcmi_get_device_pcie_info_v2(a.lib, a.card, a.chip, &info) != C.DCMI_OK {
@@ -205,7 +205,7 @@ func (a address) alarm() (level uint32, faults []uint32, err error) {
 	return uint32(health), faults, nil
 }
 
-// gauges returns nil for each figure that the chip cannot give.
+// gauges returns nil for each value that the chip does not report.
 func (a address) gauges() (percent, celsius, watts *int) {
 	var load C.uint32_t
 	var temperature, deciwatts C.int
@@ -221,10 +221,10 @@ func (a address) gauges() (percent, celsius, watts *int) {
 	return percent, celsius, watts
 }
 
-// processes returns bytes by the host's pid.
+// processes returns the bytes that each process holds, by its pid on the host.
 func (a address) processes() (map[int]uint64, error) {
 	var count C.int
-	// The call takes no length, so it gets room to spare.
+	// The call takes no buffer length, so the buffer is much larger than DCMI_MAX_PROCESSES.
 	var list [16 * C.DCMI_MAX_PROCESSES]C.struct_dcmi_process
 	err := check(C.call_dcmi_get_device_resource_info(a.lib, a.card, a.chip, &list[0], &count))
 	held := map[int]uint64{}

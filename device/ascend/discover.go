@@ -93,7 +93,7 @@ func (v *Vendor) describe(a address) (device.Device, error) {
 	return d, nil
 }
 
-// configWarnings says where the host will not do what its owner may expect.
+// configWarnings describes the host's settings that will not have the effect that an administrator may expect.
 func (v *Vendor) configWarnings(devices []device.Device, wholeOnly bool) (configWarnings []error) {
 	if wholeOnly {
 		configWarnings = append(configWarnings, errors.New("vNPUs are set up for virtual machines, so chips are only given whole; run `npu-smi set -t vnpu-mode -d 0`"))

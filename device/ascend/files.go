@@ -12,7 +12,7 @@ import (
 const (
 	managerNode = "/dev/davinci_manager"
 
-	// Huawei's container runtime obeys these, whoever has set them.
+	// Huawei's container runtime acts on these variables, whoever has set them.
 	visibleDevices = "ASCEND_VISIBLE_DEVICES"
 	runtimeOptions = "ASCEND_RUNTIME_OPTIONS"
 	vnpuSpecs      = "ASCEND_VNPU_SPECS"
@@ -74,13 +74,13 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 	return edits, nil
 }
 
-// SliceEdits gives a tenant a vNPU without its chip. The variables are such that Huawei's runtime, if
-// it runs too, adds the same device and creates nothing.
+// SliceEdits gives a tenant a vNPU without access to its chip. The variables are chosen so that Huawei's runtime, if it
+// also runs, adds the same device and creates no vNPU of its own.
 func (v *Vendor) SliceEdits(d device.Device, whole device.Edits, slice device.Slice) device.Edits {
 	edits := whole
 	edits.Env = map[string]string{visibleDevices: fmt.Sprint(slice.ID), runtimeOptions: "VIRTUAL", vnpuSpecs: slice.Template}
 	edits.Nodes = slices.DeleteFunc(slices.Clone(whole.Nodes), func(node device.Node) bool { return node.Path == chipNode(d.Index) })
-	// The driver looks for a vNPU under the name of a chip.
+	// In the container, the driver expects a vNPU's node to have the name of a chip's node.
 	edits.Nodes = append(edits.Nodes, device.Node{HostPath: v.path(vnpuNode(slice.ID)), Path: chipNode(slice.ID)})
 	return edits
 }

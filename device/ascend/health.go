@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// Probe reads a chip. It is unhealthy for as long as any alarm is active, and no longer.
+// Probe reads a chip. The chip is unhealthy exactly while an alarm is active.
 func (v *Vendor) Probe(d device.Device) (reading device.Reading, err error) {
 	c := v.chip(d)
 	level, faults, err := c.alarm()
@@ -39,8 +39,8 @@ func describeAlarm(level uint32, faults []uint32) error {
 	return fmt.Errorf("it has a %s alarm, with fault code %s", kinds[level], strings.Trim(fmt.Sprintf("%08X", faults), "[]"))
 }
 
-// Processes lists the processes on a chip and its vNPUs. Nothing depends on them for isolation, so a
-// driver that cannot say has none.
+// Processes lists the processes on a chip and its vNPUs. Isolation does not depend on this list, so it is empty if the
+// driver does not support the query.
 func (v *Vendor) Processes(d device.Device) (processes []device.Process, err error) {
 	held, err := v.chip(d).processes()
 	if unsupported(err) {

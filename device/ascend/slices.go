@@ -13,8 +13,8 @@ import (
 // nodeTimeout is how long a new vNPU's device node may take to appear.
 const nodeTimeout = 2 * time.Second
 
-// Slices lists a chip's vNPUs. Whether one is "used by a container" is not asked: the driver says no
-// until its tenant first touches it.
+// Slices lists a chip's vNPUs. It ignores the driver's "used by a container" flag, which stays false until the tenant
+// first opens the vNPU.
 func (v *Vendor) Slices(d device.Device) (list []device.Slice, err error) {
 	c := v.chip(d)
 	ids, err := c.vnpuIDs()
@@ -33,12 +33,12 @@ func (v *Vendor) Slices(d device.Device) (list []device.Slice, err error) {
 	return list, nil
 }
 
-// CreateSlice makes a vNPU, and checks that it is what the table promised.
+// CreateSlice creates a vNPU, and checks that it has the size that the table states.
 func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
 	c := v.chip(d)
 	id, err := c.create(slice.ID, slice.Template)
 	switch {
-	case errors.Is(err, errBadArgument): // the driver's answer to a full chip too
+	case errors.Is(err, errBadArgument): // the driver also returns this when the chip is full
 		left := "an unknown part"
 		if free, err := c.free(); err == nil {
 			left = fmt.Sprintf("%d AI cores and %d AI CPUs", free.cores, free.cpus)
@@ -47,7 +47,7 @@ func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
 			"compare %s with `npu-smi info -t template-info`", slice.Template, err, left, c.table.Source)
 	case err != nil:
 		return fmt.Errorf("create a vNPU of template %s: %w", slice.Template, err)
-	case id != slice.ID: // no record has this id, so nobody else would destroy it
+	case id != slice.ID: // the journal does not have this id, so nothing else would destroy the vNPU
 		return errors.Join(fmt.Errorf("the driver made vNPU %d when asked for %d", id, slice.ID), c.destroy(id))
 	}
 	if err := c.verify(slice); err != nil {
@@ -60,7 +60,7 @@ func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
 	}
 }
 
-// verify catches a name that stands for another size on this driver than in the table.
+// verify detects a template whose size on this driver differs from its size in the table.
 func (c chip) verify(slice device.Slice) error {
 	_, actual, err := c.vnpu(slice.ID)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// Activity averages the driver's samples of each process. A card in MIG mode has none.
+// Activity averages the driver's samples of each process. A GPU in MIG mode has none.
 func (v *Vendor) Activity(d device.Device, since time.Time) (map[int]device.Activity, error) {
 	lib, err := v.library()
 	if err != nil {
@@ -41,8 +41,8 @@ func (v *Vendor) Activity(d device.Device, since time.Time) (map[int]device.Acti
 	return activity, nil
 }
 
-// processSamples survives a process that wakes between go-nvml's two calls, the one for the number of
-// samples and the one for the samples: go-nvml then slices past the end of its buffer.
+// processSamples recovers from a panic in go-nvml, which queries the number of samples and then the samples. If a
+// process becomes active between the two calls, go-nvml slices past the end of its buffer.
 func processSamples(handle nvml.Device, sinceMicroseconds uint64) (samples []nvml.ProcessUtilizationSample, result nvml.Return) {
 	defer func() {
 		if recover() != nil {

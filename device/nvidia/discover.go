@@ -11,10 +11,10 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// contextBytes is a round figure: a context's real cost varies with the card and the driver.
+// contextBytes is an estimate: a context's real overhead varies with the GPU and the driver.
 const contextBytes = 512 << 20
 
-// Discover lists the cards, with each card in MIG mode replaced by its instances.
+// Discover lists the GPUs, with each GPU in MIG mode replaced by its instances.
 func (v *Vendor) Discover() ([]device.Device, error) {
 	lib, err := v.library()
 	if err != nil {
@@ -84,7 +84,7 @@ func (v *Vendor) discoverGPU(lib nvml.Interface, gpu device.Device) ([]device.De
 	return []device.Device{gpu}, watchErr
 }
 
-// numaNodeOf returns the one node that a card is close to, if there is just one.
+// numaNodeOf returns the one node that a GPU is close to, if there is just one.
 func numaNodeOf(lib nvml.Interface, handle nvml.Device) *int {
 	if !hasSymbol(lib, "nvmlDeviceGetMemoryAffinity") {
 		return nil
@@ -96,9 +96,9 @@ func numaNodeOf(lib nvml.Interface, handle nvml.Device) *int {
 	return new(bits.TrailingZeros(mask[0]))
 }
 
-// discoverInstances also puts the instances' handles in found.
+// discoverInstances lists a GPU's MIG instances, and adds their handles to found.
 func discoverInstances(lib nvml.Interface, gpuHandle nvml.Device, gpu device.Device, found map[string]nvml.Device) ([]device.Device, error) {
-	// A card has room for as many instances as it has slices of compute.
+	// A GPU has room for as many instances as it has slices of compute.
 	computeSlices, result := gpuHandle.GetMaxMigDeviceCount()
 	if result != nvml.SUCCESS {
 		return nil, fmt.Errorf("list its MIG instances: %w", result)

@@ -18,12 +18,12 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// noDevices is what a tenant's CUDA_VISIBLE_DEVICES starts as. Only the stub can undo it, so a
-// tenant that loses the stub loses its GPU too. See stub/cuda/visible_devices.h.
+// noDevices is the initial value of a tenant's CUDA_VISIBLE_DEVICES. Only the stub replaces it, so this fails closed: a
+// tenant that runs without the stub sees no GPU. See stub/cuda/visible_devices.h.
 const noDevices = "prorata-stub-not-loaded"
 
-// Prepare finds the driver's libraries, programs and device nodes for a device. It asks the toolkit's
-// library, and failing that reads the CDI spec that the toolkit has left on the host.
+// Prepare finds the driver's libraries, binaries and device nodes for a device. It generates CDI edits with the
+// container toolkit's library, and falls back to the CDI spec that the toolkit has written on the host.
 func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 	host := device.Edits{
 		Env:        map[string]string{"CUDA_VISIBLE_DEVICES": noDevices, "PRORATA_DEVICES": ""},
@@ -66,8 +66,8 @@ func (v *Vendor) DaemonSockets() []string {
 	return paths
 }
 
-// loadUnifiedMemory makes sure of /dev/nvidia-uvm. CUDA needs it, and creates it on first use, which
-// an isolated task cannot do.
+// loadUnifiedMemory creates /dev/nvidia-uvm if it is missing. CUDA needs it and creates it on first use, which an
+// isolated task cannot do.
 func (v *Vendor) loadUnifiedMemory() error {
 	if _, err := os.Stat(filepath.Join(v.root, "dev/nvidia-uvm")); err == nil {
 		return nil
@@ -121,14 +121,14 @@ func (v *Vendor) readSpec(uuid string) ([]specs.ContainerEdits, error) {
 	return []specs.ContainerEdits{d.GetSpec().ContainerEdits, d.ContainerEdits}, nil
 }
 
-// fromCDI keeps the files, links and nodes. It drops the variables, since NVIDIA_VISIBLE_DEVICES
-// makes Nomad's docker driver switch runtimes, and the hooks, since entrances run none.
+// fromCDI keeps the files, links and nodes. It drops the variables, because NVIDIA_VISIBLE_DEVICES makes Nomad's docker
+// driver switch runtimes, and the hooks, because the integrations run none.
 func fromCDI(all ...specs.ContainerEdits) device.Edits {
 	var edits device.Edits
 	for _, source := range all {
 		for _, mount := range source.Mounts {
 			if mount.HostPath == os.DevNull {
-				continue // a message to NVIDIA's runtime, and no file of the driver
+				continue // such a mount is a signal to NVIDIA's runtime, and not a driver file
 			}
 			edits.Mounts = append(edits.Mounts, device.Mount{
 				HostPath: mount.HostPath, Path: mount.ContainerPath, ReadOnly: slices.Contains(mount.Options, "ro"),
@@ -155,7 +155,7 @@ func fromCDI(all ...specs.ContainerEdits) device.Edits {
 	return edits
 }
 
-// withSonames links each library's SONAME to it, which a spec from an older toolkit leaves to ldconfig.
+// withSonames adds a symbolic link for each library's SONAME. Specs from older toolkits leave that to ldconfig.
 func withSonames(edits device.Edits) device.Edits {
 	for _, mount := range edits.Mounts {
 		dir, name := filepath.Split(mount.Path)

@@ -9,10 +9,10 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// handles keeps what discovery has found. NVML's look-up by UUID will not do: it may fail for every
-// card while any one is lost.
+// handles caches the NVML handles that discovery has found. NVML's lookup by UUID is not usable, because it may fail
+// for every GPU while any one of them is lost.
 type handles struct {
-	byGPU sync.Map // of the handles of a card's devices, by UUID
+	byGPU sync.Map // of the handles of a GPU's devices, by UUID
 }
 
 func (h *handles) replace(gpuUUID string, devices map[string]nvml.Device) {

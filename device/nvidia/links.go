@@ -6,8 +6,8 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// findLinks notes which whole cards reach each other over NVLink, directly or through a switch, as
-// `nvidia-smi topo -p2p n` shows. A pair that the driver says nothing of counts as not linked.
+// findLinks records which whole GPUs reach each other over NVLink, directly or through a switch, as `nvidia-smi topo
+// -p2p n` shows. A pair for which the query fails counts as not linked.
 func (v *Vendor) findLinks(lib nvml.Interface, devices []device.Device) {
 	if !hasSymbol(lib, "nvmlDeviceGetP2PStatus") {
 		return

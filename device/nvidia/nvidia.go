@@ -19,9 +19,9 @@ import (
 type Options struct {
 	// Root is the absolute path under which the driver is installed. The default is "/".
 	Root string
-	// IgnoredXIDs do not make a device unhealthy, just as those that applications cause do not.
+	// IgnoredXIDs do not make a device unhealthy. XIDs that applications cause are always ignored.
 	IgnoredXIDs []uint64
-	// XIDFile, if set, keeps the XIDs that have been seen for the next vendor that is given it.
+	// XIDFile, if set, persists the XIDs that have been seen, so that a later Vendor with the same file has them.
 	XIDFile string
 }
 
@@ -33,7 +33,7 @@ type Vendor struct {
 	*driver
 }
 
-// driver is what a vendor passes on to its heir.
+// driver is the state that Inherit hands to a new Vendor on a reload.
 type driver struct {
 	xids    *xidLog
 	handles handles
@@ -64,7 +64,7 @@ func (v *Vendor) Inherit(older device.Vendor) error {
 // Name returns "nvidia".
 func (*Vendor) Name() string { return "nvidia" }
 
-// library starts NVML. After a failure it tries again next time, as the driver may come later.
+// library initializes NVML. A failure is retried at the next call, because the driver may be loaded later.
 func (v *Vendor) library() (nvml.Interface, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -107,7 +107,7 @@ func hasSymbol(lib nvml.Interface, symbol string) bool {
 	return lib.Extensions().LookupSymbol(symbol) == nil
 }
 
-// queryErrors keeps the first failure in a run of NVML calls.
+// queryErrors keeps the first error of a sequence of NVML calls.
 type queryErrors struct{ err error }
 
 func (q *queryErrors) check(what string, result nvml.Return) {
@@ -123,7 +123,7 @@ func memoryOf(lib nvml.Interface, handle nvml.Device) (usable, used uint64, resu
 			return memory.Total - memory.Reserved, memory.Used, nvml.SUCCESS
 		}
 	}
-	// An older driver does not say what it reserves.
+	// An older driver does not report its reserved memory.
 	memory, result := handle.GetMemoryInfo()
 	if result == nvml.ERROR_NOT_SUPPORTED {
 		return hostMemory()
@@ -131,7 +131,7 @@ func memoryOf(lib nvml.Interface, handle nvml.Device) (usable, used uint64, resu
 	return memory.Total, memory.Used, result
 }
 
-// nopLogger drops the toolkit's log, which warns of each optional file that a driver lacks.
+// nopLogger discards the toolkit's log, which warns of each optional file that a driver lacks.
 type nopLogger struct{}
 
 func (nopLogger) Tracef(string, ...any)   {}

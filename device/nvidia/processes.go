@@ -12,10 +12,10 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// notAvailable is NVML's figure for a process whose memory it does not know.
+// notAvailable is the value that NVML reports for a process whose memory it does not know.
 const notAvailable = math.MaxUint64
 
-// Processes lists the compute and graphics processes of a card or of one MIG instance.
+// Processes lists the compute and graphics processes of a GPU or of one MIG instance.
 func (v *Vendor) Processes(d device.Device) ([]device.Process, error) {
 	lib, err := v.library()
 	if err != nil {
@@ -40,7 +40,7 @@ func (v *Vendor) Processes(d device.Device) ([]device.Process, error) {
 	return append(compute, graphics...), nil
 }
 
-// listProcesses calls the newest version of a list that the driver has, which go-nvml has chosen.
+// listProcesses calls list if the driver exports any version of the named function. go-nvml picks the newest.
 func listProcesses(lib nvml.Interface, name string, list func() ([]nvml.ProcessInfo, nvml.Return)) ([]device.Process, error) {
 	if !hasSymbol(lib, name+"_v3") && !hasSymbol(lib, name+"_v2") && !hasSymbol(lib, name) {
 		return nil, nil
@@ -61,8 +61,8 @@ func listProcesses(lib nvml.Interface, name string, list func() ([]nvml.ProcessI
 	return processes, nil
 }
 
-// IsDriverFile knows the device nodes, which every context maps, and the CUDA library by its
-// versioned name. The stub's name has no version.
+// IsDriverFile matches the device nodes, which every context maps, and the CUDA library by its versioned name. The
+// stub's name has no version, so it does not match.
 func (*Vendor) IsDriverFile(path string) bool {
 	return strings.HasPrefix(path, "/dev/nvidia") || strings.HasPrefix(filepath.Base(path), "libcuda.so.")
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// optionalQuery returns what a query answers, or zero if the driver or the card lacks it.
+// optionalQuery returns a query's result, or zero if the driver or the GPU does not support it.
 func optionalQuery[T any](lib nvml.Interface, symbol string, query func() (T, nvml.Return)) (zero T) {
 	if hasSymbol(lib, symbol) {
 		if value, result := query(); result == nvml.SUCCESS {

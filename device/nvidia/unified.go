@@ -12,7 +12,7 @@ func hasUnifiedMemory(handle nvml.Device) bool {
 	return result == nvml.ERROR_NOT_SUPPORTED
 }
 
-// hostMemory answers the memory query for such a GPU.
+// hostMemory reports the host's RAM, in place of the memory query of a GPU with unified memory.
 func hostMemory() (total, used uint64, result nvml.Return) {
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {

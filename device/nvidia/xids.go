@@ -14,26 +14,25 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
-// applicationXIDs are raised by a faulty program, and say nothing of the card: a graphics engine
-// exception, a page fault, a stopped or cleaned-up channel, a decoder exception, a switch timeout.
+// applicationXIDs are caused by a faulty application, and do not indicate a faulty GPU: a graphics engine exception, a
+// page fault, a stopped or cleaned-up channel, a decoder exception, and a context switch timeout.
 func applicationXIDs() []uint64 { return []uint64{13, 31, 43, 45, 68, 109} }
 
 // wholeGPU is NVML's GPU instance id in an event that is not confined to one instance.
 const wholeGPU = math.MaxUint32
 
-// xidLog remembers the XIDs of each card and MIG instance.
+// xidLog remembers the XIDs of each GPU and MIG instance.
 type xidLog struct {
 	file string // may be empty
 
-	// driver is held during calls on the event set. It is only ever tried, so that one hung call
-	// holds up nobody.
+	// driver is held during calls on the event set. It is only taken with TryLock, so a hung call blocks no other.
 	driver sync.Mutex
 	events nvml.EventSet
-	gpus   map[nvml.Device]string // the UUIDs of the cards in the set
+	gpus   map[nvml.Device]string // the UUIDs of the GPUs in the set
 
 	mu   sync.Mutex
-	seen []xid // in order, each once
-	// unsaved means that the file lacks some of them.
+	seen []xid // in order of arrival, without duplicates
+	// unsaved means that the file lacks some of the XIDs in seen.
 	unsaved bool
 }
 
@@ -43,7 +42,7 @@ type xid struct {
 	Number   uint64 `json:"xid"`
 }
 
-// newXIDLog starts empty if the file cannot be read: a card that is still at fault will say so again.
+// newXIDLog starts empty if the file cannot be read. A GPU that is still faulty will raise its XID again.
 func newXIDLog(file string) *xidLog {
 	l := &xidLog{file: file, gpus: map[nvml.Device]string{}}
 	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &l.seen) != nil {
@@ -52,7 +51,7 @@ func newXIDLog(file string) *xidLog {
 	return l
 }
 
-// watch adds a card to the event set. If the set is busy, the next discovery does it.
+// watch adds a GPU to the event set. If the set is busy, the next discovery does it.
 func (l *xidLog) watch(lib nvml.Interface, handle nvml.Device, uuid string) error {
 	if !l.driver.TryLock() {
 		return nil
@@ -75,7 +74,7 @@ func (l *xidLog) watch(lib nvml.Interface, handle nvml.Device, uuid string) erro
 	return nil
 }
 
-// drain records the events that are waiting, up to a number that ends a flood of them.
+// drain records the pending events. It reads at most 1,000, so that a flood of events cannot block it.
 func (l *xidLog) drain() {
 	if !l.driver.TryLock() {
 		return
@@ -101,8 +100,8 @@ func (l *xidLog) record(event xid) {
 	l.seen, l.unsaved = append(l.seen, event), l.file != ""
 }
 
-// save writes the file if it is out of date. What a full disk refuses is tried again at the next probe. The caller
-// holds l.mu.
+// save writes the file if it is out of date. A failed write, as on a full disk, is retried at the next probe. The
+// caller holds l.mu.
 func (l *xidLog) save() {
 	if !l.unsaved {
 		return

@@ -1,5 +1,5 @@
-// Package vnpu knows how Ascend chips are cut into vNPUs: the tables of templates, what each
-// template really gives, and which chips work together. It does no I/O.
+// Package vnpu knows how Ascend chips are partitioned into vNPUs: the tables of templates, the real size of each
+// template, and which chips work together. It does no I/O.
 package vnpu
 
 import (
@@ -48,7 +48,7 @@ type Chip struct {
 	_ struct{} `file:"ignore=resourceName,resourceMemoryName,resourceCoreName,memoryFactor,runtimeClassName,overwriteEnv"`
 }
 
-// Template is a size of vNPU that the driver knows by name. The name says nothing sure of the size.
+// Template is a vNPU size that the driver knows by name. The name is not a reliable guide to the size.
 type Template struct {
 	Name string `yaml:"name"`
 	// Memory is nominal. Usable is what a tenant gets, and is worked out if it is not given.

@@ -7,7 +7,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// maxShares ends the search for a unit. Any unit is safe; a poor one only packs fewer vNPUs.
+// maxShares bounds the search for a number of shares. Any number is safe; a poor one only packs fewer vNPUs.
 const maxShares = 240
 
 // Layout is a chip as it is offered.
@@ -23,10 +23,10 @@ type fraction struct{ part, of uint64 }
 
 func (f fraction) compare(g fraction) int { return cmp.Compare(f.part*g.of, g.part*f.of) }
 
-// toShares returns the fraction in a number of shares, rounded up.
+// toShares converts the fraction to shares of a chip that has the given number, rounded up.
 func (f fraction) toShares(shares int) int { return int((f.part*uint64(shares) + f.of - 1) / f.of) }
 
-// largest passes over fractions of a total that is not known.
+// largest returns the largest fraction, and skips those whose total is unknown.
 func largest(fractions ...fraction) fraction {
 	result := fraction{0, 1}
 	for _, f := range fractions {
@@ -37,10 +37,10 @@ func largest(fractions ...fraction) fraction {
 	return result
 }
 
-// Layout cuts a chip whose driver reports so much memory.
+// Layout divides a chip into shares, given the memory that its driver reports.
 //
-// A template costs the largest of its parts of the chip's memory, AI cores and AI CPUs, rounded up
-// to shares. So vNPUs whose shares fit the chip fit it in all three.
+// A template is charged for its dominant resource: the largest of its fractions of the chip's memory, AI cores and AI
+// CPUs, rounded up to shares. So vNPUs whose shares fit on the chip also fit in all three resources.
 func (c Chip) Layout(memoryMiB uint64) Layout {
 	allocatable := min(memoryMiB, cmp.Or(c.Allocatable, memoryMiB))
 	nominal := max(cmp.Or(c.Capacity, memoryMiB), allocatable)
@@ -76,8 +76,8 @@ func (c Chip) Layout(memoryMiB uint64) Layout {
 	return l
 }
 
-// isExactUnit reports whether a unit fits as many of each template as the chip does, and tells templates
-// of different cost from each other and from the whole.
+// isExactUnit reports whether a number of shares admits as many of each template as the chip does, and gives different
+// share counts to templates of different cost and to the whole chip.
 func isExactUnit(shares int, costs []fraction) bool {
 	for _, cost := range costs {
 		count := cost.toShares(shares)

@@ -48,7 +48,7 @@ func TestLayouts(t *testing.T) {
 		{Config{}, "910B4-1", 65536, "vir05_1c_16g 1=15360, vir10_3c_32g 2=30720, 4=65536"},
 		{Config{}, "Ascend910", 65536, "vir05_1c_16g 1=15360, vir10_3c_32g 2=30720, 4=65536"},
 		{Config{}, "910B5", 65536, "1=65536"},
-		// A table's nominal sizes give way to the real ones, and its gaps are filled.
+		// The real sizes replace a table's nominal ones, and missing values come from the built-in table.
 		{nominal, "310P3", 21527, "vir01 1=2690, vir02 2=5000, vir04 4=10763, 7=21527"},
 		{nominal, "910A", 32768, "vir02 1=2048, vir16 8=16384, 14=32768"},
 		// There are cores and memory for eight of the smallest, but AI CPUs for six.

@@ -8,8 +8,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/nearmiss"
 )
 
-// builtIn has the figures of Huawei's driver. It lacks vir03_1c_8g, which HAMi lists for the 910B2
-// and that driver does not.
+// builtIn has the sizes that Huawei's driver reports. It lacks vir03_1c_8g, which HAMi lists for the 910B2 and that
+// driver does not.
 func builtIn() []Chip {
 	template := func(name string, memory, cores, cpus uint64) Template {
 		return Template{Name: name, Memory: memory, AICores: cores, AICPUs: cpus}

@@ -7,10 +7,10 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// Seat is where a chip sits in its server.
+// Seat is a chip's position in its server's topology.
 type Seat struct {
 	PhysicalID int
-	// Card is the id of its card, which has CardChips.
+	// Card is the id of the chip's card, and CardChips the number of chips on that card.
 	Card, CardChips int
 	// Highest is the highest physical id of the server.
 	Highest int
@@ -33,7 +33,7 @@ func (c Chip) Ring(s Seat) *device.Ring {
 	return nil
 }
 
-// allowedCounts returns every number up to one, and from there the even ones up to another.
+// allowedCounts returns every number up to allUpTo, and from there the even numbers up to evenUpTo.
 func allowedCounts(allUpTo, evenUpTo int) (list []int) {
 	for count := 1; count <= evenUpTo; count++ {
 		if count <= allUpTo || count%2 == 0 {
@@ -43,9 +43,8 @@ func allowedCounts(allUpTo, evenUpTo int) (list []int) {
 	return list
 }
 
-// IDs returns the ids that prorata gives the chip's vNPUs. They run downward because the driver's own
-// choice is the lowest that is free: a vNPU made by hand then does not get one that we have noted
-// down and not yet used.
+// IDs returns the ids that prorata gives the chip's vNPUs, highest first. The driver's default is the lowest free id,
+// so a vNPU that is created by hand does not take an id that prorata has journalled and not yet used.
 func (c Chip) IDs(physicalID int) []int {
 	ids := make([]int, 8) // all that a 310P has
 	if firstGeneration.MatchString(c.Name) {
