@@ -1,8 +1,8 @@
-// Package hooks is the OCI hook. By itself it gets a container its grant and mounts all that it needs,
-// a GPU's nodes aside. After the shim or the wrapper, it does the part that depends on the image.
+// Package hooks is the OCI hook. On its own, it reserves a container's grant and mounts everything that the container
+// needs, except a GPU's device nodes. After the shim or the wrapper, it does only the part that depends on the image.
 //
-// It runs nothing from the image, and takes nothing to mount from the image, its variables or its
-// annotations: that all comes from the hypervisor.
+// It executes nothing from the image. What it mounts comes only from the hypervisor, and never from the image, its
+// variables or its annotations.
 package hooks
 
 import (
@@ -27,7 +27,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
-// doneFile shows a hook that is listed twice that it has already run.
+// doneFile marks a container as configured, so that a hook which is listed twice does its work once.
 const doneFile = ocispec.OwnDir + "/done"
 
 // Run does a stage's work for the container whose state is in input. An error must stop the container.
@@ -42,7 +42,7 @@ func Run(ctx context.Context, hypervisor *api.Client, stage string, input io.Rea
 	if stage == "poststop" {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		_ = hypervisor.Sweep(ctx) // only a notice: the hypervisor sees for itself which containers have died
+		_ = hypervisor.Sweep(ctx) // best effort: the hypervisor also detects exited containers by itself
 		return nil
 	}
 	spec, err := ocispec.Load(state.Bundle)
@@ -60,7 +60,7 @@ func Run(ctx context.Context, hypervisor *api.Client, stage string, input io.Rea
 	if err := claim.CheckVariables(spec); err != nil {
 		return err
 	}
-	// Until it is bound, a new grant ends with this process.
+	// A new grant belongs to this process until it is bound, so it ends if the hook fails.
 	return rootfs.Enter(state.Pid, ocispec.RootOf(state.Bundle, spec), ocispec.OwnDir, func(root *rootfs.Root) error {
 		return configure(ctx, claim, root, spec, state.Pid)
 	})
@@ -76,7 +76,7 @@ func readState(stage string, input io.Reader) (state specs.State, err error) {
 	case !filepath.IsAbs(state.Bundle):
 		return state, errors.New("its bundle is not an absolute path")
 	case stage == "createContainer":
-		state.Pid = 0 // runtimes disagree on it; the hook is in the container already, as a child of its process
+		state.Pid = 0 // runtimes disagree on the pid here, and the hook is already in the container's namespaces
 	case state.Pid <= 0:
 		return state, errors.New("it has no pid")
 	}
@@ -106,7 +106,8 @@ func configure(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, sp
 	if len(edits.Preload) > 0 {
 		warnings = libcWarnings(root, spec.Process)
 	}
-	// The hypervisor writes its ledger meanwhile. If this fails, the container dies and its grant with it.
+	// Bind concurrently, so that the hypervisor's ledger write overlaps the mounts. If either fails, the container
+	// exits, which ends its grant.
 	bound := make(chan error)
 	go func() { bound <- claim.Bind(ctx, pid, warnings) }()
 	if err = inject(root, spec, edits); err != nil {
@@ -119,8 +120,8 @@ func configure(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, sp
 	return root.Create(doneFile, nil)
 }
 
-// writeWarnings writes warnings to the container's standard error, as runtimes drop that of a hook which
-// succeeds. It may fail: the warnings are in the hypervisor's status too.
+// writeWarnings writes to the container's standard error, because runtimes discard that of a hook which succeeds. It is
+// best effort, since the warnings are also in the hypervisor's status.
 func writeWarnings(pid int, warnings []string) {
 	if len(warnings) == 0 {
 		return

@@ -18,13 +18,13 @@ import (
 
 const (
 	maxPreloadBytes = 64 << 10
-	// maxNames bounds the listing of a folder that is the image's to fill.
+	// maxNames bounds the listing of a directory whose content the image controls.
 	maxNames = 4096
 )
 
-// inject gives a container whatever of its edits it still lacks.
+// inject applies those edits that a container does not have yet.
 func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
-	// An image is refused before anything is done to it.
+	// Read and check the image's files first, so that an image that is rejected has not been modified.
 	var preload []byte
 	if len(edits.Preload) > 0 {
 		var err error
@@ -38,7 +38,7 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 	}
 
 	for _, mount := range edits.Mounts {
-		// A grant's writable file shows through its read-only folder, and still needs a mount.
+		// A grant's writable file is already visible through its read-only directory, but needs a mount of its own.
 		if root.IsHostFile(mount.HostPath, mount.Path) && (mount.ReadOnly || root.IsMountPoint(mount.Path)) {
 			continue
 		}
@@ -55,7 +55,7 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 		return err
 	}
 	for _, library := range edits.Preload {
-		// The loader would say so too, but then run the program without it.
+		// The loader would only print a warning, and then run the process without the library.
 		if info, err := root.Stat(library); err != nil || info.Mode()&0o004 == 0 || !isLibrary(root, library) {
 			return fmt.Errorf("the host's %s is not a library that every user can read; install prorata again", path.Base(library))
 		}
@@ -77,11 +77,11 @@ func preloadList(root *rootfs.Root, libraries []string) ([]byte, error) {
 	return append([]byte(strings.Join(libraries, "\n")+"\n"), imageList...), nil
 }
 
-// makeLink replaces nothing. Where an image has a stale link or an empty file, as one that was committed
-// with a driver does, the link's file is mounted over it.
+// makeLink creates a symbolic link, and never replaces a file. If the image has a stale link or an empty file there, as
+// an image that was committed with a driver does, the link's target is mounted over it.
 func makeLink(root *rootfs.Root, link device.Link, all []device.Link) error {
 	final := link.Path
-	for range all { // no chain is longer, unless it is a loop
+	for range all { // follow the chain, which has at most len(all) links unless it is a loop
 		if at := slices.IndexFunc(all, func(l device.Link) bool { return l.Path == final }); at >= 0 {
 			if final = all[at].Target; !path.IsAbs(final) {
 				final = path.Join(path.Dir(all[at].Path), final)
@@ -101,7 +101,7 @@ func makeLink(root *rootfs.Root, link device.Link, all []device.Link) error {
 	return root.Rebind(final, link.Path)
 }
 
-// deviceNumbers lists the character devices in a container's /dev and the folders right below it.
+// deviceNumbers lists the character devices in a container's /dev and the directories right below it.
 func deviceNumbers(root *rootfs.Root) (numbers []uint64) {
 	var visit func(dir string, depth int)
 	visit = func(dir string, depth int) {

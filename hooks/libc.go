@@ -13,7 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
-// abi is how an architecture shows in an image's files.
+// abi has the values that identify a CPU architecture in an image's files.
 type abi struct {
 	machine                 uint16
 	cacheFlags              uint32
@@ -35,12 +35,12 @@ func isLibrary(root *rootfs.Root, name string) bool {
 		binary.NativeEndian.Uint16(header[machineAt:]) == nativeABI().machine
 }
 
-// libcWarnings reports an image whose programs will not read the preload list.
+// libcWarnings warns of an image whose executables will not read the preload list, because they do not use glibc.
 func libcWarnings(root *rootfs.Root, process *specs.Process) []string {
 	const outcome = ", so the stub cannot limit its programs and only the enforcer holds them to the share; " +
 		"the GPU's driver needs glibc too, so use an image that is built on it"
 	hasGlibc := isLibrary(root, nativeABI().glibcLoader)
-	// Either library can be installed beside the other, so the programs decide.
+	// Both C libraries may be installed, so check which one the executables use.
 	if needsMusl(root, "/bin/sh") || needsMusl(root, findCommand(root, process)) || (!hasGlibc && isLibrary(root, nativeABI().muslLoader)) {
 		return []string{"the container's image is built on musl" + outcome}
 	} else if !hasGlibc {
@@ -49,7 +49,7 @@ func libcWarnings(root *rootfs.Root, process *specs.Process) []string {
 	return nil
 }
 
-// needsMusl looks for the name of a program's loader, which linkers put right after its headers.
+// needsMusl looks for musl's loader in an executable's PT_INTERP string, which linkers put right after the headers.
 func needsMusl(root *rootfs.Root, executable string) bool {
 	head, _ := root.ReadPrefix(executable, 2048)
 	return bytes.HasPrefix(head, []byte("\x7fELF")) && bytes.Contains(head, []byte("/ld-musl-"))

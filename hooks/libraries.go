@@ -30,8 +30,8 @@ func readCache(root *rootfs.Root) ([]byte, error) {
 	return data, nil
 }
 
-// extendCache puts the driver's libraries in the linker cache, ahead of any that the image has by the
-// same names, unless those are of a later driver.
+// extendCache adds the driver's libraries to the linker cache. They take precedence over libraries of the same names in
+// the image, unless those belong to a newer driver.
 func extendCache(root *rootfs.Root, spec *specs.Spec, old []byte, edits device.Edits) error {
 	var names []string
 	for _, mount := range edits.Mounts {
@@ -54,7 +54,8 @@ func extendCache(root *rootfs.Root, spec *specs.Spec, old []byte, edits device.E
 		return nil
 	}
 
-	// ldconfig cannot replace a mount. It may run in a writable root, or in a vendor's hook after this one.
+	// ldconfig cannot replace a mount point, so write a real file if it may run later: in a writable root, or in a
+	// vendor's hook after this one.
 	mayChange := !spec.Root.Readonly || (spec.Hooks != nil && len(spec.Hooks.CreateContainer) > 0)
 	if !mayChange || !root.Replace(cacheFile, cache) {
 		return root.MountContent(cacheFile, cache)
@@ -65,11 +66,11 @@ func extendCache(root *rootfs.Root, spec *specs.Spec, old []byte, edits device.E
 			dirs = append(dirs, dir)
 		}
 	}
-	root.Replace(confFile, []byte(strings.Join(dirs, "\n")+"\n")) // an image without the folder does not read it
+	root.Replace(confFile, []byte(strings.Join(dirs, "\n")+"\n")) // an image without the directory does not read it
 	return nil
 }
 
-// entriesFor picks the libraries of this machine's kind out of some paths.
+// entriesFor returns cache entries for those paths that are shared libraries of the native architecture.
 func entriesFor(root *rootfs.Root, paths []string) (entries []ldcache.Entry) {
 	for _, file := range paths {
 		name := path.Base(file)
@@ -80,8 +81,8 @@ func entriesFor(root *rootfs.Root, paths []string) (entries []ldcache.Entry) {
 	return entries
 }
 
-// newerDriverLibraries returns the libraries of a driver that the image brings, if it is of a later major version
-// than the host's: all of those in a folder meant for that, and elsewhere those that its cache has.
+// newerDriverLibraries returns the image's own driver libraries, if they have a higher major version than the host's.
+// It takes all libraries from a forward-compatibility directory, or otherwise those that the image's cache lists.
 func newerDriverLibraries(root *rootfs.Root, driver, imageEntries []ldcache.Entry, compatDirs []string) (entries []ldcache.Entry) {
 	majors, names, newer := map[string]int{}, map[string]bool{}, map[string]bool{}
 	for _, entry := range driver {
@@ -115,7 +116,8 @@ func newerDriverLibraries(root *rootfs.Root, driver, imageEntries []ldcache.Entr
 	return entries
 }
 
-// cutVersion splits a name such as libcuda.so.580.65.06. A SONAME, with its one number, is none.
+// cutVersion splits a name such as libcuda.so.580.65.06 into its stem and major version. It rejects a SONAME such as
+// libcuda.so.1, whose one number is not a driver version.
 func cutVersion(name string) (stem string, major int, ok bool) {
 	stem, version, _ := strings.Cut(name, ".so.")
 	first, _, dotted := strings.Cut(version, ".")

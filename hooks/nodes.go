@@ -20,8 +20,8 @@ import (
 
 const useTheShim = "use the shim or prorata-runtime"
 
-// restrictDeviceNodes leaves a container with just the granted nodes, where nothing else holds it to its grant.
-// No other runtime can supply them, since a slice's node is as new as its grant.
+// restrictDeviceNodes ensures that a container has exactly the granted device nodes, where those are its only
+// isolation. The hook must create them: a slice's node is created with its grant, so no runtime can have added it.
 func restrictDeviceNodes(root *rootfs.Root, spec *specs.Spec, pid int, edits device.Edits) error {
 	if len(edits.Hidden) == 0 {
 		return nil
@@ -63,7 +63,7 @@ func addDeviceNode(root *rootfs.Root, spec *specs.Spec, pid int, name string, d 
 	return root.MakeNode(name, number)
 }
 
-// allowInCgroup adds a rule to a container's control group, which only the first version of them lets a hook do.
+// allowInCgroup adds a rule to a container's device cgroup. A hook can do that only under cgroup v1.
 func allowInCgroup(pid int, d specs.LinuxDevice) error {
 	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 
 const maxInputBytes = 10 << 20
 
-// parseStart returns what the arguments of a start action say, and false for any other action.
+// parseStart parses the arguments of the shim's start action. It returns false for any other action.
 func parseStart(args []string) (*bootstrap.BootstrapParams, bool) {
 	params := &bootstrap.BootstrapParams{ContainerdTtrpcAddress: os.Getenv("TTRPC_ADDRESS"), LogLevel: bootstrap.LogLevel_LOG_LEVEL_INFO}
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
@@ -40,9 +40,9 @@ func parseStart(args []string) (*bootstrap.BootstrapParams, bool) {
 	return params, true
 }
 
-// startForOldDaemon starts the shim for a containerd before 2.3, which sends only options where later
-// ones send all parameters, and reads back a bare address. For a later one it leaves the input to be
-// read again, and returns false.
+// startForOldDaemon starts the shim for a containerd before 2.3, which sends only the runtime options on standard
+// input, and expects a bare address in reply. If a newer containerd has sent its bootstrap parameters instead, it
+// restores standard input and returns false.
 func startForOldDaemon(ctx context.Context, manager shim.Shim, params *bootstrap.BootstrapParams) (handled bool, err error) {
 	input, err := io.ReadAll(io.LimitReader(os.Stdin, maxInputBytes))
 	if err != nil {

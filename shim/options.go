@@ -17,7 +17,7 @@ import (
 
 const maxOptionsBytes = 1 << 20
 
-// isGeneric tells the options that CRI sends to a runtime whose type it does not know.
+// isGeneric reports whether options have the generic type that CRI sends to a runtime whose type it does not know.
 func isGeneric(raw *anypb.Any) bool {
 	return strings.HasSuffix(raw.GetTypeUrl(), "runtimeoptions.v1.Options")
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/prorata-gpu/prorata/shim/internal/bundle"
 )
 
-// service is runc's task service with three calls extended. It releases nothing when a container ends:
-// the hypervisor watches the container itself, so a shim that is killed loses no grant.
+// service is runc's task service with Create, Exec and Delete extended. It releases nothing when a container exits: the
+// hypervisor watches the container itself, so killing the shim does not leak or end a grant.
 type service struct {
 	taskapi.TTRPCTaskService
 	socket  string
@@ -58,7 +58,8 @@ func translateOptions(r *taskapi.CreateTaskRequest) error {
 	if err != nil {
 		return err
 	}
-	// containerd 1.6 drops a runtime's options table, but only systemd names a cgroup slice:prefix:name.
+	// containerd 1.6 drops a runtime's options table, so infer SystemdCgroup from the path: only systemd's has the form
+	// slice:prefix:name.
 	if spec.Linux != nil {
 		if parts := strings.Split(spec.Linux.CgroupsPath, ":"); len(parts) == 3 && strings.HasSuffix(parts[0], ".slice") {
 			options.SystemdCgroup = true

@@ -1,5 +1,5 @@
-// Package shim is a containerd runtime: containerd's own runc shim, with each bundle rewritten for its
-// grants on the way in. One binary serves containerd from 1.6 on.
+// Package shim is a containerd runtime. It wraps containerd's own runc shim, and rewrites each bundle for its grants
+// before the container is created. One binary supports containerd 1.6 and later.
 package shim
 
 import (
@@ -59,7 +59,7 @@ func newService(ic *plugin.InitContext, socket string) (*service, error) {
 	return &service{TTRPCTaskService: runc, socket: socket}, err
 }
 
-// versionedManager is runc's manager under our version.
+// versionedManager is runc's shim manager, which reports prorata's version.
 type versionedManager struct {
 	shim.Shim
 	version string

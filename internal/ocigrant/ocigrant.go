@@ -15,10 +15,10 @@ import (
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
-// retryTimeout lets a container start while the hypervisor restarts.
+// retryTimeout is how long calls are retried, so that a container can start while the hypervisor restarts.
 const retryTimeout = 3 * time.Second
 
-// Claim is a container's way to its grants.
+// Claim is a container's request for a GPU: existing grants, a new grant, or a remote worker.
 type Claim struct {
 	hypervisor *api.Client
 	request    *api.Request
@@ -27,8 +27,8 @@ type Claim struct {
 	worker     string // the address of a worker whose GPU is used in place of any grant
 }
 
-// New returns the claim that a spec makes, or nil if it makes none, and does not call the hypervisor.
-// Grants that a container has been handed come before its annotations, so that it is charged once.
+// New returns the claim that a spec makes, or nil if it makes none. It does not call the hypervisor. Grants that the
+// container has already been given take precedence over its annotations, so that it is charged once.
 func New(hypervisor *api.Client, id string, spec *specs.Spec) (*Claim, error) {
 	if ocispec.IsSandbox(spec) {
 		return nil, nil
@@ -52,8 +52,8 @@ func New(hypervisor *api.Client, id string, spec *specs.Spec) (*Claim, error) {
 // NeedsNewGrant reports whether the claim is for a new grant.
 func (c *Claim) NeedsNewGrant() bool { return c.request != nil }
 
-// Acquire returns what the container is to get. A new grant is on one of the devices that the numbers
-// lead to, if any do. It belongs to the calling process until [Claim.Bind].
+// Acquire reserves a grant if one is needed, and returns the container's provision. If deviceNumbers belong to some of
+// the host's devices, a new grant is placed on one of those. It belongs to the calling process until [Claim.Bind].
 func (c *Claim) Acquire(ctx context.Context, deviceNumbers []uint64) (provision api.Provision, err error) {
 	if c.worker != "" {
 		return remoteProvision(c.worker)
@@ -89,15 +89,15 @@ func (c *Claim) Bind(ctx context.Context, pid int, warnings []string) error {
 	return withRetry(ctx, func() error { return c.hypervisor.Bind(ctx, c.binding) })
 }
 
-// Release gives back a grant that was made for a container which will not start. If it cannot, the
-// grant ends with the calling process.
+// Release ends a grant that was made for a container which will not start. If that fails, the grant ends when the
+// calling process exits.
 func (c *Claim) Release(ctx context.Context) {
 	if c.grantID != "" {
 		_ = c.hypervisor.Release(context.WithoutCancel(ctx), c.grantID)
 	}
 }
 
-// withRetry repeats only a call that cannot have been heard.
+// withRetry retries a call only if the connection failed, so that no request can be delivered twice.
 func withRetry(ctx context.Context, call func() error) error {
 	for deadline := time.Now().Add(retryTimeout); ; {
 		err := call()

@@ -15,7 +15,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/remote"
 )
 
-// remoteProvision needs no hypervisor: a machine with no GPU has none.
+// remoteProvision builds the edits for a remote GPU locally, because a machine with no GPU has no hypervisor.
 func remoteProvision(address string) (api.Provision, error) {
 	tree, err := install.Find()
 	if err != nil {
@@ -33,8 +33,8 @@ func remoteProvision(address string) (api.Provision, error) {
 	return api.Provision{Edits: edits}, nil
 }
 
-// CheckVariables is for the hook, which cannot set a variable, and so needs the container to have
-// those without which it could not reach its worker.
+// CheckVariables checks that the container has the variables that it needs to reach its worker. It is for the hook,
+// which cannot set variables.
 func (c *Claim) CheckVariables(spec *specs.Spec) error {
 	if c.worker == "" {
 		return nil

@@ -1,5 +1,5 @@
-// Package ociimage finds the variables of a container's image. An engine merges them with the container's
-// own before it writes the spec, and tells a runtime neither the image nor its own address, so they are read
+// Package ociimage finds the environment variables of a container's image. An engine merges them with the container's
+// own before it writes the spec, and passes neither the image nor its own API address to the runtime. So they are read
 // from the engine's storage.
 package ociimage
 

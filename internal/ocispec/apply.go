@@ -13,8 +13,8 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// OwnDir holds prorata's own files in a container. It is in the container's /dev, so that none of
-// them shows in the image, and its dot keeps the stub from taking it for a grant.
+// OwnDir holds prorata's own files in a container. It is under the container's /dev, so that a committed image includes
+// none of them. The leading dot keeps the stub from treating it as a grant's directory.
 const OwnDir = device.GrantsDir + "/.lib"
 
 // Host is what [Apply] needs to know of the machine.
@@ -29,7 +29,7 @@ type Host struct {
 	Node func(path string) (specs.LinuxDevice, error)
 }
 
-// Apply gives a container its grants: their variables, folders, libraries and device nodes, and no
+// Apply gives a container its grants: their variables, directories, libraries and device nodes, and no
 // other device of theirs. What depends on the image, which an engine may not have mounted yet, is left
 // to the hook that Apply adds: the preload list, links and the linker cache.
 func Apply(spec *specs.Spec, p api.Provision, host Host) error {
@@ -72,8 +72,8 @@ func Check(spec *specs.Spec, edits device.Edits) error {
 	return nil
 }
 
-// RelocatePreload moves the preloaded libraries to [OwnDir], and drops the preload list, which would hide the
-// image's.
+// RelocatePreload moves the preloaded libraries to [OwnDir]. It also drops the mount of the preload list, which would
+// hide the image's own.
 func RelocatePreload(edits device.Edits) device.Edits {
 	mounts, preload := edits.Mounts, edits.Preload
 	edits.Mounts, edits.Preload = nil, nil
@@ -101,7 +101,8 @@ func applyMounts(spec *specs.Spec, edits device.Edits) {
 			}
 		}
 	}
-	// Nomad's plugin has the same files mounted in its own way, until a client restart loses them.
+	// Nomad's plugin mounts the same files in its own way, but a restart of the client loses those mounts. Remove them,
+	// and add ours below.
 	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool {
 		target := destination(m)
 		return within(target, device.GrantsDir) ||
@@ -111,7 +112,7 @@ func applyMounts(spec *specs.Spec, edits device.Edits) {
 			})
 	})
 	for _, mount := range RelocatePreload(edits).Mounts {
-		// Where the runtime may be unable to make a mount point, the hook can.
+		// The runtime may be unable to create a mount point in a read-only directory, so leave these to the hook.
 		if !within(mount.Path, device.GrantsDir) && isReadOnly(spec, mount.Path) {
 			continue
 		}
@@ -120,7 +121,7 @@ func applyMounts(spec *specs.Spec, edits device.Edits) {
 			options = append(options, "ro")
 		}
 		if within(mount.Path, device.GrantsDir) && !within(mount.Path, OwnDir) {
-			options = append(options, "noexec") // as /run often is, which a user namespace may not undo
+			options = append(options, "noexec") // /run is often noexec, and a user namespace may not clear the flag
 		}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: mount.Path, Type: "bind", Source: mount.HostPath, Options: options})
 	}
@@ -149,7 +150,7 @@ func namespace(spec *specs.Spec, kind specs.LinuxNamespaceType) *specs.LinuxName
 	return nil
 }
 
-// enclosingMount returns the mount that a path lies in, or nil for the root.
+// enclosingMount returns the mount that contains a path, or nil for the root file system.
 func enclosingMount(spec *specs.Spec, target string) *specs.Mount {
 	for i, m := range slices.Backward(spec.Mounts) {
 		if within(target, destination(m)) && !within(destination(m), device.GrantsDir) {

@@ -20,7 +20,7 @@ const (
 	maxBytes = 16 << 20
 )
 
-// Load reads those fields of a bundle's spec that prorata uses. The whole type takes a millisecond longer.
+// Load reads only the fields of a bundle's spec that prorata uses. Decoding the whole type takes a millisecond longer.
 func Load(bundle string) (*specs.Spec, error) {
 	var file struct {
 		Annotations map[string]string
@@ -57,7 +57,7 @@ func Load(bundle string) (*specs.Spec, error) {
 	return spec, nil
 }
 
-// nilForAny gives a device rule's wildcard one spelling. Docker writes it as -1.
+// nilForAny normalizes a device rule's wildcard to nil. Docker writes it as -1.
 func nilForAny(number *int64) *int64 {
 	if number != nil && *number < 0 {
 		return nil

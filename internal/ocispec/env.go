@@ -8,14 +8,14 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// The loader's lists, which Nomad's plugin sets for tasks that share the host's files.
+// The dynamic loader's variables, which Nomad's plugin sets for tasks that share the host's file system.
 const (
 	PreloadVariable = "LD_PRELOAD"
 	SearchVariable  = "LD_LIBRARY_PATH"
 )
 
-// applyEnv sets no LD_PRELOAD: glibc has the preload list, and musl must not load the stub, which
-// cannot limit it but would show it the devices.
+// applyEnv does not set LD_PRELOAD. glibc reads /etc/ld.so.preload instead, and musl must not load the stub, which
+// could not limit the process but would make the devices visible to it.
 func applyEnv(env []string, edits device.Edits) []string {
 	env = slices.Clone(env)
 	for _, name := range edits.Unset {
@@ -27,7 +27,7 @@ func applyEnv(env []string, edits device.Edits) []string {
 		}
 	}
 	env = editList(env, PreloadVariable, edits.Preload, nil)
-	// Nomad leaves the plugin's reference to the job's own value as it is if there is none.
+	// If the job does not set the variable, Nomad leaves the plugin's ${LD_LIBRARY_PATH} reference unexpanded.
 	return editList(env, SearchVariable, append([]string{"${" + SearchVariable + "}"}, edits.LibraryDirs...), edits.LibraryPath)
 }
 
@@ -73,8 +73,8 @@ func Set(env []string, name, value string) []string {
 	return append(Unset(env, name), name+"="+value)
 }
 
-// ApplyEnvDiff makes in env the changes that led from one environment to another, except to variables for
-// which env has a value of its own.
+// ApplyEnvDiff applies the difference between the environments from and to to env, as a three-way merge. A variable for
+// which env has a value of its own is left unchanged.
 func ApplyEnvDiff(env, from, to []string) []string {
 	env = slices.Clone(env)
 	for _, entry := range slices.Concat(from, to) {

@@ -25,7 +25,7 @@ func DropInherited(spec *specs.Spec, image ImageEnv) bool {
 	imageEnv, known := image()
 	fromImage := func(entry string) bool { return !known || slices.Contains(imageEnv, entry) }
 	if !known && len(inherited) == len(variables) && !hasAnotherTasksEnv(spec) {
-		return false // nothing shows that they were not handed over
+		return false // they may have been passed in deliberately, so keep them
 	}
 	inherited = slices.DeleteFunc(inherited, func(variable string) bool { return !fromImage(variable) })
 	if len(inherited) == 0 {

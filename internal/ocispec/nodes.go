@@ -30,8 +30,8 @@ func StatNode(hostPath string) (specs.LinuxDevice, error) {
 	return specs.LinuxDevice{Type: kind, Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev))}, nil
 }
 
-// applyNodes puts the granted nodes in the spec, from where the runtime makes their rules again
-// whenever systemd or an update rewrites them, and takes the others out.
+// applyNodes adds the granted device nodes to the spec, and removes the others. They must be in the spec, because the
+// runtime regenerates the cgroup rules from it whenever systemd or an update rewrites them.
 func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
 	if spec.Linux.Resources == nil {
 		spec.Linux.Resources = &specs.LinuxResources{}
@@ -81,7 +81,7 @@ func allowsAll(rules []specs.LinuxDeviceCgroup) (all bool) {
 	return all
 }
 
-// removeDevice takes out a device, under whatever name, and whatever else has its path.
+// removeDevice removes a device from the spec under any name, and anything else at its path.
 func removeDevice(spec *specs.Spec, d specs.LinuxDevice, at string) {
 	spec.Linux.Devices = slices.DeleteFunc(spec.Linux.Devices, func(other specs.LinuxDevice) bool {
 		return other.Path == at || (other.Type == d.Type && other.Major == d.Major && other.Minor == d.Minor)
@@ -99,7 +99,7 @@ func addRule(spec *specs.Spec, d specs.LinuxDevice, allow bool) {
 
 func denyDevice(spec *specs.Spec, d specs.LinuxDevice, at string) {
 	removeDevice(spec, d, at)
-	// Only a wider rule calls for a denial, which systemd has no way to express.
+	// Add a deny rule only if a wider rule would allow the device, because systemd cannot express one.
 	if slices.ContainsFunc(spec.Linux.Resources.Devices, func(rule specs.LinuxDeviceCgroup) bool {
 		return rule.Allow && rule.Access != "m" && (rule.Major == nil || *rule.Major == d.Major) && (rule.Minor == nil || *rule.Minor == d.Minor)
 	}) {
@@ -111,13 +111,13 @@ func allowDevice(spec *specs.Spec, d specs.LinuxDevice, node device.Node, bind b
 	removeDevice(spec, d, node.Path)
 	addRule(spec, d, true)
 	if bind {
-		// In a user namespace the runtime would bind whatever the host has under the container's name.
+		// Bind the node explicitly. In a user namespace the runtime would bind the host's file at the container's path.
 		spec.Mounts = append(spec.Mounts, specs.Mount{
 			Destination: node.Path, Type: "bind", Source: node.HostPath, Options: []string{"bind", "private", "nosuid", "noexec"},
 		})
 		return
 	}
-	// The image's users are in none of the host's groups, and the node is the container's alone.
+	// Allow every user: the image's users are in none of the host's groups, and the node is private to the container.
 	d.Path, d.FileMode, d.UID, d.GID = node.Path, new(fs.FileMode(0o666)), new(uint32(0)), new(uint32(0))
 	spec.Linux.Devices = append(spec.Linux.Devices, d)
 }

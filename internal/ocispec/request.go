@@ -52,7 +52,7 @@ func GrantVariables(spec *specs.Spec) (variables []string) {
 	return variables
 }
 
-// selectsContainer reports whether a pod's annotations are for this one of its containers.
+// selectsContainer reports whether a pod's annotations apply to this one of its containers.
 func selectsContainer(container api.Container, spec *specs.Spec) (bool, error) {
 	names, ok := spec.Annotations[containersKey]
 	list := strings.Fields(strings.ReplaceAll(names, ",", " "))
@@ -70,7 +70,7 @@ func Request(id string, spec *specs.Spec) (*api.Request, error) {
 	}
 	request, asked := &api.Request{Container: &container}, false
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
-		// A key in another letter case is a slip, and must not pass for someone else's.
+		// A key in another letter case is a typo, and must not be ignored as another program's annotation.
 		if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) {
 			if err := checkPrefix(key); err != nil {
 				return nil, err

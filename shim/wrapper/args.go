@@ -11,7 +11,7 @@ type commandLine struct {
 	global  []string
 	command string
 	rest    []string
-	// wrapperOptions has the wrapper's options, which are in none of the above.
+	// wrapperOptions has the wrapper's own options, which are left out of the fields above.
 	wrapperOptions map[string]string
 }
 
@@ -21,7 +21,7 @@ const (
 	socketOption = "prorata-socket"
 )
 
-// takesValue knows the options of runc and crun that may have their value in the next argument.
+// takesValue reports whether an option of runc or crun may have its value in the next argument.
 func takesValue(name string) bool {
 	return slices.Contains([]string{
 		nextOption, socketOption,

@@ -25,7 +25,7 @@ type settings struct {
 	Bundle string `json:"bundle"`
 }
 
-// settingsStore is a directory with a file for each container id. The empty one saves nothing.
+// settingsStore is a directory with a file for each container id. The empty string is a store that saves nothing.
 type settingsStore string
 
 // storeFor returns the store for a command. An engine that gives --root, as Docker does, also repeats the
@@ -51,7 +51,7 @@ func (s settingsStore) load(id string) (saved settings) {
 	return saved
 }
 
-// save does not keep a container from starting, as one whose engine repeats the options needs no file.
+// save is best effort. A failure must not stop a container, whose engine may repeat the options and not need the file.
 func (s settingsStore) save(id string, resolved settings) {
 	data, err := json.Marshal(resolved)
 	if s != "" && err == nil && os.MkdirAll(string(s), 0o700) == nil {
@@ -59,7 +59,8 @@ func (s settingsStore) save(id string, resolved settings) {
 	}
 }
 
-// prune forgets the containers whose bundles are gone. podman keeps that of a stopped one, to start it again.
+// prune removes the settings of containers whose bundles are gone. podman keeps a stopped container's bundle, so that
+// it can be started again.
 func (s settingsStore) prune() {
 	entries, _ := os.ReadDir(string(s)) // there may be no store
 	for _, entry := range entries {
@@ -70,7 +71,7 @@ func (s settingsStore) prune() {
 	}
 }
 
-// resolveSettings returns the settings for a command: its options, then the variables, then what was saved.
+// resolveSettings returns the settings for a command. Options override variables, which override the saved settings.
 func resolveSettings(line commandLine, saved settings) (settings, error) {
 	resolved := settings{Socket: cmp.Or(line.wrapperOptions[socketOption], os.Getenv("PRORATA_SOCKET"), saved.Socket)}
 	if name := cmp.Or(line.wrapperOptions[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME")); name != "" {

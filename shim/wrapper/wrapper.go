@@ -1,5 +1,5 @@
-// Package wrapper stands in for runc under Docker and podman. It rewrites the bundles of containers
-// that have grants, and then becomes the next runtime, whatever the command.
+// Package wrapper replaces runc under Docker and podman. It rewrites the bundles of containers that have grants, and
+// then execs the next runtime, whatever the command.
 package wrapper
 
 import (
@@ -23,7 +23,7 @@ import (
 	"github.com/prorata-gpu/prorata/shim/internal/bundle"
 )
 
-// Run takes runc's arguments. It returns only if it has failed, and has then told the engine's log.
+// Run takes runc's arguments. It returns only on failure, after writing the error to the engine's log file.
 func Run(ctx context.Context, args []string) error {
 	line, err := parse(args)
 	if err == nil {
@@ -35,7 +35,7 @@ func Run(ctx context.Context, args []string) error {
 }
 
 func run(ctx context.Context, line commandLine) error {
-	// The next runtime's own line comes later, and Docker reads the last.
+	// Print this first: the next runtime prints its version afterwards, and Docker reads the last one.
 	if line.command == "" && (slices.Contains(line.global, "--version") || slices.Contains(line.global, "-v")) {
 		fmt.Println("prorata-runtime version", install.Version)
 	}
@@ -62,7 +62,8 @@ func run(ctx context.Context, line commandLine) error {
 		}
 		resolved.Bundle = dir
 		store.save(id, resolved)
-		// A new grant is this process's until the hook passes it on, so it ends if the runtime fails.
+		// A new grant belongs to this process until the hook binds it to the container, so it ends if the runtime
+		// fails.
 		_, err = bundle.Rewrite(ctx, cmp.Or(resolved.Socket, api.DefaultSocket), id, dir)
 	case id == "": // the runtime will print its help, or say what is missing
 	case line.command == "exec":
@@ -80,11 +81,11 @@ func run(ctx context.Context, line commandLine) error {
 	return fmt.Errorf("run %s: %w", resolved.Next, err)
 }
 
-// editProcess gives a further process its container's variables. Only the runtime knows the bundle.
+// editProcess gives an exec process its container's variables. It asks the runtime for the bundle's path.
 func editProcess(ctx context.Context, file, next string, stateArgs []string) error {
 	var state specs.State
 	if output, err := exec.CommandContext(ctx, next, stateArgs...).Output(); err != nil || json.Unmarshal(output, &state) != nil {
-		return nil //nolint:nilerr // the exec will fail too, in the runtime's own words
+		return nil //nolint:nilerr // the exec will fail too, with the runtime's own message
 	}
 	if !bundle.Changed(state.Bundle) {
 		return nil
@@ -100,8 +101,7 @@ func editProcess(ctx context.Context, file, next string, stateArgs []string) err
 	return os.WriteFile(file, process, 0o600)
 }
 
-// logError writes where runc would. containerd and Docker show the user what they find there, and
-// nothing else.
+// logError writes to runc's --log file. containerd and Docker show the user only what they find there.
 func logError(line commandLine, cause error) {
 	path := line.globalValue("log")
 	if path == "" {
@@ -114,6 +114,6 @@ func logError(line commandLine, cause error) {
 	}
 	if log, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err == nil {
 		_, err = log.Write(append(entry, '\n'))
-		_ = errors.Join(err, log.Close()) // the problem is printed too
+		_ = errors.Join(err, log.Close()) // the error is also printed to standard error
 	}
 }

@@ -19,21 +19,21 @@ const (
 	oldHeaderSize, oldEntrySize = 16, 12
 	headerSize, entrySize       = 48, 24
 
-	// An entry for a glibc-hwcaps folder has this bit, and the folder's index in its low half.
+	// An entry for a glibc-hwcaps directory has this bit, and the directory's index in its low half.
 	hwcapsBit                 = 1 << 62
 	extensionMagic, hwcapsTag = 0xeaa42174, 1
 
 	maxPathBytes = 4096
-	// maxTextBytes bounds what entries that all point at one long string can cost.
+	// maxTextBytes bounds the memory used by a cache whose entries all point at one long string.
 	maxTextBytes = 32 << 20
 )
 
 var byteOrder = binary.NativeEndian
 
-// ErrFormat means that data is no cache, and so the loader would ignore it.
+// ErrFormat means that the data is not a valid cache, which the loader would ignore.
 var ErrFormat = errors.New("not a linker cache")
 
-// Entry says where the library of a name is.
+// Entry maps a library's name to its path.
 type Entry struct {
 	Name, Path string
 	// Flags give the ABI.
@@ -117,10 +117,10 @@ func Encode(entries []Entry) []byte {
 	return appendExtension(data, dirOffsets)
 }
 
-// hwcapsDir returns the name of an entry's glibc-hwcaps folder, such as x86-64-v3.
+// hwcapsDir returns the name of an entry's glibc-hwcaps directory, such as x86-64-v3.
 func (e Entry) hwcapsDir() string { return path.Base(path.Dir(e.Path)) }
 
-// appendExtension adds the one section that a loader reads: the names of the glibc-hwcaps folders.
+// appendExtension adds the one section that a loader reads: the names of the glibc-hwcaps directories.
 func appendExtension(data []byte, dirOffsets []uint32) []byte {
 	if len(dirOffsets) == 0 {
 		return data

@@ -46,7 +46,7 @@ func TestACacheOfLdconfigsSurvivesBeingWrittenAgain(t *testing.T) {
 		check(t, exec.Command("gcc", "-shared", "-Wl,-soname,"+filepath.Base(name), "-o", path, "-x", "c", os.DevNull).Run())
 	}
 	for _, format := range []string{"new", "compat"} {
-		// The host's own folders are read too, for a realistic size.
+		// The host's own directories are read too, for a realistic size.
 		theirs, ours := filepath.Join(dir, "theirs"), filepath.Join(dir, "ours")
 		ldconfig(t, "-X", "-i", "-c", format, "-C", theirs, "-f", os.DevNull, dir)
 		data, err := os.ReadFile(theirs)
@@ -59,7 +59,7 @@ func TestACacheOfLdconfigsSurvivesBeingWrittenAgain(t *testing.T) {
 		check(t, os.WriteFile(ours, Encode(entries), 0o644))
 		got, want := listing(t, ours), listing(t, theirs)
 		if format == "compat" {
-			// There ldconfig counts the folders' names from another place than it reads them.
+			// In this format, ldconfig writes the hwcaps directories' offsets from a different base than it reads them.
 			got, want = withoutHWCaps(got), withoutHWCaps(want)
 		}
 		if !slices.Equal(got, want) || len(want) < 6 {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// createFunc makes a name in a folder. It fails if the name exists, even as a link.
+// createFunc creates a name in a directory. It fails if the name exists, even as a symbolic link.
 type createFunc func(dir int, name string) error
 
 func makeDir(dir int, name string) error { return unix.Mkdirat(dir, name, 0o755) }
@@ -28,8 +28,8 @@ func makeFile(data []byte) createFunc {
 	}
 }
 
-// runIn makes a name in a folder. A file system of a user namespace has no uid for the host's root, so
-// there it is done as the folder's owner.
+// runIn creates a name in a directory. A file system that was mounted in a user namespace has no uid for the host's
+// root and returns EOVERFLOW, so the call is then repeated with the fsuid and fsgid of the directory's owner.
 func (fn createFunc) runIn(dir *os.File, name string) error {
 	err := fn(fd(dir), name)
 	if !errors.Is(err, unix.EOVERFLOW) {
@@ -44,7 +44,7 @@ func (fn createFunc) runIn(dir *os.File, name string) error {
 	return errors.Join(fn(fd(dir), name), unix.Setfsuid(uid), unix.Setfsgid(gid))
 }
 
-// ensureDir opens a folder, which it makes if it is missing.
+// ensureDir opens a directory, and creates it first if it is missing.
 func (r *Root) ensureDir(name string) (*os.File, error) {
 	dir, err := r.open(name, unix.O_DIRECTORY)
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -59,7 +59,7 @@ func (r *Root) ensureDir(name string) (*os.File, error) {
 	return dir, err
 }
 
-// create makes a path and its folders, even where they are read-only.
+// create creates a path and its parent directories. It overlays a read-only parent to make it writable.
 func (r *Root) create(name string, fn createFunc) error {
 	dir, err := r.ensureDir(path.Dir(name))
 	if err != nil {
@@ -86,8 +86,8 @@ func (r *Root) Symlink(target, name string) error {
 	return r.create(name, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
 }
 
-// Replace writes a file into the container's own layer, so that the container can replace it in turn.
-// It reports false, and has changed nothing, if the place is read-only, a volume's or a mount point.
+// Replace atomically writes a file into the container's own writable layer, so that the container can replace it later.
+// It returns false, and changes nothing, if the path is read-only, in a volume, or a mount point.
 func (r *Root) Replace(name string, data []byte) bool {
 	dir, err := r.open(path.Dir(name), unix.O_DIRECTORY)
 	if err != nil {

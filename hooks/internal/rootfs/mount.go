@@ -10,24 +10,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// IsHostFile reports whether a path in the container already leads to a file of the host.
+// IsHostFile reports whether a path in the container already resolves to the given file of the host.
 func (r *Root) IsHostFile(hostPath, name string) bool {
 	inside, err := r.Stat(name)
 	outside, hostErr := os.Stat(hostPath)
 	return err == nil && hostErr == nil && os.SameFile(inside, outside)
 }
 
-// Bind mounts a file or folder of the host at a path.
+// Bind mounts a file or directory of the host at a path.
 func (r *Root) Bind(hostPath, name string, readOnly bool) error {
 	source, err := os.OpenFile(hostPath, unix.O_PATH, 0)
 	if err != nil {
-		return fmt.Errorf("open the host's file for %s: %w", name, errors.Unwrap(err)) // its path may be a secret
+		return fmt.Errorf("open the host's file for %s: %w", name, errors.Unwrap(err)) // the host path may be a secret
 	}
 	defer closeFile(source)
 	return r.bind(source, name, readOnly)
 }
 
-// Rebind mounts what is at one path of the container at another too, read-only.
+// Rebind bind-mounts one path of the container at another, read-only.
 func (r *Root) Rebind(from, name string) error {
 	source, err := r.open(from, 0)
 	if err != nil {
@@ -37,7 +37,7 @@ func (r *Root) Rebind(from, name string) error {
 	return r.bind(source, name, true)
 }
 
-// MountContent mounts a read-only file with this content at a path, and leaves any that is there as it is.
+// MountContent mounts a read-only file with the given content at a path. An existing file is hidden, and not modified.
 func (r *Root) MountContent(name string, data []byte) error {
 	source := path.Join(r.scratch, path.Base(name))
 	if err := r.Create(source, data); err != nil {
@@ -71,8 +71,8 @@ func (r *Root) bind(source *os.File, name string, readOnly bool) error {
 	return pathError("mount", name, err)
 }
 
-// mountPoint opens a path to mount on, which it makes if it is missing. A file goes over a link, and
-// not to where the link leads.
+// mountPoint opens a path to mount on, and creates it if it is missing. For a file it does not follow a symbolic link,
+// so the mount covers the link itself.
 func (r *Root) mountPoint(name string, isDir bool) (*os.File, error) {
 	if isDir {
 		return r.ensureDir(name)
@@ -81,14 +81,14 @@ func (r *Root) mountPoint(name string, isDir bool) (*os.File, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return target, err
 	}
-	// Containers that share a root folder may race to make it.
+	// Containers that share a root directory may race to make it.
 	if err := r.Create(name, nil); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
 	return r.open(name, unix.O_NOFOLLOW)
 }
 
-// cloneMount returns a mount of a file or folder that is not attached anywhere.
+// cloneMount returns a detached bind mount of a file or directory.
 func cloneMount(source *os.File) (*os.File, error) {
 	tree, err := unix.OpenTree(fd(source), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// overlay makes a read-only folder writable until [Root.makeOverlaysReadOnly], by a layer in memory, and returns the
-// folder as it then is. Whatever was mounted below it stays in sight.
+// overlay makes a read-only directory writable until [Root.makeOverlaysReadOnly], by mounting an overlayfs with a tmpfs
+// upper layer on it. It returns the overlay. Submounts are mounted again on top, so that they stay visible.
 func (r *Root) overlay(dir *os.File) (*os.File, error) {
 	top, _ := r.dir.Stat()
 	if info, err := dir.Stat(); err != nil || os.SameFile(info, top) {
@@ -47,7 +47,7 @@ func (r *Root) overlay(dir *os.File) (*os.File, error) {
 	return layer, nil
 }
 
-// submount is a copy of a mount, with its path from the folder that it lies below.
+// submount is a detached copy of a mount, with its path relative to the directory that is being overlaid.
 type submount struct {
 	path string
 	tree *os.File
@@ -89,7 +89,7 @@ func submountsOf(dir *os.File) (submounts []submount, err error) {
 	return submounts, nil
 }
 
-// newLayer returns an overlay of a folder. Its upper half is in a tmpfs that nothing else can reach.
+// newLayer returns an overlayfs mount of a directory. Its upper layer is in a tmpfs that nothing else can reach.
 func (r *Root) newLayer(lower *os.File) (*os.File, error) {
 	stat, err := statOf(lower)
 	if err != nil {
@@ -100,7 +100,7 @@ func (r *Root) newLayer(lower *os.File) (*os.File, error) {
 		return nil, err
 	}
 	defer closeFile(tmpfs)
-	// An overlay takes only layers that are attached somewhere, but needs them no longer once it is made.
+	// overlayfs accepts only layers that are attached somewhere, but they may be detached once it has been created.
 	place, err := r.ensureDir(path.Join(r.scratch, "layer"))
 	if err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func newMount(kind string, options ...string) (*os.File, error) {
 	return os.NewFile(uintptr(mount), kind), nil
 }
 
-// makeOverlaysReadOnly makes the overlays as read-only as the folders under them.
+// makeOverlaysReadOnly restores the read-only state of the directories that were overlaid.
 func (r *Root) makeOverlaysReadOnly() (err error) {
 	for _, layer := range r.layers {
 		setErr := unix.MountSetattr(fd(layer), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})

@@ -1,6 +1,6 @@
-// Package rootfs reads and changes a container's files before it starts, with privileges and on an
-// image that is not trusted. So each path is resolved once, by the kernel and inside the root, and
-// everything is then done to the descriptor.
+// Package rootfs reads and changes a container's files before it starts. It runs with privileges on an untrusted image,
+// so the kernel resolves each path once, inside the root (openat2 with RESOLVE_IN_ROOT), and every later operation uses
+// the file descriptor.
 package rootfs
 
 import (
@@ -14,23 +14,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Root is a container's root folder. It may be used only inside the function given to [Enter].
+// Root is a container's root directory. It may be used only inside the function given to [Enter].
 type Root struct {
 	dir *os.File
-	// scratch is a folder of the container's own, for files that are then mounted elsewhere.
+	// scratch is a directory of the container's own, for files that are then mounted elsewhere.
 	scratch string
-	// ownMounts has the mounts whose files belong to this container: not a volume's, nor the host's.
+	// ownMounts has the IDs of the mounts whose files belong to this container, and not to a volume or the host.
 	ownMounts map[uint64]bool
-	// layers are the overlays that have made read-only folders writable for now.
+	// layers are the overlays that make read-only directories temporarily writable.
 	layers []*os.File
 }
 
-// Enter calls work on the root at a path, in the mount namespace of a process, or for pid 0 in our own.
-// The scratch folder must lie in a tmpfs of the container's.
+// Enter calls work with the root at path, in the mount namespace of process pid, or in the caller's if pid is 0. The
+// scratch directory must be in one of the container's tmpfs mounts.
 func Enter(pid int, path, scratch string, work func(*Root) error) error {
 	done := make(chan error)
 	go func() {
-		runtime.LockOSThread() // for good: the thread ends with the goroutine
+		runtime.LockOSThread() // never unlocked, so the thread exits with the goroutine
 		done <- enter(pid, path, scratch, work)
 	}()
 	return <-done
@@ -55,7 +55,7 @@ func enter(pid int, path, scratch string, work func(*Root) error) error {
 	if err != nil {
 		return err
 	}
-	// A runtime mounts the root on itself. Otherwise this is not the namespace that it is preparing.
+	// A runtime bind-mounts the root on itself. If it is not a mount point, this is the wrong mount namespace.
 	if stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
 		return fmt.Errorf("%s is not mounted as a container's root; a runtime must run this hook, before the container starts", path)
 	}
@@ -84,7 +84,7 @@ func closeFile(file *os.File) { _ = file.Close() }
 
 func fd(file *os.File) int { return int(file.Fd()) }
 
-// procPath names a descriptor to a call that takes only paths.
+// procPath returns a path for a file descriptor, for system calls that take only paths.
 func procPath(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", fd(file)) }
 
 func statOf(file *os.File) (stat unix.Statx_t, err error) {
@@ -102,11 +102,11 @@ func pathError(op, path string, err error) error {
 	return nil
 }
 
-// openAt returns a descriptor that gives no access, so that opening a FIFO or a device does nothing.
+// openAt returns an O_PATH descriptor, so that opening a FIFO or a device has no side effect.
 func openAt(dir *os.File, path string, flags, resolve uint64) (*os.File, error) {
 	how := &unix.OpenHow{Flags: flags | unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_MAGICLINKS}
 	opened, err := unix.Openat2(fd(dir), path, how)
-	// The kernel gives up on a ".." if anything on the host is mounted or renamed meanwhile.
+	// openat2 fails on ".." with EAGAIN if anything on the host is mounted or renamed at the same time.
 	for tries := 0; errors.Is(err, unix.EAGAIN) && tries < 1000; tries++ {
 		opened, err = unix.Openat2(fd(dir), path, how)
 	}
@@ -130,7 +130,7 @@ func (r *Root) Stat(path string) (fs.FileInfo, error) {
 	return file.Stat()
 }
 
-// EscapesRoot reports whether a path has a link that is absolute or climbs above the root.
+// EscapesRoot reports whether a path has a symbolic link that is absolute or leads above the root.
 func (r *Root) EscapesRoot(path string) bool {
 	file, err := openAt(r.dir, "."+path, 0, unix.RESOLVE_BENEATH)
 	if err == nil {
@@ -139,7 +139,7 @@ func (r *Root) EscapesRoot(path string) bool {
 	return errors.Is(err, unix.EXDEV)
 }
 
-// ReadPrefix returns up to so many bytes of a regular file.
+// ReadPrefix returns the first limit bytes of a regular file, or all of a shorter one.
 func (r *Root) ReadPrefix(path string, limit int64) ([]byte, error) {
 	found, err := r.open(path, 0)
 	if err != nil {
@@ -152,7 +152,7 @@ func (r *Root) ReadPrefix(path string, limit int64) ([]byte, error) {
 	} else if stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	// The size keeps us from waiting on a file of /proc, which has none.
+	// Read no more than the stated size. A file in /proc has size zero, and reading it could block.
 	data := make([]byte, min(stat.Size, uint64(limit)))
 	file, err := os.Open(procPath(found))
 	if err == nil {
@@ -162,7 +162,7 @@ func (r *Root) ReadPrefix(path string, limit int64) ([]byte, error) {
 	return data, pathError("read", path, err)
 }
 
-// ReadFile returns a regular file of at most so many bytes, or nothing if it does not exist.
+// ReadFile returns the content of a regular file of at most limit bytes, or nil if it does not exist.
 func (r *Root) ReadFile(path string, limit int64) ([]byte, error) {
 	data, err := r.ReadPrefix(path, limit+1)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -173,7 +173,7 @@ func (r *Root) ReadFile(path string, limit int64) ([]byte, error) {
 	return data, err
 }
 
-// List returns up to so many names in a folder, and none if it cannot be read.
+// List returns up to limit names in a directory, or nil if it cannot be read.
 func (r *Root) List(path string, limit int) []string {
 	found, err := r.open(path, unix.O_DIRECTORY)
 	if err != nil {

@@ -23,9 +23,9 @@ import (
 
 const hookName = "prorata-hook"
 
-// Rewrite gives a container what its spec asks for from the hypervisor at a socket. For a container that
-// asks for nothing it calls nobody and returns nil. If the container then fails to start, a caller that
-// lives on must abandon the claim.
+// Rewrite gets the grants that a container's spec requests from the hypervisor at socket, and applies them to the
+// bundle. If the spec requests nothing, it does not contact the hypervisor and returns nil. If the container then fails
+// to start, a caller that keeps running must release the claim.
 func Rewrite(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, error) {
 	spec, err := ocispec.Load(dir)
 	if err != nil {
@@ -76,8 +76,8 @@ func apply(ctx context.Context, claim *ocigrant.Claim, socket string, spec *spec
 	return ocispec.Apply(spec, provision, host)
 }
 
-// restoreImageLists gives a Nomad docker task its image's loader lists. The plugin's values, which
-// have now been taken out, had replaced them before the spec was written.
+// restoreImageLists gives a Nomad docker task its image's LD_PRELOAD and LD_LIBRARY_PATH. The plugin's values replaced
+// them before the spec was written, and have now been removed.
 func restoreImageLists(spec *specs.Spec, before []string, image ocispec.ImageEnv) {
 	for _, name := range []string{ocispec.PreloadVariable, ocispec.SearchVariable} {
 		_, had := ocispec.Lookup(before, name)
@@ -91,7 +91,8 @@ func restoreImageLists(spec *specs.Spec, before []string, image ocispec.ImageEnv
 	}
 }
 
-// findHook gives the hook variables of its own, or some runtimes would give it the image's.
+// findHook locates the hook's binary. It gives the hook an explicit environment, because some runtimes would otherwise
+// give it the image's.
 func findHook(socket string) (specs.Hook, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -107,7 +108,7 @@ func findHook(socket string) (specs.Hook, error) {
 	return specs.Hook{Path: path, Env: []string{"PRORATA_SOCKET=" + socket}}, err
 }
 
-// Rootless reports whether this process is not the host's root, which root in a user namespace is not.
+// Rootless reports whether this process lacks root on the host. Root in a user namespace counts as rootless.
 func Rootless() bool {
 	uids, err := os.ReadFile("/proc/self/uid_map")
 	return os.Geteuid() != 0 || (err == nil && !strings.Contains(string(uids), "4294967295"))
@@ -119,8 +120,8 @@ func Changed(dir string) bool {
 	return err == nil
 }
 
-// Process rewrites the JSON of a further process in a bundle's container. Engines build it from their
-// own copy of the spec, which has none of our changes.
+// Process rewrites the JSON spec of an exec process in a bundle's container. Engines build it from their own copy of
+// the container's spec, which lacks prorata's changes.
 func Process(dir string, process json.RawMessage) (json.RawMessage, error) {
 	r, err := readRecord(dir)
 	if r == nil {

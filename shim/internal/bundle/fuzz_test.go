@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
-// What the runtime reads must be what was meant, however the spec and the record of an earlier run are spelt.
+// The runtime must read what was saved, however the spec and the record of an earlier run are formatted.
 func FuzzBundle(f *testing.F) {
 	const spec = `{"ociVersion": "1.0.2", "later": [1], "process": {"env": ["A=1"], "cwd": "/"}, "mounts": [{"destination": "/dev/.prorata/a"}], "hooks": {}, `
 	const previous = `{"before": {"env": ["A=0"]}, "after": {"env": ["A=1"], "rules": [{"allow": true}]}}`

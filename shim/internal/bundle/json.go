@@ -14,10 +14,10 @@ import (
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
-// object is a JSON object whose fields stay as they were written, until they are set.
+// object is a JSON object whose fields are kept byte for byte, unless they are set.
 type object map[string]any
 
-// UnmarshalJSON goes no deeper than the object's own fields.
+// UnmarshalJSON decodes only the top level, and keeps each value as raw JSON.
 func (o *object) UnmarshalJSON(data []byte) error {
 	var fields map[string]json.RawMessage
 	err := json.Unmarshal(data, &fields)
@@ -34,11 +34,12 @@ func readObject(path string) (object, error) {
 	return o, err
 }
 
-// set replaces the field at a path of objects. An empty value removes it, as runtimes do not all take null.
+// set replaces the field at a path of nested objects. A zero value removes the field, because not all runtimes accept
+// null.
 func (o object) set(value any, path ...string) error {
 	name := path[0]
 	for other := range o {
-		// runc would read it in place of ours, and crun would not.
+		// runc matches keys in any letter case and would read this one instead of ours. crun would not.
 		if other != name && strings.EqualFold(other, name) {
 			return fmt.Errorf("the spec has the key %q; write it as %q", other, name)
 		}
@@ -49,7 +50,7 @@ func (o object) set(value any, path ...string) error {
 		if !ok {
 			inner = object{}
 			written, _ := o[name].(json.RawMessage)
-			_ = inner.UnmarshalJSON(written) // what is missing is empty, and the spec's types have been checked
+			_ = inner.UnmarshalJSON(written) // a missing field gives an empty object, and Load has checked the types
 			o[name] = inner
 		}
 		return inner.set(value, path[1:]...)
@@ -61,7 +62,7 @@ func (o object) set(value any, path ...string) error {
 	return nil
 }
 
-// writeJSON replaces a file whole. Only its folder's owner may read it, since it has a grant's secret.
+// writeJSON replaces a file atomically. Only the owner of its directory may read it, because it has a grant's secret.
 func writeJSON(path string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
@@ -73,7 +74,7 @@ func writeJSON(path string, value any) error {
 	}
 	var dirStat unix.Stat_t
 	if unix.Stat(filepath.Dir(path), &dirStat) == nil {
-		_ = file.Chown(int(dirStat.Uid), int(dirStat.Gid)) // only root can, as under sudo
+		_ = file.Chown(int(dirStat.Uid), int(dirStat.Gid)) // this succeeds only for root, as under sudo
 	}
 	_, err = file.Write(data)
 	if err = errors.Join(err, file.Close()); err == nil {

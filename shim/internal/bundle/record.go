@@ -23,7 +23,7 @@ type record struct {
 	After  specFields `json:"after"`
 }
 
-// specFields is all of a spec that is ever changed.
+// specFields are all the fields of a spec that prorata changes.
 type specFields struct {
 	Env     []string                  `json:"env"`
 	Mounts  []specs.Mount             `json:"mounts"`
@@ -70,8 +70,8 @@ func readRecord(dir string) (*record, error) {
 	return r, nil
 }
 
-// undo takes an earlier container's grant out of a bundle that is run again, and keeps what its owner
-// has changed since. It reports false for a spec that has been written afresh.
+// undo removes a previous container's grant from a bundle that is run again, and keeps the changes that its owner has
+// made since. It returns false if the spec has been regenerated.
 func (r record) undo(spec *specs.Spec) bool {
 	isOurs := func(m specs.Mount) bool { return strings.HasPrefix(m.Destination, device.GrantsDir+"/") }
 	if spec.Process == nil || spec.Linux == nil || spec.Hooks == nil || !slices.ContainsFunc(spec.Mounts, isOurs) {
@@ -86,8 +86,8 @@ func (r record) undo(spec *specs.Spec) bool {
 	return true
 }
 
-// revert drops from a list what was added to it, and puts back what was taken out, unless the list has
-// since been made anew.
+// revert undoes the change from before to after in a list. If the list is unchanged since, it returns before. Otherwise
+// it only removes the items that were added.
 func revert[T any](list, after, before []T) []T {
 	now, was, original := keysOf(list), keysOf(after), keysOf(before)
 	if slices.Equal(now, was) {
@@ -104,13 +104,13 @@ func revert[T any](list, after, before []T) []T {
 
 func keysOf[T any](list []T) (keys []string) {
 	for _, item := range list {
-		key, _ := json.Marshal(item) // the spec's types all can be
+		key, _ := json.Marshal(item) // all of the spec's types can be marshalled
 		keys = append(keys, string(key))
 	}
 	return keys
 }
 
-// save changes only these parts of the file, which may have fields from a later specification.
+// save writes only these fields to the spec's file, and preserves any from a newer OCI specification.
 func (p specFields) save(dir string) error {
 	path := filepath.Join(dir, ocispec.ConfigName)
 	config, err := readObject(path)
