@@ -18,8 +18,8 @@ import (
 // completionTimeout keeps a stuck hypervisor from holding up the shell.
 const completionTimeout = 2 * time.Second
 
-// addCompletions goes by the words that stand for arguments in the help, such as GRANT and FILE, so a
-// new command needs nothing more.
+// addCompletions derives completions from the placeholders in each command's help, such as GRANT and FILE, so a new
+// command needs no code of its own.
 func addCompletions(cmd *cobra.Command) {
 	if complete := argumentCompletion(cmd); cmd.ValidArgsFunction == nil && len(cmd.ValidArgs) == 0 {
 		cmd.ValidArgsFunction = complete

@@ -20,7 +20,7 @@ const (
 	exitNotFound      = 127
 )
 
-// A parent-death signal is the first thread's alone, and survives only an exec from that thread.
+// The parent-death signal belongs to the main thread, and survives an exec only if that thread makes it.
 func init() { runtime.LockOSThread() }
 
 // startError is a failure to start the user's command.
@@ -40,14 +40,14 @@ func (e *startError) exitCode() int {
 	return exitNotExecutable
 }
 
-// hasChildren reports whether this process came with children, as from a shell's `job & exec prorata`.
+// hasChildren reports whether this process inherited child processes, as from a shell's `job & exec prorata`.
 func hasChildren() bool {
 	err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
 	return !errors.Is(err, unix.ECHILD)
 }
 
-// execCommand replaces this process with a command, which it looks for on the PATH of env. No process is
-// left in between to lose a signal or to be killed apart from the command.
+// execCommand replaces this process with a command, which it looks up on the PATH of env. No parent process remains
+// that could lose a signal, or be killed separately from the command.
 func execCommand(args, env []string) error {
 	for _, entry := range env {
 		if dirs, ok := strings.CutPrefix(entry, "PATH="); ok {

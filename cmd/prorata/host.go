@@ -30,7 +30,7 @@ func (f *hostFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.hostname, "hostname", "", "report the host as `NAME` (default $HOSTNAME, or the system's)")
 }
 
-// host is what the flags and the config file come to.
+// host has the settings that result from the flags and the config file.
 type host struct {
 	config.Config
 	policy  device.Policy
@@ -55,7 +55,7 @@ func (f *hostFlags) load() (h host, err error) {
 	return h, err
 }
 
-// checkRereadable reports settings that came from a pipe. Read again, it would be empty, which means the defaults.
+// checkRereadable rejects settings that came from a pipe. A second read would find it empty, and so apply the defaults.
 func (f *hostFlags) checkRereadable() error {
 	for _, path := range []string{f.config, f.catalog} {
 		if textfile.IsPipe(path) {
@@ -80,7 +80,7 @@ func createSimulator(dir, spec string) (simroot.Root, error) {
 	return simroot.Create(dir, spec, tree.Simulator())
 }
 
-// vendors is the one place that names them all.
+// vendors returns every supported vendor. No other code lists them.
 func (h *host) vendors() ([]device.Vendor, error) {
 	nvidiaRoot, err := filepath.Abs(cmp.Or(h.DriverRoot, os.Getenv("NVIDIA_DRIVER_ROOT"), "/"))
 	if err != nil {

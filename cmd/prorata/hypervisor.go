@@ -70,7 +70,7 @@ func hypervisorCommand() *cobra.Command {
 	return cmd
 }
 
-// options reads all that a reload can change, but for the vendors.
+// options builds all the settings that a reload can change, except for the vendors.
 func (h *host) options() (options hypervisor.Options, err error) {
 	options = hypervisor.Options{Policy: h.policy, Retention: h.Usage.Retention(), MetaKeys: h.Usage.MetaKeys}
 	if options.SocketGroup, err = h.SocketGroup.ID(); err != nil {
@@ -95,7 +95,7 @@ func (h *host) options() (options hypervisor.Options, err error) {
 
 func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (err error) {
 	sighup := make(chan os.Signal, 1)
-	signal.Notify(sighup, syscall.SIGHUP) // from the first, since it would end the process
+	signal.Notify(sighup, syscall.SIGHUP) // first of all, because SIGHUP would otherwise end the process
 	output, err := logging.NewHandler(os.Stderr, daemon.logLevel, daemon.logFormat)
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	defer handler.Close()
 	options.Preload, options.Strategy, options.Scheduler = tree.Preload(), daemon.strategy, daemon.scheduler
 	options.Hostname, options.Version, options.Log = initial.name, install.Version, slog.New(handler)
-	options.Ready = func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyReady) } // systemd says so if it hears nothing
+	options.Ready = func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyReady) } // systemd reports a missing notification itself
 
 	if options.Home, err = hypervisor.ClaimApart(daemon.stateDir, api.Socket(), daemon.socketsDir); err != nil {
 		return err
@@ -128,7 +128,8 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 		}
 		options.Log.Info("the devices are simulated", "root", initial.DriverRoot)
 	}
-	// A card's faults outlast a crash. A stop or a reboot is the chance to reset it, and clears them.
+	// The file keeps a GPU's XIDs across a crash. A clean stop or a reboot clears them, because the GPU can be reset
+	// then.
 	initial.xidFile = strings.TrimSuffix(options.Home.Socket, ".sock") + ".xids"
 	if options.Vendors, err = initial.vendors(); err != nil {
 		return err
@@ -142,7 +143,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	defer h.Close()
 	defer reloadOn(ctx, sighup, h)()
 	if err = daemon.monitoring.run(ctx, h, options.Log); err == nil || errors.Is(err, hypervisor.ErrStartAgain) {
-		_ = os.Remove(initial.xidFile) // there is seldom one
+		_ = os.Remove(initial.xidFile) // the file usually does not exist
 	}
 	return err
 }

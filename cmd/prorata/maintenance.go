@@ -18,7 +18,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
-// A driver that is not in persistence mode takes seconds to start for each card.
+// maintenanceTimeout allows for a driver without persistence mode, which takes seconds to initialize each GPU.
 const maintenanceTimeout = 3 * time.Minute
 
 func maintenanceCommand() *cobra.Command {
@@ -97,8 +97,8 @@ func inheritableDescriptors() (fds []int, err error) {
 	return fds, err
 }
 
-// reexec replaces this process with a new one of the program, under the same pid. Only the
-// inherited descriptors stay open, since a setting may name one as /dev/fd/N.
+// reexec replaces this process with a new instance of its binary, under the same pid. Only the inherited descriptors
+// stay open, because a setting may name one as /dev/fd/N.
 func reexec(inherited []int) error {
 	executable, err := os.Executable()
 	if err != nil {
@@ -108,11 +108,11 @@ func reexec(inherited []int) error {
 	if err != nil {
 		return err
 	}
-	for _, fd := range open { // a vendor's library need not have marked its own
+	for _, fd := range open { // a vendor's library may not have set close-on-exec
 		if !slices.Contains(inherited, fd) {
 			syscall.CloseOnExec(fd)
 		}
 	}
-	signal.Ignore(syscall.SIGHUP) // which lasts until the new one handles it
+	signal.Ignore(syscall.SIGHUP) // this survives the exec, until the new process installs its handler
 	return fmt.Errorf("start %s again: %w", executable, syscall.Exec(executable, os.Args, os.Environ()))
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/telemetry"
 )
 
-// monitoring is where a hypervisor tells of its devices and tenants.
+// monitoring has the flags that say where a hypervisor exports its metrics.
 type monitoring struct {
 	address, path string
 }

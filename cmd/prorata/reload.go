@@ -63,7 +63,7 @@ func reloadOn(ctx context.Context, signals <-chan os.Signal, h *hypervisor.Hyper
 			case <-ctx.Done():
 				return
 			case <-signals:
-				_ = h.Reload(ctx) // it logs a refusal
+				_ = h.Reload(ctx) // Reload logs its own errors
 			}
 		}
 	})

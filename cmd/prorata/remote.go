@@ -70,7 +70,7 @@ func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
 	if f.authority != "" || os.Getenv(remote.AuthorityVariable) != "" {
 		env[remote.AddressVariable] = remote.TLSPrefix + strings.TrimPrefix(f.address, remote.TLSPrefix)
 	}
-	// The stub of a local grant would refuse the worker's devices.
+	// Remove a local grant's stub, which would deny access to the worker's devices.
 	if preload, ok := os.LookupEnv("LD_PRELOAD"); ok {
 		env["LD_PRELOAD"] = strings.Join(slices.DeleteFunc(strings.Split(preload, ":"), func(library string) bool {
 			return slices.Contains(tree.Preload(), library)

@@ -22,7 +22,7 @@ func resizeCommands() []*cobra.Command {
 	return []*cobra.Command{resizeCommand(), freeze, thaw}
 }
 
-// updateGrantCommand returns a command that changes a grant, and prints it as it then is.
+// updateGrantCommand returns a command that changes a grant, and prints the result.
 func updateGrantCommand(update func(*api.Client, context.Context, string) (api.Grant, error)) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{

@@ -57,8 +57,8 @@ func simRunCommand() *cobra.Command {
 	return cmd
 }
 
-// temporaryDir makes a folder that is removed once this process, whatever it becomes, and its
-// children are gone. A shell waits for the end of a pipe that they hold open.
+// temporaryDir creates a directory that is removed once this process, the command that it execs, and their children
+// have exited. A background shell waits for EOF on a pipe that they all hold open.
 func temporaryDir() (string, error) {
 	dir, err := os.MkdirTemp("", "prorata-sim-")
 	if err != nil {

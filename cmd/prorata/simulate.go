@@ -63,7 +63,7 @@ func simulateCommand() *cobra.Command {
 	return cmd
 }
 
-// applyDefaults checks the flags, and fills in the defaults that depend on others.
+// applyDefaults validates the flags, and fills in the defaults that depend on other flags.
 func (f *simulateFlags) applyDefaults(given func(flag string) bool) error {
 	switch {
 	case f.nodes == "" || f.jobs == "":
@@ -93,7 +93,7 @@ func (f *simulateFlags) applyDefaults(given func(flag string) bool) error {
 	return errors.Join(checkOutput(f.placements, f.nodes, f.jobs, f.plot), checkOutput(f.plot, f.nodes, f.jobs))
 }
 
-// checkOutput finds, before a long run, that a file cannot be made or is wanted for something else.
+// checkOutput checks, before a long run, that an output's directory exists and that it overwrites no other named file.
 func checkOutput(path string, others ...string) error {
 	if path == "" {
 		return nil

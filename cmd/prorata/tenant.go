@@ -9,14 +9,14 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/privatedev"
 )
 
-// execTenant becomes a grant's tenant.
+// execTenant replaces this process with the command, as the grant's tenant.
 func execTenant(reservation api.Reservation, command []string) error {
 	if reservation.Granted != "" {
 		fmt.Fprintln(os.Stderr, "prorata: granted", reservation.Granted)
 	}
 	edits := reservation.Edits
 	if len(edits.Hidden) > 0 {
-		runtime.LockOSThread() // the new mounts are this thread's, and pass to the command from it
+		runtime.LockOSThread() // only this thread enters the new mount namespace, so it must make the exec
 		if confined, err := privatedev.Confine(edits); err != nil {
 			return err
 		} else if confined {

@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	// enterScreen also hides the cursor, and keeps a line of wide letters from wrapping.
+	// enterScreen switches to the alternate screen. It also hides the cursor, and turns off wrapping, which lines of
+	// wide characters would trigger.
 	enterScreen     = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 	leaveScreen     = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 	keyPollInterval = 100 * time.Millisecond
@@ -55,7 +56,7 @@ func topCommand() *cobra.Command {
 	return cmd
 }
 
-// top is the screen of a terminal.
+// top is the state of the interactive display.
 type top struct {
 	client     *api.Client
 	status     api.Status
@@ -91,7 +92,7 @@ func (t *top) run(ctx context.Context) (err error) {
 	return nil
 }
 
-// refresh keeps the last picture through a restart of the hypervisor.
+// refresh fetches the status. It keeps the previous one on an error, as during a restart of the hypervisor.
 func (t *top) refresh(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
@@ -118,12 +119,12 @@ func (t *top) draw() int {
 	}
 	shown := append([]string{head}, lines[t.first:min(t.first+page, len(lines))]...)
 	for i, line := range shown {
-		// A bar always fits, and its colours take no room.
+		// Do not truncate a bar: it always fits, and its colour codes have no width.
 		if letters := []rune(line); len(letters) > width && !strings.HasPrefix(line, "[") {
 			shown[i] = string(letters[:width-1]) + ">"
 		}
 	}
-	// Each line is erased before it is written: afterwards, a full one would lose its last letter.
+	// Erase each line before writing it. Erasing afterwards would remove the last character of a full line.
 	shown = append(shown, make([]string, page+1-len(shown))...)
 	frame := "\x1b[H\x1b[K" + strings.Join(shown, "\r\n\x1b[K")
 	if state := fmt.Sprint(width, height, frame); state != t.drawn {
@@ -133,7 +134,7 @@ func (t *top) draw() int {
 	return page
 }
 
-// readKeys waits a moment for some. The end of the input reads as Ctrl-D.
+// readKeys waits up to keyPollInterval for key presses. It returns the end of the input as Ctrl-D.
 func readKeys() (string, error) {
 	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, int(keyPollInterval.Milliseconds()))
 	if errors.Is(err, unix.EINTR) || ready == 0 {

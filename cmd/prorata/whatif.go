@@ -13,7 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler/tor"
 )
 
-// whatIf answers the ToR question in a file. Any answer is a success, a refusal too.
+// whatIf answers the top-of-rack placement question in a file. It succeeds even if the answer is a refusal.
 func whatIf(path string, asJSON bool) error {
 	question, err := readQuestion(path)
 	if err != nil {

@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// RescheduleAfter is how long a device may be out of order before its tasks are moved, as it is written.
+// RescheduleAfter is the unparsed setting for how long a device may be unhealthy before its tasks are rescheduled.
 type RescheduleAfter string
 
-// Validate reports text that is no such time.
+// Validate reports text that is neither a duration nor "never".
 func (r RescheduleAfter) Validate() error {
 	_, err := r.Duration()
 	return err

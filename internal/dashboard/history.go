@@ -10,19 +10,19 @@ import (
 )
 
 const (
-	// Period is the least time between two points.
+	// Period is the sampling interval: the minimum time between two points.
 	Period = 5 * time.Second
-	// Retention is how long they are kept.
+	// Retention is how long points are kept.
 	Retention = 30 * time.Minute
 
-	// A tenant's plots are small. Those of a large board are thinned, so that together they have about
-	// maxTotalPoints, but never below minPointsPerPlot each.
+	// A tenant's plots are small, and have at most maxTenantPoints. The plots of a large snapshot are downsampled to
+	// about maxTotalPoints in all, but never to fewer than minPointsPerPlot each.
 	maxTenantPoints  = 60
 	maxTotalPoints   = 20000
 	minPointsPerPlot = 4
 )
 
-// Point is a card or a tenant at one moment. Its use is nil where it was not known.
+// Point is one sample of a device or a tenant. Used is nil if the usage was not known.
 type Point struct {
 	Time int64 `json:"time"`
 	// Requested and Used are compute, in percent of a device.
@@ -32,7 +32,7 @@ type Point struct {
 	Memory *float64 `json:"memory,omitempty"`
 }
 
-// History remembers the recent past of cards and their tenants. Its zero value is ready for use.
+// History keeps recent samples of devices and their tenants. Its zero value is ready for use.
 type History struct {
 	mu      sync.Mutex
 	devices map[string]deviceHistory
@@ -43,7 +43,7 @@ type deviceHistory struct {
 	tenants map[string][]Point
 }
 
-// Run records a board until ctx ends.
+// Run records a snapshot each [Period], until ctx ends.
 func (h *History) Run(ctx context.Context, snapshot func() Snapshot) {
 	for {
 		h.Record(time.Now(), snapshot().Devices)
@@ -56,11 +56,11 @@ func (h *History) Run(ctx context.Context, snapshot func() Snapshot) {
 	}
 }
 
-// Record adds a point to some cards and their tenants, and forgets the tenants that have left them.
+// Record adds a point for each device and tenant, and drops the history of tenants that have left these devices.
 func (h *History) Record(now time.Time, devices []Device) {
 	extend := func(points []Point, p Point) []Point {
 		p.Time = now.Unix()
-		// Points that are not earlier are from before the clock was set back.
+		// Also drop points at or after the new one, which were recorded before the clock was set back.
 		return append(slices.DeleteFunc(points, func(old Point) bool { return expired(old, now) || old.Time >= p.Time }), p)
 	}
 	h.mu.Lock()
@@ -98,14 +98,14 @@ func tenths(value float64) *float64 { return new(math.Round(value*10) / 10) }
 
 func expired(p Point, now time.Time) bool { return now.Sub(time.Unix(p.Time, 0)) > Retention }
 
-// Expire forgets the cards that have had no point for the whole span.
+// Expire drops the devices that have had no point for the whole [Retention].
 func (h *History) Expire(now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	maps.DeleteFunc(h.devices, func(_ string, p deviceHistory) bool { return expired(p.points[len(p.points)-1], now) })
 }
 
-// Attach returns a board whose cards and tenants have their history.
+// Attach returns the snapshot with the history of each device and tenant filled in.
 func (h *History) Attach(s Snapshot) Snapshot {
 	plots := 1
 	for _, dev := range s.Devices {
@@ -124,7 +124,7 @@ func (h *History) Attach(s Snapshot) Snapshot {
 	return s
 }
 
-// downsample returns a copy with at most so many points, evenly spread from the first to the last.
+// downsample returns a copy with at most limit points, evenly spaced from the first to the last.
 func downsample(points []Point, limit int) []Point {
 	if len(points) <= limit {
 		return slices.Clone(points)

@@ -10,8 +10,8 @@ import (
 //go:embed page
 var page embed.FS
 
-// Handler serves the page, which refers to nothing outside its own folder. If look has no board to
-// give, it answers the request itself.
+// Handler serves the page, which loads nothing from outside its own directory. If snapshot returns false, it must have
+// written the response itself.
 func Handler(snapshot func(http.ResponseWriter, *http.Request) (Snapshot, bool)) http.Handler {
 	mux := http.NewServeMux()
 	for pattern, name := range map[string]string{"/{$}": "index.html", "/board.css": "board.css", "/board.js": "board.js"} {
@@ -20,7 +20,7 @@ func Handler(snapshot func(http.ResponseWriter, *http.Request) (Snapshot, bool))
 	mux.HandleFunc("GET /board.json", func(w http.ResponseWriter, r *http.Request) {
 		if s, ok := snapshot(w, r); ok {
 			w.Header().Set("Content-Type", "application/json")
-			_ = escape.NewJSONEncoder(w).Encode(s) // it fails only if the caller has gone
+			_ = escape.NewJSONEncoder(w).Encode(s) // this fails only if the client has disconnected
 		}
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -1,4 +1,4 @@
-// Package dashboard is what `prorata top` and the web pages show: cards, and the tenants on each.
+// Package dashboard has the data that `prorata top` and the web pages show: devices, and the tenants on each.
 package dashboard
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// Snapshot is a host or a cluster.
+// Snapshot is the state of a host or a cluster at one moment.
 type Snapshot struct {
 	Title   string   `json:"title"`
 	Devices []Device `json:"cards"`
@@ -19,25 +19,25 @@ type Snapshot struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Device is a device, or in a cluster a pool of like devices.
+// Device is one device, or in a cluster a pool of identical devices.
 type Device struct {
 	ID    string `json:"id"`
 	Name  string `json:"name"`
 	Model string `json:"model"`
-	// Problem says why it takes no new tenant, or less than it has left.
+	// Problem says why the device accepts no new tenant, or cannot grant all of its unused capacity.
 	Problem string `json:"problem,omitempty"`
 	Shares  int    `json:"shares"`
-	// Free shares can be granted. Stranded ones are nobody's, and yet cannot.
+	// Free shares can be granted. Stranded shares are not held by any tenant, but cannot be granted.
 	Free     int `json:"free"`
 	Stranded int `json:"stranded"`
-	// ComputePercent is what its tenants have been given together, and Busy what is used.
+	// ComputePercent is the sum of its tenants' compute requests, and Busy is its utilization.
 	ComputePercent float64  `json:"compute_percent"`
 	Busy           *int     `json:"busy_percent,omitempty"`
 	Tenants        []Tenant `json:"tenants"`
 	History        []Point  `json:"history,omitempty"`
 }
 
-// Tenant is one grant or allocation on a card, or with no ID the sum of several.
+// Tenant is one grant or allocation on a device. With no ID it is the sum of several.
 type Tenant struct {
 	ID     string  `json:"id"`
 	Name   string  `json:"name"`
@@ -45,7 +45,7 @@ type Tenant struct {
 	// MemoryBytes and ComputePercent are what it was given.
 	MemoryBytes    uint64  `json:"memory_bytes"`
 	ComputePercent float64 `json:"compute_percent"`
-	// Its use is nil where it is not known.
+	// The measured usage is nil if it is not known.
 	MemoryUsedBytes    *uint64  `json:"memory_used_bytes,omitempty"`
 	ComputeUsedPercent *float64 `json:"compute_used_percent,omitempty"`
 	Notes              string   `json:"remarks,omitempty"`
@@ -61,7 +61,7 @@ type Gang struct {
 	Reason   string `json:"reason"`
 }
 
-// FromStatus returns the board of a hypervisor.
+// FromStatus returns the snapshot of a hypervisor's host.
 func FromStatus(status api.Status) Snapshot {
 	s := Snapshot{Title: status.Hostname, Devices: []Device{}, Notes: slices.Clone(status.Warnings)}
 	for _, breach := range status.Breaches {
@@ -91,7 +91,7 @@ func deviceOf(d api.Device) Device {
 		return dev
 	}
 	dev.ComputePercent = d.Capacity().ComputePercent() - d.FreeComputePercent
-	// A share is both memory and compute, so what is left of only one is no use.
+	// A share needs both memory and compute, so a surplus of only one of them is stranded.
 	memory := min(int(d.FreeMemoryBytes/d.ShareBytes), d.Shares)
 	compute := int(math.Floor(d.FreeComputePercent*float64(d.Shares+d.ReservedShares)/100 + 1e-6))
 	dev.Stranded = max(memory, compute, d.FreeShares) - d.FreeShares
@@ -108,7 +108,7 @@ func deviceOf(d api.Device) Device {
 	return dev
 }
 
-// MarkUnavailable strands all that a card has free.
+// MarkUnavailable records why the device accepts no tenants, and counts its free shares as stranded.
 func (c *Device) MarkUnavailable(problem string) {
 	c.Problem, c.Stranded, c.Free = problem, c.Stranded+c.Free, 0
 }

@@ -1,4 +1,4 @@
-// Package install knows what was built together with the running program, and where it lies.
+// Package install locates the files that were built or installed together with the running binary.
 package install
 
 import (
@@ -10,10 +10,10 @@ import (
 // Version is set by the build. Nomad needs it to parse as a version.
 var Version = "v0.0.0"
 
-// Tree is the root of a build or an installation: the folder that holds bin and lib.
+// Tree is the root of a build or an installation: the directory that holds bin and lib.
 type Tree string
 
-// Own returns the tree of the running program, whatever it lacks.
+// Own returns the tree of the running binary, without checking its content.
 func Own() (Tree, error) {
 	executable, err := os.Executable()
 	if err != nil {
@@ -22,7 +22,7 @@ func Own() (Tree, error) {
 	return Tree(filepath.Dir(filepath.Dir(executable))), nil
 }
 
-// Find returns the tree of the running program, which must have the stub.
+// Find returns the tree of the running binary, and checks that it has the stub.
 func Find() (Tree, error) {
 	tree, err := Own()
 	if err != nil {
@@ -36,7 +36,7 @@ func Find() (Tree, error) {
 	return tree, nil
 }
 
-// Program returns the path of one of the programs.
+// Program returns the path of one of prorata's binaries.
 func (t Tree) Program(name string) string { return filepath.Join(string(t), "bin", name) }
 
 // Preload returns the libraries that are preloaded into tenants, in order.
@@ -51,7 +51,7 @@ func (t Tree) Stub() string { return t.lib("libcuda.so") }
 // Probe returns the path of the sample CUDA program.
 func (t Tree) Probe() string { return t.lib("cuda-probe") }
 
-// Simulator returns the folder of the simulated driver's files.
+// Simulator returns the directory of the simulated driver's files.
 func (t Tree) Simulator() string { return t.lib("sim") }
 
 // Unit returns the path of the systemd unit, which a build does not have.

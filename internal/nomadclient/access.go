@@ -22,7 +22,7 @@ type Access struct {
 	NodeID string `yaml:"nodeID"`
 }
 
-// Given reports whether there is an address. Without one, Nomad is never contacted.
+// Given reports whether an address is configured. Without one, Nomad is never contacted.
 func (a Access) Given() bool {
 	return a.Address != "" || os.Getenv("NOMAD_ADDR") != ""
 }

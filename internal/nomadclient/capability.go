@@ -12,11 +12,12 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 )
 
-// rulesOf reads the policies of a client's token. No call tries alloc-lifecycle without using it, and none
-// shows a namespace that the token may not read. The rules are nil if the token may do everything.
+// rulesOf reads the ACL policies of a client's token. They must be read directly, because no API call tests
+// alloc-lifecycle without using it, and none lists a namespace that the token may not read. The rules are nil if the
+// token may do everything.
 func rulesOf(ctx context.Context, client *nomad.Client) (namespaceRules, error) {
 	query := new(nomad.QueryOptions).WithContext(ctx)
-	// A client token is shown its own policies alone, those of its roles included.
+	// For a client token, Nomad lists only its own policies, including those of its roles.
 	policies, _, err := client.ACLPolicies().List(query)
 	if StatusOf(err) == http.StatusBadRequest {
 		return nil, nil // ACLs are disabled
@@ -34,7 +35,7 @@ func rulesOf(ctx context.Context, client *nomad.Client) (namespaceRules, error) 
 			RulesJSON struct {
 				Namespaces []struct {
 					Name         string
-					Capabilities []string // with those that a `policy` stands for
+					Capabilities []string // includes those that a `policy` shorthand expands to
 				}
 			}
 		}
@@ -51,7 +52,7 @@ func rulesOf(ctx context.Context, client *nomad.Client) (namespaceRules, error) 
 // namespaceRules are the capabilities of a token's policies, by namespace or pattern.
 type namespaceRules map[string][]string
 
-// allow decides as Nomad does: only the namespace's own rule counts, or else the pattern that is closest to it.
+// allow follows Nomad's ACL resolution: the namespace's exact rule applies, or else the closest matching glob pattern.
 func (r namespaceRules) allow(namespace, capability string) bool {
 	if r == nil {
 		return true

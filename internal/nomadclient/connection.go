@@ -18,22 +18,22 @@ import (
 
 const (
 	tokenHeader = "X-Nomad-Token"
-	// connectTimeout bounds making a connection, and the trial of a new token.
+	// connectTimeout bounds making a connection, and validating a new token.
 	connectTimeout = 10 * time.Second
 )
 
-// Connection is the way to Nomad's API for a program that also calls it on behalf of others.
+// Connection has the Nomad API clients of a process that also makes calls on behalf of others.
 type Connection struct {
-	// Own has the program's token. Bare has none, so a request that names no token is anonymous.
+	// Own sends the process's token. Bare has none, so a request that sets no token is anonymous.
 	Own, Bare *nomad.Client
-	// URL and Transport are for requests that are passed on as they are.
+	// URL and Transport are for requests that are proxied unchanged.
 	URL       *url.URL
 	Transport http.RoundTripper
-	// Token, Region and Namespace are those that the program started with, and may be empty.
+	// Token, Region and Namespace are the values at start-up, and may be empty.
 	Token, Region, Namespace string
-	// Certified says that the program shows Nomad a client certificate.
+	// Certified means that the connection presents a TLS client certificate to Nomad.
 	Certified bool
-	// Files are the token and the certificates. Each request has them as they were last reloaded.
+	// Files are the token and the certificates. Each request uses their most recently reloaded values.
 	Files []filewatch.Source
 }
 
@@ -77,11 +77,11 @@ func (a Access) Connect() (*Connection, error) {
 	return c, err
 }
 
-// validateToken turns down a token that Nomad does. Where Nomad cannot say, the file is trusted.
+// validateToken rejects a token that Nomad rejects. If Nomad cannot be reached, the token is accepted.
 func (c *Connection) validateToken(ctx context.Context, token string) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	// Any token that Nomad knows may ask this.
+	// Any valid token may list the namespaces.
 	_, _, err := c.Own.Namespaces().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
 	if answer, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && answer.StatusCode() == http.StatusForbidden {
 		return errors.New("it is unknown to Nomad, or has expired")
@@ -89,7 +89,7 @@ func (c *Connection) validateToken(ctx context.Context, token string) error {
 	return nil
 }
 
-// tokenTransport gives the latest token to the requests that have none.
+// tokenTransport adds the latest token to the requests that have none.
 type tokenTransport struct {
 	next  http.RoundTripper
 	token *filewatch.Value[string]
@@ -103,7 +103,7 @@ func (s tokenTransport) RoundTrip(request *http.Request) (*http.Response, error)
 	return s.next.RoundTrip(request)
 }
 
-// configureTLS makes a transport the connection's. Each connection that it opens has the latest certificates.
+// configureTLS sets the connection's transport. Each TLS connection that it opens uses the latest certificates.
 func (c *Connection) configureTLS(transport *http.Transport, files nomad.TLSConfig) error {
 	c.Transport = transport
 	if c.URL.Scheme != "https" {
@@ -112,7 +112,7 @@ func (c *Connection) configureTLS(transport *http.Transport, files nomad.TLSConf
 	if (files.ClientCert == "") != (files.ClientKey == "") {
 		return errors.New("a client certificate needs both its file and its key's")
 	}
-	// Nomad's library knows the rest of its variables, such as NOMAD_CAPATH.
+	// Nomad's library applies its remaining variables, such as NOMAD_CAPATH.
 	base := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}
 	rest := nomad.TLSConfig{TLSServerName: cmp.Or(files.TLSServerName, c.URL.Hostname()), Insecure: files.Insecure}
 	if files.CACert == "" {

@@ -28,15 +28,15 @@ type HostReport struct {
 type Plugin struct {
 	PID, UID   int
 	MayReserve bool
-	// Unseen are paths that tasks need and that its mount namespace lacks.
+	// Unseen are the paths that tasks need, and that are missing from the plugin's mount namespace.
 	Unseen []string
 }
 
-// Inspection is what some settings get from Nomad's API. It holds no secret.
+// Inspection is the result of testing access settings against Nomad's API. It holds no secret.
 type Inspection struct {
 	Access  Access
 	Address string
-	// Failure is the first call that failed. What comes below was read before that.
+	// Failure is the first call that failed. The fields below have whatever was read before it.
 	Failure *Failure
 	// Agent is nil if the address is that of another host's agent.
 	Agent *Agent
@@ -89,8 +89,8 @@ type NodeState struct {
 	NodeResources                       struct{ Devices []*nomad.NodeDeviceResource }
 }
 
-// Inspect makes the calls that following the node needs, and changes nothing. It may be called beside the
-// node's other methods.
+// Inspect makes the calls that following the node needs, and changes nothing. It is safe to call concurrently with the
+// other methods.
 func (n *Node) Inspect(ctx context.Context) Inspection {
 	found := Inspection{Access: n.access, Address: redact(n.client.Address())}
 	found.Access.Address = redact(found.Access.Address)
@@ -169,7 +169,8 @@ func (i *Inspection) failure(needed string, err error) *Failure {
 	return &Failure{kind, fmt.Sprintf("cannot ask Nomad at %s: %v", i.Address, err)}
 }
 
-// readableNamespaces asks for a job by name in each, since a listing hides what the token may not read.
+// readableNamespaces probes each namespace by requesting a job by name, because a listing silently omits what the token
+// may not read.
 func readableNamespaces(ctx context.Context, client *nomad.Client) (readable []string, err error) {
 	namespaces, _, err := client.Namespaces().List(new(nomad.QueryOptions).WithContext(ctx))
 	if err != nil {

@@ -19,9 +19,9 @@ type Meta struct {
 	ComputeLimit, QoS string
 	// Driver is the task driver.
 	Driver string
-	// Labels are the keys by which usage is recorded. [Meta.WithLabels] chooses them.
+	// Labels are the meta keys under which usage is recorded. [Meta.WithLabels] selects them.
 	Labels map[string]string
-	// Misspelled is a key that looks like one of the two above, and is not.
+	// Misspelled is a key that resembles [ComputeLimitKey] or [QoSKey], but is neither.
 	Misspelled string
 	// Unread means that the listing did not have the task's definition.
 	Unread bool
@@ -29,7 +29,7 @@ type Meta struct {
 	layers []map[string]string
 }
 
-// WithLabels returns the meta with some keys as its labels. It forgets the rest, which may be secret.
+// WithLabels returns the meta with the given keys as its labels. It drops all other keys, which may hold secrets.
 func (m Meta) WithLabels(keys []string) Meta {
 	for _, key := range keys {
 		if value := lookupMeta(m.layers, key); value != "" {
@@ -71,7 +71,7 @@ func definitionOf(allocation *nomad.Allocation, taskName string) (*nomad.TaskGro
 	return nil, nil
 }
 
-// misspelled returns the same key whatever order the maps give theirs in.
+// misspelled returns the alphabetically first near miss, so that the result does not depend on the maps' order.
 func misspelled(layers []map[string]string) (first string) {
 	for _, layer := range layers {
 		for key := range layer {
@@ -87,7 +87,7 @@ func misspelled(layers []map[string]string) (first string) {
 }
 
 func lookupMeta(layers []map[string]string, key string) string {
-	const maxLength = 64 // more than any value needs, and it is stored
+	const maxLength = 64 // longer than any valid value, and bounded because the value is stored
 	for _, layer := range layers {
 		if value, ok := layer[key]; ok {
 			return strings.ToValidUTF8(value[:min(len(value), maxLength)], "")

@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// Nomad does not wake a blocking query when it forgets an allocation, or when a token's policy changes.
-	// So a query waits only briefly while a grant is in doubt. Otherwise it waits longer, since each answer
-	// has every allocation of the node with its whole job.
+	// Nomad does not wake a blocking query when it garbage-collects an allocation, or when a token's policy changes. So
+	// a query uses shortWait while the state of a grant's task is uncertain. Otherwise it uses longWait, because each
+	// response has every allocation of the node with its whole job.
 	shortWait, longWait = 10 * time.Second, time.Minute
-	// requestTimeout is how much longer than that a request may take.
+	// requestTimeout is how long a request may take, in addition to the wait of a blocking query.
 	requestTimeout = 20 * time.Second
 )
 
@@ -40,7 +40,7 @@ type Claim struct {
 	// Ended is when the task last finished. It is zero until the whole allocation is over,
 	// since until then the task may be restarted.
 	Ended time.Time
-	// Stopping means that the servers no longer want the allocation, and so may forget it.
+	// Stopping means that the servers have told the allocation to stop, and so may garbage-collect it.
 	Stopping bool
 	// HasVolumes means that the task has a volume_mount.
 	HasVolumes bool
@@ -48,13 +48,13 @@ type Claim struct {
 
 // Node follows the allocations of one node. It is for use by one goroutine.
 type Node struct {
-	// Files are its token and certificates, which the caller may have reloaded.
+	// Files are the node's token and certificates, for the caller to reload.
 	Files []filewatch.Source
 
 	access     Access
 	client     *nomad.Client
 	id         string
-	hasFixedID bool // the id was configured, and is not asked of the agent
+	hasFixedID bool // the id comes from the config, and not from the agent
 	index      uint64
 }
 
@@ -67,9 +67,9 @@ func NewNode(access Access) (*Node, error) {
 	return &Node{Files: connection.Files, access: access, client: connection.Own, hasFixedID: access.NodeID != ""}, nil
 }
 
-// Claims returns the node's claims, oldest first, once they change or some seconds pass. Nomad
-// silently leaves out the namespaces that the token may not read, so absence from the list proves
-// nothing: see [Node.Forgotten].
+// Claims returns the node's claims, oldest first. It is a blocking query, which returns when they change or its wait
+// ends; pollOften shortens the wait. Nomad silently omits the namespaces that the token may not read, so absence from
+// the list proves nothing: see [Node.Forgotten].
 func (n *Node) Claims(ctx context.Context, pollOften bool) ([]Claim, error) {
 	wait := longWait
 	if pollOften {
@@ -100,10 +100,10 @@ func (n *Node) Claims(ctx context.Context, pollOften bool) ([]Claim, error) {
 	return claims, nil
 }
 
-// nodeID returns the node's id. It may be called beside the node's other methods.
+// nodeID returns the node's id. It is safe to call concurrently with the other methods.
 func (n *Node) nodeID(ctx context.Context) (string, error) {
 	if n.hasFixedID {
-		// Nomad lists no allocations for a node that it does not have, and calls that no error.
+		// Check that the node exists, because Nomad returns an empty list of allocations for an unknown node.
 		if _, _, err := n.client.Nodes().Info(n.access.NodeID, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
 			return "", fmt.Errorf("read the node %q of nomad.nodeID, which must be a whole id and needs node:read: %w", n.access.NodeID, err)
 		}
@@ -146,8 +146,8 @@ func claimsOf(allocation *nomad.Allocation) []Claim {
 	return claims
 }
 
-// Forgotten reports whether Nomad has collected a task's allocation. Nomad says "not found" of a
-// hidden allocation too, so this first proves that the token may read the namespace.
+// Forgotten reports whether Nomad has garbage-collected a task's allocation. Nomad also returns "not found" for an
+// allocation that ACLs hide, so this first proves that the token may read the namespace.
 func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -162,9 +162,9 @@ func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
 	return err != nil, nil
 }
 
-// Unallocated reports whether it is certain that no task of the node has some sorted share IDs. A listing proves
-// that only if the token can read every namespace, and the node is the one that offers the shares. It may be called
-// beside the node's other methods.
+// Unallocated reports whether it is certain that no task of the node has the given sorted share IDs. A listing proves
+// that only if the token can read every namespace, and the node is the one that offers the shares. It is safe to call
+// concurrently with the other methods.
 func (n *Node) Unallocated(ctx context.Context, ids []string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -203,7 +203,7 @@ func instancesOf(node *nomad.Node) (instances []*nomad.NodeDevice) {
 
 func notFound(err error) bool { return StatusOf(err) == http.StatusNotFound }
 
-// StatusOf returns the HTTP status of Nomad's refusal, or zero for any other error.
+// StatusOf returns the HTTP status of an error response from Nomad, or zero for any other error.
 func StatusOf(err error) int {
 	if response, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok {
 		return response.StatusCode()

@@ -9,16 +9,16 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 )
 
-// ErrStillHealthy means that Nomad's servers have yet to hear of a device's failure.
+// ErrStillHealthy means that Nomad's servers still list a failed device as healthy.
 var ErrStillHealthy = errors.New("the servers still count on the device")
 
 // ErrNotReplaced means that Nomad would stop an allocation, and start no other in its place.
 var ErrNotReplaced = errors.New("a stopped allocation of a system or sysbatch job is not replaced by itself: " +
 	"a system job also needs `nomad job eval`, and a sysbatch job has to be run again")
 
-// Reschedule stops a task's allocation, for Nomad to replace. While the servers take any of failedIDs
-// for healthy, the replacement could land on it, and the error is [ErrStillHealthy]. It may be called
-// beside the node's other methods.
+// Reschedule stops a task's allocation, so that Nomad replaces it. It returns [ErrStillHealthy] while the servers list
+// any of failedIDs as healthy, because the replacement could be placed there. It is safe to call concurrently with the
+// other methods.
 func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

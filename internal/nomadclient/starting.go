@@ -17,9 +17,9 @@ import (
 // ErrVolumes means that a task has volumes which cannot be given to it.
 var ErrVolumes = errors.New("cannot give the task its volumes")
 
-// StartingTask returns the task that Nomad is starting on some sorted share IDs, or the zero value if the token
-// cannot see it. mountPoints lists those of Nomad's client. It tries until ctx ends, and may be called beside
-// the node's other methods.
+// StartingTask returns the task that Nomad is starting on the given sorted share IDs, or the zero value if the token
+// cannot see it. mountPoints lists the mount points of Nomad's client. It retries until ctx ends, and is safe to call
+// concurrently with the other methods.
 func (n *Node) StartingTask(ctx context.Context, ids []string, mountPoints func() []string) (api.Task, error) {
 	var lastErr error
 	for {
@@ -29,7 +29,7 @@ func (n *Node) StartingTask(ctx context.Context, ids []string, mountPoints func(
 		}
 		select {
 		case <-ctx.Done():
-			return task, cmp.Or(lastErr, err) // the last try was cut short
+			return task, cmp.Or(lastErr, err) // prefer the previous error, since the last attempt was cancelled
 		case <-time.After(250 * time.Millisecond):
 			lastErr = err
 		}
@@ -41,7 +41,7 @@ func (n *Node) startingTask(ctx context.Context, ids []string, mountPoints func(
 	if err != nil {
 		return api.Task{}, err
 	}
-	// The follower's listing will not do: if it were behind, a task could get its predecessor's volumes.
+	// Query afresh. The listing from Claims may be stale, which could give a task its predecessor's volumes.
 	query := new(nomad.QueryOptions).WithContext(ctx)
 	allocations, _, err := n.client.Nodes().Allocations(id, query)
 	if err != nil {
@@ -80,7 +80,8 @@ func findStarting(allocations []*nomad.Allocation, ids []string) (found *nomad.A
 			}
 		}
 	}
-	// Nomad has given the shares away from a task that may be the one that is asking. It must not get another's volumes.
+	// Nomad has reassigned the shares of a task that never started, and that task may be the one that is reserving. It
+	// must not get the new task's volumes.
 	if contested && hasVolumes {
 		return nil, "", fmt.Errorf("%w: a task that was stopped before it started still has the same shares", ErrVolumes)
 	}

@@ -25,7 +25,7 @@ func volumesOf(allocation *nomad.Allocation, taskName string, node *nomad.Node, 
 		}
 		request := group.Volumes[name]
 		if request == nil {
-			continue // so does Nomad
+			continue // Nomad ignores such a mount too
 		}
 		destination, err := interpolate(valueOf(block.Destination), variables)
 		if err != nil {

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// An entrance must not start a tenant with an address that the library in it will refuse.
+// An integration must not start a tenant with an address that the library in it will refuse.
 func FuzzCheckAddress(f *testing.F) {
 	for _, address := range []string{"gpu.example:7070", "tls://[::1]:1", "a:00000080", "[a]:65536", "a\x00:1"} {
 		f.Add(address)

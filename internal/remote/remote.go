@@ -1,4 +1,4 @@
-// Package remote is what an entrance must know to give a tenant the GPU of a worker.
+// Package remote has what an integration needs in order to give a tenant the GPU of a worker.
 package remote
 
 import (
@@ -19,7 +19,7 @@ const (
 // TLSPrefix starts the address of a worker that is reached through TLS.
 const TLSPrefix = "tls://"
 
-// CheckAddress says what is wrong with a worker's address, if anything.
+// CheckAddress returns an error if a worker's address is not valid.
 func CheckAddress(address string) error {
 	host, port, err := net.SplitHostPort(strings.TrimPrefix(address, TLSPrefix))
 	if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || len(port) > 7 || number == 0 ||

@@ -58,12 +58,12 @@ func (r Root) installNPUs(chips []npuChip, source string) error {
 	return r.write(npuStatePath, data, 0o644)
 }
 
-// makeNPUNodes leaves those of vNPUs to the library.
+// makeNPUNodes creates the chips' device nodes. The simulated library creates those of vNPUs.
 func (r Root) makeNPUNodes(chips []npuChip) error {
 	nodes := map[string]uint32{"/dev/davinci_manager": 99, "/dev/devmm_svm": 98, "/dev/hisi_hdc": 97}
 	for _, chip := range chips {
 		nodes[fmt.Sprint("/dev/davinci", chip.PhysicalID)] = chip.PhysicalID
-		// The first half of the chips hang off one socket, and the rest off the other.
+		// The first half of the chips are on NUMA node 0, and the rest on node 1.
 		numa := fmt.Appendln(nil, chip.PhysicalID*2/(chips[len(chips)-1].PhysicalID+1))
 		if err := r.write(fmt.Sprintf("/sys/bus/pci/devices/0000:%02x:00.0/numa_node", 0x81+4*chip.PhysicalID), numa, 0o644); err != nil {
 			return err

@@ -10,7 +10,8 @@ import (
 	"strings"
 )
 
-// npuModel has the figures of Huawei's driver, and on purpose shares none with the product's tables.
+// npuModel has the sizes that Huawei's driver reports. It deliberately shares no data with the product's tables, so
+// that tests can catch mistakes in those.
 type npuModel struct {
 	name                            string
 	cores, cpus, memoryMiB, idleMiB uint32

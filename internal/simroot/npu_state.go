@@ -53,10 +53,10 @@ type npuState struct {
 
 func (s *npuState) chips() []npuChip { return s.Chips[:s.ChipCount] }
 
-// FaultMode is what goes wrong with every create, or every destroy, of a vNPU.
+// FaultMode is the fault that is injected into every create, or every destroy, of a vNPU.
 type FaultMode uint32
 
-// A call fails, or blocks until the mishap is lifted, either before or after it has taken effect.
+// A call fails, or blocks until the fault is cleared, either before or after it has taken effect.
 const (
 	FailBefore FaultMode = iota + 1
 	FailAfter
@@ -64,7 +64,7 @@ const (
 	StallAfter
 )
 
-// NPUFaults is all that ails a chip. The zero value is a sound one.
+// NPUFaults are the faults that are injected into a chip. The zero value is a healthy chip.
 type NPUFaults struct {
 	Condition Fault
 	// Alarm is 1 for minor, 2 for major and 3 for critical.
@@ -72,7 +72,7 @@ type NPUFaults struct {
 	Create, Destroy FaultMode
 }
 
-// withNPUs locks the state for the length of a call, and saves it if the flag lets it.
+// withNPUs locks the state file while use runs. It then saves the state, unless flag is os.O_RDONLY.
 func (r Root) withNPUs(flag int, use func(*npuState) error) (err error) {
 	file, err := os.OpenFile(r.path(npuStatePath), flag, 0)
 	if err != nil {
@@ -118,7 +118,7 @@ func (r Root) SetNPUFaults(chip string, faults NPUFaults) error {
 	})
 }
 
-// DropVNPUs does to a chip what a reboot does on a host that is set not to restore vNPUs.
+// DropVNPUs removes a chip's vNPUs, as a reboot does on a host that is set not to restore them.
 func (r Root) DropVNPUs(chip string) error {
 	return r.withChip(chip, func(c *npuChip) (err error) {
 		for slot := range c.VNPUs {
@@ -137,19 +137,19 @@ func (r Root) SetVNPUMode(mode uint32) error {
 	})
 }
 
-// NPUStatus is the simulator's own account of a chip.
+// NPUStatus is the simulator's ground truth for a chip.
 type NPUStatus struct {
 	UUID string `json:"uuid"`
 	Name string `json:"name"`
 	Card int    `json:"card"`
 	Chip int    `json:"chip"`
-	// VNPUs has the template of each by its id.
+	// VNPUs maps each vNPU's id to its template.
 	VNPUs map[int]string `json:"vnpus"`
-	// Stalled means that a call has met a stall since the faults were set.
+	// Stalled means that a call has blocked on an injected stall since the faults were set.
 	Stalled bool `json:"stalled,omitempty"`
 }
 
-// NPUs returns the account of every chip.
+// NPUs returns the ground truth for every chip.
 func (r Root) NPUs() (all []NPUStatus, err error) {
 	state, err := r.readNPUs()
 	for _, c := range state.chips() {

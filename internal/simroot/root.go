@@ -1,6 +1,5 @@
-// Package simroot lays out the simulator as installed drivers, in a folder that the product
-// is pointed at as it would be at any driver root. It also injects faults, and reads the simulator's
-// own account.
+// Package simroot installs the simulator as drivers in a directory, which the product then uses like any other driver
+// root. It also injects faults, and reads the simulator's ground truth.
 package simroot
 
 import (
@@ -24,7 +23,7 @@ import (
 const (
 	driverVersion = "580.65.06"
 	contextBytes  = 400 << 20
-	// nodeMajor is set aside for local use, so opening a simulated node reaches no real driver.
+	// nodeMajor is reserved for local use, so opening a simulated node reaches no real driver.
 	nodeMajor = 60
 )
 
@@ -102,7 +101,7 @@ func (r Root) write(name string, data []byte, perm fs.FileMode) error {
 	if err := fsutil.MkdirAll(filepath.Dir(r.path(name)), 0o755); err != nil {
 		return err
 	}
-	// Replacing a file that is as it should be would leave running tasks' mounts on a deleted one.
+	// Leave an unchanged file alone. Replacing it would leave running tasks' mounts on a deleted inode.
 	if old, err := os.ReadFile(r.path(name)); err == nil && slices.Equal(old, data) {
 		return nil
 	}
@@ -152,8 +151,8 @@ func gpuNode(gpu deviceEntry) string {
 	return fmt.Sprint("/dev/nvidia", gpu.Index)
 }
 
-// makeNodes makes device nodes, or without the privilege plain files, which nobody takes for nodes.
-// The simulator itself needs the nodes only under [needNodesOption].
+// makeNodes creates device nodes. Without the privilege it creates plain files, which the integrations skip. The
+// simulator itself needs the nodes only under [needNodesOption].
 func (r Root) makeNodes(devices []deviceEntry) error {
 	nodes := controlNodes()
 	for _, d := range devices {

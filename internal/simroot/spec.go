@@ -34,7 +34,7 @@ func models() map[string]model {
 	}
 }
 
-// A card has seven slices of compute and eight of memory.
+// A GPU has seven slices of compute and eight of memory.
 const computeSlices, memorySlices = 7, 8
 
 // profile is a size of MIG instance.
@@ -95,8 +95,8 @@ func parseItem(item string) (name, layout string, count int, err error) {
 	return name, layout, count, err
 }
 
-// cutSerial takes a suffix such as "#1" off a model. It says which card this is, and without it the
-// card's index does.
+// cutSerial removes a suffix such as "#1" from a model. The serial determines the GPU's UUID, and defaults to its
+// index.
 func cutSerial(model string, index uint32) (string, uint32, error) {
 	model, text, given := strings.Cut(model, "#")
 	if !given {
@@ -142,7 +142,7 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 			}
 		}
 	}
-	// The first half of the cards hang off one socket, and the rest off the other.
+	// The first half of the GPUs are on NUMA node 0, and the rest on node 1.
 	for i := range table {
 		table[i].NUMANode = table[table[i].Card].Index * 2 / gpuCount
 	}
@@ -193,7 +193,7 @@ func (m model) instances(gpu *deviceEntry, layout string, serial uint32) ([]devi
 	return instances, nil
 }
 
-// identify names a device. The same seed always gives the same UUID.
+// identify sets a device's name and UUID. The same seed always gives the same UUID.
 func (d *deviceEntry) identify(name, prefix, seed string) {
 	sum := sha256.Sum256([]byte(seed))
 	d.Name, d.UUID, d.UUIDBytes = [64]byte{}, [48]byte{}, [16]byte(sum[:16])

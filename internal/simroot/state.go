@@ -75,7 +75,7 @@ type state struct {
 	Jobs   [maxQueues][queueRing][3]uint64
 }
 
-// newState replaces the state file. Most of it is left a hole.
+// newState replaces the state file with a new one, which is sparse after its header.
 func (r Root) newState(devices []deviceEntry, cudaVersion uint32) error {
 	h := header{
 		Magic: stateMagic, Version: stateVersion, DeviceCount: uint32(len(devices)),
@@ -127,7 +127,7 @@ func (r Root) withState(use func(*state, *os.File) error) (err error) {
 	return use(s, file)
 }
 
-// find returns the position of a device that is named by its UUID, or of a card by its index.
+// find returns the position of a device that is named by its UUID, or of a GPU by its index.
 func (s *state) find(name string) (uint32, error) {
 	at := slices.IndexFunc(s.Devices[:s.DeviceCount], func(d deviceEntry) bool {
 		return d.uuid() == name || (d.InstanceID == noInstance && fmt.Sprint(d.Index) == name)
@@ -138,20 +138,20 @@ func (s *state) find(name string) (uint32, error) {
 	return uint32(at), nil
 }
 
-// Fault is a lasting condition of a card.
+// Fault is a persistent health state of a GPU.
 type Fault uint32
 
-// The conditions of a card.
+// The health states of a GPU.
 const (
-	// Healthy is a card that works.
+	// Healthy is a GPU that works.
 	Healthy Fault = iota
-	// Lost is a card that has fallen off the bus.
+	// Lost is a GPU that has fallen off the bus.
 	Lost
-	// Hung is a card on which every call blocks.
+	// Hung is a GPU on which every call blocks.
 	Hung
 )
 
-// SetFault puts a card, named by index or UUID, in a condition.
+// SetFault sets the health state of a GPU, which is named by index or UUID.
 func (r Root) SetFault(device string, fault Fault) error {
 	return r.withState(func(s *state, _ *os.File) error {
 		at, err := s.find(device)
@@ -165,7 +165,7 @@ func (r Root) SetFault(device string, fault Fault) error {
 // PIDs says from which namespace NVML takes the pids that it reports.
 type PIDs uint32
 
-// What drivers have been seen to report.
+// The behaviours that real drivers have been seen to have.
 const (
 	// HostPIDs are those of the namespace in which the root was laid out.
 	HostPIDs PIDs = iota
@@ -175,7 +175,7 @@ const (
 	MixedPIDs
 )
 
-// SetPIDs chooses the pids that NVML reports, for every card.
+// SetPIDs chooses the pids that NVML reports, for every GPU.
 func (r Root) SetPIDs(pids PIDs) error {
 	return r.withState(func(s *state, _ *os.File) error {
 		s.PIDs = pids
@@ -183,20 +183,20 @@ func (r Root) SetPIDs(pids PIDs) error {
 	})
 }
 
-// RaiseXID sends an XID event from a card or a MIG instance.
+// RaiseXID sends an XID event from a GPU or a MIG instance.
 func (r Root) RaiseXID(device string, xid uint32) error {
 	return r.withState(func(s *state, _ *os.File) error {
 		at, err := s.find(device)
 		if err == nil {
 			event := &s.Events[s.EventCount%maxEvents]
 			event.Device, event.XID = at, xid
-			atomic.AddUint32(&s.EventCount, 1) // only now may readers look
+			atomic.AddUint32(&s.EventCount, 1) // publish the event to readers
 		}
 		return err
 	})
 }
 
-// DeviceStatus is the simulator's own account of a device.
+// DeviceStatus is the simulator's ground truth for a device.
 type DeviceStatus struct {
 	UUID        string `json:"uuid"`
 	Name        string `json:"name"`
@@ -205,14 +205,14 @@ type DeviceStatus struct {
 	HeldBytes map[int]uint64 `json:"held_bytes"`
 	// ManagedBytes is the part of that which is managed memory, and so not in NVML's process lists.
 	ManagedBytes map[int]uint64 `json:"managed_bytes"`
-	// Busy is the time that each live process has spent in kernels, and TotalBusy that of all there have been.
+	// Busy is the time that each live process has spent in kernels. TotalBusy also includes processes that have exited.
 	Busy      map[int]time.Duration `json:"busy_ns"`
 	TotalBusy time.Duration         `json:"total_busy_ns"`
-	// BusyAsOf is when any process last asked the simulator about work, which is when it counts.
+	// BusyAsOf is when a process last queried the simulator about its work, which is when busy time is updated.
 	BusyAsOf time.Time `json:"busy_as_of"`
 }
 
-// Truth returns the account of every card and MIG instance.
+// Devices returns the ground truth for every GPU and MIG instance.
 func (r Root) Devices() (all []DeviceStatus, err error) {
 	err = r.withState(func(s *state, file *os.File) error {
 		for i, d := range s.Devices[:s.DeviceCount] {

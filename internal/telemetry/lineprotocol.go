@@ -36,7 +36,7 @@ func OpenFile(path string) (*File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
-	// The files that follow it get its mode and its owner.
+	// Create the file first, because lumberjack gives rotated files the mode and the owner of the existing one.
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return nil, err
@@ -108,8 +108,8 @@ func withField(fields []string, name string, value *float64) []string {
 	return append(fields, name+"="+strconv.FormatFloat(*value, 'f', -1, 32))
 }
 
-// escapeTag spells out what cannot be printed, since a tag cannot hold a line break. It spells out a
-// backslash too: parsers disagree on one that comes before a separator.
+// escapeTag writes unprintable characters as code points, because a tag cannot hold a line break. It does the same to a
+// backslash, because parsers disagree on one that precedes a separator.
 func escapeTag(value string) string {
 	var text strings.Builder
 	for _, r := range value {

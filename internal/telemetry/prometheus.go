@@ -1,4 +1,4 @@
-// Package telemetry gives a host's status to monitoring systems. docs/metrics.md lists the series.
+// Package telemetry exports a host's status to monitoring systems. docs/metrics.md lists the series.
 package telemetry
 
 import (
@@ -93,8 +93,8 @@ func scaled[N int | float64](n *N, by float64) *float64 {
 	return new(float64(*n) / by)
 }
 
-// gather keeps nothing between scrapes, so a series ends with its grant. It does without a registry,
-// which would check and sort thousands of series that a grant's ID already makes distinct.
+// gather keeps no state between scrapes, so a series ends with its grant. It bypasses the Prometheus registry, which
+// would check and sort thousands of series that the grant IDs already make distinct.
 func gather(status api.Status) []*dto.MetricFamily {
 	host, devices, grants := hostSeries(), deviceSeries(), grantSeries()
 	var deviceSubjects []subject[api.Device]

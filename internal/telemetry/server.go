@@ -21,7 +21,7 @@ import (
 
 const (
 	ioTimeout = 10 * time.Second
-	// maxConcurrentScrapes are worked on at once. Any more are refused.
+	// maxConcurrentScrapes is how many scrapes are served at once. Any more are rejected.
 	maxConcurrentScrapes = 8
 )
 
@@ -34,7 +34,7 @@ func Routes(status func() api.Status) *http.ServeMux {
 		return append(own, gather(status())...), err
 	})
 	mux := http.NewServeMux()
-	// Compressing would take more of the tenants' processor than a scrape is worth.
+	// Compression is off, because it would cost CPU time that the tenants need.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: maxConcurrentScrapes, DisableCompression: true}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -64,7 +64,7 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	return nil
 }
 
-// localNamesOnly keeps a web site from reading a loopback port by pointing its own name at it.
+// localNamesOnly prevents DNS rebinding, in which a web site reads a loopback port by pointing its own name at it.
 func localNamesOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name := (&url.URL{Host: r.Host}).Hostname()

@@ -32,7 +32,7 @@ func (l *localLauncher) start(j job, command []string) (func() (string, error), 
 
 func (l *localLauncher) stopAll() error {
 	for _, tenant := range l.tenants {
-		_ = tenant.Stop(syscall.SIGTERM) // it reports the signal
+		_ = tenant.Stop(syscall.SIGTERM) // the error only reports the signal
 	}
 	return nil
 }

@@ -25,7 +25,7 @@ type job struct {
 	shares, take   int // take is a percentage
 }
 
-// launcher starts tenants through one of the entrances.
+// launcher starts tenants through one of the integrations.
 type launcher interface {
 	// start returns a function that reads what the tenant has printed.
 	start(j job, command []string) (output func() (string, error), err error)
@@ -94,7 +94,7 @@ func demo(ctx context.Context, nomadPath, sim string) (err error) {
 	return show(ctx, host, tenants, first.Resource)
 }
 
-// chooseGPU has the host share one card only: the first real one, or else a simulated one.
+// chooseGPU has the host share one GPU only: the first real one, or else a simulated one.
 func chooseGPU(host *testbed.Host) error {
 	found, err := host.Discover()
 	if err != nil {
@@ -130,7 +130,7 @@ func show(ctx context.Context, host *testbed.Host, tenants launcher, resource st
 
 func showStatus(ctx context.Context, host *testbed.Host, grants int) error {
 	var status api.Status
-	// The table is worth showing even if Nomad is slow to give the jobs' names.
+	// Show the table even if Nomad is slow to report the jobs' names.
 	_ = testbed.Await(ctx, 10*time.Second, func() (err error) {
 		status, err = host.Client().Status(ctx)
 		for _, grant := range status.Grants {
@@ -147,7 +147,7 @@ func showStatus(ctx context.Context, host *testbed.Host, grants int) error {
 	return report.Status(os.Stdout, status)
 }
 
-// reportTenant tells what a tenant has seen, and fails unless that is what should have happened.
+// reportTenant prints what a tenant has seen, and fails unless that is the expected result.
 func reportTenant(ctx context.Context, j job, output func() (string, error)) error {
 	var steps []testbed.Step
 	err := testbed.Await(ctx, 40*time.Second, func() error {

@@ -98,7 +98,7 @@ func checkWork(b *bench) (string, error) {
 }
 
 func checkTwoProcesses(b *bench) (string, error) {
-	// The second process starts once the first has spoken, and the third once the first is dead.
+	// The second process starts once the first has printed its line, and the third once the first is dead.
 	const script = `mkfifo "$1"; "$0" take=2GiB wait >"$1" & exec 3<"$1"; read -r line <&3; echo "$line"
 		"$0" take=1536MiB; kill -9 $!; wait; "$0" take=2560MiB`
 	_, err := b.steps(b.withGrant("sh", "-c", script, b.host.Tree.Probe(), b.host.Dir+"/pipe"), ok, oom, ok)
@@ -142,7 +142,7 @@ func checkSMI(b *bench) (string, error) {
 }
 
 func checkAllocationAPIs(b *bench) (string, error) {
-	// Two of the ways take managed memory, and ask for 2 GiB up to three times.
+	// Two of the allocation APIs take managed memory, and request 2 GiB up to three times.
 	if err := b.requireFree(8 * gib); err != nil {
 		return "", err
 	}

@@ -29,14 +29,14 @@ const (
 	exitUnsupported = 77
 )
 
-// bench is what one check works with.
+// bench is the test fixture of one check.
 type bench struct {
 	*session
 	recorder
 	// ctx ends when the check's time is up.
 	ctx  context.Context
 	host *testbed.Host
-	// cleanups are run when the check ends, the last first.
+	// cleanups run in reverse order when the check ends.
 	cleanups []func() error
 }
 
@@ -158,7 +158,7 @@ func expectLimit(step testbed.Step, keys ...string) error {
 	return nil
 }
 
-// reserve waits a little for room: the hypervisor may still count the memory of a process that has exited.
+// reserve retries for a short time, because the hypervisor may still count the memory of a process that has exited.
 func (b *bench) reserve(request api.Request) (reservation api.Reservation, err error) {
 	err = testbed.Await(b.ctx, 15*time.Second, func() error {
 		reservation, err = b.host.Client().Reserve(b.ctx, request)
@@ -198,8 +198,8 @@ func (b *bench) freeMemory() (uint64, error) {
 	return uint64(steps[0].Number("free")), nil
 }
 
-// requireFree skips a check unless the GPU has so much memory free. Every check that uses managed memory calls it
-// with all that it could be given if the stub refused nothing: asking for more than is free can hang a GPU.
+// requireFree skips a check unless the GPU has the given memory free. Every check that uses managed memory calls it
+// with the total that it would get if the stub refused nothing, because requesting more than is free can hang a GPU.
 func (b *bench) requireFree(bytes uint64) error {
 	free, err := b.freeMemory()
 	if err == nil && free < bytes {

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// saturated is the least utilization, in percent, of a load that keeps the GPU busy.
+	// saturated is the minimum utilization, in percent, of a load that keeps the GPU busy.
 	saturated = 80
-	// meteredOnly is a compute limit that makes the stub time a tenant's work, and holds back next to none.
+	// meteredOnly is a compute limit that makes the stub time a tenant's work, with almost no throttling.
 	meteredOnly = 99.99
 )
 
@@ -33,8 +33,8 @@ func computeChecks() (all []check) {
 	)
 }
 
-// checkCaps resizes one running tenant through the limits. Where the load's own count is not its busy time, as
-// for short kernels with huge grids, it goes by NVML.
+// checkCaps resizes one running tenant through the compute limits. It measures with NVML if the load's own count is not
+// its busy time, as for short kernels with huge grids.
 func checkCaps(b *bench, settings string) (string, error) {
 	tenant, err := b.start(&api.Request{}, b.loadCommand(settings))
 	if err != nil {
@@ -168,7 +168,7 @@ func checkLatency(b *bench) (string, error) {
 	return detail, nil
 }
 
-// checkSingleTenant also gives the cost of being metered.
+// checkSingleTenant measures the overhead of a grant for an uncontended tenant, and that of being metered.
 func checkSingleTenant(b *bench) (string, error) {
 	cases := []struct {
 		label   string

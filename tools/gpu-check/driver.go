@@ -164,7 +164,8 @@ func checkManaged(b *bench) (string, error) {
 		withoutGrant.taken("start", "allocate"), withoutGrant.taken("allocate", "fill"), oversubscription), nil
 }
 
-// checkLibraryLimit has no stand-in: its question is whether one library's launches pass the stub's hooks.
+// checkLibraryLimit has no fallback, because it tests whether one specific library's launches go through the stub's
+// hooks.
 func checkLibraryLimit(b *bench, library string) (string, error) {
 	command, err := b.script("library_load.py", library)
 	if err != nil {
@@ -187,7 +188,7 @@ func checkWorkloadLimit(b *bench) (string, error) {
 	return checkLimitByNVML(b, []string{"sh", "-c", b.workload})
 }
 
-// checkLimitByNVML needs nothing of a command but that it keeps the GPU busy until it is killed.
+// checkLimitByNVML works with any command that keeps the GPU busy until it is killed.
 func checkLimitByNVML(b *bench, command []string) (string, error) {
 	const limitPercent, busyEnough = 25, 60
 	sampler, err := b.startSampler()

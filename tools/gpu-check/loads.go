@@ -21,7 +21,7 @@ const (
 	sampleInterval = 50 * time.Millisecond
 )
 
-// load is a running cuda-load, or a program that speaks as it does. It ends when its check does.
+// load is a running cuda-load, or a process that uses the same line protocol. It ends when its check does.
 type load struct {
 	*testbed.Load
 	// grant is empty for a process that has none.
@@ -66,7 +66,7 @@ func (b *bench) startProcess(cmd *exec.Cmd) (*testbed.Load, error) {
 	return process, nil
 }
 
-// start is launch, but returns only once the load is at work.
+// start is launch, but returns only once the load is running kernels.
 func (b *bench) start(request *api.Request, command []string) (load, error) {
 	l, err := b.launch(request, command)
 	if err == nil {
@@ -91,7 +91,7 @@ func (b *bench) setComputeLimit(l load, percent float64) error {
 	return err
 }
 
-// window is a load's answers at the two ends of a span.
+// window has a load's reports at the start and the end of a measurement.
 type window struct{ first, last testbed.Step }
 
 // busy is the device time that cuda-load has asked for, in percent. Its kernel counts only the time in which it runs.
@@ -141,8 +141,8 @@ func (b *bench) measureDuring(label string, wait func() error, loads ...load) (w
 	return windows, nil
 }
 
-// checkTolerance fails, with the detail, unless an error is within the tolerance. A longest kernel of 50 ms
-// may fall on either side of the span's end.
+// checkTolerance fails, with the detail, if worst exceeds the tolerance. It adds an allowance for the longest kernel,
+// of 50 ms, which may fall on either side of the span's end.
 func (b *bench) checkTolerance(detail string, worst, tolerance float64) (string, error) {
 	if worst > tolerance+100*0.05/b.span.Seconds() {
 		return "", errors.New(detail)
@@ -158,7 +158,7 @@ func (b *bench) startSampler() (load, error) {
 // clockLog is NVML's samples over a span.
 type clockLog []testbed.Step
 
-// mean is negative if NVML lacks the figure.
+// mean is negative if NVML does not report the value.
 func (c clockLog) mean(key string) (mean float64) {
 	for _, sample := range c {
 		mean += float64(sample.Number(key)) / float64(len(c))
@@ -166,7 +166,7 @@ func (c clockLog) mean(key string) (mean float64) {
 	return mean
 }
 
-// measureWithClocks is watch, with a log of NVML's samples over the same span.
+// measureWithClocks is measureFor, with a log of NVML's samples over the same span.
 func (b *bench) measureWithClocks(label string, sampler load, loads ...load) (log clockLog, windows []window, err error) {
 	// Work that was queued before a limit was set must drain, and then one of NVML's sample periods must pass.
 	if err := b.sleep(max(time.Second, b.span/2)); err != nil {
@@ -192,7 +192,7 @@ func (b *bench) measureWithClocks(label string, sampler load, loads ...load) (lo
 	return log, windows, err
 }
 
-// stillRunning fails if a load that cannot be asked has exited.
+// stillRunning fails if a load has exited. It is for commands that do not answer cuda-load's protocol.
 func stillRunning(l load) error {
 	var info unix.Siginfo
 	err := unix.Waitid(unix.P_PID, l.Process.Pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)

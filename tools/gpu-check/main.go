@@ -174,7 +174,7 @@ func checkPython(flags *flag.FlagSet, opts options) error {
 	return nil
 }
 
-// scaleTimeout lengthens a time limit that was chosen for the default span.
+// scaleTimeout lengthens a timeout that was chosen for the default span, in proportion to a longer span.
 func (o options) scaleTimeout(limit time.Duration) time.Duration {
 	return time.Duration(float64(limit) * max(1, float64(o.span)/float64(defaultSpan)))
 }

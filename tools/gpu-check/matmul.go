@@ -1,8 +1,8 @@
 package main
 
-// The matmul group: compute limits on PyTorch's matrix products, with a log of the GPU's clocks. A GPU that is
-// always busy with random data may reach its power limit and slow down, so that a limit of 50% gives more than half
-// of the pace. Zeros draw less power, and tell that apart from a limit that is too lax.
+// The matmul group: compute limits on PyTorch's matrix products, with a log of the GPU's clocks. A GPU that is always
+// busy with random data may reach its power limit and slow down, so that a limit of 50% gives more than half of the
+// throughput. Zeros draw less power, which distinguishes that effect from a limit that is too lax.
 
 import (
 	"fmt"
@@ -47,7 +47,7 @@ func (b *bench) matmulCommand(size int, data string) ([]string, error) {
 	return b.loadCommand(fmt.Sprint("grid=128 ns=", 2*size*size*size/100_000)), nil
 }
 
-// checkMatmuls judges a limit by NVML's utilization, and shows the pace and the clock beside it.
+// checkMatmuls verifies a limit by NVML's utilization, and also reports the throughput and the clock.
 func checkMatmuls(b *bench, size int, data string) (string, error) {
 	command, err := b.matmulCommand(size, data)
 	if err != nil {

@@ -27,14 +27,15 @@ func (b *bench) script(name string, args ...any) ([]string, error) {
 	return command, nil
 }
 
-// trialRun is how a script has fared without prorata.
+// trialRun is the result of running a script without prorata.
 type trialRun struct {
 	output string
 	// failure is empty if the script ran.
 	failure string
 }
 
-// tryScript runs a script without prorata and with no input, once in a session. Its first run also warms the disk cache.
+// tryScript runs a script without prorata and with no input, and caches the result for the session. The run also warms
+// the disk cache.
 func (b *bench) tryScript(command []string) (trialRun, error) {
 	cmd := b.withoutGrant(command...)
 	if known, found := b.trials.Load(describe(cmd)); found {
@@ -52,7 +53,7 @@ func (b *bench) tryScript(command []string) (trialRun, error) {
 	return t, nil
 }
 
-// useFallback has the check's row say that one of our own programs runs in PyTorch's place.
+// useFallback records in the check's row that one of prorata's own CUDA programs runs in place of PyTorch.
 func (b *bench) useFallback(program string, t trialRun) {
 	b.recordFallback(fmt.Sprintf("%s stands in for PyTorch, which does not run even without prorata: %s",
 		program, t.failure))

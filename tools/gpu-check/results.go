@@ -125,7 +125,7 @@ type recorder struct {
 }
 
 func (r recorder) update(change func(*checkResults)) {
-	// A failed write stops no check. The next one makes up for it, and finish reports the last.
+	// A failed write does not stop a check. The next write includes its data, and finish reports the last error.
 	_ = r.file.update(func(results *groupResults) { change(&results.Checks[r.index]) })
 }
 
@@ -134,7 +134,7 @@ func (r recorder) record(label string, m measurement) {
 	r.update(func(c *checkResults) { c.Measurements = append(c.Measurements, m) })
 }
 
-// recordSteps keeps lines of cuda-probe's form, with their numbers and lists of numbers as such.
+// recordSteps records lines in cuda-probe's format. Numbers and lists of numbers are stored as JSON numbers.
 func (r recorder) recordSteps(label string, steps ...testbed.Step) {
 	if len(steps) == 0 {
 		return
@@ -185,7 +185,7 @@ func (r recorder) recordFallback(note string) {
 	r.update(func(c *checkResults) { c.Fallback = note })
 }
 
-// end records the outcome, and returns it with any stand-in named in its detail.
+// end records the outcome, and returns it with any fallback named in its detail.
 func (r recorder) end(o outcome) outcome {
 	r.update(func(c *checkResults) {
 		if c.Fallback != "" {
@@ -198,7 +198,7 @@ func (r recorder) end(o outcome) outcome {
 
 func tail(text string, bytes int) string { return text[max(len(text)-bytes, 0):] }
 
-// lastLine is where a Python traceback, like most complaints, has its cause.
+// lastLine returns the last line of a text, where a Python traceback and most other errors state the cause.
 func lastLine(text string) string {
 	text = strings.TrimSpace(text)
 	return tail(text[strings.LastIndexByte(text, '\n')+1:], 300)

@@ -122,7 +122,7 @@ func truncate(detail string) string {
 	return string(runes[:half]) + " ... " + string(runes[len(runes)-half:])
 }
 
-// runner runs checks so that an error, a panic or a hang costs only its own row.
+// runner runs checks in isolation, so that an error, a panic or a hang fails only that check.
 type runner struct {
 	budget, stopTimeout time.Duration
 	scaleTimeout        func(time.Duration) time.Duration

@@ -84,7 +84,7 @@ func firstGPU(host *testbed.Host) (device.Offer, error) {
 		"put `prorata sim run h100:1 --` before this command", strings.Join(found.Warnings, "; "))
 }
 
-// readHostFacts leaves out what the host does not say.
+// readHostFacts omits what the host does not report.
 func readHostFacts() hostFacts {
 	facts := hostFacts{Architecture: runtime.GOARCH, CPUs: runtime.NumCPU(), UID: os.Geteuid()}
 	var name unix.Utsname

@@ -161,8 +161,8 @@ func checkCrossing(b *bench) (string, error) {
 	return "right data after " + strings.Join(operations, ", "), nil
 }
 
-// askQuestions shows the driver's answers where the simulator's differ. Nothing in prorata rests on them yet,
-// so a difference is no failure.
+// askQuestions shows the driver's answers where the simulator's differ. Nothing in prorata depends on them yet, so a
+// difference is not a failure.
 func askQuestions(b *bench, questions string) (string, error) {
 	actual, err := b.experiment(questions)
 	if err != nil {

@@ -11,13 +11,14 @@ import (
 )
 
 const (
-	// maxBytes is far above any device, and far below what sums of sizes could overflow.
+	// maxBytes is far more than any device has, and small enough that sums of sizes cannot overflow.
 	maxBytes = 1 << 50
 	// A bare number this large cannot mean MiB, so it means bytes.
 	minBareBytes = 1 << 24
 )
 
-// sizePattern is compiled on first use, as a container waits for two programs that import this package.
+// sizePattern is compiled on first use, because the wrapper and the hook import this package, and their start-up time
+// delays every container.
 var sizePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^(\d+\.?\d*|\.\d+)[\s\p{Zs}]*([A-Za-z]*)$`)
 })
@@ -65,8 +66,7 @@ func Parse(text string) (uint64, error) {
 	return new(big.Int).Quo(size.Num(), size.Denom()).Uint64(), nil
 }
 
-// Format writes a size with at most two decimals. It rounds down, so that a figure shown as free
-// can be asked for.
+// Format writes a size with at most two decimals. It rounds down, so that a size shown as free can be requested.
 func Format(bytes uint64) string {
 	units := []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
 	power := 0

@@ -11,8 +11,8 @@ import (
 // take the full-width ones too.
 const formulaStarts = "=+-@＝＋－＠"
 
-// WriteCSV writes rows whose cells are all inert. A cell that could be a formula gets an apostrophe
-// before it, and so a negative number would too.
+// WriteCSV writes rows that are safe against formula injection. A cell that could be a formula gets a leading
+// apostrophe, which also applies to a negative number.
 func WriteCSV(w io.Writer, rows [][]string) error {
 	out := bufio.NewWriter(w)
 	for _, row := range rows {

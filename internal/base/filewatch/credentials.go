@@ -14,8 +14,8 @@ import (
 	"unicode/utf8"
 )
 
-// Token reads a file that holds a token for an HTTP header. It may be empty at first, as it is where
-// no token is needed. It may not become so, as it does for a moment when it is rewritten.
+// Token reads a file that holds a token for an HTTP header. The file may be empty at first, where no token is needed. A
+// reload rejects an empty file, which is what a reader sees for a moment while the file is rewritten.
 func Token(path string) (*Value[string], error) {
 	v, err := Files("the token", func(texts [][]byte) (string, error) {
 		token := string(bytes.TrimSpace(texts[0]))
@@ -39,8 +39,8 @@ func Token(path string) (*Value[string], error) {
 	return v, err
 }
 
-// KeyPair reads a certificate and its key, in PEM form. A new pair counts once both files belong
-// together and it is in date.
+// KeyPair reads a certificate and its key, in PEM form. A reload accepts a new pair only if the two files match and the
+// certificate is within its validity period.
 func KeyPair(certificatePath, keyPath string) (*Value[*tls.Certificate], error) {
 	v, err := Files("the certificate", func(texts [][]byte) (*tls.Certificate, error) {
 		pair, err := tls.X509KeyPair(texts[0], texts[1])
@@ -68,7 +68,7 @@ func Authorities(path string) (*Value[*x509.CertPool], error) {
 	}, path)
 }
 
-// checkPEMComplete finds the block that is damaged or cut short, which crypto's own readers pass over.
+// checkPEMComplete detects a damaged or truncated PEM block, which the crypto packages silently skip.
 func checkPEMComplete(text []byte) error {
 	headers, blocks := bytes.Count(append([]byte("\n"), text...), []byte("\n-----BEGIN ")), 0
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
@@ -80,7 +80,7 @@ func checkPEMComplete(text []byte) error {
 	return nil
 }
 
-// Server returns the settings of a server that shows each new connection the latest certificate.
+// Server returns a TLS server config that presents the latest certificate to each new connection.
 func Server(pair *Value[*tls.Certificate], minVersion uint16) *tls.Config {
 	return &tls.Config{
 		MinVersion:     minVersion,

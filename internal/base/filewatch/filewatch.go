@@ -1,4 +1,4 @@
-// Package filewatch keeps a daemon's tokens and certificates in step with their files.
+// Package filewatch reloads a daemon's tokens and certificates when their files change.
 package filewatch
 
 import (
@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// Period is how soon a changed file counts with no signal. Files are compared and not watched, so it
-	// does not matter whether they are rewritten, renamed over or reached through a link that moves.
+	// Period is the polling interval. Files are compared by content and not watched, so it does not matter whether they
+	// are rewritten, replaced by a rename, or reached through a symbolic link that changes.
 	Period = 2 * time.Second
 
 	maxFileBytes = 1 << 20
@@ -27,7 +27,7 @@ const (
 
 var errEmptyPipe = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; name a regular file")
 
-// Value is what some files held when they last made sense. It is safe for concurrent use.
+// Value is the last valid value that was parsed from some files. It is safe for concurrent use.
 type Value[T any] struct {
 	description string
 	paths       []string
@@ -46,8 +46,8 @@ func Fixed[T any](value T) *Value[T] {
 	return v
 }
 
-// Files reads a value for the first time. Parse gets a text for each path. What names the value in
-// messages, as in "the token".
+// Files reads a value for the first time. parse gets the content of each path. description names the value in messages,
+// as in "the token".
 func Files[T any](description string, parse func(texts [][]byte) (T, error), paths ...string) (*Value[T], error) {
 	v := &Value[T]{description: description, paths: paths, parse: parse}
 	if _, err := v.Reload(context.Background()); err != nil {
@@ -56,7 +56,7 @@ func Files[T any](description string, parse func(texts [][]byte) (T, error), pat
 	return v, nil
 }
 
-// Require adds a test that replacements must pass. One that fails is tried again at each reload.
+// Require adds a validator that each new value must pass. A rejected value is tried again at each reload.
 func (v *Value[T]) Require(validate func(context.Context, T) error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -69,13 +69,13 @@ func (v *Value[T]) Get() T { return *v.current.Load() }
 // String names the value and its files, and never shows what they hold.
 func (v *Value[T]) String() string { return v.description + " in " + strings.Join(v.paths, " and ") }
 
-// Reload takes up what the files hold now. After an error the value is as it was.
+// Reload reads and parses the files again. After an error the value is unchanged.
 func (v *Value[T]) Reload(ctx context.Context) (changed bool, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	loaded, texts := v.current.Load() != nil, make([][]byte, len(v.paths))
 	for i, path := range v.paths {
-		// A pipe, such as a shell's <(...), can be read only once, and might never answer again.
+		// A pipe, such as a shell's <(...), can be read only once, and a second read might block forever.
 		if info, err := os.Stat(path); loaded && err == nil && !info.Mode().IsRegular() && !info.IsDir() {
 			texts[i] = v.texts[i]
 		} else if texts[i], err = textfile.Read(path, maxFileBytes); err != nil {
@@ -113,8 +113,8 @@ type Logger interface {
 	Error(message string, args ...any)
 }
 
-// Follow reloads the sources each [Period], until stop is called. A failure is logged once. Whatever arrives on
-// recheck, which may be nil, causes a reload at once, and has lasting failures logged again.
+// Follow reloads the sources each [Period], until stop is called. A failure is logged once. A signal on recheck, which
+// may be nil, causes an immediate reload, and logs any persistent failures again.
 func Follow(ctx context.Context, log Logger, recheck <-chan os.Signal, sources ...Source) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var task sync.WaitGroup

@@ -15,10 +15,10 @@ const (
 	maxDiscardedBytes = 8 << 20
 )
 
-// serveTLS serves HTTPS, and lets a client that it refuses learn the reason.
+// serveTLS serves HTTPS, and lets a client whose handshake is rejected read the reason.
 //
-// Under TLS 1.3 a client sends its request before the server has judged its certificate. Closing a socket that has
-// such data unread resets the connection, and the client then reports "broken pipe" instead of the server's alert.
+// Under TLS 1.3 a client sends its request before the server has verified its certificate. Closing a socket that has
+// unread data resets the connection, and the client then reports "broken pipe" instead of the server's alert.
 func serveTLS(server *http.Server, listener net.Listener) error {
 	next := server.ConnState
 	server.ConnState = func(c net.Conn, state http.ConnState) {

@@ -84,7 +84,8 @@ func New(w io.Writer, s Settings) (hclog.Logger, error) {
 	return hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: out.json, DisableTime: true, Output: out}), nil
 }
 
-// timestampWriter puts the time in each entry, which hclog writes in one piece. hclog itself knows only layouts.
+// timestampWriter adds the time to each entry, which hclog writes in a single call. hclog itself supports only time
+// layouts, and not epoch formats.
 type timestampWriter struct {
 	io.Writer
 	stamp        func(time.Time) string
@@ -100,7 +101,7 @@ func (s *timestampWriter) Write(entry []byte) (int, error) {
 		}
 		line = fmt.Appendf(nil, `{"@timestamp":%s,%s`, stamp, escape.JSON(bytes.TrimPrefix(entry, []byte("{"))))
 	} else {
-		// hclog quotes some values and no message. One entry stays one line, whatever names it has.
+		// hclog quotes some values and never the message. Escaping keeps each entry on one line, whatever it contains.
 		line = fmt.Appendf(nil, "%s %s\n", stamp, escape.Line(strings.TrimSuffix(string(entry), "\n")))
 	}
 	_, err := s.Writer.Write(line)

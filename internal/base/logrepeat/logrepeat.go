@@ -1,5 +1,4 @@
-// Package logrepeat keeps a daemon's log from growing with the pace of what it logs, such as the grants
-// of a job that crashes over and over.
+// Package logrepeat rate-limits similar log lines, such as those for the grants of a job that is in a crash loop.
 package logrepeat
 
 import (
@@ -14,15 +13,15 @@ import (
 )
 
 const (
-	// Of like lines, maxLinesPerPeriod are written in a period.
+	// At most maxLinesPerPeriod similar lines are written in each ratePeriod.
 	ratePeriod        = time.Hour
 	maxLinesPerPeriod = 100
-	// Past maxKeys, all that comes from one place in the code is alike.
+	// Once maxKeys are tracked, all further lines from one call site count as similar, which bounds the memory used.
 	maxKeys = 256
 )
 
-// Handler passes on the first of like lines in each hour, and then one line that counts the rest.
-// Lines are alike if they differ only in words that have a digit, as IDs, pids and amounts do.
+// Handler is a fixed-window rate limiter. It passes on the first 100 similar lines in each hour, and then one line that
+// counts the rest. Lines are similar if they differ only in words that have a digit, as IDs, pids and amounts do.
 type Handler struct {
 	next slog.Handler
 	*rateLimiter
@@ -40,12 +39,12 @@ type lineKey struct {
 	words string
 }
 
-// window is the lines of one kind in one period.
+// window counts the similar lines of one period.
 type window struct {
 	start time.Time
 	end   *time.Timer
 	count int
-	// last is the latest line that was left out, and next the handler that it was for.
+	// last is the latest line that was dropped, and next is the handler that it was for.
 	last slog.Record
 	next slog.Handler
 }
@@ -99,7 +98,7 @@ func keyOf(record slog.Record) lineKey {
 	return lineKey{record.PC, strings.Join(words, " ")}
 }
 
-// windowOf and finish are called with t.mu held.
+// windowOf returns the current window for a key, and opens one if needed. It and flush are called with l.mu held.
 func (l *rateLimiter) windowOf(k lineKey) *window {
 	if l.windows[k] == nil && len(l.windows) >= maxKeys {
 		k.words = ""
@@ -122,10 +121,10 @@ func (l *rateLimiter) flush(k lineKey) {
 	summary := w.last
 	summary.Time, summary.Message = time.Now(), fmt.Sprintf("left out %d like line(s), of which the last was: %s", w.count-maxLinesPerPeriod, w.last.Message)
 	summary.Add("at", w.last.Time)
-	_ = w.next.Handle(context.Background(), summary) // as a logger does, having nowhere to say so
+	_ = w.next.Handle(context.Background(), summary) // a failure to log cannot be reported, as in slog.Logger
 }
 
-// Close counts the lines that have been left out so far. Any later ones are all written.
+// Close logs the counts of the lines that have been dropped so far. Later lines are not rate-limited.
 func (h *Handler) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -1,4 +1,4 @@
-// Package unixsock opens Unix sockets that are never more open than they are meant to be.
+// Package unixsock opens Unix sockets without a window in which their permissions are too wide.
 package unixsock
 
 import (
@@ -22,7 +22,7 @@ func Listen(path string, perm fs.FileMode) (*net.UnixListener, error) {
 			return nil, err
 		}
 	}
-	// The file takes its first mode from the socket, so there is no moment at which others can connect.
+	// On Linux the file takes its initial mode from the socket, so others cannot connect before the Chmod below.
 	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) error {
 		return control(conn, func(fd int) error { return unix.Fchmod(fd, 0o600) })
 	}}
@@ -49,7 +49,7 @@ func WithAlias(path string, use func(alias string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path)))
 }
 
-// Peer asks the kernel who is at the other end of a connection.
+// Peer returns the credentials of the process at the other end of a connection (SO_PEERCRED).
 func Peer(conn *net.UnixConn) (peer *unix.Ucred, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {

@@ -101,7 +101,7 @@ func (s *source) canonicalEntries(t reflect.Type, item *yaml.Node, list string) 
 		entries = append(entries, part)
 	}
 	if len(entries) == 0 {
-		// The entry stays, to match nothing. Without it a selector could be empty, and match everything.
+		// Keep the empty entry, which matches nothing. Without it a selector could be empty, and match everything.
 		return []*yaml.Node{entry}, nil
 	}
 	return entries, nil
@@ -250,8 +250,8 @@ func (s *source) canonicalMap(t reflect.Type, node *yaml.Node, name string) (*ya
 
 var errControl = errors.New("which has a line break or another control character; remove it")
 
-// canonicalScalar goes by a value's text and not by its YAML type, so that quotes change nothing and
-// 010 is ten. An error continues the sentence "NAME is TEXT, ".
+// canonicalScalar converts a value by its text and not by its YAML type, so that quotes change nothing and 010 is ten.
+// An error continues the sentence "NAME is TEXT, ".
 func canonicalScalar(t reflect.Type, text string) (tag, value string, err error) {
 	zero := reflect.Zero(t)
 	switch {

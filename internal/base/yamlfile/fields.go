@@ -38,7 +38,7 @@ type schema struct {
 	annotated []reflect.StructField
 }
 
-// schemaOf remembers its answers, since a list has many entries of one type.
+// schemaOf caches its results, because a list has many entries of one type.
 func (s *source) schemaOf(t reflect.Type) schema {
 	known, ok := s.schemas[t]
 	if !ok {

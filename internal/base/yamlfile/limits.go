@@ -14,7 +14,7 @@ const (
 	// MaxBytes is the size of the largest file that is read.
 	MaxBytes = 1 << 20
 
-	// A file's size does not bound its content once aliases are expanded, so these do.
+	// A file's size does not bound its content once aliases are expanded (the "billion laughs" attack), so these do.
 	maxValues        = 200_000
 	maxExpandedBytes = 4 * MaxBytes
 	maxDepth         = 64
@@ -33,7 +33,7 @@ const (
 // tagDirective matches at the start of a line, by all of YAML 1.1's line breaks.
 var tagDirective = regexp.MustCompile(`(?m)(^|[\x{85}\x{2028}\x{2029}])%TAG\s`)
 
-// checkBeforeParsing refuses a text on which the parser itself would spend too much.
+// checkBeforeParsing rejects a text on which the parser itself would spend too much time or memory.
 func checkBeforeParsing(text []byte) (line int, err error) {
 	lineAt := func(offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
 	// The parser copies a directive's prefix into every tag that uses it.

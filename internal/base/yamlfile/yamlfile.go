@@ -111,8 +111,8 @@ func (s *source) decode(roots []*yaml.Node, name string, into any) error {
 	return s.validate(target, canonical)
 }
 
-// whitespaceNormalizer undoes what a web page or a word processor puts in for spaces, which YAML would not take
-// for indentation. A value that needs such a character can spell it as an escape in double quotes.
+// whitespaceNormalizer replaces the spaces and line ends that come from web pages and word processors, which YAML does
+// not accept as indentation. A value that needs such a character can write it as an escape in double quotes.
 var whitespaceNormalizer = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u200b", "", "\ufeff", "")
 
 // ReadText returns a file of settings as [Load] would parse it, for a caller with a parser of its own.

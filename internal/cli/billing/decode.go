@@ -72,11 +72,11 @@ func decodeRecords(file io.Reader, keep retention) ([]api.Record, error) {
 	return slices.Concat(records...), nil
 }
 
-// batch is some records that follow each other in a file.
+// batch is a run of consecutive records of a file.
 type batch struct {
 	// first is the number of the first record.
 	first int
-	// text has their JSON, and ends where each one's stops.
+	// text has the records' JSON, and ends has the offset at which each record ends.
 	text *bytes.Buffer
 	ends []int
 
@@ -135,8 +135,8 @@ func explainType(err error, what string) error {
 	return fmt.Errorf("%.40s cannot be a JSON %s", subject, kinds[semanticErr.JSONKind])
 }
 
-// unsetRecord has impossible values in the fields from which sums and advice are computed. Decoding
-// leaves those of missing keys as they are, which tells them from zero.
+// unsetRecord has sentinel values in the fields from which sums and advice are computed. Decoding leaves the field of a
+// missing key unchanged, which distinguishes it from zero.
 func unsetRecord() api.Record {
 	return api.Record{
 		Held:  math.MinInt64,

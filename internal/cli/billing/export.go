@@ -26,8 +26,8 @@ type Export struct {
 // NewExport returns the export of some records.
 func NewExport(records []api.Record) Export { return Export{exportVersion, records} }
 
-// Read returns the records in a file of one export, or of several that follow each other. It checks
-// each record as it arrives, so a bad file takes no longer than its good start.
+// Read returns the records in a file of one export, or of several concatenated ones. It validates each record as it is
+// read, so it stops at a bad file's first error.
 func Read(path string) ([]api.Record, error) {
 	file, err := textfile.Open(path)
 	if err != nil {
@@ -54,14 +54,14 @@ func Read(path string) ([]api.Record, error) {
 	return records, nil
 }
 
-// checkLarge reads a file without keeping its records. A copy that was cut short, which is how a large
-// export usually goes bad, is found at once.
+// checkLarge validates a file without keeping its records. It checks the end first, because truncation is the usual
+// fault of a large export.
 func checkLarge(file io.ReaderAt, size int64) error {
 	tail := make([]byte, 256)
 	if _, err := file.ReadAt(tail, size-int64(len(tail))); err != nil {
 		return err
 	}
-	tail = bytes.TrimRight(tail, " \t\r\n\x00") // UTF-16 has the zeros
+	tail = bytes.TrimRight(tail, " \t\r\n\x00") // UTF-16 text has zero bytes
 	if len(tail) > 0 && !bytes.HasSuffix(tail, []byte("}")) {
 		return errTruncated
 	}

@@ -41,11 +41,11 @@ func scan(file io.Reader, each func(jsontext.Value) error) error {
 	return err
 }
 
-// windowReader keeps a JSON decoder from buffering more than one record's worth of a stream.
+// windowReader limits how far a JSON decoder can read ahead, so that it buffers at most one record.
 type windowReader struct {
 	source    io.Reader
 	read, end int64
-	// err is why reading stopped before the end, without the words that the decoder puts around it.
+	// err is why reading stopped early, before the decoder wraps it in its own message.
 	err error
 }
 

@@ -1,4 +1,5 @@
-// Package billing sums the records of one host or of many, and tells how many shares each task needs.
+// Package billing sums the usage records of one host or of many for chargeback, and recommends a number of shares for
+// each task.
 package billing
 
 import (
@@ -12,11 +13,11 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// headroom is left above the peak of memory, which is sampled and may have been higher in between.
+// headroom multiplies the peak memory, which is sampled and may have been higher between samples.
 const headroom = 1.2
 
-// Merge keeps the latest copy of each record. A hypervisor changes only a record's time and use, so it
-// refuses copies that differ in anything else: the bill would depend on their order.
+// Merge keeps the latest copy of each record. A hypervisor changes only a record's time and usage, so copies that
+// differ in anything else are an error: the totals would depend on their order.
 func Merge(records []api.Record) ([]api.Record, error) {
 	latest := map[string]api.Record{}
 	for _, r := range records {
@@ -41,18 +42,18 @@ func sameSubject(a, b api.Record) bool {
 // Report is what `prorata usage` prints.
 type Report struct {
 	By []string `json:"by"`
-	// Rows come dearest first.
+	// Rows are sorted by cost, highest first.
 	Rows   []Row    `json:"rows"`
 	Total  Sum      `json:"total"`
 	Advice []Advice `json:"advice"`
-	// Warnings say what the figures lack.
+	// Warnings describe data that is missing from the totals.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
-// Sum is what some records come to.
+// Sum is the total of some records.
 type Sum struct {
 	ShareHours float64 `json:"share_hours"`
-	// DeviceHours compare across devices that are cut differently. BusyHours are the part that was used.
+	// DeviceHours are comparable across devices with different numbers of shares. BusyHours are the part that was used.
 	DeviceHours float64 `json:"device_hours"`
 	BusyHours   float64 `json:"busy_hours"`
 	Cost        float64 `json:"cost"`
@@ -81,7 +82,7 @@ type Advice struct {
 	// Shares is the most that it held on the last day that it ran.
 	Shares float64 `json:"shares"`
 	api.Use
-	// Recommended is zero where the records cannot tell.
+	// Recommended is zero if the records have too little data.
 	Recommended int    `json:"recommended_shares"`
 	Reason      string `json:"reason"`
 }
@@ -160,7 +161,7 @@ func adviseTask(records []api.Record) Advice {
 	ranOutOfMemory := false
 	for _, r := range records {
 		a.Add(r.Use)
-		// What was refused to a smaller grant has been mended since.
+		// Ignore out-of-memory errors under a smaller grant, since the task has been given more.
 		ranOutOfMemory = ranOutOfMemory || r.Shares >= last.Shares && r.Refusals+r.Breaches > 0
 	}
 	memory := math.Ceil(float64(a.PeakMemoryBytes) * headroom / float64(max(last.ShareBytes, 1)))

@@ -18,7 +18,7 @@ import (
 
 const (
 	nomadTimeout = 10 * time.Second
-	// taskMatchTimeout is how long a hypervisor that follows Nomad may take to name a new grant's task.
+	// taskMatchTimeout is how long a hypervisor that follows Nomad may take to match a new grant to its task.
 	taskMatchTimeout = 2 * time.Second
 	setAddress       = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
 	setPolicy        = "give nomad.tokenFile a token that has the policy in docs/install.md, and run `prorata reload`"
@@ -28,7 +28,7 @@ var descriptorPath = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)
 
 // nomadClient is what is known of this host's Nomad client.
 type nomadClient struct {
-	// report is the hypervisor's own, or nil if it could not be asked.
+	// report comes from the hypervisor. It is nil if the hypervisor could not be queried.
 	report *nomadclient.HostReport
 	// agent and node are nil if Nomad's API did not give them.
 	agent *nomadclient.Agent
@@ -40,7 +40,7 @@ func (c nomadClient) isReachable() bool {
 	return c.report != nil && c.report.Inspection != nil && c.report.Inspection.Failure == nil
 }
 
-// awaitFollowing waits for as long as the hypervisor may take to try Nomad again.
+// awaitFollowing waits until the hypervisor follows Nomad, for at most as long as its next retry may take.
 func (h Host) awaitFollowing(ctx context.Context) {
 	for deadline := time.Now().Add(nomadTimeout); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
 		if status, err := api.NewClient(h.Socket).Status(ctx); err != nil || status.FollowingNomad {
@@ -49,8 +49,8 @@ func (h Host) awaitFollowing(ctx context.Context) {
 	}
 }
 
-// checkAccess judges the access that the hypervisor has loaded, whatever this shell's variables are. The
-// config file is tried too if it says something else, since the next reload or restart will use it.
+// checkAccess checks the Nomad settings that the hypervisor has loaded, regardless of this shell's variables. It also
+// tries the config file if that differs, because the next reload or restart will use it.
 func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient, []Finding) {
 	var client nomadClient
 	var findings []Finding
@@ -114,7 +114,7 @@ func (h Host) checkTokenFile(ctx context.Context) []Finding {
 	if info, err := os.Stat(h.Nomad.TokenFile); err == nil && !info.Mode().IsRegular() {
 		return nil // a pipe can be read only once
 	} else if descriptorPath.MatchString(h.Nomad.TokenFile) {
-		return nil // in this process it is another file
+		return nil // the path names a different file in this process
 	}
 	if _, err := filewatch.Token(h.Nomad.TokenFile); err != nil {
 		return single(failure("the hypervisor runs on an older token, and would not start again: %v", err).
@@ -143,7 +143,8 @@ func (h Host) queryHypervisor(ctx context.Context) (*nomadclient.HostReport, []F
 	return &report, nil
 }
 
-// checkOwnAccess is for a hypervisor that is down, or has no address for Nomad, or cannot be asked.
+// checkOwnAccess calls Nomad from this process. It is the fallback for a hypervisor that is down, has no address for
+// Nomad, or cannot be queried.
 func (h Host) checkOwnAccess(ctx context.Context, status *api.Status, hasPlugin bool) (nomadclient.Inspection, []Finding) {
 	if h.ConfigError != nil {
 		return nomadclient.Inspection{}, single(skip("it needs the settings"))

@@ -22,14 +22,14 @@ const (
 	runAsRoot         = "run prorata doctor as root"
 	restartHypervisor = "systemctl restart prorata; tenants keep running"
 	reinstall         = "install prorata again, from one package, tarball or build"
-	// commandTimeout allows for a driver that takes seconds to start each card.
+	// commandTimeout allows for a driver that takes seconds to initialize each GPU.
 	commandTimeout = time.Minute
 )
 
 func (h Host) checkBinaries(ctx context.Context) (findings []Finding) {
 	for _, name := range []string{pluginName, shimName, wrapperName, hookName} {
 		path := h.Tree.Program(name)
-		// The wrapper gives its version and then fails on a host that has no runc.
+		// On a host without runc, the wrapper prints its version and then fails.
 		output, _, err := execute(ctx, nil, path, "--version")
 		line, _, _ := strings.Cut(output, "\n")
 		if version, ok := strings.CutPrefix(line, name+" version "); !ok && err != nil {
@@ -46,7 +46,7 @@ func (h Host) checkBinaries(ctx context.Context) (findings []Finding) {
 	return orDefault(findings, pass("all five in %s are %s", h.Tree.Program(""), h.Version))
 }
 
-// execute runs a program, and gives up on one that hangs.
+// execute runs a command with a timeout.
 func execute(ctx context.Context, env []string, path string, args ...string) (stdout, stderr string, err error) {
 	return executeIn(ctx, "", env, path, args...)
 }
@@ -66,8 +66,8 @@ func executeIn(ctx context.Context, dir string, env []string, path string, args 
 
 var errOtherBuild = errors.New("is of another build than this prorata")
 
-// compare reports a file that is not a working copy of one of the tree's programs. It goes by content,
-// so that nothing is run which only a setting or an API has named.
+// compare returns an error unless a file is an executable copy of one of the installation's binaries. It compares
+// content, so that it never executes a path that came from a setting or an API.
 func (h Host) compare(path, binaryName string) error {
 	info, err := os.Stat(path)
 	switch {
@@ -95,7 +95,8 @@ func (h Host) compare(path, binaryName string) error {
 	return nil
 }
 
-// checkCopy is compare as a finding. Another build is only a warning, as releases work together.
+// checkCopy turns the result of compare into a finding. A different build is only a warning, because releases are
+// compatible with each other.
 func (h Host) checkCopy(path, binaryName, fix string) []Finding {
 	err := h.compare(path, binaryName)
 	switch {

@@ -19,8 +19,8 @@ const (
 	restartContainerd = "restart containerd; containers keep running"
 )
 
-// checkContainerd judges the running daemon's CRI plugin, or else its files. It returns what that plugin has
-// loaded, if it runs.
+// checkContainerd checks the running daemon's CRI plugin, or its config files if it is not running. It also returns the
+// settings that the CRI plugin has loaded, if it runs.
 func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	file := filepath.Clean(h.Engines.ContainerdConfig)
 	onDisk, readFindings := readContainerd(file)
@@ -57,8 +57,8 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	return loaded, firstNonEmpty(findings, readFindings, single(skip("%s has no handler of prorata's; ctr needs none", file)))
 }
 
-// checkDroppedHandlers finds a handler that is written, and that containerd drops as it reads its files. Version 3 of
-// the file is for containerd 2, which drops none.
+// checkDroppedHandlers finds a handler that is in the config files, and that containerd drops when it merges them.
+// Version 3 of the file is for containerd 2, which drops none.
 func checkDroppedHandlers(ctx context.Context, pid int, file string, onDisk containerdConfig) []Finding {
 	if len(onDisk.handlers) == 0 || onDisk.version >= 3 {
 		return nil
@@ -115,8 +115,8 @@ func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
 	return orDefault(findings, pass("%s is a handler in %s", name, cmp.Or(settings.file, "the running containerd")))
 }
 
-// findShim looks where containerd does: on its PATH, and beside its own binary. It goes by this process's PATH
-// if containerd's cannot be read, and returns "" if there is no shim.
+// findShim searches where containerd does: on its PATH, and beside its own binary. It uses this process's PATH if
+// containerd's cannot be read, and returns "" if there is no shim.
 func findShim(pid int) string {
 	dirs := filepath.SplitList(os.Getenv("PATH"))
 	environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))

@@ -95,8 +95,8 @@ func readContainerd(path string) (containerdConfig, []Finding) {
 	return config, nil
 }
 
-// dumpHandlers has a containerd binary merge a file with its imports, which each version does in its own
-// way. It returns prorata's handlers in the result, and false if containerd could not tell.
+// dumpHandlers runs `containerd config dump`, because each version merges a file with its imports differently. It
+// returns prorata's handlers in the result, and false if the command failed.
 func dumpHandlers(ctx context.Context, binary, path string) (map[string]handler, bool) {
 	dump, _, err := executeIn(ctx, filepath.Dir(path), nil, binary, "--config", filepath.Base(path), "config", "dump")
 	var file containerdFile

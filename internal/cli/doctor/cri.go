@@ -25,8 +25,8 @@ type criSettings struct {
 	pid int // containerd's, or zero
 }
 
-// queryCRI calls RuntimeService.Status, whose verbose answer has the plugin's config as JSON. It frames this one
-// call itself, since gRPC and the CRI types would be a third of the binary that is also the hypervisor.
+// queryCRI calls RuntimeService.Status, whose verbose response has the plugin's config as JSON. It encodes this one
+// gRPC call by hand, because gRPC and the CRI types would be a third of the binary that is also the hypervisor.
 func queryCRI(ctx context.Context, socket string) (*criSettings, error) {
 	const (
 		frameHeader   = 5 // a flag for compression, and the length

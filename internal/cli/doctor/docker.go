@@ -36,7 +36,8 @@ func (r dockerRuntime) isNVIDIAs() bool {
 	return strings.HasPrefix(filepath.Base(r.Path), "nvidia-container-runtime")
 }
 
-// checkDocker judges the running engine, or else its file. It returns what the engine has loaded, if it runs.
+// checkDocker checks the running engine, or its config file if it is not running. It also returns the settings that the
+// engine has loaded, if it runs.
 func (h Host) checkDocker(ctx context.Context, agent *nomadclient.Agent) (*dockerSettings, []Finding) {
 	var file struct {
 		Default  string `json:"default-runtime"`
@@ -93,7 +94,7 @@ func queryDocker(ctx context.Context, address string) (*dockerSettings, error) {
 func unloadedSetting(onDisk, loaded dockerSettings) string {
 	for _, name := range slices.Sorted(maps.Keys(onDisk.Runtimes)) {
 		want, got := onDisk.Runtimes[name], loaded.Runtimes[name]
-		// Some versions do not tell a runtime's arguments.
+		// Some versions of Docker do not report a runtime's arguments.
 		if want.isWrapper() && (want.Path != got.Path || (got.Args != nil && !slices.Equal(want.Args, got.Args))) {
 			return "the runtime " + name
 		}
@@ -137,7 +138,7 @@ func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRunti
 	}
 	fix := fmt.Sprintf("%s, and reload Docker", fixSetting(file, "the path of "+name, own))
 	findings := append(checkKernel(), h.checkCopy(runtime.Path, wrapperName, fix)...)
-	// The wrapper itself judges its options, and asks the next runtime for no more than its version.
+	// The wrapper validates its own options, and with --version it only asks the next runtime for its version.
 	if _, stderrText, err := execute(ctx, nil, own, append(wrapperOptions(runtime.Args), "--version")...); err != nil {
 		findings = append(findings, failure("the runtime %s does not run (%v): %.400s", name, err, stderrText).
 			fix("install the runtime that it runs next and see that `RUNTIME --version` works, or correct runtimeArgs in %s and reload Docker", file))

@@ -1,5 +1,5 @@
-// Package doctor checks a host's installation, and says how to fix what is wrong. It judges what the
-// hypervisor, Nomad and the container engines have loaded, and reads their files only to compare, or where
+// Package doctor checks a host's installation, and says how to fix what is wrong. It checks the settings that the
+// hypervisor, Nomad and the container engines have loaded. It reads their files only to compare them with those, or if
 // they are not running.
 package doctor
 
@@ -16,7 +16,7 @@ import (
 
 // Host is what there is to check.
 type Host struct {
-	// Tree and Version are those of the running program, which all others are held against.
+	// Tree and Version are those of the running binary, with which all other binaries are compared.
 	Tree    install.Tree
 	Version string
 	Socket  string
@@ -30,7 +30,7 @@ type Host struct {
 	Engines  Engines
 }
 
-// Run makes every check.
+// Run runs every check.
 func (h Host) Run(ctx context.Context) Report {
 	status, hypervisor := h.checkHypervisor(ctx)
 	client, access := h.checkAccess(ctx, status)

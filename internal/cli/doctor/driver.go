@@ -9,7 +9,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// checkDriver takes the hypervisor's word where it can, which may have other settings than ours.
+// checkDriver uses the hypervisor's view of the devices if it is running, because its settings may differ from ours.
 func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	if status != nil && status.Maintenance {
 		return single(failure("the host is in maintenance mode, so no GPU task can start").fix("prorata maintenance end"))

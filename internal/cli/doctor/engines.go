@@ -40,7 +40,7 @@ func readSettings(path string, decode func([]byte, any) error, into any) []Findi
 	return nil
 }
 
-// markFileOnly notes in what has passed that it comes from a file alone.
+// markFileOnly adds to each passed finding that only the config file was checked.
 func markFileOnly(engine string, findings []Finding) []Finding {
 	for i := range findings {
 		if findings[i].Result == Passed {
@@ -50,7 +50,8 @@ func markFileOnly(engine string, findings []Finding) []Finding {
 	return findings
 }
 
-// engineUnreachable is for an engine that could not be asked. One that has no socket is not running, which is no fault.
+// engineUnreachable reports an engine that could not be queried. A missing socket means that it is not running, which
+// is not a fault.
 func engineUnreachable(engine, address string, err error) []Finding {
 	switch {
 	case errors.Is(err, os.ErrNotExist):
@@ -62,10 +63,10 @@ func engineUnreachable(engine, address string, err error) []Finding {
 		fix("start it, or give the doctor its address"))
 }
 
-// checkKernel is for an engine that uses prorata: the hook needs mount_setattr.
+// checkKernel checks for mount_setattr, which the hook needs under any engine that uses prorata.
 func checkKernel() []Finding {
 	var name unix.Utsname
-	// Distributions bring the call to older kernels, so it is tried, on nothing, and the version is not read.
+	// Distributions backport the system call, so probe it with an invalid descriptor instead of reading the version.
 	if err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{}); !errors.Is(err, unix.ENOSYS) || unix.Uname(&name) != nil {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// checkHypervisor returns the status too, if there is one.
+// checkHypervisor also returns the status, if the hypervisor responds.
 func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	status, err := api.NewClient(h.Socket).Status(ctx)
 	switch {
@@ -31,7 +31,7 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 		findings = append(findings, failure("it cannot write its ledger, and so makes no grants").
 			fix("make room on the disk of its state folder, /var/lib/prorata by default, and see that it can be written"))
 	}
-	if len(status.Devices) > 0 && !status.Maintenance { // otherwise they are the driver's
+	if len(status.Devices) > 0 && !status.Maintenance { // otherwise checkDriver reports the warnings
 		for _, text := range status.Warnings {
 			findings = append(findings, warning("%s", text).fix("see `journalctl -u prorata`"))
 		}
@@ -39,7 +39,7 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	return &status, findings
 }
 
-// checkService has something to say only under systemd, and of a tree that was installed with the unit.
+// checkService checks that the unit is enabled. It applies only under systemd, to an installation that has the unit.
 func (h Host) checkService(ctx context.Context) []Finding {
 	if _, err := os.Stat(h.Tree.Unit()); err != nil || !underSystemd() {
 		return nil
@@ -56,11 +56,11 @@ func underSystemd() bool {
 	return err == nil
 }
 
-// unitState returns systemctl's answer to a question such as is-active, or "" on a host without systemd.
+// unitState returns the output of a systemctl query such as is-active, or "" on a host without systemd.
 func unitState(ctx context.Context, verb, unit string) string {
 	if !underSystemd() {
 		return ""
 	}
-	state, _, _ := execute(ctx, nil, "systemctl", verb, unit) // it fails for every answer but yes
+	state, _, _ := execute(ctx, nil, "systemctl", verb, unit) // the exit status is not zero for any negative answer
 	return strings.TrimSpace(state)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
-// checkNode judges whether Nomad would place a task on the node, and has a task driver that gives it a GPU.
+// checkNode checks that Nomad would place a task on the node, and has a task driver that can give it a GPU.
 func (h Host) checkNode(ctx context.Context, node *nomadclient.NodeState) (findings []Finding) {
 	if node == nil {
 		return single(skip("it needs Nomad's API"))

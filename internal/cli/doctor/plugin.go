@@ -18,7 +18,7 @@ import (
 
 const restartNomad = "restart Nomad; its tasks keep running"
 
-// checkPlugin judges whether the running Nomad client has the shares, and could reserve them.
+// checkPlugin checks that the running Nomad client has fingerprinted the shares, and could reserve them.
 func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 	var findings []Finding
 	if client.report != nil {
@@ -67,7 +67,7 @@ func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 	return orDefault(findings, pass("Nomad has the shares of all %d device(s)", len(offers)))
 }
 
-// evaluatePlugins finds the plugins that can list the devices, and whose Reserve would still fail.
+// evaluatePlugins finds the connected plugins that can list the devices, but whose Reserve would fail.
 func evaluatePlugins(plugins []nomadclient.Plugin) (findings []Finding) {
 	for _, plugin := range plugins {
 		if !plugin.MayReserve {
@@ -82,7 +82,7 @@ func evaluatePlugins(plugins []nomadclient.Plugin) (findings []Finding) {
 	return findings
 }
 
-// checkPluginWithoutAPI says what can be told of the plugin when Nomad's API has not answered.
+// checkPluginWithoutAPI checks the plugin as far as is possible when Nomad's API has not responded.
 func (h Host) checkPluginWithoutAPI(report *nomadclient.HostReport) Finding {
 	switch {
 	case report == nil:
@@ -134,8 +134,8 @@ func ignoredBy(agent *nomadclient.Agent) (uuids device.UUIDs) {
 	return uuids
 }
 
-// checkDuplicateGroups finds two groups with one name, of which Nomad's scheduler keeps only the last. That comes of
-// the whole layout beside nomad-device-nvidia, on GPUs of one model.
+// checkDuplicateGroups finds two device groups with one name, of which Nomad's scheduler keeps only the last. That
+// happens when the whole layout runs beside nomad-device-nvidia, on GPUs of one model.
 func checkDuplicateGroups(groups []*nomad.NodeDeviceResource) []Finding {
 	seen := map[string]bool{}
 	for _, group := range groups {
@@ -157,8 +157,8 @@ func groupWith(groups []*nomad.NodeDeviceResource, id string) *nomad.NodeDeviceR
 	return nil
 }
 
-// checkDuplicateOffer finds a device in another plugin's list. nomad-device-nvidia names instances by UUID, as ours does
-// only in the whole layout.
+// checkDuplicateOffer finds a device that another plugin also offers. nomad-device-nvidia names instances by UUID,
+// which prorata's plugin does only in the whole layout.
 func checkDuplicateOffer(groups []*nomad.NodeDeviceResource, offer device.Offer) []Finding {
 	if ours := groupWith(groups, offer.UUID); offer.Whole && ours != nil {
 		groups = slices.DeleteFunc(slices.Clone(groups), func(group *nomad.NodeDeviceResource) bool { return group == ours })
@@ -172,7 +172,7 @@ func checkDuplicateOffer(groups []*nomad.NodeDeviceResource, offer device.Offer)
 	return nil
 }
 
-// checkUnhealthyInNomad finds a device that has room, of which Nomad can place nothing.
+// checkUnhealthyInNomad finds a device that has free shares, all of which Nomad considers unhealthy.
 func checkUnhealthyInNomad(groups []*nomad.NodeDeviceResource, devices []api.Device) []Finding {
 	for _, d := range devices {
 		if !d.IsOpen() || d.FreeShares == 0 || groupWith(groups, d.ShareIDs()[0]) == nil {
@@ -187,7 +187,8 @@ func checkUnhealthyInNomad(groups []*nomad.NodeDeviceResource, devices []api.Dev
 	return nil
 }
 
-// checkPluginFiles looks at the plugin's block only if it is not seen to work: Nomad before 1.10 needs none.
+// checkPluginFiles checks the plugin's binary. It checks the plugin block only if the plugin is not working, because
+// Nomad before 1.10 needs no block.
 func (h Host) checkPluginFiles(config nomadclient.Agent, working bool) []Finding {
 	link := fmt.Sprintf("mkdir -p %[2]s && ln -sf %[1]s %[2]s/, and %[3]s", h.Tree.Program(pluginName), config.PluginDir, restartNomad)
 	if config.PluginDir == "" {

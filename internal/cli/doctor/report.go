@@ -9,10 +9,10 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
-// Result is how a check came out.
+// Result is the outcome of a check.
 type Result string
 
-// A warning is of something that works, but not as well as it could.
+// The results. A warning means that something works, but is degraded.
 const (
 	Passed  Result = "ok"
 	Skipped Result = "skipped"
@@ -25,11 +25,12 @@ type Finding struct {
 	Check   string `json:"check"`
 	Result  Result `json:"result"`
 	Message string `json:"message"`
-	// Fix is what to do about it. Every fault and warning has one.
+	// Fix says what to do about the finding. Every fault and warning has one.
 	Fix string `json:"mend,omitempty"`
 }
 
-// pendingFinding becomes a finding only by being given its fix.
+// pendingFinding is a fault or a warning that has no fix yet. Only its fix method turns it into a [Finding], so the
+// compiler ensures that each one has a fix.
 type pendingFinding struct {
 	result  Result
 	message string
@@ -57,7 +58,7 @@ func skip(format string, args ...any) Finding {
 
 func single(finding Finding) []Finding { return []Finding{finding} }
 
-// orDefault returns the findings, or the one that stands for there being none.
+// orDefault returns the findings, or the default if there are none.
 func orDefault(findings []Finding, none Finding) []Finding {
 	if len(findings) == 0 {
 		return single(none)

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// checkSELinux has something to say only where SELinux is enforcing. Either engine may be nil.
+// checkSELinux reports nothing unless SELinux is enforcing. Either argument may be nil.
 func checkSELinux(docker *dockerSettings, cri *criSettings) []Finding {
 	mode, _ := os.ReadFile("/sys/fs/selinux/enforce") // most hosts have none
 	if strings.TrimSpace(string(mode)) != "1" {

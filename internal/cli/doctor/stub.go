@@ -12,7 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// probeGrantBytes has room for the context of any card, and a little more.
+// probeGrantBytes is slightly more than a CUDA context takes on any GPU.
 const probeGrantBytes = 1 << 30
 
 // checkStub runs a CUDA program under a small grant, as a tenant would.
@@ -78,7 +78,7 @@ func (h Host) runProbe(ctx context.Context, edits device.Edits, uuid string) Fin
 	return pass("a CUDA program with a grant of 1 GiB of %s saw that much, and was refused more", uuid)
 }
 
-// probeValue returns a value in a line of the probe's, or -1.
+// probeValue returns the value of a key in a line of cuda-probe's output, or -1.
 func probeValue(line, key string) int64 {
 	value := int64(-1)
 	if _, rest, ok := strings.Cut(line, " "+key+"="); ok {
@@ -87,7 +87,7 @@ func probeValue(line, key string) int64 {
 	return value
 }
 
-// firstInaccessiblePath returns the file, or the folder above it, that keeps other users from reading it.
+// firstInaccessiblePath returns the file or parent directory whose mode keeps other users from reading the file, or "".
 func firstInaccessiblePath(file string) string {
 	needed := os.FileMode(0o004)
 	for path := file; path != filepath.Dir(path); path, needed = filepath.Dir(path), 0o001 {

@@ -1,5 +1,4 @@
-// Package privatedev gives a command on the host a /dev of its own, and leaves it the rest of the
-// host's files.
+// Package privatedev gives a command on the host a private /dev, and leaves the rest of its file system unchanged.
 package privatedev
 
 import (
@@ -32,7 +31,7 @@ func Confine(edits device.Edits) (confined bool, err error) {
 }
 
 func replaceDev(edits device.Edits) error {
-	// The host's later mounts still arrive, and ours do not leave.
+	// Slave propagation lets the host's later mounts appear here, and keeps these mounts from appearing on the host.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return os.NewSyscallError("mount /", err)
 	}
@@ -49,7 +48,7 @@ func replaceDev(edits device.Edits) error {
 		return os.NewSyscallError("mount /dev", err)
 	}
 
-	// The descriptor still leads to what is now covered.
+	// The host's /dev is now hidden by the tmpfs, but is still reachable through the open descriptor.
 	covered := func(path string) string {
 		if filepath.Dir(path) != "/dev" {
 			return path

@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
-// Histories prints what each grant was given, and what became of it.
+// Histories prints the history of each grant: what it was given, what it used, and how it ended.
 func Histories(w io.Writer, histories []api.Story) error {
 	var page Page
 	for i, s := range histories {

@@ -91,7 +91,7 @@ func Grant(w io.Writer, grant api.Grant) error {
 	return page.Write(w)
 }
 
-// compute gives the request, and whatever else is not the default.
+// compute formats the compute request, with the limit, QoS and frozen state if they are not the defaults.
 func compute(grant api.Grant, h api.Holding) string {
 	text := fmt.Sprint(tenths(h.ComputePercent), "%")
 	if h.ComputeLimitPercent > 0 {

@@ -19,7 +19,7 @@ func Reloaded(w io.Writer, devices []api.Device) error {
 	return err
 }
 
-// Maintenance prints whether the hypervisor has let go of the drivers, and who else may hold them.
+// Maintenance prints whether the host is in maintenance mode, and which tenants may still have the driver open.
 func Maintenance(w io.Writer, status api.Status) error {
 	var page Page
 	if !status.Maintenance {

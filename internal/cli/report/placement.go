@@ -72,7 +72,7 @@ func whyRemoved(step scheduler.Step, d api.Device) string {
 	}
 }
 
-// CordonStates prints whether each device takes new tenants.
+// CordonStates prints whether each device accepts new tenants.
 func CordonStates(w io.Writer, devices []api.Device) error {
 	var page Page
 	for _, d := range devices {

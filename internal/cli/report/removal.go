@@ -9,21 +9,21 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// Removal is what stands in the way of removing prorata from a host.
+// Removal lists the live grants that prevent removing prorata from a host.
 type Removal struct {
 	Removable bool `json:"removable"`
-	// Hypervisor says whether one answered. If not, the grants are those that processes show signs of.
+	// Hypervisor says whether the hypervisor responded. If not, the grants were found by scanning the processes.
 	Hypervisor bool        `json:"hypervisor"`
 	Grants     []LiveGrant `json:"grants"`
 }
 
-// LiveGrant is a grant, and its tenant in words.
+// LiveGrant is a grant's ID and a description of its tenant.
 type LiveGrant struct {
 	ID     string `json:"id"`
 	Tenant string `json:"tenant"`
 }
 
-// LiveGrants returns those of a status.
+// LiveGrants returns the grants of a status.
 func LiveGrants(status api.Status) []LiveGrant {
 	grants := []LiveGrant{}
 	for _, grant := range status.Grants {
@@ -32,12 +32,12 @@ func LiveGrants(status api.Status) []LiveGrant {
 	return grants
 }
 
-// RemovalByStatus goes by a hypervisor's grants.
+// RemovalByStatus builds the report from a hypervisor's grants.
 func RemovalByStatus(status api.Status) Removal {
 	return Removal{Removable: len(status.Grants) == 0, Hypervisor: true, Grants: LiveGrants(status)}
 }
 
-// RemovalByProcesses goes by the pids of each grant.
+// RemovalByProcesses builds the report from the pids of each grant.
 func RemovalByProcesses(tenants map[string][]int) Removal {
 	r := Removal{Removable: len(tenants) == 0, Grants: []LiveGrant{}}
 	for _, id := range slices.Sorted(maps.Keys(tenants)) {

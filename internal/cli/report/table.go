@@ -51,10 +51,10 @@ func (p *Page) Write(w io.Writer) error {
 
 // Warning writes a line for a command's standard error.
 func Warning(w io.Writer, message string) {
-	_, _ = fmt.Fprintln(w, "prorata: warning:", escape.Line(message)) // there is nowhere else to say it
+	_, _ = fmt.Fprintln(w, "prorata: warning:", escape.Line(message)) // there is nowhere to report a failure
 }
 
 // Error writes why a command failed, for its standard error.
 func Error(w io.Writer, err error) {
-	_, _ = fmt.Fprintln(w, "prorata:", escape.Lines(err.Error())) // there is nowhere else to say it
+	_, _ = fmt.Fprintln(w, "prorata:", escape.Lines(err.Error())) // there is nowhere to report a failure
 }

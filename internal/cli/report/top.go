@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/dashboard"
 )
 
-// tenantLetters tell a card's tenants apart in its bar, with or without colour.
+// tenantLetters distinguish a device's tenants in its bar, with or without colour.
 const tenantLetters = "abcdefghijklmnopqrstuvwyz"
 
 func tenantLetter(index int) string { return string(tenantLetters[index%len(tenantLetters)]) }
@@ -48,7 +48,7 @@ func bar(gpu dashboard.Device, width int, colour bool) string {
 	for _, tenant := range gpu.Tenants {
 		all += tenant.Shares
 	}
-	// A tenant that has more of one resource than of the other overlaps what is stranded.
+	// Scale the tenants to fit: one whose memory and compute are unequal overlaps the stranded shares.
 	taken, drawn := float64(gpu.Shares-gpu.Free-gpu.Stranded), 0
 	for i, tenant := range gpu.Tenants {
 		sum += tenant.Shares
@@ -83,6 +83,6 @@ func tenantLines(tenants []dashboard.Tenant) []string {
 		page.Row(" "+tenantLetter(i), t.ID, memory, compute, name)
 	}
 	var text strings.Builder
-	_ = page.Write(&text) // a builder takes all
+	_ = page.Write(&text) // writing to a strings.Builder cannot fail
 	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
 }

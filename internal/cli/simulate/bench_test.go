@@ -13,7 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
 
-// openb reads a trace of the folder that PRORATA_BENCH_OPENB names.
+// openb reads a trace of the directory that PRORATA_BENCH_OPENB names.
 func openb(b *testing.B, trace string) *simulate.Experiment {
 	dir := os.Getenv("PRORATA_BENCH_OPENB")
 	if dir == "" {
@@ -26,8 +26,8 @@ func openb(b *testing.B, trace string) *simulate.Experiment {
 	return &simulate.Experiment{Nodes: nodes, Jobs: jobs, Load: 130}
 }
 
-// published has the percentage allocated at 100% and 130% arrived, as ten-seed means of the result
-// files of FGD's authors, and what we ask of the default strategy at 100%.
+// published has the percentage allocated at 100% and 130% of arrived demand, as means over ten seeds of the result
+// files of FGD's authors. goal is the target for the default strategy at 100%.
 var published = []struct {
 	trace        string
 	fgd, bestFit [2]float64

@@ -25,24 +25,24 @@ type Plan struct {
 	Progress func(part float64)
 }
 
-// Statistic is a mean over the seeds, and the standard deviation between them.
+// Statistic is a mean over the seeds, with its standard deviation.
 type Statistic struct {
 	Mean      float64 `json:"mean"`
 	Deviation float64 `json:"deviation"`
 }
 
-// Result is how a strategy did. Figures are percentages.
+// Result is how a strategy performed. Its values are percentages.
 type Result struct {
 	Strategy string `json:"strategy"`
-	// Allocated is of the GPU capacity: at the full load, or in churn its mean once settled.
+	// Allocated is a percentage of the GPU capacity: at the full load, or under churn the mean after the warm-up.
 	Allocated Statistic `json:"allocated"`
 	// AllocatedAt100 is set for a fill that goes beyond 100%.
 	AllocatedAt100 *Statistic `json:"allocated_at_100,omitempty"`
-	// JobsPlaced and MultiGPUPlaced are of the jobs that arrive: in a fill by 100%, and in churn once
-	// settled. They are nil if there are none.
+	// JobsPlaced and MultiGPUPlaced are percentages of the jobs that arrive: up to 100% load in a fill, and after the
+	// warm-up under churn. They are nil if no such job arrives.
 	JobsPlaced     *float64 `json:"jobs_placed,omitempty"`
 	MultiGPUPlaced *float64 `json:"multi_gpu_placed,omitempty"`
-	// DecisionsPerSecond is by the clock, for one run at a time.
+	// DecisionsPerSecond uses wall-clock time, and so is meaningful only with one run at a time.
 	DecisionsPerSecond float64 `json:"-"`
 	// Curve has the mean allocated percentage at each [Comparison.Step] of the arrived percentage.
 	Curve []float64 `json:"curve"`
@@ -58,7 +58,7 @@ type Comparison struct {
 	First Run `json:"-"`
 }
 
-// jobCounts counts jobs.
+// jobCounts counts the jobs that arrived, and those that were placed.
 type jobCounts struct{ placed, arrived int }
 
 func (t *jobCounts) add(other jobCounts) {
@@ -89,7 +89,7 @@ func (e *Experiment) Check(plan Plan) error {
 	return e.validate()
 }
 
-// Compare makes a plan's runs.
+// Compare executes a plan's runs, and summarizes them for each strategy.
 func (e *Experiment) Compare(ctx context.Context, plan Plan) (Comparison, error) {
 	if err := e.Check(plan); err != nil {
 		return Comparison{}, err

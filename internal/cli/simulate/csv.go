@@ -12,7 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/textfile"
 )
 
-// row is a line of a sheet. It keeps its first error, so that a caller need not check each cell.
+// row is a line of a CSV file. It keeps its first error, so that a caller need not check each cell.
 type row struct {
 	columns map[string]int
 	cells   []string
@@ -68,8 +68,8 @@ func (r *row) number(column string, limit uint64) uint64 {
 	return 0
 }
 
-// readCSV calls each for every row of a CSV file that is not blank. Columns are found by name, and
-// others are passed over.
+// readCSV calls each for every row of a CSV file that is not blank. Columns are found by name, and unknown ones are
+// ignored.
 func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error {
 	file, err := textfile.Open(path)
 	if err != nil {
@@ -125,7 +125,7 @@ func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error
 	}
 }
 
-// repeatsHeader finds where two lists were joined.
+// repeatsHeader detects a second header line, which is left when two files are concatenated.
 func (r *row) repeatsHeader(l csvSchema) bool {
 	name, number := l.required[0], l.required[1]
 	return strings.EqualFold(r.text(name), name) && columnName(r.text(number)) == number

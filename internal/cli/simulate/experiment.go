@@ -19,7 +19,7 @@ const (
 	// Fill is the openb protocol: the jobs and the nodes are shuffled, the list is grown or cut until
 	// it asks for the load, and no job ends.
 	Fill Mode = iota
-	// InOrder offers the rows as they stand to the nodes as they stand.
+	// InOrder submits the jobs once, with both lists in their original order.
 	InOrder
 	// Churn draws jobs from the list, and ends each after a random time, such that the load would be
 	// running if all were placed.
@@ -28,7 +28,7 @@ const (
 
 const (
 	maxArrivals = 5_000_000
-	// A churn run lasts this many mean lifetimes, of which the first are for settling down.
+	// A churn run lasts churnLifetimes mean job lifetimes, of which the first warmUpLifetimes are not measured.
 	churnLifetimes, warmUpLifetimes = 5, 3
 )
 
@@ -95,11 +95,11 @@ func (e *Experiment) validate() error {
 // arrival is a job being offered.
 type arrival struct {
 	*Job
-	// departsAt is the number of the arrival before which it ends, or zero if it stays.
+	// departsAt is the index of the arrival before which the job ends, or zero if it never ends.
 	departsAt int
 }
 
-// generate returns the nodes and arrivals of one run. It is the same for every strategy.
+// generate returns the nodes and arrivals of one run. They are the same for every strategy.
 func (e *Experiment) generate(seed int64) (nodes []scheduler.Node, arrivals []arrival) {
 	rows := make([]arrival, len(e.Jobs))
 	for i := range e.Jobs {
@@ -108,11 +108,11 @@ func (e *Experiment) generate(seed int64) (nodes []scheduler.Node, arrivals []ar
 	if e.Mode == InOrder {
 		return e.Nodes, rows
 	}
-	// The order of the files' rows makes no difference.
+	// Sort first, so that the order of the files' rows does not affect the result.
 	slices.SortStableFunc(rows, func(a, b arrival) int { return cmp.Compare(a.Name, b.Name) })
 	byName := slices.SortedFunc(slices.Values(e.Nodes), func(a, b scheduler.Node) int { return cmp.Compare(a.Name, b.Name) })
-	// The draws are those of FGD's simulator, which spends its first on a line of its log. So a seed
-	// gives the arrivals and the order of nodes behind that seed's published figures.
+	// This draws random numbers in the same sequence as FGD's simulator, which uses its first one for a log line. So a
+	// seed reproduces the arrivals and the node order behind that seed's published results.
 	random := rand.New(rand.NewSource(seed))
 	random.Int()
 	if e.Mode == Churn {
@@ -133,7 +133,7 @@ func (e *Experiment) fill(rows []arrival, random *rand.Rand) []arrival {
 	demand, target := e.totalDemand(), e.capacity()*e.Load/100
 	if demand >= target {
 		for demand > target {
-			at := len(arrivals) - 1 // as random as any, and quicker to take from a long list
+			at := len(arrivals) - 1 // the list is shuffled, and removing the last of a long one is cheaper
 			if at < 1<<15 {
 				at = random.Intn(len(arrivals))
 			}
@@ -144,7 +144,7 @@ func (e *Experiment) fill(rows []arrival, random *rand.Rand) []arrival {
 	}
 	for {
 		drawn := rows[random.Intn(len(rows))]
-		if demand+drawn.Milli > target { // of one GPU, as published
+		if demand+drawn.Milli > target { // Milli counts only one GPU, as in FGD's simulator
 			return arrivals
 		}
 		demand, arrivals = demand+drawn.demand(), append(arrivals, drawn)
@@ -160,8 +160,8 @@ func (e *Experiment) churn(rows []arrival, random *rand.Rand) []arrival {
 	return arrivals
 }
 
-// Unschedulable describes the jobs that could not run even on the idle cluster, which is more often a slip
-// in the lists than a finding. It is empty if there are none.
+// Unschedulable describes the jobs that would not fit even on the idle cluster, which usually indicates a mistake in
+// the lists. It returns "" if there are none.
 func (e *Experiment) Unschedulable(ctx context.Context) (string, error) {
 	idle, err := scheduler.NewCluster(e.Nodes, scheduler.FirstFit{})
 	if err != nil {

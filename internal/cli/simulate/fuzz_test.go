@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
 
-// writePlainCSV returns a file of some rows with nothing odd about it.
+// writePlainCSV writes rows to a file in canonical CSV, and returns its path.
 func writePlainCSV(t *testing.T, header string, rows [][]string) string {
 	var text strings.Builder
 	must(t, csv.NewWriter(&text).WriteAll(rows))

@@ -15,7 +15,7 @@ import (
 // maxTitleLines is how far down the header may be.
 const maxTitleLines = 20
 
-// csvSchema is the columns of one kind of list.
+// csvSchema has the columns of one kind of list.
 type csvSchema struct {
 	// required starts with the column that names a row.
 	required []string
@@ -23,8 +23,8 @@ type csvSchema struct {
 	models string
 }
 
-// modelColumns are names under which people list GPU models. Passing over such a column lets
-// every job run on every GPU, so it gets a warning.
+// modelColumns are names under which people list GPU models. Ignoring such a column lets every job run on every GPU, so
+// it causes a warning.
 var modelColumns = []string{"gpu_spec", "model", "gpu_model", "gpu_type", "spec"}
 
 type header struct {
@@ -95,7 +95,7 @@ func (l csvSchema) locate(cells []string) (map[string]int, error) {
 			columns[name] = at
 		}
 	}
-	// "mode" is one letter from "model", and a word of its own.
+	// "mode" is one edit away from "model", but is an ordinary word and not a typo.
 	if name, found := l.unreadModels(cells, l.models); found && name != "mode" {
 		return nil, errors.New(l.renameAdvice(name))
 	}

@@ -23,7 +23,7 @@ func modelName(cell string) string {
 	}, cell)), " ")
 }
 
-// specs has the models of each gpu_spec cell so far. Jobs with equal cells share one list.
+// specs caches the parsed models of each gpu_spec cell. Jobs with equal cells share one list.
 type specs struct {
 	models map[string][]string
 	bytes  int

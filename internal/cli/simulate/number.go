@@ -17,7 +17,7 @@ const (
 // ambiguousNumber has one mark, which may be for thousands or for decimals.
 var ambiguousNumber = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
 
-// plainDigits undoes a spreadsheet's format of a whole number. It returns "" if that leaves any doubt.
+// plainDigits removes a spreadsheet's locale formatting from a whole number. It returns "" if the text is ambiguous.
 func plainDigits(text string) string {
 	if at := strings.IndexAny(text, "eE"); at >= 0 {
 		return expandExponent(text[:at], text[at+1:])

@@ -21,7 +21,7 @@ type axis struct {
 	from, to        float64
 }
 
-// newAxis widens a range to round figures.
+// newAxis widens a range to round numbers.
 func newAxis(low, high, from, to float64) axis {
 	span := max(high-low, 1)
 	tick := math.Pow(10, math.Floor(math.Log10(span/8)))
@@ -44,8 +44,8 @@ func (a axis) ticks() (values []float64) {
 	return values
 }
 
-// window returns the first point worth showing and the range of the curves from there. Until a job is
-// refused all strategies draw one line, which would leave no room to tell them apart.
+// window returns the first point worth plotting, and the range of the curves from there. All strategies have the same
+// curve until the first job is rejected, and plotting that part would leave too little room to tell them apart.
 func (c Comparison) window() (first int, low, high float64) {
 	var peak float64
 	for _, allocated := range c.Results[0].Curve {

@@ -33,7 +33,7 @@ func (b *Bar) Set(part float64) {
 		left = fmt.Sprintf(", %s left", time.Duration(float64(time.Since(b.start))*(1-part)/part).Round(time.Second))
 	}
 	filled := percent * barWidth / 100
-	// A bar that cannot be drawn is no reason to stop.
+	// A failure to draw the bar must not stop the simulation.
 	_, _ = fmt.Fprintf(b.w, "\r[%s%s] %3d%%%s\x1b[K", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), percent, left)
 }
 

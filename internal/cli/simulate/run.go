@@ -8,25 +8,25 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
-// Outcome is what became of one arrival.
+// Outcome is the result of one arrival.
 type Outcome struct {
 	Job *Job
-	// Placement is nil for a refusal.
+	// Placement is nil if the job was rejected.
 	Placement *scheduler.Placement
 	// Arrived is the GPU demand so far, and Allocated what is held after this arrival. Both are
 	// percentages of the capacity.
 	Arrived, Allocated float64
 }
 
-// Run is one strategy's course through one seed's arrivals.
+// Run is the result of one strategy on one seed's arrivals.
 type Run struct {
 	Outcomes []Outcome
-	// Elapsed covers learning, deciding and keeping the account.
+	// Elapsed includes the scorer's learning, the decisions, and the capacity accounting.
 	Elapsed time.Duration
 }
 
-// Run offers one seed's arrivals to an idle cluster. A job that fits is always placed, and one that
-// does not is dropped. It calls advance with the part of the run that each stretch of it was.
+// Run submits one seed's arrivals to an idle cluster. A job that fits is always placed, and one that does not is
+// dropped. Run reports progress by calling advance with the fraction of the run that each batch of arrivals makes up.
 func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, advance func(part float64)) (run Run, err error) {
 	if err := e.validate(); err != nil {
 		return run, err
@@ -81,8 +81,8 @@ func place(ctx context.Context, cluster *scheduler.Cluster, request scheduler.Re
 	return placement, cluster.Commit(*placement)
 }
 
-// curve returns the allocated percentage at each of so many steps of the arrived percentage, from
-// zero: the mean over the arrivals that round to it, or where none does, what was held before.
+// curve returns the allocated percentage at each step of the arrived percentage, starting from zero. A point is the
+// mean over the arrivals that round to it. If none does, it repeats the last allocated value.
 func (r Run) curve(step float64, points int) []float64 {
 	curve, rest, held := make([]float64, points), r.Outcomes, 0.0
 	for i := range curve {

@@ -16,7 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
-// The last two mixes have played no part in choosing the default strategy's weights. Keep it so.
+// The last two mixes are held out: they must not be used to tune the default strategy's weights.
 var syntheticMixes = []string{"powers-of-two", "any-size", "small-sizes", "bound-to-models", "awkward-sizes", "cpu-heavy"}
 
 // synthetic returns a cluster of three sorts of node, and jobs that ask for about all of it.

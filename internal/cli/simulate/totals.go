@@ -11,7 +11,7 @@ var totalsLabel = regexp.MustCompile(`(?i)(^|\s)((sub)?totals?|sum)(\W*$|\s)`)
 
 // totals recognizes a spreadsheet's totals row, which would double a list if it were counted.
 type totals struct {
-	// last is the newest of so many rows, and is on line. above is the sum of the others.
+	// last is the most recent row, which is on line. above is the sum of the earlier rows, and rows counts all.
 	last, above scheduler.Host
 	rows, line  int
 }

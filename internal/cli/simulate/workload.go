@@ -1,5 +1,5 @@
-// Package simulate is `prorata simulate`: it offers a list of jobs to a list of nodes under several
-// strategies, and reports how much GPU each of them manages to allocate.
+// Package simulate is `prorata simulate`: it replays a list of jobs on a list of nodes under several strategies, and
+// reports how much GPU capacity each strategy allocates.
 package simulate
 
 import (

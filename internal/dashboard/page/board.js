@@ -7,7 +7,7 @@ const byID = (id) => document.getElementById(id);
 const bidiControls = /[\u202a-\u202e\u2066-\u2069]/g;
 const inert = (text) => text.replace(bidiControls, (control) => `\\u${control.charCodeAt(0).toString(16)}`);
 
-// Every name reaches the document through here, and so as text.
+// All names are added to the document here, as text nodes, so that none can inject markup.
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   made.className = className;
@@ -47,7 +47,7 @@ function shape(tag, attributes, ...children) {
   return made;
 }
 
-// plot draws use against what was given, from 0 to top. A card's plots all span the same time, from start to
+// plot draws use against what was given, from 0 to top. A device's plots all span the same time, from start to
 // end. Where the use was not known there is a gap.
 function plot(history, { start, end }, top, used, given, caption) {
   const at = (point, value) => `${point.time - start},${top - value}`;
