@@ -63,7 +63,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 func call[T any](ctx context.Context, c *Client, method, path string, body any) (response T, err error) {
 	var content []byte
 	if body != nil {
-		if content, err = json.Marshal(body); err != nil {
+		content, err = json.Marshal(body)
+		if err != nil {
 			return response, err
 		}
 	}
@@ -87,7 +88,9 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any) 
 
 // roundTrip sends one HTTP/1.0 request, and reads the response until the server closes the connection. It avoids
 // net/http, which would make the hook and the wrapper each add 2 ms to the start of a container.
-func (c *Client) roundTrip(ctx context.Context, method, path string, content []byte) (status string, body []byte, err error) {
+func (c *Client) roundTrip(
+	ctx context.Context, method, path string, content []byte,
+) (status string, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
@@ -98,7 +101,8 @@ func (c *Client) roundTrip(ctx context.Context, method, path string, content []b
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	// The write may fail because the hypervisor rejected the request before reading all of it, so read in any case.
-	_, writeErr := fmt.Fprintf(conn, "%s %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s", method, path, len(content), content)
+	_, writeErr := fmt.Fprintf(conn, "%s %s HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s",
+		method, path, len(content), content)
 	data, readErr := io.ReadAll(conn)
 	head, body, _ := bytes.Cut(data, []byte("\r\n\r\n"))
 	if !bytes.HasSuffix(body, []byte("\n")) { // every complete response ends with a newline
@@ -111,11 +115,13 @@ func (c *Client) roundTrip(ctx context.Context, method, path string, content []b
 
 func (c *Client) transportError(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
-		return ErrForbidden.Errorf("%s is closed to this user: be root, or join the socketGroup of the hypervisor's config", c.socket)
+		return ErrForbidden.Errorf("%s is closed to this user: be root, "+
+			"or join the socketGroup of the hypervisor's config", c.socket)
 	}
 	cause := err
 	for errors.Unwrap(cause) != nil {
 		cause = errors.Unwrap(cause)
 	}
-	return fmt.Errorf("%w at %s (%w); start `prorata hypervisor`, or set PRORATA_SOCKET", ErrUnreachable, c.socket, cause)
+	return fmt.Errorf("%w at %s (%w); start `prorata hypervisor`, or set PRORATA_SOCKET",
+		ErrUnreachable, c.socket, cause)
 }

@@ -34,7 +34,10 @@ func (g Grant) Tenant() (t Tenant) {
 		t.Program = path.Base(program)
 	}
 	if n := g.Nomad; n != nil {
-		t.Namespace, t.Job, t.Task, t.Allocation = n.Namespace, n.Job, n.Task, n.AllocationID
+		t.Namespace = n.Namespace
+		t.Job = n.Job
+		t.Task = n.Task
+		t.Allocation = n.AllocationID
 	}
 	return t
 }
@@ -158,7 +161,9 @@ type StoryDevice struct {
 // Usage returns the records from one day to another, inclusive. An empty day sets no bound. It requests one day at a
 // time, because three months of a busy host's records would exceed the timeout of one call.
 func (c *Client) Usage(ctx context.Context, since, until string) ([]Record, error) {
-	query := func(since, until string) string { return url.Values{"since": {since}, "until": {until}}.Encode() }
+	query := func(since, until string) string {
+		return url.Values{"since": {since}, "until": {until}}.Encode()
+	}
 	days, err := call[[]string](ctx, c, "GET", "/v1/usage/days?"+query(since, until), nil)
 	if errors.Is(err, ErrInternal) { // an older hypervisor lacks that route
 		return call[[]Record](ctx, c, "GET", "/v1/usage?"+query(since, until), nil)

@@ -18,7 +18,8 @@ type Model struct {
 	// FP16TFLOPS is the tensor throughput without sparsity.
 	FP16TFLOPS float64 `yaml:"fp16TFlops"`
 
-	_ struct{} `file:"ignore=partitionTemplates,maxPartitions,maxPlacementSlots,maxIsolationGroups,totalExtendedResources"`
+	_ struct{} `file:"ignore=partitionTemplates,maxPartitions,maxPlacementSlots"`
+	_ struct{} `file:"ignore=maxIsolationGroups,totalExtendedResources"`
 }
 
 // Validate reports what is wrong with an entry.
@@ -46,7 +47,9 @@ func (c Catalog) Find(name string) (Model, bool) {
 		return name
 	}
 	wanted := trimVendor(name)
-	matches := func(listed string) bool { return wanted != "" && strings.EqualFold(trimVendor(listed), wanted) }
+	matches := func(listed string) bool {
+		return wanted != "" && strings.EqualFold(trimVendor(listed), wanted)
+	}
 	for _, model := range c {
 		if matches(model.Name) || matches(model.Alias) {
 			return model, true

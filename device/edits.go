@@ -75,7 +75,8 @@ func (e Edits) Hides(name string) bool {
 		matched, _ := path.Match(pattern, name)
 		return matched
 	}
-	return slices.ContainsFunc(e.Hidden, matches) && !slices.ContainsFunc(e.Nodes, func(node Node) bool { return node.Path == name })
+	isGranted := func(node Node) bool { return node.Path == name }
+	return slices.ContainsFunc(e.Hidden, matches) && !slices.ContainsFunc(e.Nodes, isGranted)
 }
 
 // Merge returns the edits of all its arguments, in order and without duplicates.

@@ -14,7 +14,8 @@ const GrantVariablePrefix = "PRORATA_GRANT_"
 func (e Edits) Environ(base []string) []string {
 	env := map[string]string{}
 	for _, entry := range base {
-		if name, value, _ := strings.Cut(entry, "="); !strings.HasPrefix(name, GrantVariablePrefix) && !slices.Contains(e.Unset, name) {
+		name, value, _ := strings.Cut(entry, "=")
+		if !strings.HasPrefix(name, GrantVariablePrefix) && !slices.Contains(e.Unset, name) {
 			env[name] = value
 		}
 	}

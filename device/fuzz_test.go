@@ -27,7 +27,8 @@ func FuzzParseCompute(f *testing.F) {
 		if p, f, err := device.ParseCompute(plain); p != percent || f != tflops || err != nil {
 			t.Fatalf("%s reads as %v%% and %v TFLOPS (%v)", plain, p, f, err)
 		}
-		if compute := device.ComputeOf(percent); (compute > 0) == (tflops > 0) || compute > device.WholeCompute || math.IsInf(tflops, 0) {
+		compute := device.ComputeOf(percent)
+		if (compute > 0) == (tflops > 0) || compute > device.WholeCompute || math.IsInf(tflops, 0) {
 			t.Fatalf("it asks for %d millionths and %v TFLOPS", compute, tflops)
 		}
 	})
@@ -37,7 +38,8 @@ func FuzzParseQoS(f *testing.F) {
 	f.Add(" Critical\n")
 	f.Add("low")
 	f.Fuzz(func(t *testing.T, text string) {
-		if level, err := device.ParseQoS(text); err == nil && (level.Level() != level || !strings.Contains(strings.ToLower(text), level.String())) {
+		level, err := device.ParseQoS(text)
+		if err == nil && (level.Level() != level || !strings.Contains(strings.ToLower(text), level.String())) {
 			t.Fatalf("it reads as level %d, %s", level, level)
 		}
 	})
@@ -75,16 +77,23 @@ func FuzzShareIDs(f *testing.F) {
 
 func FuzzEnviron(f *testing.F) {
 	f.Add("LD_PRELOAD=/a.so:/stub.so\nPRORATA_GRANT_old=/x\nodd\nLD_PRELOAD=/b.so")
-	edits := device.Edits{Env: map[string]string{device.GrantVariablePrefix + "new": "/folder"}, Preload: []string{"/stub.so"}}
+	edits := device.Edits{
+		Env:     map[string]string{device.GrantVariablePrefix + "new": "/folder"},
+		Preload: []string{"/stub.so"},
+	}
 	f.Fuzz(func(t *testing.T, lines string) {
 		env := edits.Environ(strings.Split(lines, "\n"))
 		starting := func(prefix string) []string {
-			return slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return !strings.HasPrefix(entry, prefix) })
+			return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+				return !strings.HasPrefix(entry, prefix)
+			})
 		}
-		if grants := starting(device.GrantVariablePrefix); !slices.Equal(grants, []string{"PRORATA_GRANT_new=/folder"}) {
+		grants := starting(device.GrantVariablePrefix)
+		if !slices.Equal(grants, []string{"PRORATA_GRANT_new=/folder"}) {
 			t.Fatalf("the grants are %q", grants)
 		}
-		if lists := starting("LD_PRELOAD="); len(lists) != 1 || !strings.HasPrefix(lists[0]+":", "LD_PRELOAD=/stub.so:") {
+		lists := starting("LD_PRELOAD=")
+		if len(lists) != 1 || !strings.HasPrefix(lists[0]+":", "LD_PRELOAD=/stub.so:") {
 			t.Fatalf("the preload lists are %q", lists)
 		}
 		if again := edits.Environ(env); !slices.Equal(again, env) {

@@ -20,7 +20,9 @@ func (p Policy) ineffectiveRuleWarnings(devices []Device) (warnings []string) {
 			warnings = append(warnings, rule.Source+": "+fmt.Sprintf(format, args...))
 		}
 		matched := rule.matching(gpus)
-		mayApply := func(d Device) bool { return ruleIndex[d.UUID] == i || !p.Rules[ruleIndex[d.UUID]].shadows(rule) }
+		mayApply := func(d Device) bool {
+			return ruleIndex[d.UUID] == i || !p.Rules[ruleIndex[d.UUID]].shadows(rule)
+		}
 		offersNoShares := func(d Device) bool {
 			sharing, err := rule.Cut(d)
 			return ruleIndex[d.UUID] == i && err == nil && sharing.Shares == 0
@@ -40,7 +42,8 @@ func (p Policy) ineffectiveRuleWarnings(devices []Device) (warnings []string) {
 			warn(`%s is empty, so the rule matches every GPU; fill it in, or remove it if that is meant`,
 				rule.emptySelectorKey())
 		case rule.Reserved > 0 && slices.ContainsFunc(matched, offersNoShares):
-			warn("reservedShares is %d, which leaves no share to offer; lower it, or use ignored_gpu_ids", rule.Reserved)
+			warn("reservedShares is %d, which leaves no share to offer; lower it, or use ignored_gpu_ids",
+				rule.Reserved)
 		}
 	}
 	return warnings

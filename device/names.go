@@ -23,8 +23,12 @@ func (d Device) CardIsNamed(name string) bool {
 // "A100 80GB" are an "NVIDIA A100-SXM4-80GB", and "A10" is not.
 func (d Device) IsModel(name string) bool {
 	words := func(text string) []string {
-		return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return unicode.IsSpace(r) || r == '-' || r == '_' })
+		return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
+			return unicode.IsSpace(r) || r == '-' || r == '_'
+		})
 	}
-	known, wanted := words(d.Vendor+" "+d.Model+" "+d.Type), words(name)
-	return len(wanted) > 0 && !slices.ContainsFunc(wanted, func(word string) bool { return !slices.Contains(known, word) })
+	known := words(d.Vendor + " " + d.Model + " " + d.Type)
+	wanted := words(name)
+	isMissing := func(word string) bool { return !slices.Contains(known, word) }
+	return len(wanted) > 0 && !slices.ContainsFunc(wanted, isMissing)
 }

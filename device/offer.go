@@ -113,7 +113,9 @@ func (o Offer) SharesIn(a Amount) int {
 // Worth returns the size of an amount in shares, by its dominant resource: memory or compute, whichever is larger.
 func (o Offer) Worth(a Amount) float64 {
 	shares := float64(o.totalShares())
-	return min(max(float64(a.MemoryBytes)/float64(max(o.ShareBytes, 1)), float64(a.Compute)*shares/WholeCompute), shares)
+	byMemory := float64(a.MemoryBytes) / float64(max(o.ShareBytes, 1))
+	byCompute := float64(a.Compute) * shares / WholeCompute
+	return min(max(byMemory, byCompute), shares)
 }
 
 // Proportional returns an amount of memory together with its part of the compute.
@@ -140,7 +142,8 @@ func (o Offer) ShareIDs() []string {
 	if o.Whole {
 		return []string{o.UUID}
 	}
-	prefix, ids := o.shareIDPrefix(), make([]string, o.Shares)
+	prefix := o.shareIDPrefix()
+	ids := make([]string, o.Shares)
 	for n := range ids {
 		ids[n] = fmt.Sprintf("%s%04d", prefix, n)
 	}

@@ -48,7 +48,9 @@ func Together(free []Device, count int) ([]Device, error) {
 	for _, d := range free {
 		byID[d.Ring.ID] = append(byID[d.Ring.ID], d)
 	}
-	rings := slices.DeleteFunc(slices.Collect(maps.Values(byID)), func(ring []Device) bool { return len(ring) < perRing })
+	rings := slices.DeleteFunc(slices.Collect(maps.Values(byID)), func(ring []Device) bool {
+		return len(ring) < perRing
+	})
 	if len(rings) < ringCount {
 		return nil, fmt.Errorf("%w: it takes %d ring(s) with %d free in each", ErrScattered, ringCount, perRing)
 	}
@@ -60,7 +62,11 @@ func Together(free []Device, count int) ([]Device, error) {
 		return 0
 	}
 	slices.SortFunc(rings, func(a, b []Device) int {
-		return cmp.Or(cmp.Compare(oddLeftover(a), oddLeftover(b)), cmp.Compare(len(a), len(b)), cmp.Compare(a[0].Ring.ID, b[0].Ring.ID))
+		return cmp.Or(
+			cmp.Compare(oddLeftover(a), oddLeftover(b)),
+			cmp.Compare(len(a), len(b)),
+			cmp.Compare(a[0].Ring.ID, b[0].Ring.ID),
+		)
 	})
 	var chosen []Device
 	for _, ring := range rings[:ringCount] {

@@ -60,7 +60,8 @@ func (r Rule) Validate() error {
 	case r.Resource != "" && !resourcePattern().MatchString(r.Resource):
 		return fmt.Errorf("resourceName %.130q is not a vendor and a type, such as nvidia/share", r.Resource)
 	case !slices.Contains([]string{"", LayoutDevice, LayoutPooled, LayoutWhole}, strings.ToLower(r.Layout)):
-		return fmt.Errorf("layout is %.40q, and must be %s, %s or %s", r.Layout, LayoutDevice, LayoutPooled, LayoutWhole)
+		return fmt.Errorf("layout is %.40q, and must be %s, %s or %s",
+			r.Layout, LayoutDevice, LayoutPooled, LayoutWhole)
 	case r.isWhole() && (r.Shares > 1 || hasSize || r.Reserved > 0):
 		return errors.New("layout whole does not divide a GPU: leave out sharesPerGpu, shareSize and reservedShares")
 	case r.Shares == 0 && !hasSize && !r.isWhole():
@@ -122,7 +123,12 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 		return Sharing{}, err
 	}
 	if r.isWhole() {
-		return Sharing{Resource: cmp.Or(r.Resource, d.Vendor+"/gpu"), Shares: 1, ShareBytes: d.MemoryBytes, Whole: true}, nil
+		return Sharing{
+			Resource:   cmp.Or(r.Resource, d.Vendor+"/gpu"),
+			Shares:     1,
+			ShareBytes: d.MemoryBytes,
+			Whole:      true,
+		}, nil
 	}
 	shareMiB, err := r.shareMiB()
 	if err != nil {
@@ -130,9 +136,11 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	}
 	var total, size uint64
 	if memoryMiB := d.MemoryBytes >> 20; r.Shares > 0 {
-		total, size = r.Shares, d.MemoryBytes/r.Shares
+		total = r.Shares
+		size = d.MemoryBytes / r.Shares
 	} else if shareMiB <= memoryMiB {
-		total, size = memoryMiB/shareMiB, shareMiB<<20
+		total = memoryMiB / shareMiB
+		size = shareMiB << 20
 	}
 	switch {
 	case size == 0:
@@ -144,7 +152,12 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	case r.Reserved > total:
 		return Sharing{}, fmt.Errorf("reservedShares is %d, but %s has only %d shares", r.Reserved, d, total)
 	}
-	sharing := Sharing{Resource: r.Resource, Shares: int(total - r.Reserved), ReservedShares: int(r.Reserved), ShareBytes: size}
+	sharing := Sharing{
+		Resource:       r.Resource,
+		Shares:         int(total - r.Reserved),
+		ReservedShares: int(r.Reserved),
+		ShareBytes:     size,
+	}
 	if sharing.Resource == "" {
 		sharing.Resource = d.Vendor + "/share"
 	}
@@ -171,7 +184,8 @@ func (p Policy) Offer(d Device) (Offer, error) {
 	offer := Offer{Device: d}
 	listed, _ := p.Catalog.Find(d.Model)
 	known, _ := builtIn().Find(d.Model)
-	offer.TFLOPS, offer.CostPerHour = cmp.Or(listed.FP16TFLOPS, known.FP16TFLOPS), listed.CostPerHour
+	offer.TFLOPS = cmp.Or(listed.FP16TFLOPS, known.FP16TFLOPS)
+	offer.CostPerHour = listed.CostPerHour
 	if d.MIG != nil {
 		offer.TFLOPS *= d.MIG.Fraction
 		offer.CostPerHour *= d.MIG.Fraction
@@ -193,7 +207,8 @@ func (p Policy) Offer(d Device) (Offer, error) {
 			break // [Policy.Warnings] says why
 		}
 		var err error
-		if offer.Sharing, err = rule.Cut(d); err != nil {
+		offer.Sharing, err = rule.Cut(d)
+		if err != nil {
 			return offer, fmt.Errorf("%s: %w", rule.Source, err)
 		}
 		break

@@ -44,17 +44,21 @@ func TestCut(t *testing.T) {
 }
 
 func TestMatches(t *testing.T) {
-	whole, slice := newGPU(1), newGPU(1)
-	slice.UUID, slice.MIG = "MIG-bb", &device.MIG{CardUUID: "GPU-aa", InstanceID: 9}
+	whole := newGPU(1)
+	slice := newGPU(1)
+	slice.UUID = "MIG-bb"
+	slice.MIG = &device.MIG{CardUUID: "GPU-aa", InstanceID: 9}
 	for name, c := range map[string]struct {
 		rule         device.Rule
 		whole, slice bool
 	}{
-		"nothing selects all":       {device.Rule{}, true, true},
-		"a star selects all":        {device.Rule{UUIDs: []string{"*"}}, true, true},
-		"a card covers its slices":  {device.Rule{UUIDs: []string{"gpu-AA"}}, true, true},
-		"a slice's own UUID":        {device.Rule{UUIDs: []string{"MIG-bb"}}, false, true},
-		"UUIDs override models":     {device.Rule{UUIDs: []string{"GPU-cc"}, Models: []string{whole.Model}}, false, false},
+		"nothing selects all":      {device.Rule{}, true, true},
+		"a star selects all":       {device.Rule{UUIDs: []string{"*"}}, true, true},
+		"a card covers its slices": {device.Rule{UUIDs: []string{"gpu-AA"}}, true, true},
+		"a slice's own UUID":       {device.Rule{UUIDs: []string{"MIG-bb"}}, false, true},
+		"UUIDs override models": {
+			device.Rule{UUIDs: []string{"GPU-cc"}, Models: []string{whole.Model}}, false, false,
+		},
 		"a slice has its card's":    {device.Rule{Models: []string{whole.Model}}, true, true},
 		"a model is matched whole":  {device.Rule{Models: []string{"A100"}}, false, false},
 		"MIG ids narrow":            {device.Rule{Models: []string{whole.Model}, MIGIDs: []int{9}}, false, true},
@@ -88,7 +92,8 @@ func TestSharesAlwaysAddUp(t *testing.T) {
 		} else {
 			rule.ChunkMiB = rapid.Uint64Range(30, 1024).Draw(t, "chunk")
 		}
-		offer, err := device.Policy{Rules: []device.Rule{rule}}.Offer(newGPU(rapid.Uint64Range(4096, 288<<10).Draw(t, "memory")))
+		gpu := newGPU(rapid.Uint64Range(4096, 288<<10).Draw(t, "memory"))
+		offer, err := device.Policy{Rules: []device.Rule{rule}}.Offer(gpu)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -98,11 +103,13 @@ func TestSharesAlwaysAddUp(t *testing.T) {
 				t.Fatalf("%d shares are left, and %+v is said to hold %d", left, free, got)
 			}
 			taken := rapid.IntRange(1, left).Draw(t, "taken")
-			free, left = free.Minus(offer.Amount(taken)), left-taken
+			free = free.Minus(offer.Amount(taken))
+			left -= taken
 		}
 
 		part := rapid.Uint64Range(0, offer.Capacity().MemoryBytes).Draw(t, "part")
-		if both := offer.Proportional(part).Plus(offer.Proportional(offer.Capacity().MemoryBytes - part)); !offer.Capacity().Holds(both) {
+		both := offer.Proportional(part).Plus(offer.Proportional(offer.Capacity().MemoryBytes - part))
+		if !offer.Capacity().Holds(both) {
 			t.Fatalf("two parts of the memory come to %+v", both)
 		}
 	})
@@ -122,16 +129,30 @@ func TestShareIDsAreStable(t *testing.T) {
 		}
 	}
 	renumbered, renamed := offer, offer
-	renumbered.Index, renumbered.Model, renamed.Resource = 5, "A100", "acme/slice"
+	renumbered.Index = 5
+	renumbered.Model = "A100"
+	renamed.Resource = "acme/slice"
 	if !renumbered.HasShareIDs(ids) || renamed.HasShareIDs(ids) {
 		t.Fatal("the IDs should follow the UUID and the resource name, and nothing else")
 	}
 }
 
 func TestEnvironKeepsTheCallersLists(t *testing.T) {
-	edits := device.Edits{Env: map[string]string{"PRORATA_GRANT_new": "/n"}, Preload: []string{"/stub"}, LibraryDirs: []string{"/driver"}}
-	got := edits.Environ([]string{"LD_PRELOAD=/malloc:/stub", "LD_LIBRARY_PATH=", "PATH=/bin", "PRORATA_GRANT_old=/o", "A=b=c"})
-	want := []string{"A=b=c", "LD_LIBRARY_PATH=/driver", "LD_PRELOAD=/stub:/malloc", "PATH=/bin", "PRORATA_GRANT_new=/n"}
+	edits := device.Edits{
+		Env:         map[string]string{"PRORATA_GRANT_new": "/n"},
+		Preload:     []string{"/stub"},
+		LibraryDirs: []string{"/driver"},
+	}
+	got := edits.Environ([]string{
+		"LD_PRELOAD=/malloc:/stub", "LD_LIBRARY_PATH=", "PATH=/bin", "PRORATA_GRANT_old=/o", "A=b=c",
+	})
+	want := []string{
+		"A=b=c",
+		"LD_LIBRARY_PATH=/driver",
+		"LD_PRELOAD=/stub:/malloc",
+		"PATH=/bin",
+		"PRORATA_GRANT_new=/n",
+	}
 	if !slices.Equal(got, want) {
 		t.Fatalf("got %q", got)
 	}

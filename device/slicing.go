@@ -77,7 +77,8 @@ func (d Device) SizeOf(shares int) (Template, error) {
 		}
 		counts = append(counts, fmt.Sprintf("%d (%s)", size.Shares, size))
 	}
-	return Template{}, fmt.Errorf("%d share(s) fit no template of a %s; the counts that do are %s", shares, d.Model, strings.Join(counts, ", "))
+	return Template{}, fmt.Errorf("%d share(s) fit no template of a %s; the counts that do are %s",
+		shares, d.Model, strings.Join(counts, ", "))
 }
 
 // SizeFor returns the smallest size of a sliced device that holds an amount. An amount between the device's usable and
@@ -91,8 +92,9 @@ func (d Device) SizeFor(minimum Amount) (Template, error) {
 		return Template{}, fmt.Errorf("a %s has not that much compute", d.Model)
 	}
 	if minimum.MemoryBytes > d.Slicing.NominalBytes {
-		return Template{}, fmt.Errorf("%s is more than a %s has (%s, of which %s is usable)", bytesize.Format(minimum.MemoryBytes),
-			d.Model, bytesize.Format(d.Slicing.NominalBytes), bytesize.Format(d.MemoryBytes))
+		return Template{}, fmt.Errorf("%s is more than a %s has (%s, of which %s is usable)",
+			bytesize.Format(minimum.MemoryBytes), d.Model,
+			bytesize.Format(d.Slicing.NominalBytes), bytesize.Format(d.MemoryBytes))
 	}
 	return sizes[len(sizes)-1], nil
 }
@@ -121,6 +123,8 @@ func (p Policy) partitionRule(d Device) Rule {
 			break
 		}
 	}
-	rule.Shares, rule.ShareSize, rule.Reserved = uint64(d.Slicing.Shares), "", 0
+	rule.Shares = uint64(d.Slicing.Shares)
+	rule.ShareSize = ""
+	rule.Reserved = 0
 	return rule
 }

@@ -42,7 +42,8 @@ func (p Policy) Warnings(devices []Device) []string {
 				"%s uses the host's memory, and cannot be divided; offer it with a rule that has `layout: whole`", d))
 		}
 	}
-	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.ineffectiveRuleWarnings(devices), p.catalogWarnings(devices))
+	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.ineffectiveRuleWarnings(devices),
+		p.catalogWarnings(devices))
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("%d more settings have no effect", more))
 	}

@@ -92,7 +92,8 @@ func (v *Vendor) load() (library, error) {
 		}
 		lib, err := load(path)
 		if err != nil {
-			return lib, fmt.Errorf("load %s: %w; the driver's lib64/common and lib64/driver must be on the library path", path, err)
+			return lib, fmt.Errorf("load %s: %w; the driver's lib64/common and lib64/driver must be on the "+
+				"library path", path, err)
 		}
 		return lib, nil
 	}

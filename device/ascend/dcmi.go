@@ -53,12 +53,19 @@ func (c dcmiError) Error() string {
 	if c == errMissing {
 		return "this driver's libdcmi.so lacks the function"
 	}
-	meaning, known := map[dcmiError]string{
-		errBadArgument: "bad argument", errNotPermitted: "not permitted; the hypervisor must run as root on the host",
-		C.DCMI_INTERNAL: "internal error", C.DCMI_TIMEOUT: "timeout", C.DCMI_BAD_DEVICE: "bad device id",
-		C.DCMI_NO_DEVICE: "no such device", C.DCMI_IOCTL_FAILED: "ioctl failed", C.DCMI_NOT_READY: "not ready",
-		C.DCMI_OCCUPIED: "resource occupied", errNotSupported: "not supported",
-	}[c]
+	meanings := map[dcmiError]string{
+		errBadArgument:      "bad argument",
+		errNotPermitted:     "not permitted; the hypervisor must run as root on the host",
+		C.DCMI_INTERNAL:     "internal error",
+		C.DCMI_TIMEOUT:      "timeout",
+		C.DCMI_BAD_DEVICE:   "bad device id",
+		C.DCMI_NO_DEVICE:    "no such device",
+		C.DCMI_IOCTL_FAILED: "ioctl failed",
+		C.DCMI_NOT_READY:    "not ready",
+		C.DCMI_OCCUPIED:     "resource occupied",
+		errNotSupported:     "not supported",
+	}
+	meaning, known := meanings[c]
 	if !known {
 		return fmt.Sprintf("DCMI error %d", int(c))
 	}
@@ -114,7 +121,8 @@ func (l library) isVMMode() bool {
 func (l library) cards() (ids []int, err error) {
 	var count C.int
 	var cards [C.DCMI_MAX_CARDS]C.int
-	if err = check(C.call_dcmi_get_card_list(l.handle, &count, &cards[0], C.DCMI_MAX_CARDS)); unsupported(err) {
+	err = check(C.call_dcmi_get_card_list(l.handle, &count, &cards[0], C.DCMI_MAX_CARDS))
+	if unsupported(err) {
 		err = check(C.call_dcmi_get_card_num_list(l.handle, &count, &cards[0], C.DCMI_MAX_CARDS))
 	}
 	for _, id := range clampList(cards[:], count) {
@@ -147,7 +155,8 @@ type address struct {
 func (a address) ids() (logic, physical int, err error) {
 	var logicID C.int
 	var physicalID C.uint32_t
-	if err = check(C.call_dcmi_get_device_logic_id(a.lib, &logicID, a.card, a.chip)); err == nil {
+	err = check(C.call_dcmi_get_device_logic_id(a.lib, &logicID, a.card, a.chip))
+	if err == nil {
 		err = check(C.call_dcmi_get_device_phyid_from_logicid(a.lib, C.uint32_t(logicID), &physicalID))
 	}
 	return int(logicID), int(physicalID), err

@@ -37,18 +37,22 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 				errs = append(errs, fmt.Errorf("chip %d of card %d: %w", number, card, err))
 				continue
 			}
-			devices, positions = append(devices, d), append(positions, vnpu.Seat{PhysicalID: d.Index, Card: card, CardChips: len(addresses)})
+			devices = append(devices, d)
+			positions = append(positions, vnpu.Seat{PhysicalID: d.Index, Card: card, CardChips: len(addresses)})
 		}
 	}
 
-	highest, version, wholeOnly := 0, lib.driverVersion(), lib.isVMMode()
+	highest := 0
+	version := lib.driverVersion()
+	wholeOnly := lib.isVMMode()
 	for _, d := range devices {
 		highest = max(highest, d.Index)
 	}
 	for i := range devices {
 		d := &devices[i]
 		positions[i].Highest = highest
-		d.Ring, d.DriverVersion = v.chip(*d).table.Ring(positions[i]), version
+		d.Ring = v.chip(*d).table.Ring(positions[i])
+		d.DriverVersion = version
 		if wholeOnly {
 			d.Slicing.Templates = nil
 		}
@@ -64,13 +68,16 @@ func (v *Vendor) describe(a address) (device.Device, error) {
 	d := device.Device{Vendor: v.Name(), Kind: "npu", PCIBusID: a.busID()}
 	c := chip{address: a}
 	var err error
-	if c.logicID, d.Index, err = a.ids(); err != nil {
+	c.logicID, d.Index, err = a.ids()
+	if err != nil {
 		return d, fmt.Errorf("read its ids: %w", err)
 	}
-	if d.Model, err = a.name(); err != nil {
+	d.Model, err = a.name()
+	if err != nil {
 		return d, fmt.Errorf("read its name: %w", err)
 	}
-	if d.UUID, err = a.uuid(); err != nil {
+	d.UUID, err = a.uuid()
+	if err != nil {
 		return d, fmt.Errorf("read its VDie id: %w", err)
 	}
 	memoryMiB, _, err := a.memory()
@@ -84,7 +91,9 @@ func (v *Vendor) describe(a address) (device.Device, error) {
 	c.table, _ = v.options.Tables.Find(d.Model, memoryMiB)
 	c.layout = c.table.Layout(memoryMiB)
 	c.layout.IDs = c.table.IDs(d.Index)
-	d.Type, d.MemoryBytes, d.Slicing = c.table.Type, c.layout.MemoryBytes, new(c.layout.Slicing)
+	d.Type = c.table.Type
+	d.MemoryBytes = c.layout.MemoryBytes
+	d.Slicing = new(c.layout.Slicing)
 	text, _ := os.ReadFile(v.path("/sys/bus/pci/devices/" + d.PCIBusID + "/numa_node"))
 	if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && node >= 0 {
 		d.NUMANode = &node
@@ -96,10 +105,12 @@ func (v *Vendor) describe(a address) (device.Device, error) {
 // configWarnings describes the host's settings that will not have the effect that an administrator may expect.
 func (v *Vendor) configWarnings(devices []device.Device, wholeOnly bool) (configWarnings []error) {
 	if wholeOnly {
-		configWarnings = append(configWarnings, errors.New("vNPUs are set up for virtual machines, so chips are only given whole; run `npu-smi set -t vnpu-mode -d 0`"))
+		configWarnings = append(configWarnings, errors.New("vNPUs are set up for virtual machines, "+
+			"so chips are only given whole; run `npu-smi set -t vnpu-mode -d 0`"))
 	}
 	if v.options.Tables.SoftSharing {
-		configWarnings = append(configWarnings, errors.New("hamiVnpuCore is ignored: prorata shares an NPU only as vNPUs"))
+		configWarnings = append(configWarnings,
+			errors.New("hamiVnpuCore is ignored: prorata shares an NPU only as vNPUs"))
 	}
 	for i, d := range devices {
 		if slices.ContainsFunc(devices[:i], func(other device.Device) bool { return other.Model == d.Model }) {
@@ -111,7 +122,8 @@ func (v *Vendor) configWarnings(devices []device.Device, wholeOnly bool) (config
 				table.Source, table.Name, d.Model))
 		}
 		if _, known := v.options.Tables.Find(d.Model, 0); !known {
-			configWarnings = append(configWarnings, fmt.Errorf("no table has chipName %q, so such chips are only given whole; add one to vnpus", d.Model))
+			configWarnings = append(configWarnings,
+				fmt.Errorf("no table has chipName %q, so such chips are only given whole; add one to vnpus", d.Model))
 		}
 	}
 	return configWarnings

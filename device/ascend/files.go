@@ -34,9 +34,11 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 		Env:     map[string]string{visibleDevices: fmt.Sprint(d.Index)},
 		HostEnv: map[string]string{runtimeVisible: fmt.Sprint(v.chip(d).logicID)},
 		Nodes:   []device.Node{{HostPath: v.path(chipNode(d.Index)), Path: chipNode(d.Index)}},
-		Unset:   []string{visibleDevices, runtimeOptions, vnpuSpecs, runtimeVisible, "ASCEND_RUNTIME_MOUNTS", "ASCEND_ALLOW_LINK"},
-		Lists:   []string{visibleDevices, runtimeVisible},
-		Hidden:  []string{"/dev/davinci[0-9]*", "/dev/vdavinci[0-9]*"},
+		Unset: []string{
+			visibleDevices, runtimeOptions, vnpuSpecs, runtimeVisible, "ASCEND_RUNTIME_MOUNTS", "ASCEND_ALLOW_LINK",
+		},
+		Lists:  []string{visibleDevices, runtimeVisible},
+		Hidden: []string{"/dev/davinci[0-9]*", "/dev/vdavinci[0-9]*"},
 	}
 	// Which of these exist depends on the generation of the chip and on the installer.
 	for _, name := range []string{managerNode, "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/dvpp_cmdlist"} {
@@ -45,7 +47,8 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 		}
 	}
 	for _, name := range []string{
-		driverDir + "/lib64", driverDir + "/include", driverDir + "/version.info", dcmiDir, "/etc/ascend_install.info", "/var/queue_schedule",
+		driverDir + "/lib64", driverDir + "/include", driverDir + "/version.info", dcmiDir, "/etc/ascend_install.info",
+		"/var/queue_schedule",
 	} {
 		if v.exists(name) {
 			edits.Mounts = append(edits.Mounts, device.Mount{HostPath: v.path(name), Path: name, ReadOnly: true})
@@ -61,7 +64,11 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 	}
 	for _, dir := range []string{"/usr/local/bin", "/usr/local/sbin", driverDir + "/tools"} {
 		if program := filepath.Join(dir, "npu-smi"); v.exists(program) {
-			edits.Mounts = append(edits.Mounts, device.Mount{HostPath: v.path(program), Path: "/usr/local/bin/npu-smi", ReadOnly: true})
+			edits.Mounts = append(edits.Mounts, device.Mount{
+				HostPath: v.path(program),
+				Path:     "/usr/local/bin/npu-smi",
+				ReadOnly: true,
+			})
 			if v.options.Root != "/" {
 				edits.ProgramDirs = []string{v.path(dir)}
 			}
@@ -78,8 +85,14 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 // also runs, adds the same device and creates no vNPU of its own.
 func (v *Vendor) SliceEdits(d device.Device, whole device.Edits, slice device.Slice) device.Edits {
 	edits := whole
-	edits.Env = map[string]string{visibleDevices: fmt.Sprint(slice.ID), runtimeOptions: "VIRTUAL", vnpuSpecs: slice.Template}
-	edits.Nodes = slices.DeleteFunc(slices.Clone(whole.Nodes), func(node device.Node) bool { return node.Path == chipNode(d.Index) })
+	edits.Env = map[string]string{
+		visibleDevices: fmt.Sprint(slice.ID),
+		runtimeOptions: "VIRTUAL",
+		vnpuSpecs:      slice.Template,
+	}
+	edits.Nodes = slices.DeleteFunc(slices.Clone(whole.Nodes), func(node device.Node) bool {
+		return node.Path == chipNode(d.Index)
+	})
 	// In the container, the driver expects a vNPU's node to have the name of a chip's node.
 	edits.Nodes = append(edits.Nodes, device.Node{HostPath: v.path(vnpuNode(slice.ID)), Path: chipNode(slice.ID)})
 	return edits

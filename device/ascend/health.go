@@ -36,7 +36,8 @@ func describeAlarm(level uint32, faults []uint32) error {
 	case len(faults) == 0:
 		return fmt.Errorf("it has a %s alarm", kinds[level])
 	}
-	return fmt.Errorf("it has a %s alarm, with fault code %s", kinds[level], strings.Trim(fmt.Sprintf("%08X", faults), "[]"))
+	return fmt.Errorf("it has a %s alarm, with fault code %s",
+		kinds[level], strings.Trim(fmt.Sprintf("%08X", faults), "[]"))
 }
 
 // Processes lists the processes on a chip and its vNPUs. Isolation does not depend on this list, so it is empty if the

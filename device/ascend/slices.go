@@ -28,7 +28,11 @@ func (v *Vendor) Slices(d device.Device) (list []device.Slice, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("read vNPU %d: %w", id, err)
 		}
-		list = append(list, device.Slice{ID: id, Template: template, Shares: c.layout.SharesOf(actual.cores, actual.cpus)})
+		list = append(list, device.Slice{
+			ID:       id,
+			Template: template,
+			Shares:   c.layout.SharesOf(actual.cores, actual.cpus),
+		})
 	}
 	return list, nil
 }
@@ -43,7 +47,8 @@ func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
 		if free, err := c.free(); err == nil {
 			left = fmt.Sprintf("%d AI cores and %d AI CPUs", free.cores, free.cpus)
 		}
-		return fmt.Errorf("create a vNPU of template %s: %w; the chip has %s free, and if that is enough the driver does not know the template: "+
+		return fmt.Errorf("create a vNPU of template %s: %w; the chip has %s free, "+
+			"and if that is enough the driver does not know the template: "+
 			"compare %s with `npu-smi info -t template-info`", slice.Template, err, left, c.table.Source)
 	case err != nil:
 		return fmt.Errorf("create a vNPU of template %s: %w", slice.Template, err)
@@ -53,10 +58,13 @@ func (v *Vendor) CreateSlice(d device.Device, slice device.Slice) error {
 	if err := c.verify(slice); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(nodeTimeout); ; time.Sleep(20 * time.Millisecond) {
-		if _, err = os.Stat(v.path(vnpuNode(id))); err == nil || time.Now().After(deadline) {
+	deadline := time.Now().Add(nodeTimeout)
+	for {
+		_, err = os.Stat(v.path(vnpuNode(id)))
+		if err == nil || time.Now().After(deadline) {
 			return err
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
@@ -72,8 +80,10 @@ func (c chip) verify(slice device.Slice) error {
 	}
 	expected := c.layout.Templates[at]
 	// Driver versions differ by a few MiB, and not all of them report the size.
-	if short := actual.memoryMiB > 0 && actual.memoryMiB<<20 < expected.MemoryBytes/100*99; short || c.layout.SharesOf(actual.cores, actual.cpus) > expected.Shares {
-		return fmt.Errorf("on this driver template %s has %d MiB, %d AI cores and %d AI CPUs, which is not what %s says; correct that in vnpus",
+	short := actual.memoryMiB > 0 && actual.memoryMiB<<20 < expected.MemoryBytes/100*99
+	if short || c.layout.SharesOf(actual.cores, actual.cpus) > expected.Shares {
+		return fmt.Errorf("on this driver template %s has %d MiB, %d AI cores and %d AI CPUs, "+
+			"which is not what %s says; correct that in vnpus",
 			slice.Template, actual.memoryMiB, actual.cores, actual.cpus, c.table.Source)
 	}
 	return nil

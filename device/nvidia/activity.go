@@ -43,13 +43,16 @@ func (v *Vendor) Activity(d device.Device, since time.Time) (map[int]device.Acti
 
 // processSamples recovers from a panic in go-nvml, which queries the number of samples and then the samples. If a
 // process becomes active between the two calls, go-nvml slices past the end of its buffer.
-func processSamples(handle nvml.Device, sinceMicroseconds uint64) (samples []nvml.ProcessUtilizationSample, result nvml.Return) {
+func processSamples(
+	handle nvml.Device, sinceMicroseconds uint64,
+) (samples []nvml.ProcessUtilizationSample, result nvml.Return) {
 	defer func() {
 		if recover() != nil {
 			samples, result = nil, nvml.ERROR_INSUFFICIENT_SIZE
 		}
 	}()
-	if samples, result = handle.GetProcessUtilization(sinceMicroseconds); result != nvml.SUCCESS {
+	samples, result = handle.GetProcessUtilization(sinceMicroseconds)
+	if result != nvml.SUCCESS {
 		return nil, result
 	}
 	return samples, result

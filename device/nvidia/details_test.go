@@ -42,8 +42,10 @@ func TestEachDetailComesFromItsOwnQuery(t *testing.T) {
 
 func TestUnifiedMemoryIsTheHosts(t *testing.T) {
 	gpu := &mock.Device{
-		GetMemoryInfoFunc:    func() (nvml.Memory, nvml.Return) { return nvml.Memory{}, nvml.ERROR_NOT_SUPPORTED },
-		GetMemoryInfo_v2Func: func() (nvml.Memory_v2, nvml.Return) { return nvml.Memory_v2{}, nvml.ERROR_NOT_SUPPORTED },
+		GetMemoryInfoFunc: func() (nvml.Memory, nvml.Return) { return nvml.Memory{}, nvml.ERROR_NOT_SUPPORTED },
+		GetMemoryInfo_v2Func: func() (nvml.Memory_v2, nvml.Return) {
+			return nvml.Memory_v2{}, nvml.ERROR_NOT_SUPPORTED
+		},
 	}
 	total, used, result := memoryOf(completeDriver(), gpu)
 	if result != nvml.SUCCESS || used == 0 || used > total || !hasUnifiedMemory(gpu) {

@@ -63,7 +63,8 @@ func (v *Vendor) discoverGPU(lib nvml.Interface, gpu device.Device) ([]device.De
 	if major, minor, result := handle.GetCudaComputeCapability(); result == nvml.SUCCESS {
 		gpu.ComputeCapability = fmt.Sprintf("%d.%d", major, minor)
 	}
-	gpu.NUMANode, gpu.Ratings = numaNodeOf(lib, handle), ratingsOf(lib, handle)
+	gpu.NUMANode = numaNodeOf(lib, handle)
+	gpu.Ratings = ratingsOf(lib, handle)
 	watchErr := v.xids.watch(lib, handle, gpu.UUID)
 
 	if hasSymbol(lib, "nvmlDeviceGetMigMode") {
@@ -75,7 +76,8 @@ func (v *Vendor) discoverGPU(lib nvml.Interface, gpu device.Device) ([]device.De
 		}
 	}
 	v.handles.replace(gpu.UUID, map[string]nvml.Device{gpu.UUID: handle})
-	if gpu.MemoryBytes, _, result = memoryOf(lib, handle); result != nvml.SUCCESS {
+	gpu.MemoryBytes, _, result = memoryOf(lib, handle)
+	if result != nvml.SUCCESS {
 		return nil, fmt.Errorf("read its memory: %w", result)
 	}
 	if hasUnifiedMemory(handle) {
@@ -97,7 +99,9 @@ func numaNodeOf(lib nvml.Interface, handle nvml.Device) *int {
 }
 
 // discoverInstances lists a GPU's MIG instances, and adds their handles to found.
-func discoverInstances(lib nvml.Interface, gpuHandle nvml.Device, gpu device.Device, found map[string]nvml.Device) ([]device.Device, error) {
+func discoverInstances(
+	lib nvml.Interface, gpuHandle nvml.Device, gpu device.Device, found map[string]nvml.Device,
+) ([]device.Device, error) {
 	// A GPU has room for as many instances as it has slices of compute.
 	computeSlices, result := gpuHandle.GetMaxMigDeviceCount()
 	if result != nvml.SUCCESS {
@@ -110,7 +114,8 @@ func discoverInstances(lib nvml.Interface, gpuHandle nvml.Device, gpu device.Dev
 		if result == nvml.ERROR_NOT_FOUND {
 			continue
 		}
-		instance, err := device.Device{}, error(result)
+		var instance device.Device
+		var err error = result
 		if result == nvml.SUCCESS {
 			instance, err = describeInstance(lib, handle, gpu, computeSlices)
 		}
@@ -118,7 +123,8 @@ func discoverInstances(lib nvml.Interface, gpuHandle nvml.Device, gpu device.Dev
 			errs = append(errs, fmt.Errorf("MIG device %d: %w", index, err))
 			continue
 		}
-		instances, found[instance.UUID] = append(instances, instance), handle
+		instances = append(instances, instance)
+		found[instance.UUID] = handle
 	}
 	if len(instances)+len(errs) == 0 {
 		return nil, errors.New("it is in MIG mode and has no instances; make some with `nvidia-smi mig`")
@@ -126,7 +132,9 @@ func discoverInstances(lib nvml.Interface, gpuHandle nvml.Device, gpu device.Dev
 	return instances, errors.Join(errs...)
 }
 
-func describeInstance(lib nvml.Interface, handle nvml.Device, gpu device.Device, computeSlices int) (device.Device, error) {
+func describeInstance(
+	lib nvml.Interface, handle nvml.Device, gpu device.Device, computeSlices int,
+) (device.Device, error) {
 	var q queryErrors
 	uuid, result := handle.GetUUID()
 	q.check("UUID", result)
@@ -146,9 +154,11 @@ func describeInstance(lib nvml.Interface, handle nvml.Device, gpu device.Device,
 	}
 
 	instance := gpu
-	instance.UUID, instance.Ratings.TotalMemoryBytes = uuid, totalMemoryOf(lib, handle)
+	instance.UUID = uuid
+	instance.Ratings.TotalMemoryBytes = totalMemoryOf(lib, handle)
 	// The compute instances of one GPU instance each report all of the memory that they share.
-	instance.MemoryBytes = memory * uint64(attributes.ComputeInstanceSliceCount) / uint64(max(attributes.GpuInstanceSliceCount, 1))
+	sharedSlices := uint64(max(attributes.GpuInstanceSliceCount, 1))
+	instance.MemoryBytes = memory * uint64(attributes.ComputeInstanceSliceCount) / sharedSlices
 	_, profile, _ := strings.Cut(name, " MIG ")
 	instance.MIG = &device.MIG{
 		CardUUID:     gpu.UUID,

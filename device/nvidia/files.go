@@ -47,7 +47,8 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 	found, err := v.generateCDIEdits(lib, d.UUID)
 	if err != nil {
 		var specErr error
-		if found, specErr = v.readSpec(d.UUID); specErr != nil {
+		found, specErr = v.readSpec(d.UUID)
+		if specErr != nil {
 			return host, fmt.Errorf("find the driver's files: %w; %w", err, specErr)
 		}
 	}
@@ -116,7 +117,8 @@ func (v *Vendor) readSpec(uuid string) ([]specs.ContainerEdits, error) {
 	}
 	d := cache.GetDevice("nvidia.com/gpu=" + uuid)
 	if d == nil {
-		return nil, errors.New("no CDI spec lists the device; write one with `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`")
+		return nil, errors.New("no CDI spec lists the device; " +
+			"write one with `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`")
 	}
 	return []specs.ContainerEdits{d.GetSpec().ContainerEdits, d.ContainerEdits}, nil
 }

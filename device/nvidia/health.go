@@ -16,7 +16,8 @@ func (v *Vendor) Probe(d device.Device) (device.Reading, error) {
 		return device.Reading{}, err
 	}
 	if xid, ok := v.xids.critical(d, v.ignoredXIDs); ok {
-		return device.Reading{}, fmt.Errorf("critical XID %d; reset the card between `prorata maintenance begin` and `end`", xid)
+		return device.Reading{}, fmt.Errorf("critical XID %d; "+
+			"reset the card between `prorata maintenance begin` and `end`", xid)
 	}
 
 	handle, err := v.handles.of(d)

@@ -22,7 +22,8 @@ func (v *Vendor) findLinks(lib nvml.Interface, devices []device.Device) {
 		for peer, peerHandle := range gpus {
 			status, result := handle.GetP2PStatus(peerHandle, nvml.P2P_CAPS_INDEX_NVLINK)
 			if result == nvml.SUCCESS && status == nvml.P2P_STATUS_OK {
-				d.Links, peer.Links = d.Links.With(peer.Index), peer.Links.With(d.Index)
+				d.Links = d.Links.With(peer.Index)
+				peer.Links = peer.Links.With(d.Index)
 			}
 		}
 		gpus[d] = handle

@@ -95,7 +95,8 @@ func (v *Vendor) library() (nvml.Interface, error) {
 }
 
 func (v *Vendor) findLibrary() (string, error) {
-	paths, err := lookup.NewLibraryLocator(lookup.WithRoot(v.root), lookup.WithLogger(nopLogger{})).Locate("libnvidia-ml.so.1")
+	locator := lookup.NewLibraryLocator(lookup.WithRoot(v.root), lookup.WithLogger(nopLogger{}))
+	paths, err := locator.Locate("libnvidia-ml.so.1")
 	if err != nil || len(paths) == 0 {
 		return "", fmt.Errorf("%w: libnvidia-ml.so.1 was not found under %s", device.ErrNoDriver, v.root)
 	}

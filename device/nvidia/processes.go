@@ -41,7 +41,9 @@ func (v *Vendor) Processes(d device.Device) ([]device.Process, error) {
 }
 
 // listProcesses calls list if the driver exports any version of the named function. go-nvml picks the newest.
-func listProcesses(lib nvml.Interface, name string, list func() ([]nvml.ProcessInfo, nvml.Return)) ([]device.Process, error) {
+func listProcesses(
+	lib nvml.Interface, name string, list func() ([]nvml.ProcessInfo, nvml.Return),
+) ([]device.Process, error) {
 	if !hasSymbol(lib, name+"_v3") && !hasSymbol(lib, name+"_v2") && !hasSymbol(lib, name) {
 		return nil, nil
 	}

@@ -22,8 +22,12 @@ func totalMemoryOf(lib nvml.Interface, handle nvml.Device) uint64 {
 
 func ratingsOf(lib nvml.Interface, gpu nvml.Device) device.Ratings {
 	clock := func(kind nvml.ClockType) int {
-		return int(optionalQuery(lib, "nvmlDeviceGetMaxClockInfo", func() (uint32, nvml.Return) { return gpu.GetMaxClockInfo(kind) }))
+		return int(optionalQuery(lib, "nvmlDeviceGetMaxClockInfo", func() (uint32, nvml.Return) {
+			return gpu.GetMaxClockInfo(kind)
+		}))
 	}
+	display := optionalQuery(lib, "nvmlDeviceGetDisplayMode", gpu.GetDisplayMode)
+	persistence := optionalQuery(lib, "nvmlDeviceGetPersistenceMode", gpu.GetPersistenceMode)
 	return device.Ratings{
 		TotalMemoryBytes: totalMemoryOf(lib, gpu),
 		BAR1Bytes:        optionalQuery(lib, "nvmlDeviceGetBAR1MemoryInfo", gpu.GetBAR1MemoryInfo).Bar1Total,
@@ -32,7 +36,7 @@ func ratingsOf(lib nvml.Interface, gpu nvml.Device) device.Ratings {
 		MemoryClockMHz:   clock(nvml.CLOCK_MEM),
 		PCIeGeneration:   optionalQuery(lib, "nvmlDeviceGetMaxPcieLinkGeneration", gpu.GetMaxPcieLinkGeneration),
 		PCIeLanes:        optionalQuery(lib, "nvmlDeviceGetMaxPcieLinkWidth", gpu.GetMaxPcieLinkWidth),
-		Display:          optionalQuery(lib, "nvmlDeviceGetDisplayMode", gpu.GetDisplayMode) == nvml.FEATURE_ENABLED,
-		Persistent:       optionalQuery(lib, "nvmlDeviceGetPersistenceMode", gpu.GetPersistenceMode) == nvml.FEATURE_ENABLED,
+		Display:          display == nvml.FEATURE_ENABLED,
+		Persistent:       persistence == nvml.FEATURE_ENABLED,
 	}
 }

@@ -97,7 +97,8 @@ func (l *xidLog) record(event xid) {
 	if slices.Contains(l.seen, event) {
 		return
 	}
-	l.seen, l.unsaved = append(l.seen, event), l.file != ""
+	l.seen = append(l.seen, event)
+	l.unsaved = l.file != ""
 }
 
 // save writes the file if it is out of date. A failed write, as on a full disk, is retried at the next probe. The
@@ -117,7 +118,8 @@ func (l *xidLog) critical(d device.Device, ignored []uint64) (uint64, bool) {
 	defer l.mu.Unlock()
 	l.save()
 	for _, event := range l.seen {
-		affectsDevice := event.GPU == d.CardUUID() && (d.MIG == nil || event.Instance == wholeGPU || int(event.Instance) == d.MIG.InstanceID)
+		affectsDevice := event.GPU == d.CardUUID() &&
+			(d.MIG == nil || event.Instance == wholeGPU || int(event.Instance) == d.MIG.InstanceID)
 		if affectsDevice && !slices.Contains(ignored, event.Number) {
 			return event.Number, true
 		}

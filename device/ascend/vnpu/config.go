@@ -45,7 +45,8 @@ type Chip struct {
 	// reserved is the memory that no vNPU gets.
 	reserved uint64
 
-	_ struct{} `file:"ignore=resourceName,resourceMemoryName,resourceCoreName,memoryFactor,runtimeClassName,overwriteEnv"`
+	_ struct{} `file:"ignore=resourceName,resourceMemoryName,resourceCoreName"`
+	_ struct{} `file:"ignore=memoryFactor,runtimeClassName,overwriteEnv"`
 }
 
 // Template is a vNPU size that the driver knows by name. The name is not a reliable guide to the size.
@@ -65,7 +66,8 @@ var templateName = regexp.MustCompile(`^[\w.-]{1,15}$`)
 func (t Template) Validate() error {
 	switch {
 	case !templateName.MatchString(t.Name):
-		return fmt.Errorf("the template's name is %.40q, but must be one that `npu-smi info -t template-info` lists, such as vir02", t.Name)
+		return fmt.Errorf("the template's name is %.40q, but must be one that `npu-smi info -t template-info` lists, "+
+			"such as vir02", t.Name)
 	case t.Memory == 0 || t.Memory > maxMiB:
 		return fmt.Errorf("template %s needs its memory in MiB, such as 8192", t.Name)
 	case t.Usable > t.Memory:

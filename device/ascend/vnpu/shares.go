@@ -61,10 +61,12 @@ func (c Chip) Layout(memoryMiB uint64) Layout {
 		}
 		costs = append(costs, cost)
 		l.Templates = append(l.Templates, device.Template{
-			Name: t.Name, Amount: device.Amount{MemoryBytes: usable << 20, Compute: device.WholeCompute * part.part / part.of},
+			Name:   t.Name,
+			Amount: device.Amount{MemoryBytes: usable << 20, Compute: device.WholeCompute * part.part / part.of},
 		})
 	}
-	for l.Shares = 1; l.Shares < maxShares && !isExactUnit(l.Shares, costs); {
+	l.Shares = 1
+	for l.Shares < maxShares && !isExactUnit(l.Shares, costs) {
 		l.Shares++
 	}
 	for i, cost := range costs {
@@ -81,7 +83,9 @@ func (c Chip) Layout(memoryMiB uint64) Layout {
 func isExactUnit(shares int, costs []fraction) bool {
 	for _, cost := range costs {
 		count := cost.toShares(shares)
-		isAmbiguous := func(other fraction) bool { return other.toShares(shares) == count && other.compare(cost) != 0 }
+		isAmbiguous := func(other fraction) bool {
+			return other.toShares(shares) == count && other.compare(cost) != 0
+		}
 		if count == shares || uint64(shares/count) != cost.of/cost.part || slices.ContainsFunc(costs, isAmbiguous) {
 			return false
 		}

@@ -66,12 +66,21 @@ func TestLayouts(t *testing.T) {
 
 func TestWhateverFitsInSharesFitsTheChip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		upTo := func(limit uint64, what string) uint64 { return rapid.Uint64Range(1, limit).Draw(t, what) }
+		upTo := func(limit uint64, what string) uint64 {
+			return rapid.Uint64Range(1, limit).Draw(t, what)
+		}
 		chip := Chip{Capacity: 1000 + upTo(100_000, "memory"), AICores: upTo(64, "cores"), AICPUs: upTo(16, "CPUs")}
 		byName := map[string]Template{}
 		for i := range upTo(8, "templates") {
-			template := Template{fmt.Sprint("t", i), upTo(chip.Capacity, "memory"), 0, upTo(chip.AICores, "cores"), upTo(chip.AICPUs, "CPUs")}
-			chip.Templates, byName[template.Name] = append(chip.Templates, template), template
+			template := Template{
+				fmt.Sprint("t", i),
+				upTo(chip.Capacity, "memory"),
+				0,
+				upTo(chip.AICores, "cores"),
+				upTo(chip.AICPUs, "CPUs"),
+			}
+			chip.Templates = append(chip.Templates, template)
+			byName[template.Name] = template
 		}
 		l := chip.Layout(chip.Capacity)
 		if len(l.Templates) == 0 {
@@ -85,7 +94,10 @@ func TestWhateverFitsInSharesFitsTheChip(t *testing.T) {
 			}
 			if shares+size.Shares <= l.Shares {
 				template := byName[size.Name]
-				shares, bytes, cores, cpus = shares+size.Shares, bytes+size.MemoryBytes, cores+template.AICores, cpus+template.AICPUs
+				shares += size.Shares
+				bytes += size.MemoryBytes
+				cores += template.AICores
+				cpus += template.AICPUs
 			}
 		}
 		if bytes > l.MemoryBytes || cores > chip.AICores || cpus > chip.AICPUs {

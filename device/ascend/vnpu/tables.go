@@ -20,17 +20,25 @@ func builtIn() []Chip {
 			Templates: templates, Paired: name == "Ascend910", Source: "the built-in table",
 		}
 	}
-	first := []Template{template("vir02", 2048, 2, 1), template("vir04", 4096, 4, 1), template("vir08", 8192, 8, 3), template("vir16", 16384, 16, 7)}
+	first := []Template{
+		template("vir02", 2048, 2, 1),
+		template("vir04", 4096, 4, 1),
+		template("vir08", 8192, 8, 3),
+		template("vir16", 16384, 16, 7),
+	}
 	large := []Template{template("vir05_1c_16g", 16384, 5, 1), template("vir10_3c_32g", 32768, 10, 3)}
 	return []Chip{
 		chip("910A", "Ascend910A", 32768, 2048, 30, 14, first...),
 		chip("910B", "Ascend910A", 32768, 2048, 30, 14, first...), // of the first generation, despite its name
-		chip("910B2", "Ascend910B2", 65536, 4096, 24, 6, template("vir06_1c_16g", 16384, 6, 1), template("vir12_3c_32g", 32768, 12, 3)),
+		chip("910B2", "Ascend910B2", 65536, 4096, 24, 6,
+			template("vir06_1c_16g", 16384, 6, 1), template("vir12_3c_32g", 32768, 12, 3)),
 		chip("910B3", "Ascend910B3", 65536, 4096, 20, 7, large...),
-		chip("910B4", "Ascend910B4", 32768, 4096, 20, 7, template("vir05_1c_8g", 8192, 5, 1), template("vir10_3c_16g", 16384, 10, 3)),
+		chip("910B4", "Ascend910B4", 32768, 4096, 20, 7,
+			template("vir05_1c_8g", 8192, 5, 1), template("vir10_3c_16g", 16384, 10, 3)),
 		chip("910B4-1", "Ascend910B4-1", 65536, 4096, 20, 7, large...),
 		chip("Ascend910", "Ascend910C", 65536, 4096, 20, 7, large...),
-		chip("310P3", "Ascend310P", 24576, 0, 8, 7, template("vir01", 3072, 1, 1), template("vir02", 6144, 2, 2), template("vir04", 12288, 4, 4)),
+		chip("310P3", "Ascend310P", 24576, 0, 8, 7,
+			template("vir01", 3072, 1, 1), template("vir02", 6144, 2, 2), template("vir04", 12288, 4, 4)),
 	}
 }
 
@@ -53,9 +61,11 @@ func (c Config) Misnamed(name string) (Chip, bool) {
 // table leaves out comes from the built-in one. Without either, there are no templates.
 func (c Config) Find(name string, memoryMiB uint64) (chip Chip, found bool) {
 	named := func(chip Chip) bool { return chip.Name == name }
-	known, tables := Chip{Name: name}, builtIn()
+	known := Chip{Name: name}
+	tables := builtIn()
 	if at := slices.IndexFunc(tables, named); at >= 0 {
-		known, found = tables[at], true
+		known = tables[at]
+		found = true
 	}
 	// A board with twice the memory has the same templates, each twice the size.
 	if found && memoryMiB > known.Capacity*3/2 {
@@ -70,9 +80,12 @@ func (c Config) Find(name string, memoryMiB uint64) (chip Chip, found bool) {
 	}
 
 	chip = c.Chips[at]
-	chip.Type, chip.Capacity = cmp.Or(chip.Type, known.Type), cmp.Or(chip.Capacity, known.Capacity)
-	chip.AICores, chip.AICPUs = cmp.Or(chip.AICores, known.AICores), cmp.Or(chip.AICPUs, known.AICPUs)
-	chip.Paired, chip.reserved = chip.Paired || known.Paired, known.reserved
+	chip.Type = cmp.Or(chip.Type, known.Type)
+	chip.Capacity = cmp.Or(chip.Capacity, known.Capacity)
+	chip.AICores = cmp.Or(chip.AICores, known.AICores)
+	chip.AICPUs = cmp.Or(chip.AICPUs, known.AICPUs)
+	chip.Paired = chip.Paired || known.Paired
+	chip.reserved = known.reserved
 	if chip.Templates == nil {
 		chip.Templates = known.Templates
 	}
@@ -80,7 +93,8 @@ func (c Config) Find(name string, memoryMiB uint64) (chip Chip, found bool) {
 	for i := range chip.Templates {
 		for _, k := range known.Templates {
 			if t := &chip.Templates[i]; k.Name == t.Name {
-				t.AICores, t.AICPUs = cmp.Or(t.AICores, k.AICores), cmp.Or(t.AICPUs, k.AICPUs)
+				t.AICores = cmp.Or(t.AICores, k.AICores)
+				t.AICPUs = cmp.Or(t.AICPUs, k.AICPUs)
 			}
 		}
 	}
