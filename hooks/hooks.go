@@ -110,7 +110,8 @@ func configure(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, sp
 	// exits, which ends its grant.
 	bound := make(chan error)
 	go func() { bound <- claim.Bind(ctx, pid, warnings) }()
-	if err = inject(root, spec, edits); err != nil {
+	err = inject(root, spec, edits)
+	if err != nil {
 		err = fmt.Errorf("cannot give the container its share: %w", err)
 	}
 	if err := cmp.Or(err, <-bound); err != nil {

@@ -28,7 +28,8 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 	var preload []byte
 	if len(edits.Preload) > 0 {
 		var err error
-		if preload, err = preloadList(root, edits.Preload); err != nil {
+		preload, err = preloadList(root, edits.Preload)
+		if err != nil {
 			return err
 		}
 	}
@@ -57,7 +58,8 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 	for _, library := range edits.Preload {
 		// The loader would only print a warning, and then run the process without the library.
 		if info, err := root.Stat(library); err != nil || info.Mode()&0o004 == 0 || !isLibrary(root, library) {
-			return fmt.Errorf("the host's %s is not a library that every user can read; install prorata again", path.Base(library))
+			return fmt.Errorf("the host's %s is not a library that every user can read; install prorata again",
+				path.Base(library))
 		}
 	}
 	return root.MountContent(device.PreloadFile, preload)
@@ -83,7 +85,8 @@ func makeLink(root *rootfs.Root, link device.Link, all []device.Link) error {
 	final := link.Path
 	for range all { // follow the chain, which has at most len(all) links unless it is a loop
 		if at := slices.IndexFunc(all, func(l device.Link) bool { return l.Path == final }); at >= 0 {
-			if final = all[at].Target; !path.IsAbs(final) {
+			final = all[at].Target
+			if !path.IsAbs(final) {
 				final = path.Join(path.Dir(all[at].Path), final)
 			}
 		}

@@ -41,7 +41,8 @@ func libcWarnings(root *rootfs.Root, process *specs.Process) []string {
 		"the GPU's driver needs glibc too, so use an image that is built on it"
 	hasGlibc := isLibrary(root, nativeABI().glibcLoader)
 	// Both C libraries may be installed, so check which one the executables use.
-	if needsMusl(root, "/bin/sh") || needsMusl(root, findCommand(root, process)) || (!hasGlibc && isLibrary(root, nativeABI().muslLoader)) {
+	if needsMusl(root, "/bin/sh") || needsMusl(root, findCommand(root, process)) ||
+		(!hasGlibc && isLibrary(root, nativeABI().muslLoader)) {
 		return []string{"the container's image is built on musl" + outcome}
 	} else if !hasGlibc {
 		return []string{"the container's image has no " + nativeABI().glibcLoader + outcome}

@@ -83,13 +83,18 @@ func entriesFor(root *rootfs.Root, paths []string) (entries []ldcache.Entry) {
 
 // newerDriverLibraries returns the image's own driver libraries, if they have a higher major version than the host's.
 // It takes all libraries from a forward-compatibility directory, or otherwise those that the image's cache lists.
-func newerDriverLibraries(root *rootfs.Root, driver, imageEntries []ldcache.Entry, compatDirs []string) (entries []ldcache.Entry) {
-	majors, names, newer := map[string]int{}, map[string]bool{}, map[string]bool{}
+func newerDriverLibraries(
+	root *rootfs.Root, driver, imageEntries []ldcache.Entry, compatDirs []string,
+) (entries []ldcache.Entry) {
+	majors := map[string]int{}
+	names := map[string]bool{}
+	newer := map[string]bool{}
 	for _, entry := range driver {
 		if stem, major, ok := cutVersion(entry.Name); ok {
 			majors[stem] = major
 		}
-		names[entry.Name], newer[path.Dir(entry.Path)] = true, false
+		names[entry.Name] = true
+		newer[path.Dir(entry.Path)] = false
 	}
 	isNewer := func(dir string) bool {
 		if _, known := newer[dir]; !known {

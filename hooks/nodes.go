@@ -27,8 +27,10 @@ func restrictDeviceNodes(root *rootfs.Root, spec *specs.Spec, pid int, edits dev
 		return nil
 	}
 	for _, name := range root.List("/dev", maxNames) {
-		if name = path.Join("/dev", name); edits.Hides(name) {
-			return fmt.Errorf("the container has the device %q, which is not in its grant; leave it out, or %s", name, useTheShim)
+		name = path.Join("/dev", name)
+		if edits.Hides(name) {
+			return fmt.Errorf("the container has the device %q, which is not in its grant; leave it out, or %s",
+				name, useTheShim)
 		}
 	}
 	for _, node := range edits.Nodes {
@@ -79,5 +81,6 @@ func allowInCgroup(pid int, d specs.LinuxDevice) error {
 			return os.WriteFile(rules, fmt.Appendf(nil, "c %d:%d rw", d.Major, d.Minor), 0)
 		}
 	}
-	return fmt.Errorf("under cgroup v2 a hook cannot allow a device; add the device rule 'c %d:* rw' to the container, or %s", d.Major, useTheShim)
+	return fmt.Errorf("under cgroup v2 a hook cannot allow a device; "+
+		"add the device rule 'c %d:* rw' to the container, or %s", d.Major, useTheShim)
 }

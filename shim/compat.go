@@ -22,7 +22,10 @@ const maxInputBytes = 10 << 20
 
 // parseStart parses the arguments of the shim's start action. It returns false for any other action.
 func parseStart(args []string) (*bootstrap.BootstrapParams, bool) {
-	params := &bootstrap.BootstrapParams{ContainerdTtrpcAddress: os.Getenv("TTRPC_ADDRESS"), LogLevel: bootstrap.LogLevel_LOG_LEVEL_INFO}
+	params := &bootstrap.BootstrapParams{
+		ContainerdTtrpcAddress: os.Getenv("TTRPC_ADDRESS"),
+		LogLevel:               bootstrap.LogLevel_LOG_LEVEL_INFO,
+	}
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&params.Namespace, "namespace", "", "")
@@ -43,13 +46,16 @@ func parseStart(args []string) (*bootstrap.BootstrapParams, bool) {
 // startForOldDaemon starts the shim for a containerd before 2.3, which sends only the runtime options on standard
 // input, and expects a bare address in reply. If a newer containerd has sent its bootstrap parameters instead, it
 // restores standard input and returns false.
-func startForOldDaemon(ctx context.Context, manager shim.Shim, params *bootstrap.BootstrapParams) (handled bool, err error) {
+func startForOldDaemon(
+	ctx context.Context, manager shim.Shim, params *bootstrap.BootstrapParams,
+) (handled bool, err error) {
 	input, err := io.ReadAll(io.LimitReader(os.Stdin, maxInputBytes))
 	if err != nil {
 		return false, fmt.Errorf("read containerd's parameters: %w", err)
 	}
 	sent := &bootstrap.BootstrapParams{}
-	if proto.Unmarshal(input, sent) == nil && sent.InstanceID == params.InstanceID && sent.Namespace == params.Namespace {
+	if proto.Unmarshal(input, sent) == nil && sent.InstanceID == params.InstanceID &&
+		sent.Namespace == params.Namespace {
 		return false, replaceStdin(input)
 	}
 

@@ -35,7 +35,8 @@ func FuzzParseStart(f *testing.F) {
 	f.Add("-id start delete")
 	f.Fuzz(func(t *testing.T, text string) {
 		params, starts := parseStart(strings.Split(text, " "))
-		if starts && (!strings.Contains(" "+text+" ", " start ") || !strings.Contains(text, params.InstanceID) || !strings.Contains(text, params.Namespace)) {
+		if starts && (!strings.Contains(" "+text+" ", " start ") || !strings.Contains(text, params.InstanceID) ||
+			!strings.Contains(text, params.Namespace)) {
 			t.Fatalf("it starts %v", params)
 		}
 	})

@@ -61,7 +61,8 @@ func translateOptions(r *taskapi.CreateTaskRequest) error {
 	// containerd 1.6 drops a runtime's options table, so infer SystemdCgroup from the path: only systemd's has the form
 	// slice:prefix:name.
 	if spec.Linux != nil {
-		if parts := strings.Split(spec.Linux.CgroupsPath, ":"); len(parts) == 3 && strings.HasSuffix(parts[0], ".slice") {
+		parts := strings.Split(spec.Linux.CgroupsPath, ":")
+		if len(parts) == 3 && strings.HasSuffix(parts[0], ".slice") {
 			options.SystemdCgroup = true
 		}
 	}
@@ -71,7 +72,8 @@ func translateOptions(r *taskapi.CreateTaskRequest) error {
 
 func (s *service) Exec(ctx context.Context, r *taskapi.ExecProcessRequest) (_ *emptypb.Empty, err error) {
 	if dir, ok := s.bundles.Load(r.ID); ok && r.Spec != nil {
-		if r.Spec.Value, err = bundle.Process(dir.(string), r.Spec.Value); err != nil {
+		r.Spec.Value, err = bundle.Process(dir.(string), r.Spec.Value)
+		if err != nil {
 			return nil, fmt.Errorf("prorata: %w", err)
 		}
 	}

@@ -79,10 +79,12 @@ func (v versionedManager) Info(ctx context.Context, input io.Reader) (*types.Run
 	if err != nil {
 		return nil, err
 	}
-	if raw, err = marshalOptions(options); err != nil {
+	raw, err = marshalOptions(options)
+	if err != nil {
 		return nil, err
 	}
-	if data, err = proto.Marshal(raw); err != nil {
+	data, err = proto.Marshal(raw)
+	if err != nil {
 		return nil, err
 	}
 	info, err := v.Shim.Info(ctx, bytes.NewReader(data))

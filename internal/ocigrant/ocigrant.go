@@ -33,17 +33,22 @@ func New(hypervisor *api.Client, id string, spec *specs.Spec) (*Claim, error) {
 	if ocispec.IsSandbox(spec) {
 		return nil, nil
 	}
-	c := &Claim{hypervisor: hypervisor, binding: api.Binding{Container: ocispec.Describe(id, spec), Variables: ocispec.GrantVariables(spec)}}
+	c := &Claim{
+		hypervisor: hypervisor,
+		binding:    api.Binding{Container: ocispec.Describe(id, spec), Variables: ocispec.GrantVariables(spec)},
+	}
 	if len(c.binding.Variables) > 0 {
 		return c, nil
 	}
 	var err error
-	if c.worker, err = ocispec.Worker(id, spec); err != nil {
+	c.worker, err = ocispec.Worker(id, spec)
+	if err != nil {
 		return nil, err
 	} else if c.worker != "" {
 		return c, nil
 	}
-	if c.request, err = ocispec.Request(id, spec); c.request == nil {
+	c.request, err = ocispec.Request(id, spec)
+	if c.request == nil {
 		return nil, err
 	}
 	return c, nil

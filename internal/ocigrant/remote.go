@@ -21,13 +21,20 @@ func remoteProvision(address string) (api.Provision, error) {
 	if err != nil {
 		return api.Provision{}, err
 	}
-	edits := device.Edits{Env: map[string]string{remote.AddressVariable: address}, LibraryPath: []string{ocispec.OwnDir}}
+	edits := device.Edits{
+		Env:         map[string]string{remote.AddressVariable: address},
+		LibraryPath: []string{ocispec.OwnDir},
+	}
 	for _, name := range []string{"libcuda.so", "libnvidia-ml.so"} {
 		library := filepath.Join(tree.Remote(), name+".1")
 		if _, err := os.Stat(library); err != nil {
 			return api.Provision{}, fmt.Errorf("find the remote libraries: %w; install prorata again", err)
 		}
-		edits.Mounts = append(edits.Mounts, device.Mount{HostPath: library, Path: path.Join(ocispec.OwnDir, name+".1"), ReadOnly: true})
+		edits.Mounts = append(edits.Mounts, device.Mount{
+			HostPath: library,
+			Path:     path.Join(ocispec.OwnDir, name+".1"),
+			ReadOnly: true,
+		})
 		edits.Links = append(edits.Links, device.Link{Path: path.Join(ocispec.OwnDir, name), Target: name + ".1"})
 	}
 	return api.Provision{Edits: edits}, nil
@@ -40,10 +47,12 @@ func (c *Claim) CheckVariables(spec *specs.Spec) error {
 		return nil
 	}
 	if token, _ := ocispec.Lookup(spec.Process.Env, remote.TokenVariable); token == "" {
-		return fmt.Errorf("a container with a remote GPU needs the worker's token in its variable %s", remote.TokenVariable)
+		return fmt.Errorf("a container with a remote GPU needs the worker's token in its variable %s",
+			remote.TokenVariable)
 	}
 	if address, _ := ocispec.Lookup(spec.Process.Env, remote.AddressVariable); address != c.worker {
-		return fmt.Errorf("a hook cannot set variables; give the container %s=%s, or use the shim or prorata-runtime", remote.AddressVariable, c.worker)
+		return fmt.Errorf("a hook cannot set variables; give the container %s=%s, or use the shim or prorata-runtime",
+			remote.AddressVariable, c.worker)
 	}
 	return nil
 }

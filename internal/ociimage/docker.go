@@ -30,7 +30,8 @@ func dockerConfigs(id string, spec *specs.Spec) []string {
 	for _, root := range []string{snapshotRoot(spec), "/var/lib/containerd", filepath.Join(data, "containerd/daemon")} {
 		blobs := filepath.Join(root, "io.containerd.content.v1.content/blobs")
 		var manifest struct{ Config struct{ Digest string } }
-		if root != "" && ocispec.ReadJSON(filepath.Join(blobs, digestPath(container.ImageManifest.Digest)), &manifest) == nil {
+		manifestPath := filepath.Join(blobs, digestPath(container.ImageManifest.Digest))
+		if root != "" && ocispec.ReadJSON(manifestPath, &manifest) == nil {
 			return []string{filepath.Join(blobs, digestPath(manifest.Config.Digest))}
 		}
 	}

@@ -57,7 +57,8 @@ func Check(spec *specs.Spec, edits device.Edits) error {
 		return errors.New("a container with a share needs a /dev of its own; do not mount the host's there")
 	}
 	if len(edits.Hidden) > 0 && spec.Linux.Resources != nil && allowsAll(spec.Linux.Resources.Devices) {
-		return errors.New("a privileged container cannot be kept to its share of this device; run it without the privilege")
+		return errors.New("a privileged container cannot be kept to its share of this device; " +
+			"run it without the privilege")
 	}
 	targets := []string{device.PreloadFile}
 	for _, mount := range RelocatePreload(edits).Mounts {
@@ -66,7 +67,8 @@ func Check(spec *specs.Spec, edits device.Edits) error {
 	for _, target := range targets {
 		m := enclosingMount(spec, path.Dir(target))
 		if m != nil && isBind(*m) && (slices.Contains(m.Options, "shared") || slices.Contains(m.Options, "rshared")) {
-			return fmt.Errorf("%s lies in the shared mount %.200q, so mounting it would show on the host; give that mount private or slave propagation", target, m.Destination)
+			return fmt.Errorf("%s lies in the shared mount %.200q, so mounting it would show on the host; "+
+				"give that mount private or slave propagation", target, m.Destination)
 		}
 	}
 	return nil
@@ -123,7 +125,12 @@ func applyMounts(spec *specs.Spec, edits device.Edits) {
 		if within(mount.Path, device.GrantsDir) && !within(mount.Path, OwnDir) {
 			options = append(options, "noexec") // /run is often noexec, and a user namespace may not clear the flag
 		}
-		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: mount.Path, Type: "bind", Source: mount.HostPath, Options: options})
+		spec.Mounts = append(spec.Mounts, specs.Mount{
+			Destination: mount.Path,
+			Type:        "bind",
+			Source:      mount.HostPath,
+			Options:     options,
+		})
 	}
 }
 
@@ -144,7 +151,8 @@ func applyHook(spec *specs.Spec, host Host) {
 func HasUserNamespace(spec *specs.Spec) bool { return namespace(spec, specs.UserNamespace) != nil }
 
 func namespace(spec *specs.Spec, kind specs.LinuxNamespaceType) *specs.LinuxNamespace {
-	if at := slices.IndexFunc(spec.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == kind }); at >= 0 {
+	isKind := func(ns specs.LinuxNamespace) bool { return ns.Type == kind }
+	if at := slices.IndexFunc(spec.Linux.Namespaces, isKind); at >= 0 {
 		return &spec.Linux.Namespaces[at]
 	}
 	return nil

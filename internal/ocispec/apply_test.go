@@ -50,8 +50,9 @@ func TestVariablesOfThePluginGiveWayToTheImages(t *testing.T) {
 	for before, want := range map[string]string{
 		"A=0 B=all A=2 C=1 C=2 D=1":                                    "D=1 A=1 B=void",
 		"LD_PRELOAD=/stub.so LD_LIBRARY_PATH=/host:${LD_LIBRARY_PATH}": "A=1 B=void",
-		"LD_PRELOAD=/stub.so:/own.so LD_LIBRARY_PATH=/host:/own":       "A=1 B=void LD_PRELOAD=/own.so LD_LIBRARY_PATH=/own",
-		"LD_LIBRARY_PATH=/own::/more":                                  "LD_LIBRARY_PATH=/own::/more A=1 B=void",
+		"LD_PRELOAD=/stub.so:/own.so LD_LIBRARY_PATH=/host:/own": "A=1 B=void LD_PRELOAD=/own.so " +
+			"LD_LIBRARY_PATH=/own",
+		"LD_LIBRARY_PATH=/own::/more": "LD_LIBRARY_PATH=/own::/more A=1 B=void",
 	} {
 		spec := sampleSpec(strings.Fields(before)...)
 		apply(t, spec, edits)
@@ -60,7 +61,8 @@ func TestVariablesOfThePluginGiveWayToTheImages(t *testing.T) {
 }
 
 func TestEnvDiffKeepsAProcesssOwnValues(t *testing.T) {
-	from, to := strings.Fields("SAME=1 CHANGED=1 GONE=1"), strings.Fields("SAME=1 CHANGED=2 NEW=1")
+	from := strings.Fields("SAME=1 CHANGED=1 GONE=1")
+	to := strings.Fields("SAME=1 CHANGED=2 NEW=1")
 	for env, want := range map[string]string{
 		"SAME=1 CHANGED=1 GONE=1": "SAME=1 CHANGED=2 NEW=1",
 		"CHANGED=3 GONE=3 NEW=3":  "CHANGED=3 GONE=3 NEW=3",
@@ -81,7 +83,8 @@ func TestMountsAreMadeOnceAndOutsideTheImage(t *testing.T) {
 	}
 	spec := sampleSpec()
 	spec.Mounts = append(spec.Mounts, specs.Mount{Destination: "/data"}, specs.Mount{Destination: "/lib/a.so.1"},
-		specs.Mount{Destination: "/dev/.prorata/other/"}, specs.Mount{Destination: device.PreloadFile, Source: "/users/list"})
+		specs.Mount{Destination: "/dev/.prorata/other/"},
+		specs.Mount{Destination: device.PreloadFile, Source: "/users/list"})
 	for _, mount := range edits.Mounts {
 		spec.Mounts = append(spec.Mounts, specs.Mount{Destination: mount.Path, Source: mount.HostPath})
 	}
@@ -91,7 +94,8 @@ func TestMountsAreMadeOnceAndOutsideTheImage(t *testing.T) {
 	for _, mount := range spec.Mounts {
 		targets = append(targets, mount.Destination)
 	}
-	expect(t, "the mounts", targets, "/dev /data /etc/ld.so.preload /lib/a.so.1.2 /dev/.prorata/.lib/stub.so /dev/.prorata/g")
+	expect(t, "the mounts", targets,
+		"/dev /data /etc/ld.so.preload /lib/a.so.1.2 /dev/.prorata/.lib/stub.so /dev/.prorata/g")
 	hooks := spec.Hooks.CreateRuntime
 	expect(t, "the last hook", slices.Concat(hooks[len(hooks)-1].Args, hooks[0].Env), "prorata-hook createRuntime A=1")
 	if len(hooks) != 1 {
@@ -103,7 +107,9 @@ func TestUnfitContainersAreRefused(t *testing.T) {
 	for want, mutate := range map[string]func(*specs.Spec){
 		"process, root and linux": func(s *specs.Spec) { s.Process = nil },
 		"mount namespace":         func(s *specs.Spec) { s.Linux.Namespaces[0].Path = "/proc/1/ns/mnt" },
-		"a /dev of its own":       func(s *specs.Spec) { s.Mounts = append(s.Mounts, specs.Mount{Destination: "dev/", Type: "bind"}) },
+		"a /dev of its own": func(s *specs.Spec) {
+			s.Mounts = append(s.Mounts, specs.Mount{Destination: "dev/", Type: "bind"})
+		},
 		"privileged": func(s *specs.Spec) {
 			s.Linux.Resources = &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}}
 		},

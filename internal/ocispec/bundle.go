@@ -47,7 +47,8 @@ func Load(bundle string) (*specs.Spec, error) {
 	}
 	if l := file.Linux; l != nil {
 		for i, rule := range l.Resources.Devices {
-			l.Resources.Devices[i].Major, l.Resources.Devices[i].Minor = nilForAny(rule.Major), nilForAny(rule.Minor)
+			l.Resources.Devices[i].Major = nilForAny(rule.Major)
+			l.Resources.Devices[i].Minor = nilForAny(rule.Minor)
 		}
 		spec.Linux = &specs.Linux{
 			CgroupsPath: l.CgroupsPath, Namespaces: l.Namespaces, Devices: l.Devices,

@@ -28,7 +28,8 @@ func applyEnv(env []string, edits device.Edits) []string {
 	}
 	env = editList(env, PreloadVariable, edits.Preload, nil)
 	// If the job does not set the variable, Nomad leaves the plugin's ${LD_LIBRARY_PATH} reference unexpanded.
-	return editList(env, SearchVariable, append([]string{"${" + SearchVariable + "}"}, edits.LibraryDirs...), edits.LibraryPath)
+	drop := append([]string{"${" + SearchVariable + "}"}, edits.LibraryDirs...)
+	return editList(env, SearchVariable, drop, edits.LibraryPath)
 }
 
 // editList leaves a list exactly as it is unless there is something to drop or to add.

@@ -15,7 +15,8 @@ import (
 
 func FuzzAnnotations(f *testing.F) {
 	f.Add("prorata/shares=25\nprorata/qos=High\nprorata/devices=2\nprorata/use=0,1")
-	f.Add("prorata/memory=4GiB\nprorata/compute=12.5%\nprorata/compute-limit=50\nprorata/containers=a, b\nio.kubernetes.cri.container-name=b")
+	f.Add("prorata/memory=4GiB\nprorata/compute=12.5%\nprorata/compute-limit=50\nprorata/containers=a, b\n" +
+		"io.kubernetes.cri.container-name=b")
 	f.Add("prorata/remote=tls://[::1]:7070")
 	f.Fuzz(func(t *testing.T, lines string) {
 		spec := &specs.Spec{Annotations: map[string]string{}}
@@ -29,13 +30,16 @@ func FuzzAnnotations(f *testing.F) {
 			t.Fatalf("it asks for the worker %q, and for %+v", address, r)
 		}
 		// A container that asks for a share must get one, or not start.
-		if _, chosen := spec.Annotations[containersKey]; r == nil && err == nil && addressErr == nil && !chosen && spec.Annotations["prorata/shares"] != "" {
+		_, chosen := spec.Annotations[containersKey]
+		if r == nil && err == nil && addressErr == nil && !chosen && spec.Annotations["prorata/shares"] != "" {
 			t.Fatal("the request is passed over")
 		}
 		if r == nil {
 			return
 		}
-		if _, err := json.Marshal(r); err != nil || (r.Shares > 0) == (r.MemoryBytes > 0) || r.Devices < 0 || max(r.ComputePercent, r.ComputeLimitPercent) > 100 {
+		_, err = json.Marshal(r)
+		if err != nil || (r.Shares > 0) == (r.MemoryBytes > 0) || r.Devices < 0 ||
+			max(r.ComputePercent, r.ComputeLimitPercent) > 100 {
 			t.Fatalf("it asks for %+v (%v)", r, err)
 		}
 	})
@@ -43,15 +47,24 @@ func FuzzAnnotations(f *testing.F) {
 
 func FuzzApply(f *testing.F) {
 	f.Add(`{"process": {"env": ["LD_LIBRARY_PATH=/lib::/x", "PRORATA_GRANT_a=/old"]}, "root": {"readonly": true},
-		"mounts": [{"destination": "/dev", "type": "tmpfs"}, {"destination": "dev/.prorata/a/../a", "options": ["rbind"]}],
-		"hooks": {"createRuntime": [{"path": "/hook"}]}, "linux": {"namespaces": [{"type": "mount"}], "resources": {"devices": [{"allow": false}]}}}`)
+		"mounts": [{"destination": "/dev", "type": "tmpfs"},
+			{"destination": "dev/.prorata/a/../a", "options": ["rbind"]}],
+		"hooks": {"createRuntime": [{"path": "/hook"}]},
+		"linux": {"namespaces": [{"type": "mount"}], "resources": {"devices": [{"allow": false}]}}}`)
 	const grantDir = device.GrantsDir + "/a"
 	provision := api.Provision{Edits: device.Edits{
-		Env: map[string]string{"PRORATA_GRANT_a": "/run/a"}, Preload: []string{"/stub.so"}, LibraryPath: []string{"/driver"},
-		Mounts: []device.Mount{{HostPath: "/stub.so", Path: "/stub.so", ReadOnly: true}, {HostPath: "/run/a", Path: grantDir, ReadOnly: true}},
-		Nodes:  []device.Node{{HostPath: "/dev/card", Path: "/dev/card"}},
+		Env:         map[string]string{"PRORATA_GRANT_a": "/run/a"},
+		Preload:     []string{"/stub.so"},
+		LibraryPath: []string{"/driver"},
+		Mounts: []device.Mount{
+			{HostPath: "/stub.so", Path: "/stub.so", ReadOnly: true},
+			{HostPath: "/run/a", Path: grantDir, ReadOnly: true},
+		},
+		Nodes: []device.Node{{HostPath: "/dev/card", Path: "/dev/card"}},
 	}}
-	host := Host{Hook: specs.Hook{Path: "/hook"}, Node: func(string) (specs.LinuxDevice, error) { return specs.LinuxDevice{Type: "c", Major: 60}, nil }}
+	host := Host{Hook: specs.Hook{Path: "/hook"}, Node: func(string) (specs.LinuxDevice, error) {
+		return specs.LinuxDevice{Type: "c", Major: 60}, nil
+	}}
 	f.Fuzz(func(t *testing.T, text string) {
 		spec := &specs.Spec{}
 		if DecodeJSON(strings.NewReader(text), spec) != nil || Apply(spec, provision, host) != nil {
@@ -63,7 +76,8 @@ func FuzzApply(f *testing.F) {
 				sources = append(sources, m.Source)
 			}
 		}
-		if value, _ := Lookup(spec.Process.Env, "PRORATA_GRANT_a"); value != "/run/a" || len(sources) != 1 || sources[0] != "/run/a" {
+		value, _ := Lookup(spec.Process.Env, "PRORATA_GRANT_a")
+		if value != "/run/a" || len(sources) != 1 || sources[0] != "/run/a" {
 			t.Fatalf("the grant's variable is %q, and its folder has the mounts %q", value, sources)
 		}
 		slices.Sort(spec.Process.Env) // a variable that is set again moves to the end

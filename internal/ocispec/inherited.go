@@ -18,7 +18,9 @@ type ImageEnv func() (env []string, known bool)
 func DropInherited(spec *specs.Spec, image ImageEnv) bool {
 	// Mounts never come from an image, so a grant whose directory is mounted is the container's own.
 	variables := GrantVariables(spec)
-	inherited := slices.DeleteFunc(slices.Clone(variables), func(variable string) bool { return isMounted(spec, variable) })
+	inherited := slices.DeleteFunc(slices.Clone(variables), func(variable string) bool {
+		return isMounted(spec, variable)
+	})
 	if len(inherited) == 0 {
 		return false
 	}

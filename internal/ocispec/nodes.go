@@ -23,8 +23,13 @@ func StatNode(hostPath string) (specs.LinuxDevice, error) {
 	if err := unix.Stat(hostPath, &stat); err != nil {
 		return specs.LinuxDevice{}, &fs.PathError{Op: "stat", Path: hostPath, Err: err}
 	}
-	kind, ok := map[uint32]string{unix.S_IFCHR: "c", unix.S_IFBLK: "b"}[stat.Mode&unix.S_IFMT]
-	if !ok {
+	var kind string
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFCHR:
+		kind = "c"
+	case unix.S_IFBLK:
+		kind = "b"
+	default:
 		return specs.LinuxDevice{}, &fs.PathError{Op: "stat", Path: hostPath, Err: ErrNoNode}
 	}
 	return specs.LinuxDevice{Type: kind, Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev))}, nil
@@ -87,9 +92,12 @@ func removeDevice(spec *specs.Spec, d specs.LinuxDevice, at string) {
 		return other.Path == at || (other.Type == d.Type && other.Major == d.Major && other.Minor == d.Minor)
 	})
 	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return destination(m) == at })
-	spec.Linux.Resources.Devices = slices.DeleteFunc(spec.Linux.Resources.Devices, func(rule specs.LinuxDeviceCgroup) bool {
-		return rule.Type == d.Type && rule.Major != nil && *rule.Major == d.Major && rule.Minor != nil && *rule.Minor == d.Minor
-	})
+	isOwnRule := func(rule specs.LinuxDeviceCgroup) bool {
+		return rule.Type == d.Type &&
+			rule.Major != nil && *rule.Major == d.Major &&
+			rule.Minor != nil && *rule.Minor == d.Minor
+	}
+	spec.Linux.Resources.Devices = slices.DeleteFunc(spec.Linux.Resources.Devices, isOwnRule)
 }
 
 func addRule(spec *specs.Spec, d specs.LinuxDevice, allow bool) {
@@ -100,9 +108,12 @@ func addRule(spec *specs.Spec, d specs.LinuxDevice, allow bool) {
 func denyDevice(spec *specs.Spec, d specs.LinuxDevice, at string) {
 	removeDevice(spec, d, at)
 	// Add a deny rule only if a wider rule would allow the device, because systemd cannot express one.
-	if slices.ContainsFunc(spec.Linux.Resources.Devices, func(rule specs.LinuxDeviceCgroup) bool {
-		return rule.Allow && rule.Access != "m" && (rule.Major == nil || *rule.Major == d.Major) && (rule.Minor == nil || *rule.Minor == d.Minor)
-	}) {
+	allowsIt := func(rule specs.LinuxDeviceCgroup) bool {
+		return rule.Allow && rule.Access != "m" &&
+			(rule.Major == nil || *rule.Major == d.Major) &&
+			(rule.Minor == nil || *rule.Minor == d.Minor)
+	}
+	if slices.ContainsFunc(spec.Linux.Resources.Devices, allowsIt) {
 		addRule(spec, d, false)
 	}
 }
@@ -113,11 +124,17 @@ func allowDevice(spec *specs.Spec, d specs.LinuxDevice, node device.Node, bind b
 	if bind {
 		// Bind the node explicitly. In a user namespace the runtime would bind the host's file at the container's path.
 		spec.Mounts = append(spec.Mounts, specs.Mount{
-			Destination: node.Path, Type: "bind", Source: node.HostPath, Options: []string{"bind", "private", "nosuid", "noexec"},
+			Destination: node.Path,
+			Type:        "bind",
+			Source:      node.HostPath,
+			Options:     []string{"bind", "private", "nosuid", "noexec"},
 		})
 		return
 	}
 	// Allow every user: the image's users are in none of the host's groups, and the node is private to the container.
-	d.Path, d.FileMode, d.UID, d.GID = node.Path, new(fs.FileMode(0o666)), new(uint32(0)), new(uint32(0))
+	d.Path = node.Path
+	d.FileMode = new(fs.FileMode(0o666))
+	d.UID = new(uint32(0))
+	d.GID = new(uint32(0))
 	spec.Linux.Devices = append(spec.Linux.Devices, d)
 }

@@ -20,8 +20,10 @@ func Worker(id string, spec *specs.Spec) (string, error) {
 		return "", err
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
-		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && key != remoteKey && key != containersKey {
-			return "", fmt.Errorf("annotation %.60q does not go with %s: the limits are those of the worker's own grant", key, remoteKey)
+		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && key != remoteKey &&
+			key != containersKey {
+			return "", fmt.Errorf("annotation %.60q does not go with %s: "+
+				"the limits are those of the worker's own grant", key, remoteKey)
 		}
 	}
 	address = strings.TrimSpace(address)

@@ -25,7 +25,8 @@ const (
 
 // IsSandbox reports whether a spec is that of a pod's pause container, which has the pod's annotations.
 func IsSandbox(spec *specs.Spec) bool {
-	return spec.Annotations["io.kubernetes.cri.container-type"] == "sandbox" || spec.Annotations["io.kubernetes.cri-o.ContainerType"] == "sandbox"
+	return spec.Annotations["io.kubernetes.cri.container-type"] == "sandbox" ||
+		spec.Annotations["io.kubernetes.cri-o.ContainerType"] == "sandbox"
 }
 
 // Describe names a container as its engine does: containerd's annotations come first, and then CRI-O's.
@@ -68,7 +69,8 @@ func Request(id string, spec *specs.Spec) (*api.Request, error) {
 	if selected, err := selectsContainer(container, spec); !selected {
 		return nil, err
 	}
-	request, asked := &api.Request{Container: &container}, false
+	request := &api.Request{Container: &container}
+	asked := false
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
 		// A key in another letter case is a typo, and must not be ignored as another program's annotation.
 		if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) {
@@ -122,7 +124,8 @@ func setField(r *api.Request, key, value string) (err error) {
 		r.NoUse = strings.Split(value, ",")
 	case "containers":
 	default:
-		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, vendor, model, use, no-use, remote and containers")
+		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, " +
+			"vendor, model, use, no-use, remote and containers")
 	}
 	return err
 }

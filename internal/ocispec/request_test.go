@@ -24,12 +24,22 @@ func annotated(text string) *specs.Spec {
 func TestAnnotationsBecomeARequest(t *testing.T) {
 	const named = "io.kubernetes.cri.container-name=b;"
 	for text, want := range map[string]*api.Request{
-		"other/shares=1":                                                       nil,
-		"prorata/shares= 25\n":                                                 {Shares: 25},
-		"prorata/shares=1;prorata/devices=2":                                   {Shares: 1, Devices: 2},
-		"prorata/memory=4Gi;prorata/compute=5":                                 {MemoryBytes: 4 << 30, ComputePercent: 5},
-		"prorata/shares=1;prorata/compute-limit=12.5%;prorata/qos=High":        {Shares: 1, ComputeLimitPercent: 12.5, QoS: device.QoSHigh},
-		"prorata/shares=1;prorata/vendor=nvidia;prorata/model=H100":            {Shares: 1, Selector: api.Selector{Vendor: "nvidia", Model: "H100"}},
+		"other/shares=1":                     nil,
+		"prorata/shares= 25\n":               {Shares: 25},
+		"prorata/shares=1;prorata/devices=2": {Shares: 1, Devices: 2},
+		"prorata/memory=4Gi;prorata/compute=5": {
+			MemoryBytes:    4 << 30,
+			ComputePercent: 5,
+		},
+		"prorata/shares=1;prorata/compute-limit=12.5%;prorata/qos=High": {
+			Shares:              1,
+			ComputeLimitPercent: 12.5,
+			QoS:                 device.QoSHigh,
+		},
+		"prorata/shares=1;prorata/vendor=nvidia;prorata/model=H100": {
+			Shares:   1,
+			Selector: api.Selector{Vendor: "nvidia", Model: "H100"},
+		},
 		named + "prorata/shares=1;prorata/containers=a, b":                     {Shares: 1},
 		"io.kubernetes.container.name=b;prorata/shares=1;prorata/containers=b": {Shares: 1},
 		"io.kubernetes.container.name=b;prorata/shares=1;prorata/containers=a": nil,

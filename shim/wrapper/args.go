@@ -28,7 +28,8 @@ func takesValue(name string) bool {
 		"root", "log", "log-format", "log-level", "criu", "rootless", "cgroup-manager",
 		"bundle", "b", "console-socket", "pidfd-socket", "pid-file", "preserve-fds", "config", "f",
 		"image-path", "work-path", "manage-cgroups-mode", "empty-ns", "lsm-profile", "lsm-mount-context",
-		"process", "p", "cwd", "env", "e", "user", "u", "additional-gids", "g", "process-label", "apparmor", "cap", "c", "cgroup",
+		"process", "p", "cwd", "env", "e", "user", "u", "additional-gids", "g", "process-label", "apparmor", "cap", "c",
+		"cgroup",
 	}, name)
 }
 
@@ -46,19 +47,25 @@ func option(args []string) (name, value string, length int) {
 
 func parse(args []string) (commandLine, error) {
 	line := commandLine{wrapperOptions: map[string]string{}}
-	for name, value, length := option(args); length > 0; name, value, length = option(args) {
+	for {
+		name, value, length := option(args)
+		if length == 0 {
+			break
+		}
 		switch {
 		case !strings.HasPrefix(name, "prorata-"):
 			line.global = append(line.global, args[:length]...)
 		case (name != nextOption && name != socketOption) || value == "":
-			return line, fmt.Errorf("cannot read %q; the wrapper's own options are --%s=RUNTIME and --%s=PATH", args[0], nextOption, socketOption)
+			return line, fmt.Errorf("cannot read %q; the wrapper's own options are --%s=RUNTIME and --%s=PATH",
+				args[0], nextOption, socketOption)
 		default:
 			line.wrapperOptions[name] = value
 		}
 		args = args[length:]
 	}
 	if len(args) > 0 {
-		line.command, line.rest = args[0], args[1:]
+		line.command = args[0]
+		line.rest = args[1:]
 	}
 	return line, nil
 }

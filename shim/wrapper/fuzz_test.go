@@ -22,7 +22,8 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("the runtime gets %q", passed)
 		}
 		again, err := parse(passed)
-		if line.wrapperOptions = map[string]string{}; err != nil || line.command != "" && !reflect.DeepEqual(again, line) {
+		line.wrapperOptions = map[string]string{}
+		if err != nil || line.command != "" && !reflect.DeepEqual(again, line) {
 			t.Fatalf("the runtime gets %+v (%v), want %+v", again, err, line)
 		}
 		if id, _ := line.operands(); id != "" && !slices.Contains(line.rest, id) {

@@ -75,17 +75,21 @@ func (s settingsStore) prune() {
 func resolveSettings(line commandLine, saved settings) (settings, error) {
 	resolved := settings{Socket: cmp.Or(line.wrapperOptions[socketOption], os.Getenv("PRORATA_SOCKET"), saved.Socket)}
 	if name := cmp.Or(line.wrapperOptions[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME")); name != "" {
-		if resolved.Next = findRuntime(name); resolved.Next == "" {
-			return resolved, fmt.Errorf("cannot find the next runtime, %q; install it, or name another with --%s", name, nextOption)
+		resolved.Next = findRuntime(name)
+		if resolved.Next == "" {
+			return resolved, fmt.Errorf("cannot find the next runtime, %q; install it, or name another with --%s",
+				name, nextOption)
 		}
 		return resolved, nil
 	}
 	for _, name := range []string{saved.Next, "runc", "crun"} {
-		if resolved.Next = findRuntime(name); resolved.Next != "" {
+		resolved.Next = findRuntime(name)
+		if resolved.Next != "" {
 			return resolved, nil
 		}
 	}
-	return resolved, fmt.Errorf("cannot find the next runtime; install runc or crun, or name another with --%s", nextOption)
+	return resolved, fmt.Errorf("cannot find the next runtime; install runc or crun, or name another with --%s",
+		nextOption)
 }
 
 // findRuntime returns a runtime's path, or "". It also looks in the usual directories, as podman runs some
@@ -96,7 +100,9 @@ func findRuntime(name string) string {
 	}
 	candidates := []string{name}
 	if !strings.Contains(name, "/") {
-		for _, dir := range []string{"/usr/local/sbin/", "/usr/local/bin/", "/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/"} {
+		for _, dir := range []string{
+			"/usr/local/sbin/", "/usr/local/bin/", "/usr/sbin/", "/usr/bin/", "/sbin/", "/bin/",
+		} {
 			candidates = append(candidates, dir+name)
 		}
 	}

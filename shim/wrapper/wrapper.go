@@ -84,7 +84,8 @@ func run(ctx context.Context, line commandLine) error {
 // editProcess gives an exec process its container's variables. It asks the runtime for the bundle's path.
 func editProcess(ctx context.Context, file, next string, stateArgs []string) error {
 	var state specs.State
-	if output, err := exec.CommandContext(ctx, next, stateArgs...).Output(); err != nil || json.Unmarshal(output, &state) != nil {
+	output, err := exec.CommandContext(ctx, next, stateArgs...).Output()
+	if err != nil || json.Unmarshal(output, &state) != nil {
 		return nil //nolint:nilerr // the exec will fail too, with the runtime's own message
 	}
 	if !bundle.Changed(state.Bundle) {
@@ -94,7 +95,7 @@ func editProcess(ctx context.Context, file, next string, stateArgs []string) err
 	if err := ocispec.ReadJSON(file, &process); err != nil {
 		return err
 	}
-	process, err := bundle.Process(state.Bundle, process)
+	process, err = bundle.Process(state.Bundle, process)
 	if err != nil {
 		return err
 	}

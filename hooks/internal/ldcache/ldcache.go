@@ -55,14 +55,19 @@ func Parse(data []byte) ([]Entry, error) {
 	if count > (len(data)-headerSize)/entrySize {
 		return nil, ErrFormat
 	}
-	entries, total := make([]Entry, count), 0
+	entries := make([]Entry, count)
+	total := 0
 	for i := range entries {
 		field := data[headerSize+i*entrySize:]
 		e := Entry{
-			Name: stringAt(data, byteOrder.Uint32(field[4:])), Path: stringAt(data, byteOrder.Uint32(field[8:])),
-			Flags: byteOrder.Uint32(field), OSVersion: byteOrder.Uint32(field[12:]), HWCap: byteOrder.Uint64(field[16:]),
+			Name:      stringAt(data, byteOrder.Uint32(field[4:])),
+			Path:      stringAt(data, byteOrder.Uint32(field[8:])),
+			Flags:     byteOrder.Uint32(field),
+			OSVersion: byteOrder.Uint32(field[12:]),
+			HWCap:     byteOrder.Uint64(field[16:]),
 		}
-		if total += len(e.Name) + len(e.Path); e.Name == "" || e.Path == "" || total > maxTextBytes {
+		total += len(e.Name) + len(e.Path)
+		if e.Name == "" || e.Path == "" || total > maxTextBytes {
 			return nil, ErrFormat
 		}
 		entries[i] = e
@@ -100,7 +105,8 @@ func Encode(entries []Entry) []byte {
 			index, _ := slices.BinarySearch(hwcapsDirs, e.hwcapsDir())
 			e.HWCap = e.HWCap>>32<<32 | uint64(index)
 		}
-		name, path := add(e.Name), add(e.Path)
+		name := add(e.Name)
+		path := add(e.Path)
 		field := data[headerSize+i*entrySize:]
 		for j, word := range []uint32{e.Flags, name, path, e.OSVersion} {
 			byteOrder.PutUint32(field[4*j:], word)
@@ -129,7 +135,9 @@ func appendExtension(data []byte, dirOffsets []uint32) []byte {
 	start := uint32(len(data))
 	byteOrder.PutUint32(data[32:], start)
 	const sections, flags, directorySize = 1, 0, 24
-	directory := []uint32{extensionMagic, sections, hwcapsTag, flags, start + directorySize, 4 * uint32(len(dirOffsets))}
+	directory := []uint32{
+		extensionMagic, sections, hwcapsTag, flags, start + directorySize, 4 * uint32(len(dirOffsets)),
+	}
 	for _, word := range append(directory, dirOffsets...) {
 		data = byteOrder.AppendUint32(data, word)
 	}
@@ -140,8 +148,10 @@ func appendExtension(data []byte, dirOffsets []uint32) []byte {
 // come after any other character.
 func compare(a, b string) int {
 	for a != "" && b != "" {
-		digitsA, digitsB := leadingDigits(a), leadingDigits(b)
-		numberA, numberB := strings.TrimLeft(digitsA, "0"), strings.TrimLeft(digitsB, "0")
+		digitsA := leadingDigits(a)
+		digitsB := leadingDigits(b)
+		numberA := strings.TrimLeft(digitsA, "0")
+		numberB := strings.TrimLeft(digitsB, "0")
 		result := cmp.Or(
 			cmp.Compare(min(len(digitsA), 1), min(len(digitsB), 1)),
 			cmp.Compare(len(numberA), len(numberB)), cmp.Compare(numberA, numberB),
@@ -152,7 +162,8 @@ func compare(a, b string) int {
 		if result != 0 {
 			return result
 		}
-		a, b = a[max(len(digitsA), 1):], b[max(len(digitsB), 1):]
+		a = a[max(len(digitsA), 1):]
+		b = b[max(len(digitsB), 1):]
 	}
 	return cmp.Compare(len(a), len(b))
 }

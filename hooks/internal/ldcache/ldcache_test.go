@@ -39,15 +39,18 @@ func check(t *testing.T, err error) {
 func TestACacheOfLdconfigsSurvivesBeingWrittenAgain(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{
-		"liba.so.2", "liba.so.10", "liba9.so", "liba_b.so", "glibc-hwcaps/x86-64-v3/liba.so.2", "glibc-hwcaps/x86-64-v2/liba.so.2",
+		"liba.so.2", "liba.so.10", "liba9.so", "liba_b.so", "glibc-hwcaps/x86-64-v3/liba.so.2",
+		"glibc-hwcaps/x86-64-v2/liba.so.2",
 	} {
 		path := filepath.Join(dir, name)
 		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check(t, exec.Command("gcc", "-shared", "-Wl,-soname,"+filepath.Base(name), "-o", path, "-x", "c", os.DevNull).Run())
+		soname := "-Wl,-soname," + filepath.Base(name)
+		check(t, exec.Command("gcc", "-shared", soname, "-o", path, "-x", "c", os.DevNull).Run())
 	}
 	for _, format := range []string{"new", "compat"} {
 		// The host's own directories are read too, for a realistic size.
-		theirs, ours := filepath.Join(dir, "theirs"), filepath.Join(dir, "ours")
+		theirs := filepath.Join(dir, "theirs")
+		ours := filepath.Join(dir, "ours")
 		ldconfig(t, "-X", "-i", "-c", format, "-C", theirs, "-f", os.DevNull, dir)
 		data, err := os.ReadFile(theirs)
 		check(t, err)
@@ -57,10 +60,12 @@ func TestACacheOfLdconfigsSurvivesBeingWrittenAgain(t *testing.T) {
 		// Any order must come out as glibc's, so long as each name's entries keep theirs.
 		slices.SortStableFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 		check(t, os.WriteFile(ours, Encode(entries), 0o644))
-		got, want := listing(t, ours), listing(t, theirs)
+		got := listing(t, ours)
+		want := listing(t, theirs)
 		if format == "compat" {
 			// In this format, ldconfig writes the hwcaps directories' offsets from a different base than it reads them.
-			got, want = withoutHWCaps(got), withoutHWCaps(want)
+			got = withoutHWCaps(got)
+			want = withoutHWCaps(want)
 		}
 		if !slices.Equal(got, want) || len(want) < 6 {
 			t.Fatalf("from the format %s, got:\n%s\nwant:\n%s", format, got, want)
@@ -75,7 +80,10 @@ func withoutHWCaps(lines []string) []string {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(oldMagic + "\x00\xff\xff\xff\xff"))
 	f.Add([]byte(magic + strings.Repeat("\xff", 60)))
-	f.Add(Encode([]Entry{{Name: "liba.so", Path: "/a/liba.so"}, {Name: "libb.so.1", Path: "/b/libb.so.1", HWCap: hwcapsBit}}))
+	f.Add(Encode([]Entry{
+		{Name: "liba.so", Path: "/a/liba.so"},
+		{Name: "libb.so.1", Path: "/b/libb.so.1", HWCap: hwcapsBit},
+	}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		entries, _ := Parse(data)
 		if again, err := Parse(Encode(entries)); err != nil || len(again) != len(entries) {

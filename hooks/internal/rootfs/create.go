@@ -18,7 +18,8 @@ func makeDir(dir int, name string) error { return unix.Mkdirat(dir, name, 0o755)
 
 func makeFile(data []byte) createFunc {
 	return func(dir int, name string) error {
-		created, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o644)
+		const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL | unix.O_NOFOLLOW | unix.O_CLOEXEC
+		created, err := unix.Openat(dir, name, flags, 0o644)
 		if err != nil {
 			return err
 		}
@@ -53,7 +54,8 @@ func (r *Root) ensureDir(name string) (*os.File, error) {
 	if err := r.create(name, makeDir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	if dir, err = r.open(name, unix.O_DIRECTORY); errors.Is(err, fs.ErrNotExist) {
+	dir, err = r.open(name, unix.O_DIRECTORY)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is a link to nothing in the image", name)
 	}
 	return dir, err
@@ -66,7 +68,8 @@ func (r *Root) create(name string, fn createFunc) error {
 		return err
 	}
 	defer closeFile(dir)
-	if err = fn.runIn(dir, path.Base(name)); errors.Is(err, unix.EROFS) {
+	err = fn.runIn(dir, path.Base(name))
+	if errors.Is(err, unix.EROFS) {
 		layer, overlayErr := r.overlay(dir)
 		if overlayErr != nil {
 			return fmt.Errorf("make %s in a read-only folder: %w", name, overlayErr)
@@ -98,7 +101,8 @@ func (r *Root) Replace(name string, data []byte) bool {
 		return false
 	}
 	tempName := fmt.Sprintf(".prorata-%x", rand.Uint64())
-	if err = makeFile(data).runIn(dir, tempName); err == nil {
+	err = makeFile(data).runIn(dir, tempName)
+	if err == nil {
 		err = unix.Renameat(fd(dir), tempName, fd(dir), path.Base(name))
 	}
 	if err != nil {

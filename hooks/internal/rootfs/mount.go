@@ -61,11 +61,15 @@ func (r *Root) bind(source *os.File, name string, readOnly bool) error {
 		return pathError("mount", name, err)
 	}
 	defer closeFile(tree)
-	attributes := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+	attributes := &unix.MountAttr{
+		Attr_set:    unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV,
+		Propagation: unix.MS_PRIVATE,
+	}
 	if readOnly {
 		attributes.Attr_set |= unix.MOUNT_ATTR_RDONLY
 	}
-	if err = unix.MountSetattr(fd(tree), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes); err == nil {
+	err = unix.MountSetattr(fd(tree), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes)
+	if err == nil {
 		err = attach(tree, target)
 	}
 	return pathError("mount", name, err)
@@ -90,7 +94,8 @@ func (r *Root) mountPoint(name string, isDir bool) (*os.File, error) {
 
 // cloneMount returns a detached bind mount of a file or directory.
 func cloneMount(source *os.File) (*os.File, error) {
-	tree, err := unix.OpenTree(fd(source), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	tree, err := unix.OpenTree(fd(source), "",
+		unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	if err != nil {
 		return nil, err
 	}

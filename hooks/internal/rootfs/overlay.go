@@ -81,7 +81,8 @@ func submountsOf(dir *os.File) (submounts []submount, err error) {
 			return submounts, err
 		}
 		tree, err := cloneMount(source)
-		if closeFile(source); err != nil {
+		closeFile(source)
+		if err != nil {
 			return submounts, pathError("copy the mount", below, err)
 		}
 		submounts = append(submounts, submount{below, tree})
@@ -109,11 +110,13 @@ func (r *Root) newLayer(lower *os.File) (*os.File, error) {
 		return nil, err
 	}
 	defer func() { _ = unix.Unmount(procPath(tmpfs), unix.MNT_DETACH) }()
-	if err := errors.Join(unix.Mkdirat(fd(tmpfs), "upper", uint32(stat.Mode)&0o7777), makeDir(fd(tmpfs), "work")); err != nil {
+	err = errors.Join(unix.Mkdirat(fd(tmpfs), "upper", uint32(stat.Mode)&0o7777), makeDir(fd(tmpfs), "work"))
+	if err != nil {
 		return nil, err
 	}
 	_ = unix.Fchownat(fd(tmpfs), "upper", int(stat.Uid), int(stat.Gid), 0) // a user namespace may lack the owner
-	return newMount("overlay", "lowerdir="+procPath(lower), "upperdir="+procPath(tmpfs)+"/upper", "workdir="+procPath(tmpfs)+"/work")
+	return newMount("overlay", "lowerdir="+procPath(lower), "upperdir="+procPath(tmpfs)+"/upper",
+		"workdir="+procPath(tmpfs)+"/work")
 }
 
 func newMount(kind string, options ...string) (*os.File, error) {
@@ -139,7 +142,8 @@ func newMount(kind string, options ...string) (*os.File, error) {
 // makeOverlaysReadOnly restores the read-only state of the directories that were overlaid.
 func (r *Root) makeOverlaysReadOnly() (err error) {
 	for _, layer := range r.layers {
-		setErr := unix.MountSetattr(fd(layer), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		setErr := unix.MountSetattr(fd(layer), "", unix.AT_EMPTY_PATH,
+			&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 		err = errors.Join(err, os.NewSyscallError("mount_setattr", setErr), layer.Close())
 	}
 	return err

@@ -57,7 +57,8 @@ func enter(pid int, path, scratch string, work func(*Root) error) error {
 	}
 	// A runtime bind-mounts the root on itself. If it is not a mount point, this is the wrong mount namespace.
 	if stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
-		return fmt.Errorf("%s is not mounted as a container's root; a runtime must run this hook, before the container starts", path)
+		return fmt.Errorf("%s is not mounted as a container's root; a runtime must run this hook, "+
+			"before the container starts", path)
 	}
 	r := &Root{dir: dir, scratch: scratch, ownMounts: map[uint64]bool{stat.Mnt_id: true}}
 	return errors.Join(work(r), r.makeOverlaysReadOnly())

@@ -52,7 +52,8 @@ func Rewrite(ctx context.Context, socket, id, dir string) (*ocigrant.Claim, erro
 	case claim == nil:
 		return nil, nil
 	}
-	if err = apply(ctx, claim, socket, spec); err == nil {
+	err = apply(ctx, claim, socket, spec)
+	if err == nil {
 		restoreImageLists(spec, r.Before.Env, image)
 		err = r.commit(dir, spec)
 	}
@@ -100,8 +101,10 @@ func findHook(socket string) (specs.Hook, error) {
 	}
 	path, err := exec.LookPath(filepath.Join(filepath.Dir(self), hookName))
 	if err != nil {
-		if path, err = exec.LookPath(hookName); err != nil {
-			return specs.Hook{}, fmt.Errorf("%s is neither beside %s nor on PATH; `make install` puts it there", hookName, self)
+		path, err = exec.LookPath(hookName)
+		if err != nil {
+			return specs.Hook{}, fmt.Errorf("%s is neither beside %s nor on PATH; `make install` puts it there",
+				hookName, self)
 		}
 	}
 	socket, err = filepath.Abs(socket)

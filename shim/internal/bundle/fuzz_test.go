@@ -12,7 +12,8 @@ import (
 
 // The runtime must read what was saved, however the spec and the record of an earlier run are formatted.
 func FuzzBundle(f *testing.F) {
-	const spec = `{"ociVersion": "1.0.2", "later": [1], "process": {"env": ["A=1"], "cwd": "/"}, "mounts": [{"destination": "/dev/.prorata/a"}], "hooks": {}, `
+	const spec = `{"ociVersion": "1.0.2", "later": [1], "process": {"env": ["A=1"], "cwd": "/"}, "mounts": ` +
+		`[{"destination": "/dev/.prorata/a"}], "hooks": {}, `
 	const previous = `{"before": {"env": ["A=0"]}, "after": {"env": ["A=1"], "rules": [{"allow": true}]}}`
 	f.Add(spec+`"linux": {"resources": {"devices": [{"allow": true}]}}}`, previous)
 	f.Add(spec+`"linux": {}}`, previous)
@@ -31,16 +32,20 @@ func FuzzBundle(f *testing.F) {
 		}
 		r.undo(spec)
 		want := fieldsOf(spec)
-		want.Env, want.Devices = append(want.Env, "ADDED=1"), nil
+		want.Env = append(want.Env, "ADDED=1")
+		want.Devices = nil
 		if err := want.save(dir); err != nil && strings.Contains(err.Error(), "write it as") {
 			return
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		if spec, err = ocispec.Load(dir); err != nil {
+		spec, err = ocispec.Load(dir)
+		if err != nil {
 			t.Fatal(err)
 		}
-		if got := fieldsOf(spec); !reflect.DeepEqual(got.Env, want.Env) || len(got.Devices) > 0 || !reflect.DeepEqual(keysOf(got.Mounts), keysOf(want.Mounts)) {
+		got := fieldsOf(spec)
+		if !reflect.DeepEqual(got.Env, want.Env) || len(got.Devices) > 0 ||
+			!reflect.DeepEqual(keysOf(got.Mounts), keysOf(want.Mounts)) {
 			t.Fatalf("the runtime reads %+v, want %+v", got, want)
 		}
 	})

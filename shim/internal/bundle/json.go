@@ -77,7 +77,8 @@ func writeJSON(path string, value any) error {
 		_ = file.Chown(int(dirStat.Uid), int(dirStat.Gid)) // this succeeds only for root, as under sudo
 	}
 	_, err = file.Write(data)
-	if err = errors.Join(err, file.Close()); err == nil {
+	err = errors.Join(err, file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {

@@ -39,7 +39,8 @@ func fieldsOf(spec *specs.Spec) specFields {
 	}
 	if spec.Hooks != nil {
 		p.Hooks = *spec.Hooks
-		p.Hooks.CreateRuntime, p.Hooks.CreateContainer = slices.Clone(p.Hooks.CreateRuntime), slices.Clone(p.Hooks.CreateContainer)
+		p.Hooks.CreateRuntime = slices.Clone(p.Hooks.CreateRuntime)
+		p.Hooks.CreateContainer = slices.Clone(p.Hooks.CreateContainer)
 	}
 	if spec.Linux != nil {
 		p.Devices = slices.Clone(spec.Linux.Devices)
@@ -79,8 +80,10 @@ func (r record) undo(spec *specs.Spec) bool {
 	}
 	spec.Process.Env = ocispec.ApplyEnvDiff(spec.Process.Env, r.After.Env, r.Before.Env)
 	spec.Mounts = revert(spec.Mounts, r.After.Mounts, r.Before.Mounts)
-	spec.Hooks.CreateRuntime = revert(spec.Hooks.CreateRuntime, r.After.Hooks.CreateRuntime, r.Before.Hooks.CreateRuntime)
-	spec.Hooks.CreateContainer = revert(spec.Hooks.CreateContainer, r.After.Hooks.CreateContainer, r.Before.Hooks.CreateContainer)
+	spec.Hooks.CreateRuntime = revert(spec.Hooks.CreateRuntime, r.After.Hooks.CreateRuntime,
+		r.Before.Hooks.CreateRuntime)
+	spec.Hooks.CreateContainer = revert(spec.Hooks.CreateContainer, r.After.Hooks.CreateContainer,
+		r.Before.Hooks.CreateContainer)
 	spec.Linux.Devices = revert(spec.Linux.Devices, r.After.Devices, r.Before.Devices)
 	spec.Linux.Resources.Devices = revert(spec.Linux.Resources.Devices, r.After.Rules, r.Before.Rules)
 	return true
@@ -89,7 +92,9 @@ func (r record) undo(spec *specs.Spec) bool {
 // revert undoes the change from before to after in a list. If the list is unchanged since, it returns before. Otherwise
 // it only removes the items that were added.
 func revert[T any](list, after, before []T) []T {
-	now, was, original := keysOf(list), keysOf(after), keysOf(before)
+	now := keysOf(list)
+	was := keysOf(after)
+	original := keysOf(before)
 	if slices.Equal(now, was) {
 		return before
 	}
@@ -117,13 +122,14 @@ func (p specFields) save(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(
+	err = cmp.Or(
 		config.set(p.Env, "process", "env"),
 		config.set(p.Mounts, "mounts"),
 		config.set(p.Hooks, "hooks"),
 		config.set(p.Devices, "linux", "devices"),
 		config.set(p.Rules, "linux", "resources", "devices"),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	return writeJSON(path, config)

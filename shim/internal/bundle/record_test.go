@@ -9,8 +9,10 @@ import (
 func TestSavingKeepsFieldsThatAreNotKnown(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "config.json")
-	const before = `{"future": [1e3], "process": {"env": ["A=1"], "rlimits": [{"hard": 18446744073709551615}]}, "linux": {"devices": [], "resources": null}}`
-	const want = `{"future":[1e3],"linux":{"resources":{}},"process":{"env":["A=2"],"rlimits":[{"hard":18446744073709551615}]}}`
+	const before = `{"future": [1e3], "process": {"env": ["A=1"], "rlimits": [{"hard": 18446744073709551615}]}, ` +
+		`"linux": {"devices": [], "resources": null}}`
+	const want = `{"future":[1e3],"linux":{"resources":{}},` +
+		`"process":{"env":["A=2"],"rlimits":[{"hard":18446744073709551615}]}}`
 	if err := os.WriteFile(path, []byte(before), 0o644); err != nil {
 		t.Fatal(err)
 	}
