@@ -35,14 +35,16 @@ func addCompletions(cmd *cobra.Command) {
 }
 
 func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
-	switch operands := strings.TrimPrefix(cmd.Use, cmd.Name()+" "); {
+	operands := strings.TrimPrefix(cmd.Use, cmd.Name()+" ")
+	hasOperand := func(word string) bool { return strings.Contains(operands, word) }
+	switch {
 	case operands == "GRANT":
 		return firstArgOnly(fromStatus(grantIDs))
 	case operands == "ALLOC":
 		return firstArgOnly(fromStatus(tenantNames))
 	case operands == "DEVICE...":
 		return fromStatus(deviceNames)
-	case slices.ContainsFunc([]string{"CMD", "ROOT", "EXPORT"}, func(word string) bool { return strings.Contains(operands, word) }), operands == "FILE":
+	case operands == "FILE", hasOperand("CMD"), hasOperand("ROOT"), hasOperand("EXPORT"):
 		return nil // the shell offers files
 	}
 	return cobra.NoFileCompletions
@@ -96,7 +98,8 @@ func firstArgOnly(complete cobra.CompletionFunc) cobra.CompletionFunc {
 
 // commaList completes the last element of a list.
 func commaList(complete cobra.CompletionFunc) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, typed string) (lists []cobra.Completion, _ cobra.ShellCompDirective) {
+	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		var lists []cobra.Completion
 		head := typed[:strings.LastIndex(typed, ",")+1]
 		words, directive := complete(cmd, args, typed[len(head):])
 		for _, word := range words {
@@ -114,13 +117,15 @@ type choices = [][2]string
 
 // fromStatus offers nothing while no hypervisor answers.
 func fromStatus(list func(api.Status) choices) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, typed string) (words []cobra.Completion, _ cobra.ShellCompDirective) {
+	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		var words []cobra.Completion
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		status, _ := api.NewClient(api.Socket()).Status(ctx)
 		seen := slices.Clone(args)
 		for _, choice := range list(status) {
-			if word := choice[0]; word != "" && strings.HasPrefix(word, typed) && !slices.Contains(seen, word) && printable(word) == word {
+			word := choice[0]
+			if word != "" && strings.HasPrefix(word, typed) && !slices.Contains(seen, word) && printable(word) == word {
 				seen = append(seen, word)
 				words = append(words, cobra.CompletionWithDesc(word, printable(choice[1])))
 			}

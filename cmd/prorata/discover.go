@@ -41,7 +41,8 @@ func discover(ctx context.Context, flags hostFlags) (found report.Discovery, err
 	}
 	if flags.sim != "" {
 		var dir string
-		if dir, err = os.MkdirTemp("", "prorata-sim-"); err != nil {
+		dir, err = os.MkdirTemp("", "prorata-sim-")
+		if err != nil {
 			return found, err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()

@@ -45,9 +45,12 @@ func doctorCommand() *cobra.Command {
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVar(&engines.DockerConfig, "docker-config", "/etc/docker/daemon.json", "read Docker's settings from `FILE`")
-	cmd.Flags().StringVar(&engines.ContainerdConfig, "containerd-config", "/etc/containerd/config.toml", "read containerd's settings from `FILE`")
-	cmd.Flags().StringArrayVar(&engines.HooksDirs, "hooks-dir", []string{"/etc/containers/oci/hooks.d", "/usr/share/containers/oci/hooks.d"},
+	cmd.Flags().StringVar(&engines.DockerConfig, "docker-config", "/etc/docker/daemon.json",
+		"read Docker's settings from `FILE`")
+	cmd.Flags().StringVar(&engines.ContainerdConfig, "containerd-config", "/etc/containerd/config.toml",
+		"read containerd's settings from `FILE`")
+	cmd.Flags().StringArrayVar(&engines.HooksDirs, "hooks-dir",
+		[]string{"/etc/containers/oci/hooks.d", "/usr/share/containers/oci/hooks.d"},
 		"look for OCI hooks in `DIR`")
 	cmd.Flags().StringVar(&engines.DockerHost, "docker-host", os.Getenv("DOCKER_HOST"),
 		"ask Docker at `ADDRESS` (default $DOCKER_HOST, Nomad's endpoint, or unix:///var/run/docker.sock)")

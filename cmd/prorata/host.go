@@ -39,17 +39,21 @@ type host struct {
 }
 
 func (f *hostFlags) load() (h host, err error) {
-	if h.Config, err = config.Load(f.config); err != nil {
+	h.Config, err = config.Load(f.config)
+	if err != nil {
 		return h, err
 	}
-	if err = h.LoadVNPUs(); err != nil {
+	err = h.LoadVNPUs()
+	if err != nil {
 		return h, err
 	}
 	h.GPUInfoConfig = cmp.Or(f.catalog, h.GPUInfoConfig)
-	if h.policy, err = h.Policy(); err != nil {
+	h.policy, err = h.Policy()
+	if err != nil {
 		return h, err
 	}
-	if h.name = cmp.Or(f.hostname, os.Getenv("HOSTNAME")); h.name == "" {
+	h.name = cmp.Or(f.hostname, os.Getenv("HOSTNAME"))
+	if h.name == "" {
 		h.name, err = os.Hostname()
 	}
 	return h, err
@@ -59,7 +63,8 @@ func (f *hostFlags) load() (h host, err error) {
 func (f *hostFlags) checkRereadable() error {
 	for _, path := range []string{f.config, f.catalog} {
 		if textfile.IsPipe(path) {
-			return fmt.Errorf("%s is a pipe, and cannot be read again; restart the hypervisor, or name a regular file", path)
+			return fmt.Errorf("%s is a pipe, and cannot be read again; restart the hypervisor, or name a regular file",
+				path)
 		}
 	}
 	return nil
@@ -68,7 +73,8 @@ func (f *hostFlags) checkRereadable() error {
 // simulate lays out simulated devices in dir, and makes that the driver root.
 func (h *host) simulate(dir, spec string) error {
 	root, err := createSimulator(dir, spec)
-	h.DriverRoot, h.AscendDriverRoot = string(root), string(root)
+	h.DriverRoot = string(root)
+	h.AscendDriverRoot = string(root)
 	return err
 }
 

@@ -60,29 +60,35 @@ func hypervisorCommand() *cobra.Command {
 	strategyFlag(cmd, &daemon.strategy)
 	daemon.monitoring.register(cmd)
 	cmd.Flags().StringVar(&daemon.stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
-	cmd.Flags().StringVar(&daemon.socketsDir, "sock_path", "", "keep the tenants' sockets under `DIR` (default beside the control socket)")
+	cmd.Flags().StringVar(&daemon.socketsDir, "sock_path", "",
+		"keep the tenants' sockets under `DIR` (default beside the control socket)")
 	cmd.Flags().StringVar(&daemon.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
 	cmd.Flags().StringVar(&daemon.logFormat, "log-format", "console", "the log's `FORMAT`: console or json")
-	cmd.Flags().Func("scheduler", "give turns on a busy card by `POLICY`: fair, fifo or mlfq (default fair)", func(name string) (err error) {
-		daemon.scheduler, err = hypervisor.ParseScheduler(name)
-		return err
-	})
+	cmd.Flags().Func("scheduler", "give turns on a busy card by `POLICY`: fair, fifo or mlfq (default fair)",
+		func(name string) (err error) {
+			daemon.scheduler, err = hypervisor.ParseScheduler(name)
+			return err
+		})
 	return cmd
 }
 
 // options builds all the settings that a reload can change, except for the vendors.
 func (h *host) options() (options hypervisor.Options, err error) {
 	options = hypervisor.Options{Policy: h.policy, Retention: h.Usage.Retention(), MetaKeys: h.Usage.MetaKeys}
-	if options.SocketGroup, err = h.SocketGroup.ID(); err != nil {
+	options.SocketGroup, err = h.SocketGroup.ID()
+	if err != nil {
 		return options, err
 	}
-	if options.Enforcement, err = h.Enforcer.Rule(); err != nil {
+	options.Enforcement, err = h.Enforcer.Rule()
+	if err != nil {
 		return options, err
 	}
-	if options.MaxQoS, err = h.MaxQoS.Ceilings(); err != nil {
+	options.MaxQoS, err = h.MaxQoS.Ceilings()
+	if err != nil {
 		return options, err
 	}
-	if options.RescheduleAfter, err = h.RescheduleAfter.Duration(); err != nil {
+	options.RescheduleAfter, err = h.RescheduleAfter.Duration()
+	if err != nil {
 		return options, err
 	}
 	if h.Nomad.Given() {
@@ -114,11 +120,18 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	}
 	handler := logrepeat.New(output)
 	defer handler.Close()
-	options.Preload, options.Strategy, options.Scheduler = tree.Preload(), daemon.strategy, daemon.scheduler
-	options.Hostname, options.Version, options.Log = initial.name, install.Version, slog.New(handler)
-	options.Ready = func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyReady) } // systemd reports a missing notification itself
+	options.Preload = tree.Preload()
+	options.Strategy = daemon.strategy
+	options.Scheduler = daemon.scheduler
+	options.Hostname = initial.name
+	options.Version = install.Version
+	options.Log = slog.New(handler)
+	options.Ready = func() {
+		_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // systemd reports a missing notification itself
+	}
 
-	if options.Home, err = hypervisor.ClaimApart(daemon.stateDir, api.Socket(), daemon.socketsDir); err != nil {
+	options.Home, err = hypervisor.ClaimApart(daemon.stateDir, api.Socket(), daemon.socketsDir)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, options.Home.Close()) }()
@@ -131,7 +144,8 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	// The file keeps a GPU's XIDs across a crash. A clean stop or a reboot clears them, because the GPU can be reset
 	// then.
 	initial.xidFile = strings.TrimSuffix(options.Home.Socket, ".sock") + ".xids"
-	if options.Vendors, err = initial.vendors(); err != nil {
+	options.Vendors, err = initial.vendors()
+	if err != nil {
 		return err
 	}
 	options.Reread = func() (hypervisor.Options, error) { return reloadOptions(flags, initial) }
@@ -142,7 +156,8 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	}
 	defer h.Close()
 	defer reloadOn(ctx, sighup, h)()
-	if err = daemon.monitoring.run(ctx, h, options.Log); err == nil || errors.Is(err, hypervisor.ErrStartAgain) {
+	err = daemon.monitoring.run(ctx, h, options.Log)
+	if err == nil || errors.Is(err, hypervisor.ErrStartAgain) {
 		_ = os.Remove(initial.xidFile) // the file usually does not exist
 	}
 	return err

@@ -34,7 +34,11 @@ type jobFlags struct {
 }
 
 func jobCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "job", Short: "Check, steer and submit one Nomad job, with no operator", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "job",
+		Short: "Check, steer and submit one Nomad job, with no operator",
+		Args:  cobra.NoArgs,
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(
 		jobSubcommand("run", "Submit a job to the nodes and cards that the scorer picks", false),
@@ -65,7 +69,8 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVar(&flags.namespace, "namespace", "", "the `NAMESPACE` of a job that names none (default $NOMAD_NAMESPACE)")
+	cmd.Flags().StringVar(&flags.namespace, "namespace", "",
+		"the `NAMESPACE` of a job that names none (default $NOMAD_NAMESPACE)")
 	cmd.Flags().StringVar(&flags.region, "region", "", "the `REGION` of a job that names none (default $NOMAD_REGION)")
 	cmd.Flags().StringArrayVar(&flags.variables.Pairs, "var", nil, "set an HCL variable, as `NAME=VALUE`")
 	cmd.Flags().StringArrayVar(&flags.variables.Files, "var-file", nil, "read HCL variables from `FILE`")
@@ -86,7 +91,8 @@ func submitJob(ctx context.Context, flags jobFlags, path string, plan bool) (pla
 	if namespace == "" || namespace == nomad.AllNamespacesNamespace { // which is for listing, and holds no job
 		namespace = nomad.DefaultNamespace
 	}
-	flags.variables.Environ, flags.variables.IgnoreUndeclared = os.Environ(), !flags.strict
+	flags.variables.Environ = os.Environ()
+	flags.variables.IgnoreUndeclared = !flags.strict
 	job, source, err := jobfile.Read(ctx, connection.Own, namespace, path, flags.variables)
 	if err != nil {
 		return false, err

@@ -23,8 +23,8 @@ func main() {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(hypervisorCommand(), discoverCommand(), statusCommand(), runCommand(), releaseCommand(), simCommand())
-	root.AddCommand(workerCommand(), reloadCommand(), maintenanceCommand())
+	root.AddCommand(hypervisorCommand(), discoverCommand(), statusCommand(), runCommand(), releaseCommand())
+	root.AddCommand(simCommand(), workerCommand(), reloadCommand(), maintenanceCommand())
 	root.AddCommand(topCommand(), explainCommand(), usageCommand())
 	root.AddCommand(resizeCommands()...)
 	root.AddCommand(placementCommands()...)

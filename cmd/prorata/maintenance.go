@@ -46,15 +46,21 @@ func maintenanceCommand() *cobra.Command {
 		},
 	}
 	step := func(name, short string, on bool) *cobra.Command {
-		return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-			before, after, err := setMaintenance(cmd.Context(), on)
-			if err != nil {
-				return err
-			}
-			return errors.Join(show(after), missingDevices(before, after))
-		}}
+		return &cobra.Command{
+			Use:   name,
+			Short: short,
+			Args:  cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				before, after, err := setMaintenance(cmd.Context(), on)
+				if err != nil {
+					return err
+				}
+				return errors.Join(show(after), missingDevices(before, after))
+			},
+		}
 	}
-	cmd.AddCommand(step("begin", "Close the devices and the driver", true), step("end", "Open the driver and find the devices again", false))
+	cmd.AddCommand(step("begin", "Close the devices and the driver", true),
+		step("end", "Open the driver and find the devices again", false))
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print the status as JSON")
 	return cmd
 }
@@ -62,14 +68,16 @@ func maintenanceCommand() *cobra.Command {
 // setMaintenance returns when the change has taken effect.
 func setMaintenance(ctx context.Context, on bool) (before, after api.Status, err error) {
 	client := api.NewClient(api.Socket())
-	if before, err = client.Status(ctx); err != nil {
+	before, err = client.Status(ctx)
+	if err != nil {
 		return before, after, err
 	}
 	if err := client.SetMaintenance(ctx, on); err != nil {
 		return before, after, err
 	}
 	for start := time.Now(); time.Since(start) < maintenanceTimeout; time.Sleep(50 * time.Millisecond) {
-		if after, err = client.Status(ctx); err == nil && after.Maintenance == on {
+		after, err = client.Status(ctx)
+		if err == nil && after.Maintenance == on {
 			return before, after, nil
 		}
 	}
@@ -79,7 +87,8 @@ func setMaintenance(ctx context.Context, on bool) (before, after api.Status, err
 func missingDevices(before, after api.Status) (err error) {
 	for _, old := range before.Devices {
 		if !slices.ContainsFunc(after.Devices, func(d api.Device) bool { return d.UUID == old.UUID }) {
-			err = errors.Join(err, fmt.Errorf("%s, %s, has not come back; the hypervisor looks again every 10 s", old.Device, old.UUID))
+			err = errors.Join(err, fmt.Errorf("%s, %s, has not come back; the hypervisor looks again every 10 s",
+				old.Device, old.UUID))
 		}
 	}
 	return err

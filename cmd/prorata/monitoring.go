@@ -21,7 +21,8 @@ type monitoring struct {
 }
 
 func (m *monitoring) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&m.address, "metrics-bind-address", "0", "serve the page, /metrics, /healthz and /readyz on `HOST:PORT`, or on a PORT of 127.0.0.1; 0 is off")
+	cmd.Flags().StringVar(&m.address, "metrics-bind-address", "0",
+		"serve the page, /metrics, /healthz and /readyz on `HOST:PORT`, or on a PORT of 127.0.0.1; 0 is off")
 	cmd.Flags().StringVar(&m.path, "gpu_metrics_file", "", "append measurements to `FILE`, in InfluxDB's line protocol")
 }
 
@@ -29,7 +30,8 @@ func (m *monitoring) register(cmd *cobra.Command) {
 func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog.Logger) (err error) {
 	var file *telemetry.File
 	if m.path != "" {
-		if file, err = telemetry.OpenFile(m.path); err != nil {
+		file, err = telemetry.OpenFile(m.path)
+		if err != nil {
 			return fmt.Errorf("--gpu_metrics_file: %w", err)
 		}
 	}
@@ -40,12 +42,16 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 			return fmt.Errorf("--metrics-bind-address: %w", err)
 		}
 		log.Info("serving metrics", "address", listener.Addr().String())
-		routes, history := telemetry.Routes(h.Snapshot), &dashboard.History{}
+		routes := telemetry.Routes(h.Snapshot)
+		history := &dashboard.History{}
 		snapshot := func() dashboard.Snapshot { return dashboard.FromStatus(h.Snapshot()) }
 		routes.Handle("/", dashboard.Handler(func(http.ResponseWriter, *http.Request) (dashboard.Snapshot, bool) {
 			return history.Attach(snapshot()), true
 		}))
-		tasks.Go(func() error { history.Run(ctx, snapshot); return nil })
+		tasks.Go(func() error {
+			history.Run(ctx, snapshot)
+			return nil
+		})
 		tasks.Go(func() error { return telemetry.Serve(ctx, listener, routes) })
 	}
 	if file != nil {

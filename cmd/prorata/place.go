@@ -70,10 +70,13 @@ func strategyFlag(cmd *cobra.Command, strategy *scheduler.Strategy) {
 	const names = "fragmentation-aware, compact-first or low-load-first"
 	cmd.Flags().Func("strategy", "choose devices by `NAME`: "+names+" (default the first)", func(name string) error {
 		known := map[string]scheduler.Strategy{
-			"fragmentationaware": nil, "compactfirst": scheduler.CompactFirst{}, "lowloadfirst": scheduler.LowLoadFirst{},
+			"fragmentationaware": nil,
+			"compactfirst":       scheduler.CompactFirst{},
+			"lowloadfirst":       scheduler.LowLoadFirst{},
 		}
 		var ok bool
-		if *strategy, ok = known[strings.ReplaceAll(strings.ToLower(name), "-", "")]; !ok {
+		*strategy, ok = known[strings.ReplaceAll(strings.ToLower(name), "-", "")]
+		if !ok {
 			return errors.New("it must be " + names)
 		}
 		return nil

@@ -67,5 +67,8 @@ func reloadOn(ctx context.Context, signals <-chan os.Signal, h *hypervisor.Hyper
 			}
 		}
 	})
-	return func() { cancel(); task.Wait() }
+	return func() {
+		cancel()
+		task.Wait()
+	}
 }

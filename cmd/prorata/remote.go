@@ -21,8 +21,10 @@ import (
 type remoteFlags struct{ address, authority string }
 
 func (f *remoteFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.address, "remote", "", "use the GPU of the worker at `HOST:PORT` or tls://HOST:PORT, with its token in PRORATA_TOKEN")
-	cmd.Flags().StringVar(&f.authority, "tls-ca", "", "reach the worker through TLS, and trust the certificates in `FILE`")
+	cmd.Flags().StringVar(&f.address, "remote", "",
+		"use the GPU of the worker at `HOST:PORT` or tls://HOST:PORT, with its token in PRORATA_TOKEN")
+	cmd.Flags().StringVar(&f.authority, "tls-ca", "",
+		"reach the worker through TLS, and trust the certificates in `FILE`")
 }
 
 func (f *remoteFlags) given(cmd *cobra.Command) bool {
@@ -35,7 +37,8 @@ func (f *remoteFlags) check(cmd *cobra.Command, command []string) (err error) {
 	}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Name != "remote" && flag.Name != "tls-ca" {
-			err = fmt.Errorf("--%s does not go with --remote: the limits are those of the worker's own grant", flag.Name)
+			err = fmt.Errorf("--%s does not go with --remote: the limits are those of the worker's own grant",
+				flag.Name)
 		}
 	})
 	if err != nil {
@@ -63,7 +66,8 @@ func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
 		if _, err := os.Stat(f.authority); err != nil {
 			return fmt.Errorf("--tls-ca: %w", err)
 		}
-		if env[remote.AuthorityVariable], err = filepath.Abs(f.authority); err != nil {
+		env[remote.AuthorityVariable], err = filepath.Abs(f.authority)
+		if err != nil {
 			return err
 		}
 	}

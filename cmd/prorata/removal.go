@@ -30,7 +30,8 @@ func canRemoveCommand() *cobra.Command {
 				err = removal.Write(os.Stdout)
 			}
 			if err == nil && !removal.Removable {
-				err = fmt.Errorf("%d grant(s) live; drain the node or stop their tenants, and `prorata release` any whose task has ended", len(removal.Grants))
+				err = fmt.Errorf("%d grant(s) live; drain the node or stop their tenants, "+
+					"and `prorata release` any whose task has ended", len(removal.Grants))
 			}
 			return err
 		},

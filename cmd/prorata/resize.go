@@ -16,7 +16,8 @@ import (
 func resizeCommands() []*cobra.Command {
 	freeze := updateGrantCommand((*api.Client).Freeze)
 	freeze.Use, freeze.Short = "freeze GRANT", "Stop a grant's launches"
-	freeze.Long = "Stop a grant's launches until it is thawed. Work that is in flight runs to its end, and the tenant keeps its memory."
+	freeze.Long = "Stop a grant's launches until it is thawed. Work that is in flight runs to its end, " +
+		"and the tenant keeps its memory."
 	thaw := updateGrantCommand((*api.Client).Thaw)
 	thaw.Use, thaw.Short = "thaw GRANT", "Resume a frozen grant's launches"
 	return []*cobra.Command{resizeCommand(), freeze, thaw}
@@ -65,11 +66,12 @@ func resizeCommand() *cobra.Command {
 	})
 	flags.Func("compute", "guarantee `PERCENT` of a device's time, or an amount such as 100TFLOPS",
 		computeInto(&resize.ComputePercent, &resize.ComputeTFLOPS))
-	flags.Func("compute-limit", "let it use at most `PERCENT` of the time, or none for no limit", func(text string) error {
-		if strings.EqualFold(text, "none") {
-			text = "100"
-		}
-		return percentInto(&resize.ComputeLimitPercent)(text)
-	})
+	flags.Func("compute-limit", "let it use at most `PERCENT` of the time, or none for no limit",
+		func(text string) error {
+			if strings.EqualFold(text, "none") {
+				text = "100"
+			}
+			return percentInto(&resize.ComputeLimitPercent)(text)
+		})
 	return cmd
 }

@@ -23,7 +23,8 @@ func runCommand() *cobra.Command {
 		Long: "Run a command with a share of a GPU.\n\n" +
 			"The command takes this process's place, so it gets its signals and gives its exit status.\n" +
 			"The grant ends when the command, and any child that uses the GPU, has exited.",
-		Example:               "  prorata run --shares 25 -- python train.py\n  prorata run --memory 4GiB -- nvidia-smi",
+		Example: "  prorata run --shares 25 -- python train.py\n" +
+			"  prorata run --memory 4GiB -- nvidia-smi",
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if remote.given(cmd) {
@@ -37,7 +38,8 @@ func runCommand() *cobra.Command {
 			}
 			request.Command = strings.Join(args[:min(len(args), 16)], " ")
 			request.Command = request.Command[:min(len(request.Command), 1024)]
-			request.Tenant, request.HasChildren = true, hasChildren()
+			request.Tenant = true
+			request.HasChildren = hasChildren()
 			reservation, err := api.NewClient(api.Socket()).Reserve(cmd.Context(), request)
 			if err != nil {
 				return err
@@ -63,18 +65,22 @@ func requestFlags(cmd *cobra.Command, request *api.Request) {
 		request.MemoryBytes, err = bytesize.Parse(text)
 		return err
 	})
-	flags.Func("compute", "guarantee `PERCENT` of its time, or an amount such as 100TFLOPS (default in proportion to the memory)",
+	flags.Func("compute",
+		"guarantee `PERCENT` of its time, or an amount such as 100TFLOPS (default in proportion to the memory)",
 		computeInto(&request.ComputePercent, &request.ComputeTFLOPS))
-	flags.Func("compute-limit", "never use more than `PERCENT` of its time (default no limit)", percentInto(&request.ComputeLimitPercent))
-	flags.Func("qos", "set the `LEVEL` of urgency: low, medium, high or critical (default medium)", func(text string) error {
-		return request.QoS.UnmarshalText([]byte(text))
-	})
+	flags.Func("compute-limit", "never use more than `PERCENT` of its time (default no limit)",
+		percentInto(&request.ComputeLimitPercent))
+	flags.Func("qos", "set the `LEVEL` of urgency: low, medium, high or critical (default medium)",
+		func(text string) error {
+			return request.QoS.UnmarshalText([]byte(text))
+		})
 	selectorFlags(cmd, &request.Selector)
 }
 
 func countInto(count *int) func(string) error {
 	return func(text string) (err error) {
-		if *count, err = strconv.Atoi(text); err != nil || *count < 1 {
+		*count, err = strconv.Atoi(text)
+		if err != nil || *count < 1 {
 			return errors.New("it must be a whole number, at least 1")
 		}
 		return nil

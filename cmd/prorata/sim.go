@@ -25,7 +25,8 @@ func simCommand() *cobra.Command {
 			"ROOT is a simulator's folder: the --root of `sim run`, or sim in a hypervisor's state folder.",
 	}
 	// Without these, an unknown subcommand would print the help and succeed.
-	cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(simRunCommand(), simFaultCommand(), simStatusCommand())
 	return cmd
 }
@@ -41,7 +42,8 @@ func simRunCommand() *cobra.Command {
 			}
 			if dir == "" {
 				var err error
-				if dir, err = temporaryDir(); err != nil {
+				dir, err = temporaryDir()
+				if err != nil {
 					return err
 				}
 			}
@@ -70,7 +72,8 @@ func temporaryDir() (string, error) {
 	}
 	// The outer shell exits at once, so that the command finds no child that it did not start.
 	cleaner := exec.Command("/bin/sh", "-c", `(read -r _ <&3; rm -rf -- "$0") &`, dir)
-	cleaner.ExtraFiles, cleaner.SysProcAttr = []*os.File{reader}, &syscall.SysProcAttr{Setsid: true}
+	cleaner.ExtraFiles = []*os.File{reader}
+	cleaner.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cleaner.Run(); err != nil {
 		return "", errors.Join(err, os.Remove(dir))
 	}
@@ -89,7 +92,8 @@ func simFaultCommand() *cobra.Command {
 			"An NPU is named as npu0, and each of its faults replaces the last:\n  " + npuFaults,
 		Args: cobra.RangeArgs(3, 4),
 		RunE: func(_ *cobra.Command, args []string) error {
-			root, device := simroot.Root(args[0]), args[1]
+			root := simroot.Root(args[0])
+			device := args[1]
 			if isNPU(root, device) {
 				return failNPU(root, device, args[2:])
 			}
@@ -101,13 +105,23 @@ func simFaultCommand() *cobra.Command {
 				return root.RaiseXID(device, uint32(xid))
 			}
 			if args[2] == "pids" && len(args) == 4 {
-				pids, ok := map[string]simroot.PIDs{"host": simroot.HostPIDs, "own": simroot.OwnPIDs, "mixed": simroot.MixedPIDs}[args[3]]
+				modes := map[string]simroot.PIDs{
+					"host":  simroot.HostPIDs,
+					"own":   simroot.OwnPIDs,
+					"mixed": simroot.MixedPIDs,
+				}
+				pids, ok := modes[args[3]]
 				if !ok {
 					return fmt.Errorf("pids are host, own or mixed, and not %q", args[3])
 				}
 				return root.SetPIDs(pids)
 			}
-			fault, ok := map[string]simroot.Fault{"lost": simroot.Lost, "hang": simroot.Hung, "clear": simroot.Healthy}[args[2]]
+			faults := map[string]simroot.Fault{
+				"lost":  simroot.Lost,
+				"hang":  simroot.Hung,
+				"clear": simroot.Healthy,
+			}
+			fault, ok := faults[args[2]]
 			if !ok || len(args) == 4 {
 				return errors.New("the faults are: xid N, lost, hang, clear, pids host|own|mixed")
 			}

@@ -12,7 +12,8 @@ const npuFaults = "alarm 1|2|3, lost, hang, clear, forget, (create|destroy) (fai
 
 func isNPU(root simroot.Root, name string) bool {
 	npus, _ := root.NPUs() // it may have none
-	return strings.HasPrefix(name, "npu") || slices.ContainsFunc(npus, func(npu simroot.NPUStatus) bool { return npu.UUID == name })
+	hasUUID := func(npu simroot.NPUStatus) bool { return npu.UUID == name }
+	return strings.HasPrefix(name, "npu") || slices.ContainsFunc(npus, hasUUID)
 }
 
 func failNPU(root simroot.Root, chip string, words []string) error {
@@ -21,9 +22,13 @@ func failNPU(root simroot.Root, chip string, words []string) error {
 		"alarm 1": {Alarm: 1}, "alarm 2": {Alarm: 2}, "alarm 3": {Alarm: 3},
 	}
 	for name, mode := range map[string]simroot.FaultMode{
-		"fail-before": simroot.FailBefore, "fail-after": simroot.FailAfter, "stall-before": simroot.StallBefore, "stall-after": simroot.StallAfter,
+		"fail-before":  simroot.FailBefore,
+		"fail-after":   simroot.FailAfter,
+		"stall-before": simroot.StallBefore,
+		"stall-after":  simroot.StallAfter,
 	} {
-		all["create "+name], all["destroy "+name] = simroot.NPUFaults{Create: mode}, simroot.NPUFaults{Destroy: mode}
+		all["create "+name] = simroot.NPUFaults{Create: mode}
+		all["destroy "+name] = simroot.NPUFaults{Destroy: mode}
 	}
 	name := strings.Join(words, " ")
 	if name == "forget" {

@@ -49,8 +49,9 @@ func simulateCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&f.nodes, "nodes", "", "read the nodes from `CSV`")
 	flags.StringVar(&f.jobs, "jobs", "", "read the jobs from `CSV`")
-	flags.StringSliceVar(&f.strategies, "strategy", nil, "run the strategies in `LIST`: fragmentation-aware (or default), fgd, best-fit, first-fit,\n"+
-		"random, compact-first, low-load-first (default the first five, or with --placements the first)")
+	flags.StringSliceVar(&f.strategies, "strategy", nil,
+		"run the strategies in `LIST`: fragmentation-aware (or default), fgd, best-fit, first-fit,\n"+
+			"random, compact-first, low-load-first (default the first five, or with --placements the first)")
 	flags.BoolVar(&f.inOrder, "in-order", false, "offer the rows once as they stand, with no shuffle and none added")
 	flags.BoolVar(&f.churn, "churn", false, "draw jobs from the list, and end each after a random time")
 	flags.IntVar(&f.load, "load", 0, "ask for `PERCENT` of the GPU capacity (default 130, or with --churn 100)")
@@ -76,17 +77,20 @@ func (f *simulateFlags) applyDefaults(given func(flag string) bool) error {
 		return errors.New("--timing adds to the table, so it does not go with --json")
 	}
 	if !given("load") {
-		if f.load = 130; f.churn {
+		f.load = 130
+		if f.churn {
 			f.load = 100
 		}
 	}
 	if !given("seeds") {
-		if f.seeds = 10; f.inOrder || f.placements != "" {
+		f.seeds = 10
+		if f.inOrder || f.placements != "" {
 			f.seeds = 1
 		}
 	}
 	if len(f.strategies) == 0 {
-		if f.strategies = []string{"default", "fgd", "best-fit", "first-fit", "random"}; f.placements != "" {
+		f.strategies = []string{"default", "fgd", "best-fit", "first-fit", "random"}
+		if f.placements != "" {
 			f.strategies = f.strategies[:1]
 		}
 	}
@@ -118,7 +122,8 @@ func (f *simulateFlags) experiment() (e *simulate.Experiment, err error) {
 		e.Mode = simulate.Churn
 	}
 	warn := func(text string) { report.Warning(os.Stderr, text) }
-	if e.Nodes, err = simulate.ReadNodes(f.nodes, warn); err == nil {
+	e.Nodes, err = simulate.ReadNodes(f.nodes, warn)
+	if err == nil {
 		e.Jobs, err = simulate.ReadJobs(f.jobs, warn)
 	}
 	return e, err

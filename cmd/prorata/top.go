@@ -43,7 +43,8 @@ func topCommand() *cobra.Command {
 				return report.JSON(os.Stdout, dashboard.FromStatus(status))
 			}
 			if once || !term.IsTerminal(unix.Stdin) || !term.IsTerminal(unix.Stdout) || os.Getenv("TERM") == "dumb" {
-				_, err := fmt.Println(strings.TrimSpace(strings.Join(report.Top(dashboard.FromStatus(status), 80, false), "\n")))
+				lines := report.Top(dashboard.FromStatus(status), 80, false)
+				_, err := fmt.Println(strings.TrimSpace(strings.Join(lines, "\n")))
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
@@ -85,7 +86,16 @@ func (t *top) run(ctx context.Context) (err error) {
 		if err != nil || strings.ContainsAny(keys, "qQ\x03\x04") {
 			return err
 		}
-		for key, lines := range map[string]int{"j": 1, "\x1b[B": 1, "k": -1, "\x1b[A": -1, " ": page, "\x1b[6~": page, "\x1b[5~": -page} {
+		scroll := map[string]int{
+			"j":       1,
+			"\x1b[B":  1,
+			"k":       -1,
+			"\x1b[A":  -1,
+			" ":       page,
+			"\x1b[6~": page,
+			"\x1b[5~": -page,
+		}
+		for key, lines := range scroll {
 			t.first += lines * strings.Count(keys, key)
 		}
 	}
@@ -97,7 +107,8 @@ func (t *top) refresh(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	status, err := t.client.Status(ctx)
-	if t.refreshErr = err; err == nil {
+	t.refreshErr = err
+	if err == nil {
 		t.status = status
 	}
 }
@@ -108,7 +119,8 @@ func (t *top) draw() int {
 	if err != nil || min(width, height) == 0 {
 		width, height = 80, 24
 	}
-	lines, page := report.Top(dashboard.FromStatus(t.status), width, os.Getenv("NO_COLOR") == ""), max(height-1, 1)
+	lines := report.Top(dashboard.FromStatus(t.status), width, os.Getenv("NO_COLOR") == "")
+	page := max(height-1, 1)
 	t.first = max(min(t.first, len(lines)-page), 0)
 	head := fmt.Sprintf("prorata on %q: %d grant(s).  q quits", t.status.Hostname, len(t.status.Grants))
 	if len(lines) > page {
@@ -136,7 +148,8 @@ func (t *top) draw() int {
 
 // readKeys waits up to keyPollInterval for key presses. It returns the end of the input as Ctrl-D.
 func readKeys() (string, error) {
-	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, int(keyPollInterval.Milliseconds()))
+	stdin := []unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}
+	ready, err := unix.Poll(stdin, int(keyPollInterval.Milliseconds()))
 	if errors.Is(err, unix.EINTR) || ready == 0 {
 		return "", nil
 	} else if err != nil {

@@ -67,7 +67,8 @@ func usageCommand() *cobra.Command {
 	}
 	day("since", "start with `DAY`, such as 2026-01-01, in UTC", &f.since)
 	day("until", "end with `DAY`, which is included", &f.until)
-	flags.StringSliceVar(&f.by, "by", []string{"namespace", "job"}, "group by `FIELDS`: namespace, job, task, host, model, day or meta.KEY")
+	flags.StringSliceVar(&f.by, "by", []string{"namespace", "job"},
+		"group by `FIELDS`: namespace, job, task, host, model, day or meta.KEY")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	flags.BoolVar(&f.csv, "csv", false, "print the sums as CSV")
 	flags.BoolVar(&f.export, "export", false, "print the records themselves, to be merged with other hosts'")
@@ -116,5 +117,6 @@ func (f usageFlags) records(ctx context.Context, paths []string) (records []api.
 		records = append(records, read...)
 	}
 	records, err = billing.Merge(records)
-	return slices.DeleteFunc(records, func(r api.Record) bool { return r.Day < f.since || f.until != "" && r.Day > f.until }), err
+	isOutOfRange := func(r api.Record) bool { return r.Day < f.since || f.until != "" && r.Day > f.until }
+	return slices.DeleteFunc(records, isOutOfRange), err
 }

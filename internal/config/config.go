@@ -38,8 +38,10 @@ type Config struct {
 	// VNPUConfig is the path of a file that has the two settings above.
 	VNPUConfig string `yaml:"vnpuConfig"`
 
-	// OtherSections are those that HAMi's file has for each vendor.
-	OtherSections yamlfile.Ignored `yaml:"-" file:"ignore=nvidia,amd,awsneuron,biren,cambricon,enflame,hygon,iluvatar,iluvatars,kunlun,metax,mthreads,vastai"`
+	// OtherSections has the positions of the per-vendor sections of HAMi's file, which are accepted and not read.
+	OtherSections yamlfile.Ignored `yaml:"-" file:"ignore=nvidia,amd,awsneuron,biren,cambricon,enflame"`
+
+	_ struct{} `file:"ignore=hygon,iluvatar,iluvatars,kunlun,metax,mthreads,vastai"`
 
 	// warnings were found while the files were read.
 	warnings []string

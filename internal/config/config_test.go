@@ -43,20 +43,23 @@ func TestFilesReadTheSameHoweverTheyWereSaved(t *testing.T) {
 		{ChunkMiB: 1024, Reserved: 2},
 	}
 	for name, text := range map[string]string{
-		"clean":             clean,
-		"CRLF":              strings.ReplaceAll(clean, "\n", "\r\n"),
-		"CR":                strings.ReplaceAll(clean, "\n", "\r"),
-		"BOM":               "\ufeff" + clean,
-		"UTF-16LE":          utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":          utf16(unicode.BigEndian, unicode.UseBOM),
-		"no-break spaces":   strings.ReplaceAll(clean, " ", "\u00a0"),
-		"quoted numbers":    strings.NewReplacer("40", `"40"`, "[9, 10]", `['9', "10"]`, "1024", `' 1024'`).Replace(clean),
+		"clean":           clean,
+		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
+		"BOM":             "\ufeff" + clean,
+		"UTF-16LE":        utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":        utf16(unicode.BigEndian, unicode.UseBOM),
+		"no-break spaces": strings.ReplaceAll(clean, " ", "\u00a0"),
+		"quoted numbers": strings.NewReplacer("40", `"40"`, "[9, 10]", `['9', "10"]`, "1024", `' 1024'`).
+			Replace(clean),
 		"leading zeros":     strings.NewReplacer("40", "040", " 10]", " 010]", "1024", "1024.0").Replace(clean),
 		"other letter case": strings.NewReplacer("migid", "migId", "deviceSharing", "devicesharing").Replace(clean),
 		"one for a list":    strings.NewReplacer("[NVIDIA", "NVIDIA", "PCIe]", "PCIe").Replace(clean),
 		"document markers":  "---\n" + clean + "nomad:\n---\n# the end\n",
-		"a merge key":       strings.Replace(clean, "metagpusPerGpu: 40", "<<: {metagpusPerGpu: 40, resourceName: not/this}", 1),
-		"JSON": "{\n\t\"deviceSharing\": [\n\t\t{\"resourceName\":\"acme\\/slice\", \"modelName\": [\"NVIDIA A100 80GB PCIe\"], \"migid\": [9, 10], \"metagpusPerGpu\": 40},\n" +
+		"a merge key": strings.Replace(clean, "metagpusPerGpu: 40",
+			"<<: {metagpusPerGpu: 40, resourceName: not/this}", 1),
+		"JSON": "{\n\t\"deviceSharing\": [\n\t\t{\"resourceName\":\"acme\\/slice\", \"modelName\": " +
+			"[\"NVIDIA A100 80GB PCIe\"], \"migid\": [9, 10], \"metagpusPerGpu\": 40},\n" +
 			"\t\t{\"metagpusPerGpuMemoryChunkMB\": 1024, \"reservedChunks\": 2, \"layout\": null}\n\t]\n}\n",
 	} {
 		got, err := config.Load(write(t, text))
@@ -86,7 +89,11 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{edit("migid: [9, 10]", "resourcename: a/b"), `:4: "resourcename" is already set on line 2`},
 		{edit("migid: [9, 10]", "migid: a: b"), ":4: not valid YAML or JSON"},
 		{edit("    reservedChunks", "   reservedChunks"), ":7: not valid YAML or JSON"},
-		{edit("10]", "10"), ":5: not valid YAML or JSON: did not find expected ',' or ']' (while parsing a flow sequence that starts on line 4)"},
+		{
+			edit("10]", "10"),
+			":5: not valid YAML or JSON: did not find expected ',' or ']' (while parsing a flow sequence that starts " +
+				"on line 4)",
+		},
 		{edit("PCIe", "PCIe\x1a"), ":3: the line has the control character U+001A"},
 		{edit("PCIe", "PCI\xe9"), ":3: this is not UTF-8 or UTF-16 text"},
 		{utf16(unicode.LittleEndian, unicode.IgnoreBOM), ":1: this is not UTF-8 or UTF-16 text with a byte order mark"},
@@ -102,7 +109,11 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{"nomad:\n  address: localhost:4646\n", ":2: the address \"localhost:4646\" of Nomad must start with http://"},
 		{"nomad: &a\n  <<: *a\n", ":2: values are nested more than 64 deep, or an alias refers to itself"},
 		{strings.Repeat("#\n", 1<<20), ": the file is larger than the limit of 1 MiB"},
-		{"deviceSharing: [&r {metagpusPerGpu: 1, migid: [" + strings.Repeat("1,", 9999) + "1]}" + strings.Repeat(",*r", 9999) + "]", ":1: the file holds more than"},
+		{
+			"deviceSharing: [&r {metagpusPerGpu: 1, migid: [" + strings.Repeat("1,", 9999) + "1]}" +
+				strings.Repeat(",*r", 9999) + "]",
+			":1: the file holds more than",
+		},
 	} {
 		path := write(t, c.text)
 		if _, err := config.Load(path); err == nil || !strings.Contains(err.Error(), path+c.want) {
@@ -113,8 +124,16 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 
 func TestTheEnforcerOnlyWarnsUnlessTold(t *testing.T) {
 	for text, want := range map[string]device.Enforcement{
-		"":                                       {Action: device.ActionWarn, Grace: 10 * time.Second, ToleranceBytes: 128 << 20},
-		"enforcer: {action: off, tolerance: 1g}": {Action: device.ActionOff, Grace: 10 * time.Second, ToleranceBytes: 1 << 30},
+		"": {
+			Action:         device.ActionWarn,
+			Grace:          10 * time.Second,
+			ToleranceBytes: 128 << 20,
+		},
+		"enforcer: {action: off, tolerance: 1g}": {
+			Action:         device.ActionOff,
+			Grace:          10 * time.Second,
+			ToleranceBytes: 1 << 30,
+		},
 		"enforcer: {action: Kill, gracePeriod: 0, tolerance: 0}": {Action: device.ActionKill},
 	} {
 		c, err := config.Load(write(t, text))
@@ -136,11 +155,13 @@ func TestTheCatalogueTakesTensorFusionsKeys(t *testing.T) {
 		}
 		return c.Policy()
 	}
-	policy, err := load("- {model: X1, fullModelName: NVIDIA X1, vendor: NVIDIA, costPerHour: '0.5', fp16TFlops: 71.2, maxPartitions: 7, partitionTemplates: [{a: b}]}")
+	policy, err := load("- {model: X1, fullModelName: NVIDIA X1, vendor: NVIDIA, costPerHour: '0.5', fp16TFlops: " +
+		"71.2, maxPartitions: 7, partitionTemplates: [{a: b}]}")
 	if model, _ := policy.Catalog.Find("x1"); err != nil || model.FP16TFLOPS != 71.2 || model.CostPerHour != 0.5 {
 		t.Fatalf("got %+v, %v", policy, err)
 	}
-	if _, err := load("- model: X1\n  fp16: 3"); !strings.Contains(fmt.Sprint(err), `cards.yaml:2: unknown key "fp16"`) {
+	_, err = load("- model: X1\n  fp16: 3")
+	if !strings.Contains(fmt.Sprint(err), `cards.yaml:2: unknown key "fp16"`) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -181,7 +181,8 @@ func TestEveryDocumentedConfigLoads(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if t.Log(counts); counts["config"] < 10 || counts["catalogue"] == 0 || counts["script"] == 0 {
+	t.Log(counts)
+	if counts["config"] < 10 || counts["catalogue"] == 0 || counts["script"] == 0 {
 		t.Errorf("found too few samples, so the search is broken: %v", counts)
 	}
 }

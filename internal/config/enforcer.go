@@ -25,18 +25,22 @@ func (e Enforcer) Validate() error {
 
 // Rule returns what the settings mean.
 func (e Enforcer) Rule() (rule device.Enforcement, err error) {
-	switch rule.Action = cmp.Or(device.Action(strings.ToLower(e.Action)), device.ActionWarn); rule.Action {
+	rule.Action = cmp.Or(device.Action(strings.ToLower(e.Action)), device.ActionWarn)
+	switch rule.Action {
 	case device.ActionOff, device.ActionWarn, device.ActionKill:
 	default:
 		return rule, fmt.Errorf("the enforcer's action is %.60q, but must be warn, kill or off", e.Action)
 	}
-	if rule.Grace, err = time.ParseDuration(cmp.Or(e.GracePeriod, "10s")); err != nil || rule.Grace < 0 {
-		return rule, fmt.Errorf("the enforcer's gracePeriod is %.60q, but must be a time such as 30s or 2m", e.GracePeriod)
+	rule.Grace, err = time.ParseDuration(cmp.Or(e.GracePeriod, "10s"))
+	if err != nil || rule.Grace < 0 {
+		return rule, fmt.Errorf("the enforcer's gracePeriod is %.60q, but must be a time such as 30s or 2m",
+			e.GracePeriod)
 	}
 	if e.Tolerance == "0" {
 		return rule, nil
 	}
-	if rule.ToleranceBytes, err = bytesize.Parse(cmp.Or(e.Tolerance, "128MiB")); err != nil {
+	rule.ToleranceBytes, err = bytesize.Parse(cmp.Or(e.Tolerance, "128MiB"))
+	if err != nil {
 		return rule, fmt.Errorf("the enforcer's tolerance must be 0 or a size: %w", err)
 	}
 	return rule, nil

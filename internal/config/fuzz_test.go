@@ -33,11 +33,13 @@ func FuzzCatalogue(f *testing.F) {
 		}
 		for _, model := range policy.Catalog {
 			offer, err := policy.Offer(device.Device{Model: model.Name, MemoryBytes: 1 << 34})
-			if _, marshalErr := json.Marshal(offer); err != nil || marshalErr != nil || offer.TFLOPS < 0 || offer.CostPerHour < 0 {
+			_, marshalErr := json.Marshal(offer)
+			if err != nil || marshalErr != nil || offer.TFLOPS < 0 || offer.CostPerHour < 0 {
 				t.Fatalf("%+v gives the offer %+v (%v, %v)", model, offer, err, marshalErr)
 			}
 		}
-	}, entry, configMap("gpu-info.yaml", entry), strings.Replace(entry, "1.5", ".nan", 1), strings.Replace(entry, "30", "inf", 1))
+	}, entry, configMap("gpu-info.yaml", entry), strings.Replace(entry, "1.5", ".nan", 1),
+		strings.Replace(entry, "30", "inf", 1))
 }
 
 func FuzzVNPUs(f *testing.F) {
@@ -56,5 +58,6 @@ func FuzzVNPUs(f *testing.F) {
 				}
 			}
 		}
-	}, "vnpus:\n"+chipList+nodeList, configMap("device-config.yaml", "vnpus:\n"+chipList), "vnpus: {configs: [{chipName: a, templates: [~]}, ~]}")
+	}, "vnpus:\n"+chipList+nodeList, configMap("device-config.yaml", "vnpus:\n"+chipList),
+		"vnpus: {configs: [{chipName: a, templates: [~]}, ~]}")
 }

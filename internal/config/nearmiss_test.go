@@ -51,7 +51,8 @@ func TestNearMissesThatWork(t *testing.T) {
 
 	c, err := config.Load(write(t, "nodes:\n- {name: npu1, filterDevices: {index: 1}}\n"+
 		"- {name: NPU1.example, filterDevices: {index: 2}}\n- {name: npu1.other, filterDevices: {index: 3}}"))
-	if node := c.Node("npu1.example"); err != nil || !node.Ignores(1, "") || !node.Ignores(2, "") || node.Ignores(3, "") {
+	node := c.Node("npu1.example")
+	if err != nil || !node.Ignores(1, "") || !node.Ignores(2, "") || node.Ignores(3, "") {
 		t.Errorf("got %+v, %v", node, err)
 	}
 }
@@ -65,9 +66,12 @@ func TestSeveralNumbersNeedBrackets(t *testing.T) {
 
 func TestNearMissesThatAreWarnedOf(t *testing.T) {
 	t.Setenv("NOMAD_ADDR", "")
-	rule := func(selector string) string { return "deviceSharing: [{sharesPerGpu: 7, " + selector + "}]" }
+	rule := func(selector string) string {
+		return "deviceSharing: [{sharesPerGpu: 7, " + selector + "}]"
+	}
 	for text, want := range map[string]string{
-		"nvidia: {deviceSplitCount: 10}":                              "config.yaml:1: HAMi's nvidia section is ignored",
+		"nvidia: {deviceSplitCount: 10}": "config.yaml:1: " +
+			"HAMi's nvidia section is ignored",
 		"gpuInfoConfig: " + write(t, ""):                              "has no entries",
 		"nomad: {tokenFile: token}":                                   "no effect without an address",
 		"ignored_gpu_ids: " + t4.UUID[:len(t4.UUID)-1]:                "is not a UUID",
@@ -98,18 +102,23 @@ func TestNearMissesThatAreWarnedOf(t *testing.T) {
 }
 
 func TestAliasesCannotMultiplyTheWork(t *testing.T) {
-	long, aliases := strings.Repeat("x", 500_000), strings.Repeat("*a,", 90_000)
+	long := strings.Repeat("x", 500_000)
+	aliases := strings.Repeat("*a,", 90_000)
 	inner := "deviceSharing: [{sharesPerGpu: 1, migid: [" + strings.Repeat("1,", 80_000) + "]}]"
 	for name, c := range map[string]struct{ text, want string }{
-		"a long string":      {"deviceSharing: [{sharesPerGpu: 1, modelName: [&a " + long + "," + aliases + "]}]", "4 MiB"},
-		"a long key":         {"nodes: [&a {? " + long + ": 1}," + aliases + "]", "4 MiB"},
-		"commas in a string": {"usage: {metaKeys: [&a '" + strings.Repeat("a,", 2000) + "'," + aliases[:1500] + "]}", "values"},
-		"a ConfigMap":        {"kind: ConfigMap\ndata: {a: &a '" + inner + "', b: *a, c: *a}", "values"},
-		"nesting":            {strings.Repeat("[", 100_000), "depth"},
-		"a flow mapping":     {"{" + strings.Repeat("a,", 500_000), "100000 commas"},
-		"a tag's prefix":     {"%TAG !a! " + long + "\n---\n[" + strings.Repeat("!a!b c,", 100) + "]", "%TAG"},
-		"many documents":     {strings.Repeat("a\n...\n---\n", 90_000), "a second document"},
-		"one long value":     {"driverRoot: " + long, "longer than the limit"},
+		"a long string": {
+			"deviceSharing: [{sharesPerGpu: 1, modelName: [&a " + long + "," + aliases + "]}]", "4 MiB",
+		},
+		"a long key": {"nodes: [&a {? " + long + ": 1}," + aliases + "]", "4 MiB"},
+		"commas in a string": {
+			"usage: {metaKeys: [&a '" + strings.Repeat("a,", 2000) + "'," + aliases[:1500] + "]}", "values",
+		},
+		"a ConfigMap":    {"kind: ConfigMap\ndata: {a: &a '" + inner + "', b: *a, c: *a}", "values"},
+		"nesting":        {strings.Repeat("[", 100_000), "depth"},
+		"a flow mapping": {"{" + strings.Repeat("a,", 500_000), "100000 commas"},
+		"a tag's prefix": {"%TAG !a! " + long + "\n---\n[" + strings.Repeat("!a!b c,", 100) + "]", "%TAG"},
+		"many documents": {strings.Repeat("a\n...\n---\n", 90_000), "a second document"},
+		"one long value": {"driverRoot: " + long, "longer than the limit"},
 	} {
 		_, err := config.Load(write(t, c.text))
 		if err == nil || !strings.Contains(err.Error(), c.want) || len(err.Error()) > 4000 {

@@ -24,10 +24,14 @@ func (c *Config) LoadVNPUs() error {
 	if len(other.VNPUs.Chips)+len(other.Nodes) == 0 {
 		return fmt.Errorf("%s has neither vnpus nor nodes", c.VNPUConfig)
 	}
-	c.VNPUs, c.Nodes = other.VNPUs, append(c.Nodes, other.Nodes...)
+	c.VNPUs = other.VNPUs
+	c.Nodes = append(c.Nodes, other.Nodes...)
 
 	c.warnings = append(c.warnings, other.warnings...)
-	other.VNPUs, other.Nodes, other.OtherSections, other.warnings = vnpu.Config{}, nil, nil, nil
+	other.VNPUs = vnpu.Config{}
+	other.Nodes = nil
+	other.OtherSections = nil
+	other.warnings = nil
 	for field, value := range reflect.ValueOf(other).Fields() {
 		if !value.IsZero() {
 			c.warnings = append(c.warnings, fmt.Sprintf("%s sets %s, but only vnpus and nodes are read "+

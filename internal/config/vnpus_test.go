@@ -38,7 +38,8 @@ const nodeList = `nodes:
 `
 
 func configMap(name, content string) string {
-	return "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: any\ndata:\n  " + name + ": |-\n    " + strings.ReplaceAll(content, "\n", "\n    ") + "\n"
+	return "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: any\ndata:\n  " + name + ": |-\n    " +
+		strings.ReplaceAll(content, "\n", "\n    ") + "\n"
 }
 
 func loadFiles(t *testing.T, main, other string) (Config, error) {
@@ -61,7 +62,8 @@ func TestVNPUsReadTheSameInEveryShape(t *testing.T) {
 		Name: "X1", Type: "AscendX", Allocatable: 900, Capacity: 1000, AICores: 8, AICPUs: 4, Paired: true,
 		Templates: []vnpu.Template{{Name: "small", Memory: 250, AICores: 2, AICPUs: 1}},
 	}
-	list, asMap := "vnpus:\n"+chipList, "vnpus:\n  hamiVnpuCore: false\n  configs:\n  "+strings.ReplaceAll(chipList, "\n", "\n  ")+"\n"
+	list := "vnpus:\n" + chipList
+	asMap := "vnpus:\n  hamiVnpuCore: false\n  configs:\n  " + strings.ReplaceAll(chipList, "\n", "\n  ") + "\n"
 	twoMaps := configMap("device-config.yaml", asMap) + "---\n" + configMap("node-config.yaml", nodeList)
 	for name, files := range map[string][2]string{
 		"a list":                {list + nodeList},
@@ -78,21 +80,27 @@ func TestVNPUsReadTheSameInEveryShape(t *testing.T) {
 			continue
 		}
 		got := c.VNPUs.Chips[0]
-		if got.Source = ""; !reflect.DeepEqual(got, want) {
+		got.Source = ""
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, want %+v", name, got, want)
 		}
-		if here := c.Node("here"); !here.Ignores(3, "") || !here.Ignores(0, "AB") || here.Ignores(0, "") || c.Node("there").Ignores(3, "") {
+		here := c.Node("here")
+		if !here.Ignores(3, "") || !here.Ignores(0, "AB") || here.Ignores(0, "") || c.Node("there").Ignores(3, "") {
 			t.Errorf("%s: the nodes are %+v", name, c.Nodes)
 		}
 	}
 }
 
 func TestBadVNPUsAreNamed(t *testing.T) {
-	edited := func(old, with string) string { return "vnpus:\n" + strings.Replace(chipList, old, with, 1) }
+	edited := func(old, with string) string {
+		return "vnpus:\n" + strings.Replace(chipList, old, with, 1)
+	}
 	for text, want := range map[string]string{
-		edited("chipName: X1", "chipName:"):                            "config.yaml:2: the entry names no chip",
-		edited("memory: 250", "memory: 0"):                             "config.yaml:16: template small needs its memory",
-		edited("memory: 250", "memory: 2000"):                          "template small has more memory, aiCore or aiCPU than the whole X1",
+		edited("chipName: X1", "chipName:"): "config.yaml:2: the entry names no chip",
+		edited("memory: 250", "memory: 0"): "config.yaml:16: " +
+			"template small needs its memory",
+		edited("memory: 250", "memory: 2000"): "template small has more memory, " +
+			"aiCore or aiCPU than the whole X1",
 		edited("memory: 250", "memory: 8Gi"):                           `memory is "8Gi", but must be a plain number`,
 		edited("Allocatable: 900", "Allocatable: 1001"):                "more memoryAllocatable than memoryCapacity",
 		edited("Capacity: 1000", "Capacity: 68719476736"):              "too large to be in MiB",

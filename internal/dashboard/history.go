@@ -61,7 +61,8 @@ func (h *History) Record(now time.Time, devices []Device) {
 	extend := func(points []Point, p Point) []Point {
 		p.Time = now.Unix()
 		// Also drop points at or after the new one, which were recorded before the clock was set back.
-		return append(slices.DeleteFunc(points, func(old Point) bool { return expired(old, now) || old.Time >= p.Time }), p)
+		isStale := func(old Point) bool { return expired(old, now) || old.Time >= p.Time }
+		return append(slices.DeleteFunc(points, isStale), p)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -69,7 +70,8 @@ func (h *History) Record(now time.Time, devices []Device) {
 		h.devices = map[string]deviceHistory{}
 	}
 	for _, dev := range devices {
-		before, point := h.devices[dev.ID], Point{Requested: *tenths(dev.ComputePercent)}
+		before := h.devices[dev.ID]
+		point := Point{Requested: *tenths(dev.ComputePercent)}
 		if dev.Busy != nil {
 			point.Used = tenths(float64(*dev.Busy))
 		}

@@ -11,7 +11,11 @@ func TestHistoryIsBoundedAndFollowsEachTenant(t *testing.T) {
 		dev := Device{ID: "card", Busy: new(70), ComputePercent: 50}
 		for id := first; id < end; id++ {
 			dev.Tenants = append(dev.Tenants, Tenant{
-				ID: fmt.Sprint(id), MemoryBytes: 400, MemoryUsedBytes: new(uint64(id)), ComputePercent: 10, ComputeUsedPercent: new(2.54),
+				ID:                 fmt.Sprint(id),
+				MemoryBytes:        400,
+				MemoryUsedBytes:    new(uint64(id)),
+				ComputePercent:     10,
+				ComputeUsedPercent: new(2.54),
 			})
 		}
 		return Snapshot{Devices: []Device{dev}}
@@ -28,8 +32,10 @@ func TestHistoryIsBoundedAndFollowsEachTenant(t *testing.T) {
 
 	dev := h.Attach(withTenants(600, 601)).Devices[0]
 	own := dev.Tenants[0].History
-	first, last := own[0], own[len(own)-1]
-	got := fmt.Sprint(len(dev.History), *dev.History[0].Used, dev.History[0].Requested, len(own), last.Time-first.Time, last.Time, *last.Memory, *last.Used, last.Requested)
+	first := own[0]
+	last := own[len(own)-1]
+	got := fmt.Sprint(len(dev.History), *dev.History[0].Used, dev.History[0].Requested, len(own), last.Time-first.Time,
+		last.Time, *last.Memory, *last.Used, last.Requested)
 	if want := "361 70 50 60 1800 5000 150 2.5 10"; got != want {
 		t.Fatalf("the history has %s, want %s", got, want)
 	}
@@ -41,7 +47,8 @@ func TestHistoryIsBoundedAndFollowsEachTenant(t *testing.T) {
 		t.Fatalf("a full card has %d points, want nearly %d", points, maxTotalPoints)
 	}
 
-	if h.Expire(now.Add(Retention + time.Second)); len(h.devices) != 0 {
+	h.Expire(now.Add(Retention + time.Second))
+	if len(h.devices) != 0 {
 		t.Fatal("a card that has gone is remembered")
 	}
 }

@@ -14,8 +14,14 @@ var page embed.FS
 // written the response itself.
 func Handler(snapshot func(http.ResponseWriter, *http.Request) (Snapshot, bool)) http.Handler {
 	mux := http.NewServeMux()
-	for pattern, name := range map[string]string{"/{$}": "index.html", "/board.css": "board.css", "/board.js": "board.js"} {
-		mux.HandleFunc("GET "+pattern, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/"+name) })
+	for pattern, name := range map[string]string{
+		"/{$}":       "index.html",
+		"/board.css": "board.css",
+		"/board.js":  "board.js",
+	} {
+		mux.HandleFunc("GET "+pattern, func(w http.ResponseWriter, r *http.Request) {
+			http.ServeFileFS(w, r, page, "page/"+name)
+		})
 	}
 	mux.HandleFunc("GET /board.json", func(w http.ResponseWriter, r *http.Request) {
 		if s, ok := snapshot(w, r); ok {
@@ -24,7 +30,8 @@ func Handler(snapshot func(http.ResponseWriter, *http.Request) (Snapshot, bool))
 		}
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
+		w.Header().Set("Content-Security-Policy",
+			"default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		mux.ServeHTTP(w, r)

@@ -82,7 +82,15 @@ func FromStatus(status api.Status) Snapshot {
 }
 
 func deviceOf(d api.Device) Device {
-	dev := Device{ID: d.UUID, Name: d.Label(), Model: d.Model, Shares: d.Shares, Free: d.FreeShares, Busy: d.Reading.UtilizationPercent, Tenants: []Tenant{}}
+	dev := Device{
+		ID:      d.UUID,
+		Name:    d.Label(),
+		Model:   d.Model,
+		Shares:  d.Shares,
+		Free:    d.FreeShares,
+		Busy:    d.Reading.UtilizationPercent,
+		Tenants: []Tenant{},
+	}
 	if d.MIG != nil {
 		dev.Model += " MIG " + d.MIG.Profile
 	}
@@ -109,8 +117,10 @@ func deviceOf(d api.Device) Device {
 }
 
 // MarkUnavailable records why the device accepts no tenants, and counts its free shares as stranded.
-func (c *Device) MarkUnavailable(problem string) {
-	c.Problem, c.Stranded, c.Free = problem, c.Stranded+c.Free, 0
+func (d *Device) MarkUnavailable(problem string) {
+	d.Problem = problem
+	d.Stranded += d.Free
+	d.Free = 0
 }
 
 func tenantOf(grant api.Grant, h api.Holding) Tenant {
@@ -126,7 +136,13 @@ func tenantOf(grant api.Grant, h api.Holding) Tenant {
 	addNote(h.Refusals > 0, fmt.Sprint(h.Refusals, " refused"))
 	addNote(h.Kills > 0, fmt.Sprint(h.Kills, " killed"))
 	return Tenant{
-		ID: grant.ID, Name: grant.Tenant().String(), Shares: h.Shares, MemoryBytes: h.MemoryBytes, ComputePercent: h.ComputePercent,
-		MemoryUsedBytes: new(max(h.MemoryUsedBytes, h.MemoryMeasuredBytes)), ComputeUsedPercent: h.ComputeUsedPercent, Notes: strings.Join(notes, ", "),
+		ID:                 grant.ID,
+		Name:               grant.Tenant().String(),
+		Shares:             h.Shares,
+		MemoryBytes:        h.MemoryBytes,
+		ComputePercent:     h.ComputePercent,
+		MemoryUsedBytes:    new(max(h.MemoryUsedBytes, h.MemoryMeasuredBytes)),
+		ComputeUsedPercent: h.ComputeUsedPercent,
+		Notes:              strings.Join(notes, ", "),
 	}
 }

@@ -30,7 +30,8 @@ func Find() (Tree, error) {
 	}
 	for _, library := range tree.Preload() {
 		if _, err := os.Stat(library); err != nil {
-			return "", fmt.Errorf("find the stub: %w; run this program from where `make build` or `make install` put it", err)
+			return "", fmt.Errorf("find the stub: %w; "+
+				"run this program from where `make build` or `make install` put it", err)
 		}
 	}
 	return tree, nil

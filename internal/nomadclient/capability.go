@@ -62,7 +62,8 @@ func (r namespaceRules) allow(namespace, capability string) bool {
 	for _, pattern := range slices.Sorted(maps.Keys(r)) {
 		literal := len(strings.ReplaceAll(pattern, "*", ""))
 		if matches, _ := path.Match(pattern, namespace); matches && !exact && literal > longest {
-			capabilities, longest = r[pattern], literal
+			capabilities = r[pattern]
+			longest = literal
 		}
 	}
 	return slices.Contains(capabilities, capability) && !slices.Contains(capabilities, "deny")

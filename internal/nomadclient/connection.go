@@ -46,14 +46,17 @@ func (a Access) Connect() (*Connection, error) {
 		return nil, err
 	}
 	c := &Connection{Region: config.Region, Namespace: config.Namespace}
-	if c.URL, err = url.Parse(config.Address); err != nil {
+	c.URL, err = url.Parse(config.Address)
+	if err != nil {
 		return nil, fmt.Errorf("the address of Nomad: %w", err)
 	}
 	dialer := &net.Dialer{Timeout: connectTimeout}
 	transport := &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16}
 	if c.URL.Scheme == "unix" {
 		path := c.URL.Path
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) }
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", path)
+		}
 		c.URL = &url.URL{Scheme: "http", Host: "localhost"}
 	}
 	if err := c.configureTLS(transport, *config.TLSConfig); err != nil {
@@ -61,7 +64,8 @@ func (a Access) Connect() (*Connection, error) {
 	}
 	token := filewatch.Fixed(config.SecretID)
 	if tokenFile != "" {
-		if token, err = filewatch.Token(tokenFile); err != nil {
+		token, err = filewatch.Token(tokenFile)
+		if err != nil {
 			return nil, err
 		}
 		token.Require(c.validateToken)
@@ -70,10 +74,14 @@ func (a Access) Connect() (*Connection, error) {
 	c.Token = token.Get()
 
 	own := &http.Client{Transport: tokenTransport{c.Transport, token}}
-	if c.Own, err = nomad.NewClient(&nomad.Config{Address: c.URL.String(), HttpClient: own, HttpAuth: config.HttpAuth}); err != nil {
+	c.Own, err = nomad.NewClient(&nomad.Config{Address: c.URL.String(), HttpClient: own, HttpAuth: config.HttpAuth})
+	if err != nil {
 		return nil, err
 	}
-	c.Bare, err = nomad.NewClient(&nomad.Config{Address: c.URL.String(), HttpClient: &http.Client{Transport: c.Transport}})
+	c.Bare, err = nomad.NewClient(&nomad.Config{
+		Address:    c.URL.String(),
+		HttpClient: &http.Client{Transport: c.Transport},
+	})
 	return c, err
 }
 
@@ -83,7 +91,8 @@ func (c *Connection) validateToken(ctx context.Context, token string) error {
 	defer cancel()
 	// Any valid token may list the namespaces.
 	_, _, err := c.Own.Namespaces().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
-	if answer, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && answer.StatusCode() == http.StatusForbidden {
+	answer, ok := errors.AsType[nomad.UnexpectedResponseError](err)
+	if ok && answer.StatusCode() == http.StatusForbidden {
 		return errors.New("it is unknown to Nomad, or has expired")
 	}
 	return nil
@@ -124,17 +133,21 @@ func (c *Connection) configureTLS(transport *http.Transport, files nomad.TLSConf
 	}
 	authorities := filewatch.Fixed(base.TLSClientConfig.RootCAs)
 	if files.CACert != "" {
-		if authorities, err = filewatch.Authorities(files.CACert); err != nil {
+		authorities, err = filewatch.Authorities(files.CACert)
+		if err != nil {
 			return err
 		}
 		c.Files = append(c.Files, authorities)
 	}
-	if c.Certified = files.ClientCert != ""; c.Certified {
+	c.Certified = files.ClientCert != ""
+	if c.Certified {
 		pair, err := filewatch.KeyPair(files.ClientCert, files.ClientKey)
 		if err != nil {
 			return err
 		}
-		base.TLSClientConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.Get(), nil }
+		base.TLSClientConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return pair.Get(), nil
+		}
 		c.Files = append(c.Files, pair)
 	}
 	transport.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {

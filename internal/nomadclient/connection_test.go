@@ -26,9 +26,10 @@ func renew(t *testing.T, name, certificatePath, keyPath string) *tls.Certificate
 	template.Subject.CommonName = name
 	signed, signErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	secret, marshalErr := x509.MarshalPKCS8PrivateKey(private)
-	if err := errors.Join(keyErr, signErr, marshalErr,
+	err := errors.Join(keyErr, signErr, marshalErr,
 		os.WriteFile(certificatePath, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), 0o600),
-		os.WriteFile(keyPath, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}), 0o600)); err != nil {
+		os.WriteFile(keyPath, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}), 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
 	return &tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: private}

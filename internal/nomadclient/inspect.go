@@ -127,7 +127,8 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 		if _, err := client.Raw().Query("/v1/agent/self", &self, query); err != nil {
 			return i.failure("agent:read", err)
 		}
-		i.Agent, id = &self.Config, self.Stats["client"]["node_id"]
+		i.Agent = &self.Config
+		id = self.Stats["client"]["node_id"]
 		if id == "" {
 			return &Failure{NotAClient, fmt.Sprintf("the agent at %s is not a client", i.Address)}
 		}
@@ -143,7 +144,8 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 	}
 	i.Node = &node
 
-	if i.Readable, err = readableNamespaces(ctx, client); err != nil {
+	i.Readable, err = readableNamespaces(ctx, client)
+	if err != nil {
 		return i.failure("read-job", err)
 	}
 	if len(i.Readable) == 0 {
@@ -153,14 +155,19 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 	if err != nil {
 		return i.failure("to read its own policies", err)
 	}
-	i.NoLifecycle = slices.DeleteFunc(slices.Clone(i.Readable), func(name string) bool { return rules.allow(name, "alloc-lifecycle") })
+	i.NoLifecycle = slices.DeleteFunc(slices.Clone(i.Readable), func(name string) bool {
+		return rules.allow(name, "alloc-lifecycle")
+	})
 	i.Narrowed = !rules.allowEverywhere("read-job")
 	return nil
 }
 
 func (i *Inspection) failure(needed string, err error) *Failure {
 	if StatusOf(err) == http.StatusForbidden {
-		return &Failure{Forbidden, fmt.Sprintf("Nomad refuses the token, which is missing, has expired or needs %s: %v", needed, err)}
+		return &Failure{
+			Forbidden,
+			fmt.Sprintf("Nomad refuses the token, which is missing, has expired or needs %s: %v", needed, err),
+		}
 	}
 	kind := Unreachable
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
@@ -177,7 +184,8 @@ func readableNamespaces(ctx context.Context, client *nomad.Client) (readable []s
 		return nil, err
 	}
 	for _, namespace := range namespaces {
-		_, _, err := client.Jobs().Info("prorata-doctor", (&nomad.QueryOptions{Namespace: namespace.Name}).WithContext(ctx))
+		_, _, err := client.Jobs().Info("prorata-doctor",
+			(&nomad.QueryOptions{Namespace: namespace.Name}).WithContext(ctx))
 		switch {
 		case err == nil || notFound(err):
 			readable = append(readable, namespace.Name)

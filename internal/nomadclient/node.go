@@ -105,7 +105,8 @@ func (n *Node) nodeID(ctx context.Context) (string, error) {
 	if n.hasFixedID {
 		// Check that the node exists, because Nomad returns an empty list of allocations for an unknown node.
 		if _, _, err := n.client.Nodes().Info(n.access.NodeID, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
-			return "", fmt.Errorf("read the node %q of nomad.nodeID, which must be a whole id and needs node:read: %w", n.access.NodeID, err)
+			return "", fmt.Errorf("read the node %q of nomad.nodeID, which must be a whole id and needs node:read: %w",
+				n.access.NodeID, err)
 		}
 		return n.access.NodeID, nil
 	}
@@ -115,7 +116,8 @@ func (n *Node) nodeID(ctx context.Context) (string, error) {
 	}
 	id := self.Stats["client"]["node_id"]
 	if id == "" {
-		return "", fmt.Errorf("the agent at %s is not a client; use this host's own agent, or set nomad.nodeID", n.client.Address())
+		return "", fmt.Errorf("the agent at %s is not a client; use this host's own agent, or set nomad.nodeID",
+			n.client.Address())
 	}
 	return id, nil
 }
@@ -126,7 +128,10 @@ func claimsOf(allocation *nomad.Allocation) []Claim {
 	}
 	var claims []Claim
 	for name, resources := range allocation.AllocatedResources.Tasks {
-		claim := Claim{Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name}, Meta: metaOf(allocation, name)}
+		claim := Claim{
+			Task: Task{allocation.Namespace, allocation.JobID, allocation.ID, name},
+			Meta: metaOf(allocation, name),
+		}
 		claim.Stopping = allocation.ServerTerminalStatus() && !allocation.ClientTerminalStatus()
 		if _, task := definitionOf(allocation, name); task != nil {
 			claim.HasVolumes = len(task.VolumeMounts) > 0
@@ -185,7 +190,9 @@ func (n *Node) Unallocated(ctx context.Context, ids []string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	holds := func(claim Claim) bool { return claim.Ended.IsZero() && slices.Equal(claim.ShareIDs, ids) }
+	holds := func(claim Claim) bool {
+		return claim.Ended.IsZero() && slices.Equal(claim.ShareIDs, ids)
+	}
 	return !slices.ContainsFunc(allocations, func(allocation *nomad.Allocation) bool {
 		return slices.ContainsFunc(claimsOf(allocation), holds)
 	}), nil

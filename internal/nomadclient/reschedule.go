@@ -30,7 +30,8 @@ func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) er
 	if allocation.ServerTerminalStatus() || allocation.ClientTerminalStatus() {
 		return nil
 	}
-	if job := allocation.Job; job != nil && slices.Contains([]string{nomad.JobTypeSystem, nomad.JobTypeSysbatch}, valueOf(job.Type)) {
+	job := allocation.Job
+	if job != nil && slices.Contains([]string{nomad.JobTypeSystem, nomad.JobTypeSysbatch}, valueOf(job.Type)) {
 		return ErrNotReplaced
 	}
 	node, _, err := n.client.Nodes().Info(allocation.NodeID, query)
@@ -42,7 +43,8 @@ func (n *Node) Reschedule(ctx context.Context, task Task, failedIDs []string) er
 		return ErrStillHealthy
 	}
 	if _, err := n.client.Allocations().Stop(allocation, query); err != nil {
-		return fmt.Errorf("stop allocation %s, which needs alloc-lifecycle in namespace %q: %w", task.AllocationID, task.Namespace, err)
+		return fmt.Errorf("stop allocation %s, which needs alloc-lifecycle in namespace %q: %w",
+			task.AllocationID, task.Namespace, err)
 	}
 	return nil
 }

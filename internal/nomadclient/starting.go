@@ -74,7 +74,9 @@ func findStarting(allocations []*nomad.Allocation, ids []string) (found *nomad.A
 			switch {
 			case !slices.Equal(claim.ShareIDs, ids) || allocation.ClientTerminalStatus() || claim.Meta.Unread:
 			case !claim.Stopping:
-				found, name, hasVolumes = allocation, claim.Task.Name, claim.HasVolumes
+				found = allocation
+				name = claim.Task.Name
+				hasVolumes = claim.HasVolumes
 			case claim.Started.IsZero():
 				contested = true
 			}
@@ -83,7 +85,8 @@ func findStarting(allocations []*nomad.Allocation, ids []string) (found *nomad.A
 	// Nomad has reassigned the shares of a task that never started, and that task may be the one that is reserving. It
 	// must not get the new task's volumes.
 	if contested && hasVolumes {
-		return nil, "", fmt.Errorf("%w: a task that was stopped before it started still has the same shares", ErrVolumes)
+		return nil, "", fmt.Errorf("%w: a task that was stopped before it started still has the same shares",
+			ErrVolumes)
 	}
 	return found, name, nil
 }

@@ -14,7 +14,9 @@ import (
 )
 
 // volumesOf works out a task's volume_mount blocks as Nomad's client does.
-func volumesOf(allocation *nomad.Allocation, taskName string, node *nomad.Node, mountPoints []string) ([]device.Mount, error) {
+func volumesOf(
+	allocation *nomad.Allocation, taskName string, node *nomad.Node, mountPoints []string,
+) ([]device.Mount, error) {
 	group, task := definitionOf(allocation, taskName)
 	variables := variablesOf(allocation, group, task, node)
 	var mounts []device.Mount
@@ -42,7 +44,9 @@ func volumesOf(allocation *nomad.Allocation, taskName string, node *nomad.Node, 
 	return mounts, nil
 }
 
-func sourceOf(request *nomad.VolumeRequest, allocation *nomad.Allocation, node *nomad.Node, mountPoints []string) (device.Mount, error) {
+func sourceOf(
+	request *nomad.VolumeRequest, allocation *nomad.Allocation, node *nomad.Node, mountPoints []string,
+) (device.Mount, error) {
 	source := request.Source
 	if request.PerAlloc {
 		source += "[" + indexOf(allocation) + "]"
@@ -70,17 +74,32 @@ func indexOf(allocation *nomad.Allocation) string {
 }
 
 // variablesOf returns those of an isolated task's variables that are known before it starts.
-func variablesOf(allocation *nomad.Allocation, group *nomad.TaskGroup, task *nomad.Task, node *nomad.Node) map[string]string {
+func variablesOf(
+	allocation *nomad.Allocation, group *nomad.TaskGroup, task *nomad.Task, node *nomad.Node,
+) map[string]string {
 	job := allocation.Job
 	variables := map[string]string{
-		"NOMAD_ALLOC_DIR": "/alloc", "NOMAD_TASK_DIR": "/local", "NOMAD_SECRETS_DIR": "/secrets",
-		"NOMAD_ALLOC_ID": allocation.ID, "NOMAD_SHORT_ALLOC_ID": allocation.ID[:min(8, len(allocation.ID))],
-		"NOMAD_ALLOC_NAME": allocation.Name, "NOMAD_ALLOC_INDEX": indexOf(allocation),
-		"NOMAD_TASK_NAME": task.Name, "NOMAD_GROUP_NAME": allocation.TaskGroup, "NOMAD_NAMESPACE": allocation.Namespace,
-		"NOMAD_JOB_ID": allocation.JobID, "NOMAD_JOB_NAME": valueOf(job.Name), "NOMAD_JOB_PARENT_ID": valueOf(job.ParentID),
-		"NOMAD_DC": node.Datacenter, "NOMAD_REGION": valueOf(job.Region),
-		"node.unique.id": node.ID, "node.unique.name": node.Name, "node.datacenter": node.Datacenter,
-		"node.class": node.NodeClass, "node.pool": node.NodePool, "node.region": valueOf(job.Region),
+		"NOMAD_ALLOC_DIR":      "/alloc",
+		"NOMAD_TASK_DIR":       "/local",
+		"NOMAD_SECRETS_DIR":    "/secrets",
+		"NOMAD_ALLOC_ID":       allocation.ID,
+		"NOMAD_SHORT_ALLOC_ID": allocation.ID[:min(8, len(allocation.ID))],
+		"NOMAD_ALLOC_NAME":     allocation.Name,
+		"NOMAD_ALLOC_INDEX":    indexOf(allocation),
+		"NOMAD_TASK_NAME":      task.Name,
+		"NOMAD_GROUP_NAME":     allocation.TaskGroup,
+		"NOMAD_NAMESPACE":      allocation.Namespace,
+		"NOMAD_JOB_ID":         allocation.JobID,
+		"NOMAD_JOB_NAME":       valueOf(job.Name),
+		"NOMAD_JOB_PARENT_ID":  valueOf(job.ParentID),
+		"NOMAD_DC":             node.Datacenter,
+		"NOMAD_REGION":         valueOf(job.Region),
+		"node.unique.id":       node.ID,
+		"node.unique.name":     node.Name,
+		"node.datacenter":      node.Datacenter,
+		"node.class":           node.NodeClass,
+		"node.pool":            node.NodePool,
+		"node.region":          valueOf(job.Region),
 	}
 	for key, value := range node.Attributes {
 		variables["attr."+key] = value
@@ -91,7 +110,8 @@ func variablesOf(allocation *nomad.Allocation, group *nomad.TaskGroup, task *nom
 	for _, meta := range []map[string]string{job.Meta, group.Meta, task.Meta} {
 		for key, value := range meta {
 			name := notInVariable.ReplaceAllString(key, "_")
-			variables["NOMAD_META_"+name], variables["NOMAD_META_"+strings.ToUpper(name)] = value, value
+			variables["NOMAD_META_"+name] = value
+			variables["NOMAD_META_"+strings.ToUpper(name)] = value
 		}
 	}
 	maps.Copy(variables, task.Env)
@@ -122,7 +142,8 @@ func interpolate(text string, variables map[string]string) (string, error) {
 		return "", fmt.Errorf("a volume_mount has %.100q, which comes to more than %d bytes", text, maxBytes)
 	}
 	if unknown := reference.FindString(result); unknown != "" {
-		return "", fmt.Errorf("a volume_mount has %.100q, and prorata does not know %.60s; write its value instead", text, unknown)
+		return "", fmt.Errorf("a volume_mount has %.100q, and prorata does not know %.60s; write its value instead",
+			text, unknown)
 	}
 	return result, nil
 }

@@ -22,7 +22,8 @@ const TLSPrefix = "tls://"
 // CheckAddress returns an error if a worker's address is not valid.
 func CheckAddress(address string) error {
 	host, port, err := net.SplitHostPort(strings.TrimPrefix(address, TLSPrefix))
-	if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || len(port) > 7 || number == 0 ||
+	number, portErr := strconv.ParseUint(port, 10, 16)
+	if err != nil || portErr != nil || len(port) > 7 || number == 0 ||
 		host == "" || len(host) > 255 || strings.ContainsAny(host, "/ \x00") {
 		return fmt.Errorf("a worker's address is HOST:PORT or %sHOST:PORT, and not %.300q", TLSPrefix, address)
 	}

@@ -19,7 +19,8 @@ func FuzzSpec(f *testing.F) {
 		if len(devices)+len(chips) == 0 || len(devices) > maxDevices || len(chips) > maxChips {
 			t.Fatalf("it has %d GPUs and %d NPUs", len(devices), len(chips))
 		}
-		seen, cut := map[string]bool{}, map[uint32]uint64{}
+		seen := map[string]bool{}
+		cut := map[uint32]uint64{}
 		for _, d := range devices {
 			if d.InstanceID != noInstance {
 				cut[d.Card] += d.TotalBytes

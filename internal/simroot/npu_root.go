@@ -65,7 +65,8 @@ func (r Root) makeNPUNodes(chips []npuChip) error {
 		nodes[fmt.Sprint("/dev/davinci", chip.PhysicalID)] = chip.PhysicalID
 		// The first half of the chips are on NUMA node 0, and the rest on node 1.
 		numa := fmt.Appendln(nil, chip.PhysicalID*2/(chips[len(chips)-1].PhysicalID+1))
-		if err := r.write(fmt.Sprintf("/sys/bus/pci/devices/0000:%02x:00.0/numa_node", 0x81+4*chip.PhysicalID), numa, 0o644); err != nil {
+		path := fmt.Sprintf("/sys/bus/pci/devices/0000:%02x:00.0/numa_node", 0x81+4*chip.PhysicalID)
+		if err := r.write(path, numa, 0o644); err != nil {
 			return err
 		}
 	}

@@ -33,15 +33,22 @@ func npuModels() map[string]npuModel {
 	return map[string]npuModel{
 		"310p3":     {"310P3", 8, 7, 21527, 1848, 1, inference},
 		"310p3-duo": {"310P3", 8, 7, 21527, 1848, 2, inference},
-		"910a":      {"910A", 30, 14, 32768, 0, 1, []npuTemplate{t("vir02", 2, 1, 2048), t("vir04", 4, 1, 4096), t("vir08", 8, 3, 8192), t("vir16", 16, 7, 16384)}},
-		"910b2":     {"910B2", 24, 6, 65536, 3400, 1, []npuTemplate{t("vir06_1c_16g", 6, 1, 15360), t("vir12_3c_32g", 12, 3, 30720)}},
-		"910b3":     {"910B3", 20, 7, 65536, 3400, 1, large},
+		"910a": {"910A", 30, 14, 32768, 0, 1, []npuTemplate{
+			t("vir02", 2, 1, 2048), t("vir04", 4, 1, 4096), t("vir08", 8, 3, 8192), t("vir16", 16, 7, 16384),
+		}},
+		"910b2": {"910B2", 24, 6, 65536, 3400, 1, []npuTemplate{
+			t("vir06_1c_16g", 6, 1, 15360), t("vir12_3c_32g", 12, 3, 30720),
+		}},
+		"910b3": {"910B3", 20, 7, 65536, 3400, 1, large},
 		"910b4": {"910B4", 20, 7, 32768, 2800, 1, []npuTemplate{
-			t("vir05_1c_8g", 5, 1, 7168), t("vir10_3c_16g", 10, 3, 14336), t("vir10_3c_16g_nm", 10, 3, 14336), t("vir10_4c_16g_m", 10, 4, 14336),
+			t("vir05_1c_8g", 5, 1, 7168), t("vir10_3c_16g", 10, 3, 14336), t("vir10_3c_16g_nm", 10, 3, 14336),
+			t("vir10_4c_16g_m", 10, 4, 14336),
 		}},
 		"910b4-1": {"910B4-1", 20, 7, 65536, 3400, 1, large},
 		// Under driver 24.1.rc3 it had the names of the chip with half its memory.
-		"910b4-1-old": {"910B4-1", 20, 7, 65536, 3400, 1, []npuTemplate{t("vir05_1c_8g", 5, 1, 15360), t("vir10_3c_16g", 10, 3, 30720)}},
+		"910b4-1-old": {"910B4-1", 20, 7, 65536, 3400, 1, []npuTemplate{
+			t("vir05_1c_8g", 5, 1, 15360), t("vir10_3c_16g", 10, 3, 30720),
+		}},
 		"910c":        {"Ascend910", 20, 7, 65536, 3400, 2, large},
 		"unknown-npu": {"Prototype", 16, 4, 16384, 0, 1, nil},
 	}
@@ -88,9 +95,11 @@ func physicalIDs(layout string, count int, before []npuChip) (ids []uint32, err 
 			id, err = strconv.ParseUint(name, 10, 32)
 		}
 		if err != nil || id < next || id >= maxChips {
-			return nil, fmt.Errorf("the simulator has room for %d NPUs, with physical ids that rise from 0 to %d", maxChips, maxChips-1)
+			return nil, fmt.Errorf("the simulator has room for %d NPUs, with physical ids that rise from 0 to %d",
+				maxChips, maxChips-1)
 		}
-		ids, next = append(ids, uint32(id)), id+1
+		ids = append(ids, uint32(id))
+		next = id + 1
 	}
 	return ids, nil
 }

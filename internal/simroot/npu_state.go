@@ -83,7 +83,8 @@ func (r Root) withNPUs(flag int, use func(*npuState) error) (err error) {
 		return err
 	}
 	var s npuState
-	if binary.Read(file, binary.NativeEndian, &s) != nil || s.Magic != npuMagic || s.Version != npuVersion || s.ChipCount > maxChips {
+	if binary.Read(file, binary.NativeEndian, &s) != nil || s.Magic != npuMagic || s.Version != npuVersion ||
+		s.ChipCount > maxChips {
 		return fmt.Errorf("%s is not a root of this version of the simulator", r)
 	}
 	if err := use(&s); err != nil || flag == os.O_RDONLY {
@@ -102,7 +103,9 @@ func (r Root) readNPUs() (state *npuState, err error) {
 
 func (r Root) withChip(name string, change func(*npuChip) error) error {
 	return r.withNPUs(os.O_RDWR, func(s *npuState) error {
-		at := slices.IndexFunc(s.chips(), func(c npuChip) bool { return c.uuid() == name || fmt.Sprint("npu", c.PhysicalID) == name })
+		at := slices.IndexFunc(s.chips(), func(c npuChip) bool {
+			return c.uuid() == name || fmt.Sprint("npu", c.PhysicalID) == name
+		})
 		if at < 0 {
 			return fmt.Errorf("the simulator has no NPU %q; give a label such as npu0, or a UUID", name)
 		}
@@ -153,7 +156,14 @@ type NPUStatus struct {
 func (r Root) NPUs() (all []NPUStatus, err error) {
 	state, err := r.readNPUs()
 	for _, c := range state.chips() {
-		status := NPUStatus{c.uuid(), unix.ByteSliceToString(c.Name[:]), int(c.Card), int(c.Number), map[int]string{}, c.Stalled != 0}
+		status := NPUStatus{
+			UUID:    c.uuid(),
+			Name:    unix.ByteSliceToString(c.Name[:]),
+			Card:    int(c.Card),
+			Chip:    int(c.Number),
+			VNPUs:   map[int]string{},
+			Stalled: c.Stalled != 0,
+		}
 		for slot, template := range c.VNPUs {
 			if template > 0 {
 				status.VNPUs[c.vnpuID(slot)] = unix.ByteSliceToString(c.Templates[(template-1)%maxTemplates].Name[:])

@@ -54,7 +54,8 @@ func Create(dir, spec, source string) (Root, error) {
 			devices[i].NeedsNodes = 1
 		}
 	}
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return "", err
 	}
 	r := Root(dir)
@@ -90,7 +91,11 @@ func (r Root) path(name string) string {
 
 // libraryDir is where this host's distribution would install the driver.
 func libraryDir() string {
-	multiarch := map[string]string{"amd64": "/usr/lib/x86_64-linux-gnu", "arm64": "/usr/lib/aarch64-linux-gnu"}[runtime.GOARCH]
+	byArch := map[string]string{
+		"amd64": "/usr/lib/x86_64-linux-gnu",
+		"arm64": "/usr/lib/aarch64-linux-gnu",
+	}
+	multiarch := byArch[runtime.GOARCH]
 	if _, err := os.Stat(multiarch); err == nil {
 		return multiarch
 	}
@@ -182,17 +187,31 @@ func (r Root) makeNodesOf(major uint32, nodes map[string]uint32) error {
 // writeSpec leaves a CDI spec, as `nvidia-ctk cdi generate` does on a real host. MIG instances
 // depend on it: for them the toolkit's library needs the kernel driver.
 func (r Root) writeSpec(devices []deviceEntry) error {
-	node := func(path string) *specs.DeviceNode { return &specs.DeviceNode{Path: path, HostPath: r.path(path)} }
+	node := func(path string) *specs.DeviceNode {
+		return &specs.DeviceNode{Path: path, HostPath: r.path(path)}
+	}
 	spec := specs.Spec{Version: "0.5.0", Kind: "nvidia.com/gpu"}
 	common := &spec.ContainerEdits
 	for _, path := range slices.Sorted(maps.Keys(controlNodes())) {
 		common.DeviceNodes = append(common.DeviceNodes, node(path))
 	}
 	for _, path := range slices.Sorted(maps.Keys(driverFiles())) {
-		common.Mounts = append(common.Mounts, &specs.Mount{HostPath: r.path(path), ContainerPath: path, Options: []string{"ro", "bind"}})
+		common.Mounts = append(common.Mounts, &specs.Mount{
+			HostPath:      r.path(path),
+			ContainerPath: path,
+			Options:       []string{"ro", "bind"},
+		})
 	}
-	common.Mounts = append(common.Mounts, &specs.Mount{HostPath: r.path(statePath), ContainerPath: "/" + statePath, Options: []string{"bind"}})
-	links := &specs.Hook{HookName: "createContainer", Path: "/usr/bin/nvidia-cdi-hook", Args: []string{"nvidia-cdi-hook", "create-symlinks"}}
+	common.Mounts = append(common.Mounts, &specs.Mount{
+		HostPath:      r.path(statePath),
+		ContainerPath: "/" + statePath,
+		Options:       []string{"bind"},
+	})
+	links := &specs.Hook{
+		HookName: "createContainer",
+		Path:     "/usr/bin/nvidia-cdi-hook",
+		Args:     []string{"nvidia-cdi-hook", "create-symlinks"},
+	}
 	for _, link := range driverLinks() {
 		links.Args = append(links.Args, "--link", link.Target+"::"+link.Path)
 	}
@@ -213,9 +232,12 @@ func (r Root) writeState(devices []deviceEntry, cudaVersion uint32) error {
 	same := false
 	// A state that cannot be read is replaced, like one for other devices.
 	_ = r.withState(func(s *state, _ *os.File) error {
-		same = slices.EqualFunc(s.Devices[:s.DeviceCount], devices, func(a, b deviceEntry) bool { return a.UUID == b.UUID })
+		same = slices.EqualFunc(s.Devices[:s.DeviceCount], devices, func(a, b deviceEntry) bool {
+			return a.UUID == b.UUID
+		})
 		if same {
-			s.CUDAVersion, s.HostNamespace = cudaVersion, pidNamespace()
+			s.CUDAVersion = cudaVersion
+			s.HostNamespace = pidNamespace()
 			for i, d := range devices {
 				s.Devices[i].NeedsNodes = d.NeedsNodes
 			}

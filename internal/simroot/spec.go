@@ -89,7 +89,8 @@ func parseItem(item string) (name, layout string, count int, err error) {
 	if !counted {
 		return name, layout, 1, nil
 	}
-	if count, err = strconv.Atoi(number); err != nil || count < 1 {
+	count, err = strconv.Atoi(number)
+	if err != nil || count < 1 {
 		err = fmt.Errorf("%q needs a count of at least 1, as in h100:2", item)
 	}
 	return name, layout, count, err
@@ -137,7 +138,8 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 				return nil, fmt.Errorf("%q: there already is a %s#%d", item, name, serial+n)
 			}
 			table = append(append(table, gpu), instances...)
-			if gpuCount++; len(table) > maxDevices {
+			gpuCount++
+			if len(table) > maxDevices {
 				return nil, fmt.Errorf("the simulator has room for %d cards and MIG instances in all", maxDevices)
 			}
 		}
@@ -178,14 +180,20 @@ func (m model) instances(gpu *deviceEntry, layout string, serial uint32) ([]devi
 		if !ok {
 			return nil, fmt.Errorf("there is no MIG size %q; there are 1g, 2g, 3g, 4g and 7g", size)
 		}
-		if compute, memory = compute+p.compute, memory+p.memory; compute > computeSlices || memory > memorySlices {
+		compute += p.compute
+		memory += p.memory
+		if compute > computeSlices || memory > memorySlices {
 			return nil, fmt.Errorf("the instances %s do not fit on one card", layout)
 		}
 		instance := *gpu
-		instance.MIGEnabled, instance.Slices, instance.Index = 0, p.compute, uint32(len(instances))
-		instance.InstanceID, p.ids = p.ids[0], p.ids[1:]
+		instance.MIGEnabled = 0
+		instance.Slices = p.compute
+		instance.Index = uint32(len(instances))
+		instance.InstanceID = p.ids[0]
+		p.ids = p.ids[1:]
 		instance.Multiprocessors = m.multiprocessors / computeSlices * p.compute
-		instance.TotalBytes, instance.ReservedBytes = (m.totalMiB-m.reservedMiB)/memorySlices&^127*uint64(p.memory)<<20, 0
+		instance.TotalBytes = (m.totalMiB - m.reservedMiB) / memorySlices &^ 127 * uint64(p.memory) << 20
+		instance.ReservedBytes = 0
 		name := fmt.Sprintf("%s MIG %s.%dgb", m.name, size, (instance.TotalBytes+1<<30-1)>>30)
 		instance.identify(name, "MIG", fmt.Sprint(name, serial, instance.InstanceID))
 		instances = append(instances, instance)
@@ -196,7 +204,9 @@ func (m model) instances(gpu *deviceEntry, layout string, serial uint32) ([]devi
 // identify sets a device's name and UUID. The same seed always gives the same UUID.
 func (d *deviceEntry) identify(name, prefix, seed string) {
 	sum := sha256.Sum256([]byte(seed))
-	d.Name, d.UUID, d.UUIDBytes = [64]byte{}, [48]byte{}, [16]byte(sum[:16])
+	d.Name = [64]byte{}
+	d.UUID = [48]byte{}
+	d.UUIDBytes = [16]byte(sum[:16])
 	copy(d.Name[:], name)
 	copy(d.UUID[:], fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix, sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16]))
 }

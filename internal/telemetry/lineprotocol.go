@@ -47,7 +47,9 @@ func OpenFile(path string) (*File, error) {
 // Run writes until ctx ends. A failure loses that period's lines, and is logged once.
 func (f *File) Run(ctx context.Context, status func() api.Status, log *slog.Logger) error {
 	var failure condition.Condition
-	write := func() { failure.Report(f.write(time.Now(), status()), log.Error, "cannot write the metrics file") }
+	write := func() {
+		failure.Report(f.write(time.Now(), status()), log.Error, "cannot write the metrics file")
+	}
 	write()
 	wait.Every(ctx, linePeriod, write)
 	return f.out.Close()
@@ -67,7 +69,8 @@ func (f *File) write(now time.Time, status api.Status) error {
 	devices := map[string]api.Device{}
 	for _, d := range status.Devices {
 		devices[d.UUID] = d
-		fields := usageFields(d.Reading.MemoryUsedBytes, d.MemoryBytes, scaled(d.Reading.UtilizationPercent, 1), d.TFLOPS)
+		fields := usageFields(d.Reading.MemoryUsedBytes, d.MemoryBytes, scaled(d.Reading.UtilizationPercent, 1),
+			d.TFLOPS)
 		fields = withField(fields, "temperature", scaled(d.Reading.TemperatureCelsius, 1))
 		fields = withField(fields, "power_usage", scaled(d.Reading.PowerWatts, 1))
 		line("tf_gpu_usage", fields, "node", status.Hostname, "pool", d.Resource, "uuid", d.UUID)
@@ -76,7 +79,8 @@ func (f *File) write(now time.Time, status api.Status) error {
 	for _, grant := range status.Grants {
 		t := grant.Tenant()
 		for _, h := range grant.Devices {
-			percent, key := h.ComputeUsedPercent, [2]string{grant.ID, h.UUID}
+			percent := h.ComputeUsedPercent
+			key := [2]string{grant.ID, h.UUID}
 			if h.BusySeconds != nil {
 				busy[key] = *h.BusySeconds
 				if before, ok := f.busy[key]; ok {
@@ -84,7 +88,8 @@ func (f *File) write(now time.Time, status api.Status) error {
 				}
 			}
 			line("tf_worker_usage", usageFields(h.MemoryUsedBytes, h.MemoryBytes, percent, devices[h.UUID].TFLOPS),
-				"namespace", t.Namespace, "node", status.Hostname, "pool", devices[h.UUID].Resource, "uuid", h.UUID, "worker", grant.ID, "workload", t.Workload())
+				"namespace", t.Namespace, "node", status.Hostname, "pool", devices[h.UUID].Resource, "uuid", h.UUID,
+				"worker", grant.ID, "workload", t.Workload())
 		}
 	}
 	f.busy, f.written = busy, now

@@ -25,11 +25,25 @@ func TestLinesAreEscapedAveragedAndRotated(t *testing.T) {
 	file.out.MaxSize = 1
 	write := func(second int64, busy float64) {
 		d := api.Device{}
-		d.UUID, d.TFLOPS, d.MemoryBytes = "GPU-0", 312, 8<<30
-		err := file.write(time.Unix(second, 0), api.Status{Hostname: "n1", Devices: []api.Device{d}, Grants: []api.Grant{{
-			ID: "w1", Nomad: &api.Nomad{Job: "a b,c=d\n\"e\\"},
-			Devices: []api.Holding{{UUID: "GPU-0", MemoryBytes: 4 << 30, MemoryUsedBytes: 2 << 30, BusySeconds: &busy, ComputeUsedPercent: new(100.0)}},
-		}}})
+		d.UUID = "GPU-0"
+		d.TFLOPS = 312
+		d.MemoryBytes = 8 << 30
+		err := file.write(time.Unix(second, 0), api.Status{
+			Hostname: "n1",
+			Devices:  []api.Device{d},
+			Grants: []api.Grant{{
+				ID: "w1", Nomad: &api.Nomad{Job: "a b,c=d\n\"e\\"},
+				Devices: []api.Holding{
+					{
+						UUID:               "GPU-0",
+						MemoryBytes:        4 << 30,
+						MemoryUsedBytes:    2 << 30,
+						BusySeconds:        &busy,
+						ComputeUsedPercent: new(100.0),
+					},
+				},
+			}},
+		})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -61,16 +75,26 @@ func TestInfluxDBReadsAnyNameBack(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		name := rapid.StringOfN(letters, 1, 12, -1).Filter(func(name string) bool { return !spelled.MatchString(name) }).Draw(t, "name")
+		name := rapid.StringOfN(letters, 1, 12, -1).Filter(func(name string) bool {
+			return !spelled.MatchString(name)
+		}).Draw(t, "name")
 		must(os.WriteFile(path, nil, 0o600))
 		file, err := OpenFile(path)
 		must(err)
 		d := api.Device{}
-		d.UUID, d.TFLOPS, d.Reading.TemperatureCelsius = "GPU-0", 312, new(40)
-		must(file.write(time.UnixMilli(1772323200123), api.Status{Hostname: name, Devices: []api.Device{d}, Grants: []api.Grant{{
-			ID: "w1", Nomad: &api.Nomad{Namespace: name, Job: name},
-			Devices: []api.Holding{{UUID: "GPU-0", MemoryBytes: 4 << 30, MemoryUsedBytes: 1 << 30, ComputeUsedPercent: new(12.5)}},
-		}}}))
+		d.UUID = "GPU-0"
+		d.TFLOPS = 312
+		d.Reading.TemperatureCelsius = new(40)
+		must(file.write(time.UnixMilli(1772323200123), api.Status{
+			Hostname: name,
+			Devices:  []api.Device{d},
+			Grants: []api.Grant{{
+				ID: "w1", Nomad: &api.Nomad{Namespace: name, Job: name},
+				Devices: []api.Holding{
+					{UUID: "GPU-0", MemoryBytes: 4 << 30, MemoryUsedBytes: 1 << 30, ComputeUsedPercent: new(12.5)},
+				},
+			}},
+		}))
 		must(file.out.Close())
 		text, err := os.ReadFile(path)
 		must(err)
@@ -90,8 +114,11 @@ func TestInfluxDBReadsAnyNameBack(t *testing.T) {
 		}
 		fields, err := points[1].Fields()
 		must(err)
-		got := fmt.Sprintf("%s %s %v %T %d", points[0].Name(), points[1].Name(), fields, fields["memory_bytes"], points[1].Time().UnixMilli())
-		if want := "tf_gpu_usage tf_worker_usage map[compute_percentage:12.5 compute_tflops:39 memory_bytes:1073741824 memory_percentage:25] int64 1772323200123"; got != want {
+		got := fmt.Sprintf("%s %s %v %T %d", points[0].Name(), points[1].Name(), fields, fields["memory_bytes"],
+			points[1].Time().UnixMilli())
+		want := "tf_gpu_usage tf_worker_usage map[compute_percentage:12.5 compute_tflops:39 memory_bytes:1073741824 " +
+			"memory_percentage:25] int64 1772323200123"
+		if got != want {
 			t.Fatalf("the points have %s, want %s", got, want)
 		}
 	})

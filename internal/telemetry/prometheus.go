@@ -96,7 +96,9 @@ func scaled[N int | float64](n *N, by float64) *float64 {
 // gather keeps no state between scrapes, so a series ends with its grant. It bypasses the Prometheus registry, which
 // would check and sort thousands of series that the grant IDs already make distinct.
 func gather(status api.Status) []*dto.MetricFamily {
-	host, devices, grants := hostSeries(), deviceSeries(), grantSeries()
+	host := hostSeries()
+	devices := deviceSeries()
+	grants := grantSeries()
 	var deviceSubjects []subject[api.Device]
 	for _, d := range status.Devices {
 		deviceSubjects = append(deviceSubjects, devices.subject(d, d.UUID, d.Label(), d.Vendor, d.Model))
@@ -105,8 +107,10 @@ func gather(status api.Status) []*dto.MetricFamily {
 	for _, grant := range status.Grants {
 		t := grant.Tenant()
 		for _, h := range grant.Devices {
-			holdings = append(holdings, grants.subject(h, grant.ID, h.UUID, t.Namespace, t.Workload(), t.Task, t.Allocation, t.Pod, t.Container))
+			holdings = append(holdings, grants.subject(h, grant.ID, h.UUID, t.Namespace, t.Workload(), t.Task,
+				t.Allocation, t.Pod, t.Container))
 		}
 	}
-	return slices.Concat(host.gather(host.subject(status)), devices.gather(deviceSubjects...), grants.gather(holdings...))
+	return slices.Concat(host.gather(host.subject(status)), devices.gather(deviceSubjects...),
+		grants.gather(holdings...))
 }

@@ -28,18 +28,21 @@ const (
 // Routes serves /metrics, /healthz and /readyz.
 func Routes(status func() api.Status) *http.ServeMux {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	all := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
 		own, err := registry.Gather()
 		return append(own, gather(status())...), err
 	})
 	mux := http.NewServeMux()
 	// Compression is off, because it would cost CPU time that the tenants need.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(all, promhttp.HandlerOpts{MaxRequestsInFlight: maxConcurrentScrapes, DisableCompression: true}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(all,
+		promhttp.HandlerOpts{MaxRequestsInFlight: maxConcurrentScrapes, DisableCompression: true}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if s := status(); s.Stalled {
-			http.Error(w, "the ledger or a grant's directory cannot be written; see `prorata status`", http.StatusServiceUnavailable)
+			http.Error(w, "the ledger or a grant's directory cannot be written; see `prorata status`",
+				http.StatusServiceUnavailable)
 		} else if !slices.ContainsFunc(s.Devices, func(d api.Device) bool { return d.Healthy && d.Shares > 0 }) {
 			http.Error(w, "no shared device is healthy; see `prorata status`", http.StatusServiceUnavailable)
 		} else {

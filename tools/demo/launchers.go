@@ -21,7 +21,8 @@ type localLauncher struct {
 
 func (l *localLauncher) start(j job, command []string) (func() (string, error), error) {
 	vendor, _, _ := strings.Cut(j.resource, "/")
-	cmd := l.host.Prorata(append([]string{"run", "--vendor", vendor, "--shares", fmt.Sprint(j.shares), "--"}, command...)...)
+	args := []string{"run", "--vendor", vendor, "--shares", fmt.Sprint(j.shares), "--"}
+	cmd := l.host.Prorata(append(args, command...)...)
 	tenant, err := testbed.StartDaemon(cmd, filepath.Join(l.host.Dir, j.name+".log"))
 	if err != nil {
 		return nil, err

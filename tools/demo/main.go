@@ -37,7 +37,8 @@ func main() {
 	nomadPath := flag.String("nomad", "", "the Nomad `program`; without it, tenants start through prorata run")
 	sim := flag.String("sim", "", "use the simulated devices of a `spec`, such as 310p3")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP,
+		syscall.SIGPIPE)
 	err := demo(ctx, *nomadPath, *sim)
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted; everything has been cleaned up")
@@ -55,7 +56,8 @@ func demo(ctx context.Context, nomadPath, sim string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(host.Dir)) }()
-	if host.Sim = sim; sim != "" {
+	host.Sim = sim
+	if sim != "" {
 		fmt.Printf("The demo uses simulated devices: %s.\n", sim)
 	} else if err := chooseGPU(host); err != nil {
 		return err
@@ -84,8 +86,11 @@ func demo(ctx context.Context, nomadPath, sim string) (err error) {
 	if nomadPath == "" {
 		fmt.Println("Nomad was not found, so the tenants start through `prorata run`. To see them as Nomad jobs,\n" +
 			"put nomad on PATH (https://developer.hashicorp.com/nomad/install) or install micromamba.")
-	} else if tenants, err = startNomad(ctx, agent, first.Resource); err != nil {
-		return err
+	} else {
+		tenants, err = startNomad(ctx, agent, first.Resource)
+		if err != nil {
+			return err
+		}
 	}
 	defer func() { err = errors.Join(err, tenants.stopAll()) }()
 	if first.Slicing != nil {
@@ -152,7 +157,8 @@ func reportTenant(ctx context.Context, j job, output func() (string, error)) err
 	var steps []testbed.Step
 	err := testbed.Await(ctx, 40*time.Second, func() error {
 		text, err := output()
-		if steps = testbed.ParseSteps(text); err == nil && len(steps) < 3 {
+		steps = testbed.ParseSteps(text)
+		if err == nil && len(steps) < 3 {
 			err = fmt.Errorf("%s has printed only: %q", j.name, text)
 		}
 		return err
@@ -160,8 +166,10 @@ func reportTenant(ctx context.Context, j job, output func() (string, error)) err
 	if err != nil {
 		return err
 	}
-	info, take := steps[0], steps[1]
-	outcome, want := "and gets it", int64(testbed.Success)
+	info := steps[0]
+	take := steps[1]
+	outcome := "and gets it"
+	want := int64(testbed.Success)
 	if j.take > 100 {
 		outcome, want = "and is refused: CUDA_ERROR_OUT_OF_MEMORY", testbed.OutOfMemory
 	}

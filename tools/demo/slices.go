@@ -18,21 +18,27 @@ import (
 // showSlices starts up to three tenants on a simulated NPU, each as large as still fits.
 func showSlices(ctx context.Context, host *testbed.Host, tenants launcher, npu device.Offer) error {
 	fmt.Printf("\nA %s has %d shares, and the hypervisor makes a vNPU for each job:\n", npu.Model, npu.Shares)
-	names, left, started := []string{"training", "inference", "embedding"}, npu.Shares, 0
+	names := []string{"training", "inference", "embedding"}
+	left := npu.Shares
+	started := 0
 	for _, size := range slices.Backward(npu.Slicing.Templates) {
 		if size.Shares > left || started == len(names) {
 			continue
 		}
 		j := job{name: names[started], resource: npu.Resource, shares: size.Shares}
-		left, started = left-size.Shares, started+1
-		output, err := tenants.start(j, []string{"/bin/sh", "-c", `echo "vNPU $ASCEND_VISIBLE_DEVICES of $ASCEND_VNPU_SPECS"; exec sleep 600`})
+		left -= size.Shares
+		started++
+		output, err := tenants.start(j, []string{
+			"/bin/sh", "-c", `echo "vNPU $ASCEND_VISIBLE_DEVICES of $ASCEND_VNPU_SPECS"; exec sleep 600`,
+		})
 		if err != nil {
 			return err
 		}
 		var seen string
 		err = testbed.Await(ctx, 40*time.Second, func() error {
 			text, err := output()
-			if seen = regexp.MustCompile(`vNPU \d+`).FindString(text); err == nil && seen == "" {
+			seen = regexp.MustCompile(`vNPU \d+`).FindString(text)
+			if err == nil && seen == "" {
 				err = fmt.Errorf("%s has printed only: %q", j.name, text)
 			}
 			return err

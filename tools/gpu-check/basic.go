@@ -50,7 +50,8 @@ func checkDiscovery(b *bench) (string, error) {
 	if uuid := steps[0]["uuids"]; uuid == "" || !strings.HasSuffix(b.gpu.UUID, uuid) {
 		return "", fmt.Errorf("NVML has %s and CUDA has %s", b.gpu.UUID, uuid)
 	}
-	ours, cudas := int64(b.gpu.MemoryBytes), steps[1].Number("device_total")
+	ours := int64(b.gpu.MemoryBytes)
+	cudas := steps[1].Number("device_total")
 	detail := fmt.Sprintf("%d MiB usable; CUDA says %d MiB", ours>>20, cudas>>20)
 	if max(ours-cudas, cudas-ours) > 16<<20 {
 		return "", errors.New(detail)
@@ -152,7 +153,8 @@ func checkAllocationAPIs(b *bench) (string, error) {
 	}
 	var held, unavailable, faults []string
 	for way := range strings.SplitSeq(steps[0]["names"], ",") {
-		if _, err := b.steps(b.withoutGrant(b.host.Tree.Probe(), "way="+way, "take=64MiB", "free"), ok, ok, ok); err != nil {
+		_, err := b.steps(b.withoutGrant(b.host.Tree.Probe(), "way="+way, "take=64MiB", "free"), ok, ok, ok)
+		if err != nil {
 			unavailable = append(unavailable, way)
 			continue
 		}

@@ -57,15 +57,18 @@ func checkCaps(b *bench, settings string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		source, measure = ", by NVML", func(label string) (float64, error) {
+		source = ", by NVML"
+		measure = func(label string) (float64, error) {
 			log, _, err := b.measureWithClocks(label, sampler, tenant)
 			return log.mean("utilization"), err
 		}
-		if unlimited, err = measure("no limit"); err != nil {
+		unlimited, err = measure("no limit")
+		if err != nil {
 			return "", err
 		}
 	}
-	detail, worst := fmt.Sprintf("none: %.1f", unlimited), max(saturated-unlimited, 0)
+	detail := fmt.Sprintf("none: %.1f", unlimited)
+	worst := max(saturated-unlimited, 0)
 	for _, target := range testbed.CapTargets {
 		if err := b.setComputeLimit(tenant, target); err != nil {
 			return "", err
@@ -107,7 +110,8 @@ func checkLaunchAPIs(b *bench) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	busy, worst := busyTimes(windows), 0.0
+	busy := busyTimes(windows)
+	worst := 0.0
 	for _, each := range busy {
 		worst = max(worst, math.Abs(each-8))
 	}
@@ -128,9 +132,12 @@ func checkShares(b *bench) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	busy, worst, sum := busyTimes(windows), 0.0, 0.0
+	busy := busyTimes(windows)
+	worst := 0.0
+	sum := 0.0
 	for i, each := range busy {
-		worst, sum = max(worst, math.Abs(each-requests[i])), sum+each
+		worst = max(worst, math.Abs(each-requests[i]))
+		sum += each
 	}
 	return b.checkTolerance(fmt.Sprintf("requests of %g had %.1f, %.1f in all", requests, busy, sum), worst, 3)
 }
@@ -189,7 +196,8 @@ func checkSingleTenant(b *bench) (string, error) {
 			}
 			launchRates = append(launchRates, windows[0].launchRate())
 		}
-		granted, metered := 100*(1-launchRates[1]/launchRates[0]), 100*(1-launchRates[2]/launchRates[0])
+		granted := 100 * (1 - launchRates[1]/launchRates[0])
+		metered := 100 * (1 - launchRates[2]/launchRates[0])
 		details = append(details, fmt.Sprintf("%s loses %.1f%%, or %.1f%% when metered", settings, granted, metered))
 		worst = max(worst, granted)
 	}

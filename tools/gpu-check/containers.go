@@ -94,7 +94,9 @@ func newContainer(b *bench, j job, image string) (*container, error) {
 	}
 	c.spec.Root = &specs.Root{Path: image}
 	process := c.spec.Process
-	process.Terminal, process.Rlimits, process.User = false, nil, specs.User{UID: nobody, GID: nobody}
+	process.Terminal = false
+	process.Rlimits = nil
+	process.User = specs.User{UID: nobody, GID: nobody}
 	for name, value := range j.Env {
 		process.Env = append(process.Env, name+"="+value)
 	}
@@ -161,7 +163,8 @@ func (c *container) useHook() error {
 		if err := unix.Stat(node.HostPath, &stat); err != nil {
 			return fmt.Errorf("stat %s: %w", node.HostPath, err)
 		}
-		major, minor := int64(unix.Major(stat.Rdev)), int64(unix.Minor(stat.Rdev))
+		major := int64(unix.Major(stat.Rdev))
+		minor := int64(unix.Minor(stat.Rdev))
 		mode := os.FileMode(0o666)
 		linux.Devices = append(linux.Devices,
 			specs.LinuxDevice{Path: node.Path, Type: "c", Major: major, Minor: minor, FileMode: &mode})

@@ -62,7 +62,8 @@ func measureStack(b *bench) (string, error) {
 	}
 	return fmt.Sprintf("%.0f MiB at load, %.0f at lookup and %.0f at the first launch, which leaves a stack limit of "+
 		"%d bytes; a grant is charged %.0f at once",
-		withoutGrant.taken("start", "load"), withoutGrant.taken("load", "lookup"), withoutGrant.taken("lookup", "launch"),
+		withoutGrant.taken("start", "load"), withoutGrant.taken("load", "lookup"),
+		withoutGrant.taken("lookup", "launch"),
 		withoutGrant.last("stack_limit"), granted.taken("start", "launch")), nil
 }
 

@@ -39,8 +39,10 @@ func (b *bench) findJob() (job, error) {
 	if err != nil {
 		return j, err
 	}
-	dir, original := filepath.Join(b.host.Dir, "job"), j.program
-	j.program, j.Directories = filepath.Join(dir, filepath.Base(original)), append(j.Directories, dir)
+	dir := filepath.Join(b.host.Dir, "job")
+	original := j.program
+	j.program = filepath.Join(dir, filepath.Base(original))
+	j.Directories = append(j.Directories, dir)
 	return j, copyFile(original, j.program)
 }
 

@@ -123,7 +123,8 @@ func (b *bench) measureFor(label string, span time.Duration, loads ...load) ([]w
 func (b *bench) measureDuring(label string, wait func() error, loads ...load) (windows []window, err error) {
 	windows = make([]window, len(loads))
 	for i, l := range loads {
-		if windows[i].first, err = l.Ask(); err != nil {
+		windows[i].first, err = l.Ask()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -131,7 +132,8 @@ func (b *bench) measureDuring(label string, wait func() error, loads ...load) (w
 		return nil, err
 	}
 	for i, l := range loads {
-		if windows[i].last, err = l.Ask(); err != nil {
+		windows[i].last, err = l.Ask()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -167,7 +169,9 @@ func (c clockLog) mean(key string) (mean float64) {
 }
 
 // measureWithClocks is measureFor, with a log of NVML's samples over the same span.
-func (b *bench) measureWithClocks(label string, sampler load, loads ...load) (log clockLog, windows []window, err error) {
+func (b *bench) measureWithClocks(
+	label string, sampler load, loads ...load,
+) (log clockLog, windows []window, err error) {
 	// Work that was queued before a limit was set must drain, and then one of NVML's sample periods must pass.
 	if err := b.sleep(max(time.Second, b.span/2)); err != nil {
 		return nil, nil, err

@@ -105,7 +105,8 @@ func parseFlags(args []string) (options, []group, error) {
 	flags.Func("nomad", "the Nomad `binary`, for the nomad group", executableFlag(&opts.nomad))
 	flags.Func("runc", "the runc `binary`, for the containers group", executableFlag(&opts.runc))
 	flags.StringVar(&opts.workload, "workload", "", "try a compute limit on this shell `command`")
-	flags.StringVar(&opts.outDir, "out", "", "write GROUP.json files to this `directory` (default: a new temporary one)")
+	flags.StringVar(&opts.outDir, "out", "",
+		"write GROUP.json files to this `directory` (default: a new temporary one)")
 	flags.Func("span", "the `duration` of each rate's measurement (default "+defaultSpan.String()+")",
 		durationFlag(&opts.span))
 	flags.Func("budget", "the `duration` after which a group is stopped (default 7m, more with a longer -span)",

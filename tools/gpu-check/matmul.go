@@ -65,7 +65,8 @@ func checkMatmuls(b *bench, size int, data string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	unlimited, fullRate := log.mean("utilization"), windows[0].launchRate()
+	unlimited := log.mean("utilization")
+	fullRate := windows[0].launchRate()
 	worst := max(saturated-unlimited, 0)
 	details := []string{fmt.Sprintf("none: %.1f busy, %.0f a second, %s", unlimited, fullRate, describeClocks(log))}
 	for _, target := range testbed.CapTargets {

@@ -80,7 +80,8 @@ func startCluster(b *bench, driver string) (c *cluster, err error) {
 		return nil, skipped("a Nomad client needs root")
 	}
 	c = &cluster{bench: b, driver: driver}
-	if c.job, err = b.findJob(); err != nil {
+	c.job, err = b.findJob()
+	if err != nil {
 		return nil, err
 	}
 	// A virtual machine whose memory grows on demand may report too little for the jobs to be placed.
@@ -95,7 +96,8 @@ func startCluster(b *bench, driver string) (c *cluster, err error) {
 		settings += chroot
 	}
 	c.agent = &testbed.Agent{Nomad: b.nomad, Host: b.host, Config: "client {\n" + settings + "}\n"}
-	if c.client, err = c.agent.API(); err != nil {
+	c.client, err = c.agent.API()
+	if err != nil {
 		return nil, err
 	}
 	// The hypervisor starts again, to follow this agent's allocations.
@@ -161,7 +163,8 @@ func (c *cluster) awaitNode() error {
 func (c *cluster) register(name string, command []string, devices ...*nomad.RequestedDevice) error {
 	spec := testbed.Job(name, c.driver, command, devices...)
 	group := spec.TaskGroups[0]
-	group.Tasks[0].Env, group.Tasks[0].Resources.MemoryMB = c.job.Env, new(taskMemoryMB)
+	group.Tasks[0].Env = c.job.Env
+	group.Tasks[0].Resources.MemoryMB = new(taskMemoryMB)
 	if c.driver != "exec" {
 		_, _, err := c.client.Jobs().Register(spec, nil)
 		return err
@@ -263,7 +266,8 @@ func (c *cluster) awaitSteps(name string) (output string, err error) {
 func (c *cluster) verifyJobs(jobs []nomadJob) (seen []string, err error) {
 	outputs := map[string]string{}
 	for _, j := range jobs {
-		if outputs[j.name], err = c.awaitSteps(j.name); err != nil {
+		outputs[j.name], err = c.awaitSteps(j.name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -279,7 +283,8 @@ func (c *cluster) verifyJobs(jobs []nomadJob) (seen []string, err error) {
 	held := map[string]uint64{}
 	for _, j := range jobs {
 		grant := grants[grantOf(grants, j)]
-		if held[grant.ID], err = c.verifyJob(outputs[j.name], grant, j.shares); err != nil {
+		held[grant.ID], err = c.verifyJob(outputs[j.name], grant, j.shares)
+		if err != nil {
 			return nil, fmt.Errorf("job %s: %w", j.name, err)
 		}
 		seen = append(seen, bytesize.Format(grant.Devices[0].MemoryBytes))

@@ -41,7 +41,9 @@ func TestEachFailureCostsOnlyItsOwnRow(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	execute := func(ctx context.Context, c check, _ recorder) (string, error) { return c.run(&bench{ctx: ctx}) }
+	execute := func(ctx context.Context, c check, _ recorder) (string, error) {
+		return c.run(&bench{ctx: ctx})
+	}
 	r := runner{budget: time.Hour, stopTimeout: short, scaleTimeout: s.scaleTimeout, execute: execute}
 	for i, got := range r.runGroup(t.Context(), g, file) {
 		if want := cases[i]; got.Result != want.want || !strings.Contains(got.Detail, want.detail) {

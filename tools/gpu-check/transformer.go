@@ -64,7 +64,9 @@ func (b *bench) model(mode string) (model, error) {
 	if t.failure != "" {
 		b.useFallback("cuda-load", t)
 		settings := map[string]string{"decode": "ns=20000 burst=100", "train": "ns=1000000 burst=20"}
-		m.command, m.neighbour, m.unit = b.loadCommand(settings[mode]), b.loadCommand(settings["train"]), "launches/s"
+		m.command = b.loadCommand(settings[mode])
+		m.neighbour = b.loadCommand(settings["train"])
+		m.unit = "launches/s"
 		return m, nil
 	}
 	m.command, err = b.script("transformer.py", mode, m.memoryBytes)
@@ -158,7 +160,8 @@ func measureAlone(b *bench, m model) (string, error) {
 			return "", err
 		}
 		detail, err := speeds[0].compare(c.label, baseline[0])
-		details, mismatch = append(details, detail), errors.Join(mismatch, err)
+		details = append(details, detail)
+		mismatch = errors.Join(mismatch, err)
 	}
 	return strings.Join(details, "; "), mismatch
 }

@@ -40,13 +40,15 @@ func Parse(text string) (uint64, error) {
 		return 0, fmt.Errorf("%q is not a size; write a number and a unit, such as 4GiB or 512MiB", text)
 	}
 
-	digits, unit := match[1], strings.ToLower(match[2])
+	digits := match[1]
+	unit := strings.ToLower(match[2])
 	size, _ := new(big.Rat).SetString(digits)
 	if unit == "" && size.Cmp(big.NewRat(minBareBytes, 1)) < 0 && size.Sign() > 0 {
 		return 0, fmt.Errorf("%q is ambiguous without a unit; write %sMiB or %sGiB", text, digits, digits)
 	}
 	if unit != "" && unit != "b" {
-		power, suffix := strings.IndexByte("kmgt", unit[0])+1, unit[1:]
+		power := strings.IndexByte("kmgt", unit[0]) + 1
+		suffix := unit[1:]
 		if power > 0 && suffix == "b" {
 			return 0, fmt.Errorf("%q is ambiguous: it may be in powers of 1000 or of 1024; write %s%siB",
 				text, digits, strings.ToUpper(unit[:1]))

@@ -47,7 +47,8 @@ func FuzzEveryOutputIsInert(f *testing.F) {
 		}
 		for _, separator := range ",;\t" {
 			reader := csv.NewReader(strings.NewReader(out.String()))
-			reader.Comma, reader.LazyQuotes = separator, separator != ','
+			reader.Comma = separator
+			reader.LazyQuotes = separator != ','
 			cells, err := reader.Read()
 			if err != nil || separator == ',' && len(cells) != 3 {
 				t.Fatalf("%q reads as %q (%v)", out.String(), cells, err)

@@ -48,8 +48,10 @@ func KeyPair(certificatePath, keyPath string) (*Value[*tls.Certificate], error) 
 	}, certificatePath, keyPath)
 	if err == nil {
 		v.Require(func(_ context.Context, pair *tls.Certificate) error {
-			if leaf, now := pair.Leaf, time.Now(); now.Before(leaf.NotBefore) || now.After(leaf.NotAfter) {
-				return fmt.Errorf("it is valid only from %s to %s", leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
+			leaf := pair.Leaf
+			if now := time.Now(); now.Before(leaf.NotBefore) || now.After(leaf.NotAfter) {
+				return fmt.Errorf("it is valid only from %s to %s",
+					leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
 			}
 			return nil
 		})
@@ -70,7 +72,8 @@ func Authorities(path string) (*Value[*x509.CertPool], error) {
 
 // checkPEMComplete detects a damaged or truncated PEM block, which the crypto packages silently skip.
 func checkPEMComplete(text []byte) error {
-	headers, blocks := bytes.Count(append([]byte("\n"), text...), []byte("\n-----BEGIN ")), 0
+	headers := bytes.Count(append([]byte("\n"), text...), []byte("\n-----BEGIN "))
+	blocks := 0
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		blocks++
 	}

@@ -25,7 +25,8 @@ const (
 	maxFileBytes = 1 << 20
 )
 
-var errEmptyPipe = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; name a regular file")
+var errEmptyPipe = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; " +
+	"name a regular file")
 
 // Value is the last valid value that was parsed from some files. It is safe for concurrent use.
 type Value[T any] struct {
@@ -73,14 +74,19 @@ func (v *Value[T]) String() string { return v.description + " in " + strings.Joi
 func (v *Value[T]) Reload(ctx context.Context) (changed bool, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	loaded, texts := v.current.Load() != nil, make([][]byte, len(v.paths))
+	loaded := v.current.Load() != nil
+	texts := make([][]byte, len(v.paths))
 	for i, path := range v.paths {
 		// A pipe, such as a shell's <(...), can be read only once, and a second read might block forever.
 		if info, err := os.Stat(path); loaded && err == nil && !info.Mode().IsRegular() && !info.IsDir() {
 			texts[i] = v.texts[i]
-		} else if texts[i], err = textfile.Read(path, maxFileBytes); err != nil {
+			continue
+		}
+		texts[i], err = textfile.Read(path, maxFileBytes)
+		if err != nil {
 			return false, err
-		} else if len(texts[i]) == 0 && textfile.IsPipe(path) {
+		}
+		if len(texts[i]) == 0 && textfile.IsPipe(path) {
 			return false, errEmptyPipe
 		}
 	}

@@ -38,7 +38,12 @@ func TestABadTokenFileKeepsTheOldToken(t *testing.T) {
 	path := write(t, filepath.Join(t.TempDir(), "token"), "\ufeffold\r\n")
 	token, err := Token(path)
 	must(t, err)
-	for text, why := range map[string]string{" \n": "empty", "Secret ID = new": "several words", "\x00": "not UTF-8", "a\u200bb": "U+200B"} {
+	for text, why := range map[string]string{
+		" \n":             "empty",
+		"Secret ID = new": "several words",
+		"\x00":            "not UTF-8",
+		"a\u200bb":        "U+200B",
+	} {
 		write(t, path, text)
 		expectReloadError(t, token, why)
 	}
@@ -77,11 +82,14 @@ func issue(t *testing.T, name string, life time.Duration) (certificate, key stri
 	must(t, err)
 	secret, err := x509.MarshalPKCS8PrivateKey(private)
 	must(t, err)
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed})), string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}))
+	certificate = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}))
+	key = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}))
+	return certificate, key
 }
 
 func TestACertificateCountsOnceItIsWholeInDateAndHasItsKey(t *testing.T) {
-	certificatePath, keyPath := filepath.Join(t.TempDir(), "crt"), filepath.Join(t.TempDir(), "key")
+	certificatePath := filepath.Join(t.TempDir(), "crt")
+	keyPath := filepath.Join(t.TempDir(), "key")
 	put := func(certificate, key string) {
 		write(t, certificatePath, certificate)
 		write(t, keyPath, key)

@@ -63,7 +63,8 @@ func New(w io.Writer, s Settings) (hclog.Logger, error) {
 	}
 	out := &timestampWriter{Writer: w, json: isJSON}
 	layout := func(layout string) {
-		out.quoted, out.stamp = true, func(t time.Time) string { return t.Format(layout) }
+		out.quoted = true
+		out.stamp = func(t time.Time) string { return t.Format(layout) }
 	}
 	switch strings.ToLower(s.Time) {
 	case "epoch":
@@ -79,7 +80,8 @@ func New(w io.Writer, s Settings) (hclog.Logger, error) {
 	case "rfc3339nano":
 		layout(time.RFC3339Nano)
 	default:
-		return nil, fmt.Errorf("the time encoding is %.20q; use epoch, millis, nano, iso8601, rfc3339 or rfc3339nano", s.Time)
+		return nil, fmt.Errorf("the time encoding is %.20q; use epoch, millis, nano, iso8601, rfc3339 or rfc3339nano",
+			s.Time)
 	}
 	return hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: out.json, DisableTime: true, Output: out}), nil
 }

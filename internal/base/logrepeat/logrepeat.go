@@ -78,8 +78,10 @@ func (h *Handler) Handle(ctx context.Context, record slog.Record) error {
 		return h.next.Handle(ctx, record)
 	}
 	w := h.windowOf(k)
-	if w.count++; w.count > maxLinesPerPeriod {
-		w.last, w.next = record.Clone(), h.next
+	w.count++
+	if w.count > maxLinesPerPeriod {
+		w.last = record.Clone()
+		w.next = h.next
 		return nil
 	} else if w.count == maxLinesPerPeriod {
 		record = record.Clone()
@@ -115,11 +117,14 @@ func (l *rateLimiter) windowOf(k lineKey) *window {
 
 func (l *rateLimiter) flush(k lineKey) {
 	w := l.windows[k]
-	if delete(l.windows, k); w == nil || w.count <= maxLinesPerPeriod {
+	delete(l.windows, k)
+	if w == nil || w.count <= maxLinesPerPeriod {
 		return
 	}
 	summary := w.last
-	summary.Time, summary.Message = time.Now(), fmt.Sprintf("left out %d like line(s), of which the last was: %s", w.count-maxLinesPerPeriod, w.last.Message)
+	summary.Time = time.Now()
+	summary.Message = fmt.Sprintf("left out %d like line(s), of which the last was: %s",
+		w.count-maxLinesPerPeriod, w.last.Message)
 	summary.Add("at", w.last.Time)
 	_ = w.next.Handle(context.Background(), summary) // a failure to log cannot be reported, as in slog.Logger
 }

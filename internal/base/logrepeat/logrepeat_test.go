@@ -26,7 +26,9 @@ func TestSimilarLinesAreRateLimited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		handler, expect := newTestHandler(t)
 		log := slog.New(handler).With("host", "a")
-		end := func(id int, reason string) { log.Warn("ended", "grant", fmt.Sprint("f", id), "reason", reason) }
+		end := func(id int, reason string) {
+			log.Warn("ended", "grant", fmt.Sprint("f", id), "reason", reason)
+		}
 		for id := range 1000 {
 			end(id, "it crashed")
 		}

@@ -16,9 +16,11 @@ func Find(name string, known ...string) (closest string, found bool) {
 	if len(name) > maxLength {
 		return "", false
 	}
-	folded, best := Fold(name), maxLength
+	folded := Fold(name)
+	best := maxLength
 	for _, candidate := range known {
-		target, allowed := Fold(candidate), 0
+		target := Fold(candidate)
+		allowed := 0
 		switch {
 		case len(target) > maxLength:
 			continue
@@ -28,7 +30,9 @@ func Find(name string, known ...string) (closest string, found bool) {
 			allowed = 1
 		}
 		if edits := distance(folded, target); edits <= allowed && edits < best {
-			closest, best, found = candidate, edits, true
+			closest = candidate
+			best = edits
+			found = true
 		}
 	}
 	return closest, found
@@ -47,7 +51,9 @@ func Fold(name string) string {
 // distance is the optimal string alignment distance: insertions, deletions, substitutions and swaps
 // of neighbours.
 func distance(a, b string) int {
-	older, previous, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	older := make([]int, len(b)+1)
+	previous := make([]int, len(b)+1)
+	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}

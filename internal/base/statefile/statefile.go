@@ -38,7 +38,8 @@ func Load(path string, newest int, content Content) error {
 	err = json.Unmarshal(data, content)
 	switch version := content.version(); {
 	case version > newest:
-		return fmt.Errorf("%s is %w: it has format %d, and this prorata reads up to %d", path, ErrNewer, version, newest)
+		return fmt.Errorf("%s is %w: it has format %d, and this prorata reads up to %d",
+			path, ErrNewer, version, newest)
 	case err != nil:
 		return Damaged(path, err.Error())
 	case version < 1:

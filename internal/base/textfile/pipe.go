@@ -35,6 +35,7 @@ func Open(path string) (*os.File, error) {
 	case r := <-opened:
 		return r.file, r.err
 	case <-time.After(writerTimeout):
-		return nil, fmt.Errorf("%s is a named pipe that nothing writes to; start its writer first, or name a regular file", path)
+		return nil, fmt.Errorf("%s is a named pipe that nothing writes to; start its writer first, "+
+			"or name a regular file", path)
 	}
 }

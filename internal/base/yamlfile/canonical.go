@@ -78,7 +78,8 @@ func (s *source) canonicalList(t reflect.Type, node *yaml.Node, name string) (*y
 // "a, b" is two names whose brackets were left out.
 func (s *source) canonicalEntries(t reflect.Type, item *yaml.Node, list string) ([]*yaml.Node, error) {
 	if item.Kind == yaml.ScalarNode && t.Kind() != reflect.String && strings.Contains(item.Value, ", ") {
-		return nil, s.errorAt(item, "%s is %.60q; write several values as a list: [%.60s]", list, item.Value, item.Value)
+		return nil, s.errorAt(item, "%s is %.60q; write several values as a list: [%.60s]",
+			list, item.Value, item.Value)
 	}
 	entry, err := s.canonical(t, item, "an entry of "+list)
 	if err != nil || t.Kind() != reflect.String {
@@ -121,7 +122,8 @@ func (s *source) pairs(node *yaml.Node, name string, identity func(key string) s
 	seen := map[string]*yaml.Node{}
 	for nodes := range slices.Chunk(node.Content, 2) {
 		key := scalar("!!str", strings.TrimSpace(resolve(nodes[0]).Value), nodes[0].Line)
-		value, first := resolve(nodes[1]), seen[identity(key.Value)]
+		value := resolve(nodes[1])
+		first := seen[identity(key.Value)]
 		switch {
 		case nodes[0].Tag == "!!merge" && value.Kind == yaml.SequenceNode:
 			merges = append(merges, value.Content...)

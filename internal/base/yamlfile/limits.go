@@ -42,7 +42,9 @@ func checkBeforeParsing(text []byte) (line int, err error) {
 			return lineAt(at[0]), errors.New("settings have no use for a %TAG directive; remove it")
 		}
 	}
-	commas, indicators, previous := 0, 0, byte('\n')
+	commas := 0
+	indicators := 0
+	previous := byte('\n')
 	for offset, c := range text {
 		// The parser refuses these too, but names no line.
 		if c < ' ' && c != '\t' && c != '\n' && c != '\r' || c == 0x7f {

@@ -166,7 +166,8 @@ func (s *source) syntaxError(text []byte, linesBefore int, err error) error {
 	}
 	lines := strings.Split(strings.TrimRight(string(text), "\n"), "\n")
 	number := min(max(loadErr.Mark.Line, 1), len(lines))
-	line, position := lines[number-1], fmt.Sprintf("%s:%d", s.path, linesBefore+number)
+	line := lines[number-1]
+	position := fmt.Sprintf("%s:%d", s.path, linesBefore+number)
 	if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && !strings.ContainsAny(lines[0], "{[") {
 		return fmt.Errorf("%s: the line is indented with a tab, which YAML forbids; use spaces", position)
 	}

@@ -43,7 +43,8 @@ func decodeRecords(file io.Reader, keep retention) ([]api.Record, error) {
 	current := newBatch(1)
 	submit := func() {
 		full := current
-		batches, current = append(batches, full), newBatch(full.first+len(full.ends))
+		batches = append(batches, full)
+		current = newBatch(full.first + len(full.ends))
 		decoders.Go(func() error {
 			full.decode(keep)
 			return full.err
@@ -100,7 +101,8 @@ func (b *batch) add(record jsontext.Value) {
 // decode replaces the JSON with records, or with an error.
 func (b *batch) decode(keep retention) {
 	defer buffers.Put(b.text)
-	text, ends := b.text.Bytes(), b.ends
+	text := b.text.Bytes()
+	ends := b.ends
 	b.text, b.ends = nil, nil
 	var record api.Record
 	start := 0
@@ -129,9 +131,17 @@ func explainType(err error, what string) error {
 	}
 	subject := cmp.Or(semanticErr.JSONPointer.LastToken(), what)
 	if semanticErr.JSONKind == '0' && len(semanticErr.JSONValue) > 0 {
-		return fmt.Errorf("%.40s cannot be the number %.40s: it is out of range, or not in plain digits", subject, semanticErr.JSONValue)
+		return fmt.Errorf("%.40s cannot be the number %.40s: it is out of range, or not in plain digits",
+			subject, semanticErr.JSONValue)
 	}
-	kinds := map[jsontext.Kind]string{'"': "string", '0': "number", 't': "bool", 'f': "bool", '{': "object", '[': "array"}
+	kinds := map[jsontext.Kind]string{
+		'"': "string",
+		'0': "number",
+		't': "bool",
+		'f': "bool",
+		'{': "object",
+		'[': "array",
+	}
 	return fmt.Errorf("%.40s cannot be a JSON %s", subject, kinds[semanticErr.JSONKind])
 }
 

@@ -40,8 +40,8 @@ func sampleExport(t *testing.T, count int) ([]api.Record, string) {
 
 func TestAnExportReadsBackUnchanged(t *testing.T) {
 	want, text := sampleExport(t, 1000) // several times the limit for one record
-	if got, err := readExport(t, "\ufeff"+text+"\r\n"+`{"records": null, "version": 1, "later": {}}`); err != nil ||
-		!reflect.DeepEqual(got, want) {
+	got, err := readExport(t, "\ufeff"+text+"\r\n"+`{"records": null, "version": 1, "later": {}}`)
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %d records, %v", len(got), err)
 	}
 }

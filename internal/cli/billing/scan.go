@@ -101,7 +101,9 @@ func (s *scanner) exports() error {
 
 // export reads the rest of an object whose opening brace has been read.
 func (s *scanner) export() error {
-	version, hasRecords, otherKeys := 0, false, 0
+	version := 0
+	hasRecords := false
+	otherKeys := 0
 	for {
 		s.advance()
 		token, err := s.decoder.ReadToken()
@@ -119,7 +121,8 @@ func (s *scanner) export() error {
 				err = checkVersion(version)
 			}
 		case strings.EqualFold(key, "records") && !hasRecords:
-			hasRecords, err = true, s.records()
+			hasRecords = true
+			err = s.records()
 		case strings.EqualFold(key, "version") || strings.EqualFold(key, "records"):
 			err = fmt.Errorf("it has %q twice", key)
 		case otherKeys == maxOtherKeys:
@@ -153,7 +156,8 @@ func (s *scanner) records() error {
 	if token.Kind() != '[' {
 		return errors.New(`its "records" is not a list`)
 	}
-	for s.advance(); s.decoder.PeekKind() != ']'; s.advance() {
+	s.advance()
+	for s.decoder.PeekKind() != ']' {
 		record, err := s.decoder.ReadValue()
 		if err != nil {
 			return err
@@ -161,6 +165,7 @@ func (s *scanner) records() error {
 		if err := s.each(record); err != nil {
 			return err
 		}
+		s.advance()
 	}
 	_, err = s.decoder.ReadToken()
 	return err

@@ -23,14 +23,17 @@ func Merge(records []api.Record) ([]api.Record, error) {
 	for _, r := range records {
 		other, ok := latest[r.ID]
 		if ok && !sameSubject(r, other) {
-			return nil, fmt.Errorf("two records have the id %.40q, and differ in their day, task, device or price; remove the one that was edited", r.ID)
+			return nil, fmt.Errorf("two records have the id %.40q, and differ in their day, task, device or price; "+
+				"remove the one that was edited", r.ID)
 		}
 		if !ok || r.Held >= other.Held {
 			latest[r.ID] = r
 		}
 	}
 	merged := slices.AppendSeq([]api.Record{}, maps.Values(latest))
-	slices.SortFunc(merged, func(a, b api.Record) int { return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(merged, func(a, b api.Record) int {
+		return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.ID, b.ID))
+	})
 	return merged, nil
 }
 
@@ -91,7 +94,15 @@ func valueOf(r api.Record, field string) (value string, known bool) {
 	if key, ok := strings.CutPrefix(field, "meta."); ok {
 		return r.Meta[key], key != ""
 	}
-	value, known = map[string]string{"namespace": r.Namespace, "job": r.Job, "task": r.Task, "host": r.Host, "model": r.Model, "day": r.Day}[field]
+	fields := map[string]string{
+		"namespace": r.Namespace,
+		"job":       r.Job,
+		"task":      r.Task,
+		"host":      r.Host,
+		"model":     r.Model,
+		"day":       r.Day,
+	}
+	value, known = fields[field]
 	return value, known
 }
 
@@ -99,7 +110,8 @@ func valueOf(r api.Record, field string) (value string, known bool) {
 func CheckFields(by []string) error {
 	for _, field := range by {
 		if _, known := valueOf(api.Record{}, field); !known {
-			return fmt.Errorf("cannot group by %q; choose from namespace, job, task, host, model, day and meta.KEY", field)
+			return fmt.Errorf("cannot group by %q; choose from namespace, job, task, host, model, day and meta.KEY",
+				field)
 		}
 	}
 	return nil
@@ -108,7 +120,8 @@ func CheckFields(by []string) error {
 // Summarize groups records by fields that [CheckFields] has passed.
 func Summarize(records []api.Record, by []string) Report {
 	report := Report{By: by, Rows: []Row{}, Advice: advise(records)}
-	rows, unpriced := map[string]*Row{}, map[string]bool{}
+	rows := map[string]*Row{}
+	unpriced := map[string]bool{}
 	for _, r := range records {
 		group := map[string]string{}
 		for _, field := range by {
@@ -131,12 +144,14 @@ func Summarize(records []api.Record, by []string) Report {
 		return cmp.Or(cmp.Compare(b.Cost, a.Cost), cmp.Compare(b.DeviceHours, a.DeviceHours))
 	})
 	for _, model := range slices.Sorted(maps.Keys(unpriced)) {
-		report.Warnings = append(report.Warnings, model+" had no costPerHour in the catalogue, so its time costs nothing")
+		report.Warnings = append(report.Warnings,
+			model+" had no costPerHour in the catalogue, so its time costs nothing")
 	}
 	for _, field := range by {
 		key, isMeta := strings.CutPrefix(field, "meta.")
 		if isMeta && !slices.ContainsFunc(records, func(r api.Record) bool { return r.Meta[key] != "" }) {
-			report.Warnings = append(report.Warnings, fmt.Sprintf("no record has %s; a host records only the keys in its usage.metaKeys", field))
+			report.Warnings = append(report.Warnings,
+				fmt.Sprintf("no record has %s; a host records only the keys in its usage.metaKeys", field))
 		}
 	}
 	return report
@@ -156,7 +171,9 @@ func advise(records []api.Record) []Advice {
 }
 
 func adviseTask(records []api.Record) Advice {
-	last := slices.MaxFunc(records, func(a, b api.Record) int { return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.Shares, b.Shares)) })
+	last := slices.MaxFunc(records, func(a, b api.Record) int {
+		return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.Shares, b.Shares))
+	})
 	a := Advice{Namespace: last.Namespace, Job: last.Job, Task: last.Task, Model: last.Model, Shares: last.Shares}
 	ranOutOfMemory := false
 	for _, r := range records {
@@ -169,9 +186,11 @@ func adviseTask(records []api.Record) Advice {
 	need := max(memory, compute)
 	switch {
 	case ranOutOfMemory:
-		need, a.Reason = max(need, math.Ceil(last.Shares*headroom)), "it ran out of memory, and may need more still"
+		need = max(need, math.Ceil(last.Shares*headroom))
+		a.Reason = "it ran out of memory, and may need more still"
 	case a.PeakMemoryBytes == 0:
-		need, a.Reason = 0, "no use was seen"
+		need = 0
+		a.Reason = "no use was seen"
 	case compute > memory:
 		a.Reason = "for its busiest minute"
 	default:

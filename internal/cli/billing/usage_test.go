@@ -8,15 +8,25 @@ import (
 )
 
 func record(id, day string, shares float64, held time.Duration, use api.Use) api.Record {
-	return api.Record{ID: id, Day: day, Job: "job", Held: held, Use: use, Terms: api.Terms{Shares: shares, DeviceShares: 100, ShareBytes: 1000, CostPerHour: 4}}
+	return api.Record{
+		ID:    id,
+		Day:   day,
+		Job:   "job",
+		Held:  held,
+		Use:   use,
+		Terms: api.Terms{Shares: shares, DeviceShares: 100, ShareBytes: 1000, CostPerHour: 4},
+	}
 }
 
 func TestExportsMergeWithoutDoubleCounting(t *testing.T) {
-	early, late := record("a", "2026-03-01", 25, time.Hour, api.Use{}), record("a", "2026-03-01", 25, 2*time.Hour, api.Use{})
+	early := record("a", "2026-03-01", 25, time.Hour, api.Use{})
+	late := record("a", "2026-03-01", 25, 2*time.Hour, api.Use{})
 	other := record("b", "2026-03-01", 50, time.Hour, api.Use{})
 	for _, records := range [][]api.Record{{early, late, other}, {late, other, early, other}} {
 		merged, err := Merge(records)
-		if got, want := Summarize(merged, nil).Total, (Sum{ShareHours: 100, DeviceHours: 1, Cost: 4}); err != nil || got != want {
+		got := Summarize(merged, nil).Total
+		want := Sum{ShareHours: 100, DeviceHours: 1, Cost: 4}
+		if err != nil || got != want {
 			t.Errorf("the total is %+v (%v), want %+v", got, err, want)
 		}
 	}
@@ -39,14 +49,19 @@ func TestAdvice(t *testing.T) {
 		yesterday, today api.Use
 		want             int
 	}{
-		"memory with headroom":            {api.Use{PeakMemoryBytes: 10000}, api.Use{PeakMemoryBytes: 1000, PeakComputePercent: 5}, 12},
+		"memory with headroom": {
+			api.Use{PeakMemoryBytes: 10000}, api.Use{PeakMemoryBytes: 1000, PeakComputePercent: 5}, 12,
+		},
 		"compute":                         {api.Use{}, api.Use{PeakMemoryBytes: 1000, PeakComputePercent: 30}, 30},
 		"never more than a device":        {api.Use{}, api.Use{PeakMemoryBytes: 99000}, 100},
 		"more for one that was refused":   {api.Use{}, refused, 60},
 		"refused only when it had less":   {refused, api.Use{PeakMemoryBytes: 5000}, 6},
 		"nothing if no use has been seen": {api.Use{}, api.Use{}, 0},
 	} {
-		advice := advise([]api.Record{record("a", "2026-03-01", 20, time.Hour, c.yesterday), record("b", "2026-03-02", 50, time.Hour, c.today)})
+		advice := advise([]api.Record{
+			record("a", "2026-03-01", 20, time.Hour, c.yesterday),
+			record("b", "2026-03-02", 50, time.Hour, c.today),
+		})
 		if len(advice) != 1 || advice[0].Recommended != c.want || advice[0].Shares != 50 {
 			t.Errorf("%s: the advice is %+v, want %d for 50", name, advice, c.want)
 		}

@@ -73,10 +73,12 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 	} else if len(findings) == 0 && h.ConfigError == nil && h.Nomad.TokenFile != "" {
 		findings = h.checkTokenFile(ctx)
 	}
-	if findings = append(findings, checkHiddenTasks(loaded, status)...); len(findings) > 0 {
+	findings = append(findings, checkHiddenTasks(loaded, status)...)
+	if len(findings) > 0 {
 		return client, findings
 	}
-	result := pass("%s answers the hypervisor for node %s, and its token may read %s", loaded.Address, loaded.Node.Name, readableJobs(loaded))
+	result := pass("%s answers the hypervisor for node %s, and its token may read %s",
+		loaded.Address, loaded.Node.Name, readableJobs(loaded))
 	if len(loaded.NoLifecycle) > 0 {
 		result.Message += ". It lacks alloc-lifecycle, so a task that loses its GPU is reported and not replaced"
 	}
@@ -87,7 +89,8 @@ func readableJobs(found nomadclient.Inspection) string {
 	if !found.Narrowed {
 		return "the jobs of every namespace"
 	}
-	return fmt.Sprintf("only the jobs of namespace %.200s. A GPU task of any other starts without its volume_mount blocks",
+	return fmt.Sprintf("only the jobs of namespace %.200s. "+
+		"A GPU task of any other starts without its volume_mount blocks",
 		strings.Join(found.Readable, ", "))
 }
 
@@ -105,8 +108,10 @@ func checkHiddenTasks(found nomadclient.Inspection, status *api.Status) []Findin
 	if !found.Narrowed || hidden == 0 {
 		return nil
 	}
-	return single(warning("%d grant(s) match no task that the token can see: it may read %s, and keeps its grant when it ends",
-		hidden, readableJobs(found)).fix(`give the token's policy "read-job" in every namespace that runs GPU jobs, and restart those tasks`))
+	return single(
+		warning("%d grant(s) match no task that the token can see: it may read %s, and keeps its grant when it ends",
+			hidden, readableJobs(found)).
+			fix(`give the token's policy "read-job" in every namespace that runs GPU jobs, and restart those tasks`))
 }
 
 // checkTokenFile finds a file that has gone bad since the hypervisor last loaded a token from it.
@@ -138,14 +143,17 @@ func (h Host) queryHypervisor(ctx context.Context) (*nomadclient.HostReport, []F
 	if errors.Is(err, api.ErrForbidden) {
 		return nil, single(warning("this user may not check the hypervisor's own access to Nomad").fix(runAsRoot))
 	} else if err != nil {
-		return nil, single(warning("the hypervisor does not report on its own access to Nomad: %v", err).fix(restartHypervisor))
+		return nil, single(warning("the hypervisor does not report on its own access to Nomad: %v", err).
+			fix(restartHypervisor))
 	}
 	return &report, nil
 }
 
 // checkOwnAccess calls Nomad from this process. It is the fallback for a hypervisor that is down, has no address for
 // Nomad, or cannot be queried.
-func (h Host) checkOwnAccess(ctx context.Context, status *api.Status, hasPlugin bool) (nomadclient.Inspection, []Finding) {
+func (h Host) checkOwnAccess(
+	ctx context.Context, status *api.Status, hasPlugin bool,
+) (nomadclient.Inspection, []Finding) {
 	if h.ConfigError != nil {
 		return nomadclient.Inspection{}, single(skip("it needs the settings"))
 	} else if !h.Nomad.Given() {
@@ -156,16 +164,19 @@ func (h Host) checkOwnAccess(ctx context.Context, status *api.Status, hasPlugin 
 	case len(findings) > 0:
 		return found, findings
 	case status != nil && !status.FollowingNomad:
-		return found, single(warning("these settings reach %s, but the hypervisor does not follow Nomad", found.Address).fix(setAddress))
+		return found, single(warning("these settings reach %s, but the hypervisor does not follow Nomad",
+			found.Address).fix(setAddress))
 	}
-	return found, single(pass("%s answers for node %s, and the token may read %s", found.Address, found.Node.Name, readableJobs(found)))
+	return found, single(pass("%s answers for node %s, and the token may read %s",
+		found.Address, found.Node.Name, readableJobs(found)))
 }
 
 // inspect calls Nomad from this process. It returns no findings if all is well.
 func (h Host) inspect(ctx context.Context) (nomadclient.Inspection, []Finding) {
 	node, err := nomadclient.NewNode(h.Nomad)
 	if err != nil {
-		return nomadclient.Inspection{}, single(failure("%v", err).fix("correct the config's nomad section, or the NOMAD_ variables"))
+		return nomadclient.Inspection{}, single(failure("%v", err).
+			fix("correct the config's nomad section, or the NOMAD_ variables"))
 	}
 	ctx, cancel := context.WithTimeout(ctx, nomadTimeout)
 	defer cancel()
@@ -178,8 +189,10 @@ func evaluateAccess(found nomadclient.Inspection, settingsSource string, resched
 		return single(failure("%s, %s", settingsSource, found.Failure.Message).fix("%s", fixFor(found.Failure.Kind)))
 	}
 	if reschedules && len(found.NoLifecycle) > 0 {
-		return single(failure("%s, rescheduleAfter can move no task of namespace %.200s: the token lacks alloc-lifecycle",
-			settingsSource, strings.Join(found.NoLifecycle, ", ")).fix(`add "alloc-lifecycle" to the capabilities in the token's policy`))
+		return single(
+			failure("%s, rescheduleAfter can move no task of namespace %.200s: the token lacks alloc-lifecycle",
+				settingsSource, strings.Join(found.NoLifecycle, ", ")).
+				fix(`add "alloc-lifecycle" to the capabilities in the token's policy`))
 	}
 	return nil
 }
@@ -193,16 +206,19 @@ func fixFor(kind nomadclient.FailureKind) string {
 	case nomadclient.NotAClient:
 		return "give nomad.address this host's own agent, or set nomad.nodeID"
 	case nomadclient.UnknownNode:
-		return "give nomad.nodeID, if it is set, the whole id from `nomad node status -self -verbose`; otherwise wait until the client has joined its servers"
+		return "give nomad.nodeID, if it is set, the whole id from `nomad node status -self -verbose`; " +
+			"otherwise wait until the client has joined its servers"
 	}
-	return "start Nomad, or correct nomad.address; under TLS it needs https://, and may need nomad.clientCert and nomad.clientKey"
+	return "start Nomad, or correct nomad.address; under TLS it needs https://, " +
+		"and may need nomad.clientCert and nomad.clientKey"
 }
 
 func checkNoAddress(status *api.Status, hasPlugin bool) Finding {
+	isNomadGrant := func(grant api.Grant) bool { return grant.Nomad != nil }
 	switch {
 	case status != nil && status.FollowingNomad:
 		return pass("the hypervisor follows Nomad, by settings of its own")
-	case hasPlugin, status != nil && slices.ContainsFunc(status.Grants, func(grant api.Grant) bool { return grant.Nomad != nil }):
+	case hasPlugin, status != nil && slices.ContainsFunc(status.Grants, isNomadGrant):
 		return warning("no address of Nomad is set, so its tasks keep their grants when they finish, " +
 			"and start without their volume_mount blocks").fix(setAddress)
 	}

@@ -35,7 +35,8 @@ func (h Host) checkBinaries(ctx context.Context) (findings []Finding) {
 		if version, ok := strings.CutPrefix(line, name+" version "); !ok && err != nil {
 			findings = append(findings, failure("%s does not run: %v", path, err).fix(reinstall))
 		} else if version != h.Version {
-			findings = append(findings, failure("%s is %.60q, and prorata is %s", path, version, h.Version).fix(reinstall))
+			findings = append(findings, failure("%s is %.60q, and prorata is %s", path, version, h.Version).
+				fix(reinstall))
 		}
 	}
 	for _, path := range append(h.Tree.Preload(), h.Tree.Probe(), h.Tree.WorkerSession()) {
@@ -51,14 +52,20 @@ func execute(ctx context.Context, env []string, path string, args ...string) (st
 	return executeIn(ctx, "", env, path, args...)
 }
 
-func executeIn(ctx context.Context, dir string, env []string, path string, args ...string) (stdout, stderr string, err error) {
+func executeIn(
+	ctx context.Context, dir string, env []string, path string, args ...string,
+) (stdout, stderr string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
 	var out, stderrText bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Dir = dir
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = env, &out, &stderrText, time.Second
-	if err = cmd.Run(); ctx.Err() != nil {
+	cmd.Env = env
+	cmd.Stdout = &out
+	cmd.Stderr = &stderrText
+	cmd.WaitDelay = time.Second
+	err = cmd.Run()
+	if ctx.Err() != nil {
 		err = fmt.Errorf("it has not ended within %v", commandTimeout)
 	}
 	return out.String(), strings.TrimSpace(stderrText.String()), err

@@ -34,27 +34,32 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	switch {
 	case err != nil && len(onDisk.handlers) == 0: // as under Docker, which needs no CRI
 	case onDisk.disablesCRI != "" && len(onDisk.handlers) > 0:
-		findings = single(failure("%s disables the CRI plugin, so containerd has no runtime handlers", onDisk.disablesCRI).
+		findings = single(failure("%s disables the CRI plugin, so containerd has no runtime handlers",
+			onDisk.disablesCRI).
 			fix("take it out of disabled_plugins, and %s", restartContainerd))
 	case errors.Is(err, errNoCRI):
 		findings = single(failure("the running containerd has no runtime handlers: %v", err).
 			fix("%s. If that does not help, `journalctl -u containerd` says why", restartContainerd))
 	case err != nil:
-		findings = firstNonEmpty(checkDroppedHandlers(ctx, 0, file, onDisk), markFileOnly("containerd", h.checkHandlers(onDisk.handlers, 0)))
+		findings = firstNonEmpty(checkDroppedHandlers(ctx, 0, file, onDisk),
+			markFileOnly("containerd", h.checkHandlers(onDisk.handlers, 0)))
 		findings = append(findings, engineUnreachable("containerd", address, err)...)
 	default:
 		handlers := prorataHandlers(loaded.Containerd.Runtimes)
-		findings = firstNonEmpty(checkDroppedHandlers(ctx, loaded.pid, file, onDisk), checkUnloadedHandlers(onDisk, handlers))
+		findings = firstNonEmpty(checkDroppedHandlers(ctx, loaded.pid, file, onDisk),
+			checkUnloadedHandlers(onDisk, handlers))
 		findings = append(findings, h.checkHandlers(handlers, loaded.pid)...)
 	}
 	if onDisk.relativeGlob != "" && onDisk.version < 3 && len(onDisk.handlers) > 0 {
-		findings = append(findings, warning("containerd 1.6 looks for the import %q in its working directory, and not beside %s",
-			onDisk.relativeGlob, file).fix("give the import an absolute path"))
+		findings = append(findings,
+			warning("containerd 1.6 looks for the import %q in its working directory, and not beside %s",
+				onDisk.relativeGlob, file).fix("give the import an absolute path"))
 	}
 	if err != nil {
 		loaded = nil
 	}
-	return loaded, firstNonEmpty(findings, readFindings, single(skip("%s has no handler of prorata's; ctr needs none", file)))
+	return loaded, firstNonEmpty(findings, readFindings,
+		single(skip("%s has no handler of prorata's; ctr needs none", file)))
 }
 
 // checkDroppedHandlers finds a handler that is in the config files, and that containerd drops when it merges them.
@@ -66,8 +71,8 @@ func checkDroppedHandlers(ctx context.Context, pid int, file string, onDisk cont
 	merged, known := dumpHandlers(ctx, cmp.Or(binaryOf(pid), "containerd"), file)
 	for _, name := range slices.Sorted(maps.Keys(onDisk.handlers)) {
 		if _, kept := merged[name]; known && !kept {
-			return single(failure("the handler %s of %s is not in `containerd config dump`: in containerd 1.x, an imported file that has "+
-				"CRI settings replaces all earlier ones", name, onDisk.handlers[name].file).
+			return single(failure("the handler %s of %s is not in `containerd config dump`: in containerd 1.x, "+
+				"an imported file that has CRI settings replaces all earlier ones", name, onDisk.handlers[name].file).
 				fix("move the handler to the last imported file that has CRI settings, and %s", restartContainerd))
 		}
 	}
@@ -77,8 +82,10 @@ func checkDroppedHandlers(ctx context.Context, pid int, file string, onDisk cont
 func checkUnloadedHandlers(onDisk containerdConfig, loaded map[string]handler) []Finding {
 	for _, name := range slices.Sorted(maps.Keys(onDisk.handlers)) {
 		if _, ok := loaded[name]; !ok {
-			return single(failure("the running containerd has not loaded the handler %s from %s", name, onDisk.handlers[name].file).
-				fix("%s. If that does not help, the table's name is for another version of containerd: %s", restartContainerd, seeContainers))
+			return single(failure("the running containerd has not loaded the handler %s from %s",
+				name, onDisk.handlers[name].file).
+				fix("%s. If that does not help, the table's name is for another version of containerd: %s",
+					restartContainerd, seeContainers))
 		}
 	}
 	return nil
@@ -98,9 +105,11 @@ func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
 		return single(failure("the handler %s has the runtime_type %q", name, settings.Type).
 			fix("%s, and %s", fixSetting(file, "it", runtimeType), restartContainerd))
 	}
-	findings, own := checkKernel(), h.Tree.Program(shimName)
+	findings := checkKernel()
+	own := h.Tree.Program(shimName)
 	if shim := cmp.Or(settings.Path, findShim(pid)); shim == "" {
-		findings = append(findings, failure("%s is not on PATH for containerd", shimName).fix("ln -s %s /usr/local/bin/", own))
+		findings = append(findings, failure("%s is not on PATH for containerd", shimName).
+			fix("ln -s %s /usr/local/bin/", own))
 	} else {
 		findings = append(findings, h.checkCopy(shim, shimName, "ln -sf "+own+" "+shim)...)
 	}
@@ -109,8 +118,9 @@ func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
 		memory, _ := path.Match(pattern, "prorata/memory")
 		return shares || memory
 	}) {
-		findings = append(findings, failure("the handler %s is not given pods' annotations, so they start with no GPU", name).
-			fix("%s, and %s", fixSetting(file, "its pod_annotations", `["prorata/*"]`), restartContainerd))
+		findings = append(findings,
+			failure("the handler %s is not given pods' annotations, so they start with no GPU", name).
+				fix("%s, and %s", fixSetting(file, "its pod_annotations", `["prorata/*"]`), restartContainerd))
 	}
 	return orDefault(findings, pass("%s is a handler in %s", name, cmp.Or(settings.file, "the running containerd")))
 }
@@ -139,7 +149,8 @@ func findShim(pid int) string {
 // binaryOf returns the path of a running containerd, or "".
 func binaryOf(pid int) string {
 	binary, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)) // there is no process 0
-	if binary = strings.TrimSuffix(binary, " (deleted)"); filepath.Base(binary) != "containerd" {
+	binary = strings.TrimSuffix(binary, " (deleted)")
+	if filepath.Base(binary) != "containerd" {
 		return ""
 	}
 	return binary

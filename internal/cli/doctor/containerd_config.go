@@ -52,7 +52,8 @@ func (c *containerdConfig) add(path string, file containerdFile) {
 		c.address = file.GRPC.Address
 	}
 	isCRI := func(plugin string) bool {
-		return plugin == "cri" || plugin == "io.containerd.grpc.v1.cri" || strings.HasPrefix(plugin, "io.containerd.cri.v1.")
+		return plugin == "cri" || plugin == "io.containerd.grpc.v1.cri" ||
+			strings.HasPrefix(plugin, "io.containerd.cri.v1.")
 	}
 	if slices.ContainsFunc(file.Disabled, isCRI) {
 		c.disablesCRI = path
@@ -67,7 +68,9 @@ func (c *containerdConfig) add(path string, file containerdFile) {
 
 func prorataHandlers(all map[string]handler) map[string]handler {
 	own := maps.Clone(all)
-	maps.DeleteFunc(own, func(name string, settings handler) bool { return settings.Type != runtimeType && name != "prorata" })
+	maps.DeleteFunc(own, func(name string, settings handler) bool {
+		return settings.Type != runtimeType && name != "prorata"
+	})
 	return own
 }
 
@@ -89,7 +92,8 @@ func readContainerd(path string) (containerdConfig, []Finding) {
 				pattern = filepath.Join(filepath.Dir(files[i]), pattern)
 			}
 			matches, _ := filepath.Glob(filepath.Clean(pattern)) // containerd itself refuses a bad pattern
-			files = append(files, slices.DeleteFunc(matches, func(match string) bool { return slices.Contains(files, match) })...)
+			isListed := func(match string) bool { return slices.Contains(files, match) }
+			files = append(files, slices.DeleteFunc(matches, isListed)...)
 		}
 	}
 	return config, nil

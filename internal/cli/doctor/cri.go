@@ -35,7 +35,8 @@ func queryCRI(ctx context.Context, socket string) (*criSettings, error) {
 		infoField, keyField, valueField = 2, 1, 2
 	)
 	verbose := []byte{0, 0, 0, 0, 2, 0x08, 0x01} // a frame with StatusRequest{verbose: true}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://containerd/runtime.v1.RuntimeService/Status",
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost,
+		"http://containerd/runtime.v1.RuntimeService/Status",
 		bytes.NewReader(verbose))
 	if err != nil {
 		return nil, err
@@ -48,7 +49,9 @@ func queryCRI(ctx context.Context, socket string) (*criSettings, error) {
 	if err != nil {
 		return nil, err
 	}
-	field := func(name string) string { return cmp.Or(reply.trailer.Get(name), reply.header.Get(name)) }
+	field := func(name string) string {
+		return cmp.Or(reply.trailer.Get(name), reply.header.Get(name))
+	}
 	if field("Grpc-Status") == unimplemented {
 		return nil, errNoCRI
 	} else if field("Grpc-Status") != "0" || len(reply.body) < frameHeader {

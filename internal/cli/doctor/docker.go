@@ -58,8 +58,9 @@ func (h Host) checkDocker(ctx context.Context, agent *nomadclient.Agent) (*docke
 
 	findings := slices.DeleteFunc(readFindings, func(f Finding) bool { return f.Result == Skipped })
 	if stale := unloadedSetting(onDisk, *loaded); stale != "" {
-		findings = append(findings, failure("the running Docker has not loaded %s from %s", stale, h.Engines.DockerConfig).
-			fix(reloadDocker))
+		findings = append(findings,
+			failure("the running Docker has not loaded %s from %s", stale, h.Engines.DockerConfig).
+				fix(reloadDocker))
 	}
 	return loaded, append(findings, h.evaluateDocker(ctx, *loaded, "the running Docker")...)
 }
@@ -93,7 +94,8 @@ func queryDocker(ctx context.Context, address string) (*dockerSettings, error) {
 // unloadedSetting names a setting about the wrapper that the file has and the engine lacks, or returns "".
 func unloadedSetting(onDisk, loaded dockerSettings) string {
 	for _, name := range slices.Sorted(maps.Keys(onDisk.Runtimes)) {
-		want, got := onDisk.Runtimes[name], loaded.Runtimes[name]
+		want := onDisk.Runtimes[name]
+		got := loaded.Runtimes[name]
 		// Some versions of Docker do not report a runtime's arguments.
 		if want.isWrapper() && (want.Path != got.Path || (got.Args != nil && !slices.Equal(want.Args, got.Args))) {
 			return "the runtime " + name
@@ -107,32 +109,42 @@ func unloadedSetting(onDisk, loaded dockerSettings) string {
 
 func (h Host) evaluateDocker(ctx context.Context, settings dockerSettings, source string) (findings []Finding) {
 	defaultRuntime := settings.DefaultRuntime
-	if _, ok := settings.Runtimes[defaultRuntime]; !ok && strings.Contains(defaultRuntime, "prorata") && defaultRuntime != runtimeType {
-		return single(failure("the default runtime %q is not among the runtimes of %s", defaultRuntime, source).fix("add it; %s", seeContainers))
+	_, ok := settings.Runtimes[defaultRuntime]
+	if !ok && strings.Contains(defaultRuntime, "prorata") && defaultRuntime != runtimeType {
+		return single(failure("the default runtime %q is not among the runtimes of %s", defaultRuntime, source).
+			fix("add it; %s", seeContainers))
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings.Runtimes)) {
-		runtime, role := settings.Runtimes[name], "a runtime"
+		runtime := settings.Runtimes[name]
+		role := "a runtime"
 		if name == defaultRuntime {
 			role = "the default runtime"
 		}
 		_, missing := exec.LookPath(runtime.Path)
 		switch {
 		case runtime.isWrapper() || (name == "prorata" && runtime.Path != ""):
-			findings = append(findings, orDefault(h.checkWrapper(ctx, name, runtime), pass("%s is %s in %s", name, role, source))...)
+			passed := pass("%s is %s in %s", name, role, source)
+			findings = append(findings, orDefault(h.checkWrapper(ctx, name, runtime), passed)...)
 		case name == defaultRuntime && missing != nil && (filepath.IsAbs(runtime.Path) || runtime.isNVIDIAs()):
-			findings = append(findings, failure("the default runtime of %s is %s, which is not installed, so no container starts",
-				source, runtime.Path).fix("take default-runtime out of %s, or install the runtime", h.Engines.DockerConfig))
+			findings = append(findings,
+				failure("the default runtime of %s is %s, which is not installed, so no container starts",
+					source, runtime.Path).
+					fix("take default-runtime out of %s, or install the runtime", h.Engines.DockerConfig))
 		case runtime.isNVIDIAs() || name == "nvidia":
-			findings = append(findings, warning("%s is %s in %s, and is not the wrapper. A Nomad task that it runs has its "+
-				"share, but loses its GPU if it restarts after Nomad has; other containers get whole GPUs, whatever their annotations",
-				name, role, source).fix("put the wrapper in front of it, as examples/containers/daemon-nvidia.json does"))
+			findings = append(findings,
+				warning("%s is %s in %s, and is not the wrapper. A Nomad task that it runs has its "+
+					"share, but loses its GPU if it restarts after Nomad has; other containers get whole GPUs, "+
+					"whatever their annotations",
+					name, role, source).
+					fix("put the wrapper in front of it, as examples/containers/daemon-nvidia.json does"))
 		}
 	}
 	return orDefault(findings, skip("%s has no runtime of prorata's", source))
 }
 
 func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRuntime) []Finding {
-	file, own := h.Engines.DockerConfig, h.Tree.Program(wrapperName)
+	file := h.Engines.DockerConfig
+	own := h.Tree.Program(wrapperName)
 	if path, err := exec.LookPath(runtime.Path); err == nil {
 		runtime.Path = path
 	}
@@ -141,12 +153,14 @@ func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRunti
 	// The wrapper validates its own options, and with --version it only asks the next runtime for its version.
 	if _, stderrText, err := execute(ctx, nil, own, append(wrapperOptions(runtime.Args), "--version")...); err != nil {
 		findings = append(findings, failure("the runtime %s does not run (%v): %.400s", name, err, stderrText).
-			fix("install the runtime that it runs next and see that `RUNTIME --version` works, or correct runtimeArgs in %s and reload Docker", file))
+			fix("install the runtime that it runs next and see that `RUNTIME --version` works, "+
+				"or correct runtimeArgs in %s and reload Docker", file))
 	}
 	for _, option := range wrapperOptions(runtime.Args) {
 		if _, socket, ok := strings.Cut(option, "prorata-socket="); ok && !sameFile(socket, h.Socket) {
-			findings = append(findings, failure("the runtime %s names the socket %s, and the hypervisor's is %s", name, socket, h.Socket).
-				fix("correct runtimeArgs in %s, and reload Docker", file))
+			findings = append(findings,
+				failure("the runtime %s names the socket %s, and the hypervisor's is %s", name, socket, h.Socket).
+					fix("correct runtimeArgs in %s, and reload Docker", file))
 		}
 	}
 	return findings

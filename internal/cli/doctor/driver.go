@@ -12,7 +12,8 @@ import (
 // checkDriver uses the hypervisor's view of the devices if it is running, because its settings may differ from ours.
 func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	if status != nil && status.Maintenance {
-		return single(failure("the host is in maintenance mode, so no GPU task can start").fix("prorata maintenance end"))
+		return single(failure("the host is in maintenance mode, so no GPU task can start").
+			fix("prorata maintenance end"))
 	}
 	if status != nil {
 		var offers []device.Offer
@@ -31,7 +32,8 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	findings := evaluateDevices(found.Devices, found.Warnings)
 	if len(found.Devices) > 0 {
 		for _, text := range found.Warnings {
-			findings = append(findings, warning("%s", text).fix("see what nvidia-smi or `npu-smi info`, and dmesg, say of it"))
+			findings = append(findings, warning("%s", text).
+				fix("see what nvidia-smi or `npu-smi info`, and dmesg, say of it"))
 		}
 	}
 	return findings
@@ -40,7 +42,8 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 func evaluateDevices(offers []device.Offer, warnings []string) (findings []Finding) {
 	if len(offers) == 0 {
 		return single(failure("%s", strings.Join(append([]string{"there is no device"}, warnings...), "; ")).
-			fix("install and load the vendor's driver, until nvidia-smi or `npu-smi info` works; if it is not under /, set driverRoot or ascendDriverRoot"))
+			fix("install and load the vendor's driver, until nvidia-smi or `npu-smi info` works; " +
+				"if it is not under /, set driverRoot or ascendDriverRoot"))
 	}
 	var drivers []string
 	var sharing, cordoned int
@@ -55,17 +58,21 @@ func evaluateDevices(offers []device.Offer, warnings []string) (findings []Findi
 			findings = append(findings, failure("%s is unhealthy: %s", offer.Device, offer.Problem).
 				fix("see dmesg; end its tenants, and reset the card or reboot"))
 		case offer.Cordoned:
-			findings = append(findings, warning("%s is %s", offer.Device, offer.CordonNotice()).fix("prorata uncordon %s", offer.Label()))
+			findings = append(findings, warning("%s is %s", offer.Device, offer.CordonNotice()).
+				fix("prorata uncordon %s", offer.Label()))
 			cordoned++
 		}
 		sharing++
 	}
 	if sharing == 0 {
 		return single(failure("none of the %d device(s) is shared", len(offers)).
-			fix("make a rule of deviceSharing match and leave some of its shares unreserved; `prorata discover --json` has their UUIDs and models"))
+			fix("make a rule of deviceSharing match and leave some of its shares unreserved; " +
+				"`prorata discover --json` has their UUIDs and models"))
 	}
 	if cordoned == sharing {
-		findings = append(findings, failure("every shared device is cordoned, so no GPU task can start").fix("uncordon one"))
+		findings = append(findings, failure("every shared device is cordoned, so no GPU task can start").
+			fix("uncordon one"))
 	}
-	return orDefault(findings, pass("%s: %d device(s), of which %d shared and healthy", strings.Join(drivers, ", "), len(offers), sharing))
+	return orDefault(findings, pass("%s: %d device(s), of which %d shared and healthy",
+		strings.Join(drivers, ", "), len(offers), sharing))
 }

@@ -57,7 +57,8 @@ func engineUnreachable(engine, address string, err error) []Finding {
 	case errors.Is(err, os.ErrNotExist):
 		return nil
 	case errors.Is(err, os.ErrPermission):
-		return single(warning("%s at %s is closed to this user, so only its file was checked", engine, address).fix(runAsRoot))
+		return single(warning("%s at %s is closed to this user, so only its file was checked", engine, address).
+			fix(runAsRoot))
 	}
 	return single(warning("%s does not answer at %s, so only its file was checked: %v", engine, address, err).
 		fix("start it, or give the doctor its address"))
@@ -67,10 +68,12 @@ func engineUnreachable(engine, address string, err error) []Finding {
 func checkKernel() []Finding {
 	var name unix.Utsname
 	// Distributions backport the system call, so probe it with an invalid descriptor instead of reading the version.
-	if err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{}); !errors.Is(err, unix.ENOSYS) || unix.Uname(&name) != nil {
+	err := unix.MountSetattr(-1, "", 0, &unix.MountAttr{})
+	if !errors.Is(err, unix.ENOSYS) || unix.Uname(&name) != nil {
 		return nil
 	}
-	return single(failure("Linux %s lacks mount_setattr, which the hook needs", unix.ByteSliceToString(name.Release[:])).fix("run Linux 5.12 or later"))
+	return single(failure("Linux %s lacks mount_setattr, which the hook needs",
+		unix.ByteSliceToString(name.Release[:])).fix("run Linux 5.12 or later"))
 }
 
 func fixSetting(file, setting, binaryName string) string {

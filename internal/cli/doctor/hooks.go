@@ -20,12 +20,14 @@ func (h Host) checkHooks() (findings []Finding) {
 		entries, _ := os.ReadDir(dir) // most hosts have none
 		for _, entry := range entries {
 			file := filepath.Join(dir, entry.Name())
-			if text, _ := textfile.ReadBytes(file, maxSettingsBytes); strings.HasSuffix(file, ".json") && strings.Contains(string(text), hookName) {
+			text, _ := textfile.ReadBytes(file, maxSettingsBytes)
+			if strings.HasSuffix(file, ".json") && strings.Contains(string(text), hookName) {
 				findings = append(findings, firstNonEmpty(checkPodmanReads(dir, file), h.checkHook(file))...)
 			}
 		}
 	}
-	return orDefault(findings, skip("no file in %s names it; the shim and the wrapper need none", strings.Join(h.Engines.HooksDirs, " or ")))
+	return orDefault(findings, skip("no file in %s names it; the shim and the wrapper need none",
+		strings.Join(h.Engines.HooksDirs, " or ")))
 }
 
 // checkPodmanReads finds a file in one of the usual directories that podman does not read: its default is the one
@@ -42,7 +44,8 @@ func checkPodmanReads(dir, file string) []Finding {
 			HooksDirs []any `toml:"hooks_dir"`
 		} `toml:"engine"`
 	}
-	for _, path := range append([]string{"/usr/share/containers/containers.conf", "/etc/containers/containers.conf"}, dropIns...) {
+	mainFiles := []string{"/usr/share/containers/containers.conf", "/etc/containers/containers.conf"}
+	for _, path := range append(mainFiles, dropIns...) {
 		readSettings(path, toml.Unmarshal, &config) // each may be missing, and a later one overrides
 	}
 	isDir := func(listed any) bool { return filepath.Clean(fmt.Sprint(listed)) == dir }
@@ -68,24 +71,28 @@ func (h Host) checkHook(file string) []Finding {
 		return readFindings
 	}
 	hook := config.Hook
-	findings := append(checkKernel(), h.checkCopy(hook.Path, hookName, fixSetting(file, "path", h.Tree.Program(hookName)))...)
+	fix := fixSetting(file, "path", h.Tree.Program(hookName))
+	findings := append(checkKernel(), h.checkCopy(hook.Path, hookName, fix)...)
 	stages := []string{"createRuntime", "createContainer", "prestart", "poststop"}
 	if len(hook.Args) != 2 || !slices.Contains(stages, hook.Args[1]) || !slices.Equal(config.Stages, hook.Args[1:]) {
 		findings = append(findings, failure("%s runs it at %q with the arguments %q", file, config.Stages, hook.Args).
 			fix(`set args to [%q, "createRuntime"] and stages to ["createRuntime"]`, hookName))
 	}
 	if config.Version != "1.0.0" {
-		findings = append(findings, failure("%s has the version %q, so podman starts no container", file, config.Version).
-			fix("%s", fixSetting(file, "version", `"1.0.0"`)))
+		findings = append(findings,
+			failure("%s has the version %q, so podman starts no container", file, config.Version).
+				fix("%s", fixSetting(file, "version", `"1.0.0"`)))
 	}
 	if !config.When.coversShares() {
-		findings = append(findings, failure("%s does not run it for a container that asks for a share, which then has no limit", file).
-			fix("%s", fixSetting(file, "when", `{"annotations": {"^prorata/": ".*"}}`)))
+		findings = append(findings,
+			failure("%s does not run it for a container that asks for a share, which then has no limit", file).
+				fix("%s", fixSetting(file, "when", `{"annotations": {"^prorata/": ".*"}}`)))
 	}
 	for _, entry := range hook.Env {
 		if socket, ok := strings.CutPrefix(entry, "PRORATA_SOCKET="); ok && !sameFile(socket, h.Socket) {
-			findings = append(findings, failure("%s names the socket %s, and the hypervisor's is %s", file, socket, h.Socket).
-				fix("%s", fixSetting(file, "PRORATA_SOCKET", h.Socket)))
+			findings = append(findings,
+				failure("%s names the socket %s, and the hypervisor's is %s", file, socket, h.Socket).
+					fix("%s", fixSetting(file, "PRORATA_SOCKET", h.Socket)))
 		}
 	}
 	return orDefault(findings, pass("%s runs it at %s", file, strings.Join(config.Stages, ", ")))

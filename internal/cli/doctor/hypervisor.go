@@ -14,12 +14,14 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	status, err := api.NewClient(h.Socket).Status(ctx)
 	switch {
 	case errors.Is(err, api.ErrForbidden):
-		return nil, single(failure("%s is closed to this user", h.Socket).fix("run prorata doctor as root, or join the config's socketGroup"))
+		return nil, single(failure("%s is closed to this user", h.Socket).
+			fix("run prorata doctor as root, or join the config's socketGroup"))
 	case errors.Is(err, context.DeadlineExceeded):
 		return nil, single(failure("it listens at %s, but does not answer", h.Socket).fix(restartHypervisor))
 	case err != nil:
 		return nil, single(failure("none answers at %s", h.Socket).
-			fix("systemctl start prorata, or run `prorata hypervisor`; `journalctl -u prorata` says why it stopped. If it listens elsewhere, set PRORATA_SOCKET"))
+			fix("systemctl start prorata, or run `prorata hypervisor`; `journalctl -u prorata` says why it stopped. " +
+				"If it listens elsewhere, set PRORATA_SOCKET"))
 	}
 
 	findings := single(pass("%s answers at %s, and has %d grant(s)", status.Version, h.Socket, len(status.Grants)))
@@ -29,7 +31,8 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	}
 	if status.Stalled {
 		findings = append(findings, failure("it cannot write its ledger, and so makes no grants").
-			fix("make room on the disk of its state folder, /var/lib/prorata by default, and see that it can be written"))
+			fix("make room on the disk of its state folder, /var/lib/prorata by default, "+
+				"and see that it can be written"))
 	}
 	if len(status.Devices) > 0 && !status.Maintenance { // otherwise checkDriver reports the warnings
 		for _, text := range status.Warnings {

@@ -29,19 +29,24 @@ func (h Host) checkNode(ctx context.Context, node *nomadclient.NodeState) (findi
 		func(name string) bool { return !healthy(name) })
 	if healthy("podman") {
 		runtime, _, err := execute(ctx, nil, "podman", "info", "--format", "{{.Host.OCIRuntime.Path}}")
-		if runtime = strings.TrimSpace(runtime); err == nil && filepath.Base(runtime) != wrapperName {
+		runtime = strings.TrimSpace(runtime)
+		if err == nil && filepath.Base(runtime) != wrapperName {
 			usable = slices.DeleteFunc(usable, func(name string) bool { return name == "podman" })
-			findings = append(findings, warning("podman tasks get no GPU: that driver drops a plugin's device nodes, and "+
-				"podman's default runtime is %s", runtime).fix("make %s its default; %s", h.Tree.Program(wrapperName), seeContainers))
+			findings = append(findings,
+				warning("podman tasks get no GPU: that driver drops a plugin's device nodes, and "+
+					"podman's default runtime is %s", runtime).
+					fix("make %s its default; %s", h.Tree.Program(wrapperName), seeContainers))
 		}
 	}
 	if healthy("exec2") {
-		findings = append(findings, warning("exec2 tasks get no GPU: that driver drops a plugin's libraries and device nodes").
-			fix("run GPU tasks with exec, raw_exec or docker"))
+		findings = append(findings,
+			warning("exec2 tasks get no GPU: that driver drops a plugin's libraries and device nodes").
+				fix("run GPU tasks with exec, raw_exec or docker"))
 	}
 	if len(usable) == 0 {
-		findings = append(findings, failure("node %s has no healthy task driver that can give a task its GPU", node.Name).
-			fix("enable exec, raw_exec or docker; `nomad node status -self -verbose` says why each is not healthy"))
+		findings = append(findings,
+			failure("node %s has no healthy task driver that can give a task its GPU", node.Name).
+				fix("enable exec, raw_exec or docker; `nomad node status -self -verbose` says why each is not healthy"))
 	}
 	if hasFault(findings) {
 		return findings

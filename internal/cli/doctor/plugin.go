@@ -30,7 +30,9 @@ func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 
 	groups := client.node.NodeResources.Devices
 	hidden := ignoredBy(client.agent)
-	offers := slices.DeleteFunc(sharedOffers(status), func(offer device.Offer) bool { return hidden.Cover(offer.Device) })
+	offers := slices.DeleteFunc(sharedOffers(status), func(offer device.Offer) bool {
+		return hidden.Cover(offer.Device)
+	})
 	var unlisted []string
 	for _, offer := range offers {
 		if groupWith(groups, offer.ShareIDs()[0]) == nil {
@@ -56,13 +58,15 @@ func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 			fix("if the plugin is new, %s. The client must run as root, and see %s", restartNomad, h.Socket))
 	case len(unlisted) > 0:
 		findings = append(findings, failure("Nomad has no shares of device(s) %s", strings.Join(unlisted, ", ")).
-			fix("a change takes up to 10 s to show. If the plugin is new, %s. Its log says what else is wrong", restartNomad))
+			fix("a change takes up to 10 s to show. If the plugin is new, %s. Its log says what else is wrong",
+				restartNomad))
 	default:
 		findings = append(findings, checkUnhealthyInNomad(groups, status.Devices)...)
 	}
 	if !hasFault(findings) && client.report != nil && len(client.report.Plugins) == 0 {
-		findings = append(findings, failure("Nomad's servers list the shares, but no plugin is connected to this hypervisor").
-			fix("see Nomad's log, and %s", restartNomad))
+		findings = append(findings,
+			failure("Nomad's servers list the shares, but no plugin is connected to this hypervisor").
+				fix("see Nomad's log, and %s", restartNomad))
 	}
 	return orDefault(findings, pass("Nomad has the shares of all %d device(s)", len(offers)))
 }
@@ -71,12 +75,16 @@ func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 func evaluatePlugins(plugins []nomadclient.Plugin) (findings []Finding) {
 	for _, plugin := range plugins {
 		if !plugin.MayReserve {
-			findings = append(findings, failure("Nomad runs the plugin (pid %d) as uid %d, which may list the devices and not "+
-				"reserve them, so every GPU task fails", plugin.PID, plugin.UID).fix("run the Nomad client as root"))
+			findings = append(findings,
+				failure("Nomad runs the plugin (pid %d) as uid %d, which may list the devices and not "+
+					"reserve them, so every GPU task fails", plugin.PID, plugin.UID).
+					fix("run the Nomad client as root"))
 		}
 		if len(plugin.Unseen) > 0 {
-			findings = append(findings, failure("the Nomad client (plugin pid %d) has mounts of its own, and lacks %s, which its tasks need",
-				plugin.PID, strings.Join(plugin.Unseen, " and ")).fix("give Nomad's container or unit those paths of the host"))
+			findings = append(findings,
+				failure("the Nomad client (plugin pid %d) has mounts of its own, and lacks %s, which its tasks need",
+					plugin.PID, strings.Join(plugin.Unseen, " and ")).
+					fix("give Nomad's container or unit those paths of the host"))
 		}
 	}
 	return findings
@@ -87,10 +95,12 @@ func (h Host) checkPluginWithoutAPI(report *nomadclient.HostReport) Finding {
 	switch {
 	case report == nil:
 	case len(report.Plugins) > 0:
-		return pass("the plugin (pid %d) is connected, and may reserve; Nomad's API would tell more", report.Plugins[0].PID)
+		return pass("the plugin (pid %d) is connected, and may reserve; Nomad's API would tell more",
+			report.Plugins[0].PID)
 	case h.runsNomadAgent():
 		return failure("a Nomad agent runs on this host, and no plugin is connected to this hypervisor").
-			fix("link the plugin into Nomad's plugin_dir and add its block, as docs/install.md shows, and %s", restartNomad)
+			fix("link the plugin into Nomad's plugin_dir and add its block, as docs/install.md shows, and %s",
+				restartNomad)
 	}
 	return skip("it needs Nomad's API")
 }
@@ -140,8 +150,10 @@ func checkDuplicateGroups(groups []*nomad.NodeDeviceResource) []Finding {
 	seen := map[string]bool{}
 	for _, group := range groups {
 		if seen[group.ID()] {
-			return single(failure("two plugins each have a group named %s, and Nomad places tasks on only one of them", group.ID()).
-				fix("remove nomad-device-nvidia and give all its GPUs to prorata, or give prorata's rule another resourceName"))
+			return single(failure("two plugins each have a group named %s, and Nomad places tasks on only one of them",
+				group.ID()).
+				fix("remove nomad-device-nvidia and give all its GPUs to prorata, " +
+					"or give prorata's rule another resourceName"))
 		}
 		seen[group.ID()] = true
 	}
@@ -161,11 +173,14 @@ func groupWith(groups []*nomad.NodeDeviceResource, id string) *nomad.NodeDeviceR
 // which prorata's plugin does only in the whole layout.
 func checkDuplicateOffer(groups []*nomad.NodeDeviceResource, offer device.Offer) []Finding {
 	if ours := groupWith(groups, offer.UUID); offer.Whole && ours != nil {
-		groups = slices.DeleteFunc(slices.Clone(groups), func(group *nomad.NodeDeviceResource) bool { return group == ours })
+		groups = slices.DeleteFunc(slices.Clone(groups), func(group *nomad.NodeDeviceResource) bool {
+			return group == ours
+		})
 	}
 	for _, uuid := range []string{offer.UUID, offer.CardUUID()} {
 		if group := groupWith(groups, uuid); group != nil {
-			return single(failure("another plugin also offers %s, as %s/%s, so two jobs can be promised its memory", offer.Device, group.Vendor, group.Type).
+			return single(failure("another plugin also offers %s, as %s/%s, so two jobs can be promised its memory",
+				offer.Device, group.Vendor, group.Type).
 				fix("add %q to that plugin's ignored_gpu_ids and restart Nomad, or to that of prorata's config", uuid))
 		}
 	}
@@ -180,7 +195,8 @@ func checkUnhealthyInNomad(groups []*nomad.NodeDeviceResource, devices []api.Dev
 		}
 		instances := groupWith(groups, d.ShareIDs()[0]).Instances
 		if !slices.ContainsFunc(instances, func(instance *nomad.NodeDevice) bool { return instance.Healthy }) {
-			return single(failure("Nomad takes every share of %s for unhealthy: %s", d.Device, instances[0].HealthDescription).
+			return single(failure("Nomad takes every share of %s for unhealthy: %s",
+				d.Device, instances[0].HealthDescription).
 				fix("a change takes up to 10 s to show. If it stays, see Nomad's log, and %s", restartNomad))
 		}
 	}
@@ -190,9 +206,11 @@ func checkUnhealthyInNomad(groups []*nomad.NodeDeviceResource, devices []api.Dev
 // checkPluginFiles checks the plugin's binary. It checks the plugin block only if the plugin is not working, because
 // Nomad before 1.10 needs no block.
 func (h Host) checkPluginFiles(config nomadclient.Agent, working bool) []Finding {
-	link := fmt.Sprintf("mkdir -p %[2]s && ln -sf %[1]s %[2]s/, and %[3]s", h.Tree.Program(pluginName), config.PluginDir, restartNomad)
+	link := fmt.Sprintf("mkdir -p %[2]s && ln -sf %[1]s %[2]s/, and %[3]s",
+		h.Tree.Program(pluginName), config.PluginDir, restartNomad)
 	if config.PluginDir == "" {
-		return single(failure("the agent has no plugin_dir").fix("set one in its config, link %s into it, and %s", h.Tree.Program(pluginName), restartNomad))
+		return single(failure("the agent has no plugin_dir").
+			fix("set one in its config, link %s into it, and %s", h.Tree.Program(pluginName), restartNomad))
 	}
 	path := filepath.Join(config.PluginDir, pluginName)
 	findings := h.checkCopy(path, pluginName, link)
@@ -204,14 +222,17 @@ func (h Host) checkPluginFiles(config nomadclient.Agent, working bool) []Finding
 	}
 	block := blockOf(&config, pluginName)
 	if block == nil {
-		return append(findings, failure("the agent's config has no block for the plugin").fix("add `plugin %q {}` to it, and %s", pluginName, restartNomad))
+		return append(findings, failure("the agent's config has no block for the plugin").
+			fix("add `plugin %q {}` to it, and %s", pluginName, restartNomad))
 	}
 	if block.Config.Enabled == false {
-		return append(findings, failure("the plugin's block has enabled = false").fix("take that out, and %s", restartNomad))
+		return append(findings, failure("the plugin's block has enabled = false").
+			fix("take that out, and %s", restartNomad))
 	}
 	if socket, _ := block.Config.Socket.(string); socket != "" && !sameFile(socket, h.Socket) {
-		return append(findings, failure("the plugin's block names the socket %s, and the hypervisor's is %s", socket, h.Socket).
-			fix("correct the block, and %s", restartNomad))
+		return append(findings,
+			failure("the plugin's block names the socket %s, and the hypervisor's is %s", socket, h.Socket).
+				fix("correct the block, and %s", restartNomad))
 	}
 	return findings
 }
@@ -220,7 +241,8 @@ func (h Host) runsOtherBuild(path string) bool {
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	return slices.ContainsFunc(processes, func(process string) bool {
 		command, _ := os.ReadFile(process + "/cmdline") // it may have exited
-		return strings.HasPrefix(string(command), path+"\x00") && errors.Is(h.compare(process+"/exe", pluginName), errOtherBuild)
+		return strings.HasPrefix(string(command), path+"\x00") &&
+			errors.Is(h.compare(process+"/exe", pluginName), errOtherBuild)
 	})
 }
 

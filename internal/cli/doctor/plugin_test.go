@@ -13,11 +13,19 @@ import (
 
 // The groups of nvidia/gpu here are as nomad-device-nvidia makes them: one for a model, with UUIDs for IDs.
 func TestAGPUThatTwoPluginsOfferIsAFault(t *testing.T) {
-	gpu := device.Offer{Device: device.Device{UUID: "GPU-a"}, Sharing: device.Sharing{Resource: "nvidia/share", Shares: 1}, Healthy: true}
+	gpu := device.Offer{
+		Device:  device.Device{UUID: "GPU-a"},
+		Sharing: device.Sharing{Resource: "nvidia/share", Shares: 1},
+		Healthy: true,
+	}
 	unshared := device.Offer{Device: device.Device{UUID: "GPU-b"}}
 	status := &api.Status{Devices: []api.Device{{Offer: gpu, FreeShares: 1}, {Offer: unshared}}}
 	group := func(kind, id string) *nomad.NodeDeviceResource {
-		return &nomad.NodeDeviceResource{Vendor: "nvidia", Type: kind, Instances: []*nomad.NodeDevice{{ID: id, Healthy: true}}}
+		return &nomad.NodeDeviceResource{
+			Vendor:    "nvidia",
+			Type:      kind,
+			Instances: []*nomad.NodeDevice{{ID: id, Healthy: true}},
+		}
 	}
 	ours := group("share", gpu.ShareIDs()[0])
 	for name, c := range map[string]struct {
@@ -25,9 +33,17 @@ func TestAGPUThatTwoPluginsOfferIsAFault(t *testing.T) {
 		result Result
 		fix    string
 	}{
-		"the cards are split":  {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b")}, Passed, ""},
-		"both have one":        {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-a")}, Failed, `add "GPU-a" to that plugin's ignored_gpu_ids`},
-		"two have one name":    {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b"), group("gpu", "GPU-c")}, Failed, "another resourceName"},
+		"the cards are split": {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b")}, Passed, ""},
+		"both have one": {
+			[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-a")},
+			Failed,
+			`add "GPU-a" to that plugin's ignored_gpu_ids`,
+		},
+		"two have one name": {
+			[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b"), group("gpu", "GPU-c")},
+			Failed,
+			"another resourceName",
+		},
 		"ours has not started": {[]*nomad.NodeDeviceResource{group("gpu", "GPU-b")}, Failed, "restart Nomad"},
 	} {
 		node := &nomadclient.NodeState{}
@@ -40,7 +56,9 @@ func TestAGPUThatTwoPluginsOfferIsAFault(t *testing.T) {
 
 	gpu.Whole = true
 	theirs := group("gpu", "GPU-a")
-	if alone, beside := checkDuplicateOffer([]*nomad.NodeDeviceResource{theirs}, gpu), checkDuplicateOffer([]*nomad.NodeDeviceResource{group("gpu", "GPU-a"), theirs}, gpu); len(alone) > 0 || len(beside) != 1 {
+	alone := checkDuplicateOffer([]*nomad.NodeDeviceResource{theirs}, gpu)
+	beside := checkDuplicateOffer([]*nomad.NodeDeviceResource{group("gpu", "GPU-a"), theirs}, gpu)
+	if len(alone) > 0 || len(beside) != 1 {
 		t.Errorf("in the whole layout, found %+v alone and %+v beside another", alone, beside)
 	}
 }

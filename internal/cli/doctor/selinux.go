@@ -28,6 +28,8 @@ func checkSELinux(docker *dockerSettings, cri *criSettings) []Finding {
 	if len(labelling) == 0 {
 		return single(pass("SELinux is enforcing, and no engine labels its containers"))
 	}
-	return single(warning("SELinux is enforcing, so a confined container of %s may not open its GPU or write its grant's usage file",
-		strings.Join(labelling, " or ")).fix("run GPU containers with label=disable, and pods with the type spc_t; see docs/support.md"))
+	return single(warning("SELinux is enforcing, so a confined container of %s may not open its GPU or write its "+
+		"grant's usage file",
+		strings.Join(labelling, " or ")).
+		fix("run GPU containers with label=disable, and pods with the type spc_t; see docs/support.md"))
 }

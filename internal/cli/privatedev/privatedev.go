@@ -62,7 +62,8 @@ func replaceDev(edits device.Edits) error {
 	}
 	for _, entry := range entries {
 		path := filepath.Join("/dev", entry.Name())
-		if edits.Hides(path) || slices.ContainsFunc(edits.Nodes, func(node device.Node) bool { return node.Path == path }) {
+		isGranted := func(node device.Node) bool { return node.Path == path }
+		if edits.Hides(path) || slices.ContainsFunc(edits.Nodes, isGranted) {
 			continue
 		}
 		if err := bind(covered(path), path); err != nil && !errors.Is(err, fs.ErrNotExist) {

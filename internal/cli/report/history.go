@@ -36,18 +36,21 @@ func (p *Page) history(s api.Story) {
 	if s.Ended.IsZero() {
 		row("Ended", "not yet")
 	} else {
-		row("Ended", fmt.Sprintf("%s, after %s: %s", s.Ended.Format(time.RFC3339), s.Ended.Sub(s.Created).Round(time.Second), s.EndReason))
+		row("Ended", fmt.Sprintf("%s, after %s: %s",
+			s.Ended.Format(time.RFC3339), s.Ended.Sub(s.Created).Round(time.Second), s.EndReason))
 	}
 	row("Asked for", s.Asked)
 	row("Why there", s.Placed)
 	for _, d := range s.Devices {
-		given := fmt.Sprintf("%g share(s): %s and %s compute", tenths(d.Shares), bytesize.Format(d.MemoryBytes), percent(d.ComputePercent))
+		given := fmt.Sprintf("%g share(s): %s and %s compute",
+			tenths(d.Shares), bytesize.Format(d.MemoryBytes), percent(d.ComputePercent))
 		if d.ComputeLimitPercent > 0 {
 			given += ", limit " + percent(d.ComputeLimitPercent)
 		}
 		compute := "the driver does not tell"
 		if d.Timed {
-			compute = fmt.Sprintf("%.1f s in all, and %s of its busiest minute", d.BusySeconds, percent(d.PeakComputePercent))
+			compute = fmt.Sprintf("%.1f s in all, and %s of its busiest minute",
+				d.BusySeconds, percent(d.PeakComputePercent))
 		}
 		row("Device "+cmp.Or(d.Label, "gone"), d.Model+" "+d.UUID)
 		row("  Given", given)

@@ -28,7 +28,10 @@ func (d Discovery) Write(w io.Writer) error {
 		page.Row("DEVICE", "MODEL", "MEMORY", "TFLOPS", "NUMA", "RESOURCE", "SHARES", "UUID", "HEALTH")
 	}
 	for _, offer := range d.Devices {
-		tflops, numa, resource, shares := "-", "-", "-", "not shared"
+		tflops := "-"
+		numa := "-"
+		resource := "-"
+		shares := "not shared"
 		if offer.TFLOPS > 0 {
 			tflops = fmt.Sprint(tenths(offer.TFLOPS))
 		}
@@ -36,12 +39,14 @@ func (d Discovery) Write(w io.Writer) error {
 			numa = fmt.Sprint(*offer.NUMANode)
 		}
 		if offer.Resource != "" {
-			resource, shares = offer.Resource, fmt.Sprintf("%d x %s", offer.Shares, bytesize.Format(offer.ShareBytes))
+			resource = offer.Resource
+			shares = fmt.Sprintf("%d x %s", offer.Shares, bytesize.Format(offer.ShareBytes))
 		}
 		if offer.Slicing != nil {
 			shares = fmt.Sprint(offer.Shares)
 		}
-		page.Row(offer.Label(), model(offer), bytesize.Format(offer.MemoryBytes), tflops, numa, resource, shares, offer.UUID, health(offer))
+		page.Row(offer.Label(), model(offer), bytesize.Format(offer.MemoryBytes), tflops, numa, resource, shares,
+			offer.UUID, health(offer))
 	}
 	page.sizes(d.Devices)
 	page.warnings(d.Warnings)
@@ -55,7 +60,8 @@ func Status(w io.Writer, status api.Status) error {
 	page.Row("DEVICE", "MODEL", "FREE SHARES", "FREE MEMORY", "HEALTH")
 	for _, d := range status.Devices {
 		labels[d.UUID] = d.Label()
-		page.Row(d.Label(), model(d.Offer), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares), bytesize.Format(d.FreeMemoryBytes), health(d.Offer))
+		page.Row(d.Label(), model(d.Offer), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares),
+			bytesize.Format(d.FreeMemoryBytes), health(d.Offer))
 	}
 
 	page.Row()
@@ -67,8 +73,8 @@ func Status(w io.Writer, status api.Status) error {
 	warnings := slices.Clone(status.Warnings)
 	for _, grant := range status.Grants {
 		for _, h := range grant.Devices {
-			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone")+slice(h), bytesize.Format(h.MemoryBytes), bytesize.Format(h.MemoryUsedBytes),
-				h.Refusals, compute(grant, h), tenant(grant))
+			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone")+slice(h), bytesize.Format(h.MemoryBytes),
+				bytesize.Format(h.MemoryUsedBytes), h.Refusals, compute(grant, h), tenant(grant))
 		}
 		for _, warning := range grant.Warnings {
 			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))

@@ -11,11 +11,13 @@ import (
 func Reloaded(w io.Writer, devices []api.Device) error {
 	shared, shares := 0, 0
 	for _, d := range devices {
-		if shares += d.Shares; d.Shares > 0 {
+		shares += d.Shares
+		if d.Shares > 0 {
 			shared++
 		}
 	}
-	_, err := fmt.Fprintf(w, "Reloaded. The host has %d share(s), on %d of its %d device(s).\n", shares, shared, len(devices))
+	_, err := fmt.Fprintf(w, "Reloaded. The host has %d share(s), on %d of its %d device(s).\n",
+		shares, shared, len(devices))
 	return err
 }
 

@@ -35,19 +35,22 @@ func Explanation(w io.Writer, e api.Explanation) error {
 	var chosen []string
 	for i, option := range e.Options {
 		for j, part := range option.GPUs {
-			d, cost := devices[part.UUID], ""
+			d := devices[part.UUID]
+			cost := ""
 			if i == 0 {
 				chosen = append(chosen, d.Label())
 			}
 			if j == 0 {
 				cost = fmt.Sprintf("%.3f", option.Cost)
 			}
-			takes := fmt.Sprintf("%s, %g%%", bytesize.Format(part.VRAM), tenths(float64(part.Compute)*100/scheduler.WholeCompute))
+			takes := fmt.Sprintf("%s, %g%%", bytesize.Format(part.VRAM),
+				tenths(float64(part.Compute)*100/scheduler.WholeCompute))
 			page.Row(d.Label(), model(d.Offer), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares), takes, cost)
 		}
 	}
 	page.Row()
-	if n, spread := len(chosen), e.Options[0].Spread; n > 1 {
+	spread := e.Options[0].Spread
+	if n := len(chosen); n > 1 {
 		pairs := n * (n - 1) / 2
 		page.Row(fmt.Sprintf("%s would take devices %s: %d of %d pair(s) linked, on %d NUMA node(s).",
 			e.Strategy, strings.Join(chosen, ", "), pairs-spread.UnlinkedPairs, pairs, spread.NUMANodes))
@@ -76,7 +79,8 @@ func whyRemoved(step scheduler.Step, d api.Device) string {
 func CordonStates(w io.Writer, devices []api.Device) error {
 	var page Page
 	for _, d := range devices {
-		page.Row(fmt.Sprintf("%s is %s; %d of its %d shares are in use.", d.Device, health(d.Offer), d.Shares-d.FreeShares, d.Shares))
+		page.Row(fmt.Sprintf("%s is %s; %d of its %d shares are in use.",
+			d.Device, health(d.Offer), d.Shares-d.FreeShares, d.Shares))
 	}
 	return page.Write(w)
 }

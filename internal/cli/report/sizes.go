@@ -16,12 +16,14 @@ func (p *Page) sizes(offers []device.Offer) {
 		if offer.Slicing == nil || slices.Contains(listed, offer.Model) {
 			continue
 		}
-		if listed = append(listed, offer.Model); len(listed) == 1 {
+		listed = append(listed, offer.Model)
+		if len(listed) == 1 {
 			p.Row()
 			p.Row("MODEL", "SHARES", "TEMPLATE", "MEMORY", "COMPUTE")
 		}
 		for _, size := range offer.Sizes() {
-			p.Row(offer.Model, size.Shares, cmp.Or(size.Name, "whole"), bytesize.Format(size.MemoryBytes), fmt.Sprint(tenths(size.ComputePercent()), "%"))
+			p.Row(offer.Model, size.Shares, cmp.Or(size.Name, "whole"), bytesize.Format(size.MemoryBytes),
+				fmt.Sprint(tenths(size.ComputePercent()), "%"))
 		}
 	}
 }

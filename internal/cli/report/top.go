@@ -49,13 +49,16 @@ func bar(gpu dashboard.Device, width int, colour bool) string {
 		all += tenant.Shares
 	}
 	// Scale the tenants to fit: one whose memory and compute are unequal overlaps the stranded shares.
-	taken, drawn := float64(gpu.Shares-gpu.Free-gpu.Stranded), 0
+	taken := float64(gpu.Shares - gpu.Free - gpu.Stranded)
+	drawn := 0
 	for i, tenant := range gpu.Tenants {
 		sum += tenant.Shares
 		end := max(cells(sum*min(taken/max(all, 1e-9), 1)), drawn)
 		part := strings.Repeat(tenantLetter(i), end-drawn)
-		if drawn = end; colour {
-			part = fmt.Sprintf("\x1b[30;%dm%s\x1b[m", []int{46, 42, 45, 43}[i%4], part)
+		drawn = end
+		if colour {
+			backgrounds := []int{46, 42, 45, 43} // cyan, green, magenta and yellow
+			part = fmt.Sprintf("\x1b[30;%dm%s\x1b[m", backgrounds[i%len(backgrounds)], part)
 		}
 		text.WriteString(part)
 	}
@@ -70,7 +73,9 @@ func tenantLines(tenants []dashboard.Tenant) []string {
 	var page Page
 	page.Row("", "GRANT", "MEMORY", "COMPUTE", "TENANT")
 	for i, t := range tenants {
-		memory, compute, name := bytesize.Format(t.MemoryBytes), percent(t.ComputePercent), t.Name
+		memory := bytesize.Format(t.MemoryBytes)
+		compute := percent(t.ComputePercent)
+		name := t.Name
 		if t.MemoryUsedBytes != nil {
 			memory = bytesize.Format(*t.MemoryUsedBytes) + " of " + memory
 		}

@@ -39,7 +39,13 @@ func Usage(w io.Writer, r billing.Report) error {
 		row(func(field string) string { return cmp.Or(each.Group[field], "-") }, values(each.Sum)...)
 	}
 	if len(r.By) > 0 {
-		row(func(field string) string { return map[string]string{r.By[0]: "total"}[field] }, values(r.Total)...)
+		totalLabel := func(field string) string {
+			if field == r.By[0] {
+				return "total"
+			}
+			return ""
+		}
+		row(totalLabel, values(r.Total)...)
 	}
 
 	page.Row()

@@ -57,8 +57,10 @@ func BenchmarkOpenbFill(b *testing.B) {
 		b.Run(want.trace, func(b *testing.B) {
 			ours, fgd, simple := compareStrategies(b, openb(b, want.trace))
 			for i, load := range []int{100, 130} {
-				if math.Abs(fgd.Curve[load]-want.fgd[i]) > 0.2 || math.Abs(simple[0].Curve[load]-want.bestFit[i]) > 0.2 {
-					b.Errorf("at %d%% the baselines are not within 0.2 of the published %.2f and %.2f", load, want.fgd[i], want.bestFit[i])
+				if math.Abs(fgd.Curve[load]-want.fgd[i]) > 0.2 ||
+					math.Abs(simple[0].Curve[load]-want.bestFit[i]) > 0.2 {
+					b.Errorf("at %d%% the baselines are not within 0.2 of the published %.2f and %.2f",
+						load, want.fgd[i], want.bestFit[i])
 				}
 				if minimum := max(want.fgd[i], want.goal); ours.Curve[load] < minimum {
 					b.Errorf("at %d%% the default is below %.2f", load, minimum)
@@ -110,7 +112,8 @@ func BenchmarkDecisions(b *testing.B) {
 	for _, trace := range []string{"default", "gpuspec33"} {
 		b.Run(trace, func(b *testing.B) {
 			each := func(e *simulate.Experiment, seeds int) float64 {
-				start, decisions := cpuTime(b), 0
+				start := cpuTime(b)
+				decisions := 0
 				for seed := range int64(seeds) {
 					run, err := e.Run(b.Context(), simulate.Strategies()[0], 42+seed, func(float64) {})
 					must(b, err)
@@ -118,12 +121,14 @@ func BenchmarkDecisions(b *testing.B) {
 				}
 				return (cpuTime(b) - start).Seconds() / float64(decisions)
 			}
-			small, large := openb(b, trace), openb(b, trace)
+			small := openb(b, trace)
+			large := openb(b, trace)
 			large.Nodes = slices.Repeat(large.Nodes, 10)
 			for i := range large.Nodes {
 				large.Nodes[i].Name = fmt.Sprint(i)
 			}
-			before, atTenfold := each(small, 5), each(large, 1)
+			before := each(small, 5)
+			atTenfold := each(large, 1)
 			atOne := (before + each(small, 5)) / 2
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(1/atOne, "decisions/s")

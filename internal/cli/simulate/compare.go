@@ -62,7 +62,8 @@ type Comparison struct {
 type jobCounts struct{ placed, arrived int }
 
 func (t *jobCounts) add(other jobCounts) {
-	t.placed, t.arrived = t.placed+other.placed, t.arrived+other.arrived
+	t.placed += other.placed
+	t.arrived += other.arrived
 }
 
 func (t jobCounts) percent() *float64 {
@@ -102,7 +103,8 @@ func (e *Experiment) Compare(ctx context.Context, plan Plan) (Comparison, error)
 	advance := func(part float64) {
 		mu.Lock()
 		defer mu.Unlock()
-		if done += part; plan.Progress != nil {
+		done += part
+		if plan.Progress != nil {
 			plan.Progress(min(done/float64(len(summaries)), 1))
 		}
 	}
@@ -114,7 +116,8 @@ func (e *Experiment) Compare(ctx context.Context, plan Plan) (Comparison, error)
 			if err != nil {
 				return err
 			}
-			if summaries[i] = e.summarise(run, run.curve(step, points)); i == 0 {
+			summaries[i] = e.summarise(run, run.curve(step, points))
+			if i == 0 {
 				c.First = run
 			}
 			return nil
@@ -146,7 +149,8 @@ func (e *Experiment) summarise(run Run, curve []float64) summary {
 	case InOrder:
 		s.allocated = counted[len(counted)-1].Allocated
 	case Churn:
-		counted, s.allocated = counted[int(warmUpLifetimes*e.population()):], 0
+		counted = counted[int(warmUpLifetimes*e.population()):]
+		s.allocated = 0
 		for _, outcome := range counted {
 			s.allocated += outcome.Allocated / float64(len(counted))
 		}
@@ -159,7 +163,8 @@ func (e *Experiment) summarise(run Run, curve []float64) summary {
 		if outcome.Placement != nil {
 			one.placed = 1
 		}
-		if s.jobs.add(one); outcome.Job.GPUs > 1 {
+		s.jobs.add(one)
+		if outcome.Job.GPUs > 1 {
 			s.multi.add(one)
 		}
 	}
@@ -178,9 +183,11 @@ func (e *Experiment) result(name string, runs []summary) Result {
 	for _, run := range runs {
 		all.jobs.add(run.jobs)
 		all.multi.add(run.multi)
-		all.decisions, all.elapsed = all.decisions+run.decisions, all.elapsed+run.elapsed
+		all.decisions += run.decisions
+		all.elapsed += run.elapsed
 	}
-	r.JobsPlaced, r.MultiGPUPlaced = all.jobs.percent(), all.multi.percent()
+	r.JobsPlaced = all.jobs.percent()
+	r.MultiGPUPlaced = all.multi.percent()
 	r.DecisionsPerSecond = float64(all.decisions) / max(all.elapsed, 1).Seconds()
 	return r
 }

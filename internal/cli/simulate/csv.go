@@ -59,7 +59,8 @@ func (r *row) number(column string, limit uint64) uint64 {
 	value, err := strconv.ParseUint(digits, 10, 64)
 	switch {
 	case err != nil && ambiguousNumber.MatchString(text):
-		r.fail("%s is %q, where the mark may be for thousands or for decimals; write it with digits alone", column, text)
+		r.fail("%s is %q, where the mark may be for thousands or for decimals; write it with digits alone",
+			column, text)
 	case err != nil || value > limit:
 		r.fail("%s is %.40q, and must be a whole number from 0 to %d", column, text, limit)
 	default:
@@ -93,7 +94,8 @@ func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error
 			return fmt.Errorf("%s: there are no rows under the header", path)
 		} else if errors.Is(err, io.EOF) {
 			if r.totals.endInSum() && warn != nil {
-				warn(fmt.Sprintf("%s:%d: the last row is the sum of those above, and is counted; remove it if it is a totals row", path, r.totals.line))
+				warn(fmt.Sprintf("%s:%d: the last row is the sum of those above, and is counted; "+
+					"remove it if it is a totals row", path, r.totals.line))
 			}
 			return nil
 		} else if parseErr, ok := errors.AsType[*csv.ParseError](err); ok {
@@ -112,7 +114,8 @@ func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error
 		case filled == 1 && strings.HasPrefix(r.cells[0], "```"):
 			r.fail("the line is a Markdown code fence; remove it")
 		case filled > head.width:
-			r.fail("the row has %d cells and the header %d; quote a cell that contains %q", filled, head.width, head.separator)
+			r.fail("the row has %d cells and the header %d; quote a cell that contains %q",
+				filled, head.width, head.separator)
 		case rows >= maxRows:
 			r.fail("the list passes the limit of %d rows", maxRows)
 		default:
@@ -127,13 +130,16 @@ func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error
 
 // repeatsHeader detects a second header line, which is left when two files are concatenated.
 func (r *row) repeatsHeader(l csvSchema) bool {
-	name, number := l.required[0], l.required[1]
+	name := l.required[0]
+	number := l.required[1]
 	return strings.EqualFold(r.text(name), name) && columnName(r.text(number)) == number
 }
 
 func newReader(text io.Reader, separator rune) *csv.Reader {
 	reader := csv.NewReader(text)
-	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = separator, -1, separator != '\t'
+	reader.Comma = separator
+	reader.FieldsPerRecord = -1
+	reader.TrimLeadingSpace = separator != '\t'
 	reader.ReuseRecord = true
 	return reader
 }

@@ -30,21 +30,29 @@ func must(t testing.TB, err error) {
 
 func TestListsReadTheSameHoweverTheyAreSaved(t *testing.T) {
 	want := []simulate.Job{
-		{Name: "träin", Host: scheduler.Host{CPU: 12000, Memory: 1048576 << 20}, GPUs: 2, Milli: 1000, Models: []string{"T4", "V100"}},
+		{
+			Name:   "träin",
+			Host:   scheduler.Host{CPU: 12000, Memory: 1048576 << 20},
+			GPUs:   2,
+			Milli:  1000,
+			Models: []string{"T4", "V100"},
+		},
 		{Name: "web", Host: scheduler.Host{CPU: 500, Memory: 64 << 20}},
 	}
 	clean := jobHeader + "träin,12000,1048576,2,1000,T4|V100\nweb,500,64,0,0,\n"
-	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, ",", "\t"))
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().
+		String(strings.ReplaceAll(clean, ",", "\t"))
 	must(t, err)
 	for name, text := range map[string]string{
-		"clean":             clean,
-		"a European sheet":  "\ufeff" + strings.NewReplacer(",", ";", "\n", "\r\n").Replace(clean),
-		"UTF-16 with tabs":  wide,
-		"old line ends":     strings.ReplaceAll(clean, "\n", "\r"),
-		"a title and hint":  "sep=,\nJobs, by \"size\n\n" + clean,
-		"blank rows":        strings.ReplaceAll(clean, "\n", "\n\n,,,,,\n \n"),
-		"two lists joined":  strings.Replace(clean, "web", strings.ToUpper(jobHeader)+"web", 1),
-		"other columns":     "QoS, GPU Spec ,Name,NUM_GPU,gpu-milli,Memory MiB,cpu_milli,\nLS, T4 | V100|T4 ,\"träin\",2,1000,1048576,12000,\nBE,,web,0,,64,500",
+		"clean":            clean,
+		"a European sheet": "\ufeff" + strings.NewReplacer(",", ";", "\n", "\r\n").Replace(clean),
+		"UTF-16 with tabs": wide,
+		"old line ends":    strings.ReplaceAll(clean, "\n", "\r"),
+		"a title and hint": "sep=,\nJobs, by \"size\n\n" + clean,
+		"blank rows":       strings.ReplaceAll(clean, "\n", "\n\n,,,,,\n \n"),
+		"two lists joined": strings.Replace(clean, "web", strings.ToUpper(jobHeader)+"web", 1),
+		"other columns": "QoS, GPU Spec ,Name,NUM_GPU,gpu-milli,Memory MiB,cpu_milli,\nLS, " +
+			"T4 | V100|T4 ,\"träin\",2,1000,1048576,12000,\nBE,,web,0,,64,500",
 		"exponents":         strings.NewReplacer("12000", "1.2000E+04", "500", "5e2").Replace(clean),
 		"formatted numbers": jobHeader + "träin,12 000,\"1,048,576\",2.0,\"1.000,00\",T4|V100\nweb,\"500,00\",64,0,0\n",
 	} {

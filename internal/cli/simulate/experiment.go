@@ -87,7 +87,8 @@ func (e *Experiment) validate() error {
 	case e.totalDemand() == 0:
 		return errors.New("no job asks for a GPU, so the list cannot be brought to a load")
 	case e.arrivals() > maxArrivals:
-		return fmt.Errorf("a load of %d%% takes about %.0f of these jobs a run, and the limit is %d", e.Load, e.arrivals(), maxArrivals)
+		return fmt.Errorf("a load of %d%% takes about %.0f of these jobs a run, and the limit is %d",
+			e.Load, e.arrivals(), maxArrivals)
 	}
 	return nil
 }
@@ -110,7 +111,9 @@ func (e *Experiment) generate(seed int64) (nodes []scheduler.Node, arrivals []ar
 	}
 	// Sort first, so that the order of the files' rows does not affect the result.
 	slices.SortStableFunc(rows, func(a, b arrival) int { return cmp.Compare(a.Name, b.Name) })
-	byName := slices.SortedFunc(slices.Values(e.Nodes), func(a, b scheduler.Node) int { return cmp.Compare(a.Name, b.Name) })
+	byName := slices.SortedFunc(slices.Values(e.Nodes), func(a, b scheduler.Node) int {
+		return cmp.Compare(a.Name, b.Name)
+	})
 	// This draws random numbers in the same sequence as FGD's simulator, which uses its first one for a log line. So a
 	// seed reproduces the arrivals and the node order behind that seed's published results.
 	random := rand.New(rand.NewSource(seed))
@@ -130,7 +133,8 @@ func (e *Experiment) generate(seed int64) (nodes []scheduler.Node, arrivals []ar
 func (e *Experiment) fill(rows []arrival, random *rand.Rand) []arrival {
 	arrivals := slices.Clone(rows)
 	random.Shuffle(len(arrivals), func(i, j int) { arrivals[i], arrivals[j] = arrivals[j], arrivals[i] })
-	demand, target := e.totalDemand(), e.capacity()*e.Load/100
+	demand := e.totalDemand()
+	target := e.capacity() * e.Load / 100
 	if demand >= target {
 		for demand > target {
 			at := len(arrivals) - 1 // the list is shuffled, and removing the last of a long one is cheaper
@@ -147,12 +151,14 @@ func (e *Experiment) fill(rows []arrival, random *rand.Rand) []arrival {
 		if demand+drawn.Milli > target { // Milli counts only one GPU, as in FGD's simulator
 			return arrivals
 		}
-		demand, arrivals = demand+drawn.demand(), append(arrivals, drawn)
+		demand += drawn.demand()
+		arrivals = append(arrivals, drawn)
 	}
 }
 
 func (e *Experiment) churn(rows []arrival, random *rand.Rand) []arrival {
-	arrivals, lifetime := make([]arrival, int(e.arrivals())), e.population()
+	arrivals := make([]arrival, int(e.arrivals()))
+	lifetime := e.population()
 	for i := range arrivals {
 		arrivals[i] = rows[random.Intn(len(rows))]
 		arrivals[i].departsAt = i + max(int(math.Round(random.ExpFloat64()*lifetime)), 1)
@@ -179,5 +185,6 @@ func (e *Experiment) Unschedulable(ctx context.Context) (string, error) {
 		return "", nil
 	}
 	decision, err := idle.Decide(ctx, unschedulable[0].Request())
-	return fmt.Sprintf("%d job(s) fit no node even when it is idle; for %.40q %s", len(unschedulable), unschedulable[0].Name, decision), err
+	return fmt.Sprintf("%d job(s) fit no node even when it is idle; for %.40q %s",
+		len(unschedulable), unschedulable[0].Name, decision), err
 }

@@ -33,7 +33,8 @@ func FuzzReadJobs(f *testing.F) {
 			numbers := strings.Fields(fmt.Sprint(j.Host.CPU, j.Host.Memory>>20, j.GPUs, j.Milli))
 			rows = append(rows, append(append([]string{j.Name}, numbers...), strings.Join(j.Models, "|")))
 		}
-		if again, err := simulate.ReadJobs(writePlainCSV(t, jobHeader, rows), nil); err != nil || !reflect.DeepEqual(again, jobs) {
+		again, err := simulate.ReadJobs(writePlainCSV(t, jobHeader, rows), nil)
+		if err != nil || !reflect.DeepEqual(again, jobs) {
 			t.Fatalf("%+v, saved plainly, reads as %+v (%v)", jobs, again, err)
 		}
 	})
@@ -50,13 +51,15 @@ func FuzzReadNodes(f *testing.F) {
 		}
 		var rows [][]string
 		for _, n := range nodes {
-			row := append([]string{n.Name}, strings.Fields(fmt.Sprint(n.Capacity.CPU, n.Capacity.Memory>>20, len(n.GPUs)))...)
+			row := append([]string{n.Name},
+				strings.Fields(fmt.Sprint(n.Capacity.CPU, n.Capacity.Memory>>20, len(n.GPUs)))...)
 			if len(n.GPUs) > 0 {
 				row = append(row, n.GPUs[0].Model)
 			}
 			rows = append(rows, row)
 		}
-		if again, err := simulate.ReadNodes(writePlainCSV(t, header, rows), nil); err != nil || !reflect.DeepEqual(again, nodes) {
+		again, err := simulate.ReadNodes(writePlainCSV(t, header, rows), nil)
+		if err != nil || !reflect.DeepEqual(again, nodes) {
 			t.Fatalf("%+v, saved plainly, reads as %+v (%v)", nodes, again, err)
 		}
 	})

@@ -23,7 +23,8 @@ func TestAMisspelledModelColumnIsRefused(t *testing.T) {
 }
 
 func TestModelsThatNoNodeHasAreReported(t *testing.T) {
-	nodes, err := simulate.ReadNodes(file(t, "sn,cpu_milli,memory_mib,gpu,model\na,1,1,1,Tesla\u00a0T4\nb,1,1,1,V100"), nil)
+	nodes, err := simulate.ReadNodes(file(t, "sn,cpu_milli,memory_mib,gpu,model\na,1,1,1,Tesla\u00a0T4\nb,1,1,1,V100"),
+		nil)
 	must(t, err)
 	jobs, err := simulate.ReadJobs(file(t, jobHeader+`a,1,1,1,1,"Tesla T4, v100"`), nil)
 	must(t, err)

@@ -63,7 +63,8 @@ func (r *lineReader) next() ([]byte, error) {
 	}
 	switch err := r.scanner.Err(); {
 	case errors.Is(err, bufio.ErrTooLong) || r.rowBytes > maxRowBytes:
-		return nil, fmt.Errorf("%s:%d: the row is longer than the limit of %d KiB; check for a quote that is not closed",
+		return nil, fmt.Errorf("%s:%d: the row is longer than the limit of %d KiB; "+
+			"check for a quote that is not closed",
 			r.path, r.number, maxRowBytes>>10)
 	case err != nil:
 		return nil, err

@@ -53,7 +53,8 @@ func (s *specs) parse(cell string) ([]string, error) {
 
 // UnknownModels describes the models that jobs ask for and no node has. It is empty if there are none.
 func (e *Experiment) UnknownModels() string {
-	have, unknown := map[string]bool{}, map[string]bool{}
+	have := map[string]bool{}
+	unknown := map[string]bool{}
 	for _, node := range e.Nodes {
 		if len(node.GPUs) > 0 {
 			have[node.GPUs[0].Model] = true

@@ -61,7 +61,8 @@ func ungroup(text string, decimalMark rune) string {
 		if !strings.ContainsRune(marks, mark) || end > len(rest) || !isDigits(rest[size:end]) {
 			return ""
 		}
-		digits, rest = digits+rest[size:end], rest[end:]
+		digits += rest[size:end]
+		rest = rest[end:]
 	}
 	return digits
 }

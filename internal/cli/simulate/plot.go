@@ -57,7 +57,8 @@ func (c Comparison) window() (first int, low, high float64) {
 	low = math.Inf(1)
 	for _, r := range c.Results {
 		for _, allocated := range r.Curve[first:] {
-			low, high = min(low, allocated), max(high, allocated)
+			low = min(low, allocated)
+			high = max(high, allocated)
 		}
 	}
 	return first, low, high
@@ -75,8 +76,10 @@ func (c Comparison) WritePlot(w io.Writer) error {
 	text := func(x, y float64, attributes, content string) {
 		fmt.Fprintf(&svg, "<text x='%.1f' y='%.1f' %s>%s</text>\n", x, y, attributes, html.EscapeString(content))
 	}
-	fmt.Fprintf(&svg, "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %[1]d %[2]d' font-family='sans-serif' font-size='13'>\n", plotWidth, plotHeight)
-	fmt.Fprintf(&svg, "<title>%s</title>\n<rect width='100%%' height='100%%' fill='white'/>\n", html.EscapeString(c.title()))
+	fmt.Fprintf(&svg, "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %[1]d %[2]d' "+
+		"font-family='sans-serif' font-size='13'>\n", plotWidth, plotHeight)
+	fmt.Fprintf(&svg, "<title>%s</title>\n<rect width='100%%' height='100%%' fill='white'/>\n",
+		html.EscapeString(c.title()))
 	text(chartLeft, chartTop-20, "font-size='16'", c.title())
 	for _, value := range x.ticks() {
 		fmt.Fprintf(&svg, "<path d='M%.1f %dV%d' stroke='#ddd'/>\n", x.pixel(value), chartTop, chartBottom)
@@ -94,8 +97,10 @@ func (c Comparison) WritePlot(w io.Writer) error {
 		for at := first; at < len(r.Curve); at++ {
 			points = append(points, fmt.Sprintf("%.1f,%.1f", x.pixel(float64(at)*c.Step), y.pixel(r.Curve[at])))
 		}
-		colour, row := colours[i%len(colours)], chartTop+10+24*i
-		fmt.Fprintf(&svg, "<polyline points='%s' fill='none' stroke='%s' stroke-width='2'/>\n", strings.Join(points, " "), colour)
+		colour := colours[i%len(colours)]
+		row := chartTop + 10 + 24*i
+		fmt.Fprintf(&svg, "<polyline points='%s' fill='none' stroke='%s' stroke-width='2'/>\n",
+			strings.Join(points, " "), colour)
 		fmt.Fprintf(&svg, "<path d='M%d %dh20' stroke='%s' stroke-width='3'/>\n", chartRight+12, row, colour)
 		text(chartRight+38, float64(row+4), "", fmt.Sprintf("%s %.2f%%", r.Strategy, r.Allocated.Mean))
 	}

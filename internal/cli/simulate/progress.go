@@ -34,7 +34,8 @@ func (b *Bar) Set(part float64) {
 	}
 	filled := percent * barWidth / 100
 	// A failure to draw the bar must not stop the simulation.
-	_, _ = fmt.Fprintf(b.w, "\r[%s%s] %3d%%%s\x1b[K", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), percent, left)
+	_, _ = fmt.Fprintf(b.w, "\r[%s%s] %3d%%%s\x1b[K",
+		strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), percent, left)
 }
 
 // Clear removes the bar.

@@ -27,7 +27,9 @@ type Run struct {
 
 // Run submits one seed's arrivals to an idle cluster. A job that fits is always placed, and one that does not is
 // dropped. Run reports progress by calling advance with the fraction of the run that each batch of arrivals makes up.
-func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, advance func(part float64)) (run Run, err error) {
+func (e *Experiment) Run(
+	ctx context.Context, strategy Strategy, seed int64, advance func(part float64),
+) (run Run, err error) {
 	if err := e.validate(); err != nil {
 		return run, err
 	}
@@ -39,7 +41,9 @@ func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, adv
 	const progressInterval = 256
 	run.Outcomes = make([]Outcome, len(arrivals))
 	departures := map[int][]*Outcome{}
-	arrived, allocated, percent := 0, 0, 100/float64(e.capacity())
+	arrived := 0
+	allocated := 0
+	percent := 100 / float64(e.capacity())
 	start := time.Now()
 	for i, arrival := range arrivals {
 		if i%progressInterval == 0 {
@@ -60,7 +64,8 @@ func (e *Experiment) Run(ctx context.Context, strategy Strategy, seed int64, adv
 		if err != nil {
 			return run, err
 		}
-		if arrived += arrival.demand(); placement != nil {
+		arrived += arrival.demand()
+		if placement != nil {
 			allocated += arrival.demand()
 		}
 		if placement != nil && arrival.departsAt > 0 {
@@ -84,13 +89,18 @@ func place(ctx context.Context, cluster *scheduler.Cluster, request scheduler.Re
 // curve returns the allocated percentage at each step of the arrived percentage, starting from zero. A point is the
 // mean over the arrivals that round to it. If none does, it repeats the last allocated value.
 func (r Run) curve(step float64, points int) []float64 {
-	curve, rest, held := make([]float64, points), r.Outcomes, 0.0
+	curve := make([]float64, points)
+	rest := r.Outcomes
+	held := 0.0
 	for i := range curve {
 		sum, n := 0.0, 0
 		for ; n < len(rest) && math.Round(rest[n].Arrived/step) <= float64(i); n++ {
-			sum, held = sum+rest[n].Allocated, rest[n].Allocated
+			sum += rest[n].Allocated
+			held = rest[n].Allocated
 		}
-		if curve[i], rest = held, rest[n:]; n > 0 {
+		curve[i] = held
+		rest = rest[n:]
+		if n > 0 {
 			curve[i] = sum / float64(n)
 		}
 	}

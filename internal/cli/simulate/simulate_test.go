@@ -17,16 +17,25 @@ import (
 )
 
 // The last two mixes are held out: they must not be used to tune the default strategy's weights.
-var syntheticMixes = []string{"powers-of-two", "any-size", "small-sizes", "bound-to-models", "awkward-sizes", "cpu-heavy"}
+var syntheticMixes = []string{
+	"powers-of-two", "any-size", "small-sizes", "bound-to-models", "awkward-sizes", "cpu-heavy",
+}
 
 // synthetic returns a cluster of three sorts of node, and jobs that ask for about all of it.
 func synthetic(mix string, nodes int) *simulate.Experiment {
-	e, random, gpus := &simulate.Experiment{Load: 130}, rand.New(rand.NewPCG(7, 7)), 0
+	e := &simulate.Experiment{Load: 130}
+	random := rand.New(rand.NewPCG(7, 7))
+	gpus := 0
+	nodeTypes := []struct {
+		model string
+		gpus  int
+		cores uint64
+	}{{"H100", 8, 96}, {"H100", 8, 96}, {"L40S", 4, 64}, {"T4", 2, 48}}
 	for i := range nodes {
-		sort := []int{0, 0, 1, 2}[i%4]
-		count, cores := []int{8, 4, 2}[sort], []uint64{96, 64, 48}[sort]
-		host := scheduler.Host{CPU: cores * 1000, Memory: cores * 6 << 30}
-		e.Nodes, gpus = append(e.Nodes, simulate.NewNode(fmt.Sprint("node-", i), host, count, []string{"H100", "L40S", "T4"}[sort])), gpus+count
+		nodeType := nodeTypes[i%len(nodeTypes)]
+		host := scheduler.Host{CPU: nodeType.cores * 1000, Memory: nodeType.cores * 6 << 30}
+		e.Nodes = append(e.Nodes, simulate.NewNode(fmt.Sprint("node-", i), host, nodeType.gpus, nodeType.model))
+		gpus += nodeType.gpus
 	}
 	for demand := 0; demand < gpus*1000; {
 		job := simulate.Job{Name: fmt.Sprint("job-", len(e.Jobs)), GPUs: 1}
@@ -49,11 +58,15 @@ func synthetic(mix string, nodes int) *simulate.Experiment {
 			job.Models = [][]string{nil, nil, nil, nil, nil, {"T4"}, {"L40S", "T4"}, {"H100"}}[random.IntN(8)]
 		}
 		size := float64(job.GPUs*job.Milli) / 1000
-		job.Host = scheduler.Host{CPU: uint64(min(size*(2+18*random.Float64()), 90) * 1000), Memory: uint64(min(size*(8+90*random.Float64()), 500)) << 30}
+		job.Host = scheduler.Host{
+			CPU:    uint64(min(size*(2+18*random.Float64()), 90) * 1000),
+			Memory: uint64(min(size*(8+90*random.Float64()), 500)) << 30,
+		}
 		if mix == "cpu-heavy" && random.IntN(5) == 0 {
 			job.GPUs, job.Milli = 0, 0
 		}
-		e.Jobs, demand = append(e.Jobs, job), demand+job.GPUs*job.Milli
+		e.Jobs = append(e.Jobs, job)
+		demand += job.GPUs * job.Milli
 	}
 	return e
 }
@@ -85,7 +98,8 @@ func TestTheDefaultBeatsTheSimpleStrategies(t *testing.T) {
 				results := compare(t, e, plan(t, 2, "default", "best-fit", "first-fit")).Results
 				for _, other := range results[1:] {
 					if results[0].Allocated.Mean <= other.Allocated.Mean {
-						t.Errorf("it allocates %.2f%%, and %s %.2f%%", results[0].Allocated.Mean, other.Strategy, other.Allocated.Mean)
+						t.Errorf("it allocates %.2f%%, and %s %.2f%%",
+							results[0].Allocated.Mean, other.Strategy, other.Allocated.Mean)
 					}
 				}
 			})
@@ -98,7 +112,8 @@ func TestAFillReachesItsLoadFromEitherSide(t *testing.T) {
 		e := synthetic("small-sizes", 40)
 		e.Load = load
 		c := compare(t, e, plan(t, 1, "first-fit"))
-		if last := c.First.Outcomes[len(c.First.Outcomes)-1]; last.Arrived > float64(load) || last.Arrived < float64(load)-0.2 {
+		last := c.First.Outcomes[len(c.First.Outcomes)-1]
+		if last.Arrived > float64(load) || last.Arrived < float64(load)-0.2 {
 			t.Errorf("a load of %d%% came to %.2f%%", load, last.Arrived)
 		}
 		if at40 := c.Results[0].Curve[40]; math.Abs(at40-40) > 0.1 {
@@ -110,16 +125,20 @@ func TestAFillReachesItsLoadFromEitherSide(t *testing.T) {
 func TestChurnHoldsItsLoadWhereNothingIsRefused(t *testing.T) {
 	e := synthetic("small-sizes", 40)
 	e.Mode, e.Load = simulate.Churn, 50
-	if r := compare(t, e, plan(t, 3, "first-fit")).Results[0]; math.Abs(r.Allocated.Mean-50) > 2 || *r.JobsPlaced != 100 {
+	r := compare(t, e, plan(t, 3, "first-fit")).Results[0]
+	if math.Abs(r.Allocated.Mean-50) > 2 || *r.JobsPlaced != 100 {
 		t.Errorf("%.2f%% is allocated, and %.2f%% of jobs placed", r.Allocated.Mean, *r.JobsPlaced)
 	}
 }
 
 func TestResultsDependOnTheSeedAlone(t *testing.T) {
 	results := func(parallel int, seed int64, change func(*simulate.Experiment)) []simulate.Result {
-		e, p := synthetic("any-size", 12), plan(t, 3, "default", "fgd", "random")
+		e := synthetic("any-size", 12)
+		p := plan(t, 3, "default", "fgd", "random")
 		var done float64
-		p.Parallel, p.FirstSeed, p.Progress = parallel, seed, func(part float64) { done = part }
+		p.Parallel = parallel
+		p.FirstSeed = seed
+		p.Progress = func(part float64) { done = part }
 		change(e)
 		results := compare(t, e, p).Results
 		for i := range results {
@@ -150,12 +169,14 @@ func TestThePlotHasEachCurveInsideItsChart(t *testing.T) {
 				Points string `xml:"points,attr"`
 			} `xml:"polyline"`
 		}
-		if must(t, xml.Unmarshal(text.Bytes(), &svg)); len(svg.Lines) != 2 || mode != simulate.InOrder && svg.Lines[0] == svg.Lines[1] {
+		must(t, xml.Unmarshal(text.Bytes(), &svg))
+		if len(svg.Lines) != 2 || mode != simulate.InOrder && svg.Lines[0] == svg.Lines[1] {
 			t.Fatalf("the lines are %+v", svg.Lines)
 		}
 		for point := range strings.FieldsSeq(svg.Lines[0].Points + " " + svg.Lines[1].Points) {
 			var x, y float64
-			if _, err := fmt.Sscanf(point, "%f,%f", &x, &y); err != nil || !(x >= 70 && x <= 650 && y >= 50 && y <= 420) {
+			_, err := fmt.Sscanf(point, "%f,%f", &x, &y)
+			if err != nil || !(x >= 70 && x <= 650 && y >= 50 && y <= 420) {
 				t.Fatalf("the point %s is outside the chart: %v", point, err)
 			}
 		}
@@ -168,7 +189,8 @@ func TestTheBarIsDrawnOnceForEachPercent(t *testing.T) {
 	for _, part := range []float64{0.5, 0.501, 1} {
 		bar.Set(part)
 	}
-	if lines := strings.Split(screen.String(), "\r"); len(lines) != 3 || !strings.HasPrefix(lines[1], "[###############...............]  50%") {
+	lines := strings.Split(screen.String(), "\r")
+	if len(lines) != 3 || !strings.HasPrefix(lines[1], "[###############...............]  50%") {
 		t.Fatalf("the bar drew %q", lines)
 	}
 }

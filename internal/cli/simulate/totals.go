@@ -26,7 +26,8 @@ func (t *totals) add(host scheduler.Host, line int) {
 // isLabelled reports whether the newest row, which has this name, says that it is a total. Its CPU must
 // agree, since a job or a node may happen to be called "sum".
 func (t *totals) isLabelled(name string) bool {
-	return strings.EqualFold(name, "subtotal") || t.above.CPU > 0 && t.last.CPU == t.above.CPU && totalsLabel.MatchString(name)
+	return strings.EqualFold(name, "subtotal") ||
+		t.above.CPU > 0 && t.last.CPU == t.above.CPU && totalsLabel.MatchString(name)
 }
 
 // endInSum reports whether the newest row is the sum of several others. That is how a total looks in

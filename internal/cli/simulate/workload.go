@@ -45,7 +45,14 @@ func NewNode(name string, host scheduler.Host, gpus int, model string) scheduler
 	node := scheduler.Node{Name: name, Capacity: host, Available: host, GPUs: make([]scheduler.GPU, gpus)}
 	whole := scheduler.Resource{Compute: scheduler.WholeCompute}
 	for i := range node.GPUs {
-		node.GPUs[i] = scheduler.GPU{UUID: strconv.Itoa(i), Index: i, Model: model, Phase: scheduler.PhaseRunning, Capacity: whole, Available: whole}
+		node.GPUs[i] = scheduler.GPU{
+			UUID:      strconv.Itoa(i),
+			Index:     i,
+			Model:     model,
+			Phase:     scheduler.PhaseRunning,
+			Capacity:  whole,
+			Available: whole,
+		}
 	}
 	return node
 }
@@ -53,7 +60,8 @@ func NewNode(name string, host scheduler.Host, gpus int, model string) scheduler
 // host reads the CPU and memory of the row that has this name, and refuses a totals row.
 func (r *row) host(name string) scheduler.Host {
 	host := scheduler.Host{CPU: r.number("cpu_milli", maxHostValue), Memory: r.number("memory_mib", maxHostValue) << 20}
-	if r.totals.add(host, r.line); r.totals.isLabelled(name) {
+	r.totals.add(host, r.line)
+	if r.totals.isLabelled(name) {
 		r.fail("this looks like the sum of other rows; remove it, or give it another name")
 	}
 	return host
@@ -74,10 +82,13 @@ func ReadNodes(path string, warn func(string)) ([]scheduler.Node, error) {
 		gpus        int
 	}
 	var entries []entry
-	lines, models, total := map[string]int{}, map[string]string{}, 0
+	lines := map[string]int{}
+	models := map[string]string{}
+	total := 0
 	err := readCSV(path, nodeList, warn, func(r *row) {
 		name := r.name("sn")
-		host, gpus := r.host(name), int(r.number("gpu", maxNodeGPUs))
+		host := r.host(name)
+		gpus := int(r.number("gpu", maxNodeGPUs))
 		if first, repeated := lines[name]; repeated {
 			r.fail("the node %.40q is also on line %d", name, first)
 		}
@@ -124,7 +135,8 @@ func ReadJobs(path string, warn func(string)) ([]Job, error) {
 				job.GPUs, job.Milli)
 		}
 		var err error
-		if job.Models, err = known.parse(r.text("gpu_spec")); err != nil {
+		job.Models, err = known.parse(r.text("gpu_spec"))
+		if err != nil {
 			r.fail("%w", err)
 		}
 		if len(batches) == 0 || len(batches[len(batches)-1]) == batchSize {
