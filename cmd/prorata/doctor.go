@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/cli/doctor"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/internal/install"
@@ -18,7 +19,7 @@ func doctorCommand() *cobra.Command {
 	var flags hostFlags
 	var engines doctor.Engines
 	var asJSON bool
-	var wait time.Duration
+	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this host's installation, and say how to fix it",
@@ -27,10 +28,12 @@ func doctorCommand() *cobra.Command {
 			"containerd what they have loaded, and has the hypervisor try its own access to Nomad.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			deadline := time.Now().Add(wait)
+			deadline := time.Now().Add(timeout)
 			found, err := runDoctor(cmd.Context(), flags, engines)
-			for err == nil && found.Faults > 0 && time.Now().Before(deadline) && cmd.Context().Err() == nil {
-				time.Sleep(min(2*time.Second, time.Until(deadline)))
+			for err == nil && found.Faults > 0 && time.Now().Before(deadline) {
+				if !wait.Sleep(cmd.Context(), min(2*time.Second, time.Until(deadline))) {
+					break
+				}
 				found, err = runDoctor(cmd.Context(), flags, engines)
 			}
 			if err == nil && asJSON {
@@ -56,7 +59,7 @@ func doctorCommand() *cobra.Command {
 		"ask Docker at `ADDRESS` (default $DOCKER_HOST, Nomad's endpoint, or unix:///var/run/docker.sock)")
 	cmd.Flags().StringVar(&engines.ContainerdAddress, "containerd-address", os.Getenv("CONTAINERD_ADDRESS"),
 		"ask containerd at `SOCKET` (default $CONTAINERD_ADDRESS, or the one in its settings)")
-	cmd.Flags().DurationVar(&wait, "wait", 0, "check again until there is no fault, for up to `TIME`")
+	cmd.Flags().DurationVar(&timeout, "wait", 0, "check again until there is no fault, for up to `TIME`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
@@ -75,10 +76,14 @@ func setMaintenance(ctx context.Context, on bool) (before, after api.Status, err
 	if err := client.SetMaintenance(ctx, on); err != nil {
 		return before, after, err
 	}
-	for start := time.Now(); time.Since(start) < maintenanceTimeout; time.Sleep(50 * time.Millisecond) {
+	deadline := time.Now().Add(maintenanceTimeout)
+	for time.Now().Before(deadline) {
 		after, err = client.Status(ctx)
 		if err == nil && after.Maintenance == on {
 			return before, after, nil
+		}
+		if !wait.Sleep(ctx, 50*time.Millisecond) {
+			return before, after, ctx.Err()
 		}
 	}
 	return before, after, fmt.Errorf("the hypervisor has not come back in %s; see its log", maintenanceTimeout)

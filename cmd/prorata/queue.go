@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/internal/cli/report"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/operator"
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/operator/show"
-	"github.com/prorata-gpu/prorata/operator/view"
 )
 
 func queueCommand() *cobra.Command {
@@ -54,7 +54,7 @@ func readQueue(ctx context.Context, flags clusterFlags, region string) (queue pl
 	}
 	options.Nomad.Own.SetRegion(cmp.Or(region, options.Nomad.Region))
 	_, err = options.Nomad.Own.Raw().Query(operator.QueuePath, &queue, new(nomad.QueryOptions).WithContext(ctx))
-	if view.Status(err) != http.StatusNotFound {
+	if nomadclient.StatusOf(err) != http.StatusNotFound {
 		return queue, err
 	}
 	o, err := operator.New(options)

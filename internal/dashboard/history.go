@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 )
 
 const (
@@ -45,15 +47,12 @@ type deviceHistory struct {
 
 // Run records a snapshot each [Period], until ctx ends.
 func (h *History) Run(ctx context.Context, snapshot func() Snapshot) {
-	for {
+	sample := func() {
 		h.Record(time.Now(), snapshot().Devices)
 		h.Expire(time.Now())
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(Period):
-		}
 	}
+	sample()
+	wait.Every(ctx, Period, sample)
 }
 
 // Record adds a point for each device and tenant, and drops the history of tenants that have left these devices.

@@ -91,8 +91,7 @@ func (c *Connection) validateToken(ctx context.Context, token string) error {
 	defer cancel()
 	// Any valid token may list the namespaces.
 	_, _, err := c.Own.Namespaces().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
-	answer, ok := errors.AsType[nomad.UnexpectedResponseError](err)
-	if ok && answer.StatusCode() == http.StatusForbidden {
+	if StatusOf(err) == http.StatusForbidden {
 		return errors.New("it is unknown to Nomad, or has expired")
 	}
 	return nil

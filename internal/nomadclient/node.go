@@ -71,11 +71,11 @@ func NewNode(access Access) (*Node, error) {
 // ends; pollOften shortens the wait. Nomad silently omits the namespaces that the token may not read, so absence from
 // the list proves nothing: see [Node.Forgotten].
 func (n *Node) Claims(ctx context.Context, pollOften bool) ([]Claim, error) {
-	wait := longWait
+	waitTime := longWait
 	if pollOften {
-		wait = shortWait
+		waitTime = shortWait
 	}
-	ctx, cancel := context.WithTimeout(ctx, wait+requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, waitTime+requestTimeout)
 	defer cancel()
 	if n.id == "" {
 		id, err := n.nodeID(ctx)
@@ -84,7 +84,7 @@ func (n *Node) Claims(ctx context.Context, pollOften bool) ([]Claim, error) {
 		}
 		n.id = id
 	}
-	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: wait}
+	query := &nomad.QueryOptions{WaitIndex: n.index, WaitTime: waitTime}
 	allocations, meta, err := n.client.Nodes().Allocations(n.id, query.WithContext(ctx))
 	if err != nil {
 		n.index, n.id = 0, "" // the agent may come back as a new node

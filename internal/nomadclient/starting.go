@@ -12,6 +12,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 )
 
 // ErrVolumes means that a task has volumes which cannot be given to it.
@@ -27,12 +28,10 @@ func (n *Node) StartingTask(ctx context.Context, ids []string, mountPoints func(
 		if err == nil || StatusOf(err) == http.StatusForbidden {
 			return task, err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 250*time.Millisecond) {
 			return task, cmp.Or(lastErr, err) // prefer the previous error, since the last attempt was cancelled
-		case <-time.After(250 * time.Millisecond):
-			lastErr = err
 		}
+		lastErr = err
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
@@ -104,16 +105,12 @@ func (c *Claim) Release(ctx context.Context) {
 
 // withRetry retries a call only if the connection failed, so that no request can be delivered twice.
 func withRetry(ctx context.Context, call func() error) error {
-	for deadline := time.Now().Add(retryTimeout); ; {
+	deadline := time.Now().Add(retryTimeout)
+	for {
 		err := call()
 		notDelivered := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
-		if !notDelivered || time.Now().After(deadline) {
+		if !notDelivered || time.Now().After(deadline) || !wait.Sleep(ctx, 50*time.Millisecond) {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }

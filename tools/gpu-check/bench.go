@@ -13,6 +13,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
@@ -181,12 +182,8 @@ func (b *bench) await(what string, ready func() (bool, error)) error {
 }
 
 func (b *bench) sleep(duration time.Duration) error {
-	select {
-	case <-b.ctx.Done():
-		return b.ctx.Err()
-	case <-time.After(duration):
-		return nil
-	}
+	wait.Sleep(b.ctx, duration)
+	return b.ctx.Err()
 }
 
 // freeMemory returns what a new process without a grant finds free.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/base/filewatch"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
@@ -42,8 +43,10 @@ func (c nomadClient) isReachable() bool {
 
 // awaitFollowing waits until the hypervisor follows Nomad, for at most as long as its next retry may take.
 func (h Host) awaitFollowing(ctx context.Context) {
-	for deadline := time.Now().Add(nomadTimeout); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
-		if status, err := api.NewClient(h.Socket).Status(ctx); err != nil || status.FollowingNomad {
+	deadline := time.Now().Add(nomadTimeout)
+	for time.Now().Before(deadline) {
+		status, err := api.NewClient(h.Socket).Status(ctx)
+		if err != nil || status.FollowingNomad || !wait.Sleep(ctx, 200*time.Millisecond) {
 			return
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/prorata-gpu/prorata/internal/base/unixsock"
 )
 
 const (
@@ -33,7 +33,10 @@ func roundTrip(socket string, request *http.Request, protocols *http.Protocols) 
 		return reply{}, err
 	}
 	defer func() { _ = conn.Close() }()
-	pid := peerPID(conn.(*net.UnixConn))
+	var pid int
+	if peer, err := unixsock.Peer(conn.(*net.UnixConn)); err == nil {
+		pid = int(peer.Pid)
+	}
 
 	transport := &http.Transport{
 		Protocols:   protocols,
@@ -49,15 +52,4 @@ func roundTrip(socket string, request *http.Request, protocols *http.Protocols) 
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
 	return reply{response.Header, response.Trailer, body, pid}, err
-}
-
-func peerPID(conn *net.UnixConn) (pid int) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pid = int(peer.Pid)
-			}
-		})
-	}
-	return pid
 }
