@@ -16,7 +16,6 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor"
 	"github.com/prorata-gpu/prorata/internal/base/logging"
-	"github.com/prorata-gpu/prorata/internal/base/logrepeat"
 	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
@@ -118,7 +117,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	if err != nil {
 		return err
 	}
-	handler := logrepeat.New(output)
+	handler := logging.NewRateLimitHandler(output)
 	defer handler.Close()
 	options.Preload = tree.Preload()
 	options.Strategy = daemon.strategy

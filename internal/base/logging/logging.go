@@ -1,4 +1,4 @@
-// Package logging sets up a daemon's log from its flags.
+// Package logging sets up a daemon's log from its flags, and rate-limits similar lines.
 package logging
 
 import (

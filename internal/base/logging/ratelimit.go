@@ -1,5 +1,4 @@
-// Package logrepeat rate-limits similar log lines, such as those for the grants of a job that is in a crash loop.
-package logrepeat
+package logging
 
 import (
 	"context"
@@ -20,9 +19,10 @@ const (
 	maxKeys = 256
 )
 
-// Handler is a fixed-window rate limiter. It passes on the first 100 similar lines in each hour, and then one line that
-// counts the rest. Lines are similar if they differ only in words that have a digit, as IDs, pids and amounts do.
-type Handler struct {
+// RateLimitHandler limits similar log lines, such as those for the grants of a job that is in a crash loop. It is a
+// fixed-window rate limiter: it passes on the first 100 similar lines in each hour, and then one line that counts the
+// rest. Lines are similar if they differ only in words that have a digit, as IDs, pids and amounts do.
+type RateLimitHandler struct {
 	next slog.Handler
 	*rateLimiter
 }
@@ -49,28 +49,28 @@ type window struct {
 	next slog.Handler
 }
 
-// New returns a handler in front of another. The caller must Close it.
-func New(next slog.Handler) *Handler {
-	return &Handler{next, &rateLimiter{windows: map[lineKey]*window{}}}
+// NewRateLimitHandler returns a handler that writes to next. The caller must Close it.
+func NewRateLimitHandler(next slog.Handler) *RateLimitHandler {
+	return &RateLimitHandler{next, &rateLimiter{windows: map[lineKey]*window{}}}
 }
 
 // Enabled implements [slog.Handler].
-func (h *Handler) Enabled(ctx context.Context, level slog.Level) bool {
+func (h *RateLimitHandler) Enabled(ctx context.Context, level slog.Level) bool {
 	return h.next.Enabled(ctx, level)
 }
 
 // WithAttrs implements [slog.Handler].
-func (h *Handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return &Handler{h.next.WithAttrs(attrs), h.rateLimiter}
+func (h *RateLimitHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return &RateLimitHandler{h.next.WithAttrs(attrs), h.rateLimiter}
 }
 
 // WithGroup implements [slog.Handler].
-func (h *Handler) WithGroup(name string) slog.Handler {
-	return &Handler{h.next.WithGroup(name), h.rateLimiter}
+func (h *RateLimitHandler) WithGroup(name string) slog.Handler {
+	return &RateLimitHandler{h.next.WithGroup(name), h.rateLimiter}
 }
 
 // Handle implements [slog.Handler].
-func (h *Handler) Handle(ctx context.Context, record slog.Record) error {
+func (h *RateLimitHandler) Handle(ctx context.Context, record slog.Record) error {
 	k := keyOf(record)
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -130,7 +130,7 @@ func (l *rateLimiter) flush(k lineKey) {
 }
 
 // Close logs the counts of the lines that have been dropped so far. Later lines are not rate-limited.
-func (h *Handler) Close() {
+func (h *RateLimitHandler) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.closed = true

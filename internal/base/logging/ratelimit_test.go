@@ -1,4 +1,4 @@
-package logrepeat
+package logging
 
 import (
 	"fmt"
@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-func newTestHandler(t *testing.T) (handler *Handler, expect func(part string, count int)) {
+func newTestHandler(t *testing.T) (handler *RateLimitHandler, expect func(part string, count int)) {
 	var text strings.Builder
-	handler = New(slog.NewTextHandler(&text, nil))
+	handler = NewRateLimitHandler(slog.NewTextHandler(&text, nil))
 	return handler, func(part string, count int) {
 		t.Helper()
 		handler.mu.Lock()
