@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/internal/cli/simulate"
 )
@@ -125,23 +125,15 @@ func fromStatus(list func(api.Status) choices) cobra.CompletionFunc {
 		seen := slices.Clone(args)
 		for _, choice := range list(status) {
 			word := choice[0]
-			if word != "" && strings.HasPrefix(word, typed) && !slices.Contains(seen, word) && printable(word) == word {
+			// Other users choose these names, which must not control the terminal or add lines to the list.
+			isSafe := escape.Line(word) == word
+			if word != "" && isSafe && strings.HasPrefix(word, typed) && !slices.Contains(seen, word) {
 				seen = append(seen, word)
-				words = append(words, cobra.CompletionWithDesc(word, printable(choice[1])))
+				words = append(words, cobra.CompletionWithDesc(word, escape.Line(choice[1])))
 			}
 		}
 		return words, cobra.ShellCompDirectiveNoFileComp
 	}
-}
-
-// printable keeps others' commands and job names from acting on the terminal, or adding lines.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !strconv.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, text)
 }
 
 func grantIDs(status api.Status) (all choices) {
