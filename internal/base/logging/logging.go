@@ -52,7 +52,16 @@ func NewHandler(w io.Writer, levelName, format string) (slog.Handler, error) {
 	if isJSON {
 		return slog.NewJSONHandler(escape.JSONWriter(w), options), nil
 	}
-	return slog.NewTextHandler(w, options), nil
+	return slog.NewTextHandler(lineEscaper{w}, options), nil
+}
+
+// lineEscaper escapes the unprintable characters of each entry, which slog writes as one line in a single call.
+// slog's own quoting misses DEL.
+type lineEscaper struct{ out io.Writer }
+
+func (w lineEscaper) Write(entry []byte) (int, error) {
+	_, err := io.WriteString(w.out, escape.Line(strings.TrimSuffix(string(entry), "\n"))+"\n")
+	return len(entry), err
 }
 
 // New returns an hclog logger that writes to w.
