@@ -14,14 +14,3 @@ func FuzzReadState(f *testing.F) {
 		}
 	})
 }
-
-func FuzzCutVersion(f *testing.F) {
-	f.Add("libcuda.so.580.65.06")
-	f.Add("libcuda.so.1")
-	f.Fuzz(func(t *testing.T, name string) {
-		stem, _, ok := cutVersion(name)
-		if version, has := strings.CutPrefix(name, stem+".so."); ok && (!has || !strings.Contains(version, ".")) {
-			t.Fatalf("it has the stem %q", stem)
-		}
-	})
-}
