@@ -4,6 +4,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -15,6 +16,10 @@ import (
 )
 
 func main() {
+	os.Exit(execute(os.Args[1:], os.Stderr))
+}
+
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "prorata",
 		Short:         "Enforced GPU shares for Nomad jobs and local commands",
@@ -31,19 +36,26 @@ func main() {
 	root.AddCommand(operatorCommands()...)
 	root.AddCommand(doctorCommand(), canRemoveCommand())
 	addCompletions(root)
+	return root
+}
 
+// execute runs a command line, reports any error to stderr, and returns the exit code.
+func execute(args []string, stderr io.Writer) int {
+	root := rootCommand()
+	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
 	if err == nil {
-		return
+		return 0
 	}
-	report.Error(os.Stderr, err)
-	code := 1
+	report.Error(stderr, err)
 	if start, ok := errors.AsType[*startError](err); ok {
-		code = start.exitCode()
-	} else if cmd.Name() == "run" && cmd.Parent() == root {
-		code = exitNotStarted
+		return start.exitCode()
 	}
-	os.Exit(code)
+	// Only `prorata run` reserves the low exit codes for its command. `job run` and `sim run` have the same name.
+	if cmd.Name() == "run" && cmd.Parent() == root {
+		return exitNotStarted
+	}
+	return 1
 }
 
 // explainFlagError has a hint for a long flag with one dash, as Nomad's own commands take them.
