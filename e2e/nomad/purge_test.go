@@ -44,8 +44,10 @@ func TestAPurgedTaskThatWasWaitingDoesNotEvictItsSuccessor(t *testing.T) {
 	t.Parallel()
 	c := startWaitingBehindAPurgedTask(t)
 	purge(c, "waiting")
-	c.Submit(c.Job("next", "raw_exec", "info wait", testbed.Shares(100)))
+	// This one fits beside what the slow task still holds, and so has its grant while the other would still wait.
+	c.Submit(c.Job("next", "raw_exec", "info wait", testbed.Shares(10)))
 	must.Equal(t, "the result of the successor's query", c.Steps("next", 1)[0].Number("result"), 0)
+	rig.AwaitLog(t, c.Daemon, "refused a request")
 	c.AwaitJobs("next")
 }
 
