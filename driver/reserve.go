@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -31,6 +32,8 @@ const (
 // Reserve gets a grant for one device block. An error fails the allocation permanently, so it retries while the
 // hypervisor is restarting. A retry is safe, because a second grant for the same share IDs ends the first.
 func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wire.ReserveResponse, error) {
+	ctx, done := p.pending.begin(ctx, request.GetIds())
+	defer done()
 	settings, start := p.settings.Load(), time.Now()
 	deadline := start.Add(settings.hypervisorTimeout)
 	for {
@@ -48,7 +51,7 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wi
 			return &wire.ReserveResponse{Reservation: result}, nil
 		}
 		if !errors.Is(err, api.ErrUnreachable) || time.Now().After(deadline) || !wait.Sleep(ctx, retryPeriod) {
-			return nil, status.Errorf(codes.FailedPrecondition, "prorata: %v", err)
+			return nil, status.Errorf(codes.FailedPrecondition, "prorata: %v", cmp.Or(context.Cause(ctx), err))
 		}
 	}
 }
