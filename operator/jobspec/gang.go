@@ -161,10 +161,23 @@ func (j *Job) checkGang(group *nomad.TaskGroup) error {
 	return nil
 }
 
+// shapeDigest is stored in jobs, and a gang whose digest changes is restarted. So the text that it hashes must never
+// change, and names each field instead of following the types.
 func shapeDigest(ask Ask, affinity tor.Affinity) string {
-	// Scaling changes the count without admission, so the count is compared with the pinned nodes instead.
-	ask.Count = 0
-	sum := sha256.Sum256(fmt.Appendf(nil, "%v %s", ask, affinity))
+	constraints := func(all []nomad.Constraint) (texts []string) {
+		for _, c := range all {
+			texts = append(texts, fmt.Sprintf("{%s %s %s}", c.LTarget, c.RTarget, c.Operand))
+		}
+		return texts
+	}
+	var blocks []string
+	for _, b := range ask.Blocks {
+		blocks = append(blocks, fmt.Sprintf("{%s %s %d %s}", b.Task, b.Name, b.Count, constraints(b.Constraints)))
+	}
+	// The zero stands for the count. Scaling changes that without admission, so it is compared with the pinned nodes.
+	sum := sha256.Sum256(fmt.Appendf(nil, "{%s 0 %s %s %s %s %s %t %d %d %d %s} %s",
+		ask.Group, ask.Datacenters, ask.Pool, constraints(ask.Constraints), ask.Drivers, ask.HostVolumes,
+		ask.DistinctHosts, ask.CPU, ask.Cores, ask.MemoryMB, blocks, affinity))
 	return fmt.Sprintf("%x", sum[:6])
 }
 
