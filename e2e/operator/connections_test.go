@@ -125,7 +125,7 @@ func TestAnOperatorWithABadTokenSaysWhyAndLeaksNoConnections(t *testing.T) {
 }
 
 // openRequest sends a GET, and leaves its response to the caller.
-func openRequest(d operatorrig.Endpoint, ctx context.Context, path string) (*http.Response, error) {
+func openRequest(ctx context.Context, d operatorrig.Endpoint, path string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, d.Address+path, nil)
 	if err != nil {
 		return nil, err
@@ -140,7 +140,7 @@ func openStreams(d operatorrig.Endpoint, count int, path string) (opened int, re
 	var callers sync.WaitGroup
 	for range count {
 		callers.Go(func() {
-			response, err := openRequest(d, d.T.Context(), path) //nolint:bodyclose // it ends with the context
+			response, err := openRequest(d.T.Context(), d, path) //nolint:bodyclose // it ends with the context
 			if err != nil {
 				d.T.Error(err)
 				return
@@ -166,7 +166,7 @@ func abandon(d operatorrig.Endpoint, count int, path string) {
 		callers.Go(func() {
 			ctx, cancel := context.WithTimeout(d.T.Context(), 200*time.Millisecond)
 			defer cancel()
-			if response, err := openRequest(d, ctx, path); err == nil {
+			if response, err := openRequest(ctx, d, path); err == nil {
 				_ = response.Body.Close()
 			}
 		})
@@ -232,7 +232,7 @@ func TestCallersCannotExhaustTheOperatorsConnectionsToNomad(t *testing.T) {
 	for range watchers {
 		watching.Go(func() {
 			for index := meta.LastIndex; ; {
-				response, err := openRequest(o.Endpoint, ctx, fmt.Sprintf("/v1/jobs?prefix=by-size&index=%d", index))
+				response, err := openRequest(ctx, o.Endpoint, fmt.Sprintf("/v1/jobs?prefix=by-size&index=%d", index))
 				if err != nil {
 					return // the test is over, or fails for want of this watcher
 				}

@@ -29,7 +29,8 @@ type Containerd struct {
 	daemon       *testbed.Daemon
 }
 
-// With no network, CRI needs a sandbox image that is here, and without CAP_SYS_RESOURCE a mild OOM score.
+// CRISettings are added to the config of each version of containerd. With no network, CRI needs a sandbox image that
+// is here, and without CAP_SYS_RESOURCE a mild OOM score.
 var CRISettings = map[string]string{
 	"1.6": `[plugins."io.containerd.grpc.v1.cri"]
 		sandbox_image = "` + ImageName + `"
