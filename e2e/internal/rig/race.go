@@ -3,6 +3,8 @@ package rig
 import (
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
@@ -25,11 +27,28 @@ func (h Host) detectRaces() {
 }
 
 func failOnReports(t testing.TB, dir string) {
-	reports, err := os.ReadDir(dir)
+	logs, err := os.ReadDir(dir)
 	must.NoError(t, err)
-	for _, report := range reports {
-		t.Errorf("the race detector of a daemon reports:\n%s", must.ReadFile(t, filepath.Join(dir, report.Name())))
+	for _, log := range logs {
+		for _, report := range ownReports(must.ReadFile(t, filepath.Join(dir, log.Name()))) {
+			t.Errorf("the race detector of a daemon reports:%s", report)
+		}
 	}
+}
+
+// runcShimAccess matches an access that containerd's runc shim makes itself. Our shim embeds that one, which has
+// races of its own, such as between CloseIO and the start of an exec.
+var runcShimAccess = regexp.MustCompile(
+	`(?i)(read|write) at 0x.*:\n\s+github\.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/`)
+
+// ownReports splits a log into its reports, and leaves out those in which containerd makes both accesses.
+func ownReports(log string) (reports []string) {
+	for report := range strings.SplitSeq(log, "==================") {
+		if strings.TrimSpace(report) != "" && len(runcShimAccess.FindAllString(report, -1)) < 2 {
+			reports = append(reports, report)
+		}
+	}
+	return reports
 }
 
 // UseShippedDaemons has the host start its daemons, from now on, as they are shipped: without the race detector. It
