@@ -25,14 +25,14 @@ func explainCommand() *cobra.Command {
 			"container or program.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			stories, err := api.NewClient(api.Socket()).Stories(cmd.Context(), args[0])
+			histories, err := api.NewClient(api.Socket()).Stories(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
 			if asJSON {
-				return report.JSON(os.Stdout, map[string]any{"grants": stories})
+				return report.JSON(os.Stdout, map[string]any{"grants": histories})
 			}
-			return report.Histories(os.Stdout, stories)
+			return report.Histories(os.Stdout, histories)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

@@ -23,10 +23,10 @@ static int call_dcmi_init(void *library) {
 }
 
 // dlerror is thread-local, and a goroutine may change threads between two cgo calls, so both are made in this one.
-static void *load(const char *path, char *complaint, size_t size) {
+static void *load(const char *path, char *message, size_t size) {
 	void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 	if (!library)
-		snprintf(complaint, size, "%s", dlerror());
+		snprintf(message, size, "%s", dlerror());
 	return library;
 }
 */

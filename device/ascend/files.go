@@ -63,9 +63,9 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 		}
 	}
 	for _, dir := range []string{"/usr/local/bin", "/usr/local/sbin", driverDir + "/tools"} {
-		if program := filepath.Join(dir, "npu-smi"); v.exists(program) {
+		if binary := filepath.Join(dir, "npu-smi"); v.exists(binary) {
 			edits.Mounts = append(edits.Mounts, device.Mount{
-				HostPath: v.path(program),
+				HostPath: v.path(binary),
 				Path:     "/usr/local/bin/npu-smi",
 				ReadOnly: true,
 			})

@@ -88,7 +88,7 @@ func BenchmarkOpenbChurn(b *testing.B) {
 	}
 }
 
-func BenchmarkMadeUp(b *testing.B) {
+func BenchmarkSynthetic(b *testing.B) {
 	for _, mix := range syntheticMixes {
 		for _, mode := range []simulate.Mode{simulate.Fill, simulate.Churn} {
 			b.Run(fmt.Sprint(mix, "/churn=", mode == simulate.Churn), func(b *testing.B) {
