@@ -1,31 +1,18 @@
 package placement_test
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	ht "github.com/prorata-gpu/prorata/hypervisor/internal/hypervisortest"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/placement"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-// hostOf returns a host whose devices are all healthy and idle.
-func hostOf(policy device.Policy, devices ...device.Device) (host placement.Host) {
-	for _, d := range devices {
-		offer := must(policy.Offer(d))
-		offer.Healthy = true
-		host.Offers = append(host.Offers, offer)
-	}
-	return host
-}
 
 func TestARequestBySharesPrefersSharedDevices(t *testing.T) {
 	host := hostOf(
@@ -45,7 +32,7 @@ func TestARequestBySharesPrefersSharedDevices(t *testing.T) {
 		"its model is named": {selector: api.Selector{Model: "T4"}, want: "T4"},
 	} {
 		host.Grants = c.grants
-		request := must(placement.Resolve(api.Request{Shares: 1, Selector: c.selector}, host.Offers))
+		request := ht.Must(placement.Resolve(api.Request{Shares: 1, Selector: c.selector}, host.Offers))
 		for _, scorer := range []scheduler.Scorer{
 			scheduler.NewFragmentationAware(), scheduler.ScorerOf(scheduler.CompactFirst{}),
 		} {
@@ -62,8 +49,8 @@ func TestAMIGComputeInstanceIsNotLimitedInTheWholeLayout(t *testing.T) {
 	for layout, wantUnlimited := range map[string]bool{device.LayoutWhole: true, device.LayoutDevice: false} {
 		host := hostOf(device.Policy{Rules: []device.Rule{{Layout: layout, Shares: 1}}}, instance)
 		isUnlimited := func(r api.Request) bool {
-			request := must(placement.Resolve(r, host.Offers))
-			return must(host.Place(t.Context(), request, scheduler.NewFragmentationAware())).Holdings[0].Whole
+			request := ht.Must(placement.Resolve(r, host.Offers))
+			return ht.Must(host.Place(t.Context(), request, scheduler.NewFragmentationAware())).Holdings[0].Whole
 		}
 		if got := isUnlimited(api.Request{Shares: 1}); got != wantUnlimited {
 			t.Errorf("in the %s layout, unlimited is %v", layout, got)
@@ -71,5 +58,143 @@ func TestAMIGComputeInstanceIsNotLimitedInTheWholeLayout(t *testing.T) {
 		if isUnlimited(api.Request{MemoryBytes: 1 << 30}) {
 			t.Errorf("in the %s layout, a part of the instance is not limited", layout)
 		}
+	}
+}
+
+// placeCase wants either the holdings, or a class of error with some words.
+type placeCase struct {
+	host    placement.Host
+	request api.Request
+	want    string
+	refusal error
+}
+
+func testPlacements(t *testing.T, cases map[string]placeCase) {
+	for name, c := range cases {
+		t.Run(name, func(t *testing.T) {
+			result, err := place(c.host, c.request)
+			ht.ErrorIs(t, "the request", err, c.refusal)
+			if err != nil {
+				ht.Contains(t, "the refusal", err, c.want)
+				return
+			}
+			var holdings []string
+			for _, h := range result.Holdings {
+				holdings = append(holdings, fmt.Sprintf("%s %dG %g%%", h.UUID, h.MemoryBytes/ht.GiB, h.ComputePercent()))
+			}
+			slices.Sort(holdings)
+			ht.Equal(t, "the holdings", strings.Join(holdings, ", "), c.want)
+		})
+	}
+}
+
+func with(host placement.Host, grants ...ledger.Grant) placement.Host {
+	host.Grants = grants
+	return host
+}
+
+func selecting(r api.Request, s api.Selector) api.Request {
+	r.Selector = s
+	return r
+}
+
+func TestWhatARequestGetsOfSharedGPUs(t *testing.T) {
+	idle := hostOf(ruleOf(tenShares), gpu(0), gpu(1))
+	busy := with(idle, grantOn("GPU-0", amount(6, 60)), grantOn("GPU-1", amount(2, 70)))
+	closed := hostOf(ruleOf(device.Rule{Shares: 10, Models: []string{"G1"}}), gpu(0), gpu(1), device.Device{Index: 2})
+	closed.Offers[0].Healthy, closed.Offers[0].Problem, closed.Offers[1].Cordoned = false, "XID 48", true
+	unmanaged, rated := hostOf(ruleOf(tenShares), gpu(0)), hostOf(ruleOf(tenShares), gpu(0), gpu(1))
+	unmanaged.Observed = placement.Observed{"GPU-0": {UnmanagedBytes: ht.GiB, UnmanagedPIDs: []int{9, 4}}}
+	rated.Offers[1].TFLOPS = 200
+
+	one, noRoom := api.Request{Shares: 1}, api.ErrNoRoom
+	testPlacements(t, map[string]placeCase{
+		"shares":            {idle, api.Request{Shares: 3}, "GPU-0 3G 30%", nil},
+		"memory":            {idle, api.Request{MemoryBytes: 2 * ht.GiB}, "GPU-0 2G 20%", nil},
+		"memory and TFLOPS": {rated, api.Request{MemoryBytes: ht.GiB, ComputeTFLOPS: 100}, "GPU-1 1G 50%", nil},
+		"two devices":       {idle, api.Request{Shares: 5, Devices: 2}, "GPU-0 5G 50%, GPU-1 5G 50%", nil},
+		"an exact fit":      {busy, api.Request{MemoryBytes: 8 * ht.GiB, ComputePercent: 30}, "GPU-1 8G 30%", nil},
+		"a byte too many":   {busy, api.Request{MemoryBytes: 8*ht.GiB + 1, ComputePercent: 30}, "with 30%", noRoom},
+		"fragmented":        {busy, api.Request{Shares: 5}, "fragmented: device 0 (G1) has 4 of 10 shares", noRoom},
+		"too many devices":  {idle, api.Request{Shares: 1, Devices: 3}, "on each of 3 devices: device 0", noRoom},
+		"unrated":           {idle, api.Request{MemoryBytes: 1, ComputeTFLOPS: 1}, "the catalogue knows", noRoom},
+		"unhealthy":         {closed, one, "device 0 (G1) is unhealthy (XID 48)", noRoom},
+		"cordoned":          {closed, one, "device 1 (G1) is cordoned", noRoom},
+		"no devices":        {placement.Host{}, one, "has no devices", noRoom},
+		"unmanaged":         {unmanaged, api.Request{Shares: 10}, "no grant (pid 4, 9) hold 1", noRoom},
+		"no-use":            {idle, selecting(one, api.Selector{NoUse: []string{"0", "7"}}), "GPU-1 1G 10%", nil},
+		"a bad no-use":      {idle, selecting(one, api.Selector{NoUse: []string{"0 1"}}), "neither", api.ErrInvalid},
+		"another model":     {idle, selecting(one, api.Selector{Model: "H100"}), `model "H100"`, api.ErrNotFound},
+	})
+}
+
+func TestWhatNomadsShareIDsGet(t *testing.T) {
+	pinned := hostOf(ruleOf(tenShares), gpu(0), gpu(1))
+	pooled := hostOf(ruleOf(device.Rule{Shares: 10, Layout: device.LayoutPooled}), gpu(0), gpu(1))
+	whole := hostOf(ruleOf(device.Rule{Layout: device.LayoutWhole}), gpu(0), gpu(1))
+	whole.Observed = placement.Observed{"GPU-1": {UnmanagedBytes: 400 * ht.MiB}}
+	ids := func(host placement.Host, from, to int) api.Request {
+		return api.Request{ShareIDs: append(host.Offers[0].ShareIDs(), host.Offers[1].ShareIDs()...)[from:to]}
+	}
+	taken := grantOn("GPU-0", amount(9, 90))
+	testPlacements(t, map[string]placeCase{
+		"their device":            {pinned, ids(pinned, 10, 12), "GPU-1 2G 20%", nil},
+		"and no other":            {with(pinned, taken), ids(pinned, 0, 2), "1 of 10 shares free", api.ErrNoRoom},
+		"those of two devices":    {pinned, ids(pinned, 9, 11), "rules have changed", api.ErrNotFound},
+		"those of another layout": {pooled, ids(pinned, 0, 1), "rules have changed", api.ErrNotFound},
+		"any device of a pool":    {with(pooled, taken), ids(pooled, 0, 2), "GPU-1 2G 20%", nil},
+		"several of a pool":       {pooled, ids(pooled, 0, 13), "GPU-0 7G 70%, GPU-1 7G 70%", nil},
+		"whole, beside a desktop": {whole, ids(whole, 0, 2), "GPU-0 10G 100%, GPU-1 10G 100%", nil},
+	})
+}
+
+func TestWhatTheHardwareAllows(t *testing.T) {
+	npus := hostOf(device.Policy{}, ht.NPU(0), ht.NPU(1))
+	mixed := hostOf(ruleOf(tenShares), ht.NPU(0), gpu(1))
+	migs := hostOf(ruleOf(device.Rule{Shares: 4}), ht.MIG(0, 1), ht.MIG(0, 2))
+	rings := hostOf(device.Policy{}, ht.NPU(0), ht.NPU(1), ht.NPU(2), ht.NPU(3))
+	for i := range rings.Offers {
+		rings.Offers[i].Ring = &device.Ring{ID: i / 2, Size: 2, Counts: []int{1, 2, 4}}
+	}
+	onFirst, onThird := grantOn("NPU-0", amount(2, 25)), grantOn("NPU-2", amount(2, 25))
+	wholes := func(devices int) api.Request { return api.Request{Shares: 4, Devices: devices} }
+	invalid := api.ErrInvalid
+	testPlacements(t, map[string]placeCase{
+		"memory is rounded up":    {npus, api.Request{MemoryBytes: 3 * ht.GiB}, "NPU-0 4G 50%", nil},
+		"the nominal size":        {npus, api.Request{MemoryBytes: 9 * ht.GiB}, "NPU-0 8G 100%", nil},
+		"more than that":          {npus, api.Request{MemoryBytes: 10 * ht.GiB}, "is more than a N1 has", invalid},
+		"shares are not rounded":  {npus, api.Request{Shares: 3}, "fit no template", invalid},
+		"a compute limit":         {npus, api.Request{Shares: 1, ComputeLimitPercent: 5}, "no compute limit", invalid},
+		"several slices":          {npus, api.Request{Shares: 1, Devices: 2}, "always whole", invalid},
+		"several wholes":          {npus, wholes(2), "NPU-0 8G 100%, NPU-1 8G 100%", nil},
+		"too few wholes":          {with(npus, onFirst), wholes(2), "3 of 4 shares free", api.ErrNoRoom},
+		"a GPU by default":        {mixed, api.Request{Shares: 1}, "GPU-1 1G 10%", nil},
+		"even when that is full":  {with(mixed, grantOn("GPU-1", amount(10, 0))), wholes(1), "G1", api.ErrNoRoom},
+		"a vendor that is named":  {mixed, selecting(wholes(1), api.Selector{Vendor: "Zeta"}), "NPU-0 8G 100%", nil},
+		"one ring":                {with(rings, onFirst), wholes(2), "NPU-2 8G 100%, NPU-3 8G 100%", nil},
+		"a broken ring first":     {with(rings, onThird), wholes(1), "NPU-3 8G 100%", nil},
+		"scattered":               {with(rings, onFirst, onThird), wholes(2), "too few linked", api.ErrNoRoom},
+		"a count that cannot be":  {rings, wholes(3), "cannot work together", invalid},
+		"a MIG instance is alone": {migs, api.Request{Shares: 1, Devices: 2}, "uses only alone", api.ErrNoRoom},
+	})
+}
+
+func TestARequestThatMakesNoSenseIsInvalid(t *testing.T) {
+	for want, request := range map[string]api.Request{
+		"exactly one":          {Shares: 1, MemoryBytes: 1},
+		"number of shares":     {Shares: -1},
+		"number of devices":    {Shares: 1, Devices: 17},
+		"name one device":      {ShareIDs: []string{"a"}, Devices: 2},
+		"at most 256":          {Shares: 1, Selector: api.Selector{Use: make([]string, 257)}},
+		"repeated":             {ShareIDs: []string{"a", "b", "a"}},
+		"together with memory": {Shares: 1, ComputePercent: 5},
+		"not both":             {MemoryBytes: 1, ComputePercent: 5, ComputeTFLOPS: 5},
+		"at most 100":          {Shares: 1, ComputeLimitPercent: 101},
+		"negative":             {MemoryBytes: 1, ComputeTFLOPS: -1},
+		"below the request":    {MemoryBytes: 1, ComputePercent: 50, ComputeLimitPercent: 40},
+	} {
+		err := placement.Validate(request)
+		ht.ErrorIs(t, want, err, api.ErrInvalid)
+		ht.Contains(t, "the refusal", err, want)
 	}
 }

@@ -1,0 +1,42 @@
+package placement_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/prorata-gpu/prorata/device"
+	ht "github.com/prorata-gpu/prorata/hypervisor/internal/hypervisortest"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/placement"
+)
+
+func TestWhichChangesWouldStrandAGrant(t *testing.T) {
+	type grants = []ledger.Grant
+	now := hostOf(ruleOf(tenShares), gpu(0), ht.NPU(1))
+	local, nomads, slice := grantOn("GPU-0", amount(6, 60)), grantOn("GPU-0", amount(1, 10)), grantOn("NPU-1", amount(2, 25))
+	nomads.Nomad, slice.Holdings[0].Size = &ledger.Nomad{ShareIDs: now.Offers[0].ShareIDs()[9:]}, &ht.NPU(1).Sizes()[0]
+	under := func(rule device.Rule) placement.Host { return hostOf(ruleOf(rule), gpu(0)) }
+	retemplated := ht.NPU(1)
+	retemplated.Slicing.Templates = retemplated.Slicing.Templates[1:]
+
+	for name, c := range map[string]struct {
+		grants grants
+		next   placement.Host
+		want   string
+	}{
+		"more shares":       {grants{local, nomads}, under(device.Rule{Shares: 20}), ""},
+		"an exact fit":      {grants{local}, under(device.Rule{Shares: 10, Reserved: 4}), ""},
+		"already stranded":  {grants{grantOn("GPU-9", amount(1, 1))}, now, ""},
+		"too many reserved": {grants{local}, under(device.Rule{Shares: 10, Reserved: 5}), "would offer"},
+		"no rule":           {grants{local}, under(device.Rule{Shares: 1, Models: []string{"X"}}), "not be shared"},
+		"no device":         {grants{local}, placement.Host{}, "left out"},
+		"fewer share IDs":   {grants{nomads}, under(device.Rule{Shares: 9}), "Nomad would no longer"},
+		"another resource":  {grants{nomads}, under(device.Rule{Shares: 10, Resource: "a/b"}), "Nomad would no longer"},
+		"another template":  {grants{slice}, hostOf(device.Policy{}, retemplated), "would not have its size"},
+		"too many to name":  {slices.Repeat(grants{nomads}, 5), placement.Host{}, "so would 2 more"},
+	} {
+		err := with(now, c.grants...).CheckOffers(c.next.Offers)
+		ht.Equal(t, "whether a grant is stranded by "+name, err != nil, c.want != "")
+		ht.Contains(t, "the refusal of "+name, err, c.want)
+	}
+}
