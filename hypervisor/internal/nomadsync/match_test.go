@@ -1,7 +1,6 @@
 package nomadsync
 
 import (
-	"reflect"
 	"testing"
 	"time"
 
@@ -10,35 +9,38 @@ import (
 )
 
 func TestAGrantIsMatchedOnlyWithItsOwnTask(t *testing.T) {
-	made := time.Now()
-	before, after, running := made.Add(-time.Second), made.Add(time.Second), time.Time{}
-	none, earlier, own := nomadclient.Task{}, nomadclient.Task{AllocationID: "earlier"}, nomadclient.Task{AllocationID: "own"}
-	ids := []string{"a", "b"}
-	claim := func(task nomadclient.Task, ended time.Time) nomadclient.Claim {
-		return nomadclient.Claim{Task: task, ShareIDs: ids, Ended: ended}
+	made, ids := time.Now(), []string{"a", "b"}
+	before, after, never := made.Add(-time.Second), made.Add(time.Second), time.Time{}
+	none, earlier, own := ledger.Task{}, ledger.Task{AllocationID: "earlier"}, ledger.Task{AllocationID: "own"}
+	claim := func(task ledger.Task, started, ended time.Time) nomadclient.Claim {
+		return nomadclient.Claim{Task: nomadclient.Task(task), ShareIDs: ids, Started: started, Ended: ended}
 	}
-	type claims = listing
+	pending, running, finished := claim(own, never, never), claim(own, after, never), claim(own, never, after)
+	endedBefore, endedAfter := claim(earlier, never, before), claim(earlier, never, after)
+	runsOn, ranOn := claim(earlier, before, never), claim(earlier, before, after)
 
 	for name, c := range map[string]struct {
-		known  nomadclient.Task
-		claims claims
-		want   taskMatch
+		known  ledger.Task
+		claims listing
+		task   ledger.Task
+		state  taskState
 	}{
-		"an empty listing ends nothing":            {none, nil, taskMatch{}},
-		"a known task that is missing is in doubt": {own, nil, taskMatch{task: ledger.Task(own), state: taskUnlisted}},
-		"a running task names the grant":           {none, claims{claim(earlier, before), claim(own, running)}, taskMatch{task: ledger.Task(own), state: taskPending}},
-		"a finished task ends it":                  {own, claims{claim(own, after)}, taskMatch{task: ledger.Task(own), state: taskFinished}},
-		"even if it was never seen running":        {none, claims{claim(earlier, before), claim(own, after)}, taskMatch{task: ledger.Task(own), state: taskFinished}},
-		"a predecessor does not end a hidden task": {none, claims{claim(earlier, before)}, taskMatch{}},
-		"nor when a late listing named it":         {earlier, claims{claim(earlier, before)}, taskMatch{}},
-		"any running claim keeps the grant":        {none, claims{claim(earlier, after), claim(own, running)}, taskMatch{task: ledger.Task(own), state: taskPending}},
-		"a predecessor that still runs is not it":  {none, claims{{Task: earlier, ShareIDs: ids, Started: before}, claim(own, running)}, taskMatch{task: ledger.Task(own), state: taskPending}},
-		"nor does its late end count":              {none, claims{{Task: earlier, ShareIDs: ids, Started: before, Ended: after}}, taskMatch{}},
-		"other shares are another task's":          {none, claims{{Task: earlier, ShareIDs: ids[:1], Ended: after}}, taskMatch{}},
+		"an empty listing ends nothing":            {none, nil, none, taskUnknown},
+		"a known task that is missing is in doubt": {own, nil, own, taskUnlisted},
+		"a pending task names the grant":           {none, listing{endedBefore, pending}, own, taskPending},
+		"so does a running one":                    {none, listing{running}, own, taskRunning},
+		"a finished task ends it":                  {own, listing{finished}, own, taskFinished},
+		"even if it was never seen running":        {none, listing{endedBefore, finished}, own, taskFinished},
+		"a predecessor does not end a hidden task": {none, listing{endedBefore}, none, taskUnknown},
+		"nor when a late listing named it":         {earlier, listing{endedBefore}, none, taskUnknown},
+		"any live claim keeps the grant":           {none, listing{endedAfter, pending}, own, taskPending},
+		"a predecessor that still runs is not it":  {none, listing{runsOn, pending}, own, taskPending},
+		"nor does its late end count":              {none, listing{ranOn}, none, taskUnknown},
+		"other shares are another task's":          {none, listing{{ShareIDs: ids[:1], Ended: after}}, none, taskUnknown},
 	} {
-		grant := ledger.Grant{Created: made, Nomad: &ledger.Nomad{ShareIDs: ids, Task: ledger.Task(c.known)}}
-		if got := c.claims.match(grant); !reflect.DeepEqual(got, c.want) {
-			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		got := c.claims.match(ledger.Grant{Created: made, Nomad: &ledger.Nomad{ShareIDs: ids, Task: c.known}})
+		if got.task != c.task || got.state != c.state {
+			t.Errorf("%s: got %+v, want %+v in state %d", name, got, c.task, c.state)
 		}
 	}
 }
@@ -58,7 +60,8 @@ func TestOnlyAGrantInDoubtShortensTheWaitForNomad(t *testing.T) {
 		"an unlisted task":   {matched, nil, true},
 		"an unknown task":    {[]ledger.Grant{{Nomad: &ledger.Nomad{}}}, []nomadclient.Claim{{Task: task}}, true},
 	} {
-		if got := anyInDoubt(c.grants, c.claims, func(ledger.Grant) bool { return name != "a task off its GPU" }); got != c.want {
+		inUse := func(ledger.Grant) bool { return name != "a task off its GPU" }
+		if got := anyInDoubt(c.grants, c.claims, inUse); got != c.want {
 			t.Errorf("%s: in doubt is %v, want %v", name, got, c.want)
 		}
 	}

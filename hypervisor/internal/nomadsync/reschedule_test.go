@@ -12,16 +12,20 @@ import (
 
 func TestOnlyAnUnbrokenOutageMovesATask(t *testing.T) {
 	on := func(uuid, allocation string) ledger.Grant {
-		return ledger.Grant{Holdings: []ledger.Holding{{UUID: uuid}}, Nomad: &ledger.Nomad{Task: ledger.Task{AllocationID: allocation}}}
+		owner := &ledger.Nomad{Task: ledger.Task{AllocationID: allocation}}
+		return ledger.Grant{Holdings: []ledger.Holding{{UUID: uuid}}, Nomad: owner}
 	}
-	grants := []ledger.Grant{on("flaky", "a"), on("cordoned", "b"), on("gone", "c"), on("gone", ""), {Holdings: []ledger.Holding{{UUID: "gone"}}}}
+	local := ledger.Grant{Holdings: []ledger.Holding{{UUID: "gone"}}}
+	grants := []ledger.Grant{on("flaky", "a"), on("cordoned", "b"), on("gone", "c"), on("gone", ""), local}
 	var known outages
 	for second, step := range []struct {
 		healthy bool
 		want    string
 	}{{false, "[]"}, {false, "[]"}, {true, "[c/0]"}, {false, "[c/0]"}, {false, "[c/0]"}, {false, "[a/4 c/0]"}} {
 		entries := inventory.Devices{
-			{Offer: device.Offer{Device: device.Device{UUID: "flaky"}, Sharing: device.Sharing{Shares: 4}, Healthy: step.healthy}},
+			{Offer: device.Offer{
+				Device: device.Device{UUID: "flaky"}, Sharing: device.Sharing{Shares: 4}, Healthy: step.healthy,
+			}},
 			{Offer: device.Offer{Device: device.Device{UUID: "cordoned"}, Healthy: true, Cordoned: true}},
 		}
 		var candidates []evictionCandidate
