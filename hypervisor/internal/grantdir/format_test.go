@@ -1,0 +1,118 @@
+package grantdir
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"reflect"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/timeslice/policy"
+)
+
+// constants has the Go mirror's value for each of some C expressions.
+func constants() map[string]uint64 {
+	return map[string]uint64{
+		"FORMAT_VERSION":       formatVersion,
+		"LIMITS_MAGIC":         limitsMagic,
+		"USAGE_MAGIC":          usageMagic,
+		"GRANT_MAX_DEVICES":    MaxDevices,
+		"GRANT_MAX_PROCESSES":  maxProcesses,
+		"GRANT_ACTIVE":         stateActive,
+		"DEVICE_WHOLE":         deviceWhole,
+		"WHOLE_COMPUTE":        device.WholeCompute,
+		"UNTRACKED_BYTES_MASK": lateMask,
+
+		"TIMESLICE_UNCONTENDED":  uint64(policy.Uncontended),
+		"TIMESLICE_METERED":      uint64(policy.Metered),
+		"TIMESLICE_WAIT":         uint64(policy.Wait),
+		"TIMESLICE_RUN":          uint64(policy.Go),
+		"TIMESLICE_MODE_MASK":    uint64(^policy.Mode(0)),
+		"TIMESLICE_WINDOW_SHIFT": turnWindowShift,
+		"JOIN_TIMESLICING":       math.MaxUint32,
+		"REPORT_RUNNING":         ReportRunning,
+		"REPORT_WAITING":         ReportWaiting,
+		"REPORT_LOAD":            ReportLoad,
+
+		"offsetof(struct usage_file, magic)":      0,
+		"offsetof(struct usage_file, version)":    4,
+		"offsetof(struct usage_file, slots_used)": slotsUsedOffset,
+		"SIZE(usage_file, slots_used)":            4,
+		"offsetof(struct usage_file, devices)":    uint64(deviceOffset(0)),
+		"offsetof(struct usage_file, devices[3])": uint64(deviceOffset(3)),
+		"sizeof(struct device_usage)":             deviceUsageSize,
+		"offsetof(struct device_usage, refusals)": 0,
+		"SIZE(device_usage, refusals)":            8,
+		"offsetof(struct device_usage, slots)":    headerSize,
+		"sizeof(struct device_time)":              deviceTimeSize,
+		"offsetof(struct device_time, used_ns)":   0,
+		"offsetof(struct device_time, held_ns)":   8,
+		"SIZE(device_time, held_ns)":              8,
+		"sizeof(struct slot)":                     slotSize,
+		"offsetof(struct slot, bytes)":            0,
+		"offsetof(struct slot, visible_charged)":  seenInOffset,
+		"offsetof(struct slot, visible_credited)": seenOutOffset,
+		"offsetof(struct slot, untracked)":        lateOffset,
+		"offsetof(struct slot, epoch)":            epochOffset,
+		"SIZE(slot, epoch)":                       uint64(unsafe.Sizeof(Slot{}.Epoch)),
+
+		"8 * (SIZE(slot, untracked) - SIZE(slot, epoch))": lateBits,
+
+		"offsetof(struct usage_file, devices[2]) + 2 * sizeof(struct device_time)": uint64(usageSize(2)),
+	}
+}
+
+// addLayout adds a struct's size, and the offset and size of each field. It takes the C names of the fields in the
+// order of the Go ones, each with a colon and the Go name where that differs.
+func addLayout[T any](t *testing.T, to map[string]uint64, name, fields string) {
+	mirror, names := reflect.TypeFor[T](), strings.Fields(fields)
+	if len(names) != mirror.NumField() {
+		t.Fatalf("%s has %d fields, and the test names %d", mirror, mirror.NumField(), len(names))
+	}
+	to[fmt.Sprintf("sizeof(struct %s)", name)] = uint64(mirror.Size())
+	for i, field := range names {
+		field, goName, _ := strings.Cut(field, ":")
+		want, plain := mirror.Field(i), strings.ReplaceAll(field, "_", "")
+		if want.Name != "_" && want.Name != goName && !strings.EqualFold(want.Name, plain) {
+			t.Errorf("%s has %s where struct %s has %s", mirror, want.Name, name, field)
+		}
+		to[fmt.Sprintf("offsetof(struct %s, %s)", name, field)] = uint64(want.Offset)
+		to[fmt.Sprintf("SIZE(%s, %s)", name, field)] = uint64(want.Type.Size())
+	}
+}
+
+func TestTheMirrorMatchesTheStubsHeader(t *testing.T) {
+	values := constants()
+	addLayout[limitsFile](t, values, "limits_file",
+		"magic version state device_count id generation:Changes frozen reserved devices")
+	addLayout[deviceLimits](t, values, "device_limits",
+		"uuid gpu_uuid:CardUUID memory_bytes gpu_index:CardIndex flags context_bytes compute_limit timeslice:Turn")
+	addLayout[MeasureRequest](t, values, "measure_request", "version device")
+	addLayout[MeasureAnswer](t, values, "measure_answer", "bytes host_pid reserved")
+	addLayout[TurnReport](t, values, "activity_report", "device flags load_percent gaps_ns")
+	if !(MeasureRequest{formatVersion, uint32(values["JOIN_TIMESLICING"])}).OpensReports() {
+		t.Error("JOIN_TIMESLICING does not open a connection for reports")
+	}
+
+	// Reading the header here tells Go's test cache that the result depends on it.
+	source, err := os.ReadFile("../../../stub/core/format.h")
+	if err != nil {
+		t.Fatal(err)
+	}
+	source = append(source, "#define SIZE(type, field) sizeof(((struct type *)0)->field)\n"...)
+	source = fmt.Appendf(source, "_Static_assert(GRANT_ACTIVE != %d, \"an ended grant is active\");\n", stateEnded)
+	for expression, value := range values {
+		source = fmt.Appendf(source, "_Static_assert((%s) == %dULL, \"Go has %[2]d for %[1]s\");\n", expression, value)
+	}
+	compiler := strings.Fields(cmp.Or(os.Getenv("CC"), "cc"))
+	cmd := exec.Command(compiler[0], append(compiler[1:], "-std=c11", "-w", "-fsyntax-only", "-x", "c", "-")...)
+	cmd.Stdin = strings.NewReader(string(source))
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+}
