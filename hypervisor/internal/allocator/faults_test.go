@@ -171,3 +171,8 @@ func (d faultyDirs) Usage(g ledger.Grant) []grantdir.Usage {
 	defer d.faults.runHook("usage returns")
 	return d.Root.Usage(g)
 }
+
+func (d faultyDirs) MakeSpace() {
+	d.faults.runHook("make space")
+	d.Root.MakeSpace()
+}

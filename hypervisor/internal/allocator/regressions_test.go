@@ -111,3 +111,13 @@ func TestMemoryIsNotReclaimedByAMeasurementUnderOtherLimits(t *testing.T) {
 	h.Sweep()
 	ht.Equal(t, "what is reserved once it holds nothing", reserved(), ht.GiB)
 }
+
+func TestAReserveThatATenantStallsStillGivesWayToALaterTask(t *testing.T) {
+	h := newHost(t)
+	request := api.Request{ShareIDs: h.shareIDs(onGPU)}
+	var later tenant
+	h.faults.before("make space", func() { later = h.mustReserve(self, request) })
+	_, err := h.Reserve(t.Context(), self, request, following{})
+	ht.Equal(t, "whether the later task has its grant", h.has(later.id), true)
+	ht.ErrorIs(t, "the earlier request", err, api.ErrNoRoom)
+}

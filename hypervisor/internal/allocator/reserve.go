@@ -107,11 +107,12 @@ func (a *Allocator) resolve(r api.Request) (placement.Request, error) {
 
 // admit records a grant with its holdings, as soon as it need not wait.
 func (a *Allocator) admit(ctx context.Context, ad *admission) (ledger.Grant, error) {
-	a.Reap() // a tenant may have exited a moment ago
-	a.dirs.MakeSpace()
+	// This comes before anything that a tenant can stall, so that Nomad's requests arrive in their order.
 	if err := a.arrive(ctx, ad); err != nil {
 		return ledger.Grant{}, err
 	}
+	a.Reap() // a tenant may have exited a moment ago
+	a.dirs.MakeSpace()
 	for {
 		grant, err := a.tryAdmit(ctx, ad)
 		if !errors.Is(err, errNotYet) {
