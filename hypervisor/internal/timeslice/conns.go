@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/timeslice/policy"
 	"github.com/prorata-gpu/prorata/internal/base/wait"
 )
@@ -103,7 +104,16 @@ func (a *Arbiter) leave(c *conn) {
 	m.conns--
 	if m.conns == 0 {
 		m.tenant.members = slices.DeleteFunc(m.tenant.members, func(other *member) bool { return other == m })
+		if len(m.tenant.members) > 0 { // no later order of the tenant will reach this grant
+			a.withdrawOrders(m.grant)
+		}
 		m.tenant = nil
+	}
+}
+
+func (a *Arbiter) withdrawOrders(grant ledger.Grant) {
+	for position := range grant.Holdings {
+		_ = a.limits.SetTurn(grant, position, uint8(policy.Uncontended), 0) // order reports a damaged file
 	}
 }
 
