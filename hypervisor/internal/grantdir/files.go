@@ -20,6 +20,8 @@ type files struct {
 	usage atomic.Pointer[os.File]
 	// leased means that a tenant took a lease on usage while no hypervisor had it open.
 	leased atomic.Bool
+	// wanted has the limits of the last update, whether or not that reached the file.
+	wanted atomic.Pointer[limitsFile]
 	// enlarged means that the tenant has made usage grow, which is logged once.
 	enlarged atomic.Bool
 

@@ -24,13 +24,35 @@ func (r *Root) Update(grant ledger.Grant) error {
 	if err != nil {
 		return err
 	}
-	return r.filesOf(grant).editLimits(wakeTenant, func(file *limitsFile) {
-		atomic.StoreUint32(&file.Frozen, want.Frozen)
-		for i := range grant.Holdings {
-			atomic.StoreUint64(&file.Devices[i].MemoryBytes, want.Devices[i].MemoryBytes)
-			atomic.StoreUint32(&file.Devices[i].ComputeLimit, want.Devices[i].ComputeLimit)
-		}
-	})
+	f := r.filesOf(grant)
+	f.wanted.Store(want)
+	return f.editLimits(wakeTenant, f.applyWanted)
+}
+
+func (f *files) applyWanted(file *limitsFile) {
+	want := f.wanted.Load()
+	if want == nil {
+		return
+	}
+	atomic.StoreUint32(&file.Frozen, want.Frozen)
+	for i := range want.Devices {
+		atomic.StoreUint64(&file.Devices[i].MemoryBytes, want.Devices[i].MemoryBytes)
+		atomic.StoreUint32(&file.Devices[i].ComputeLimit, want.Devices[i].ComputeLimit)
+	}
+}
+
+// reopen opens the files that a lease has kept closed, and makes up the changes that the limits have missed.
+func (f *files) reopen() {
+	f.mu.Lock()
+	wasClosed := f.limits == nil
+	f.mu.Unlock()
+	_ = f.open() // a change to the grant reports what is still closed
+	if wasClosed {
+		_ = f.editLimits(wakeTenant, func(file *limitsFile) {
+			f.applyWanted(file)
+			stopTimeSlicing(file)
+		})
+	}
 }
 
 // MarkEnded tells the processes that are still on a grant that it has ended. It needs no disk space, and the

@@ -43,7 +43,7 @@ func (r *Root) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { r.followWrites(ctx) })
 	wait.Every(ctx, checkPeriod, func() {
-		r.each(func(f *files) { _ = f.open() }) // a change to the grant reports what is still closed
+		r.each((*files).reopen)
 		r.MakeSpace()
 		r.checkSpace()
 	})
