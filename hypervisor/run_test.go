@@ -66,7 +66,8 @@ func TestNomadsGrantEndsWithItsTask(t *testing.T) {
 		Meta: map[string]string{"prorata_compute_limit": "30"},
 	}
 	nomad.Put(task)
-	ht.Equal(t, "the driver", ht.Must(h.client.FindTask(ctx, api.TaskQuery{ShareIDs: task.ShareIDs})).Driver, "raw_exec")
+	found := ht.Must(h.client.FindTask(ctx, api.TaskQuery{ShareIDs: task.ShareIDs}))
+	ht.Equal(t, "the driver", found.Driver, "raw_exec")
 	r := ht.Must(h.client.Reserve(ctx, api.Request{ShareIDs: task.ShareIDs}))
 	ht.Eventually(t, "the task's meta is applied", func() bool {
 		return ht.ReadLimits(ht.DirOf(r.Grant.ID, r.Edits)).ComputeLimit == 300_000

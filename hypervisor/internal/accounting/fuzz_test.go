@@ -1,7 +1,6 @@
 package accounting
 
 import (
-	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
@@ -9,18 +8,20 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
+	ht "github.com/prorata-gpu/prorata/hypervisor/internal/hypervisortest"
 )
 
 // Whatever is in its file, a meter goes on, and what it then saves can be read.
 func FuzzOpen(f *testing.F) {
 	const device = `{"uuid": "a", "shares": 5, "device_shares": 100}`
-	f.Add(`{"version": 1, "saved": "2026-01-30T00:00:00Z", "records": [{"id": "r", "day": "2026-01-01"}], "ended": [{"id": "gone"}],
-		"live": [{"id": "grant", "charged": "2026-01-30T00:00:00Z", "devices": [` + device + `, ` + device + `]}, {"id": "other"}]}`)
+	f.Add(`{"version": 1, "saved": "2026-01-30T00:00:00Z", "records": [{"id": "r", "day": "2026-01-01"}],
+		"ended": [{"id": "gone"}], "live": [{"id": "other"},
+		{"id": "grant", "charged": "2026-01-30T00:00:00Z", "devices": [` + device + `, ` + device + `]}]}`)
 	f.Add(`{"version": 1, "records": [{"id": "r", "day": "../1"}]}`)
 	f.Add(`{"version": 2}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		now, outer := Instant{time.Date(2026, 1, 31, 0, 0, 0, 0, time.UTC), 1000 * time.Hour}, t.TempDir()
-		options := Options{Dir: filepath.Join(outer, "usage"), Retention: 90 * 24 * time.Hour, Log: slog.New(slog.DiscardHandler)}
+		now, outer := Instant{time.Date(2026, 1, 31, 0, 0, 0, 0, time.UTC), 1000 * time.Hour}, ht.TempDir(t)
+		options := Options{Dir: filepath.Join(outer, "usage"), Retention: 90 * 24 * time.Hour, Log: ht.Log()}
 		if err := os.CopyFS(options.Dir, fstest.MapFS{currentName: {Data: []byte(text)}}); err != nil {
 			t.Fatal(err)
 		}
@@ -28,7 +29,8 @@ func FuzzOpen(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		sample := Sample{Story: api.Story{ID: "grant", Created: now.Time, Devices: make([]api.StoryDevice, 1)}, Readings: make([]Reading, 1)}
+		history := api.Story{ID: "grant", Created: now.Time, Devices: make([]api.StoryDevice, 1)}
+		sample := Sample{Story: history, Readings: make([]Reading, 1)}
 		m.Resume([]Sample{sample})
 		m.Observe(now, sample)
 		if m.Save(now) != nil {

@@ -3,7 +3,6 @@ package accounting
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	ht "github.com/prorata-gpu/prorata/hypervisor/internal/hypervisortest"
 )
 
 // at is a clock that starts at a midnight, a day after the host has booted.
@@ -36,34 +36,21 @@ func records(m *Meter, since, until string) (all []api.Record, err error) {
 	return all, err
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s is %v, want %v", what, got, want)
-	}
-}
-
 func open(t *testing.T, dir string, now Instant, grants ...Sample) *Meter {
 	t.Helper()
 	m, err := Open(now, Options{
-		Dir: dir, Host: "node", BootID: "boot", Retention: 10 * 24 * time.Hour, Log: slog.New(slog.DiscardHandler),
+		Dir: dir, Host: "node", BootID: "boot", Retention: 10 * 24 * time.Hour, Log: ht.Log(),
 	})
-	check(t, err)
+	ht.Check(t, err)
 	m.Resume(grants)
 	return m
 }
 
 func grant(id, job string, created Instant, shares, price float64) Sample {
+	terms := api.Terms{UUID: "GPU-0", Shares: shares, DeviceShares: 100, CostPerHour: price}
 	return Sample{Story: api.Story{
 		ID: id, Created: created.Time, Tenant: api.Tenant{Job: job, Allocation: "alloc-" + id},
-		Devices: []api.StoryDevice{{Terms: api.Terms{UUID: "GPU-0", Shares: shares, DeviceShares: 100, CostPerHour: price}}},
+		Devices: []api.StoryDevice{{Terms: terms}},
 	}}
 }
 
@@ -73,7 +60,7 @@ func begin(m *Meter, s Sample) { m.Begin(after(s.Created.Sub(at(0).Time)), s) }
 func bill(t *testing.T, m *Meter) string {
 	t.Helper()
 	all, err := records(m, "", "")
-	check(t, err)
+	ht.Check(t, err)
 	sums := map[string][2]float64{}
 	for _, r := range all {
 		key := r.Day[8:] + r.Job
@@ -83,18 +70,19 @@ func bill(t *testing.T, m *Meter) string {
 }
 
 func TestAScriptedDayIsExactAcrossACrash(t *testing.T) {
-	dir := t.TempDir()
+	dir := ht.TempDir(t)
 	m := open(t, dir, at(0))
-	long, short, lost := grant("g1", "long", at(2), 25, 2), grant("g2", "short", at(3), 50, 2), grant("g3", "lost", at(4), 10, 2)
+	long, short := grant("g1", "long", at(2), 25, 2), grant("g2", "short", at(3), 50, 2)
+	lost := grant("g3", "lost", at(4), 10, 2)
 	for _, s := range []Sample{long, short, lost} {
 		begin(m, s)
 	}
 	m.End(at(4.5), short, "done")
 	m.Observe(at(9), long)
 	m.Observe(at(9), lost)
-	check(t, m.Save(at(9)))
+	ht.Check(t, m.Save(at(9)))
 	before, err := records(m, "", "")
-	check(t, err)
+	ht.Check(t, err)
 	m.Observe(at(9.5), long) // the crash takes this with it
 
 	// The price has doubled by the next start. One grant was made after the last save, and one has ended since.
@@ -109,40 +97,40 @@ func TestAScriptedDayIsExactAcrossACrash(t *testing.T) {
 
 	// Long has 10 h of 25 shares at the old price, 8 h at the new, and 4 h and 2 h of 75 shares.
 	const want = "map[01late:[0 0] 01long:[750 25] 01lost:[50 1] 01short:[75 1.5] 02long:[150 6]]"
-	equal(t, "the bill", bill(t, m), want)
-	check(t, m.Save(at(26)))
-	equal(t, "the bill after a crash while a day was filed", bill(t, open(t, dir, at(27))), want)
-	check(t, m.Save(at(26)))
+	ht.Equal(t, "the bill", bill(t, m), want)
+	ht.Check(t, m.Save(at(26)))
+	ht.Equal(t, "the bill after a crash while a day was filed", bill(t, open(t, dir, at(27))), want)
+	ht.Check(t, m.Save(at(26)))
 	m = open(t, dir, at(27))
-	equal(t, "days in memory", len(m.days), 1)
-	equal(t, "the bill from the day's file", bill(t, m), want)
+	ht.Equal(t, "days in memory", len(m.days), 1)
+	ht.Equal(t, "the bill from the day's file", bill(t, m), want)
 
 	filed, err := records(m, "2026-03-01", "2026-03-01")
-	check(t, err)
+	ht.Check(t, err)
 	for _, r := range before {
-		equal(t, "copies of the record of "+r.Job, strings.Count(fmt.Sprint(filed), r.ID), 1)
+		ht.Equal(t, "copies of the record of "+r.Job, strings.Count(fmt.Sprint(filed), r.ID), 1)
 	}
-	equal(t, "the end of the grant that ended unseen", m.Histories("alloc-g3")[0].Ended, at(9).Time)
+	ht.Equal(t, "the end of the grant that ended unseen", m.Histories("alloc-g3")[0].Ended, at(9).Time)
 
-	check(t, m.Save(at(24*11)))
-	equal(t, "the bill past the retention", bill(t, m), "map[02long:[150 6]]")
-	equal(t, "stories past the retention", len(m.Histories("short")), 0)
+	ht.Check(t, m.Save(at(24*11)))
+	ht.Equal(t, "the bill past the retention", bill(t, m), "map[02long:[150 6]]")
+	ht.Equal(t, "histories past the retention", len(m.Histories("short")), 0)
 }
 
 func TestAClockThatIsSetBackLosesNoFiledDay(t *testing.T) {
-	m := open(t, t.TempDir(), at(0))
+	m := open(t, ht.TempDir(t), at(0))
 	s := grant("g1", "job", at(20), 25, 4)
 	begin(m, s)
 	m.Observe(at(26), s)
-	check(t, m.Save(at(26)))
+	ht.Check(t, m.Save(at(26)))
 	m.Observe(at(26).stepped(-4*time.Hour), s)
 	m.Observe(at(27).stepped(-4*time.Hour), s)
-	check(t, m.Save(at(30).stepped(-4*time.Hour)))
-	equal(t, "the bill", bill(t, m), "map[01job:[125 5] 02job:[50 2]]")
+	ht.Check(t, m.Save(at(30).stepped(-4*time.Hour)))
+	ht.Equal(t, "the bill", bill(t, m), "map[01job:[125 5] 02job:[50 2]]")
 }
 
 func TestThePeakOfComputeIsOfAMinute(t *testing.T) {
-	m := open(t, t.TempDir(), at(0))
+	m := open(t, ht.TempDir(t), at(0))
 	s := grant("g1", "job", at(0), 25, 0)
 	begin(m, s)
 	for second := 1; second <= 180; second++ {
@@ -154,28 +142,28 @@ func TestThePeakOfComputeIsOfAMinute(t *testing.T) {
 		m.Observe(after(time.Duration(second)*time.Second), s)
 	}
 	want := api.Use{PeakMemoryBytes: 99, PeakComputePercent: 25, BusySeconds: 16, Refusals: 3}
-	equal(t, "the story's use", m.Histories("job")[0].Devices[0].Use, want)
+	ht.Equal(t, "the history's use", m.Histories("job")[0].Devices[0].Use, want)
 	all, err := records(m, "", "")
-	check(t, err)
-	equal(t, "the record's use", all[0].Use, want)
+	ht.Check(t, err)
+	ht.Equal(t, "the record's use", all[0].Use, want)
 }
 
 func TestTheStubsTimeComesBeforeTheDrivers(t *testing.T) {
-	m := open(t, t.TempDir(), at(0))
+	m := open(t, ht.TempDir(t), at(0))
 	s := grant("g1", "job", at(0), 25, 0)
 	begin(m, s)
 	for i, step := range []struct {
 		metered time.Duration
 		want    float64
-	}{{0, 0.5}, {time.Second / 4, 0.75}, {time.Second / 4, 1.25}, {time.Hour, 4}} { // alone, with a rival, alone, forged
+	}{{0, 0.5}, {time.Second / 4, 0.75}, {time.Second / 4, 1.25}, {time.Hour, 4}} { // alone, contended, alone, forged
 		s.Readings = []Reading{{Activity: &device.Activity{ComputePercent: 50}, Metered: step.metered}}
 		m.Observe(after(time.Duration(i+1)*time.Second), s)
-		equal(t, fmt.Sprint("the busy time after step ", i), m.Histories("job")[0].Devices[0].BusySeconds, step.want)
+		ht.Equal(t, fmt.Sprint("the busy time after step ", i), m.Histories("job")[0].Devices[0].BusySeconds, step.want)
 	}
 }
 
 func TestStateIsBoundedAndNoTimeIsLost(t *testing.T) {
-	m := open(t, t.TempDir(), at(0))
+	m := open(t, ht.TempDir(t), at(0))
 	live := func(id, job string) {
 		s := grant(id, job, at(1), 1, 0)
 		begin(m, s)
@@ -185,82 +173,82 @@ func TestStateIsBoundedAndNoTimeIsLost(t *testing.T) {
 	for i := range 2 * maxEnded {
 		live(fmt.Sprint(i), "crashing")
 	}
-	equal(t, "the bill", bill(t, m), "map[01bystander:[1 0] 01crashing:[2000 0]]")
-	equal(t, "records", len(m.days["2026-03-01"]), 2)
-	equal(t, "stories of the crashing job", len(m.Histories("crashing")), maxEndedOfOne)
-	equal(t, "stories of another", len(m.Histories("bystander")), 1)
+	ht.Equal(t, "the bill", bill(t, m), "map[01bystander:[1 0] 01crashing:[2000 0]]")
+	ht.Equal(t, "records", len(m.days["2026-03-01"]), 2)
+	ht.Equal(t, "histories of the crashing job", len(m.Histories("crashing")), maxEndedOfOne)
+	ht.Equal(t, "histories of another", len(m.Histories("bystander")), 1)
 
 	for i := range maxRecords + 98 {
 		live(fmt.Sprint("one-", i), fmt.Sprint("dispatch-", i))
 	}
-	equal(t, "records", len(m.days["2026-03-01"]), maxRecords+1)
-	equal(t, "stories", len(m.ended), maxEnded)
-	equal(t, "whether the overflow is billed", strings.Contains(bill(t, m), "01(others):[100 0]"), true)
+	ht.Equal(t, "records", len(m.days["2026-03-01"]), maxRecords+1)
+	ht.Equal(t, "histories", len(m.ended), maxEnded)
+	ht.Equal(t, "whether the overflow is billed", strings.Contains(bill(t, m), "01(others):[100 0]"), true)
 }
 
 func TestDamageIsKeptAndNamed(t *testing.T) {
-	dir := t.TempDir()
+	dir := ht.TempDir(t)
 	for _, name := range []string{currentName, "2026-02-28.json"} {
-		check(t, os.WriteFile(filepath.Join(dir, name), []byte(`{"version":1,"rec`), 0o600))
+		ht.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(`{"version":1,"rec`), 0o600))
 	}
 	s := grant("g1", "job", at(-5), 25, 4)
 	m := open(t, dir, at(1), s)
 	m.Observe(at(2), s)
-	check(t, m.Save(at(2)))
-	equal(t, "whether the trouble names the file", strings.Contains(fmt.Sprint(m.Warnings()), currentName+".unread"), true)
+	ht.Check(t, m.Save(at(2)))
+	ht.Contains(t, "the warnings", m.Warnings(), currentName+".unread")
 	_, err := records(m, "", "")
-	equal(t, "whether the bill fails by the day's name", strings.Contains(fmt.Sprint(err), "2026-02-28.json"), true)
-	check(t, os.Remove(filepath.Join(dir, "2026-02-28.json")))
-	equal(t, "the bill, with nothing that may have been charged before", bill(t, m), "map[01job:[25 1]]")
+	ht.Contains(t, "the bill's error", err, "2026-02-28.json")
+	ht.Check(t, os.Remove(filepath.Join(dir, "2026-02-28.json")))
+	ht.Equal(t, "the bill, with nothing that may have been charged before", bill(t, m), "map[01job:[25 1]]")
 	kept, err := os.ReadFile(filepath.Join(dir, currentName+".unread"))
-	check(t, err)
-	equal(t, "the damaged file", string(kept), `{"version":1,"rec`)
+	ht.Check(t, err)
+	ht.Equal(t, "the damaged file", string(kept), `{"version":1,"rec`)
 }
 
 func TestAStepOfTheWallClockIsNeverBilled(t *testing.T) {
 	const year = 365 * 24 * time.Hour
 	for name, restart := range map[string]bool{"while it runs": false, "while it is down": true} {
 		for _, step := range []time.Duration{year, 5 * time.Hour, -5 * time.Hour} {
-			dir, s := t.TempDir(), grant("g1", "job", at(8), 10, 0)
+			dir, s := ht.TempDir(t), grant("g1", "job", at(8), 10, 0)
 			m := open(t, dir, at(0))
 			begin(m, s)
 			m.Observe(at(9), s)
-			check(t, m.Save(at(9)))
+			ht.Check(t, m.Save(at(9)))
 			if restart {
 				m = open(t, dir, at(9.5).stepped(step), s)
 			}
 			m.Observe(at(10).stepped(step), s)
-			check(t, m.Save(at(10).stepped(step)))
+			ht.Check(t, m.Save(at(10).stepped(step)))
 
 			all, err := records(m, "", "")
-			check(t, err)
+			ht.Check(t, err)
 			var held time.Duration
 			for _, r := range all {
 				held += r.Held
 			}
-			equal(t, fmt.Sprint("the time billed across a step of ", step, " ", name), held, 2*time.Hour)
+			ht.Equal(t, fmt.Sprint("the time billed across a step of ", step, " ", name), held, 2*time.Hour)
 		}
 	}
 }
 
 func TestTheTimeThatAHostIsOffIsNotBilled(t *testing.T) {
-	dir, s := t.TempDir(), grant("g1", "job", at(1), 10, 0)
+	dir, s := ht.TempDir(t), grant("g1", "job", at(1), 10, 0)
 	m := open(t, dir, at(0))
 	begin(m, s)
 	m.Observe(at(2), s)
-	check(t, m.Save(at(2)))
+	ht.Check(t, m.Save(at(2)))
 
 	now := Instant{at(20).Time, time.Hour}
 	m, err := Open(now, Options{Dir: dir, BootID: "the next boot", Retention: 240 * time.Hour, Log: m.log})
-	check(t, err)
+	ht.Check(t, err)
 	m.Resume([]Sample{s})
 	m.Observe(now, s)
-	equal(t, "the bill", bill(t, m), "map[01job:[20 0]]")
+	ht.Equal(t, "the bill", bill(t, m), "map[01job:[20 0]]")
 }
 
 func TestBusyTimeIsCountedOnceAcrossARestart(t *testing.T) {
 	for name, asReleased := range map[string]bool{"with its count saved": false, "from a file without it": true} {
-		dir, idle := t.TempDir(), grant("g1", "job", at(0), 10, 0)
+		dir, idle := ht.TempDir(t), grant("g1", "job", at(0), 10, 0)
 		busy := func(metered time.Duration) Sample { return Sample{idle.Story, []Reading{{Metered: metered}}} }
 		m := open(t, dir, at(0))
 		begin(m, idle)
@@ -268,11 +256,11 @@ func TestBusyTimeIsCountedOnceAcrossARestart(t *testing.T) {
 		if asReleased {
 			m.live["g1"].Metered = nil
 		}
-		check(t, m.Save(at(2)))
+		ht.Check(t, m.Save(at(2)))
 
 		m = open(t, dir, at(3), idle)
 		m.Observe(at(3), Sample{idle.Story, make([]Reading, 1)})
 		m.End(at(4), busy(time.Hour+time.Minute), "done")
-		equal(t, "the busy time "+name, m.Histories("job")[0].Devices[0].BusySeconds, 3660)
+		ht.Equal(t, "the busy time "+name, m.Histories("job")[0].Devices[0].BusySeconds, 3660)
 	}
 }

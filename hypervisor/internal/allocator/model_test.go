@@ -245,7 +245,8 @@ func (m *model) checkGrants() {
 		grant, live := m.State().Find(g.id)
 		ht.Equal(m.t, "whether the allocator has grant "+g.id, live, !g.ended)
 		if g.ended {
-			ht.Equal(m.t, "whether an ended grant's file is active", ht.Exists(g.dir) && !ht.ReadLimits(g.dir).Ended, false)
+			active := ht.Exists(g.dir) && !ht.ReadLimits(g.dir).Ended
+			ht.Equal(m.t, "whether an ended grant's file is active", active, false)
 			continue
 		}
 		ht.Equal(m.t, "the terms of grant "+g.id, termsOf(grant), g.terms)

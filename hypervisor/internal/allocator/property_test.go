@@ -33,8 +33,8 @@ func TestTheLifeCycleKeepsEveryPromise(t *testing.T) {
 				"disk": m.changeDisk, "sweep": m.sweepAndCheck, "kill": m.faults.crash,
 			}
 			names := []string{ // an action's weight is how often it is listed
-				"reserve", "reserve for Nomad", "reuse shares", "process", "resize", "freeze", "release", "bind", "disk",
-				"wait", "reserve", "reuse shares", "process", "owner exits", "cancel", "purge", "sweep", "kill",
+				"reserve", "reserve for Nomad", "reuse shares", "process", "resize", "freeze", "release", "bind",
+				"disk", "wait", "reserve", "reuse shares", "process", "owner exits", "cancel", "purge", "sweep", "kill",
 			}
 			for range 60 {
 				m.step(actions[oneOf(t, "action", names)])
@@ -330,7 +330,8 @@ func (m *model) bind() {
 	if g.request.Container != nil {
 		container = *g.request.Container
 	}
-	m.noteChange(g, next, m.Bind(self, api.Binding{Container: container, Variables: []string{g.variable}, PID: init.PID}))
+	binding := api.Binding{Container: container, Variables: []string{g.variable}, PID: init.PID}
+	m.noteChange(g, next, m.Bind(self, binding))
 }
 
 func (m *model) resize() {
@@ -351,7 +352,8 @@ func (m *model) resize() {
 		refusals = append(refusals, api.ErrNotFound)
 	}
 	_, err := m.Resize(self, g.id, api.Resize{
-		MemoryBytes: next.allowed.MemoryBytes, ComputePercent: float64(percent), ComputeLimitPercent: float64(percent + 1),
+		MemoryBytes:    next.allowed.MemoryBytes,
+		ComputePercent: float64(percent), ComputeLimitPercent: float64(percent + 1),
 	})
 	m.noteChange(g, next, err, refusals...)
 	if err == nil && g.isNomads() && exceeds(next.allowed, g.allotted) {

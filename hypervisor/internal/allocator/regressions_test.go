@@ -17,8 +17,9 @@ func TestASweepSparesAGrantThatIsBoundMeanwhile(t *testing.T) {
 	grant := h.mustReserve(allocator.Caller{PID: shim.PID}, api.Request{Shares: 1, Container: &container})
 	shim.Stop()
 	var bound bool
+	binding := api.Binding{Container: container, Variables: []string{grant.variable}, PID: init.PID}
 	h.faults.before("usage returns", func() { // the sweep has found the shim gone, and has yet to take the lock
-		bound = h.Bind(self, api.Binding{Container: container, Variables: []string{grant.variable}, PID: init.PID}) == nil
+		bound = h.Bind(self, binding) == nil
 	})
 	h.Sweep()
 	ht.Equal(t, "whether the container was bound", bound, true)
@@ -81,7 +82,8 @@ func TestAnEndAndAThawOutlastAFullDiskAndARestart(t *testing.T) {
 		ht.ErrorIs(t, "saving", h.SaveErr(), syscall.ENOSPC)
 		ht.Equal(t, "whether the released grant is back", h.has(released.id), false)
 		ht.Equal(t, "whether its tenant sees it as ended", ht.ReadLimits(released.dir).Ended, true)
-		ht.Equal(t, "whether the other is frozen", h.State().Grants[0].Frozen || ht.ReadLimits(thawed.dir).Frozen, false)
+		ht.Equal(t, "whether the other is frozen", h.State().Grants[0].Frozen, false)
+		ht.Equal(t, "whether its tenant sees it so", ht.ReadLimits(thawed.dir).Frozen, false)
 	}
 
 	h.faults.setDisk(diskWorks)

@@ -17,23 +17,25 @@ func TestWhatProvesAGrant(t *testing.T) {
 		{ID: "run", Secret: "1", Process: &ledger.Process{Identity: owner, Tenant: true, ChildrenSince: 100}},
 		{ID: "api", Secret: "2", Process: &ledger.Process{Identity: launcher}},
 	}
+	type trace = grantdir.Trace
+	older, newer := started(20, 99), started(20, 100)
 	for _, c := range []struct {
 		name     string
 		p, child process.Identity
 		trace    grantdir.Trace
 		want     string
 	}{
-		{"the secret", other, none, grantdir.Trace{ID: "api", Secret: "2"}, "[api]"},
-		{"an ancestor's secret", other, started(20, 6), grantdir.Trace{ID: "api", Secret: "2"}, "[api]"},
-		{"the ID alone", other, none, grantdir.Trace{ID: "api", Secret: "1", Local: true}, "[]"},
-		{"being the command", owner, none, grantdir.Trace{}, "[run]"},
-		{"having its pid", started(10, 7), none, grantdir.Trace{}, "[]"},
-		{"being its child", owner, started(20, 100), grantdir.Trace{}, "[run]"},
-		{"being its child from before the grant", owner, started(20, 99), grantdir.Trace{ID: "run", Secret: "1", Local: true}, "[]"},
-		{"being a launcher's child", launcher, started(20, 100), grantdir.Trace{}, "[]"},
-		{"a forgotten folder", other, none, grantdir.Trace{ID: "old", Local: true}, "[old]"},
-		{"an ancestor's forgotten folder", other, started(20, 6), grantdir.Trace{ID: "old", Local: true}, "[]"},
-		{"another hypervisor's folder", other, none, grantdir.Trace{ID: "old"}, "[]"},
+		{"the secret", other, none, trace{ID: "api", Secret: "2"}, "[api]"},
+		{"an ancestor's secret", other, older, trace{ID: "api", Secret: "2"}, "[api]"},
+		{"the ID alone", other, none, trace{ID: "api", Secret: "1", Local: true}, "[]"},
+		{"being the command", owner, none, trace{}, "[run]"},
+		{"having its pid", started(10, 7), none, trace{}, "[]"},
+		{"being its child", owner, newer, trace{}, "[run]"},
+		{"being its child from before the grant", owner, older, trace{ID: "run", Secret: "1", Local: true}, "[]"},
+		{"being a launcher's child", launcher, newer, trace{}, "[]"},
+		{"a forgotten directory", other, none, trace{ID: "old", Local: true}, "[old]"},
+		{"an ancestor's forgotten directory", other, older, trace{ID: "old", Local: true}, "[]"},
+		{"another hypervisor's directory", other, none, trace{ID: "old"}, "[]"},
 	} {
 		if got := fmt.Sprint(grantsOf(c.p, c.child, []grantdir.Trace{c.trace}, known)); got != c.want {
 			t.Errorf("%s proves %s, want %s", c.name, got, c.want)
@@ -82,6 +84,6 @@ func TestTheCacheKeepsAProofAndSeeksAMissingOne(t *testing.T) {
 	newer := call(100, 1, bypassCache)
 	proof = nil
 	if got := newer + call(101, 1, bypassCache) + call(102, 2, useCache); got != "[newer][newer][]" {
-		t.Errorf("the process, its orphaned self and the heir to its pid have %s", got)
+		t.Errorf("the process, its orphaned self and the next with its pid have %s", got)
 	}
 }

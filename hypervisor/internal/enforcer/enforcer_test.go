@@ -79,13 +79,15 @@ func TestOnlyTheProcessesThatMustGoAreKilled(t *testing.T) {
 	forged.Secret = greedy.Secret
 	large, small, neighbour := h.start(greedy), h.start(greedy), h.start(modest)
 	forger, unmanaged := h.start(forged), ht.StartChild(t)
-	h.vendor.Hold(holding(large, 3), holding(small, 1), holding(neighbour, 2), holding(forger, 4), holding(unmanaged, 5))
+	h.vendor.Hold(holding(large, 3), holding(small, 1), holding(neighbour, 2),
+		holding(forger, 4), holding(unmanaged, 5))
 
 	sample := h.pass(1, device.ActionKill)
 	ht.Equal(t, "the number of breaches after one sample", len(h.breaches), 0)
 	ht.Equal(t, "the memory that is no tenant's", sample.UnattributedBytes, 9*ht.GiB)
 	h.pass(1, device.ActionKill)
-	ht.Equal(t, "the kills", fmt.Sprint(h.History().RecentKills(time.Now())[0].KilledPIDs), fmt.Sprint([]int{large.PID}))
+	kills := h.History().RecentKills(time.Now())
+	ht.Equal(t, "the kills", fmt.Sprint(kills[0].KilledPIDs), fmt.Sprint([]int{large.PID}))
 	ht.Equal(t, "the counts", h.History().Counts["GPU-0"], Counts{Breaches: 1, Kills: 1})
 	ht.Equal(t, "the number of kills shown later", len(h.History().RecentKills(time.Now().Add(2*time.Hour))), 0)
 	for _, child := range []*ht.Child{large, small, neighbour, forger, unmanaged} {

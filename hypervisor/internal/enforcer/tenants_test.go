@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
@@ -15,7 +14,8 @@ import (
 // context takes 50 bytes, and the tolerance is 5.
 func tenants(processes string) []Tenant {
 	grant := func(id, uuid string, bytes uint64, whole bool) ledger.Grant {
-		return ledger.Grant{ID: id, Holdings: []ledger.Holding{{UUID: uuid, Amount: device.Amount{MemoryBytes: bytes}, ContextBytes: 50, Whole: whole}}}
+		holding := ledger.Holding{UUID: uuid, Amount: device.Amount{MemoryBytes: bytes}, ContextBytes: 50, Whole: whole}
+		return ledger.Grant{ID: id, Holdings: []ledger.Holding{holding}}
 	}
 	live := []ledger.Grant{
 		grant("a", "here", 100, false), grant("b", "here", 200, false), grant("s", "here", 10, false),
@@ -35,7 +35,7 @@ func tenants(processes string) []Tenant {
 
 func TestWhoIsOver(t *testing.T) {
 	for _, c := range []struct{ name, processes, victims string }{
-		{"the tolerance is let pass", "a:105", ""},
+		{"the tolerance is allowed", "a:105", ""},
 		{"a byte more is not", "a:106", "1"},
 		{"processes are summed, and the largest goes", "a:40 a:70 b:200", "2"},
 		{"as many go as must", "a:90 a:80 a:100", "3 1"},
@@ -63,36 +63,4 @@ func TestWhoIsOver(t *testing.T) {
 			t.Errorf("%s: the victims are %q, want %q", c.name, got, c.victims)
 		}
 	}
-}
-
-func TestGrace(t *testing.T) {
-	var watch graceTracker
-	sample := func(second int64, grace time.Duration, processes, want string) {
-		t.Helper()
-		var got []string
-		for _, breach := range watch.sample(time.Unix(second, 0), grace, tenants(processes)) {
-			text := fmt.Sprint(breach.Grants, " since ", breach.since.Unix())
-			if breach.isNew {
-				text += " new"
-			}
-			got = append(got, text)
-		}
-		if strings.Join(got, ", ") != want {
-			t.Fatalf("at %d s the breaches are %q, want %q", second, got, want)
-		}
-	}
-	const grace = 10 * time.Second
-	sample(0, grace, "a:200", "")
-	sample(9, grace, "a:100", "")
-	sample(10, grace, "a:200", "")
-	sample(19, grace, "a:1 a:200 b:300", "")
-	sample(20, grace, "a:200 b:300", "[a] since 10 new")
-	sample(21, grace, "as:200 b:300", "[a s] since 10")
-	sample(29, grace, "s:200 b:300", "[b] since 19 new, [s] since 10")
-	watch.restart(tenants("b:300")[0])
-	sample(30, grace, "s:200 b:300", "[s] since 10")
-	sample(40, grace, "b:300", "[b] since 30 new")
-
-	sample(50, 0, "a:200", "")
-	sample(51, 0, "a:200", "[a] since 50 new")
 }

@@ -16,6 +16,7 @@ func TestWhatCountsAsUnmanaged(t *testing.T) {
 	of := func(who process.Identity, mebibytes uint64) unmanagedMemory {
 		return unmanagedMemory{holders: []Holder{{Identity: who, Bytes: mebibytes << 20}}}
 	}
+	unknown := func(mebibytes uint64) unmanagedMemory { return unmanagedMemory{unknownBytes: mebibytes << 20} }
 	for name, c := range map[string]struct {
 		before, now unmanagedMemory
 		mebibytes   uint64
@@ -24,7 +25,7 @@ func TestWhatCountsAsUnmanaged(t *testing.T) {
 		"one that is seen once":              {unmanagedMemory{}, of(live, 900), 0},
 		"one that has exited":                {of(dead, 900), of(dead, 900), 0},
 		"a display server":                   {of(live, 4), of(live, 4), 0},
-		"a passing rise in unknown numbers":  {unmanagedMemory{unknownBytes: 100 << 20}, unmanagedMemory{unknownBytes: 900 << 20}, 100},
+		"a passing rise under unknown pids":  {unknown(100), unknown(900), 100},
 	} {
 		if got, _ := c.now.confirmedBy(c.before).current(); got>>20 != c.mebibytes {
 			t.Errorf("%s counts for %d MiB, want %d", name, got>>20, c.mebibytes)

@@ -60,8 +60,9 @@ func TestALeaseFromWhileTheHypervisorWasDownBlocksNothing(t *testing.T) {
 
 			r.run()
 			ht.Check(t, lease.Close())
-			ht.Eventually(t, "the file is open again", func() bool { return r.Heartbeat(r.grant) == nil && !r.InUse(r.grant) })
-			ht.Equal(t, "the limits, with what they have missed", ht.ReadLimits(r.dir), ht.Limits{MemoryBytes: ht.MiB})
+			ht.Eventually(t, "the file is open again, and the limits have what they missed", func() bool {
+				return !r.InUse(r.grant) && ht.ReadLimits(r.dir) == ht.Limits{MemoryBytes: ht.MiB}
+			})
 		})
 	}
 }

@@ -53,7 +53,10 @@ type Nomad struct {
 // StartNomad starts an agent with no allocations, whose token can read everything.
 func StartNomad(t T) *Nomad {
 	n := &Nomad{cluster: Cluster{Readable: "*", Instances: map[string]bool{}}, index: 1}
-	server := httptest.NewServer(n)
+	server := httptest.NewUnstartedServer(n)
+	// A client that gives up while it dials keeps the connection, which would stop its bubble's clock for good.
+	server.Config.ReadHeaderTimeout = 10 * time.Second
+	server.Start()
 	t.Cleanup(server.Close)
 	n.url = server.URL
 	return n

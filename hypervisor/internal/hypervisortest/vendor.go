@@ -64,7 +64,8 @@ type Vendor struct {
 
 // NewVendor returns a vendor whose devices are healthy and idle.
 func NewVendor(devices ...device.Device) *Vendor {
-	return &Vendor{hardware: Hardware{Devices: devices, Faults: map[string]error{}, Slices: map[string][]device.Slice{}}}
+	hardware := Hardware{Devices: devices, Faults: map[string]error{}, Slices: map[string][]device.Slice{}}
+	return &Vendor{hardware: hardware}
 }
 
 // Edit reads or changes the hardware.

@@ -18,6 +18,7 @@ func TestAGrantIsMatchedOnlyWithItsOwnTask(t *testing.T) {
 	pending, running, finished := claim(own, never, never), claim(own, after, never), claim(own, never, after)
 	endedBefore, endedAfter := claim(earlier, never, before), claim(earlier, never, after)
 	runsOn, ranOn := claim(earlier, before, never), claim(earlier, before, after)
+	ofOtherShares := nomadclient.Claim{ShareIDs: ids[:1], Ended: after}
 
 	for name, c := range map[string]struct {
 		known  ledger.Task
@@ -36,7 +37,7 @@ func TestAGrantIsMatchedOnlyWithItsOwnTask(t *testing.T) {
 		"any live claim keeps the grant":           {none, listing{endedAfter, pending}, own, taskPending},
 		"a predecessor that still runs is not it":  {none, listing{runsOn, pending}, own, taskPending},
 		"nor does its late end count":              {none, listing{ranOn}, none, taskUnknown},
-		"other shares are another task's":          {none, listing{{ShareIDs: ids[:1], Ended: after}}, none, taskUnknown},
+		"other shares are another task's":          {none, listing{ofOtherShares}, none, taskUnknown},
 	} {
 		got := c.claims.match(ledger.Grant{Created: made, Nomad: &ledger.Nomad{ShareIDs: ids, Task: c.known}})
 		if got.task != c.task || got.state != c.state {

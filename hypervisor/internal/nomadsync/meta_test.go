@@ -32,7 +32,8 @@ func TestATasksMetaBecomesItsSettingsOrAWarning(t *testing.T) {
 			namespace: "dev", meta: meta{QoS: "high"}, limit: 70, qos: device.QoSLow, warning: "at most low",
 		},
 		"an unread job keeps what was read": {
-			before: meta{QoS: "high"}, meta: meta{Unread: true}, limit: 70, qos: device.QoSHigh, warning: "cannot be read",
+			before: meta{QoS: "high"}, meta: meta{Unread: true},
+			limit: 70, qos: device.QoSHigh, warning: "cannot be read",
 		},
 		"a partitioned device": {
 			meta: meta{ComputeLimit: "20", QoS: "high"}, partitioned: true, limit: 70, warning: "do nothing",

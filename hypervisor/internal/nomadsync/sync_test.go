@@ -40,10 +40,12 @@ func testWithNode(t *testing.T, name string, test func(*testing.T, *node)) {
 			ht.Check(t, n.devices.Scan(t.Context(), inventory.OffersOnly))
 			n.ids = n.devices.Snapshot().Devices[0].ShareIDs()[:2]
 			nomad.Edit(func(c *ht.Cluster) { c.Instances[n.ids[0]] = true })
-			n.Syncer = nomadsync.New(nomadsync.Settings{Node: nomad.Node(), MetaKeys: []string{"team"}}, n, n.devices, ht.Log())
+			settings := nomadsync.Settings{Node: nomad.Node(), MetaKeys: []string{"team"}}
+			n.Syncer = nomadsync.New(settings, n, n.devices, ht.Log())
 			go n.Run(t.Context())
 			sleep(time.Second)
 			test(t, n)
+			synctest.Wait()
 		})
 	})
 }
@@ -98,7 +100,8 @@ func (n *node) EndIf(_ string, matches func(ledger.Grant) bool) {
 // admit makes a grant for a request that arrived when adopt was made.
 func (n *node) admit(adopt func(*ledger.Grant)) {
 	grant := ledger.Grant{
-		ID: "grant", Created: time.Now(), Holdings: []ledger.Holding{{UUID: "GPU-0"}}, Nomad: &ledger.Nomad{ShareIDs: n.ids},
+		ID: "grant", Created: time.Now(), Holdings: []ledger.Holding{{UUID: "GPU-0"}},
+		Nomad: &ledger.Nomad{ShareIDs: n.ids},
 	}
 	adopt(&grant)
 	n.edit(func() { n.state = n.state.Next(time.Now(), []ledger.Grant{grant}, nil) })
@@ -185,7 +188,8 @@ func TestAGrantFollowsItsTask(t *testing.T) {
 	testWithNode(t, "to its end", func(t *testing.T, n *node) {
 		task := n.start()
 		grant := n.State().Grants[0]
-		ht.Equal(t, "the task", grant.Nomad.Task, ledger.Task{Namespace: "ml", Job: "train", AllocationID: "train", Name: "main"})
+		ht.Equal(t, "the task", grant.Nomad.Task,
+			ledger.Task{Namespace: "ml", Job: "train", AllocationID: "train", Name: "main"})
 		ht.Equal(t, "the QoS", grant.QoS, device.QoSHigh)
 		ht.Equal(t, "the labels", fmt.Sprint(grant.Nomad.Meta.Labels), "map[team:vision]")
 		ht.Equal(t, "the number of grants that are billed", len(n.Billable(n.State().Grants)), 1)
@@ -245,7 +249,9 @@ func TestATaskThatCannotBeLookedUpStartsUnlessItHasVolumes(t *testing.T) {
 	testWithNode(t, "by share IDs", func(t *testing.T, n *node) {
 		expect := func(what, driver string, wantErr error) {
 			t.Helper()
-			task, err := n.FindTask(context.Background(), os.Getpid(), api.TaskQuery{ShareIDs: []string{n.ids[1], n.ids[0]}})
+			ctx, cancel := context.WithTimeout(t.Context(), 333*time.Millisecond) // between two of its retries
+			defer cancel()
+			task, err := n.FindTask(ctx, os.Getpid(), api.TaskQuery{ShareIDs: []string{n.ids[1], n.ids[0]}})
 			ht.ErrorIs(t, what, err, wantErr)
 			ht.Equal(t, "the driver of "+what, task.Driver, driver)
 		}

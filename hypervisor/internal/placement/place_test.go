@@ -80,7 +80,8 @@ func testPlacements(t *testing.T, cases map[string]placeCase) {
 			}
 			var holdings []string
 			for _, h := range result.Holdings {
-				holdings = append(holdings, fmt.Sprintf("%s %dG %g%%", h.UUID, h.MemoryBytes/ht.GiB, h.ComputePercent()))
+				text := fmt.Sprintf("%s %dG %g%%", h.UUID, h.MemoryBytes/ht.GiB, h.ComputePercent())
+				holdings = append(holdings, text)
 			}
 			slices.Sort(holdings)
 			ht.Equal(t, "the holdings", strings.Join(holdings, ", "), c.want)
@@ -126,6 +127,14 @@ func TestWhatARequestGetsOfSharedGPUs(t *testing.T) {
 		"a bad no-use":      {idle, selecting(one, api.Selector{NoUse: []string{"0 1"}}), "neither", api.ErrInvalid},
 		"another model":     {idle, selecting(one, api.Selector{Model: "H100"}), `model "H100"`, api.ErrNotFound},
 	})
+}
+
+func TestAContainerGetsOnlyADeviceThatItCanOpen(t *testing.T) {
+	host, scorer := hostOf(ruleOf(tenShares), gpu(0), gpu(1)), scheduler.NewFragmentationAware()
+	request := placement.Request{Shares: 2, Devices: 1, Reachable: []string{"GPU-1"}}
+	ht.Equal(t, "the device", ht.Must(host.Place(t.Context(), request, scorer)).Holdings[0].UUID, "GPU-1")
+	_, err := with(host, grantOn("GPU-1", amount(9, 90))).Place(t.Context(), request, scorer)
+	ht.ErrorIs(t, "the request once that is full", err, api.ErrNoRoom)
 }
 
 func TestWhatNomadsShareIDsGet(t *testing.T) {

@@ -13,7 +13,8 @@ import (
 func TestWhichChangesWouldStrandAGrant(t *testing.T) {
 	type grants = []ledger.Grant
 	now := hostOf(ruleOf(tenShares), gpu(0), ht.NPU(1))
-	local, nomads, slice := grantOn("GPU-0", amount(6, 60)), grantOn("GPU-0", amount(1, 10)), grantOn("NPU-1", amount(2, 25))
+	local, nomads := grantOn("GPU-0", amount(6, 60)), grantOn("GPU-0", amount(1, 10))
+	slice := grantOn("NPU-1", amount(2, 25))
 	nomads.Nomad, slice.Holdings[0].Size = &ledger.Nomad{ShareIDs: now.Offers[0].ShareIDs()[9:]}, &ht.NPU(1).Sizes()[0]
 	under := func(rule device.Rule) placement.Host { return hostOf(ruleOf(rule), gpu(0)) }
 	retemplated := ht.NPU(1)

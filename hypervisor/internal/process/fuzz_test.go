@@ -8,7 +8,8 @@ func FuzzStat(f *testing.F) {
 		f.Add(name)
 	}
 	f.Fuzz(func(t *testing.T, name string) {
-		id, parent, err := parseStat("42 (" + name + ") S 7 42 42 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 1 0 12345 5566464 224\n")
+		const fields = "S 7 42 42 0 -1 4194304 90 0 0 0 0 0 0 0 20 0 1 0 12345 5566464 224\n"
+		id, parent, err := parseStat("42 (" + name + ") " + fields)
 		if err != nil || parent != 7 || id.StartTicks != 12345 {
 			t.Fatalf("it reads as %+v, child of %d (%v)", id, parent, err)
 		}

@@ -8,9 +8,9 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 )
 
 func TestAPIDAloneIsNotAProcess(t *testing.T) {
@@ -26,26 +26,26 @@ func TestAPIDAloneIsNotAProcess(t *testing.T) {
 	}
 }
 
-func TestKillSparesTheHeirToAPID(t *testing.T) {
+func TestKillSparesALaterProcessWithThePID(t *testing.T) {
 	child := exec.Command("cat")
 	input, err := child.StdinPipe()
 	if err := errors.Join(err, child.Start()); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = input.Close() }()
-	heir, err := process.Identify(child.Process.Pid)
-	if parent, ok := heir.Parent(); err != nil || !ok || parent.PID != os.Getpid() {
+	current, err := process.Identify(child.Process.Pid)
+	if parent, ok := current.Parent(); err != nil || !ok || parent.PID != os.Getpid() {
 		t.Fatalf("the child's parent is %+v, %v", parent, err)
 	}
-	earlier := heir
+	earlier := current
 	earlier.StartTicks -= 2
 	if killed, err := earlier.Kill(); killed || err != nil {
 		t.Fatalf("killing an earlier owner of the pid gave %t, %v", killed, err)
 	}
 	if _, err := earlier.Environ(); err == nil {
-		t.Fatal("the earlier owner was given its heir's environment")
+		t.Fatal("the earlier owner was given a later one's environment")
 	}
-	if killed, err := heir.Kill(); !killed || err != nil || fmt.Sprint(child.Wait()) != "signal: killed" {
+	if killed, err := current.Kill(); !killed || err != nil || fmt.Sprint(child.Wait()) != "signal: killed" {
 		t.Fatalf("killing the child gave %t, %v, and it ended with %v", killed, err, child.ProcessState)
 	}
 }
@@ -55,18 +55,25 @@ func TestAWatchSeesExitsAndKeepsOnlyWhatItIsAskedAbout(t *testing.T) {
 	if err := child.Start(); err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _ = child.Process.Kill(); _ = child.Wait() }()
+	defer func() {
+		_ = child.Process.Kill()
+		_ = child.Wait()
+	}()
 	self, _ := process.Identify(os.Getpid())
 	sleeper, _ := process.Identify(child.Process.Pid)
-	forerunner := self
-	forerunner.StartTicks -= 2
-	descriptors := func() int { open, _ := os.ReadDir("/proc/self/fd"); return len(open) }
+	earlier := self
+	earlier.StartTicks -= 2
+	descriptors := func() int {
+		open, _ := os.ReadDir("/proc/self/fd")
+		return len(open)
+	}
 	before := descriptors()
 
 	var w process.Watch
-	all := []process.Identity{self, sleeper, forerunner, self}
+	all := []process.Identity{self, sleeper, earlier, self}
 	w.Track(all)
-	if got := w.Exited(all); !maps.Equal(got, map[process.Identity]bool{forerunner: true}) || descriptors() != before+2 {
+	got := w.Exited(all)
+	if !maps.Equal(got, map[process.Identity]bool{earlier: true}) || descriptors() != before+2 {
 		t.Fatalf("at first %v have exited, for %d descriptors", got, descriptors()-before)
 	}
 	_ = child.Process.Kill()
@@ -75,7 +82,7 @@ func TestAWatchSeesExitsAndKeepsOnlyWhatItIsAskedAbout(t *testing.T) {
 		t.Fatal(err)
 	}
 	for range 2 {
-		if got := w.Exited(all); !maps.Equal(got, map[process.Identity]bool{forerunner: true, sleeper: true}) {
+		if got := w.Exited(all); !maps.Equal(got, map[process.Identity]bool{earlier: true, sleeper: true}) {
 			t.Fatalf("after the kill %v have exited", got)
 		}
 	}

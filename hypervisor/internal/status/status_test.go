@@ -54,12 +54,12 @@ func TestTheStatusGathersEachComponentsFigures(t *testing.T) {
 	ht.Equal(t, "the number of warnings", len(got.Warnings)+len(got.Grants[0].Warnings), 0)
 	ht.Equal(t, "the holding", got.Grants[0].Devices[0], api.Holding{
 		UUID: "GPU-0", MemoryBytes: holding(in).MemoryBytes, ComputePercent: 25, Shares: 25,
-		MemoryUsedBytes: 1, MemoryMeasuredBytes: 2, Refusals: 6, MeteredSeconds: 1, HeldSeconds: 60, Breaches: 8, Kills: 7,
+		MemoryUsedBytes: 1, MemoryMeasuredBytes: 2, Refusals: 6, MeteredSeconds: 1, HeldSeconds: 60,
+		Breaches: 8, Kills: 7,
 	})
 	d := got.Devices[0]
-	ht.Equal(t, "the device",
-		fmt.Sprint(d.FreeShares, d.FreeComputePercent, d.NomadShareIDs, d.UnattributedBytes, d.Breaches, d.Kills, d.Arbitrated),
-		"75 75 [a b] 9 5 4 true")
+	ht.Equal(t, "what is granted", fmt.Sprint(d.FreeShares, d.FreeComputePercent, d.NomadShareIDs), "75 75 [a b]")
+	ht.Equal(t, "what was seen", fmt.Sprint(d.UnattributedBytes, d.Breaches, d.Kills, d.Arbitrated), "9 5 4 true")
 }
 
 func TestMemoryInUseComesFromWhoeverCountsIt(t *testing.T) {
@@ -72,6 +72,7 @@ func TestMemoryInUseComesFromWhoeverCountsIt(t *testing.T) {
 
 func TestEachTroubleHasOneWarning(t *testing.T) {
 	type in = *status.Inputs
+	failed := enforcer.DeviceSample{Err: errors.New("no list")}
 	unmanaged := func(bytes uint64) func(in) {
 		return func(in in) { in.View.Observed = placement.Observed{"GPU-0": {UnmanagedBytes: bytes}} }
 	}
@@ -81,7 +82,7 @@ func TestEachTroubleHasOneWarning(t *testing.T) {
 		"until this is fixed: EIO": func(in in) { in.StallErr = errors.New("EIO") },
 		"is in maintenance":        func(in in) { in.View.Inventory.Maintenance = true },
 		"more granted than":        func(in in) { holding(in).MemoryBytes = 20 * ht.GiB },
-		"no listing":               func(in in) { in.Sample["GPU-0"] = enforcer.DeviceSample{Err: errors.New("no listing")} },
+		"no list":                  func(in in) { in.Sample["GPU-0"] = failed },
 		"grant g: no mounts":       func(in in) { in.Details["g"] = status.GrantDetails{Warning: "no mounts"} },
 		"offered to nobody":        unmanaged(ht.GiB),
 		"may run out of memory":    unmanaged(13 * ht.GiB),

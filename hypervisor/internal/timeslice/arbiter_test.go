@@ -125,6 +125,16 @@ func TestTenantsAreTimeSlicedOnlyWhileTheyContend(t *testing.T) {
 	})
 }
 
+func TestASliceEndsOnTimeThoughItsHolderSaysNothing(t *testing.T) {
+	testWithGPU(t, func(t *testing.T, g *gpu) {
+		g.keepBusy(g.connect("a", 1), g.connect("b", 2))
+		holder := map[bool]string{true: "a", false: "b"}[g.mode("a") == policy.Go]
+		for start := time.Now(); g.mode(holder) == policy.Go; time.Sleep(time.Millisecond) {
+			ht.Equal(t, "whether it has kept the slice for too long", time.Since(start) > 200*time.Millisecond, false)
+		}
+	})
+}
+
 func TestTheGrantsOfOneProcessAreOneTenant(t *testing.T) {
 	testWithGPU(t, func(t *testing.T, g *gpu) {
 		a, b := g.connect("a", 1), g.connect("b", 2)
