@@ -29,12 +29,12 @@ type sampler struct {
 	*Enforcer
 	counter *counter
 
-	count    processCount // of the last sample
-	failures int
-	idle     idleTracker
-	late     untrackedTracker
-	owners   attributionCache
-	grace    graceTracker
+	count     processCount // of the last sample
+	failures  int
+	idle      idleTracker
+	untracked untrackedTracker
+	owners    attributionCache
+	grace     graceTracker
 	// unmanaged is as it was last sampled, confirmed or not.
 	unmanaged *unmanagedMemory
 	// activityUntil is up to when it is known who was busy, and hasActivity whether the driver said so.
@@ -85,10 +85,10 @@ func (s *sampler) countAndCharge(ctx context.Context, d inventory.Device) error 
 	if !before.cover(count) {
 		after = s.accounts(state.Grants, d.UUID)
 	}
-	for _, charge := range s.late.sample(before, count, after) {
+	for _, charge := range s.untracked.sample(before, count, after) {
 		grant, _ := state.Find(charge.grantID)
 		// The grant may have just ended. Otherwise the next sample tries again.
-		if err := s.Dirs.SetLate(ctx, grant, grant.Position(d.UUID), charge.Slot, charge.untrackedBytes); err != nil {
+		if err := s.Dirs.SetUntracked(ctx, grant, grant.Position(d.UUID), charge.Slot, charge.untrackedBytes); err != nil {
 			s.Log.Debug("cannot charge a process for untracked memory",
 				"grant", grant.ID, "pid", charge.PID, "error", err)
 		}

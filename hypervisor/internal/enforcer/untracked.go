@@ -16,8 +16,8 @@ type account struct {
 // accountsByPID has each process's accounts, with the oldest grant's first.
 type accountsByPID map[int][]account
 
-// lateCharge is a new figure for an account's untracked memory.
-type lateCharge struct {
+// untrackedCharge is a new figure for an account's untracked memory.
+type untrackedCharge struct {
 	account
 	untrackedBytes uint64
 }
@@ -38,8 +38,8 @@ type untrackedSample struct {
 
 // sample takes a count, with the accounts as they were before and after it. It returns the charges that this
 // sample and the last one agree on.
-func (t *untrackedTracker) sample(before accountsByPID, count processCount, after accountsByPID) []lateCharge {
-	var charges []lateCharge
+func (t *untrackedTracker) sample(before accountsByPID, count processCount, after accountsByPID) []untrackedCharge {
+	var charges []untrackedCharge
 	next := map[process.Identity]untrackedSample{}
 	for _, holder := range count.holders {
 		accounts := before[holder.PID]
@@ -52,8 +52,8 @@ func (t *untrackedTracker) sample(before accountsByPID, count processCount, afte
 		}
 		next[holder.Identity] = now
 		last := t.last[holder.Identity]
-		if agreed := min(last.bytes, now.bytes); sameEpoch(last.accounts, accounts) && agreed > accounts[0].LateBytes {
-			charges = append(charges, lateCharge{accounts[0], agreed})
+		if agreed := min(last.bytes, now.bytes); sameEpoch(last.accounts, accounts) && agreed > accounts[0].UntrackedBytes {
+			charges = append(charges, untrackedCharge{accounts[0], agreed})
 		}
 	}
 	t.last = next
@@ -77,7 +77,7 @@ func sameEpoch(a, b []account) bool {
 func untracked(measured uint64, before, after []account) uint64 {
 	var in, out uint64
 	for i := range before {
-		in, out = in+after[i].SeenIn, out+before[i].SeenOut
+		in, out = in+after[i].VisibleCharged, out+before[i].VisibleCredited
 	}
 	if in == 0 {
 		return 0 // it keeps no account of this device

@@ -24,7 +24,7 @@ const (
 
 	deviceWhole = 1
 
-	turnWindowShift = 8
+	timeSliceWindowShift = 8
 
 	slotsUsedOffset = 8 // in the usage file
 	headerSize      = 64
@@ -35,10 +35,11 @@ const (
 	deviceTimeSize = headerSize + 4*4096
 
 	// These are within a slot.
-	seenInOffset, seenOutOffset, lateOffset, epochOffset = 8, 16, 24, 32
-	// The bits of `late` above these hold its epoch.
-	lateBits = 48
-	lateMask = 1<<lateBits - 1
+	visibleChargedOffset, visibleCreditedOffset = 8, 16
+	untrackedOffset, epochOffset                = 24, 32
+	// The bits of `untracked` above these hold its epoch.
+	untrackedBits = 48
+	untrackedMask = 1<<untrackedBits - 1
 )
 
 // MeasureRequest is what a process sends on its grant's socket.
@@ -53,17 +54,17 @@ func (r MeasureRequest) Valid(grant ledger.Grant) bool {
 	return r.Version == formatVersion && r.Device < uint32(len(grant.Holdings))
 }
 
-// OpensReports reports whether the connection will carry [TurnReport]s, and the request wants no answer.
+// OpensReports reports whether the connection will carry [ActivityReport]s, and the request wants no answer.
 func (r MeasureRequest) OpensReports() bool {
 	return r.Version == formatVersion && r.Device == math.MaxUint32
 }
 
-// TurnReport is what a process says of its work on one device, for time-slicing.
-type TurnReport struct {
+// ActivityReport is what a process says of its work on one device, for time-slicing.
+type ActivityReport struct {
 	Device, Flags, LoadPercent, GapsNS uint32
 }
 
-// The flags of a [TurnReport].
+// The flags of a [ActivityReport].
 const (
 	ReportRunning = 1 << iota
 	ReportWaiting
@@ -85,17 +86,17 @@ func deviceOffset(position int) int64 {
 type limitsFile struct {
 	Magic, Version, State, DeviceCount uint32
 	ID                                 [16]byte
-	Changes, Frozen                    uint32
+	Generation, Frozen                 uint32
 	_                                  [24]byte
 	Devices                            [MaxDevices]deviceLimits
 }
 
 type deviceLimits struct {
-	UUID, CardUUID     [48]byte
-	MemoryBytes        uint64
-	CardIndex, Flags   uint32
-	ContextBytes       uint64
-	ComputeLimit, Turn uint32
+	UUID, CardUUID          [48]byte
+	MemoryBytes             uint64
+	CardIndex, Flags        uint32
+	ContextBytes            uint64
+	ComputeLimit, TimeSlice uint32
 }
 
 func encodeLimits(grant ledger.Grant) ([]byte, error) {

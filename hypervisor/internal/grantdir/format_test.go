@@ -26,14 +26,14 @@ func constants() map[string]uint64 {
 		"GRANT_ACTIVE":         stateActive,
 		"DEVICE_WHOLE":         deviceWhole,
 		"WHOLE_COMPUTE":        device.WholeCompute,
-		"UNTRACKED_BYTES_MASK": lateMask,
+		"UNTRACKED_BYTES_MASK": untrackedMask,
 
 		"TIMESLICE_UNCONTENDED":  uint64(policy.Uncontended),
 		"TIMESLICE_METERED":      uint64(policy.Metered),
 		"TIMESLICE_WAIT":         uint64(policy.Wait),
-		"TIMESLICE_RUN":          uint64(policy.Go),
+		"TIMESLICE_RUN":          uint64(policy.Run),
 		"TIMESLICE_MODE_MASK":    uint64(^policy.Mode(0)),
-		"TIMESLICE_WINDOW_SHIFT": turnWindowShift,
+		"TIMESLICE_WINDOW_SHIFT": timeSliceWindowShift,
 		"JOIN_TIMESLICING":       math.MaxUint32,
 		"REPORT_RUNNING":         ReportRunning,
 		"REPORT_WAITING":         ReportWaiting,
@@ -55,13 +55,13 @@ func constants() map[string]uint64 {
 		"SIZE(device_time, held_ns)":              8,
 		"sizeof(struct slot)":                     slotSize,
 		"offsetof(struct slot, bytes)":            0,
-		"offsetof(struct slot, visible_charged)":  seenInOffset,
-		"offsetof(struct slot, visible_credited)": seenOutOffset,
-		"offsetof(struct slot, untracked)":        lateOffset,
+		"offsetof(struct slot, visible_charged)":  visibleChargedOffset,
+		"offsetof(struct slot, visible_credited)": visibleCreditedOffset,
+		"offsetof(struct slot, untracked)":        untrackedOffset,
 		"offsetof(struct slot, epoch)":            epochOffset,
 		"SIZE(slot, epoch)":                       uint64(unsafe.Sizeof(Slot{}.Epoch)),
 
-		"8 * (SIZE(slot, untracked) - SIZE(slot, epoch))": lateBits,
+		"8 * (SIZE(slot, untracked) - SIZE(slot, epoch))": untrackedBits,
 
 		"offsetof(struct usage_file, devices[2]) + 2 * sizeof(struct device_time)": uint64(usageSize(2)),
 	}
@@ -89,12 +89,12 @@ func addLayout[T any](t *testing.T, to map[string]uint64, name, fields string) {
 func TestTheMirrorMatchesTheStubsHeader(t *testing.T) {
 	values := constants()
 	addLayout[limitsFile](t, values, "limits_file",
-		"magic version state device_count id generation:Changes frozen reserved devices")
+		"magic version state device_count id generation frozen reserved devices")
 	addLayout[deviceLimits](t, values, "device_limits",
-		"uuid gpu_uuid:CardUUID memory_bytes gpu_index:CardIndex flags context_bytes compute_limit timeslice:Turn")
+		"uuid gpu_uuid:CardUUID memory_bytes gpu_index:CardIndex flags context_bytes compute_limit timeslice")
 	addLayout[MeasureRequest](t, values, "measure_request", "version device")
 	addLayout[MeasureAnswer](t, values, "measure_answer", "bytes host_pid reserved")
-	addLayout[TurnReport](t, values, "activity_report", "device flags load_percent gaps_ns")
+	addLayout[ActivityReport](t, values, "activity_report", "device flags load_percent gaps_ns")
 	if !(MeasureRequest{formatVersion, uint32(values["JOIN_TIMESLICING"])}).OpensReports() {
 		t.Error("JOIN_TIMESLICING does not open a connection for reports")
 	}

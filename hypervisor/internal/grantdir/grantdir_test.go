@@ -93,10 +93,10 @@ func TestAFailedCreateLeavesNothingAndTellsNoSecret(t *testing.T) {
 
 func TestAnEndedGrantTakesNoMoreOrders(t *testing.T) {
 	r := newRoot(t)
-	ht.Check(t, r.SetTurn(r.grant, 0, 3, 5*time.Millisecond))
-	ht.Equal(t, "the order", ht.ReadLimits(r.dir).Turn, 5000<<8|3)
+	ht.Check(t, r.SetTimeSlice(r.grant, 0, 3, 5*time.Millisecond))
+	ht.Equal(t, "the order", ht.ReadLimits(r.dir).TimeSlice, 5000<<8|3)
 	ht.Check(t, r.MarkEnded(r.grant))
-	ht.Check(t, r.SetTurn(r.grant, 0, 2, 0))
+	ht.Check(t, r.SetTimeSlice(r.grant, 0, 2, 0))
 	ht.Equal(t, "the limits", ht.ReadLimits(r.dir), ht.Limits{Ended: true, MemoryBytes: ht.GiB})
 	ht.Check(t, r.Remove(r.grant))
 	ht.Contains(t, "the error once it is removed", r.Heartbeat(r.grant), "not open")
@@ -105,7 +105,7 @@ func TestAnEndedGrantTakesNoMoreOrders(t *testing.T) {
 func TestUsageCountsOnlyLiveProcessesAndCannotOverflow(t *testing.T) {
 	r := newRoot(t)
 	leave := ht.Occupy(t, r.dir, 1<<64-1)
-	ht.Check(t, r.SetLate(t.Context(), r.grant, 0, r.Slots(r.grant, 0)[0], 5))
+	ht.Check(t, r.SetUntracked(t.Context(), r.grant, 0, r.Slots(r.grant, 0)[0], 5))
 	ht.Equal(t, "whether it is in use", r.InUse(r.grant), true)
 	ht.Equal(t, "the use", r.Usage(r.grant)[0].MemoryBytes, 1<<50+5)
 	leave()

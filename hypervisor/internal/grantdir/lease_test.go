@@ -40,7 +40,7 @@ func TestALeaseFromWhileTheHypervisorWasDownBlocksNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRoot(t)
-			ht.Check(t, r.SetTurn(r.grant, 0, 2, 0))
+			ht.Check(t, r.SetTimeSlice(r.grant, 0, 2, 0))
 			r.Close()
 			var lease *os.File
 			ht.Eventually(t, "no process that is being started has the file open", func() bool {

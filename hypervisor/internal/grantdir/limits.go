@@ -68,13 +68,13 @@ func (f *files) markEnded() error {
 	})
 }
 
-// SetTurn gives the tenant its time-slicing mode on the device at a position, with the most work that it may
+// SetTimeSlice gives the tenant its time-slicing mode on the device at a position, with the most work that it may
 // have in flight. A grant that has ended takes no more orders.
-func (r *Root) SetTurn(grant ledger.Grant, position int, mode uint8, window time.Duration) error {
+func (r *Root) SetTimeSlice(grant ledger.Grant, position int, mode uint8, window time.Duration) error {
 	return r.filesOf(grant).editLimits(wakeTenant, func(file *limitsFile) {
 		if atomic.LoadUint32(&file.State) == stateActive {
-			turn := uint32(mode) | uint32(window.Microseconds())<<turnWindowShift
-			atomic.StoreUint32(&file.Devices[position].Turn, turn)
+			order := uint32(mode) | uint32(window.Microseconds())<<timeSliceWindowShift
+			atomic.StoreUint32(&file.Devices[position].TimeSlice, order)
 		}
 	})
 }
@@ -87,7 +87,7 @@ func (r *Root) Heartbeat(grant ledger.Grant) error {
 
 func stopTimeSlicing(file *limitsFile) {
 	for i := range file.Devices {
-		atomic.StoreUint32(&file.Devices[i].Turn, 0)
+		atomic.StoreUint32(&file.Devices[i].TimeSlice, 0)
 	}
 }
 
@@ -117,10 +117,10 @@ func (f *files) editLimits(wake wakeup, edit func(*limitsFile)) (err error) {
 		return errDamaged
 	}
 	edit(file)
-	atomic.AddUint32(&file.Changes, 1)
+	atomic.AddUint32(&file.Generation, 1)
 	if wake {
 		const futexWake = 1
-		_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&file.Changes)), futexWake, math.MaxInt32)
+		_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&file.Generation)), futexWake, math.MaxInt32)
 	}
 	return nil
 }

@@ -103,7 +103,7 @@ func (f *files) isIntact(grant ledger.Grant) bool {
 	if errors.Join(wantErr, gotErr, usageErr) != nil {
 		return false
 	}
-	got.Changes = 0
+	got.Generation = 0
 	return *got == *want && usage.Size() >= headerSize
 }
 

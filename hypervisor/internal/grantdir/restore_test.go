@@ -15,7 +15,7 @@ func TestRestoreRepairsADirectory(t *testing.T) {
 		"short limits":   func(r *root) error { return os.Truncate(r.file("limits"), 100) },
 		"no usage":       func(r *root) error { return os.Remove(r.file("usage")) },
 		"empty usage":    func(r *root) error { return os.Truncate(r.file("usage"), 0) },
-		"a stale order":  func(r *root) error { return r.SetTurn(r.grant, 0, 2, 0) },
+		"a stale order":  func(r *root) error { return r.SetTimeSlice(r.grant, 0, 2, 0) },
 		"a stale limit":  func(r *root) error { return r.Update(newGrant(1)) },
 		"a crashed make": func(r *root) error { return os.Rename(r.dir, r.dir+".new") },
 	} {

@@ -27,11 +27,11 @@ type Usage struct {
 type Slot struct {
 	Index int
 	// PID is zero if the owner is not a process that the hypervisor can see.
-	PID                    int
-	Bytes, SeenIn, SeenOut uint64
-	Epoch                  uint16
-	// LateBytes is zero unless it was written in this epoch.
-	LateBytes uint64
+	PID                                    int
+	Bytes, VisibleCharged, VisibleCredited uint64
+	Epoch                                  uint16
+	// UntrackedBytes is zero unless it was written in this epoch.
+	UntrackedBytes uint64
 }
 
 // Usage returns the use of each of a grant's holdings by its live processes. It takes no lock.
@@ -44,7 +44,7 @@ func (r *Root) Usage(grant ledger.Grant) []Usage {
 		usage[i].Metered = time.Duration(order.Uint64(totals) & math.MaxInt64)
 		usage[i].Throttled = time.Duration(order.Uint64(totals[8:]) & math.MaxInt64)
 		for _, slot := range liveSlots(file, i) {
-			usage[i].MemoryBytes += min(slot.Bytes, 1<<50) + slot.LateBytes // so that no sum overflows
+			usage[i].MemoryBytes += min(slot.Bytes, 1<<50) + slot.UntrackedBytes // so that no sum overflows
 		}
 	}
 	return usage
@@ -65,14 +65,14 @@ func (f *files) inUse() bool {
 	return locked || f.leased.Load()
 }
 
-// SetLate charges a slot with memory that its process does not know of, for as long as its epoch lasts. A tenant
+// SetUntracked charges a slot with memory that its process does not know of, for as long as its epoch lasts. A tenant
 // can stall it briefly.
-func (r *Root) SetLate(ctx context.Context, grant ledger.Grant, position int, slot Slot, bytes uint64) error {
+func (r *Root) SetUntracked(ctx context.Context, grant ledger.Grant, position int, slot Slot, bytes uint64) error {
 	file := r.filesOf(grant).usage.Load()
-	late := binary.NativeEndian.AppendUint64(nil, uint64(slot.Epoch)<<lateBits|min(bytes, lateMask))
-	offset := deviceOffset(position) + headerSize + int64(slot.Index)*slotSize + lateOffset
+	untracked := binary.NativeEndian.AppendUint64(nil, uint64(slot.Epoch)<<untrackedBits|min(bytes, untrackedMask))
+	offset := deviceOffset(position) + headerSize + int64(slot.Index)*slotSize + untrackedOffset
 	return deadline.Run(ctx, &r.calls, "charge "+grant.ID, stallTimeout, func() error {
-		_, err := file.WriteAt(late, offset)
+		_, err := file.WriteAt(untracked, offset)
 		return withoutPath(err)
 	})
 }
@@ -97,10 +97,11 @@ func liveSlots(file *os.File, position int) (slots []Slot) {
 		data := all[index*slotSize:]
 		slot := Slot{
 			Index: index, PID: pid, Bytes: order.Uint64(data), Epoch: order.Uint16(data[epochOffset:]),
-			SeenIn: order.Uint64(data[seenInOffset:]), SeenOut: order.Uint64(data[seenOutOffset:]),
+			VisibleCharged:  order.Uint64(data[visibleChargedOffset:]),
+			VisibleCredited: order.Uint64(data[visibleCreditedOffset:]),
 		}
-		if late := order.Uint64(data[lateOffset:]); uint16(late>>lateBits) == slot.Epoch {
-			slot.LateBytes = late & lateMask
+		if untracked := order.Uint64(data[untrackedOffset:]); uint16(untracked>>untrackedBits) == slot.Epoch {
+			slot.UntrackedBytes = untracked & untrackedMask
 		}
 		slots = append(slots, slot)
 	}

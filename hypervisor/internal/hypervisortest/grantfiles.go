@@ -22,7 +22,7 @@ func Variable(id string, edits device.Edits) string {
 type Limits struct {
 	Ended, Frozen, Whole      bool
 	MemoryBytes, ContextBytes uint64
-	ComputeLimit, Turn        uint32
+	ComputeLimit, TimeSlice   uint32
 }
 
 // ReadLimits reads a limits file by the released offsets, and not through the code that wrote it.
@@ -33,7 +33,7 @@ func ReadLimits(dir string) Limits {
 	return Limits{
 		Ended: order.Uint32(file[stateAt:]) != 1, Frozen: order.Uint32(file[frozenAt:]) != 0,
 		MemoryBytes: order.Uint64(entry), Whole: order.Uint32(entry[12:]) == 1, ContextBytes: order.Uint64(entry[16:]),
-		ComputeLimit: order.Uint32(entry[24:]), Turn: order.Uint32(entry[28:]),
+		ComputeLimit: order.Uint32(entry[24:]), TimeSlice: order.Uint32(entry[28:]),
 	}
 }
 

@@ -21,7 +21,7 @@ const heartbeatPeriod = 250 * time.Millisecond
 
 // LimitsFiles is where orders go. Its calls never block.
 type LimitsFiles interface {
-	SetTurn(grant ledger.Grant, position int, mode uint8, window time.Duration) error
+	SetTimeSlice(grant ledger.Grant, position int, mode uint8, window time.Duration) error
 	Heartbeat(grant ledger.Grant) error
 }
 
@@ -153,7 +153,7 @@ func (a *Arbiter) order(change policy.Change) {
 			if at < 0 {
 				continue
 			}
-			if err := a.limits.SetTurn(m.grant, at, uint8(change.Mode), change.Window); err != nil {
+			if err := a.limits.SetTimeSlice(m.grant, at, uint8(change.Mode), change.Window); err != nil {
 				a.log.Debug("cannot give a time-slicing order", "grant", m.grant.ID, "error", err)
 			}
 		}

@@ -41,7 +41,7 @@ func testWithGPU(t *testing.T, test func(*testing.T, *gpu)) {
 	})
 }
 
-func (g *gpu) SetTurn(grant ledger.Grant, _ int, mode uint8, _ time.Duration) error {
+func (g *gpu) SetTimeSlice(grant ledger.Grant, _ int, mode uint8, _ time.Duration) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.modes[grant.ID] = policy.Mode(mode)
@@ -79,7 +79,7 @@ func (g *gpu) connect(grant string, pid int) conn {
 	return conn{writer, grant}
 }
 
-func (c conn) send(report grantdir.TurnReport) error {
+func (c conn) send(report grantdir.ActivityReport) error {
 	defer synctest.Wait()
 	return binary.Write(c, binary.NativeEndian, report)
 }
@@ -94,10 +94,10 @@ func (g *gpu) keepBusy(conns ...conn) map[string]int {
 	sliced := map[string]int{}
 	for range 1000 {
 		for _, c := range conns {
-			report := grantdir.TurnReport{Flags: grantdir.ReportLoad | grantdir.ReportRunning, LoadPercent: 100}
+			report := grantdir.ActivityReport{Flags: grantdir.ReportLoad | grantdir.ReportRunning, LoadPercent: 100}
 			if mode := g.mode(c.grant); mode == policy.Wait {
 				report.Flags = grantdir.ReportLoad | grantdir.ReportWaiting
-			} else if mode == policy.Go {
+			} else if mode == policy.Run {
 				sliced[c.grant]++
 			}
 			ht.Check(g.t, c.send(report))
@@ -128,8 +128,8 @@ func TestTenantsAreTimeSlicedOnlyWhileTheyContend(t *testing.T) {
 func TestASliceEndsOnTimeThoughItsHolderSaysNothing(t *testing.T) {
 	testWithGPU(t, func(t *testing.T, g *gpu) {
 		g.keepBusy(g.connect("a", 1), g.connect("b", 2))
-		holder := map[bool]string{true: "a", false: "b"}[g.mode("a") == policy.Go]
-		for start := time.Now(); g.mode(holder) == policy.Go; time.Sleep(time.Millisecond) {
+		holder := map[bool]string{true: "a", false: "b"}[g.mode("a") == policy.Run]
+		for start := time.Now(); g.mode(holder) == policy.Run; time.Sleep(time.Millisecond) {
 			ht.Equal(t, "whether it has kept the slice for too long", time.Since(start) > 200*time.Millisecond, false)
 		}
 	})
@@ -164,12 +164,12 @@ func TestNoGrantKeepsAnOrderOnceItsProcessesHaveLeft(t *testing.T) {
 
 func TestTheArbiterHangsUpOnWhatNoStubWouldDo(t *testing.T) {
 	testWithGPU(t, func(t *testing.T, g *gpu) {
-		isOpen := func(c conn) bool { return c.send(grantdir.TurnReport{}) == nil }
+		isOpen := func(c conn) bool { return c.send(grantdir.ActivityReport{}) == nil }
 		g.Drop("c")
 		ht.Equal(t, "whether an ended grant may connect", isOpen(g.connect("c", 1)), false)
 
 		b := g.connect("b", 1)
-		ht.Check(t, b.send(grantdir.TurnReport{Device: 1}))
+		ht.Check(t, b.send(grantdir.ActivityReport{Device: 1}))
 		ht.Equal(t, "whether it may report on a device that it lacks", isOpen(b), false)
 
 		var last conn
@@ -181,7 +181,7 @@ func TestTheArbiterHangsUpOnWhatNoStubWouldDo(t *testing.T) {
 
 		start := time.Now()
 		for range 1000 {
-			ht.Check(t, last.send(grantdir.TurnReport{}))
+			ht.Check(t, last.send(grantdir.ActivityReport{}))
 		}
 		ht.Equal(t, "whether a flood is slowed", time.Since(start) >= 90*time.Millisecond, true)
 	})

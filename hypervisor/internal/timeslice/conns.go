@@ -40,7 +40,7 @@ func (a *Arbiter) Serve(ctx context.Context, grantID string, pid int, stream io.
 	defer a.leave(c)
 	reader := bufio.NewReaderSize(stream, 256)
 	for began, count := time.Now(), 1; ctx.Err() == nil; count++ {
-		var report grantdir.TurnReport
+		var report grantdir.ActivityReport
 		if binary.Read(reader, binary.NativeEndian, &report) != nil || !a.report(c, report) {
 			return
 		}
@@ -113,12 +113,12 @@ func (a *Arbiter) leave(c *conn) {
 
 func (a *Arbiter) withdrawOrders(grant ledger.Grant) {
 	for position := range grant.Holdings {
-		_ = a.limits.SetTurn(grant, position, uint8(policy.Uncontended), 0) // order reports a damaged file
+		_ = a.limits.SetTimeSlice(grant, position, uint8(policy.Uncontended), 0) // order reports a damaged file
 	}
 }
 
 // report gives the table one report. It returns false for one that no stub would send.
-func (a *Arbiter) report(c *conn, sent grantdir.TurnReport) bool {
+func (a *Arbiter) report(c *conn, sent grantdir.ActivityReport) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	m, now := c.member, time.Now()

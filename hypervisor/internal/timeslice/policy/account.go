@@ -66,7 +66,7 @@ func (t *Table) wake(e *entity, slept time.Duration) {
 
 // occupies reports whether an entity is using its GPU, or keeping others from it.
 func (e *entity) occupies() bool {
-	return e.running || (e.order.Mode == Go && e.tenant.isRunning())
+	return e.running || (e.order.Mode == Run && e.tenant.isRunning())
 }
 
 // chargeElapsed charges the time since the last call, by the hypervisor's own clock.

@@ -68,7 +68,7 @@ func (e *entity) aggregate(now time.Time) (slept time.Duration, woke bool) {
 	if e.running || e.waiting || (e.order.Mode == Uncontended && !e.activeAt.IsZero()) {
 		e.activeAt = now
 	}
-	missedStart := e.order.Mode == Go && e.waiting && !e.running && now.Sub(e.orderedAt) >= startTimeout
+	missedStart := e.order.Mode == Run && e.waiting && !e.running && now.Sub(e.orderedAt) >= startTimeout
 	e.running, e.waiting, e.load = false, false, 0
 	for _, p := range e.processes {
 		if now.Sub(p.reportedAt) >= reportTimeout || (missedStart && p.reportedAt.Before(now)) {
@@ -118,9 +118,9 @@ func (e *entity) dueOrder(now time.Time) Order {
 	case e.gpu.holder != e.tenant || e.tenant.sliceStart.IsZero():
 		return Order{Mode: Wait}
 	case slices.ContainsFunc(all, mayWakeAndPreempt):
-		return Order{Go, narrowWindow}
+		return Order{Run, narrowWindow}
 	default:
-		return Order{Go, wideWindow}
+		return Order{Run, wideWindow}
 	}
 }
 
@@ -129,7 +129,7 @@ func (e *entity) nextDecision(now time.Time) time.Duration {
 	const minInterval = 4 * time.Millisecond
 	holder := e.gpu.holder
 	switch {
-	case e.order.Mode == Go && e.waiting && !e.running:
+	case e.order.Mode == Run && e.waiting && !e.running:
 		return startTimeout
 	case e.order.Mode == Wait && e.waiting && holder != nil:
 		return max(min(holder.sliceStart.Add(holder.quantum).Sub(now), reportPeriod), minInterval)

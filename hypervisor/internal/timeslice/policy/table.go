@@ -46,9 +46,9 @@ const (
 	Uncontended Mode = iota
 	// Metered is for one that has a contender, on a GPU that is not time-sliced. It reports its load.
 	Metered
-	// Wait and Go are for a time-sliced GPU: the time slice is another tenant's, or this one's.
+	// Wait and Run are for a time-sliced GPU: the time slice is another tenant's, or this one's.
 	Wait
-	Go
+	Run
 )
 
 // Order is a mode, with the most work that may be in flight during a time slice.

@@ -137,10 +137,10 @@ func (h *host) work(sharing map[string]time.Duration) {
 	going := map[string]bool{}
 	for _, a := range h.actors {
 		for gpu, l := range a.streams {
-			if l.order.Mode == Go && going[gpu] {
+			if l.order.Mode == Run && going[gpu] {
 				h.t.Fatalf("at %v two tenants have the time slice on GPU %s", h.now, gpu)
 			}
-			going[gpu] = going[gpu] || l.order.Mode == Go
+			going[gpu] = going[gpu] || l.order.Mode == Run
 			if l.left == 0 {
 				continue
 			}
@@ -180,7 +180,8 @@ func TestEveryPolicyKeepsEveryGuarantee(t *testing.T) {
 		left := 100
 		for count := rapid.IntRange(2, 8).Draw(t, "tenants"); count > 0; count-- {
 			request := rapid.IntRange(2, left-2*(count-1)).Draw(t, "request")
-			a := busy(float64(request)/100, rapid.SampledFrom([]time.Duration{step, ms, 7 * ms, 50 * ms}).Draw(t, "kernel"))
+			kernel := rapid.SampledFrom([]time.Duration{step, ms, 7 * ms, 50 * ms}).Draw(t, "kernel")
+			a := busy(float64(request)/100, kernel)
 			a.QoS = device.QoS(rapid.IntRange(0, 4).Draw(t, "qos"))
 			actors, left = append(actors, a), left-request
 		}
@@ -343,7 +344,7 @@ func TestATenantThatFailsInItsTimeSliceDelaysOthersBriefly(t *testing.T) {
 		},
 	} {
 		for _, policy := range policies {
-			for _, mode := range []Mode{Go, Wait} {
+			for _, mode := range []Mode{Run, Wait} {
 				t.Run(fmt.Sprint(name, "/", policy, "/", mode), func(t *testing.T) {
 					failing, other := busy(0.5, ms), busy(0.5, ms)
 					h := newHost(t, policy, failing, other)
@@ -387,7 +388,9 @@ func TestTheTimeSlicesOfATenantOnTwoGPUsComeTogether(t *testing.T) {
 }
 
 func TestParse(t *testing.T) {
-	for name, want := range map[string]Policy{"fair": Fair{}, "FIFO": FIFO{}, " Mlfq": MLFQ{}, "random1": nil, "": nil} {
+	for name, want := range map[string]Policy{
+		"fair": Fair{}, "FIFO": FIFO{}, " Mlfq": MLFQ{}, "random1": nil, "": nil,
+	} {
 		if got, err := Parse(name); got != want || (err == nil) != (want != nil) {
 			t.Errorf("%q gave %v, %v", name, got, err)
 		}
