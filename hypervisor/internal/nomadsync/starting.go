@@ -28,6 +28,7 @@ func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuer
 	task, err := node.StartingTask(ctx, ids, func() []string { return mountPointsOf(pluginPID) })
 	switch {
 	case err == nil && task.Driver == "":
+		s.forgetPending(ids)
 		s.log.Warn("a task that is starting is in no allocation that Nomad's token can read; " +
 			"if it has a volume_mount, it lacks that")
 		return task, nil
@@ -42,6 +43,17 @@ func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuer
 	s.log.Warn("cannot look up a task that is starting; if it has a volume_mount, it lacks that until it restarts",
 		"error", err)
 	return api.Task{}, nil
+}
+
+// forgetPending drops the listing's unstarted tasks on some shares, once a fresh lookup has found none. They were
+// purged, which wakes no query, and the task that is now starting must not be taken for one of them: its grant
+// would be ended as theirs.
+func (s *Syncer) forgetPending(ids []string) {
+	stale := s.listing.Load()
+	current := slices.DeleteFunc(slices.Clone(*stale), func(claim nomadclient.Claim) bool {
+		return claim.Started.IsZero() && slices.Equal(claim.ShareIDs, ids)
+	})
+	s.listing.CompareAndSwap(stale, &current) // otherwise a newer listing has come
 }
 
 // hasPendingVolumes reports whether a task with volumes has yet to start on these shares.

@@ -174,6 +174,16 @@ func TestAPurgedTaskLosesItsGrant(t *testing.T) {
 		n.nomad.Purge(task.ID)
 		ht.Equal(t, "whether a purged one does", n.hasGrantAfter(4*time.Second), false)
 	})
+	testWithNode(t, "but not a successor that the token cannot see", func(t *testing.T, n *node) {
+		n.nomad.Edit(func(c *ht.Cluster) { c.Readable = "ml" })
+		n.nomad.Purge(n.place().ID)
+		// Its request arrives before the next listing does.
+		n.nomad.Put(ht.Allocation{ID: "successor", Namespace: "hidden", Driver: "raw_exec", ShareIDs: n.ids})
+		_, err := n.FindTask(t.Context(), 0, api.TaskQuery{ShareIDs: n.ids})
+		ht.Check(t, err)
+		n.admit(n.Adopter(n.ids))
+		ht.Equal(t, "whether the successor keeps its grant", n.hasGrantAfter(4*time.Second), true)
+	})
 	testWithNode(t, "forgotten while it runs", func(t *testing.T, n *node) {
 		n.edit(func() { n.inUse = true })
 		n.nomad.Purge(n.start().ID)
