@@ -3,6 +3,7 @@ package hypervisor
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"strings"
 	"time"
 
@@ -48,7 +49,8 @@ func (h *Hypervisor) reload(ctx context.Context) error {
 			if err := host.CheckOffers(devices.Offers()); err != nil {
 				return err
 			}
-			if err := control.SetGroup(h.home.Socket, next.SocketGroup); err != nil {
+			// Before Run there is no socket yet, and Run gives it its group.
+			if err := control.SetGroup(h.home.Socket, next.SocketGroup); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 			commit()
