@@ -83,7 +83,7 @@ func (v *Vendor) loadUnifiedMemory() error {
 func (v *Vendor) generateCDIEdits(lib nvml.Interface, uuid string) ([]specs.ContainerEdits, error) {
 	toolkit, err := nvcdi.New(
 		nvcdi.WithMode(nvcdi.ModeNvml),
-		nvcdi.WithNvmlLib(lib),
+		nvcdi.WithNvmlLib(openLibrary{lib}),
 		nvcdi.WithDriverRoot(v.root),
 		nvcdi.WithLogger(nopLogger{}),
 		nvcdi.WithFeatureFlags(nvcdi.FeatureDisableNvsandboxUtils),
@@ -187,3 +187,10 @@ func sonameOf(path string) string {
 	}
 	return ""
 }
+
+// openLibrary is NVML for the toolkit, which would start and shut down what is already running. That changes
+// go-nvml's reference count, which LookupSymbol reads without a lock in other goroutines.
+type openLibrary struct{ nvml.Interface }
+
+func (openLibrary) Init() nvml.Return     { return nvml.SUCCESS }
+func (openLibrary) Shutdown() nvml.Return { return nvml.SUCCESS }
