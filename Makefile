@@ -114,13 +114,16 @@ fuzz: build
 	@grep -r --include='*_test.go' --exclude-dir=.tools -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		echo "$$name"; $(GO) test "$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ) -fuzzminimizetime 1s || exit; done
 
+# RUN may be a pattern of the benchmarks to run.
 # HAMI may be the path of a HAMi-core library, built elsewhere, to compare the stub with.
 # LUPINE may be the build folder of lupine, to compare the worker with.
 # OPENB may be the folder of the openb trace's lists, to compare the strategies, and the operator with Nomad.
 bench: export PRORATA_BENCH_LUPINE = $(abspath $(LUPINE))
 bench: export PRORATA_BENCH_OPENB = $(abspath $(OPENB))
-bench: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e/bench ./internal/cli/simulate
+bench: export PRORATA_BENCH_RELEASE = $(lastword $(COMPAT_RELEASES))/build
+bench: build $(lastword $(COMPAT_RELEASES))/.built
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' \
+		-bench '$(or $(value RUN),.)' -benchtime 1x -timeout 0 ./e2e/bench ./internal/cli/simulate
 
 LINT_TAGS := vm,compat
 
@@ -128,6 +131,7 @@ LINT_TAGS := vm,compat
 lint: export GOLANGCI_LINT_CACHE = $(abspath $(BUILD))/lint-cache
 lint:
 	$(GO) vet -tags $(LINT_TAGS) ./...
+	@$(GO) run ./tools/check-conditions $$($(GO) list -tags $(LINT_TAGS) -f '{{.Dir}}/*.go' ./...)
 	PATH='$(LINTERS)/bin':"$$PATH"; golangci-lint run --build-tags $(LINT_TAGS) ./... && \
 		clang-format --dry-run --Werror $(C_FILES)
 
