@@ -77,9 +77,12 @@ func (a *Allocator) trackOwners() {
 func (a *Allocator) findFinished() func(ledger.Grant) bool {
 	grants := a.State().Grants
 	exited := a.owners.Exited(ownersOf(grants))
+	if len(exited) == 0 {
+		return func(ledger.Grant) bool { return false }
+	}
 	ownersGone := func(grant ledger.Grant) bool {
 		isRunning := func(owner process.Identity) bool { return !exited[owner] }
-		return len(exited) > 0 && grant.Process != nil && !slices.ContainsFunc(grant.AppendOwners(nil), isRunning)
+		return grant.Process != nil && !slices.ContainsFunc(grant.AppendOwners(nil), isRunning)
 	}
 	finished := map[string]bool{}
 	for _, grant := range grants {
@@ -90,8 +93,7 @@ func (a *Allocator) findFinished() func(ledger.Grant) bool {
 	return func(grant ledger.Grant) bool { return finished[grant.ID] && ownersGone(grant) }
 }
 
-func ownersOf(grants []ledger.Grant) []process.Identity {
-	owners := make([]process.Identity, 0, len(grants))
+func ownersOf(grants []ledger.Grant) (owners []process.Identity) {
 	for i := range grants {
 		owners = grants[i].AppendOwners(owners)
 	}

@@ -50,17 +50,14 @@ func (s Sample) HasProcessOf(grant ledger.Grant) bool {
 // Observed returns the sample as numbers for placement. It leaves out the processes that have exited since, where
 // that frees memory: the unmanaged ones, and those with none of the live grants.
 func (s Sample) Observed(live []ledger.Grant) placement.Observed {
-	isLive := make(map[string]bool, len(live))
-	for i := range live {
-		isLive[live[i].ID] = true
-	}
+	anyIsLive := ledger.HasAnyOf(live)
 	observed := make(placement.Observed, len(s))
 	for uuid, sample := range s {
 		var use placement.DeviceUse
 		use.UnmanagedBytes, use.UnmanagedPIDs = sample.unmanaged.current()
 		for _, tenant := range sample.Tenants {
 			holders := tenant.Holders
-			if !slices.ContainsFunc(tenant.Grants, func(id string) bool { return isLive[id] }) {
+			if !anyIsLive(tenant.Grants) {
 				holders = running(holders)
 			}
 			if len(holders) > 0 {

@@ -88,7 +88,8 @@ func (s *sampler) countAndCharge(ctx context.Context, d inventory.Device) error 
 	for _, charge := range s.untracked.sample(before, count, after) {
 		grant, _ := state.Find(charge.grantID)
 		// The grant may have just ended. Otherwise the next sample tries again.
-		if err := s.Dirs.SetUntracked(ctx, grant, grant.Position(d.UUID), charge.Slot, charge.untrackedBytes); err != nil {
+		err := s.Dirs.SetUntracked(ctx, grant, grant.Position(d.UUID), charge.Slot, charge.untrackedBytes)
+		if err != nil {
 			s.Log.Debug("cannot charge a process for untracked memory",
 				"grant", grant.ID, "pid", charge.PID, "error", err)
 		}

@@ -52,7 +52,8 @@ func (t *untrackedTracker) sample(before accountsByPID, count processCount, afte
 		}
 		next[holder.Identity] = now
 		last := t.last[holder.Identity]
-		if agreed := min(last.bytes, now.bytes); sameEpoch(last.accounts, accounts) && agreed > accounts[0].UntrackedBytes {
+		agreed := min(last.bytes, now.bytes)
+		if sameEpoch(last.accounts, accounts) && agreed > accounts[0].UntrackedBytes {
 			charges = append(charges, untrackedCharge{accounts[0], agreed})
 		}
 	}

@@ -72,3 +72,18 @@ func (s *State) Next(now time.Time, put, end []Grant) *State {
 	next.ended = next.ended[max(len(next.ended)-maxEnded, 0):]
 	return next
 }
+
+// HasAnyOf returns a test of whether any of some IDs is that of one of these grants. It indexes them at its first
+// call, and is for one goroutine.
+func HasAnyOf(grants []Grant) func(ids []string) bool {
+	var index map[string]bool
+	return func(ids []string) bool {
+		if index == nil {
+			index = make(map[string]bool, len(grants))
+			for i := range grants {
+				index[grants[i].ID] = true
+			}
+		}
+		return slices.ContainsFunc(ids, func(id string) bool { return index[id] })
+	}
+}

@@ -61,7 +61,7 @@ type Account struct {
 
 // Accounts returns the account of each device, in the order of the offers.
 func (h Host) Accounts() []Account {
-	granted, live := map[string]device.Amount{}, h.liveIDs()
+	granted, hasAny := map[string]device.Amount{}, ledger.HasAnyOf(h.Grants)
 	for i := range h.Grants {
 		for _, holding := range h.Grants[i].Holdings {
 			granted[holding.UUID] = granted[holding.UUID].Plus(holding.Amount)
@@ -77,7 +77,7 @@ func (h Host) Accounts() []Account {
 			Lingering: offer.Amount(use.OrphanShares),
 		}
 		for _, tenant := range use.Tenants {
-			if !live.hasAny(tenant.Grants) {
+			if !hasAny(tenant.Grants) {
 				accounts[i].Lingering.MemoryBytes += tenant.Bytes
 			}
 		}
@@ -112,9 +112,9 @@ func (a Account) IsOvercommitted() bool {
 
 // IsDraining reports whether processes of an ended grant still run on a device.
 func (h Host) IsDraining() bool {
-	live := h.liveIDs()
+	hasAny := ledger.HasAnyOf(h.Grants)
 	for _, use := range h.Observed {
-		if slices.ContainsFunc(use.Tenants, func(t TenantUse) bool { return !live.hasAny(t.Grants) }) {
+		if slices.ContainsFunc(use.Tenants, func(t TenantUse) bool { return !hasAny(t.Grants) }) {
 			return true
 		}
 	}
@@ -129,18 +129,4 @@ func (h Host) Drained() Host {
 	}
 	h.Observed = observed
 	return h
-}
-
-type idSet map[string]bool
-
-func (s idSet) hasAny(ids []string) bool {
-	return slices.ContainsFunc(ids, func(id string) bool { return s[id] })
-}
-
-func (h Host) liveIDs() idSet {
-	live := make(idSet, len(h.Grants))
-	for i := range h.Grants {
-		live[h.Grants[i].ID] = true
-	}
-	return live
 }
