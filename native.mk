@@ -14,7 +14,8 @@ native: $(NATIVE)
 
 PORTABLE = $(SHARED) -include include/old_glibc.h -Wl,--as-needed
 # The SONAME is not the file's name, so that dlopen("libcuda.so") still finds the driver.
-$(LIB)/libcuda.so: FLAGS = $(PORTABLE) -Istub -Wl,-soname,libprorata.so
+# Its hooks are short, and unless each starts a cache line their speed depends on the order in which they are linked.
+$(LIB)/libcuda.so: FLAGS = $(PORTABLE) -falign-functions=64 -Istub -Wl,-soname,libprorata.so
 $(LIB)/libcuda.so: $(wildcard stub/*.c stub/core/*.[cS] stub/cuda/*.c stub/nvml/*.c)
 $(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
 $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)

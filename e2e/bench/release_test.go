@@ -116,15 +116,18 @@ func benchmarkIdleHost(b *testing.B) {
 	}))
 }
 
+// benchmarkStubCalls runs both stubs over one build of the simulator, whose own speed is not the point.
 func benchmarkStubCalls(b *testing.B) {
 	hosts := startPair(b, "h100:1")
 	grants := map[string][]api.Reservation{}
 	for _, h := range hosts {
-		grants[h.Dir] = []api.Reservation{h.Reserve(api.Request{MemoryBytes: 4 * rig.GiB})}
+		grant := hosts[1].Reserve(api.Request{MemoryBytes: 4 * rig.GiB})
+		grant.Edits.Preload = h.Tree.Preload()
+		grants[h.Dir] = []api.Reservation{grant}
 	}
+	program := filepath.Join(filepath.Dir(need.Build().Probe()), "cuda-bench")
 	for _, args := range []string{"launch 1 0", "launch 2 0", "pair 1 0", "pair 1 100000", "query 1 0"} {
 		hosts.compare(b, strings.ReplaceAll(args, " ", "-"), "ns", 21, func(h rig.Host) float64 {
-			program := filepath.Join(filepath.Dir(h.Tree.Probe()), "cuda-bench")
 			words := strings.Fields(must.Succeed(h.T, rig.Under(grants[h.Dir], strings.Fields(program+" "+args)...)))
 			nanoseconds, err := strconv.ParseFloat(words[len(words)-1], 64)
 			must.NoError(h.T, err)
