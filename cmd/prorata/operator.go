@@ -79,7 +79,7 @@ type operatorFlags struct {
 	log              logging.Settings
 	namespace        string
 	elect, admission bool
-	patience         time.Duration
+	gangTimeout      time.Duration
 	maxConnections   int
 }
 
@@ -118,7 +118,7 @@ func operatorCommand() *cobra.Command {
 	flags.StringVar(&f.namespace, "namespace", nomad.DefaultNamespace,
 		"keep the lock and the ToRs' states in `NAMESPACE`")
 	flags.BoolVar(&f.admission, "admission", true, "check and steer jobs; with --admission=false all pass untouched")
-	flags.DurationVar(&f.patience, "gang-patience", 10*time.Minute,
+	flags.DurationVar(&f.gangTimeout, "gang-patience", 10*time.Minute,
 		"queue a whole gang again once a lost member has had no replacement for `PERIOD`; 0 is never")
 	flags.StringVar(&f.log.Level, "log-level", "info",
 		"log from `LEVEL` up: trace, debug, info, warn, error, or a verbosity from 1")
@@ -133,7 +133,7 @@ func runOperator(ctx context.Context, f operatorFlags) error {
 	if err != nil {
 		return err
 	}
-	if f.patience < 0 {
+	if f.gangTimeout < 0 {
 		return errors.New("--gang-patience cannot be negative")
 	}
 	options.Log, err = logging.New(os.Stderr, f.log)
@@ -143,7 +143,7 @@ func runOperator(ctx context.Context, f operatorFlags) error {
 	options.Namespace = f.namespace
 	options.Elect = f.elect
 	options.PassOnly = !f.admission
-	options.Patience = f.patience
+	options.Patience = f.gangTimeout
 	options.MaxConnections = f.maxConnections
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)

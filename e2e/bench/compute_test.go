@@ -217,14 +217,14 @@ func BenchmarkLatency(b *testing.B) {
 // BenchmarkRanks has two processes of one tenant wait for each other across two GPUs after every
 // kernel. Only the time of those kernels counts, and not that spent waiting.
 func BenchmarkRanks(b *testing.B) {
-	for _, name := range []string{"rivals", "one-rival", "capped"} {
+	for _, name := range []string{"contended", "one-contended", "capped"} {
 		b.Run(name, func(b *testing.B) {
 			h := rig.StartHost(b, "h100:2")
 			request := rig.Compute(50, map[string]float64{"capped": 50}[name])
 			request.Devices = 2
 			grant := h.Reserve(request)
 			ranks := []rig.Load{h.Load("meet=1 device=0", grant), h.Load("meet=1 device=1", grant)}
-			for i := range map[string]int{"rivals": 2, "one-rival": 1}[name] {
+			for i := range map[string]int{"contended": 2, "one-contended": 1}[name] {
 				h.Load([]string{"ns=700000", "ns=3000000"}[i], h.Reserve(rig.Compute(50, 0)))
 			}
 			time.Sleep(warmUp)

@@ -27,7 +27,7 @@ func TestTheDoctorOnAHost(t *testing.T) {
 		"skipped nomad-plugin",
 		"skipped docker", "skipped containerd", "skipped hook")
 	must.Equal(t, "the grants left", len(h.Status().Grants), 0)
-	if table := must.Succeed(t, h.Doctor()); strings.Contains(table, "mend") {
+	if table := must.Succeed(t, h.Doctor()); strings.Contains(table, "Fix:") {
 		t.Fatal(table)
 	}
 

@@ -171,8 +171,8 @@ func TestTheEnforcerClearsARevokedGrant(t *testing.T) {
 	late := h.Probe(h.Reserve(api.Request{ShareIDs: shares[10:20]}))
 	early.Do("take=1GiB")
 	late.Do("take=1GiB")
-	heir := h.Probe(h.Reserve(api.Request{ShareIDs: shares[:10]}))
-	heir.Do("take=1GiB")
+	successor := h.Probe(h.Reserve(api.Request{ShareIDs: shares[:10]}))
+	successor.Do("take=1GiB")
 
 	// This hypervisor has never heard of the first grant.
 	must.NoError(t, h.Stop(syscall.SIGTERM))
@@ -180,7 +180,7 @@ func TestTheEnforcerClearsARevokedGrant(t *testing.T) {
 	late.Do("info")
 	h.Reserve(api.Request{ShareIDs: shares[10:20]})
 	awaitKill(h, late, "after its grant has ended")
-	heir.Do("info")
+	successor.Do("info")
 }
 
 func TestAProcessThatBypassesTheStubKeepsItsGrantAlive(t *testing.T) {

@@ -61,13 +61,13 @@ func TestNomadServesAscendBesideNVIDIA(t *testing.T) {
 		"ASCEND_VISIBLE_DEVICES": "0-7", "ASCEND_VNPU_SPECS": "vir04", "ASCEND_RT_VISIBLE_DEVICES": "0",
 	}
 	both := c.Job("both", "raw_exec", "devices info", nomadrig.NPUShares("310P3", 1), testbed.Shares(25))
-	c.Submit(whole, both, testbed.Job("misfit", "raw_exec", []string{"/bin/sleep", "600"},
+	c.Submit(whole, both, testbed.Job("odd-count", "raw_exec", []string{"/bin/sleep", "600"},
 		nomadrig.NPUShares("310P3", 3)))
 	c.AwaitOutput("whole", "1,,,0 /dev/davinci1 /dev/davinci_manager\n")
 	steps := c.Steps("both", 2)
 	must.Equal(t, "the GPUs of a task that also has an NPU", steps[0].Number("count"), 1)
 	must.Equal(t, "their memory", steps[1].Number("total"), 25*rig.H100Share)
-	must.Contain(t, testbed.Events(c.AwaitStatus("misfit", nomad.AllocClientStatusFailed)),
+	must.Contain(t, testbed.Events(c.AwaitStatus("odd-count", nomad.AllocClientStatusFailed)),
 		"3 share(s) fit no template of a 310P3; the counts that do are 1 (vir01")
 
 	// A local request gets a GPU unless it says otherwise, and Nomad is told of the owner's vNPU.

@@ -36,7 +36,7 @@ func TestOperatorPlacesAscendJobs(t *testing.T) {
 	const show = "echo template=$ASCEND_VNPU_SPECS"
 	bySize := ask(operatorrig.Sleeper("by-size", 1), show, nomadrig.NPUShares("910B3", 1))
 	nomadrig.TaskOf(bySize).Meta = map[string]string{"prorata_memory": "16GiB"}
-	o.Submit(ask(operatorrig.Sleeper("misfit", 1), show, nomadrig.NPUShares("910B3", 3)), bySize)
-	f.AwaitLines("misfit", "a0: template=")
+	o.Submit(ask(operatorrig.Sleeper("odd-count", 1), show, nomadrig.NPUShares("910B3", 3)), bySize)
+	f.AwaitLines("odd-count", "a0: template=")
 	f.AwaitLines("by-size", "a0: template=vir10_3c_32g")
 }

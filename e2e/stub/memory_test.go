@@ -215,7 +215,7 @@ func TestStubShowsOnlyTheTenantsProcesses(t *testing.T) {
 			busy, idle := start("600000", syscall.CLONE_NEWPID), start("0", 0)
 			must.Eventually(t, func() error {
 				seen := busy.Do("")
-				if seen.Number("gpu") < 50 || seen.Number("samples") < 1 || seen.Number("strangers") > 0 {
+				if seen.Number("gpu") < 50 || seen.Number("samples") < 1 || seen.Number("outsiders") > 0 {
 					return fmt.Errorf("the busy tenant sees %v", seen)
 				}
 				return nil

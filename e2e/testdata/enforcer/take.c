@@ -1,4 +1,4 @@
-// Takes 2 GiB, prints a step as cuda-probe would, and waits to be killed. It goes round the stub
+// Takes 2 GiB, prints a step as cuda-probe would, and waits to be killed. It bypasses the stub
 // when it is linked statically, or is a library that deepbind.c opens.
 #include <dlfcn.h>
 #include <stdio.h>

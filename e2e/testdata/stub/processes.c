@@ -29,7 +29,7 @@ int main(int argc, char **argv)
         nvmlUtilization_t rates;
         nvmlProcessDetailList_t details = {nvmlProcessDetailList_v1, 0, 8, entries};
         unsigned needed = 0, old_count = 8, count = 8, graphics = 8, sample_count = 64,
-                 strangers = 0;
+                 outsiders = 0;
         int sizing = nvmlDeviceGetComputeRunningProcesses_v3(device, &needed, NULL);
         int result = nvmlDeviceGetComputeRunningProcesses(device, &old_count, old) ||
                      nvmlDeviceGetGraphicsRunningProcesses_v3(device, &graphics, list) ||
@@ -39,12 +39,12 @@ int main(int argc, char **argv)
         if (nvmlDeviceGetProcessUtilization(device, samples, &sample_count, 0) != NVML_SUCCESS)
             sample_count = 0;
         for (unsigned i = 0; i < sample_count; i++)
-            strangers += samples[i].pid != (unsigned)getpid();
+            outsiders += samples[i].pid != (unsigned)getpid();
         printf("processes sizing=%d needed=%u counts=%u,%u,%u graphics=%u own_pid=%d "
-               "bytes=%llu,%llu,%llu gpu=%u samples=%u strangers=%u result=%d\n",
+               "bytes=%llu,%llu,%llu gpu=%u samples=%u outsiders=%u result=%d\n",
                sizing, needed, old_count, count, details.numProcArrayEntries, graphics,
                list[0].pid == (unsigned)getpid(), old[0].usedGpuMemory, list[0].usedGpuMemory,
-               entries[0].usedGpuMemory, rates.gpu, sample_count, strangers, result);
+               entries[0].usedGpuMemory, rates.gpu, sample_count, outsiders, result);
         fflush(stdout);
     }
     return 0;

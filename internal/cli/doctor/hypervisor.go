@@ -30,9 +30,9 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 			fix(restartHypervisor))
 	}
 	if status.Stalled {
-		findings = append(findings, failure("it cannot write its ledger, and so makes no grants").
-			fix("make room on the disk of its state folder, /var/lib/prorata by default, "+
-				"and see that it can be written"))
+		findings = append(findings, failure("it cannot write its ledger or its grants' files, and so makes no grants").
+			fix("make room on the disks of its state directory and its socket, /var/lib/prorata and /run by default, "+
+				"and see that they can be written"))
 	}
 	if len(status.Devices) > 0 && !status.Maintenance { // otherwise checkDriver reports the warnings
 		for _, text := range status.Warnings {
