@@ -22,6 +22,8 @@ type files struct {
 	leased atomic.Bool
 	// wanted has the limits of the last update, whether or not that reached the file.
 	wanted atomic.Pointer[limitsFile]
+	// endUnmarked means that the grant has ended while a lease kept limits closed.
+	endUnmarked atomic.Bool
 	// enlarged means that the tenant has made usage grow, which is logged once.
 	enlarged atomic.Bool
 

@@ -153,16 +153,20 @@ func (r *Root) forget(grant ledger.Grant) {
 
 // Remove deletes the directory of a grant that has ended. A tenant can stall it for up to a second.
 func (r *Root) Remove(grant ledger.Grant) error {
+	f := r.filesOf(grant)
 	r.forget(grant)
-	return r.removeDir(r.dirOf(grant))
+	return r.removeDir(r.dirOf(grant), f.endUnmarked.Load())
 }
 
-func (r *Root) removeDir(dir string) error {
+func (r *Root) removeDir(dir string, markFirst bool) error {
 	err := deadline.Run(context.Background(), &r.calls, "remove "+dir, stallTimeout, func() error {
+		if markFirst {
+			markEndedAfterLease(dir)
+		}
 		return os.RemoveAll(dir)
 	})
 	if errors.Is(err, deadline.ErrHung) {
-		return errors.New("it is busy, and will go when its tenant's last write ends")
+		return errors.New("it is busy, and will go when its tenant's last write or lease ends")
 	}
 	return withoutPath(err)
 }

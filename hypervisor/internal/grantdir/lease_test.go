@@ -66,3 +66,28 @@ func TestALeaseFromWhileTheHypervisorWasDownBlocksNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestAGrantThatEndsUnderALeaseIsMarkedOnceTheLeaseHasGone(t *testing.T) {
+	t.Parallel()
+	r := newRoot(t)
+	r.Close()
+	var lease *os.File
+	ht.Eventually(t, "no process that is being started has the file open", func() bool {
+		var err error
+		lease, err = takeLease(t, r.file("limits"), unix.F_RDLCK)
+		return err == nil
+	})
+	r.restore()
+	ht.Equal(t, "whether the mark fails", r.MarkEnded(r.grant) != nil, true)
+	ht.Contains(t, "the removal's error", r.Remove(r.grant), "busy")
+
+	ht.Must(unix.FcntlInt(lease.Fd(), unix.F_SETLEASE, unix.F_UNLCK))
+	ht.Eventually(t, "the directory has gone", func() bool {
+		_, err := os.Stat(r.dir)
+		return err != nil
+	})
+	const stateOffset, active = 8, 1
+	state := make([]byte, 1)
+	ht.Must(lease.ReadAt(state, stateOffset))
+	ht.Equal(t, "whether the tenant still sees an active grant", state[0] == active, false)
+}

@@ -1,8 +1,11 @@
 package grantdir
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
+	"os"
+	"path/filepath"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -53,6 +56,9 @@ func (f *files) reopen() {
 			stopTimeSlicing(file)
 		})
 	}
+	if f.endUnmarked.Load() {
+		_ = f.markEnded() // it is tried again
+	}
 }
 
 // MarkEnded tells the processes that are still on a grant that it has ended. It needs no disk space, and the
@@ -62,10 +68,22 @@ func (r *Root) MarkEnded(grant ledger.Grant) error {
 }
 
 func (f *files) markEnded() error {
-	return f.editLimits(wakeTenant, func(file *limitsFile) {
+	err := f.editLimits(wakeTenant, func(file *limitsFile) {
 		atomic.StoreUint32(&file.State, stateEnded)
 		stopTimeSlicing(file)
 	})
+	f.endUnmarked.Store(errors.Is(err, errNotOpen))
+	return err
+}
+
+// markEndedAfterLease blocks until the kernel has broken the lease, which by default takes at most 45 s.
+func markEndedAfterLease(dir string) {
+	file, err := os.OpenFile(filepath.Join(dir, limitsName), os.O_WRONLY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return // the file has gone
+	}
+	defer func() { _ = file.Close() }()
+	_, _ = file.WriteAt(binary.NativeEndian.AppendUint32(nil, stateEnded), int64(unsafe.Offsetof(limitsFile{}.State)))
 }
 
 // SetTimeSlice gives the tenant its time-slicing mode on the device at a position, with the most work that it may

@@ -64,7 +64,7 @@ func (r *Root) removeOrphans(grants []ledger.Grant) error {
 	}
 	for _, orphan := range orphans {
 		_ = orphan.markEnded() // one that cannot be marked is not in use
-		if err := r.removeDir(orphan.dir); err != nil {
+		if err := r.removeDir(orphan.dir, false); err != nil {
 			return fmt.Errorf("clear %s: %w", r.path, err)
 		}
 	}

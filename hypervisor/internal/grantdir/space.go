@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -138,7 +139,8 @@ func (r *Root) watchGrowth(f *files) {
 	if w.watched == nil {
 		return
 	}
-	descriptor, err := unix.InotifyAddWatch(w.inotify, filepath.Join(f.dir, usageName), unix.IN_MODIFY)
+	const changes = unix.IN_MODIFY | unix.IN_ATTRIB
+	descriptor, err := unix.InotifyAddWatch(w.inotify, filepath.Join(f.dir, usageName), changes)
 	if err != nil {
 		r.log.Warn("cannot watch a usage file; it is truncated only once the disk is full", "grant", f.id, "error", err)
 		return
@@ -146,15 +148,19 @@ func (r *Root) watchGrowth(f *files) {
 	w.watched[int32(descriptor)] = f
 }
 
-// trim takes back what a usage file has beyond its proper size, including space that was only preallocated.
+// trim takes back what a usage file has beyond its proper size: bytes, space that was only preallocated, and
+// extended attributes, which on tmpfs use up inodes.
 func (r *Root) trim(f *files) {
 	file := f.usage.Load()
 	var stat unix.Stat_t
-	if withDescriptor(file, func(fd int) error { return unix.Fstat(fd, &stat) }) != nil {
-		return
-	}
+	var attributes []string
+	err := withDescriptor(file, func(fd int) error {
+		attributes = userAttributes(fd)
+		return unix.Fstat(fd, &stat)
+	})
 	const blockSize = 512
-	if stat.Size <= f.usageSize && stat.Blocks*blockSize <= f.usageSize+allocationSlack {
+	grown := stat.Size > f.usageSize || stat.Blocks*blockSize > f.usageSize+allocationSlack
+	if err != nil || !grown && len(attributes) == 0 {
 		return
 	}
 	if !f.enlarged.Swap(true) {
@@ -162,6 +168,26 @@ func (r *Root) trim(f *files) {
 	}
 	// If this is given up on, it still happens when the tenant's write ends.
 	_ = deadline.Run(context.Background(), &r.calls, "trim "+f.id, trimTimeout, func() error {
+		for _, name := range attributes {
+			_ = withDescriptor(file, func(fd int) error { return unix.Fremovexattr(fd, name) }) // it may have gone
+		}
 		return file.Truncate(min(stat.Size, f.usageSize))
 	})
+}
+
+// userAttributes lists the extended attributes that anyone who may write a file can set.
+func userAttributes(fd int) (names []string) {
+	size, err := unix.Flistxattr(fd, nil)
+	if err != nil || size == 0 {
+		return nil
+	}
+	const maxListBytes = 64 << 10 // the kernel's
+	list := make([]byte, maxListBytes)
+	size, _ = unix.Flistxattr(fd, list)
+	for name := range strings.SplitSeq(string(list[:max(size, 0)]), "\x00") {
+		if strings.HasPrefix(name, "user.") {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -53,3 +53,19 @@ func TestAUsageFileThatGrowsIsCutBack(t *testing.T) {
 func preallocate(f *os.File, size int64) error {
 	return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size)
 }
+
+func TestExtendedAttributesAreTakenOffAUsageFile(t *testing.T) {
+	r := newRoot(t)
+	r.run()
+	for range 2 {
+		err := unix.Setxattr(r.file("usage"), "user.padding", make([]byte, 1000), 0)
+		if errors.Is(err, errors.ErrUnsupported) {
+			t.Skip(err)
+		}
+		ht.Check(t, err)
+		ht.Eventually(t, "the attribute has gone", func() bool {
+			_, err := unix.Getxattr(r.file("usage"), "user.padding", nil)
+			return errors.Is(err, unix.ENODATA)
+		})
+	}
+}
