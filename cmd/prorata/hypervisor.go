@@ -105,6 +105,12 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	if err != nil {
 		return err
 	}
+	defer func() {
+		if strings.EqualFold(daemon.logFormat, "json") && err != nil && !errors.Is(err, hypervisor.ErrStartAgain) {
+			slog.New(output).Error("the hypervisor cannot run", "error", err)
+			err = errLogged
+		}
+	}()
 	initial, err := flags.load()
 	if err != nil {
 		return err

@@ -39,6 +39,9 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
+// errLogged stands for an error that a daemon has already written to its log.
+var errLogged = errors.New("see the log")
+
 // execute runs a command line, reports any error to stderr, and returns the exit code.
 func execute(args []string, stderr io.Writer) int {
 	root := rootCommand()
@@ -46,6 +49,9 @@ func execute(args []string, stderr io.Writer) int {
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0
+	}
+	if errors.Is(err, errLogged) {
+		return 1
 	}
 	report.Error(stderr, err)
 	if start, ok := errors.AsType[*startError](err); ok {

@@ -11,6 +11,9 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/fsutil"
 )
 
+// maxBytes is far more than any daemon writes.
+const maxBytes = 512 << 20
+
 var (
 	// ErrDamaged means that a file is not JSON of the expected form.
 	ErrDamaged = errors.New("damaged")
@@ -30,6 +33,9 @@ type Content interface{ version() int }
 
 // Load reads a file whose format is from 1 to newest. The error for a missing file matches [os.ErrNotExist].
 func Load(path string, newest int, content Content) error {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxBytes {
+		return Damaged(path, fmt.Sprintf("it is larger than the limit of %d MiB", maxBytes>>20))
+	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -42,5 +43,15 @@ func TestBadFilesAreToldApart(t *testing.T) {
 		if err := Load(path, 1, &names{}); !errors.Is(err, want) {
 			t.Errorf("%s gives %v, want %v", text, err, want)
 		}
+	}
+}
+
+func TestAHugeFileIsRefusedUnread(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "names.json")
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, maxBytes+1)); err != nil {
+		t.Fatal(err)
+	}
+	if err := Load(path, 1, &names{}); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "limit") {
+		t.Errorf("it gives %v", err)
 	}
 }
