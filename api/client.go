@@ -118,6 +118,11 @@ func (c *Client) transportError(err error) error {
 		return ErrForbidden.Errorf("%s is closed to this user: be root, "+
 			"or join the socketGroup of the hypervisor's config", c.socket)
 	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w at %s in time (%w): it is stopped, or its disk is stalled, "+
+			"and a change may still take effect; see `prorata status`",
+			ErrUnreachable, c.socket, context.DeadlineExceeded)
+	}
 	cause := err
 	for errors.Unwrap(cause) != nil {
 		cause = errors.Unwrap(cause)

@@ -36,13 +36,16 @@ func (h hypervisorClient) Status(ctx context.Context) (api.Status, error) {
 
 // reserveForTask gets a grant and looks up its task, which Nomad's Reserve call does not identify.
 func (h hypervisorClient) reserveForTask(
-	ctx context.Context, ids []string,
+	ctx context.Context, ids []string, overtaken bool,
 ) (task api.Task, reservation api.Reservation, err error) {
 	if !h.disabled {
 		task, err = h.client.FindTask(ctx, api.TaskQuery{ShareIDs: ids})
 	}
 	if err != nil && !errors.Is(err, api.ErrInternal) { // an older hypervisor lacks this route
 		return task, reservation, err
+	}
+	if overtaken && task.Driver == "" { // where the hypervisor can see the task, it asks Nomad instead
+		return task, reservation, errSuperseded
 	}
 	reservation, err = h.Reserve(ctx, api.Request{ShareIDs: ids})
 	return task, reservation, err

@@ -34,7 +34,7 @@ type Plugin struct {
 	log         hclog.Logger
 	settings    atomic.Pointer[settings]
 	lastReserve atomic.Pointer[time.Time] // when Reserve last succeeded
-	pending     pendingReserves
+	order       reserveOrder
 }
 
 type settings struct {

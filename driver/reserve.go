@@ -30,14 +30,14 @@ const (
 )
 
 // Reserve gets a grant for one device block. An error fails the allocation permanently, so it retries while the
-// hypervisor is restarting. A retry is safe, because a second grant for the same share IDs ends the first.
-func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (*wire.ReserveResponse, error) {
-	ctx, done := p.pending.begin(ctx, request.GetIds())
-	defer done()
+// hypervisor is restarting. A retry is safe, because a second request for the same share IDs replaces the first.
+func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (_ *wire.ReserveResponse, err error) {
 	settings, start := p.settings.Load(), time.Now()
+	ctx, call := p.order.begin(ctx, start, request.GetIds())
+	defer func() { p.order.end(call, time.Now(), err) }()
 	deadline := start.Add(settings.hypervisorTimeout)
 	for {
-		task, reservation, err := settings.hypervisor.reserveForTask(ctx, request.GetIds())
+		task, reservation, err := settings.hypervisor.reserveForTask(ctx, request.GetIds(), call.overtaken)
 		if err == nil {
 			for _, warning := range reservation.Grant.Warnings {
 				p.log.Warn(warning, "grant", reservation.Grant.ID)

@@ -53,6 +53,10 @@ func TestReadersAnswerWhileALedgerWriteIsBlocked(t *testing.T) {
 	ht.Equal(t, "the number of grants in the status", len(ht.Must(h.client.Status(ctx)).Grants), 1)
 	ht.Equal(t, "their number in a snapshot", len(h.Snapshot().Grants), 1)
 	ht.Equal(t, "the shares that the unsaved grant would take", ht.Must(h.client.Devices(ctx))[1].FreeShares, 100)
+	ht.Must(h.client.Usage(ctx, "", ""))
+	ht.Must(h.client.Stories(ctx, h.Snapshot().Grants[0].ID))
+	ht.Equal(t, "a placement's refusal", ht.Must(h.client.Place(ctx, api.Request{Shares: 1})).Refusal, "")
+	ht.Eventually(t, "the status says that the disk is stalled", func() bool { return h.Snapshot().Stalled })
 	ht.Equal(t, "the number of requests that have returned", len(blocked), 0)
 
 	resume()

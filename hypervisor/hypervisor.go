@@ -108,6 +108,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 		h.allocator.Sweep()
 		h.reconcileSlices()
 	}
+	h.charge() // the grants that are left have outlived the downtime, however soon they end
 	for _, grant := range h.allocator.State().Grants {
 		h.tenants.serve(grant)
 	}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
@@ -107,4 +108,12 @@ func TestDiscoverAppliesAPolicyWithNoState(t *testing.T) {
 	ht.Equal(t, "the health", [2]bool{offers[0].Healthy, offers[1].Healthy}, [2]bool{true, false})
 	_, _, err = discover(device.Rule{ShareSize: "1TiB"})
 	ht.Contains(t, "the error for a rule that does not fit", err, "less than one share")
+}
+
+func TestAGrantThatEndsRightAfterAStartIsChargedForTheDowntime(t *testing.T) {
+	h := newHost(t)
+	h.grant(ht.GiB)
+	id, stopped := h.Snapshot().Grants[0].ID, time.Now()
+	ht.Check(t, h.reopen().allocator.Release(self, id))
+	ht.Equal(t, "whether it ended after the stop", h.meter.Histories(id)[0].Ended.After(stopped), true)
 }

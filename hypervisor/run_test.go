@@ -4,10 +4,12 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
 	ht "github.com/prorata-gpu/prorata/hypervisor/internal/hypervisortest"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
 func TestAGrantsLifeThroughTheClient(t *testing.T) {
@@ -156,4 +158,35 @@ func TestMaintenanceKeepsGrantsAndCallsNoDriver(t *testing.T) {
 	ht.ErrorIs(t, "a request during maintenance", err, api.ErrNoRoom)
 	switchTo(false, h.vendor)
 	ht.Must(h.client.Reserve(ctx, api.Request{Shares: 1}))
+}
+
+func TestARequestEvictsNoTaskThatNomadStillWants(t *testing.T) {
+	t.Parallel()
+	nomad := ht.StartNomad(t)
+	h, ctx := newHost(t, func(o *Options) { o.Nomad = nomad.Node() }).run(), t.Context()
+	ids := h.Snapshot().Devices[0].ShareIDs()[:10]
+	task := ht.Allocation{ID: "train", Namespace: "ml", Driver: "raw_exec", ShareIDs: ids}
+	nomad.Put(task)
+	reserve := func(ids []string) (string, error) {
+		r, err := h.client.Reserve(ctx, api.Request{ShareIDs: ids})
+		return r.Grant.ID, err
+	}
+	first := ht.Must(reserve(ids))
+	owner := func() ledger.Nomad { return *h.allocator.State().Grants[0].Nomad }
+	ht.Eventually(t, "the grant has its task", func() bool {
+		return owner().Task.Job == "train" && h.nomad.Following()
+	})
+
+	ht.Equal(t, "the grant for the same request again", ht.Must(reserve(ids)), first)
+	_, err := reserve(ids[5:])
+	ht.ErrorIs(t, "a request for some of its shares", err, api.ErrNoRoom)
+
+	task.Started = time.Now()
+	nomad.Put(task)
+	ht.Eventually(t, "its task has started", func() bool { return owner().Started })
+	_, err = reserve(ids)
+	ht.ErrorIs(t, "a request for all of them", err, api.ErrNoRoom)
+
+	nomad.Purge(task.ID) // the listing still has it
+	ht.Equal(t, "whether its successor gets a grant of its own", ht.Must(reserve(ids)) != first, true)
 }

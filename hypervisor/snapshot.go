@@ -28,6 +28,6 @@ func (h *Hypervisor) Snapshot() api.Status {
 		Now: time.Now(), Hostname: h.hostname, Version: h.version, Scheduler: h.scheduler,
 		View: view, Sample: h.enforcer.Sample(), Enforced: h.enforcer.History(), Details: details,
 		TimeSliced: h.tenants.arbiter.TimeSliced(), FollowingNomad: h.nomad.Following(),
-		StallErr: cmp.Or(h.allocator.SaveErr(), h.dirs.SpaceErr()), Warnings: warnings,
+		AdmissionErr: cmp.Or(h.allocator.SaveErr(), h.dirs.SpaceErr()), Warnings: warnings,
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
 	"github.com/prorata-gpu/prorata/e2e/internal/nomadrig"
@@ -18,12 +20,12 @@ func purge(c *nomadrig.Cluster, job string) {
 	must.NoError(c.T, err)
 }
 
-// startWaitingBehindAPurgedTask leaves the job "waiting" in Reserve, behind a task that has all of the GPU and is
-// slow to stop.
-func startWaitingBehindAPurgedTask(t *testing.T) *nomadrig.Cluster {
-	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
+// waitBehindAPurgedTask leaves the job "waiting" in the Reserve of its first block, behind a task that has all of
+// GPU 0 and is slow to stop.
+func waitBehindAPurgedTask(c *nomadrig.Cluster, blocks ...*nomad.RequestedDevice) {
+	t := c.T
 	script := fmt.Sprintf(`trap "" INT TERM; exec %s take=40GiB wait`, c.Tree.Probe())
-	slow := testbed.Job("slow", "raw_exec", []string{"/bin/sh", "-c", script}, testbed.Shares(100))
+	slow := testbed.Job("slow", "raw_exec", []string{"/bin/sh", "-c", script}, nomadrig.OnGPU(0, 100))
 	nomadrig.TaskOf(slow).KillTimeout = new(20 * time.Second)
 	c.Submit(slow)
 	c.Steps("slow", 1)
@@ -35,14 +37,14 @@ func startWaitingBehindAPurgedTask(t *testing.T) *nomadrig.Cluster {
 	})
 
 	purge(c, "slow")
-	c.Submit(c.Job("waiting", "raw_exec", "info wait", testbed.Shares(100)))
+	c.Submit(c.Job("waiting", "raw_exec", "info wait", blocks...))
 	rig.AwaitLog(t, c.Daemon, "Nomad has given its shares to another task")
-	return c
 }
 
 func TestAPurgedTaskThatWasWaitingDoesNotEvictItsSuccessor(t *testing.T) {
 	t.Parallel()
-	c := startWaitingBehindAPurgedTask(t)
+	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
+	waitBehindAPurgedTask(c, testbed.Shares(100))
 	purge(c, "waiting")
 	// This one fits beside what the slow task still holds, and so has its grant while the other would still wait.
 	c.Submit(c.Job("next", "raw_exec", "info wait", testbed.Shares(10)))
@@ -53,7 +55,8 @@ func TestAPurgedTaskThatWasWaitingDoesNotEvictItsSuccessor(t *testing.T) {
 
 func TestTheGrantOfAPurgedTaskIsFreed(t *testing.T) {
 	t.Parallel()
-	c := startWaitingBehindAPurgedTask(t)
+	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
+	waitBehindAPurgedTask(c, testbed.Shares(100))
 	purge(c, "waiting")
 	rig.AwaitLog(t, c.Daemon, "Nomad no longer knows its allocation")
 	c.AwaitGrants(0)
@@ -61,4 +64,25 @@ func TestTheGrantOfAPurgedTaskIsFreed(t *testing.T) {
 	// So is one whose allocation was gone before the hypervisor ever listed it.
 	c.Reserve(api.Request{ShareIDs: c.Status().Devices[0].ShareIDs()[:1]})
 	c.AwaitGrants(0)
+}
+
+func TestTheSecondBlockOfAPurgedTaskEvictsNobody(t *testing.T) {
+	t.Parallel()
+	for name, cluster := range map[string]func(*nomadrig.Cluster) *nomadrig.Cluster{
+		"with API access": (*nomadrig.Cluster).Following,
+		"without":         func(c *nomadrig.Cluster) *nomadrig.Cluster { return c },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := cluster(nomadrig.NewCluster(t, "h100:2")).Up()
+			waitBehindAPurgedTask(c, nomadrig.OnGPU(0, 100), nomadrig.OnGPU(1, 100))
+			purge(c, "waiting")
+			c.Submit(c.Job("next", "raw_exec", "info wait", nomadrig.OnGPU(1, 100)))
+			c.Steps("next", 1)
+			successor := c.Status().Grants[0].ID
+
+			// Nomad's client logs the second block's failure, though the servers no longer know the allocation.
+			rig.AwaitLog(t, c.Agent.Daemon, "to another task meanwhile")
+			must.Equal(t, "the oldest grant", c.Status().Grants[0].ID, successor)
+		})
+	}
 }

@@ -167,6 +167,14 @@ func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
 	return err != nil, nil
 }
 
+// Wants reports whether Nomad is sure to have a task's allocation, and to want it to run. It may be called beside the
+// node's other methods.
+func (n *Node) Wants(ctx context.Context, task Task) bool {
+	query := (&nomad.QueryOptions{Namespace: task.Namespace}).WithContext(ctx)
+	allocation, _, err := n.client.Allocations().Info(task.AllocationID, query)
+	return err == nil && !allocation.ServerTerminalStatus() && !allocation.ClientTerminalStatus()
+}
+
 // Unallocated reports whether it is certain that no task of the node has the given sorted share IDs. A listing proves
 // that only if the token can read every namespace, and the node is the one that offers the shares. It is safe to call
 // concurrently with the other methods.

@@ -174,7 +174,7 @@ func (m *Meter) Breach(now Instant, breach api.Breach) {
 	m.followClock(now)
 	use := api.Use{PeakMemoryBytes: breach.UsedBytes, Kills: uint64(len(breach.KilledPIDs)), Breaches: 1}
 	for _, id := range breach.Grants {
-		story := m.storyOf(id)
+		story := m.historyOf(id)
 		if story == nil {
 			continue
 		}
@@ -191,7 +191,7 @@ func (m *Meter) Breach(now Instant, breach api.Breach) {
 	}
 }
 
-func (m *Meter) storyOf(id string) *api.Story {
+func (m *Meter) historyOf(id string) *api.Story {
 	if g := m.live[id]; g != nil {
 		return &g.Story
 	}

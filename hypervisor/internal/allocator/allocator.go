@@ -9,10 +9,12 @@ package allocator
 
 import (
 	"cmp"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
@@ -55,7 +57,7 @@ type Sample interface {
 }
 
 // Watcher is told of every change, in order, before the change is published. It is called under the lock, and must
-// not wait for anything.
+// not wait for anything. The hypervisor's is in hypervisor/tenants.go.
 type Watcher interface {
 	// Started is also told what was asked for, and why it got these devices.
 	Started(grant ledger.Grant, asked, placed string)
@@ -87,12 +89,13 @@ type Allocator struct {
 	watcher    Watcher
 	log        *slog.Logger
 
-	owners  process.Watch
-	tracked atomic.Pointer[ledger.State] // whose owners are tracked
-	saveErr condition.Condition
+	owners      process.Watch
+	tracked     atomic.Pointer[ledger.State] // whose owners are tracked
+	scorer      sharedScorer
+	saveErr     condition.Condition
+	savingSince atomic.Pointer[time.Time] // nil between saves
 
-	mu      sync.Mutex // held by commit alone
-	scorer  scheduler.Scorer
+	mu      sync.Mutex          // held by commit alone
 	waiting map[*admission]bool // Nomad's requests that have arrived, and have no grant yet
 	unsaved bool                // the file may differ from the published state
 	// tombstones are the ended grants that the file may still have. Their directories stay, marked as ended,
@@ -105,7 +108,8 @@ type Allocator struct {
 func New(c Config) *Allocator {
 	return &Allocator{
 		store: c.Store, dirs: c.Dirs, devices: c.Devices, partitions: c.Partitions, sample: c.Sample,
-		watcher: c.Watcher, scorer: c.Scorer, log: c.Log, waiting: map[*admission]bool{},
+		watcher: c.Watcher, scorer: sharedScorer{scorer: c.Scorer}, log: c.Log,
+		waiting: map[*admission]bool{},
 	}
 }
 
@@ -134,8 +138,14 @@ func (a *Allocator) Close() {
 // State implements [ledger.Reader].
 func (a *Allocator) State() *ledger.State { return a.store.State() }
 
-// SaveErr returns why the ledger on disk is out of date, if it is. No grant can be made meanwhile.
-func (a *Allocator) SaveErr() error { return a.saveErr.Err() }
+// SaveErr returns why the ledger on disk is out of date, or cannot be written. No grant can be made meanwhile.
+func (a *Allocator) SaveErr() error {
+	const maxSaveTime = 5 * time.Second
+	if since := a.savingSince.Load(); since != nil && time.Since(*since) > maxSaveTime {
+		return fmt.Errorf("a write of the ledger has not returned for over %s; its disk is stalled", maxSaveTime)
+	}
+	return a.saveErr.Err()
+}
 
 // View is a host's devices and grants at one moment, with what else holds parts of the devices.
 type View struct {
@@ -194,5 +204,5 @@ func (a *Allocator) Sweep() {
 // Save returns once all changes are on disk.
 func (a *Allocator) Save() error {
 	err := a.commit(func(*ledger.State) (change, error) { return change{durability: saveAfter}, nil })
-	return cmp.Or(err, a.SaveErr())
+	return cmp.Or(err, a.saveErr.Err())
 }

@@ -140,7 +140,9 @@ func (a *Allocator) announce(c change) {
 // save writes a state that is published, or is about to be. After an error the file may hold either that state or
 // the one before, so it counts as out of date until a save succeeds.
 func (a *Allocator) save(state *ledger.State) error {
+	a.savingSince.Store(new(time.Now()))
 	err := a.store.Save(state)
+	a.savingSince.Store(nil)
 	a.saveErr.Report(err, a.log.Error, "the ledger on disk is out of date")
 	a.unsaved = err != nil
 	return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
@@ -18,7 +17,7 @@ type Explanation struct {
 	Refusal string
 }
 
-// Explain decides as for a grant, but makes none, and the scorer learns nothing.
+// Explain decides as for a grant, but makes none, and the scorer learns nothing. It never waits for the disk.
 func (a *Allocator) Explain(ctx context.Context, r api.Request) (Explanation, error) {
 	request, err := a.resolve(r)
 	if err != nil {
@@ -26,11 +25,8 @@ func (a *Allocator) Explain(ctx context.Context, r api.Request) (Explanation, er
 	}
 	answer := Explanation{View: a.View()}
 	answer.View.Host = answer.View.Within(request)
-	err = a.commit(func(*ledger.State) (change, error) { // the lock is for the scorer
-		result, err := answer.View.Place(ctx, request, a.scorer)
-		answer.Decision = result.Decision
-		return change{}, err
-	})
+	result, err := a.scorer.place(ctx, answer.View.Host, request)
+	answer.Decision = result.Decision
 	if _, refused := errors.AsType[*api.Error](err); refused {
 		answer.Refusal, err = err.Error(), nil
 	}

@@ -133,9 +133,9 @@ func (h *host) saved() *ledger.State { return ht.Must(ledger.Open(h.dir)).State(
 // following is a Nomad that is followed, and has listed no task yet.
 type following struct{}
 
-func (following) Following() bool                      { return true }
-func (following) HasStarted(ledger.Grant) bool         { return false }
-func (following) Adopter([]string) func(*ledger.Grant) { return func(*ledger.Grant) {} }
+func (following) Following() bool                               { return true }
+func (following) StillWants(context.Context, ledger.Grant) bool { return false }
+func (following) Adopter([]string) func(*ledger.Grant)          { return func(*ledger.Grant) {} }
 
 type noWatcher struct{}
 

@@ -37,8 +37,8 @@ var (
 type Nomad interface {
 	// Following reports whether the hypervisor hears of changes to them.
 	Following() bool
-	// HasStarted reports whether a grant's task is known to have started.
-	HasStarted(ledger.Grant) bool
+	// StillWants reports whether Nomad says, when it is asked now, that a grant's task is to run.
+	StillWants(context.Context, ledger.Grant) bool
 	// Adopter is called when a request for some sorted share IDs arrives. What it returns gives the new grant its
 	// task, and that task's settings, as far as they are known. That is called under the lock.
 	Adopter(shareIDs []string) func(*ledger.Grant)
@@ -79,10 +79,7 @@ func (a *Allocator) Reserve(ctx context.Context, from Caller, r api.Request, nom
 		ad.nomad, ad.adopt = nomad, nomad.Adopter(owner.ShareIDs)
 	}
 
-	grant, err := a.admit(ctx, ad)
-	if err == nil {
-		grant, err = a.createSlices(ctx, grant, ad)
-	}
+	grant, err := a.obtain(ctx, ad)
 	if err != nil {
 		a.log.Warn("refused a request", "pid", from.PID, "reason", err)
 		return Reservation{}, err
@@ -103,6 +100,21 @@ func (a *Allocator) resolve(r api.Request) (placement.Request, error) {
 		request.Reachable = devices.WithNodes(r.Container.DeviceNumbers)
 	}
 	return request, err
+}
+
+// obtain returns a grant that is ready for its tenant.
+func (a *Allocator) obtain(ctx context.Context, ad *admission) (ledger.Grant, error) {
+	own, err := a.checkHolders(ctx, ad)
+	if err != nil {
+		return ledger.Grant{}, err
+	} else if own != nil {
+		return *own, nil
+	}
+	grant, err := a.admit(ctx, ad)
+	if err != nil {
+		return grant, err
+	}
+	return a.createSlices(ctx, grant, ad)
 }
 
 // admit records a grant with its holdings, as soon as it need not wait.
@@ -134,7 +146,7 @@ func (a *Allocator) arrive(ctx context.Context, ad *admission) error {
 		if err := ctx.Err(); err != nil {
 			return change{}, err
 		}
-		if err := a.host(state, nil).Teach(a.scorer, ad.request); err != nil {
+		if err := a.scorer.teach(a.host(state, nil), ad.request); err != nil {
 			return change{}, err
 		}
 		for earlier := range a.waiting {
@@ -196,7 +208,7 @@ func (a *Allocator) place(ctx context.Context, ad *admission, host placement.Hos
 	if len(host.Grants) >= maxGrants {
 		return placement.Result{}, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
 	}
-	result, err := host.Place(ctx, ad.request, a.scorer)
+	result, err := a.scorer.place(ctx, host, ad.request)
 	a.log.Debug("placed a request", "request", ad.request, "decision", result.Decision)
 	if ad.nomad == nil || !errors.Is(err, api.ErrNoRoom) {
 		return result, err
@@ -204,7 +216,7 @@ func (a *Allocator) place(ctx context.Context, ad *admission, host placement.Hos
 
 	waited := time.Since(ad.arrived)
 	if host.IsDraining() {
-		result, err = host.Drained().Place(ctx, ad.request, a.scorer)
+		result, err = a.scorer.place(ctx, host.Drained(), ad.request)
 		if err == nil && waited < drainTimeout {
 			return result, errNotYet
 		}
@@ -220,7 +232,7 @@ func (a *Allocator) place(ctx context.Context, ad *admission, host placement.Hos
 // may even be of a task that was purged before it could start, which takes longer to find out.
 func (ad *admission) staleFor(host placement.Host) time.Duration {
 	for _, grant := range host.Grants {
-		if grant.Nomad != nil && grant.Created.After(ad.arrived.Add(-nomadLag)) && !ad.nomad.HasStarted(grant) {
+		if grant.Nomad != nil && grant.Created.After(ad.arrived.Add(-nomadLag)) && !grant.Nomad.Started {
 			return drainTimeout
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/accounting"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/allocator"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/inventory"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/nomadsync"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/placement"
@@ -38,6 +39,7 @@ type Server struct {
 	Config
 	started time.Time
 	plugins pluginTracker
+	calls   deadline.Calls
 	// usageQueries bounds how many days of records are in memory at once.
 	usageQueries chan struct{}
 }
@@ -158,7 +160,7 @@ func (s *Server) sweep(call) (any, error) {
 }
 
 func (s *Server) histories(c call) (any, error) {
-	s.Allocator.Reap() // so that a command which has just exited has its whole history
+	s.awaitReaping(c)
 	name := c.FormValue("name")
 	if stories := s.Meter.Histories(name); len(stories) > 0 {
 		return stories, nil

@@ -6,18 +6,30 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/prorata-gpu/prorata/hypervisor/internal/deadline"
 	"github.com/prorata-gpu/prorata/internal/base/escape"
 )
 
 // maxUsageQueries is how many days of records are read at once. A day can take ten megabytes.
 const maxUsageQueries = 2
 
+// reapTimeout is how long a reader of the accounts waits for the allocator, whose disk may be stalled.
+const reapTimeout = 500 * time.Millisecond
+
+// awaitReaping has a command that has just exited charged now, and not by the next sweep.
+func (s *Server) awaitReaping(c call) {
+	_ = deadline.Run(c.Context(), &s.calls, "reap", reapTimeout, func() error {
+		s.Allocator.Reap()
+		return nil
+	})
+}
+
 func (s *Server) usageDays(c call) (any, error) {
 	return s.daysAskedFor(c)
 }
 
 func (s *Server) daysAskedFor(c call) ([]string, error) {
-	s.Allocator.Reap() // so that a command which has just exited has been charged
+	s.awaitReaping(c)
 	return s.Meter.Days(c.FormValue("since"), c.FormValue("until"))
 }
 

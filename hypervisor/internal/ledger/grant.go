@@ -85,6 +85,8 @@ type Nomad struct {
 	ShareIDs []string `json:"share_ids"`
 	// Task is zero until the grant has been matched with an allocation.
 	Task Task `json:"task,omitzero"`
+	// Started means that the task has been seen running on the grant, and so is surely its own.
+	Started bool `json:"started,omitempty"`
 	// Meta is what the task asks for, and Warnings say what of that it has not got.
 	Meta     Meta     `json:"meta,omitzero"`
 	Warnings []string `json:"warnings,omitempty"`

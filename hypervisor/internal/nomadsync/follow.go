@@ -140,6 +140,7 @@ func isNomads(grant ledger.Grant) bool { return grant.Nomad != nil }
 func (s *Syncer) updateTask(grant *ledger.Grant, m taskMatch, settings Settings) {
 	known := grant.Nomad.Warnings
 	applyTask(grant, m.task, m.meta, settings.MaxQoS)
+	grant.Nomad.Started = m.state == taskRunning || m.state != taskUnknown && grant.Nomad.Started
 	for _, warning := range grant.Nomad.Warnings {
 		if !slices.Contains(known, warning) {
 			s.log.Warn(warning, "grant", grant.ID, "job", m.task.Job, "task", m.task.Name)

@@ -1,12 +1,16 @@
 package nomadsync
 
 import (
+	"context"
 	"slices"
 	"time"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
+
+// holderLookupTimeout leaves a request time to wait for the holder, and still be answered.
+const holderLookupTimeout = 2 * time.Second
 
 // listing is the node's claims as Nomad last gave them, oldest first. It is never changed once it is published.
 type listing []nomadclient.Claim
@@ -26,6 +30,8 @@ const (
 	taskUnknown taskState = iota
 	taskPending
 	taskRunning
+	// taskStopping may be a predecessor that started only after it had lost its shares.
+	taskStopping
 	taskFinished
 	// taskUnlisted means that the grant has a task, and the listing does not.
 	taskUnlisted
@@ -45,6 +51,8 @@ func (l listing) match(grant ledger.Grant) taskMatch {
 		}
 		task, meta := ledger.Task(claim.Task), metaRecord(claim.Meta)
 		switch {
+		case grant.Nomad.Started && task != grant.Nomad.Task:
+			// Its own task was purged, and this one has the shares next.
 		case precedes(claim.Started) || precedes(claim.Ended):
 			if task == m.task {
 				m = taskMatch{} // an older listing did not yet show that it is a predecessor
@@ -53,6 +61,8 @@ func (l listing) match(grant ledger.Grant) taskMatch {
 			m = taskMatch{task, meta, taskFinished}
 		case claim.Started.IsZero():
 			return taskMatch{task, meta, taskPending}
+		case claim.Stopping:
+			return taskMatch{task, meta, taskStopping}
 		default:
 			return taskMatch{task, meta, taskRunning}
 		}
@@ -67,10 +77,25 @@ func metaRecord(m nomadclient.Meta) ledger.Meta {
 	}
 }
 
-// HasStarted implements [allocator.Nomad].
-func (s *Syncer) HasStarted(grant ledger.Grant) bool {
-	state := s.listing.Load().match(grant).state
-	return state == taskRunning || state == taskFinished
+// StillWants implements [allocator.Nomad]. It asks only about a task that the last listing wanted, and in doubt the
+// answer is no.
+func (s *Syncer) StillWants(ctx context.Context, grant ledger.Grant) bool {
+	node, task := s.Settings().Node, nomadclient.Task(grant.Nomad.Task)
+	claims := *s.listing.Load()
+	wanted := func(claim nomadclient.Claim) bool {
+		return claim.Task == task && !claim.Stopping && claim.Ended.IsZero()
+	}
+	// A grant on which another task has run is that one's, though it was too brief to be seen running.
+	ranOnIt := func(claim nomadclient.Claim) bool {
+		return claim.Task != task && claim.Started.After(grant.Created) && !grant.Nomad.Started &&
+			slices.Equal(claim.ShareIDs, grant.Nomad.ShareIDs)
+	}
+	if node == nil || !s.Following() || !slices.ContainsFunc(claims, wanted) || slices.ContainsFunc(claims, ranOnIt) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, holderLookupTimeout)
+	defer cancel()
+	return node.Wants(ctx, task)
 }
 
 // Adopter implements [allocator.Nomad]. It remembers the task that was listed when the request arrived: if that is

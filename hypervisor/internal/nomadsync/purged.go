@@ -31,7 +31,7 @@ func (s *Syncer) endPurged(ctx context.Context) {
 			return
 		}
 		for _, grant := range s.grants.State().Grants {
-			if !isNomads(grant) || s.HasStarted(grant) {
+			if !isNomads(grant) || grant.Nomad.Started {
 				continue
 			}
 			next, known := earlier[grant.ID]

@@ -184,6 +184,13 @@ func TestAPurgedTaskLosesItsGrant(t *testing.T) {
 		n.admit(n.Adopter(n.ids))
 		ht.Equal(t, "whether the successor keeps its grant", n.hasGrantAfter(4*time.Second), true)
 	})
+	testWithNode(t, "and does not pass it to the next task with its shares", func(t *testing.T, n *node) {
+		n.edit(func() { n.inUse = true })
+		n.nomad.Purge(n.start().ID)
+		n.nomad.Put(ht.Allocation{ID: "successor", Namespace: "ml", Driver: "raw_exec", ShareIDs: n.ids})
+		sleep(time.Second)
+		ht.Equal(t, "the grant's job", n.State().Grants[0].Nomad.Task.Job, "train")
+	})
 	testWithNode(t, "forgotten while it runs", func(t *testing.T, n *node) {
 		n.edit(func() { n.inUse = true })
 		n.nomad.Purge(n.start().ID)

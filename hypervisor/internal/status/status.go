@@ -29,8 +29,8 @@ type Inputs struct {
 	// TimeSliced has the UUIDs of the devices that are being time-sliced.
 	TimeSliced     []string
 	FollowingNomad bool
-	// StallErr says why no grant can be made, if none can.
-	StallErr error
+	// AdmissionErr says why no grant can be made, if none can.
+	AdmissionErr error
 	// Warnings are those that the components have put in words themselves.
 	Warnings []string
 }
@@ -53,7 +53,7 @@ func Build(in Inputs) api.Status {
 		Breaches:       in.Enforced.RecentKills(in.Now),
 		FollowingNomad: in.FollowingNomad,
 		Maintenance:    in.View.Inventory.Maintenance,
-		Stalled:        in.StallErr != nil,
+		Stalled:        in.AdmissionErr != nil,
 		Warnings:       in.warnings(),
 	}
 	for i := range status.Devices {
@@ -72,8 +72,8 @@ func Build(in Inputs) api.Status {
 func (in Inputs) warnings() []string {
 	snapshot := in.View.Inventory
 	warnings := slices.Concat(snapshot.Warnings, in.Warnings)
-	if in.StallErr != nil {
-		warnings = append(warnings, fmt.Sprintf("no grant can be made until this is fixed: %v", in.StallErr))
+	if in.AdmissionErr != nil {
+		warnings = append(warnings, fmt.Sprintf("no grant can be made until this is fixed: %v", in.AdmissionErr))
 	}
 	if snapshot.Maintenance {
 		warnings = append(warnings, inventory.MaintenanceNotice)
