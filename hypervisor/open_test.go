@@ -117,3 +117,25 @@ func TestAGrantThatEndsRightAfterAStartIsChargedForTheDowntime(t *testing.T) {
 	ht.Check(t, h.reopen().allocator.Release(self, id))
 	ht.Equal(t, "whether it ended after the stop", h.meter.Histories(id)[0].Ended.After(stopped), true)
 }
+
+func TestAGrantThatTheStatusNoLongerShowsCannotBeHandedOn(t *testing.T) {
+	h := newHost(t) // it does not run, so nothing sweeps
+	for name, use := range map[string]func(id string, b api.Binding) error{
+		"provision": func(_ string, b api.Binding) error {
+			_, _, err := h.allocator.Provision(b)
+			return err
+		},
+		"freeze": func(id string, _ api.Binding) error {
+			_, err := h.allocator.SetFrozen(self, id, true)
+			return err
+		},
+	} {
+		owner := ht.StartChild(t)
+		caller := allocator.Caller{PID: owner.PID}
+		r := ht.Must(h.allocator.Reserve(t.Context(), caller, api.Request{Shares: 9}, h.nomad))
+		owner.Stop()
+		ht.Equal(t, "the number of grants in the status", len(h.Snapshot().Grants), 0)
+		binding := api.Binding{Container: api.Container{ID: "c"}, Variables: []string{ht.Variable(r.Grant.ID, r.Edits)}}
+		ht.ErrorIs(t, name, use(r.Grant.ID, binding), api.ErrNotFound)
+	}
+}

@@ -154,7 +154,7 @@ type View struct {
 }
 
 // View takes no lock and changes nothing. It leaves out the grants whose tenants have exited, as they will be
-// reaped before any request is placed.
+// reaped before any request is placed or provisioned.
 func (a *Allocator) View() View {
 	hasFinished := a.findFinished()
 	grants := a.State().Grants

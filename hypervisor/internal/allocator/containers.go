@@ -21,8 +21,9 @@ const (
 	maxLabelBytes, maxWarnings = 1024, 4
 )
 
-// Provision returns the grants that a binding proves its container to hold, and their edits. It changes nothing.
+// Provision returns the grants that a binding proves its container to hold, and their edits.
 func (a *Allocator) Provision(b api.Binding) ([]ledger.Grant, device.Edits, error) {
+	a.Reap() // a grant that the status no longer shows must not be handed on
 	grants, err := a.provenBy(b, a.State())
 	if err != nil {
 		return nil, device.Edits{}, err

@@ -367,9 +367,13 @@ func (m *model) freeze() {
 	if g == nil {
 		return
 	}
+	wasFinished := g.isFinished()
 	_, err := m.SetFrozen(self, g.id, !g.frozen)
 	if m.faults.hasCrashed() {
 		g.mayFlip = true
+		return
+	}
+	if wasFinished && errors.Is(err, api.ErrNotFound) {
 		return
 	}
 	ht.Check(m.t, err)

@@ -29,6 +29,7 @@ func (a *Allocator) Resize(from Caller, id string, resize api.Resize) (ledger.Gr
 
 // SetFrozen pauses or resumes a tenant's launches.
 func (a *Allocator) SetFrozen(from Caller, id string, frozen bool) (ledger.Grant, error) {
+	a.Reap()
 	grant, err := a.updateOwn(from, id, saveAfter, func(_ *ledger.State, grant *ledger.Grant) error {
 		grant.Frozen = frozen
 		return nil
