@@ -284,21 +284,32 @@ func TestReserveAdaptsToTheTaskDriver(t *testing.T) {
 	}
 }
 
-func TestOnlyAGrantSoonAfterAnotherGetsUniqueTargets(t *testing.T) {
+func TestOnlyAContainersGrantSoonAfterAnotherGetsUniqueTargets(t *testing.T) {
 	plugin, h := startPlugin(t, map[string]any{})
 	grantDir := t.TempDir()
 	if err := os.Symlink("/", filepath.Join(grantDir, rootLink)); err != nil {
 		t.Fatal(err)
 	}
 	h.update(func() { h.reservation = reservationIn(grantDir) })
-	// A time in the future keeps a slow machine within the gap.
-	for since, want := range map[time.Duration]string{
-		2 * sameTaskGap: "/driver/libcuda.so G",
-		-time.Hour:      "G G/root/driver/libcuda.so",
+	const (
+		soon          = -time.Hour // a time in the future keeps a slow machine within the gap
+		plain, unique = "/driver/libcuda.so G", "G G/root/driver/libcuda.so"
+	)
+	for _, test := range []struct {
+		driver string
+		since  time.Duration
+		want   string
+	}{
+		{"docker", 2 * sameTaskGap, plain},
+		{"docker", soon, unique},
+		{"", soon, unique},
+		{"exec", soon, plain},
+		{"java", soon, plain},
 	} {
-		plugin.lastReserve.Store(new(time.Now().Add(-since)))
-		if got := targets(reserve(t, plugin, "share")); got != want {
-			t.Errorf("%s after another: got %q, want %q", since, got, want)
+		h.update(func() { h.task = api.Task{Driver: test.driver} })
+		plugin.lastReserve.Store(new(time.Now().Add(-test.since)))
+		if got := targets(reserve(t, plugin, "share")); got != test.want {
+			t.Errorf("%q, %s after another: got %q, want %q", test.driver, test.since, got, test.want)
 		}
 	}
 }

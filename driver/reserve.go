@@ -43,7 +43,8 @@ func (p *Plugin) Reserve(ctx context.Context, request *wire.ReserveRequest) (_ *
 				p.log.Warn(warning, "grant", reservation.Grant.ID)
 			}
 			result := translate(reservation.Edits)
-			if last := p.lastReserve.Swap(new(time.Now())); last != nil && start.Sub(*last) < sameTaskGap {
+			last := p.lastReserve.Swap(new(time.Now()))
+			if runsContainers(task.Driver) && last != nil && start.Sub(*last) < sameTaskGap {
 				makeTargetsUnique(result.Mounts, reservation.Grant.ID)
 			}
 			result.Mounts = withVolumes(result.Mounts, task, reservation.Grant.ID)
@@ -96,8 +97,8 @@ func translate(edits device.Edits) *wire.Reservation {
 // grant's directory that leads back to the root. The files land in the same places.
 //
 // The rewrite has a cost: Nomad's exec driver looks for a task's command among the literal mount targets, so a task
-// whose first grant is rewritten cannot have a mounted binary, such as nvidia-smi, as its command. Reserve is not told
-// which task it is for, and guesses from sameTaskGap. Two tasks that start together can therefore be taken for one.
+// whose first grant is rewritten cannot have a mounted binary, such as nvidia-smi, as its command. Reserve guesses from
+// sameTaskGap, and can take two tasks for one. So it leaves alone a task that is known not to be a container.
 func makeTargetsUnique(mounts []*wire.Reservation_Mount, id string) {
 	dir := filepath.Join(device.GrantsDir, id)
 	index := slices.IndexFunc(mounts, func(m *wire.Reservation_Mount) bool { return m.TaskPath == dir })

@@ -222,6 +222,26 @@ func TestNomadIsToldOfOutsideTenantsAndUnhealthyGPUs(t *testing.T) {
 	must.Equal(t, "the attribute", *node.NodeResources.Devices[0].Attributes["healthy"].BoolVal, false)
 }
 
+// Nomad finds the command among the plugin's mounts, which must keep their paths however close two tasks start.
+func TestExecTasksThatStartTogetherFindTheDriversCommands(t *testing.T) {
+	t.Parallel()
+	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
+	job := c.Job("together", "exec", "", nomadrig.OnGPU(0, 10))
+	nomadrig.TaskOf(job).Config = map[string]any{"command": "/usr/bin/nvidia-smi"}
+	job.TaskGroups[0].Count = new(4)
+	c.Submit(job)
+	must.Eventually(t, func() error {
+		summary, _, err := c.Nomad.Jobs().Summary("together", nil)
+		must.NoError(t, err)
+		group := summary.Summary[*job.TaskGroups[0].Name]
+		must.Equal(t, "the failed allocations", group.Failed, 0)
+		if group.Complete < 4 {
+			return fmt.Errorf("the allocations are %+v", group)
+		}
+		return nil
+	})
+}
+
 func TestExampleJobsRun(t *testing.T) {
 	t.Parallel()
 	runExample := func(c *nomadrig.Cluster, name, steps string) []testbed.Step {
@@ -238,7 +258,7 @@ func TestExampleJobsRun(t *testing.T) {
 		return string(text)
 	}
 
-	c := nomadrig.NewCluster(t, "h100:2")
+	c := nomadrig.NewCluster(t, "h100:2").Following()
 	c.Agent.Plugin = read("nomad/plugin.hcl")
 	c.Up()
 	must.Equal(t, "two-cards", runExample(c, "two-cards", "devices")[0].Number("count"), 2)
