@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 
 	"github.com/prorata-gpu/prorata/internal/base/fsutil"
@@ -99,13 +100,17 @@ func (l *Ledger) Publish(state *State) { l.state.Store(state) }
 // Save returns once a state would survive a loss of power. After an error the file has this state or the one
 // that it had before.
 func (l *Ledger) Save(state *State) error {
-	list, err := json.Marshal(append([]Grant{}, state.Grants...))
+	grants := state.Grants
+	if grants == nil {
+		grants = []Grant{} // a list, and not null
+	}
+	list, err := json.Marshal(grants)
 	if err != nil {
 		return err
 	}
 	// The checksum is of the list's exact bytes, so the envelope is put round them without encoding them again.
-	data := fmt.Appendf(nil, `{"version":%d,"sha256":%q,"grants":%s}`+"\n", FormatVersion, checksum(list), list)
-	if err := fsutil.Write(l.path, data, 0o600); err != nil {
+	head := fmt.Appendf(nil, `{"version":%d,"sha256":%q,"grants":`, FormatVersion, checksum(list))
+	if err := fsutil.Write(l.path, slices.Concat(head, list, []byte("}\n")), 0o600); err != nil {
 		return fmt.Errorf("write the ledger: %w", err)
 	}
 	return nil

@@ -22,7 +22,7 @@ type State struct {
 	Revision uint64
 	// Grants are the live ones, oldest first.
 	Grants []Grant
-	ended  []endedGrant
+	ended  []*endedGrant
 }
 
 type endedGrant struct {
@@ -56,7 +56,8 @@ func (s *State) Known(now time.Time) []Grant {
 
 // Next returns the state that follows when some grants are added or replaced, and others end.
 func (s *State) Next(now time.Time, put, end []Grant) *State {
-	next := &State{Revision: s.Revision + 1, Grants: slices.Clone(s.Grants), ended: slices.Clip(s.ended)}
+	next := &State{Revision: s.Revision + 1, ended: slices.Clip(s.ended)}
+	next.Grants = append(make([]Grant, 0, len(s.Grants)+len(put)), s.Grants...)
 	for _, grant := range put {
 		grant.Revision = next.Revision
 		if at := next.position(grant.ID); at >= 0 {
@@ -67,7 +68,7 @@ func (s *State) Next(now time.Time, put, end []Grant) *State {
 	}
 	for _, grant := range end {
 		next.Grants = slices.DeleteFunc(next.Grants, func(g Grant) bool { return g.ID == grant.ID })
-		next.ended = append(next.ended, endedGrant{grant, now})
+		next.ended = append(next.ended, &endedGrant{grant, now})
 	}
 	next.ended = next.ended[max(len(next.ended)-maxEnded, 0):]
 	return next
