@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
 	"github.com/prorata-gpu/prorata/e2e/internal/need"
@@ -30,9 +32,20 @@ func startPair(b *testing.B, spec string) (hosts pair) {
 	for i, tree := range []install.Tree{install.Tree(released), need.Build()} {
 		hosts[i] = rig.NewHost(b, spec).WithMetrics()
 		hosts[i].Tree = tree
+		dropFromPageCache(b, tree.Program("prorata"))
 		hosts[i].MustStart()
 	}
 	return hosts
+}
+
+// dropFromPageCache has both binaries start as after a boot. The kernel maps more of a binary that was just linked,
+// and that counts as resident memory.
+func dropFromPageCache(b *testing.B, path string) {
+	file, err := os.Open(path)
+	must.NoError(b, err)
+	must.NoError(b, file.Sync())
+	must.NoError(b, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+	must.NoError(b, file.Close())
 }
 
 // compare measures a cost on both hosts in alternating order, and reports the medians and their ratio.
