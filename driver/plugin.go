@@ -34,7 +34,7 @@ type Plugin struct {
 	log         hclog.Logger
 	settings    atomic.Pointer[settings]
 	lastReserve atomic.Pointer[time.Time] // when Reserve last succeeded
-	order       reserveOrder
+	order       *reserveOrder
 }
 
 type settings struct {
@@ -47,7 +47,7 @@ type settings struct {
 
 // New returns a plugin with the default settings.
 func New(version string, log hclog.Logger) *Plugin {
-	p := &Plugin{version: version, log: log}
+	p := &Plugin{version: version, log: log, order: new(reserveOrder)}
 	hypervisor := hypervisorClient{client: api.NewClient(api.Socket())}
 	p.settings.Store(&settings{
 		hypervisor:        hypervisor,
