@@ -23,7 +23,7 @@ linters:
     lll:
       line-length: 120
       tab-width: 4
-    # The layers of docs/architecture.md. In each rule, what is allowed is an exception to what is denied.
+    # The layers of docs/internals/architecture.md. In each rule, what is allowed is an exception to what is denied.
     depguard:
       rules:
         base:

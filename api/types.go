@@ -1,5 +1,5 @@
 // Package api is the hypervisor's control API: its types and a client. An integration, such as the Nomad plugin or the
-// OCI hook, needs nothing else of the hypervisor. docs/formats.md describes the routes.
+// OCI hook, needs nothing else of the hypervisor. docs/internals/formats.md describes the routes.
 package api
 
 import (

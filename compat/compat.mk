@@ -1,4 +1,4 @@
-# Checks the tree against each commit in RELEASED. See docs/compatibility.md.
+# Checks the tree against each commit in RELEASED. See docs/internals/compatibility.md.
 
 .PHONY: compat compat-golden
 

@@ -1,7 +1,7 @@
 //go:build compat
 
 // Package compat checks the working tree against each released commit. `make compat` runs it, and
-// docs/compatibility.md describes it. It sees only what users see: binaries, sockets, files and public packages.
+// docs/internals/compatibility.md describes it. It sees only what users see: binaries, sockets, files and public packages.
 package compat
 
 import (

@@ -3,7 +3,7 @@
 //
 // This package only wires the components under internal/ together. Data flows one way among them: from the
 // inventory of devices, through the enforcer's samples, to the allocator and accounting, and from all of those to
-// the status. docs/architecture.md has the picture.
+// the status. docs/internals/architecture.md has the picture.
 package hypervisor
 
 import (

@@ -1,5 +1,5 @@
 # The settings of prorata's hypervisor. None is needed: by default every device has 100 shares.
-# /usr/share/doc/prorata/docs/configuration.md describes them all.
+# /usr/share/doc/prorata/docs/reference/configuration.md describes them all.
 # After a change: systemctl reload prorata && prorata doctor
 
 # With Nomad's address, a finished task's grant is freed within seconds.

@@ -2,7 +2,7 @@ package scheduler
 
 import "slices"
 
-// The weights of a placement's cost, in GPUs. docs/placement.md says how they were chosen.
+// The weights of a placement's cost, in GPUs. docs/reference/placement.md says how they were chosen.
 const (
 	// starvedWeight prices GPU capacity that a node lacks the CPU or memory to fill with requests of one shape.
 	// blockedWeight prices capacity on a node that cannot take even one such request.

@@ -1,4 +1,4 @@
-// Command containerd-shim-prorata-v1 is the containerd runtime io.containerd.prorata.v1. See docs/containers.md.
+// Command containerd-shim-prorata-v1 is the containerd runtime io.containerd.prorata.v1. See docs/tasks/containers.md.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Command prorata-hook is an OCI hook that gives a container its share. See docs/containers.md.
+// Command prorata-hook is an OCI hook that gives a container its share. See docs/tasks/containers.md.
 package main
 
 import (

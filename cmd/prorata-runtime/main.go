@@ -1,4 +1,4 @@
-// Command prorata-runtime is a runc wrapper that gives containers their shares. See docs/containers.md.
+// Command prorata-runtime is a runc wrapper that gives containers their shares. See docs/tasks/containers.md.
 package main
 
 import (

@@ -109,7 +109,7 @@ func TestPrometheusAnswersTheDashboardAndTheAlerts(t *testing.T) {
 		strings.NewReplacer("/", "", "\x1b", `\x1b`).Replace(rig.AwkwardName))
 	must.Equal(t, "the id", series[0]["id"], grant.Grant.ID)
 
-	manual := must.ReadFile(t, "../../docs/metrics.md")
+	manual := must.ReadFile(t, "../../docs/reference/metrics.md")
 	for _, name := range regexp.MustCompile(`# TYPE prorata_(?:device_|grant_)?(\w+)`).FindAllStringSubmatch(
 		h.Scrape(), -1) {
 		must.Contain(t, manual, name[1]+"`")

@@ -21,7 +21,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// gpuCheckResults is GROUP.json, as docs/gpu-check.md describes it.
+// gpuCheckResults is GROUP.json, as docs/internals/gpu-check.md describes it.
 type gpuCheckResults struct {
 	Finished  string
 	Simulated bool

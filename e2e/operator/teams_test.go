@@ -97,7 +97,7 @@ func testDriverWarnings(t *testing.T, f *operatorrig.Fleet) {
 		"containerd-driver": `containerd_runtime is "io.containerd.prorata.v1"`,
 	} {
 		must.Contain(t, warnings(driver, operatorrig.Sleeper("counted", 1, 10)), "task driver "+driver, fix,
-			"docs/support.md")
+			"docs/reference/support.md")
 		must.Contain(t, warnings(driver, operatorrig.Sleeper("sized", 1).SetMeta("prorata_memory", "8GiB")), fix)
 
 		mixed := operatorrig.Sleeper("mixed", 1).AddTaskGroup(operatorrig.Sleeper("other", 1, 10).TaskGroups[0])

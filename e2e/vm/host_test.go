@@ -36,7 +36,7 @@ type host struct {
 	// gpus are the UUIDs, by index.
 	gpus  []string
 	nomad *nomad.Client
-	// policy is that of the hypervisor's token, as docs/install.md has written it.
+	// policy is that of the hypervisor's token, as docs/tasks/install.md has written it.
 	policy  *nomad.ACLPolicy
 	tenants []*tenant
 }

@@ -19,7 +19,7 @@ const hypervisorFlags = `PRORATA_FLAGS="--sim h100:2,need-nodes"`
 
 func installPage(t *testing.T) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/install.md")
+	page, err := os.ReadFile("../../docs/tasks/install.md")
 	check(t, err)
 	return string(page)
 }
@@ -27,7 +27,7 @@ func installPage(t *testing.T) string {
 func installPackage(t *testing.T, h *host) {
 	command := regexp.MustCompile("(?m)^\\| the \\.deb \\| `([^`]+)`").FindStringSubmatch(installPage(t))
 	if command == nil {
-		t.Fatal("docs/install.md has no row for the .deb")
+		t.Fatal("docs/tasks/install.md has no row for the .deb")
 	}
 	h.sh(t, command[1])
 	equal(t, "the service", h.sh(t, "systemctl is-enabled prorata; systemctl is-active prorata"), "enabled\nactive\n")
@@ -59,7 +59,7 @@ func followInstallPage(t *testing.T, h *host) {
 	const heading = "Set up a Nomad client"
 	blocks := shellBlocks(installPage(t), heading)
 	if len(blocks) == 0 {
-		t.Fatalf("docs/install.md has no sh blocks under %q", heading)
+		t.Fatalf("docs/tasks/install.md has no sh blocks under %q", heading)
 	}
 	printed := h.sh(t, "set -x\n"+strings.Join(blocks, ""))
 

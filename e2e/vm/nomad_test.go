@@ -12,7 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// startNomad brings the host to where docs/install.md begins: Nomad runs with ACLs, and knows nothing of prorata.
+// startNomad brings the host to where docs/tasks/install.md begins: Nomad runs with ACLs, and knows nothing of prorata.
 func startNomad(t *testing.T, h *host) {
 	h.sh(t, "systemctl enable --now nomad")
 	client, err := nomad.NewClient(&nomad.Config{

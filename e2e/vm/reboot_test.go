@@ -44,7 +44,7 @@ func (h *host) applyPolicy(t *testing.T, rules string) {
 }
 
 // awaitReplacement follows an exec task that Nomad has restored without its mounts. It must be reported, and then be
-// replaced once the token has the policy of docs/install.md again. It returns the new allocation.
+// replaced once the token has the policy of docs/tasks/install.md again. It returns the new allocation.
 func (h *host) awaitReplacement(t *testing.T, n *tenant, old *nomad.Allocation) (allocation *nomad.Allocation) {
 	t.Helper()
 	eventually(t, func() error {

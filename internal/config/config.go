@@ -1,4 +1,4 @@
-// Package config reads a host's settings. docs/configuration.md describes them.
+// Package config reads a host's settings. docs/reference/configuration.md describes them.
 package config
 
 import (

@@ -2,7 +2,7 @@
 // it back. Jobs and older operators depend on these spellings, so a name may be added but never changed.
 package nomadkeys
 
-// The attributes of a device group. docs/nomad.md describes each of them.
+// The attributes of a device group. docs/reference/nomad.md describes each of them.
 const (
 	Index             = "index"
 	UUID              = "uuid"

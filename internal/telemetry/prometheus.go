@@ -1,4 +1,4 @@
-// Package telemetry exports a host's status to monitoring systems. docs/metrics.md lists the series.
+// Package telemetry exports a host's status to monitoring systems. docs/reference/metrics.md lists the series.
 package telemetry
 
 import (

@@ -1,5 +1,5 @@
 // The layout of the files in a grant's directory, and the messages on its socket.
-// hypervisor/internal/grantdir mirrors it, and docs/formats.md describes it. Integers are in the
+// hypervisor/internal/grantdir mirrors it, and docs/internals/formats.md describes it. Integers are in the
 // host's byte order.
 #pragma once
 

@@ -48,7 +48,7 @@ type checkResults struct {
 	Logs         map[string]string `json:"logs,omitempty"`
 }
 
-// groupResults is the format of GROUP.json, which docs/gpu-check.md describes.
+// groupResults is the format of GROUP.json, which docs/internals/gpu-check.md describes.
 type groupResults struct {
 	Group         string         `json:"group"`
 	Version       string         `json:"prorata_version"`

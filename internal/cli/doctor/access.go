@@ -22,7 +22,7 @@ const (
 	// taskMatchTimeout is how long a hypervisor that follows Nomad may take to match a new grant to its task.
 	taskMatchTimeout = 2 * time.Second
 	setAddress       = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
-	setPolicy        = "give nomad.tokenFile a token that has the policy in docs/install.md, and run `prorata reload`"
+	setPolicy        = "give nomad.tokenFile a token that has the policy in docs/tasks/install.md, and run `prorata reload`"
 )
 
 var descriptorPath = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)

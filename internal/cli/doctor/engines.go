@@ -20,7 +20,7 @@ type Engines struct {
 
 const (
 	maxSettingsBytes = 1 << 20
-	seeContainers    = "see docs/containers.md"
+	seeContainers    = "see docs/tasks/containers.md"
 )
 
 // readSettings returns nil once it has decoded a file. One that does not exist is skipped.

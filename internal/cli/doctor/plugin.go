@@ -99,7 +99,7 @@ func (h Host) checkPluginWithoutAPI(report *nomadclient.HostReport) Finding {
 			report.Plugins[0].PID)
 	case h.runsNomadAgent():
 		return failure("a Nomad agent runs on this host, and no plugin is connected to this hypervisor").
-			fix("link the plugin into Nomad's plugin_dir and add its block, as docs/install.md shows, and %s",
+			fix("link the plugin into Nomad's plugin_dir and add its block, as docs/tasks/install.md shows, and %s",
 				restartNomad)
 	}
 	return skip("it needs Nomad's API")

@@ -31,5 +31,5 @@ func checkSELinux(docker *dockerSettings, cri *criSettings) []Finding {
 	return single(warning("SELinux is enforcing, so a confined container of %s may not open its GPU or write its "+
 		"grant's usage file",
 		strings.Join(labelling, " or ")).
-		fix("run GPU containers with label=disable, and pods with the type spc_t; see docs/support.md"))
+		fix("run GPU containers with label=disable, and pods with the type spc_t; see docs/reference/support.md"))
 }
