@@ -12,31 +12,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/prorata-gpu/prorata/internal/cli/report"
-	"github.com/prorata-gpu/prorata/internal/install"
 )
 
 func main() {
+	cobra.EnableCommandSorting = false // each group lists its most used commands first
 	os.Exit(execute(os.Args[1:], os.Stderr))
-}
-
-func rootCommand() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "prorata",
-		Short:         "Enforced GPU shares for Nomad jobs and local commands",
-		Version:       install.Version,
-		SilenceUsage:  true,
-		SilenceErrors: true,
-	}
-	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(hypervisorCommand(), discoverCommand(), statusCommand(), runCommand(), releaseCommand())
-	root.AddCommand(simCommand(), workerCommand(), reloadCommand(), maintenanceCommand())
-	root.AddCommand(topCommand(), explainCommand(), usageCommand())
-	root.AddCommand(resizeCommands()...)
-	root.AddCommand(placementCommands()...)
-	root.AddCommand(operatorCommands()...)
-	root.AddCommand(doctorCommand(), canRemoveCommand())
-	addCompletions(root)
-	return root
 }
 
 // errLogged stands for an error that a daemon has already written to its log.

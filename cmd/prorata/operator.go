@@ -19,10 +19,6 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
-func operatorCommands() []*cobra.Command {
-	return []*cobra.Command{operatorCommand(), jobCommand(), queueCommand()}
-}
-
 // clusterFlags are the flags of every command that plans for a cluster.
 type clusterFlags struct {
 	access   operator.NomadAccess

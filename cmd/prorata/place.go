@@ -12,10 +12,6 @@ import (
 	"github.com/prorata-gpu/prorata/scheduler"
 )
 
-func placementCommands() []*cobra.Command {
-	return []*cobra.Command{placeCommand(), cordonCommand(), uncordonCommand(), simulateCommand()}
-}
-
 func placeCommand() *cobra.Command {
 	var request api.Request
 	var asJSON bool

@@ -13,14 +13,18 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
-func resizeCommands() []*cobra.Command {
-	freeze := updateGrantCommand((*api.Client).Freeze)
-	freeze.Use, freeze.Short = "freeze GRANT", "Stop a grant's launches"
-	freeze.Long = "Stop a grant's launches until it is thawed. Work that is in flight runs to its end, " +
-		"and the tenant keeps its memory."
-	thaw := updateGrantCommand((*api.Client).Thaw)
-	thaw.Use, thaw.Short = "thaw GRANT", "Resume a frozen grant's launches"
-	return []*cobra.Command{resizeCommand(), freeze, thaw}
+func freezeCommand() *cobra.Command {
+	cmd := updateGrantCommand((*api.Client).Freeze)
+	cmd.Use = "freeze GRANT"
+	cmd.Short = "Pause a tenant's GPU work"
+	return cmd
+}
+
+func thawCommand() *cobra.Command {
+	cmd := updateGrantCommand((*api.Client).Thaw)
+	cmd.Use = "thaw GRANT"
+	cmd.Short = "Resume a paused tenant's GPU work"
+	return cmd
 }
 
 // updateGrantCommand returns a command that changes a grant, and prints the result.

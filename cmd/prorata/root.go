@@ -1,0 +1,64 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/prorata-gpu/prorata/internal/install"
+)
+
+const rootHelp = `prorata provides fractional GPUs for Nomad and containerd. Several tasks, containers or commands
+share one GPU, each with an enforced memory limit and a guaranteed part of its compute time.
+
+Terms:
+  share       One equal part of a GPU's memory and compute. By default a GPU has 100 shares.
+  grant       The memory and compute reserved for one tenant. "prorata status" lists grant IDs.
+  tenant      The Nomad task, container or command that runs under a grant.
+  hypervisor  The node agent that issues and enforces grants on one host. There are no VMs.
+
+Commands connect to the hypervisor at $PRORATA_SOCKET, or /run/prorata/control.sock by default.
+Only root, the hypervisor's own user and members of the configured socketGroup can use that socket.`
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "prorata",
+		Short: "Fractional GPUs for Nomad and containerd",
+		Long:  rootHelp,
+		Example: `  # Check the installation
+  prorata doctor
+
+  # Run a command with 4 GiB of a GPU, then see who is using the GPUs
+  prorata run --memory 4GiB -- python train.py
+  prorata status`,
+		Version:       install.Version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(explainFlagError)
+	addGroup(root, "install", "Install and run a node",
+		doctorCommand(), discoverCommand(), hypervisorCommand(), reloadCommand())
+	addGroup(root, "run", "Run workloads",
+		runCommand(), jobCommand(), workerCommand())
+	addGroup(root, "monitor", "Monitor and troubleshoot",
+		statusCommand(), topCommand(), explainCommand(), usageCommand())
+	addGroup(root, "grants", "Change a running grant",
+		resizeCommand(), freezeCommand(), thawCommand(), releaseCommand())
+	addGroup(root, "maintain", "Maintain a node",
+		cordonCommand(), uncordonCommand(), maintenanceCommand(), canRemoveCommand())
+	addGroup(root, "schedule", "Schedule and plan capacity",
+		operatorCommand(), queueCommand(), placeCommand(), simulateCommand())
+	addGroup(root, "other", "Other commands",
+		simCommand())
+	root.SetHelpCommandGroupID("other")
+	root.SetCompletionCommandGroupID("other")
+	addCompletions(root)
+	return root
+}
+
+// addGroup adds commands under one heading of the help.
+func addGroup(root *cobra.Command, id, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: id, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = id
+	}
+	root.AddCommand(commands...)
+}
