@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/url"
 	"path"
-	"strings"
 	"time"
 )
 
@@ -30,8 +29,7 @@ func (g Grant) Tenant() (t Tenant) {
 	if c := g.Container; c != nil {
 		t = Tenant{Namespace: c.PodNamespace, Pod: c.Pod, Container: cmp.Or(c.Name, c.ID)}
 	} else if g.Process != nil && g.Process.Command != "" {
-		program, _, _ := strings.Cut(g.Process.Command, " ")
-		t.Program = path.Base(program)
+		t.Program = path.Base(executableOf(g.Process.Command))
 	}
 	if n := g.Nomad; n != nil {
 		t.Namespace = n.Namespace

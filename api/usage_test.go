@@ -15,6 +15,9 @@ func TestTenantNameForEachIntegration(t *testing.T) {
 			Nomad:     &Nomad{Namespace: "prod", Job: "api", Task: "serve"},
 			Container: &Container{ID: "0123abcd"},
 		},
+		"my job":    {Process: &Process{Command: JoinCommand([]string{"/opt/my apps/my job", "--key", "secret"})}},
+		`"odd"`:     {Process: &Process{Command: JoinCommand([]string{`"odd"`, "secret"})}},
+		`"cut`:      {Process: &Process{Command: `"cut short`}},
 		"(unnamed)": {Nomad: &Nomad{}},
 	} {
 		if got := grant.Tenant().String(); got != want {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -36,7 +35,7 @@ func runCommand() *cobra.Command {
 			if len(args) == 0 {
 				return errors.New("give the command to run after --")
 			}
-			request.Command = strings.Join(args[:min(len(args), 16)], " ")
+			request.Command = api.JoinCommand(args[:min(len(args), 16)])
 			request.Command = request.Command[:min(len(request.Command), 1024)]
 			request.Tenant = true
 			request.HasChildren = hasChildren()
