@@ -6,15 +6,12 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/rightsize"
 )
-
-// headroom multiplies the peak memory, which is sampled and may have been higher between samples.
-const headroom = 1.2
 
 // Merge keeps the latest copy of each record. A hypervisor changes only a record's time and usage, so copies that
 // differ in anything else are an error: the totals would depend on their order.
@@ -76,19 +73,8 @@ type Row struct {
 	Sum
 }
 
-// Advice is how many shares one task needs of one kind of device.
-type Advice struct {
-	Namespace string `json:"namespace"`
-	Job       string `json:"job"`
-	Task      string `json:"task"`
-	Model     string `json:"model"`
-	// Shares is the most that it held on the last day that it ran.
-	Shares float64 `json:"shares"`
-	api.Use
-	// Recommended is zero if the records have too little data.
-	Recommended int    `json:"recommended_shares"`
-	Reason      string `json:"reason"`
-}
+// Advice is the recommended size of one task.
+type Advice = rightsize.Advice
 
 func valueOf(r api.Record, field string) (value string, known bool) {
 	if key, ok := strings.CutPrefix(field, "meta."); ok {
@@ -165,37 +151,7 @@ func advise(records []api.Record) []Advice {
 	}
 	advice := []Advice{}
 	for _, key := range slices.Sorted(maps.Keys(byTask)) {
-		advice = append(advice, adviseTask(byTask[key]))
+		advice = append(advice, rightsize.Advise(byTask[key]))
 	}
 	return advice
-}
-
-func adviseTask(records []api.Record) Advice {
-	last := slices.MaxFunc(records, func(a, b api.Record) int {
-		return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(a.Shares, b.Shares))
-	})
-	a := Advice{Namespace: last.Namespace, Job: last.Job, Task: last.Task, Model: last.Model, Shares: last.Shares}
-	ranOutOfMemory := false
-	for _, r := range records {
-		a.Add(r.Use)
-		// Ignore out-of-memory errors under a smaller grant, since the task has been given more.
-		ranOutOfMemory = ranOutOfMemory || r.Shares >= last.Shares && r.Refusals+r.Breaches > 0
-	}
-	memory := math.Ceil(float64(a.PeakMemoryBytes) * headroom / float64(max(last.ShareBytes, 1)))
-	compute := math.Ceil(a.PeakComputePercent*float64(last.DeviceShares)/100 - 1e-6)
-	need := max(memory, compute)
-	switch {
-	case ranOutOfMemory:
-		need = max(need, math.Ceil(last.Shares*headroom))
-		a.Reason = "it ran out of memory, and may need more still"
-	case a.PeakMemoryBytes == 0:
-		need = 0
-		a.Reason = "no use was seen"
-	case compute > memory:
-		a.Reason = "for its busiest minute"
-	default:
-		a.Reason = "for its peak memory and a fifth more"
-	}
-	a.Recommended = int(min(need, float64(last.DeviceShares)))
-	return a
 }
