@@ -35,7 +35,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.SetFlagErrorFunc(explainFlagError)
 	addGroup(root, "install", "Install and run a node",
-		doctorCommand(), discoverCommand(), hypervisorCommand(), reloadCommand())
+		setupCommand(), doctorCommand(), discoverCommand(), hypervisorCommand(), reloadCommand())
 	addGroup(root, "run", "Run workloads",
 		runCommand(), jobCommand(), workerCommand())
 	addGroup(root, "monitor", "Monitor and troubleshoot",

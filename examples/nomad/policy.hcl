@@ -1,20 +1,25 @@
-# All that the hypervisor needs in order to follow its node's allocations.
+# The ACL policy of the hypervisor's token. `prorata setup nomad` prints the same policy, with the
+# commands that apply it. To use this file instead:
 #
 #   nomad acl policy apply prorata policy.hcl
-#   nomad acl token create -name prorata -policy prorata
+#   (umask 077; nomad acl token create -name prorata -policy prorata -global -t '{{.SecretID}}' >prorata.token)
+#   prorata setup nomad --token-from prorata.token     # on each client
 
-# To ask the local agent for its node id. Not needed if the hypervisor's config has nomad.nodeID.
+# To ask the local agent for its node ID. Not needed if the hypervisor's config file sets nomad.nodeID.
 agent {
   policy = "read"
 }
 
+# To watch the node's allocations, and release a task's grant when the task ends.
 node {
   policy = "read"
 }
 
-# This must cover every namespace that runs GPU jobs. A task in any other starts without its
-# volume_mount blocks, and its grant is held until Nomad reuses its shares. Add "alloc-lifecycle"
-# for rescheduleAfter, and to have tasks replaced that lose their GPU when Nomad restarts.
+# This must cover every namespace that runs GPU jobs. A task in any other namespace starts without its
+# volume_mount blocks, and keeps its grant until Nomad reuses its shares.
+#
+# alloc-lifecycle is optional. It lets the hypervisor replace an allocation whose task has lost its
+# GPU after a restart of Nomad, and rescheduleAfter needs it.
 namespace "*" {
-  capabilities = ["read-job"]
+  capabilities = ["read-job", "alloc-lifecycle"]
 }

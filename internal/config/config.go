@@ -54,6 +54,11 @@ func Load(path string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
+	access, err := ReadAccess(path)
+	if err != nil {
+		return Config{}, err
+	}
+	c.Nomad = MergeAccess(c.Nomad, access)
 	return c, c.checkFiles()
 }
 

@@ -39,6 +39,9 @@ type Agent struct {
 	Join *Agent
 	// Config is added to the agent's settings, and Plugin replaces the plugin's empty block.
 	Config, Plugin string
+	// Packaged is for a Client that is laid out as by Nomad's own package, and does not have the plugin yet: its
+	// only argument is [Agent.ConfigDir], and its environment does not name the hypervisor's socket.
+	Packaged bool
 	// TLS is how to call an agent whose Config asks for it, and Token is for one with ACLs.
 	TLS   *nomad.TLSConfig
 	Token string
@@ -51,6 +54,9 @@ type Agent struct {
 func (a *Agent) Dir() string {
 	return filepath.Join(a.Host.Dir, []string{"nomad", "server", "client"}[a.Role])
 }
+
+// ConfigDir returns the directory from which a Packaged agent loads every file.
+func (a *Agent) ConfigDir() string { return filepath.Join(a.Dir(), "nomad.d") }
 
 // Address returns the URL of the API. It is known before the agent starts.
 func (a *Agent) Address() (string, error) {
@@ -90,12 +96,16 @@ func (a *Agent) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args, err := a.layOut()
+	layOut, environment := a.layOut, a.Host.daemonEnviron() // which Nomad passes to the plugin
+	if a.Packaged {
+		layOut, environment = a.layOutPackaged, Environ(a.Host.DaemonEnv...)
+	}
+	args, err := layOut()
 	if err != nil {
 		return err
 	}
 	cmd := exec.Command(a.Nomad, args...)
-	cmd.Env = a.Host.daemonEnviron() // which Nomad passes to the plugin
+	cmd.Env = environment
 	a.Daemon, err = StartDaemon(cmd, filepath.Join(a.Dir(), "agent.log"))
 	if err != nil {
 		return err
@@ -132,8 +142,6 @@ func (a *Agent) layOut() ([]string, error) {
 	}
 
 	args := []string{"agent", "-data-dir", filepath.Join(a.Dir(), "data"), "-plugin-dir", plugins}
-	own := fmt.Sprintf("log_level = \"INFO\"\nports {\n http = %d\n rpc = %d\n serf = %d\n}\n",
-		a.ports[0], a.ports[1], a.ports[2])
 	switch a.Role {
 	case Dev:
 		args = append(args, "-dev")
@@ -142,7 +150,7 @@ func (a *Agent) layOut() ([]string, error) {
 	case Client:
 		args = append(args, "-client", fmt.Sprint("-servers=127.0.0.1:", a.Join.ports[1]))
 	}
-	for i, text := range []string{quietSettings, own + a.Config, cmp.Or(a.Plugin, `plugin "`+name+`" {}`)} {
+	for i, text := range []string{quietSettings, a.ownConfig(), cmp.Or(a.Plugin, `plugin "`+name+`" {}`)} {
 		path := filepath.Join(a.Dir(), fmt.Sprintf("config-%d.hcl", i))
 		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 			return nil, err
@@ -150,4 +158,24 @@ func (a *Agent) layOut() ([]string, error) {
 		args = append(args, "-config", path)
 	}
 	return args, nil
+}
+
+func (a *Agent) layOutPackaged() ([]string, error) {
+	if err := os.MkdirAll(a.ConfigDir(), 0o755); err != nil {
+		return nil, err
+	}
+	role := fmt.Sprintf("data_dir = %q\nclient {\n enabled = true\n servers = [\"127.0.0.1:%d\"]\n}\n",
+		filepath.Join(a.Dir(), "data"), a.Join.ports[1])
+	for i, text := range []string{quietSettings, role, a.ownConfig()} {
+		path := filepath.Join(a.ConfigDir(), fmt.Sprintf("config-%d.hcl", i))
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			return nil, err
+		}
+	}
+	return []string{"agent", "-config", a.ConfigDir()}, nil
+}
+
+func (a *Agent) ownConfig() string {
+	return fmt.Sprintf("log_level = \"INFO\"\nports {\n http = %d\n rpc = %d\n serf = %d\n}\n",
+		a.ports[0], a.ports[1], a.ports[2]) + a.Config
 }

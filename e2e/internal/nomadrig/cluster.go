@@ -24,7 +24,7 @@ import (
 )
 
 // Secured starts an agent with ACLs and mutual TLS, and a hypervisor that reaches it by the config
-// and the policy in examples/. It returns a function that rewrites the policy.
+// and the policy in examples/, less its optional alloc-lifecycle. It returns a function that rewrites the policy.
 func (c *Cluster) Secured() (setPolicy func(edit func(string) string)) {
 	t := c.T
 	for _, args := range []string{"ca create", "cert create -server", "cert create -cli"} {
@@ -54,8 +54,9 @@ tls {
 
 	policy, err := os.ReadFile("../../examples/nomad/policy.hcl")
 	must.NoError(t, err)
+	rules := strings.Replace(string(policy), `["read-job", "alloc-lifecycle"]`, `["read-job"]`, 1)
 	setPolicy = func(edit func(string) string) {
-		_, err := c.Nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: "prorata", Rules: edit(string(policy))}, nil)
+		_, err := c.Nomad.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: "prorata", Rules: edit(rules)}, nil)
 		must.NoError(t, err)
 	}
 	setPolicy(strings.Clone)

@@ -1,0 +1,94 @@
+package setup
+
+import (
+	"strings"
+
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
+)
+
+// Policy is the ACL policy of the hypervisor's token. examples/nomad/policy.hcl explains each rule.
+const Policy = `agent { policy = "read" }
+node { policy = "read" }
+namespace "*" { capabilities = ["read-job", "alloc-lifecycle"] }`
+
+const (
+	managementToken = "management"
+	// newTokenFile is where the printed commands put the token that they create.
+	newTokenFile = "prorata.token"
+)
+
+// planToken plans the token file. A token is stored only after Nomad has said that it is not a management token.
+func (p *Plan) planToken(f Facts) {
+	file := f.TokenFile
+	refused := f.API.failedWith(nomadclient.Forbidden)
+	isStored := file.Exists && strings.TrimSpace(file.Text) == f.Token
+	switch {
+	case f.Token != "" && f.API.TokenType == managementToken:
+		p.needToken(f, advise("The token of --token-from is a management token, which setup never stores."))
+	case f.Token != "" && refused:
+		p.needToken(f, advise("The token of --token-from does not work. %s.", sentence(f.API.Failure.Message)))
+	case f.Token != "" && isStored && file.Mode.Perm() == 0o600:
+	case f.Token != "" && !f.API.Listening:
+		p.problem(advise("Nomad is not listening at %s, so setup cannot check that the token of --token-from is not a "+
+			"management token. Start Nomad. Or install the token yourself, and leave out --token-from:",
+			p.Access.Address).run("install -D -m 600 " + newTokenFile + " " + Quote(file.Path)))
+	case f.Token != "" && f.API.TokenType == "":
+		p.problem(advise("Nomad at %s does not confirm the token of --token-from. If ACLs are disabled, the "+
+			"hypervisor needs no token: leave out the flag.", p.Access.Address))
+	case f.Token != "" && file.Exists && (file.IsLink || !file.Mode.IsRegular()):
+		p.problem(advise("%s is not a regular file, so setup does not replace it. Put the token where it leads, "+
+			"and leave out --token-from.", file.Path))
+	case f.Token != "":
+		step := writeStep(file, "with the token of --token-from, readable only by its owner", f.Token+"\n")
+		step.Secret = true
+		p.add(step)
+
+	case !file.Exists && (p.Access.TokenFile != "" || refused):
+		p.needToken(f, advise("The hypervisor needs a Nomad ACL token, and %s does not exist.", file.Path))
+	case refused:
+		p.needToken(f, advise("The token in %s does not work. %s.", file.Path, sentence(f.API.Failure.Message)))
+	case f.API.TokenType == managementToken:
+		p.note(advise("%s holds a management token, and the hypervisor needs far less. Replace it with a token "+
+			"that has only the policy in examples/nomad/policy.hcl.", file.Path))
+	}
+}
+
+// checkTokenMode warns of a token file that setup has not written, and that other users can read.
+func (p *Plan) checkTokenMode(f Facts) {
+	if file := f.TokenFile; f.Token == "" && file.Mode.IsRegular() && file.Mode.Perm()&0o077 != 0 {
+		p.note(advise("Other users can read or write the token in %s. To prevent that:", file.Path).
+			run("chmod 600 " + Quote(file.Path)))
+	}
+}
+
+// needToken reports a problem that a new token solves, with the commands that create one.
+func (p *Plan) needToken(f Facts, problem Advice) {
+	problem.Next = []Advice{
+		advise("1. Open a shell in which NOMAD_TOKEN is a management token. Any machine that can run nomad commands " +
+			"will do. To use this one, as root:").run(exportCommand(p.Access)),
+		advise("2. There, create the policy and a token. One token serves every client of the cluster.").run(
+			"echo '"+Policy+"' | nomad acl policy apply prorata -",
+			"(umask 077; nomad acl token create -name prorata -policy prorata -global -t '{{.SecretID}}' >"+
+				newTokenFile+")"),
+		advise("3. Copy %s to each client, run this there, and then delete the copy:", newTokenFile).
+			run(f.Command + " --token-from " + newTokenFile),
+	}
+	p.problem(problem)
+}
+
+// exportCommand returns a command that gives the nomad command the hypervisor's address and certificates.
+func exportCommand(access nomadclient.Access) string {
+	var assignments []string
+	for _, variable := range []struct{ name, value string }{
+		{"NOMAD_ADDR", access.Address},
+		{"NOMAD_CACERT", access.CACert},
+		{"NOMAD_CLIENT_CERT", access.ClientCert},
+		{"NOMAD_CLIENT_KEY", access.ClientKey},
+		{"NOMAD_TLS_SERVER_NAME", access.TLSServerName},
+	} {
+		if variable.value != "" {
+			assignments = append(assignments, variable.name+"="+Quote(variable.value))
+		}
+	}
+	return "export " + strings.Join(assignments, " \\\n  ")
+}
