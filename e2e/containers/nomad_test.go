@@ -41,14 +41,15 @@ func newDockerWith(t *testing.T, spec string, settings func(*enginerig.Machine) 
 	return docker{c, enginerig.MachineOn(c.Host)}.launch(settings)
 }
 
-// launch starts the machine's Docker, and gives it to the Nomad client.
-func (d docker) launch(settings func(*enginerig.Machine) string) docker {
+// launch starts the machine's Docker, with flags that override the usual ones, and gives it to the Nomad client.
+func (d docker) launch(settings func(*enginerig.Machine) string, flags ...string) docker {
 	t := d.T
 	t.Helper()
 	must.WriteFile(t, d.m.Path("/run/daemon.json"), settings(d.m))
-	d.m.Background(d.m.Command("dockerd", "--config-file=/run/daemon.json", "--host=unix:///run/docker.sock",
-		"--cgroup-parent=/"+d.m.Name,
-		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none"))
+	d.m.Background(d.m.Command(append([]string{
+		"dockerd", "--config-file=/run/daemon.json", "--host=unix:///run/docker.sock", "--cgroup-parent=/" + d.m.Name,
+		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none",
+	}, flags...)...))
 	d.m.Await(d.cli("version")...)
 	d.Agent.Config += fmt.Sprintf(`
 		client { options = { "driver.allowlist" = "docker" } }
