@@ -1,4 +1,4 @@
-// Package config reads a host's settings. docs/reference/configuration.md describes them.
+// Package config reads a host's config file. docs/reference/configuration.md describes it.
 package config
 
 import (
@@ -35,7 +35,7 @@ type Config struct {
 	AscendDriverRoot string      `yaml:"ascendDriverRoot"`
 	VNPUs            vnpu.Config `yaml:"vnpus"`
 	Nodes            []vnpu.Node `yaml:"nodes"`
-	// VNPUConfig is the path of a file that has the two settings above.
+	// VNPUConfig is the path of a file that has the two keys above.
 	VNPUConfig string `yaml:"vnpuConfig"`
 
 	// OtherSections has the positions of the per-vendor sections of HAMi's file, which are accepted and not read.
@@ -127,7 +127,7 @@ func (g Group) ID() (*int, error) {
 	}
 	id, err := strconv.ParseUint(number, 10, 31)
 	if err != nil {
-		return nil, fmt.Errorf("socketGroup: this host has no group %q; make it with groupadd", string(g))
+		return nil, fmt.Errorf("socketGroup: this host has no group %q; create it with groupadd", string(g))
 	}
 	return new(int(id)), nil
 }

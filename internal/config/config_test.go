@@ -75,7 +75,7 @@ func TestFilesReadTheSameHoweverTheyWereSaved(t *testing.T) {
 func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 	edit := func(from, to string) string { return strings.Replace(clean, from, to, 1) }
 	for _, c := range []struct{ text, want string }{
-		{edit("reservedChunks", "reserveChunks"), `:7: unknown key "reserveChunks"; the keys here are uuid, modelName`},
+		{edit("reservedChunks", "reserveChunks"), `:7: unknown key "reserveChunks"; the valid keys here are uuid`},
 		{clean + "sharing: 1\n", `:8: unknown key "sharing"`},
 		{edit("40", "many"), `:5: metagpusPerGpu is "many", but must be a plain number`},
 		{edit("40", "-40"), ":5: metagpusPerGpu is \"-40\", but cannot be negative"},
@@ -97,13 +97,13 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{edit("PCIe", "PCIe\x1a"), ":3: the line has the control character U+001A"},
 		{edit("PCIe", "PCI\xe9"), ":3: this is not UTF-8 or UTF-16 text"},
 		{utf16(unicode.LittleEndian, unicode.IgnoreBOM), ":1: this is not UTF-8 or UTF-16 text with a byte order mark"},
-		{clean + "---\n" + clean, ":9: a second document"},
+		{clean + "---\n" + clean, ":9: a second YAML document"},
 		{clean + "  -\n", ":8: an entry of deviceSharing is empty"},
 		{"deviceSharing:\n  metagpusPerGpu: 4\n", ":2: deviceSharing must be a list"},
-		{"enforcer:\n  action: stop\n", `:2: the enforcer's action is "stop", but must be warn, kill or off`},
-		{"enforcer:\n  gracePeriod: 30\n", `:2: the enforcer's gracePeriod is "30", but must be a time such as 30s`},
-		{"enforcer:\n  gracePeriod: -1s\n", `:2: the enforcer's gracePeriod is "-1s"`},
-		{"enforcer:\n  tolerance: 1GB\n", `:2: the enforcer's tolerance must be 0 or a size: "1GB" is ambiguous`},
+		{"enforcer:\n  action: stop\n", `:2: enforcer.action is "stop", but must be warn, kill or off`},
+		{"enforcer:\n  gracePeriod: 30\n", `:2: enforcer.gracePeriod is "30", but must be a duration such as 30s`},
+		{"enforcer:\n  gracePeriod: -1s\n", `:2: enforcer.gracePeriod is "-1s"`},
+		{"enforcer:\n  tolerance: 1GB\n", `:2: enforcer.tolerance must be 0 or a size: "1GB" is ambiguous`},
 		{clean + "socketGroup: no-such-group", `:8: socketGroup: this host has no group "no-such-group"`},
 		{"- 1\n", ":1: the file must be a set of"},
 		{"nomad:\n  address: localhost:4646\n", ":2: the address \"localhost:4646\" of Nomad must start with http://"},
@@ -144,9 +144,9 @@ func TestTheEnforcerOnlyWarnsUnlessTold(t *testing.T) {
 }
 
 func TestTheCatalogueTakesTensorFusionsKeys(t *testing.T) {
-	path := write(t, "gpuInfoConfig: cards.yaml")
+	path := write(t, "gpuInfoConfig: models.yaml")
 	load := func(catalogue string) (device.Policy, error) {
-		if err := os.WriteFile(filepath.Join(filepath.Dir(path), "cards.yaml"), []byte(catalogue), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(filepath.Dir(path), "models.yaml"), []byte(catalogue), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		c, err := config.Load(path)
@@ -161,7 +161,7 @@ func TestTheCatalogueTakesTensorFusionsKeys(t *testing.T) {
 		t.Fatalf("got %+v, %v", policy, err)
 	}
 	_, err = load("- model: X1\n  fp16: 3")
-	if !strings.Contains(fmt.Sprint(err), `cards.yaml:2: unknown key "fp16"`) {
+	if !strings.Contains(fmt.Sprint(err), `models.yaml:2: unknown key "fp16"`) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -29,11 +29,11 @@ func (e Enforcer) Rule() (rule device.Enforcement, err error) {
 	switch rule.Action {
 	case device.ActionOff, device.ActionWarn, device.ActionKill:
 	default:
-		return rule, fmt.Errorf("the enforcer's action is %.60q, but must be warn, kill or off", e.Action)
+		return rule, fmt.Errorf("enforcer.action is %.60q, but must be warn, kill or off", e.Action)
 	}
 	rule.Grace, err = time.ParseDuration(cmp.Or(e.GracePeriod, "10s"))
 	if err != nil || rule.Grace < 0 {
-		return rule, fmt.Errorf("the enforcer's gracePeriod is %.60q, but must be a time such as 30s or 2m",
+		return rule, fmt.Errorf("enforcer.gracePeriod is %.60q, but must be a duration such as 30s or 2m",
 			e.GracePeriod)
 	}
 	if e.Tolerance == "0" {
@@ -41,7 +41,7 @@ func (e Enforcer) Rule() (rule device.Enforcement, err error) {
 	}
 	rule.ToleranceBytes, err = bytesize.Parse(cmp.Or(e.Tolerance, "128MiB"))
 	if err != nil {
-		return rule, fmt.Errorf("the enforcer's tolerance must be 0 or a size: %w", err)
+		return rule, fmt.Errorf("enforcer.tolerance must be 0 or a size: %w", err)
 	}
 	return rule, nil
 }

@@ -129,9 +129,9 @@ func TestBothSpellingsGiveTheSameShares(t *testing.T) {
 
 func TestConflictingSpellingsAreRefused(t *testing.T) {
 	for rule, want := range map[string]string{
-		"sharesPerGpu: 10, metagpusPerGpu: 10":                   "two spellings of one setting",
-		"sharesPerGpu: 10, reservedShares: 0, reservedChunks: 1": "two spellings of one setting",
-		"shareSize: 1GiB, metagpusPerGpuMemoryChunkMB: 1024":     "two spellings of one setting",
+		"sharesPerGpu: 10, metagpusPerGpu: 10":                   "two spellings",
+		"sharesPerGpu: 10, reservedShares: 0, reservedChunks: 1": "two spellings",
+		"shareSize: 1GiB, metagpusPerGpuMemoryChunkMB: 1024":     "two spellings",
 		"sharesPerGpu: 10, shareSize: 1GiB":                      "both set; keep one",
 		"sharesPerGpu: 10, metagpusPerGpuMemoryChunkMB: 1024":    "both set; keep one",
 		"shareSize: 1024":                "ambiguous without a unit",

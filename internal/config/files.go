@@ -18,7 +18,7 @@ func (c Config) checkFiles() error {
 		// A missing file or a directory is reported when it is read.
 		info, err := os.Stat(file.path)
 		if err == nil && !info.Mode().IsRegular() && !info.IsDir() && file.path != os.DevNull {
-			return fmt.Errorf("%s: %s is a pipe, a socket or a device; name a regular file", file.key, file.path)
+			return fmt.Errorf("%s: %s is a pipe, a socket or a device; use a regular file", file.key, file.path)
 		}
 	}
 	return nil

@@ -117,12 +117,20 @@ func TestAliasesCannotMultiplyTheWork(t *testing.T) {
 		"nesting":        {strings.Repeat("[", 100_000), "depth"},
 		"a flow mapping": {"{" + strings.Repeat("a,", 500_000), "100000 commas"},
 		"a tag's prefix": {"%TAG !a! " + long + "\n---\n[" + strings.Repeat("!a!b c,", 100) + "]", "%TAG"},
-		"many documents": {strings.Repeat("a\n...\n---\n", 90_000), "a second document"},
+		"many documents": {strings.Repeat("a\n...\n---\n", 90_000), "a second YAML document"},
 		"one long value": {"driverRoot: " + long, "longer than the limit"},
 	} {
 		_, err := config.Load(write(t, c.text))
 		if err == nil || !strings.Contains(err.Error(), c.want) || len(err.Error()) > 4000 {
 			t.Errorf("%s: got %.500v, want %q", name, err, c.want)
+		}
+	}
+}
+
+func TestAMisplacedKeyNamesItsSection(t *testing.T) {
+	for text, section := range map[string]string{"sharesPerGpu: 4": "deviceSharing", "tokenFile: token": "nomad"} {
+		if _, err := config.Load(write(t, text)); err == nil || !strings.HasSuffix(err.Error(), "under "+section) {
+			t.Errorf("%q gave %v, want a hint at %s", text, err, section)
 		}
 	}
 }

@@ -22,7 +22,7 @@ func (r RescheduleAfter) Duration() (*time.Duration, error) {
 	}
 	delay, err := time.ParseDuration(string(r))
 	if err != nil || delay < 0 {
-		return nil, fmt.Errorf("rescheduleAfter is %.60q, but must be a time such as 30s, or never", string(r))
+		return nil, fmt.Errorf("rescheduleAfter is %.60q, but must be a duration such as 30s, or never", string(r))
 	}
 	return &delay, nil
 }

@@ -37,7 +37,7 @@ func (u Usage) warnings() (warnings []string) {
 				"usage.metaKeys: %.60q is read as one key; list several as [team, owner]", key))
 		case bare != key:
 			warnings = append(warnings, fmt.Sprintf(
-				"usage.metaKeys: %.60q is read as it stands; write the key as the job's meta block has it, %.60q",
+				"usage.metaKeys: %.60q is read literally; write the key as it appears in the job's meta block, %.60q",
 				key, bare))
 		}
 	}

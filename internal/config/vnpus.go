@@ -46,11 +46,11 @@ func (c Config) nodeWarnings() (warnings []string) {
 	for _, node := range c.Nodes {
 		if node.Name == "" && len(node.Ignored.Indexes)+len(node.Ignored.UUIDs) > 0 {
 			warnings = append(warnings,
-				"an entry of nodes names no host; set name to the host name that `prorata discover` shows")
+				"an entry of nodes has no name; set name to the host name that prorata discover shows")
 		}
 		if slices.ContainsFunc(node.Ignored.Indexes, func(index int) bool { return index < 0 }) {
 			warnings = append(warnings, fmt.Sprintf(
-				"filterDevices of the node %.60q has a negative index, which is no chip's physical id", node.Name))
+				"filterDevices of the node %.60q has a negative index, but must list physical chip IDs", node.Name))
 		}
 	}
 	return warnings

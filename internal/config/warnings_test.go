@@ -45,7 +45,7 @@ func TestReleasedFilesLoadWithAWarning(t *testing.T) {
 		rules("modelName: ''"):                                           "an entry of modelName is empty",
 		rules("uuid: ''"):                                                "is not a UUID",
 		rules(`modelName: "A10\nT4"`):                                    "has a line break",
-		"nodes: [{filterDevices: {index: 1}}]":                           "names no host",
+		"nodes: [{filterDevices: {index: 1}}]":                           "has no name",
 		"nodes: [{name: a, filterDevices: {index: -1}}]":                 "negative index",
 		"vnpuConfig: " + write(t, "nodes: [{name: a}]\nignoredXids: 48"): "sets ignoredXids",
 		"gpuInfoConfig: " + write(t, `[{model: X, vendor: "a\tb"}]`):     "control character",
@@ -86,7 +86,7 @@ func TestRulesThatMissTheirGPUs(t *testing.T) {
 		rules("modelName: []"):                              "modelName is empty",
 		rules("reservedShares: 7"):                          "leaves no share",
 		"usage: {metaKeys: team owner}":                     "read as one key",
-		"usage: {metaKeys: meta.team}":                      `has it, "team"`,
+		"usage: {metaKeys: meta.team}":                      `meta block, "team"`,
 		"gpuInfoConfig: " + write(t, "[{model: H100_SXM}]"): "set its fullModelName",
 
 		rules("uuid: "+t4.UUID, byModel):           "",
@@ -122,7 +122,7 @@ func TestANamedFileCannotBeAPipe(t *testing.T) {
 		"gpuInfoConfig", "vnpuConfig", "nomad:\n caCert", "nomad:\n clientCert", "nomad:\n clientKey",
 	} {
 		_, err := config.Load(write(t, key+": "+pipe))
-		if err == nil || !strings.Contains(err.Error(), "name a regular file") {
+		if err == nil || !strings.Contains(err.Error(), "use a regular file") {
 			t.Errorf("%s gave %v", key, err)
 		}
 	}

@@ -17,7 +17,7 @@ type Tree string
 func Own() (Tree, error) {
 	executable, err := os.Executable()
 	if err != nil {
-		return "", fmt.Errorf("find this program's folder: %w", err)
+		return "", fmt.Errorf("cannot find the directory of this binary: %w", err)
 	}
 	return Tree(filepath.Dir(filepath.Dir(executable))), nil
 }
@@ -30,8 +30,8 @@ func Find() (Tree, error) {
 	}
 	for _, library := range tree.Preload() {
 		if _, err := os.Stat(library); err != nil {
-			return "", fmt.Errorf("find the stub: %w; "+
-				"run this program from where `make build` or `make install` put it", err)
+			return "", fmt.Errorf("cannot find the stub library: %w; "+
+				"run this binary from where it was built or installed, because it needs ../lib/prorata", err)
 		}
 	}
 	return tree, nil

@@ -26,7 +26,7 @@ func FuzzSpec(f *testing.F) {
 				cut[d.Card] += d.TotalBytes
 			}
 			if seen[d.uuid()] || cut[d.Card] > devices[d.Card].TotalBytes {
-				t.Fatalf("%s is there twice, or its card has too little memory", d.uuid())
+				t.Fatalf("%s is there twice, or its GPU has too little memory", d.uuid())
 			}
 			seen[d.uuid()] = true
 		}

@@ -95,7 +95,7 @@ func physicalIDs(layout string, count int, before []npuChip) (ids []uint32, err 
 			id, err = strconv.ParseUint(name, 10, 32)
 		}
 		if err != nil || id < next || id >= maxChips {
-			return nil, fmt.Errorf("the simulator has room for %d NPUs, with physical ids that rise from 0 to %d",
+			return nil, fmt.Errorf("the simulator supports at most %d NPUs, with ascending physical ids from 0 to %d",
 				maxChips, maxChips-1)
 		}
 		ids = append(ids, uint32(id))

@@ -85,7 +85,7 @@ func (r Root) withNPUs(flag int, use func(*npuState) error) (err error) {
 	var s npuState
 	if binary.Read(file, binary.NativeEndian, &s) != nil || s.Magic != npuMagic || s.Version != npuVersion ||
 		s.ChipCount > maxChips {
-		return fmt.Errorf("%s is not a root of this version of the simulator", r)
+		return fmt.Errorf("%s was created by another version of the simulator; remove it", r)
 	}
 	if err := use(&s); err != nil || flag == os.O_RDONLY {
 		return err

@@ -48,7 +48,7 @@ func Create(dir, spec, source string) (Root, error) {
 	}
 	if needsNodes {
 		if os.Geteuid() != 0 {
-			return "", fmt.Errorf("the simulator's option %s needs root, to make the device nodes", needNodesOption)
+			return "", fmt.Errorf("the simulator's option %s needs root, to create the device nodes", needNodesOption)
 		}
 		for i := range devices {
 			devices[i].NeedsNodes = 1
@@ -70,7 +70,7 @@ func Create(dir, spec, source string) (Root, error) {
 	}
 	for _, step := range append(steps, func() error { return r.installNPUs(chips, source) }) {
 		if err := step(); err != nil {
-			return "", fmt.Errorf("lay out the simulator in %s: %w", dir, err)
+			return "", fmt.Errorf("cannot create the simulator in %s: %w", dir, err)
 		}
 	}
 	return r, nil

@@ -67,7 +67,7 @@ func cutCUDAVersion(spec string) (string, uint32, error) {
 			}
 		}
 	}
-	return "", 0, fmt.Errorf("there is no simulated CUDA %q; there are 12.0 to 12.9 and 13.0 to 13.2", name)
+	return "", 0, fmt.Errorf("unknown simulated CUDA version %q; use 12.0 to 12.9, or 13.0 to 13.2", name)
 }
 
 // needNodesOption is the item of a spec that makes CUDA and NVML need their device nodes.
@@ -126,7 +126,7 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 		m, ok := models()[name]
 		if !ok {
 			known := append(slices.Sorted(maps.Keys(models())), slices.Sorted(maps.Keys(npuModels()))...)
-			return nil, fmt.Errorf("there is no simulated model %q; there are %s", name, strings.Join(known, ", "))
+			return nil, fmt.Errorf("unknown simulated model %q; use one of %s", name, strings.Join(known, ", "))
 		}
 		for n := range uint32(min(count, maxDevices+1)) {
 			gpu := m.gpu(gpuCount, uint32(len(table)), serial+n)
@@ -140,7 +140,7 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 			table = append(append(table, gpu), instances...)
 			gpuCount++
 			if len(table) > maxDevices {
-				return nil, fmt.Errorf("the simulator has room for %d cards and MIG instances in all", maxDevices)
+				return nil, fmt.Errorf("the simulator supports at most %d GPUs and MIG instances in total", maxDevices)
 			}
 		}
 	}
@@ -169,7 +169,7 @@ func (m model) instances(gpu *deviceEntry, layout string, serial uint32) ([]devi
 		return nil, nil
 	}
 	if !m.mig {
-		return nil, fmt.Errorf("the %s cannot do MIG", m.name)
+		return nil, fmt.Errorf("the %s does not support MIG", m.name)
 	}
 	gpu.MIGEnabled = 1
 	var instances []deviceEntry
@@ -178,12 +178,12 @@ func (m model) instances(gpu *deviceEntry, layout string, serial uint32) ([]devi
 	for size := range strings.SplitSeq(layout, "+") {
 		p, ok := sizes[size]
 		if !ok {
-			return nil, fmt.Errorf("there is no MIG size %q; there are 1g, 2g, 3g, 4g and 7g", size)
+			return nil, fmt.Errorf("unknown MIG size %q; use 1g, 2g, 3g, 4g or 7g", size)
 		}
 		compute += p.compute
 		memory += p.memory
 		if compute > computeSlices || memory > memorySlices {
-			return nil, fmt.Errorf("the instances %s do not fit on one card", layout)
+			return nil, fmt.Errorf("the MIG instances %s do not fit on one GPU", layout)
 		}
 		instance := *gpu
 		instance.MIGEnabled = 0

@@ -108,12 +108,12 @@ func pidNamespace() uint64 {
 func (r Root) withState(use func(*state, *os.File) error) (err error) {
 	file, err := os.OpenFile(filepath.Join(string(r), statePath), os.O_RDWR, 0)
 	if err != nil {
-		return fmt.Errorf("%s is not a simulator's root: %w", r, err)
+		return fmt.Errorf("%s is not a simulator directory: %w", r, err)
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	size := int(unsafe.Sizeof(state{}))
 	if info, err := file.Stat(); err != nil || info.Size() != int64(size) {
-		return fmt.Errorf("%s is not a root of this version of the simulator", r)
+		return fmt.Errorf("%s was created by another version of the simulator; remove it", r)
 	}
 	data, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
@@ -122,7 +122,7 @@ func (r Root) withState(use func(*state, *os.File) error) (err error) {
 	defer func() { err = errors.Join(err, unix.Munmap(data)) }()
 	s := (*state)(unsafe.Pointer(&data[0]))
 	if s.Magic != stateMagic || s.Version != stateVersion || s.DeviceCount > maxDevices {
-		return fmt.Errorf("%s is not a root of this version of the simulator", r)
+		return fmt.Errorf("%s was created by another version of the simulator; remove it", r)
 	}
 	return use(s, file)
 }
@@ -133,7 +133,7 @@ func (s *state) find(name string) (uint32, error) {
 		return d.uuid() == name || (d.InstanceID == noInstance && fmt.Sprint(d.Index) == name)
 	})
 	if at < 0 {
-		return 0, fmt.Errorf("the simulator has no device %q; give a card's index or a UUID", name)
+		return 0, fmt.Errorf("the simulator has no device %q; give a GPU's index or a UUID", name)
 	}
 	return uint32(at), nil
 }

@@ -60,8 +60,8 @@ func (s Size) Percent(offer device.Offer) (float64, error) {
 	case s.TFLOPS == 0:
 		return s.ComputePercent, nil
 	case offer.TFLOPS == 0:
-		return 0, fmt.Errorf("the catalogue has no TFLOPS for a %s; "+
-			"ask for compute as a percentage, or add the model to gpuInfoConfig", offer.Model)
+		return 0, fmt.Errorf("the GPU catalogue has no TFLOPS figure for %s; "+
+			"request compute as a percentage, or add the model to gpuInfoConfig", offer.Model)
 	}
 	return min(100*s.TFLOPS/offer.TFLOPS, 200), nil
 }

@@ -35,7 +35,7 @@ func Parse(text string) (uint64, error) {
 	case strings.Contains(text, ","):
 		return 0, fmt.Errorf("%q is ambiguous: a comma may mark thousands or decimals; write 1500MiB or 1.5GiB", text)
 	case strings.HasPrefix(text, "-"):
-		return 0, fmt.Errorf("%q is negative", text)
+		return 0, fmt.Errorf("%q is negative; write a size such as 4GiB or 512MiB", text)
 	case match == nil:
 		return 0, fmt.Errorf("%q is not a size; write a number and a unit, such as 4GiB or 512MiB", text)
 	}

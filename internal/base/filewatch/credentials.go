@@ -20,11 +20,12 @@ func Token(path string) (*Value[string], error) {
 	v, err := Files("the token", func(texts [][]byte) (string, error) {
 		token := string(bytes.TrimSpace(texts[0]))
 		if strings.ContainsFunc(token, unicode.IsSpace) {
-			return "", errors.New("the file has several words, and must have only the token")
+			return "", errors.New("the file has several words; it must contain only the token")
 		}
 		if at := strings.IndexFunc(token, func(r rune) bool { return r < '!' || r > '~' }); at >= 0 {
 			invalid, _ := utf8.DecodeRuneInString(token[at:])
-			return "", fmt.Errorf("the file has the character %U, which no token has; copy the token again", invalid)
+			return "", fmt.Errorf("the file has the character %U, which is not valid in a token; "+
+				"copy the token again", invalid)
 		}
 		return token, nil
 	}, path)
@@ -61,10 +62,10 @@ func KeyPair(certificatePath, keyPath string) (*Value[*tls.Certificate], error) 
 
 // Authorities reads the certificates to trust, in PEM form.
 func Authorities(path string) (*Value[*x509.CertPool], error) {
-	return Files("the list of authorities", func(texts [][]byte) (*x509.CertPool, error) {
+	return Files("the CA certificates", func(texts [][]byte) (*x509.CertPool, error) {
 		pool := x509.NewCertPool()
 		if !pool.AppendCertsFromPEM(texts[0]) {
-			return nil, errors.New("the file has no certificate in PEM form")
+			return nil, errors.New("the file has no certificate in PEM format")
 		}
 		return pool, checkPEMComplete(texts[0])
 	}, path)
@@ -78,7 +79,7 @@ func checkPEMComplete(text []byte) error {
 		blocks++
 	}
 	if blocks < headers {
-		return fmt.Errorf("only %d of the file's %d PEM blocks are whole", blocks, headers)
+		return fmt.Errorf("only %d of the file's %d PEM blocks are complete", blocks, headers)
 	}
 	return nil
 }

@@ -25,8 +25,8 @@ const (
 	maxFileBytes = 1 << 20
 )
 
-var errEmptyPipe = errors.New("the pipe is empty: its writer gave nothing, or it has been read already; " +
-	"name a regular file")
+var errEmptyPipe = errors.New("the pipe is empty: nothing was written to it, or it has already been read; " +
+	"use a regular file")
 
 // Value is the last valid value that was parsed from some files. It is safe for concurrent use.
 type Value[T any] struct {
@@ -52,7 +52,7 @@ func Fixed[T any](value T) *Value[T] {
 func Files[T any](description string, parse func(texts [][]byte) (T, error), paths ...string) (*Value[T], error) {
 	v := &Value[T]{description: description, paths: paths, parse: parse}
 	if _, err := v.Reload(context.Background()); err != nil {
-		return nil, fmt.Errorf("read %s: %w", v, err)
+		return nil, fmt.Errorf("cannot read %s: %w", v, err)
 	}
 	return v, nil
 }
@@ -149,7 +149,7 @@ func follow(ctx context.Context, log Logger, recheck <-chan os.Signal, sources [
 				log.Info("reloaded " + source.String())
 			}
 			if ctx.Err() == nil {
-				failures[i].Report(err, log.Error, "cannot reload "+source.String()+", so the last good one stays")
+				failures[i].Report(err, log.Error, "cannot reload "+source.String()+"; keeping the previous version")
 			}
 		}
 	}

@@ -146,7 +146,7 @@ func TestAFaultIsLoggedOnceAndAgainAtASignal(t *testing.T) {
 			t.Fatalf("it has not logged %q", want)
 		}
 	}
-	expect("so the last good one stays[error the file is empty]")
+	expect("[error the file is empty]")
 	for _, text := range []string{"b", "c"} { // the second comes in a later round than the fault
 		must(t, os.Rename(write(t, filepath.Join(dir, "new"), text), filepath.Join(dir, "sound")))
 		expect("reloaded the token in " + dir + "/sound")

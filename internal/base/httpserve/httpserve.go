@@ -18,7 +18,7 @@ func Listen(address string) (net.Listener, error) {
 	if _, err := strconv.ParseUint(address, 10, 16); err == nil {
 		address = "127.0.0.1:" + address
 	} else if _, _, err := net.SplitHostPort(address); err != nil {
-		return nil, fmt.Errorf("%q is neither HOST:PORT nor PORT", address)
+		return nil, fmt.Errorf("invalid address %q; use HOST:PORT or PORT", address)
 	}
 	return net.Listen("tcp", address)
 }

@@ -61,8 +61,8 @@ func TestHandlerHonoursEachLevelAndFormat(t *testing.T) {
 
 func TestHandlerRejectsAnUnknownSetting(t *testing.T) {
 	for _, c := range []struct{ level, format, want string }{
-		{"loud", "json", `level is "loud"`},
-		{"info", "xml", `format is "xml"`},
+		{"loud", "json", `level "loud"`},
+		{"info", "xml", `format "xml"`},
 	} {
 		_, err := NewHandler(nil, c.level, c.format)
 		if err == nil || !strings.Contains(err.Error(), c.want) {

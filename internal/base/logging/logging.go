@@ -32,11 +32,11 @@ func parse(levelName, format string) (level hclog.Level, isJSON bool, err error)
 	}
 	if level == hclog.NoLevel {
 		return level, false,
-			fmt.Errorf("the log level is %.20q; use trace, debug, info, warn, error, or a number from 1", levelName)
+			fmt.Errorf("unknown log level %.20q; use trace, debug, info, warn, error, or a number from 1", levelName)
 	}
 	isJSON = strings.EqualFold(format, "json")
 	if !isJSON && !strings.EqualFold(format, "console") {
-		return level, false, fmt.Errorf("the log format is %.20q; use console or json", format)
+		return level, false, fmt.Errorf("unknown log format %.20q; use console or json", format)
 	}
 	return level, isJSON, nil
 }
@@ -89,7 +89,7 @@ func New(w io.Writer, s Settings) (hclog.Logger, error) {
 	case "rfc3339nano":
 		layout(time.RFC3339Nano)
 	default:
-		return nil, fmt.Errorf("the time encoding is %.20q; use epoch, millis, nano, iso8601, rfc3339 or rfc3339nano",
+		return nil, fmt.Errorf("unknown time encoding %.20q; use epoch, millis, nano, iso8601, rfc3339 or rfc3339nano",
 			s.Time)
 	}
 	return hclog.New(&hclog.LoggerOptions{Level: level, JSONFormat: out.json, DisableTime: true, Output: out}), nil

@@ -32,8 +32,8 @@ func TestEntriesAreAsAsked(t *testing.T) {
 
 func TestAWrongSettingIsNamed(t *testing.T) {
 	for settings, want := range map[Settings]string{
-		{"loud", "json", "epoch"}: `level is "loud"`, {"0", "json", "epoch"}: `level is "0"`,
-		{"info", "xml", "epoch"}: `format is "xml"`, {"info", "json", "utc"}: `encoding is "utc"`,
+		{"loud", "json", "epoch"}: `level "loud"`, {"0", "json", "epoch"}: `level "0"`,
+		{"info", "xml", "epoch"}: `format "xml"`, {"info", "json", "utc"}: `encoding "utc"`,
 	} {
 		if _, err := New(nil, settings); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v gave %v, want %q", settings, err, want)

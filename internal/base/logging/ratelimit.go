@@ -123,7 +123,7 @@ func (l *rateLimiter) flush(k lineKey) {
 	}
 	summary := w.last
 	summary.Time = time.Now()
-	summary.Message = fmt.Sprintf("left out %d like line(s), of which the last was: %s",
+	summary.Message = fmt.Sprintf("suppressed %d similar line(s); the last was: %s",
 		w.count-maxLinesPerPeriod, w.last.Message)
 	summary.Add("at", w.last.Time)
 	_ = w.next.Handle(context.Background(), summary) // a failure to log cannot be reported, as in slog.Logger

@@ -39,12 +39,12 @@ func TestSimilarLinesAreRateLimited(t *testing.T) {
 
 		time.Sleep(ratePeriod)
 		synctest.Wait()
-		expect(`level=WARN msg="left out 900 like line(s), of which the last was: ended" host=a grant=f999`, 1)
+		expect(`level=WARN msg="suppressed 900 similar line(s); the last was: ended" host=a grant=f999`, 1)
 		for id := range 103 {
 			end(id, "it crashed")
 		}
 		handler.Close()
-		expect("left out 3 like", 1)
+		expect("suppressed 3 similar", 1)
 		expect("\n", 203)
 	})
 }

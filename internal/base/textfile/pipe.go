@@ -36,6 +36,6 @@ func Open(path string) (*os.File, error) {
 		return r.file, r.err
 	case <-time.After(writerTimeout):
 		return nil, fmt.Errorf("%s is a named pipe that nothing writes to; start its writer first, "+
-			"or name a regular file", path)
+			"or use a regular file", path)
 	}
 }

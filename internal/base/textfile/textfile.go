@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// ReadBytes returns a file of at most maxBytes byte for byte. It is for another program's settings,
+// ReadBytes returns a file of at most maxBytes byte for byte. It is for another program's config file,
 // which must be read as that program reads them.
 func ReadBytes(path string, maxBytes int) ([]byte, error) {
 	file, err := Open(path)

@@ -132,7 +132,7 @@ func (s *source) pairs(node *yaml.Node, name string, identity func(key string) s
 		case first != nil && strings.EqualFold(first.Value, key.Value):
 			return nil, s.errorAt(key, "%.60q is already set on line %d", key.Value, first.Line)
 		case first != nil:
-			return nil, s.errorAt(key, "%.60s and %.60s (line %d) are two spellings of one setting; keep one",
+			return nil, s.errorAt(key, "%.60s and %.60s (line %d) are two spellings of the same key; keep one",
 				key.Value, first.Value, first.Line)
 		default:
 			seen[identity(key.Value)] = key
@@ -205,9 +205,11 @@ func (s *source) unknownKey(key *yaml.Node, schema schema) error {
 			listed = append(listed, f.preferred)
 		}
 	}
-	message := fmt.Sprintf("unknown key %.60q; the keys here are %s", key.Value, strings.Join(listed, ", "))
+	message := fmt.Sprintf("unknown key %.60q; the valid keys here are %s", key.Value, strings.Join(listed, ", "))
 	if suggestion, ok := nearmiss.Find(key.Value, keys...); ok {
 		message += "; did you mean " + suggestion + "?"
+	} else if section, ok := s.sectionWith(schema, key.Value); ok {
+		message += "; move it under " + section
 	}
 	return s.errorAt(key, "%s", message)
 }

@@ -20,7 +20,7 @@ func (s *source) unwrap(roots []*yaml.Node) ([]*yaml.Node, error) {
 			return roots, nil
 		}
 		if kind == nil || !strings.EqualFold(kind.Value, "ConfigMap") {
-			return nil, s.errorAt(root, `the only Kubernetes object that can hold settings has "kind: ConfigMap"`)
+			return nil, s.errorAt(root, `unsupported Kubernetes object; only "kind: ConfigMap" can hold configuration`)
 		}
 		data := valueOf(root, "data")
 		if data == nil || data.Kind != yaml.MappingNode {

@@ -75,6 +75,23 @@ func (s schema) find(key string) (field, bool) {
 	return field{}, false
 }
 
+// sectionWith returns the first key of a schema under which another key is valid, as for one that lost its indentation.
+func (s *source) sectionWith(parent schema, key string) (section string, found bool) {
+	for _, f := range parent.fields {
+		t := f.Type
+		for t.Kind() == reflect.Slice || t.Kind() == reflect.Pointer {
+			t = t.Elem()
+		}
+		if t.Kind() != reflect.Struct {
+			continue
+		}
+		if _, ok := s.schemaOf(t).find(key); ok {
+			return f.preferred, true
+		}
+	}
+	return "", false
+}
+
 func (s schema) ignores(key string) bool {
 	return slices.ContainsFunc(s.ignored, func(ignored string) bool { return strings.EqualFold(key, ignored) })
 }

@@ -39,7 +39,7 @@ func checkBeforeParsing(text []byte) (line int, err error) {
 	// The parser copies a directive's prefix into every tag that uses it.
 	if bytes.Contains(text, []byte("%TAG")) {
 		if at := tagDirective.FindIndex(text); at != nil {
-			return lineAt(at[0]), errors.New("settings have no use for a %TAG directive; remove it")
+			return lineAt(at[0]), errors.New("the %TAG directive is not supported; remove it")
 		}
 	}
 	commas := 0

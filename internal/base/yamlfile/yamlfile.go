@@ -98,7 +98,7 @@ func (s *source) decode(roots []*yaml.Node, name string, into any) error {
 		return nil
 	}
 	if len(roots) > 1 {
-		return s.errorAt(roots[1], "a second document starts here; put all settings in one")
+		return s.errorAt(roots[1], "a second YAML document starts here; put everything in one document")
 	}
 	target := reflect.ValueOf(into).Elem()
 	canonical, err := s.canonical(target.Type(), roots[0], name)
