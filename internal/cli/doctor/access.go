@@ -19,10 +19,11 @@ import (
 
 const (
 	nomadTimeout = 10 * time.Second
-	// taskMatchTimeout is how long a hypervisor that follows Nomad may take to match a new grant to its task.
+	// taskMatchTimeout is how long a hypervisor that watches Nomad may take to match a new grant to its task.
 	taskMatchTimeout = 2 * time.Second
-	setAddress       = "set nomad.address in /etc/prorata/config.yaml, and run `prorata reload`"
-	setPolicy        = "give nomad.tokenFile a token that has the policy in docs/tasks/install.md, and run `prorata reload`"
+	setAddress       = `set nomad.address in /etc/prorata/config.yaml, then run "prorata reload"`
+	setPolicy        = "create an ACL token with the policy in docs/tasks/install.md, save it in the file that " +
+		`nomad.tokenFile names, then run "prorata reload"`
 )
 
 var descriptorPath = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)
@@ -41,8 +42,8 @@ func (c nomadClient) isReachable() bool {
 	return c.report != nil && c.report.Inspection != nil && c.report.Inspection.Failure == nil
 }
 
-// awaitFollowing waits until the hypervisor follows Nomad, for at most as long as its next retry may take.
-func (h Host) awaitFollowing(ctx context.Context) {
+// awaitWatching waits until the hypervisor watches Nomad, for at most as long as its next retry may take.
+func (h Host) awaitWatching(ctx context.Context) {
 	deadline := time.Now().Add(nomadTimeout)
 	for time.Now().Before(deadline) {
 		status, err := api.NewClient(h.Socket).Status(ctx)
@@ -52,8 +53,8 @@ func (h Host) awaitFollowing(ctx context.Context) {
 	}
 }
 
-// checkAccess checks the Nomad settings that the hypervisor has loaded, regardless of this shell's variables. It also
-// tries the config file if that differs, because the next reload or restart will use it.
+// checkAccess checks the Nomad configuration that the hypervisor has loaded, regardless of this shell's variables. It
+// also tries the config file if that differs, because the next reload or restart will use it.
 func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient, []Finding) {
 	var client nomadClient
 	var findings []Finding
@@ -68,11 +69,12 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 
 	loaded := *client.report.Inspection
 	client.agent, client.node = loaded.Agent, loaded.Node
-	findings = evaluateAccess(loaded, "with the hypervisor's own settings", client.report.Reschedules)
+	findings = evaluateAccess(loaded, "with the hypervisor's loaded configuration", client.report.Reschedules)
 	if h.ConfigError == nil && h.Nomad.Address != "" && !loaded.Uses(h.Nomad) {
 		_, pending := h.inspect(ctx)
 		findings = append(findings, orDefault(pending,
-			warning("the config's nomad section has changed since the hypervisor loaded it").fix("prorata reload"))...)
+			warning("the config file's nomad section has changed since the hypervisor loaded it").
+				fix("prorata reload"))...)
 	} else if len(findings) == 0 && h.ConfigError == nil && h.Nomad.TokenFile != "" {
 		findings = h.checkTokenFile(ctx)
 	}
@@ -80,10 +82,10 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 	if len(findings) > 0 {
 		return client, findings
 	}
-	result := pass("%s answers the hypervisor for node %s, and its token may read %s",
+	result := pass("the hypervisor can reach Nomad at %s for node %s, and its token can read %s",
 		loaded.Address, loaded.Node.Name, readableJobs(loaded))
 	if len(loaded.NoLifecycle) > 0 {
-		result.Message += ". It lacks alloc-lifecycle, so a task that loses its GPU is reported and not replaced"
+		result.Message += ". The token lacks alloc-lifecycle, so a task that loses its GPU is reported but not replaced"
 	}
 	return client, single(result)
 }
@@ -93,7 +95,7 @@ func readableJobs(found nomadclient.Inspection) string {
 		return "the jobs of every namespace"
 	}
 	return fmt.Sprintf("only the jobs of namespace %.200s. "+
-		"A GPU task of any other starts without its volume_mount blocks",
+		"A GPU task in any other namespace starts without its volume_mount blocks",
 		strings.Join(found.Readable, ", "))
 }
 
@@ -112,9 +114,10 @@ func checkHiddenTasks(found nomadclient.Inspection, status *api.Status) []Findin
 		return nil
 	}
 	return single(
-		warning("%d grant(s) match no task that the token can see: it may read %s, and keeps its grant when it ends",
-			hidden, readableJobs(found)).
-			fix(`give the token's policy "read-job" in every namespace that runs GPU jobs, and restart those tasks`))
+		warning("%d grant(s) match no task that the token can see. The token can read %s, "+
+			"and keeps its grant after it ends", hidden, readableJobs(found)).
+			fix(`add "read-job" to the token's policy for every namespace that runs GPU jobs, ` +
+				"then restart those tasks"))
 }
 
 // checkTokenFile finds a file that has gone bad since the hypervisor last loaded a token from it.
@@ -125,7 +128,8 @@ func (h Host) checkTokenFile(ctx context.Context) []Finding {
 		return nil // the path names a different file in this process
 	}
 	if _, err := filewatch.Token(h.Nomad.TokenFile); err != nil {
-		return single(failure("the hypervisor runs on an older token, and would not start again: %v", err).
+		return single(failure("the token file is invalid, so the hypervisor is using the previous token "+
+			"and would fail to restart: %v", err).
 			fix("put only the token's secret ID in the file"))
 	}
 	if !h.Nomad.Given() {
@@ -144,9 +148,9 @@ func (h Host) queryHypervisor(ctx context.Context) (*nomadclient.HostReport, []F
 		err = json.Unmarshal(reply, &report)
 	}
 	if errors.Is(err, api.ErrForbidden) {
-		return nil, single(warning("this user may not check the hypervisor's own access to Nomad").fix(runAsRoot))
+		return nil, single(warning("this user is not allowed to check the hypervisor's access to Nomad").fix(runAsRoot))
 	} else if err != nil {
-		return nil, single(warning("the hypervisor does not report on its own access to Nomad: %v", err).
+		return nil, single(warning("the hypervisor could not check its access to Nomad: %v", err).
 			fix(restartHypervisor))
 	}
 	return &report, nil
@@ -158,7 +162,7 @@ func (h Host) checkOwnAccess(
 	ctx context.Context, status *api.Status, hasPlugin bool,
 ) (nomadclient.Inspection, []Finding) {
 	if h.ConfigError != nil {
-		return nomadclient.Inspection{}, single(skip("it needs the settings"))
+		return nomadclient.Inspection{}, single(skip(needsConfig))
 	} else if !h.Nomad.Given() {
 		return nomadclient.Inspection{}, single(checkNoAddress(status, hasPlugin))
 	}
@@ -167,10 +171,10 @@ func (h Host) checkOwnAccess(
 	case len(findings) > 0:
 		return found, findings
 	case status != nil && !status.FollowingNomad:
-		return found, single(warning("these settings reach %s, but the hypervisor does not follow Nomad",
+		return found, single(warning("Nomad is reachable at %s, but the hypervisor is not watching its API",
 			found.Address).fix(setAddress))
 	}
-	return found, single(pass("%s answers for node %s, and the token may read %s",
+	return found, single(pass("Nomad is reachable at %s for node %s, and the token can read %s",
 		found.Address, found.Node.Name, readableJobs(found)))
 }
 
@@ -179,22 +183,22 @@ func (h Host) inspect(ctx context.Context) (nomadclient.Inspection, []Finding) {
 	node, err := nomadclient.NewNode(h.Nomad)
 	if err != nil {
 		return nomadclient.Inspection{}, single(failure("%v", err).
-			fix("correct the config's nomad section, or the NOMAD_ variables"))
+			fix("correct the config file's nomad section, or the NOMAD_* environment variables"))
 	}
 	ctx, cancel := context.WithTimeout(ctx, nomadTimeout)
 	defer cancel()
 	found := node.Inspect(ctx)
-	return found, evaluateAccess(found, "with the config file's settings", h.Reschedules)
+	return found, evaluateAccess(found, "with the config file's nomad section", h.Reschedules)
 }
 
-func evaluateAccess(found nomadclient.Inspection, settingsSource string, reschedules bool) []Finding {
+func evaluateAccess(found nomadclient.Inspection, source string, reschedules bool) []Finding {
 	if found.Failure != nil {
-		return single(failure("%s, %s", settingsSource, found.Failure.Message).fix("%s", fixFor(found.Failure.Kind)))
+		return single(failure("%s, %s", source, found.Failure.Message).fix("%s", fixFor(found.Failure.Kind)))
 	}
 	if reschedules && len(found.NoLifecycle) > 0 {
 		return single(
-			failure("%s, rescheduleAfter can move no task of namespace %.200s: the token lacks alloc-lifecycle",
-				settingsSource, strings.Join(found.NoLifecycle, ", ")).
+			failure("%s, rescheduleAfter cannot reschedule tasks in namespace %.200s: the token lacks alloc-lifecycle",
+				source, strings.Join(found.NoLifecycle, ", ")).
 				fix(`add "alloc-lifecycle" to the capabilities in the token's policy`))
 	}
 	return nil
@@ -205,24 +209,25 @@ func fixFor(kind nomadclient.FailureKind) string {
 	case nomadclient.Forbidden:
 		return setPolicy
 	case nomadclient.BadCertificate:
-		return "give nomad.caCert the authority of the agent's certificate, and nomad.tlsServerName a name in it"
+		return "set nomad.caCert to the CA that signed the agent's certificate, " +
+			"and nomad.tlsServerName to a name in that certificate"
 	case nomadclient.NotAClient:
-		return "give nomad.address this host's own agent, or set nomad.nodeID"
+		return "point nomad.address at this host's own Nomad client, or set nomad.nodeID"
 	case nomadclient.UnknownNode:
-		return "give nomad.nodeID, if it is set, the whole id from `nomad node status -self -verbose`; " +
+		return `if nomad.nodeID is set, it must be the full ID from "nomad node status -self -verbose"; ` +
 			"otherwise wait until the client has joined its servers"
 	}
-	return "start Nomad, or correct nomad.address; under TLS it needs https://, " +
-		"and may need nomad.clientCert and nomad.clientKey"
+	return "start Nomad, or correct nomad.address; with TLS the address must start with https://, " +
+		"and you may need nomad.clientCert and nomad.clientKey"
 }
 
 func checkNoAddress(status *api.Status, hasPlugin bool) Finding {
 	isNomadGrant := func(grant api.Grant) bool { return grant.Nomad != nil }
 	switch {
 	case status != nil && status.FollowingNomad:
-		return pass("the hypervisor follows Nomad, by settings of its own")
+		return pass("the hypervisor is watching Nomad's API, with an address from its own configuration or environment")
 	case hasPlugin, status != nil && slices.ContainsFunc(status.Grants, isNomadGrant):
-		return warning("no address of Nomad is set, so its tasks keep their grants when they finish, " +
+		return warning("Nomad's address is not set, so Nomad tasks keep their grants after they finish, " +
 			"and start without their volume_mount blocks").fix(setAddress)
 	}
 	return skip("neither nomad.address nor NOMAD_ADDR is set")

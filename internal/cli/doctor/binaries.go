@@ -19,9 +19,12 @@ const (
 	wrapperName = "prorata-runtime"
 	hookName    = "prorata-hook"
 
-	runAsRoot         = "run prorata doctor as root"
-	restartHypervisor = "systemctl restart prorata; tenants keep running"
-	reinstall         = "install prorata again, from one package, tarball or build"
+	runAsRoot         = `run "prorata doctor" as root`
+	restartHypervisor = "systemctl restart prorata (tenants keep running)"
+	reinstall         = "reinstall prorata from a single package, tarball or build"
+
+	needsConfig   = "needs a valid config file"
+	needsNomadAPI = "needs access to Nomad's API"
 	// commandTimeout allows for a driver that takes seconds to initialize each GPU.
 	commandTimeout = time.Minute
 )
@@ -33,9 +36,9 @@ func (h Host) checkBinaries(ctx context.Context) (findings []Finding) {
 		output, _, err := execute(ctx, nil, path, "--version")
 		line, _, _ := strings.Cut(output, "\n")
 		if version, ok := strings.CutPrefix(line, name+" version "); !ok && err != nil {
-			findings = append(findings, failure("%s does not run: %v", path, err).fix(reinstall))
+			findings = append(findings, failure("cannot run %s: %v", path, err).fix(reinstall))
 		} else if version != h.Version {
-			findings = append(findings, failure("%s is %.60q, and prorata is %s", path, version, h.Version).
+			findings = append(findings, failure("%s is version %.60q, but prorata is %s", path, version, h.Version).
 				fix(reinstall))
 		}
 	}
@@ -44,7 +47,7 @@ func (h Host) checkBinaries(ctx context.Context) (findings []Finding) {
 			findings = append(findings, failure("%s is missing", path).fix(reinstall))
 		}
 	}
-	return orDefault(findings, pass("all five in %s are %s", h.Tree.Program(""), h.Version))
+	return orDefault(findings, pass("all five binaries in %s are version %s", h.Tree.Program(""), h.Version))
 }
 
 // execute runs a command with a timeout.
@@ -66,15 +69,15 @@ func executeIn(
 	cmd.WaitDelay = time.Second
 	err = cmd.Run()
 	if ctx.Err() != nil {
-		err = fmt.Errorf("it has not ended within %v", commandTimeout)
+		err = fmt.Errorf("timed out after %v", commandTimeout)
 	}
 	return out.String(), strings.TrimSpace(stderrText.String()), err
 }
 
-var errOtherBuild = errors.New("is of another build than this prorata")
+var errOtherBuild = errors.New("is from a different build than this prorata binary")
 
 // compare returns an error unless a file is an executable copy of one of the installation's binaries. It compares
-// content, so that it never executes a path that came from a setting or an API.
+// content, so that it never executes a path that came from a config file or an API.
 func (h Host) compare(path, binaryName string) error {
 	info, err := os.Stat(path)
 	switch {

@@ -16,11 +16,11 @@ import (
 
 const (
 	runtimeType       = "io.containerd.prorata.v1"
-	restartContainerd = "restart containerd; containers keep running"
+	restartContainerd = "restart containerd (containers keep running)"
 )
 
 // checkContainerd checks the running daemon's CRI plugin, or its config files if it is not running. It also returns the
-// settings that the CRI plugin has loaded, if it runs.
+// configuration that the CRI plugin has loaded, if it runs.
 func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	file := filepath.Clean(h.Engines.ContainerdConfig)
 	onDisk, readFindings := readContainerd(file)
@@ -36,10 +36,10 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	case onDisk.disablesCRI != "" && len(onDisk.handlers) > 0:
 		findings = single(failure("%s disables the CRI plugin, so containerd has no runtime handlers",
 			onDisk.disablesCRI).
-			fix("take it out of disabled_plugins, and %s", restartContainerd))
+			fix("remove it from disabled_plugins, and %s", restartContainerd))
 	case errors.Is(err, errNoCRI):
 		findings = single(failure("the running containerd has no runtime handlers: %v", err).
-			fix("%s. If that does not help, `journalctl -u containerd` says why", restartContainerd))
+			fix(`%s. If that does not help, see "journalctl -u containerd"`, restartContainerd))
 	case err != nil:
 		findings = firstNonEmpty(checkDroppedHandlers(ctx, 0, file, onDisk),
 			markFileOnly("containerd", h.checkHandlers(onDisk.handlers, 0)))
@@ -52,14 +52,14 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 	}
 	if onDisk.relativeGlob != "" && onDisk.version < 3 && len(onDisk.handlers) > 0 {
 		findings = append(findings,
-			warning("containerd 1.6 looks for the import %q in its working directory, and not beside %s",
+			warning("containerd 1.6 looks for the import %q in its working directory, not next to %s",
 				onDisk.relativeGlob, file).fix("give the import an absolute path"))
 	}
 	if err != nil {
 		loaded = nil
 	}
 	return loaded, firstNonEmpty(findings, readFindings,
-		single(skip("%s has no handler of prorata's; ctr needs none", file)))
+		single(skip("%s has no prorata runtime handler; ctr does not need one", file)))
 }
 
 // checkDroppedHandlers finds a handler that is in the config files, and that containerd drops when it merges them.
@@ -71,7 +71,7 @@ func checkDroppedHandlers(ctx context.Context, pid int, file string, onDisk cont
 	merged, known := dumpHandlers(ctx, cmp.Or(binaryOf(pid), "containerd"), file)
 	for _, name := range slices.Sorted(maps.Keys(onDisk.handlers)) {
 		if _, kept := merged[name]; known && !kept {
-			return single(failure("the handler %s of %s is not in `containerd config dump`: in containerd 1.x, "+
+			return single(failure(`the handler %s from %s is not in "containerd config dump": in containerd 1.x, `+
 				"an imported file that has CRI settings replaces all earlier ones", name, onDisk.handlers[name].file).
 				fix("move the handler to the last imported file that has CRI settings, and %s", restartContainerd))
 		}
@@ -84,7 +84,7 @@ func checkUnloadedHandlers(onDisk containerdConfig, loaded map[string]handler) [
 		if _, ok := loaded[name]; !ok {
 			return single(failure("the running containerd has not loaded the handler %s from %s",
 				name, onDisk.handlers[name].file).
-				fix("%s. If that does not help, the table's name is for another version of containerd: %s",
+				fix("%s. If that does not help, the TOML table's name is for another version of containerd: %s",
 					restartContainerd, seeContainers))
 		}
 	}
@@ -102,13 +102,13 @@ func (h Host) checkHandlers(handlers map[string]handler, pid int) (findings []Fi
 func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
 	file := cmp.Or(settings.file, h.Engines.ContainerdConfig)
 	if settings.Type != runtimeType {
-		return single(failure("the handler %s has the runtime_type %q", name, settings.Type).
-			fix("%s, and %s", fixSetting(file, "it", runtimeType), restartContainerd))
+		return single(failure("the handler %s has the wrong runtime_type, %q", name, settings.Type).
+			fix("%s, and %s", fixSetting(file, "runtime_type", runtimeType), restartContainerd))
 	}
 	findings := checkKernel()
 	own := h.Tree.Program(shimName)
 	if shim := cmp.Or(settings.Path, findShim(pid)); shim == "" {
-		findings = append(findings, failure("%s is not on PATH for containerd", shimName).
+		findings = append(findings, failure("%s is not on containerd's PATH", shimName).
 			fix("ln -s %s /usr/local/bin/", own))
 	} else {
 		findings = append(findings, h.checkCopy(shim, shimName, "ln -sf "+own+" "+shim)...)
@@ -119,10 +119,11 @@ func (h Host) checkHandler(name string, settings handler, pid int) []Finding {
 		return shares || memory
 	}) {
 		findings = append(findings,
-			failure("the handler %s is not given pods' annotations, so they start with no GPU", name).
+			failure("the handler %s does not receive pod annotations, so pods start with no GPU", name).
 				fix("%s, and %s", fixSetting(file, "its pod_annotations", `["prorata/*"]`), restartContainerd))
 	}
-	return orDefault(findings, pass("%s is a handler in %s", name, cmp.Or(settings.file, "the running containerd")))
+	return orDefault(findings,
+		pass("%s is a runtime handler in %s", name, cmp.Or(settings.file, "the running containerd")))
 }
 
 // findShim searches where containerd does: on its PATH, and beside its own binary. It uses this process's PATH if

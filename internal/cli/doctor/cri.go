@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// errNoCRI means that containerd answers, and does not serve Kubernetes.
+// errNoCRI means that containerd responds, but does not serve Kubernetes.
 var errNoCRI = errors.New("its CRI plugin is disabled, or has failed to load")
 
 // criSettings are those that a running containerd's CRI plugin has loaded.
@@ -55,7 +55,7 @@ func queryCRI(ctx context.Context, socket string) (*criSettings, error) {
 	if field("Grpc-Status") == unimplemented {
 		return nil, errNoCRI
 	} else if field("Grpc-Status") != "0" || len(reply.body) < frameHeader {
-		return nil, fmt.Errorf("CRI's Status fails: %.200s", field("Grpc-Message"))
+		return nil, fmt.Errorf("the CRI Status call failed: %.200s", field("Grpc-Message"))
 	}
 
 	for _, entry := range bytesFields(reply.body[frameHeader:], infoField) {
@@ -64,7 +64,7 @@ func queryCRI(ctx context.Context, socket string) (*criSettings, error) {
 			return settings, json.Unmarshal(bytes.Join(bytesFields(entry, valueField), nil), settings)
 		}
 	}
-	return nil, errors.New("CRI's Status does not have its config")
+	return nil, errors.New("the CRI Status response has no config")
 }
 
 // bytesFields returns the values of a protobuf message's length-delimited field.

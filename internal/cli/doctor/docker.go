@@ -16,7 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
-const reloadDocker = "systemctl reload docker; containers keep running"
+const reloadDocker = "systemctl reload docker (containers keep running)"
 
 // dockerSettings are Docker's runtimes, as its file or its API gives them.
 type dockerSettings struct {
@@ -77,7 +77,7 @@ func (h Host) dockerAddress(agent *nomadclient.Agent) string {
 func queryDocker(ctx context.Context, address string) (*dockerSettings, error) {
 	socket, isLocal := strings.CutPrefix(address, "unix://")
 	if !isLocal {
-		return nil, errors.New("the doctor asks only over a unix:// socket")
+		return nil, errors.New("only unix:// addresses are supported")
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://docker/info", nil)
 	if err != nil {
@@ -111,8 +111,8 @@ func (h Host) evaluateDocker(ctx context.Context, settings dockerSettings, sourc
 	defaultRuntime := settings.DefaultRuntime
 	_, ok := settings.Runtimes[defaultRuntime]
 	if !ok && strings.Contains(defaultRuntime, "prorata") && defaultRuntime != runtimeType {
-		return single(failure("the default runtime %q is not among the runtimes of %s", defaultRuntime, source).
-			fix("add it; %s", seeContainers))
+		return single(failure("the default runtime %q is not listed under runtimes in %s", defaultRuntime, source).
+			fix("add it to runtimes; %s", seeContainers))
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings.Runtimes)) {
 		runtime := settings.Runtimes[name]
@@ -129,17 +129,17 @@ func (h Host) evaluateDocker(ctx context.Context, settings dockerSettings, sourc
 			findings = append(findings,
 				failure("the default runtime of %s is %s, which is not installed, so no container starts",
 					source, runtime.Path).
-					fix("take default-runtime out of %s, or install the runtime", h.Engines.DockerConfig))
+					fix("remove default-runtime from %s, or install the runtime", h.Engines.DockerConfig))
 		case runtime.isNVIDIAs() || name == "nvidia":
 			findings = append(findings,
-				warning("%s is %s in %s, and is not the wrapper. A Nomad task that it runs has its "+
-					"share, but loses its GPU if it restarts after Nomad has; other containers get whole GPUs, "+
-					"whatever their annotations",
+				warning("%s is %s in %s, and does not go through prorata-runtime. A Nomad task that uses it gets its "+
+					"share, but loses its GPU if it restarts after a Nomad restart. Other containers get whole GPUs, "+
+					"regardless of their annotations",
 					name, role, source).
-					fix("put the wrapper in front of it, as examples/containers/daemon-nvidia.json does"))
+					fix("wrap it with prorata-runtime, as in examples/containers/daemon-nvidia.json"))
 		}
 	}
-	return orDefault(findings, skip("%s has no runtime of prorata's", source))
+	return orDefault(findings, skip("%s has no prorata runtime", source))
 }
 
 func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRuntime) []Finding {
@@ -152,14 +152,14 @@ func (h Host) checkWrapper(ctx context.Context, name string, runtime dockerRunti
 	findings := append(checkKernel(), h.checkCopy(runtime.Path, wrapperName, fix)...)
 	// The wrapper validates its own options, and with --version it only asks the next runtime for its version.
 	if _, stderrText, err := execute(ctx, nil, own, append(wrapperOptions(runtime.Args), "--version")...); err != nil {
-		findings = append(findings, failure("the runtime %s does not run (%v): %.400s", name, err, stderrText).
-			fix("install the runtime that it runs next and see that `RUNTIME --version` works, "+
+		findings = append(findings, failure("cannot run the runtime %s (%v): %.400s", name, err, stderrText).
+			fix("install the runtime that it wraps, such as runc, and check that its --version works; "+
 				"or correct runtimeArgs in %s and reload Docker", file))
 	}
 	for _, option := range wrapperOptions(runtime.Args) {
 		if _, socket, ok := strings.Cut(option, "prorata-socket="); ok && !sameFile(socket, h.Socket) {
 			findings = append(findings,
-				failure("the runtime %s names the socket %s, and the hypervisor's is %s", name, socket, h.Socket).
+				failure("the runtime %s uses the socket %s, but the hypervisor's is %s", name, socket, h.Socket).
 					fix("correct runtimeArgs in %s, and reload Docker", file))
 		}
 	}

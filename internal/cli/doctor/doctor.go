@@ -1,5 +1,5 @@
-// Package doctor checks a host's installation, and says how to fix what is wrong. It checks the settings that the
-// hypervisor, Nomad and the container engines have loaded. It reads their files only to compare them with those, or if
+// Package doctor checks a host's installation, and says how to fix what is wrong. It checks the configuration that the
+// hypervisor, Nomad and the container engines have loaded. It reads their files only to compare them with that, or if
 // they are not running.
 package doctor
 
@@ -25,7 +25,7 @@ type Host struct {
 	// Nomad and Reschedules are from the config file.
 	Nomad       nomadclient.Access
 	Reschedules bool
-	// Discover opens the driver, so it is called only while no hypervisor answers.
+	// Discover opens the driver, so it is called only while the hypervisor is not responding.
 	Discover func(context.Context) (report.Discovery, error)
 	Engines  Engines
 }
@@ -36,7 +36,7 @@ func (h Host) Run(ctx context.Context) Report {
 	client, access := h.checkAccess(ctx, status)
 	if client.isReachable() && !status.FollowingNomad {
 		// Nomad has just come back, and the hypervisor is about to notice.
-		h.awaitFollowing(ctx)
+		h.awaitWatching(ctx)
 		status, hypervisor = h.checkHypervisor(ctx)
 	}
 	docker, dockerFindings := h.checkDocker(ctx, client.agent)
@@ -59,9 +59,9 @@ func (h Host) Run(ctx context.Context) Report {
 
 func (h Host) checkConfig() Finding {
 	if h.ConfigError != nil {
-		return failure("%v", h.ConfigError).fix("correct the file; the hypervisor neither starts nor reloads with it")
+		return failure("%v", h.ConfigError).fix("correct the file; until then the hypervisor cannot start or reload")
 	}
-	return pass("the settings are valid")
+	return pass("the configuration is valid")
 }
 
 // sharedOffers returns the devices that have shares, if the hypervisor has answered.

@@ -9,7 +9,7 @@ import (
 	"github.com/prorata-gpu/prorata/device"
 )
 
-// checkDriver uses the hypervisor's view of the devices if it is running, because its settings may differ from ours.
+// checkDriver uses the hypervisor's view of the devices if it is running, because its configuration may differ.
 func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 	if status != nil && status.Maintenance {
 		return single(failure("the host is in maintenance mode, so no GPU task can start").
@@ -23,17 +23,17 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 		return evaluateDevices(offers, status.Warnings)
 	}
 	if h.ConfigError != nil {
-		return single(skip("it needs the settings"))
+		return single(skip(needsConfig))
 	}
 	found, err := h.Discover(ctx)
 	if err != nil {
-		return single(failure("%v", err).fix("correct the settings until `prorata discover` lists the devices"))
+		return single(failure("%v", err).fix(`correct the config file, then check it with "prorata discover"`))
 	}
 	findings := evaluateDevices(found.Devices, found.Warnings)
 	if len(found.Devices) > 0 {
 		for _, text := range found.Warnings {
 			findings = append(findings, warning("%s", text).
-				fix("see what nvidia-smi or `npu-smi info`, and dmesg, say of it"))
+				fix(`check the device with nvidia-smi or "npu-smi info", and see dmesg`))
 		}
 	}
 	return findings
@@ -41,9 +41,9 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
 
 func evaluateDevices(offers []device.Offer, warnings []string) (findings []Finding) {
 	if len(offers) == 0 {
-		return single(failure("%s", strings.Join(append([]string{"there is no device"}, warnings...), "; ")).
-			fix("install and load the vendor's driver, until nvidia-smi or `npu-smi info` works; " +
-				"if it is not under /, set driverRoot or ascendDriverRoot"))
+		return single(failure("%s", strings.Join(append([]string{"no GPU or NPU was found"}, warnings...), "; ")).
+			fix(`install and load the vendor's driver, and check that nvidia-smi or "npu-smi info" works; ` +
+				"if the driver is not installed under /, set driverRoot or ascendDriverRoot"))
 	}
 	var drivers []string
 	var sharing, cordoned int
@@ -56,7 +56,7 @@ func evaluateDevices(offers []device.Offer, warnings []string) (findings []Findi
 			continue
 		case !offer.Healthy:
 			findings = append(findings, failure("%s is unhealthy: %s", offer.Device, offer.Problem).
-				fix("see dmesg; end its tenants, and reset the card or reboot"))
+				fix("see dmesg; stop the device's tenants, then reset it or reboot"))
 		case offer.Cordoned:
 			findings = append(findings, warning("%s is %s", offer.Device, offer.CordonNotice()).
 				fix("prorata uncordon %s", offer.Label()))
@@ -66,12 +66,12 @@ func evaluateDevices(offers []device.Offer, warnings []string) (findings []Findi
 	}
 	if sharing == 0 {
 		return single(failure("none of the %d device(s) is shared", len(offers)).
-			fix("make a rule of deviceSharing match and leave some of its shares unreserved; " +
-				"`prorata discover --json` has their UUIDs and models"))
+			fix("add a deviceSharing rule that matches a device and leaves some shares unreserved; " +
+				`"prorata discover" lists the UUIDs and models`))
 	}
 	if cordoned == sharing {
 		findings = append(findings, failure("every shared device is cordoned, so no GPU task can start").
-			fix("uncordon one"))
+			fix(`uncordon at least one with "prorata uncordon DEVICE"`))
 	}
 	return orDefault(findings, pass("%s: %d device(s), of which %d shared and healthy",
 		strings.Join(drivers, ", "), len(offers), sharing))

@@ -10,7 +10,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/textfile"
 )
 
-// Engines says where the container engines have their settings and their sockets.
+// Engines says where the container engines have their config files and their sockets.
 type Engines struct {
 	DockerConfig, ContainerdConfig string
 	HooksDirs                      []string
@@ -28,7 +28,7 @@ func readSettings(path string, decode func([]byte, any) error, into any) []Findi
 	text, err := textfile.ReadBytes(path, maxSettingsBytes)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
-		return single(skip("there is no %s", path))
+		return single(skip("%s does not exist", path))
 	case errors.Is(err, os.ErrPermission):
 		return single(warning("%v", err).fix(runAsRoot))
 	case err != nil:
@@ -57,11 +57,11 @@ func engineUnreachable(engine, address string, err error) []Finding {
 	case errors.Is(err, os.ErrNotExist):
 		return nil
 	case errors.Is(err, os.ErrPermission):
-		return single(warning("%s at %s is closed to this user, so only its file was checked", engine, address).
+		return single(warning("permission denied for %s at %s, so only its config file was checked", engine, address).
 			fix(runAsRoot))
 	}
-	return single(warning("%s does not answer at %s, so only its file was checked: %v", engine, address, err).
-		fix("start it, or give the doctor its address"))
+	return single(warning("%s is not responding at %s, so only its config file was checked: %v", engine, address, err).
+		fix("start %s, or give its address with --docker-host or --containerd-address", engine))
 }
 
 // checkKernel checks for mount_setattr, which the hook needs under any engine that uses prorata.
@@ -72,10 +72,10 @@ func checkKernel() []Finding {
 	if !errors.Is(err, unix.ENOSYS) || unix.Uname(&name) != nil {
 		return nil
 	}
-	return single(failure("Linux %s lacks mount_setattr, which the hook needs",
-		unix.ByteSliceToString(name.Release[:])).fix("run Linux 5.12 or later"))
+	return single(failure("Linux %s lacks mount_setattr, which prorata-hook needs",
+		unix.ByteSliceToString(name.Release[:])).fix("upgrade to Linux 5.12 or later"))
 }
 
-func fixSetting(file, setting, binaryName string) string {
-	return fmt.Sprintf("in %s, set %s to %s", file, setting, binaryName)
+func fixSetting(file, setting, value string) string {
+	return fmt.Sprintf("in %s, set %s to %s", file, setting, value)
 }

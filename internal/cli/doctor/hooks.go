@@ -26,7 +26,7 @@ func (h Host) checkHooks() (findings []Finding) {
 			}
 		}
 	}
-	return orDefault(findings, skip("no file in %s names it; the shim and the wrapper need none",
+	return orDefault(findings, skip("prorata-hook is not configured in %s; Docker and containerd do not need it there",
 		strings.Join(h.Engines.HooksDirs, " or ")))
 }
 
@@ -75,27 +75,28 @@ func (h Host) checkHook(file string) []Finding {
 	findings := append(checkKernel(), h.checkCopy(hook.Path, hookName, fix)...)
 	stages := []string{"createRuntime", "createContainer", "prestart", "poststop"}
 	if len(hook.Args) != 2 || !slices.Contains(stages, hook.Args[1]) || !slices.Equal(config.Stages, hook.Args[1:]) {
-		findings = append(findings, failure("%s runs it at %q with the arguments %q", file, config.Stages, hook.Args).
+		findings = append(findings, failure("%s runs prorata-hook at the stages %q with the arguments %q",
+			file, config.Stages, hook.Args).
 			fix(`set args to [%q, "createRuntime"] and stages to ["createRuntime"]`, hookName))
 	}
 	if config.Version != "1.0.0" {
 		findings = append(findings,
-			failure("%s has the version %q, so podman starts no container", file, config.Version).
+			failure("%s has the unsupported version %q, so podman cannot start containers", file, config.Version).
 				fix("%s", fixSetting(file, "version", `"1.0.0"`)))
 	}
 	if !config.When.coversShares() {
 		findings = append(findings,
-			failure("%s does not run it for a container that asks for a share, which then has no limit", file).
+			failure("%s does not run prorata-hook for containers that request shares, so they have no limit", file).
 				fix("%s", fixSetting(file, "when", `{"annotations": {"^prorata/": ".*"}}`)))
 	}
 	for _, entry := range hook.Env {
 		if socket, ok := strings.CutPrefix(entry, "PRORATA_SOCKET="); ok && !sameFile(socket, h.Socket) {
 			findings = append(findings,
-				failure("%s names the socket %s, and the hypervisor's is %s", file, socket, h.Socket).
+				failure("%s uses the socket %s, but the hypervisor's is %s", file, socket, h.Socket).
 					fix("%s", fixSetting(file, "PRORATA_SOCKET", h.Socket)))
 		}
 	}
-	return orDefault(findings, pass("%s runs it at %s", file, strings.Join(config.Stages, ", ")))
+	return orDefault(findings, pass("%s runs prorata-hook at %s", file, strings.Join(config.Stages, ", ")))
 }
 
 // hookCondition is a hook's "when".

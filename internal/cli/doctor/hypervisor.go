@@ -14,29 +14,33 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	status, err := api.NewClient(h.Socket).Status(ctx)
 	switch {
 	case errors.Is(err, api.ErrForbidden):
-		return nil, single(failure("%s is closed to this user", h.Socket).
-			fix("run prorata doctor as root, or join the config's socketGroup"))
+		return nil, single(failure("cannot connect to the hypervisor at %s: permission denied", h.Socket).
+			fix(runAsRoot + ", or join the group that socketGroup names in the config file"))
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, single(failure("it listens at %s, but does not answer", h.Socket).fix(restartHypervisor))
+		return nil, single(failure("the hypervisor is listening at %s, but is not responding", h.Socket).
+			fix(restartHypervisor))
 	case err != nil:
-		return nil, single(failure("none answers at %s", h.Socket).
-			fix("systemctl start prorata, or run `prorata hypervisor`; `journalctl -u prorata` says why it stopped. " +
-				"If it listens elsewhere, set PRORATA_SOCKET"))
+		return nil, single(failure("the hypervisor is not running at %s", h.Socket).
+			fix(`start it with "systemctl start prorata", and see "journalctl -u prorata" if it stops. ` +
+				"If it listens on another socket, set PRORATA_SOCKET"))
 	}
 
-	findings := single(pass("%s answers at %s, and has %d grant(s)", status.Version, h.Socket, len(status.Grants)))
+	findings := single(pass("version %s is running at %s, with %d active grant(s)",
+		status.Version, h.Socket, len(status.Grants)))
 	if status.Version != h.Version {
-		findings = single(warning("the one that runs is %s, and this prorata is %s", status.Version, h.Version).
+		findings = single(warning("the running hypervisor is version %s, but this prorata binary is %s",
+			status.Version, h.Version).
 			fix(restartHypervisor))
 	}
 	if status.Stalled {
-		findings = append(findings, failure("it cannot write its ledger or its grants' files, and so makes no grants").
-			fix("make room on the disks of its state directory and its socket, /var/lib/prorata and /run by default, "+
-				"and see that they can be written"))
+		findings = append(findings, failure("the hypervisor cannot write its state or its grants' files, "+
+			"so it cannot issue grants").
+			fix("free some space for its state directory and its socket (/var/lib/prorata and /run by default), "+
+				"and check that both are writable"))
 	}
 	if len(status.Devices) > 0 && !status.Maintenance { // otherwise checkDriver reports the warnings
 		for _, text := range status.Warnings {
-			findings = append(findings, warning("%s", text).fix("see `journalctl -u prorata`"))
+			findings = append(findings, warning("%s", text).fix(`see "journalctl -u prorata"`))
 		}
 	}
 	return &status, findings

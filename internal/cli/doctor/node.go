@@ -14,11 +14,11 @@ import (
 // checkNode checks that Nomad would place a task on the node, and has a task driver that can give it a GPU.
 func (h Host) checkNode(ctx context.Context, node *nomadclient.NodeState) (findings []Finding) {
 	if node == nil {
-		return single(skip("it needs Nomad's API"))
+		return single(skip(needsNomadAPI))
 	}
 	if node.Status != nomad.NodeStatusReady {
 		findings = append(findings, failure("node %s is %s, so no task is placed on it", node.Name, node.Status).
-			fix("see Nomad's log for why the client does not reach its servers"))
+			fix("see Nomad's log for why the client cannot reach its servers"))
 	} else if node.SchedulingEligibility != nomad.NodeSchedulingEligible {
 		findings = append(findings, failure("node %s is draining or ineligible, so no task is placed on it", node.Name).
 			fix("nomad node drain -self -disable, or nomad node eligibility -self -enable"))
@@ -35,7 +35,7 @@ func (h Host) checkNode(ctx context.Context, node *nomadclient.NodeState) (findi
 			findings = append(findings,
 				warning("podman tasks get no GPU: that driver drops a plugin's device nodes, and "+
 					"podman's default runtime is %s", runtime).
-					fix("make %s its default; %s", h.Tree.Program(wrapperName), seeContainers))
+					fix("make %s podman's default runtime; %s", h.Tree.Program(wrapperName), seeContainers))
 		}
 	}
 	if healthy("exec2") {
@@ -46,10 +46,11 @@ func (h Host) checkNode(ctx context.Context, node *nomadclient.NodeState) (findi
 	if len(usable) == 0 {
 		findings = append(findings,
 			failure("node %s has no healthy task driver that can give a task its GPU", node.Name).
-				fix("enable exec, raw_exec or docker; `nomad node status -self -verbose` says why each is not healthy"))
+				fix(`enable exec, raw_exec or docker; "nomad node status -self -verbose" shows why each is unhealthy`))
 	}
 	if hasFault(findings) {
 		return findings
 	}
-	return append(findings, pass("node %s takes tasks, with the driver(s) %s", node.Name, strings.Join(usable, ", ")))
+	return append(findings, pass("node %s is ready and eligible, with the task driver(s) %s",
+		node.Name, strings.Join(usable, ", ")))
 }

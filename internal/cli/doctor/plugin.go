@@ -16,7 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
-const restartNomad = "restart Nomad; its tasks keep running"
+const restartNomad = "restart Nomad (its tasks keep running)"
 
 // checkPlugin checks that the running Nomad client has fingerprinted the shares, and could reserve them.
 func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
@@ -50,16 +50,17 @@ func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 	case hasFault(findings):
 	case len(offers) == 0 && len(sharedOffers(status)) > 0:
 		findings = append(findings, failure("the plugin's ignored_gpu_ids hide every device from Nomad").
-			fix("take some out of its block, and %s", restartNomad))
+			fix("remove some of them from the plugin block, and %s", restartNomad))
 	case len(offers) == 0:
-		return orDefault(findings, skip("the hypervisor offers nothing to look for in Nomad"))
+		return orDefault(findings, skip("needs a running hypervisor that has shared devices"))
 	case len(unlisted) > 0 && client.report != nil && len(client.report.Plugins) == 0:
 		findings = append(findings, failure("Nomad has no shares, and its plugin is not connected to this hypervisor").
-			fix("if the plugin is new, %s. The client must run as root, and see %s", restartNomad, h.Socket))
+			fix("if you have just installed the plugin, %s. The Nomad client must run as root, and have access to %s",
+				restartNomad, h.Socket))
 	case len(unlisted) > 0:
 		findings = append(findings, failure("Nomad has no shares of device(s) %s", strings.Join(unlisted, ", ")).
-			fix("a change takes up to 10 s to show. If the plugin is new, %s. Its log says what else is wrong",
-				restartNomad))
+			fix("a change takes up to 10 s to reach Nomad. If you have just installed the plugin, %s. "+
+				"Otherwise see Nomad's log", restartNomad))
 	default:
 		findings = append(findings, checkUnhealthyInNomad(groups, status.Devices)...)
 	}
@@ -76,15 +77,15 @@ func evaluatePlugins(plugins []nomadclient.Plugin) (findings []Finding) {
 	for _, plugin := range plugins {
 		if !plugin.MayReserve {
 			findings = append(findings,
-				failure("Nomad runs the plugin (pid %d) as uid %d, which may list the devices and not "+
+				failure("Nomad runs the plugin (pid %d) as uid %d, which can list the devices but cannot "+
 					"reserve them, so every GPU task fails", plugin.PID, plugin.UID).
 					fix("run the Nomad client as root"))
 		}
 		if len(plugin.Unseen) > 0 {
 			findings = append(findings,
-				failure("the Nomad client (plugin pid %d) has mounts of its own, and lacks %s, which its tasks need",
-					plugin.PID, strings.Join(plugin.Unseen, " and ")).
-					fix("give Nomad's container or unit those paths of the host"))
+				failure("the Nomad client (plugin pid %d) is in its own mount namespace and cannot see %s, "+
+					"which its tasks need", plugin.PID, strings.Join(plugin.Unseen, " and ")).
+					fix("mount those host paths into Nomad's container or systemd unit"))
 		}
 	}
 	return findings
@@ -95,14 +96,14 @@ func (h Host) checkPluginWithoutAPI(report *nomadclient.HostReport) Finding {
 	switch {
 	case report == nil:
 	case len(report.Plugins) > 0:
-		return pass("the plugin (pid %d) is connected, and may reserve; Nomad's API would tell more",
+		return pass("the plugin (pid %d) is connected and can reserve shares; further checks need Nomad's API",
 			report.Plugins[0].PID)
 	case h.runsNomadAgent():
-		return failure("a Nomad agent runs on this host, and no plugin is connected to this hypervisor").
-			fix("link the plugin into Nomad's plugin_dir and add its block, as docs/tasks/install.md shows, and %s",
+		return failure("a Nomad agent is running on this host, but no plugin is connected to this hypervisor").
+			fix("link the plugin into Nomad's plugin_dir and add its plugin block (see docs/tasks/install.md), and %s",
 				restartNomad)
 	}
-	return skip("it needs Nomad's API")
+	return skip(needsNomadAPI)
 }
 
 // runsNomadAgent reports whether this host has an agent whose plugin would by default use our socket.
@@ -150,8 +151,8 @@ func checkDuplicateGroups(groups []*nomad.NodeDeviceResource) []Finding {
 	seen := map[string]bool{}
 	for _, group := range groups {
 		if seen[group.ID()] {
-			return single(failure("two plugins each have a group named %s, and Nomad places tasks on only one of them",
-				group.ID()).
+			return single(failure("two plugins each have a device group named %s, "+
+				"and Nomad places tasks on only one of them", group.ID()).
 				fix("remove nomad-device-nvidia and give all its GPUs to prorata, " +
 					"or give prorata's rule another resourceName"))
 		}
@@ -181,7 +182,8 @@ func checkDuplicateOffer(groups []*nomad.NodeDeviceResource, offer device.Offer)
 		if group := groupWith(groups, uuid); group != nil {
 			return single(failure("another plugin also offers %s, as %s/%s, so two jobs can be promised its memory",
 				offer.Device, group.Vendor, group.Type).
-				fix("add %q to that plugin's ignored_gpu_ids and restart Nomad, or to that of prorata's config", uuid))
+				fix("add %q to that plugin's ignored_gpu_ids and restart Nomad, "+
+					"or add it to ignored_gpu_ids in prorata's config file", uuid))
 		}
 	}
 	return nil
@@ -195,9 +197,10 @@ func checkUnhealthyInNomad(groups []*nomad.NodeDeviceResource, devices []api.Dev
 		}
 		instances := groupWith(groups, d.ShareIDs()[0]).Instances
 		if !slices.ContainsFunc(instances, func(instance *nomad.NodeDevice) bool { return instance.Healthy }) {
-			return single(failure("Nomad takes every share of %s for unhealthy: %s",
+			return single(failure("Nomad reports every share of %s as unhealthy: %s",
 				d.Device, instances[0].HealthDescription).
-				fix("a change takes up to 10 s to show. If it stays, see Nomad's log, and %s", restartNomad))
+				fix("a change takes up to 10 s to reach Nomad. If this persists, see Nomad's log, and %s",
+					restartNomad))
 		}
 	}
 	return nil
@@ -209,30 +212,31 @@ func (h Host) checkPluginFiles(config nomadclient.Agent, working bool) []Finding
 	link := fmt.Sprintf("mkdir -p %[2]s && ln -sf %[1]s %[2]s/, and %[3]s",
 		h.Tree.Program(pluginName), config.PluginDir, restartNomad)
 	if config.PluginDir == "" {
-		return single(failure("the agent has no plugin_dir").
-			fix("set one in its config, link %s into it, and %s", h.Tree.Program(pluginName), restartNomad))
+		return single(failure("the Nomad agent has no plugin_dir").
+			fix("set plugin_dir in Nomad's config file, link %s into it, and %s",
+				h.Tree.Program(pluginName), restartNomad))
 	}
 	path := filepath.Join(config.PluginDir, pluginName)
 	findings := h.checkCopy(path, pluginName, link)
 	if len(findings) == 0 && h.runsOtherBuild(path) {
-		findings = single(warning("Nomad still runs the plugin from before the upgrade").fix(restartNomad))
+		findings = single(warning("Nomad is still running the plugin from before the upgrade").fix(restartNomad))
 	}
 	if working {
 		return findings
 	}
 	block := blockOf(&config, pluginName)
 	if block == nil {
-		return append(findings, failure("the agent's config has no block for the plugin").
+		return append(findings, failure("the Nomad agent's configuration has no plugin block for prorata").
 			fix("add `plugin %q {}` to it, and %s", pluginName, restartNomad))
 	}
 	if block.Config.Enabled == false {
 		return append(findings, failure("the plugin's block has enabled = false").
-			fix("take that out, and %s", restartNomad))
+			fix("remove that line, and %s", restartNomad))
 	}
 	if socket, _ := block.Config.Socket.(string); socket != "" && !sameFile(socket, h.Socket) {
 		return append(findings,
-			failure("the plugin's block names the socket %s, and the hypervisor's is %s", socket, h.Socket).
-				fix("correct the block, and %s", restartNomad))
+			failure("the plugin's block sets the socket %s, but the hypervisor's is %s", socket, h.Socket).
+				fix("correct socket in the plugin block, and %s", restartNomad))
 	}
 	return findings
 }

@@ -33,7 +33,7 @@ func TestAGPUThatTwoPluginsOfferIsAFault(t *testing.T) {
 		result Result
 		fix    string
 	}{
-		"the cards are split": {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b")}, Passed, ""},
+		"the GPUs are split": {[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-b")}, Passed, ""},
 		"both have one": {
 			[]*nomad.NodeDeviceResource{ours, group("gpu", "GPU-a")},
 			Failed,

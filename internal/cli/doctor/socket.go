@@ -48,7 +48,7 @@ func roundTrip(socket string, request *http.Request, protocols *http.Protocols) 
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return reply{}, fmt.Errorf("its answer is %s", response.Status)
+		return reply{}, fmt.Errorf("unexpected response: %s", response.Status)
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
 	return reply{response.Header, response.Trailer, body, pid}, err

@@ -18,7 +18,7 @@ const probeGrantBytes = 1 << 30
 // checkStub runs a CUDA program under a small grant, as a tenant would.
 func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Finding) {
 	if status == nil {
-		return single(skip("it needs the hypervisor"))
+		return single(skip("needs a running hypervisor"))
 	}
 	request := api.Request{MemoryBytes: probeGrantBytes, Command: "prorata doctor"}
 	for _, offer := range sharedOffers(status) {
@@ -27,22 +27,22 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 		}
 	}
 	if len(request.Use) == 0 {
-		return single(skip("no GPU takes tenants; an NPU has no stub"))
+		return single(skip("no shared GPU is accepting tenants, and NPUs do not use the stub"))
 	}
 	client := api.NewClient(h.Socket)
 	reservation, err := client.Reserve(ctx, request)
 	if errors.Is(err, api.ErrNoRoom) {
-		return single(skip("no GPU has 1 GiB free for a trial"))
+		return single(skip("no GPU has 1 GiB free for the test"))
 	} else if err != nil {
-		return single(failure("the hypervisor makes no grant: %v", err).
-			fix("see that /run and its state folder have room, and `journalctl -u prorata`"))
+		return single(failure("the hypervisor could not issue a test grant: %v", err).
+			fix(`check that /run and the state directory have free space, and see "journalctl -u prorata"`))
 	}
 	// If this fails, the grant ends with this process.
 	defer func() { _ = client.Release(ctx, reservation.Grant.ID) }()
 
 	for _, library := range reservation.Edits.Preload {
 		if closed := firstInaccessiblePath(library); closed != "" {
-			findings = append(findings, warning("other users' tenants cannot load %s", library).
+			findings = append(findings, warning("tenants that run as other users cannot load %s", library).
 				fix("chmod o+rX %s, or install prorata elsewhere", closed))
 			break
 		}
@@ -50,7 +50,7 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 	dir := reservation.Edits.Env[device.GrantVariablePrefix+reservation.Grant.ID]
 	if closed := firstInaccessiblePath(dir); closed != "" {
 		findings = append(findings,
-			warning("other users' raw_exec tasks cannot reach their grants, as %s is closed to them", closed).
+			warning("raw_exec tasks that run as other users cannot reach their grants: they cannot access %s", closed).
 				fix("chmod o+x %s", closed))
 	}
 	return append(findings, h.runProbe(ctx, reservation.Edits, reservation.Grant.Devices[0].UUID))
@@ -60,10 +60,10 @@ func (h Host) runProbe(ctx context.Context, edits device.Edits, uuid string) Fin
 	output, stderrText, err := execute(ctx, edits.Environ(os.Environ()), h.Tree.Probe(), "info", "take=1MiB",
 		fmt.Sprint("take=", probeGrantBytes))
 	if errors.Is(err, os.ErrNotExist) {
-		return skip("it needs %s", h.Tree.Probe())
+		return skip("needs %s", h.Tree.Probe())
 	} else if err != nil {
-		return failure("a CUDA program does not run under a grant (%v): %.400s", err, stderrText).
-			fix("see that the driver's libcuda.so.1 is installed, and in `ldconfig -p`; if it is, " + reinstall)
+		return failure("a test CUDA program failed to run under a grant (%v): %.400s", err, stderrText).
+			fix(`check that "ldconfig -p" lists the driver's libcuda.so.1; if it does, ` + reinstall)
 	}
 	const outOfMemory = 2
 	steps := append(strings.Split(output, "\n"), "", "")
@@ -72,18 +72,18 @@ func (h Host) runProbe(ctx context.Context, edits device.Edits, uuid string) Fin
 	large := probeValue(steps[2], "result")
 	switch started := probeValue(steps[0], "result"); {
 	case started != 0:
-		return failure("CUDA does not start under a grant (error %d): %.400s", started, stderrText).
+		return failure("CUDA failed to initialize under a grant (error %d): %.400s", started, stderrText).
 			fix("if other CUDA programs run on this host, the stub has not loaded: " + reinstall +
 				", on a file system without noexec")
 	case total != probeGrantBytes || large != outOfMemory:
-		return failure("the limit does not hold: with a grant of 1 GiB, a program sees %d bytes, "+
-			"and taking more gives result %d", total, large).
-			fix(reinstall + ", and take any other CUDA interposer out of /etc/ld.so.preload")
+		return failure("the memory limit is not enforced: with a 1 GiB grant, a test program saw %d bytes, "+
+			"and allocating more returned CUDA result %d", total, large).
+			fix(reinstall + ", and remove any other CUDA interposer from /etc/ld.so.preload")
 	case small != 0:
-		return failure("a program is refused 1 MiB of its grant of 1 GiB (error %d)", small).
-			fix("see with nvidia-smi whether processes outside prorata have filled %s", uuid)
+		return failure("a test program could not allocate 1 MiB of its 1 GiB grant (CUDA error %d)", small).
+			fix("check with nvidia-smi whether unmanaged processes have filled %s", uuid)
 	}
-	return pass("a CUDA program with a grant of 1 GiB of %s saw that much, and was refused more", uuid)
+	return pass("the memory limit is enforced: a test program with a 1 GiB grant on %s could not allocate more", uuid)
 }
 
 // probeValue returns the value of a key in a line of cuda-probe's output, or -1.
