@@ -16,14 +16,14 @@ import (
 // maxNames is how many nodes a cell lists.
 const maxNames = 8
 
-// Queue writes the jobs, and the ToRs that gangs cross.
+// Queue writes the jobs, and the top-of-rack switches that gangs span.
 func Queue(w io.Writer, queue planner.Queue, now time.Time) error {
 	var page report.Page
 	if len(queue.Entries) == 0 {
 		page.Row("There are no gangs.")
 		return page.Write(w)
 	}
-	page.Row("NAMESPACE", "JOB", "PHASE", "PRIORITY", "AGE", "MEMBERS", "WHY, OR WHERE")
+	page.Row("NAMESPACE", "JOB", "PHASE", "PRIORITY", "AGE", "MEMBERS", "REASON OR NODES")
 	for _, entry := range queue.Entries {
 		var size, running int
 		var nodes []string

@@ -62,9 +62,9 @@ func TestSummary(t *testing.T) {
 	}
 	write := func(w io.Writer) error { return Summary(w, summary) }
 	expectLines(t, write, "ml/job is registered.", "01234567 g 1 a0 running",
-		`group "g" is not placed in full: no ports`)
+		`group "g" could not be fully placed: no ports`)
 	summary.Queued = &planner.Entry{Phase: planner.PhaseWaiting, Reason: "no room"}
-	expectLines(t, write, "It is held: no room")
+	expectLines(t, write, "The job is queued: no room")
 	summary.Planned = true
 	expectLines(t, write, "g 2 0 0 10+20 a0:0,1 a1")
 }

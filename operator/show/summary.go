@@ -23,17 +23,17 @@ func Summary(w io.Writer, s operator.Summary) error {
 		page.Row(fmt.Sprintf("%s is registered.", s.Key))
 		allocations(&page, s.Allocations)
 	}
-	held := s.Queued != nil && s.Queued.Phase == planner.PhaseWaiting
+	queued := s.Queued != nil && s.Queued.Phase == planner.PhaseWaiting
 	var remarks []string
 	for _, group := range s.Groups {
-		if group.Unplaced != "" && !held {
-			remarks = append(remarks, fmt.Sprintf("group %q is not placed in full: %s", group.Name, group.Unplaced))
+		if group.Unplaced != "" && !queued {
+			remarks = append(remarks, fmt.Sprintf("group %q could not be fully placed: %s", group.Name, group.Unplaced))
 		}
 	}
 	remarks = append(remarks, s.Notes...)
-	if held {
-		remarks = append(remarks, "It is held: "+reason(*s.Queued),
-			"An operator releases it when it fits. With none running, submit it again then.")
+	if queued {
+		remarks = append(remarks, "The job is queued: "+reason(*s.Queued),
+			"The operator starts it when it fits. If no operator is running, submit it again later.")
 	}
 	if len(remarks) > 0 {
 		page.Row()
@@ -45,7 +45,7 @@ func Summary(w io.Writer, s operator.Summary) error {
 }
 
 func plan(page *report.Page, groups []operator.GroupSummary) {
-	page.Row("GROUP", "NEW", "REPLACED", "KEPT", "SHARES", "NODES AND CARDS")
+	page.Row("GROUP", "NEW", "REPLACED", "KEPT", "SHARES", "NODES AND GPUS")
 	for _, group := range groups {
 		var places []string
 		for _, place := range group.Places {

@@ -157,7 +157,7 @@ func unsetRecord() api.Record {
 
 func checkRecord(r api.Record, number int) error {
 	if _, err := time.Parse(time.DateOnly, r.Day); err != nil {
-		return fmt.Errorf("the day of record %d is %.40q, and not like 2026-01-31", number, r.Day)
+		return fmt.Errorf("the day of record %d is %.40q, but must be a date such as 2026-01-31", number, r.Day)
 	}
 	if len(r.Meta) > maxMetaKeys {
 		return fmt.Errorf("record %d has more than %d meta keys", number, maxMetaKeys)

@@ -31,7 +31,7 @@ func NewExport(records []api.Record) Export { return Export{exportVersion, recor
 func Read(path string) ([]api.Record, error) {
 	file, err := textfile.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot read the usage export: %w", err)
 	}
 	defer file.Close() //nolint:errcheck // it is only read
 	info, err := file.Stat()
@@ -49,7 +49,7 @@ func Read(path string) ([]api.Record, error) {
 		records, err = decodeRecords(file, keepRecords)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s is not what `prorata usage --export` writes: %w", path, err)
+		return nil, fmt.Errorf(`%s is not a valid file from "prorata usage --export": %w`, path, err)
 	}
 	return records, nil
 }

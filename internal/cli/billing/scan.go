@@ -91,7 +91,7 @@ func (s *scanner) exports() error {
 		case token.Kind() != '{':
 			return errors.New(`an export is a JSON object with "version" and "records"`)
 		case count == maxExports:
-			return fmt.Errorf("it passes the limit of %d exports in one file", maxExports)
+			return fmt.Errorf("it exceeds the limit of %d exports in one file", maxExports)
 		}
 		if err := s.export(); err != nil {
 			return err
@@ -143,7 +143,7 @@ func (s *scanner) export() error {
 
 func checkVersion(version int) error {
 	if version != exportVersion {
-		return fmt.Errorf("its version is %d, and not %d", version, exportVersion)
+		return fmt.Errorf("its version is %d, but this prorata reads version %d", version, exportVersion)
 	}
 	return nil
 }

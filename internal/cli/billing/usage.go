@@ -131,7 +131,7 @@ func Summarize(records []api.Record, by []string) Report {
 	})
 	for _, model := range slices.Sorted(maps.Keys(unpriced)) {
 		report.Warnings = append(report.Warnings,
-			model+" had no costPerHour in the catalogue, so its time costs nothing")
+			model+" had no costPerHour in the GPU catalogue, so its cost is 0; set one in the gpuInfoConfig file")
 	}
 	for _, field := range by {
 		key, isMeta := strings.CutPrefix(field, "meta.")

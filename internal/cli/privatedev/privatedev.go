@@ -22,10 +22,10 @@ func Confine(edits device.Edits) (confined bool, err error) {
 	if err := unix.Unshare(unix.CLONE_NEWNS); errors.Is(err, fs.ErrPermission) {
 		return false, nil
 	} else if err != nil {
-		return false, fmt.Errorf("make a mount namespace: %w", err)
+		return false, fmt.Errorf("cannot create a mount namespace for the command: %w", err)
 	}
 	if err := replaceDev(edits); err != nil {
-		return false, fmt.Errorf("make the command's /dev: %w", err)
+		return false, fmt.Errorf("cannot create a private /dev for the command: %w", err)
 	}
 	return true, nil
 }

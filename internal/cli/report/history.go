@@ -10,7 +10,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
-// Histories prints the history of each grant: what it was given, what it used, and how it ended.
+// Histories prints the history of each grant: its limits, what it used, how it ended, and what to do if it ran out of
+// memory.
 func Histories(w io.Writer, histories []api.Story) error {
 	var page Page
 	for i, s := range histories {
@@ -32,33 +33,38 @@ func (p *Page) history(s api.Story) {
 	row("Tenant", s.Tenant.String())
 	row("Allocation", s.Tenant.Allocation)
 	row("Container", s.ContainerID)
-	row("Made", s.Created.Format(time.RFC3339))
+	row("Created", s.Created.Format(time.RFC3339))
 	if s.Ended.IsZero() {
-		row("Ended", "not yet")
+		row("Ended", "no, still active")
 	} else {
 		row("Ended", fmt.Sprintf("%s, after %s: %s",
 			s.Ended.Format(time.RFC3339), s.Ended.Sub(s.Created).Round(time.Second), s.EndReason))
 	}
-	row("Asked for", s.Asked)
-	row("Why there", s.Placed)
+	row("Requested", s.Asked)
+	row("Placement", s.Placed)
 	for _, d := range s.Devices {
-		given := fmt.Sprintf("%g share(s): %s and %s compute",
-			tenths(d.Shares), bytesize.Format(d.MemoryBytes), percent(d.ComputePercent))
+		granted := fmt.Sprintf("%g share(s), with a compute request of %s", tenths(d.Shares), percent(d.ComputePercent))
 		if d.ComputeLimitPercent > 0 {
-			given += ", limit " + percent(d.ComputeLimitPercent)
+			granted += " and a compute limit of " + percent(d.ComputeLimitPercent)
 		}
-		compute := "the driver does not tell"
+		compute := "not reported by the driver"
 		if d.Timed {
-			compute = fmt.Sprintf("%.1f s in all, and %s of its busiest minute",
+			compute = fmt.Sprintf("%.1f s in total, %s in its busiest minute",
 				d.BusySeconds, percent(d.PeakComputePercent))
 		}
-		row("Device "+cmp.Or(d.Label, "gone"), d.Model+" "+d.UUID)
-		row("  Given", given)
+		row("Device "+cmp.Or(d.Label, "missing"), d.Model+" "+d.UUID)
+		row("  Granted", granted)
+		row("  Memory limit", bytesize.Format(d.MemoryBytes))
 		row("  Peak memory", bytesize.Format(d.PeakMemoryBytes))
-		row("  Compute", compute)
+		row("  OOM errors", fmt.Sprint(d.Refusals))
+		row("  Compute used", compute)
 		row("  Throttled", fmt.Sprintf("%.1f s", d.ThrottledSeconds))
-		row("  Refused", fmt.Sprintf("%d allocation(s)", d.Refusals))
-		row("  Killed", fmt.Sprintf("%d process(es), in %d breach(es)", d.Kills, d.Breaches))
+		row("  Violations", fmt.Sprintf("%d, with %d process(es) killed", d.Breaches, d.Kills))
 	}
 	row("Enforcer", s.Enforced)
+	for _, d := range s.Devices {
+		if d.Refusals > 0 {
+			p.outOfMemory(s, d)
+		}
+	}
 }

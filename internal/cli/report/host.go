@@ -66,22 +66,22 @@ func Status(w io.Writer, status api.Status) error {
 
 	page.Row()
 	if len(status.Grants) == 0 {
-		page.Row("There are no grants.")
+		page.Row("There are no active grants.")
 	} else {
-		page.Row("GRANT", "DEVICE", "MEMORY", "USED", "REFUSED", "COMPUTE", "TENANT")
+		page.Row("GRANT", "DEVICE", "MEMORY LIMIT", "USED", "OOM ERRORS", "COMPUTE", "TENANT")
 	}
 	warnings := slices.Clone(status.Warnings)
 	for _, grant := range status.Grants {
 		for _, h := range grant.Devices {
-			page.Row(grant.ID, cmp.Or(labels[h.UUID], "gone")+slice(h), bytesize.Format(h.MemoryBytes),
+			page.Row(grant.ID, cmp.Or(labels[h.UUID], "missing")+slice(h), bytesize.Format(h.MemoryBytes),
 				bytesize.Format(h.MemoryUsedBytes), h.Refusals, compute(grant, h), tenant(grant))
 		}
 		for _, warning := range grant.Warnings {
 			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
 		}
 	}
-	for _, breach := range status.Breaches {
-		warnings = append(warnings, breach.Message)
+	for _, violation := range status.Breaches {
+		warnings = append(warnings, violation.Message)
 	}
 	page.warnings(warnings)
 	return page.Write(w)
@@ -90,14 +90,14 @@ func Status(w io.Writer, status api.Status) error {
 // Grant prints what a grant allows.
 func Grant(w io.Writer, grant api.Grant) error {
 	var page Page
-	page.Row("GRANT", "DEVICE", "MEMORY", "COMPUTE")
+	page.Row("GRANT", "DEVICE", "MEMORY LIMIT", "COMPUTE")
 	for _, h := range grant.Devices {
 		page.Row(grant.ID, h.UUID, bytesize.Format(h.MemoryBytes), compute(grant, h))
 	}
 	return page.Write(w)
 }
 
-// compute formats the compute request, with the limit, QoS and frozen state if they are not the defaults.
+// compute formats the compute request, with the limit, QoS and paused state if they are not the defaults.
 func compute(grant api.Grant, h api.Holding) string {
 	text := fmt.Sprint(tenths(h.ComputePercent), "%")
 	if h.ComputeLimitPercent > 0 {
@@ -107,7 +107,7 @@ func compute(grant api.Grant, h api.Holding) string {
 		text += ", " + grant.QoS.String()
 	}
 	if grant.Frozen {
-		text += ", frozen"
+		text += ", paused"
 	}
 	return text
 }

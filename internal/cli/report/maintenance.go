@@ -16,7 +16,7 @@ func Reloaded(w io.Writer, devices []api.Device) error {
 			shared++
 		}
 	}
-	_, err := fmt.Fprintf(w, "Reloaded. The host has %d share(s), on %d of its %d device(s).\n",
+	_, err := fmt.Fprintf(w, "Reloaded the configuration. This host has %d share(s), on %d of its %d device(s).\n",
 		shares, shared, len(devices))
 	return err
 }
@@ -25,17 +25,18 @@ func Reloaded(w io.Writer, devices []api.Device) error {
 func Maintenance(w io.Writer, status api.Status) error {
 	var page Page
 	if !status.Maintenance {
-		page.Row("This host is not in maintenance.")
+		page.Row("This host is not in maintenance mode.")
 		for _, d := range status.Devices {
-			page.Row(fmt.Sprintf("%s is %s, on driver %s.", d.Device, health(d.Offer), d.DriverVersion))
+			page.Row(fmt.Sprintf("%s is %s, with driver version %s.", d.Device, health(d.Offer), d.DriverVersion))
 		}
 		page.warnings(status.Warnings)
 		return page.Write(w)
 	}
-	page.Row("This host is in maintenance: the hypervisor has no driver open. `prorata maintenance end` ends that.")
+	page.Row("This host is in maintenance mode: the hypervisor has closed the driver, and starts no new tenants.")
+	page.Row(`To leave maintenance mode, run "prorata maintenance end".`)
 	if len(status.Grants) > 0 {
 		page.Row()
-		page.Row("These tenants may still have it open. Stop them before you unload the driver or reset their card.")
+		page.Row("These tenants may still have the driver open. Stop them before you unload it or reset their GPU.")
 		page.Row()
 		page.Row("GRANT", "TENANT")
 	}

@@ -18,7 +18,7 @@ func Explanation(w io.Writer, e api.Explanation) error {
 		devices[d.UUID] = d
 	}
 	var page Page
-	page.Row("FILTER", "LEFT", "REMOVED")
+	page.Row("FILTER", "REMAINING", "RULED OUT")
 	for _, step := range e.Steps {
 		var removed []string
 		for _, uuid := range step.Removed {
@@ -31,7 +31,7 @@ func Explanation(w io.Writer, e api.Explanation) error {
 	}
 
 	page.Row()
-	page.Row("DEVICE", "MODEL", "FREE SHARES", "TAKES", "COST")
+	page.Row("DEVICE", "MODEL", "FREE SHARES", "WOULD RESERVE", "COST")
 	var chosen []string
 	for i, option := range e.Options {
 		for j, part := range option.GPUs {
@@ -52,10 +52,11 @@ func Explanation(w io.Writer, e api.Explanation) error {
 	spread := e.Options[0].Spread
 	if n := len(chosen); n > 1 {
 		pairs := n * (n - 1) / 2
-		page.Row(fmt.Sprintf("%s would take devices %s: %d of %d pair(s) linked, on %d NUMA node(s).",
+		page.Row(fmt.Sprintf("The %s strategy would choose devices %s: "+
+			"%d of %d pair(s) directly linked, on %d NUMA node(s).",
 			e.Strategy, strings.Join(chosen, ", "), pairs-spread.UnlinkedPairs, pairs, spread.NUMANodes))
 	} else {
-		page.Row(fmt.Sprintf("%s would take device %s.", e.Strategy, chosen[0]))
+		page.Row(fmt.Sprintf("The %s strategy would choose device %s.", e.Strategy, chosen[0]))
 	}
 	return page.Write(w)
 }
@@ -63,7 +64,7 @@ func Explanation(w io.Writer, e api.Explanation) error {
 func whyRemoved(step scheduler.Step, d api.Device) string {
 	switch {
 	case step.Filter == "resources":
-		return fmt.Sprintf(" (%d free)", d.FreeShares)
+		return fmt.Sprintf(" (%d shares free)", d.FreeShares)
 	case step.Filter != "phase":
 		return ""
 	case d.Cordoned:

@@ -9,7 +9,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// Removal lists the live grants that prevent removing prorata from a host.
+// Removal lists the active grants that prevent removing prorata from a host.
 type Removal struct {
 	Removable bool `json:"removable"`
 	// Hypervisor says whether the hypervisor responded. If not, the grants were found by scanning the processes.
@@ -54,7 +54,7 @@ func RemovalByProcesses(tenants map[string][]int) Removal {
 func (r Removal) Write(w io.Writer) error {
 	var page Page
 	if r.Removable {
-		page.Row("No grant lives, so prorata can be removed.")
+		page.Row("There are no active grants, so prorata can be removed.")
 	} else {
 		page.Row("GRANT", "TENANT")
 	}

@@ -18,7 +18,7 @@ import (
 func Usage(w io.Writer, r billing.Report) error {
 	var page Page
 	if len(r.Rows) == 0 {
-		page.Row("There are no records for these days.")
+		page.Row("There are no usage records for this period.")
 		return page.Write(w)
 	}
 	row := func(name func(field string) string, values ...any) {

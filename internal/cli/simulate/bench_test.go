@@ -17,7 +17,7 @@ import (
 func openb(b *testing.B, trace string) *simulate.Experiment {
 	dir := os.Getenv("PRORATA_BENCH_OPENB")
 	if dir == "" {
-		b.Skip("give the folder of the openb lists, as in: make bench OPENB=PATH")
+		b.Skip("give the directory of the openb lists, as in: make bench OPENB=PATH")
 	}
 	nodes, err := simulate.ReadNodes(filepath.Join(dir, "openb_node_list_gpu_node.csv"), nil)
 	must(b, err)

@@ -59,7 +59,7 @@ func (r *row) number(column string, limit uint64) uint64 {
 	value, err := strconv.ParseUint(digits, 10, 64)
 	switch {
 	case err != nil && ambiguousNumber.MatchString(text):
-		r.fail("%s is %q, where the mark may be for thousands or for decimals; write it with digits alone",
+		r.fail("%s is %q, where the separator may mark thousands or decimals; write only digits",
 			column, text)
 	case err != nil || value > limit:
 		r.fail("%s is %.40q, and must be a whole number from 0 to %d", column, text, limit)
@@ -108,7 +108,7 @@ func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error
 		cells += len(r.cells)
 		switch filled := len(withoutBlankEnd(r.cells)); {
 		case cells > maxCells:
-			r.fail("the list passes the limit of %d cells; remove the columns that are not read", maxCells)
+			r.fail("the list exceeds the limit of %d cells; remove the columns that are not read", maxCells)
 		case filled == 0 || r.repeatsHeader(l):
 			continue
 		case filled == 1 && strings.HasPrefix(r.cells[0], "```"):
@@ -117,7 +117,7 @@ func readCSV(path string, l csvSchema, warn func(string), each func(*row)) error
 			r.fail("the row has %d cells and the header %d; quote a cell that contains %q",
 				filled, head.width, head.separator)
 		case rows >= maxRows:
-			r.fail("the list passes the limit of %d rows", maxRows)
+			r.fail("the list exceeds the limit of %d rows", maxRows)
 		default:
 			each(&r)
 		}

@@ -68,7 +68,7 @@ func TestABadRowIsNamed(t *testing.T) {
 		jobHeader + "a,1,-1,1,1000":                   `memory_mib is "-1"`,
 		jobHeader + "a,1,1,1,0.5":                     `gpu_milli is "0.5", and must be a whole number from 0 to 1000`,
 		jobHeader + "a,1,1,1,1001":                    `gpu_milli is "1001"`,
-		jobHeader + "a,12.000,1,1,1000":               "for thousands or for decimals",
+		jobHeader + "a,12.000,1,1,1000":               "thousands or decimals",
 		jobHeader + "a,1,1,1,0":                       "num_gpu is 1 and gpu_milli is 0",
 		jobHeader + "a,1,1":                           `num_gpu is ""`,
 		jobHeader + ",1,1,1,1":                        "name is empty",

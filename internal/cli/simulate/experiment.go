@@ -85,9 +85,9 @@ func (e *Experiment) validate() error {
 	case e.Load < 1 || e.Load > 1000:
 		return fmt.Errorf("the load is %d%%, and must be from 1 to 1000", e.Load)
 	case e.totalDemand() == 0:
-		return errors.New("no job asks for a GPU, so the list cannot be brought to a load")
+		return errors.New("no job requests a GPU, so --load cannot be reached; check the num_gpu column")
 	case e.arrivals() > maxArrivals:
-		return fmt.Errorf("a load of %d%% takes about %.0f of these jobs a run, and the limit is %d",
+		return fmt.Errorf("a load of %d%% needs about %.0f jobs per run, but the limit is %d; lower --load",
 			e.Load, e.arrivals(), maxArrivals)
 	}
 	return nil

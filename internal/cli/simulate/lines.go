@@ -73,7 +73,7 @@ func (r *lineReader) next() ([]byte, error) {
 	case r.totalBytes > maxCSVBytes:
 		return nil, textfile.TooLarge(r.path, maxCSVBytes)
 	case r.number > maxLines:
-		return nil, fmt.Errorf("%s: the file passes the limit of %d lines", r.path, maxLines)
+		return nil, fmt.Errorf("%s: the file exceeds the limit of %d lines", r.path, maxLines)
 	case !textfile.IsText(r.line):
 		return nil, fmt.Errorf("%s:%d: %w", r.path, r.number, textfile.ErrEncoding)
 	}

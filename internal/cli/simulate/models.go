@@ -35,7 +35,7 @@ func (s *specs) parse(cell string) ([]string, error) {
 	}
 	s.bytes += len(cell)
 	if s.bytes > maxSpecBytes {
-		return nil, fmt.Errorf("the different values of gpu_spec pass the limit of %d MiB in all", maxSpecBytes>>20)
+		return nil, fmt.Errorf("the different values of gpu_spec exceed the total limit of %d MiB", maxSpecBytes>>20)
 	}
 	cell = strings.Clone(cell)
 	var models []string
@@ -44,7 +44,7 @@ func (s *specs) parse(cell string) ([]string, error) {
 			models = append(models, model)
 		}
 		if len(models) > maxModels {
-			return nil, fmt.Errorf("gpu_spec passes the limit of %d models", maxModels)
+			return nil, fmt.Errorf("gpu_spec exceeds the limit of %d models", maxModels)
 		}
 	}
 	s.models[cell] = models

@@ -26,7 +26,7 @@ func (c Comparison) title() string {
 // WriteTable prints the comparison, and with timing also the speed.
 func (c Comparison) WriteTable(w io.Writer, timing bool) error {
 	var page report.Page
-	page.Row(fmt.Sprintf("%d nodes have %d GPUs. The %d jobs ask for %.1f%% of them.",
+	page.Row(fmt.Sprintf("%d nodes have %d GPUs. The %d jobs request %.1f%% of them.",
 		len(c.Nodes), c.capacity()/wholeGPU, len(c.Jobs), 100*float64(c.totalDemand())/float64(c.capacity())))
 	page.Row(c.title() + ":")
 	page.Row()
@@ -54,7 +54,7 @@ func (c Comparison) WriteTable(w io.Writer, timing bool) error {
 	}
 	if c.Results[0].AllocatedAt100 != nil {
 		page.Row()
-		page.Row("Jobs placed are of those that have arrived by 100%.")
+		page.Row("The PLACED columns count only the jobs that arrived before requests reached 100% of capacity.")
 	}
 	return page.Write(w)
 }

@@ -89,7 +89,7 @@ func (c Comparison) WritePlot(w io.Writer) error {
 		fmt.Fprintf(&svg, "<path d='M%d %.1fH%d' stroke='#ddd'/>\n", chartLeft, y.pixel(value), chartRight)
 		text(chartLeft-8, y.pixel(value)+4, "text-anchor='end'", fmt.Sprintf("%.8g", value))
 	}
-	text((chartLeft+chartRight)/2, chartBottom+45, "text-anchor='middle'", "GPU asked for so far, % of capacity")
+	text((chartLeft+chartRight)/2, chartBottom+45, "text-anchor='middle'", "GPU requested so far, % of capacity")
 	text(-(chartTop+chartBottom)/2, 22, "text-anchor='middle' transform='rotate(-90)'", "GPU allocated, % of capacity")
 
 	for i, r := range c.Results {

@@ -48,5 +48,5 @@ func FindStrategy(name string) (Strategy, error) {
 		}
 		names = append(names, strategy.Name)
 	}
-	return Strategy{}, fmt.Errorf("there is no strategy %.40q; there are %s", name, strings.Join(names, ", "))
+	return Strategy{}, fmt.Errorf("unknown strategy %.40q; use one of %s", name, strings.Join(names, ", "))
 }

@@ -100,7 +100,7 @@ func ReadNodes(path string, warn func(string)) ([]scheduler.Node, error) {
 		lines[name] = r.line
 		total += gpus
 		if len(lines) > maxNodes || total > maxGPUs || len(models) > maxModels {
-			r.fail("the list passes the limit of %d nodes, %d GPUs or %d models", maxNodes, maxGPUs, maxModels)
+			r.fail("the list exceeds the limit of %d nodes, %d GPUs or %d models", maxNodes, maxGPUs, maxModels)
 		}
 		entries = append(entries, entry{name, model, host, gpus})
 	})
@@ -131,7 +131,7 @@ func ReadJobs(path string, warn func(string)) ([]Job, error) {
 			job.Milli = int(r.number("gpu_milli", wholeGPU))
 		}
 		if (job.GPUs == 0) != (job.Milli == 0) {
-			r.fail("num_gpu is %d and gpu_milli is %d; both are 0 for a job with no GPU, and neither otherwise",
+			r.fail("num_gpu is %d and gpu_milli is %d; set both to 0 for a job with no GPU, or both above 0",
 				job.GPUs, job.Milli)
 		}
 		var err error

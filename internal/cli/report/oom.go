@@ -1,0 +1,67 @@
+package report
+
+import (
+	"fmt"
+
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
+	"github.com/prorata-gpu/prorata/internal/rightsize"
+)
+
+// outOfMemory explains a tenant's CUDA out-of-memory errors on one device, and says what to change.
+func (p *Page) outOfMemory(s api.Story, d api.StoryDevice) {
+	p.Row()
+	p.Row(fmt.Sprintf("This tenant ran out of GPU memory on %s.", deviceName(d)))
+	p.Row(fmt.Sprintf("  It got %d CUDA out-of-memory (OOM) error(s) for exceeding its memory limit of %s.",
+		d.Refusals, bytesize.Format(d.MemoryBytes)))
+	p.Row(fmt.Sprintf("  Its peak was %s. Failed requests are not in the peak, so it can be below the limit.",
+		bytesize.Format(d.PeakMemoryBytes)))
+	p.Row("  The limit applies to all of the tenant's processes together, even if the GPU has free memory.")
+	p.Row("  Each process's CUDA context counts toward it, and typically takes several hundred MiB.")
+	p.Row(`  For the size that failed, look for "out of GPU memory" in the tenant's standard error.`)
+	p.Row()
+	p.Row("Fix, if the program did not recover by itself:")
+	for _, fix := range memoryFixes(s, d) {
+		p.Row("  " + fix)
+	}
+}
+
+func memoryFixes(s api.Story, d api.StoryDevice) []string {
+	const useLess = "Or use less memory: a smaller batch size, context length or model, or fewer processes."
+	shares := rightsize.Advise([]api.Record{{Terms: d.Terms, Use: d.Use}}).Recommended
+	memory := uint64(shares) * d.ShareBytes
+	if memory <= d.MemoryBytes {
+		return []string{"Use a GPU with more memory: the tenant already has all the shares of this one.", useLess}
+	}
+
+	// A Nomad task's grant cannot grow beyond its allocation. Its tenant has no name if Nomad's API is not available.
+	setting := "count in the task's device block, or its prorata_memory meta key"
+	canResize := false
+	switch {
+	case s.Tenant.Job != "": // it may be a container too
+	case s.ContainerID != "":
+		setting = "the container's prorata/shares or prorata/memory annotation"
+		canResize = true
+	case s.Tenant.Program != "":
+		setting = `--shares or --memory of "prorata run"`
+		canResize = true
+	}
+	fixes := []string{
+		"Request more memory: raise " + setting + ".",
+		fmt.Sprintf("Try at least %d shares (%s). The program may need more than that.",
+			shares, bytesize.Format(memory)),
+	}
+	if canResize && s.Ended.IsZero() {
+		const mebibyte = 1 << 20
+		fixes = append(fixes, fmt.Sprintf("To raise the limit while it runs: prorata resize %s --memory %dMiB",
+			s.ID, (memory+mebibyte-1)/mebibyte))
+	}
+	return append(fixes, useLess)
+}
+
+func deviceName(d api.StoryDevice) string {
+	if d.Label == "" {
+		return d.UUID
+	}
+	return "device " + d.Label
+}
