@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs prorata from the folder that holds this script, or upgrades it under running tenants.
+# Installs prorata from the directory that holds this script, or upgrades it while tenants keep running.
 set -eu
 usage="usage: [DESTDIR=ROOT] $0 [PREFIX]    (default /usr/local)"
 case $#:${1-} in
@@ -14,15 +14,15 @@ new=.prorata-new
 umask 022
 
 cd "$(dirname "$0")"
-[ -x bin/prorata ] || { echo "run the install.sh of an unpacked tarball, or in a checkout: make install" >&2; exit 1; }
+[ -x bin/prorata ] || { echo "$PWD has no bin/prorata: use an unpacked tarball, or run make install" >&2; exit 1; }
 files=$(find bin lib share ! -type d ! -path $list | sort)
 old=$(cat "$target/$list" 2>/dev/null) || true
 if ! mkdir -p "$target/lib/prorata" || [ ! -w "$target/lib/prorata" ]; then
-    echo "cannot write to $target: be root, or give another prefix" >&2
+    echo "cannot write to $target: run this script as root, or give another prefix" >&2
     exit 1
 fi
 
-# All is copied before anything is replaced, so that a full disk leaves the old version whole.
+# Copy everything before replacing anything, so that a full disk leaves the old version intact.
 trap 'for file in $files $list; do rm -f "$target/$file$new"; done' EXIT
 trap 'exit 1' HUP INT TERM
 for file in $files; do
@@ -37,7 +37,7 @@ for file in $files; do
 done
 echo "$files" >"$target/$list$new"
 
-# By rename: a tenant's process that found the stub missing or half written would run with no limit.
+# Replace by renaming: a tenant's process that found the stub missing or half written would run with no limit.
 for file in $files $list; do
     mv -fT "$target/$file$new" "$target/$file"
 done

@@ -1,4 +1,4 @@
-# packaging/pack runs nfpm on this, in a folder where usr is an installation.
+# packaging/pack runs nfpm on this, in a directory where usr is an installation.
 name: prorata
 arch: ${ARCH}
 version: ${PACKAGE_VERSION}
@@ -8,9 +8,9 @@ section: admin
 maintainer: The prorata project
 license: Apache-2.0
 description: |-
-  Enforced GPU and NPU shares for Nomad and containerd
-  A job asks for part of a card. Its unmodified CUDA program then sees that part
-  of the card's memory, cannot take more, and is sure of that part of its time.
+  Fractional GPUs for Nomad and containerd
+  A job requests part of a GPU or NPU. Its unmodified CUDA program then gets an
+  enforced memory limit and a guaranteed part of the GPU's compute time.
 
 contents:
   - {src: usr/bin/*, dst: /usr/bin/}

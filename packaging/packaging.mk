@@ -13,7 +13,7 @@ uninstall:
 DIST ?= $(BUILD)/dist
 NFPM ?= $(addsuffix /bin/nfpm,$(shell scripts/go-tool nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0))
 
-# The packages' programs are built for an old glibc, so that they run wherever the stub does.
+# The packages' binaries are built for an old glibc, so that they run wherever the stub does.
 # With SYSROOT=/ they are built for this machine's.
 SYSROOT ?= $(addsuffix /$(shell uname -m)-conda-linux-gnu/sysroot,$(shell \
 	scripts/tool glibc-2.17 sysroot_linux-$(subst x86_,,$(shell uname -m))=2.17))

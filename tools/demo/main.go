@@ -34,7 +34,7 @@ type launcher interface {
 }
 
 func main() {
-	nomadPath := flag.String("nomad", "", "the Nomad `program`; without it, tenants start through prorata run")
+	nomadPath := flag.String("nomad", "", "the Nomad `binary`; without it, tenants start through prorata run")
 	sim := flag.String("sim", "", "use the simulated devices of a `spec`, such as 310p3")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP,
@@ -119,7 +119,7 @@ func chooseGPU(host *testbed.Host) error {
 }
 
 func show(ctx context.Context, host *testbed.Host, tenants launcher, resource string) error {
-	fmt.Println("\nThree copies of an ordinary CUDA program share the card:")
+	fmt.Println("\nThree copies of an ordinary CUDA program share the GPU:")
 	jobs := []job{{"training", resource, 50, 60}, {"inference", resource, 25, 40}, {"greedy", resource, 25, 120}}
 	for _, j := range jobs {
 		output, err := tenants.start(j, []string{host.Tree.Probe(), "info", fmt.Sprintf("take=%d%%", j.take), "wait"})
@@ -171,10 +171,10 @@ func reportTenant(ctx context.Context, j job, output func() (string, error)) err
 	outcome := "and gets it"
 	want := int64(testbed.Success)
 	if j.take > 100 {
-		outcome, want = "and is refused: CUDA_ERROR_OUT_OF_MEMORY", testbed.OutOfMemory
+		outcome, want = "and gets CUDA_ERROR_OUT_OF_MEMORY", testbed.OutOfMemory
 	}
 	if info.Result() != testbed.Success || take.Result() != want {
-		return fmt.Errorf("%s did not go as it should: %v", j.name, steps)
+		return fmt.Errorf("%s gave an unexpected result: %v", j.name, steps)
 	}
 	fmt.Printf("  %-9s  has %d shares, sees %s, asks for %s %s\n", j.name, j.shares,
 		bytesize.Format(uint64(info.Number("total"))), bytesize.Format(uint64(take.Number("bytes"))), outcome)

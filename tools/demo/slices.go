@@ -17,7 +17,7 @@ import (
 
 // showSlices starts up to three tenants on a simulated NPU, each as large as still fits.
 func showSlices(ctx context.Context, host *testbed.Host, tenants launcher, npu device.Offer) error {
-	fmt.Printf("\nA %s has %d shares, and the hypervisor makes a vNPU for each job:\n", npu.Model, npu.Shares)
+	fmt.Printf("\nA %s has %d shares, and the hypervisor creates a vNPU for each job:\n", npu.Model, npu.Shares)
 	names := []string{"training", "inference", "embedding"}
 	left := npu.Shares
 	started := 0

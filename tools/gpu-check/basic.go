@@ -167,7 +167,7 @@ func checkAllocationAPIs(b *bench) (string, error) {
 	if len(faults) > 0 || len(held) == 0 {
 		return "", fmt.Errorf("%d ways tried; %s", len(held), strings.Join(faults, "; "))
 	}
-	detail := fmt.Sprintf("%d ways are refused beyond the share, and credited when freed", len(held))
+	detail := fmt.Sprintf("%d allocation APIs return OOM above the limit, and are credited when freed", len(held))
 	if len(unavailable) > 0 {
 		detail += "; this driver lacks " + strings.Join(unavailable, ", ")
 	}

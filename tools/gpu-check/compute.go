@@ -23,10 +23,10 @@ const (
 func computeChecks() (all []check) {
 	for _, workload := range testbed.CapWorkloads {
 		run := func(b *bench) (string, error) { return checkCaps(b, workload.Settings) }
-		all = append(all, check{name: "compute caps, " + workload.Name, run: run})
+		all = append(all, check{name: "compute limits, " + workload.Name, run: run})
 	}
 	return append(all,
-		check{name: "compute cap, every way to launch", run: checkLaunchAPIs},
+		check{name: "compute limit, every way to launch", run: checkLaunchAPIs},
 		check{name: "compute shares", run: checkShares},
 		check{name: "compute latency of a high QoS", run: checkLatency},
 		check{name: "compute of a lone tenant", run: checkSingleTenant},
@@ -115,7 +115,7 @@ func checkLaunchAPIs(b *bench) (string, error) {
 	for _, each := range busy {
 		worst = max(worst, math.Abs(each-8))
 	}
-	return b.checkTolerance(fmt.Sprintf("%d at once, each with a cap of 8: %.1f", len(ways), busy), worst, 2)
+	return b.checkTolerance(fmt.Sprintf("%d at once, each with a limit of 8: %.1f", len(ways), busy), worst, 2)
 }
 
 func checkShares(b *bench) (string, error) {

@@ -101,7 +101,7 @@ func parseFlags(args []string) (options, []group, error) {
 	opts.span = defaultSpan
 	flags := flag.NewFlagSet("gpu-check", flag.ContinueOnError)
 	flags.SetOutput(io.Discard) // the usage text would bury the error
-	flags.StringVar(&opts.python, "python", "python3", "the Python `program` that has the frameworks")
+	flags.StringVar(&opts.python, "python", "python3", "the Python `binary` that has the frameworks")
 	flags.Func("nomad", "the Nomad `binary`, for the nomad group", executableFlag(&opts.nomad))
 	flags.Func("runc", "the runc `binary`, for the containers group", executableFlag(&opts.runc))
 	flags.StringVar(&opts.workload, "workload", "", "try a compute limit on this shell `command`")

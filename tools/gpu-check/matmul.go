@@ -19,7 +19,7 @@ const softwarePowerCap = 0x4
 func matmulChecks() (all []check) {
 	for _, size := range []int{8192, 2048} {
 		for _, data := range []string{"random", "zeros"} {
-			name := fmt.Sprint("compute caps, PyTorch matmuls of ", size)
+			name := fmt.Sprint("compute limits, PyTorch matmuls of ", size)
 			if data == "zeros" {
 				name += ", zeros"
 			}
