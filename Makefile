@@ -9,7 +9,7 @@ BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
 .PHONY: build native go-programs race-programs dev-programs
-.PHONY: test test-unit test-e2e test-sanitized test-vm soak fuzz lint bench demo gpu-check fmt proto clean
+.PHONY: test test-unit test-e2e test-sanitized test-vm soak fuzz lint bench demo docs gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -52,6 +52,10 @@ LINTERS = $(shell scripts/tool lint golangci-lint=2.12.2 clang-format=22)
 # SIM may be a spec of simulated devices, such as 310p3.
 demo: build dev-programs
 	@$(BIN)/demo -sim '$(SIM)' -nomad '$(or $(shell command -v nomad),$(NOMAD))'
+
+# Rewrites docs/reference/cli.md from the commands' help. A unit test fails while it is out of date.
+docs:
+	$(GO) test ./cmd/prorata -count=1 -run '^TestReferenceIsCurrent$$' -update
 
 # ---- Checking ----
 

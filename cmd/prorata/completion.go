@@ -115,7 +115,7 @@ func commaList(complete cobra.CompletionFunc) cobra.CompletionFunc {
 // choices are words, each with its description.
 type choices = [][2]string
 
-// fromStatus offers nothing while no hypervisor answers.
+// fromStatus offers nothing while the hypervisor is not responding.
 func fromStatus(list func(api.Status) choices) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		var words []cobra.Completion

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -11,21 +10,37 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
+const cordonHelp = `Stop placing new tenants on one or more devices. Tenants that are already there keep
+running.
+
+DEVICE is a UUID, or a label from the DEVICE column of "prorata status". Cordoning a GPU
+also cordons its MIG instances. Within about ten seconds, Nomad shows the device's
+shares as unhealthy, with your reason. The cordon lasts until "prorata uncordon", across
+restarts and reboots.
+
+Only root and the hypervisor's own user can cordon a device.`
+
+const uncordonHelp = `Let cordoned devices accept new tenants again. Nomad sees the change within about ten
+seconds.
+
+DEVICE is a UUID, or a label from the DEVICE column of "prorata status". Only root and
+the hypervisor's own user can uncordon a device.`
+
 func cordonCommand() *cobra.Command {
 	var reason string
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "cordon DEVICE...",
-		Short: "Close devices to new tenants",
-		Long: "Close devices to new tenants. Those that are on them carry on.\n\n" +
-			"A DEVICE is a UUID, or a label from `prorata status`. Nomad sees its shares turn unhealthy\n" +
-			"within about ten seconds. A cordon lasts until `prorata uncordon`, through restarts.",
+		Use:     "cordon DEVICE...",
+		Short:   "Stop placing new tenants on a device",
+		Long:    cordonHelp,
+		Args:    someDevices,
 		Example: "  prorata cordon 3 --reason 'fan to be replaced'",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return changeCordon(cmd.Context(), api.Cordon{Devices: args, Cordoned: true, Reason: reason}, asJSON)
 		},
 	}
-	cmd.Flags().StringVar(&reason, "reason", "", "show `TEXT` in the status and in Nomad")
+	cmd.Flags().StringVar(&reason, "reason", "",
+		"show `TEXT` as the reason in prorata status and in Nomad (up to 120 bytes)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -33,8 +48,11 @@ func cordonCommand() *cobra.Command {
 func uncordonCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "uncordon DEVICE...",
-		Short: "Open cordoned devices again",
+		Use:     "uncordon DEVICE...",
+		Short:   "Let a cordoned device accept new tenants again",
+		Long:    uncordonHelp,
+		Example: "  prorata uncordon 3",
+		Args:    someDevices,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return changeCordon(cmd.Context(), api.Cordon{Devices: args}, asJSON)
 		},
@@ -43,10 +61,14 @@ func uncordonCommand() *cobra.Command {
 	return cmd
 }
 
-func changeCordon(ctx context.Context, change api.Cordon, asJSON bool) error {
-	if len(change.Devices) == 0 {
-		return errors.New("name a device by its UUID, or by its label in `prorata status`")
+func someDevices(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return usageErrorf(cmd, `missing argument DEVICE: give a UUID, or a label from "prorata status"`)
 	}
+	return nil
+}
+
+func changeCordon(ctx context.Context, change api.Cordon, asJSON bool) error {
 	devices, err := api.NewClient(api.Socket()).Cordon(ctx, change)
 	if err != nil {
 		return err

@@ -11,13 +11,27 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
+const discoverHelp = `List this host's GPUs and NPUs, and the shares into which the config file divides them.
+Use it to find a device's UUID, or to try a config file before the hypervisor loads it.
+
+It reads the driver directly, so it needs no hypervisor. A host with no driver has no
+devices, which is a warning and not an error.
+
+RESOURCE is the name to use in a Nomad job's device block. SHARES is the number of
+shares and the memory in each.`
+
 func discoverCommand() *cobra.Command {
 	var flags hostFlags
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "discover",
-		Short: "List this host's devices and the shares they would have",
-		Args:  cobra.NoArgs,
+		Short: "List this host's devices and how they are divided into shares",
+		Long:  discoverHelp,
+		Example: `  prorata discover
+
+  # Try a config file on two simulated H100s
+  prorata discover --config new-config.yaml --sim h100:2`,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			found, err := discover(cmd.Context(), flags)
 			if err != nil {

@@ -15,6 +15,17 @@ import (
 	"github.com/prorata-gpu/prorata/internal/install"
 )
 
+const doctorHelp = `Check this host's installation, and print a fix for each problem. Run it as root.
+
+It checks the binaries, the config file, the GPU driver, the hypervisor, the memory
+limit, access to Nomad's API, the Nomad plugin and node, Docker, containerd, OCI hooks
+and SELinux. It checks the configuration that each running service has loaded, and reads
+a service's config file to compare, or if the service is not running. To test the memory
+limit, it reserves 1 GiB of a GPU for a moment.
+
+It exits with 1 if it finds a fault, and with 0 if it finds only warnings.
+See docs/reference/doctor.md for each check.`
+
 func doctorCommand() *cobra.Command {
 	var flags hostFlags
 	var engines doctor.Engines
@@ -22,12 +33,21 @@ func doctorCommand() *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check this host's installation, and say how to fix it",
-		Long: "Check this host's installation, and say how to fix it. It fails if it finds a fault.\n\n" +
-			"It holds 1 GiB of a GPU for a moment, to see that a limit holds. It asks the hypervisor, Docker and\n" +
-			"containerd what they have loaded, and has the hypervisor try its own access to Nomad.",
-		Args: cobra.NoArgs,
+		Short: "Check this host's installation and print a fix for each problem",
+		Long:  doctorHelp,
+		Example: `  prorata doctor
+
+  # After a restart, allow the services up to a minute to come up
+  prorata doctor --wait 1m`,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Not the flags' defaults, so that the help does not depend on the environment.
+			if !cmd.Flags().Changed("docker-host") {
+				engines.DockerHost = os.Getenv("DOCKER_HOST")
+			}
+			if !cmd.Flags().Changed("containerd-address") {
+				engines.ContainerdAddress = os.Getenv("CONTAINERD_ADDRESS")
+			}
 			deadline := time.Now().Add(timeout)
 			found, err := runDoctor(cmd.Context(), flags, engines)
 			for err == nil && found.Faults > 0 && time.Now().Before(deadline) {
@@ -42,24 +62,25 @@ func doctorCommand() *cobra.Command {
 				err = found.Write(os.Stdout)
 			}
 			if err == nil && found.Faults > 0 {
-				err = fmt.Errorf("found %d fault(s)", found.Faults)
+				err = fmt.Errorf(`found %d fault(s); apply the fix under each, then run "prorata doctor" again`,
+					found.Faults)
 			}
 			return err
 		},
 	}
 	flags.register(cmd)
 	cmd.Flags().StringVar(&engines.DockerConfig, "docker-config", "/etc/docker/daemon.json",
-		"read Docker's settings from `FILE`")
+		"read Docker's configuration from `FILE`")
 	cmd.Flags().StringVar(&engines.ContainerdConfig, "containerd-config", "/etc/containerd/config.toml",
-		"read containerd's settings from `FILE`")
+		"read containerd's configuration from `FILE`")
 	cmd.Flags().StringArrayVar(&engines.HooksDirs, "hooks-dir",
 		[]string{"/etc/containers/oci/hooks.d", "/usr/share/containers/oci/hooks.d"},
-		"look for OCI hooks in `DIR`")
-	cmd.Flags().StringVar(&engines.DockerHost, "docker-host", os.Getenv("DOCKER_HOST"),
-		"ask Docker at `ADDRESS` (default $DOCKER_HOST, Nomad's endpoint, or unix:///var/run/docker.sock)")
-	cmd.Flags().StringVar(&engines.ContainerdAddress, "containerd-address", os.Getenv("CONTAINERD_ADDRESS"),
-		"ask containerd at `SOCKET` (default $CONTAINERD_ADDRESS, or the one in its settings)")
-	cmd.Flags().DurationVar(&timeout, "wait", 0, "check again until there is no fault, for up to `TIME`")
+		"look for OCI hooks in `DIR`; can be repeated")
+	cmd.Flags().StringVar(&engines.DockerHost, "docker-host", "",
+		"connect to Docker at `ADDRESS` (default $DOCKER_HOST, Nomad's endpoint, or unix:///var/run/docker.sock)")
+	cmd.Flags().StringVar(&engines.ContainerdAddress, "containerd-address", "",
+		"connect to containerd at `SOCKET` (default $CONTAINERD_ADDRESS, or the one in its config file)")
+	cmd.Flags().DurationVar(&timeout, "wait", 0, "repeat the checks until there is no fault, for up to `DURATION`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

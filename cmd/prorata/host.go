@@ -17,20 +17,22 @@ import (
 	"github.com/prorata-gpu/prorata/internal/simroot"
 )
 
-// hostFlags are shared by the commands that look at the hardware.
+// hostFlags are shared by the commands that read the hardware.
 type hostFlags struct {
 	config, catalog, sim, hostname string
 }
 
 func (f *hostFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.config, "config", "", "read settings from `FILE` (default "+config.DefaultPath+", if it exists)")
-	flags.StringVar(&f.catalog, "gpu-info-config", "", "add the models in `FILE` to the built-in catalogue")
-	flags.StringVar(&f.sim, "sim", "", "use simulated devices by `SPEC`, such as h100:2 or 910b3:8")
-	flags.StringVar(&f.hostname, "hostname", "", "report the host as `NAME` (default $HOSTNAME, or the system's)")
+	flags.StringVar(&f.config, "config", "",
+		"read the configuration from `FILE` (default "+config.DefaultPath+", if it exists)")
+	flags.StringVar(&f.catalog, "gpu-info-config", "", "add the GPU models in `FILE` to the built-in catalogue")
+	flags.StringVar(&f.sim, "sim", "", "use the simulated devices in `SPEC`, such as h100:2 or 910b3:8")
+	flags.StringVar(&f.hostname, "hostname", "",
+		"use `NAME` as the host's name (default $HOSTNAME, or the system's host name)")
 }
 
-// host has the settings that result from the flags and the config file.
+// host has the configuration that results from the flags and the config file.
 type host struct {
 	config.Config
 	policy  device.Policy
@@ -41,16 +43,16 @@ type host struct {
 func (f *hostFlags) load() (h host, err error) {
 	h.Config, err = config.Load(f.config)
 	if err != nil {
-		return h, err
+		return h, explainFileError(err, "the config file", "--config")
 	}
 	err = h.LoadVNPUs()
 	if err != nil {
-		return h, err
+		return h, explainFileError(err, "the vNPU config file", "vnpuConfig")
 	}
 	h.GPUInfoConfig = cmp.Or(f.catalog, h.GPUInfoConfig)
 	h.policy, err = h.Policy()
 	if err != nil {
-		return h, err
+		return h, explainFileError(err, "the GPU catalogue", "gpuInfoConfig or --gpu-info-config")
 	}
 	h.name = cmp.Or(f.hostname, os.Getenv("HOSTNAME"))
 	if h.name == "" {
@@ -59,12 +61,13 @@ func (f *hostFlags) load() (h host, err error) {
 	return h, err
 }
 
-// checkRereadable rejects settings that came from a pipe. A second read would find it empty, and so apply the defaults.
+// checkRereadable rejects a configuration that came from a pipe. A second read would find it empty, and so apply the
+// defaults.
 func (f *hostFlags) checkRereadable() error {
 	for _, path := range []string{f.config, f.catalog} {
 		if textfile.IsPipe(path) {
-			return fmt.Errorf("%s is a pipe, and cannot be read again; restart the hypervisor, or name a regular file",
-				path)
+			return fmt.Errorf("cannot reload %s: it is a pipe, which can be read only once; "+
+				"restart the hypervisor, or use a regular file", path)
 		}
 	}
 	return nil

@@ -29,17 +29,41 @@ type daemonFlags struct {
 	scheduler            hypervisor.Scheduler
 }
 
+const hypervisorHelp = `Run the hypervisor: the node agent that issues this host's grants and enforces their
+limits. Run one on each GPU host, normally as the prorata systemd service. It must be in
+the host's PID namespace.
+
+It listens on $PRORATA_SOCKET, or /run/prorata/control.sock by default. If nomad.address
+is set in the config file, or $NOMAD_ADDR is set, it also watches Nomad's API for this
+node's allocations.
+
+It saves its grants in --state-dir, and keeps a directory for each grant next to the
+socket, in /run/prorata/control.grants. Two hypervisors cannot share either location.
+Running tenants depend on /run/prorata, so that directory must remain when the
+hypervisor stops, as the systemd unit ensures. Change --sock_path only while there are
+no grants.
+
+It logs to standard error. At --log-level=debug it also logs each placement, and each
+failed time-slicing command or memory charge. With --log-format=json, each line is an
+object with the keys time, level and msg.
+
+SIGHUP reloads the config file. SIGTERM or SIGINT stops the hypervisor, and tenants keep
+running within their limits. If it does not start, see docs/troubleshooting.md.`
+
 func hypervisorCommand() *cobra.Command {
 	var flags hostFlags
 	var daemon daemonFlags
 	cmd := &cobra.Command{
 		Use:   "hypervisor",
-		Short: "Run the daemon that owns this host's grants",
-		Long: "Run the daemon that owns this host's grants.\n\n" +
-			"It listens on " + api.DefaultSocket + ", or on $PRORATA_SOCKET. With NOMAD_ADDR set it also\n" +
-			"follows the node's allocations. Tenants keep running, within their limits, while it is down.\n" +
-			"SIGHUP has it read its settings again.",
-		Args: cobra.NoArgs,
+		Short: "Run the node agent that issues and enforces this host's grants",
+		Long:  hypervisorHelp,
+		Example: `  # Also serve the dashboard and Prometheus metrics at http://127.0.0.1:9400
+  prorata hypervisor --metrics-bind-address 9400
+
+  # Try prorata with no GPU and without root
+  export PRORATA_SOCKET=/tmp/prorata/control.sock
+  prorata hypervisor --sim h100:2 --state-dir /tmp/prorata/state`,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
@@ -58,12 +82,13 @@ func hypervisorCommand() *cobra.Command {
 	flags.register(cmd)
 	strategyFlag(cmd, &daemon.strategy)
 	daemon.monitoring.register(cmd)
-	cmd.Flags().StringVar(&daemon.stateDir, "state-dir", "/var/lib/prorata", "keep the ledger in `DIR`")
+	cmd.Flags().StringVar(&daemon.stateDir, "state-dir", "/var/lib/prorata",
+		"save grants, cordons and usage records in `DIR`")
 	cmd.Flags().StringVar(&daemon.socketsDir, "sock_path", "",
-		"keep the tenants' sockets under `DIR` (default beside the control socket)")
-	cmd.Flags().StringVar(&daemon.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
-	cmd.Flags().StringVar(&daemon.logFormat, "log-format", "console", "the log's `FORMAT`: console or json")
-	cmd.Flags().Func("scheduler", "give turns on a busy card by `POLICY`: fair, fifo or mlfq (default fair)",
+		"keep the grants' directories and sockets under `DIR` (default next to the control socket)")
+	cmd.Flags().StringVar(&daemon.logLevel, "log-level", "info", "minimum log `LEVEL`: debug, info, warn or error")
+	cmd.Flags().StringVar(&daemon.logFormat, "log-format", "console", "log `FORMAT`: console or json")
+	cmd.Flags().Func("scheduler", "time-slicing `POLICY` for a busy GPU: fair, fifo or mlfq (default fair)",
 		func(name string) (err error) {
 			daemon.scheduler, err = hypervisor.ParseScheduler(name)
 			return err
@@ -71,7 +96,7 @@ func hypervisorCommand() *cobra.Command {
 	return cmd
 }
 
-// options builds all the settings that a reload can change, except for the vendors.
+// options builds all the options that a reload can change, except for the vendors.
 func (h *host) options() (options hypervisor.Options, err error) {
 	options = hypervisor.Options{Policy: h.policy, Retention: h.Usage.Retention(), MetaKeys: h.Usage.MetaKeys}
 	options.SocketGroup, err = h.SocketGroup.ID()
@@ -93,7 +118,8 @@ func (h *host) options() (options hypervisor.Options, err error) {
 	if h.Nomad.Given() {
 		options.Nomad, err = hypervisor.NewNomadNode(h.Nomad)
 	} else if options.RescheduleAfter != nil {
-		err = errors.New("rescheduleAfter needs Nomad's API; set nomad.address or NOMAD_ADDR")
+		err = errors.New("rescheduleAfter needs access to Nomad's API; " +
+			"set nomad.address in the config file, or NOMAD_ADDR")
 	}
 	return options, err
 }
@@ -144,7 +170,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 		if err := initial.simulate(filepath.Join(options.Home.StateDir, "sim"), flags.sim); err != nil {
 			return err
 		}
-		options.Log.Info("the devices are simulated", "root", initial.DriverRoot)
+		options.Log.Info("using simulated devices", "root", initial.DriverRoot)
 	}
 	// The file keeps a GPU's XIDs across a crash. A clean stop or a reboot clears them, because the GPU can be reset
 	// then.

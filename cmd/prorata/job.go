@@ -33,16 +33,39 @@ type jobFlags struct {
 	strict    bool
 }
 
+const jobHelp = `Validate one Nomad job, choose its nodes and GPUs, and submit it, as the operator would.
+Use it in place of "nomad job run" to get GPU-aware placement or sizing in GiB without
+running an operator.
+
+These commands connect to Nomad at $NOMAD_ADDR, and need no hypervisor on this machine.
+See docs/tasks/operator.md.`
+
+const jobFileHelp = `
+
+FILE is a job in HCL or JSON, or - for standard input. --var overrides --var-file, which
+overrides variables of the form $NOMAD_VAR_name. If a variable is given twice, the last
+value wins.
+
+The ACL token needs node:read, and list-jobs, read-job and submit-job in the job's
+namespace.
+
+Exit status:
+  0  the whole job is placed
+  1  an error occurred
+  2  part of the job must wait for resources`
+
 func jobCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "job",
-		Short: "Check, steer and submit one Nomad job, with no operator",
-		Args:  cobra.NoArgs,
+		Use:     "job",
+		Short:   "Submit or plan a Nomad job with GPU-aware placement",
+		Long:    jobHelp,
+		Example: "  prorata job plan train.nomad.hcl\n  prorata job run train.nomad.hcl",
+		Args:    noArgs,
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(
-		jobSubcommand("run", "Submit a job to the nodes and cards that the scorer picks", false),
-		jobSubcommand("plan", "Show where a job would go, and change nothing", true),
+		jobSubcommand("run", "Choose nodes and GPUs for a job, and submit it to Nomad", false),
+		jobSubcommand("plan", "Show where a job would be placed, without submitting it", true),
 	)
 	return cmd
 }
@@ -52,12 +75,10 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name + " FILE",
 		Short: short,
-		Long: short + ".\n\nFILE is HCL or JSON, or - for standard input.\n" +
-			"--var overrides --var-file, which overrides $NOMAD_VAR_NAME; the last value wins.\n" +
-			"The token needs node:read, and in the job's namespace\n" +
-			"list-jobs, read-job and submit-job.\n" +
-			"It exits with 0 if all of the job has a place, with 2 if some of it must wait, and with 1 on an error.",
-		Args: cobra.ExactArgs(1),
+		Long:  short + "." + jobFileHelp,
+		Example: fmt.Sprintf("  prorata job %[1]s train.nomad.hcl\n"+
+			"  prorata job %[1]s --namespace ml --var epochs=3 train.nomad.hcl", name),
+		Args: oneArg("a job file, or - for standard input"),
 		Run: func(cmd *cobra.Command, args []string) {
 			// The codes are Nomad's, and not those of `prorata run`.
 			if placed, err := submitJob(cmd.Context(), flags, args[0], plan); err != nil {
@@ -70,11 +91,13 @@ func jobSubcommand(name, short string, plan bool) *cobra.Command {
 	}
 	flags.register(cmd)
 	cmd.Flags().StringVar(&flags.namespace, "namespace", "",
-		"the `NAMESPACE` of a job that names none (default $NOMAD_NAMESPACE)")
-	cmd.Flags().StringVar(&flags.region, "region", "", "the `REGION` of a job that names none (default $NOMAD_REGION)")
-	cmd.Flags().StringArrayVar(&flags.variables.Pairs, "var", nil, "set an HCL variable, as `NAME=VALUE`")
-	cmd.Flags().StringArrayVar(&flags.variables.Files, "var-file", nil, "read HCL variables from `FILE`")
-	cmd.Flags().BoolVar(&flags.strict, "hcl2-strict", true, "refuse a variable that the job does not declare")
+		"use `NAMESPACE` if the job sets none (default $NOMAD_NAMESPACE)")
+	cmd.Flags().StringVar(&flags.region, "region", "", "use `REGION` if the job sets none (default $NOMAD_REGION)")
+	cmd.Flags().StringArrayVar(&flags.variables.Pairs, "var", nil,
+		"set an HCL variable, as `NAME=VALUE`; can be repeated")
+	cmd.Flags().StringArrayVar(&flags.variables.Files, "var-file", nil,
+		"read HCL variables from `FILE`; can be repeated")
+	cmd.Flags().BoolVar(&flags.strict, "hcl2-strict", true, "fail if given a variable that the job does not declare")
 	cmd.Flags().BoolVar(&flags.asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -87,6 +110,7 @@ func submitJob(ctx context.Context, flags jobFlags, path string, plan bool) (pla
 		return false, err
 	}
 	connection := options.Nomad
+	defer func() { err = flags.explainNomadError(err) }()
 	namespace := cmp.Or(flags.namespace, connection.Namespace)
 	if namespace == "" || namespace == nomad.AllNamespacesNamespace { // which is for listing, and holds no job
 		namespace = nomad.DefaultNamespace

@@ -3,19 +3,13 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"strings"
-
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
 func main() {
-	cobra.EnableCommandSorting = false // each group lists its most used commands first
 	os.Exit(execute(os.Args[1:], os.Stderr))
 }
 
@@ -42,14 +36,4 @@ func execute(args []string, stderr io.Writer) int {
 		return exitNotStarted
 	}
 	return 1
-}
-
-// explainFlagError has a hint for a long flag with one dash, as Nomad's own commands take them.
-func explainFlagError(cmd *cobra.Command, err error) error {
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
-		if name, _, _ := strings.Cut(unknown.GetSpecifiedShortnames(), "="); cmd.Flags().Lookup(name) != nil {
-			return fmt.Errorf("unknown flag: -%[1]s; write --%[1]s, with two dashes", name)
-		}
-	}
-	return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 }

@@ -22,6 +22,26 @@ import (
 // maintenanceTimeout allows for a driver without persistence mode, which takes seconds to initialize each GPU.
 const maintenanceTimeout = 3 * time.Minute
 
+const maintenanceHelp = `Enter or leave maintenance mode, for a driver upgrade or GPU reset. With no subcommand,
+show whether this host is in maintenance mode.
+
+In maintenance mode the hypervisor has closed the driver and starts no new tenants.
+Nomad sees the same devices, cordoned. The mode lasts across restarts and reboots.
+See docs/tasks/maintenance.md.`
+
+const maintenanceBeginHelp = `Enter maintenance mode: the hypervisor closes the driver and starts no new tenants.
+
+Running tenants are not stopped, and they also hold the driver open. This command lists
+them. Drain the node or stop them before you unload the driver or reset their GPU.
+
+Only root and the hypervisor's own user can do this. It fails if the config file is
+invalid, because the hypervisor restarts itself to unload the driver's library.`
+
+const maintenanceEndHelp = `Leave maintenance mode: the hypervisor opens the driver, discovers the devices again,
+and accepts new tenants. It exits with 1 if a device that was there before is missing.
+
+Only root and the hypervisor's own user can do this.`
+
 func maintenanceCommand() *cobra.Command {
 	var asJSON bool
 	show := func(status api.Status) error {
@@ -31,13 +51,11 @@ func maintenanceCommand() *cobra.Command {
 		return report.Maintenance(os.Stdout, status)
 	}
 	cmd := &cobra.Command{
-		Use:   "maintenance",
-		Short: "Let go of the driver, for an upgrade or a card's reset",
-		Long: "Let go of the driver, for an upgrade or a card's reset. Alone, it says whether the hypervisor has.\n\n" +
-			"Between begin and end the hypervisor has no driver open and starts no tenant, and Nomad sees the\n" +
-			"same devices, cordoned. That lasts through restarts and reboots. Tenants that are running carry on.",
+		Use:     "maintenance",
+		Short:   "Enter or leave maintenance mode, for a driver upgrade or GPU reset",
+		Long:    maintenanceHelp,
 		Example: "  prorata maintenance begin\n  nvidia-smi --gpu-reset -i 3\n  prorata maintenance end",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := api.NewClient(api.Socket()).Status(cmd.Context())
 			if err != nil {
@@ -46,11 +64,13 @@ func maintenanceCommand() *cobra.Command {
 			return show(status)
 		},
 	}
-	step := func(name, short string, on bool) *cobra.Command {
+	step := func(name, short, long string, on bool) *cobra.Command {
 		return &cobra.Command{
-			Use:   name,
-			Short: short,
-			Args:  cobra.NoArgs,
+			Use:     name,
+			Short:   short,
+			Long:    long,
+			Example: "  prorata maintenance " + name,
+			Args:    noArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error {
 				before, after, err := setMaintenance(cmd.Context(), on)
 				if err != nil {
@@ -60,9 +80,9 @@ func maintenanceCommand() *cobra.Command {
 			},
 		}
 	}
-	cmd.AddCommand(step("begin", "Close the devices and the driver", true),
-		step("end", "Open the driver and find the devices again", false))
-	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print the status as JSON")
+	cmd.AddCommand(step("begin", "Enter maintenance mode and close the driver", maintenanceBeginHelp, true),
+		step("end", "Leave maintenance mode and discover the devices again", maintenanceEndHelp, false))
+	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print the host's status as JSON")
 	return cmd
 }
 
@@ -86,13 +106,15 @@ func setMaintenance(ctx context.Context, on bool) (before, after api.Status, err
 			return before, after, ctx.Err()
 		}
 	}
-	return before, after, fmt.Errorf("the hypervisor has not come back in %s; see its log", maintenanceTimeout)
+	return before, after, fmt.Errorf("the hypervisor did not finish changing maintenance mode within %s; "+
+		`see "journalctl -u prorata"`, maintenanceTimeout)
 }
 
 func missingDevices(before, after api.Status) (err error) {
 	for _, old := range before.Devices {
 		if !slices.ContainsFunc(after.Devices, func(d api.Device) bool { return d.UUID == old.UUID }) {
-			err = errors.Join(err, fmt.Errorf("%s, %s, has not come back; the hypervisor looks again every 10 s",
+			err = errors.Join(err, fmt.Errorf("%s, %s, is missing after maintenance; "+
+				"check the driver with nvidia-smi or npu-smi. The hypervisor looks for it again every 10 s",
 				old.Device, old.UUID))
 		}
 	}
@@ -112,7 +134,7 @@ func inheritableDescriptors() (fds []int, err error) {
 }
 
 // reexec replaces this process with a new instance of its binary, under the same pid. Only the inherited descriptors
-// stay open, because a setting may name one as /dev/fd/N.
+// stay open, because the configuration may name one as /dev/fd/N.
 func reexec(inherited []int) error {
 	executable, err := os.Executable()
 	if err != nil {
@@ -128,5 +150,5 @@ func reexec(inherited []int) error {
 		}
 	}
 	signal.Ignore(syscall.SIGHUP) // this survives the exec, until the new process installs its handler
-	return fmt.Errorf("start %s again: %w", executable, syscall.Exec(executable, os.Args, os.Environ()))
+	return fmt.Errorf("cannot restart %s: %w", executable, syscall.Exec(executable, os.Args, os.Environ()))
 }

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/url"
 	"os"
 	"os/signal"
 	"syscall"
@@ -32,20 +35,22 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	strategyFlag(cmd, &f.strategy)
 	flags := cmd.Flags()
 	flags.StringVar(&f.access.Address, "nomad-address", "",
-		"the `URL` of Nomad's API (default $NOMAD_ADDR, or the local agent)")
+		"connect to Nomad's API at `URL` (default $NOMAD_ADDR, or the local agent)")
 	flags.StringVar(&f.access.TokenFile, "token-file", "", "read the ACL token from `FILE` (default $NOMAD_TOKEN)")
 	flags.StringVar(&f.selector, "node-selector", "",
-		"use only the nodes that meet a `LIST` such as gpu=true,node.class!=spot")
+		"use only the nodes that match every condition in `LIST`, such as gpu=true,node.class!=spot")
 	flags.StringVar(&f.network.File, "tor-config", "",
-		"read the ToR topology from `FILE`: Huawei's tor_info, or its ConfigMap")
+		"read the top-of-rack (ToR) switch topology from `FILE`: Huawei's tor_info, or its ConfigMap")
 	flags.StringVar(&f.network.MetaKey, "tor-meta-key", "prorata_tor",
-		"without a file, the node meta `KEY` that names a node's ToR")
+		"without --tor-config, read each node's ToR switch from the node meta `KEY`")
 	flags.StringVar(&f.network.Level, "tor-level", "",
-		"the network's `LEVEL`: single_layer or double_layer (default the file's, or double_layer)")
-	flags.StringVar(&f.network.Version, "nslb-version", "1.0", "the `VERSION` of the rules for two layers: 1.0 or 2.0")
-	flags.IntVar(&f.network.SharedToRs, "shared-tor-num", 2, "under 2.0, let one gang use `N` shared ToRs: 1 or 2")
+		"network topology `LEVEL`: single_layer or double_layer (default from --tor-config, or double_layer)")
+	flags.StringVar(&f.network.Version, "nslb-version", "1.0",
+		"`VERSION` of the placement rules for a double_layer network: 1.0 or 2.0")
+	flags.IntVar(&f.network.SharedToRs, "shared-tor-num", 2,
+		"with --nslb-version 2.0, let a gang use up to `N` shared ToR switches: 1 or 2")
 	flags.DurationVar(&f.aging, "gang-aging", time.Minute,
-		"raise a waiting gang's priority by 1 each `PERIOD`; 0 is never")
+		"raise a waiting gang's priority by 1 every `DURATION`; 0 disables this")
 }
 
 func (f *clusterFlags) options() (options operator.Options, err error) {
@@ -63,10 +68,23 @@ func (f *clusterFlags) options() (options operator.Options, err error) {
 		return options, fmt.Errorf("--node-selector: %w", err)
 	}
 	if f.aging < 0 {
-		return options, errors.New("--gang-aging cannot be negative")
+		return options, errors.New("--gang-aging cannot be negative; give a duration such as 1m, or 0 to disable it")
 	}
 	options.Nomad, err = f.access.Connect()
 	return options, err
+}
+
+// explainNomadError adds the cause and the fix to an error from Nomad's client, which gives only the failed request.
+func (f *clusterFlags) explainNomadError(err error) error {
+	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" {
+		address := cmp.Or(f.access.Address, nomad.DefaultConfig().Address)
+		if parsed, err := url.Parse(address); err == nil {
+			address = parsed.Redacted()
+		}
+		return fmt.Errorf("cannot connect to Nomad at %s: %w; start Nomad, or set NOMAD_ADDR or --nomad-address",
+			address, dial.Err)
+	}
+	return err
 }
 
 type operatorFlags struct {
@@ -79,15 +97,29 @@ type operatorFlags struct {
 	maxConnections   int
 }
 
+const operatorHelp = `Run the operator: an optional cluster service that validates GPU jobs, chooses their
+nodes and GPUs, and queues gangs. A gang is a group of allocations that must all start
+together.
+
+The operator is a proxy for the Nomad API at $NOMAD_ADDR. Users set their own NOMAD_ADDR
+to the operator's --bind-address, and keep using the nomad command with their own ACL
+tokens. The cluster dashboard is at /prorata/ on that address.
+
+It needs no hypervisor on its own machine, and running jobs are not affected if it
+stops. SIGHUP reloads its token and certificates. See docs/tasks/operator.md and
+docs/tasks/gangs.md.`
+
 func operatorCommand() *cobra.Command {
 	var f operatorFlags
 	cmd := &cobra.Command{
 		Use:   "operator",
-		Short: "Run the cluster service that steers jobs and queues gangs",
-		Long: "Run the cluster service that steers jobs and queues gangs.\n\n" +
-			"It stands in front of the Nomad agent at $NOMAD_ADDR. Users point their own NOMAD_ADDR at it, and\n" +
-			"go on using Nomad's command line with their own tokens. Nothing that is running depends on it.",
-		Args: cobra.NoArgs,
+		Short: "Run the cluster service that places GPU jobs and queues gangs",
+		Long:  operatorHelp,
+		Example: `  prorata operator --nomad-address http://127.0.0.1:4646 --token-file /etc/prorata/operator-token
+
+  # In another shell, submit a job through it
+  NOMAD_ADDR=http://127.0.0.1:4649 nomad job run train.nomad.hcl`,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
@@ -96,31 +128,32 @@ func operatorCommand() *cobra.Command {
 	}
 	f.register(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&f.API, "bind-address", "127.0.0.1:4649", "serve Nomad's API on `HOST:PORT`")
+	flags.StringVar(&f.API, "bind-address", "127.0.0.1:4649", "serve the Nomad API proxy on `HOST:PORT`")
 	flags.StringVar(&f.Probes, "health-probe-bind-address", "127.0.0.1:8081",
-		"serve /healthz and /readyz on `HOST:PORT`; 0 is off")
-	flags.StringVar(&f.Metrics, "metrics-bind-address", "0", "serve /metrics on `HOST:PORT`; 0 is off")
+		"serve /healthz and /readyz on `HOST:PORT`; 0 disables them")
+	flags.StringVar(&f.Metrics, "metrics-bind-address", "0", "serve /metrics on `HOST:PORT`; 0 disables it")
 	flags.BoolVar(&f.SecureMetrics, "metrics-secure", false,
 		"serve the metrics over HTTPS, with --tls-cert or a self-signed certificate")
 	flags.BoolVar(&f.HTTP2, "enable-http2", false, "offer HTTP/2 wherever TLS is served")
 	flags.StringVar(&f.CertFile, "tls-cert", "", "serve the API over HTTPS with the certificate in `FILE`")
-	flags.StringVar(&f.KeyFile, "tls-key", "", "the key of --tls-cert, in `FILE`")
+	flags.StringVar(&f.KeyFile, "tls-key", "", "read the private key of --tls-cert from `FILE`")
 	flags.StringVar(&f.ClientCAFile, "tls-client-ca", "",
-		"require of callers a certificate from an authority in `FILE`")
+		"require client certificates signed by a CA in `FILE`")
 	flags.IntVar(&f.maxConnections, "max-nomad-connections", operator.DefaultMaxConnections,
-		"keep at most `N` connections to Nomad, below its limits.http_max_conns_per_client; 0 is no limit")
+		"open at most `N` connections to Nomad; keep it below limits.http_max_conns_per_client; 0 is unlimited")
 	flags.BoolVar(&f.elect, "leader-elect", false,
-		"release gangs only while holding a lock in Nomad, so that several operators can run")
+		"elect a leader with a lock in Nomad, so that several operators can run; only the leader starts gangs")
 	flags.StringVar(&f.namespace, "namespace", nomad.DefaultNamespace,
-		"keep the lock and the ToRs' states in `NAMESPACE`")
-	flags.BoolVar(&f.admission, "admission", true, "check and steer jobs; with --admission=false all pass untouched")
+		"store the leader lock and the ToR switches' states in the Nomad `NAMESPACE`")
+	flags.BoolVar(&f.admission, "admission", true,
+		"validate and place jobs; --admission=false forwards every job unchanged")
 	flags.DurationVar(&f.gangTimeout, "gang-patience", 10*time.Minute,
-		"queue a whole gang again once a lost member has had no replacement for `PERIOD`; 0 is never")
+		"requeue a whole gang if a lost member is not replaced within `DURATION`; 0 disables this")
 	flags.StringVar(&f.log.Level, "log-level", "info",
-		"log from `LEVEL` up: trace, debug, info, warn, error, or a verbosity from 1")
-	flags.StringVar(&f.log.Format, "log-format", "console", "the log's `FORMAT`: console or json")
+		"minimum log `LEVEL`: trace, debug, info, warn, error, or a verbosity of 1 or more")
+	flags.StringVar(&f.log.Format, "log-format", "console", "log `FORMAT`: console or json")
 	flags.StringVar(&f.log.Time, "log-time-encoding", "iso8601",
-		"the `ENCODING` of times: epoch, millis, nano, iso8601, rfc3339 or rfc3339nano")
+		"`FORMAT` of log timestamps: epoch, millis, nano, iso8601, rfc3339 or rfc3339nano")
 	return cmd
 }
 
@@ -130,7 +163,7 @@ func runOperator(ctx context.Context, f operatorFlags) error {
 		return err
 	}
 	if f.gangTimeout < 0 {
-		return errors.New("--gang-patience cannot be negative")
+		return errors.New("--gang-patience cannot be negative; give a duration such as 10m, or 0 to disable it")
 	}
 	options.Log, err = logging.New(os.Stderr, f.log)
 	if err != nil {

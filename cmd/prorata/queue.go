@@ -17,21 +17,28 @@ import (
 	"github.com/prorata-gpu/prorata/operator/show"
 )
 
+const queueHelp = `List the gangs that your ACL token can read, with the nodes of each running gang and the
+reason why each other gang is waiting. A gang is a group of allocations that must all
+start together.
+
+It queries the operator at $NOMAD_ADDR. If that address is Nomad itself, it computes the
+queue locally, using the topology flags. It needs no hypervisor.
+See docs/tasks/gangs.md.`
+
 func queueCommand() *cobra.Command {
 	var flags clusterFlags
 	var region string
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "queue",
-		Short: "Show the gangs, and why each one waits",
-		Long: "Show the gangs that your token may read, and why each one waits.\n\n" +
-			"It asks the operator at $NOMAD_ADDR. If that is Nomad itself, it works the queue out, by the\n" +
-			"topology that the flags give.",
-		Args: cobra.NoArgs,
+		Use:     "queue",
+		Short:   "List the gangs, and why each one is waiting",
+		Long:    queueHelp,
+		Example: "  prorata queue\n  prorata queue --nomad-address http://127.0.0.1:4649 --json",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			queue, err := readQueue(cmd.Context(), flags, region)
 			if err != nil {
-				return err
+				return flags.explainNomadError(err)
 			}
 			if asJSON {
 				return report.JSON(os.Stdout, queue)

@@ -12,14 +12,24 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
+const reloadHelp = `Make the running hypervisor read its config file again, with the files that it refers
+to. This is the same as "systemctl reload prorata". Active grants keep their limits.
+
+The hypervisor applies the whole configuration or none of it. It rejects a change that
+conflicts with an active grant, such as no longer sharing that grant's GPU. To make such
+a change, cordon the GPU and reload once its tenants have ended. Changes to flags,
+environment variables, driverRoot and ascendDriverRoot need a restart.
+
+Only root and the hypervisor's own user can reload.`
+
 func reloadCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "reload",
-		Short: "Have the hypervisor read its settings again",
-		Long: "Have the hypervisor read its config file again, with the files that it names.\n\n" +
-			"It takes up all of them or none. A change that would strand a live grant is refused.",
-		Args: cobra.NoArgs,
+		Use:     "reload",
+		Short:   "Reload the hypervisor's config file",
+		Long:    reloadHelp,
+		Example: "  prorata reload",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			devices, err := api.NewClient(api.Socket()).Reload(cmd.Context())
 			if err != nil {

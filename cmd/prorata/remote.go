@@ -22,9 +22,9 @@ type remoteFlags struct{ address, authority string }
 
 func (f *remoteFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.address, "remote", "",
-		"use the GPU of the worker at `HOST:PORT` or tls://HOST:PORT, with its token in PRORATA_TOKEN")
+		"use the GPU of the worker at `HOST:PORT` or tls://HOST:PORT; set $PRORATA_TOKEN to its token")
 	cmd.Flags().StringVar(&f.authority, "tls-ca", "",
-		"reach the worker through TLS, and trust the certificates in `FILE`")
+		"connect to the worker over TLS, and trust the CA certificates in `FILE`")
 }
 
 func (f *remoteFlags) given(cmd *cobra.Command) bool {
@@ -33,19 +33,19 @@ func (f *remoteFlags) given(cmd *cobra.Command) bool {
 
 func (f *remoteFlags) check(cmd *cobra.Command, command []string) (err error) {
 	if !cmd.Flags().Changed("remote") {
-		return errors.New("--tls-ca goes with --remote")
+		return errors.New("--tls-ca applies only to a remote GPU; add --remote HOST:PORT, or remove --tls-ca")
 	}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Name != "remote" && flag.Name != "tls-ca" {
-			err = fmt.Errorf("--%s does not go with --remote: the limits are those of the worker's own grant",
-				flag.Name)
+			err = fmt.Errorf("--%s cannot be used with --remote: the worker's own grant sets the limits; "+
+				"remove --%[1]s", flag.Name)
 		}
 	})
 	if err != nil {
 		return err
 	}
 	if len(command) == 0 {
-		return errors.New("give the command to run after --")
+		return errors.New("missing the command to run; put it after --, as in: prorata run --remote HOST:PORT -- CMD")
 	}
 	if _, err := worker.ParseToken(os.Getenv(remote.TokenVariable)); err != nil {
 		return err

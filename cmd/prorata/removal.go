@@ -13,15 +13,23 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
+const canRemoveHelp = `Check whether prorata can be uninstalled safely. It lists the active grants, and exits
+with 1 if there are any. The packages and the uninstall script run this check before
+they remove anything.
+
+Uninstalling removes the stub, the library that enforces a tenant's limits. A running
+tenant's new processes would then have no GPU, or no limit.
+
+If the hypervisor is not running, it searches the host's processes for tenants instead.`
+
 func canRemoveCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "can-remove",
-		Short: "Fail while grants live, as removing prorata does",
-		Long: "Fail while grants live, as removing prorata does. Without the stub, a tenant's new processes\n" +
-			"would have no GPU, or no limit.\n\n" +
-			"It asks the hypervisor. If none answers, it looks for tenants among the host's processes.",
-		Args: cobra.NoArgs,
+		Use:     "can-remove",
+		Short:   "Check that no grants are active, before uninstalling prorata",
+		Long:    canRemoveHelp,
+		Example: "  prorata can-remove",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			removal, err := checkRemoval(cmd.Context())
 			if err == nil && asJSON {
@@ -30,8 +38,9 @@ func canRemoveCommand() *cobra.Command {
 				err = removal.Write(os.Stdout)
 			}
 			if err == nil && !removal.Removable {
-				err = fmt.Errorf("%d grant(s) live; drain the node or stop their tenants, "+
-					"and `prorata release` any whose task has ended", len(removal.Grants))
+				err = fmt.Errorf("cannot remove prorata: %d grant(s) are active; "+
+					`drain the node or stop their tenants, `+
+					`and run "prorata release GRANT" for any whose task has ended`, len(removal.Grants))
 			}
 			return err
 		},

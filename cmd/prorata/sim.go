@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -15,17 +16,50 @@ import (
 	"github.com/prorata-gpu/prorata/internal/simroot"
 )
 
+const simHelp = `Run commands on simulated GPUs and NPUs, inject faults into them, and inspect them. The
+simulator replaces the vendor's driver libraries, so you can try and test prorata on a
+machine with no GPU. To share simulated devices, start the hypervisor with --sim.
+See docs/reference/simulator.md.`
+
+const simRootHelp = `ROOT is the simulator's directory: the --root of "prorata sim run", or the sim directory
+in the --state-dir of a hypervisor that was started with --sim.`
+
+const simRunHelp = `Run a command on simulated devices, with no hypervisor and no limits.
+
+SPEC is a comma-separated list of MODEL:COUNT, such as h100:2, 910b3:8, or
+a100/3g+2g+1g:1 for a GPU with three MIG instances. A suffix such as @12.8 sets the
+driver's CUDA version.`
+
+const simFaultHelp = `Inject a fault into a simulated device, or clear it. DEVICE is a GPU's index, a label
+such as npu0, or a UUID.
+
+` + simRootHelp + `
+
+Faults of a GPU:
+  xid N       report the XID error N
+  lost        fall off the bus
+  hang        stop responding
+  clear       become healthy again
+  pids MODE   set the PID namespace in which NVML reports processes, for all GPUs: host, own (each
+              process's own), or mixed (own in process lists, host in utilization samples)
+
+Faults of an NPU, each of which replaces the previous one:
+  ` + npuFaults
+
+const simStatusHelp = `Print the simulator's own record of each device's memory, busy time and vNPUs, as JSON.
+Compare it with "prorata status" to check prorata's accounting.
+
+` + simRootHelp
+
 func simCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "sim",
-		Short: "Work with simulated GPUs and NPUs",
-		Long: "Work with simulated GPUs and NPUs.\n\n" +
-			"SPEC is model:count, comma-separated, such as h100:2, 910b3:8, or a100/3g+2g+1g:1 for MIG.\n" +
-			"A suffix such as @12.8 sets the driver's CUDA version.\n" +
-			"ROOT is a simulator's folder: the --root of `sim run`, or sim in a hypervisor's state folder.",
+		Use:     "sim",
+		Short:   "Run commands on simulated GPUs and NPUs, and inject faults",
+		Long:    simHelp,
+		Example: "  prorata sim run h100:2 -- nvidia-smi",
 	}
 	// Without these, an unknown subcommand would print the help and succeed.
-	cmd.Args = cobra.NoArgs
+	cmd.Args = noArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(simRunCommand(), simFaultCommand(), simStatusCommand())
 	return cmd
@@ -34,11 +68,13 @@ func simCommand() *cobra.Command {
 func simRunCommand() *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
-		Use:   "run [--root ROOT] SPEC -- CMD [ARG...]",
-		Short: "Run a command on simulated devices, with no limits",
+		Use:     "run [--root ROOT] SPEC -- CMD [ARG...]",
+		Short:   "Run a command on simulated devices, with no limits",
+		Long:    simRunHelp,
+		Example: "  prorata sim run h100:2 -- nvidia-smi\n  prorata sim run 910b3:8 -- npu-smi info",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) < 2 || cmd.ArgsLenAtDash() > 1 || cmd.ArgsLenAtDash() == 0 {
-				return errors.New("give a spec and a command, as in: prorata sim run h100:2 -- nvidia-smi")
+				return errors.New("expected one SPEC and a command, as in: prorata sim run h100:2 -- nvidia-smi")
 			}
 			if dir == "" {
 				var err error
@@ -55,7 +91,8 @@ func simRunCommand() *cobra.Command {
 		},
 		DisableFlagsInUseLine: true,
 	}
-	cmd.Flags().StringVar(&dir, "root", "", "keep the simulator in the folder `ROOT`, to share it with other commands")
+	cmd.Flags().StringVar(&dir, "root", "",
+		"keep the simulator in the directory `ROOT`, to share it with other commands (default a temporary directory)")
 	return cmd
 }
 
@@ -85,12 +122,16 @@ func temporaryDir() (string, error) {
 func simFaultCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "fault ROOT DEVICE (xid N | lost | hang | clear | pids host|own|mixed)",
-		Short: "Make a simulated device fail, or mend it",
-		Long: "Make a simulated device fail, or mend it. DEVICE is a card's index, or a UUID.\n\n" +
-			"pids sets the namespace of the pids that NVML reports, for all devices: the host's, each process's\n" +
-			"own, or its own in process lists and the host's in utilisation samples.\n\n" +
-			"An NPU is named as npu0, and each of its faults replaces the last:\n  " + npuFaults,
-		Args: cobra.RangeArgs(3, 4),
+		Short: "Inject a fault into a simulated device, or clear it",
+		Long:  simFaultHelp,
+		Example: "  prorata sim fault /tmp/prorata/state/sim 0 xid 79\n" +
+			"  prorata sim fault /tmp/prorata/state/sim 0 clear",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) < 3 || len(args) > 4 {
+				return usageErrorf(cmd, "expected ROOT, DEVICE and a fault, but got %d argument(s)", len(args))
+			}
+			return nil
+		},
 		RunE: func(_ *cobra.Command, args []string) error {
 			root := simroot.Root(args[0])
 			device := args[1]
@@ -100,7 +141,7 @@ func simFaultCommand() *cobra.Command {
 			if args[2] == "xid" && len(args) == 4 {
 				xid, err := strconv.ParseUint(args[3], 10, 32)
 				if err != nil {
-					return fmt.Errorf("an XID is a number such as 79, and not %q", args[3])
+					return fmt.Errorf("invalid XID %q: expected a number such as 79", args[3])
 				}
 				return root.RaiseXID(device, uint32(xid))
 			}
@@ -112,7 +153,7 @@ func simFaultCommand() *cobra.Command {
 				}
 				pids, ok := modes[args[3]]
 				if !ok {
-					return fmt.Errorf("pids are host, own or mixed, and not %q", args[3])
+					return fmt.Errorf("invalid pids mode %q: expected host, own or mixed", args[3])
 				}
 				return root.SetPIDs(pids)
 			}
@@ -123,7 +164,8 @@ func simFaultCommand() *cobra.Command {
 			}
 			fault, ok := faults[args[2]]
 			if !ok || len(args) == 4 {
-				return errors.New("the faults are: xid N, lost, hang, clear, pids host|own|mixed")
+				return fmt.Errorf("unknown GPU fault %q; the faults are: xid N, lost, hang, clear, pids host|own|mixed",
+					strings.Join(args[2:], " "))
 			}
 			return root.SetFault(device, fault)
 		},
@@ -132,9 +174,11 @@ func simFaultCommand() *cobra.Command {
 
 func simStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status ROOT",
-		Short: "Print the simulator's own account of memory, busy time and vNPUs, as JSON",
-		Args:  cobra.ExactArgs(1),
+		Use:     "status ROOT",
+		Short:   "Print the simulator's own record of memory, busy time and vNPUs",
+		Long:    simStatusHelp,
+		Example: "  prorata sim status /tmp/prorata/state/sim",
+		Args:    oneArg("the simulator's directory"),
 		RunE: func(_ *cobra.Command, args []string) error {
 			devices, err := simroot.Root(args[0]).Devices()
 			output := map[string]any{"devices": devices}
@@ -146,6 +190,6 @@ func simStatusCommand() *cobra.Command {
 			return report.JSON(os.Stdout, output)
 		},
 	}
-	cmd.Flags().Bool("json", true, "print JSON, as it always does")
+	cmd.Flags().Bool("json", true, "print JSON, which is the only format")
 	return cmd
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -36,7 +36,7 @@ func failNPU(root simroot.Root, chip string, words []string) error {
 	}
 	faults, ok := all[name]
 	if !ok {
-		return errors.New("an NPU's faults are: " + npuFaults)
+		return fmt.Errorf("unknown NPU fault %q; the faults are: %s", name, npuFaults)
 	}
 	return root.SetNPUFaults(chip, faults)
 }

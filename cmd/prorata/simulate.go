@@ -25,19 +25,28 @@ type simulateFlags struct {
 	seed                           int64
 }
 
+const simulateHelp = `Replay a list of jobs on a list of nodes, and compare how much of the GPU capacity each
+placement strategy can allocate. Use it for capacity planning. It needs no GPU,
+hypervisor or Nomad.
+
+Columns of the two CSV files:
+  --nodes  sn (the node's name), cpu_milli, memory_mib, gpu (a count), model
+  --jobs   name, cpu_milli, memory_mib, num_gpu, gpu_milli (thousandths of each GPU),
+           gpu_spec (acceptable models, separated by |)
+
+By default the jobs are shuffled, resampled until they request 130% of the GPU capacity,
+and never finish. See docs/tasks/capacity-planning.md.`
+
 func simulateCommand() *cobra.Command {
 	var f simulateFlags
 	cmd := &cobra.Command{
 		Use:   "simulate --nodes CSV --jobs CSV [flags]",
-		Short: "Compare how much of a cluster each strategy can allocate",
-		Long: "Compare how much of a cluster each strategy can allocate. It needs no GPU and no hypervisor.\n\n" +
-			"The node list has the columns sn, cpu_milli, memory_mib, gpu and model. The job list has name,\n" +
-			"cpu_milli, memory_mib, num_gpu, gpu_milli (thousandths of each GPU) and gpu_spec (models, with |\n" +
-			"between). By default the jobs are shuffled, brought to 130% of the capacity, and never end.",
+		Short: "Plan capacity by replaying a list of jobs on a list of nodes",
+		Long:  simulateHelp,
 		Example: "  prorata simulate --nodes nodes.csv --jobs jobs.csv --plot packing.svg\n" +
 			"  prorata simulate --nodes nodes.csv --jobs jobs.csv --churn --strategy default,best-fit\n" +
 			"  prorata simulate --nodes nodes.csv --jobs jobs.csv --in-order --placements out.csv",
-		Args:                  cobra.NoArgs,
+		Args:                  noArgs,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.applyDefaults(cmd.Flags().Changed); err != nil {
@@ -50,16 +59,16 @@ func simulateCommand() *cobra.Command {
 	flags.StringVar(&f.nodes, "nodes", "", "read the nodes from `CSV`")
 	flags.StringVar(&f.jobs, "jobs", "", "read the jobs from `CSV`")
 	flags.StringSliceVar(&f.strategies, "strategy", nil,
-		"run the strategies in `LIST`: fragmentation-aware (or default), fgd, best-fit, first-fit,\n"+
-			"random, compact-first, low-load-first (default the first five, or with --placements the first)")
-	flags.BoolVar(&f.inOrder, "in-order", false, "offer the rows once as they stand, with no shuffle and none added")
-	flags.BoolVar(&f.churn, "churn", false, "draw jobs from the list, and end each after a random time")
-	flags.IntVar(&f.load, "load", 0, "ask for `PERCENT` of the GPU capacity (default 130, or with --churn 100)")
-	flags.IntVar(&f.seeds, "seeds", 0, "take the mean of `N` runs (default 10, or with --in-order or --placements 1)")
-	flags.Int64Var(&f.seed, "seed", 42, "give the first run the seed `N`")
-	flags.StringVar(&f.placements, "placements", "", "write where each job of the first run went to `CSV`")
-	flags.StringVar(&f.plot, "plot", "", "draw the comparison in `SVG`")
-	flags.BoolVar(&f.timing, "timing", false, "make one run at a time, and add decisions a second to the table")
+		"compare the strategies in `LIST`: fragmentation-aware (or default), fgd, best-fit, first-fit,\n"+
+			"random, compact-first, low-load-first (default the first five, or the first with --placements)")
+	flags.BoolVar(&f.inOrder, "in-order", false, "submit each job once, in the file's order")
+	flags.BoolVar(&f.churn, "churn", false, "draw jobs at random, and finish each after a random time")
+	flags.IntVar(&f.load, "load", 0, "request `PERCENT` of the GPU capacity (default 130, or 100 with --churn)")
+	flags.IntVar(&f.seeds, "seeds", 0, "average `N` runs (default 10, or 1 with --in-order or --placements)")
+	flags.Int64Var(&f.seed, "seed", 42, "use the random seed `N` for the first run")
+	flags.StringVar(&f.placements, "placements", "", "write each job's placement in the first run to `CSV`")
+	flags.StringVar(&f.plot, "plot", "", "write a chart of the comparison to `SVG`")
+	flags.BoolVar(&f.timing, "timing", false, "run one simulation at a time, and show decisions per second")
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -68,13 +77,14 @@ func simulateCommand() *cobra.Command {
 func (f *simulateFlags) applyDefaults(given func(flag string) bool) error {
 	switch {
 	case f.nodes == "" || f.jobs == "":
-		return errors.New("give both lists, as in: prorata simulate --nodes nodes.csv --jobs jobs.csv")
+		return errors.New("--nodes and --jobs are both required, as in: " +
+			"prorata simulate --nodes nodes.csv --jobs jobs.csv")
 	case f.inOrder && (f.churn || given("load")):
-		return errors.New("--in-order offers the rows as they stand, so it goes with neither --churn nor --load")
+		return errors.New("--in-order cannot be used with --churn or --load: it submits each job exactly once")
 	case f.placements != "" && len(f.strategies) > 1:
-		return errors.New("--placements records one strategy; give --strategy just one")
+		return errors.New("--placements records only one strategy; give --strategy a single name")
 	case f.timing && f.asJSON:
-		return errors.New("--timing adds to the table, so it does not go with --json")
+		return errors.New("--timing cannot be used with --json: timings appear only in the table")
 	}
 	if !given("load") {
 		f.load = 130
@@ -123,10 +133,11 @@ func (f *simulateFlags) experiment() (e *simulate.Experiment, err error) {
 	}
 	warn := func(text string) { report.Warning(os.Stderr, text) }
 	e.Nodes, err = simulate.ReadNodes(f.nodes, warn)
-	if err == nil {
-		e.Jobs, err = simulate.ReadJobs(f.jobs, warn)
+	if err != nil {
+		return nil, explainFileError(err, "the node list", "--nodes")
 	}
-	return e, err
+	e.Jobs, err = simulate.ReadJobs(f.jobs, warn)
+	return e, explainFileError(err, "the job list", "--jobs")
 }
 
 func (f *simulateFlags) compare(ctx context.Context) (none simulate.Comparison, err error) {

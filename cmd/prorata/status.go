@@ -9,12 +9,40 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
+const statusHelp = `List this host's devices, its active grants and any warnings, including limit violations
+that the enforcer has found. It exits with 1 if the hypervisor is not responding.
+
+Columns of a device:
+  DEVICE        its label, for "prorata cordon" and --use
+  FREE SHARES   the shares that can still be granted, out of all its shares
+  FREE MEMORY   the memory that can still be granted
+  HEALTH        healthy or unhealthy, and whether it is cordoned
+
+Columns of a grant, with a row for each of its devices:
+  GRANT         its ID, for "prorata explain", resize, freeze, thaw and release
+  MEMORY LIMIT  the most GPU memory that all of the tenant's processes together can use
+  USED          the memory that counts toward the limit, including each process's CUDA context;
+                for a whole GPU, NVML's figure for the device, up to a second old
+  OOM ERRORS    how many CUDA out-of-memory errors the limit has caused
+  COMPUTE       the compute request, then any compute limit, non-default QoS level, or "paused"
+  TENANT        the Nomad namespace/job/task and allocation, or the process`
+
+const releaseHelp = `End a grant, and free its shares. Grants normally end by themselves. Use this for one
+that is left over, such as the grant of a finished task on a host that has no access to
+Nomad's API.
+
+It does not stop the tenant. A process that still uses the grant cannot allocate more
+GPU memory, and the enforcer reports what it still holds, or kills it if enforcer.action
+is kill. That memory is not free until the process exits.` + grantArgumentHelp
+
 func statusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "status",
-		Short: "Show the devices and who holds what",
-		Args:  cobra.NoArgs,
+		Use:     "status",
+		Short:   "List this host's devices, active grants and warnings",
+		Long:    statusHelp,
+		Example: "  prorata status\n  prorata status --json",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := api.NewClient(api.Socket()).Status(cmd.Context())
 			if err != nil {
@@ -32,12 +60,11 @@ func statusCommand() *cobra.Command {
 
 func releaseCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "release GRANT",
-		Short: "End a grant",
-		Long: "End a grant, such as that of a finished task on a host with no access to Nomad's API.\n\n" +
-			"A process that is still on the grant gets no more memory. The enforcer reports what it\n" +
-			"keeps, or kills it if it is so configured.",
-		Args: cobra.ExactArgs(1),
+		Use:     "release GRANT",
+		Short:   "End a grant and free its shares",
+		Long:    releaseHelp,
+		Example: "  prorata release 3f9c01ab77de",
+		Args:    oneGrant(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return api.NewClient(api.Socket()).Release(cmd.Context(), args[0])
 		},

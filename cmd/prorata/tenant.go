@@ -22,8 +22,8 @@ func execTenant(reservation api.Reservation, command []string) error {
 		} else if confined {
 			edits.HostEnv = nil
 		} else if reservation.Grant.Devices[0].Slice != nil {
-			fmt.Fprintln(os.Stderr, "prorata: warning: the command may not be able to open its slice, "+
-				"which takes a /dev of its own; run as root, or use a container")
+			fmt.Fprintln(os.Stderr, "prorata: warning: the command may be unable to open its vNPU, "+
+				"because this user cannot give it a private /dev; run it as root, or in a container")
 		}
 	}
 	return execCommand(command, edits.Environ(os.Environ()))

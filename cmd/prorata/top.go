@@ -27,12 +27,26 @@ const (
 	keyPollInterval = 100 * time.Millisecond
 )
 
+const topHelp = `Show this host's devices and what each tenant is using, updated every second. Scroll
+with the arrow and page keys, and press q to quit.
+
+Each device has a bar. A letter marks the shares of the tenant with that letter, a dot
+marks free shares, and x marks stranded shares. Stranded shares belong to no tenant but
+cannot be granted: the device is unhealthy or cordoned, or it has memory left but no
+compute, or compute but no memory.
+
+MEMORY is the use out of the limit. COMPUTE is the use out of the request, both as
+percentages of the whole device. A tenant can use more than its request while the device
+has idle time.`
+
 func topCommand() *cobra.Command {
 	var once, asJSON bool
 	cmd := &cobra.Command{
-		Use:   "top",
-		Short: "Watch the devices and what each tenant uses",
-		Args:  cobra.NoArgs,
+		Use:     "top",
+		Short:   "Watch each tenant's GPU memory and compute use",
+		Long:    topHelp,
+		Example: "  prorata top\n  prorata top --once",
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			client := api.NewClient(api.Socket())
 			status, err := client.Status(cmd.Context())
@@ -52,8 +66,8 @@ func topCommand() *cobra.Command {
 			return (&top{client: client, status: status}).run(ctx)
 		},
 	}
-	cmd.Flags().BoolVar(&once, "once", false, "print one picture and exit, as when the output is not a terminal")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one picture as JSON")
+	cmd.Flags().BoolVar(&once, "once", false, "print one snapshot and exit, as when the output is not a terminal")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one snapshot as JSON")
 	return cmd
 }
 
@@ -122,12 +136,12 @@ func (t *top) draw() int {
 	lines := report.Top(dashboard.FromStatus(t.status), width, os.Getenv("NO_COLOR") == "")
 	page := max(height-1, 1)
 	t.first = max(min(t.first, len(lines)-page), 0)
-	head := fmt.Sprintf("prorata on %q: %d grant(s).  q quits", t.status.Hostname, len(t.status.Grants))
+	head := fmt.Sprintf("prorata on %q: %d active grant(s).  q: quit", t.status.Hostname, len(t.status.Grants))
 	if len(lines) > page {
-		head += ", arrows scroll"
+		head += "  arrows: scroll"
 	}
 	if t.refreshErr != nil {
-		head = fmt.Sprintf("NOT UP TO DATE: %q", t.refreshErr)
+		head = fmt.Sprintf("STALE DATA: %q", t.refreshErr)
 	}
 	shown := append([]string{head}, lines[t.first:min(t.first+page, len(lines))]...)
 	for i, line := range shown {

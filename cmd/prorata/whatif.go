@@ -41,7 +41,7 @@ func whatIf(path string, asJSON bool) error {
 func readQuestion(path string) (question tor.Question, err error) {
 	text, err := yamlfile.ReadText(path)
 	if err != nil {
-		return question, err
+		return question, explainFileError(err, "the JSON file", "--what-if")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
@@ -64,7 +64,8 @@ func readQuestion(path string) (question tor.Question, err error) {
 	case err != nil:
 		return question, fmt.Errorf("%s: %w", path, err)
 	case len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0:
-		return question, fmt.Errorf("%s: more follows the question; a file holds one", at(decoder.InputOffset()))
+		return question, fmt.Errorf("%s: unexpected text after the JSON object; remove it",
+			at(decoder.InputOffset()))
 	}
 	return question, nil
 }

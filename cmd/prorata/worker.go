@@ -34,22 +34,34 @@ type workerFlags struct {
 	files                  []filewatch.Source
 }
 
+const workerHelp = `Run a worker: a server that lets machines with no GPU use this host's GPU over TCP,
+through "prorata run --remote". Only programs that use the CUDA driver API work
+remotely. PyTorch, JAX and others that use the CUDA runtime (libcudart) do not.
+
+Start the worker under "prorata run" or as a Nomad task. Its clients then share the
+limits of that grant. The worker and its clients need the same secret token in
+$PRORATA_TOKEN.
+
+A changed --token-file or certificate is loaded within seconds, or at once on SIGHUP.
+Set TF_ENABLE_LOG=1 to log every client that connects, disconnects or is rejected.
+See docs/tasks/remote-gpus.md.`
+
 func workerCommand() *cobra.Command {
 	f := workerFlags{options: worker.Options{MaxClients: 16, HostBytes: 4 << 30}}
 	cmd := &cobra.Command{
 		Use:   "worker -n native -p PORT [-s DIR] [flags]",
-		Short: "Serve a share of a GPU to machines that have none",
-		Long: "Serve a share of a GPU to machines that have none.\n\n" +
-			"Run it inside a grant, whose limits its clients then share. Both ends need the same secret in\n" +
-			"PRORATA_TOKEN. TF_ENABLE_LOG=1 logs each client and each refusal. A new --token-file or\n" +
-			"certificate counts within seconds, or at SIGHUP.",
-		Example: "  prorata run --shares 25 -- prorata worker -n native -p 7100 -s /run/prorata/worker\n" +
-			"  prorata run --remote 127.0.0.1:7100 -- python script.py",
-		Args:                  cobra.NoArgs,
+		Short: "Serve part of a GPU over the network to machines that have none",
+		Long:  workerHelp,
+		Example: `  export PRORATA_TOKEN=$(openssl rand -hex 32)
+  prorata run --shares 25 -- prorata worker -n native -p 7100 -s /run/prorata/worker
+
+  # In another shell, with the same token
+  prorata run --remote 127.0.0.1:7100 -- python script.py`,
+		Args:                  noArgs,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !cmd.Flags().Changed("port") {
-				return errors.New("give the port to listen on, as in: prorata worker -n native -p 7100")
+				return errors.New("--port is required, as in: prorata worker -n native -p 7100")
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
@@ -57,17 +69,18 @@ func workerCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&f.network, "net", "n", "native", "the `PROTOCOL`, of which there is one, over TCP")
-	flags.Uint16VarP(&f.port, "port", "p", 0, "listen on `PORT`; 0 takes any that is free")
-	flags.StringVarP(&f.control, "socket-dir", "s", "", "make the control socket in `DIR`")
+	flags.StringVarP(&f.network, "net", "n", "native", "wire `PROTOCOL`; the only one is native, over TCP")
+	flags.Uint16VarP(&f.port, "port", "p", 0, "listen on `PORT`; 0 picks a free port (required)")
+	flags.StringVarP(&f.control, "socket-dir", "s", "",
+		"create a control socket in `DIR`, for the clients, drain and resume commands")
 	flags.StringVar(&f.bind, "bind", "127.0.0.1", "listen on `ADDRESS`")
 	flags.StringVar(&f.tokenFile, "token-file", "", "read the token from `FILE` (default $PRORATA_TOKEN)")
 	flags.StringVar(&f.certificate, "tls-cert", "", "require TLS, with the certificate in `FILE`")
-	flags.StringVar(&f.key, "tls-key", "", "the `FILE` of its private key")
+	flags.StringVar(&f.key, "tls-key", "", "read the private key of --tls-cert from `FILE`")
 	flags.DurationVar(&f.options.Timeout, "timeout", 20*time.Second,
-		"have each end give the other up after this `SILENCE`")
+		"drop a connection if the other end is silent for `DURATION`")
 	flags.Func("max-clients", "serve at most `N` clients at a time (default 16)", countInto(&f.options.MaxClients))
-	flags.Func("host-memory", "let each client hold `SIZE` of this host's memory (default 4GiB)",
+	flags.Func("host-memory", "let each client use up to `SIZE` of this host's RAM (default 4GiB)",
 		func(text string) (err error) {
 			f.options.HostBytes, err = bytesize.Parse(text)
 			return err
@@ -79,7 +92,7 @@ func workerCommand() *cobra.Command {
 func (f *workerFlags) complete() (options worker.Options, err error) {
 	options = f.options
 	if f.network != "native" {
-		return options, fmt.Errorf("the only protocol is native, and not %q", f.network)
+		return options, fmt.Errorf("invalid value %q for --net: the only protocol is native", f.network)
 	}
 	if options.Timeout < time.Second || options.Timeout > 24*time.Hour {
 		return options, errors.New("--timeout must be from 1s to 24h")
@@ -118,12 +131,12 @@ func (f *workerFlags) readSecrets(options *worker.Options) error {
 		options.Token = filewatch.Fixed(token).Get
 	}
 	if (f.certificate == "") != (f.key == "") {
-		return errors.New("give --tls-cert and --tls-key together")
+		return errors.New("--tls-cert and --tls-key must be used together; give both")
 	}
 	if f.certificate != "" {
 		pair, err := filewatch.KeyPair(f.certificate, f.key)
 		if err != nil {
-			return fmt.Errorf("load --tls-cert and --tls-key: %w", err)
+			return fmt.Errorf("cannot load --tls-cert and --tls-key: %w", err)
 		}
 		options.TLS = filewatch.Server(pair, tls.VersionTLS13)
 		f.files = append(f.files, pair)
@@ -147,7 +160,7 @@ func (f *workerFlags) run(ctx context.Context) (err error) {
 	defer filewatch.Follow(ctx, slog.New(slog.NewTextHandler(os.Stderr, nil)), hangups, f.files...)()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.bind, strconv.Itoa(int(f.port))))
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot start the worker: %w; choose another --port or --bind address", err)
 	}
 	w := worker.New(options)
 	if f.control != "" {
@@ -166,10 +179,10 @@ func (f *workerFlags) run(ctx context.Context) (err error) {
 	}
 	if !slices.ContainsFunc(os.Environ(), named(device.GrantVariablePrefix)) {
 		options.Log.Warn("this worker has no grant, so nothing limits its clients; " +
-			"start it with `prorata run` or as a job")
+			"start it with prorata run, or as a Nomad task")
 	}
 	if options.TLS == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		options.Log.Warn("without --tls-cert the token and all data cross the network in the clear")
+		options.Log.Warn("the token and all data cross the network unencrypted; set --tls-cert and --tls-key")
 	}
 	fmt.Fprintln(os.Stderr, "prorata: the worker listens on", listener.Addr())
 	return w.Serve(ctx, listener)
