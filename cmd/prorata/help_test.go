@@ -77,7 +77,7 @@ var shellWord = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
 func invocations(script string) (all [][]string) {
 	for line := range strings.Lines(strings.ReplaceAll(script, "\\\n", " ")) {
 		words := shellWord.FindAllString(line, -1)
-		endsCommand := func(word string) bool { return strings.ContainsAny(word[:1], "#>|&") }
+		endsCommand := func(word string) bool { return strings.ContainsAny(word[:1], "#<>|&") }
 		if end := slices.IndexFunc(words, endsCommand); end >= 0 {
 			words = words[:end]
 		}

@@ -119,7 +119,7 @@ func submitJob(ctx context.Context, flags jobFlags, path string, plan bool) (pla
 	flags.variables.IgnoreUndeclared = !flags.strict
 	job, source, err := jobfile.Read(ctx, connection.Own, namespace, path, flags.variables)
 	if err != nil {
-		return false, err
+		return false, explainFileError(err, "the job", "FILE or --var-file")
 	}
 	region := cmp.Or(*cmp.Or(job.Region, new("")), flags.region, connection.Region)
 	if region != nomad.GlobalRegion { // which means the agent's own

@@ -15,9 +15,10 @@ import (
 const placeHelp = `Show which device a request would get on this host, and why. It takes the flags of
 "prorata run", and reserves nothing. It exits with 1 if the request does not fit.
 
-The first table shows the devices that each filter rules out. The second shows the
-candidates, best first. COST is the placement strategy's score, not a price: the lowest
-wins.
+The first table shows the devices that each filter rules out. The phase filter rules out
+unhealthy, cordoned and unshared devices, and resources those with too little free. The
+second table shows the candidates, best first. COST is the placement strategy's score,
+not a price: the lowest wins.
 
 With --what-if, it shows where the top-of-rack (ToR) switch rules would place a gang in
 the cluster that a JSON file describes. That needs no hypervisor, and exits with 0 even

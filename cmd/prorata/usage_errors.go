@@ -60,7 +60,9 @@ func exclusiveFlags(cmd *cobra.Command, names ...string) error {
 // explainFileError says what a file that cannot be opened was for, and which flag or key names it. It returns any other
 // error unchanged.
 func explainFileError(err error, file, setting string) error {
+	_, isFile := errors.AsType[*fs.PathError](err) // a socket's errors can have the same causes
 	switch {
+	case !isFile:
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("cannot read %s: %w; check the path in %s", file, err, setting)
 	case errors.Is(err, fs.ErrPermission):
