@@ -78,10 +78,9 @@ CUresult cuGetExportTable(const void **table, const CUuuid *id)
     (void)id;
     if (table)
         *table = NULL;
-    LOG_ONCE(
-        "this program uses NVIDIA's CUDA runtime (libcudart), as PyTorch, JAX and CuPy do, and "
-        "cannot run on a remote GPU: the runtime needs the driver's undocumented tables "
-        "(cuGetExportTable)");
+    LOG_ONCE("this application uses NVIDIA's CUDA runtime (libcudart), as PyTorch, JAX and CuPy "
+             "do, and cannot run on a remote GPU: the runtime needs the driver's undocumented "
+             "tables (cuGetExportTable); run it on a host that has a GPU");
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
@@ -99,7 +98,8 @@ static const struct own_error {
     OWN_ERROR(CUDA_ERROR_INVALID_IMAGE, "device kernel image is invalid"),
     OWN_ERROR(CUDA_ERROR_NOT_PERMITTED, "operation not permitted"),
     OWN_ERROR(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
-    OWN_ERROR(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the versions of the driver's parts do not match"),
+    OWN_ERROR(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+              "the client and the worker or its driver have incompatible versions"),
 };
 
 static int describe(CUresult code, const char **answer, bool by_name)

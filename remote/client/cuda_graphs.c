@@ -75,7 +75,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
     unsigned found = (unsigned)min_u64(capacity, MAX_NODES);
     TRY(ask_graph_nodes((handle)graph, &found, (handle *)nodes));
     if (capacity > MAX_NODES && found == MAX_NODES)
-        return UNSUPPORTED("cuGraphGetNodes for so many nodes");
+        return UNSUPPORTED("cuGraphGetNodes for a graph with this many nodes");
     for (size_t i = found; i < capacity; i++)
         nodes[i] = NULL;
     *count = nodes ? min_u64(found, capacity) : found;

@@ -15,8 +15,8 @@ static int fetch_layout(struct session *session, handle function,
     CHECK_OR_FAIL(list, OUT_OF_MEMORY);
     int result = ask_layout(function, &count, list);
     if (result == CUDA_ERROR_NOT_SUPPORTED)
-        LOG_ONCE("a launch with a list of parameters needs a driver for CUDA 12.4 or later on the "
-                 "worker");
+        LOG_ONCE("launching a kernel with kernelParams requires a driver for CUDA 12.4 or later on "
+                 "the worker; upgrade the worker's driver");
     TRY(result);
     CHECK_OR_FAIL(count <= capacity, UNKNOWN);
     for (unsigned i = 0; i < count; i++)
@@ -73,7 +73,8 @@ static int launch_kernel(enum launch_form form, CUfunction function, const CUlau
     CHECK_ARGUMENT(given->numAttrs <= MAX_LAUNCH_ATTRIBUTES && (given->attrs || !given->numAttrs));
     for (unsigned i = 0; i < given->numAttrs; i++)
         if (!is_portable_launch_attribute(given->attrs[i].id))
-            return UNSUPPORTED("cuLaunchKernelEx with an event, a node or a window of memory");
+            return UNSUPPORTED(
+                "cuLaunchKernelEx with an event, graph node or access policy window attribute");
     CUlaunchConfig config = *given;
     config.hStream = OR_DEFAULT(config.hStream);
     struct launch launch = {{config.gridDimX, config.gridDimY, config.gridDimZ},
@@ -114,7 +115,8 @@ CUresult cuOccupancyMaxPotentialBlockSizeWithFlags(int *grid, int *block, CUfunc
         shared_bytes = shared_bytes_of(WARP);
     for (int size = WARP; shared_bytes_of && size <= LARGEST_BLOCK; size += WARP)
         if (shared_bytes_of(size) != shared_bytes)
-            return UNSUPPORTED("cuOccupancyMaxPotentialBlockSize with varying shared memory");
+            return UNSUPPORTED(
+                "cuOccupancyMaxPotentialBlockSize with a shared memory size callback");
     return ask_best_block(grid, block, function, shared_bytes, maximum, flags);
 }
 

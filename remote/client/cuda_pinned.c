@@ -182,7 +182,7 @@ static int pin(void *memory, size_t bytes, unsigned flags, bool allocated)
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
 {
     if (flags & CU_MEMHOSTALLOC_DEVICEMAP)
-        return UNSUPPORTED("cuMemHostAlloc of memory that kernels can reach");
+        return UNSUPPORTED("cuMemHostAlloc of device-mapped memory");
     CHECK_ARGUMENT(pointer && bytes &&
                    !(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED)));
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -204,7 +204,7 @@ CUresult cuMemAllocHost_v2(void **pointer, size_t bytes)
 CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags)
 {
     if (flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_READ_ONLY))
-        return UNSUPPORTED("cuMemHostRegister of memory that kernels can reach");
+        return UNSUPPORTED("cuMemHostRegister of device-mapped memory");
     CHECK_ARGUMENT(pointer && bytes && sat_add((uintptr_t)pointer, bytes) < UINT64_MAX);
     return pin(pointer, bytes, flags, false);
 }

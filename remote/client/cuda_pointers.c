@@ -40,7 +40,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
     uint64_t wide = 0;
     CHECK_ARGUMENT(value);
     if (!pointer_attribute_bytes((int)attribute))
-        return UNSUPPORTED("cuPointerGetAttribute of that attribute");
+        return UNSUPPORTED("cuPointerGetAttribute with this attribute");
     TRY(block_containing(pointer, &block) ? describe_pinned(&wide, (int)attribute, pointer, &block)
                                           : ask_describe_pointer(&wide, (int)attribute, pointer));
     memcpy(value, &wide, pointer_attribute_bytes((int)attribute));

@@ -28,8 +28,8 @@ int endpoint_from_environment(struct endpoint *endpoint)
     const char *address = getenv("PRORATA_REMOTE");
     const char *token = getenv("PRORATA_TOKEN");
     if (!address || !parse_address(endpoint, address)) {
-        LOG_ONCE("this is the library for a remote GPU, and PRORATA_REMOTE must be the worker's "
-                 "HOST:PORT or tls://HOST:PORT");
+        LOG_ONCE("the remote GPU library is loaded, but PRORATA_REMOTE is unset or invalid; set it "
+                 "to the worker's HOST:PORT or tls://HOST:PORT");
         return library.lost;
     }
     // Trim the token, since one that was read from a file may end in a newline.
@@ -38,7 +38,8 @@ int endpoint_from_environment(struct endpoint *endpoint)
     while (bytes && strchr(" \t\r\n", token[bytes - 1]))
         bytes--;
     if (!bytes || bytes > MAX_TOKEN) {
-        LOG_ONCE("PRORATA_TOKEN must hold the worker's token, of at most %d bytes", MAX_TOKEN);
+        LOG_ONCE("PRORATA_TOKEN is unset or longer than %d bytes; set it to the worker's token",
+                 MAX_TOKEN);
         return library.forbidden;
     }
     snprintf(endpoint->name, sizeof endpoint->name, "%s", address);
@@ -64,8 +65,8 @@ static void set_timeout(int fd, unsigned milliseconds)
 static const char *last_error(void)
 {
     if (errno == EAGAIN || errno == EINPROGRESS || errno == EALREADY)
-        return "it does not answer";
-    return errno ? strerror(errno) : "it closed the connection";
+        return "connection timed out";
+    return errno ? strerror(errno) : "the peer closed the connection";
 }
 
 // TCP keep-alive stops a firewall from dropping a connection that is waiting for a long kernel.
@@ -83,7 +84,7 @@ static const char *connect_to(const struct endpoint *endpoint, int *connected)
     while (connect(fd, (const struct sockaddr *)&endpoint->address, endpoint->address_bytes) != 0 &&
            errno != EISCONN)
         if (errno != EINTR || now_ns() > deadline)
-            return errno == EINTR ? "it does not answer" : last_error();
+            return errno == EINTR ? "connection timed out" : last_error();
     *connected = fd;
     fd = -1;
     return NULL;
@@ -96,7 +97,7 @@ static const char *connect_by_name(struct endpoint *endpoint, int *connected)
                               &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
     if (failure)
         return gai_strerror(failure);
-    const char *error = "it has no address";
+    const char *error = "the host name has no address";
     for (const struct addrinfo *each = all; each && error; each = each->ai_next) {
         endpoint->address_bytes = each->ai_addrlen;
         memcpy(&endpoint->address, each->ai_addr, each->ai_addrlen);
@@ -116,15 +117,16 @@ static const char *handshake(const struct endpoint *endpoint, const struct hello
     if (!channel_write(channel, hello, sizeof *hello) || !channel_flush(channel) ||
         !channel_read(channel, welcome, sizeof *welcome))
         return last_error();
-    return memcmp(welcome->magic, WIRE_MAGIC, sizeof WIRE_MAGIC) ? "it is not a prorata worker"
-                                                                 : NULL;
+    return memcmp(welcome->magic, WIRE_MAGIC, sizeof WIRE_MAGIC)
+               ? "the peer is not a prorata worker"
+               : NULL;
 }
 
 static int check_welcome(const struct endpoint *endpoint, struct welcome *welcome)
 {
     if (welcome->version != WIRE_VERSION) {
-        LOG_ONCE("the worker at %s speaks version %u of the protocol, and this library %u; install "
-                 "the same release of prorata on both",
+        LOG_ONCE("the worker at %s uses protocol version %u, but this library uses version %u; "
+                 "install the same release of prorata on both hosts",
                  endpoint->name, welcome->version, WIRE_VERSION);
         return library.version_mismatch;
     }
@@ -133,7 +135,7 @@ static int check_welcome(const struct endpoint *endpoint, struct welcome *welcom
     welcome->reason[sizeof welcome->reason - 1] = '\0';
     for (char *c = welcome->reason; *c; c++)
         *c = *c >= ' ' && *c <= '~' ? *c : '?';
-    LOG_ONCE("the worker at %s refused: %s", endpoint->name, welcome->reason);
+    LOG_ONCE("the worker at %s rejected the connection: %s", endpoint->name, welcome->reason);
     return welcome->status == HANDSHAKE_WRONG_TOKEN ? library.forbidden : library.lost;
 }
 
@@ -149,7 +151,7 @@ int dial(struct endpoint *endpoint, enum role role, unsigned conn, struct channe
     if (!error)
         error = handshake(endpoint, &hello, channel, &welcome);
     if (error)
-        LOG_ONCE("cannot reach the worker at %s: %s", endpoint->name, error);
+        LOG_ONCE("cannot connect to the worker at %s: %s", endpoint->name, error);
     int result = error ? library.lost : check_welcome(endpoint, &welcome);
     if (result) {
         tls_end(channel);

@@ -9,11 +9,11 @@
 _Thread_local uint64_t context_switches;
 
 static const char closed[] = "the connection was closed";
-static const char malformed[] = "it sent something that this library does not understand";
+static const char malformed[] = "the worker sent a malformed message";
 
 static const char *bulk_failure(void)
 {
-    return errno == EFAULT ? "the program asked for a copy with host memory that it does not have"
+    return errno == EFAULT ? "the application passed an invalid host pointer to a memory copy"
                            : closed;
 }
 
@@ -270,8 +270,8 @@ static int receive_reply(struct conn *conn, enum call_id id, const uint64_t *arg
     if (reply.settled > session->settled && reply.settled == session->expected)
         session->settled = reply.settled;
     if (reply.result && reply.failed_call != id)
-        log_debug("%s gives error %d, of an earlier %s", call->name, (int)reply.result,
-                  calls[reply.failed_call].name);
+        log_debug("%s returned error %d, deferred from an earlier %s", call->name,
+                  (int)reply.result, calls[reply.failed_call].name);
     if (reply.result && !reply.bytes)
         return (int)reply.result;
     const struct cached_reply *kept =

@@ -25,7 +25,7 @@ static bool report_loss(struct session *session, const char *error)
     pthread_mutex_lock(&session->mutex);
     bool first = !session->lost;
     if (first) {
-        LOG_ONCE("lost the worker at %s: %s", session->endpoint.name, error);
+        LOG_ONCE("lost the connection to the worker at %s: %s", session->endpoint.name, error);
         session->lost = true;
         pthread_cond_broadcast(&session->delivered);
     }
@@ -54,7 +54,7 @@ static void *run_heartbeat(void *argument)
         errno = 0;
     while (channel_read(&session->heartbeat, &beat, 1) &&
            channel_write(&session->heartbeat, &beat, 1) && channel_flush(&session->heartbeat));
-    session_fail(session, errno == EAGAIN ? "it has gone silent" : "the connection was closed");
+    session_fail(session, errno == EAGAIN ? "heartbeat timeout" : "the connection was closed");
     return NULL;
 }
 

@@ -95,11 +95,11 @@ static bool load(void)
 const char *tls_prepare(struct endpoint *endpoint)
 {
     if (!load())
-        return "it needs OpenSSL's libssl.so.3 or libssl.so.1.1";
+        return "OpenSSL's libssl.so.3 or libssl.so.1.1 was not found; install OpenSSL";
     void *settings = SSL_CTX_new(TLS_client_method());
     endpoint->tls = settings;
     if (!settings || !SSL_CTX_ctrl(settings, SET_LOWEST_VERSION, TLS_1_3, NULL))
-        return "this OpenSSL has no TLS 1.3";
+        return "this OpenSSL does not support TLS 1.3";
     SSL_CTX_ctrl(settings, SET_READ_AHEAD, 1, NULL);
     SSL_CTX_set_verify(settings, VERIFY_PEER, NULL);
     const char *authority = getenv("PRORATA_TLS_CA");
@@ -107,7 +107,7 @@ const char *tls_prepare(struct endpoint *endpoint)
                        ? SSL_CTX_load_verify_locations(settings, authority, NULL)
                        : SSL_CTX_set_default_verify_paths(settings);
     ERR_clear_error();
-    return trusted ? NULL : "PRORATA_TLS_CA must name a readable file of certificates in PEM";
+    return trusted ? NULL : "PRORATA_TLS_CA must name a readable file of PEM certificates";
 }
 
 const char *tls_start(const struct endpoint *endpoint, struct channel *channel)
@@ -116,7 +116,7 @@ const char *tls_start(const struct endpoint *endpoint, struct channel *channel)
     void *bio = ssl ? BIO_new(socket_method) : NULL;
     channel->tls_layer = (struct tls_layer){SSL_write, SSL_read, ssl};
     if (!bio)
-        return "OpenSSL has no memory";
+        return "OpenSSL is out of memory";
     BIO_set_data(bio, channel);
     BIO_set_init(bio, 1);
     SSL_set_bio(ssl, bio, bio);
@@ -128,8 +128,9 @@ const char *tls_start(const struct endpoint *endpoint, struct channel *channel)
     if (connected)
         return NULL;
     long verify_error = SSL_get_verify_result(ssl);
-    return verify_error ? X509_verify_cert_error_string(verify_error)
-                        : "the TLS handshake failed; was the worker started with --tls-cert?";
+    return verify_error
+               ? X509_verify_cert_error_string(verify_error)
+               : "the TLS handshake failed; check that the worker was started with --tls-cert";
 }
 
 void tls_end(struct channel *channel)

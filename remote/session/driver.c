@@ -11,7 +11,7 @@ void *driver_function(void *_Atomic *cache, const char *name)
     if (!*cache) {
         void *library = dlopen(name[0] == 'c' ? "libcuda.so.1" : "libnvidia-ml.so.1", RTLD_LAZY);
         if (!library)
-            LOG_ONCE("the worker has no driver: %s", dlerror());
+            LOG_ONCE("the worker cannot load the NVIDIA driver: %s", dlerror());
         *cache = library ? dlsym(library, name) : NULL;
     }
     return *cache;

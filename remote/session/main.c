@@ -89,7 +89,9 @@ static enum exit_status monitor(uint64_t timeout_ms)
 int main(int argc, char **argv)
 {
     if (argc != 3) {
-        fputs("usage: worker-session TIMEOUT_MS HOST_BYTES; `prorata worker` runs it\n", stderr);
+        fputs("usage: worker-session TIMEOUT_MS HOST_BYTES (run by \"prorata worker\", not by "
+              "hand)\n",
+              stderr);
         return EXIT_FAILURE;
     }
     memory_limit = strtoull(argv[2], NULL, 10);

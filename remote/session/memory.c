@@ -43,8 +43,9 @@ void *refcounted_new(size_t bytes)
     }
     if (!start || start == MAP_FAILED) {
         memory_held -= total;
-        log_debug("%.1f MiB more would pass the %.0f MiB of host memory that a client may hold",
-                  mebibytes(bytes), mebibytes(memory_limit));
+        log_debug(
+            "allocating %.1f MiB more would exceed the client's host memory limit of %.0f MiB",
+            mebibytes(bytes), mebibytes(memory_limit));
         return NULL;
     }
     if (prefix == PAGE)

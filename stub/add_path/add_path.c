@@ -133,7 +133,7 @@ static bool set_entry(const char *name, char *entry)
 
 __attribute__((constructor)) static void add_paths(void)
 {
-    // /etc/ld.so.preload reaches set-user-ID programs too, whose paths their caller must not
+    // /etc/ld.so.preload reaches set-user-ID binaries too, whose paths their caller must not
     // choose.
     if (getauxval(AT_SECURE))
         return;

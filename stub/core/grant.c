@@ -57,7 +57,7 @@ static const char *map_file(int fd, size_t size, size_t extra, int protection, u
     if (pread(fd, header, sizeof header, 0) != sizeof header || header[0] != magic)
         return damaged;
     if (header[1] != FORMAT_VERSION)
-        return "it was made by another version of prorata";
+        return "it was created by an incompatible version of prorata";
     if (lseek(fd, 0, SEEK_END) < (off_t)size)
         return damaged;
     void *address = mmap(NULL, size + extra, protection, MAP_SHARED, fd, 0);
@@ -187,7 +187,7 @@ const char *grant_join(struct grant *grant)
             continue;
         grant->slot = slot;
     }
-    return grant->slot < 0 ? "already has 256 processes that use the GPU" : NULL;
+    return grant->slot < 0 ? "already has the maximum of 256 GPU processes" : NULL;
 }
 
 void grant_reset_after_fork(struct grant *grant)

@@ -155,7 +155,8 @@ bool poller_ensure_running(void)
     pthread_t thread;
     __typeof__(pthread_create) *create = backend_pthread_create();
     if (!create || atexit(stop_at_exit) != 0 || create(&thread, NULL, poller_main, NULL) != 0) {
-        LOG_ONCE("cannot start a thread, so this process's turns will end late");
+        LOG_ONCE("cannot start a background thread, so this process's time slices will end late; "
+                 "check its limit on threads");
         poller.state = STOPPED;
     }
     sigprocmask(SIG_SETMASK, &before, NULL);

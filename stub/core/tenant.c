@@ -50,7 +50,7 @@ static struct share *share_for(const struct device_limits *device)
 static const char *add_grant(const char *dir)
 {
     if (self.grant_count == TENANT_MAX_GRANTS)
-        return "a tenant may hold at most 16 grants";
+        return "a tenant can have at most 16 grants";
     struct grant *grant = &self.grants[self.grant_count];
     const char *error = grant_open(grant, dir);
     if (error)
@@ -65,7 +65,7 @@ static const char *add_grant(const char *dir)
     for (unsigned device = 0; device < grant->device_count; device++) {
         struct share *share = share_for(&grant->limits->devices[device]);
         if (!share || share->part_count == TENANT_MAX_GRANTS)
-            return "a tenant may hold at most 64 devices";
+            return "a tenant can have at most 64 devices";
         share->parts[share->part_count++] = (struct share_part){grant, device};
     }
     return NULL;
@@ -76,8 +76,8 @@ static void add_grant_or_set_error(const char *id, int id_length, const char *di
     const char *cause = add_grant(dir);
     if (cause) {
         snprintf(error, ERROR_SIZE,
-                 "cannot use grant %.*s (%s), so no GPU is available; `prorata status` on the host "
-                 "lists the live grants",
+                 "cannot use grant %.*s (%s), so no GPU is available; if \"prorata status\" on "
+                 "the host does not list it, start a new allocation or container",
                  id_length, id, cause);
     }
 }
@@ -127,8 +127,9 @@ static bool open_grants(char error[static ERROR_SIZE])
     if (!*error && !self.grant_count)
         add_environment_grants(error);
     if (!*error && !self.grant_count)
-        strcpy(error, "this process has no grant, so no GPU is available; start it with a Nomad "
-                      "device block or `prorata run`, and keep its " GRANT_PREFIX "* variables");
+        strcpy(error,
+               "this process has no grant, so no GPU is available; start it with a Nomad device "
+               "block or \"prorata run\", and keep its " GRANT_PREFIX "* environment variables");
     if (*error)
         close_grants();
     return !*error;
@@ -193,7 +194,7 @@ struct tenant *tenant_join(void)
         }
     }
     for (struct share *share = self.shares; share < self.shares + self.share_count; share++)
-        log_debug("process %d has %.1f MiB of %.48s", getpid(),
+        log_debug("process %d has a memory limit of %.1f MiB on %.48s", getpid(),
                   mebibytes(share_balance(share).limit), share->device->uuid);
     joined = true;
     return &self;

@@ -40,14 +40,18 @@ CUresult report_out_of_memory(struct share *share, uint64_t bytes)
     const struct share_part *first = share->parts;
     first->grant->usage->devices[first->device].refusals++;
     if (!grant_active(first->grant)) {
-        LOG_ONCE("grant %.16s has ended; no more GPU memory is given", first->grant->limits->id);
+        LOG_ONCE("grant %.16s has ended, so requests for GPU memory return CUDA out-of-memory "
+                 "errors; start a new allocation or container to get a new grant",
+                 first->grant->limits->id);
     } else if (logged == ONCE_WRITTEN) {
-        log_debug("refused %.1f MiB on %.48s", mebibytes(bytes), share->device->uuid);
+        log_debug("returned CUDA out-of-memory for %.1f MiB on %.48s", mebibytes(bytes),
+                  share->device->uuid);
     } else {
         struct balance balance = share_balance(share);
         log_once(&logged,
-                 "out of GPU memory on %.48s: asked for %.1f MiB with %.1f MiB in use (%.1f MiB of "
-                 "it this process's context overhead), and the limit is %.1f MiB",
+                 "CUDA out of memory on %.48s: requested %.1f MiB with %.1f MiB in use (including "
+                 "%.1f MiB of this process's CUDA context overhead), and the limit is %.1f MiB; "
+                 "request more shares or memory for this tenant, or reduce its GPU memory use",
                  share->device->uuid, mebibytes(bytes), mebibytes(balance.used),
                  mebibytes(overhead_of(share)), mebibytes(balance.limit));
     }

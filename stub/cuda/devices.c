@@ -36,7 +36,7 @@ static CUresult match_device(struct tenant *tenant, CUdevice device, struct shar
     for (*share = tenant->shares; *share < tenant->shares + tenant->share_count; ++*share)
         if (same_uuid(&uuid, (*share)->device->uuid))
             return CUDA_SUCCESS;
-    LOG_ONCE("CUDA device %d is not among this tenant's devices", device);
+    LOG_ONCE("CUDA device %d is not one of this tenant's GPUs", device);
     return CUDA_ERROR_INVALID_DEVICE;
 }
 

@@ -21,8 +21,9 @@ static CUresult init_with_own_devices(unsigned flags)
                                 : NULL;
     translate_selection(translated, devices, selection);
     if (selection && *selection && *selection != '-' && strcmp(translated, VISIBLE_PREFIX) == 0)
-        LOG_ONCE("%s selects none of this tenant's %u device(s), which count from 0", original,
-                 count);
+        LOG_ONCE("%s selects none of this tenant's %u GPU(s), which are numbered from 0; unset the "
+                 "variable or correct it",
+                 original, count);
     if (entry)
         *entry = translated;
     else if (putenv(translated) != 0)
