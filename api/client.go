@@ -76,12 +76,13 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any) 
 	if !strings.HasPrefix(status, "200") {
 		apiErr := &Error{}
 		if json.Unmarshal(data, apiErr) != nil {
-			return response, ErrInternal.Errorf("the hypervisor answered %s %s with %.60s", method, path, status)
+			return response, ErrInternal.Errorf("unexpected response from the hypervisor to %s %s: %.60s; "+
+				"check that it runs the same prorata version", method, path, status)
 		}
 		return response, apiErr
 	}
 	if err := json.Unmarshal(data, &response); err != nil {
-		return response, fmt.Errorf("read the hypervisor's answer: %w", err)
+		return response, fmt.Errorf("cannot decode the hypervisor's response: %w", err)
 	}
 	return response, nil
 }
@@ -115,18 +116,24 @@ func (c *Client) roundTrip(
 
 func (c *Client) transportError(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
-		return ErrForbidden.Errorf("%s is closed to this user: be root, "+
-			"or join the socketGroup of the hypervisor's config", c.socket)
+		return ErrForbidden.Errorf("cannot connect to the hypervisor at %s: permission denied; "+
+			"run as root, or join the group that socketGroup names in the hypervisor's config file", c.socket)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w at %s in time (%w): it is stopped, or its disk is stalled, "+
-			"and a change may still take effect; see `prorata status`",
+		return fmt.Errorf("%w at %s (%w): its process is suspended or its disk is stalled; "+
+			"see \"journalctl -u prorata\". "+
+			"A requested change may still take effect, so check \"prorata status\" before you retry",
 			ErrUnreachable, c.socket, context.DeadlineExceeded)
 	}
 	cause := err
 	for errors.Unwrap(cause) != nil {
 		cause = errors.Unwrap(cause)
 	}
-	return fmt.Errorf("%w at %s (%w); start `prorata hypervisor`, or set PRORATA_SOCKET",
-		ErrUnreachable, c.socket, cause)
+	return connectError{fmt.Errorf("cannot connect to the hypervisor at %s: %w; "+
+		`start it with "systemctl start prorata", or set PRORATA_SOCKET if it listens elsewhere`, c.socket, cause)}
 }
+
+// connectError matches [ErrUnreachable] without repeating its text.
+type connectError struct{ error }
+
+func (e connectError) Unwrap() []error { return []error{ErrUnreachable, e.error} }

@@ -6,7 +6,7 @@ import (
 )
 
 // ErrUnreachable means that no hypervisor answered. It may be restarting.
-var ErrUnreachable = errors.New("no hypervisor answers")
+var ErrUnreachable = errors.New("the hypervisor is not responding")
 
 // Code is a class of [Error]. It is an error too, so that [errors.Is] can match on it.
 type Code string

@@ -26,7 +26,7 @@ type Model struct {
 func (m Model) Validate() error {
 	switch {
 	case m.Name == "" && m.Alias == "":
-		return errors.New("the entry names no card: set fullModelName to the name that `prorata discover` shows")
+		return errors.New("fullModelName is missing; set it to the GPU model that \"prorata discover\" shows")
 	case m.CostPerHour < 0 || m.FP16TFLOPS < 0:
 		return errors.New("costPerHour and fp16TFlops cannot be negative")
 	}

@@ -118,7 +118,7 @@ type Process struct {
 }
 
 // ErrNoDriver means that a vendor's driver is not installed or not loaded.
-var ErrNoDriver = errors.New("no driver")
+var ErrNoDriver = errors.New("driver not available")
 
 // Vendor is the boundary to one vendor's library. Its methods may be called concurrently, and any
 // of them may hang, as drivers do.

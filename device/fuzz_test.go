@@ -78,7 +78,7 @@ func FuzzShareIDs(f *testing.F) {
 func FuzzEnviron(f *testing.F) {
 	f.Add("LD_PRELOAD=/a.so:/stub.so\nPRORATA_GRANT_old=/x\nodd\nLD_PRELOAD=/b.so")
 	edits := device.Edits{
-		Env:     map[string]string{device.GrantVariablePrefix + "new": "/folder"},
+		Env:     map[string]string{device.GrantVariablePrefix + "new": "/directory"},
 		Preload: []string{"/stub.so"},
 	}
 	f.Fuzz(func(t *testing.T, lines string) {
@@ -89,7 +89,7 @@ func FuzzEnviron(f *testing.F) {
 			})
 		}
 		grants := starting(device.GrantVariablePrefix)
-		if !slices.Equal(grants, []string{"PRORATA_GRANT_new=/folder"}) {
+		if !slices.Equal(grants, []string{"PRORATA_GRANT_new=/directory"}) {
 			t.Fatalf("the grants are %q", grants)
 		}
 		lists := starting("LD_PRELOAD=")

@@ -33,17 +33,17 @@ func (p Policy) ineffectiveRuleWarnings(devices []Device) (warnings []string) {
 				warn("%s", problem)
 			}
 		case catchAll >= 0 && catchAll < i:
-			warn("the rule never applies, because the one at %s matches every GPU; put the narrower rule first",
-				p.Rules[catchAll].Source)
+			warn("the rule never applies, because the rule at %s matches every GPU first; "+
+				"put the more specific rule first", p.Rules[catchAll].Source)
 		case !slices.ContainsFunc(matched, mayApply):
-			warn("the rule never applies here, because the one at %s takes %s; put the narrower rule first",
-				p.Rules[ruleIndex[matched[0].UUID]].Source, matched[0])
+			warn("the rule never applies on this host, because the rule at %s matches %s first; "+
+				"put the more specific rule first", p.Rules[ruleIndex[matched[0].UUID]].Source, matched[0])
 		case rule.emptySelectorKey() != "":
-			warn(`%s is empty, so the rule matches every GPU; fill it in, or remove it if that is meant`,
+			warn("%s is empty, so the rule matches every GPU; fill it in, or remove the key if that is intended",
 				rule.emptySelectorKey())
 		case rule.Reserved > 0 && slices.ContainsFunc(matched, offersNoShares):
-			warn("reservedShares is %d, which leaves no share to offer; lower it, or use ignored_gpu_ids",
-				rule.Reserved)
+			warn("reservedShares is %d, which leaves no shares to allocate; "+
+				"lower it, or exclude the GPU with ignored_gpu_ids", rule.Reserved)
 		}
 	}
 	return warnings
@@ -107,10 +107,11 @@ func (r Rule) explainMIGMismatch(gpus []Device) string {
 	slices.Sort(ids)
 	switch {
 	case len(ids) > 0:
-		return fmt.Sprintf("migid matches no MIG instance; it takes GPU instance ids (GI in nvidia-smi), "+
-			"not profile ids, and those here are %v", slices.Compact(ids))
+		return fmt.Sprintf("migid matches no MIG instance; "+
+			"it takes GPU instance IDs (GI in nvidia-smi), not profile IDs, and this host has %v", slices.Compact(ids))
 	case len(matched) == 0, wider.matchesAll() && !slices.Contains(r.MIGIDs, 0):
 		return "" // the rule is for other hosts
 	}
-	return fmt.Sprintf("migid matches nothing, because %s is not in MIG mode; leave migid out, or write -1", matched[0])
+	return fmt.Sprintf("migid matches nothing, because %s is not in MIG mode; remove migid, or set it to -1",
+		matched[0])
 }

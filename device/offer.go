@@ -57,7 +57,7 @@ type Sharing struct {
 type Offer struct {
 	Device
 	Sharing
-	// TFLOPS and CostPerHour are zero where the catalogue does not have them.
+	// TFLOPS and CostPerHour are zero where the GPU catalog does not have them.
 	TFLOPS      float64 `json:"tflops,omitempty"`
 	CostPerHour float64 `json:"cost_per_hour,omitempty"`
 	Healthy     bool    `json:"healthy"`

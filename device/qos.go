@@ -24,7 +24,7 @@ var qosNames = []string{"low", "medium", "high", "critical"}
 func ParseQoS(text string) (QoS, error) {
 	at := slices.Index(qosNames, strings.ToLower(strings.TrimSpace(text)))
 	if at < 0 {
-		return 0, fmt.Errorf("%.40q is no QoS level; use low, medium, high or critical", text)
+		return 0, fmt.Errorf("%.40q is not a QoS level; use low, medium, high or critical", text)
 	}
 	return QoSLow + QoS(at), nil
 }

@@ -19,14 +19,15 @@ type Ring struct {
 }
 
 // ErrScattered means that the free devices are fragmented: there may be enough, but too few of them are linked.
-var ErrScattered = errors.New("too few linked devices are free")
+var ErrScattered = errors.New("too few interconnected devices are free")
 
 // Allows returns an error if the topology does not let one tenant use count devices, however many are free.
 func (r *Ring) Allows(count int) error {
 	if r == nil || slices.Contains(r.Counts, count) {
 		return nil
 	}
-	return fmt.Errorf("%d of these devices cannot work together; the numbers that can are %s",
+	return fmt.Errorf(
+		"the interconnect topology does not support %d of these devices together; request one of these counts: %s",
 		count, strings.ReplaceAll(strings.Trim(fmt.Sprint(r.Counts), "[]"), " ", ", "))
 }
 
@@ -52,7 +53,8 @@ func Together(free []Device, count int) ([]Device, error) {
 		return len(ring) < perRing
 	})
 	if len(rings) < ringCount {
-		return nil, fmt.Errorf("%w: it takes %d ring(s) with %d free in each", ErrScattered, ringCount, perRing)
+		return nil, fmt.Errorf("%w: the request needs %d ring(s) with %d free devices in each",
+			ErrScattered, ringCount, perRing)
 	}
 	// Where three devices cannot work together, prefer a ring that is left with an even number.
 	oddLeftover := func(ring []Device) int {

@@ -58,24 +58,23 @@ func (r Rule) Validate() error {
 	hasSize := r.ShareSize != "" || r.ChunkMiB > 0
 	switch {
 	case r.Resource != "" && !resourcePattern().MatchString(r.Resource):
-		return fmt.Errorf("resourceName %.130q is not a vendor and a type, such as nvidia/share", r.Resource)
+		return fmt.Errorf("invalid resourceName %.130q; use VENDOR/TYPE, such as nvidia/share", r.Resource)
 	case !slices.Contains([]string{"", LayoutDevice, LayoutPooled, LayoutWhole}, strings.ToLower(r.Layout)):
-		return fmt.Errorf("layout is %.40q, and must be %s, %s or %s",
-			r.Layout, LayoutDevice, LayoutPooled, LayoutWhole)
+		return fmt.Errorf("invalid layout %.40q; use %s, %s or %s", r.Layout, LayoutDevice, LayoutPooled, LayoutWhole)
 	case r.isWhole() && (r.Shares > 1 || hasSize || r.Reserved > 0):
-		return errors.New("layout whole does not divide a GPU: leave out sharesPerGpu, shareSize and reservedShares")
+		return errors.New("layout \"whole\" does not divide a GPU; remove sharesPerGpu, shareSize and reservedShares")
 	case r.Shares == 0 && !hasSize && !r.isWhole():
-		return errors.New("the rule gives no shares: set sharesPerGpu above 0, or a shareSize such as 1GiB")
+		return errors.New("the rule defines no shares; set sharesPerGpu above 0, or a shareSize such as 1GiB")
 	case r.ShareSize != "" && r.ChunkMiB > 0:
 		return errors.New("shareSize and metagpusPerGpuMemoryChunkMB are two spellings of one setting; keep one")
 	case r.ShareSize != "" && r.Shares > 0:
 		return errors.New("sharesPerGpu and shareSize are both set; keep one")
 	case r.Shares > MaxShares:
-		return fmt.Errorf("sharesPerGpu is %d, and the most is %d", r.Shares, MaxShares)
+		return fmt.Errorf("sharesPerGpu is %d, but the maximum is %d", r.Shares, MaxShares)
 	case r.Shares > 0 && r.Reserved > r.Shares:
-		return fmt.Errorf("reservedShares is %d, but sharesPerGpu makes only %d", r.Reserved, r.Shares)
+		return fmt.Errorf("reservedShares is %d, but sharesPerGpu is only %d", r.Reserved, r.Shares)
 	case slices.ContainsFunc(r.MIGIDs, func(id int) bool { return id < NotMIG }):
-		return errors.New("a migid is a GPU instance id, or -1 for a GPU without MIG")
+		return errors.New("migid must be a GPU instance ID, or -1 for a GPU without MIG")
 	}
 	_, err := r.shareMiB()
 	return err
@@ -117,7 +116,8 @@ func (r Rule) Matches(d Device) bool {
 // Cut divides a device into shares by the rule.
 func (r Rule) Cut(d Device) (Sharing, error) {
 	if r.isWhole() && d.Slicing != nil {
-		return Sharing{}, fmt.Errorf("layout whole is for GPUs; a job gets all of %s by asking for all its shares", d)
+		return Sharing{}, fmt.Errorf(
+			"layout \"whole\" applies only to GPUs; a job gets all of %s by requesting all its shares", d)
 	}
 	if err := r.Validate(); err != nil {
 		return Sharing{}, err
@@ -144,10 +144,11 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	}
 	switch {
 	case size == 0:
-		return Sharing{}, fmt.Errorf("%s has %d MiB, which is less than one share", d, d.MemoryBytes>>20)
+		return Sharing{}, fmt.Errorf("%s has %d MiB, which is less than one share; use a smaller shareSize",
+			d, d.MemoryBytes>>20)
 	case total > MaxShares:
 		return Sharing{}, fmt.Errorf(
-			"a size of %d MiB makes %d shares of %s, and the most is %d: use a larger shareSize",
+			"a share size of %d MiB gives %d shares on %s, but the maximum is %d; use a larger shareSize",
 			shareMiB, total, d, MaxShares)
 	case r.Reserved > total:
 		return Sharing{}, fmt.Errorf("reservedShares is %d, but %s has only %d shares", r.Reserved, d, total)

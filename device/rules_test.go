@@ -31,9 +31,9 @@ func TestCut(t *testing.T) {
 		{9728, device.Rule{ChunkMiB: 1024, Reserved: 10}, 0, 0, "only 9 shares"},
 		{9728, device.Rule{ChunkMiB: 1 << 50}, 0, 0, "less than one share"},
 		{81559, device.Rule{ChunkMiB: 1}, 0, 0, "use a larger shareSize"},
-		{9728, device.Rule{}, 0, 0, "gives no shares"},
-		{9728, device.Rule{Shares: 2, Resource: "gpu"}, 0, 0, "a vendor and a type"},
-		{9728, device.Rule{Shares: 2, Resource: "a/b/c"}, 0, 0, "a vendor and a type"},
+		{9728, device.Rule{}, 0, 0, "defines no shares"},
+		{9728, device.Rule{Shares: 2, Resource: "gpu"}, 0, 0, "VENDOR/TYPE"},
+		{9728, device.Rule{Shares: 2, Resource: "a/b/c"}, 0, 0, "VENDOR/TYPE"},
 	} {
 		sharing, err := c.rule.Cut(newGPU(c.memoryMiB))
 		if sharing.Shares != c.shares || sharing.ShareBytes != c.size ||
@@ -52,21 +52,21 @@ func TestMatches(t *testing.T) {
 		rule         device.Rule
 		whole, slice bool
 	}{
-		"nothing selects all":      {device.Rule{}, true, true},
-		"a star selects all":       {device.Rule{UUIDs: []string{"*"}}, true, true},
-		"a card covers its slices": {device.Rule{UUIDs: []string{"gpu-AA"}}, true, true},
-		"a slice's own UUID":       {device.Rule{UUIDs: []string{"MIG-bb"}}, false, true},
+		"nothing selects all":            {device.Rule{}, true, true},
+		"a star selects all":             {device.Rule{UUIDs: []string{"*"}}, true, true},
+		"a GPU covers its MIG instances": {device.Rule{UUIDs: []string{"gpu-AA"}}, true, true},
+		"a slice's own UUID":             {device.Rule{UUIDs: []string{"MIG-bb"}}, false, true},
 		"UUIDs override models": {
 			device.Rule{UUIDs: []string{"GPU-cc"}, Models: []string{whole.Model}}, false, false,
 		},
-		"a slice has its card's":    {device.Rule{Models: []string{whole.Model}}, true, true},
-		"a model is matched whole":  {device.Rule{Models: []string{"A100"}}, false, false},
-		"MIG ids narrow":            {device.Rule{Models: []string{whole.Model}, MIGIDs: []int{9}}, false, true},
-		"another MIG id":            {device.Rule{MIGIDs: []int{0}}, false, false},
-		"minus one is a whole card": {device.Rule{MIGIDs: []int{-1}}, true, false},
+		"a MIG instance has its GPU's": {device.Rule{Models: []string{whole.Model}}, true, true},
+		"a model is matched whole":     {device.Rule{Models: []string{"A100"}}, false, false},
+		"MIG ids narrow":               {device.Rule{Models: []string{whole.Model}, MIGIDs: []int{9}}, false, true},
+		"another MIG id":               {device.Rule{MIGIDs: []int{0}}, false, false},
+		"minus one is a whole GPU":     {device.Rule{MIGIDs: []int{-1}}, true, false},
 	} {
 		if c.rule.Matches(whole) != c.whole || c.rule.Matches(slice) != c.slice {
-			t.Errorf("%s: matches the card: %t, the slice: %t", name, c.rule.Matches(whole), c.rule.Matches(slice))
+			t.Errorf("%s: matches the GPU: %t, the slice: %t", name, c.rule.Matches(whole), c.rule.Matches(slice))
 		}
 	}
 }

@@ -77,7 +77,7 @@ func (d Device) SizeOf(shares int) (Template, error) {
 		}
 		counts = append(counts, fmt.Sprintf("%d (%s)", size.Shares, size))
 	}
-	return Template{}, fmt.Errorf("%d share(s) fit no template of a %s; the counts that do are %s",
+	return Template{}, fmt.Errorf("%d share(s) match no vNPU template of a %s; request one of these counts: %s",
 		shares, d.Model, strings.Join(counts, ", "))
 }
 
@@ -89,7 +89,7 @@ func (d Device) SizeFor(minimum Amount) (Template, error) {
 		return sizes[at], nil
 	}
 	if minimum.Compute > WholeCompute {
-		return Template{}, fmt.Errorf("a %s has not that much compute", d.Model)
+		return Template{}, fmt.Errorf("the requested compute is more than a %s has", d.Model)
 	}
 	if minimum.MemoryBytes > d.Slicing.NominalBytes {
 		return Template{}, fmt.Errorf("%s is more than a %s has (%s, of which %s is usable)",

@@ -23,7 +23,7 @@ func (list UUIDs) Validate() error {
 }
 
 func notUUID(text string) error {
-	return fmt.Errorf("%.60q is not a UUID; list each as `prorata discover` shows it", text)
+	return fmt.Errorf("%.60q is not a UUID; list each as \"prorata discover\" shows it", text)
 }
 
 // Cover reports whether the list names a device or its GPU.

@@ -39,13 +39,14 @@ func (p Policy) Warnings(devices []Device) []string {
 		}
 		if offer, _ := p.Offer(d); !offer.Whole {
 			warnings = append(warnings, fmt.Sprintf(
-				"%s uses the host's memory, and cannot be divided; offer it with a rule that has `layout: whole`", d))
+				"%s uses the host's memory (unified memory) and cannot be divided; "+
+					"add a deviceSharing rule with \"layout: whole\" for it", d))
 		}
 	}
 	warnings = slices.Concat(warnings, p.ruleWarnings(devices), p.ineffectiveRuleWarnings(devices),
 		p.catalogWarnings(devices))
 	if more := len(warnings) - maxWarnings; more > 0 {
-		warnings = append(warnings[:maxWarnings], fmt.Sprintf("%d more settings have no effect", more))
+		warnings = append(warnings[:maxWarnings], fmt.Sprintf("%d more configuration entries have no effect", more))
 	}
 	return warnings
 }
@@ -70,8 +71,8 @@ func (p Policy) ruleWarnings(devices []Device) (warnings []string) {
 			}
 			if d, ok := migInstanceNamed(name, devices); ok {
 				warnings = append(warnings, fmt.Sprintf(
-					"%s: modelName %.60q has a MIG profile, and matches nothing; write the GPU's name, %q, "+
-						"and select instances with migid", rule.Source, name, d.Model))
+					"%s: modelName %.60q includes a MIG profile, so it matches nothing; "+
+						"use the GPU's name, %q, and select instances with migid", rule.Source, name, d.Model))
 			}
 			for _, d := range unnamed {
 				if !known[name] && d.resemblesModel(name) {
@@ -99,7 +100,7 @@ func (p Policy) catalogWarnings(devices []Device) (warnings []string) {
 			}
 			if _, isOtherModel := known.Find(name); !isOtherModel {
 				warnings = append(warnings, fmt.Sprintf(
-					"the catalogue's entry %.60q does not match %s; set its fullModelName to %q", name, d, d.Model))
+					"the GPU catalog entry %.60q does not match %s; set its fullModelName to %q", name, d, d.Model))
 				break
 			}
 		}

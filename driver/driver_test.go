@@ -18,7 +18,7 @@ func TestWithholdKeepsItsPicksAndSparesNomads(t *testing.T) {
 		held, want []string
 		free       int
 	}{
-		{"an idle card", nil, nil, 6},
+		{"an idle GPU", nil, nil, 6},
 		{"a task of Nomad's", ids[4:], nil, 4},
 		{"an outside tenant", ids[4:], ids[2:4], 2},
 		{"the task has ended", nil, ids[2:4], 4},

@@ -23,7 +23,7 @@ const (
 	fingerprintTimeout = 3 * time.Second
 
 	withheldProblem    = "in use outside Nomad"
-	unreachableProblem = "the prorata hypervisor does not answer"
+	unreachableProblem = "the prorata hypervisor is not responding; run \"prorata doctor\" on this node"
 )
 
 // Fingerprint sends the devices at once, and again only when they change, since each change makes Nomad evaluate every
@@ -49,7 +49,7 @@ func (p *Plugin) Fingerprint(_ *emptypb.Empty, stream wire.DevicePlugin_Fingerpr
 		} else if outage.Err() == nil {
 			outageStart = time.Now()
 		}
-		outage.Report(err, p.log.Warn, "cannot list the devices")
+		outage.Report(err, p.log.Warn, "cannot fingerprint devices")
 
 		withheld = withhold(devices, withheld)
 		next := inventory(devices, withheld)

@@ -54,7 +54,8 @@ func (h hypervisorClient) reserveForTask(
 // Reserve gets a grant, and keeps one from a pool off the ignored devices.
 func (h hypervisorClient) Reserve(ctx context.Context, request api.Request) (api.Reservation, error) {
 	if h.disabled {
-		return api.Reservation{}, errors.New("the plugin's block in the Nomad client's config has enabled = false")
+		return api.Reservation{}, errors.New("the device plugin is disabled; " +
+			"remove \"enabled = false\" from its plugin block in the Nomad client configuration")
 	}
 	if len(h.ignored) > 0 {
 		devices, err := h.client.Devices(ctx)

@@ -17,7 +17,7 @@ const (
 	callRetention = time.Minute
 )
 
-var errSuperseded = errors.New("these shares have been given to another task meanwhile")
+var errSuperseded = errors.New("these shares have since been assigned to another task")
 
 // reserveOrder keeps a task that has been stopped or purged from taking shares back from its successor. Nomad
 // neither cancels such a task's Reserve nor leaves out its further device blocks, and the hypervisor goes by the

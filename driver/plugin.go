@@ -96,7 +96,7 @@ func (p *Plugin) SetConfig(_ context.Context, config *wire.Config) (*emptypb.Emp
 	}
 	if data := config.GetMsgpack(); len(data) > 0 {
 		if err := msgpack.Unmarshal(data, &block); err != nil {
-			return nil, status.Errorf(codes.InvalidArgument, "read the config block: %v", err)
+			return nil, status.Errorf(codes.InvalidArgument, "cannot decode the plugin's config block: %v", err)
 		}
 	}
 	if block.Socket != "" && !filepath.IsAbs(block.Socket) {

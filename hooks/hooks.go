@@ -33,11 +33,12 @@ const doneFile = ocispec.OwnDir + "/done"
 // Run does a stage's work for the container whose state is in input. An error must stop the container.
 func Run(ctx context.Context, hypervisor *api.Client, stage string, input io.Reader) error {
 	if !slices.Contains([]string{"createRuntime", "createContainer", "prestart", "poststop"}, stage) {
-		return fmt.Errorf("cannot run at the stage %.40q; use createRuntime, or createContainer without root", stage)
+		return fmt.Errorf("unsupported hook stage %.40q; use createRuntime, or createContainer for rootless containers",
+			stage)
 	}
 	state, err := readState(stage, input)
 	if err != nil {
-		return fmt.Errorf("read the container's state from standard input: %w", err)
+		return fmt.Errorf("cannot read the container state from standard input: %w", err)
 	}
 	if stage == "poststop" {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -71,14 +72,14 @@ func readState(stage string, input io.Reader) (state specs.State, err error) {
 	case err != nil:
 		return state, err
 	case state.ID == "":
-		return state, errors.New("it has no id")
+		return state, errors.New("the \"id\" field is missing")
 	case stage == "poststop":
 	case !filepath.IsAbs(state.Bundle):
-		return state, errors.New("its bundle is not an absolute path")
+		return state, errors.New("the \"bundle\" field is not an absolute path")
 	case stage == "createContainer":
 		state.Pid = 0 // runtimes disagree on the pid here, and the hook is already in the container's namespaces
 	case state.Pid <= 0:
-		return state, errors.New("it has no pid")
+		return state, errors.New("the \"pid\" field is missing")
 	}
 	return state, nil
 }
@@ -112,7 +113,7 @@ func configure(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, sp
 	go func() { bound <- claim.Bind(ctx, pid, warnings) }()
 	err = inject(root, spec, edits)
 	if err != nil {
-		err = fmt.Errorf("cannot give the container its share: %w", err)
+		err = fmt.Errorf("cannot add the GPU share to the container: %w", err)
 	}
 	if err := cmp.Or(err, <-bound); err != nil {
 		return err

@@ -58,7 +58,7 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 	for _, library := range edits.Preload {
 		// The loader would only print a warning, and then run the process without the library.
 		if info, err := root.Stat(library); err != nil || info.Mode()&0o004 == 0 || !isLibrary(root, library) {
-			return fmt.Errorf("the host's %s is not a library that every user can read; install prorata again",
+			return fmt.Errorf("%s on the host is not a world-readable shared library; reinstall prorata",
 				path.Base(library))
 		}
 	}
@@ -69,12 +69,13 @@ func inject(root *rootfs.Root, spec *specs.Spec, edits device.Edits) error {
 func preloadList(root *rootfs.Root, libraries []string) ([]byte, error) {
 	for _, name := range []string{path.Dir(device.PreloadFile), device.PreloadFile} {
 		if root.EscapesRoot(name) {
-			return nil, fmt.Errorf("the image's %s is a link that is absolute or leads out of its root", name)
+			return nil, fmt.Errorf(
+				"%s in the image is a symbolic link that is absolute or points outside the root filesystem", name)
 		}
 	}
 	imageList, err := root.ReadFile(device.PreloadFile, maxPreloadBytes)
 	if err != nil {
-		return nil, fmt.Errorf("read the image's preload list: %w", err)
+		return nil, fmt.Errorf("cannot read the image's ld.so.preload: %w", err)
 	}
 	return append([]byte(strings.Join(libraries, "\n")+"\n"), imageList...), nil
 }

@@ -37,8 +37,8 @@ func isLibrary(root *rootfs.Root, name string) bool {
 
 // libcWarnings warns of an image whose executables will not read the preload list, because they do not use glibc.
 func libcWarnings(root *rootfs.Root, process *specs.Process) []string {
-	const outcome = ", so the stub cannot limit its programs and only the enforcer holds them to the share; " +
-		"the GPU's driver needs glibc too, so use an image that is built on it"
+	const outcome = ", so the stub cannot be loaded into its processes and only the enforcer limits them; " +
+		"use a glibc-based image, which the GPU driver also requires"
 	hasGlibc := isLibrary(root, nativeABI().glibcLoader)
 	// Both C libraries may be installed, so check which one the executables use.
 	if needsMusl(root, "/bin/sh") || needsMusl(root, findCommand(root, process)) ||

@@ -25,7 +25,7 @@ const (
 func readCache(root *rootfs.Root) ([]byte, error) {
 	data, err := root.ReadFile(cacheFile, maxCacheBytes)
 	if err != nil {
-		return nil, fmt.Errorf("read the image's linker cache: %w", err)
+		return nil, fmt.Errorf("cannot read the image's ld.so.cache: %w", err)
 	}
 	return data, nil
 }

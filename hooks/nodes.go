@@ -18,7 +18,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 )
 
-const useTheShim = "use the shim or prorata-runtime"
+const useTheShim = "use the containerd shim or prorata-runtime"
 
 // restrictDeviceNodes ensures that a container has exactly the granted device nodes, where those are its only
 // isolation. The hook must create them: a slice's node is created with its grant, so no runtime can have added it.
@@ -29,7 +29,7 @@ func restrictDeviceNodes(root *rootfs.Root, spec *specs.Spec, pid int, edits dev
 	for _, name := range root.List("/dev", maxNames) {
 		name = path.Join("/dev", name)
 		if edits.Hides(name) {
-			return fmt.Errorf("the container has the device %q, which is not in its grant; leave it out, or %s",
+			return fmt.Errorf("the container has device %q, which is not part of its grant; remove the device, or %s",
 				name, useTheShim)
 		}
 	}
@@ -38,10 +38,10 @@ func restrictDeviceNodes(root *rootfs.Root, spec *specs.Spec, pid int, edits dev
 		if errors.Is(err, ocispec.ErrNoNode) {
 			continue
 		} else if err != nil {
-			return fmt.Errorf("find a node of the granted device: %w", err)
+			return fmt.Errorf("cannot find a device node of the granted device: %w", err)
 		}
 		if err := addDeviceNode(root, spec, pid, node.Path, granted); err != nil {
-			return fmt.Errorf("give the container %s: %w", node.Path, err)
+			return fmt.Errorf("cannot add %s to the container: %w", node.Path, err)
 		}
 	}
 	return nil
@@ -53,9 +53,10 @@ func addDeviceNode(root *rootfs.Root, spec *specs.Spec, pid int, name string, d 
 	case err == nil && inside.Sys().(*syscall.Stat_t).Rdev == number:
 		return nil
 	case !errors.Is(err, fs.ErrNotExist):
-		return errors.Join(errors.New("it has something else there"), err)
+		return errors.Join(errors.New("a different file already exists at that path"), err)
 	case pid == 0 || ocispec.HasUserNamespace(spec):
-		return errors.New("a hook can make a node only at createRuntime, and outside a user namespace; " + useTheShim)
+		return errors.New("an OCI hook can create device nodes only at the createRuntime stage and outside a user " +
+			"namespace; " + useTheShim)
 	}
 	if !ocispec.Allows(spec, d) {
 		if err := allowInCgroup(pid, d); err != nil {
@@ -81,6 +82,6 @@ func allowInCgroup(pid int, d specs.LinuxDevice) error {
 			return os.WriteFile(rules, fmt.Appendf(nil, "c %d:%d rw", d.Major, d.Minor), 0)
 		}
 	}
-	return fmt.Errorf("under cgroup v2 a hook cannot allow a device; "+
-		"add the device rule 'c %d:* rw' to the container, or %s", d.Major, useTheShim)
+	return fmt.Errorf("under cgroup v2, an OCI hook cannot grant access to a device; "+
+		"add the device cgroup rule 'c %d:* rw' to the container, or %s", d.Major, useTheShim)
 }

@@ -60,7 +60,7 @@ func TestReadersAnswerWhileALedgerWriteIsBlocked(t *testing.T) {
 	ht.Equal(t, "the number of requests that have returned", len(blocked), 0)
 
 	resume()
-	ht.Contains(t, "the blocked request's error", <-blocked, "write the ledger")
+	ht.Contains(t, "the blocked request's error", <-blocked, "ledger.json")
 	ht.Eventually(t, "the ledger is saved again", func() bool { return !h.Snapshot().Stalled })
 }
 
@@ -89,10 +89,10 @@ func TestAnUnwritableLedgerStopsOnlyWhatPromisesCapacity(t *testing.T) {
 	_, err := h.client.Reserve(ctx, request)
 	ht.ErrorIs(t, "a request", err, api.ErrInternal)
 	_, err = h.client.Resize(ctx, thawed.ID, api.Resize{MemoryBytes: 8 * ht.GiB})
-	ht.Contains(t, "the error of a resize", err, "is as it was")
+	ht.Contains(t, "the error of a resize", err, "was not changed")
 	ht.Check(t, h.client.Release(ctx, released.ID))
 	ht.Must(h.client.Thaw(ctx, thawed.ID))
-	ht.Contains(t, "the error of the shutdown", h.stop(), "write the ledger")
+	ht.Contains(t, "the error of the shutdown", h.stop(), "ledger.json")
 
 	status := h.reopen().run().Snapshot()
 	ht.Equal(t, "whether the status says so", status.Stalled, true)

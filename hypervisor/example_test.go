@@ -35,7 +35,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// A program can embed a hypervisor with a vendor of its own. This one sets every option, though only Home is required.
+// A binary can embed a hypervisor with a vendor of its own. This one sets every option, though only Home is required.
 func Example() {
 	dir := must(os.MkdirTemp("", "prorata-"))
 	defer func() { _ = os.RemoveAll(dir) }()

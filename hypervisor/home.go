@@ -40,19 +40,20 @@ func ClaimApart(stateDir, socket, socketsDir string) (*Home, error) {
 		return nil, err
 	}
 	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(socket) > limit {
-		return nil, fmt.Errorf("the socket path %s is longer than the %d bytes that Linux allows", socket, limit)
+		return nil, fmt.Errorf("the socket path %s is longer than the %d bytes that Linux allows; "+
+			"set PRORATA_SOCKET to a shorter path", socket, limit)
 	}
 
 	home := &Home{StateDir: stateDir, Socket: socket, grantsDir: grantsDir}
 	if err := home.lock(home.StateDir); err != nil {
-		return nil, errors.Join(fmt.Errorf("state folder %s: %w", home.StateDir, err), home.Close())
+		return nil, errors.Join(fmt.Errorf("state directory %s: %w", home.StateDir, err), home.Close())
 	}
 	if err := home.lock(beside); err != nil {
 		return nil, errors.Join(fmt.Errorf("control socket %s: %w", home.Socket, err), home.Close())
 	}
 	if home.grantsDir != beside {
 		if err := home.lock(home.grantsDir); err != nil {
-			return nil, errors.Join(fmt.Errorf("sockets' folder %s: %w", socketsDir, err), home.Close())
+			return nil, errors.Join(fmt.Errorf("socket directory %s: %w", socketsDir, err), home.Close())
 		}
 	}
 	return home, nil
@@ -61,7 +62,7 @@ func ClaimApart(stateDir, socket, socketsDir string) (*Home, error) {
 // lock locks a file in a directory. The directory itself will not do: anyone who can open it could lock it.
 func (h *Home) lock(dir string) error {
 	if err := fsutil.MkdirAll(dir, 0o755); errors.Is(err, os.ErrPermission) {
-		return fmt.Errorf("%w; run as root, or choose other places with --state-dir and PRORATA_SOCKET", err)
+		return fmt.Errorf("%w; run as root, or choose writable paths with --state-dir and PRORATA_SOCKET", err)
 	} else if err != nil {
 		return err
 	}
@@ -72,7 +73,8 @@ func (h *Home) lock(dir string) error {
 	h.locks = append(h.locks, file)
 	err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return errors.New("another hypervisor is using it")
+		return errors.New(
+			"another hypervisor is using it; stop that one, or give this one its own --state-dir and PRORATA_SOCKET")
 	}
 	return err
 }

@@ -26,10 +26,10 @@ func (h *Hypervisor) Reload(ctx context.Context) error {
 	err := h.reload(ctx)
 	if err != nil {
 		cause := strings.ReplaceAll(err.Error(), "\n", "; ")
-		err = api.ErrInvalid.Errorf("the new settings were refused, and the old ones stand: %s", cause)
+		err = api.ErrInvalid.Errorf("cannot reload the configuration, so the previous one stays in effect: %s", cause)
 		h.log.Error(err.Error())
 	} else {
-		h.log.Info("reloaded the settings")
+		h.log.Info("configuration reloaded")
 	}
 	h.reloadErr.Set(err)
 	return err
@@ -37,7 +37,7 @@ func (h *Hypervisor) Reload(ctx context.Context) error {
 
 func (h *Hypervisor) reload(ctx context.Context) error {
 	if h.reread == nil {
-		return errors.New("this hypervisor has none to read")
+		return errors.New("this hypervisor was started without a configuration source")
 	}
 	next, err := h.reread()
 	if err != nil {

@@ -118,12 +118,12 @@ func TestAReloadAppliesEverythingOrNothing(t *testing.T) {
 	for cause, err := range map[string]error{
 		"bad YAML":            reload(errors.New("bad YAML"), device.Rule{Shares: 10}),
 		"less than one share": reload(nil, device.Rule{ShareSize: "1TiB"}),
-		"would be stranded":   reload(nil, device.Rule{Shares: 10, Reserved: 5}),
+		"would no longer fit": reload(nil, device.Rule{Shares: 10, Reserved: 5}),
 	} {
 		ht.ErrorIs(t, cause, err, api.ErrInvalid)
 		ht.Contains(t, "the refusal", err, cause)
 	}
-	ht.Contains(t, "the warnings", h.Snapshot().Warnings, "the new settings were refused")
+	ht.Contains(t, "the warnings", h.Snapshot().Warnings, "cannot reload the configuration")
 	ht.Equal(t, "the shares after the refusals", h.Snapshot().Devices[0].Shares, 100)
 	ht.Equal(t, "the socket's mode", mode(), 0o600)
 

@@ -40,7 +40,7 @@ func (s *tenantServices) serve(grant ledger.Grant) {
 	s.arbiter.Put(grant)
 	listener, err := s.dirs.Listen(grant)
 	if err != nil {
-		s.log.Error("cannot open a grant's socket, so its contexts are charged by estimate and it is not time-sliced",
+		s.log.Error("cannot open a grant's socket; its CUDA context overhead is estimated, and it is not time-sliced",
 			"grant", grant.ID, "error", err)
 		return
 	}

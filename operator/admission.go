@@ -93,7 +93,8 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 	}
 	if err := o.Ready(); err != nil {
 		o.Log.Warn("cannot admit a job", "job", s.Job.Key().String(), "error", err)
-		return Unready{errors.New("the operator has no current view of the cluster; its log says why")}
+		return Unready{errors.New(
+			"the operator's view of the cluster is out of date; check its log for errors from Nomad's API, then retry")}
 	}
 	if err := a.check(); err != nil {
 		// The reason may reveal the cluster's devices, so only a caller who may submit jobs gets it.
@@ -165,8 +166,8 @@ func (a *admission) check() (err error) {
 		tasks += len(group.Tasks)
 	}
 	if len(a.job.TaskGroups) > maxGroups || tasks > maxTasks {
-		return fmt.Errorf("a job with shares may have at most %d groups and %d tasks; "+
-			"split it, or send it straight to Nomad", maxGroups, maxTasks)
+		return fmt.Errorf("a job with GPU shares can have at most %d groups and %d tasks; "+
+			"split it, or submit it directly to Nomad", maxGroups, maxTasks)
 	}
 	if a.current != nil {
 		a.job.Preserve(a.current, a.PreserveCounts, a.PreserveResources)
@@ -188,12 +189,13 @@ func (a *admission) check() (err error) {
 	gangs, cause := a.job.WantedGangs(time.Now())
 	for _, gang := range gangs {
 		if gang.Affinity != "" && !a.network.Get().Exists(snapshot) {
-			cause = errors.Join(cause, fmt.Errorf("group %q asks for ToR affinity, but there is no topology: "+
-				"no --tor-config, and no node has the meta %s", gang.Group, a.Network.MetaKey))
+			cause = errors.Join(cause, fmt.Errorf("group %q requests top-of-rack (ToR) affinity, "+
+				"but no network topology is configured; start the operator with --tor-config, or set the node meta %s",
+				gang.Group, a.Network.MetaKey))
 		}
 	}
 	for _, key := range a.job.UnknownKeys() {
-		a.note("the meta key %.60q means nothing to prorata", key)
+		a.note("unknown meta key %.60q is ignored; check its spelling", key)
 	}
 	a.notes = append(a.notes, nearMisses(snapshot, a.job)...)
 	a.gangs = gangs
@@ -207,8 +209,8 @@ func (a *admission) size(
 	if a.job.WantsDevice(group, task) {
 		resources := planner.Resources(snapshot, ask)
 		if len(resources) != 1 {
-			return fmt.Errorf("its meta asks for %s, and the nodes offer %d kinds of share; "+
-				"name one with a block such as device \"nvidia/share\" {}", size, len(resources))
+			return fmt.Errorf("its meta requests %s, but the eligible nodes offer %d types of share; "+
+				"choose one with a device block, such as device \"nvidia/share\" {}", size, len(resources))
 		}
 		jobspec.AddDevice(task, resources[0])
 	}
@@ -221,22 +223,25 @@ func (a *admission) size(
 		blocks++
 		switch {
 		case blocks > maxBlocks:
-			return fmt.Errorf("it has more than %d blocks of shares", maxBlocks)
+			return fmt.Errorf("it has more than %d device blocks that request shares; combine or remove some",
+				maxBlocks)
 		case block.Count == 0:
-			return fmt.Errorf("device %.60q has a count of 0", device.Name)
+			return fmt.Errorf("device %.60q has a count of 0; set count to at least 1, or remove the block",
+				device.Name)
 		case block.Count > 1 && size != jobspec.Size{}:
-			return fmt.Errorf("it asks for both %d shares and, in its meta, %s; leave out one", block.Count, size)
+			return fmt.Errorf("it requests both %d shares in its device block and %s in its meta; remove one of them",
+				block.Count, size)
 		}
 		sizing, err := planner.Size(snapshot, ask, block, size)
 		switch {
 		case errors.Is(err, planner.ErrNoDevice) && size == jobspec.Size{}:
-			a.note("task %q asks for %.60q, and %s", task.Name, device.Name, err)
+			a.note("task %q requests device %.60q, but %s", task.Name, device.Name, err)
 		case err != nil:
 			return fmt.Errorf("device %.60q: %w", device.Name, err)
 		case sizing.Constraints != nil:
 			jobspec.Resize(device, size, sizing.Count, sizing.Constraints)
 			if size == (jobspec.Size{}) && sizing.Count != block.Count {
-				a.note("task %q gets %d shares and not %d, which the device cannot grant",
+				a.note("task %q gets %d shares instead of %d, because the device does not support that count",
 					task.Name, sizing.Count, block.Count)
 			}
 		}
@@ -245,7 +250,7 @@ func (a *admission) size(
 		a.note("%s", warning)
 	}
 	if blocks == 0 && task.Meta[jobspec.MetaMemory]+task.Meta[jobspec.MetaTFLOPS] != "" {
-		a.note("task %q has no block of shares, so the %s in its meta has no effect", task.Name, size)
+		a.note("task %q has no device block that requests shares, so the %s in its meta has no effect", task.Name, size)
 	}
 	return nil
 }

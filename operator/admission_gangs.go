@@ -68,7 +68,7 @@ func (a *admission) placeGangs(ctx context.Context) bool {
 			return a.send(ctx, released)
 		}
 	}
-	a.note("%s: %s. See `prorata queue`", heldNote, reason)
+	a.note("%s be placed: %s. See \"prorata queue\"", heldNote, reason)
 	return a.send(ctx, a.job)
 }
 
@@ -93,12 +93,12 @@ func (a *admission) tryRelease(ctx context.Context) (released *jobspec.Job, reas
 		released = applyMoves(situation.Snapshot, entry)
 		refused, err := dryRun(ctx, a.plan, released, entry.Moves)
 		if err != nil {
-			return nil, "Nomad would not plan it"
+			return nil, "Nomad could not plan the job"
 		}
 		if len(refused) == 0 {
 			return released, ""
 		}
 		maps.Copy(excluded, refused)
 	}
-	return nil, "Nomad turned down the nodes that seemed to have room: " + firstReason(excluded)
+	return nil, "Nomad rejected the nodes that appeared to have capacity: " + firstReason(excluded)
 }

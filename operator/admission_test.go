@@ -40,11 +40,11 @@ func TestAdmissionRefusesWhatCannotWork(t *testing.T) {
 		for want, job := range map[string]*nomad.Job{
 			"has a count of 0":         sharesJob("job", 1, 0),
 			"no device has 101 shares": sharesJob("job", 1, 101),
-			"no card has 200 GiB":      sharesJob("job", 1, 1, jobspec.MetaMemory, "200GiB"),
-			"leave out one":            sharesJob("job", 1, 5, jobspec.MetaMemory, "1GiB"),
+			"no GPU has 200 GiB":       sharesJob("job", 1, 1, jobspec.MetaMemory, "200GiB"),
+			"remove one":               sharesJob("job", 1, 5, jobspec.MetaMemory, "1GiB"),
 			"use true or false":        sharesJob("job", 1, 1, jobspec.MetaGang, "maybe"),
 			"at most 128 groups":       manyGroups,
-			"more than 16 blocks":      manyBlocks,
+			"16 device blocks":         manyBlocks,
 		} {
 			expectResponse(t, f.put("/v1/jobs", job), http.StatusBadRequest, want)
 		}
@@ -58,7 +58,7 @@ func TestAdmissionRefusesWhatCannotWork(t *testing.T) {
 
 func TestAdmissionWarnsOfLikelyMistakes(t *testing.T) {
 	withOperator(t, "a0", func(t *testing.T, f *fixture) {
-		expectText(t, f.submit(sharesJob("meta", 1, 1, "prorata_memroy", "1GiB")), `"prorata_memroy" means nothing`)
+		expectText(t, f.submit(sharesJob("meta", 1, 1, "prorata_memroy", "1GiB")), `"prorata_memroy" is ignored`)
 
 		driver := sharesJob("driver", 1, 1)
 		firstTask(driver).Driver = "qemu"
@@ -80,7 +80,7 @@ func TestARefusalRevealsNothingToACallerWhoMayNotSubmit(t *testing.T) {
 func TestOnlyJobsThatNeedAdmissionWaitForTheView(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, fakenomad.New(t, "a0"), Options{})
-		expectResponse(t, f.put("/v1/jobs", sharesJob("job", 1, 1)), http.StatusServiceUnavailable, "no current view")
+		expectResponse(t, f.put("/v1/jobs", sharesJob("job", 1, 1)), http.StatusServiceUnavailable, "out of date")
 		plain := sharesJob("plain", 1, 1)
 		firstTask(plain).Resources = nil
 		f.submit(plain)

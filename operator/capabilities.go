@@ -20,7 +20,7 @@ const (
 
 	// probeJob names a job that is only ever read and planned. It need not exist.
 	probeJob  = "prorata-capability-check"
-	policyFix = "see examples/operator/policy.hcl"
+	policyFix = "apply the policy in examples/operator/policy.hcl"
 )
 
 // capabilityProbes each make a request that changes nothing, and that Nomad denies without the capability.
@@ -29,7 +29,7 @@ var capabilityProbes = []struct {
 	try                func(context.Context, *nomad.Client, string) error
 }{
 	{"list-jobs", "gangs there are not queued", tryListJobs},
-	{"read-job", "the shares in use there look free", tryReadJob},
+	{"read-job", "shares in use there are counted as free", tryReadJob},
 	{"submit-job", "gangs there are not released", tryPlanJob},
 }
 

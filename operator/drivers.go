@@ -25,6 +25,6 @@ func driverWarning(task *nomad.Task) string {
 	if !ok {
 		return ""
 	}
-	return fmt.Sprintf("task %q has shares and uses the task driver %s, %s. See docs/reference/support.md",
+	return fmt.Sprintf("task %q requests GPU shares and uses the task driver %s, %s. See docs/reference/support.md",
 		task.Name, task.Driver, caveat)
 }

@@ -39,5 +39,5 @@ func ExampleNew() {
 		panic(err)
 	}
 	fmt.Println(o.Ready())
-	// Output: the cluster has not been listed yet
+	// Output: the operator has not loaded the cluster state from Nomad yet
 }

@@ -22,7 +22,7 @@ var jobRoutes = []string{
 }
 
 var errTooManyStreams = errors.New("too many log and file streams are open through the operator; " +
-	"close one, ask Nomad directly, or raise --max-nomad-connections")
+	"close one, connect to Nomad directly, or raise --max-nomad-connections")
 
 // apiHandler serves Nomad's API as a reverse proxy with admission control. It adds no credential to the requests that
 // it forwards.
@@ -56,8 +56,8 @@ func (h *apiHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	})
 	switch writes := r.Method == http.MethodPut || r.Method == http.MethodPost; {
 	case slices.Contains(r.Header.Values("Via"), h.via):
-		http.Error(w, "prorata: the operator's own NOMAD_ADDR leads back to it; give it the address of a Nomad agent",
-			http.StatusLoopDetected)
+		http.Error(w, "prorata: the operator's NOMAD_ADDR points back to the operator; "+
+			"set it to the address of a Nomad agent", http.StatusLoopDetected)
 	case r.URL.Path == QueuePath:
 		h.serveQueue(w, r)
 	case strings.HasPrefix(r.URL.Path+"/", PagePath):

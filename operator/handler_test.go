@@ -92,7 +92,7 @@ func TestAnOperatorThatIsPointedAtItselfSaysSo(t *testing.T) {
 	server.Config.Handler = handler
 	server.Start()
 	got := call(handler, "GET", "/v1/nodes", "")
-	if got.Code != http.StatusLoopDetected || !strings.Contains(got.Body.String(), "leads back to it") {
+	if got.Code != http.StatusLoopDetected || !strings.Contains(got.Body.String(), "NOMAD_ADDR") {
 		t.Errorf("got %d: %s", got.Code, got.Body)
 	}
 }

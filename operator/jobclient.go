@@ -104,7 +104,8 @@ func Shortfall(metric *nomad.AllocationMetric) string {
 	}
 	for _, cause := range slices.Sorted(maps.Keys(metric.ConstraintFiltered)) {
 		if !jobspec.IsOperatorConstraint(cause) {
-			causes = append(causes, fmt.Sprintf("%.100q rules out %d nodes", cause, metric.ConstraintFiltered[cause]))
+			causes = append(causes, fmt.Sprintf("constraint %.100q excludes %d nodes",
+				cause, metric.ConstraintFiltered[cause]))
 		}
 	}
 	causes = append(causes, metric.QuotaExhausted...)

@@ -12,7 +12,7 @@ func TestShortfallOmitsOnlyTheOperatorsConstraints(t *testing.T) {
 		"${node.unique.id} set_contains_any prorata,a,b":  3,
 		"${meta.prorata_gang} = held until the gang fits": 5,
 	}})
-	if want := `"${meta.prorata_tor} = rack-1" rules out 2 nodes`; got != want {
+	if want := `constraint "${meta.prorata_tor} = rack-1" excludes 2 nodes`; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

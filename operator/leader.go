@@ -64,9 +64,10 @@ func lockWarning(err error) string {
 	case err == nil:
 		return ""
 	case nomadclient.StatusOf(err) == http.StatusForbidden:
-		return "cannot bid for the lead, which needs a token that may write the variable " + LeaderPath
+		return "cannot acquire the leader lock: " +
+			"the operator's ACL token needs write access to the Nomad variable " + LeaderPath
 	}
-	return "cannot bid for the lead"
+	return "cannot acquire the leader lock"
 }
 
 func (o *Operator) lockOptions(ctx context.Context, deadline time.Time) (*nomad.WriteOptions, context.CancelFunc) {
@@ -88,7 +89,7 @@ func (o *Operator) lead(ctx context.Context, held *nomad.Variable, renewed time.
 		if err == nil {
 			renewed = asked
 		} else if nomadclient.StatusOf(err) == http.StatusConflict || time.Since(renewed) >= leaseTTL {
-			o.Log.Warn("the lead is lost", "error", err)
+			o.Log.Warn("lost leadership", "error", err)
 			break
 		}
 	}

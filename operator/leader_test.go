@@ -55,8 +55,8 @@ func TestEachOutageOfTheLockIsLoggedOnce(t *testing.T) {
 		for outage := 1; outage <= 2; outage++ {
 			f.nomad.Deny(lock)
 			advance(2 * leaseTTL)
-			expectResponse(t, f.readyz(), http.StatusOK, "warning: cannot bid for the lead")
-			if got := f.log.Count("cannot bid for the lead"); got != outage {
+			expectResponse(t, f.readyz(), http.StatusOK, "warning: cannot acquire the leader lock")
+			if got := f.log.Count("cannot acquire the leader lock"); got != outage {
 				t.Fatalf("%d outages were logged %d times", outage, got)
 			}
 			f.nomad.Recover()

@@ -29,28 +29,29 @@ func newMetrics(o *Operator) *metrics {
 	factory := promauto.With(prometheus.WrapRegistererWithPrefix("prorata_operator_", m.registry))
 	m.admissions = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "admissions_total",
-		Help: "Jobs that admission looked at.",
+		Help: "Jobs processed by admission, by outcome.",
 	}, []string{"outcome"})
 	m.actions = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "gang_actions_total",
-		Help: "What the leader has done about gangs.",
+		Help: "Actions that the leader has applied to gangs, by action.",
 	}, []string{"action"})
 	m.delay = factory.NewHistogram(prometheus.HistogramOpts{
 		Name:    "admission_seconds",
-		Help:    "The time from a job's arrival until it is passed on.",
+		Help:    "Time from receiving a job until forwarding it to Nomad, in seconds.",
 		Buckets: prometheus.ExponentialBuckets(0.00078125, 2, 14),
 	})
 	gauge := func(name, help string, labels prometheus.Labels, value func() float64) {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, value)
 	}
-	gauge("leader", "1 on the operator that releases gangs.", nil, func() float64 {
+	gauge("leader", "1 if this operator is the leader, which releases gangs, and 0 otherwise.", nil, func() float64 {
 		if o.Leading() {
 			return 1
 		}
 		return 0
 	})
-	gauge("nodes", "Nodes in the view.", nil, func() float64 { return float64(len(o.Cluster().Sites)) })
-	gauge("view_age_seconds", "The time since the last word from Nomad.", nil, func() float64 {
+	gauge("nodes", "Number of Nomad nodes known to the operator.",
+		nil, func() float64 { return float64(len(o.Cluster().Sites)) })
+	gauge("view_age_seconds", "Seconds since the operator last received data from Nomad.", nil, func() float64 {
 		lastContact, _ := o.view.Heard()
 		return time.Since(lastContact).Seconds()
 	})
@@ -59,14 +60,15 @@ func newMetrics(o *Operator) *metrics {
 		planner.PhaseRepairing, planner.PhaseStopping,
 	}
 	for _, phase := range phases {
-		gauge("gang_jobs", "Jobs that have gangs.", prometheus.Labels{"phase": string(phase)}, func() (count float64) {
-			for _, entry := range o.Queue().Entries {
-				if entry.Phase == phase {
-					count++
+		gauge("gang_jobs", "Number of jobs with gangs, by phase.",
+			prometheus.Labels{"phase": string(phase)}, func() (count float64) {
+				for _, entry := range o.Queue().Entries {
+					if entry.Phase == phase {
+						count++
+					}
 				}
-			}
-			return count
-		})
+				return count
+			})
 	}
 	return m
 }

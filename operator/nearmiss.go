@@ -33,7 +33,7 @@ func unknownDevices(snapshot *cluster.Snapshot, job *jobspec.Job) (warnings []st
 				names = append(names, block.Name)
 				if !planner.HasDevice(snapshot, block.Name) {
 					warnings = append(warnings, fmt.Sprintf(
-						"task %q asks for %.60q, and no node that the operator plans on has a device of that name%s",
+						"task %q requests device %.60q, but no node that the operator manages has such a device%s",
 						task.Name, block.Name, suggestShares(snapshot)))
 				}
 			}

@@ -88,7 +88,7 @@ func (o *Operator) Once(
 	if err != nil {
 		return outcome, explainJobDenial(job.Key(), err)
 	} else if sendErr != nil {
-		return outcome, fmt.Errorf("send the job to Nomad: %w", explainJobDenial(job.Key(), sendErr))
+		return outcome, fmt.Errorf("cannot submit the job to Nomad: %w", explainJobDenial(job.Key(), sendErr))
 	}
 
 	var failures map[string]*nomad.AllocationMetric
@@ -101,7 +101,7 @@ func (o *Operator) Once(
 	} else {
 		failures, err = o.awaitPlacement(ctx, client, registered.EvalID, &outcome)
 		if err != nil {
-			return outcome, fmt.Errorf("job %s is registered, but following it failed: %w", job.Key(), err)
+			return outcome, fmt.Errorf("job %s is registered, but monitoring it failed: %w", job.Key(), err)
 		}
 	}
 	for group, metric := range failures {
@@ -133,9 +133,9 @@ func explainJobDenial(key jobspec.Key, err error) error {
 	if nomadclient.StatusOf(err) != http.StatusForbidden {
 		return err
 	}
-	return fmt.Errorf("%w. The token needs read-job and submit-job in namespace %q, and the rights to any volumes of "+
-		"the job. For another namespace, set it in the job; if the job names none, use --namespace or NOMAD_NAMESPACE",
-		err, key.Namespace)
+	return fmt.Errorf("%w. The ACL token needs read-job and submit-job in namespace %q, "+
+		"and access to any volumes of the job. To use another namespace, set it in the job; "+
+		"if the job sets none, use --namespace or NOMAD_NAMESPACE", err, key.Namespace)
 }
 
 // awaitPlacement waits until Nomad has evaluated a job, and its gangs are either running or queued.

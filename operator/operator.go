@@ -129,7 +129,7 @@ func New(options Options) (*Operator, error) {
 	return o, nil
 }
 
-// Run follows the cluster and runs the queue until the context ends.
+// Run watches the cluster and runs the queue until the context ends.
 func (o *Operator) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { o.view.Run(ctx) })
@@ -162,9 +162,9 @@ func (o *Operator) Ready() error {
 	case cause != nil:
 		return cause
 	case lastContact.IsZero():
-		return errors.New("the cluster has not been listed yet")
+		return errors.New("the operator has not loaded the cluster state from Nomad yet")
 	}
-	return fmt.Errorf("nothing has come from Nomad since %s", lastContact.Format(time.RFC3339))
+	return fmt.Errorf("the operator has received no data from Nomad since %s", lastContact.Format(time.RFC3339))
 }
 
 func (o *Operator) situation() planner.Situation {

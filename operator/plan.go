@@ -58,8 +58,8 @@ func (o *Operator) planAsSelf(ctx context.Context, job *jobspec.Job, diff bool) 
 	if err == nil {
 		o.cannotPlan.Set(nil)
 	} else if errors.Is(err, errCannotPlan) && o.cannotPlan.Set(errCannotPlan) {
-		o.Log.Info("releasing gangs without a plan, which Nomad before 2.0.4 cannot make for a workload identity; " +
-			"a gang that starts in part is rolled back")
+		o.Log.Info("releasing gangs without a dry run, because Nomad before 2.0.4 cannot plan a job for a workload " +
+			"identity; a gang that starts only partly is rolled back")
 	}
 	return response, err
 }

@@ -65,7 +65,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// All other requests share small pools, so a caller that stalls must not be able to hold a connection.
 	start, err := prefetch(w, r)
 	if err != nil {
-		http.Error(w, "prorata: the request did not arrive in time", http.StatusRequestTimeout)
+		http.Error(w, "prorata: timed out reading the request", http.StatusRequestTimeout)
 		return
 	}
 	r = r.Clone(r.Context())
@@ -126,8 +126,8 @@ func isHijacked(response *http.Response) bool {
 // no token when it loads the web UI.
 func explainUnauthorized(response *http.Response) {
 	const bare = "Unauthorized"
-	const text = "prorata: this operator reaches Nomad through the Task API, which refuses requests " +
-		"that have no token. Set NOMAD_TOKEN. For the web UI and `nomad login`, use Nomad's own address.\n"
+	const text = "prorata: this operator reaches Nomad through the Task API, which rejects requests that have no ACL " +
+		"token. Set NOMAD_TOKEN. For the web UI and \"nomad login\", use Nomad's own address.\n"
 	if response.StatusCode != http.StatusUnauthorized || response.ContentLength != int64(len(bare)) ||
 		response.Header.Get("WWW-Authenticate") != "" {
 		return

@@ -21,7 +21,8 @@ const (
 	// republishPeriod is how often the variable is rewritten, in case someone has changed or deleted it.
 	republishPeriod = time.Minute
 
-	publishWarning = "cannot publish the ToRs' states, which needs a token that may write the variable " + StatesPath
+	publishWarning = "cannot publish the ToR states; " +
+		"check that the ACL token has write access to the Nomad variable " + StatesPath
 )
 
 // ToRShare is one ToR in the published list, in the terms of Huawei's tor-share-cm. Idle ToRs are left out.

@@ -63,9 +63,9 @@ func requiredRights(action planner.Action) string {
 	case planner.Clear:
 		return "alloc-lifecycle"
 	case planner.Replace:
-		return "submit-job, the rights to the job's volumes, and write on the variables nomad/jobs/*"
+		return "submit-job, access to the job's volumes, and write access to the variables nomad/jobs/*"
 	default:
-		return "submit-job and the rights to the job's volumes"
+		return "submit-job and access to the job's volumes"
 	}
 }
 
@@ -126,7 +126,7 @@ func (o *Operator) reconcileQueue(ctx context.Context, mayAct func(planner.Entry
 	if unmatched := o.network.Get().Info.Unmatched(situation.Snapshot); !slices.Equal(unmatched, o.unmatched) {
 		o.unmatched = unmatched
 		if len(unmatched) > 0 {
-			o.Log.Warn("some servers of the topology match no node's address or name, so no gang is placed on them",
+			o.Log.Warn("some servers in the ToR topology match no node's address or name, so no gang is placed on them",
 				"count", len(unmatched), "first", unmatched[0])
 		}
 	}
@@ -174,19 +174,19 @@ func (o *Operator) reconcileJob(ctx context.Context, snapshot *cluster.Snapshot,
 	switch status := nomadclient.StatusOf(err); {
 	case errors.Is(err, errUnsettled) || errors.Is(ctx.Err(), context.Canceled):
 	case len(refused) > 0:
-		log.Info("Nomad would not place a member", "nodes", len(refused), "why", firstReason(refused))
+		log.Info("Nomad could not place a gang member", "nodes", len(refused), "why", firstReason(refused))
 	case err == nil:
 		state.clearFailure()
 		o.metrics.actions.WithLabelValues(string(entry.Action)).Inc()
-		log.Info("tended a gang", "why", entry.Reason)
+		log.Info("gang reconciled", "why", entry.Reason)
 	default:
 		if status == http.StatusForbidden {
-			state.denied = fmt.Sprintf("the token may not %s a gang, which needs %s",
+			state.denied = fmt.Sprintf("the operator's ACL token is not allowed to %s a gang; it needs %s",
 				entry.Action, requiredRights(entry.Action))
 			err = fmt.Errorf("%s: %w", state.denied, err)
 		}
 		if state.failure.Set(fmt.Errorf("the operator cannot %s it: %.300s", entry.Action, err.Error())) {
-			log.Warn("cannot tend a gang", "error", err)
+			log.Warn("cannot reconcile a gang", "error", err)
 		}
 		state.retryAfter = time.Now().Add(maxReconcileInterval)
 		if status == http.StatusForbidden || status == http.StatusBadRequest {
@@ -194,7 +194,7 @@ func (o *Operator) reconcileJob(ctx context.Context, snapshot *cluster.Snapshot,
 			refused = map[string]string{}
 			for _, move := range entry.Moves {
 				for _, placement := range move.Seats {
-					refused[placement.Node] = "it refuses the job"
+					refused[placement.Node] = "Nomad rejected the job"
 				}
 			}
 		}
@@ -251,7 +251,7 @@ func (o *Operator) refresh(ctx context.Context, key jobspec.Key) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queueLockTimeout)
 	defer cancel()
 	if err := o.view.Refresh(ctx, key); err != nil && nomadclient.StatusOf(err) != http.StatusNotFound {
-		o.Log.Warn("cannot read a job back", "job", key.String(), "error", err)
+		o.Log.Warn("cannot refresh a job from Nomad", "job", key.String(), "error", err)
 	}
 }
 
@@ -300,7 +300,7 @@ func (c jobClient) stopMembers(ctx context.Context, job *cluster.Job) error {
 		if allocation.Live() && slices.ContainsFunc(job.Gangs, isOwnGang) {
 			_, err := c.client.Allocations().Stop(&nomad.Allocation{ID: allocation.ID}, c.queryOptions(ctx))
 			if err != nil {
-				return fmt.Errorf("stop allocation %.8s, which needs alloc-lifecycle: %w", allocation.ID, err)
+				return fmt.Errorf("cannot stop allocation %.8s (requires alloc-lifecycle): %w", allocation.ID, err)
 			}
 		}
 	}

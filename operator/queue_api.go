@@ -20,7 +20,8 @@ const QueuePath = "/v1/prorata/queue"
 
 func (h *apiHandler) serveQueue(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodGet {
-		http.Error(w, "prorata: the queue can only be read; stop a job to take it out", http.StatusMethodNotAllowed)
+		http.Error(w, "prorata: the queue is read-only; to remove a job from it, stop the job",
+			http.StatusMethodNotAllowed)
 		return
 	}
 	region := r.URL.Query().Get("region")
@@ -28,7 +29,8 @@ func (h *apiHandler) serveQueue(w http.ResponseWriter, r *http.Request) {
 		h.fail(w, err)
 		return
 	} else if !own {
-		http.Error(w, fmt.Sprintf("prorata: this operator has no queue of region %.60q; ask that region's", region),
+		http.Error(w, fmt.Sprintf(
+			"prorata: this operator does not serve region %.60q; query the operator of that region", region),
 			http.StatusNotFound)
 		return
 	}
@@ -52,7 +54,8 @@ func (o *Operator) QueueFor(ctx context.Context, token string) (planner.Queue, e
 		return shown, err // any valid token may list namespaces
 	}
 	if o.Ready() != nil {
-		return shown, Unready{errors.New("the operator has no current view of the cluster; its log says why")}
+		return shown, Unready{errors.New(
+			"the operator's view of the cluster is out of date; check its log for errors from Nomad's API, then retry")}
 	}
 	var failure error
 	allowed := func(err error) bool {

@@ -86,7 +86,7 @@ func TestWithoutPlansAPartialStartIsRolledBack(t *testing.T) {
 		f.expectRunning("gang", "a1")
 		settle()
 		f.expectRunning("gang", "a1", "a2")
-		if got := f.log.Count("releasing gangs without a plan"); got != 1 {
+		if got := f.log.Count("releasing gangs without a dry run"); got != 1 {
 			t.Errorf("the lack of plans was logged %d times", got)
 		}
 	})
@@ -98,9 +98,9 @@ func TestADeniedReleaseIsReportedAndRetried(t *testing.T) {
 		f.nomad.Deny(fakenomad.Call{Route: fakenomad.RegisterJob, Token: fakenomad.OperatorToken})
 		f.nomad.AddNode("a1")
 		advance(3 * exclusionPeriod)
-		expectResponse(t, f.readyz(), http.StatusOK, "warning: the token may not release a gang")
+		expectResponse(t, f.readyz(), http.StatusOK, "not allowed to release a gang")
 		expectText(t, f.Queue().Entries[0].Reason, "the operator cannot release it")
-		if got := f.log.Count("cannot tend a gang"); got != 1 {
+		if got := f.log.Count("cannot reconcile a gang"); got != 1 {
 			t.Errorf("the denial was logged %d times", got)
 		}
 
@@ -168,7 +168,7 @@ func TestTheQueueShowsOnlyWhatTheTokenMayRead(t *testing.T) {
 		}
 		f.nomad.Deny(fakenomad.Call{Token: userToken})
 		expectResponse(t, f.request(http.MethodGet, QueuePath, nil), http.StatusForbidden, "Permission denied")
-		expectResponse(t, f.request(http.MethodGet, QueuePath+"?region=east", nil), http.StatusNotFound, "no queue")
-		expectResponse(t, f.request(http.MethodDelete, QueuePath, nil), http.StatusMethodNotAllowed, "only be read")
+		expectResponse(t, f.request(http.MethodGet, QueuePath+"?region=east", nil), http.StatusNotFound, "not serve")
+		expectResponse(t, f.request(http.MethodDelete, QueuePath, nil), http.StatusMethodNotAllowed, "read-only")
 	})
 }

@@ -19,8 +19,8 @@ func (o *Operator) ownRegion(ctx context.Context) (string, error) {
 	var members nomad.ServerMembers
 	query := new(nomad.QueryOptions).WithContext(ctx)
 	if _, err := o.Nomad.Own.Raw().Query("/v1/agent/members", &members, query); err != nil {
-		o.Log.Warn("cannot ask Nomad for its region, which needs node:read", "error", err)
-		return "", Unready{errors.New("the operator does not know its region; its log says why")}
+		o.Log.Warn("cannot read the region from Nomad (requires node:read)", "error", err)
+		return "", Unready{errors.New("the operator cannot determine its Nomad region; check its log for the cause")}
 	}
 	o.region.Store(&members.ServerRegion)
 	return members.ServerRegion, nil
@@ -60,8 +60,8 @@ func (o *Operator) sendToOtherRegion(ctx context.Context, s Submission) error {
 		}
 	}
 	if err == nil && needsAdmission {
-		err = fmt.Errorf("gangs and sizes in meta need the operator of the job's own region, "+
-			"and this one serves only %q", own)
+		err = fmt.Errorf("this operator serves only region %q; "+
+			"submit a job with gangs or GPU sizes in meta to the operator of the job's own region", own)
 	}
 	if err != nil {
 		return Refusal{err}

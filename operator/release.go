@@ -98,7 +98,7 @@ func (o *Operator) updateRanks(
 		if ranks.Path == "" {
 			job.Teach(move.Group, ranks)
 		} else if err := o.ownClient(job.Key()).storeRanks(ctx, ranks); err != nil {
-			return fmt.Errorf("write the ranks to the variable %s: %w", ranks.Path, err)
+			return fmt.Errorf("cannot write the ranks to the Nomad variable %s: %w", ranks.Path, err)
 		}
 	}
 	return nil

@@ -37,8 +37,8 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		return err
 	}
 	if o.Nomad.Certified && e.ClientCAFile == "" {
-		return errors.New("the operator shows Nomad a client certificate, so its callers must show one too, " +
-			"or it would let in those whom Nomad keeps out; set --tls-cert, --tls-key and --tls-client-ca")
+		return errors.New("the operator presents a TLS client certificate to Nomad, so its callers must show one " +
+			"too, or they could bypass Nomad's mutual TLS; set --tls-cert, --tls-key and --tls-client-ca")
 	}
 	reload := o.Reload
 	if reload == nil {
@@ -67,11 +67,12 @@ func (o *Operator) Serve(ctx context.Context, e Endpoints) error {
 		listener, err := httpserve.Listen(endpoint.address)
 		if err != nil {
 			cancel()
-			return errors.Join(fmt.Errorf("listen for the %s: %w", endpoint.name, err), tasks.Wait())
+			return errors.Join(fmt.Errorf("cannot listen for the %s: %w", endpoint.name, err), tasks.Wait())
 		}
 		o.Log.Info("listening", "for", endpoint.name, "address", listener.Addr().String(), "tls", endpoint.tls != nil)
 		if endpoint.name == "API" && secure.api == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-			o.Log.Warn("callers' tokens will cross the network in the clear; set --tls-cert and --tls-key")
+			o.Log.Warn("the API listens on a non-loopback address without TLS, so ACL tokens are sent unencrypted; " +
+				"set --tls-cert and --tls-key")
 		}
 		// Log streams and blocking queries are long-lived, so only the request headers have a timeout.
 		server := &http.Server{

@@ -113,7 +113,7 @@ func (h *apiHandler) admit(w http.ResponseWriter, r *http.Request, body []byte, 
 		h.fail(w, err)
 	}
 	h.metrics.admissions.WithLabelValues(outcome).Inc()
-	h.Log.Debug("looked at a job", "job", job.Key().String(), "plan", plan, "outcome", outcome, "delay", delay.String())
+	h.Log.Debug("job processed", "job", job.Key().String(), "plan", plan, "outcome", outcome, "delay", delay.String())
 }
 
 // acquireSlot waits on a semaphore, and responds with 429 if the context ends first.
@@ -129,7 +129,7 @@ func acquireSlot(ctx context.Context, w http.ResponseWriter, slots chan<- struct
 
 func tooBusy(w http.ResponseWriter) {
 	w.Header().Set("Retry-After", "1")
-	http.Error(w, "prorata: too many jobs are being submitted at once", http.StatusTooManyRequests)
+	http.Error(w, "prorata: too many jobs are being submitted at once; retry shortly", http.StatusTooManyRequests)
 }
 
 // readBody reads a request's body within the size and time limits, and writes the error response if it cannot.
@@ -142,7 +142,7 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, bool) {
 		http.Error(w, fmt.Sprintf("prorata: the job is larger than the limit of %d MiB", MaxJobBytes>>20),
 			http.StatusRequestEntityTooLarge)
 	} else if err != nil {
-		http.Error(w, "prorata: the job did not arrive in time", http.StatusRequestTimeout)
+		http.Error(w, "prorata: timed out reading the job", http.StatusRequestTimeout)
 	}
 	return body, err == nil
 }
@@ -185,7 +185,7 @@ func addNotes(response *http.Response) error {
 	var fields map[string]json.RawMessage
 	err := errors.Join(json.NewDecoder(response.Body).Decode(&fields), response.Body.Close())
 	if err != nil || fields == nil {
-		return errors.Join(errors.New("Nomad's answer is not a JSON object"), err) //nolint:staticcheck // a name
+		return errors.Join(errors.New("Nomad's response is not a JSON object"), err) //nolint:staticcheck // a name
 	}
 	var warnings string
 	_ = json.Unmarshal(fields["Warnings"], &warnings) // there may be none

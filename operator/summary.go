@@ -81,27 +81,27 @@ func (o Outcome) group(group *nomad.TaskGroup) GroupSummary {
 	for _, block := range o.Job.Ask(group).Blocks {
 		g.Shares = append(g.Shares, block.Count)
 	}
-	nodes, cards := jobspec.Hints(group)
+	nodes, gpus := jobspec.Hints(group)
 	for _, gang := range o.Job.Gangs() {
 		if gang.Group == name {
 			nodes = gang.Nodes
 		}
 	}
 	for _, id := range nodes {
-		g.Places = append(g.Places, o.place(id, cards))
+		g.Places = append(g.Places, o.place(id, gpus))
 	}
 	return g
 }
 
 // place resolves a node's ID to its name, and the hinted device groups on it to their indices.
-func (o Outcome) place(id string, cards []string) Place {
+func (o Outcome) place(id string, gpus []string) Place {
 	site := o.Cluster.Site(id)
 	if site == nil {
 		return Place{Node: id}
 	}
 	place := Place{Node: site.Name}
 	for _, group := range site.Groups {
-		if !group.Pooled && slices.Contains(cards, group.Name) {
+		if !group.Pooled && slices.Contains(gpus, group.Name) {
 			place.Cards = append(place.Cards, group.Index)
 		}
 	}

@@ -35,7 +35,7 @@ func (e Endpoints) tls() (s tlsSettings, err error) {
 	case e.SecureMetrics:
 		certificate, err := selfSigned()
 		if err != nil {
-			return s, fmt.Errorf("make a certificate for the metrics: %w", err)
+			return s, fmt.Errorf("cannot generate a certificate for the metrics endpoint: %w", err)
 		}
 		pair = filewatch.Fixed(certificate)
 	}

@@ -80,7 +80,7 @@ func (s NetworkSource) parse(text []byte) (planner.Network, error) {
 		return network, fmt.Errorf("tor_level is %.40q; use single_layer or double_layer", level)
 	}
 	if s.SharedToRs != 1 && s.SharedToRs != 2 {
-		return network, fmt.Errorf("a job may use 1 or 2 shared ToRs, not %d", s.SharedToRs)
+		return network, fmt.Errorf("the number of shared ToRs for a job must be 1 or 2, not %d", s.SharedToRs)
 	}
 	return network, nil
 }

@@ -28,7 +28,7 @@ func TestTopologyFiles(t *testing.T) {
 		{configMap(example), "single has 3 ToRs of 3"},
 		{configMap(edit("192.0.2.11", "192.0.2.10")), `tor.json: tor_info:11: server_ip "192.0.2.10" is also at`},
 		{edit("double_layer", "two"), `tor_level is "two"`},
-		{edit(`"1.0"`, `"2.0"`), "does not choose the handler"},
+		{edit(`"1.0"`, `"2.0"`), "version of the file format"},
 		{
 			edit(`"tor_count": 3`, `"tor_count": 2`),
 			"tor.json:12: slice_id is 2; tor_count, the number of servers under one ToR, is 2",

@@ -69,7 +69,8 @@ func NewCluster(nodes []Node, scorer Scorer) (*Cluster, error) {
 	classes := map[string]int32{}
 	for i, node := range nodes {
 		if _, repeated := c.byName[node.Name]; repeated || node.Name == "" {
-			return nil, fmt.Errorf("node %d is named %q, and needs a name of its own", i, node.Name)
+			return nil, fmt.Errorf("node %d has the empty or duplicate name %q; give each node a unique name",
+				i, node.Name)
 		}
 		c.byName[node.Name] = i
 		s, err := c.newNodeState(node)

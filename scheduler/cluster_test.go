@@ -189,7 +189,7 @@ func TestBadInputIsAnError(t *testing.T) {
 	overfull := server("a", "A100", 1)
 	overfull.GPUs[0].Available.VRAM++
 	for want, nodes := range map[string][]scheduler.Node{
-		"a name of its own":      {server("a", "A100", 1), server("a", "T4", 1)},
+		"a unique name":          {server("a", "A100", 1), server("a", "T4", 1)},
 		"two GPUs have the UUID": {repeated},
 		"more available":         {overfull},
 	} {

@@ -38,13 +38,13 @@ func (d Decision) String() string {
 		}
 	}
 	if d.Placement == nil {
-		return "nothing fits: " + cmp.Or(strings.Join(parts, ", "), "there is nothing to choose from")
+		return "nothing fits: " + cmp.Or(strings.Join(parts, ", "), "there are no candidates")
 	}
 	where := "node " + d.Placement.Node
 	for _, part := range d.Placement.GPUs {
 		where += fmt.Sprintf(", GPU %d", part.Index)
 	}
-	choice := fmt.Sprintf("%s chose it of %d option(s) at a cost of %.4g",
+	choice := fmt.Sprintf("%s chose it from %d option(s) at a cost of %.4g",
 		d.Strategy, len(d.Options), d.Options[0].Cost)
 	return where + ": " + strings.Join(append(parts, choice), ", ")
 }

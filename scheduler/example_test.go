@@ -69,7 +69,7 @@ func ExampleCluster_Decide() {
 	// model removed [b0 b1]
 	// resources removed []
 	// 2 on one node removed []
-	// node a, GPU 1, GPU 3: phase removed 1, model removed 2, compact-first chose it of 1 option(s) at a cost of 160
+	// node a, GPU 1, GPU 3: phase removed 1, model removed 2, compact-first chose it from 1 option(s) at a cost of 160
 }
 
 func ExampleFilterRegistry_Explain() {

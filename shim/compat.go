@@ -51,7 +51,7 @@ func startForOldDaemon(
 ) (handled bool, err error) {
 	input, err := io.ReadAll(io.LimitReader(os.Stdin, maxInputBytes))
 	if err != nil {
-		return false, fmt.Errorf("read containerd's parameters: %w", err)
+		return false, fmt.Errorf("cannot read containerd's bootstrap parameters: %w", err)
 	}
 	sent := &bootstrap.BootstrapParams{}
 	if proto.Unmarshal(input, sent) == nil && sent.InstanceID == params.InstanceID &&
@@ -61,7 +61,7 @@ func startForOldDaemon(
 
 	raw := &anypb.Any{}
 	if err := proto.Unmarshal(input, raw); err != nil {
-		return true, fmt.Errorf("read the runtime's options: %w", err)
+		return true, fmt.Errorf("cannot read the runtime options: %w", err)
 	}
 	options, err := runcOptions(raw)
 	if err != nil {

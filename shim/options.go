@@ -43,7 +43,7 @@ func runcOptions(raw *anypb.Any) (*options.Options, error) {
 		source += fmt.Sprint(", line ", line)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read the runtime's options in %s: %w", source, err)
+		return nil, fmt.Errorf("cannot read the runtime options in %s: %w", source, err)
 	}
 	return result, nil
 }

@@ -73,7 +73,7 @@ func (v versionedManager) Info(ctx context.Context, input io.Reader) (*types.Run
 	}
 	raw := &anypb.Any{}
 	if err := proto.Unmarshal(data, raw); err != nil {
-		return nil, fmt.Errorf("read the runtime's options: %w", err)
+		return nil, fmt.Errorf("cannot read the runtime options: %w", err)
 	}
 	options, err := runcOptions(raw)
 	if err != nil {

@@ -24,9 +24,9 @@ const heartbeatLane = 0xffff
 
 // exitReasons describes the exit statuses that remote/session/session.h defines.
 var exitReasons = map[int]string{
-	10: "it went silent",
-	11: "it broke the protocol",
-	12: "its process could not start a thread",
+	10: "heartbeat timeout",
+	11: "protocol violation",
+	12: "its session process could not start a thread",
 }
 
 // Client describes one library of one remote process. Program and PID are as the client reported them.
@@ -97,7 +97,7 @@ func startClient(ctx context.Context, options Options, info Client) (*client, er
 	}
 	c.info.WorkerPID = c.cmd.Process.Pid
 	c.log = options.Log.With("client", info.ID, "from", info.Address, "program", info.Program)
-	c.log.Info("a client has come", "library", info.Library, "worker_pid", c.info.WorkerPID)
+	c.log.Info("client connected", "library", info.Library, "worker_pid", c.info.WorkerPID)
 	return c, nil
 }
 
@@ -129,7 +129,7 @@ func (c *client) supervise() {
 		_ = c.socket.SetReadDeadline(time.Now().Add(c.timeout)) // if this fails, so does the read
 		if err := binary.Read(c.socket, binary.LittleEndian, &usage); err != nil {
 			if errors.Is(err, os.ErrDeadlineExceeded) {
-				c.terminate("its process stopped answering")
+				c.terminate("its session process stopped responding")
 			}
 			break
 		}
@@ -139,13 +139,13 @@ func (c *client) supervise() {
 	}
 	err := c.cmd.Wait()
 	if reason, ok := exitReasons[c.cmd.ProcessState.ExitCode()]; ok {
-		c.log.Warn("a client was dropped", "reason", reason)
+		c.log.Warn("client dropped", "reason", reason)
 	} else if cause := context.Cause(c.ctx); cause != nil && !errors.Is(cause, context.Canceled) && err != nil {
-		c.log.Warn("a client was dropped", "reason", cause)
+		c.log.Warn("client dropped", "reason", cause)
 	} else if cause == nil && err != nil {
-		c.log.Warn("a client's process failed", "error", err)
+		c.log.Warn("a client's session process failed", "error", err)
 	} else {
-		c.log.Info("a client has left")
+		c.log.Info("client disconnected")
 	}
 	c.cancel(nil)
 	_ = c.socket.Close()

@@ -38,7 +38,8 @@ func (c Control) dial(ctx context.Context, _, _ string) (conn net.Conn, err erro
 // Listen creates the socket, and replaces a stale one. It fails if another worker is serving it.
 func (c Control) Listen(ctx context.Context) (listener net.Listener, err error) {
 	if conn, err := c.dial(ctx, "", ""); err == nil {
-		return nil, errors.Join(fmt.Errorf("another worker has %s; give each its own folder", c.socket()), conn.Close())
+		return nil, errors.Join(fmt.Errorf("another worker is using %s; give each worker its own directory with -s",
+			c.socket()), conn.Close())
 	}
 	if err := os.MkdirAll(string(c), 0o755); err != nil {
 		return nil, err
@@ -48,7 +49,7 @@ func (c Control) Listen(ctx context.Context) (listener net.Listener, err error) 
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("make the control socket %s: %w", c.socket(), err)
+		return nil, fmt.Errorf("cannot create the control socket %s: %w", c.socket(), err)
 	}
 	return listener, nil
 }
@@ -94,7 +95,8 @@ func (c Control) call(ctx context.Context, method, path string, result any) erro
 	}
 	response, err := (&http.Transport{DialContext: c.dial, DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("no worker answers at %s: %w", c.socket(), err)
+		return fmt.Errorf("cannot connect to the worker at %s: %w; check that it is running with the same -s directory",
+			c.socket(), err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {

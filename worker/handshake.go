@@ -97,9 +97,8 @@ func ParseToken(text string) (Token, error) { return parseToken(remote.TokenVari
 func parseToken(source, text string) (Token, error) {
 	text = strings.Trim(text, " \t\r\n")
 	if text == "" || len(text) > maxTokenBytes {
-		return Token{}, fmt.Errorf("%s must hold the worker's token, a secret of 1 to %d bytes; "+
-			"`openssl rand -hex 32` makes one",
-			source, maxTokenBytes)
+		return Token{}, fmt.Errorf("%s must contain the worker's token, a secret of 1 to %d bytes; "+
+			"generate one with \"openssl rand -hex 32\"", source, maxTokenBytes)
 	}
 	return sha256.Sum256([]byte(text)), nil
 }
@@ -128,12 +127,12 @@ func readHello(from io.Reader, expected func(hello) Token) (h hello, err error) 
 		return h, err
 	}
 	if start.Magic != magic {
-		return h, errors.New("it is not a prorata client, or it tried TLS and this worker has no --tls-cert")
+		return h, errors.New("the peer is not a prorata client, or it uses TLS and this worker has no --tls-cert")
 	}
 	if start.Version != ProtocolVersion {
 		return h, refusal{
 			statusWrongVersion,
-			fmt.Sprintf("the client speaks version %d of the protocol, and the worker %d",
+			fmt.Sprintf("the client uses protocol version %d, but the worker uses version %d",
 				start.Version, ProtocolVersion),
 		}
 	}
@@ -142,11 +141,12 @@ func readHello(from io.Reader, expected func(hello) Token) (h hello, err error) 
 	}
 	if h.TokenBytes > maxTokenBytes || !expected(h).matches(h.Token[:h.TokenBytes]) {
 		return h, refusal{
-			statusWrongToken, "the token is wrong; " + remote.TokenVariable + " must be the same at both ends",
+			statusWrongToken,
+			"the token is wrong; " + remote.TokenVariable + " must be the same on the client and the worker",
 		}
 	}
 	if h.Role < roleCUDA || h.Role > roleLane || h.Lane >= maxLanes {
-		return h, refusal{statusUnavailable, "the greeting is malformed"}
+		return h, refusal{statusUnavailable, "the handshake is malformed"}
 	}
 	return h, nil
 }

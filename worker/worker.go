@@ -118,9 +118,9 @@ func (w *Worker) handle(ctx context.Context, raw net.Conn) {
 	if errors.Is(err, io.EOF) {
 		return // a health check
 	} else if err != nil {
-		w.options.Log.Info("refused a connection", "from", raw.RemoteAddr(), "reason", err)
+		w.options.Log.Info("connection rejected", "from", raw.RemoteAddr(), "reason", err)
 	} else if err := c.attach(conn, h); err != nil {
-		c.terminate("its connection could not be handed over: " + err.Error())
+		c.terminate("its connection could not be passed to the session process: " + err.Error())
 	}
 }
 
@@ -157,7 +157,7 @@ func acceptTLS(conn net.Conn, config *tls.Config) (net.Conn, error) {
 	secured := tls.Server(conn, config)
 	err := secured.Handshake()
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
-		return conn, refusal{statusUnavailable, "it needs TLS; give its address as tls://HOST:PORT"}
+		return conn, refusal{statusUnavailable, "the worker requires TLS; give its address as tls://HOST:PORT"}
 	}
 	return secured, err
 }
@@ -179,16 +179,17 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 	if h.Role == roleLane {
 		c := w.clients[h.Key]
 		if c == nil || !c.openLane(h.Lane) {
-			return nil, refusal{statusUnavailable, "it no longer has this client"}
+			return nil, refusal{statusUnavailable, "the worker no longer has a session for this client"}
 		}
 		return c, nil
 	}
 	if w.draining {
-		return nil, refusal{statusUnavailable, "it is draining, and takes no new clients"}
+		return nil, refusal{statusUnavailable, "the worker is draining and accepts no new clients"}
 	}
 	if len(w.clients) >= w.options.MaxClients {
 		return nil, refusal{
-			statusUnavailable, fmt.Sprintf("it has %d clients, which is its --max-clients", len(w.clients)),
+			statusUnavailable, fmt.Sprintf("the worker already has %d clients, which is its --max-clients limit",
+				len(w.clients)),
 		}
 	}
 	c, err := startClient(ctx, w.options, Client{
@@ -196,8 +197,8 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 		Library: map[role]string{roleCUDA: "cuda", roleNVML: "nvml"}[h.Role], Since: time.Now(),
 	})
 	if err != nil {
-		w.options.Log.Error("cannot start a client's process", "error", err)
-		return nil, refusal{statusUnavailable, "it cannot start a process for this client; see its log"}
+		w.options.Log.Error("cannot start a client's session process", "error", err)
+		return nil, refusal{statusUnavailable, "the worker cannot start a session process for this client; see its log"}
 	}
 	w.lastID++
 	w.clients[c.key], c.token = c, sha256.Sum256(h.Token[:h.TokenBytes])

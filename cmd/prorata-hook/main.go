@@ -14,7 +14,7 @@ import (
 
 const usage = `usage: prorata-hook createRuntime|createContainer|prestart|poststop < STATE
 
-An OCI runtime runs this program, with the container's state on standard input.
+An OCI runtime runs this binary, with the container's state on standard input.
 PRORATA_SOCKET names the hypervisor's control socket.`
 
 func main() {

@@ -51,7 +51,7 @@ func New(options Options) *Vendor {
 func (v *Vendor) Inherit(older device.Vendor) error {
 	other, ok := older.(*Vendor)
 	if !ok || other.options.Root != v.options.Root {
-		return errors.New("ascendDriverRoot cannot change while the driver is open")
+		return errors.New("ascendDriverRoot cannot change while the driver is loaded")
 	}
 	v.driver = other.driver
 	for uuid, found := range other.chips.Range { // keep a chip even if it does not respond now
@@ -77,7 +77,7 @@ func (v *Vendor) library() (*library, error) {
 		return nil, err
 	}
 	if err := lib.start(); err != nil {
-		return nil, fmt.Errorf("start DCMI: %w", err)
+		return nil, fmt.Errorf("cannot initialize DCMI, the Ascend management library: %w", err)
 	}
 	v.lib = &lib
 	return v.lib, nil
@@ -92,8 +92,8 @@ func (v *Vendor) load() (library, error) {
 		}
 		lib, err := load(path)
 		if err != nil {
-			return lib, fmt.Errorf("load %s: %w; the driver's lib64/common and lib64/driver must be on the "+
-				"library path", path, err)
+			return lib, fmt.Errorf("cannot load %s: %w; add the driver's lib64/common and lib64/driver directories "+
+				"to LD_LIBRARY_PATH", path, err)
 		}
 		return lib, nil
 	}

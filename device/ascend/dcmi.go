@@ -51,7 +51,7 @@ const (
 
 func (c dcmiError) Error() string {
 	if c == errMissing {
-		return "this driver's libdcmi.so lacks the function"
+		return "this driver's libdcmi.so does not have the function; upgrade the Ascend driver"
 	}
 	meanings := map[dcmiError]string{
 		errBadArgument:      "bad argument",
@@ -289,7 +289,7 @@ func (a address) create(id int, template string) (int, error) {
 
 func (a address) destroy(id int) error {
 	if id < 0 || id >= C.DCMI_ALL_VNPUS {
-		return fmt.Errorf("%d is not the id of one vNPU", id)
+		return fmt.Errorf("%d is not a valid vNPU ID", id)
 	}
 	return check(C.call_dcmi_set_destroy_vdevice(a.lib, a.card, a.chip, C.uint32_t(id)))
 }

@@ -20,7 +20,7 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 	}
 	cards, err := lib.cards()
 	if err != nil {
-		return nil, fmt.Errorf("list the cards: %w", err)
+		return nil, fmt.Errorf("cannot list the NPU cards: %w", err)
 	}
 	var devices []device.Device
 	var positions []vnpu.Seat
@@ -28,13 +28,13 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 	for _, card := range cards {
 		addresses, err := lib.chips(card)
 		if err != nil {
-			errs = append(errs, fmt.Errorf("list the chips of card %d: %w", card, err))
+			errs = append(errs, fmt.Errorf("cannot list the chips of NPU card %d: %w", card, err))
 			continue
 		}
 		for number, a := range addresses {
 			d, err := v.describe(a)
 			if err != nil {
-				errs = append(errs, fmt.Errorf("chip %d of card %d: %w", number, card, err))
+				errs = append(errs, fmt.Errorf("chip %d of NPU card %d: %w", number, card, err))
 				continue
 			}
 			devices = append(devices, d)
@@ -70,19 +70,19 @@ func (v *Vendor) describe(a address) (device.Device, error) {
 	var err error
 	c.logicID, d.Index, err = a.ids()
 	if err != nil {
-		return d, fmt.Errorf("read its ids: %w", err)
+		return d, fmt.Errorf("cannot read the device IDs: %w", err)
 	}
 	d.Model, err = a.name()
 	if err != nil {
-		return d, fmt.Errorf("read its name: %w", err)
+		return d, fmt.Errorf("cannot read the chip name: %w", err)
 	}
 	d.UUID, err = a.uuid()
 	if err != nil {
-		return d, fmt.Errorf("read its VDie id: %w", err)
+		return d, fmt.Errorf("cannot read the VDie ID: %w", err)
 	}
 	memoryMiB, _, err := a.memory()
 	if err != nil {
-		return d, fmt.Errorf("read its memory: %w", err)
+		return d, fmt.Errorf("cannot read the memory size: %w", err)
 	}
 	if memoryMiB == 0 {
 		return d, errors.New("the driver reports no memory")
@@ -105,8 +105,8 @@ func (v *Vendor) describe(a address) (device.Device, error) {
 // configWarnings describes the host's settings that will not have the effect that an administrator may expect.
 func (v *Vendor) configWarnings(devices []device.Device, wholeOnly bool) (configWarnings []error) {
 	if wholeOnly {
-		configWarnings = append(configWarnings, errors.New("vNPUs are set up for virtual machines, "+
-			"so chips are only given whole; run `npu-smi set -t vnpu-mode -d 0`"))
+		configWarnings = append(configWarnings, errors.New("the driver's vNPU mode is set to virtual machines, "+
+			"so only whole NPUs can be allocated; switch to container mode with \"npu-smi set -t vnpu-mode -d 0\""))
 	}
 	if v.options.Tables.SoftSharing {
 		configWarnings = append(configWarnings,
@@ -123,7 +123,8 @@ func (v *Vendor) configWarnings(devices []device.Device, wholeOnly bool) (config
 		}
 		if _, known := v.options.Tables.Find(d.Model, 0); !known {
 			configWarnings = append(configWarnings,
-				fmt.Errorf("no table has chipName %q, so such chips are only given whole; add one to vnpus", d.Model))
+				fmt.Errorf("no vNPU template table has chipName %q, so these NPUs can only be allocated whole; "+
+					"add an entry under vnpus in the config file", d.Model))
 		}
 	}
 	return configWarnings

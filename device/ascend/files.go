@@ -76,7 +76,8 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 		}
 	}
 	if !v.exists(managerNode) {
-		return edits, fmt.Errorf("%s is missing", v.path(managerNode))
+		return edits, fmt.Errorf("device node %s is missing; check that the Ascend driver is loaded",
+			v.path(managerNode))
 	}
 	return edits, nil
 }

@@ -15,11 +15,11 @@ func (v *Vendor) Probe(d device.Device) (reading device.Reading, err error) {
 	c := v.chip(d)
 	level, faults, err := c.alarm()
 	if err != nil {
-		return reading, fmt.Errorf("read its health: %w", err)
+		return reading, fmt.Errorf("cannot read the NPU's health: %w", err)
 	}
 	_, usedMiB, err := c.memory()
 	if err != nil && level == 0 {
-		return reading, fmt.Errorf("read its memory: %w", err)
+		return reading, fmt.Errorf("cannot read the NPU's memory usage: %w", err)
 	}
 	reading.MemoryUsedBytes = usedMiB << 20
 	reading.UtilizationPercent, reading.TemperatureCelsius, reading.PowerWatts = c.gauges()
@@ -32,11 +32,11 @@ func describeAlarm(level uint32, faults []uint32) error {
 	case level == 0:
 		return nil
 	case level >= uint32(len(kinds)):
-		return errors.New("the driver no longer finds the chip")
+		return errors.New("the driver no longer detects the NPU")
 	case len(faults) == 0:
-		return fmt.Errorf("it has a %s alarm", kinds[level])
+		return fmt.Errorf("the NPU reports a %s alarm", kinds[level])
 	}
-	return fmt.Errorf("it has a %s alarm, with fault code %s",
+	return fmt.Errorf("the NPU reports a %s alarm with fault code %s",
 		kinds[level], strings.Trim(fmt.Sprintf("%08X", faults), "[]"))
 }
 
@@ -55,7 +55,7 @@ func (v *Vendor) Processes(d device.Device) (processes []device.Process, err err
 	return processes, nil
 }
 
-// IsDriverFile reports whether a file is a library through which programs reach an NPU.
+// IsDriverFile reports whether a file is a library through which processes reach an NPU.
 func (*Vendor) IsDriverFile(path string) bool {
 	return slices.Contains([]string{"libascend_hal.so", "libdcmi.so"}, filepath.Base(path))
 }

@@ -24,9 +24,9 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 	version, result := lib.SystemGetDriverVersion()
 	q.check("version", result)
 	count, result := lib.DeviceGetCount()
-	q.check("number of cards", result)
+	q.check("GPU count", result)
 	if q.err != nil {
-		return nil, fmt.Errorf("the driver: %w", q.err)
+		return nil, fmt.Errorf("NVML: %w", q.err)
 	}
 
 	var devices []device.Device
@@ -36,7 +36,7 @@ func (v *Vendor) Discover() ([]device.Device, error) {
 			Index: index, Vendor: v.Name(), DriverVersion: version, ContextBytes: contextBytes,
 		})
 		if err != nil {
-			errs = append(errs, fmt.Errorf("card %d: %w", index, err))
+			errs = append(errs, fmt.Errorf("GPU %d: %w", index, err))
 		}
 		devices = append(devices, found...)
 	}
@@ -78,7 +78,7 @@ func (v *Vendor) discoverGPU(lib nvml.Interface, gpu device.Device) ([]device.De
 	v.handles.replace(gpu.UUID, map[string]nvml.Device{gpu.UUID: handle})
 	gpu.MemoryBytes, _, result = memoryOf(lib, handle)
 	if result != nvml.SUCCESS {
-		return nil, fmt.Errorf("read its memory: %w", result)
+		return nil, fmt.Errorf("cannot read the memory size: %w", result)
 	}
 	if hasUnifiedMemory(handle) {
 		gpu.UnifiedMemory, gpu.Ratings.TotalMemoryBytes = true, gpu.MemoryBytes
@@ -105,7 +105,7 @@ func discoverInstances(
 	// A GPU has room for as many instances as it has slices of compute.
 	computeSlices, result := gpuHandle.GetMaxMigDeviceCount()
 	if result != nvml.SUCCESS {
-		return nil, fmt.Errorf("list its MIG instances: %w", result)
+		return nil, fmt.Errorf("cannot list the MIG instances: %w", result)
 	}
 	var instances []device.Device
 	var errs []error
@@ -127,7 +127,8 @@ func discoverInstances(
 		found[instance.UUID] = handle
 	}
 	if len(instances)+len(errs) == 0 {
-		return nil, errors.New("it is in MIG mode and has no instances; make some with `nvidia-smi mig`")
+		return nil, errors.New(
+			"MIG mode is enabled, but there are no MIG instances; create them with \"nvidia-smi mig\"")
 	}
 	return instances, errors.Join(errs...)
 }
@@ -141,7 +142,7 @@ func describeInstance(
 	name, result := handle.GetName()
 	q.check("name", result)
 	id, result := handle.GetGpuInstanceId()
-	q.check("instance id", result)
+	q.check("instance ID", result)
 	attributes, result := handle.GetAttributes()
 	q.check("attributes", result)
 	memory, _, result := memoryOf(lib, handle)
@@ -150,7 +151,7 @@ func describeInstance(
 		return device.Device{}, q.err
 	}
 	if strings.Contains(uuid, "/") {
-		return device.Device{}, errors.New("sharing a MIG instance needs driver 470 or later")
+		return device.Device{}, errors.New("sharing a MIG instance requires NVIDIA driver 470 or later")
 	}
 
 	instance := gpu

@@ -49,7 +49,7 @@ func (v *Vendor) Prepare(d device.Device) (device.Edits, error) {
 		var specErr error
 		found, specErr = v.readSpec(d.UUID)
 		if specErr != nil {
-			return host, fmt.Errorf("find the driver's files: %w; %w", err, specErr)
+			return host, fmt.Errorf("cannot find the NVIDIA driver's files: %w; %w", err, specErr)
 		}
 	}
 	return device.Merge(host, withSonames(fromCDI(found...))), loadErr
@@ -75,7 +75,7 @@ func (v *Vendor) loadUnifiedMemory() error {
 	}
 	err := exec.Command(filepath.Join(v.root, "usr/bin/nvidia-modprobe"), "-u", "-c", "0").Run()
 	if err != nil {
-		return fmt.Errorf("/dev/nvidia-uvm is missing, and `nvidia-modprobe -u -c 0` could not make it: %w", err)
+		return fmt.Errorf("/dev/nvidia-uvm is missing, and \"nvidia-modprobe -u -c 0\" could not create it: %w", err)
 	}
 	return nil
 }
@@ -113,12 +113,12 @@ func (v *Vendor) readSpec(uuid string) ([]specs.ContainerEdits, error) {
 	}
 	cache, err := cdi.NewCache(cdi.WithSpecDirs(dirs...), cdi.WithAutoRefresh(false))
 	if err != nil {
-		return nil, fmt.Errorf("read CDI specs: %w", err)
+		return nil, fmt.Errorf("cannot read the CDI specs: %w", err)
 	}
 	d := cache.GetDevice("nvidia.com/gpu=" + uuid)
 	if d == nil {
-		return nil, errors.New("no CDI spec lists the device; " +
-			"write one with `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`")
+		return nil, errors.New(
+			"no CDI spec lists the device; generate one with \"nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml\"")
 	}
 	return []specs.ContainerEdits{d.GetSpec().ContainerEdits, d.ContainerEdits}, nil
 }

@@ -25,5 +25,5 @@ func (h *handles) of(d device.Device) (nvml.Device, error) {
 			return handle, nil
 		}
 	}
-	return nil, errors.New("the device is gone: its card's MIG mode or instances have changed")
+	return nil, errors.New("the device no longer exists: the GPU's MIG mode or MIG instances have changed")
 }

@@ -16,8 +16,8 @@ func (v *Vendor) Probe(d device.Device) (device.Reading, error) {
 		return device.Reading{}, err
 	}
 	if xid, ok := v.xids.critical(d, v.ignoredXIDs); ok {
-		return device.Reading{}, fmt.Errorf("critical XID %d; "+
-			"reset the card between `prorata maintenance begin` and `end`", xid)
+		return device.Reading{}, fmt.Errorf("critical XID %d; run \"prorata maintenance begin\", reset the GPU, "+
+			"then run \"prorata maintenance end\"", xid)
 	}
 
 	handle, err := v.handles.of(d)
@@ -27,9 +27,9 @@ func (v *Vendor) Probe(d device.Device) (device.Reading, error) {
 	_, used, result := memoryOf(lib, handle)
 	reading := device.Reading{MemoryUsedBytes: used}
 	if result == nvml.ERROR_GPU_IS_LOST {
-		return reading, errors.New("the card has fallen off the bus")
+		return reading, errors.New("the GPU has fallen off the bus")
 	} else if result != nvml.SUCCESS {
-		return reading, fmt.Errorf("NVML cannot read the device: %w", result)
+		return reading, fmt.Errorf("NVML cannot query the GPU: %w", result)
 	}
 	if rates, result := handle.GetUtilizationRates(); result == nvml.SUCCESS {
 		reading.UtilizationPercent = new(int(rates.Gpu))

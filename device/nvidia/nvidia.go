@@ -55,7 +55,7 @@ func New(options Options) *Vendor {
 func (v *Vendor) Inherit(older device.Vendor) error {
 	other, ok := older.(*Vendor)
 	if !ok || other.root != v.root {
-		return errors.New("driverRoot cannot change while the driver is open")
+		return errors.New("driverRoot cannot change while the driver is loaded")
 	}
 	v.driver = other.driver
 	return nil
@@ -88,9 +88,9 @@ func (v *Vendor) library() (nvml.Interface, error) {
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
 		return nil, fmt.Errorf("%w: libnvidia-ml.so.1 was not found", device.ErrNoDriver)
 	case nvml.ERROR_DRIVER_NOT_LOADED:
-		return nil, fmt.Errorf("%w: the kernel module is not loaded", device.ErrNoDriver)
+		return nil, fmt.Errorf("%w: the NVIDIA kernel module is not loaded", device.ErrNoDriver)
 	default:
-		return nil, fmt.Errorf("start NVML: %w", result)
+		return nil, fmt.Errorf("cannot initialize NVML: %w", result)
 	}
 }
 
@@ -113,7 +113,7 @@ type queryErrors struct{ err error }
 
 func (q *queryErrors) check(what string, result nvml.Return) {
 	if q.err == nil && result != nvml.SUCCESS {
-		q.err = fmt.Errorf("read its %s: %w", what, result)
+		q.err = fmt.Errorf("cannot read the %s: %w", what, result)
 	}
 }
 

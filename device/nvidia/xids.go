@@ -63,12 +63,12 @@ func (l *xidLog) watch(lib nvml.Interface, handle nvml.Device, uuid string) erro
 	if l.events == nil {
 		events, result := lib.EventSetCreate()
 		if result != nvml.SUCCESS {
-			return fmt.Errorf("its XID errors will go unnoticed: %w", result)
+			return fmt.Errorf("cannot monitor the GPU for XID errors: %w", result)
 		}
 		l.events = events
 	}
 	if result := handle.RegisterEvents(nvml.EventTypeXidCriticalError, l.events); result != nvml.SUCCESS {
-		return fmt.Errorf("its XID errors will go unnoticed: %w", result)
+		return fmt.Errorf("cannot monitor the GPU for XID errors: %w", result)
 	}
 	l.gpus[handle] = uuid
 	return nil

@@ -33,7 +33,7 @@ func (a Access) Validate() error {
 		return nil
 	}
 	if scheme, _, _ := strings.Cut(a.Address, "://"); scheme != "http" && scheme != "https" && scheme != "unix" {
-		return fmt.Errorf("the address %q of Nomad must start with http://, https:// or unix://", a.Address)
+		return fmt.Errorf("the Nomad address %q must start with http://, https:// or unix://", a.Address)
 	}
 	return nil
 }

@@ -48,7 +48,7 @@ func (a Access) Connect() (*Connection, error) {
 	c := &Connection{Region: config.Region, Namespace: config.Namespace}
 	c.URL, err = url.Parse(config.Address)
 	if err != nil {
-		return nil, fmt.Errorf("the address of Nomad: %w", err)
+		return nil, fmt.Errorf("invalid Nomad address: %w", err)
 	}
 	dialer := &net.Dialer{Timeout: connectTimeout}
 	transport := &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16}
@@ -60,7 +60,7 @@ func (a Access) Connect() (*Connection, error) {
 		c.URL = &url.URL{Scheme: "http", Host: "localhost"}
 	}
 	if err := c.configureTLS(transport, *config.TLSConfig); err != nil {
-		return nil, fmt.Errorf("set up TLS to Nomad: %w", err)
+		return nil, fmt.Errorf("cannot configure TLS for Nomad: %w", err)
 	}
 	token := filewatch.Fixed(config.SecretID)
 	if tokenFile != "" {
@@ -92,7 +92,7 @@ func (c *Connection) validateToken(ctx context.Context, token string) error {
 	// Any valid token may list the namespaces.
 	_, _, err := c.Own.Namespaces().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
 	if StatusOf(err) == http.StatusForbidden {
-		return errors.New("it is unknown to Nomad, or has expired")
+		return errors.New("the ACL token is unknown to Nomad, or has expired")
 	}
 	return nil
 }
@@ -118,7 +118,7 @@ func (c *Connection) configureTLS(transport *http.Transport, files nomad.TLSConf
 		return nil
 	}
 	if (files.ClientCert == "") != (files.ClientKey == "") {
-		return errors.New("a client certificate needs both its file and its key's")
+		return errors.New("a TLS client certificate and its key must be set together")
 	}
 	// Nomad's library applies its remaining variables, such as NOMAD_CAPATH.
 	base := &http.Transport{TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}}

@@ -89,7 +89,7 @@ type NodeState struct {
 	NodeResources                       struct{ Devices []*nomad.NodeDeviceResource }
 }
 
-// Inspect makes the calls that following the node needs, and changes nothing. It is safe to call concurrently with the
+// Inspect makes the calls that watching the node needs, and changes nothing. It is safe to call concurrently with the
 // other methods.
 func (n *Node) Inspect(ctx context.Context) Inspection {
 	found := Inspection{Access: n.access, Address: redact(n.client.Address())}
@@ -130,7 +130,7 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 		i.Agent = &self.Config
 		id = self.Stats["client"]["node_id"]
 		if id == "" {
-			return &Failure{NotAClient, fmt.Sprintf("the agent at %s is not a client", i.Address)}
+			return &Failure{NotAClient, fmt.Sprintf("the agent at %s is not a Nomad client", i.Address)}
 		}
 	}
 
@@ -149,11 +149,12 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 		return i.failure("read-job", err)
 	}
 	if len(i.Readable) == 0 {
-		return &Failure{Forbidden, "the token may read the jobs of no namespace, so finished tasks keep their grants"}
+		return &Failure{Forbidden, "the ACL token lacks read-job in every namespace, so the grants of finished tasks " +
+			"are not released"}
 	}
 	rules, err := rulesOf(ctx, client)
 	if err != nil {
-		return i.failure("to read its own policies", err)
+		return i.failure("permission to read its own policies", err)
 	}
 	i.NoLifecycle = slices.DeleteFunc(slices.Clone(i.Readable), func(name string) bool {
 		return rules.allow(name, "alloc-lifecycle")
@@ -166,14 +167,14 @@ func (i *Inspection) failure(needed string, err error) *Failure {
 	if StatusOf(err) == http.StatusForbidden {
 		return &Failure{
 			Forbidden,
-			fmt.Sprintf("Nomad refuses the token, which is missing, has expired or needs %s: %v", needed, err),
+			fmt.Sprintf("Nomad denied the request: the ACL token is missing, has expired or lacks %s: %v", needed, err),
 		}
 	}
 	kind := Unreachable
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		kind = BadCertificate
 	}
-	return &Failure{kind, fmt.Sprintf("cannot ask Nomad at %s: %v", i.Address, err)}
+	return &Failure{kind, fmt.Sprintf("cannot query Nomad at %s: %v", i.Address, err)}
 }
 
 // readableNamespaces probes each namespace by requesting a job by name, because a listing silently omits what the token

@@ -46,7 +46,7 @@ type Claim struct {
 	HasVolumes bool
 }
 
-// Node follows the allocations of one node. It is for use by one goroutine.
+// Node watches the allocations of one node. It is for use by one goroutine.
 type Node struct {
 	// Files are the node's token and certificates, for the caller to reload.
 	Files []filewatch.Source
@@ -62,7 +62,7 @@ type Node struct {
 func NewNode(access Access) (*Node, error) {
 	connection, err := access.Connect()
 	if err != nil {
-		return nil, fmt.Errorf("set up access to Nomad: %w", err)
+		return nil, fmt.Errorf("cannot configure access to Nomad: %w", err)
 	}
 	return &Node{Files: connection.Files, access: access, client: connection.Own, hasFixedID: access.NodeID != ""}, nil
 }
@@ -88,7 +88,7 @@ func (n *Node) Claims(ctx context.Context, pollOften bool) ([]Claim, error) {
 	allocations, meta, err := n.client.Nodes().Allocations(n.id, query.WithContext(ctx))
 	if err != nil {
 		n.index, n.id = 0, "" // the agent may come back as a new node
-		return nil, fmt.Errorf("list the node's allocations, which needs node:read: %w", err)
+		return nil, requestError("list the node's allocations", "node:read", err)
 	}
 	n.index = meta.LastIndex
 
@@ -105,19 +105,19 @@ func (n *Node) nodeID(ctx context.Context) (string, error) {
 	if n.hasFixedID {
 		// Check that the node exists, because Nomad returns an empty list of allocations for an unknown node.
 		if _, _, err := n.client.Nodes().Info(n.access.NodeID, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
-			return "", fmt.Errorf("read the node %q of nomad.nodeID, which must be a whole id and needs node:read: %w",
-				n.access.NodeID, err)
+			return "", requestError(fmt.Sprintf("read node %q (nomad.nodeID, which must be a full node ID)",
+				n.access.NodeID), "node:read", err)
 		}
 		return n.access.NodeID, nil
 	}
 	var self nomad.AgentSelf
 	if _, err := n.client.Raw().Query("/v1/agent/self", &self, new(nomad.QueryOptions).WithContext(ctx)); err != nil {
-		return "", fmt.Errorf("ask the agent for its node id, which needs agent:read: %w", err)
+		return "", requestError("read the node ID from the Nomad agent", "agent:read", err)
 	}
 	id := self.Stats["client"]["node_id"]
 	if id == "" {
-		return "", fmt.Errorf("the agent at %s is not a client; use this host's own agent, or set nomad.nodeID",
-			n.client.Address())
+		return "", fmt.Errorf("the agent at %s is not a Nomad client; "+
+			"set nomad.address to this host's own agent, or set nomad.nodeID", n.client.Address())
 	}
 	return id, nil
 }
@@ -158,11 +158,11 @@ func (n *Node) Forgotten(ctx context.Context, task Task) (bool, error) {
 	defer cancel()
 	query := (&nomad.QueryOptions{Namespace: task.Namespace}).WithContext(ctx)
 	if _, _, err := n.client.Jobs().Info(task.Job, query); err != nil && !notFound(err) {
-		return false, fmt.Errorf("read namespace %q, which needs read-job: %w", task.Namespace, err)
+		return false, requestError(fmt.Sprintf("read namespace %q", task.Namespace), "read-job", err)
 	}
 	_, _, err := n.client.Allocations().Info(task.AllocationID, query)
 	if err != nil && !notFound(err) {
-		return false, fmt.Errorf("read allocation %s: %w", task.AllocationID, err)
+		return false, requestError("read allocation "+task.AllocationID, "read-job", err)
 	}
 	return err != nil, nil
 }

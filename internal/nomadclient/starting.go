@@ -16,7 +16,7 @@ import (
 )
 
 // ErrVolumes means that a task has volumes which cannot be given to it.
-var ErrVolumes = errors.New("cannot give the task its volumes")
+var ErrVolumes = errors.New("cannot mount the task's volumes")
 
 // StartingTask returns the task that Nomad is starting on the given sorted share IDs, or the zero value if the token
 // cannot see it. mountPoints lists the mount points of Nomad's client. It retries until ctx ends, and is safe to call
@@ -44,7 +44,7 @@ func (n *Node) startingTask(ctx context.Context, ids []string, mountPoints func(
 	query := new(nomad.QueryOptions).WithContext(ctx)
 	allocations, _, err := n.client.Nodes().Allocations(id, query)
 	if err != nil {
-		return api.Task{}, fmt.Errorf("list the node's allocations, which needs node:read: %w", err)
+		return api.Task{}, requestError("list the node's allocations", "node:read", err)
 	}
 	allocation, name, err := findStarting(allocations, ids)
 	if allocation == nil {
@@ -84,7 +84,7 @@ func findStarting(allocations []*nomad.Allocation, ids []string) (found *nomad.A
 	// Nomad has reassigned the shares of a task that never started, and that task may be the one that is reserving. It
 	// must not get the new task's volumes.
 	if contested && hasVolumes {
-		return nil, "", fmt.Errorf("%w: a task that was stopped before it started still has the same shares",
+		return nil, "", fmt.Errorf("%w: another task, which was stopped before it started, still has the same shares",
 			ErrVolumes)
 	}
 	return found, name, nil

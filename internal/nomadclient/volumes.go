@@ -63,7 +63,7 @@ func sourceOf(
 		return strings.HasSuffix(path.Dir(point), path.Join("/per-alloc", allocation.ID, source))
 	})
 	if at < 0 {
-		return device.Mount{}, fmt.Errorf("the CSI volume %q is not among the Nomad client's mounts", source)
+		return device.Mount{}, fmt.Errorf("the CSI volume %q is not mounted on the Nomad client", source)
 	}
 	return device.Mount{HostPath: mountPoints[at]}, nil
 }
@@ -139,11 +139,11 @@ func interpolate(text string, variables map[string]string) (string, error) {
 		})
 	}
 	if len(result) > maxBytes {
-		return "", fmt.Errorf("a volume_mount has %.100q, which comes to more than %d bytes", text, maxBytes)
+		return "", fmt.Errorf("volume_mount value %.100q expands to more than %d bytes", text, maxBytes)
 	}
 	if unknown := reference.FindString(result); unknown != "" {
-		return "", fmt.Errorf("a volume_mount has %.100q, and prorata does not know %.60s; write its value instead",
-			text, unknown)
+		return "", fmt.Errorf("volume_mount value %.100q uses %.60s, which prorata cannot interpolate; "+
+			"use a literal value instead", text, unknown)
 	}
 	return result, nil
 }

@@ -28,7 +28,8 @@ func remoteProvision(address string) (api.Provision, error) {
 	for _, name := range []string{"libcuda.so", "libnvidia-ml.so"} {
 		library := filepath.Join(tree.Remote(), name+".1")
 		if _, err := os.Stat(library); err != nil {
-			return api.Provision{}, fmt.Errorf("find the remote libraries: %w; install prorata again", err)
+			return api.Provision{}, fmt.Errorf("cannot find the remote GPU client libraries: %w; reinstall prorata",
+				err)
 		}
 		edits.Mounts = append(edits.Mounts, device.Mount{
 			HostPath: library,
@@ -47,11 +48,12 @@ func (c *Claim) CheckVariables(spec *specs.Spec) error {
 		return nil
 	}
 	if token, _ := ocispec.Lookup(spec.Process.Env, remote.TokenVariable); token == "" {
-		return fmt.Errorf("a container with a remote GPU needs the worker's token in its variable %s",
+		return fmt.Errorf("a container with a remote GPU needs the worker's token; set the environment variable %s",
 			remote.TokenVariable)
 	}
 	if address, _ := ocispec.Lookup(spec.Process.Env, remote.AddressVariable); address != c.worker {
-		return fmt.Errorf("a hook cannot set variables; give the container %s=%s, or use the shim or prorata-runtime",
+		return fmt.Errorf("an OCI hook cannot set environment variables; "+
+			"set %s=%s on the container, or use the containerd shim or prorata-runtime",
 			remote.AddressVariable, c.worker)
 	}
 	return nil

@@ -48,17 +48,17 @@ func Apply(spec *specs.Spec, p api.Provision, host Host) error {
 // Check reports a container that cannot be given these edits without harm to the host.
 func Check(spec *specs.Spec, edits device.Edits) error {
 	if spec.Process == nil || spec.Root == nil || spec.Linux == nil {
-		return errors.New("a container with a share needs a spec with process, root and linux")
+		return errors.New("a container with a GPU share needs an OCI spec with the process, root and linux fields")
 	}
 	if ns := namespace(spec, specs.MountNamespace); ns == nil || ns.Path != "" {
-		return errors.New("a container with a share needs a mount namespace of its own")
+		return errors.New("a container with a GPU share needs its own mount namespace")
 	}
 	if dev := enclosingMount(spec, OwnDir); dev == nil || dev.Type != "tmpfs" || isBind(*dev) {
-		return errors.New("a container with a share needs a /dev of its own; do not mount the host's there")
+		return errors.New("a container with a GPU share needs its own /dev; remove the mount of the host's /dev")
 	}
 	if len(edits.Hidden) > 0 && spec.Linux.Resources != nil && allowsAll(spec.Linux.Resources.Devices) {
-		return errors.New("a privileged container cannot be kept to its share of this device; " +
-			"run it without the privilege")
+		return errors.New(
+			"a privileged container cannot be restricted to its share of this device; run it unprivileged")
 	}
 	targets := []string{device.PreloadFile}
 	for _, mount := range RelocatePreload(edits).Mounts {
@@ -67,8 +67,9 @@ func Check(spec *specs.Spec, edits device.Edits) error {
 	for _, target := range targets {
 		m := enclosingMount(spec, path.Dir(target))
 		if m != nil && isBind(*m) && (slices.Contains(m.Options, "shared") || slices.Contains(m.Options, "rshared")) {
-			return fmt.Errorf("%s lies in the shared mount %.200q, so mounting it would show on the host; "+
-				"give that mount private or slave propagation", target, m.Destination)
+			return fmt.Errorf("%s is inside the mount %.200q, which has shared propagation, "+
+				"so mounting it would affect the host; give that mount private or slave propagation",
+				target, m.Destination)
 		}
 	}
 	return nil

@@ -107,7 +107,7 @@ func TestUnfitContainersAreRefused(t *testing.T) {
 	for want, mutate := range map[string]func(*specs.Spec){
 		"process, root and linux": func(s *specs.Spec) { s.Process = nil },
 		"mount namespace":         func(s *specs.Spec) { s.Linux.Namespaces[0].Path = "/proc/1/ns/mnt" },
-		"a /dev of its own": func(s *specs.Spec) {
+		"its own /dev": func(s *specs.Spec) {
 			s.Mounts = append(s.Mounts, specs.Mount{Destination: "dev/", Type: "bind"})
 		},
 		"privileged": func(s *specs.Spec) {

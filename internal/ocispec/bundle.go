@@ -74,7 +74,7 @@ func ReadJSON(path string, into any) error {
 	}
 	defer func() { _ = file.Close() }()
 	if err := DecodeJSON(file, into); err != nil {
-		return fmt.Errorf("read %s: %w", path, err)
+		return fmt.Errorf("cannot read %s: %w", path, err)
 	}
 	return nil
 }
@@ -91,7 +91,7 @@ func DecodeJSON(from io.Reader, into any) error {
 	case errors.Is(err, io.EOF):
 		return errors.New("it is empty")
 	default:
-		return fmt.Errorf("it is not the JSON that the OCI runtime specification describes: %w", err)
+		return fmt.Errorf("it is not valid JSON for the OCI runtime specification: %w", err)
 	}
 }
 

@@ -78,7 +78,7 @@ func FuzzApply(f *testing.F) {
 		}
 		value, _ := Lookup(spec.Process.Env, "PRORATA_GRANT_a")
 		if value != "/run/a" || len(sources) != 1 || sources[0] != "/run/a" {
-			t.Fatalf("the grant's variable is %q, and its folder has the mounts %q", value, sources)
+			t.Fatalf("the grant's variable is %q, and its directory has the mounts %q", value, sources)
 		}
 		slices.Sort(spec.Process.Env) // a variable that is set again moves to the end
 		once, _ := json.Marshal(spec)

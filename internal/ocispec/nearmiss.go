@@ -17,11 +17,11 @@ var requestKeys = []string{
 // checkPrefix reports a key outside prorata's prefix that was meant to be inside it, such as
 // prorata.shares or prorata.io/shares. Its container would otherwise start with no device or no limit.
 func checkPrefix(key string) error {
-	// Every container of the host passes through here, so another program's key must never match.
+	// Every container of the host passes through here, so another tool's key must never match.
 	folded := nearmiss.Fold(strings.Replace(key, ".io/", "/", 1))
 	for _, known := range requestKeys {
 		if folded == nearmiss.Fold(known) {
-			return fmt.Errorf("annotation %.60q: write it as %s", key, known)
+			return fmt.Errorf("unknown annotation %.60q; write it as %s", key, known)
 		}
 	}
 	return nil

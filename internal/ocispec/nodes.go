@@ -56,7 +56,7 @@ func applyNodes(spec *specs.Spec, p api.Provision, host Host) error {
 		if errors.Is(err, ErrNoNode) {
 			continue
 		} else if err != nil {
-			return fmt.Errorf("find a node of the granted device: %w", err)
+			return fmt.Errorf("cannot find a device node of the granted device: %w", err)
 		}
 		allowDevice(spec, granted, node, host.Rootless || HasUserNamespace(spec))
 	}

@@ -22,8 +22,8 @@ func Worker(id string, spec *specs.Spec) (string, error) {
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
 		if strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) && key != remoteKey &&
 			key != containersKey {
-			return "", fmt.Errorf("annotation %.60q does not go with %s: "+
-				"the limits are those of the worker's own grant", key, remoteKey)
+			return "", fmt.Errorf("annotation %.60q cannot be combined with %s, because the worker's own grant sets "+
+				"the limits; remove one of them", key, remoteKey)
 		}
 	}
 	address = strings.TrimSpace(address)

@@ -58,7 +58,8 @@ func selectsContainer(container api.Container, spec *specs.Spec) (bool, error) {
 	names, ok := spec.Annotations[containersKey]
 	list := strings.Fields(strings.ReplaceAll(names, ",", " "))
 	if ok && (len(list) == 0 || container.Name == "") {
-		return false, fmt.Errorf("annotation %s: it must list containers of a Kubernetes pod by name", containersKey)
+		return false, fmt.Errorf("annotation %s is only valid on a Kubernetes pod, and must list container names",
+			containersKey)
 	}
 	return !ok || slices.Contains(list, container.Name), nil
 }
@@ -72,7 +73,7 @@ func Request(id string, spec *specs.Spec) (*api.Request, error) {
 	request := &api.Request{Container: &container}
 	asked := false
 	for _, key := range slices.Sorted(maps.Keys(spec.Annotations)) {
-		// A key in another letter case is a typo, and must not be ignored as another program's annotation.
+		// A key in another letter case is a typo, and must not be ignored as another tool's annotation.
 		if !strings.HasPrefix(strings.ToLower(strings.TrimSpace(key)), prefix) {
 			if err := checkPrefix(key); err != nil {
 				return nil, err
@@ -88,18 +89,20 @@ func Request(id string, spec *specs.Spec) (*api.Request, error) {
 	case !asked:
 		return nil, nil
 	case (request.Shares == 0) == (request.MemoryBytes == 0):
-		return nil, errors.New("give one of the annotations prorata/shares and prorata/memory, as in prorata/shares=25")
+		return nil, errors.New(
+			"set exactly one of the annotations prorata/shares and prorata/memory, for example prorata/shares=25")
 	case request.Shares != 0 && request.ComputePercent != 0:
-		return nil, errors.New("the annotation prorata/compute goes with prorata/memory: a share has its own compute")
+		return nil, errors.New(
+			"annotation prorata/compute is only valid with prorata/memory, because shares already include compute")
 	}
 	return request, nil
 }
 
 func setField(r *api.Request, key, value string) (err error) {
 	if value == "" {
-		return errors.New("it has no value")
+		return errors.New("the value is empty")
 	} else if len(value) > maxValueBytes {
-		return fmt.Errorf("its value is longer than %d bytes", maxValueBytes)
+		return fmt.Errorf("the value is longer than %d bytes", maxValueBytes)
 	}
 	switch strings.TrimPrefix(key, prefix) {
 	case "shares":
@@ -124,8 +127,8 @@ func setField(r *api.Request, key, value string) (err error) {
 		r.NoUse = strings.Split(value, ",")
 	case "containers":
 	default:
-		err = errors.New("there is no such key; prorata/ takes shares, memory, compute, compute-limit, qos, devices, " +
-			"vendor, model, use, no-use, remote and containers")
+		err = errors.New("unknown key; the valid keys after prorata/ are shares, memory, compute, compute-limit, " +
+			"qos, devices, vendor, model, use, no-use, remote and containers")
 	}
 	return err
 }

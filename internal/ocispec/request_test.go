@@ -57,7 +57,7 @@ func TestAnnotationsBecomeARequest(t *testing.T) {
 
 func TestBadAnnotationsAreExplained(t *testing.T) {
 	for text, want := range map[string]string{
-		"prorata/shares=":                             `"prorata/shares": it has no value`,
+		"prorata/shares=":                             `"prorata/shares": the value is empty`,
 		"prorata/shares=0":                            "at least 1",
 		"prorata/shares=-1":                           "at least 1",
 		"prorata/shares=2.5":                          "not a whole number",
@@ -66,13 +66,13 @@ func TestBadAnnotationsAreExplained(t *testing.T) {
 		"prorata/memory=4096":                         "ambiguous without a unit",
 		"prorata/memory=1GiB;prorata/compute=NaN":     "not a percentage",
 		"prorata/shares=1;prorata/compute-limit=101":  "not a percentage",
-		"prorata/shares=1;prorata/qos=urgent":         "no QoS level",
-		"prorata/shares=1;prorata/compute_limit=5":    "no such key",
-		"Prorata/shares=1":                            "no such key",
-		"prorata/qos=low":                             "give one of",
-		"prorata/shares=1;prorata/memory=1GiB":        "give one of",
-		"prorata/shares=1;prorata/compute=5":          "goes with prorata/memory",
-		"prorata/shares=1;prorata/containers=a":       "of a Kubernetes pod",
+		"prorata/shares=1;prorata/qos=urgent":         "not a QoS level",
+		"prorata/shares=1;prorata/compute_limit=5":    "unknown key",
+		"Prorata/shares=1":                            "unknown key",
+		"prorata/qos=low":                             "exactly one of",
+		"prorata/shares=1;prorata/memory=1GiB":        "exactly one of",
+		"prorata/shares=1;prorata/compute=5":          "valid with prorata/memory",
+		"prorata/shares=1;prorata/containers=a":       "on a Kubernetes pod",
 		"prorata/model=" + strings.Repeat("x", 1<<20): "longer than 1024 bytes",
 	} {
 		if _, err := Request("id", annotated(text)); err == nil || !strings.Contains(err.Error(), want) {

@@ -25,7 +25,7 @@ func CheckAddress(address string) error {
 	number, portErr := strconv.ParseUint(port, 10, 16)
 	if err != nil || portErr != nil || len(port) > 7 || number == 0 ||
 		host == "" || len(host) > 255 || strings.ContainsAny(host, "/ \x00") {
-		return fmt.Errorf("a worker's address is HOST:PORT or %sHOST:PORT, and not %.300q", TLSPrefix, address)
+		return fmt.Errorf("a worker address must be HOST:PORT or %sHOST:PORT, not %.300q", TLSPrefix, address)
 	}
 	return nil
 }

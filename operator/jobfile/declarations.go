@@ -94,7 +94,7 @@ func checkNesting(path string, text []byte) error {
 			operators = 0
 		}
 		if brackets+operators > maxNesting {
-			return fmt.Errorf("%s:%d: the nesting passes the limit of %d levels",
+			return fmt.Errorf("%s:%d: the nesting exceeds the limit of %d levels",
 				path, token.Range.Start.Line, maxNesting)
 		}
 	}

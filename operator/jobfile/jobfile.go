@@ -52,7 +52,7 @@ func Read(
 	case len(trimmed) == 0:
 		return nil, nil, fmt.Errorf("%s: the file is empty", path)
 	case trimmed[0] == '{' && len(variables.Pairs)+len(variables.Files) > 0:
-		return nil, nil, fmt.Errorf("%s: a JSON job has no variables; leave out --var and --var-file", path)
+		return nil, nil, fmt.Errorf("%s: a JSON job has no variables; remove --var and --var-file", path)
 	case trimmed[0] == '{':
 		parsed, err = unwrapJSON(path, text)
 		if err != nil {
@@ -67,7 +67,7 @@ func Read(
 		request := nomad.JobsParseRequest{JobHCL: source.Source, Variables: source.Variables}
 		parsed, err = parseHCL(ctx, client, request)
 		if err != nil {
-			return nil, nil, fmt.Errorf("%s: have Nomad parse it: %w", path, err)
+			return nil, nil, fmt.Errorf("%s: Nomad cannot parse the job: %w", path, err)
 		}
 	}
 	if err := jobspec.CheckSize(parsed); err != nil {

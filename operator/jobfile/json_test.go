@@ -16,7 +16,7 @@ func TestJSONJobFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"\ufeff" + `{"Job": {"ID": "a", "Meta": {"k": "` + value + `"}}}`: "",
 		"{\n\"ID\": \"a\",\n}": "job.json:3: not valid JSON",
-		`{"ID": "a", "TaskGroups": [` + strings.Repeat("{},", 30_000) + "{}]}": "passes the limit",
+		`{"ID": "a", "TaskGroups": [` + strings.Repeat("{},", 30_000) + "{}]}": "exceeds the limit",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)

@@ -22,7 +22,7 @@ func parseHCL(ctx context.Context, client *nomad.Client, request nomad.JobsParse
 		return parsed, err
 	}
 	// Nomad does not forward this request to the job's region.
-	return nil, fmt.Errorf("%w. Parsing needs a token that the agent's own region knows, "+
-		"with parse-job or submit-job; without one, give the JSON that `nomad job run -output` prints",
+	return nil, fmt.Errorf("%w. Parsing HCL requires an ACL token with parse-job or submit-job that is valid in the "+
+		"agent's own region; without one, pass the JSON that \"nomad job run -output\" prints",
 		view.ExplainDenial(ctx, client, err))
 }

@@ -129,8 +129,8 @@ func (j *Job) gangMeta(group *nomad.TaskGroup) (affinity tor.Affinity, wanted bo
 		return "", false, fmt.Errorf("meta %s is %.40q; use true or false", MetaGang, text)
 	}
 	if text != "" && !wanted && affinity != tor.None {
-		return "", false, fmt.Errorf("meta %s is false, but a group with %s is always a gang",
-			MetaGang, MetaToRAffinity)
+		return "", false, fmt.Errorf("meta %s is false, but a group with %s is always a gang; "+
+			"remove one of the two keys", MetaGang, MetaToRAffinity)
 	}
 	return affinity, wanted || affinity != tor.None, nil
 }
@@ -142,20 +142,20 @@ func (j *Job) checkGang(group *nomad.TaskGroup) error {
 	case kind != nomad.JobTypeService && kind != nomad.JobTypeBatch:
 		return fmt.Errorf("a gang must be in a service or batch job, not a %.20s job", kind)
 	case j.Launches():
-		return errors.New("a gang cannot be in a parameterized or periodic job, " +
-			"since Nomad lets nobody release that job's children; submit each run as a job")
+		return errors.New("a gang cannot be in a parameterized or periodic job, because Nomad does not allow its " +
+			"child jobs to be updated; submit each run as a separate job")
 	case canaries > 0:
-		return errors.New("a gang changes as a whole, and so cannot have canaries; set update.canary to 0")
+		return errors.New("a gang is updated all at once, so it cannot have canaries; set update.canary to 0")
 	case Count(group) > MaxMembers:
-		return fmt.Errorf("a gang has at most %d members, not %d", MaxMembers, Count(group))
+		return fmt.Errorf("a gang can have at most %d members, but count is %d", MaxMembers, Count(group))
 	}
 	blocks := j.Ask(group).Blocks
 	for i, block := range blocks {
 		if slices.ContainsFunc(blocks[:i], func(other Block) bool {
 			return other.Task == block.Task && other.Name == block.Name && !other.Like(block)
 		}) {
-			return fmt.Errorf("the %q blocks of task %q differ, "+
-				"so Nomad would restart every member whenever one is replaced; make them alike", block.Name, block.Task)
+			return fmt.Errorf("the %q device blocks of task %q differ, so Nomad would restart every gang member "+
+				"whenever one is replaced; make the blocks identical", block.Name, block.Task)
 		}
 	}
 	return nil

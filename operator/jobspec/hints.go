@@ -55,17 +55,17 @@ func HintNodes(group *nomad.TaskGroup, chosen, spare []string) {
 //
 // All blocks get the same hint, because Nomad compares a task's blocks by name. If two differed, every later change to
 // the job would replace the allocation.
-func HintCards(task *nomad.Task, cards []string) {
+func HintCards(task *nomad.Task, gpus []string) {
 	for _, block := range Devices(task) {
 		block.Affinities = without(block.Affinities, isHint)
-		if len(cards) > 0 {
-			block.Affinities = append(block.Affinities, hint(groupName, cards, 100))
+		if len(gpus) > 0 {
+			block.Affinities = append(block.Affinities, hint(groupName, gpus, 100))
 		}
 	}
 }
 
 // Hints returns the IDs of a group's preferred nodes, and the names of its tasks' preferred device groups.
-func Hints(group *nomad.TaskGroup) (nodes, cards []string) {
+func Hints(group *nomad.TaskGroup) (nodes, gpus []string) {
 	if hints := filter(group.Affinities, isHint); len(hints) > 0 {
 		nodes, _ = readMarkedList(hints[0].RTarget)
 	}
@@ -73,11 +73,11 @@ func Hints(group *nomad.TaskGroup) (nodes, cards []string) {
 		for _, block := range Devices(task) {
 			for _, hint := range filter(block.Affinities, isHint) {
 				names, _ := readMarkedList(hint.RTarget)
-				cards = append(cards, names...)
+				gpus = append(gpus, names...)
 			}
 		}
 	}
-	return nodes, cards
+	return nodes, gpus
 }
 
 // Opinionated reports whether a group has affinities or spreads of its own, which the operator's hints would outweigh.

@@ -45,13 +45,13 @@ type Job struct {
 func Parse(source json.RawMessage) (*Job, error) {
 	job := &Job{source: source}
 	if err := json.Unmarshal(source, &job.Job); err != nil {
-		return nil, fmt.Errorf("read the job: %w", err)
+		return nil, fmt.Errorf("cannot decode the job: %w", err)
 	}
 	if job.Job == nil || job.ID == nil {
 		return nil, errors.New("the job has no ID")
 	}
 	if !job.wellFormed() {
-		return nil, errors.New("a list in the job has an entry that is null")
+		return nil, errors.New("a list in the job contains a null entry")
 	}
 	return job, nil
 }

@@ -122,7 +122,7 @@ func TestWhatCannotBeAGangIsNamed(t *testing.T) {
 		"use true or false":    {`"true"`, `"yes please"`},
 		"is always a gang":     {`"true"`, `"false", "prorata_tor_affinity": "normal-schema"`},
 		"move it to the group": {`"Env"`, `"Meta": {"prorata_tor_affinity": "normal-schema"}, "Env"`},
-		"make them alike":      {`"FutureInDevice": 1}`, `"Count": 10}, {"Name": "nvidia/share", "Count": 20}`},
+		"blocks identical":     {`"FutureInDevice": 1}`, `"Count": 10}, {"Name": "nvidia/share", "Count": 20}`},
 	} {
 		_, err := parse(t, strings.Replace(sample, edit[0], edit[1], 1)).WantedGangs(time.Time{})
 		if err == nil || !strings.Contains(err.Error(), want) {

@@ -28,7 +28,7 @@ func CheckSize(source []byte) error {
 		}
 	}
 	if objects > maxObjects || values > maxValues {
-		return fmt.Errorf("the job passes the limit of %d JSON objects or %d values; split it into several jobs",
+		return fmt.Errorf("the job exceeds the limit of %d JSON objects or %d values; split it into several jobs",
 			maxObjects, maxValues)
 	}
 	return nil

@@ -10,8 +10,8 @@ import (
 
 func TestASmallBodyCannotExpandWithoutLimit(t *testing.T) {
 	for fields, want := range map[string]string{
-		`"TaskGroups": [` + strings.Repeat("{},", 30_000) + "{}]":           "passes the limit",
-		`"Datacenters": [` + strings.Repeat(`"",`, 300_000) + `""]`:         "passes the limit",
+		`"TaskGroups": [` + strings.Repeat("{},", 30_000) + "{}]":           "exceeds the limit",
+		`"Datacenters": [` + strings.Repeat(`"",`, 300_000) + `""]`:         "exceeds the limit",
 		`"Meta": {"template": "\"` + strings.Repeat("{,", 300_000) + `\\"}`: "<nil>",
 	} {
 		_, err := jobspec.ParseRequest([]byte(`{"Job": {"ID": "a", ` + fields + "}}"))

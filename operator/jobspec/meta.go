@@ -21,9 +21,9 @@ func (j *Job) IneffectiveMeta() []string {
 			isVolcanos := strings.EqualFold(strings.ReplaceAll(key, "_", "-"), volcanoToRAffinity)
 			switch {
 			case isVolcanos && meta[MetaToRAffinity]+inherited[MetaToRAffinity] == "":
-				warnings[fmt.Sprintf("the meta key %q means nothing to prorata; use %s", key, MetaToRAffinity)] = true
+				warnings[fmt.Sprintf("meta key %q is ignored; use %s", key, MetaToRAffinity)] = true
 			case value == "" && inherited[key] == "" && slices.Contains(knownKeys, key):
-				warnings[fmt.Sprintf("the meta key %q is empty, so it has no effect", key)] = true
+				warnings[fmt.Sprintf("meta key %q is empty, so it has no effect", key)] = true
 			}
 		}
 	}

@@ -253,8 +253,8 @@ func ParseSelector(text string) (func(*cluster.Node) bool, error) {
 		}
 		target := "${" + match[1] + "}"
 		if prefix, _, _ := strings.Cut(match[1], "."); prefix == "node" && !nodeOperand(target, &cluster.Node{}).set {
-			return nil, fmt.Errorf("a node has no %.60q; use node.class, node.pool, "+
-				"node.datacenter or node.unique.name", match[1])
+			return nil, fmt.Errorf("unknown node attribute %.60q; "+
+				"use node.class, node.pool, node.datacenter or node.unique.name", match[1])
 		} else if prefix != "node" && prefix != "meta" && prefix != "attr" {
 			target = "${meta." + match[1] + "}"
 		}

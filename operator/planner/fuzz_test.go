@@ -46,7 +46,7 @@ func FuzzQuantity(f *testing.F) {
 		}
 		consistent := slices.Contains([]string{"", "<!=", "=", ">!="}, holding)
 		if !consistent || holding != "" && !strings.HasSuffix(text, "B") {
-			t.Fatalf("the card's memory is %s it", holding)
+			t.Fatalf("the GPU's memory is %s it", holding)
 		}
 	})
 }

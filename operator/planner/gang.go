@@ -142,7 +142,7 @@ func (r *review) place(
 	}
 	needed := gang.Count - len(survivors)
 	if len(free) < needed {
-		return move, fmt.Sprintf("group %q needs %d nodes with room for a member, and finds %d",
+		return move, fmt.Sprintf("group %q needs %d nodes with capacity for a member, but found %d",
 			gang.Group, needed, len(free))
 	}
 

@@ -30,15 +30,15 @@ var (
 )
 
 // node returns a node in the rack that its name starts with.
-func node(name string, cards ...attributes) *cluster.Node {
+func node(name string, gpus ...attributes) *cluster.Node {
 	resources := &nomad.NodeResources{
 		Cpu:    nomad.NodeCpuResources{CpuShares: 10000},
 		Memory: nomad.NodeMemoryResources{MemoryMB: 10000},
 	}
-	for index, card := range cards {
+	for index, gpu := range gpus {
 		group := &nomad.NodeDeviceResource{Vendor: "any", Type: "share", Name: fmt.Sprint(name, "/", index)}
 		group.Attributes = map[string]*nomad.Attribute{"index": {IntVal: new(int64(index))}}
-		for key, value := range card {
+		for key, value := range gpu {
 			switch value := value.(type) {
 			case int:
 				group.Attributes[key] = &nomad.Attribute{
@@ -51,8 +51,8 @@ func node(name string, cards ...attributes) *cluster.Node {
 				group.Attributes[key] = &nomad.Attribute{StringVal: &value}
 			}
 		}
-		devices, _ := card["devices"].(int)
-		for id := range card["shares"].(int) * max(devices, 1) {
+		devices, _ := gpu["devices"].(int)
+		for id := range gpu["shares"].(int) * max(devices, 1) {
 			group.Instances = append(group.Instances, &nomad.NodeDevice{ID: fmt.Sprint(id), Healthy: true})
 		}
 		resources.Devices = append(resources.Devices, group)
@@ -84,11 +84,11 @@ func askFor(counts ...int) jobspec.Ask {
 	return ask
 }
 
-func taken(card string, count int) Seat {
-	name, _, _ := strings.Cut(card, "/")
+func taken(gpu string, count int) Seat {
+	name, _, _ := strings.Cut(gpu, "/")
 	return Seat{
 		Node:  name,
-		Parts: []Part{{Group: cluster.GroupID{Vendor: "any", Type: "share", Name: card}, Count: count}},
+		Parts: []Part{{Group: cluster.GroupID{Vendor: "any", Type: "share", Name: gpu}, Count: count}},
 	}
 }
 
@@ -104,12 +104,12 @@ func TestSteering(t *testing.T) {
 		count    int
 		want     string
 	}{
-		"a gap is filled":               {two, []Seat{taken("a1/1", 70)}, askFor(30), 1, "a1/1"},
-		"and not overfilled":            {two, []Seat{taken("a1/1", 70)}, askFor(100), 4, "a0/0 a0/1 a1/0"},
-		"small blocks may share a card": {idle(node("a0", h100)), nil, askFor(30, 30), 2, "a0/0 a0/0"},
-		"unlike blocks both need room":  {two, []Seat{taken("a0/1", 70)}, askFor(40, 100), 2, "a1/0 a1/1"},
-		"distinct hosts":                {two, nil, distinct, 3, "a0/0 a1/0"},
-		"a pool serves several cards": {
+		"a gap is filled":              {two, []Seat{taken("a1/1", 70)}, askFor(30), 1, "a1/1"},
+		"and not overfilled":           {two, []Seat{taken("a1/1", 70)}, askFor(100), 4, "a0/0 a0/1 a1/0"},
+		"small blocks may share a GPU": {idle(node("a0", h100)), nil, askFor(30, 30), 2, "a0/0 a0/0"},
+		"unlike blocks both need room": {two, []Seat{taken("a0/1", 70)}, askFor(40, 100), 2, "a1/0 a1/1"},
+		"distinct hosts":               {two, nil, distinct, 3, "a0/0 a1/0"},
+		"a pool serves several GPUs": {
 			idle(node("a0", h100), node("a1", pool)), nil, askFor(200), 3, "a1/0 a1/0",
 		},
 		"chips that work together, in ring": {
@@ -153,17 +153,17 @@ func TestSizes(t *testing.T) {
 		{mixed, 1, jobspec.Size{MemoryBytes: 810 * 100 << 20}, "100 [a0]"},
 		{mixed, 1, jobspec.Size{TFLOPS: 98.9}, "10 [a0]"},
 		{mixed, 1, jobspec.Size{MemoryBytes: GiB, TFLOPS: 100}, "11 [a0]"},
-		{mixed, 1, jobspec.Size{MemoryBytes: 80 * GiB}, "no card has 80 GiB"},
+		{mixed, 1, jobspec.Size{MemoryBytes: 80 * GiB}, "no GPU has 80 GiB"},
 		{mixed, 3, jobspec.Size{}, "3 [a0 a1]"},
 		{mixed, 4, jobspec.Size{}, "4 [a0 a1 a2]"},
 		{npu, 3, jobspec.Size{}, "4 [a0]"},
 		{npu, 8, jobspec.Size{}, "no device has 8 shares"},
 		{npu, 1, jobspec.Size{MemoryBytes: 3000 << 20}, "2 [a0]"},
-		{npu, 1, jobspec.Size{TFLOPS: 1}, "are not known"},
+		{npu, 1, jobspec.Size{TFLOPS: 1}, "are unknown"},
 		{idle(node("a0", npuPool)), 14, jobspec.Size{}, "14 [a0]"},
 		{idle(node("a0", npuPool)), 8, jobspec.Size{}, "14 [a0]"},
 		{idle(node("a0", pool)), 400, jobspec.Size{}, "400 [a0]"},
-		{idle(node("a0", pool)), 1, jobspec.Size{MemoryBytes: 100 * GiB}, "no card has 100 GiB"},
+		{idle(node("a0", pool)), 1, jobspec.Size{MemoryBytes: 100 * GiB}, "no GPU has 100 GiB"},
 	} {
 		ask := askFor(c.count)
 		sizing, err := Size(c.snapshot, ask, ask.Blocks[0], c.size)
@@ -188,7 +188,7 @@ func TestSelectors(t *testing.T) {
 		"rack=a, node.pool != spare":  "true",
 		"meta.rack==b":                "false",
 		"nvidia.com/gpu.present=true": "false",
-		"rack in (a)":                 "is not KEY", "node.colour=red": "a node has no",
+		"rack in (a)":                 "is not KEY", "node.colour=red": "unknown node attribute",
 	} {
 		selects, err := ParseSelector(text)
 		got := fmt.Sprint(err)

@@ -188,7 +188,7 @@ func (r *review) reviewReleased(e *Entry) {
 	for _, gang := range e.Gangs {
 		members = append(members, gang.Members...)
 		if len(gang.Members) != gang.Size {
-			requeue(PhaseStopping, "group %q was scaled from %d to %d, so it starts again",
+			requeue(PhaseStopping, "group %q was scaled from %d to %d, so the gang is restarting",
 				gang.Group, len(gang.Members), gang.Size)
 			return
 		}
@@ -197,14 +197,14 @@ func (r *review) reviewReleased(e *Entry) {
 	switch unplaced := count(members, Unplaced); {
 	case unplaced > 0:
 		// The caller acts on this only after Nomad has evaluated the job.
-		requeue(PhaseStarting, "%d of %d members are yet to be placed", unplaced, len(members))
+		requeue(PhaseStarting, "%d of %d members are not placed yet", unplaced, len(members))
 	case lost == 0 && count(members, Failed) > 0:
-		e.Reason = fmt.Sprintf("%d of %d members have failed, and the job's reschedule policy gives them no more tries",
+		e.Reason = fmt.Sprintf("%d of %d members have failed, and the job's reschedule policy allows no more attempts",
 			count(members, Failed), len(members))
 	case lost == 0:
 	case ended > 0 || count(members, Running) == 0:
 		// Any change to a batch job runs its ended members again, so it cannot be repaired in part.
-		requeue(PhaseStopping, "%d of %d members are lost and %d have ended, so all start again",
+		requeue(PhaseStopping, "%d of %d members are lost and %d have ended, so the whole gang is restarting",
 			lost, len(members), ended)
 	default:
 		e.Phase = PhaseRepairing
@@ -212,7 +212,7 @@ func (r *review) reviewReleased(e *Entry) {
 		r.repair(e)
 		broken := r.memory[e.Key].Broken
 		if e.Action == "" && r.Patience > 0 && !broken.IsZero() && r.now.Sub(broken) > r.Patience {
-			requeue(PhaseStopping, "no replacement has started in %s, so all start again", r.Patience)
+			requeue(PhaseStopping, "no replacement has started within %s, so the whole gang is restarting", r.Patience)
 		}
 	}
 }
@@ -257,7 +257,7 @@ func (r *review) reviewHeld(e *Entry) {
 		if a.Over() || !isMember {
 			continue
 		}
-		e.Phase, e.Reason = PhaseStopping, "the members of its last start have yet to stop"
+		e.Phase, e.Reason = PhaseStopping, "waiting for the members of the previous run to stop"
 		if a.Live() {
 			e.Action = Clear
 		}
@@ -274,15 +274,15 @@ func (r *review) reviewHeld(e *Entry) {
 	}
 	excluded := r.memory[e.Key].Shunned
 	if reason := r.infeasible(e); reason != "" && len(excluded) == 0 {
-		e.Reason = "it would not fit even an idle cluster: " + reason
+		e.Reason = "it would not fit even on an idle cluster: " + reason
 	} else if reason == "" {
 		if ahead, ok := r.reserveNodes(e); ok && e.Phase == PhaseWaiting {
 			e.Behind = &ahead
-			e.Reason = "a job before it in the queue is waiting for nodes that it needs"
+			e.Reason = "a job ahead of it in the queue is waiting for nodes that it needs"
 		}
 	}
 	if len(excluded) > 0 {
-		e.Reason += fmt.Sprintf("; Nomad turned down %d nodes: %s",
+		e.Reason += fmt.Sprintf("; Nomad rejected %d nodes: %s",
 			len(excluded), slices.Min(slices.Collect(maps.Values(excluded))))
 	}
 }

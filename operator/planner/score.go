@@ -94,9 +94,9 @@ func (s *scoring) schedulerNode(site *cluster.Site) scheduler.Node {
 		}
 		// The operator cannot see which GPU of a pool holds which task, so it assumes that the hypervisor has packed
 		// them.
-		for card, free := 0, max(room.Instances[g], 0); card < group.Cards; card++ {
+		for i, free := 0, max(room.Instances[g], 0); i < group.Cards; i++ {
 			if group.Pooled {
-				gpu.UUID, gpu.Index = fmt.Sprint(group.Name, "#", card), len(node.GPUs)
+				gpu.UUID, gpu.Index = fmt.Sprint(group.Name, "#", i), len(node.GPUs)
 			}
 			shares := min(free, group.Shares)
 			gpu.Available, free = part(shares), free-shares
@@ -119,9 +119,9 @@ func (s *scoring) buildRequest(site *cluster.Site) scheduler.Request {
 			s.matcher.blockTests[s.leadBlocks[0]](group)
 	})
 	if at >= 0 {
-		cards := ceilDiv(count, site.Groups[at].Shares)
-		request.Count = cards * len(s.leadBlocks)
-		request.Size = scheduler.Shares(ceilDiv(count, cards))
+		gpus := ceilDiv(count, site.Groups[at].Shares)
+		request.Count = gpus * len(s.leadBlocks)
+		request.Size = scheduler.Shares(ceilDiv(count, gpus))
 		request.Together = s.ringAllows
 	}
 	return request

@@ -19,7 +19,7 @@ import (
 )
 
 // ErrNoDevice means that no node has a device that a block allows. Such a node may still join.
-var ErrNoDevice = errors.New("no node that the job allows has such a device")
+var ErrNoDevice = errors.New("no node that is eligible for the job has such a device")
 
 // IsShare reports whether a device block's name is for prorata's devices, which a sharing rule may
 // have given any name.
@@ -58,8 +58,8 @@ type Sizing struct {
 	Constraints []*nomad.Constraint
 }
 
-// cardClass is all the devices of one model and share layout, with the count that a block needs on them.
-type cardClass struct {
+// gpuClass is all the devices of one model and share layout, with the count that a block needs on them.
+type gpuClass struct {
 	cluster.Card
 	count int
 	// slots is how many such blocks fit on them now, and total is how many fit when they are idle.
@@ -70,7 +70,7 @@ type cardClass struct {
 // block has one count for all devices, so on a mixed fleet this chooses the class of device that has the most room.
 func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size jobspec.Size) (Sizing, error) {
 	m, blockTests := newMatcher(ask), blockTest(block)
-	var classes []*cardClass
+	var classes []*gpuClass
 	for _, site := range snapshot.Sites {
 		if !m.allows(site.Node) {
 			continue
@@ -79,10 +79,10 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 			if !group.Shared() || !blockTests(group) {
 				continue
 			}
-			index := slices.IndexFunc(classes, func(k *cardClass) bool { return k.Card == group.Card })
+			index := slices.IndexFunc(classes, func(k *gpuClass) bool { return k.Card == group.Card })
 			if index < 0 {
 				index = len(classes)
-				classes = append(classes, &cardClass{Card: group.Card, count: countFor(group.Card, block.Count, size)})
+				classes = append(classes, &gpuClass{Card: group.Card, count: countFor(group.Card, block.Count, size)})
 			}
 			// A size must fit one device, but a plain count may span the devices of a pool.
 			if k := classes[index]; k.count > 0 && (k.count <= k.Shares || size == jobspec.Size{}) {
@@ -96,9 +96,9 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 	if len(classes) == 0 {
 		return Sizing{Count: block.Count}, ErrNoDevice
 	}
-	best := slices.MaxFunc(classes, func(a, b *cardClass) int {
+	best := slices.MaxFunc(classes, func(a, b *gpuClass) int {
 		// Prefer a class that grants the count unchanged to one that would round it up.
-		exact := func(k *cardClass) int {
+		exact := func(k *gpuClass) int {
 			if k.total > 0 && k.count == block.Count && size == (jobspec.Size{}) {
 				return 1
 			}
@@ -109,7 +109,7 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 	if best.total == 0 {
 		return Sizing{}, noFitError(classes, block, size)
 	}
-	roundsUp := func(k *cardClass) bool { return k.count != block.Count && k.total > 0 }
+	roundsUp := func(k *gpuClass) bool { return k.count != block.Count && k.total > 0 }
 	if size == (jobspec.Size{}) && !slices.ContainsFunc(classes, roundsUp) {
 		return Sizing{Count: block.Count}, nil
 	}
@@ -118,8 +118,8 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 
 // countFor returns the smallest count that a device grants for a request, or zero if there is none. A request has
 // either a count or a size.
-func countFor(card cluster.Card, count int, size jobspec.Size) int {
-	offer := card.Offer()
+func countFor(gpu cluster.Card, count int, size jobspec.Size) int {
+	offer := gpu.Offer()
 	if size != (jobspec.Size{}) {
 		fit, err := sizing.Size{MemoryBytes: size.MemoryBytes, TFLOPS: size.TFLOPS}.On(offer)
 		if err != nil {
@@ -135,7 +135,7 @@ func countFor(card cluster.Card, count int, size jobspec.Size) int {
 			return granted.Shares
 		}
 	}
-	return ceilDiv(count, card.Shares) * card.Shares // whole devices of a pool
+	return ceilDiv(count, gpu.Shares) * gpu.Shares // whole devices of a pool
 }
 
 func attributeConstraint(attribute, operator string, value ...any) *nomad.Constraint {
@@ -149,7 +149,7 @@ func exactList(attribute, list string) *nomad.Constraint {
 
 // constraints restrict a block to the devices on which this class's count is valid and gives the size. The fleet has
 // all the classes that the block matches.
-func (k *cardClass) constraints(size jobspec.Size, fleet []*cardClass) (all []*nomad.Constraint) {
+func (k *gpuClass) constraints(size jobspec.Size, fleet []*gpuClass) (all []*nomad.Constraint) {
 	switch {
 	case k.Counts == "":
 		all = append(all, attributeConstraint(nomadkeys.ShareCounts, nomad.ConstraintAttributeIsNotSet))
@@ -176,10 +176,10 @@ func (k *cardClass) constraints(size jobspec.Size, fleet []*cardClass) (all []*n
 }
 
 // computeConstraints restrict a block to the devices on which the count has at least this class's TFLOPS.
-func (k *cardClass) computeConstraints(fleet []*cardClass) []*nomad.Constraint {
+func (k *gpuClass) computeConstraints(fleet []*gpuClass) []*nomad.Constraint {
 	total := max(k.TotalShares, k.Shares)
 	all := []*nomad.Constraint{attributeConstraint(nomadkeys.TFLOPS, ">=", fmt.Sprintf("%.1f", floorTenth(k.TFLOPS)))}
-	if !slices.ContainsFunc(fleet, func(other *cardClass) bool { return other.TotalShares == 0 }) {
+	if !slices.ContainsFunc(fleet, func(other *gpuClass) bool { return other.TotalShares == 0 }) {
 		all = append(all, attributeConstraint(nomadkeys.TotalShares, "<=", total))
 		if k.Counts != "" {
 			all = append(all, exactList(nomadkeys.ShareCountsCompute, k.CountsCompute))
@@ -211,7 +211,7 @@ func (k *cardClass) computeConstraints(fleet []*cardClass) []*nomad.Constraint {
 
 func floorTenth(x float64) float64 { return math.Floor(x*10) / 10 }
 
-func noFitError(classes []*cardClass, block jobspec.Block, size jobspec.Size) error {
+func noFitError(classes []*gpuClass, block jobspec.Block, size jobspec.Size) error {
 	var shares int
 	var largest jobspec.Size
 	for _, k := range classes {
@@ -221,12 +221,12 @@ func noFitError(classes []*cardClass, block jobspec.Block, size jobspec.Size) er
 		largest.TFLOPS = max(largest.TFLOPS, floorTenth(k.TFLOPS*(offered.ComputePercent()/100)))
 	}
 	if size == (jobspec.Size{}) {
-		return fmt.Errorf("no device has %d shares; a card has at most %d, so use a block for each card",
+		return fmt.Errorf("no device has %d shares; the largest has %d, so use one device block per GPU",
 			block.Count, shares)
 	}
 	if size.TFLOPS > 0 && largest.TFLOPS == 0 {
-		return errors.New("the TFLOPS of these cards are not known; " +
-			"add their model to the hosts' catalogue, or ask by memory")
+		return errors.New("the TFLOPS of these GPUs are unknown; " +
+			"add their model to the GPU catalog (gpuInfoConfig) on the hosts, or request memory instead")
 	}
-	return fmt.Errorf("no card has %s; the most is %s", size, largest)
+	return fmt.Errorf("no GPU has %s; the largest offers %s", size, largest)
 }

@@ -55,8 +55,8 @@ type InfoServer struct {
 func (info Info) Check(path string) error {
 	switch {
 	case info.Version != "" && info.Version != "1.0" && info.Version != "1":
-		return fmt.Errorf(`%s: version is %.20q, and only "1.0" is known; `+
-			`it is the format's, and does not choose the handler`, path, info.Version)
+		return fmt.Errorf("%s: version is %.20q, but only \"1.0\" is supported; "+
+			"this is the version of the file format, and does not select the placement algorithm", path, info.Version)
 	case len(info.ToRs) == 0:
 		return fmt.Errorf("%s: server_list has no ToR", path)
 	case len(info.ToRs) > tor.MaxToRs:

@@ -56,9 +56,9 @@ func (v *View) list(ctx context.Context) (indexes listIndexes, err error) {
 // listError names the capability only if Nomad has denied the request.
 func listError(what, capability string, err error) error {
 	if Status(err) == http.StatusForbidden {
-		return fmt.Errorf("list the %s, which needs %s: %w", what, capability, err)
+		return fmt.Errorf("cannot list the %s (the ACL token needs %s): %w", what, capability, err)
 	}
-	return fmt.Errorf("list the %s: %w", what, err)
+	return fmt.Errorf("cannot list the %s: %w", what, err)
 }
 
 // IsUnknownRegion reports whether Nomad has no server of the region that a request names. Only the text says so.

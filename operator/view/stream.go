@@ -33,10 +33,11 @@ const (
 )
 
 var (
-	errResync        = errors.New("it is time to list again")
+	errResync        = errors.New("periodic resync is due")
 	errStreamEnded   = errors.New("the event stream has ended")
-	errStreamRefused = errors.New("the event stream is refused, so the cluster is listed every second: " +
-		"the token lacks read-job in some namespace, whose shares then look free, or enable_event_broker is off")
+	errStreamRefused = errors.New("the event stream was denied, so the operator polls Nomad every second instead: " +
+		"either the ACL token lacks read-job in some namespace, whose shares are then counted as free, " +
+		"or enable_event_broker is off")
 )
 
 // batch is the events of one index, or a heartbeat.
@@ -56,7 +57,7 @@ type batch struct {
 func (v *View) Run(ctx context.Context) {
 	backoff := minRetryDelay
 	for {
-		err := v.follow(ctx)
+		err := v.watch(ctx)
 		pause := minRetryDelay
 		switch {
 		case ctx.Err() != nil:
@@ -65,7 +66,7 @@ func (v *View) Run(ctx context.Context) {
 			pause, backoff = 0, minRetryDelay
 		case errors.Is(err, errStreamEnded):
 			// Nomad ends a stream when the token that opened it expires, even if there is a new one by now.
-			v.log.Debug("opening the event stream again", "cause", err)
+			v.log.Debug("reopening the event stream", "cause", err)
 			backoff = minRetryDelay
 		case errors.Is(err, errStreamRefused):
 			v.report(err)
@@ -80,24 +81,24 @@ func (v *View) Run(ctx context.Context) {
 	}
 }
 
-// report records the error that keeps the view from following the cluster, or nil, and logs each change.
+// report records the error that keeps the view from watching the cluster, or nil, and logs each change.
 func (v *View) report(err error) {
 	switch {
 	case !v.failure.Set(err):
 	case err == nil:
-		v.log.Info("following the cluster")
+		v.log.Info("watching Nomad's API")
 	default:
-		v.log.Warn("cannot follow the cluster", "error", err)
+		v.log.Warn("cannot watch Nomad's API", "error", err)
 	}
 }
 
-// follow subscribes before it lists, so that no change is missed, and then applies events until the stream fails or a
+// watch subscribes before it lists, so that no change is missed, and then applies events until the stream fails or a
 // resync is due. If Nomad refuses the stream, it lists once.
-func (v *View) follow(outer context.Context) error {
+func (v *View) watch(outer context.Context) error {
 	ctx, cancel := context.WithCancelCause(outer)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(heartbeatTimeout, func() {
-		cancel(errors.New("the event stream has gone silent"))
+		cancel(errors.New("the event stream timed out without a heartbeat"))
 	})
 	defer watchdog.Stop()
 	resync := time.AfterFunc(resyncPeriod, func() { cancel(errResync) })
@@ -167,7 +168,7 @@ func (s eventStream) read(ctx context.Context, batches chan<- batch, onBatch fun
 		if err := s.decoder.Decode(&next); errors.Is(err, io.EOF) {
 			return errStreamEnded
 		} else if err != nil {
-			return fmt.Errorf("read the event stream: %w", err)
+			return fmt.Errorf("cannot read the event stream: %w", err)
 		}
 		select {
 		case batches <- next:
@@ -181,7 +182,7 @@ func (s eventStream) read(ctx context.Context, batches chan<- batch, onBatch fun
 func (v *View) namespacesIndex(ctx context.Context) (uint64, error) {
 	_, meta, err := v.client.Namespaces().List(allNamespaces(ctx, nil))
 	if err != nil {
-		return 0, fmt.Errorf("list the namespaces: %w", err)
+		return 0, fmt.Errorf("cannot list the namespaces: %w", err)
 	}
 	return meta.LastIndex, nil
 }
@@ -228,7 +229,7 @@ func (v *View) apply(next batch, indexes listIndexes) (err error) {
 			changes = append(changes, func() { v.putJob(key, record) })
 		}
 		if err != nil {
-			return fmt.Errorf("read an event of topic %s: %w", event.Topic, err)
+			return fmt.Errorf("cannot decode an event of topic %s: %w", event.Topic, err)
 		}
 	}
 	v.update(func() {

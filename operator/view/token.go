@@ -13,7 +13,7 @@ import (
 
 const (
 	tokenCheckTimeout = 10 * time.Second
-	replaceToken      = "give a new one in --token-file or NOMAD_TOKEN"
+	replaceToken      = "provide a new one with --token-file or NOMAD_TOKEN"
 )
 
 // ExplainDenial replaces an error from Nomad with its cause, if that is a token which is missing, unknown or
@@ -40,7 +40,7 @@ func tokenFault(token *nomad.ACLToken, err error) string {
 	status, text := answer.StatusCode(), answer.Body()
 	switch {
 	case err == nil && token.AccessorID == "anonymous", status == http.StatusUnauthorized:
-		return "there is no token, and Nomad requires one; set --token-file or NOMAD_TOKEN"
+		return "no ACL token is set, and Nomad requires one; set --token-file or NOMAD_TOKEN"
 	case strings.Contains(text, "expired"):
 		return "the token has expired; " + replaceToken
 	case status == http.StatusForbidden:
@@ -62,7 +62,7 @@ type tokenError struct {
 }
 
 func (e tokenError) Error() string {
-	return fmt.Sprintf("Nomad answers %d: %s", Status(e.err), e.cause)
+	return fmt.Sprintf("Nomad returned HTTP %d: %s", Status(e.err), e.cause)
 }
 
 func (e tokenError) Unwrap() error { return e.err }

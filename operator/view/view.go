@@ -77,7 +77,7 @@ func New(client *nomad.Client, selects func(*cluster.Node) bool, log hclog.Logge
 func (v *View) Changed() <-chan struct{} { return v.changed }
 
 // Heard returns the time of the last contact with Nomad, which is zero before the first listing, and any error that
-// keeps the view from following the event stream.
+// keeps the view from watching the event stream.
 func (v *View) Heard() (time.Time, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -125,7 +125,7 @@ func TestEachOutageIsLoggedOnce(t *testing.T) {
 			server.Recover()
 			time.Sleep(2 * maxRetryDelay)
 			_, err := v.Heard()
-			if err != nil || log.Count("cannot follow") != outage || log.Count("following the cluster") != outage {
+			if err != nil || log.Count("cannot watch") != outage || log.Count("watching Nomad") != outage {
 				t.Fatalf("after %d outages, the view reports %v, and the log is:\n%s", outage, err, log)
 			}
 		}
@@ -137,8 +137,8 @@ func TestADenialNamesItsCause(t *testing.T) {
 		status     int // of the request for the token itself, or zero if that works
 		body, want string
 	}{
-		{0, "", "list the nodes, which needs node:read"},
-		{http.StatusUnauthorized, "Unauthorized", "there is no token"},
+		{0, "", "needs node:read"},
+		{http.StatusUnauthorized, "Unauthorized", "no ACL token is set"},
 		{http.StatusForbidden, "Permission denied", "unknown to Nomad"},
 		{http.StatusInternalServerError, "ACL token expired", "has expired"},
 		{http.StatusInternalServerError, "allocation is terminal", "an allocation that has ended"},

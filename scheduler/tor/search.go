@@ -139,7 +139,8 @@ func (s *search) anywhere() choice {
 	if len(free) < s.need {
 		return wait("the job has no ToR affinity; it needs %d free servers, and there are %d", s.need, len(free))
 	}
-	return choice{ok: true, slots: free[:s.need], reason: "the job has no ToR affinity, so any free servers do"}
+	return choice{ok: true, slots: free[:s.need], reason: "the job has no ToR affinity, so any free servers can be " +
+		"used"}
 }
 
 // singleLayer keeps a job under one ToR, through any number of replacements.
@@ -172,7 +173,7 @@ func (s *search) noSingleToR() choice {
 func (s *search) besideSurvivors() choice {
 	free := freeOf(s.own())
 	if len(free) < s.need {
-		return wait("the job may not leave its ToR, where it needs %d free servers and finds %d", s.need, len(free))
+		return wait("the job must stay under its ToR, where it needs %d free servers but found %d", s.need, len(free))
 	}
-	return take(free[:s.need], "beside the survivors")
+	return take(free[:s.need], "next to the surviving members")
 }

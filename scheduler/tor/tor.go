@@ -47,7 +47,7 @@ func ParseAffinity(label string) (Affinity, error) {
 	case LargeModel, Normal:
 		return affinity, nil
 	}
-	return None, fmt.Errorf("%.40q is no ToR affinity; use %s, %s or null", label, LargeModel, Normal)
+	return None, fmt.Errorf("%.40q is not a ToR affinity; use %s, %s or null", label, LargeModel, Normal)
 }
 
 // State is how crossing jobs use a ToR under [V2].

@@ -14,8 +14,8 @@ func (s *search) placeV1() choice {
 	open := mostFirst(s.where(func(r *rack) bool { return !r.Crossing }))
 	free := freeOf(open)
 	if len(free) < s.need {
-		return wait("%d members need as many free servers under ToRs where no other job crosses, and there are %d",
-			s.need, len(free))
+		return wait("the job needs %d free servers under ToRs that carry no other job's cross-ToR traffic, "+
+			"but found %d", s.need, len(free))
 	}
 	rows := (s.need + s.width - 1) / s.width
 	if len(open) >= rows && len(open[rows-1].free) == s.width {
@@ -79,14 +79,14 @@ func (s *search) replaceV1() choice {
 	var slots []slot
 	for range s.need {
 		if len(free) == 0 {
-			return wait("too few servers are free under ToRs where no other job crosses")
+			return wait("too few servers are free under ToRs that carry no other job's cross-ToR traffic")
 		}
 		best := slices.MinFunc(free, func(a, b slot) int {
 			return cmp.Or(cmp.Compare(used[a.Slice], used[b.Slice]), cmp.Compare(a.Slice, b.Slice))
 		})
 		if least := slices.Min(used); s.class == large && used[best.Slice] > least {
-			return wait("no server is free in a least used slice, such as %d, under a ToR where no other job crosses",
-				slices.Index(used, least))
+			return wait("no server is free in a least used slice, such as %d, under a ToR that carries no other "+
+				"job's cross-ToR traffic", slices.Index(used, least))
 		}
 		used[best.Slice]++
 		slots = append(slots, best)

@@ -33,8 +33,8 @@ func (s *search) placeV2() choice {
 func (s *search) cross(slots []slot, idle []*rack, budget int) choice {
 	shared := mostFirst(s.others(Shared))
 	if room := len(slots) + len(freeOf(idle)) + len(freeOf(shared[:min(budget, len(shared))])); room < s.need {
-		return wait("%d members need a server, "+
-			"and the idle ToRs with the %d shared ones that the job may add have room for %d", s.need, budget, room)
+		return wait("%d members need a server, but the idle ToRs and the %d shared ToRs that the job may add have "+
+			"capacity for only %d", s.need, budget, room)
 	}
 	states := map[string]State{}
 	for ; len(idle) > 0 && len(slots)+len(idle[0].free) <= s.need; idle = idle[1:] {
@@ -110,7 +110,7 @@ func (s *search) replaceV2(confined bool) choice {
 	unshared := s.where(func(r *rack) bool { return r.own && !slices.Contains(shared, r) })
 	free := freeOf(slices.Concat(unshared, shared))
 	if len(free) >= s.need {
-		return take(free[:s.need], "beside the survivors")
+		return take(free[:s.need], "next to the surviving members")
 	}
 	return s.cross(free, fewestFirst(s.others(Idle)), s.shareable-len(shared))
 }

@@ -56,7 +56,7 @@ func parse(args []string) (commandLine, error) {
 		case !strings.HasPrefix(name, "prorata-"):
 			line.global = append(line.global, args[:length]...)
 		case (name != nextOption && name != socketOption) || value == "":
-			return line, fmt.Errorf("cannot read %q; the wrapper's own options are --%s=RUNTIME and --%s=PATH",
+			return line, fmt.Errorf("invalid option %q; prorata-runtime's own options are --%s=RUNTIME and --%s=PATH",
 				args[0], nextOption, socketOption)
 		default:
 			line.wrapperOptions[name] = value

@@ -77,8 +77,8 @@ func resolveSettings(line commandLine, saved settings) (settings, error) {
 	if name := cmp.Or(line.wrapperOptions[nextOption], os.Getenv("PRORATA_NEXT_RUNTIME")); name != "" {
 		resolved.Next = findRuntime(name)
 		if resolved.Next == "" {
-			return resolved, fmt.Errorf("cannot find the next runtime, %q; install it, or name another with --%s",
-				name, nextOption)
+			return resolved, fmt.Errorf(
+				"cannot find the underlying OCI runtime %q; install it, or name another with --%s", name, nextOption)
 		}
 		return resolved, nil
 	}
@@ -88,8 +88,8 @@ func resolveSettings(line commandLine, saved settings) (settings, error) {
 			return resolved, nil
 		}
 	}
-	return resolved, fmt.Errorf("cannot find the next runtime; install runc or crun, or name another with --%s",
-		nextOption)
+	return resolved, fmt.Errorf(
+		"cannot find an underlying OCI runtime; install runc or crun, or name another with --%s", nextOption)
 }
 
 // findRuntime returns a runtime's path, or "". It also looks in the usual directories, as podman runs some

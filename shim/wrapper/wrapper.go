@@ -78,7 +78,7 @@ func run(ctx context.Context, line commandLine) error {
 		return err
 	}
 	err = syscall.Exec(resolved.Next, append([]string{resolved.Next}, line.args()...), os.Environ())
-	return fmt.Errorf("run %s: %w", resolved.Next, err)
+	return fmt.Errorf("cannot run %s: %w", resolved.Next, err)
 }
 
 // editProcess gives an exec process its container's variables. It asks the runtime for the bundle's path.

@@ -66,14 +66,14 @@ var templateName = regexp.MustCompile(`^[\w.-]{1,15}$`)
 func (t Template) Validate() error {
 	switch {
 	case !templateName.MatchString(t.Name):
-		return fmt.Errorf("the template's name is %.40q, but must be one that `npu-smi info -t template-info` lists, "+
-			"such as vir02", t.Name)
+		return fmt.Errorf("invalid template name %.40q; "+
+			"use a name that \"npu-smi info -t template-info\" lists, such as vir02", t.Name)
 	case t.Memory == 0 || t.Memory > maxMiB:
 		return fmt.Errorf("template %s needs its memory in MiB, such as 8192", t.Name)
 	case t.Usable > t.Memory:
 		return fmt.Errorf("template %s has more usableMemory than memory", t.Name)
 	case max(t.AICores, t.AICPUs) > maxCores:
-		return fmt.Errorf("template %s has more than %d of aiCore or aiCPU", t.Name, maxCores)
+		return fmt.Errorf("template %s: aiCore and aiCPU must be at most %d", t.Name, maxCores)
 	}
 	return nil
 }
@@ -82,15 +82,15 @@ func (t Template) Validate() error {
 func (c Chip) Validate() error {
 	switch {
 	case c.Name == "":
-		return errors.New("the entry names no chip: set chipName to the model that `prorata discover` shows")
+		return errors.New("chipName is missing; set it to the model that \"prorata discover\" shows")
 	case max(c.Allocatable, c.Capacity) > maxMiB:
-		return fmt.Errorf("the memory of %.40s is too large to be in MiB", c.Name)
+		return fmt.Errorf("the memory of %.40s is too large; give it in MiB", c.Name)
 	case c.Capacity > 0 && c.Allocatable > c.Capacity:
 		return fmt.Errorf("%.40s has more memoryAllocatable than memoryCapacity", c.Name)
 	case max(c.AICores, c.AICPUs) > maxCores:
-		return fmt.Errorf("%.40s has more than %d of aiCore or aiCPU", c.Name, maxCores)
+		return fmt.Errorf("%.40s: aiCore and aiCPU must be at most %d", c.Name, maxCores)
 	case len(c.Templates) > maxTemplates:
-		return fmt.Errorf("%.40s has %d templates, and the most is %d", c.Name, len(c.Templates), maxTemplates)
+		return fmt.Errorf("%.40s has %d templates, but the maximum is %d", c.Name, len(c.Templates), maxTemplates)
 	}
 	exceeds := func(part, total uint64) bool { return total > 0 && part > total }
 	for i, t := range c.Templates {
@@ -109,7 +109,8 @@ func (c Config) Validate() error {
 	first := map[string]string{}
 	for _, chip := range c.Chips {
 		if source, repeated := first[chip.Name]; repeated {
-			return fmt.Errorf("chipName %.40s has two entries, at %s and %s", chip.Name, source, chip.Source)
+			return fmt.Errorf("chipName %.40s has two entries, at %s and %s; remove one",
+				chip.Name, source, chip.Source)
 		}
 		first[chip.Name] = chip.Source
 	}

@@ -56,7 +56,7 @@ func (r *Root) ensureDir(name string) (*os.File, error) {
 	}
 	dir, err = r.open(name, unix.O_DIRECTORY)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is a link to nothing in the image", name)
+		return nil, fmt.Errorf("%s in the image is a dangling symbolic link", name)
 	}
 	return dir, err
 }
@@ -72,7 +72,7 @@ func (r *Root) create(name string, fn createFunc) error {
 	if errors.Is(err, unix.EROFS) {
 		layer, overlayErr := r.overlay(dir)
 		if overlayErr != nil {
-			return fmt.Errorf("make %s in a read-only folder: %w", name, overlayErr)
+			return fmt.Errorf("cannot create %s in a read-only directory: %w", name, overlayErr)
 		}
 		err = fn.runIn(layer, path.Base(name))
 	}

@@ -21,7 +21,8 @@ func (r *Root) IsHostFile(hostPath, name string) bool {
 func (r *Root) Bind(hostPath, name string, readOnly bool) error {
 	source, err := os.OpenFile(hostPath, unix.O_PATH, 0)
 	if err != nil {
-		return fmt.Errorf("open the host's file for %s: %w", name, errors.Unwrap(err)) // the host path may be a secret
+		return fmt.Errorf("cannot open the host file to mount at %s: %w",
+			name, errors.Unwrap(err)) // the host path may be a secret
 	}
 	defer closeFile(source)
 	return r.bind(source, name, readOnly)

@@ -16,7 +16,8 @@ import (
 func (r *Root) overlay(dir *os.File) (*os.File, error) {
 	top, _ := r.dir.Stat()
 	if info, err := dir.Stat(); err != nil || os.SameFile(info, top) {
-		return nil, errors.Join(errors.New("it is the root itself; add the folder to the image"), err)
+		return nil, errors.Join(errors.New(
+			"the root directory cannot be overlaid; add the missing directory to the image"), err)
 	}
 	submounts, err := submountsOf(dir)
 	defer func() {

@@ -43,12 +43,12 @@ func enter(pid int, path, scratch string, work func(*Root) error) error {
 	unix.Umask(0)
 	if pid != 0 {
 		if err := joinMountNamespace(pid); err != nil {
-			return fmt.Errorf("enter the container's mounts: %w", err)
+			return fmt.Errorf("cannot enter the container's mount namespace: %w", err)
 		}
 	}
 	dir, err := os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
-		return fmt.Errorf("open the container's root: %w", err)
+		return fmt.Errorf("cannot open the container's root filesystem: %w", err)
 	}
 	defer closeFile(dir)
 	stat, err := statOf(dir)
@@ -57,8 +57,8 @@ func enter(pid int, path, scratch string, work func(*Root) error) error {
 	}
 	// A runtime bind-mounts the root on itself. If it is not a mount point, this is the wrong mount namespace.
 	if stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
-		return fmt.Errorf("%s is not mounted as a container's root; a runtime must run this hook, "+
-			"before the container starts", path)
+		return fmt.Errorf("%s is not mounted as a container's root filesystem; "+
+			"this hook must be run by an OCI runtime before the container starts", path)
 	}
 	r := &Root{dir: dir, scratch: scratch, ownMounts: map[uint64]bool{stat.Mnt_id: true}}
 	return errors.Join(work(r), r.makeOverlaysReadOnly())
@@ -72,11 +72,11 @@ func joinMountNamespace(pid int) error {
 	defer closeFile(namespace)
 	theirs, _ := namespace.Stat()
 	if ours, err := os.Stat("/proc/thread-self/ns/mnt"); err != nil || os.SameFile(ours, theirs) {
-		return errors.Join(fmt.Errorf("process %d has none of its own", pid), err)
+		return errors.Join(fmt.Errorf("process %d has no mount namespace of its own", pid), err)
 	}
 	err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)
 	if errors.Is(err, unix.EPERM) {
-		return fmt.Errorf("%w; without root, run this hook at the createContainer stage", err)
+		return fmt.Errorf("%w; for rootless containers, run this hook at the createContainer stage", err)
 	}
 	return os.NewSyscallError("setns", err)
 }
@@ -95,7 +95,7 @@ func statOf(file *os.File) (stat unix.Statx_t, err error) {
 
 func pathError(op, path string, err error) error {
 	if errors.Is(err, unix.ENOSYS) {
-		err = fmt.Errorf("%w; containers need Linux 5.12", err)
+		err = fmt.Errorf("%w; GPU shares in containers require Linux 5.12 or later", err)
 	}
 	if err != nil {
 		return &fs.PathError{Op: op, Path: path, Err: err}

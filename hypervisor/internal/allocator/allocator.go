@@ -117,7 +117,7 @@ func New(c Config) *Allocator {
 func (a *Allocator) Recover(marks map[string]grantdir.Marks) {
 	a.EndIf("it ended while the ledger could not be saved", func(g ledger.Grant) bool { return marks[g.ID].Ended })
 	// No caller was ever told of these.
-	a.EndIf("the hypervisor stopped while making its slice", func(g ledger.Grant) bool {
+	a.EndIf("the hypervisor stopped while creating its vNPU", func(g ledger.Grant) bool {
 		return slices.ContainsFunc(g.Holdings, ledger.Holding.AwaitsSlice)
 	})
 	a.UpdateIf(
@@ -142,7 +142,8 @@ func (a *Allocator) State() *ledger.State { return a.store.State() }
 func (a *Allocator) SaveErr() error {
 	const maxSaveTime = 5 * time.Second
 	if since := a.savingSince.Load(); since != nil && time.Since(*since) > maxSaveTime {
-		return fmt.Errorf("a write of the ledger has not returned for over %s; its disk is stalled", maxSaveTime)
+		return fmt.Errorf("writing the grant ledger has been blocked for over %s; "+
+			"check the disk that holds the state directory", maxSaveTime)
 	}
 	return a.saveErr.Err()
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
 )
 
-var errClosed = errors.New("the hypervisor is stopping")
+var errClosed = errors.New("the hypervisor is shutting down")
 
 // durability says when a change must be on disk.
 type durability int
@@ -122,18 +122,18 @@ func (a *Allocator) announce(c change) {
 	}
 	for _, grant := range c.update {
 		if err := a.dirs.Update(grant); err != nil {
-			a.log.Error("cannot give a tenant its new limits", "grant", grant.ID, "error", err)
+			a.log.Error("cannot apply a tenant's new limits", "grant", grant.ID, "error", err)
 		}
 		a.watcher.Changed(grant)
 	}
 	for _, e := range c.end {
 		// The mark comes before the save, so a directory in use whose grant is not in the ledger always has it.
 		if err := a.dirs.MarkEnded(e.grant); err != nil {
-			a.log.Error("cannot tell a tenant that its grant has ended", "grant", e.grant.ID, "error", err)
+			a.log.Error("cannot notify a tenant that its grant has ended", "grant", e.grant.ID, "error", err)
 		}
 		a.tombstones = append(a.tombstones, e.grant)
 		a.watcher.Ended(e.grant, e.reason, e.final)
-		a.log.Info("ended a grant", "grant", e.grant.ID, "reason", e.reason)
+		a.log.Info("grant ended", "grant", e.grant.ID, "reason", e.reason)
 	}
 }
 
@@ -143,7 +143,7 @@ func (a *Allocator) save(state *ledger.State) error {
 	a.savingSince.Store(new(time.Now()))
 	err := a.store.Save(state)
 	a.savingSince.Store(nil)
-	a.saveErr.Report(err, a.log.Error, "the ledger on disk is out of date")
+	a.saveErr.Report(err, a.log.Error, "cannot save the grant ledger; the copy on disk is out of date")
 	a.unsaved = err != nil
 	return err
 }

@@ -47,7 +47,7 @@ func (a *Allocator) Bind(from Caller, b api.Binding) error {
 	}
 	container.Init, err = initProcess(from, b.PID)
 	if err != nil {
-		return api.ErrInvalid.Errorf("cannot watch the container's process: %v", err)
+		return api.ErrInvalid.Errorf("cannot monitor the container's process: %v", err)
 	}
 	defer a.trackOwners()
 	return a.commit(func(state *ledger.State) (change, error) {
@@ -77,23 +77,24 @@ func boundTo(container ledger.Container, grant ledger.Grant) ledger.Grant {
 // provenBy returns the grants whose secrets are in a binding's variables.
 func (a *Allocator) provenBy(b api.Binding, state *ledger.State) (grants []ledger.Grant, err error) {
 	if len(b.Variables) == 0 || len(b.Variables) > maxTenantGrants {
-		return nil, api.ErrInvalid.Errorf("a container may hold from 1 to %d grants, and this one names %d",
+		return nil, api.ErrInvalid.Errorf("a container must have from 1 to %d grants, but this one has %d",
 			maxTenantGrants, len(b.Variables))
 	}
 	for _, variable := range b.Variables {
 		name, proof, _ := strings.Cut(variable, "=")
 		grant, ok := state.Find(strings.TrimPrefix(name, device.GrantVariablePrefix))
 		if !ok {
-			return nil, api.ErrNotFound.Errorf("the variable %.40q names no grant of this host: "+
-				"the grant has ended, or the image was built with the variable; remove it", name)
+			return nil, api.ErrNotFound.Errorf("the environment variable %.40q refers to a grant that does not exist "+
+				"on this host: the grant has ended, or the variable was built into the image; remove the variable",
+				name)
 		}
 		want := a.dirs.Edits(grant).Env[name]
 		if want == "" || subtle.ConstantTimeCompare([]byte(proof), []byte(want)) != 1 {
 			return nil, api.ErrForbidden.Errorf(
-				"the variable %.40q does not have its grant's value; pass it on unchanged", name)
+				"the environment variable %.40q does not match its grant; pass it to the container unchanged", name)
 		}
 		if c := grant.Container; c != nil && c.Owner && c.ID != b.Container.ID {
-			return nil, api.ErrForbidden.Errorf("grant %s was made for another container", grant.ID)
+			return nil, api.ErrForbidden.Errorf("grant %s belongs to another container", grant.ID)
 		}
 		grants = append(grants, grant)
 	}
@@ -105,11 +106,11 @@ func containerRecord(c api.Container) (*ledger.Container, error) {
 	tooLong := func(text string) bool { return len(text) > maxLabelBytes }
 	switch {
 	case c.ID == "":
-		return nil, api.ErrInvalid.Errorf("a container needs an id")
+		return nil, api.ErrInvalid.Errorf("the container ID is missing")
 	case len(c.Warnings) > maxWarnings:
 		return nil, api.ErrInvalid.Errorf("a container may have at most %d warnings", maxWarnings)
 	case slices.ContainsFunc(append([]string{c.ID, c.Name, c.Pod, c.PodNamespace}, c.Warnings...), tooLong):
-		return nil, api.ErrInvalid.Errorf("a container's id, names and warnings may have at most %d bytes each",
+		return nil, api.ErrInvalid.Errorf("a container's ID, names and warnings must be at most %d bytes each",
 			maxLabelBytes)
 	}
 	return &ledger.Container{
@@ -128,7 +129,7 @@ func initProcess(from Caller, pid int) (process.Identity, error) {
 	}
 	parent, ok := caller.Parent()
 	if !ok {
-		return parent, errors.New("the caller has no parent")
+		return parent, errors.New("cannot find the calling process's parent")
 	}
 	return parent, nil
 }

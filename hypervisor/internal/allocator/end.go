@@ -46,7 +46,8 @@ func (a *Allocator) prepareEnd(reason string, matches func(ledger.Grant) bool) f
 				continue
 			}
 			if inUse[grant.ID] {
-				a.log.Warn("processes are still on a grant that has ended; they keep what they hold and get no more",
+				a.log.Warn("processes are still using a grant that has ended; "+
+					"they keep their GPU memory but cannot allocate more",
 					"grant", grant.ID)
 			}
 			c.end = append(c.end, ending{grant, reason, final[grant.ID]})

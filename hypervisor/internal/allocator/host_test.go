@@ -117,7 +117,7 @@ func tenantOf(r allocator.Reservation) tenant {
 
 func (h *host) mustReserve(from allocator.Caller, request api.Request) tenant {
 	h.t.Helper()
-	reservation, err := h.Reserve(context.Background(), from, request, following{})
+	reservation, err := h.Reserve(context.Background(), from, request, watchedNomad{})
 	ht.Check(h.t, err)
 	return tenantOf(reservation)
 }
@@ -130,12 +130,12 @@ func (h *host) has(id string) bool {
 // saved returns the grants in the ledger's file.
 func (h *host) saved() *ledger.State { return ht.Must(ledger.Open(h.dir)).State() }
 
-// following is a Nomad that is followed, and has listed no task yet.
-type following struct{}
+// watchedNomad is a Nomad whose API is being watched, and has listed no task yet.
+type watchedNomad struct{}
 
-func (following) Following() bool                               { return true }
-func (following) StillWants(context.Context, ledger.Grant) bool { return false }
-func (following) Adopter([]string) func(*ledger.Grant)          { return func(*ledger.Grant) {} }
+func (watchedNomad) Following() bool                               { return true }
+func (watchedNomad) StillWants(context.Context, ledger.Grant) bool { return false }
+func (watchedNomad) Adopter([]string) func(*ledger.Grant)          { return func(*ledger.Grant) {} }
 
 type noWatcher struct{}
 

@@ -32,15 +32,15 @@ type model struct {
 	calls      int
 }
 
-// terms are what a change that is saved first can alter.
-type terms struct {
+// limits are what a change that is saved first can alter.
+type limits struct {
 	allowed device.Amount
 	limit   uint64
 	initPID int
 }
 
-func termsOf(grant ledger.Grant) terms {
-	t := terms{allowed: grant.Holdings[0].Allowed(), limit: grant.Holdings[0].ComputeLimit}
+func limitsOf(grant ledger.Grant) limits {
+	t := limits{allowed: grant.Holdings[0].Allowed(), limit: grant.Holdings[0].ComputeLimit}
 	if grant.Container != nil {
 		t.initPID = grant.Container.Init.PID
 	}
@@ -49,7 +49,7 @@ func termsOf(grant ledger.Grant) terms {
 
 type modelGrant struct {
 	tenant
-	terms
+	limits
 	request api.Request
 	uuids   []string
 	sliceID int
@@ -69,7 +69,7 @@ type modelGrant struct {
 // doubts are the ways in which a restart may differ from the model. A save removes them.
 type doubts struct {
 	// These are of calls that were not acknowledged, and of a container that is not yet bound.
-	otherTerms      []terms
+	otherLimits     []limits
 	mayEnd, mayFlip bool
 	// These are of changes that only the limits file has, which a reboot loses.
 	endUnsaved, flipUnsaved bool
@@ -131,7 +131,7 @@ func (m *model) find(id string) *modelGrant {
 
 func (m *model) add(c *call, grant ledger.Grant) *modelGrant {
 	g := &modelGrant{
-		tenant: tenantOf(allocator.Reservation{Grant: grant, Edits: m.root.Edits(grant)}), terms: termsOf(grant),
+		tenant: tenantOf(allocator.Reservation{Grant: grant, Edits: m.root.Edits(grant)}), limits: limitsOf(grant),
 		request: c.request, allotted: grant.Holdings[0].Amount, peakBytes: grant.Holdings[0].MemoryBytes,
 		caller: c.caller, inits: map[int]*ht.Child{},
 	}
@@ -249,7 +249,7 @@ func (m *model) checkGrants() {
 			ht.Equal(m.t, "whether an ended grant's file is active", active, false)
 			continue
 		}
-		ht.Equal(m.t, "the terms of grant "+g.id, termsOf(grant), g.terms)
+		ht.Equal(m.t, "the limits of grant "+g.id, limitsOf(grant), g.limits)
 		ht.Equal(m.t, "whether it is frozen", grant.Frozen, g.frozen)
 		limits := ht.ReadLimits(g.dir)
 		ht.Equal(m.t, "its limits file", limits, ht.Limits{
@@ -298,14 +298,14 @@ func (m *model) adoptRestart(rebooted bool) {
 		if live && g.ended && g.endUnsaved && rebooted {
 			g.ended = false
 		}
-		if live && slices.Contains(g.otherTerms, termsOf(grant)) {
-			g.terms = termsOf(grant)
+		if live && slices.Contains(g.otherLimits, limitsOf(grant)) {
+			g.limits = limitsOf(grant)
 		}
 		if live && (g.mayFlip || g.flipUnsaved && rebooted) {
 			g.frozen, g.flipUnsaved = grant.Frozen, true
 		}
 		// The ledger's file may have had a container that has exited.
-		mayBeFinished := slices.ContainsFunc(g.otherTerms, func(t terms) bool { return t.initPID != g.initPID })
+		mayBeFinished := slices.ContainsFunc(g.otherLimits, func(t limits) bool { return t.initPID != g.initPID })
 		if !live && (g.mayEnd || mayBeFinished) {
 			m.end(g)
 		}

@@ -31,17 +31,19 @@ func (c Caller) RequireAdmin(action string) error {
 	if c.IsAdmin() {
 		return nil
 	}
-	return api.ErrForbidden.Errorf("only root and the hypervisor's own user may %s", action)
+	return api.ErrForbidden.Errorf("permission denied: only root or the user that runs the hypervisor can %s", action)
 }
 
 // ownGrant finds a grant that the caller may change.
 func (c Caller) ownGrant(state *ledger.State, id string) (ledger.Grant, error) {
 	grant, ok := state.Find(id)
 	if !ok {
-		return grant, api.ErrNotFound.Errorf("there is no grant %.40q; `prorata status` lists them", id)
+		return grant, api.ErrNotFound.Errorf("grant %.40q not found; list the active grants with \"prorata status\"",
+			id)
 	}
 	if !c.IsAdmin() && (grant.Process == nil || grant.Process.UID != c.UID) {
-		return grant, api.ErrForbidden.Errorf("grant %s belongs to another user", id)
+		return grant, api.ErrForbidden.Errorf(
+			"permission denied: grant %s belongs to another user; run as that user or as root", id)
 	}
 	return grant, nil
 }
@@ -51,12 +53,12 @@ func newGrant(from Caller, r api.Request) (ledger.Grant, error) {
 	grant := ledger.Grant{ID: randomHex(6), Secret: randomHex(16), QoS: r.QoS}
 	if len(r.ShareIDs) > 0 {
 		grant.Nomad = &ledger.Nomad{ShareIDs: slices.Sorted(slices.Values(r.ShareIDs))}
-		return grant, from.RequireAdmin("reserve for Nomad")
+		return grant, from.RequireAdmin("reserve shares for Nomad")
 	}
 	identity, err := process.Identify(from.PID)
 	if err != nil {
-		return grant, api.ErrInvalid.Errorf("cannot watch the calling process (%v); "+
-			"the hypervisor must run in the host's pid namespace", err)
+		return grant, api.ErrInvalid.Errorf(
+			"cannot monitor the calling process: %v; run the hypervisor in the host's PID namespace", err)
 	}
 	command := r.Command
 	if r.Container != nil {

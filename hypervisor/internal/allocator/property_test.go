@@ -169,7 +169,7 @@ func (m *model) begin(c *call) {
 	go func(a *allocator.Allocator) {
 		defer close(c.done)
 		defer cancel()
-		c.reservation, c.err = a.Reserve(ctx, from, c.request, following{})
+		c.reservation, c.err = a.Reserve(ctx, from, c.request, watchedNomad{})
 		c.waited, c.answered = time.Since(c.arrived), !m.faults.hasCrashed()
 	}(m.Allocator)
 	synctest.Wait()
@@ -304,15 +304,15 @@ func (m *model) passTime() {
 	time.Sleep(oneOf(m.t, "time", []time.Duration{300 * time.Millisecond, 2 * time.Second, drainTimeout}))
 }
 
-// noteChange follows a call that changes a grant's terms, and may be refused with some errors.
-func (m *model) noteChange(g *modelGrant, next terms, err error, refusals ...error) {
+// noteChange follows a call that changes a grant's limits, and may be refused with some errors.
+func (m *model) noteChange(g *modelGrant, next limits, err error, refusals ...error) {
 	g.peakBytes = max(g.peakBytes, next.allowed.MemoryBytes)
 	switch {
 	case m.faults.hasCrashed() || m.isDiskError(err):
-		g.otherTerms = append(g.otherTerms, g.terms, next)
+		g.otherLimits = append(g.otherLimits, g.limits, next)
 	case err == nil:
 		ht.Equal(m.t, "the disk under an acknowledged change", m.disk, diskWorks)
-		g.terms = next
+		g.limits = next
 		m.noteSaved()
 	case !slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) }):
 		m.t.Fatalf("a change to grant %s gives %v", g.id, err)
@@ -324,7 +324,7 @@ func (m *model) bind() {
 	if g == nil {
 		return
 	}
-	init, next := ht.StartChild(m.t), g.terms
+	init, next := ht.StartChild(m.t), g.limits
 	g.inits[init.PID], next.initPID = init, init.PID
 	container := api.Container{ID: "guest"}
 	if g.request.Container != nil {
@@ -340,7 +340,7 @@ func (m *model) resize() {
 		return
 	}
 	gib, percent := rapid.Uint64Range(1, 15).Draw(m.t, "GiB"), rapid.Uint64Range(1, 60).Draw(m.t, "compute")
-	next := terms{device.Amount{MemoryBytes: gib * ht.GiB, Compute: percent * 1e4}, (percent + 1) * 1e4, g.initPID}
+	next := limits{device.Amount{MemoryBytes: gib * ht.GiB, Compute: percent * 1e4}, (percent + 1) * 1e4, g.initPID}
 	var refusals []error
 	if exceeds(next.allowed, g.allowed) {
 		refusals = append(refusals, api.ErrNoRoom)

@@ -42,7 +42,7 @@ func TestAWaitingReserveGivesWayToALaterTask(t *testing.T) {
 
 				purged := make(chan error, 1)
 				go func() {
-					_, err := h.Reserve(t.Context(), self, request, following{})
+					_, err := h.Reserve(t.Context(), self, request, watchedNomad{})
 					purged <- err
 				}()
 				time.Sleep(450 * time.Millisecond)
@@ -63,7 +63,7 @@ func TestACancelledReserveEvictsNobody(t *testing.T) {
 	retried := h.mustReserve(self, request)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := h.Reserve(ctx, self, request, following{})
+	_, err := h.Reserve(ctx, self, request, watchedNomad{})
 	ht.ErrorIs(t, "the request that was given up", err, context.Canceled)
 	ht.Equal(t, "whether its retry has its grant", h.has(retried.id), true)
 }
@@ -119,7 +119,7 @@ func TestAReserveThatATenantStallsStillGivesWayToALaterTask(t *testing.T) {
 	request := api.Request{ShareIDs: h.shareIDs(onGPU)}
 	var later tenant
 	h.faults.before("make space", func() { later = h.mustReserve(self, request) })
-	_, err := h.Reserve(t.Context(), self, request, following{})
+	_, err := h.Reserve(t.Context(), self, request, watchedNomad{})
 	ht.Equal(t, "whether the later task has its grant", h.has(later.id), true)
 	ht.ErrorIs(t, "the earlier request", err, api.ErrNoRoom)
 }

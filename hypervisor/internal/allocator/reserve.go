@@ -23,14 +23,14 @@ const (
 	drainTimeout = 6 * time.Second
 	// nomadLag is ample for the end of a task to come through Nomad's API.
 	nomadLag = time.Second
-	// retryPeriod is how often a waiting request looks again. It polls, since what it waits for is mostly the exit
+	// retryPeriod is how often a waiting request is retried. It polls, since what it waits for is mostly the exit
 	// of a process that no grant has.
 	retryPeriod = 100 * time.Millisecond
 )
 
 var (
 	errNotYet     = errors.New("the request must wait")
-	errSuperseded = api.ErrNoRoom.Errorf("Nomad has given these shares to another task meanwhile")
+	errSuperseded = api.ErrNoRoom.Errorf("these shares have since been assigned to another task")
 )
 
 // Nomad is what is known of the node's allocations.
@@ -81,11 +81,11 @@ func (a *Allocator) Reserve(ctx context.Context, from Caller, r api.Request, nom
 
 	grant, err := a.obtain(ctx, ad)
 	if err != nil {
-		a.log.Warn("refused a request", "pid", from.PID, "reason", err)
+		a.log.Warn("request rejected", "pid", from.PID, "reason", err)
 		return Reservation{}, err
 	}
 	a.trackOwners()
-	a.log.Info("made a grant", "grant", grant.ID, "request", request.String(), "device", grant.Holdings[0].UUID)
+	a.log.Info("grant created", "grant", grant.ID, "request", request.String(), "device", grant.Holdings[0].UUID)
 	edits, err := a.editsOf(grant)
 	return Reservation{grant, edits}, err
 }
@@ -140,7 +140,7 @@ func (a *Allocator) admit(ctx context.Context, ad *admission) (ledger.Grant, err
 // arrival. A request that took its IDs again at each retry would take them from a later task, after its own had been
 // purged. For the same reason it gives way to a later request while it waits.
 func (a *Allocator) arrive(ctx context.Context, ad *admission) error {
-	evict := a.prepareEnd("Nomad has given its shares to another task", ad.sharesIDsWith)
+	evict := a.prepareEnd("Nomad assigned its shares to another task", ad.sharesIDsWith)
 	return a.commit(func(state *ledger.State) (change, error) {
 		// A caller that has given up may have asked again, and this request must not end that grant.
 		if err := ctx.Err(); err != nil {
@@ -206,10 +206,11 @@ func (a *Allocator) place(ctx context.Context, ad *admission, host placement.Hos
 		return placement.Result{}, err
 	}
 	if len(host.Grants) >= maxGrants {
-		return placement.Result{}, api.ErrNoRoom.Errorf("this host has %d grants, which is the most", maxGrants)
+		return placement.Result{}, api.ErrNoRoom.Errorf("this host already has the maximum of %d active grants; "+
+			"wait for a tenant to finish, or use another host", maxGrants)
 	}
 	result, err := a.scorer.place(ctx, host, ad.request)
-	a.log.Debug("placed a request", "request", ad.request, "decision", result.Decision)
+	a.log.Debug("request placed", "request", ad.request, "decision", result.Decision)
 	if ad.nomad == nil || !errors.Is(err, api.ErrNoRoom) {
 		return result, err
 	}

@@ -24,7 +24,7 @@ func (a *Allocator) createSlices(ctx context.Context, grant ledger.Grant, ad *ad
 	for _, holding := range grant.Holdings {
 		slice, err := a.createSlice(ctx, grant, holding, ad)
 		if err != nil {
-			a.abandon(grant, "its slice could not be made")
+			a.abandon(grant, "its vNPU could not be created")
 			return grant, err
 		}
 		created = append(created, slice)
@@ -33,7 +33,7 @@ func (a *Allocator) createSlices(ctx context.Context, grant ledger.Grant, ad *ad
 	err := a.commit(func(state *ledger.State) (change, error) {
 		current, live := state.Find(grant.ID)
 		if !live {
-			return change{}, api.ErrNotFound.Errorf("grant %s was ended while its slice was being made", grant.ID)
+			return change{}, api.ErrNotFound.Errorf("grant %s ended while its vNPU was being created", grant.ID)
 		}
 		grant = current.Clone()
 		for i, slice := range created {
@@ -42,7 +42,7 @@ func (a *Allocator) createSlices(ctx context.Context, grant ledger.Grant, ad *ad
 		return change{update: []ledger.Grant{grant}, durability: saveFirst}, nil
 	})
 	if err != nil {
-		a.abandon(grant, "its slice could not be recorded")
+		a.abandon(grant, "its vNPU could not be recorded")
 	}
 	return grant, err
 }

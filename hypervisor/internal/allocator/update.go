@@ -22,7 +22,7 @@ func (a *Allocator) Resize(from Caller, id string, resize api.Resize) (ledger.Gr
 	if err != nil {
 		return grant, err
 	}
-	a.log.Info("resized a grant", "grant", id, "uid", from.UID)
+	a.log.Info("grant resized", "grant", id, "uid", from.UID)
 	a.reclaim()
 	return grant, nil
 }
@@ -37,9 +37,9 @@ func (a *Allocator) SetFrozen(from Caller, id string, frozen bool) (ledger.Grant
 	switch {
 	case err != nil:
 	case frozen:
-		a.log.Info("froze a grant", "grant", id, "uid", from.UID)
+		a.log.Info("grant paused", "grant", id, "uid", from.UID)
 	default:
-		a.log.Info("thawed a grant", "grant", id, "uid", from.UID)
+		a.log.Info("grant resumed", "grant", id, "uid", from.UID)
 	}
 	return grant, err
 }
@@ -55,8 +55,8 @@ func (a *Allocator) updateOwn(
 			return change{}, err
 		}
 		if !before.HasStub() {
-			return change{}, api.ErrInvalid.Errorf("the hardware holds grant %s to its size, and cannot change or "+
-				"stop it; start the tenant again with another request", id)
+			return change{}, api.ErrInvalid.Errorf("grant %s is enforced by the hardware, so it cannot be resized or "+
+				"paused; restart the tenant with a different request", id)
 		}
 		grant = before.Clone()
 		if err := edit(state, &grant); err != nil {
@@ -67,7 +67,7 @@ func (a *Allocator) updateOwn(
 		return change{update: []ledger.Grant{grant}, durability: d}, a.dirs.Heartbeat(before)
 	})
 	if err != nil && accepted {
-		err = fmt.Errorf("grant %s is as it was: %w", id, err)
+		err = fmt.Errorf("grant %s was not changed: %w", id, err)
 	}
 	return grant, err
 }

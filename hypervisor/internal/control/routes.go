@@ -78,11 +78,11 @@ func (s *Server) routes() []route {
 		{"GET /v1/usage/days", "", s.usageDays},
 		{"GET /v1/stories", "", s.histories},
 
-		{"POST /v1/nomad/task", "reserve for Nomad", withBody(s.findTask)},
-		{"GET /v1/doctor/nomad", "use its access to Nomad", s.inspectNomad},
-		{"POST /v1/cordons", "cordon and uncordon", withBody(s.cordon)},
-		{"POST /v1/reload", "reload", s.reload},
-		{"POST /v1/maintenance", "begin and end maintenance", withBody(s.maintenance)},
+		{"POST /v1/nomad/task", "reserve shares for Nomad", withBody(s.findTask)},
+		{"GET /v1/doctor/nomad", "check the hypervisor's access to Nomad", s.inspectNomad},
+		{"POST /v1/cordons", "cordon or uncordon devices", withBody(s.cordon)},
+		{"POST /v1/reload", "reload the configuration", s.reload},
+		{"POST /v1/maintenance", "enter or leave maintenance mode", withBody(s.maintenance)},
 	}
 }
 
@@ -162,11 +162,11 @@ func (s *Server) sweep(call) (any, error) {
 func (s *Server) histories(c call) (any, error) {
 	s.awaitReaping(c)
 	name := c.FormValue("name")
-	if stories := s.Meter.Histories(name); len(stories) > 0 {
-		return stories, nil
+	if histories := s.Meter.Histories(name); len(histories) > 0 {
+		return histories, nil
 	}
-	return nil, api.ErrNotFound.Errorf("this host remembers no grant, allocation, container or job %.80q; "+
-		"ask on the host where it ran, and give at least 4 characters of an ID", name)
+	return nil, api.ErrNotFound.Errorf("this host has no record of a grant, allocation, container or job %.80q; "+
+		"run the command on the host where it ran, and give at least 4 characters of an ID", name)
 }
 
 func (s *Server) findTask(c call, query api.TaskQuery) (any, error) {

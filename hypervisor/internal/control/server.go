@@ -47,7 +47,7 @@ func SetGroup(path string, group *int) error {
 		err = os.Chmod(path, 0o660)
 	}
 	if err != nil {
-		return fmt.Errorf("open the socket to socketGroup: %w", err)
+		return fmt.Errorf("cannot give socketGroup access to the control socket: %w", err)
 	}
 	return nil
 }
@@ -62,7 +62,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		ErrorLog:     slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 	}, listener)
 	if err != nil {
-		return fmt.Errorf("serve the control API: %w", err)
+		return fmt.Errorf("cannot serve the control API: %w", err)
 	}
 	return nil
 }
@@ -106,7 +106,7 @@ func withBody[T any](handle func(call, T) (any, error)) handler {
 		decoder.DisallowUnknownFields()
 		var body T
 		if err := decoder.Decode(&body); err != nil {
-			return nil, api.ErrInvalid.Errorf("read the request: %v", err)
+			return nil, api.ErrInvalid.Errorf("invalid request body: %v", err)
 		}
 		return handle(c, body)
 	}
@@ -135,7 +135,7 @@ func (r route) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 func (r route) answer(request *http.Request) (any, error) {
 	from, known := request.Context().Value(callerKey{}).(allocator.Caller)
 	if !known {
-		return nil, api.ErrForbidden.Errorf("cannot tell who is calling")
+		return nil, api.ErrForbidden.Errorf("permission denied: cannot identify the calling process")
 	}
 	if r.adminAction != "" {
 		if err := from.RequireAdmin(r.adminAction); err != nil {

@@ -34,7 +34,7 @@ func (s *Server) daysAskedFor(c call) ([]string, error) {
 }
 
 // usage streams the records as one JSON list, a day at a time. If a day cannot be read once the answer has begun, it
-// breaks the connection rather than give a bill that lacks that day. So a client that wants the cause asks for each
+// breaks the connection rather than give a report that lacks that day. So a client that wants the cause asks for each
 // day by itself.
 func (s *Server) usage(c call) (any, error) {
 	days, err := s.daysAskedFor(c)
@@ -45,7 +45,7 @@ func (s *Server) usage(c call) (any, error) {
 			if err != nil && separator == "[" {
 				return err
 			} else if err != nil {
-				s.Log.Error("cannot give the usage records", "error", err)
+				s.Log.Error("cannot read the usage records", "error", err)
 				panic(http.ErrAbortHandler)
 			}
 			if len(items) == 0 {

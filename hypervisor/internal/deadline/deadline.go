@@ -10,7 +10,7 @@ import (
 )
 
 // ErrHung means that a call has not returned in time.
-var ErrHung = errors.New("the driver does not answer")
+var ErrHung = errors.New("the driver is not responding")
 
 // Calls remembers which calls have not yet returned.
 type Calls struct {

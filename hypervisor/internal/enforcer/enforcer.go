@@ -3,7 +3,7 @@
 //
 // Each pass over a device is a pipeline: list its processes and resolve their pids (pids.go), charge them for
 // untracked memory (untracked.go), attribute them to grants (attribution.go), group them into tenants (tenants.go),
-// and report or kill those that stay over their limit (breach.go, kill.go). The result is published as an immutable
+// and report or kill those that stay over their limit (violation.go, kill.go). The result is published as an immutable
 // [Sample]. The enforcer reads the grants and never changes them.
 package enforcer
 
@@ -28,7 +28,7 @@ type Config struct {
 	Devices inventory.Reader
 	Grants  ledger.Reader
 	Dirs    *grantdir.Root
-	// OnBreach is told of each new breach, and of each kill.
+	// OnBreach is told of each new violation, and of each kill.
 	OnBreach func(api.Breach)
 	Log      *slog.Logger
 }

@@ -18,11 +18,11 @@ import (
 // host is an enforcer of one GPU, whose processes are real children.
 type host struct {
 	*Enforcer
-	t        *testing.T
-	vendor   *ht.Vendor
-	devices  *inventory.Inventory
-	ledger   *ledger.Ledger
-	breaches []api.Breach
+	t          *testing.T
+	vendor     *ht.Vendor
+	devices    *inventory.Inventory
+	ledger     *ledger.Ledger
+	violations []api.Breach
 }
 
 func newHost(t *testing.T) *host {
@@ -31,7 +31,7 @@ func newHost(t *testing.T) *host {
 	h.install(ht.GPU(0))
 	h.Enforcer = New(Config{
 		Devices: h.devices, Grants: h.ledger, Dirs: ht.Must(grantdir.NewRoot(ht.TempDir(t), nil, ht.Log())),
-		OnBreach: func(b api.Breach) { h.breaches = append(h.breaches, b) }, Log: ht.Log(),
+		OnBreach: func(b api.Breach) { h.violations = append(h.violations, b) }, Log: ht.Log(),
 	})
 	t.Cleanup(h.Close)
 	return h
@@ -83,7 +83,7 @@ func TestOnlyTheProcessesThatMustGoAreKilled(t *testing.T) {
 		holding(forger, 4), holding(unmanaged, 5))
 
 	sample := h.pass(1, device.ActionKill)
-	ht.Equal(t, "the number of breaches after one sample", len(h.breaches), 0)
+	ht.Equal(t, "the number of violations after one sample", len(h.violations), 0)
 	ht.Equal(t, "the memory that is no tenant's", sample.UnattributedBytes, 9*ht.GiB)
 	h.pass(1, device.ActionKill)
 	kills := h.History().RecentKills(time.Now())
@@ -112,20 +112,20 @@ func TestAKillCountsAgainFirst(t *testing.T) {
 			})
 			sample := h.pass(2, device.ActionKill)
 			ht.Equal(t, "the number of counts", counts, 3)
-			ht.Equal(t, "whether a breach goes on", len(sample.Breaches) > 0, recountErr != nil)
+			ht.Equal(t, "whether a violation goes on", len(sample.Breaches) > 0, recountErr != nil)
 			ht.Equal(t, "whether the process was killed", child.Stop(), false)
 		})
 	}
 }
 
-func TestABreachIsReportedOnceAndKillsOnlyIfTheRuleSaysSo(t *testing.T) {
+func TestAViolationIsReportedOnceAndKillsOnlyIfTheRuleSaysSo(t *testing.T) {
 	h, grant := newHost(t), grantOf(1)
 	h.put(grant)
 	child := h.start(grant)
 	h.vendor.Hold(holding(child, 3))
-	ht.Equal(t, "the number of breaches while it is off", len(h.pass(3, device.ActionOff).Breaches), 0)
-	ht.Contains(t, "the breach", h.pass(4, device.ActionWarn).Breaches[0].Message, "over its limit")
-	ht.Equal(t, "the number of reports", len(h.breaches), 1)
+	ht.Equal(t, "the number of violations while it is off", len(h.pass(3, device.ActionOff).Breaches), 0)
+	ht.Equal(t, "the memory in use", h.pass(4, device.ActionWarn).Breaches[0].UsedBytes, 3*ht.GiB)
+	ht.Equal(t, "the number of reports", len(h.violations), 1)
 	ht.Equal(t, "whether the process was killed", child.Stop(), false)
 }
 
@@ -135,7 +135,7 @@ func TestAnEndedGrantsProcessLingersUntilItExits(t *testing.T) {
 	child := h.start(grant)
 	h.vendor.Hold(holding(child, 1))
 	h.end(grant)
-	ht.Contains(t, "the breach", h.pass(2, device.ActionWarn).Breaches[0].Message, "after its grant has ended")
+	ht.Contains(t, "the violation", h.pass(2, device.ActionWarn).Breaches[0].Message, "its grant has ended")
 	ht.Equal(t, "what lingers", h.Sample().Observed(nil)["GPU-0"].BytesOf(grant.ID), ht.GiB)
 	child.Stop()
 	ht.Equal(t, "what lingers after its exit, with no new sample", len(h.Sample().Observed(nil)["GPU-0"].Tenants), 0)

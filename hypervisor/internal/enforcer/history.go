@@ -23,22 +23,22 @@ type History struct {
 	kills  []kill
 }
 
-// Counts are the breaches that were found on a device, and the processes that were killed.
+// Counts are the violations that were found on a device, and the processes that were killed.
 type Counts struct{ Breaches, Kills uint64 }
 
 type kill struct {
-	breach api.Breach
-	at     time.Time
+	violation api.Breach
+	at        time.Time
 }
 
-// RecentKills returns the breaches that have led to a kill in the last hour, oldest first.
-func (h History) RecentKills(now time.Time) (breaches []api.Breach) {
+// RecentKills returns the violations that have led to a kill in the last hour, oldest first.
+func (h History) RecentKills(now time.Time) (violations []api.Breach) {
 	for _, k := range h.kills {
 		if now.Sub(k.at) < killRetention {
-			breaches = append(breaches, k.breach)
+			violations = append(violations, k.violation)
 		}
 	}
-	return breaches
+	return violations
 }
 
 // history publishes a [History] by copy on write.

@@ -12,7 +12,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
 )
 
-// enforce applies the rule's action to the tenants whose grace period is over, and returns the breaches that go on.
+// enforce applies the rule's action to the tenants whose grace period is over, and returns the ongoing violations.
 func (s *sampler) enforce(
 	ctx context.Context, d inventory.Device, rule device.Enforcement, tenants []Tenant,
 ) (ongoing []api.Breach) {
@@ -22,9 +22,9 @@ func (s *sampler) enforce(
 	for _, b := range s.grace.sample(time.Now(), rule.Grace, tenants) {
 		described := b.describe(d.Device)
 		if rule.Action != device.ActionKill {
-			described.Message += "; stop it, or set the enforcer's action to kill"
+			described.Message += "; stop the process, or set enforcer.action to kill in the config file"
 		} else if err := s.kill(ctx, d, rule, b); err != nil {
-			described.Message += fmt.Sprintf("; it cannot be killed: %v", err)
+			described.Message += fmt.Sprintf("; the enforcer cannot kill it: %v", err)
 		} else {
 			s.grace.restart(b.Tenant)
 			continue
@@ -38,10 +38,10 @@ func (s *sampler) enforce(
 }
 
 // kill trusts no earlier sample: it counts and attributes again, and acts on that.
-func (s *sampler) kill(ctx context.Context, d inventory.Device, rule device.Enforcement, b breach) error {
+func (s *sampler) kill(ctx context.Context, d inventory.Device, rule device.Enforcement, b violation) error {
 	count, err := s.counter.recount(ctx, d)
 	if err != nil {
-		return fmt.Errorf("count the device's processes again: %w", err)
+		return fmt.Errorf("cannot list the device's processes: %w", err)
 	}
 	tenants, _ := s.tenants(ctx, d.UUID, count, rule, bypassCache)
 	at := slices.IndexFunc(tenants, b.overlaps)
@@ -59,7 +59,7 @@ func (s *sampler) kill(ctx context.Context, d inventory.Device, rule device.Enfo
 		}
 	}
 	if len(described.KilledPIDs) > 0 {
-		described.Message += fmt.Sprintf("; killed %s at %s",
+		described.Message += fmt.Sprintf("; the enforcer killed %s at %s",
 			process.DescribePIDs(described.KilledPIDs), time.Now().UTC().Format(time.RFC3339))
 		s.report(described)
 	}

@@ -15,7 +15,7 @@ type Sample map[string]DeviceSample
 // DeviceSample is what one pass saw on a device.
 type DeviceSample struct {
 	Tenants []Tenant
-	// Breaches are those that go on.
+	// Breaches are the ongoing violations.
 	Breaches []api.Breach
 	// UnattributedBytes are held by processes that cannot be shown to belong to a grant.
 	UnattributedBytes uint64

@@ -53,7 +53,8 @@ func (s *sampler) pass(
 		last.Activity, last.Skipped = nil, false
 		s.failures++
 		if s.failures == maxSampleFailures {
-			last.Err = fmt.Errorf("cannot list the processes of %s (%w), so only the stub limits its tenants",
+			last.Err = fmt.Errorf("cannot list the processes on %s: %w; "+
+				"the enforcer cannot detect memory violations there, so only the stub limits its tenants",
 				d.Device, err)
 			s.Log.Warn(last.Err.Error())
 		}
@@ -183,7 +184,7 @@ func (s *sampler) activity(ctx context.Context, d inventory.Device) map[int]devi
 	activity, err := deadline.Within(ctx, &s.calls, "activity "+d.UUID, countTimeout, read)
 	s.hasActivity = err == nil
 	if err != nil {
-		s.Log.Debug("cannot tell who keeps a device busy", "device", d.UUID, "error", err)
+		s.Log.Debug("cannot read per-process utilization", "device", d.UUID, "error", err)
 		return nil
 	}
 	return activity

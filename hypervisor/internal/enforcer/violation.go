@@ -13,11 +13,11 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
-// breach is a tenant that has been over its limit for all of the grace period.
-type breach struct {
+// violation is a tenant that has been over its limit for all of the grace period.
+type violation struct {
 	Tenant
 	since time.Time
-	// isNew is set in the first sample that has the breach.
+	// isNew is set in the first sample that has the violation.
 	isNew bool
 }
 
@@ -33,9 +33,9 @@ type overLimit struct {
 	reported bool
 }
 
-// sample returns the breaches. One sample within the limit restarts a tenant's grace period, and one sample
-// alone is never a breach.
-func (g *graceTracker) sample(now time.Time, grace time.Duration, tenants []Tenant) (breaches []breach) {
+// sample returns the violations. One sample within the limit restarts a tenant's grace period, and one sample
+// alone is never a violation.
+func (g *graceTracker) sample(now time.Time, grace time.Duration, tenants []Tenant) (violations []violation) {
 	over := map[string]overLimit{}
 	for _, t := range tenants {
 		if !t.isOverLimit() {
@@ -48,7 +48,7 @@ func (g *graceTracker) sample(now time.Time, grace time.Duration, tenants []Tena
 			}
 		}
 		if lasted := now.Sub(oldest.since); lasted > 0 && lasted >= grace {
-			breaches = append(breaches, breach{t, oldest.since, !oldest.reported})
+			violations = append(violations, violation{t, oldest.since, !oldest.reported})
 			oldest.reported = true
 		}
 		for _, id := range t.Grants {
@@ -56,7 +56,7 @@ func (g *graceTracker) sample(now time.Time, grace time.Duration, tenants []Tena
 		}
 	}
 	g.over = over
-	return breaches
+	return violations
 }
 
 // restart gives a tenant a new grace period, in which the driver can take back what its killed processes held.
@@ -64,18 +64,18 @@ func (g *graceTracker) restart(t Tenant) {
 	maps.DeleteFunc(g.over, func(id string, _ overLimit) bool { return slices.Contains(t.Grants, id) })
 }
 
-func (b breach) describe(d device.Device) api.Breach {
-	why := "over its limit of " + bytesize.Format(b.LimitBytes)
+func (b violation) describe(d device.Device) api.Breach {
+	why := "which exceeds its memory limit of " + bytesize.Format(b.LimitBytes)
 	if b.Ended {
-		why = "after its grant has ended"
+		why = "although its grant has ended"
 	} else if b.LimitBytes == 0 {
-		why = "where it has been granted nothing"
+		why = "which is not part of its grant"
 	}
 	pids := pidsOf(b.Holders)
 	return api.Breach{
 		Grants: b.Grants, DeviceUUID: d.UUID, PIDs: pids,
 		UsedBytes: b.UsedBytes, LimitBytes: b.LimitBytes, Since: b.since.UTC(),
-		Message: fmt.Sprintf("the tenant of grant %s (%s) holds %s of %s, %s",
+		Message: fmt.Sprintf("the tenant of grant %s (%s) is using %s on %s, %s",
 			strings.Join(b.Grants, ", "), process.DescribePIDs(pids), bytesize.Format(b.UsedBytes), d, why),
 	}
 }

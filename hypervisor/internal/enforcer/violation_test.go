@@ -7,20 +7,20 @@ import (
 	"time"
 )
 
-func TestABreachTakesAnUnbrokenGracePeriod(t *testing.T) {
+func TestAViolationTakesAnUnbrokenGracePeriod(t *testing.T) {
 	var tracker graceTracker
 	sample := func(second int64, grace time.Duration, processes, want string) {
 		t.Helper()
 		var got []string
-		for _, breach := range tracker.sample(time.Unix(second, 0), grace, tenants(processes)) {
-			text := fmt.Sprint(breach.Grants, " since ", breach.since.Unix())
-			if breach.isNew {
+		for _, violation := range tracker.sample(time.Unix(second, 0), grace, tenants(processes)) {
+			text := fmt.Sprint(violation.Grants, " since ", violation.since.Unix())
+			if violation.isNew {
 				text += " new"
 			}
 			got = append(got, text)
 		}
 		if strings.Join(got, ", ") != want {
-			t.Fatalf("at %d s the breaches are %q, want %q", second, got, want)
+			t.Fatalf("at %d s the violations are %q, want %q", second, got, want)
 		}
 	}
 	const grace = 10 * time.Second

@@ -109,7 +109,7 @@ func encodeLimits(grant ledger.Grant) ([]byte, error) {
 
 func limitsOf(grant ledger.Grant) (*limitsFile, error) {
 	if len(grant.Holdings) > MaxDevices {
-		return nil, fmt.Errorf("a grant holds at most %d devices", MaxDevices)
+		return nil, fmt.Errorf("a grant can have at most %d devices", MaxDevices)
 	}
 	file := limitsFile{Magic: limitsMagic, Version: formatVersion, State: stateActive}
 	file.DeviceCount = uint32(len(grant.Holdings))

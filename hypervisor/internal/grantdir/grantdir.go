@@ -54,8 +54,8 @@ type Root struct {
 func NewRoot(path string, preload []string, log *slog.Logger) (*Root, error) {
 	for _, library := range preload {
 		if strings.ContainsAny(library, " :\t\n$") {
-			return nil, fmt.Errorf("the loader cannot preload %q, as its path has a space, colon or dollar sign; "+
-				"install prorata elsewhere", library)
+			return nil, fmt.Errorf("cannot use %q in LD_PRELOAD, because the path contains a space, "+
+				"colon or dollar sign; install prorata under a different path", library)
 		}
 	}
 	return &Root{path: path, preload: preload, log: log}, os.Chmod(path, 0o711)
@@ -103,7 +103,7 @@ func (r *Root) Create(grant ledger.Grant) error {
 	if errors.Is(err, syscall.ENOSPC) {
 		r.checkSpace()
 	}
-	return fmt.Errorf("make the grant's directory in %s: %w", r.path, err)
+	return fmt.Errorf("cannot create the grant's directory in %s: %w", r.path, err)
 }
 
 func (r *Root) fill(dir string, grant ledger.Grant) error {
@@ -166,7 +166,7 @@ func (r *Root) removeDir(dir string, markFirst bool) error {
 		return os.RemoveAll(dir)
 	})
 	if errors.Is(err, deadline.ErrHung) {
-		return errors.New("it is busy, and will go when its tenant's last write or lease ends")
+		return errors.New("the directory is busy; it will be removed when the tenant's last write or file lease ends")
 	}
 	return withoutPath(err)
 }

@@ -75,7 +75,7 @@ func TestATenantCanWriteOnlyItsUsage(t *testing.T) {
 	}
 	ht.Equal(t, "the preload file", string(ht.Must(os.ReadFile(r.file("ld.so.preload")))), "/lib/stub.so\n")
 	_, err := grantdir.NewRoot(r.path, []string{"/my libs/stub.so"}, ht.Log())
-	ht.Contains(t, "the error for a path that the loader would split", err, "cannot preload")
+	ht.Contains(t, "the error for a path that the loader would split", err, "LD_PRELOAD")
 }
 
 func TestAFailedCreateLeavesNothingAndTellsNoSecret(t *testing.T) {

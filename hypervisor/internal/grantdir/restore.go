@@ -30,7 +30,7 @@ func (r *Root) Restore(grants []ledger.Grant) (map[string]Marks, error) {
 		var err error
 		marks[grant.ID], err = r.restore(grant)
 		if err != nil {
-			return nil, fmt.Errorf("restore grant %s: %w", grant.ID, err)
+			return nil, fmt.Errorf("cannot restore grant %s: %w", grant.ID, err)
 		}
 	}
 	return marks, nil
@@ -57,15 +57,16 @@ func (r *Root) removeOrphans(grants []ledger.Grant) error {
 		// A grant is marked as ended before it leaves the ledger, so this one belongs to another ledger.
 		if limits, err := readLimits(dir); orphan.inUse() && (err != nil || limits.State == stateActive) {
 			id, _, _ := strings.Cut(entry.Name(), "-")
-			return fmt.Errorf("grant %s in %s is in use but not in the ledger; "+
-				"give the --state-dir that it was made with, or stop its tenant", id, r.path)
+			return fmt.Errorf("grant %s in %s is in use but is not in the ledger; "+
+				"start the hypervisor with the --state-dir that the grant was created with, or stop its tenant",
+				id, r.path)
 		}
 		orphans = append(orphans, orphan)
 	}
 	for _, orphan := range orphans {
 		_ = orphan.markEnded() // one that cannot be marked is not in use
 		if err := r.removeDir(orphan.dir, false); err != nil {
-			return fmt.Errorf("clear %s: %w", r.path, err)
+			return fmt.Errorf("cannot clean up %s: %w", r.path, err)
 		}
 	}
 	return nil

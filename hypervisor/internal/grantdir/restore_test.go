@@ -45,7 +45,7 @@ func TestRestoreRefusesAnotherLedgersGrantWhileItIsInUse(t *testing.T) {
 	ht.Occupy(t, r.dir, 5)
 	next := ht.Must(grantdir.NewRoot(r.path, nil, ht.Log()))
 	_, err := next.Restore(nil)
-	ht.Contains(t, "the error", err, r.grant.ID+" in "+r.path+" is in use but not in the ledger")
+	ht.Contains(t, "the error", err, r.grant.ID+" in "+r.path+" is in use")
 	ht.Equal(t, "whether its tenant was told of an end", ht.ReadLimits(r.dir).Ended, false)
 
 	ht.Check(t, r.MarkEnded(r.grant))

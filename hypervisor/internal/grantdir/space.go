@@ -57,9 +57,9 @@ func (r *Root) SpaceErr() error { return r.space.Err() }
 func (r *Root) checkSpace() {
 	var err error
 	if r.isFull() {
-		err = fmt.Errorf("the file system of %s is full", r.path)
+		err = fmt.Errorf("the file system that holds %s is full; free some space on it", r.path)
 	}
-	r.space.Report(err, r.log.Error, "no grant can be made")
+	r.space.Report(err, r.log.Error, "cannot create new grants")
 }
 
 // MakeSpace truncates the usage files that have grown, if the file system is full. A tenant can stall it briefly.
@@ -164,7 +164,7 @@ func (r *Root) trim(f *files) {
 		return
 	}
 	if !f.enlarged.Swap(true) {
-		r.log.Warn("a tenant has enlarged its usage file, which is truncated again", "grant", f.id)
+		r.log.Warn("a tenant enlarged its usage file; truncating it", "grant", f.id)
 	}
 	// If this is given up on, it still happens when the tenant's write ends.
 	_ = deadline.Run(context.Background(), &r.calls, "trim "+f.id, trimTimeout, func() error {

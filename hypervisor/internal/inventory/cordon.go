@@ -49,7 +49,7 @@ func loadCordons(stateDir string) (cordons, error) {
 // Cordon changes the cordons of all the named devices or of none, and saves them. Only one call may run at a time.
 func (inv *Inventory) Cordon(change api.Cordon) error {
 	if len(change.Devices) == 0 {
-		return api.ErrInvalid.Errorf("name at least one device")
+		return api.ErrInvalid.Errorf("no device given; name at least one by index or UUID")
 	}
 	if err := validateReason(change.Reason); err != nil {
 		return err
@@ -60,10 +60,10 @@ func (inv *Inventory) Cordon(change api.Cordon) error {
 	}
 	file := cordonsFile{statefile.Header{Version: cordonsFormat}, next}
 	if err := statefile.Save(filepath.Join(inv.stateDir, cordonsName), file); err != nil {
-		return fmt.Errorf("save the cordons: %w", err)
+		return fmt.Errorf("cannot save the list of cordoned devices: %w", err)
 	}
 	inv.update(func(*Snapshot) { inv.cordons = next })
-	inv.log.Info("changed a cordon", "devices", change.Devices, "cordoned", change.Cordoned, "reason", change.Reason)
+	inv.log.Info("cordon updated", "devices", change.Devices, "cordoned", change.Cordoned, "reason", change.Reason)
 	return nil
 }
 
@@ -100,7 +100,8 @@ func (c cordons) with(change api.Cordon, devices Devices) (cordons, error) {
 			default:
 				delete(next, d.UUID)
 				if _, covered := next[d.CardUUID()]; covered {
-					return nil, api.ErrInvalid.Errorf("all of card %d is cordoned; uncordon %[1]d", d.Index)
+					return nil, api.ErrInvalid.Errorf("the whole of GPU %d is cordoned, including its MIG instances; "+
+						"run \"prorata uncordon %[1]d\"", d.Index)
 				}
 			}
 		}
@@ -116,20 +117,21 @@ func requireDevice(name string, devices Devices) error {
 		}
 		labels = append(labels, d.Label())
 	}
-	return api.ErrNotFound.Errorf("this host has no device %.60q; give a UUID or one of: %s",
+	return api.ErrNotFound.Errorf("device %.60q not found on this host; give a UUID or one of: %s",
 		name, strings.Join(labels, " "))
 }
 
 func validateReason(reason string) error {
 	if len(reason) > maxReasonBytes {
-		return api.ErrInvalid.Errorf("the reason has %d bytes, and the most is %d", len(reason), maxReasonBytes)
+		return api.ErrInvalid.Errorf("the cordon reason is %d bytes long, but the maximum is %d",
+			len(reason), maxReasonBytes)
 	}
 	for _, r := range reason {
 		if r == '\n' || r == '\r' {
-			return api.ErrInvalid.Errorf("the reason has a line break, and must be one line")
+			return api.ErrInvalid.Errorf("the cordon reason contains a line break; use a single line")
 		}
 		if !strconv.IsPrint(r) {
-			return api.ErrInvalid.Errorf("the reason has the unprintable character %U; remove it", r)
+			return api.ErrInvalid.Errorf("the cordon reason contains the unprintable character %U; remove it", r)
 		}
 	}
 	return nil

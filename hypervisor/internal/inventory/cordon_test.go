@@ -56,14 +56,14 @@ func TestACordonFollowsItsGPU(t *testing.T) {
 	ht.Equal(t, "the cordons once it is in MIG mode", cordonedOf(ht.MIG(0, 1)), "[0:1]")
 	cordonedOf()
 	ht.Check(t, cordon(inv, "-GPU-0"))
-	ht.Equal(t, "those once it is back, uncordoned while it was away", cordonedOf(ht.GPU(0)), "[]")
+	ht.Equal(t, "those once it is back, uncordoned while it was absent", cordonedOf(ht.GPU(0)), "[]")
 }
 
 func TestACordonThatCannotBeSavedDoesNotApply(t *testing.T) {
 	dir := ht.TempDir(t)
 	inv := open(t, dir, ht.NewVendor(ht.GPU(0)))
 	ht.BreakWrites(t, filepath.Join(dir, "cordons.json"))
-	ht.Contains(t, "the error", cordon(inv, "+0"), "save the cordons")
+	ht.Contains(t, "the error", cordon(inv, "+0"), "cordons.json")
 	ht.Equal(t, "the cordoned devices", labels(inv, isCordoned), "[]")
 }
 

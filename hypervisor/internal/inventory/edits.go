@@ -32,7 +32,7 @@ func (inv *Inventory) prepare(ctx context.Context, d *Device, previous Devices, 
 	})
 	d.Edits, d.prepared = edits, err == nil
 	if err != nil {
-		return fmt.Errorf("%s may not work in isolated tasks: %w", hardware, err)
+		return fmt.Errorf("%s may not work in containers or exec tasks: %w", hardware, err)
 	}
 	return nil
 }

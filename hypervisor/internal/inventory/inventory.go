@@ -179,9 +179,9 @@ func (inv *Inventory) recordHealth(uuid string, reading device.Reading, err erro
 		switch {
 		case d.Problem == before:
 		case d.Healthy:
-			inv.log.Info("a device has recovered", "device", d.Label(), "uuid", uuid)
+			inv.log.Info("device is healthy again", "device", d.Label(), "uuid", uuid)
 		default:
-			inv.log.Error("a device is unhealthy", "device", d.Label(), "uuid", uuid, "problem", d.Problem)
+			inv.log.Error("device is unhealthy", "device", d.Label(), "uuid", uuid, "problem", d.Problem)
 		}
 	})
 }

@@ -12,7 +12,8 @@ import (
 )
 
 // MaintenanceNotice is what people are told while the host is in maintenance mode.
-const MaintenanceNotice = "this host is in maintenance, and starts no tenant until `prorata maintenance end`"
+const MaintenanceNotice = "this host is in maintenance mode and accepts no new tenants; " +
+	"leave it with \"prorata maintenance end\""
 
 const (
 	maintenanceName   = "maintenance.json"
@@ -38,7 +39,7 @@ func (inv *Inventory) SetMaintenance(on bool) error {
 		err = fsutil.Remove(path)
 	}
 	if err != nil {
-		return fmt.Errorf("record the maintenance: %w", err)
+		return fmt.Errorf("cannot save the maintenance mode state: %w", err)
 	}
 	inv.update(func(*Snapshot) { inv.allClosed = true })
 	return nil
@@ -51,7 +52,7 @@ func (inv *Inventory) loadMaintenance() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
-		return fmt.Errorf("%w; remove it to end maintenance", err)
+		return fmt.Errorf("%w; remove the file to leave maintenance mode", err)
 	}
 	inv.vendors = []device.Vendor{&recordedVendor{file.Devices}}
 	inv.update(func(next *Snapshot) { next.Maintenance, inv.allClosed = true, true })
@@ -69,5 +70,5 @@ func (*recordedVendor) Prepare(device.Device) (device.Edits, error) { return dev
 func (*recordedVendor) IsDriverFile(string) bool                    { return false }
 
 func (*recordedVendor) Processes(device.Device) ([]device.Process, error) {
-	return nil, errors.New("the driver is closed for maintenance")
+	return nil, errors.New("the driver is not loaded in maintenance mode")
 }

@@ -59,7 +59,7 @@ func (inv *Inventory) Reconfigure(
 		vendors = inv.vendors
 	}
 	if err := inheritDrivers(vendors, inv.vendors); err != nil {
-		return fmt.Errorf("%w; restart the hypervisor for that", err)
+		return fmt.Errorf("%w; restart the hypervisor to apply this change", err)
 	}
 	result := inv.scan(ctx, vendors, policy, withFreshEdits)
 	if ctx.Err() != nil {
@@ -162,7 +162,7 @@ func (inv *Inventory) publishScan(result scanResult) {
 				continue
 			}
 			d.Healthy = true // it has just answered
-			inv.log.Info("found a device", "device", d.Label(), "model", d.Model, "uuid", d.UUID, "shares", d.Shares)
+			inv.log.Info("device discovered", "device", d.Label(), "model", d.Model, "uuid", d.UUID, "shares", d.Shares)
 		}
 		for _, warning := range warnings {
 			if !slices.Contains(next.Warnings, warning) {

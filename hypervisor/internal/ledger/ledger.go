@@ -57,10 +57,10 @@ func Open(dir string) (*Ledger, error) {
 	}
 	switch {
 	case errors.Is(err, statefile.ErrNewer):
-		return nil, fmt.Errorf("the ledger %w; run the newer prorata that wrote it", err)
+		return nil, fmt.Errorf("the grant ledger %w; upgrade to the prorata version that wrote it", err)
 	case errors.Is(err, statefile.ErrDamaged):
-		return nil, fmt.Errorf("the ledger %w and was left as it is; restore it from a backup, "+
-			"or stop this host's GPU tenants and remove %s to start with no grants", err, dir)
+		return nil, fmt.Errorf("the grant ledger %w and was not modified; "+
+			"restore it from a backup, or stop this host's GPU tenants and remove %s to start with no grants", err, dir)
 	case err != nil:
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (l *Ledger) Save(state *State) error {
 	// The checksum is of the list's exact bytes, so the envelope is put round them without encoding them again.
 	head := fmt.Appendf(nil, `{"version":%d,"sha256":%q,"grants":`, FormatVersion, checksum(list))
 	if err := fsutil.Write(l.path, slices.Concat(head, list, []byte("}\n")), 0o600); err != nil {
-		return fmt.Errorf("write the ledger: %w", err)
+		return fmt.Errorf("cannot write the grant ledger: %w", err)
 	}
 	return nil
 }

@@ -70,5 +70,5 @@ func TestALostOrNewerLedgerIsRefused(t *testing.T) {
 	_, err := ledger.Open(dir)
 	ht.Contains(t, "the error for a lost ledger", err, "it is missing")
 	_, err = openWith(dir, []byte(`{"version": 2, "sha256": 5}`))
-	ht.Contains(t, "the error for a newer one", err, "run the newer prorata")
+	ht.Contains(t, "the error for a newer one", err, "upgrade to the prorata version")
 }

@@ -42,11 +42,12 @@ func (s *Syncer) replaceLost(ctx context.Context, lost []ledger.Grant, earlier m
 		if !earlier[grant.ID] {
 			err = replaceAllocation(ctx, s.Settings().Node, grant.Nomad)
 		}
-		warning := "its task has no GPU: Nomad restarted it without the plugin's mounts and device nodes"
+		warning := "the task has no GPU: Nomad restarted it without the device plugin's mounts and device nodes"
 		if err == nil {
-			warning += ". Its allocation is being replaced"
+			warning += ". The allocation is being replaced automatically"
 		} else {
-			warning += fmt.Sprintf(". Replace the allocation with `nomad alloc stop`; the hypervisor cannot (%v)", err)
+			warning += fmt.Sprintf(
+				". The hypervisor cannot replace the allocation (%v); replace it with \"nomad alloc stop\"", err)
 		}
 		if warning != s.GrantWarnings()[grant.ID] {
 			task := grant.Nomad.Task
@@ -65,7 +66,7 @@ func replaceAllocation(ctx context.Context, node *nomadclient.Node, owner *ledge
 	case owner.Task.AllocationID == "":
 		return errors.New("it does not know the allocation")
 	case !slices.Contains([]string{"exec", "java", "docker", "podman", "containerd-driver"}, taskDriver):
-		// If the driver never makes the mounts, each replacement would be stopped in its turn.
+		// If the driver never makes the mounts, each replacement would be stopped too.
 		return fmt.Errorf("the task driver %q may never make those mounts", taskDriver)
 	}
 	return node.Reschedule(ctx, nomadclient.Task(owner.Task), nil)

@@ -19,27 +19,28 @@ func applyTask(grant *ledger.Grant, task ledger.Task, meta ledger.Meta, ceilings
 	if meta.Unread {
 		meta = before
 		meta.Unread = true
-		warn("Nomad's listing lacks the task's job, so its meta cannot be read")
+		warn("cannot read the task's meta, because Nomad's API returned the allocation without its job")
 	}
 	owner.Meta = meta
 	if meta.Driver == "exec2" {
-		warn("the exec2 driver drops a device plugin's libraries and device nodes, so the task has no GPU; " +
+		warn("the exec2 task driver drops a device plugin's libraries and device nodes, so the task has no GPU; " +
 			"use exec, raw_exec or docker")
 	}
 	const limitKey, qosKey = nomadclient.ComputeLimitKey, nomadclient.QoSKey
 	if !grant.HasStub() {
 		if meta.ComputeLimit != "" || meta.QoS != "" {
-			warn("meta %s and %s do nothing on a device that the hardware divides", limitKey, qosKey)
+			warn("meta %s and %s have no effect on a hardware-partitioned device, such as an Ascend NPU",
+				limitKey, qosKey)
 		}
 		return
 	}
 
 	if meta.Misspelled != "" {
-		warn("meta %q is ignored; the keys are %s and %s", meta.Misspelled, limitKey, qosKey)
+		warn("unknown meta key %q is ignored; use %s or %s", meta.Misspelled, limitKey, qosKey)
 	}
 	limit, err := device.ParsePercent(meta.ComputeLimit)
 	if err != nil && meta.ComputeLimit != "" {
-		warn("meta %s is ignored, and the task has no limit: %v", limitKey, err)
+		warn("meta %s is ignored, so the task has no compute limit: %v", limitKey, err)
 	}
 	if meta.ComputeLimit != before.ComputeLimit {
 		for i := range grant.Holdings {
@@ -56,7 +57,7 @@ func applyTask(grant *ledger.Grant, task ledger.Task, meta ledger.Meta, ceilings
 	}
 	grant.QoS = ceilings.Apply(task.Namespace, asked)
 	if asked != 0 && grant.QoS != asked {
-		warn("meta %s asks for %s, and this host's maxQoS gives namespace %q at most %s",
+		warn("meta %s requests %s, but maxQoS in this host's config file limits namespace %q to %s",
 			qosKey, asked, task.Namespace, grant.QoS)
 	}
 }

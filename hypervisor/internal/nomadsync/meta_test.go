@@ -23,20 +23,20 @@ func TestATasksMetaBecomesItsSettingsOrAWarning(t *testing.T) {
 		"a resize stands":      {before: meta{ComputeLimit: "20"}, meta: meta{ComputeLimit: "20"}, limit: 70},
 		"a new limit does not": {before: meta{ComputeLimit: "20"}, meta: meta{ComputeLimit: "30"}, limit: 30},
 		"a limit is removed":   {before: meta{ComputeLimit: "20"}},
-		"a bad limit":          {meta: meta{ComputeLimit: "lots"}, warning: "the task has no limit"},
-		"a bad QoS":            {meta: meta{QoS: "urgent"}, limit: 70, warning: "is no QoS level"},
+		"a bad limit":          {meta: meta{ComputeLimit: "lots"}, warning: "no compute limit"},
+		"a bad QoS":            {meta: meta{QoS: "urgent"}, limit: 70, warning: "is not a QoS level"},
 		"a misspelled key":     {meta: meta{Misspelled: "prorata-qos"}, limit: 70, warning: `"prorata-qos" is ignored`},
 		"the exec2 driver":     {meta: meta{Driver: "exec2"}, limit: 70, warning: "has no GPU"},
 		"a ceiling by default": {namespace: "dev", limit: 70, qos: device.QoSLow},
 		"above the ceiling": {
-			namespace: "dev", meta: meta{QoS: "high"}, limit: 70, qos: device.QoSLow, warning: "at most low",
+			namespace: "dev", meta: meta{QoS: "high"}, limit: 70, qos: device.QoSLow, warning: "to low",
 		},
 		"an unread job keeps what was read": {
 			before: meta{QoS: "high"}, meta: meta{Unread: true},
-			limit: 70, qos: device.QoSHigh, warning: "cannot be read",
+			limit: 70, qos: device.QoSHigh, warning: "cannot read",
 		},
 		"a partitioned device": {
-			meta: meta{ComputeLimit: "20", QoS: "high"}, partitioned: true, limit: 70, warning: "do nothing",
+			meta: meta{ComputeLimit: "20", QoS: "high"}, partitioned: true, limit: 70, warning: "have no effect",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -25,8 +25,8 @@ import (
 const matchTimeout = 30 * time.Second
 
 var (
-	errNoAccess    = errors.New("neither NOMAD_ADDR nor nomad.address is set")
-	errNotAnswered = errors.New("its API has not answered yet")
+	errNoAccess    = errors.New("no Nomad address is configured; set nomad.address in the config file, or NOMAD_ADDR")
+	errNotAnswered = errors.New("the Nomad agent has not responded yet")
 )
 
 // Settings are what a reload can change.
@@ -58,9 +58,9 @@ type Syncer struct {
 	settings     atomic.Pointer[Settings]
 	reconfigured chan struct{}
 	listing      atomic.Pointer[listing]
-	// followErr says why finished tasks may go unnoticed, and moveErr why a task is still on a failed device.
-	followErr, moveErr condition.Condition
-	lostMounts         atomic.Pointer[map[string]string] // warnings, by grant ID
+	// watchErr says why finished tasks may go unnoticed, and moveErr why a task is still on a failed device.
+	watchErr, moveErr condition.Condition
+	lostMounts        atomic.Pointer[map[string]string] // warnings, by grant ID
 }
 
 // New returns a syncer that has not yet heard from Nomad.
@@ -69,9 +69,9 @@ func New(settings Settings, grants Grants, devices inventory.Reader, log *slog.L
 	s.settings.Store(&settings)
 	s.listing.Store(new(listing))
 	s.lostMounts.Store(new(map[string]string))
-	s.followErr.Set(errNoAccess)
+	s.watchErr.Set(errNoAccess)
 	if settings.Node != nil {
-		s.followErr.Set(errNotAnswered)
+		s.watchErr.Set(errNotAnswered)
 	}
 	return s
 }
@@ -91,7 +91,7 @@ func (s *Syncer) Settings() Settings { return *s.settings.Load() }
 // Run does all the syncer's work until ctx ends. During maintenance it moves no task.
 func (s *Syncer) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
-	tasks.Go(func() { s.followEachNode(ctx) })
+	tasks.Go(func() { s.watchEachNode(ctx) })
 	tasks.Go(func() { s.endPurged(ctx) })
 	if !s.devices.Snapshot().Maintenance {
 		tasks.Go(func() { s.rescheduleFailed(ctx) })
@@ -101,16 +101,16 @@ func (s *Syncer) Run(ctx context.Context) {
 }
 
 // Following reports whether the node's allocations can be read.
-func (s *Syncer) Following() bool { return s.followErr.Err() == nil }
+func (s *Syncer) Following() bool { return s.watchErr.Err() == nil }
 
 // Billable leaves out the grants of which Nomad may yet say whose they are, or that they ended while no hypervisor
 // ran.
 func (s *Syncer) Billable(grants []ledger.Grant) []ledger.Grant {
-	followErr := s.followErr.Err()
-	if errors.Is(followErr, errNoAccess) {
+	watchErr := s.watchErr.Err()
+	if errors.Is(watchErr, errNoAccess) {
 		return grants
 	}
-	connecting := followErr != nil && time.Since(s.started) < matchTimeout
+	connecting := watchErr != nil && time.Since(s.started) < matchTimeout
 	return slices.DeleteFunc(slices.Clone(grants), func(g ledger.Grant) bool {
 		return g.Nomad != nil && (connecting || g.Nomad.Task.IsZero() && time.Since(g.Created) < matchTimeout)
 	})

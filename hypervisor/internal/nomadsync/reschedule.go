@@ -94,9 +94,9 @@ func (s *Syncer) reschedule(ctx context.Context, node *nomadclient.Node, c evict
 	if errors.Is(err, nomadclient.ErrStillHealthy) {
 		return false, nil
 	} else if err != nil {
-		return false, fmt.Errorf("cannot move job %q, whose %s: %w", c.task.Job, c.reason, err)
+		return false, fmt.Errorf("cannot reschedule job %q, whose %s: %w", c.task.Job, c.reason, err)
 	}
-	s.log.Warn("had Nomad reschedule an allocation",
+	s.log.Warn("stopped an allocation so that Nomad reschedules it",
 		"allocation", c.task.AllocationID, "job", c.task.Job, "reason", c.reason)
 	return true, nil
 }

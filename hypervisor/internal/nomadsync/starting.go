@@ -29,8 +29,8 @@ func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuer
 	switch {
 	case err == nil && task.Driver == "":
 		s.forgetPending(ids)
-		s.log.Warn("a task that is starting is in no allocation that Nomad's token can read; " +
-			"if it has a volume_mount, it lacks that")
+		s.log.Warn("a starting task matches no allocation that the hypervisor's ACL token can read, " +
+			"so any volume_mount that it has is not mounted; give the token read-job in the task's namespace")
 		return task, nil
 	case err == nil:
 		return task, nil
@@ -38,9 +38,10 @@ func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuer
 		return api.Task{}, api.ErrInvalid.Errorf("%v", err)
 	case s.listing.Load().hasPendingVolumes(ids):
 		return api.Task{}, api.ErrInvalid.Errorf(
-			"the task has a volume_mount, and its volumes cannot be looked up: %v", err)
+			"the task has a volume_mount, but its volumes cannot be looked up in Nomad: %v", err)
 	}
-	s.log.Warn("cannot look up a task that is starting; if it has a volume_mount, it lacks that until it restarts",
+	s.log.Warn(
+		"cannot look up a starting task in Nomad; any volume_mount that it has is not mounted until the task restarts",
 		"error", err)
 	return api.Task{}, nil
 }

@@ -222,13 +222,13 @@ func TestAGrantFollowsItsTask(t *testing.T) {
 		n.start()
 		n.nomad.Edit(func(c *ht.Cluster) { c.Readable = "other" })
 		ht.Equal(t, "whether it keeps its grant", n.hasGrantAfter(4*time.Second), true)
-		ht.Contains(t, "the warnings", n.warnings(), `read namespace "ml", which needs read-job`)
+		ht.Contains(t, "the warnings", n.warnings(), "token that has read-job")
 	})
 	testWithNode(t, "through an outage and reloads", func(t *testing.T, n *node) {
 		n.start()
 		n.nomad.Edit(func(c *ht.Cluster) { c.Status = http.StatusInternalServerError })
 		ht.Equal(t, "whether it keeps its grant", n.hasGrantAfter(3*time.Second), true)
-		ht.Contains(t, "the warnings", n.warnings(), "not following Nomad")
+		ht.Contains(t, "the warnings", n.warnings(), "not watching Nomad")
 
 		n.nomad.Edit(func(c *ht.Cluster) { c.Status = 0 })
 		n.Configure(nomadsync.Settings{Node: n.nomad.Node(), MaxQoS: device.QoSCeilings{"ml": device.QoSLow}})
@@ -256,7 +256,7 @@ func TestATaskOnAFailedDeviceIsRescheduled(t *testing.T) {
 		}
 		ht.Equal(t, "the stops while the servers count on the device", stopsAfter(func(*ht.Cluster) {}), "[]")
 		stopsAfter(func(c *ht.Cluster) { c.Status, c.Instances[n.ids[0]] = http.StatusForbidden, false })
-		ht.Contains(t, "the warnings", n.warnings(), `cannot move job "train"`)
+		ht.Contains(t, "the warnings", n.warnings(), `cannot reschedule job "train"`)
 		ht.Equal(t, "the stops", stopsAfter(func(c *ht.Cluster) { c.Status = 0 }), "[train]")
 		ht.Equal(t, "the number of warnings", len(n.warnings()), 0)
 	})

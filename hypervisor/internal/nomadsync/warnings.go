@@ -10,9 +10,9 @@ import (
 
 // Warnings says what the administrator should know of how these grants are kept in step. It takes no lock.
 func (s *Syncer) Warnings(grants []ledger.Grant) (warnings []string) {
-	const held = "held after its task ends, until Nomad reuses its shares or you run `prorata release`, " +
-		"a new task's meta (" + nomadclient.ComputeLimitKey + ", " + nomadclient.QoSKey + ") cannot be read, " +
-		"and a new task lacks its volume_mount blocks"
+	const effects = "grants stay active after their tasks end (until Nomad reuses the shares or you run " +
+		`"prorata release"), and new tasks get neither their volume_mount blocks nor their meta settings (` +
+		nomadclient.ComputeLimitKey + ", " + nomadclient.QoSKey + ")"
 	var all, unmatched int
 	for _, grant := range grants {
 		if grant.Nomad == nil {
@@ -23,11 +23,12 @@ func (s *Syncer) Warnings(grants []ledger.Grant) (warnings []string) {
 			unmatched++
 		}
 	}
-	if err := s.followErr.Err(); err != nil && (all > 0 || s.Settings().Node != nil) {
-		warnings = append(warnings, fmt.Sprintf("not following Nomad (%v), so a grant stays %s", err, held))
+	if err := s.watchErr.Err(); err != nil && (all > 0 || s.Settings().Node != nil) {
+		warnings = append(warnings, fmt.Sprintf("not watching Nomad's API: %v. Meanwhile, %s", err, effects))
 	} else if unmatched > 0 {
-		warnings = append(warnings, fmt.Sprintf("%d grant(s) match no allocation that Nomad's token can read; "+
-			"each stays %s. Give the token read-job in every namespace that runs GPU jobs", unmatched, held))
+		warnings = append(warnings, fmt.Sprintf("%d grant(s) match no allocation that the hypervisor's ACL token can "+
+			"read; give the token read-job in every namespace that runs GPU jobs. Meanwhile, such %s",
+			unmatched, effects))
 	}
 	if err := s.moveErr.Err(); err != nil {
 		warnings = append(warnings, err.Error())

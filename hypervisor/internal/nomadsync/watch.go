@@ -21,15 +21,15 @@ const (
 	doubtPeriod = 5 * time.Second
 )
 
-// followEachNode follows the node that the settings name, if any, and starts over at each reload.
-func (s *Syncer) followEachNode(ctx context.Context) {
+// watchEachNode watches the node that the settings name, if any, and starts over at each reload.
+func (s *Syncer) watchEachNode(ctx context.Context) {
 	for ctx.Err() == nil {
 		term, stop := context.WithCancel(ctx)
-		var follower sync.WaitGroup
+		var watcher sync.WaitGroup
 		if node := s.Settings().Node; node != nil {
-			follower.Go(func() { s.follow(term, node) })
+			watcher.Go(func() { s.watch(term, node) })
 		} else {
-			s.followErr.Set(errNoAccess)
+			s.watchErr.Set(errNoAccess)
 			s.listing.Store(new(listing))
 		}
 		select {
@@ -37,12 +37,12 @@ func (s *Syncer) followEachNode(ctx context.Context) {
 		case <-s.reconfigured:
 		}
 		stop()
-		follower.Wait()
+		watcher.Wait()
 	}
 }
 
-// follow applies each listing of the node's allocations, which it gets by blocking query.
-func (s *Syncer) follow(ctx context.Context, node *nomadclient.Node) {
+// watch applies each listing of the node's allocations, which it gets by blocking query.
+func (s *Syncer) watch(ctx context.Context, node *nomadclient.Node) {
 	defer filewatch.Follow(ctx, s.log, nil, node.Files...)()
 	began := time.Now()
 	for ctx.Err() == nil {
@@ -64,11 +64,11 @@ func (s *Syncer) follow(ctx context.Context, node *nomadclient.Node) {
 }
 
 func (s *Syncer) reportFollowing(err error) {
-	switch changed := s.followErr.Set(err); {
+	switch changed := s.watchErr.Set(err); {
 	case changed && err == nil:
-		s.log.Info("following Nomad's allocations")
+		s.log.Info("watching Nomad's API for this node's allocations")
 	case changed:
-		s.log.Warn("cannot follow Nomad's allocations", "error", err)
+		s.log.Warn("cannot watch Nomad's API", "error", err)
 	}
 }
 

@@ -47,10 +47,10 @@ func openJournal(dir string) (*journal, error) {
 	var file journalFile
 	switch err := statefile.Load(path, formatVersion, &file); {
 	case errors.Is(err, statefile.ErrNewer):
-		return nil, fmt.Errorf("%w; run the newer prorata that wrote it", err)
+		return nil, fmt.Errorf("%w; upgrade to the prorata version that wrote it", err)
 	case errors.Is(err, statefile.ErrDamaged):
-		return nil, fmt.Errorf("the record of slices %w and was left as it is; restore it, "+
-			"or remove it and destroy by hand the slices that no grant in `prorata status` has", err)
+		return nil, fmt.Errorf("the vNPU journal %w and was not modified; restore it from a backup, "+
+			"or remove it and manually destroy the vNPUs that belong to no grant in \"prorata status\"", err)
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (j *journal) remove(r record) error {
 func (j *journal) save(records []record) error {
 	file := journalFile{statefile.Header{Version: formatVersion}, append([]record{}, records...)}
 	if err := statefile.Save(j.path, file); err != nil {
-		return fmt.Errorf("write the record of slices: %w", err)
+		return fmt.Errorf("cannot write the vNPU journal: %w", err)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ import (
 const callTimeout = 8 * time.Second
 
 // ErrOccupied means that slices which no grant has are in the way.
-var ErrOccupied = errors.New("slices that no grant has are in the way")
+var ErrOccupied = errors.New("the device is occupied by vNPUs that belong to no active grant")
 
 // Manager is safe for concurrent use.
 type Manager struct {
@@ -149,25 +149,25 @@ func (m *Manager) report(d inventory.Device, state *deviceState, err error) {
 func (m *Manager) ensure(d inventory.Device, r record, present []device.Slice) ([]device.Slice, error) {
 	at := slices.IndexFunc(present, func(slice device.Slice) bool { return slice.ID == r.ID })
 	if at >= 0 && !r.describes(present[at]) {
-		return present, fmt.Errorf("slice %d of grant %s has been replaced by one of template %q; restart its tenant",
+		return present, fmt.Errorf("vNPU %d of grant %s was replaced by one with template %q; restart the tenant",
 			r.ID, r.Grant, present[at].Template)
 	}
 	if err := m.journal.add(r); err != nil || at >= 0 {
 		return present, err
 	}
 	if err := m.change(d, r.Slice, device.Slicer.CreateSlice); err != nil {
-		return present, fmt.Errorf("slice %d of grant %s is gone: %w", r.ID, r.Grant, err)
+		return present, fmt.Errorf("vNPU %d of grant %s is missing and cannot be recreated: %w", r.ID, r.Grant, err)
 	}
-	m.log.Warn("made a slice again that had gone", "grant", r.Grant, "slice", r.ID, "device", d.Label())
+	m.log.Warn("recreated a missing vNPU", "grant", r.Grant, "slice", r.ID, "device", d.Label())
 	return append(present, r.Slice), nil
 }
 
 func (m *Manager) destroy(d inventory.Device, r record, present []device.Slice) ([]device.Slice, error) {
 	if at := slices.IndexFunc(present, r.describes); at >= 0 {
 		if err := m.change(d, r.Slice, device.Slicer.DestroySlice); err != nil {
-			return present, fmt.Errorf("grant %s has ended, and its slice stays until this is fixed: %w", r.Grant, err)
+			return present, fmt.Errorf("grant %s has ended, but its vNPU remains: %w", r.Grant, err)
 		}
-		m.log.Info("destroyed a slice", "grant", r.Grant, "slice", r.ID, "device", d.Label())
+		m.log.Info("vNPU destroyed", "grant", r.Grant, "slice", r.ID, "device", d.Label())
 		present = slices.Delete(present, at, at+1)
 	}
 	return present, m.journal.remove(r)
@@ -199,7 +199,7 @@ func (m *Manager) Create(grantID string, d inventory.Device, size device.Templat
 	}
 	at := slices.IndexFunc(d.Slicing.IDs, func(id int) bool { return !usedIDs[id] })
 	if at < 0 {
-		return nil, fmt.Errorf("%w: every id is taken", ErrOccupied)
+		return nil, fmt.Errorf("%w: all vNPU IDs are in use", ErrOccupied)
 	}
 	slice := device.Slice{ID: d.Slicing.IDs[at], Template: size.Name, Shares: size.Shares}
 	if err := m.journal.add(record{grantID, d.UUID, slice}); err != nil {

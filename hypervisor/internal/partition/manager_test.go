@@ -134,7 +134,7 @@ func TestACrashAtAnyStepLeavesOnlyWhatGrantsHave(t *testing.T) {
 func TestASliceIsInTheJournalBeforeItIsMade(t *testing.T) {
 	h := newHost(t)
 	ht.BreakWrites(t, h.journalPath())
-	ht.Contains(t, "the error", h.create("a", half), "write the record of slices")
+	ht.Contains(t, "the error", h.create("a", half), "slices.json")
 	ht.Equal(t, "the slices", h.slices(), onlyUnmanaged)
 }
 
@@ -143,7 +143,7 @@ func TestOnlyOurOwnSlicesAreDestroyed(t *testing.T) {
 	ht.Check(t, h.create("a", half))
 	h.setSlices(unmanaged, device.Slice{ID: 101, Template: "quarter", Shares: 1})
 	h.Reconcile(h.npu)
-	ht.Contains(t, "the warnings", h.warnings(), "slice 101 of grant a has been replaced")
+	ht.Contains(t, "the warnings", h.warnings(), "101 of grant a was replaced")
 	h.grants = nil
 	h.Reconcile(h.npu)
 	ht.Equal(t, "the slices", h.slices(), "[{100 quarter 1} {101 quarter 1}]")
@@ -159,7 +159,7 @@ func TestASliceThatARebootTookComesBackUnderItsID(t *testing.T) {
 	h.setSlices()
 	h.failOn("create")
 	h.Reconcile(h.npu)
-	ht.Contains(t, "the warnings", h.warnings(), "slice 101 of grant a is gone")
+	ht.Contains(t, "the warnings", h.warnings(), "101 of grant a is missing")
 	h.restart()
 	ht.Equal(t, "the slices", h.slices(), "[{101 half 2}]")
 }

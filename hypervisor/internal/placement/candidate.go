@@ -59,7 +59,8 @@ func (r Request) on(offer device.Offer) (sizing.Fit, error) {
 // onPartitioned rounds a size up to one of the hardware's templates. A count of shares must be one exactly.
 func (r Request) onPartitioned(offer device.Offer) (fit sizing.Fit, err error) {
 	if r.ComputeLimitPercent > 0 {
-		return fit, fmt.Errorf("a %s takes no compute limit: its slices have cores of their own", offer.Model)
+		return fit, fmt.Errorf("a %s does not support a compute limit, because each vNPU has dedicated cores; "+
+			"remove the limit", offer.Model)
 	}
 	if r.Shares > 0 {
 		var template device.Template
@@ -72,8 +73,8 @@ func (r Request) onPartitioned(offer device.Offer) (fit sizing.Fit, err error) {
 		return fit, err
 	}
 	if fit.Template.Name != "" && r.Devices > 1 {
-		return fit, fmt.Errorf("several devices are always whole, and this asks for a slice (%s) of each %s; "+
-			"ask for one device, or for all %d shares of each", fit.Template, offer.Model, offer.Slicing.Shares)
+		return fit, fmt.Errorf("a multi-device request must use whole devices, but this one needs a vNPU (%s) on "+
+			"each %s; request one device, or all %d shares of each", fit.Template, offer.Model, offer.Slicing.Shares)
 	}
 	return fit, offer.Ring.Allows(r.Devices)
 }

@@ -61,7 +61,7 @@ func (all candidates) wholeTogether(r Request) (candidates, error) {
 		scatteredErr = err
 	}
 	if scatteredErr != nil {
-		return nil, api.ErrNoRoom.Errorf("no room for %d whole devices: %v", r.Devices, scatteredErr)
+		return nil, api.ErrNoRoom.Errorf("insufficient capacity for %d whole devices: %v", r.Devices, scatteredErr)
 	}
 	// None will be chosen, and the refusal says what is free of these.
 	return all.where(func(c candidate) bool { return c.Model == all[0].Model }), nil

@@ -28,7 +28,7 @@ func (h Host) Place(ctx context.Context, r Request, scorer scheduler.Scorer) (Re
 	decision, err := all.decide(ctx, r, scorer)
 	result := Result{Decision: decision}
 	if err != nil {
-		return result, h.Within(r).blameUnmanaged(err)
+		return result, h.Within(r).explainShortage(err, r, all)
 	}
 	for _, gpu := range decision.Placement.GPUs {
 		result.Holdings = append(result.Holdings, all[all.position(gpu.UUID)].holding(r))

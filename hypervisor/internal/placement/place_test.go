@@ -116,15 +116,15 @@ func TestWhatARequestGetsOfSharedGPUs(t *testing.T) {
 		"two devices":       {idle, api.Request{Shares: 5, Devices: 2}, "GPU-0 5G 50%, GPU-1 5G 50%", nil},
 		"an exact fit":      {busy, api.Request{MemoryBytes: 8 * ht.GiB, ComputePercent: 30}, "GPU-1 8G 30%", nil},
 		"a byte too many":   {busy, api.Request{MemoryBytes: 8*ht.GiB + 1, ComputePercent: 30}, "with 30%", noRoom},
-		"fragmented":        {busy, api.Request{Shares: 5}, "fragmented: device 0 (G1) has 4 of 10 shares", noRoom},
+		"fragmented":        {busy, api.Request{Shares: 5}, "devices; device 0 (G1) has 4 of 10 shares", noRoom},
 		"too many devices":  {idle, api.Request{Shares: 1, Devices: 3}, "on each of 3 devices: device 0", noRoom},
-		"unrated":           {idle, api.Request{MemoryBytes: 1, ComputeTFLOPS: 1}, "the catalogue knows", noRoom},
+		"unrated":           {idle, api.Request{MemoryBytes: 1, ComputeTFLOPS: 1}, "GPU catalog", noRoom},
 		"unhealthy":         {closed, one, "device 0 (G1) is unhealthy (XID 48)", noRoom},
 		"cordoned":          {closed, one, "device 1 (G1) is cordoned", noRoom},
 		"no devices":        {placement.Host{}, one, "has no devices", noRoom},
-		"unmanaged":         {unmanaged, api.Request{Shares: 10}, "no grant (pid 4, 9) hold 1", noRoom},
+		"unmanaged":         {unmanaged, api.Request{Shares: 10}, "(pid 4, 9) are using 1 GiB", noRoom},
 		"no-use":            {idle, selecting(one, api.Selector{NoUse: []string{"0", "7"}}), "GPU-1 1G 10%", nil},
-		"a bad no-use":      {idle, selecting(one, api.Selector{NoUse: []string{"0 1"}}), "neither", api.ErrInvalid},
+		"a bad no-use":      {idle, selecting(one, api.Selector{NoUse: []string{"0 1"}}), "or UUID", api.ErrInvalid},
 		"another model":     {idle, selecting(one, api.Selector{Model: "H100"}), `model "H100"`, api.ErrNotFound},
 	})
 }
@@ -149,8 +149,8 @@ func TestWhatNomadsShareIDsGet(t *testing.T) {
 	testPlacements(t, map[string]placeCase{
 		"their device":            {pinned, ids(pinned, 10, 12), "GPU-1 2G 20%", nil},
 		"and no other":            {with(pinned, taken), ids(pinned, 0, 2), "1 of 10 shares free", api.ErrNoRoom},
-		"those of two devices":    {pinned, ids(pinned, 9, 11), "rules have changed", api.ErrNotFound},
-		"those of another layout": {pooled, ids(pinned, 0, 1), "rules have changed", api.ErrNotFound},
+		"those of two devices":    {pinned, ids(pinned, 9, 11), "rules changed", api.ErrNotFound},
+		"those of another layout": {pooled, ids(pinned, 0, 1), "rules changed", api.ErrNotFound},
 		"any device of a pool":    {with(pooled, taken), ids(pooled, 0, 2), "GPU-1 2G 20%", nil},
 		"several of a pool":       {pooled, ids(pooled, 0, 13), "GPU-0 7G 70%, GPU-1 7G 70%", nil},
 		"whole, beside a desktop": {whole, ids(whole, 0, 2), "GPU-0 10G 100%, GPU-1 10G 100%", nil},
@@ -172,9 +172,9 @@ func TestWhatTheHardwareAllows(t *testing.T) {
 		"memory is rounded up":    {npus, api.Request{MemoryBytes: 3 * ht.GiB}, "NPU-0 4G 50%", nil},
 		"the nominal size":        {npus, api.Request{MemoryBytes: 9 * ht.GiB}, "NPU-0 8G 100%", nil},
 		"more than that":          {npus, api.Request{MemoryBytes: 10 * ht.GiB}, "is more than a N1 has", invalid},
-		"shares are not rounded":  {npus, api.Request{Shares: 3}, "fit no template", invalid},
-		"a compute limit":         {npus, api.Request{Shares: 1, ComputeLimitPercent: 5}, "no compute limit", invalid},
-		"several slices":          {npus, api.Request{Shares: 1, Devices: 2}, "always whole", invalid},
+		"shares are not rounded":  {npus, api.Request{Shares: 3}, "no vNPU template", invalid},
+		"a compute limit":         {npus, api.Request{Shares: 1, ComputeLimitPercent: 5}, "a compute limit", invalid},
+		"several slices":          {npus, api.Request{Shares: 1, Devices: 2}, "whole devices", invalid},
 		"several wholes":          {npus, wholes(2), "NPU-0 8G 100%, NPU-1 8G 100%", nil},
 		"too few wholes":          {with(npus, onFirst), wholes(2), "3 of 4 shares free", api.ErrNoRoom},
 		"a GPU by default":        {mixed, api.Request{Shares: 1}, "GPU-1 1G 10%", nil},
@@ -182,28 +182,49 @@ func TestWhatTheHardwareAllows(t *testing.T) {
 		"a vendor that is named":  {mixed, selecting(wholes(1), api.Selector{Vendor: "Zeta"}), "NPU-0 8G 100%", nil},
 		"one ring":                {with(rings, onFirst), wholes(2), "NPU-2 8G 100%, NPU-3 8G 100%", nil},
 		"a broken ring first":     {with(rings, onThird), wholes(1), "NPU-3 8G 100%", nil},
-		"scattered":               {with(rings, onFirst, onThird), wholes(2), "too few linked", api.ErrNoRoom},
-		"a count that cannot be":  {rings, wholes(3), "cannot work together", invalid},
-		"a MIG instance is alone": {migs, api.Request{Shares: 1, Devices: 2}, "uses only alone", api.ErrNoRoom},
+		"scattered":               {with(rings, onFirst, onThird), wholes(2), "interconnected", api.ErrNoRoom},
+		"a count that cannot be":  {rings, wholes(3), "counts: 1, 2, 4", invalid},
+		"a MIG instance is alone": {migs, api.Request{Shares: 1, Devices: 2}, "a MIG instance", api.ErrNoRoom},
 	})
 }
 
 func TestARequestThatMakesNoSenseIsInvalid(t *testing.T) {
 	for want, request := range map[string]api.Request{
-		"exactly one":          {Shares: 1, MemoryBytes: 1},
-		"number of shares":     {Shares: -1},
-		"number of devices":    {Shares: 1, Devices: 17},
-		"name one device":      {ShareIDs: []string{"a"}, Devices: 2},
-		"at most 256":          {Shares: 1, Selector: api.Selector{Use: make([]string, 257)}},
-		"repeated":             {ShareIDs: []string{"a", "b", "a"}},
-		"together with memory": {Shares: 1, ComputePercent: 5},
-		"not both":             {MemoryBytes: 1, ComputePercent: 5, ComputeTFLOPS: 5},
-		"at most 100":          {Shares: 1, ComputeLimitPercent: 101},
-		"negative":             {MemoryBytes: 1, ComputeTFLOPS: -1},
-		"below the request":    {MemoryBytes: 1, ComputePercent: 50, ComputeLimitPercent: 40},
+		"exactly one":           {Shares: 1, MemoryBytes: 1},
+		"number of shares":      {Shares: -1},
+		"number of devices":     {Shares: 1, Devices: 17},
+		"cannot also set":       {ShareIDs: []string{"a"}, Devices: 2},
+		"at most 256":           {Shares: 1, Selector: api.Selector{Use: make([]string, 257)}},
+		"duplicate":             {ShareIDs: []string{"a", "b", "a"}},
+		"with a memory request": {Shares: 1, ComputePercent: 5},
+		"not both":              {MemoryBytes: 1, ComputePercent: 5, ComputeTFLOPS: 5},
+		"from 0 to 100":         {Shares: 1, ComputeLimitPercent: 101},
+		"negative":              {MemoryBytes: 1, ComputeTFLOPS: -1},
+		"is below":              {MemoryBytes: 1, ComputePercent: 50, ComputeLimitPercent: 40},
 	} {
 		err := placement.Validate(request)
 		ht.ErrorIs(t, want, err, api.ErrInvalid)
 		ht.Contains(t, "the refusal", err, want)
+	}
+}
+
+func TestAShortageSuggestsOnlyWhatCouldHelp(t *testing.T) {
+	idle, cordoned := hostOf(device.Policy{}, ht.GPU(0)), hostOf(device.Policy{}, ht.GPU(0))
+	cordoned.Offers[0].Cordoned = true
+	busy := with(idle, grantOn("GPU-0", amount(1, 1)))
+	all := idle.Offers[0].Shares
+	for name, c := range map[string]struct {
+		host       placement.Host
+		shares     int
+		less, wait bool
+	}{
+		"a busy device":     {busy, all, true, true},
+		"too large":         {idle, all + 1, true, false},
+		"a cordoned device": {cordoned, 1, false, false},
+	} {
+		_, err := place(c.host, api.Request{Shares: c.shares})
+		ht.ErrorIs(t, name, err, api.ErrNoRoom)
+		ht.Equal(t, name+": whether less is suggested", strings.Contains(err.Error(), "Request less"), c.less)
+		ht.Equal(t, name+": whether waiting is suggested", strings.Contains(err.Error(), "or wait"), c.wait)
 	}
 }

@@ -17,9 +17,9 @@ import (
 func noRoom(r Request, all candidates) error {
 	var cause string
 	if all.isFragmented(r) {
-		cause = "enough is free in all, but it is fragmented: "
+		cause = "enough is free in total, but it is fragmented across devices; "
 	}
-	states := "this host has no devices; `prorata discover` says why"
+	states := "this host has no devices; run \"prorata discover\" to see why"
 	if len(all) > 0 {
 		var parts []string
 		for _, c := range all {
@@ -27,7 +27,7 @@ func noRoom(r Request, all candidates) error {
 		}
 		states = strings.Join(parts, "; ")
 	}
-	return api.ErrNoRoom.Errorf("no room for %s: %s%s", r, cause, states)
+	return api.ErrNoRoom.Errorf("insufficient capacity for %s: %s%s", r, cause, states)
 }
 
 func (c candidate) describeFree(r Request) string {
@@ -37,9 +37,9 @@ func (c candidate) describeFree(r Request) string {
 	case c.Cordoned:
 		return fmt.Sprintf("%s is %s", c.Device, c.CordonNotice())
 	case c.Shares == 0:
-		return fmt.Sprintf("%s is not shared", c.Device)
+		return fmt.Sprintf("%s is excluded from sharing by the configuration", c.Device)
 	case c.MIG != nil && r.Devices > 1:
-		return fmt.Sprintf("%s is a MIG instance, which CUDA uses only alone", c.Device)
+		return fmt.Sprintf("%s is a MIG instance, which CUDA cannot use together with other devices", c.Device)
 	}
 	return fmt.Sprintf("%s has %d of %d shares free (%s, %g%% compute)", c.Device, c.SharesIn(c.free), c.Shares,
 		bytesize.Format(c.free.MemoryBytes), math.Floor(c.free.ComputePercent()*10)/10)
@@ -77,18 +77,26 @@ func noneSelected(s api.Selector, all candidates) error {
 	for _, c := range all {
 		have = append(have, fmt.Sprintf("%s from %s", c.Device, c.Vendor))
 	}
-	return api.ErrNotFound.Errorf("no device matches %s; there are: %s",
+	return api.ErrNotFound.Errorf("no device matches %s; this host has: %s",
 		strings.Join(wanted, " and "), strings.Join(have, ", "))
 }
 
-// blameUnmanaged adds what unmanaged processes hold to a refusal for lack of room.
-func (h Host) blameUnmanaged(refusal error) error {
-	if errors.Is(refusal, api.ErrNoRoom) {
-		for _, warning := range h.UnmanagedWarnings() {
-			refusal = fmt.Errorf("%w; %s", refusal, warning)
-		}
+// explainShortage adds the memory that unmanaged processes use, and the fix, to a refusal for lack of capacity.
+func (h Host) explainShortage(refusal error, r Request, all candidates) error {
+	if !errors.Is(refusal, api.ErrNoRoom) {
+		return refusal
 	}
-	return refusal
+	for _, warning := range h.UnmanagedWarnings() {
+		refusal = fmt.Errorf("%w; %s", refusal, warning)
+	}
+	open := all.where(func(c candidate) bool { return c.IsOpen() && c.Shares > 0 })
+	if len(open) == 0 { // each device's state is already named, and a smaller request would not help
+		return refusal
+	}
+	if len(open.where(func(c candidate) bool { return c.isLargeEnough(r) })) < r.Devices {
+		return fmt.Errorf("%w. Request less, or use another host", refusal)
+	}
+	return fmt.Errorf("%w. Request less, or wait until capacity is released", refusal)
 }
 
 // UnmanagedWarnings tell of the unmanaged processes on the devices that are shared.
@@ -98,19 +106,19 @@ func (h Host) UnmanagedWarnings() (warnings []string) {
 		if bytes == 0 || account.Shares == 0 {
 			continue
 		}
-		who := "processes with no grant"
+		who := "unmanaged processes"
 		if pids := h.Observed[account.UUID].UnmanagedPIDs; len(pids) > 0 {
 			who += " (" + process.DescribePIDs(slices.Sorted(slices.Values(pids))) + ")"
 		}
-		outcome := "which is offered to nobody"
+		outcome := "which is not available to tenants"
 		if account.Whole {
-			outcome = "so a task that gets the whole GPU has that much less"
+			outcome = "so a task that gets the whole GPU has that much less memory"
 		} else if bytes+account.Granted.MemoryBytes > account.MemoryBytes {
-			outcome = "so its tenants may run out of memory within their limits; " +
-				"stop them, or leave the card to them with ignored_gpu_ids"
+			outcome = "so its tenants may get CUDA out-of-memory errors below their limits; " +
+				"stop the processes, or exclude the GPU with ignored_gpu_ids"
 		}
 		warnings = append(warnings,
-			fmt.Sprintf("%s hold %s of %s, %s", who, bytesize.Format(bytes), account.Device, outcome))
+			fmt.Sprintf("%s are using %s on %s, %s", who, bytesize.Format(bytes), account.Device, outcome))
 	}
 	return warnings
 }

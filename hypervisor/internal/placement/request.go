@@ -40,20 +40,21 @@ func Validate(r api.Request) error {
 	}
 	switch {
 	case kinds != 1:
-		return api.ErrInvalid.Errorf("ask for exactly one of: " +
-			"a number of shares, an amount of memory, Nomad's share IDs")
+		return api.ErrInvalid.Errorf(
+			"a request must specify exactly one of: a number of shares, an amount of memory, or Nomad share IDs")
 	case r.Shares < 0 || r.Shares > device.MaxShares:
 		return api.ErrInvalid.Errorf("the number of shares must be from 1 to %d", device.MaxShares)
 	case r.Devices < 0 || r.Devices > grantdir.MaxDevices:
 		return api.ErrInvalid.Errorf("the number of devices must be from 1 to %d", grantdir.MaxDevices)
 	case r.Devices > 1 && len(r.ShareIDs) > 0:
-		return api.ErrInvalid.Errorf("share IDs name one device")
+		return api.ErrInvalid.Errorf("a request with Nomad share IDs cannot also set a number of devices")
 	case max(len(r.Use), len(r.NoUse), strings.Count(r.Model, ",")+1) > maxNames:
 		return api.ErrInvalid.Errorf("a list of devices or models may have at most %d names", maxNames)
 	case len(slices.Compact(slices.Sorted(slices.Values(r.ShareIDs)))) != len(r.ShareIDs):
-		return api.ErrInvalid.Errorf("a share ID is repeated")
+		return api.ErrInvalid.Errorf("the request contains a duplicate share ID")
 	case (r.ComputePercent != 0 || r.ComputeTFLOPS != 0) && r.MemoryBytes == 0:
-		return api.ErrInvalid.Errorf("compute can be asked for only together with memory: a share has its own")
+		return api.ErrInvalid.Errorf(
+			"a compute request is only valid with a memory request; shares already include compute")
 	}
 	return validateCompute(r.ComputePercent, r.ComputeTFLOPS, r.ComputeLimitPercent)
 }
@@ -62,13 +63,15 @@ func validateCompute(percent, tflops, limit float64) error {
 	isPercentage := func(figure float64) bool { return figure >= 0 && figure <= 100 }
 	switch {
 	case percent != 0 && tflops != 0:
-		return api.ErrInvalid.Errorf("ask for compute as a percentage or in TFLOPS, not both")
+		return api.ErrInvalid.Errorf("request compute as a percentage or in TFLOPS, not both")
 	case !isPercentage(percent) || !isPercentage(limit):
-		return api.ErrInvalid.Errorf("compute is a percentage of one device, so at most 100")
+		return api.ErrInvalid.Errorf(
+			"a compute request or limit is a percentage of one device, and must be from 0 to 100")
 	case tflops < 0:
 		return api.ErrInvalid.Errorf("TFLOPS cannot be negative")
 	case limit != 0 && limit < percent:
-		return api.ErrInvalid.Errorf("a compute limit of %g%% is below the request of %g%%", limit, percent)
+		return api.ErrInvalid.Errorf("the compute limit of %g%% is below the compute request of %g%%; "+
+			"raise the limit or lower the request", limit, percent)
 	}
 	return nil
 }
@@ -114,15 +117,15 @@ func (r Request) withShareIDs(ids []string, offers []device.Offer) (Request, err
 	}
 	r.Devices, r.Shares = first.Spread(len(ids))
 	if r.Devices > grantdir.MaxDevices {
-		return r, api.ErrInvalid.Errorf("the count comes to %d devices, and one device block can have %d",
-			r.Devices, grantdir.MaxDevices)
+		return r, api.ErrInvalid.Errorf("the requested count spans %d devices, but one device block can span at most "+
+			"%d; lower the count", r.Devices, grantdir.MaxDevices)
 	}
 	return r, nil
 }
 
 func unknownShare(id string) error {
-	return api.ErrNotFound.Errorf("no device of this host has the shares %.40q and the rest; "+
-		"its devices or sharing rules have changed", id)
+	return api.ErrNotFound.Errorf("share %.40q does not exist on this host, because its devices or deviceSharing "+
+		"rules changed after Nomad placed the task; reschedule the allocation", id)
 }
 
 // String describes the request for people.
@@ -135,7 +138,7 @@ func (r Request) String() string {
 		text += fmt.Sprintf(" with %g%% compute", r.Size.ComputePercent)
 	}
 	if r.Size.TFLOPS > 0 {
-		text += fmt.Sprintf(" with %g TFLOPS, on a model that the catalogue knows", r.Size.TFLOPS)
+		text += fmt.Sprintf(" with %g TFLOPS (on a model in the GPU catalog)", r.Size.TFLOPS)
 	}
 	if r.Devices > 1 {
 		text += fmt.Sprintf(" on each of %d devices", r.Devices)

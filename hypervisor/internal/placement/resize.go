@@ -13,7 +13,7 @@ import (
 // ValidateResize checks what can be checked without knowing the grant.
 func ValidateResize(r api.Resize) error {
 	if r == (api.Resize{}) {
-		return api.ErrInvalid.Errorf("say what to change: memory, compute or the compute limit")
+		return api.ErrInvalid.Errorf("nothing to resize; specify the memory, the compute request or the compute limit")
 	}
 	return validateCompute(r.ComputePercent, r.ComputeTFLOPS, r.ComputeLimitPercent)
 }
@@ -50,13 +50,14 @@ func resizeHolding(holding *ledger.Holding, r api.Resize, on Account, allottedBy
 	}
 	switch {
 	case holding.Whole && want.MemoryBytes != holding.MemoryBytes:
-		return api.ErrInvalid.Errorf("the grant was made for all the memory of %s, so what its tenant holds is not "+
-			"counted and cannot be limited now; start it again with less", on.Device)
+		return api.ErrInvalid.Errorf("the grant was created with all the memory of %s, so its memory use is not "+
+			"tracked and cannot be limited now; restart the tenant with a smaller request", on.Device)
 	case !ceiling.Holds(want) && allottedByNomad:
-		return api.ErrNoRoom.Errorf("Nomad allotted %s of %s; for more, raise the count in the job's device block",
-			describeAmount(ceiling), on.Device)
+		return api.ErrNoRoom.Errorf("cannot grow the grant beyond what Nomad allocated, which is %s on %s; "+
+			"raise the count in the job's device block", describeAmount(ceiling), on.Device)
 	case !ceiling.Holds(want):
-		return api.ErrNoRoom.Errorf("%s has room for this grant to grow to %s", on.Device, describeAmount(ceiling))
+		return api.ErrNoRoom.Errorf("insufficient capacity on %s: this grant can grow to at most %s",
+			on.Device, describeAmount(ceiling))
 	}
 
 	if !allottedByNomad {

@@ -38,8 +38,8 @@ func (all candidates) checkNames(s api.Selector) error {
 			continue
 		}
 		if !labelPattern.MatchString(name) && !device.IsUUID(name) {
-			return api.ErrInvalid.Errorf("%.60q is neither a device's number nor a UUID; "+
-				"name devices as `prorata discover` shows them, with commas between", name)
+			return api.ErrInvalid.Errorf("%.60q is not a device index or UUID; "+
+				"give a comma-separated list of devices as \"prorata discover\" shows them", name)
 		}
 	}
 	return nil

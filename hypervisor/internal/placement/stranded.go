@@ -17,37 +17,37 @@ func (h Host) CheckOffers(next []device.Offer) error {
 	var problems []error
 	for _, grant := range h.Grants {
 		if err := checkFit(grant, after); err != nil && checkFit(grant, before) == nil {
-			problems = append(problems, fmt.Errorf("grant %s would be stranded, as %w", grant.ID, err))
+			problems = append(problems, fmt.Errorf("active grant %s would no longer fit: %w", grant.ID, err))
 		}
 	}
 	if len(problems) == 0 {
 		return nil
 	}
 	if len(problems) > maxNamed {
-		problems = append(problems[:maxNamed], fmt.Errorf("so would %d more", len(problems)-maxNamed))
+		problems = append(problems[:maxNamed], fmt.Errorf("%d more grant(s) would no longer fit",
+			len(problems)-maxNamed))
 	}
-	return fmt.Errorf("%w; cordon the device, and reload when its tenants have gone", errors.Join(problems...))
+	return fmt.Errorf("%w; cordon the device, and reload after its tenants have finished", errors.Join(problems...))
 }
 
-//nolint:staticcheck,revive // Nomad is a proper name
 var errShareIDsGone = errors.New(
-	"Nomad would no longer be offered the shares that it holds, which go by resourceName, layout and number")
+	"its share IDs in Nomad would change, because they depend on resourceName, layout and the number of shares")
 
 // checkFit says why some devices have no place for a grant.
 func checkFit(grant ledger.Grant, accounts []Account) error {
 	for _, holding := range grant.Holdings {
 		at := slices.IndexFunc(accounts, func(a Account) bool { return a.UUID == holding.UUID })
 		if at < 0 {
-			return fmt.Errorf("device %s would be left out", holding.UUID)
+			return fmt.Errorf("device %s would be excluded", holding.UUID)
 		}
 		switch a := accounts[at]; {
 		case a.Shares == 0:
-			return fmt.Errorf("%s would not be shared", a.Device)
+			return fmt.Errorf("%s would no longer be shared", a.Device)
 		case a.IsOvercommitted():
-			return fmt.Errorf("%s would offer %s, and %s are granted",
+			return fmt.Errorf("%s would offer %s, but %s are already granted",
 				a.Device, describeAmount(a.Capacity()), describeAmount(a.Granted))
 		case holding.Size != nil && !slices.Contains(a.Sizes(), *holding.Size):
-			return fmt.Errorf("%s would not have its size (%s)", a.Device, holding.Size)
+			return fmt.Errorf("%s would no longer have its vNPU template (%s)", a.Device, holding.Size)
 		}
 	}
 	if grant.Nomad == nil {

@@ -29,12 +29,12 @@ func TestWhichChangesWouldStrandAGrant(t *testing.T) {
 		"an exact fit":      {grants{local}, under(device.Rule{Shares: 10, Reserved: 4}), ""},
 		"already stranded":  {grants{grantOn("GPU-9", amount(1, 1))}, now, ""},
 		"too many reserved": {grants{local}, under(device.Rule{Shares: 10, Reserved: 5}), "would offer"},
-		"no rule":           {grants{local}, under(device.Rule{Shares: 1, Models: []string{"X"}}), "not be shared"},
-		"no device":         {grants{local}, placement.Host{}, "left out"},
-		"fewer share IDs":   {grants{nomads}, under(device.Rule{Shares: 9}), "Nomad would no longer"},
-		"another resource":  {grants{nomads}, under(device.Rule{Shares: 10, Resource: "a/b"}), "Nomad would no longer"},
-		"another template":  {grants{slice}, hostOf(device.Policy{}, retemplated), "would not have its size"},
-		"too many to name":  {slices.Repeat(grants{nomads}, 5), placement.Host{}, "so would 2 more"},
+		"no rule":           {grants{local}, under(device.Rule{Shares: 1, Models: []string{"X"}}), "longer be shared"},
+		"no device":         {grants{local}, placement.Host{}, "excluded"},
+		"fewer share IDs":   {grants{nomads}, under(device.Rule{Shares: 9}), "share IDs in Nomad"},
+		"another resource":  {grants{nomads}, under(device.Rule{Shares: 10, Resource: "a/b"}), "share IDs in Nomad"},
+		"another template":  {grants{slice}, hostOf(device.Policy{}, retemplated), "its vNPU template"},
+		"too many to name":  {slices.Repeat(grants{nomads}, 5), placement.Host{}, "2 more grant(s)"},
 	} {
 		err := with(now, c.grants...).CheckOffers(c.next.Offers)
 		ht.Equal(t, "whether a grant is stranded by "+name, err != nil, c.want != "")

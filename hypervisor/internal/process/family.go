@@ -26,7 +26,7 @@ func (id Identity) Kill() (bool, error) {
 	if errors.Is(err, errExited) {
 		return false, nil
 	} else if err != nil {
-		return false, fmt.Errorf("open a pidfd, which needs Linux 5.3: %w", err)
+		return false, fmt.Errorf("cannot open a pidfd (requires Linux 5.3 or later): %w", err)
 	}
 	defer func() { _ = unix.Close(fd) }()
 	err = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0)

@@ -29,7 +29,8 @@ func (id Identity) KnownAs(pid int) (Identity, error) {
 	case unix.ESRCH:
 		return Identity{}, errExited
 	default:
-		return Identity{}, fmt.Errorf("translate a pid from another namespace, which needs Linux 6.11: %w", errno)
+		return Identity{}, fmt.Errorf(
+			"cannot translate a PID from another namespace (requires Linux 6.11 or later): %w", errno)
 	}
 }
 

@@ -54,7 +54,7 @@ func parseStat(stat string) (id Identity, parentPID int, err error) {
 	const state, parent, threads, startTime = 0, 1, 17, 19
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 	if len(fields) <= startTime {
-		return id, 0, errors.New("its stat in /proc is too short")
+		return id, 0, errors.New("the process's stat file in /proc is truncated")
 	}
 	// A process whose first thread has left shows as a zombie while its others run on.
 	threadCount, _ := strconv.Atoi(fields[threads])

@@ -81,7 +81,7 @@ func (a *Arbiter) Run(ctx context.Context) {
 	}
 }
 
-// Put adds a grant, or updates its terms.
+// Put adds a grant, or updates its compute request, limit and QoS.
 func (a *Arbiter) Put(grant ledger.Grant) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -154,7 +154,7 @@ func (a *Arbiter) order(change policy.Change) {
 				continue
 			}
 			if err := a.limits.SetTimeSlice(m.grant, at, uint8(change.Mode), change.Window); err != nil {
-				a.log.Debug("cannot give a time-slicing order", "grant", m.grant.ID, "error", err)
+				a.log.Debug("cannot update a tenant's time slice", "grant", m.grant.ID, "error", err)
 			}
 		}
 		return

@@ -103,8 +103,7 @@ func findHook(socket string) (specs.Hook, error) {
 	if err != nil {
 		path, err = exec.LookPath(hookName)
 		if err != nil {
-			return specs.Hook{}, fmt.Errorf("%s is neither beside %s nor on PATH; `make install` puts it there",
-				hookName, self)
+			return specs.Hook{}, fmt.Errorf("cannot find %s next to %s or on PATH; reinstall prorata", hookName, self)
 		}
 	}
 	socket, err = filepath.Abs(socket)
@@ -133,7 +132,7 @@ func Process(dir string, process json.RawMessage) (json.RawMessage, error) {
 	var whole object
 	var known struct{ Env []string }
 	if err := errors.Join(json.Unmarshal(process, &whole), json.Unmarshal(process, &known)); err != nil {
-		return nil, fmt.Errorf("read the process to exec: %w", err)
+		return nil, fmt.Errorf("cannot read the spec of the process to exec: %w", err)
 	}
 	if err := whole.set(ocispec.ApplyEnvDiff(known.Env, r.Before.Env, r.After.Env), "env"); err != nil {
 		return nil, err

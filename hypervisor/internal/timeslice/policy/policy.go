@@ -28,7 +28,7 @@ func Parse(name string) (Policy, error) {
 			return policy, nil
 		}
 	}
-	return nil, fmt.Errorf("%.40q is no scheduler; use fair, fifo or mlfq", name)
+	return nil, fmt.Errorf("unknown time-slicing scheduler %.40q; use fair, fifo or mlfq", name)
 }
 
 // rank is compared field by field, and the lower goes first.
