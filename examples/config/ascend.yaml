@@ -1,5 +1,6 @@
-# A table for a 910B4-1 under driver 24.1.rc3, which has the template names of the 910B4 and gives
-# twice the memory for each. Other models keep their built-in tables.
+# vNPU templates for an Ascend 910B4-1 with driver 24.1.rc3. That model uses the template names of the
+# 910B4, but each template has twice the memory. Other models keep their built-in templates.
+# See docs/tasks/ascend.md.
 vnpus:
   - chipName: 910B4-1
     commonWord: Ascend910B4-1

@@ -1,4 +1,4 @@
-# For --gpu-info-config: your prices, and cards that the built-in table lacks.
+# For --gpu-info-config: your own prices for chargeback, and GPU models that the built-in catalogue lacks.
 - model: H100_SXM
   fullModelName: NVIDIA H100 80GB HBM3
   vendor: NVIDIA

@@ -1,5 +1,5 @@
-# One share is 1 GiB on every model, so a job's `count` is its memory in GiB wherever it lands.
-# The same file serves every host.
+# Makes one share 1 GiB on every GPU model, so that a job's `count` is its GPU memory in GiB on any
+# node. Use the same config file on every host. See docs/tasks/size-in-gib.md.
 deviceSharing:
   - resourceName: nvidia/share
     shareSize: 1GiB

@@ -1,4 +1,4 @@
-# Offers every card whole, as nomad-device-nvidia does, so that job files which ask for
-# device "nvidia/gpu" run unchanged. To share some cards, put a rule for those above this one.
+# Offers every GPU whole, as nomad-device-nvidia does, so that jobs that ask for device "nvidia/gpu"
+# run unchanged. To share some GPUs, add a rule for them above this one. See docs/tasks/migrate.md.
 deviceSharing:
   - layout: whole

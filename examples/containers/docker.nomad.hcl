@@ -1,4 +1,5 @@
-# A container with a quarter of a card. The client's Docker has daemon.json from this folder.
+# Runs a container on a quarter of a GPU. Give the client's Docker the daemon.json in this directory,
+# so that the task keeps its GPU through restarts. See docs/tasks/containers.md.
 variable "image" {
   default = "nvidia/cuda:12.9.1-base-ubuntu24.04"
 }

@@ -11,7 +11,7 @@ metadata:
   namespace: default
   annotations:
     prorata/shares: "25"
-    # Without this, every container of the pod would take 25 shares.
+    # Without this, each container of the pod would get 25 shares of its own.
     prorata/containers: cuda
 spec:
   runtimeClassName: prorata

@@ -1,4 +1,5 @@
-# For Prometheus's rule_files. They take the hypervisors' scrape job to be named prorata.
+# Alerting rules for Prometheus's rule_files. They assume that the job that scrapes the hypervisors is
+# named prorata. See docs/tasks/monitoring.md.
 groups:
   - name: prorata
     rules:
@@ -7,7 +8,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} can start no GPU task. Those that run keep their limits."
+          summary: "The hypervisor on {{ $labels.instance }} is not responding, so no GPU task can start there. Running tasks keep their limits."
       - alert: ProrataDeviceUnhealthy
         expr: prorata_device_healthy == 0
         for: 1m
@@ -24,27 +25,27 @@ groups:
         expr: increase(prorata_device_breaches_total[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A tenant of device {{ $labels.device }} on {{ $labels.instance }} went round its memory limit."
+          summary: "A tenant of device {{ $labels.device }} on {{ $labels.instance }} exceeded its memory limit."
       - alert: ProrataUnattributedMemory
         expr: prorata_device_memory_unattributed_bytes > 1024 ^ 3
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Processes with no grant hold {{ $value | humanize1024 }}B of device {{ $labels.device }} on {{ $labels.instance }}."
+          summary: "Unmanaged processes hold {{ $value | humanize1024 }}B of device {{ $labels.device }} on {{ $labels.instance }}."
       - alert: ProrataTenantOutOfMemory
         expr: increase(prorata_grant_refused_allocations_total[10m]) > 0
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.workload }} was refused memory. See `prorata explain {{ $labels.id }}`."
+          summary: "{{ $labels.workload }} got a CUDA out-of-memory (OOM) error. See `prorata explain {{ $labels.id }}`."
       - alert: ProrataTenantThrottled
         expr: rate(prorata_grant_throttled_seconds_total[15m]) > 0.5
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.workload }} waits for the device more than half of the time."
+          summary: "{{ $labels.workload }} is throttled more than half of the time."
       - alert: ProrataGrantIdle
         expr: rate(prorata_grant_compute_seconds_total[1h]) < 0.05 * prorata_grant_compute_request_ratio
         for: 6h
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.workload }} uses less than a twentieth of its compute. See `prorata usage`."
+          summary: "{{ $labels.workload }} uses less than 5% of its compute request. See `prorata usage`."

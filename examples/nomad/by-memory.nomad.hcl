@@ -1,4 +1,5 @@
-# 12 GiB of a fast enough GPU, in a fleet whose hosts use ../config/mixed-fleet.yaml.
+# Asks for 12 GiB on any GPU that has at least 100 TFLOPS. The hosts must use
+# ../config/mixed-fleet.yaml, which makes one share 1 GiB. See docs/tasks/size-in-gib.md.
 
 variable "command" {
   type    = list(string)
@@ -20,7 +21,7 @@ job "by-memory" {
       device "nvidia/share" {
         count = 12
 
-        # Keeps the job off any host that cuts its cards another way.
+        # Keeps the job off any host whose shares have another size.
         constraint {
           attribute = "${device.attr.share_memory}"
           value     = "1 GiB"
@@ -38,7 +39,7 @@ job "by-memory" {
           value     = ">= 535"
         }
 
-        # Leaves the largest cards to the jobs that need them.
+        # Prefers smaller GPUs, to leave the largest for the jobs that need them.
         affinity {
           attribute = "${device.attr.memory}"
           operator  = "<="

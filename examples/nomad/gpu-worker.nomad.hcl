@@ -1,4 +1,5 @@
-# A quarter of a GPU, served to nodes that have none. See remote-client.nomad.hcl.
+# Runs a worker, which serves a quarter of a GPU over the network to nodes that have no GPU.
+# See remote-client.nomad.hcl and docs/tasks/remote-gpus.md.
 #
 #   token=$(openssl rand -hex 32)
 #   nomad var put nomad/jobs/gpu-worker token=$token
@@ -46,7 +47,7 @@ job "gpu-worker" {
         TF_ENABLE_LOG = "1"
       }
 
-      # The worker takes up a new token by itself, and its clients run on.
+      # The worker loads a new token without a restart, so its clients keep running.
       template {
         destination = "secrets/token"
         change_mode = "noop"
@@ -54,7 +55,7 @@ job "gpu-worker" {
       }
 
       resources {
-        # Each client's process holds its pinned memory, and a few hundred MiB of the driver's.
+        # Host memory. Each client needs its pinned memory, and a few hundred MiB for the driver.
         memory = 4096
 
         device "nvidia/share" {

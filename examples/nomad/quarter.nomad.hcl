@@ -1,4 +1,4 @@
-# A quarter of a GPU.
+# Runs nvidia-smi on a quarter of a GPU: 25 of its 100 shares. See docs/tasks/write-a-job.md.
 #
 #   nomad job run quarter.nomad.hcl
 #   nomad alloc logs -job quarter

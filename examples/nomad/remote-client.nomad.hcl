@@ -1,5 +1,5 @@
-# A job that finds gpu-worker.nomad.hcl by its service, and uses its GPU. Its node needs prorata
-# installed, and no GPU, driver, plugin or hypervisor.
+# Finds the worker of gpu-worker.nomad.hcl through its Nomad service, and uses its GPU over the network.
+# This job's node needs prorata installed, but no GPU, driver, plugin or hypervisor.
 #
 #   nomad job run remote-client.nomad.hcl
 #   nomad alloc logs -job remote-client
@@ -25,7 +25,7 @@ job "remote-client" {
       args    = concat(["run", "--remote", "$${WORKER}", "--"], var.command)
     }
 
-    # Of several workers, this picks one for each allocation. A running program stays with its own.
+    # If there are several workers, this picks one for each allocation. A running task keeps its worker.
     template {
       destination = "secrets/worker.env"
       env         = true

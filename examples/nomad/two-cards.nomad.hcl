@@ -1,5 +1,5 @@
-# Most of each of two GPUs. A device block is always served from one card, and two blocks of more
-# than half a card cannot land on the same one. The task numbers its cards 0 and 1.
+# Runs one task on 60% of each of two GPUs. Each device block is placed on a single GPU, and two blocks
+# of more than 50 shares cannot fit on the same one. The task sees its GPUs as 0 and 1.
 
 variable "command" {
   type    = list(string)

@@ -1,4 +1,5 @@
-# A vNPU of template vir02 on an Ascend 310P3. `prorata discover` lists the counts that a model takes.
+# Runs a task on a vNPU of template vir02 on an Ascend 310P3. `prorata discover` lists the valid counts
+# for each model. See docs/tasks/ascend.md.
 #
 #   nomad job run vnpu.nomad.hcl
 #   nomad alloc logs -job vnpu
@@ -18,7 +19,7 @@ job "vnpu" {
       device "huawei/share" {
         count = 2
 
-        # What a count comes to differs by model.
+        # The same count gives a different vNPU on each model, so name the model.
         constraint {
           attribute = "${device.attr.type}"
           value     = "Ascend310P"

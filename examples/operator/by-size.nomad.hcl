@@ -1,7 +1,8 @@
-# At least 16 GiB and 100 TFLOPS of one card, however many shares that is.
+# Asks for at least 16 GiB and 100 TFLOPS of one GPU. The operator, or `prorata job run`, converts that
+# to a number of shares. See docs/tasks/size-in-gib.md.
 #
 #   NOMAD_ADDR=http://127.0.0.1:4649 nomad job run by-size.nomad.hcl
-#   prorata job run by-size.nomad.hcl                                  # with no operator
+#   prorata job run by-size.nomad.hcl                                  # without the operator
 
 job "by-size" {
   type = "batch"

@@ -1,26 +1,27 @@
-# The operator as a Nomad job. It has no ACL token: policy.hcl is bound to its workload identity.
+# Runs the operator as a Nomad job. It needs no ACL token, because policy.hcl is bound to its workload
+# identity. See docs/tasks/operator.md.
 #
 #   nomad namespace apply prorata
 #   nomad acl policy apply -namespace prorata -job prorata-operator prorata-operator-job policy.hcl
 #   nomad job run operator.nomad.hcl
 #
-# Whoever may submit this job, or exec into it, gets the policy's rights in every namespace. That is why it has a
-# namespace of its own: give no team access to it.
+# Anyone who can submit this job, or exec into it, gets the policy's permissions in every namespace. That is why it
+# has a namespace of its own. Do not give any team access to that namespace.
 
 variable "count" {
-  description = "How many operators to run, each on a node of its own. One of them leads."
+  description = "How many operators to run, each on a different node. One is elected the leader."
   type        = number
   default     = 1
 }
 
 variable "port" {
-  description = "Where callers reach Nomad's API through the operator."
+  description = "The port on which the operator proxies Nomad's API."
   type        = number
   default     = 4649
 }
 
 variable "token_ttl" {
-  description = "How long each token is valid. Nomad renews it halfway."
+  description = "How long each token is valid. Nomad renews it after half of that time."
   type        = string
   default     = "1h"
 }
@@ -59,7 +60,7 @@ job "prorata-operator" {
     }
 
     task "operator" {
-      # The default chroot has /usr, and so the node's installed prorata.
+      # The default chroot includes /usr, so the task can run the node's installed prorata.
       driver = "exec"
 
       config {
@@ -70,9 +71,9 @@ job "prorata-operator" {
           "--namespace=${NOMAD_NAMESPACE}",
           "--token-file=${NOMAD_SECRETS_DIR}/nomad_operator.jwt",
 
-          # The Task API needs no certificates and has no connection limit. It refuses every request that has no
-          # token, so Nomad's web UI does not load through the operator. For that, give the agent's HTTP address
-          # here and remove the second line.
+          # The Task API needs no certificates and has no connection limit. It rejects every request that has no
+          # token, so Nomad's web UI does not load through the operator. If you need the UI, give the agent's HTTP
+          # address here and remove --max-nomad-connections.
           "--nomad-address=unix://${NOMAD_SECRETS_DIR}/api.sock",
           "--max-nomad-connections=0",
 

@@ -1,4 +1,4 @@
-# All that the operator's own token needs.
+# The ACL policy of the operator's own token. See docs/tasks/operator.md.
 #
 #   nomad acl policy apply prorata-operator policy.hcl
 #   nomad acl token create -name prorata-operator -policy prorata-operator
@@ -10,23 +10,24 @@ node {
 }
 
 # Nomad streams the events of all namespaces only to a token that may read them all. The other two
-# capabilities release a gang, and stop the members of one that has started in part.
+# capabilities are for gangs: to start one, and to stop the members of one that has only partly started.
 namespace "*" {
   capabilities = ["list-jobs", "read-job", "submit-job", "alloc-lifecycle"]
 
   variables {
-    # The ranks of a gang that has had a member replaced.
+    # Stores a gang's ranks after one of its members has been replaced.
     path "nomad/jobs/*" {
       capabilities = ["read", "write"]
     }
 
-    # The leader's lock and the ToRs' states, which are in the operator's --namespace only.
+    # Stores the leader election lock and the state of the top-of-rack (ToR) switches. Only the
+    # operator's --namespace has these.
     path "prorata/*" {
       capabilities = ["read", "write", "destroy"]
     }
   }
 }
 
-# To release a gang is to submit it again, so add the rights to any volumes that gangs mount:
+# The operator starts a gang by submitting its job again, so allow any volumes that gangs mount:
 #
 #   host_volume "datasets" { policy = "read" }

@@ -1,5 +1,5 @@
-# A gang: every member starts or none does, each on a node of its own, under one ToR if there is one
-# with room.
+# Runs a gang: either all of its members start, or none does. Each member gets its own node, under one
+# top-of-rack (ToR) switch if any has enough free nodes. See docs/tasks/gangs.md.
 #
 #   NOMAD_ADDR=http://127.0.0.1:4649 nomad job run train.nomad.hcl
 #   nomad alloc logs -job train
