@@ -159,8 +159,9 @@ func (p *Plan) planAccess(f Facts) {
 
 // checkAPI reports whether the agent's API accepts the address and the certificates, or cannot be tried.
 func (p *Plan) checkAPI(f Facts) bool {
-	fix := "If the agent's configuration has changed since it started, restart Nomad first. Otherwise give the right " +
-		"values with --address, --ca-cert, --client-cert, --client-key or --tls-server-name."
+	fix := "Check that the agent has reached its servers. If its configuration has changed since it started, restart " +
+		"it first. Otherwise give the right values with --address, --ca-cert, --client-cert, --client-key or " +
+		"--tls-server-name."
 	if f.OwnAccess != (nomadclient.Access{}) {
 		fix += " The nomad section of " + f.configPath() + " overrides those: correct or remove its keys."
 	}
