@@ -18,7 +18,10 @@ func setupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup",
 		Short: "Connect this host's GPUs to Nomad",
-		Args:  cobra.NoArgs,
+		Long: `Connect this host's GPUs to Nomad, after prorata has been installed on it.
+See docs/tasks/install.md.`,
+		Example: "  sudo prorata setup nomad",
+		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return errors.New(`setup needs a subcommand; run "prorata setup nomad"`)
 		},
@@ -65,7 +68,7 @@ The exit status is 0 if the client is ready, or if --dry-run or --no-restart did
   sudo prorata setup nomad
 
   # With ACLs, from the machine that has the token
-  ssh gpu-1 sudo prorata setup nomad --yes --token-from - <prorata.token
+  cat prorata.token | ssh gpu-1 sudo prorata setup nomad --yes --token-from -
 
   # An agent with another configuration and unit
   sudo prorata setup nomad --nomad-config /opt/nomad/config --nomad-unit nomad-client`,
