@@ -66,7 +66,7 @@ func (r Rule) Validate() error {
 	case r.Shares == 0 && !hasSize && !r.isWhole():
 		return errors.New("the rule defines no shares; set sharesPerGpu above 0, or a shareSize such as 1GiB")
 	case r.ShareSize != "" && r.ChunkMiB > 0:
-		return errors.New("shareSize and metagpusPerGpuMemoryChunkMB are two spellings of one setting; keep one")
+		return errors.New("shareSize and metagpusPerGpuMemoryChunkMB are two spellings of the same key; keep one")
 	case r.ShareSize != "" && r.Shares > 0:
 		return errors.New("sharesPerGpu and shareSize are both set; keep one")
 	case r.Shares > MaxShares:
