@@ -11,25 +11,26 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/internal/manual"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
 // The simulated GPUs serve only a process that can open their device nodes.
 const hypervisorFlags = `PRORATA_FLAGS="--sim h100:2,need-nodes"`
 
-func installPage(t *testing.T) string {
+func installPage(t *testing.T) []byte {
 	t.Helper()
 	page, err := os.ReadFile("../../docs/tasks/install.md")
 	check(t, err)
-	return string(page)
+	return page
 }
 
 func installPackage(t *testing.T, h *host) {
-	command := regexp.MustCompile("(?m)^\\| the \\.deb \\| `([^`]+)`").FindStringSubmatch(installPage(t))
+	command := regexp.MustCompile("(?m)^\\| the \\.deb \\| `([^`]+)`").FindSubmatch(installPage(t))
 	if command == nil {
 		t.Fatal("docs/tasks/install.md has no row for the .deb")
 	}
-	h.sh(t, command[1])
+	h.sh(t, string(command[1]))
 	equal(t, "the service", h.sh(t, "systemctl is-enabled prorata; systemctl is-active prorata"), "enabled\nactive\n")
 
 	// This stands for installing the driver and generating its CDI spec.
@@ -43,21 +44,10 @@ func installPackage(t *testing.T, h *host) {
 	equal(t, "the number of GPUs", len(h.gpus), 2)
 }
 
-// shellBlocks returns the sh blocks of a section of a Markdown page, those of its subsections included.
-func shellBlocks(page, heading string) (blocks []string) {
-	_, section, _ := strings.Cut(page, "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	for _, match := range regexp.MustCompile("(?ms)^( *)```sh\n(.*?)^ *```$").FindAllStringSubmatch(section, -1) {
-		// A block in a list item is indented.
-		blocks = append(blocks, regexp.MustCompile("(?m)^"+match[1]).ReplaceAllString(match[2], ""))
-	}
-	return blocks
-}
-
 // followInstallPage pastes the page's commands into one root shell, with nothing added and no pause between them.
 func followInstallPage(t *testing.T, h *host) {
 	const heading = "Set up a Nomad client"
-	blocks := shellBlocks(installPage(t), heading)
+	blocks := manual.Parse(installPage(t)).Code(heading, "sh")
 	if len(blocks) == 0 {
 		t.Fatalf("docs/tasks/install.md has no sh blocks under %q", heading)
 	}
