@@ -81,7 +81,7 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{edit("40", "-40"), ":5: metagpusPerGpu is \"-40\", but cannot be negative"},
 		{edit("40", "2.5"), ":5: metagpusPerGpu is \"2.5\", but must be a whole number"},
 		{edit("40", "[40]"), ":5: metagpusPerGpu must be a single value"},
-		{edit("40", "50000"), ":2: sharesPerGpu is 50000, and the most is 10000"},
+		{edit("40", "50000"), ":2: sharesPerGpu is 50000, but the maximum is 10000"},
 		{edit("1024", "1,024"), ":6: metagpusPerGpuMemoryChunkMB is \"1,024\", but a comma"},
 		{edit("1024", "1GiB"), ":6: metagpusPerGpuMemoryChunkMB is \"1GiB\", but must be a plain number"},
 		{edit("acme/slice", "“acme/slice”"), ":2: resourceName is \"“acme/slice”\", which has typographic quotes"},
@@ -106,7 +106,7 @@ func TestErrorsNameTheFileTheLineAndTheCause(t *testing.T) {
 		{"enforcer:\n  tolerance: 1GB\n", `:2: enforcer.tolerance must be 0 or a size: "1GB" is ambiguous`},
 		{clean + "socketGroup: no-such-group", `:8: socketGroup: this host has no group "no-such-group"`},
 		{"- 1\n", ":1: the file must be a set of"},
-		{"nomad:\n  address: localhost:4646\n", ":2: the address \"localhost:4646\" of Nomad must start with http://"},
+		{"nomad:\n  address: localhost:4646\n", ":2: the Nomad address \"localhost:4646\" must start with http://"},
 		{"nomad: &a\n  <<: *a\n", ":2: values are nested more than 64 deep, or an alias refers to itself"},
 		{strings.Repeat("#\n", 1<<20), ": the file is larger than the limit of 1 MiB"},
 		{

@@ -96,14 +96,14 @@ func TestBadVNPUsAreNamed(t *testing.T) {
 		return "vnpus:\n" + strings.Replace(chipList, old, with, 1)
 	}
 	for text, want := range map[string]string{
-		edited("chipName: X1", "chipName:"): "config.yaml:2: the entry names no chip",
+		edited("chipName: X1", "chipName:"): "config.yaml:2: chipName is missing",
 		edited("memory: 250", "memory: 0"): "config.yaml:16: " +
 			"template small needs its memory",
 		edited("memory: 250", "memory: 2000"): "template small has more memory, " +
 			"aiCore or aiCPU than the whole X1",
 		edited("memory: 250", "memory: 8Gi"):                           `memory is "8Gi", but must be a plain number`,
 		edited("Allocatable: 900", "Allocatable: 1001"):                "more memoryAllocatable than memoryCapacity",
-		edited("Capacity: 1000", "Capacity: 68719476736"):              "too large to be in MiB",
+		edited("Capacity: 1000", "Capacity: 68719476736"):              "is too large",
 		edited("name: small", "name: a template"):                      "npu-smi info -t template-info",
 		edited("superPod: true", "superPod: maybe"):                    "must be true or false",
 		edited("aiCPU: 1", "aiCPU: 1\n    - {name: small, memory: 1}"): "lists template small twice",

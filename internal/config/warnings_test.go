@@ -74,13 +74,13 @@ func TestAPriceKeepsTheBuiltInTFLOPS(t *testing.T) {
 func TestRulesThatMissTheirGPUs(t *testing.T) {
 	const byModel = "modelName: Tesla T4"
 	checkWarnings(t, map[string]string{
-		rules(byModel, "uuid: "+t4.UUID):                    "never applies here",
-		rules(byModel, byModel):                             "never applies here",
-		rules("modelName: " + mig.FullName()):               "has a MIG profile",
+		rules(byModel, "uuid: "+t4.UUID):                    "never applies on this host",
+		rules(byModel, byModel):                             "never applies on this host",
+		rules("modelName: " + mig.FullName()):               "includes a MIG profile",
 		rules("modelName: H100 SXM"):                        `exact name, "` + h100.Model,
 		rules("modelName: H100_SXM5"):                       `exact name, "` + h100.Model,
 		rules(byModel + ", migid: 0"):                       "not in MIG mode",
-		rules("migid: 9"):                                   "those here are [2]",
+		rules("migid: 9"):                                   "this host has [2]",
 		rules("uuid: "):                                     "uuid is empty",
 		rules("uuid: []"):                                   "uuid is empty",
 		rules("modelName: []"):                              "modelName is empty",

@@ -84,8 +84,8 @@ func TestEachTroubleHasOneWarning(t *testing.T) {
 		"more granted than":        func(in in) { holding(in).MemoryBytes = 20 * ht.GiB },
 		"no list":                  func(in in) { in.Sample["GPU-0"] = failed },
 		"grant g: no mounts":       func(in in) { in.Details["g"] = status.GrantDetails{Warning: "no mounts"} },
-		"offered to nobody":        unmanaged(ht.GiB),
-		"may run out of memory":    unmanaged(13 * ht.GiB),
+		"not available to tenants": unmanaged(ht.GiB),
+		"CUDA out-of-memory":       unmanaged(13 * ht.GiB),
 	} {
 		in := inputs()
 		cause(in)
