@@ -14,11 +14,15 @@ func (p *Page) outOfMemory(s api.Story, d api.StoryDevice) {
 	p.Row(fmt.Sprintf("This tenant ran out of GPU memory on %s.", deviceName(d)))
 	p.Row(fmt.Sprintf("  It got %d CUDA out-of-memory (OOM) error(s) for exceeding its memory limit of %s.",
 		d.Refusals, bytesize.Format(d.MemoryBytes)))
-	p.Row(fmt.Sprintf("  Its peak was %s. Failed requests are not in the peak, so it can be below the limit.",
-		bytesize.Format(d.PeakMemoryBytes)))
+	if d.PeakMemoryBytes == 0 {
+		p.Row("  Its peak is unknown: use is sampled once a second, and no sample found it holding memory.")
+	} else {
+		p.Row(fmt.Sprintf("  Its peak was %s. Use is sampled once a second, and failed requests are not included.",
+			bytesize.Format(d.PeakMemoryBytes)))
+	}
 	p.Row("  The limit applies to all of the tenant's processes together, even if the GPU has free memory.")
 	p.Row("  Each process's CUDA context counts toward it, and typically takes several hundred MiB.")
-	p.Row(`  For the size that failed, look for "out of GPU memory" in the tenant's standard error.`)
+	p.Row(`  For the size that failed, look for "CUDA out of memory on" in the tenant's standard error.`)
 	p.Row()
 	p.Row("Fix, if the program did not recover by itself:")
 	for _, fix := range memoryFixes(s, d) {
