@@ -21,7 +21,7 @@ func setupCommand() *cobra.Command {
 		Long: `Connect this host's GPUs to Nomad, after prorata has been installed on it.
 See docs/tasks/install.md.`,
 		Example: "  sudo prorata setup nomad",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return errors.New(`setup needs a subcommand; run "prorata setup nomad"`)
 		},
@@ -72,7 +72,7 @@ The exit status is 0 if the client is ready, or if --dry-run or --no-restart did
 
   # An agent with another configuration and unit
   sudo prorata setup nomad --nomad-config /opt/nomad/config --nomad-unit nomad-client`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, doctor) },
 	}
 	flags, o := cmd.Flags(), &f.options
