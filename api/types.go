@@ -24,7 +24,7 @@ type Request struct {
 	ComputePercent float64 `json:"compute_percent,omitempty"`
 	// ComputeTFLOPS asks for compute by the catalogue's FP16 figure, in place of ComputePercent.
 	ComputeTFLOPS float64 `json:"compute_tflops,omitempty"`
-	// ComputeLimitPercent caps the tenant's part of each device's time. By default there is no cap.
+	// ComputeLimitPercent limits the tenant's part of each device's time. By default there is no limit.
 	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
 	// QoS is medium by default.
 	QoS device.QoS `json:"qos,omitempty"`
@@ -33,7 +33,7 @@ type Request struct {
 	Container *Container `json:"container,omitempty"`
 	// Devices is how many devices are wanted. The default is one.
 	Devices int `json:"devices,omitempty"`
-	// Command describes the tenant in the status.
+	// Command describes the tenant in the status. [JoinCommand] makes one.
 	Command string `json:"command,omitempty"`
 	// Tenant says that the caller will become the tenant. The enforcer then attributes the caller and its descendants
 	// to the grant, even if they change their environment.
@@ -75,10 +75,10 @@ type Holding struct {
 	UUID           string  `json:"uuid"`
 	MemoryBytes    uint64  `json:"memory_bytes"`
 	ComputePercent float64 `json:"compute_percent"`
-	// ComputeLimitPercent is zero if there is no cap.
+	// ComputeLimitPercent is zero if there is no compute limit.
 	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
 	// MeteredSeconds is the GPU time that the tenant's processes have measured, which they do only while they have a
-	// compute limit or a contending tenant. HeldSeconds is how long a compute limit, time-slicing or a freeze has
+	// compute limit or a contending tenant. HeldSeconds is how long a compute limit, time-slicing or a pause has
 	// throttled their launches. If a tenant has several grants on one device, the first one reports both values.
 	MeteredSeconds float64 `json:"metered_seconds"`
 	HeldSeconds    float64 `json:"held_seconds"`
@@ -115,7 +115,7 @@ type Breach struct {
 	// PIDs are its processes on the device, largest first.
 	PIDs       []int `json:"pids"`
 	KilledPIDs []int `json:"killed_pids,omitempty"`
-	// Message describes the breach, and the action that was taken.
+	// Message describes the violation, and the action that was taken.
 	Message string `json:"message"`
 }
 

@@ -142,6 +142,11 @@ type Story struct {
 	Devices   []StoryDevice `json:"devices"`
 	// Enforced is the enforcer's last message about the grant.
 	Enforced string `json:"enforced,omitempty"`
+	// Owner is set for a local grant, and ShareID, the lowest of its share IDs, for one of Nomad's.
+	Owner   Owner  `json:"owner,omitzero"`
+	ShareID string `json:"share_id,omitempty"`
+	// Events are the last few, oldest first.
+	Events []Event `json:"events,omitempty"`
 }
 
 // StoryDevice is a grant's history on one device, with the limits that the grant last had.
@@ -154,6 +159,9 @@ type StoryDevice struct {
 	Use
 	// Timed means that the tenant's GPU time was measured.
 	Timed bool `json:"timed"`
+	// ShareHours and Cost are what the grant has added to the usage records, under all the terms that it has had.
+	ShareHours float64 `json:"share_hours,omitempty"`
+	Cost       float64 `json:"cost,omitempty"`
 }
 
 // Usage returns the records from one day to another, inclusive. An empty day sets no bound. It requests one day at a

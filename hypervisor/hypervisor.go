@@ -72,7 +72,7 @@ type Hypervisor struct {
 // Open loads the grants in the state directory, and discovers the devices. The caller must Close the hypervisor.
 func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 	if o.Home == nil {
-		return nil, errors.New("a hypervisor needs Options.Home, which Claim gives")
+		return nil, errors.New("hypervisor.Open: Options.Home is not set; get one from Claim")
 	}
 	h := &Hypervisor{
 		home: o.Home, hostname: o.Hostname, version: o.Version, scheduler: o.scheduler().String(),
@@ -139,7 +139,7 @@ func (h *Hypervisor) openState(ctx context.Context, o Options, grants ledger.Rea
 	return err
 }
 
-// connect makes the other components. Only the allocator gets the ledger itself, and the rest only read it.
+// connect creates the other components. Only the allocator gets the ledger itself, and the rest only read it.
 func (h *Hypervisor) connect(o Options, grants *ledger.Ledger) {
 	h.enforcer = enforcer.New(enforcer.Config{
 		Devices: h.inventory, Grants: grants, Dirs: h.dirs, Log: h.log,
@@ -199,7 +199,7 @@ func (h *Hypervisor) Run(ctx context.Context) error {
 }
 
 // startLoops starts all the background work. Each loop has a goroutine of its own, so that a hung driver or a
-// stalled disk holds up only the one that waits for it.
+// stalled disk blocks only the loop that waits for it.
 func (h *Hypervisor) startLoops(ctx context.Context, loops *sync.WaitGroup) {
 	every := func(period time.Duration, work func()) {
 		loops.Go(func() { wait.Every(ctx, period, work) })
@@ -219,7 +219,7 @@ func (h *Hypervisor) startLoops(ctx context.Context, loops *sync.WaitGroup) {
 	})
 	every(sweepPeriod, h.reconcileSlices)
 	every(probePeriod, func() { h.inventory.Probe(ctx) })
-	// A rule that does not fit a device which turns up later is among the status's warnings.
+	// If a rule does not fit a device that appears later, the status has a warning about it.
 	every(scanPeriod, func() { _ = h.inventory.Scan(ctx, inventory.WithEdits) })
 }
 

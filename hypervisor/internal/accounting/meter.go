@@ -1,6 +1,6 @@
 // Package accounting keeps the history of each grant, and the daily usage records for chargeback.
 //
-// The [Meter] does the sums and reads no clock. The [Recorder] feeds it from the grants and the enforcer's samples.
+// The [Meter] keeps totals and reads no clock. The [Recorder] feeds it from the grants and the enforcer's samples.
 // Each live grant's history says until when it has been charged, and is saved in one file with the records that it
 // was charged to. So after a crash no time is charged twice, and none of a live grant is lost.
 package accounting
@@ -122,6 +122,7 @@ func (m *Meter) End(now Instant, s Sample, reason string) {
 
 func (m *Meter) advance(g *liveGrant, now time.Time, s Sample) {
 	g.Tenant, g.ContainerID, g.Meta = s.Tenant, s.ContainerID, s.Meta
+	g.Owner, g.ShareID = s.Owner, s.ShareID
 	if g.gauges == nil {
 		g.gauges = newGauges(g.Devices, g.Metered)
 	}
@@ -138,13 +139,18 @@ func (m *Meter) advance(g *liveGrant, now time.Time, s Sample) {
 			use = g.gauges[i].take(s.Readings[i], *d, g.started, from, now)
 			d.Timed = d.Timed || g.gauges[i].percent != nil
 		}
-		m.charge(g.Story, d.Terms, g.Charged, now, use)
+		addCharge(d, m.charge(g.Story, d.Terms, g.Charged, now, use))
 		d.Add(use)
+		if use.Refusals > 0 {
+			addEvent(&g.Story, *d, api.Event{
+				Time: now, Kind: api.EventOutOfMemory, Count: use.Refusals, UsedBytes: use.PeakMemoryBytes,
+			})
+		}
 		metered[i] = g.gauges[i].metered
 		// A device that has left the host has no terms, and keeps those that it had.
 		if i < len(s.Devices) && s.Devices[i].DeviceShares > 0 {
 			next := s.Devices[i]
-			next.Use, next.Timed = d.Use, d.Timed
+			next.Use, next.Timed, next.ShareHours, next.Cost = d.Use, d.Timed, d.ShareHours, d.Cost
 			*d = next
 		}
 	}
@@ -167,7 +173,7 @@ func (m *Meter) close(g *liveGrant, reason string) {
 	m.ended = append(m.ended[max(len(m.ended)+1-maxEnded, 0):], g.Story)
 }
 
-// Breach records a breach or a kill against each of the tenant's grants. They may have ended.
+// Breach records a memory limit violation, and any kill, against each of the tenant's grants. They may have ended.
 func (m *Meter) Breach(now Instant, breach api.Breach) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -182,6 +188,7 @@ func (m *Meter) Breach(now Instant, breach api.Breach) {
 		for i := range story.Devices {
 			if d := &story.Devices[i]; d.UUID == breach.DeviceUUID {
 				d.Add(use)
+				addEvent(story, *d, violationEvent(now.Time.UTC(), breach))
 				m.charge(*story, d.Terms, now.Time.UTC(), now.Time.UTC(), use)
 			}
 		}

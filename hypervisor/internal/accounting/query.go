@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 )
@@ -77,6 +78,28 @@ func (m *Meter) Histories(name string) (found []api.Story) {
 	return found
 }
 
+// Recent returns the histories of the active grants for which include is true, followed by those of such grants that
+// ended after a moment, newest first. Of the ended ones it returns the last few that had memory trouble and the last
+// few that had none, so that a stream of short jobs does not hide a failure.
+func (m *Meter) Recent(since time.Time, few int, include func(api.Story) bool) []api.Story {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	found := []api.Story{}
+	for _, g := range m.live {
+		if include(g.Story) {
+			found = append(found, g.Story)
+		}
+	}
+	counts := map[bool]int{}
+	for _, s := range slices.Backward(m.ended) {
+		if troubled := s.HadMemoryTrouble(); s.Ended.After(since) && counts[troubled] < few && include(s) {
+			counts[troubled]++
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
 // Days returns, in order, those that have records from one day to another. An empty day sets no bound.
 func (m *Meter) Days(since, until string) ([]string, error) {
 	for _, date := range []string{since, until} {
@@ -110,7 +133,7 @@ func (m *Meter) Records(date string) ([]api.Record, error) {
 	var file dayFile
 	if err := load(m.dayPath(date), &file); err != nil && !errors.Is(err, fs.ErrNotExist) { // it may have just expired
 		return nil, fmt.Errorf("cannot read a day's usage: %w; "+
-			"restore the file, or remove it to do without that day", err)
+			"restore the file from a backup, or remove it to leave that day out", err)
 	}
 	return file.Records, nil
 }

@@ -90,6 +90,12 @@ func sampleOf(grant ledger.Grant, devices inventory.Devices) Sample {
 	}
 	if grant.Nomad != nil {
 		story.Meta = grant.Nomad.Meta.Labels
+		if ids := grant.Nomad.ShareIDs; len(ids) > 0 {
+			story.ShareID = ids[0]
+		}
+	}
+	if p := grant.Process; p != nil {
+		story.Owner = api.Owner{PID: p.PID, UID: p.UID}
 	}
 	for _, holding := range grant.Holdings {
 		entry := api.StoryDevice{

@@ -61,28 +61,48 @@ func (d day) list() []api.Record {
 
 func dateOf(moment time.Time) string { return moment.UTC().Format(time.DateOnly) }
 
-// charge books a span of time day by day, and the use to the last of those days. No time from before the host
-// booted is booked: no tenant ran while it was off, and nothing says how the clock was set meanwhile.
-func (m *Meter) charge(story api.Story, terms api.Terms, from, to time.Time, use api.Use) {
+// charge adds a span of time to the records of its days, and the usage to the last of them. It returns the time that
+// it charged. Time from before the host booted is not charged: no tenant ran while it was off, and the clock may have
+// been changed meanwhile.
+func (m *Meter) charge(story api.Story, terms api.Terms, from, to time.Time, use api.Use) time.Duration {
 	if terms.DeviceShares == 0 {
-		return
+		return 0
 	}
 	if from.Before(to) {
 		from = latest(from, to.Add(-m.retention), m.clock.bootTime)
 	}
+	held := max(to.Sub(from), 0)
 	for {
 		record, midnight := m.record(from, story, terms), from.Truncate(24*time.Hour).Add(24*time.Hour)
 		if !to.After(midnight) {
 			record.Held += max(to.Sub(from), 0)
 			record.Add(use)
-			return
+			return held
 		}
 		record.Held += midnight.Sub(from)
 		from = midnight
 	}
 }
 
-// record returns a tenant's record for the day of a moment, which it starts if need be.
+// addCharge adds the price of some time, on its current terms, to a grant's own totals.
+func addCharge(d *api.StoryDevice, held time.Duration) {
+	if d.DeviceShares > 0 {
+		record := api.Record{Terms: d.Terms, Held: held}
+		d.ShareHours += record.ShareHours()
+		d.Cost += record.Cost()
+	}
+}
+
+// fillInCharges estimates the totals of a grant that was saved by a release that kept none, from its last terms.
+func fillInCharges(story api.Story, until time.Time) {
+	for i, d := range story.Devices {
+		if d.ShareHours == 0 {
+			addCharge(&story.Devices[i], max(until.Sub(story.Created), 0))
+		}
+	}
+}
+
+// record returns a tenant's record for the day of a moment, and creates it if necessary.
 func (m *Meter) record(moment time.Time, story api.Story, terms api.Terms) *api.Record {
 	date := dateOf(moment)
 	if m.days[date] == nil {

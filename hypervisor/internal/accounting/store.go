@@ -66,10 +66,10 @@ func newDayFile(records []api.Record) dayFile {
 	return dayFile{statefile.Header{Version: formatVersion}, records}
 }
 
-// Open reads what a directory has. Damage to it stops no host: see [Meter.Warnings].
+// Open loads the records in a directory. A damaged file is not an error: see [Meter.Warnings].
 func Open(now Instant, options Options) (*Meter, error) {
 	if err := fsutil.MkdirAll(options.Dir, 0o700); err != nil {
-		return nil, fmt.Errorf("make the directory for usage records: %w", err)
+		return nil, fmt.Errorf("cannot create the directory for usage records: %w", err)
 	}
 	m := &Meter{
 		dir: options.Dir, host: options.Host, bootID: options.BootID, log: options.Log, retention: options.Retention,
@@ -82,7 +82,11 @@ func Open(now Instant, options Options) (*Meter, error) {
 	}
 	m.series, m.saved, m.ended = current.Series, current.Saved, current.Ended
 	m.adopt(current.Records)
+	for _, story := range m.ended {
+		fillInCharges(story, story.Ended)
+	}
 	for _, g := range current.Live {
+		fillInCharges(g.Story, g.Charged)
 		g.started = g.Created
 		m.live[g.ID] = &g
 	}
@@ -143,8 +147,8 @@ func (m *Meter) SaveIfDue(now Instant) {
 	}
 }
 
-// Save writes the meter to disk, files the days that are over, and deletes what is past the retention. It holds
-// up no other method.
+// Save writes the meter to disk, moves finished days to their own files, and deletes expired records. It blocks no
+// other method.
 func (m *Meter) Save(now Instant) error {
 	m.saving.Lock()
 	defer m.saving.Unlock()

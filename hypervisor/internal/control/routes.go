@@ -77,6 +77,7 @@ func (s *Server) routes() []route {
 		{"GET /v1/usage", "", s.usage},
 		{"GET /v1/usage/days", "", s.usageDays},
 		{"GET /v1/stories", "", s.histories},
+		{"GET /v1/nomad/stories", "", s.nomadHistories},
 
 		{"POST /v1/nomad/task", "reserve shares for Nomad", withBody(s.findTask)},
 		{"GET /v1/doctor/nomad", "check the hypervisor's access to Nomad", s.inspectNomad},

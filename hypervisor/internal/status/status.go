@@ -31,7 +31,7 @@ type Inputs struct {
 	FollowingNomad bool
 	// AdmissionErr says why no grant can be made, if none can.
 	AdmissionErr error
-	// Warnings are those that the components have put in words themselves.
+	// Warnings are the components' own messages.
 	Warnings []string
 }
 
@@ -81,7 +81,8 @@ func (in Inputs) warnings() []string {
 	for _, account := range in.View.Accounts() {
 		if account.IsOvercommitted() {
 			warnings = append(warnings, fmt.Sprintf(
-				"%s has more granted than its rule now offers; it takes no more until grants end", account.Device))
+				"%s has more granted than its deviceSharing rule now offers; it accepts no new grants until some end",
+				account.Device))
 		}
 		if err := in.Sample[account.UUID].Err; err != nil && account.Healthy {
 			warnings = append(warnings, err.Error())
@@ -159,7 +160,8 @@ func Grant(grant ledger.Grant, devices inventory.Devices) api.Grant {
 		if allowed := holding.Allowed().MemoryBytes; !ok {
 			warn("device %s is no longer on this host", holding.UUID)
 		} else if allowed < d.ContextBytes {
-			warn("%s of %s is too small for a CUDA context, which alone takes up to about %s; ask for more",
+			warn("%s of %s is too small for a CUDA context, which alone takes up to about %s; "+
+				"request more shares or memory",
 				bytesize.Format(allowed), d.Device, bytesize.Format(d.ContextBytes))
 		}
 		if holding.MemoryBytes < holding.AskedBytes && i == 0 { // its devices are all alike
