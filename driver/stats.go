@@ -15,6 +15,7 @@ import (
 	"github.com/prorata-gpu/prorata/driver/wire"
 	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/base/wait"
+	"github.com/prorata-gpu/prorata/internal/grantsummary"
 	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
@@ -28,20 +29,23 @@ const statsDelayPerGrant, maxStatsDelay = 25 * time.Millisecond, 20 * time.Secon
 func (p *Plugin) Stats(request *wire.StatsRequest, stream wire.DevicePlugin_StatsServer) error {
 	interval := max(request.GetInterval().AsDuration(), time.Second)
 	delay := interval
+	var stories storyCache
 	for live := true; live; live = wait.Sleep(stream.Context(), delay) {
-		status, err := p.settings.Load().hypervisor.Status(stream.Context())
+		hypervisor := p.settings.Load().hypervisor
+		status, err := hypervisor.Status(stream.Context())
 		if err != nil {
 			continue // Fingerprint logs the outage, and Nomad keeps the last stats
 		}
 		delay = max(interval, min(time.Duration(len(status.Grants))*statsDelayPerGrant, maxStatsDelay))
-		if err := stream.Send(report(status, time.Now())); err != nil {
+		stories.refresh(stream.Context(), hypervisor, status.Grants, time.Now())
+		if err := stream.Send(report(status, time.Now(), stories.stories...)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func report(status api.Status, now time.Time) *wire.StatsReport {
+func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsReport {
 	entry := func(values map[string]*wire.Stat) *wire.InstanceStats {
 		return &wire.InstanceStats{
 			Summary: cmp.Or(values[memoryState], values[nomadkeys.StatMemoryUsed]),
@@ -65,39 +69,46 @@ func report(status api.Status, now time.Time) *wire.StatsReport {
 		}
 		result.Groups = append(result.Groups, group)
 	}
-	for _, grant := range status.Grants {
+	summaries := grantsummary.All(status.Grants, stories)
+	for i, grant := range status.Grants {
 		group := byDevice[grant.Devices[0].UUID]
 		if group == nil || grant.Nomad == nil {
 			continue
 		}
 		values, key := grantStats(grant), grant.Nomad.ShareIDs[0]
+		values[nomadkeys.StatSummary] = summaryStat(summaries[i])
 		if whole := group.Instances[key]; whole != nil {
 			maps.Copy(values, whole.Details.Values)
 		}
 		group.Instances[key] = entry(values)
+	}
+	for _, ended := range summaries[len(status.Grants):] {
+		if group := byDevice[ended.UUIDs[0]]; group != nil {
+			addEnded(group, ended, now)
+		}
 	}
 	return result
 }
 
 func deviceStats(d api.Device) map[string]*wire.Stat {
 	values := map[string]*wire.Stat{
-		"Model":                  textStat(d.Model),
+		nomadkeys.StatModel:      textStat(d.Model),
 		nomadkeys.StatMemoryUsed: ratioStat(mebibytes(d.Reading.MemoryUsedBytes), mebibytes(d.MemoryBytes), "MiB"),
 		"Shares granted":         ratioStat(int64(d.Shares-d.FreeShares), int64(d.Shares), ""),
 	}
 	if !d.Healthy {
-		values["Problem"] = textStat(d.Problem)
+		values[nomadkeys.StatProblem] = textStat(d.Problem)
 	}
 	if d.Cordoned {
-		values["Phase"] = textStat(d.CordonNotice())
+		values[nomadkeys.StatPhase] = textStat(d.CordonNotice())
 	}
 	for name, reading := range map[string]struct {
 		value *int
 		unit  string
 	}{
 		nomadkeys.StatUtilization: {d.Reading.UtilizationPercent, "%"},
-		"Temperature":             {d.Reading.TemperatureCelsius, "C"},
-		"Power":                   {d.Reading.PowerWatts, "W"},
+		nomadkeys.StatTemperature: {d.Reading.TemperatureCelsius, "C"},
+		nomadkeys.StatPower:       {d.Reading.PowerWatts, "W"},
 	} {
 		if reading.value != nil {
 			values[name] = &wire.Stat{Integer: wrapperspb.Int64(int64(*reading.value)), Unit: reading.unit}
@@ -133,7 +144,7 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 		values["Slice"] = textStat(fmt.Sprintf("%d (%s)", slice.ID, slice.Template))
 	}
 	if len(grant.Warnings) > 0 {
-		values["Warning"] = textStat(strings.Join(grant.Warnings, "; "))
+		values[nomadkeys.StatWarning] = textStat(strings.Join(grant.Warnings, "; "))
 	}
 	return values
 }

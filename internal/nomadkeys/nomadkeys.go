@@ -41,6 +41,17 @@ const (
 	StatUtilization = "Utilization"
 	StatDevices     = "Devices"
 	StatRefusals    = "Allocations refused"
+	StatModel       = "Model"
+	StatProblem     = "Problem"
+	StatPhase       = "Phase"
+	StatTemperature = "Temperature"
+	StatWarning     = "Warning"
+	StatPower       = "Power"
+
+	// StatSummary is a grant's summary, as JSON. The first release of the plugin does not publish it.
+	StatSummary = "Summary"
+	// EndedEntry is the entry of a group's stats that has the summary of each ended grant, under the grant's ID.
+	EndedEntry = "ended"
 )
 
 // Target returns an attribute as the left side of a device constraint.
