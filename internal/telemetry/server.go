@@ -62,7 +62,7 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 		ReadTimeout: ioTimeout, WriteTimeout: ioTimeout, IdleTimeout: 2 * time.Minute,
 	}
 	if err := httpserve.Run(ctx, server, listener); err != nil {
-		return fmt.Errorf("serve the metrics: %w", err)
+		return fmt.Errorf("cannot serve --metrics-bind-address: %w", err)
 	}
 	return nil
 }
@@ -72,7 +72,7 @@ func localNamesOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name := (&url.URL{Host: r.Host}).Hostname()
 		if _, err := netip.ParseAddr(name); err != nil && name != "localhost" && name != "" {
-			http.Error(w, "this port is on the loopback address; call it localhost or 127.0.0.1", http.StatusForbidden)
+			http.Error(w, "this port accepts only localhost or an IP address as the host name", http.StatusForbidden)
 			return
 		}
 		next.ServeHTTP(w, r)
