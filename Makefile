@@ -85,7 +85,7 @@ test-unit:
 	@scripts/check-coverage $(COVERAGE) $(COVERAGE_FLOORS)
 
 # PKG may name packages of e2e/, and RUN may be a pattern of the tests to run. The longest packages come first.
-PKG ?= containers nomad operator install host stub remote soak internal/...
+PKG ?= containers nomad operator install dashboard host stub remote soak internal/...
 # Four tests run at a time: two in each of two packages, or all in the only one.
 E2E_PARALLEL = $(if $(word 2,$(PKG)),-p 2 -parallel 2,-parallel 4)
 

@@ -1,29 +1,20 @@
 package operator
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"math"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/dashboard"
-	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 	"github.com/prorata-gpu/prorata/operator/cluster"
 )
 
-const (
-	// statsRequestSpacing is the delay between the stats requests to successive nodes.
-	statsRequestSpacing = 50 * time.Millisecond
-	// maxStatsAge is the age at which stats are discarded. Nomad keeps serving the last ones while a hypervisor is
-	// down.
-	maxStatsAge = time.Minute
-)
+// statsRequestSpacing is the delay between the stats requests to successive nodes.
+const statsRequestSpacing = 50 * time.Millisecond
 
 // statsCache holds the tenants' usage, which the plugin reports through each Nomad client's stats. The zero value is
 // ready for use.
@@ -38,11 +29,11 @@ type statsCache struct {
 // nodeStats is the result of the last stats request to a node.
 type nodeStats struct {
 	groups map[cluster.GroupID]groupStats
+	// owners has the allocation of each grant, by grant ID. The stats name no job, and Nomad forgets a purged one, so
+	// an owner is remembered for as long as the stats have its grant.
+	owners map[string]*cluster.Allocation
 	err    error
 }
-
-// groupStats holds the plugin's stats by name, for each device and, under its lowest share ID, for each grant.
-type groupStats map[string]map[string]*nomad.StatValue
 
 // snapshot returns the cached stats, and keeps polling active for the span of the dashboard's history.
 func (c *statsCache) snapshot() map[string]nodeStats {
@@ -64,14 +55,57 @@ func (c *statsCache) wanted(snapshot *cluster.Snapshot) bool {
 	return wanted
 }
 
-func (c *statsCache) record(site *cluster.Site, stats nodeStats) {
-	c.history.Record(time.Now(), cardsOf(site, stats, func(string) bool { return true }))
+// record caches a node's stats, and adds them to the history. find returns an allocation by its ID, or nil.
+func (c *statsCache) record(site *cluster.Site, stats nodeStats, find func(id string) *cluster.Allocation) {
+	c.mu.Lock()
+	previous := c.nodes[site.ID]
+	c.mu.Unlock()
+	if stats.groups == nil { // the request failed, which changes nothing about the tenants that have ended
+		stats.groups = map[cluster.GroupID]groupStats{}
+		for id, group := range previous.groups {
+			stats.groups[id] = groupStats{sampled: group.sampled, ended: group.ended}
+		}
+	}
+	stats.owners = ownersOf(site, stats, previous.owners, find)
+
+	var snapshot dashboard.Snapshot
+	addNode(&snapshot, site, stats, func(string) bool { return true })
+	c.history.Record(time.Now(), snapshot)
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.nodes == nil {
 		c.nodes = map[string]nodeStats{}
 	}
 	c.nodes[site.ID] = stats
+}
+
+func ownersOf(
+	site *cluster.Site, stats nodeStats, known map[string]*cluster.Allocation, find func(id string) *cluster.Allocation,
+) map[string]*cluster.Allocation {
+	owners := map[string]*cluster.Allocation{}
+	for id, group := range stats.groups {
+		for _, s := range slices.AppendSeq(slices.Collect(maps.Values(group.active)), maps.Values(group.ended)) {
+			owner := cmp.Or(find(s.Allocation), known[s.Grant])
+			// A hypervisor with no access to Nomad's API does not know the allocation, but the share identifies it.
+			if owner == nil && s.Allocation == "" && s.Ended.IsZero() {
+				owner = holderOf(site, id, s.ShareID)
+			}
+			if owner != nil {
+				owners[s.Grant] = cmp.Or(find(owner.ID), owner)
+			}
+		}
+	}
+	return owners
+}
+
+func holderOf(site *cluster.Site, group cluster.GroupID, shareID string) *cluster.Allocation {
+	for _, allocation := range site.Allocations {
+		if slices.Contains(allocation.Instances[group], shareID) {
+			return allocation
+		}
+	}
+	return nil
 }
 
 func hasStats(site *cluster.Site) bool {
@@ -107,75 +141,6 @@ func (o *Operator) pollStats(ctx context.Context) {
 
 func (o *Operator) recordStats(nodeID string, stats nodeStats) {
 	if site := o.Cluster().Site(nodeID); site != nil {
-		o.stats.record(site, stats)
+		o.stats.record(site, stats, o.view.Allocation)
 	}
-}
-
-func parseStats(groups []*nomad.DeviceGroupStats, now time.Time) nodeStats {
-	stats := nodeStats{groups: map[cluster.GroupID]groupStats{}}
-	for _, group := range groups {
-		values := groupStats{}
-		for key, entry := range group.InstanceStats {
-			switch {
-			case entry == nil || entry.Stats == nil:
-			case now.Sub(entry.Timestamp) > maxStatsAge:
-				stats.err = fmt.Errorf("its figures are from %s", entry.Timestamp.UTC().Format(time.RFC3339))
-			default:
-				values[key] = entry.Stats.Attributes
-			}
-		}
-		stats.groups[cluster.GroupID{Vendor: group.Vendor, Type: group.Type, Name: group.Name}] = values
-	}
-	return stats
-}
-
-// number returns a numeric stat of an entry, and whether it exists.
-func (g groupStats) number(key, name string) (float64, bool) {
-	switch value := g[key][name]; {
-	case value != nil && value.FloatNumeratorVal != nil:
-		return *value.FloatNumeratorVal, true
-	case value != nil && value.IntNumeratorVal != nil:
-		return float64(*value.IntNumeratorVal), true
-	}
-	return 0, false
-}
-
-// busy returns the mean utilization of a group's devices, or nil.
-func (g groupStats) busy() *int {
-	var sum, count float64
-	for key := range g {
-		if percent, ok := g.number(key, nomadkeys.StatUtilization); ok {
-			sum, count = sum+percent, count+1
-		}
-	}
-	if count == 0 {
-		return nil
-	}
-	return new(int(math.Round(sum / count)))
-}
-
-// addTo adds the usage of the grants on some share IDs to a tenant.
-func (g groupStats) addTo(tenant *dashboard.Tenant, ids []string) {
-	var refusals float64
-	for _, id := range ids {
-		if mebibytes, ok := g.number(id, nomadkeys.StatMemoryUsed); ok {
-			tenant.MemoryUsedBytes = addOptional(tenant.MemoryUsedBytes, uint64(mebibytes)<<20)
-		}
-		if percent, ok := g.number(id, nomadkeys.StatComputeUsed); ok {
-			devices := 1 + strings.Count(g[id][nomadkeys.StatDevices].String(), ",") // the stat is per device
-			tenant.ComputeUsedPercent = addOptional(tenant.ComputeUsedPercent, percent*float64(devices))
-		}
-		refused, _ := g.number(id, nomadkeys.StatRefusals)
-		refusals += refused
-	}
-	if refusals > 0 {
-		tenant.Notes = fmt.Sprintf("%.0f refused", refusals)
-	}
-}
-
-func addOptional[N uint64 | float64](sum *N, more N) *N {
-	if sum != nil {
-		more += *sum
-	}
-	return &more
 }

@@ -67,6 +67,11 @@ func TestTheDashboardPollsOnDemandAndFollowsTheTokensRights(t *testing.T) {
 		got := fmt.Sprintln(gpu.Free, *gpu.Busy, tenant.Name, *tenant.MemoryUsedBytes>>20, *tenant.ComputeUsedPercent)
 		expectText(t, got, "60 60 default/job 512 30")
 
+		// These stats have no summary, like those of the first release of the plugin.
+		row := decode[dashboard.View](t, f.request(http.MethodGet, PagePath+"overview.json", nil)).Tenants[0]
+		expectText(t, fmt.Sprintln(row.Name, row.Shares, *row.MemoryUsedBytes>>20, row.Cost),
+			"default/job 40 512 <nil>")
+
 		f.nomad.Deny(fakenomad.Call{Route: fakenomad.ReadJob, Token: userToken})
 		expectText(t, read().Devices[0].Tenants[0].Name, "(other namespaces)")
 		f.nomad.Deny(fakenomad.Call{Route: fakenomad.ListNodes, Token: userToken})

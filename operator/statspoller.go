@@ -17,8 +17,8 @@ const (
 )
 
 var (
-	errStatsTimeout = errors.New("it does not answer")
-	errStatsBusy    = errors.New("other nodes have yet to answer")
+	errStatsTimeout = errors.New("the node is not responding")
+	errStatsBusy    = errors.New("requests to other nodes are still pending")
 )
 
 // statsPoller requests stats from nodes. It never abandons a request, because Nomad keeps the connection open until the

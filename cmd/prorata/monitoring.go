@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -22,8 +23,8 @@ type monitoring struct {
 
 func (m *monitoring) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&m.address, "metrics-bind-address", "0",
-		"serve the page, /metrics, /healthz and /readyz on `HOST:PORT`, or on a PORT of 127.0.0.1; 0 is off")
-	cmd.Flags().StringVar(&m.path, "gpu_metrics_file", "", "append measurements to `FILE`, in InfluxDB's line protocol")
+		"serve the dashboard, /metrics, /healthz and /readyz on `HOST:PORT`, or on a PORT of 127.0.0.1; 0 is off")
+	cmd.Flags().StringVar(&m.path, "gpu_metrics_file", "", "append metrics to `FILE`, in InfluxDB's line protocol")
 }
 
 // run runs a hypervisor together with its outputs.
@@ -44,10 +45,16 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 		log.Info("serving metrics", "address", listener.Addr().String())
 		routes := telemetry.Routes(h.Snapshot)
 		history := &dashboard.History{}
-		snapshot := func() dashboard.Snapshot { return dashboard.FromStatus(h.Snapshot()) }
+		var users dashboard.UserNames
+		snapshot := func() dashboard.Snapshot {
+			// The status is read first, so a grant that ends between the two calls is not missing from both.
+			status := h.Snapshot()
+			stories := h.RecentStories(time.Now().Add(-dashboard.EndedRetention), dashboard.MaxEnded)
+			return dashboard.FromHost(status, stories, users.Lookup)
+		}
 		routes.Handle("/", dashboard.Handler(func(http.ResponseWriter, *http.Request) (dashboard.Snapshot, bool) {
-			return history.Attach(snapshot()), true
-		}))
+			return snapshot(), true
+		}, history))
 		tasks.Go(func() error {
 			history.Run(ctx, snapshot)
 			return nil

@@ -1,4 +1,4 @@
-// Package operator tests the operator in front of real Nomad clusters, and the dashboards.
+// Package operator tests the operator in front of real Nomad clusters.
 //
-// It needs root, and installs Nomad with micromamba. The dashboard tests need Chromium and tmux.
+// It needs root, and installs Nomad with micromamba.
 package operator

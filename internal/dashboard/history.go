@@ -3,8 +3,6 @@ package dashboard
 import (
 	"context"
 	"maps"
-	"math"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,96 +12,128 @@ import (
 const (
 	// Period is the sampling interval: the minimum time between two points.
 	Period = 5 * time.Second
-	// Retention is how long points are kept.
+	// Retention is how long a span of points is kept. An ended tenant keeps its last span while it is listed.
 	Retention = 30 * time.Minute
 
-	// A tenant's plots are small, and have at most maxTenantPoints. The plots of a large snapshot are downsampled to
-	// about maxTotalPoints in all, but never to fewer than minPointsPerPlot each.
+	// In board.json a tenant has at most maxTenantPoints. The plots of a large snapshot are downsampled to about
+	// maxTotalPoints in all, but never to fewer than minPointsPerPlot each.
 	maxTenantPoints  = 60
 	maxTotalPoints   = 20000
 	minPointsPerPlot = 4
+
+	// A tenant counts as throttled if it was for more than throttledPart of its last throttledSamples. The span is
+	// longer than the 20 s for which a busy node repeats its stats.
+	throttledPart    = 0.1
+	throttledSamples = 6
 )
 
-// Point is one sample of a device or a tenant. Used is nil if the usage was not known.
-type Point struct {
-	Time int64 `json:"time"`
-	// Requested and Used are compute, in percent of a device.
-	Requested float64  `json:"requested"`
-	Used      *float64 `json:"used,omitempty"`
-	// Memory is a tenant's, in percent of its limit.
-	Memory *float64 `json:"memory,omitempty"`
-}
-
-// History keeps recent samples of devices and their tenants. Its zero value is ready for use.
+// History keeps recent samples of devices and tenants. Its zero value is ready for use.
 type History struct {
-	mu      sync.Mutex
-	devices map[string]deviceHistory
+	mu     sync.Mutex
+	series map[seriesKey]*series
 }
 
-type deviceHistory struct {
-	points  []Point
-	tenants map[string][]Point
-}
+// seriesKey names a device, a row, or with both fields a tenant's part of one device.
+type seriesKey struct{ device, tenant string }
 
 // Run records a snapshot each [Period], until ctx ends.
 func (h *History) Run(ctx context.Context, snapshot func() Snapshot) {
 	sample := func() {
-		h.Record(time.Now(), snapshot().Devices)
+		h.Record(time.Now(), snapshot())
 		h.Expire(time.Now())
 	}
 	sample()
 	wait.Every(ctx, Period, sample)
 }
 
-// Record adds a point for each device and tenant, and drops the history of tenants that have left these devices.
-func (h *History) Record(now time.Time, devices []Device) {
-	extend := func(points []Point, p Point) []Point {
-		p.Time = now.Unix()
-		// Also drop points at or after the new one, which were recorded before the clock was set back.
-		isStale := func(old Point) bool { return expired(old, now) || old.Time >= p.Time }
-		return append(slices.DeleteFunc(points, isStale), p)
-	}
+// Record adds a point for each device and active tenant. The snapshot may be of only a part of a cluster.
+func (h *History) Record(now time.Time, s Snapshot) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.devices == nil {
-		h.devices = map[string]deviceHistory{}
-	}
-	for _, dev := range devices {
-		before := h.devices[dev.ID]
-		point := Point{Requested: *tenths(dev.ComputePercent)}
-		if dev.Busy != nil {
-			point.Used = tenths(float64(*dev.Busy))
-		}
-		after := deviceHistory{extend(before.points, point), map[string][]Point{}}
-		for _, tenant := range dev.Tenants {
-			if tenant.ID != "" {
-				after.tenants[tenant.ID] = extend(before.tenants[tenant.ID], tenant.point())
+	for _, dev := range s.Devices {
+		h.list(seriesKey{device: dev.ID}, now).add(now, sample{
+			computeUsed: valueOr(dev.Busy, 1), computeRequest: float32(dev.ComputePercent), memoryUsedMiB: unknown,
+		})
+		for _, t := range dev.Tenants {
+			if t.ID == "" {
+				continue
 			}
+			h.list(seriesKey{dev.ID, t.ID}, now).add(now, sample{
+				computeUsed: valueOr(t.ComputeUsedPercent, 1), computeRequest: float32(t.ComputePercent),
+				memoryUsedMiB:  valueOr(t.MemoryUsedBytes, mebibytesPerByte),
+				memoryLimitMiB: valueOr(&t.MemoryBytes, mebibytesPerByte),
+			})
 		}
-		h.devices[dev.ID] = after
+	}
+	for _, row := range s.Rows {
+		key := seriesKey{tenant: row.ID}
+		if row.active() && !row.Aggregate {
+			h.list(key, now).addRow(now, row)
+		} else if known := h.series[key]; known != nil {
+			known.listed = now
+		}
 	}
 }
 
-func (t Tenant) point() Point {
-	p := Point{Requested: *tenths(t.ComputePercent)}
-	if t.ComputeUsedPercent != nil {
-		p.Used = tenths(*t.ComputeUsedPercent)
+// list returns a series, which it creates if necessary, and keeps it from expiring. The caller holds h.mu.
+func (h *History) list(key seriesKey, now time.Time) *series {
+	if h.series == nil {
+		h.series = map[seriesKey]*series{}
 	}
-	if t.MemoryUsedBytes != nil && t.MemoryBytes > 0 {
-		p.Memory = tenths(100 * float64(*t.MemoryUsedBytes) / float64(t.MemoryBytes))
+	if h.series[key] == nil {
+		h.series[key] = &series{peakMiB: unknown}
 	}
-	return p
+	h.series[key].listed = now
+	return h.series[key]
 }
 
-func tenths(value float64) *float64 { return new(math.Round(value*10) / 10) }
+func (s *series) addRow(now time.Time, row Row) {
+	next := sample{
+		computeUsed:      valueOr(row.ComputeUsedPercent, 1),
+		computeRequest:   float32(row.ComputeRequestPercent),
+		computeLimit:     float32(row.ComputeLimitPercent),
+		memoryUsedMiB:    valueOr(row.MemoryUsedBytes, mebibytesPerByte),
+		memoryLimitMiB:   valueOr(&row.MemoryLimitBytes, mebibytesPerByte),
+		throttledSeconds: float32(row.ThrottledSeconds),
+	}
+	// The hypervisor samples more often than this history, so a new peak may lie between two points.
+	peak := valueOr(row.PeakMemoryBytes, mebibytesPerByte)
+	if s.peakMiB != unknown && peak > s.peakMiB {
+		next.memoryUsedMiB = peak
+	}
+	s.peakMiB = peak
+	s.add(now, next)
+}
 
-func expired(p Point, now time.Time) bool { return now.Sub(time.Unix(p.Time, 0)) > Retention }
-
-// Expire drops the devices that have had no point for the whole [Retention].
+// Expire drops the series whose subjects have not been in a snapshot for the whole [Retention].
 func (h *History) Expire(now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	maps.DeleteFunc(h.devices, func(_ string, p deviceHistory) bool { return expired(p.points[len(p.points)-1], now) })
+	maps.DeleteFunc(h.series, func(_ seriesKey, s *series) bool { return now.Sub(s.listed) > Retention })
+}
+
+// points returns a copy of a series, with at most limit points.
+func (h *History) points(key seriesKey, limit int) []Point {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s := h.series[key]; s != nil {
+		return pointsOf(downsample(s.samples, limit))
+	}
+	return []Point{}
+}
+
+// throttled reports whether a row's tenant has been throttled in its last few samples.
+func (h *History) throttled(id string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := h.series[seriesKey{tenant: id}]
+	if s == nil {
+		return false
+	}
+	first, last := s.samples[max(len(s.samples)-throttledSamples, 0)], s.samples[len(s.samples)-1]
+	// A sample with unknown usage has no throttled time either, so no difference can be taken from it.
+	return first.memoryUsedMiB != unknown &&
+		last.throttledSeconds-first.throttledSeconds > throttledPart*float32(last.time-first.time)
 }
 
 // Attach returns the snapshot with the history of each device and tenant filled in.
@@ -113,26 +143,13 @@ func (h *History) Attach(s Snapshot) Snapshot {
 		plots += 1 + len(dev.Tenants)
 	}
 	limit := max(maxTotalPoints/plots, minPointsPerPlot)
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	for i, dev := range s.Devices {
-		known := h.devices[dev.ID]
-		s.Devices[i].History = downsample(known.points, limit)
+		s.Devices[i].History = h.points(seriesKey{device: dev.ID}, limit)
 		for j, tenant := range dev.Tenants {
-			dev.Tenants[j].History = downsample(known.tenants[tenant.ID], min(limit, maxTenantPoints))
+			if tenant.ID != "" {
+				dev.Tenants[j].History = h.points(seriesKey{dev.ID, tenant.ID}, min(limit, maxTenantPoints))
+			}
 		}
 	}
 	return s
-}
-
-// downsample returns a copy with at most limit points, evenly spaced from the first to the last.
-func downsample(points []Point, limit int) []Point {
-	if len(points) <= limit {
-		return slices.Clone(points)
-	}
-	kept := make([]Point, limit)
-	for i := range kept {
-		kept[i] = points[i*(len(points)-1)/(limit-1)]
-	}
-	return kept
 }

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
 func TestHistoryIsBoundedAndFollowsEachTenant(t *testing.T) {
 	withTenants := func(first, end int) Snapshot {
-		dev := Device{ID: "card", Busy: new(70), ComputePercent: 50}
+		dev := Device{ID: "gpu", Busy: new(70), ComputePercent: 50}
 		for id := first; id < end; id++ {
 			dev.Tenants = append(dev.Tenants, Tenant{
 				ID:                 fmt.Sprint(id),
@@ -24,10 +26,11 @@ func TestHistoryIsBoundedAndFollowsEachTenant(t *testing.T) {
 	now := time.Unix(0, 0)
 	for step := range 1000 { // each tenant stays for 400 steps
 		now = now.Add(Period)
-		h.Record(now, withTenants(max(step-399, 0), step+1).Devices)
+		h.Record(now, withTenants(max(step-399, 0), step+1))
+		h.Expire(now)
 	}
-	if got := len(h.devices["card"].tenants); got != 400 {
-		t.Fatalf("%d tenants are remembered, want the 400 that are there", got)
+	if got, want := len(h.series), 1+400+int(Retention/Period); got != want {
+		t.Fatalf("%d series are kept, want %d: the device, its tenants, and those that left recently", got, want)
 	}
 
 	dev := h.Attach(withTenants(600, 601)).Devices[0]
@@ -44,11 +47,86 @@ func TestHistoryIsBoundedAndFollowsEachTenant(t *testing.T) {
 		points += len(tenant.History)
 	}
 	if points > maxTotalPoints || points < maxTotalPoints*3/4 {
-		t.Fatalf("a full card has %d points, want nearly %d", points, maxTotalPoints)
+		t.Fatalf("a full GPU has %d points, want nearly %d", points, maxTotalPoints)
 	}
 
 	h.Expire(now.Add(Retention + time.Second))
-	if len(h.devices) != 0 {
-		t.Fatal("a card that has gone is remembered")
+	if len(h.series) != 0 {
+		t.Fatal("a GPU that has gone is remembered")
+	}
+}
+
+func TestDownsamplingKeepsAPeakWhereverItIs(t *testing.T) {
+	for peakAt := range 361 {
+		samples := make([]sample, 361)
+		for i := range samples {
+			samples[i] = sample{time: int64(i), computeUsed: unknown, memoryUsedMiB: 1, memoryLimitMiB: 8}
+		}
+		samples[peakAt].computeUsed, samples[peakAt].memoryUsedMiB = 99, 7
+		for _, limit := range []int{minPointsPerPlot, maxTenantPoints, 360} {
+			kept, peaks := downsample(samples, limit), 0
+			for _, s := range kept {
+				if s.computeUsed == 99 && s.memoryUsedMiB == 7 {
+					peaks++
+				}
+			}
+			if len(kept) != limit || peaks != 1 || kept[0].time != 0 || kept[limit-1].time != 360 {
+				t.Fatalf("a peak at %d, in %d points, gives %v", peakAt, limit, kept)
+			}
+		}
+	}
+}
+
+// rowHistory records one tenant, a period at a time.
+type rowHistory struct {
+	History
+	now time.Time
+}
+
+func (h *rowHistory) step(summary grantsummary.Summary) {
+	h.now = h.now.Add(Period)
+	summary.MemoryLimitBytes = 100 << 20
+	h.Record(h.now, Snapshot{Rows: []Row{{ID: "tenant", Summary: summary}}})
+	h.Expire(h.now)
+}
+
+func TestAnEndedTenantKeepsItsHistoryWhileItIsListed(t *testing.T) {
+	h := rowHistory{now: time.Unix(0, 0)}
+	for _, peakMiB := range []uint64{50, 50, 90, 90} {
+		h.step(grantsummary.Summary{MemoryUsedBytes: new(uint64(10 << 20)), PeakMemoryBytes: new(peakMiB << 20)})
+	}
+	for ended := h.now; h.now.Sub(ended) < 3*Retention; {
+		h.step(grantsummary.Summary{Ended: ended})
+	}
+	var used []float64
+	for _, p := range h.points(seriesKey{tenant: "tenant"}, 100) {
+		used = append(used, *p.MemoryUsedMiB)
+	}
+	if got, want := fmt.Sprint(used), "[10 10 90 10]"; got != want {
+		t.Errorf("its memory is %s, want %s, with the peak that came between two samples", got, want)
+	}
+}
+
+func TestATenantIsThrottledOnlyWhileItsThrottledTimeGrows(t *testing.T) {
+	h := rowHistory{now: time.Unix(0, 0)}
+	step := func(seconds float64) bool {
+		h.step(grantsummary.Summary{MemoryUsedBytes: new(uint64(1)), ThrottledSeconds: seconds})
+		return h.throttled("tenant")
+	}
+	h.step(grantsummary.Summary{}) // its node has not reported yet
+	if step(100) {
+		t.Error("throttling from before the first report counts")
+	}
+	for range throttledSamples {
+		step(100)
+	}
+	if !step(104) {
+		t.Error("new throttling does not count")
+	}
+	for range throttledSamples {
+		step(104)
+	}
+	if step(104) {
+		t.Error("old throttling counts")
 	}
 }

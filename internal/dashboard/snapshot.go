@@ -1,4 +1,7 @@
-// Package dashboard has the data that `prorata top` and the web pages show: devices, and the tenants on each.
+// Package dashboard is the web dashboard of a host or a cluster, and the data that it shares with `prorata top`.
+//
+// The hypervisor and the operator each build a [Snapshot] on request, and record one in a [History] every few seconds.
+// [Handler] serves both as JSON, along with the browser code in page/.
 package dashboard
 
 import (
@@ -6,8 +9,10 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
 )
 
 // Snapshot is the state of a host or a cluster at one moment.
@@ -17,6 +22,8 @@ type Snapshot struct {
 	// Queue is nil for a host.
 	Queue []Gang   `json:"queue"`
 	Notes []string `json:"notes,omitempty"`
+	// Rows are the dashboard's table of tenants, including ended ones. They have their own routes.
+	Rows []Row `json:"-"`
 }
 
 // Device is one device, or in a cluster a pool of identical devices.
@@ -35,6 +42,23 @@ type Device struct {
 	Busy           *int     `json:"busy_percent,omitempty"`
 	Tenants        []Tenant `json:"tenants"`
 	History        []Point  `json:"history,omitempty"`
+
+	// Label is the short name, such as "GPU 0". Node is set in a cluster, and Count for a pool.
+	Label string `json:"label"`
+	Node  string `json:"node,omitempty"`
+	Count int    `json:"count,omitempty"`
+	// Unhealthy and Cordon are the messages of these two states, which are independent. Problem includes them.
+	Unhealthy string `json:"unhealthy,omitempty"`
+	Cordon    string `json:"cordon,omitempty"`
+	// FreeMemoryBytes is not granted to any tenant. MemoryUsedBytes is the driver's reading.
+	MemoryBytes        uint64  `json:"memory_bytes"`
+	FreeMemoryBytes    uint64  `json:"free_memory_bytes"`
+	MemoryUsedBytes    *uint64 `json:"memory_used_bytes,omitempty"`
+	TemperatureCelsius *int    `json:"temperature_celsius,omitempty"`
+	PowerWatts         *int    `json:"power_watts,omitempty"`
+	TimeSliced         bool    `json:"time_sliced,omitempty"`
+	// Sampled is when a cluster's node took the readings.
+	Sampled time.Time `json:"sampled,omitzero"`
 }
 
 // Tenant is one grant or allocation on a device. With no ID it is the sum of several.
@@ -42,7 +66,7 @@ type Tenant struct {
 	ID     string  `json:"id"`
 	Name   string  `json:"name"`
 	Shares float64 `json:"shares"`
-	// MemoryBytes and ComputePercent are what it was given.
+	// MemoryBytes and ComputePercent are its memory limit and compute request.
 	MemoryBytes    uint64  `json:"memory_bytes"`
 	ComputePercent float64 `json:"compute_percent"`
 	// The measured usage is nil if it is not known.
@@ -90,6 +114,26 @@ func deviceOf(d api.Device) Device {
 		Free:    d.FreeShares,
 		Busy:    d.Reading.UtilizationPercent,
 		Tenants: []Tenant{},
+
+		Label:              "GPU " + d.Label(),
+		MemoryBytes:        d.MemoryBytes,
+		FreeMemoryBytes:    d.FreeMemoryBytes,
+		TemperatureCelsius: d.Reading.TemperatureCelsius,
+		PowerWatts:         d.Reading.PowerWatts,
+		TimeSliced:         d.Arbitrated,
+	}
+	if d.Kind != "" {
+		dev.Label = fmt.Sprint(strings.ToUpper(d.Kind), " ", d.Index)
+	}
+	// A device that does not answer has an empty reading, which must not be shown as idle.
+	if d.Reading != (device.Reading{}) {
+		dev.MemoryUsedBytes = &d.Reading.MemoryUsedBytes
+	}
+	if !d.Healthy {
+		dev.Unhealthy = "unhealthy: " + d.Problem
+	}
+	if d.Cordoned {
+		dev.Cordon = d.CordonNotice()
 	}
 	if d.MIG != nil {
 		dev.Model += " MIG " + d.MIG.Profile
@@ -104,16 +148,22 @@ func deviceOf(d api.Device) Device {
 	compute := int(math.Floor(d.FreeComputePercent*float64(d.Shares+d.ReservedShares)/100 + 1e-6))
 	dev.Stranded = max(memory, compute, d.FreeShares) - d.FreeShares
 	switch {
-	case !d.Healthy:
-		dev.MarkUnavailable("unhealthy: " + d.Problem)
-	case d.Cordoned:
-		dev.MarkUnavailable(d.CordonNotice())
+	case dev.Outage() != "":
+		dev.MarkUnavailable(dev.Outage())
 	case dev.Stranded > 0 && memory > compute:
 		dev.Problem = "more memory is left than compute"
 	case dev.Stranded > 0:
 		dev.Problem = "more compute is left than memory"
 	}
 	return dev
+}
+
+// Outage returns the messages of a device that is unhealthy, cordoned or both, and otherwise "".
+func (d *Device) Outage() string {
+	if d.Unhealthy != "" && d.Cordon != "" {
+		return d.Unhealthy + "; " + d.Cordon
+	}
+	return d.Unhealthy + d.Cordon
 }
 
 // MarkUnavailable records why the device accepts no tenants, and counts its free shares as stranded.
@@ -130,10 +180,10 @@ func tenantOf(grant api.Grant, h api.Holding) Tenant {
 			notes = append(notes, text)
 		}
 	}
-	addNote(grant.Frozen, "frozen")
+	addNote(grant.Frozen, "paused")
 	addNote(h.ComputeLimitPercent > 0, fmt.Sprintf("limit %.4g%%", h.ComputeLimitPercent))
 	addNote(h.HeldSeconds >= 1, fmt.Sprintf("throttled %.0f s", h.HeldSeconds))
-	addNote(h.Refusals > 0, fmt.Sprint(h.Refusals, " refused"))
+	addNote(h.Refusals > 0, fmt.Sprint(h.Refusals, " OOM"))
 	addNote(h.Kills > 0, fmt.Sprint(h.Kills, " killed"))
 	return Tenant{
 		ID:                 grant.ID,

@@ -1,8 +1,8 @@
-package operator
+// Package browser drives a headless Chromium for the dashboard's tests.
+package browser
 
 import (
 	"bufio"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,23 +19,30 @@ import (
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
-// browser is a tab of a headless Chromium, which can reach no other host. It is driven over the pipes
+// Browser is a tab of a headless Chromium, which can reach no other host. It is driven over the pipes
 // of the DevTools protocol.
-type browser struct {
-	t        testing.TB
+type Browser struct {
+	t testing.TB
+	*connection
+}
+
+type connection struct {
 	commands *os.File
 	answers  *os.File
 	reader   *bufio.Reader
 	sent     int
 	session  string
+	// errors has the page's uncaught exceptions and violations of its content security policy.
+	errors []string
 }
 
-func startBrowser(t testing.TB) *browser {
+// Start starts a browser, which is closed when the test ends.
+func Start(t testing.TB) *Browser {
 	t.Helper()
 	dir := t.TempDir()
 	cmd := exec.Command(need.Program(t, "chromium"), "--headless", "--disable-gpu", "--disable-background-networking",
-		"--no-proxy-server",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir="+dir, "--window-size=1400,900",
+		"--no-proxy-server", "--hide-scrollbars",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir="+dir,
 		"--remote-debugging-pipe")
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // as root it does not start without
@@ -53,21 +60,33 @@ func startBrowser(t testing.TB) *browser {
 		must.NoError(t, errors.Join(commands.Close(), answers.Close()))
 		must.Eventually(t, func() error { return os.RemoveAll(dir) }) // its last processes may still be writing
 	})
-	b := &browser{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
+	b := &Browser{t, &connection{commands: commands, answers: answers, reader: bufio.NewReader(answers)}}
 	target := b.call("Target.createTarget", "url", "about:blank")["targetId"]
 	b.session = b.call("Target.attachToTarget", "targetId", target, "flatten", true)["sessionId"].(string)
+	b.call("Runtime.enable")
+	b.call("Log.enable")
+	b.call("Emulation.setFocusEmulationEnabled", "enabled", true)
+	b.Resize(1280, 900)
+	t.Cleanup(func() {
+		for _, message := range b.errors {
+			t.Errorf("the page had an error: %s", message)
+		}
+	})
 	return b
 }
 
+// In returns the browser for a subtest.
+func (b *Browser) In(t testing.TB) *Browser { return &Browser{t, b.connection} }
+
 // call takes the names and values of a method's parameters.
-func (b *browser) call(method string, parameters ...any) map[string]any {
+func (b *Browser) call(method string, parameters ...any) map[string]any {
 	b.t.Helper()
 	result, err := b.try(method, parameters...)
 	must.NoError(b.t, err)
 	return result
 }
 
-func (b *browser) try(method string, parameters ...any) (map[string]any, error) {
+func (b *Browser) try(method string, parameters ...any) (map[string]any, error) {
 	b.t.Helper()
 	b.sent++
 	named := map[string]any{}
@@ -87,59 +106,18 @@ func (b *browser) try(method string, parameters ...any) (map[string]any, error) 
 		must.NoError(b.t, err)
 		var answer struct {
 			ID            int
+			Method        string
+			Params        struct{ Entry struct{ Source string } }
 			Result, Error map[string]any
 		}
 		must.NoError(b.t, json.Unmarshal(data[:len(data)-1], &answer))
+		if answer.Method == "Runtime.exceptionThrown" || answer.Params.Entry.Source == "security" {
+			b.errors = append(b.errors, string(data))
+		}
 		if answer.ID == b.sent && answer.Error != nil {
 			return nil, fmt.Errorf("%s: %v", method, answer.Error)
 		} else if answer.ID == b.sent {
 			return answer.Result, nil
 		}
 	}
-}
-
-func (b *browser) open(address string) { b.call("Page.navigate", "url", address) }
-
-// evaluate returns an expression's value, or else why it has none, as while a page loads.
-func (b *browser) evaluate(expression string) string {
-	b.t.Helper()
-	answer, err := b.try("Runtime.evaluate", "expression", "String("+expression+")")
-	if err != nil || answer["exceptionDetails"] != nil {
-		return fmt.Sprint(err, answer)
-	}
-	return fmt.Sprint(answer["result"].(map[string]any)["value"])
-}
-
-// text is what a reader sees.
-func (b *browser) text() string { return b.evaluate("document.body.innerText") }
-
-// await waits until an expression is true.
-func (b *browser) await(expression string) {
-	b.t.Helper()
-	must.AwaitText(b.t, func() string { return expression + " is " + b.evaluate(expression) + " in:\n" + b.text() },
-		" is true in")
-}
-
-// enter types into a field that can be seen, and presses Enter.
-func (b *browser) enter(id, text string) {
-	b.t.Helper()
-	b.await(fmt.Sprintf("(document.getElementById(%q).focus(), document.activeElement.id === %[1]q)", id))
-	b.call("Input.insertText", "text", text)
-	b.call("Input.dispatchKeyEvent", "type", "keyDown", "key", "Enter", "windowsVirtualKeyCode", 13, "text", "\r")
-}
-
-// screenshot saves the page in the directory that PRORATA_TEST_PICTURES names, if it names one.
-func (b *browser) screenshot(name string) {
-	b.t.Helper()
-	dir := os.Getenv("PRORATA_TEST_PICTURES")
-	if dir == "" {
-		return
-	}
-	clip := map[string]any{
-		"x": 0, "y": 0, "width": 1400, "height": json.Number(b.evaluate("document.body.offsetHeight")), "scale": 1,
-	}
-	picture, err := base64.StdEncoding.DecodeString(
-		b.call("Page.captureScreenshot", "clip", clip, "captureBeyondViewport", true)["data"].(string))
-	must.NoError(b.t, err)
-	must.NoError(b.t, os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o644))
 }
