@@ -39,7 +39,7 @@ func TestTop(t *testing.T) {
 	tmux("new-session", "-d", "-x", "102", "-y", "20",
 		"echo before; "+h.Tree.Program("prorata")+" top; echo status $?; cat")
 	defer tmux("kill-server")
-	t.Log(must.AwaitText(t, screen, "2 grant(s)", printed,
+	t.Log(must.AwaitText(t, screen, "2 active grant(s)", printed,
 		"1 GiB of 7.91 GiB  0% of 50%  train",
 		"["+strings.Repeat("a", 40)+strings.Repeat(".", 60)+"]", "["+strings.Repeat("a",
 			10)+strings.Repeat("x", 40)+"."))
@@ -56,7 +56,7 @@ func TestTop(t *testing.T) {
 	h.Crash()
 	must.AwaitText(t, screen, "NOT UP TO DATE", "train")
 	h.MustStart()
-	must.AwaitText(t, screen, "2 grant(s)")
+	must.AwaitText(t, screen, "2 active grant(s)")
 	tmux("send-keys", "q")
 	must.Equal(t, "what is left of top", strings.Count(must.AwaitText(t, screen, "status 0"), "GRANT"), 0)
 }
