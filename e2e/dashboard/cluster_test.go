@@ -33,7 +33,7 @@ func startCluster(t *testing.T) cluster {
 		Fleet: f, node: rig.Host{Host: f.Clients["a0"].Host, T: t}, url: o.URLs["API"] + "/prorata/",
 		reader: f.NewToken("reader", `node { policy = "read" }`+"\n"+`namespace "default" { policy = "read" }`),
 	}
-	prices := c.node.WriteFile("prices.yaml", must.ReadFile(t, catalogue))
+	prices := c.node.WriteFile("prices.yaml", must.ReadFile(t, catalog))
 	must.Succeed(t, c.node.Reload("gpuInfoConfig: %s", prices))
 	_, err := f.Admin.Namespaces().Register(&nomad.Namespace{Name: "private"}, nil)
 	must.NoError(t, err)
@@ -81,7 +81,7 @@ func TestTheClusterShowsWhatATokenMayRead(t *testing.T) {
 	b.Screenshot("cluster-anonymous")
 
 	signIn(b, " "+c.Server.Token+" ")
-	b.AwaitText(row("private/hidden"), "4 GiB of 23.8 GiB", "0% of the GPU request 30%", "a0 GPU 0")
+	b.AwaitText(row("private/hidden"), "4 GiB of 23.8 GiB", "0% of the GPU request 30%", "GPU 0 a0")
 	b.AwaitText("main", `default/=1+1,"<img/src=x>"\u000a\u001b[2J`, "2 tenants ran out of GPU memory",
 		"(outside Nomad)", "Free shares 135 of 200", "Cost per hour 1.25", "default/gang Waiting")
 	must.Equal(t, "injected images", b.Run(`document.querySelectorAll("main img").length`), "0")

@@ -58,6 +58,9 @@ func testOverview(t *testing.T, s scene) {
 		backgrounds = append(backgrounds, s.Run(style(row(name), "backgroundColor")))
 	}
 	must.Equal(t, "the distinct looks of a failed, a full and a healthy row", len(slices.Compact(backgrounds)), 3)
+	must.Equal(t, "the tenants' distinct colors", s.Run(
+		`new Set([...document.querySelectorAll("tbody .swatch")]`+
+			`.map((e) => getComputedStyle(e).backgroundColor)).size`), "6")
 	s.Screenshot("dashboard")
 
 	s.Click("#legend summary")
@@ -215,12 +218,12 @@ func TestAwkwardTenantsAndAFailedGPU(t *testing.T) {
 	s.Reserve(api.Request{Shares: 10, Devices: 2, Command: "two-gpus"})
 	s.AwaitText("tbody", "a first", "my job", markup, `right\u202eleft\u001b[2J`, "GPU 0, GPU 1 10 × 2")
 
-	const colours = `[...document.querySelectorAll("tbody .who")].filter((e) => e.textContent !== "a first")` +
+	const colors = `[...document.querySelectorAll("tbody .who")].filter((e) => e.textContent !== "a first")` +
 		`.map((e) => e.textContent + getComputedStyle(e.firstChild).backgroundColor).sort()`
-	before := s.Run(colours)
+	before := s.Run(colors)
 	first.Finish()
 	s.AwaitText(row("a first"), "Ended")
-	must.Equal(t, "the other tenants' colours", s.Run(colours), before)
+	must.Equal(t, "the other tenants' colors", s.Run(colors), before)
 
 	bypass := exec.Command("sh", "-c", rig.WithoutPreload+s.Tree.Probe()+" take=8GiB wait")
 	bypass.Env = s.environOf("bypass")

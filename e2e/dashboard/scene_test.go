@@ -16,8 +16,8 @@ import (
 // secret is an argument of every tenant's command, and must never reach the dashboard.
 const secret = "hunter2"
 
-// catalogue prices an H100 at 2.50 an hour.
-const catalogue = "../../examples/config/gpu-info.yaml"
+// catalog prices an H100 at 2.50 an hour.
+const catalog = "../../examples/config/gpu-info.yaml"
 
 // scene is a host with named tenants, and a browser on its dashboard.
 type scene struct {
@@ -29,7 +29,7 @@ type scene struct {
 
 func newScene(t *testing.T, spec string) scene {
 	h := rig.NewHost(t, spec).WithMetrics().WithKillingEnforcer()
-	h.Args = append(h.Args, "--hostname", "gpu-01", "--gpu-info-config", catalogue)
+	h.Args = append(h.Args, "--hostname", "gpu-01", "--gpu-info-config", catalog)
 	h.MustStart()
 	return scene{h, browser.Start(t), h.MetricsURL(), map[string]*rig.Probe{}}
 }

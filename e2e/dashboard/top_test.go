@@ -54,7 +54,7 @@ func TestTop(t *testing.T) {
 	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, h.Prorata("top", "--json"))), &picture))
 	must.Equal(t, "a tenant in JSON", picture.Devices[0].Tenants[0].Name, awkward)
 	h.Crash()
-	must.AwaitText(t, screen, "NOT UP TO DATE", "train")
+	must.AwaitText(t, screen, "STALE DATA", "train")
 	h.MustStart()
 	must.AwaitText(t, screen, "2 active grant(s)")
 	tmux("send-keys", "q")

@@ -25,12 +25,17 @@ const (
 	// longer than the 20 s for which a busy node repeats its stats.
 	throttledPart    = 0.1
 	throttledSamples = 6
+
+	// paletteSize is the number of tenants' colors in page/board.css.
+	paletteSize = 10
 )
 
 // History keeps recent samples of devices and tenants. Its zero value is ready for use.
 type History struct {
 	mu     sync.Mutex
 	series map[seriesKey]*series
+	// colors is how many tenants have been given a color.
+	colors int
 }
 
 // seriesKey names a device, a row, or with both fields a tenant's part of one device.
@@ -66,10 +71,9 @@ func (h *History) Record(now time.Time, s Snapshot) {
 		}
 	}
 	for _, row := range s.Rows {
-		key := seriesKey{tenant: row.ID}
 		if row.active() && !row.Aggregate {
-			h.list(key, now).addRow(now, row)
-		} else if known := h.series[key]; known != nil {
+			h.listRow(row.ID, now).addRow(now, row)
+		} else if known := h.series[seriesKey{tenant: row.ID}]; known != nil {
 			known.listed = now
 		}
 	}
@@ -85,6 +89,23 @@ func (h *History) list(key seriesKey, now time.Time) *series {
 	}
 	h.series[key].listed = now
 	return h.series[key]
+}
+
+// listRow is list for a row. Colors are handed out in turn, so neighbors differ, and none depends on another tenant.
+func (h *History) listRow(id string, now time.Time) *series {
+	s := h.list(seriesKey{tenant: id}, now)
+	if s.color == 0 {
+		h.colors++
+		s.color = h.colors
+	}
+	return s
+}
+
+// color returns a row's color, also if it has not been sampled.
+func (h *History) color(id string, now time.Time) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.listRow(id, now).color % paletteSize
 }
 
 func (s *series) addRow(now time.Time, row Row) {
@@ -127,7 +148,7 @@ func (h *History) throttled(id string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s := h.series[seriesKey{tenant: id}]
-	if s == nil {
+	if s == nil || len(s.samples) == 0 {
 		return false
 	}
 	first, last := s.samples[max(len(s.samples)-throttledSamples, 0)], s.samples[len(s.samples)-1]

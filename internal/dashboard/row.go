@@ -40,7 +40,8 @@ type Row struct {
 	// Failed means that Nomad reports the allocation as failed or lost.
 	Failed   bool     `json:"failed,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
-	// Conditions are filled in by the handler, most severe first.
+	// Color, an index into the palette, and Conditions, most severe first, are filled in by the handler.
+	Color      int         `json:"color"`
 	Conditions []Condition `json:"conditions,omitempty"`
 	// Details are sent only with the tenant's own view.
 	Details Details `json:"details,omitzero"`

@@ -33,6 +33,8 @@ type series struct {
 	listed time.Time
 	// peakMiB is the tenant's peak memory as of the last sample.
 	peakMiB float32
+	// color is a tenant's place in the order in which the history saw them, from 1. It is zero for other subjects.
+	color int
 }
 
 func (s *series) add(now time.Time, next sample) {

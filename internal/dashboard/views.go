@@ -42,6 +42,9 @@ func (h *History) newView(s Snapshot, rows []Row, now time.Time) View {
 	for _, row := range rows {
 		onUnhealthy := slices.ContainsFunc(row.DeviceIDs, func(id string) bool { return unhealthy[id] })
 		row.Conditions = row.conditions(now, onUnhealthy, h.throttled(row.ID))
+		if !row.Aggregate {
+			row.Color = h.color(row.ID, now)
+		}
 		view.Tenants = append(view.Tenants, row)
 	}
 	return view

@@ -37,7 +37,7 @@ func (b *Browser) Resize(width, height int) {
 		"width", width, "height", height, "deviceScaleFactor", 1, "mobile", width < 600)
 }
 
-// Prefer sets the reader's colour scheme to "light" or "dark".
+// Prefer sets the reader's color scheme to "light" or "dark".
 func (b *Browser) Prefer(scheme string) {
 	b.t.Helper()
 	feature := map[string]any{"name": "prefers-color-scheme", "value": scheme}

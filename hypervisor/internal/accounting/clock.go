@@ -3,7 +3,7 @@ package accounting
 import "time"
 
 const (
-	// minClockStep is far more than lies between the readings of the two clocks. NTP's slewing moves both alike.
+	// minClockStep is far longer than the delay between reading the two clocks. NTP's slewing moves both alike.
 	minClockStep = time.Second
 	// expiryPause gives an administrator time to correct a clock that has jumped, before records expire by it.
 	expiryPause = 24 * time.Hour

@@ -10,19 +10,19 @@ import (
 // peakWindow is what compute is averaged over for its peak: in a single second, most work is at 100%.
 const peakWindow = time.Minute
 
-// Reading is what a grant does on one device.
+// Reading is a sample of a grant's usage on one device.
 type Reading struct {
 	MemoryBytes uint64
-	// Activity is nil if the driver does not tell.
+	// Activity is nil if the driver does not report it.
 	Activity *device.Activity
 	// These are the stub's counts from the grant's start, or zero if they were not read.
 	Refusals           uint64
 	Metered, Throttled time.Duration
 }
 
-// gauge turns the readings of one holding into use.
+// gauge turns the readings of one holding into usage.
 type gauge struct {
-	// percent and encoder are of the last reading, and nil if it did not tell.
+	// percent and encoder are of the last reading, and nil if it lacked them.
 	percent, encoder *float64
 	// metered is the stub's count as far as it has been charged.
 	metered     time.Duration
@@ -42,7 +42,7 @@ func newGauges(devices []api.StoryDevice, metered []time.Duration) []gauge {
 	return gauges
 }
 
-// take returns the use in a span of time, given that of the holding until then.
+// take returns the usage in a span of time, given the holding's usage before it.
 //
 // The driver gives all of each sample to one process, so it is right only for a tenant that has the GPU to
 // itself. The stub measures in just the other cases: under a compute limit, and beside a contending tenant.

@@ -66,7 +66,7 @@ type Meter struct {
 	days      map[string]day
 }
 
-// Resume takes the grants that the host has at its start. Any others have ended.
+// Resume takes the grants that are active when the hypervisor starts. Any others have ended.
 func (m *Meter) Resume(grants []Sample) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -103,7 +103,7 @@ func (m *Meter) Observe(now Instant, s Sample) {
 	}
 }
 
-// End charges a grant for the last time. One that ended while no hypervisor ran pays until it was last seen.
+// End charges a grant for the last time. If it ended while no hypervisor ran, it is charged until it was last seen.
 func (m *Meter) End(now Instant, s Sample, reason string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

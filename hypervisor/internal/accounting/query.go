@@ -100,7 +100,7 @@ func (m *Meter) Recent(since time.Time, few int, include func(api.Story) bool) [
 	return found
 }
 
-// Days returns, in order, those that have records from one day to another. An empty day sets no bound.
+// Days returns the days in a range that have records, in order. An empty day sets no bound.
 func (m *Meter) Days(since, until string) ([]string, error) {
 	for _, date := range []string{since, until} {
 		if date != "" && !isDate(date) {
@@ -121,7 +121,7 @@ func (m *Meter) Days(since, until string) ([]string, error) {
 	return slices.DeleteFunc(slices.Compact(dates), outside), nil
 }
 
-// Records returns those of one of the [Meter.Days]. All of them together can take hundreds of megabytes.
+// Records returns the records of one of the [Meter.Days]. All of them together can take hundreds of megabytes.
 func (m *Meter) Records(date string) ([]api.Record, error) {
 	m.mu.Lock()
 	inMemory, ok := m.days[date]

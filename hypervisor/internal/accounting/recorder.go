@@ -37,7 +37,7 @@ func NewRecorder(meter *Meter, devices inventory.Reader, dirs *grantdir.Root, gr
 	return r
 }
 
-// Start records a new grant, with what was asked for and why it got its devices.
+// Start records a new grant, with its request and the reason for its placement.
 func (r *Recorder) Start(grant ledger.Grant, asked, placed string) {
 	sample := sampleOf(grant, r.devices.Snapshot().Devices)
 	sample.Asked, sample.Placed = asked, placed
@@ -52,7 +52,7 @@ func (r *Recorder) End(grant ledger.Grant, reason string, final []grantdir.Usage
 	r.meter.End(Now(), sample, reason)
 }
 
-// Observe charges the grants until now. The time of one that is left out is made up when it is next observed.
+// Observe charges the grants until now. A grant that is left out is charged for the gap when it is next observed.
 func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 	now, devices := Now(), r.devices.Snapshot().Devices
 	type tenantOnDevice struct{ firstGrant, uuid string }
@@ -72,7 +72,7 @@ func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 			}
 			d, _ := devices.Find(holding.UUID)
 			sample.Readings = append(sample.Readings, readingOf(holding, tenant, onDevice.Activity, d.Reading))
-			// The files of idle grants cost nothing.
+			// Skip reading the files of idle grants.
 			readCounters = readCounters || !onDevice.Skipped && (tenant.UsedBytes > 0 || onDevice.UnattributedBytes > 0)
 		}
 		if readCounters {
@@ -82,7 +82,7 @@ func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 	}
 }
 
-// sampleOf gives a grant's names and terms.
+// sampleOf returns a grant's names and terms.
 func sampleOf(grant ledger.Grant, devices inventory.Devices) Sample {
 	story := api.Story{ID: grant.ID, Created: grant.Created, Tenant: grant.Describe().Tenant()}
 	if grant.Container != nil {
@@ -124,7 +124,7 @@ func termsOf(holding ledger.Holding, offer device.Offer) api.Terms {
 	return terms
 }
 
-// readingOf gives what the driver says of a holding. All that a device does counts for a holding that has it whole.
+// readingOf returns the driver's view of a holding. A holding of a whole device gets all of the device's usage.
 func readingOf(
 	holding ledger.Holding, tenant enforcer.Tenant, activity map[int]device.Activity, whole device.Reading,
 ) Reading {

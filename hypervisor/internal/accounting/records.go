@@ -21,7 +21,7 @@ type tenantName struct{ namespace, job, task string }
 
 func nameOf(t api.Tenant) tenantName { return tenantName{t.Namespace, t.Workload(), t.Part()} }
 
-// recordKey tells one day's records apart.
+// recordKey identifies a record within its day.
 type recordKey struct {
 	tenantName
 	meta  string

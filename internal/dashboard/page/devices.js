@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { capitalized, count, duration, fraction, number, percent, size, sum, unix } from "./format.js";
-import { badge, colourOf, deviceCount, deviceName, identity, unknown } from "./parts.js";
+import { badge, colorOf, deviceCount, deviceName, identity, unknown } from "./parts.js";
 import { drawing, spanOf } from "./plot.js";
 import { href } from "./route.js";
 import { lateness } from "./summary.js";
@@ -29,7 +29,8 @@ export function devicesSection(page) {
   }
   let shown = view.devices;
   if (shown.length > maxCards && !transient.allDevices) {
-    const rank = (/** @type {Device} */ device) => (device.unhealthy ? 0 : device.cordon ? 1 : 2);
+    const rank = (/** @type {Device} */ device) =>
+      device.unhealthy ? 0 : device.cordon || lateness(device, view) ? 1 : 2;
     shown = shown.toSorted((a, b) => rank(a) - rank(b)).slice(0, maxCards);
   }
   return h(
@@ -43,7 +44,7 @@ export function devicesSection(page) {
         "ul",
         { class: "keys" },
         [
-          ["swatch c0", "Granted, a colour per tenant"],
+          ["swatch c0", "Granted, a color per tenant"],
           ["swatch stranded", "Stranded"],
           ["swatch free", "Free"],
           ["key used", "Utilization"],
@@ -159,7 +160,7 @@ function shareBar(device, tenants) {
     tenants.map((row) =>
       h("a", {
         key: row.id,
-        class: colourOf(row),
+        class: colorOf(row),
         tabindex: -1,
         href: !row.aggregate && href({ tenant: row.id }),
         title: [row.name, identity(row), count(sharesOf(row), "share")].filter(Boolean).join(" · "),

@@ -18,7 +18,7 @@ export function size(bytes) {
   return bytes >= GiB ? `${number(bytes / GiB)}\u00a0GiB` : `${Math.round(bytes / MiB)}\u00a0MiB`;
 }
 
-/** A cost, whose currency the catalogue does not name, or share-hours. @param {number} value */
+/** A cost, whose currency the catalog does not name, or share-hours. @param {number} value */
 export function hundredths(value) {
   if (value > 0 && value < 0.005) return "<0.01";
   return withHundredths.format(value);

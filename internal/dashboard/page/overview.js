@@ -85,7 +85,7 @@ const terms = [
       "with a tick at the request and a red one at the limit.",
   ],
   ["Needs", "The recommended number of shares, from the tenant's peak usage so far."],
-  ["Cost", "Shares held, used or not, at the GPU's costPerHour in the catalogue."],
+  ["Cost", "Shares held, used or not, at the GPU's costPerHour in the catalog."],
 ];
 
 function legend() {

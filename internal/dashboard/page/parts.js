@@ -65,17 +65,11 @@ export function statusBadges(row) {
   return h("span", { class: "badges" }, badges);
 }
 
-const colours = 10;
-
-/** A tenant's colour depends only on its ID, so it stays the same when others come and go. @param {Row} row */
-export function colourOf(row) {
-  if (row.aggregate) return "others";
-  const hash = [...row.id].reduce((value, letter) => (value * 31 + letter.charCodeAt(0)) % 1000003, 0);
-  return `c${hash % colours}`;
-}
+/** @param {Row} row */
+export const colorOf = (row) => (row.aggregate ? "others" : `c${row.color}`);
 
 /** @param {Row} row */
-export const swatch = (row) => h("span", { class: `swatch ${colourOf(row)}` });
+export const swatch = (row) => h("span", { class: `swatch ${colorOf(row)}` });
 
 /** A name that may wrap after each slash, but not inside a word. @param {string} name */
 export const breakable = (name) => name.split(/(?<=\/)/).map((part, i) => [i > 0 && h("wbr", {}), part]);

@@ -19,7 +19,7 @@ import { href } from "./route.js";
 
 /** @typedef {import("./types.js").Row} Row */
 /** @typedef {import("./types.js").Page} Page */
-/** @typedef {{now: number, where: (row: Row) => string}} Context */
+/** @typedef {{now: number, devices: Map<string, import("./types.js").Device>}} Context */
 
 const maxRows = 100;
 
@@ -36,13 +36,22 @@ const columns = [
     cell: (row) => [h("div", { class: "who" }, swatch(row), tenantLink(row)), note(identity(row))],
   },
   { key: "status", label: "Status", cell: statusBadges },
-  { key: "gpu", label: "GPU", cell: (row, { where }) => where(row) },
+  { key: "gpu", label: "GPU", cell: deviceCell },
   { key: "shares", label: "Shares", amount: true, cell: sharesCell },
   { key: "memory", label: "Memory", amount: true, cell: memoryCell },
   { key: "compute", label: "Compute", amount: true, cell: computeCell },
   { key: "cost", label: "Cost", amount: true, cell: (row) => (row.cost === undefined ? "–" : hundredths(row.cost)) },
   { key: "age", label: "Age", cell: ageCell },
 ];
+
+/** @param {Row} row @param {Context} context */
+function deviceCell(row, { devices }) {
+  const node = devices.get(row.device_ids[0])?.node;
+  return [
+    row.device_ids.map((id) => devices.get(id)?.label ?? "removed").join(", "),
+    node && h("div", { class: "note node", title: node }, node),
+  ];
+}
 
 /** @param {Row} row @param {Context} context */
 function sharesCell(row, { now }) {
@@ -134,7 +143,7 @@ export function tenantsSection(page) {
   );
   const rows = sorted(found.filter(filterFor(route.show).matches), route.sort, where);
   const shown = transient.allRows ? rows : rows.slice(0, maxRows);
-  const context = { now: unix(view.time), where };
+  const context = { now: unix(view.time), devices: new Map(view.devices.map((device) => [device.id, device])) };
 
   return h(
     "section",

@@ -147,7 +147,7 @@ function figures(row, now) {
       row.share_hours !== undefined && `${hundredths(row.share_hours)} share-hours`,
       row.cost_per_hour !== undefined
         ? `${hundredths(row.cost_per_hour)} per hour`
-        : row.share_hours !== undefined && "no costPerHour in the catalogue",
+        : row.share_hours !== undefined && "no costPerHour in the catalog",
     ),
   );
 }

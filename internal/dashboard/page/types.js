@@ -43,6 +43,7 @@
  * @property {string} name
  * @property {string[]} device_ids
  * @property {string[]} [uuids]
+ * @property {number} color
  * @property {boolean} [aggregate]
  * @property {string} [grant]
  * @property {string} [allocation]
