@@ -27,7 +27,7 @@ show whether this host is in maintenance mode.
 
 In maintenance mode the hypervisor has closed the driver and starts no new tenants.
 Nomad sees the same devices, cordoned. The mode lasts across restarts and reboots.
-See docs/tasks/maintenance.md.`
+See docs/tasks/upgrades.md.`
 
 const maintenanceBeginHelp = `Enter maintenance mode: the hypervisor closes the driver and starts no new tenants.
 

@@ -22,7 +22,7 @@ not a price: the lowest wins.
 
 With --what-if, it shows where the top-of-rack (ToR) switch rules would place a gang in
 the cluster that a JSON file describes. That needs no hypervisor, and exits with 0 even
-if the gang does not fit. See docs/reference/placement.md and docs/tasks/gangs.md.`
+if the gang does not fit. See docs/reference/placement.md and docs/reference/gangs.md.`
 
 func placeCommand() *cobra.Command {
 	var request api.Request

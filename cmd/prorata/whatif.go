@@ -53,7 +53,7 @@ func readQuestion(path string) (question tor.Question, err error) {
 		return question, fmt.Errorf("%s: not valid JSON: %w", at(syntax.Offset), err)
 	}
 	if typeErr, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return question, fmt.Errorf("%s: %q cannot be a JSON %s; see docs/tasks/gangs.md for the format",
+		return question, fmt.Errorf("%s: %q cannot be a JSON %s; see docs/reference/gangs.md for the format",
 			at(typeErr.Offset), typeErr.Field, typeErr.Value)
 	}
 	switch {
