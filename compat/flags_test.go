@@ -70,11 +70,14 @@ func flagType(b build, command commandHelp, flag flagHelp) string {
 	if problem == "" {
 		return "string"
 	}
-	for parser, typ := range map[string]string{
+	for text, typ := range map[string]string{
 		"strconv.ParseBool": "bool", "strconv.ParseInt": "int", "strconv.ParseUint": "uint",
 		"strconv.ParseFloat": "float", "time: invalid duration": "duration", "quoted-field": "comma-separated list",
+		// The first release prints the parsers' own errors, above. Later ones replace them with these.
+		"expected true or false": "bool", "expected a whole number;": "int",
+		"expected a number from 0 to 65535": "uint", "expected a duration with a unit": "duration",
 	} {
-		if strings.Contains(problem, parser) {
+		if strings.Contains(problem, text) {
 			return typ
 		}
 	}

@@ -48,7 +48,7 @@ func TestShimServesAscendBesideNVIDIA(t *testing.T) {
 				return nil
 			})
 		}
-		must.Fail(t, c.Command(args(smallest(chip.model), "true")...), "no room")
+		must.Fail(t, c.Command(args(smallest(chip.model), "true")...), "insufficient capacity")
 	}
 	must.Equal(t, "the vNPUs", c.CountVNPUs(), 11)
 	steps := testbed.ParseSteps(
@@ -79,7 +79,7 @@ CARD  CHIP  ID     NAME (simulated) MEMORY
 	must.Fail(t, c.Command(args(smallest("310P3"), "missing")...), `"missing"`)
 	c.AwaitGrants(10)
 	must.Fail(t, c.Command(args(smallest("310P3")+" --privileged", "true")...),
-		"a privileged container cannot be kept to its share")
+		"a privileged container cannot be restricted")
 	c.AwaitVNPUs("101=vir01 102=vir01 103=vir01 104=vir01 106=vir01 107=vir01")
 }
 
@@ -114,16 +114,16 @@ func TestAscendContainerUnderARuntime(t *testing.T) {
 		m.AwaitGrants(0)
 		privileged := enter(ask("3GiB"))
 		privileged.Linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}
-		must.Fail(t, privileged.Run(), "a privileged container cannot be kept to its share")
+		must.Fail(t, privileged.Run(), "a privileged container cannot be restricted")
 	}
 
 	// The hook cannot take a node away, nor under cgroup v2 allow one.
 	rule := npuRule(m.Host)
 	greedy := ask("3GiB").Hooked()
 	greedy.Linux.Devices = []specs.LinuxDevice{{Path: "/dev/davinci0", Type: "c", Major: *rule.Major}}
-	must.Fail(t, greedy.Run(), `has the device \"/dev/davinci0\", which is not in its grant`)
+	must.Fail(t, greedy.Run(), `\"/dev/davinci0\", which is not part of its grant`)
 	v2 := ask("3GiB").Hooked().UnderV2("runc")
-	must.Fail(t, v2.Run(), fmt.Sprintf("add the device rule 'c %d:* rw'", *rule.Major))
+	must.Fail(t, v2.Run(), fmt.Sprintf("rule 'c %d:* rw'", *rule.Major))
 	m.AwaitGrants(0)
 	v2.Linux.Resources.Devices = append(v2.Linux.Resources.Devices, rule)
 	must.Contain(t, must.Succeed(t, v2.Run()), "MEMORY\n1     0     107    vir02")

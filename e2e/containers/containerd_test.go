@@ -60,7 +60,7 @@ func TestShimRefusesAndSaysWhy(t *testing.T) {
 		try := func(name, flags string, command ...string) *exec.Cmd {
 			return c.Command(c.RunArgs(c.ID(name), "--rm --runtime "+enginerig.ShimName+" "+flags, command...)...)
 		}
-		must.Fail(t, try("a", "--annotation prorata/shares=101", "true"), "prorata: no room for 101 share(s)")
+		must.Fail(t, try("a", "--annotation prorata/shares=101", "true"), "prorata: insufficient capacity for 101 share(s)")
 		must.Fail(t, try("b", "--annotation prorata/memory=4GB", "true"),
 			`annotation "prorata/memory": "4GB" is ambiguous`)
 		must.Fail(t, try("c", "--annotation prorata/shares=1", "missing"), `"missing"`)
@@ -72,6 +72,6 @@ func TestShimRefusesAndSaysWhy(t *testing.T) {
 		plain := must.Succeed(t, c.Command(c.RunArgs(c.ID("d"), "--rm", inspect...)...))
 		must.Contain(t, plain, "NVIDIA_VISIBLE_DEVICES=all")
 		must.Equal(t, "a plain container", must.Succeed(t, try("e", "", inspect...)), plain)
-		must.Fail(t, try("f", "--annotation prorata/shares=1", "true"), "no hypervisor answers")
+		must.Fail(t, try("f", "--annotation prorata/shares=1", "true"), "cannot connect to the hypervisor")
 	})
 }

@@ -140,7 +140,7 @@ func TestPodGetsItsShareThroughARuntimeHandler(t *testing.T) {
 		_, err = p.add("typo", map[string]string{"prorata/containers": "typo"}, "missing")
 		must.Contain(t, fmt.Sprint(err), `"missing"`)
 		_, err = p.add("greedy", map[string]string{"prorata/containers": "greedy", "prorata/devices": "3"}, "true")
-		must.Contain(t, fmt.Sprint(err), "prorata: no room")
+		must.Contain(t, fmt.Sprint(err), "prorata: insufficient capacity")
 		c.AwaitGrants(0)
 	})
 }

@@ -16,7 +16,7 @@ func TestTheDoctorAsksTheRunningDocker(t *testing.T) {
 	t.Parallel()
 	d := newDockerWith(t, "h100:1", func(*enginerig.Machine) string { return "{}" })
 	d.MustStart()
-	d.diagnose("skipped docker: the running Docker has no runtime")
+	d.diagnose("skipped docker: the running Docker has no prorata runtime")
 	must.WriteFile(t, d.m.Path("/run/daemon.json"), must.ReadFile(t, enginerig.Examples+"daemon.json"))
 	d.diagnose("fault docker: has not loaded the runtime prorata")
 
@@ -54,7 +54,7 @@ func TestTheDoctorAsksTheRunningContainerd(t *testing.T) {
 		must.WriteFile(t, config, good)
 		diagnose("fault containerd: the running containerd has no runtime handlers")
 		c.Restart()
-		diagnose("ok containerd: a handler in the running containerd")
+		diagnose("ok containerd: a runtime handler in the running containerd")
 		must.WriteFile(t, config, strings.Replace(good, "runtimes.prorata]", "runtimes.gpu]", 1))
 		diagnose("fault containerd: has not loaded the handler gpu")
 
@@ -91,7 +91,7 @@ func TestTheDoctorOnSELinuxAndPodmansHookDirectories(t *testing.T) {
 		"[engine]\nhooks_dir = ['/etc/containers/oci/hooks.d/']")
 	diagnose("ok hook")
 	for _, edit := range [][3]string{
-		{`"1.0.0"`, `"1.0"`, "has the version"}, {"^prorata/", "^prorata$", "does not run it for"},
+		{`"1.0.0"`, `"1.0"`, "unsupported version"}, {"^prorata/", "^prorata$", "does not run prorata-hook"},
 	} {
 		must.WriteFile(t, m.Path("/etc/containers/oci/hooks.d/prorata.json"),
 			strings.Replace(must.ReadFile(t, enginerig.Examples+"hooks.d.json"), edit[0], edit[1], 1))

@@ -184,12 +184,12 @@ func TestOddImagesAreRefusedAndTouchNothing(t *testing.T) {
 			make func(string) error
 			want string
 		}{
-			{"/etc", link(outside), "/etc is a link"},
-			{"/etc", link("../outside"), "/etc is a link"},
+			{"/etc", link(outside), "/etc in the image is a symbolic link"},
+			{"/etc", link("../outside"), "/etc in the image is a symbolic link"},
 			{"/etc", fifo, "not a directory"},
 			{"/etc", huge, "not a directory"},
-			{"/etc/ld.so.preload", link(outside + "/ld.so.preload"), "/etc/ld.so.preload is a link"},
-			{"/etc/ld.so.preload", link("../../outside/missing"), "/etc/ld.so.preload is a link"},
+			{"/etc/ld.so.preload", link(outside + "/ld.so.preload"), "ld.so.preload in the image is a symbolic link"},
+			{"/etc/ld.so.preload", link("../../outside/missing"), "ld.so.preload in the image is a symbolic link"},
 			{"/etc/ld.so.preload", link("ld.so.preload"), "too many levels"},
 			{"/etc/ld.so.preload", fifo, "not a regular file"},
 			{"/etc/ld.so.preload", huge, "larger than the limit of 64 KiB"},
@@ -199,7 +199,7 @@ func TestOddImagesAreRefusedAndTouchNothing(t *testing.T) {
 			i := m.NewImage()
 			must.NoError(t, os.RemoveAll(i.Path(c.path)))
 			must.NoError(t, c.make(i.Path(c.path)))
-			must.Fail(t, enter(i.Bundle("true")).Run(), "prorata: cannot give the container its share", c.want)
+			must.Fail(t, enter(i.Bundle("true")).Run(), "prorata: cannot add the GPU share", c.want)
 		}
 
 		// Other links are followed as the container would follow them, or replaced.
@@ -229,8 +229,8 @@ func TestVolumesAreLeftAsTheyAre(t *testing.T) {
 		isLimited(t, with("/etc", "ro"))
 		must.Equal(t, "the read-only volume's files", must.Succeed(t, exec.Command("ls", "-A", volume)),
 			"ld.so.cache\n")
-		must.Fail(t, with("/etc", "rshared").Run(), "would show on the host")
-		must.Fail(t, with("/dev").Run(), "needs a /dev of its own")
+		must.Fail(t, with("/etc", "rshared").Run(), "shared propagation")
+		must.Fail(t, with("/dev").Run(), "needs its own /dev")
 		isLimited(t, with("/etc"))
 		must.Equal(t, "the volume's cache", must.ReadFile(t, volume+"/ld.so.cache"), "the host's")
 	})
@@ -259,10 +259,10 @@ func TestMuslImageRunsAndIsReported(t *testing.T) {
 func TestUnreadableStubStopsAContainer(t *testing.T) {
 	eachIntegration(t, func(t *testing.T, m *enginerig.Machine, enter func(*enginerig.Bundle) *enginerig.Bundle) {
 		must.NoError(t, os.Chmod(m.Tree.Stub(), 0o700))
-		must.Fail(t, enter(m.NewImage().Bundle("true")).Run(), "libcuda.so is not a library that every user can read")
+		must.Fail(t, enter(m.NewImage().Bundle("true")).Run(), "libcuda.so", "not a world-readable")
 		must.NoError(t, os.Chmod(m.Tree.Stub(), 0o755))
 		must.NoError(t, os.Truncate(m.Tree.Stub(), 0))
-		must.Fail(t, enter(m.NewImage().Bundle("true")).Run(), "libcuda.so is not a library")
+		must.Fail(t, enter(m.NewImage().Bundle("true")).Run(), "libcuda.so", "shared library")
 		m.AwaitGrants(0)
 	})
 }

@@ -42,7 +42,7 @@ func TestContainerProgramsTellTheirVersion(t *testing.T) {
 		must.Equal(t, "whether runc's follows", strings.Contains(output, "\nrunc version"), name == "prorata-runtime")
 	}
 	must.Contain(t, must.Fail(t, exec.Command(tree.Program("prorata-runtime"), "--prorata-next=/missing", "-v"),
-		"cannot find the next runtime").Stdout, "version v")
+		`runtime "/missing"`).Stdout, "version v")
 }
 
 func TestContainerCannotTouchAnothersGrant(t *testing.T) {
@@ -61,7 +61,7 @@ func TestContainerCannotTouchAnothersGrant(t *testing.T) {
 		must.Equal(t, "the other's directory is mounted", strings.Contains(output, id+"\n"), false)
 
 		for value, want := range map[string]string{
-			"/dev/.prorata/" + id: "does not have its grant's value", dirs[0]: "was made for another container",
+			"/dev/.prorata/" + id: "does not match its grant", dirs[0]: "belongs to another container",
 		} {
 			b := enter(m.NewImage().Bundle("true"))
 			b.Process.Env = append(b.Process.Env, "PRORATA_GRANT_"+id+"="+value)
@@ -88,16 +88,16 @@ func TestHookExplainsBadInput(t *testing.T) {
 	}
 	for input, want := range map[string]string{
 		"":                        "it is empty",
-		"hello":                   "it is not the JSON",
-		`{"id": "a", "pid": "1"}`: "it is not the JSON",
-		"{}":                      "it has no id",
+		"hello":                   "it is not valid JSON",
+		`{"id": "a", "pid": "1"}`: "it is not valid JSON",
+		"{}":                      `"id" field is missing`,
 		`{"id": "` + strings.Repeat("a", 17*rig.MiB): "larger than the limit",
 		state("here", 1):          "not an absolute path",
-		state(b.Dir, 0):           "it has no pid",
+		state(b.Dir, 0):           `"pid" field is missing`,
 		state(m.Dir, 1):           "config.json: no such file",
-		state(m.Dir+"/broken", 1): "config.json: it is not the JSON",
-		state(b.Dir, 1):           "process 1 has none of its own",
-		state(b.Dir, 1<<22):       "enter the container's mounts",
+		state(m.Dir+"/broken", 1): "config.json: it is not valid JSON",
+		state(b.Dir, 1):           "process 1 has no mount namespace",
+		state(b.Dir, 1<<22):       "enter the container's mount namespace",
 	} {
 		hook := m.Command("prorata-hook", "createRuntime")
 		hook.Stdin = strings.NewReader(input)
@@ -120,14 +120,14 @@ func TestContainerThatCannotHaveItsShareDoesNotStart(t *testing.T) {
 			return b.Run()
 		}
 		must.Equal(t, "the output",
-			must.Fail(t, asking(map[string]string{"prorata/share": "25"}), "there is no such key").Stdout, "")
+			must.Fail(t, asking(map[string]string{"prorata/share": "25"}), "unknown key").Stdout, "")
 		must.Equal(t, "the output",
-			must.Fail(t, asking(map[string]string{"prorata/memory": "1TiB"}), "no room for 1 TiB").Stdout, "")
+			must.Fail(t, asking(map[string]string{"prorata/memory": "1TiB"}), "capacity for 1 TiB").Stdout, "")
 		must.Fail(t, enter(i.Bundle("missing")).Run(), "executable file not found")
 		m.AwaitGrants(0)
 		m.Crash()
 		must.Equal(t, "the output",
-			must.Fail(t, asking(map[string]string{"prorata/shares": "25"}), "no hypervisor answers").Stdout, "")
+			must.Fail(t, asking(map[string]string{"prorata/shares": "25"}), m.Socket()).Stdout, "")
 		must.Equal(t, "a plain container's output", must.Succeed(t, asking(nil)), "started\n")
 	})
 }
@@ -160,7 +160,7 @@ func TestCommandHandsItsGrantToAContainer(t *testing.T) {
 		must.Equal(t, "the grants once the command has gone", len(m.Status().Grants), 1)
 		c.Kill()
 		m.AwaitGrants(0)
-		must.Fail(t, enter(b).Run(), "names no grant of this host")
+		must.Fail(t, enter(b).Run(), "grant that does not exist")
 	})
 }
 

@@ -169,7 +169,7 @@ func TestNomadDockerExampleAndTwoBlocks(t *testing.T) {
 	must.Contain(t, must.Succeed(t, d.m.Command(d.cli("run", "--rm", "--pull=never",
 		"--network=none", enginerig.ImageName, "env")...)), "NVIDIA_VISIBLE_DEVICES=all")
 	must.Fail(t, d.m.Command(d.cli("run", "--rm", "--pull=never", "--network=none", "--env", "PRORATA_GRANT_1=/x",
-		enginerig.ImageName, "true")...), "prorata: no hypervisor answers")
+		enginerig.ImageName, "true")...), "prorata: cannot connect to the hypervisor")
 }
 
 func TestNomadTaskHandsItsGrantToCtr(t *testing.T) {

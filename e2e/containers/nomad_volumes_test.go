@@ -78,5 +78,5 @@ func TestATaskWithAShareKeepsItsVolumes(t *testing.T) {
 	d.Submit(withVolumes(testbed.Job("unknown", "exec", enginerig.Holder, nomadrig.OnGPU(0, 1)),
 		rig.BuiltTree(t).Probe(), "/${NOMAD_CPU_LIMIT}"))
 	must.Contain(t, testbed.Events(d.AwaitStatus("unknown", nomad.AllocClientStatusFailed)),
-		"does not know ${NOMAD_CPU_LIMIT}")
+		"uses ${NOMAD_CPU_LIMIT}, which prorata cannot interpolate")
 }

@@ -66,7 +66,7 @@ func TestPodmanContainerGetsItsShare(t *testing.T) {
 			m.AwaitGrants(0)
 
 			must.Fail(t, m.Command(podman(start+" --rm --annotation prorata/shares=101 "+enginerig.ImageName+
-				" true")...), "no room for 101 share(s)")
+				" true")...), "insufficient capacity for 101 share(s)")
 			m.Crash()
 			must.Succeed(t, m.Command(podman(start+" --rm "+enginerig.ImageName+" true")...))
 		})

@@ -64,9 +64,9 @@ func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
 	must.Fail(t, shimmed("b"), "needs the worker's token")
 
 	must.Fail(t, asking().Wrapped().Run(), "PRORATA_TOKEN")
-	must.Fail(t, asking(token).Hooked().Run(), "give the container PRORATA_REMOTE="+w.Address)
+	must.Fail(t, asking(token).Hooked().Run(), "set PRORATA_REMOTE="+w.Address)
 	for key, message := range map[string]string{
-		"prorata/shares": "does not go with prorata/remote", "prorata/remote": "HOST:PORT",
+		"prorata/shares": "cannot be combined with prorata/remote", "prorata/remote": "HOST:PORT",
 	} {
 		b := asking(token).Wrapped()
 		b.Annotations[key] = "25"

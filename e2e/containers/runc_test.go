@@ -167,7 +167,7 @@ func TestHookMakesNoNodeInAUserNamespace(t *testing.T) {
 	b := m.NewImage().Bundle("true").Hooked()
 	b.Annotations = map[string]string{"prorata/memory": "3GiB"}
 	b.MapUsers(100000, 65536)
-	must.Fail(t, b.Run(), "outside a user namespace; use the shim")
+	must.Fail(t, b.Run(), "outside a user namespace; use the containerd shim")
 	m.AwaitVNPUs("")
 }
 

@@ -54,7 +54,7 @@ func TestTrixieDocker(t *testing.T) {
 		flags := "run --rm --name plain --pull=never --network=none --annotation prorata/shares=" + shares
 		return d.m.Command(d.cli(slices.Concat(strings.Fields(flags), []string{enginerig.ImageName}, command)...)...)
 	}
-	must.Fail(t, start("101", "true"), "no room for 101 share(s)")
+	must.Fail(t, start("101", "true"), "insufficient capacity for 101 share(s)")
 	d.m.Await("sh", "-c", "! docker container inspect plain")
 	running := d.m.Attached(start("25", enginerig.Holder...), d.cli("exec", "plain"), d.cli("kill", "plain"))
 	grant := d.m.CheckShare(running, true)

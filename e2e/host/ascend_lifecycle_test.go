@@ -104,7 +104,7 @@ func TestAscendFailedCreateLeavesNothing(t *testing.T) {
 	h := rig.StartHost(t, "310p3")
 	for mishap, reason := range map[simroot.FaultMode]string{simroot.FailBefore: "-8009", simroot.FailAfter: "-8006"} {
 		h.InjectNPUFaults(simroot.NPUFaults{Create: mishap})
-		h.ExpectRefusal(api.Request{Shares: 4}, "device npu0 (310P3): create a vNPU of template vir04", reason)
+		h.ExpectRefusal(api.Request{Shares: 4}, "device npu0 (310P3)", "template vir04", reason)
 		must.Equal(t, "the vNPUs", h.VNPUs(), "")
 		must.Equal(t, "the grants", len(h.Status().Grants), 0)
 	}
@@ -113,7 +113,7 @@ func TestAscendFailedCreateLeavesNothing(t *testing.T) {
 	// What cannot be written down is not made.
 	draft := filepath.Join(h.StateDir(), "slices.json.new")
 	must.NoError(t, os.MkdirAll(filepath.Join(draft, "in the way"), 0o700))
-	h.ExpectRefusal(api.Request{Shares: 4}, "write the record of slices")
+	h.ExpectRefusal(api.Request{Shares: 4}, "slices.json")
 	must.Equal(t, "the vNPUs", h.VNPUs(), "")
 	must.NoError(t, os.RemoveAll(draft))
 
@@ -130,7 +130,7 @@ func TestAscendFailedDestroyIsTriedAgain(t *testing.T) {
 	h.Release(h.Reserve(api.Request{Shares: 4}))
 	h.AwaitWarning("destroy vNPU 107: DCMI error -8009")
 	h.AwaitFreeShares(3)
-	h.ExpectRefusal(api.Request{Shares: 7}, "no room")
+	h.ExpectNoRoom(api.Request{Shares: 7})
 
 	h.InjectNPUFaults(simroot.NPUFaults{})
 	h.AwaitVNPUs("")
@@ -154,7 +154,7 @@ func TestAscendSliceOutlastsItsGrantWhileInUse(t *testing.T) {
 	})
 	must.Succeed(t, h.Prorata("release", h.Status().Grants[0].ID))
 	h.AwaitWarning("a process may still be using it")
-	h.ExpectRefusal(api.Request{Shares: 4}, "no room")
+	h.ExpectNoRoom(api.Request{Shares: 4})
 	_ = tenant.Stop(syscall.SIGKILL)
 	h.AwaitVNPUs("")
 }
@@ -170,7 +170,7 @@ func TestAscendReserveWaitsForTheSliceThatNomadHasTakenBack(t *testing.T) {
 		_, err := h.Client().Reserve(t.Context(), api.Request{ShareIDs: ids})
 		granted <- err
 	}()
-	h.AwaitWarning("its slice stays")
+	h.AwaitWarning("its vNPU remains")
 	h.InjectNPUFaults(simroot.NPUFaults{})
 	must.NoError(t, <-granted)
 	must.Equal(t, "the vNPUs under a whole chip's grant", h.VNPUs(), "")
@@ -188,7 +188,7 @@ func TestAscendOwnersVNPUsAreCountedAndLeftAlone(t *testing.T) {
 	h.Crash()
 	must.Succeed(t, h.NPUSMI("set -t destroy-vnpu -i 1 -c 0 -v 107"))
 	must.Succeed(t, h.NPUSMI("set -t create-vnpu -i 1 -c 0 -f vir01 -v 107"))
-	h.MustStart().AwaitWarning(`has been replaced by one of template "vir01"`)
+	h.MustStart().AwaitWarning(`replaced by one with template "vir01"`)
 	h.Release(reservation)
 	h.AwaitFreeShares(2)
 	h.Reserve(api.Request{Shares: 2})
@@ -226,7 +226,7 @@ func TestAscendDamagedRecordDestroysNothing(t *testing.T) {
 	record := filepath.Join(h.StateDir(), "slices.json")
 	must.NoError(t, os.Truncate(record, 30))
 	must.Fail(t, h.Prorata("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim),
-		"slices.json is damaged", "was left as it is")
+		"slices.json is damaged", "was not modified")
 
 	// The ledger still knows the slices of live grants.
 	must.NoError(t, os.Remove(record))

@@ -49,7 +49,7 @@ npu5 310P3 Ascend310P 21527 huawei/share 7 true
 npu9 910B3 Ascend910B3 65536 huawei/share 4 true
 npu10 Prototype  16384 huawei/share 1 true
 0 Tesla T4  14916 nvidia/part 10 true`)
-	must.Contain(t, strings.Join(found.Warnings, "\n"), "hamiVnpuCore is ignored", `no table has chipName "Prototype"`)
+	must.Contain(t, strings.Join(found.Warnings, "\n"), "hamiVnpuCore is ignored", `chipName "Prototype"`)
 
 	// Neither vendor's absence is worth a warning.
 	for _, spec := range []string{"310p3", "t4"} {
@@ -83,20 +83,20 @@ func TestAscendRequestsAreRoundedToWhatReallyHoldsThem(t *testing.T) {
 			{memory(24576, 1), "[=21527] a whole device has 21.02 GiB usable, which is less than the 24 GiB asked for"},
 			{memory(24577, 1), "is more than a 310P3 has"},
 			{api.Request{MemoryBytes: rig.GiB, ComputePercent: 26}, "[vir04=10763]"},
-			{api.Request{MemoryBytes: rig.GiB, ComputeLimitPercent: 50}, "takes no compute limit"},
+			{api.Request{MemoryBytes: rig.GiB, ComputeLimitPercent: 50}, "does not support a compute limit"},
 			{api.Request{Shares: 2}, "[vir02=5381]"},
 			{
-				api.Request{Shares: 3}, "the counts that do are 1 (vir01, 2.62 GiB), 2 (vir02, 5.25 GiB), 4 (vir04, " +
+				api.Request{Shares: 3}, "counts: 1 (vir01, 2.62 GiB), 2 (vir02, 5.25 GiB), 4 (vir04, " +
 					"10.51 GiB), 7 (whole, 21.02 GiB)",
 			},
-			{api.Request{Shares: 25}, "the counts that do are"},
+			{api.Request{Shares: 25}, "match no vNPU template"},
 		},
 		"910a": {{memory(4370, 1), "[vir08=8192]"}},
 		"910b3:2": {
 			{memory(1, 1), "[vir05_1c_16g=15360]"},
 			{memory(16384, 1), "[vir10_3c_32g=30720]"},
 			{memory(32769, 1), "[=65536]"},
-			{memory(16384, 2), "several devices are always whole"},
+			{memory(16384, 2), "must use whole devices"},
 			{memory(40000, 2), "[=65536 =65536]"},
 			{api.Request{Shares: 4, Devices: 2}, "[=65536 =65536]"},
 		},
@@ -142,7 +142,7 @@ func TestAscendChipsHoldAsManySlicesAsTheyCan(t *testing.T) {
 		for _, shares := range c.shares[:len(c.shares)-1] {
 			h.Reserve(api.Request{Shares: shares})
 		}
-		h.ExpectRefusal(api.Request{Shares: c.shares[len(c.shares)-1]}, "no room")
+		h.ExpectNoRoom(api.Request{Shares: c.shares[len(c.shares)-1]})
 		h.Crash()
 	}
 }
@@ -159,22 +159,22 @@ func TestAscendChipsAreTakenByTheRulesOfTheirLinks(t *testing.T) {
 		{"910a/0+1+2+3+4+5", 1, "=4."},
 		{"910a/0+1+2+4+5+6+7", 2, "=4,5."},
 		{"910a/0+1+2+3+6+7", 2, "=6,7."},
-		{"910a/2+3+4+5", 4, "it takes 1 ring(s) with 4 free in each"},
+		{"910a/2+3+4+5", 4, "1 ring(s) with 4 free"},
 		{"910a/1+2+3+4+5+6+7", 4, "=4,5,6,7."},
-		{"910a:8", 3, "the numbers that can are 1, 2, 4, 8"},
+		{"910a:8", 3, "counts: 1, 2, 4, 8"},
 		{"910a:8", 8, "=0,1,2,3,4,5,6,7."},
 		{"910b3/0+1+2+3+4+8+9+10", 3, "=8,9,10."},
-		{"910b3/0+1+2+3+4+8+9+10", 6, "it takes 1 ring(s) with 6 free in each"},
-		{"910b3:16", 9, "the numbers that can are 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16"},
+		{"910b3/0+1+2+3+4+8+9+10", 6, "1 ring(s) with 6 free"},
+		{"910b3:16", 9, "counts: 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16"},
 		{"910b3:16", 10, "=0,1,2,3,4,8,9,10,11,12."},
 		{"910b3/1+3+4", 3, "=1,3,4."},
 		{"910c/1+2+3+4", 2, "=2,3."},
 		{"910c/0+1+3", 1, "=3."},
-		{"910c/1+2+4+7", 2, "it takes 1 ring(s) with 2 free in each"},
-		{"910c:16", 3, "3 of these devices cannot work together"},
+		{"910c/1+2+4+7", 2, "1 ring(s) with 2 free"},
+		{"910c:16", 3, "does not support 3 of these devices"},
 		{"910c/0+1+2+4+5", 4, "=0,1,4,5."},
 		{"310p3,310p3-duo:2", 2, "=1,2."},
-		{"310p3-duo:4", 4, "the numbers that can are 1, 2"},
+		{"310p3-duo:4", 4, "counts: 1, 2"},
 	} {
 		h := rig.NewHost(t, c.spec)
 		h.Config = "vnpus: [{chipName: 310P3, sameCard: true}]"
@@ -225,7 +225,7 @@ func TestAscendTemplateNamesAreNotTrusted(t *testing.T) {
 	t.Parallel()
 	h := rig.StartHost(t, "910b4-1-old")
 	h.ExpectRefusal(api.Request{Shares: 1}, "template vir05_1c_16g", "20 AI cores",
-		"the driver does not know the template", "the built-in table")
+		"does not support the template", "the built-in table")
 
 	// The host's own table fixes it.
 	h.Crash()
@@ -242,7 +242,7 @@ func TestAscendTemplateNamesAreNotTrusted(t *testing.T) {
 	} {
 		h.Crash()
 		h.Config = "vnpus: [{chipName: 910B4-1, templates: [" + template + "]}]"
-		h.MustStart().ExpectRefusal(api.Request{MemoryBytes: rig.GiB}, "on this driver template", "config.yaml:1")
+		h.MustStart().ExpectRefusal(api.Request{MemoryBytes: rig.GiB}, "on this driver, template", "config.yaml:1")
 		must.Equal(t, "the vNPUs", h.VNPUs(), "")
 	}
 }
@@ -259,7 +259,7 @@ func TestAscendHealthRecovers(t *testing.T) {
 		})
 	}
 	for fault, problem := range map[string]string{
-		"alarm 2": "major alarm, with fault code 80E01801", "lost": "no such device",
+		"alarm 2": "major alarm with fault code 80E01801", "lost": "no such device",
 	} {
 		must.Succeed(t,
 			h.Prorata(append([]string{"sim", "fault", string(h.Simulator()), "npu0"}, strings.Fields(fault)...)...))
@@ -311,7 +311,7 @@ took 5381 MiB of 139
 	must.Equal(t, "a user's variable",
 		must.Succeed(t, rig.AsNobody(command("--shares 7 --devices 2", "echo $ASCEND_RT_VISIBLE_DEVICES"))), "0,1\n")
 	must.Contain(t, must.Run(t, rig.AsNobody(command("--shares 1", "true"))).Stderr,
-		"may not be able to open its slice")
+		"unable to open its vNPU")
 }
 
 func TestAscendStatusShowsSlicesAndTheirUse(t *testing.T) {
@@ -359,7 +359,8 @@ func TestAscendRunsOnArm64AndOnAnOldDriver(t *testing.T) {
 	must.Succeed(t, build)
 	must.Equal(t, "the output",
 		must.Succeed(t, exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", program, string(root))),
-		"device npu3 (910B3) has [{155 vir05_1c_16g 1}]\ndestroy vNPU 65535: 65535 is not the id of one vNPU\n")
+		"device npu3 (910B3) has [{155 vir05_1c_16g 1}]\n"+
+			"cannot destroy vNPU 65535: 65535 is not a valid vNPU ID\n")
 	npus, err := root.NPUs()
 	must.NoError(t, err)
 	must.Equal(t, "the vNPUs", fmt.Sprint(npus[0].VNPUs), "map[155:vir05_1c_16g]")

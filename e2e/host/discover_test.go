@@ -82,7 +82,7 @@ func TestAHostWithNoDriverHasNoDevices(t *testing.T) {
 	h.Config = "driverRoot: " + root
 	h.MustStart()
 	output := must.Succeed(t, h.Prorata("discover", "--json", "--config", filepath.Join(h.Dir, "config.yaml")))
-	must.Contain(t, output, `"devices": []`, "no driver")
+	must.Contain(t, output, `"devices": []`, "driver not available")
 	must.Fail(t, h.Prorata("run", "--shares", "1", "true"), "this host has no devices")
 
 	// The hypervisor finds a driver that comes later.
@@ -131,8 +131,8 @@ func TestHealthFollowsGPUsThatAreLostOrHang(t *testing.T) {
 	stuck := h.Reserve(api.Request{Shares: 10, Selector: api.Selector{Use: []string{"1"}}})
 	must.NoError(t, h.Simulator().SetFault("0", simroot.Lost))
 	must.NoError(t, h.Simulator().SetFault("1", simroot.Hung))
-	awaitHealth(h, "fallen off the bus", "does not answer", "")
-	must.Contain(t, must.Succeed(t, h.Prorata("status")), stuck.Grant.ID, "does not answer")
+	awaitHealth(h, "fallen off the bus", "not responding", "")
+	must.Contain(t, must.Succeed(t, h.Prorata("status")), stuck.Grant.ID, "not responding")
 	must.Succeed(t, h.Prorata("release", stuck.Grant.ID))
 	h.AwaitGrants(0)
 	grant := h.Reserve(api.Request{Shares: 1})
@@ -140,7 +140,7 @@ func TestHealthFollowsGPUsThatAreLostOrHang(t *testing.T) {
 
 	must.NoError(t, h.Simulator().SetFault("1", simroot.Healthy))
 	must.Equal(t, "what a tenant's NVML finds", h.Probe(grant).Do("nvml=0")["uuid"], grant.Grant.Devices[0].UUID)
-	h.AwaitWarning("card 0") // a rediscovery has met the lost GPU
+	h.AwaitWarning("GPU 0") // a rediscovery has met the lost GPU
 	awaitHealth(h, "fallen off the bus", "", "")
 	must.NoError(t, h.Simulator().SetFault("0", simroot.Healthy))
 	awaitHealth(h, "", "", "")

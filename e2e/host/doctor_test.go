@@ -37,17 +37,17 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	h.WriteFile("config.yaml", "")
 
 	undo := must.Replace(t, h.Tree.Program("prorata-hook"), rig.OtherRelease(t, h.Tree, "prorata-hook"))
-	h.Diagnose(`fault programs: prorata-hook is "v7`)
+	h.Diagnose(`fault programs: prorata-hook is version "v7`)
 	undo()
 	undo = must.Replace(t, h.Tree.Program("prorata-runtime"), nil)
-	h.Diagnose("fault programs: prorata-runtime does not run")
+	h.Diagnose("fault programs: cannot run " + h.Tree.Program("prorata-runtime"))
 	undo()
 	undo = must.Replace(t, h.Tree.Program("prorata"), rig.OtherRelease(t, h.Tree, "prorata"))
 	h.Diagnose("fault programs", "warning hypervisor: systemctl restart")
 	undo()
 
 	for text, stub := range map[string][]byte{
-		"cannot be preloaded": []byte("damaged"), "CUDA does not start": []byte(must.ReadFile(t, h.Tree.AddPath())),
+		"cannot be preloaded": []byte("damaged"), "CUDA failed to initialize": []byte(must.ReadFile(t, h.Tree.AddPath())),
 	} {
 		undo = must.Replace(t, h.Tree.Stub(), stub)
 		h.Diagnose("fault stub: " + text)
@@ -57,7 +57,7 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	h.Diagnose("fault programs: libcuda.so is missing", "fault stub")
 	undo()
 	undo = must.Replace(t, h.Tree.Stub(), nonLimitingStub(t, h))
-	h.Diagnose("fault stub: the limit does not hold")
+	h.Diagnose("fault stub: limit is not enforced")
 	undo()
 	must.NoError(t, os.Chmod(string(h.Tree), 0o700))
 	h.Diagnose("warning stub: chmod o+rX " + string(h.Tree) + ",")
@@ -90,7 +90,7 @@ func nonLimitingStub(t testing.TB, h rig.Host) []byte {
 
 func TestTheDoctorOnAStalledHypervisorAndOnNPUs(t *testing.T) {
 	t.Parallel()
-	rig.StartHost(t, "310p3:1").Diagnose("ok driver: huawei", "skipped stub: an NPU has no stub")
+	rig.StartHost(t, "310p3:1").Diagnose("ok driver: huawei", "skipped stub: NPUs do not use the stub")
 
 	h := rig.StartHost(t, "h100:1")
 	grant := h.Reserve(api.Request{Shares: 1})
@@ -98,7 +98,7 @@ func TestTheDoctorOnAStalledHypervisorAndOnNPUs(t *testing.T) {
 	must.NoError(t, os.Remove(ledger))
 	must.NoError(t, os.MkdirAll(filepath.Join(ledger, "in the way"), 0o755))
 	h.Release(grant)
-	h.Diagnose("fault hypervisor: cannot write its ledger", "fault stub: makes no grant")
+	h.Diagnose("fault hypervisor: cannot write its state", "fault stub: could not issue a test grant")
 }
 
 func TestTheDoctorOnEngines(t *testing.T) {
@@ -130,7 +130,7 @@ func TestTheDoctorOnEngines(t *testing.T) {
 		{edit{`"prorata": {`, `"other": {`}, edit{"runtime_type", "runtime_path = '/moved/shim'\nruntime_type"},
 			edit{api.DefaultSocket, "/other.sock"},
 			[]string{
-				"fault docker: not among the runtimes", "fault containerd: /moved/shim does not exist",
+				"fault docker: not listed under runtimes", "fault containerd: /moved/shim does not exist",
 				"fault hook: /other.sock",
 			}},
 		{edit{"{", "["}, edit{"version = 3", "version ="}, edit{"{", "["},
@@ -150,10 +150,10 @@ func TestTheDoctorOnEngines(t *testing.T) {
 	must.WriteFile(t, filepath.Join(h.Dir, "prorata-runtime"), string(rig.OtherRelease(t, h.Tree, "prorata-runtime")))
 	write("hooks.d/prorata.json", "hooks.d.json")
 	h.Diagnose("ok containerd: conf.d/prorata.toml", "warning containerd: absolute path",
-		"warning docker: another build")
+		"warning docker: different build")
 	rig.AwaitDiagnosis(t, func() *exec.Cmd {
 		cmd := h.Doctor("--json")
 		cmd.Env = append(cmd.Env, "PATH="+h.Dir)
 		return cmd
-	}, "fault containerd: is not on PATH")
+	}, "fault containerd: is not on containerd's PATH")
 }

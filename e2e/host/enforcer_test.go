@@ -54,7 +54,8 @@ func TestTheEnforcerWarnsByDefault(t *testing.T) {
 	h.Config = "enforcer: {gracePeriod: 1s}"
 	p := tenantShell(h.MustStart(), "2GiB", `exec `+rig.WithoutPreload+`"$0" -`)
 	p.Do("take=2672MiB")
-	why := fmt.Sprintf("grant %s (pid %d) holds 3 GiB of device 0 (NVIDIA H100 80GB HBM3), over its limit of 2 GiB",
+	why := fmt.Sprintf(
+		"grant %s (pid %d) is using 3 GiB on device 0 (NVIDIA H100 80GB HBM3), which exceeds its memory limit of 2 GiB",
 		h.AwaitGrants(1)[0].ID, p.Cmd.Process.Pid)
 	must.Equal(t, "the use", h.AwaitBreach(why).UsedBytes, 3*rig.GiB)
 	must.Contain(t, must.Succeed(t, h.Prorata("status")), why)
@@ -104,9 +105,9 @@ func TestTheEnforcerKillsWhatBypassesTheStub(t *testing.T) {
 	for _, p := range []*rig.Probe{noPreload, noEnviron, descendant} {
 		p.Do("take=1GiB")
 	}
-	awaitKill(h, noPreload, "holds 1.39 GiB of device 0", "over its limit of 1 GiB")
+	awaitKill(h, noPreload, "1.39 GiB on device 0", "limit of 1 GiB")
 	awaitKill(h, noEnviron)
-	awaitKill(h, trespasser, "holds 400 MiB of device 1", "granted nothing")
+	awaitKill(h, trespasser, "400 MiB on device 1", "not part of its grant")
 	must.Eventually(t, func() error {
 		if count := len(h.Status().Breaches); count != 4 {
 			return fmt.Errorf("there are %d breaches, want 4", count)
@@ -134,7 +135,7 @@ func TestTheEnforcerSumsAGrantAndKillsNoMoreThanItMust(t *testing.T) {
 	large := rig.StartProbe(t, rig.Under(grant, "sh", "-c", `exec `+rig.WithoutPreload+`"$0" -`, h.Tree.Probe()))
 	large.Do("take=3GiB")
 	small.Do("take=1GiB")
-	awaitKill(h, large, "holds 4.78 GiB")
+	awaitKill(h, large, "using 4.78 GiB")
 	awaitEnforcerPass(h)
 	small.Do("info")
 }
@@ -176,10 +177,10 @@ func TestTheEnforcerClearsARevokedGrant(t *testing.T) {
 
 	// This hypervisor has never heard of the first grant.
 	must.NoError(t, h.Stop(syscall.SIGTERM))
-	awaitKill(h.WithKillingEnforcer().MustStart(), early, "after its grant has ended")
+	awaitKill(h.WithKillingEnforcer().MustStart(), early, "its grant has ended")
 	late.Do("info")
 	h.Reserve(api.Request{ShareIDs: shares[10:20]})
-	awaitKill(h, late, "after its grant has ended")
+	awaitKill(h, late, "its grant has ended")
 	successor.Do("info")
 }
 
@@ -235,7 +236,7 @@ func TestTheEnforcerIsNotFooledByPIDsOfAnotherNamespace(t *testing.T) {
 				greedy.Do("info")
 				modest.Finish()
 			}
-			h.AwaitBreach("holds 4.39 GiB", "killed pid")
+			h.AwaitBreach("using 4.39 GiB", "killed pid")
 			must.NoError(t, greedy.Cmd.Wait())
 		})
 	}
@@ -251,5 +252,5 @@ func TestTheEnforcerCoversALibraryThatBindsDeeply(t *testing.T) {
 		program, library))
 	defer func() { _ = p.Cmd.Process.Kill() }()
 	must.Equal(t, "the allocation's result", p.Receive().Result(), testbed.Success)
-	awaitKill(h, p, "holds 2.39 GiB")
+	awaitKill(h, p, "using 2.39 GiB")
 }

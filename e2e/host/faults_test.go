@@ -31,7 +31,7 @@ func TestWhatIsChangedOnAFullDiskOutlastsARestart(t *testing.T) {
 	filler := rig.FillDisk(t, h.StateDir())
 	must.Succeed(t, h.Prorata("release", released.Grant.ID))
 	must.Succeed(t, h.Prorata("thaw", thawed.Grant.ID))
-	must.Fail(t, h.Prorata("resize", thawed.Grant.ID, "--memory", "1GiB"), "is as it was", "no space left")
+	must.Fail(t, h.Prorata("resize", thawed.Grant.ID, "--memory", "1GiB"), "was not changed", "no space left")
 	h.Crash()
 	must.NoError(t, os.Remove(filler))
 

@@ -121,7 +121,7 @@ func TestOnlyOneHypervisorHasAHome(t *testing.T) {
 		t.Fatalf("a clean stop left the socket: %v", err)
 	}
 	// Started with the wrong state directory, it must not take live grants for leftovers.
-	must.Fail(t, secondHypervisor(h, filepath.Join(h.Dir, "other"), h.Socket()), "in use but not in the ledger")
+	must.Fail(t, secondHypervisor(h, filepath.Join(h.Dir, "other"), h.Socket()), "not in the ledger")
 	p.HasExactly(10*rig.H100Share - rig.ContextBytes)
 }
 
@@ -165,7 +165,7 @@ func TestAFullDiskRefusesGrantsAndLosesNone(t *testing.T) {
 			newProcess.Finish()
 			must.Succeed(t, h.Prorata("release", released.Grant.ID))
 			if disk == "state" {
-				must.Contain(t, must.Succeed(t, h.Prorata("status")), "no grant can be made", "no space left")
+				must.Contain(t, must.Succeed(t, h.Prorata("status")), "warning:", "ledger.json", "no space left")
 			}
 
 			must.NoError(t, os.Remove(filler))
@@ -181,12 +181,12 @@ func TestOnlyRootAndTheGroupCanUseTheSocket(t *testing.T) {
 	need.Root(t)
 	const group = 4242
 	h := rig.NewHost(t, "h100:1").Public().MustStart()
-	must.Fail(t, rig.AsNobody(h.Prorata("status"), group), "closed to this user")
+	must.Fail(t, rig.AsNobody(h.Prorata("status"), group), "permission denied", "socketGroup")
 
 	h.Crash()
 	h.Config = fmt.Sprint("socketGroup: ", group)
 	h.MustStart()
-	must.Fail(t, rig.AsNobody(h.Prorata("status")), "closed to this user")
+	must.Fail(t, rig.AsNobody(h.Prorata("status")), "permission denied", "socketGroup")
 	output := must.Succeed(t, rig.AsNobody(h.Prorata("run", "--memory", "2GiB", "--", h.Tree.Probe(), "info"), group))
 	must.Equal(t, "a member's total", testbed.ParseSteps(output)[0].Number("total"), 2*rig.GiB)
 

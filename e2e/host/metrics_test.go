@@ -144,5 +144,5 @@ func TestTheProbesAndTheMetricsFile(t *testing.T) {
 	must.Equal(t, "health with nothing to share", answer("/healthz"), http.StatusOK)
 	must.NoError(t, h.Stop(syscall.SIGTERM))
 	must.Fail(t, h.Prorata("hypervisor", "--sim", "h100:1", "--state-dir", h.StateDir(),
-		"--metrics-bind-address", "localhost"), "neither HOST:PORT nor PORT")
+		"--metrics-bind-address", "localhost"), `"localhost"`, "HOST:PORT")
 }

@@ -83,7 +83,7 @@ func TestATenantThatDamagesItsUsageFileHarmsOnlyItself(t *testing.T) {
 	clear(before[64:])
 	overwrite(before)
 	p.Do("take=3GiB")
-	awaitKill(h, p, grant.Grant.ID, "over its limit of 4 GiB")
+	awaitKill(h, p, grant.Grant.ID, "limit of 4 GiB")
 	isUndisturbed(h, neighbours, neighbour)
 }
 

@@ -46,7 +46,7 @@ func TestSeveralDevicesAreWellConnected(t *testing.T) {
 	must.Equal(t, "GPU 2's links", h.Status().Devices[2].Links.String(), "3")
 	takeGPUs(h, 100, 1, "1")
 	must.Contain(t, must.Succeed(t, h.Prorata("place", "--shares", "100", "--devices", "4")),
-		"devices 4, 5, 6, 7: 2 of 6 pair(s) linked, on 1 NUMA node(s)")
+		"devices 4, 5, 6, 7: 2 of 6 pair(s) directly linked, on 1 NUMA node(s)")
 	must.Equal(t, "a pair", takeGPUs(h, 100, 2), "2 3")
 	takeGPUs(h, 100, 1, "7")
 	must.Equal(t, "one GPU, where a pair is already broken", takeGPUs(h, 100, 1, "4", "5", "6"), "6")
@@ -79,9 +79,9 @@ func TestPlaceExplainsAndTakesNothing(t *testing.T) {
 	takeGPUs(h, 50, 1, "2")
 	must.Succeed(t, h.Prorata("cordon", "1"))
 	args := []string{"place", "--shares", "50", "--model", "H100"}
-	must.Contain(t, strings.Join(strings.Fields(must.Succeed(t, h.Prorata(args...))), " "),
-		"phase 4 1 (cordoned)", "model 3 4", "resources 2 0 (10 free)", "50 of 100 39.58 GiB, 50%",
-		"fragmentation-aware would take device 2.")
+	must.Contain(t, rig.SingleSpaced(must.Succeed(t, h.Prorata(args...))),
+		"phase 4 1 (cordoned)", "model 3 4", "resources 2 0 (10 shares free)", "50 of 100 39.58 GiB, 50%",
+		"fragmentation-aware strategy would choose device 2.")
 
 	var explanation api.Explanation
 	must.NoError(t, json.Unmarshal([]byte(must.Succeed(t, h.Prorata(append(args, "--json")...))), &explanation))
@@ -92,7 +92,7 @@ func TestPlaceExplainsAndTakesNothing(t *testing.T) {
 	must.Equal(t, "the real choice", grant.Devices[0].UUID, explanation.Placement.GPUs[0].UUID)
 
 	refused := must.Fail(t, h.Prorata("place", "--shares", "100", "--devices", "3"),
-		"no room for 100 share(s) on each of 3 devices", "device 1 (NVIDIA H100 80GB HBM3) is cordoned")
+		"insufficient capacity for 100 share(s) on each of 3 devices", "device 1 (NVIDIA H100 80GB HBM3) is cordoned")
 	must.Contain(t, refused.Stdout, "3 on one node")
 	must.Fail(t, h.Prorata("place"), "give either --shares or --memory")
 }
@@ -119,9 +119,9 @@ func TestACordonLastsUntilItIsLifted(t *testing.T) {
 	must.Contain(t, must.Succeed(t, h.Prorata("cordon", "0", "2", "--reason", "new fan")),
 		"device 0 (NVIDIA H100 80GB HBM3) is healthy, cordoned: new fan; 10 of its 100", "device 2:3")
 	tenant.Do("take=1GiB")
-	must.Fail(t, h.Prorata("cordon", "1", "9"), `no device "9"`, "0 1 2:2 2:3")
-	must.Fail(t, h.Prorata("cordon", "1", "--reason", "a\nb"), "one line")
-	must.Fail(t, h.Prorata("uncordon", "2:3"), "all of card 2 is cordoned")
+	must.Fail(t, h.Prorata("cordon", "1", "9"), `device "9"`, "0 1 2:2 2:3")
+	must.Fail(t, h.Prorata("cordon", "1", "--reason", "a\nb"), "line break")
+	must.Fail(t, h.Prorata("uncordon", "2:3"), `"prorata uncordon 2"`)
 
 	h.Crash()
 	h.MustStart()
@@ -164,9 +164,9 @@ func TestAPoolsOfferFollowsItsRule(t *testing.T) {
 	must.Equal(t, "the grant from before", h.Status().Grants[0].ID, old.ID)
 	_, err := h.Client().Reserve(t.Context(),
 		api.Request{ShareIDs: []string{devices[1].ShareIDs()[0], devices[2].ShareIDs()[0]}})
-	must.Contain(t, fmt.Sprint(err), "no device of this host has the shares")
+	must.Contain(t, fmt.Sprint(err), "does not exist on this host")
 
 	config := h.WriteFile("bad.yaml", "deviceSharing:\n  - {metagpusPerGpu: 100, layout: shared}")
 	must.Fail(t, h.Prorata("discover", "--sim", "h100:1", "--config", config), "bad.yaml:2",
-		"must be device, pooled or whole")
+		"bad.yaml:2", "device, pooled or whole")
 }

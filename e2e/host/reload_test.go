@@ -16,6 +16,9 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
 )
 
+// configKept is in the error, and in the status warning, of a reload that fails.
+const configKept = "the previous one stays in effect"
+
 func sharesOf(h rig.Host) string {
 	var counts []int
 	for _, d := range h.Status().Devices {
@@ -35,27 +38,27 @@ func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 
 	for config, wanted := range map[string][]string{
 		"deviceSharing: [{metagpusPerGpu: 45}]": {
-			task.Grant.ID, "no longer be offered the shares",
+			task.Grant.ID, "share IDs in Nomad would change",
 		},
 		"deviceSharing: [{metagpusPerGpu: 100, resourceName: nvidia/part}]": {task.Grant.ID, "resourceName"},
 		"deviceSharing: [{metagpusPerGpu: 100, layout: pooled}]":            {task.Grant.ID, "layout"},
 		"deviceSharing: [{metagpusPerGpu: 100, reservedChunks: 40}]": {
-			local.Grant.ID, "device 1", "60 GiB and 75.78% compute are granted",
+			local.Grant.ID, "device 1", "60 GiB and 75.78% compute are already granted",
 		},
 		"ignored_gpu_ids: " + devices[1].UUID: {
-			local.Grant.ID, "would not be shared", "cordon the device",
+			local.Grant.ID, "would no longer be shared", "cordon the device",
 		},
 		"ignored_gpu_ids: [1]":                                                    {"config.yaml", "is not a UUID"},
 		"deviceSharing: [{metagpusPerGpuMemoryChunkMB: 1}]":                       {"use a larger shareSize"},
 		"deviceSharing: [{metagpusPerGpu: 200}]\nenforcer: {action: exterminate}": {"warn, kill or off"},
 		"deviceSharing: [{metagpusPerGpu: 200}]\ngpuInfoConfig: missing.yaml":     {"missing.yaml"},
-		"deviceSharing: [{metagpusPerGpu: 200}]\nrescheduleAfter: 1m":             {"needs Nomad's API"},
+		"deviceSharing: [{metagpusPerGpu: 200}]\nrescheduleAfter: 1m":             {"rescheduleAfter needs"},
 		"deviceSharing: [": {"config.yaml"},
 	} {
-		must.Fail(t, h.Reload("%s", config), append(wanted, "the old ones stand")...)
+		must.Fail(t, h.Reload("%s", config), append(wanted, configKept)...)
 		must.Equal(t, "the shares after "+config, sharesOf(h), "[100 100 100]")
 	}
-	h.AwaitWarning("the new settings were refused")
+	h.AwaitWarning(configKept)
 
 	h.WriteFile("prices.yaml", "[{fullModelName: NVIDIA H100 80GB HBM3, costPerHour: 3, fp16TFlops: 500}]")
 	must.Contain(t, must.Succeed(t,
@@ -64,7 +67,7 @@ func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 	status := h.Status()
 	must.Equal(t, "the price", status.Devices[0].CostPerHour, 3)
 	must.Equal(t, "free shares beside the task", status.Devices[0].FreeShares, 180)
-	must.Equal(t, "the refusal is still shown", strings.Contains(fmt.Sprint(status.Warnings), "refused"), false)
+	must.Equal(t, "whether the warning remains", strings.Contains(fmt.Sprint(status.Warnings), configKept), false)
 	tenant.HasExactly(10*rig.H100Share - rig.GiB - rig.ContextBytes)
 
 	// A GPU that is shared again has its driver's files at once.
@@ -96,7 +99,7 @@ func TestAHangUpReloadsTheGroupTheXIDsAndTheEnforcer(t *testing.T) {
 	must.Fail(t, rig.AsNobody(h.Prorata("reload"), group), "only root")
 	must.Fail(t, rig.AsNobody(h.Prorata("maintenance", "begin"), group), "only root")
 	must.Succeed(t, h.Reload(""))
-	must.Fail(t, rig.AsNobody(h.Prorata("status"), group), "closed to this user")
+	must.Fail(t, rig.AsNobody(h.Prorata("status"), group), "permission denied", "socketGroup")
 	awaitHealth(h, "", "XID 63")
 }
 
@@ -111,7 +114,7 @@ func TestAReloadKeepsTheSizesOfLiveVNPUs(t *testing.T) {
 	const table = `vnpus: [{chipName: 910B3, commonWord: Ascend910B3,
   memoryAllocatable: 65536, memoryCapacity: 65536, aiCore: 20, aiCPU: 7,
   templates: [{name: vir10_3c_32g, memory: 32768, aiCore: 10, aiCPU: 3}]}]`
-	must.Fail(t, h.Reload(table), grant.Grant.ID, "would not have its size")
+	must.Fail(t, h.Reload(table), grant.Grant.ID, "would no longer have its vNPU template")
 	must.Succeed(t, h.Reload("ignored_gpu_ids: %s", idle.UUID))
 	must.NoError(t, h.Client().Release(t.Context(), grant.Grant.ID))
 	h.AwaitVNPUs("")
@@ -133,8 +136,8 @@ func TestAConfigFromAPipeIsNotReplacedByTheDefaults(t *testing.T) {
 	h.Args = []string{"--config", pipe}
 	h.MustStart()
 	must.NoError(t, <-written)
-	must.Fail(t, h.Prorata("reload"), "cannot be read again", "the old ones stand")
-	must.Fail(t, h.Prorata("maintenance", "begin"), "cannot be read again")
+	must.Fail(t, h.Prorata("reload"), "can be read only once", configKept)
+	must.Fail(t, h.Prorata("maintenance", "begin"), "can be read only once")
 	must.Equal(t, "the shares", sharesOf(h), "[8]")
 }
 
@@ -153,8 +156,8 @@ func TestATokenFromAnInheritedDescriptorIsNotLost(t *testing.T) {
 	_, err = writer.WriteString("secret")
 	must.NoError(t, errors.Join(err, writer.Close()))
 	h := start(pipe)
-	must.Fail(t, h.Prorata("reload"), "has been read already", "the old ones stand")
-	must.Fail(t, h.Prorata("maintenance", "begin"), "has been read already")
+	must.Fail(t, h.Prorata("reload"), "has already been read", configKept)
+	must.Fail(t, h.Prorata("maintenance", "begin"), "has already been read")
 
 	file, err := os.Open(h.WriteFile("token", "secret"))
 	must.NoError(t, err)

@@ -26,7 +26,7 @@ func TestResizeChangesMemoryUnderARunningTenant(t *testing.T) {
 	must.Contain(t, must.Succeed(t, h.Prorata("resize", id, "--memory", "10GiB")), "10 GiB")
 	p.HasExactly(10*rig.GiB - rig.ContextBytes)
 	p.Do("take=8GiB")
-	must.Fail(t, h.Prorata("resize", id, "--memory", "100GiB"), "has room for this grant to grow to 79.17 GiB")
+	must.Fail(t, h.Prorata("resize", id, "--memory", "100GiB"), "can grow to at most 79.17 GiB")
 
 	// What it holds beyond its new limit stays its own, through a restart too, until it frees that.
 	must.Succeed(t, h.Prorata("resize", id, "--memory", "2GiB"))
@@ -111,7 +111,7 @@ func TestFreezeStopsLaunchesUntilAThaw(t *testing.T) {
 			h.MustStart()
 			// A launch that waits for a time slice gives up sooner than this. A frozen one must go on waiting.
 			awaitWakeupsAfter(l, 1500*time.Millisecond)
-			must.Contain(t, must.Succeed(t, h.Prorata("status")), "frozen")
+			must.Contain(t, must.Succeed(t, h.Prorata("status")), "paused")
 			if got := l.Launches(); got > frozenAt+1 {
 				t.Fatalf("it made %d launches while frozen", got-frozenAt)
 			}
@@ -138,14 +138,14 @@ func TestResizeRefusesWhatItCannotDo(t *testing.T) {
 	}
 	whole, part := of("H100", api.Request{Shares: 100}), of("H100", rig.Compute(10, 0))
 	for message, args := range map[string][]string{
-		"give --memory":        {"resize", part},
-		"no grant":             {"freeze", "nothing"},
-		"is not counted":       {"resize", whole, "--memory", "1GiB"},
-		"below the request":    {"resize", part, "--compute", "30", "--compute-limit", "20"},
-		"not a percentage":     {"resize", part, "--compute-limit", "0"},
-		"not a number of TFLO": {"resize", part, "--compute", "-1TFLOPS"},
-		"the hardware holds":   {"freeze", of("310P3", api.Request{MemoryBytes: rig.GiB})},
-		"no QoS level":         {"run", "--shares", "1", "--qos", "urgent", "true"},
+		"give --memory":             {"resize", part},
+		`"nothing" not found`:       {"freeze", "nothing"},
+		"is not tracked":            {"resize", whole, "--memory", "1GiB"},
+		"below the compute request": {"resize", part, "--compute", "30", "--compute-limit", "20"},
+		"not a percentage":          {"resize", part, "--compute-limit", "0"},
+		"not a number of TFLO":      {"resize", part, "--compute", "-1TFLOPS"},
+		"enforced by the hardware":  {"freeze", of("310P3", api.Request{MemoryBytes: rig.GiB})},
+		"not a QoS level":           {"run", "--shares", "1", "--qos", "urgent", "true"},
 	} {
 		must.Fail(t, h.Prorata(args...), message)
 	}
@@ -153,7 +153,7 @@ func TestResizeRefusesWhatItCannotDo(t *testing.T) {
 
 	unknown := h.Status().Devices[len(h.Status().Devices)-1]
 	must.Fail(t, h.Prorata("run", "--use", unknown.UUID, "--memory", "1GiB", "--compute", "10TFLOPS", "true"),
-		"on a model that the catalogue knows")
+		"on a model in the GPU catalog")
 	tflops := h.Status().Devices[len(h.Status().Devices)-2].TFLOPS
 	must.Contain(t, must.Succeed(t, h.Prorata("resize", part, "--compute", fmt.Sprint(tflops/4, " tflops"))), "25%")
 	must.Contain(t, must.Succeed(t, h.Prorata("run", "--memory", "1GiB", "--compute", fmt.Sprint(tflops/2, "TFLOPS"),

@@ -48,7 +48,7 @@ func TestRunFillsTheFullestDeviceFirst(t *testing.T) {
 		rig.BareUUIDs(second.Grant.Devices[0].UUID))
 
 	result := must.Fail(t, h.Prorata("run", "--memory", "60GiB", "true"),
-		"no room for 60 GiB", "device 0 (NVIDIA H100 80GB HBM3) has 70 of 100 shares free (55.42 GiB, 70% compute)",
+		"insufficient capacity for 60 GiB", "device 0 (NVIDIA H100 80GB HBM3) has 70 of 100 shares free (55.42 GiB, 70% compute)",
 		"has 0 of 100")
 	must.Equal(t, "exit code", result.Code, 125)
 }
@@ -107,18 +107,18 @@ func TestANestedRunHasOnlyItsOwnGrant(t *testing.T) {
 func TestRunExplainsBadRequests(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "h100:1")
-	must.Fail(t, h.Prorata("status"), "no hypervisor answers at "+h.Socket())
-	must.Fail(t, h.Prorata("run", "--shares", "1", "true"), "start `prorata hypervisor`")
+	must.Fail(t, h.Prorata("status"), h.Socket())
+	must.Fail(t, h.Prorata("run", "--shares", "1", "true"), "systemctl start prorata")
 	h.MustStart()
 	for args, message := range map[string]string{
 		"true":                         "either --shares or --memory",
-		"--shares 1 --memory 1g true":  "either --shares or --memory",
-		"--shares 1":                   "give the command",
+		"--shares 1 --memory 1g true":  "--shares and --memory",
+		"--shares 1":                   "missing the command",
 		"--shares 0 true":              "at least 1",
 		"--shares 101 true":            "has 100 of 100 shares free",
 		"--memory 4GB true":            "ambiguous",
 		"--memory 1g --compute NaN ls": "percentage",
-		"--shares 5 --compute 10 true": "only together with memory",
+		"--shares 5 --compute 10 true": "only valid with a memory request",
 		"--shares 5 --devices 2 true":  "on each of 2 devices",
 		"--shares 5 --devices 17 true": "from 1 to 16",
 	} {

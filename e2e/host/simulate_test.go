@@ -23,7 +23,7 @@ func TestSimulateComparesStrategies(t *testing.T) {
 	h := rig.NewHost(t, "")
 	plot := filepath.Join(h.Dir, "plot.svg")
 	result := must.Run(t, runSimulate(h, nodes, jobs, "--plot", plot))
-	must.Contain(t, result.Stdout, "5 nodes have 26 GPUs. The 10 jobs ask for 51.9% of them.",
+	must.Contain(t, result.Stdout, "5 nodes have 26 GPUs. The 10 jobs request 51.9% of them.",
 		"AT 100% ARRIVED  AT 130% ARRIVED", "fragmentation-aware", "fgd", "best-fit", "first-fit", "random")
 	must.Equal(t, "standard error, which is no terminal", result.Stderr, "")
 	must.Equal(t, "a second run", must.Succeed(t, runSimulate(h, nodes, jobs)), result.Stdout)
@@ -37,12 +37,12 @@ func TestSimulateComparesStrategies(t *testing.T) {
 	must.Equal(t, "packing beats spreading", churn.Results[0].Allocated.Mean > churn.Results[1].Allocated.Mean, true)
 
 	for flags, want := range map[string]string{
-		"--strategy tetris":  "there are fragmentation-aware, fgd",
-		"--in-order --churn": "neither --churn nor --load",
+		"--strategy tetris":  "fragmentation-aware, fgd",
+		"--in-order --churn": "--in-order cannot be used with --churn",
 		"--load 0":           "from 1 to 1000",
 		"--seeds 0":          "from 1 to 1000",
 		"--plot " + filepath.Join(h.Dir, "absent", "plot.svg"): "cannot write",
-		"--strategy fgd,random --placements " + plot:           "just one",
+		"--strategy fgd,random --placements " + plot:           "only one strategy",
 	} {
 		must.Fail(t, runSimulate(h, nodes, jobs, strings.Fields(flags)...), want)
 	}

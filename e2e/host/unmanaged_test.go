@@ -29,18 +29,17 @@ func TestMemoryOfAnUnmanagedProcessIsNotGranted(t *testing.T) {
 	const held = 40*rig.GiB + rig.ContextBytes
 	must.Equal(t, "free memory", h.AwaitUnmanaged(held).FreeMemoryBytes, rig.H100Bytes-20*rig.GiB-held)
 	h.AwaitWarning(fmt.Sprintf(
-		"(pid %d) hold 40.39 GiB of device 0 (NVIDIA H100 80GB HBM3), which is offered to nobody",
+		"(pid %d) are using 40.39 GiB on device 0 (NVIDIA H100 80GB HBM3), which is not available to tenants",
 		unmanaged.Cmd.Process.Pid))
 
 	h.Crash()
 	must.Equal(t, "what a new hypervisor knows at once", h.MustStart().Status().Devices[0].ForeignBytes, held)
-	must.Fail(t, h.Prorata("run", "--memory", "20GiB", "true"), "no room", "processes with no grant")
-	must.Fail(t, h.Prorata("resize", tenant.Grant.ID, "--memory", "40GiB"), "has room for this grant to grow to")
-	_, err := h.Client().Reserve(t.Context(), api.Request{ShareIDs: h.Status().Devices[0].ShareIDs()[:30]})
-	must.Contain(t, fmt.Sprint(err), "no room")
+	must.Fail(t, h.Prorata("run", "--memory", "20GiB", "true"), "insufficient capacity", "unmanaged processes")
+	must.Fail(t, h.Prorata("resize", tenant.Grant.ID, "--memory", "40GiB"), "can grow to at most")
+	h.ExpectNoRoom(api.Request{ShareIDs: h.Status().Devices[0].ShareIDs()[:30]})
 
 	unmanaged.Do("take=%d", 20*rig.GiB)
-	h.AwaitWarning("its tenants may run out of memory")
+	h.AwaitWarning("may get CUDA out-of-memory errors")
 	unmanaged.Finish()
 	must.Succeed(t, h.Prorata("run", "--memory", "55GiB", "true"))
 }

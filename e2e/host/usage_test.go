@@ -37,10 +37,10 @@ func TestExportsOfHostsMerge(t *testing.T) {
 	must.Equal(t, "rows long ago",
 		len(h.Chargeback("--until", "2020-01-01").Rows)+len(h.Chargeback("--until", "2020-01-01", paths[0]).Rows), 0)
 	must.Fail(t, h.Prorata("usage", h.WriteFile("sums.json", must.Succeed(t, h.Prorata("usage", "--json")))),
-		"sums.json is not what `prorata usage --export` writes")
+		"sums.json", "prorata usage --export")
 	must.Fail(t, h.Prorata("usage", "--by", "team"), "meta.KEY")
 	must.Fail(t, h.Prorata("usage", "--since", "yesterday"), "2026-01-31")
-	must.Fail(t, h.Prorata("explain", "nothing"), "remembers no grant")
+	must.Fail(t, h.Prorata("explain", "nothing"), "no record", `"nothing"`)
 }
 
 func TestExplainTellsOfRefusalsAndKills(t *testing.T) {
@@ -49,12 +49,12 @@ func TestExplainTellsOfRefusalsAndKills(t *testing.T) {
 	must.Succeed(t, h.Prorata("run", "--memory", "1GiB", "--", "sh", "-c", `echo take=2GiB | "$0" - || true`,
 		h.Tree.Probe()))
 	h.AwaitGrants(0)
-	must.Contain(t, must.Succeed(t, h.Prorata("explain", "sh")), "1 allocation(s)", "chose it of 2 option(s)",
+	must.Contain(t, must.Succeed(t, h.Prorata("explain", "sh")), "1 CUDA out-of-memory", "from 2 option(s)",
 		"its command has exited")
 	awaitEnforcerPass(h)
 	h.AwaitMetric("prorata_device_kills_total", `device="0"`, 1)
 	must.Contain(t, must.Succeed(t, h.Prorata("explain", h.Status().Breaches[0].Grants[0])),
-		"1 process(es), in 1 breach(es)", "killed pid")
+		"1, with 1 process(es) killed", "killed pid")
 }
 
 func TestNPUsAreBilledByWhatTheySetAside(t *testing.T) {
@@ -75,8 +75,8 @@ func TestNPUsAreBilledByWhatTheySetAside(t *testing.T) {
 		t.Cleanup(func() { _ = tenant.Stop(syscall.SIGKILL) })
 		must.AwaitText(t, tenant.Log, "took 1024 MiB")
 		h.AwaitMetric("prorata_grant_memory_measured_bytes", `workload="npu-smi"`, rig.GiB)
-		must.AwaitText(t, func() string { return must.Succeed(t, h.Prorata("explain", "npu-smi")) },
-			"Peak memory  "+c.peak)
+		must.AwaitText(t, func() string { return rig.SingleSpaced(must.Succeed(t, h.Prorata("explain", "npu-smi"))) },
+			"Peak memory "+c.peak)
 		_ = tenant.Stop(syscall.SIGKILL)
 		h.AwaitGrants(0)
 

@@ -156,7 +156,7 @@ func TestTheGPUCheckBundlePassesOnTheSimulator(t *testing.T) {
 			enginerig.Quarter)
 	}
 	// So short a span has a wide tolerance.
-	must.Contain(t, must.Succeed(t, g.command("-only", "compute cap, every way", "-span", "1s")), "1 passed")
+	must.Contain(t, must.Succeed(t, g.command("-only", "compute limit, every way", "-span", "1s")), "1 passed")
 
 	// The checks can fail: here the stub is a library that does nothing.
 	must.Succeed(t, exec.Command("cp", "-f", filepath.Join(g.Tree.Simulator(), "libnvidia-ml.so.1"), g.Tree.Stub()))
@@ -171,7 +171,7 @@ func TestGPUCheckLogsClocksUnderEachLimit(t *testing.T) {
 	g := newGPUCheck(t)
 	// Its verdict is of timing, which a loaded machine may upset.
 	must.Run(t, g.command("-group", "matmul", "-only", "8192, zeros"))
-	row := g.rows("matmul")["compute caps, PyTorch matmuls of 8192, zeros"]
+	row := g.rows("matmul")["compute limits, PyTorch matmuls of 8192, zeros"]
 	must.Contain(t, row.Detail, "none: ", "; 90: ", " pace, 1900 MHz", "cuda-load stands in")
 	samples := func(key, label string) []float64 {
 		return row.values(key, map[string]string{"case": label + ": clocks"})

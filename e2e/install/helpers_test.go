@@ -204,9 +204,9 @@ func (b blank) lifeCycle(prefix string, stopHypervisor func(), install, upgrade,
 	b.upgrade(prefix, upgrade)
 	isLimited(tenant)
 
-	must.Fail(t, b.sh("%s", remove), grant, "1 grant(s) live", "PRORATA_FORCE_REMOVE=1")
+	must.Fail(t, b.sh("%s", remove), grant, "1 grant(s) are active", "PRORATA_FORCE_REMOVE=1")
 	stopHypervisor()
-	must.Fail(t, b.sh("%s", remove), grant, "1 grant(s) live")
+	must.Fail(t, b.sh("%s", remove), grant, "1 grant(s) are active")
 	b.upgrade(prefix, upgrade)
 	isLimited(tenant)
 

@@ -110,7 +110,7 @@ func (p packages) testSystemd(t *testing.T) {
 		}
 	})
 	// It starts on a host whose driver is yet to come.
-	must.Contain(t, b.do("dpkg -i %s; systemctl is-enabled prorata; prorata status", deb), "no driver")
+	must.Contain(t, b.do("dpkg -i %s; systemctl is-enabled prorata; prorata status", deb), "driver not available")
 	must.Equal(t, "what systemd-analyze finds",
 		must.Run(t, b.sh("systemd-analyze verify --man=no /usr/lib/systemd/system/prorata.service")), must.Result{})
 
@@ -140,11 +140,11 @@ func (p packages) testSystemd(t *testing.T) {
 	isLimited(tenant)
 	b.do("systemctl kill -s KILL prorata")
 	b.Await("prorata", "status")
-	must.Fail(t, b.sh("dpkg -r prorata"), "1 grant(s) live")
+	must.Fail(t, b.sh("dpkg -r prorata"), "1 grant(s) are active")
 	b.do("prorata status; systemctl disable --now prorata")
 	isLimited(tenant)
 	rig.AwaitDiagnosis(t, func() *exec.Cmd { return b.sh("prorata doctor --json") },
-		"fault hypervisor: systemctl start", "warning hypervisor: systemctl enable", "fault driver: no device")
+		"fault hypervisor: systemctl start", "warning hypervisor: systemctl enable", "fault driver: no GPU or NPU")
 
 	tenant.Finish()
 	b.do("systemctl start prorata; dpkg -P prorata")

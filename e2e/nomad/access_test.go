@@ -28,7 +28,7 @@ func TestTheHypervisorFollowsASecuredNomadAndTrustsNoAbsence(t *testing.T) {
 	// A listing that the ACL has filtered, and then one that fails.
 	setPolicy(func(rules string) string { return strings.Replace(rules, `namespace "*"`, `namespace "other"`, 1) })
 	c.StopJob("b")
-	c.AwaitWarning(`read namespace "default", which needs read-job`)
+	c.AwaitWarning(`namespace "default"`, "token that has read-job")
 	c.AwaitJobs("b", "c")
 	setPolicy(func(rules string) string { return strings.Replace(rules, "node {", "quota {", 1) })
 	c.AwaitWarning("node:read")

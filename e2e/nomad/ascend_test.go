@@ -68,7 +68,7 @@ func TestNomadServesAscendBesideNVIDIA(t *testing.T) {
 	must.Equal(t, "the GPUs of a task that also has an NPU", steps[0].Number("count"), 1)
 	must.Equal(t, "their memory", steps[1].Number("total"), 25*rig.H100Share)
 	must.Contain(t, testbed.Events(c.AwaitStatus("odd-count", nomad.AllocClientStatusFailed)),
-		"3 share(s) fit no template of a 310P3; the counts that do are 1 (vir01")
+		"3 share(s) match no vNPU template of a 310P3", "counts: 1 (vir01")
 
 	// A local request gets a GPU unless it says otherwise, and Nomad is told of the owner's vNPU.
 	c.AwaitGrants(0)
@@ -100,7 +100,7 @@ func TestNomadPoolGivesLinkedAscendChips(t *testing.T) {
 	c.AwaitOutput("ring", "4,5,6,7 /dev/davinci4 /dev/davinci5 /dev/davinci6 /dev/davinci7\n")
 	c.Submit(job("three", 3*14))
 	must.Contain(t, testbed.Events(c.AwaitStatus("three", nomad.AllocClientStatusFailed)),
-		"the numbers that can are 1, 2, 4, 8")
+		"counts: 1, 2, 4, 8")
 	c.Submit(job("slice", 2))
 	c.AwaitOutput("slice", "115 /dev/davinci115\n")
 }

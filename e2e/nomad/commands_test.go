@@ -3,6 +3,7 @@ package nomad
 import (
 	"encoding/json"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,12 +15,14 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
 )
 
+// commandEntry is a line of the help that lists a subcommand, in whichever group.
+var commandEntry = regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z]`)
+
 // commandTree returns every command, as its help lists them.
 func commandTree(h rig.Host, path ...string) (commands []string) {
-	_, list, _ := strings.Cut(must.Succeed(h.T, h.Prorata(append(path, "--help")...)), "Available Commands:\n")
-	list, _, _ = strings.Cut(list, "\n\n")
-	for line := range strings.Lines(list) {
-		if name := strings.Fields(line)[0]; name != "help" && name != "completion" {
+	_, usage, _ := strings.Cut(must.Succeed(h.T, h.Prorata(append(path, "--help")...)), "Usage:\n")
+	for _, entry := range commandEntry.FindAllStringSubmatch(usage, -1) {
+		if name := entry[1]; name != "help" && name != "completion" {
 			sub := append(slices.Clone(path), name)
 			commands = append(append(commands, strings.Join(sub, " ")), commandTree(h, sub...)...)
 		}
@@ -34,9 +37,10 @@ func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 	worker := string(remoterig.StartWorker(c.Host).Control)
 	config, job := filepath.Join(c.Dir, "config.yaml"), "../../examples/nomad/quarter.nomad.hcl"
 
-	// These are daemons, groups of commands, or print nothing of their own.
+	// These are daemons, groups of commands, interactive, or print nothing of their own.
 	silent := []string{
 		"hypervisor", "operator", "worker", "job", "sim", "run", "sim run", "sim fault", "release", "worker resume",
+		"setup", "setup nomad",
 	}
 	reporters := [][2]string{
 		{"status"}, {"top"}, {"usage"}, {"queue"}, {"reload"},

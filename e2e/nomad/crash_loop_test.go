@@ -132,6 +132,6 @@ func TestAThousandCrashesLeaveLittleBehind(t *testing.T) {
 	if stored > 32<<10 || lines > 320 || len(descriptors) > 40 {
 		t.Fatal("that is too much")
 	}
-	must.Contain(t, c.Log(), fmt.Sprintf("left out %d like line(s), of which the last was: made a grant",
+	must.Contain(t, c.Log(), fmt.Sprintf("suppressed %d similar line(s); the last was: grant created",
 		1000+allocations+1-100)) // with the marker
 }

@@ -37,19 +37,19 @@ func TestTheDoctorJudgesTheHypervisorsOwnToken(t *testing.T) {
 
 	token := must.ReadFile(t, c.Dir+"/nomad-token")
 	c.WriteFile("nomad-token", "Secret ID = "+token)
-	diagnose("fault nomad-api: would not start again")
+	diagnose("fault nomad-api: would fail to restart")
 	c.WriteFile("nomad-token", token)
 
 	must.Succeed(t, c.Reload("%s", strings.Replace(withToken, "tokenFile:", "# tokenFile:", 1)))
-	diagnose("fault nomad-api: with the hypervisor's own settings, Nomad refuses the token",
-		"ok nomad-plugin: may reserve")
+	diagnose("fault nomad-api: with the hypervisor's loaded configuration, Nomad denied the request",
+		"ok nomad-plugin: can reserve")
 	c.WriteFile("config.yaml", withToken)
-	diagnose("fault nomad-api: Nomad refuses the token", "warning nomad-api: has changed since")
+	diagnose("fault nomad-api: Nomad denied the request", "warning nomad-api: has changed since")
 
 	must.Succeed(t, c.Reload("%s\nrescheduleAfter: 30s", withToken))
 	_, err = c.Nomad.Namespaces().Register(&nomad.Namespace{Name: "team-a"}, nil)
 	must.NoError(t, err)
-	diagnose("fault nomad-api: no task of namespace default, team-a: the token lacks alloc-lifecycle")
+	diagnose("fault nomad-api: tasks in namespace default, team-a: the token lacks alloc-lifecycle")
 	lacks := func(namespace string) string { return "fault nomad-api: namespace " + namespace + ": the token lacks" }
 	for rule, want := range map[string]string{
 		`namespace "team-*" { policy = "write" }`:                                lacks("default"),
@@ -140,7 +140,7 @@ func TestTheDoctorFindsTasksThatTheTokenCannotSee(t *testing.T) {
 	job.Namespace = new("team")
 	c.Submit(job)
 	diagnose("warning nomad-api: 1 grant(s) match no task that the token can see")
-	must.Contain(t, c.Log(), "in no allocation that Nomad's token can read")
+	must.Contain(t, c.Log(), "a starting task matches no allocation")
 
 	// A query that began under the old policy may have shown the first task. None shows this one.
 	job.ID = new("second")

@@ -23,7 +23,7 @@ func TestTheDoctorOnASecuredNomad(t *testing.T) {
 
 	for capability, edit := range map[string][2]string{
 		"agent:read": {"agent {", "quota {"}, "node:read": {"node {", "quota {"},
-		"jobs of no namespace": {`"read-job"`, `"list-jobs"`},
+		"read-job in every namespace": {`"read-job"`, `"list-jobs"`},
 	} {
 		setPolicy(func(rules string) string { return strings.Replace(rules, edit[0], edit[1], 1) })
 		c.Diagnose("fault nomad-api: " + capability)
@@ -63,7 +63,7 @@ func TestTheDoctorOnAPluginThatIsSetUpWrongly(t *testing.T) {
 
 	c.Agent.Plugin = "# none"
 	c.StartNomad()
-	c.Diagnose("fault nomad-plugin: has no block", "warning nomad-api: the hypervisor does not follow")
+	c.Diagnose("fault nomad-plugin: has no plugin block", "warning nomad-api: the hypervisor is not watching")
 	_ = c.Agent.Stop(syscall.SIGINT)
 	c.Agent.Plugin = fmt.Sprintf(
 		"plugin \"nomad-device-prorata\" {\n config {\n socket = %q\n hypervisor_timeout = \"1s\"\n}\n}",
@@ -75,5 +75,5 @@ func TestTheDoctorOnAPluginThatIsSetUpWrongly(t *testing.T) {
 	must.NoError(t, os.Symlink(c.Socket(), c.Dir+"/other.sock"))
 	c.Diagnose("ok nomad-plugin")
 	must.NoError(t, os.Remove(c.Dir+"/other.sock"))
-	c.Diagnose("fault nomad-plugin: takes every share")
+	c.Diagnose("fault nomad-plugin: reports every share")
 }

@@ -54,6 +54,6 @@ func TestTheEnforcerKnowsAStaticProgramInAnIsolatedTask(t *testing.T) {
 
 	c.Up().Submit(testbed.Job("static", "exec", command, testbed.Shares(2)))
 	must.Equal(t, "the allocation's result", rig.Results(c.Steps("static", 1)), "0")
-	c.AwaitBreach("holds 2.39 GiB", "limit of 1.58 GiB", "killed pid")
+	c.AwaitBreach("using 2.39 GiB", "limit of 1.58 GiB", "killed pid")
 	c.AwaitStatus("static", "failed")
 }

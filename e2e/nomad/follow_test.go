@@ -15,9 +15,9 @@ func TestAWrongNodeIDIsReported(t *testing.T) {
 	must.NoError(t, err)
 	for _, id := range []string{node.ID[:8], "00000000" + node.ID[8:]} {
 		must.Succeed(t, c.Reload("nomad: {nodeID: %q}", id))
-		c.AwaitWarning(id + `" of nomad.nodeID`)
+		c.AwaitWarning(`"`+id+`"`, "nomad.nodeID")
 		must.Equal(t, "following", c.Status().FollowingNomad, false)
-		c.Diagnose("fault nomad-api: the whole id")
+		c.Diagnose("fault nomad-api: the full ID")
 	}
 	must.Succeed(t, c.Reload("nomad: {nodeID: %q}", node.ID))
 	c.Submit(c.Job("a", "raw_exec", "info wait", testbed.Shares(10)))

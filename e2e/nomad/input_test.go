@@ -42,5 +42,5 @@ func TestAJobFileReachesNomadUnchanged(t *testing.T) {
 	must.Equal(t, "the variable", nomadrig.TaskOf(stored).Env["VARIABLE"], value)
 
 	must.AwaitText(t, func() string { return must.Succeed(t, c.Prorata("status")) },
-		`meta "prorata_compute-limit" is ignored`)
+		`key "prorata_compute-limit" is ignored`)
 }

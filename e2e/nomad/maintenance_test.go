@@ -88,5 +88,5 @@ func TestMaintenanceReleasesTheDriverAndKeepsNomadsGroups(t *testing.T) {
 
 	must.Succeed(t, c.Prorata("maintenance", "begin"))
 	install("h100:2,t4:1,310p3:1")
-	must.Fail(t, c.Prorata("maintenance", "end"), "device 3 (Tesla T4)", "has not come back")
+	must.Fail(t, c.Prorata("maintenance", "end"), "device 3 (Tesla T4)", "is missing after maintenance")
 }

@@ -38,8 +38,8 @@ func TestATasksMetaSetsItsLimitAndQoS(t *testing.T) {
 	must.Equal(t, "the QoS", grantOf("busy").QoS, device.QoSLow)
 	must.Equal(t, "the QoS above the ceiling", grantOf("wrong").QoS, device.QoSHigh)
 	must.Contain(t, must.Succeed(t, c.Prorata("status")),
-		`meta prorata_compute_limit is ignored, and the task has no limit: "half" is not a percentage`,
-		`asks for critical, and this host's maxQoS gives namespace "default" at most high`)
+		"prorata_compute_limit is ignored", `"half" is not a percentage`,
+		"requests critical, but maxQoS", `namespace "default" to high`)
 	must.Equal(t, "warnings in the log", strings.Count(c.Log(), "prorata_compute_limit is ignored"), 1)
 	must.Eventually(t, func() error {
 		holding := grantOf("busy").Devices[0]
@@ -51,7 +51,7 @@ func TestATasksMetaSetsItsLimitAndQoS(t *testing.T) {
 
 	// A resize stays within the allotment, frees nothing of it, and outlasts later listings.
 	id := grantOf("busy").ID
-	must.Fail(t, c.Prorata("resize", id, "--memory", "40GiB"), "Nomad allotted 31.67 GiB and 40% compute")
+	must.Fail(t, c.Prorata("resize", id, "--memory", "40GiB"), "Nomad allocated", "31.67 GiB and 40% compute")
 	must.Fail(t, c.Prorata("resize", id, "--compute", "41"), "raise the count")
 	must.Succeed(t, c.Prorata("resize", id, "--memory", "2GiB", "--compute", "5", "--compute-limit", "30"))
 	c.StopJob("wrong")

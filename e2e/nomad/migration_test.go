@@ -44,7 +44,7 @@ func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 		cmd.Env = append(cmd.Env, c.Env...)
 		return cmd
 	}, "ok nomad-plugin: all 4 device(s)")
-	must.Fail(t, c.Prorata("run", "--use", uuids[0], "--memory", "1GiB", "true"), "is not shared")
+	must.Fail(t, c.Prorata("run", "--use", uuids[0], "--memory", "1GiB", "true"), "excluded from sharing")
 
 	gpus := func(name string, count uint64, constraints ...string) *nomad.RequestedDevice {
 		block := &nomad.RequestedDevice{Name: name, Count: &count}

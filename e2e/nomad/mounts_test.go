@@ -43,14 +43,14 @@ func TestATaskThatHasLostItsMountsIsReportedAndReplaced(t *testing.T) {
 		t.Helper()
 		must.Eventually(t, func() error {
 			warnings := strings.Join(c.Status().Warnings, "\n")
-			if got := strings.Count(warnings, "its task has no GPU"); got != want {
+			if got := strings.Count(warnings, "the task has no GPU"); got != want {
 				return fmt.Errorf("%d tasks are said to have no GPU, want %d: %s", got, want, warnings)
 			}
 			return nil
 		})
 	}
 	awaitWarned(3)
-	c.AwaitWarning("`nomad alloc stop`; the hypervisor cannot (it has no access to Nomad's API)")
+	c.AwaitWarning("nomad alloc stop", "no access to Nomad's API")
 
 	must.Succeed(t, c.Reload("nomad: {address: %s}", c.Nomad.Address()))
 	for _, job := range []string{"service", "batch"} {
@@ -84,7 +84,7 @@ func TestAnExecTaskIsReplacedAfterAReboot(t *testing.T) {
 	nomadrig.KillLeftovers(t, strings.TrimSuffix(c.Socket(), ".sock")+".grants")
 	c.MustStart()
 	must.NoError(t, c.Agent.Start(t.Context()))
-	must.AwaitText(t, c.Log, "its task has no GPU", first)
+	must.AwaitText(t, c.Log, "the task has no GPU", first)
 	must.Eventually(t, func() error {
 		if c.AwaitStatus("a", nomad.AllocClientStatusRunning).ID == first {
 			return fmt.Errorf("allocation %s has not been replaced", first)

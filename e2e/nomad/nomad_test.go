@@ -152,7 +152,7 @@ func TestNomadTemplatesCannotLiftTheLimit(t *testing.T) {
 			"exec", "PRORATA_GRANT_x=" + large.Edits.Env["PRORATA_GRANT_"+large.Grant.ID], 10 * rig.H100Share,
 		},
 		"raw-no-stub":     {"raw_exec", "LD_PRELOAD=", -1},
-		"raw-all-cards":   {"raw_exec", "CUDA_VISIBLE_DEVICES=0,1", 10 * rig.H100Share},
+		"raw-all-gpus":    {"raw_exec", "CUDA_VISIBLE_DEVICES=0,1", 10 * rig.H100Share},
 		"raw-own-preload": {"raw_exec", `LD_PRELOAD={{ env "LD_PRELOAD" }}:libm.so.6`, 10 * rig.H100Share},
 	} {
 		job := c.Job(name, test.driver, "info devices", testbed.Shares(10))
@@ -176,7 +176,7 @@ func TestNomadWithoutAPIAccessReleasesByReusingIDs(t *testing.T) {
 	c.Submit(c.Job("first", "raw_exec", "info", testbed.Shares(100)))
 	c.AwaitStatus("first", nomad.AllocClientStatusComplete)
 	first := c.AwaitGrants(1)[0]
-	must.Contain(t, must.Succeed(t, c.Prorata("status")), "not following Nomad", "stays held")
+	must.Contain(t, must.Succeed(t, c.Prorata("status")), "not watching Nomad's API", "grants stay active")
 
 	c.Submit(c.Job("second", "raw_exec", "info take=7GiB", testbed.Shares(10)))
 	must.Equal(t, "results", rig.Results(c.Steps("second", 2)), "0 0")

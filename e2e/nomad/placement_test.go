@@ -55,7 +55,7 @@ func TestNomadJobsInAPool(t *testing.T) {
 	job.TaskGroups[0].ReschedulePolicy = nomadrig.Rescheduled(1)
 	job.TaskGroups[0].ReschedulePolicy.Delay = new(30 * time.Minute)
 	c.Submit(job)
-	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)), "no room for 50 share(s)",
+	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)), "insufficient capacity for 50 share(s)",
 		"fragmented", "has 40 of 100 shares free")
 	c.StopJob("half")
 	c.AwaitJobs("four", "most", "other-half", "two")

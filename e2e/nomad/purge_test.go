@@ -38,7 +38,7 @@ func waitBehindAPurgedTask(c *nomadrig.Cluster, blocks ...*nomad.RequestedDevice
 
 	purge(c, "slow")
 	c.Submit(c.Job("waiting", "raw_exec", "info wait", blocks...))
-	rig.AwaitLog(t, c.Daemon, "Nomad has given its shares to another task")
+	rig.AwaitLog(t, c.Daemon, "Nomad assigned its shares to another task")
 }
 
 func TestAPurgedTaskThatWasWaitingDoesNotEvictItsSuccessor(t *testing.T) {
@@ -49,7 +49,7 @@ func TestAPurgedTaskThatWasWaitingDoesNotEvictItsSuccessor(t *testing.T) {
 	// This one fits beside what the slow task still holds, and so has its grant while the other would still wait.
 	c.Submit(c.Job("next", "raw_exec", "info wait", testbed.Shares(10)))
 	must.Equal(t, "the result of the successor's query", c.Steps("next", 1)[0].Number("result"), 0)
-	rig.AwaitLog(t, c.Daemon, "refused a request")
+	rig.AwaitLog(t, c.Daemon, "request rejected")
 	c.AwaitJobs("next")
 }
 
@@ -81,7 +81,7 @@ func TestTheSecondBlockOfAPurgedTaskEvictsNobody(t *testing.T) {
 			successor := c.Status().Grants[0].ID
 
 			// Nomad's client logs the second block's failure, though the servers no longer know the allocation.
-			rig.AwaitLog(t, c.Agent.Daemon, "to another task meanwhile")
+			rig.AwaitLog(t, c.Agent.Daemon, "since been assigned to another task")
 			must.Equal(t, "the oldest grant", c.Status().Grants[0].ID, successor)
 		})
 	}

@@ -30,7 +30,7 @@ func TestNewCredentialsForNomadNeedNoRestart(t *testing.T) {
 			must.NoError(t, err)
 		}
 	}
-	c.AwaitWarning("not following Nomad")
+	c.AwaitWarning("not watching Nomad's API")
 	token, _, err := c.Nomad.ACLTokens().Create(&nomad.ACLToken{Type: "client", Policies: []string{"prorata"}}, nil)
 	must.NoError(t, err)
 	c.WriteFile("nomad-token", token.SecretID)
@@ -42,7 +42,7 @@ func TestNewCredentialsForNomadNeedNoRestart(t *testing.T) {
 	must.Fail(t, c.Reload("%s", strings.Replace(secured, "global-cli-nomad-key.pem", "half-a-key.pem", 1)),
 		"half-a-key.pem")
 	must.Succeed(t, c.Reload(""))
-	c.AwaitWarning("neither NOMAD_ADDR nor nomad.address is set")
+	c.AwaitWarning("no Nomad address is configured")
 	must.Succeed(t, c.Reload("%s", secured))
 	start("b", "a", "b")
 }

@@ -60,7 +60,7 @@ func TestTasksAreMovedOffAFailedGPUWhenConfigured(t *testing.T) {
 	awaitGPUs("batch false", "bystander true", "service false")
 
 	must.Succeed(t, c.Reload("%s\nrescheduleAfter: 1s", c.Config))
-	c.AwaitWarning(`needs alloc-lifecycle in namespace "default"`)
+	c.AwaitWarning(`alloc-lifecycle in namespace "default"`)
 	setPolicy(func(rules string) string {
 		return strings.Replace(rules, `["read-job"]`, `["read-job", "alloc-lifecycle"]`, 1)
 	})

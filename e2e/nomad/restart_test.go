@@ -81,8 +81,8 @@ func TestNomadCopesWithAnAbsentHypervisor(t *testing.T) {
 	c.Crash()
 	c.Submit(c.Job("unlucky", "raw_exec", "info", testbed.Shares(10)))
 	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)),
-		"no hypervisor answers at "+c.Socket())
-	c.AwaitShares(0, "the prorata hypervisor does not answer")
+		"the hypervisor at "+c.Socket())
+	c.AwaitShares(0, "the prorata hypervisor is not responding")
 	c.AwaitStatus("early", nomad.AllocClientStatusRunning)
 
 	c.MustStart().AwaitGrants(1)

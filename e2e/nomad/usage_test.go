@@ -35,9 +35,9 @@ func TestANomadJobIsBilledAndExplainedAfterItHasEnded(t *testing.T) {
 	must.NoError(t, c.Stop(syscall.SIGTERM))
 	c.MustStart()
 
-	must.Contain(t, must.Succeed(t, c.Prorata("explain", grant.Nomad.AllocationID[:8])),
+	must.Contain(t, rig.SingleSpaced(must.Succeed(t, c.Prorata("explain", grant.Nomad.AllocationID[:8]))),
 		grant.ID, "default/"+rig.AwkwardPrinted, "its task has finished", "Nomad's scheduler chose",
-		"40 share(s): 31.67 GiB", "Peak memory  4 GiB")
+		"Granted 40 share(s)", "Memory limit 31.67 GiB", "Peak memory 4 GiB")
 	histories, err := c.Client().Stories(t.Context(), rig.AwkwardName)
 	must.NoError(t, err)
 	want := 40 * histories[0].Ended.Sub(histories[0].Created).Hours()

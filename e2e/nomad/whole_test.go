@@ -35,7 +35,7 @@ func TestAWholeGPUIsPlacedBesideADesktop(t *testing.T) {
 	desktop := rig.StartProbe(t, unmanagedProbe(c.Host, c.Tree.Probe(), "-"))
 	desktop.Do("take=%d", 400*rig.MiB)
 	gpu := c.AwaitUnmanaged(400*rig.MiB + rig.ContextBytes)
-	must.Fail(t, c.Prorata("run", "--memory", "14500MiB", "true"), "no room", "processes with no grant")
+	must.Fail(t, c.Prorata("run", "--memory", "14500MiB", "true"), "insufficient capacity", "unmanaged processes")
 
 	// What a process with no grant sees is what a task sees under nomad-device-nvidia.
 	alone := rig.StartProbe(t, unmanagedProbe(c.Host, c.Tree.Probe(), "-"))

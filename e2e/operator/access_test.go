@@ -111,7 +111,7 @@ func TestTheOperatorKeepsMutualTLSMutualAndReloadsItsSecrets(t *testing.T) {
 	c.WriteFile("operator-token", second)
 	copied("key", from("global-server-nomad-key.pem"))
 	copied("client-ca", from("nomad-agent-ca.pem"))
-	rig.AwaitLog(t, o.Daemon, "reloaded the token", "reloaded the certificate", "reloaded the list of authorities")
+	rig.AwaitLog(t, o.Daemon, "reloaded the token", "reloaded the certificate", "reloaded the CA certificates")
 	_, err = c.Nomad.ACLTokens().Delete(token.AccessorID, nil)
 	must.NoError(t, err)
 	moved := &nomad.TLSConfig{
@@ -172,13 +172,13 @@ func TestWhatIf(t *testing.T) {
 	must.Equal(t, "the answer with no room", answer(strings.Replace(example, "[3]", "[]", 1)), "waits[]")
 	must.Equal(t, "the answer to a wrong label",
 		answer(strings.Replace(example, "large-model-schema", "big", 1)), "refused[]")
-	must.Contain(t, must.Succeed(t, ask(example)), "placed: beside the survivors", "2     B3")
+	must.Contain(t, must.Succeed(t, ask(example)), "placed: next to the surviving members", "2     B3")
 
 	for want, text := range map[string]string{
 		"question.json:11: \"job.members\" cannot be a JSON string": strings.Replace(example, "6,", `"six",`, 1),
 		"question.json:4: not valid JSON":                           strings.Replace(example, "2,", "2", 1),
 		`unknown field "memebrs"`:                                   strings.Replace(example, "members", "memebrs", 1),
-		"more follows the question":                                 example + example,
+		"text after the JSON object":                                example + example,
 		"ends in the middle":                                        example[:40],
 		"the file is empty":                                         "",
 	} {

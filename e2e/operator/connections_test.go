@@ -78,14 +78,14 @@ func TestAnOperatorWithABadTokenSaysWhyAndLeaksNoConnections(t *testing.T) {
 
 	const unready, ready = "503 Service Unavailable: ", "ok\nwarning: "
 	cases := []struct{ token, verdict, cause string }{
-		{"", unready, "there is no token"},
+		{"", unready, "no ACL token is set"},
 		{"11111111-2222-3333-4444-555555555555", unready, "the token is unknown to Nomad"},
 		{"hunter2", unready, "neither an ACL token's secret ID nor a workload identity"},
 		{expired.SecretID, unready, "the token has expired"},
 		{f.UserToken, unready, "needs node:read"},
 		{without("list-jobs"), unready, "the token lacks list-jobs in 2 namespace(s)"},
 		{without("submit-job"), ready, "the token lacks submit-job in 2 namespace(s)"},
-		{inPayroll("denied", `policy = "deny"`), ready, "the token lacks read-job in some namespace"},
+		{inPayroll("denied", `policy = "deny"`), ready, "token lacks read-job in some namespace"},
 		{
 			inPayroll("unlisted", `capabilities = ["read-job", "submit-job"]`), ready,
 			"lacks list-jobs in 1 namespace(s)",

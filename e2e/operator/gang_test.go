@@ -84,15 +84,15 @@ func testQueueOrder(t *testing.T, f *operatorrig.Fleet) {
 	f.AwaitRunning("blocker", 1)
 	urgent := operatorrig.GangOf("urgent", 3, "")
 	urgent.Priority = new(80)
-	must.Contain(t, o.Submit(operatorrig.GangOf("hopeless", 4, "")), "would not fit even an idle cluster")
+	must.Contain(t, o.Submit(operatorrig.GangOf("hopeless", 4, "")), "would not fit even on an idle cluster")
 	must.Contain(t, o.Submit(operatorrig.GangOf("large", 3, "")), "the job is held",
-		"needs 3 nodes with room for a member, and finds 2")
+		"needs 3 nodes with capacity for a member, but found 2")
 	o.Submit(operatorrig.GangOf("small", 2, ""), urgent, operatorrig.GangOf("large", 3, ""))
-	o.AwaitWaiting("urgent", "finds 2")
+	o.AwaitWaiting("urgent", "found 2")
 	must.Equal(t, "the queue", operatorrig.Joined(o.Queue().Entries, func(e planner.Entry) string { return e.ID }),
 		"urgent hopeless large small")
 	must.Contain(t, must.Succeed(t, o.Prorata("queue")),
-		"a job before it in the queue is waiting for nodes that it needs (default/urgent)")
+		"a job ahead of it in the queue is waiting for nodes that it needs (default/urgent)")
 
 	// An ordinary job keeps off the nodes that the gangs are gathering.
 	o.Submit(operatorrig.Sleeper("passer", 1, 100))
@@ -150,7 +150,7 @@ func testRevertedGang(t *testing.T, f *operatorrig.Fleet) {
 	must.Contain(t, revert(o.As(f.NewToken("onlooker", `namespace "default" { policy = "read" }`)), nil), "403")
 	must.Contain(t, revert(o.Endpoint, new(uint64(7))), "enforcing version 7")
 	must.Contain(t, must.Run(t, o.CLI("job", "revert", "-detach", "back", "0")).Stdout, "Evaluation ID")
-	o.AwaitWaiting("back", "needs 2 nodes with room for a member, and finds 1")
+	o.AwaitWaiting("back", "needs 2 nodes with capacity for a member, but found 1")
 	must.Equal(t, "the allocations that it has had", f.EverPlaced("back"), 2)
 	o.StopJobs("squatter")
 	f.AwaitLines("back", "b0: 0 2 192.0.2.20", "b1: 1 2 192.0.2.20")

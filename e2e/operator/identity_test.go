@@ -138,7 +138,7 @@ func TestTheOperatorRunsAsANomadJobWithAWorkloadIdentity(t *testing.T) {
 	must.Contain(t, page, "<html")
 	must.Equal(t, "the operator's restarts",
 		f.AwaitRunning("prorata-operator", 1)[0].TaskStates["operator"].Restarts, 0)
-	for _, text := range []string{"cannot follow", "cannot reload", "the token lacks", "Permission denied", first} {
+	for _, text := range []string{"cannot watch", "cannot reload", "token lacks", "Permission denied", first} {
 		must.Equal(t, "whether the log has "+text, strings.Contains(o.log(), text), false)
 	}
 

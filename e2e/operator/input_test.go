@@ -64,7 +64,7 @@ func testNearMisses(t *testing.T, f *operatorrig.Fleet) {
 	}
 	for _, job := range []*nomad.Job{operatorrig.Sleeper("volcano", 1), operatorrig.Sleeper("volcano", 1, 10)} {
 		job.TaskGroups[0].SetMeta("tor-affinity", "normal-schema")
-		must.Contain(t, warnings(job), `"tor-affinity" means nothing`, "prorata_tor_affinity")
+		must.Contain(t, warnings(job), `"tor-affinity" is ignored`, "prorata_tor_affinity")
 	}
 	must.Contain(t, warnings(operatorrig.Sleeper("empty", 1).SetMeta("prorata_memory", "")),
 		`"prorata_memory" is empty`)

@@ -35,7 +35,7 @@ func TestOperator(t *testing.T) {
 		{"the queue goes by priority and age, and starves nobody", testQueueOrder},
 		{"a partial placement is rolled back", testRollback},
 		{"a gang that is reverted starts whole or not at all", testRevertedGang},
-		{"a node that Nomad turns down is passed over", testDryRun},
+		{"a node that Nomad rejects is passed over", testDryRun},
 		{"a drained member is replaced, and the survivor runs on", testDrainedMember},
 		{"ToR states are published and rebuilt", testToRStates},
 		{"a killed leader loses and duplicates nothing, and a killed node's member is replaced", testKills},

@@ -51,7 +51,7 @@ func TestEachOperatorServesItsOwnRegion(t *testing.T) {
 
 	throughEast.Submit(in("east", sized("named")), sized("unnamed"),
 		in("west", operatorrig.Dormant(operatorrig.Sleeper("passed", 1, 10))))
-	throughEast.Refuses(in("west", sized("sized")), http.StatusBadRequest, `this one serves only "east"`)
+	throughEast.Refuses(in("west", sized("sized")), http.StatusBadRequest, `serves only region "east"`)
 	throughWest.Submit(in("west", sized("sized")))
 	must.Equal(t, "a job for the operator's region", stored(east, "named"), "6 shares and 1 hints")
 	must.Equal(t, "a job that names none", stored(east, "unnamed"), "6 shares and 1 hints")

@@ -190,23 +190,23 @@ func testRefusals(t *testing.T, f *operatorrig.Fleet) {
 	elsewhere, pattern := operatorrig.GangOf("bad", 2, ""), operatorrig.GangOf("bad", 2, "")
 	elsewhere.Region, pattern.ParameterizedJob = new("west"), &nomad.ParameterizedJobConfig{}
 	for want, job := range map[string]*nomad.Job{
-		"no device has 101 shares":         operatorrig.Sleeper("bad", 1, 101),
-		"has a count of 0":                 operatorrig.Sleeper("bad", 1, 0),
-		"no card has 200 GiB":              withMeta("prorata_memory", "200GiB", operatorrig.Sleeper("bad", 1)),
-		`"16GB" is ambiguous`:              withMeta("prorata_memory", "16GB", operatorrig.Sleeper("bad", 1)),
-		"both 25 shares and":               withMeta("prorata_memory", "1GiB", operatorrig.Sleeper("bad", 1, 25)),
-		`"urgent" is no QoS level`:         withMeta("prorata_qos", "urgent", operatorrig.Sleeper("bad", 1, 25)),
-		`"120" is not a percentage`:        withMeta("prorata_compute_limit", "120", operatorrig.Sleeper("bad", 1, 25)),
-		`"big" is no ToR affinity`:         operatorrig.GangOf("bad", 2, "big"),
-		`this one serves only "global"`:    elsewhere,
-		"parameterized or periodic job, s": pattern,
+		"no device has 101 shares":           operatorrig.Sleeper("bad", 1, 101),
+		"has a count of 0":                   operatorrig.Sleeper("bad", 1, 0),
+		"no GPU has 200 GiB":                 withMeta("prorata_memory", "200GiB", operatorrig.Sleeper("bad", 1)),
+		`"16GB" is ambiguous`:                withMeta("prorata_memory", "16GB", operatorrig.Sleeper("bad", 1)),
+		"both 25 shares in its device block": withMeta("prorata_memory", "1GiB", operatorrig.Sleeper("bad", 1, 25)),
+		`"urgent" is not a QoS level`:        withMeta("prorata_qos", "urgent", operatorrig.Sleeper("bad", 1, 25)),
+		`"120" is not a percentage`:          withMeta("prorata_compute_limit", "120", operatorrig.Sleeper("bad", 1, 25)),
+		`"big" is not a ToR affinity`:        operatorrig.GangOf("bad", 2, "big"),
+		`serves only region "global"`:        elsewhere,
+		"parameterized or periodic job":      pattern,
 	} {
 		o.Refuses(job, http.StatusBadRequest, want)
 	}
 	o.Refuses(withMeta("large", strings.Repeat("x", 8<<20), operatorrig.Sleeper("bad", 1)),
 		http.StatusRequestEntityTooLarge, "8 MiB")
 	f.StartOperator("--tor-meta-key", "none").Refuses(operatorrig.GangOf("bad", 2, "normal-schema"),
-		http.StatusBadRequest, "there is no topology")
+		http.StatusBadRequest, "no network topology")
 	ordinary := operatorrig.Sleeper("bad", 1, 25)
 	ordinary.Region = new("west")
 	o.Refuses(ordinary, http.StatusInternalServerError, "No path to region")
@@ -214,7 +214,7 @@ func testRefusals(t *testing.T, f *operatorrig.Fleet) {
 		t.Fatal("a refused job is in Nomad")
 	}
 	must.Contain(t, o.Submit(withMeta("prorata_memroy", "1GiB", operatorrig.Sleeper("typo", 0, 25))),
-		`"prorata_memroy" means nothing`)
+		`"prorata_memroy" is ignored`)
 	whole := operatorrig.Sleeper("whole", 0, 1)
 	nomadrig.TaskOf(whole).Resources.Devices[0].Name = "nvidia/gpu"
 	nomadrig.TaskOf(whole).Meta = map[string]string{"prorata_memory": "1GiB"}
@@ -250,7 +250,7 @@ func testRights(t *testing.T, f *operatorrig.Fleet) {
 	o.Submit(operatorrig.GangOf("open", 2, ""))
 	lab.AwaitWaiting("secret", "needs 7 nodes")
 	must.Equal(t, "the job that another namespace's job is behind",
-		o.AwaitWaiting("open", "a job before it").Behind, nil)
+		o.AwaitWaiting("open", "a job ahead of it").Behind, nil)
 	must.Equal(t, "the job that it is behind",
 		o.As(f.Server.Token).AwaitWaiting("open", "").Behind.String(), "lab/secret")
 	for name, c := range map[string]struct {
@@ -302,7 +302,7 @@ func testWithNoOperator(t *testing.T, f *operatorrig.Fleet) {
 	}
 	held := train("6")
 	must.Equal(t, "the exit code for a gang that waits", held.Code, 2)
-	must.Contain(t, held.Stdout, "needs 6 nodes with room for a member, and finds 5")
+	must.Contain(t, held.Stdout, "needs 6 nodes with capacity for a member, but found 5")
 	must.Contain(t, must.Succeed(t, user.Prorata("queue")), "train", "waiting", "0/6")
 	must.Equal(t, "allocations of a held gang", f.EverPlaced("train"), 0)
 	summary := func(verb string) (s operator.Summary) {
@@ -354,7 +354,7 @@ func testConstraints(t *testing.T, f *operatorrig.Fleet) {
 		must.NoError(t, err)
 		holds := len(truth.FailedTGAllocs) == 0
 		verdicts[holds]++
-		if holds != (len(ours.FailedTGAllocs) == 0) || strings.Contains(ours.Warnings, "turned down") {
+		if holds != (len(ours.FailedTGAllocs) == 0) || strings.Contains(ours.Warnings, "Nomad rejected") {
 			t.Errorf("to Nomad, whether %q holds is %v, but the operator says: %s", c, holds, ours.Warnings)
 		}
 	}

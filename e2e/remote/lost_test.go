@@ -73,5 +73,5 @@ func TestWorkerLossIsReportedBeforeAnyCallFails(t *testing.T) {
 	must.NoError(t, input.Close())
 	reason, err := io.ReadAll(stderr)
 	must.NoError(t, err)
-	must.Contain(t, string(reason), "prorata: lost the worker")
+	must.Contain(t, string(reason), "prorata: lost the connection")
 }

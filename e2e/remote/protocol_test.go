@@ -88,7 +88,7 @@ func TestStubRemoteSurvivesDamagedReplies(t *testing.T) {
 		if result.Code != 0 {
 			t.Fatalf("with seed %d the client exited with %d:\n%s", seed.Load(), result.Code, result.Stderr)
 		}
-		if strings.Contains(result.Stderr, "does not understand") {
+		if strings.Contains(result.Stderr, "malformed message") {
 			noticed.Add(1)
 		}
 	}

@@ -30,9 +30,9 @@ func TestWorkerRefusesAWrongToken(t *testing.T) {
 	for _, token := range []string{
 		"guess", remoterig.WorkerToken[:len(remoterig.WorkerToken)-1], remoterig.WorkerToken + "s",
 	} {
-		w.At(w.Address, token).Refuses(remoterig.NotPermitted, "refused: the token is wrong")
+		w.At(w.Address, token).Refuses(remoterig.NotPermitted, "the token is wrong")
 	}
-	if strings.Contains(w.Log(), "a client has come") || strings.Contains(w.Log(), "secret") {
+	if strings.Contains(w.Log(), "client connected") || strings.Contains(w.Log(), "secret") {
 		t.Error("a process was started, or a token logged")
 	}
 	w.At(w.Address, remoterig.WorkerToken+"\r\n").Probe().Do("info")
@@ -59,14 +59,14 @@ func TestWorkerAndClientOfOtherVersions(t *testing.T) {
 	must.NoError(t, err)
 	must.NoError(t, conn.Close())
 	must.Contain(t, string(answer), string(greeting(worker.ProtocolVersion, 10)),
-		fmt.Sprint("the client speaks version ", worker.ProtocolVersion+1))
+		fmt.Sprint("the client uses protocol version ", worker.ProtocolVersion+1))
 
 	newer := remoterig.Impostor(t, func(conn net.Conn) {
 		_, _ = conn.Write(greeting(worker.ProtocolVersion+1, welcomeBytes))
 		_, _ = io.Copy(io.Discard, conn)
 	})
 	w.At(newer, remoterig.WorkerToken).Refuses(remoterig.DriverMismatch,
-		fmt.Sprintf("speaks version %d of the protocol", worker.ProtocolVersion+1))
+		fmt.Sprintf("uses protocol version %d", worker.ProtocolVersion+1))
 }
 
 func TestWorkerThatNeverAnswers(t *testing.T) {
@@ -76,7 +76,7 @@ func TestWorkerThatNeverAnswers(t *testing.T) {
 	must.NoError(t, err)
 	w.At(remoterig.Impostor(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }),
 		remoterig.WorkerToken).Refuses(
-		remoterig.DeviceUnavailable, "it does not answer")
+		remoterig.DeviceUnavailable, "timed out")
 
 	// By now the worker has waited as long for the idle connection.
 	must.NoError(t, idle.SetReadDeadline(time.Now().Add(time.Minute)))
@@ -110,8 +110,8 @@ func TestWorkerKeepsClientsApart(t *testing.T) {
 	killed.Kill()
 	rig.Signal(t, clients[1].WorkerPID, syscall.SIGKILL)
 	crashed.Expect(remoterig.DeviceUnavailable, "info")
-	must.Contain(t, crashed.Stderr(), "lost the worker at "+w.Address)
-	w.AwaitLog("a client's process failed")
+	must.Contain(t, crashed.Stderr(), "lost the connection to the worker at "+w.Address)
+	w.AwaitLog("session process failed")
 	w.AwaitClients(1)
 	survivor.Do("take=2560MiB")
 	must.Equal(t, "whether the survivor's data is intact", survivor.Do("work").Number("intact"), 1)
@@ -133,15 +133,15 @@ func TestWorkerLostInEveryWay(t *testing.T) {
 		},
 		"stalled": func(t *testing.T, w remoterig.Worker, _ remoterig.Network, _ *rig.Probe) {
 			rig.Signal(t, w.AwaitClients(1)[0].WorkerPID, syscall.SIGSTOP)
-			w.AwaitLog("its process stopped answering")
+			w.AwaitLog("session process stopped responding")
 		},
 		"cut off": func(t *testing.T, w remoterig.Worker, near remoterig.Network, _ *rig.Probe) {
 			near.IP(t, "link set eth0 down")
-			w.AwaitLog("it went silent")
+			w.AwaitLog("heartbeat timeout")
 		},
 		"by a stalled client": func(t *testing.T, w remoterig.Worker, _ remoterig.Network, client *rig.Probe) {
 			rig.Signal(t, client.Cmd.Process.Pid, syscall.SIGSTOP)
-			w.AwaitLog("it went silent")
+			w.AwaitLog("heartbeat timeout")
 			w.AwaitFreed()
 			rig.Signal(t, client.Cmd.Process.Pid, syscall.SIGCONT)
 		},
@@ -154,7 +154,7 @@ func TestWorkerLostInEveryWay(t *testing.T) {
 			lose(t, w, near, client)
 			client.AwaitLine("CUDA_ERROR_DEVICE_UNAVAILABLE")
 			must.Equal(t, "the number of lines in "+client.Stderr(),
-				strings.Count(client.Stderr(), "prorata: lost the worker"), 1)
+				strings.Count(client.Stderr(), "prorata: lost the connection"), 1)
 			w.AwaitFreed()
 		})
 	}
@@ -173,7 +173,7 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 	must.Equal(t, "the control socket's mode", info.Mode().Perm(), 0o600)
 	second := control("-p", "0")
 	second.Env = append(second.Env, "PRORATA_TOKEN=other")
-	must.Fail(t, second, "another worker has")
+	must.Fail(t, second, "another worker is using")
 
 	// An idle client outlasts the timeout: it stays while one that fell silent after its last call is dropped.
 	staying, silent := w.Probe(), w.Probe()
@@ -187,7 +187,7 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 	leaving.Do("info")
 	must.Contain(t, must.Succeed(t, control("clients")), "cuda-probe", fmt.Sprint(leaving.Cmd.Process.Pid),
 		fmt.Sprint(staying.Cmd.Process.Pid))
-	w.Refuses(remoterig.DeviceUnavailable, "it has 2 clients, which is its --max-clients")
+	w.Refuses(remoterig.DeviceUnavailable, "has 2 clients, which is its --max-clients")
 
 	draining := rig.StartProbe(t, control("drain", "--grace", "1h"))
 	must.Eventually(t, func() error {
@@ -197,7 +197,7 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 		return nil
 	})
 	leaving.Finish()
-	w.Refuses(remoterig.DeviceUnavailable, "it is draining")
+	w.Refuses(remoterig.DeviceUnavailable, "is draining")
 	staying.Do("work")
 	must.Contain(t, must.Succeed(t, control("drain", "--grace", "0s")), "disconnected: 1\n")
 	must.Equal(t, "the memory held after a drain", h.Held(), 0)
@@ -207,7 +207,7 @@ func TestWorkerListsLimitsAndDrainsItsClients(t *testing.T) {
 	must.Succeed(t, control("resume"))
 	w.Probe().Do("work")
 	must.NoError(t, w.Stop(syscall.SIGTERM))
-	must.Fail(t, control("clients"), "no worker answers at", "no such file")
+	must.Fail(t, control("clients"), "cannot connect to the worker", "no such file")
 }
 
 func TestWorkerOverTLS(t *testing.T) {
@@ -225,11 +225,11 @@ func TestWorkerOverTLS(t *testing.T) {
 	must.Equal(t, "what passed", must.Succeed(t, trusting(certificate, w.Address, exercise)), everyExercise)
 	w.AwaitFreed()
 
-	must.Fail(t, trusting(another, w.Address, exercise), "cannot reach the worker", "certificate")
+	must.Fail(t, trusting(another, w.Address, exercise), "cannot connect to the worker", "certificate")
 	must.Fail(t, trusting(certificate, strings.Replace(w.Address, "127.0.0.1", "localhost", 1), exercise),
 		"ostname mismatch")
-	must.Fail(t, trusting(key, w.Address, exercise), "PRORATA_TLS_CA must name a readable file of certificates")
-	w.Refuses(remoterig.DeviceUnavailable, "it needs TLS")
+	must.Fail(t, trusting(key, w.Address, exercise), "PRORATA_TLS_CA")
+	w.Refuses(remoterig.DeviceUnavailable, "requires TLS")
 	w.At("tls://"+w.Address, remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable, "certificate")
 	plain := remoterig.StartWorker(h)
 	plain.At("tls://"+plain.Address, remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable,
@@ -267,7 +267,7 @@ func TestWorkerReloadsItsTokenAndCertificate(t *testing.T) {
 	must.NoError(t, os.Rename(nextCertificate, certificate))
 	rig.Signal(t, w.AwaitClients(1)[0].WorkerPID, syscall.SIGHUP) // as when it is sent to the whole group
 	rig.Signal(t, w.PID(), syscall.SIGHUP)
-	w.AwaitLog("the file must hold the worker's token", "private key does not match")
+	w.AwaitLog("must contain the worker's token", "private key does not match")
 	must.Contain(t, info("old", first).Stdout, " result=0")
 
 	h.WriteFile("token", "new\r\n")
@@ -284,27 +284,27 @@ func TestWorkerAndRemoteFlags(t *testing.T) {
 	t.Parallel()
 	h := rig.NewHost(t, "")
 	for command, message := range map[string]string{
-		"worker":                                         "give the port",
-		"worker -p 70000":                                "out of range",
+		"worker":                                         "--port",
+		"worker -p 70000":                                "0 to 65535",
 		"worker -p 0 -n shmem":                           "the only protocol is native",
 		"worker -p 0 --tls-cert a":                       "together",
 		"worker -p 0 --tls-cert a --tls-key b":           "load --tls-cert",
 		"worker -p 0 --timeout 1ms":                      "from 1s",
 		"worker -p 0 --max-clients 0":                    "at least 1",
-		"worker drain":                                   "give -s",
+		"worker drain":                                   "--socket-dir",
 		"worker drian":                                   "unknown command",
 		"run --remote 127.0.0.1 -- true":                 "HOST:PORT",
 		"run --remote http://127.0.0.1:1 -- true":        "HOST:PORT",
-		"run --remote 127.0.0.1:1":                       "give the command",
-		"run --remote 127.0.0.1:1 --shares 1 -- true":    "--shares does not go with --remote",
+		"run --remote 127.0.0.1:1":                       "missing the command",
+		"run --remote 127.0.0.1:1 --shares 1 -- true":    "--shares cannot be used with --remote",
 		"run --remote 127.0.0.1:1 --tls-ca none -- true": "no such file",
-		"run --shares 1 --tls-ca none -- true":           "goes with --remote",
+		"run --shares 1 --tls-ca none -- true":           "--tls-ca applies only",
 	} {
 		cmd := h.Prorata(strings.Fields(command)...)
 		cmd.Env = append(cmd.Env, "PRORATA_TOKEN=t")
 		must.Fail(t, cmd, message)
 	}
-	must.Fail(t, h.Prorata("worker", "-p", "0"), "PRORATA_TOKEN must hold")
+	must.Fail(t, h.Prorata("worker", "-p", "0"), "PRORATA_TOKEN")
 	must.Equal(t, "the exit status",
-		must.Fail(t, h.Prorata("run", "--remote", "127.0.0.1:1", "--", "true"), "PRORATA_TOKEN must hold").Code, 125)
+		must.Fail(t, h.Prorata("run", "--remote", "127.0.0.1:1", "--", "true"), "PRORATA_TOKEN").Code, 125)
 }

@@ -138,14 +138,15 @@ func (s *soak) launch(ctx context.Context, t *testing.T, random *rand.Rand, tena
 // explain counts a tenant that did not run to its end, by what it was told.
 func (s *soak) explain(t *testing.T, tenant *soakTenant, message string) {
 	for text, event := range map[string]string{
-		"no room for":                   refusedForRoom,
-		"no space left on device":       "a tenant was refused for want of disk",
-		"no hypervisor answers":         "a tenant was refused for want of a hypervisor",
-		"names no grant":                "a container lost its grant to a crash before it had started",
-		"plugin is shut down":           "a task was refused for want of a plugin",
-		"rpc error: code = Unavailable": "a task was refused for want of a plugin",
-		"no device of this host has":    "a task was refused for want of its GPU",
-		"unknown device(s)":             "a task was refused for want of its GPU",
+		"insufficient capacity for":            refusedForRoom,
+		"no space left on device":              "a tenant was refused for want of disk",
+		"cannot connect to the hypervisor":     "a tenant was refused for want of a hypervisor",
+		"hypervisor is not responding":         "a tenant was refused for want of a hypervisor",
+		"grant that does not exist":            "a container lost its grant to a crash before it had started",
+		"plugin is shut down":                  "a task was refused for want of a plugin",
+		"rpc error: code = Unavailable":        "a task was refused for want of a plugin",
+		"does not exist on this host, because": "a task was refused for want of its GPU",
+		"unknown device(s)":                    "a task was refused for want of its GPU",
 	} {
 		if strings.Contains(message, text) {
 			s.tally.Add(event)

@@ -315,7 +315,7 @@ func TestADamagedLimitsFileHarmsOnlyItsTenant(t *testing.T) {
 	h.AwaitTimeSlicing(true)
 	must.NoError(t, errors.Join(victim.Process.Signal(syscall.SIGSTOP),
 		os.Truncate(filepath.Join(grant.Edits.Env["PRORATA_GRANT_"+grant.Grant.ID], "limits"), 0)))
-	must.Fail(t, h.Prorata("freeze", grant.Grant.ID), "is as it was", "damaged")
+	must.Fail(t, h.Prorata("freeze", grant.Grant.ID), "was not changed", "damaged")
 	victim.Kill()
 	h.AwaitTimeSlicing(false)
 	other.AwaitLaunches(100)

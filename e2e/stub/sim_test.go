@@ -54,7 +54,7 @@ func TestSimSharesADeviceBetweenProcesses(t *testing.T) {
 	must.Succeed(t, h.Prorata("sim", "fault", root, "1", "clear"))
 	second.Do("nvml=1")
 	must.Fail(t, h.Prorata("sim", "fault", root, "5", "lost"), `no device "5"`)
-	must.Fail(t, h.Prorata("sim", "fault", h.Dir, "0", "lost"), "not a simulator's root")
+	must.Fail(t, h.Prorata("sim", "fault", h.Dir, "0", "lost"), "not a simulator directory")
 }
 
 func TestSimShowsOneMIGInstanceToAProcess(t *testing.T) {
@@ -140,9 +140,9 @@ func TestRunOnTheSimulatorLeavesNothing(t *testing.T) {
 
 	must.Fail(t, h.Prorata("sim", "bogus"), `unknown command "bogus"`)
 	for spec, message := range map[string]string{
-		"h900:1": "there are a10, a100", "h100:0": "at least 1", "h100:65": "room for 64",
-		"t4/1g:1": "cannot do MIG", "a100/4g+4g:1": "do not fit", "a100/5g:1": "no MIG size",
-		"h100:1@11.8": "no simulated CUDA",
+		"h900:1": "a10, a100", "h100:0": "at least 1", "h100:65": "at most 64",
+		"t4/1g:1": "does not support MIG", "a100/4g+4g:1": "do not fit", "a100/5g:1": "unknown MIG size",
+		"h100:1@11.8": "unknown simulated CUDA",
 	} {
 		must.Fail(t, h.Prorata("sim", "run", spec, "--", "true"), message)
 	}

@@ -39,7 +39,7 @@ func TestStubLimitsEveryRoute(t *testing.T) {
 			must.Equal(t, "data intact", p.Do("work").Number("intact"), 1)
 			p.HasExactly(4*rig.GiB - rig.ContextBytes)
 			must.Equal(t, "lines of standard error", strings.Count(p.Stderr(), "\n"), 1)
-			must.Contain(t, p.Stderr(), "asked for 624.0 MiB", "3472.0 MiB in use", "400.0 MiB of it",
+			must.Contain(t, p.Stderr(), "requested 624.0 MiB", "3472.0 MiB in use", "including 400.0 MiB",
 				"the limit is 4096.0 MiB")
 		})
 	}
@@ -216,7 +216,7 @@ func TestStubNeverRunsUnlimited(t *testing.T) {
 			must.NoError(t, os.Truncate(filepath.Join(dir, "usage"), 100))
 		}},
 		{"usage overwritten", "damaged", overwrite("usage", 0, "junk")},
-		{"a newer format", "another version", overwrite("limits", 4, "\x02")},
+		{"a newer format", "incompatible version", overwrite("limits", 4, "\x02")},
 		{"stub lost", "", func(g *api.Reservation, _ string) { g.Edits.Preload = nil }},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -108,7 +108,7 @@ func (o *Operator) AwaitFree(nodes int) {
 		probe := GangOf("probe", 1024, "")
 		nomadrig.TaskOf(probe).Resources.Devices = nil
 		plan, _, err := o.API.Jobs().Plan(probe, false, nil)
-		if err == nil && !strings.Contains(plan.Warnings, fmt.Sprintf("and finds %d.", nodes)) {
+		if err == nil && !strings.Contains(plan.Warnings, fmt.Sprintf("but found %d.", nodes)) {
 			err = errors.New(plan.Warnings)
 		}
 		return err

@@ -78,6 +78,13 @@ func (h Host) ExpectRefusal(request api.Request, wanted ...string) {
 	must.Contain(h.T, err.Error(), wanted...)
 }
 
+// ExpectNoRoom makes a request that must fail for lack of capacity.
+func (h Host) ExpectNoRoom(request api.Request) {
+	h.T.Helper()
+	_, err := h.Client().Reserve(h.T.Context(), request)
+	must.ErrorIs(h.T, err, api.ErrNoRoom)
+}
+
 // AwaitFreeShares waits until the first device has so many free shares.
 func (h Host) AwaitFreeShares(want int) {
 	h.T.Helper()

@@ -22,6 +22,9 @@ func (h Host) Discovered(args ...string) (found report.Discovery) {
 	return found
 }
 
+// SingleSpaced drops a table's alignment, which changes with the longest cell of each column.
+func SingleSpaced(table string) string { return strings.Join(strings.Fields(table), " ") }
+
 // PooledConfig is a hypervisor config with the pooled layout.
 const PooledConfig = "deviceSharing: [{metagpusPerGpu: 100, layout: pooled}]"
 

@@ -2,8 +2,6 @@ package rig
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
@@ -27,7 +25,7 @@ func (h Host) AwaitBreach(parts ...string) (found api.Breach) {
 	must.Eventually(h.T, func() error {
 		breaches := h.Status().Breaches
 		for _, found = range breaches {
-			if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(found.Message, part) }) {
+			if containsAll(found.Message, parts) {
 				return nil
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,15 +27,22 @@ func (h Host) WriteFile(name, text string) string {
 	return path
 }
 
-// AwaitWarning waits until the status warns of something.
-func (h Host) AwaitWarning(text string) {
+// AwaitWarning waits until the status has a warning that has all these parts.
+func (h Host) AwaitWarning(parts ...string) {
 	h.T.Helper()
 	must.Eventually(h.T, func() error {
-		if warnings := strings.Join(h.Status().Warnings, "\n"); !strings.Contains(warnings, text) {
-			return fmt.Errorf("there is no warning of %q in %q", text, warnings)
+		warnings := h.Status().Warnings
+		for _, warning := range warnings {
+			if containsAll(warning, parts) {
+				return nil
+			}
 		}
-		return nil
+		return fmt.Errorf("there is no warning of %q in %q", parts, warnings)
 	})
+}
+
+func containsAll(text string, parts []string) bool {
+	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
 }
 
 // AwaitLog waits until a daemon has logged all these texts.
