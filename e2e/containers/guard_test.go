@@ -127,7 +127,7 @@ func TestContainerThatCannotHaveItsShareDoesNotStart(t *testing.T) {
 		m.AwaitGrants(0)
 		m.Crash()
 		must.Equal(t, "the output",
-			must.Fail(t, asking(map[string]string{"prorata/shares": "25"}), m.Socket()).Stdout, "")
+			must.Fail(t, asking(map[string]string{"prorata/shares": "25"}), api.DefaultSocket).Stdout, "")
 		must.Equal(t, "a plain container's output", must.Succeed(t, asking(nil)), "started\n")
 	})
 }
@@ -276,7 +276,7 @@ func TestEnforcerCatchesAContainerThatDropsTheStub(t *testing.T) {
 	must.Contain(t, m.AwaitOutput(b.Start(), "status "), "take bytes=32212254720 result=0", "status 137")
 	must.Eventually(t, func() error {
 		if status := m.Status(); len(status.Breaches) == 0 || status.Breaches[0].Grants[0] != status.Grants[0].ID {
-			return fmt.Errorf("the breaches are %+v", status.Breaches)
+			return fmt.Errorf("the violations are %+v", status.Breaches)
 		}
 		return nil
 	})

@@ -35,7 +35,7 @@ func reserveAside(h rig.Host, request api.Request) {
 	h.T.Cleanup(func() { <-done })
 }
 
-// At every step the chip also has a vNPU of a live grant that nothing has used, and one of the host's
+// At every step the chip also has a vNPU of an active grant that nothing has used, and one of the host's
 // owner, who makes another while the hypervisor is down. All are of the same template.
 func TestAscendSurvivesAKillAtEachStep(t *testing.T) {
 	t.Parallel()
@@ -228,7 +228,7 @@ func TestAscendDamagedRecordDestroysNothing(t *testing.T) {
 	must.Fail(t, h.Prorata("hypervisor", "--config", os.DevNull, "--state-dir", h.StateDir(), "--sim", h.Sim),
 		"slices.json is damaged", "was not modified")
 
-	// The ledger still knows the slices of live grants.
+	// The ledger still knows the vNPUs of active grants.
 	must.NoError(t, os.Remove(record))
 	h.MustStart()
 	must.Equal(t, "the vNPUs", h.VNPUs(), "107=vir01")

@@ -62,7 +62,7 @@ func TestTheEnforcerWarnsByDefault(t *testing.T) {
 
 	p.Do("free")
 	h.AwaitMeasured(rig.ContextBytes, 0)
-	must.Equal(t, "breaches", len(h.Status().Breaches), 0)
+	must.Equal(t, "violations", len(h.Status().Breaches), 0)
 	must.Equal(t, "lines in the log", strings.Count(h.Log(), why), 1)
 }
 
@@ -75,7 +75,7 @@ func TestTheEnforcerCanBeOff(t *testing.T) {
 		p.Do("take=2GiB")
 		h.AwaitMeasured((sample+1)*2*rig.GiB+rig.ContextBytes, 0)
 	}
-	must.Equal(t, "breaches", len(h.Status().Breaches), 0)
+	must.Equal(t, "violations", len(h.Status().Breaches), 0)
 }
 
 func TestTheEnforcerKillsWhatBypassesTheStub(t *testing.T) {
@@ -110,7 +110,7 @@ func TestTheEnforcerKillsWhatBypassesTheStub(t *testing.T) {
 	awaitKill(h, trespasser, "400 MiB on device 1", "not part of its grant")
 	must.Eventually(t, func() error {
 		if count := len(h.Status().Breaches); count != 4 {
-			return fmt.Errorf("there are %d breaches, want 4", count)
+			return fmt.Errorf("there are %d violations, want 4", count)
 		}
 		return nil
 	})

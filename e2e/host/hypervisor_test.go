@@ -120,7 +120,7 @@ func TestOnlyOneHypervisorHasAHome(t *testing.T) {
 	if _, err := os.Stat(h.Socket()); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("a clean stop left the socket: %v", err)
 	}
-	// Started with the wrong state directory, it must not take live grants for leftovers.
+	// Started with the wrong state directory, it must not take active grants for leftovers.
 	must.Fail(t, secondHypervisor(h, filepath.Join(h.Dir, "other"), h.Socket()), "not in the ledger")
 	p.HasExactly(10*rig.H100Share - rig.ContextBytes)
 }

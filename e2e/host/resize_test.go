@@ -37,7 +37,7 @@ func TestResizeChangesMemoryUnderARunningTenant(t *testing.T) {
 	must.Equal(t, "the GPU's free memory", h.Status().Devices[0].FreeMemoryBytes,
 		rig.H100Bytes-8*rig.GiB-rig.ContextBytes)
 	awaitEnforcerPass(h)
-	must.Equal(t, "breaches, with that of the tenant that was killed", len(h.Status().Breaches), 1)
+	must.Equal(t, "violations, with that of the tenant that was killed", len(h.Status().Breaches), 1)
 	p.Do("free")
 	p.HasExactly(2*rig.GiB - rig.ContextBytes)
 	must.Eventually(t, func() error {

@@ -16,7 +16,7 @@ import (
 )
 
 // commandEntry is a line of the help that lists a subcommand, in whichever group.
-var commandEntry = regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z]`)
+var commandEntry = regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z][a-z]`)
 
 // commandTree returns every command, as its help lists them.
 func commandTree(h rig.Host, path ...string) (commands []string) {

@@ -31,7 +31,7 @@ func TestTheEnforcerCoversNomadsTasks(t *testing.T) {
 	for _, name := range []string{"raw", "bare"} {
 		must.Contain(t, testbed.Events(c.AwaitStatus(name, "failed")), "Exit Code: 137")
 	}
-	must.Equal(t, "breaches", len(c.Status().Breaches), 2)
+	must.Equal(t, "violations", len(c.Status().Breaches), 2)
 	c.AwaitJobs("modest")
 	c.AwaitMeasured(2*rig.GiB+rig.ContextBytes, 0)
 }

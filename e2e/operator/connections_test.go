@@ -92,7 +92,7 @@ func TestAnOperatorWithABadTokenSaysWhyAndLeaksNoConnections(t *testing.T) {
 		},
 		{
 			f.NewToken("no-lock", strings.Replace(policy, "prorata/*", "other/*", 1)), ready,
-			"the variable prorata/leader",
+			"variable prorata/leader",
 		},
 		{expiring(10 * time.Second).SecretID, "", "the token has expired"},
 	}

@@ -19,7 +19,7 @@ func (h Host) WithKillingEnforcer() Host {
 	return h
 }
 
-// AwaitBreach waits until the status has a breach whose message has all these parts.
+// AwaitBreach waits until the status has a violation whose message has all these parts.
 func (h Host) AwaitBreach(parts ...string) (found api.Breach) {
 	h.T.Helper()
 	must.Eventually(h.T, func() error {
@@ -29,7 +29,7 @@ func (h Host) AwaitBreach(parts ...string) (found api.Breach) {
 				return nil
 			}
 		}
-		return fmt.Errorf("no breach says %q: %+v", parts, breaches)
+		return fmt.Errorf("no violation says %q: %+v", parts, breaches)
 	})
 	return found
 }
