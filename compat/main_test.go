@@ -1,7 +1,8 @@
 //go:build compat
 
 // Package compat checks the working tree against each released commit. `make compat` runs it, and
-// docs/internals/compatibility.md describes it. It sees only what users see: binaries, sockets, files and public packages.
+// docs/internals/compatibility.md describes it. It sees only what users see: binaries, sockets, files and public
+// packages.
 package compat
 
 import (

@@ -60,7 +60,8 @@ func TestShimRefusesAndSaysWhy(t *testing.T) {
 		try := func(name, flags string, command ...string) *exec.Cmd {
 			return c.Command(c.RunArgs(c.ID(name), "--rm --runtime "+enginerig.ShimName+" "+flags, command...)...)
 		}
-		must.Fail(t, try("a", "--annotation prorata/shares=101", "true"), "prorata: insufficient capacity for 101 share(s)")
+		must.Fail(t, try("a", "--annotation prorata/shares=101", "true"),
+			"prorata: insufficient capacity for 101 share(s)")
 		must.Fail(t, try("b", "--annotation prorata/memory=4GB", "true"),
 			`annotation "prorata/memory": "4GB" is ambiguous`)
 		must.Fail(t, try("c", "--annotation prorata/shares=1", "missing"), `"missing"`)

@@ -47,7 +47,8 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	undo()
 
 	for text, stub := range map[string][]byte{
-		"cannot be preloaded": []byte("damaged"), "CUDA failed to initialize": []byte(must.ReadFile(t, h.Tree.AddPath())),
+		"cannot be preloaded":       []byte("damaged"),
+		"CUDA failed to initialize": []byte(must.ReadFile(t, h.Tree.AddPath())),
 	} {
 		undo = must.Replace(t, h.Tree.Stub(), stub)
 		h.Diagnose("fault stub: " + text)

@@ -26,7 +26,8 @@ func TestSettingsThatMatchNothingAreReported(t *testing.T) {
 	must.Contain(t, strings.Join(status.Warnings, "\n"), warnings...)
 	must.Equal(t, "the shares", fmt.Sprint(status.Devices[0].Shares, status.Devices[1].Shares), "14 0")
 
-	must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", rig.BareUUIDs(uuids[0]), "true"), "excluded from sharing")
+	must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", rig.BareUUIDs(uuids[0]), "true"),
+		"excluded from sharing")
 	for _, name := range []string{"gpu0", "0 1", uuids[0][:12]} {
 		must.Fail(t, h.Prorata("run", "--shares", "1", "--no-use", name, "true"), name, "not a device index or UUID")
 	}

@@ -48,7 +48,8 @@ func TestRunFillsTheFullestDeviceFirst(t *testing.T) {
 		rig.BareUUIDs(second.Grant.Devices[0].UUID))
 
 	result := must.Fail(t, h.Prorata("run", "--memory", "60GiB", "true"),
-		"insufficient capacity for 60 GiB", "device 0 (NVIDIA H100 80GB HBM3) has 70 of 100 shares free (55.42 GiB, 70% compute)",
+		"insufficient capacity for 60 GiB",
+		"device 0 (NVIDIA H100 80GB HBM3) has 70 of 100 shares free (55.42 GiB, 70% compute)",
 		"has 0 of 100")
 	must.Equal(t, "exit code", result.Code, 125)
 }

@@ -125,7 +125,8 @@ func (b blank) startHypervisor(prefix string) (stop func()) {
 	}
 }
 
-// runMainJob follows docs/tasks/install.md from an installation to the job's output. It returns what stops the hypervisor.
+// runMainJob follows docs/tasks/install.md from an installation to the job's output. It returns what stops the
+// hypervisor.
 func (b blank) runMainJob(c *nomadrig.Cluster, prefix string) (stop func()) {
 	t := b.T
 	t.Helper()

@@ -55,8 +55,8 @@ func TestNomadJobsInAPool(t *testing.T) {
 	job.TaskGroups[0].ReschedulePolicy = nomadrig.Rescheduled(1)
 	job.TaskGroups[0].ReschedulePolicy.Delay = new(30 * time.Minute)
 	c.Submit(job)
-	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)), "insufficient capacity for 50 share(s)",
-		"fragmented", "has 40 of 100 shares free")
+	must.Contain(t, testbed.Events(c.AwaitStatus("unlucky", nomad.AllocClientStatusFailed)),
+		"insufficient capacity for 50 share(s)", "fragmented", "has 40 of 100 shares free")
 	c.StopJob("half")
 	c.AwaitJobs("four", "most", "other-half", "two")
 	_, _, err := c.Nomad.Jobs().EvaluateWithOpts("unlucky", nomad.EvalOptions{ForceReschedule: true}, nil)

@@ -190,16 +190,16 @@ func testRefusals(t *testing.T, f *operatorrig.Fleet) {
 	elsewhere, pattern := operatorrig.GangOf("bad", 2, ""), operatorrig.GangOf("bad", 2, "")
 	elsewhere.Region, pattern.ParameterizedJob = new("west"), &nomad.ParameterizedJobConfig{}
 	for want, job := range map[string]*nomad.Job{
-		"no device has 101 shares":           operatorrig.Sleeper("bad", 1, 101),
-		"has a count of 0":                   operatorrig.Sleeper("bad", 1, 0),
-		"no GPU has 200 GiB":                 withMeta("prorata_memory", "200GiB", operatorrig.Sleeper("bad", 1)),
-		`"16GB" is ambiguous`:                withMeta("prorata_memory", "16GB", operatorrig.Sleeper("bad", 1)),
-		"both 25 shares in its device block": withMeta("prorata_memory", "1GiB", operatorrig.Sleeper("bad", 1, 25)),
-		`"urgent" is not a QoS level`:        withMeta("prorata_qos", "urgent", operatorrig.Sleeper("bad", 1, 25)),
-		`"120" is not a percentage`:          withMeta("prorata_compute_limit", "120", operatorrig.Sleeper("bad", 1, 25)),
-		`"big" is not a ToR affinity`:        operatorrig.GangOf("bad", 2, "big"),
-		`serves only region "global"`:        elsewhere,
-		"parameterized or periodic job":      pattern,
+		"no device has 101 shares":      operatorrig.Sleeper("bad", 1, 101),
+		"has a count of 0":              operatorrig.Sleeper("bad", 1, 0),
+		"no GPU has 200 GiB":            withMeta("prorata_memory", "200GiB", operatorrig.Sleeper("bad", 1)),
+		`"16GB" is ambiguous`:           withMeta("prorata_memory", "16GB", operatorrig.Sleeper("bad", 1)),
+		"both 25 shares in its":         withMeta("prorata_memory", "1GiB", operatorrig.Sleeper("bad", 1, 25)),
+		`"urgent" is not a QoS level`:   withMeta("prorata_qos", "urgent", operatorrig.Sleeper("bad", 1, 25)),
+		`"120" is not a percentage`:     withMeta("prorata_compute_limit", "120", operatorrig.Sleeper("bad", 1, 25)),
+		`"big" is not a ToR affinity`:   operatorrig.GangOf("bad", 2, "big"),
+		`serves only region "global"`:   elsewhere,
+		"parameterized or periodic job": pattern,
 	} {
 		o.Refuses(job, http.StatusBadRequest, want)
 	}
