@@ -5,6 +5,10 @@ import (
 	"strings"
 )
 
+// DoctorCommand is the [Request.Command] of the grant with which `prorata doctor` tests the memory limit. The
+// hypervisor does not record that grant's out-of-memory errors.
+const DoctorCommand = "prorata doctor"
+
 // JoinCommand returns a command line for [Request.Command]. It quotes an executable whose path has a space, so that
 // [Grant.Tenant] can tell it from the arguments.
 func JoinCommand(args []string) string {

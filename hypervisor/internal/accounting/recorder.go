@@ -48,7 +48,7 @@ func (r *Recorder) Start(grant ledger.Grant, asked, placed string) {
 func (r *Recorder) End(grant ledger.Grant, reason string, final []grantdir.Usage) {
 	sample := sampleOf(grant, r.devices.Snapshot().Devices)
 	sample.Readings = make([]Reading, len(grant.Holdings))
-	addCounters(sample.Readings, final)
+	addCounters(sample.Readings, grant, final)
 	r.meter.End(Now(), sample, reason)
 }
 
@@ -76,7 +76,7 @@ func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 			readCounters = readCounters || !onDevice.Skipped && (tenant.UsedBytes > 0 || onDevice.UnattributedBytes > 0)
 		}
 		if readCounters {
-			addCounters(sample.Readings, r.dirs.Usage(grant))
+			addCounters(sample.Readings, grant, r.dirs.Usage(grant))
 		}
 		r.meter.Observe(now, sample)
 	}
@@ -149,10 +149,16 @@ func readingOf(
 }
 
 // addCounters adds what a grant's own processes have counted.
-func addCounters(readings []Reading, counters []grantdir.Usage) {
+func addCounters(readings []Reading, grant ledger.Grant, counters []grantdir.Usage) {
+	// The doctor runs out of memory on purpose, which must not show up as trouble. Any tenant could use that command
+	// name, but it could also reset its own count.
+	isDoctor := grant.Process != nil && grant.Process.Command == api.DoctorCommand
 	for i, usage := range counters {
 		r := &readings[i]
-		r.MemoryBytes, r.Refusals = max(r.MemoryBytes, usage.MemoryBytes), usage.Refusals
+		r.MemoryBytes = max(r.MemoryBytes, usage.MemoryBytes)
+		if !isDoctor {
+			r.Refusals = usage.Refusals
+		}
 		r.Metered, r.Throttled = usage.Metered, usage.Throttled
 	}
 }

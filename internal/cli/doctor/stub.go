@@ -20,7 +20,7 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 	if status == nil {
 		return single(skip("needs a running hypervisor"))
 	}
-	request := api.Request{MemoryBytes: probeGrantBytes, Command: "prorata doctor"}
+	request := api.Request{MemoryBytes: probeGrantBytes, Command: api.DoctorCommand}
 	for _, offer := range sharedOffers(status) {
 		if offer.Slicing == nil && offer.IsOpen() && !offer.IsWhole(probeGrantBytes) {
 			request.Use = append(request.Use, offer.UUID)
