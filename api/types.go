@@ -158,6 +158,8 @@ type Device struct {
 	// Breaches and Kills are as in a [Holding], since the hypervisor started.
 	Breaches uint64 `json:"breaches,omitempty"`
 	Kills    uint64 `json:"kills,omitempty"`
+	// OOMErrors counts its tenants' CUDA out-of-memory errors since the hypervisor started, also of ended grants.
+	OOMErrors uint64 `json:"oom_errors,omitempty"`
 }
 
 // Status is the state of a host.

@@ -88,12 +88,16 @@ type Use struct {
 	Refusals           uint64  `json:"refusals"`
 	Breaches           uint64  `json:"breaches"`
 	Kills              uint64  `json:"kills"`
+	// NeededMemoryBytes is the most that an out-of-memory error showed the tenant to need: its memory in use plus the
+	// request that failed. It is zero if that is not known.
+	NeededMemoryBytes uint64 `json:"needed_memory_bytes,omitempty"`
 }
 
 // Add merges in the usage of another period or tenant: it keeps the larger peaks, and sums the counters.
 func (u *Use) Add(other Use) {
 	u.PeakMemoryBytes = max(u.PeakMemoryBytes, other.PeakMemoryBytes)
 	u.PeakComputePercent = max(u.PeakComputePercent, other.PeakComputePercent)
+	u.NeededMemoryBytes = max(u.NeededMemoryBytes, other.NeededMemoryBytes)
 	u.BusySeconds += other.BusySeconds
 	u.ThrottledSeconds += other.ThrottledSeconds
 	u.Refusals += other.Refusals

@@ -137,6 +137,7 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 		"Compute request":        {Real: wrapperspb.Double(holding.ComputePercent), Unit: "%"},
 		nomadkeys.StatRefusals:   {Integer: wrapperspb.Int64(int64(min(holding.Refusals, math.MaxInt64)))},
 	}
+	values["CUDA OOM errors"] = values[nomadkeys.StatRefusals] // the released name reads as Nomad's allocations
 	if used := meanCompute(grant.Devices); used != nil {
 		values[nomadkeys.StatComputeUsed] = &wire.Stat{Real: wrapperspb.Double(*used), Unit: "%"}
 	}

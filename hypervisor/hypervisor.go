@@ -146,10 +146,10 @@ func (h *Hypervisor) connect(o Options, grants *ledger.Ledger) {
 		OnBreach: func(breach api.Breach) { h.meter.Breach(accounting.Now(), breach) },
 	})
 	arbiter := timeslice.New(o.scheduler(), h.dirs, h.log)
+	recorder := accounting.NewRecorder(h.meter, h.inventory, h.dirs, grants.State().Grants)
 	h.tenants = &tenantServices{
-		dirs: h.dirs, arbiter: arbiter, log: h.log,
-		sockets:  tenantsock.NewServer(h.enforcer.Measure, arbiter.Serve),
-		recorder: accounting.NewRecorder(h.meter, h.inventory, h.dirs, grants.State().Grants),
+		dirs: h.dirs, arbiter: arbiter, recorder: recorder, log: h.log,
+		sockets: tenantsock.NewServer(h.enforcer.Measure, arbiter.Serve, recorder.Touch),
 	}
 	h.allocator = allocator.New(allocator.Config{
 		Store: grants, Dirs: h.dirs, Devices: h.inventory, Partitions: h.partitions, Watcher: h.tenants,

@@ -19,6 +19,10 @@ func (h *Hypervisor) Snapshot() api.Status {
 			Usage: h.dirs.Usage(grant), Summaries: h.meter.Summaries(grant.ID), Warning: taskWarnings[grant.ID],
 		}
 	}
+	oomErrors := make(map[string]uint64, len(view.Inventory.Devices))
+	for _, d := range view.Inventory.Devices {
+		oomErrors[d.UUID] = h.meter.OOMErrors(d.UUID)
+	}
 	warnings := slices.Concat(
 		h.partitions.Warnings(view.Inventory.Devices), h.nomad.Warnings(view.Grants), h.meter.Warnings())
 	if err := h.reloadErr.Err(); err != nil {
@@ -26,7 +30,7 @@ func (h *Hypervisor) Snapshot() api.Status {
 	}
 	return status.Build(status.Inputs{
 		Now: time.Now(), Hostname: h.hostname, Version: h.version, Scheduler: h.scheduler,
-		View: view, Sample: h.enforcer.Sample(), Enforced: h.enforcer.History(), Details: details,
+		View: view, Sample: h.enforcer.Sample(), Enforced: h.enforcer.History(), Details: details, OOMErrors: oomErrors,
 		TimeSliced: h.tenants.arbiter.TimeSliced(), FollowingNomad: h.nomad.Following(),
 		AdmissionErr: cmp.Or(h.allocator.SaveErr(), h.dirs.SpaceErr()), Warnings: warnings,
 	})

@@ -63,7 +63,7 @@ func uncordonCommand() *cobra.Command {
 
 func someDevices(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return usageErrorf(cmd, `missing argument DEVICE: give a UUID, or a label from "prorata status"`)
+		return usageErrorf(cmd, `missing argument DEVICE: give a UUID, or a DEVICE from "prorata status"`)
 	}
 	return nil
 }

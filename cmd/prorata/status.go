@@ -14,6 +14,7 @@ that the enforcer has found. It exits with 1 if the hypervisor is not responding
 
 Columns of a device:
   DEVICE        its label, for "prorata cordon" and --use
+  RESOURCE      the name to use in a Nomad job's device block
   FREE SHARES   the shares that can still be granted, out of all its shares
   FREE MEMORY   the memory that can still be granted
   HEALTH        healthy or unhealthy, and whether it is cordoned
@@ -24,7 +25,8 @@ Columns of a grant, with a row for each of its devices:
   USED          the memory that counts toward the limit, including each process's CUDA context;
                 for a whole GPU, NVML's figure for the device, up to a second old
   OOM ERRORS    how many CUDA out-of-memory errors the limit has caused
-  COMPUTE       the compute request, then any compute limit, non-default QoS level, or "paused"
+  COMPUTE REQUEST
+                the guaranteed GPU time, then any compute limit, non-default QoS, or "paused"
   TENANT        the Nomad namespace/job/task and allocation, or the process`
 
 const releaseHelp = `End a grant, and free its shares. Grants normally end by themselves. Use this for one

@@ -38,7 +38,7 @@ func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 
 	for config, wanted := range map[string][]string{
 		"deviceSharing: [{metagpusPerGpu: 45}]": {
-			task.Grant.ID, "share IDs in Nomad would change",
+			task.Grant.ID, "resourceName, layout or the number of shares",
 		},
 		"deviceSharing: [{metagpusPerGpu: 100, resourceName: nvidia/part}]": {task.Grant.ID, "resourceName"},
 		"deviceSharing: [{metagpusPerGpu: 100, layout: pooled}]":            {task.Grant.ID, "layout"},

@@ -58,7 +58,7 @@ func TestTheGrantOfAPurgedTaskIsFreed(t *testing.T) {
 	c := nomadrig.NewCluster(t, "h100:1").Following().Up()
 	waitBehindAPurgedTask(c, testbed.Shares(100))
 	purge(c, "waiting")
-	rig.AwaitLog(t, c.Daemon, "Nomad no longer knows its allocation")
+	rig.AwaitLog(t, c.Daemon, "its allocation was purged")
 	c.AwaitGrants(0)
 
 	// So is one whose allocation was gone before the hypervisor ever listed it.

@@ -36,7 +36,7 @@ func TestANomadJobIsBilledAndExplainedAfterItHasEnded(t *testing.T) {
 	c.MustStart()
 
 	must.Contain(t, rig.SingleSpaced(must.Succeed(t, c.Prorata("explain", grant.Nomad.AllocationID[:8]))),
-		grant.ID, "default/"+rig.AwkwardPrinted, "its task has finished", "Nomad's scheduler chose",
+		grant.ID, "default/"+rig.AwkwardPrinted, "its allocation has ended", "Nomad's scheduler chose",
 		"Granted 40 share(s)", "Memory limit 31.67 GiB", "Peak memory 4 GiB")
 	histories, err := c.Client().Stories(t.Context(), rig.AwkwardName)
 	must.NoError(t, err)

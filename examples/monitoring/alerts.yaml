@@ -33,10 +33,10 @@ groups:
         annotations:
           summary: "Unmanaged processes hold {{ $value | humanize1024 }}B of device {{ $labels.device }} on {{ $labels.instance }}."
       - alert: ProrataTenantOutOfMemory
-        expr: increase(prorata_grant_refused_allocations_total[10m]) > 0
+        expr: increase(prorata_device_oom_errors_total[10m]) > 0
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.workload }} got a CUDA out-of-memory (OOM) error. See `prorata explain {{ $labels.id }}`."
+          summary: "A tenant of device {{ $labels.device }} on {{ $labels.instance }} got a CUDA out-of-memory (OOM) error. The dashboard and `journalctl -u prorata` name it."
       - alert: ProrataTenantThrottled
         expr: rate(prorata_grant_throttled_seconds_total[15m]) > 0.5
         for: 1h

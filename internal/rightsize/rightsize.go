@@ -39,20 +39,23 @@ func Advise(records []api.Record) Advice {
 		// Ignore out-of-memory errors under a smaller grant, since the task has been given more.
 		ranOutOfMemory = ranOutOfMemory || r.Shares >= last.Shares && r.Refusals+r.Breaches > 0
 	}
-	memory := math.Ceil(float64(a.PeakMemoryBytes) * headroom / float64(max(last.ShareBytes, 1)))
+	sharesFor := func(bytes uint64) float64 {
+		return math.Ceil(float64(bytes) * headroom / float64(max(last.ShareBytes, 1)))
+	}
+	memory := sharesFor(a.PeakMemoryBytes)
 	compute := math.Ceil(a.PeakComputePercent*float64(last.DeviceShares)/100 - 1e-6)
 	need := max(memory, compute)
 	switch {
 	case ranOutOfMemory:
-		need = max(need, math.Ceil(last.Shares*headroom))
-		a.Reason = "it ran out of memory, and may need more still"
+		need = max(need, math.Ceil(last.Shares*headroom), sharesFor(a.NeededMemoryBytes))
+		a.Reason = "it ran out of memory, so this is a minimum"
 	case a.PeakMemoryBytes == 0:
 		need = 0
-		a.Reason = "no use was seen"
+		a.Reason = "no GPU use was measured"
 	case compute > memory:
-		a.Reason = "for its busiest minute"
+		a.Reason = "for its peak compute use"
 	default:
-		a.Reason = "for its peak memory and a fifth more"
+		a.Reason = "for its peak memory plus 20%"
 	}
 	a.Recommended = int(min(need, float64(last.DeviceShares)))
 	return a

@@ -51,6 +51,9 @@ func deviceSeries() family[api.Device] {
 	f.gauge("power_watts", "The device's power draw.", func(d D) *float64 {
 		return scaled(d.Reading.PowerWatts, 1)
 	})
+	f.counter("oom_errors", "CUDA out-of-memory errors of its tenants, including ended ones.", func(d D) *float64 {
+		return number(d.OOMErrors)
+	})
 	f.counter("breaches", "Memory limit violations that the enforcer found.", func(d D) *float64 {
 		return number(d.Breaches)
 	})

@@ -83,8 +83,11 @@ struct slot {
 #define UNTRACKED_BYTES_MASK ((UINT64_C(1) << 48) - 1)
 
 struct device_usage {
-    _Atomic uint64_t refusals;
-    uint8_t reserved[56];
+    _Atomic uint64_t refusals; // out-of-memory errors
+    // At the latest of them: the tenant's memory in use plus the request that failed. Zero if there
+    // has been none, or if the stub is of the first release.
+    _Atomic uint64_t needed_bytes;
+    uint8_t reserved[48];
     struct slot slots[GRANT_MAX_PROCESSES];
 };
 

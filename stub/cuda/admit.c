@@ -38,7 +38,10 @@ CUresult report_out_of_memory(struct share *share, uint64_t bytes)
 {
     static once_state logged;
     const struct share_part *first = share->parts;
-    first->grant->usage->devices[first->device].refusals++;
+    struct device_usage *usage = &first->grant->usage->devices[first->device];
+    struct balance balance = share_balance(share);
+    usage->needed_bytes = bytes > UINT64_MAX - balance.used ? UINT64_MAX : balance.used + bytes;
+    usage->refusals++; // last, so that whoever sees the count also sees the size
     if (!grant_active(first->grant)) {
         LOG_ONCE("grant %.16s has ended, so requests for GPU memory return CUDA out-of-memory "
                  "errors; start a new allocation or container to get a new grant",
@@ -47,7 +50,6 @@ CUresult report_out_of_memory(struct share *share, uint64_t bytes)
         log_debug("returned CUDA out-of-memory for %.1f MiB on %.48s", mebibytes(bytes),
                   share->device->uuid);
     } else {
-        struct balance balance = share_balance(share);
         log_once(&logged,
                  "CUDA out of memory on %.48s: requested %.1f MiB with %.1f MiB in use (including "
                  "%.1f MiB of this process's CUDA context overhead), and the limit is %.1f MiB; "

@@ -16,8 +16,8 @@ type Reading struct {
 	// Activity is nil if the driver does not report it.
 	Activity *device.Activity
 	// These are the stub's counts from the grant's start, or zero if they were not read.
-	Refusals           uint64
-	Metered, Throttled time.Duration
+	Refusals, NeededBytes uint64
+	Metered, Throttled    time.Duration
 }
 
 // gauge turns the readings of one holding into usage.
@@ -51,6 +51,9 @@ func (g *gauge) take(r Reading, d api.StoryDevice, started, from, to time.Time) 
 		PeakMemoryBytes:  r.MemoryBytes,
 		Refusals:         r.Refusals - min(r.Refusals, d.Refusals),
 		ThrottledSeconds: max(r.Throttled.Seconds()-d.ThrottledSeconds, 0),
+	}
+	if use.Refusals > 0 {
+		use.NeededMemoryBytes = r.NeededBytes
 	}
 	metered, span := max(r.Metered-g.metered, 0), to.Sub(from).Seconds()
 	if r.Metered > 0 {

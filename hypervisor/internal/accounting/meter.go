@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 	"github.com/prorata-gpu/prorata/internal/base/condition"
 )
 
@@ -54,6 +55,7 @@ type Meter struct {
 	saveErr   condition.Condition
 	damageErr condition.Condition
 	summaries sync.Map // of []Summary, by grant ID
+	oomErrors sync.Map // of uint64, by device UUID; written under mu
 
 	mu        sync.Mutex
 	retention time.Duration
@@ -142,9 +144,7 @@ func (m *Meter) advance(g *liveGrant, now time.Time, s Sample) {
 		addCharge(d, m.charge(g.Story, d.Terms, g.Charged, now, use))
 		d.Add(use)
 		if use.Refusals > 0 {
-			addEvent(&g.Story, *d, api.Event{
-				Time: now, Kind: api.EventOutOfMemory, Count: use.Refusals, UsedBytes: use.PeakMemoryBytes,
-			})
+			m.recordOutOfMemory(&g.Story, *d, use, now)
 		}
 		metered[i] = g.gauges[i].metered
 		// A device that has left the host has no terms, and keeps those that it had.
@@ -155,6 +155,19 @@ func (m *Meter) advance(g *liveGrant, now time.Time, s Sample) {
 		}
 	}
 	g.Devices, g.Metered, g.Charged, g.seen = devices, metered, now, true
+}
+
+// recordOutOfMemory takes a period's new errors, which d already includes.
+func (m *Meter) recordOutOfMemory(story *api.Story, d api.StoryDevice, use api.Use, now time.Time) {
+	addEvent(story, d, api.Event{
+		Time: now, Kind: api.EventOutOfMemory, Count: use.Refusals, UsedBytes: use.PeakMemoryBytes,
+	})
+	m.oomErrors.Store(d.UUID, m.OOMErrors(d.UUID)+use.Refusals)
+	if d.Refusals == use.Refusals { // some frameworks get these all the time, so log only the first
+		m.log.Warn(`a tenant got a CUDA out-of-memory error at its memory limit; see "prorata explain"`,
+			"grant", story.ID, "tenant", story.Tenant.String(), "allocation", story.Tenant.Allocation,
+			"device", d.UUID, "limit", bytesize.Format(d.MemoryBytes))
+	}
 }
 
 func (m *Meter) close(g *liveGrant, reason string) {

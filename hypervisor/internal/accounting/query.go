@@ -30,6 +30,13 @@ func (m *Meter) Summaries(grantID string) []Summary {
 	return summaries
 }
 
+// OOMErrors returns the number of CUDA out-of-memory errors on a device since the hypervisor started. It takes no lock.
+func (m *Meter) OOMErrors(uuid string) uint64 {
+	found, _ := m.oomErrors.Load(uuid)
+	count, _ := found.(uint64)
+	return count
+}
+
 // summarize publishes a grant's summaries. The caller holds m.mu.
 func (m *Meter) summarize(g *liveGrant) {
 	summaries := make([]Summary, len(g.Devices))
@@ -66,9 +73,10 @@ func (m *Meter) Histories(name string) (found []api.Story) {
 	}
 	hasPrefix := func(id string) bool { return len(name) >= minIDPrefix && strings.HasPrefix(id, name) }
 	for _, s := range all {
-		t := s.Tenant
+		t, job := s.Tenant, s.Tenant.Namespace+"/"+s.Tenant.Workload()
+
 		if slices.ContainsFunc([]string{s.ID, t.Allocation, s.ContainerID}, hasPrefix) ||
-			name != "" && slices.Contains([]string{t.Workload(), t.Container, t.String()}, name) {
+			name != "" && slices.Contains([]string{t.Workload(), t.Container, t.String(), job}, name) {
 			found = append(found, s)
 		}
 	}

@@ -2,6 +2,7 @@ package accounting
 
 import (
 	"cmp"
+	"sync"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -19,19 +20,20 @@ func Now() Instant { return Instant{time.Now(), process.Uptime()} }
 // Recorder turns grants and the enforcer's samples into the meter's. It is safe for concurrent use, with at most
 // one Observe at a time.
 type Recorder struct {
-	meter   *Meter
-	devices inventory.Reader
-	dirs    *grantdir.Root
-	// resumed are the grants from before this start whose counters have not been read since.
-	resumed map[string]bool
+	meter     *Meter
+	devices   inventory.Reader
+	dirs      *grantdir.Root
+	presences sync.Map // of *presence, by the ID of an active grant
 }
 
 // NewRecorder resumes the grants that the host has at its start. It needs the first scan, which finds the prices.
 func NewRecorder(meter *Meter, devices inventory.Reader, dirs *grantdir.Root, grants []ledger.Grant) *Recorder {
-	r := &Recorder{meter: meter, devices: devices, dirs: dirs, resumed: map[string]bool{}}
+	r := &Recorder{meter: meter, devices: devices, dirs: dirs}
 	var samples []Sample
 	for _, grant := range grants {
-		samples, r.resumed[grant.ID] = append(samples, sampleOf(grant, devices.Snapshot().Devices)), true
+		samples = append(samples, sampleOf(grant, devices.Snapshot().Devices))
+		r.presences.Store(grant.ID, &presence{})
+		r.Touch(grant.ID) // its processes may have run while no hypervisor did
 	}
 	meter.Resume(samples)
 	return r
@@ -41,7 +43,22 @@ func NewRecorder(meter *Meter, devices inventory.Reader, dirs *grantdir.Root, gr
 func (r *Recorder) Start(grant ledger.Grant, asked, placed string) {
 	sample := sampleOf(grant, r.devices.Snapshot().Devices)
 	sample.Asked, sample.Placed = asked, placed
+	r.presences.Store(grant.ID, &presence{})
 	r.meter.Begin(Now(), sample)
+}
+
+// Touch notes that one of a grant's processes has contacted the hypervisor.
+func (r *Recorder) Touch(grantID string) {
+	if p := r.presenceOf(grantID); p != nil {
+		p.touched.Store(true)
+	}
+}
+
+// presenceOf returns nil for a grant that has ended.
+func (r *Recorder) presenceOf(grantID string) *presence {
+	found, _ := r.presences.Load(grantID)
+	p, _ := found.(*presence)
+	return p
 }
 
 // End records the end of a grant, with the last counts of its processes.
@@ -50,6 +67,7 @@ func (r *Recorder) End(grant ledger.Grant, reason string, final []grantdir.Usage
 	sample.Readings = make([]Reading, len(grant.Holdings))
 	addCounters(sample.Readings, grant, final)
 	r.meter.End(Now(), sample, reason)
+	r.presences.Delete(grant.ID)
 }
 
 // Observe charges the grants until now. A grant that is left out is charged for the gap when it is next observed.
@@ -58,8 +76,8 @@ func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 	type tenantOnDevice struct{ firstGrant, uuid string }
 	credited := map[tenantOnDevice]bool{} // a tenant's time on a device goes to the oldest of its grants there
 	for _, grant := range grants {
-		sample, readCounters := sampleOf(grant, devices), r.resumed[grant.ID]
-		delete(r.resumed, grant.ID)
+		sample := sampleOf(grant, devices)
+		var listed, fresh bool
 		for _, holding := range grant.Holdings {
 			onDevice := seen[holding.UUID]
 			tenant := onDevice.TenantOf(grant.ID)
@@ -72,10 +90,11 @@ func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 			}
 			d, _ := devices.Find(holding.UUID)
 			sample.Readings = append(sample.Readings, readingOf(holding, tenant, onDevice.Activity, d.Reading))
-			// Skip reading the files of idle grants.
-			readCounters = readCounters || !onDevice.Skipped && (tenant.UsedBytes > 0 || onDevice.UnattributedBytes > 0)
+			if tenant.UsedBytes > 0 || onDevice.UnattributedBytes > 0 {
+				listed, fresh = true, fresh || !onDevice.Skipped
+			}
 		}
-		if readCounters {
+		if p := r.presenceOf(grant.ID); p != nil && p.observe(listed, fresh) {
 			addCounters(sample.Readings, grant, r.dirs.Usage(grant))
 		}
 		r.meter.Observe(now, sample)
@@ -157,7 +176,7 @@ func addCounters(readings []Reading, grant ledger.Grant, counters []grantdir.Usa
 		r := &readings[i]
 		r.MemoryBytes = max(r.MemoryBytes, usage.MemoryBytes)
 		if !isDoctor {
-			r.Refusals = usage.Refusals
+			r.Refusals, r.NeededBytes = usage.Refusals, usage.NeededBytes
 		}
 		r.Metered, r.Throttled = usage.Metered, usage.Throttled
 	}

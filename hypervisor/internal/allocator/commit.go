@@ -133,7 +133,9 @@ func (a *Allocator) announce(c change) {
 		}
 		a.tombstones = append(a.tombstones, e.grant)
 		a.watcher.Ended(e.grant, e.reason, e.final)
-		a.log.Info("grant ended", "grant", e.grant.ID, "reason", e.reason)
+		tenant := e.grant.Describe().Tenant()
+		a.log.Info("grant ended", "grant", e.grant.ID, "tenant", tenant.String(), "allocation", tenant.Allocation,
+			"reason", e.reason)
 	}
 }
 

@@ -167,7 +167,8 @@ func (s *Server) histories(c call) (any, error) {
 		return histories, nil
 	}
 	return nil, api.ErrNotFound.Errorf("this host has no record of a grant, allocation, container or job %.80q; "+
-		"run the command on the host where it ran, and give at least 4 characters of an ID", name)
+		"run the command on the host where it ran, and give at least 4 characters of an ID. "+
+		`For a job that has not started, see "nomad job status"`, name)
 }
 
 func (s *Server) findTask(c call, query api.TaskQuery) (any, error) {

@@ -17,7 +17,8 @@ import (
 // Usage is what a grant's processes report for one device.
 type Usage struct {
 	MemoryBytes uint64
-	Refusals    uint64
+	// Refusals counts their out-of-memory errors, and NeededBytes is their use plus the failed request at the latest.
+	Refusals, NeededBytes uint64
 	// Metered is the device time that they have measured, and Throttled how long their launches have waited.
 	Metered, Throttled time.Duration
 }
@@ -39,7 +40,8 @@ func (r *Root) Usage(grant ledger.Grant) []Usage {
 	order, file := binary.NativeEndian, r.filesOf(grant).usage.Load()
 	usage := make([]Usage, len(grant.Holdings))
 	for i := range usage {
-		usage[i].Refusals = order.Uint64(read(file, deviceOffset(i), 8))
+		failures := read(file, deviceOffset(i), 16)
+		usage[i].Refusals, usage[i].NeededBytes = order.Uint64(failures), min(order.Uint64(failures[8:]), 1<<50)
 		totals := read(file, deviceOffset(len(usage))+int64(i)*deviceTimeSize, 16)
 		usage[i].Metered = time.Duration(order.Uint64(totals) & math.MaxInt64)
 		usage[i].Throttled = time.Duration(order.Uint64(totals[8:]) & math.MaxInt64)

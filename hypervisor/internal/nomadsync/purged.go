@@ -59,7 +59,7 @@ func (s *Syncer) endIfPurged(ctx context.Context, node *nomadclient.Node, grant 
 	}
 	// Servers also forget the allocations of a node that they have lost, which may be running.
 	if purged && !s.grants.InUse(grant) {
-		s.grants.EndIf("Nomad no longer knows its allocation", func(current ledger.Grant) bool {
+		s.grants.EndIf("its allocation was purged from Nomad", func(current ledger.Grant) bool {
 			return current.ID == grant.ID && current.Nomad.Task == grant.Nomad.Task
 		})
 	}

@@ -122,7 +122,7 @@ func (s *Syncer) apply(ctx context.Context, node *nomadclient.Node, claims listi
 			s.updateTask(grant, m, settings)
 		}
 	})
-	s.grants.EndIf("its task has finished", func(grant ledger.Grant) bool {
+	s.grants.EndIf("its allocation has ended", func(grant ledger.Grant) bool {
 		return isNomads(grant) && claims.match(grant).state == taskFinished
 	})
 	_ = s.grants.Save() // the status has the error, and the next sweep tries again

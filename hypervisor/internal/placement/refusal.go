@@ -94,7 +94,7 @@ func (h Host) explainShortage(refusal error, r Request, all candidates) error {
 		return refusal
 	}
 	if len(open.where(func(c candidate) bool { return c.isLargeEnough(r) })) < r.Devices {
-		return fmt.Errorf("%w. Request less, or use another host", refusal)
+		return fmt.Errorf("%w. This host has too few devices of that size. Request less, or use another host", refusal)
 	}
 	return fmt.Errorf("%w. Request less, or wait until capacity is released", refusal)
 }

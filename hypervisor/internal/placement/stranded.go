@@ -17,7 +17,8 @@ func (h Host) CheckOffers(next []device.Offer) error {
 	var problems []error
 	for _, grant := range h.Grants {
 		if err := checkFit(grant, after); err != nil && checkFit(grant, before) == nil {
-			problems = append(problems, fmt.Errorf("active grant %s would no longer fit: %w", grant.ID, err))
+			problems = append(problems, fmt.Errorf("active grant %s of %s would no longer fit: %w",
+				grant.ID, grant.Describe().Tenant(), err))
 		}
 	}
 	if len(problems) == 0 {
@@ -31,7 +32,7 @@ func (h Host) CheckOffers(next []device.Offer) error {
 }
 
 var errShareIDsGone = errors.New(
-	"its share IDs in Nomad would change, because they depend on resourceName, layout and the number of shares")
+	"resourceName, layout or the number of shares would change on a device whose shares Nomad has allocated")
 
 // checkFit says why some devices have no place for a grant.
 func checkFit(grant ledger.Grant, accounts []Account) error {

@@ -31,8 +31,8 @@ func TestWhichChangesWouldStrandAGrant(t *testing.T) {
 		"too many reserved": {grants{local}, under(device.Rule{Shares: 10, Reserved: 5}), "would offer"},
 		"no rule":           {grants{local}, under(device.Rule{Shares: 1, Models: []string{"X"}}), "longer be shared"},
 		"no device":         {grants{local}, placement.Host{}, "excluded"},
-		"fewer share IDs":   {grants{nomads}, under(device.Rule{Shares: 9}), "share IDs in Nomad"},
-		"another resource":  {grants{nomads}, under(device.Rule{Shares: 10, Resource: "a/b"}), "share IDs in Nomad"},
+		"fewer share IDs":   {grants{nomads}, under(device.Rule{Shares: 9}), "Nomad has allocated"},
+		"another resource":  {grants{nomads}, under(device.Rule{Shares: 10, Resource: "a/b"}), "Nomad has allocated"},
 		"another template":  {grants{slice}, hostOf(device.Policy{}, retemplated), "its vNPU template"},
 		"too many to name":  {slices.Repeat(grants{nomads}, 5), placement.Host{}, "2 more grant(s)"},
 	} {

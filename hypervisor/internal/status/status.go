@@ -26,6 +26,8 @@ type Inputs struct {
 	Enforced enforcer.History
 	// Details are by grant ID.
 	Details map[string]GrantDetails
+	// OOMErrors are by device UUID.
+	OOMErrors map[string]uint64
 	// TimeSliced has the UUIDs of the devices that are being time-sliced.
 	TimeSliced     []string
 	FollowingNomad bool
@@ -60,7 +62,7 @@ func Build(in Inputs) api.Status {
 		d := &status.Devices[i]
 		sample, counts := in.Sample[d.UUID], in.Enforced.Counts[d.UUID]
 		d.UnattributedBytes, d.Arbitrated = sample.UnattributedBytes, slices.Contains(in.TimeSliced, d.UUID)
-		d.Breaches, d.Kills = counts.Breaches, counts.Kills
+		d.Breaches, d.Kills, d.OOMErrors = counts.Breaches, counts.Kills, in.OOMErrors[d.UUID]
 		status.Breaches = append(status.Breaches, sample.Breaches...)
 	}
 	for i, grant := range in.View.Grants {

@@ -37,15 +37,16 @@ type ReportsFunc func(ctx context.Context, grantID string, pid int, reports io.R
 type Server struct {
 	measure MeasureFunc
 	reports ReportsFunc
+	contact func(grantID string)
 	tasks   sync.WaitGroup
 
 	mu    sync.Mutex
 	stops map[string]func() // by grant; nil once closed
 }
 
-// NewServer returns a server with no sockets. The caller must Close it.
-func NewServer(measure MeasureFunc, reports ReportsFunc) *Server {
-	return &Server{measure: measure, reports: reports, stops: map[string]func(){}}
+// NewServer returns a server with no sockets, which calls contact for each connection. The caller must Close it.
+func NewServer(measure MeasureFunc, reports ReportsFunc, contact func(grantID string)) *Server {
+	return &Server{measure: measure, reports: reports, contact: contact, stops: map[string]func(){}}
 }
 
 // Add takes over a grant's socket.
@@ -97,6 +98,7 @@ func (s *Server) accept(ctx context.Context, grant ledger.Grant, listener *net.U
 			wait.Sleep(ctx, timeout) // the socket is closed, or descriptors have run out
 			continue
 		}
+		s.contact(grant.ID)
 		s.tasks.Go(func() {
 			release := sync.OnceFunc(func() { <-semaphore })
 			s.answer(ctx, grant, conn, release)

@@ -35,7 +35,7 @@ func (p *Page) history(s api.Story) {
 	row("Container", s.ContainerID)
 	row("Created", s.Created.Format(time.RFC3339))
 	if s.Ended.IsZero() {
-		row("Ended", "no, still active")
+		row("Status", "active")
 	} else {
 		row("Ended", fmt.Sprintf("%s, after %s: %s",
 			s.Ended.Format(time.RFC3339), s.Ended.Sub(s.Created).Round(time.Second), s.EndReason))
@@ -47,6 +47,10 @@ func (p *Page) history(s api.Story) {
 		if d.ComputeLimitPercent > 0 {
 			granted += " and a compute limit of " + percent(d.ComputeLimitPercent)
 		}
+		peak := "none sampled"
+		if d.PeakMemoryBytes > 0 {
+			peak = bytesize.Format(d.PeakMemoryBytes)
+		}
 		compute := "not reported by the driver"
 		if d.Timed {
 			compute = fmt.Sprintf("%.1f s in total, %s in its busiest minute",
@@ -55,11 +59,14 @@ func (p *Page) history(s api.Story) {
 		row("Device "+cmp.Or(d.Label, "missing"), d.Model+" "+d.UUID)
 		row("  Granted", granted)
 		row("  Memory limit", bytesize.Format(d.MemoryBytes))
-		row("  Peak memory", bytesize.Format(d.PeakMemoryBytes))
+		row("  Peak memory", peak)
 		row("  OOM errors", fmt.Sprint(d.Refusals))
 		row("  Compute used", compute)
 		row("  Throttled", fmt.Sprintf("%.1f s", d.ThrottledSeconds))
-		row("  Violations", fmt.Sprintf("%d, with %d process(es) killed", d.Breaches, d.Kills))
+		if d.Breaches > 0 {
+			row("  Violations", fmt.Sprintf("exceeded its memory limit %d time(s); the enforcer killed %d process(es)",
+				d.Breaches, d.Kills))
+		}
 	}
 	row("Enforcer", s.Enforced)
 	for _, d := range s.Devices {

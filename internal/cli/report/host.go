@@ -57,10 +57,10 @@ func (d Discovery) Write(w io.Writer) error {
 func Status(w io.Writer, status api.Status) error {
 	var page Page
 	labels := map[string]string{}
-	page.Row("DEVICE", "MODEL", "FREE SHARES", "FREE MEMORY", "HEALTH")
+	page.Row("DEVICE", "MODEL", "RESOURCE", "FREE SHARES", "FREE MEMORY", "HEALTH")
 	for _, d := range status.Devices {
 		labels[d.UUID] = d.Label()
-		page.Row(d.Label(), model(d.Offer), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares),
+		page.Row(d.Label(), model(d.Offer), cmp.Or(d.Resource, "-"), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares),
 			bytesize.Format(d.FreeMemoryBytes), health(d.Offer))
 	}
 
@@ -68,7 +68,7 @@ func Status(w io.Writer, status api.Status) error {
 	if len(status.Grants) == 0 {
 		page.Row("There are no active grants.")
 	} else {
-		page.Row("GRANT", "DEVICE", "MEMORY LIMIT", "USED", "OOM ERRORS", "COMPUTE", "TENANT")
+		page.Row("GRANT", "DEVICE", "MEMORY LIMIT", "USED", "OOM ERRORS", "COMPUTE REQUEST", "TENANT")
 	}
 	warnings := slices.Clone(status.Warnings)
 	for _, grant := range status.Grants {
@@ -90,7 +90,7 @@ func Status(w io.Writer, status api.Status) error {
 // Grant prints what a grant allows.
 func Grant(w io.Writer, grant api.Grant) error {
 	var page Page
-	page.Row("GRANT", "DEVICE", "MEMORY LIMIT", "COMPUTE")
+	page.Row("GRANT", "DEVICE", "MEMORY LIMIT", "COMPUTE REQUEST")
 	for _, h := range grant.Devices {
 		page.Row(grant.ID, h.UUID, bytesize.Format(h.MemoryBytes), compute(grant, h))
 	}

@@ -14,9 +14,11 @@ func (p *Page) outOfMemory(s api.Story, d api.StoryDevice) {
 	p.Row(fmt.Sprintf("This tenant ran out of GPU memory on %s.", deviceName(d)))
 	p.Row(fmt.Sprintf("  It got %d CUDA out-of-memory (OOM) error(s) for exceeding its memory limit of %s.",
 		d.Refusals, bytesize.Format(d.MemoryBytes)))
-	if d.PeakMemoryBytes == 0 {
-		p.Row("  Its peak is unknown: use is sampled once a second, and no sample found it holding memory.")
-	} else {
+	if d.NeededMemoryBytes > 0 {
+		p.Row(fmt.Sprintf("  It needed at least %s: the memory that it held, plus the request that failed.",
+			bytesize.Format(d.NeededMemoryBytes)))
+	}
+	if d.PeakMemoryBytes > 0 {
 		p.Row(fmt.Sprintf("  Its peak was %s. Use is sampled once a second, and failed requests are not included.",
 			bytesize.Format(d.PeakMemoryBytes)))
 	}
@@ -34,12 +36,12 @@ func memoryFixes(s api.Story, d api.StoryDevice) []string {
 	const useLess = "Or use less memory: a smaller batch size, context length or model, or fewer processes."
 	shares := rightsize.Advise([]api.Record{{Terms: d.Terms, Use: d.Use}}).Recommended
 	memory := uint64(shares) * d.ShareBytes
-	if memory <= d.MemoryBytes {
-		return []string{"Use a GPU with more memory: the tenant already has all the shares of this one.", useLess}
+	if memory <= d.MemoryBytes || memory < d.NeededMemoryBytes {
+		return []string{"Use a GPU with more memory: all the shares of this one are not enough.", useLess}
 	}
 
 	// A Nomad task's grant cannot grow beyond its allocation. Its tenant has no name if Nomad's API is not available.
-	setting := "count in the task's device block, or its prorata_memory meta key"
+	setting := "count in the task's device block (or prorata_memory, if the operator sizes the job)"
 	canResize := false
 	switch {
 	case s.Tenant.Job != "": // it may be a container too

@@ -13,10 +13,10 @@ func TestHistoryExplainsOutOfMemoryErrors(t *testing.T) {
 	task := api.Tenant{Job: "train", Task: "main"}
 	command := api.Tenant{Program: "python"}
 	for name, c := range map[string]struct {
-		history      api.Story
-		shares       float64
-		errors       uint64
-		want, absent []string
+		history        api.Story
+		shares         float64
+		errors, needed uint64
+		want, absent   []string
 	}{
 		"a Nomad task in a container": {
 			history: api.Story{Tenant: task, ContainerID: "c1"}, shares: 10, errors: 3,
@@ -35,6 +35,14 @@ func TestHistoryExplainsOutOfMemoryErrors(t *testing.T) {
 			history: api.Story{Tenant: task}, shares: 80, errors: 1,
 			want: []string{"a GPU with more memory"}, absent: []string{"count in"},
 		},
+		"a known request": {
+			history: api.Story{Tenant: task}, shares: 10, errors: 1, needed: 20 * gibibyte,
+			want: []string{"at least 20 GiB", "24 shares"},
+		},
+		"a request beyond the GPU": {
+			history: api.Story{Tenant: task}, shares: 10, errors: 1, needed: 81 * gibibyte,
+			want: []string{"at least 81 GiB", "a GPU with more memory"}, absent: []string{"count in"},
+		},
 		"a tenant within its limit": {
 			history: api.Story{Tenant: task}, shares: 10,
 			absent: []string{"out-of-memory", "Fix"},
@@ -44,7 +52,7 @@ func TestHistoryExplainsOutOfMemoryErrors(t *testing.T) {
 			c.history.Devices = []api.StoryDevice{{
 				Terms:       api.Terms{Shares: c.shares, DeviceShares: 80, ShareBytes: gibibyte},
 				MemoryBytes: uint64(c.shares) * gibibyte,
-				Use:         api.Use{PeakMemoryBytes: 9 * gibibyte, Refusals: c.errors},
+				Use:         api.Use{PeakMemoryBytes: 9 * gibibyte, Refusals: c.errors, NeededMemoryBytes: c.needed},
 			}}
 			var output strings.Builder
 			if err := Histories(&output, []api.Story{c.history}); err != nil {
