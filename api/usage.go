@@ -161,6 +161,8 @@ type StoryDevice struct {
 	ComputePercent      float64 `json:"compute_percent"`
 	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
 	Use
+	// Whole means that the grant covers the whole device. The stub then counts no out-of-memory errors.
+	Whole bool `json:"whole,omitempty"`
 	// Timed means that the tenant's GPU time was measured.
 	Timed bool `json:"timed"`
 	// ShareHours and Cost are what the grant has added to the usage records, under all the terms that it has had.

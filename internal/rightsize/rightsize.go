@@ -52,6 +52,8 @@ func Advise(records []api.Record) Advice {
 	case a.PeakMemoryBytes == 0:
 		need = 0
 		a.Reason = "no GPU use was measured"
+	case a.BusySeconds == 0 && a.PeakComputePercent == 0: // it was idle, or on MIG, where the driver does not report it
+		a.Reason = "for memory only, because no compute use was measured"
 	case compute > memory:
 		a.Reason = "for its peak compute use"
 	default:

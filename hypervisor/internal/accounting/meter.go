@@ -17,7 +17,8 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/condition"
 )
 
-// A task that crashes over and over has at most maxEndedOfOne of the histories of ended grants.
+// Of the histories of ended grants, a task that crashes over and over has at most maxEndedOfOne with memory trouble and
+// as many without. They are counted apart so that later runs with a common name, such as python, hide no failure.
 const (
 	maxEnded      = 1000
 	maxEndedOfOne = 10
@@ -176,7 +177,7 @@ func (m *Meter) close(g *liveGrant, reason string) {
 	g.Ended, g.EndReason, m.urgent = g.Charged, reason, true
 	name, oldest, count := nameOf(g.Tenant), 0, 0
 	for i, story := range slices.Backward(m.ended) {
-		if nameOf(story.Tenant) == name {
+		if nameOf(story.Tenant) == name && story.HadMemoryTrouble() == g.HadMemoryTrouble() {
 			oldest, count = i, count+1
 		}
 	}

@@ -186,6 +186,21 @@ func TestStateIsBoundedAndNoTimeIsLost(t *testing.T) {
 	ht.Equal(t, "whether the overflow is billed", strings.Contains(bill(t, m), "01(others):[100 0]"), true)
 }
 
+func TestCleanRunsDoNotPushOutARunThatRanOutOfMemory(t *testing.T) {
+	m := open(t, ht.TempDir(t), at(0))
+	for i := range 3 * maxEndedOfOne {
+		s := grant(fmt.Sprint("g", i), "python", at(0), 25, 0)
+		m.Begin(at(0), s)
+		if i == 0 {
+			s.Readings = []Reading{{Refusals: 1}}
+		}
+		m.End(at(0), s, "exited")
+	}
+	histories := m.Histories("python")
+	ht.Equal(t, "the histories", len(histories), maxEndedOfOne+1)
+	ht.Equal(t, "whether the first has its error", histories[0].HadMemoryTrouble(), true)
+}
+
 func TestDamageIsKeptAndNamed(t *testing.T) {
 	dir := ht.TempDir(t)
 	for _, name := range []string{currentName, "2026-02-28.json"} {

@@ -122,6 +122,7 @@ func sampleOf(grant ledger.Grant, devices inventory.Devices) Sample {
 			MemoryBytes:         holding.Allowed().MemoryBytes,
 			ComputePercent:      holding.ComputePercent(),
 			ComputeLimitPercent: holding.ComputeLimitPercent(),
+			Whole:               holding.Whole,
 		}
 		if d, _ := devices.Find(holding.UUID); d.Shares > 0 {
 			entry.Label, entry.Terms = d.Label(), termsOf(holding, d.Offer)

@@ -60,7 +60,11 @@ func (p *Page) history(s api.Story) {
 		row("  Granted", granted)
 		row("  Memory limit", bytesize.Format(d.MemoryBytes))
 		row("  Peak memory", peak)
-		row("  OOM errors", fmt.Sprint(d.Refusals))
+		if d.Whole {
+			row("  OOM errors", "not counted on a whole device; see the tenant's own log")
+		} else {
+			row("  OOM errors", fmt.Sprint(d.Refusals))
+		}
 		row("  Compute used", compute)
 		row("  Throttled", fmt.Sprintf("%.1f s", d.ThrottledSeconds))
 		if d.Breaches > 0 {
