@@ -54,7 +54,7 @@ func TestExplainTellsOfRefusalsAndKills(t *testing.T) {
 	awaitEnforcerPass(h)
 	h.AwaitMetric("prorata_device_kills_total", `device="0"`, 1)
 	must.Contain(t, must.Succeed(t, h.Prorata("explain", h.Status().Breaches[0].Grants[0])),
-		"1, with 1 process(es) killed", "killed pid")
+		"limit 1 time(s)", "killed 1 process(es)", "killed pid")
 }
 
 func TestNPUsAreBilledByWhatTheySetAside(t *testing.T) {
