@@ -150,8 +150,9 @@ func TestNomadDockerTaskGetsAnAscendSlice(t *testing.T) {
 	d.Following().Up()
 	d.load(d.m.NewImage(), "ASCEND_VISIBLE_DEVICES=0-7", "ASCEND_RUNTIME_MOUNTS=more")
 	job := d.job("slice", nomadrig.NPUShares("310P3", 4))
+	// The task stays up, because Nomad can miss the output of a container that exits before its logger has attached.
 	nomadrig.TaskOf(job).SetConfig("command", "sh").SetConfig("args",
-		[]string{"-c", "env | grep ^ASCEND | busybox sort; /usr/local/bin/npu-smi info"})
+		[]string{"-c", "env | grep ^ASCEND | busybox sort; /usr/local/bin/npu-smi info; exec sleep 3600"})
 	d.Submit(job)
 	d.AwaitOutput("slice", `ASCEND_RUNTIME_OPTIONS=VIRTUAL
 ASCEND_VISIBLE_DEVICES=107
@@ -159,5 +160,6 @@ ASCEND_VNPU_SPECS=vir04
 CARD  CHIP  ID     NAME (simulated) MEMORY
 1     0     107    vir04            10763 MiB
 `)
+	d.StopJob("slice")
 	d.AwaitVNPUs("")
 }

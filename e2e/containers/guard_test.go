@@ -160,7 +160,10 @@ func TestCommandHandsItsGrantToAContainer(t *testing.T) {
 		must.Equal(t, "the grants once the command has gone", len(m.Status().Grants), 1)
 		c.Kill()
 		m.AwaitGrants(0)
-		must.Fail(t, enter(b).Run(), "grant that does not exist")
+		// A new container, because runc may not have deleted the killed one yet.
+		late := enter(m.NewImage().Shell("true"))
+		late.Process.Env = append(late.Process.Env, variable)
+		must.Fail(t, late.Run(), "grant that does not exist")
 	})
 }
 

@@ -75,7 +75,7 @@ func (in Inputs) warnings() []string {
 	snapshot := in.View.Inventory
 	warnings := slices.Concat(snapshot.Warnings, in.Warnings)
 	if in.AdmissionErr != nil {
-		warnings = append(warnings, fmt.Sprintf("no grant can be made until this is fixed: %v", in.AdmissionErr))
+		warnings = append(warnings, fmt.Sprintf("cannot create new grants: %v", in.AdmissionErr))
 	}
 	if snapshot.Maintenance {
 		warnings = append(warnings, inventory.MaintenanceNotice)

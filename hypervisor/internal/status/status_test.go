@@ -79,7 +79,7 @@ func TestEachTroubleHasOneWarning(t *testing.T) {
 	for want, cause := range map[string]func(in){
 		"a bad rule":               func(in in) { in.View.Inventory.Warnings = []string{"a bad rule"} },
 		"a bad token":              func(in in) { in.Warnings = []string{"a bad token"} },
-		"until this is fixed: EIO": func(in in) { in.AdmissionErr = errors.New("EIO") },
+		"new grants: EIO":          func(in in) { in.AdmissionErr = errors.New("EIO") },
 		"is in maintenance":        func(in in) { in.View.Inventory.Maintenance = true },
 		"more granted than":        func(in in) { holding(in).MemoryBytes = 20 * ht.GiB },
 		"no list":                  func(in in) { in.Sample["GPU-0"] = failed },
