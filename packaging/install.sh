@@ -57,3 +57,5 @@ if [ -n "$old" ]; then
 else
     echo "Next: systemctl enable --now $unit && $prefix/bin/prorata doctor"
 fi
+[ -d /run/systemd/system ] ||
+    echo "Without systemd, have your init system run (or restart) \"$prefix/bin/prorata hypervisor\" as root instead."

@@ -26,7 +26,7 @@ See docs/tasks/install.md.`,
 			return errors.New(`setup needs a subcommand; run "prorata setup nomad"`)
 		},
 	}
-	cmd.AddCommand(setupNomadCommand())
+	cmd.AddCommand(setupNomadCommand(), setupUndoCommand())
 	return cmd
 }
 
@@ -35,12 +35,12 @@ type setupFlags struct {
 	options     setup.Options
 	tokenFrom   string
 	dryRun, yes bool
-	wait        time.Duration
+	doctor      doctorFlags
 }
 
 func setupNomadCommand() *cobra.Command {
 	var f setupFlags
-	doctor := doctorCommand()
+	doctor := f.doctor.command()
 	cmd := &cobra.Command{
 		Use:   "nomad",
 		Short: "Set up this Nomad client to offer GPU shares",
@@ -60,7 +60,8 @@ commands that create one. It ignores the NOMAD_ variables, and never stores a ma
 Setup is safe to repeat. It edits no file that it did not make, except the token file when you give
 --token-from. It remembers --address and the TLS flags until you delete nomad-access.yaml.
 
-The exit status is 0 if the client is ready, or if --dry-run or --no-restart did all that it should.`,
+The exit status is 0 if the client is ready. With --dry-run it is 0 if setup found no problem, and
+with --no-restart it is 0 if all that remains is to start or restart a service.`,
 		Example: `  # See what would change
   sudo prorata setup nomad --dry-run
 
@@ -73,13 +74,13 @@ The exit status is 0 if the client is ready, or if --dry-run or --no-restart did
   # An agent with another configuration and unit
   sudo prorata setup nomad --nomad-config /opt/nomad/config --nomad-unit nomad-client`,
 		Args: noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, doctor) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	flags, o := cmd.Flags(), &f.options
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show what would change, and change nothing")
 	flags.BoolVarP(&f.yes, "yes", "y", false, "make the changes without asking")
 	flags.BoolVar(&o.NoRestart, "no-restart", false, "start and restart no service, and print what to restart")
-	flags.DurationVar(&f.wait, "wait", 2*time.Minute, "wait up to `TIME` for Nomad to report the shares")
+	flags.DurationVar(&f.doctor.timeout, "wait", 2*time.Minute, "wait up to `TIME` for Nomad to report the shares")
 	flags.StringVar(&f.tokenFrom, "token-from", "",
 		"check and store the hypervisor's ACL token from `FILE`, or - for standard input")
 	flags.StringArrayVar(&o.NomadConfig, "nomad-config", nil,
@@ -94,7 +95,8 @@ The exit status is 0 if the client is ready, or if --dry-run or --no-restart did
 	flags.StringVar(&o.Access.ClientKey, "client-key", "",
 		"the key `FILE` of --client-cert (default the agent's key_file)")
 	flags.StringVar(&o.Access.TLSServerName, "tls-server-name", "",
-		"expect `NAME` in the agent's certificate (default a name that it has)")
+		"expect `NAME` in the agent's certificate (default read from its cert_file)")
+	cmd.SetFlagErrorFunc(explainSetupFlagError)
 	cmd.MarkFlagsRequiredTogether("client-cert", "client-key")
 	for _, name := range []string{
 		"config", "docker-config", "docker-host", "containerd-config", "containerd-address", "hooks-dir",
@@ -104,7 +106,7 @@ The exit status is 0 if the client is ready, or if --dry-run or --no-restart did
 	return cmd
 }
 
-func (f *setupFlags) run(cmd, doctor *cobra.Command) error {
+func (f *setupFlags) run(cmd *cobra.Command) error {
 	options, err := f.resolve(cmd)
 	if err != nil {
 		return err
@@ -116,6 +118,7 @@ func (f *setupFlags) run(cmd, doctor *cobra.Command) error {
 	}
 	plan := setup.NewPlan(facts)
 	fmt.Print(plan)
+	defer printManualLocation(options.Tree)
 	switch {
 	case len(plan.Problems) > 0:
 		return errors.New("nothing was changed; fix the problems above, and run setup again")
@@ -131,18 +134,16 @@ func (f *setupFlags) run(cmd, doctor *cobra.Command) error {
 		return err
 	}
 
-	const unfinished = "this client is not ready yet: do what is left for you above, and run setup again to check it"
+	const unfinished = `this client is not ready yet: do the steps marked "Left for you to do", then run setup again`
 	if len(plan.Manual) > 0 && options.NoRestart {
 		fmt.Println("With --no-restart, " + unfinished + ".")
 		return nil
 	} else if len(plan.Manual) > 0 {
 		return errors.New(unfinished)
 	}
-	fmt.Printf("Running \"prorata doctor\", which waits up to %v for Nomad to report the shares.\n\n", f.wait)
-	if err := doctor.Flags().Set("wait", f.wait.String()); err != nil {
-		return err
-	}
-	if err := doctor.RunE(cmd, nil); err != nil {
+	fmt.Printf("Running \"prorata doctor\", which waits up to %v for Nomad to report the shares.\n\n",
+		f.doctor.timeout)
+	if _, err := f.doctor.run(cmd); err != nil {
 		return fmt.Errorf("this client is not ready: %w", err)
 	}
 	fmt.Println("\nThis client is ready to run jobs on GPU shares. See docs/tasks/write-a-job.md.")

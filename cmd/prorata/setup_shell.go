@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -31,7 +32,7 @@ func readToken(path string) (string, error) {
 	case path != "-":
 		text, err = textfile.Read(path, maxTokenBytes)
 	case term.IsTerminal(int(os.Stdin.Fd())):
-		fmt.Print("The token's secret ID (it is not shown): ")
+		fmt.Print("The token's Secret ID (it is not shown): ")
 		text, err = term.ReadPassword(int(os.Stdin.Fd()))
 		fmt.Println()
 	default:
@@ -44,10 +45,22 @@ func readToken(path string) (string, error) {
 	if token == "" {
 		return "", fmt.Errorf("--token-from %s: it is empty; check that \"nomad acl token create\" succeeded", path)
 	} else if !secretID.MatchString(token) {
-		return "", fmt.Errorf("--token-from %s: it must hold only the token's secret ID, which is a UUID; "+
-			"\"nomad acl token create\" prints just that with -t '{{.SecretID}}'", path)
+		return "", fmt.Errorf("--token-from %s: it must hold only the token's Secret ID, which is a UUID. "+
+			"In the output of \"nomad acl token create\", use the value of Secret ID (SecretID in JSON), "+
+			"and not the Accessor ID; -t '{{.SecretID}}' prints just that", path)
 	}
 	return token, nil
+}
+
+// explainSetupFlagError points from the token flags of other commands to --token-from, without showing their value.
+func explainSetupFlagError(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		name, _, _ := strings.Cut(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), "=")
+		if name == "token" || name == "token-file" {
+			return fmt.Errorf("unknown flag: --%s; use --token-from FILE, or --token-from - for standard input", name)
+		}
+	}
+	return explainFlagError(cmd, err)
 }
 
 // confirm asks whether to make the changes, and returns an error unless the answer is yes.

@@ -75,7 +75,7 @@ func TestTheDoctorOnAHost(t *testing.T) {
 	h.MustStart().Diagnose("fault driver: none of the 2 device(s) is shared")
 	if os.Geteuid() == 0 {
 		rig.AwaitDiagnosis(t, func() *exec.Cmd { return rig.AsNobody(h.Doctor("--json", "--sim", "t4:1")) },
-			"fault hypervisor: socketGroup", "fault driver")
+			"fault hypervisor: socketGroup", "skipped driver")
 	}
 }
 

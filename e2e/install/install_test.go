@@ -51,6 +51,7 @@ func (p packages) testDeb(t *testing.T) {
 	c := nomadrig.NewCluster(t, "")
 	b, deb := startBlank(c.Host), p.file(t, ".deb")
 	b.do("dpkg -i %s", deb)
+	b.undoesSetup("dpkg -i "+deb, "dpkg -r prorata")
 	b.do(`v=$(dpkg-query -Wf '${Version}' prorata); dpkg --compare-versions $v gt 1.2.0~rc1-1; dpkg ` +
 		`--compare-versions $v lt 1.2.0~rc2-1`)
 	must.Equal(t, "what it needs", b.do(`dpkg-query -Wf '${Depends}' prorata`), "libc6 (>= 2.17)")
@@ -60,7 +61,8 @@ func (p packages) testDeb(t *testing.T) {
 
 	b.lifeCycle("/usr", b.runMainJob(c, "/usr"), "dpkg -i "+deb, "dpkg -i "+deb, "dpkg -r prorata")
 	must.Contain(t, b.do("cat /etc/prorata/config.yaml"), "nomad: {address")
-	b.do("dpkg -P prorata")
+	b.do("touch /etc/prorata/nomad-access.yaml /etc/prorata/nomad-token; dpkg -P prorata")
+	b.do("test ! -e /etc/prorata/nomad-access.yaml; test ! -e /etc/prorata/nomad-token")
 	must.Equal(t, "what a purge leaves", b.do("find /etc /var/lib -maxdepth 4 -name 'prorata*'"), "")
 }
 
@@ -73,6 +75,7 @@ func (p packages) testRPM(t *testing.T) {
 	b.do(rpm+"-i %s; "+rpm+"-V prorata; test -L /etc/systemd/system/multi-user.target.wants/prorata.service", file)
 	b.do("echo 'ignoredXids: [94]' >>/etc/prorata/config.yaml; "+rpm+
 		"--reinstall %s; grep -q ^ignoredXids /etc/prorata/config.yaml", file)
+	b.undoesSetup(rpm+"--replacepkgs -U "+file, rpm+"-e prorata")
 	b.lifeCycle("/usr", b.startHypervisor("/usr"), rpm+"-i "+file, rpm+"--reinstall "+file, rpm+"-e prorata")
 	must.Equal(t, "the units left", b.do("find /etc/systemd -name 'prorata*'"), "")
 }

@@ -69,7 +69,7 @@ func TestSetupStartsAndRestartsTheServicesOnce(t *testing.T) {
 	b.do("test ! -e /etc/prorata/nomad-access.yaml")
 
 	accepted := answer("y")
-	must.Contain(t, accepted.Stdout, "This client is ready")
+	must.Contain(t, accepted.Stdout, "This client is ready", "installed in /usr/local/share/doc/prorata")
 	must.Equal(t, "the exit status", accepted.Code, 0)
 	b.do("systemctl is-enabled prorata")
 
@@ -83,4 +83,27 @@ func TestSetupStartsAndRestartsTheServicesOnce(t *testing.T) {
 	b.do(`%s job run -detach -var 'command=["/usr/local/lib/prorata/cuda-probe", "info"]' /run/job.hcl`, nomad)
 	must.AwaitText(t, func() string { return must.Run(t, b.Command(nomad, "alloc", "logs", "-job", "quarter")).Stdout },
 		fmt.Sprint("total=", enginerig.Quarter))
+
+	b.Await("prorata", "can-remove")
+	must.Contain(t, b.do("/usr/local/lib/prorata/uninstall"),
+		"Removed /opt/nomad/data/plugins/nomad-device-prorata", "Removed /etc/nomad.d/prorata.hcl", "Restart Nomad")
+	b.do("test ! -e /usr/local/lib/prorata; systemctl restart nomad")
+	b.Await(nomad, "node", "status")
+}
+
+// undoesSetup checks that a removal deletes what setup has added for Nomad, that an upgrade does not, and that a link
+// made by hand gets a warning. It leaves prorata installed.
+func (b blank) undoesSetup(install, remove string) {
+	b.T.Helper()
+	const link, block = "/opt/nomad/data/plugins/nomad-device-prorata", "/opt/nomad.d/prorata.hcl"
+	// No agent runs, and the address is a socket that does not exist.
+	must.WriteFile(b.T, b.Path("/opt/nomad.d/nomad.hcl"), `data_dir = "/opt/nomad/data"`+"\nclient { enabled = true }")
+	b.do("prorata setup nomad --yes --no-restart --nomad-config /opt/nomad.d --address unix:///opt/none.sock")
+	b.do("rm /etc/prorata/nomad-access.yaml; %s; test -x %s; test -f %s", install, link, block)
+	must.Contain(b.T, b.do("%s", remove), "Removed "+link, "Removed "+block, "Restart Nomad")
+	b.do("test ! -L %s; test ! -e %s; test ! -e /usr/lib/prorata", link, block)
+
+	b.do("%s; ln -s /usr/bin/nomad-device-prorata %s", install, link)
+	must.Contain(b.T, b.do("%s", remove), "NOMAD WILL NOT START", "rm "+link)
+	b.do("rm %s; %s", link, install)
 }

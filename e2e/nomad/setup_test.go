@@ -161,7 +161,7 @@ func TestSetupTakesANewcomerThroughACLsAndMutualTLS(t *testing.T) {
 	c.refuses(c.setupWithToken(c.Agent.Token), "is a management token")
 	c.refuses(c.setupWithToken("00000000-0000-0000-0000-000000000001"), "does not work")
 	c.refuses(c.setupWithToken(c.newToken(`agent { policy = "read" }`)), "node:read")
-	c.refuses(c.setupWithToken("Secret ID = "+c.Agent.Token), "only the token's secret ID")
+	c.refuses(c.setupWithToken("Secret ID = "+c.Agent.Token), "only the token's Secret ID")
 	c.refuses(c.setup("--yes", "--tls-server-name", "other.example"), "could not use Nomad's API", "other.example")
 
 	// The last of the printed commands is setup itself, which has no unit by which to restart this agent.

@@ -58,4 +58,17 @@ func (t Tree) Simulator() string { return t.lib("sim") }
 // Unit returns the path of the systemd unit, which a build does not have.
 func (t Tree) Unit() string { return filepath.Join(string(t), "lib/systemd/system/prorata.service") }
 
+// Manual returns the directory that holds docs and examples, which a build does not have.
+func (t Tree) Manual() string { return filepath.Join(string(t), "share/doc/prorata") }
+
+// SetupRecord returns the path of the list of files that setup has added to Nomad's directories. It is in the tree so
+// that a removal finds it whatever flags setup had, and so that each installation has its own.
+func (t Tree) SetupRecord() string { return t.lib("setup-files.json") }
+
+// IsInstalled reports whether the tree is an installation, and not a build.
+func (t Tree) IsInstalled() bool {
+	_, err := os.Stat(t.Unit())
+	return err == nil
+}
+
 func (t Tree) lib(name string) string { return filepath.Join(string(t), "lib", "prorata", name) }

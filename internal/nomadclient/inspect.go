@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 )
@@ -45,6 +46,8 @@ type Inspection struct {
 	Readable, NoLifecycle []string
 	// Narrowed means that there may be other namespaces, which Nomad hides from the token.
 	Narrowed bool
+	// TokenExpires is zero unless the token has a TTL.
+	TokenExpires time.Time `json:",omitzero"`
 }
 
 // Failure is a call that failed.
@@ -69,6 +72,8 @@ const (
 type Agent struct {
 	PluginDir string
 	Plugins   []PluginBlock
+	// Files are the config files that it has loaded.
+	Files []string
 }
 
 // PluginBlock is a plugin block. Of its config, which may hold secrets, it has only these keys.
@@ -107,6 +112,15 @@ func (i Inspection) Uses(access Access) bool {
 // Hides reports whether the token is known to be unable to read a namespace's jobs.
 func (i Inspection) Hides(namespace string) bool {
 	return i.Narrowed && len(i.Readable) < maxReadable && !slices.Contains(i.Readable, namespace)
+}
+
+// ExpiryNotice says when the token expires, and what happens then. It returns "" for a token that has no TTL.
+func (i Inspection) ExpiryNotice() string {
+	if i.TokenExpires.IsZero() {
+		return ""
+	}
+	return "the ACL token expires at " + i.TokenExpires.UTC().Format("2006-01-02 15:04 MST") + ". After that, " +
+		"tasks keep their grants when they end, and new tasks start without their volume_mount blocks"
 }
 
 func redact(address string) string {
@@ -160,6 +174,10 @@ func (i *Inspection) fill(ctx context.Context, client *nomad.Client) *Failure {
 		return rules.allow(name, "alloc-lifecycle")
 	})
 	i.Narrowed = !rules.allowEverywhere("read-job")
+	// Without ACLs there is no token to describe.
+	if token, _, err := client.ACLTokens().Self(query); err == nil && token.ExpirationTime != nil {
+		i.TokenExpires = *token.ExpirationTime
+	}
 	return nil
 }
 

@@ -22,8 +22,8 @@ const (
 	// taskMatchTimeout is how long a hypervisor that watches Nomad may take to match a new grant to its task.
 	taskMatchTimeout = 2 * time.Second
 	setAddress       = `set nomad.address in /etc/prorata/config.yaml, then run "prorata reload"`
-	setPolicy        = "create an ACL token with the policy in docs/tasks/install.md, save it in the file that " +
-		`nomad.tokenFile names, then run "prorata reload"`
+	setPolicy        = "create an ACL token with the policy in docs/tasks/install.md, save its Secret ID (not its " +
+		`Accessor ID) in the file that nomad.tokenFile names, then run "prorata reload"`
 )
 
 var descriptorPath = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)
@@ -78,7 +78,7 @@ func (h Host) checkAccess(ctx context.Context, status *api.Status) (nomadClient,
 	} else if len(findings) == 0 && h.ConfigError == nil && h.Nomad.TokenFile != "" {
 		findings = h.checkTokenFile(ctx)
 	}
-	findings = append(findings, checkHiddenTasks(loaded, status)...)
+	findings = slices.Concat(findings, checkHiddenTasks(loaded, status), checkExpiry(loaded))
 	if len(findings) > 0 {
 		return client, findings
 	}
@@ -120,6 +120,15 @@ func checkHiddenTasks(found nomadclient.Inspection, status *api.Status) []Findin
 				"then restart those tasks"))
 }
 
+func checkExpiry(found nomadclient.Inspection) []Finding {
+	notice := found.ExpiryNotice()
+	if notice == "" {
+		return nil
+	}
+	return single(warning("%s", notice).
+		fix(`create a token without -ttl, or replace this one in time, with "prorata setup nomad --token-from FILE"`))
+}
+
 // checkTokenFile finds a file that has gone bad since the hypervisor last loaded a token from it.
 func (h Host) checkTokenFile(ctx context.Context) []Finding {
 	if info, err := os.Stat(h.Nomad.TokenFile); err == nil && !info.Mode().IsRegular() {
@@ -127,10 +136,12 @@ func (h Host) checkTokenFile(ctx context.Context) []Finding {
 	} else if descriptorPath.MatchString(h.Nomad.TokenFile) {
 		return nil // the path names a different file in this process
 	}
-	if _, err := filewatch.Token(h.Nomad.TokenFile); err != nil {
+	if _, err := filewatch.Token(h.Nomad.TokenFile); errors.Is(err, os.ErrPermission) {
+		return unreadableCredentials(err)
+	} else if err != nil {
 		return single(failure("the token file is invalid, so the hypervisor is using the previous token "+
 			"and would fail to restart: %v", err).
-			fix("put only the token's secret ID in the file"))
+			fix("put only the token's Secret ID in the file"))
 	}
 	if !h.Nomad.Given() {
 		return nil
@@ -174,14 +185,22 @@ func (h Host) checkOwnAccess(
 		return found, single(warning("Nomad is reachable at %s, but the hypervisor is not watching its API",
 			found.Address).fix(setAddress))
 	}
-	return found, single(pass("Nomad is reachable at %s for node %s, and the token can read %s",
+	return found, orDefault(checkExpiry(found), pass("Nomad is reachable at %s for node %s, and the token can read %s",
 		found.Address, found.Node.Name, readableJobs(found)))
+}
+
+// unreadableCredentials is no fault, because the token and the TLS key are meant to be readable only by root.
+func unreadableCredentials(err error) []Finding {
+	return single(warning("this user cannot read the hypervisor's credentials for Nomad, so they were not checked: %v",
+		err).fix(runAsRoot))
 }
 
 // inspect calls Nomad from this process. It returns no findings if all is well.
 func (h Host) inspect(ctx context.Context) (nomadclient.Inspection, []Finding) {
 	node, err := nomadclient.NewNode(h.Nomad)
-	if err != nil {
+	if errors.Is(err, os.ErrPermission) {
+		return nomadclient.Inspection{}, unreadableCredentials(err)
+	} else if err != nil {
 		return nomadclient.Inspection{}, single(failure("%v", err).
 			fix("correct the config file's nomad section, or the NOMAD_* environment variables"))
 	}

@@ -20,11 +20,14 @@ const (
 	hookName    = "prorata-hook"
 
 	runAsRoot         = `run "prorata doctor" as root`
-	restartHypervisor = "systemctl restart prorata (tenants keep running)"
-	reinstall         = "reinstall prorata from a single package, tarball or build"
+	restartHypervisor = `systemctl restart prorata, or without systemd restart "prorata hypervisor" ` +
+		"(tenants keep running)"
+	seeLog    = `see the hypervisor's log (under systemd, "journalctl -u prorata")`
+	reinstall = "reinstall prorata from a single package, tarball or build"
 
-	needsConfig   = "needs a valid config file"
-	needsNomadAPI = "needs access to Nomad's API"
+	needsConfig     = "needs a valid config file"
+	needsHypervisor = "needs access to a running hypervisor"
+	needsNomadAPI   = "needs access to Nomad's API"
 	// commandTimeout allows for a driver that takes seconds to initialize each GPU.
 	commandTimeout = time.Minute
 )

@@ -39,7 +39,7 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 			fix("remove it from disabled_plugins, and %s", restartContainerd))
 	case errors.Is(err, errNoCRI):
 		findings = single(failure("the running containerd has no runtime handlers: %v", err).
-			fix(`%s. If that does not help, see "journalctl -u containerd"`, restartContainerd))
+			fix("%s. If that does not help, see containerd's log", restartContainerd))
 	case err != nil:
 		findings = firstNonEmpty(checkDroppedHandlers(ctx, 0, file, onDisk),
 			markFileOnly("containerd", h.checkHandlers(onDisk.handlers, 0)))
@@ -59,7 +59,7 @@ func (h Host) checkContainerd(ctx context.Context) (*criSettings, []Finding) {
 		loaded = nil
 	}
 	return loaded, firstNonEmpty(findings, readFindings,
-		single(skip("%s has no prorata runtime handler; ctr does not need one", file)))
+		single(skip("%s has no prorata runtime handler, which only CRI clients such as the kubelet need", file)))
 }
 
 // checkDroppedHandlers finds a handler that is in the config files, and that containerd drops when it merges them.

@@ -16,7 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
 )
 
-const reloadDocker = "systemctl reload docker (containers keep running)"
+const reloadDocker = "systemctl reload docker, or without systemd send dockerd SIGHUP (containers keep running)"
 
 // dockerSettings are Docker's runtimes, as its file or its API gives them.
 type dockerSettings struct {

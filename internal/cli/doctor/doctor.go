@@ -5,6 +5,8 @@ package doctor
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"slices"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -27,25 +29,30 @@ type Host struct {
 	Reschedules bool
 	// Discover opens the driver, so it is called only while the hypervisor is not responding.
 	Discover func(context.Context) (report.Discovery, error)
-	Engines  Engines
+	// PluginBlockFile returns the file that has the plugin's block, among these config directories, or "".
+	PluginBlockFile func(paths []string) string
+	Engines         Engines
+	// Previous is the last report of a caller that repeats the checks. A stub check that has passed in it is not run
+	// again, because each run takes a real grant.
+	Previous Report
 }
 
 // Run runs every check.
 func (h Host) Run(ctx context.Context) Report {
-	status, hypervisor := h.checkHypervisor(ctx)
+	status, statusErr := h.readStatus(ctx)
 	client, access := h.checkAccess(ctx, status)
 	if client.isReachable() && !status.FollowingNomad {
 		// Nomad has just come back, and the hypervisor is about to notice.
 		h.awaitWatching(ctx)
-		status, hypervisor = h.checkHypervisor(ctx)
+		status, statusErr = h.readStatus(ctx)
 	}
 	docker, dockerFindings := h.checkDocker(ctx, client.agent)
 	cri, containerdFindings := h.checkContainerd(ctx)
 	return newReport(slices.Concat(
 		withCheckName("programs", h.checkBinaries(ctx)...),
 		withCheckName("config", h.checkConfig()),
-		withCheckName("driver", h.checkDriver(ctx, status)...),
-		withCheckName("hypervisor", append(hypervisor, h.checkService(ctx)...)...),
+		withCheckName("driver", h.checkDriver(ctx, status, statusErr)...),
+		withCheckName("hypervisor", append(h.checkHypervisor(status, statusErr), h.checkService(ctx)...)...),
 		withCheckName("stub", h.checkStub(ctx, status)...),
 		withCheckName("nomad-api", access...),
 		withCheckName("nomad-plugin", h.checkPlugin(client, status)...),
@@ -58,7 +65,9 @@ func (h Host) Run(ctx context.Context) Report {
 }
 
 func (h Host) checkConfig() Finding {
-	if h.ConfigError != nil {
+	if errors.Is(h.ConfigError, fs.ErrPermission) {
+		return warning("%v", h.ConfigError).fix(runAsRoot)
+	} else if h.ConfigError != nil {
 		return failure("%v", h.ConfigError).fix("correct the file; until then the hypervisor cannot start or reload")
 	}
 	return pass("the configuration is valid")

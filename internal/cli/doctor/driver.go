@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -10,7 +11,10 @@ import (
 )
 
 // checkDriver uses the hypervisor's view of the devices if it is running, because its configuration may differ.
-func (h Host) checkDriver(ctx context.Context, status *api.Status) []Finding {
+func (h Host) checkDriver(ctx context.Context, status *api.Status, statusErr error) []Finding {
+	if errors.Is(statusErr, api.ErrForbidden) {
+		return single(skip(needsHypervisor))
+	}
 	if status != nil && status.Maintenance {
 		return single(failure("the host is in maintenance mode, so no GPU task can start").
 			fix("prorata maintenance end"))

@@ -26,7 +26,7 @@ func (h Host) checkHooks() (findings []Finding) {
 			}
 		}
 	}
-	return orDefault(findings, skip("prorata-hook is not configured in %s; Docker and containerd do not need it there",
+	return orDefault(findings, skip("prorata-hook is not configured in %s, which only podman and CRI-O read",
 		strings.Join(h.Engines.HooksDirs, " or ")))
 }
 

@@ -9,20 +9,28 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// checkHypervisor also returns the status, if the hypervisor responds.
-func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
+// readStatus returns nil with any error.
+func (h Host) readStatus(ctx context.Context) (*api.Status, error) {
 	status, err := api.NewClient(h.Socket).Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &status, nil
+}
+
+// checkHypervisor evaluates the result of readStatus.
+func (h Host) checkHypervisor(status *api.Status, err error) []Finding {
 	switch {
 	case errors.Is(err, api.ErrForbidden):
-		return nil, single(failure("cannot connect to the hypervisor at %s: permission denied", h.Socket).
+		return single(failure("cannot connect to the hypervisor at %s: permission denied", h.Socket).
 			fix(runAsRoot + ", or join the group that socketGroup names in the config file"))
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, single(failure("the hypervisor is listening at %s, but is not responding", h.Socket).
+		return single(failure("the hypervisor is listening at %s, but is not responding", h.Socket).
 			fix(restartHypervisor))
 	case err != nil:
-		return nil, single(failure("the hypervisor is not running at %s", h.Socket).
-			fix(`start it with "systemctl start prorata", and see "journalctl -u prorata" if it stops. ` +
-				"If it listens on another socket, set PRORATA_SOCKET"))
+		return single(failure("the hypervisor is not running at %s", h.Socket).
+			fix(`start it with "systemctl start prorata", or without systemd run "prorata hypervisor". ` +
+				"If it stops, " + seeLog + ". If it listens on another socket, set PRORATA_SOCKET"))
 	}
 
 	findings := single(pass("version %s is running at %s, with %d active grant(s)",
@@ -40,10 +48,18 @@ func (h Host) checkHypervisor(ctx context.Context) (*api.Status, []Finding) {
 	}
 	if len(status.Devices) > 0 && !status.Maintenance { // otherwise checkDriver reports the warnings
 		for _, text := range status.Warnings {
-			findings = append(findings, warning("%s", text).fix(`see "journalctl -u prorata"`))
+			findings = append(findings, warning("%s", text).fix("%s", fixForWarning(text)))
 		}
 	}
-	return &status, findings
+	return findings
+}
+
+// fixForWarning returns the fix for one of the status's warnings, which are plain text and mostly include their own.
+func fixForWarning(text string) string {
+	if strings.HasPrefix(text, "cannot reload the configuration") {
+		return `correct the configuration as the message says, then run "prorata reload"`
+	}
+	return "follow the advice in the message; if it has none, " + seeLog
 }
 
 // checkService checks that the unit is enabled. It applies only under systemd, to an installation that has the unit.

@@ -100,8 +100,7 @@ func (h Host) checkPluginWithoutAPI(report *nomadclient.HostReport) Finding {
 			report.Plugins[0].PID)
 	case h.runsNomadAgent():
 		return failure("a Nomad agent is running on this host, but no plugin is connected to this hypervisor").
-			fix("link the plugin into Nomad's plugin_dir and add its plugin block (see docs/tasks/install.md), and %s",
-				restartNomad)
+			fix(`run "prorata setup nomad" (see docs/tasks/install.md); if you already have, %s`, restartNomad)
 	}
 	return skip(needsNomadAPI)
 }
@@ -226,8 +225,16 @@ func (h Host) checkPluginFiles(config nomadclient.Agent, working bool) []Finding
 	}
 	block := blockOf(&config, pluginName)
 	if block == nil {
+		var dirs []string
+		for _, file := range config.Files {
+			dirs = append(dirs, filepath.Dir(file))
+		}
+		if file := h.PluginBlockFile(slices.Compact(dirs)); file != "" {
+			return append(findings, failure("Nomad has not been restarted since the plugin's block was added in %s",
+				file).fix("%s. If this persists, check that the agent's -config flags cover that file", restartNomad))
+		}
 		return append(findings, failure("the Nomad agent's configuration has no plugin block for prorata").
-			fix("add `plugin %q {}` to it, and %s", pluginName, restartNomad))
+			fix("add `plugin %q {}` to it unless setup has done so, and %s", pluginName, restartNomad))
 	}
 	if block.Config.Enabled == false {
 		return append(findings, failure("the plugin's block has enabled = false").

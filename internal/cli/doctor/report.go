@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
 
@@ -105,6 +106,30 @@ func newReport(findings []Finding) Report {
 		}
 	}
 	return r
+}
+
+// FirstFault describes the first fault on one line. It returns "" if there is none.
+func (r Report) FirstFault() string {
+	for _, finding := range r.Findings {
+		if finding.Result == Failed {
+			return escape.Line(finding.Check + ": " + strings.ReplaceAll(finding.Message, "\n", "; "))
+		}
+	}
+	return ""
+}
+
+// CitesManual reports whether a finding names a page of the manual.
+func (r Report) CitesManual() bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return strings.Contains(f.Message+f.Fix, "docs/") })
+}
+
+// passed returns the findings of a check, if one of them is a pass.
+func (r Report) passed(check string) []Finding {
+	findings := slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Check != check })
+	if !slices.ContainsFunc(findings, func(f Finding) bool { return f.Result == Passed }) {
+		return nil
+	}
+	return findings
 }
 
 // Write prints the findings as a table.

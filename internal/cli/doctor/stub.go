@@ -18,7 +18,10 @@ const probeGrantBytes = 1 << 30
 // checkStub runs a CUDA program under a small grant, as a tenant would.
 func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Finding) {
 	if status == nil {
-		return single(skip("needs a running hypervisor"))
+		return single(skip(needsHypervisor))
+	}
+	if passed := h.Previous.passed("stub"); passed != nil {
+		return passed
 	}
 	request := api.Request{MemoryBytes: probeGrantBytes, Command: api.DoctorCommand}
 	for _, offer := range sharedOffers(status) {
@@ -35,7 +38,7 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 		return single(skip("no GPU has 1 GiB free for the test"))
 	} else if err != nil {
 		return single(failure("the hypervisor could not issue a test grant: %v", err).
-			fix(`check that /run and the state directory have free space, and see "journalctl -u prorata"`))
+			fix("check that /run and the state directory have free space, and " + seeLog))
 	}
 	// If this fails, the grant ends with this process.
 	defer func() { _ = client.Release(ctx, reservation.Grant.ID) }()

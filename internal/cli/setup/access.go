@@ -3,6 +3,7 @@ package setup
 import (
 	"cmp"
 	"crypto/x509"
+	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
@@ -160,20 +161,53 @@ func (p *Plan) planAccess(f Facts) {
 // checkAPI reports whether the agent's API accepts the address and the certificates, or cannot be tried.
 func (p *Plan) checkAPI(f Facts) bool {
 	fix := "Check that the agent has reached its servers. If its configuration has changed since it started, restart " +
-		"it first. Otherwise give the right values with --address, --ca-cert, --client-cert, --client-key or " +
-		"--tls-server-name."
-	if f.OwnAccess != (nomadclient.Access{}) {
+		"it first. If setup has the wrong address or certificates, override them with --address, --ca-cert, " +
+		"--client-cert, --client-key or --tls-server-name."
+	conflict := f.addressConflict()
+	if conflict != "" {
+		fix = conflict
+	} else if f.OwnAccess != (nomadclient.Access{}) {
 		fix += " The nomad section of " + f.configPath() + " overrides those: correct or remove its keys."
 	}
 	switch {
+	case f.AgentListens:
+		p.problem(advise("Nomad is running, but not at %s. %s", p.Access.Address, conflict))
 	case !f.API.Listening && f.nomadUnit() != "" && f.NomadService.Active:
 		p.problem(advise("%s is active, but nothing listens at %s. %s", f.nomadUnit(), p.Access.Address, fix))
 	case f.API.failedWith(nomadclient.Unreachable), f.API.failedWith(nomadclient.BadCertificate):
 		p.problem(advise("The hypervisor could not use Nomad's API: %s. %s", f.API.Failure.Message, fix))
+	case !f.API.Listening && conflict != "":
+		p.note(advise("Nothing listens at %s. %s", p.Access.Address, conflict))
+		return true
 	default:
 		return true
 	}
 	return false
+}
+
+// addressConflict says where the wanted address comes from and how to change it, if the agent's configuration gives
+// another. Otherwise it returns "".
+func (f Facts) addressConflict() string {
+	wanted, own := f.wantedAccess(), f.Agent.address()
+	if own == "" || wanted.NodeID != "" || sameEndpoint(wanted.Address, own) {
+		return ""
+	}
+	source, fix := "--address", "Correct that flag, or leave it out."
+	if f.OwnAccess.Address != "" {
+		source, fix = "nomad.address in "+f.configPath(), "Setup does not edit that file: remove or correct the key."
+	} else if f.Access.Address == "" {
+		source, fix = "an earlier --address, saved in "+f.AccessFile.Path, "Delete that file, or give --address again."
+	}
+	return fmt.Sprintf("The address %s comes from %s, but the agent's configuration gives %s. %s",
+		wanted.Address, source, own, fix)
+}
+
+// sameEndpoint allows for a trailing slash, and for the name of the loopback.
+func sameEndpoint(a, b string) bool {
+	canonical := func(address string) string {
+		return strings.Replace(strings.TrimSuffix(address, "/"), "://localhost:", "://127.0.0.1:", 1)
+	}
+	return canonical(a) == canonical(b)
 }
 
 func (a API) failedWith(kind nomadclient.FailureKind) bool {

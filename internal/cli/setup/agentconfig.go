@@ -111,6 +111,13 @@ func readAgentConfig(paths []string) (AgentConfig, error) {
 	return c, nil
 }
 
+// PluginBlockFile returns the file that has prorata's plugin block, among the given files and directories. It returns
+// "" if there is none, or if they cannot be read.
+func PluginBlockFile(paths []string) string {
+	config, _ := readAgentConfig(paths)
+	return config.Plugins[pluginName].File
+}
+
 func (c *AgentConfig) merge(path string, file agentFile) {
 	c.Region = cmp.Or(file.Region, c.Region)
 	c.DataDir = cmp.Or(file.DataDir, c.DataDir)

@@ -17,6 +17,14 @@ import (
 func (p Plan) Apply(ctx context.Context, o Options, progress io.Writer) error {
 	for i, step := range p.Steps {
 		_, _ = fmt.Fprintf(progress, "[%d/%d] %s\n", i+1, len(p.Steps), escape.Line(step.Summary))
+		// The record comes first, so that an interruption cannot leave a link that a removal does not know of.
+		if step.ForNomad {
+			if err := record(o.Tree, step); err != nil {
+				_, _ = fmt.Fprintln(progress, escape.Line(fmt.Sprintf(
+					"Warning: delete %s yourself if you remove prorata, because it cannot be recorded: %v",
+					step.Path, err)))
+			}
+		}
 		if err := p.apply(ctx, o, step); errors.Is(err, fs.ErrPermission) {
 			return fmt.Errorf("step %d failed: %w; run setup as root", i+1, err)
 		} else if err != nil {

@@ -1,8 +1,9 @@
 // Package setup does the install steps of a Nomad client, for `prorata setup nomad`.
 //
 // [Gather] reads the host and changes nothing. [NewPlan] is pure: it turns those facts into steps, or into the reasons
-// why it cannot go on. [Plan.Apply] carries out the steps. No progress is recorded anywhere: every step follows from
-// the host's present state, so a second run finds nothing to do, and a run after an interrupted one does the rest.
+// why it cannot go on. [Plan.Apply] carries out the steps. Every step follows from the host's present state, so a
+// second run finds nothing to do, and a run after an interrupted one does the rest. The files that it adds to Nomad's
+// directories are recorded, but only so that [Undo] can delete them.
 package setup
 
 import (
@@ -63,8 +64,10 @@ type Facts struct {
 	// NVIDIAPlugin is the name of nomad-device-nvidia's binary in the plugin directory, if it is there.
 	NVIDIAPlugin string
 
-	API        API
-	Hypervisor Hypervisor
+	API API
+	// AgentListens means that the wanted address is refused, but the one in the agent's configuration is not.
+	AgentListens bool
+	Hypervisor   Hypervisor
 	// The two are zero on a host without systemd.
 	NomadService, HypervisorService Unit
 }
@@ -94,6 +97,8 @@ type API struct {
 	IsClient bool
 	// TokenType is "client" or "management", or empty if Nomad has not confirmed the token.
 	TokenType string
+	// Inspection has what the token may do, and when it expires.
+	Inspection nomadclient.Inspection
 }
 
 // Hypervisor is the state of the hypervisor.
@@ -104,6 +109,12 @@ type Hypervisor struct {
 	PluginConnected bool
 	// SharedGPUs are the NVIDIA devices that it offers.
 	SharedGPUs []device.Device
+	// Namespaces are those of the Nomad tasks that have grants, as far as it knows them.
+	Namespaces []string
+	// Reschedules means that rescheduleAfter is set.
+	Reschedules bool
+	// IsOld and PluginIsOld mean that the running process is not of the installed version.
+	IsOld, PluginIsOld bool
 }
 
 // Unit is the state of a systemd unit.

@@ -89,7 +89,7 @@ func (f *Facts) readUnits(ctx context.Context) (err error) {
 }
 
 func (f *Facts) readServices(ctx context.Context) (err error) {
-	f.Hypervisor, err = readHypervisor(ctx, f.Socket)
+	f.Hypervisor, err = readHypervisor(ctx, f.Options)
 	switch {
 	case err != nil:
 		return err
@@ -103,13 +103,15 @@ func (f *Facts) readServices(ctx context.Context) (err error) {
 	if token == "" && f.TokenFile.Text != "" {
 		stored, err := filewatch.Token(f.TokenFile.Path)
 		if err != nil {
-			return fmt.Errorf("%w; to replace the token, give another with --token-from", err)
+			return fmt.Errorf("%w; the file must hold only the token's Secret ID. To replace the token, give another "+
+				"with --token-from", err)
 		}
 		token = stored.Get()
 	}
 	return poll(ctx, listenTimeout, func() (done bool, err error) {
 		f.API, err = tryAPI(ctx, f.wantedAccess(), token)
-		return f.API.Listening || f.nomadUnit() == "" || !f.NomadService.Active, err
+		f.AgentListens = !f.API.Listening && f.addressConflict() != "" && listens(ctx, f.Agent.address())
+		return f.API.Listening || f.AgentListens || f.nomadUnit() == "" || !f.NomadService.Active, err
 	})
 }
 
@@ -142,7 +144,7 @@ func (f *Facts) readPlugins(ctx context.Context) (err error) {
 		return nil
 	}
 	return poll(ctx, connectTimeout, func() (bool, error) {
-		now, err := readHypervisor(ctx, f.Socket)
+		now, err := readHypervisor(ctx, f.Options)
 		f.Hypervisor.PluginConnected = now.PluginConnected
 		return now.PluginConnected, err
 	})

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
+	"net/url"
 	"os"
 	"syscall"
 	"time"
@@ -55,5 +57,17 @@ func tryAPI(ctx context.Context, access nomadclient.Access, token string) (API, 
 }
 
 func apiOf(found nomadclient.Inspection) API {
-	return API{Listening: true, Failure: found.Failure, Agent: found.Agent, IsClient: found.Node != nil}
+	return API{
+		Listening: true, Failure: found.Failure, Agent: found.Agent, IsClient: found.Node != nil, Inspection: found,
+	}
+}
+
+// listens reports whether the host and port of a URL accept a connection.
+func listens(ctx context.Context, address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", parsed.Host)
+	return err == nil && conn.Close() == nil
 }

@@ -43,7 +43,9 @@ type Step struct {
 	Path, Text string
 	// Secret means that Text is not shown, and that only the owner can read the file.
 	Secret bool
-	Args   []string
+	// ForNomad means that Path is in one of Nomad's directories, and is deleted when prorata is removed.
+	ForNomad bool
+	Args     []string
 }
 
 // Advice is a paragraph for the user, and the commands or lines to paste.
@@ -68,6 +70,7 @@ func NewPlan(f Facts) Plan {
 		p.planAccess(f)
 	}
 	p.checkTokenMode(f)
+	p.noteTokenLimits(f)
 	p.planHypervisor(f)
 
 	earlierSteps := len(p.Steps)
@@ -75,7 +78,20 @@ func NewPlan(f Facts) Plan {
 	p.planBlock(f)
 	p.checkNVIDIAPlugin(f)
 	p.planNomad(f, len(p.Steps) > earlierSteps)
+	p.noteOldProcesses(f)
 	return p
+}
+
+// noteOldProcesses reports what an upgrade has yet to reach. Both keep working, so the user chooses when to restart.
+func (p *Plan) noteOldProcesses(f Facts) {
+	if f.Hypervisor.IsOld {
+		p.note(advise("The running hypervisor is from before an upgrade. To finish the upgrade, %s.",
+			restartHypervisor))
+	}
+	if f.Hypervisor.PluginIsOld && f.Plugin.IsInstalledPlugin {
+		p.note(advise("Nomad is still running the plugin from before an upgrade, which keeps working. To finish the "+
+			"upgrade, restart Nomad; %s.", f.effectOfRestart()))
+	}
 }
 
 // planHypervisor follows the steps that write the hypervisor's files.

@@ -234,7 +234,7 @@ func TestPlansThatStop(t *testing.T) {
 		"needs a Nomad ACL token":    func(f *Facts) { f.Agent.ACL = true },
 		"nomad-token does not exist": func(f *Facts) { failWith(f, nomadclient.Forbidden) },
 		"nomad-token does not work":  func(f *Facts) { failWith(f, nomadclient.Forbidden); f.TokenFile.Exists = true },
-		"--token-from does not work": func(f *Facts) { withToken(f); failWith(f, nomadclient.Forbidden) },
+		"new token does not work":    func(f *Facts) { withToken(f); failWith(f, nomadclient.Forbidden) },
 		"is a management token":      func(f *Facts) { withToken(f); f.API.TokenType = "management" },
 		"does not confirm":           func(f *Facts) { withToken(f); f.API.TokenType = "" },
 		"cannot check that":          func(f *Facts) { withToken(f); f.API, f.NomadService = API{}, Unit{} },

@@ -55,7 +55,7 @@ func (p *Plan) planLink(f Facts) {
 			"that it will use after a restart with --plugin-dir.", running, configured))
 	default:
 		p.add(Step{
-			Action: Link, Path: entry.Path, Text: binary,
+			Action: Link, Path: entry.Path, Text: binary, ForNomad: true,
 			Summary: fmt.Sprintf("Link %s to %s", entry.Path, binary),
 		})
 	}
@@ -82,7 +82,9 @@ func (p *Plan) planBlock(f Facts) {
 		p.problem(advise("%s exists and has no block for the plugin, and setup does not edit it. Rename it, or add "+
 			"this block to it:", f.BlockFile.Path).run(text))
 	default:
-		p.add(writeStep(f.BlockFile, "which has Nomad load the plugin", marker+text+"\n"))
+		step := writeStep(f.BlockFile, "which has Nomad load the plugin", marker+text+"\n")
+		step.ForNomad = true
+		p.add(step)
 	}
 }
 

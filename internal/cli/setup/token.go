@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/prorata-gpu/prorata/internal/nomadclient"
@@ -22,34 +23,68 @@ func (p *Plan) planToken(f Facts) {
 	file := f.TokenFile
 	refused := f.API.failedWith(nomadclient.Forbidden)
 	isStored := file.Exists && strings.TrimSpace(file.Text) == f.Token
+	hidden := slices.DeleteFunc(slices.Clone(f.Hypervisor.Namespaces), func(namespace string) bool {
+		return !f.API.Inspection.Hides(namespace)
+	})
 	switch {
 	case f.Token != "" && f.API.TokenType == managementToken:
-		p.needToken(f, advise("The token of --token-from is a management token, which setup never stores."))
+		p.needToken(f, advise("The new token is a management token, which setup never stores."))
 	case f.Token != "" && refused:
-		p.needToken(f, advise("The token of --token-from does not work. %s.", sentence(f.API.Failure.Message)))
+		p.needToken(f, advise("The new token does not work. %s", f.API.refusal()))
 	case f.Token != "" && isStored && file.Mode.Perm() == 0o600:
 	case f.Token != "" && !f.API.Listening:
-		p.problem(advise("Nomad is not listening at %s, so setup cannot check that the token of --token-from is not a "+
+		p.problem(advise("Nomad is not listening at %s, so setup cannot check that the new token is not a "+
 			"management token. Start Nomad. Or install the token yourself, and leave out --token-from:",
 			p.Access.Address).run("install -D -m 600 " + newTokenFile + " " + Quote(file.Path)))
 	case f.Token != "" && f.API.TokenType == "":
-		p.problem(advise("Nomad at %s does not confirm the token of --token-from. If ACLs are disabled, the "+
-			"hypervisor needs no token: leave out the flag.", p.Access.Address))
+		p.problem(advise("Nomad at %s does not confirm the new token. If ACLs are disabled, the "+
+			"hypervisor needs no token: leave out --token-from.", p.Access.Address))
+	case f.Token != "" && len(hidden) > 0:
+		p.needToken(f, advise("The new token lacks read-job in namespace %.200s, where this node has GPU tasks. "+
+			"With it, those tasks would keep their grants after they end.", strings.Join(hidden, ", ")))
+	case f.Token != "" && f.Hypervisor.Reschedules && len(f.API.Inspection.NoLifecycle) > 0:
+		p.needToken(f, advise("The new token lacks alloc-lifecycle in namespace %.200s, which rescheduleAfter in %s "+
+			"needs.", strings.Join(f.API.Inspection.NoLifecycle, ", "), f.configPath()))
 	case f.Token != "" && file.Exists && (file.IsLink || !file.Mode.IsRegular()):
 		p.problem(advise("%s is not a regular file, so setup does not replace it. Put the token where it leads, "+
 			"and leave out --token-from.", file.Path))
 	case f.Token != "":
-		step := writeStep(file, "with the token of --token-from, readable only by its owner", f.Token+"\n")
+		step := writeStep(file, "with the new token, readable only by its owner", f.Token+"\n")
 		step.Secret = true
 		p.add(step)
 
 	case !file.Exists && (p.Access.TokenFile != "" || refused):
 		p.needToken(f, advise("The hypervisor needs a Nomad ACL token, and %s does not exist.", file.Path))
 	case refused:
-		p.needToken(f, advise("The token in %s does not work. %s.", file.Path, sentence(f.API.Failure.Message)))
+		p.needToken(f, advise("The token in %s does not work. %s", file.Path, f.API.refusal()))
 	case f.API.TokenType == managementToken:
 		p.note(advise("%s holds a management token, and the hypervisor needs far less. Replace it with a token "+
 			"that has only the policy in examples/nomad/policy.hcl.", file.Path))
+	}
+}
+
+// refusal says why Nomad has refused the token.
+func (a API) refusal() string {
+	text := sentence(a.Failure.Message) + "."
+	if a.TokenType == "" { // both IDs are UUIDs, and to Nomad an Accessor ID is just an unknown token
+		text += " Check that it is the token's Secret ID, and not its Accessor ID."
+	}
+	return text
+}
+
+// noteTokenLimits reports a token that works now, but not for every job or not for ever.
+func (p *Plan) noteTokenLimits(f Facts) {
+	if len(p.Problems) > 0 {
+		return
+	}
+	found := f.API.Inspection
+	if found.Narrowed {
+		p.note(advise("The token can read only the jobs of namespace %.200s. A GPU task in any other namespace "+
+			"starts without its volume_mount blocks, and keeps its grant after it ends.",
+			strings.Join(found.Readable, ", ")))
+	}
+	if notice := found.ExpiryNotice(); notice != "" {
+		p.note(advise("%s. Replace it before then with --token-from, or create one without -ttl.", sentence(notice)))
 	}
 }
 
