@@ -53,6 +53,7 @@ func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsR
 			Time:    timestamppb.New(now),
 		}
 	}
+	summaries := grantsummary.All(status, stories)
 	result := &wire.StatsReport{}
 	byDevice := map[string]*wire.GroupStats{}
 	for _, g := range groups(status.Devices) {
@@ -65,18 +66,19 @@ func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsR
 			} else if d.Pool != "" {
 				key += " " + d.Label()
 			}
-			group.Instances[key], byDevice[d.UUID] = entry(deviceStats(d)), group
+			values := deviceStats(d)
+			values[nomadkeys.StatCapacity] = capacityStat(d, status.Grants, summaries)
+			group.Instances[key], byDevice[d.UUID] = entry(values), group
 		}
 		result.Groups = append(result.Groups, group)
 	}
-	summaries := grantsummary.All(status.Grants, stories)
 	for i, grant := range status.Grants {
 		group := byDevice[grant.Devices[0].UUID]
 		if group == nil || grant.Nomad == nil {
 			continue
 		}
 		values, key := grantStats(grant), grant.Nomad.ShareIDs[0]
-		values[nomadkeys.StatSummary] = summaryStat(summaries[i])
+		values[nomadkeys.StatSummary] = jsonStat(summaries[i])
 		if whole := group.Instances[key]; whole != nil {
 			maps.Copy(values, whole.Details.Values)
 		}

@@ -44,9 +44,20 @@ func (c *storyCache) refresh(ctx context.Context, h hypervisorClient, grants []a
 	}
 }
 
-// summaryStat names no job or namespace, because any token with node:read can read a node's stats.
-func summaryStat(summary grantsummary.Summary) *wire.Stat {
-	data, _ := json.Marshal(summary) // its numbers were decoded from JSON, so they are finite
+// capacityStat takes the summaries in the order of the grants.
+func capacityStat(d api.Device, grants []api.Grant, summaries []grantsummary.Summary) *wire.Stat {
+	capacity := grantsummary.CapacityOf(d)
+	for i, grant := range grants {
+		if grant.Nomad == nil {
+			capacity.Outside.Add(summaries[i], d.UUID)
+		}
+	}
+	return jsonStat(capacity)
+}
+
+// jsonStat takes only types that name no job or namespace, because any token with node:read can read a node's stats.
+func jsonStat[T grantsummary.Summary | grantsummary.Capacity](value T) *wire.Stat {
+	data, _ := json.Marshal(value) // its numbers were decoded from JSON, so they are finite
 	return &wire.Stat{Text: wrapperspb.String(string(escape.JSON(data))), Description: "For the cluster dashboard"}
 }
 
@@ -60,6 +71,6 @@ func addEnded(group *wire.GroupStats, summary grantsummary.Summary, now time.Tim
 		}
 		group.Instances[nomadkeys.EndedEntry] = entry
 	}
-	entry.Details.Values[summary.Grant] = summaryStat(summary)
+	entry.Details.Values[summary.Grant] = jsonStat(summary)
 	entry.Summary = &wire.Stat{Integer: wrapperspb.Int64(int64(len(entry.Details.Values))), Unit: "grants"}
 }

@@ -78,3 +78,34 @@ func TestHistoriesAreFetchedOnlyWhenDue(t *testing.T) {
 		}
 	}
 }
+
+func TestEachGPUOfAPoolReportsItsCapacityAndItsTenantsOutsideNomad(t *testing.T) {
+	owner := &api.Nomad{ShareIDs: []string{"s1"}}
+	status := api.Status{
+		Devices: []api.Device{idleGPU(firstUUID, "pool"), idleGPU("GPU-other", "pool")},
+		Grants: []api.Grant{
+			{ID: "local", Devices: []api.Holding{{UUID: firstUUID, Shares: 2}}},
+			{ID: "task", Nomad: owner, Devices: []api.Holding{{UUID: firstUUID, Shares: 1}}},
+		},
+	}
+	status.Devices[1].Index = 1
+	instances := report(status, time.Now()).Groups[0].Instances
+	first := instances["device 0"].Details.Values[nomadkeys.StatCapacity].Text.Value
+	second := instances["device 1"].Details.Values[nomadkeys.StatCapacity].Text.Value
+	if !strings.Contains(first, `"outside":{"tenants":1,"shares":2,`) {
+		t.Errorf("the first GPU has %s", first)
+	}
+	if !strings.Contains(second, `"uuid":"GPU-other"`) || strings.Contains(second, "outside") {
+		t.Errorf("the second GPU has %s", second)
+	}
+}
+
+func TestTheOperatorRecognizesTheProblemsThatAreNotFailures(t *testing.T) {
+	for problem, prefix := range map[string]string{
+		withheldProblem: nomadkeys.ProblemWithheld, unreachableProblem: nomadkeys.ProblemUnreachable,
+	} {
+		if !strings.HasPrefix(problem, prefix) {
+			t.Errorf("%q does not begin with %q", problem, prefix)
+		}
+	}
+}

@@ -2,11 +2,13 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -16,6 +18,9 @@ import (
 
 // PagePath is the URL prefix of the cluster dashboard.
 const PagePath = "/prorata/"
+
+// nomadProbeTimeout is below the 4 s after which the browser reports that the operator itself is not responding.
+const nomadProbeTimeout = 3 * time.Second
 
 func (h *apiHandler) newDashboard() http.Handler {
 	mux := http.NewServeMux()
@@ -36,6 +41,10 @@ func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Sn
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	b := dashboard.Snapshot{Title: "cluster", Devices: []dashboard.Device{}, Queue: []dashboard.Gang{}}
+	seesNodes, err := o.mayReadNodes(ctx, token)
+	if err != nil {
+		return b, err
+	}
 	queue, err := o.QueueFor(ctx, token)
 	if err != nil {
 		return b, err
@@ -52,17 +61,29 @@ func (o *Operator) dashboardFor(ctx context.Context, token string) (dashboard.Sn
 		}
 		b.Queue = append(b.Queue, gang)
 	}
-	_, _, err = o.upstream.reader.Nodes().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
-	if nomadclient.StatusOf(err) == http.StatusForbidden {
+	if !seesNodes {
 		b.Notes = []string{"To see GPUs and tenants, enter a Nomad token that has node:read."}
 		return b, nil
-	} else if err != nil {
-		return b, err
 	}
-
 	err = o.addNodes(ctx, &b, token)
 	return b, err
 }
+
+// mayReadNodes is the dashboard's first request to Nomad, so it also finds out soon if Nomad has stopped.
+func (o *Operator) mayReadNodes(ctx context.Context, token string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, nomadProbeTimeout)
+	defer cancel()
+	_, _, err := o.upstream.reader.Nodes().List((&nomad.QueryOptions{AuthToken: token, PerPage: 1}).WithContext(ctx))
+	switch {
+	case nomadclient.StatusOf(err) == http.StatusForbidden:
+		return false, nil
+	case errors.Is(err, context.DeadlineExceeded):
+		return false, Unready{errors.New("the operator is running, but Nomad is not responding to it")}
+	}
+	return err == nil, err
+}
+
+func isOffline(d dashboard.Device) bool { return d.Offline != "" }
 
 func (o *Operator) addNodes(ctx context.Context, b *dashboard.Snapshot, token string) error {
 	statsByNode := o.stats.snapshot()
@@ -82,14 +103,18 @@ func (o *Operator) addNodes(ctx context.Context, b *dashboard.Snapshot, token st
 			}
 			readable[allocation.Job.Namespace] = status != http.StatusForbidden
 		}
+		before := len(b.Devices)
 		addNode(b, site, stats, func(namespace string) bool { return readable[namespace] })
-		if stats.err != nil {
+		if stats.err != nil && !slices.ContainsFunc(b.Devices[before:], isOffline) { // that has its own line
 			unresponsive = append(unresponsive, fmt.Sprintf("%s (%v)", site.Name, stats.err))
 		}
 	}
 	if len(unresponsive) > 0 {
-		b.Notes = []string{fmt.Sprintf("Usage is unknown on %d node(s), such as %s. Run \"prorata doctor\" there.",
-			len(unresponsive), unresponsive[0])}
+		where := "node " + unresponsive[0]
+		if len(unresponsive) > 1 {
+			where = fmt.Sprintf("%d nodes, such as %s", len(unresponsive), unresponsive[0])
+		}
+		b.Notes = []string{"Usage is unknown on " + where + `. Run "prorata doctor" there.`}
 	}
 	return nil
 }

@@ -16,12 +16,6 @@ import (
 	"github.com/prorata-gpu/prorata/operator/cluster"
 )
 
-// A node with less free than Nomad's default task needs is counted as full.
-const (
-	minCPU      = 100
-	minMemoryMB = 300
-)
-
 // The names of tenants that are shown only as a sum.
 const (
 	otherNamespaces = "(other namespaces)"
@@ -30,152 +24,178 @@ const (
 
 // addNode adds a node's devices and tenants to a snapshot. It names only the jobs in readable namespaces.
 func addNode(s *dashboard.Snapshot, site *cluster.Site, stats nodeStats, readable func(namespace string) bool) {
+	var members []*member
 	for i, group := range site.Groups {
-		if !group.Shared() {
+		if !isProratas(group) {
 			continue
 		}
-		b := deviceBuilder{site: site, group: group, stats: stats.groups[group.GroupID], readable: readable}
-		b.describe(i)
+		b := groupBuilder{
+			site: site, group: group, stats: stats.groups[group.GroupID], readable: readable,
+			instances: site.Capacity.Instances[i] + len(group.Unhealthy),
+		}
+		b.describeMembers(max(site.Free.Instances[i], 0))
 		b.addActiveTenants()
 		b.addEndedTenants(stats.owners)
-		b.explainStranded()
-		s.Devices, s.Rows = append(s.Devices, b.device), append(s.Rows, b.rows...)
+		members, s.Rows = append(members, b.members...), append(s.Rows, b.rows...)
+	}
+	slices.SortStableFunc(members, byIndex)
+	for _, m := range members {
+		s.Devices = append(s.Devices, m.Device)
 	}
 }
 
-// deviceBuilder builds the dashboard's device and rows for one Nomad device group.
-type deviceBuilder struct {
-	site     *cluster.Site
-	group    *cluster.Group
-	stats    groupStats
-	readable func(namespace string) bool
+func isProratas(group *cluster.Group) bool { return group.Shared() || len(group.UUIDs) > 0 }
 
-	device dashboard.Device
-	rows   []dashboard.Row
+// groupBuilder builds the dashboard's devices and rows for one Nomad device group.
+type groupBuilder struct {
+	site      *cluster.Site
+	group     *cluster.Group
+	instances int
+	stats     groupStats
+	readable  func(namespace string) bool
+
+	members []*member
+	rows    []dashboard.Row
 }
 
-func (b *deviceBuilder) describe(index int) {
-	site, group := b.site, b.group
-	b.device = dashboard.Device{
-		ID: site.ID + "/" + group.Name, Name: fmt.Sprintf("%d of %s", group.Index, site.Name), Model: group.Model,
-		Label: fmt.Sprint("GPU ", group.Index), Node: site.Name,
-		Shares:      site.Capacity.Instances[index] + len(group.Unhealthy),
-		Free:        max(site.Free.Instances[index], 0),
-		MemoryBytes: uint64(max(group.TotalShares, group.Shares)*group.ShareMiB*group.Cards) << 20,
-		Tenants:     []dashboard.Tenant{},
-	}
-	d := &b.device
-	if memory := group.Attributes[nomadkeys.Memory]; memory != nil && memory.IntVal != nil {
-		d.MemoryBytes = uint64(*memory.IntVal) * uint64(group.Cards) << 20
-	}
-	if group.Counts != "" {
-		d.Label = fmt.Sprint("NPU ", group.Index)
-	}
-	if group.Pooled {
-		d.Name = fmt.Sprintf("pool of %d on %s", group.Cards, site.Name)
-	}
-	if group.Pooled || group.Cards > 1 {
-		d.Label, d.Count = fmt.Sprint("pool of ", group.Cards), group.Cards
-	}
-	b.stats.addReadings(d)
-	// The attributes are always known, while the stats have the reasons.
-	if healthy := flagOf(group, nomadkeys.Healthy); healthy != nil && !*healthy {
-		d.Unhealthy = cmp.Or(d.Unhealthy, "unhealthy")
-	}
-	if cordoned := flagOf(group, nomadkeys.Cordoned); cordoned != nil && *cordoned {
-		d.Cordon = cmp.Or(d.Cordon, "cordoned")
-	}
-	if !site.Up {
-		d.Unhealthy = "unhealthy: the node is down"
-	}
-}
-
-func flagOf(group *cluster.Group, name string) *bool {
-	return cmp.Or(group.Attributes[name], &nomad.Attribute{}).BoolVal
-}
-
-func (b *deviceBuilder) percent(shares int) float64 {
-	return 100 * float64(shares) / float64(max(b.group.TotalShares, b.group.Shares))
-}
-
-func (b *deviceBuilder) addActiveTenants() {
-	d := &b.device
-	var held int
-	var hidden []string
+func (b *groupBuilder) addActiveTenants() {
+	var hidden []*cluster.Allocation
 	for _, allocation := range b.site.Allocations {
-		ids := allocation.Instances[b.group.GroupID]
-		held += len(ids)
-		if len(ids) > 0 && b.readable(allocation.Job.Namespace) {
-			b.addAllocation(allocation, ids)
-		} else {
-			hidden = append(hidden, ids...)
+		switch {
+		case len(allocation.Instances[b.group.GroupID]) == 0:
+		case b.readable(allocation.Job.Namespace):
+			b.addAllocation(allocation)
+		default:
+			hidden = append(hidden, allocation)
 		}
 	}
-	b.addAggregate(otherNamespaces, len(hidden), hidden)
-	// On a healthy GPU that is not cordoned, the plugin withholds exactly the shares that were granted outside Nomad.
-	if flagOf(b.group, nomadkeys.Healthy) != nil && d.Outage() == "" && !b.group.Pooled {
-		outside := max(d.Shares-held-d.Free, 0)
-		b.addAggregate(outsideNomad, outside, nil)
-		held += outside
+	for _, m := range b.members {
+		others, _ := b.partOf(m, hidden...) // nobody who sees only the sum can act on its errors
+		b.addAggregate(m, otherNamespaces, others)
+		b.addAggregate(m, outsideNomad, m.outside)
 	}
-	d.ComputePercent = b.percent(held) / float64(max(b.group.Cards, 1))
-	d.Stranded = max(d.Shares-held-d.Free, 0)
-	d.FreeMemoryBytes = uint64((d.Free+d.Stranded)*b.group.ShareMiB) << 20
 }
 
-// addTenant adds a tenant to the device, and returns its size and usage in the form of a summary.
-func (b *deviceBuilder) addTenant(id, name string, shares int, shareIDs []string) grantsummary.Summary {
+// grantsOf returns the summaries of an allocation's active grants, as far as the stats have them.
+func (b *groupBuilder) grantsOf(allocation *cluster.Allocation) (grants []grantsummary.Summary) {
+	for _, id := range allocation.Instances[b.group.GroupID] {
+		// The stats may still have the grant that held this share before.
+		if summary, ok := b.stats.active[id]; ok && cmp.Or(summary.Allocation, allocation.ID) == allocation.ID {
+			grants = append(grants, summary)
+		}
+	}
+	return grants
+}
+
+// partOf returns what some allocations hold of a device, and their out-of-memory errors.
+func (b *groupBuilder) partOf(m *member, allocations ...*cluster.Allocation) (sum grantsummary.Sum, oomErrors uint64) {
+	if len(b.members) > 1 && !b.isWhole() { // a pool's share IDs are not tied to a device, but its grants are
+		for _, allocation := range allocations {
+			for _, grant := range b.grantsOf(allocation) {
+				if slices.Contains(grant.UUIDs, m.uuid) {
+					sum.Add(grant, m.uuid)
+					oomErrors += grant.OOMErrors
+				}
+			}
+		}
+		return sum, oomErrors
+	}
+	var ids []string
+	tenants := 0
+	for _, allocation := range allocations {
+		for i, id := range allocation.Instances[b.group.GroupID] {
+			if !b.isWhole() || id == m.uuid {
+				ids = append(ids, id)
+				if i == 0 {
+					tenants++
+				}
+			}
+		}
+	}
+	sum = b.sizeOf(len(ids))
+	sum.Tenants = tenants
+	oomErrors = b.stats.addUsage(&sum, ids)
+	return sum, oomErrors
+}
+
+func (m *member) addTenant(id, name string, sum grantsummary.Sum, oomErrors uint64) {
 	tenant := dashboard.Tenant{
-		ID: id, Name: name, Shares: float64(shares),
-		MemoryBytes: uint64(shares*b.group.ShareMiB) << 20, ComputePercent: b.percent(shares),
+		ID: id, Name: name, Shares: sum.Shares,
+		MemoryBytes: sum.MemoryLimitBytes, ComputePercent: sum.ComputeRequestPercent,
+		MemoryUsedBytes: sum.MemoryUsedBytes, ComputeUsedPercent: sum.ComputeUsedPercent,
 	}
-	oomErrors := b.stats.addTo(&tenant, shareIDs)
-	b.device.Tenants = append(b.device.Tenants, tenant)
-	return grantsummary.Summary{
-		Shares: tenant.Shares, MemoryLimitBytes: tenant.MemoryBytes, MemoryUsedBytes: tenant.MemoryUsedBytes,
-		ComputeRequestPercent: tenant.ComputePercent, ComputeUsedPercent: tenant.ComputeUsedPercent,
-		OOMErrors: oomErrors,
+	if oomErrors > 0 {
+		tenant.Notes = fmt.Sprint(oomErrors, " OOM")
 	}
+	m.Tenants = append(m.Tenants, tenant)
 }
 
-func (b *deviceBuilder) addAggregate(name string, shares int, shareIDs []string) {
-	if shares == 0 {
+func (b *groupBuilder) addAggregate(m *member, name string, sum grantsummary.Sum) {
+	if sum.Shares == 0 {
 		return
 	}
-	summary := b.addTenant("", name, shares, shareIDs)
-	summary.OOMErrors = 0 // nobody who sees only the sum can act on them
+	m.addTenant("", name, sum, 0)
 	b.rows = append(b.rows, dashboard.Row{
-		ID: b.device.ID + "/" + name, Name: name, DeviceIDs: []string{b.device.ID}, Aggregate: true, Summary: summary,
+		ID: m.ID + "/" + name, Name: name, DeviceIDs: []string{m.ID},
+		Aggregate: true, Members: sum.Tenants, Summary: sum.Summary(),
 	})
 }
 
 // addAllocation adds a row for each of an allocation's grants. Without their summaries, as from an older plugin or a
 // node that does not respond, it adds one row for the whole allocation.
-func (b *deviceBuilder) addAllocation(allocation *cluster.Allocation, ids []string) {
-	whole := b.addTenant(fmt.Sprintf("%.8s", allocation.ID), allocation.Job.String(), len(ids), ids)
-	whole.ShareID = slices.Min(ids)
-	before := len(b.rows)
-	for _, id := range ids {
-		// The stats may still have the grant that held this share before.
-		if summary, ok := b.stats.active[id]; ok && cmp.Or(summary.Allocation, allocation.ID) == allocation.ID {
-			row := b.rowOf(allocation, summary)
-			if warning := b.stats.text(id, nomadkeys.StatWarning); warning != "" {
-				row.Warnings = []string{warning}
-			}
-			b.rows = append(b.rows, row)
+func (b *groupBuilder) addAllocation(allocation *cluster.Allocation) {
+	for _, m := range b.members {
+		if part, oomErrors := b.partOf(m, allocation); part.Shares > 0 {
+			m.addTenant(fmt.Sprintf("%.8s", allocation.ID), allocation.Job.String(), part, oomErrors)
 		}
 	}
-	if len(b.rows) == before {
-		b.rows = append(b.rows, b.rowOf(allocation, whole))
+	grants := b.grantsOf(allocation)
+	for _, grant := range grants {
+		row := b.rowOf(allocation, grant)
+		if warning := b.stats.text(grant.ShareID, nomadkeys.StatWarning); warning != "" {
+			row.Warnings = []string{warning}
+		}
+		b.rows = append(b.rows, row)
+	}
+	if len(grants) == 0 {
+		b.rows = append(b.rows, b.rowOf(allocation, b.estimate(allocation.Instances[b.group.GroupID])))
 	}
 }
 
+// estimate stands in for the summary of a grant on some share IDs.
+func (b *groupBuilder) estimate(ids []string) (summary grantsummary.Summary) {
+	if b.isWhole() {
+		each := b.sizeOf(1)
+		summary = each.Summary()
+		summary.UUIDs, summary.Whole = ids, true
+	} else {
+		sum := b.sizeOf(len(ids))
+		oomErrors := b.stats.addUsage(&sum, ids)
+		summary = sum.Summary()
+		summary.OOMErrors = oomErrors
+	}
+	summary.ShareID = slices.Min(ids)
+	return summary
+}
+
+// deviceIDs returns the IDs of the members that a grant is on.
+func (b *groupBuilder) deviceIDs(summary grantsummary.Summary) []string {
+	ids := []string{}
+	for _, m := range b.members {
+		if len(b.members) == 1 || slices.Contains(summary.UUIDs, m.uuid) {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
 // rowOf derives the ID from the allocation and the lowest share, so it is the same before the first stats arrive.
-func (b *deviceBuilder) rowOf(allocation *cluster.Allocation, summary grantsummary.Summary) dashboard.Row {
+func (b *groupBuilder) rowOf(allocation *cluster.Allocation, summary grantsummary.Summary) dashboard.Row {
 	summary.Allocation = allocation.ID
+	share := sha256.Sum256([]byte(b.site.ID + "/" + b.group.Name + summary.ShareID))
 	return dashboard.Row{
-		ID:   fmt.Sprintf("%.8s-%.3x", allocation.ID, sha256.Sum256([]byte(b.device.ID+summary.ShareID))),
-		Name: allocation.Job.String(), Group: allocation.Group, DeviceIDs: []string{b.device.ID}, Summary: summary,
+		ID:   fmt.Sprintf("%.8s-%.3x", allocation.ID, share),
+		Name: allocation.Job.String(), Group: allocation.Group, DeviceIDs: b.deviceIDs(summary), Summary: summary,
 		Failed: allocation.ClientStatus == nomad.AllocClientStatusFailed ||
 			allocation.ClientStatus == nomad.AllocClientStatusLost,
 	}
@@ -183,7 +203,7 @@ func (b *deviceBuilder) rowOf(allocation *cluster.Allocation, summary grantsumma
 
 // endedGrants returns them newest first. The operator learns that an allocation has stopped a few seconds before the
 // stats show that its grant has ended, and the tenant must not disappear in between.
-func (b *deviceBuilder) endedGrants(owners map[string]*cluster.Allocation) []grantsummary.Summary {
+func (b *groupBuilder) endedGrants(owners map[string]*cluster.Allocation) []grantsummary.Summary {
 	ended := slices.Collect(maps.Values(b.stats.ended))
 	for _, summary := range b.stats.active {
 		owner := owners[summary.Grant]
@@ -199,13 +219,13 @@ func (b *deviceBuilder) endedGrants(owners map[string]*cluster.Allocation) []gra
 	return ended
 }
 
-func (b *deviceBuilder) addEndedTenants(owners map[string]*cluster.Allocation) {
+func (b *groupBuilder) addEndedTenants(owners map[string]*cluster.Allocation) {
 	for _, summary := range b.endedGrants(owners) {
 		var row dashboard.Row
 		switch allocation := owners[summary.Grant]; {
 		case allocation == nil: // the job is not known, so the row has only what the node's stats show anyway
 			row = dashboard.Row{
-				ID: summary.Grant, Name: "(unknown job)", DeviceIDs: []string{b.device.ID}, Summary: summary,
+				ID: summary.Grant, Name: "(unknown job)", DeviceIDs: b.deviceIDs(summary), Summary: summary,
 			}
 		case b.readable(allocation.Job.Namespace):
 			row = b.rowOf(allocation, summary)
@@ -221,21 +241,5 @@ func (b *deviceBuilder) addEndedTenants(owners map[string]*cluster.Allocation) {
 			row.ID = summary.Grant
 			b.rows = append(b.rows, row)
 		}
-	}
-}
-
-func (b *deviceBuilder) explainStranded() {
-	d, site := &b.device, b.site
-	switch {
-	case !site.Open:
-		d.MarkUnavailable("the node is down, draining or ineligible")
-	case d.Free > 0 && (site.Free.CPU < minCPU || site.Free.MemoryMB < minMemoryMB):
-		d.MarkUnavailable("the node has no CPU or memory left")
-	case d.Outage() != "":
-		d.Problem = d.Outage()
-	case d.Stranded > 0 && b.group.Pooled:
-		d.Problem = "unhealthy, cordoned or in use outside Nomad"
-	case d.Stranded > 0:
-		d.Problem = "unhealthy"
 	}
 }

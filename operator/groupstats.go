@@ -27,6 +27,8 @@ type groupStats struct {
 	values map[string]map[string]*nomad.StatValue
 	// active is by lowest share ID, and ended by grant ID.
 	active, ended map[string]grantsummary.Summary
+	// capacities is by the key of the device's entry. It is empty if the plugin is too old to report them.
+	capacities map[string]grantsummary.Capacity
 }
 
 func parseStats(groups []*nomad.DeviceGroupStats, now time.Time) nodeStats {
@@ -35,6 +37,7 @@ func parseStats(groups []*nomad.DeviceGroupStats, now time.Time) nodeStats {
 		g := groupStats{
 			values: map[string]map[string]*nomad.StatValue{},
 			active: map[string]grantsummary.Summary{}, ended: map[string]grantsummary.Summary{},
+			capacities: map[string]grantsummary.Capacity{},
 		}
 		for key, entry := range group.InstanceStats {
 			switch {
@@ -53,6 +56,10 @@ func parseStats(groups []*nomad.DeviceGroupStats, now time.Time) nodeStats {
 				if summary, ok := parseSummary(entry.Stats.Attributes[nomadkeys.StatSummary]); ok {
 					g.active[key] = summary
 				}
+				var capacity grantsummary.Capacity
+				if parseJSON(entry.Stats.Attributes[nomadkeys.StatCapacity], &capacity) && capacity.UUID != "" {
+					g.capacities[key] = capacity
+				}
 			}
 		}
 		stats.groups[cluster.GroupID{Vendor: group.Vendor, Type: group.Type, Name: group.Name}] = g
@@ -61,11 +68,12 @@ func parseStats(groups []*nomad.DeviceGroupStats, now time.Time) nodeStats {
 }
 
 func parseSummary(value *nomad.StatValue) (summary grantsummary.Summary, ok bool) {
-	if value == nil || value.StringVal == nil {
-		return summary, false
-	}
-	err := json.Unmarshal([]byte(*value.StringVal), &summary)
-	return summary, err == nil && summary.Grant != ""
+	ok = parseJSON(value, &summary)
+	return summary, ok && summary.Grant != ""
+}
+
+func parseJSON(value *nomad.StatValue, into any) bool {
+	return value != nil && value.StringVal != nil && json.Unmarshal([]byte(*value.StringVal), into) == nil
 }
 
 // number returns a numeric stat of an entry, and whether it exists.
@@ -93,11 +101,11 @@ func (g groupStats) deviceKeys() []string {
 	})
 }
 
-// addReadings adds the readings of the group's devices: sums, except for the mean utilization and highest temperature.
-func (g groupStats) addReadings(d *dashboard.Device) {
+// addReadings adds the readings of some devices: sums, except for the mean utilization and highest temperature.
+func (g groupStats) addReadings(d *dashboard.Device, keys ...string) {
 	readings := map[string][]float64{}
 	var problems, cordons []string
-	for _, key := range g.deviceKeys() {
+	for _, key := range keys {
 		for name := range g.values[key] {
 			if value, ok := g.number(key, name); ok {
 				readings[name] = append(readings[name], value)
@@ -115,6 +123,9 @@ func (g groupStats) addReadings(d *dashboard.Device) {
 		}
 	}
 	d.Sampled, d.Unhealthy, d.Cordon = g.sampled, strings.Join(problems, "; "), strings.Join(cordons, "; ")
+	if d.Count > 0 {
+		d.UnhealthyCount, d.CordonedCount = len(problems), len(cordons)
+	}
 	if values := readings[nomadkeys.StatUtilization]; len(values) > 0 {
 		d.Busy = new(int(math.Round(sumOf(values) / float64(len(values)))))
 	}
@@ -137,28 +148,18 @@ func sumOf(values []float64) (sum float64) {
 	return sum
 }
 
-// addTo adds the usage of the grants on some share IDs to a tenant, and returns their out-of-memory errors.
-func (g groupStats) addTo(tenant *dashboard.Tenant, ids []string) (oomErrors uint64) {
+// addUsage adds the usage of the grants on some share IDs to a sum, and returns their out-of-memory errors.
+func (g groupStats) addUsage(sum *grantsummary.Sum, ids []string) (oomErrors uint64) {
 	for _, id := range ids {
 		if mebibytes, ok := g.number(id, nomadkeys.StatMemoryUsed); ok {
-			tenant.MemoryUsedBytes = addOptional(tenant.MemoryUsedBytes, uint64(mebibytes)<<20)
+			sum.AddUsage(new(uint64(mebibytes)<<20), nil)
 		}
 		if percent, ok := g.number(id, nomadkeys.StatComputeUsed); ok {
 			devices := 1 + strings.Count(g.text(id, nomadkeys.StatDevices), ",") // the stat is per device
-			tenant.ComputeUsedPercent = addOptional(tenant.ComputeUsedPercent, percent*float64(devices))
+			sum.AddUsage(nil, new(percent*float64(devices)))
 		}
 		count, _ := g.number(id, nomadkeys.StatRefusals)
 		oomErrors += uint64(count)
 	}
-	if oomErrors > 0 {
-		tenant.Notes = fmt.Sprint(oomErrors, " OOM")
-	}
 	return oomErrors
-}
-
-func addOptional[N uint64 | float64](sum *N, more N) *N {
-	if sum != nil {
-		more += *sum
-	}
-	return &more
 }

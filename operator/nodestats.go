@@ -109,15 +109,7 @@ func holderOf(site *cluster.Site, group cluster.GroupID, shareID string) *cluste
 }
 
 func hasStats(site *cluster.Site) bool {
-	if site == nil || !site.Up {
-		return false
-	}
-	for _, group := range site.Groups {
-		if group.Shared() {
-			return true
-		}
-	}
-	return false
+	return site != nil && site.Up && slices.ContainsFunc(site.Groups, isProratas)
 }
 
 // pollStats polls the nodes for their stats, but only while someone is using the dashboard.

@@ -83,7 +83,8 @@ func TestTheClusterShowsWhatATokenMayRead(t *testing.T) {
 	signIn(b, " "+c.Server.Token+" ")
 	b.AwaitText(row("private/hidden"), "4 GiB of 23.8 GiB", "0% of the GPU request 30%", "GPU 0 a0")
 	b.AwaitText("main", `default/=1+1,"<img/src=x>"\u000a\u001b[2J`, "2 tenants ran out of GPU memory",
-		"(outside Nomad)", "Free shares 135 of 200", "Cost per hour 1.25", "default/gang Waiting")
+		"(outside Nomad)", "Free shares 135 of 200", "default/gang Waiting",
+		"Cost per hour 1.25 of 2 active tenants unknown for 1 tenant")
 	must.Equal(t, "injected images", b.Run(`document.querySelectorAll("main img").length`), "0")
 	checkLayout(t, b, "cluster")
 	var hiddenIDs []string
@@ -106,7 +107,7 @@ func TestTheClusterShowsWhatATokenMayRead(t *testing.T) {
 	checkAbsent(t, b.Text("body"), "private", "hidden")
 	b.Click(row("default/crashed") + " a")
 	b.Reload()
-	b.AwaitText("main", "1 CUDA out-of-memory error", "Fix: request at least 12 shares")
+	b.AwaitText("main", "1 CUDA out-of-memory error", "It needed at least 40.4 GiB", "Fix: request at least 62 shares")
 	b.Screenshot("cluster-ended")
 	must.Equal(t, "the token in the address, a cookie or lasting storage",
 		b.Run("location.search + document.cookie + localStorage.length"), "0")

@@ -45,6 +45,7 @@ func testOverview(t *testing.T, s scene) {
 		"1 tenant at the memory limit: whisper-batch")
 	s.AwaitText("#totals", "GPUs 3 1 cordoned", "Active tenants 5 1 ended", "Free shares 80 of 300, 74 stranded",
 		"Cost per hour 4.00")
+	s.AwaitText(".gpu:nth-child(3)", "Free shares 0 of 100 60 stranded", "Free memory 0 MiB of 79.2 GiB")
 	s.AwaitText(".gpu:nth-child(2)", "Free shares 45 of 100 14 stranded", "Free memory 47.4 GiB of 79.2 GiB",
 		"More memory is left than compute")
 	me, err := user.Current()
@@ -93,7 +94,8 @@ func testEndedTenant(t *testing.T, s scene) {
 	_, body := s.Fetch(s.url + "/tenant.json?" + s.Run(`location.hash.replace("#tenant", "id")`))
 	must.NoError(t, json.Unmarshal([]byte(body), &view))
 	must.Equal(t, "its cost", fmt.Sprintf("%.9f", *view.Tenants[0].Cost), fmt.Sprintf("%.9f", billed.Cost))
-	s.AwaitText("main", "Recommended size 30 shares", "Fix: request at least 30 shares (23.8 GiB)", "0.63 per hour",
+	s.AwaitText("main", "Recommended size 34 shares", "Fix: request at least 34 shares (26.9 GiB)", "0.63 per hour",
+		"It needed at least 22.4 GiB", "1 out-of-memory error at its limit", "Requested 25 shares",
 		"Peak memory 18.4 GiB", "Used 18.4 GiB Limit 19.8 GiB")
 	must.Equal(t, "the errors that are marked in the plot", s.Run(`document.querySelectorAll(".mark").length`), "1")
 	checkLayout(t, s.Browser, "ended")
@@ -125,6 +127,12 @@ func testLinks(t *testing.T, s scene) {
 	s.Run("history.back()")
 	s.AwaitValue(listedNames, "embeddings, finetune-bert")
 
+	s.Fill("search", "jupyter")
+	s.Click(row("jupyter-lab") + " a")
+	s.AwaitText("#figures", "Size 25 shares reserved and charged memory limit 8 GiB its shares would allow 19.8 GiB")
+	s.Screenshot("lopsided")
+	s.Click("#back")
+
 	s.Fill("search", "nothing like this")
 	s.Click(".empty a")
 	s.Click(".gpu:nth-child(3) h3 a")
@@ -136,6 +144,10 @@ func testLinks(t *testing.T, s scene) {
 
 func testKeyboard(t *testing.T, s scene) {
 	const focused = "document.activeElement.textContent"
+	s.Press("ArrowDown")
+	must.Equal(t, "the focus after the down arrow on a new page", s.Run(focused), "finetune-bert")
+	s.Browser.Reload()
+	s.AwaitText("tbody", "embeddings")
 	for presses := 0; s.Run(focused) != "Tenant"; presses++ {
 		must.Equal(t, "whether Tab never reaches the table", presses > 30, false)
 		s.Press("Tab")
@@ -197,6 +209,8 @@ func testStoppedHypervisor(t *testing.T, s scene) {
 	must.Equal(t, "the look of stale data", s.Run(style("main", "filter")), "grayscale(1)")
 	must.Contain(t, s.Text("tbody"), "embeddings")
 	s.Screenshot("stale")
+	s.Click(row("embeddings") + " a")
+	s.AwaitText("main", "All tenants")
 	resume()
 	s.AwaitText("#updated", "Updated")
 	must.Equal(t, "the alert", s.Text("[role=alert]"), "")
@@ -235,6 +249,9 @@ func TestAwkwardTenantsAndAFailedGPU(t *testing.T) {
 	s.AwaitText("#attention", "GPU 1 is unhealthy", "killed by the enforcer: bypass", "2 tenants on an unhealthy GPU")
 	checkLayout(t, s.Browser, "awkward")
 
+	s.Click(row("two-gpus") + " a")
+	s.AwaitText("#figures", "reserved and charged on each of 2 GPUs", "on its fullest GPU")
+	s.Click("#back")
 	s.Click(row("bypass") + " a")
 	s.AwaitText("#events", "The enforcer killed 1 process, with 8.8 GiB in use and a limit of 1.6 GiB")
 	s.Click("#back")
@@ -242,6 +259,15 @@ func TestAwkwardTenantsAndAFailedGPU(t *testing.T) {
 	s.AwaitText("h1", markup)
 	must.Equal(t, "the title", s.Run("document.title"), markup+" · gpu-01 · prorata")
 	must.Equal(t, "injected images", s.Run(`document.querySelectorAll("main img").length`), "0")
+}
+
+func TestAHostThatSharesNoGPUSaysSo(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, "h100:1")
+	must.Succeed(t, s.Host.Reload("deviceSharing: [{modelName: [another], sharesPerGpu: 4}]"))
+	s = s.open(t)
+	s.AwaitText("#attention", "No GPU is shared")
+	checkAbsent(t, s.Text("main"), "No problems", "--shares")
 }
 
 func TestFourHundredTenants(t *testing.T) {

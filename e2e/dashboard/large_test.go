@@ -14,7 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
-// largeCluster has 25 nodes with 8 GPUs each. The first has stopped reporting, and the last GPU has failed.
+// largeCluster has 25 nodes with 8 GPUs each. The first two have stopped reporting, and the last GPU has failed.
 func largeCluster() dashboard.Snapshot {
 	s := dashboard.Snapshot{Title: "cluster", Queue: []dashboard.Gang{}}
 	for i := range 200 {
@@ -25,6 +25,8 @@ func largeCluster() dashboard.Snapshot {
 		}
 		if i < 8 {
 			gpu.Sampled = gpu.Sampled.Add(-5 * time.Minute)
+		} else if i < 16 {
+			gpu.Offline = "the hypervisor is not responding"
 		} else if i == 199 {
 			gpu.Unhealthy = "unhealthy: XID 79"
 		}
@@ -46,7 +48,10 @@ func TestTroubleComesFirstInALargeCluster(t *testing.T) {
 
 	b := browser.Start(t)
 	b.Open(server.URL)
-	b.AwaitText("#attention", "GPU 7 is unhealthy: XID 79", "GPU 0 is not reporting: its last stats are", "5 more GPUs")
+	b.AwaitText("#attention", "GPU 7 is unhealthy: XID 79",
+		"Node gpu-node-00.training.cluster.example is not reporting. Its last stats are",
+		"Node gpu-node-01.training.cluster.example is not reporting. The hypervisor is not responding.")
+	b.AwaitText("#totals", "1 unhealthy, 8 not reporting", "Cost per hour unknown for 200 tenants")
 	must.Contain(t, b.Text(".gpu:first-child"), "gpu-node-24", "Unhealthy")
 	must.Contain(t, b.Text("tbody tr:first-child"), "research/sweep-199", "unknown limit 31.7 GiB unknown request 40%")
 	checkLayout(t, b, "large")

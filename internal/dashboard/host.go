@@ -2,7 +2,9 @@ package dashboard
 
 import (
 	"os/user"
+	"regexp"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -16,11 +18,11 @@ func FromHost(status api.Status, stories []api.Story, userName func(uid int) str
 		byID[story.ID] = story
 	}
 	s := FromStatus(status)
-	for i, summary := range grantsummary.All(status.Grants, stories) {
+	for i, summary := range grantsummary.All(status, stories) {
 		story := byID[summary.Grant]
 		row := Row{
 			ID: summary.Grant, DeviceIDs: summary.UUIDs, Summary: summary,
-			Details: Details{Requested: story.Asked, Placement: story.Placed, Enforcer: story.Enforced},
+			Details: Details{Requested: resolvePlurals(story.Asked), Enforcer: story.Enforced},
 		}
 		if i < len(status.Grants) {
 			grant := status.Grants[i]
@@ -36,6 +38,19 @@ func FromHost(status api.Status, stories []api.Story, userName func(uid int) str
 		s.Rows = append(s.Rows, row)
 	}
 	return s
+}
+
+var optionalPlural = regexp.MustCompile(`\d+ \w+\(s\)`)
+
+// resolvePlurals turns "1 share(s)" into "1 share", and "2 share(s)" into "2 shares".
+func resolvePlurals(text string) string {
+	return optionalPlural.ReplaceAllStringFunc(text, func(phrase string) string {
+		phrase = strings.TrimSuffix(phrase, "(s)")
+		if strings.HasPrefix(phrase, "1 ") {
+			return phrase
+		}
+		return phrase + "s"
+	})
 }
 
 // UserNames caches the names of the host's users, because a lookup may go to a directory server. Its zero value is

@@ -27,10 +27,12 @@ type Row struct {
 	// ID is stable for the tenant's life, and appears in links.
 	ID   string `json:"id"`
 	Name string `json:"name"`
-	// DeviceIDs are those of the snapshot's devices. A pool is listed once, however many of its devices are held.
+	// DeviceIDs are those of the snapshot's devices. A pool is listed once, however many of its devices are held. The
+	// list is empty until the hypervisor has chosen the devices of a pool that is shown one by one.
 	DeviceIDs []string `json:"device_ids"`
-	// Aggregate marks the sum of tenants that cannot be shown separately.
+	// Aggregate marks the sum of tenants that cannot be shown separately, and Members is their number.
 	Aggregate bool `json:"aggregate,omitempty"`
+	Members   int  `json:"members,omitempty"`
 	grantsummary.Summary
 
 	PID       int    `json:"pid,omitempty"`
@@ -51,7 +53,6 @@ type Row struct {
 type Details struct {
 	QoS       string `json:"qos,omitempty"`
 	Requested string `json:"requested,omitempty"`
-	Placement string `json:"placement,omitempty"`
 	Enforcer  string `json:"enforcer,omitempty"`
 }
 

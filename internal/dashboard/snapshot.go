@@ -6,13 +6,13 @@ package dashboard
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
 // Snapshot is the state of a host or a cluster at one moment.
@@ -26,7 +26,7 @@ type Snapshot struct {
 	Rows []Row `json:"-"`
 }
 
-// Device is one device, or in a cluster a pool of identical devices.
+// Device is one device, or in a cluster a pool of identical devices whose node does not report them one by one.
 type Device struct {
 	ID    string `json:"id"`
 	Name  string `json:"name"`
@@ -45,12 +45,19 @@ type Device struct {
 
 	// Label is the short name, such as "GPU 0". Node is set in a cluster, and Count for a pool.
 	Label string `json:"label"`
+	UUID  string `json:"uuid,omitempty"`
 	Node  string `json:"node,omitempty"`
 	Count int    `json:"count,omitempty"`
 	// Unhealthy and Cordon are the messages of these two states, which are independent. Problem includes them.
 	Unhealthy string `json:"unhealthy,omitempty"`
 	Cordon    string `json:"cordon,omitempty"`
-	// FreeMemoryBytes is not granted to any tenant. MemoryUsedBytes is the driver's reading.
+	// UnhealthyCount and CordonedCount say how many of a pool's devices are in each state.
+	UnhealthyCount int `json:"unhealthy_count,omitempty"`
+	CordonedCount  int `json:"cordoned_count,omitempty"`
+	// Offline says why a cluster cannot reach the device, whose health is then not known.
+	Offline string `json:"offline,omitempty"`
+	// FreeMemoryBytes is not granted, and is zero if the device accepts no tenants.
+	// MemoryUsedBytes is the driver's reading.
 	MemoryBytes        uint64  `json:"memory_bytes"`
 	FreeMemoryBytes    uint64  `json:"free_memory_bytes"`
 	MemoryUsedBytes    *uint64 `json:"memory_used_bytes,omitempty"`
@@ -105,26 +112,20 @@ func FromStatus(status api.Status) Snapshot {
 	return s
 }
 
-func deviceOf(d api.Device) Device {
-	dev := Device{
-		ID:      d.UUID,
-		Name:    d.Label(),
-		Model:   d.Model,
-		Shares:  d.Shares,
-		Free:    d.FreeShares,
-		Busy:    d.Reading.UtilizationPercent,
-		Tenants: []Tenant{},
+// DeviceWith returns a device that has a capacity, and no tenants or readings yet.
+func DeviceWith(c grantsummary.Capacity) Device {
+	return Device{
+		ID: c.UUID, UUID: c.UUID, Name: c.Name, Label: c.Label, Tenants: []Tenant{},
+		Shares: c.Shares, Free: c.Free, Stranded: c.Stranded, Problem: c.Shortage,
+		MemoryBytes: c.MemoryBytes, FreeMemoryBytes: c.FreeMemoryBytes,
+		ComputePercent: c.ComputePercent, TimeSliced: c.TimeSliced,
+	}
+}
 
-		Label:              "GPU " + d.Label(),
-		MemoryBytes:        d.MemoryBytes,
-		FreeMemoryBytes:    d.FreeMemoryBytes,
-		TemperatureCelsius: d.Reading.TemperatureCelsius,
-		PowerWatts:         d.Reading.PowerWatts,
-		TimeSliced:         d.Arbitrated,
-	}
-	if d.Kind != "" {
-		dev.Label = fmt.Sprint(strings.ToUpper(d.Kind), " ", d.Index)
-	}
+func deviceOf(d api.Device) Device {
+	dev := DeviceWith(grantsummary.CapacityOf(d))
+	dev.Model, dev.Busy = d.Model, d.Reading.UtilizationPercent
+	dev.TemperatureCelsius, dev.PowerWatts = d.Reading.TemperatureCelsius, d.Reading.PowerWatts
 	// A device that does not answer has an empty reading, which must not be shown as idle.
 	if d.Reading != (device.Reading{}) {
 		dev.MemoryUsedBytes = &d.Reading.MemoryUsedBytes
@@ -139,23 +140,16 @@ func deviceOf(d api.Device) Device {
 		dev.Model += " MIG " + d.MIG.Profile
 	}
 	if d.Shares == 0 {
-		dev.Problem = "not shared"
-		return dev
-	}
-	dev.ComputePercent = d.Capacity().ComputePercent() - d.FreeComputePercent
-	// A share needs both memory and compute, so a surplus of only one of them is stranded.
-	memory := min(int(d.FreeMemoryBytes/d.ShareBytes), d.Shares)
-	compute := int(math.Floor(d.FreeComputePercent*float64(d.Shares+d.ReservedShares)/100 + 1e-6))
-	dev.Stranded = max(memory, compute, d.FreeShares) - d.FreeShares
-	switch {
-	case dev.Outage() != "":
+		dev.MarkUnavailable("not shared")
+	} else if dev.Outage() != "" {
 		dev.MarkUnavailable(dev.Outage())
-	case dev.Stranded > 0 && memory > compute:
-		dev.Problem = "more memory is left than compute"
-	case dev.Stranded > 0:
-		dev.Problem = "more compute is left than memory"
 	}
 	return dev
+}
+
+// hasFailed reports whether every tenant of the device is on an unhealthy GPU, which in a pool needs all of them to be.
+func (d *Device) hasFailed() bool {
+	return d.Unhealthy != "" && max(d.UnhealthyCount, 1) >= d.Count
 }
 
 // Outage returns the messages of a device that is unhealthy, cordoned or both, and otherwise "".
@@ -166,11 +160,11 @@ func (d *Device) Outage() string {
 	return d.Unhealthy + d.Cordon
 }
 
-// MarkUnavailable records why the device accepts no tenants, and counts its free shares as stranded.
+// MarkUnavailable records why the device accepts no tenants, and counts what was free as stranded.
 func (d *Device) MarkUnavailable(problem string) {
 	d.Problem = problem
 	d.Stranded += d.Free
-	d.Free = 0
+	d.Free, d.FreeMemoryBytes = 0, 0
 }
 
 func tenantOf(grant api.Grant, h api.Holding) Tenant {

@@ -22,6 +22,8 @@ type View struct {
 	Tenants []Row        `json:"tenants"`
 	Queue   []Gang       `json:"queue,omitempty"`
 	Notes   []string     `json:"notes,omitempty"`
+	// Totals are only in the overview.
+	Totals *Totals `json:"totals,omitempty"`
 	// History is that of the one tenant, in full.
 	History []Point `json:"history,omitempty"`
 }
@@ -34,15 +36,18 @@ type ViewDevice struct {
 }
 
 func (h *History) newView(s Snapshot, rows []Row, now time.Time) View {
-	unhealthy := map[string]bool{}
+	unhealthy, offline := map[string]bool{}, map[string]bool{}
 	for _, dev := range s.Devices {
-		unhealthy[dev.ID] = dev.Unhealthy != "" && dev.Count <= 1 // in a pool, the tenant may be on another device
+		unhealthy[dev.ID], offline[dev.ID] = dev.hasFailed(), dev.Offline != ""
 	}
 	view := View{Title: s.Title, Cluster: s.Queue != nil, Time: now, Devices: []ViewDevice{}, Tenants: []Row{}}
 	for _, row := range rows {
 		onUnhealthy := slices.ContainsFunc(row.DeviceIDs, func(id string) bool { return unhealthy[id] })
 		row.Conditions = row.conditions(now, onUnhealthy, h.throttled(row.ID))
 		if !row.Aggregate {
+			if row.active() && slices.ContainsFunc(row.DeviceIDs, func(id string) bool { return offline[id] }) {
+				row.Conditions = append(row.Conditions, Condition{"offline", Notice})
+			}
 			row.Color = h.color(row.ID, now)
 		}
 		view.Tenants = append(view.Tenants, row)
@@ -52,7 +57,7 @@ func (h *History) newView(s Snapshot, rows []Row, now time.Time) View {
 
 func (h *History) overview(s Snapshot, now time.Time) View {
 	view := h.newView(s, limitEnded(s.Rows, now), now)
-	view.Queue, view.Notes = s.Queue, s.Notes
+	view.Queue, view.Notes, view.Totals = s.Queue, s.Notes, new(totalsOf(s))
 	for i := range view.Tenants {
 		view.Tenants[i].Details, view.Tenants[i].Events = Details{}, nil
 	}

@@ -1,9 +1,10 @@
-// Package grantsummary condenses a grant's status and history into the figures that the dashboard shows. A host's
-// dashboard uses a summary directly, and the cluster's gets it as JSON through the plugin's stats. So a key may be
-// added but never changed, and a summary must not name a job or a namespace.
+// Package grantsummary condenses a grant's status and history, and what the grants leave of a device, into the figures
+// that the dashboard shows. A host's dashboard uses them directly, and the cluster's gets them as JSON through the
+// plugin's stats. So a key may be added but never changed, and none may name a job or a namespace.
 package grantsummary
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -36,6 +37,13 @@ type Summary struct {
 	PeakComputePercent *float64 `json:"peak_compute_percent,omitempty"`
 	ThrottledSeconds   float64  `json:"throttled_seconds,omitempty"`
 
+	// Whole and Sliced mean that the grant is of whole devices or of an NPU, where OOMErrors are not counted.
+	Whole  bool `json:"whole,omitempty"`
+	Sliced bool `json:"sliced,omitempty"`
+	// NeededMemoryBytes is the most that an out-of-memory error showed it to need, with the request that failed.
+	NeededMemoryBytes uint64 `json:"needed_memory_bytes,omitempty"`
+
+	// OOMErrors are those at its own memory limit, and not those that the driver returns when the device is full.
 	OOMErrors  uint64      `json:"oom_errors,omitempty"`
 	Violations uint64      `json:"violations,omitempty"`
 	Kills      uint64      `json:"kills,omitempty"`
@@ -50,10 +58,13 @@ type Summary struct {
 	RecommendedShares int    `json:"recommended_shares,omitempty"`
 	Recommendation    string `json:"recommendation,omitempty"`
 	ShareBytes        uint64 `json:"share_bytes,omitempty"`
+	// RecommendedBytes is the memory limit that a grant of RecommendedShares would have. It is zero if not known.
+	RecommendedBytes uint64 `json:"recommended_bytes,omitempty"`
 }
 
 // All returns a summary of each grant, in order, followed by one for each story of another grant that has ended.
-func All(grants []api.Grant, stories []api.Story) []Summary {
+func All(status api.Status, stories []api.Story) []Summary {
+	grants := status.Grants
 	byID := make(map[string]api.Story, len(stories))
 	for _, story := range stories {
 		byID[story.ID] = story
@@ -70,7 +81,34 @@ func All(grants []api.Grant, stories []api.Story) []Summary {
 			summaries = append(summaries, ofStory(story))
 		}
 	}
+	for i := range summaries {
+		summaries[i].fit(status.Devices)
+	}
 	return summaries
+}
+
+// fit adds what depends on the grant's device. An NPU's slice or a whole GPU is not a multiple of a share's memory.
+func (s *Summary) fit(devices []api.Device) {
+	i := slices.IndexFunc(devices, func(d api.Device) bool { return slices.Contains(s.UUIDs, d.UUID) })
+	if i < 0 {
+		return
+	}
+	d := devices[i]
+	s.Sliced = !d.HasStub()
+	switch {
+	case s.RecommendedShares == 0 || d.Shares == 0:
+	case s.Whole && float64(s.RecommendedShares) >= s.Shares:
+		s.RecommendedBytes = s.MemoryLimitBytes
+	case s.Sliced:
+		// Only some counts can be requested, so this is the smallest of them that is enough.
+		for count := s.RecommendedShares; count <= d.Shares && s.RecommendedBytes == 0; count++ {
+			if size, err := d.SizeOf(count); err == nil {
+				s.RecommendedShares, s.RecommendedBytes = count, size.MemoryBytes
+			}
+		}
+	default:
+		s.RecommendedBytes = d.Amount(s.RecommendedShares).MemoryBytes
+	}
 }
 
 func ofStory(story api.Story) Summary {
@@ -83,6 +121,7 @@ func ofStory(story api.Story) Summary {
 		Started: story.Created, Ended: story.Ended, EndReason: story.EndReason, Events: story.Events,
 		Shares: first.Shares, ShareBytes: first.ShareBytes, MemoryLimitBytes: first.MemoryBytes,
 		ComputeRequestPercent: first.ComputePercent, ComputeLimitPercent: first.ComputeLimitPercent,
+		Whole: first.Whole,
 	}
 	var use api.Use
 	var shareHours, cost, costPerHour float64
@@ -99,6 +138,7 @@ func ofStory(story api.Story) Summary {
 	}
 	s.ShareHours, s.ThrottledSeconds = &shareHours, use.ThrottledSeconds
 	s.OOMErrors, s.Violations, s.Kills = use.Refusals, use.Breaches, use.Kills
+	s.NeededMemoryBytes = use.NeededMemoryBytes
 	if use.PeakMemoryBytes > 0 {
 		s.PeakMemoryBytes = &use.PeakMemoryBytes
 	}

@@ -50,8 +50,18 @@ const (
 
 	// StatSummary is a grant's summary, as JSON. The first release of the plugin does not publish it.
 	StatSummary = "Summary"
+	// StatCapacity is a device's free and stranded shares, as JSON. The first release does not publish it either.
+	StatCapacity = "Capacity"
 	// EndedEntry is the entry of a group's stats that has the summary of each ended grant, under the grant's ID.
 	EndedEntry = "ended"
+)
+
+// The health descriptions of an instance that do not mean that its device has failed.
+const (
+	// ProblemWithheld marks a share whose capacity a tenant outside Nomad holds.
+	ProblemWithheld = "in use outside Nomad"
+	// ProblemUnreachable begins the description of every instance while the plugin cannot reach the hypervisor.
+	ProblemUnreachable = "the prorata hypervisor "
 )
 
 // Target returns an attribute as the left side of a device constraint.

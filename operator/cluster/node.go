@@ -50,6 +50,10 @@ type Group struct {
 	GroupID
 	Attributes map[string]*nomad.Attribute
 	Unhealthy  map[string]bool
+	// Problems has the health description of each unhealthy instance.
+	Problems map[string]string
+	// UUIDs lists the GPUs of a group that prorata offers undivided. Such a group has no shares.
+	UUIDs []string
 
 	// Card is zero for another plugin's devices.
 	Card
@@ -117,10 +121,10 @@ func newGroup(from *nomad.NodeDeviceResource) *Group {
 	group := &Group{GroupID: GroupID{from.Vendor, from.Type, from.Name}, Attributes: from.Attributes}
 	for _, instance := range withoutNils(from.Instances) {
 		if !instance.Healthy && group.Unhealthy == nil {
-			group.Unhealthy = map[string]bool{}
+			group.Unhealthy, group.Problems = map[string]bool{}, map[string]string{}
 		}
 		if !instance.Healthy {
-			group.Unhealthy[instance.ID] = true
+			group.Unhealthy[instance.ID], group.Problems[instance.ID] = true, instance.HealthDescription
 		}
 	}
 	attribute := func(name string) *nomad.Attribute { return cmp.Or(from.Attributes[name], &nomad.Attribute{}) }
@@ -144,6 +148,11 @@ func newGroup(from *nomad.NodeDeviceResource) *Group {
 	}
 	group.Cards = max(number(nomadkeys.Devices), 1)
 	group.Pooled = text(nomadkeys.Layout) == device.LayoutPooled
+	if text(nomadkeys.Layout) == device.LayoutWhole {
+		for _, instance := range withoutNils(from.Instances) {
+			group.UUIDs = append(group.UUIDs, instance.ID)
+		}
+	}
 	group.Index = number(nomadkeys.Index)
 	group.NUMANode, group.Ring = optional(nomadkeys.NUMANode), optional(nomadkeys.Ring)
 	for _, peer := range Numbers(text(nomadkeys.Links)) {

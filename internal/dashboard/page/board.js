@@ -2,12 +2,12 @@
 
 import { h, inert, render } from "./dom.js";
 import { Feed } from "./feed.js";
-import { clock, duration } from "./format.js";
+import { clock, duration, sentence } from "./format.js";
 import { listenForKeys } from "./keyboard.js";
 import { overview } from "./overview.js";
 import { emptyState } from "./parts.js";
 import { currentRoute, href } from "./route.js";
-import { tenantView } from "./tenant.js";
+import { backLink, tenantView } from "./tenant.js";
 
 // Data this old looks stale even if no request has failed, as after the computer has slept.
 const staleSeconds = 10;
@@ -64,7 +64,7 @@ function content() {
       ),
     );
   }
-  if (!view) return !failure && h("p", { class: "loading" }, "Loading…");
+  if (!view) return [route.tenant && backLink(left.address), !failure && h("p", { class: "loading" }, "Loading…")];
   /** @type {import("./types.js").Page} */
   const page = {
     view,
@@ -98,7 +98,8 @@ function drawFreshness() {
       h(
         "p",
         {},
-        h("b", {}, failure.kind === "unreachable" ? `The ${server} is not responding. ` : `${failure.message} `),
+        h("b", {}, sentence(failure.kind === "unreachable" ? `the ${server} is not responding` : failure.message)),
+        " ",
         view && `This is the state at ${clock(receivedAt / 1000)}. `,
         "Retrying…",
       ),

@@ -27,12 +27,11 @@ export function devicesSection(page) {
   for (const row of view.tenants.filter(({ ended }) => !ended)) {
     row.device_ids.forEach((id) => tenantsOf.get(id)?.push(row));
   }
-  let shown = view.devices;
-  if (shown.length > maxCards && !transient.allDevices) {
-    const rank = (/** @type {Device} */ device) =>
-      device.unhealthy ? 0 : device.cordon || lateness(device, view) ? 1 : 2;
-    shown = shown.toSorted((a, b) => rank(a) - rank(b)).slice(0, maxCards);
-  }
+  // Cordons and late stats change the order only where they could otherwise be hidden.
+  const abridged = view.devices.length > maxCards && !transient.allDevices;
+  const rank = (/** @type {Device} */ device) =>
+    device.unhealthy ? 0 : device.offline ? 1 : abridged && (device.cordon || lateness(device, view)) ? 2 : 3;
+  const shown = view.devices.toSorted((a, b) => rank(a) - rank(b)).slice(0, abridged ? maxCards : undefined);
   return h(
     "section",
     { key: "gpus", id: "gpus" },
@@ -44,7 +43,7 @@ export function devicesSection(page) {
         "ul",
         { class: "keys" },
         [
-          ["swatch c0", "Granted, a color per tenant"],
+          ["swatch c0", "Granted, in the tenant's color"],
           ["swatch stranded", "Stranded"],
           ["swatch free", "Free"],
           ["key used", "Utilization"],
@@ -70,7 +69,7 @@ export function devicesSection(page) {
 function deviceCard({ view, route }, device, tenants) {
   const selected = route.gpu === device.id;
   const late = lateness(device, view);
-  const state = device.unhealthy ? "critical" : device.cordon || late ? "warning" : "";
+  const state = device.unhealthy || device.offline ? "critical" : device.cordon || late ? "warning" : "";
   const outage = [device.unhealthy, device.cordon].filter(Boolean);
   const reasons = device.problem === outage.join("; ") ? outage : [...outage, device.problem];
   const readings = [
@@ -113,7 +112,8 @@ function deviceCard({ view, route }, device, tenants) {
         { class: "badges" },
         device.unhealthy && badge("critical", "Unhealthy"),
         device.cordon && badge("warning", "Cordoned"),
-        late && badge("warning", `Stats ${late} old`),
+        device.offline && badge("critical", "Not reporting"),
+        late && !device.offline && badge("warning", `Stats ${late} old`),
         device.time_sliced && badge("notice", "Time-sliced", "Its tenants contend for compute."),
         !state && badge("ok", "Healthy"),
       ),

@@ -79,7 +79,7 @@ export class Feed {
         signal: AbortSignal.any([signal, AbortSignal.timeout(timeoutMilliseconds)]),
       });
       if (response.ok) return { failure: null, view: await response.json() };
-      const message = (await response.text()).trim().slice(0, 300);
+      const message = (await response.text()).trim().replace(/^prorata: /, "").slice(0, 300);
       return { failure: { kind: [401, 403].includes(response.status) ? "denied" : "error", message } };
     } catch {
       return { failure: { kind: "unreachable", message: "" } };

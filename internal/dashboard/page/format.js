@@ -14,11 +14,12 @@ export const percent = (value) => `${number(value)}%`;
 
 /** @param {number} bytes */
 export function size(bytes) {
+  bytes = Math.round(bytes / MiB) * MiB; // as in the plots, so that one amount never rounds in two ways
   if (bytes >= 1024 * GiB) return `${number(bytes / GiB / 1024)}\u00a0TiB`;
   return bytes >= GiB ? `${number(bytes / GiB)}\u00a0GiB` : `${Math.round(bytes / MiB)}\u00a0MiB`;
 }
 
-/** A cost, whose currency the catalog does not name, or share-hours. @param {number} value */
+/** A cost, whose currency the catalogue does not name, or share-hours. @param {number} value */
 export function hundredths(value) {
   if (value > 0 && value < 0.005) return "<0.01";
   return withHundredths.format(value);
@@ -49,6 +50,9 @@ export function dateTime(timestamp) {
 
 /** @param {string} text */
 export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** A message as a sentence of its own, so that another can follow it. @param {string} text */
+export const sentence = (text) => capitalized(text) + (/[.!?]$/.test(text) ? "" : ".");
 
 /** @template T @param {T[]} items @param {(item: T) => number | undefined} valueOf */
 export const sum = (items, valueOf) => items.reduce((total, item) => total + (valueOf(item) ?? 0), 0);

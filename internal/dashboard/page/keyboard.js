@@ -14,6 +14,7 @@ export function listenForKeys(goBack) {
     else if (event.key === "ArrowDown" || event.key === "ArrowUp") {
       const stops = /** @type {HTMLElement[]} */ ([search, ...document.querySelectorAll("tbody a")]);
       if (stops.includes(target)) next = stops[stops.indexOf(target) + (event.key === "ArrowDown" ? 1 : -1)];
+      else if (event.key === "ArrowDown" && target === document.body) next = stops[1];
     }
     if (!next) return;
     event.preventDefault();

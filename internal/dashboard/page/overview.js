@@ -66,12 +66,12 @@ const terms = [
   [
     "Stranded shares",
     "No tenant holds them, but they cannot be granted: the GPU or its node is unavailable, " +
-      "or the GPU has memory left without compute, or the reverse.",
+      "unmanaged processes hold their memory, or the GPU has memory left without compute, or the reverse.",
   ],
   [
     "Free memory",
     "Not granted to any tenant, whether or not the tenants use theirs. " +
-      "The total leaves out GPUs that are unhealthy or cordoned.",
+      "A GPU that accepts no new tenants has none.",
   ],
   ["Cordoned", "Closed to new tenants by an administrator. Its tenants keep running."],
   [
@@ -85,7 +85,7 @@ const terms = [
       "with a tick at the request and a red one at the limit.",
   ],
   ["Needs", "The recommended number of shares, from the tenant's peak usage so far."],
-  ["Cost", "Shares held, used or not, at the GPU's costPerHour in the catalog."],
+  ["Cost", "Shares reserved, used or not, at the GPU's costPerHour in the catalogue."],
 ];
 
 function legend() {

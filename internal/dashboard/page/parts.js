@@ -1,7 +1,7 @@
 // Small pieces that both views use.
 
 import { h } from "./dom.js";
-import { duration, unix } from "./format.js";
+import { count, duration, unix } from "./format.js";
 import { href } from "./route.js";
 
 /** @typedef {import("./types.js").Row} Row */
@@ -20,7 +20,7 @@ export const conditions = {
   out_of_memory: {
     label: "Out of memory",
     summary: "ran out of GPU memory",
-    help: "It asked for more GPU memory than it had left, and got a CUDA out-of-memory (OOM) error.",
+    help: "It asked for more GPU memory than its limit allows, and got a CUDA out-of-memory (OOM) error.",
   },
   over_limit: {
     label: "Over limit",
@@ -37,6 +37,11 @@ export const conditions = {
     label: "GPU unhealthy",
     summary: "on an unhealthy GPU",
     help: "One of its GPUs has failed or is not responding.",
+  },
+  offline: {
+    label: "Not reporting",
+    summary: "not reporting",
+    help: "Its node or its hypervisor is not responding. Tenants keep running while a hypervisor is down.",
   },
   paused: { label: "Paused", summary: "paused", help: "Its GPU work is paused, until prorata thaw resumes it." },
   at_limit: { label: "At limit", summary: "at the memory limit", help: "It uses 95% or more of its memory limit." },
@@ -86,6 +91,7 @@ export function tenantLink(row) {
 
 /** What tells a tenant from others of the same name. @param {Row} row */
 export function identity(row) {
+  if (row.members) return count(row.members, "tenant");
   if (row.allocation) return [`alloc ${row.allocation.slice(0, 8)}`, row.group].filter(Boolean).join(" · ");
   if (row.pid) return `pid ${row.pid} · ${row.user}`;
   return row.grant ? `grant ${row.grant}` : "";

@@ -29,8 +29,9 @@ export function filterFor(show) {
  * @param {Row[]} rows
  * @param {string} query
  * @param {DeviceNames} where
+ * @param {(row: Row) => import("./types.js").Device[]} devicesOf
  */
-export function search(rows, query, where) {
+export function search(rows, query, where, devicesOf) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   if (words.length === 0) return rows;
   return rows.filter((row) => {
@@ -39,11 +40,16 @@ export function search(rows, query, where) {
       .concat(row.oom_errors ? "oom" : [])
       .join(" ")
       .toLowerCase();
-    const ids = [row.id, row.grant, row.allocation, row.container];
+    const models = devicesOf(row).map(({ model }) => model.toLowerCase());
+    const uuids = [...(row.uuids ?? []), ...devicesOf(row).map(({ uuid }) => uuid ?? "")]
+      .map((uuid) => uuid.toLowerCase())
+      .flatMap((uuid) => [uuid, uuid.replace(/^[a-z]+-/, "")]);
+    const ids = [row.id, row.grant, row.allocation, row.container, ...uuids];
     return words.every((word) => {
       // A short word would match random IDs, and the 1 of "gpu 1" would match most pids.
       if (/^\d\d?$/.test(word)) return text.split(/\D+/).includes(word);
-      return text.includes(word) || (word.length >= minIDPrefix && ids.some((id) => id?.startsWith(word)));
+      if (text.includes(word) || models.some((model) => model.includes(word))) return true;
+      return word.length >= minIDPrefix && ids.some((id) => id?.startsWith(word));
     });
   });
 }

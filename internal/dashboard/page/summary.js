@@ -1,7 +1,7 @@
 // The top of the overview: what needs attention, and the totals.
 
 import { h } from "./dom.js";
-import { count, duration, hundredths, number, percent, size, sum, unix } from "./format.js";
+import { count, duration, hundredths, number, percent, sentence, size, sum, unix } from "./format.js";
 import { conditions, deviceName, tenantLink, tile, unknown } from "./parts.js";
 import { href } from "./route.js";
 
@@ -13,6 +13,7 @@ const maxNames = 3;
 const maxLinesOfOneKind = 4;
 // A busy node's plugin reports every 20 s, and the operator asks every 5 s.
 const lateStatsSeconds = 30;
+const nothingShared = "No GPU is shared. Add a deviceSharing rule that matches one to the hypervisor's config file.";
 
 /**
  * The age of a cluster device's readings, if they are late.
@@ -40,15 +41,27 @@ function abridged(problems, what) {
 /** @param {View} view @returns {Problem[]} */
 function deviceProblems(view) {
   const problems = view.devices.flatMap((device) => {
-    const late = lateness(device, view);
-    const states = [device.unhealthy, device.cordon, late && `not reporting: its last stats are ${late} old`];
-    const text = states.filter(Boolean).join(", and ");
+    const [first, second] = [device.unhealthy, device.cordon].filter(Boolean);
+    if (!first) return [];
     const link = h("a", { href: href({ gpu: device.id }) }, h("b", {}, deviceName(device)));
-    return text
-      ? [{ key: device.id, level: device.unhealthy ? "critical" : "warning", content: [link, ` is ${text}`] }]
-      : [];
+    const text = second ? ` is ${first.replace(/\.$/, "")}. It is also ${second}` : ` is ${first}`;
+    return [{ key: device.id, level: device.unhealthy ? "critical" : "warning", content: [link, text] }];
   });
   return abridged(problems.sort(bySeverity), "GPUs");
+}
+
+/** One line for each node that does not report, whatever its number of GPUs. @param {View} view @returns {Problem[]} */
+function nodeProblems(view) {
+  const silent = view.devices.filter((device) => device.offline || lateness(device, view));
+  const problems = [...Map.groupBy(silent, ({ node }) => node)].map(([node, [device]]) => {
+    const cause = sentence(device.offline ?? `its last stats are ${lateness(device, view)} old`);
+    return {
+      key: `node ${node}`,
+      level: device.offline ? "critical" : "warning",
+      content: ["Node ", h("b", {}, node), ` is not reporting. ${cause}`],
+    };
+  });
+  return abridged(problems.sort(bySeverity), "nodes");
 }
 
 /** @param {View} view @returns {Problem[]} */
@@ -73,8 +86,15 @@ const bySeverity = (a, b) => Number(b.level === "critical") - Number(a.level ===
 
 /** @param {View} view */
 export function attention(view) {
-  const notes = [...new Set(view.notes)].map((note) => ({ key: note, level: "warning", content: [note] }));
-  const problems = [...deviceProblems(view), ...tenantProblems(view), ...abridged(notes, "warnings")].sort(bySeverity);
+  const unshared = view.devices.length > 0 && view.devices.every(({ shares }) => shares === 0);
+  const notes = [...new Set(view.notes), ...(unshared ? [nothingShared] : [])].map((note) => ({
+    key: note,
+    level: "warning",
+    content: [note],
+  }));
+  const problems = [nodeProblems(view), deviceProblems(view), tenantProblems(view), abridged(notes, "warnings")]
+    .flat()
+    .sort(bySeverity);
   if (problems.length === 0) {
     return (
       view.devices.length > 0 &&
@@ -94,10 +114,10 @@ export function attention(view) {
 }
 
 /** @param {View} view */
-export function totals({ devices, tenants }) {
+export function totals({ devices, tenants, totals: counts }) {
+  if (!counts) return undefined;
   const gpus = (/** @type {(device: Device) => any} */ matches) =>
     sum(devices.filter(matches), (device) => device.count ?? 1);
-  const active = tenants.filter((row) => !row.ended && !row.aggregate);
   const ended = tenants.filter((row) => row.ended);
   const measured = devices.filter((device) => device.busy_percent !== undefined);
   const busy = sum(measured, (device) => (device.busy_percent ?? 0) * (device.count ?? 1));
@@ -105,20 +125,25 @@ export function totals({ devices, tenants }) {
   const all = gpus(() => true);
   const unmeasured = gpus((device) => device.busy_percent === undefined);
   const outages = [
-    [devices.filter((device) => device.unhealthy).length, "unhealthy"],
-    [devices.filter((device) => device.cordon).length, "cordoned"],
+    [counts.unhealthy, "unhealthy"],
+    [counts.cordoned, "cordoned"],
+    [counts.offline, "not reporting"],
   ]
     .filter(([amount]) => amount)
     .map((words) => words.join("\u00a0"));
-  const open = devices.filter((device) => (!device.unhealthy && !device.cordon) || device.count);
   const stranded = sum(devices, (device) => device.stranded);
-  const priced = tenants.some((row) => row.cost !== undefined);
+  const { cost_per_hour: cost, unknown_cost: uncosted } = counts;
 
   return h(
     "dl",
     { id: "totals", class: "tiles card" },
     tile("GPUs", number(all), outages.join(", ") || "all healthy"),
-    tile("Active tenants", number(active.length), ended.length > 0 && `${number(ended.length)} ended recently`),
+    tile(
+      "Active tenants",
+      number(counts.active),
+      counts.unnamed > 0 && `${number(counts.unnamed)} not listed by name`,
+      ended.length > 0 && `${number(ended.length)} ended recently`,
+    ),
     tile(
       "Free shares",
       number(sum(devices, (device) => device.free)),
@@ -126,7 +151,7 @@ export function totals({ devices, tenants }) {
     ),
     tile(
       "Free memory",
-      size(sum(open, (device) => device.free_memory_bytes)),
+      size(sum(devices, (device) => device.free_memory_bytes)),
       `of ${size(sum(devices, (device) => device.memory_bytes))}`,
     ),
     tile(
@@ -137,8 +162,9 @@ export function totals({ devices, tenants }) {
     ),
     tile(
       "Cost per hour",
-      priced ? hundredths(sum(active, (row) => row.cost_per_hour)) : "–",
-      priced ? "of active tenants" : active.length > 0 && "no price is known",
+      cost !== undefined ? hundredths(cost) : uncosted > 0 ? unknown() : "–",
+      cost !== undefined && `of ${count(counts.active - uncosted, "active tenant")}`,
+      uncosted > 0 && `${cost === undefined ? "" : "unknown "}for ${count(uncosted, "tenant")}`,
     ),
   );
 }

@@ -48,7 +48,7 @@ const columns = [
 function deviceCell(row, { devices }) {
   const node = devices.get(row.device_ids[0])?.node;
   return [
-    row.device_ids.map((id) => devices.get(id)?.label ?? "removed").join(", "),
+    row.device_ids.map((id) => devices.get(id)?.label ?? "removed").join(", ") || "not assigned",
     node && h("div", { class: "note node", title: node }, node),
   ];
 }
@@ -99,6 +99,7 @@ function memoryCell(row) {
       condition?.level,
     ),
     note(row.ended ? "at its peak" : row.peak_memory_bytes !== undefined && `peak ${size(row.peak_memory_bytes)}`),
+    deviceCount(row) > 1 && note("on its fullest GPU"),
   ];
 }
 
@@ -136,14 +137,15 @@ export function tenantsSection(page) {
   const { view, route, transient, update } = page;
   const names = new Map(view.devices.map((device) => [device.id, deviceName(device)]));
   const where = (/** @type {Row} */ row) => row.device_ids.map((id) => names.get(id) ?? "removed").join(", ");
+  const context = { now: unix(view.time), devices: new Map(view.devices.map((device) => [device.id, device])) };
   const found = search(
     view.tenants.filter((row) => !route.gpu || row.device_ids.includes(route.gpu)),
     route.q,
     where,
+    (row) => row.device_ids.flatMap((id) => context.devices.get(id) ?? []),
   );
   const rows = sorted(found.filter(filterFor(route.show).matches), route.sort, where);
   const shown = transient.allRows ? rows : rows.slice(0, maxRows);
-  const context = { now: unix(view.time), devices: new Map(view.devices.map((device) => [device.id, device])) };
 
   return h(
     "section",
@@ -241,7 +243,7 @@ function toolbar({ route, search: setSearch }, found, deviceNames) {
       value: route.q,
       autocomplete: "off",
       spellcheck: "false",
-      placeholder: "Search by name, user, pid or ID",
+      placeholder: "Search by name, user, pid, GPU or ID",
       "aria-label": "Search tenants",
       oninput: (/** @type {Event} */ event) => setSearch(/** @type {HTMLInputElement} */ (event.target).value),
     }),
@@ -252,6 +254,9 @@ function toolbar({ route, search: setSearch }, found, deviceNames) {
 function nothingToList({ view }) {
   if (view.tenants.length > 0)
     return emptyState("No tenant matches", h("a", { href: "#" }, "Clear the search and filters"));
+  const shares = Math.max(0, ...view.devices.map((device) => device.shares));
+  if (shares === 0) return emptyState("No tenants", h("p", {}, "A GPU must be shared before it can have any."));
+  const example = Math.ceil(shares / 4);
   return emptyState(
     "No tenants yet",
     h(
@@ -260,10 +265,10 @@ function nothingToList({ view }) {
       "A tenant is a Nomad task, container or command that holds a part of a GPU. " +
         "To start one, add this to the resources of a task:",
     ),
-    h("pre", {}, 'device "nvidia/share" { count = 25 }'),
+    h("pre", {}, `device "${shares === 1 ? "nvidia/gpu" : "nvidia/share"}" { count = ${example} }`),
     !view.cluster && [
       h("p", {}, "Or run a command on this host:"),
-      h("pre", {}, "prorata run --shares 25 -- python train.py"),
+      h("pre", {}, `prorata run --shares ${example} -- python train.py`),
     ],
   );
 }

@@ -1,7 +1,8 @@
 // One tenant's own view, which also works after it has ended.
 
 import { h } from "./dom.js";
-import { GiB, MiB, capitalized, count, dateTime, duration, hundredths, percent, size, unix } from "./format.js";
+import { describe, events, need } from "./events.js";
+import { GiB, MiB, capitalized, count, duration, hundredths, percent, size, unix } from "./format.js";
 import {
   breakable,
   conditions,
@@ -22,15 +23,17 @@ import { href } from "./route.js";
 /** @typedef {import("./types.js").Page} Page */
 /** @typedef {import("./plot.js").Series} Series */
 
+/** @param {string} address that of the overview */
+export const backLink = (address) => h("a", { id: "back", href: address }, "← All tenants");
+
 /** @param {Page} page @param {string} back the address of the overview */
 export function tenantView(page, back) {
   const { view } = page;
   const row = view.tenants[0];
-  const backLink = h("a", { id: "back", href: back }, "← All tenants");
   if (!row) {
     const scope = view.cluster ? ", in namespaces that your token may read" : "";
     return [
-      backLink,
+      backLink(back),
       h(
         "div",
         { class: "card" },
@@ -51,7 +54,7 @@ export function tenantView(page, back) {
     ? `ended ${duration(now - unix(row.ended))} ago`
     : row.started && `started ${duration(now - unix(row.started))} ago`;
   return [
-    backLink,
+    backLink(back),
     h(
       "header",
       { class: "subject" },
@@ -92,12 +95,23 @@ function diagnosis(row) {
   );
 }
 
+/** An older plugin does not report the memory, only that of a share. @param {Row} row */
+const recommendedBytes = (row) => row.recommended_bytes ?? (row.recommended_shares ?? 0) * (row.share_bytes ?? 0);
+
+/** As for a tenant whose shares are set by its compute request, or that was made smaller. @param {Row} row */
+const isLimitBelowShares = (row) =>
+  !row.sliced && row.memory_limit_bytes < 0.99 * row.shares * (row.share_bytes ?? 0);
+
 /** @param {string} kind @param {Row} row */
 function fixFor(kind, row) {
+  if (!["out_of_memory", "killed"].includes(kind)) return "";
   const recommended = row.recommended_shares ?? 0;
-  if (!["out_of_memory", "killed"].includes(kind) || recommended <= row.shares) return "";
-  const memory = size(recommended * (row.share_bytes ?? 0));
-  return `Fix: request at least ${recommended} shares (${memory}), or use less memory.`;
+  const memory = size(recommendedBytes(row));
+  let fix = "";
+  if (recommended > row.shares) fix = `Fix: request at least ${recommended} shares (${memory}), or use less memory.`;
+  else if (isLimitBelowShares(row) && recommendedBytes(row) > row.memory_limit_bytes)
+    fix = `Fix: raise its memory limit to ${memory}, or use less memory.`;
+  return [kind === "out_of_memory" && need(row), fix].filter(Boolean).join(" ");
 }
 
 /** @param {Row} row @param {number} now */
@@ -114,19 +128,22 @@ function figures(row, now) {
     tile(
       "Size",
       count(row.shares, "share"),
-      `${size(row.memory_limit_bytes)}${each}`,
-      `${percent(row.compute_request_percent)} compute` + (limit ? `, limit ${percent(limit)}` : ""),
+      `reserved and charged${each}`,
+      `memory limit ${size(row.memory_limit_bytes)}`,
+      isLimitBelowShares(row) && `its shares would allow ${size(row.shares * (row.share_bytes ?? 0))}`,
+      `compute request ${percent(row.compute_request_percent)}` + (limit ? `, limit ${percent(limit)}` : ""),
     ),
     tile(
       "Recommended size",
       or(recommended, (shares) => count(shares, "share")),
-      recommended !== undefined && `${size(recommended * (row.share_bytes ?? 0))}${each}`,
+      recommended !== undefined && `memory limit ${size(recommendedBytes(row))}${each}`,
       row.recommendation,
       recommended !== undefined && brief && `from only ${brief} of usage`,
     ),
     tile(
       "Peak memory",
       or(row.peak_memory_bytes, size),
+      deviceCount(row) > 1 && "on its fullest GPU",
       `limit ${size(row.memory_limit_bytes)}`,
       !row.ended && ["now ", or(row.memory_used_bytes, size)],
     ),
@@ -147,7 +164,7 @@ function figures(row, now) {
       row.share_hours !== undefined && `${hundredths(row.share_hours)} share-hours`,
       row.cost_per_hour !== undefined
         ? `${hundredths(row.cost_per_hour)} per hour`
-        : row.share_hours !== undefined && "no costPerHour in the catalog",
+        : row.share_hours !== undefined && "no costPerHour in the catalogue",
     ),
   );
 }
@@ -192,7 +209,7 @@ function plots(page, row) {
     "div",
     { class: "pair plots" },
     plot(page, {
-      title: "Memory",
+      title: deviceCount(row) > 1 ? "Memory, on its fullest GPU" : "Memory",
       points,
       span,
       series: memorySeries,
@@ -211,55 +228,16 @@ function plots(page, row) {
   );
 }
 
-/** @param {import("./types.js").TenantEvent} event */
-function describe({ kind, count: times, used_bytes: used, limit_bytes: limit }) {
-  const what =
-    {
-      out_of_memory: count(times, "CUDA out-of-memory error"),
-      violation: "The enforcer found it over its memory limit",
-      kill: `The enforcer killed ${count(times, "process", "processes")}`,
-    }[kind] ?? kind;
-  return `${what}, with ${used ? `${size(used)} in use and ` : ""}a limit of ${size(limit)}`;
-}
-
-/** @param {Row} row */
-function events(row) {
-  const entries = [
-    row.started && { time: row.started, level: "", text: "Started" },
-    ...(row.events ?? []).map((event) => ({ time: event.time, level: "critical", text: describe(event) })),
-    row.ended && { time: row.ended, level: "", text: `Ended: ${row.end_reason}` },
-  ]
-    .flatMap((entry) => entry || [])
-    .reverse()
-    .sort((a, b) => unix(b.time) - unix(a.time));
-  const counts = [
-    count(row.oom_errors ?? 0, "out-of-memory error"),
-    count(row.violations ?? 0, "limit violation"),
-    count(row.kills ?? 0, "kill"),
-  ];
-  return h(
-    "section",
-    { key: "events", id: "events", class: "card" },
-    h("h2", {}, "Events"),
-    h("p", { class: "note" }, row.grant ? `In total: ${counts.join(", ")}` : "Its node has not reported any."),
-    h(
-      "ol",
-      {},
-      entries.map(({ time, level, text }) =>
-        h("li", { key: time + text, class: level }, h("time", { datetime: time }, dateTime(time)), h("span", {}, text)),
-      ),
-    ),
-  );
-}
-
 /** @param {import("./types.js").View} view @param {Row} row */
 function details(view, row) {
   const code = (/** @type {string | undefined} */ text) => text && h("code", {}, text);
   const devices = view.devices.map((device) =>
     h("div", {}, h("a", { href: href({ gpu: device.id }) }, deviceName(device)), ` ${device.model}`),
   );
+  const uuids = (row.uuids ?? []).map((uuid) => h("div", {}, code(uuid)));
   const facts = [
     ["GPU", devices.length > 0 && devices],
+    ["UUID", uuids.length > 0 && uuids],
     ["Process", row.pid && `pid ${row.pid}, user ${row.user}`],
     ["Allocation", code(row.allocation)],
     ["Group", row.group],
@@ -267,7 +245,6 @@ function details(view, row) {
     ["Grant", code(row.grant)],
     ["QoS", row.details?.qos],
     ["Requested", row.details?.requested],
-    ["Placement", row.details?.placement],
     ["Enforcer", row.details?.enforcer],
     ["On its host", row.grant && code(`prorata explain ${row.grant}`)],
   ];

@@ -7,9 +7,21 @@
  * @property {string} time
  * @property {Device[]} devices
  * @property {Row[]} tenants
+ * @property {Totals} [totals]
  * @property {Gang[]} [queue]
  * @property {string[]} [notes]
  * @property {Point[]} [history]
+ */
+
+/**
+ * @typedef {object} Totals
+ * @property {number} unhealthy
+ * @property {number} cordoned
+ * @property {number} offline
+ * @property {number} active
+ * @property {number} unnamed
+ * @property {number} [cost_per_hour]
+ * @property {number} unknown_cost
  */
 
 /**
@@ -17,11 +29,13 @@
  * @property {string} id
  * @property {string} label
  * @property {string} model
+ * @property {string} [uuid]
  * @property {string} [node]
  * @property {number} [count]
  * @property {string} [problem]
  * @property {string} [unhealthy]
  * @property {string} [cordon]
+ * @property {string} [offline]
  * @property {number} shares
  * @property {number} free
  * @property {number} stranded
@@ -45,6 +59,7 @@
  * @property {string[]} [uuids]
  * @property {number} color
  * @property {boolean} [aggregate]
+ * @property {number} [members]
  * @property {string} [grant]
  * @property {string} [allocation]
  * @property {string} [group]
@@ -64,6 +79,9 @@
  * @property {number} [compute_used_percent]
  * @property {number} [peak_compute_percent]
  * @property {number} [throttled_seconds]
+ * @property {boolean} [whole]
+ * @property {boolean} [sliced]
+ * @property {number} [needed_memory_bytes]
  * @property {number} [oom_errors]
  * @property {number} [violations]
  * @property {number} [kills]
@@ -72,10 +90,11 @@
  * @property {number} [cost]
  * @property {number} [cost_per_hour]
  * @property {number} [recommended_shares]
+ * @property {number} [recommended_bytes]
  * @property {string} [recommendation]
  * @property {string[]} [warnings]
  * @property {{kind: string, level: Level}[]} [conditions]
- * @property {{qos?: string, requested?: string, placement?: string, enforcer?: string}} [details]
+ * @property {{qos?: string, requested?: string, enforcer?: string}} [details]
  */
 
 /** @typedef {"critical" | "warning" | "notice"} Level */
