@@ -43,7 +43,7 @@ export function devicesSection(page) {
         "ul",
         { class: "keys" },
         [
-          ["swatch c0", "Granted, in the tenant's color"],
+          ["swatch granted", "Granted, in the tenant's color"],
           ["swatch stranded", "Stranded"],
           ["swatch free", "Free"],
           ["key used", "Utilization"],

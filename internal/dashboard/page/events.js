@@ -46,7 +46,7 @@ export function events(row) {
     { key: "events", id: "events", class: "card" },
     h("h2", {}, "Events"),
     h("p", { class: "note" }, total),
-    row.needed_memory_bytes && h("p", {}, need(row)),
+    row.needed_memory_bytes && h("p", { class: "note" }, need(row)),
     h(
       "ol",
       {},
