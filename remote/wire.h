@@ -1,6 +1,6 @@
 // The wire format between a remote client library and its worker-session process;
-// docs/internals/remote-protocol.md describes the protocol. Both ends are 64-bit and little-endian, so
-// structures are sent in their in-memory layout.
+// docs/internals/remote-protocol.md describes the protocol. Both ends are 64-bit and little-endian,
+// so structures are sent in their in-memory layout.
 #pragma once
 
 #include <stdbool.h>

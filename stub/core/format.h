@@ -1,6 +1,6 @@
 // The layout of the files in a grant's directory, and the messages on its socket.
-// hypervisor/internal/grantdir mirrors it, and docs/internals/formats.md describes it. Integers are in the
-// host's byte order.
+// hypervisor/internal/grantdir mirrors it, and docs/internals/formats.md describes it. Integers are
+// in the host's byte order.
 #pragma once
 
 #include <stdatomic.h>
