@@ -40,7 +40,7 @@ func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 	// These are daemons, groups of commands, interactive, or print nothing of their own.
 	silent := []string{
 		"hypervisor", "operator", "worker", "job", "sim", "run", "sim run", "sim fault", "release", "worker resume",
-		"setup", "setup nomad",
+		"setup", "setup nomad", "setup undo",
 	}
 	reporters := [][2]string{
 		{"status"}, {"top"}, {"usage"}, {"queue"}, {"reload"},

@@ -47,7 +47,7 @@ func TestANomadJobIsBilledAndExplainedAfterItHasEnded(t *testing.T) {
 		t.Fatalf("the rows are %+v, want one of %v share-hours at 2.5 a GPU", report.Rows, want)
 	}
 	must.Equal(t, "the recommended shares", report.Advice[0].Recommended, 7)
-	must.Contain(t, must.Succeed(t, c.Prorata("usage")), rig.AwkwardPrinted, "7: for its peak memory")
+	must.Contain(t, must.Succeed(t, c.Prorata("usage")), rig.AwkwardPrinted, "7: for memory only")
 	lines, err := csv.NewReader(
 		strings.NewReader(must.Succeed(t, c.Prorata("usage", "--csv", "--by", "job,meta.team")))).ReadAll()
 	must.NoError(t, err)
