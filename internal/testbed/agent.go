@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 )
@@ -110,7 +111,7 @@ func (a *Agent) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.awaitReady(ctx, func() error {
+	return a.awaitReady(ctx, 200*time.Millisecond, func() error {
 		leader, err := client.Status().Leader()
 		if err != nil || leader == "" {
 			return errors.Join(errors.New("there is no leader"), err)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
@@ -95,7 +96,8 @@ func (h *Host) Start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return h.awaitReady(ctx, func() error {
+	// Benchmarks time this, so a growing pause would round their figures up to the next check.
+	return h.awaitReady(ctx, 5*time.Millisecond, func() error {
 		_, err := h.Client().Devices(ctx)
 		return err
 	})

@@ -34,8 +34,13 @@ func TempDir() (string, error) {
 
 // Await calls check until it returns nil. If time runs out, it returns check's last error.
 func Await(ctx context.Context, limit time.Duration, check func() error) error {
+	return poll(ctx, limit, 200*time.Millisecond, check)
+}
+
+// poll is [Await] with the longest pause between two checks.
+func poll(ctx context.Context, limit, maxPause time.Duration, check func() error) error {
 	deadline := time.Now().Add(limit)
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, maxPause) {
 		err := check()
 		if err == nil || errors.Is(err, errExited) || time.Now().After(deadline) {
 			return err
@@ -113,8 +118,8 @@ func (d *Daemon) Stop(signal syscall.Signal) error {
 }
 
 // awaitReady waits for check to pass, and otherwise stops the process and reports its log.
-func (d *Daemon) awaitReady(ctx context.Context, check func() error) error {
-	err := Await(ctx, 90*time.Second, func() error {
+func (d *Daemon) awaitReady(ctx context.Context, maxPause time.Duration, check func() error) error {
+	err := poll(ctx, 90*time.Second, maxPause, func() error {
 		if d.Exited() {
 			return errExited
 		}

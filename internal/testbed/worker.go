@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"time"
 )
 
 // Worker is a running `prorata worker`.
@@ -31,7 +32,7 @@ func StartWorker(ctx context.Context, cmd *exec.Cmd, dir, token string) (*Worker
 	if err != nil {
 		return nil, err
 	}
-	return w, w.awaitReady(ctx, func() error {
+	return w, w.awaitReady(ctx, 200*time.Millisecond, func() error {
 		match := listening.FindStringSubmatch(w.Log())
 		if match == nil {
 			return errors.New("it does not listen")

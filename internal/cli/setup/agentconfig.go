@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/hashicorp/go-sockaddr/template"
 	"github.com/hashicorp/hcl"
 
 	"github.com/prorata-gpu/prorata/device"
@@ -24,7 +23,8 @@ type AgentConfig struct {
 	Dir string
 
 	Region, DataDir, PluginDir string
-	// HTTPHosts are the addresses on which the API listens. It is empty if their template gives none.
+	// HTTPHosts are the addresses on which the API listens. If a template gives them, they are known only while
+	// the agent runs.
 	HTTPHosts           []string
 	HTTPPort            int
 	Client, Server, ACL bool
@@ -105,9 +105,11 @@ func readAgentConfig(paths []string) (AgentConfig, error) {
 		bindAddress = cmp.Or(file.BindAddr, bindAddress)
 		httpAddress = cmp.Or(file.Addresses.HTTP, httpAddress)
 	}
-	// The planner asks for --address if a template fails, and only if it needs the address.
-	hosts, _ := template.Parse(cmp.Or(httpAddress, bindAddress, "0.0.0.0"))
+	hosts := cmp.Or(httpAddress, bindAddress, "0.0.0.0")
 	c.HTTPHosts = strings.Fields(hosts)
+	if strings.Contains(hosts, "{{") {
+		c.HTTPHosts = listeningHosts(c.HTTPPort)
+	}
 	return c, nil
 }
 

@@ -45,7 +45,7 @@ func TestTheAgentsFilesAreMergedAsNomadMergesThem(t *testing.T) {
 			"plugin": [
 				{"nomad-device-prorata": {"config": {"socket": "/s"}}},
 				{"nomad-device-nvidia": [{"config": [{"ignored_gpu_ids": ["GPU-1"]}]}]}]}`,
-		"c.hcl":         `addresses { http = "{{ printf \"%s\" \"127.0.0.2\" }} 192.0.2.2" }`,
+		"c.hcl":         `addresses { http = "127.0.0.2 192.0.2.2" }`,
 		"d.hcl~":        "not loaded {",
 		".#d.hcl":       "not loaded {",
 		"nomad.env":     "not loaded {",

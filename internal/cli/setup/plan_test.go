@@ -245,7 +245,7 @@ func TestPlansThatStop(t *testing.T) {
 		"nothing listens":          func(f *Facts) { f.API = API{} },
 		"API: the cause":           func(f *Facts) { failWith(f, nomadclient.BadCertificate) },
 		"would override --address": func(f *Facts) { f.OwnAccess.Address, f.Access.Address = "a", "b" },
-		"gives no address":         func(f *Facts) { f.Agent.HTTPHosts = nil },
+		"is a template":            func(f *Facts) { f.Agent.HTTPHosts = nil },
 		"path with --ca-cert":      func(f *Facts) { withTLS(f); f.Agent.TLS.CAFile = "ca.pem" },
 		"for client authentication": func(f *Facts) {
 			withTLS(f)
