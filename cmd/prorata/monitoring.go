@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor"
 	"github.com/prorata-gpu/prorata/internal/base/httpserve"
 	"github.com/prorata-gpu/prorata/internal/dashboard"
@@ -46,17 +47,17 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 		routes := telemetry.Routes(h.Snapshot)
 		history := &dashboard.History{}
 		var users dashboard.UserNames
-		snapshot := func() dashboard.Snapshot {
+		read := func() (api.Status, []api.Story) {
 			// The status is read first, so a grant that ends between the two calls is not missing from both.
 			status := h.Snapshot()
-			stories := h.RecentStories(time.Now().Add(-dashboard.EndedRetention), dashboard.MaxEnded)
-			return dashboard.FromHost(status, stories, users.Lookup)
+			return status, h.RecentStories(time.Now().Add(-dashboard.EndedRetention), dashboard.MaxEnded)
 		}
 		routes.Handle("/", dashboard.Handler(func(http.ResponseWriter, *http.Request) (dashboard.Snapshot, bool) {
-			return snapshot(), true
+			status, stories := read()
+			return dashboard.FromHost(status, stories, users.Lookup), true
 		}, history))
 		tasks.Go(func() error {
-			history.Run(ctx, snapshot)
+			history.Run(ctx, func() dashboard.Snapshot { return dashboard.SampleHost(read()) })
 			return nil
 		})
 		tasks.Go(func() error { return telemetry.Serve(ctx, listener, routes) })

@@ -65,13 +65,16 @@ type Summary struct {
 // All returns a summary of each grant, in order, followed by one for each story of another grant that has ended.
 func All(status api.Status, stories []api.Story) []Summary {
 	grants := status.Grants
-	byID := make(map[string]api.Story, len(stories))
-	for _, story := range stories {
-		byID[story.ID] = story
+	byID := make(map[string]*api.Story, len(stories))
+	for i := range stories {
+		byID[stories[i].ID] = &stories[i]
 	}
 	summaries := make([]Summary, 0, max(len(grants), len(stories)))
 	for _, grant := range grants {
-		summary := ofStory(byID[grant.ID])
+		var summary Summary
+		if story := byID[grant.ID]; story != nil {
+			summary = ofStory(*story)
+		}
 		summary.update(grant)
 		summaries = append(summaries, summary)
 		delete(byID, grant.ID)

@@ -92,7 +92,7 @@ func (m *Meter) Histories(name string) (found []api.Story) {
 func (m *Meter) Recent(since time.Time, few int, include func(api.Story) bool) []api.Story {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	found := []api.Story{}
+	found := make([]api.Story, 0, len(m.live))
 	for _, g := range m.live {
 		if include(g.Story) {
 			found = append(found, g.Story)
