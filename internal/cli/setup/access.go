@@ -108,8 +108,8 @@ func (f Facts) accessProblems() (problems []Advice) {
 		}
 	}
 	if access.Address == "" {
-		problems = append(problems, advise("The agent's bind_addr or addresses.http is a template, and nothing listens "+
-			"on its HTTP port. Start Nomad, or give the URL of the agent's API with --address."))
+		problems = append(problems, advise("The agent's bind_addr or addresses.http is a template, and nothing "+
+			"listens on its HTTP port. Start Nomad, or give the URL of the agent's API with --address."))
 	}
 	if access.ClientCert != "" && access.ClientCert == f.Agent.TLS.CertFile && isServerOnly(f.AgentCertificate) {
 		problems = append(problems, advise("Nomad requires a client certificate, and the agent's own, %s, is not "+

@@ -17,8 +17,8 @@ func listeningHosts(port int) (hosts []string) {
 		return nil
 	}
 	// A table that cannot be read, as when IPv6 is off, has no listeners. With none, the planner asks for --address.
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6()
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // one read does not justify a netlink library
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // likewise
 	for _, socket := range slices.Concat(v4, v6) {
 		if socket.St == listening && int(socket.LocalPort) == port {
 			hosts = append(hosts, socket.LocalAddr.String())
