@@ -93,5 +93,6 @@ func TestHalfAnHourOfHistory(t *testing.T) {
 
 	b.Run(`document.querySelector(".canvas").focus()`)
 	b.Press("Home")
+	b.Run(`document.querySelector(".canvas").dispatchEvent(new PointerEvent("pointerleave"))`)
 	b.AwaitText(memory, "Used 6 GiB Limit 8 GiB", "at "+start.Format(time.TimeOnly))
 }

@@ -98,6 +98,8 @@ export function plot({ transient, update }, { title, points, series, span, ticks
     update({ cursor: (points[target] ?? shown).time });
   };
   const clear = () => update({ cursor: null });
+  // A change of layout can move a plot from under a resting pointer, which must not undo what the keys did.
+  const onpointerleave = () => document.activeElement?.matches(".canvas") || clear();
 
   return h(
     "figure",
@@ -133,7 +135,7 @@ export function plot({ transient, update }, { title, points, series, span, ticks
         "aria-label": `${title}. The arrow keys move through time.`,
         onpointermove,
         onkeydown,
-        onpointerleave: clear,
+        onpointerleave,
         onblur: clear,
       },
       ticks.map((tick) =>
