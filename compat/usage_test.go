@@ -81,7 +81,7 @@ func TestGoldenExport(t *testing.T) {
 		sums := func(b build) surface {
 			by := "namespace,job,task,host,model,day,meta.team"
 			text := output(t, b.command("prorata", "usage", "--json", "--by", by, path))
-			return jsonValues(t, "sums", text, "warnings")
+			return jsonValues(t, "sums", text, "warnings", "reason") // these are messages, whose wording may change
 		}
 		before, after := sums(released), sums(current)
 		maps.Copy(before, jsonValues(t, "export", readFile(t, path)))
