@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,7 +54,7 @@ func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsR
 			Time:    timestamppb.New(now),
 		}
 	}
-	summaries := grantsummary.All(status, stories)
+	summaries := slices.Collect(grantsummary.All(status, stories))
 	result := &wire.StatsReport{}
 	byDevice := map[string]*wire.GroupStats{}
 	for _, g := range groups(status.Devices) {

@@ -13,6 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/hypervisor"
 	"github.com/prorata-gpu/prorata/internal/base/httpserve"
+	"github.com/prorata-gpu/prorata/internal/base/wait"
 	"github.com/prorata-gpu/prorata/internal/dashboard"
 	"github.com/prorata-gpu/prorata/internal/telemetry"
 )
@@ -57,7 +58,13 @@ func (m monitoring) run(ctx context.Context, h *hypervisor.Hypervisor, log *slog
 			return dashboard.FromHost(status, stories, users.Lookup), true
 		}, history))
 		tasks.Go(func() error {
-			history.Run(ctx, func() dashboard.Snapshot { return dashboard.SampleHost(read()) })
+			record := func() {
+				status, stories := read()
+				history.RecordHost(time.Now(), status, stories)
+				history.Expire(time.Now())
+			}
+			record()
+			wait.Every(ctx, dashboard.Period, record)
 			return nil
 		})
 		tasks.Go(func() error { return telemetry.Serve(ctx, listener, routes) })

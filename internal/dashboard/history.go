@@ -1,12 +1,12 @@
 package dashboard
 
 import (
-	"context"
 	"maps"
 	"sync"
 	"time"
 
-	"github.com/prorata-gpu/prorata/internal/base/wait"
+	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
 const (
@@ -41,41 +41,65 @@ type History struct {
 // seriesKey names a device, a row, or with both fields a tenant's part of one device.
 type seriesKey struct{ device, tenant string }
 
-// Run records a snapshot each [Period], until ctx ends.
-func (h *History) Run(ctx context.Context, snapshot func() Snapshot) {
-	sample := func() {
-		h.Record(time.Now(), snapshot())
-		h.Expire(time.Now())
-	}
-	sample()
-	wait.Every(ctx, Period, sample)
-}
-
 // Record adds a point for each device and active tenant. The snapshot may be of only a part of a cluster.
 func (h *History) Record(now time.Time, s Snapshot) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, dev := range s.Devices {
-		h.list(seriesKey{device: dev.ID}, now).add(now, sample{
-			computeUsed: valueOr(dev.Busy, 1), computeRequest: float32(dev.ComputePercent), memoryUsedMiB: unknown,
-		})
-		for _, t := range dev.Tenants {
-			if t.ID == "" {
-				continue
+		h.recordDevice(now, dev)
+		for _, tenant := range dev.Tenants {
+			if tenant.ID != "" {
+				h.recordTenant(now, dev.ID, tenant)
 			}
-			h.list(seriesKey{dev.ID, t.ID}, now).add(now, sample{
-				computeUsed: valueOr(t.ComputeUsedPercent, 1), computeRequest: float32(t.ComputePercent),
-				memoryUsedMiB:  valueOr(t.MemoryUsedBytes, mebibytesPerByte),
-				memoryLimitMiB: valueOr(&t.MemoryBytes, mebibytesPerByte),
-			})
 		}
 	}
 	for _, row := range s.Rows {
-		if row.active() && !row.Aggregate {
-			h.listRow(row.ID, now).addRow(now, row)
-		} else if known := h.series[seriesKey{tenant: row.ID}]; known != nil {
-			known.listed = now
+		if !row.Aggregate {
+			h.recordRow(now, row.ID, row.Summary)
 		}
+	}
+}
+
+// RecordHost is [History.Record] for a host. It runs even while nobody has the dashboard open, so it builds no
+// snapshot, and it keeps one series for a tenant of one device, which also serves as the tenant's part of that device.
+func (h *History) RecordHost(now time.Time, status api.Status, stories []api.Story) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, d := range status.Devices {
+		h.recordDevice(now, deviceOf(d))
+	}
+	for _, grant := range status.Grants {
+		if len(grant.Devices) > 1 {
+			for _, holding := range grant.Devices {
+				h.recordTenant(now, holding.UUID, tenantOf(grant, holding))
+			}
+		}
+	}
+	for summary := range grantsummary.All(status, stories) {
+		h.recordRow(now, summary.Grant, summary)
+	}
+}
+
+// recordDevice, recordTenant and recordRow add one point. The caller holds h.mu.
+func (h *History) recordDevice(now time.Time, dev Device) {
+	h.list(seriesKey{device: dev.ID}, now).add(now, sample{
+		computeUsed: valueOr(dev.Busy, 1), computeRequest: float32(dev.ComputePercent), memoryUsedMiB: unknown,
+	})
+}
+
+func (h *History) recordTenant(now time.Time, deviceID string, t Tenant) {
+	h.list(seriesKey{deviceID, t.ID}, now).add(now, sample{
+		computeUsed: valueOr(t.ComputeUsedPercent, 1), computeRequest: float32(t.ComputePercent),
+		memoryUsedMiB:  valueOr(t.MemoryUsedBytes, mebibytesPerByte),
+		memoryLimitMiB: valueOr(&t.MemoryBytes, mebibytesPerByte),
+	})
+}
+
+func (h *History) recordRow(now time.Time, id string, summary grantsummary.Summary) {
+	if summary.Ended.IsZero() {
+		h.listRow(id, now).addSummary(now, summary)
+	} else if known := h.series[seriesKey{tenant: id}]; known != nil {
+		known.listed = now
 	}
 }
 
@@ -108,24 +132,6 @@ func (h *History) color(id string, now time.Time) int {
 	return h.listRow(id, now).color % paletteSize
 }
 
-func (s *series) addRow(now time.Time, row Row) {
-	next := sample{
-		computeUsed:      valueOr(row.ComputeUsedPercent, 1),
-		computeRequest:   float32(row.ComputeRequestPercent),
-		computeLimit:     float32(row.ComputeLimitPercent),
-		memoryUsedMiB:    valueOr(row.MemoryUsedBytes, mebibytesPerByte),
-		memoryLimitMiB:   valueOr(&row.MemoryLimitBytes, mebibytesPerByte),
-		throttledSeconds: float32(row.ThrottledSeconds),
-	}
-	// The hypervisor samples more often than this history, so a new peak may lie between two points.
-	peak := valueOr(row.PeakMemoryBytes, mebibytesPerByte)
-	if s.peakMiB != unknown && peak > s.peakMiB {
-		next.memoryUsedMiB = peak
-	}
-	s.peakMiB = peak
-	s.add(now, next)
-}
-
 // Expire drops the series whose subjects have not been in a snapshot for the whole [Retention].
 func (h *History) Expire(now time.Time) {
 	h.mu.Lock()
@@ -133,12 +139,14 @@ func (h *History) Expire(now time.Time) {
 	maps.DeleteFunc(h.series, func(_ seriesKey, s *series) bool { return now.Sub(s.listed) > Retention })
 }
 
-// points returns a copy of a series, with at most limit points.
-func (h *History) points(key seriesKey, limit int) []Point {
+// points returns at most limit points of the first of the series that exists.
+func (h *History) points(limit int, keys ...seriesKey) []Point {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if s := h.series[key]; s != nil {
-		return pointsOf(downsample(s.samples, limit))
+	for _, key := range keys {
+		if s := h.series[key]; s != nil {
+			return pointsOf(downsample(s.samples, limit))
+		}
 	}
 	return []Point{}
 }
@@ -165,10 +173,11 @@ func (h *History) Attach(s Snapshot) Snapshot {
 	}
 	limit := max(maxTotalPoints/plots, minPointsPerPlot)
 	for i, dev := range s.Devices {
-		s.Devices[i].History = h.points(seriesKey{device: dev.ID}, limit)
+		s.Devices[i].History = h.points(limit, seriesKey{device: dev.ID})
 		for j, tenant := range dev.Tenants {
 			if tenant.ID != "" {
-				dev.Tenants[j].History = h.points(seriesKey{dev.ID, tenant.ID}, min(limit, maxTenantPoints))
+				dev.Tenants[j].History = h.points(min(limit, maxTenantPoints),
+					seriesKey{dev.ID, tenant.ID}, seriesKey{tenant: tenant.ID})
 			}
 		}
 	}

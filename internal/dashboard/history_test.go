@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prorata-gpu/prorata/api"
 	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
@@ -56,6 +57,39 @@ func TestHistoryIsBoundedAndFollowsEachTenant(t *testing.T) {
 	}
 }
 
+func TestAHostStoresATenantOfOneGPUOnce(t *testing.T) {
+	holding := func(uuid string, usedMiB uint64) api.Holding {
+		return api.Holding{UUID: uuid, MemoryBytes: 100 << 20, MemoryUsedBytes: usedMiB << 20}
+	}
+	status := api.Status{Devices: make([]api.Device, 2), Grants: []api.Grant{
+		{ID: "one", Devices: []api.Holding{holding("a", 10)}},
+		{ID: "two", Devices: []api.Holding{holding("a", 20), holding("b", 30)}},
+	}}
+	status.Devices[0].UUID, status.Devices[1].UUID = "a", "b"
+	var h History
+	for step := range 1000 {
+		h.RecordHost(time.Unix(0, 0).Add(time.Duration(step)*Period), status, nil)
+	}
+
+	var got []string
+	for _, dev := range h.Attach(FromStatus(status)).Devices {
+		for _, tenant := range dev.Tenants {
+			got = append(got, fmt.Sprint(dev.ID, "/", tenant.ID, "=", *tenant.History[maxTenantPoints-1].MemoryUsedMiB))
+		}
+	}
+	if want := "[a/one=10 a/two=20 b/two=30]"; fmt.Sprint(got) != want {
+		t.Errorf("the plots end at %v, want %s", got, want)
+	}
+	if got, want := len(h.series), 2+1+3; got != want {
+		t.Errorf("%d series are kept, want %d: two GPUs, one tenant, and one tenant with its two parts", got, want)
+	}
+	for key, s := range h.series {
+		if cap(s.samples)-len(s.samples) >= growthStep {
+			t.Errorf("%v has room for %d samples, and holds %d", key, cap(s.samples), len(s.samples))
+		}
+	}
+}
+
 func TestDownsamplingKeepsAPeakWhereverItIs(t *testing.T) {
 	for peakAt := range 361 {
 		samples := make([]sample, 361)
@@ -99,7 +133,7 @@ func TestAnEndedTenantKeepsItsHistoryWhileItIsListed(t *testing.T) {
 		h.step(grantsummary.Summary{Ended: ended})
 	}
 	var used []float64
-	for _, p := range h.points(seriesKey{tenant: "tenant"}, 100) {
+	for _, p := range h.points(100, seriesKey{tenant: "tenant"}) {
 		used = append(used, *p.MemoryUsedMiB)
 	}
 	if got, want := fmt.Sprint(used), "[10 10 90 10]"; got != want {

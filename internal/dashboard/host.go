@@ -3,7 +3,6 @@ package dashboard
 import (
 	"os/user"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,29 +11,18 @@ import (
 	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
-// SampleHost is [FromStatus] with the figures of the table's rows, which also need the histories of active and ended
-// grants. That is all that a [History] records, and it runs even while nobody has the dashboard open.
-func SampleHost(status api.Status, stories []api.Story) Snapshot {
-	s, summaries := FromStatus(status), grantsummary.All(status, stories)
-	s.Rows = slices.Grow(s.Rows, len(summaries))
-	for _, summary := range summaries {
-		s.Rows = append(s.Rows, Row{ID: summary.Grant, DeviceIDs: summary.UUIDs, Summary: summary})
-	}
-	return s
-}
-
-// FromHost is [SampleHost] with each row's names and details.
+// FromHost is [FromStatus] with the table's rows, which also need the histories of active and ended grants.
 func FromHost(status api.Status, stories []api.Story, userName func(uid int) string) Snapshot {
 	byID := make(map[string]api.Story, len(stories))
 	for _, story := range stories {
 		byID[story.ID] = story
 	}
-	s := SampleHost(status, stories)
-	for i := range s.Rows {
-		row := &s.Rows[i]
+	s := FromStatus(status)
+	for summary := range grantsummary.All(status, stories) {
+		row := Row{ID: summary.Grant, DeviceIDs: summary.UUIDs, Summary: summary}
 		story := byID[row.ID]
 		row.Details = Details{Requested: resolvePlurals(story.Asked), Enforcer: story.Enforced}
-		if i < len(status.Grants) {
+		if i := len(s.Rows); i < len(status.Grants) {
 			grant := status.Grants[i]
 			story.Tenant, row.Warnings, row.Details.QoS = grant.Tenant(), grant.Warnings, grant.QoS.String()
 			if p := grant.Process; p != nil {
@@ -45,6 +33,7 @@ func FromHost(status api.Status, stories []api.Story, userName func(uid int) str
 		if story.Owner.PID != 0 {
 			row.PID, row.User = story.Owner.PID, userName(story.Owner.UID)
 		}
+		s.Rows = append(s.Rows, row)
 	}
 	return s
 }

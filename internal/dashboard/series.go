@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
 // unknown stands for a value that was not measured. It is less than any measured one, so a maximum ignores it.
@@ -26,6 +28,9 @@ func valueOr[N int | uint64 | float64](value *N, scale float32) float32 {
 
 const mebibytesPerByte = 1.0 / (1 << 20)
 
+// growthStep is how many samples a full series grows by. Doubling would leave almost a third of it unused.
+const growthStep = 16
+
 // series is the samples of one device or tenant, oldest first.
 type series struct {
 	samples []sample
@@ -41,7 +46,29 @@ func (s *series) add(now time.Time, next sample) {
 	next.time = now.Unix()
 	// Also drop samples at or after the new one, which were recorded before the clock was set back.
 	isStale := func(old sample) bool { return next.time-old.time > int64(Retention.Seconds()) || old.time >= next.time }
-	s.samples = append(slices.DeleteFunc(s.samples, isStale), next)
+	s.samples = slices.DeleteFunc(s.samples, isStale)
+	if len(s.samples) == cap(s.samples) {
+		s.samples = append(make([]sample, 0, len(s.samples)+growthStep), s.samples...)
+	}
+	s.samples = append(s.samples, next)
+}
+
+func (s *series) addSummary(now time.Time, summary grantsummary.Summary) {
+	next := sample{
+		computeUsed:      valueOr(summary.ComputeUsedPercent, 1),
+		computeRequest:   float32(summary.ComputeRequestPercent),
+		computeLimit:     float32(summary.ComputeLimitPercent),
+		memoryUsedMiB:    valueOr(summary.MemoryUsedBytes, mebibytesPerByte),
+		memoryLimitMiB:   valueOr(&summary.MemoryLimitBytes, mebibytesPerByte),
+		throttledSeconds: float32(summary.ThrottledSeconds),
+	}
+	// The hypervisor samples more often than this history, so a new peak may lie between two points.
+	peak := valueOr(summary.PeakMemoryBytes, mebibytesPerByte)
+	if s.peakMiB != unknown && peak > s.peakMiB {
+		next.memoryUsedMiB = peak
+	}
+	s.peakMiB = peak
+	s.add(now, next)
 }
 
 // downsample returns at most limit samples. The first is kept, and each other has the largest values of the samples

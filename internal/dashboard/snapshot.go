@@ -1,6 +1,6 @@
 // Package dashboard is the web dashboard of a host or a cluster, and the data that it shares with `prorata top`.
 //
-// The hypervisor and the operator each build a [Snapshot] on request, and record one in a [History] every few seconds.
+// The hypervisor and the operator each build a [Snapshot] on request, and add to a [History] every few seconds.
 // [Handler] serves both as JSON, along with the browser code in page/.
 package dashboard
 

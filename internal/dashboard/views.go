@@ -63,7 +63,7 @@ func (h *History) overview(s Snapshot, now time.Time) View {
 	}
 	limit := min(max(maxOverviewPoints/max(len(s.Devices), 1), minPointsPerPlot), maxDevicePoints)
 	for _, dev := range s.Devices {
-		dev.History = h.points(seriesKey{device: dev.ID}, limit)
+		dev.History = h.points(limit, seriesKey{device: dev.ID})
 		view.Devices = append(view.Devices, ViewDevice{Device: dev})
 	}
 	return view
@@ -76,7 +76,7 @@ func (h *History) tenantView(s Snapshot, id string, now time.Time) View {
 		return h.newView(s, nil, now)
 	}
 	view := h.newView(s, s.Rows[i:i+1], now)
-	view.History = h.points(seriesKey{tenant: id}, math.MaxInt)
+	view.History = h.points(math.MaxInt, seriesKey{tenant: id})
 	for _, dev := range s.Devices {
 		if slices.Contains(s.Rows[i].DeviceIDs, dev.ID) {
 			view.Devices = append(view.Devices, ViewDevice{Device: dev})

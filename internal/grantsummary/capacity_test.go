@@ -2,6 +2,7 @@ package grantsummary
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -41,7 +42,7 @@ func TestAnNPUsRecommendedSizeIsOneOfItsTemplates(t *testing.T) {
 	}
 	ended := story("ended", 1)
 	ended.Ended, ended.Devices[0].UUID = time.Unix(1, 0), npu.UUID
-	got := All(api.Status{Devices: []api.Device{npu}}, []api.Story{ended})[0]
+	got := slices.Collect(All(api.Status{Devices: []api.Device{npu}}, []api.Story{ended}))[0]
 	if !got.Sliced || got.RecommendedShares != 20 || got.RecommendedBytes != 1900 {
 		t.Errorf("got %+v", got)
 	}

@@ -4,6 +4,7 @@
 package grantsummary
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -62,32 +63,36 @@ type Summary struct {
 	RecommendedBytes uint64 `json:"recommended_bytes,omitempty"`
 }
 
-// All returns a summary of each grant, in order, followed by one for each story of another grant that has ended.
-func All(status api.Status, stories []api.Story) []Summary {
-	grants := status.Grants
-	byID := make(map[string]*api.Story, len(stories))
-	for i := range stories {
-		byID[stories[i].ID] = &stories[i]
-	}
-	summaries := make([]Summary, 0, max(len(grants), len(stories)))
-	for _, grant := range grants {
-		var summary Summary
-		if story := byID[grant.ID]; story != nil {
-			summary = ofStory(*story)
+// All yields a summary of each grant, in order, followed by one for each story of another grant that has ended.
+func All(status api.Status, stories []api.Story) iter.Seq[Summary] {
+	return func(yield func(Summary) bool) {
+		byID := make(map[string]*api.Story, len(stories))
+		for i := range stories {
+			byID[stories[i].ID] = &stories[i]
 		}
-		summary.update(grant)
-		summaries = append(summaries, summary)
-		delete(byID, grant.ID)
-	}
-	for _, story := range stories {
-		if _, left := byID[story.ID]; left && !story.Ended.IsZero() && len(story.Devices) > 0 {
-			summaries = append(summaries, ofStory(story))
+		for _, grant := range status.Grants {
+			var summary Summary
+			if story := byID[grant.ID]; story != nil {
+				summary = ofStory(*story)
+			}
+			delete(byID, grant.ID)
+			summary.update(grant)
+			summary.fit(status.Devices)
+			if !yield(summary) {
+				return
+			}
+		}
+		for _, story := range stories {
+			if byID[story.ID] == nil || story.Ended.IsZero() || len(story.Devices) == 0 {
+				continue
+			}
+			summary := ofStory(story)
+			summary.fit(status.Devices)
+			if !yield(summary) {
+				return
+			}
 		}
 	}
-	for i := range summaries {
-		summaries[i].fit(status.Devices)
-	}
-	return summaries
 }
 
 // fit adds what depends on the grant's device. An NPU's slice or a whole GPU is not a multiple of a share's memory.

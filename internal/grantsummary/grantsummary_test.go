@@ -3,6 +3,7 @@ package grantsummary
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,10 +29,10 @@ func TestAllJoinsGrantsWithTheirHistories(t *testing.T) {
 	}
 	ended := story("ended", 1)
 	ended.Ended = time.Unix(1, 0)
-	all := All(api.Status{Grants: []api.Grant{
+	all := slices.Collect(All(api.Status{Grants: []api.Grant{
 		{ID: "pair", Devices: []api.Holding{holding(700, 10), holding(300, 30)}},
 		{ID: "new", Devices: []api.Holding{{}}},
-	}}, []api.Story{ended, story("pair", 2), story("started after the status", 1)})
+	}}, []api.Story{ended, story("pair", 2), story("started after the status", 1)}))
 	if len(all) != 3 || all[1].Grant != "new" || all[2].Grant != "ended" {
 		t.Fatalf("got %+v", all)
 	}
