@@ -150,7 +150,7 @@ func BenchmarkShares(b *testing.B) {
 					kernels[i], c.requests[i], used.Busy, used.CPU)
 			}
 			figure(b, worst, "worst-error", worst <= 3)
-			figure(b, busy, "card-busy%", c.capped || busy >= 95)
+			figure(b, busy, "gpu-busy%", c.capped || busy >= 95)
 			figure(b, cpu, "most-cpu%", true)
 		})
 	}
