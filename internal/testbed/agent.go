@@ -106,7 +106,7 @@ func (a *Agent) Start(ctx context.Context) error {
 		return err
 	}
 	cmd := exec.Command(a.Nomad, args...)
-	cmd.Env = environment
+	cmd.Env = append(environment, "TESTBED_AGENT="+a.Dir()) // marks its helper processes, which can outlive it
 	a.Daemon, err = StartDaemon(cmd, filepath.Join(a.Dir(), "agent.log"))
 	if err != nil {
 		return err
