@@ -87,7 +87,7 @@ func TestWholeGPUsAreNamedAsByNvidiasPlugin(t *testing.T) {
 	t.Parallel()
 	d := newDockerWith(t, "h100:2", func(*enginerig.Machine) string { return "{}" }).keepContainers()
 	d.Agent.Config = strings.Replace(d.Agent.Config, `= "docker"`, `= "docker,raw_exec"`, 1)
-	d.Config = must.ReadFile(t, "../../examples/config/whole-cards.yaml")
+	d.Config = must.ReadFile(t, "../../examples/config/whole-gpus.yaml")
 	d.Following().Up()
 	image := d.m.NewImage()
 	image.Copy("/usr/bin/printenv", "/usr/bin/printenv") // unlike busybox, it loads the stub

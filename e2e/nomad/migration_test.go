@@ -22,7 +22,7 @@ func TestJobsForNVIDIAsPluginRunUnchanged(t *testing.T) {
 	c := nomadrig.NewCluster(t, "h100:4,t4:2").Following()
 	c.UseShippedDaemons()
 	uuids := c.SimulatedUUIDs()
-	example, err := os.ReadFile("../../examples/config/whole-cards.yaml")
+	example, err := os.ReadFile("../../examples/config/whole-gpus.yaml")
 	must.NoError(t, err)
 	c.Config = fmt.Sprintf("%s\nignored_gpu_ids: [%s]", example, strings.ToLower(uuids[0]))
 	c.Agent.Plugin = fmt.Sprintf("plugin \"nomad-device-prorata\" {\n config {\n ignored_gpu_ids = [%q]\n }\n}",

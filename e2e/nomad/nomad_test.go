@@ -261,7 +261,7 @@ func TestExampleJobsRun(t *testing.T) {
 	c := nomadrig.NewCluster(t, "h100:2").Following()
 	c.Agent.Plugin = read("nomad/plugin.hcl")
 	c.Up()
-	must.Equal(t, "two-cards", runExample(c, "two-cards", "devices")[0].Number("count"), 2)
+	must.Equal(t, "two-gpus", runExample(c, "two-gpus", "devices")[0].Number("count"), 2)
 	must.Succeed(t, c.Agent.Command("job", "run", "-detach", "../../examples/nomad/quarter.nomad.hcl"))
 	c.AwaitStatus("quarter", nomad.AllocClientStatusComplete)
 	must.Contain(t, must.Succeed(t, c.Agent.Command("alloc", "logs", "-job", "quarter")), ", 20269, ")

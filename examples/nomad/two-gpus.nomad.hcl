@@ -6,7 +6,7 @@ variable "command" {
   default = ["/usr/bin/nvidia-smi"]
 }
 
-job "two-cards" {
+job "two-gpus" {
   type = "batch"
 
   task "main" {
