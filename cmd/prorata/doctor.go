@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/internal/cli/doctor"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 	"github.com/prorata-gpu/prorata/internal/cli/setup"
+	"github.com/prorata-gpu/prorata/internal/config"
 	"github.com/prorata-gpu/prorata/internal/install"
 )
 
@@ -114,7 +116,8 @@ func (f *doctorFlags) check(ctx context.Context, previous doctor.Report) (doctor
 	rescheduleAfter, _ := host.RescheduleAfter.Duration() // loading has checked it
 	return doctor.Host{
 		Tree: tree, Version: install.Version, Socket: api.Socket(), Engines: f.engines, Previous: previous,
-		ConfigError: configError, Nomad: host.Nomad, Reschedules: rescheduleAfter != nil,
+		ConfigPath: cmp.Or(f.host.config, config.DefaultPath), ConfigError: configError,
+		Policy: host.policy, Nomad: host.Nomad, Reschedules: rescheduleAfter != nil,
 		Discover:        func(ctx context.Context) (report.Discovery, error) { return discover(ctx, f.host) },
 		PluginBlockFile: setup.PluginBlockFile,
 	}.Run(ctx), nil

@@ -89,6 +89,18 @@ func nonLimitingStub(t testing.TB, h rig.Host) []byte {
 	return []byte(must.ReadFile(t, path))
 }
 
+func TestTheDoctorFindsSharingRulesThatAreNotLoaded(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, "h100:1")
+	h.WriteFile("config.yaml", "deviceSharing: [{resourceName: nvidia/gib, shareSize: 1GiB}]")
+	h.Diagnose("warning config: as nvidia/share, but the config file gives it 79 shares of 1 GiB, as nvidia/gib")
+	must.Succeed(t, h.Prorata("reload"))
+	h.Diagnose("ok config")
+
+	h.WriteFile("config.yaml", "deviceSharing: [{shareSize: 100GiB}]")
+	h.Diagnose("warning config: less than one share")
+}
+
 func TestTheDoctorOnAStalledHypervisorAndOnNPUs(t *testing.T) {
 	t.Parallel()
 	rig.StartHost(t, "310p3:1").Diagnose("ok driver: huawei", "skipped stub: NPUs do not use the stub")

@@ -23,7 +23,8 @@ const (
 	taskMatchTimeout = 2 * time.Second
 	setAddress       = `set nomad.address in /etc/prorata/config.yaml, then run "prorata reload"`
 	setPolicy        = "create an ACL token with the policy in docs/tasks/install.md, save its Secret ID (not its " +
-		`Accessor ID) in the file that nomad.tokenFile names, then run "prorata reload"`
+		`Accessor ID) in the file that nomad.tokenFile names, then run "prorata reload"; ` +
+		`"prorata setup nomad --token-from FILE" saves it and reloads`
 )
 
 var descriptorPath = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)

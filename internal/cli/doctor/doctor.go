@@ -5,8 +5,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"slices"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -22,9 +20,11 @@ type Host struct {
 	Tree    install.Tree
 	Version string
 	Socket  string
-	// ConfigError says why the config file cannot be used.
+	// ConfigPath is the config file, which need not exist, and ConfigError says why it cannot be used.
+	ConfigPath  string
 	ConfigError error
-	// Nomad and Reschedules are from the config file.
+	// Policy, Nomad and Reschedules are from the config file.
+	Policy      device.Policy
 	Nomad       nomadclient.Access
 	Reschedules bool
 	// Discover opens the driver, so it is called only while the hypervisor is not responding.
@@ -50,7 +50,7 @@ func (h Host) Run(ctx context.Context) Report {
 	cri, containerdFindings := h.checkContainerd(ctx)
 	return newReport(slices.Concat(
 		withCheckName("programs", h.checkBinaries(ctx)...),
-		withCheckName("config", h.checkConfig()),
+		withCheckName("config", h.checkConfig(status)...),
 		withCheckName("driver", h.checkDriver(ctx, status, statusErr)...),
 		withCheckName("hypervisor", append(h.checkHypervisor(status, statusErr), h.checkService(ctx)...)...),
 		withCheckName("stub", h.checkStub(ctx, status)...),
@@ -62,15 +62,6 @@ func (h Host) Run(ctx context.Context) Report {
 		withCheckName("hook", h.checkHooks()...),
 		withCheckName("selinux", checkSELinux(docker, cri)...),
 	))
-}
-
-func (h Host) checkConfig() Finding {
-	if errors.Is(h.ConfigError, fs.ErrPermission) {
-		return warning("%v", h.ConfigError).fix(runAsRoot)
-	} else if h.ConfigError != nil {
-		return failure("%v", h.ConfigError).fix("correct the file; until then the hypervisor cannot start or reload")
-	}
-	return pass("the configuration is valid")
 }
 
 // sharedOffers returns the devices that have shares, if the hypervisor has answered.

@@ -71,7 +71,7 @@ func evaluateDevices(offers []device.Offer, warnings []string) (findings []Findi
 	if sharing == 0 {
 		return single(failure("none of the %d device(s) is shared", len(offers)).
 			fix("add a deviceSharing rule that matches a device and leaves some shares unreserved; " +
-				`"prorata discover" lists the UUIDs and models`))
+				`"prorata discover" lists the UUIDs and models; then run "prorata reload"`))
 	}
 	if cordoned == sharing {
 		findings = append(findings, failure("every shared device is cordoned, so no GPU task can start").
