@@ -31,14 +31,16 @@ func reloadCommand() *cobra.Command {
 		Example: "  prorata reload",
 		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			devices, err := api.NewClient(api.Socket()).Reload(cmd.Context())
+			client := api.NewClient(api.Socket())
+			devices, err := client.Reload(cmd.Context())
 			if err != nil {
 				return err
 			}
 			if asJSON {
 				return report.JSON(os.Stdout, map[string]any{"devices": devices})
 			}
-			return report.Reloaded(os.Stdout, devices)
+			status, _ := client.Status(cmd.Context()) // only for its warnings: the reload has succeeded
+			return report.Reloaded(os.Stdout, devices, status.Warnings)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

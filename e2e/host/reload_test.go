@@ -80,6 +80,13 @@ func TestAReloadAppliesAllOfAConfigOrNone(t *testing.T) {
 		rig.BareUUIDs(devices[2].UUID))
 }
 
+func TestAReloadWarnsOfARuleThatMatchesNothing(t *testing.T) {
+	t.Parallel()
+	h := rig.StartHost(t, "t4:1")
+	must.Contain(t, must.Succeed(t, h.Reload("deviceSharing: [{modelName: T4, sharesPerGpu: 10}]")),
+		"0 share(s)", `write the exact name, "Tesla T4"`)
+}
+
 func TestAHangUpReloadsTheGroupTheXIDsAndTheEnforcer(t *testing.T) {
 	t.Parallel()
 	need.Root(t)

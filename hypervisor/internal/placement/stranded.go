@@ -28,7 +28,8 @@ func (h Host) CheckOffers(next []device.Offer) error {
 		problems = append(problems[:maxNamed], fmt.Errorf("%d more grant(s) would no longer fit",
 			len(problems)-maxNamed))
 	}
-	return fmt.Errorf("%w; cordon the device, and reload after its tenants have finished", errors.Join(problems...))
+	return fmt.Errorf("%w; cordon the device or drain the node, and reload after those tenants have finished",
+		errors.Join(problems...))
 }
 
 var errShareIDsGone = errors.New(

@@ -7,8 +7,8 @@ import (
 	"github.com/prorata-gpu/prorata/api"
 )
 
-// Reloaded prints what the devices offer after a reload.
-func Reloaded(w io.Writer, devices []api.Device) error {
+// Reloaded prints what the devices offer after a reload, and the hypervisor's warnings.
+func Reloaded(w io.Writer, devices []api.Device, warnings []string) error {
 	shared, shares := 0, 0
 	for _, d := range devices {
 		shares += d.Shares
@@ -16,9 +16,11 @@ func Reloaded(w io.Writer, devices []api.Device) error {
 			shared++
 		}
 	}
-	_, err := fmt.Fprintf(w, "Reloaded the configuration. This host has %d share(s), on %d of its %d device(s).\n",
-		shares, shared, len(devices))
-	return err
+	var page Page
+	page.Row(fmt.Sprintf("Reloaded the configuration. This host has %d share(s), on %d of its %d device(s).",
+		shares, shared, len(devices)))
+	page.warnings(warnings)
+	return page.Write(w)
 }
 
 // Maintenance prints whether the host is in maintenance mode, and which tenants may still have the driver open.
