@@ -151,6 +151,8 @@ type Story struct {
 	ShareID string `json:"share_id,omitempty"`
 	// Events are the last few, oldest first.
 	Events []Event `json:"events,omitempty"`
+	// Warnings are the last that the grant had about its settings, such as a meta key that was ignored.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // StoryDevice is a grant's history on one device, with the limits that the grant last had.

@@ -107,7 +107,7 @@ func TestTheClusterShowsWhatATokenMayRead(t *testing.T) {
 	checkAbsent(t, b.Text("body"), "private", "hidden")
 	b.Click(row("default/crashed") + " a")
 	b.Reload()
-	b.AwaitText("main", "1 CUDA out-of-memory error", "It needed at least 40.4 GiB", "Fix: request at least 62 shares")
+	b.AwaitText("main", "1 CUDA out-of-memory error", "It needed at least 40.4 GiB", "Fix: request 62 shares")
 	b.Screenshot("cluster-ended")
 	must.Equal(t, "the token in the address, a cookie or lasting storage",
 		b.Run("location.search + document.cookie + localStorage.length"), "0")

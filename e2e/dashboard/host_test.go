@@ -94,7 +94,7 @@ func testEndedTenant(t *testing.T, s scene) {
 	_, body := s.Fetch(s.url + "/tenant.json?" + s.Run(`location.hash.replace("#tenant", "id")`))
 	must.NoError(t, json.Unmarshal([]byte(body), &view))
 	must.Equal(t, "its cost", fmt.Sprintf("%.9f", *view.Tenants[0].Cost), fmt.Sprintf("%.9f", billed.Cost))
-	s.AwaitText("main", "Recommended size 34 shares", "Fix: request at least 34 shares (26.9 GiB)", "0.63 per hour",
+	s.AwaitText("main", "Recommended size 34 shares", "Fix: request 34 shares (26.9 GiB)", "0.63 per hour",
 		"It needed at least 22.4 GiB", "1 out-of-memory error at its limit", "Requested 25 shares",
 		"Peak memory 18.4 GiB", "Used 18.4 GiB Limit 19.8 GiB")
 	must.Equal(t, "the errors that are marked in the plot", s.Run(`document.querySelectorAll(".mark").length`), "1")
@@ -102,6 +102,17 @@ func testEndedTenant(t *testing.T, s scene) {
 
 	s.Open(s.url + "#tenant=nobody")
 	s.AwaitText("main", "Tenant not found")
+}
+
+func TestATenantThatNeedsMoreThanItsGPUIsNotAdvisedAShareCount(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, "a10:1").open(t)
+	s.start("huge", "--shares 20").OutOfMemory("take=60GiB")
+	s.AwaitText(row("huge"), "needs a larger GPU")
+	must.Contain(t, must.Succeed(t, s.Prorata("usage")), "a larger GPU: it needed 60.")
+	s.Click(row("huge") + " a")
+	s.AwaitText("main", "Fix: use a GPU with more memory", "Recommended size a larger GPU")
+	checkAbsent(t, s.Text("main"), "100 shares")
 }
 
 func testLinks(t *testing.T, s scene) {

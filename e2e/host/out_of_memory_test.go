@@ -30,7 +30,7 @@ func TestAnOutOfMemoryErrorAtStartupIsExplainedWhileTheGrantIsActive(t *testing.
 		})
 	}
 	// 20 GiB and a context, plus 20%, are 30.9 shares.
-	must.Contain(t, must.Succeed(t, h.Prorata("explain", "sh")), "at least 20.39 GiB", "at least 31 shares")
+	must.Contain(t, must.Succeed(t, h.Prorata("explain", "sh")), "at least 20.39 GiB", "Try 31 shares")
 	rig.AwaitLog(t, h.Daemon, "CUDA out-of-memory error")
 
 	restarter.Finish()

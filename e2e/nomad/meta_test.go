@@ -56,6 +56,7 @@ func TestATasksMetaSetsItsLimitAndQoS(t *testing.T) {
 	must.Succeed(t, c.Prorata("resize", id, "--memory", "2GiB", "--compute", "5", "--compute-limit", "30"))
 	c.StopJob("wrong")
 	c.AwaitJobs("busy")
+	must.Contain(t, must.Succeed(t, c.Prorata("explain", "wrong")), "Ended", "prorata_compute_limit is ignored")
 	must.Equal(t, "free shares", c.Status().Devices[0].FreeShares, 60)
 	must.Contain(t, must.Succeed(t, c.Prorata("status")), "2 GiB", "5%, limit 30%, low")
 	must.Succeed(t, c.Prorata("resize", id, "--memory", fmt.Sprint(40*rig.H100Share, "B"), "--compute", "40"))

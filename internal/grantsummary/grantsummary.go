@@ -61,6 +61,8 @@ type Summary struct {
 	ShareBytes        uint64 `json:"share_bytes,omitempty"`
 	// RecommendedBytes is the memory limit that a grant of RecommendedShares would have. It is zero if not known.
 	RecommendedBytes uint64 `json:"recommended_bytes,omitempty"`
+	// ExceedsDevice means that it needed more memory than its device has, so RecommendedShares is not enough.
+	ExceedsDevice bool `json:"exceeds_device,omitempty"`
 }
 
 // All yields a summary of each grant, in order, followed by one for each story of another grant that has ended.
@@ -157,7 +159,7 @@ func ofStory(story api.Story) Summary {
 		s.Cost, s.CostPerHour = &cost, &costPerHour
 	}
 	advice := rightsize.Advise(recordsOf(first.Terms, use, story.Events))
-	s.RecommendedShares, s.Recommendation = advice.Recommended, advice.Reason
+	s.RecommendedShares, s.Recommendation, s.ExceedsDevice = advice.Recommended, advice.Reason, advice.ExceedsDevice
 	return s
 }
 

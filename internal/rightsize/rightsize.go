@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
 // headroom multiplies the peak memory, which is sampled and may have been higher between samples.
@@ -25,6 +26,8 @@ type Advice struct {
 	// Recommended is zero if the records have too little data.
 	Recommended int    `json:"recommended_shares"`
 	Reason      string `json:"reason"`
+	// ExceedsDevice means that the task needed more memory than the device has, so Recommended is not enough.
+	ExceedsDevice bool `json:"exceeds_device,omitempty"`
 }
 
 // Advise takes the usage records of one task on one kind of device. There must be at least one.
@@ -46,9 +49,12 @@ func Advise(records []api.Record) Advice {
 	compute := math.Ceil(a.PeakComputePercent*float64(last.DeviceShares)/100 - 1e-6)
 	need := max(memory, compute)
 	switch {
+	case ranOutOfMemory && last.DeviceShares > 0 && a.NeededMemoryBytes > uint64(last.DeviceShares)*last.ShareBytes:
+		need, a.ExceedsDevice = float64(last.DeviceShares), true
+		a.Reason = "it needed " + bytesize.Format(a.NeededMemoryBytes) + ", which is more than the whole device has"
 	case ranOutOfMemory:
 		need = max(need, math.Ceil(last.Shares*headroom), sharesFor(a.NeededMemoryBytes))
-		a.Reason = "it ran out of memory, so this is a minimum"
+		a.Reason = "it ran out of memory, so this is its known need plus 20%"
 	case a.PeakMemoryBytes == 0:
 		need = 0
 		a.Reason = "no GPU use was measured"

@@ -125,7 +125,7 @@ func (m *Meter) End(now Instant, s Sample, reason string) {
 
 func (m *Meter) advance(g *liveGrant, now time.Time, s Sample) {
 	g.Tenant, g.ContainerID, g.Meta = s.Tenant, s.ContainerID, s.Meta
-	g.Owner, g.ShareID = s.Owner, s.ShareID
+	g.Owner, g.ShareID, g.Warnings = s.Owner, s.ShareID, s.Warnings
 	if g.gauges == nil {
 		g.gauges = newGauges(g.Devices, g.Metered)
 	}

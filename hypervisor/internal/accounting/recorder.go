@@ -103,7 +103,8 @@ func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 
 // sampleOf returns a grant's names and terms.
 func sampleOf(grant ledger.Grant, devices inventory.Devices) Sample {
-	story := api.Story{ID: grant.ID, Created: grant.Created, Tenant: grant.Describe().Tenant()}
+	described := grant.Describe()
+	story := api.Story{ID: grant.ID, Created: grant.Created, Tenant: described.Tenant(), Warnings: described.Warnings}
 	if grant.Container != nil {
 		story.ContainerID = grant.Container.ID
 	}

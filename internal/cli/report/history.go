@@ -47,10 +47,6 @@ func (p *Page) history(s api.Story) {
 		if d.ComputeLimitPercent > 0 {
 			granted += " and a compute limit of " + percent(d.ComputeLimitPercent)
 		}
-		peak := "none sampled"
-		if d.PeakMemoryBytes > 0 {
-			peak = bytesize.Format(d.PeakMemoryBytes)
-		}
 		compute := "not reported by the driver"
 		if d.Timed {
 			compute = fmt.Sprintf("%.1f s in total, %s in its busiest minute",
@@ -59,7 +55,7 @@ func (p *Page) history(s api.Story) {
 		row("Device "+cmp.Or(d.Label, "missing"), d.Model+" "+d.UUID)
 		row("  Granted", granted)
 		row("  Memory limit", bytesize.Format(d.MemoryBytes))
-		row("  Peak memory", peak)
+		row("  Peak memory", peakMemory(d.Use))
 		if d.Whole {
 			row("  OOM errors", "not counted on a whole device; see the tenant's own log")
 		} else {
@@ -73,9 +69,19 @@ func (p *Page) history(s api.Story) {
 		}
 	}
 	row("Enforcer", s.Enforced)
+	for _, warning := range s.Warnings {
+		row("Warning", warning)
+	}
 	for _, d := range s.Devices {
 		if d.Refusals > 0 {
 			p.outOfMemory(s, d)
 		}
 	}
+}
+
+func peakMemory(use api.Use) string {
+	if use.PeakMemoryBytes == 0 {
+		return "none sampled"
+	}
+	return bytesize.Format(use.PeakMemoryBytes)
 }

@@ -26,7 +26,7 @@ func (p *Page) outOfMemory(s api.Story, d api.StoryDevice) {
 	p.Row("  Each process's CUDA context counts toward it, and typically takes several hundred MiB.")
 	p.Row(`  For the size that failed, look for "CUDA out of memory on" in the tenant's standard error.`)
 	p.Row()
-	p.Row("Fix, if the program did not recover by itself:")
+	p.Row("Fix, if the application did not recover by itself:")
 	for _, fix := range memoryFixes(s, d) {
 		p.Row("  " + fix)
 	}
@@ -34,9 +34,9 @@ func (p *Page) outOfMemory(s api.Story, d api.StoryDevice) {
 
 func memoryFixes(s api.Story, d api.StoryDevice) []string {
 	const useLess = "Or use less memory: a smaller batch size, context length or model, or fewer processes."
-	shares := rightsize.Advise([]api.Record{{Terms: d.Terms, Use: d.Use}}).Recommended
-	memory := uint64(shares) * d.ShareBytes
-	if memory <= d.MemoryBytes || memory < d.NeededMemoryBytes {
+	advice := rightsize.Advise([]api.Record{{Terms: d.Terms, Use: d.Use}})
+	memory := uint64(advice.Recommended) * d.ShareBytes
+	if advice.ExceedsDevice || memory <= d.MemoryBytes {
 		return []string{"Use a GPU with more memory: all the shares of this one are not enough.", useLess}
 	}
 
@@ -54,8 +54,8 @@ func memoryFixes(s api.Story, d api.StoryDevice) []string {
 	}
 	fixes := []string{
 		"Request more memory: raise " + setting + ".",
-		fmt.Sprintf("Try at least %d shares (%s). The program may need more than that.",
-			shares, bytesize.Format(memory)),
+		fmt.Sprintf("Try %d shares (%s), which includes some headroom. It may need more later in its run.",
+			advice.Recommended, bytesize.Format(memory)),
 	}
 	if canResize && s.Ended.IsZero() {
 		const mebibyte = 1 << 20

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/cli/billing"
 )
@@ -52,11 +51,13 @@ func Usage(w io.Writer, r billing.Report) error {
 	page.Row("TASK", "MODEL", "SHARES", "PEAK MEMORY", "PEAK COMPUTE", "RECOMMENDED")
 	for _, a := range r.Advice {
 		recommended := a.Reason
-		if a.Recommended > 0 {
+		if a.ExceedsDevice {
+			recommended = "a larger GPU: " + a.Reason
+		} else if a.Recommended > 0 {
 			recommended = fmt.Sprintf("%d: %s", a.Recommended, a.Reason)
 		}
 		page.Row(api.Tenant{Namespace: a.Namespace, Job: a.Job, Task: a.Task}, a.Model, tenths(a.Shares),
-			bytesize.Format(a.PeakMemoryBytes), percent(a.PeakComputePercent), recommended)
+			peakMemory(a.Use), percent(a.PeakComputePercent), recommended)
 	}
 	page.warnings(r.Warnings)
 	return page.Write(w)

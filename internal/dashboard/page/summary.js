@@ -72,7 +72,7 @@ function tenantProblems(view) {
     const rows = view.tenants.filter((row) => row.conditions?.some(isProblem));
     const level = rows[0]?.conditions?.find(isProblem)?.level;
     if (!level) return [];
-    const names = rows.slice(0, maxNames).map((row, i) => [i > 0 && ", ", tenantLink(row)]);
+    const names = rows.slice(0, maxNames).map((row, i) => [i > 0 && ", ", tenantLink(row), row.ended && " (ended)"]);
     const more = rows.length > maxNames && [
       " and ",
       h("a", { href: href({ show: kind }) }, `${rows.length - maxNames} more`),

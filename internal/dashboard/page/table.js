@@ -57,10 +57,10 @@ function deviceCell(row, { devices }) {
 function sharesCell(row, { now }) {
   const recommended = row.recommended_shares ?? row.shares;
   const worthSaying = recommended > row.shares || (recommended < Math.floor(row.shares) && !shortLife(row, now));
+  const need = row.exceeds_device ? "a larger GPU" : worthSaying && String(recommended);
   return [
     number(row.shares) + (deviceCount(row) > 1 ? ` × ${deviceCount(row)}` : ""),
-    worthSaying &&
-      h("div", { class: "note", title: `Recommended size: ${row.recommendation}` }, `needs ${recommended}`),
+    need && h("div", { class: "note", title: `Recommended size: ${row.recommendation}` }, `needs ${need}`),
   ];
 }
 

@@ -108,7 +108,8 @@ function fixFor(kind, row) {
   const recommended = row.recommended_shares ?? 0;
   const memory = size(recommendedBytes(row));
   let fix = "";
-  if (recommended > row.shares) fix = `Fix: request at least ${recommended} shares (${memory}), or use less memory.`;
+  if (row.exceeds_device) fix = "Fix: use a GPU with more memory, or use less memory.";
+  else if (recommended > row.shares) fix = `Fix: request ${recommended} shares (${memory}), or use less memory.`;
   else if (isLimitBelowShares(row) && recommendedBytes(row) > row.memory_limit_bytes)
     fix = `Fix: raise its memory limit to ${memory}, or use less memory.`;
   return [kind === "out_of_memory" && need(row), fix].filter(Boolean).join(" ");
@@ -121,7 +122,7 @@ function figures(row, now) {
     value === undefined ? unknown() : format(value);
   const each = deviceCount(row) > 1 ? ` on each of ${deviceCount(row)} GPUs` : "";
   const limit = row.compute_limit_percent;
-  const recommended = row.recommended_shares;
+  const recommended = row.exceeds_device ? undefined : row.recommended_shares;
   return h(
     "dl",
     { id: "figures", class: "tiles card" },
@@ -135,7 +136,7 @@ function figures(row, now) {
     ),
     tile(
       "Recommended size",
-      or(recommended, (shares) => count(shares, "share")),
+      row.exceeds_device ? "a larger GPU" : or(recommended, (shares) => count(shares, "share")),
       recommended !== undefined && `memory limit ${size(recommendedBytes(row))}${each}`,
       row.recommendation,
       recommended !== undefined && brief && `from only ${brief} of usage`,

@@ -92,6 +92,7 @@
  * @property {number} [recommended_shares]
  * @property {number} [recommended_bytes]
  * @property {string} [recommendation]
+ * @property {boolean} [exceeds_device]
  * @property {string[]} [warnings]
  * @property {{kind: string, level: Level}[]} [conditions]
  * @property {{qos?: string, requested?: string, enforcer?: string}} [details]
