@@ -38,7 +38,7 @@ func waitBehindAPurgedTask(c *nomadrig.Cluster, blocks ...*nomad.RequestedDevice
 
 	purge(c, "slow")
 	c.Submit(c.Job("waiting", "raw_exec", "info wait", blocks...))
-	rig.AwaitLog(t, c.Daemon, "Nomad assigned its shares to another task")
+	rig.AwaitLog(t, c.Daemon, "Nomad has released its shares and reused them")
 }
 
 func TestAPurgedTaskThatWasWaitingDoesNotEvictItsSuccessor(t *testing.T) {

@@ -140,7 +140,7 @@ func (a *Allocator) admit(ctx context.Context, ad *admission) (ledger.Grant, err
 // arrival. A request that took its IDs again at each retry would take them from a later task, after its own had been
 // purged. For the same reason it gives way to a later request while it waits.
 func (a *Allocator) arrive(ctx context.Context, ad *admission) error {
-	evict := a.prepareEnd("Nomad assigned its shares to another task", ad.sharesIDsWith)
+	evict := a.prepareEnd("Nomad has released its shares and reused them", ad.sharesIDsWith)
 	return a.commit(func(state *ledger.State) (change, error) {
 		// A caller that has given up may have asked again, and this request must not end that grant.
 		if err := ctx.Err(); err != nil {
