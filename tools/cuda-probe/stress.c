@@ -73,8 +73,6 @@ static void *work(void *argument)
         else
             allocate(plan, allocation, &worker->seed);
     }
-    for (unsigned i = 0; !plan->keep && i < plan->held; i++)
-        release(plan, &worker->allocations[i]);
     return NULL;
 }
 
@@ -91,6 +89,11 @@ static int run_plan(struct plan *plan, unsigned seed)
         TRY(pthread_create(&threads[i], NULL, work, &workers[i]));
     for (unsigned i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
+    // Freed only now, so that the threads' memory adds up even if they ran one after another.
+    for (unsigned i = 0; !plan->keep && i < THREADS; i++) {
+        for (unsigned n = 0; n < plan->held; n++)
+            release(plan, &workers[i].allocations[n]);
+    }
     printf(" given=%zu refused=%zu peak=%zu", plan->given, plan->refused, plan->peak);
     return plan->error;
 }
