@@ -66,13 +66,16 @@ func (a *admission) noteHeld(round *workload.Round, items []*workload.Item) {
 			continue
 		}
 		switch found := round.Explain(item); {
+		case item.UpdateHeld:
+			a.note("group %q is held, and its running allocations stay as they are until the update can start: %s. %s",
+				item.Group, found.Reason, seeAlso)
 		case found.NoRoom && !found.Busy:
 			a.note("the job is held, but no job that ends would make room for it: %s; %s", found.Reason, found.Help)
 		case item.Group == "" || item.Missing() == 1 && len(a.job.TaskGroups) == 1 && !item.IsRunning():
 			a.note("the job is held, and starts by itself when it can: %s. %s", round.Reason(item), seeAlso)
 		default:
 			a.note("%d allocation(s) of group %q are held, and start by themselves when they can: %s. %s",
-				item.Missing()-len(item.Start), item.Group, round.Reason(item), seeAlso)
+				item.WaitingAllocations(), item.Group, round.Reason(item), seeAlso)
 		}
 	}
 }

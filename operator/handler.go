@@ -68,6 +68,9 @@ func (h *apiHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.page.ServeHTTP(w, r)
 	case !h.PassOnly && writes && (r.URL.Path == validatePath || underJob && strings.HasSuffix(id, dispatchRoute)):
 		h.serveJob(w, r, id)
+	case !h.PassOnly && underJob && !otherRoute && isPurge(r):
+		h.stopBeforePurge(r, id)
+		h.proxy.ServeHTTP(w, r)
 	case h.PassOnly || !writes || r.URL.Path != "/v1/jobs" && (!underJob || otherRoute):
 		h.proxy.ServeHTTP(w, r)
 	default:

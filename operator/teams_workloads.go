@@ -59,7 +59,7 @@ func (t teamWorkloads) Quotas(ctx context.Context) (all teamview.AllQuotas, err 
 func waitingOf(item *workload.Item, reason string) teamview.Waiting {
 	return teamview.Waiting{
 		Key: item.Key, Group: item.Group, Priority: item.Priority, Since: item.Since,
-		Allocations: max(item.Missing()-len(item.Start), 1), Reason: reason,
+		Allocations: item.WaitingAllocations(), Reason: reason,
 	}
 }
 

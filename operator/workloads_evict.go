@@ -34,6 +34,9 @@ func (e *workloadExecutor) evictAll(ctx context.Context) {
 		}
 		if nominated {
 			e.notes.update(item.ID, func(note *workloadNote) {
+				if len(note.Nominated) == 0 {
+					note.NominatedAt = e.round.Now
+				}
 				note.Nominated = slices.Concat(item.Start, item.Reserved)
 			})
 		}

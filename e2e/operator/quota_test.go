@@ -40,6 +40,7 @@ func TestTeams(t *testing.T) {
 		{"a limit holds against a burst, scaling, canaries and direct access", testLimit},
 		{"a limit holds against dispatched and periodic children", testChildrenAndLimits},
 		{"a capped service is updated, and a held system job starts", testChangesAtALimit},
+		{"a job is stopped and evaluated before it is purged", testPurge},
 		{"gangs reclaim, and are evicted whole", testGangsAndQuotas},
 		{"nobody is evicted for a job that Nomad would not place", testNoEvictionInVain},
 		{"a bad file changes nothing, and a model's limit steers", testQuotaFile},
@@ -95,14 +96,6 @@ func asBatch(job *nomad.Job) *nomad.Job {
 	return job
 }
 
-// stubborn has a job's task ignore the signal to stop, and so use all of a kill_timeout.
-func stubborn(job *nomad.Job, killTimeout time.Duration) *nomad.Job {
-	task := nomadrig.TaskOf(job)
-	task.SetConfig("args", []string{"-c", "trap '' INT TERM; echo ready; while :; do sleep 1; done"})
-	task.KillTimeout = &killTimeout
-	return job
-}
-
 func explanation(team operatorrig.Endpoint, job string) func() string {
 	return func() string { return must.Run(team.T, team.Prorata("explain", "--cluster", job)).Stdout }
 }
@@ -118,7 +111,7 @@ func metricsOf(o *operatorrig.Operator) func() string {
 func testReclaim(t *testing.T, c teams) {
 	const killTimeout = 2 * time.Second
 	o, serving, research, batch := c.start("namespace: serving, guaranteed: 1", "namespace: research, guaranteed: 1")
-	replicas := stubborn(operatorrig.Sleeper("replicas", 3, 100), killTimeout)
+	replicas := operatorrig.Stubborn(operatorrig.Sleeper("replicas", 3, 100), killTimeout)
 	replicas.TaskGroups[0].Update = &nomad.UpdateStrategy{Canary: new(1), MinHealthyTime: new(time.Millisecond)}
 	must.Equal(t, "the warnings about a job that borrows", batch.Submit(replicas), "")
 	research.Submit(asBatch(operatorrig.Sleeper("own", 1, 100)))
@@ -345,8 +338,14 @@ func testChangesAtALimit(t *testing.T, c teams) {
 	awaitSizes("50 50")
 	serving.Submit(service(4, 40))
 	awaitSizes("40 40")
-	serving.Submit(service(2, 100))
-	awaitSizes("100")
+	before := idsOf(c.Live("service"))
+	must.Contain(t, serving.Submit(service(2, 100)), "its running allocations stay as they are",
+		"its update needs 2 GPUs in all")
+	c.Settle()
+	must.AwaitText(t, explanation(serving, "service"), "2 allocation(s)", "revert the job")
+	must.Equal(t, "the allocations during a held update", idsOf(c.Live("service")), before)
+	c.write("namespace: serving, limit: 2")
+	awaitSizes("100 100")
 
 	agent := operatorrig.Sleeper("agent", 1, 10)
 	agent.Type, agent.Update = new(nomad.JobTypeSystem), &nomad.UpdateStrategy{MaxParallel: new(1)}
@@ -355,6 +354,34 @@ func testChangesAtALimit(t *testing.T, c teams) {
 	must.Contain(t, serving.Submit(agent), "the job is held")
 	serving.StopJobs("service")
 	c.AwaitCensus("agent=3")
+}
+
+func testPurge(t *testing.T, c teams) {
+	_, serving, research, _ := c.start("namespace: research, limit: 1")
+	jobs := []string{"purged/1", "purged/2", "purged/3"}
+	for _, id := range jobs {
+		research.Submit(operatorrig.Sleeper(id, 1, 100))
+	}
+	must.AwaitText(t, explanation(research, jobs[2]), "at its limit")
+	_, _, err := serving.API.Jobs().Deregister(jobs[0], true, &nomad.WriteOptions{Namespace: "research"})
+	must.Contain(t, fmt.Sprint(err), "403")
+	must.Equal(t, "whether another team's purge has stopped the job", *c.job("research", jobs[0]).Stop, false)
+
+	for _, id := range jobs {
+		_, meta, err := research.API.Jobs().Deregister(id, true, nil)
+		must.NoError(t, err)
+		evaluations, _, err := research.API.Jobs().Evaluations(id, nil)
+		must.NoError(t, err)
+		if !slices.ContainsFunc(evaluations, func(e *nomad.Evaluation) bool {
+			return e.TriggeredBy == "job-deregister" && e.Status != nomad.EvalStatusPending &&
+				e.ModifyIndex < meta.LastIndex
+		}) {
+			t.Errorf("%s was purged before Nomad had evaluated its stop", id)
+		}
+		_, _, err = research.API.Jobs().Info(id, nil)
+		must.Contain(t, fmt.Sprint(err), "404")
+	}
+	c.AwaitCensus("")
 }
 
 func testGangPreemption(t *testing.T, c teams) {

@@ -21,19 +21,25 @@ type Snapshot struct {
 
 	// Shares lists the vendor and type of each share resource. The names are empty.
 	Shares []GroupID
+	// Cards lists each kind of device that has shares.
+	Cards []Card
 
-	byID map[string]*Site
+	// positions has the index of each site, by node ID.
+	positions map[string]int
 }
 
 // NewSnapshot returns a snapshot. The sites must already be sorted.
 func NewSnapshot(sites []*Site, jobs []*Job) *Snapshot {
-	s := &Snapshot{Sites: sites, Jobs: jobs, byID: make(map[string]*Site, len(sites))}
-	for _, site := range sites {
-		s.byID[site.ID] = site
+	s := &Snapshot{Sites: sites, Jobs: jobs, positions: make(map[string]int, len(sites))}
+	for i, site := range sites {
+		s.positions[site.ID] = i
 		for _, group := range site.Groups {
 			kind := GroupID{Vendor: group.Vendor, Type: group.Type}
 			if group.Shared() && !slices.Contains(s.Shares, kind) {
 				s.Shares = append(s.Shares, kind)
+			}
+			if group.Shared() && !slices.Contains(s.Cards, group.Card) {
+				s.Cards = append(s.Cards, group.Card)
 			}
 		}
 	}
@@ -41,12 +47,28 @@ func NewSnapshot(sites []*Site, jobs []*Job) *Snapshot {
 }
 
 // Site returns a node by its ID, or nil.
-func (s *Snapshot) Site(id string) *Site { return s.byID[id] }
+func (s *Snapshot) Site(id string) *Site {
+	if i, ok := s.positions[id]; ok {
+		return s.Sites[i]
+	}
+	return nil
+}
 
 // With returns the snapshot as it would be with a job submitted.
 func (s *Snapshot) With(job *Job) *Snapshot {
 	jobs := slices.DeleteFunc(slices.Clone(s.Jobs), func(other *Job) bool { return other.Key() == job.Key() })
-	return &Snapshot{Sites: s.Sites, Jobs: append(jobs, job), Shares: s.Shares, byID: s.byID}
+	return s.Next(nil, append(jobs, job))
+}
+
+// Next returns a later snapshot of the same nodes, in which the allocations of some sites have changed. It is much
+// cheaper than [NewSnapshot], which visits every device.
+func (s *Snapshot) Next(changed []*Site, jobs []*Job) *Snapshot {
+	next := *s
+	next.Sites, next.Jobs = slices.Clone(s.Sites), jobs
+	for _, site := range changed {
+		next.Sites[s.positions[site.ID]] = site
+	}
+	return &next
 }
 
 // Job is a job that has gangs.

@@ -102,24 +102,53 @@ func (n blockNeed) countOn(group *cluster.Group) int {
 	return 0
 }
 
-// amount returns some instances of a group in the unit that the block asks in, as a number and as text.
-func (n blockNeed) amount(group *cluster.Group, instances int) (float64, string) {
-	if group.Shared() {
-		instances = min(instances, max(group.Shares, n.Count))
+// gap is some instances of one device group, measured in the unit that a block asks in.
+type gap struct {
+	site      *cluster.Site
+	group     *cluster.Group
+	instances int
+	size      jobspec.Size
+	amount    float64
+}
+
+func (n blockNeed) gapOf(site *cluster.Site, group *cluster.Group, instances int) gap {
+	g := gap{site: site, group: group, instances: max(instances, 0)}
+	if !group.Shared() {
+		g.amount = float64(g.instances)
+		return g
 	}
-	bytes := uint64(instances) * uint64(group.ShareMiB) << 20
-	tflops := floorTenth(group.TFLOPS * float64(instances) / float64(max(group.TotalShares, group.Shares, 1)))
+	g.instances = min(g.instances, max(group.Shares, n.Count))
+	g.size.MemoryBytes = uint64(g.instances) * uint64(group.ShareMiB) << 20
+	g.size.TFLOPS = floorTenth(group.TFLOPS * float64(g.instances) / float64(max(group.TotalShares, group.Shares, 1)))
 	switch {
-	case !group.Shared():
-		return float64(instances), fmt.Sprint(instances, " free")
-	case n.size.MemoryBytes > 0 && n.size.TFLOPS > 0:
-		return float64(bytes), jobspec.Size{MemoryBytes: bytes, TFLOPS: tflops}.String()
 	case n.size.MemoryBytes > 0:
-		return float64(bytes), bytesize.Format(bytes)
+		g.amount = float64(g.size.MemoryBytes)
 	case n.size.TFLOPS > 0:
-		return tflops, fmt.Sprint(tflops, " TFLOPS")
+		g.amount = g.size.TFLOPS
+	default:
+		g.amount = float64(g.instances)
 	}
-	return float64(instances), fmt.Sprintf("%d shares (%s)", instances, bytesize.Format(bytes))
+	return g
+}
+
+func (g *gap) keepLarger(other gap) {
+	if g.site == nil || other.amount > g.amount {
+		*g = other
+	}
+}
+
+func (n blockNeed) describeGap(g gap) string {
+	switch {
+	case !g.group.Shared():
+		return fmt.Sprint(g.instances, " free")
+	case n.size.MemoryBytes > 0 && n.size.TFLOPS > 0:
+		return g.size.String()
+	case n.size.MemoryBytes > 0:
+		return bytesize.Format(g.size.MemoryBytes)
+	case n.size.TFLOPS > 0:
+		return fmt.Sprint(g.size.TFLOPS, " TFLOPS")
+	}
+	return fmt.Sprintf("%d shares (%s)", g.instances, bytesize.Format(g.size.MemoryBytes))
 }
 
 func (n blockNeed) describe(group *cluster.Group) string {
@@ -130,20 +159,6 @@ func (n blockNeed) describe(group *cluster.Group) string {
 		return fmt.Sprint(n.Count, " shares")
 	}
 	return n.size.String()
-}
-
-// gap is the most that one device group has of what a block needs.
-type gap struct {
-	site   *cluster.Site
-	group  *cluster.Group
-	amount float64
-	text   string
-}
-
-func (g *gap) consider(need blockNeed, site *cluster.Site, group *cluster.Group, instances int) {
-	if amount, text := need.amount(group, max(instances, 0)); g.site == nil || amount > g.amount {
-		*g = gap{site, group, amount, text}
-	}
 }
 
 func nodesWithRoom(snapshot *cluster.Snapshot, sites []*cluster.Site, need blockNeed) ([]*cluster.Site, Diagnosis) {
@@ -157,8 +172,8 @@ func nodesWithRoom(snapshot *cluster.Snapshot, sites []*cluster.Site, need block
 				continue
 			}
 			count, all := need.countOn(group), site.Capacity.Instances[g]+len(group.Unhealthy)
-			largest.consider(need, site, group, all)
-			free.consider(need, site, group, site.Free.Instances[g])
+			largest.keepLarger(need.gapOf(site, group, all))
+			free.keepLarger(need.gapOf(site, group, site.Free.Instances[g]))
 			bigEnough = bigEnough || count > 0 && count <= all
 			healthy = healthy || count > 0 && count <= site.Capacity.Instances[g]
 			fits = fits || count > 0 && count <= site.Free.Instances[g]
@@ -180,7 +195,7 @@ func nodesWithRoom(snapshot *cluster.Snapshot, sites []*cluster.Site, need block
 	case !bigEnough:
 		return nil, Diagnosis{
 			Reason: fmt.Sprintf("needs %s; the largest available device has %s", need.describe(largest.group),
-				largest.text),
+				need.describeGap(largest)),
 			Help: "request less, or use one device block for each GPU",
 		}
 	case !healthy:
@@ -196,7 +211,7 @@ func nodesWithRoom(snapshot *cluster.Snapshot, sites []*cluster.Site, need block
 		}
 	}
 	return nil, Diagnosis{
-		Reason: fmt.Sprintf("needs %s; the largest gap is %s", need.describe(free.group), free.text),
+		Reason: fmt.Sprintf("needs %s; the largest gap is %s", need.describe(free.group), need.describeGap(free)),
 		Help:   "wait for another job to end, or request no more than the largest gap",
 		Node:   free.site.Name, Busy: true,
 	}

@@ -22,18 +22,6 @@ func (f Feasibility) Device(block int, group *cluster.Group) bool {
 	return f.m.blockTests[block](group)
 }
 
-// Kinds returns the distinct kinds of shared device in a cluster, in the order of its nodes.
-func Kinds(snapshot *cluster.Snapshot) (kinds []cluster.Card) {
-	for _, site := range snapshot.Sites {
-		for _, group := range site.Groups {
-			if group.Shared() && !slices.Contains(kinds, group.Card) {
-				kinds = append(kinds, group.Card)
-			}
-		}
-	}
-	return kinds
-}
-
 // SizeOn is [Size] for one of a cluster's kinds of device. It reports whether such a device is large enough.
 func SizeOn(kind cluster.Card, kinds []cluster.Card, size jobspec.Size) (Sizing, bool) {
 	var fleet []*gpuClass

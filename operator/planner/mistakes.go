@@ -79,7 +79,7 @@ func suggestShares(snapshot *cluster.Snapshot, want cluster.GroupID) string {
 		return ""
 	}
 	text := "for shares, use " + strings.Join(names, " or ")
-	if kinds := Kinds(snapshot); want.Type == "gpu" && !slices.ContainsFunc(kinds, func(kind cluster.Card) bool {
+	if kinds := snapshot.Cards; want.Type == "gpu" && !slices.ContainsFunc(kinds, func(kind cluster.Card) bool {
 		return kind.Shares != kinds[0].Shares
 	}) {
 		text += fmt.Sprintf(", where count = %d is a whole GPU", kinds[0].Shares)
@@ -89,7 +89,7 @@ func suggestShares(snapshot *cluster.Snapshot, want cluster.GroupID) string {
 
 func listModels(snapshot *cluster.Snapshot) string {
 	var models []string
-	for _, kind := range Kinds(snapshot) {
+	for _, kind := range snapshot.Cards {
 		models = append(models, strconv.Quote(kind.Model))
 	}
 	if len(models) == 0 {
@@ -102,6 +102,9 @@ func listModels(snapshot *cluster.Snapshot) string {
 // MemorySpread describes how much memory a block's count is on the models that it may run on, if that differs much.
 // A count that takes whole GPUs is meant to differ.
 func MemorySpread(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block) string {
+	if len(snapshot.Cards) < 2 {
+		return ""
+	}
 	m, matches := newMatcher(ask), blockTest(block)
 	var kinds []cluster.Card
 	for _, site := range snapshot.Sites {

@@ -53,3 +53,13 @@ func (a amounts) addIn(scopes set, amount GPUs) {
 		a[scope] += amount
 	}
 }
+
+// exceeds returns a scope in which an amount is needed and a budget does not have it, or -1.
+func (a amounts) exceeds(budget amounts) int {
+	for scope, amount := range a {
+		if amount > 0 && amount > budget[scope] {
+			return scope
+		}
+	}
+	return -1
+}

@@ -76,6 +76,8 @@ type Workload struct {
 	Allocations []Allocation
 	// Requests are the allocations that it is waiting for. Only a whole workload has more than one.
 	Requests []Request
+	// Update is nil unless Nomad may replace its allocations with ones of another size.
+	Update *Update
 
 	// Whole means that its allocations start all together or not at all, and are evicted together.
 	Whole bool
@@ -96,6 +98,9 @@ type Workload struct {
 	// Nominated is the room that others have been evicted for, from the last pass's [Outcome]. The workload
 	// has the first claim on it. A placement that is no longer valid does no harm.
 	Nominated []Placement
+	// NominatedAt is when the first of them was evicted. An allocation that has taken the room since then has jumped
+	// the queue, and has no minimum run time.
+	NominatedAt time.Time
 	// Excluded are the nodes that cannot take it, for a reason that a [Class] does not show.
 	Excluded map[int]bool
 }

@@ -52,6 +52,8 @@ type unit struct {
 	lost float64
 	// evictable is set if it may make room for another: it has had its minimum run time, and nothing forbids it.
 	evictable, evicted bool
+	// jumpedQueue is set if it has taken room that was made for another workload.
+	jumpedQueue bool
 }
 
 // on returns how many instances of a device the unit holds.

@@ -28,6 +28,23 @@ func (p *Pass) serveNominees(teams []*team) {
 	}
 }
 
+// markQueueJumpers finds the allocations that Nomad has put in a nominee's room, such as a dispatched job's. Without
+// that, each would keep the nominee waiting for another minimum run time.
+func (p *Pass) markQueueJumpers() {
+	for i := range p.workloads {
+		w := &p.workloads[i]
+		for _, seat := range w.Nominated {
+			if w.missing == 0 || seat.Node >= len(p.nodes) {
+				continue
+			}
+			for _, u := range p.nodes[seat.Node].units {
+				inRoom := slices.ContainsFunc(seat.Parts, func(part Part) bool { return u.on(seat.Node, part.Device) > 0 })
+				u.jumpedQueue = u.jumpedQueue || inRoom && u.workload != w && u.created.After(w.NominatedAt)
+			}
+		}
+	}
+}
+
 func (p *Pass) tryNowOrSoon(w *workload, seats []Placement) bool {
 	return w.missing > 0 && (p.try(w, &search{when: now, budget: w.team.headroom(now), pinned: seats}) ||
 		p.try(w, &search{when: soon, budget: w.team.headroom(soon), pinned: seats}))

@@ -8,6 +8,8 @@ type Outcome struct {
 	Start []Placement
 	// StartsEverywhere lets a system workload start.
 	StartsEverywhere bool
+	// UpdateHeld means that its update would take its team over a limit, so none of the new version may start.
+	UpdateHeld bool
 	// Reserved has those that can start once others have left.
 	Reserved []Placement
 	// Victims are to be evicted to make that room. All of them are needed.

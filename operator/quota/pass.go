@@ -56,12 +56,14 @@ func Run(config Config, cluster Cluster, history History, at time.Time) *Pass {
 	}
 	teams := p.teams.sorted()
 	p.assess(teams, history)
+	p.markQueueJumpers()
 	for _, t := range teams {
 		p.enforceLimits(t)
 		t.markEvictable(at.Add(-config.MinRunTime))
 		slices.SortStableFunc(t.workloads, func(a, b *workload) int {
 			return cmp.Or(b.Priority-a.Priority, a.Since.Compare(b.Since))
 		})
+		p.serveUpdates(t)
 	}
 
 	p.memo = newMemo()
@@ -100,6 +102,9 @@ func (p *Pass) assess(teams []*team, history History) {
 		room := t.headroom(soon)
 		for _, w := range t.workloads {
 			t.waiting.addIn(w.reach, w.demand())
+			if w.growth != nil && !w.Update.UnderWay {
+				t.waiting.add(w.growth.kept, +1)
+			}
 			if w.exceeded(room) < 0 {
 				t.startable.addIn(w.reach, w.demand())
 			}
@@ -168,6 +173,9 @@ func (p *Pass) Admit(input *Workload) (outcome Outcome, rollback func()) {
 	rollback = p.savepoint()
 	w := &workload{Workload: input, team: p.teams.get(input.Team)}
 	p.loadRequests(w)
+	if w.Update != nil {
+		p.admitUpdate(w)
+	}
 	p.memo = newMemo()
 	for !p.Incomplete && w.missing > 0 && len(w.Start) < maxAdmitted {
 		p.starts, p.claims = 0, 0

@@ -174,6 +174,22 @@ func TestReclaimWaitsForTheMinimumRunTimeAndKeepsTheRoom(t *testing.T) {
 	w.expect(t, "owner", "borrower")
 }
 
+func TestAJobThatTakesReclaimedRoomHasNoMinimumRunTime(t *testing.T) {
+	w := newWorld(configOf(t, "minRunTime: 5m", "quotas: [{namespace: a, guaranteed: 1}]"), gpuNode("H100", 2))
+	w.killTimeout = 30 * time.Second
+	w.place("b", "borrower", 0, 0, 100)
+	w.advance(5 * time.Minute)
+	w.place("b", "young", 0, 1, 100)
+	w.submit("a", "owner", 100)
+	w.expect(t, "young", "borrower")
+
+	w.advance(30 * time.Second)
+	w.place("c", "dispatched", 0, 0, 100)
+	w.expect(t, "young", "borrower dispatched")
+	w.advance(30 * time.Second)
+	w.expect(t, "young owner", "borrower dispatched")
+}
+
 func TestOnlyWhatIsWithinTheGuaranteeReclaims(t *testing.T) {
 	w := newWorld(quotas(t, "namespace: a, guaranteed: 1.5, weight: 10"), gpuNode("H100", 4))
 	w.submit("b", "b", 100).count = 4

@@ -30,6 +30,8 @@ type team struct {
 	// used includes what has been promised, started or reserved. It leaves out leaving, which still counts against a
 	// limit when something is to start.
 	used, leaving amounts
+	// growing is what the updates that are under way will add. It counts only against the limits.
+	growing amounts
 	// waiting is the least that its waiting workloads would use. startable is the part whose next start is within the
 	// limits.
 	waiting, startable amounts
@@ -86,7 +88,7 @@ func (all teams) get(name string) *team {
 	t := &team{
 		name: name, guarantee: make(amounts, n), limit: slices.Repeat(amounts{Unlimited}, n),
 		weight: make([]float64, n),
-		used:   make(amounts, n), leaving: make(amounts, n),
+		used:   make(amounts, n), leaving: make(amounts, n), growing: make(amounts, n),
 		waiting: make(amounts, n), startable: make(amounts, n),
 		fairShare: make(amounts, n), excess: make(amounts, n),
 		pastBorrowed: make(amounts, n), pastExcess: make(amounts, n),
@@ -158,6 +160,7 @@ func (t *team) borrowed(s int) GPUs { return max(t.used[s]-t.owned(s), 0) }
 func (t *team) headroom(when horizon) amounts {
 	room := slices.Clone(t.limit)
 	room.add(t.used, -1)
+	room.add(t.growing, -1)
 	if when == now {
 		room.add(t.leaving, -1)
 	}

@@ -20,6 +20,8 @@ type workload struct {
 	reach set
 	// limitedIn has the scopes whose limits have kept it out of free room.
 	limitedIn set
+	// growth is nil unless it has an update that uses more.
+	growth *growth
 }
 
 // load enters a workload's allocations in the ledger.
@@ -60,6 +62,7 @@ func (l *ledger) load(w *workload, at time.Time) {
 }
 
 func (l *ledger) loadRequests(w *workload) {
+	w.growth = l.growthOf(w.Workload)
 	if len(w.Requests) == 0 {
 		return
 	}
@@ -74,7 +77,7 @@ func (l *ledger) loadRequests(w *workload) {
 func (t *team) markEvictable(startedBy time.Time) {
 	for _, w := range t.workloads {
 		for _, u := range w.units {
-			u.evictable = !w.System && !w.Unevictable && !u.started.After(startedBy)
+			u.evictable = !w.System && !w.Unevictable && (u.jumpedQueue || !u.started.After(startedBy))
 			if !u.evictable {
 				continue
 			}
@@ -101,44 +104,43 @@ func (w *workload) step(request Request) int {
 func (l *ledger) leastCost(w *workload) (least amounts, reach set) {
 	least = make(amounts, len(l.scopes))
 	for _, request := range w.Requests {
-		var cheapest amounts
-		for _, shape := range request.Options {
-			if shape.Class.Nodes() == 0 {
-				continue
-			}
-			cost := make(amounts, len(l.scopes))
-			for b, kinds := range shape.Class.kinds {
-				block, unavoidable := Unlimited, ^set(0)
-				for _, kind := range kinds {
-					block, unavoidable = min(block, kind.Cost(shape.Counts[b])), unavoidable&l.scopesOf(kind)
-					reach |= l.scopesOf(kind)
-				}
-				cost.addIn(unavoidable, block*GPUs(w.step(request)+request.Extra))
-			}
-			if cheapest == nil {
-				cheapest = cost
-			}
-			for s := range cost {
-				cheapest[s] = min(cheapest[s], cost[s])
-			}
-		}
-		if cheapest == nil {
+		cost, scopes := l.leastCostOf(request, w.step(request)+request.Extra)
+		if scopes == 0 {
 			return least, 0
 		}
-		least.add(cheapest, +1)
+		least.add(cost, +1)
+		reach |= scopes
+	}
+	return least, reach
+}
+
+// leastCostOf is [ledger.leastCost] for some allocations of one request.
+func (l *ledger) leastCostOf(request Request, count int) (least amounts, reach set) {
+	for _, shape := range request.Options {
+		if shape.Class.Nodes() == 0 {
+			continue
+		}
+		cost := make(amounts, len(l.scopes))
+		for b, kinds := range shape.Class.kinds {
+			block, unavoidable := Unlimited, ^set(0)
+			for _, kind := range kinds {
+				block, unavoidable = min(block, kind.Cost(shape.Counts[b])), unavoidable&l.scopesOf(kind)
+				reach |= l.scopesOf(kind)
+			}
+			cost.addIn(unavoidable, block*GPUs(count))
+		}
+		if least == nil {
+			least = cost
+		}
+		for s := range cost {
+			least[s] = min(least[s], cost[s])
+		}
 	}
 	return least, reach
 }
 
 // exceeded returns a scope in which the workload's next start cannot be within a budget, or -1.
-func (w *workload) exceeded(budget amounts) int {
-	for s, least := range w.least {
-		if least > 0 && least > budget[s] {
-			return s
-		}
-	}
-	return -1
-}
+func (w *workload) exceeded(budget amounts) int { return w.least.exceeds(budget) }
 
 // placements returns what the pass has started or reserved for it.
 func (w *workload) placements() []Placement {

@@ -167,6 +167,9 @@ func (w *world) pass() (changed bool) {
 	for i, j := range w.jobs {
 		outcome := w.last.Outcome(i)
 		if len(j.Nominated) > 0 || len(outcome.Victims) > 0 {
+			if len(j.Nominated) == 0 {
+				j.NominatedAt = w.now
+			}
 			j.Nominated = outcome.Reserved
 		}
 		for _, placement := range outcome.Start {

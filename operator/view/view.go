@@ -2,7 +2,6 @@
 package view
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -36,8 +35,7 @@ type View struct {
 	blocked      map[jobspec.Key]*cluster.Blocked
 	pending      map[jobspec.Key][]string        // the IDs of evaluations
 	gpuJobs      map[jobspec.Key]*cluster.GPUJob // a cache, invalidated per job
-	sites        map[string]*cluster.Site        // a cache, invalidated per node
-	snapshot     *cluster.Snapshot               // nil after a change
+	snapshots    snapshotCache
 	lastContact  time.Time
 }
 
@@ -79,7 +77,7 @@ func New(client *nomad.Client, selects func(*cluster.Node) bool, log hclog.Logge
 		client: client, selects: selects, log: log, changed: make(chan struct{}, 1),
 		nodes: map[string]*cluster.Node{}, allocations: map[string]*cluster.Allocation{},
 		activeByNode: index[string]{}, byJob: index[jobspec.Key]{},
-		jobs: map[jobspec.Key]jobRecord{}, sites: map[string]*cluster.Site{},
+		jobs: map[jobspec.Key]jobRecord{}, snapshots: snapshotCache{changedSites: map[string]bool{}},
 		blocked: map[jobspec.Key]*cluster.Blocked{}, pending: map[jobspec.Key][]string{},
 		gpuJobs: map[jobspec.Key]*cluster.GPUJob{},
 	}
@@ -94,41 +92,6 @@ func (v *View) Heard() (time.Time, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.lastContact, v.failure.Err()
-}
-
-// Snapshot returns the cluster as it is now.
-func (v *View) Snapshot() *cluster.Snapshot {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.currentSnapshot()
-}
-
-func (v *View) currentSnapshot() *cluster.Snapshot {
-	if v.snapshot != nil {
-		return v.snapshot
-	}
-	sites := make([]*cluster.Site, 0, len(v.nodes))
-	for id, node := range v.nodes {
-		site, known := v.sites[id]
-		if !known && v.selects(node) {
-			site = cluster.NewSite(node, v.activeByNode.list(id))
-		}
-		v.sites[id] = site
-		if site != nil {
-			sites = append(sites, site)
-		}
-	}
-	slices.SortFunc(sites, func(a, b *cluster.Site) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
-	})
-	var jobs []*cluster.Job
-	for key, record := range v.jobs {
-		if record.job != nil {
-			jobs = append(jobs, &cluster.Job{Job: record.job, Gangs: record.gangs, Allocations: v.byJob.list(key)})
-		}
-	}
-	v.snapshot = cluster.NewSnapshot(sites, jobs)
-	return v.snapshot
 }
 
 // Newer counts a group's allocations that were created after an index, and returns the job's highest create index.
@@ -149,7 +112,7 @@ func (v *View) update(change func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	change()
-	v.snapshot = nil
+	v.snapshots.current = false
 	select {
 	case v.changed <- struct{}{}:
 	default:
@@ -162,13 +125,13 @@ func (v *View) update(change func()) {
 func (v *View) putNode(node *cluster.Node) {
 	if old := v.nodes[node.ID]; old == nil || old.ModifyIndex <= node.ModifyIndex {
 		v.nodes[node.ID] = node
-		delete(v.sites, node.ID)
+		v.snapshots.nodeChanged(node.ID)
 	}
 }
 
 func (v *View) dropNode(id string) {
 	delete(v.nodes, id)
-	delete(v.sites, id)
+	v.snapshots.nodeChanged(id)
 }
 
 func (v *View) putAllocation(allocation *cluster.Allocation) {
@@ -188,7 +151,7 @@ func (v *View) putAllocation(allocation *cluster.Allocation) {
 	v.byJob.add(allocation.Job, allocation)
 	if !allocation.Over() {
 		v.activeByNode.add(allocation.NodeID, allocation)
-		delete(v.sites, allocation.NodeID)
+		v.snapshots.changedSites[allocation.NodeID] = true
 	}
 }
 
@@ -197,7 +160,7 @@ func (v *View) dropAllocation(allocation *cluster.Allocation) {
 	delete(v.gpuJobs, allocation.Job)
 	v.byJob.remove(allocation.Job, allocation.ID)
 	v.activeByNode.remove(allocation.NodeID, allocation.ID)
-	delete(v.sites, allocation.NodeID)
+	v.snapshots.changedSites[allocation.NodeID] = true
 }
 
 func (v *View) putJob(key jobspec.Key, record jobRecord) {

@@ -47,6 +47,7 @@ func (r *Round) Admit(s Submission) Admission {
 				}
 			}
 		}
+		item.addUpdate(r)
 		item.addRequests(r)
 		outcome, rollback := r.Pass.Admit(&item.Workload)
 		item.Outcome, undo = outcome, append(undo, rollback)

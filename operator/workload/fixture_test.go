@@ -100,7 +100,7 @@ func (f *fixture) register(job *jobspec.Job) {
 // size gives a job's block a size, as admission would for an H100.
 func (f *fixture) size(job *jobspec.Job, gib uint64) {
 	const model = "H100"
-	kinds, size := planner.Kinds(f.snapshot()), jobspec.Size{MemoryBytes: gib << 30}
+	kinds, size := f.snapshot().Cards, jobspec.Size{MemoryBytes: gib << 30}
 	kind := kinds[slices.IndexFunc(kinds, func(kind cluster.Card) bool { return kind.Model == model })]
 	sizing, _ := planner.SizeOn(kind, kinds, size)
 	jobspec.Resize(jobspec.Devices(job.TaskGroups[0].Tasks[0])[0], size, sizing.Count, sizing.Constraints)

@@ -33,7 +33,7 @@ type fleet struct {
 
 func newFleet(snapshot *cluster.Snapshot) *fleet {
 	f := &fleet{
-		index: make(map[string]int, len(snapshot.Sites)), kinds: planner.Kinds(snapshot),
+		index: make(map[string]int, len(snapshot.Sites)), kinds: snapshot.Cards,
 		classes: map[string]*quota.Class{}, asks: map[*jobspec.Ask]option{},
 		refits: map[*jobspec.Demand][]option{}, covers: map[*jobspec.Demand][]cover{},
 	}

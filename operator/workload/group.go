@@ -28,6 +28,9 @@ func (t target) room() int { return t.live + t.finished + len(t.start) }
 // settleGroup returns the edit that lets a group's starts happen and no others. If the group needs no edit for that,
 // it returns the starts.
 func (r *Round) settleGroup(item *Item) (edit, []Start) {
+	if item.UpdateHeld {
+		return holdUpdate(item), nil
+	}
 	d := item.demands[0]
 	if len(item.Requests) == 0 && !item.anyMember(member.isCapped) && len(d.members) == 1 {
 		return nil, nil // the usual case

@@ -145,7 +145,8 @@ func (r *Round) newItem(job *cluster.GPUJob, first *jobspec.Demand) *Item {
 		Team: job.Namespace, Priority: job.Priority, Since: queuedSince(job, first),
 		Whole: item.kind != groupKind, System: job.IsSystem(), Unsteered: item.kind == childKind,
 		Preempts:  r.Quotas != nil && r.Preempts[job.Kind],
-		Nominated: item.Note.Nominated, Reclaimed: item.Note.Reclaimed, Unevictable: item.Note.Unevictable,
+		Nominated: item.Note.Nominated, NominatedAt: item.Note.NominatedAt,
+		Reclaimed: item.Note.Reclaimed, Unevictable: item.Note.Unevictable,
 	}
 	for id := range item.Note.Excluded {
 		if item.Excluded == nil {

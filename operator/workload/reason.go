@@ -96,6 +96,13 @@ func (r *Round) explain(item *Item) planner.Diagnosis {
 		return say("", "it is starting")
 	case wait.Cause == quota.OverLimit && wait.Bound == 0:
 		return say("ask for a higher limit", "%s has a limit of %s", team, bound)
+	case item.UpdateHeld && wait.Cause == quota.OverLimit:
+		return say("lower the count or the size, revert the job, or ask for a higher limit",
+			"its update needs %s in all, which is more than the limit of %s that %s has",
+			quota.Describe(wait.Needed, ""), bound, team)
+	case item.UpdateHeld:
+		return say(limitHelp(team), "its update needs %s more, and %s is using %s of its limit of %s",
+			quota.Describe(wait.Needed, ""), team, wait.Used, bound)
 	case wait.Cause == quota.OverLimit:
 		return say("request less, or ask for a higher limit",
 			"it needs %s at once, which is more than the limit of %s that %s has",

@@ -46,8 +46,9 @@ type ID struct {
 
 // Note is the leader's soft state about a workload, which is safe to lose.
 type Note struct {
-	// Nominated, Reclaimed and Unevictable are as in [quota.Workload].
+	// These four are as in [quota.Workload].
 	Nominated              []quota.Placement
+	NominatedAt            time.Time
 	Reclaimed, Unevictable bool
 	// Excluded maps the nodes on which Nomad would not place it to the reasons.
 	Excluded map[string]string
@@ -113,6 +114,7 @@ func (q *Queue) Run(input Input) *Round {
 	r.addPromises()
 	r.addUnknownJobs()
 	for _, item := range r.Items {
+		item.addUpdate(r)
 		item.addRequests(r)
 	}
 

@@ -129,3 +129,11 @@ func (f *Fleet) EverPlaced(job string) int {
 	must.NoError(f.T, err)
 	return len(stubs)
 }
+
+// Stubborn has a job's task ignore the signal to stop, and so use all of a kill_timeout.
+func Stubborn(job *nomad.Job, killTimeout time.Duration) *nomad.Job {
+	task := nomadrig.TaskOf(job)
+	task.SetConfig("args", []string{"-c", "trap '' INT TERM; echo ready; while :; do sleep 1; done"})
+	task.KillTimeout = &killTimeout
+	return job
+}
