@@ -38,7 +38,7 @@ func BenchmarkOperatorWithQuotas(b *testing.B) {
 		fmt.Sprint(waiting, " jobs wait"))
 
 	d, direct := delays{skip: len(admissions(o))}, p.Direct()
-	for i := range 300 {
+	for i := range 1000 {
 		through := o.Endpoint
 		if i%2 == 0 {
 			through = endpoints[i%teams]

@@ -57,16 +57,22 @@ func BenchmarkRound(b *testing.B) {
 		minRunTime time.Duration
 	}{{"all wait", 2 * time.Hour}, {"owners reclaim", 0}} {
 		b.Run(c.name, func(b *testing.B) {
-			var medians []float64
-			for _, input := range inputs {
-				input.Quotas.MinRunTime = c.minRunTime
-				medians = append(medians, medianRound(b, input, c.minRunTime == 0).Seconds()*1000)
+			// The sizes alternate, so that a change in the machine's speed affects both.
+			var queues [2]Queue
+			var times [2][]float64
+			var ratios []float64
+			for n := range 15 {
+				for size, input := range inputs {
+					input.Quotas.MinRunTime = c.minRunTime
+					times[size] = append(times[size], timeRound(b, &queues[size], input).Seconds()*1000)
+				}
+				ratios = append(ratios, times[1][n]/times[0][n])
 			}
 			jobs := float64(5 * small)
-			growth, bound := medians[1]/medians[0], factor*math.Log(factor*jobs)/math.Log(jobs)
+			growth, bound := median(ratios), factor*math.Log(factor*jobs)/math.Log(jobs)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(medians[0], "ms-at-1000-nodes")
-			b.ReportMetric(medians[1], "ms-at-10000-nodes")
+			b.ReportMetric(median(times[0]), "ms-at-1000-nodes")
+			b.ReportMetric(median(times[1]), "ms-at-10000-nodes")
 			b.ReportMetric(growth, "growth")
 			if growth > bound {
 				b.Errorf("a round grows %.1f times, and n log n %.1f times", growth, bound)
@@ -75,19 +81,16 @@ func BenchmarkRound(b *testing.B) {
 	}
 }
 
-func medianRound(b *testing.B, input Input, reclaims bool) time.Duration {
-	var queue Queue
-	var times []time.Duration
-	for range 11 {
-		runtime.GC()
-		start := time.Now()
-		round := queue.Run(input)
-		round.Changes()
-		times = append(times, time.Since(start))
-		if len(round.Claimants) > 0 != reclaims {
-			b.Fatalf("%d jobs reclaim", len(round.Claimants))
-		}
+func timeRound(b *testing.B, queue *Queue, input Input) time.Duration {
+	runtime.GC()
+	start := time.Now()
+	round := queue.Run(input)
+	round.Changes()
+	elapsed := time.Since(start)
+	if reclaims := input.Quotas.MinRunTime == 0; len(round.Claimants) > 0 != reclaims {
+		b.Fatalf("%d jobs reclaim", len(round.Claimants))
 	}
-	slices.Sort(times)
-	return times[len(times)/2]
+	return elapsed
 }
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
