@@ -200,7 +200,7 @@ func testLimit(t *testing.T, c teams) {
 	web.TaskGroups[0].Count = new(3)
 	nomadrig.TaskOf(web).Env = map[string]string{"VERSION": "2"}
 	direct.Submit(web)
-	must.AwaitText(t, explanation(research, "web"), "1 allocation(s)", "limit of 1 GPU")
+	must.AwaitText(t, explanation(research, "web"), "1 allocation(s)", "its canaries", "limit of 1 GPU")
 	c.AwaitCensus("web=3")
 
 	direct.Submit(asBatch(operatorrig.Sleeper("bypass", 1, 100)))

@@ -44,6 +44,8 @@ func TestABadFileNamesItsLineAndCause(t *testing.T) {
 		first + "- {namespace: a}":                          `q:3: namespace "a" already has this entry, at q:2`,
 		first + `- {namespace: "b, c"}`:                     "q:3: \"b, c\" is not the name of a Nomad namespace",
 		first + "- {namespace: team-*}":                     "q:3: \"team-*\" is not the name of a Nomad namespace",
+		first + "- {namespace: *, limit: 1}":                `q:3: YAML reads a bare * as an alias; write "*"`,
+		first + "- namespace: * # the others":               `q:3: YAML reads a bare * as an alias; write "*"`,
 		first + "- {namespace: b":                           "q:3: not valid YAML",
 		first + "- namespace: b\n  limit: -1":               "q:4: -1 is out of range",
 		first + "- namespace: b\n  limit:":                  "q:4: limit has no value",

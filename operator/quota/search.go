@@ -49,7 +49,7 @@ func (s *search) placeRequest(r int, request Request) bool {
 	count := s.workload.step(request)
 	for option, shape := range request.Options {
 		wanted := need{shape, count, request.DistinctNodes}
-		if !s.workload.allowsOption(request, option) || s.memo.hasFailed(s, wanted) {
+		if shape.Class.Nodes() == 0 || !s.workload.allowsOption(request, option) || s.memo.hasFailed(s, wanted) {
 			continue
 		}
 		rollback, before := s.savepoint(), *s

@@ -25,7 +25,7 @@ type fleet struct {
 	kinds  []cluster.Card
 
 	mu      sync.Mutex
-	classes map[string]*quota.Class
+	classes map[string]class
 	asks    map[*jobspec.Ask]option
 	refits  map[*jobspec.Demand][]option
 	covers  map[*jobspec.Demand][]cover
@@ -34,7 +34,7 @@ type fleet struct {
 func newFleet(snapshot *cluster.Snapshot) *fleet {
 	f := &fleet{
 		index: make(map[string]int, len(snapshot.Sites)), kinds: snapshot.Cards,
-		classes: map[string]*quota.Class{}, asks: map[*jobspec.Ask]option{},
+		classes: map[string]class{}, asks: map[*jobspec.Ask]option{},
 		refits: map[*jobspec.Demand][]option{}, covers: map[*jobspec.Demand][]cover{},
 	}
 	for i, site := range snapshot.Sites {
@@ -153,17 +153,19 @@ func (f *fleet) shapeOf(ask jobspec.Ask, kinds []*cluster.Card) quota.Shape {
 			key = fmt.Append(key, *kinds[b])
 		}
 	}
-	shape.Class = f.classes[string(key)]
-	if shape.Class != nil {
-		return shape
-	}
-	feasible := planner.NewFeasibility(ask)
-	shape.Class = quota.NewClass(f.shapes, len(order), func(n int) bool { return feasible.Node(f.nodes[n]) },
-		func(block, n, device int) bool {
-			b, group := order[block], f.nodes[n].Groups[device]
+	found, ok := f.classes[string(key)]
+	if !ok {
+		feasible := planner.NewFeasibility(ask)
+		found = f.newClass(len(order), feasible.Node, func(block int, group *cluster.Group) bool {
+			b := order[block]
 			return (kinds == nil || kinds[b] == nil || *kinds[b] == group.Card) && feasible.Device(b, group)
 		})
-	f.classes[string(key)] = shape.Class
+		f.classes[string(key)] = found
+	}
+	shape.Class = found.Class
+	if !found.couldHold(shape) {
+		shape.Class = nowhere
+	}
 	return shape
 }
 

@@ -19,7 +19,16 @@ const (
 )
 
 // Reason returns why an item is waiting, without searching the nodes. It names no other job, team or node.
-func (r *Round) Reason(item *Item) string { return r.explain(item).Reason }
+func (r *Round) Reason(item *Item) string { return item.subject() + r.explain(item).Reason }
+
+// subject introduces a reason that is only about a deployment's canaries.
+func (item *Item) subject() string {
+	d := item.demands[0]
+	if d.canaries > 0 && d.live() >= d.wanted && !item.UpdateHeld {
+		return "its canaries must run beside the old allocations: "
+	}
+	return ""
+}
 
 // Explanation is why an item is waiting, and what would help.
 type Explanation struct {
@@ -32,6 +41,12 @@ type Explanation struct {
 
 // Explain is like [Round.Reason], but looks at every node.
 func (r *Round) Explain(item *Item) Explanation {
+	found := r.examine(item)
+	found.Reason = item.subject() + found.Reason
+	return found
+}
+
+func (r *Round) examine(item *Item) Explanation {
 	own := r.explain(item)
 	lackingRoom := []quota.Cause{quota.NoNode, quota.NoRoom, quota.NoVictim, quota.Protected, quota.MayReclaim}
 	if !slices.Contains(lackingRoom, item.Wait.Cause) || len(item.Note.Excluded) > 0 {
@@ -117,7 +132,7 @@ func (r *Round) explain(item *Item) planner.Diagnosis {
 	case wait.Cause == quota.Deferred:
 		return say("", "the operator is starting the jobs ahead of it")
 	case wait.Cause == quota.NoNode:
-		return say("", "no available node meets its constraints")
+		return say("", "no available node is large enough and meets its constraints")
 	case len(item.Note.Excluded) > 0:
 		return say("", "Nomad rejected the nodes where room could be made: %s",
 			slices.Min(slices.Collect(maps.Values(item.Note.Excluded))))

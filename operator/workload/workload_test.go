@@ -205,3 +205,22 @@ func TestAChildIsHeldByScaling(t *testing.T) {
 		f.expect(child, "g=2x100")
 	})
 }
+
+func TestAJobThatIsLargerThanAnyNodeIsNoDemand(t *testing.T) {
+	f := newFixture(t, h100s(), "namespace: a, guaranteed: 4")
+	hungry := f.add("hungry", service, 1, 10, func(job *nomad.Job) {
+		job.TaskGroups[0].Tasks[0].Resources.MemoryMB = new(2 << 20)
+	})
+	wide := f.add("wide", service, 1, 150)
+	f.expectCause(hungry, "host memory, which is more than any node")
+	f.expectCause(wide, "needs 150 shares; the largest available device has 100 shares")
+	round := f.queue.Run(f.input())
+	for _, item := range round.Items {
+		if got := round.Reason(item); got != "no available node is large enough and meets its constraints" {
+			t.Errorf("%s waits because %s", item.ID.ID, got)
+		}
+	}
+	if pending := round.Demand[0].Pending; pending != 0 {
+		t.Errorf("%s GPUs are pending", pending)
+	}
+}

@@ -23,6 +23,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -160,6 +161,8 @@ func shiftLines(node *yaml.Node, by int) {
 	}
 }
 
+var bareAsterisk = regexp.MustCompile(`[-:,\[] *\* *([,}\]#]|$)`)
+
 func (s *source) syntaxError(text []byte, linesBefore int, err error) error {
 	loadErr, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
@@ -174,6 +177,9 @@ func (s *source) syntaxError(text []byte, linesBefore int, err error) error {
 	}
 	if strings.HasPrefix(strings.TrimSpace(line), "```") {
 		return fmt.Errorf("%s: the line is a Markdown code fence; remove it", position)
+	}
+	if bareAsterisk.MatchString(line) {
+		return fmt.Errorf(`%s: YAML reads a bare * as an alias; write "*" in quotes`, position)
 	}
 	cause := fmt.Sprintf("%.200s", loadErr.Message)
 	if start := loadErr.ContextMark.Line; start > 0 && start != number {
