@@ -114,8 +114,7 @@ func (o *Operator) Submit(ctx context.Context, s Submission) error {
 		}
 		return Refusal{err}
 	}
-	a.place(ctx)
-	return nil
+	return a.place(ctx)
 }
 
 // loadCurrent reads the registered version of the job and its allocations. It also authorizes the caller, who must be

@@ -2,12 +2,17 @@ package operator
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 	"github.com/prorata-gpu/prorata/operator/planner"
+	"github.com/prorata-gpu/prorata/operator/quota"
 	"github.com/prorata-gpu/prorata/operator/workload"
 )
 
@@ -49,7 +54,42 @@ func (a *admission) applyQuotas(canaries map[string]int) admissionResult {
 	if len(a.gangs) == 0 { // the gang queue gives its own reason
 		a.noteHeld(result.round, result.Waiting)
 	}
+	if len(result.Waiting) > 0 {
+		a.noteRemovedGroups()
+	}
 	return result
+}
+
+// refusal returns an error for a system job's update that would exceed a limit. Unlike a service's, it cannot be held
+// without stopping the job.
+func (r admissionResult) refusal() error {
+	for _, item := range r.Waiting {
+		if item.System && item.UpdateHeld {
+			why := r.round.Explain(item)
+			return Refusal{fmt.Errorf("the job would be stopped on every node, because %s; %s", why.Reason, why.Help)}
+		}
+	}
+	return nil
+}
+
+// avoided returns the models that a group's new allocations must stay off.
+func (r admissionResult) avoided(group string) []string {
+	for _, start := range r.Starts {
+		if start.Group == group {
+			return start.Item.Avoid
+		}
+	}
+	return nil
+}
+
+// noteRemovedGroups warns that a renamed group's allocations do not wait for their successors.
+func (a *admission) noteRemovedGroups() {
+	for _, name := range slices.Sorted(maps.Keys(a.running)) {
+		if a.job.Group(name) == nil {
+			a.note("group %q is no longer in the job, so Nomad stops its allocations at once, "+
+				"although their successors are held", name)
+		}
+	}
 }
 
 // noteWaiting tells the caller why an unchanged job is still waiting. The round may be nil.
@@ -64,6 +104,10 @@ func (a *admission) noteHeld(round *workload.Round, items []*workload.Item) {
 	for _, item := range items {
 		if !item.IsWaiting() {
 			continue
+		}
+		if item.Preempts && item.Priority > nomad.JobDefaultPriority {
+			a.note("the job preempts those of its namespace that have a priority of %d or less, if that lets it start",
+				item.Priority-quota.PriorityGap)
 		}
 		switch found := round.Explain(item); {
 		case item.UpdateHeld:

@@ -18,7 +18,7 @@ import (
 // need no admission.
 var jobRoutes = []string{
 	"/evaluate", "/allocations", "/evaluations", "/periodic/force", "/summary", "/dispatch/payload",
-	"/versions", "/deployments", "/deployment", "/stable", "/scale", "/services", "/submission",
+	"/versions", "/deployments", "/deployment", "/stable", "/services", "/submission",
 	"/actions", "/action", "/tag",
 }
 

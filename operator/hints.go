@@ -20,6 +20,8 @@ type groupHints struct {
 	// frozen reports whether a task's device blocks must stay as they are, because allocations are running with them.
 	frozen    func(*nomad.Task) bool
 	gathering map[string]bool
+	// avoid has the models on which they would exceed a limit. A running group's blocks cannot exclude those.
+	avoid []string
 }
 
 // isSteerable reports whether the operator gives a group hints.
@@ -34,6 +36,11 @@ func isSteerable(snapshot *cluster.Snapshot, job *jobspec.Job, group *nomad.Task
 func (h groupHints) write(p *planner.Planner, situation planner.Situation) planner.Steering {
 	request := planner.Arrangement{
 		Ask: h.job.Ask(h.group), Wanted: h.wanted, Apart: h.job.Kind() == nomad.JobTypeService, Gathering: h.gathering,
+	}
+	if len(h.avoid) > 0 {
+		narrowed := h.job.Copy().Group(request.Group)
+		jobspec.ExcludeModels(narrowed, h.avoid)
+		request.Ask = h.job.Ask(narrowed)
 	}
 	for _, allocation := range h.allocations {
 		if allocation.Live() && allocation.Group == request.Group {

@@ -14,9 +14,9 @@ import (
 
 const revertRoute = "/revert"
 
-// revertAsSubmission converts a revert to a version that has gangs into the body of an ordinary submission. Nomad's own
-// revert would restore the old pinned nodes, and start whichever members still fit. It returns nil for any other
-// revert, and for one that Nomad will refuse.
+// revertAsSubmission converts a revert to a version that has gangs, or counts against quotas, into the body of an
+// ordinary submission. Nomad's own revert would restore the old pins and caps, and start whatever still fits. It
+// returns nil for any other revert, and for one that Nomad will refuse.
 func (h *apiHandler) revertAsSubmission(ctx context.Context, r *http.Request, id string, body []byte) []byte {
 	var revert nomad.JobRevertRequest
 	if json.Unmarshal(body, &revert) != nil || revert.JobID != id {
@@ -33,7 +33,12 @@ func (h *apiHandler) revertAsSubmission(ctx context.Context, r *http.Request, id
 		version, _, _ := job.Revision()
 		return version == revert.JobVersion
 	})
-	if at < 1 || len(versions[at].Gangs()) == 0 || versions[at].Stopped() {
+	if at < 1 || versions[at].Stopped() {
+		return nil
+	}
+	isChild := *cmp.Or(versions[at].ParentID, new("")) != ""
+	counted := h.workloads.hasQuotas() && !isChild && countsAgainstQuotas(h.view.Snapshot(), versions[at])
+	if !counted && len(versions[at].Gangs()) == 0 {
 		return nil
 	}
 	current, modified, _ := versions[0].Revision()

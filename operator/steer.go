@@ -13,8 +13,8 @@ import (
 	"github.com/prorata-gpu/prorata/operator/workload"
 )
 
-// place steers a validated job, and sends it.
-func (a *admission) place(ctx context.Context) {
+// place steers a validated job, and sends it. An error is a [Refusal].
+func (a *admission) place(ctx context.Context) error {
 	frozen := a.keepLiveDevices()
 	a.addSubgroups(frozen)
 	wanted, canaries := map[string]int{}, map[string]int{}
@@ -32,11 +32,11 @@ func (a *admission) place(ctx context.Context) {
 		}
 		if err != nil {
 			a.send(ctx, unchanged) // so that the caller gets Nomad's own error
-			return
+			return nil
 		}
 		if kept && plan.Diff != nil && plan.Diff.Type == "None" && !unchanged.Held() {
 			a.sendUnchanged(ctx, unchanged)
-			return
+			return nil
 		}
 		if plan.Annotations != nil {
 			isFrozen := func(task *nomad.Task) bool { return frozen[task] }
@@ -52,6 +52,9 @@ func (a *admission) place(ctx context.Context) {
 	var admitted admissionResult
 	if len(a.gangs) == 0 {
 		admitted = a.applyQuotas(canaries)
+		if err := admitted.refusal(); err != nil {
+			return err
+		}
 		a.limitToStarts(wanted, admitted)
 	}
 	steerings, assumptions := a.steer(wanted, frozen, admitted)
@@ -71,6 +74,7 @@ func (a *admission) place(ctx context.Context) {
 			a.planner.Learn(steering)
 		}
 	}
+	return nil
 }
 
 func (a *admission) tasksOf(group string) []*nomad.Task {
@@ -170,6 +174,7 @@ func (a *admission) steer(
 		steering := groupHints{
 			job: a.job, group: group, wanted: wanted[name], allocations: a.view.Allocations(a.job.Key()),
 			frozen: func(task *nomad.Task) bool { return frozen[task] }, gathering: a.Queue().Gathering,
+			avoid: admitted.avoided(name),
 		}.write(a.planner, situation)
 		steerings = append(steerings, steering)
 		situation.Promised = append(situation.Promised, steering.Seats...)

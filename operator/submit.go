@@ -32,8 +32,9 @@ const (
 
 type forwardedJobKey struct{}
 
-// serveJob handles a request that registers, plans, validates, dispatches or reverts a job; rest is its path after
-// /v1/job/. The body is read before the request takes an admission slot, so that a slow upload blocks no other job.
+// serveJob handles a request that registers, plans, validates, dispatches, scales or reverts a job; rest is its path
+// after /v1/job/. The body is read before the request takes an admission slot, so that a slow upload blocks no other
+// job.
 func (h *apiHandler) serveJob(w http.ResponseWriter, r *http.Request, rest string) {
 	arrived := time.Now()
 	ctx, cancel := context.WithTimeout(r.Context(), 2*callTimeout)
@@ -70,8 +71,13 @@ func (h *apiHandler) serveJob(w http.ResponseWriter, r *http.Request, rest strin
 		}
 		return
 	}
-	if id, reverts := strings.CutSuffix(rest, revertRoute); reverts {
-		submission := h.revertAsSubmission(ctx, r, id, body)
+	id, reverts := strings.CutSuffix(rest, revertRoute)
+	if reverts || strings.HasSuffix(rest, scaleRoute) {
+		convert := h.revertAsSubmission
+		if !reverts {
+			id, convert = strings.TrimSuffix(rest, scaleRoute), h.scaleAsSubmission
+		}
+		submission := convert(ctx, r, id, body)
 		if submission == nil {
 			h.forward(w, r, body, nil)
 			return

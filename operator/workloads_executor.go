@@ -130,7 +130,7 @@ func (e *workloadExecutor) steer(job *jobspec.Job, start workload.Start) workloa
 	}
 	steering := groupHints{
 		job: job, group: group, wanted: len(start.Seats), allocations: start.Item.Job.Allocations,
-		frozen: func(*nomad.Task) bool { return start.Running }, gathering: e.gathering,
+		frozen: func(*nomad.Task) bool { return start.Running }, gathering: e.gathering, avoid: start.Item.Avoid,
 	}.write(e.planner, situation)
 	e.planner.Learn(steering)
 	if len(steering.Seats) == len(start.Seats) {

@@ -40,6 +40,8 @@ func TestTeams(t *testing.T) {
 		{"a limit holds against a burst, scaling, canaries and direct access", testLimit},
 		{"a limit holds against dispatched and periodic children", testChildrenAndLimits},
 		{"a capped service is updated, and a held system job starts", testChangesAtALimit},
+		{"an update within the guarantee reclaims", testUpdateReclaims},
+		{"a batch job's groups each run once, in turn", testGroupsInTurn},
 		{"a job is stopped and evaluated before it is purged", testPurge},
 		{"gangs reclaim, and are evicted whole", testGangsAndQuotas},
 		{"nobody is evicted for a job that Nomad would not place", testNoEvictionInVain},
@@ -314,46 +316,6 @@ func testQuotaFile(t *testing.T, c teams) {
 	must.NoError(t, o.Stop(syscall.SIGTERM))
 	c.StartOperator()
 	c.AwaitCensus("steered=2") // with no quota file, nothing stays held
-}
-
-func testChangesAtALimit(t *testing.T, c teams) {
-	_, serving, _, _ := c.start("namespace: serving, limit: 1")
-	service := func(count int, shares uint64) *nomad.Job {
-		job := on("a0|a1", operatorrig.Sleeper("service", count, shares))
-		job.TaskGroups[0].Update = &nomad.UpdateStrategy{MaxParallel: new(1), MinHealthyTime: new(time.Millisecond)}
-		return job
-	}
-	awaitSizes := func(want string) {
-		must.AwaitText(t, func() string {
-			return "<" + operatorrig.Joined(c.Live("service"), func(a *nomad.AllocationListStub) string {
-				return fmt.Sprint(len(firstBlock(a).DeviceIDs))
-			}) + ">"
-		}, "<"+want+">")
-	}
-	hungry := operatorrig.Sleeper("hungry", 1, 10)
-	nomadrig.TaskOf(hungry).Resources.MemoryMB = new(1 << 20)
-	must.Contain(t, serving.Submit(hungry), "would make room for it: needs 1048576 MiB of host memory")
-
-	serving.Submit(service(4, 50))
-	awaitSizes("50 50")
-	serving.Submit(service(4, 40))
-	awaitSizes("40 40")
-	before := idsOf(c.Live("service"))
-	must.Contain(t, serving.Submit(service(2, 100)), "its running allocations stay as they are",
-		"its update needs 2 GPUs in all")
-	c.Settle()
-	must.AwaitText(t, explanation(serving, "service"), "2 allocation(s)", "revert the job")
-	must.Equal(t, "the allocations during a held update", idsOf(c.Live("service")), before)
-	c.write("namespace: serving, limit: 2")
-	awaitSizes("100 100")
-
-	agent := operatorrig.Sleeper("agent", 1, 10)
-	agent.Type, agent.Update = new(nomad.JobTypeSystem), &nomad.UpdateStrategy{MaxParallel: new(1)}
-	group := agent.TaskGroups[0]
-	group.Update, group.Migrate, group.ReschedulePolicy = nil, nil, nil
-	must.Contain(t, serving.Submit(agent), "the job is held")
-	serving.StopJobs("service")
-	c.AwaitCensus("agent=3")
 }
 
 func testPurge(t *testing.T, c teams) {

@@ -45,9 +45,13 @@ func testSizesOnAnyModel(t *testing.T, c teams) {
 	c.Settle()
 	must.Equal(t, "the version after the same job is submitted", c.VersionOf("wide"), version)
 	must.Equal(t, "its allocations", idsOf(c.Live("wide")), before)
-	_, _, err := o.API.Jobs().Scale("wide", "group", new(2), "", false, nil, nil)
+	// Nomad already has 3 as the group's own count.
+	_, _, err := o.API.Jobs().Scale("wide", "group", new(3), "", false, nil, nil)
 	must.NoError(t, err)
-	c.AwaitCensus("wide=2")
+	c.AwaitCensus("wide=3")
+	_, _, err = c.Direct().API.Jobs().Scale("wide", "group", new(1), "", false, nil, nil)
+	must.NoError(t, err)
+	c.AwaitCensus("wide=1")
 	c.Clear()
 
 	array := on("a1|a2", asBatch(sized("array", 4, "20GiB")))

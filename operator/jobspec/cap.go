@@ -33,6 +33,8 @@ type Cap struct {
 	Since time.Time `json:"since"`
 	// Canaries is how many allocations it is waiting for beyond its count.
 	Canaries int `json:"canaries,omitempty"`
+	// Updated is a Raft index. The canaries are needed only while an allocation from before it is running.
+	Updated uint64 `json:"updated,omitempty"`
 	// Evicted is why it has lost allocations, if it has.
 	Evicted string `json:"evicted,omitempty"`
 }
@@ -148,12 +150,15 @@ func (j *Job) HoldOtherGroups(held bool) {
 	}
 }
 
-// KeepCaps gives a job the caps and holds of another version.
+// KeepCaps gives a job the caps, holds and retired groups of another version.
 func (j *Job) KeepCaps(from *Job) {
 	j.HoldOtherGroups(slices.ContainsFunc(from.Constraints, isQueueMark))
 	for _, group := range j.TaskGroups {
 		if old := from.Group(Name(group)); old != nil && !isKeeper(group) {
 			j.SetCap(group, CapOf(old))
+			if retiredCount(old) == Count(group) && Count(group) > 0 {
+				Retire(group)
+			}
 		}
 	}
 }

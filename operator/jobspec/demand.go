@@ -42,12 +42,13 @@ func (d *Demand) Sized() bool {
 	return slices.ContainsFunc(d.Sizes, func(size Size) bool { return size != Size{} })
 }
 
-// Demands returns one for each group that has a device block. A batch job's subgroup has one of its own, since it is a
+// Demands returns one for each group that has a device block, unless it is retired. A batch job's subgroup has one of its own, since it is a
 // fixed range of the group's indexes.
 func (j *Job) Demands() (demands []*Demand) {
 	separate := j.Kind() == nomad.JobTypeBatch && !j.Launches() && valueOr(j.ParentID, "") == ""
 	for _, group := range j.TaskGroups {
-		if _, isSubgroup := subgroupOf(group); isSubgroup && !separate || len(j.Ask(group).Blocks) == 0 {
+		_, isSubgroup := subgroupOf(group)
+		if isSubgroup && !separate || retiredCount(group) > 0 || len(j.Ask(group).Blocks) == 0 {
 			continue
 		}
 		d := &Demand{

@@ -111,6 +111,7 @@ func (j *Job) Strip() {
 }
 
 func (j *Job) stripGroup(group *nomad.TaskGroup) {
+	unretire(group)
 	j.SetCap(group, Cap{Allocations: NoCap})
 	group.Constraints = without(group.Constraints, isMark)
 	HintNodes(group, nil, nil)

@@ -170,6 +170,9 @@ func Name(group *nomad.TaskGroup) string { return valueOr(group.Name, "") }
 
 // Count returns how many allocations a group has.
 func Count(group *nomad.TaskGroup) int {
+	if count := retiredCount(group); count > 0 {
+		return count
+	}
 	if group.Count == nil && group.Scaling != nil && group.Scaling.Min != nil {
 		return int(max(*group.Scaling.Min, 0))
 	}

@@ -62,7 +62,9 @@ func TotalCount(group *nomad.TaskGroup) int {
 func (j *Job) Distribute(group *nomad.TaskGroup, total int) {
 	rest := total
 	for _, subgroup := range j.Subgroups(Name(group)) {
-		subgroup.Count = new(min(Count(subgroup), rest))
+		if Count(subgroup) > rest {
+			subgroup.Count = new(rest)
+		}
 		rest -= Count(subgroup)
 		if Count(subgroup) == 0 {
 			j.TaskGroups = without(j.TaskGroups, func(other *nomad.TaskGroup) bool { return other == subgroup })

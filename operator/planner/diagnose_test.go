@@ -33,10 +33,10 @@ func TestDiagnoseNamesTheFirstObstacle(t *testing.T) {
 	}{
 		{counts: []int{60}},
 		{counts: []int{1}, size: jobspec.Size{MemoryBytes: 8 << 30}},
-		{counts: []int{61}, want: "needs 61 shares; the largest gap is 60 shares (8.79 GiB)", node: "b1", busy: true},
+		{counts: []int{61}, want: "needs 61 shares; the largest gap is 60 shares (8.78 GiB)", node: "b1", busy: true},
 		{
 			counts: []int{1}, size: jobspec.Size{MemoryBytes: 12 << 30},
-			want: "needs 12 GiB; the largest gap is 8.79 GiB", node: "b1", busy: true,
+			want: "needs 12 GiB; the largest gap is 8.78 GiB", node: "b1", busy: true,
 		},
 		{
 			counts: []int{1}, size: jobspec.Size{TFLOPS: 100},
@@ -53,7 +53,7 @@ func TestDiagnoseNamesTheFirstObstacle(t *testing.T) {
 		{edit: func(a *ask, _ sites) { a.CPU = 5001 }, want: "with room is 5000 MHz", node: "a1", busy: true},
 		{
 			edit: func(a *ask, _ sites) {
-				a.Constraints = append(a.Constraints, nomad.NewConstraint("${meta.rack}", "=", "c"))
+				a.Constraints = []nomad.Constraint{{LTarget: "${meta.rack}", Operand: "=", RTarget: "c"}}
 			},
 			want: `no node meets the constraint "${meta.rack} = c"`,
 		},

@@ -41,9 +41,9 @@ func (g *GPUs) UnmarshalJSON(text []byte) error {
 // amounts has an amount for each scope of a pass.
 type amounts []GPUs
 
-func (a amounts) add(other amounts, sign int) {
+func (a amounts) add(other amounts, times int) {
 	for scope := range a {
-		a[scope] += GPUs(sign) * other[scope]
+		a[scope] += GPUs(times) * other[scope]
 	}
 }
 

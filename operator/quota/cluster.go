@@ -78,6 +78,8 @@ type Workload struct {
 	Requests []Request
 	// Update is nil unless Nomad may replace its allocations with ones of another size.
 	Update *Update
+	// Replaces, unless empty, is the ID of the allocation that its one request is to replace.
+	Replaces string
 
 	// Whole means that its allocations start all together or not at all, and are evicted together.
 	Whole bool
@@ -176,6 +178,14 @@ func NewClass(nodes []Node, blocks int, allows func(node int) bool, matches func
 		}
 	}
 	return class
+}
+
+// Allows reports whether the class has a seat's node, and some block matches each of its devices.
+func (class *Class) Allows(seat Seat) bool {
+	c, ok := class.candidateOn(seat.Node)
+	return ok && !slices.ContainsFunc(seat.Parts, func(part Part) bool {
+		return !slices.ContainsFunc(c.devices, func(devices set) bool { return devices.has(part.Device) })
+	})
 }
 
 // Nodes returns how many nodes the class has.

@@ -71,7 +71,7 @@ func Run(config Config, cluster Cluster, history History, at time.Time) *Pass {
 	for s := range slices.Backward(scopes) { // a guarantee for one model is the hardest to meet
 		owners := slices.DeleteFunc(slices.Clone(teams), func(t *team) bool { return t.guarantee[s] == 0 })
 		p.serveInTurn(owners, func(t *team) float64 { return t.guaranteeScore(s) },
-			func(w *workload) bool { return p.serveOwner(w, s, teams) })
+			func(w *workload) bool { return p.asReplacement(w, func() bool { return p.serveOwner(w, s, teams) }) })
 	}
 	for s, scope := range slices.Backward(scopes) {
 		if scope.weighted || s == overall {

@@ -410,3 +410,32 @@ func TestAdmitGoesOnFromWhatThePassHasLeft(t *testing.T) {
 		t.Errorf("admitted %v, want [2 1 1 1]", got)
 	}
 }
+
+// gibNode returns a node with one GPU that has a share for each GiB.
+func gibNode(model string, gib int) Node {
+	node := gpuNode(model, 1)
+	node.Devices[0].Instances, node.Devices[0].Free = gib, gib
+	return node
+}
+
+func TestALimitKeepsACountOffTheModelsOnWhichItIsLarger(t *testing.T) {
+	fleet := func() *world {
+		return newWorld(quotas(t, "namespace: a, guaranteed: 0.5, limit: 0.5"),
+			gibNode("A10", 22), gibNode("L40S", 44), gibNode("H100", 79))
+	}
+	w := fleet()
+	web := w.submit("a", "web", 12)
+	web.count = 3
+	w.pass()
+	if got := w.outcome(web); len(got.Start) != 3 || !slices.Equal(got.Avoid, []string{"A10", "L40S"}) {
+		t.Errorf("got %+v, want three starts on the H100", got)
+	}
+
+	w = fleet()
+	child := w.submit("a", "child", 12)
+	child.Whole, child.Unsteered = true, true
+	w.expect(t, "", "")
+	if got := w.outcome(child); got.Wait.Cause != AtLimit || len(got.Reserved) > 0 {
+		t.Errorf("a child that could land on the A10 has %+v", got)
+	}
+}

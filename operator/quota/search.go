@@ -102,13 +102,16 @@ func (s *search) placeShape(r, option int, request Request, count int) bool {
 type offer struct {
 	candidate
 	damage damage
+	// cost is what the allocation would count as. It is left out unless the team has a limit.
+	cost GPUs
 	// leftover is what the first block's device would have free, and slack what the node would.
 	leftover, slack int
 }
 
-// compareOffers prefers the least damage, and then the tightest fit, which keeps whole GPUs and nodes free.
+// compareOffers prefers the least damage, then the least cost, and then the tightest fit, which keeps whole GPUs and
+// nodes free.
 func compareOffers(a, b offer) int {
-	return cmp.Or(a.damage.compare(b.damage), a.leftover-b.leftover, a.slack-b.slack, a.node-b.node)
+	return cmp.Or(a.damage.compare(b.damage), cmp.Compare(a.cost, b.cost), a.leftover-b.leftover, a.slack-b.slack, a.node-b.node)
 }
 
 // offers returns the nodes that can take a shape, best first.
@@ -154,6 +157,9 @@ func (s *search) offerOf(shape Shape, c candidate, parts []Part) (next offer, ok
 		next.leftover = free[parts[0].Device] - parts[0].Count
 		for _, instances := range free {
 			next.slack += instances
+		}
+		if s.workload.team.limit[overall] != Unlimited {
+			next.cost = s.nodes[c.node].Devices[parts[0].Device].Cost(parts[0].Count)
 		}
 	}
 	return next, ok

@@ -108,6 +108,9 @@ func (p *Pass) try(w *workload, s *search) bool {
 	if !w.reach.has(s.scope) || w.exceeded(s.budget) >= 0 || w.isLosing() {
 		return false
 	}
+	if s.when == soon && w.Unsteered && w.limitedIn != 0 {
+		return false // it could not be released, whatever room were made
+	}
 	if w.System {
 		return s.when == now && p.startSystem(w)
 	}

@@ -5,9 +5,9 @@ import "slices"
 // Update is a new version of a workload that is running. Nomad replaces the allocations itself, and keeps any whose
 // replacement has no room, so an update is checked only against the limits.
 type Update struct {
-	// Request is for the allocations that will replace the running ones.
-	Request
-	// Canaries is how many of those the workload also requests, to run beside the old ones at first.
+	// Requests are for the allocations that will replace the running ones.
+	Requests []Request
+	// Canaries is how many of the first request's the workload also requests, to run beside the old ones at first.
 	Canaries int
 	// UnderWay is set once the update has been allowed. It keeps its room in the limits until it is done.
 	UnderWay bool
@@ -28,21 +28,26 @@ func (l *ledger) growthOf(w *Workload) *growth {
 	if w.Update == nil {
 		return nil
 	}
-	each, reach := l.leastCostOf(w.Update.Request, 1)
-	if reach == 0 {
-		return nil
-	}
 	n := len(l.scopes)
-	g, old := growth{make(amounts, n), make(amounts, n), make(amounts, n)}, make(amounts, n)
+	g, old, canaries := growth{make(amounts, n), make(amounts, n), make(amounts, n)}, make(amounts, n), make(amounts, n)
+	for i, request := range w.Update.Requests {
+		each, reach := l.leastCostOf(request, 1)
+		if reach == 0 {
+			return nil
+		}
+		g.total.add(each, request.Count)
+		if i == 0 {
+			canaries.add(each, w.Update.Canaries)
+		}
+	}
 	for _, allocation := range w.Allocations {
 		if !allocation.Leaving {
 			old.add(l.cost(allocation.Seat), +1)
 		}
 	}
 	for s := range n {
-		g.total[s] = each[s] * GPUs(w.Update.Count)
 		g.added[s] = max(g.total[s]-old[s], 0)
-		g.kept[s] = max(g.added[s]-each[s]*GPUs(w.Update.Canaries), 0)
+		g.kept[s] = max(g.added[s]-canaries[s], 0)
 	}
 	if slices.Max(g.added) == 0 {
 		return nil
@@ -95,4 +100,30 @@ func (p *Pass) admitUpdate(w *workload) {
 func (l *ledger) addGrowing(t *team, growth amounts, sign int) {
 	t.growing.add(growth, sign)
 	l.undo = append(l.undo, func() { t.growing.add(growth, -sign) })
+}
+
+// asReplacement serves a workload as if the allocation that it replaces had gone, and its update's room were its own.
+// Nomad stops that allocation only once the new one has room, so no other workload may count on that.
+func (p *Pass) asReplacement(w *workload, serve func() bool) bool {
+	if w.Replaces == "" {
+		return serve()
+	}
+	at := slices.IndexFunc(w.units, func(u *unit) bool { return u.allocations[0].ID == w.Replaces && !u.evicted })
+	if at < 0 {
+		return false
+	}
+	rollback, shared := p.savepoint(), p.memo
+	p.evict(w.units[at])
+	if w.growth != nil {
+		p.addGrowing(w.team, w.growth.kept, -1)
+	}
+	p.memo = newMemo() // the others' failures were without that room
+	served := serve()
+	p.memo = shared
+	if !served {
+		rollback()
+	} else if w.growth != nil {
+		p.addGrowing(w.team, w.growth.kept, +1)
+	}
+	return served
 }

@@ -5,7 +5,7 @@ import "testing"
 // resize gives a running job an update to some shares on each GPU of a model.
 func (w *world) resize(j *job, model string, shares ...int) *Update {
 	j.shape = w.shape(model, shares...)
-	j.Update = &Update{Request: Request{Count: j.count, Options: []Shape{j.shape}}}
+	j.Update = &Update{Requests: []Request{{Count: j.count, Options: []Shape{j.shape}}}}
 	return j.Update
 }
 
@@ -46,7 +46,7 @@ func TestAnUpdateKeepsItsRoomInTheLimitUntilItIsDone(t *testing.T) {
 	w.expect(t, "web", "")
 
 	resubmitted := web.Workload
-	resubmitted.Update = &Update{Request: web.Update.Request, Supersedes: &web.Workload}
+	resubmitted.Update = &Update{Requests: web.Update.Requests, Supersedes: &web.Workload}
 	for range 2 {
 		outcome, rollback := w.last.Admit(&resubmitted)
 		if outcome.UpdateHeld {

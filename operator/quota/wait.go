@@ -45,11 +45,11 @@ func (p *Pass) explainWait(w *workload) {
 		w.Wait = Wait{Cause: NoNode}
 	case w.exceeded(t.limit) >= 0:
 		w.Wait = about(OverLimit, w.exceeded(t.limit), t.limit)
-	case w.exceeded(t.headroom(now)) >= 0:
+	case w.exceeded(t.headroom(now)) >= 0 && w.Replaces == "": // a replacement has its room in the limit already
 		w.Wait = about(AtLimit, w.exceeded(t.headroom(now)), t.limit)
 	case p.Incomplete || w.isLosing():
 		w.Wait = Wait{Cause: Deferred}
-	case w.limitedIn != 0:
+	case w.limitedIn != 0 && w.Replaces == "":
 		w.Wait = about(AtLimit, w.limitedIn.last(), t.limit)
 	case guaranteed < 0:
 		w.Wait = about(NoRoom, overall, t.guarantee)
@@ -85,7 +85,12 @@ func (p *Pass) closedModels(w *workload) (models []string) {
 		for b, kinds := range shape.Class.kinds {
 			for _, kind := range kinds {
 				for s := range p.scopesOf(kind).all {
-					if s != overall && !given[kind.Model] && room[s] < kind.Cost(shape.Counts[b]*len(w.Start)) {
+					added := kind.Cost(shape.Counts[b] * len(w.Start))
+					if s == overall { // the same count can be a larger part of another model
+						part := placement.Parts[b]
+						added -= p.nodes[placement.Node].Devices[part.Device].Cost(part.Count * len(w.Start))
+					}
+					if !given[kind.Model] && added > max(room[s], 0) {
 						models = append(models, kind.Model)
 					}
 				}

@@ -178,7 +178,7 @@ func (w *workload) hasOwnObstacles(request Request) bool {
 
 // isLosing reports whether the pass has evicted any of its allocations.
 func (w *workload) isLosing() bool {
-	return slices.ContainsFunc(w.units, func(u *unit) bool { return u.evicted })
+	return slices.ContainsFunc(w.units, func(u *unit) bool { return u.evicted && u.allocations[0].ID != w.Replaces })
 }
 
 func (u *unit) victim(reason Reason) Victim {

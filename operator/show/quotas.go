@@ -27,6 +27,9 @@ func Quotas(w io.Writer, quotas teamview.Quotas, now time.Time) error {
 		if t.Limit != nil {
 			limit = t.Limit.String()
 		}
+		if t.Waiting == 0 {
+			waiting = fmt.Sprintf("%d job(s)", t.WaitingJobs)
+		}
 		if t.Model != "" || t.WaitingJobs == 0 {
 			waiting = "-"
 		}

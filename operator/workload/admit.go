@@ -33,9 +33,12 @@ func (r *Round) Admit(s Submission) Admission {
 	items := r.itemsOf(s.Job, nil)
 	var undo []func()
 	for _, item := range items {
-		item.submitted, item.busy, item.frozen, item.Note = true, false, false, Note{}
+		item.submitted, item.busy, item.frozen, item.awaitsSibling, item.Note = true, false, false, false, Note{}
 		for _, d := range item.demands {
 			d.canaries = s.Canaries[d.Name()]
+			for _, allocation := range s.Job.Allocations {
+				d.updated = max(d.updated, allocation.CreateIndex+1)
+			}
 			for i := range d.members {
 				d.members[i].finished, d.members[i].blocked = 0, false
 			}

@@ -118,6 +118,9 @@ func (r *Round) changeOf(job *cluster.GPUJob, items []*Item) (change Change, ok 
 			edited.HoldOtherGroups(mustHoldOtherGroups(job, edited))
 			return nil
 		})
+		if len(items) > 0 && !items[0].submitted {
+			edits = append(edits, retireFinished(job))
+		}
 	}
 	change.Edit = chain(edits)
 	idle := change.Edit == nil && len(change.Scales) == 0
@@ -162,7 +165,7 @@ func (r *Round) Evict(victims []quota.Victim) []Change {
 		}
 		switch item.kind {
 		case groupKind:
-			change.Edit = holdGroup(item, change.Stop, victim.Reason)
+			change.Edit = chain([]edit{holdGroup(item, change.Stop, victim.Reason), retireFinished(item.Job)})
 			reversible = append(reversible, change)
 			continue
 		case systemKind:

@@ -91,7 +91,8 @@ func (f *fleet) optionOf(ask *jobspec.Ask, member int) option {
 	return found
 }
 
-// refitsOf returns a shape for each kind of device that can hold a demand's sizes.
+// refitsOf returns a shape for each kind of device that can hold a demand's sizes, beginning with the one of
+// which they are the smallest part.
 func (f *fleet) refitsOf(d *jobspec.Demand) []option {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -117,6 +118,8 @@ func (f *fleet) refitsOf(d *jobspec.Demand) []option {
 			options = append(options, option{Shape: shape, member: newShape, kind: kind, sizings: sizings})
 		}
 	}
+	part := func(o option) float64 { return float64(o.Counts[0]) / float64(o.kind.Shares) }
+	slices.SortStableFunc(options, func(a, b option) int { return cmp.Compare(part(a), part(b)) })
 	f.refits[d] = options
 	return options
 }

@@ -28,8 +28,11 @@ func (t target) room() int { return t.live + t.finished + len(t.start) }
 // settleGroup returns the edit that lets a group's starts happen and no others. If the group needs no edit for that,
 // it returns the starts.
 func (r *Round) settleGroup(item *Item) (edit, []Start) {
-	if item.UpdateHeld {
+	switch {
+	case item.UpdateHeld:
 		return holdUpdate(item), nil
+	case item.Replaces != "":
+		return nil, nil // Nomad does that as soon as there is room
 	}
 	d := item.demands[0]
 	if len(item.Requests) == 0 && !item.anyMember(member.isCapped) && len(d.members) == 1 {
@@ -41,6 +44,9 @@ func (r *Round) settleGroup(item *Item) (edit, []Start) {
 		return t.refit != nil || t.count != t.Count || t.limit != t.Cap.Allocations || item.changesExclusions(t)
 	}
 	if slices.ContainsFunc(targets, changes) {
+		if item.isSettling(r.Now) {
+			return nil, nil
+		}
 		return func(job *jobspec.Job) []Start { return r.editGroup(job, item, targets) }, nil
 	}
 	var starts []Start
@@ -125,6 +131,7 @@ func (r *Round) editGroup(job *jobspec.Job, item *Item, targets []target) (start
 	d := item.demands[0]
 	primary := job.Group(d.Name())
 	total, nextIndex := jobspec.TotalCount(primary), jobspec.Count(primary)
+	var groups []*nomad.TaskGroup
 	for i, t := range targets {
 		var group *nomad.TaskGroup
 		switch {
@@ -146,9 +153,7 @@ func (r *Round) editGroup(job *jobspec.Job, item *Item, targets []target) (start
 			jobspec.RemoveExclusions(group)
 			jobspec.ExcludeModels(group, item.Avoid)
 		}
-		job.SetCap(group, jobspec.Cap{
-			Allocations: t.limit, Since: item.Since, Canaries: d.canaries, Evicted: string(item.EvictedFor()),
-		})
+		groups = append(groups, group)
 		if len(t.start) > 0 {
 			starts = append(starts, Start{item, jobspec.Name(group), r.fleet.toPlanner(t.start), t.live > 0})
 		}
@@ -156,15 +161,19 @@ func (r *Round) editGroup(job *jobspec.Job, item *Item, targets []target) (start
 	if len(targets) > 1 {
 		job.Distribute(primary, total)
 	}
+	for i, group := range groups { // last, since a cap depends on the count
+		job.SetCap(group, item.capOf(targets[i].limit))
+	}
 	return starts
 }
 
 // holdGroup keeps Nomad from replacing some of a group's allocations when they are stopped.
 func holdGroup(item *Item, victims []string, reason quota.Reason) edit {
 	d := item.demands[0]
-	held := jobspec.Cap{Since: item.Since, Canaries: d.canaries, Evicted: string(reason)}
+	held := item.capOf(0)
+	held.Evicted = string(reason)
 	if d.live() > d.wanted {
-		held.Canaries = d.Canaries
+		held.Canaries, held.Updated = d.Canaries, cmp.Or(d.updated, item.Job.Modified)
 	}
 	return func(job *jobspec.Job) []Start {
 		for _, m := range d.members {
@@ -175,6 +184,15 @@ func holdGroup(item *Item, victims []string, reason quota.Reason) edit {
 		}
 		return nil
 	}
+}
+
+// capOf returns a cap that keeps a group's state in the queue.
+func (item *Item) capOf(allocations int) jobspec.Cap {
+	limit := jobspec.Cap{Allocations: allocations, Since: item.Since, Evicted: string(item.EvictedFor())}
+	if d := item.demands[0]; d.canaries > 0 {
+		limit.Canaries, limit.Updated = d.canaries, d.updated
+	}
+	return limit
 }
 
 // EvictedFor returns why a waiting group has lost allocations, if it has.

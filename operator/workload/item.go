@@ -25,7 +25,8 @@ type Item struct {
 	// busy is set while Nomad is catching up with a decision about it. No other is made meanwhile.
 	busy bool
 	// frozen is set for a batch job that has finished allocations. Nomad would run them again after any change.
-	frozen bool
+	// awaitsSibling is set if it is held until another group, which is partly finished, is done.
+	frozen, awaitsSibling bool
 	// submitted is set for a job in admission, whose missing allocations Nomad has not tried to place yet.
 	submitted bool
 }
@@ -47,6 +48,8 @@ type demand struct {
 	wanted int
 	// canaries is how many allocations it needs beyond that.
 	canaries int
+	// updated is the index of the update that they are for.
+	updated uint64
 	// promised is how many allocations Nomad is about to create.
 	promised int
 	members  []member
@@ -105,34 +108,27 @@ func (r *Round) itemsOf(job, parent *cluster.GPUJob) (items []*Item) {
 		item := items[len(items)-1]
 		item.demands = append(item.demands, newDemand(job, parent, wanted))
 	}
-	finished, finishedWork := 0, 0.0
+	finishedWork := 0.0
 	for _, allocation := range job.Allocations {
-		// Nomad runs a batch job's allocations again if they ended in an earlier version.
-		isFinished := job.Kind == nomad.JobTypeBatch && allocation.ModifyIndex > job.Modified && hasFinished(allocation)
+		isFinished := hasFinished(job, allocation)
 		if isFinished {
-			finished++
 			finishedWork += max(r.Now.Sub(allocation.Started), 0).Seconds()
 		}
 		for _, item := range items {
 			item.count(r, allocation, isFinished)
 		}
 	}
+	freeze(job, items)
 	for _, item := range items {
-		item.frozen, item.Finished = finished > 0, finishedWork
+		item.Finished = finishedWork
 		for _, d := range item.demands {
 			if primary := d.members[0]; primary.blocked && !primary.isCapped() && d.live() >= d.wanted {
-				d.canaries = d.Canaries // they are all that Nomad can be waiting to place
+				d.canaries, d.updated = d.Canaries, job.Modified // they are all that Nomad can be waiting to place
 			}
 		}
 		slices.SortFunc(item.Allocations, func(a, b quota.Allocation) int { return a.Started.Compare(b.Started) })
 	}
 	return items
-}
-
-func hasFinished(allocation *cluster.Allocation) bool {
-	return allocation.DesiredStatus == nomad.AllocDesiredStatusRun &&
-		(allocation.ClientStatus == nomad.AllocClientStatusComplete ||
-			allocation.ClientStatus == nomad.AllocClientStatusFailed && !allocation.Rescheduling)
 }
 
 func (r *Round) newItem(job *cluster.GPUJob, first *jobspec.Demand) *Item {
@@ -177,7 +173,14 @@ func queuedSince(job *cluster.GPUJob, d *jobspec.Demand) time.Time {
 }
 
 func newDemand(job, parent *cluster.GPUJob, from *jobspec.Demand) *demand {
-	d := &demand{Demand: from, wanted: from.Count, canaries: from.Members[0].Cap.Canaries, request: -1}
+	d := &demand{Demand: from, wanted: from.Count, request: -1}
+	held := from.Members[0].Cap
+	isOld := func(a *cluster.Allocation) bool {
+		return a.Live() && a.Group == from.Name() && a.CreateIndex < held.Updated
+	}
+	if held.Canaries > 0 && slices.ContainsFunc(job.Allocations, isOld) {
+		d.canaries, d.updated = held.Canaries, held.Updated
+	}
 	for i := range from.Members {
 		m := member{Member: &from.Members[i], lastIndex: -1}
 		m.blocked = job.Blocked != nil && job.Blocked.FailedTGAllocs[m.Group] != nil
@@ -199,17 +202,6 @@ func (item *Item) find(group string) (*demand, *member) {
 		}
 	}
 	return nil, nil
-}
-
-// hasFinishedWhileHeld reports whether all of a job's work has ended by itself between a hold and its eviction, as it
-// can if a leader dies there. Releasing it would run it again.
-func (item *Item) hasFinishedWhileHeld() bool {
-	d, keeper := item.demands[0], item.Job.Keeper
-	if item.kind == childKind {
-		return keeper != nil && keeper.Active && len(item.demands) == 1 && item.Job.Groups == len(d.members)+1 &&
-			item.anyMember(func(m member) bool { return m.Count > 0 && m.finished >= m.Count })
-	}
-	return item.Job.Groups == 1 && d.wanted > 0 && d.members[0].finishedWhileHeld >= d.wanted
 }
 
 // Groups returns the names of the item's groups and subgroups.

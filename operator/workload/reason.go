@@ -21,10 +21,14 @@ const (
 // Reason returns why an item is waiting, without searching the nodes. It names no other job, team or node.
 func (r *Round) Reason(item *Item) string { return item.subject() + r.explain(item).Reason }
 
-// subject introduces a reason that is only about a deployment's canaries.
+// subject introduces a reason that is only about an update.
 func (item *Item) subject() string {
 	d := item.demands[0]
-	if d.canaries > 0 && d.live() >= d.wanted && !item.UpdateHeld {
+	switch {
+	case item.UpdateHeld:
+	case item.Replaces != "":
+		return "its update is waiting to replace an allocation: "
+	case d.canaries > 0 && d.live() >= d.wanted:
 		return "its canaries must run beside the old allocations: "
 	}
 	return ""
@@ -101,6 +105,9 @@ func (r *Round) explain(item *Item) planner.Diagnosis {
 		return say("", "%s", item.Note.Paused)
 	case item.isStopping():
 		return say("", "its previous allocations are stopping")
+	case item.awaitsSibling:
+		return say("to run the groups side by side, submit them as separate jobs",
+			"it starts when the job's other groups are done, because Nomad would run their finished allocations again")
 	case item.mustNotChange() && item.anyMember(member.isCapped):
 		return say("to run more at once, submit the work as separate jobs or dispatch it",
 			"it runs %d at a time, because Nomad would run its finished allocations again if that were raised",
@@ -116,17 +123,22 @@ func (r *Round) explain(item *Item) planner.Diagnosis {
 			"its update needs %s in all, which is more than the limit of %s that %s has",
 			quota.Describe(wait.Needed, ""), bound, team)
 	case item.UpdateHeld:
-		return say(limitHelp(team), "its update needs %s more, and %s is using %s of its limit of %s",
+		return say(r.limitHelp(item), "its update needs %s more, and %s is using %s of its limit of %s",
 			quota.Describe(wait.Needed, ""), team, wait.Used, bound)
 	case wait.Cause == quota.OverLimit:
 		return say("request less, or ask for a higher limit",
 			"it needs %s at once, which is more than the limit of %s that %s has",
 			quota.Describe(wait.Needed, ""), bound, team)
+	case wait.Cause == quota.AtLimit && item.Unsteered && wait.Used+wait.Needed <= wait.Bound:
+		return say("constrain the parent job's device block to a GPU model, or ask for a higher limit",
+			"Nomad could place it on a GPU model on which it would take %s past its limit of %s", team, bound)
 	case wait.Cause == quota.AtLimit && wait.Used >= wait.Bound:
-		return say(limitHelp(team), "%s is at its limit of %s", team, bound)
+		return say(r.limitHelp(item), "%s is at its limit of %s", team, bound)
 	case wait.Cause == quota.AtLimit:
-		return say(limitHelp(team), "it needs %s, and %s is using %s of its limit of %s",
+		return say(r.limitHelp(item), "it needs %s, and %s is using %s of its limit of %s",
 			quota.Describe(wait.Needed, ""), team, wait.Used, bound)
+	case wait.Cause == quota.Evicting && len(item.Victims) > 0:
+		return say("", "the leading operator is about to evict other allocations for it")
 	case wait.Cause == quota.Evicting:
 		return say("", "room is reserved for it, and the allocations there are stopping")
 	case wait.Cause == quota.Deferred:
@@ -145,8 +157,12 @@ func (r *Round) explain(item *Item) planner.Diagnosis {
 	return say("", "%s, and %s", noRoom(item), r.guaranteeNote(item))
 }
 
-func limitHelp(team string) string {
-	return fmt.Sprintf("wait for one of %s's jobs to end, stop one, or ask for a higher limit", team)
+func (r *Round) limitHelp(item *Item) string {
+	help := fmt.Sprintf("wait for one of %s's jobs to end, stop one, or ask for a higher limit", item.Team)
+	if item.IsRunning() && item.demands[0].Sized() && len(r.fleet.kinds) > 1 {
+		help += "; a size counts as less on a larger GPU, so if one has room, stop this job and run it again"
+	}
+	return help
 }
 
 func noRoom(item *Item) string {

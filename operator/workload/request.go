@@ -23,6 +23,8 @@ func (item *Item) addRequests(r *Round) {
 		switch {
 		case item.System:
 			item.requestEverywhere(r, d)
+		case item.Replaces != "":
+			item.request(d, r.memberOptions(d), quota.Request{Count: 1})
 		case item.kind == groupKind:
 			item.request(d, r.groupOptions(item, d), quota.Request{
 				Count: item.Missing(), Mixed: d.Sized() && item.maySplit(d), DistinctNodes: d.Unsized.DistinctHosts,
@@ -38,11 +40,6 @@ func (item *Item) addRequests(r *Round) {
 		item.Priority += int(max(r.Now.Sub(item.Since), 0) / r.Gangs.Aging)
 		item.Aged = item.Priority - item.Job.Priority
 	}
-}
-
-// mustNotChange reports whether the item is left to Nomad, so that no finished allocation runs again.
-func (item *Item) mustNotChange() bool {
-	return item.frozen && (!item.isHeld() || item.hasFinishedWhileHeld())
 }
 
 func (item *Item) isHeld() bool {
@@ -62,6 +59,9 @@ func (item *Item) Missing() (missing int) {
 	blocked := item.anyMember(func(m member) bool { return m.blocked })
 	switch {
 	case item.kind == groupKind:
+		if item.Replaces != "" {
+			return 1
+		}
 		return item.demands[0].missing(item.submitted)
 	case item.IsRunning() && (item.kind != gangKind || !item.submitted):
 		return 0

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -11,36 +12,85 @@ import (
 	"github.com/prorata-gpu/prorata/operator/quota"
 )
 
-// rolloutTimeout is how long an update keeps its room in a limit while it replaces nothing. It is Nomad's default
-// progress_deadline.
-const rolloutTimeout = 10 * time.Minute
+const (
+	// rolloutTimeout is how long an update keeps its room in a limit while it replaces nothing. It is Nomad's default
+	// progress_deadline.
+	rolloutTimeout = 10 * time.Minute
+	// settleTimeout bounds how long a pending allocation, which may be pulling an image, delays its job's next start.
+	settleTimeout = 5 * time.Second
+)
 
-// addUpdate tells the policy about a service's allocations that Nomad may replace with larger ones.
+// addUpdate tells the policy about the allocations of a service, or of a submitted system job, that Nomad may replace
+// with larger ones.
 func (item *Item) addUpdate(r *Round) {
-	if r.Quotas == nil || item.kind != groupKind || item.Job.Kind != nomad.JobTypeService || !item.IsRunning() {
+	isService := item.kind == groupKind && item.Job.Kind == nomad.JobTypeService
+	if r.Quotas == nil || !isService && (item.kind != systemKind || !item.submitted) || !item.IsRunning() {
 		return
 	}
-	underWay := !item.submitted && !item.isHeld()
+	d, underWay := item.demands[0], !item.submitted && !item.isHeld()
+	if underWay && !item.busy && item.Missing() == 0 && len(d.members) == 1 && d.members[0].blocked {
+		item.Replaces = item.nextToReplace(r.memberOptions(d)[0].Shape)
+	}
 	if underWay && !item.isRollingOut(r.Now) {
 		return
 	}
-	d := item.demands[0]
-	item.Update = &quota.Update{
-		Request:  quota.Request{Count: min(d.live(), d.wanted)},
-		Canaries: max(min(d.canaries, d.wanted+d.canaries-d.live()), 0), UnderWay: underWay,
+	item.Update = &quota.Update{Canaries: max(min(d.canaries, d.wanted+d.canaries-d.live()), 0), UnderWay: underWay}
+	for _, d := range item.demands {
+		item.Update.Requests = append(item.Update.Requests, r.replacementsOf(item, d))
 	}
-	options := r.memberOptions(d)
+	if item.submitted {
+		if previous := r.itemOf(item.Key, d.Name()); previous != nil {
+			item.Update.Supersedes = &previous.Workload
+		}
+	}
+}
+
+// replacementsOf returns a request for the new version of a demand's running allocations, on any model.
+func (r *Round) replacementsOf(item *Item, d *demand) quota.Request {
+	request, options := quota.Request{Count: d.live()}, r.memberOptions(d)
+	if !item.System {
+		request.Count = min(request.Count, d.wanted)
+	}
 	if d.Sized() {
 		options = append(options, r.fleet.refitsOf(d.Demand)...)
 	}
 	for _, each := range options {
-		item.Update.Options = append(item.Update.Options, each.Shape)
+		request.Options = append(request.Options, each.Shape)
 	}
-	if item.submitted {
-		if previous := r.itemOf(item.Key, item.Group); previous != nil {
-			item.Update.Supersedes = &previous.Workload
+	return request
+}
+
+// nextToReplace returns the ID of the allocation that does not have a group's shape and has the lowest index, as Nomad
+// replaces that one first. It is empty if there is none.
+func (item *Item) nextToReplace(shape quota.Shape) string {
+	outdated := map[string]bool{}
+	for _, allocation := range item.Allocations {
+		instances := 0
+		for _, count := range shape.Counts {
+			instances += count
+		}
+		for _, part := range allocation.Parts {
+			instances -= part.Count
+		}
+		outdated[allocation.ID] = !allocation.Leaving && (instances != 0 || !shape.Class.Allows(allocation.Seat))
+	}
+	var next *cluster.Allocation
+	for _, allocation := range item.Job.Allocations {
+		isOld := outdated[allocation.ID] && allocation.CreateIndex < item.Job.Modified
+		if isOld && (next == nil || allocation.Index < next.Index) {
+			next = allocation
 		}
 	}
+	return cmp.Or(next, &cluster.Allocation{}).ID
+}
+
+// isSettling reports whether a service has an allocation that its client is only just starting. If a new version moves
+// that to another deployment, Nomad 1.11 may never report its health, and the deployment is then stuck.
+func (item *Item) isSettling(now time.Time) bool {
+	return !item.submitted && item.Job.Kind == nomad.JobTypeService &&
+		slices.ContainsFunc(item.Job.Allocations, func(a *cluster.Allocation) bool {
+			return a.Live() && a.ClientStatus == nomad.AllocClientStatusPending && now.Sub(a.Created) < settleTimeout
+		})
 }
 
 // isRollingOut reports whether the job has allocations from before its last change, and has made progress lately.
@@ -57,11 +107,9 @@ func holdUpdate(item *Item) edit {
 	if !item.anyMember(func(m member) bool { return !m.isHeld() }) {
 		return nil
 	}
-	d := item.demands[0]
 	return func(job *jobspec.Job) []Start {
-		for _, m := range d.members {
-			job.SetCap(job.Group(m.Group),
-				jobspec.Cap{Since: item.Since, Canaries: d.canaries, Evicted: string(item.EvictedFor())})
+		for _, name := range item.Groups() {
+			job.SetCap(job.Group(name), item.capOf(0))
 		}
 		return nil
 	}

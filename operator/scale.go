@@ -1,0 +1,44 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/prorata-gpu/prorata/operator/jobspec"
+)
+
+const scaleRoute = "/scale"
+
+// scaleAsSubmission converts the scaling of a group that has been split over GPU models into the body of an ordinary
+// submission. Nomad knows only the part of the count that the subgroups leave, so it would do nothing if asked for that
+// number. It returns nil for any other request.
+func (h *apiHandler) scaleAsSubmission(ctx context.Context, r *http.Request, id string, body []byte) []byte {
+	var scale nomad.ScalingRequest
+	if json.Unmarshal(body, &scale) != nil || scale.Count == nil || *scale.Count < 0 || scale.Error {
+		return nil
+	}
+	query, name := r.URL.Query(), scale.Target["Group"]
+	key := jobspec.Key{Namespace: cmp.Or(query.Get("namespace"), scale.Namespace, nomad.DefaultNamespace), ID: id}
+	if round := h.workloads.current(); round == nil || !round.IsSplit(key, name) {
+		return nil
+	}
+	if own, _ := h.serves(ctx, cmp.Or(query.Get("region"), scale.Region)); !own {
+		return nil
+	}
+	caller := h.callerClient(cmp.Or(tokenOf(r), scale.SecretID), key)
+	job, err := caller.job(ctx)
+	if err != nil || job.Group(name) == nil {
+		return nil
+	}
+	_, modified, _ := job.Revision()
+	job.Strip()
+	job.Group(name).Count = new(int(*scale.Count))
+	fields := caller.registration(ctx, job, cmp.Or(scale.JobModifyIndex, modified))
+	fields["SecretID"] = scale.SecretID
+	body, _ = json.Marshal(fields) // every field was decoded from JSON
+	return body
+}
