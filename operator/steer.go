@@ -32,7 +32,7 @@ func (a *admission) place(ctx context.Context) error {
 		}
 		if err != nil {
 			a.send(ctx, unchanged) // so that the caller gets Nomad's own error
-			return nil
+			return nil             //nolint:nilerr // as above
 		}
 		if kept && plan.Diff != nil && plan.Diff.Type == "None" && !unchanged.Held() {
 			a.sendUnchanged(ctx, unchanged)

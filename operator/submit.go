@@ -71,22 +71,21 @@ func (h *apiHandler) serveJob(w http.ResponseWriter, r *http.Request, rest strin
 		}
 		return
 	}
-	id, reverts := strings.CutSuffix(rest, revertRoute)
-	if reverts || strings.HasSuffix(rest, scaleRoute) {
-		convert := h.revertAsSubmission
-		if !reverts {
-			id, convert = strings.TrimSuffix(rest, scaleRoute), h.scaleAsSubmission
-		}
-		submission := convert(ctx, r, id, body)
-		if submission == nil {
-			h.forward(w, r, body, nil)
-			return
-		}
-		r.URL.Path = "/v1/jobs"
-		r.URL.RawPath = ""
-		body = submission
+	var submission []byte
+	if id, reverts := strings.CutSuffix(rest, revertRoute); reverts {
+		submission = h.revertAsSubmission(ctx, r, id, body)
+	} else if id, scales := strings.CutSuffix(rest, scaleRoute); scales {
+		submission = h.scaleAsSubmission(ctx, r, id, body)
+	} else {
+		h.admit(w, r, body, arrived)
+		return
 	}
-	h.admit(w, r, body, arrived)
+	if submission == nil {
+		h.forward(w, r, body, nil)
+		return
+	}
+	r.URL.Path, r.URL.RawPath = "/v1/jobs", ""
+	h.admit(w, r, submission, arrived)
 }
 
 // admit runs admission on a request whose body has been read.

@@ -74,6 +74,7 @@ func testUpdateReclaims(t *testing.T, c teams) {
 	serving.Submit(on("a1", rolling(1, 100)))
 	c.awaitSizes("100")
 	c.AwaitCensus("service=1")
+	must.AwaitText(t, explanation(batch, "borrower"), "their owner has reclaimed them")
 }
 
 func testGroupsInTurn(t *testing.T, c teams) {

@@ -42,8 +42,8 @@ func (d *Demand) Sized() bool {
 	return slices.ContainsFunc(d.Sizes, func(size Size) bool { return size != Size{} })
 }
 
-// Demands returns one for each group that has a device block, unless it is retired. A batch job's subgroup has one of its own, since it is a
-// fixed range of the group's indexes.
+// Demands returns one for each group that has a device block, unless it is retired. A batch job's subgroup has one of
+// its own, since it is a fixed range of the group's indexes.
 func (j *Job) Demands() (demands []*Demand) {
 	separate := j.Kind() == nomad.JobTypeBatch && !j.Launches() && valueOr(j.ParentID, "") == ""
 	for _, group := range j.TaskGroups {

@@ -148,7 +148,14 @@ func (n blockNeed) describeGap(g gap) string {
 	case n.size.TFLOPS > 0:
 		return fmt.Sprint(g.size.TFLOPS, " TFLOPS")
 	}
-	return fmt.Sprintf("%d shares (%s)", g.instances, bytesize.Format(g.size.MemoryBytes))
+	return fmt.Sprintf("%s (%s)", describeShares(g.instances), bytesize.Format(g.size.MemoryBytes))
+}
+
+func describeShares(count int) string {
+	if count == 1 {
+		return "1 share"
+	}
+	return fmt.Sprint(count, " shares")
 }
 
 func (n blockNeed) describe(group *cluster.Group) string {
@@ -156,7 +163,7 @@ func (n blockNeed) describe(group *cluster.Group) string {
 	case !group.Shared():
 		return fmt.Sprintf("%d of device %.60q", n.Count, n.Name)
 	case n.size == jobspec.Size{}:
-		return fmt.Sprint(n.Count, " shares")
+		return describeShares(n.Count)
 	}
 	return n.size.String()
 }

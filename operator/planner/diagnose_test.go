@@ -42,7 +42,7 @@ func TestDiagnoseNamesTheFirstObstacle(t *testing.T) {
 			counts: []int{1}, size: jobspec.Size{TFLOPS: 100},
 			want: "needs 100 TFLOPS; the largest gap is 89 TFLOPS", node: "a1", busy: true,
 		},
-		{counts: []int{1}, size: jobspec.Size{MemoryBytes: 100 << 30}, want: "the largest available device has 79.1 GiB"},
+		{counts: []int{1}, size: jobspec.Size{MemoryBytes: 100 << 30}, want: "largest available device has 79.1 GiB"},
 		{counts: []int{40, 40}, want: "each fit somewhere, but no node has room for all", busy: true},
 		{edit: func(a *ask, _ sites) { a.Pool = "gpu" }, want: `no node is in node pool "gpu"`},
 		{edit: func(a *ask, _ sites) { a.Drivers = []string{"docker"} }, want: `a healthy task driver "docker"`},

@@ -38,8 +38,10 @@ func (p *Pass) markQueueJumpers() {
 				continue
 			}
 			for _, u := range p.nodes[seat.Node].units {
-				inRoom := slices.ContainsFunc(seat.Parts, func(part Part) bool { return u.on(seat.Node, part.Device) > 0 })
-				u.jumpedQueue = u.jumpedQueue || inRoom && u.workload != w && u.created.After(w.NominatedAt)
+				holds := func(part Part) bool { return u.on(seat.Node, part.Device) > 0 }
+				if u.workload != w && u.created.After(w.NominatedAt) && slices.ContainsFunc(seat.Parts, holds) {
+					u.jumpedQueue = true
+				}
 			}
 		}
 	}

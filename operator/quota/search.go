@@ -111,7 +111,8 @@ type offer struct {
 // compareOffers prefers the least damage, then the least cost, and then the tightest fit, which keeps whole GPUs and
 // nodes free.
 func compareOffers(a, b offer) int {
-	return cmp.Or(a.damage.compare(b.damage), cmp.Compare(a.cost, b.cost), a.leftover-b.leftover, a.slack-b.slack, a.node-b.node)
+	return cmp.Or(a.damage.compare(b.damage), cmp.Compare(a.cost, b.cost),
+		a.leftover-b.leftover, a.slack-b.slack, a.node-b.node)
 }
 
 // offers returns the nodes that can take a shape, best first.

@@ -156,7 +156,7 @@ func Explanation(w io.Writer, e teamview.Explanation) error {
 	if len(e.Grants)+len(e.Pending) == 0 && len(e.Jobs) > 0 {
 		page.Row(fmt.Sprintf("Job %s has no recorded grants: none of its tasks is known to have run on a GPU.",
 			e.Jobs[0]))
-		page.Row(`If a task failed to start, "nomad job status" lists its allocation, and "nomad alloc status" says why.`)
+		page.Row(`If a task failed to start, "nomad alloc status" says why.`)
 	}
 	if e.Omitted > 0 {
 		page.Row()
