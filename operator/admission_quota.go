@@ -105,6 +105,10 @@ func (a *admission) noteHeld(round *workload.Round, items []*workload.Item) {
 		if !item.IsWaiting() {
 			continue
 		}
+		if group := a.job.Group(item.Group); group != nil && jobspec.LosesAutoRevert(group) {
+			a.note("auto_revert is off for group %q until all of it can start; if its deployment fails, revert the job",
+				item.Group)
+		}
 		if item.Preempts && item.Priority > nomad.JobDefaultPriority {
 			a.note("the job preempts those of its namespace that have a priority of %d or less, if that lets it start",
 				item.Priority-quota.PriorityGap)

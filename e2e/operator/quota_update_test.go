@@ -38,7 +38,9 @@ func testChangesAtALimit(t *testing.T, c teams) {
 
 	serving.Submit(rolling(4, 50))
 	c.awaitSizes("50 50")
-	serving.Submit(rolling(4, 40))
+	smaller := rolling(4, 40)
+	smaller.TaskGroups[0].Update.AutoRevert = new(true)
+	must.Contain(t, serving.Submit(smaller), "auto_revert is off")
 	c.awaitSizes("40 40")
 	before := idsOf(c.Live("service"))
 	must.Contain(t, serving.Submit(rolling(2, 100)), "its running allocations stay as they are",

@@ -105,6 +105,12 @@ func (j *Job) effectiveUpdate(group *nomad.TaskGroup) *nomad.UpdateStrategy {
 	return update
 }
 
+// LosesAutoRevert reports whether a group's cap has turned off the auto_revert that its user set.
+func LosesAutoRevert(group *nomad.TaskGroup) bool {
+	own := valueOr(ownUpdate(group), nomad.UpdateStrategy{})
+	return CapOf(group).Allocations > 0 && valueOr(own.AutoRevert, false)
+}
+
 // SetCap caps a group, holds it, or lifts its cap.
 func (j *Job) SetCap(group *nomad.TaskGroup, limit Cap) {
 	if j.Kind() == nomad.JobTypeService { // Nomad fills in a system group's block, and then requires it

@@ -46,7 +46,9 @@ func (p *Pass) explainWait(w *workload) {
 	case w.exceeded(t.limit) >= 0:
 		w.Wait = about(OverLimit, w.exceeded(t.limit), t.limit)
 	case w.exceeded(t.headroom(now)) >= 0 && w.Replaces == "": // a replacement has its room in the limit already
-		w.Wait = about(AtLimit, w.exceeded(t.headroom(now)), t.limit)
+		s := w.exceeded(t.headroom(now))
+		w.Wait = about(AtLimit, s, t.limit)
+		w.Wait.Used += t.leaving[s] + t.growing[s]
 	case p.Incomplete || w.isLosing():
 		w.Wait = Wait{Cause: Deferred}
 	case w.limitedIn != 0 && w.Replaces == "":

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"slices"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -20,26 +21,39 @@ func hasFinished(job *cluster.GPUJob, allocation *cluster.Allocation) bool {
 			allocation.ClientStatus == nomad.AllocClientStatusFailed && !allocation.Rescheduling)
 }
 
-// progress is how far a batch job's group has got.
+// progress is how far a batch job's group has got in the job's current version.
 type progress struct {
 	finished int
-	running  bool
+	// running includes a failed allocation that Nomad is yet to reschedule.
+	running bool
 }
 
-// progressOf returns that of each group that has a finished allocation.
-func progressOf(job *cluster.GPUJob) (groups map[string]progress) {
+// progressOf returns that of each group that has a finished or a failed allocation. A new version would also reset the
+// latter's count of attempts.
+func progressOf(job *cluster.GPUJob) (groups map[string]*progress) {
+	if job.Kind != nomad.JobTypeBatch {
+		return nil
+	}
 	for _, allocation := range job.Allocations {
-		if !hasFinished(job, allocation) {
+		finished := hasFinished(job, allocation)
+		failed := allocation.ClientStatus == nomad.AllocClientStatusFailed && allocation.ModifyIndex > job.Modified
+		if !finished && !failed {
 			continue
 		}
 		if groups == nil {
-			groups = map[string]progress{}
+			groups = map[string]*progress{}
 		}
-		groups[allocation.Group] = progress{finished: groups[allocation.Group].finished + 1}
+		group := cmp.Or(groups[allocation.Group], &progress{})
+		groups[allocation.Group] = group
+		if finished {
+			group.finished++
+		} else if allocation.DesiredStatus == nomad.AllocDesiredStatusRun {
+			group.running = true
+		}
 	}
 	for _, allocation := range job.Allocations {
-		if group, ok := groups[allocation.Group]; ok && allocation.Live() {
-			groups[allocation.Group] = progress{group.finished, true}
+		if group := groups[allocation.Group]; group != nil && allocation.Live() {
+			group.running = true
 		}
 	}
 	return groups
@@ -47,20 +61,17 @@ func progressOf(job *cluster.GPUJob) (groups map[string]progress) {
 
 // freeze marks those of a job's items that cannot be changed without running finished allocations again.
 func freeze(job *cluster.GPUJob, items []*Item) {
-	groups := progressOf(job)
-	if len(groups) == 0 {
-		return
-	}
-	goesOn := func(item *Item) bool {
-		finished := groups[item.Group].finished
-		return finished > 0 && finished < item.demands[0].wanted && !item.isHeld()
-	}
-	partlyFinished := slices.ContainsFunc(items, goesOn)
-	for _, item := range items {
-		item.awaitsSibling = partlyFinished && item.isHeld()
-		item.frozen = item.kind != groupKind || partlyFinished || groups[item.Group].finished > 0
-		for _, group := range groups {
-			item.frozen = item.frozen || group.running
+	for name, group := range progressOf(job) {
+		partlyFinished := group.running || slices.ContainsFunc(items, func(item *Item) bool {
+			return item.Group == name && group.finished > 0 && group.finished < item.demands[0].wanted && !item.isHeld()
+		})
+		for _, item := range items {
+			switch {
+			case item.kind != groupKind || item.Group == name:
+				item.frozen = item.frozen || group.finished > 0
+			case partlyFinished:
+				item.frozen, item.awaitsSibling = true, item.isHeld()
+			}
 		}
 	}
 }
@@ -70,7 +81,7 @@ func retireFinished(job *cluster.GPUJob) edit {
 	return func(edited *jobspec.Job) []Start {
 		for name, done := range progressOf(job) {
 			group := edited.Group(name)
-			if job.Groups > 1 && group != nil && !done.running && done.finished >= jobspec.Count(group) {
+			if job.Groups > 1 && group != nil && !done.running && done.finished >= max(jobspec.Count(group), 1) {
 				jobspec.Retire(group)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/prorata-gpu/prorata/operator/cluster"
 	"github.com/prorata-gpu/prorata/operator/jobspec"
 )
 
@@ -34,5 +35,30 @@ func TestAFinishedGroupIsRetiredWhenTheNextOneStarts(t *testing.T) {
 	resubmitted.KeepCaps(job)
 	if g := resubmitted.Group("g"); *g.Count != 0 || jobspec.Count(g) != 2 {
 		t.Errorf("an unchanged job would run the group again, with a count of %d", *g.Count)
+	}
+}
+
+func TestAHeldGroupWaitsForAnyGroupThatWouldRunAgain(t *testing.T) {
+	for name, end := range map[string]func(*fixture, *jobspec.Job, *cluster.Allocation){
+		"partly finished": func(f *fixture, job *jobspec.Job, first *cluster.Allocation) {
+			f.end(first, nomad.AllocDesiredStatusRun)
+			f.run(job, "g", "n0-0").Group = "cpu"
+		},
+		"waiting to be rescheduled": func(f *fixture, _ *jobspec.Job, first *cluster.Allocation) {
+			f.end(first, nomad.AllocDesiredStatusRun)
+			first.ClientStatus, first.Rescheduling = nomad.AllocClientStatusFailed, true
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, h100s(), "namespace: a")
+			job := f.add("pipeline", batch, 1, 10)
+			job.AddTaskGroup(nomad.NewTaskGroup("cpu", 2))
+			job.SetCap(job.Group("g"), jobspec.Cap{})
+			first := f.run(job, "g", "n0-0")
+			first.Group = "cpu"
+			end(f, job, first)
+			f.expect(job, "g=1x10 cap 0, cpu=2")
+			f.expectCause(job, "it starts when the job's other groups are done")
+		})
 	}
 }

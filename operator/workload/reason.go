@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/prorata-gpu/prorata/operator/planner"
 	"github.com/prorata-gpu/prorata/operator/quota"
 )
@@ -101,6 +103,8 @@ func (r *Round) explain(item *Item) planner.Diagnosis {
 	wait, team := item.Wait, item.Team
 	bound := quota.Describe(wait.Bound, wait.Model)
 	switch {
+	case item.Note.Paused == NotPlaced && item.Job.Kind == nomad.JobTypeService:
+		return say(`see "nomad job status"; if its deployment has failed, revert the job`, NotPlaced)
 	case item.Note.Paused != "":
 		return say("", "%s", item.Note.Paused)
 	case item.isStopping():
@@ -132,6 +136,9 @@ func (r *Round) explain(item *Item) planner.Diagnosis {
 	case wait.Cause == quota.AtLimit && item.Unsteered && wait.Used+wait.Needed <= wait.Bound:
 		return say("constrain the parent job's device block to a GPU model, or ask for a higher limit",
 			"Nomad could place it on a GPU model on which it would take %s past its limit of %s", team, bound)
+	case wait.Cause == quota.AtLimit && wait.Used+wait.Needed <= wait.Bound:
+		return say("wait for room on a larger GPU, or ask for a higher limit",
+			"only GPU models on which it would take %s past its limit of %s have room", team, bound)
 	case wait.Cause == quota.AtLimit && wait.Used >= wait.Bound:
 		return say(r.limitHelp(item), "%s is at its limit of %s", team, bound)
 	case wait.Cause == quota.AtLimit:

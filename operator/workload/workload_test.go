@@ -224,3 +224,11 @@ func TestAJobThatIsLargerThanAnyNodeIsNoDemand(t *testing.T) {
 		t.Errorf("%s GPUs are pending", pending)
 	}
 }
+
+func TestTheCauseIsNotTheLimitAloneIfALargerGPUWouldDo(t *testing.T) {
+	f := newFixture(t, mixed(), "namespace: a, limit: 0.3")
+	f.run(f.add("blocker", service, 1, 100, inTeam("b")), "g", "n0-0")
+	job := f.add("web", service, 1, 1)
+	f.size(job, 10)
+	f.expectCause(job, "only GPU models on which it would take a past its limit of 0.3 GPUs have room")
+}
