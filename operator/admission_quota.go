@@ -105,7 +105,8 @@ func (a *admission) noteHeld(round *workload.Round, items []*workload.Item) {
 		if !item.IsWaiting() {
 			continue
 		}
-		if group := a.job.Group(item.Group); group != nil && jobspec.LosesAutoRevert(group) {
+		group := a.job.Group(item.Group)
+		if group != nil && len(a.running) > 0 && !item.UpdateHeld && jobspec.LosesAutoRevert(group) {
 			a.note("auto_revert is off for group %q until all of it can start; if its deployment fails, revert the job",
 				item.Group)
 		}

@@ -37,7 +37,7 @@ func testChangesAtALimit(t *testing.T, c teams) {
 	must.Contain(t, serving.Submit(hungry), "would make room for it: needs 1048576 MiB of host memory")
 
 	serving.Submit(rolling(4, 50))
-	c.awaitSizes("50 50")
+	c.AwaitCensus("service=2")
 	smaller := rolling(4, 40)
 	smaller.TaskGroups[0].Update.AutoRevert = new(true)
 	must.Contain(t, serving.Submit(smaller), "auto_revert is off")

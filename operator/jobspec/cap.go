@@ -108,7 +108,7 @@ func (j *Job) effectiveUpdate(group *nomad.TaskGroup) *nomad.UpdateStrategy {
 // LosesAutoRevert reports whether a group's cap has turned off the auto_revert that its user set.
 func LosesAutoRevert(group *nomad.TaskGroup) bool {
 	own := valueOr(ownUpdate(group), nomad.UpdateStrategy{})
-	return CapOf(group).Allocations > 0 && valueOr(own.AutoRevert, false)
+	return CapOf(group).Allocations != NoCap && valueOr(own.AutoRevert, false)
 }
 
 // SetCap caps a group, holds it, or lifts its cap.
