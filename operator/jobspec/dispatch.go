@@ -22,8 +22,8 @@ func (j *Job) CheckDispatch(meta map[string]string) (err error) {
 				if cause == nil && given != (Size{}) &&
 					(wanted.MemoryBytes > given.MemoryBytes || wanted.TFLOPS > given.TFLOPS) {
 					cause = fmt.Errorf("the dispatch requests %s, but task %q is sized for %s, "+
-						"and Nomad cannot resize a "+
-						"dispatched job; register the job with the largest size that it needs, or once for each size",
+						"and Nomad cannot resize a dispatched job; "+
+						"register the job with the largest size that it needs, or once for each size",
 						wanted, task.Name, given)
 				}
 				err = errors.Join(err, cause)
