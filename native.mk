@@ -3,7 +3,11 @@
 COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Iinclude -Wall -Wextra -Wshadow -Werror $(CFLAGS) $(LDFLAGS)
 # A library's own calls must not be caught by a preloaded one, and its state must outlive dlclose.
 SHARED = -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic,-z,nodelete,-z,defs
-HEADERS := $(wildcard include/*.h include/abi/*.h stub/*.h stub/*/*.h sim/*.h device/ascend/*.h tools/cuda-*/*.h)
+# For a library that stands in for one of the CUDA toolkit's. As in NVIDIA's, each symbol's version is the SONAME, so
+# two major versions can be loaded together. FUNCTIONS names the list of its exports.
+TOOLKIT = -DLIBRARY_MAJOR=$(subst .,,$(suffix $@)) -DLIBRARY_FUNCTIONS='"toolkit/$(FUNCTIONS)_functions.h"' \
+	-Wl,--default-symver
+HEADERS := $(wildcard include/*.h include/*/*.h stub/*.h stub/*/*.h sim/*.h sim/*/*.h device/ascend/*.h tools/cuda-*/*.h)
 SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
 SIM_LATER_NVML := $(LIB)/sim/libnvidia-ml-limits.so.1
 # Each directory tools/cuda-NAME is one CUDA program.
@@ -22,7 +26,8 @@ $(LIB)/libcuda.so: $(wildcard stub/*.c stub/core/*.[cS] stub/cuda/*.c stub/nvml/
 $(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
 $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
 $(SIM_LIBS) $(LIB)/sim/libdcmi.so: FLAGS = $(SHARED) -Wl,-soname,$(@F)
-$(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c sim/engine*.c) sim/state.c sim/cgroups.c
+$(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c sim/engine*.c) sim/state.c sim/cgroups.c sim/elements.c
+$(LIB)/sim/libcuda.so.1: private LIBS = -lm
 $(LIB)/sim/libnvidia-ml.so.1 $(SIM_LATER_NVML): $(wildcard sim/nvml_*.c) sim/state.c sim/cgroups.c sim/engine.c
 $(SIM_LATER_NVML): FLAGS = $(SHARED) -Wl,-soname,libnvidia-ml.so.1
 $(SIM_LATER_NVML): sim/memory_limits.c
@@ -35,12 +40,13 @@ $(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir 
 
 $(NATIVE): $(HEADERS) Makefile native.mk
 	@mkdir -p $(@D)
-	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) -ldl -pthread
+	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) $(LIBS) -ldl -pthread
 
 include remote/remote.mk
+include sim/toolkit/toolkit.mk
 
-C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h include/*.h include/abi/*.h stub/*.[ch] stub/*/*.[ch] \
-	sim/*.[ch] device/ascend/*.h tools/*/*.[ch]) $(shell find e2e -name '*.[ch]')
+C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h include/*.h include/*/*.h stub/*.[ch] stub/*/*.[ch] \
+	sim/*.[ch] sim/*/*.[ch] device/ascend/*.h tools/*/*.[ch]) $(shell find e2e -name '*.[ch]')
 
 .PHONY: lint-c-layers
 lint: lint-c-layers

@@ -109,7 +109,7 @@ func configure(ctx context.Context, claim *ocigrant.Claim, root *rootfs.Root, sp
 		return err
 	}
 	var warnings []string
-	if len(edits.Preload) > 0 {
+	if len(edits.Preload) > 0 && !claim.IsRemote() {
 		warnings = libcWarnings(root, spec.Process)
 	}
 	// Bind concurrently, so that the hypervisor's ledger write overlaps the mounts. If either fails, the container

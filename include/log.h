@@ -20,6 +20,15 @@ static inline void write_message(const char *format, va_list arguments)
     errno = saved_errno;
 }
 
+// Writes "prorata: ...\n" to standard error.
+__attribute__((format(printf, 1, 2))) static inline void log_line(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    write_message(format, arguments);
+    va_end(arguments);
+}
+
 // The progress of a message that is written once. It starts as zero.
 typedef _Atomic enum { ONCE_UNWRITTEN, ONCE_WRITING, ONCE_WRITTEN } once_state;
 

@@ -25,11 +25,11 @@ CALL(cuDeviceGetP2PAttribute, EXPORTED, DRIVER, CONSTANT, OUT(int), VALUE(int), 
 CALL(cuDeviceTotalMem_v2, EXPORTED, DRIVER, ANY_TIME, OUT(size_t), VALUE(CUdevice))
 
 // Contexts
-CALL(cuDevicePrimaryCtxRetain, EXPORTED, OWN, ANY_TIME, OUT(handle), VALUE(CUdevice))
+CALL(cuDevicePrimaryCtxRetain, INNER, OWN, ANY_TIME, OUT(handle), VALUE(CUdevice))
 CALL(cuDevicePrimaryCtxRelease_v2, INNER, OWN, DELIVERS, VALUE(CUdevice))
 CALL(cuDevicePrimaryCtxReset_v2, INNER, OWN, DELIVERS, VALUE(CUdevice))
-CALL(cuDevicePrimaryCtxSetFlags_v2, EXPORTED, DRIVER, ANY_TIME, VALUE(CUdevice), VALUE(unsigned))
-CALL(cuDevicePrimaryCtxGetState, EXPORTED, DRIVER, ANY_TIME, VALUE(CUdevice), OUT(unsigned),
+CALL(cuDevicePrimaryCtxSetFlags_v2, INNER, DRIVER, ANY_TIME, VALUE(CUdevice), VALUE(unsigned))
+CALL(cuDevicePrimaryCtxGetState, INNER, DRIVER, ANY_TIME, VALUE(CUdevice), OUT(unsigned),
      OUT(int))
 CALL(cuCtxCreate_v2, EXPORTED, DRIVER, ANY_TIME | SWITCHES, MADE(CONTEXT), VALUE(unsigned),
      VALUE(CUdevice))
@@ -42,7 +42,7 @@ CALL(cuCtxGetCurrent, INNER, DRIVER, ANY_TIME, KNOWN(CONTEXT))
 CALL(cuCtxGetDevice, INNER, DRIVER, ANY_TIME, OUT(CUdevice))
 CALL(cuCtxGetDevice_v2, INNER, DRIVER, CONSTANT, OUT(CUdevice), HANDLE(CONTEXT))
 CALL(cuCtxGetFlags, EXPORTED, DRIVER, ANY_TIME, OUT(unsigned))
-CALL(cuCtxSetFlags, EXPORTED, DRIVER, WAITS, VALUE(unsigned))
+CALL(cuCtxSetFlags, INNER, DRIVER, WAITS, VALUE(unsigned))
 CALL(cuCtxGetId, EXPORTED, DRIVER, ANY_TIME, HANDLE(CONTEXT), OUT(uint64_t))
 CALL(cuCtxGetApiVersion, EXPORTED, DRIVER, ANY_TIME, HANDLE(CONTEXT), OUT(unsigned))
 CALL(cuCtxGetLimit, EXPORTED, DRIVER, ANY_TIME, OUT(size_t), VALUE(int))
@@ -121,14 +121,14 @@ CALL(cuMemGetInfo_v2, EXPORTED, DRIVER, ANY_TIME, MAYBE(size_t), MAYBE(size_t))
 CALL(cuMemAlloc_v2, EXPORTED, DRIVER, ANY_TIME, OUT(CUdeviceptr), VALUE(size_t))
 CALL(cuMemAllocPitch_v2, EXPORTED, DRIVER, ANY_TIME, OUT(CUdeviceptr), OUT(size_t), VALUE(size_t),
      VALUE(size_t), VALUE(unsigned))
-CALL(cuMemFree_v2, EXPORTED, DRIVER, DELIVERS, VALUE(CUdeviceptr))
+CALL(cuMemFree_v2, INNER, DRIVER, DELIVERS, VALUE(CUdeviceptr))
 CALL(cuMemGetAddressRange_v2, EXPORTED, DRIVER, ANY_TIME, MAYBE(CUdeviceptr), MAYBE(size_t),
      VALUE(CUdeviceptr))
 CALL(describe_pointer, INNER, OWN, ANY_TIME, OUT(uint64_t), VALUE(int), VALUE(CUdeviceptr))
 CALL(cuMemAllocAsync, TWINNED, OWN, WAITS, OUT(CUdeviceptr), VALUE(size_t), HANDLE(STREAM))
 CALL(cuMemAllocFromPoolAsync, TWINNED, OWN, WAITS, OUT(CUdeviceptr), VALUE(size_t), HANDLE(POOL),
      HANDLE(STREAM))
-CALL(cuMemFreeAsync, TWINNED, DRIVER, ONE_WAY, VALUE(CUdeviceptr), HANDLE(STREAM))
+CALL(cuMemFreeAsync, INNER, DRIVER, ONE_WAY, VALUE(CUdeviceptr), HANDLE(STREAM))
 CALL(cuDeviceGetDefaultMemPool, EXPORTED, DRIVER, CONSTANT, PART(POOL), VALUE(CUdevice))
 CALL(cuDeviceGetMemPool, EXPORTED, DRIVER, ANY_TIME, PART(POOL), VALUE(CUdevice))
 CALL(cuDeviceSetMemPool, EXPORTED, DRIVER, ANY_TIME, VALUE(CUdevice), HANDLE(POOL))
@@ -165,7 +165,7 @@ CALL(cuStreamGetId, TWINNED, DRIVER, ANY_TIME, HANDLE(STREAM), OUT(uint64_t))
 CALL(cuStreamQuery, TWINNED, DRIVER, SYNCS, HANDLE(STREAM))
 CALL(cuStreamSynchronize, TWINNED, DRIVER, SYNCS, HANDLE(STREAM))
 CALL(cuStreamWaitEvent, TWINNED, DRIVER, ONE_WAY, HANDLE(STREAM), HANDLE(EVENT), VALUE(unsigned))
-CALL(cuEventCreate, EXPORTED, DRIVER, ANY_TIME, MADE(EVENT), VALUE(unsigned))
+CALL(cuEventCreate, INNER, DRIVER, ANY_TIME, MADE(EVENT), VALUE(unsigned))
 CALL(cuEventDestroy_v2, EXPORTED, DRIVER, ONE_WAY, ENDED(EVENT))
 CALL(cuEventRecord, TWINNED, DRIVER, ONE_WAY, HANDLE(EVENT), HANDLE(STREAM))
 CALL(cuEventRecordWithFlags, TWINNED, DRIVER, ONE_WAY, HANDLE(EVENT), HANDLE(STREAM),
@@ -177,9 +177,9 @@ CALL(cuEventElapsedTime_v2, EXPORTED, DRIVER, DELIVERS, OUT(float), HANDLE(EVENT
 
 // Graphs, by capture
 CALL(cuThreadExchangeStreamCaptureMode, EXPORTED, DRIVER, ANY_TIME, INOUT(int))
-CALL(cuStreamBeginCapture_v2, TWINNED, OWN, WAITS, HANDLE(STREAM), VALUE(int))
-CALL(cuStreamEndCapture, TWINNED, OWN, REPORTS | EXPLAINS, HANDLE(STREAM), OUT(handle))
-CALL(cuStreamIsCapturing, TWINNED, DRIVER, WAITS, HANDLE(STREAM), OUT(int))
+CALL(cuStreamBeginCapture_v2, INNER, OWN, WAITS, HANDLE(STREAM), VALUE(int))
+CALL(cuStreamEndCapture, INNER, OWN, REPORTS | EXPLAINS, HANDLE(STREAM), OUT(handle))
+CALL(cuStreamIsCapturing, INNER, DRIVER, WAITS, HANDLE(STREAM), OUT(int))
 CALL(capture_info, INNER, OWN, WAITS, HANDLE(STREAM), OUT(int), MAYBE(uint64_t))
 CALL(cuGraphClone, EXPORTED, OWN, ANY_TIME, OUT(handle), ID(GRAPH))
 CALL(cuGraphDestroy, EXPORTED, DRIVER, ANY_TIME, ENDED(GRAPH))

@@ -1,13 +1,12 @@
 // Expands the table of calls into the descriptors that drive encoding and decoding.
 #include "table.h"
 
-#define AS_DESCRIPTION(n, kind, type, handle_kind, bytes) {kind, handle_kind, bytes}
+#define AS_DESCRIPTION(n, of_kind, type, ...) {.kind = of_kind, __VA_ARGS__}
 #define CALL(name, client, worker, flags, ...)                                                     \
     {#name, flags, ARGUMENT_COUNT(__VA_ARGS__), .arguments = {EACH(AS_DESCRIPTION, __VA_ARGS__)}},
 
 const struct call calls[CALL_TOTAL] = {
-#include "cuda_calls.h"
-#include "nvml_calls.h"
+#include "calls.h"
 };
 
 int argument_of_kind(const struct call *call, enum argument_kind kind)

@@ -7,11 +7,14 @@
 //         TWINNED: it also exports the per-thread default stream variant, name_ptsz.
 //         INNER: only hand-written code makes the call, through ask_name().
 // worker  DRIVER: the driver's function of that name handles it. OWN: serve_name() does.
+//         LIBRARY: the function of that name in cuBLAS or cuDNN does.
 //
-// A call's number on the wire is its position in the table, so any change needs a new WIRE_VERSION.
+// A call's number on the wire is its position in calls.h, so rows are only ever added, at the end.
 #pragma once
 
-#include "wire.h"
+#include "digest.h"
+#include "each.h"
+#include "math_wire.h"
 
 enum call_flags {
     // The default: the call waits for its reply, and is ordered after any one-way calls of other
@@ -24,6 +27,7 @@ enum call_flags {
     REPORTS = 1 << 4,  // the reply carries the deferred error of an earlier one-way call
     EXPLAINS = 1 << 5, // has outputs even when it fails
     SWITCHES = 1 << 6, // may change the thread's current context
+    MATH = 1 << 7,     // of cuBLAS or cuDNN; its arguments may have conversions
     CONSTANT = CACHED | ANY_TIME,
     SYNCS = DELIVERS | REPORTS,
 };
@@ -44,6 +48,11 @@ enum handle_kind {
     KIND_GRAPH,
     KIND_NODE,
     KIND_EXEC,
+    KIND_PHYSICAL, // from cuMemCreate
+    KIND_BLAS,
+    KIND_BLAS_LT, // as an argument, a handle of cuBLAS too
+    KIND_DNN,
+    KIND_DNN_DESCRIPTOR,
     KIND_DEVICE, // of NVML
 };
 
@@ -72,10 +81,23 @@ enum argument_kind {
     ARG_WAIT,
 };
 
+// How an argument of a MATH call differs between the application, the wire and the library.
+enum conversion {
+    CONVERT_NONE,
+    CONVERT_STATE,        // a library's handle, which travels as its struct math_state
+    CONVERT_ADDRESS,      // device memory, or NULL
+    CONVERT_RESULT,       // an address, which the handle's pointer mode must put on the device
+    CONVERT_SCALAR,       // by the pointer mode, a value on the host or an address
+    CONVERT_TENSOR,       // a cuDNN tensor descriptor, or NULL
+    CONVERT_ABSENT,       // a descriptor that is not supported, and so must be NULL
+    CONVERT_DATA_TYPE,    // a number; the last one and the compute type give a scalar's size
+    CONVERT_COMPUTE_TYPE, // a number
+};
+
 // Bulk data that is streamed outside a message's body. Each end has its own definition.
 struct bulk;
 
-// Each argument is (kind, C type, kind of handle, bytes pointed to).
+// Each argument is (kind, C type, kind of handle, bytes pointed to[, conversion[, scalar's bytes]]).
 // clang-format off
 #define VALUE(T)     (ARG_VALUE, T, 0, 0)                        // a number
 #define HANDLE(K)    (ARG_HANDLE, void *, KIND_##K, 0)           // an object, or NULL
@@ -98,13 +120,23 @@ struct bulk;
 #define SOURCE       (ARG_SOURCE, struct bulk *, 0, 0)
 #define SINK         (ARG_SINK, struct bulk *, 0, 0)
 #define WAIT         (ARG_WAIT, bool, 0, 0)                      // makes a one-way call one that SYNCS
-// clang-format on
 
-enum { MAX_ARGUMENTS = 8 };
+#define STATE(K)     (ARG_IN, void *, KIND_##K, sizeof(struct math_state), CONVERT_STATE)
+#define ADDRESS      (ARG_VALUE, const void *, 0, 0, CONVERT_ADDRESS)
+#define RESULT       (ARG_VALUE, void *, 0, 0, CONVERT_RESULT)
+#define SCALAR(T)    (ARG_IN, const void *, 0, sizeof(struct scalar), CONVERT_SCALAR, sizeof(T))
+#define TYPED_SCALAR (ARG_IN, const void *, 0, sizeof(struct scalar), CONVERT_SCALAR)
+#define TENSOR       (ARG_IN, const void *, 0, sizeof(struct tensor_descriptor), CONVERT_TENSOR)
+#define ABSENT       (ARG_VALUE, const void *, 0, 0, CONVERT_ABSENT)
+#define DATA_TYPE    (ARG_VALUE, int, 0, 0, CONVERT_DATA_TYPE)
+#define COMPUTE_TYPE (ARG_VALUE, int, 0, 0, CONVERT_COMPUTE_TYPE)
+#define INT          VALUE(int)
+// clang-format on
 
 struct argument {
     uint8_t kind, handle_kind;
     uint16_t bytes;
+    uint8_t conversion, scalar_bytes;
 };
 
 struct call {
@@ -115,36 +147,18 @@ struct call {
 
 enum call_id {
 #define CALL(name, ...) CALL_##name,
-#include "cuda_calls.h"
-#include "nvml_calls.h"
+#include "calls.h"
 #undef CALL
     CALL_TOTAL
 };
+
+// Returns the revision of the protocol that added a call.
+static inline unsigned revision_of(enum call_id id)
+{
+    return id >= CALL_device_attributes;
+}
 
 extern const struct call calls[CALL_TOTAL];
 
 // Returns the position of a call's first argument of some kind, or -1.
 int argument_of_kind(const struct call *call, enum argument_kind kind);
-
-// Applies f(n, kind, type, kind of handle, bytes) to each argument, with commas between. The last
-// argument's n is 1.
-#define EACH(f, ...) JOIN(EACH_, ARGUMENT_COUNT(__VA_ARGS__))(f, __VA_ARGS__)
-#define ARGUMENT_COUNT(...) NINTH_ARGUMENT(__VA_ARGS__ __VA_OPT__(, ) 8, 7, 6, 5, 4, 3, 2, 1, 0, )
-#define NINTH_ARGUMENT(a, b, c, d, e, f, g, h, n, ...) n
-#define JOIN(a, b) JOIN_EXPANDED(a, b)
-#define JOIN_EXPANDED(a, b) a##b
-#define OPEN(...) __VA_ARGS__
-#define APPLY(f, ...) f(__VA_ARGS__)
-#define EACH_0(f, ...)
-#define EACH_1(f, a) APPLY(f, 1, OPEN a)
-#define EACH_2(f, a, ...) APPLY(f, 2, OPEN a), EACH_1(f, __VA_ARGS__)
-#define EACH_3(f, a, ...) APPLY(f, 3, OPEN a), EACH_2(f, __VA_ARGS__)
-#define EACH_4(f, a, ...) APPLY(f, 4, OPEN a), EACH_3(f, __VA_ARGS__)
-#define EACH_5(f, a, ...) APPLY(f, 5, OPEN a), EACH_4(f, __VA_ARGS__)
-#define EACH_6(f, a, ...) APPLY(f, 6, OPEN a), EACH_5(f, __VA_ARGS__)
-#define EACH_7(f, a, ...) APPLY(f, 7, OPEN a), EACH_6(f, __VA_ARGS__)
-#define EACH_8(f, a, ...) APPLY(f, 8, OPEN a), EACH_7(f, __VA_ARGS__)
-
-#define AS_PARAMETER(n, kind, type, ...) type argument_##n
-#define PARAMETERS(...)                                                                            \
-    EACH(AS_PARAMETER, __VA_ARGS__) NINTH_ARGUMENT(__VA_ARGS__ __VA_OPT__(, ), , , , , , , , void, )

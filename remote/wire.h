@@ -7,10 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "abi/cuda_code.h"
-#include "abi/cuda_nodes.h"
-#include "abi/cuda_queries.h"
-#include "abi/cuda_volumes.h"
+#include "abi/cuda_frameworks.h"
+#include "abi/cuda_properties.h"
 #include "abi/nvml_processes.h"
 #include "util.h"
 
@@ -20,6 +18,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 
 enum {
     WIRE_VERSION = 1,
+    // Counts the additions to the table of calls. A client makes only the calls that its worker has.
+    WIRE_REVISION = 1,
     MAX_TOKEN = 256,
     MAX_CONNS = 256,
     MAX_HANDLES = 1 << 20,
@@ -31,6 +31,9 @@ enum {
     MAX_JIT_OPTIONS = 40,
     MAX_JIT_LOG = 12 << 10,
     MAX_GRAPH_TRANSFERS = 512,
+    MAX_DEVICE_ATTRIBUTES = 192,
+    MAX_TENSOR_MAP_RANK = 5,
+    MAX_EVENT_BATCH = 32,
 };
 
 // ---- The handshake, which the Go package worker answers ----
@@ -57,7 +60,8 @@ struct welcome {
     uint16_t version, status;
     uint32_t timeout_ms;
     uint8_t key[16];
-    char reason[128];
+    char reason[127];
+    uint8_t revision; // zero in a refusal
 };
 
 // ---- Frames ----
@@ -135,6 +139,23 @@ struct jit_options {
 struct jit_report {
     uint64_t values[MAX_JIT_OPTIONS];
     char info[MAX_JIT_LOG], errors[MAX_JIT_LOG];
+};
+
+// Every attribute of a device, so that one round trip fetches them all.
+struct device_attributes {
+    int32_t values[MAX_DEVICE_ATTRIBUTES];
+    uint8_t known[MAX_DEVICE_ATTRIBUTES];
+};
+
+// The arguments of cuTensorMapEncodeTiled, and its result.
+struct tensor_tiling {
+    uint64_t address, dimensions[MAX_TENSOR_MAP_RANK], strides[MAX_TENSOR_MAP_RANK];
+    uint32_t rank, box[MAX_TENSOR_MAP_RANK], element_strides[MAX_TENSOR_MAP_RANK];
+    int32_t data_type, interleave, swizzle, promotion, fill;
+};
+
+struct tensor_map {
+    char bytes[sizeof(CUtensorMap)];
 };
 
 // These use saturating arithmetic, so a size that overflows fails every bounds check.

@@ -26,6 +26,7 @@ enum block_kind {
     BLOCK_GRAPH,
     BLOCK_RESERVED,
     BLOCK_OPENED, // another process's, by an IPC handle
+    BLOCK_VARIABLE,
 };
 
 struct block {

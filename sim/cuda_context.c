@@ -22,6 +22,7 @@ static CUcontext top(void)
 static CUresult check_working(CUcontext context)
 {
     CHECK_OR_FAIL(context->active, CONTEXT_IS_DESTROYED);
+    TRY(context->fault);
     return device_responds(context->device) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }
 
@@ -60,6 +61,7 @@ static void deactivate(void *object)
     if (!context->active)
         return;
     context->active = false;
+    context->fault = CUDA_SUCCESS;
     FOR_EACH_OBJECT (struct object *, owned, KIND_NONE) {
         if (owned->context == context)
             object_delete(owned);

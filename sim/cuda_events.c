@@ -1,6 +1,7 @@
 // Events. A timed event is a job of its own, so it takes time, and needs its context to have the
 // device. The interval between two includes whatever else the device did meanwhile.
 #include "abi/cuda_checkpoint.h"
+#include "abi/cuda_launches.h"
 #include "cuda_work.h"
 
 // Takes an event's time from its job if that has finished.
@@ -93,6 +94,9 @@ static CUresult wait_for_event(CUstream stream, CUevent event, unsigned flags)
 
 DEFINE_WITH_PER_THREAD(cuEventRecord, _ptsz, (CUevent event, CUstream stream),
                        record(event, OR_DEFAULT(stream)))
+DEFINE_WITH_PER_THREAD(cuEventRecordWithFlags, _ptsz,
+                       (CUevent event, CUstream stream, unsigned flags),
+                       flags ? CUDA_ERROR_NOT_SUPPORTED : record(event, OR_DEFAULT(stream)))
 DEFINE_WITH_PER_THREAD(cuStreamWaitEvent, _ptsz, (CUstream stream, CUevent event, unsigned flags),
                        wait_for_event(OR_DEFAULT(stream), event, flags))
 

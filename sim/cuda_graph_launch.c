@@ -1,5 +1,6 @@
 // Executable graphs. Each is a flat copy of its graph's work, and so outlives the graph.
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda_blocks.h"
 
@@ -104,6 +105,35 @@ CUresult cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, CUgraphNode *er
 DEFINE_ALIAS(cuGraphInstantiate, cuGraphInstantiate_v2,
              (CUgraphExec * exec, CUgraph graph, CUgraphNode *node, char *log, size_t log_size),
              (exec, graph, node, log, log_size))
+
+static CUgraphExecUpdateResult compare(CUgraphExec exec, const struct work *works)
+{
+    for (size_t i = 0; i < exec->count; i++)
+        if (works[i].type != exec->works[i].type)
+            return CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
+    return CU_GRAPH_EXEC_UPDATE_SUCCESS;
+}
+
+// A graph that allocates or frees memory cannot be updated here.
+CUresult cuGraphExecUpdate_v2(CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *info)
+{
+    ENTER();
+    CHECK_ARGUMENT(info && object_is(exec, KIND_EXEC) && object_is(graph, KIND_GRAPH));
+    size_t count = 0;
+    flatten(graph, NULL, &count);
+    *info = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED};
+    CHECK_OR_FAIL(!exec->has_memory && !graph->has_memory, GRAPH_EXEC_UPDATE_FAILURE);
+    info->result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+    CHECK_OR_FAIL(count == exec->count, GRAPH_EXEC_UPDATE_FAILURE);
+    struct work *works = calloc(count + 1, sizeof *works);
+    CHECK_OR_FAIL(works, OUT_OF_MEMORY);
+    flatten(graph, works, &(size_t){0});
+    info->result = compare(exec, works);
+    if (info->result == CU_GRAPH_EXEC_UPDATE_SUCCESS)
+        memcpy(exec->works, works, count * sizeof *works);
+    free(works);
+    return info->result ? CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE : CUDA_SUCCESS;
+}
 
 CUresult cuGraphExecDestroy(CUgraphExec exec)
 {

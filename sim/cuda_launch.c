@@ -1,6 +1,8 @@
-// Kernel launches. Three kernel names have an effect, which depends on their first, 64-bit
-// parameter:
-// - "spin" keeps the device busy for that many nanoseconds.
+// Kernel launches. A few kernel names have an effect, which depends on their first parameter:
+// - "spin" keeps the device busy for that many nanoseconds, and PyTorch's _sleep for that many
+//   cycles.
+// - "fault" reads an illegal address, which makes its context unusable.
+// - the simulated cuBLAS's kernel multiplies the matrices that it describes.
 // - "grow" adds that many bytes of overhead to its context.
 // - "meet" keeps the device busy until another context has started one with the same number, as
 //   NCCL's collective kernels do.
@@ -13,7 +15,7 @@
 enum { MAX_BLOCK_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_HEIGHT = 65535, REGISTERS = 32 };
 enum { MAX_PARAMETER_BYTES = 4096 };
 
-static CUresult first_parameter(const CUDA_KERNEL_NODE_PARAMS *launch, uint64_t *value)
+static CUresult read_first(const CUDA_KERNEL_NODE_PARAMS *launch, void *value, size_t bytes)
 {
     const void *first = launch->kernelParams ? launch->kernelParams[0] : NULL;
     for (void **pair = launch->extra; pair && (uintptr_t)*pair != CU_LAUNCH_PARAM_END_AS_INT;
@@ -22,11 +24,16 @@ static CUresult first_parameter(const CUDA_KERNEL_NODE_PARAMS *launch, uint64_t 
             first = pair[1];
         else
             CHECK_ARGUMENT((uintptr_t)*pair == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT &&
-                           *(size_t *)pair[1] >= sizeof *value);
+                           *(size_t *)pair[1] >= bytes);
     }
     CHECK_ARGUMENT(first);
-    memcpy(value, first, sizeof *value);
+    memcpy(value, first, bytes);
     return CUDA_SUCCESS;
+}
+
+static CUresult first_parameter(const CUDA_KERNEL_NODE_PARAMS *launch, uint64_t *value)
+{
+    return read_first(launch, value, sizeof *value);
 }
 
 CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, struct work *work)
@@ -50,7 +57,19 @@ CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, s
     work->kernel.duration = 0;
     work->kernel.growth = 0;
     work->kernel.meeting = 0;
+    work->kernel.faults = function->behavior == FAULT;
+    work->kernel.multiplies = function->behavior == MULTIPLY;
     switch (function->behavior) {
+    case MULTIPLY:
+        CHECK_ARGUMENT(function->parameter_count &&
+                       function->parameters[0].bytes == sizeof work->kernel.product);
+        TRY(read_first(launch, &work->kernel.product, sizeof work->kernel.product));
+        work->kernel.duration = product_duration(&work->kernel.product);
+        return CUDA_SUCCESS;
+    case SPIN_CYCLES:
+        TRY(first_parameter(launch, &work->kernel.duration));
+        work->kernel.duration = sat_mul(work->kernel.duration, 1000000) / CLOCK_KHZ;
+        return CUDA_SUCCESS;
     case SPIN:
         return first_parameter(launch, &work->kernel.duration);
     case GROW:
@@ -142,7 +161,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     CHECK_ARGUMENT(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
                    attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
-        CHECK_ARGUMENT(value >= 0 && value <= MAX_SHARED_BYTES);
+        CHECK_ARGUMENT(value >= 0 && value <= max_shared_bytes(function->module->object.context->device));
         function->shared_bytes = (unsigned)value;
     }
     return CUDA_SUCCESS;
@@ -152,6 +171,22 @@ CUresult cuFuncSetCacheConfig(CUfunction function, int preference)
 {
     TRY(check_function(function));
     CHECK_ARGUMENT(preference >= 0 && preference <= 3);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfunction function,
+                                                              int block_threads,
+                                                              size_t shared_bytes, unsigned flags)
+{
+    TRY(check_function(function));
+    CHECK_ARGUMENT(blocks && block_threads > 0 && flags <= 1);
+    uint64_t shared = (uint64_t)max_shared_bytes(function->module->object.context->device);
+    uint64_t by_threads = THREADS_PER_MULTIPROCESSOR / round_up((uint64_t)block_threads, 32);
+    uint64_t by_shared =
+        (shared + RESERVED_SHARED_BYTES) / sat_add(shared_bytes, RESERVED_SHARED_BYTES);
+    bool can_launch = block_threads <= MAX_BLOCK_THREADS && shared_bytes <= function->shared_bytes;
+    *blocks = can_launch ? (int)min_u64(min_u64(by_threads, by_shared), MAX_BLOCKS_PER_MULTIPROCESSOR)
+                         : 0;
     return CUDA_SUCCESS;
 }
 

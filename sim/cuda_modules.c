@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cuda_modules.h"
+#include "product.h"
 
 enum { MODULE_BYTES = 2 * MiB, DEFAULT_SHARED_BYTES = 48 << 10 };
 
@@ -24,6 +25,7 @@ static void drop_module(void *object)
         free(function->parameters);
         object_delete(function);
     }
+    drop_variables(module);
     free(module->image);
     if (module->object.context)
         context_add_overhead(module->object.context, -module->overhead_bytes);
@@ -119,7 +121,12 @@ static enum behavior behavior_of(const char *name)
         return MEET;
     if (strcmp(name, "total") == 0)
         return TOTAL;
-    return IDLE;
+    if (strcmp(name, "fault") == 0)
+        return FAULT;
+    if (strcmp(name, PRODUCT_KERNEL) == 0)
+        return MULTIPLY;
+    // This is the end of the mangled name of torch.cuda._sleep's kernel.
+    return strstr(name, "11spin_kernelEl") ? SPIN_CYCLES : IDLE;
 }
 
 static CUresult find(CUfunction *found, CUmodule module, enum kind kind, const char *name)

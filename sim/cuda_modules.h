@@ -3,7 +3,7 @@
 
 #include "cuda_sim.h"
 
-enum behavior { IDLE, SPIN, GROW, MEET, TOTAL };
+enum behavior { IDLE, SPIN, SPIN_CYCLES, GROW, MEET, TOTAL, FAULT, MULTIPLY };
 
 struct parameter {
     size_t offset, bytes;
@@ -17,6 +17,7 @@ struct CUmod_st {
     CUfunction functions;
     char *image; // NUL-terminated; a library holds it for its modules
     size_t image_bytes;
+    struct variable *variables;
     CUmodule library; // the library that this module belongs to, if any
 };
 
@@ -40,6 +41,10 @@ CUresult function_in(CUcontext context, CUfunction *function);
 // Reads a file into a NUL-terminated buffer, which the caller frees.
 CUresult read_image(const char *path, char **image, size_t *bytes);
 
+// ---- cuda_variables.c ----
+
+void drop_variables(CUmodule module);
+
 // ---- cuda_parameters.c ----
 
 CUresult keep_image(CUmodule module, const void *image);
@@ -47,6 +52,10 @@ void read_parameters(CUfunction function);
 
 // Returns the size of the first local array that a kernel's PTX declares, or zero.
 size_t read_stack_bytes(CUfunction function);
+
+// Returns the size of a global variable. If the image has no readable PTX, that is a guess, and
+// otherwise zero for a variable that it does not declare.
+size_t read_variable_bytes(CUmodule module, const char *name);
 
 // The kernel "total" sums its other parameters as 32-bit words, and stores the result at the
 // address in its first. Tests use it to check that every parameter arrived.

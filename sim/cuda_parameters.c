@@ -109,22 +109,61 @@ static bool read_plain(CUfunction function, const char *image, size_t bytes)
     return read_ptx(function, image);
 }
 
-static bool read_fatbin(CUfunction function, const char *image, size_t bytes)
+// An uncompressed image in a module: the whole of it, or one in its fatbin.
+struct part {
+    const char *image;
+    size_t bytes, next;
+};
+
+// Moves to the next part, or from a zeroed one to the first. Returns false after the last.
+static bool next_part(CUmodule module, struct part *part)
 {
     enum { FLAGS_AT = 40, COMPRESSED = 0xa000 };
+    const char *image = module->image;
+    if (!image_is(image, module->image_bytes, FATBIN_MAGIC)) {
+        *part = (struct part){image, module->image_bytes, part->next + 1};
+        return part->next == 1;
+    }
     struct fatbin_header header;
     memcpy(&header, image, sizeof header);
-    for (size_t at = header.outer.bytes; at + sizeof header <= bytes;
-         at += header.inner_bytes + header.payload_bytes) {
+    for (size_t at = part->next ? part->next : header.outer.bytes;
+         at + sizeof header <= module->image_bytes; at = part->next) {
         uint32_t flags = COMPRESSED;
         memcpy(&header, image + at, sizeof header);
         if (header.inner_bytes >= FLAGS_AT + sizeof flags)
             memcpy(&flags, image + at + FLAGS_AT, sizeof flags);
-        if (!(flags & COMPRESSED) &&
-            read_plain(function, image + at + header.inner_bytes, header.payload_bytes))
+        *part = (struct part){image + at + header.inner_bytes, header.payload_bytes,
+                              at + header.inner_bytes + header.payload_bytes};
+        if (!(flags & COMPRESSED))
             return true;
     }
     return false;
+}
+
+// A variable is `.global|.const .align A .TYPE NAME[[N]]`, where the type ends in its bits.
+static size_t read_ptx_variable(const char *text, const char *name)
+{
+    for (text = strstr(text, ".align"); text; text = strstr(text + 1, ".align")) {
+        unsigned bits;
+        int start = 0;
+        size_t count = 1;
+        if (sscanf(text, ".align %*u .%*[a-z]%u %n", &bits, &start) != 1 ||
+            strcspn(text + start, " [=;") != strlen(name) ||
+            strncmp(text + start, name, strlen(name)) != 0)
+            continue;
+        sscanf(text + start + strlen(name), "[%zu]", &count);
+        return count * (bits / 8);
+    }
+    return 0;
+}
+
+size_t read_variable_bytes(CUmodule module, const char *name)
+{
+    enum { GUESSED_BYTES = 64 << 10 };
+    for (struct part part = {0}; next_part(module, &part);)
+        if (!image_is(part.image, part.bytes, ELFMAG))
+            return read_ptx_variable(part.image, name);
+    return GUESSED_BYTES;
 }
 
 size_t read_stack_bytes(CUfunction function)
@@ -152,10 +191,10 @@ CUresult keep_image(CUmodule module, const void *image)
 void read_parameters(CUfunction function)
 {
     CUmodule module = function->module->library ? function->module->library : function->module;
-    bool found = image_is(module->image, module->image_bytes, FATBIN_MAGIC)
-                     ? read_fatbin(function, module->image, module->image_bytes)
-                     : read_plain(function, module->image, module->image_bytes);
-    if (!found && function->behavior != IDLE)
+    for (struct part part = {0}; next_part(module, &part);)
+        if (read_plain(function, part.image, part.bytes))
+            return;
+    if (function->behavior != IDLE)
         set_parameter(function, 0, (struct parameter){0, sizeof(uint64_t)});
 }
 

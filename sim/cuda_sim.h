@@ -3,16 +3,17 @@
 
 #include <pthread.h>
 
-#include "abi/cuda_nodes.h"
-#include "abi/cuda_pointers.h"
-#include "abi/cuda_queries.h"
+#include "abi/cuda_frameworks.h"
+#include "abi/cuda_properties.h"
 #include "engine.h"
 
 enum {
     MiB = 1 << 20,
     NUMA_NODES = 2,
     THREADS_PER_MULTIPROCESSOR = 2048,
-    MAX_SHARED_BYTES = 64 << 10, // per block, for a kernel that has opted in
+    MAX_BLOCKS_PER_MULTIPROCESSOR = 32,
+    RESERVED_SHARED_BYTES = 1 << 10, // for each block
+    CLOCK_KHZ = 1500000,
 };
 
 #define EXPORT __attribute__((visibility("default")))
@@ -97,7 +98,7 @@ enum kind {
     KIND_EXEC,
 };
 
-enum { OBJECT_BYTES = 256 };
+enum { OBJECT_BYTES = 512 };
 
 // The header of every object that a handle points to.
 struct object {
@@ -140,6 +141,11 @@ CUresult device_at(CUdevice ordinal, const struct device **device);
 // Sets `device` to NULL for a location on the host.
 CUresult device_located(CUmemLocation location, const struct device **device);
 
+// ---- Attributes: cuda_attributes.c ----
+
+// The shared memory of a block, for a kernel that has opted in.
+int max_shared_bytes(const struct device *device);
+
 // ---- Checkpoints: cuda_checkpoint.c ----
 
 // Waits while the process is locked for a checkpoint.
@@ -153,6 +159,7 @@ struct CUctx_st {
     CUdevice ordinal;
     bool primary;
     atomic_bool active; // only a primary context outlives its resources
+    _Atomic CUresult fault; // of a kernel; every later call returns it
     unsigned references, flags;
     uint64_t overhead_bytes;
     size_t limits[CU_LIMIT_PERSISTING_L2_CACHE_SIZE + 1];

@@ -4,6 +4,8 @@
 // A device writes this many bytes of its memory per nanosecond, and copies half as many.
 enum { FILL_RATE = 2000 };
 
+enum { GREATEST_PRIORITY = -5 };
+
 // How fast a device starts blocks, even empty ones. The largest grid would take days, so that time
 // has a bound.
 enum { BLOCKS_PER_MICROSECOND = 1638, MAX_TIMED_BLOCKS = 1 << 24 };
@@ -84,6 +86,9 @@ CUresult apply_side_effects(CUcontext context, const struct work *work)
 {
     if (work->type != CU_GRAPH_NODE_TYPE_KERNEL)
         return perform_copy(work);
+    // As on a GPU, the launch of a kernel that faults succeeds.
+    if (work->kernel.faults || (work->kernel.multiplies && perform_product(&work->kernel.product)))
+        context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     if (!work->kernel.growth)
         return CUDA_SUCCESS;
     ENTER();
@@ -133,9 +138,33 @@ CUresult cuStreamCreate(CUstream *created, unsigned flags)
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
 {
-    (void)priority;
-    return cuStreamCreate(stream, flags);
+    TRY(cuStreamCreate(stream, flags));
+    (*stream)->priority = priority > 0                   ? 0
+                          : priority < GREATEST_PRIORITY ? GREATEST_PRIORITY
+                                                         : priority;
+    return CUDA_SUCCESS;
 }
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)
+{
+    TRY(current_context(&(CUcontext){NULL}));
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = GREATEST_PRIORITY;
+    return CUDA_SUCCESS;
+}
+
+static CUresult priority_of(CUstream stream, int *priority)
+{
+    TRY(stream_at(&stream));
+    CHECK_ARGUMENT(priority);
+    *priority = stream->priority;
+    return CUDA_SUCCESS;
+}
+
+DEFINE_WITH_PER_THREAD(cuStreamGetPriority, _ptsz, (CUstream stream, int *priority),
+                       priority_of(OR_DEFAULT(stream), priority))
 
 CUresult cuStreamDestroy_v2(CUstream stream)
 {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda_sim.h"
+#include "product.h"
 
 // A vector clock: how much of each stream's captured work precedes some point. It detects streams
 // that were not joined. Beyond CLOCK_ENTRIES streams, entries are shared.
@@ -13,6 +14,7 @@ struct vector_clock {
 struct CUstream_st {
     struct object object;
     unsigned flags;
+    int priority;                    // it is reported, and has no effect
     uint64_t thread;                 // the owning thread, for a per-thread default stream
     struct channel *_Atomic channel; // NULL until it has work
     uint64_t last_job;               // in that channel
@@ -44,6 +46,8 @@ struct work {
     union {
         struct {
             uint64_t duration, growth, meeting, blocks;
+            bool faults, multiplies;
+            struct product product; // if it multiplies
         } kernel;
         struct {
             struct place to, from;
@@ -140,4 +144,6 @@ void capture_leave(CUstream stream);
 // ---- Others ----
 
 CUresult perform_copy(const struct work *work);
+CUresult perform_product(const struct product *product);
+uint64_t product_duration(const struct product *product);
 CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, struct work *work);

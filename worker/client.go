@@ -3,10 +3,8 @@ package worker
 import (
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"encoding/binary"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -27,6 +25,7 @@ var exitReasons = map[int]string{
 	10: "heartbeat timeout",
 	11: "protocol violation",
 	12: "its session process could not start a thread",
+	13: "its session process could not take over a TLS connection",
 }
 
 // Client describes one library of one remote process. Program and PID are as the client reported them.
@@ -47,15 +46,16 @@ type Client struct {
 
 // client is a session process, with the socket that passes it connections and carries its heartbeats.
 type client struct {
-	key     key
-	token   Token
-	cmd     *exec.Cmd
-	socket  *net.UnixConn
-	timeout time.Duration
-	log     *slog.Logger
-	ctx     context.Context // its cause says why the worker ended the process
-	cancel  context.CancelCauseFunc
-	done    chan struct{}
+	key          key
+	token        Token
+	cmd          *exec.Cmd
+	socket       *net.UnixConn
+	timeout      time.Duration
+	takesOverTLS bool
+	log          *slog.Logger
+	ctx          context.Context // its cause says why the worker ended the process
+	cancel       context.CancelCauseFunc
+	done         chan struct{}
 
 	mu    sync.Mutex
 	info  Client
@@ -77,20 +77,23 @@ func socketPair(kind int) (*net.UnixConn, *os.File, error) {
 	return conn.(*net.UnixConn), childEnd, nil
 }
 
-func startClient(ctx context.Context, options Options, info Client) (*client, error) {
+// startClient starts a session process. imageCache may be nil.
+func startClient(ctx context.Context, options Options, info Client, imageCache *os.File) (*client, error) {
 	socket, childEnd, err := socketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = childEnd.Close() }()
-	c := &client{socket: socket, timeout: options.Timeout, done: make(chan struct{}), info: info}
+	c := &client{
+		socket: socket, takesOverTLS: options.SessionTLS, timeout: options.Timeout, done: make(chan struct{}), info: info,
+	}
 	_, _ = rand.Read(c.key[:]) // it never fails
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	c.cmd = exec.CommandContext(c.ctx, options.Session,
 		strconv.FormatInt(options.Timeout.Milliseconds(), 10), strconv.FormatUint(options.HostBytes, 10))
 	c.cmd.Env = options.Env
 	c.cmd.Stderr = options.Stderr
-	c.cmd.ExtraFiles = []*os.File{childEnd}
+	c.cmd.ExtraFiles = []*os.File{childEnd, imageCache}
 	if err := c.cmd.Start(); err != nil {
 		c.cancel(err)
 		return nil, errors.Join(err, socket.Close())
@@ -151,50 +154,52 @@ func (c *client) supervise() {
 	_ = c.socket.Close()
 }
 
-// attach passes a connection's descriptor to the session process. With TLS it passes one end of a relay instead, and
-// blocks until the relay ends.
+// attach passes a connection's descriptor to the session process, with the keys if it has TLS. Where the session cannot
+// use those, it passes one end of a relay instead, and blocks until the relay ends.
 func (c *client) attach(conn net.Conn, h hello) error {
-	lane := h.Lane
+	message := handover{Lane: h.Lane}
 	if h.Role != roleLane {
-		lane = heartbeatLane
+		message.Lane = heartbeatLane
 	}
-	secured, ok := conn.(*tls.Conn)
+	secured, ok := conn.(*securedConn)
 	if !ok {
-		return c.sendConn(conn.(syscall.Conn), lane)
+		return c.sendConn(conn.(syscall.Conn), message)
+	}
+	// The heartbeat is always relayed. It carries no data, and the session's main thread must never block on a record.
+	if keys, ok := secured.keys(); ok && c.takesOverTLS && h.Role == roleLane {
+		message.Keys = keys
+		return c.sendConn(secured.NetConn().(syscall.Conn), message)
 	}
 	plain, childEnd, err := socketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(c.sendConn(childEnd, lane), childEnd.Close()); err != nil {
+	if err := errors.Join(c.sendConn(childEnd, message), childEnd.Close()); err != nil {
 		return errors.Join(err, plain.Close())
 	}
 	relay(c.ctx, secured, plain)
 	return nil
 }
 
-func (c *client) sendConn(conn syscall.Conn, lane uint16) error {
+// handover comes with each descriptor. It mirrors the structure in remote/session/main.c.
+type handover struct {
+	Lane uint16
+	_    [2]byte
+	Keys tlsKeys
+}
+
+func (c *client) sendConn(conn syscall.Conn, message handover) error {
+	encoded, err := binary.Append(nil, binary.LittleEndian, message)
+	if err != nil {
+		return err
+	}
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err
 	}
 	var sent error
 	err = raw.Control(func(fd uintptr) {
-		_, _, sent = c.socket.WriteMsgUnix(binary.LittleEndian.AppendUint16(nil, lane), unix.UnixRights(int(fd)), nil)
+		_, _, sent = c.socket.WriteMsgUnix(encoded, unix.UnixRights(int(fd)), nil)
 	})
 	return errors.Join(err, sent)
-}
-
-// relay copies both ways until either side or the context ends, and closes both.
-func relay(ctx context.Context, secured *tls.Conn, plain net.Conn) {
-	closeBoth := func() { _, _ = secured.NetConn().Close(), plain.Close() }
-	defer context.AfterFunc(ctx, closeBoth)()
-	var other sync.WaitGroup
-	defer other.Wait()
-	other.Go(func() {
-		_, _ = io.Copy(plain, secured)
-		closeBoth()
-	})
-	_, _ = io.Copy(secured, plain)
-	closeBoth()
 }

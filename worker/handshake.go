@@ -18,8 +18,10 @@ import (
 const (
 	// ProtocolVersion must be the same at both ends.
 	ProtocolVersion = 1
-	maxTokenBytes   = 256
-	maxLanes        = 256
+	// protocolRevision counts the additions to the table of calls. A client makes only the calls that its worker has.
+	protocolRevision = 1
+	maxTokenBytes    = 256
+	maxLanes         = 256
 )
 
 var magic = [8]byte{'p', 'r', 'o', 'r', 'a', 't', 'a'}
@@ -65,7 +67,8 @@ type welcome struct {
 	Status    handshakeStatus
 	TimeoutMS uint32
 	Key       key
-	Reason    [128]byte
+	Reason    [127]byte
+	Revision  uint8
 }
 
 func (w welcome) write(to io.Writer) error {

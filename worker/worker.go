@@ -1,5 +1,5 @@
 // Package worker serves its host's GPU to remote clients. It authenticates connections and passes them to one session
-// process for each client, so it is not in the data path unless it terminates TLS.
+// process for each client, so it is not in the data path.
 package worker
 
 import (
@@ -34,6 +34,9 @@ type Options struct {
 	Token func() Token
 	// TLS, if set, is required of every client.
 	TLS *tls.Config
+	// SessionTLS lets a session process take over its TLS connections after their handshakes. It needs the libcrypto
+	// that [Probe] looks for. Otherwise the worker relays them, which is several times slower.
+	SessionTLS bool
 	// Session is the path of the binary that serves one client, and Env is its environment.
 	Session string
 	Env     []string
@@ -42,6 +45,8 @@ type Options struct {
 	MaxClients int
 	// HostBytes is how much of this host's memory a client may hold.
 	HostBytes uint64
+	// ImageCacheBytes is the size of the cache of code images, which the clients of one token share. Zero disables it.
+	ImageCacheBytes uint64
 	// Timeout is the heartbeat timeout, after which either end disconnects.
 	Timeout time.Duration
 	// Log is optional. Nil discards all messages.
@@ -56,6 +61,7 @@ type Worker struct {
 	mu         sync.Mutex
 	handshakes []net.Conn // oldest first
 	clients    map[key]*client
+	images     imageCache
 	lastID     int
 	draining   bool
 }
@@ -71,6 +77,7 @@ func New(options Options) *Worker {
 // Serve accepts connections until the context ends. It then disconnects every client, and closes the listener.
 func (w *Worker) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
+	defer w.dropImages()
 	defer w.tasks.Wait()
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
@@ -147,19 +154,9 @@ func (w *Worker) handshake(ctx context.Context, conn net.Conn) (_ net.Conn, h he
 		return nil, h, nil, err
 	}
 	// If this write fails, the session process finds the connection closed and cleans up.
-	_ = welcome{TimeoutMS: uint32(w.options.Timeout.Milliseconds()), Key: c.key}.write(conn)
+	timeoutMS := uint32(w.options.Timeout.Milliseconds())
+	_ = welcome{TimeoutMS: timeoutMS, Key: c.key, Revision: protocolRevision}.write(conn)
 	return conn, h, c, conn.SetDeadline(time.Time{})
-}
-
-// acceptTLS performs the TLS handshake. If the peer does not speak TLS, it returns the plain connection and a refusal
-// to send on it.
-func acceptTLS(conn net.Conn, config *tls.Config) (net.Conn, error) {
-	secured := tls.Server(conn, config)
-	err := secured.Handshake()
-	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
-		return conn, refusal{statusUnavailable, "the worker requires TLS; give its address as tls://HOST:PORT"}
-	}
-	return secured, err
 }
 
 // tokenFor returns the token that a handshake must have. An existing client opens lanes with its original token, even
@@ -192,16 +189,21 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 				len(w.clients)),
 		}
 	}
+	token := Token(sha256.Sum256(h.Token[:h.TokenBytes]))
+	images, err := w.images.fileFor(token, w.options.ImageCacheBytes)
+	if err != nil {
+		w.options.Log.Warn("cannot create the cache of code images", "error", err)
+	}
 	c, err := startClient(ctx, w.options, Client{
 		ID: w.lastID + 1, Address: from.String(), Program: h.program(), PID: int(h.PID),
 		Library: map[role]string{roleCUDA: "cuda", roleNVML: "nvml"}[h.Role], Since: time.Now(),
-	})
+	}, images)
 	if err != nil {
 		w.options.Log.Error("cannot start a client's session process", "error", err)
 		return nil, refusal{statusUnavailable, "the worker cannot start a session process for this client; see its log"}
 	}
 	w.lastID++
-	w.clients[c.key], c.token = c, sha256.Sum256(h.Token[:h.TokenBytes])
+	w.clients[c.key], c.token = c, token
 	w.tasks.Go(func() {
 		c.supervise()
 		w.mu.Lock()
@@ -210,6 +212,12 @@ func (w *Worker) clientFor(ctx context.Context, h hello, from net.Addr) (*client
 		close(c.done)
 	})
 	return c, nil
+}
+
+func (w *Worker) dropImages() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.images.drop()
 }
 
 // Status is the worker's state, as the control socket reports it.

@@ -80,5 +80,6 @@ func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
 			return slices.Contains(tree.Preload(), library)
 		}), ":")
 	}
-	return execCommand(command, device.Edits{Env: env, LibraryDirs: []string{tree.Remote()}}.Environ(os.Environ()))
+	edits := device.Edits{Env: env, Preload: tree.RemotePreload(), LibraryDirs: []string{tree.Remote()}}
+	return execCommand(command, edits.Environ(os.Environ()))
 }

@@ -29,14 +29,15 @@ type workerFlags struct {
 	network, bind, control string
 	certificate, key       string
 	tokenFile              string
+	libraryDirs            []string
 	port                   uint16
 	options                worker.Options
 	files                  []filewatch.Source
 }
 
 const workerHelp = `Run a worker: a server that lets machines with no GPU use this host's GPU over TCP,
-through "prorata run --remote". Only programs that use the CUDA driver API work
-remotely. PyTorch, JAX and others that use the CUDA runtime (libcudart) do not.
+through "prorata run --remote". PyTorch and llama.cpp also need cuBLAS on this host,
+and PyTorch needs cuDNN. The worker says at its start which versions it has found.
 
 Start the worker under "prorata run" or as a Nomad task. Its clients then share the
 limits of that grant. The worker and its clients need the same secret token in
@@ -47,7 +48,7 @@ Set TF_ENABLE_LOG=1 to log every client that connects, disconnects or is rejecte
 See docs/tasks/remote-gpus.md.`
 
 func workerCommand() *cobra.Command {
-	f := workerFlags{options: worker.Options{MaxClients: 16, HostBytes: 4 << 30}}
+	f := workerFlags{options: worker.Options{MaxClients: 16, HostBytes: 4 << 30, ImageCacheBytes: 512 << 20}}
 	cmd := &cobra.Command{
 		Use:   "worker -n native -p PORT [-s DIR] [flags]",
 		Short: "Serve part of a GPU over the network to machines that have none",
@@ -56,7 +57,7 @@ func workerCommand() *cobra.Command {
   prorata run --shares 25 -- prorata worker -n native -p 7100 -s /run/prorata/worker
 
   # In another shell, with the same token
-  prorata run --remote 127.0.0.1:7100 -- python script.py`,
+  prorata run --remote 127.0.0.1:7100 -- python train.py`,
 		Args:                  noArgs,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -85,6 +86,13 @@ func workerCommand() *cobra.Command {
 			f.options.HostBytes, err = bytesize.Parse(text)
 			return err
 		})
+	flags.Func("image-cache", "keep up to `SIZE` of clients' GPU code in RAM, for their next start; 0 for none (default 512MiB)",
+		func(text string) (err error) {
+			f.options.ImageCacheBytes, err = bytesize.Parse(text)
+			return err
+		})
+	flags.StringArrayVar(&f.libraryDirs, "library-path", nil,
+		"look for cuBLAS and cuDNN in `DIR` first; repeat it, or separate directories with colons")
 	cmd.AddCommand(workerControlCommands()...)
 	return cmd
 }
@@ -106,6 +114,10 @@ func (f *workerFlags) complete() (options worker.Options, err error) {
 	}
 	options.Session, options.Stderr = tree.WorkerSession(), os.Stderr
 	options.Env = slices.DeleteFunc(os.Environ(), named(remote.TokenVariable+"="))
+	options.Env, err = withLibraryDirs(options.Env, f.libraryDirs)
+	if err != nil {
+		return options, err
+	}
 	level := slog.LevelInfo
 	if slices.Contains([]string{"", "0", "false", "off"}, strings.ToLower(os.Getenv("TF_ENABLE_LOG"))) {
 		level = slog.LevelWarn
@@ -154,6 +166,11 @@ func (f *workerFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	host, err := worker.Probe(ctx, options)
+	if err != nil {
+		return err
+	}
+	options.SessionTLS = host.HasLibcrypto
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -184,6 +201,10 @@ func (f *workerFlags) run(ctx context.Context) (err error) {
 	if options.TLS == nil && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		options.Log.Warn("the token and all data cross the network unencrypted; set --tls-cert and --tls-key")
 	}
+	if options.TLS != nil && !options.SessionTLS {
+		options.Log.Warn("TLS is several times slower than it could be; install OpenSSL's libcrypto on this host")
+	}
+	fmt.Fprintln(os.Stderr, "prorata:", describeLibraries(host))
 	fmt.Fprintln(os.Stderr, "prorata: the worker listens on", listener.Addr())
 	return w.Serve(ctx, listener)
 }

@@ -26,25 +26,33 @@ func remoteProvision(address string) (api.Provision, error) {
 		LibraryPath: []string{ocispec.OwnDir},
 	}
 	for _, name := range []string{"libcuda.so", "libnvidia-ml.so"} {
-		library := filepath.Join(tree.Remote(), name+".1")
-		if _, err := os.Stat(library); err != nil {
+		edits.Mounts = append(edits.Mounts, ownMount(filepath.Join(tree.Remote(), name+".1")))
+		edits.Links = append(edits.Links, device.Link{Path: path.Join(ocispec.OwnDir, name), Target: name + ".1"})
+	}
+	for _, library := range tree.RemotePreload() {
+		edits.Mounts = append(edits.Mounts, ownMount(library))
+		edits.Preload = append(edits.Preload, ownMount(library).Path)
+	}
+	for _, mount := range edits.Mounts {
+		if _, err := os.Stat(mount.HostPath); err != nil {
 			return api.Provision{}, fmt.Errorf("cannot find the remote GPU client libraries: %w; reinstall prorata",
 				err)
 		}
-		edits.Mounts = append(edits.Mounts, device.Mount{
-			HostPath: library,
-			Path:     path.Join(ocispec.OwnDir, name+".1"),
-			ReadOnly: true,
-		})
-		edits.Links = append(edits.Links, device.Link{Path: path.Join(ocispec.OwnDir, name), Target: name + ".1"})
 	}
 	return api.Provision{Edits: edits}, nil
 }
 
+func ownMount(library string) device.Mount {
+	return device.Mount{HostPath: library, Path: path.Join(ocispec.OwnDir, filepath.Base(library)), ReadOnly: true}
+}
+
+// IsRemote reports whether the container uses a worker's GPU, and so has no grant of its own.
+func (c *Claim) IsRemote() bool { return c.worker != "" }
+
 // CheckVariables checks that the container has the variables that it needs to reach its worker. It is for the hook,
 // which cannot set variables.
 func (c *Claim) CheckVariables(spec *specs.Spec) error {
-	if c.worker == "" {
+	if !c.IsRemote() {
 		return nil
 	}
 	if token, _ := ocispec.Lookup(spec.Process.Env, remote.TokenVariable); token == "" {

@@ -5,11 +5,8 @@
 #include <netdb.h>
 #include <semaphore.h>
 
+#include "../ask.h"
 #include "../channel.h"
-#include "../scope.h"
-#include "../table.h"
-
-#define EXPORT __attribute__((visibility("default")))
 
 // ---- What differs between the libraries: cuda_exports.c and nvml_exports.c ----
 
@@ -34,6 +31,7 @@ struct endpoint {
     struct sockaddr_storage address;
     socklen_t address_bytes;
     uint32_t timeout_ms;
+    unsigned revision; // of the worker's table of calls
 };
 
 // On failure these log the reason, and return one of the library's error codes.
@@ -90,6 +88,12 @@ struct session {
 // Returns the session, connecting on the first call. It fails forever once any connection is lost.
 int session_get(struct session **session);
 
+// Reports whether there is a worker, and it is new enough to have a call.
+bool worker_has(enum call_id id);
+
+// Starts a thread that blocks all signals, which belong to the application.
+bool start_thread(void *(*run)(void *), void *argument);
+
 // Shuts down every connection, which wakes any thread that is blocked on one. Returns the library's
 // error code for a lost worker.
 int session_fail(struct session *session, const char *error);
@@ -128,36 +132,11 @@ static inline struct bulk flat_bulk(const void *data, size_t bytes)
     return (struct bulk){{{.address = (uintptr_t)data}, {bytes, 1, 1}}};
 }
 
-int forward(enum call_id id, const uint64_t *arguments);
-
 // Writes a request's header and body. The caller holds `write_lock`. Returns an error code.
 int write_request(struct conn *conn, enum call_id id, const uint64_t *arguments);
 
 // Counts the calls by which this thread may have changed its current context.
 extern _Thread_local uint64_t context_switches;
-
-#define AS_NUMBER(n, ...) (uint64_t)argument_##n
-#define CALL(name, client, worker, flags, ...)                                                     \
-    static inline int ask_##name(PARAMETERS(__VA_ARGS__))                                          \
-    {                                                                                              \
-        return forward(CALL_##name, (uint64_t[MAX_ARGUMENTS]){EACH(AS_NUMBER, __VA_ARGS__)});      \
-    }
-#include "../cuda_calls.h"
-#include "../nvml_calls.h"
-#undef CALL
-
-// Exports a function under a name whose prototype, if there is one, has NVIDIA's types.
-#define EXPORT_AS(name, parameters)                                                                \
-    EXPORT int exported_##name parameters __asm__(#name);                                          \
-    int exported_##name parameters
-
-// These expand a row of the table into the library's exported functions.
-#define EXPORT_INNER(...)
-#define EXPORT_EXPORTED(name, row, ...)                                                            \
-    EXPORT_AS(name, (PARAMETERS(__VA_ARGS__)))                                                     \
-    {                                                                                              \
-        return forward(CALL_##row, (uint64_t[MAX_ARGUMENTS]){EACH(AS_NUMBER, __VA_ARGS__)});       \
-    }
 
 // ---- Caches: cache.c ----
 

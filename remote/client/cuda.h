@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client.h"
-#include "log.h"
 
 // Exports a function and its per-thread default stream variant, each of which returns `call`.
 // Inside `call`, OR_DEFAULT(stream) resolves the null stream to that variant's default.
@@ -22,12 +21,31 @@
     EXPORT __typeof__(other) exported_##name __asm__(#name) ALIAS(other)
 #define ALIAS(other) __attribute__((alias(#other)))
 
-// Logs and rejects an unsupported use of a function that is otherwise supported.
-#define UNSUPPORTED(what)                                                                          \
-    ({                                                                                             \
-        LOG_ONCE("%s is not supported on a remote GPU", what);                                     \
-        CUDA_ERROR_NOT_SUPPORTED;                                                                  \
-    })
+// ---- Contexts: cuda_contexts.c and cuda_primaries.c ----
+
+// Counts the calls that may have destroyed a context.
+extern _Atomic uint64_t contexts_destroyed;
+
+// Drops what is cached about contexts if `result` is success, and returns it.
+CUresult after_context_destroyed(int result);
+
+// Reports whether a context is known to be an active primary one, and of which device.
+bool is_active_primary(CUcontext context, CUdevice *device);
+void primaries_forget(void);
+
+// ---- Others ----
+
+// Reports whether an address is mapped in this process, and so is not the device's.
+bool is_host_address(uint64_t address);
+
+// Waits for the host functions that have been launched so far.
+void host_functions_await(void);
+
+// Reports whether a stream of this process may be capturing.
+bool may_be_capturing(void);
+
+// Drops what is cached about device allocations, one of which has been freed.
+void allocations_forget(void);
 
 // ---- Pinned memory: cuda_pinned.c ----
 

@@ -1,6 +1,5 @@
 // Reduces every form of copy and memset to the few that the protocol has.
 #include <string.h>
-#include <sys/mman.h>
 
 #include "cuda.h"
 
@@ -9,14 +8,10 @@ struct side {
     struct place place;
 };
 
-// A unified address is a host address if this process has it mapped, which mincore tells.
 static bool is_on_host(const struct side *side)
 {
-    if (side->type != CU_MEMORYTYPE_UNIFIED)
-        return side->type == CU_MEMORYTYPE_HOST;
-    // Check the top byte first, because Linux on arm64 ignores it.
-    uint64_t page = side->place.address & -(uint64_t)getpagesize();
-    return page >> 56 == 0 && mincore((void *)page, 1, &(unsigned char){0}) == 0;
+    return side->type == CU_MEMORYTYPE_UNIFIED ? is_host_address(side->place.address)
+                                               : side->type == CU_MEMORYTYPE_HOST;
 }
 
 // Waits for pending copies to a range of host memory, before it is accessed directly.
@@ -42,6 +37,7 @@ static bool as_pinned(struct region *host)
 static int upload(CUstream stream, const struct region *to, struct region from, bool wait)
 {
     if (wait || !as_pinned(&from)) {
+        host_functions_await();
         TRY(settle_host_range(&from));
         return ask_upload(stream, to, &(struct bulk){from}, wait);
     }

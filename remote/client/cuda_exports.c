@@ -24,18 +24,21 @@ static int forward_per_thread(enum call_id id, uint64_t *arguments)
     EXPORT_EXPORTED(name, row, __VA_ARGS__)                                                        \
     EXPORT_AS(name##_ptsz, (PARAMETERS(__VA_ARGS__)))                                              \
     {                                                                                              \
-        return forward_per_thread(CALL_##row,                                                      \
-                                  (uint64_t[MAX_ARGUMENTS]){EACH(AS_NUMBER, __VA_ARGS__)});        \
+        return forward_per_thread(CALL_##row, NUMBERS(__VA_ARGS__)); \
     }
 #define CALL(name, client, worker, flags, ...) EXPORT_##client(name, name, __VA_ARGS__)
 #include "../cuda_calls.h"
+#include "../framework_calls.h"
+
+int prorata_forward(enum call_id id, const uint64_t *arguments)
+{
+    return forward(id, arguments);
+}
 
 // Unversioned symbols that take the same arguments as their _v2. The other ones use 32-bit
 // addresses.
 EXPORT_EXPORTED(cuCtxCreate, cuCtxCreate_v2, MADE(CONTEXT), VALUE(unsigned), VALUE(CUdevice))
 EXPORT_EXPORTED(cuCtxPushCurrent, cuCtxPushCurrent_v2, HANDLE(CONTEXT))
-EXPORT_EXPORTED(cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2, VALUE(CUdevice),
-                VALUE(unsigned))
 EXPORT_EXPORTED(cuEventDestroy, cuEventDestroy_v2, ENDED(EVENT))
 EXPORT_EXPORTED(cuStreamDestroy, cuStreamDestroy_v2, ENDED(STREAM))
 
@@ -71,17 +74,6 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, uint64
 {
     TRY(cuGetProcAddress_v2(name, function, version, flags, NULL));
     return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
-}
-
-CUresult cuGetExportTable(const void **table, const CUuuid *id)
-{
-    (void)id;
-    if (table)
-        *table = NULL;
-    LOG_ONCE("this application uses NVIDIA's CUDA runtime (libcudart), as PyTorch, JAX and CuPy "
-             "do, and cannot run on a remote GPU: the runtime needs the driver's undocumented "
-             "tables (cuGetExportTable); run it on a host that has a GPU");
-    return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 // The errors that this library returns by itself need names even when the worker is unreachable.

@@ -4,6 +4,48 @@
 
 #include "cuda.h"
 
+// The captures that have begun, and are not known to have ended. PyTorch asks whether it is
+// capturing many times in each step, and while there are none the answer needs no round trip.
+static _Atomic unsigned captures;
+
+bool may_be_capturing(void)
+{
+    return captures > 0;
+}
+
+static int begin_capture(CUstream stream, int mode)
+{
+    captures++;
+    int result = ask_cuStreamBeginCapture_v2(stream, mode);
+    if (result)
+        captures--;
+    return result;
+}
+
+static int end_capture(CUstream stream, handle *graph)
+{
+    TRY(ask_cuStreamEndCapture(stream, graph));
+    captures--;
+    return CUDA_SUCCESS;
+}
+
+static int is_capturing(CUstream stream, int *status)
+{
+    CUcontext context;
+    TRY(cuCtxGetCurrent(&context));
+    if (may_be_capturing() || !context || !status)
+        return ask_cuStreamIsCapturing(stream, status);
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+EXPORT_WITH_PER_THREAD(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, int mode),
+                       begin_capture(OR_DEFAULT(stream), mode))
+EXPORT_WITH_PER_THREAD(cuStreamEndCapture, _ptsz, (CUstream stream, handle *graph),
+                       end_capture(OR_DEFAULT(stream), graph))
+EXPORT_WITH_PER_THREAD(cuStreamIsCapturing, _ptsz, (CUstream stream, int *status),
+                       is_capturing(OR_DEFAULT(stream), status))
+
 static int fetch_transfers(struct session *session, handle exec,
                            const struct handle_metadata **transfers)
 {
@@ -67,6 +109,13 @@ EXPORT_WITH_PER_THREAD(cuGraphInstantiateWithParams, _ptsz,
                        (handle * exec, handle graph, CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
                        instantiate(exec, graph, parameters, default_stream))
 
+CUresult cuGraphExecUpdate_v2(CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *info)
+{
+    CHECK_ARGUMENT(info);
+    *info = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_ERROR};
+    return ask_update_graph((handle)exec, (handle)graph, (int *)&info->result);
+}
+
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
 {
     enum { MAX_NODES = MAX_ARRAY / sizeof(handle) };
@@ -86,7 +135,7 @@ static int capture_info(CUstream stream, int *status, uint64_t *id, bool wants_g
 {
     if (wants_graph)
         return UNSUPPORTED("cuStreamGetCaptureInfo of the graph or its nodes");
-    return ask_capture_info(stream, status, id);
+    return may_be_capturing() ? ask_capture_info(stream, status, id) : is_capturing(stream, status);
 }
 
 #define ASKED CUstream stream, int *status, uint64_t *id

@@ -125,11 +125,27 @@ static int check_library_options(const int *options, void **values, unsigned cou
     return CUDA_SUCCESS;
 }
 
+// A framework loads the same large images in every process, so the worker may have this one.
+static int load_through_cache(CUlibrary *loaded, struct bulk *source)
+{
+    struct digest digest =
+        digest_of((const void *)source->rows.place.address, volume(source->rows.shape));
+    int result = ask_load_cached_library((void **)loaded, &digest);
+    return result == CUDA_ERROR_FILE_NOT_FOUND ? ask_load_and_cache_library((void **)loaded, source)
+                                               : result;
+}
+
 CUresult cuLibraryLoadData(CUlibrary *loaded, const void *image, int *jit_options,
                            void **jit_values, unsigned jit_count, int *options, void **values,
                            unsigned count)
 {
+    enum { MIN_CACHED_BYTES = 64 << 10 }; // a smaller image costs less than the round trip
+    struct bulk source;
     TRY(check_library_options(options, values, count));
+    TRY(image_as_bulk(image, &source));
+    if (!jit_count && volume(source.rows.shape) >= MIN_CACHED_BYTES &&
+        worker_has(CALL_load_cached_library))
+        return load_through_cache(loaded, &source);
     return load(ask_load_library, loaded, image, NULL, jit_count, jit_options, jit_values);
 }
 

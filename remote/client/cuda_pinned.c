@@ -136,6 +136,7 @@ int block_stage(CUstream stream, const struct region *region)
 {
     struct block block;
     CHECK_ARGUMENT(block_of_region(region, &block));
+    host_functions_await();
     TRY(block_settle(&block, region->place.address, span(region)));
     struct bulk source = {*region};
     source.rows.place.address += block.address;

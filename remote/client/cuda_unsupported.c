@@ -1,20 +1,12 @@
-// Weak "not supported" definitions of every driver function, since some applications bind all of
-// them at load time. A real definition elsewhere in the library overrides its weak one. These have
-// no parameters, so this file cannot include the prototypes.
+// A "not supported" definition of every driver function, and the lookup of functions by name.
 #include <string.h>
 
+#include "../unsupported.h"
 #include "cuda_unsupported.h"
-#include "log.h"
-#include "util.h"
 
 enum { NOT_SUPPORTED = 801 };
 
-#define FUNCTION(name, suffix, since)                                                              \
-    __attribute__((weak, visibility("default"))) int name##suffix(void)                            \
-    {                                                                                              \
-        LOG_ONCE("%s is not supported on a remote GPU", #name #suffix);                            \
-        return NOT_SUPPORTED;                                                                      \
-    }
+#define FUNCTION(name, suffix, since) DEFINE_UNSUPPORTED(name##suffix, NOT_SUPPORTED)
 #define PER_THREAD FUNCTION
 #include "cuda_functions.h"
 #undef FUNCTION

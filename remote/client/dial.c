@@ -160,6 +160,7 @@ int dial(struct endpoint *endpoint, enum role role, unsigned conn, struct channe
     }
     if (role != ROLE_CALLS) {
         memcpy(endpoint->hello.key, welcome.key, sizeof welcome.key);
+        endpoint->revision = welcome.revision;
         endpoint->timeout_ms = welcome.timeout_ms ? welcome.timeout_ms : HANDSHAKE_TIMEOUT_MS;
     }
     // A call connection has no timeout, since a kernel may take any time. The heartbeat detects a

@@ -119,13 +119,18 @@ static struct order_scope scope_of(const struct call *call, const uint64_t *argu
     bool named = false;
     for (int i = 0; i < call->count; i++) {
         enum handle_kind kind = call->arguments[i].handle_kind;
+        handle id = arguments[i];
+        if (call->arguments[i].conversion == CONVERT_STATE) {
+            kind = KIND_STREAM;
+            id = ((const struct math_state *)arguments[i])->stream;
+        }
         if (kind != KIND_STREAM && kind != KIND_EVENT && kind != KIND_EXEC)
             continue;
         named = true;
-        if (arguments[i] <= (uintptr_t)CU_STREAM_LEGACY)
+        if (id <= (uintptr_t)CU_STREAM_LEGACY)
             scope.global = true;
-        else if (arguments[i] != (uintptr_t)CU_STREAM_PER_THREAD)
-            scope.classes |= 1ULL << arguments[i] % OBJECT_CLASSES;
+        else if (id != (uintptr_t)CU_STREAM_PER_THREAD)
+            scope.classes |= 1ULL << id % OBJECT_CLASSES;
     }
     scope.global |= !named;
     return call->flags & ANY_TIME ? (struct order_scope){0} : scope;
@@ -255,6 +260,22 @@ static const char *await_result(struct conn *conn, const struct bulk *sink, stru
     }
 }
 
+// Returns the error that a call gives for an earlier one-way call. A math library's status means
+// nothing as a CUDA error, so its cause is always logged.
+static int deferred_error(const struct call *call, const struct reply *reply)
+{
+    const char *failed = calls[reply->failed_call].name;
+    if (!(reply->result & MATH_STATUS)) {
+        log_debug("%s returned error %d, deferred from an earlier %s", call->name,
+                  (int)reply->result, failed);
+        return (int)reply->result;
+    }
+    log_line("an earlier %s failed on the worker with status %d, which this thread now gets as an "
+             "unknown CUDA error",
+             failed, (int)(reply->result & ~MATH_STATUS));
+    return CUDA_ERROR_UNKNOWN;
+}
+
 // If `key` is set, a successful reply is cached under it.
 static int receive_reply(struct conn *conn, enum call_id id, const uint64_t *arguments,
                          const char *key, size_t key_bytes)
@@ -270,8 +291,7 @@ static int receive_reply(struct conn *conn, enum call_id id, const uint64_t *arg
     if (reply.settled > session->settled && reply.settled == session->expected)
         session->settled = reply.settled;
     if (reply.result && reply.failed_call != id)
-        log_debug("%s returned error %d, deferred from an earlier %s", call->name,
-                  (int)reply.result, calls[reply.failed_call].name);
+        reply.result = deferred_error(call, &reply);
     if (reply.result && !reply.bytes)
         return (int)reply.result;
     const struct cached_reply *kept =
@@ -290,6 +310,13 @@ static int exchange(enum call_id id, const uint64_t *arguments, const char *key,
     const struct call *call = &calls[id];
     struct conn *conn;
     TRY(conn_get(&conn));
+    if (revision_of(id) > conn->session->endpoint.revision) {
+        LOG_ONCE("the worker at %s is too old for this application, which needs %s; upgrade "
+                 "prorata on the worker's host",
+                 conn->session->endpoint.name,
+                 call->flags & MATH || id == CALL_open_math_library ? "cuBLAS or cuDNN" : call->name);
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
     bool wants_reply = !(call->flags & ONE_WAY) || argument_or_zero(call, arguments, ARG_WAIT);
     if (call->flags & SWITCHES)
         context_switches++;
@@ -303,7 +330,7 @@ static int call_cached(enum call_id id, const uint64_t *arguments)
 {
     struct session *session;
     TRY(session_get(&session));
-    char key[256];
+    char key[1024];
     struct cursor cursor = {key, key + sizeof key, false};
     if (session->reply_cache_disabled || !encode(id, arguments, &cursor))
         return exchange(id, arguments, NULL, 0);

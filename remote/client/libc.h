@@ -13,6 +13,7 @@
 #define OLDEST(name) __asm__(".symver " #name ", " #name "@GLIBC_2.17")
 #endif
 
+OLDEST(dladdr);
 OLDEST(dlopen);
 OLDEST(dlsym);
 OLDEST(pthread_create);

@@ -58,15 +58,14 @@ static void *run_heartbeat(void *argument)
     return NULL;
 }
 
-// Our threads block all signals, which belong to the application.
-static bool start_thread(void *(*run)(void *), struct session *session)
+bool start_thread(void *(*run)(void *), void *argument)
 {
     sigset_t all;
     sigset_t before;
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, NULL, run, session) == 0;
+    bool started = pthread_create(&thread, NULL, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;
 }
@@ -129,4 +128,10 @@ int session_get(struct session **session)
     }
     *session = current;
     return (*session)->lost ? library.lost : 0;
+}
+
+bool worker_has(enum call_id id)
+{
+    struct session *session;
+    return session_get(&session) == 0 && revision_of(id) <= session->endpoint.revision;
 }

@@ -33,11 +33,12 @@ static void start_thread(struct conn *conn)
     pthread_detach(thread);
 }
 
-bool conn_open(unsigned index, int fd)
+bool conn_open(unsigned index, int fd, struct tls_layer tls_layer)
 {
     if (index >= MAX_CONNS || conns[index].channel.fd)
         return false;
     conns[index].channel.fd = fd;
+    conns[index].channel.tls_layer = tls_layer;
     start_thread(&conns[index]);
     return true;
 }

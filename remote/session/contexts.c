@@ -1,10 +1,46 @@
-// Creating and destroying contexts. Destroying one invalidates its objects' handles. Pending copies
-// to the client are delivered first, while their events still exist.
+// Devices and contexts. Destroying a context invalidates its objects' handles. Pending copies to the
+// client are delivered first, while their events still exist.
 #include "session.h"
 
 enum { MAX_DEVICES = 256 };
 
 static _Atomic handle primaries[MAX_DEVICES];
+
+int serve_device_attributes(struct device_attributes *all, CUdevice device)
+{
+    for (int i = 1; i < MAX_DEVICE_ATTRIBUTES; i++) {
+        int result = DRIVER_CALL(cuDeviceGetAttribute, &all->values[i], i, device);
+        if (i == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK) // which every device has
+            TRY(result);
+        all->known[i] = result == CUDA_SUCCESS;
+    }
+    return CUDA_SUCCESS;
+}
+
+int serve_set_context(void *context)
+{
+    return DRIVER_CALL(cuCtxSetCurrent, context);
+}
+
+// It succeeds if it can create any.
+int serve_create_events(unsigned flags, unsigned *count, handle *list)
+{
+    unsigned wanted = (unsigned)min_u64(*count, MAX_EVENT_BATCH);
+    int result = CUDA_SUCCESS;
+    for (*count = 0; *count < wanted; ++*count) {
+        CUevent event;
+        result = DRIVER_CALL(cuEventCreate, &event, flags);
+        if (result)
+            break;
+        list[*count] = handle_new(KIND_EVENT, event, NULL);
+        if (!list[*count]) {
+            DRIVER_CALL(cuEventDestroy_v2, event);
+            result = CUDA_ERROR_OUT_OF_MEMORY;
+            break;
+        }
+    }
+    return *count ? CUDA_SUCCESS : result;
+}
 
 int serve_cuDevicePrimaryCtxRetain(handle *id, CUdevice device)
 {

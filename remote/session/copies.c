@@ -1,27 +1,11 @@
-// Copies and memsets. The driver accepts a host address wherever it accepts a device address, so
-// each range from the client is first verified to be device memory.
+// Copies and memsets.
 #include "log.h"
 #include "session.h"
 
-static bool is_device_memory(CUdeviceptr address)
-{
-    unsigned type = 0;
-    DRIVER_CALL(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
-    return type == CU_MEMORYTYPE_DEVICE;
-}
-
 static int check_on_device(const struct region *region)
 {
-    CUdeviceptr address = region->place.address;
-    CUdeviceptr start;
-    size_t bytes;
     CHECK_ARGUMENT(!region->place.pinned && rows_are_disjoint(region) && volume(region->shape));
-    int result = DRIVER_CALL(cuMemGetAddressRange_v2, &start, &bytes, address);
-    if (!result && is_device_memory(address) && span(region) <= bytes - (address - start))
-        return CUDA_SUCCESS;
-    if (is_captured_memory(address, span(region)))
-        return CUDA_SUCCESS;
-    return result && result != CUDA_ERROR_NOT_FOUND ? result : CUDA_ERROR_INVALID_VALUE;
+    return check_device_range(region->place.address, span(region));
 }
 
 // One side of a copy that has been checked.
@@ -151,25 +135,4 @@ int serve_fill(void *stream, const struct region *to, unsigned value, unsigned e
     default:
         return FILL(32, uint32_t);
     }
-}
-
-int serve_describe_pointer(uint64_t *value, int attribute, CUdeviceptr pointer)
-{
-    CHECK_ARGUMENT(pointer_attribute_bytes(attribute) &&
-                   attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER);
-    CHECK_ARGUMENT(is_device_memory(pointer));
-    TRY(DRIVER_CALL(cuPointerGetAttribute, value, (CUpointer_attribute)attribute, pointer));
-    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
-        *value = handle_of(KIND_CONTEXT, (void *)*value);
-    else if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
-        *value = handle_child(KIND_POOL, (void *)*value, 0);
-    return CUDA_SUCCESS;
-}
-
-int serve_pool_create(void **pool, CUdevice device, size_t maximum)
-{
-    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
-                                 .maxSize = maximum};
-    return DRIVER_CALL(cuMemPoolCreate, (CUmemoryPool *)pool, &properties);
 }

@@ -3,6 +3,7 @@
 // the wire.
 #include <string.h>
 
+#include "serve_math.h"
 #include "session.h"
 
 struct frame {
@@ -184,7 +185,8 @@ static void encode_output(const struct frame *frame, int i, struct cursor *body)
 static bool send_reply(struct conn *conn, const struct frame *frame, int result, bool has_outputs)
 {
     const struct call *call = frame->call;
-    unsigned flags = call->flags & ONE_WAY ? SYNCS : call->flags;
+    // A math call never reports another's error, since frameworks catch those and try another way.
+    unsigned flags = (call->flags & (ONE_WAY | MATH)) == ONE_WAY ? SYNCS : call->flags;
     struct reply reply = {
         .kind = REPLY_RESULT, .failed_call = frame->header.call, .result = result};
     if (flags & DELIVERS)
@@ -231,7 +233,7 @@ bool serve_request(struct conn *conn, enum exit_status *exit_status)
     int result = resolve(&frame);
     bool invoked = !result;
     if (invoked)
-        result = invoke(id, frame.arguments);
+        result = (frame.call->flags & MATH ? invoke_math : invoke)(id, frame.arguments);
     if (!result)
         result = record_handles(&frame);
     while (frame.bulk.left && !frame.bulk.broken)

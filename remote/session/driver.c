@@ -1,10 +1,11 @@
-// Expands the table of calls into the switch that calls the driver or a serve_ function.
+// Expands the table of calls into the switch that calls the driver, a math library or a serve_
+// function.
 #include <dlfcn.h>
+#include <string.h>
 
 #include "log.h"
+#include "serve_math.h"
 #include "session.h"
-
-enum { FIRST_NVML = CALL_nvmlInitWithFlags };
 
 void *driver_function(void *_Atomic *cache, const char *name)
 {
@@ -23,14 +24,24 @@ static int missing(enum call_id id)
         return CUDA_ERROR_NO_DEVICE;
     if (id == CALL_nvmlInitWithFlags)
         return NVML_ERROR_DRIVER_NOT_LOADED;
-    return (int)id < FIRST_NVML ? (int)CUDA_ERROR_NOT_SUPPORTED : (int)NVML_ERROR_NOT_SUPPORTED;
+    return calls[id].name[0] == 'c' ? (int)CUDA_ERROR_NOT_SUPPORTED : (int)NVML_ERROR_NOT_SUPPORTED;
 }
 
-#define AS_ARGUMENT(n, kind, type, ...) (type) end[-n]
+static inline double real_of(uint64_t bits)
+{
+    double real;
+    memcpy(&real, &bits, sizeof real);
+    return real;
+}
+
+#define AS_ARGUMENT(n, kind, type, ...) _Generic((type){0}, double: real_of(end[-n]), default: (type)end[-n])
 #define INVOKE_OWN(name, ...) return serve_##name(EACH(AS_ARGUMENT, __VA_ARGS__))
 #define INVOKE_DRIVER(name, ...)                                                                   \
     int (*function)(PARAMETERS(__VA_ARGS__)) = driver_function(&functions[id], #name);             \
     return function ? function(EACH(AS_ARGUMENT, __VA_ARGS__)) : missing(id)
+#define INVOKE_LIBRARY(name, ...)                                                                  \
+    int (*function)(PARAMETERS(__VA_ARGS__)) = math_function(&functions[id], #name);               \
+    return function ? math_result(function(EACH(AS_ARGUMENT, __VA_ARGS__))) : CUDA_ERROR_NOT_SUPPORTED
 
 int invoke(enum call_id id, const uint64_t *arguments)
 {
@@ -41,9 +52,8 @@ int invoke(enum call_id id, const uint64_t *arguments)
     case CALL_##name: {                                                                            \
         INVOKE_##worker(name, __VA_ARGS__);                                                        \
     }
-#include "../cuda_calls.h"
-#include "../nvml_calls.h"
+#include "../calls.h"
     default:
-        return missing(id);
+        return CUDA_ERROR_NOT_SUPPORTED;
     }
 }

@@ -1,5 +1,7 @@
 // CUDA graphs, which can be built only by stream capture. A graph keeps a list of its copies from
 // and to pinned memory, so that the client can transfer their data at each launch.
+#include <string.h>
+
 #include "session.h"
 
 enum { MAX_CAPTURE_ENTRIES = 4096 };
@@ -163,6 +165,23 @@ int serve_cuGraphInstantiateWithFlags(handle *exec_id, handle id, uint64_t flags
     *exec_id = handle_new(KIND_EXEC, exec, graph.data);
     CHECK_OR_FAIL(*exec_id, OUT_OF_MEMORY);
     return CUDA_SUCCESS;
+}
+
+// The client has cached the executable graph's transfers, so an update must not change them. The
+// application then instantiates the graph again, as after any update that fails.
+int serve_update_graph(handle exec_id, handle graph_id, int *outcome)
+{
+    SCOPED_OBJECT(exec, exec_id, KIND_EXEC);
+    SCOPED_OBJECT(graph, graph_id, KIND_GRAPH);
+    size_t bytes = refcounted_size(exec.data);
+    *outcome = CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
+    CHECK_OR_FAIL(bytes == refcounted_size(graph.data) &&
+                      (!bytes || memcmp(exec.data, graph.data, bytes) == 0),
+                  GRAPH_EXEC_UPDATE_FAILURE);
+    CUgraphExecUpdateResultInfo info = {.result = CU_GRAPH_EXEC_UPDATE_ERROR};
+    int result = DRIVER_CALL(cuGraphExecUpdate_v2, exec.driver_handle, graph.driver_handle, &info);
+    *outcome = (int)info.result;
+    return result;
 }
 
 int serve_graph_transfers(handle id, unsigned *count, struct transfer *list)

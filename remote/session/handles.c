@@ -99,7 +99,8 @@ int handle_find(handle id, enum handle_kind kind, struct object *object)
     const struct entry *entry = entry_of(id);
     enum handle_kind actual = entry ? entry->object.kind : KIND_NONE;
     if (actual == kind ||
-        (kind == KIND_CODE && (actual == KIND_FUNCTION || actual == KIND_KERNEL))) {
+        (kind == KIND_CODE && (actual == KIND_FUNCTION || actual == KIND_KERNEL)) ||
+        (kind == KIND_BLAS_LT && actual == KIND_BLAS)) {
         *object = entry->object;
         refcounted_retain(object->data);
         return CUDA_SUCCESS;
@@ -107,6 +108,15 @@ int handle_find(handle id, enum handle_kind kind, struct object *object)
     if (kind == KIND_DEVICE)
         return NVML_ERROR_INVALID_ARGUMENT;
     return kind == KIND_CONTEXT ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_HANDLE;
+}
+
+int stream_of(handle id, CUstream *stream)
+{
+    struct object object = {.driver_handle = (void *)id};
+    if (id > (uintptr_t)CU_STREAM_PER_THREAD)
+        TRY(handle_find(id, KIND_STREAM, &object));
+    *stream = object.driver_handle;
+    return CUDA_SUCCESS;
 }
 
 void handle_attach(handle id, void *data)

@@ -10,13 +10,21 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "serve_math.h"
 #include "session.h"
+#include "tls.h"
 
-enum { WORKER_FD = 3, HEARTBEAT_CONN = 0xffff, MAX_HEARTBEAT_MS = 1000 };
+enum { WORKER_FD = 3, IMAGE_CACHE_FD = 4, HEARTBEAT_CONN = 0xffff, MAX_HEARTBEAT_MS = 1000 };
 
 // Sent to the worker with each heartbeat.
 struct usage {
     uint64_t calls, host_bytes;
+};
+
+// Comes with each socket.
+struct handover {
+    uint16_t conn;
+    struct tls_keys keys;
 };
 
 // The driver takes device addresses from this process's address space. The client treats an address
@@ -28,15 +36,15 @@ static void shift_addresses(void)
 }
 
 // Returns -1 once the worker has exited.
-static int receive_connection(uint16_t *conn)
+static int receive_connection(struct handover *handover)
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr message = {.msg_iov = &(struct iovec){conn, sizeof *conn},
+    struct msghdr message = {.msg_iov = &(struct iovec){handover, sizeof *handover},
                              .msg_iovlen = 1,
                              .msg_control = control,
                              .msg_controllen = sizeof control};
     int fd;
-    if (recvmsg(WORKER_FD, &message, MSG_CMSG_CLOEXEC) != sizeof *conn || !CMSG_FIRSTHDR(&message))
+    if (recvmsg(WORKER_FD, &message, MSG_CMSG_CLOEXEC) != sizeof *handover || !CMSG_FIRSTHDR(&message))
         return -1;
     memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fd);
     return fcntl(fd, F_SETFL, 0) == 0 ? fd : -1;
@@ -73,27 +81,43 @@ static enum exit_status monitor(uint64_t timeout_ms)
             last_heard = now;
         }
         if (ready > 0 && fds[0].revents) {
-            uint16_t conn;
-            int fd = receive_connection(&conn);
+            struct handover handover;
+            struct tls_layer tls_layer = {0};
+            int fd = receive_connection(&handover);
             if (fd < 0)
                 return EXIT_CLOSED;
-            if (conn == HEARTBEAT_CONN && heartbeat->fd < 0)
+            if (handover.keys.suite && !tls_take_over(fd, &handover.keys, &tls_layer))
+                return EXIT_NO_TLS;
+            if (handover.conn == HEARTBEAT_CONN && heartbeat->fd < 0)
                 heartbeat->fd = fd;
-            else if (!conn_open(conn, fd))
+            else if (!conn_open(handover.conn, fd, tls_layer))
                 return EXIT_MALFORMED;
         }
     }
     return EXIT_HEARTBEAT_TIMEOUT;
 }
 
+// Prints a line for each optional library that this host has: its name, and its version if it has
+// one.
+static int probe(void)
+{
+    if (tls_is_available())
+        puts("libcrypto");
+    math_print_libraries(stdout);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "--probe") == 0)
+        return probe();
     if (argc != 3) {
-        fputs("usage: worker-session TIMEOUT_MS HOST_BYTES (run by \"prorata worker\", not by "
-              "hand)\n",
+        fputs("usage: worker-session TIMEOUT_MS HOST_BYTES | --probe (run by \"prorata worker\", "
+              "not by hand)\n",
               stderr);
         return EXIT_FAILURE;
     }
+    image_cache_open(IMAGE_CACHE_FD);
     memory_limit = strtoull(argv[2], NULL, 10);
     signal(SIGHUP, SIG_IGN); // it is meant for the worker, which reloads
     shift_addresses();

@@ -81,6 +81,29 @@ int serve_load_library(void **library, struct bulk *source, const struct jit_opt
     return fill_report(&jit, report, result);
 }
 
+static int load_plain_library(void **library, const char *image)
+{
+    return DRIVER_CALL(cuLibraryLoadData, (CUlibrary *)library, image, NULL, NULL, 0, NULL, NULL, 0);
+}
+
+int serve_load_cached_library(void **library, const struct digest *digest)
+{
+    SCOPED_REF char *image = image_cache_find(digest);
+    CHECK_OR_FAIL(image, FILE_NOT_FOUND);
+    return load_plain_library(library, image);
+}
+
+// The digest is computed here, so that no client can choose what another one loads.
+int serve_load_and_cache_library(void **library, struct bulk *source)
+{
+    SCOPED_REF char *image = NULL;
+    size_t bytes = source->left;
+    TRY(receive_image(source, &image));
+    TRY(load_plain_library(library, image));
+    image_cache_add(image, bytes);
+    return CUDA_SUCCESS;
+}
+
 // The driver keeps writing to a link's options until the link is destroyed.
 struct link {
     struct jit jit;

@@ -62,17 +62,6 @@ int serve_stage(void *stream, const struct region *region, struct bulk *source)
     return capture ? capture_transfer(capture, region, false) : CUDA_SUCCESS;
 }
 
-// In relaxed mode our own use of events cannot invalidate another thread's capture.
-static void exchange_mode(CUstreamCaptureMode *mode)
-{
-    DRIVER_CALL(cuThreadExchangeStreamCaptureMode, mode);
-}
-
-#define SCOPED_RELAXED_CAPTURE                                                                     \
-    __attribute__((cleanup(exchange_mode))) CUstreamCaptureMode mode_ =                            \
-        CU_STREAM_CAPTURE_MODE_RELAXED;                                                            \
-    exchange_mode(&mode_)
-
 // Records an event after a copy. That fails if the stream is not in the current context, and then
 // this synchronizes instead.
 static int record_completion(CUstream stream, CUevent *event)

@@ -19,13 +19,25 @@ void *driver_function(void *_Atomic *cache, const char *name);
         function_ ? function_(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED;                             \
     })
 
+static inline void exchange_capture_mode(CUstreamCaptureMode *mode)
+{
+    DRIVER_CALL(cuThreadExchangeStreamCaptureMode, mode);
+}
+
+// To the end of the block, our own calls cannot invalidate another thread's capture.
+#define SCOPED_RELAXED_CAPTURE                                                                     \
+    __attribute__((cleanup(exchange_capture_mode))) CUstreamCaptureMode mode_ =                    \
+        CU_STREAM_CAPTURE_MODE_RELAXED;                                                            \
+    exchange_capture_mode(&mode_)
+
 // Makes a call of the table. The arguments have already been validated.
 int invoke(enum call_id id, const uint64_t *arguments);
 
 #define DECLARE_DRIVER(name, ...)
+#define DECLARE_LIBRARY(name, ...)
 #define DECLARE_OWN(name, ...) int serve_##name(PARAMETERS(__VA_ARGS__));
 #define CALL(name, client, worker, flags, ...) DECLARE_##worker(name, __VA_ARGS__)
-#include "../cuda_calls.h"
+#include "../calls.h"
 #undef CALL
 
 // ---- Host memory that the client makes this process hold: memory.c ----
@@ -78,6 +90,9 @@ static inline void release_object(struct object *object)
 
 int handle_find(handle id, enum handle_kind kind, struct object *object);
 
+// Finds a stream, which may be one of the default streams.
+int stream_of(handle id, CUstream *stream);
+
 // Attaches data to a handle and retains it, unless the handle already has some.
 void handle_attach(handle id, void *data);
 
@@ -111,10 +126,10 @@ extern struct conn conns[MAX_CONNS];
 extern _Thread_local struct conn *this_conn;
 
 // This process's exit statuses. The Go package worker turns them into messages.
-enum exit_status { EXIT_CLOSED = 0, EXIT_HEARTBEAT_TIMEOUT = 10, EXIT_MALFORMED, EXIT_NO_THREAD };
+enum exit_status { EXIT_CLOSED = 0, EXIT_HEARTBEAT_TIMEOUT = 10, EXIT_MALFORMED, EXIT_NO_THREAD, EXIT_NO_TLS };
 
 // Starts serving a connection. Returns false if its index is invalid or already in use.
-bool conn_open(unsigned index, int fd);
+bool conn_open(unsigned index, int fd, struct tls_layer tls_layer);
 
 // Counts a one-way call as done.
 void conn_advance(struct conn *conn, enum call_id call, int result);
@@ -134,6 +149,26 @@ struct bulk {
 // reply's.
 int bulk_read(struct bulk *bulk, void *data, size_t bytes);
 int bulk_write(struct bulk *bulk, const void *data, size_t bytes);
+
+// ---- Device memory: device_memory.c ----
+
+// The driver and the libraries accept a host address wherever they accept a device address, so each
+// address from the client is first verified to be device memory.
+bool is_device_memory(CUdeviceptr address);
+int check_device_range(CUdeviceptr address, uint64_t bytes);
+
+// Accepts NULL, or an address in device memory.
+int check_device_address(uint64_t address);
+
+// ---- The cache of code images: image_cache.c ----
+
+// Uses the memory file that all the sessions of one token share. If it is not open, there is no
+// cache.
+void image_cache_open(int fd);
+
+// Returns a reference-counted copy of an image with a NUL after it, or NULL.
+char *image_cache_find(const struct digest *digest);
+void image_cache_add(const char *image, size_t bytes);
 
 // ---- Pinned memory: pinned.c ----
 

@@ -3,14 +3,12 @@ package main
 // The basic group: discovery, memory limits, what a tenant sees, the worker, and the simulator's conformance.
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -249,14 +247,13 @@ func checkConformance(b *bench) (string, error) {
 }
 
 // checkRemote has a worker on the loopback serve a grant, and a client check all that comes back.
-func checkRemote(b *bench) (_ string, err error) {
+func checkRemote(b *bench) (string, error) {
 	program := b.cudaProgram("cuda-exercise")[0]
 	prorata := b.host.Tree.Program("prorata")
-	w, err := testbed.StartWorker(b.ctx, b.withGrant(prorata, "worker", "-p", "0"), b.host.Dir, rand.Text())
+	w, err := b.startWorker()
 	if err != nil {
 		return "", err
 	}
-	defer func() { err = errors.Join(err, w.Stop(syscall.SIGTERM)) }()
 
 	steps, err := b.steps(w.Client(prorata, b.host.Tree.Probe(), "info", "take=5GiB", "nvml=0"), ok, oom, ok)
 	if err != nil {

@@ -60,6 +60,7 @@ func allGroups() []group {
 	return []group{
 		{name: "basic", checks: basicChecks()},
 		{name: "frameworks", checks: frameworkChecks()},
+		{name: "remote", checks: remoteChecks()},
 		{name: "nomad", checks: nomadChecks()},
 		{name: "containers", checks: containerChecks()},
 		{name: "compute", checks: computeChecks()},

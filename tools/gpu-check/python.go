@@ -10,14 +10,13 @@ import (
 	"strings"
 )
 
-//go:embed python/*.py
+//go:embed python/*.py cuda/*.cu
 var scripts embed.FS
 
 // script returns the command line of one of the Python scripts. They are written out as files, because they
 // import each other and Triton reads a kernel's source.
 func (b *bench) script(name string, args ...any) ([]string, error) {
-	err := os.CopyFS(b.host.Dir, scripts)
-	if err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := b.writeScripts(); err != nil {
 		return nil, err
 	}
 	command := []string{b.python, filepath.Join(b.host.Dir, "python", name)}
@@ -25,6 +24,13 @@ func (b *bench) script(name string, args ...any) ([]string, error) {
 		command = append(command, fmt.Sprint(arg))
 	}
 	return command, nil
+}
+
+func (b *bench) writeScripts() error {
+	if err := os.CopyFS(b.host.Dir, scripts); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 // trialRun is the result of running a script without prorata.
