@@ -9,7 +9,7 @@ BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib/prorata
 
 .PHONY: build native go-programs race-programs dev-programs
-.PHONY: test test-unit test-e2e test-sanitized test-vm soak fuzz lint bench demo docs gpu-check fmt proto clean
+.PHONY: test test-unit test-e2e test-sanitized test-frameworks test-vm soak fuzz lint bench demo docs gpu-check fmt proto clean
 .DELETE_ON_ERROR:
 
 build: native go-programs
@@ -104,6 +104,11 @@ test-sanitized:
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -p 1 \
 		-run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e/stub ./e2e/remote ./e2e/host
 
+# It installs PyTorch and llama.cpp, which take 10 GB. RUN may be a pattern of the tests to run.
+test-frameworks: build
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -tags frameworks -count=1 -timeout 40m -parallel 2 \
+		$(if $(RUN),-run '$(value RUN)') ./e2e/frameworks
+
 # STEPS may be a pattern of the steps to run. With HOLD=1 the machine stays up afterwards.
 test-vm: dist
 	cd e2e/vm && PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_TEST_DIST=$(abspath $(DIST)) \
@@ -134,7 +139,7 @@ bench: build $(lastword $(COMPAT_RELEASES))/.built
 	PRORATA_TEST_BUILD=$(abspath $(BUILD)) PRORATA_BENCH_HAMI='$(abspath $(HAMI))' $(GO) test -p 1 -run '^$$' \
 		-bench '$(or $(value RUN),.)' -benchtime 1x -timeout 0 ./e2e/bench ./internal/cli/simulate ./operator/quota ./operator/workload
 
-LINT_TAGS := vm,compat
+LINT_TAGS := vm,compat,frameworks
 
 # golangci-lint caches findings with their paths, so another checkout's would escape //nolint and the exclusions.
 lint: export GOLANGCI_LINT_CACHE = $(abspath $(BUILD))/lint-cache

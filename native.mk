@@ -46,7 +46,7 @@ include remote/remote.mk
 include sim/toolkit/toolkit.mk
 
 C_FILES = $(REMOTE_C_FILES) $(wildcard packaging/*.h include/*.h include/*/*.h stub/*.[ch] stub/*/*.[ch] \
-	sim/*.[ch] sim/*/*.[ch] device/ascend/*.h tools/*/*.[ch]) $(shell find e2e -name '*.[ch]')
+	sim/*.[ch] sim/*/*.[ch] device/ascend/*.h tools/*/*.[ch] tools/*/cuda/*.cu) $(shell find e2e -name '*.[ch]')
 
 .PHONY: lint-c-layers
 lint: lint-c-layers

@@ -4,6 +4,7 @@ package compat
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/prorata-gpu/prorata/internal/testbed"
@@ -31,6 +32,27 @@ func TestRemoteProtocol(t *testing.T) {
 					}
 				}
 			})
+		}
+	})
+}
+
+// TestRemoteCallThatAReleasedWorkerLacks asks it for virtual memory, which came in revision 1.
+func TestRemoteCallThatAReleasedWorkerLacks(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, released build) {
+		h := newHost(t)
+		h.start(t, released)
+		client := h.startWorker(t, released).Client(current.Program("prorata"), current.Probe(), "way=vmm", "take=2MiB",
+			"info")
+		var stderr strings.Builder
+		client.Stderr = &stderr
+		text, err := client.Output()
+		if err != nil {
+			t.Fatal(err, stderr.String())
+		}
+		const notSupported = 801
+		assertResults(t, text, testbed.Success, notSupported, testbed.Success)
+		if !strings.Contains(stderr.String(), "is too old for this application") {
+			t.Errorf("the client does not say why it failed: %s", stderr.String())
 		}
 	})
 }

@@ -1,4 +1,5 @@
-// Expands the table of calls into the client's end: ask_name() for each row, and exported functions.
+// Expands the table of calls into the client's end: ask_name() for each row, and exported
+// functions.
 #pragma once
 
 #include <string.h>

@@ -29,8 +29,7 @@ CALL(cuDevicePrimaryCtxRetain, INNER, OWN, ANY_TIME, OUT(handle), VALUE(CUdevice
 CALL(cuDevicePrimaryCtxRelease_v2, INNER, OWN, DELIVERS, VALUE(CUdevice))
 CALL(cuDevicePrimaryCtxReset_v2, INNER, OWN, DELIVERS, VALUE(CUdevice))
 CALL(cuDevicePrimaryCtxSetFlags_v2, INNER, DRIVER, ANY_TIME, VALUE(CUdevice), VALUE(unsigned))
-CALL(cuDevicePrimaryCtxGetState, INNER, DRIVER, ANY_TIME, VALUE(CUdevice), OUT(unsigned),
-     OUT(int))
+CALL(cuDevicePrimaryCtxGetState, INNER, DRIVER, ANY_TIME, VALUE(CUdevice), OUT(unsigned), OUT(int))
 CALL(cuCtxCreate_v2, EXPORTED, DRIVER, ANY_TIME | SWITCHES, MADE(CONTEXT), VALUE(unsigned),
      VALUE(CUdevice))
 CALL(cuCtxDestroy_v2, INNER, OWN, DELIVERS, ID(CONTEXT))

@@ -97,7 +97,8 @@ enum conversion {
 // Bulk data that is streamed outside a message's body. Each end has its own definition.
 struct bulk;
 
-// Each argument is (kind, C type, kind of handle, bytes pointed to[, conversion[, scalar's bytes]]).
+// Each argument is (kind, C type, kind of handle, bytes pointed to[, conversion[, scalar's
+// bytes]]).
 // clang-format off
 #define VALUE(T)     (ARG_VALUE, T, 0, 0)                        // a number
 #define HANDLE(K)    (ARG_HANDLE, void *, KIND_##K, 0)           // an object, or NULL
@@ -123,8 +124,8 @@ struct bulk;
 
 #define STATE(K)     (ARG_IN, void *, KIND_##K, sizeof(struct math_state), CONVERT_STATE)
 #define ADDRESS      (ARG_VALUE, const void *, 0, 0, CONVERT_ADDRESS)
-#define RESULT       (ARG_VALUE, void *, 0, 0, CONVERT_RESULT)
-#define SCALAR(T)    (ARG_IN, const void *, 0, sizeof(struct scalar), CONVERT_SCALAR, sizeof(T))
+#define RESULT       (ARG_VALUE, const void *, 0, 0, CONVERT_RESULT)
+#define SCALAR(T)    (ARG_IN, const __typeof__(T) *, 0, sizeof(struct scalar), CONVERT_SCALAR, sizeof(T))
 #define TYPED_SCALAR (ARG_IN, const void *, 0, sizeof(struct scalar), CONVERT_SCALAR)
 #define TENSOR       (ARG_IN, const void *, 0, sizeof(struct tensor_descriptor), CONVERT_TENSOR)
 #define ABSENT       (ARG_VALUE, const void *, 0, 0, CONVERT_ABSENT)

@@ -18,7 +18,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 
 enum {
     WIRE_VERSION = 1,
-    // Counts the additions to the table of calls. A client makes only the calls that its worker has.
+    // Counts the additions to the table of calls. A client makes only the calls that its worker
+    // has.
     WIRE_REVISION = 1,
     MAX_TOKEN = 256,
     MAX_CONNS = 256,

@@ -161,7 +161,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     CHECK_ARGUMENT(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES &&
                    attribute <= CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
-        CHECK_ARGUMENT(value >= 0 && value <= max_shared_bytes(function->module->object.context->device));
+        CHECK_ARGUMENT(value >= 0 &&
+                       value <= max_shared_bytes(function->module->object.context->device));
         function->shared_bytes = (unsigned)value;
     }
     return CUDA_SUCCESS;
@@ -185,8 +186,9 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfun
     uint64_t by_shared =
         (shared + RESERVED_SHARED_BYTES) / sat_add(shared_bytes, RESERVED_SHARED_BYTES);
     bool can_launch = block_threads <= MAX_BLOCK_THREADS && shared_bytes <= function->shared_bytes;
-    *blocks = can_launch ? (int)min_u64(min_u64(by_threads, by_shared), MAX_BLOCKS_PER_MULTIPROCESSOR)
-                         : 0;
+    *blocks = can_launch
+                  ? (int)min_u64(min_u64(by_threads, by_shared), MAX_BLOCKS_PER_MULTIPROCESSOR)
+                  : 0;
     return CUDA_SUCCESS;
 }
 

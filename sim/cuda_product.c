@@ -11,7 +11,8 @@ enum { OPERATIONS_PER_NANOSECOND = 100000, MIN_NANOSECONDS = 3000 };
 
 uint64_t product_duration(const struct product *product)
 {
-    uint64_t terms = sat_mul((uint64_t)product->m * product->n, (uint64_t)product->k * product->batches);
+    uint64_t terms =
+        sat_mul((uint64_t)product->m * product->n, (uint64_t)product->k * product->batches);
     return MIN_NANOSECONDS + terms / (OPERATIONS_PER_NANOSECOND / 2);
 }
 
@@ -43,14 +44,15 @@ static CUresult fetch(const struct product *product, const struct operand *opera
                       uint64_t rows, uint64_t columns, struct matrix *matrix)
 {
     size_t each = element_bytes(operand->type);
-    *matrix = (struct matrix){operand, operand->address + batch * operand->batch_step * each, NULL, 0};
+    *matrix =
+        (struct matrix){operand, operand->address + batch * operand->batch_step * each, NULL, 0};
     if (!rows || !columns)
         return CUDA_SUCCESS;
     if (product->has_address_arrays)
         TRY(transfer(&matrix->address, operand->address + batch * sizeof(CUdeviceptr),
                      sizeof(CUdeviceptr), false));
-    uint64_t last = sat_add(sat_mul(rows - 1, operand->row_step),
-                            sat_mul(columns - 1, operand->column_step));
+    uint64_t last =
+        sat_add(sat_mul(rows - 1, operand->row_step), sat_mul(columns - 1, operand->column_step));
     matrix->size = sat_mul(sat_add(last, 1), each);
     CHECK_ARGUMENT(each && matrix->address % each == 0 && matrix->size <= UINT32_MAX);
     matrix->bytes = malloc(matrix->size);
@@ -107,7 +109,8 @@ static CUresult multiply(const struct product *product, uint64_t batch, double a
             for (size_t l = 0; l < k; l++)
                 sum += rows[i * k + l] * column[l];
             double value = alpha * sum + beta * value_at(&c, i, j) + value_at(&bias, i, 0);
-            element_store(element_at(&d, i, j), product->d.type, activate(value, product->activation));
+            element_store(element_at(&d, i, j), product->d.type,
+                          activate(value, product->activation));
         }
     }
     free(rows);

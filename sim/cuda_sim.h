@@ -158,7 +158,7 @@ struct CUctx_st {
     const struct device *device;
     CUdevice ordinal;
     bool primary;
-    atomic_bool active; // only a primary context outlives its resources
+    atomic_bool active;     // only a primary context outlives its resources
     _Atomic CUresult fault; // of a kernel; every later call returns it
     unsigned references, flags;
     uint64_t overhead_bytes;

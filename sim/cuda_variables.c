@@ -39,7 +39,8 @@ static CUresult add_variable(CUmodule module, const char *name, struct variable 
     return CUDA_SUCCESS;
 }
 
-CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary library, const char *name)
+CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary library,
+                            const char *name)
 {
     ENTER();
     CUmodule module;

@@ -85,7 +85,8 @@ func startClient(ctx context.Context, options Options, info Client, imageCache *
 	}
 	defer func() { _ = childEnd.Close() }()
 	c := &client{
-		socket: socket, takesOverTLS: options.SessionTLS, timeout: options.Timeout, done: make(chan struct{}), info: info,
+		socket: socket, takesOverTLS: options.SessionTLS, timeout: options.Timeout, done: make(chan struct{}),
+		info: info,
 	}
 	_, _ = rand.Read(c.key[:]) // it never fails
 	c.ctx, c.cancel = context.WithCancelCause(ctx)

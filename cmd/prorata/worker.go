@@ -86,9 +86,12 @@ func workerCommand() *cobra.Command {
 			f.options.HostBytes, err = bytesize.Parse(text)
 			return err
 		})
-	flags.Func("image-cache", "keep up to `SIZE` of clients' GPU code in RAM, for their next start; 0 for none (default 512MiB)",
+	flags.Func("image-cache", "cache up to `SIZE` of clients' GPU code in RAM; 0 for none (default 512MiB)",
 		func(text string) (err error) {
-			f.options.ImageCacheBytes, err = bytesize.Parse(text)
+			f.options.ImageCacheBytes = 0
+			if text != "0" {
+				f.options.ImageCacheBytes, err = bytesize.Parse(text)
+			}
 			return err
 		})
 	flags.StringArrayVar(&f.libraryDirs, "library-path", nil,

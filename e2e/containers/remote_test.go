@@ -46,6 +46,16 @@ func TestRemoteAnnotationGivesAContainerTheWorkersGPU(t *testing.T) {
 		must.Equal(t, "the results", rig.Results(steps), "0 0 0")
 		must.Equal(t, "total memory", steps[0].Number("total"), rig.ClientShare)
 	}
+	// With this variable the loader lists what it has loaded, which includes the toolkit's libraries.
+	const listing = "LD_TRACE_LOADED_OBJECTS=1"
+	for _, b := range []*enginerig.Bundle{
+		asking(token, listing).Wrapped(), asking(token, listing, "PRORATA_REMOTE="+w.Address).Hooked(),
+	} {
+		loaded := must.Succeed(t, b.Run())
+		for _, library := range m.Tree.RemotePreload() {
+			must.Contain(t, loaded, "/"+filepath.Base(library)+" (0x")
+		}
+	}
 
 	c := m.NewContainerd("1.6")
 	c.Launch()

@@ -26,7 +26,8 @@ func TestRemoteExampleJobsRun(t *testing.T) {
 	withProrata := strings.Replace(c.Agent.Config, "chroot_env {\n",
 		fmt.Sprintf("chroot_env {\n%[1]q = %[1]q\n%[2]q = %[2]q\n", prorata, remoterig.Library(c.Host, "")), 1)
 	for _, library := range strings.Fields(
-		must.Succeed(t, exec.Command("ldd", prorata, filepath.Join(c.Tree.Remote(), "libcuda.so.1")))) {
+		must.Succeed(t, exec.Command("ldd", prorata, filepath.Join(c.Tree.Remote(), "libcuda.so.1"),
+			filepath.Join(c.Tree.Simulator(), "libcuda.so.1")))) {
 		source, err := filepath.EvalSymlinks(library)
 		if err == nil && filepath.IsAbs(library) && !strings.Contains(withProrata, fmt.Sprintf("= %q", library)) {
 			withProrata = strings.Replace(withProrata, "chroot_env {\n",
@@ -41,11 +42,12 @@ func TestRemoteExampleJobsRun(t *testing.T) {
 		must.Succeed(t, c.Agent.Command("var", "put", "nomad/jobs/"+job, "token=shared"))
 	}
 	must.Succeed(t, c.Agent.Command("job", "run", "-detach", "-var", "prorata="+prorata,
-		"../../examples/nomad/gpu-worker.nomad.hcl"))
+		"-var", "library_path="+c.Tree.SimulatedToolkit(), "../../examples/nomad/gpu-worker.nomad.hcl"))
 	served := c.AwaitStatus("gpu-worker", nomad.AllocClientStatusRunning)
 	must.Eventually(t, func() error {
-		if log, err := testbed.Output(c.Nomad, "gpu-worker", "stderr"); !strings.Contains(log, "listens") {
-			return errors.Join(err, errors.New("the worker does not listen: "+log))
+		if log, err := testbed.Output(c.Nomad, "gpu-worker", "stderr"); !strings.Contains(log, "cuDNN 9") ||
+			!strings.Contains(log, "listens") {
+			return errors.Join(err, errors.New("the worker does not listen, with its libraries: "+log))
 		}
 		return nil
 	})

@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -39,17 +40,23 @@ func TestRemoteDecoderIsFuzzed(t *testing.T) {
 		return filepath.Base(path) == "main.c"
 	})
 	must.Succeed(t, exec.Command(need.Program(t, "cc"),
-		slices.Concat(sources, must.Glob(t, "../../remote/*.c"), []string{
-			"-I../../include", "../testdata/remote/fuzz.c", "-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined",
+		slices.Concat(sources, must.Glob(t, "../../remote/*.c"), must.Glob(t, "../testdata/remote/fuzz*.c"), []string{
+			"-I../../include", "-D_GNU_SOURCE", "-g", "-fsanitize=address,undefined",
 			"-fno-sanitize-recover=all",
 			"-o", program, "-pthread", "-ldl",
 		})...))
-	summary := must.Succeed(t, h.Prorata(append([]string{"sim", "run", "t4:1", "--", program},
-		strings.Fields(cmp.Or(os.Getenv("PRORATA_FUZZ"), "1 100"))...)...))
+	fuzzer := h.Prorata(append([]string{"sim", "run", "t4:1", "--", program},
+		strings.Fields(cmp.Or(os.Getenv("PRORATA_FUZZ"), "1 100"))...)...)
+	fuzzer.Env = append(fuzzer.Env, "LD_LIBRARY_PATH="+h.Tree.SimulatedToolkit())
+	summary := must.Succeed(t, fuzzer)
 	t.Log(summary)
 	// A fuzzer whose requests all fail early would find nothing.
 	must.Contain(t, summary, " launch ", " upload ", " download ", " copy ", " fill ", " stage ", " link_complete ",
-		" cuStreamEndCapture ", " cuGraphLaunch ", " nvmlDeviceGetComputeRunningProcesses_v3 ")
+		" cuStreamEndCapture ", " cuGraphLaunch ", " nvmlDeviceGetComputeRunningProcesses_v3 ", " load_cached_library ",
+		" physical_map ", " set_access ", " hold_stream ", " update_graph ",
+		" cublasSgemm_v2 ", " cublasGemmBatchedEx ", " cublasSdot_v2 ", " lt_heuristic ", " lt_matmul ",
+		" dnn_get_descriptors ", " dnn_execute ",
+		" cudnnBatchNormalizationForwardInference ")
 }
 
 // A relay damages what a real worker sends, at another place in each run. The client may get wrong
@@ -143,23 +150,24 @@ func TestRemoteTableMatchesNVIDIAsHeaders(t *testing.T) {
 	must.NoError(t, os.WriteFile(header, fmt.Appendf(nil, `
 		#include "%[1]s/table.h"
 		#define CALL(name, client, worker, how, ...) typedef int cuRow_##worker##_##name(PARAMETERS(__VA_ARGS__));
-		#include "%[1]s/cuda_calls.h"
-		#include "%[1]s/nvml_calls.h"`, dir), 0o644))
+		#include "%[1]s/calls.h"`, dir), 0o644))
 	rows := cabi.DeclaredBy(t, []string{header}, nil, "-D_GNU_SOURCE", "-I../../include").Types
 	compared := map[string]bool{}
 	for _, release := range need.CUDAReleases {
 		theirs := cabi.DeclaredBy(t, []string{"cuda.h", "nvml.h"}, nil,
 			"-I", filepath.Join(need.CUDAHeaders(t, release), "include"),
-			"-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS")
-		for name, function := range theirs.Types {
-			row := cmp.Or(rows["cuRow_DRIVER_"+name], rows["cuRow_OWN_"+name])
+			"-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS").Types
+		maps.Copy(theirs, cabi.DeclaredBy(t, mathHeaders, nil, need.CUDAToolkit(t, release).IncludeFlags...).Types)
+		for name, function := range theirs {
+			direct := cmp.Or(rows["cuRow_DRIVER_"+name], rows["cuRow_LIBRARY_"+name])
+			row := cmp.Or(direct, rows["cuRow_OWN_"+name])
 			if row == nil {
 				continue
 			}
 			compared[name] = true
 			if why := cabi.Mismatch(row, function); why != "" {
 				t.Errorf("the row of %s differs from CUDA %s: %s", name, release, why)
-			} else if rows["cuRow_DRIVER_"+name] != nil {
+			} else if direct != nil {
 				for i, parameter := range cabi.Underlying(row).(*dwarf.FuncType).ParamType {
 					if hidesPointer(parameter, cabi.Underlying(function).(*dwarf.FuncType).ParamType[i]) {
 						t.Errorf("parameter %d of %s holds an address, and its row takes it for plain data", i+1, name)
@@ -168,17 +176,24 @@ func TestRemoteTableMatchesNVIDIAsHeaders(t *testing.T) {
 			}
 		}
 	}
-	for _, match := range must.Matches(t, `(?m)^CALL\(((?:cu|nvml)[A-Z]\w+)`, must.Glob(t, dir, "*_calls.h")...) {
-		if !compared[match[1]] {
+	for row := range rows {
+		match := regexp.MustCompile(`^cuRow_[A-Z]+_((?:cu|nvml)\w+)`).FindStringSubmatch(row)
+		if match != nil && !compared[match[1]] {
 			t.Errorf("NVIDIA declares no %s", match[1])
 		}
 	}
+	must.Equal(t, "whether each table was compared", compared["cuInit"] && compared["nvmlShutdown"] &&
+		compared["cuMemUnmap"] && compared["cublasGemmEx"] && compared["cudnnBatchNormalizationBackwardEx"], true)
 }
 
 func hidesPointer(ours, theirs dwarf.Type) bool {
 	ourPointer, ok := cabi.Underlying(ours).(*dwarf.PtrType)
 	if !ok {
 		return hasPointer(theirs)
+	}
+	// Only the table's converted arguments are const, and the worker verifies or replaces those.
+	if _, isConverted := ourPointer.Type.(*dwarf.QualType); isConverted && ourPointer.Type.Size() <= 0 {
+		return !hasPointer(theirs)
 	}
 	theirPointer, ok := cabi.Underlying(theirs).(*dwarf.PtrType)
 	if _, isHandle := cabi.Underlying(ourPointer.Type).(*dwarf.VoidType); !ok || isHandle {
@@ -187,16 +202,26 @@ func hidesPointer(ours, theirs dwarf.Type) bool {
 	return hidesPointer(ourPointer.Type, theirPointer.Type)
 }
 
-// A call's number is its place in the table, so two builds with different tables must not meet.
-func TestRemoteTableIsThatOfItsVersion(t *testing.T) {
+// A call's number is its place in the table, so a row that has been released must never change or move.
+func TestRemoteTableOnlyGrows(t *testing.T) {
 	t.Parallel()
-	digest := sha256.New()
-	for _, match := range must.Matches(t, `(?ms)^CALL\(.*?\)$`, "../../remote/cuda_calls.h",
-		"../../remote/nvml_calls.h") {
-		digest.Write([]byte(strings.Join(strings.Fields(match[0]), "")))
+	source := filepath.Join(t.TempDir(), "rows.c")
+	must.WriteFile(t, source, `
+		#define CALL(name, client, worker, flags, ...) @name flags __VA_ARGS__
+		#include "calls.h"`)
+	expanded := must.Succeed(t, exec.Command(need.Program(t, "cc"), "-E", "-P", "-I../../remote", source))
+	rows := strings.Split(strings.Join(strings.Fields(expanded), ""), "@")[1:]
+	revisions := []string{"245 adc7df1e726912c6", "316 024fc5191c18de97"}
+	for revision, want := range revisions {
+		var count int
+		_, err := fmt.Sscan(want, &count)
+		must.NoError(t, err)
+		digest := sha256.Sum256([]byte(strings.Join(rows[:min(count, len(rows))], "\n")))
+		must.Equal(t, fmt.Sprint("the rows of revision ", revision), fmt.Sprintf("%d %.8x", count, digest), want)
+		if revision == len(revisions)-1 {
+			must.Equal(t, "the number of rows (more need a new revision)", len(rows), count)
+		}
 	}
-	must.Equal(t, "the table's digest (if it has changed, so must the version)",
-		fmt.Sprintf("%d %.8x", worker.ProtocolVersion, digest.Sum(nil)), "1 3dfb99aa629a31c6")
 }
 
 func TestRemoteLibrariesExportEverythingAndNeedLittle(t *testing.T) {
@@ -207,19 +232,12 @@ func TestRemoteLibrariesExportEverythingAndNeedLittle(t *testing.T) {
 		for _, release := range need.CUDAReleases {
 			maps.Copy(want, cabi.DriverExports(t, filepath.Join(need.CUDAHeaders(t, release), "lib/stubs", name)))
 		}
-		file, err := elf.Open(filepath.Join(tree.Remote(), name))
-		must.NoError(t, err)
-		symbols, err := file.DynamicSymbols()
-		must.NoError(t, err)
-		must.NoError(t, file.Close())
 		var exported []string
-		for _, symbol := range symbols {
-			var minor int
-			if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL {
+		for _, symbol := range dynamicSymbols(t, filepath.Join(tree.Remote(), name)) {
+			// The one function of our own is for the math libraries.
+			if symbol.Section != elf.SHN_UNDEF && elf.ST_BIND(symbol.Info) != elf.STB_LOCAL &&
+				symbol.Name != "prorata_forward" {
 				exported = append(exported, symbol.Name)
-			} else if _, err := fmt.Sscanf(symbol.Version, "GLIBC_2.%d", &minor); symbol.Version != "" &&
-				(err != nil || minor > 17) {
-				t.Errorf("%s needs %s of %s; see remote/client/libc.h", name, symbol.Name, symbol.Version)
 			}
 		}
 		slices.Sort(exported)

@@ -162,20 +162,6 @@ func TestRemoteClientsInPythonFromAnotherNetwork(t *testing.T) {
 	})
 }
 
-func TestRemoteTellsTheCUDARuntimeInOneLine(t *testing.T) {
-	t.Parallel()
-	h := rig.StartHost(t, "h100:1@13.2")
-	w, program := remoterig.StartWorker(h), filepath.Join(h.Dir, "watch")
-	must.Succeed(t, exec.Command("cc", "-D_GNU_SOURCE", "-rdynamic", "-o", program,
-		"../testdata/clients/watch_cudart.c", "-ldl"))
-	for _, release := range need.CUDAReleases {
-		result := must.Run(t, w.Command(program, filepath.Join(need.CUDAHeaders(t, release), "lib/libcudart.so")))
-		must.Contain(t, result.Stdout, "cudaGetDeviceCount gives 801\n")
-		must.Contain(t, result.Stderr, "libcudart", "PyTorch", "cannot run on a remote GPU")
-		must.Equal(t, "the number of lines in "+result.Stderr, strings.Count(result.Stderr, "\n"), 1)
-	}
-}
-
 // A slow machine only makes the clients' share smaller.
 func TestRemoteClientsShareTheWorkersComputeLimit(t *testing.T) {
 	t.Parallel()

@@ -235,7 +235,6 @@ func TestWorkerOverTLS(t *testing.T) {
 	plain.At("tls://"+plain.Address, remoterig.WorkerToken).Refuses(remoterig.DeviceUnavailable,
 		"the TLS handshake failed")
 
-	// Here the worker is in the path, and its end is the connection's.
 	p := rig.StartProbe(t, trusting(certificate, w.Address, h.Tree.Probe(), "-"))
 	p.Do("take=1GiB")
 	_ = w.Stop(syscall.SIGKILL)
@@ -291,6 +290,8 @@ func TestWorkerAndRemoteFlags(t *testing.T) {
 		"worker -p 0 --tls-cert a --tls-key b":           "load --tls-cert",
 		"worker -p 0 --timeout 1ms":                      "from 1s",
 		"worker -p 0 --max-clients 0":                    "at least 1",
+		"worker -p 0 --library-path none":                "--library-path must name directories",
+		"worker -p 0 --image-cache 5":                    "ambiguous",
 		"worker drain":                                   "--socket-dir",
 		"worker drian":                                   "unknown command",
 		"run --remote 127.0.0.1 -- true":                 "HOST:PORT",

@@ -13,6 +13,13 @@ variable "prorata" {
   default = "/usr/local/bin/prorata"
 }
 
+# Where the task finds cuBLAS and cuDNN, which PyTorch and llama.cpp need, if they are not on the loader's path.
+# Separate directories with colons. An exec task sees those under /usr, but not /opt or /home.
+variable "library_path" {
+  type    = string
+  default = ""
+}
+
 job "gpu-worker" {
   group "worker" {
     network {
@@ -38,8 +45,8 @@ job "gpu-worker" {
         command = var.prorata
         args = [
           "worker", "-n", "native", "-p", "${NOMAD_PORT_gpu}", "-s", "${NOMAD_TASK_DIR}",
-          "--bind", "${NOMAD_IP_gpu}", "--max-clients", "4", "--host-memory", "512MiB",
-          "--token-file", "${NOMAD_SECRETS_DIR}/token",
+          "--bind", "${NOMAD_IP_gpu}", "--max-clients", "4", "--host-memory", "1GiB",
+          "--token-file", "${NOMAD_SECRETS_DIR}/token", "--library-path", var.library_path,
         ]
       }
 
@@ -55,8 +62,9 @@ job "gpu-worker" {
       }
 
       resources {
-        # Host memory. Each client needs its pinned memory, and a few hundred MiB for the driver.
-        memory = 4096
+        # Host memory. Each client needs its pinned memory, and about 1 GiB for the driver, cuBLAS and cuDNN.
+        # The cache of code images takes up to 512 MiB.
+        memory = 6144
 
         device "nvidia/share" {
           count = 25

@@ -1,5 +1,5 @@
-// The part of cuBLAS's binary interface that prorata uses. The headers in this directory are for the
-// CUDA toolkit's libraries, and a test holds them against NVIDIA's.
+// The part of cuBLAS's binary interface that prorata uses. The headers in this directory are for
+// the CUDA toolkit's libraries, and a test holds them against NVIDIA's.
 #pragma once
 
 #include "abi/cuda.h"

@@ -1,4 +1,5 @@
-// Every function that cuBLAS 12.9 or 13.2 exports, as X macros. A test compares the list with NVIDIA's.
+// Every function that cuBLAS 12.9 or 13.2 exports, as X macros. A test compares the list with
+// NVIDIA's.
 FUNCTION(cublasAlloc)
 FUNCTION(cublasAsumEx)
 FUNCTION(cublasAsumEx_64)

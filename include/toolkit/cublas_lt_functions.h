@@ -1,4 +1,5 @@
-// Every function that cuBLASLt 12.9 or 13.2 exports, as X macros. A test compares the list with NVIDIA's.
+// Every function that cuBLASLt 12.9 or 13.2 exports, as X macros. A test compares the list with
+// NVIDIA's.
 FUNCTION(cublasLtACCMatmul)
 FUNCTION(cublasLtACCMatmulAlgoCapGetAttribute)
 FUNCTION(cublasLtACCMatmulAlgoCheck)

@@ -25,8 +25,8 @@ int cublasLtMatmulPreferenceCreate(void **preference);
 int cublasLtMatmulPreferenceSetAttribute(void *preference, int attribute, const void *value,
                                          size_t bytes);
 int cublasLtMatmulPreferenceDestroy(void *preference);
-int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c, void *d,
-                                   void *preference, int wanted,
+int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c,
+                                   void *d, void *preference, int wanted,
                                    cublasLtMatmulHeuristicResult_t *results, int *found);
 int cublasLtMatmul(void *handle, void *operation, const void *alpha, const void *a, void *a_layout,
                    const void *b, void *b_layout, const void *beta, const void *c, void *c_layout,

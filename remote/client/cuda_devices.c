@@ -1,4 +1,5 @@
-// Device attributes. Features that need memory shared with the worker's host are reported as absent.
+// Device attributes. Features that need memory shared with the worker's host are reported as
+// absent.
 #include "cuda.h"
 
 static bool is_available_remotely(int attribute)

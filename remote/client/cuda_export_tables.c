@@ -9,9 +9,10 @@ enum { MAX_CALLERS = 32 };
 static const struct {
     const char *prefix, *name;
 } known_libraries[] = {
-    {"libcufft", "cuFFT"},     {"libcusparse", "cuSPARSE"}, {"libcusolver", "cuSOLVER"},
-    {"libnccl", "NCCL"},       {"libcurand", "cuRAND"},     {"libcudss", "cuDSS"},
-    {"libnvinfer", "TensorRT"}, {"libcupti", "CUPTI, which profilers use,"},
+    {"libcufft", "cuFFT"},       {"libcusparse", "cuSPARSE"},
+    {"libcusolver", "cuSOLVER"}, {"libnccl", "NCCL"},
+    {"libcurand", "cuRAND"},     {"libcudss", "cuDSS"},
+    {"libnvinfer", "TensorRT"},  {"libcupti", "CUPTI, which profilers use,"},
 };
 
 // These are the libraries that prorata's own should have replaced.
@@ -27,21 +28,28 @@ static void explain(once_state *logged, const char *path)
     const char *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     for (size_t i = 0; i < sizeof known_libraries / sizeof *known_libraries; i++) {
         if (starts_with(file, known_libraries[i].prefix)) {
-            log_once(logged, "%s is not supported on a remote GPU; do that work on the CPU, or on "
-                     "a host that has a GPU", known_libraries[i].name);
+            log_once(logged,
+                     "%s is not supported on a remote GPU; do that work on the CPU, or on "
+                     "a host that has a GPU",
+                     known_libraries[i].name);
             return;
         }
     }
     for (size_t i = 0; i < sizeof replaced_libraries / sizeof *replaced_libraries; i++) {
         if (starts_with(file, replaced_libraries[i])) {
-            log_once(logged, "NVIDIA's %s cannot run on a remote GPU, and prorata's was not used in "
-                     "its place: the application opens it by its path, was built for CUDA 11, or has "
-                     "lost LD_PRELOAD", file);
+            log_once(
+                logged,
+                "NVIDIA's %s cannot run on a remote GPU, and prorata's was not used in "
+                "its place: the application opens it by its path, was built for CUDA 11, or has "
+                "lost LD_PRELOAD",
+                file);
             return;
         }
     }
-    log_once(logged, "%s has NVIDIA's CUDA runtime linked in statically, and cannot run on a remote "
-             "GPU; build it with \"nvcc -cudart shared\", or run it on a host that has a GPU", file);
+    log_once(logged,
+             "%s has NVIDIA's CUDA runtime linked in statically, and cannot run on a remote "
+             "GPU; build it with \"nvcc -cudart shared\", or run it on a host that has a GPU",
+             file);
 }
 
 // Each file gets its own line, once.

@@ -24,7 +24,7 @@ static int forward_per_thread(enum call_id id, uint64_t *arguments)
     EXPORT_EXPORTED(name, row, __VA_ARGS__)                                                        \
     EXPORT_AS(name##_ptsz, (PARAMETERS(__VA_ARGS__)))                                              \
     {                                                                                              \
-        return forward_per_thread(CALL_##row, NUMBERS(__VA_ARGS__)); \
+        return forward_per_thread(CALL_##row, NUMBERS(__VA_ARGS__));                               \
     }
 #define CALL(name, client, worker, flags, ...) EXPORT_##client(name, name, __VA_ARGS__)
 #include "../cuda_calls.h"

@@ -1,6 +1,6 @@
 // Host functions and stream callbacks, which run here, one at a time, on a thread of the library.
-// The launch puts a hold in the stream's place on the worker. The thread waits until the work before
-// that hold has finished, runs the function, and releases the work after it.
+// The launch puts a hold in the stream's place on the worker. The thread waits until the work
+// before that hold has finished, runs the function, and releases the work after it.
 #include <stdlib.h>
 
 #include "cuda.h"

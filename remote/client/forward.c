@@ -314,7 +314,8 @@ static int exchange(enum call_id id, const uint64_t *arguments, const char *key,
         LOG_ONCE("the worker at %s is too old for this application, which needs %s; upgrade "
                  "prorata on the worker's host",
                  conn->session->endpoint.name,
-                 call->flags & MATH || id == CALL_open_math_library ? "cuBLAS or cuDNN" : call->name);
+                 call->flags & MATH || id == CALL_open_math_library ? "cuBLAS or cuDNN"
+                                                                    : call->name);
         return CUDA_ERROR_NOT_SUPPORTED;
     }
     bool wants_reply = !(call->flags & ONE_WAY) || argument_or_zero(call, arguments, ARG_WAIT);

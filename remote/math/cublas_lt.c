@@ -105,9 +105,9 @@ static int describe(struct lt_problem *problem, const struct math_state *state,
 // Each result's algorithm holds only its number on the worker.
 EXPORT int cublasLtMatmulAlgoGetHeuristic(struct math_state *state,
                                           const struct lt_operation *operation, layout a, layout b,
-                                          layout c, layout d, const struct lt_preference *preference,
-                                          int wanted, cublasLtMatmulHeuristicResult_t *results,
-                                          int *found)
+                                          layout c, layout d,
+                                          const struct lt_preference *preference, int wanted,
+                                          cublasLtMatmulHeuristicResult_t *results, int *found)
 {
     struct lt_problem problem;
     TRY(describe(&problem, state, operation, a, b, c, d));

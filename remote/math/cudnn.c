@@ -1,5 +1,5 @@
-// The remote libcudnn: handles, versions, and batch normalization with its tensor descriptors, which
-// live here and travel with each call.
+// The remote libcudnn: handles, versions, and batch normalization with its tensor descriptors,
+// which live here and travel with each call.
 #include "client.h"
 
 const struct math_client math_client = {MATH_CUDNN, CUDNN_STATUS_BAD_PARAM,
@@ -100,8 +100,9 @@ EXPORT int cudnnGetProperty(int part, int *value)
 EXPORT const char *cudnnGetErrorString(int status)
 {
     static const char *const categories[] = {
-        "CUDNN_STATUS_SUCCESS",       "CUDNN_STATUS_NOT_INITIALIZED", "CUDNN_STATUS_BAD_PARAM",
-        "CUDNN_STATUS_NOT_SUPPORTED", "CUDNN_STATUS_INTERNAL_ERROR",  "CUDNN_STATUS_EXECUTION_FAILED",
+        "CUDNN_STATUS_SUCCESS",        "CUDNN_STATUS_NOT_INITIALIZED",
+        "CUDNN_STATUS_BAD_PARAM",      "CUDNN_STATUS_NOT_SUPPORTED",
+        "CUDNN_STATUS_INTERNAL_ERROR", "CUDNN_STATUS_EXECUTION_FAILED",
     };
     unsigned category = (unsigned)status / 1000;
     bool known = category < sizeof categories / sizeof *categories && (category || !status);

@@ -19,7 +19,8 @@ struct descriptor {
 
 // Iterates over the attributes in a buffer.
 #define FOR_EACH_ATTRIBUTE(name, buffer, bytes)                                                    \
-    for (struct dnn_attribute *name = (void *)(buffer); (uintptr_t)name < (uintptr_t)(buffer) + (bytes); \
+    for (struct dnn_attribute *name = (void *)(buffer);                                            \
+         (uintptr_t)name < (uintptr_t)(buffer) + (bytes);                                          \
          name = (void *)((char *)(name + 1) + attribute_bytes(name)))
 
 // Only a variant pack has pointers, and those never cross the wire as attributes.
@@ -182,13 +183,17 @@ EXPORT int cudnnBackendGetAttribute(struct descriptor *descriptor, int name, int
     REQUIRE_VALID(capacity >= 0);
     if (!descriptor->id || !dnn_element_bytes(type) || type == CUDNN_TYPE_HANDLE ||
         capacity > DNN_MAX_ELEMENTS)
-        return NOT_SUPPORTED("reading a cuDNN handle, pointer or serialized plan from a descriptor");
-    unsigned wanted = elements ? (unsigned)capacity : 0;
+        return NOT_SUPPORTED(
+            "reading a cuDNN handle, pointer or serialized plan from a descriptor");
     int64_t *found = count ? count : &(int64_t){0};
     if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
-        return get_descriptors(descriptor->id, name, wanted, found, elements);
-    unsigned bytes = wanted * (unsigned)dnn_element_bytes(type);
-    return ask_dnn_get_values((void *)descriptor->id, name, type, found, &bytes, elements);
+        return get_descriptors(descriptor->id, name, elements ? (unsigned)capacity : 0, found,
+                               elements);
+    // An application that wants only the count may give a capacity and no array.
+    unsigned bytes = (unsigned)capacity * (unsigned)dnn_element_bytes(type);
+    char unwanted[elements ? 1 : bytes + 1];
+    return ask_dnn_get_values((void *)descriptor->id, name, type, found, &bytes,
+                              elements ? elements : unwanted);
 }
 
 // ---- Execution ----
@@ -230,7 +235,8 @@ EXPORT int cudnnBackendExecute(struct math_state *state, struct descriptor *plan
     for (size_t i = 0; i < pack.uid_count; i++) {
         size_t bytes = dnn_scalar_bytes(&plan->scalars, pack.uids[i]);
         REQUIRE(pack.pointers[i] || !bytes, CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
-        bindings[i] = (struct dnn_binding){pack.uids[i], scalar_at(pack.pointers[i], bytes).words[0]};
+        bindings[i] =
+            (struct dnn_binding){pack.uids[i], scalar_at(pack.pointers[i], bytes).words[0]};
     }
     TRY(ask_dnn_execute(state, plan->id, pack.workspace, bindings,
                         pack.uid_count * sizeof *bindings, !plan->has_run));

@@ -55,7 +55,8 @@ static size_t typed_scalar_bytes(const struct call *call, const uint64_t *argume
         const struct tensor_descriptor *tensor = (const void *)arguments[i];
         switch (call->arguments[i].conversion) {
         case CONVERT_TENSOR:
-            return tensor && tensor->data_type == CUDNN_DATA_DOUBLE ? sizeof(double) : sizeof(float);
+            return tensor && tensor->data_type == CUDNN_DATA_DOUBLE ? sizeof(double)
+                                                                    : sizeof(float);
         case CONVERT_DATA_TYPE:
             is_complex = number == CUDA_C_32F || number == CUDA_C_64F;
             break;

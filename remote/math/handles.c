@@ -4,8 +4,8 @@
 int open_library(struct math_version *version)
 {
     char reason[400] = "";
-    int status = ask_open_math_library(math_client.library, LIBRARY_MAJOR, version, reason,
-                                       sizeof reason);
+    int status =
+        ask_open_math_library(math_client.library, LIBRARY_MAJOR, version, reason, sizeof reason);
     if (status && *reason) {
         for (char *c = reason; *c; c++)
             *c = *c >= ' ' && *c <= '~' ? *c : '?';

@@ -1,5 +1,6 @@
 // Initialization, and the runtime's rules for the current device: a thread uses the context that is
-// current in the driver, and if there is none, the primary context of the device that it last chose.
+// current in the driver, and if there is none, the primary context of the device that it last
+// chose.
 #include <stdatomic.h>
 
 #include "abi/cuda_queries.h"

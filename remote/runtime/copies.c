@@ -59,14 +59,15 @@ static cudaError_t copy_to_peer(void *to, int to_device, const void *from, int f
 }
 
 #define PEERS void *to, int to_device, const void *from, int from_device, size_t bytes
-API(cudaMemcpyPeer, (PEERS), IN_CONTEXT(copy_to_peer(to, to_device, from, from_device, bytes, NULL)))
+API(cudaMemcpyPeer, (PEERS),
+    IN_CONTEXT(copy_to_peer(to, to_device, from, from_device, bytes, NULL)))
 API(cudaMemcpyPeerAsync, (PEERS, CUstream stream),
     IN_CONTEXT(copy_to_peer(to, to_device, from, from_device, bytes, stream)))
 
 // ---- Symbols ----
 
-// `other` is the end of the copy that is not the symbol, and `host_kind` the direction if that is on
-// the host.
+// `other` is the end of the copy that is not the symbol, and `host_kind` the direction if that is
+// on the host.
 static cudaError_t copy_symbol(const void *symbol, size_t offset, void *other, size_t bytes,
                                int kind, int host_kind, struct timing timing)
 {
@@ -193,8 +194,9 @@ static cudaError_t fill(void *to, size_t pitch, int value, size_t width, size_t 
 {
     if (!width || !height)
         return cudaSuccess;
-    return height == 1 ? cuMemsetD8Async(DEVICE(to), (uint8_t)value, width, stream)
-                       : cuMemsetD2D8Async(DEVICE(to), pitch, (uint8_t)value, width, height, stream);
+    return height == 1
+               ? cuMemsetD8Async(DEVICE(to), (uint8_t)value, width, stream)
+               : cuMemsetD2D8Async(DEVICE(to), pitch, (uint8_t)value, width, height, stream);
 }
 
 STREAM_API(cudaMemset, _ptds, (void *to, int value, size_t bytes),

@@ -44,9 +44,9 @@ STREAM_API(cudaGraphUpload, _ptsz, (CUgraphExec exec, CUstream stream),
            IN_CONTEXT(cuGraphUpload(exec, OR_DEFAULT(stream))))
 STREAM_API(cudaGraphLaunch, _ptsz, (CUgraphExec exec, CUstream stream),
            IN_CONTEXT(cuGraphLaunch(exec, OR_DEFAULT(stream))))
-API(cudaGraphExecDestroy, (CUgraphExec exec), IN_CONTEXT(cuGraphExecDestroy(exec)))
+API(cudaGraphExecDestroy, (CUgraphExec exec), IN_DESTRUCTOR(cuGraphExecDestroy(exec)))
 API(cudaGraphClone, (CUgraph * clone, CUgraph graph), IN_CONTEXT(cuGraphClone(clone, graph)))
-API(cudaGraphDestroy, (CUgraph graph), IN_CONTEXT(cuGraphDestroy(graph)))
+API(cudaGraphDestroy, (CUgraph graph), IN_DESTRUCTOR(cuGraphDestroy(graph)))
 API(cudaGraphGetNodes, (CUgraph graph, CUgraphNode *nodes, size_t *count),
     IN_CONTEXT(cuGraphGetNodes(graph, nodes, count)))
 API(cudaDeviceGraphMemTrim, (int device), INITIALIZED(cuDeviceGraphMemTrim(device)))

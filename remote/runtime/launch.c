@@ -34,8 +34,10 @@ static cudaError_t launch(enum launch_form form, const void *kernel,
     if (form == COOPERATIVE)
         return cuLaunchCooperativeKernel(function->handle, grid.x, grid.y, grid.z, block.x, block.y,
                                          block.z, shared_bytes, stream, parameters);
-    CUlaunchConfig extended = {grid.x, grid.y, grid.z, block.x, block.y, block.z, shared_bytes,
-                               stream, (CUlaunchAttribute *)config->attrs, config->numAttrs};
+    CUlaunchConfig extended = {grid.x,          grid.y,  grid.z,
+                               block.x,         block.y, block.z,
+                               shared_bytes,    stream,  (CUlaunchAttribute *)config->attrs,
+                               config->numAttrs};
     return cuLaunchKernelEx(&extended, function->handle, parameters, NULL);
 }
 

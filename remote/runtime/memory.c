@@ -6,7 +6,8 @@
 #define DEVICE_OUT(pointer) ((CUdeviceptr *)(pointer))
 
 // The driver rejects an empty allocation, for which the runtime gives NULL.
-#define ALLOCATE(pointer, bytes, call) IN_CONTEXT((bytes) ? (cudaError_t)(call) : no_memory(pointer))
+#define ALLOCATE(pointer, bytes, call)                                                             \
+    IN_CONTEXT((bytes) ? (cudaError_t)(call) : no_memory(pointer))
 
 static cudaError_t no_memory(void **pointer)
 {
@@ -38,20 +39,23 @@ API(cudaFreeHost, (void *pointer), IN_CONTEXT(pointer ? cuMemFreeHost(pointer) :
 API(cudaHostRegister, (void *pointer, size_t bytes, unsigned flags),
     IN_CONTEXT(cuMemHostRegister_v2(pointer, bytes, flags)))
 API(cudaHostUnregister, (void *pointer), IN_CONTEXT(cuMemHostUnregister(pointer)))
-API(cudaHostGetFlags, (unsigned *flags, void *pointer), IN_CONTEXT(cuMemHostGetFlags(flags, pointer)))
+API(cudaHostGetFlags, (unsigned *flags, void *pointer),
+    IN_CONTEXT(cuMemHostGetFlags(flags, pointer)))
 API(cudaHostGetDevicePointer, (void **on_device, void *pointer, unsigned flags),
     IN_CONTEXT(cuMemHostGetDevicePointer_v2(DEVICE_OUT(on_device), pointer, flags)))
 
 // ---- Stream-ordered memory ----
 
 STREAM_API(cudaMallocAsync, _ptsz, (void **pointer, size_t bytes, CUstream stream),
-           ALLOCATE(pointer, bytes, cuMemAllocAsync(DEVICE_OUT(pointer), bytes, OR_DEFAULT(stream))))
+           ALLOCATE(pointer, bytes,
+                    cuMemAllocAsync(DEVICE_OUT(pointer), bytes, OR_DEFAULT(stream))))
 STREAM_API(cudaMallocFromPoolAsync, _ptsz,
            (void **pointer, size_t bytes, CUmemoryPool pool, CUstream stream),
            ALLOCATE(pointer, bytes,
                     cuMemAllocFromPoolAsync(DEVICE_OUT(pointer), bytes, pool, OR_DEFAULT(stream))))
 STREAM_API(cudaFreeAsync, _ptsz, (void *pointer, CUstream stream),
-           IN_CONTEXT(pointer ? cuMemFreeAsync(DEVICE(pointer), OR_DEFAULT(stream)) : CUDA_SUCCESS))
+           IN_DESTRUCTOR(pointer ? cuMemFreeAsync(DEVICE(pointer), OR_DEFAULT(stream))
+                                 : CUDA_SUCCESS))
 API(cudaDeviceGetDefaultMemPool, (CUmemoryPool * pool, int device),
     INITIALIZED(cuDeviceGetDefaultMemPool(pool, device)))
 API(cudaDeviceGetMemPool, (CUmemoryPool * pool, int device),
@@ -87,7 +91,8 @@ static cudaError_t describe(struct cudaPointerAttributes *described, const void 
     TRY(cuPointerGetAttributes(
         3,
         (CUpointer_attribute[]){CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_IS_MANAGED},
+                                CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                CU_POINTER_ATTRIBUTE_IS_MANAGED},
         (void *[]){&described->device, &described->devicePointer, &is_managed}, DEVICE(pointer)));
     described->type = is_managed ? cudaMemoryTypeManaged : (int)type;
     if (described->type != cudaMemoryTypeDevice)

@@ -2,7 +2,9 @@
 #include "abi/cuda_properties.h"
 #include "runtime.h"
 
-#define FIELD(field, attribute) {offsetof(struct cudaDeviceProp, field), sizeof((struct cudaDeviceProp *)0)->field, CU_DEVICE_ATTRIBUTE_##attribute}
+#define FIELD(field, attribute)                                                                    \
+    {offsetof(struct cudaDeviceProp, field), sizeof((struct cudaDeviceProp *)0)->field,            \
+     CU_DEVICE_ATTRIBUTE_##attribute}
 
 // Textures and surfaces are not supported, so most of their limits are left as zero.
 static const struct field {
@@ -126,14 +128,21 @@ static cudaError_t get_properties(struct cudaDeviceProp *properties, size_t byte
 }
 
 #if LIBRARY_MAJOR == 12
-API(cudaGetDeviceProperties_v2, (struct cudaDeviceProp * properties, int device), get_properties(properties, sizeof *properties, device))
+API(cudaGetDeviceProperties_v2, (struct cudaDeviceProp * properties, int device),
+    get_properties(properties, sizeof *properties, device))
 // The name without a suffix is for CUDA 11's structure, which ends sooner.
-API(cudaGetDeviceProperties, (struct cudaDeviceProp * properties, int device), get_properties(properties, offsetof(struct cudaDeviceProp, hostRegisterSupported), device))
+API(cudaGetDeviceProperties, (struct cudaDeviceProp * properties, int device),
+    get_properties(properties, offsetof(struct cudaDeviceProp, hostRegisterSupported), device))
 #else
-API(cudaGetDeviceProperties, (struct cudaDeviceProp * properties, int device), get_properties(properties, sizeof *properties, device))
+API(cudaGetDeviceProperties, (struct cudaDeviceProp * properties, int device),
+    get_properties(properties, sizeof *properties, device))
 #endif
 
-API(cudaDeviceGetAttribute, (int *value, int attribute, int device), INITIALIZED(cuDeviceGetAttribute(value, attribute, device)))
-API(cudaDeviceGetPCIBusId, (char *text, int size, int device), INITIALIZED(cuDeviceGetPCIBusId(text, size, device)))
-API(cudaDeviceGetByPCIBusId, (int *device, const char *text), INITIALIZED(cuDeviceGetByPCIBusId(device, text)))
-API(cudaDeviceCanAccessPeer, (int *can, int device, int peer), INITIALIZED(cuDeviceCanAccessPeer(can, device, peer)))
+API(cudaDeviceGetAttribute, (int *value, int attribute, int device),
+    INITIALIZED(cuDeviceGetAttribute(value, attribute, device)))
+API(cudaDeviceGetPCIBusId, (char *text, int size, int device),
+    INITIALIZED(cuDeviceGetPCIBusId(text, size, device)))
+API(cudaDeviceGetByPCIBusId, (int *device, const char *text),
+    INITIALIZED(cuDeviceGetByPCIBusId(device, text)))
+API(cudaDeviceCanAccessPeer, (int *can, int device, int peer),
+    INITIALIZED(cuDeviceCanAccessPeer(can, device, peer)))

@@ -41,6 +41,15 @@ enum { RUNTIME_VERSION = LIBRARY_MAJOR == 12 ? 12090 : 13020 };
 #define INITIALIZED(call) (initialize() ?: (cudaError_t)(call))
 #define IN_CONTEXT(call) (enter_context(&(struct context){0}) ?: (cudaError_t)(call))
 
+// Frameworks make some calls in destructors, where an error aborts the process. If the GPU has
+// become unavailable, those leave it to the next call that gives a result, which cannot succeed.
+#define IN_DESTRUCTOR(call) IN_CONTEXT(unless_unavailable(call))
+
+static inline cudaError_t unless_unavailable(cudaError_t error)
+{
+    return error == cudaErrorDevicesUnavailable ? cudaSuccess : error;
+}
+
 // ---- errors.c ----
 
 // Returns its argument.

@@ -16,7 +16,7 @@ STREAM_API(cudaStreamQuery, _ptsz, (CUstream stream), IN_CONTEXT(cuStreamQuery(O
 STREAM_API(cudaStreamSynchronize, _ptsz, (CUstream stream),
            IN_CONTEXT(cuStreamSynchronize(OR_DEFAULT(stream))))
 STREAM_API(cudaStreamWaitEvent, _ptsz, (CUstream stream, CUevent event, unsigned flags),
-           IN_CONTEXT(cuStreamWaitEvent(OR_DEFAULT(stream), event, flags)))
+           IN_DESTRUCTOR(cuStreamWaitEvent(OR_DEFAULT(stream), event, flags)))
 
 STREAM_API(cudaLaunchHostFunc, _ptsz, (CUstream stream, CUhostFn function, void *data),
            IN_CONTEXT(cuLaunchHostFunc(OR_DEFAULT(stream), function, data)))
@@ -24,14 +24,21 @@ STREAM_API(cudaStreamAddCallback, _ptsz,
            (CUstream stream, CUstreamCallback callback, void *data, unsigned flags),
            IN_CONTEXT(cuStreamAddCallback(OR_DEFAULT(stream), callback, data, flags)))
 
-API(cudaEventCreate, (CUevent * event), IN_CONTEXT(cuEventCreate(event, 0)))
+static cudaError_t create_event(CUevent *event, unsigned flags)
+{
+    REQUIRE(event, InvalidValue);
+    *event = NULL;
+    return cuEventCreate(event, flags);
+}
+
+API(cudaEventCreate, (CUevent * event), IN_DESTRUCTOR(create_event(event, 0)))
 API(cudaEventCreateWithFlags, (CUevent * event, unsigned flags),
-    IN_CONTEXT(cuEventCreate(event, flags)))
-API(cudaEventDestroy, (CUevent event), IN_CONTEXT(cuEventDestroy_v2(event)))
+    IN_DESTRUCTOR(create_event(event, flags)))
+API(cudaEventDestroy, (CUevent event), IN_DESTRUCTOR(cuEventDestroy_v2(event)))
 STREAM_API(cudaEventRecord, _ptsz, (CUevent event, CUstream stream),
-           IN_CONTEXT(cuEventRecord(event, OR_DEFAULT(stream))))
+           IN_DESTRUCTOR(cuEventRecord(event, OR_DEFAULT(stream))))
 STREAM_API(cudaEventRecordWithFlags, _ptsz, (CUevent event, CUstream stream, unsigned flags),
-           IN_CONTEXT(cuEventRecordWithFlags(event, OR_DEFAULT(stream), flags)))
+           IN_DESTRUCTOR(cuEventRecordWithFlags(event, OR_DEFAULT(stream), flags)))
 
 // A thread that only polls or waits for events must not get a context on the first device for that.
 API(cudaEventQuery, (CUevent event), INITIALIZED(cuEventQuery(event)))

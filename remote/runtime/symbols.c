@@ -63,7 +63,8 @@ static void add_symbol(void **handle, const void *host_address, const char *name
         return;
     SCOPED_MUTEX(&table_mutex);
     struct symbol **bucket = bucket_of(host_address);
-    *symbol = (struct symbol){host_address, name, is_kernel, fatbin, NULL, *bucket, fatbin->symbols};
+    *symbol =
+        (struct symbol){host_address, name, is_kernel, fatbin, NULL, *bucket, fatbin->symbols};
     *bucket = symbol;
     fatbin->symbols = symbol;
 }

@@ -1,5 +1,5 @@
-// Devices and contexts. Destroying a context invalidates its objects' handles. Pending copies to the
-// client are delivered first, while their events still exist.
+// Devices and contexts. Destroying a context invalidates its objects' handles. Pending copies to
+// the client are delivered first, while their events still exist.
 #include "session.h"
 
 enum { MAX_DEVICES = 256 };

@@ -34,14 +34,16 @@ static inline double real_of(uint64_t bits)
     return real;
 }
 
-#define AS_ARGUMENT(n, kind, type, ...) _Generic((type){0}, double: real_of(end[-n]), default: (type)end[-n])
+#define AS_ARGUMENT(n, kind, type, ...)                                                            \
+    _Generic((type){0}, double: real_of(end[-n]), default: (type)end[-n])
 #define INVOKE_OWN(name, ...) return serve_##name(EACH(AS_ARGUMENT, __VA_ARGS__))
 #define INVOKE_DRIVER(name, ...)                                                                   \
     int (*function)(PARAMETERS(__VA_ARGS__)) = driver_function(&functions[id], #name);             \
     return function ? function(EACH(AS_ARGUMENT, __VA_ARGS__)) : missing(id)
 #define INVOKE_LIBRARY(name, ...)                                                                  \
     int (*function)(PARAMETERS(__VA_ARGS__)) = math_function(&functions[id], #name);               \
-    return function ? math_result(function(EACH(AS_ARGUMENT, __VA_ARGS__))) : CUDA_ERROR_NOT_SUPPORTED
+    return function ? math_result(function(EACH(AS_ARGUMENT, __VA_ARGS__)))                        \
+                    : CUDA_ERROR_NOT_SUPPORTED
 
 int invoke(enum call_id id, const uint64_t *arguments)
 {

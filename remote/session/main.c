@@ -44,7 +44,8 @@ static int receive_connection(struct handover *handover)
                              .msg_control = control,
                              .msg_controllen = sizeof control};
     int fd;
-    if (recvmsg(WORKER_FD, &message, MSG_CMSG_CLOEXEC) != sizeof *handover || !CMSG_FIRSTHDR(&message))
+    if (recvmsg(WORKER_FD, &message, MSG_CMSG_CLOEXEC) != sizeof *handover ||
+        !CMSG_FIRSTHDR(&message))
         return -1;
     memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof fd);
     return fcntl(fd, F_SETFL, 0) == 0 ? fd : -1;

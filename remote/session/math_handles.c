@@ -1,6 +1,6 @@
-// The handles of cuBLAS, cuBLASLt and cuDNN. The client sends a handle's whole state with each call,
-// and whatever has changed is applied under the handle's lock. So the pointer mode by which a call's
-// scalars were verified is the one by which the library reads them.
+// The handles of cuBLAS, cuBLASLt and cuDNN. The client sends a handle's whole state with each
+// call, and whatever has changed is applied under the handle's lock. So the pointer mode by which a
+// call's scalars were verified is the one by which the library reads them.
 #include "serve_math.h"
 
 struct guarded_handle {
@@ -88,9 +88,10 @@ static int apply_to_blas(void *blas, struct math_state *applied, const struct ma
         applied->stream = wanted->stream;
         applied->has_workspace = false;
     }
-    if (wanted->has_workspace && (!applied->has_workspace || wanted->workspace != applied->workspace ||
-                                  wanted->workspace_bytes != applied->workspace_bytes)) {
-        TRY(check_device_range(wanted->workspace, wanted->workspace_bytes));
+    if (wanted->has_workspace &&
+        (!applied->has_workspace || wanted->workspace != applied->workspace ||
+         wanted->workspace_bytes != applied->workspace_bytes)) {
+        TRY(check_device_address(wanted->workspace));
         TRY(MATH_CALL(cublasSetWorkspace_v2, blas, (void *)wanted->workspace,
                       wanted->workspace_bytes));
         applied->workspace = wanted->workspace;

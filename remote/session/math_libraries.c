@@ -51,7 +51,8 @@ static struct math_version version_of(const struct description *library, void *l
 
 void math_print_libraries(FILE *out)
 {
-    for (const struct description *each = descriptions; each < descriptions + MATH_LIBRARIES; each++) {
+    for (const struct description *each = descriptions; each < descriptions + MATH_LIBRARIES;
+         each++) {
         for (size_t i = 0; i < MAX_MAJORS; i++) {
             void *loaded = open_version(each, each->majors[i]);
             if (!loaded)
@@ -71,10 +72,11 @@ static void explain_missing(const struct description *library, int major, char *
     for (size_t i = 0; i < MAX_MAJORS; i++)
         if (open_version(library, library->majors[i]))
             snprintf(cause, sizeof cause, "has only version %d", library->majors[i]);
-    snprintf(reason, size,
-             "this application needs %s %d, and the worker %s; install it on the worker's host, and "
-             "give its directory to \"prorata worker --library-path\"",
-             library->name, major, cause);
+    snprintf(
+        reason, size,
+        "this application needs %s %d, and the worker %s; install it on the worker's host, and "
+        "give its directory to \"prorata worker --library-path\"",
+        library->name, major, cause);
 }
 
 int serve_open_math_library(int which, int major, struct math_version *version, char *reason,
@@ -90,8 +92,10 @@ int serve_open_math_library(int which, int major, struct math_version *version, 
     if (!opened[which].handle) {
         explain_missing(library, major, reason, size);
     } else if (opened[which].major != major) {
-        snprintf(reason, size, "this application uses both %s %d and %d, and a remote GPU serves it "
-                 "only one", library->name, opened[which].major, major);
+        snprintf(reason, size,
+                 "this application uses both %s %d and %d, and a remote GPU serves it "
+                 "only one",
+                 library->name, opened[which].major, major);
     } else {
         *version = version_of(library, opened[which].handle);
         return CUDA_SUCCESS;

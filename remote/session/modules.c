@@ -83,7 +83,8 @@ int serve_load_library(void **library, struct bulk *source, const struct jit_opt
 
 static int load_plain_library(void **library, const char *image)
 {
-    return DRIVER_CALL(cuLibraryLoadData, (CUlibrary *)library, image, NULL, NULL, 0, NULL, NULL, 0);
+    return DRIVER_CALL(cuLibraryLoadData, (CUlibrary *)library, image, NULL, NULL, 0, NULL, NULL,
+                       0);
 }
 
 int serve_load_cached_library(void **library, const struct digest *digest)

@@ -19,10 +19,10 @@ static inline int math_result(int status)
 }
 
 // Calls a library's function that is declared in include/toolkit.
-#define MATH_CALL(name, ...)                                                                \
+#define MATH_CALL(name, ...)                                                                       \
     ({                                                                                             \
         static void *_Atomic cache_;                                                               \
-        __typeof__(name) *function_ = math_function(&cache_, #name);                                     \
+        __typeof__(name) *function_ = math_function(&cache_, #name);                               \
         function_ ? math_result(function_(__VA_ARGS__)) : CUDA_ERROR_NOT_SUPPORTED;                \
     })
 

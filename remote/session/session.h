@@ -126,7 +126,13 @@ extern struct conn conns[MAX_CONNS];
 extern _Thread_local struct conn *this_conn;
 
 // This process's exit statuses. The Go package worker turns them into messages.
-enum exit_status { EXIT_CLOSED = 0, EXIT_HEARTBEAT_TIMEOUT = 10, EXIT_MALFORMED, EXIT_NO_THREAD, EXIT_NO_TLS };
+enum exit_status {
+    EXIT_CLOSED = 0,
+    EXIT_HEARTBEAT_TIMEOUT = 10,
+    EXIT_MALFORMED,
+    EXIT_NO_THREAD,
+    EXIT_NO_TLS
+};
 
 // Starts serving a connection. Returns false if its index is invalid or already in use.
 bool conn_open(unsigned index, int fd, struct tls_layer tls_layer);

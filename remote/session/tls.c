@@ -70,8 +70,8 @@ struct cipher {
 struct connection {
     int fd;
     struct cipher opening, sealing;
-    size_t start, end;         // the records in `received` that are not yet opened
-    const uint8_t *content;    // what is left of the last one that was
+    size_t start, end;      // the records in `received` that are not yet opened
+    const uint8_t *content; // what is left of the last one that was
     size_t content_bytes;
     uint8_t received[BUFFER_BYTES], sealed[BUFFER_BYTES];
 };
@@ -154,8 +154,8 @@ static bool open_record(struct connection *connection)
         return false;
     uint8_t *record = connection->received + connection->start;
     size_t length = (size_t)record[3] << 8 | record[4];
-    if (record[0] != APPLICATION_DATA || length <= TAG_BYTES || HEADER_BYTES + length > MAX_RECORD ||
-        !receive_at_least(connection, HEADER_BYTES + length))
+    if (record[0] != APPLICATION_DATA || length <= TAG_BYTES ||
+        HEADER_BYTES + length > MAX_RECORD || !receive_at_least(connection, HEADER_BYTES + length))
         return false;
     record = connection->received + connection->start;
     connection->start += HEADER_BYTES + length;
@@ -210,7 +210,8 @@ static bool start_cipher(struct cipher *cipher, uint16_t suite, const struct tls
     cipher->sequence = from->records;
     memcpy(cipher->iv, from->iv, sizeof cipher->iv);
     return cipher->context && algorithm_of(suite) &&
-           EVP_CipherInit_ex(cipher->context, algorithm_of(suite), NULL, from->key, NULL, seals) == 1;
+           EVP_CipherInit_ex(cipher->context, algorithm_of(suite), NULL, from->key, NULL, seals) ==
+               1;
 }
 
 // A connection lasts as long as the process, and a failure here ends that.

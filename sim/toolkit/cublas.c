@@ -23,7 +23,7 @@ EXPORT int cublasCreate_v2(struct blas **created)
 {
     CUdeviceptr memory;
     REQUIRE_VALID(created);
-    CUresult result = cuMemAlloc_v2(&memory, HANDLE_BYTES);
+    CUresult result = enter_context() ?: cuMemAlloc_v2(&memory, HANDLE_BYTES);
     REQUIRE(result != CUDA_ERROR_OUT_OF_MEMORY, CUBLAS_STATUS_ALLOC_FAILED);
     REQUIRE(!result, CUBLAS_STATUS_NOT_INITIALIZED);
     *created = calloc(1, sizeof **created);
@@ -116,8 +116,9 @@ static int multiply(const struct blas *blas, struct gemm gemm)
 #define UNTYPED(name) const void *name, int name##_leading
 #define MATRIX(name, type, step) {name, type, name##_leading, step}
 #define GEMM(a_type, b_type, c_type, a_step, b_step, c_step, ...)                                  \
-    multiply(blas, (struct gemm){transa, transb, m, n, k, alpha, beta, MATRIX(a, a_type, a_step),  \
-                                 MATRIX(b, b_type, b_step), MATRIX(c, c_type, c_step), __VA_ARGS__})
+    multiply(blas,                                                                                 \
+             (struct gemm){transa, transb, m, n, k, alpha, beta, MATRIX(a, a_type, a_step),        \
+                           MATRIX(b, b_type, b_step), MATRIX(c, c_type, c_step), __VA_ARGS__})
 
 EXPORT int cublasSgemmEx(SHAPE, TYPED(a), TYPED(b), const void *beta, TYPED(c))
 {
@@ -164,7 +165,6 @@ EXPORT int cublasGemmStridedBatchedEx(SHAPE, TYPED(a), long long a_step, TYPED(b
         return GEMM(type, type, type, a_step, b_step, c_step, batches, compute_type, false);       \
     }
 
-DEFINE_GEMMS(cublasHgemm, cublasHgemmStridedBatched, CUDA_R_16F, CUBLAS_COMPUTE_16F)
 DEFINE_GEMMS(cublasSgemm_v2, cublasSgemmStridedBatched, CUDA_R_32F, CUBLAS_COMPUTE_32F)
 DEFINE_GEMMS(cublasDgemm_v2, cublasDgemmStridedBatched, CUDA_R_64F, CUBLAS_COMPUTE_64F)
 

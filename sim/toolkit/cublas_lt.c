@@ -1,5 +1,5 @@
-// The simulated cuBLASLt: products of real, column-major matrices, with a bias and an activation. It
-// has one algorithm, which runs only what its heuristic would accept.
+// The simulated cuBLASLt: products of real, column-major matrices, with a bias and an activation.
+// It has one algorithm, which runs only what its heuristic would accept.
 #include "products.h"
 
 #define DESC(name) CUBLASLT_MATMUL_DESC_##name
@@ -140,7 +140,8 @@ static int describe_epilogue(struct product *product, const uint64_t *operation)
     else if (activation == CUBLASLT_EPILOGUE_GELU)
         product->activation = ACTIVATION_GELU;
     else
-        REQUIRE_SUPPORTED(epilogue == CUBLASLT_EPILOGUE_DEFAULT || epilogue == CUBLASLT_EPILOGUE_BIAS);
+        REQUIRE_SUPPORTED(epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+                          epilogue == CUBLASLT_EPILOGUE_BIAS);
     return 0;
 }
 
@@ -187,7 +188,8 @@ EXPORT int cublasLtMatmul(void *handle, described operation, const void *alpha, 
     TRY(describe(&product, handle, operation, a_layout, b_layout, c_layout, d_layout));
     REQUIRE_VALID(!algorithm || memcmp(algorithm, &only_algorithm, sizeof *algorithm) == 0);
     REQUIRE_VALID(is_on_device(workspace, workspace_bytes, stream));
-    REQUIRE_VALID(product.bias.address || !(operation->values[DESC(EPILOGUE)] & CUBLASLT_EPILOGUE_BIAS));
+    REQUIRE_VALID(product.bias.address ||
+                  !(operation->values[DESC(EPILOGUE)] & CUBLASLT_EPILOGUE_BIAS));
     product.a.address = (uintptr_t)a;
     product.b.address = (uintptr_t)b;
     product.c.address = (uintptr_t)c;

@@ -27,7 +27,7 @@ EXPORT void cudnnGetLastErrorString(char *text, size_t bytes)
 EXPORT int cudnnCreate(struct dnn **created)
 {
     REQUIRE_VALID(created);
-    REQUIRE(!cuCtxGetDevice(&(CUdevice){0}), CUDNN_STATUS_NOT_INITIALIZED);
+    REQUIRE(!enter_context(), CUDNN_STATUS_NOT_INITIALIZED);
     *created = calloc(1, sizeof **created);
     REQUIRE(*created, CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);
     return 0;
@@ -55,7 +55,8 @@ EXPORT int cudnnGetStream(struct dnn *dnn, CUstream *stream)
 
 int run_operation(const struct dnn *dnn)
 {
-    REQUIRE(!launch_kernel("operation", NULL, dnn->stream), CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER);
+    REQUIRE(!launch_kernel("operation", NULL, dnn->stream),
+            CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER);
     return 0;
 }
 
@@ -76,9 +77,10 @@ int check_tensor_data(const struct dnn *dnn, const struct tensor *tensor, const 
     TRY(check_tensor(tensor));
     uint64_t elements = 1;
     for (int i = 0; i < tensor->rank; i++)
-        elements = sat_add(elements, sat_mul((uint64_t)tensor->dimensions[i] - 1,
-                                             (uint64_t)tensor->strides[i]));
-    REQUIRE_VALID(is_on_device(data, sat_mul(elements, dnn_data_bytes(tensor->data_type)), dnn->stream));
+        elements = sat_add(
+            elements, sat_mul((uint64_t)tensor->dimensions[i] - 1, (uint64_t)tensor->strides[i]));
+    REQUIRE_VALID(
+        is_on_device(data, sat_mul(elements, dnn_data_bytes(tensor->data_type)), dnn->stream));
     return 0;
 }
 
@@ -192,7 +194,9 @@ static int answer_size(size_t *bytes)
 }
 
 #define SETUP const struct dnn *dnn, int mode, int operations
-#define SPACES const void *activation, void *workspace, size_t workspace_bytes, void *reserve, size_t reserve_bytes
+#define SPACES                                                                                     \
+    const void *activation, void *workspace, size_t workspace_bytes, void *reserve,                \
+        size_t reserve_bytes
 #define UNUSED __attribute__((unused))
 
 EXPORT int cudnnGetBatchNormalizationTrainingExReserveSpaceSize(SETUP, const void *activation,
@@ -202,9 +206,11 @@ EXPORT int cudnnGetBatchNormalizationTrainingExReserveSpaceSize(SETUP, const voi
     return answer_size(bytes);
 }
 
-EXPORT int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
-    SETUP, described x, UNUSED described z, described y, described parameters,
-    const void *activation, size_t *bytes)
+EXPORT int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(SETUP, described x,
+                                                                    UNUSED described z, described y,
+                                                                    described parameters,
+                                                                    const void *activation,
+                                                                    size_t *bytes)
 {
     TRY(check_setup(dnn, mode, operations, activation, x));
     TRY(check_parameters(mode, x, parameters));
@@ -212,9 +218,10 @@ EXPORT int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
     return answer_size(bytes);
 }
 
-EXPORT int cudnnGetBatchNormalizationBackwardExWorkspaceSize(
-    SETUP, described x, UNUSED described y, described dy, UNUSED described dz, described dx,
-    described parameters, const void *activation, size_t *bytes)
+EXPORT int cudnnGetBatchNormalizationBackwardExWorkspaceSize(SETUP, described x, UNUSED described y,
+                                                             described dy, UNUSED described dz,
+                                                             described dx, described parameters,
+                                                             const void *activation, size_t *bytes)
 {
     TRY(check_setup(dnn, mode, operations, activation, x));
     TRY(check_parameters(mode, x, parameters));

@@ -67,7 +67,8 @@ EXPORT int cudnnBackendDestroyDescriptor(struct descriptor *descriptor)
         return 0;
     for (struct attribute *attribute = descriptor->attributes, *next; attribute; attribute = next) {
         next = attribute->next;
-        for (size_t i = 0; attribute->type == CUDNN_TYPE_BACKEND_DESCRIPTOR && i < attribute->count; i++)
+        for (size_t i = 0; attribute->type == CUDNN_TYPE_BACKEND_DESCRIPTOR && i < attribute->count;
+             i++)
             cudnnBackendDestroyDescriptor(((struct descriptor **)attribute->elements)[i]);
         free(attribute);
     }
@@ -76,8 +77,8 @@ EXPORT int cudnnBackendDestroyDescriptor(struct descriptor *descriptor)
 }
 
 // An attribute of the wrong type counts as missing, when the descriptor is finalized.
-EXPORT int cudnnBackendSetAttribute(struct descriptor *descriptor, int name, int type, int64_t count,
-                                    const void *elements)
+EXPORT int cudnnBackendSetAttribute(struct descriptor *descriptor, int name, int type,
+                                    int64_t count, const void *elements)
 {
     REQUIRE(descriptor && (elements || !count), CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
     REQUIRE_VALID(!descriptor->finalized && count >= 0 && count <= MAX_ELEMENTS);
@@ -112,7 +113,8 @@ static int copy_attributes(struct descriptor *to, const struct descriptor *from)
     REQUIRE_VALID(to && to->type == from->type);
     for (const struct attribute *each = from->attributes; each; each = each->next)
         if (!attribute_of(to, each->name, each->type))
-            TRY(cudnnBackendSetAttribute(to, each->name, each->type, (int64_t)each->count, each->elements));
+            TRY(cudnnBackendSetAttribute(to, each->name, each->type, (int64_t)each->count,
+                                         each->elements));
     to->finalized = true;
     return 0;
 }
@@ -136,7 +138,8 @@ static const struct computed {
     int owner, name, type, count;
     int64_t value;
 } computed[] = {
-#define COMPUTED(owner, name, type, count, value) {CUDNN_BACKEND_##owner##_DESCRIPTOR, ATTR(name), CUDNN_TYPE_##type, count, value}
+#define COMPUTED(owner, name, type, count, value)                                                  \
+    {CUDNN_BACKEND_##owner##_DESCRIPTOR, ATTR(name), CUDNN_TYPE_##type, count, value}
     COMPUTED(OPERATIONGRAPH, OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, INT64, 1, 1),
     COMPUTED(ENGINEHEUR, ENGINEHEUR_RESULTS, BACKEND_DESCRIPTOR, 1, 0),
     COMPUTED(ENGINE, ENGINE_KNOB_INFO, BACKEND_DESCRIPTOR, 0, 0),
@@ -163,11 +166,14 @@ static int get_computed(const struct descriptor *descriptor, const struct comput
 EXPORT int cudnnBackendGetAttribute(struct descriptor *descriptor, int name, int type,
                                     int64_t capacity, int64_t *count, void *elements)
 {
-    REQUIRE(descriptor && (elements || !capacity), CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+    REQUIRE(descriptor, CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
     REQUIRE(descriptor->finalized, CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED);
     REQUIRE_VALID(capacity >= 0);
     int64_t *found = count ? count : &(int64_t){0};
-    for (const struct computed *row = computed; row < computed + sizeof computed / sizeof *row; row++) {
+    if (!elements) // it asks only for the count
+        capacity = 0;
+    for (const struct computed *row = computed; row < computed + sizeof computed / sizeof *row;
+         row++) {
         if (row->owner != descriptor->type || row->name != name)
             continue;
         REQUIRE(type == row->type, CUDNN_STATUS_BAD_PARAM_ATTRIBUTE_TYPE);

@@ -16,7 +16,8 @@ static int read_numbers(const struct descriptor *descriptor, int name, int64_t c
                         int64_t numbers[CUDNN_DIM_MAX])
 {
     const struct attribute *attribute = attribute_of(descriptor, name, CUDNN_TYPE_INT64);
-    REQUIRE_VALID(attribute && count > 0 && count <= CUDNN_DIM_MAX && (int64_t)attribute->count == count);
+    REQUIRE_VALID(attribute && count > 0 && count <= CUDNN_DIM_MAX &&
+                  (int64_t)attribute->count == count);
     memcpy(numbers, attribute->elements, attribute->count * sizeof *numbers);
     return 0;
 }
@@ -24,8 +25,10 @@ static int read_numbers(const struct descriptor *descriptor, int name, int64_t c
 static int read_tensor(const struct descriptor *descriptor, struct tensor *tensor)
 {
     REQUIRE_VALID(descriptor && descriptor->type == KIND(TENSOR));
-    const struct attribute *dimensions = attribute_of(descriptor, ATTR(TENSOR_DIMENSIONS), CUDNN_TYPE_INT64);
-    REQUIRE_VALID(dimensions && attribute_of(descriptor, ATTR(TENSOR_DATA_TYPE), CUDNN_TYPE_DATA_TYPE) &&
+    const struct attribute *dimensions =
+        attribute_of(descriptor, ATTR(TENSOR_DIMENSIONS), CUDNN_TYPE_INT64);
+    REQUIRE_VALID(dimensions &&
+                  attribute_of(descriptor, ATTR(TENSOR_DATA_TYPE), CUDNN_TYPE_DATA_TYPE) &&
                   attribute_of(descriptor, ATTR(TENSOR_UNIQUE_ID), CUDNN_TYPE_INT64) &&
                   number_of(descriptor, ATTR(TENSOR_BYTE_ALIGNMENT), CUDNN_TYPE_INT64) > 0);
     *tensor = (struct tensor){
@@ -51,9 +54,10 @@ static bool is_within(int64_t number, int64_t least)
 
 static int read_convolution(const struct descriptor *descriptor, struct convolution *read)
 {
-    REQUIRE_VALID(descriptor && descriptor->type == KIND(CONVOLUTION) &&
-                  attribute_of(descriptor, ATTR(CONVOLUTION_COMP_TYPE), CUDNN_TYPE_DATA_TYPE) &&
-                  attribute_of(descriptor, ATTR(CONVOLUTION_CONV_MODE), CUDNN_TYPE_CONVOLUTION_MODE));
+    REQUIRE_VALID(
+        descriptor && descriptor->type == KIND(CONVOLUTION) &&
+        attribute_of(descriptor, ATTR(CONVOLUTION_COMP_TYPE), CUDNN_TYPE_DATA_TYPE) &&
+        attribute_of(descriptor, ATTR(CONVOLUTION_CONV_MODE), CUDNN_TYPE_CONVOLUTION_MODE));
     read->rank = number_of(descriptor, ATTR(CONVOLUTION_SPATIAL_DIMS), CUDNN_TYPE_INT64);
     TRY(read_numbers(descriptor, ATTR(CONVOLUTION_PRE_PADDINGS), read->rank, read->before));
     TRY(read_numbers(descriptor, ATTR(CONVOLUTION_POST_PADDINGS), read->rank, read->after));
@@ -65,8 +69,8 @@ static int read_convolution(const struct descriptor *descriptor, struct convolut
     return 0;
 }
 
-// The arguments name the attributes that hold the convolution, its input, its filter and its output,
-// or their gradients.
+// The arguments name the attributes that hold the convolution, its input, its filter and its
+// output, or their gradients.
 static int check_convolution(const struct descriptor *operation, int convolution_name, int x_name,
                              int w_name, int y_name)
 {
@@ -107,14 +111,17 @@ struct bindings {
 
 static int read_bindings(const struct descriptor *pack, struct bindings *bindings)
 {
-    const struct attribute *uids = attribute_of(pack, ATTR(VARIANT_PACK_UNIQUE_IDS), CUDNN_TYPE_INT64);
-    const struct attribute *pointers = attribute_of(pack, ATTR(VARIANT_PACK_DATA_POINTERS), CUDNN_TYPE_VOID_PTR);
+    const struct attribute *uids =
+        attribute_of(pack, ATTR(VARIANT_PACK_UNIQUE_IDS), CUDNN_TYPE_INT64);
+    const struct attribute *pointers =
+        attribute_of(pack, ATTR(VARIANT_PACK_DATA_POINTERS), CUDNN_TYPE_VOID_PTR);
     REQUIRE_VALID(uids && pointers && uids->count == pointers->count);
     *bindings = (struct bindings){uids->count, (const int64_t *)uids->elements,
                                   (void *const *)pointers->elements};
     for (size_t i = 0; i < bindings->count; i++)
         for (size_t j = 0; j < i; j++)
-            REQUIRE(bindings->uids[i] != bindings->uids[j], CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES);
+            REQUIRE(bindings->uids[i] != bindings->uids[j],
+                    CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES);
     return 0;
 }
 

@@ -22,11 +22,23 @@ static CUresult find_kernel(const char *name, CUkernel *kernel)
     return result ? result : cuLibraryGetKernel(kernel, library, name);
 }
 
+CUresult enter_context(void)
+{
+    CUcontext context;
+    TRY(cuInit(0));
+    TRY(cuCtxGetCurrent(&context));
+    if (context)
+        return CUDA_SUCCESS;
+    TRY(cuDevicePrimaryCtxRetain(&context, 0));
+    return cuCtxSetCurrent(context);
+}
+
 // The grid is large enough to occupy any GPU.
 CUresult launch_kernel(const char *name, const void *parameter, CUstream stream)
 {
     enum { BLOCKS = 256, THREADS = 128 };
     CUkernel kernel;
+    TRY(enter_context());
     TRY(find_kernel(name, &kernel));
     return cuLaunchKernel((CUfunction)kernel, BLOCKS, 1, 1, THREADS, 1, 1, 0, stream,
                           (void *[]){(void *)parameter}, NULL);

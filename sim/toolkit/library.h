@@ -42,6 +42,10 @@ static inline size_t version_number(void)
     return (size_t)(version_parts[0] * 10000 + version_parts[1] * 100 + version_parts[2]);
 }
 
+// Gives a thread that has no context the first device's primary one, as a real library's runtime
+// does.
+CUresult enter_context(void);
+
 // Launches a kernel in the current context, by its name. It may have one parameter.
 CUresult launch_kernel(const char *name, const void *parameter, CUstream stream);
 

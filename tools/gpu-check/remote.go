@@ -125,7 +125,8 @@ func checkOperations(b *bench, allocator string) (string, error) {
 	}
 	if failed := failedSteps(steps); len(failed) > 0 {
 		local, err := run(b.withGrant(append(script, failed...)...))
-		return "", errors.Join(fmt.Errorf("%v failed, and of those %v without a worker too", failed, failedSteps(local)), err)
+		return "", errors.Join(fmt.Errorf("%v failed, and of those %v without a worker too", failed,
+			failedSteps(local)), err)
 	}
 	return fmt.Sprintf("%d kinds of operation agree with the CPU", len(steps)), nil
 }
@@ -170,5 +171,6 @@ func compareTraining(local, remote []testbed.Step) (string, error) {
 		speeds = append(speeds, fmt.Sprintf("%s %.1f and %.1f ms", want["name"],
 			float64(want.Number("ns"))/1e6, float64(remote[i].Number("ns"))/1e6))
 	}
-	return "the same results; a step locally and through a worker: " + strings.Join(speeds, ", "), errors.Join(faults...)
+	return "the same results; a step locally and through a worker: " + strings.Join(speeds, ", "),
+		errors.Join(faults...)
 }

@@ -77,3 +77,20 @@ func TestClocksShowThePowerCap(t *testing.T) {
 		"load sm_mhz=1900 reasons=1 result=0\nload sm_mhz=2000 reasons=-1 result=0\n")
 	expectText(t, describeClocks(log), "1800 MHz, power-capped in 50% of samples")
 }
+
+func TestTrainingThroughAWorkerMustGiveTheSameFigures(t *testing.T) {
+	const local = "train name=cnn first_loss=2.5 first_gradient=1 last_loss=0.5 evaluation=0.7 ns=2000000 result=0\n"
+	compare := func(old, changed string) (string, error) {
+		return compareTraining(testbed.ParseSteps(local), testbed.ParseSteps(strings.Replace(local, old, changed, 1)))
+	}
+	detail, err := compare("last_loss=0.5 evaluation=0.7 ns=2000000", "last_loss=0.501 evaluation=0.7 ns=3000000")
+	expectText(t, detail, "cnn 2.0 and 3.0 ms")
+	expectText(t, err, "<nil>")
+	for old, changed := range map[string]string{
+		"first_loss=2.5": "first_loss=2.5000001", "first_gradient=1": "first_gradient=1.01",
+		"last_loss=0.5": "last_loss=nan", "evaluation=0.7": "",
+	} {
+		_, err := compare(old, changed)
+		expectText(t, err, "cnn: "+strings.Replace(old, "=", " is ", 1)+" locally")
+	}
+}

@@ -15,6 +15,9 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
 )
 
+// functionPattern matches a function of the driver, NVML or the toolkit where it is declared.
+var functionPattern = regexp.MustCompile(`[\w*]\s*\b((?:cu|nvml|cuda|cublas|cudnn)[A-Z]\w*)\s*\([^*]`)
+
 // Declarations is what a compiler makes of some headers. Each function is a type, by its name.
 type Declarations struct {
 	Constants map[string]int64
@@ -32,8 +35,7 @@ func DeclaredBy(t *testing.T, headers, macros []string, flags ...string) Declara
 	}
 	must.NoError(t, os.WriteFile(source, []byte(text.String()), 0o644))
 	expanded := must.Succeed(t, exec.Command("cc", append(flags, "-E", source)...))
-	for _, match := range regexp.MustCompile(
-		`(?:CUresult|nvmlReturn_t|char ?\*)\s*((?:cu|nvml)[A-Z]\w*)\s*\(`).FindAllStringSubmatch(expanded, -1) {
+	for _, match := range functionPattern.FindAllStringSubmatch(expanded, -1) {
 		fmt.Fprintf(&text, "#undef %[1]s\ntypedef __typeof__(%[1]s) alias_%[1]s;\n", match[1])
 	}
 	for _, name := range macros {
@@ -41,7 +43,7 @@ func DeclaredBy(t *testing.T, headers, macros []string, flags ...string) Declara
 	}
 	must.NoError(t, os.WriteFile(source, []byte(text.String()), 0o644))
 	must.Succeed(t, exec.Command("cc",
-		append(flags, "-w", "-g", "-fno-eliminate-unused-debug-types", "-shared", "-o", object, source)...))
+		append(flags, "-w", "-g", "-fno-eliminate-unused-debug-types", "-shared", "-fPIC", "-o", object, source)...))
 
 	file, err := elf.Open(object)
 	must.NoError(t, err)
@@ -108,7 +110,9 @@ func Mismatch(ours, theirs dwarf.Type) string {
 	}
 	switch ours := ours.(type) {
 	case *dwarf.PtrType:
-		if theirs, ok := theirs.(*dwarf.PtrType); ok && ours.Type.Size() > 0 && theirs.Type.Size() > 0 {
+		// What NVIDIA calls opaque is only ever read by the library that made it.
+		if theirs, ok := theirs.(*dwarf.PtrType); ok && ours.Type.Size() > 0 && theirs.Type.Size() > 0 &&
+			!strings.Contains(theirs.Type.String(), "Opaque") {
 			return Mismatch(ours.Type, theirs.Type)
 		}
 	case *dwarf.FuncType:
@@ -149,7 +153,7 @@ func DriverExports(t *testing.T, path string) map[string]uint64 {
 	defer func() { must.NoError(t, file.Close()) }()
 	symbols, err := file.DynamicSymbols()
 	must.NoError(t, err)
-	exports, public := map[string]uint64{}, regexp.MustCompile(`^(cu|nvml)[A-Z]`)
+	exports, public := map[string]uint64{}, regexp.MustCompile(`^(cu|nvml|(__)?cuda|cublas|cudnn)[A-Z_]`)
 	for _, symbol := range symbols {
 		// The exception is in no header.
 		if symbol.Section != elf.SHN_UNDEF && public.MatchString(symbol.Name) &&

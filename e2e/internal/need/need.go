@@ -24,6 +24,45 @@ func CUDAHeaders(t testing.TB, release string) string {
 	return must.Glob(t, tool, "targets", "*")[0]
 }
 
+// CUDACompiler returns the directory of an installation with a release's nvcc, which needs g++ too.
+func CUDACompiler(t testing.TB, release string) string {
+	t.Helper()
+	Program(t, "g++")
+	return Tool(t, "nvcc-"+release, "cuda-version="+release, "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-driver-dev")
+}
+
+// Toolkit has a release's headers for the runtime, cuBLAS and cuDNN, without the large libraries.
+type Toolkit struct {
+	// Major is the suffix of the libraries' names.
+	Major string
+	// IncludeFlags are for a C compiler.
+	IncludeFlags []string
+	// Runtime is the directory of the real libcudart, and Stubs has link stubs of cuBLAS.
+	Runtime, Stubs string
+}
+
+// CUDAToolkit installs the headers of one of [CUDAReleases].
+func CUDAToolkit(t testing.TB, release string) Toolkit {
+	t.Helper()
+	major, _, _ := strings.Cut(release, ".")
+	cudnn := map[string]string{"12": "9.10", "13": "9.20"}[major]
+	math := Tool(t, "math-headers-"+release, "--no-deps", "libcublas-dev="+release, "libcudnn-dev="+cudnn)
+	runtime, blas := must.Glob(t, CUDACompiler(t, release), "targets", "*")[0], must.Glob(t, math, "targets", "*")[0]
+	return Toolkit{
+		Major: major,
+		IncludeFlags: []string{"-isystem", runtime + "/include", "-isystem", blas + "/include", "-isystem",
+			math + "/include"},
+		Runtime: runtime + "/lib",
+		Stubs:   blas + "/lib/stubs",
+	}
+}
+
+// Frameworks returns the directory of an installation with PyTorch and llama.cpp for CUDA 12.9. It takes 10 GB.
+func Frameworks(t testing.TB) string {
+	t.Helper()
+	return Tool(t, "frameworks", "pytorch=2.10.0=cuda129*", "llama.cpp=7880=cuda129*", "numpy")
+}
+
 // CUDAClients returns the directory of a Python installation with Numba, PyCUDA and NVIDIA's bindings.
 func CUDAClients(t *testing.T) string {
 	t.Helper()

@@ -39,6 +39,12 @@ func StartWorker(h rig.Host, flags ...string) Worker {
 	return StartWorkerIn(h, h.ClientCommand, flags...)
 }
 
+// StartMathWorker starts a worker that has the simulated cuBLAS and cuDNN.
+func StartMathWorker(h rig.Host, flags ...string) Worker {
+	h.T.Helper()
+	return StartWorker(h, append(flags, "--library-path", h.Tree.SimulatedToolkit())...)
+}
+
 // StartWorkerIn starts a worker in a tenant, whose commands the function makes.
 func StartWorkerIn(h rig.Host, tenant func(command ...string) *exec.Cmd, flags ...string) Worker {
 	h.T.Helper()
@@ -125,11 +131,16 @@ func Library(h rig.Host, name string) string {
 // BuildCases builds testdata/remote/cases.c.
 func BuildCases(h rig.Host) string {
 	h.T.Helper()
-	program := filepath.Join(h.Dir, "cases")
-	args := []string{
-		"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-I../../include", "-pthread", "-o", program,
-		"../testdata/remote/cases.c",
-	}
+	return Build(h, "cases", "-I../../include")
+}
+
+// Build compiles testdata/remote/NAME.c against the remote driver, with further arguments for the compiler.
+func Build(h rig.Host, name string, more ...string) string {
+	h.T.Helper()
+	program := filepath.Join(h.T.TempDir(), name)
+	args := append([]string{
+		"-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", program, "../testdata/remote/" + name + ".c",
+	}, more...)
 	if filepath.Base(string(h.Tree)) == "sanitized" {
 		args = append(args, "-fsanitize=address,undefined")
 	}

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../../../include/abi/cuda_frameworks.h"
 #include "../../../include/abi/cuda_queries.h"
 #include "../../../include/abi/nvml_processes.h"
 #include "../../../tools/cuda-exercise/exercise.h"
@@ -299,6 +300,20 @@ static void case_busy(void)
     OK(cuStreamSynchronize(stream));
 }
 
+// Loads an image of 1 MiB whose one variable has a size that depends on $IMAGE, near its end.
+static void case_image(void)
+{
+    static char ptx[1 << 20];
+    CUlibrary library;
+    size_t bytes;
+    int letter = *getenv("IMAGE");
+    memset(ptx, ' ', sizeof ptx - 1);
+    sprintf(ptx + sizeof ptx - 40, "%-30s%7d];", ".global .align 4 .b8 mark[", letter);
+    OK(cuLibraryLoadData(&library, ptx, NULL, NULL, 0, NULL, NULL, 0));
+    OK(cuLibraryGetGlobal(NULL, &bytes, library, "mark"));
+    EXPECT((int)bytes, letter);
+}
+
 int main(int argc, char **argv)
 {
 #define CASE(name)                                                                                 \
@@ -310,7 +325,8 @@ int main(int argc, char **argv)
         void (*run)(void);
     } cases[] = {CASE(errors), CASE(handles),    CASE(refusals), CASE(independence),
                  CASE(fork),   CASE(signals),    CASE(nvml),     CASE(one_way),
-                 CASE(lost),   CASE(unprompted), CASE(busy),     CASE(late_thread)};
+                 CASE(lost),   CASE(unprompted), CASE(busy),     CASE(late_thread),
+                 CASE(image)};
     context = open_context();
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(cases[i].name, argv[1]) == 0) {

@@ -4,38 +4,27 @@
 //     fuzz SEED ROUNDS
 //
 // Besides what the sanitizers find, it fails if memory of this process whose address is often on
-// the wire is ever written, or ever comes back in a reply.
+// the wire is ever read or written: that memory is inaccessible.
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "../../../include/image.h"
-#include "../../../remote/session/session.h"
+#include "fuzz.h"
 
-enum { REQUESTS = 1500, KEPT = 4, BAIT = 0xa5, BAIT_BYTES = 1 << 20 };
+enum { REQUESTS = 2500 };
 
-static char input[1 << 21], output[1 << 16], bait[BAIT_BYTES];
+static char input[1 << 21], output[1 << 16];
+static const char ptx[] = ".entry total(.param .u64 out, .param .u64 term)";
 static size_t input_bytes, input_read, output_bytes;
 
-// The newest handles of each kind, and in the place of KIND_NONE, of device addresses.
-static uint64_t kept[KIND_DEVICE + 1][KEPT];
+char *bait;
+uint64_t kept[KIND_DEVICE + 1][KEPT];
 
 static struct tally {
     bool succeeded[CALL_TOTAL];
     size_t requests, malformed;
 } *tally;
-
-static uint64_t below(uint64_t limit)
-{
-    return ((uint64_t)random() << 31 | (uint64_t)random()) % limit;
-}
-
-#define ONE_OF(...)                                                                                \
-    ({                                                                                             \
-        uint64_t all_[] = {__VA_ARGS__};                                                           \
-        all_[below(sizeof all_ / sizeof *all_)];                                                   \
-    })
 
 static int give_input(void *state, void *data, int bytes)
 {
@@ -48,31 +37,9 @@ static int give_input(void *state, void *data, int bytes)
 static int take_output(void *state, const void *data, int bytes)
 {
     (void)state;
-    if (memmem(data, (size_t)bytes, bait, 64)) {
-        fputs("a reply holds the worker's own memory\n", stderr);
-        abort();
-    }
     output_bytes = min_u64((size_t)bytes, sizeof output);
     memcpy(output, data, output_bytes);
     return bytes;
-}
-
-static uint64_t wild(void)
-{
-    return ONE_OF((uintptr_t)bait, (uintptr_t)bait, UINT64_MAX - below(3), 1ULL << below(64),
-                  kept[below(KIND_DEVICE + 1)][below(KEPT)], below(UINT64_MAX));
-}
-
-static uint64_t any_handle(enum handle_kind kind)
-{
-    if (kind == KIND_CODE)
-        kind = ONE_OF(KIND_FUNCTION, KIND_KERNEL);
-    return below(10) ? kept[kind][below(KEPT)] : wild();
-}
-
-static uint64_t any_number(void)
-{
-    return ONE_OF(0, 0, 0, 1, below(16), 4, 1 << 16, any_handle(KIND_NONE), wild());
 }
 
 static struct region any_region(bool pinned)
@@ -88,6 +55,11 @@ static struct region any_region(bool pinned)
 // Returns the bulk that the structure implies.
 static uint64_t put_structure(struct cursor *body, enum call_id id, size_t bytes)
 {
+    if (id == CALL_load_cached_library) {
+        struct digest digest = digest_of(ptx, strlen(ptx) - below(2));
+        cursor_put(body, &digest, sizeof digest);
+        return 0;
+    }
     if (bytes == sizeof(struct region) || bytes == sizeof(struct place)) {
         struct region region =
             any_region(id == CALL_stage || id == CALL_expect || (id == CALL_copy && !below(3)));
@@ -134,7 +106,6 @@ static void put_image(struct cursor *bulk)
                {.sh_type = 1, .sh_offset = ONE_OF(0, wild()), .sh_size = ONE_OF(8, wild())}};
     memcpy(&wrapper, WRAPPER_MAGIC, 4);
     memcpy(fatbin, FATBIN_MAGIC, 4);
-    static const char ptx[] = ".entry total(.param .u64 out, .param .u64 term)";
     uint64_t kind = below(8);
     kind == 0   ? cursor_put(bulk, &wrapper, sizeof wrapper)
     : kind == 1 ? cursor_put(bulk, fatbin, sizeof fatbin)
@@ -142,7 +113,14 @@ static void put_image(struct cursor *bulk)
                 : cursor_put(bulk, ptx, strlen(ptx));
 }
 
-// With `numbers`, its plain arguments are those.
+static void put_accesses(struct cursor *body)
+{
+    CUmemAccessDesc access = {{ONE_OF(1, 1, 1, below(5)), (int)ONE_OF(0, 0, wild())}, below(4) | 1};
+    size_t bytes = ONE_OF(sizeof access, sizeof access, below(sizeof access));
+    cursor_put_number(body, bytes);
+    cursor_put(body, &access, bytes);
+}
+
 static void make_request(enum call_id id, const uint64_t *numbers)
 {
     const struct call *call = &calls[id];
@@ -154,6 +132,10 @@ static void make_request(enum call_id id, const uint64_t *numbers)
         enum argument_kind kind = argument->kind;
         if (kind <= ARG_ID && numbers)
             cursor_put_number(&body, *numbers++);
+        else if (call->flags & MATH && put_math_argument(&body, id, i))
+            continue;
+        else if (kind == ARG_BYTES)
+            put_accesses(&body);
         else if (kind <= ARG_ID)
             cursor_put_number(&body, kind ? any_handle(argument->handle_kind) : any_number());
         else if (kind == ARG_IN || kind == ARG_INOUT || kind == ARG_VERSIONED)
@@ -208,7 +190,7 @@ static void harvest(void)
     }
 }
 
-static void serve(enum call_id id, const uint64_t *numbers, bool damaged)
+void serve(enum call_id id, const uint64_t *numbers, bool damaged)
 {
     enum exit_status exit_status;
     make_request(id, numbers);
@@ -229,6 +211,7 @@ static void set_up(void)
     serve(CALL_cuInit, (uint64_t[]){0}, false);
     serve(CALL_nvmlInitWithFlags, (uint64_t[]){0}, false);
     serve(CALL_nvmlDeviceGetHandleByIndex_v2, (uint64_t[]){0}, false);
+    serve(CALL_cuDevicePrimaryCtxReset_v2, (uint64_t[]){below(4) ? 1 : 0}, false); // after a fault
     serve(CALL_cuDevicePrimaryCtxRetain, (uint64_t[]){0}, false);
     serve(CALL_cuCtxSetCurrent, kept[KIND_CONTEXT], false);
     serve(CALL_cuMemAlloc_v2, (uint64_t[]){BAIT_BYTES}, false);
@@ -243,12 +226,26 @@ static void set_up(void)
             serve(id, (uint64_t[]){kept[KIND_STREAM][0], 0, 1}, false);
     serve(CALL_cuStreamEndCapture, kept[KIND_STREAM], false);
     serve(CALL_cuGraphInstantiateWithFlags, (uint64_t[]){kept[KIND_GRAPH][0], 0}, false);
+
+    enum { GRANULE = 2 << 20 };
+    uint64_t reserved;
+    serve(CALL_physical_create, (uint64_t[]){GRANULE, 0}, false);
+    serve(CALL_cuMemAddressReserve, (uint64_t[]){2 * GRANULE, 0, 0, 0}, false);
+    memcpy(&reserved, output + sizeof(struct reply), sizeof reserved);
+    serve(CALL_physical_map, (uint64_t[]){reserved, GRANULE, 0, kept[KIND_PHYSICAL][0]}, false);
+    serve(CALL_set_access, (uint64_t[]){reserved, GRANULE}, false);
+    kept[KIND_NONE][KEPT - 1] = reserved;
+    set_up_math();
 }
 
 static void run_round(unsigned seed)
 {
     srandom(seed);
-    memset(bait, BAIT, sizeof bait);
+    bait = mmap(NULL, BAIT_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int cache = memfd_create("images", MFD_ALLOW_SEALING);
+    if (ftruncate(cache, 1 << 16) == 0)
+        image_cache_open(cache);
+    serve_release_hold(UINT64_MAX); // so that no hold waits
     memory_limit = 64 << 20;
     this_conn = conns;
     this_conn->channel.tls_layer = (struct tls_layer){take_output, give_input, input};
@@ -259,14 +256,11 @@ static void run_round(unsigned seed)
             set_up();
         serve(ONE_OF(below(CALL_TOTAL), below(CALL_nvmlInitWithFlags),
                      below(CALL_nvmlInitWithFlags), CALL_upload + below(CALL_settle - CALL_upload),
-                     CALL_launch),
+                     CALL_launch,
+                     CALL_device_attributes + below(CALL_blas_create - CALL_device_attributes),
+                     CALL_blas_create + below(CALL_TOTAL - CALL_blas_create),
+                     CALL_lt_create + below(CALL_TOTAL - CALL_lt_create)),
               NULL, !below(4));
-    }
-    for (size_t i = 0; i < sizeof bait; i++) {
-        if (bait[i] != (char)BAIT) {
-            fputs("the worker's own memory was written\n", stderr);
-            abort();
-        }
     }
 }
 

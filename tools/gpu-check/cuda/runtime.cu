@@ -1,5 +1,5 @@
-// Checks the CUDA runtime's own rules. It must pass with NVIDIA's runtime and with ours, locally and
-// through a worker. Build it with "nvcc -cudart shared". An argument names a case to leave out.
+// Checks the CUDA runtime's own rules. It must pass with NVIDIA's runtime and with ours, locally
+// and through a worker. Build it with "nvcc -cudart shared". An argument names a case to leave out.
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <sys/wait.h>
@@ -371,7 +371,8 @@ static void check_virtual_memory()
     CUmemGenericAllocationHandle physical;
     CUdeviceptr base = 0;
     size_t chunk = 0;
-    OK(DRIVER(cuMemGetAllocationGranularity)(&chunk, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    OK(DRIVER(cuMemGetAllocationGranularity)(&chunk, &properties,
+                                             CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     OK(DRIVER(cuMemAddressReserve)(&base, 4 * chunk, 0, 0, 0));
     for (size_t i = 0; i < 3; i++) {
         OK(DRIVER(cuMemCreate)(&physical, chunk, &properties, 0));
@@ -429,14 +430,29 @@ static void check_sticky_errors()
 
 int main(int argc, char **argv)
 {
-#define CASE(name) {#name, check_##name}
+#define CASE(name)                                                                                 \
+    {                                                                                              \
+        #name, check_##name                                                                        \
+    }
     const struct {
         const char *name;
         void (*run)();
-    } cases[] = {CASE(current_device), CASE(driver_contexts), CASE(last_error), CASE(properties),
-                 CASE(launches), CASE(symbols), CASE(copies), CASE(addresses), CASE(default_streams),
-                 CASE(host_functions), CASE(host_function_under_lock), CASE(capture),
-                 CASE(virtual_memory), CASE(fork), CASE(reset), CASE(sticky_errors)};
+    } cases[] = {CASE(current_device),
+                 CASE(driver_contexts),
+                 CASE(last_error),
+                 CASE(properties),
+                 CASE(launches),
+                 CASE(symbols),
+                 CASE(copies),
+                 CASE(addresses),
+                 CASE(default_streams),
+                 CASE(host_functions),
+                 CASE(host_function_under_lock),
+                 CASE(capture),
+                 CASE(virtual_memory),
+                 CASE(fork),
+                 CASE(reset),
+                 CASE(sticky_errors)};
     for (const auto &each : cases) {
         if (argc > 1 && strcmp(argv[1], each.name) == 0)
             continue;
