@@ -41,8 +41,8 @@ func TestRemoteCallThatAReleasedWorkerLacks(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, released build) {
 		h := newHost(t)
 		h.start(t, released)
-		client := h.startWorker(t, released).Client(current.Program("prorata"), current.Probe(), "way=vmm", "take=2MiB",
-			"info")
+		client := h.startWorker(t, released).Client(current.Program("prorata"), current.Probe(),
+			"way=handle", "take=2MiB", "info")
 		var stderr strings.Builder
 		client.Stderr = &stderr
 		text, err := client.Output()

@@ -220,12 +220,15 @@ static void set_up(void)
     serve(CALL_load_module, NULL, false);
     serve(CALL_cuModuleGetFunction, kept[KIND_MODULE], false);
     serve(CALL_layout, kept[KIND_FUNCTION], false);
+    serve(CALL_link_create, NULL, false);
+    serve(CALL_link_add, (uint64_t[]){kept[KIND_LINK][0], CU_JIT_INPUT_PTX}, false);
     serve(CALL_cuStreamBeginCapture_v2, (uint64_t[]){kept[KIND_STREAM][0], 0}, false);
     for (enum call_id id = CALL_copy; id <= CALL_expect; id++)
         if (id != CALL_pin && id != CALL_unpin)
             serve(id, (uint64_t[]){kept[KIND_STREAM][0], 0, 1}, false);
     serve(CALL_cuStreamEndCapture, kept[KIND_STREAM], false);
     serve(CALL_cuGraphInstantiateWithFlags, (uint64_t[]){kept[KIND_GRAPH][0], 0}, false);
+    serve(CALL_cuGraphLaunch, (uint64_t[]){kept[KIND_EXEC][0], kept[KIND_STREAM][0]}, false);
 
     enum { GRANULE = 2 << 20 };
     uint64_t reserved;

@@ -42,18 +42,11 @@ static bool holds(const void *memory, const void *wanted, size_t bytes)
 #define T CUBLAS_OP_T
 
 static const float one = 1, zero = 0;
-
-static cublasHandle_t new_blas(void)
-{
-    cublasHandle_t blas;
-    OK(cublasCreate(&blas));
-    return blas;
-}
+static cublasHandle_t blas;
 
 // In column-major order, {1, 2, 3, 4} times {5, 6, 7, 8} is {23, 34, 31, 46}.
 static void case_products(void)
 {
-    cublasHandle_t blas = new_blas();
     float *a = ON_DEVICE(float, 1, 2, 3, 4), *b = ON_DEVICE(float, 5, 6, 7, 8);
     float *c = ON_DEVICE(float, 1, 1, 1, 1), *d = ON_DEVICE(float, 0, 0, 0, 0);
     OK(cublasSgemm(blas, N, N, 2, 2, 2, &(float){2}, a, 2, b, 2, &(float){-1}, c, 2));
@@ -72,7 +65,6 @@ static void case_products(void)
 static void case_scalars(void)
 {
     enum { HALF_2 = 0x4000, HALF_3 = 0x4200, HALF_18 = 0x4c80 };
-    cublasHandle_t blas = new_blas();
     uint16_t *half = ON_DEVICE(uint16_t, HALF_3, 0), *alpha = malloc(2), *beta = calloc(1, 2);
     *alpha = HALF_2;
     OK(cublasGemmEx(blas, N, N, 1, 1, 1, alpha, half, CUDA_R_16F, 1, half, CUDA_R_16F, 1, beta,
@@ -93,7 +85,7 @@ static void case_scalars(void)
 }
 
 // Computes relu(a b + bias) with cuBLASLt, on a handle of cuBLAS as PyTorch does.
-static void light_product(cublasHandle_t blas, float *a, float *bias, float *out)
+static void light_product(float *a, float *bias, float *out)
 {
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layout;
@@ -120,7 +112,7 @@ static void light_product(cublasHandle_t blas, float *a, float *bias, float *out
 static void case_light(void)
 {
     float *out = ON_DEVICE(float, 0, 0, 0, 0);
-    light_product(new_blas(), ON_DEVICE(float, 1, 2, 3, 4), ON_DEVICE(float, -8, 1), out);
+    light_product(ON_DEVICE(float, 1, 2, 3, 4), ON_DEVICE(float, -8, 1), out);
     HOLDS(out, float, 0, 11, 7, 23);
 }
 
@@ -256,7 +248,6 @@ static void case_convolution(void)
 
 static void case_errors(void)
 {
-    cublasHandle_t blas = new_blas();
     float *a = ON_DEVICE(float, 1, 2, 3, 4), on_host[4];
     OK(cublasSgemm(blas, N, N, 2, 2, 2, &one, a, 1, a, 2, &zero, a, 2));
 
@@ -279,7 +270,6 @@ static void case_errors(void)
 
 static void case_refusals(void)
 {
-    cublasHandle_t blas = new_blas();
     float *a = ON_DEVICE(float, 1);
     for (int twice = 0; twice < 2; twice++) {
         EXPECT(cublasSaxpy(blas, 1, &one, a, 1, a, 1), CUBLAS_STATUS_NOT_SUPPORTED);
@@ -294,7 +284,6 @@ static void case_refusals(void)
 // The test stops the worker's process in between, so nothing after that can be waiting for it.
 static void case_one_way(void)
 {
-    cublasHandle_t blas = new_blas();
     struct convolution made = new_convolution();
     float *a = ON_DEVICE(float, 1, 2, 3, 4), *out = ON_DEVICE(float, 0, 0, 0, 0);
     float *biases[] = {ON_DEVICE(float, 0, 0), ON_DEVICE(float, 1, 1)};
@@ -303,7 +292,7 @@ static void case_one_way(void)
         enum cudaStreamCaptureStatus status;
         OK(cudaSetDevice(0) || cudaStreamIsCapturing(NULL, &status) || cudaEventCreate(&event));
         OK(cublasSetStream(blas, NULL) || cublasSetMathMode(blas, CUBLAS_TF32_TENSOR_OP_MATH));
-        light_product(blas, a, biases[round], out);
+        light_product(a, biases[round], out);
         OK(cublasSgemm(blas, N, N, 2, 2, 2, &one, a, 2, a, 2, &one, out, 2));
         OK(convolve(&made, made.x + 64));
         if (round == 1)
@@ -327,7 +316,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } cases[] = {CASE(products), CASE(scalars),  CASE(light),  CASE(convolution),
                  CASE(errors),   CASE(refusals), CASE(one_way)};
-    OK(cudaSetDevice(0));
+    OK(cudaSetDevice(0) || cublasCreate(&blas));
     for (size_t i = 0; argc == 2 && i < sizeof cases / sizeof *cases; i++) {
         if (strcmp(cases[i].name, argv[1]) == 0) {
             cases[i].run();
