@@ -24,6 +24,7 @@ static inline void *reallocarray(void *array, __SIZE_TYPE__ count, __SIZE_TYPE__
 #define MFD_ALLOW_SEALING 2
 #define MFD_HUGETLB 4
 #define F_ADD_SEALS 1033
+#define F_GET_SEALS 1034
 #define F_SEAL_SHRINK 2
 #define F_SEAL_GROW 4
 #define memfd_create(name, flags) ((int)syscall(__NR_memfd_create, name, flags))

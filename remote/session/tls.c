@@ -98,9 +98,8 @@ static size_t seal_record(struct cipher *cipher, uint8_t *record, const uint8_t 
                           size_t bytes)
 {
     size_t length = bytes + 1 + TAG_BYTES;
-    uint8_t *body = mempcpy(
-        record, (uint8_t[]){APPLICATION_DATA, 3, 3, (uint8_t)(length >> 8), (uint8_t)length},
-        HEADER_BYTES);
+    const uint8_t header[] = {APPLICATION_DATA, 3, 3, (uint8_t)(length >> 8), (uint8_t)length};
+    uint8_t *body = mempcpy(record, header, HEADER_BYTES);
     uint8_t *tag = body + bytes + 1;
     bool sealed = begin_record(cipher, record) && transform(cipher, body, content, bytes) &&
                   transform(cipher, body + bytes, &(uint8_t){APPLICATION_DATA}, 1) &&
