@@ -6,7 +6,7 @@ CALL(after, INNER, OWN, ONE_WAY | ANY_TIME, VALUE(uint64_t), VALUE(uint64_t))
 CALL(restart, INNER, OWN, ONE_WAY | ANY_TIME)
 
 // The driver and its devices. The total of memory is not constant: a grant can be resized.
-CALL(cuInit, EXPORTED, DRIVER, CONSTANT, VALUE(unsigned))
+CALL(cuInit, INNER, DRIVER, CONSTANT, VALUE(unsigned))
 CALL(cuDriverGetVersion, INNER, DRIVER, CONSTANT, OUT(int))
 CALL(cuGetErrorName, INNER, DRIVER, CONSTANT, VALUE(int), NAME)
 CALL(cuGetErrorString, INNER, DRIVER, CONSTANT, VALUE(int), NAME)

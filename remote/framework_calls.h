@@ -6,6 +6,9 @@ CALL(device_attributes, INNER, OWN, CONSTANT, OUT(struct device_attributes), VAL
 CALL(set_context, INNER, OWN, ONE_WAY | ANY_TIME | SWITCHES, HANDLE(CONTEXT))
 CALL(create_events, INNER, OWN, ANY_TIME, VALUE(unsigned), COUNT, LIST(handle))
 
+// Applies the numbers in the client's CUDA_VISIBLE_DEVICES, a byte each, and counts the devices.
+CALL(select_devices, INNER, OWN, CONSTANT, BYTES, OUT(int))
+
 // The worker's cache of code images
 CALL(load_cached_library, INNER, OWN, ANY_TIME, MADE(LIBRARY), IN(struct digest))
 CALL(load_and_cache_library, INNER, OWN, ANY_TIME, MADE(LIBRARY), SOURCE)

@@ -17,7 +17,7 @@ CLIENT = $(SHARED) -include remote/client/libc.h -Wl,-soname,$(@F) \
 
 $(REMOTE_DRIVER): FLAGS = $(CLIENT)
 $(REMOTE_DRIVER): $(filter-out remote/client/cuda_% remote/client/nvml_%,$(wildcard remote/client/*.c))
-$(REMOTE_DRIVER): remote/channel.c remote/table.c
+$(REMOTE_DRIVER): remote/channel.c remote/table.c remote/math/blas_status.c
 $(LIB)/remote/libcuda.so.1: $(wildcard remote/client/cuda_*.c) remote/digest.c
 $(LIB)/remote/libnvidia-ml.so.1: $(wildcard remote/client/nvml_*.c)
 

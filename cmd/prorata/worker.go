@@ -117,7 +117,7 @@ func (f *workerFlags) complete() (options worker.Options, err error) {
 	}
 	options.Session, options.Stderr = tree.WorkerSession(), os.Stderr
 	options.Env = slices.DeleteFunc(os.Environ(), named(remote.TokenVariable+"="))
-	options.Env, err = withLibraryDirs(options.Env, f.libraryDirs)
+	options.Env, err = withLibraryDirs(options.Env, f.libraryDirs, tree)
 	if err != nil {
 		return options, err
 	}

@@ -6,12 +6,14 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/prorata-gpu/prorata/internal/install"
 	"github.com/prorata-gpu/prorata/internal/ocispec"
 	"github.com/prorata-gpu/prorata/worker"
 )
 
 // withLibraryDirs puts the directories of --library-path first on the loader's path.
-func withLibraryDirs(env, lists []string) ([]string, error) {
+func withLibraryDirs(env, lists []string, tree install.Tree) ([]string, error) {
+	clientLibraries, _ := os.Stat(tree.Remote())
 	var dirs []string
 	for _, dir := range filepath.SplitList(strings.Join(lists, ":")) {
 		if dir == "" {
@@ -19,6 +21,10 @@ func withLibraryDirs(env, lists []string) ([]string, error) {
 		}
 		if _, err := os.ReadDir(dir); err != nil {
 			return nil, fmt.Errorf("--library-path must name directories: %w", err)
+		}
+		if info, _ := os.Stat(dir); os.SameFile(info, clientLibraries) {
+			return nil, fmt.Errorf("--library-path %s has prorata's libraries for clients; "+
+				"give the directory of NVIDIA's cuBLAS and cuDNN", dir)
 		}
 		dirs = append(dirs, dir)
 	}

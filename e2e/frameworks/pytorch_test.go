@@ -21,7 +21,8 @@ import (
 
 func TestPyTorchComputesAndTrains(t *testing.T) {
 	onEachRoute(t, func(t *testing.T, _ rig.Host, launch launcher) {
-		succeed(t, launch(remoterig.PyTorchCase(t, "copies", "products", "training", "attention", "data_loader")...))
+		succeed(t, launch(remoterig.PyTorchCase(t,
+			"copies", "products", "training", "attention", "nvrtc", "data_loader")...))
 	})
 }
 
@@ -101,9 +102,9 @@ func TestPyTorchGetsAnExceptionWhenItsWorkerIsLost(t *testing.T) {
 func TestPyTorchIsToldInOneLineWhatIsNotSupported(t *testing.T) {
 	t.Parallel()
 	w := remoterig.StartMathWorker(rig.StartHost(t, "h100:1"))
-	result := must.Run(t, w.Command(remoterig.PyTorchCase(t, "unsupported")...))
+	result := must.Run(t, w.Command(remoterig.PyTorchCase(t, "unsupported", "rnn")...))
 	must.Equal(t, "the exit status, with "+result.Stderr, result.Code, 0)
-	libraries := []string{"cuFFT", "cuSPARSE", "cuSOLVER", "NCCL"}
+	libraries := []string{"cuFFT", "cuSPARSE", "cuSOLVER", "NCCL", "cuDNN's RNN API (LSTM, GRU)"}
 	for _, library := range libraries {
 		must.Contain(t, result.Stderr, "prorata: "+library+" is not supported on a remote GPU")
 	}

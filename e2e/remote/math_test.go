@@ -28,8 +28,8 @@ func TestStubRemoteMathCases(t *testing.T) {
 	h := rig.StartHost(t, "h100:1")
 	w := remoterig.StartMathWorker(h)
 	must.Contain(t, w.Log(), "the worker has cuBLAS 12.9.0, 13.1.0 and cuDNN 9.10.2\n")
-	const deferred = "prorata: an earlier cublasSgemm_v2 failed on the worker with status 7, " +
-		"which this thread now gets as an unknown CUDA error\n"
+	const deferred = "prorata: an earlier cublasSgemm_v2 failed on the worker with status 7 " +
+		"(CUBLAS_STATUS_INVALID_VALUE), which this thread now gets as an unknown CUDA error\n"
 	for _, release := range need.CUDAReleases {
 		program := buildMathCases(t, h, release)
 		for name, stderr := range map[string]string{

@@ -211,7 +211,7 @@ func TestRemoteTableOnlyGrows(t *testing.T) {
 		#include "calls.h"`)
 	expanded := must.Succeed(t, exec.Command(need.Program(t, "cc"), "-E", "-P", "-I../../remote", source))
 	rows := strings.Split(strings.Join(strings.Fields(expanded), ""), "@")[1:]
-	revisions := []string{"245 adc7df1e726912c6", "316 024fc5191c18de97"}
+	revisions := []string{"245 adc7df1e726912c6", "317 b225ac635b0727ed"}
 	for revision, want := range revisions {
 		var count int
 		_, err := fmt.Sscan(want, &count)

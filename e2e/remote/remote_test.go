@@ -37,7 +37,9 @@ func TestStubRemoteCases(t *testing.T) {
 	w, program := remoterig.StartWorker(h, "--host-memory", "64MiB"), remoterig.BuildCases(h)
 	for name, stderr := range map[string]string{
 		"errors": "", "handles": "", "independence": "", "fork": "", "signals": "", "nvml": "",
-		"refusals": "prorata: cuMemAllocManaged is not supported on a remote GPU\n",
+		"refusals": "prorata: cannot pin 41943040 more bytes, because the worker keeps a copy of pinned memory; " +
+			"pin less, or raise its --host-memory\n" +
+			"prorata: cuMemAllocManaged is not supported on a remote GPU\n",
 	} {
 		must.Equal(t, "how "+name+" went", must.Run(t, w.Command(program, name)), must.Result{Stderr: stderr})
 		w.AwaitClients(0)

@@ -291,6 +291,7 @@ func TestWorkerAndRemoteFlags(t *testing.T) {
 		"worker -p 0 --timeout 1ms":                      "from 1s",
 		"worker -p 0 --max-clients 0":                    "at least 1",
 		"worker -p 0 --library-path none":                "--library-path must name directories",
+		"worker -p 0 --library-path " + h.Tree.Remote():  "prorata's libraries for clients",
 		"worker -p 0 --image-cache 5":                    "ambiguous",
 		"worker drain":                                   "--socket-dir",
 		"worker drian":                                   "unknown command",

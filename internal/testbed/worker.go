@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -45,6 +47,9 @@ func StartWorker(ctx context.Context, cmd *exec.Cmd, dir, token string) (*Worker
 // Client returns a command that the prorata program runs on the worker's GPU.
 func (w *Worker) Client(prorata string, command ...string) *exec.Cmd {
 	cmd := exec.Command(prorata, append([]string{"run", "--remote", w.Address, "--"}, command...)...)
-	cmd.Env = Environ("PRORATA_TOKEN=" + w.Token)
+	// The host's own selection would be taken as one among the worker's GPUs.
+	cmd.Env = slices.DeleteFunc(Environ("PRORATA_TOKEN="+w.Token), func(entry string) bool {
+		return strings.HasPrefix(entry, "CUDA_VISIBLE_DEVICES=")
+	})
 	return cmd
 }

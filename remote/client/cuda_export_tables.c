@@ -18,6 +18,9 @@ static const struct {
 // These are the libraries that prorata's own should have replaced.
 static const char *const replaced_libraries[] = {"libcudart", "libcublas", "libcudnn"};
 
+// The compilers ask for a table too, and work without it.
+static const char *const compilers[] = {"libnvrtc", "libnvJitLink"};
+
 static bool starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;
@@ -26,6 +29,9 @@ static bool starts_with(const char *text, const char *prefix)
 static void explain(once_state *logged, const char *path)
 {
     const char *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    for (size_t i = 0; i < sizeof compilers / sizeof *compilers; i++)
+        if (starts_with(file, compilers[i]))
+            return;
     for (size_t i = 0; i < sizeof known_libraries / sizeof *known_libraries; i++) {
         if (starts_with(file, known_libraries[i].prefix)) {
             log_once(logged,

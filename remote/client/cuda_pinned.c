@@ -173,8 +173,13 @@ static int pin(void *memory, size_t bytes, unsigned flags, bool allocated)
     struct block block = {
         .address = (uintptr_t)memory, .bytes = bytes, .flags = flags, .allocated = allocated};
     TRY(cuCtxGetCurrent(&block.context));
-    TRY(ask_pin(&block.id, bytes));
-    int result = insert(block);
+    int result = ask_pin(&block.id, bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        LOG_ONCE("cannot pin %zu more bytes, because the worker keeps a copy of pinned memory; pin "
+                 "less, or raise its --host-memory",
+                 bytes);
+    TRY(result);
+    result = insert(block);
     if (result)
         ask_unpin(block.id);
     return result;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "../math/blas_status.h"
 #include "client.h"
 #include "log.h"
 
@@ -260,19 +261,28 @@ static const char *await_result(struct conn *conn, const struct bulk *sink, stru
     }
 }
 
+static const char *application_name(enum call_id id)
+{
+    return id == CALL_lt_matmul     ? "cublasLtMatmul"
+           : id == CALL_dnn_execute ? "cudnnBackendExecute"
+                                    : calls[id].name;
+}
+
 // Returns the error that a call gives for an earlier one-way call. A math library's status means
 // nothing as a CUDA error, so its cause is always logged.
 static int deferred_error(const struct call *call, const struct reply *reply)
 {
-    const char *failed = calls[reply->failed_call].name;
+    const char *failed = application_name(reply->failed_call);
     if (!(reply->result & MATH_STATUS)) {
         log_debug("%s returned error %d, deferred from an earlier %s", call->name,
                   (int)reply->result, failed);
         return (int)reply->result;
     }
-    log_line("an earlier %s failed on the worker with status %d, which this thread now gets as an "
-             "unknown CUDA error",
-             failed, (int)(reply->result & ~MATH_STATUS));
+    int status = (int)(reply->result & ~MATH_STATUS);
+    log_line("an earlier %s failed on the worker with status %d (%s), which this thread now gets "
+             "as an unknown CUDA error",
+             failed, status,
+             reply->failed_call < CALL_dnn_create ? blas_status(status).name : "a cudnnStatus_t");
     return CUDA_ERROR_UNKNOWN;
 }
 

@@ -128,9 +128,14 @@ const char *tls_start(const struct endpoint *endpoint, struct channel *channel)
     if (connected)
         return NULL;
     long verify_error = SSL_get_verify_result(ssl);
-    return verify_error
-               ? X509_verify_cert_error_string(verify_error)
-               : "the TLS handshake failed; check that the worker was started with --tls-cert";
+    if (!verify_error)
+        return "the TLS handshake failed; check that the worker was started with --tls-cert";
+    static _Thread_local char reason[256];
+    snprintf(reason, sizeof reason,
+             "%s; the worker's certificate must name that host, and be signed by a CA of the "
+             "system, of --tls-ca or of PRORATA_TLS_CA",
+             X509_verify_cert_error_string(verify_error));
+    return reason;
 }
 
 void tls_end(struct channel *channel)

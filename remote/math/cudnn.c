@@ -114,3 +114,19 @@ EXPORT void cudnnGetLastErrorString(char *text, size_t bytes)
     if (text && bytes && ask_dnn_last_error(text, (unsigned)min_u64(bytes, MAX_ARRAY)))
         *text = '\0';
 }
+
+// ---- Older APIs ----
+
+// A framework's first call in each of these is named for something else, such as dropout.
+#define DEFINE_REFUSED(name, what)                                                                 \
+    EXPORT int name(void **created)                                                                \
+    {                                                                                              \
+        (void)created;                                                                             \
+        LOG_ONCE("cuDNN's " what " is not supported on a remote GPU; in PyTorch, set "             \
+                 "torch.backends.cudnn.enabled = False");                                          \
+        return CUDNN_STATUS_NOT_SUPPORTED;                                                         \
+    }
+
+DEFINE_REFUSED(cudnnCreateDropoutDescriptor, "RNN API (LSTM, GRU)")
+DEFINE_REFUSED(cudnnCreateCTCLossDescriptor, "CTC loss")
+DEFINE_REFUSED(cudnnCreateSpatialTransformerDescriptor, "grid sampler")

@@ -181,7 +181,10 @@ static int check_binding(const struct dnn *dnn, const struct descriptor *descrip
             (void)((const volatile char *)data)[at];
         return 0;
     }
-    int64_t alignment = number_of(descriptor, ATTR(TENSOR_BYTE_ALIGNMENT), CUDNN_TYPE_INT64);
+    // NVIDIA's own frontend packs attention's sequence lengths closer than it declares.
+    int64_t alignment = tensor.data_type == CUDNN_DATA_INT32
+                            ? (int64_t)sizeof(int32_t)
+                            : number_of(descriptor, ATTR(TENSOR_BYTE_ALIGNMENT), CUDNN_TYPE_INT64);
     REQUIRE((uintptr_t)data % (uint64_t)alignment == 0, CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER);
     return check_tensor_data(dnn, &tensor, data);
 }

@@ -1,6 +1,7 @@
 """PyTorch programs for the simulator. Each argument names a case, which asserts for itself."""
 
 import functools
+import os
 import statistics
 import sys
 import tempfile
@@ -48,11 +49,30 @@ def training():
 
 def attention():
     for backend in (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION):
-        query = torch.empty(2, 4, 128, 64, dtype=torch.half, device="cuda", requires_grad=True)
-        with sdpa_kernel(backend):
-            F.scaled_dot_product_attention(query, query, query, is_causal=True, dropout_p=0.1).sum().backward()
+        for length in (128, 63):  # cuDNN masks the padding of the second
+            query = torch.empty(2, 4, length, 64, dtype=torch.half, device="cuda", requires_grad=True)
+            with sdpa_kernel(backend):
+                F.scaled_dot_product_attention(query, query, query, is_causal=True, dropout_p=0.1).sum().backward()
+            torch.cuda.synchronize()
+            assert query.grad.shape == query.shape
+
+
+def nvrtc():
+    """PyTorch compiles this operator's kernel when it is first used."""
+    os.environ["USE_PYTORCH_KERNEL_CACHE"] = "0"
+    torch.special.i0e(torch.ones(8).cuda()).cpu()
+
+
+def rnn():
+    """The message's own advice must work."""
+    try:
+        torch.nn.LSTM(8, 8).cuda()
+    except RuntimeError:
+        torch.backends.cudnn.enabled = False
+        torch.nn.LSTM(8, 8).cuda()(torch.ones(4, 2, 8).cuda())[0].sum().backward()
         torch.cuda.synchronize()
-        assert query.grad.shape == query.shape
+    else:
+        raise AssertionError("it ran")
 
 
 def data_loader():
