@@ -17,7 +17,7 @@ CLIENT = $(SHARED) -include remote/client/libc.h -Wl,-soname,$(@F) \
 
 $(REMOTE_DRIVER): FLAGS = $(CLIENT)
 $(REMOTE_DRIVER): $(filter-out remote/client/cuda_% remote/client/nvml_%,$(wildcard remote/client/*.c))
-$(REMOTE_DRIVER): remote/channel.c remote/table.c remote/math/blas_status.c
+$(REMOTE_DRIVER): remote/channel.c remote/table.c remote/blas_status.c
 $(LIB)/remote/libcuda.so.1: $(wildcard remote/client/cuda_*.c) remote/digest.c
 $(LIB)/remote/libnvidia-ml.so.1: $(wildcard remote/client/nvml_*.c)
 
@@ -28,9 +28,9 @@ $(REMOTE_RUNTIME) $(REMOTE_MATH): private FLAGS = $(OVER_DRIVER)
 $(REMOTE_RUNTIME): $(wildcard remote/runtime/*.c)
 $(REMOTE_MATH): $(addprefix remote/,math/forward.c math/handles.c math/unsupported.c math_wire.c table.c)
 $(REMOTE_BLAS): FUNCTIONS = cublas
-$(REMOTE_BLAS): remote/math/cublas.c remote/math/blas_status.c
+$(REMOTE_BLAS): remote/math/cublas.c remote/blas_status.c
 $(REMOTE_BLAS_LT): FUNCTIONS = cublas_lt
-$(REMOTE_BLAS_LT): remote/math/cublas_lt.c remote/math/blas_status.c
+$(REMOTE_BLAS_LT): remote/math/cublas_lt.c remote/blas_status.c
 $(REMOTE_DNN): FUNCTIONS = cudnn
 $(REMOTE_DNN): remote/math/cudnn.c remote/math/cudnn_backend.c
 

@@ -41,7 +41,8 @@ func TestStubRemoteClientSelectsAmongTheWorkersDevices(t *testing.T) {
 			what := "CUDA_VISIBLE_DEVICES=" + c.selection
 			uuids, stderr := list(what)
 			must.Equal(t, what+" and a worker with "+name, uuids, c.want)
-			must.Equal(t, "whether "+what+" is explained by "+stderr, strings.Contains(stderr, "by number"), c.isExplained)
+			isExplained := strings.Contains(stderr, "by number")
+			must.Equal(t, "whether "+what+" is explained by "+stderr, isExplained, c.isExplained)
 		}
 	}
 }

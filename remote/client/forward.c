@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "../math/blas_status.h"
+#include "../blas_status.h"
 #include "client.h"
 #include "log.h"
 

@@ -1,6 +1,6 @@
 // The remote libcublas. Its routines are generated from the table. Its setters only change the
 // handle, whose state travels with each routine.
-#include "blas_status.h"
+#include "../blas_status.h"
 #include "client.h"
 
 const struct math_client math_client = {MATH_CUBLAS, CUBLAS_STATUS_INVALID_VALUE,

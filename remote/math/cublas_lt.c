@@ -1,6 +1,6 @@
 // The remote libcublasLt. Descriptors live here, and travel with each call that uses them.
 // Heuristics are cached by their arguments, so a product that has been seen before does not wait.
-#include "blas_status.h"
+#include "../blas_status.h"
 #include "client.h"
 
 const struct math_client math_client = {MATH_CUBLAS_LT, CUBLAS_STATUS_INVALID_VALUE,
