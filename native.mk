@@ -27,7 +27,6 @@ $(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
 $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
 $(SIM_LIBS) $(LIB)/sim/libdcmi.so: FLAGS = $(SHARED) -Wl,-soname,$(@F)
 $(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c sim/engine*.c) sim/state.c sim/cgroups.c sim/elements.c
-$(LIB)/sim/libcuda.so.1: private LIBS = -lm
 $(LIB)/sim/libnvidia-ml.so.1 $(SIM_LATER_NVML): $(wildcard sim/nvml_*.c) sim/state.c sim/cgroups.c sim/engine.c
 $(SIM_LATER_NVML): FLAGS = $(SHARED) -Wl,-soname,libnvidia-ml.so.1
 $(SIM_LATER_NVML): sim/memory_limits.c
@@ -40,7 +39,7 @@ $(foreach program,$(CUDA_PROGRAMS),$(eval $(program): $(wildcard tools/$(notdir 
 
 $(NATIVE): $(HEADERS) Makefile native.mk
 	@mkdir -p $(@D)
-	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) $(LIBS) -ldl -pthread
+	$(COMPILE) $(FLAGS) -o $@ $(filter %.c %.S %.so.1 %/libdcmi.so,$^) -ldl -pthread
 
 include remote/remote.mk
 include sim/toolkit/toolkit.mk

@@ -73,10 +73,24 @@ static double value_at(const struct matrix *matrix, size_t row, size_t column)
     return matrix->bytes ? element_load(element_at(matrix, row, column), matrix->operand->type) : 0;
 }
 
+// The simulated driver is mounted into containers that may have no libm. This finds e^(2|x|) by
+// squaring a short series.
+static double hyperbolic_tangent(double x)
+{
+    double step = fabs(x) / 512, power = 1;
+    for (int term = 8; term > 0; term--)
+        power = 1 + power * step / term;
+    for (int i = 0; i < 10; i++)
+        power *= power;
+    return (x < 0 ? -1 : 1) * (1 - 2 / (power + 1));
+}
+
 static double activate(double value, enum activation activation)
 {
-    if (activation == ACTIVATION_GELU) // by the approximation that cuBLASLt uses
-        return value / 2 * (1 + tanh(sqrt(2 / M_PI) * (value + 0.044715 * value * value * value)));
+    if (activation == ACTIVATION_GELU) { // by the approximation that cuBLASLt uses
+        double cubic = value + 0.044715 * value * value * value;
+        return value / 2 * (1 + hyperbolic_tangent(M_2_SQRTPI * M_SQRT1_2 * cubic));
+    }
     return activation == ACTIVATION_RELU && value < 0 ? 0 : value;
 }
 

@@ -35,9 +35,12 @@ static uint16_t encode(double value, struct format format)
     int sign = signbit(value) ? 0x8000 : 0;
     if (!isfinite(value))
         return (uint16_t)(sign | infinity | (isnan(value) ? 1 : 0));
-    int exponent = fabs(value) < ldexp(1, 1 - format.bias) ? 1 - format.bias : ilogb(value);
-    int bits = ((exponent + format.bias - 1) << format.fraction_bits) +
-               (int)rint(ldexp(fabs(value), format.fraction_bits - exponent));
+    int exponent;
+    frexp(value, &exponent);
+    exponent = fabs(value) < ldexp(1, 1 - format.bias) ? 1 - format.bias : exponent - 1;
+    // Adding 2^52 rounds to an integer, with ties to even.
+    double significand = ldexp(fabs(value), format.fraction_bits - exponent) + 0x1p52 - 0x1p52;
+    int bits = ((exponent + format.bias - 1) << format.fraction_bits) + (int)significand;
     return (uint16_t)(sign | (bits < infinity ? bits : infinity));
 }
 

@@ -22,7 +22,7 @@ import (
 func TestPyTorchComputesAndTrains(t *testing.T) {
 	onEachRoute(t, func(t *testing.T, _ rig.Host, launch launcher) {
 		succeed(t, launch(remoterig.PyTorchCase(t,
-			"copies", "products", "training", "attention", "nvrtc", "data_loader")...))
+			"copies", "products", "fused_gelu", "training", "attention", "nvrtc", "data_loader")...))
 	})
 }
 

@@ -175,6 +175,8 @@ func testLimit(t *testing.T, c teams) {
 	}
 	burst.Wait()
 	c.AwaitCensus("burst=2")
+	// The operator reports its last round, which Nomad can be ahead of.
+	must.AwaitText(t, metricsOf(o), `waiting_jobs{namespace="research"} 4`)
 	waiting := research.Quotas().Waiting
 	must.Equal(t, "the waiting jobs", len(waiting), 4)
 	must.Contain(t, explanation(research, waiting[0].ID)(), "research is at its limit of 1 GPU", "What would help")

@@ -57,6 +57,13 @@ def attention():
             assert query.grad.shape == query.shape
 
 
+def fused_gelu():
+    """cuBLASLt applies it to a product."""
+    rows, weights, bias = whole_numbers(16, 16) / 8, whole_numbers(16, 16), whole_numbers(16)
+    result = torch._addmm_activation(bias.cuda(), rows.cuda(), weights.cuda(), use_gelu=True)
+    torch.testing.assert_close(result.cpu(), F.gelu(rows @ weights + bias, approximate="tanh"))
+
+
 def nvrtc():
     """PyTorch compiles this operator's kernel when it is first used."""
     os.environ["USE_PYTORCH_KERNEL_CACHE"] = "0"
