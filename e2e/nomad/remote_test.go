@@ -27,7 +27,7 @@ func TestRemoteExampleJobsRun(t *testing.T) {
 		fmt.Sprintf("chroot_env {\n%[1]q = %[1]q\n%[2]q = %[2]q\n", prorata, remoterig.Library(c.Host, "")), 1)
 	for _, library := range strings.Fields(
 		must.Succeed(t, exec.Command("ldd", prorata, filepath.Join(c.Tree.Remote(), "libcuda.so.1"),
-			filepath.Join(c.Tree.Simulator(), "libcuda.so.1")))) {
+			filepath.Join(c.Tree.SimulatedToolkit(), "libcudnn.so.9")))) {
 		source, err := filepath.EvalSymlinks(library)
 		if err == nil && filepath.IsAbs(library) && !strings.Contains(withProrata, fmt.Sprintf("= %q", library)) {
 			withProrata = strings.Replace(withProrata, "chroot_env {\n",
