@@ -146,6 +146,7 @@ func testLinks(t *testing.T, s scene) {
 
 	s.Fill("search", "nothing like this")
 	s.Click(".empty a")
+	s.AwaitText("tbody", "embeddings") // until the page is drawn again, its links still have the search
 	s.Click(".gpu:nth-child(3) h3 a")
 	s.AwaitValue(listedNames, "nightly-eval")
 	s.Open(s.url + "#sort=constructor&show=__proto__")
