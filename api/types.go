@@ -30,6 +30,9 @@ type Request struct {
 	ComputeLimitPercent float64 `json:"compute_limit_percent,omitempty"`
 	// QoS is medium by default.
 	QoS device.QoS `json:"qos,omitempty"`
+	// Swappable asks for shares of a swap region, whose memory may be moved to host RAM. With ShareIDs it is
+	// ignored, because the IDs say which kind they are.
+	Swappable bool `json:"swappable,omitempty"`
 	Selector
 	// Container is set if the grant is for a container.
 	Container *Container `json:"container,omitempty"`
@@ -61,6 +64,9 @@ type Grant struct {
 	QoS     device.QoS `json:"qos"`
 	// Frozen means that the tenant's GPU work is paused.
 	Frozen bool `json:"frozen,omitempty"`
+	// Swappable means that the tenant's memory may be swapped out. Swap is then set, but only in a [Status].
+	Swappable bool       `json:"swappable,omitempty"`
+	Swap      *GrantSwap `json:"swap,omitempty"`
 	// RuntimeInfo is set on sliced devices, whose tenants have no stub.
 	RuntimeInfo []RuntimeInfo `json:"runtime_info,omitempty"`
 	// Either Process or Nomad is set.
@@ -108,6 +114,8 @@ type Holding struct {
 	// tenant's cgroup, if it has one. Both are set only in a [Status].
 	MemoryEnforcement MemoryEnforcement `json:"memory_enforcement,omitempty"`
 	DriverLimitBytes  uint64            `json:"driver_limit_bytes,omitempty"`
+	// Swap is set for a swappable grant. Outside a [Status] it has only GuaranteedBytes.
+	Swap *HoldingSwap `json:"swap,omitempty"`
 }
 
 // MemoryEnforcement names what fails an allocation that exceeds a tenant's memory.
@@ -179,6 +187,8 @@ type Device struct {
 	Kills    uint64 `json:"kills,omitempty"`
 	// OOMErrors counts its tenants' CUDA out-of-memory errors since the hypervisor started, also of ended grants.
 	OOMErrors uint64 `json:"oom_errors,omitempty"`
+	// SwapUse is set if the device has a swap region. The fields above then leave that region out.
+	SwapUse *DeviceSwap `json:"swap_use,omitempty"`
 }
 
 // Status is the state of a host.
@@ -202,6 +212,8 @@ type Status struct {
 	Maintenance bool `json:"maintenance,omitempty"`
 	// Stalled means that no grant can be made, because the ledger or a grant's directory cannot be written.
 	Stalled bool `json:"stalled,omitempty"`
+	// SwapMemory is set on a host that has a swap region.
+	SwapMemory *HostSwap `json:"swap_memory,omitempty"`
 	// Warnings are for the host's administrator.
 	Warnings []string `json:"warnings,omitempty"`
 }

@@ -51,6 +51,8 @@ type Sharing struct {
 	Pool string `json:"pool,omitempty"`
 	// Whole means [LayoutWhole]: the device is one share, and that share's ID is its UUID.
 	Whole bool `json:"whole,omitempty"`
+	// Swap is set if the rule sets part of the device aside for swappable tenants.
+	Swap SwapRegion `json:"swap,omitzero"`
 }
 
 // Offer is a device as a host offers it to tenants.

@@ -23,6 +23,8 @@ type Options struct {
 	Preload []string
 	Vendors []device.Vendor
 	Policy  device.Policy
+	// SwapMemoryBytes is the most host RAM that swapped-out tenants may have.
+	SwapMemoryBytes uint64
 	// Enforcement is for tenants that bypass the stub.
 	Enforcement device.Enforcement
 	// Strategy chooses devices for requests that name none. Nil means the fragmentation-aware one.

@@ -4,7 +4,7 @@ import "github.com/prorata-gpu/prorata/api"
 
 // Describe returns the record in the control API's terms. It has no secret, and nothing that is measured.
 func (g Grant) Describe() api.Grant {
-	described := api.Grant{ID: g.ID, Created: g.Created, QoS: g.QoS.Level(), Frozen: g.Frozen}
+	described := api.Grant{ID: g.ID, Created: g.Created, QoS: g.QoS.Level(), Frozen: g.Frozen, Swappable: g.Swappable}
 	if c := g.Container; c != nil {
 		described.Container = &api.Container{
 			ID: c.ID, Name: c.Name, Pod: c.Pod, PodNamespace: c.PodNamespace, Warnings: c.Warnings,
@@ -26,6 +26,9 @@ func (g Grant) Describe() api.Grant {
 			UUID: h.UUID, MemoryBytes: h.Allowed().MemoryBytes, Slice: h.Slice,
 			ComputePercent: h.ComputePercent(), ComputeLimitPercent: h.ComputeLimitPercent(),
 		})
+		if g.Swappable {
+			described.Devices[len(described.Devices)-1].Swap = &api.HoldingSwap{GuaranteedBytes: h.GuaranteedBytes()}
+		}
 		if h.Size != nil {
 			info := api.RuntimeInfo{UUID: h.UUID, Template: h.Size.Name, MemoryMiB: h.MemoryBytes >> 20}
 			described.RuntimeInfo = append(described.RuntimeInfo, info)

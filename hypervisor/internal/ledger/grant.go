@@ -24,6 +24,8 @@ type Grant struct {
 	Requested Size `json:"requested,omitzero"`
 	// Frozen means that the tenant's launches are paused.
 	Frozen bool `json:"frozen,omitempty"`
+	// Swappable means that the holdings are of swap regions.
+	Swappable bool `json:"swappable,omitempty"`
 	// Either Process or Nomad is set.
 	Process *Process `json:"process,omitempty"`
 	Nomad   *Nomad   `json:"nomad,omitempty"`
@@ -62,6 +64,16 @@ type Holding struct {
 	Slice *device.Slice    `json:"slice,omitempty"`
 	// AskedBytes is what was asked for of a partitioned device, before it was rounded.
 	AskedBytes uint64 `json:"asked_bytes,omitempty"`
+	// Swap is set in a swappable grant. MemoryBytes is then its limit, and Compute what it is guaranteed.
+	Swap Swap `json:"swap,omitzero"`
+}
+
+// Swap is what a swappable holding has of its device's swap region.
+type Swap struct {
+	// Factor is how many times over the region was on offer when the grant was made.
+	Factor float64 `json:"factor"`
+	// UnswappableBytes are kept on the device for the memory that cannot be swapped out. They may grow.
+	UnswappableBytes uint64 `json:"unswappable_bytes"`
 }
 
 // Process is the owner of a local grant.
@@ -187,6 +199,11 @@ func (g Grant) AppendOwners(to []process.Identity) []process.Identity {
 // Allowed returns the holding's memory limit and compute request.
 func (h Holding) Allowed() device.Amount {
 	return cmp.Or(h.Reduced, h.Amount)
+}
+
+// GuaranteedBytes returns the part of the memory limit that needs no other tenant to be swapped out.
+func (h Holding) GuaranteedBytes() uint64 {
+	return uint64(float64(h.Allowed().MemoryBytes) / max(h.Swap.Factor, 1))
 }
 
 // Allow sets the memory limit and compute request, to no more than is reserved.
