@@ -73,6 +73,6 @@ func mapLimits(dir string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	size := int(unsafe.Sizeof(limitsFile{}))
+	size := int(unsafe.Sizeof(limitsFile{}) + unsafe.Sizeof(swapLimits{})) // both are in the first page
 	return unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 }

@@ -22,7 +22,8 @@ const (
 	stateActive = 1
 	stateEnded  = 2
 
-	deviceWhole = 1
+	grantSwappable = 1
+	deviceWhole    = 1
 
 	// endedComputeLimit is for the processes that outlive their grant: a hundredth of the device.
 	endedComputeLimit = 10000
@@ -102,8 +103,8 @@ func deviceOffset(position int) int64 {
 type limitsFile struct {
 	Magic, Version, State, DeviceCount uint32
 	ID                                 [16]byte
-	Generation, Frozen                 uint32
-	_                                  [24]byte
+	Generation, Frozen, Flags          uint32
+	_                                  [20]byte
 	Devices                            [MaxDevices]deviceLimits
 }
 
@@ -120,7 +121,11 @@ func encodeLimits(grant ledger.Grant) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return binary.Append(nil, binary.NativeEndian, file)
+	data, err := binary.Append(nil, binary.NativeEndian, file)
+	if grant.Swappable {
+		data = append(data, make([]byte, binary.Size(swapLimits{}))...)
+	}
+	return data, err
 }
 
 func limitsOf(grant ledger.Grant) (*limitsFile, error) {
@@ -132,6 +137,9 @@ func limitsOf(grant ledger.Grant) (*limitsFile, error) {
 	copy(file.ID[:], grant.ID)
 	if grant.Frozen {
 		file.Frozen = 1
+	}
+	if grant.Swappable {
+		file.Flags = grantSwappable
 	}
 	if !grant.HasStub() {
 		file.DeviceCount = 0 // a stub that another grant has brought must not look for these
@@ -152,13 +160,21 @@ func limitsOf(grant ledger.Grant) (*limitsFile, error) {
 	return &file, nil
 }
 
+// usageSize leaves out the section of a swappable grant.
 func usageSize(devices int) int64 {
 	return headerSize + int64(devices)*(deviceUsageSize+deviceTimeSize)
 }
 
+func usageFileSize(grant ledger.Grant) int64 {
+	if grant.Swappable {
+		return usageSize(len(grant.Holdings)) + swapUsageSize(len(grant.Holdings))
+	}
+	return usageSize(len(grant.Holdings))
+}
+
 // emptyUsage is written out in full, so that a full disk fails here and not as a fault in a tenant.
-func emptyUsage(devices int) []byte {
-	file := make([]byte, usageSize(devices))
+func emptyUsage(grant ledger.Grant) []byte {
+	file := make([]byte, usageFileSize(grant))
 	binary.NativeEndian.PutUint32(file, usageMagic)
 	binary.NativeEndian.PutUint32(file[4:], formatVersion)
 	return file

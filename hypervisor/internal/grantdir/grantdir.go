@@ -120,7 +120,7 @@ func (r *Root) fill(dir string, grant ledger.Grant) error {
 		perm fs.FileMode
 	}{
 		{limitsName, limits, 0o644},
-		{usageName, emptyUsage(len(grant.Holdings)), 0o666},
+		{usageName, emptyUsage(grant), 0o666},
 		{preloadName, []byte(strings.Join(r.preload, "\n") + "\n"), 0o644},
 	} {
 		// No sync: a tenant does not outlive its host, and Restore repairs what a power cut leaves.
@@ -138,7 +138,7 @@ func (r *Root) fill(dir string, grant ledger.Grant) error {
 
 // adopt opens the files of a grant's directory, and keeps them. Those that fail are tried again by Run.
 func (r *Root) adopt(grant ledger.Grant) error {
-	f := &files{id: grant.ID, dir: r.dirOf(grant), usageSize: usageSize(len(grant.Holdings))}
+	f := &files{id: grant.ID, dir: r.dirOf(grant), usageSize: usageFileSize(grant)}
 	err := f.open()
 	r.open.Store(grant.ID, f)
 	r.watchGrowth(f)

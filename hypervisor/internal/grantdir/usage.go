@@ -21,6 +21,8 @@ type Usage struct {
 	Refusals, NeededBytes uint64
 	// Metered is the device time that they have measured, and Throttled how long their launches have waited.
 	Metered, Throttled time.Duration
+	// Swap is set for a swappable grant.
+	Swap SwapUsage
 }
 
 // Slot is a live process's account on one device. All of it but PID is written by the tenant, and so
@@ -50,6 +52,9 @@ func (r *Root) Usage(grant ledger.Grant) []Usage {
 		for _, slot := range liveSlots(file, i) {
 			usage[i].MemoryBytes += min(slot.Bytes, 1<<50) + slot.UntrackedBytes // so that no sum overflows
 		}
+	}
+	if grant.Swappable {
+		r.addSwapUsage(grant, usage)
 	}
 	return usage
 }
