@@ -25,7 +25,7 @@ func (p Policy) ineffectiveRuleWarnings(devices []Device) (warnings []string) {
 		}
 		offersNoShares := func(d Device) bool {
 			sharing, err := rule.Cut(d)
-			return ruleIndex[d.UUID] == i && err == nil && sharing.Shares == 0
+			return ruleIndex[d.UUID] == i && err == nil && !sharing.IsShared()
 		}
 		switch {
 		case len(matched) == 0:

@@ -23,13 +23,33 @@ func poolName(d Device, s Sharing) string {
 	if d.MIG != nil {
 		profile = d.MIG.Profile
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d %d", s.Resource, d.Model, profile, s.Shares, s.ReservedShares))
+	traits := fmt.Sprintf("%q %q %q %d %d", s.Resource, d.Model, profile, s.Shares, s.ReservedShares)
+	if s.HasSwapRegion() {
+		traits += fmt.Sprint(" ", s.Swap.Shares)
+	}
+	return hashedPoolName(traits)
+}
+
+// swapPoolName is [poolName] for the swappable shares. Only it depends on the factor, so that a new factor does not
+// rename the guaranteed shares.
+func swapPoolName(s Sharing) string {
+	if s.Pool == "" {
+		return ""
+	}
+	return hashedPoolName(fmt.Sprint(s.Pool, " ", s.Swap.Offered))
+}
+
+func hashedPoolName(traits string) string {
+	sum := sha256.Sum256([]byte(traits))
 	return fmt.Sprintf("pool-%x", sum[:4])
 }
 
 // Spread divides a count of a pool's shares over as few devices as can hold it. It returns the number of devices, and
-// the shares on each, rounded up.
+// the shares on each, rounded up. Swappable shares are never divided.
 func (s Sharing) Spread(count int) (devices, shares int) {
+	if s.Swappable {
+		return 1, count
+	}
 	devices = (count + s.Shares - 1) / s.Shares
 	return devices, (count + devices - 1) / devices
 }

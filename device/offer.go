@@ -43,7 +43,7 @@ func (a Amount) ComputePercent() float64 {
 type Sharing struct {
 	// Resource is the "vendor/type" that jobs ask for.
 	Resource string `json:"resource,omitempty"`
-	// Shares is how many can be granted. It does not count ReservedShares.
+	// Shares is how many can be granted. It counts neither ReservedShares nor those of the swap region.
 	Shares         int    `json:"shares"`
 	ReservedShares int    `json:"reserved_shares,omitempty"`
 	ShareBytes     uint64 `json:"share_bytes"`
@@ -53,6 +53,41 @@ type Sharing struct {
 	Whole bool `json:"whole,omitempty"`
 	// Swap is set if the rule sets part of the device aside for swappable tenants.
 	Swap SwapRegion `json:"swap,omitzero"`
+	// Swappable is set only in an [Offer.SwapOffer], whose Shares are those that the swap region offers.
+	Swappable bool `json:"-"`
+}
+
+// IsShared reports whether the device offers shares of either kind.
+func (s Sharing) IsShared() bool { return s.Shares > 0 || s.HasSwapRegion() }
+
+// TotalShares returns how many shares the device is divided into, with the reserved ones and the swap region's.
+func (s Sharing) TotalShares() int {
+	if s.Swappable {
+		return s.ReservedShares + s.Swap.Shares
+	}
+	return s.Shares + s.ReservedShares + s.Swap.Shares
+}
+
+// GrantableShares returns the most shares that one grant can have of the device.
+func (s Sharing) GrantableShares() int {
+	if s.Swappable {
+		return s.Swap.Shares
+	}
+	return s.Shares
+}
+
+// shareCompute returns a share's part of the device's time, as a fraction.
+func (s Sharing) shareCompute() (numerator, denominator uint64) {
+	if s.Swappable {
+		return uint64(s.Swap.Shares), uint64(s.TotalShares()) * uint64(s.Swap.Offered)
+	}
+	return 1, uint64(s.TotalShares())
+}
+
+// SharesPerDevice returns how many shares have as much compute as the whole device.
+func (s Sharing) SharesPerDevice() float64 {
+	numerator, denominator := s.shareCompute()
+	return float64(denominator) / float64(numerator)
 }
 
 // Offer is a device as a host offers it to tenants.
@@ -91,24 +126,21 @@ func (o Offer) CordonNotice() string {
 	return "cordoned: " + o.CordonReason
 }
 
-func (o Offer) totalShares() uint64 {
-	return uint64(o.Shares + o.ReservedShares)
-}
-
 // Amount returns the memory and compute of n shares. It rounds down, so all the shares together always fit.
 func (o Offer) Amount(n int) Amount {
-	if n <= 0 || o.totalShares() == 0 {
+	numerator, denominator := o.shareCompute()
+	if n <= 0 || denominator == 0 {
 		return Amount{}
 	}
-	return Amount{uint64(n) * o.ShareBytes, uint64(n) * WholeCompute / o.totalShares()}
+	return Amount{uint64(n) * o.ShareBytes, uint64(n) * WholeCompute * numerator / denominator}
 }
 
-// Capacity returns all that can be granted.
+// Capacity returns all that can be granted. A swap region is left out, since it is an offer of its own.
 func (o Offer) Capacity() Amount {
-	if o.Shares == 0 {
-		return Amount{}
+	if o.Shares == 0 || o.Swappable {
+		return o.Amount(o.Shares)
 	}
-	return Amount{o.MemoryBytes, WholeCompute}.Minus(o.Amount(o.ReservedShares))
+	return Amount{o.MemoryBytes, WholeCompute}.Minus(o.Amount(o.ReservedShares + o.Swap.Shares))
 }
 
 // SharesIn returns the most shares that fit in an amount.
@@ -116,13 +148,14 @@ func (o Offer) SharesIn(a Amount) int {
 	if o.Shares == 0 {
 		return 0
 	}
-	// The second term inverts the rounding in Amount.
-	return int(min(a.MemoryBytes/o.ShareBytes, ((a.Compute+1)*o.totalShares()-1)/WholeCompute, uint64(o.Shares)))
+	numerator, denominator := o.shareCompute()
+	byCompute := ((a.Compute+1)*denominator - 1) / (WholeCompute * numerator) // this inverts the rounding in Amount
+	return int(min(a.MemoryBytes/o.ShareBytes, byCompute, uint64(o.Shares)))
 }
 
 // Worth returns the size of an amount in shares, by its dominant resource: memory or compute, whichever is larger.
 func (o Offer) Worth(a Amount) float64 {
-	shares := float64(o.totalShares())
+	shares := o.SharesPerDevice()
 	byMemory := float64(a.MemoryBytes) / float64(max(o.ShareBytes, 1))
 	byCompute := float64(a.Compute) * shares / WholeCompute
 	return min(max(byMemory, byCompute), shares)

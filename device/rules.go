@@ -43,6 +43,8 @@ type Rule struct {
 	Reserved uint64 `yaml:"reservedChunks" file:"key=reservedShares"`
 	// Layout is [LayoutDevice], the default, [LayoutPooled] or [LayoutWhole].
 	Layout string `yaml:"layout"`
+	// Swap, if set, makes some of the shares a swap region.
+	Swap *SwapRule `yaml:"swap,omitempty" file:"notblank"`
 	// Source is where the rule was written, for messages.
 	Source string `yaml:"-" file:"position"`
 }
@@ -77,7 +79,7 @@ func (r Rule) Validate() error {
 		return errors.New("migid must be a GPU instance ID, or -1 for a GPU without MIG")
 	}
 	_, err := r.shareMiB()
-	return err
+	return cmp.Or(err, r.validateSwap())
 }
 
 // shareMiB returns the size that the rule gives a share, or zero if it gives none.
@@ -162,6 +164,12 @@ func (r Rule) Cut(d Device) (Sharing, error) {
 	if sharing.Resource == "" {
 		sharing.Resource = d.Vendor + "/share"
 	}
+	if r.Swap != nil {
+		sharing, err = r.Swap.carve(d, sharing)
+		if err != nil {
+			return Sharing{}, err
+		}
+	}
 	if strings.EqualFold(r.Layout, LayoutPooled) {
 		sharing.Pool = poolName(d, sharing)
 	}
@@ -176,6 +184,8 @@ type Policy struct {
 	Catalog Catalog
 	// Ignored devices are left alone, whatever the rules say.
 	Ignored UUIDs
+	// SwapMemoryBytes, if set, bounds the memory of the swappable shares that all devices together offer.
+	SwapMemoryBytes uint64
 	// Notices are passed on by [Policy.Warnings].
 	Notices []Notice
 }
@@ -203,6 +213,10 @@ func (p Policy) Offer(d Device) (Offer, error) {
 	for _, rule := range rules {
 		if !rule.Matches(d) {
 			continue
+		}
+		if d.UnifiedMemory && rule.Swap != nil {
+			return offer, fmt.Errorf("%s: %s uses the host's memory (unified memory), so there is nowhere to swap "+
+				"it to; remove swap from its rule", rule.Source, d)
 		}
 		if d.UnifiedMemory && !rule.isWhole() {
 			break // [Policy.Warnings] says why

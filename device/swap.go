@@ -21,3 +21,39 @@ type SwapRegion struct {
 func (s Sharing) SwapRegionBytes() uint64 {
 	return uint64(s.Swap.Shares) * s.ShareBytes
 }
+
+// HasSwapRegion reports whether part of the device is set aside for swappable tenants.
+func (s Sharing) HasSwapRegion() bool { return s.Swap.Shares > 0 }
+
+// Factor returns how many times over the region is on offer. It is 1 where there is none.
+func (r SwapRegion) Factor() float64 {
+	if r.Shares == 0 {
+		return 1
+	}
+	return float64(r.Offered) / float64(r.Shares)
+}
+
+// SwapOffer returns the device's swap region as an offer of its own, with its own resource name and share IDs. Its
+// Shares are the swappable ones, each with a share's memory and 1/factor of a share's compute. The rest of the device
+// counts as reserved. It has no shares if there is no region.
+func (o Offer) SwapOffer() Offer {
+	switch {
+	case o.Swappable:
+	case !o.HasSwapRegion():
+		o.Sharing = Sharing{}
+	default:
+		o.Sharing = Sharing{
+			Resource: o.Swap.Resource, Shares: o.Swap.Offered, ReservedShares: o.Shares + o.ReservedShares,
+			ShareBytes: o.ShareBytes, Pool: swapPoolName(o.Sharing), Swap: o.Swap, Swappable: true,
+		}
+	}
+	return o
+}
+
+// OfferFor returns the [Offer.SwapOffer] for a swappable tenant, and the offer itself for any other.
+func (o Offer) OfferFor(swappable bool) Offer {
+	if swappable {
+		return o.SwapOffer()
+	}
+	return o
+}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/device/ascend"
@@ -53,6 +54,13 @@ func (f *hostFlags) load() (h host, err error) {
 	h.policy, err = h.Policy()
 	if err != nil {
 		return h, explainFileError(err, "the GPU catalogue", "gpuInfoConfig or --gpu-info-config")
+	}
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return h, fmt.Errorf("cannot read the size of the host's RAM: %w", err)
+	}
+	if err := h.SwapMemory.CheckRAM(system.Totalram * uint64(system.Unit)); err != nil {
+		return h, err
 	}
 	h.name = cmp.Or(f.hostname, os.Getenv("HOSTNAME"))
 	if h.name == "" {

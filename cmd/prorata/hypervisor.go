@@ -98,7 +98,10 @@ func hypervisorCommand() *cobra.Command {
 
 // options builds all the options that a reload can change, except for the vendors.
 func (h *host) options() (options hypervisor.Options, err error) {
-	options = hypervisor.Options{Policy: h.policy, Retention: h.Usage.Retention(), MetaKeys: h.Usage.MetaKeys}
+	options = hypervisor.Options{
+		Policy: h.policy, SwapMemoryBytes: h.policy.SwapMemoryBytes,
+		Retention: h.Usage.Retention(), MetaKeys: h.Usage.MetaKeys,
+	}
 	options.SocketGroup, err = h.SocketGroup.ID()
 	if err != nil {
 		return options, err

@@ -49,6 +49,11 @@ func placeCommand() *cobra.Command {
 			if err == nil && asJSON {
 				err = report.JSON(os.Stdout, explanation)
 			} else if err == nil {
+				for i, d := range explanation.Devices {
+					if request.Swappable {
+						explanation.Devices[i] = d.SwapDevice()
+					}
+				}
 				err = report.Explanation(os.Stdout, explanation)
 			}
 			if err == nil && explanation.Placement == nil {

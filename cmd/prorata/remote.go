@@ -35,6 +35,10 @@ func (f *remoteFlags) check(cmd *cobra.Command, command []string) (err error) {
 	if !cmd.Flags().Changed("remote") {
 		return errors.New("--tls-ca applies only to a remote GPU; add --remote HOST:PORT, or remove --tls-ca")
 	}
+	if cmd.Flags().Changed("swappable") {
+		return errors.New("--swappable cannot be used with --remote: only a GPU of this host can be swapped to " +
+			"its RAM; remove --swappable")
+	}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Name != "remote" && flag.Name != "tls-ca" {
 			err = fmt.Errorf("--%s cannot be used with --remote: the worker's own grant sets the limits; "+

@@ -26,6 +26,10 @@ The hypervisor chooses the device. --vendor, --model, --use and --no-use narrow 
 choice, and "prorata place" explains it. If the request does not fit, the error says
 what is free.
 
+With --swappable, the grant is in a GPU's swap region, which the host's config file must
+set aside. While the command is idle, its memory may be swapped out to host RAM, and its
+next CUDA call then waits until the memory is back. See docs/tasks/swap.md.
+
 The command replaces the prorata process, so it receives the standard streams and
 signals directly. The grant ends when the command, and every child process that has
 initialized CUDA, has exited. An inherited CUDA_VISIBLE_DEVICES is dropped. If the
@@ -112,6 +116,8 @@ func requestFlags(cmd *cobra.Command, request *api.Request) {
 		func(text string) error {
 			return request.QoS.UnmarshalText([]byte(text))
 		})
+	flags.BoolVar(&request.Swappable, "swappable", false,
+		"request swappable shares, whose memory may be swapped out to host RAM")
 	selectorFlags(cmd, &request.Selector)
 }
 

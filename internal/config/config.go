@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,6 +22,7 @@ const DefaultPath = "/etc/prorata/config.yaml"
 // Config is the content of the config file.
 type Config struct {
 	DeviceSharing   []device.Rule      `yaml:"deviceSharing"`
+	SwapMemory      SwapMemory         `yaml:"swapMemory"`
 	IgnoredGPUs     device.UUIDs       `yaml:"ignored_gpu_ids"`
 	GPUInfoConfig   string             `yaml:"gpuInfoConfig"`
 	DriverRoot      string             `yaml:"driverRoot"`
@@ -60,7 +62,7 @@ func Load(path string) (Config, error) {
 		return Config{}, err
 	}
 	c.Nomad = MergeAccess(c.Nomad, access)
-	return c, c.checkFiles()
+	return c, cmp.Or(c.checkSwapRules(), c.checkFiles())
 }
 
 func read(path string) (Config, error) {
@@ -94,9 +96,12 @@ func read(path string) (Config, error) {
 
 // Policy returns the sharing rules together with the catalogue, which it reads.
 func (c Config) Policy() (device.Policy, error) {
-	policy := device.Policy{Rules: c.DeviceSharing, Ignored: c.IgnoredGPUs, Notices: c.notices()}
-	if c.GPUInfoConfig == "" {
-		return policy, nil
+	swapMemory, err := c.SwapMemory.Bytes()
+	policy := device.Policy{
+		Rules: c.DeviceSharing, Ignored: c.IgnoredGPUs, SwapMemoryBytes: swapMemory, Notices: c.notices(),
+	}
+	if err != nil || c.GPUInfoConfig == "" {
+		return policy, err
 	}
 	warnings, err := yamlfile.Load(c.GPUInfoConfig, &policy.Catalog)
 	for _, warning := range warnings {

@@ -18,8 +18,10 @@ deviceSharing:
     sharesPerGpu: 10
     reservedShares: 2
     layout: pooled
+    swap: {shares: 4, factor: 1.5, unswappable: 1GiB}
   - shareSize: 1GiB
   - metagpusPerGpuMemoryChunkMB: 512
+swapMemory: 96GiB
 ignored_gpu_ids: [GPU-11111111-2222-3333-4444-666666666666]
 gpuInfoConfig: gpu-info.yaml
 driverRoot: /run/nvidia/driver

@@ -21,7 +21,8 @@ func (c Config) notices() (notices []device.Notice) {
 				"set nomad.address, or NOMAD_ADDR for the hypervisor",
 		})
 	}
-	for _, text := range slices.Concat(c.warnings, c.MaxQoS.warnings(), c.Usage.warnings(), c.nodeWarnings()) {
+	warnings := slices.Concat(c.warnings, c.MaxQoS.warnings(), c.Usage.warnings(), c.nodeWarnings(), c.swapWarnings())
+	for _, text := range warnings {
 		notices = append(notices, device.Notice{Text: text})
 	}
 	return notices

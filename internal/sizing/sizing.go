@@ -60,7 +60,7 @@ func (s Size) On(offer device.Offer) (Fit, error) {
 	}
 
 	// Reserved shares count: a share is that much smaller a part of the device.
-	total := float64(offer.Shares + offer.ReservedShares)
+	total := offer.SharesPerDevice()
 	// The allowance keeps an exact part of a device from being rounded up for a float's last digit.
 	byCompute := math.Ceil(percent*total/100 - 1e-9)
 	byMemory := math.Ceil(float64(s.MemoryBytes) / float64(max(offer.ShareBytes, 1)))

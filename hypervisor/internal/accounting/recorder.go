@@ -126,7 +126,7 @@ func sampleOf(grant ledger.Grant, devices inventory.Devices) Sample {
 			ComputeLimitPercent: holding.ComputeLimitPercent(),
 			Whole:               holding.Whole,
 		}
-		if d, _ := devices.Find(holding.UUID); d.Shares > 0 {
+		if d, _ := devices.Find(holding.UUID); d.IsShared() {
 			entry.Label, entry.Terms, entry.Requested = d.Label(), termsOf(holding, d.Offer), requestOf(grant, d.Offer)
 		}
 		story.Devices = append(story.Devices, entry)
@@ -147,7 +147,7 @@ func termsOf(holding ledger.Holding, offer device.Offer) api.Terms {
 	terms := api.Terms{
 		UUID: holding.UUID, Model: offer.Model, CostPerHour: offer.CostPerHour,
 		Shares:       offer.Worth(holding.Amount),
-		DeviceShares: offer.Shares + offer.ReservedShares, ShareBytes: offer.ShareBytes,
+		DeviceShares: offer.TotalShares(), ShareBytes: offer.ShareBytes,
 	}
 	if holding.Size != nil {
 		terms.Shares = float64(holding.Size.Shares)

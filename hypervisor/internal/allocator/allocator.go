@@ -197,6 +197,9 @@ func (a *Allocator) observe(grants []ledger.Grant) placement.Observed {
 			use.OrphanShares = shares
 			observed[d.UUID] = use
 		}
+		if d.HasSwapRegion() {
+			markSwappable(observed[d.UUID].Tenants, a.State())
+		}
 	}
 	return observed
 }

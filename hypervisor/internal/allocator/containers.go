@@ -98,6 +98,9 @@ func (a *Allocator) provenBy(b api.Binding, state *ledger.State) (grants []ledge
 		}
 		grants = append(grants, grant)
 	}
+	if err := checkSwappableAlone(grants); err != nil {
+		return nil, err
+	}
 	return grants, nil
 }
 

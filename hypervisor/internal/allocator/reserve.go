@@ -197,6 +197,7 @@ func (a *Allocator) tryAdmit(ctx context.Context, ad *admission) (grant ledger.G
 
 		grant = ad.owned.Clone()
 		grant.Created, grant.Holdings = time.Now().UTC(), result.Holdings
+		grant.Swappable = ad.request.Swappable
 		if ad.adopt != nil {
 			ad.adopt(&grant) // the allocation is usually listed by now, and its task then starts with its limit
 		}

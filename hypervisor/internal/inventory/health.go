@@ -25,7 +25,8 @@ func (inv *Inventory) probe(ctx context.Context, devices Devices) {
 		probes.Go(func() {
 			reading, err := deadline.Within(ctx, &inv.calls, "probe "+d.UUID, probeTimeout, d.probe)
 			if ctx.Err() == nil {
-				reading.Health, err = assess(reading.Health, err, d.Shares > 1, inv.overrides[d.UUID])
+				divided := d.Shares+d.Swap.Offered > 1
+				reading.Health, err = assess(reading.Health, err, divided, inv.overrides[d.UUID])
 				inv.recordHealth(d.UUID, reading, err)
 			}
 		})

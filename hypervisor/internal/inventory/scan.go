@@ -111,7 +111,7 @@ func (inv *Inventory) scan(ctx context.Context, vendors []device.Vendor, policy 
 			offer, err := policy.Offer(each)
 			result.ruleErrs = append(result.ruleErrs, err)
 			d := Device{Offer: offer, Driver: vendor}
-			if depth != OffersOnly && d.Shares > 0 {
+			if depth != OffersOnly && d.IsShared() {
 				err := inv.prepare(ctx, &d, previous, depth)
 				result.driverErrs = append(result.driverErrs, err)
 				if errors.Is(err, deadline.ErrHung) {
@@ -122,6 +122,7 @@ func (inv *Inventory) scan(ctx context.Context, vendors []device.Vendor, policy 
 		}
 	}
 
+	result.fitSwapMemory(policy, inv.Snapshot().Devices)
 	if len(result.devices) == 0 { // few hosts have every vendor's driver
 		result.driverErrs = append(absent, result.driverErrs...)
 	}

@@ -201,6 +201,9 @@ func (h Holding) Allowed() device.Amount {
 	return cmp.Or(h.Reduced, h.Amount)
 }
 
+// IsSwappable reports whether the holding is of a swap region.
+func (h Holding) IsSwappable() bool { return h.Swap != Swap{} }
+
 // GuaranteedBytes returns the part of the memory limit that needs no other tenant to be swapped out.
 func (h Holding) GuaranteedBytes() uint64 {
 	return uint64(float64(h.Allowed().MemoryBytes) / max(h.Swap.Factor, 1))

@@ -50,7 +50,7 @@ func (o outages) review(
 			if !present {
 				c.reason = fmt.Sprintf("device %s is no longer on this host", holding.UUID)
 			} else if d.Pool == "" {
-				c.failedIDs = d.ShareIDs()
+				c.failedIDs = d.OfferFor(grant.Swappable).ShareIDs()
 			}
 			candidates = append(candidates, c)
 		}

@@ -3,7 +3,6 @@ package nomadsync
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/inventory"
@@ -29,11 +28,10 @@ func checkSize(meta ledger.Meta, ids []string, devices inventory.Devices) error 
 	if err != nil || size == (sizing.Size{}) || len(ids) == 0 {
 		return err
 	}
-	at := slices.IndexFunc(devices, func(d inventory.Device) bool { return d.Shares > 0 && d.HasShareIDs(ids[:1]) })
-	if at < 0 {
+	offer, ok := offerOf(ids[0], devices)
+	if !ok {
 		return nil // the request is refused for that
 	}
-	offer := devices[at].Offer
 	_, shares := offer.Spread(len(ids))
 	if size.TFLOPS > 0 && offer.TFLOPS == 0 {
 		return fmt.Errorf("the task's meta requests %s, but the TFLOPS of a %s are unknown; "+
@@ -44,6 +42,18 @@ func checkSize(meta ledger.Meta, ids []string, devices inventory.Devices) error 
 	}
 	return fmt.Errorf("the task's meta requests %s, but its device block gives only %s of a %s; %s",
 		size, describeShares(offer, shares, size), offer.Model, sizeFix(offer, size))
+}
+
+// offerOf returns the device or swap region that has a share.
+func offerOf(id string, devices inventory.Devices) (device.Offer, bool) {
+	for _, d := range devices {
+		for _, offer := range []device.Offer{d.Offer, d.SwapOffer()} {
+			if offer.Shares > 0 && offer.HasShareIDs([]string{id}) {
+				return offer, true
+			}
+		}
+	}
+	return device.Offer{}, false
 }
 
 // describeShares gives a count with what it comes to, in the units of a request.
@@ -66,7 +76,7 @@ func describeShares(offer device.Offer, shares int, request sizing.Size) string 
 func sizeFix(offer device.Offer, size sizing.Size) string {
 	const useOperator = "submit or dispatch the job through the prorata operator, which sets the count"
 	fit, err := size.On(offer)
-	if err != nil || fit.Shares > offer.Shares {
+	if err != nil || fit.Shares > offer.GrantableShares() {
 		return "that is more than this model offers, so request less, or " + useOperator + " and picks the model"
 	}
 	return fmt.Sprintf("%s, or set count = %d", useOperator, fit.Shares)

@@ -12,8 +12,10 @@ import (
 
 // candidate is one device, as it stands for one request.
 type candidate struct {
+	// Offer is that of the device's swap region, if the request is swappable.
 	device.Offer
-	free device.Amount
+	free   device.Amount
+	region SwapAccount
 	// need is what the request comes to on the device, unless sizeErr says why it comes to nothing.
 	need    sizing.Fit
 	sizeErr error
@@ -32,11 +34,8 @@ func (h Host) candidatesFor(r Request) (all candidates) {
 }
 
 func candidateFor(account Account, r Request) candidate {
-	c := candidate{Offer: account.Offer, free: account.Free()}
-	if r.Shares > 0 {
-		c.free = account.freeAsShares()
-	}
-	c.need, c.sizeErr = r.on(account.Offer)
+	c := candidate{Offer: account.OfferFor(r.Swappable), free: account.freeFor(r), region: account.Region}
+	c.need, c.sizeErr = r.on(c.Offer)
 	return c
 }
 
@@ -87,6 +86,9 @@ func (r Request) onPartitioned(offer device.Offer) (fit sizing.Fit, err error) {
 
 // isLargeEnough reports whether the request would fit if the device were idle.
 func (c candidate) isLargeEnough(r Request) bool {
+	if c.Swappable && c.need.Amount.MemoryBytes > c.SwapRegionBytes() {
+		return false
+	}
 	return c.sizeErr == nil && c.Shares > 0 && r.Shares <= c.Shares && c.Capacity().Holds(c.need.Amount)
 }
 
@@ -95,7 +97,7 @@ func (c candidate) hasRoom(r Request) bool {
 	return c.IsOpen() && c.isLargeEnough(r) && c.free.Holds(c.need.Amount)
 }
 
-func (c candidate) isUndivided() bool { return c.Shares+c.ReservedShares == 1 }
+func (c candidate) isUndivided() bool { return c.TotalShares() == 1 }
 
 // holding returns the record of what the request gets of the device.
 func (c candidate) holding(r Request) ledger.Holding {
@@ -106,6 +108,10 @@ func (c candidate) holding(r Request) ledger.Holding {
 		Whole: c.IsWhole(amount.MemoryBytes) || c.Whole && amount.MemoryBytes >= c.MemoryBytes,
 	}
 	holding.SetComputeLimit(r.ComputeLimitPercent)
+	if c.Swappable {
+		holding.Whole, holding.Swap.Factor = false, c.Swap.Factor()
+		keepUnswappable(&holding, c.Offer)
+	}
 	if c.need.Template != nil {
 		holding.Size, holding.Whole, holding.AskedBytes = c.need.Template, true, r.Size.MemoryBytes
 	}

@@ -36,6 +36,8 @@ type DeviceUse struct {
 type TenantUse struct {
 	Grants []string
 	Bytes  uint64
+	// Swappable means that the memory is in the device's swap region.
+	Swappable bool
 }
 
 // BytesOf returns what a grant's tenant holds of the device.
@@ -51,43 +53,81 @@ func (u DeviceUse) BytesOf(grantID string) uint64 {
 // Account is what is taken of one device.
 type Account struct {
 	device.Offer
-	// Granted is reserved for live grants.
+	// Granted is reserved for live grants, other than those in the swap region.
 	Granted device.Amount
 	// Unmanaged is held by processes that are no tenant's.
 	Unmanaged device.Amount
 	// Lingering is held by the processes of grants that have ended, and by slices that no grant has.
 	Lingering device.Amount
+	// Region is the account of the swap region. It offers nothing if the device has none.
+	Region SwapAccount
 }
+
+// add enters a holding. A swappable one whose region has been removed must stay on the device, like any other.
+func (a *Account) add(holding ledger.Holding) {
+	if holding.IsSwappable() && a.HasSwapRegion() {
+		a.Region.add(holding)
+		return
+	}
+	a.Granted = a.Granted.Plus(holding.Amount)
+	a.findIntrusion()
+}
+
+// findIntrusion works out how much of the swap region is taken by what the rest of the device cannot hold.
+func (a *Account) findIntrusion() {
+	region := a.SwapRegionBytes()
+	a.Region.IntrudingBytes = min(less(a.taken().MemoryBytes, less(a.MemoryBytes, region)), region)
+}
+
+func (a Account) taken() device.Amount { return a.Granted.Plus(a.Unmanaged).Plus(a.Lingering) }
 
 // Accounts returns the account of each device, in the order of the offers.
 func (h Host) Accounts() []Account {
-	granted, hasAny := map[string]device.Amount{}, ledger.HasAnyOf(h.Grants)
-	for i := range h.Grants {
-		for _, holding := range h.Grants[i].Holdings {
-			granted[holding.UUID] = granted[holding.UUID].Plus(holding.Amount)
-		}
-	}
-	accounts := make([]Account, len(h.Offers))
+	accounts, byUUID := make([]Account, len(h.Offers)), make(map[string]*Account, len(h.Offers))
+	hasAny := ledger.HasAnyOf(h.Grants)
 	for i, offer := range h.Offers {
 		use := h.Observed[offer.UUID]
 		accounts[i] = Account{
 			Offer:     offer,
-			Granted:   granted[offer.UUID],
 			Unmanaged: device.Amount{MemoryBytes: use.UnmanagedBytes},
 			Lingering: offer.Amount(use.OrphanShares),
+			Region:    SwapAccount{Offer: offer.SwapOffer()},
 		}
 		for _, tenant := range use.Tenants {
-			if !hasAny(tenant.Grants) {
+			// What lingers in a swap region only delays a swap-in.
+			if !tenant.Swappable && !hasAny(tenant.Grants) {
 				accounts[i].Lingering.MemoryBytes += tenant.Bytes
+			}
+		}
+		accounts[i].findIntrusion()
+		byUUID[offer.UUID] = &accounts[i]
+	}
+	for i := range h.Grants {
+		for _, holding := range h.Grants[i].Holdings {
+			if account, ok := byUUID[holding.UUID]; ok {
+				account.add(holding)
 			}
 		}
 	}
 	return accounts
 }
 
-// Free returns what is left of the device.
+// Free returns what is left of the device for guaranteed grants. A swap region that a restart has made too small for
+// its grants takes the difference from that.
 func (a Account) Free() device.Amount {
-	return a.Capacity().Minus(a.Granted.Plus(a.Unmanaged).Plus(a.Lingering))
+	overflow := device.Amount{MemoryBytes: less(a.Region.neededBytes(), a.SwapRegionBytes())}
+	return a.Capacity().Minus(a.taken().Plus(overflow))
+}
+
+// freeFor returns the most that a request can get.
+func (a Account) freeFor(r Request) device.Amount {
+	switch {
+	case r.Swappable:
+		return a.Region.Free()
+	case r.Shares > 0:
+		return a.freeAsShares()
+	}
+	return a.Free()
 }
 
 // FreeShares returns how many shares a request could get.
@@ -107,7 +147,7 @@ func (a Account) freeAsShares() device.Amount {
 
 // IsOvercommitted reports whether the device's grants were made under a rule that gave more.
 func (a Account) IsOvercommitted() bool {
-	return !a.Capacity().Holds(a.Granted)
+	return !a.Capacity().Holds(a.Granted) || a.Region.checkOvercommitted() != nil
 }
 
 // IsDraining reports whether processes of an ended grant still run on a device.

@@ -90,7 +90,7 @@ func victimsOf(options []clearance) (victims []Victim) {
 // resident is a victim that has part of a device.
 type resident struct {
 	Victim
-	here device.Amount
+	here []ledger.Holding
 	// work is its compute on all devices.
 	work uint64
 }
@@ -119,18 +119,21 @@ func (c evictionCost) compare(other evictionCost) int {
 // tries stopping each resident for certain.
 func (h Host) clear(account Account, r Request, victims []Victim) (best clearance, ok bool) {
 	residents := h.residentsOf(account.UUID, victims)
-	for _, each := range residents {
-		account.Granted = account.Granted.Minus(each.here)
-	}
+	h.Offers = []device.Offer{account.Offer}
+	account = h.Without(victims).Accounts()[0]
 	c := candidateFor(account, r)
 	if len(candidates{c}.selection(r.Selector)) == 0 || !c.hasRoom(r) {
 		return best, false
 	}
 	spare := func(except int) (stopped []resident) {
-		slack := c.free.Minus(c.need.Amount)
+		spared := account
 		for i, each := range residents {
-			if i != except && slack.Holds(each.here) {
-				slack = slack.Minus(each.here)
+			with := spared
+			for _, holding := range each.here {
+				with.add(holding)
+			}
+			if i != except && with.freeFor(r).Holds(c.need.Amount) {
+				spared = with
 			} else {
 				stopped = append(stopped, each)
 			}
@@ -158,11 +161,11 @@ func (h Host) residentsOf(uuid string, victims []Victim) (residents []resident) 
 			for _, holding := range grant.Holdings {
 				each.work += holding.Compute
 				if holding.UUID == uuid {
-					each.here = each.here.Plus(holding.Amount)
+					each.here = append(each.here, holding)
 				}
 			}
 		}
-		if each.here != (device.Amount{}) {
+		if len(each.here) > 0 {
 			residents = append(residents, each)
 		}
 	}

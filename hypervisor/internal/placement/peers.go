@@ -44,7 +44,7 @@ func (r Request) withPeers(peers api.Peers, offers []device.Offer) Request {
 	}
 	r.Peers.Replicas = peers.Replicas
 	for _, sibling := range peers.Siblings {
-		inPool := func(offer device.Offer) bool { return offer.HasShareIDs([]string{sibling.ShareID}) }
+		inPool := hasShareID(sibling.ShareID)
 		if sibling.Count > 0 && sibling.Count <= pool[0].Shares && slices.ContainsFunc(pool, inPool) {
 			r.Peers.Siblings = append(r.Peers.Siblings, sibling)
 		}
@@ -78,6 +78,9 @@ func (all candidates) findCompany(r Request, grants []ledger.Grant) {
 			}
 		}
 		c.company.fitsRest = c.free.Holds(rest)
+		if c.Swappable { // each sibling has a grant of its own, so together they may exceed the region
+			c.company.fitsRest = c.region.ungranted().Holds(rest)
+		}
 		for _, replica := range r.Peers.Replicas {
 			if granted[replica].Position(c.UUID) >= 0 {
 				c.company.replicas++

@@ -81,6 +81,8 @@ func (all candidates) decide(ctx context.Context, r Request, scorer scheduler.Sc
 	switch {
 	case err != nil:
 		return decision, err
+	case decision.Placement == nil && r.Swappable && len(all) > 0 && len(all.shared()) == 0:
+		return decision, errNoSwapRegion
 	case decision.Placement == nil && len(selected) == 0 && len(all) > 0:
 		return decision, noneSelected(r.Selector, all)
 	case decision.Placement == nil:

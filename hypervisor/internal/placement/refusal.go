@@ -13,6 +13,9 @@ import (
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
+var errNoSwapRegion = api.ErrNotFound.Errorf("the request is swappable, but no device on this host has a swap " +
+	"region; set swapMemory and add swap to a deviceSharing rule in the config file, or request guaranteed memory")
+
 // noRoom says why a request does not fit the devices that it may use.
 func noRoom(r Request, all candidates) error {
 	var cause string
@@ -45,13 +48,28 @@ func (c candidate) describeFree(r Request) string {
 		return fmt.Sprintf("%s is unhealthy (%s)", c.Device, c.Problem)
 	case c.Cordoned:
 		return fmt.Sprintf("%s is %s", c.Device, c.CordonNotice())
+	case c.Shares == 0 && r.Swappable:
+		return fmt.Sprintf("%s has no swap region", c.Device)
+	case c.Shares == 0 && c.HasSwapRegion():
+		return fmt.Sprintf("%s has only swappable shares (%s)", c.Device, c.Swap.Resource)
 	case c.Shares == 0:
 		return fmt.Sprintf("%s is excluded from sharing by the configuration", c.Device)
 	case c.MIG != nil && r.Devices > 1:
 		return fmt.Sprintf("%s is a MIG instance, which CUDA cannot use together with other devices", c.Device)
+	case !c.Swappable:
+		return c.describeShares(c.free, "shares")
 	}
-	return fmt.Sprintf("%s has %d of %d shares free (%s, %g%% compute)", c.Device, c.SharesIn(c.free), c.Shares,
-		bytesize.Format(c.free.MemoryBytes), math.Floor(c.free.ComputePercent()*10)/10)
+	ungranted := c.region.ungranted()
+	text := c.describeShares(ungranted, "swappable shares")
+	if c.free != ungranted && c.need.Amount.MemoryBytes > c.free.MemoryBytes {
+		text += ", but " + c.region.describeLimit()
+	}
+	return text
+}
+
+func (c candidate) describeShares(free device.Amount, kind string) string {
+	return fmt.Sprintf("%s has %d of %d %s free (%s, %g%% compute)", c.Device, c.SharesIn(free), c.Shares, kind,
+		bytesize.Format(free.MemoryBytes), math.Floor(free.ComputePercent()*10)/10)
 }
 
 // isFragmented reports whether the request would fit if the devices' free parts could be put together.
@@ -130,7 +148,7 @@ func (c candidate) howToReopen() string {
 func (h Host) UnmanagedWarnings() (warnings []string) {
 	for _, account := range h.Accounts() {
 		bytes := account.Unmanaged.MemoryBytes
-		if bytes == 0 || account.Shares == 0 {
+		if bytes == 0 || !account.IsShared() {
 			continue
 		}
 		who := "unmanaged processes"
@@ -140,7 +158,7 @@ func (h Host) UnmanagedWarnings() (warnings []string) {
 		outcome := "which is not available to tenants"
 		if account.Whole {
 			outcome = "so a task that gets the whole GPU has that much less memory"
-		} else if bytes+account.Granted.MemoryBytes > account.MemoryBytes {
+		} else if bytes+account.Granted.MemoryBytes+account.Region.neededBytes() > account.MemoryBytes {
 			outcome = "so its tenants may get CUDA out-of-memory errors below their limits; " +
 				"stop the processes, or exclude the GPU with ignored_gpu_ids"
 		}

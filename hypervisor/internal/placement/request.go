@@ -23,6 +23,8 @@ type Request struct {
 	// Devices is at least one.
 	Devices             int
 	ComputeLimitPercent float64
+	// Swappable means that the request is for swap regions, and for no other part of a device.
+	Swappable bool
 	api.Selector
 	// Reachable, if not empty, has the UUIDs of the only devices that the tenant can open.
 	Reachable []string
@@ -89,16 +91,33 @@ func Resolve(r api.Request, offers []device.Offer) (Request, error) {
 		Selector:            r.Selector,
 	}
 	if len(r.ShareIDs) == 0 {
+		resolved.Swappable = r.Swappable
 		return resolved, nil
+	}
+	if regions := swapOffers(offers); slices.ContainsFunc(regions, hasShareID(r.ShareIDs[0])) {
+		resolved.Swappable, offers = true, regions
 	}
 	resolved, err := resolved.withShareIDs(r.ShareIDs, offers)
 	return resolved.withPeers(r.Peers, offers), err
 }
 
+func swapOffers(offers []device.Offer) (regions []device.Offer) {
+	for _, offer := range offers {
+		if offer.HasSwapRegion() {
+			regions = append(regions, offer.SwapOffer())
+		}
+	}
+	return regions
+}
+
+func hasShareID(id string) func(device.Offer) bool {
+	return func(offer device.Offer) bool { return offer.HasShareIDs([]string{id}) }
+}
+
 // withShareIDs selects the devices behind Nomad's share IDs: one device, any of a pool, or in the whole layout
 // one for each ID.
 func (r Request) withShareIDs(ids []string, offers []device.Offer) (Request, error) {
-	at := slices.IndexFunc(offers, func(offer device.Offer) bool { return offer.HasShareIDs(ids[:1]) })
+	at := slices.IndexFunc(offers, hasShareID(ids[0]))
 	if at < 0 {
 		return r, unknownShare(ids[0])
 	}
@@ -114,6 +133,11 @@ func (r Request) withShareIDs(ids []string, offers []device.Offer) (Request, err
 		return r, unknownShare(unknown[0])
 	}
 
+	if first.Swappable && len(ids) > first.GrantableShares() {
+		return r, api.ErrInvalid.Errorf("the device block asks for %d of %s, but a task can have at most %d "+
+			"(max_shares), because all its memory must fit in one GPU's swap region of %s; lower the count",
+			len(ids), first.Resource, first.GrantableShares(), bytesize.Format(first.SwapRegionBytes()))
+	}
 	if first.Pool == "" && !first.Whole {
 		r.Shares, r.Pinned = len(ids), true
 		return r, nil
@@ -136,6 +160,9 @@ func (r Request) String() string {
 	text := bytesize.Format(r.Size.MemoryBytes)
 	if r.Shares > 0 {
 		text = fmt.Sprintf("%d share(s)", r.Shares)
+	}
+	if r.Swappable {
+		text += " of swappable memory"
 	}
 	if r.Size.ComputePercent > 0 {
 		text += fmt.Sprintf(" with %g%% compute", r.Size.ComputePercent)

@@ -27,26 +27,38 @@ func (h Host) Resize(grant *ledger.Grant, r api.Resize) error {
 		if at < 0 {
 			return DeviceGone(holding.UUID, grant.ID)
 		}
-		if err := resizeHolding(holding, r, accounts[at], grant.Nomad != nil); err != nil {
+		on, inRegion := accounts[at], holding.IsSwappable() && accounts[at].HasSwapRegion()
+		ceiling := holding.Amount
+		switch {
+		case grant.Nomad != nil:
+		case inRegion:
+			others, _ := h.regionWithout(grant.ID, holding.UUID) // the device is there
+			ceiling = swappableCeiling(*holding, others)
+		case !holding.IsSwappable():
+			ceiling = ceiling.Plus(on.Free())
+		}
+		reserved := holding.MemoryBytes
+		if err := resizeHolding(holding, r, on.Offer, ceiling, grant.Nomad != nil); err != nil {
 			return err
+		}
+		if inRegion && holding.MemoryBytes > reserved {
+			keepUnswappable(holding, on.Offer)
 		}
 	}
 	return nil
 }
 
 // resizeHolding keeps what Nomad has allotted reserved, since Nomad's own account of it does not change.
-func resizeHolding(holding *ledger.Holding, r api.Resize, on Account, allottedByNomad bool) error {
-	percent, err := sizing.Size{ComputePercent: r.ComputePercent, TFLOPS: r.ComputeTFLOPS}.Percent(on.Offer)
+func resizeHolding(
+	holding *ledger.Holding, r api.Resize, on device.Offer, ceiling device.Amount, allottedByNomad bool,
+) error {
+	percent, err := sizing.Size{ComputePercent: r.ComputePercent, TFLOPS: r.ComputeTFLOPS}.Percent(on)
 	if err != nil {
 		return api.ErrInvalid.Errorf("%v", err)
 	}
 	want := device.Amount{
 		MemoryBytes: cmp.Or(r.MemoryBytes, holding.Allowed().MemoryBytes),
 		Compute:     cmp.Or(device.ComputeOf(percent), holding.Allowed().Compute),
-	}
-	ceiling := holding.Amount
-	if !allottedByNomad {
-		ceiling = ceiling.Plus(on.Free())
 	}
 	switch {
 	case holding.Whole && want.MemoryBytes != holding.MemoryBytes:
@@ -81,5 +93,9 @@ func HasSurplus(grant ledger.Grant) bool {
 func Reclaim(holding *ledger.Holding, heldBytes uint64) {
 	allowed := holding.Allowed()
 	holding.MemoryBytes = min(holding.MemoryBytes, max(allowed.MemoryBytes, heldBytes))
+	if holding.IsSwappable() {
+		holding.Swap.UnswappableBytes = min(holding.Swap.UnswappableBytes, holding.MemoryBytes)
+		holding.ContextBytes = min(holding.ContextBytes, holding.Swap.UnswappableBytes)
+	}
 	holding.Allow(allowed)
 }

@@ -43,9 +43,15 @@ func checkFit(grant ledger.Grant, accounts []Account) error {
 			return fmt.Errorf("device %s would be excluded", holding.UUID)
 		}
 		switch a := accounts[at]; {
-		case a.Shares == 0:
+		case !a.IsShared():
 			return fmt.Errorf("%s would no longer be shared", a.Device)
-		case a.IsOvercommitted():
+		case holding.IsSwappable() && !a.HasSwapRegion():
+			return fmt.Errorf("%s would no longer have a swap region", a.Device)
+		case holding.IsSwappable():
+			if err := a.Region.checkOvercommitted(); err != nil {
+				return err
+			}
+		case !a.Capacity().Holds(a.Granted):
 			return fmt.Errorf("%s would offer %s, but %s are already granted",
 				a.Device, describeAmount(a.Capacity()), describeAmount(a.Granted))
 		case holding.Size != nil && !slices.Contains(a.Sizes(), *holding.Size):
@@ -57,7 +63,7 @@ func checkFit(grant ledger.Grant, accounts []Account) error {
 	}
 	unknown := grant.Nomad.ShareIDs
 	for _, a := range accounts {
-		unknown = a.OtherShareIDs(unknown)
+		unknown = a.OfferFor(grant.Swappable).OtherShareIDs(unknown)
 	}
 	if len(unknown) > 0 {
 		return errShareIDsGone

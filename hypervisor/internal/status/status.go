@@ -147,31 +147,6 @@ func (in Inputs) measuredGrant(grant ledger.Grant) api.Grant {
 	return described
 }
 
-// Devices returns each device with what is left of it.
-func Devices(view allocator.View) []api.Device {
-	shareIDs := map[string][]string{}
-	for _, grant := range view.Grants {
-		if grant.Nomad != nil {
-			uuid := grant.Holdings[0].UUID
-			shareIDs[uuid] = append(shareIDs[uuid], grant.Nomad.ShareIDs...)
-		}
-	}
-	devices := make([]api.Device, len(view.Offers))
-	for i, account := range view.Accounts() {
-		d, _ := view.Inventory.Devices.Find(account.UUID)
-		devices[i] = api.Device{
-			Offer:              account.Offer,
-			FreeShares:         account.FreeShares(),
-			FreeMemoryBytes:    account.Free().MemoryBytes,
-			FreeComputePercent: account.Free().ComputePercent(),
-			NomadShareIDs:      shareIDs[account.UUID],
-			Reading:            d.Reading,
-			ForeignBytes:       account.Unmanaged.MemoryBytes,
-		}
-	}
-	return devices
-}
-
 // Grant returns a grant's record with the warnings for its owner.
 func Grant(grant ledger.Grant, devices inventory.Devices) api.Grant {
 	described := grant.Describe()

@@ -53,7 +53,7 @@ func readHypervisor(ctx context.Context, o Options) (Hypervisor, error) {
 		}
 	}
 	for _, d := range status.Devices {
-		if d.Vendor == "nvidia" && d.Shares > 0 {
+		if d.Vendor == "nvidia" && d.IsShared() {
 			h.SharedGPUs = append(h.SharedGPUs, d.Device)
 		}
 	}
