@@ -38,7 +38,7 @@ type Block struct {
 }
 
 // FindTask looks a task up in Nomad's API. [ErrInvalid] means that the task must not start: its volumes cannot be
-// mounted, or the shares are less than the size in its meta.
+// mounted, the shares are less than the size in its meta, or it has a swappable device block beside another.
 func (c *Client) FindTask(ctx context.Context, query TaskQuery) (Task, error) {
 	return call[Task](ctx, c, "POST", "/v1/nomad/task", query)
 }

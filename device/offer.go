@@ -54,7 +54,9 @@ type Sharing struct {
 	// Swap is set if the rule sets part of the device aside for swappable tenants.
 	Swap SwapRegion `json:"swap,omitzero"`
 	// Swappable is set only in an [Offer.SwapOffer], whose Shares are those that the swap region offers.
-	Swappable bool `json:"-"`
+	// GuaranteedShares then has the Shares of the device's own offer.
+	Swappable        bool `json:"-"`
+	GuaranteedShares int  `json:"-"`
 }
 
 // IsShared reports whether the device offers shares of either kind.
@@ -63,7 +65,7 @@ func (s Sharing) IsShared() bool { return s.Shares > 0 || s.HasSwapRegion() }
 // TotalShares returns how many shares the device is divided into, with the reserved ones and the swap region's.
 func (s Sharing) TotalShares() int {
 	if s.Swappable {
-		return s.ReservedShares + s.Swap.Shares
+		return s.GuaranteedShares + s.ReservedShares + s.Swap.Shares
 	}
 	return s.Shares + s.ReservedShares + s.Swap.Shares
 }

@@ -34,8 +34,8 @@ func (r SwapRegion) Factor() float64 {
 }
 
 // SwapOffer returns the device's swap region as an offer of its own, with its own resource name and share IDs. Its
-// Shares are the swappable ones, each with a share's memory and 1/factor of a share's compute. The rest of the device
-// counts as reserved. It has no shares if there is no region.
+// Shares are the swappable ones, each with a share's memory and 1/factor of a share's compute. It has no shares if
+// there is no region.
 func (o Offer) SwapOffer() Offer {
 	switch {
 	case o.Swappable:
@@ -43,8 +43,9 @@ func (o Offer) SwapOffer() Offer {
 		o.Sharing = Sharing{}
 	default:
 		o.Sharing = Sharing{
-			Resource: o.Swap.Resource, Shares: o.Swap.Offered, ReservedShares: o.Shares + o.ReservedShares,
+			Resource: o.Swap.Resource, Shares: o.Swap.Offered, ReservedShares: o.ReservedShares,
 			ShareBytes: o.ShareBytes, Pool: swapPoolName(o.Sharing), Swap: o.Swap, Swappable: true,
+			GuaranteedShares: o.Shares,
 		}
 	}
 	return o

@@ -19,7 +19,7 @@ func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttrib
 		nomadkeys.Memory:        integer(mebibytes(d.MemoryBytes), "MiB"),
 		nomadkeys.ShareMemory:   integer(mebibytes(d.ShareBytes), "MiB"),
 		nomadkeys.Shares:        integer(int64(d.Shares), ""),
-		nomadkeys.TotalShares:   integer(int64(d.Shares+d.ReservedShares), ""),
+		nomadkeys.TotalShares:   integer(int64(d.TotalShares()), ""),
 		nomadkeys.OfferedShares: integer(int64(offered), ""),
 		nomadkeys.Devices:       integer(int64(devices), ""),
 		nomadkeys.Cordoned:      flag(d.Cordoned),
@@ -48,6 +48,7 @@ func attributes(d api.Device, devices, offered int) map[string]*wire.GroupAttrib
 			all[name] = text(value)
 		}
 	}
+	maps.Copy(all, swapAttributes(d))
 	if d.TFLOPS > 0 {
 		all[nomadkeys.TFLOPS] = &wire.GroupAttribute{
 			Value: &wire.GroupAttribute_Real{Real: math.Round(d.TFLOPS*10) / 10},

@@ -97,10 +97,11 @@ func (p *Plugin) warnOfIgnored(ignored device.UUIDs, listed []api.Device) {
 
 // withhold picks the share IDs to report as unhealthy, so that the number that Nomad sees as free equals the number
 // that fit beside tenants started outside Nomad. It keeps its previous picks where it can, so that the fingerprint does
-// not change when Nomad's own tasks start and stop.
+// not change when Nomad's own tasks start and stop. In a swap region it also withholds the shares that the tenants'
+// unswappable memory leaves no room for.
 func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 	withheld := map[string]bool{}
-	for _, g := range groups(devices) {
+	for _, g := range groups(withSwapRegions(devices)) {
 		held, free := g.usage()
 		var kept, others []string
 		for _, id := range slices.Backward(g.shareIDs()) {
@@ -120,7 +121,7 @@ func withhold(devices []api.Device, before map[string]bool) map[string]bool {
 
 func inventory(devices []api.Device, withheld map[string]bool) *wire.Inventory {
 	result := &wire.Inventory{}
-	for _, g := range groups(devices) {
+	for _, g := range groups(withSwapRegions(devices)) {
 		if g[0].Whole {
 			result.Groups = append(result.Groups, wholeGroup(g))
 			continue

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/nomadkeys"
 )
 
 // group is one Nomad device group: a single device, all devices of a pool, or all undivided devices of a model.
@@ -82,6 +83,9 @@ func (g group) state() (open bool, problem string) {
 	}
 	if len(problems) > 1 { // Nomad stores this text for every share, so keep it short
 		return open, fmt.Sprintf("%s (and %d more)", problems[0], len(problems)-1)
+	}
+	if len(problems) == 0 && g[0].Swappable {
+		return open, nomadkeys.ProblemRegionFull
 	}
 	return open, cmp.Or(strings.Join(problems, ""), withheldProblem)
 }

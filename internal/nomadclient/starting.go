@@ -22,6 +22,8 @@ var ErrVolumes = errors.New("cannot mount the task's volumes")
 type Starting struct {
 	api.Task
 	Meta Meta
+	// Blocks are all of its device blocks.
+	Blocks []api.Block
 }
 
 // StartingTask returns the task that Nomad is starting on the given sorted share IDs, or the zero value if the token
@@ -58,8 +60,9 @@ func (n *Node) startingTask(ctx context.Context, ids []string, mountPoints func(
 	}
 	_, task := definitionOf(allocation, name)
 	found := Starting{
-		Task: api.Task{Driver: task.Driver, Peers: peersOf(allocation, name, allocations)},
-		Meta: metaOf(allocation, name),
+		Task:   api.Task{Driver: task.Driver, Peers: peersOf(allocation, name, allocations)},
+		Meta:   metaOf(allocation, name),
+		Blocks: blocksOf(allocation, func(other string) bool { return other == name }),
 	}
 	if len(task.VolumeMounts) == 0 {
 		return found, nil

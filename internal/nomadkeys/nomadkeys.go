@@ -32,6 +32,16 @@ const (
 
 	TotalShares        = "total_shares"
 	ShareCountsCompute = "share_counts_compute"
+
+	// Only a group of swappable shares has these.
+
+	MaxShares         = "max_shares"
+	GuaranteedShares  = "guaranteed_shares"
+	SwapFactor        = "swap_factor"
+	UnswappableMemory = "unswappable_memory"
+
+	// SwapShares is on the guaranteed shares of a device that has a swap region.
+	SwapShares = "swap_shares"
 )
 
 // The device stats that the operator reads for the cluster's page.
@@ -60,6 +70,8 @@ const (
 const (
 	// ProblemWithheld marks a share whose capacity a tenant outside Nomad holds.
 	ProblemWithheld = "in use outside Nomad"
+	// ProblemRegionFull marks a swappable share that cannot be granted beside the tenants of its swap region.
+	ProblemRegionFull = "the swap region is full"
 	// ProblemUnreachable begins the description of every instance while the plugin cannot reach the hypervisor.
 	ProblemUnreachable = "the prorata hypervisor "
 )

@@ -11,7 +11,7 @@ import (
 var requestKeys = []string{
 	prefix + "shares", prefix + "memory", prefix + "compute", prefix + "compute-limit", prefix + "qos",
 	prefix + "devices", prefix + "vendor", prefix + "model", prefix + "use", prefix + "no-use", prefix + "remote",
-	containersKey, compatKey,
+	prefix + "swappable", containersKey, compatKey,
 }
 
 // checkPrefix reports a key outside prorata's prefix that was meant to be inside it, such as

@@ -120,6 +120,11 @@ func setField(r *api.Request, key, value string) (err error) {
 		r.QoS, err = device.ParseQoS(value)
 	case "devices":
 		r.Devices, err = parseCount(value)
+	case "swappable":
+		r.Swappable, err = strconv.ParseBool(value)
+		if err != nil {
+			err = fmt.Errorf("%.40q is neither true nor false", value)
+		}
 	case "vendor":
 		r.Vendor = value
 	case "model":
@@ -131,7 +136,7 @@ func setField(r *api.Request, key, value string) (err error) {
 	case "containers":
 	default:
 		err = errors.New("unknown key; the valid keys after prorata/ are shares, memory, compute, compute-limit, " +
-			"qos, devices, vendor, model, use, no-use, cuda-compat, remote and containers")
+			"qos, devices, swappable, vendor, model, use, no-use, cuda-compat, remote and containers")
 	}
 	return err
 }

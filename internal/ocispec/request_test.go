@@ -24,9 +24,11 @@ func annotated(text string) *specs.Spec {
 func TestAnnotationsBecomeARequest(t *testing.T) {
 	const named = "io.kubernetes.cri.container-name=b;"
 	for text, want := range map[string]*api.Request{
-		"other/shares=1":                     nil,
-		"prorata/shares= 25\n":               {Shares: 25},
-		"prorata/shares=1;prorata/devices=2": {Shares: 1, Devices: 2},
+		"other/shares=1":                           nil,
+		"prorata/shares= 25\n":                     {Shares: 25},
+		"prorata/shares=1;prorata/devices=2":       {Shares: 1, Devices: 2},
+		"prorata/shares=1;prorata/swappable=true":  {Shares: 1, Swappable: true},
+		"prorata/shares=1;prorata/swappable=False": {Shares: 1},
 		"prorata/memory=4Gi;prorata/compute=5": {
 			MemoryBytes:    4 << 30,
 			ComputePercent: 5,
@@ -69,6 +71,9 @@ func TestBadAnnotationsAreExplained(t *testing.T) {
 		"prorata/shares=1;prorata/qos=urgent":         "not a QoS level",
 		"prorata/shares=1;prorata/compute_limit=5":    "unknown key",
 		"Prorata/shares=1":                            "unknown key",
+		"prorata/shares=1;prorata/swappable=yes":      `"yes" is neither true nor false`,
+		"prorata/shares=1;prorata.swappable=true":     "write it as prorata/swappable",
+		"prorata/swappable=true":                      "exactly one of",
 		"prorata/qos=low":                             "exactly one of",
 		"prorata/shares=1;prorata/memory=1GiB":        "exactly one of",
 		"prorata/shares=1;prorata/compute=5":          "valid with prorata/memory",

@@ -17,6 +17,11 @@ func Shares(count uint64) *nomad.RequestedDevice {
 	return &nomad.RequestedDevice{Name: "nvidia/share", Count: &count}
 }
 
+// Swappable returns a device block for some shares of a swap region.
+func Swappable(count uint64) *nomad.RequestedDevice {
+	return &nomad.RequestedDevice{Name: "nvidia/swap", Count: &count}
+}
+
 // Job returns a batch job with one task, which is neither restarted nor rescheduled.
 func Job(name, driver string, command []string, devices ...*nomad.RequestedDevice) *nomad.Job {
 	task := nomad.NewTask(TaskName, driver).SetConfig("command", command[0]).SetConfig("args", command[1:])

@@ -219,7 +219,7 @@ func (c *Cluster) AwaitAllShares() {
 	c.T.Helper()
 	shares := 0
 	for _, d := range c.Status().Devices {
-		shares += d.Shares
+		shares += d.Shares + d.SwapDevice().FreeShares
 	}
 	c.AwaitShares(shares, "")
 }

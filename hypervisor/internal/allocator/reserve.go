@@ -232,15 +232,15 @@ func (a *Allocator) place(ctx context.Context, ad *admission, host placement.Hos
 			return result, errNotYet
 		}
 	}
-	if errors.Is(err, api.ErrNoRoom) && !ad.request.Pinned && ad.nomad.Following() && waited < ad.staleFor(host) {
+	if errors.Is(err, api.ErrNoRoom) && !ad.request.IsCertain() && ad.nomad.Following() && waited < ad.staleFor(host) {
 		return result, errNotYet
 	}
 	return result, err
 }
 
-// staleFor returns for how long a refusal of a pool's shares may be out of date. Nomad can start a task in the room
-// that another has left, under other IDs, just before we hear of that one's end. A grant that is as new as the request
-// may even be of a task that was purged before it could start, which takes longer to find out.
+// staleFor returns for how long a refusal of a pool's or a swap region's shares may be out of date. Nomad can start a
+// task in the room that another has left, under other IDs, just before we hear of that one's end. A grant that is as
+// new as the request may even be of a task that was purged before it could start, which takes longer to find out.
 func (ad *admission) staleFor(host placement.Host) time.Duration {
 	for _, grant := range host.Grants {
 		if grant.Nomad != nil && grant.Created.After(ad.arrived.Add(-nomadLag)) && !grant.Nomad.Started {

@@ -1,6 +1,7 @@
 package nomadsync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -16,7 +17,8 @@ import (
 const taskLookupTimeout = 5 * time.Second
 
 // FindTask answers the plugin with a pid before it reserves. A task that cannot be looked up starts all the same,
-// unless it is known to have volumes. One that would get less than the size in its meta does not.
+// unless it is known to have volumes. One that would get less than the size in its meta does not, nor one that
+// mixes swappable shares with others.
 func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuery) (api.Task, error) {
 	node := s.Settings().Node
 	if node == nil {
@@ -33,7 +35,9 @@ func (s *Syncer) FindTask(ctx context.Context, pluginPID int, query api.TaskQuer
 			"so any volume_mount that it has is not mounted; give the token read-job in the task's namespace")
 		return task.Task, nil
 	case err == nil:
-		if err := checkSize(metaRecord(task.Meta), ids, s.devices.Snapshot().Devices); err != nil {
+		devices := s.devices.Snapshot().Devices
+		err := cmp.Or(checkSwappableAlone(task.Blocks, devices), checkSize(metaRecord(task.Meta), ids, devices))
+		if err != nil {
 			return api.Task{}, api.ErrInvalid.Errorf("%v", err)
 		}
 		return task.Task, nil

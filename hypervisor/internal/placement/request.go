@@ -155,6 +155,10 @@ func unknownShare(id string) error {
 		"rules changed after Nomad placed the task; reschedule the allocation", id)
 }
 
+// IsCertain reports whether Nomad's own count shows that the request fits. That of a pool does not say on which device
+// the shares are free, and that of a swap region knows nothing of unswappable memory.
+func (r Request) IsCertain() bool { return r.Pinned && !r.Swappable }
+
 // String describes the request for people.
 func (r Request) String() string {
 	text := bytesize.Format(r.Size.MemoryBytes)

@@ -91,7 +91,7 @@ func (p *Preemptor) Complete(ctx context.Context, r api.Request) (api.Preemption
 // devices are being reserved, and only the API would tell that it wants to.
 func cannotTell(request placement.Request, cause string) api.Preemption {
 	answer := api.Preemption{State: api.PreemptionNone}
-	if !request.Pinned {
+	if !request.IsCertain() {
 		answer.Reason = "If Nomad evicted allocations for this task, the hypervisor cannot complete that preemption: " +
 			cause
 	}
