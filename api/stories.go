@@ -39,6 +39,19 @@ type Event struct {
 	UsedBytes uint64 `json:"used_bytes,omitempty"`
 }
 
+// SwapHistory is what swapping has done to a tenant, on all of its devices. The fields are those of [GrantSwap].
+type SwapHistory struct {
+	SwapIns     uint64  `json:"swap_ins"`
+	SwapOuts    uint64  `json:"swap_outs"`
+	WaitSeconds float64 `json:"wait_seconds"`
+}
+
+// Update takes a later reading of the totals. One that is missing or out of date changes nothing.
+func (h *SwapHistory) Update(later SwapHistory) {
+	h.SwapIns, h.SwapOuts = max(h.SwapIns, later.SwapIns), max(h.SwapOuts, later.SwapOuts)
+	h.WaitSeconds = max(h.WaitSeconds, later.WaitSeconds)
+}
+
 // HadMemoryTrouble reports whether the tenant got an out-of-memory error, or exceeded its memory limit.
 func (s Story) HadMemoryTrouble() bool {
 	return slices.ContainsFunc(s.Devices, func(d StoryDevice) bool { return d.Refusals+d.Breaches > 0 })

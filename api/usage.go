@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net/url"
 	"path"
 	"time"
@@ -69,13 +70,29 @@ func (t Tenant) String() string {
 type Terms struct {
 	UUID  string `json:"uuid"`
 	Model string `json:"model"`
-	// Shares is the larger of the reserved memory and the reserved compute, in shares. It may be fractional.
+	// Shares is the larger of the reserved memory and the reserved compute, in shares. It may be fractional. For a
+	// swappable grant it is the guaranteed part, and [Terms.FullShares] is the size.
 	Shares float64 `json:"shares"`
-	// DeviceShares is the device's total number of shares, including the reserved ones.
+	// DeviceShares is the device's total number of shares, including the reserved ones and those of a swap region.
 	DeviceShares int    `json:"device_shares"`
 	ShareBytes   uint64 `json:"share_bytes"`
 	// CostPerHour is for the whole device.
 	CostPerHour float64 `json:"cost_per_hour"`
+	// SwapFactor is what a swappable grant's size was divided by to give Shares, and SwapRegionShares is the size of
+	// its swap region. Both are zero for any other grant.
+	SwapFactor       float64 `json:"swap_factor,omitempty"`
+	SwapRegionShares int     `json:"swap_region_shares,omitempty"`
+}
+
+// IsSwappable reports whether the terms are those of a swappable grant.
+func (t Terms) IsSwappable() bool { return t.SwapFactor > 0 }
+
+// FullShares returns the grant's size as a job asks for it. That is Shares, unless the grant is swappable.
+func (t Terms) FullShares() float64 {
+	if !t.IsSwappable() {
+		return t.Shares
+	}
+	return math.Round(t.Shares*t.SwapFactor*1e6) / 1e6 // so that a whole number survives the division
 }
 
 // Size is a request that was made in memory or compute rather than in shares. Recommendations use the same units.
@@ -165,6 +182,8 @@ type Story struct {
 	Events []Event `json:"events,omitempty"`
 	// Warnings are the last that the grant had about its settings, such as a meta key that was ignored.
 	Warnings []string `json:"warnings,omitempty"`
+	// Swap is zero unless the tenant has been swapped out, or has waited for GPU memory.
+	Swap SwapHistory `json:"swap,omitzero"`
 }
 
 // StoryDevice is a grant's history on one device, with the limits that the grant last had.

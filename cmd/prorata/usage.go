@@ -35,6 +35,11 @@ Columns:
   RECOMMENDED   enough for the peak memory plus 20%, or for the busiest minute if that is more,
                 in the unit that the task asked in
 
+A swappable tenant is charged for its guaranteed part: its memory limit divided by the swap
+factor. A report that has such tenants has two more columns:
+  SWAPPABLE SHARE-HOURS  what they reserved, at their full size
+  CHARGED AS             the guaranteed part of that, which SHARE-HOURS and COST include
+
 See docs/tasks/chargeback.md.`
 
 type usageFlags struct {

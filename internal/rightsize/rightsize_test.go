@@ -67,3 +67,28 @@ func TestAdviceIsInTheUnitsOfTheRequest(t *testing.T) {
 		}
 	}
 }
+
+func TestASwappableTaskIsSizedByItsWholeMemory(t *testing.T) {
+	const gib = 1 << 30
+	// It has 10 swappable shares of 2 GiB, and is charged for a third of them.
+	terms := api.Terms{Shares: 10.0 / 3, DeviceShares: 40, ShareBytes: 2 * gib, SwapFactor: 3, SwapRegionShares: 20}
+	burst := api.Use{PeakMemoryBytes: 10 * gib, PeakComputePercent: 100}
+	needed := func(gibibytes uint64) api.Use { return api.Use{Refusals: 1, NeededMemoryBytes: gibibytes * gib} }
+	for name, c := range map[string]struct {
+		requested    api.Size
+		use          api.Use
+		size, reason string
+	}{
+		"a burst of compute":      {api.Size{}, burst, "6 swappable shares", "resident or swapped out"},
+		"a request in bytes":      {api.Size{MemoryBytes: 20 * gib}, burst, "12 GiB", "resident or swapped out"},
+		"an unknown shortfall":    {api.Size{}, api.Use{Refusals: 1}, "12 swappable shares", "ran out"},
+		"no more than the region": {api.Size{}, needed(39), "20 swappable shares", ""},
+		"more than the region":    {api.Size{}, needed(50), "30 shares", "ordinary"},
+	} {
+		got := rightsize.Advise([]api.Record{{Terms: terms, Requested: c.requested, Use: c.use}})
+		if got.Shares != 10 || got.Size() != c.size || !strings.Contains(got.Reason, c.reason) {
+			t.Errorf("%s: got %s for %v (%s), want %s for 10 (%s)",
+				name, got.Size(), got.Shares, got.Reason, c.size, c.reason)
+		}
+	}
+}

@@ -17,7 +17,9 @@ const (
 // Size describes the recommendation for people, in the units of the task's request.
 func (a Advice) Size() string {
 	s := a.RecommendedSize
-	if s == (api.Size{}) {
+	if s == (api.Size{}) && a.Swappable && !a.ExceedsSwapRegion {
+		return fmt.Sprintf("%d swappable shares", a.Recommended)
+	} else if s == (api.Size{}) {
 		return fmt.Sprintf("%d shares", a.Recommended)
 	}
 	return sizing.Size{MemoryBytes: s.MemoryBytes, ComputePercent: s.ComputePercent, TFLOPS: s.TFLOPS}.String()
@@ -30,12 +32,12 @@ func (a Advice) inUnitsOf(last api.Record, ranOutOfMemory bool) (size api.Size) 
 	if asked.DeviceTFLOPS == 0 {
 		asked.TFLOPS = 0
 	}
-	deviceBytes := float64(last.DeviceShares) * float64(last.ShareBytes)
+	maxBytes := float64(a.maxShares(last.Terms)) * float64(last.ShareBytes)
 	memoryFor := func(bytes float64) uint64 {
-		if rounded := math.Ceil(bytes/memoryStep) * memoryStep; rounded <= deviceBytes {
+		if rounded := math.Ceil(bytes/memoryStep) * memoryStep; rounded <= maxBytes {
 			return uint64(rounded)
 		}
-		return uint64(deviceBytes/memoryStep) * memoryStep
+		return uint64(maxBytes/memoryStep) * memoryStep
 	}
 	memoryNeed := func(limit float64) float64 {
 		if ranOutOfMemory {
@@ -47,9 +49,9 @@ func (a Advice) inUnitsOf(last api.Record, ranOutOfMemory bool) (size api.Size) 
 	switch namesCompute := asked.TFLOPS > 0 || asked.ComputePercent > 0; {
 	case asked.MemoryBytes > 0 && namesCompute:
 		size.MemoryBytes = memoryFor(memoryNeed(float64(asked.MemoryBytes)))
-		percent := math.Ceil(a.PeakComputePercent - 1e-6)
+		percent := math.Ceil(a.computeNeed() - 1e-6)
 		switch {
-		case percent <= 0: // none was measured
+		case percent <= 0: // none was measured, or the task is swappable
 			size.ComputePercent, size.TFLOPS = asked.ComputePercent, asked.TFLOPS
 		case asked.TFLOPS > 0:
 			size.TFLOPS = tflopsOf(percent/100, asked.DeviceTFLOPS)
@@ -57,8 +59,8 @@ func (a Advice) inUnitsOf(last api.Record, ranOutOfMemory bool) (size api.Size) 
 			size.ComputePercent = percent
 		}
 	case asked.MemoryBytes > 0:
-		limit := last.Shares * float64(last.ShareBytes)
-		size.MemoryBytes = memoryFor(max(memoryNeed(limit), a.PeakComputePercent/100*deviceBytes))
+		limit := a.Shares * float64(last.ShareBytes)
+		size.MemoryBytes = memoryFor(max(memoryNeed(limit), a.computeNeed()/100*maxBytes))
 	case asked.TFLOPS > 0:
 		size.TFLOPS = tflopsOf(float64(a.Recommended)/float64(last.DeviceShares), asked.DeviceTFLOPS)
 	case last.ShareBytes == gibibyte:

@@ -26,7 +26,7 @@ const (
 
 // Sample is a grant as it is now.
 type Sample struct {
-	// Story has the grant's names and terms. Its Use is ignored.
+	// Story has the grant's names and terms, and its swap totals if they were read. Its Use is ignored.
 	api.Story
 	// Readings go with the devices. There may be none.
 	Readings []Reading
@@ -145,6 +145,7 @@ func (m *Meter) End(now Instant, s Sample, reason string) {
 func (m *Meter) advance(g *liveGrant, now time.Time, s Sample) {
 	g.Tenant, g.ContainerID, g.Meta = s.Tenant, s.ContainerID, s.Meta
 	g.Owner, g.ShareID, g.Warnings = s.Owner, s.ShareID, s.Warnings
+	g.Swap.Update(s.Swap)
 	if g.gauges == nil {
 		g.gauges = newGauges(g.Devices, g.Metered)
 	}

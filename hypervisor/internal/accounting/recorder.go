@@ -65,7 +65,7 @@ func (r *Recorder) presenceOf(grantID string) *presence {
 func (r *Recorder) End(grant ledger.Grant, reason string, final []grantdir.Usage) {
 	sample := sampleOf(grant, r.devices.Snapshot().Devices)
 	sample.Readings = make([]Reading, len(grant.Holdings))
-	addCounters(sample.Readings, grant, final)
+	addCounters(&sample, grant, final)
 	r.meter.End(Now(), sample, reason)
 	r.presences.Delete(grant.ID)
 }
@@ -96,7 +96,7 @@ func (r *Recorder) Observe(grants []ledger.Grant, seen enforcer.Sample) {
 			}
 		}
 		if p := r.presenceOf(grant.ID); p != nil && p.observe(listed, fresh) {
-			addCounters(sample.Readings, grant, r.dirs.Usage(grant))
+			addCounters(&sample, grant, r.dirs.Usage(grant))
 		}
 		r.meter.Observe(now, sample)
 	}
@@ -152,6 +152,12 @@ func termsOf(holding ledger.Holding, offer device.Offer) api.Terms {
 	if holding.Size != nil {
 		terms.Shares = float64(holding.Size.Shares)
 	}
+	if factor := holding.Swap.Factor; factor > 0 {
+		// Only a part of its memory is guaranteed, but all of its compute. The rule's factor may have changed since.
+		memory := offer.Worth(device.Amount{MemoryBytes: holding.MemoryBytes}) / factor
+		terms.Shares = max(memory, offer.Worth(device.Amount{Compute: holding.Compute}))
+		terms.SwapFactor, terms.SwapRegionShares = factor, offer.Swap.Shares
+	}
 	return terms
 }
 
@@ -180,16 +186,18 @@ func readingOf(
 }
 
 // addCounters adds what a grant's own processes have counted.
-func addCounters(readings []Reading, grant ledger.Grant, counters []grantdir.Usage) {
+func addCounters(sample *Sample, grant ledger.Grant, counters []grantdir.Usage) {
 	// The doctor runs out of memory on purpose, which must not show up as trouble. Any tenant could use that command
 	// name, but it could also reset its own count.
 	isDoctor := grant.Process != nil && grant.Process.Command == api.DoctorCommand
 	for i, usage := range counters {
-		r := &readings[i]
+		r := &sample.Readings[i]
 		r.MemoryBytes = max(r.MemoryBytes, usage.MemoryBytes)
 		if !isDoctor {
 			r.Refusals, r.NeededBytes = usage.Refusals, usage.NeededBytes
 		}
 		r.Metered, r.Throttled = usage.Metered, usage.Throttled
+		swap := usage.Swap // its totals are the same on each device
+		sample.Swap = api.SwapHistory{SwapIns: swap.SwapIns, SwapOuts: swap.SwapOuts, WaitSeconds: swap.Waited.Seconds()}
 	}
 }

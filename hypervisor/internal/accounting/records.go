@@ -52,6 +52,9 @@ func recordID(series, date string, k recordKey) string {
 	t := k.terms
 	text := fmt.Appendf(nil, recordIDFormat, series, date, k.namespace, k.job, k.task, k.meta,
 		t.UUID, t.Model, t.Shares, t.DeviceShares, t.ShareBytes, t.CostPerHour)
+	if t.IsSwappable() {
+		text = fmt.Appendf(text, " swap %#v %d", t.SwapFactor, t.SwapRegionShares)
+	}
 	return fmt.Sprintf("%.12x", sha256.Sum256(text))
 }
 

@@ -178,6 +178,8 @@ func checkRecord(r api.Record, number int) error {
 		{"peak_memory_bytes", r.PeakMemoryBytes == math.MaxUint64, 0},
 		{"peak_compute_percent", math.IsNaN(r.PeakComputePercent), r.PeakComputePercent},
 		{"throttled_seconds", false, r.ThrottledSeconds},
+		{"swap_factor", false, r.SwapFactor},
+		{"swap_region_shares", false, float64(r.SwapRegionShares)},
 		{"requested.compute_percent", false, r.Requested.ComputePercent},
 		{"requested.tflops", false, r.Requested.TFLOPS},
 		{"requested.device_tflops", false, r.Requested.DeviceTFLOPS},

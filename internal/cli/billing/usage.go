@@ -58,6 +58,10 @@ type Sum struct {
 	DeviceHours float64 `json:"device_hours"`
 	BusyHours   float64 `json:"busy_hours"`
 	Cost        float64 `json:"cost"`
+	// SwappableShareHours are what swappable tenants reserved, at their full size. SwappableChargedShareHours are the
+	// guaranteed part of those, which is all that the figures above include.
+	SwappableShareHours        float64 `json:"swappable_share_hours,omitempty"`
+	SwappableChargedShareHours float64 `json:"swappable_charged_share_hours,omitempty"`
 }
 
 func (s *Sum) add(r api.Record) {
@@ -65,6 +69,10 @@ func (s *Sum) add(r api.Record) {
 	s.DeviceHours += r.ShareHours() / float64(r.DeviceShares)
 	s.BusyHours += r.BusySeconds / 3600
 	s.Cost += r.Cost()
+	if r.IsSwappable() {
+		s.SwappableShareHours += r.FullShares() * r.Held.Hours()
+		s.SwappableChargedShareHours += r.ShareHours()
+	}
 }
 
 // Row is the sum of a group.
