@@ -37,6 +37,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Unmanaged processes hold {{ $value | humanize1024 }}B of device {{ $labels.device }} on {{ $labels.instance }}."
+      - alert: ProrataSwapThrashing
+        expr: avg_over_time(prorata_device_swap_thrashing[10m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} is thrashing: its busy swappable tenants do not fit together. Move one to another GPU, or to ordinary shares."
+      - alert: ProrataTenantWaitsForSwap
+        expr: rate(prorata_grant_swap_wait_seconds_total[15m]) > 0.25
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.workload }} waits for GPU memory more than a quarter of the time. See `prorata explain {{ $labels.id }}`."
       - alert: ProrataTenantOutOfMemory
         expr: increase(prorata_device_oom_errors_total[10m]) > 0
         labels: {severity: info}
@@ -49,7 +61,7 @@ groups:
         annotations:
           summary: "{{ $labels.workload }} is throttled more than half of the time."
       - alert: ProrataGrantIdle
-        expr: rate(prorata_grant_compute_seconds_total[1h]) < 0.05 * prorata_grant_compute_request_ratio
+        expr: rate(prorata_grant_compute_seconds_total[1h]) < 0.05 * prorata_grant_compute_request_ratio unless prorata_grant_swap_guaranteed_bytes
         for: 6h
         labels: {severity: info}
         annotations:

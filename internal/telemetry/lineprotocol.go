@@ -87,8 +87,9 @@ func (f *File) write(now time.Time, status api.Status) error {
 					percent = new(min(100*(busy[key]-before)/now.Sub(f.written).Seconds(), 100))
 				}
 			}
+			pool := devices[h.UUID].OfferFor(grant.Swappable).Resource
 			line("tf_worker_usage", usageFields(h.MemoryUsedBytes, h.MemoryBytes, percent, devices[h.UUID].TFLOPS),
-				"namespace", t.Namespace, "node", status.Hostname, "pool", devices[h.UUID].Resource, "uuid", h.UUID,
+				"namespace", t.Namespace, "node", status.Hostname, "pool", pool, "uuid", h.UUID,
 				"worker", grant.ID, "workload", t.Workload())
 		}
 	}

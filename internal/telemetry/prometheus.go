@@ -105,12 +105,10 @@ func gather(status api.Status) []*dto.MetricFamily {
 	}
 	var holdings []subject[api.Holding]
 	for _, grant := range status.Grants {
-		t := grant.Tenant()
 		for _, h := range grant.Devices {
-			holdings = append(holdings, grants.subject(h, grant.ID, h.UUID, t.Namespace, t.Workload(), t.Task,
-				t.Allocation, t.Pod, t.Container))
+			holdings = append(holdings, grants.subject(h, grantLabelValues(grant, h.UUID)...))
 		}
 	}
 	return slices.Concat(host.gather(host.subject(status)), devices.gather(deviceSubjects...),
-		gatherHealth(status.Devices), grants.gather(holdings...))
+		gatherHealth(status.Devices), grants.gather(holdings...), gatherSwap(status))
 }

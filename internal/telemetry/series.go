@@ -70,13 +70,21 @@ func deviceSeries() family[api.Device] {
 	return f
 }
 
+const grantPrefix = "prorata_grant_"
+
 // Prometheus has a label "job" of its own, hence "workload".
+func grantLabels() []string {
+	return []string{"id", "uuid", "namespace", "workload", "task", "allocation", "pod", "container"}
+}
+
+func grantLabelValues(grant api.Grant, uuid string) []string {
+	t := grant.Tenant()
+	return []string{grant.ID, uuid, t.Namespace, t.Workload(), t.Task, t.Allocation, t.Pod, t.Container}
+}
+
 func grantSeries() family[api.Holding] {
 	type H = api.Holding
-	f := family[H]{
-		prefix: "prorata_grant_",
-		labels: []string{"id", "uuid", "namespace", "workload", "task", "allocation", "pod", "container"},
-	}
+	f := family[H]{prefix: grantPrefix, labels: grantLabels()}
 	f.gauge("memory_limit_bytes", "The grant's memory limit.", func(h H) *float64 { return number(h.MemoryBytes) })
 	f.gauge("memory_used_bytes", "Memory counted against the grant's limit.", func(h H) *float64 {
 		return number(h.MemoryUsedBytes)

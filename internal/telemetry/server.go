@@ -43,7 +43,7 @@ func Routes(status func() api.Status) *http.ServeMux {
 		if s := status(); s.Stalled {
 			http.Error(w, "the ledger or a grant's directory cannot be written; see `prorata status`",
 				http.StatusServiceUnavailable)
-		} else if !slices.ContainsFunc(s.Devices, func(d api.Device) bool { return d.Healthy && d.Shares > 0 }) {
+		} else if !slices.ContainsFunc(s.Devices, func(d api.Device) bool { return d.Healthy && d.IsShared() }) {
 			http.Error(w, "no shared device is healthy; see `prorata status`", http.StatusServiceUnavailable)
 		} else {
 			_, _ = fmt.Fprintln(w, "ok")
