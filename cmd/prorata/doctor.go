@@ -22,9 +22,10 @@ const doctorHelp = `Check this host's installation, and print a fix for each pro
 
 It checks the binaries, the config file, the GPU driver, the hypervisor, the memory
 limit, access to Nomad's API, the Nomad plugin and node, Docker, containerd, OCI hooks
-and SELinux. It checks the configuration that each running service has loaded, and reads
-a service's config file to compare, or if the service is not running. To test the memory
-limit, it reserves 1 GiB of a GPU for a moment.
+and SELinux, and on a host that swaps GPU memory the RAM for that. It checks the
+configuration that each running service has loaded, and reads a service's config file to
+compare, or if the service is not running. To test the memory limit, it reserves 1 GiB of
+a GPU for a moment.
 
 It exits with 1 if it finds a fault, and with 0 if it finds only warnings.
 See docs/reference/doctor.md for each check.`

@@ -92,6 +92,7 @@ type NodeState struct {
 	Name, Status, SchedulingEligibility string
 	Drivers                             map[string]struct{ Detected, Healthy bool }
 	NodeResources                       struct{ Devices []*nomad.NodeDeviceResource }
+	ReservedResources                   struct{ Memory struct{ MemoryMB uint64 } }
 }
 
 // Inspect makes the calls that watching the node needs, and changes nothing. It is safe to call concurrently with the

@@ -47,6 +47,12 @@ func compareSharing(policy device.Policy, devices []api.Device) []Finding {
 
 func describeSharing(s device.Sharing) string {
 	switch {
+	case s.HasSwapRegion():
+		region := fmt.Sprintf("a swap region of %s with %d shares, as %s, of which each grant keeps %s unswappable",
+			bytesize.Format(s.SwapRegionBytes()), s.Swap.Offered, s.Swap.Resource,
+			bytesize.Format(s.Swap.UnswappableBytes))
+		s.Swap = device.SwapRegion{}
+		return describeSharing(s) + " beside " + region
 	case s.Shares == 0:
 		return "no shares"
 	case s.Whole:

@@ -57,6 +57,7 @@ func (h Host) Run(ctx context.Context) Report {
 		withCheckName("nomad-api", access...),
 		withCheckName("nomad-plugin", h.checkPlugin(client, status)...),
 		withCheckName("nomad-node", h.checkNode(ctx, client.node)...),
+		withCheckName("swap", h.checkSwap(ctx, status, client.node)...),
 		withCheckName("docker", dockerFindings...),
 		withCheckName("containerd", containerdFindings...),
 		withCheckName("hook", h.checkHooks()...),
@@ -68,7 +69,7 @@ func (h Host) Run(ctx context.Context) Report {
 func sharedOffers(status *api.Status) (offers []device.Offer) {
 	if status != nil {
 		for _, d := range status.Devices {
-			if d.Shares > 0 {
+			if d.IsShared() {
 				offers = append(offers, d.Offer)
 			}
 		}

@@ -45,7 +45,7 @@ func (h Host) checkDriver(ctx context.Context, status *api.Status, statusErr err
 // toleratedFaults returns a warning for each fault that leaves its device in service.
 func toleratedFaults(devices []api.Device) (findings []Finding) {
 	for _, d := range devices {
-		if d.Shares == 0 || d.Reading.Health == nil {
+		if !d.IsShared() || d.Reading.Health == nil {
 			continue
 		}
 		for _, fault := range d.Reading.Health.Faults {
@@ -93,7 +93,7 @@ func evaluateDevices(offers []device.Offer, warnings []string) (findings []Findi
 			drivers = append(drivers, driver)
 		}
 		switch {
-		case offer.Shares == 0:
+		case !offer.IsShared():
 			continue
 		case offer.Maintenance:
 			findings = append(findings, warning("%s is in maintenance mode%s", offer.Device, knownProblem(offer)).

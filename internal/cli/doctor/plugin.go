@@ -35,7 +35,8 @@ func (h Host) checkPlugin(client nomadClient, status *api.Status) []Finding {
 	})
 	var unlisted []string
 	for _, offer := range offers {
-		if groupWith(groups, offer.ShareIDs()[0]) == nil {
+		isUnlisted := func(o device.Offer) bool { return o.Shares > 0 && groupWith(groups, o.ShareIDs()[0]) == nil }
+		if isUnlisted(offer) || isUnlisted(offer.SwapOffer()) {
 			unlisted = append(unlisted, offer.Label())
 		}
 		findings = append(findings, checkDuplicateOffer(groups, offer)...)

@@ -33,10 +33,7 @@ func roundTrip(socket string, request *http.Request, protocols *http.Protocols) 
 		return reply{}, err
 	}
 	defer func() { _ = conn.Close() }()
-	var pid int
-	if peer, err := unixsock.Peer(conn.(*net.UnixConn)); err == nil {
-		pid = int(peer.Pid)
-	}
+	pid := peerPID(conn)
 
 	transport := &http.Transport{
 		Protocols:   protocols,
@@ -52,4 +49,22 @@ func roundTrip(socket string, request *http.Request, protocols *http.Protocols) 
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes))
 	return reply{response.Header, response.Trailer, body, pid}, err
+}
+
+// listenerPID returns the process that listens on a Unix socket, or zero if it cannot be seen.
+func listenerPID(ctx context.Context, socket string) int {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = conn.Close() }()
+	return peerPID(conn)
+}
+
+func peerPID(conn net.Conn) int {
+	peer, err := unixsock.Peer(conn.(*net.UnixConn))
+	if err != nil {
+		return 0
+	}
+	return int(peer.Pid)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/prorata-gpu/prorata/api"
@@ -24,7 +25,9 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 		return passed
 	}
 	request := api.Request{MemoryBytes: probeGrantBytes, Command: api.DoctorCommand}
-	for _, offer := range sharedOffers(status) {
+	offers := sharedOffers(status)
+	request.Swappable = !slices.ContainsFunc(offers, func(o device.Offer) bool { return o.HasStub() && o.Shares > 0 })
+	for _, offer := range offers {
 		if offer.Slicing == nil && offer.IsOpen() && !offer.IsWhole(probeGrantBytes) {
 			request.Use = append(request.Use, offer.UUID)
 		}
