@@ -68,7 +68,7 @@ func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsR
 				key += " " + d.Label()
 			}
 			values := deviceStats(d)
-			values[nomadkeys.StatCapacity] = capacityStat(d, status.Grants, summaries)
+			values[nomadkeys.StatCapacity] = capacityStat(d, status, summaries)
 			group.Instances[key], byDevice[d.UUID] = entry(values), group
 		}
 		result.Groups = append(result.Groups, group)

@@ -45,10 +45,14 @@ func (c *storyCache) refresh(ctx context.Context, h hypervisorClient, grants []a
 }
 
 // capacityStat takes the summaries in the order of the grants.
-func capacityStat(d api.Device, grants []api.Grant, summaries []grantsummary.Summary) *wire.Stat {
-	capacity := grantsummary.CapacityOf(d)
-	for i, grant := range grants {
-		if grant.Nomad == nil {
+func capacityStat(d api.Device, status api.Status, summaries []grantsummary.Summary) *wire.Stat {
+	capacity := grantsummary.CapacityOf(d, status)
+	for i, grant := range status.Grants {
+		switch {
+		case grant.Nomad != nil:
+		case grant.Swappable:
+			capacity.Swap.Outside.Add(summaries[i], d.UUID)
+		default:
 			capacity.Outside.Add(summaries[i], d.UUID)
 		}
 	}

@@ -15,7 +15,8 @@ import (
 
 const explainHelp = `Show a tenant's history: its limits, why it got its device, its peak memory and compute
 use, its CUDA out-of-memory (OOM) errors, throttling and limit violations, and why its
-grant ended. If the tenant ran out of GPU memory, the output also says what to change.
+grant ended. If the tenant ran out of GPU memory, or waited for swapping, the output
+also says what to change.
 
 ALLOC is at least the first four characters of the ID of a Nomad allocation, container
 or grant. It can also be the name of a job, pod, container or executable, or

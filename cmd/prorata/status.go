@@ -32,7 +32,18 @@ Columns of a grant, with a row for each of its devices:
                 hard limit on the tenant's cgroup, or the hardware for a whole device or a slice
   COMPUTE REQUEST
                 the guaranteed GPU time, then any compute limit, non-default QoS, or "paused"
-  TENANT        the Nomad namespace/job/task and allocation, or the process` + teamViewHelp + `
+  TENANT        the Nomad namespace/job/task and allocation, or the process
+
+A host that swaps GPU memory also lists its swap regions, which FREE SHARES and FREE MEMORY
+above leave out, and its swappable grants:
+  GRANTED       the sum of the memory limits, which may be more than the SWAP REGION
+  RESIDENT      the memory that is on the GPU
+  SWAPPED OUT   the memory that is only in host RAM; USED is the sum of the two
+  TIME SWAPPING the part of the last minute spent on swap-ins; over 10% is thrashing
+  SWAP STATE    resident, copied (idle, and in both places), swapping-out, swapped-out,
+                waiting (for other tenants to be swapped out) or swapping-in
+  SWAP-INS      how many times the tenant's memory has been brought back
+  WAITED        how long its CUDA calls have waited for GPU memory, in total` + teamViewHelp + `
 It then lists devices only for a token with node:read. MEMORY and COMPUTE are the use out
 of the limit and of the request, for each of the tenant's devices.`
 

@@ -30,7 +30,10 @@ compute, or compute but no memory.
 
 MEMORY is the use out of the limit. COMPUTE is the use out of the request, both as
 percentages of the whole device. A tenant can use more than its request while the device
-has idle time.` + teamViewHelp + `
+has idle time.
+
+A device with a swap region has a second bar, in which a letter marks the memory that a
+swappable tenant has resident. "prorata status --help" explains those tenants' columns.` + teamViewHelp + `
 It then updates every two seconds, and draws the bars only for a token with node:read.`
 
 type topFlags struct {

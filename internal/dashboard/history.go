@@ -66,7 +66,7 @@ func (h *History) RecordHost(now time.Time, status api.Status, stories []api.Sto
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, d := range status.Devices {
-		h.recordDevice(now, deviceOf(d))
+		h.recordDevice(now, deviceOf(d, status))
 	}
 	for _, grant := range status.Grants {
 		if len(grant.Devices) > 1 {

@@ -94,7 +94,7 @@ func TestDownsamplingKeepsAPeakWhereverItIs(t *testing.T) {
 	for peakAt := range 361 {
 		samples := make([]sample, 361)
 		for i := range samples {
-			samples[i] = sample{time: int64(i), computeUsed: unknown, memoryUsedMiB: 1, memoryLimitMiB: 8}
+			samples[i] = sample{time: uint32(i), computeUsed: unknown, memoryUsedMiB: 1, memoryLimitMiB: 8}
 		}
 		samples[peakAt].computeUsed, samples[peakAt].memoryUsedMiB = 99, 7
 		for _, limit := range []int{minPointsPerPlot, maxTenantPoints, 360} {

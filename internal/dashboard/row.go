@@ -96,6 +96,7 @@ func (r Row) conditions(now time.Time, onUnhealthyDevice, throttled bool) (found
 		add(used >= nearLimit && used <= 1, "at_limit", Warning)
 		add(len(r.Warnings) > 0, "warning", Warning)
 		add(throttled && !r.Paused, "throttled", Notice)
+		add(r.swapCondition() != "", r.swapCondition(), Notice)
 	}
 	order := []Level{Critical, Warning, Notice}
 	slices.SortStableFunc(found, func(a, b Condition) int {

@@ -13,9 +13,9 @@ const unknown = -1
 
 // sample is kept small, since a large host has hundreds of thousands. Compute is in percent of a device.
 type sample struct {
-	time                                      int64
+	time                                      uint32 // Unix time
 	computeUsed, computeRequest, computeLimit float32
-	memoryUsedMiB, memoryLimitMiB             float32
+	memoryUsedMiB, memoryLimitMiB, swappedMiB float32
 	throttledSeconds                          float32
 }
 
@@ -43,9 +43,11 @@ type series struct {
 }
 
 func (s *series) add(now time.Time, next sample) {
-	next.time = now.Unix()
+	next.time = uint32(now.Unix())
 	// Also drop samples at or after the new one, which were recorded before the clock was set back.
-	isStale := func(old sample) bool { return next.time-old.time > int64(Retention.Seconds()) || old.time >= next.time }
+	isStale := func(old sample) bool {
+		return old.time >= next.time || next.time-old.time > uint32(Retention.Seconds())
+	}
 	s.samples = slices.DeleteFunc(s.samples, isStale)
 	if len(s.samples) == cap(s.samples) {
 		s.samples = append(make([]sample, 0, len(s.samples)+growthStep), s.samples...)
@@ -61,6 +63,9 @@ func (s *series) addSummary(now time.Time, summary grantsummary.Summary) {
 		memoryUsedMiB:    valueOr(summary.MemoryUsedBytes, mebibytesPerByte),
 		memoryLimitMiB:   valueOr(&summary.MemoryLimitBytes, mebibytesPerByte),
 		throttledSeconds: float32(summary.ThrottledSeconds),
+	}
+	if summary.Swap != nil {
+		next.swappedMiB = valueOr(&summary.Swap.SwappedBytes, mebibytesPerByte)
 	}
 	// The hypervisor samples more often than this history, so a new peak may lie between two points.
 	peak := valueOr(summary.PeakMemoryBytes, mebibytesPerByte)
@@ -103,14 +108,16 @@ type Point struct {
 	Memory         *float64 `json:"memory,omitempty"`
 	MemoryUsedMiB  *float64 `json:"memory_used_mib,omitempty"`
 	MemoryLimitMiB float64  `json:"memory_limit_mib,omitempty"`
+	// SwappedMiB is the part of MemoryUsedMiB that was swapped out.
+	SwappedMiB float64 `json:"swapped_mib,omitempty"`
 }
 
 func pointsOf(samples []sample) []Point {
 	points := make([]Point, len(samples))
 	for i, s := range samples {
 		p := Point{
-			Time: s.time, Requested: tenths(s.computeRequest), Limit: tenths(s.computeLimit),
-			MemoryLimitMiB: tenths(s.memoryLimitMiB),
+			Time: int64(s.time), Requested: tenths(s.computeRequest), Limit: tenths(s.computeLimit),
+			MemoryLimitMiB: tenths(s.memoryLimitMiB), SwappedMiB: tenths(s.swappedMiB),
 		}
 		if s.computeUsed != unknown {
 			p.Used = new(tenths(s.computeUsed))

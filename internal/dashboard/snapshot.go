@@ -68,6 +68,8 @@ type Device struct {
 	TimeSliced         bool    `json:"time_sliced,omitempty"`
 	// Sampled is when a cluster's node took the readings.
 	Sampled time.Time `json:"sampled,omitzero"`
+	// Swap is zero unless the device has a swap region, which Shares, Free, Stranded and FreeMemoryBytes leave out.
+	Swap grantsummary.SwapRegion `json:"swap,omitzero"`
 }
 
 // Tenant is one grant or allocation on a device. With no ID it is the sum of several.
@@ -83,6 +85,8 @@ type Tenant struct {
 	ComputeUsedPercent *float64 `json:"compute_used_percent,omitempty"`
 	Notes              string   `json:"remarks,omitempty"`
 	History            []Point  `json:"history,omitempty"`
+	// Swap is set for a tenant of the device's swap region.
+	Swap *grantsummary.Swap `json:"swap,omitempty"`
 }
 
 // Gang is a job in the operator's queue.
@@ -101,7 +105,7 @@ func FromStatus(status api.Status) Snapshot {
 		s.Notes = append(s.Notes, breach.Message)
 	}
 	for _, d := range status.Devices {
-		dev := deviceOf(d)
+		dev := deviceOf(d, status)
 		for _, grant := range status.Grants {
 			for _, h := range grant.Devices {
 				if h.UUID == d.UUID {
@@ -116,16 +120,17 @@ func FromStatus(status api.Status) Snapshot {
 
 // DeviceWith returns a device that has a capacity, and no tenants or readings yet.
 func DeviceWith(c grantsummary.Capacity) Device {
+	c.Swap.Outside = grantsummary.Sum{} // it becomes one of the tenants
 	return Device{
 		ID: c.UUID, UUID: c.UUID, Name: c.Name, Label: c.Label, Tenants: []Tenant{},
 		Shares: c.Shares, Free: c.Free, Stranded: c.Stranded, Problem: c.Shortage,
 		MemoryBytes: c.MemoryBytes, FreeMemoryBytes: c.FreeMemoryBytes,
-		ComputePercent: c.ComputePercent, TimeSliced: c.TimeSliced,
+		ComputePercent: c.ComputePercent, TimeSliced: c.TimeSliced, Swap: c.Swap,
 	}
 }
 
-func deviceOf(d api.Device) Device {
-	dev := DeviceWith(grantsummary.CapacityOf(d))
+func deviceOf(d api.Device, status api.Status) Device {
+	dev := DeviceWith(grantsummary.CapacityOf(d, status))
 	dev.Model, dev.Busy = d.Model, d.Reading.UtilizationPercent
 	dev.TemperatureCelsius, dev.PowerWatts = d.Reading.TemperatureCelsius, d.Reading.PowerWatts
 	// A device that does not answer has an empty reading, which must not be shown as idle.
@@ -141,7 +146,7 @@ func deviceOf(d api.Device) Device {
 	if d.MIG != nil {
 		dev.Model += " MIG " + d.MIG.Profile
 	}
-	if d.Shares == 0 {
+	if !d.IsShared() {
 		dev.MarkUnavailable("not shared")
 	} else if dev.Outage() != "" {
 		dev.MarkUnavailable(dev.Outage())
@@ -166,7 +171,7 @@ func (d *Device) Outage() string {
 func (d *Device) MarkUnavailable(problem string) {
 	d.Problem = problem
 	d.Stranded += d.Free
-	d.Free, d.FreeMemoryBytes = 0, 0
+	d.Free, d.FreeMemoryBytes, d.Swap.Free = 0, 0, 0
 }
 
 func tenantOf(grant api.Grant, h api.Holding) Tenant {
@@ -190,5 +195,6 @@ func tenantOf(grant api.Grant, h api.Holding) Tenant {
 		MemoryUsedBytes:    new(max(h.MemoryUsedBytes, h.MemoryMeasuredBytes)),
 		ComputeUsedPercent: h.ComputeUsedPercent,
 		Notes:              strings.Join(notes, ", "),
+		Swap:               grantsummary.SwapOf(grant, h),
 	}
 }

@@ -1,5 +1,7 @@
 package dashboard
 
+import "github.com/prorata-gpu/prorata/api"
+
 // Totals are the figures at the top of the overview that are more than a sum of one field.
 type Totals struct {
 	// These count each GPU of a pool. A GPU can be in several of the states.
@@ -12,9 +14,12 @@ type Totals struct {
 	// CostPerHour is that of the active tenants, apart from the UnknownCost ones. It is nil if none has a known cost.
 	CostPerHour *float64 `json:"cost_per_hour,omitempty"`
 	UnknownCost int      `json:"unknown_cost"`
+	// SwapMemory counts each host once.
+	SwapMemory api.HostSwap `json:"swap_memory,omitzero"`
 }
 
 func totalsOf(s Snapshot) (t Totals) {
+	t.SwapMemory = s.SwapMemory()
 	for _, dev := range s.Devices {
 		if dev.Unhealthy != "" {
 			t.Unhealthy += max(dev.UnhealthyCount, 1)

@@ -31,10 +31,13 @@ type Capacity struct {
 	TimeSliced     bool    `json:"time_sliced,omitempty"`
 	// Outside is the sum of the device's grants that are not Nomad's.
 	Outside Sum `json:"outside,omitzero"`
+	// Swap is zero unless the device has a swap region. Of the fields above, only MemoryBytes and ComputePercent
+	// include the region.
+	Swap SwapRegion `json:"swap,omitzero"`
 }
 
-// CapacityOf returns a device's capacity, apart from Outside.
-func CapacityOf(d api.Device) Capacity {
+// CapacityOf returns the capacity of one of a host's devices, apart from Outside.
+func CapacityOf(d api.Device, status api.Status) Capacity {
 	c := Capacity{
 		UUID: d.UUID, Name: d.Label(), Label: "GPU " + d.Label(), Index: d.Index, Shares: d.Shares, Free: d.FreeShares,
 		MemoryBytes: d.MemoryBytes, FreeMemoryBytes: d.FreeMemoryBytes, TimeSliced: d.Arbitrated,
@@ -42,12 +45,15 @@ func CapacityOf(d api.Device) Capacity {
 	if d.Kind != "" {
 		c.Label = fmt.Sprint(strings.ToUpper(d.Kind), " ", d.Index)
 	}
+	if d.SwapUse != nil {
+		c.addSwapRegion(d, status)
+	}
 	if d.Shares == 0 {
 		return c
 	}
-	c.ComputePercent = d.Capacity().ComputePercent() - d.FreeComputePercent
+	c.ComputePercent += d.Capacity().ComputePercent() - d.FreeComputePercent
 	memory := min(int(d.FreeMemoryBytes/max(d.ShareBytes, 1)), d.Shares)
-	compute := int(math.Floor(d.FreeComputePercent*float64(d.Shares+d.ReservedShares)/100 + 1e-6))
+	compute := int(math.Floor(d.FreeComputePercent*float64(d.TotalShares())/100 + 1e-6))
 	c.Stranded = max(memory, compute, d.FreeShares) - d.FreeShares
 	switch {
 	case c.Stranded == 0:
@@ -71,6 +77,8 @@ type Sum struct {
 	// The usage is that of the tenants for which it is known, and nil if there are none.
 	MemoryUsedBytes    *uint64  `json:"memory_used_bytes,omitempty"`
 	ComputeUsedPercent *float64 `json:"compute_used_percent,omitempty"`
+	// Swap is set if the tenants are swappable.
+	Swap *Swap `json:"swap,omitempty"`
 }
 
 // Add adds a grant's part of a device, if it has one.
@@ -85,6 +93,7 @@ func (sum *Sum) Add(s Summary, uuid string) {
 	sum.Shares += s.Shares
 	sum.MemoryLimitBytes += s.MemoryLimitBytes
 	sum.ComputeRequestPercent += s.ComputeRequestPercent
+	sum.Swap = sum.Swap.plus(s.Swap)
 	sum.AddUsage(s.MemoryUsedBytes, s.ComputeUsedPercent)
 }
 
@@ -98,7 +107,7 @@ func (sum *Sum) AddUsage(memoryBytes *uint64, computePercent *float64) {
 func (sum *Sum) Summary() Summary {
 	return Summary{
 		Shares: sum.Shares, MemoryLimitBytes: sum.MemoryLimitBytes, ComputeRequestPercent: sum.ComputeRequestPercent,
-		MemoryUsedBytes: sum.MemoryUsedBytes, ComputeUsedPercent: sum.ComputeUsedPercent,
+		MemoryUsedBytes: sum.MemoryUsedBytes, ComputeUsedPercent: sum.ComputeUsedPercent, Swap: sum.Swap,
 	}
 }
 

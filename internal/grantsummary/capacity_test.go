@@ -17,7 +17,7 @@ func TestStrandedSharesNameTheirCause(t *testing.T) {
 		0: "more compute is left than memory", 3 << 30: "unmanaged processes hold 3 GiB of its memory",
 	} {
 		d.ForeignBytes = foreign
-		if got := CapacityOf(d); got.Stranded != 3 || got.Shortage != want {
+		if got := CapacityOf(d, api.Status{}); got.Stranded != 3 || got.Shortage != want {
 			t.Errorf("got %d stranded shares because %q, want 3 because %q", got.Stranded, got.Shortage, want)
 		}
 	}

@@ -26,6 +26,7 @@ type Summary struct {
 	EndReason string    `json:"end_reason,omitempty"`
 	Paused    bool      `json:"paused,omitempty"`
 
+	// Shares are those for which it is charged.
 	Shares           float64 `json:"shares"`
 	MemoryLimitBytes uint64  `json:"memory_limit_bytes"`
 	MemoryUsedBytes  *uint64 `json:"memory_used_bytes,omitempty"`
@@ -63,6 +64,9 @@ type Summary struct {
 	RecommendedBytes uint64 `json:"recommended_bytes,omitempty"`
 	// ExceedsDevice means that it needed more memory than its device has, so RecommendedShares is not enough.
 	ExceedsDevice bool `json:"exceeds_device,omitempty"`
+
+	// Swap is set for a swappable grant, whose memory figures above include what is swapped out.
+	Swap *Swap `json:"swap,omitempty"`
 }
 
 // All yields a summary of each grant, in order, followed by one for each story of another grant that has ended.
@@ -106,7 +110,7 @@ func (s *Summary) fit(devices []api.Device) {
 	d := devices[i]
 	s.Sliced = !d.HasStub()
 	switch {
-	case s.RecommendedShares == 0 || d.Shares == 0:
+	case s.RecommendedShares == 0 || !d.IsShared():
 	case s.Whole && float64(s.RecommendedShares) >= s.Shares:
 		s.RecommendedBytes = s.MemoryLimitBytes
 	case s.Sliced:
@@ -160,6 +164,12 @@ func ofStory(story api.Story) Summary {
 	}
 	advice := rightsize.Advise(recordsOf(first.Terms, use, story.Events))
 	s.RecommendedShares, s.Recommendation, s.ExceedsDevice = advice.Recommended, advice.Reason, advice.ExceedsDevice
+	if first.IsSwappable() {
+		s.Swap = &Swap{
+			Shares: first.FullShares(), Factor: first.SwapFactor, RegionShares: first.SwapRegionShares,
+			ExceedsRegion: advice.ExceedsSwapRegion, SwapHistory: story.Swap,
+		}
+	}
 	return s
 }
 
@@ -197,7 +207,7 @@ func (s *Summary) update(grant api.Grant) {
 			compute += *h.ComputeUsedPercent / float64(len(grant.Devices))
 		}
 	}
-	s.MemoryUsedBytes = &memory
+	s.MemoryUsedBytes, s.Swap = &memory, s.Swap.withStatus(grant)
 	if s.PeakMemoryBytes == nil || *s.PeakMemoryBytes < memory {
 		s.PeakMemoryBytes = &memory
 	}

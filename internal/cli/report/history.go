@@ -45,6 +45,10 @@ func (p *Page) history(s api.Story) {
 	row("Placement", s.Placed)
 	for _, d := range s.Devices {
 		granted := fmt.Sprintf("%g share(s), with a compute request of %s", tenths(d.Shares), percent(d.ComputePercent))
+		if d.IsSwappable() {
+			granted = fmt.Sprintf("%g swappable share(s), charged as %g, with a compute request of %s",
+				tenths(d.FullShares()), tenths(d.Shares), percent(d.ComputePercent))
+		}
 		if d.ComputeLimitPercent > 0 {
 			granted += " and a compute limit of " + percent(d.ComputeLimitPercent)
 		}
@@ -63,7 +67,7 @@ func (p *Page) history(s api.Story) {
 			row("  OOM errors", fmt.Sprint(d.Refusals))
 		}
 		row("  Compute used", compute)
-		row("  Throttled", fmt.Sprintf("%.1f s", d.ThrottledSeconds))
+		row("  Throttled", seconds(d.ThrottledSeconds))
 		if d.Breaches > 0 {
 			row("  Violations", fmt.Sprintf("exceeded its memory limit %d time(s); the enforcer killed %d process(es)",
 				d.Breaches, d.Kills))
@@ -71,6 +75,9 @@ func (p *Page) history(s api.Story) {
 		if advice := adviceFor(d); advice.Recommended > 0 {
 			row("  Recommended", recommendation(advice, advice.Size()))
 		}
+	}
+	if isSwappable(s) {
+		row("Swapping", swapping(s.Swap))
 	}
 	row("Enforcer", s.Enforced)
 	for _, warning := range s.Warnings {
@@ -81,6 +88,7 @@ func (p *Page) history(s api.Story) {
 			p.outOfMemory(s, d)
 		}
 	}
+	p.slowedBySwapping(s, time.Now())
 }
 
 func adviceFor(d api.StoryDevice) rightsize.Advice {

@@ -49,6 +49,11 @@ func (d Discovery) Write(w io.Writer) error {
 		}
 		page.Row(offer.Label(), model(offer), bytesize.Format(offer.MemoryBytes), tflops, numa, resource, shares,
 			offer.UUID, health(offer, ""))
+		if offer.HasSwapRegion() {
+			swappable := fmt.Sprintf("%d x %s", offer.Swap.Offered, bytesize.Format(offer.ShareBytes))
+			page.Row("", "  swap region", bytesize.Format(offer.SwapRegionBytes()), "", "", offer.Swap.Resource,
+				swappable, "", "")
+		}
 	}
 	page.sizes(d.Devices)
 	page.warnings(d.Warnings)
@@ -65,6 +70,7 @@ func Status(w io.Writer, status api.Status) error {
 		page.Row(d.Label(), model(d.Offer), cmp.Or(d.Resource, "-"), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares),
 			bytesize.Format(d.FreeMemoryBytes), health(d.Offer, impact(d)))
 	}
+	page.swapRegions(status)
 
 	page.Row()
 	if len(status.Grants) == 0 {
@@ -83,6 +89,7 @@ func Status(w io.Writer, status api.Status) error {
 			warnings = append(warnings, fmt.Sprintf("grant %s: %s", grant.ID, warning))
 		}
 	}
+	page.swappableGrants(status.Grants, labels)
 	page.standby(status.Standby, labels)
 	for _, violation := range status.Breaches {
 		warnings = append(warnings, violation.Message)

@@ -10,16 +10,21 @@ import (
 
 // Reloaded prints what the devices offer after a reload, and the hypervisor's warnings.
 func Reloaded(w io.Writer, devices []api.Device, warnings []string) error {
-	shared, shares := 0, 0
+	shared, shares, swappable := 0, 0, 0
 	for _, d := range devices {
 		shares += d.Shares
-		if d.Shares > 0 {
+		swappable += d.Swap.Offered
+		if d.IsShared() {
 			shared++
 		}
 	}
 	var page Page
-	page.Row(fmt.Sprintf("Reloaded the configuration. This host has %d share(s), on %d of its %d device(s).",
-		shares, shared, len(devices)))
+	offered := fmt.Sprint(shares, " share(s)")
+	if swappable > 0 {
+		offered += fmt.Sprint(" and ", swappable, " swappable share(s)")
+	}
+	page.Row(fmt.Sprintf("Reloaded the configuration. This host has %s, on %d of its %d device(s).",
+		offered, shared, len(devices)))
 	page.warnings(warnings)
 	return page.Write(w)
 }

@@ -37,6 +37,12 @@ func memoryFixes(s api.Story, d api.StoryDevice) []string {
 	const useLess = "Or use less memory: a smaller batch size, context length or model, or fewer processes."
 	advice := adviceFor(d)
 	memory := cmp.Or(advice.RecommendedSize.MemoryBytes, uint64(advice.Recommended)*d.ShareBytes)
+	if advice.ExceedsSwapRegion {
+		return []string{
+			"Request ordinary shares, because the swap region is too small: " + withoutSwapping(s) + ".",
+			fmt.Sprintf("Try %s, which includes some headroom.", advice.Size()), useLess,
+		}
+	}
 	if advice.ExceedsDevice || memory <= d.MemoryBytes {
 		return []string{"Use a GPU with more memory: all the shares of this one are not enough.", useLess}
 	}

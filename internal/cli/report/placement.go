@@ -88,8 +88,11 @@ func CordonStates(w io.Writer, devices []api.Device) error {
 }
 
 func (p *Page) cordonState(d api.Device) {
-	p.Row(fmt.Sprintf("%s is %s; %d of its %d shares are in use.",
-		d.Device, condition(d.Offer, ""), d.Shares-d.FreeShares, d.Shares))
+	shares := fmt.Sprintf("%d of its %d shares", d.Shares-d.FreeShares, d.Shares)
+	if d.SwapUse != nil {
+		shares += fmt.Sprintf(" and %d of its %d swappable shares", d.Swap.Offered-d.SwapUse.FreeShares, d.Swap.Offered)
+	}
+	p.Row(fmt.Sprintf("%s is %s; %s are in use.", d.Device, condition(d.Offer, ""), shares))
 	p.problem(d)
 }
 

@@ -2,10 +2,11 @@
 
 import { h } from "./dom.js";
 import { capitalized, count, duration, fraction, number, percent, size, sum, unix } from "./format.js";
-import { badge, colorOf, deviceCount, deviceName, identity, unknown } from "./parts.js";
+import { badge, colorOf, deviceCount, deviceName, fact, identity, unknown } from "./parts.js";
 import { drawing, spanOf } from "./plot.js";
 import { href } from "./route.js";
 import { lateness } from "./summary.js";
+import { regionSection } from "./swap.js";
 
 /** @typedef {import("./types.js").Device} Device */
 /** @typedef {import("./types.js").Row} Row */
@@ -27,10 +28,11 @@ export function devicesSection(page) {
   for (const row of view.tenants.filter(({ ended }) => !ended)) {
     row.device_ids.forEach((id) => tenantsOf.get(id)?.push(row));
   }
-  // Cordons and late stats change the order only where they could otherwise be hidden.
+  // Cordons, late stats and thrashing change the order only where they could otherwise be hidden.
+  const needsLook = (/** @type {Device} */ device) => device.cordon || lateness(device, view) || device.swap?.thrashing;
   const abridged = view.devices.length > maxCards && !transient.allDevices;
   const rank = (/** @type {Device} */ device) =>
-    device.unhealthy ? 0 : device.offline ? 1 : abridged && (device.cordon || lateness(device, view)) ? 2 : 3;
+    device.unhealthy ? 0 : device.offline ? 1 : abridged && needsLook(device) ? 2 : 3;
   const shown = view.devices.toSorted((a, b) => rank(a) - rank(b)).slice(0, abridged ? maxCards : undefined);
   return h(
     "section",
@@ -69,25 +71,16 @@ export function devicesSection(page) {
 function deviceCard({ view, route }, device, tenants) {
   const selected = route.gpu === device.id;
   const late = lateness(device, view);
-  const state = device.unhealthy || device.offline ? "critical" : device.cordon || late ? "warning" : "";
+  const thrashing = device.swap?.thrashing;
+  const state = device.unhealthy || device.offline ? "critical" : device.cordon || late || thrashing ? "warning" : "";
   const outage = [device.unhealthy, device.cordon].filter(Boolean);
   const reasons = device.problem === outage.join("; ") ? outage : [...outage, device.problem];
   const readings = [
     device.temperature_celsius !== undefined && `${device.temperature_celsius} °C`,
     device.power_watts !== undefined && `${device.power_watts} W`,
   ];
-  const fact = (/** @type {string} */ label, /** @type {any} */ value, /** @type {any[]} */ ...notes) =>
-    h(
-      "div",
-      { key: label },
-      h("dt", {}, label),
-      h(
-        "dd",
-        {},
-        h("b", {}, value),
-        notes.map((note) => note && h("div", { class: "note" }, note)),
-      ),
-    );
+  const ordinary = tenants.filter((row) => !row.swap);
+  const swappable = tenants.filter((row) => row.swap);
 
   return h(
     "article",
@@ -114,12 +107,13 @@ function deviceCard({ view, route }, device, tenants) {
         device.cordon && badge("warning", "Cordoned"),
         device.offline && badge("critical", "Not reporting"),
         late && !device.offline && badge("warning", `Stats ${late} old`),
+        thrashing && badge("warning", "Thrashing", "Its busy swappable tenants do not fit together."),
         device.time_sliced && badge("notice", "Time-sliced", "Its tenants contend for compute."),
         !state && badge("ok", "Healthy"),
       ),
     ),
     h("p", { class: "note" }, [device.model, ...readings].filter(Boolean).join(" · ")),
-    device.shares > 0 && shareBar(device, tenants),
+    device.shares > 0 && shareBar(device, ordinary),
     h(
       "dl",
       { class: "facts" },
@@ -141,6 +135,7 @@ function deviceCard({ view, route }, device, tenants) {
         `${percent(Math.round(device.compute_percent))} requested`,
       ),
     ),
+    device.swap && regionSection(device.swap, swappable),
     reasons.map((reason) => reason?.includes(" ") && h("p", { class: "reason" }, capitalized(reason))),
     history(device, unix(view.time)),
   );

@@ -6,6 +6,7 @@ import { capitalized, count } from "./format.js";
 import { badge, breakable, conditions, emptyState } from "./parts.js";
 import { quotaSections } from "./quotas.js";
 import { attention, totals } from "./summary.js";
+import { hasSwap, swapTerms, swapTotals } from "./swap.js";
 import { tenantsSection } from "./table.js";
 
 /** @param {import("./types.js").Page} page */
@@ -15,7 +16,7 @@ export function overview(page) {
   return [
     h("h1", { class: "visually-hidden" }, `GPUs and tenants of ${view.title}`),
     attention(view),
-    hasDevices && [totals(view), devicesSection(page)],
+    hasDevices && [totals(view), swapTotals(view), devicesSection(page)],
     !hasDevices &&
       !view.notes &&
       h(
@@ -35,7 +36,7 @@ export function overview(page) {
     (hasDevices || view.tenants.length > 0) && tenantsSection(page),
     view.quotas && quotaSections(view.quotas, view.time),
     view.queue && queueSection(view.queue),
-    hasDevices && legend(),
+    hasDevices && legend(hasSwap(view)),
   ];
 }
 
@@ -91,7 +92,8 @@ const terms = [
   ["Cost", "Shares reserved, used or not, at the GPU's costPerHour in the catalogue."],
 ];
 
-function legend() {
+/** @param {boolean} withSwap */
+function legend(withSwap) {
   const entry = (/** @type {string} */ term, /** @type {string} */ text) =>
     h("div", {}, h("dt", {}, term), h("dd", {}, text));
   return h(
@@ -101,12 +103,14 @@ function legend() {
     h(
       "dl",
       {},
-      terms.map(([term, text]) => entry(term, text)),
+      [...terms, ...(withSwap ? swapTerms : [])].map(([term, text]) => entry(term, text)),
     ),
     h(
       "dl",
       {},
-      Object.values(conditions).map(({ label, help }) => entry(label, help)),
+      Object.values(conditions)
+        .filter(({ swap }) => withSwap || !swap)
+        .map(({ label, help }) => entry(label, help)),
     ),
     h(
       "p",

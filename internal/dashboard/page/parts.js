@@ -9,7 +9,8 @@ import { href } from "./route.js";
 
 /**
  * For each kind of condition: its badge, how the summary says it of some tenants, and what it means.
- * @type {Record<string, {label: string, summary: string, help: string}>}
+ * Those marked `swap` apply only to swappable tenants.
+ * @type {Record<string, {label: string, summary: string, help: string, swap?: boolean}>}
  */
 export const conditions = {
   killed: {
@@ -50,6 +51,30 @@ export const conditions = {
     label: "Throttled",
     summary: "throttled",
     help: "Its compute limit or time-slicing is delaying its kernels.",
+  },
+  swapping_out: {
+    label: "Swapping out",
+    summary: "being swapped out",
+    help: "Its GPU memory is moving to host RAM.",
+    swap: true,
+  },
+  swapped_out: {
+    label: "Swapped out",
+    summary: "swapped out",
+    help: "It is idle, and some or all of its memory is only in host RAM. Its next CUDA call swaps it in.",
+    swap: true,
+  },
+  swap_waiting: {
+    label: "Waiting for memory",
+    summary: "waiting for GPU memory",
+    help: "One of its CUDA calls is blocked until other tenants have been swapped out.",
+    swap: true,
+  },
+  swapping_in: {
+    label: "Swapping in",
+    summary: "being swapped in",
+    help: "Its memory is being copied back to the GPU.",
+    swap: true,
   },
 };
 
@@ -103,6 +128,9 @@ export const deviceName = (device) => (device.node ? `${device.node} ${device.la
 /** The number of GPUs that a tenant holds a part of. @param {Row} row */
 export const deviceCount = (row) => row.uuids?.length ?? 1;
 
+/** A tenant's size as a job asks for it. A swappable one is charged for fewer shares. @param {Row} row */
+export const fullShares = (row) => row.swap?.shares ?? row.shares;
+
 /**
  * How long a tenant has run, if that is too short for its peaks to say how much it needs. Otherwise undefined.
  * @param {Row} row
@@ -123,6 +151,21 @@ export function tile(label, value, ...notes) {
     h("dt", {}, label),
     h("dd", { class: "figure" }, value),
     notes.filter(Boolean).map((note) => h("dd", { class: "note" }, note)),
+  );
+}
+
+/** One figure of a GPU's card. @param {string} label @param {any} value @param {...any} notes */
+export function fact(label, value, ...notes) {
+  return h(
+    "div",
+    { key: label },
+    h("dt", {}, label),
+    h(
+      "dd",
+      {},
+      h("b", {}, value),
+      notes.map((note) => note && h("div", { class: "note" }, note)),
+    ),
   );
 }
 

@@ -8,8 +8,11 @@ import { unknown } from "./parts.js";
 /** @typedef {{start: number, end: number}} Span */
 
 /**
- * A measured series is drawn as an area. A request or a limit is a line that steps where it changes.
- * @typedef {{label: string, kind: "used" | "request" | "limit", valueOf: (point: Point) => number | undefined}} Series
+ * A tenant's use is drawn as an area. Any other series is a line that steps where it changes.
+ * @typedef {object} Series
+ * @property {string} label
+ * @property {"used" | "request" | "limit" | "swapped"} kind
+ * @property {(point: Point) => number | undefined} valueOf
  */
 
 const width = 1000;

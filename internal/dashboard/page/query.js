@@ -1,7 +1,7 @@
 // Which tenants the table lists, and in which order.
 
 import { unix } from "./format.js";
-import { conditions, needsAttention } from "./parts.js";
+import { conditions, fullShares, needsAttention } from "./parts.js";
 
 /** @typedef {import("./types.js").Row} Row */
 /** @typedef {(row: Row) => string} DeviceNames */
@@ -37,7 +37,7 @@ export function search(rows, query, where, devicesOf) {
   return rows.filter((row) => {
     const status = (row.conditions ?? []).map(({ kind }) => conditions[kind]?.label);
     const text = [row.name, row.pid && `pid ${row.pid}`, row.user, row.group, where(row), ...status]
-      .concat(row.oom_errors ? "oom" : [])
+      .concat(row.oom_errors ? "oom" : [], row.swap ? "swappable" : [])
       .join(" ")
       .toLowerCase();
     const models = devicesOf(row).map(({ model }) => model.toLowerCase());
@@ -65,7 +65,7 @@ const sortKeys = {
   name: (row) => row.name,
   status: urgency,
   gpu: (row, where) => where(row),
-  shares: (row) => row.shares,
+  shares: fullShares,
   memory: (row) => (row.ended ? row.peak_memory_bytes : row.memory_used_bytes),
   compute: (row) => (row.ended ? row.peak_compute_percent : row.compute_used_percent),
   cost: (row) => row.cost,

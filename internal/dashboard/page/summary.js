@@ -86,7 +86,7 @@ const bySeverity = (a, b) => Number(b.level === "critical") - Number(a.level ===
 
 /** @param {View} view */
 export function attention(view) {
-  const unshared = view.devices.length > 0 && view.devices.every(({ shares }) => shares === 0);
+  const unshared = view.devices.length > 0 && view.devices.every(({ shares, swap }) => shares === 0 && !swap);
   const notes = [...new Set(view.notes), ...(unshared ? [nothingShared] : [])].map((note) => ({
     key: note,
     level: "warning",

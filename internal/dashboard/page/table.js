@@ -6,6 +6,7 @@ import {
   deviceCount,
   deviceName,
   emptyState,
+  fullShares,
   identity,
   needsAttention,
   shortLife,
@@ -16,6 +17,7 @@ import {
 } from "./parts.js";
 import { filterFor, filters, parseSort, search, sorted } from "./query.js";
 import { href } from "./route.js";
+import { swapHistory } from "./swap.js";
 
 /** @typedef {import("./types.js").Row} Row */
 /** @typedef {import("./types.js").Page} Page */
@@ -35,7 +37,7 @@ const columns = [
     label: "Tenant",
     cell: (row) => [h("div", { class: "who" }, swatch(row), tenantLink(row)), note(identity(row))],
   },
-  { key: "status", label: "Status", cell: statusBadges },
+  { key: "status", label: "Status", cell: (row) => [statusBadges(row), swapHistory(row)] },
   { key: "gpu", label: "GPU", cell: deviceCell },
   { key: "shares", label: "Shares", amount: true, cell: sharesCell },
   { key: "memory", label: "Memory", amount: true, cell: memoryCell },
@@ -55,11 +57,13 @@ function deviceCell(row, { devices }) {
 
 /** @param {Row} row @param {Context} context */
 function sharesCell(row, { now }) {
-  const recommended = row.recommended_shares ?? row.shares;
-  const worthSaying = recommended > row.shares || (recommended < Math.floor(row.shares) && !shortLife(row, now));
+  const shares = fullShares(row);
+  const recommended = row.recommended_shares ?? shares;
+  const worthSaying = recommended > shares || (recommended < Math.floor(shares) && !shortLife(row, now));
   const need = row.exceeds_device ? "a larger GPU" : worthSaying && String(recommended);
   return [
-    number(row.shares) + (deviceCount(row) > 1 ? ` × ${deviceCount(row)}` : ""),
+    number(shares) + (deviceCount(row) > 1 ? ` × ${deviceCount(row)}` : ""),
+    row.swap && h("div", { class: "note", title: `Charged as ${count(row.shares, "share")}` }, "swappable"),
     need && h("div", { class: "note", title: `Recommended size: ${row.recommendation}` }, `needs ${need}`),
   ];
 }
@@ -69,13 +73,18 @@ function sharesCell(row, { now }) {
  * @param {number} whole
  * @param {Record<string, number | undefined>} marks
  * @param {string} [level]
+ * @param {number} [swapped] the part of the value that is swapped out
  */
-function meter(value, whole, marks, level = "") {
+function meter(value, whole, marks, level = "", swapped = 0) {
   if (value === undefined) return h("div", { key: "meter", class: "meter blank" });
   return h(
     "div",
     { key: "meter", class: `meter ${level}` },
-    h("span", { class: "fill", style: { width: fraction(value, whole) } }),
+    h(
+      "span",
+      { class: "fill", style: { width: fraction(value, whole) } },
+      swapped > 0 && h("span", { class: "swapped", style: { width: fraction(swapped, value) } }),
+    ),
     Object.entries(marks).map(
       ([kind, at]) => at !== undefined && h("span", { class: kind, style: { left: fraction(at, whole) } }),
     ),
@@ -89,6 +98,8 @@ function memoryCell(row) {
   if (used === undefined) return [unknown(), meter(undefined, 1, {}), note(`limit ${limit}`)];
   const level = { at_limit: "warning", over_limit: "critical" };
   const condition = row.conditions?.find(({ kind }) => kind in level);
+  const swap = !row.ended && row.swap?.swapped_bytes ? row.swap : undefined;
+  const peak = row.peak_memory_bytes !== undefined && `peak ${size(row.peak_memory_bytes)}`;
   return [
     h("b", {}, size(used)),
     h("span", { class: "note" }, ` of ${limit}`),
@@ -97,8 +108,11 @@ function memoryCell(row) {
       row.memory_limit_bytes,
       { peak: (row.peak_memory_bytes ?? 0) > used ? row.peak_memory_bytes : undefined },
       condition?.level,
+      swap?.swapped_bytes,
     ),
-    note(row.ended ? "at its peak" : row.peak_memory_bytes !== undefined && `peak ${size(row.peak_memory_bytes)}`),
+    swap
+      ? note(`${size(swap.resident_bytes)} resident, ${size(swap.swapped_bytes)} swapped\u00a0out`)
+      : note(row.ended ? "at its peak" : peak),
     deviceCount(row) > 1 && note("on its fullest GPU"),
   ];
 }
@@ -255,8 +269,11 @@ function nothingToList({ view }) {
   if (view.tenants.length > 0)
     return emptyState("No tenant matches", h("a", { href: "#" }, "Clear the search and filters"));
   const shares = Math.max(0, ...view.devices.map((device) => device.shares));
-  if (shares === 0) return emptyState("No tenants", h("p", {}, "A GPU must be shared before it can have any."));
-  const example = Math.ceil(shares / 4);
+  const swappable = shares > 0 ? 0 : Math.max(0, ...view.devices.map(({ swap }) => swap?.shares ?? 0));
+  if (shares + swappable === 0)
+    return emptyState("No tenants", h("p", {}, "A GPU must be shared before it can have any."));
+  const example = Math.ceil(shares / 4 + swappable / 10);
+  const resource = swappable ? "nvidia/swap" : shares === 1 ? "nvidia/gpu" : "nvidia/share";
   return emptyState(
     "No tenants yet",
     h(
@@ -265,10 +282,10 @@ function nothingToList({ view }) {
       "A tenant is a Nomad task, container or command that holds a part of a GPU. " +
         "To start one, add this to the resources of a task:",
     ),
-    h("pre", {}, `device "${shares === 1 ? "nvidia/gpu" : "nvidia/share"}" { count = ${example} }`),
+    h("pre", {}, `device "${resource}" { count = ${example} }`),
     !view.cluster && [
       h("p", {}, "Or run a command on this host:"),
-      h("pre", {}, `prorata run --shares ${example} -- python train.py`),
+      h("pre", {}, `prorata run ${swappable ? "--swappable " : ""}--shares ${example} -- python train.py`),
     ],
   );
 }

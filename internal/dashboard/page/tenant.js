@@ -2,13 +2,14 @@
 
 import { h } from "./dom.js";
 import { describe, events, need } from "./events.js";
-import { GiB, MiB, capitalized, count, duration, hundredths, percent, size, unix } from "./format.js";
+import { GiB, MiB, capitalized, count, duration, hundredths, number, percent, size, unix } from "./format.js";
 import {
   breakable,
   conditions,
   deviceCount,
   deviceName,
   emptyState,
+  fullShares,
   identity,
   shortLife,
   statusBadges,
@@ -18,6 +19,7 @@ import {
 } from "./parts.js";
 import { plot, spanOf, ticksUpTo } from "./plot.js";
 import { href } from "./route.js";
+import { swapFigures } from "./swap.js";
 
 /** @typedef {import("./types.js").Row} Row */
 /** @typedef {import("./types.js").Page} Page */
@@ -68,6 +70,7 @@ export function tenantView(page, back) {
     ),
     diagnosis(row),
     figures(row, now),
+    swapFigures(row),
     plots(page, row),
     h("div", { class: "pair" }, events(row), details(view, row)),
   ];
@@ -100,7 +103,7 @@ const recommendedBytes = (row) => row.recommended_bytes ?? (row.recommended_shar
 
 /** As for a tenant whose shares are set by its compute request, or that was made smaller. @param {Row} row */
 const isLimitBelowShares = (row) =>
-  !row.sliced && row.memory_limit_bytes < 0.99 * row.shares * (row.share_bytes ?? 0);
+  !row.sliced && row.memory_limit_bytes < 0.99 * fullShares(row) * (row.share_bytes ?? 0);
 
 /** @param {string} kind @param {Row} row */
 function fixFor(kind, row) {
@@ -109,7 +112,8 @@ function fixFor(kind, row) {
   const memory = size(recommendedBytes(row));
   let fix = "";
   if (row.exceeds_device) fix = "Fix: use a GPU with more memory, or use less memory.";
-  else if (recommended > row.shares) fix = `Fix: request ${recommended} shares (${memory}), or use less memory.`;
+  else if (row.swap?.exceeds_region) fix = `Fix: request ${recommended} ordinary shares, or use less memory.`;
+  else if (recommended > fullShares(row)) fix = `Fix: request ${recommended} shares (${memory}), or use less memory.`;
   else if (isLimitBelowShares(row) && recommendedBytes(row) > row.memory_limit_bytes)
     fix = `Fix: raise its memory limit to ${memory}, or use less memory.`;
   return [kind === "out_of_memory" && need(row), fix].filter(Boolean).join(" ");
@@ -128,10 +132,10 @@ function figures(row, now) {
     { id: "figures", class: "tiles card" },
     tile(
       "Size",
-      count(row.shares, "share"),
-      `reserved and charged${each}`,
+      count(fullShares(row), "share"),
+      row.swap ? `swappable, and charged as ${number(row.shares)}${each}` : `reserved and charged${each}`,
       `memory limit ${size(row.memory_limit_bytes)}`,
-      isLimitBelowShares(row) && `its shares would allow ${size(row.shares * (row.share_bytes ?? 0))}`,
+      isLimitBelowShares(row) && `its shares would allow ${size(fullShares(row) * (row.share_bytes ?? 0))}`,
       `compute request ${percent(row.compute_request_percent)}` + (limit ? `, limit ${percent(limit)}` : ""),
     ),
     tile(
@@ -176,6 +180,9 @@ const memorySeries = [
   { label: "Limit", kind: "limit", valueOf: (point) => point.memory_limit_mib },
 ];
 
+/** @type {Series} */
+const swappedSeries = { label: "Swapped out", kind: "swapped", valueOf: (point) => point.swapped_mib ?? 0 };
+
 /** @type {Series[]} */
 const computeSeries = [
   { label: "Used", kind: "used", valueOf: (point) => point.used },
@@ -213,7 +220,7 @@ function plots(page, row) {
       title: deviceCount(row) > 1 ? "Memory, on its fullest GPU" : "Memory",
       points,
       span,
-      series: memorySeries,
+      series: row.swap ? [...memorySeries, swappedSeries] : memorySeries,
       format: (mebibytes) => size(mebibytes * MiB),
       ticks: ticksUpTo(highest(memorySeries) / unit).map((tick) => tick * unit),
       marks: (row.events ?? []).map((event) => ({ time: unix(event.time), title: describe(event) })),

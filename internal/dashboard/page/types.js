@@ -23,6 +23,7 @@
  * @property {number} unnamed
  * @property {number} [cost_per_hour]
  * @property {number} unknown_cost
+ * @property {{limit_bytes: number, used_bytes: number}} [swap_memory]
  */
 
 /**
@@ -49,7 +50,36 @@
  * @property {number} [power_watts]
  * @property {boolean} [time_sliced]
  * @property {string} [sampled]
+ * @property {SwapRegion} [swap]
  * @property {Point[]} [history]
+ */
+
+/**
+ * @typedef {object} SwapRegion
+ * @property {number} shares
+ * @property {number} free
+ * @property {number} size_bytes
+ * @property {number} granted_bytes
+ * @property {boolean} measured
+ * @property {number} resident_bytes
+ * @property {number} swapped_bytes
+ * @property {number} swapping_percent
+ * @property {boolean} [thrashing]
+ */
+
+/**
+ * @typedef {object} Swap
+ * @property {number} shares
+ * @property {number} [factor]
+ * @property {boolean} [exceeds_region]
+ * @property {string} [state]
+ * @property {number} swap_ins
+ * @property {number} swap_outs
+ * @property {number} wait_seconds
+ * @property {number} guaranteed_bytes
+ * @property {number} resident_bytes
+ * @property {number} swapped_bytes
+ * @property {number} unswappable_bytes
  */
 
 /**
@@ -94,6 +124,7 @@
  * @property {number} [recommended_bytes]
  * @property {string} [recommendation]
  * @property {boolean} [exceeds_device]
+ * @property {Swap} [swap]
  * @property {string[]} [warnings]
  * @property {{kind: string, level: Level}[]} [conditions]
  * @property {{qos?: string, requested?: string, enforcer?: string}} [details]
@@ -138,6 +169,7 @@
  * @property {number} [limit]
  * @property {number} [memory_used_mib]
  * @property {number} [memory_limit_mib]
+ * @property {number} [swapped_mib]
  */
 
 /**
