@@ -143,6 +143,11 @@ func grantIDs(status api.Status) (all choices) {
 	return all
 }
 
+func swappableGrantIDs(status api.Status) choices {
+	status.Grants = slices.DeleteFunc(status.Grants, func(grant api.Grant) bool { return !grant.Swappable })
+	return grantIDs(status)
+}
+
 func tenantNames(status api.Status) choices {
 	all := grantIDs(status)
 	for _, grant := range status.Grants {

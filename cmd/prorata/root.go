@@ -50,7 +50,7 @@ func rootCommand() *cobra.Command {
 	addGroup(root, "monitor", "Monitor and troubleshoot",
 		statusCommand(), topCommand(), explainCommand(), usageCommand())
 	addGroup(root, "grants", "Change a running grant",
-		resizeCommand(), freezeCommand(), thawCommand(), releaseCommand())
+		resizeCommand(), freezeCommand(), thawCommand(), swapCommand(), releaseCommand())
 	addGroup(root, "maintain", "Maintain a node",
 		cordonCommand(), uncordonCommand(), maintenanceCommand(), clearFaultCommand(), canRemoveCommand())
 	addGroup(root, "schedule", "Schedule and plan capacity",
