@@ -56,8 +56,15 @@ func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsR
 	}
 	summaries := slices.Collect(grantsummary.All(status, stories))
 	result := &wire.StatsReport{}
-	byDevice := map[string]*wire.GroupStats{}
-	for _, g := range groups(status.Devices) {
+	type part struct { // a swap region is in a group of its own
+		uuid      string
+		swappable bool
+	}
+	byPart, capacities := map[part]*wire.GroupStats{}, map[string]*wire.Stat{}
+	for _, d := range status.Devices {
+		capacities[d.UUID] = capacityStat(d, status, summaries)
+	}
+	for _, g := range groups(withSwapRegions(status.Devices)) {
 		group := &wire.GroupStats{Instances: map[string]*wire.InstanceStats{}}
 		group.Vendor, group.Type, group.Name = groupName(g[0])
 		for _, d := range g {
@@ -68,13 +75,13 @@ func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsR
 				key += " " + d.Label()
 			}
 			values := deviceStats(d)
-			values[nomadkeys.StatCapacity] = capacityStat(d, status, summaries)
-			group.Instances[key], byDevice[d.UUID] = entry(values), group
+			values[nomadkeys.StatCapacity] = capacities[d.UUID]
+			group.Instances[key], byPart[part{d.UUID, d.Swappable}] = entry(values), group
 		}
 		result.Groups = append(result.Groups, group)
 	}
 	for i, grant := range status.Grants {
-		group := byDevice[grant.Devices[0].UUID]
+		group := byPart[part{grant.Devices[0].UUID, grant.Swappable}]
 		if group == nil || grant.Nomad == nil {
 			continue
 		}
@@ -86,7 +93,7 @@ func report(status api.Status, now time.Time, stories ...api.Story) *wire.StatsR
 		group.Instances[key] = entry(values)
 	}
 	for _, ended := range summaries[len(status.Grants):] {
-		if group := byDevice[ended.UUIDs[0]]; group != nil {
+		if group := byPart[part{ended.UUIDs[0], ended.Swap != nil}]; group != nil {
 			addEnded(group, ended, now)
 		}
 	}
@@ -120,6 +127,9 @@ func deviceStats(d api.Device) map[string]*wire.Stat {
 	if d.Whole {
 		maps.Copy(values, wholeStats(d))
 	}
+	if d.Swappable && d.SwapUse != nil {
+		maps.Copy(values, swapRegionStats(d))
+	}
 	return values
 }
 
@@ -146,6 +156,9 @@ func grantStats(grant api.Grant) map[string]*wire.Stat {
 	}
 	if slice := holding.Slice; slice != nil {
 		values["Slice"] = textStat(fmt.Sprintf("%d (%s)", slice.ID, slice.Template))
+	}
+	if grant.Swap != nil {
+		maps.Copy(values, swappableGrantStats(grant))
 	}
 	if len(grant.Warnings) > 0 {
 		values[nomadkeys.StatWarning] = textStat(strings.Join(grant.Warnings, "; "))
