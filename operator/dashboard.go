@@ -131,5 +131,6 @@ func (o *Operator) addNodes(ctx context.Context, b *dashboard.Snapshot, token st
 		}
 		b.Notes = []string{"Usage is unknown on " + where + `. Run "prorata doctor" there.`}
 	}
+	b.AddThrashingNotes()
 	return nil
 }

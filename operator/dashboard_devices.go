@@ -38,6 +38,9 @@ func (b *groupBuilder) describeMembers(free int) {
 	case len(capacities) == max(len(b.group.UUIDs), b.group.Cards):
 		for key, capacity := range capacities {
 			m := &member{dashboard.DeviceWith(capacity), capacity.UUID, capacity.Index, capacity.Outside}
+			if isSwapRegion(b.group) {
+				m.outside = capacity.Swap.Outside
+			}
 			b.stats.addReadings(&m.Device, key)
 			b.members = append(b.members, m)
 		}
@@ -75,6 +78,10 @@ func (b *groupBuilder) isHeld(id string) bool {
 
 // limitFree takes off the shares that Nomad has given to an allocation that has no grant yet.
 func (b *groupBuilder) limitFree(free int) {
+	if isSwapRegion(b.group) {
+		b.limitFreeSwappable(free)
+		return
+	}
 	for _, m := range b.members {
 		if m.Outage() != "" || b.groupOutage() {
 			continue // its shares are stranded, and Nomad does not count them
@@ -133,6 +140,10 @@ func (b *groupBuilder) groupMember(free int) *member {
 	held := 0
 	for _, allocation := range b.site.Allocations {
 		held += len(allocation.Instances[group.GroupID])
+	}
+	if isSwapRegion(group) {
+		b.describeSwapRegion(m, held)
+		return m
 	}
 	// While all of a group's GPUs accept tenants, the plugin withholds exactly the shares in use outside Nomad.
 	unavailable := max(m.Shares-held-free, 0)
@@ -193,7 +204,7 @@ func (b *groupBuilder) applyState(d *dashboard.Device) {
 		d.MarkUnavailable("the node is draining or ineligible")
 	case d.Outage() != "" && (d.Count <= 1 || b.groupOutage()):
 		d.MarkUnavailable(d.Outage())
-	case d.Free > 0 && (site.Free.CPU < minCPU || site.Free.MemoryMB < minMemoryMB):
+	case d.Free+d.Swap.Free > 0 && (site.Free.CPU < minCPU || site.Free.MemoryMB < minMemoryMB):
 		d.MarkUnavailable("the node has no CPU or memory left")
 	case d.Outage() != "": // the rest of the pool accepts tenants
 		d.Problem = d.Outage()
@@ -212,12 +223,22 @@ func (b *groupBuilder) shareBytes() uint64 {
 	return cmp.Or(uint64(b.group.ShareMiB)<<20, b.deviceBytes())
 }
 
-func (b *groupBuilder) totalShares() int { return max(b.group.TotalShares, b.group.Shares, 1) }
+func (b *groupBuilder) totalShares() int {
+	if isSwapRegion(b.group) { // it may offer more shares than its GPU has
+		return max(b.group.TotalShares, 1)
+	}
+	return max(b.group.TotalShares, b.group.Shares, 1)
+}
 
 // sizeOf returns the size of a tenant with so many shares.
 func (b *groupBuilder) sizeOf(shares int) grantsummary.Sum {
-	return grantsummary.Sum{
-		Tenants: min(shares, 1), Shares: float64(shares), MemoryLimitBytes: uint64(shares) * b.shareBytes(),
-		ComputeRequestPercent: 100 * float64(shares) / float64(b.totalShares()),
+	guaranteed := float64(shares) / b.swapFactor()
+	sum := grantsummary.Sum{
+		Tenants: min(shares, 1), Shares: guaranteed, MemoryLimitBytes: uint64(shares) * b.shareBytes(),
+		ComputeRequestPercent: 100 * guaranteed / float64(b.totalShares()),
 	}
+	if isSwapRegion(b.group) {
+		sum.Swap = &grantsummary.Swap{Shares: float64(shares), Factor: b.swapFactor()}
+	}
+	return sum
 }

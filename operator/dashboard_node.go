@@ -25,18 +25,27 @@ const (
 // addNode adds a node's devices and tenants to a snapshot. It names only the jobs in readable namespaces.
 func addNode(s *dashboard.Snapshot, site *cluster.Site, stats nodeStats, readable func(namespace string) bool) {
 	var members []*member
-	for i, group := range site.Groups {
-		if !isProratas(group) {
-			continue
-		}
+	addGroup := func(i int, group *cluster.Group) {
 		b := groupBuilder{
 			site: site, group: group, stats: stats.groups[group.GroupID], readable: readable,
 			instances: site.Capacity.Instances[i] + len(group.Unhealthy),
 		}
 		b.describeMembers(max(site.Free.Instances[i], 0))
+		if isSwapRegion(group) {
+			members = append(members, b.joinSwapRegions(members)...)
+		} else {
+			members = append(members, b.members...)
+		}
 		b.addActiveTenants()
 		b.addEndedTenants(stats.owners)
-		members, s.Rows = append(members, b.members...), append(s.Rows, b.rows...)
+		s.Rows = append(s.Rows, b.rows...)
+	}
+	for _, swapRegions := range []bool{false, true} { // a region needs its GPU to be there first
+		for i, group := range site.Groups {
+			if isProratas(group) && isSwapRegion(group) == swapRegions {
+				addGroup(i, group)
+			}
+		}
 	}
 	slices.SortStableFunc(members, byIndex)
 	for _, m := range members {
@@ -100,6 +109,9 @@ func (b *groupBuilder) partOf(m *member, allocations ...*cluster.Allocation) (su
 		}
 		return sum, oomErrors
 	}
+	if isSwapRegion(b.group) {
+		return b.swappablePart(m, allocations)
+	}
 	var ids []string
 	tenants := 0
 	for _, allocation := range allocations {
@@ -122,7 +134,7 @@ func (m *member) addTenant(id, name string, sum grantsummary.Sum, oomErrors uint
 	tenant := dashboard.Tenant{
 		ID: id, Name: name, Shares: sum.Shares,
 		MemoryBytes: sum.MemoryLimitBytes, ComputePercent: sum.ComputeRequestPercent,
-		MemoryUsedBytes: sum.MemoryUsedBytes, ComputeUsedPercent: sum.ComputeUsedPercent,
+		MemoryUsedBytes: sum.MemoryUsedBytes, ComputeUsedPercent: sum.ComputeUsedPercent, Swap: sum.Swap,
 	}
 	if oomErrors > 0 {
 		tenant.Notes = fmt.Sprint(oomErrors, " OOM")
@@ -135,8 +147,12 @@ func (b *groupBuilder) addAggregate(m *member, name string, sum grantsummary.Sum
 		return
 	}
 	m.addTenant("", name, sum, 0)
+	id := m.ID + "/" + name
+	if sum.Swap != nil {
+		id += "/swap"
+	}
 	b.rows = append(b.rows, dashboard.Row{
-		ID: m.ID + "/" + name, Name: name, DeviceIDs: []string{m.ID},
+		ID: id, Name: name, DeviceIDs: []string{m.ID},
 		Aggregate: true, Members: sum.Tenants, Summary: sum.Summary(),
 	})
 }

@@ -31,8 +31,10 @@ func Status(w io.Writer, status teamview.Status) error {
 				bytesize.Format(d.FreeMemoryBytes), busy, cmp.Or(d.Offline, d.Outage(), "healthy"))
 		}
 		page.Row()
+		addSwapRegions(&page, status.Snapshot)
 	}
 	addTenants(&page, status)
+	addSwappableTenants(&page, status.Tenants)
 
 	addQueue(&page, status)
 
@@ -93,6 +95,7 @@ func Top(status teamview.Status, width int, colour bool) []string {
 		}
 		page.Row(fmt.Sprintf("%.8s", t.Allocation), t.Node, memoryOf(t), computeOf(t), name)
 	}
+	addSwappableTenants(&page, status.Tenants)
 	var text strings.Builder
 	_ = page.Write(&text) // writing to a strings.Builder cannot fail
 	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
@@ -106,7 +109,7 @@ func addTenants(page *report.Page, status teamview.Status) {
 	page.Row("ALLOC", "NODE", "DEVICE", "MODEL", "SHARES", "MEMORY", "COMPUTE", "OOM ERRORS", "TENANT")
 	for _, t := range status.Tenants {
 		page.Row(fmt.Sprintf("%.8s", t.Allocation), t.Node, cmp.Or(strings.Join(t.Devices, ", "), "-"),
-			cmp.Or(t.Model, "-"), tenths(t.Shares), memoryOf(t), computeOf(t), t.OOMErrors, t.Name)
+			cmp.Or(t.Model, "-"), sharesOf(t), memoryOf(t), computeOf(t), t.OOMErrors, t.Name)
 	}
 }
 

@@ -26,8 +26,12 @@ func historyOf(t Tenant, site *cluster.Site) api.Story {
 	}
 	for _, group := range site.Groups {
 		if cmp.Or(group.Model, group.Name) == t.Model && (d.DeviceShares == 0 || group.Name == d.UUID) {
-			d.DeviceShares = max(group.TotalShares, group.Shares, 1)
+			d.DeviceShares = cmp.Or(group.TotalShares, max(group.Shares, 1))
 		}
+	}
+	var swapped api.SwapHistory
+	if t.Swap != nil {
+		d.SwapFactor, d.SwapRegionShares, swapped = t.Swap.Factor, t.Swap.RegionShares, t.Swap.SwapHistory
 	}
 	// The dashboard ends a row as soon as its allocation stops, with the use that it last had. A history stays active
 	// until the node has its final figures, which may include the out-of-memory error that ended it.
@@ -37,7 +41,7 @@ func historyOf(t Tenant, site *cluster.Site) api.Story {
 	return api.Story{
 		ID: t.Grant, Tenant: api.Tenant{Namespace: t.Namespace, Job: t.Job, Allocation: t.Allocation},
 		Created: t.Started, Ended: t.Ended, EndReason: t.EndReason, ShareID: t.ShareID,
-		Devices: []api.StoryDevice{d}, Events: t.Events,
+		Devices: []api.StoryDevice{d}, Events: t.Events, Swap: swapped,
 		Warnings: append(slices.Clone(t.Warnings),
 			"its host has not uploaded this grant, so the task's name and its compute use are not shown"),
 	}
@@ -50,6 +54,7 @@ func updated(uploaded, reported api.Story) api.Story {
 		return uploaded
 	}
 	uploaded.Ended, uploaded.EndReason = reported.Ended, reported.EndReason
+	uploaded.Swap.Update(reported.Swap)
 	if len(uploaded.Devices) != 1 {
 		return uploaded
 	}

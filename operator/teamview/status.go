@@ -84,6 +84,7 @@ func (v tokenView) Status(ctx context.Context, namespace string) (Status, error)
 	if len(unknown) > 0 {
 		status.Notes = []string{"current use is unknown on " + nodeList(unknown)}
 	}
+	status.AddThrashingNotes()
 	slices.SortStableFunc(status.Tenants, func(a, b Tenant) int { return cmp.Compare(a.Name, b.Name) })
 	return status, nil
 }
