@@ -216,11 +216,17 @@ func (a *admission) size(
 	ask := a.job.Ask(group)
 	if a.job.WantsDevice(group, task) {
 		resources := planner.Resources(snapshot, ask)
-		if len(resources) != 1 {
+		if len(resources) == 0 && len(snapshot.Swaps) > 0 {
+			return fmt.Errorf("its meta requests %s, but the eligible nodes offer no guaranteed shares; for "+
+				"swappable ones, add the block device %q {}", size, snapshot.Swaps[0].Resource())
+		} else if len(resources) != 1 {
 			return fmt.Errorf("its meta requests %s, but the eligible nodes offer %d types of share; "+
 				"choose one with a device block, such as device \"nvidia/share\" {}", size, len(resources))
 		}
 		jobspec.AddDevice(task, resources[0])
+	}
+	if err := planner.CheckSwappableAlone(snapshot, jobspec.Devices(task)); err != nil {
+		return err
 	}
 	blocks := 0
 	for _, device := range jobspec.Devices(task) {
@@ -253,13 +259,11 @@ func (a *admission) size(
 			if size == (jobspec.Size{}) && sizing.Count != block.Count {
 				a.note("task %q gets %d shares instead of %d, because the device does not support that count",
 					task.Name, sizing.Count, block.Count)
+			} else if size == (jobspec.Size{}) && planner.IsSwappable(snapshot.Swaps, device.Name) {
+				a.noteMemorySpread(snapshot, ask, block)
 			}
 		default:
-			if spread := planner.MemorySpread(snapshot, ask, block); spread != "" {
-				a.note("the %d shares of task %q are %s, so its memory depends on where it runs; "+
-					"set %s in its meta instead of a count, or add a constraint on ${device.attr.model}",
-					block.Count, task.Name, spread, jobspec.MetaMemory)
-			}
+			a.noteMemorySpread(snapshot, ask, block)
 		}
 	}
 	if warning := driverWarning(task); blocks > 0 && warning != "" {
@@ -269,6 +273,14 @@ func (a *admission) size(
 		a.note("task %q has no device block that requests shares, so the %s in its meta has no effect", task.Name, size)
 	}
 	return nil
+}
+
+func (a *admission) noteMemorySpread(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block) {
+	if spread := planner.MemorySpread(snapshot, ask, block); spread != "" {
+		a.note("the %d shares of task %q are %s, so its memory depends on where it runs; "+
+			"set %s in its meta instead of a count, or add a constraint on ${device.attr.model}",
+			block.Count, block.Task, spread, jobspec.MetaMemory)
+	}
 }
 
 func (a *admission) note(format string, args ...any) {

@@ -100,8 +100,10 @@ func (o Outcome) place(id string, gpus []string) Place {
 		return Place{Node: id}
 	}
 	place := Place{Node: site.Name}
+	named := map[string]bool{} // a GPU with a swap region has two groups
 	for _, group := range site.Groups {
-		if !group.Pooled && slices.Contains(gpus, group.Name) {
+		if !group.Pooled && slices.Contains(gpus, group.Name) && !named[group.Name] {
+			named[group.Name] = true
 			place.Cards = append(place.Cards, group.Index)
 		}
 	}

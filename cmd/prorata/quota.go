@@ -18,7 +18,8 @@ const quotaHelp = `Show each team's quota, its use, and its waiting jobs. A team
 asks the operator at $NOMAD_ADDR, and shows the namespaces that the ACL token in
 $NOMAD_TOKEN can read.
 
-Amounts are in GPUs, and NPUs count as GPUs.
+Amounts are in GPUs, and NPUs count as GPUs. Swappable shares count at their guaranteed
+part, which is their number divided by the swap factor.
 
 Columns:
   GUARANTEED  what the team can always have, if need be by evicting borrowers

@@ -15,6 +15,20 @@ type Card struct {
 	Counts, CountsMiB string
 	// CountsCompute lists the compute of each count, in millionths. It is empty if the plugin is too old to publish it.
 	CountsCompute string
+
+	// Swappable means that the shares are those of a swap region. The rest of the device is another card.
+	Swappable bool
+	// GuaranteedShares and SwapShares are how many of the device's shares are outside its swap region, and in it. Both
+	// are zero if it has none.
+	GuaranteedShares, SwapShares int
+}
+
+// MaxShares returns the most shares that one block can have of one device.
+func (c Card) MaxShares() int {
+	if c.Swappable {
+		return c.SwapShares
+	}
+	return c.Shares
 }
 
 // Shared reports whether the device is prorata's.
@@ -32,7 +46,11 @@ func (c Card) Offer() device.Offer {
 		},
 		TFLOPS: c.TFLOPS,
 	}
-	offer.MemoryBytes = uint64(offer.Shares+offer.ReservedShares) * offer.ShareBytes
+	if c.SwapShares > 0 {
+		offer.Shares, offer.Swap = c.GuaranteedShares, device.SwapRegion{Shares: c.SwapShares, Offered: c.Shares}
+		offer.ReservedShares = max(c.TotalShares-c.GuaranteedShares-c.SwapShares, 0)
+	}
+	offer.MemoryBytes = uint64(offer.TotalShares()) * offer.ShareBytes
 
 	// The plugin lists the whole device as the last size, but a Slicing has it apart from the templates.
 	if sizes := c.sizes(); len(sizes) > 0 {
@@ -40,7 +58,7 @@ func (c Card) Offer() device.Offer {
 		offer.MemoryBytes = whole.MemoryBytes
 		offer.Slicing = &device.Slicing{Shares: whole.Shares, Templates: templates, NominalBytes: whole.MemoryBytes}
 	}
-	return offer
+	return offer.OfferFor(c.Swappable)
 }
 
 func (c Card) sizes() (sizes []device.Template) {

@@ -21,6 +21,8 @@ type Snapshot struct {
 
 	// Shares lists the vendor and type of each share resource. The names are empty.
 	Shares []GroupID
+	// Swaps lists those of them that are swappable.
+	Swaps []GroupID
 	// Cards lists each kind of device that has shares.
 	Cards []Card
 
@@ -37,6 +39,9 @@ func NewSnapshot(sites []*Site, jobs []*Job) *Snapshot {
 			kind := GroupID{Vendor: group.Vendor, Type: group.Type}
 			if group.Shared() && !slices.Contains(s.Shares, kind) {
 				s.Shares = append(s.Shares, kind)
+			}
+			if group.Swappable && !slices.Contains(s.Swaps, kind) {
+				s.Swaps = append(s.Swaps, kind)
 			}
 			if group.Shared() && !slices.Contains(s.Cards, group.Card) {
 				s.Cards = append(s.Cards, group.Card)

@@ -45,7 +45,8 @@ type GroupID struct{ Vendor, Type, Name string }
 // Resource returns the name by which jobs ask for any group of the kind.
 func (id GroupID) Resource() string { return id.Vendor + "/" + id.Type }
 
-// Group is a Nomad device group. One of prorata's has the shares of one GPU, or of a pool of identical GPUs.
+// Group is a Nomad device group. One of prorata's has the shares of one GPU, or of a pool of identical GPUs. A
+// GPU with a swap region is in two groups, which have the same name and different types.
 type Group struct {
 	GroupID
 	Attributes map[string]*nomad.Attribute
@@ -109,7 +110,7 @@ func NewNode(from *nomad.Node) *Node {
 		healthy[group] = len(withoutNils(devices.Instances)) - len(group.Unhealthy)
 	}
 	slices.SortFunc(node.Groups, func(a, b *Group) int {
-		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Type, b.Type))
 	})
 	for _, group := range node.Groups {
 		node.Capacity.Instances = append(node.Capacity.Instances, healthy[group])
@@ -150,6 +151,11 @@ func newGroup(from *nomad.NodeDeviceResource) *Group {
 		Counts:        text(nomadkeys.ShareCounts),
 		CountsMiB:     text(nomadkeys.ShareCountsMemory),
 		CountsCompute: text(nomadkeys.ShareCountsCompute),
+	}
+	if region := number(nomadkeys.MaxShares); region > 0 && group.Shared() {
+		group.Swappable, group.GuaranteedShares, group.SwapShares = true, number(nomadkeys.GuaranteedShares), region
+	} else if region := number(nomadkeys.SwapShares); region > 0 && group.Shared() {
+		group.GuaranteedShares, group.SwapShares = group.Shares, region
 	}
 	group.Cards = max(number(nomadkeys.Devices), 1)
 	group.Pooled = text(nomadkeys.Layout) == device.LayoutPooled

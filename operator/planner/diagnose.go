@@ -96,7 +96,7 @@ func (n blockNeed) countOn(group *cluster.Group) int {
 	if n.size == (jobspec.Size{}) || !group.Shared() {
 		return n.Count
 	}
-	if count := countFor(group.Card, 1, n.size); count <= group.Shares {
+	if count := countFor(group.Card, 1, n.size); count <= group.MaxShares() {
 		return count
 	}
 	return 0
@@ -117,9 +117,9 @@ func (n blockNeed) gapOf(site *cluster.Site, group *cluster.Group, instances int
 		g.amount = float64(g.instances)
 		return g
 	}
-	g.instances = min(g.instances, max(group.Shares, n.Count))
+	g.instances = min(g.instances, max(group.MaxShares(), n.Count))
 	g.size.MemoryBytes = uint64(g.instances) * uint64(group.ShareMiB) << 20
-	g.size.TFLOPS = floorTenth(group.TFLOPS * float64(g.instances) / float64(max(group.TotalShares, group.Shares, 1)))
+	g.size.TFLOPS = floorTenth(group.TFLOPS * float64(g.instances) / group.Offer().SharesPerDevice())
 	switch {
 	case n.size.MemoryBytes > 0:
 		g.amount = float64(g.size.MemoryBytes)
@@ -200,10 +200,14 @@ func nodesWithRoom(snapshot *cluster.Snapshot, sites []*cluster.Site, need block
 			Help: cmp.Or(SuggestDevice(snapshot, need.Block), "check the device block's name and constraints"),
 		}
 	case !bigEnough:
+		help := "request less, or use one device block for each GPU"
+		if largest.group.Swappable {
+			help = "request less, or use guaranteed shares"
+		}
 		return nil, Diagnosis{
 			Reason: fmt.Sprintf("needs %s; the largest available device has %s", need.describe(largest.group),
 				need.describeGap(largest)),
-			Help: "request less, or use one device block for each GPU",
+			Help: help,
 		}
 	case !healthy:
 		return nil, Diagnosis{

@@ -24,12 +24,13 @@ func (f Feasibility) Device(block int, group *cluster.Group) bool {
 
 // SizeOn is [Size] for one of a cluster's kinds of device. It reports whether such a device is large enough.
 func SizeOn(kind cluster.Card, kinds []cluster.Card, size jobspec.Size) (Sizing, bool) {
+	kinds = slices.DeleteFunc(slices.Clone(kinds), func(k cluster.Card) bool { return k.Swappable != kind.Swappable })
 	var fleet []*gpuClass
 	for _, other := range kinds {
 		fleet = append(fleet, &gpuClass{Card: other, count: countFor(other, 1, size)})
 	}
 	own := fleet[slices.Index(kinds, kind)]
-	if own.count == 0 || own.count > own.Shares {
+	if own.count == 0 || own.count > own.MaxShares() {
 		return Sizing{}, false
 	}
 	return Sizing{own.count, own.constraints(size, fleet)}, true

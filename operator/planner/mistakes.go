@@ -29,6 +29,8 @@ func SuggestDevice(snapshot *cluster.Snapshot, block jobspec.Block) string {
 		return ""
 	case !IsShare(snapshot, block.Name):
 		return suggestShares(snapshot, want)
+	case want.Type == swapType && len(snapshot.Swaps) == 0 && !HasDevice(snapshot, block.Name):
+		return "no node has a swap region; add swap to a deviceSharing rule in the config file of the GPU hosts"
 	case want.Name != "" && !HasDevice(snapshot, block.Name):
 		return fmt.Sprintf("shares are named by their GPU's UUID, not its model; "+
 			"use device %q with a constraint on %s%s",
@@ -80,7 +82,7 @@ func suggestShares(snapshot *cluster.Snapshot, want cluster.GroupID) string {
 	}
 	text := "for shares, use " + strings.Join(names, " or ")
 	if kinds := snapshot.Cards; want.Type == "gpu" && !slices.ContainsFunc(kinds, func(kind cluster.Card) bool {
-		return kind.Shares != kinds[0].Shares
+		return kind.Shares != kinds[0].Shares || kind.SwapShares > 0
 	}) {
 		text += fmt.Sprintf(", where count = %d is a whole GPU", kinds[0].Shares)
 	}

@@ -127,8 +127,9 @@ func (s *scoring) take(count int, exclusive bool) (placements []Seat) {
 }
 
 // Learn records a steering's requests in the scorer's workload mix. Call it for a real submission, and not for a plan.
+// Swappable requests are left out, since no room has to be kept for them among the guaranteed shares.
 func (p *Planner) Learn(steering Steering) {
-	if s := steering.scoring; s != nil && s.cluster != nil {
+	if s := steering.scoring; s != nil && s.cluster != nil && !s.swappable {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for range steering.wanted {

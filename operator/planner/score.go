@@ -20,8 +20,11 @@ type scoring struct {
 	capacity   *capacity
 	matcher    *matcher
 	leadBlocks []int
-	cluster    *scheduler.Cluster
-	request    scheduler.Request
+	// swappable means that the lead blocks are for swap regions. The scheduler sees only that part of each GPU, or
+	// only the other.
+	swappable bool
+	cluster   *scheduler.Cluster
+	request   scheduler.Request
 	// candidates maps each node that can still be chosen to the host resources that the scheduler has for it.
 	candidates map[string]scheduler.Host
 	// order lists all the nodes, for the first-fit fallback.
@@ -48,6 +51,7 @@ func (p *Planner) score(c *capacity, m *matcher, sites []*cluster.Site) *scoring
 			s.leadBlocks = append(s.leadBlocks, b)
 		}
 	}
+	s.swappable = len(s.leadBlocks) > 0 && IsSwappable(c.Swaps, m.Blocks[s.leadBlocks[0]].Name)
 	nodes := make([]scheduler.Node, len(sites))
 	for i, site := range sites {
 		nodes[i] = s.schedulerNode(site)
@@ -71,7 +75,7 @@ func (s *scoring) schedulerNode(site *cluster.Site) scheduler.Node {
 		GPUs:      make([]scheduler.GPU, 0, len(site.Groups)),
 	}
 	for g, group := range site.Groups {
-		if !group.Shared() {
+		if !group.Shared() || group.Swappable != s.swappable {
 			continue
 		}
 		part := func(shares int) scheduler.Resource {
@@ -135,7 +139,7 @@ func (s *scoring) ringAllows(gpus []scheduler.GPU) bool {
 	site := s.capacity.Site(gpus[0].Node)
 	var devices []device.Device
 	for _, gpu := range gpus {
-		id := site.Groups[groupIndex(site, gpu.UUID)].Ring
+		id := site.Groups[s.groupIndex(site, gpu.UUID)].Ring
 		if id == nil {
 			continue
 		}
@@ -159,9 +163,10 @@ func ringSize(site *cluster.Site, id int) (size int) {
 }
 
 // groupIndex returns the position of the group that one of the scheduler's GPUs stands for.
-func groupIndex(site *cluster.Site, uuid string) int {
+func (s *scoring) groupIndex(site *cluster.Site, uuid string) int {
 	return slices.IndexFunc(site.Groups, func(group *cluster.Group) bool {
-		return group.Name == uuid || group.Pooled && strings.HasPrefix(uuid, group.Name+"#")
+		return group.Swappable == s.swappable &&
+			(group.Name == uuid || group.Pooled && strings.HasPrefix(uuid, group.Name+"#"))
 	})
 }
 
@@ -175,7 +180,7 @@ func (s *scoring) next(exclusive bool) (seat Seat, ok bool) {
 	preferred := map[int]int{}
 	for i, b := range s.leadBlocks {
 		if placement != nil && len(placement.GPUs) > 0 {
-			preferred[b] = groupIndex(site, placement.GPUs[i*len(placement.GPUs)/len(s.leadBlocks)].UUID)
+			preferred[b] = s.groupIndex(site, placement.GPUs[i*len(placement.GPUs)/len(s.leadBlocks)].UUID)
 		}
 	}
 	seat, ok = s.matcher.fit(site.Node, s.capacity.free(site), preferred)

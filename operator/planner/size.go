@@ -25,7 +25,12 @@ var ErrNoDevice = errors.New("no node that is eligible for the job has such a de
 // have given any name.
 func IsShare(snapshot *cluster.Snapshot, name string) bool {
 	want := groupID(name)
-	return want.Type == "share" || slices.ContainsFunc(snapshot.Shares, func(kind cluster.GroupID) bool {
+	return want.Type == "share" || want.Type == swapType || isAmong(want, snapshot.Shares)
+}
+
+// isAmong reports whether a block's name is for one of some resources.
+func isAmong(want cluster.GroupID, kinds []cluster.GroupID) bool {
+	return slices.ContainsFunc(kinds, func(kind cluster.GroupID) bool {
 		return kind.Type == want.Type && kind.Vendor == cmp.Or(want.Vendor, kind.Vendor)
 	})
 }
@@ -46,12 +51,13 @@ func HasDevice(snapshot *cluster.Snapshot, name string) bool {
 	return matchesAny(snapshot, jobspec.Block{Name: name})
 }
 
-// Resources returns the names of the shares on the nodes that an ask allows.
+// Resources returns the names of the guaranteed shares on the nodes that an ask allows. A task gets swappable ones only
+// if it names them.
 func Resources(snapshot *cluster.Snapshot, ask jobspec.Ask) []string {
 	m, ids := newMatcher(ask), map[string]bool{}
 	for _, site := range snapshot.Sites {
 		for _, group := range site.Groups {
-			if group.Shared() && !ids[group.Resource()] && m.allows(site.Node) {
+			if group.Shared() && !group.Swappable && !ids[group.Resource()] && m.allows(site.Node) {
 				ids[group.Resource()] = true
 			}
 		}
@@ -92,8 +98,9 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 				index = len(classes)
 				classes = append(classes, &gpuClass{Card: group.Card, count: countFor(group.Card, block.Count, size)})
 			}
-			// A size must fit one device, but a plain count may span the devices of a pool.
-			if k := classes[index]; k.count > 0 && (k.count <= k.Shares || size == jobspec.Size{}) {
+			// A size must fit one device, but a plain count of guaranteed shares may span the devices of a pool.
+			maySpan := size == jobspec.Size{} && !group.Swappable
+			if k := classes[index]; k.count > 0 && (k.count <= k.MaxShares() || maySpan) {
 				k.total += group.Shares * group.Cards / k.count
 				if site.Open {
 					k.slots += max(site.Free.Instances[g], 0) / k.count
@@ -116,6 +123,9 @@ func Size(snapshot *cluster.Snapshot, ask jobspec.Ask, block jobspec.Block, size
 	})
 	if best.total == 0 {
 		return Sizing{}, noFitError(classes, block, size)
+	}
+	if size == (jobspec.Size{}) && best.Swappable {
+		return Sizing{block.Count, []*nomad.Constraint{regionConstraint(block.Count)}}, nil
 	}
 	roundsUp := func(k *gpuClass) bool { return k.count != block.Count && k.total > 0 }
 	if size == (jobspec.Size{}) && !slices.ContainsFunc(classes, roundsUp) {
@@ -180,12 +190,15 @@ func (k *gpuClass) constraints(size jobspec.Size, fleet []*gpuClass) (all []*nom
 	if size.TFLOPS > 0 {
 		all = append(all, k.computeConstraints(fleet)...)
 	}
+	if k.Swappable {
+		all = append(all, k.swapConstraints(size)...)
+	}
 	return all
 }
 
 // computeConstraints restrict a block to the devices on which the count has at least this class's TFLOPS.
 func (k *gpuClass) computeConstraints(fleet []*gpuClass) []*nomad.Constraint {
-	total := max(k.TotalShares, k.Shares)
+	total := k.Offer().TotalShares()
 	all := []*nomad.Constraint{attributeConstraint(nomadkeys.TFLOPS, ">=", fmt.Sprintf("%.1f", floorTenth(k.TFLOPS)))}
 	if !slices.ContainsFunc(fleet, func(other *gpuClass) bool { return other.TotalShares == 0 }) {
 		all = append(all, attributeConstraint(nomadkeys.TotalShares, "<=", total))
@@ -223,18 +236,20 @@ func noFitError(classes []*gpuClass, block jobspec.Block, size jobspec.Size) err
 	var shares int
 	var largest jobspec.Size
 	for _, k := range classes {
-		offered := k.Offer().Amount(k.Shares)
-		shares = max(shares, k.Shares)
+		offered := k.Offer().Amount(k.MaxShares())
+		shares = max(shares, k.MaxShares())
 		largest.MemoryBytes = max(largest.MemoryBytes, offered.MemoryBytes)
 		largest.TFLOPS = max(largest.TFLOPS, floorTenth(k.TFLOPS*(offered.ComputePercent()/100)))
 	}
-	if size == (jobspec.Size{}) {
-		return fmt.Errorf("no device has %d shares; the largest has %d, so use one device block per GPU",
-			block.Count, shares)
-	}
-	if size.TFLOPS > 0 && largest.TFLOPS == 0 {
+	switch {
+	case size.TFLOPS > 0 && largest.TFLOPS == 0:
 		return errors.New("the TFLOPS of these GPUs are unknown; " +
 			"add their model to the GPU catalog (gpuInfoConfig) on the hosts, or request memory instead")
+	case classes[0].Swappable:
+		return noRegionError(block, size, shares, largest)
+	case size == jobspec.Size{}:
+		return fmt.Errorf("no device has %d shares; the largest has %d, so use one device block per GPU",
+			block.Count, shares)
 	}
 	return fmt.Errorf("no GPU has %s; the largest offers %s", size, largest)
 }

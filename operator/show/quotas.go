@@ -41,6 +41,10 @@ func Quotas(w io.Writer, quotas teamview.Quotas, now time.Time) error {
 		page.Row(fmt.Sprintf("%s of the cluster's %s GPU(s) are in use.", quotas.Cluster[0].Used,
 			quotas.Cluster[0].Capacity))
 	}
+	if quotas.SwapRegions {
+		page.Row()
+		page.Row("Swappable shares count at their guaranteed part: their number divided by the swap factor.")
+	}
 	if len(quotas.Waiting) > 0 {
 		page.Row()
 		page.Row("NAMESPACE", "WAITING JOB", "GROUP", "ALLOCS", "PRIORITY", "AGE", "REASON")

@@ -38,8 +38,10 @@ type Quotas struct {
 	// Waiting is sorted by namespace, and then in the order in which a namespace's jobs are tried.
 	Waiting []Waiting `json:"waiting"`
 	// Cluster is empty without node:read.
-	Cluster  []quota.Demand `json:"cluster,omitempty"`
-	Warnings []string       `json:"warnings,omitempty"`
+	Cluster []quota.Demand `json:"cluster,omitempty"`
+	// SwapRegions means that some GPU has one, so the amounts may include swappable shares at their guaranteed part.
+	SwapRegions bool     `json:"swap_regions,omitempty"`
+	Warnings    []string `json:"warnings,omitempty"`
 }
 
 // TeamQuota is a namespace's standing.
@@ -75,10 +77,13 @@ func (v tokenView) Quotas(ctx context.Context, namespace string) (Quotas, error)
 	if err != nil {
 		return Quotas{}, err
 	}
-	if _, err := v.Cluster.Snapshot(); err != nil {
+	snapshot, err := v.Cluster.Snapshot()
+	if err != nil {
 		return Quotas{}, err
 	}
-	return v.quotasFor(ctx, access, namespace)
+	quotas, err := v.quotasFor(ctx, access, namespace)
+	quotas.SwapRegions = len(quotas.Teams) > 0 && len(snapshot.Swaps) > 0
+	return quotas, err
 }
 
 func (s *Service) quotasFor(ctx context.Context, access *access, namespace string) (Quotas, error) {

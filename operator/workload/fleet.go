@@ -23,6 +23,7 @@ type fleet struct {
 	// shapes has the nodes as the policy sees them, with nothing free.
 	shapes []quota.Node
 	kinds  []cluster.Card
+	swaps  []cluster.GroupID
 
 	mu      sync.Mutex
 	classes map[string]class
@@ -33,7 +34,7 @@ type fleet struct {
 
 func newFleet(snapshot *cluster.Snapshot) *fleet {
 	f := &fleet{
-		index: make(map[string]int, len(snapshot.Sites)), kinds: snapshot.Cards,
+		index: make(map[string]int, len(snapshot.Sites)), kinds: snapshot.Cards, swaps: snapshot.Swaps,
 		classes: map[string]class{}, asks: map[*jobspec.Ask]option{},
 		refits: map[*jobspec.Demand][]option{}, covers: map[*jobspec.Demand][]cover{},
 	}
@@ -125,12 +126,13 @@ func (f *fleet) refitsOf(d *jobspec.Demand) []option {
 }
 
 // sizeOn returns the sizing of each of a demand's blocks on a kind of device. One that has no size keeps its count.
+// A swappable block is sized only on swap regions, and no other is.
 func (f *fleet) sizeOn(kind cluster.Card, d *jobspec.Demand) (sizings []jobspec.Sizing, fits bool) {
 	for b, size := range d.Sizes {
 		sizing := planner.Sizing{Count: d.Members[0].Blocks[b].Count}
 		if size != (jobspec.Size{}) {
 			sizing, fits = planner.SizeOn(kind, f.kinds, size)
-			if !fits {
+			if !fits || kind.Swappable != planner.IsSwappable(f.swaps, d.Members[0].Blocks[b].Name) {
 				return nil, false
 			}
 		}
