@@ -90,7 +90,8 @@ func TestACountOfSwappableSharesMustFitOneRegion(t *testing.T) {
 	pooled.Pool = "pool"
 	snapshot := snapshotOf(withRegion(h100(100, 0), 20, 90), pooled)
 	for count, want := range map[int]string{
-		20: "[0 1]", 21: "[1]", 50: "[1]", 51: "no GPU's swap region can hold 51 shares; the largest holds 50 (39.99 GiB)",
+		20: "[0 1]", 21: "[1]", 50: "[1]",
+		51: "no GPU's swap region can hold 51 shares; the largest holds 50 (39.99 GiB)",
 	} {
 		seats, err := steer(snapshot, jobspec.Block{Name: "nvidia/swap", Count: count}, jobspec.Size{})
 		if got := fmt.Sprint(slices.Sorted(slices.Values(planner.Nodes(seats))), err); !strings.Contains(got, want) {

@@ -14,7 +14,8 @@ import (
 func TestNomadPlacesSwappableTasksInTheRegion(t *testing.T) {
 	t.Parallel()
 	c := nomadrig.NewCluster(t, "t4:1").Following()
-	c.Config = "swapMemory: 2GiB\ndeviceSharing: [{sharesPerGpu: 100, swap: {shares: 6, factor: 2, unswappable: 200MiB}}]"
+	c.Config = "swapMemory: 2GiB\n" +
+		"deviceSharing: [{sharesPerGpu: 100, swap: {shares: 6, factor: 2, unswappable: 200MiB}}]"
 	c.Up()
 	sleeper := func(name string, blocks ...*nomad.RequestedDevice) *nomad.Job {
 		return testbed.Job(name, "raw_exec", []string{"/bin/sleep", "1000"}, blocks...)

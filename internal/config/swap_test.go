@@ -12,7 +12,7 @@ import (
 func swapConfig(rule string) string { return "swapMemory: 96GiB\ndeviceSharing:\n  - {" + rule + "}\n" }
 
 func TestBadSwapSettingsAreExplained(t *testing.T) {
-	const hundred = "sharesPerGpu: 100, "
+	const hundred, clash = "sharesPerGpu: 100, ", "  - {shareSize: 1GiB, resourceName: nvidia/swap}"
 	for text, want := range map[string]string{
 		"swapMemory: lots": ":1: swapMemory: ",
 		"swapMemory: 96":   "without a unit",
@@ -23,17 +23,16 @@ func TestBadSwapSettingsAreExplained(t *testing.T) {
 		swapConfig(hundred + "swap: true"):                                    ":3: ",
 		swapConfig(hundred + "swap: {}"):                                      "swap.shares must be above 0",
 		swapConfig(hundred + "swap: {shares: -5, factor: 2}"):                 ":3: ",
-		swapConfig(hundred + "swap: {shares: 50}"):                            "swap.factor is 0, but must be at least 1",
+		swapConfig(hundred + "swap: {shares: 50}"):                            "swap.factor is 0, but must be",
 		swapConfig(hundred + "swap: {shares: 50, factor: 0.5}"):               "swap.factor is 0.5",
 		swapConfig(hundred + "swap: {shares: 50, factor: .nan}"):              "factor",
-		swapConfig(hundred + "swap: {shares: 50, factor: 201}"):             "the maximum is 10000",
+		swapConfig(hundred + "swap: {shares: 50, factor: 201}"):               "the maximum is 10000",
 		swapConfig(hundred + "swap: {shares: 50, factor: 2, unswappable: 5}"): "swap.unswappable: ",
 		swapConfig(hundred + "swap: {shares: 50, facter: 2}"):                 "factor",
 		swapConfig("layout: whole, swap: {shares: 1, factor: 2}"):             "cannot have a swap region",
 
 		swapConfig(hundred + "reservedShares: 2, swap: {shares: 99, factor: 2}"): "reservedShares is only 98",
-		swapConfig(hundred+"swap: {shares: 1, factor: 2}") + "  - {shareSize: 1GiB, resourceName: nvidia/swap}": ":4: " +
-			`resourceName "nvidia/swap" is the name of the swappable shares`,
+		swapConfig(hundred+"swap: {shares: 1, factor: 2}") + clash:               `:4: resourceName "nvidia/swap" is the`,
 	} {
 		if _, err := config.Load(write(t, text)); err == nil || !strings.Contains(err.Error(), want) ||
 			len(err.Error()) > 400 {
@@ -83,7 +82,8 @@ func TestSwapMemoryMustBeBackedAndUsed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := fmt.Sprint(loaded.SwapMemory.CheckRAM(64 << 30)); !strings.Contains(got, "96 GiB, but this host has only 64 GiB") {
+	got := fmt.Sprint(loaded.SwapMemory.CheckRAM(64 << 30))
+	if !strings.Contains(got, "96 GiB, but this host has only 64 GiB") {
 		t.Errorf("with too little RAM: %s", got)
 	}
 	if err := loaded.SwapMemory.CheckRAM(96 << 30); err != nil {

@@ -193,7 +193,8 @@ func TestWhatElseHoldsADeviceWithASwapRegion(t *testing.T) {
 func TestReserveUnswappable(t *testing.T) {
 	host := hostWith(t, swapRule(6, 2), swappable(3), swappable(4), api.Request{Shares: 1})
 	small, large := &host.Grants[0], &host.Grants[1]
-	wantRefusal(t, host.ReserveUnswappable(small, 0, 2*ht.GiB+1), api.ErrNoRoom, "only 2 GiB: its swap region has 6 GiB")
+	wantRefusal(t, host.ReserveUnswappable(small, 0, 2*ht.GiB+1), api.ErrNoRoom,
+		"only 2 GiB: its swap region has 6 GiB")
 	wantRefusal(t, host.ReserveUnswappable(small, 1, ht.GiB), api.ErrInvalid, "no swappable device")
 	wantRefusal(t, host.ReserveUnswappable(&host.Grants[2], 0, ht.GiB), api.ErrInvalid, "no swappable device")
 	for _, step := range []struct {
