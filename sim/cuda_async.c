@@ -26,17 +26,30 @@ static CUresult allocate(CUdeviceptr *pointer, size_t bytes, CUmemoryPool *given
     return CUDA_SUCCESS;
 }
 
+// The memory stops counting at once. With strict memory, the stream's earlier work can still use
+// it.
+static CUresult free_after_work(CUdeviceptr pointer, CUstream stream)
+{
+    struct work work;
+    TRY(check_safe());
+    CHECK_OR_FAIL(!block_at(pointer, BLOCK_MANAGED), NOT_SUPPORTED);
+    TRY(begin_free(pointer, &work));
+    if (is_strict())
+        return effect_queue(stream, (struct job){.kind = JOB_TRANSFER}, &work);
+    complete_memory_work(&work);
+    return CUDA_SUCCESS;
+}
+
 static CUresult free_in_order(CUdeviceptr pointer, CUstream stream)
 {
-    ENTER();
     TRY(usable_stream(&stream));
+    if (is_strict())
+        wait_for_queue_space(stream);
+    ENTER();
     if (!pointer)
         return CUDA_SUCCESS;
-    if (!stream->capture) {
-        TRY(check_safe());
-        CHECK_OR_FAIL(!block_at(pointer, BLOCK_MANAGED), NOT_SUPPORTED);
-        return free_pointer(pointer);
-    }
+    if (!stream->capture)
+        return free_after_work(pointer, stream);
     CUgraph graph;
     TRY(capture_graph(stream, &graph));
     return graph_add_free(graph, pointer);

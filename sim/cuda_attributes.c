@@ -96,13 +96,3 @@ CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice ordinal)
     TRY(cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal));
     return cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal);
 }
-
-CUresult cuDeviceCanAccessPeer(int *can, CUdevice ordinal, CUdevice peer)
-{
-    const struct device *device;
-    TRY(device_at(ordinal, &device));
-    TRY(device_at(peer, &device));
-    CHECK_ARGUMENT(can);
-    *can = 0;
-    return CUDA_SUCCESS;
-}

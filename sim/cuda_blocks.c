@@ -3,13 +3,10 @@
 // constant time.
 #include <search.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "cuda_blocks.h"
 
-enum { MIN_ORDER = 9, MAX_ORDER = 47, REGION_BITS = 50, SPACE_BITS = 56, PAGE = 4096 };
+enum { MIN_ORDER = 9, MAX_ORDER = 47, REGION_BITS = 50, SPACE_BITS = 56 };
 
 static struct region {
     struct block **blocks, *free;
@@ -63,6 +60,7 @@ struct block *device_block(enum block_kind kind, size_t bytes)
         return NULL;
     region->free = block->next_free;
     *block = (struct block){.kind = kind, .address = block->address, .store.bytes = bytes};
+    block->store.poisoned = is_strict() && kind != BLOCK_VARIABLE;
     return block;
 }
 
@@ -158,53 +156,4 @@ void each_block_of(CUcontext context, void (*visit)(struct block *))
         gathered = block->next_free;
         visit(block);
     }
-}
-
-CUresult store_open(struct store *store)
-{
-    if (store->contents)
-        return CUDA_SUCCESS;
-    void *mapped = mmap(NULL, store->bytes, PROT_READ | PROT_WRITE,
-                        MAP_NORESERVE | (store->shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS),
-                        store->shared ? store->fd : -1, store->shared ? PAGE : 0);
-    CHECK_OR_FAIL(mapped != MAP_FAILED, OUT_OF_MEMORY);
-    store->contents = mapped;
-    return CUDA_SUCCESS;
-}
-
-CUresult store_adopt(struct store *store, int fd)
-{
-    CHECK_OR_FAIL(fd >= 0, OUT_OF_MEMORY);
-    store_close(store);
-    store->shared = true;
-    store->fd = fd;
-    return CUDA_SUCCESS;
-}
-
-CUresult store_share(struct store *store)
-{
-    static const char zeros[PAGE];
-    if (store->shared)
-        return CUDA_SUCCESS;
-    int fd = memfd_create("simulated GPU memory", MFD_CLOEXEC);
-    CHECK_OR_FAIL(fd >= 0, OUT_OF_MEMORY);
-    bool written = ftruncate(fd, (off_t)(PAGE + store->bytes)) == 0;
-    // Pages of zeros stay holes: an allocation may be larger than the host's memory.
-    for (size_t at = 0; written && store->contents && at < store->bytes; at += PAGE) {
-        size_t bytes = store->bytes - at < PAGE ? store->bytes - at : PAGE;
-        if (memcmp(store->contents + at, zeros, bytes) != 0)
-            written = pwrite(fd, store->contents + at, bytes, (off_t)(PAGE + at)) == (ssize_t)bytes;
-    }
-    if (!written)
-        close(fd);
-    return store_adopt(store, written ? fd : -1);
-}
-
-void store_close(struct store *store)
-{
-    if (store->contents)
-        munmap(store->contents, store->bytes);
-    if (store->shared)
-        close(store->fd);
-    *store = (struct store){.bytes = store->bytes};
 }

@@ -8,10 +8,20 @@ enum {
     RESERVE_STEP = 32 * MiB, // the step by which pools and graph memory grow
 };
 
+// What the VMM calls take with strict memory. The first three add up to a published figure.
+enum {
+    CREATE_NS = 100000,
+    MAP_NS = 30000,
+    SET_ACCESS_NS = 100000,
+    UNMAP_NS = 100000,
+    RELEASE_NS = 30000,
+};
+
 // The host memory that backs device memory. It is mapped on first use.
 struct store {
     char *contents;
     size_t bytes;
+    bool poisoned; // what has not been written reads as poison, and not as zeros
     bool shared;
     int fd; // if shared
 };
@@ -35,13 +45,15 @@ struct block {
     struct store store;
     CUcontext context; // the context whose destruction frees it, if any
     CUdevice ordinal;
+    bool freed; // by cuMemFreeAsync, which has yet to run
     union {
         CUmemoryPool pool;
         struct mapping **granules; // of a reservation
         struct {
-            const struct device *device; // NULL on the host
-            unsigned references;         // by nodes and executable graphs
-            bool live, freed_by_owner, freed_by_other;
+            const struct device *device;               // NULL on the host
+            unsigned references;                       // by nodes and executable graphs
+            bool live, freed_by_owner, freed_by_other; // as of the work that has been queued
+            bool backed; // with strict memory: live, as of the work that has run
         } graph;
         struct {
             CUipcMemHandle *handle;
@@ -66,7 +78,19 @@ struct block *block_at(CUdeviceptr address, enum block_kind kind);
 void block_delete(struct block *block);
 void each_block_of(CUcontext context, void (*visit)(struct block *));
 
+// ---- cuda_store.c ----
+
 CUresult store_open(struct store *store);
+
+// What is about to happen to some bytes. PREFAULT leaves them as they are.
+enum intent { READ, UPDATE, OVERWRITE, PREFAULT };
+
+// Finds the bytes at an offset, and shortens `bytes` to what is contiguous there.
+CUresult store_contents(struct store *store, size_t offset, enum intent intent, size_t *bytes,
+                        char **contents);
+
+// Gives host memory its pages now, without changing it.
+void prefault(void *memory, size_t bytes);
 
 // Moves a store into a memfd that other processes can map. The file starts with an extra page for a
 // header.
@@ -83,13 +107,23 @@ void memory_free(const struct device *device, uint64_t bytes, bool managed);
 
 void free_memory_of(CUcontext context);
 
-// Frees any pointer that both cuMemFree and cuMemFreeAsync accept.
-CUresult free_pointer(CUdeviceptr pointer);
+// Freeing has two halves, which for cuMemFreeAsync with strict memory are apart. The first ends the
+// accounting of any pointer that can be freed, and returns work for the second.
+CUresult begin_free(CUdeviceptr pointer, struct work *work);
+
+// Makes the addresses that some work allocates or frees valid or invalid, and releases its block.
+void complete_memory_work(const struct work *work);
+
+// ---- cuda_pointers.c ----
+
+bool is_managed_block(const struct block *block);
 
 // ---- cuda_pools.c ----
 
 CUresult pool_properties(CUmemoryPool pool, CUmemPoolProps *properties);
 CUresult pool_allocate(CUmemoryPool pool, CUcontext context, CUdeviceptr *pointer, size_t bytes);
+
+// Returns a block's bytes to its pool. The caller deletes the block.
 void pool_free(struct block *block);
 
 // Trims every pool to its release threshold.
@@ -116,7 +150,8 @@ struct mapping {
     struct physical *physical;
     CUdeviceptr address;
     size_t bytes;
-    CUmemAccess_flags access;
+    uint8_t access[MAX_DEVICES + 1]; // CUmemAccess_flags, by ordinal and then for the host
+    CUmemAccess_flags last_access;   // the union of the last call's, used without strict memory
 };
 
 struct mapping *mapping_containing(CUdeviceptr address);

@@ -54,7 +54,9 @@ static CUresult check_streams(CUcontext context, unsigned exempt, bool invalidat
     ENTER();
     CUresult result = CUDA_SUCCESS;
     FOR_EACH_OBJECT (CUstream, stream, KIND_STREAM) {
-        if (stream->capture && stream->object.context == context && !(stream->flags & exempt))
+        bool covered = stream->object.context == context ||
+                       (is_strict() && context_covers(context, stream->object.context));
+        if (stream->capture && covered && !(stream->flags & exempt))
             result = invalidates ? invalidate(stream->capture, error) : error;
     }
     return result;

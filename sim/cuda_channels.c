@@ -53,7 +53,7 @@ static bool is_blocking(CUstream stream)
     return !is_legacy(stream) && !(stream->flags & CU_STREAM_NON_BLOCKING);
 }
 
-static struct mark last_mark(CUstream stream)
+struct mark stream_last_mark(CUstream stream)
 {
     return stream->channel ? (struct mark){stream->channel->queue, stream->last_job}
                            : (struct mark){0};
@@ -81,7 +81,11 @@ static CUresult append(CUstream stream, struct job job)
         channel->oldest_kept = 0;
         resolve_event_times(context);
     }
+    // Effects need their jobs' end times too, so they must not wait until the ring has come round.
+    if (channel->queue->queued % ((QUEUE_RING - QUEUE_DEPTH) / 2) == 0)
+        effects_apply();
     stream->last_job = queue_push(channel->queue, job);
+    stream->ends_with_transfer = job.kind == JOB_TRANSFER;
     if (is_blocking(stream)) {
         channel->last_blocking_job = stream->last_job;
         context->channels->legacy_must_wait = true;
@@ -100,7 +104,7 @@ static CUresult await_implicit(CUstream stream)
     CUcontext context = stream->object.context;
     if (is_blocking(stream) && stream->awaited_legacy_job != context->legacy->last_job) {
         stream->awaited_legacy_job = context->legacy->last_job;
-        return stream_await(stream, last_mark(context->legacy));
+        return stream_await(stream, stream_last_mark(context->legacy));
     }
     if (!is_legacy(stream) || !context->channels->legacy_must_wait)
         return CUDA_SUCCESS;
@@ -121,7 +125,7 @@ CUresult stream_end(CUstream stream, struct mark *mark)
 {
     TRY(await_implicit(stream));
     // A job that ended long ago may have left the ring.
-    struct mark last = last_mark(stream);
+    struct mark last = stream_last_mark(stream);
     bool is_newest = last.job && last.job == last.queue->queued;
     *mark = is_newest || may_be_pending(last) ? last : (struct mark){0};
     return CUDA_SUCCESS;
@@ -140,7 +144,7 @@ void channel_keep_time(CUcontext context, struct mark mark)
 struct marks work_of_stream(CUstream stream)
 {
     SCOPED_DRIVER_LOCK();
-    struct marks marks = {{last_mark(stream)}};
+    struct marks marks = {{stream_last_mark(stream)}};
     const struct channel *channels = stream->object.context->channels->all;
     for (int i = 1; is_legacy(stream) && i < MAX_CONTEXT_QUEUES; i++)
         marks.all[i] = (struct mark){channels[i].queue, channels[i].last_blocking_job};
@@ -158,31 +162,9 @@ struct marks work_of_context(CUcontext context)
     return marks;
 }
 
-bool marks_are_done(struct marks marks)
-{
-    for (int i = 0; i < MAX_CONTEXT_QUEUES; i++)
-        if (!job_is_done(marks.all[i]))
-            return false;
-    return true;
-}
-
-void wait_for_marks(struct marks marks)
-{
-    for (int i = 0; i < MAX_CONTEXT_QUEUES; i++)
-        wait_for_job(marks.all[i]);
-}
-
 void wait_for_queue_space(CUstream stream)
 {
     const struct channel *channel = stream->channel;
     if (channel && !stream->capture)
         queue_wait_for_space(channel->queue);
-}
-
-CUresult synchronize(struct marks marks)
-{
-    wait_for_marks(marks);
-    ENTER();
-    pools_release();
-    return CUDA_SUCCESS;
 }

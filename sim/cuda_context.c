@@ -22,7 +22,7 @@ static CUcontext top(void)
 static CUresult check_working(CUcontext context)
 {
     CHECK_OR_FAIL(context->active, CONTEXT_IS_DESTROYED);
-    TRY(context->fault);
+    TRY((is_strict() ? primary_or_self(context) : context)->fault);
     return device_responds(context->device) ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }
 
@@ -60,6 +60,8 @@ static void deactivate(void *object)
     CUcontext context = object;
     if (!context->active)
         return;
+    effects_discard(context);
+    end_peer_access(context);
     context->active = false;
     context->fault = CUDA_SUCCESS;
     FOR_EACH_OBJECT (struct object *, owned, KIND_NONE) {

@@ -1,98 +1,14 @@
-// Copies and memsets, which move real bytes. A range must lie within one allocation, or within
-// mappings that grant access.
-#include <string.h>
-
+// The copy and memset calls, each of which becomes work for submit_transfer.
 #include "abi/cuda_volumes.h"
-#include "cuda_blocks.h"
-
-// Finds the host memory that backs the start of a range, and shortens `bytes` to what is contiguous
-// there.
-static CUresult contents_at(CUdeviceptr address, CUmemorytype type, bool writing, size_t *bytes,
-                            char **contents)
-{
-    struct block *block = block_containing(address);
-    if (!block) {
-        CHECK_ARGUMENT(address && !is_device_address(address) && type != CU_MEMORYTYPE_DEVICE);
-        *contents = (char *)(uintptr_t)address;
-        return CUDA_SUCCESS;
-    }
-    CHECK_ARGUMENT(type != CU_MEMORYTYPE_HOST || !is_device_address(address));
-    CHECK_ARGUMENT(block->kind != BLOCK_GRAPH || block->graph.live);
-    struct store *store = &block->store;
-    size_t offset = address - block->address;
-    CHECK_ARGUMENT(*bytes <= store->bytes - offset);
-    if (block->kind == BLOCK_RESERVED) {
-        const struct mapping *mapping = mapping_containing(address);
-        CHECK_ARGUMENT(mapping && mapping->access >= (writing ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                                              : CU_MEM_ACCESS_FLAGS_PROT_READ));
-        store = &mapping->physical->store;
-        offset = address - mapping->address;
-        if (*bytes > mapping->bytes - offset)
-            *bytes = mapping->bytes - offset;
-    }
-    TRY(store_open(store));
-    *contents = store->contents + offset;
-    return CUDA_SUCCESS;
-}
-
-static CUresult copy_row(const struct place *to, const struct place *from, size_t row, size_t width)
-{
-    for (size_t done = 0; done < width;) {
-        size_t bytes = width - done;
-        char *target;
-        char *source;
-        TRY(contents_at(to->address + row * to->pitch + done, to->type, true, &bytes, &target));
-        TRY(contents_at(from->address + row * from->pitch + done, from->type, false, &bytes,
-                        &source));
-        memmove(target, source, bytes);
-        done += bytes;
-    }
-    return CUDA_SUCCESS;
-}
-
-static CUresult fill(CUdeviceptr to, size_t total, size_t width, uint32_t value)
-{
-    for (size_t done = 0; done < total;) {
-        size_t bytes = total - done;
-        char *target;
-        TRY(contents_at(to + done, CU_MEMORYTYPE_DEVICE, true, &bytes, &target));
-        if (width == 1)
-            memset(target, (int)value, bytes);
-        for (size_t at = 0; width > 1 && at < bytes; at += width)
-            memcpy(target + at, &value, width);
-        done += bytes;
-    }
-    return CUDA_SUCCESS;
-}
-
-CUresult perform_copy(const struct work *work)
-{
-    ENTER();
-    if (work->type == CU_GRAPH_NODE_TYPE_MEMSET)
-        return fill(work->set.to, work->set.count * work->set.width, work->set.width,
-                    work->set.value);
-    for (size_t row = 0; row < work->copy.height; row++)
-        TRY(copy_row(&work->copy.to, &work->copy.from, row, work->copy.width));
-    return CUDA_SUCCESS;
-}
-
-enum sync_mode { ASYNCHRONOUS, SYNCHRONOUS };
-
-static CUresult transfer(const struct work *work, CUstream stream, enum sync_mode sync_mode)
-{
-    TRY(usable_stream(&stream));
-    if (sync_mode == SYNCHRONOUS) {
-        TRY(check_not_capturing(stream));
-        wait_for_marks(work_of_stream(stream));
-    }
-    return submit(stream, work);
-}
+#include "cuda_work.h"
 
 static CUresult copy(struct place to, struct place from, size_t bytes, CUstream stream,
                      enum sync_mode sync_mode)
 {
-    return transfer(&(struct work){CU_GRAPH_NODE_TYPE_MEMCPY, .copy = {to, from, bytes, 1}}, stream,
-                    sync_mode);
+    return submit_transfer(
+        &(struct work){CU_GRAPH_NODE_TYPE_MEMCPY,
+                       .copy = {.to = to, .from = from, .width = bytes, .height = 1}},
+        stream, sync_mode);
 }
 
 static CUresult place_in_2d(struct place *place, const void *host, size_t x, size_t y, size_t width)
@@ -110,16 +26,17 @@ static CUresult copy_2d(const CUDA_MEMCPY2D *params, CUstream stream, enum sync_
 {
     TRY(check_initialized());
     CHECK_ARGUMENT(params);
-    struct work work = {CU_GRAPH_NODE_TYPE_MEMCPY,
-                        .copy = {{params->dstDevice, params->dstPitch, params->dstMemoryType},
-                                 {params->srcDevice, params->srcPitch, params->srcMemoryType},
-                                 params->WidthInBytes,
-                                 params->Height}};
+    struct work work = {
+        CU_GRAPH_NODE_TYPE_MEMCPY,
+        .copy = {.to = {params->dstDevice, params->dstPitch, params->dstMemoryType},
+                 .from = {params->srcDevice, params->srcPitch, params->srcMemoryType},
+                 .width = params->WidthInBytes,
+                 .height = params->Height}};
     TRY(place_in_2d(&work.copy.to, params->dstHost, params->dstXInBytes, params->dstY,
                     params->WidthInBytes));
     TRY(place_in_2d(&work.copy.from, params->srcHost, params->srcXInBytes, params->srcY,
                     params->WidthInBytes));
-    return transfer(&work, stream, sync_mode);
+    return submit_transfer(&work, stream, sync_mode);
 }
 
 static CUresult set(CUdeviceptr to, uint32_t value, size_t width, size_t count, CUstream stream,
@@ -127,8 +44,10 @@ static CUresult set(CUdeviceptr to, uint32_t value, size_t width, size_t count, 
 {
     TRY(check_initialized());
     CHECK_ARGUMENT(to % width == 0 && count <= SIZE_MAX / width);
-    return transfer(&(struct work){CU_GRAPH_NODE_TYPE_MEMSET, .set = {to, count, width, value}},
-                    stream, sync_mode);
+    return submit_transfer(
+        &(struct work){CU_GRAPH_NODE_TYPE_MEMSET,
+                       .set = {.to = to, .count = count, .width = width, .value = value}},
+        stream, sync_mode);
 }
 
 // 3D copies go slice by slice, and 2D memsets row by row, so a capture gets a node for each.

@@ -4,13 +4,18 @@
 #include "abi/cuda_launches.h"
 #include "cuda_work.h"
 
-// Takes an event's time from its job if that has finished.
+// Takes an event's time from those of its jobs that have finished.
 static void resolve_time(CUevent event)
 {
-    if (!event->mark.job || may_be_pending(event->mark))
-        return;
-    event->time = max_u64(event->time, job_at(event->mark.queue, event->mark.job)->time);
-    event->mark = (struct mark){0};
+    while (event->mark.job && !may_be_pending(event->mark)) {
+        event->time = max_u64(event->time, job_at(event->mark.queue, event->mark.job)->time);
+        event->mark = event->more.count ? event->more.marks[--event->more.count] : (struct mark){0};
+    }
+}
+
+static void drop_event(void *event)
+{
+    mark_list_clear(&((CUevent)event)->more);
 }
 
 void resolve_event_times(CUcontext context)
@@ -30,7 +35,7 @@ CUresult cuEventCreate(CUevent *created, unsigned flags)
     TRY(current_context(&context));
     CHECK_ARGUMENT(created && flags < 2 * CU_EVENT_INTERPROCESS);
     CHECK_ARGUMENT(flags & CU_EVENT_DISABLE_TIMING || !(flags & CU_EVENT_INTERPROCESS));
-    NEW_OBJECT(CUevent, event, KIND_EVENT, context, NULL);
+    NEW_OBJECT(CUevent, event, KIND_EVENT, context, drop_event);
     event->flags = flags;
     *created = event;
     return CUDA_SUCCESS;
@@ -47,11 +52,36 @@ CUresult cuEventDestroy_v2(CUevent event)
 // Sets an event to the end of a stream's work.
 static CUresult stamp(CUevent event, CUstream stream)
 {
+    // After a host copy, the copy engine takes the time.
     if (!(event->flags & CU_EVENT_DISABLE_TIMING))
-        TRY(stream_push(stream, (struct job){.kind = JOB_STAMP}));
+        TRY(stream_push(
+            stream, (struct job){.kind = stream->ends_with_transfer ? JOB_TRANSFER : JOB_STAMP}));
     TRY(stream_end(stream, &event->mark));
     channel_keep_time(event->object.context, event->mark);
     event->time = 1; // recorded; its job's end will be later
+    event->capture_id = 0;
+    event->more.count = 0;
+    event->scope = work_so_far(stream->object.context, stream);
+    return CUDA_SUCCESS;
+}
+
+// Sets an event to the end of a context's work, by way of its legacy stream.
+static CUresult stamp_after_all(CUevent event, CUcontext context)
+{
+    struct marks work = work_of_context(context);
+    for (int i = 0; i < MAX_CONTEXT_QUEUES; i++)
+        TRY(stream_await(context->legacy, work.all[i]));
+    return stamp(event, context->legacy);
+}
+
+// The same with no job, so that neither this call nor later work waits.
+static CUresult watch_all(CUevent event, CUcontext context)
+{
+    event->more.count = 0;
+    TRY(list_work(context, &event->more));
+    event->mark = event->more.count ? event->more.marks[--event->more.count] : (struct mark){0};
+    channel_keep_time(context, event->mark);
+    event->time = realtime_ns();
     event->capture_id = 0;
     return CUDA_SUCCESS;
 }
@@ -59,14 +89,14 @@ static CUresult stamp(CUevent event, CUstream stream)
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 {
     TRY(context_or_current(&context));
-    wait_for_queue_space(context->legacy);
+    if (!is_strict())
+        wait_for_queue_space(context->legacy);
     ENTER();
     CHECK_OR_FAIL(object_is(event, KIND_EVENT) && event->object.context == context, INVALID_HANDLE);
     TRY(check_context_idle(context));
-    struct marks work = work_of_context(context);
-    for (int i = 0; i < MAX_CONTEXT_QUEUES; i++)
-        TRY(stream_await(context->legacy, work.all[i]));
-    return stamp(event, context->legacy);
+    TRY(is_strict() ? watch_all(event, context) : stamp_after_all(event, context));
+    event->scope = work_so_far(context, NULL);
+    return CUDA_SUCCESS;
 }
 
 static CUresult record(CUevent event, CUstream stream)
@@ -89,6 +119,8 @@ static CUresult wait_for_event(CUstream stream, CUevent event, unsigned flags)
     CHECK_OR_FAIL(!flags, NOT_SUPPORTED);
     if (stream->capture || event->capture_id)
         return capture_wait(stream, event);
+    for (size_t i = 0; i < event->more.count; i++)
+        TRY(stream_await(stream, event->more.marks[i]));
     return stream_await(stream, event->mark);
 }
 
@@ -115,7 +147,10 @@ static CUresult copy_event(CUevent event, struct CUevent_st *copy)
 static CUresult snapshot_event(CUevent event, struct CUevent_st *copy)
 {
     TRY(copy_event(event, copy));
-    return copy->mark.job && job_is_done(copy->mark) ? copy_event(event, copy) : CUDA_SUCCESS;
+    if (copy->mark.job && poll_job(copy->mark))
+        TRY(copy_event(event, copy));
+    effects_apply();
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event)
@@ -123,15 +158,28 @@ CUresult cuEventQuery(CUevent event)
     struct CUevent_st snapshot;
     TRY(snapshot_event(event, &snapshot));
     TRY(check_safe());
-    return snapshot.mark.job ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+    return outcome_of(&snapshot.scope, !snapshot.mark.job);
+}
+
+static CUresult list_jobs(CUevent event, struct mark_list *jobs, struct origin *scope)
+{
+    ENTER();
+    struct CUevent_st snapshot;
+    TRY(copy_event(event, &snapshot));
+    *scope = snapshot.scope;
+    for (size_t i = 0; i < snapshot.more.count; i++)
+        TRY(mark_list_add(jobs, snapshot.more.marks[i]));
+    return mark_list_add(jobs, snapshot.mark);
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
-    struct CUevent_st snapshot;
-    TRY(snapshot_event(event, &snapshot));
+    struct origin scope;
+    SCOPED_MARK_LIST(jobs);
+    TRY(list_jobs(event, &jobs, &scope));
     TRY(check_safe());
-    return synchronize((struct marks){{snapshot.mark}});
+    wait_for_mark_list(&jobs);
+    return end_synchronize(&scope);
 }
 
 CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end)

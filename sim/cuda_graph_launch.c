@@ -160,35 +160,119 @@ static CUresult check_allocations(CUgraphExec exec)
     return CUDA_SUCCESS;
 }
 
-static CUresult start(CUgraphExec exec, CUstream stream, bool run)
+static void add_to_job(struct job *job, const struct work *work, CUstream stream)
 {
-    TRY(usable_stream(&stream));
-    if (run)
-        wait_for_queue_space(stream);
-    ENTER();
+    job->value += duration_of(work);
+    job->count++;
+    job->width = (uint16_t)max_u64(job->width, width_of(work, stream->object.context->device));
+}
+
+// Checks a launch or an upload, and reserves its memory.
+static CUresult prepare(CUgraphExec exec, CUstream stream, bool run)
+{
     CHECK_ARGUMENT(object_is(exec, KIND_EXEC));
     TRY(check_not_capturing(stream));
-    if (exec->has_memory && run)
+    if (!exec->has_memory)
+        return CUDA_SUCCESS;
+    if (run)
         TRY(check_allocations(exec));
-    if (exec->has_memory)
-        TRY(graph_memory_reserve(exec->works, exec->count));
-    const struct work *end = exec->works + (run ? exec->count : 0);
-    for (const struct work *work = exec->works; work < end; work++)
-        if (work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-            graph_memory_set_live(work->block, false);
-    // However many nodes it has, a graph takes one place in the queue.
+    TRY(graph_memory_reserve(exec->works, exec->count));
+    for (size_t i = 0; run && i < exec->count; i++)
+        if (exec->works[i].type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+            graph_memory_set_live(exec->works[i].block, false);
+    return CUDA_SUCCESS;
+}
+
+// However many nodes it has, the graph takes one place in the queue.
+static CUresult launch_at_once(CUgraphExec exec, CUstream stream)
+{
+    wait_for_queue_space(stream);
+    ENTER();
+    TRY(prepare(exec, stream, true));
     struct job job = {.kind = JOB_RUN};
-    for (const struct work *work = exec->works; work < end; work++) {
+    for (const struct work *work = exec->works; work < exec->works + exec->count; work++) {
         if (is_memory_work(work)) {
             graph_memory_set_live(work->block, work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
             continue;
         }
-        TRY(apply_side_effects(stream->object.context, work));
-        job.value += duration_of(work);
-        job.count++;
-        job.width = (uint16_t)max_u64(job.width, width_of(work, stream->object.context->device));
+        TRY(effect_apply_now(stream, work));
+        TRY(grow_for(stream->object.context, work));
+        add_to_job(&job, work, stream);
     }
     return job.count ? stream_push(stream, job) : CUDA_SUCCESS;
+}
+
+// Accounts for a launch, and returns a copy of its work that holds a reference to each block. The
+// graph may then be updated or destroyed while the launch waits for space in the queue.
+static CUresult begin_launch(CUgraphExec exec, CUstream stream, struct work **works, size_t *count)
+{
+    ENTER();
+    TRY(prepare(exec, stream, true));
+    for (size_t i = 0; i < exec->count; i++)
+        TRY(grow_for(stream->object.context, &exec->works[i]));
+    *count = exec->count;
+    *works = calloc(*count + 1, sizeof **works);
+    CHECK_OR_FAIL(*works, OUT_OF_MEMORY);
+    memcpy(*works, exec->works, *count * sizeof **works);
+    for (const struct work *work = *works; work < *works + *count; work++) {
+        if (is_memory_work(work)) {
+            work->block->graph.references++;
+            graph_memory_set_live(work->block, work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+// Queues the kernels that have been gathered in a job, if any.
+static CUresult flush(struct job *kernels, CUstream stream)
+{
+    struct job job = *kernels;
+    *kernels = (struct job){.kind = JOB_RUN};
+    if (!job.count)
+        return CUDA_SUCCESS;
+    wait_for_queue_space(stream);
+    return stream_push(stream, job);
+}
+
+// Each node that touches memory is a job of its own, so that it has its effect when it ends.
+static CUresult launch_in_order(CUgraphExec exec, CUstream stream)
+{
+    struct work *works;
+    size_t count;
+    TRY(begin_launch(exec, stream, &works, &count));
+    struct job kernels = {.kind = JOB_RUN};
+    CUresult result = CUDA_SUCCESS;
+    for (const struct work *work = works; work < works + count; work++) {
+        if (!has_effect(work)) {
+            add_to_job(&kernels, work, stream);
+            continue;
+        }
+        if (result == CUDA_SUCCESS)
+            result = flush(&kernels, stream);
+        if (result != CUDA_SUCCESS) {
+            effect_abandon(work);
+            continue;
+        }
+        struct job job = is_memory_work(work) ? (struct job){.kind = JOB_TRANSFER}
+                                              : job_of(work, stream->object.context->device);
+        wait_for_queue_space(stream);
+        result = effect_queue(stream, job, work);
+    }
+    free(works);
+    return result == CUDA_SUCCESS ? flush(&kernels, stream) : result;
+}
+
+static CUresult launch(CUgraphExec exec, CUstream stream)
+{
+    TRY(usable_stream(&stream));
+    return is_strict() ? launch_in_order(exec, stream) : launch_at_once(exec, stream);
+}
+
+static CUresult upload(CUgraphExec exec, CUstream stream)
+{
+    ENTER();
+    TRY(usable_stream(&stream));
+    return prepare(exec, stream, false);
 }
 
 static CUresult instantiate(CUgraphExec *exec, CUgraph graph,
@@ -196,12 +280,11 @@ static CUresult instantiate(CUgraphExec *exec, CUgraph graph,
 {
     ENTER();
     CHECK_ARGUMENT(parameters);
-    uint64_t upload = parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    uint64_t uploads = parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     parameters->hErrNode_out = NULL;
     parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
-    TRY(cuGraphInstantiateWithFlags(exec, graph, parameters->flags - upload));
-    CUresult result =
-        upload ? start(*exec, OR_DEFAULT(parameters->hUploadStream), false) : CUDA_SUCCESS;
+    TRY(cuGraphInstantiateWithFlags(exec, graph, parameters->flags - uploads));
+    CUresult result = uploads ? upload(*exec, OR_DEFAULT(parameters->hUploadStream)) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS)
         parameters->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
     else
@@ -214,6 +297,6 @@ DEFINE_WITH_PER_THREAD(cuGraphInstantiateWithParams, _ptsz,
                         CUDA_GRAPH_INSTANTIATE_PARAMS *parameters),
                        instantiate(exec, graph, parameters, default_stream))
 DEFINE_WITH_PER_THREAD(cuGraphUpload, _ptsz, (CUgraphExec exec, CUstream stream),
-                       start(exec, OR_DEFAULT(stream), false))
+                       upload(exec, OR_DEFAULT(stream)))
 DEFINE_WITH_PER_THREAD(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream stream),
-                       start(exec, OR_DEFAULT(stream), true))
+                       launch(exec, OR_DEFAULT(stream)))

@@ -54,7 +54,7 @@ void graph_memory_set_live(struct block *block, bool live)
     if (account->used > account->used_high)
         account->used_high = account->used;
     block->graph.live = live;
-    if (!live)
+    if (!live && !is_strict())
         store_close(&block->store);
     if (!live && !block->graph.references)
         block_delete(block);

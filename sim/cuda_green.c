@@ -65,6 +65,7 @@ CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *descriptor,
 static void drop_green(void *object)
 {
     CUcontext context = object;
+    effects_discard(context);
     context->active = false;
     FOR_EACH_OBJECT (struct object *, owned, KIND_NONE) {
         if (owned->context == context)

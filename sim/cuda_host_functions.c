@@ -1,5 +1,5 @@
-// Host functions and stream callbacks. Work touches memory when it is queued, so the call waits for
-// the stream and for the function, which runs on a thread of its own.
+// Host functions and stream callbacks. The simulator has no thread that could run one later, so the
+// call waits for the stream and for the function, which runs on a thread of its own.
 #include "cuda_work.h"
 
 struct host_function {
@@ -26,6 +26,7 @@ static CUresult launch(struct host_function launched, CUstream stream)
     CHECK_ARGUMENT(launched.function || launched.callback);
     TRY(check_not_capturing(stream));
     wait_for_marks(work_of_stream(stream));
+    TRY(stream_at(&stream)); // the work may have faulted
     CHECK_OR_FAIL(pthread_create(&thread, NULL, run, &launched) == 0, OUT_OF_MEMORY);
     pthread_join(thread, NULL);
     return CUDA_SUCCESS;

@@ -19,7 +19,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr pointer)
     ENTER();
     struct block *block = block_containing(pointer);
     struct stat file;
-    CHECK_ARGUMENT(handle && block && block->kind == BLOCK_PLAIN);
+    CHECK_ARGUMENT(handle && block && block->kind == BLOCK_PLAIN && !block->freed);
     TRY(store_share(&block->store));
     CHECK_OR_FAIL(fstat(block->store.fd, &file) == 0, UNKNOWN);
     struct ipc_handle ipc_handle = {STATE_MAGIC, block->store.bytes, file.st_ino, getpid(),
@@ -88,6 +88,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr pointer)
     ENTER();
     struct block *block = block_at(pointer, BLOCK_OPENED);
     CHECK_ARGUMENT(block);
+    effects_catch_up();
     block->opened.count--;
     if (block->opened.count == 0) {
         free(block->opened.handle);

@@ -6,6 +6,7 @@
 // - "grow" adds that many bytes of overhead to its context.
 // - "meet" keeps the device busy until another context has started one with the same number, as
 //   NCCL's collective kernels do.
+// - "add" has five: it adds a value to words of a range, and keeps the device busy.
 #include <string.h>
 
 #include "abi/cuda_launches.h"
@@ -36,6 +37,24 @@ static CUresult first_parameter(const CUDA_KERNEL_NODE_PARAMS *launch, uint64_t 
     return read_first(launch, value, sizeof *value);
 }
 
+static CUresult read_addition(const CUDA_KERNEL_NODE_PARAMS *launch, struct work *work)
+{
+    uint64_t values[ADD_PARAMETERS];
+    if (!launch->kernelParams)
+        TRY(read_first(launch, values, sizeof values));
+    for (int i = 0; launch->kernelParams && i < ADD_PARAMETERS; i++) {
+        CHECK_ARGUMENT(launch->kernelParams[i]);
+        memcpy(&values[i], launch->kernelParams[i], sizeof *values);
+    }
+    struct addition addition = {values[0], values[1], values[2], values[3]};
+    CHECK_ARGUMENT(!addition.bytes ||
+                   (addition.stride && (addition.address | addition.stride) % sizeof *values == 0));
+    work->kernel.action = ACTION_ADD;
+    work->kernel.addition = addition;
+    work->kernel.duration = values[4];
+    return CUDA_SUCCESS;
+}
+
 CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, struct work *work)
 {
     CUfunction function = launch->func ? launch->func : (CUfunction)launch->kern;
@@ -57,10 +76,12 @@ CUresult kernel_work(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, s
     work->kernel.duration = 0;
     work->kernel.growth = 0;
     work->kernel.meeting = 0;
-    work->kernel.faults = function->behavior == FAULT;
-    work->kernel.multiplies = function->behavior == MULTIPLY;
+    work->kernel.action = function->behavior == FAULT ? ACTION_FAULT : ACTION_NONE;
     switch (function->behavior) {
+    case ADD:
+        return read_addition(launch, work);
     case MULTIPLY:
+        work->kernel.action = ACTION_MULTIPLY;
         CHECK_ARGUMENT(function->parameter_count &&
                        function->parameters[0].bytes == sizeof work->kernel.product);
         TRY(read_first(launch, &work->kernel.product, sizeof work->kernel.product));
@@ -222,7 +243,7 @@ CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream 
 {
     TRY(check_function(function));
     return cuLaunchKernel(function, (unsigned)width, (unsigned)height, 1, 1, 1, 1, 0, stream,
-                          (void *[]){&function->first_parameter}, NULL);
+                          (void *[ADD_PARAMETERS]){&function->first_parameter}, NULL);
 }
 
 CUresult cuLaunchGrid(CUfunction function, int width, int height)

@@ -1,6 +1,7 @@
 // The VMM API's address reservations, which use no memory, and the mappings in them.
 #include <stdlib.h>
 
+#include "abi/cuda_sharing.h"
 #include "cuda_blocks.h"
 
 CUresult cuMemAddressReserve(CUdeviceptr *pointer, size_t bytes, size_t alignment, CUdeviceptr hint,
@@ -73,6 +74,7 @@ CUresult cuMemAddressFree(CUdeviceptr pointer, size_t bytes)
 CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
+    TAKES_NS(MAP_NS);
     ENTER();
     struct physical *physical;
     struct mapping **granules;
@@ -82,7 +84,7 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
     TRY(unmapped_at(pointer, bytes, &granules));
     struct mapping *mapping = malloc(sizeof *mapping);
     CHECK_OR_FAIL(mapping, OUT_OF_MEMORY);
-    *mapping = (struct mapping){physical, pointer, bytes, CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    *mapping = (struct mapping){.physical = physical, .address = pointer, .bytes = bytes};
     for (size_t i = 0; i < bytes / GRANULE; i++)
         granules[i] = mapping;
     physical->mappings++;
@@ -91,7 +93,9 @@ CUresult cuMemMap(CUdeviceptr pointer, size_t bytes, size_t offset,
 
 CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
 {
+    TAKES_NS(UNMAP_NS);
     ENTER();
+    effects_catch_up();
     struct mapping **granules;
     TRY(mapped_at(pointer, bytes, &granules));
     for (size_t i = 0; i < bytes / GRANULE; i++) {
@@ -105,24 +109,52 @@ CUresult cuMemUnmap(CUdeviceptr pointer, size_t bytes)
     return CUDA_SUCCESS;
 }
 
-// Access is not tracked per device: a mapping has the union of the flags in the last call.
+// Returns the position of a valid location in a mapping's table of access.
+static int access_index(CUmemLocation location)
+{
+    return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : MAX_DEVICES;
+}
+
+// Locations that the list leaves out keep their access.
+static void set_access(struct mapping *mapping, const CUmemAccessDesc *list, size_t count)
+{
+    mapping->last_access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    for (size_t i = 0; i < count; i++) {
+        mapping->access[access_index(list[i].location)] = (uint8_t)list[i].flags;
+        mapping->last_access |= list[i].flags;
+    }
+}
+
 CUresult cuMemSetAccess(CUdeviceptr pointer, size_t bytes, const CUmemAccessDesc *list,
                         size_t count)
 {
+    TAKES_NS(SET_ACCESS_NS);
     ENTER();
     struct mapping **granules;
     TRY(mapped_at(pointer, bytes, &granules));
     CHECK_ARGUMENT(list && count);
-    CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
     for (size_t i = 0; i < count; i++) {
         const struct device *device;
         TRY(device_located(list[i].location, &device));
         CHECK_ARGUMENT(list[i].flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
                        list[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-        access |= list[i].flags;
     }
-    for (size_t i = 0; i < bytes / GRANULE; i++)
-        granules[i]->access = access;
+    effects_catch_up();
+    for (size_t at = 0; at < bytes; at += granules[at / GRANULE]->bytes)
+        set_access(granules[at / GRANULE], list, count);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location,
+                        CUdeviceptr pointer)
+{
+    ENTER();
+    CHECK_OR_FAIL(is_strict(), NOT_SUPPORTED);
+    const struct mapping *mapping = mapping_containing(pointer);
+    const struct device *device;
+    CHECK_ARGUMENT(flags && location && mapping);
+    TRY(device_located(*location, &device));
+    *flags = mapping->access[access_index(*location)];
     return CUDA_SUCCESS;
 }
 

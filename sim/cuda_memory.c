@@ -5,6 +5,9 @@
 
 enum { PITCH_STEP = 512, MAX_HOST_FLAGS = 7, MAX_REGISTER_FLAGS = 15 };
 
+// With strict memory, pinning runs at this rate, which is a published figure.
+enum { PINNED_BYTES_PER_MICROSECOND = 2800 };
+
 CUresult memory_allocate(const struct device *device, uint64_t bytes, bool managed)
 {
     if (!device)
@@ -39,6 +42,7 @@ static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t byte
     ENTER();
     CHECK_ARGUMENT(pointer && bytes);
     TRY(check_safe());
+    effects_catch_up();
     TRY(memory_allocate(device_charged(context, kind), footprint(kind, bytes),
                         kind == BLOCK_MANAGED));
     struct block *block =
@@ -53,10 +57,17 @@ static CUresult allocate(enum block_kind kind, CUdeviceptr *pointer, size_t byte
     return CUDA_SUCCESS;
 }
 
-static void free_block(struct block *block)
+static void uncharge(const struct block *block)
 {
     memory_free(device_charged(block->context, block->kind),
                 footprint(block->kind, block->store.bytes), block->kind == BLOCK_MANAGED);
+}
+
+static void free_block(struct block *block)
+{
+    if (block->freed) // the stream that frees it deletes it
+        return;
+    uncharge(block);
     if (block->kind == BLOCK_OPENED)
         free(block->opened.handle);
     block_delete(block);
@@ -92,28 +103,48 @@ CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags)
     return allocate(BLOCK_MANAGED, pointer, bytes, NULL);
 }
 
-CUresult free_pointer(CUdeviceptr pointer)
+CUresult begin_free(CUdeviceptr pointer, struct work *work)
 {
     struct block *block = block_containing(pointer);
-    CHECK_ARGUMENT(block && block->address == pointer);
-    if (block->kind == BLOCK_PLAIN || block->kind == BLOCK_MANAGED)
-        free_block(block);
-    else if (block->kind == BLOCK_POOLED)
+    CHECK_ARGUMENT(block && block->address == pointer && !block->freed);
+    if (block->kind == BLOCK_PLAIN || block->kind == BLOCK_MANAGED) {
+        uncharge(block);
+    } else if (block->kind == BLOCK_POOLED) {
         pool_free(block);
-    else if (block->kind == BLOCK_GRAPH && block->graph.live)
+    } else {
+        CHECK_ARGUMENT(block->kind == BLOCK_GRAPH && block->graph.live);
+        block->graph.references++;
         graph_memory_set_live(block, false);
-    else
-        return CUDA_ERROR_INVALID_VALUE;
+    }
+    block->freed = block->kind != BLOCK_GRAPH;
+    *work = (struct work){.type = CU_GRAPH_NODE_TYPE_MEM_FREE, .block = block};
     return CUDA_SUCCESS;
+}
+
+void complete_memory_work(const struct work *work)
+{
+    struct block *block = work->block;
+    if (block->kind != BLOCK_GRAPH) {
+        block_delete(block);
+        return;
+    }
+    store_close(&block->store);
+    block->graph.backed = work->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC;
+    graph_memory_forget(block);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr pointer)
 {
+    TRY(wait_before_freeing(pointer));
     ENTER();
     if (!pointer)
         return CUDA_SUCCESS;
     TRY(check_safe());
-    return free_pointer(pointer);
+    effects_catch_up();
+    struct work work;
+    TRY(begin_free(pointer, &work));
+    complete_memory_work(&work);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
@@ -130,6 +161,14 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
     return CUDA_SUCCESS;
 }
 
+// With strict memory, pinning gives a range its pages, and takes time.
+static void pin(void *memory, size_t bytes)
+{
+    TAKES_NS(bytes / PINNED_BYTES_PER_MICROSECOND * 1000);
+    if (is_strict())
+        prefault(memory, bytes);
+}
+
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
 {
     CUdeviceptr address;
@@ -137,6 +176,7 @@ CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
     CHECK_ARGUMENT(pointer && flags <= MAX_HOST_FLAGS);
     TRY(allocate(BLOCK_PINNED, &address, bytes, NULL));
     *pointer = (void *)(uintptr_t)address;
+    pin(*pointer, bytes);
     return CUDA_SUCCESS;
 }
 
@@ -151,11 +191,17 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags)
     TRY(check_initialized());
     CHECK_ARGUMENT(pointer && !is_device_address((uintptr_t)pointer) &&
                    flags <= MAX_REGISTER_FLAGS);
-    return allocate(BLOCK_REGISTERED, &address, bytes, pointer);
+    CUcontext context;
+    TRY(current_context(&context));
+    CHECK_OR_FAIL(!memory_faults_of(context->device)->refuse_pinning, OUT_OF_MEMORY);
+    TRY(allocate(BLOCK_REGISTERED, &address, bytes, pointer));
+    pin(pointer, bytes);
+    return CUDA_SUCCESS;
 }
 
 static CUresult unpin(void *pointer, enum block_kind kind, CUresult unknown)
 {
+    TRY(wait_before_freeing((uintptr_t)pointer));
     ENTER();
     TRY(check_safe());
     struct block *block = block_at((uintptr_t)pointer, kind);

@@ -121,6 +121,8 @@ static enum behavior behavior_of(const char *name)
         return MEET;
     if (strcmp(name, "total") == 0)
         return TOTAL;
+    if (strcmp(name, "add") == 0)
+        return ADD;
     if (strcmp(name, "fault") == 0)
         return FAULT;
     if (strcmp(name, PRODUCT_KERNEL) == 0)

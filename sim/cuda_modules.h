@@ -3,7 +3,9 @@
 
 #include "cuda_sim.h"
 
-enum behavior { IDLE, SPIN, SPIN_CYCLES, GROW, MEET, TOTAL, FAULT, MULTIPLY };
+enum behavior { IDLE, SPIN, SPIN_CYCLES, GROW, MEET, TOTAL, FAULT, MULTIPLY, ADD };
+
+enum { ADD_PARAMETERS = 5 };
 
 struct parameter {
     size_t offset, bytes;

@@ -188,14 +188,28 @@ CUresult keep_image(CUmodule module, const void *image)
     return CUDA_SUCCESS;
 }
 
+static bool has_parameters_of_add(CUfunction function)
+{
+    for (size_t i = 0; i < function->parameter_count; i++)
+        if (function->parameters[i].bytes != sizeof(uint64_t))
+            return false;
+    return function->parameter_count == ADD_PARAMETERS;
+}
+
 void read_parameters(CUfunction function)
 {
     CUmodule module = function->module->library ? function->module->library : function->module;
-    for (struct part part = {0}; next_part(module, &part);)
-        if (read_plain(function, part.image, part.bytes))
-            return;
-    if (function->behavior != IDLE)
-        set_parameter(function, 0, (struct parameter){0, sizeof(uint64_t)});
+    for (struct part part = {0}; next_part(module, &part);) {
+        if (!read_plain(function, part.image, part.bytes))
+            continue;
+        // Applications have kernels of their own by this name.
+        if (function->behavior == ADD && !has_parameters_of_add(function))
+            function->behavior = IDLE;
+        return;
+    }
+    size_t count = function->behavior == ADD ? ADD_PARAMETERS : function->behavior != IDLE;
+    for (size_t i = 0; i < count; i++)
+        set_parameter(function, i, (struct parameter){i * sizeof(uint64_t), sizeof(uint64_t)});
 }
 
 static CUresult describe(CUfunction function, enum kind kind, size_t index, size_t *offset,
@@ -231,8 +245,8 @@ CUresult total_work(CUfunction function, const CUDA_KERNEL_NODE_PARAMS *launch, 
         else
             packed_bytes = *(size_t *)pair[1];
     }
-    *work =
-        (struct work){CU_GRAPH_NODE_TYPE_MEMSET, .set = {.count = 1, .width = sizeof(uint32_t)}};
+    *work = (struct work){CU_GRAPH_NODE_TYPE_MEMSET,
+                          .set = {.count = 1, .width = sizeof(uint32_t), .is_kernel = true}};
     for (size_t i = 0; i < function->parameter_count; i++) {
         struct parameter parameter = function->parameters[i];
         CHECK_ARGUMENT(packed ? parameter.offset + parameter.bytes <= packed_bytes

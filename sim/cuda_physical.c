@@ -73,6 +73,7 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
+    TAKES_NS(CREATE_NS);
     ENTER();
     const struct device *device;
     TRY(check_properties(properties, &device));
@@ -86,6 +87,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     physical->properties = *properties;
     physical->device = device;
     physical->store.bytes = bytes;
+    physical->store.poisoned = is_strict();
     physical->handles = 1;
     *handle = (uintptr_t)physical;
     return CUDA_SUCCESS;
@@ -93,6 +95,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
+    TAKES_NS(RELEASE_NS);
     ENTER();
     struct physical *physical;
     TRY(physical_at(handle, &physical));
@@ -214,6 +217,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     physical->properties = export_header.properties;
     physical->device = device;
     physical->store.bytes = export_header.bytes;
+    physical->store.poisoned = is_strict();
     physical->handles = 1;
     physical->imported = true;
     CUresult result = join_export(physical, fd, &export_header);

@@ -13,7 +13,7 @@ struct range {
 static bool find_range(CUdeviceptr address, struct range *range)
 {
     const struct block *block = block_containing(address);
-    if (!block || (block->kind == BLOCK_GRAPH && !block->graph.live))
+    if (!block || block->freed || (block->kind == BLOCK_GRAPH && !block->graph.live))
         return false;
     *range = (struct range){block, block->address, block->store.bytes, block->ordinal};
     const struct mapping *mapping = mapping_containing(address);
@@ -46,7 +46,7 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *pointer, uns
     return CUDA_SUCCESS;
 }
 
-static bool is_managed(const struct block *block)
+bool is_managed_block(const struct block *block)
 {
     CUmemPoolProps properties;
     return block->kind == BLOCK_MANAGED ||
@@ -68,7 +68,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(unsigned *)value =
-            on_device || is_managed(block) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+            on_device || is_managed_block(block) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         *(CUdeviceptr *)value = pointer;
@@ -78,7 +78,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
         *(void **)value = (void *)(uintptr_t)pointer;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        *(unsigned *)value = is_managed(block);
+        *(unsigned *)value = is_managed_block(block);
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         *(int *)value = range.ordinal;

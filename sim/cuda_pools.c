@@ -50,7 +50,6 @@ void pool_free(struct block *block)
 {
     CUmemoryPool pool = block->pool;
     pool->used -= block->store.bytes;
-    block_delete(block);
     delete_if_done(pool);
 }
 

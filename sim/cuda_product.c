@@ -16,13 +16,15 @@ uint64_t product_duration(const struct product *product)
     return MIN_NANOSECONDS + terms / (OPERATIONS_PER_NANOSECOND / 2);
 }
 
-static CUresult transfer(void *host, CUdeviceptr address, size_t bytes, bool to_device)
+static CUresult transfer(const struct accessor *kernel, void *host, CUdeviceptr address,
+                         size_t bytes, bool to_device)
 {
     struct place on_host = {(uintptr_t)host, 0, CU_MEMORYTYPE_HOST};
     struct place on_device = {address, 0, CU_MEMORYTYPE_DEVICE};
-    return perform_copy(&(struct work){
-        CU_GRAPH_NODE_TYPE_MEMCPY,
-        .copy = {to_device ? on_device : on_host, to_device ? on_host : on_device, bytes, 1}});
+    return perform_copy(kernel, &(struct copy){.to = to_device ? on_device : on_host,
+                                               .from = to_device ? on_host : on_device,
+                                               .width = bytes,
+                                               .height = 1});
 }
 
 // A host copy of one matrix of an operand, from its first element to its last.
@@ -40,8 +42,9 @@ static void free_matrix(struct matrix *matrix)
 
 #define SCOPED_MATRIX __attribute__((cleanup(free_matrix))) struct matrix
 
-static CUresult fetch(const struct product *product, const struct operand *operand, uint64_t batch,
-                      uint64_t rows, uint64_t columns, struct matrix *matrix)
+static CUresult fetch(const struct accessor *kernel, const struct product *product,
+                      const struct operand *operand, uint64_t batch, uint64_t rows,
+                      uint64_t columns, struct matrix *matrix)
 {
     size_t each = element_bytes(operand->type);
     *matrix =
@@ -49,7 +52,7 @@ static CUresult fetch(const struct product *product, const struct operand *opera
     if (!rows || !columns)
         return CUDA_SUCCESS;
     if (product->has_address_arrays)
-        TRY(transfer(&matrix->address, operand->address + batch * sizeof(CUdeviceptr),
+        TRY(transfer(kernel, &matrix->address, operand->address + batch * sizeof(CUdeviceptr),
                      sizeof(CUdeviceptr), false));
     uint64_t last =
         sat_add(sat_mul(rows - 1, operand->row_step), sat_mul(columns - 1, operand->column_step));
@@ -57,7 +60,7 @@ static CUresult fetch(const struct product *product, const struct operand *opera
     CHECK_ARGUMENT(each && matrix->address % each == 0 && matrix->size <= UINT32_MAX);
     matrix->bytes = malloc(matrix->size);
     CHECK_OR_FAIL(matrix->bytes, OUT_OF_MEMORY);
-    return transfer(matrix->bytes, matrix->address, matrix->size, false);
+    return transfer(kernel, matrix->bytes, matrix->address, matrix->size, false);
 }
 
 static void *element_at(const struct matrix *matrix, size_t row, size_t column)
@@ -94,7 +97,8 @@ static double activate(double value, enum activation activation)
     return activation == ACTIVATION_RELU && value < 0 ? 0 : value;
 }
 
-static CUresult multiply(const struct product *product, uint64_t batch, double alpha, double beta)
+static CUresult multiply(const struct accessor *kernel, const struct product *product,
+                         uint64_t batch, double alpha, double beta)
 {
     size_t m = product->m;
     size_t n = product->n;
@@ -104,11 +108,12 @@ static CUresult multiply(const struct product *product, uint64_t batch, double a
     SCOPED_MATRIX c = {0};
     SCOPED_MATRIX d = {0};
     SCOPED_MATRIX bias = {0};
-    TRY(fetch(product, &product->a, batch, m, k, &a));
-    TRY(fetch(product, &product->b, batch, k, n, &b));
-    TRY(fetch(product, &product->c, batch, beta != 0 ? m : 0, n, &c)); // so that NaNs in it vanish
-    TRY(fetch(product, &product->d, batch, m, n, &d));
-    TRY(fetch(product, &product->bias, batch, product->bias.address ? m : 0, 1, &bias));
+    TRY(fetch(kernel, product, &product->a, batch, m, k, &a));
+    TRY(fetch(kernel, product, &product->b, batch, k, n, &b));
+    TRY(fetch(kernel, product, &product->c, batch, beta != 0 ? m : 0, n,
+              &c)); // so that NaNs in it vanish
+    TRY(fetch(kernel, product, &product->d, batch, m, n, &d));
+    TRY(fetch(kernel, product, &product->bias, batch, product->bias.address ? m : 0, 1, &bias));
     // A is converted once, row by row, with a column of B after it.
     double *rows = calloc(sat_add(sat_mul(m + 1, k), 1), sizeof *rows);
     CHECK_OR_FAIL(rows, OUT_OF_MEMORY);
@@ -128,27 +133,28 @@ static CUresult multiply(const struct product *product, uint64_t batch, double a
         }
     }
     free(rows);
-    return transfer(d.bytes, d.address, d.size, true);
+    return transfer(kernel, d.bytes, d.address, d.size, true);
 }
 
-static CUresult read_factor(struct factor factor, int type, double *value)
+static CUresult read_factor(const struct accessor *kernel, struct factor factor, int type,
+                            double *value)
 {
     *value = factor.value;
     if (!factor.address)
         return CUDA_SUCCESS;
     uint64_t element = 0;
-    TRY(transfer(&element, factor.address, element_bytes(type), false));
+    TRY(transfer(kernel, &element, factor.address, element_bytes(type), false));
     *value = element_load(&element, type);
     return CUDA_SUCCESS;
 }
 
-CUresult perform_product(const struct product *product)
+CUresult perform_product(const struct accessor *kernel, const struct product *product)
 {
     double alpha;
     double beta;
-    TRY(read_factor(product->alpha, product->factor_type, &alpha));
-    TRY(read_factor(product->beta, product->factor_type, &beta));
+    TRY(read_factor(kernel, product->alpha, product->factor_type, &alpha));
+    TRY(read_factor(kernel, product->beta, product->factor_type, &beta));
     for (uint64_t batch = 0; product->m && product->n && batch < product->batches; batch++)
-        TRY(multiply(product, batch, alpha, beta));
+        TRY(multiply(kernel, product, batch, alpha, beta));
     return CUDA_SUCCESS;
 }

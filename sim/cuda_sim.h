@@ -67,6 +67,12 @@ void driver_unlock(const bool *held);
         return other arguments;                                                                    \
     }
 
+// Reports whether the option strict-memory is set. It may be called before cuInit.
+static inline bool is_strict(void)
+{
+    return state && state->options & OPTION_STRICT_MEMORY;
+}
+
 static inline uint64_t round_up(uint64_t bytes, uint64_t step)
 {
     return bytes > UINT64_MAX - step ? UINT64_MAX / step * step : (bytes + step - 1) / step * step;
@@ -151,6 +157,16 @@ int max_shared_bytes(const struct device *device);
 // Waits while the process is locked for a checkpoint.
 void wait_for_checkpoint_unlock(void);
 
+// ---- Delays: cuda_delays.c ----
+
+uint64_t delay_begin(uint64_t duration);
+void delay_end(const uint64_t *deadline);
+
+// With strict memory, makes the enclosing block last at least this long. It must come before ENTER,
+// so that the lock is released first.
+#define TAKES_NS(duration)                                                                         \
+    __attribute__((cleanup(delay_end))) const uint64_t deadline_ = delay_begin(duration)
+
 // ---- Contexts: cuda_context.c ----
 
 struct CUctx_st {
@@ -168,6 +184,17 @@ struct CUctx_st {
     CUcontext green_parent; // for a green context, the primary one that it is a part of
 };
 
+static inline CUcontext primary_or_self(CUcontext context)
+{
+    return context->green_parent ? context->green_parent : context;
+}
+
+// Reports whether `other` is `context`, or one of its green contexts.
+static inline bool context_covers(CUcontext context, CUcontext other)
+{
+    return other == context || other->green_parent == context;
+}
+
 CUresult current_context(CUcontext *context);
 
 // Checks a context, or finds the current one in place of NULL.
@@ -175,6 +202,11 @@ CUresult context_or_current(CUcontext *context);
 
 // Allocates device memory that no allocation call accounts for, or frees it if `bytes` is negative.
 CUresult context_add_overhead(CUcontext context, int64_t bytes);
+
+// ---- Peer access: cuda_peers.c ----
+
+bool has_peer_access(CUcontext from, CUcontext to);
+void end_peer_access(CUcontext context);
 
 // ---- Limits: cuda_limits.c ----
 

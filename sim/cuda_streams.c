@@ -1,8 +1,11 @@
-// Streams. Jobs only take time: work has its effect on memory when it is queued.
+// Streams, and the jobs that take the time of their work.
 #include "cuda_blocks.h"
 
 // A device writes this many bytes of its memory per nanosecond, and copies half as many.
 enum { FILL_RATE = 2000 };
+
+// A copy from or to pageable memory takes this many times as long as a pinned one.
+enum { PAGEABLE_SLOWDOWN = 4 };
 
 enum { GREATEST_PRIORITY = -5 };
 
@@ -63,7 +66,7 @@ static bool is_on_device(const struct place *place)
     return is_device_address(place->address);
 }
 
-// Copies to and from the host use separate copy engines, whose time is not simulated.
+// Copies to and from the host use separate copy engines, and do not keep the device busy.
 uint64_t duration_of(const struct work *work)
 {
     if (work->type == CU_GRAPH_NODE_TYPE_KERNEL)
@@ -82,14 +85,31 @@ uint16_t width_of(const struct work *work, const struct device *device)
     return (uint16_t)min_u64(blocks, device->multiprocessors);
 }
 
-CUresult apply_side_effects(CUcontext context, const struct work *work)
+static struct job transfer_job(const struct copy *copy)
 {
-    if (work->type != CU_GRAPH_NODE_TYPE_KERNEL)
-        return perform_copy(work);
-    // As on a GPU, the launch of a kernel that faults succeeds.
-    if (work->kernel.faults || (work->kernel.multiplies && perform_product(&work->kernel.product)))
-        context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (!work->kernel.growth)
+    double bytes = copy->crosses_link ? (double)copy->width * (double)copy->height : 0;
+    double ns =
+        bytes * (copy->is_pageable ? PAGEABLE_SLOWDOWN : 1) * 1e9 / (double)state->link_rate;
+    return (struct job){.kind = JOB_TRANSFER,
+                        .count = copy->direction,
+                        .value = ns < (double)INT64_MAX ? (uint64_t)ns : INT64_MAX};
+}
+
+struct job job_of(const struct work *work, const struct device *device)
+{
+    if (work->type == CU_GRAPH_NODE_TYPE_MEMCPY && state->link_rate &&
+        (work->copy.crosses_link || work->copy.direction == TO_HOST))
+        return transfer_job(&work->copy);
+    bool meets = work->type == CU_GRAPH_NODE_TYPE_KERNEL && work->kernel.meeting;
+    return (struct job){.kind = meets ? JOB_MEET : JOB_RUN,
+                        .count = 1,
+                        .value = meets ? work->kernel.meeting : duration_of(work),
+                        .width = width_of(work, device)};
+}
+
+CUresult grow_for(CUcontext context, const struct work *work)
+{
+    if (work->type != CU_GRAPH_NODE_TYPE_KERNEL || !work->kernel.growth)
         return CUDA_SUCCESS;
     ENTER();
     CHECK_OR_FAIL(work->kernel.growth <= INT64_MAX, OUT_OF_MEMORY);
@@ -100,15 +120,16 @@ CUresult submit(CUstream stream, const struct work *work)
 {
     if (stream->capture)
         return capture_work(stream, work);
-    TRY(apply_side_effects(stream->object.context, work));
-    struct job job = {.kind = JOB_RUN, .count = 1, .value = duration_of(work)};
-    if (work->type != CU_GRAPH_NODE_TYPE_KERNEL && !job.value)
-        return CUDA_SUCCESS;
-    if (work->type == CU_GRAPH_NODE_TYPE_KERNEL && work->kernel.meeting)
-        job = (struct job){.kind = JOB_MEET, .count = 1, .value = work->kernel.meeting};
-    job.width = width_of(work, stream->object.context->device);
+    TRY(grow_for(stream->object.context, work));
+    struct job job = job_of(work, stream->object.context->device);
+    if (!is_strict()) {
+        TRY(effect_apply_now(stream, work));
+        if (work->type != CU_GRAPH_NODE_TYPE_KERNEL && !job.value)
+            return CUDA_SUCCESS;
+    }
     wait_for_queue_space(stream);
-    return stream_push(stream, job);
+    return is_strict() && has_effect(work) ? effect_queue(stream, job, work)
+                                           : stream_push(stream, job);
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext context)
@@ -116,7 +137,11 @@ CUresult cuCtxSynchronize_v2(CUcontext context)
     TRY(context_or_current(&context));
     TRY(check_context_idle(context));
     TRY(check_safe());
-    return synchronize(work_of_context(context));
+    struct origin scope = work_so_far(context, NULL);
+    SCOPED_MARK_LIST(work);
+    TRY(list_work(context, &work));
+    wait_for_mark_list(&work);
+    return end_synchronize(&scope);
 }
 
 CUresult cuCtxSynchronize(void)
@@ -179,9 +204,11 @@ static CUresult finish(CUstream stream, bool wait)
     TRY(usable_stream(&stream));
     TRY(check_not_capturing(stream));
     TRY(check_safe());
-    if (wait)
-        return synchronize(work_of_stream(stream));
-    return marks_are_done(work_of_stream(stream)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    struct origin scope = work_so_far(stream->object.context, stream);
+    if (!wait)
+        return outcome_of(&scope, marks_are_done(work_of_stream(stream)));
+    wait_for_marks(work_of_stream(stream));
+    return end_synchronize(&scope);
 }
 
 static CUresult describe(CUstream stream, CUcontext *context, CUdevice *ordinal, unsigned *flags)

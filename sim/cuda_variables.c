@@ -14,6 +14,8 @@ struct variable {
 
 void drop_variables(CUmodule module)
 {
+    if (module->variables)
+        effects_catch_up();
     for (struct variable *variable = module->variables, *next; variable; variable = next) {
         next = variable->next;
         block_delete(variable->block);

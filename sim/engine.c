@@ -114,25 +114,12 @@ uint64_t queue_push(struct queue *queue, struct job job)
 
 // ---- Running one context's jobs ----
 
-// The queues that had work when the lock was taken.
-struct round {
-    struct queue *queues[MAX_QUEUES];
-    unsigned count;
-    uint64_t now;
-};
-
 // The queues of one context whose next jobs can run, oldest job first.
 struct runnable {
     struct queue *queues[MAX_CONTEXT_QUEUES];
     struct job *jobs[MAX_CONTEXT_QUEUES];
     unsigned count;
 };
-
-static struct job *next_job(const struct queue *queue)
-{
-    uint64_t done = queue->done;
-    return done < queue->queued ? job_at(queue, done + 1) : NULL;
-}
 
 static void add_runnable(struct runnable *runnable, struct queue *queue)
 {
@@ -261,8 +248,10 @@ static void run_jobs(const struct runnable *runnable, struct round_robin *device
 static uint64_t ready_at(const struct queue *queue, uint64_t clock)
 {
     const struct job *job = next_job(queue);
-    if (!job || job->kind != JOB_AWAIT)
-        return job ? job->time : UINT64_MAX;
+    if (!job || job->kind == JOB_TRANSFER) // the link runs those
+        return UINT64_MAX;
+    if (job->kind != JOB_AWAIT)
+        return job->time;
     const struct queue *other = &state->scheduler.queues[job->count % MAX_QUEUES];
     // On one device, the end of the other job is an event too.
     if (other->done < job->value)
@@ -280,6 +269,8 @@ static void step(const struct round *round, uint32_t position)
     runnable.count = 0;
     const struct queue *next = NULL;
     uint64_t soonest = round->now;
+    if (state->link_rate)
+        soonest = min_u64(soonest, link_advance(round, position, device->clock));
     for (unsigned i = 0; i < round->count; i++) {
         struct queue *queue = round->queues[i];
         uint64_t ready = queue->device == position ? ready_at(queue, device->clock) : UINT64_MAX;
@@ -326,6 +317,11 @@ static void run_until(struct round *round, uint64_t until, uint64_t taken)
     round->now = until;
     for (uint32_t device = 0; state->engine_lock == taken && find_oldest_device(round, &device);)
         step(round, device);
+    // A link has yet to follow its device's last step, which may have gone beyond `until`.
+    for (unsigned i = 0; state->link_rate && state->engine_lock == taken && i < round->count; i++) {
+        uint32_t device = round->queues[i]->device;
+        link_advance(round, device, min_u64(until, state->scheduler.devices[device].clock));
+    }
 }
 
 void engine_advance(void)

@@ -41,6 +41,12 @@ static inline struct job *job_at(const struct queue *queue, uint64_t number)
     return &state->scheduler.jobs[queue - state->scheduler.queues][number % QUEUE_RING];
 }
 
+static inline struct job *next_job(const struct queue *queue)
+{
+    uint64_t done = queue->done;
+    return done < queue->queued ? job_at(queue, done + 1) : NULL;
+}
+
 // Adds a job, and returns its number. One thread at a time may call it.
 uint64_t queue_push(struct queue *queue, struct job job);
 
@@ -65,12 +71,24 @@ void engine_advance(void);
 // the epoch.
 uint64_t busy_in(const struct history *history, uint64_t period);
 
+// ---- engine_link.c ----
+
+// The queues that had work when the lock was taken.
+struct round {
+    struct queue *queues[MAX_QUEUES];
+    unsigned count;
+    uint64_t now;
+};
+
+// Runs a device's transfers up to a time. Returns when one next starts or ends, as far as is known.
+uint64_t link_advance(const struct round *round, uint32_t device, uint64_t until);
+
 // ---- engine_wait.c ----
 
 bool job_is_done(struct mark mark);
 
-// Sleeps until a job is done.
-void wait_for_job(struct mark mark);
+// Sleeps for a time in which a job is sure not to finish.
+void sleep_towards(struct mark mark);
 
 // Sleeps while a queue is full.
 void queue_wait_for_space(struct queue *queue);

@@ -38,7 +38,12 @@ enum job_kind {
     JOB_MEET,  // a kernel that is busy until one with the same `value` has begun in another context
     JOB_AWAIT, // waits for job `value` of the queue at position `count`
     JOB_STAMP, // takes the time for an event
+    // A copy in the direction `count`, which takes `value` nanoseconds if it has the link to
+    // itself. It needs no time slice, so one of no length marks a point in a stream at no cost.
+    JOB_TRANSFER,
 };
+
+enum direction { TO_DEVICE, TO_HOST, DIRECTIONS };
 
 struct job {
     uint64_t time; // when it was queued; once it is done, when it ended

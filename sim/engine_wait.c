@@ -21,6 +21,9 @@ static uint64_t min_work_left(struct mark mark, uint64_t cap, unsigned depth)
             total = max_u64(total, min_work_left(other, cap, depth + 1));
         } else if (job->kind == JOB_STAMP) {
             total += STAMP_NS;
+        } else if (job->kind == JOB_TRANSFER) {
+            bool started = at == first && queue->phase != PHASE_QUEUED;
+            total += min_u64(started ? queue->busy_left : job->value, cap);
         } else if (job->kind != JOB_RUN) {
             total += POLL_NS;
         } else if (at == first && queue->phase != PHASE_QUEUED) {
@@ -32,16 +35,28 @@ static uint64_t min_work_left(struct mark mark, uint64_t cap, unsigned depth)
     return min_u64(total, cap);
 }
 
+// Returns the last job before a queue gives up the device, which it does for a transfer.
+static struct mark end_of_slice_work(struct queue *queue)
+{
+    uint64_t last = state->link_rate ? queue->done : queue->queued;
+    while (last < queue->queued && job_at(queue, last + 1)->kind != JOB_TRANSFER)
+        last++;
+    return (struct mark){queue, last};
+}
+
 // Returns a lower bound on the time until a queue's context has its device.
 static uint64_t min_wait_for_slice(const struct queue *queue)
 {
     const struct round_robin *device = &state->scheduler.devices[queue->device % MAX_DEVICES];
     uint64_t switching = sat_sub(device->clock, state->advanced_to);
+    const struct job *job = next_job(queue);
+    if (job && job->kind == JOB_TRANSFER)
+        return 0;
     if (device->context == queue->context)
         return switching;
     struct queue *running = &state->scheduler.queues[device->queue % MAX_QUEUES];
     uint64_t slice_left = sat_sub(device->slice_end, device->clock);
-    return switching + min_work_left((struct mark){running, running->queued}, slice_left, 0);
+    return switching + min_work_left(end_of_slice_work(running), slice_left, 0);
 }
 
 static uint64_t min_time_left(struct mark mark, uint64_t cap)
@@ -56,10 +71,9 @@ bool job_is_done(struct mark mark)
     return !may_be_pending(mark);
 }
 
-void wait_for_job(struct mark mark)
+void sleep_towards(struct mark mark)
 {
-    while (!job_is_done(mark))
-        sleep_ns(min_time_left(mark, MAX_SLEEP_NS));
+    sleep_ns(min_time_left(mark, MAX_SLEEP_NS));
 }
 
 void queue_wait_for_space(struct queue *queue)

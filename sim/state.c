@@ -133,14 +133,50 @@ static uint32_t host_pid(uint32_t serial)
     return PID_LIMIT + serial;
 }
 
+// Returns the memory that a slot takes on a device. Without `exact` it makes no system call, and so
+// counts a dead process that nobody has noticed yet.
+static uint64_t slot_bytes(const struct device *device, uint32_t slot, bool exact)
+{
+    // The serial is read first: a new owner of the slot has no bytes until it is live.
+    uint32_t serial = state->processes[slot].serial;
+    atomic_thread_fence(memory_order_acquire);
+    uint64_t bytes = usage_of(device, slot)->bytes + usage_of(device, slot)->managed_bytes;
+    struct process_exit *exit = &state->exits[slot];
+    if (!bytes)
+        return 0;
+    if (exit->serial != serial) {
+        if (!exact || slot_is_live(slot))
+            return bytes;
+        exit->time = realtime_ns();
+        exit->serial = serial;
+    }
+    return late_free_outlasts(device, exit) ? bytes : 0;
+}
+
+// A slot cannot be reused while its last process's memory is still taken.
+static bool claim_slot(uint32_t slot)
+{
+    if (!state_lock(LOCKS_CLAIMED + slot, F_WRLCK))
+        return false;
+    for (uint32_t device = 0; device < state->device_count; device++) {
+        if (slot_bytes(&state->devices[device], slot, true)) {
+            state_lock(LOCKS_CLAIMED + slot, F_UNLCK);
+            return false;
+        }
+    }
+    return true;
+}
+
 bool state_join(void)
 {
     engine_advance(); // to end the work of a process that this one replaces
     for (uint32_t slot = 0; slot < MAX_PROCESSES; slot++) {
-        if (!state_lock(LOCKS_CLAIMED + slot, F_WRLCK))
+        if (!claim_slot(slot))
             continue;
-        for (uint32_t device = 0; device < state->device_count; device++)
+        for (uint32_t device = 0; device < state->device_count; device++) {
             state->usages[device][slot] = (struct process_usage){0};
+            state->refusals[device][slot] = 0;
+        }
         uint32_t serial = ++state->last_serial;
         state->processes[slot] = (struct process){serial, (uint32_t)getpid(), host_pid(serial)};
         uint32_t thread = (uint32_t)syscall(SYS_gettid);
@@ -227,11 +263,9 @@ static bool only_imported(uint32_t index)
 static uint64_t sum_slots(const struct device *device, bool live_only)
 {
     uint64_t sum = 0;
-    for (uint32_t slot = state->slots_used; slot-- > 0;) {
-        uint64_t bytes = usage_of(device, slot)->bytes + usage_of(device, slot)->managed_bytes;
-        if (bytes && (!live_only || slot_is_live(slot)))
-            sum += bytes;
-    }
+    for (uint32_t slot = state->slots_used; slot-- > 0;)
+        sum += slot_bytes(device, slot, live_only);
+    sum += late_free_bytes(device);
     for (uint32_t index = (uint32_t)state->exports_used; index-- > 0;) {
         const struct export *export = &state->exports[index];
         if (export->device == device - state->devices && (!live_only || only_imported(index)))
@@ -259,7 +293,7 @@ static _Atomic uint64_t *own_bytes(const struct device *device, bool managed)
     return managed ? &usage->managed_bytes : &usage->bytes;
 }
 
-bool device_allocate(const struct device *device, uint64_t bytes, bool managed)
+static bool take_memory(const struct device *device, uint64_t bytes, bool managed)
 {
     if (!has_free_memory(device, bytes))
         return false;
@@ -267,12 +301,33 @@ bool device_allocate(const struct device *device, uint64_t bytes, bool managed)
     // Recheck, since another process may have raced.
     if (has_free_memory(device, 0) && (managed || !exceeds_cgroup_limit(device)))
         return true;
-    device_free(device, bytes, managed);
+    *own_bytes(device, managed) -= bytes;
+    return false;
+}
+
+static void update_peak(const struct device *device)
+{
+    _Atomic uint64_t *peak = &memory_of(device)->peak_bytes;
+    uint64_t old = *peak;
+    uint64_t used = sum_slots(device, false) > old ? device_used(device) : 0;
+    while (used > old && !atomic_compare_exchange_weak(peak, &old, used))
+        continue;
+}
+
+bool device_allocate(const struct device *device, uint64_t bytes, bool managed)
+{
+    if (take_memory(device, bytes, managed)) {
+        update_peak(device);
+        return true;
+    }
+    memory_of(device)->refusals++;
+    state->refusals[device - state->devices][own_slot]++;
     return false;
 }
 
 void device_free(const struct device *device, uint64_t bytes, bool managed)
 {
+    late_free_add(device, bytes);
     *own_bytes(device, managed) -= bytes;
 }
 

@@ -10,6 +10,7 @@
 #include "cgroups.h"
 #include "engine_state.h"
 #include "health_state.h"
+#include "memory_state.h"
 #include "util.h"
 
 enum {
@@ -78,7 +79,7 @@ struct export
 };
 
 // The options of a spec, as bits.
-enum option { OPTION_REAL_MEMORY = 1, OPTION_CGROUP_LIMITS = 2 };
+enum option { OPTION_REAL_MEMORY = 1, OPTION_CGROUP_LIMITS = 2, OPTION_STRICT_MEMORY = 4 };
 
 // Liveness is shown by POSIX record locks on this file, so SIGKILL needs no cleanup. See `enum
 // lock_range`.
@@ -110,6 +111,12 @@ struct state {
     struct first_thread first_threads[MAX_PROCESSES];
     struct cgroup_chain cgroups[MAX_PROCESSES];
     struct cgroup_limit cgroup_limits[MAX_CGROUP_LIMITS];
+    uint64_t link_rate; // bytes a second each way; zero if host copies take no time
+    uint64_t link_clocks[MAX_DEVICES];
+    struct memory_faults memory_faults[MAX_DEVICES]; // of physical GPUs only
+    struct device_memory memories[MAX_DEVICES];
+    struct process_exit exits[MAX_PROCESSES];
+    _Atomic uint64_t refusals[MAX_DEVICES][MAX_PROCESSES];
 };
 
 // Where in the file each range of one-byte locks begins.
@@ -161,6 +168,16 @@ static inline struct gpu_health *health_of(const struct device *device)
     return &state->health.gpus[device->gpu];
 }
 
+static inline struct memory_faults *memory_faults_of(const struct device *device)
+{
+    return &state->memory_faults[device->gpu];
+}
+
+static inline struct device_memory *memory_of(const struct device *device)
+{
+    return &state->memories[device - state->devices];
+}
+
 // Opens a device's GPU, which cannot then be reset until this process detaches or exits.
 void device_attach(const struct device *device);
 void devices_detach(void);
@@ -190,3 +207,11 @@ void device_free(const struct device *device, uint64_t bytes, bool managed);
 
 uint64_t realtime_ns(void);
 void sleep_ns(uint64_t duration);
+
+// ---- late_free.c: without the fault, these do nothing ----
+
+void late_free_add(const struct device *device, uint64_t bytes);
+uint64_t late_free_bytes(const struct device *device);
+
+// Reports whether the memory of a process that has exited is still taken.
+bool late_free_outlasts(const struct device *device, const struct process_exit *exit);

@@ -25,7 +25,8 @@ const simRunHelp = `Run a command on simulated devices, with no hypervisor and n
 
 SPEC is a comma-separated list of MODEL:COUNT, such as h100:2, 910b3:8, or
 a100/3g+2g+1g:1 for a GPU with three MIG instances. A suffix such as @12.8 sets the
-driver's CUDA version.`
+driver's CUDA version. The list may also have options, as in
+h100:2,strict-memory,memory=1GiB; see docs/reference/simulator.md.`
 
 const simFaultHelp = `Inject a fault into a simulated device, or clear it. DEVICE is a GPU's index, a label
 such as npu0, or a UUID.
@@ -42,6 +43,9 @@ Faults of a GPU:
   remap STATE          record a row remapping: pending or failed
   compute-mode MODE    set the compute mode: default, exclusive or prohibited
   fabric-manager STATE set the host's fabric manager to stopped or running
+  late-free            keep memory taken for 200 ms after it is freed or its process dies
+  refuse-pinning       make cuMemHostRegister fail
+  fail-copies in|out   fail the copies of over 1 MiB from the host (in) or to it (out)
   reset                reset the GPU, which fails while a process has it open
   clear                become healthy again
   pids MODE            set how NVML names processes, for all GPUs: host (by the host's PID), own (by the

@@ -11,7 +11,7 @@ import (
 )
 
 const gpuFaults = "xid N, lost, hang, recovery ACTION, ecc KIND, remap STATE, compute-mode MODE, " +
-	"fabric-manager STATE, reset, clear, pids host|own|mixed|thread"
+	"fabric-manager STATE, late-free, refuse-pinning, fail-copies in|out, reset, clear, pids host|own|mixed|thread"
 
 func failGPU(root simroot.Root, gpu string, words []string) error {
 	switch strings.Join(words, " ") {
@@ -23,6 +23,10 @@ func failGPU(root simroot.Root, gpu string, words []string) error {
 		return root.ClearFaults(gpu)
 	case "reset":
 		return root.ResetGPU(gpu)
+	case "late-free":
+		return root.DelayFrees(gpu)
+	case "refuse-pinning":
+		return root.RefusePinning(gpu)
 	}
 	fault, value := words[0], strings.Join(words[1:], " ")
 	switch fault {
@@ -61,6 +65,9 @@ func failGPU(root simroot.Root, gpu string, words []string) error {
 		return withChoice("compute mode", value, map[string]simroot.ComputeMode{
 			"default": simroot.DefaultMode, "exclusive": simroot.ExclusiveMode, "prohibited": simroot.ProhibitedMode,
 		}, func(mode simroot.ComputeMode) error { return root.SetComputeMode(gpu, mode) })
+	case "fail-copies":
+		return withChoice("direction", value, map[string]simroot.Direction{"in": simroot.CopyIn, "out": simroot.CopyOut},
+			func(direction simroot.Direction) error { return root.FailCopies(gpu, direction) })
 	case "fabric-manager":
 		return withChoice("fabric manager state", value, map[string]bool{"running": true, "stopped": false},
 			func(running bool) error { return root.SetFabricManager(gpu, running) })

@@ -6,7 +6,10 @@
 #include "cuda_nodes.h"
 #include "cuda_pointers.h"
 
+#define CUDA_ERROR_PEER_ACCESS_UNSUPPORTED ((CUresult)217)
 #define CUDA_ERROR_ILLEGAL_ADDRESS ((CUresult)700)
+#define CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ((CUresult)704)
+#define CUDA_ERROR_PEER_ACCESS_NOT_ENABLED ((CUresult)705)
 #define CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE ((CUresult)910)
 
 enum {

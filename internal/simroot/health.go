@@ -138,6 +138,7 @@ func (r Root) ClearFaults(device string) error {
 		h := &s.Health.GPUs[gpu]
 		*h = gpuHealth{VolatileECC: h.VolatileECC, AggregateECC: h.AggregateECC, RemappedRows: h.RemappedRows}
 		s.Devices[gpu].Fault, s.Health.FabricManagerStopped = Healthy, 0
+		s.MemoryFaults[gpu].clear()
 		return nil
 	})
 }

@@ -37,12 +37,15 @@ func Create(dir, spec, source string) (Root, error) {
 		return "", err
 	}
 	spec, needsNodes := cutOption(spec, needNodesOption)
-	spec, chosen := cutOptions(spec)
+	spec, chosen, err := cutOptions(spec)
+	if err != nil {
+		return "", err
+	}
 	items, chips, err := cutNPUs(spec)
 	if err != nil {
 		return "", err
 	}
-	devices, err := parseGPUs(items)
+	devices, err := parseGPUs(items, chosen.memoryBytes)
 	if err != nil {
 		return "", err
 	}
@@ -60,7 +63,7 @@ func Create(dir, spec, source string) (Root, error) {
 	}
 	r := Root(dir)
 	steps := []func() error{
-		func() error { return r.copyDriver(source, chosen) },
+		func() error { return r.copyDriver(source, chosen.flags) },
 		func() error { return r.makeNodes(devices) },
 		func() error { return r.writeSpec(devices) },
 		func() error { return r.writeState(devices, version) },
@@ -131,9 +134,9 @@ func driverLinks() []device.Link {
 	}
 }
 
-func (r Root) copyDriver(source string, chosen options) error {
+func (r Root) copyDriver(source string, flags optionFlags) error {
 	for path, name := range driverFiles() {
-		if name == "libnvidia-ml.so.1" && chosen&cgroupLimits != 0 {
+		if name == "libnvidia-ml.so.1" && flags&cgroupLimits != 0 {
 			name = "libnvidia-ml-limits.so.1"
 		}
 		data, err := os.ReadFile(filepath.Join(source, name))
@@ -237,7 +240,7 @@ func (r Root) writeState(devices []deviceEntry, cudaVersion uint32) error {
 	// A state that cannot be read is replaced, like one for other devices.
 	_ = r.withState(func(s *state, _ *os.File) error {
 		same = slices.EqualFunc(s.Devices[:s.DeviceCount], devices, func(a, b deviceEntry) bool {
-			return a.UUID == b.UUID
+			return a.UUID == b.UUID && a.TotalBytes == b.TotalBytes
 		})
 		if same {
 			s.CUDAVersion = cudaVersion

@@ -99,8 +99,9 @@ func cutSerial(model string, index uint32) (string, uint32, error) {
 	return model, uint32(serial), err
 }
 
-// parseGPUs turns items such as "h100:2" into the table of devices.
-func parseGPUs(items []string) ([]deviceEntry, error) {
+// parseGPUs turns items such as "h100:2" into the table of devices. Unless it is zero, usableBytes replaces each
+// model's memory.
+func parseGPUs(items []string, usableBytes uint64) ([]deviceEntry, error) {
 	var table []deviceEntry
 	var gpuCount uint32
 	for _, item := range items {
@@ -116,6 +117,9 @@ func parseGPUs(items []string) ([]deviceEntry, error) {
 		if !ok {
 			known := append(slices.Sorted(maps.Keys(models())), slices.Sorted(maps.Keys(npuModels()))...)
 			return nil, fmt.Errorf("unknown simulated model %q; use one of %s", name, strings.Join(known, ", "))
+		}
+		if usableBytes != 0 {
+			m.totalMiB = m.reservedMiB + usableBytes>>20
 		}
 		for n := range uint32(min(count, maxDevices+1)) {
 			gpu := m.gpu(gpuCount, uint32(len(table)), serial+n)
@@ -182,6 +186,9 @@ func (m model) instances(gpu *deviceEntry, layout string, serial uint32) ([]devi
 		p.ids = p.ids[1:]
 		instance.Multiprocessors = m.multiprocessors / computeSlices * p.compute
 		instance.TotalBytes = (m.totalMiB - m.reservedMiB) / memorySlices &^ 127 * uint64(p.memory) << 20
+		if instance.TotalBytes == 0 {
+			return nil, errors.New("MIG needs memory=1GiB or more")
+		}
 		instance.ReservedBytes = 0
 		name := fmt.Sprintf("%s MIG %s.%dgb", m.name, size, (instance.TotalBytes+1<<30-1)>>30)
 		instance.identify(name, "MIG", fmt.Sprint(name, serial, instance.InstanceID))

@@ -69,11 +69,17 @@ type state struct {
 	Engines                   [maxDevices]engine
 	_                         [512][64 + 2048*24]byte
 	Scheduler                 scheduler
-	Options                   options
+	Options                   optionFlags
 	Health                    health
 	_                         [maxProcesses][2]uint32 // the threads that called cuInit
 	_                         [maxProcesses][8]uint64 // the processes' cgroups
 	CgroupLimits              [1024]struct{ Cgroup, Device, Bytes uint64 }
+	LinkRate                  uint64
+	_                         [maxDevices]uint64 // the links' clocks
+	MemoryFaults              [maxDevices]memoryFaults
+	Memories                  [maxDevices]deviceMemory
+	Exits                     [maxProcesses]struct{ Time, Serial uint64 }
+	Refusals                  [maxDevices][maxProcesses]uint64
 }
 
 // newState replaces the state file with a new one, which is sparse after its header.
@@ -215,6 +221,13 @@ func (r Root) RaiseXID(device string, xid uint32) error {
 	})
 }
 
+// slotOwner returns the live process that has a slot, if there is one.
+func slotOwner(file *os.File, slot int) (pid int, live bool, err error) {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(slot), Len: 1}
+	err = unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock)
+	return int(lock.Pid), lock.Type != unix.F_UNLCK, err
+}
+
 // DeviceStatus is the simulator's ground truth for a device.
 type DeviceStatus struct {
 	UUID        string `json:"uuid"`
@@ -224,6 +237,12 @@ type DeviceStatus struct {
 	HeldBytes map[int]uint64 `json:"held_bytes"`
 	// ManagedBytes is the part of that which is managed memory, and so not in NVML's process lists.
 	ManagedBytes map[int]uint64 `json:"managed_bytes"`
+	// PeakBytes is the most memory that has been in use at once.
+	PeakBytes uint64 `json:"peak_bytes"`
+	// Refusals is how often each live process has run out of memory in the driver, by pid; one that never has is left
+	// out. TotalRefusals also includes processes that have exited.
+	Refusals      map[int]uint64 `json:"refusals"`
+	TotalRefusals uint64         `json:"total_refusals"`
 	// Busy is the time that each live process has spent in kernels. TotalBusy also includes processes that have exited.
 	Busy      map[int]time.Duration `json:"busy_ns"`
 	TotalBusy time.Duration         `json:"total_busy_ns"`
@@ -241,6 +260,7 @@ func (r Root) Devices() (all []DeviceStatus, err error) {
 				UUID: d.uuid(), Name: unix.ByteSliceToString(d.Name[:]), UsableBytes: d.TotalBytes - d.ReservedBytes,
 				HeldBytes: map[int]uint64{}, ManagedBytes: map[int]uint64{}, Busy: map[int]time.Duration{},
 				TotalBusy: time.Duration(s.Engines[i].BusyNS), BusyAsOf: time.Unix(0, int64(s.AdvancedTo)).UTC(),
+				PeakBytes: s.Memories[i].PeakBytes, Refusals: map[int]uint64{}, TotalRefusals: s.Memories[i].Refusals,
 			}
 			status.CgroupLimits = map[uint64]uint64{}
 			for _, limit := range &s.CgroupLimits {
@@ -249,14 +269,17 @@ func (r Root) Devices() (all []DeviceStatus, err error) {
 				}
 			}
 			for slot, holding := range s.Holdings[i][:min(s.SlotsUsed, maxProcesses)] {
-				lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(slot), Len: 1}
-				if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock); err != nil {
+				pid, live, err := slotOwner(file, slot)
+				if err != nil {
 					return err
 				}
-				if bytes := holding.Bytes + holding.ManagedBytes; bytes > 0 && lock.Type != unix.F_UNLCK {
-					status.HeldBytes[int(lock.Pid)] += bytes
-					status.ManagedBytes[int(lock.Pid)] += holding.ManagedBytes
-					status.Busy[int(lock.Pid)] += time.Duration(holding.BusyNS)
+				if bytes := holding.Bytes + holding.ManagedBytes; bytes > 0 && live {
+					status.HeldBytes[pid] += bytes
+					status.ManagedBytes[pid] += holding.ManagedBytes
+					status.Busy[pid] += time.Duration(holding.BusyNS)
+				}
+				if refusals := s.Refusals[i][slot]; refusals > 0 && live {
+					status.Refusals[pid] += refusals
 				}
 			}
 			all = append(all, status)

@@ -7,7 +7,7 @@
 
 #include "cases.h"
 
-enum { MAX_CASES = 128 };
+enum { MAX_CASES = 256 };
 
 static struct {
     const char *name, *spec; // no spec for one that runs only as a peer
