@@ -6,7 +6,7 @@ import { badge, colorOf, deviceCount, deviceName, fact, identity, unknown } from
 import { drawing, spanOf } from "./plot.js";
 import { href } from "./route.js";
 import { lateness } from "./summary.js";
-import { regionSection } from "./swap.js";
+import { ordinaryBytes, regionSection } from "./swap.js";
 
 /** @typedef {import("./types.js").Device} Device */
 /** @typedef {import("./types.js").Row} Row */
@@ -117,18 +117,7 @@ function deviceCard({ view, route }, device, tenants) {
     h(
       "dl",
       { class: "facts" },
-      fact(
-        "Free shares",
-        number(device.free),
-        `of ${number(device.shares)}`,
-        device.stranded > 0 && `${number(device.stranded)} stranded`,
-      ),
-      fact(
-        "Free memory",
-        size(device.free_memory_bytes),
-        `of ${size(device.memory_bytes)}`,
-        device.memory_used_bytes === undefined ? "use unknown" : `${size(device.memory_used_bytes)} used`,
-      ),
+      capacityFacts(device),
       fact(
         "Utilization",
         device.busy_percent === undefined ? unknown() : percent(device.busy_percent),
@@ -139,6 +128,31 @@ function deviceCard({ view, route }, device, tenants) {
     reasons.map((reason) => reason?.includes(" ") && h("p", { class: "reason" }, capitalized(reason))),
     history(device, unix(view.time)),
   );
+}
+
+/** @param {Device} device */
+function capacityFacts(device) {
+  const used = device.memory_used_bytes;
+  if (device.swap && device.shares === 0) {
+    return [
+      fact("Shares", "only swappable"),
+      fact("Memory used", used === undefined ? unknown() : size(used), `of ${size(device.memory_bytes)}`),
+    ];
+  }
+  return [
+    fact(
+      "Free shares",
+      number(device.free),
+      `of ${number(device.shares)}`,
+      device.stranded > 0 && `${number(device.stranded)} stranded`,
+    ),
+    fact(
+      "Free memory",
+      size(device.free_memory_bytes),
+      `of ${size(ordinaryBytes(device))}`,
+      used === undefined ? "use unknown" : `${size(used)} used${device.swap ? " on the whole GPU" : ""}`,
+    ),
+  ];
 }
 
 /** @param {Device} device @param {Row[]} tenants */

@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { count, duration, hundredths, number, percent, sentence, size, sum, unix } from "./format.js";
 import { conditions, deviceName, tenantLink, tile, unknown } from "./parts.js";
 import { href } from "./route.js";
+import { ordinaryBytes } from "./swap.js";
 
 /** @typedef {import("./types.js").View} View */
 /** @typedef {import("./types.js").Device} Device */
@@ -152,7 +153,8 @@ export function totals({ devices, tenants, totals: counts }) {
     tile(
       "Free memory",
       size(sum(devices, (device) => device.free_memory_bytes)),
-      `of ${size(sum(devices, (device) => device.memory_bytes))}`,
+      `of ${size(sum(devices, ordinaryBytes))}`,
+      devices.some(({ swap }) => swap) && "outside swap regions",
     ),
     tile(
       "Utilization",

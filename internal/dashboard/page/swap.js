@@ -23,6 +23,9 @@ export const swapTerms = [
 /** @param {View} view */
 export const hasSwap = (view) => view.devices.some(({ swap }) => swap);
 
+/** The memory that a device's free memory is a part of. @param {import("./types.js").Device} device */
+export const ordinaryBytes = ({ memory_bytes: all, swap }) => Math.max(all - (swap?.size_bytes ?? 0), 0);
+
 /** Waits are often fractions of a second. @param {number} seconds */
 const waited = (seconds) => (seconds < 120 ? `${number(seconds)}\u00a0s` : duration(seconds));
 
@@ -47,11 +50,12 @@ export function swapTotals({ devices, tenants, totals }) {
     tile(
       "Swappable tenants",
       number(sum(active, (row) => (row.aggregate ? row.members : 1))),
-      `${number(inState("swapped-out"))} swapped out, ${number(inState("waiting", "swapping-in"))} waiting`,
+      `${number(inState("swapped-out"))} swapped out`,
+      `${number(inState("waiting", "swapping-in"))} waiting`,
     ),
     tile("Free swappable shares", number(total(({ free }) => free)), `of ${number(total(({ shares }) => shares))}`),
     tile(
-      "Swappable memory granted",
+      "Granted as swappable",
       size(grantedBytes),
       `${percent(Math.round((100 * grantedBytes) / regionBytes))} of the swap regions`,
     ),
@@ -60,7 +64,7 @@ export function swapTotals({ devices, tenants, totals }) {
     tile(
       "Host RAM in use",
       host ? size(host.used_bytes) : unknown(),
-      host && `of ${size(host.limit_bytes)} of swapMemory`,
+      host && `swapMemory is ${size(host.limit_bytes)}`,
     ),
   );
 }

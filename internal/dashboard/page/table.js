@@ -111,7 +111,7 @@ function memoryCell(row) {
       swap?.swapped_bytes,
     ),
     swap
-      ? note(`${size(swap.resident_bytes)} resident, ${size(swap.swapped_bytes)} swapped\u00a0out`)
+      ? [note(`${size(swap.resident_bytes)} resident`), note(`${size(swap.swapped_bytes)} swapped out`)]
       : note(row.ended ? "at its peak" : peak),
     deviceCount(row) > 1 && note("on its fullest GPU"),
   ];
