@@ -34,10 +34,11 @@ func (n swapNode) snapshot() (s dashboard.Snapshot) {
 	}
 	groups := []*nomad.NodeDeviceResource{group("swap", "a", "b", "c", "d")}
 	groups[0].Attributes[nomadkeys.SwapFactor] = &nomad.Attribute{FloatVal: new(2.0)}
-	capacity := grantsummary.Capacity{UUID: "GPU-0", Label: "GPU 0", ComputePercent: 37.5, Swap: grantsummary.SwapRegion{
+	capacity := grantsummary.Capacity{UUID: "GPU-0", Label: "GPU 0", ComputePercent: 37.5}
+	capacity.Swap = grantsummary.SwapRegion{
 		Shares: 4, Free: 1, SizeBytes: 2 << 20, GrantedBytes: 3 << 20, Measured: true, Thrashing: true,
 		Outside: grantsummary.Sum{Tenants: 1, Shares: 0.5, Swap: &grantsummary.Swap{Shares: 1}},
-	}}
+	}
 	if n.ordinary {
 		groups, capacity.Shares, capacity.Free = append(groups, group("share", "x", "y")), 2, 2
 	}
@@ -97,7 +98,8 @@ team/job on [node/GPU-0]: 2 charged as 1, ""`,
 				d.Swap.Free, d.Swap.Shares, d.Swap.GrantedBytes>>20, d.Swap.SizeBytes>>20, len(d.Tenants))
 		}
 		for _, r := range s.Rows {
-			got += fmt.Sprintf("\n%s on %v: %g charged as %g, %q", r.Name, r.DeviceIDs, r.Swap.Shares, r.Shares, r.Swap.State)
+			got += fmt.Sprintf("\n%s on %v: %g charged as %g, %q",
+				r.Name, r.DeviceIDs, r.Swap.Shares, r.Shares, r.Swap.State)
 		}
 		for _, note := range s.Notes {
 			subject, _, _ := strings.Cut(note, ":")

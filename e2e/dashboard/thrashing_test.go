@@ -17,14 +17,16 @@ import (
 
 // thrashingHost has two GPUs of 80 shares of 1 GiB. Half of the first is a swap region, and all of the second.
 func thrashingHost() dashboard.Snapshot {
-	status := api.Status{Hostname: "gpu-01", SwapMemory: &api.HostSwap{LimitBytes: 240 * rig.GiB, UsedBytes: 50 * rig.GiB}}
+	status := api.Status{Hostname: "gpu-01"}
+	status.SwapMemory = &api.HostSwap{LimitBytes: 240 * rig.GiB, UsedBytes: 50 * rig.GiB}
 	for i, ordinary := range []int{40, 0} {
 		gpu := api.Device{
-			FreeShares: ordinary, FreeMemoryBytes: uint64(ordinary) * rig.GiB, FreeComputePercent: 1.25 * float64(ordinary),
-			SwapUse: &api.DeviceSwap{FreeShares: 2 * (80 - ordinary)},
+			FreeShares: ordinary, FreeMemoryBytes: uint64(ordinary) * rig.GiB,
+			FreeComputePercent: 1.25 * float64(ordinary),
+			SwapUse:            &api.DeviceSwap{FreeShares: 2 * (80 - ordinary)},
 		}
-		gpu.Index, gpu.UUID, gpu.Model, gpu.MemoryBytes, gpu.Healthy = i, fmt.Sprint("GPU-", i), "H100", 80*rig.GiB, true
-		gpu.Shares, gpu.ShareBytes = ordinary, rig.GiB
+		gpu.Index, gpu.UUID, gpu.Model, gpu.Healthy = i, fmt.Sprint("GPU-", i), "H100", true
+		gpu.MemoryBytes, gpu.Shares, gpu.ShareBytes = 80*rig.GiB, ordinary, rig.GiB
 		gpu.Swap = device.SwapRegion{Shares: 80 - ordinary, Offered: 2 * (80 - ordinary)}
 		status.Devices = append(status.Devices, gpu)
 	}
@@ -39,7 +41,8 @@ func thrashingHost() dashboard.Snapshot {
 			Nomad: &api.Nomad{Namespace: "lab", Job: string(states[i])},
 			Swap:  &api.GrantSwap{State: states[i], SwapIns: 12, SwapOuts: 13, WaitSeconds: 30},
 			Devices: []api.Holding{{
-				UUID: "GPU-0", Shares: 10, ComputePercent: 12.5, MemoryBytes: 20 * rig.GiB, MemoryUsedBytes: 18 * rig.GiB,
+				UUID: "GPU-0", Shares: 10, ComputePercent: 12.5,
+				MemoryBytes: 20 * rig.GiB, MemoryUsedBytes: 18 * rig.GiB,
 				Swap: &api.HoldingSwap{
 					GuaranteedBytes: 10 * rig.GiB, UnswappableBytes: rig.GiB,
 					ResidentBytes: resident * rig.GiB, SwappedBytes: (18 - resident) * rig.GiB,

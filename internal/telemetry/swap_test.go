@@ -27,7 +27,8 @@ func swappingHost() api.Status {
 		Grants: []api.Grant{{
 			ID: "g", Swappable: true, Swap: &api.GrantSwap{State: api.SwapWaiting, SwapIns: 3, WaitSeconds: 1.5},
 			Devices: []api.Holding{
-				{UUID: "a", Swap: &api.HoldingSwap{SwappedBytes: 4}}, {UUID: "b", Swap: &api.HoldingSwap{SwappedBytes: 1}},
+				{UUID: "a", Swap: &api.HoldingSwap{SwappedBytes: 4}},
+				{UUID: "b", Swap: &api.HoldingSwap{SwappedBytes: 1}},
 			},
 		}},
 	}

@@ -198,6 +198,8 @@ func addCounters(sample *Sample, grant ledger.Grant, counters []grantdir.Usage) 
 		}
 		r.Metered, r.Throttled = usage.Metered, usage.Throttled
 		swap := usage.Swap // its totals are the same on each device
-		sample.Swap = api.SwapHistory{SwapIns: swap.SwapIns, SwapOuts: swap.SwapOuts, WaitSeconds: swap.Waited.Seconds()}
+		sample.Swap = api.SwapHistory{
+			SwapIns: swap.SwapIns, SwapOuts: swap.SwapOuts, WaitSeconds: swap.Waited.Seconds(),
+		}
 	}
 }

@@ -30,8 +30,11 @@ func swappingHost(ordinary int) api.Status {
 	}
 	tenant := func(id string, swap api.GrantSwap, resident, swapped uint64) api.Grant {
 		return api.Grant{ID: id, Swappable: true, Swap: &swap, Devices: []api.Holding{{
-			UUID: gpu.UUID, MemoryBytes: 8 * gib, Shares: 4, ComputePercent: 20, MemoryUsedBytes: (resident + swapped) * gib,
-			Swap: &api.HoldingSwap{GuaranteedBytes: 4 * gib, ResidentBytes: resident * gib, SwappedBytes: swapped * gib},
+			UUID: gpu.UUID, MemoryBytes: 8 * gib, Shares: 4, ComputePercent: 20,
+			MemoryUsedBytes: (resident + swapped) * gib,
+			Swap: &api.HoldingSwap{
+				GuaranteedBytes: 4 * gib, ResidentBytes: resident * gib, SwappedBytes: swapped * gib,
+			},
 		}}}
 	}
 	return api.Status{
@@ -78,11 +81,13 @@ func TestStatusOfASwappingHost(t *testing.T) {
 func TestTopDrawsASwapRegionByResidentMemory(t *testing.T) {
 	top := func(ordinary int) string {
 		return printed(t, func(w io.Writer) error {
-			_, err := io.WriteString(w, strings.Join(Top(dashboard.FromStatus(swappingHost(ordinary)), 12, false), "\n"))
+			lines := Top(dashboard.FromStatus(swappingHost(ordinary)), 12, false)
+			_, err := io.WriteString(w, strings.Join(lines, "\n"))
 			return err
 		})
 	}
-	const region = "Swap region: 8 GiB of 10 GiB resident, 16 GiB granted, 4 of 20 shares free (thrashing)\n[aaaaaaab..]\n"
+	const region = "Swap region: 8 GiB of 10 GiB resident, 16 GiB granted, 4 of 20 shares free (thrashing)\n" +
+		"[aaaaaaab..]\n"
 	checkText(t, top(10), "10 of 10 shares free\n[..........]\n"+region, "b idle 8 GiB swapped-out 1 GiB 5 GiB 3 2.5 s")
 	checkText(t, top(0), "0 T4 only swappable shares\n"+region, "!not shared")
 }
@@ -94,7 +99,8 @@ var swappableTerms = api.Terms{
 func TestExplainSaysWhenSwappingSlowedATenant(t *testing.T) {
 	explain := func(life time.Duration, swap api.SwapHistory, use api.Use) string {
 		story := api.Story{
-			Tenant: api.Tenant{Program: "python"}, Created: time.Unix(0, 0), Ended: time.Unix(0, 0).Add(life), Swap: swap,
+			Tenant: api.Tenant{Program: "python"}, Created: time.Unix(0, 0), Ended: time.Unix(0, 0).Add(life),
+			Swap:    swap,
 			Devices: []api.StoryDevice{{Terms: swappableTerms, MemoryBytes: 8 << 30, Use: use}},
 		}
 		return printed(t, func(w io.Writer) error { return Histories(w, []api.Story{story}) })
