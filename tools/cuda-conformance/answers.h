@@ -9,6 +9,7 @@ static inline void answer(const char *question, long long value)
 }
 
 void ask_timing(void);
+void ask_ordering(void);
 
 // Call it before cuInit: it forks a process that starts CUDA for itself.
 void ask_second_thread(void);

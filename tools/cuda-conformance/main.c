@@ -211,5 +211,6 @@ int main(void)
     ask_graphs();
     ask_nvml();
     ask_timing();
+    ask_ordering();
     return EXIT_SUCCESS;
 }

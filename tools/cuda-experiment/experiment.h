@@ -34,6 +34,9 @@ void *find_function(const char *name);
 
 #define REPORT(format, ...) printf(format " result=0\n", ##__VA_ARGS__)
 
+// Prints an answer that gpu-check compares with the simulator's.
+void answer(const char *question, long long value);
+
 // CLOCK_MONOTONIC, in nanoseconds.
 uint64_t now(void);
 
@@ -52,6 +55,13 @@ CUfunction load_kernel(const char *ptx, const char *name);
 
 // Queues a kernel that keeps the GPU busy for so many nanoseconds.
 void spin(uint64_t ns, CUstream stream);
+
+// Long enough to make several calls while it runs.
+enum { LONG_KERNEL_NS = 300000000 };
+
+// A kernel that writes one word, and its launch.
+CUfunction load_store_kernel(void);
+void store(CUfunction total, CUdeviceptr address, uint32_t word, CUstream stream);
 
 size_t free_memory(void);
 
@@ -94,6 +104,7 @@ typedef void experiment(char **arguments);
 experiment graph_memory, stack_memory, managed_memory, thread_id, imported_memory, sample_clocks;
 experiment host_copies, memfd_costs, vmm_costs, vmm_churn, vmm_handover, checkpoint;
 experiment vmm_questions, drain_questions, fault_question, chunk_crossing;
+experiment access_question, peer_questions;
 
 // Reads an argument that is a whole number.
 size_t number(const char *text);

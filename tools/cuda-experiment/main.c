@@ -27,6 +27,8 @@ static const struct {
     {"vmm-questions", vmm_questions, 0, "what other calls make of VMM memory"},
     {"drain-questions", drain_questions, 0, "cuCtxRecordEvent"},
     {"fault-question", fault_question, 0, "unmaps memory that a queued kernel writes (XID 31)"},
+    {"access-question", access_question, 0, "makes memory read-only under a queued write (XID 31)"},
+    {"peer-questions", peer_questions, 0, "what a second GPU can reach (XID 31)"},
     {"checkpoint", checkpoint, 2, "BYTES REGISTERED_BYTES: the driver's checkpoint and restore"},
 };
 

@@ -98,6 +98,29 @@ void spin(uint64_t ns, CUstream stream)
     MUST(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL));
 }
 
+void answer(const char *question, long long value)
+{
+    REPORT("answer question=%s value=%lld", question, value);
+}
+
+// The simulator knows this kernel by its name.
+static const char total_ptx[] = ".version 6.0\n.target sm_60\n.address_size 64\n"
+                                ".visible .entry total(.param .u64 out, .param .u32 word) {\n"
+                                "  .reg .u32 value; .reg .u64 at;\n"
+                                "  ld.param.u64 at, [out]; cvta.to.global.u64 at, at;\n"
+                                "  ld.param.u32 value, [word]; st.global.u32 [at], value;\n"
+                                "  ret;\n}\n";
+
+CUfunction load_store_kernel(void)
+{
+    return load_kernel(total_ptx, "total");
+}
+
+void store(CUfunction total, CUdeviceptr address, uint32_t word, CUstream stream)
+{
+    MUST(cuLaunchKernel(total, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&address, &word}, NULL));
+}
+
 size_t free_memory(void)
 {
     size_t free;

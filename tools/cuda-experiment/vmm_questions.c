@@ -3,28 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../cuda-load/spin.h"
 #include "abi/cuda_checkpoint.h"
+#include "abi/cuda_green.h"
 #include "experiment.h"
 
-enum { CHUNK = 4 * MIB, CHUNKS = 3, SPAN = CHUNKS * CHUNK, LONG_KERNEL_NS = 300000000 };
-
-static void answer(const char *question, long long value)
-{
-    REPORT("answer question=%s value=%lld", question, value);
-}
-
-// The simulator knows this kernel by its name.
-static const char total_ptx[] = ".version 6.0\n.target sm_60\n.address_size 64\n"
-                                ".visible .entry total(.param .u64 out, .param .u32 word) {\n"
-                                "  .reg .u32 value; .reg .u64 at;\n"
-                                "  ld.param.u64 at, [out]; cvta.to.global.u64 at, at;\n"
-                                "  ld.param.u32 value, [word]; st.global.u32 [at], value;\n"
-                                "  ret;\n}\n";
-
-static void store(CUfunction total, CUdeviceptr address, uint32_t word, CUstream stream)
-{
-    MUST(cuLaunchKernel(total, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&address, &word}, NULL));
-}
+enum { CHUNK = 4 * MIB, CHUNKS = 3, SPAN = CHUNKS * CHUNK };
 
 static void map_chunks(CUdeviceptr base)
 {
@@ -54,7 +38,7 @@ static void compare(const char *operation, CUdeviceptr base)
 static void replay_on_new_chunks(CUdeviceptr base, CUstream stream)
 {
     const uint32_t word = 0x01020304;
-    CUfunction total = load_kernel(total_ptx, "total");
+    CUfunction total = load_store_kernel();
     CUgraph graph;
     CUgraphExec exec;
     MUST(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -226,6 +210,34 @@ void vmm_questions(char **arguments)
 
 // ---- Draining a context ----
 
+// Returns a stream of a new green context, which it makes current.
+static CUstream green_stream(void)
+{
+    _Alignas(16) char resource[1024] = {0}; // larger than any release's CUdevResource
+    CUdevResourceDesc descriptor;
+    CUgreenCtx green;
+    CUcontext context;
+    CUstream stream;
+    MUST(OPTIONAL(cuDeviceGetDevResource)(0, (void *)resource, CU_DEV_RESOURCE_TYPE_SM));
+    MUST(OPTIONAL(cuDevResourceGenerateDesc)(&descriptor, (void *)resource, 1));
+    MUST(OPTIONAL(cuGreenCtxCreate)(&green, descriptor, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    MUST(OPTIONAL(cuGreenCtxStreamCreate)(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+    MUST(OPTIONAL(cuCtxFromGreenCtx)(&context, green));
+    MUST(cuCtxSetCurrent(context));
+    return stream;
+}
+
+static void ask_green_work(CUcontext primary, CUevent event)
+{
+    CUstream stream = green_stream();
+    MUST(cuLaunchKernel(load_kernel(spin_ptx, "spin"), 1, 1, 1, 1, 1, 1, 0, stream,
+                        (void *[]){&(uint64_t){LONG_KERNEL_NS}}, NULL));
+    MUST(cuCtxSetCurrent(primary));
+    MUST(OPTIONAL(cuCtxRecordEvent)(primary, event));
+    MUST(cuEventSynchronize(event));
+    answer("green-stream-after-the-event", cuStreamQuery(stream));
+}
+
 void drain_questions(char **arguments)
 {
     (void)arguments;
@@ -239,6 +251,9 @@ void drain_questions(char **arguments)
     spin(1000, second);
     REPORT("record ns=%lu", TIMED(MUST(record_context(context, event))));
     answer("query-with-work-in-flight", cuEventQuery(event));
+    spin(1000, NULL);
+    MUST(cuStreamSynchronize(NULL));
+    answer("query-after-later-work", cuEventQuery(event));
     MUST(cuEventSynchronize(event));
     answer("first-stream-after-the-event", cuStreamQuery(first));
     answer("second-stream-after-the-event", cuStreamQuery(second));
@@ -250,6 +265,7 @@ void drain_questions(char **arguments)
     MUST(cuStreamBeginCapture_v2(first, CU_STREAM_CAPTURE_MODE_RELAXED));
     answer("record-during-a-capture", record_context(context, event));
     answer("end-that-capture", cuStreamEndCapture(first, &graph));
+    ask_green_work(context, event);
 }
 
 // ---- An unmap under queued work ----
@@ -260,7 +276,7 @@ void fault_question(char **arguments)
     (void)arguments;
     open_context();
     CUstream stream = new_stream();
-    CUfunction total = load_kernel(total_ptx, "total");
+    CUfunction total = load_store_kernel();
     CUdeviceptr address = reserve_addresses(CHUNK);
     CUdeviceptr later;
     map_new_chunk(address, CHUNK);

@@ -1,7 +1,9 @@
 // When work has its effect on memory, and what it meets there.
 #include <pthread.h>
+#include <stdio.h>
 #include <unistd.h>
 
+#include "../../../sim/product.h"
 #include "strict.h"
 
 static void add_across_mappings(void)
@@ -227,6 +229,29 @@ STRICT_CASE(a_graph_has_its_effects_when_it_runs)
     OK(cuMemUnmap(sum, 2 * MiB));
     open_gate();
     FAILS(ILLEGAL_ADDRESS, cuStreamSynchronize(stream));
+}
+
+STRICT_CASE(a_product_reads_its_operands_when_it_runs)
+{
+    enum { DOUBLE = 1 }; // CUDA_R_64F
+    char image[128];
+    CUmodule module;
+    CUfunction multiply;
+    snprintf(image, sizeof image, ".entry " PRODUCT_KERNEL "(.param .align 8 .b8 p[%zu]) {}",
+             sizeof(struct product));
+    OK(cuModuleLoadData(&module, image));
+    OK(cuModuleGetFunction(&multiply, module, PRODUCT_KERNEL));
+    CUstream stream = side_stream();
+    struct operand x = {.address = zeroed(8), .type = DOUBLE};
+    struct product square = {
+        .a = x, .b = x, .c = x, .d = x, .alpha.value = 1, .m = 1, .n = 1, .k = 1, .batches = 1};
+    double value = 3;
+    close_gate(stream);
+    OK(cuLaunchKernel(multiply, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&square}, NULL));
+    OK(cuMemcpyHtoD_v2(x.address, &value, sizeof value));
+    open_gate();
+    OK(cuMemcpyDtoHAsync_v2(&value, x.address, sizeof value, stream));
+    EQUAL(value, 9);
 }
 
 STRICT_CASE(pageable_memory_is_staged_or_waited_for)
