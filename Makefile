@@ -90,7 +90,7 @@ test-unit:
 	@scripts/check-coverage $(COVERAGE) $(COVERAGE_FLOORS)
 
 # PKG may name packages of e2e/, and RUN may be a pattern of the tests to run. The longest packages come first.
-PKG ?= containers nomad operator install dashboard host stub remote soak internal/...
+PKG ?= containers nomad operator install dashboard host stub swap remote soak internal/...
 # Four tests run at a time: two in each of two packages, or all in the only one.
 E2E_PARALLEL = $(if $(word 2,$(PKG)),-p 2 -parallel 2,-parallel 4)
 
@@ -102,7 +102,7 @@ test-sanitized:
 	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -p 1 \
-		-run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e/stub ./e2e/remote ./e2e/host
+		-run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e/stub ./e2e/swap ./e2e/remote ./e2e/host
 
 # It installs PyTorch and llama.cpp, which take 10 GB. RUN may be a pattern of the tests to run.
 test-frameworks: build

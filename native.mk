@@ -12,7 +12,7 @@ SIM_LIBS := $(LIB)/sim/libcuda.so.1 $(LIB)/sim/libnvidia-ml.so.1
 SIM_LATER_NVML := $(LIB)/sim/libnvidia-ml-limits.so.1
 # Each directory tools/cuda-NAME is one CUDA program.
 CUDA_PROGRAMS := $(patsubst tools/%/,$(LIB)/%,$(sort $(dir $(wildcard tools/cuda-*/*.c))))
-PRELOADED := $(LIB)/libadd_path.so $(LIB)/libcuda.so
+PRELOADED := $(LIB)/libadd_path.so $(LIB)/libcuda.so $(LIB)/libcuda-swap.so
 NATIVE := $(PRELOADED) $(SIM_LIBS) $(LIB)/sim/nvidia-smi $(LIB)/sim/libdcmi.so $(LIB)/sim/npu-smi $(CUDA_PROGRAMS)
 NATIVE += $(SIM_LATER_NVML)
 
@@ -21,8 +21,12 @@ native: $(NATIVE)
 PORTABLE = $(SHARED) -include include/old_glibc.h -Wl,--as-needed
 # The SONAME is not the file's name, so that dlopen("libcuda.so") still finds the driver.
 # Its hooks are short, and unless each starts a cache line their speed depends on the order in which they are linked.
-$(LIB)/libcuda.so: FLAGS = $(PORTABLE) -falign-functions=64 -Istub -Wl,-soname,libprorata.so
-$(LIB)/libcuda.so: $(wildcard stub/*.c stub/core/*.[cS] stub/cuda/*.c stub/nvml/*.c)
+STUB = $(PORTABLE) -falign-functions=64 -Istub -Wl,-soname,libprorata.so
+$(LIB)/libcuda.so: FLAGS = $(STUB)
+$(LIB)/libcuda.so $(LIB)/libcuda-swap.so: $(wildcard stub/*.c stub/core/*.[cS] stub/cuda/*.c stub/nvml/*.c)
+# The stub of swappable tenants is the same with stub/swap around it.
+$(LIB)/libcuda-swap.so: FLAGS = $(STUB) -include stub/swap/build.h -Wl,--version-script=stub/swap/exports.map
+$(LIB)/libcuda-swap.so: $(wildcard stub/swap/*.[cS]) stub/swap/exports.map
 $(LIB)/libadd_path.so: FLAGS = $(PORTABLE)
 $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
 $(SIM_LIBS) $(LIB)/sim/libdcmi.so: FLAGS = $(SHARED) -Wl,-soname,$(@F)

@@ -67,6 +67,7 @@ type Hypervisor struct {
 
 	socketGroup atomic.Pointer[int]
 	enforcement atomic.Pointer[device.Enforcement]
+	swapMemory  atomic.Uint64
 	reloading   sync.Mutex
 	reloadErr   condition.Condition
 	// restart is cancelled when maintenance begins or ends.
@@ -85,6 +86,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 	}
 	h.socketGroup.Store(o.SocketGroup)
 	h.enforcement.Store(&o.Enforcement)
+	h.swapMemory.Store(o.SwapMemoryBytes)
 	h.restart, h.requestRestart = context.WithCancel(context.Background())
 
 	grants, err := ledger.Open(o.Home.StateDir)
@@ -95,6 +97,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 	if err != nil {
 		return nil, err
 	}
+	h.dirs.SwapPreload = o.SwapPreload
 	// Directories come before devices: after a reboot, Nomad restores its tasks without waiting.
 	marks, err := h.dirs.Restore(grants.State().Grants)
 	if err == nil {
@@ -105,6 +108,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 		return nil, err
 	}
 	h.connect(o, grants)
+	h.warnIfSwapping()
 
 	h.allocator.Recover(marks)
 	if !h.inMaintenance() {
@@ -160,9 +164,10 @@ func (h *Hypervisor) connect(o Options, grants *ledger.Ledger) {
 	})
 	arbiter := timeslice.New(o.scheduler(), h.dirs, h.log)
 	recorder := accounting.NewRecorder(h.meter, h.inventory, h.dirs, grants.State().Grants)
+	swapper := h.newSwapper()
 	h.tenants = &tenantServices{
-		dirs: h.dirs, arbiter: arbiter, recorder: recorder, log: h.log,
-		sockets: tenantsock.NewServer(h.measure, arbiter.Serve, recorder.Touch),
+		dirs: h.dirs, arbiter: arbiter, swapper: swapper, recorder: recorder, log: h.log,
+		sockets: tenantsock.NewServer(h.measure, arbiter.Serve, swapper.Serve, recorder.Touch),
 	}
 	h.allocator = allocator.New(allocator.Config{
 		Store: grants, Dirs: h.dirs, Devices: h.inventory, Partitions: h.partitions, Watcher: h.tenants,
@@ -172,7 +177,7 @@ func (h *Hypervisor) connect(o Options, grants *ledger.Ledger) {
 	h.nomad = nomadsync.New(o.nomadSettings(), h.allocator, h.inventory, h.log)
 	h.control = control.NewServer(control.Config{
 		Allocator: h.allocator, Inventory: h.inventory, Meter: h.meter, Nomad: h.nomad, Preemptor: h.newPreemptor(),
-		Status: h.Snapshot, Reload: h.Reload, SetMaintenance: h.setMaintenance,
+		Swapper: swapper, Status: h.Snapshot, Reload: h.Reload, SetMaintenance: h.setMaintenance,
 		OnBind:      func(ctx context.Context) { h.limiter.Pass(ctx, nil) },
 		TenantPaths: append([]string{o.Home.grantsDir}, o.Preload...), Log: h.log,
 	})
@@ -182,6 +187,7 @@ func (h *Hypervisor) connect(o Options, grants *ledger.Ledger) {
 func (h *Hypervisor) Close() {
 	h.allocator.Close()
 	h.tenants.sockets.Close()
+	h.tenants.swapper.Close()
 	h.enforcer.Close()
 	h.dirs.Close()
 }
@@ -221,6 +227,7 @@ func (h *Hypervisor) startLoops(ctx context.Context, loops *sync.WaitGroup) {
 		loops.Go(func() { wait.Every(ctx, period, work) })
 	}
 	loops.Go(func() { h.tenants.arbiter.Run(ctx) })
+	loops.Go(func() { h.tenants.swapper.Run(ctx) })
 	loops.Go(func() { h.dirs.Run(ctx) })
 	loops.Go(func() { h.nomad.Run(ctx) })
 	loops.Go(func() { h.uploadUsage(ctx) })
@@ -232,6 +239,7 @@ func (h *Hypervisor) startLoops(ctx context.Context, loops *sync.WaitGroup) {
 	}
 	every(samplePeriod, func() {
 		h.enforcer.Pass(ctx, *h.enforcement.Load())
+		h.auditSwapping()
 		h.charge()
 	})
 	every(samplePeriod, h.enforcer.SaveThreads)

@@ -19,10 +19,10 @@ type Options struct {
 	Home *Home
 	// SocketGroup, if set, may use the control socket besides root and the hypervisor's own user.
 	SocketGroup *int
-	// Preload has the absolute paths of the libraries that tenants preload.
-	Preload []string
-	Vendors []device.Vendor
-	Policy  device.Policy
+	// Preload has the absolute paths of the libraries that tenants preload, and SwapPreload those for swappable ones.
+	Preload, SwapPreload []string
+	Vendors              []device.Vendor
+	Policy               device.Policy
 	// SwapMemoryBytes is the most host RAM that swapped-out tenants may have.
 	SwapMemoryBytes uint64
 	// Enforcement is for tenants that bypass the stub.
@@ -40,7 +40,7 @@ type Options struct {
 	Nomad *NomadNode
 	// RescheduleAfter, if set, is how long a device may be unhealthy before its tasks are moved.
 	RescheduleAfter *time.Duration
-	// Reread gives the options for a reload. Of those, Home, Preload, Strategy, Scheduler and the ones
+	// Reread gives the options for a reload. Of those, Home, the preloads, Strategy, Scheduler and the ones
 	// from here on are not used.
 	Reread func() (Options, error)
 	// Ready, if set, is called when the control socket listens.

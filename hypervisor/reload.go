@@ -30,6 +30,7 @@ func (h *Hypervisor) Reload(ctx context.Context) error {
 		h.log.Error(err.Error())
 	} else {
 		h.log.Info("configuration reloaded")
+		h.warnIfSwapping()
 	}
 	h.reloadErr.Set(err)
 	return err
@@ -56,6 +57,7 @@ func (h *Hypervisor) reload(ctx context.Context) error {
 			commit()
 			h.socketGroup.Store(next.SocketGroup)
 			h.enforcement.Store(&next.Enforcement)
+			h.swapMemory.Store(next.SwapMemoryBytes)
 			h.meter.SetRetention(next.retention())
 			h.nomad.Configure(next.nomadSettings())
 			return nil

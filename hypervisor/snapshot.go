@@ -35,6 +35,6 @@ func (h *Hypervisor) Snapshot() api.Status {
 		View: view, Sample: h.enforcer.Sample(), Enforced: h.enforcer.History(), Details: details, OOMErrors: oomErrors,
 		TimeSliced: h.tenants.arbiter.TimeSliced(), FollowingNomad: h.nomad.Following(),
 		AdmissionErr: cmp.Or(h.allocator.SaveErr(), h.dirs.SpaceErr()), Warnings: warnings,
-		DriverLimits: limited.Limits,
+		DriverLimits: limited.Limits, Swap: h.tenants.swapper.Snapshot(), SwapMemoryBytes: h.swapMemory.Load(),
 	})
 }

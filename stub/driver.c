@@ -88,6 +88,16 @@ void *driver_function_if_loaded(enum function_id id)
     return find_function(id, RTLD_NOLOAD);
 }
 
+void *driver_cuda_function(const char *symbol)
+{
+    if (!driver_function_if_loaded(FN_cuInit))
+        return NULL;
+    void *function = real_dlsym()(cuda.handle, symbol);
+    if (!function)
+        dlerror();
+    return function;
+}
+
 void *driver_opencl_function(const char *symbol)
 {
     void *handle = dlopen("libnvidia-opencl.so.1", RTLD_LAZY | RTLD_NOLOAD);

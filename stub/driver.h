@@ -6,7 +6,11 @@
 
 #include "hooks.h"
 
-#define CACHED_FUNCTIONS(X) EVERY_FUNCTION(X) NVML_CALLS(X)
+#ifndef SWAP_CALLS
+#define SWAP_CALLS(X) // see swap/build.h
+#endif
+
+#define CACHED_FUNCTIONS(X) EVERY_FUNCTION(X) NVML_CALLS(X) SWAP_CALLS(X)
 
 #define FUNCTION_ID(symbol, ...) FN_##symbol,
 enum function_id { CACHED_FUNCTIONS(FUNCTION_ID) FUNCTION_COUNT };
@@ -37,6 +41,9 @@ void driver_resolve_cuda(void);
 // yet and this one was loaded by dlmopen into another namespace, it becomes the one that the stub
 // calls.
 void driver_note_lookup(enum function_id id, void *handle, void *address);
+
+// Returns any function of the CUDA driver, or NULL while the process has not loaded that.
+void *driver_cuda_function(const char *symbol);
 
 // Returns a function of NVIDIA's OpenCL library, or NULL while the process has not loaded that.
 void *driver_opencl_function(const char *symbol);

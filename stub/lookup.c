@@ -1,7 +1,10 @@
 // Routes run-time symbol lookups (dlsym and cuGetProcAddress) to the stub's hooks.
+#include "lookup.h"
+
 #include <dlfcn.h>
 #include <string.h>
 
+#include "core/swappable.h"
 #include "core/tenant.h"
 #include "driver.h"
 #include "log.h"
@@ -44,7 +47,7 @@ static void *hook_address(void *handle, const char *symbol)
     return hook_by_symbol(symbol)->function;
 }
 
-static void *next_definition(void *handle, const char *symbol)
+void *next_definition(void *handle, const char *symbol)
 {
     (void)handle;
     // `volatile` prevents a tail call, so the search starts after this library and not after our
@@ -60,6 +63,9 @@ __attribute__((no_sanitize("address", "undefined"))) void *route_dlsym(void *han
                                                                        const char *symbol)
 {
     opencl_note_lookup(symbol);
+    void *route = SWAPPABLE ? route_driver_symbol(handle, symbol) : NULL;
+    if (route)
+        return route;
     const struct hook *hook = handle == RTLD_NEXT ? NULL : hook_by_symbol(symbol);
     void *found = hook ? real_dlsym()(handle, symbol) : NULL;
     if (!found)

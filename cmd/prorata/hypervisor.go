@@ -154,7 +154,7 @@ func runHypervisor(ctx context.Context, flags hostFlags, daemon daemonFlags) (er
 	}
 	handler := logging.NewRateLimitHandler(output)
 	defer handler.Close()
-	options.Preload = tree.Preload()
+	options.Preload, options.SwapPreload = tree.Preload(), tree.SwapPreload()
 	options.Strategy = daemon.strategy
 	options.Scheduler = daemon.scheduler
 	options.Hostname = initial.name

@@ -81,7 +81,7 @@ func (f *remoteFlags) run(cmd *cobra.Command, command []string) error {
 	// Remove a local grant's stub, which would deny access to the worker's devices.
 	if preload, ok := os.LookupEnv("LD_PRELOAD"); ok {
 		env["LD_PRELOAD"] = strings.Join(slices.DeleteFunc(strings.Split(preload, ":"), func(library string) bool {
-			return slices.Contains(tree.Preload(), library)
+			return slices.Contains(tree.Preload(), library) || library == tree.SwapStub()
 		}), ":")
 	}
 	edits := device.Edits{Env: env, Preload: tree.RemotePreload(), LibraryDirs: []string{tree.Remote()}}

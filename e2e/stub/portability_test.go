@@ -39,7 +39,12 @@ func hookNames(t *testing.T) []string {
 // checkLibraries holds a tree's preloaded libraries to what they may import and export.
 func checkLibraries(t *testing.T, tree install.Tree) {
 	t.Helper()
-	for path, want := range map[string][]string{tree.Stub(): append(hookNames(t), "dlsym"), tree.AddPath(): nil} {
+	hooks := append(hookNames(t), "dlsym")
+	thunks := slices.Clone(hooks)
+	for _, match := range must.Matches(t, `(?m)^\w+\((\w+), (\w*),`, "../../include/cuda_functions.h") {
+		thunks = append(thunks, match[1]+match[2])
+	}
+	for path, want := range map[string][]string{tree.Stub(): hooks, tree.SwapStub(): thunks, tree.AddPath(): nil} {
 		file, err := elf.Open(path)
 		must.NoError(t, err)
 		symbols, err := file.DynamicSymbols()

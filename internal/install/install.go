@@ -49,6 +49,12 @@ func (t Tree) AddPath() string { return t.lib("libadd_path.so") }
 // Stub returns the path of the library that keeps a tenant to its grant.
 func (t Tree) Stub() string { return t.lib("libcuda.so") }
 
+// SwapPreload returns the libraries that are preloaded into swappable tenants, in order.
+func (t Tree) SwapPreload() []string { return []string{t.AddPath(), t.SwapStub()} }
+
+// SwapStub returns the path of the stub that can also swap its tenant's memory out.
+func (t Tree) SwapStub() string { return t.lib("libcuda-swap.so") }
+
 // Probe returns the path of the sample CUDA program.
 func (t Tree) Probe() string { return t.lib("cuda-probe") }
 

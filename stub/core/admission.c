@@ -4,6 +4,7 @@
 #include "host_clock.h"
 #include "poller.h"
 #include "run_queue.h"
+#include "swappable.h"
 #include "tenant.h"
 #include "timeslice.h"
 #include "token_bucket.h"
@@ -184,12 +185,30 @@ static void stop_queueing(struct wait *wait)
         run_queue_leave(wait->timer, wait->admission.now);
 }
 
+// Like find_delay, for a process that may be swapped out while its launch waits. It then takes no
+// turn on the device until it is back.
+static struct delay find_delay_when_resident(struct wait *wait)
+{
+    struct delay delay = find_delay(wait);
+    while (SWAPPABLE && !delay.obstacle && !call_gate_try_resume()) {
+        stop_queueing(wait);
+        unlock_mutex(&wait->timer->lock);
+        call_gate_resume();
+        lock_mutex(&wait->timer->lock);
+        delay = find_delay(wait);
+    }
+    if (SWAPPABLE && delay.obstacle)
+        call_gate_pause();
+    return delay;
+}
+
 struct admission await_admission(struct kernel_timer *timer, struct launch *launch,
                                  gpu_context context)
 {
     struct wait wait = {.timer = timer, .launch = launch, .context = context};
     bool collected = false;
-    for (struct delay delay = find_delay(&wait); delay.obstacle; delay = find_delay(&wait)) {
+    for (struct delay delay = find_delay_when_resident(&wait); delay.obstacle;
+         delay = find_delay_when_resident(&wait)) {
         if (!collected) {
             if (launch->queue)
                 timer_seal(launch->queue, KEEP_BURST);

@@ -13,7 +13,8 @@ enum {
     USAGE_MAGIC = 0x45535550,  // "PUSE"
     GRANT_MAX_DEVICES = 16,
     GRANT_MAX_PROCESSES = 256,
-    GRANT_ACTIVE = 1, // any other state means that the grant has ended
+    GRANT_ACTIVE = 1,    // any other state means that the grant has ended
+    GRANT_SWAPPABLE = 1, // a flag: its files have the sections of swap_format.h
     UUID_TEXT_SIZE = 48,
     DEVICE_WHOLE = 1, // the grant covers the whole device, so memory is not accounted
     WHOLE_COMPUTE = 1000000,
@@ -50,7 +51,8 @@ struct limits_file {
     char id[16];
     _Atomic uint32_t generation; // a futex, incremented after every change to this file
     _Atomic uint32_t frozen;
-    uint8_t reserved[24];
+    uint32_t flags;
+    uint8_t reserved[20];
     struct device_limits devices[GRANT_MAX_DEVICES];
 };
 

@@ -25,6 +25,12 @@ static size_t times_size(unsigned device_count)
     return max_u64(device_count, 1) * sizeof(struct device_time);
 }
 
+static size_t swap_usage_size(const struct grant *grant)
+{
+    size_t slots = grant->device_count * sizeof grant->swap_usage->slots[0];
+    return grant->swap_limits ? sizeof *grant->swap_usage + slots : 0;
+}
+
 static int open_in(const char *dir, const char *name, int flags)
 {
     SCOPED_FD dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -75,26 +81,32 @@ static const char *map_files(struct grant *grant, const char *dir)
     strcpy(grant->dir, dir);
     void *mapped = NULL;
     SCOPED_FD limits_fd = open_in(dir, "limits", O_RDONLY);
-    const char *error =
-        map_file(limits_fd, sizeof *grant->limits, 0, PROT_READ, LIMITS_MAGIC, &mapped);
+    const char *error = map_file(limits_fd, sizeof *grant->limits, sizeof *grant->swap_limits,
+                                 PROT_READ, LIMITS_MAGIC, &mapped);
     if (error)
         return error;
     grant->limits = mapped;
     grant->device_count = grant->limits->device_count;
     if (grant->device_count > GRANT_MAX_DEVICES)
         return damaged;
+    if (grant->limits->flags & GRANT_SWAPPABLE)
+        grant->swap_limits = (const void *)(grant->limits + 1);
 
     grant->usage_fd = open_in(dir, "usage", O_RDWR);
     size_t accounts = usage_size(grant->device_count);
     size_t times = times_size(grant->device_count);
-    error =
-        map_file(grant->usage_fd, accounts, times, PROT_READ | PROT_WRITE, USAGE_MAGIC, &mapped);
+    size_t size = accounts + times + swap_usage_size(grant);
+    size_t required = grant->swap_limits ? size : accounts;
+    error = map_file(grant->usage_fd, required, size - required, PROT_READ | PROT_WRITE,
+                     USAGE_MAGIC, &mapped);
     if (error)
         return error;
     struct stat status = status_of(grant->usage_fd);
     grant->usage = mapped;
     grant->usage_device = status.st_dev;
     grant->usage_inode = status.st_ino;
+    if (grant->swap_limits)
+        grant->swap_usage = (void *)((char *)mapped + accounts + times);
     // An older usage file has no compute accounts, so each process keeps private ones.
     grant->own_times = (size_t)status.st_size < accounts + times;
     grant->times = grant->own_times ? calloc(1, times) : (void *)((char *)mapped + accounts);
@@ -113,9 +125,10 @@ const char *grant_open(struct grant *grant, const char *dir)
 void grant_close(struct grant *grant)
 {
     if (grant->limits)
-        munmap((void *)grant->limits, sizeof *grant->limits);
+        munmap((void *)grant->limits, sizeof *grant->limits + sizeof *grant->swap_limits);
     if (grant->usage)
-        munmap(grant->usage, usage_size(grant->device_count) + times_size(grant->device_count));
+        munmap(grant->usage, usage_size(grant->device_count) + times_size(grant->device_count) +
+                                 swap_usage_size(grant));
     if (grant->own_times)
         free(grant->times);
     close_fd(&grant->usage_fd);
@@ -175,7 +188,11 @@ static bool claim_slot(struct grant *grant, int slot)
         account->host_pid = 0;
         account->work_due = 0;
         account->work_seen = 0;
+        if (grant->swap_usage)
+            grant->swap_usage->slots[device][slot] = (struct swap_slot){0};
     }
+    if (grant->swap_usage)
+        grant->swap_usage->processes[slot] = (struct swap_process){0};
     return true;
 }
 
@@ -212,11 +229,16 @@ int grant_slots_used(const struct grant *grant)
     return (int)min_u64(grant->usage->slots_used, GRANT_MAX_PROCESSES);
 }
 
-uint64_t slot_charge(const struct slot *slot)
+uint64_t slot_untracked(const struct slot *slot)
 {
     uint64_t untracked = slot->untracked;
-    bool current = untracked >> 48 == slot->epoch;
-    return sat_add(slot->bytes, current ? untracked & UNTRACKED_BYTES_MASK : 0);
+    return untracked >> 48 == slot->epoch ? untracked & UNTRACKED_BYTES_MASK : 0;
+}
+
+uint64_t slot_charge(const struct slot *slot)
+{
+    uint64_t untracked = slot_untracked(slot);
+    return sat_add(slot->bytes, untracked);
 }
 
 unsigned grant_slot_owner(struct grant *grant, int slot)

@@ -5,8 +5,8 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "format.h"
 #include "locks.h"
+#include "swap_format.h"
 #include "util.h"
 
 // A long-lived connection to the hypervisor for time-slicing reports. timeslice.c manages it.
@@ -25,6 +25,8 @@ struct grant {
     struct usage_file *usage;
     struct device_time *times;
     bool own_times;
+    const struct swap_limits *swap_limits; // these two are NULL unless the grant is swappable
+    struct swap_usage *swap_usage;
     struct report_conn conn;
     unsigned device_count;
     char dir[PATH_MAX];
@@ -50,7 +52,10 @@ void grant_reset_after_fork(struct grant *grant);
 // The limit on one of the grant's devices: zero once the grant has ended.
 uint64_t grant_limit(const struct grant *grant, unsigned device);
 
-// Returns a slot's total charge, including the untracked memory that the hypervisor has found.
+// Returns the untracked memory that the hypervisor has found for a slot.
+uint64_t slot_untracked(const struct slot *slot);
+
+// Returns a slot's total charge, which includes that.
 uint64_t slot_charge(const struct slot *slot);
 
 // Returns the pid of a slot's live owner in this process's pid namespace, or zero.

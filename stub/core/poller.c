@@ -2,7 +2,6 @@
 #include "poller.h"
 
 #include <linux/futex.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -12,6 +11,7 @@
 #include "log.h"
 #include "run_queue.h"
 #include "tenant.h"
+#include "thread.h"
 #include "timeslice.h"
 
 // An open batch is sealed once no launch has joined it for this long.
@@ -137,18 +137,11 @@ static bool ensure_running(void)
     if (poller.state != UNSTARTED ||
         !atomic_compare_exchange_strong(&poller.state, &expected, RUNNING))
         return poller.state == RUNNING;
-    sigset_t all;
-    sigset_t before; // the thread must not receive the application's signals
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    __typeof__(pthread_create) *create = backend_pthread_create();
-    if (!create || atexit(stop_at_exit) != 0 || create(&thread, NULL, poller_main, NULL) != 0) {
+    if (atexit(stop_at_exit) != 0 || !start_thread(poller_main)) {
         LOG_ONCE("cannot start a background thread, so this process's time slices will end late; "
                  "check its limit on threads");
         poller.state = STOPPED;
     }
-    sigprocmask(SIG_SETMASK, &before, NULL);
     return poller.state == RUNNING;
 }
 

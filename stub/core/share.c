@@ -4,6 +4,8 @@
 // and rolls its own back.
 #include "share.h"
 
+#include "swappable.h"
+
 enum {
     // Queries may count a dead process for this long, so that a loop of them makes no system calls.
     QUERY_REAP_INTERVAL_NS = 1000000,
@@ -12,6 +14,9 @@ enum {
 };
 
 enum outcome { CHARGED, FULL, RACED };
+
+// A swappable tenant has a second limit, on the memory that cannot be swapped out.
+#define IS_UNSWAPPABLE(visibility) (SWAPPABLE && (visibility) != NVML_WHILE_RESIDENT)
 
 struct slot *share_slot(const struct share *share, unsigned part)
 {
@@ -105,7 +110,7 @@ static bool try_charge_lock_free(struct share *share, uint64_t bytes,
     return after.used <= after.limit;
 }
 
-bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
+static bool charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
     if (try_charge_lock_free(share, bytes, visibility))
         return true;
@@ -126,6 +131,8 @@ bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visi
 
 void share_force_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
+    if (IS_UNSWAPPABLE(visibility))
+        unswappable_add(share, bytes);
     SCOPED_SPINLOCK(&share->lock);
     uint64_t parts[TENANT_MAX_GRANTS];
     uint64_t overdraft;
@@ -141,7 +148,7 @@ void share_force_charge(struct share *share, uint64_t bytes, enum nvml_visibilit
         share_slot(share, 0)->visible_charged += bytes;
 }
 
-void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
+static void credit(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
 {
     if (visibility == NVML_VISIBLE)
         share_slot(share, 0)->visible_credited += bytes;
@@ -160,4 +167,21 @@ void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visi
         *own -= back;
         bytes -= back;
     }
+}
+
+bool share_charge(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
+{
+    if (!charge(share, bytes, visibility))
+        return false;
+    if (!IS_UNSWAPPABLE(visibility) || unswappable_take(share, bytes))
+        return true;
+    credit(share, bytes, visibility);
+    return false;
+}
+
+void share_credit(struct share *share, uint64_t bytes, enum nvml_visibility visibility)
+{
+    credit(share, bytes, visibility);
+    if (IS_UNSWAPPABLE(visibility))
+        unswappable_subtract(share, bytes);
 }

@@ -39,8 +39,9 @@ struct share {
     uint64_t follow_paid_until;                 // a token bucket for the measurements that it makes
 };
 
-// Whether NVML attributes an allocation to the process. It does not for managed memory.
-enum nvml_visibility { NVML_VISIBLE, NVML_INVISIBLE };
+// Whether NVML attributes an allocation to the process. It does not for managed memory, and does
+// for swappable memory only while that is resident, which stub/swap accounts for.
+enum nvml_visibility { NVML_VISIBLE, NVML_INVISIBLE, NVML_WHILE_RESIDENT };
 
 struct balance {
     uint64_t limit, used;

@@ -13,6 +13,7 @@
 #include "log.h"
 #include "poller.h"
 #include "records.h"
+#include "swappable.h"
 #include "timeslice.h"
 
 enum { ERROR_SIZE = 400 };
@@ -118,6 +119,20 @@ static void close_grants(void)
     self.share_count = 0;
 }
 
+// The hypervisor swaps each grant as a whole, and only the swappable stub keeps to its orders.
+static void check_swappable(char *error)
+{
+    bool any = false;
+    for (unsigned i = 0; i < self.grant_count; i++)
+        any |= self.grants[i].swap_limits != NULL;
+    if (any && self.grant_count > 1)
+        strcpy(error, "a swappable grant must be its tenant's only grant, so no GPU is available; "
+                      "request all of the GPUs in one device block or one \"prorata run\"");
+    else if (any != SWAPPABLE)
+        strcpy(error, "this process has loaded the wrong stub for its grant, so no GPU is "
+                      "available; keep the LD_PRELOAD that came with the grant");
+}
+
 // Opens all grants or none. If any are mounted, the environment is ignored, since a tenant controls
 // it.
 static bool open_grants(char error[static ERROR_SIZE])
@@ -130,6 +145,8 @@ static bool open_grants(char error[static ERROR_SIZE])
         strcpy(error,
                "this process has no grant, so no GPU is available; start it with a Nomad device "
                "block or \"prorata run\", and keep its " GRANT_PREFIX "* environment variables");
+    if (!*error)
+        check_swappable(error);
     if (*error)
         close_grants();
     return !*error;

@@ -2,6 +2,7 @@
 #include "admit.h"
 
 #include "core/overhead.h"
+#include "core/swappable.h"
 #include "devices.h"
 #include "log.h"
 #include "pools.h"
@@ -37,6 +38,8 @@ void reclaim(struct share *share)
 CUresult report_out_of_memory(struct share *share, uint64_t bytes)
 {
     static once_state logged;
+    if (SWAPPABLE && unswappable_ran_short())
+        return CUDA_ERROR_OUT_OF_MEMORY; // the application does not see this one
     const struct share_part *first = share->parts;
     struct device_usage *usage = &first->grant->usage->devices[first->device];
     struct balance balance = share_balance(share);

@@ -3,11 +3,13 @@
 #include "admit.h"
 #include "core/gate.h"
 #include "core/overhead.h"
+#include "core/swappable.h"
 #include "devices.h"
 #include "stream_owners.h"
 
 // The state of a context's creation.
 struct context_creation {
+    CUdevice device;
     struct share *share;
     uint64_t overhead_before;
     // The tenant's first context is admitted whatever it costs, so that an application in a tiny
@@ -19,6 +21,7 @@ struct context_creation {
 // same free memory.
 static CUresult begin_creation(struct context_creation *creation, CUdevice device)
 {
+    creation->device = device;
     TRY(share_of_device(device, &creation->share));
     struct share *share = creation->share;
     if (!share)
@@ -30,7 +33,7 @@ static CUresult begin_creation(struct context_creation *creation, CUdevice devic
         balance = share_balance(share);
     }
     creation->first = balance.limit && !balance.used;
-    if (balance.used >= balance.limit)
+    if (balance.used >= balance.limit || (SWAPPABLE && !unswappable_fits(share, estimate)))
         return report_out_of_memory(share, estimate);
 
     SCOPED_MUTEX(&share->accounting_lock);
@@ -76,6 +79,8 @@ static CUresult reject_creation(const struct context_creation *creation)
 
 static void release_context_memory(CUcontext context, struct share *share)
 {
+    if (SWAPPABLE)
+        contexts_note_destroyed(context);
     records_take_all(context, release_record);
     if (!share)
         return;
@@ -165,8 +170,11 @@ static CUresult finish_creation(const struct context_creation *creation, CUresul
         return result;
     struct record record = {
         .kind = RECORD_CONTEXT, .key = (uintptr_t)*context, .share = creation->share};
-    if (fits && records_put(record, &(struct record){0}))
+    if (fits && records_put(record, &(struct record){0})) {
+        if (SWAPPABLE)
+            contexts_note_created(*context, creation->device);
         return CUDA_SUCCESS;
+    }
     CALL_CUDA(cuCtxDestroy_v2, *context);
     return reject_creation(creation);
 }

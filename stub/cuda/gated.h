@@ -3,6 +3,7 @@
 
 #include "capture.h"
 #include "core/gate.h"
+#include "core/swappable.h"
 
 // Makes `call`, which puts work of some kind on a stream, once the gate admits it.
 #define GATED(stream_, kind_, kernels_, call)                                                      \
@@ -11,7 +12,8 @@
             return call;                                                                           \
         struct launch launch_ = {.stream = stream_, .kind = kind_, .kernels = kernels_};           \
         gate_enter(&launch_);                                                                      \
-        CUresult launched_ = call;                                                                 \
+        CUresult launched_ =                                                                       \
+            SWAPPABLE && call_gate_refusal() ? (CUresult)call_gate_refusal() : call;               \
         gate_exit(&launch_, launched_ == CUDA_SUCCESS);                                            \
         return launched_;                                                                          \
     } while (0)

@@ -48,6 +48,12 @@ func (c Caller) ownGrant(state *ledger.State, id string) (ledger.Grant, error) {
 	return grant, nil
 }
 
+// Owned returns a live grant that the caller may change.
+func (a *Allocator) Owned(from Caller, id string) (ledger.Grant, error) {
+	a.Reap()
+	return from.ownGrant(a.State(), id)
+}
+
 // newGrant returns a grant that has an owner and holds nothing yet.
 func newGrant(from Caller, r api.Request) (ledger.Grant, error) {
 	grant := ledger.Grant{ID: randomHex(6), Secret: randomHex(16), QoS: r.QoS}

@@ -18,6 +18,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/placement"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/preemption"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/status"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/swap"
 )
 
 // Config has the components behind the routes.
@@ -27,6 +28,7 @@ type Config struct {
 	Meter     *accounting.Meter
 	Nomad     *nomadsync.Syncer
 	Preemptor *preemption.Preemptor
+	Swapper   *swap.Swapper
 	// These three involve the whole hypervisor.
 	Status         func() api.Status
 	Reload         func(context.Context) error
@@ -73,6 +75,8 @@ func (s *Server) routes() []route {
 		{"POST /v1/grants/{id}/resize", "", withBody(s.resize)},
 		{"POST /v1/grants/{id}/freeze", "", s.freeze},
 		{"POST /v1/grants/{id}/thaw", "", s.thaw},
+		{"POST /v1/grants/{id}/swap-out", "", s.swap(swap.Out)},
+		{"POST /v1/grants/{id}/swap-in", "", s.swap(swap.In)},
 
 		{"POST /v1/containers/provision", "", withBody(s.provision)},
 		{"POST /v1/containers/bind", "", withBody(s.bind)},
@@ -151,6 +155,16 @@ func (s *Server) freeze(c call) (any, error) {
 func (s *Server) thaw(c call) (any, error) {
 	grant, err := s.Allocator.SetFrozen(c.from, c.PathValue("id"), false)
 	return status.Grant(grant, s.currentDevices()), err
+}
+
+func (s *Server) swap(direction swap.Direction) handler {
+	return func(c call) (any, error) {
+		grant, err := s.Allocator.Owned(c.from, c.PathValue("id"))
+		if err != nil {
+			return nil, err
+		}
+		return done{}, s.Swapper.Request(grant.ID, direction)
+	}
 }
 
 func (s *Server) provision(_ call, binding api.Binding) (any, error) {

@@ -19,12 +19,12 @@ func (r *Root) Edits(grant ledger.Grant) device.Edits {
 		}
 	}
 	var libraries []device.Mount
-	for _, library := range r.preload {
+	for _, library := range r.preloadOf(grant) {
 		libraries = append(libraries, device.Mount{HostPath: library, Path: library, ReadOnly: true})
 	}
 	return device.Edits{
 		Env:     map[string]string{device.GrantVariablePrefix + grant.ID: dir},
-		Preload: r.preload,
+		Preload: r.preloadOf(grant),
 		Mounts: append(libraries, []device.Mount{
 			// This preloads the stub whatever becomes of the environment.
 			{HostPath: filepath.Join(dir, preloadName), Path: device.PreloadFile, ReadOnly: true},

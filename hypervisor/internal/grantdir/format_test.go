@@ -42,6 +42,23 @@ func constants() map[string]uint64 {
 		"REPORT_USED":            ReportUsed,
 		"REPORT_LOAD":            ReportLoad,
 
+		"GRANT_SWAPPABLE":        grantSwappable,
+		"SWAP_OVERSUBSCRIBED":    swapOversubscribed,
+		"PROCESS_COPIED":         processCopied,
+		"PROCESS_HOLDS_LIMIT":    processHoldsLimit,
+		"PROCESS_UNPINNED":       processUnpinned,
+		"PROCESS_WANTS_LIMIT":    processWantsLimit,
+		"PROBLEM_BUSY":           uint64(ProblemBusy),
+		"PROBLEM_NO_HOST_MEMORY": uint64(ProblemNoHostMemory),
+		"PROBLEM_COPY_FAILED":    uint64(ProblemCopyFailed),
+		"PROBLEM_GPU_FULL":       uint64(ProblemGPUFull),
+		"PROBLEM_DIRECT_ACCESS":  uint64(ProblemDirectAccess),
+		"JOIN_SWAPPING":          math.MaxUint32 - 1,
+		"SWAP_CHANGED":           SwapChanged,
+		"SWAP_IMAGE":             SwapImage,
+
+		"offsetof(struct swap_usage, slots[3])": uint64(swapUsageSize(3)),
+
 		"offsetof(struct usage_file, magic)":      0,
 		"offsetof(struct usage_file, version)":    4,
 		"offsetof(struct usage_file, slots_used)": slotsUsedOffset,
@@ -93,7 +110,17 @@ func addLayout[T any](t *testing.T, to map[string]uint64, name, fields string) {
 func TestTheMirrorMatchesTheStubsHeader(t *testing.T) {
 	values := constants()
 	addLayout[limitsFile](t, values, "limits_file",
-		"magic version state device_count id generation frozen reserved devices")
+		"magic version state device_count id generation frozen flags reserved devices")
+	addLayout[swapLimits](t, values, "swap_limits", "flags swap_in_order reserved devices")
+	addLayout[ResidentLimits](t, values, "resident_limits", "swappable unswappable refused reserved")
+	addLayout[swapUsageHeader](t, values, "swap_usage", "totals processes")
+	addLayout[swapTotals](t, values, "swap_totals", "swap_ins swap_outs copied_in copied_out wait_ns reserved")
+	addLayout[swapProcess](t, values, "swap_process", "waiting_at idle_since flags problem reserved")
+	addLayout[swapSlot](t, values, "swap_slot", "swappable resident unswappable wanted_unswappable")
+	addLayout[SwapMessage](t, values, "swap_message", "kind reserved bytes")
+	if !(MeasureRequest{formatVersion, uint32(values["JOIN_SWAPPING"])}).OpensSwapping() {
+		t.Error("JOIN_SWAPPING does not open a connection for swapping")
+	}
 	addLayout[deviceLimits](t, values, "device_limits",
 		"uuid gpu_uuid:CardUUID memory_bytes gpu_index:CardIndex flags context_bytes compute_limit timeslice")
 	addLayout[MeasureRequest](t, values, "measure_request", "version device")
@@ -104,10 +131,7 @@ func TestTheMirrorMatchesTheStubsHeader(t *testing.T) {
 	}
 
 	// Reading the header here tells Go's test cache that the result depends on it.
-	source, err := os.ReadFile("../../../stub/core/format.h")
-	if err != nil {
-		t.Fatal(err)
-	}
+	source := []byte("#include \"../../../stub/core/swap_format.h\"\n") // which includes format.h
 	source = append(source, "#define SIZE(type, field) sizeof(((struct type *)0)->field)\n"...)
 	source = fmt.Appendf(source, "_Static_assert(GRANT_ACTIVE != %d, \"an ended grant is active\");\n", stateEnded)
 	for expression, value := range values {

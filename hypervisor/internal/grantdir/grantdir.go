@@ -39,6 +39,9 @@ const (
 // Root is the directory that holds the grants' directories. Anyone can pass through it, and only the
 // hypervisor can list it. It is safe for concurrent use.
 type Root struct {
+	// SwapPreload is what swappable tenants preload. It may be set before any other use.
+	SwapPreload []string
+
 	path    string
 	preload []string
 	log     *slog.Logger
@@ -64,6 +67,14 @@ func NewRoot(path string, preload []string, log *slog.Logger) (*Root, error) {
 // Close closes the grants' files, and leaves them in place.
 func (r *Root) Close() {
 	r.each((*files).close)
+}
+
+// preloadOf never leaves a tenant without a stub: the ordinary one refuses a swappable grant.
+func (r *Root) preloadOf(grant ledger.Grant) []string {
+	if grant.Swappable && len(r.SwapPreload) > 0 {
+		return r.SwapPreload
+	}
+	return r.preload
 }
 
 func (r *Root) dirOf(grant ledger.Grant) string {
@@ -121,7 +132,7 @@ func (r *Root) fill(dir string, grant ledger.Grant) error {
 	}{
 		{limitsName, limits, 0o644},
 		{usageName, emptyUsage(grant), 0o666},
-		{preloadName, []byte(strings.Join(r.preload, "\n") + "\n"), 0o644},
+		{preloadName, []byte(strings.Join(r.preloadOf(grant), "\n") + "\n"), 0o644},
 	} {
 		// No sync: a tenant does not outlive its host, and Restore repairs what a power cut leaves.
 		path := filepath.Join(dir, file.name)

@@ -19,13 +19,11 @@ const (
 	processCopied     = 1
 	processHoldsLimit = 2
 	processUnpinned   = 4
+	processWantsLimit = 8
 
 	// maxClaimedBytes bounds each figure that a tenant writes, so that no sum overflows.
 	maxClaimedBytes = 1 << 50
 )
-
-// NoResidentLimit lets a tenant have all of its memory limit on the device.
-const NoResidentLimit = math.MaxUint64
 
 // swapLimits follows the limitsFile of a swappable grant.
 type swapLimits struct {
@@ -36,7 +34,7 @@ type swapLimits struct {
 
 // ResidentLimits say how much a swappable tenant may have on one device now.
 type ResidentLimits struct {
-	// Swappable is the resident limit, or [NoResidentLimit].
+	// Swappable is the resident limit. There is none if it reaches the memory limit.
 	Swappable, Unswappable uint64
 	// Refused, unless it is zero, is an amount of unswappable memory that the tenant has asked for and cannot have.
 	Refused uint64
@@ -98,7 +96,8 @@ type SwapProcess struct {
 	// Copied means that its host image has all of its swappable memory.
 	Copied bool
 	// HoldsLimit means that it cannot be interrupted, and may allocate up to the memory limit meanwhile.
-	HoldsLimit bool
+	// WantsLimit means that a call is blocked until it can.
+	HoldsLimit, WantsLimit bool
 	// Unpinned means that the driver has refused to pin its host image.
 	Unpinned bool
 	Problem  SwapProblem
@@ -155,7 +154,8 @@ func readSwapProcess(file *os.File, section int64, slot Slot, devices int) SwapP
 		PID:       slot.PID,
 		WaitingAt: time.Duration(p.WaitingAt & math.MaxInt64), IdleSince: time.Duration(p.IdleSince & math.MaxInt64),
 		Copied: p.Flags&processCopied != 0, HoldsLimit: p.Flags&processHoldsLimit != 0,
-		Unpinned: p.Flags&processUnpinned != 0, Problem: p.Problem, Devices: make([]SwapMemory, devices),
+		WantsLimit: p.Flags&processWantsLimit != 0, Unpinned: p.Flags&processUnpinned != 0,
+		Problem: p.Problem, Devices: make([]SwapMemory, devices),
 	}
 }
 

@@ -21,16 +21,20 @@ var BootID = sync.OnceValues(func() (string, error) {
 
 // boottimeOffset is what our time namespace adds to the host's CLOCK_BOOTTIME, and so to the start times that
 // /proc shows us. It is taken off again, so that a stored time means the same to the next hypervisor.
-var boottimeOffset = sync.OnceValue(func() time.Duration {
-	offsets, _ := os.ReadFile("/proc/self/timens_offsets") // a kernel without time namespaces has no such file
-	return parseBoottimeOffset(string(offsets))
-})
+var boottimeOffset = sync.OnceValue(func() time.Duration { return clockOffset("boottime", unix.CLOCK_BOOTTIME) })
 
-func parseBoottimeOffset(offsets string) time.Duration {
+var monotonicOffset = sync.OnceValue(func() time.Duration { return clockOffset("monotonic", unix.CLOCK_MONOTONIC) })
+
+func clockOffset(name string, number int) time.Duration {
+	offsets, _ := os.ReadFile("/proc/self/timens_offsets") // a kernel without time namespaces has no such file
+	return parseOffset(string(offsets), name, number)
+}
+
+func parseOffset(offsets, name string, number int) time.Duration {
 	for line := range strings.Lines(offsets) {
 		fields := strings.Fields(line)
 		// Linux 5.6 gives the clock's number, and later kernels its name.
-		if len(fields) == 3 && (fields[0] == "boottime" || fields[0] == strconv.Itoa(unix.CLOCK_BOOTTIME)) {
+		if len(fields) == 3 && (fields[0] == name || fields[0] == strconv.Itoa(number)) {
 			seconds, _ := strconv.ParseInt(fields[1], 10, 64)
 			nanoseconds, _ := strconv.ParseInt(fields[2], 10, 64)
 			return time.Duration(seconds)*time.Second + time.Duration(nanoseconds)
@@ -44,6 +48,13 @@ func Uptime() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every supported kernel has this clock
 	return time.Duration(now.Nano()) - boottimeOffset()
+}
+
+// Monotonic returns the host's CLOCK_MONOTONIC, by which the stub keeps its times.
+func Monotonic() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // every supported kernel has this clock
+	return time.Duration(now.Nano()) - monotonicOffset()
 }
 
 // NextTick returns a start time that no process which exists now has reached.

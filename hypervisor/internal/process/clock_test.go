@@ -14,7 +14,7 @@ func TestTheOffsetOfATimeNamespaceIsRead(t *testing.T) {
 		"monotonic  0  0\nboottime  -2  500000000\n": -1500 * time.Millisecond,
 		"1 5 0\n7 60 0\n": time.Minute,
 	} {
-		if got := parseBoottimeOffset(text); got != want {
+		if got := parseOffset(text, "boottime", 7); got != want {
 			t.Errorf("%q reads as %v, want %v", text, got, want)
 		}
 	}

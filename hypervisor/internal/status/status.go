@@ -14,6 +14,7 @@ import (
 	"github.com/prorata-gpu/prorata/hypervisor/internal/grantdir"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/inventory"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/swap"
 	"github.com/prorata-gpu/prorata/internal/base/bytesize"
 )
 
@@ -31,6 +32,9 @@ type Inputs struct {
 	Details map[string]GrantDetails
 	// OOMErrors are by device UUID.
 	OOMErrors map[string]uint64
+	// Swap may be nil on a host with no swap region.
+	Swap            *swap.Snapshot
+	SwapMemoryBytes uint64
 	// TimeSliced has the UUIDs of the devices that are being time-sliced.
 	TimeSliced     []string
 	FollowingNomad bool
@@ -77,6 +81,7 @@ func Build(in Inputs) api.Status {
 			status.Grants = append(status.Grants, measured)
 		}
 	}
+	in.addSwapTotals(&status)
 	return status
 }
 
@@ -143,6 +148,9 @@ func (in Inputs) measuredGrant(grant ledger.Grant) api.Grant {
 		h := &described.Devices[i]
 		h.Shares, h.Breaches, h.Kills = s.Shares, s.Breaches, s.Kills
 		h.BusySeconds, h.ComputeUsedPercent, h.EncoderPercent = s.BusySeconds, s.ComputeUsedPercent, s.EncoderPercent
+	}
+	if grant.Swappable {
+		in.addSwapUse(&described, details.Usage)
 	}
 	return described
 }

@@ -1,5 +1,5 @@
 // Package tenantsock answers on the grants' sockets, where a process asks how much of a device it holds, or opens
-// a connection for its time-slicing reports. Tenants are not trusted, so each grant has its own bounds, and a flood
+// a connection for its time-slicing reports or for swapping. Tenants are not trusted, so each grant has its own bounds, and a flood
 // holds up only its sender.
 package tenantsock
 
@@ -34,10 +34,14 @@ type MeasureFunc func(ctx context.Context, grant ledger.Grant, position, pid int
 // ReportsFunc takes a process's time-slicing reports, and returns when they end.
 type ReportsFunc func(ctx context.Context, grantID string, pid int, reports io.Reader)
 
+// SwapFunc serves a swappable process, and returns when its connection ends.
+type SwapFunc func(ctx context.Context, grantID string, pid int, conn *net.UnixConn)
+
 // Server is safe for concurrent use. An idle grant costs it one descriptor and one parked goroutine.
 type Server struct {
 	measure MeasureFunc
 	reports ReportsFunc
+	swap    SwapFunc
 	contact func(grantID string)
 	tasks   sync.WaitGroup
 
@@ -46,8 +50,8 @@ type Server struct {
 }
 
 // NewServer returns a server with no sockets, which calls contact for each connection. The caller must Close it.
-func NewServer(measure MeasureFunc, reports ReportsFunc, contact func(grantID string)) *Server {
-	return &Server{measure: measure, reports: reports, contact: contact, stops: map[string]func(){}}
+func NewServer(measure MeasureFunc, reports ReportsFunc, swap SwapFunc, contact func(grantID string)) *Server {
+	return &Server{measure: measure, reports: reports, swap: swap, contact: contact, stops: map[string]func(){}}
 }
 
 // Add takes over a grant's socket.
@@ -110,8 +114,8 @@ func (s *Server) accept(ctx context.Context, grant ledger.Grant, listener *net.U
 	}
 }
 
-// answer says nothing if anything is wrong, and the process then goes by its estimates. A connection for reports
-// counts against the arbiter's bounds and not ours, so it releases its place at once.
+// answer says nothing if anything is wrong, and the process then goes by its estimates. A connection that stays
+// open counts against the bounds of the arbiter or the swapper, so it releases its place at once.
 func (s *Server) answer(ctx context.Context, grant ledger.Grant, conn *net.UnixConn, release func()) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	var request grantdir.MeasureRequest
@@ -126,6 +130,10 @@ func (s *Server) answer(ctx context.Context, grant ledger.Grant, conn *net.UnixC
 	if err == nil && request.OpensReports() && conn.SetReadDeadline(time.Time{}) == nil {
 		release()
 		s.reports(ctx, grant.ID, int(peer.Pid), rawReader{raw})
+	}
+	if request.OpensSwapping() && conn.SetReadDeadline(time.Time{}) == nil {
+		release()
+		s.swap(ctx, grant.ID, int(peer.Pid), conn)
 	}
 	if !request.Valid(grant) {
 		return

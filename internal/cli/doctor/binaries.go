@@ -45,7 +45,7 @@ func (h Host) checkBinaries(ctx context.Context) (findings []Finding) {
 				fix(reinstall))
 		}
 	}
-	for _, path := range append(h.Tree.Preload(), h.Tree.Probe(), h.Tree.WorkerSession()) {
+	for _, path := range append(h.Tree.Preload(), h.Tree.SwapStub(), h.Tree.Probe(), h.Tree.WorkerSession()) {
 		if _, err := os.Stat(path); err != nil {
 			findings = append(findings, failure("%s is missing", path).fix(reinstall))
 		}

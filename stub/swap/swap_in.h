@@ -1,0 +1,14 @@
+// Swapping in, for a blocked call or on the hypervisor's order. Only the mover calls these.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// Ignores the orders from before the process started.
+void swap_in_start(void);
+
+bool swap_in_is_wanted(void);
+
+// Brings back as much as the resident limit allows, and returns how soon to call again. The gate
+// stays closed.
+uint64_t swap_in_step(void);
