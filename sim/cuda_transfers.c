@@ -40,8 +40,11 @@ static enum completion route(struct copy *copy, enum sync_mode sync_mode)
         copy->to.type = CU_MEMORYTYPE_DEVICE;
     if (is_strict() && from == PINNED)
         copy->from.type = CU_MEMORYTYPE_DEVICE;
-    if (to == ON_DEVICE && from == ON_DEVICE)
-        return WHEN_QUEUED;
+    if (to == ON_DEVICE && from == ON_DEVICE) {
+        bool managed =
+            !is_device_address(copy->to.address) || !is_device_address(copy->from.address);
+        return managed && sync_mode == SYNCHRONOUS ? WHEN_DONE : WHEN_QUEUED;
+    }
     if (sync_mode == SYNCHRONOUS || !copy->crosses_link || to == PAGEABLE)
         return WHEN_DONE;
     if (from != PAGEABLE)

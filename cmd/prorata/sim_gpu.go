@@ -66,8 +66,9 @@ func failGPU(root simroot.Root, gpu string, words []string) error {
 			"default": simroot.DefaultMode, "exclusive": simroot.ExclusiveMode, "prohibited": simroot.ProhibitedMode,
 		}, func(mode simroot.ComputeMode) error { return root.SetComputeMode(gpu, mode) })
 	case "fail-copies":
-		return withChoice("direction", value, map[string]simroot.Direction{"in": simroot.CopyIn, "out": simroot.CopyOut},
-			func(direction simroot.Direction) error { return root.FailCopies(gpu, direction) })
+		return withChoice("direction", value, map[string]simroot.Direction{
+			"in": simroot.CopyIn, "out": simroot.CopyOut,
+		}, func(direction simroot.Direction) error { return root.FailCopies(gpu, direction) })
 	case "fabric-manager":
 		return withChoice("fabric manager state", value, map[string]bool{"running": true, "stopped": false},
 			func(running bool) error { return root.SetFabricManager(gpu, running) })

@@ -16,7 +16,8 @@ func TestSimAnswersTheQuestionsOfStrictMemory(t *testing.T) {
 	h := rig.NewHost(t, "")
 	run := func(program string, args ...string) string {
 		program = filepath.Join(filepath.Dir(h.Tree.Probe()), program)
-		return must.Succeed(t, h.Prorata(append([]string{"sim", "run", "h100:2,strict-memory", "--", program}, args...)...))
+		args = append([]string{"sim", "run", "h100:2,strict-memory", "--", program}, args...)
+		return must.Succeed(t, h.Prorata(args...))
 	}
 
 	// Answers that need a kernel to be still running are left out, since a loaded host may outlast the kernel.

@@ -273,6 +273,18 @@ STRICT_CASE(pageable_memory_is_staged_or_waited_for)
     EQUAL(word_at(address), 9);
 }
 
+STRICT_CASE(a_synchronous_copy_waits_only_if_the_host_can_see_it)
+{
+    CUdeviceptr words = zeroed(16), managed;
+    OK(cuMemAllocManaged(&managed, 8, CU_MEM_ATTACH_GLOBAL));
+    close_gate(NULL);
+    OK(cuMemsetD32_v2(words, 5, 1));
+    OK(cuMemcpyDtoD_v2(words + 8, words, 8));
+    open_gate();
+    OK(cuMemcpy(managed, words + 8, 8));
+    EQUAL(*(uint64_t *)managed, 5);
+}
+
 static void *add_and_check(void *context)
 {
     OK(cuCtxSetCurrent(context));
