@@ -32,6 +32,7 @@ $(LIB)/libadd_path.so: $(wildcard stub/add_path/*.c)
 $(SIM_LIBS) $(LIB)/sim/libdcmi.so: FLAGS = $(SHARED) -Wl,-soname,$(@F)
 $(LIB)/sim/libcuda.so.1: $(wildcard sim/cuda_*.c sim/engine*.c) sim/state.c sim/cgroups.c sim/elements.c
 $(LIB)/sim/libnvidia-ml.so.1 $(SIM_LATER_NVML): $(wildcard sim/nvml_*.c) sim/state.c sim/cgroups.c sim/engine.c
+$(SIM_LIBS) $(SIM_LATER_NVML): sim/late_free.c sim/engine_link.c
 $(SIM_LATER_NVML): FLAGS = $(SHARED) -Wl,-soname,libnvidia-ml.so.1
 $(SIM_LATER_NVML): sim/memory_limits.c
 $(LIB)/sim/nvidia-smi: sim/nvidia-smi.c

@@ -18,5 +18,3 @@ $(SIM_DNN): $(wildcard sim/toolkit/cudnn*.c)
 $(SIM_TOOLKIT): sim/toolkit/library.c sim/toolkit/unsupported.c $(LIB)/sim/libcuda.so.1 $(HEADERS) sim/toolkit/toolkit.mk
 	@mkdir -p $(@D)
 	$(COMPILE) $(SHARED) $(TOOLKIT) -Wl,-soname,$(@F) -o $@ $(filter %.c %.so.1,$^) -lm -pthread
-
-$(SIM_LIBS) $(SIM_LATER_NVML): sim/late_free.c sim/engine_link.c
