@@ -55,6 +55,9 @@ func TestRun(t *testing.T) {
 			`^Swapped out 8 GiB of grant g in [\d.]+ s. 1 GiB is unswappable`,
 		},
 		"out and straight back": {Out, []api.Grant{resident, back}, `^Swapped out 8 GiB .* The tenant is busy`},
+		"in and out between two calls": {
+			Out, []api.Grant{out, grant(0, 8, swap{SwapOuts: 2, SwapIns: 1})}, `^Swapped out grant g in .* is busy`,
+		},
 		"out and waiting": {
 			Out, []api.Grant{resident, grant(0, 8, swap{SwapOuts: 1, State: api.SwapWaiting})}, `The tenant is busy`,
 		},
@@ -68,6 +71,9 @@ func TestRun(t *testing.T) {
 		"in": {
 			In, []api.Grant{out, grant(0, 8, swap{SwapOuts: 1, Requested: "in"}), back},
 			`^Swapped in 8 GiB of grant g in [\d.]+ s.$`,
+		},
+		"in, with its last copy under way": {
+			In, []api.Grant{out, grant(8, 0, swap{SwapOuts: 1}), back}, `^Swapped in 8 GiB`,
 		},
 		"in and out again": {
 			In, []api.Grant{out, grant(6, 2, swap{SwapOuts: 2, SwapIns: 1})}, `2 GiB of it is swapped out again`,

@@ -50,6 +50,10 @@ func (o outcome) isComingBack() bool {
 	return o.after.SwapIns > o.before.SwapIns || o.after.State == api.SwapWaiting || o.after.State == api.SwapEntering
 }
 
+func (o outcome) isStillCopyingIn() bool {
+	return o.before.SwappedBytes > 0 && o.after.SwappedBytes == 0 && o.after.SwapIns == o.before.SwapIns
+}
+
 func (o outcome) ofSwapIn() ([]string, error) {
 	left := o.after.SwappedBytes
 	happened := o.after.SwapIns > o.before.SwapIns
@@ -68,8 +72,11 @@ func (o outcome) ofSwapIn() ([]string, error) {
 }
 
 func (o outcome) success(direction Direction, movedBytes uint64) string {
-	return fmt.Sprintf("Swapped %s %s of grant %s in %.2f s.",
-		direction, bytesize.Format(movedBytes), o.id, o.elapsed.Seconds())
+	what := "grant " + o.id
+	if movedBytes > 0 { // it is not known for a tenant that went both ways between two status calls
+		what = bytesize.Format(movedBytes) + " of " + what
+	}
+	return fmt.Sprintf("Swapped %s %s in %.2f s.", direction, what, o.elapsed.Seconds())
 }
 
 func (o outcome) failure(direction Direction, evidence string) error {
