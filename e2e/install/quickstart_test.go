@@ -44,6 +44,7 @@ func TestTheDemo(t *testing.T) {
 	t.Parallel()
 	expected := []string{
 		"simulated H100", "greedy     has 25 shares, sees 19.79 GiB", "CUDA_ERROR_OUT_OF_MEMORY", "0 of 100",
+		"is swapped in, and runs its cell", "swapped-out", "All 5 notebooks read back every byte",
 	}
 	t.Run("with Nomad", func(t *testing.T) {
 		need.Root(t)

@@ -1,5 +1,5 @@
-// Command demo puts three jobs on one GPU or NPU, on a private hypervisor and Nomad agent, and then cleans
-// up. `make demo` runs it.
+// Command demo puts three jobs on one GPU or NPU, on a private hypervisor and Nomad agent, and then has more
+// notebooks than fit share a simulated GPU by swapping. It cleans up after itself. `make demo` runs it.
 package main
 
 import (
@@ -40,6 +40,9 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP,
 		syscall.SIGPIPE)
 	err := demo(ctx, *nomadPath, *sim)
+	if err == nil && *sim == "" {
+		err = showSwapping(ctx)
+	}
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted; everything has been cleaned up")
 	}
