@@ -16,7 +16,7 @@ import (
 
 func isSwapRegion(group *cluster.Group) bool { return group.Attributes[nomadkeys.SwapFactor] != nil }
 
-// swapFactor is 1 for a group of ordinary shares.
+// swapFactor is 1 for a group of guaranteed shares.
 func (b *groupBuilder) swapFactor() float64 {
 	factor := cmp.Or(b.group.Attributes[nomadkeys.SwapFactor], &nomad.Attribute{}).FloatVal
 	return max(*cmp.Or(factor, new(1.0)), 1)
@@ -59,7 +59,7 @@ func (b *groupBuilder) swappablePart(m *member, allocations []*cluster.Allocatio
 	return sum, oom
 }
 
-// joinSwapRegions moves each of the group's regions to the member that has its GPU's ordinary shares, and has the
+// joinSwapRegions moves each of the group's regions to the member that has its GPU's guaranteed shares, and has the
 // group's tenants added there. It returns the regions that are all there is of their GPU.
 func (b *groupBuilder) joinSwapRegions(ordinary []*member) (alone []*member) {
 	for i, region := range b.members {

@@ -38,7 +38,7 @@ func (s *Snapshot) AddThrashingNotes() {
 		if dev.Swap.Thrashing {
 			s.Notes = append(s.Notes, fmt.Sprintf("%s of node %s is thrashing: it spent %.0f%% of the last minute "+
 				"swapping, because its busy tenants do not fit in its swap region together; "+
-				"move one to another GPU, or to ordinary shares", dev.Label, dev.Node, dev.Swap.SwappingPercent))
+				"move one to another GPU, or to guaranteed shares", dev.Label, dev.Node, dev.Swap.SwappingPercent))
 		}
 	}
 }

@@ -32,7 +32,7 @@ type Advice struct {
 	Reason          string   `json:"reason"`
 	// ExceedsDevice means that the task needed more memory than the device has, so Recommended is not enough.
 	ExceedsDevice bool `json:"exceeds_device,omitempty"`
-	// ExceedsSwapRegion means that the task needed more memory than its swap region has, and so needs ordinary shares.
+	// ExceedsSwapRegion means that the task needed more memory than its swap region has, and so needs guaranteed shares.
 	ExceedsSwapRegion bool `json:"exceeds_swap_region,omitempty"`
 }
 
@@ -63,7 +63,7 @@ func Advise(records []api.Record) Advice {
 		a.Reason = "it needed " + bytesize.Format(a.NeededMemoryBytes) + ", which is more than the whole device has"
 	case ranOutOfMemory && a.Swappable && !fitsSwapRegion(last.Terms, a.NeededMemoryBytes):
 		need, a.ExceedsSwapRegion = max(need, math.Ceil(a.Shares*headroom), sharesFor(a.NeededMemoryBytes)), true
-		a.Reason = "it needs more memory than the swap region has, so these must be ordinary shares"
+		a.Reason = "it needs more memory than the swap region has, so these must be guaranteed shares"
 	case ranOutOfMemory:
 		need = max(need, math.Ceil(a.Shares*headroom), sharesFor(a.NeededMemoryBytes))
 		a.Reason = "it ran out of memory, so this is its known need plus 20%"

@@ -83,7 +83,7 @@ func TestASwappableTaskIsSizedByItsWholeMemory(t *testing.T) {
 		"a request in bytes":      {api.Size{MemoryBytes: 20 * gib}, burst, "12 GiB", "resident or swapped out"},
 		"an unknown shortfall":    {api.Size{}, api.Use{Refusals: 1}, "12 swappable shares", "ran out"},
 		"no more than the region": {api.Size{}, needed(39), "20 swappable shares", ""},
-		"more than the region":    {api.Size{}, needed(50), "30 shares", "ordinary"},
+		"more than the region":    {api.Size{}, needed(50), "30 shares", "guaranteed"},
 	} {
 		got := rightsize.Advise([]api.Record{{Terms: terms, Requested: c.requested, Use: c.use}})
 		if got.Shares != 10 || got.Size() != c.size || !strings.Contains(got.Reason, c.reason) {

@@ -27,8 +27,11 @@ func Status(w io.Writer, status teamview.Status) error {
 			if d.Busy != nil {
 				busy = fmt.Sprint(*d.Busy, "%")
 			}
-			page.Row(d.Node, d.Label, d.Model, fmt.Sprintf("%d of %d", d.Free, d.Shares),
-				bytesize.Format(d.FreeMemoryBytes), busy, cmp.Or(d.Offline, d.Outage(), "healthy"))
+			shares, memory := fmt.Sprintf("%d of %d", d.Free, d.Shares), bytesize.Format(d.FreeMemoryBytes)
+			if d.Shares == 0 && d.HasSwapRegion() {
+				shares, memory = report.OnlySwappable, "-"
+			}
+			page.Row(d.Node, d.Label, d.Model, shares, memory, busy, cmp.Or(d.Offline, d.Outage(), "healthy"))
 		}
 		page.Row()
 		addSwapRegions(&page, status.Snapshot)

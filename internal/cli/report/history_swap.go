@@ -49,11 +49,11 @@ func (p *Page) slowedBySwapping(s api.Story, now time.Time) {
 	p.Row("  tenants to be swapped out. One that is busy keeps the GPU for several seconds first.")
 	p.Row()
 	p.Row("Fix, if that is too slow:")
-	p.Row("  Request ordinary shares, which are never swapped out: " + withoutSwapping(s) + ".")
+	p.Row("  Request guaranteed shares, which are never swapped out: " + withoutSwapping(s) + ".")
 	p.Row("  Or raise its QoS, so that it waits less and is swapped out later, or hold less GPU memory.")
 }
 
-// withoutSwapping says how the tenant's integration asks for ordinary shares.
+// withoutSwapping says how the tenant's integration asks for guaranteed shares.
 func withoutSwapping(s api.Story) string {
 	switch {
 	case s.Tenant.Job != "" || s.ShareID != "":

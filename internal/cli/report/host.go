@@ -44,6 +44,9 @@ func (d Discovery) Write(w io.Writer) error {
 			resource = offer.Resource
 			shares = fmt.Sprintf("%d x %s", offer.Shares, bytesize.Format(offer.ShareBytes))
 		}
+		if offer.Shares == 0 && offer.HasSwapRegion() {
+			resource, shares = "-", OnlySwappable
+		}
 		if offer.Slicing != nil {
 			shares = fmt.Sprint(offer.Shares)
 		}
@@ -67,8 +70,12 @@ func Status(w io.Writer, status api.Status) error {
 	page.Row("DEVICE", "MODEL", "RESOURCE", "FREE SHARES", "FREE MEMORY", "HEALTH")
 	for _, d := range status.Devices {
 		labels[d.UUID] = d.Label()
-		page.Row(d.Label(), model(d.Offer), cmp.Or(d.Resource, "-"), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares),
-			bytesize.Format(d.FreeMemoryBytes), health(d.Offer, impact(d)))
+		resource, shares := cmp.Or(d.Resource, "-"), fmt.Sprintf("%d of %d", d.FreeShares, d.Shares)
+		memory := bytesize.Format(d.FreeMemoryBytes)
+		if d.Shares == 0 && d.HasSwapRegion() {
+			resource, shares, memory = "-", OnlySwappable, "-"
+		}
+		page.Row(d.Label(), model(d.Offer), resource, shares, memory, health(d.Offer, impact(d)))
 	}
 	page.swapRegions(status)
 

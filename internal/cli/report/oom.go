@@ -39,7 +39,7 @@ func memoryFixes(s api.Story, d api.StoryDevice) []string {
 	memory := cmp.Or(advice.RecommendedSize.MemoryBytes, uint64(advice.Recommended)*d.ShareBytes)
 	if advice.ExceedsSwapRegion {
 		return []string{
-			"Request ordinary shares, because the swap region is too small: " + withoutSwapping(s) + ".",
+			"Request guaranteed shares, because the swap region is too small: " + withoutSwapping(s) + ".",
 			fmt.Sprintf("Try %s, which includes some headroom.", advice.Size()), useLess,
 		}
 	}

@@ -9,6 +9,9 @@ import (
 	"github.com/prorata-gpu/prorata/internal/grantsummary"
 )
 
+// OnlySwappable stands for the guaranteed shares of a device whose swap region has left it none.
+const OnlySwappable = "only swappable"
+
 // swapRegions adds a table of a host's swap regions, if it has any.
 func (p *Page) swapRegions(status api.Status) {
 	titled := false

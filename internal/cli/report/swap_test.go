@@ -73,6 +73,8 @@ func TestStatusOfASwappingHost(t *testing.T) {
 	checkText(t, printed(t, func(w io.Writer) error { return Status(w, swappingHost(10)) }),
 		"0 nvidia/swap 4 of 20 10 GiB 16 GiB 8 GiB 5 GiB 25%, thrashing\n", "5 GiB of 20 GiB in use",
 		"idle 0 swapped-out 1 GiB 5 GiB 3 2.5 s")
+	checkText(t, printed(t, func(w io.Writer) error { return Status(w, swappingHost(0)) }),
+		"T4 - only swappable - healthy")
 
 	plain := api.Status{Devices: make([]api.Device, 1), Grants: []api.Grant{{Devices: make([]api.Holding, 1)}}}
 	checkText(t, strings.ToLower(printed(t, func(w io.Writer) error { return Status(w, plain) })), "grant", "!swap")

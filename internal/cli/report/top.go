@@ -50,7 +50,7 @@ func Top(snapshot dashboard.Snapshot, width int, colour bool) []string {
 func heading(gpu dashboard.Device) string {
 	shares := fmt.Sprintf("%d of %d shares free", gpu.Free, gpu.Shares)
 	if gpu.Shares == 0 && gpu.HasSwapRegion() {
-		shares = "only swappable shares"
+		shares = OnlySwappable + " shares"
 	}
 	text := fmt.Sprintf("%s  %s  %s", gpu.Name, gpu.Model, shares)
 	if gpu.Busy != nil {

@@ -112,7 +112,7 @@ function fixFor(kind, row) {
   const memory = size(recommendedBytes(row));
   let fix = "";
   if (row.exceeds_device) fix = "Fix: use a GPU with more memory, or use less memory.";
-  else if (row.swap?.exceeds_region) fix = `Fix: request ${recommended} ordinary shares, or use less memory.`;
+  else if (row.swap?.exceeds_region) fix = `Fix: request ${recommended} guaranteed shares, or use less memory.`;
   else if (recommended > fullShares(row)) fix = `Fix: request ${recommended} shares (${memory}), or use less memory.`;
   else if (isLimitBelowShares(row) && recommendedBytes(row) > row.memory_limit_bytes)
     fix = `Fix: raise its memory limit to ${memory}, or use less memory.`;
