@@ -42,7 +42,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Device {{ $labels.device }} of {{ $labels.instance }} is thrashing: its busy swappable tenants do not fit together. Move one to another GPU, or to guaranteed shares."
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} is thrashing: it spends over 10% of its time swapping. Lower its swap factor, or give its busiest tenants guaranteed shares."
       - alert: ProrataTenantWaitsForSwap
         expr: rate(prorata_grant_swap_wait_seconds_total[15m]) > 0.25
         for: 15m

@@ -74,8 +74,9 @@ const (
 
 func (r Row) active() bool { return r.Ended.IsZero() }
 
-// conditions takes whether one of the tenant's devices is unhealthy, and whether it was throttled just now.
-func (r Row) conditions(now time.Time, onUnhealthyDevice, throttled bool) (found []Condition) {
+// conditions takes whether one of the tenant's devices is unhealthy, and whether it was throttled, or slowed by
+// swapping, just now.
+func (r Row) conditions(now time.Time, onUnhealthyDevice, throttled, slowed bool) (found []Condition) {
 	add := func(applies bool, kind string, level Level) {
 		if applies {
 			found = append(found, Condition{kind, level})
@@ -95,6 +96,7 @@ func (r Row) conditions(now time.Time, onUnhealthyDevice, throttled bool) (found
 		add(r.Paused, "paused", Warning)
 		add(used >= nearLimit && used <= 1, "at_limit", Warning)
 		add(len(r.Warnings) > 0, "warning", Warning)
+		add(slowed && !r.Paused, "swap_slowed", Warning)
 		add(throttled && !r.Paused, "throttled", Notice)
 		add(r.swapCondition() != "", r.swapCondition(), Notice)
 	}

@@ -42,7 +42,7 @@ func TestConditions(t *testing.T) {
 			row: Row{Failed: true, Summary: summary{Ended: now}}, unhealthy: true, want: "[{failed critical}]",
 		},
 	} {
-		if got := fmt.Sprint(test.row.conditions(now, test.unhealthy, test.throttled)); got != test.want {
+		if got := fmt.Sprint(test.row.conditions(now, test.unhealthy, test.throttled, false)); got != test.want {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}
 	}

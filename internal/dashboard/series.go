@@ -40,6 +40,8 @@ type series struct {
 	peakMiB float32
 	// color is a tenant's place in the order in which the history saw them, from 1. It is zero for other subjects.
 	color int
+	// waits are the last few of a swappable tenant.
+	waits []waitSample
 }
 
 func (s *series) add(now time.Time, next sample) {
@@ -64,7 +66,8 @@ func (s *series) addSummary(now time.Time, summary grantsummary.Summary) {
 		memoryLimitMiB:   valueOr(&summary.MemoryLimitBytes, mebibytesPerByte),
 		throttledSeconds: float32(summary.ThrottledSeconds),
 	}
-	if summary.Swap != nil {
+	if summary.Swap != nil && summary.Swap.State != "" {
+		s.addWait(now, summary.Swap.WaitSeconds)
 		next.swappedMiB = valueOr(&summary.Swap.SwappedBytes, mebibytesPerByte)
 	}
 	// The hypervisor samples more often than this history, so a new peak may lie between two points.

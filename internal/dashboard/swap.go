@@ -3,8 +3,16 @@ package dashboard
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/prorata-gpu/prorata/api"
+)
+
+// A tenant counts as slowed by swapping if it waited for more than slowedPart of its last slowedSamples, which span a
+// minute. Busy tenants that take long turns wait most of the time, on a GPU that is not thrashing.
+const (
+	slowedPart    = 0.25
+	slowedSamples = 13
 )
 
 // HasSwapRegion reports whether a part of the device is set aside for swappable tenants.
@@ -37,8 +45,8 @@ func (s *Snapshot) AddThrashingNotes() {
 	for _, dev := range s.Devices {
 		if dev.Swap.Thrashing {
 			s.Notes = append(s.Notes, fmt.Sprintf("%s of node %s is thrashing: it spent %.0f%% of the last minute "+
-				"swapping, because its busy tenants do not fit in its swap region together; "+
-				"move one to another GPU, or to guaranteed shares", dev.Label, dev.Node, dev.Swap.SwappingPercent))
+				"swapping; lower its swap factor, or give its busiest tenants guaranteed shares",
+				dev.Label, dev.Node, dev.Swap.SwappingPercent))
 		}
 	}
 }
@@ -59,4 +67,27 @@ func (r Row) swapCondition() string {
 		return "swapping_in"
 	}
 	return ""
+}
+
+// waitSample is a swappable tenant's total wait at one moment. It is not part of a sample, which all tenants pay for.
+type waitSample struct {
+	at      time.Time
+	seconds float64
+}
+
+func (s *series) addWait(now time.Time, seconds float64) {
+	s.waits = append(s.waits[max(len(s.waits)+1-slowedSamples, 0):], waitSample{now, seconds})
+}
+
+// slowedBySwapping reports whether a row's tenant has spent much of the last minute waiting for GPU memory.
+func (h *History) slowedBySwapping(id string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := h.series[seriesKey{tenant: id}]
+	if s == nil || len(s.waits) == 0 {
+		return false
+	}
+	first, last := s.waits[0], s.waits[len(s.waits)-1]
+	// One long swap-in at the start of a short history is no pattern.
+	return last.seconds-first.seconds > slowedPart*max(last.at.Sub(first.at), time.Minute).Seconds()
 }

@@ -44,7 +44,7 @@ func (h *History) newView(s Snapshot, rows []Row, now time.Time) View {
 	view := View{Title: s.Title, Cluster: s.Queue != nil, Time: now, Devices: []ViewDevice{}, Tenants: []Row{}}
 	for _, row := range rows {
 		onUnhealthy := slices.ContainsFunc(row.DeviceIDs, func(id string) bool { return unhealthy[id] })
-		row.Conditions = row.conditions(now, onUnhealthy, h.throttled(row.ID))
+		row.Conditions = row.conditions(now, onUnhealthy, h.throttled(row.ID), h.slowedBySwapping(row.ID))
 		if !row.Aggregate {
 			if row.active() && slices.ContainsFunc(row.DeviceIDs, func(id string) bool { return offline[id] }) {
 				row.Conditions = append(row.Conditions, Condition{"offline", Notice})

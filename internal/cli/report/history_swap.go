@@ -46,7 +46,7 @@ func (p *Page) slowedBySwapping(s api.Story, now time.Time) {
 			s.Swap.SwapIns, seconds(each)))
 	}
 	p.Row("  A call waits while the tenant's memory is copied back from host RAM, and before that for other")
-	p.Row("  tenants to be swapped out. One that is busy keeps the GPU for several seconds first.")
+	p.Row("  tenants to be swapped out. One that is busy first finishes its time slice, of 5 s to 2 min.")
 	p.Row()
 	p.Row("Fix, if that is too slow:")
 	p.Row("  Request guaranteed shares, which are never swapped out: " + withoutSwapping(s) + ".")

@@ -107,7 +107,7 @@ function deviceCard({ view, route }, device, tenants) {
         device.cordon && badge("warning", "Cordoned"),
         device.offline && badge("critical", "Not reporting"),
         late && !device.offline && badge("warning", `Stats ${late} old`),
-        thrashing && badge("warning", "Thrashing", "Its busy swappable tenants do not fit together."),
+        thrashing && badge("warning", "Thrashing", "It spent over 10% of the last minute swapping."),
         device.time_sliced && badge("notice", "Time-sliced", "Its tenants contend for compute."),
         !state && badge("ok", "Healthy"),
       ),

@@ -52,6 +52,12 @@ export const conditions = {
     summary: "throttled",
     help: "Its compute limit or time-slicing is delaying its kernels.",
   },
+  swap_slowed: {
+    label: "Slowed by swapping",
+    summary: "slowed by swapping",
+    help: "It waited for GPU memory over a quarter of the last minute. Guaranteed shares are never swapped out.",
+    swap: true,
+  },
   swapping_out: {
     label: "Swapping out",
     summary: "being swapped out",

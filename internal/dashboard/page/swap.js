@@ -17,7 +17,7 @@ export const swapTerms = [
       "leave it out.",
   ],
   ["Resident", "On the GPU. A swappable tenant's memory use is what is resident plus what is swapped out."],
-  ["Thrashing", "The GPU spent over 10% of the last minute swapping: its busy tenants do not fit together."],
+  ["Thrashing", "The GPU spent over 10% of the last minute swapping tenants in and out."],
 ];
 
 /** @param {View} view */

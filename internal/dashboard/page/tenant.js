@@ -133,7 +133,7 @@ function figures(row, now) {
     tile(
       "Size",
       count(fullShares(row), "share"),
-      row.swap ? `swappable, and charged as ${number(row.shares)}${each}` : `reserved and charged${each}`,
+      row.swap ? `swappable, and charged as\u00a0${number(row.shares)}${each}` : `reserved and charged${each}`,
       `memory limit ${size(row.memory_limit_bytes)}`,
       isLimitBelowShares(row) && `its shares would allow ${size(fullShares(row) * (row.share_bytes ?? 0))}`,
       `compute request ${percent(row.compute_request_percent)}` + (limit ? `, limit ${percent(limit)}` : ""),
