@@ -111,7 +111,8 @@ func (n *notebook) do(ctx context.Context, step string) error {
 func (n *notebook) awaitStep(ctx context.Context) error {
 	var steps []testbed.Step
 	err := testbed.Await(ctx, 40*time.Second, func() error {
-		if steps = testbed.ParseSteps(n.process.Log()); len(steps) <= n.stepsDone {
+		steps = testbed.ParseSteps(n.process.Log())
+		if len(steps) <= n.stepsDone {
 			return fmt.Errorf("%s has printed only: %q", n.name, n.process.Log())
 		}
 		return nil
