@@ -13,7 +13,7 @@ type Swap struct {
 	Factor float64 `json:"factor,omitempty"`
 	// RegionShares is the size of its swap region.
 	RegionShares int `json:"region_shares,omitempty"`
-	// ExceedsRegion means that it needed more memory than the region has, so the recommended shares are guaranteed ones.
+	// ExceedsRegion means that it needed more memory than the region has, so guaranteed shares are recommended.
 	ExceedsRegion bool `json:"exceeds_region,omitempty"`
 	api.SwapHistory
 

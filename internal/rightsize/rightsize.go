@@ -32,7 +32,7 @@ type Advice struct {
 	Reason          string   `json:"reason"`
 	// ExceedsDevice means that the task needed more memory than the device has, so Recommended is not enough.
 	ExceedsDevice bool `json:"exceeds_device,omitempty"`
-	// ExceedsSwapRegion means that the task needed more memory than its swap region has, and so needs guaranteed shares.
+	// ExceedsSwapRegion means that the task needed more memory than its swap region has, so it needs guaranteed shares.
 	ExceedsSwapRegion bool `json:"exceeds_swap_region,omitempty"`
 }
 

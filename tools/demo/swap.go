@@ -36,7 +36,7 @@ func showSwapping(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, host.Stop(syscall.SIGTERM)) }()
 
-	fmt.Printf("\nNext, swapping, which is experimental. %d notebooks keep %d MiB each on a simulated GPU of 640 MiB.\n"+
+	fmt.Printf("\nNext is swapping (experimental). %d notebooks keep %d MiB each on a simulated GPU of 640 MiB.\n"+
 		"They start through `prorata run --swappable`; a Nomad job would ask for device \"nvidia/swap\".\n",
 		notebookCount, notebookDataMiB)
 	var notebooks []*notebook
