@@ -202,6 +202,7 @@ linters:
             - "${config-path}/hypervisor/internal/enforcer/**"
             - "${config-path}/hypervisor/internal/partition/**"
             - "${config-path}/hypervisor/internal/timeslice/**"
+            - "${config-path}/hypervisor/internal/swap/**"
             - "${config-path}/hypervisor/internal/tenantsock/**"
             - "!$test"
           deny:
@@ -214,6 +215,7 @@ linters:
             - github.com/prorata-gpu/prorata/hypervisor/internal/inventory
             - github.com/prorata-gpu/prorata/hypervisor/internal/placement
             - github.com/prorata-gpu/prorata/hypervisor/internal/timeslice/policy
+            - github.com/prorata-gpu/prorata/hypervisor/internal/swap/
         hypervisor-allocator:
           list-mode: lax
           files:
@@ -263,6 +265,7 @@ linters:
           deny:
             - {pkg: github.com/prorata-gpu/prorata/hypervisor, desc: "the status comes before the routes"}
           allow:
+            - github.com/prorata-gpu/prorata/hypervisor/internal/swap$
             - github.com/prorata-gpu/prorata/hypervisor/internal/deadline
             - github.com/prorata-gpu/prorata/hypervisor/internal/process
             - github.com/prorata-gpu/prorata/hypervisor/internal/ledger
@@ -280,6 +283,7 @@ linters:
             - "${config-path}/hypervisor/internal/placement/**"
             - "${config-path}/hypervisor/internal/status/**"
             - "${config-path}/hypervisor/internal/timeslice/policy/**"
+            - "${config-path}/hypervisor/internal/swap/policy/**"
             - "${config-path}/internal/sizing/**"
             - "!$test"
           deny:

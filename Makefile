@@ -77,7 +77,7 @@ test:
 COVERAGE_FLOORS := hypervisor/...=80 operator=70 operator/...=70 driver=70
 COVERAGE := $(BUILD)/coverage.out
 # These start no goroutine, and their simulations take many times longer under the race detector.
-SEQUENTIAL := hypervisor/internal/timeslice/policy operator/quota
+SEQUENTIAL := hypervisor/internal/swap/policy hypervisor/internal/timeslice/policy operator/quota
 UNIT_TEST = $(GO) test -count=1 -coverpkg=./hypervisor/...,./operator/...,./driver
 
 test-unit:
@@ -118,7 +118,7 @@ SOAK ?= 10m
 SEED ?= 0
 
 soak: build
-	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -count=1 -timeout 0 -v -run '^TestSoak$$' ./e2e/soak -soak.time $(SOAK) -soak.seed $(SEED)
+	PRORATA_TEST_BUILD=$(abspath $(BUILD)) $(GO) test -count=1 -timeout 0 -v -run '^Test(Swap)?Soak$$' ./e2e/soak -soak.time $(SOAK) -soak.seed $(SEED)
 
 FUZZ ?= 10s
 

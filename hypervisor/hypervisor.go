@@ -127,7 +127,7 @@ func Open(ctx context.Context, o Options) (*Hypervisor, error) {
 
 // openState opens the components that keep files of their own in the state directory.
 func (h *Hypervisor) openState(ctx context.Context, o Options, grants ledger.Reader) (err error) {
-	h.inventory, err = inventory.Open(o.Home.StateDir, o.Vendors, o.Policy, h.log)
+	h.inventory, err = inventory.Open(o.Home.StateDir, o.Vendors, o.policy(), h.log)
 	if err != nil {
 		return err
 	}

@@ -70,6 +70,12 @@ func NewNomadNode(access NomadAccess) (*NomadNode, error) {
 	return nomadclient.NewNode(access)
 }
 
+// policy has the rules checked against the host memory that the swapper will keep to.
+func (o Options) policy() device.Policy {
+	o.Policy.SwapMemoryBytes = o.SwapMemoryBytes
+	return o.Policy
+}
+
 func (o Options) scorer() scheduler.Scorer {
 	if o.Strategy == nil {
 		return scheduler.NewFragmentationAware()

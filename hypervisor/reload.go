@@ -63,5 +63,5 @@ func (h *Hypervisor) reload(ctx context.Context) error {
 			return nil
 		})
 	}
-	return h.inventory.Reconfigure(ctx, next.Vendors, next.Policy, decide)
+	return h.inventory.Reconfigure(ctx, next.Vendors, next.policy(), decide)
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/allocator"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/control"
 	ht "github.com/prorata-gpu/prorata/hypervisor/internal/hypervisortest"
@@ -74,6 +75,8 @@ func routeCases(proof string, shareIDs ...string) map[string]routeCase {
 		"POST /v1/grants/{id}/resize":   {owner, api.Resize{MemoryBytes: ht.GiB}},
 		"POST /v1/grants/{id}/freeze":   {owner, nil},
 		"POST /v1/grants/{id}/thaw":     {owner, nil},
+		"POST /v1/grants/{id}/swap-out": {owner, nil},
+		"POST /v1/grants/{id}/swap-in":  {owner, nil},
 		"POST /v1/containers/provision": {anyUser, binding},
 		"POST /v1/containers/bind":      {anyUser, binding},
 		"POST /v1/containers/sweep":     {anyUser, nil},
@@ -103,10 +106,13 @@ func TestEveryRouteHasACase(t *testing.T) {
 
 func TestEachRouteKeepsOutThoseWhoMayNotUseIt(t *testing.T) {
 	t.Parallel()
-	h := newHost(t).run()
+	h := newHost(t, func(o *Options) {
+		o.Policy.Rules = []device.Rule{{Shares: 100, Swap: &device.SwapRule{Shares: 50, Factor: 2}}}
+	}).run()
 	for pattern := range routeCases("") {
 		for r := unknownCaller; r <= root; r++ {
-			grant := ht.Must(h.allocator.Reserve(t.Context(), owner.caller(), api.Request{Shares: 1}, h.nomad))
+			request := api.Request{Shares: 1, Swappable: strings.Contains(pattern, "/swap-")}
+			grant := ht.Must(h.allocator.Reserve(t.Context(), owner.caller(), request, h.nomad))
 			id, before := grant.Grant.ID, h.allocator.State()
 			c := routeCases(ht.Variable(id, grant.Edits), h.inventory.Snapshot().Devices[0].ShareIDs()[0])[pattern]
 			got := h.request(r.caller(), strings.Replace(pattern, "{id}", id, 1)+"?name="+id, c.body)

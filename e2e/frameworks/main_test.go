@@ -38,16 +38,17 @@ func onEachRoute(t *testing.T, test func(t *testing.T, h rig.Host, launch launch
 				test(t, h, remoterig.StartWorkerIn(h, tenant, "--library-path", h.Tree.SimulatedToolkit()).Command)
 				return
 			}
-			preload := append(must.Glob(t, h.Tree.SimulatedToolkit(), "*.so.12"),
-				filepath.Join(h.Tree.SimulatedToolkit(), "libcudnn.so.9"),
-				filepath.Join(h.Tree.Remote(), "libcudart.so.12"))
-			test(t, h, func(command ...string) *exec.Cmd {
-				// The simulated libraries need the driver, which only the tenant has.
-				return tenant(append([]string{"sh", "-c", `LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"`,
-					strings.Join(preload, ":")}, command...)...)
-			})
+			test(t, h, func(command ...string) *exec.Cmd { return tenant(withOurRuntime(h, command...)...) })
 		})
 	}
+}
+
+// withOurRuntime returns a command for a local tenant that preloads our runtime and the simulated cuBLAS and cuDNN.
+func withOurRuntime(h rig.Host, command ...string) []string {
+	preload := append(must.Glob(h.T, h.Tree.SimulatedToolkit(), "*.so.12"),
+		filepath.Join(h.Tree.SimulatedToolkit(), "libcudnn.so.9"), filepath.Join(h.Tree.Remote(), "libcudart.so.12"))
+	// The simulated libraries need the driver, which only the tenant has.
+	return append([]string{"sh", "-c", `LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"`, strings.Join(preload, ":")}, command...)
 }
 
 var unsupported = regexp.MustCompile(`prorata: .*(not supported|cannot run|failed)`)

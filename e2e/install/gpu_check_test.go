@@ -60,7 +60,7 @@ type gpuCheck struct {
 }
 
 func newGPUCheck(t *testing.T) gpuCheck {
-	g := gpuCheck{rig.NewHost(t, ""), "h100:2"}
+	g := gpuCheck{rig.NewHost(t, ""), "h100:2,strict-memory"}
 	g.setPython(`echo "No module named 'torch'" >&2; exit 1`)
 	must.NoError(t, os.Mkdir(g.Dir+"/tmp", 0o755))
 	t.Cleanup(func() { nomadrig.KillLeftovers(t, g.Dir) })
@@ -252,6 +252,17 @@ func TestGPUCheckRunsTheSwapExperiments(t *testing.T) {
 	restored := rows["checkpoint with a registered image"].values("bytes", map[string]string{"phase": "restore"})
 	must.Equal(t, "whether it restored 32 MiB twice",
 		slices.Equal(restored, []float64{32 * rig.MiB, 32 * rig.MiB}), true)
+}
+
+func TestGPUCheckSwapsRealProcesses(t *testing.T) {
+	t.Parallel()
+	g := newGPUCheck(t)
+	must.Succeed(t, g.command("-group", "swapping"))
+	rows := g.rows("swapping")
+	g.expect(rows["allocations, mappings and graphs"], "pass", "32 MiB swapped out")
+	g.expect(rows["three tenants beside a guaranteed one"], "pass", "each read back its 32 MiB")
+	g.expect(rows["speed, beside the driver's checkpoint"], "info", "64 MiB is swapped in", "checkpoint restores it")
+	g.expect(rows["JAX"], "skip", "No module named")
 }
 
 func TestGPUCheckLeavesABusyGPUAlone(t *testing.T) {

@@ -125,7 +125,7 @@ func TestTheLibrariesCrossBuildForArm64(t *testing.T) {
 	compiler, emulator := need.Program(t, "aarch64-linux-gnu-gcc"), need.Program(t, "qemu-aarch64")
 	dir := must.TempDir(t)
 	tree := install.Tree(dir)
-	rig.MakeIn(t, tree, []string{"CC=" + compiler}, tree.Preload()...)
+	rig.MakeIn(t, tree, []string{"CC=" + compiler}, append(tree.Preload(), tree.SwapStub())...)
 	checkLibraries(t, tree)
 
 	const source = "../testdata/portability/lookup.c"
@@ -135,6 +135,28 @@ func TestTheLibrariesCrossBuildForArm64(t *testing.T) {
 	preload := "LD_PRELOAD=" + strings.Join(tree.Preload(), ":")
 	must.Equal(t, "dlsym's library", must.Succeed(t,
 		exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", "-E", preload, program)), tree.Stub()+"\n")
+	checkThunks(t, tree, compiler, func(program string, environ ...string) *exec.Cmd {
+		return exec.Command(emulator, "-L", "/usr/aarch64-linux-gnu", "-E", environ[0], "-E", environ[1], program)
+	})
+}
+
+// checkThunks has the swappable stub forward every kind of argument to a function that it does not know.
+func checkThunks(t *testing.T, tree install.Tree, compiler string, run func(string, ...string) *exec.Cmd) {
+	t.Helper()
+	const source = "../testdata/portability/future.c"
+	dir := t.TempDir()
+	driver, program := filepath.Join(dir, "libcuda.so.1"), filepath.Join(dir, "future")
+	must.Succeed(t, exec.Command(compiler, "-DLIBRARY", "-shared", "-fPIC", "-o", driver, source))
+	must.Succeed(t, exec.Command(compiler, "-D_GNU_SOURCE", "-o", program, source))
+	must.Equal(t, "the call", must.Succeed(t, run(program, "LD_PRELOAD="+tree.SwapStub(), "LD_LIBRARY_PATH="+dir)),
+		"1 2.5 3 4 5 6 7 8 9.5 10 eleven 12: 34 through "+tree.SwapStub()+"\n")
+}
+
+func TestThunksForwardAFunctionOfANewerDriver(t *testing.T) {
+	t.Parallel()
+	checkThunks(t, rig.BuiltTree(t), need.Program(t, "cc"), func(program string, environ ...string) *exec.Cmd {
+		return exec.Command("env", append(environ, program)...)
+	})
 }
 
 // NVIDIA's driver does not work with musl, but a tenant's helpers may be built with it.

@@ -3,8 +3,6 @@
 
 #include "cuda_pointers.h"
 
-#define CU_MEMHOSTREGISTER_PORTABLE 0x01
-
 typedef enum { CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1 } CUmemRangeHandleType;
 
 #pragma GCC visibility push(default)

@@ -32,7 +32,7 @@ func TestBadSwapSettingsAreExplained(t *testing.T) {
 		swapConfig("layout: whole, swap: {shares: 1, factor: 2}"):             "cannot have a swap region",
 
 		swapConfig(hundred + "reservedShares: 2, swap: {shares: 99, factor: 2}"): "reservedShares is only 98",
-		swapConfig(hundred+"swap: {shares: 1, factor: 2}") + clash:               `:4: resourceName "nvidia/swap" is the`,
+		swapConfig(hundred+"swap: {shares: 1, factor: 2}") + clash:               `:4: resourceName "nvidia/swap" is`,
 	} {
 		if _, err := config.Load(write(t, text)); err == nil || !strings.Contains(err.Error(), want) ||
 			len(err.Error()) > 400 {

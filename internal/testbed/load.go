@@ -42,11 +42,25 @@ func StartLoad(cmd *exec.Cmd) (_ *Load, err error) {
 
 // Ask returns what it has launched so far, and how long its bursts have taken since it was last asked.
 func (l *Load) Ask() (Step, error) {
-	_, err := io.WriteString(l.input, "\n")
-	for err == nil {
+	step, err := l.Do("")
+	for err == nil && step["step"] != "load" {
+		step, err = l.Next()
+	}
+	return step, err
+}
+
+// Do sends a line, and returns the next step.
+func (l *Load) Do(line string) (Step, error) {
+	_, _ = io.WriteString(l.input, line+"\n") // it fails if the process has ended, which Next reports
+	return l.Next()
+}
+
+// Next returns the next step that it prints.
+func (l *Load) Next() (Step, error) {
+	for err := error(nil); err == nil; {
 		var line string
 		line, err = l.output.ReadString('\n')
-		if steps := ParseSteps(line); len(steps) == 1 && steps[0]["step"] == "load" {
+		if steps := ParseSteps(line); len(steps) == 1 {
 			return steps[0], nil
 		}
 	}

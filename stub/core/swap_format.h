@@ -29,10 +29,11 @@ struct swap_totals {
 };
 
 enum {
-    PROCESS_COPIED = 1,      // its host image has all of its swappable memory
-    PROCESS_HOLDS_LIMIT = 2, // it cannot be interrupted, and counts as having all of the limit
-    PROCESS_UNPINNED = 4,    // the driver has refused to pin its host image
-    PROCESS_WANTS_LIMIT = 8, // a call is blocked until it can hold the limit
+    PROCESS_COPIED = 1,       // its host image has all of its swappable memory
+    PROCESS_HOLDS_LIMIT = 2,  // it cannot be interrupted, and counts as having all of the limit
+    PROCESS_UNPINNED = 4,     // the driver has refused to pin its host image
+    PROCESS_WANTS_LIMIT = 8,  // a call is blocked until it can hold the limit
+    PROCESS_SWAPPING_IN = 16, // some of what counts as resident is still being copied
 };
 
 // Why a process could not do its last swap.

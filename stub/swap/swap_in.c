@@ -30,6 +30,16 @@ static void fail(CUresult error)
     swap_in_start();
 }
 
+static CUresult restore(void)
+{
+    set_process_flag(PROCESS_SWAPPING_IN, true);
+    CUresult result = transfer_restore();
+    if (result == CUDA_SUCCESS)
+        own_grant()->swap_usage->totals.swap_ins++;
+    set_process_flag(PROCESS_SWAPPING_IN, false);
+    return result;
+}
+
 uint64_t swap_in_step(void)
 {
     if (!chunks_any_swapped())
@@ -44,7 +54,7 @@ uint64_t swap_in_step(void)
         return ROOM_RETRY_NS;
     }
     grant_reap(own_grant(), 0);
-    CUresult result = transfer_restore();
+    CUresult result = restore();
     if (result == CUDA_ERROR_NOT_READY)
         return ROOM_RETRY_NS;
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -53,8 +63,8 @@ uint64_t swap_in_step(void)
     }
     own_process()->problem = result == CUDA_SUCCESS ? PROBLEM_NONE : PROBLEM_COPY_FAILED;
     if (result == CUDA_SUCCESS) {
-        own_grant()->swap_usage->totals.swap_ins++;
         activity_restart_idle_time();
+        set_process_flag(PROCESS_COPIED, transfer_is_copied());
     } else {
         LOG_ONCE("cannot swap GPU memory back in (CUDA error %d), so calls that need it return "
                  "that error",

@@ -50,6 +50,31 @@ void time_copies(const char *kind, char *host, size_t bytes)
     MUST(cuStreamDestroy_v2(b.out));
 }
 
+// Copies follow each other with no gap, and are timed on the GPU.
+void link_rate(char **arguments)
+{
+    const size_t piece = 64 << 20;
+    size_t pieces = number(arguments[0]) / piece;
+    void *host;
+    CUdeviceptr gpu;
+    CUevent start;
+    CUevent end;
+    float milliseconds;
+    open_context();
+    CUstream stream = new_stream();
+    MUST(cuMemHostAlloc(&host, piece, 0));
+    MUST(cuMemAlloc_v2(&gpu, piece));
+    MUST(cuEventCreate(&start, 0));
+    MUST(cuEventCreate(&end, 0));
+    MUST(cuEventRecord(start, stream));
+    for (size_t i = 0; i < pieces; i++)
+        MUST(cuMemcpyHtoDAsync_v2(gpu, host, piece, stream));
+    MUST(cuEventRecord(end, stream));
+    MUST(cuStreamSynchronize(stream));
+    MUST(cuEventElapsedTime(&milliseconds, start, end));
+    REPORT("link bytes=%zu ns=%lu", pieces * piece, (uint64_t)(milliseconds * 1e6));
+}
+
 void host_copies(char **arguments)
 {
     size_t bytes = number(arguments[0]);

@@ -102,7 +102,7 @@ void time_copies(const char *kind, char *host, size_t bytes);
 
 typedef void experiment(char **arguments);
 experiment graph_memory, stack_memory, managed_memory, thread_id, imported_memory, sample_clocks;
-experiment host_copies, memfd_costs, vmm_costs, vmm_churn, vmm_handover, checkpoint;
+experiment host_copies, link_rate, memfd_costs, vmm_costs, vmm_churn, vmm_handover, checkpoint;
 experiment vmm_questions, drain_questions, fault_question, chunk_crossing;
 experiment access_question, peer_questions;
 

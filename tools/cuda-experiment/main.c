@@ -19,6 +19,7 @@ static const struct {
     {"import", imported_memory, 1, "vmm|ipc: whether an importer is charged for shared memory"},
     {"clocks", sample_clocks, 1, "UUID: clocks, power and utilization, for each line of input"},
     {"copies", host_copies, 1, "BYTES: pinned and pageable copies"},
+    {"link", link_rate, 1, "BYTES: the rate of pinned copies to the GPU, one after another"},
     {"memfd", memfd_costs, 3, "BYTES THREADS small|transparent|huge: making and pinning a memfd"},
     {"vmm", vmm_costs, 2, "CHUNK_BYTES COUNT: the time of each VMM call"},
     {"churn", vmm_churn, 1, "CHUNK_BYTES: maps and releases chunks until the input ends"},

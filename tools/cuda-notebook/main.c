@@ -117,6 +117,8 @@ static CUresult check(const struct block *block, size_t offset, size_t bytes)
 {
     uint64_t wrong = 0;
     CUresult result = block->address ? block_check(block, offset, bytes, &wrong) : CUDA_SUCCESS;
+    if (wrong)
+        fprintf(stderr, "cuda-notebook: %llu wrong words\n", (unsigned long long)wrong);
     wrong_words += wrong;
     return result;
 }
@@ -197,7 +199,7 @@ static CUresult join(void)
 
 static CUresult report(const char *step, CUresult result, uint64_t began)
 {
-    printf("step=%s result=%d wrong=%llu cells=%llu ns=%llu pid=%d\n", step, result,
+    printf("%s result=%d wrong=%llu cells=%llu ns=%llu pid=%d\n", step, result,
            (unsigned long long)wrong_words, (unsigned long long)cells_run,
            (unsigned long long)(now_ns() - began), getpid());
     fflush(stdout);

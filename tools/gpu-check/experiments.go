@@ -37,7 +37,7 @@ func (b *bench) experimentTwice(args ...any) (withoutGrant, granted experimentOu
 
 // onSimulator returns a command that runs on a simulated H100, whatever driver this host has.
 func (b *bench) onSimulator(command ...string) *exec.Cmd {
-	cmd := b.host.Prorata(append([]string{"sim", "run", "h100:1", "--"}, command...)...)
+	cmd := b.host.Prorata(append([]string{"sim", "run", "h100:1,strict-memory", "--"}, command...)...)
 	cmd.Env = append(cmd.Env, "CUDA_VISIBLE_DEVICES=0")
 	return cmd
 }

@@ -69,6 +69,8 @@ func allGroups() []group {
 		{name: "driver", checks: driverChecks()},
 		// It fills the GPU for a moment, pins much of the host's RAM, and makes a kernel fault.
 		{name: "swap", checks: swapChecks(), onRequest: true},
+		// It pins several GiB of the host's RAM.
+		{name: "swapping", checks: swappingChecks(), onRequest: true},
 	}
 }
 
@@ -122,7 +124,7 @@ func parseFlags(args []string) (options, []group, error) {
 			return err
 		})
 	flags.Func("group", "run these `groups`, comma-separated: "+strings.Join(groupNames(), ", ")+
-		" (default: all but swap)", chosen.addGroups)
+		" (default: all but swap and swapping)", chosen.addGroups)
 	flags.Func("only", "run only the checks whose names match `regexp`", patternFlag(&chosen.only))
 	flags.Func("skip", "leave out the checks whose names match `regexp`", patternFlag(&chosen.skip))
 	err := flags.Parse(args)

@@ -59,9 +59,9 @@ func TestAGroupEndsWithinEightMinutes(t *testing.T) {
 }
 
 func TestSwapRunsOnlyWhenNamed(t *testing.T) {
-	isSwap := func(g group) bool { return g.name == "swap" }
+	isSwap := func(g group) bool { return g.name == "swap" || g.name == "swapping" }
 	byDefault := (&selection{}).apply(allGroups())
-	if len(byDefault) != len(allGroups())-1 || slices.ContainsFunc(byDefault, isSwap) {
+	if len(byDefault) != len(allGroups())-2 || slices.ContainsFunc(byDefault, isSwap) {
 		t.Errorf("%d groups run by default", len(byDefault))
 	}
 	if named := (&selection{groups: []string{"swap"}}).apply(allGroups()); len(named) != 1 || !isSwap(named[0]) {

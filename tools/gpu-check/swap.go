@@ -41,7 +41,8 @@ func swapChecks() (all []check) {
 		size := min(4*gib, b.hostMemory/4)
 		return measureCheckpoint(b, size, size)
 	})
-	// This comes last, as it makes a kernel fault.
+	// These come last, as they make a kernel fault.
+	measure("access under queued work", func(b *bench) (string, error) { return askQuestions(b, "access-question") })
 	measure("unmap under queued work", func(b *bench) (string, error) { return askQuestions(b, "fault-question") })
 	return all
 }
@@ -161,8 +162,8 @@ func checkCrossing(b *bench) (string, error) {
 	return "right data after " + strings.Join(operations, ", "), nil
 }
 
-// askQuestions shows the driver's answers where the simulator's differ. Nothing in prorata depends on them yet, so a
-// difference is not a failure.
+// askQuestions shows the driver's answers where the simulator's differ. A difference is not a failure, since the
+// swapping group checks what depends on them.
 func askQuestions(b *bench, questions string) (string, error) {
 	actual, err := b.experiment(questions)
 	if err != nil {

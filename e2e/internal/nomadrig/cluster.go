@@ -93,7 +93,7 @@ func NewCluster(t testing.TB, spec string) *Cluster {
 
 // SmallChroot has the exec driver copy only what the tests run, and none of the simulator.
 func SmallChroot(t testing.TB, h rig.Host) string {
-	programs := []string{"/bin/sh", "/bin/sleep", h.Tree.Probe()}
+	programs := []string{"/bin/sh", "/bin/sleep", h.Tree.Probe(), h.NotebookCommand("")[0]}
 	needed := must.Succeed(t, exec.Command("ldd", programs[:2]...))
 	libraries := regexp.MustCompile(`/\S*lib\S*/\S+\.so\S*`).FindAllString(needed, -1)
 	// The stub needs no more, except in the packages, which are linked as for an old glibc.

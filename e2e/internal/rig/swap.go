@@ -124,7 +124,8 @@ func HostImageBytes(pid int) (bytes uint64) {
 	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // the pattern is valid
 	for _, path := range paths {
 		var stat syscall.Stat_t
-		if name, _ := os.Readlink(path); strings.Contains(name, "memfd:prorata-swap") && syscall.Stat(path, &stat) == nil {
+		name, _ := os.Readlink(path)
+		if strings.Contains(name, "memfd:prorata-swap") && syscall.Stat(path, &stat) == nil {
 			bytes += uint64(stat.Blocks) * 512
 		}
 	}

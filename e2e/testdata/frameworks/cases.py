@@ -106,6 +106,47 @@ def graphs():
         assert torch.equal(output.cpu(), F.linear(pinned @ weights, weights, bias))
 
 
+def notebook():
+    """Keeps 400 MiB and a graph on the GPU, and runs a step for each line of input."""
+    data = [torch.empty(size, dtype=torch.uint8).random_() for size in (1000, 3 * MIB, 97 * MIB + 1, 300 * MIB)]
+    on_gpu = [each.cuda() for each in data]
+    weights = whole_numbers(16, 16)
+    large = torch.empty(MIB, device="cuda")  # so the operands are in a swappable block
+    operand, given = large[:256].view(16, 16).copy_(weights), large[-128:].view(8, 16)
+    training, graph = Training("cnn", "fp32", scale=1), torch.cuda.CUDAGraph()
+    given @ operand
+    with torch.cuda.graph(graph):
+        output = given @ operand
+
+    def check(compute):
+        sent = whole_numbers(8, 16)
+        given.copy_(sent)
+        assert torch.equal(compute().cpu(), sent @ weights)
+
+    def read_back():
+        for sent, kept in zip(data, on_gpu):
+            assert torch.equal(kept.cpu(), sent)
+
+    def monitor():
+        assert torch.cuda.mem_get_info()[0] < 300 * MIB < torch.cuda.memory_allocated()
+        torch.cuda.synchronize()
+        assert torch.cuda.current_stream().query()
+
+    steps = {
+        "product": lambda: check(lambda: given @ operand),
+        "graph": lambda: check(lambda: graph.replay() or output),
+        "capture": graphs,
+        "train": training.step,
+        "empty_cache": lambda: check(lambda: torch.cuda.empty_cache() or given @ operand),
+        "read_back": read_back,
+        "monitor": monitor,
+    }
+    print("ready")
+    for line in sys.stdin:
+        steps[line.strip()]()
+        print(f"{line.strip()} result=0")
+
+
 def out_of_memory():
     torch.cuda.empty_cache()
     held, total = [], torch.cuda.get_device_properties(0).total_memory

@@ -428,14 +428,11 @@ static void every_route_reaches_the_gate(void)
 // Calls each function that the test names, with zeros, and prints its result.
 static void call_by_name(void)
 {
-    CUdeviceptr address = filled(2 * MiB, 3);
-    CUmemGenericAllocationHandle handle = create(2 * MiB);
-    CUdeviceptr mapped = map(handle, 2 * MiB, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    CUdeviceptr mapped = map(create(2 * MiB), 2 * MiB, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
     OK(cuMemsetD32_v2(mapped, 4, MiB / 2));
     CUcontext other; // it keeps the allocation, whatever is done to the primary context
-    OK(cuMemFree_v2(address));
     OK(cuCtxCreate_v2(&other, 0, 0));
-    address = filled(2 * MiB, 3);
+    CUdeviceptr address = filled(2 * MiB, 3);
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     puts("ready");
     fflush(stdout);
@@ -443,8 +440,7 @@ static void call_by_name(void)
         CUresult (*function)(long, long, long, long, long, long, long, long, long, long, long, long,
                              long, long, long, long) = dlsym(driver, name);
         OK(cuCtxSetCurrent(other));
-        printf("step=%s result=%d\n", name,
-               function(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0));
+        printf("%s result=%d\n", name, function(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0));
         fflush(stdout);
     }
     OK(cuCtxSetCurrent(other));

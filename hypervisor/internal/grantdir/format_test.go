@@ -48,6 +48,7 @@ func constants() map[string]uint64 {
 		"PROCESS_HOLDS_LIMIT":    processHoldsLimit,
 		"PROCESS_UNPINNED":       processUnpinned,
 		"PROCESS_WANTS_LIMIT":    processWantsLimit,
+		"PROCESS_SWAPPING_IN":    processSwappingIn,
 		"PROBLEM_BUSY":           uint64(ProblemBusy),
 		"PROBLEM_NO_HOST_MEMORY": uint64(ProblemNoHostMemory),
 		"PROBLEM_COPY_FAILED":    uint64(ProblemCopyFailed),

@@ -20,6 +20,7 @@ const (
 	processHoldsLimit = 2
 	processUnpinned   = 4
 	processWantsLimit = 8
+	processSwappingIn = 16
 
 	// maxClaimedBytes bounds each figure that a tenant writes, so that no sum overflows.
 	maxClaimedBytes = 1 << 50
@@ -98,6 +99,8 @@ type SwapProcess struct {
 	// HoldsLimit means that it cannot be interrupted, and may allocate up to the memory limit meanwhile.
 	// WantsLimit means that a call is blocked until it can.
 	HoldsLimit, WantsLimit bool
+	// SwappingIn means that some of its resident memory is still being copied.
+	SwappingIn bool
 	// Unpinned means that the driver has refused to pin its host image.
 	Unpinned bool
 	Problem  SwapProblem
@@ -120,42 +123,44 @@ func swapUsageSize(devices int) int64 {
 
 // readAs gives zeros for what the file lacks.
 func readAs[T any](file *os.File, offset int64) (value T) {
-	_, _ = binary.Decode(read(file, offset, int(unsafe.Sizeof(value))), binary.NativeEndian, &value) // the size is right
+	data := read(file, offset, int(unsafe.Sizeof(value)))
+	_, _ = binary.Decode(data, binary.NativeEndian, &value) // the size is right
 	return value
 }
 
 // SwapProcesses returns the live processes of a swappable grant. It takes no lock.
 func (r *Root) SwapProcesses(grant ledger.Grant) (processes []SwapProcess) {
-	file, section := r.filesOf(grant).usage.Load(), usageSize(len(grant.Holdings))
-	at := map[int]int{} // by slot, the position in processes
-	for position := range grant.Holdings {
-		for _, slot := range liveSlots(file, position) {
-			if _, known := at[slot.Index]; !known {
-				at[slot.Index] = len(processes)
-				processes = append(processes, readSwapProcess(file, section, slot, len(grant.Holdings)))
-			}
-			offset := section + swapUsageSize(position) + int64(slot.Index)*int64(unsafe.Sizeof(swapSlot{}))
-			counts := readAs[swapSlot](file, offset)
-			processes[at[slot.Index]].Devices[position] = SwapMemory{
-				Swappable:         min(max(counts.Swappable, counts.Resident), maxClaimedBytes),
-				Resident:          min(counts.Resident, maxClaimedBytes),
-				Unswappable:       min(counts.Unswappable, maxClaimedBytes) + slot.UntrackedBytes,
-				WantedUnswappable: min(counts.WantedUnswappable, maxClaimedBytes),
-			}
-		}
+	file := r.filesOf(grant).usage.Load()
+	for _, slot := range liveSlots(file, 0) {
+		processes = append(processes, readSwapProcess(file, slot, len(grant.Holdings)))
 	}
 	return processes
 }
 
-func readSwapProcess(file *os.File, section int64, slot Slot, devices int) SwapProcess {
-	offset := unsafe.Offsetof(swapUsageHeader{}.Processes) + uintptr(slot.Index)*unsafe.Sizeof(swapProcess{})
-	p := readAs[swapProcess](file, section+int64(offset))
+// readSwapProcess reads the flags before and after the counts, so that it misses none under which the counts changed.
+func readSwapProcess(file *os.File, slot Slot, devices int) SwapProcess {
+	section := usageSize(devices)
+	own := section + int64(unsafe.Sizeof(swapTotals{})) + int64(slot.Index)*int64(unsafe.Sizeof(swapProcess{}))
+	before := readAs[swapProcess](file, own)
+	memory := make([]SwapMemory, devices)
+	for position := range memory {
+		counts := readAs[swapSlot](file,
+			section+swapUsageSize(position)+int64(slot.Index)*int64(unsafe.Sizeof(swapSlot{})))
+		account := read(file, deviceOffset(position)+headerSize+int64(slot.Index)*slotSize, slotSize)
+		memory[position] = SwapMemory{
+			Swappable:         min(max(counts.Swappable, counts.Resident), maxClaimedBytes),
+			Resident:          min(counts.Resident, maxClaimedBytes),
+			Unswappable:       min(counts.Unswappable, maxClaimedBytes) + untrackedIn(account),
+			WantedUnswappable: min(counts.WantedUnswappable, maxClaimedBytes),
+		}
+	}
+	p := readAs[swapProcess](file, own)
+	has := func(flag uint32) bool { return (before.Flags|p.Flags)&flag != 0 }
 	return SwapProcess{
-		PID:       slot.PID,
+		PID: slot.PID, Problem: p.Problem, Devices: memory,
 		WaitingAt: time.Duration(p.WaitingAt & math.MaxInt64), IdleSince: time.Duration(p.IdleSince & math.MaxInt64),
-		Copied: p.Flags&processCopied != 0, HoldsLimit: p.Flags&processHoldsLimit != 0,
-		WantsLimit: p.Flags&processWantsLimit != 0, Unpinned: p.Flags&processUnpinned != 0,
-		Problem: p.Problem, Devices: make([]SwapMemory, devices),
+		Copied: has(processCopied), HoldsLimit: has(processHoldsLimit), WantsLimit: has(processWantsLimit),
+		SwappingIn: has(processSwappingIn), Unpinned: has(processUnpinned),
 	}
 }
 

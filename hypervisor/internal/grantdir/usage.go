@@ -104,18 +104,24 @@ func liveSlots(file *os.File, position int) (slots []Slot) {
 			continue
 		}
 		data := all[index*slotSize:]
-		slot := Slot{
+		slots = append(slots, Slot{
 			Index: index, PID: pid, Bytes: order.Uint64(data), Epoch: order.Uint16(data[epochOffset:]),
 			VisibleCharged:  order.Uint64(data[visibleChargedOffset:]),
 			VisibleCredited: order.Uint64(data[visibleCreditedOffset:]),
 			HasLaunched:     order.Uint64(data[workSeenOffset:]) != 0,
-		}
-		if untracked := order.Uint64(data[untrackedOffset:]); uint16(untracked>>untrackedBits) == slot.Epoch {
-			slot.UntrackedBytes = untracked & untrackedMask
-		}
-		slots = append(slots, slot)
+			UntrackedBytes:  untrackedIn(data),
+		})
 	}
 	return slots
+}
+
+// untrackedIn returns a slot's untracked memory, unless that was written in an earlier epoch.
+func untrackedIn(slot []byte) uint64 {
+	untracked := binary.NativeEndian.Uint64(slot[untrackedOffset:])
+	if uint16(untracked>>untrackedBits) != binary.NativeEndian.Uint16(slot[epochOffset:]) {
+		return 0
+	}
+	return untracked & untrackedMask
 }
 
 // lockOwner returns a live process that owns any of a range of slots. Slot n is a record lock on byte n.

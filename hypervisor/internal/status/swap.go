@@ -49,8 +49,8 @@ func (in Inputs) addSwapTotals(status *api.Status) {
 		region := state.Devices[d.UUID]
 		d.SwapUse.SwappingPercent, d.SwapUse.Thrashing = region.SwappingPercent, region.Thrashing
 		if region.Thrashing {
-			status.Warnings = append(status.Warnings, fmt.Sprintf("%s is thrashing: it spent %.0f%% of the last minute "+
-				"swapping; lower its swap factor, or give its busiest tenants guaranteed shares",
+			status.Warnings = append(status.Warnings, fmt.Sprintf("%s is thrashing: it spent %.0f%% of the last "+
+				"minute swapping; lower its swap factor, or give its busiest tenants guaranteed shares",
 				d.Device, region.SwappingPercent))
 		}
 	}

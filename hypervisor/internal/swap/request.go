@@ -49,7 +49,7 @@ func (s *Swapper) Request(grantID string, direction Direction) error {
 }
 
 // apply shows the policy a request that is not yet over.
-func (r *request) apply(now time.Time, view *policy.Tenant) {
+func (r *request) apply(now time.Time, view *policy.Tenant, isSwappingIn bool) {
 	if r.direction == "" {
 		return
 	}
@@ -66,7 +66,7 @@ func (r *request) apply(now time.Time, view *policy.Tenant) {
 	}
 	r.remaining = remaining
 	switch {
-	case remaining == 0:
+	case remaining == 0 && !isSwappingIn:
 		*r = request{}
 	case now.Sub(r.progressAt) > requestTimeout:
 		*r = request{givenUp: r.direction, progressAt: now}

@@ -69,7 +69,7 @@ func (t *tenant) state() api.SwapState {
 		return api.SwapLeaving
 	case t.decision.Short:
 		return api.SwapWaiting
-	case isSwapped && t.view.Waiting:
+	case t.view.Waiting && (isSwapped || t.isSwappingIn()):
 		return api.SwapEntering
 	case isSwapped:
 		return api.SwapOut

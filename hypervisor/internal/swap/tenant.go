@@ -77,7 +77,11 @@ func (t *tenant) read(now clock, files Files, hostBytes uint64) {
 	for at := range t.grant.Holdings {
 		t.view.Holdings = append(t.view.Holdings, t.audits[at].correct(t.holding(at)))
 	}
-	t.request.apply(now.Time, &t.view)
+	t.request.apply(now.Time, &t.view, t.isSwappingIn())
+}
+
+func (t *tenant) isSwappingIn() bool {
+	return slices.ContainsFunc(t.processes, func(p grantdir.SwapProcess) bool { return p.SwappingIn })
 }
 
 // summarize puts a tenant's processes together. It is idle only if all that have swappable memory are.

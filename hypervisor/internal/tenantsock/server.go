@@ -1,6 +1,6 @@
 // Package tenantsock answers on the grants' sockets, where a process asks how much of a device it holds, or opens
-// a connection for its time-slicing reports or for swapping. Tenants are not trusted, so each grant has its own bounds, and a flood
-// holds up only its sender.
+// a connection for its time-slicing reports or for swapping. Tenants are not trusted, so each grant has its
+// own bounds, and a flood holds up only its sender.
 package tenantsock
 
 import (

@@ -15,10 +15,6 @@ import (
 // Small tenants are done in milliseconds. A status call reads every grant's files, so later ones are further apart.
 const firstPoll, longestPoll = 5 * time.Millisecond, 100 * time.Millisecond
 
-// lastCopyTimeout bounds the wait for a swap-in's count. The hypervisor's part is over once all of the memory is mapped
-// on the GPU, but a process counts a swap-in only when its last copy has ended.
-const lastCopyTimeout = 5 * time.Second
-
 // Hypervisor is the part of [api.Client] that a swap needs.
 type Hypervisor interface {
 	Status(ctx context.Context) (api.Status, error)
@@ -55,7 +51,6 @@ func Run(ctx context.Context, h Hypervisor, direction Direction, id string) (rep
 	if err := Start(ctx, h, direction, id); err != nil {
 		return nil, err
 	}
-	pendingAt := time.Now()
 	for pause := firstPoll; ; pause = min(pause+firstPoll, longestPoll) {
 		status, err := h.Status(ctx)
 		if err != nil {
@@ -67,10 +62,9 @@ func Run(ctx context.Context, h Hypervisor, direction Direction, id string) (rep
 		}
 		switch o := (outcome{id: id, before: before, after: after, elapsed: time.Since(started)}); {
 		case after.Requested != "":
-			pendingAt = time.Now()
 		case direction == Out:
 			return o.ofSwapOut()
-		case !o.isStillCopyingIn() || time.Since(pendingAt) > lastCopyTimeout:
+		default:
 			return o.ofSwapIn()
 		}
 		if !wait.Sleep(ctx, pause) {

@@ -72,9 +72,6 @@ func TestRun(t *testing.T) {
 			In, []api.Grant{out, grant(0, 8, swap{SwapOuts: 1, Requested: "in"}), back},
 			`^Swapped in 8 GiB of grant g in [\d.]+ s.$`,
 		},
-		"in, with its last copy under way": {
-			In, []api.Grant{out, grant(8, 0, swap{SwapOuts: 1}), back}, `^Swapped in 8 GiB`,
-		},
 		"in and out again": {
 			In, []api.Grant{out, grant(6, 2, swap{SwapOuts: 2, SwapIns: 1})}, `2 GiB of it is swapped out again`,
 		},

@@ -50,10 +50,6 @@ func (o outcome) isComingBack() bool {
 	return o.after.SwapIns > o.before.SwapIns || o.after.State == api.SwapWaiting || o.after.State == api.SwapEntering
 }
 
-func (o outcome) isStillCopyingIn() bool {
-	return o.before.SwappedBytes > 0 && o.after.SwappedBytes == 0 && o.after.SwapIns == o.before.SwapIns
-}
-
 func (o outcome) ofSwapIn() ([]string, error) {
 	left := o.after.SwappedBytes
 	happened := o.after.SwapIns > o.before.SwapIns

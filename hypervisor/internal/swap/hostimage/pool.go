@@ -78,7 +78,8 @@ func (p *Pool) reserve(r Request) (*image, uint64, error) {
 	case img.growingTo > 0:
 		err = errors.New("its host image is already growing")
 	case r.Bytes > img.size || byGrant[r.GrantID]+growth > r.GrantLimit:
-		err = fmt.Errorf("its processes would have more host memory than its limit of %s", bytesize.Format(r.GrantLimit))
+		err = fmt.Errorf("its processes would have more host memory than its limit of %s",
+			bytesize.Format(r.GrantLimit))
 	case total+growth > r.HostLimit:
 		err = fmt.Errorf("%s of the %s of swapMemory is in use", bytesize.Format(total), bytesize.Format(r.HostLimit))
 	default:

@@ -171,14 +171,14 @@ func (r *round) relieveOverfull() {
 // serve makes room for each waiter that can have all that it needs. One that cannot is given nothing, since room
 // that is held in part serves nobody.
 func (r *round) serve(waiters []*member) {
-	var ahead, queued []*member // those of the earlier waiters that keep their place, and those that wait for a turn
+	var served, queued []*member // the earlier waiters that are getting room, and those that wait for a turn
 	for _, w := range waiters {
 		isRival := func(other *member) bool { return other.sharesDeviceWith(&w.Tenant) }
 		if w.owed() > 0 && slices.ContainsFunc(waiters[:slices.Index(waiters, w)], isRival) {
 			continue // it has not yet left, for one of those
 		}
 		others := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool {
-			return m == w || slices.Contains(ahead, m)
+			return m == w || slices.Contains(served, m)
 		})
 		// A tenant may pass one that waits for a turn, if it disturbs no busy tenant and gets no turn of its own.
 		passes := slices.ContainsFunc(queued, isRival)
@@ -187,10 +187,10 @@ func (r *round) serve(waiters []*member) {
 		case r.canMakeRoom(w, others, eligible):
 			w.beginExchange(r.now, passes)
 			r.makeRoom(w, others, eligible)
-			ahead = append(ahead, w)
-		case r.canMakeRoom(w, append(others, ahead...), anyTenant):
+			served = append(served, w)
+		case r.canMakeRoom(w, append(others, served...), anyTenant):
 			w.exchange = exchange{}
-			ahead, queued = append(ahead, w), append(queued, w)
+			queued = append(queued, w)
 		default:
 			w.exchange = exchange{} // a stuck tenant is in its way, and it must not be in that of others
 		}
@@ -245,8 +245,9 @@ func (r *round) raise(m *member, at int, room uint64) {
 func (r *round) handOutSpare(waiters []*member) {
 	for _, m := range r.members {
 		for at, h := range m.Holdings {
-			isContended := slices.ContainsFunc(waiters, func(w *member) bool { return w.isShort() && w.on(h.Device) != nil })
-			if m.SwapOut || m.Ended || isContended || r.claimed(h.Device) > r.regions[h.Device] {
+			needsIt := func(w *member) bool { return w.isShort() && w.on(h.Device) != nil }
+			isOverfull := r.claimed(h.Device) > r.regions[h.Device]
+			if m.SwapOut || m.Ended || isOverfull || slices.ContainsFunc(waiters, needsIt) {
 				continue
 			}
 			h.Orders.Unswappable = max(h.Orders.Unswappable, h.Reserved)
