@@ -28,6 +28,7 @@ func BenchmarkSwap(b *testing.B) {
 	b.Run("in", benchmarkSwapIn)
 	b.Run("resident", benchmarkResident)
 	b.Run("turns", benchmarkTurns)
+	b.Run("guaranteed", benchmarkGuaranteedLaunch)
 }
 
 // pinnedRate returns B, in bytes a second: that of copies in a row, as large as those of a swap-in.
@@ -86,18 +87,38 @@ func benchmarkResident(b *testing.B) {
 		})
 	}
 	b.Run("launch", func(b *testing.B) {
-		program := filepath.Join(filepath.Dir(h.Tree.Probe()), "cuda-bench")
-		var times [2][]float64
-		grants := []api.Reservation{h.Reserve(requests[0]), h.Reserve(requests[1])}
-		for round := range 42 {
-			words := strings.Fields(must.Succeed(b, rig.Under(grants[round%2:][:1], program, "launch", "1", "0")))
-			nanoseconds, err := strconv.ParseFloat(words[len(words)-1], 64)
-			must.NoError(b, err)
-			times[round%2] = append(times[round%2], nanoseconds)
-		}
+		times := launchTimes(h.In(b), h.Reserve(requests[0]), h.Reserve(requests[1]))
 		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(middle(times[1])-middle(times[0]), "added-ns")
+		b.ReportMetric(times[1]-times[0], "added-ns")
 	})
+}
+
+// launchTimes returns the median nanoseconds of a launch under each of some grants, which take turns.
+func launchTimes(h rig.Host, grants ...api.Reservation) (medians []float64) {
+	program := filepath.Join(filepath.Dir(h.Tree.Probe()), "cuda-bench")
+	times := make([][]float64, len(grants))
+	for round := range 21 * len(grants) {
+		i := round % len(grants)
+		words := strings.Fields(must.Succeed(h.T, rig.Under(grants[i:i+1], program, "launch", "1", "0")))
+		nanoseconds, err := strconv.ParseFloat(words[len(words)-1], 64)
+		must.NoError(h.T, err)
+		times[i] = append(times[i], nanoseconds)
+	}
+	for _, each := range times {
+		medians = append(medians, middle(each))
+	}
+	return medians
+}
+
+// A guaranteed tenant has the ordinary stub wherever it is, which BenchmarkAgainstRelease holds against the release's.
+func benchmarkGuaranteedLaunch(b *testing.B) {
+	swapping, plain := startSwapHost(b), rig.StartHost(b, "h100:1,strict-memory,memory=12GiB,link=1GiB")
+	for range 2 {
+		swapping.Notebook(rig.Swappable(5<<10), "mib=64")
+	}
+	request := api.Request{MemoryBytes: 4 * rig.GiB}
+	times := launchTimes(plain, plain.Reserve(request), swapping.Reserve(request))
+	figure(b, times[1]/times[0], "ratio", times[1] <= maxRegression*times[0])
 }
 
 // Two tenants of 3 GiB are always busy, and the region has room for 5.
