@@ -133,8 +133,9 @@ func benchmarkIdleHost(b *testing.B) {
 func benchmarkStubCalls(b *testing.B) {
 	hosts := startPair(b, "h100:1")
 	grants := map[string][]api.Reservation{}
+	// With a grant each they would be contending tenants, whose launches are metered and paced by the GPU.
+	grant := hosts[1].Reserve(api.Request{MemoryBytes: 4 * rig.GiB})
 	for _, h := range hosts {
-		grant := hosts[1].Reserve(api.Request{MemoryBytes: 4 * rig.GiB})
 		grant.Edits.Preload = h.Tree.Preload()
 		grants[h.Dir] = []api.Reservation{grant}
 	}

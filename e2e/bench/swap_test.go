@@ -59,10 +59,11 @@ func benchmarkSwapIn(b *testing.B) {
 	}
 }
 
-// The region is oversubscribed, so the swappable tenant has a host image and is watched for idleness.
+// The region is oversubscribed, so the swappable tenant has a host image and is watched for idleness. Each of the
+// two has a host of its own, or they would be contending tenants.
 func benchmarkResident(b *testing.B) {
-	h := startSwapHost(b)
-	h.Reserve(rig.Swappable(5 << 10))
+	hosts := [2]rig.Host{startSwapHost(b), startSwapHost(b)}
+	hosts[1].Reserve(rig.Swappable(5 << 10))
 	requests := [2]api.Request{{MemoryBytes: 5 * rig.GiB}, rig.Swappable(5 << 10)}
 	for name, settings := range map[string]string{
 		"20us": "ns=20000 kernels=200", "1ms-then-wait": "ns=1000000", "graph": "ns=20000 kernels=200 graph=1",
@@ -71,7 +72,8 @@ func benchmarkResident(b *testing.B) {
 			var notebooks [2]rig.Notebook
 			var rates [2][]float64
 			for i, request := range requests {
-				notebooks[i] = h.In(b).Notebook(request, "mib=4 blocks=1 "+settings)
+				h := hosts[i].In(b)
+				notebooks[i] = h.Notebook(request, "mib=4 blocks=1 "+settings)
 				defer h.Release(api.Reservation{Grant: api.Grant{ID: notebooks[i].ID}})
 				defer notebooks[i].Finish()
 			}
@@ -87,7 +89,7 @@ func benchmarkResident(b *testing.B) {
 		})
 	}
 	b.Run("launch", func(b *testing.B) {
-		times := launchTimes(h.In(b), h.Reserve(requests[0]), h.Reserve(requests[1]))
+		times := launchTimes(hosts[0].In(b), hosts[0].Reserve(requests[0]), hosts[1].Reserve(requests[1]))
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(times[1]-times[0], "added-ns")
 	})
