@@ -91,6 +91,8 @@ func summarize(processes []grantdir.SwapProcess, now time.Duration) policy.Tenan
 		isWaiting := p.WaitingAt != 0 && now-p.WaitingAt < maxSilence
 		view.Waiting = view.Waiting || isWaiting
 		view.WantsLimit = view.WantsLimit || isWaiting && p.WantsLimit
+		view.CannotLeave = view.CannotLeave || p.HoldsLimit || p.Problem == grantdir.ProblemNoHostMemory ||
+			p.Problem == grantdir.ProblemCopyFailed
 		if !slices.ContainsFunc(p.Devices, func(m grantdir.SwapMemory) bool { return m.Swappable > 0 }) {
 			continue
 		}

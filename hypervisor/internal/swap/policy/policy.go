@@ -46,6 +46,17 @@ type member struct {
 	claims []uint64
 }
 
+// isGivingWay reports whether it has been told to give up room that no other tenant can have yet. That includes room
+// which it does not use, and so has given up by the next decision.
+func (m *member) isGivingWay() bool {
+	for at, h := range m.Holdings {
+		if m.claims[at] > h.allowedRoom() {
+			return true
+		}
+	}
+	return false
+}
+
 // round is one decision.
 type round struct {
 	now     time.Time
@@ -110,7 +121,7 @@ func (r *round) free(device string) uint64 { return minus(r.regions[device], r.c
 func (r *round) coming(device string, except *member) (sum uint64) {
 	r.each(device, func(m *member, h *Holding, claim uint64) {
 		if m != except && !m.isStuck(r.now) {
-			sum += minus(claim, h.allowed())
+			sum += minus(claim, h.allowedRoom())
 		}
 	})
 	return sum
@@ -138,6 +149,7 @@ func (r *round) rankWaiters() (waiters []*member) {
 			waiters = append(waiters, m)
 		}
 	}
+	const growing, swappingIn = 1, 2
 	stage := map[*member]int{}
 	for _, m := range waiters {
 		var rival device.QoS
@@ -147,9 +159,9 @@ func (r *round) rankWaiters() (waiters []*member) {
 			}
 		}
 		if m.exchange.isUnderWay() {
-			stage[m] = 2
+			stage[m] = swappingIn
 		} else if m.hasTurn(r.now, rival) {
-			stage[m] = 1
+			stage[m] = growing
 		}
 	}
 	slices.SortStableFunc(waiters, func(a, b *member) int {
@@ -174,8 +186,8 @@ func (r *round) serve(waiters []*member) {
 	var served, queued []*member // the earlier waiters that are getting room, and those that wait for a turn
 	for _, w := range waiters {
 		isRival := func(other *member) bool { return other.sharesDeviceWith(&w.Tenant) }
-		if w.owed() > 0 && slices.ContainsFunc(waiters[:slices.Index(waiters, w)], isRival) {
-			continue // it has not yet left, for one of those
+		if w.isGivingWay() && !w.CannotLeave && slices.ContainsFunc(waiters[:slices.Index(waiters, w)], isRival) {
+			continue // to serve it would be to take that room back from one of those
 		}
 		others := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool {
 			return m == w || slices.Contains(served, m)
@@ -235,7 +247,7 @@ func (r *round) raise(m *member, at int, room uint64) {
 	if raised.Claim() > available {
 		return
 	}
-	raised.allow(min(room, available))
+	raised.limitRoomTo(min(room, available))
 	h.Orders = Orders{max(raised.Orders.Resident, h.Orders.Resident), raised.Orders.Unswappable}
 	m.claims[at] = max(m.claims[at], h.Claim())
 }
@@ -255,9 +267,9 @@ func (r *round) handOutSpare(waiters []*member) {
 			case !r.isOversubscribed(h.Device):
 				r.raise(m, at, h.ceiling())
 			case slices.Contains(waiters, m):
-				r.raise(m, at, h.with(h.Swappable+growthStep))
+				r.raise(m, at, h.roomWith(h.Swappable+growthStep))
 			default:
-				r.raise(m, at, h.with(h.Resident))
+				r.raise(m, at, h.roomWith(h.Resident))
 			}
 		}
 	}

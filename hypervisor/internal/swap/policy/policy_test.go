@@ -21,6 +21,8 @@ const (
 type process struct {
 	policy.Tenant
 	busy, stopped bool
+	// inOnePiece means that it can use no room until it has all that it needs, as for one large allocation.
+	inOnePiece bool
 	idleSince     time.Time
 	ran, longest  time.Duration // for how long it has run, and its longest wait
 	waited        time.Duration
@@ -36,6 +38,8 @@ type world struct {
 	regions   map[string]uint64
 	processes []*process
 	decisions map[string]policy.Decision
+	// isDescheduled says whether a process misses a step. It may be nil.
+	isDescheduled func() bool
 }
 
 func newWorld(t *testing.T, regionGiB ...uint64) *world {
@@ -87,10 +91,10 @@ func (p *process) step(now time.Time) {
 		if h.Resident > room {
 			p.released += min(h.Resident-room, perTick)
 			h.Resident -= min(h.Resident-room, perTick)
-		} else if wants && h.Unswappable > 0 {
+		} else if wants && h.Unswappable > 0 && (!p.inOnePiece || room >= h.Swappable) {
 			h.Resident = min(h.Resident+perTick, room, h.Swappable)
 		}
-		ready = ready && h.Unswappable > 0 && h.Resident == h.Swappable && h.Resident <= room &&
+		ready = ready && h.Orders.Unswappable >= h.Reserved && h.Resident == h.Swappable && h.Resident <= room &&
 			(!p.WantsLimit || h.Orders.Resident >= h.Limit)
 	}
 	if p.Waiting && ready {
@@ -115,11 +119,24 @@ func (p *process) step(now time.Time) {
 func (w *world) step() {
 	w.t.Helper()
 	w.now = w.now.Add(tick)
-	var tenants []policy.Tenant
 	for _, p := range w.processes {
-		if !p.stopped {
+		if !p.stopped && (w.isDescheduled == nil || !w.isDescheduled()) {
 			p.step(w.now)
 		}
+	}
+	// The hypervisor decides again after each change of orders, long before a tenant has acted on them.
+	for passes := 0; w.decide(); passes++ {
+		if passes > 20 {
+			w.t.Fatalf("the orders do not settle: %+v", w.decisions)
+		}
+	}
+}
+
+// decide reports whether it has changed any orders.
+func (w *world) decide() (changed bool) {
+	w.t.Helper()
+	var tenants []policy.Tenant
+	for _, p := range w.processes {
 		view := p.Tenant
 		view.Waiting = p.Waiting && !p.stopped
 		tenants = append(tenants, view)
@@ -131,6 +148,7 @@ func (w *world) step() {
 		for at, orders := range decision.Orders {
 			// Until it sees a lower limit, a tenant may still allocate up to the old one.
 			before := p.Holdings[at].Claim()
+			changed = changed || orders != p.Holdings[at].Orders
 			p.Holdings[at].Orders = orders
 			claims[p.Holdings[at].Device] += max(before, p.Holdings[at].Claim())
 		}
@@ -140,6 +158,7 @@ func (w *world) step() {
 			w.t.Fatalf("device %s has claims of %d on a region of %d", d, claimed, w.regions[d])
 		}
 	}
+	return changed
 }
 
 func (w *world) run(span time.Duration) {
@@ -317,4 +336,16 @@ func TestBurstyTenantsThatDoNotFitAreReportedAsThrashing(t *testing.T) {
 	w.run(time.Minute)
 	percent, thrashing = w.table.Swapping(w.now, "0")
 	ht.Equal(t, "the figures a minute later", fmt.Sprint(percent < 1, thrashing), "true false")
+}
+
+func TestAWaiterThatCannotLeaveIsServedOutOfOrder(t *testing.T) {
+	w := newWorld(t, 24)
+	capturing := w.start("capturing", 21, 1)
+	capturing.WantsLimit = true
+	w.wake(capturing)
+	capturing.WantsLimit, capturing.Holdings[0].Floor, capturing.CannotLeave = false, 21*gib, true
+	w.add("first", 11, 10).QoS = device.QoSCritical
+	w.run(20 * time.Second)
+	capturing.Holdings[0].Reserved += gib
+	ht.Equal(t, "its wait for more unswappable memory", w.wake(capturing) < time.Second, true)
 }

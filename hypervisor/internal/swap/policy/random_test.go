@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/prorata-gpu/prorata/device"
+	"github.com/prorata-gpu/prorata/hypervisor/internal/swap/policy"
 )
 
 // Tenants on one or both of two devices come and go, grow, shrink, idle, stop and capture.
@@ -17,11 +18,13 @@ func TestRandomTenantsNeverOverfillADeviceAndAllGetIn(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			const region, most = 40, 8
 			w := newWorld(t, region, region)
+			w.isDescheduled = func() bool { return random.IntN(3) == 0 }
 			for event := range 150 {
 				if len(w.processes) < most && random.IntN(4) == 0 {
 					limit := 2 + random.Uint64N(region-most) // the second invariant
 					devices := [][]string{{"0"}, {"1"}, {"0", "1"}}[random.IntN(3)]
-					w.add(fmt.Sprint(event), limit, random.Uint64N(limit), devices...).QoS = device.QoS(random.IntN(5))
+					p := w.add(fmt.Sprint(event), limit, random.Uint64N(limit), devices...)
+					p.QoS, p.inOnePiece = device.QoS(random.IntN(5)), random.IntN(2) == 0
 				} else if len(w.processes) > 0 {
 					w.disturb(random)
 				}
@@ -35,6 +38,32 @@ func TestRandomTenantsNeverOverfillADeviceAndAllGetIn(t *testing.T) {
 				return !slices.ContainsFunc(w.processes, func(p *process) bool { return p.ran == 0 })
 			})
 		})
+	}
+}
+
+// Waiters can be left with part of the room that they need, and a region is rarely a round number.
+func TestOfWaitersWithPartOfTheirRoomOneGetsAll(t *testing.T) {
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		w := newWorld(t, 16)
+		w.regions["0"] -= 12
+		w.isDescheduled = func() bool { return true }
+		left := uint64(11 * gib)
+		for i := range 4 {
+			h := &w.add(fmt.Sprint(i), 10, 4+4*random.Uint64N(2)).Holdings[0]
+			h.Orders = policy.Orders{Resident: min(left, random.Uint64N(9)*gib), Unswappable: reserved}
+			left -= h.Orders.Resident
+		}
+		for range 12 {
+			for _, p := range w.processes {
+				p.Waiting = random.IntN(4) > 0
+			}
+			w.now = w.now.Add(time.Duration(random.IntN(3000)) * time.Millisecond)
+			w.step()
+			if !slices.ContainsFunc(w.processes, func(p *process) bool { return !w.decisions[p.ID].Short }) {
+				t.Fatalf("with seed %d all are still short: %+v", seed, w.decisions)
+			}
+		}
 	}
 }
 

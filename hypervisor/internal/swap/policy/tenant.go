@@ -17,6 +17,8 @@ type Tenant struct {
 	Waiting, WantsLimit bool
 	// SwapOut means that it must leave its devices, whether or not another tenant needs the room.
 	SwapOut bool
+	// CannotLeave means that it will give up no room before its own blocked calls have returned.
+	CannotLeave bool
 	// IdleFor is zero while it has work.
 	IdleFor time.Duration
 	// Copied means that it can be swapped out with no copy.
@@ -49,40 +51,41 @@ type Orders struct {
 // Claim returns the most that the tenant has, or could take without asking. The claims on a device never add up to
 // more than its swap region by any order of the policy.
 func (h Holding) Claim() uint64 {
-	return max(h.allowed(), h.with(h.Resident), h.Floor)
+	return max(h.allowedRoom(), h.roomWith(h.Resident), h.Floor)
 }
 
 // ceiling is the most that the tenant can come to have. It is over the limit only after a resize, or by what the
 // driver has taken.
 func (h Holding) ceiling() uint64 { return max(h.Limit, h.Unswappable+h.Swappable) }
 
-func (h Holding) unswappable() uint64 { return max(h.Orders.Unswappable, h.Unswappable) }
+// keptRoom is the room for unswappable memory, which the tenant never gives up.
+func (h Holding) keptRoom() uint64 { return max(h.Orders.Unswappable, h.Unswappable) }
 
-// with returns the room that the tenant takes with that much of its swappable memory resident.
-func (h Holding) with(resident uint64) uint64 { return min(h.ceiling(), h.unswappable()+resident) }
+// roomWith returns the room that the tenant takes with that much of its swappable memory resident.
+func (h Holding) roomWith(resident uint64) uint64 { return min(h.ceiling(), h.keptRoom()+resident) }
 
-// allowed returns the claim as it will be once the tenant has obeyed its orders.
-func (h Holding) allowed() uint64 {
+// allowedRoom returns the claim as it will be once the tenant has obeyed its orders.
+func (h Holding) allowedRoom() uint64 {
 	if h.Orders.Resident >= h.Limit && h.Limit > 0 {
 		return h.ceiling()
 	}
-	return h.with(h.Orders.Resident)
+	return h.roomWith(h.Orders.Resident)
 }
 
 // owed returns what the tenant has been told to give up, and has not yet.
-func (h Holding) owed() uint64 { return h.Claim() - h.allowed() }
+func (h Holding) owed() uint64 { return h.Claim() - h.allowedRoom() }
 
 // slack returns the room that the tenant may use and does not.
-func (h Holding) slack() uint64 { return minus(h.allowed(), h.with(h.Resident)) }
+func (h Holding) slack() uint64 { return minus(h.allowedRoom(), h.roomWith(h.Resident)) }
 
 // reclaimable returns what the tenant could still be told to give up.
-func (h Holding) reclaimable() uint64 { return h.allowed() - h.with(0) }
+func (h Holding) reclaimable() uint64 { return h.allowedRoom() - h.roomWith(0) }
 
-// allow sets the resident limit to what some room comes to.
-func (h *Holding) allow(room uint64) {
+// limitRoomTo sets the resident limit to what some room comes to.
+func (h *Holding) limitRoomTo(room uint64) {
 	h.Orders.Resident = h.Limit
 	if room < h.ceiling() {
-		h.Orders.Resident = min(minus(room, h.unswappable()), minus(h.Limit, 1))
+		h.Orders.Resident = min(minus(room, h.keptRoom()), minus(h.Limit, 1))
 	}
 }
 
@@ -92,14 +95,18 @@ func (t *Tenant) needed(h Holding) uint64 {
 		return h.ceiling()
 	}
 	h.Orders.Unswappable = max(h.Orders.Unswappable, h.Reserved)
-	return h.with(h.Swappable)
+	return h.roomWith(h.Swappable)
 }
 
 // isShort reports whether the tenant is waiting for other orders.
 func (t *Tenant) isShort() bool {
 	return t.Waiting && !t.SwapOut && slices.ContainsFunc(t.Holdings, func(h Holding) bool {
-		return h.allowed() < t.needed(h) || h.Orders.Unswappable < h.Reserved ||
-			h.Orders.Resident < min(h.Swappable, h.Limit) || t.WantsLimit && h.Orders.Resident < h.Limit
+		neededLimit := min(h.Swappable, h.Limit)
+		if t.WantsLimit {
+			neededLimit = h.Limit
+		}
+		lacksRoom, lacksUnswappable := h.allowedRoom() < t.needed(h), h.Orders.Unswappable < h.Reserved
+		return lacksRoom || lacksUnswappable || h.Orders.Resident < neededLimit
 	})
 }
 

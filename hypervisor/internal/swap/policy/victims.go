@@ -98,7 +98,7 @@ func (r *round) reclaim(offers []offer, bytes uint64) {
 		if taken == 0 {
 			return
 		}
-		o.holding.allow(o.holding.allowed() - taken)
+		o.holding.limitRoomTo(o.holding.allowedRoom() - taken)
 		bytes -= taken
 		if o.cost != unused {
 			o.from.turn, o.from.exchange = turn{}, exchange{}
