@@ -14,6 +14,7 @@ enum record_kind {
     RECORD_GRAPH_KERNELS,
     RECORD_CONTEXT,
     RECORD_STREAM,
+    RECORD_CAPTURE,
     RECORD_SWAP_HANDLE,
 };
 

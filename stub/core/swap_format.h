@@ -29,11 +29,12 @@ struct swap_totals {
 };
 
 enum {
-    PROCESS_COPIED = 1,       // its host image has all of its swappable memory
-    PROCESS_HOLDS_LIMIT = 2,  // it cannot be interrupted, and counts as having all of the limit
-    PROCESS_UNPINNED = 4,     // the driver has refused to pin its host image
-    PROCESS_WANTS_LIMIT = 8,  // a call is blocked until it can hold the limit
-    PROCESS_SWAPPING_IN = 16, // some of what counts as resident is still being copied
+    PROCESS_COPIED = 1,         // its host image has all of its swappable memory
+    PROCESS_HOLDS_LIMIT = 2,    // it cannot be interrupted, and counts as having all of the limit
+    PROCESS_UNPINNED = 4,       // the driver has refused to pin its host image
+    PROCESS_WANTS_LIMIT = 8,    // a call is blocked until it can hold the limit
+    PROCESS_SWAPPING_IN = 16,   // some of what counts as resident is still being copied
+    PROCESS_DIRECT_ACCESS = 32, // it uses something that reaches its memory past the stub
 };
 
 // Why a process could not do its last swap.
@@ -43,7 +44,6 @@ enum swap_problem {
     PROBLEM_NO_HOST_MEMORY,
     PROBLEM_COPY_FAILED,
     PROBLEM_GPU_FULL,
-    PROBLEM_DIRECT_ACCESS,
 };
 
 struct swap_process {

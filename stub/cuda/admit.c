@@ -1,6 +1,7 @@
 // Charges allocations to a share, and reports those that exceed it.
 #include "admit.h"
 
+#include "capture.h"
 #include "core/overhead.h"
 #include "core/swappable.h"
 #include "devices.h"
@@ -65,11 +66,13 @@ CUresult report_out_of_memory(struct share *share, uint64_t bytes)
 
 bool track(struct record record)
 {
+    if (!record.share && record.kind != RECORD_CAPTURE)
+        return true;
     struct record stale;
-    bool kept = !record.share || records_put(record, &stale);
+    bool kept = records_put(record, &stale);
     // If the driver reuses a tracked address, it was freed through a call that the stub does not
     // hook.
-    if (record.share && stale.kind)
+    if (stale.kind)
         release_record(&stale);
     return kept;
 }
@@ -82,6 +85,8 @@ void release_record(const struct record *record)
         share_credit(record->share, record->bytes, record->visibility);
     if (record->kind == RECORD_ARRAY)
         vmm_release_array_refs(record->key);
+    if (record->kind == RECORD_CAPTURE)
+        capture_note_ended();
 }
 
 CUresult finish_free(CUresult result, const struct record *taken)

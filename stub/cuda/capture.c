@@ -2,9 +2,11 @@
 // driver whether its stream is capturing.
 #include "capture.h"
 
+#include "admit.h"
 #include "core/gate.h"
 
-// It stays too high if a capture ends with its stream or its thread, which costs only time.
+// Each has a record, since it also ends with its stream or its context. The count stays too high if
+// a thread exits while its default stream is capturing.
 static atomic_uint captures;
 
 bool backend_any_capture(void)
@@ -12,11 +14,39 @@ bool backend_any_capture(void)
     return captures;
 }
 
-static CUresult count_if_begun(CUresult result)
+static uint64_t key_of(CUstream stream)
 {
-    if (result != CUDA_SUCCESS)
+    static THREAD_LOCAL char of_this_thread;
+    return stream == CU_STREAM_PER_THREAD ? (uintptr_t)&of_this_thread : (uintptr_t)stream;
+}
+
+static struct record record_for(CUstream stream)
+{
+    CUcontext context = NULL;
+    CALL_CUDA(cuStreamGetCtx, stream, &context);
+    return (struct record){.kind = RECORD_CAPTURE, .key = key_of(stream), .context = context};
+}
+
+static CUresult count_if_begun(CUresult result, struct record record)
+{
+    if (result == CUDA_SUCCESS)
+        track(record);
+    else
         captures--;
     return result;
+}
+
+struct record capture_take_record(CUstream stream)
+{
+    struct record taken = {0};
+    if (captures)
+        records_take(RECORD_CAPTURE, key_of(stream), &taken);
+    return taken;
+}
+
+void capture_note_ended(void)
+{
+    captures--;
 }
 
 // The count goes up first. Sealing then waits for any thread that has not seen that to leave the
@@ -24,9 +54,10 @@ static CUresult count_if_begun(CUresult result)
 #define BEGIN_HOOK(symbol, parameters, explicit_stream, ...)                                       \
     CUresult symbol parameters                                                                     \
     {                                                                                              \
+        struct record record = record_for(explicit_stream);                                        \
         captures++;                                                                                \
         gate_seal(explicit_stream);                                                                \
-        return count_if_begun(CALL_CUDA(symbol, __VA_ARGS__));                                     \
+        return count_if_begun(CALL_CUDA(symbol, __VA_ARGS__), record);                             \
     }
 
 static bool is_capturing(CUstream stream)
@@ -40,10 +71,9 @@ static bool is_capturing(CUstream stream)
 #define END_HOOK(symbol, parameters, explicit_stream, ...)                                         \
     CUresult symbol parameters                                                                     \
     {                                                                                              \
-        bool was_capturing = is_capturing(explicit_stream);                                        \
+        struct record taken = capture_take_record(explicit_stream);                                \
         CUresult result = CALL_CUDA(symbol, __VA_ARGS__);                                          \
-        if (was_capturing && !is_capturing(explicit_stream))                                       \
-            captures--;                                                                            \
+        finish_free(is_capturing(explicit_stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS, &taken);  \
         return result;                                                                             \
     }
 

@@ -5,6 +5,10 @@
 #include "core/gate.h"
 #include "core/swappable.h"
 
+// A swappable process may have been swapped out during gate_enter, and have failed to swap in.
+#define UNLESS_REFUSED(call)                                                                       \
+    (SWAPPABLE && call_gate_refusal() ? (CUresult)call_gate_refusal() : (call))
+
 // Makes `call`, which puts work of some kind on a stream, once the gate admits it.
 #define GATED(stream_, kind_, kernels_, call)                                                      \
     do {                                                                                           \
@@ -12,8 +16,7 @@
             return call;                                                                           \
         struct launch launch_ = {.stream = stream_, .kind = kind_, .kernels = kernels_};           \
         gate_enter(&launch_);                                                                      \
-        CUresult launched_ =                                                                       \
-            SWAPPABLE && call_gate_refusal() ? (CUresult)call_gate_refusal() : call;               \
+        CUresult launched_ = UNLESS_REFUSED(call);                                                 \
         gate_exit(&launch_, launched_ == CUDA_SUCCESS);                                            \
         return launched_;                                                                          \
     } while (0)

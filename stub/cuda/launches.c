@@ -52,7 +52,8 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigne
                                       .kernels = 1};
         gate_enter(&launches[i]);
     }
-    CUresult result = CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
+    CUresult result =
+        UNLESS_REFUSED(CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, parts, count, flags));
     for (unsigned i = 0; i < count; i++)
         gate_exit(&launches[i], result == CUDA_SUCCESS);
     return result;

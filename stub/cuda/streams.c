@@ -1,5 +1,6 @@
 // Hooks for the calls that wait for a stream's work or end it. Its open batch is sealed before
 // them, and what has finished is charged after them.
+#include "admit.h"
 #include "capture.h"
 #include "core/gate.h"
 #include "pools.h"
@@ -55,7 +56,8 @@ static CUresult destroy(enum function_id id, CUstream stream)
 {
     gate_seal(stream_or_legacy(stream));
     stream_owners_forget(stream);
-    return CALL_CUDA_BY_ID(id, cuStreamDestroy_v2, stream);
+    struct record capture = capture_take_record(stream);
+    return finish_free(CALL_CUDA_BY_ID(id, cuStreamDestroy_v2, stream), &capture);
 }
 
 CUresult cuStreamDestroy(CUstream stream)

@@ -11,6 +11,7 @@ static const struct {
     {CALL_BEGINS_CAPTURE, {"cuStreamBeginCapture*"}},
     {CALL_ENDS_CAPTURE, {"cuStreamEndCapture*"}},
     {CALL_OPENS_CONTEXT, {"cuCtxCreate", "cuDevicePrimaryCtxRetain"}},
+    {CALL_CLOSES_STREAM, {"cuStreamDestroy"}},
     {CALL_CLOSES_CONTEXT,
      {"cuCtxDestroy", "cuCtxDetach", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset",
       "cuGreenCtxDestroy"}},
@@ -34,7 +35,7 @@ static const struct {
       "cuMemRelease", "cuMemAddressFree", "cuMemPoolTrimTo", "cuDeviceGraphMemTrim",
       "cuIpcCloseMemHandle", "cuModuleUnload", "cuLibraryUnload"}},
     {CALL_PASSIVE,
-     {"cuStreamDestroy", "cuEventDestroy", "cuGraphDestroy", "cuGraphExecDestroy", "cuArrayDestroy",
+     {"cuEventDestroy", "cuGraphDestroy", "cuGraphExecDestroy", "cuArrayDestroy",
       "cuMipmappedArrayDestroy", "cuMemPoolDestroy", "cuLinkDestroy", "cuTexObjectDestroy",
       "cuSurfObjectDestroy"}},
 };

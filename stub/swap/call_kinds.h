@@ -11,7 +11,9 @@ enum call_kind {
     CALL_BEGINS_CAPTURE,
     CALL_ENDS_CAPTURE,
     CALL_OPENS_CONTEXT,
-    // This is passive, and must not meet the stub's own use of the context.
+    // These are passive, and may end a capture. The second must not meet the stub's own use of the
+    // context.
+    CALL_CLOSES_STREAM,
     CALL_CLOSES_CONTEXT,
 };
 

@@ -8,7 +8,7 @@
 
 enum { POLL_NS = 100000 };
 
-static spinlock lock; // guards changes to `beginning`, and to the process's hold on its limit
+static spinlock lock; // guards increments of `beginning`, and the process's hold on its limit
 static atomic_uint beginning, excluders;
 
 static bool try_begin(void)
@@ -46,19 +46,24 @@ CUresult captures_enter_to_begin(void)
     return CUDA_SUCCESS;
 }
 
-static bool release_if_none_open(bool was_beginning)
+static bool release_if_none_open(void)
 {
     SCOPED_SPINLOCK(&lock);
-    beginning -= was_beginning;
-    if (beginning || backend_any_capture())
+    if (beginning || backend_any_capture() || !(own_process()->flags & PROCESS_HOLDS_LIMIT))
         return false;
     residency_release_limit();
     return true;
 }
 
-void captures_note_change(bool was_beginning)
+void captures_finish_beginning(void)
 {
-    if (!mover_is_running() || !release_if_none_open(was_beginning))
+    beginning--;
+    captures_settle();
+}
+
+void captures_settle(void)
+{
+    if (!mover_is_running() || !release_if_none_open())
         return;
     if (!residency_is_unlimited()) // the hypervisor is waiting for this
         mover_report();

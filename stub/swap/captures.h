@@ -10,8 +10,11 @@
 // Like call_gate_enter, for a call that begins a capture.
 CUresult captures_enter_to_begin(void);
 
-// Follows a call that begins or ends a capture, whether or not it has succeeded.
-void captures_note_change(bool was_beginning);
+// Follows that call, whether or not it has succeeded.
+void captures_finish_beginning(void);
+
+// Follows any call that may have ended a capture.
+void captures_settle(void);
 
 // These bracket a wait for whole contexts, which would invalidate a capture. The first returns
 // false if one is open. Otherwise none begins until the second is called.

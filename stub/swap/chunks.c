@@ -75,7 +75,7 @@ CUresult chunk_new(struct share *share, size_t bytes, const CUmemAllocationProp 
         link_chunk(*chunk);
     else
         free(*chunk);
-    return result;
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? GPU_IS_FULL : result;
 }
 
 static void free_if_unused(struct chunk *chunk)

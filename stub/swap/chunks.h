@@ -3,6 +3,8 @@
 // again at the same addresses, so pointers and graphs stay valid.
 #pragma once
 
+#include <limits.h>
+
 #include "core/share.h"
 #include "swap_hooks.h"
 
@@ -10,9 +12,8 @@ struct mapping {
     CUdeviceptr address;
     size_t bytes, offset; // within the chunk
     struct chunk *chunk;
-    struct mapping *next; // of that chunk
-    struct linear
-        *linear; // the cuMemAlloc that it is a part of, or NULL if the application made it
+    struct mapping *next;  // of that chunk
+    struct linear *linear; // the cuMemAlloc that it is a part of, if any
     CUmemAccessDesc *access;
     size_t access_count;
 };
@@ -31,8 +32,8 @@ struct chunk {
     struct chunk *previous, *next;
 };
 
-// Guards all chunks and mappings. It comes after contexts_lock, and is never held during a wait for
-// the application's work or for the hypervisor.
+// Guards all chunks and mappings. It comes after contexts_lock, and the stub never waits for the
+// application's work or for the hypervisor while it holds it. The driver's own unmap may.
 extern struct mutex chunks_lock;
 
 // The chunks that are not fixed, oldest first.
@@ -46,6 +47,8 @@ bool chunks_any_swapped(void);
 // ---- The caller holds chunks_lock ----
 
 // Makes a resident chunk with one reference. Its bytes have been admitted: see allocation.h.
+// Returns GPU_IS_FULL if the device has no memory free, since only that is worth waiting for.
+#define GPU_IS_FULL ((CUresult)INT_MAX)
 CUresult chunk_new(struct share *share, size_t bytes, const CUmemAllocationProp *properties,
                    struct chunk **chunk);
 
@@ -65,7 +68,7 @@ CUresult mapping_note_access(struct mapping *mapping, const CUmemAccessDesc *lis
 // Returns the first mapping that overlaps a range, or NULL.
 struct mapping *first_mapping_in(CUdeviceptr address, size_t bytes);
 
-// Releases a chunk's memory. Its contents must be in the host image.
+// Releases a chunk's memory. Its contents are lost unless they are in the host image.
 void chunk_evict(struct chunk *chunk);
 
 // Makes and maps an evicted chunk's memory again, with no contents. Returns CUDA_ERROR_NOT_READY if

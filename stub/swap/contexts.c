@@ -161,6 +161,27 @@ CUresult contexts_query_marks(void)
     return CUDA_SUCCESS;
 }
 
+// These leave a context unusable: an illegal address, a timeout, an assertion, and 714 to 719 for
+// other faults of a kernel.
+static bool is_sticky(CUresult error)
+{
+    int code = (int)error;
+    return code == 700 || code == 702 || code == 710 || (code >= 714 && code <= 719);
+}
+
+bool contexts_have_all_faulted(CUresult error)
+{
+    if (!is_sticky(error))
+        return false;
+    SCOPED_MUTEX(&contexts_lock);
+    EACH_CONTEXT (context) {
+        SCOPED_CONTEXT(context->handle);
+        if (!is_sticky(CALL_CUDA(cuStreamQuery, CU_STREAM_LEGACY)))
+            return false;
+    }
+    return contexts;
+}
+
 CUcontext contexts_any(void)
 {
     find_primaries();

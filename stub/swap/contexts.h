@@ -27,6 +27,9 @@ CUresult contexts_mark_work(void);
 // Returns CUDA_ERROR_NOT_READY until the marked work has finished.
 CUresult contexts_query_marks(void);
 
+// Reports whether an error is that of a failed kernel, and no context can be used any more.
+bool contexts_have_all_faulted(CUresult error);
+
 // ---- The caller holds contexts_lock ----
 
 // Forgets the primary contexts that have been destroyed.

@@ -6,6 +6,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/host_clock.h"
+#include "log.h"
+#include "mover.h"
+#include "residency.h"
+
+enum { LOOK_AGAIN_NS = 100000000 };
+
 // Video decoding and encoding, optical flow, and OptiX.
 static const char *const libraries[] = {"libnvcuvid.so", "libnvidia-encode.so",
                                         "libnvidia-opticalflow.so", "libnvoptix.so", NULL};
@@ -44,9 +51,33 @@ static const char *find_device(void)
     return found;
 }
 
-const char *find_direct_access(void)
+static bool was_seen(void)
+{
+    return own_process()->flags & PROCESS_DIRECT_ACCESS;
+}
+
+bool direct_access_is_seen(void)
 {
     const char *found = NULL;
-    dl_iterate_phdr(check_library, &found);
-    return found ? found : find_device();
+    if (!was_seen() && !dl_iterate_phdr(check_library, &found))
+        found = find_device();
+    if (found) {
+        LOG_ONCE(
+            "this process uses %s, which reaches GPU memory directly, so it will not be swapped "
+            "out and other tenants may wait for it; use guaranteed shares for it",
+            found);
+        set_process_flag(PROCESS_DIRECT_ACCESS, true);
+        mover_report();
+    }
+    return was_seen();
+}
+
+bool direct_access_was_seen_lately(void)
+{
+    static _Atomic uint64_t look_at;
+    uint64_t now = host_now_ns();
+    if (now < look_at)
+        return was_seen();
+    look_at = now + LOOK_AGAIN_NS;
+    return direct_access_is_seen();
 }

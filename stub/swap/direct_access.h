@@ -1,5 +1,11 @@
-// Finds out whether something in the process can reach its GPU memory without the CUDA driver API.
+// Some libraries and devices reach GPU memory by no call that the stub sees, so a swap-out could
+// lose their writes. A process that has once had one of them is never swapped out.
 #pragma once
 
-// Returns the name of a library that is loaded or a device that is open, or NULL if there is none.
-const char *find_direct_access(void);
+#include <stdbool.h>
+
+// Looks at the process's libraries and open files. It says so when it first finds one.
+bool direct_access_is_seen(void);
+
+// The same, but it looks at most ten times a second.
+bool direct_access_was_seen_lately(void);

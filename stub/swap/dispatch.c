@@ -14,11 +14,16 @@ static CUresult refuse(void)
     return refusal;
 }
 
+static bool is_passive(enum call_kind kind)
+{
+    return kind == CALL_PASSIVE || kind == CALL_CLOSES_STREAM || kind == CALL_CLOSES_CONTEXT;
+}
+
 static CUresult begin_call(enum call_kind kind)
 {
     if (kind == CALL_BEGINS_CAPTURE)
         return captures_enter_to_begin();
-    if (kind != CALL_PASSIVE && kind != CALL_CLOSES_CONTEXT)
+    if (!is_passive(kind))
         TRY(call_gate_enter());
     if (kind == CALL_OPENS_CONTEXT || kind == CALL_CLOSES_CONTEXT)
         lock_mutex(&contexts_lock);
@@ -31,9 +36,11 @@ static void end_call(enum call_kind kind)
         contexts_drop_inactive();
     if (kind == CALL_OPENS_CONTEXT || kind == CALL_CLOSES_CONTEXT)
         unlock_mutex(&contexts_lock);
-    if (kind == CALL_BEGINS_CAPTURE || kind == CALL_ENDS_CAPTURE)
-        captures_note_change(kind == CALL_BEGINS_CAPTURE);
-    if (kind != CALL_PASSIVE && kind != CALL_CLOSES_CONTEXT)
+    if (kind == CALL_BEGINS_CAPTURE)
+        captures_finish_beginning();
+    if (kind == CALL_ENDS_CAPTURE || kind == CALL_CLOSES_STREAM || kind == CALL_CLOSES_CONTEXT)
+        captures_settle();
+    if (!is_passive(kind))
         call_gate_leave();
 }
 

@@ -35,6 +35,12 @@ struct linear *linear_containing(CUdeviceptr address)
     return mapping ? mapping->linear : NULL;
 }
 
+bool linear_is_at(CUdeviceptr address)
+{
+    SCOPED_MUTEX(&chunks_lock);
+    return linear_containing(address);
+}
+
 static CUresult give_access(struct mapping *mapping, uint64_t devices)
 {
     CUmemAccessDesc list[TENANT_MAX_DEVICES];
@@ -156,7 +162,7 @@ static CUresult destroy(struct linear *linear)
     *(linear->previous ? &linear->previous->next : &allocations) = linear->next;
     if (linear->next)
         linear->next->previous = linear->previous;
-    delayed_frees -= linear->is_freed;
+    delayed_frees -= linear->state == LINEAR_DELAYED;
     free(linear);
     return CUDA_SUCCESS;
 }
@@ -166,75 +172,96 @@ void linear_free_all_of(CUcontext context)
     SCOPED_MUTEX(&chunks_lock);
     for (struct linear *linear = allocations, *next; linear; linear = next) {
         next = linear->next;
-        if (linear->context == context)
+        if (linear->context == context && linear->state != LINEAR_FREEING)
             destroy(linear);
     }
 }
 
-// Gives the devices that can reach the allocation that starts at a pointer, or none.
-static uint64_t users_at(CUdeviceptr pointer)
+// Takes on the free of the allocation that starts at a pointer. It gives NULL if there is none.
+static CUresult begin_free(CUdeviceptr pointer, struct linear **linear)
 {
     SCOPED_MUTEX(&chunks_lock);
-    const struct linear *linear = linear_containing(pointer);
-    return linear && linear->address == pointer ? users_of(linear->device) : 0;
-}
-
-static CUresult free_at(CUdeviceptr pointer, bool is_idle)
-{
-    SCOPED_MUTEX(&chunks_lock);
-    struct linear *linear = linear_containing(pointer);
-    if (!linear || linear->address != pointer)
-        return CUDA_ERROR_INVALID_VALUE; // another thread has freed it
-    if (is_idle)
-        return destroy(linear);
-    delayed_frees += !linear->is_freed;
-    linear->is_freed = true;
+    *linear = linear_containing(pointer);
+    if (!*linear)
+        return CUDA_SUCCESS;
+    if ((*linear)->address != pointer || (*linear)->state != LINEAR_LIVE)
+        return CUDA_ERROR_INVALID_VALUE;
+    (*linear)->state = LINEAR_FREEING;
     return CUDA_SUCCESS;
 }
 
-// An unmap does not wait for the work that uses the memory, as cuMemFree does.
-static CUresult free_when_idle(CUdeviceptr pointer, uint64_t devices)
-{
-    if (!captures_exclude())
-        return free_at(pointer, false);
-    CUresult result = contexts_synchronize(devices);
-    captures_allow();
-    return result == CUDA_SUCCESS ? free_at(pointer, true) : result;
-}
-
-static CUdeviceptr first_delayed_free(void)
+static struct linear *begin_delayed_free(void)
 {
     SCOPED_MUTEX(&chunks_lock);
-    for (const struct linear *linear = allocations; linear; linear = linear->next)
-        if (linear->is_freed)
-            return linear->address;
-    return 0;
+    struct linear *linear = allocations;
+    while (linear && linear->state != LINEAR_DELAYED)
+        linear = linear->next;
+    if (linear) {
+        linear->state = LINEAR_FREEING;
+        delayed_frees--;
+    }
+    return linear;
+}
+
+static void delay_free(struct linear *linear)
+{
+    SCOPED_MUTEX(&chunks_lock);
+    linear->state = LINEAR_DELAYED;
+    delayed_frees++;
+}
+
+static uint64_t users_of_allocation(const struct linear *linear)
+{
+    SCOPED_MUTEX(&chunks_lock);
+    return users_of(linear->device);
+}
+
+// An unmap does not wait for the work that uses the memory, as cuMemFree does. The caller has
+// excluded captures.
+static CUresult free_when_idle(struct linear *linear)
+{
+    CUresult result = contexts_synchronize(users_of_allocation(linear));
+    SCOPED_MUTEX(&chunks_lock);
+    linear->state = LINEAR_LIVE;
+    return result == CUDA_SUCCESS ? destroy(linear) : result;
 }
 
 void linear_finish_frees(void)
 {
-    for (unsigned left = delayed_frees; left > 0; left--) {
-        CUdeviceptr pointer = first_delayed_free();
-        if (pointer)
-            free_when_idle(pointer, users_at(pointer));
+    if (!delayed_frees || !captures_exclude())
+        return;
+    for (struct linear *linear; (linear = begin_delayed_free());)
+        free_when_idle(linear);
+    captures_allow();
+}
+
+static CUresult free_or_delay(struct linear *linear)
+{
+    if (!captures_exclude()) {
+        delay_free(linear);
+        linear_finish_frees(); // the capture may have ended meanwhile
+        return CUDA_SUCCESS;
     }
+    CUresult result = free_when_idle(linear);
+    captures_allow();
+    return result;
 }
 
 CUresult swap_cuMemFree_v2(CUdeviceptr pointer)
 {
-    uint64_t devices = users_at(pointer);
-    return devices ? free_when_idle(pointer, devices) : cuMemFree_v2(pointer);
+    struct linear *linear;
+    TRY(begin_free(pointer, &linear));
+    return linear ? free_or_delay(linear) : cuMemFree_v2(pointer);
 }
 
 // The driver takes such a pointer here too, outside a capture. The free is then synchronous.
 static CUresult free_in_stream(__typeof__(cuMemFreeAsync) *other, CUdeviceptr pointer,
                                CUstream stream, CUstream explicit_stream)
 {
-    uint64_t devices = users_at(pointer);
-    if (!devices)
+    if (!linear_is_at(pointer))
         return other(pointer, stream);
     return may_be_capturing(explicit_stream) ? CUDA_ERROR_INVALID_VALUE
-                                             : free_when_idle(pointer, devices);
+                                             : swap_cuMemFree_v2(pointer);
 }
 
 CUresult swap_cuMemFreeAsync(CUdeviceptr pointer, CUstream stream)

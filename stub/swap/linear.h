@@ -9,12 +9,19 @@ struct linear {
     size_t reserved; // the size of the range
     CUcontext context;
     CUdevice device;
-    bool is_freed; // by the application, while a capture kept the stub from waiting for its work
+    enum {
+        LINEAR_LIVE,
+        LINEAR_FREEING, // one thread is waiting for its work, and only that one may destroy it
+        LINEAR_DELAYED, // a capture has kept the stub from waiting, so it is freed afterwards
+    } state;
     struct linear *previous, *next;
 };
 
 // Returns the allocation that has an address, or NULL. The caller holds chunks_lock.
 struct linear *linear_containing(CUdeviceptr address);
+
+// Reports whether there is one, and takes the lock itself.
+bool linear_is_at(CUdeviceptr address);
 
 // Frees the allocations of a context that has been destroyed.
 void linear_free_all_of(CUcontext context);

@@ -76,8 +76,7 @@ static uint64_t step(void)
 {
     SCOPED_MUTEX(&mover.step_lock);
     activity_update();
-    // While the process exits, the driver may be torn down. Only a call of its own is still served.
-    uint64_t sleep_ns = mover.is_exiting ? UINT64_MAX : swap_out_step();
+    uint64_t sleep_ns = swap_out_step();
     sleep_ns = min_u64(sleep_ns, swap_in_step());
     if (!chunks_any_swapped() && call_gate_state() == GATE_CLOSED) {
         call_gate_set_ajar();

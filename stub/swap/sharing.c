@@ -40,19 +40,12 @@ static CUresult fix_range(CUdeviceptr pointer, size_t bytes)
     return CUDA_SUCCESS;
 }
 
-static bool is_linear(CUdeviceptr pointer)
-{
-    SCOPED_MUTEX(&chunks_lock);
-    return linear_containing(pointer);
-}
-
 CUresult swap_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr pointer)
 {
-    if (!is_linear(pointer))
+    if (!linear_is_at(pointer))
         return CALL_CUDA(cuIpcGetMemHandle, handle, pointer);
     LOG_ONCE("a swappable tenant cannot share memory from cuMemAlloc between processes "
-             "(cuIpcGetMemHandle); "
-             "use guaranteed shares, or in PyTorch set "
+             "(cuIpcGetMemHandle); use guaranteed shares, or in PyTorch set "
              "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
     return CUDA_ERROR_NOT_SUPPORTED;
 }

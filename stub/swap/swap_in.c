@@ -11,10 +11,16 @@
 enum { GPU_FULL_RETRY_NS = 10000000, ROOM_RETRY_NS = 100000000 };
 
 static uint32_t obeyed_order;
+static CUresult fault;
 
 void swap_in_start(void)
 {
     obeyed_order = own_grant()->swap_limits->swap_in_order;
+}
+
+void swap_in_note_fault(CUresult error)
+{
+    fault = error;
 }
 
 bool swap_in_is_wanted(void)
@@ -46,6 +52,10 @@ uint64_t swap_in_step(void)
         swap_in_start();
     if (!swap_in_is_wanted())
         return UINT64_MAX;
+    if (transfer_has_abandoned_any()) {
+        fail(fault);
+        return ROOM_RETRY_NS;
+    }
     if (!grant_active(own_grant())) {
         LOG_ONCE("grant %.16s has ended while this process was swapped out, so its GPU memory "
                  "cannot be brought back",

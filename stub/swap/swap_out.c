@@ -3,6 +3,7 @@
 #include "activity.h"
 #include "call_gate.h"
 #include "chunks.h"
+#include "contexts.h"
 #include "core/backend.h"
 #include "core/host_clock.h"
 #include "core/swappable.h"
@@ -11,6 +12,7 @@
 #include "link.h"
 #include "log.h"
 #include "mover.h"
+#include "swap_in.h"
 #include "transfer.h"
 #include "waiting.h"
 
@@ -29,8 +31,7 @@ static uint64_t retry_at;
 
 static void set_problem(enum swap_problem problem)
 {
-    if (own_process()->problem != PROBLEM_DIRECT_ACCESS &&
-        atomic_exchange(&own_process()->problem, problem) != problem)
+    if (atomic_exchange(&own_process()->problem, problem) != problem)
         link_report();
 }
 
@@ -77,6 +78,8 @@ uint64_t swap_out_prepare(void)
         return UINT64_MAX;
     if (idle_ns < copy_when_idle_ns)
         return copy_when_idle_ns - idle_ns;
+    if (direct_access_is_seen())
+        return UINT64_MAX;
     CUresult result = transfer_copy_out(stays_idle);
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
         return note_failure(result);
@@ -89,13 +92,8 @@ uint64_t swap_out_prepare(void)
 }
 
 // All memory is resident. From now on none is swappable.
-static void keep_all_resident(const char *cause)
+static void keep_all_resident(void)
 {
-    LOG_ONCE("this process uses %s, which reaches GPU memory directly, so it will not be swapped "
-             "out and other "
-             "tenants may wait for it; use guaranteed shares for it",
-             cause);
-    set_problem(PROBLEM_DIRECT_ACCESS);
     SCOPED_MUTEX(&chunks_lock);
     while (first_chunk) {
         unswappable_add(first_chunk->share, first_chunk->bytes);
@@ -104,14 +102,33 @@ static void keep_all_resident(const char *cause)
     link_report();
 }
 
-// Once a grant has ended, nothing could swap its tenant in again.
+// Once a grant has ended, nothing could swap its tenant in again. While the process exits, the
+// driver may be torn down, unless a call of its own is blocked, which may have to wait for other
+// tenants.
 static bool is_needed(void)
 {
-    return grant_active(own_grant()) && residency_is_exceeded_anywhere() && !mover_is_exiting();
+    return grant_active(own_grant()) && residency_is_exceeded_anywhere() &&
+           (!mover_is_exiting() || any_is_waiting());
+}
+
+// After a kernel has faulted, neither we nor the application can ever read the memory again. A
+// notebook may still stay open for days.
+static uint64_t release_after_fault(CUresult fault)
+{
+    LOG_ONCE("a kernel has failed (CUDA error %d), so this process's GPU memory is lost, and has "
+             "been released for other tenants; restart the process",
+             fault);
+    transfer_abandon();
+    swap_in_note_fault(fault);
+    set_problem(PROBLEM_NONE);
+    link_report();
+    return 0;
 }
 
 static uint64_t note_not_drained(CUresult result)
 {
+    if (contexts_have_all_faulted(result) && !direct_access_is_seen())
+        return release_after_fault(result);
     if (result != CUDA_ERROR_NOT_READY)
         return note_failure(result);
     if (!is_needed() || backend_any_capture())
@@ -123,9 +140,8 @@ static uint64_t note_not_drained(CUresult result)
 static uint64_t evict(void)
 {
     bool was_resident = !chunks_any_swapped();
-    const char *cause = was_resident ? find_direct_access() : NULL;
-    if (cause) {
-        keep_all_resident(cause);
+    if (was_resident && direct_access_is_seen()) {
+        keep_all_resident();
         return UINT64_MAX;
     }
     // The memory may have grown until the gate closed.

@@ -148,7 +148,7 @@ static void lay_out(void)
 
 // Gives the chunks their places, unless some have copies already, and reports whether those that
 // lack one fit there.
-static bool make_room_for_copies(void)
+static bool place_copies(void)
 {
     bool has_copies = false;
     bool fits = true;
@@ -168,7 +168,7 @@ CUresult transfer_copy_out(bool (*goes_on)(void))
     // A call since the drain may have added a chunk, which has no place.
     if (!goes_on())
         return CUDA_SUCCESS;
-    if (!make_room_for_copies())
+    if (!place_copies())
         return CUDA_ERROR_NOT_READY;
     struct pipeline pipeline = {.direction = TO_HOST};
     for (struct chunk *chunk = first_chunk; chunk && !pipeline.error && goes_on();
@@ -197,7 +197,7 @@ CUresult transfer_evict(void)
     }
     if (!residency_is_exceeded_anywhere())
         return CUDA_SUCCESS;
-    if (!make_room_for_copies())
+    if (!place_copies())
         return CUDA_ERROR_NOT_READY;
     struct pipeline pipeline = {.direction = TO_HOST, .evicts = true};
     for (struct chunk *chunk = first_chunk; chunk && !pipeline.error; chunk = chunk->next)
@@ -205,6 +205,26 @@ CUresult transfer_evict(void)
             residency_excess(chunk->share) > in_flight_on(&pipeline, chunk->share))
             start_copy(&pipeline, chunk);
     return finish_all(&pipeline);
+}
+
+void transfer_abandon(void)
+{
+    SCOPED_TRANSFER();
+    EACH_CHUNK (chunk) {
+        chunk->is_copied = false;
+        if (chunk->is_resident)
+            chunk_evict(chunk);
+    }
+}
+
+bool transfer_has_abandoned_any(void)
+{
+    SCOPED_MUTEX(&chunks_lock);
+    EACH_CHUNK (chunk) {
+        if (!chunk->is_resident && !chunk->is_copied)
+            return true;
+    }
+    return false;
 }
 
 CUresult transfer_restore(void)

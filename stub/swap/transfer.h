@@ -29,3 +29,7 @@ void transfer_discard_copies(void);
 
 // Moves the copies to the start of the image, and frees the rest of that.
 void transfer_compact(void);
+
+// Releases all chunks with no copy, so their contents are lost. The gate is closed and empty.
+void transfer_abandon(void);
+bool transfer_has_abandoned_any(void);

@@ -90,10 +90,9 @@ static void report_refusal(const struct shortage *asked)
     const struct share_part *part = asked->share->parts;
     part->grant->usage->devices[part->device].refusals++;
     LOG_ONCE("CUDA out of memory on %.48s: this swappable tenant needs %.1f MiB that cannot be "
-             "swapped out, and the "
-             "swap region can spare only %.1f MiB; contexts, stream-ordered pools, arrays, managed "
-             "and shared memory "
-             "are of that kind, so use less of them, or use guaranteed shares",
+             "swapped out, and the swap region can spare only %.1f MiB; contexts, stream-ordered "
+             "pools, arrays, managed and shared memory are of that kind, so use less of them, or "
+             "use guaranteed shares",
              asked->share->device->uuid, mebibytes(asked->needed),
              mebibytes(resident_limits_of(asked->share)->unswappable));
 }

@@ -308,6 +308,48 @@ static void a_capture_survives_allocations_and_frees(void)
     }
 }
 
+static void a_capture_ends_with_its_stream_or_context(void)
+{
+    CUstream stream;
+    CUcontext other;
+    CUdeviceptr kept = filled(4 * MiB, 1);
+    size_t before = free_bytes();
+    CUdeviceptr dropped = filled(40 * MiB, 0);
+    OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemFree_v2(dropped));
+    FAILS(INVALID_VALUE, cuMemFree_v2(dropped));
+    OK(cuStreamDestroy_v2(stream));
+    EQUAL(free_bytes(), before);
+    swap_out();
+
+    OK(cuCtxCreate_v2(&other, 0, 0));
+    OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuCtxDestroy_v2(other));
+    swap_out();
+    holds(kept, 4 * MiB, 1);
+}
+
+static void a_failed_kernel_keeps_no_memory_from_others(void)
+{
+    CUdeviceptr address = filled(40 * MiB, 1);
+    CUdeviceptr unmapped;
+    OK(cuMemAddressReserve(&unmapped, 2 * MiB, 0, 0, 0));
+    launch_add(add, unmapped, 1, 0, NULL);
+    CUresult fault = cuCtxSynchronize();
+    EQUAL(fault, 700);
+    swap_out();
+    ask("said a kernel has failed (CUDA error 700)");
+    EQUAL(cuMemcpyDtoH_v2(&(uint64_t){0}, address, 8), fault);
+    OK(cuDevicePrimaryCtxReset_v2(0));
+    OK(cuDevicePrimaryCtxRetain(&primary, 0));
+    OK(cuCtxSetCurrent(primary));
+    address = filled(40 * MiB, 2);
+    swap_out();
+    holds(address, 40 * MiB, 2);
+}
+
 static void exported_memory_stays_put(void)
 {
     int fd;
@@ -374,6 +416,14 @@ static void a_video_library_keeps_everything_resident(void)
     holds(address, 20 * MiB, 3);
 }
 
+// Such a library could not register memory that chunks back.
+static void memory_after_a_video_library_is_the_drivers_own(void)
+{
+    EQUAL(dlopen(getenv("VIDEO_LIBRARY"), RTLD_NOW) != NULL, true);
+    OK(cuIpcGetMemHandle(&(CUipcMemHandle){0}, filled(20 * MiB, 3)));
+    ask("unswappable 30");
+}
+
 static void a_child_has_nothing_of_the_image(void)
 {
     CUdeviceptr address = filled(20 * MiB, 3);
@@ -391,6 +441,15 @@ static void a_child_has_nothing_of_the_image(void)
     OK(status);
     stays_out();
     holds(address, 20 * MiB, 3);
+}
+
+static void exec_frees_the_image(void)
+{
+    filled(20 * MiB, 3);
+    swap_out();
+    ask("swapMemory 20");
+    execl("/bin/sh", "sh", "-c", "echo swapMemory 0; read answer; echo passed", NULL);
+    abort();
 }
 
 static void freed_memory_leaves_the_image(void)
@@ -462,11 +521,15 @@ static const struct {
     CASE(memory_ends_with_its_context_and_mappings_do_not),
     CASE(peer_access_covers_old_and_new_memory),
     CASE(a_capture_survives_allocations_and_frees),
+    CASE(a_capture_ends_with_its_stream_or_context),
+    CASE(a_failed_kernel_keeps_no_memory_from_others),
     CASE(exported_memory_stays_put),
     CASE(ipc_is_refused),
     CASE(unswappable_memory_grows_while_all_can_swap_in),
     CASE(a_video_library_keeps_everything_resident),
+    CASE(memory_after_a_video_library_is_the_drivers_own),
     CASE(a_child_has_nothing_of_the_image),
+    CASE(exec_frees_the_image),
     CASE(freed_memory_leaves_the_image),
     CASE(every_route_reaches_the_gate),
 };

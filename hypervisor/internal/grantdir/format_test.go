@@ -53,7 +53,7 @@ func constants() map[string]uint64 {
 		"PROBLEM_NO_HOST_MEMORY": uint64(ProblemNoHostMemory),
 		"PROBLEM_COPY_FAILED":    uint64(ProblemCopyFailed),
 		"PROBLEM_GPU_FULL":       uint64(ProblemGPUFull),
-		"PROBLEM_DIRECT_ACCESS":  uint64(ProblemDirectAccess),
+		"PROCESS_DIRECT_ACCESS":  processDirectAccess,
 		"JOIN_SWAPPING":          math.MaxUint32 - 1,
 		"SWAP_CHANGED":           SwapChanged,
 		"SWAP_IMAGE":             SwapImage,

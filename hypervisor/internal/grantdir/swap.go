@@ -16,11 +16,12 @@ import (
 const (
 	swapOversubscribed = 1
 
-	processCopied     = 1
-	processHoldsLimit = 2
-	processUnpinned   = 4
-	processWantsLimit = 8
-	processSwappingIn = 16
+	processCopied       = 1
+	processHoldsLimit   = 2
+	processUnpinned     = 4
+	processWantsLimit   = 8
+	processSwappingIn   = 16
+	processDirectAccess = 32
 
 	// maxClaimedBytes bounds each figure that a tenant writes, so that no sum overflows.
 	maxClaimedBytes = 1 << 50
@@ -73,7 +74,6 @@ const (
 	ProblemNoHostMemory
 	ProblemCopyFailed
 	ProblemGPUFull
-	ProblemDirectAccess
 )
 
 // SwapUsage is what a swappable grant's processes report for one device.
@@ -103,7 +103,9 @@ type SwapProcess struct {
 	SwappingIn bool
 	// Unpinned means that the driver has refused to pin its host image.
 	Unpinned bool
-	Problem  SwapProblem
+	// DirectAccess means that it uses something that reaches its memory past the stub, so none can be swapped out.
+	DirectAccess bool
+	Problem      SwapProblem
 	// Devices go with the grant's holdings.
 	Devices []SwapMemory
 }
@@ -160,7 +162,7 @@ func readSwapProcess(file *os.File, slot Slot, devices int) SwapProcess {
 		PID: slot.PID, Problem: p.Problem, Devices: memory,
 		WaitingAt: time.Duration(p.WaitingAt & math.MaxInt64), IdleSince: time.Duration(p.IdleSince & math.MaxInt64),
 		Copied: has(processCopied), HoldsLimit: has(processHoldsLimit), WantsLimit: has(processWantsLimit),
-		SwappingIn: has(processSwappingIn), Unpinned: has(processUnpinned),
+		SwappingIn: has(processSwappingIn), Unpinned: has(processUnpinned), DirectAccess: has(processDirectAccess),
 	}
 }
 
