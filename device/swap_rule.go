@@ -25,6 +25,9 @@ func (s SwapRule) Validate() error {
 	case s.Shares == 0:
 		return errors.New("swap.shares must be above 0; set it to the number of each GPU's shares that are " +
 			"for swappable tenants, as in swap: {shares: 50, factor: 2}")
+	case s.Factor == 0:
+		return errors.New("swap.factor is required, and must be at least 1; with 2, the swap shares are offered " +
+			"twice over")
 	case !(s.Factor >= 1):
 		return fmt.Errorf("swap.factor is %g, but must be at least 1; with 2, the swap shares are offered twice over",
 			s.Factor)

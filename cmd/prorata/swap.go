@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/api"
+	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/cli/manualswap"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
@@ -20,7 +21,8 @@ const swapOutHelp = `Swap a tenant out: move its GPU memory to host RAM. Its uns
 CUDA contexts, stays on the GPU.
 
 The tenant's next CUDA call that needs the memory swaps it in, so a busy tenant comes
-straight back. To keep it out, pause it first with "prorata freeze".` + swapWaitHelp
+straight back. A tenant that "prorata freeze" has paused stays out while it launches
+kernels, but a copy or an allocation still swaps it in.` + swapWaitHelp
 
 const swapInHelp = `Swap a tenant in: move its memory back to the GPU, so that its next CUDA call does not
 have to wait. Other tenants are swapped out if it does not fit, and it can be swapped
@@ -61,7 +63,9 @@ func swapDirectionCommand(direction manualswap.Direction, short, long string) *c
 			if noWait {
 				return manualswap.Start(cmd.Context(), client, direction, args[0])
 			}
-			lines, err := manualswap.Run(cmd.Context(), client, direction, args[0])
+			lines, err := manualswap.Run(cmd.Context(), client, direction, args[0], func(warning string) {
+				cmd.PrintErrln("warning:", escape.Line(warning))
+			})
 			if err != nil {
 				return err
 			}

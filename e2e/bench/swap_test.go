@@ -27,7 +27,7 @@ func startSwapHost(b *testing.B) rig.Host {
 func BenchmarkSwap(b *testing.B) {
 	b.Run("in", benchmarkSwapIn)
 	b.Run("resident", benchmarkResident)
-	b.Run("turns", benchmarkTurns)
+	b.Run("time-slices", benchmarkSwapTimeSlices)
 	b.Run("guaranteed", benchmarkGuaranteedLaunch)
 }
 
@@ -124,7 +124,7 @@ func benchmarkGuaranteedLaunch(b *testing.B) {
 }
 
 // Two tenants of 3 GiB are always busy, and the region has room for 5.
-func benchmarkTurns(b *testing.B) {
+func benchmarkSwapTimeSlices(b *testing.B) {
 	h := startSwapHost(b)
 	var notebooks [2]rig.Notebook
 	for i := range notebooks {
@@ -133,7 +133,7 @@ func benchmarkTurns(b *testing.B) {
 	for _, n := range notebooks {
 		n.Run("busy")
 	}
-	// It is measured over whole turns, from one swap-in to the fourth after it.
+	// It is measured over whole time slices, from one swap-in to the fourth after it.
 	awaitSwapIns := func(count uint64) (time.Duration, time.Time) {
 		for notebooks[0].Grant().Swap.SwapIns+notebooks[1].Grant().Swap.SwapIns < count {
 			time.Sleep(50 * time.Millisecond)
@@ -144,7 +144,7 @@ func benchmarkTurns(b *testing.B) {
 	}
 	firstBusy, began := awaitSwapIns(3)
 	lastBusy, ended := awaitSwapIns(7)
-	b.ReportMetric(ended.Sub(began).Seconds()/4, "s/turn")
+	b.ReportMetric(ended.Sub(began).Seconds()/4, "s/slice")
 	busy := 100 * float64(lastBusy-firstBusy) / float64(ended.Sub(began))
 	figure(b, busy, "%busy", busy >= 85)
 	for _, n := range notebooks {

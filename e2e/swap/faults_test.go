@@ -51,7 +51,7 @@ func TestAStoppedVictimIsPassedOver(t *testing.T) {
 	must.Equal(t, "whether the other was swapped out instead", other.Grant().Swap.SwapOuts > 0, true)
 
 	must.NoError(t, h.Client().SwapOut(t.Context(), stopped.ID))
-	h.AwaitWarning("grant "+stopped.ID+" is not giving up its GPU memory", "stopped or hung")
+	awaitGrantWarning(h, stopped.ID, "may have to wait: its process is stopped or hung")
 	rig.Signal(t, stopped.Cmd.Process.Pid, syscall.SIGCONT)
 	h.AwaitSwapState(stopped.ID, api.SwapOut)
 	checkRegionHeld(h)
@@ -134,4 +134,19 @@ func TestMemoryThatBypassesTheStubIsCounted(t *testing.T) {
 	awaitGrantWarning(h, grant.Grant.ID, "bypassing the stub")
 	h.AwaitSwapState(idle.ID, api.SwapOut)
 	idle.Kill()
+}
+
+func TestTenantsGoOnSwappingAfterARestartWithoutTheirRegion(t *testing.T) {
+	t.Parallel()
+	h := rig.NewSwapHost(t, 1).MustStart()
+	out, resident := h.Notebook(rig.Swappable(280), "mib=250"), h.Notebook(rig.Swappable(280), "mib=250")
+	h.AwaitSwapState(out.ID, api.SwapOut)
+	h.AwaitSwapState(resident.ID, api.SwapCopied)
+	h.Crash()
+
+	h.Config = "deviceSharing: [{sharesPerGpu: 100}]"
+	h.MustStart()
+	h.AwaitWarning("has swappable grants, but its deviceSharing rule no longer has a swap region")
+	out.Run("check")
+	resident.Run("check")
 }

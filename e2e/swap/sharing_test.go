@@ -70,7 +70,7 @@ func TestStubIdleTenantsMakeRoomInTheirOrder(t *testing.T) {
 	checkRegionHeld(h)
 }
 
-func TestStubBusyTenantsTakeTurns(t *testing.T) {
+func TestStubBusyTenantsTakeSlices(t *testing.T) {
 	t.Parallel()
 	h := rig.NewSwapHost(t, 1).MustStart()
 	neighbour := h.Probe(h.Reserve(api.Request{Shares: 20}))
@@ -85,14 +85,14 @@ func TestStubBusyTenantsTakeTurns(t *testing.T) {
 		neighbour.HasExactly(room)
 		for _, n := range notebooks {
 			if swap := n.Grant().Swap; swap.SwapIns == 0 || swap.WaitSeconds < 4 {
-				return fmt.Errorf("grant %s has not yet waited for a turn and got one: %+v", n.ID, *swap)
+				return fmt.Errorf("grant %s has not yet waited for a time slice and got one: %+v", n.ID, *swap)
 			}
 		}
 		return nil
 	})
 	for _, n := range notebooks {
 		if swaps := n.Grant().Swap.SwapIns; swaps > 2+uint64(n.Grant().Swap.WaitSeconds/4) {
-			t.Errorf("grant %s has been swapped in %d times, which is too often for turns of 5 s", n.ID, swaps)
+			t.Errorf("grant %s has been swapped in %d times, which is too often for time slices of 5 s", n.ID, swaps)
 		}
 		n.Kill()
 	}

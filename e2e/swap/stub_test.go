@@ -90,6 +90,8 @@ func (d *driven) serve(t *testing.T) {
 			d.awaitMiB(t, argument, func() uint64 { return d.Grant(d.grantID).Devices[0].Swap.UnswappableBytes })
 		case "image":
 			d.awaitMiB(t, argument, func() uint64 { return rig.HostImageBytes(d.Cmd.Process.Pid) })
+		case "swapMemory":
+			d.awaitMiB(t, argument, func() uint64 { return d.Status().SwapMemory.UsedBytes })
 		case "said":
 			must.AwaitText(t, d.Stderr, argument)
 		case "neighbour":

@@ -23,7 +23,7 @@ func TestBadSwapSettingsAreExplained(t *testing.T) {
 		swapConfig(hundred + "swap: true"):                                    ":3: ",
 		swapConfig(hundred + "swap: {}"):                                      "swap.shares must be above 0",
 		swapConfig(hundred + "swap: {shares: -5, factor: 2}"):                 ":3: ",
-		swapConfig(hundred + "swap: {shares: 50}"):                            "swap.factor is 0, but must be",
+		swapConfig(hundred + "swap: {shares: 50}"):                            "swap.factor is required",
 		swapConfig(hundred + "swap: {shares: 50, factor: 0.5}"):               "swap.factor is 0.5",
 		swapConfig(hundred + "swap: {shares: 50, factor: .nan}"):              "factor",
 		swapConfig(hundred + "swap: {shares: 50, factor: 201}"):               "the maximum is 10000",

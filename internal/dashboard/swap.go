@@ -9,7 +9,7 @@ import (
 )
 
 // A tenant counts as slowed by swapping if it waited for more than slowedPart of its last slowedSamples, which span a
-// minute. Busy tenants that take long turns wait most of the time, on a GPU that is not thrashing.
+// minute. Busy tenants that have long time slices wait most of the time, on a GPU that is not thrashing.
 const (
 	slowedPart    = 0.25
 	slowedSamples = 13

@@ -122,7 +122,7 @@ func (inv *Inventory) scan(ctx context.Context, vendors []device.Vendor, policy 
 		}
 	}
 
-	result.fitSwapMemory(policy, inv.Snapshot().Devices)
+	result.checkSwapOffers(policy, inv.Snapshot().Devices)
 	if len(result.devices) == 0 { // few hosts have every vendor's driver
 		result.driverErrs = append(absent, result.driverErrs...)
 	}

@@ -36,3 +36,13 @@ func TestSwappableSharesNeverExceedSwapMemory(t *testing.T) {
 		ht.Contains(t, "the warnings", inv.Snapshot().Warnings, "8 swappable shares on 2 device(s)")
 	}
 }
+
+func TestGuaranteedSharesCannotHaveTheNameOfSwappableOnes(t *testing.T) {
+	policy := device.Policy{SwapMemoryBytes: 64 * ht.GiB, Rules: []device.Rule{
+		{UUIDs: []string{ht.GPU(0).UUID}, Shares: 4, Swap: &device.SwapRule{Shares: 2, Factor: 2}},
+		{UUIDs: []string{ht.GPU(1).UUID}, Shares: 4, Resource: "acme/swap"},
+	}}
+	inv := inventory.New([]device.Vendor{ht.NewVendor(ht.GPU(0), ht.GPU(1))}, policy, ht.Log())
+	ht.Contains(t, "the error", inv.Scan(t.Context(), inventory.WithEdits),
+		`resourceName "acme/swap" is also the name of the swappable shares of device 0`)
+}

@@ -6,6 +6,7 @@
 package placement
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/prorata-gpu/prorata/device"
@@ -61,13 +62,17 @@ type Account struct {
 	Lingering device.Amount
 	// Region is the account of the swap region. It offers nothing if the device has none.
 	Region SwapAccount
+	// WithoutRegion has the swappable grants whose region a restart has removed. They are in Granted too, in full.
+	WithoutRegion SwapAccount
 }
 
-// add enters a holding. A swappable one whose region has been removed must stay on the device, like any other.
 func (a *Account) add(holding ledger.Holding) {
 	if holding.IsSwappable() && a.HasSwapRegion() {
 		a.Region.add(holding)
 		return
+	}
+	if holding.IsSwappable() {
+		a.WithoutRegion.add(holding)
 	}
 	a.Granted = a.Granted.Plus(holding.Amount)
 	a.findIntrusion()
@@ -145,9 +150,22 @@ func (a Account) freeAsShares() device.Amount {
 	return a.Free()
 }
 
-// IsOvercommitted reports whether the device's grants were made under a rule that gave more.
-func (a Account) IsOvercommitted() bool {
-	return !a.Capacity().Holds(a.Granted) || a.Region.checkOvercommitted() != nil
+// OvercommitWarning says how the grants exceed what is on offer, as they may after a restart with other settings. It
+// is empty if they do not.
+func (a Account) OvercommitWarning() string {
+	switch {
+	case a.WithoutRegion.Granted.MemoryBytes > 0:
+		return fmt.Sprintf("%s has swappable grants, but its deviceSharing rule no longer has a swap region; they "+
+			"count in full until they end, and without swapMemory they may wait for each other; restore both "+
+			"settings, or stop those tenants", a.Device)
+	case !a.Capacity().Holds(a.Granted):
+		return fmt.Sprintf("%s has more granted than its deviceSharing rule now offers; it accepts no new grants "+
+			"until some end", a.Device)
+	case a.Region.checkOvercommitted() != nil:
+		return fmt.Sprintf("%s has more granted than its swap region now offers; it accepts no new swappable grants "+
+			"until some end", a.Device)
+	}
+	return ""
 }
 
 // IsDraining reports whether processes of an ended grant still run on a device.

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
@@ -90,19 +91,26 @@ func (s SwapAccount) checkOvercommitted() error {
 
 // describeLimit says what keeps one more grant below the shares that are not granted.
 func (s SwapAccount) describeLimit() string {
-	text := fmt.Sprintf("one more grant can have at most %d shares (%s), because its swap region has %s",
-		s.MaxShares(), bytesize.Format(s.Free().MemoryBytes), bytesize.Format(s.Offer.SwapRegionBytes()))
-	if s.IntrudingBytes > 0 {
-		text += fmt.Sprintf(", other processes use %s of it", bytesize.Format(s.IntrudingBytes))
+	most := bytesize.Format(s.Free().MemoryBytes)
+	if shares := s.MaxShares(); shares > 0 {
+		most = fmt.Sprintf("%d shares (%s)", shares, most)
 	}
-	if s.UnswappableBytes > 0 {
-		text += fmt.Sprintf(", its tenants keep %s of unswappable memory", bytesize.Format(s.UnswappableBytes))
+	causes := []string{"its swap region has " + bytesize.Format(s.Offer.SwapRegionBytes())}
+	addCause := func(format string, bytes uint64) {
+		if bytes > 0 {
+			causes = append(causes, fmt.Sprintf(format, bytesize.Format(bytes)))
+		}
 	}
+	addCause("other processes use %s of it", s.IntrudingBytes)
+	addCause("its tenants keep %s of unswappable memory", s.UnswappableBytes)
 	if each := s.Offer.Swap.UnswappableBytes; s.LargestSwappableBytes > 0 && s.spareBytes() < each {
-		text += fmt.Sprintf(", the largest needs %s more to be swapped in, and a new one would keep up to %s",
-			bytesize.Format(s.LargestSwappableBytes), bytesize.Format(each))
+		addCause("the largest needs %s more to be swapped in", s.LargestSwappableBytes)
+		addCause("a new one would keep up to %s", each)
 	}
-	return text
+	if last := len(causes) - 1; last > 0 {
+		causes[last] = "and " + causes[last]
+	}
+	return fmt.Sprintf("one more grant can have at most %s, because %s", most, strings.Join(causes, ", "))
 }
 
 // less subtracts, and saturates at zero.

@@ -114,7 +114,7 @@ func TestSwapRefusals(t *testing.T) {
 		},
 		"it could not be swapped in": {
 			swapRule(6, 3), []api.Request{swappable(2), swappable(2)}, swappable(5), api.ErrNoRoom,
-			"at most 4 shares (4 GiB), because its swap region has 6 GiB, its tenants keep 2 GiB",
+			"at most 4 shares (4 GiB), because its swap region has 6 GiB, and its tenants keep 2 GiB",
 		},
 		"another could not be swapped in": {
 			swapRule(6, 3), []api.Request{swappable(6)}, swappable(1), api.ErrNoRoom, "the largest needs 5 GiB more",

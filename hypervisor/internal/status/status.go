@@ -95,10 +95,8 @@ func (in Inputs) warnings() []string {
 		warnings = append(warnings, inventory.MaintenanceNotice)
 	}
 	for _, account := range in.View.Accounts() {
-		if account.IsOvercommitted() {
-			warnings = append(warnings, fmt.Sprintf(
-				"%s has more granted than its deviceSharing rule now offers; it accepts no new grants until some end",
-				account.Device))
+		if warning := account.OvercommitWarning(); warning != "" {
+			warnings = append(warnings, warning)
 		}
 		if err := in.Sample[account.UUID].Err; err != nil && account.Healthy {
 			warnings = append(warnings, err.Error())
@@ -163,6 +161,9 @@ func Grant(grant ledger.Grant, devices inventory.Devices) api.Grant {
 	}
 	for i, holding := range grant.Holdings {
 		d, ok := devices.Find(holding.UUID)
+		if grant.Swappable && d.HasSwapRegion() { // the rule has the administrator's own estimate
+			d.ContextBytes = min(d.ContextBytes, d.Swap.UnswappableBytes)
+		}
 		if allowed := holding.Allowed().MemoryBytes; !ok {
 			warn("device %s is no longer on this host", holding.UUID)
 		} else if allowed < d.ContextBytes {

@@ -31,6 +31,8 @@ const (
 type conn struct {
 	socket  *net.UnixConn
 	changed chan struct{}
+	// ended is closed after its last request.
+	ended chan struct{}
 }
 
 // notify has the process read its orders again.
@@ -44,13 +46,12 @@ func (c *conn) notify() {
 // Serve takes a process's messages, and returns when its connection ends.
 func (s *Swapper) Serve(ctx context.Context, grantID string, pid int, socket *net.UnixConn) {
 	owner, err := process.Identify(pid)
-	c := &conn{socket, make(chan struct{}, 1)}
+	c := &conn{socket, make(chan struct{}, 1), make(chan struct{})}
 	if err != nil || !s.attach(grantID, c) {
 		return
 	}
-	done := make(chan struct{})
 	go func() {
-		defer close(done)
+		defer close(c.ended)
 		for range c.changed {
 			_ = c.send(grantdir.SwapMessage{Kind: grantdir.SwapChanged}, nil) // the reader sees the failure too
 		}
@@ -62,7 +63,7 @@ func (s *Swapper) Serve(ctx context.Context, grantID string, pid int, socket *ne
 	}
 	s.detach(c)
 	close(c.changed)
-	<-done
+	<-c.ended
 }
 
 func (s *Swapper) attach(grantID string, c *conn) bool {
@@ -92,7 +93,9 @@ func (s *Swapper) handleMessage(c *conn, grantID string, owner process.Identity)
 	if err != nil || message.Kind != grantdir.SwapImage {
 		return err
 	}
-	image, err := s.backImage(hostimage.Request{GrantID: grantID, Owner: owner, Bytes: message.Bytes, Offered: offered})
+	image, err := s.backImage(hostimage.Request{
+		GrantID: grantID, Owner: owner, Bytes: message.Bytes, Offered: offered, Disconnected: c.ended,
+	})
 	if err != nil {
 		message.Bytes = 0
 	}

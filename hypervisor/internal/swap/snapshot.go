@@ -14,6 +14,8 @@ import (
 // minReportedExcess leaves out the driver's rounding.
 const minReportedExcess = 64 << 20
 
+const notLeaving = "is not giving up its GPU memory, so other swappable tenants may have to wait: %s"
+
 // Snapshot is the outcome of the last pass. It is never changed once it is published.
 type Snapshot struct {
 	// Grants are by ID, and Devices by UUID.
@@ -48,14 +50,13 @@ func (s *Swapper) publish(now time.Time, regions map[string]uint64, hostBytes ui
 	next := &Snapshot{Grants: map[string]GrantState{}, Devices: map[string]DeviceState{}, HostBytes: hostBytes}
 	for uuid := range regions {
 		percent, thrashing := s.table.Swapping(now, uuid)
-		next.Devices[uuid] = DeviceState{percent, thrashing}
+		hasTenant := slices.ContainsFunc(s.tenants, func(t *tenant) bool { return t.grant.Position(uuid) >= 0 })
+		next.Devices[uuid] = DeviceState{percent, thrashing && hasTenant}
 	}
 	for _, t := range s.tenants {
 		next.Grants[t.grant.ID] = GrantState{t.state(), t.request.direction, t.view.HostBytes, t.warnings(now)}
-		if t.decision.Stuck {
-			next.Warnings = append(next.Warnings, fmt.Sprintf(
-				"grant %s is not giving up its GPU memory, so other swappable tenants may have to wait: %s",
-				t.grant.ID, t.stuckCause()))
+		if t.decision.Stuck && t.ended { // any other has the warning itself
+			next.Warnings = append(next.Warnings, fmt.Sprintf("grant %s "+notLeaving, t.grant.ID, t.stuckCause()))
 		}
 	}
 	s.published.Store(next)
@@ -107,11 +108,11 @@ func (t *tenant) warnings(now time.Time) (warnings []string) {
 	}
 	warnIf(t.request.givenUp != "" && now.Sub(t.request.progressAt) < requestTimeout,
 		"the request to swap it %s was given up, because no memory moved for a minute", t.request.givenUp)
-	warnIf(t.decision.Stuck, "it cannot be swapped out: %s", t.stuckCause())
+	warnIf(t.decision.Stuck, "it "+notLeaving, t.stuckCause())
 	warnIf(t.hasProblem(grantdir.ProblemGPUFull),
 		"it is waiting because the GPU is full, though its swap region is not; look for an unmanaged process, or a "+
 			"tenant over its limit")
-	warnIf(t.hasProblem(grantdir.ProblemDirectAccess),
+	warnIf(slices.ContainsFunc(t.processes, func(p grantdir.SwapProcess) bool { return p.DirectAccess }),
 		"it uses video, OptiX or GPUDirect, so none of its memory can be swapped out; use guaranteed shares")
 	warnIf(!t.decision.Stuck && t.hasProblem(grantdir.ProblemCopyFailed),
 		"a copy between its GPU memory and host RAM has failed; see its own log")

@@ -33,7 +33,7 @@ func (h Host) checkStub(ctx context.Context, status *api.Status) (findings []Fin
 		}
 	}
 	if len(request.Use) == 0 {
-		return single(skip("no shared GPU is accepting tenants, and NPUs do not use the stub"))
+		return single(skip("no shared GPU of over 1 GiB is accepting tenants, and NPUs do not use the stub"))
 	}
 	client := api.NewClient(h.Socket)
 	reservation, err := client.Reserve(ctx, request)

@@ -40,14 +40,14 @@ func Start(ctx context.Context, h Hypervisor, direction Direction, id string) er
 }
 
 // Run makes the request, waits until the hypervisor has finished it or given up, and describes what moved. It fails
-// if the swap did not happen.
-func Run(ctx context.Context, h Hypervisor, direction Direction, id string) (report []string, err error) {
+// if the swap did not happen. That can take a minute, so it passes on each new warning about the grant meanwhile.
+func Run(ctx context.Context, h Hypervisor, direction Direction, id string, warn func(string)) ([]string, error) {
 	status, err := h.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
 	before, _ := find(status, id) // the request's error says best what is wrong with the ID
-	started := time.Now()
+	started, known := time.Now(), slices.Clone(before.warnings)
 	if err := Start(ctx, h, direction, id); err != nil {
 		return nil, err
 	}
@@ -66,6 +66,12 @@ func Run(ctx context.Context, h Hypervisor, direction Direction, id string) (rep
 			return o.ofSwapOut()
 		default:
 			return o.ofSwapIn()
+		}
+		for _, warning := range after.warnings {
+			if !slices.Contains(known, warning) {
+				known = append(known, warning)
+				warn(warning)
+			}
 		}
 		if !wait.Sleep(ctx, pause) {
 			return nil, ctx.Err()

@@ -45,6 +45,7 @@ func TestRun(t *testing.T) {
 	type swap = api.GrantSwap
 	resident, out := grant(8, 0, swap{}), grant(0, 8, swap{SwapOuts: 1})
 	back, empty := grant(8, 0, swap{SwapOuts: 1, SwapIns: 1}), grant(0, 0, swap{})
+	failing := grant(8, 0, swap{Requested: "out"}, "a copy has failed")
 	for name, c := range map[string]struct {
 		direction Direction
 		states    []api.Grant
@@ -60,6 +61,10 @@ func TestRun(t *testing.T) {
 		},
 		"out and waiting": {
 			Out, []api.Grant{resident, grant(0, 8, swap{SwapOuts: 1, State: api.SwapWaiting})}, `The tenant is busy`,
+		},
+		"the rest out": {Out, []api.Grant{grant(3, 5, swap{SwapOuts: 1}), out}, `^Swapped out 3 GiB`},
+		"out after a warning": {
+			Out, []api.Grant{resident, failing, failing, out}, `^a copy has failed Swapped out 8 GiB`,
 		},
 		"already out":     {Out, []api.Grant{out, out}, `^Grant g is already swapped out, with 8 GiB`},
 		"nothing to move": {Out, []api.Grant{empty, empty}, `^Grant g has no GPU memory that can be swapped out`},
@@ -79,8 +84,9 @@ func TestRun(t *testing.T) {
 		"in given up": {In, []api.Grant{out, out}, `^error: grant g was not swapped in, and 8 GiB`},
 	} {
 		h := &scripted{states: c.states}
-		lines, err := Run(t.Context(), h, c.direction, "g")
-		got := strings.Join(lines, " ")
+		var warned []string
+		lines, err := Run(t.Context(), h, c.direction, "g", func(w string) { warned = append(warned, w) })
+		got := strings.Join(append(warned, lines...), " ")
 		if err != nil {
 			got = fmt.Sprint("error: ", err)
 		}
@@ -94,7 +100,8 @@ func TestRun(t *testing.T) {
 }
 
 func TestTheHypervisorExplainsAnUnknownGrant(t *testing.T) {
-	if _, err := Run(t.Context(), &scripted{}, Out, "other"); err == nil || err.Error() != "there is no grant other" {
+	_, err := Run(t.Context(), &scripted{}, Out, "other", nil)
+	if err == nil || err.Error() != "there is no grant other" {
 		t.Errorf("got %v", err)
 	}
 }

@@ -19,7 +19,8 @@ type outcome struct {
 
 func (o outcome) ofSwapOut() ([]string, error) {
 	left := o.after.swappableResidentBytes()
-	happened := o.after.SwapOuts > o.before.SwapOuts
+	// The counter leaves out the rest of a tenant that was already swapped out in part.
+	happened := o.after.SwapOuts > o.before.SwapOuts || left == 0 && o.after.SwappedBytes > o.before.SwappedBytes
 	var lines []string
 	switch {
 	case !happened && left > 0:
@@ -36,7 +37,7 @@ func (o outcome) ofSwapOut() ([]string, error) {
 	switch {
 	case happened && o.isComingBack():
 		return append(lines, `The tenant is busy, so its next CUDA call has already asked for the memory back.`,
-			`To keep it out, pause it first with "prorata freeze".`), nil
+			`To keep its kernels from doing that, pause it first with "prorata freeze".`), nil
 	case left > 0:
 		lines = append(lines, bytesize.Format(left)+" of its swappable memory is still on the GPU.")
 	}

@@ -63,6 +63,8 @@ func Explanation(w io.Writer, e api.Explanation) error {
 
 func whyRemoved(step scheduler.Step, d api.Device) string {
 	switch {
+	case step.Filter == "resources" && d.SwapUse != nil && d.Swappable && d.SwapUse.MaxShares < d.FreeShares:
+		return fmt.Sprintf(" (one grant can have at most %d shares)", d.SwapUse.MaxShares)
 	case step.Filter == "resources":
 		return fmt.Sprintf(" (%d shares free)", d.FreeShares)
 	case step.Filter != "phase":

@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const memfdName = "prorata-swap"
+
 // seals keep a tenant from resizing its image, and from sealing it against being freed.
 const seals = unix.F_SEAL_GROW | unix.F_SEAL_SHRINK | unix.F_SEAL_SEAL
 
@@ -20,7 +22,7 @@ type memfd struct {
 }
 
 func newMemfd(size uint64, node *int) (memfd, error) {
-	fd, err := unix.MemfdCreate("prorata-swap", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	fd, err := unix.MemfdCreate(memfdName, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return memfd{}, fmt.Errorf("cannot create a host image: %w", err)
 	}

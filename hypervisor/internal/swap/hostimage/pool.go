@@ -2,7 +2,7 @@
 //
 // Each process has one image: a sparse memfd that nothing else shares. The hypervisor allocates its pages, so they are
 // charged to the hypervisor's cgroup and not the tenant's. The process itself frees those that it no longer needs.
-// Nothing here ever frees a page of a process that is alive, since that may be the only copy of its data.
+// Nothing here ever frees a page that its process can still reach, since that may be the only copy of its data.
 package hostimage
 
 import (
@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/prorata-gpu/prorata/hypervisor/internal/process"
@@ -26,6 +27,8 @@ type Request struct {
 	Bytes   uint64
 	// Offered is the image that the process already has, or nil. It is how a new hypervisor learns of one.
 	Offered *os.File
+	// Disconnected is closed once the connection that the request came on has ended.
+	Disconnected <-chan struct{}
 	// GrantLimit bounds all of the grant's images together, and HostLimit all of the host's.
 	GrantLimit, HostLimit uint64
 	// Capacity is the most that a new image can grow to, and Node the NUMA node that it should be on, if any.
@@ -40,10 +43,14 @@ type Pool struct {
 }
 
 type image struct {
-	grantID string
 	memfd
+	// These are from the last request.
+	grantID      string
+	grantLimit   uint64
+	disconnected <-chan struct{}
 	// growingTo counts pages before they are allocated.
-	growingTo uint64
+	growingTo   uint64
+	isDiscarded bool
 }
 
 func (i *image) bytes() uint64 { return max(i.allocated(), i.growingTo) }
@@ -69,11 +76,13 @@ func (p *Pool) reserve(r Request) (*image, uint64, error) {
 	if err != nil {
 		return &image{}, 0, err
 	}
+	img.grantID, img.grantLimit, img.disconnected = r.GrantID, r.GrantLimit, r.Disconnected
 	from := img.allocated()
 	if r.Bytes <= from {
 		return img, from, nil
 	}
-	byGrant, total := p.usage()
+	byGrant, _ := p.usage()
+	total := p.totalWithinLimits(byGrant)
 	switch growth := r.Bytes - from; {
 	case img.growingTo > 0:
 		err = errors.New("its host image is already growing")
@@ -91,10 +100,12 @@ func (p *Pool) reserve(r Request) (*image, uint64, error) {
 // imageFor gives a process that has called exec the image that it had before.
 func (p *Pool) imageFor(r Request) (img *image, err error) {
 	if img, ok := p.images[r.Owner]; ok {
-		if r.Offered != nil && !img.is(r.Offered) {
+		switch {
+		case img.isDiscarded:
+			return nil, errors.New("the host image that it had before it called exec is still being freed")
+		case r.Offered != nil && !img.is(r.Offered):
 			return nil, errors.New("the process has offered a second host image")
 		}
-		img.grantID = r.GrantID
 		return img, nil
 	}
 	var count int
@@ -106,7 +117,7 @@ func (p *Pool) imageFor(r Request) (img *image, err error) {
 			count++
 		}
 	}
-	img = &image{grantID: r.GrantID}
+	img = &image{}
 	switch {
 	case count >= maxImagesPerGrant:
 		err = fmt.Errorf("it already has the maximum of %d host images", maxImagesPerGrant)
@@ -142,14 +153,27 @@ func (p *Pool) usage() (byGrant map[string]uint64, total uint64) {
 	return byGrant, total
 }
 
-// Sweep frees the images of the processes that have exited, even if they have passed a descriptor on. A tenant can
-// stall it.
+// totalWithinLimits leaves out what a tenant has written into its image beyond its limit. Its own cgroup pays for
+// that, and it must not keep others from being swapped out.
+func (p *Pool) totalWithinLimits(byGrant map[string]uint64) (total uint64) {
+	limits := map[string]uint64{}
+	for _, img := range p.images {
+		limits[img.grantID] = max(limits[img.grantID], img.grantLimit)
+	}
+	for id, limit := range limits {
+		total += min(byGrant[id], limit)
+	}
+	return total
+}
+
+// Sweep frees the images of the processes that have exited or called exec, even if they have passed a descriptor on.
+// A tenant can stall it.
 func (p *Pool) Sweep() {
 	p.mu.Lock()
 	images := maps.Clone(p.images)
 	p.mu.Unlock()
 	for owner, img := range images {
-		if !owner.Exited() {
+		if !owner.Exited() && !p.claimIfLeftByExec(owner, img) {
 			continue
 		}
 		img.discard()
@@ -157,6 +181,27 @@ func (p *Pool) Sweep() {
 		delete(p.images, owner)
 		p.mu.Unlock()
 	}
+}
+
+// claimIfLeftByExec reports whether a process has neither a connection nor a mapping of its image. No request gets
+// the image after that.
+func (p *Pool) claimIfLeftByExec(owner process.Identity, img *image) bool {
+	p.mu.Lock()
+	disconnected := img.disconnected
+	p.mu.Unlock()
+	select {
+	case <-disconnected:
+	default:
+		return false
+	}
+	files, err := owner.MappedFiles()
+	if err != nil || len(files) == 0 || slices.Contains(files, "/memfd:"+memfdName) {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	img.isDiscarded = img.disconnected == disconnected // else the new program has asked for it meanwhile
+	return img.isDiscarded
 }
 
 // Close leaves the images to their processes.

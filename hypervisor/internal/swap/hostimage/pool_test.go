@@ -102,3 +102,28 @@ func TestOnlyAProcessesOwnImageIsAccepted(t *testing.T) {
 	}
 	ht.Equal(t, "the host memory in use", total(pool), mib)
 }
+
+func TestAnImageIsFreedOnceItsProcessHasNeitherConnectionNorMapping(t *testing.T) {
+	pool, disconnected := newPool(t), make(chan struct{})
+	request := requestOf(&ht.Child{PID: os.Getpid()}, "a", 4*mib)
+	request.Disconnected = disconnected
+	image := ht.Must(pool.Back(request))
+	pool.Sweep()
+	ht.Equal(t, "the host memory of a connected process", total(pool), 4*mib)
+
+	mapping := ht.Must(unix.Mmap(int(image.Fd()), 0, 4*mib, unix.PROT_READ, unix.MAP_SHARED))
+	close(disconnected)
+	pool.Sweep()
+	ht.Equal(t, "that of one that has it mapped", total(pool), 4*mib)
+	ht.Check(t, unix.Munmap(mapping))
+	pool.Sweep()
+	ht.Equal(t, "that of one that has neither", total(pool), 0)
+}
+
+func TestATenantThatOverfillsItsImageTakesNothingFromOthers(t *testing.T) {
+	pool := newPool(t)
+	image := ht.Must(pool.Back(requestOf(ht.StartChild(t), "a", mib)))
+	ht.Must(image.Write(make([]byte, 20*mib)))
+	ht.Must(pool.Back(requestOf(ht.StartChild(t), "b", 6*mib)))
+	ht.Equal(t, "the host memory in use", total(pool), 26*mib)
+}

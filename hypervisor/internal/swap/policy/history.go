@@ -7,12 +7,12 @@ import (
 )
 
 const (
-	// A busy tenant keeps its memory for turnFactor times as long as it took to swap it in, within these bounds.
-	turnFactor       = 10
-	minTurn, maxTurn = 5 * time.Second, 2 * time.Minute
+	// A busy tenant keeps its memory for sliceFactor times as long as it took to swap it in, within these bounds.
+	sliceFactor        = 10
+	minSlice, maxSlice = 5 * time.Second, 2 * time.Minute
 	// A waiter with a higher QoS cuts that short.
-	shortTurnFactor = 2
-	minShortTurn    = 250 * time.Millisecond
+	shortSliceFactor = 2
+	minShortSlice    = 250 * time.Millisecond
 
 	// agingStep is how long a wait takes to count as one more level of QoS.
 	agingStep = 30 * time.Second
@@ -26,7 +26,7 @@ const (
 type history struct {
 	waitingSince time.Time
 	exchange     exchange
-	turn         turn
+	timeSlice    timeSlice
 
 	// progress is where a swap-out stood at progressAt, which is zero while the tenant owes nothing.
 	progress   progress
@@ -37,14 +37,14 @@ type history struct {
 // exchange is the swapping that makes room for a tenant and brings it in.
 type exchange struct {
 	began time.Time
-	// The tenant's turn goes on afterwards if it had one, and it gets none if it has passed the queue.
-	duringTurn, passedQueue bool
+	// The tenant's time slice goes on afterwards if it had one, and it gets none if it has passed the queue.
+	duringSlice, passedQueue bool
 }
 
 func (e exchange) isUnderWay() bool { return !e.began.IsZero() }
 
-// turn is the time for which a busy tenant keeps its memory.
-type turn struct {
+// timeSlice is the time for which a busy tenant keeps its memory.
+type timeSlice struct {
 	began time.Time
 	cost  time.Duration
 }
@@ -74,10 +74,10 @@ func (m *member) observe(now time.Time) (ended span) {
 	}
 	ended = span{m.exchange.began, now}
 	took := now.Sub(m.exchange.began)
-	if m.exchange.duringTurn {
-		m.turn = turn{m.turn.began.Add(took), m.turn.cost + took}
+	if m.exchange.duringSlice {
+		m.timeSlice = timeSlice{m.timeSlice.began.Add(took), m.timeSlice.cost + took}
 	} else if !m.exchange.passedQueue {
-		m.turn = turn{now, took}
+		m.timeSlice = timeSlice{now, took}
 	}
 	m.exchange = exchange{}
 	return ended
@@ -85,17 +85,17 @@ func (m *member) observe(now time.Time) (ended span) {
 
 func (m *member) beginExchange(now time.Time, passesQueue bool) {
 	if !m.exchange.isUnderWay() {
-		m.exchange = exchange{now, m.hasTurn(now, m.QoS.Level()), passesQueue}
+		m.exchange = exchange{now, m.hasSlice(now, m.QoS.Level()), passesQueue}
 	}
 }
 
-// hasTurn reports whether a busy tenant keeps its memory from a waiter of some QoS.
-func (m *member) hasTurn(now time.Time, rival device.QoS) bool {
-	length := max(turnFactor*m.turn.cost, minTurn)
+// hasSlice reports whether a busy tenant keeps its memory from a waiter of some QoS.
+func (m *member) hasSlice(now time.Time, rival device.QoS) bool {
+	length := max(sliceFactor*m.timeSlice.cost, minSlice)
 	if rival > m.QoS.Level() {
-		length = max(shortTurnFactor*m.turn.cost, minShortTurn)
+		length = max(shortSliceFactor*m.timeSlice.cost, minShortSlice)
 	}
-	return !m.turn.began.IsZero() && now.Sub(m.turn.began) < min(length, maxTurn)
+	return !m.timeSlice.began.IsZero() && now.Sub(m.timeSlice.began) < min(length, maxSlice)
 }
 
 // urgency grows with the wait, so that no tenant starves.

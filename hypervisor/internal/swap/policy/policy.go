@@ -141,8 +141,8 @@ func (r *round) swapOutOnRequest() {
 	}
 }
 
-// rankWaiters puts first those that are being swapped in, and then those that grow during their turn, since either
-// would otherwise be swapped out for the tenant that it has just replaced.
+// rankWaiters puts first those that are being swapped in, and then those that grow during their time slice, since
+// either would otherwise be swapped out for the tenant that it has just replaced.
 func (r *round) rankWaiters() (waiters []*member) {
 	for _, m := range r.members {
 		if m.isShort() {
@@ -160,7 +160,7 @@ func (r *round) rankWaiters() (waiters []*member) {
 		}
 		if m.exchange.isUnderWay() {
 			stage[m] = swappingIn
-		} else if m.hasTurn(r.now, rival) {
+		} else if m.hasSlice(r.now, rival) {
 			stage[m] = growing
 		}
 	}
@@ -183,7 +183,7 @@ func (r *round) relieveOverfull() {
 // serve makes room for each waiter that can have all that it needs. One that cannot is given nothing, since room
 // that is held in part serves nobody.
 func (r *round) serve(waiters []*member) {
-	var served, queued []*member // the earlier waiters that are getting room, and those that wait for a turn
+	var served, queued []*member // the earlier waiters that are getting room, and those that wait for a time slice
 	for _, w := range waiters {
 		isRival := func(other *member) bool { return other.sharesDeviceWith(&w.Tenant) }
 		if w.isGivingWay() && !w.CannotLeave && slices.ContainsFunc(waiters[:slices.Index(waiters, w)], isRival) {
@@ -192,7 +192,7 @@ func (r *round) serve(waiters []*member) {
 		others := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool {
 			return m == w || slices.Contains(served, m)
 		})
-		// A tenant may pass one that waits for a turn, if it disturbs no busy tenant and gets no turn of its own.
+		// A tenant may pass one that waits for a time slice, if it disturbs no busy tenant and gets none of its own.
 		passes := slices.ContainsFunc(queued, isRival)
 		eligible := r.victimsFor(w, passes)
 		switch {

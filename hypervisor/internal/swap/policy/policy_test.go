@@ -22,12 +22,12 @@ type process struct {
 	policy.Tenant
 	busy, stopped bool
 	// inOnePiece means that it can use no room until it has all that it needs, as for one large allocation.
-	inOnePiece bool
-	idleSince     time.Time
-	ran, longest  time.Duration // for how long it has run, and its longest wait
-	waited        time.Duration
-	swapIns       int
-	released      uint64
+	inOnePiece   bool
+	idleSince    time.Time
+	ran, longest time.Duration // for how long it has run, and its longest wait
+	waited       time.Duration
+	swapIns      int
+	released     uint64
 }
 
 // world plays the policy against processes, and checks the first invariant at every step.
@@ -235,7 +235,7 @@ func TestTwoBusyTenantsKeepTheDeviceBusy(t *testing.T) {
 		if total := a.ran + b.ran; total < 18*time.Minute || min(a.ran, b.ran) < total*45/100 {
 			t.Errorf("with %d GiB each they ran for %v and %v of 20 minutes", data, a.ran, b.ran)
 		}
-		ht.Equal(t, "whether turns last at least 5 s", a.swapIns+b.swapIns <= 20*60/5+2, true)
+		ht.Equal(t, "whether time slices last at least 5 s", a.swapIns+b.swapIns <= 20*60/5+2, true)
 		_, thrashing := w.table.Swapping(w.now, "0")
 		ht.Equal(t, "whether that is thrashing", thrashing, false)
 	}
@@ -254,16 +254,16 @@ func TestTenantsThatGrowTogetherDoNotThrash(t *testing.T) {
 		return a.Holdings[0].Swappable+b.Holdings[0].Swappable == 40*gib
 	})
 	// Each must leave once for the other, and at worst one of them twice.
-	ht.Equal(t, fmt.Sprint("whether ", (a.released+b.released)/gib, " GiB swapped out is few turns"),
+	ht.Equal(t, fmt.Sprint("whether ", (a.released+b.released)/gib, " GiB swapped out is few time slices"),
 		a.released+b.released <= 60*gib, true)
 }
 
-func TestAHigherQoSCutsATurnShortAndStarvesNobody(t *testing.T) {
+func TestAHigherQoSCutsASliceShortAndStarvesNobody(t *testing.T) {
 	w := newWorld(t, 13)
 	low, high, other := w.start("low", 11, 10), w.start("high", 11, 10), w.start("other", 11, 10)
 	low.QoS, high.QoS, other.QoS = device.QoSLow, device.QoSHigh, device.QoSHigh
 	low.busy = true
-	w.until("the low one's turn", func() bool { return low.ran > 0 })
+	w.until("the low one's time slice", func() bool { return low.ran > 0 })
 	took := w.wake(high)
 	ht.Equal(t, "the wait for two exchanges and its own", took.Truncate(time.Second), 3*time.Second)
 
@@ -274,7 +274,7 @@ func TestAHigherQoSCutsATurnShortAndStarvesNobody(t *testing.T) {
 	ht.Equal(t, "whether it ran far less", low.ran*5 < high.ran, true)
 }
 
-func TestASmallTenantPassesOneThatWaitsForATurn(t *testing.T) {
+func TestASmallTenantPassesOneThatWaitsForASlice(t *testing.T) {
 	w := newWorld(t, 35)
 	small, waiter, running := w.start("small", 3, 2), w.start("waiter", 31, 30), w.start("running", 31, 30)
 	small.SwapOut = true

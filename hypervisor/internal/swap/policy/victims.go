@@ -54,7 +54,7 @@ func (m *member) evictionCost(now time.Time) cost {
 }
 
 // victimsFor returns who may be swapped out for a waiter. A busy tenant is safe while it is being swapped in and for
-// its turn, and from any waiter that is passing the queue.
+// its time slice, and from any waiter that is passing the queue.
 func (r *round) victimsFor(w *member, passes bool) eligibility {
 	return func(m *member, c cost) bool {
 		switch {
@@ -63,7 +63,7 @@ func (r *round) victimsFor(w *member, passes bool) eligibility {
 		case m.Frozen || m.isShort() || m.isIdle():
 			return true
 		}
-		return !m.hasTurn(r.now, w.QoS.Level()) && (c == unused || !passes)
+		return !m.hasSlice(r.now, w.QoS.Level()) && (c == unused || !passes)
 	}
 }
 
@@ -86,7 +86,7 @@ func (r *round) offers(device string, members []*member, eligible eligibility) (
 	}
 	slices.SortStableFunc(offers, func(a, b offer) int {
 		return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(a.from.QoS.Level(), b.from.QoS.Level()),
-			cmp.Compare(b.from.IdleFor, a.from.IdleFor), a.from.turn.began.Compare(b.from.turn.began))
+			cmp.Compare(b.from.IdleFor, a.from.IdleFor), a.from.timeSlice.began.Compare(b.from.timeSlice.began))
 	})
 	return offers
 }
@@ -101,7 +101,7 @@ func (r *round) reclaim(offers []offer, bytes uint64) {
 		o.holding.limitRoomTo(o.holding.allowedRoom() - taken)
 		bytes -= taken
 		if o.cost != unused {
-			o.from.turn, o.from.exchange = turn{}, exchange{}
+			o.from.timeSlice, o.from.exchange = timeSlice{}, exchange{}
 		}
 	}
 }
