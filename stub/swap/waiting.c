@@ -27,21 +27,21 @@ static void refresh(int change)
         own_grant()->swap_usage->totals.wait_ns += sat_sub(now, last);
 }
 
-struct wait wait_begin(void)
+struct blocked_call wait_begin(void)
 {
     refresh(1);
     mover_report();
-    return (struct wait){host_now_ns()};
+    return (struct blocked_call){host_now_ns()};
 }
 
-void wait_end(const struct wait *wait)
+void wait_end(const struct blocked_call *wait)
 {
     (void)wait;
     refresh(-1);
     mover_report();
 }
 
-void wait_refresh(const struct wait *wait)
+void wait_refresh(const struct blocked_call *wait)
 {
     refresh(0);
     if (host_now_ns() - wait->began < explain_after_ns)
@@ -56,7 +56,7 @@ void wait_refresh(const struct wait *wait)
         LOG_ONCE("waiting for other tenants to be swapped out; see \"prorata status\" on the host");
 }
 
-void wait_on_futex(const struct wait *wait, const atomic_uint *futex, unsigned value)
+void wait_on_futex(const struct blocked_call *wait, const atomic_uint *futex, unsigned value)
 {
     int saved_errno = errno;
     syscall(SYS_futex, futex, FUTEX_WAIT, value, &(struct timespec){.tv_nsec = REFRESH_NS});

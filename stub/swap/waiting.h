@@ -6,24 +6,25 @@
 
 #include "residency.h"
 
-struct wait {
+struct blocked_call {
     uint64_t began;
 };
 
-struct wait wait_begin(void);
-void wait_end(const struct wait *wait);
+struct blocked_call wait_begin(void);
+void wait_end(const struct blocked_call *wait);
 
 // Counts the thread as waiting until the end of the enclosing block.
-#define SCOPED_WAIT(name) __attribute__((cleanup(wait_end))) const struct wait name = wait_begin()
+#define SCOPED_WAIT(name)                                                                          \
+    __attribute__((cleanup(wait_end))) const struct blocked_call name = wait_begin()
 
 // Sleeps until a futex no longer has a value, or for a short time.
-void wait_on_futex(const struct wait *wait, const atomic_uint *futex, unsigned value);
+void wait_on_futex(const struct blocked_call *wait, const atomic_uint *futex, unsigned value);
 
 // Sleeps until `is_over` returns true, which is asked whenever the grant's limits change. Returns
 // false if the grant ends first.
 bool wait_on_limits(bool (*is_over)(void *), void *argument);
 
 // Shows that the wait goes on.
-void wait_refresh(const struct wait *wait);
+void wait_refresh(const struct blocked_call *wait);
 
 bool any_is_waiting(void);
