@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/prorata-gpu/prorata/api"
-	"github.com/prorata-gpu/prorata/internal/base/escape"
 	"github.com/prorata-gpu/prorata/internal/cli/manualswap"
 	"github.com/prorata-gpu/prorata/internal/cli/report"
 )
@@ -50,7 +49,7 @@ func swapCommand() *cobra.Command {
 }
 
 func swapDirectionCommand(direction manualswap.Direction, short, long string) *cobra.Command {
-	var noWait bool
+	var noWait, asJSON bool
 	cmd := &cobra.Command{
 		Use:               string(direction) + " GRANT",
 		Short:             short,
@@ -63,19 +62,24 @@ func swapDirectionCommand(direction manualswap.Direction, short, long string) *c
 			if noWait {
 				return manualswap.Start(cmd.Context(), client, direction, args[0])
 			}
-			lines, err := manualswap.Run(cmd.Context(), client, direction, args[0], func(warning string) {
-				cmd.PrintErrln("warning:", escape.Line(warning))
+			result, err := manualswap.Run(cmd.Context(), client, direction, args[0], func(warning string) {
+				report.Warning(os.Stderr, warning)
 			})
 			if err != nil {
 				return err
 			}
+			if asJSON {
+				return report.JSON(os.Stdout, result.Grant)
+			}
 			var page report.Page
-			for _, line := range lines {
+			for _, line := range result.Lines {
 				page.Row(line)
 			}
 			return page.Write(os.Stdout)
 		},
 	}
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, `start the swap and exit; "prorata status" shows its progress`)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the grant as JSON afterwards")
+	cmd.MarkFlagsMutuallyExclusive("no-wait", "json")
 	return cmd
 }

@@ -36,13 +36,15 @@ func TestWhatUsersSeeOfAHostThatSwaps(t *testing.T) {
 	b.Open(operator + "/prorata/")
 	signIn(b, f.Server.Token)
 	idle := node.AwaitGrants(1)[0].ID
-	must.AwaitText(t, func() string { out, _ := testbed.Output(f.Admin, "idle", "stdout"); return out }, "step=load")
+	must.AwaitText(t, func() string { out, _ := testbed.Output(f.Admin, "idle", "stdout"); return out }, "load result=0")
 	must.Contain(t, output("swap", "out", idle)(), "Swapped out 192 MiB of grant "+idle, "10 MiB is unswappable")
 
 	local := node.Notebook(rig.Swappable(240), "mib=192")
 	must.Contain(t, output("swap", "out", local.ID)(), "Swapped out 192 MiB")
 	must.Contain(t, output("swap", "in", local.ID)(), "Swapped in 192 MiB")
 	must.Contain(t, output("swap", "in", local.ID)(), "has nothing swapped out")
+	must.Contain(t, output("swap", "out", "--json", idle)(), `"id": "`+idle, `"state": "swapped-out"`)
+	must.Contain(t, output("swap", "in", "--json", local.ID)(), `"id": "`+local.ID, `"swapped_bytes": 0`)
 	must.Contain(t, output("__complete", "swap", "in", "")(), idle, local.ID)
 
 	const region, swappedOut = "320 MiB 480 MiB 212 MiB 192 MiB", "swapped-out 10 MiB 192 MiB 0 "

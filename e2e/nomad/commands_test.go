@@ -40,7 +40,7 @@ func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 	// These are daemons, groups of commands, interactive, or print nothing of their own.
 	silent := []string{
 		"hypervisor", "operator", "worker", "job", "sim", "run", "sim run", "sim fault", "release", "worker resume",
-		"setup", "setup nomad", "setup undo",
+		"setup", "setup nomad", "setup undo", "swap",
 	}
 	reporters := [][2]string{
 		{"status"}, {"top"}, {"usage"}, {"queue"}, {"reload"},
@@ -54,7 +54,8 @@ func TestEveryCommandThatReportsHasJSON(t *testing.T) {
 		{"job plan", job}, {"job run", job}, {"can-remove"},
 		{"maintenance"}, {"maintenance begin"}, {"maintenance end"},
 	}
-	known := append(slices.Clone(silent), "quota") // it needs an operator, whose tests read its JSON
+	// These need an operator or a swap region, whose tests read their JSON.
+	known := append(slices.Clone(silent), "quota", "swap out", "swap in")
 	for _, reporter := range reporters {
 		known = append(known, reporter[0])
 		cmd := c.Prorata(strings.Fields(reporter[0] + " " + reporter[1] + " --json")...)

@@ -39,42 +39,51 @@ func Start(ctx context.Context, h Hypervisor, direction Direction, id string) er
 	return h.SwapIn(ctx, id)
 }
 
+// Result is a swap that has happened, or was not needed.
+type Result struct {
+	// Grant is as it was afterwards, and Lines say what moved.
+	Grant api.Grant
+	Lines []string
+}
+
 // Run makes the request, waits until the hypervisor has finished it or given up, and describes what moved. It fails
 // if the swap did not happen. That can take a minute, so it passes on each new warning about the grant meanwhile.
-func Run(ctx context.Context, h Hypervisor, direction Direction, id string, warn func(string)) ([]string, error) {
+func Run(ctx context.Context, h Hypervisor, direction Direction, id string, warn func(string)) (Result, error) {
 	status, err := h.Status(ctx)
 	if err != nil {
-		return nil, err
+		return Result{}, err
 	}
 	before, _ := find(status, id) // the request's error says best what is wrong with the ID
-	started, known := time.Now(), slices.Clone(before.warnings)
+	started, known := time.Now(), slices.Clone(before.grant.Warnings)
 	if err := Start(ctx, h, direction, id); err != nil {
-		return nil, err
+		return Result{}, err
 	}
 	for pause := firstPoll; ; pause = min(pause+firstPoll, longestPoll) {
 		status, err := h.Status(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("the swap-%s was requested, but its outcome is unknown: %w", direction, err)
+			return Result{}, fmt.Errorf("the swap-%s was requested, but its outcome is unknown: %w", direction, err)
 		}
 		after, found := find(status, id)
 		if !found {
-			return nil, fmt.Errorf("grant %s ended during the swap-%s", id, direction)
+			return Result{}, fmt.Errorf("grant %s ended during the swap-%s", id, direction)
 		}
 		switch o := (outcome{id: id, before: before, after: after, elapsed: time.Since(started)}); {
 		case after.Requested != "":
 		case direction == Out:
-			return o.ofSwapOut()
+			lines, err := o.ofSwapOut()
+			return Result{after.grant, lines}, err
 		default:
-			return o.ofSwapIn()
+			lines, err := o.ofSwapIn()
+			return Result{after.grant, lines}, err
 		}
-		for _, warning := range after.warnings {
+		for _, warning := range after.grant.Warnings {
 			if !slices.Contains(known, warning) {
 				known = append(known, warning)
 				warn(warning)
 			}
 		}
 		if !wait.Sleep(ctx, pause) {
-			return nil, ctx.Err()
+			return Result{}, ctx.Err()
 		}
 	}
 }
@@ -83,7 +92,7 @@ func Run(ctx context.Context, h Hypervisor, direction Direction, id string, warn
 type state struct {
 	api.GrantSwap
 	api.HoldingSwap
-	warnings []string
+	grant api.Grant
 }
 
 func find(status api.Status, id string) (s state, found bool) {
@@ -93,7 +102,7 @@ func find(status api.Status, id string) (s state, found bool) {
 		return s, false
 	}
 	grant := grants[i]
-	s.warnings = grant.Warnings
+	s.grant = grant
 	if grant.Swap != nil {
 		s.GrantSwap = *grant.Swap
 	}

@@ -85,8 +85,8 @@ func TestRun(t *testing.T) {
 	} {
 		h := &scripted{states: c.states}
 		var warned []string
-		lines, err := Run(t.Context(), h, c.direction, "g", func(w string) { warned = append(warned, w) })
-		got := strings.Join(append(warned, lines...), " ")
+		result, err := Run(t.Context(), h, c.direction, "g", func(w string) { warned = append(warned, w) })
+		got := strings.Join(append(warned, result.Lines...), " ")
 		if err != nil {
 			got = fmt.Sprint("error: ", err)
 		}

@@ -78,8 +78,8 @@ func (o outcome) success(direction Direction, movedBytes uint64) string {
 
 func (o outcome) failure(direction Direction, evidence string) error {
 	cause := `see "prorata status" and "journalctl -u prorata"`
-	if len(o.after.warnings) > 0 {
-		cause = strings.Join(o.after.warnings, "; ")
+	if len(o.after.grant.Warnings) > 0 {
+		cause = strings.Join(o.after.grant.Warnings, "; ")
 	}
 	return fmt.Errorf("grant %s was not swapped %s, and %s: %s", o.id, direction, evidence, cause)
 }
