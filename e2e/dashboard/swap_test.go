@@ -36,7 +36,8 @@ func TestWhatUsersSeeOfAHostThatSwaps(t *testing.T) {
 	b.Open(operator + "/prorata/")
 	signIn(b, f.Server.Token)
 	idle := node.AwaitGrants(1)[0].ID
-	must.AwaitText(t, func() string { out, _ := testbed.Output(f.Admin, "idle", "stdout"); return out }, "load result=0")
+	idleOutput := func() string { out, _ := testbed.Output(f.Admin, "idle", "stdout"); return out }
+	must.AwaitText(t, idleOutput, "load result=0")
 	must.Contain(t, output("swap", "out", idle)(), "Swapped out 192 MiB of grant "+idle, "10 MiB is unswappable")
 
 	local := node.Notebook(rig.Swappable(240), "mib=192")
