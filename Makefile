@@ -70,6 +70,7 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 # One part at a time, also under -j: the e2e tests measure rates.
 test:
 	$(MAKE) test-unit UNIT_FLAGS=-race
+	$(MAKE) -j2 build
 	$(MAKE) test-e2e
 	$(MAKE) test-sanitized
 
@@ -99,7 +100,7 @@ test-e2e: build race-programs dev-programs
 		$(E2E_PARALLEL) $(if $(RUN),-run '$(value RUN)') $(addprefix ./e2e/,$(PKG))
 
 test-sanitized:
-	$(MAKE) native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
+	$(MAKE) -j2 native BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)'
 	$(GO) build -asan -o $(SANITIZED)/bin/ ./cmd/prorata
 	PRORATA_TEST_BUILD=$(abspath $(SANITIZED)) ASAN_OPTIONS=verify_asan_link_order=0 $(GO) test -race -count=1 -p 1 \
 		-run '^Test(AddPathExtends|Stub|Sim)|^Fuzz' ./e2e/stub ./e2e/swap ./e2e/remote ./e2e/host
