@@ -2,6 +2,7 @@ package swap
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -35,7 +36,13 @@ func TestTenantsOutliveTheHypervisor(t *testing.T) {
 	h.MustStart()
 	out.Finished()
 	h.AwaitSwapState(resident.ID, api.SwapOut)
-	must.Equal(t, "the host memory that the new hypervisor knows of", h.Status().SwapMemory.UsedBytes, before)
+	// A process obeys its limits file before it has connected again, and only then offers its image.
+	must.Eventually(t, func() error {
+		if known := h.Status().SwapMemory.UsedBytes; known != before {
+			return fmt.Errorf("the new hypervisor knows of %d bytes of host memory, want %d", known, before)
+		}
+		return nil
+	})
 	checkRegionHeld(h)
 }
 
