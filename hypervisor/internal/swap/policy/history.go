@@ -90,9 +90,9 @@ func (m *member) beginExchange(now time.Time, passesQueue bool) {
 }
 
 // hasSlice reports whether a busy tenant keeps its memory from a waiter of some QoS.
-func (m *member) hasSlice(now time.Time, rival device.QoS) bool {
+func (m *member) hasSlice(now time.Time, contending device.QoS) bool {
 	length := max(sliceFactor*m.timeSlice.cost, minSlice)
-	if rival > m.QoS.Level() {
+	if contending > m.QoS.Level() {
 		length = max(shortSliceFactor*m.timeSlice.cost, minShortSlice)
 	}
 	return !m.timeSlice.began.IsZero() && now.Sub(m.timeSlice.began) < min(length, maxSlice)

@@ -152,15 +152,15 @@ func (r *round) rankWaiters() (waiters []*member) {
 	const growing, swappingIn = 1, 2
 	stage := map[*member]int{}
 	for _, m := range waiters {
-		var rival device.QoS
+		var contending device.QoS
 		for _, other := range waiters {
 			if other.sharesDeviceWith(&m.Tenant) {
-				rival = max(rival, other.QoS.Level())
+				contending = max(contending, other.QoS.Level())
 			}
 		}
 		if m.exchange.isUnderWay() {
 			stage[m] = swappingIn
-		} else if m.hasSlice(r.now, rival) {
+		} else if m.hasSlice(r.now, contending) {
 			stage[m] = growing
 		}
 	}
@@ -185,15 +185,15 @@ func (r *round) relieveOverfull() {
 func (r *round) serve(waiters []*member) {
 	var served, queued []*member // the earlier waiters that are getting room, and those that wait for a time slice
 	for _, w := range waiters {
-		isRival := func(other *member) bool { return other.sharesDeviceWith(&w.Tenant) }
-		if w.isGivingWay() && !w.CannotLeave && slices.ContainsFunc(waiters[:slices.Index(waiters, w)], isRival) {
+		contends := func(other *member) bool { return other.sharesDeviceWith(&w.Tenant) }
+		if w.isGivingWay() && !w.CannotLeave && slices.ContainsFunc(waiters[:slices.Index(waiters, w)], contends) {
 			continue // to serve it would be to take that room back from one of those
 		}
 		others := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool {
 			return m == w || slices.Contains(served, m)
 		})
 		// A tenant may pass one that waits for a time slice, if it disturbs no busy tenant and gets none of its own.
-		passes := slices.ContainsFunc(queued, isRival)
+		passes := slices.ContainsFunc(queued, contends)
 		eligible := r.victimsFor(w, passes)
 		switch {
 		case r.canMakeRoom(w, others, eligible):
