@@ -25,7 +25,7 @@ func isPurge(r *http.Request) bool {
 	return purge && r.Method == http.MethodDelete
 }
 
-// stopBeforePurge stops a job that the leader may be releasing, and waits until Nomad has evaluated that.
+// stopBeforePurge stops a GPU job, which the leader may be releasing, and waits until Nomad has evaluated that.
 //
 // A Nomad 1.11.3 server panics if it applies a plan that places a job which has just been purged. Purging one job
 // releases the next, so purging several would often meet that race. Nomad evaluates a job one step at a time, so no
@@ -33,12 +33,13 @@ func isPurge(r *http.Request) bool {
 func (h *apiHandler) stopBeforePurge(r *http.Request, id string) {
 	query := r.URL.Query()
 	key := jobspec.Key{Namespace: cmp.Or(query.Get("namespace"), nomad.DefaultNamespace), ID: id}
-	if round := h.workloads.current(); round == nil || len(round.ItemsOf(key)) == 0 {
-		return
-	}
 	ctx, cancel := context.WithTimeout(r.Context(), purgeTimeout)
 	defer cancel()
 	if own, _ := h.serves(ctx, query.Get("region")); !own {
+		return
+	}
+	// The job is read from Nomad, since the leader may know of it before this operator does.
+	if job, err := h.ownClient(key).job(ctx); err != nil || !h.Concerns(job) {
 		return
 	}
 	query.Del("purge")

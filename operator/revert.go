@@ -36,8 +36,8 @@ func (h *apiHandler) revertAsSubmission(ctx context.Context, r *http.Request, id
 	if at < 1 || versions[at].Stopped() {
 		return nil
 	}
-	isChild := *cmp.Or(versions[at].ParentID, new("")) != ""
-	counted := h.workloads.hasQuotas() && !isChild && countsAgainstQuotas(h.view.Snapshot(), versions[at])
+	counted := h.workloads.hasQuotas() && !versions[at].IsChild() &&
+		countsAgainstQuotas(h.view.Snapshot(), versions[at])
 	if !counted && len(versions[at].Gangs()) == 0 {
 		return nil
 	}

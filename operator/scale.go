@@ -23,15 +23,13 @@ func (h *apiHandler) scaleAsSubmission(ctx context.Context, r *http.Request, id 
 	}
 	query, name := r.URL.Query(), scale.Target["Group"]
 	key := jobspec.Key{Namespace: cmp.Or(query.Get("namespace"), scale.Namespace, nomad.DefaultNamespace), ID: id}
-	if round := h.workloads.current(); round == nil || !round.IsSplit(key, name) {
-		return nil
-	}
 	if own, _ := h.serves(ctx, cmp.Or(query.Get("region"), scale.Region)); !own {
 		return nil
 	}
 	caller := h.callerClient(cmp.Or(tokenOf(r), scale.SecretID), key)
+	// The job is read from Nomad, since the latest round may be older than the split.
 	job, err := caller.job(ctx)
-	if err != nil || job.Group(name) == nil {
+	if err != nil || !isSplit(job, name) {
 		return nil
 	}
 	_, modified, _ := job.Revision()
@@ -41,4 +39,10 @@ func (h *apiHandler) scaleAsSubmission(ctx context.Context, r *http.Request, id 
 	fields["SecretID"] = scale.SecretID
 	body, _ = json.Marshal(fields) // every field was decoded from JSON
 	return body
+}
+
+// isSplit reports whether a running job's group has part of its count in subgroups. The subgroups of a parent or a
+// child are alternatives, only one of which has the count.
+func isSplit(job *jobspec.Job, group string) bool {
+	return job.Group(group) != nil && len(job.Subgroups(group)) > 0 && !job.Ended() && !job.Launches() && !job.IsChild()
 }

@@ -45,7 +45,7 @@ func (d *Demand) Sized() bool {
 // Demands returns one for each group that has a device block, unless it is retired. A batch job's subgroup has one of
 // its own, since it is a fixed range of the group's indexes.
 func (j *Job) Demands() (demands []*Demand) {
-	separate := j.Kind() == nomad.JobTypeBatch && !j.Launches() && valueOr(j.ParentID, "") == ""
+	separate := j.Kind() == nomad.JobTypeBatch && !j.Launches() && !j.IsChild()
 	for _, group := range j.TaskGroups {
 		_, isSubgroup := subgroupOf(group)
 		if isSubgroup && !separate || retiredCount(group) > 0 || len(j.Ask(group).Blocks) == 0 {

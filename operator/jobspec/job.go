@@ -118,6 +118,9 @@ func (j *Job) Launches() bool {
 	return j.ParameterizedJob != nil && !j.Dispatched || j.Periodic != nil
 }
 
+// IsChild reports whether a periodic or parameterized job has launched this one.
+func (j *Job) IsChild() bool { return valueOr(j.ParentID, "") != "" }
+
 // Group returns a group, or nil.
 func (j *Job) Group(name string) *nomad.TaskGroup {
 	for _, group := range j.TaskGroups {

@@ -253,10 +253,3 @@ func (r *Round) WaitingJobs() map[string]int {
 	}
 	return counts
 }
-
-// IsSplit reports whether a group's count is spread over subgroups.
-func (r *Round) IsSplit(job jobspec.Key, group string) bool {
-	return slices.ContainsFunc(r.ItemsOf(job), func(item *Item) bool {
-		return item.Group == group && len(item.demands[0].members) > 1
-	})
-}

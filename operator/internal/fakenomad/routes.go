@@ -28,6 +28,8 @@ const (
 	RegisterJob    = "PUT /v1/jobs"
 	PlanJob        = "PUT /v1/job/{id}/plan"
 	RevertJob      = "PUT /v1/job/{id}/revert"
+	ScaleJob       = "PUT /v1/job/{id}/scale"
+	DeregisterJob  = "DELETE /v1/job/{id}"
 	WriteVariable  = "PUT /v1/var/{path...}"
 	EventStream    = "GET /v1/event/stream"
 	ReadOwnToken   = "GET /v1/acl/token/self"
@@ -80,6 +82,8 @@ func (s *Server) addRoutes() {
 		ListNamespaces:        []nomad.Namespace{{Name: nomad.DefaultNamespace}},
 		ReadOwnToken:          nomad.ACLToken{AccessorID: "accessor"},
 		RevertJob:             nomad.JobRegisterResponse{},
+		ScaleJob:              nomad.JobRegisterResponse{},
+		DeregisterJob:         nomad.JobDeregisterResponse{},
 		"GET /v1/evaluations": []nomad.Evaluation{},
 		"GET /v1/operator/scheduler/configuration": nomad.SchedulerConfigurationResponse{},
 		"GET /v1/agent/members":                    nomad.ServerMembers{ServerRegion: Region},
