@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/prorata-gpu/prorata/device"
 	"github.com/prorata-gpu/prorata/hypervisor/internal/ledger"
@@ -14,22 +15,36 @@ import (
 func (h Host) CheckOffers(next []device.Offer) error {
 	const maxNamed = 3
 	before, after := h.Accounts(), Host{Offers: next, Grants: h.Grants}.Accounts()
-	var problems []error
+	var causes []string
+	namesByCause, stranded := map[string][]string{}, 0
 	for _, grant := range h.Grants {
-		if err := checkFit(grant, after); err != nil && checkFit(grant, before) == nil {
-			problems = append(problems, fmt.Errorf("active grant %s of %s would no longer fit: %w",
-				grant.ID, grant.Describe().Tenant(), err))
+		err := checkFit(grant, after)
+		if err == nil || checkFit(grant, before) != nil {
+			continue
 		}
+		if stranded++; stranded > maxNamed {
+			continue
+		}
+		cause := err.Error()
+		if namesByCause[cause] == nil {
+			causes = append(causes, cause)
+		}
+		name := fmt.Sprintf("grant %s of %s", grant.ID, grant.Describe().Tenant())
+		namesByCause[cause] = append(namesByCause[cause], name)
 	}
-	if len(problems) == 0 {
+	if stranded == 0 {
 		return nil
 	}
-	if len(problems) > maxNamed {
-		problems = append(problems[:maxNamed], fmt.Errorf("%d more grant(s) would no longer fit",
-			len(problems)-maxNamed))
+	var lines []string
+	for _, cause := range causes {
+		names := strings.Join(namesByCause[cause], " and ")
+		lines = append(lines, fmt.Sprintf("active %s would no longer fit: %s", names, cause))
 	}
-	return fmt.Errorf("%w; cordon the device or drain the node, and reload after those tenants have finished",
-		errors.Join(problems...))
+	if stranded > maxNamed {
+		lines = append(lines, fmt.Sprintf("%d more grant(s) would no longer fit", stranded-maxNamed))
+	}
+	return fmt.Errorf("%s; cordon the device or drain the node, and reload after those tenants have finished",
+		strings.Join(lines, "\n"))
 }
 
 var errShareIDsGone = errors.New(

@@ -1,7 +1,9 @@
 package placement_test
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/prorata-gpu/prorata/device"
@@ -40,4 +42,19 @@ func TestWhichChangesWouldStrandAGrant(t *testing.T) {
 		ht.Equal(t, "whether a grant is stranded by "+name, err != nil, c.want != "")
 		ht.Contains(t, "the refusal of "+name, err, c.want)
 	}
+}
+
+func TestARefusedChangeGivesEachCauseOnce(t *testing.T) {
+	grants := []ledger.Grant{
+		grantOn("GPU-0", amount(3, 30)), grantOn("GPU-1", amount(1, 10)), grantOn("GPU-0", amount(3, 30)),
+	}
+	grants[0].ID, grants[1].ID, grants[2].ID = "a", "b", "c"
+	now := with(hostOf(ruleOf(tenShares), gpu(0), gpu(1)), grants...)
+	err := now.CheckOffers(hostOf(ruleOf(device.Rule{Shares: 10, Reserved: 5}), gpu(0)).Offers)
+	shrunk, excluded, _ := strings.Cut(fmt.Sprint(err), "\n")
+	for _, want := range []string{"active grant a of", "and grant c of", "would offer 5 GiB"} {
+		ht.Contains(t, "the first line", shrunk, want)
+	}
+	ht.Contains(t, "the second line", excluded, "active grant b of")
+	ht.Equal(t, "the lines with figures", strings.Count(fmt.Sprint(err), "would offer"), 1)
 }
