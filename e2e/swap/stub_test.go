@@ -16,6 +16,7 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
 	"github.com/prorata-gpu/prorata/e2e/internal/need"
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
+	"github.com/prorata-gpu/prorata/internal/simroot"
 )
 
 func simulatedDriver() string { return filepath.Join(need.Build().Simulator(), "libcuda.so.1") }
@@ -94,6 +95,17 @@ func (d *driven) serve(t *testing.T) {
 			d.awaitMiB(t, argument, func() uint64 { return d.Status().SwapMemory.UsedBytes })
 		case "said":
 			must.AwaitText(t, d.Stderr, argument)
+		case "freeze":
+			_, err := d.Client().Freeze(t.Context(), d.grantID)
+			must.NoError(t, err)
+		case "thaw":
+			_, err := d.Client().Thaw(t.Context(), d.grantID)
+			must.NoError(t, err)
+		case "fail":
+			must.NoError(t, d.Simulator().FailCopies("0", simroot.CopyIn))
+		case "clear":
+			must.NoError(t, d.Simulator().ClearFaults("0"))
+		case "exiting":
 		case "neighbour":
 			neighbour := rig.Swappable(200)
 			neighbour.Use = []string{"0"}
@@ -117,6 +129,23 @@ func TestStubSwapsEveryKindOfMemory(t *testing.T) {
 			t.Parallel()
 			startCase(rig.NewSwapHost(t, 2).MustStart(), program, name, "VIDEO_LIBRARY="+video).serve(t)
 		})
+	}
+}
+
+func TestStubSwapsForProcessesThatAreExiting(t *testing.T) {
+	t.Parallel()
+	h, program := rig.NewSwapHost(t, 2).MustStart(), buildCases(t)
+	var both [2]*driven
+	for i := range both {
+		both[i] = startCase(h, program, "memory_is_usable_during_exit")
+		line, _ := both[i].Output.ReadString('\n')
+		must.Equal(t, "what the case has said", line, "exiting\n")
+	}
+	for _, d := range both {
+		d.Send("")
+	}
+	for _, d := range both {
+		d.serve(t)
 	}
 }
 

@@ -21,6 +21,7 @@
 
 static CUcontext primary;
 static CUfunction add;
+static CUstream launch_stream;
 
 static void expect(long long got, long long want, const char *what, int line)
 {
@@ -331,6 +332,66 @@ static void a_capture_ends_with_its_stream_or_context(void)
     holds(kept, 4 * MiB, 1);
 }
 
+static void *add_on_each_device(void *address)
+{
+    uint64_t bytes = 8;
+    void *parameters[] = {address, &bytes, &bytes, &(uint64_t){1}, &(uint64_t){0}};
+    CUDA_LAUNCH_PARAMS part = {add, 1, 1, 1, 1, 1, 1, 0, launch_stream, parameters};
+    OK(cuCtxSetCurrent(primary));
+    return (void *)(intptr_t)cuLaunchCooperativeKernelMultiDevice(&part, 1, 0);
+}
+
+static void *add_on_one_device(void *address)
+{
+    uint64_t bytes = 8;
+    void *parameters[] = {address, &bytes, &bytes, &(uint64_t){1}, &(uint64_t){0}};
+    OK(cuCtxSetCurrent(primary));
+    return (void *)(intptr_t)cuLaunchKernel(add, 1, 1, 1, 1, 1, 1, 0, launch_stream, parameters,
+                                            NULL);
+}
+
+// A kernel that ran without its memory would make the context unusable.
+static void a_paused_launch_is_refused_if_the_swap_in_fails(void)
+{
+    void *(*launches[])(void *) = {add_on_one_device, add_on_each_device};
+    CUdeviceptr address = filled(4 * MiB, 3);
+    OK(cuStreamCreate(&launch_stream, CU_STREAM_NON_BLOCKING));
+    for (size_t i = 0; i < sizeof launches / sizeof *launches; i++) {
+        pthread_t thread;
+        void *result;
+        ask("fail swap-ins");
+        ask("freeze");
+        OK(pthread_create(&thread, NULL, launches[i], &address));
+        usleep(100000); // a launch that is later still is refused too, before it is paused
+        swap_out();
+        ask("thaw");
+        OK(pthread_join(thread, &result));
+        EQUAL(result != NULL, true);
+        ask("clear faults");
+        holds(address, 4 * MiB, 3);
+    }
+}
+
+static CUdeviceptr kept_until_exit;
+
+// It runs after every atexit handler, the stub's included. TestStubSwapsForProcessesThatAreExiting
+// runs two at once, which have no room to grow together.
+__attribute__((destructor)) static void grow_while_exiting(void)
+{
+    if (!kept_until_exit)
+        return;
+    ask("exiting");
+    holds(filled(40 * MiB, 2), 40 * MiB, 2);
+    holds(kept_until_exit, 130 * MiB, 1);
+    puts("passed");
+}
+
+static void memory_is_usable_during_exit(void)
+{
+    kept_until_exit = filled(130 * MiB, 1);
+    exit(0);
+}
+
 static void a_failed_kernel_keeps_no_memory_from_others(void)
 {
     CUdeviceptr address = filled(40 * MiB, 1);
@@ -522,6 +583,8 @@ static const struct {
     CASE(peer_access_covers_old_and_new_memory),
     CASE(a_capture_survives_allocations_and_frees),
     CASE(a_capture_ends_with_its_stream_or_context),
+    CASE(a_paused_launch_is_refused_if_the_swap_in_fails),
+    CASE(memory_is_usable_during_exit),
     CASE(a_failed_kernel_keeps_no_memory_from_others),
     CASE(exported_memory_stays_put),
     CASE(ipc_is_refused),
