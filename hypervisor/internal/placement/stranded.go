@@ -22,7 +22,8 @@ func (h Host) CheckOffers(next []device.Offer) error {
 		if err == nil || checkFit(grant, before) != nil {
 			continue
 		}
-		if stranded++; stranded > maxNamed {
+		stranded++
+		if stranded > maxNamed {
 			continue
 		}
 		cause := err.Error()
