@@ -19,6 +19,9 @@ type Container struct {
 	// Exec runs a shell script in it as its user, and returns all that is printed.
 	Exec func(script string) string
 	Kill func()
+
+	// client is the command that has started it, if that stays attached.
+	client *testbed.Daemon
 }
 
 // Holder is the command of a container that [Machine.CheckShare] can check.
@@ -27,8 +30,10 @@ var Holder = []string{"/bin/cuda-probe", "info", "take=15GiB", "take=5GiB", "wai
 // Attached starts a container whose engine's client stays to print its output.
 func (m *Machine) Attached(start *exec.Cmd, execArgs, killArgs []string) Container {
 	m.T.Helper()
+	client := m.Background(start)
 	return Container{
-		Output: m.Background(start).Log,
+		client: client,
+		Output: client.Log,
 		Exec: func(script string) string {
 			result := must.Run(m.T, m.Command(slices.Concat(execArgs, []string{"/bin/sh", "-c", script})...))
 			return result.Stdout + result.Stderr

@@ -1,6 +1,7 @@
 package enginerig
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -27,6 +28,8 @@ type Containerd struct {
 	*Machine
 	Version, Bin string
 	daemon       *testbed.Daemon
+	// clients have started its containers.
+	clients []*testbed.Daemon
 }
 
 // CRISettings are added to the config of each version of containerd. With no network, CRI needs a sandbox image that
@@ -94,6 +97,14 @@ func (c *Containerd) Restart() {
 	must.NoError(c.T, err)
 	must.NoError(c.T, syscall.Kill(pid, syscall.SIGKILL))
 	_ = c.daemon.Stop(0)
+	// `ctr run` kills its task as it exits, if it can reach a daemon. It waits for a socket that is missing, but gives
+	// up on a stale one.
+	must.Eventually(c.T, func() error {
+		if slices.ContainsFunc(c.clients, func(client *testbed.Daemon) bool { return !client.Exited() }) {
+			return errors.New("a client of the killed daemon is still running")
+		}
+		return nil
+	})
 	must.Succeed(c.T, c.Command("rm", ContainerdSocket))
 	c.Launch()
 }
@@ -119,6 +130,8 @@ func (c *Containerd) RunHolder(id string) Container {
 // Task starts a command that runs the container with this id.
 func (c *Containerd) Task(id string, start *exec.Cmd) Container {
 	c.T.Helper()
-	return c.Attached(start, c.Ctr("tasks", "exec", "--exec-id", "further", id),
+	running := c.Attached(start, c.Ctr("tasks", "exec", "--exec-id", "further", id),
 		c.Ctr("tasks", "kill", "--signal", "KILL", id))
+	c.clients = append(c.clients, running.client)
+	return running
 }

@@ -41,9 +41,12 @@ func failOnReports(t testing.TB, dir string) {
 var runcShimAccess = regexp.MustCompile(
 	`(?i)(read|write) at 0x.*:\n\s+github\.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2/`)
 
+// raceSummary is the line that the runtime adds when a process exits after any report.
+var raceSummary = regexp.MustCompile(`Found \d+ data race\(s\)`)
+
 // ownReports splits a log into its reports, and leaves out those in which containerd makes both accesses.
 func ownReports(log string) (reports []string) {
-	for report := range strings.SplitSeq(log, "==================") {
+	for report := range strings.SplitSeq(raceSummary.ReplaceAllString(log, ""), "==================") {
 		if strings.TrimSpace(report) != "" && len(runcShimAccess.FindAllString(report, -1)) < 2 {
 			reports = append(reports, report)
 		}

@@ -32,6 +32,8 @@ Previous read at 0x00c0002aec98 by main goroutine:
 		"one ours":            {report(theirs, ours), 1},
 		"both theirs":         {report(theirs, theirs), 0},
 		"ours after theirs":   {report(theirs, theirs) + report(ours, theirs), 1},
+		"theirs, and an exit": {report(theirs, theirs) + "Found 1 data race(s)\n", 0},
+		"ours, and an exit":   {report(ours, theirs) + "Found 1 data race(s)\n", 1},
 		"cut short by a kill": {report(theirs, theirs)[:60], 1},
 	} {
 		must.Equal(t, "the reports with "+name, len(ownReports(test.log)), test.want)
