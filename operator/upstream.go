@@ -75,7 +75,7 @@ func newUpstream(connection *nomadclient.Connection, limit int) (*upstream, erro
 	connlimit.Apply(base, ownConnections) // last, so that the copies do not inherit its limit
 
 	client := func(transport http.RoundTripper) (*nomad.Client, error) {
-		httpClient := &http.Client{Transport: transport}
+		httpClient := &http.Client{Transport: nomadclient.GuardShutdown(transport)}
 		return nomad.NewClient(&nomad.Config{Address: connection.URL.String(), HttpClient: httpClient})
 	}
 	var submitterErr, readerErr error

@@ -13,6 +13,7 @@ import (
 	"github.com/prorata-gpu/prorata/e2e/internal/must"
 	"github.com/prorata-gpu/prorata/e2e/internal/nomadrig"
 	"github.com/prorata-gpu/prorata/e2e/internal/rig"
+	"github.com/prorata-gpu/prorata/internal/nomadclient"
 	"github.com/prorata-gpu/prorata/internal/testbed"
 )
 
@@ -36,7 +37,9 @@ func TestGrantsOutliveRestartsOfTasksAndClients(t *testing.T) {
 		must.Equal(t, driver+" after a task restart", rig.Results(c.Steps(driver, 8)[4:]), "0 0 2 0")
 	}
 
+	fewest := followClaims(t, c.Nomad.Address())
 	_ = c.Agent.Stop(syscall.SIGINT)
+	must.Equal(t, "the fewest tasks that the stopping agent has listed", <-fewest, len(drivers))
 	c.Crash()
 	c.MustStart()
 	must.NoError(t, c.Agent.Start(t.Context()))
@@ -49,6 +52,24 @@ func TestGrantsOutliveRestartsOfTasksAndClients(t *testing.T) {
 	for i, grant := range c.AwaitGrants(2) {
 		must.Equal(t, "the grant", grant.ID, grants[i].ID)
 	}
+}
+
+// followClaims lists an agent's claims by blocking query until that fails, and then sends the shortest list's length.
+func followClaims(t *testing.T, address string) <-chan int {
+	t.Helper()
+	node, err := nomadclient.NewNode(nomadclient.Access{Address: address})
+	must.NoError(t, err)
+	claims, err := node.Claims(t.Context(), false)
+	must.NoError(t, err)
+	result := make(chan int, 1)
+	go func() {
+		fewest := len(claims)
+		for ; err == nil; claims, err = node.Claims(t.Context(), false) {
+			fewest = min(fewest, len(claims))
+		}
+		result <- fewest
+	}()
+	return result
 }
 
 // On a real host the exec driver copies the driver's libraries into the task, so they are not lost.

@@ -73,14 +73,15 @@ func (a Access) Connect() (*Connection, error) {
 	}
 	c.Token = token.Get()
 
-	own := &http.Client{Transport: tokenTransport{c.Transport, token}}
+	guarded := GuardShutdown(c.Transport)
+	own := &http.Client{Transport: tokenTransport{guarded, token}}
 	c.Own, err = nomad.NewClient(&nomad.Config{Address: c.URL.String(), HttpClient: own, HttpAuth: config.HttpAuth})
 	if err != nil {
 		return nil, err
 	}
 	c.Bare, err = nomad.NewClient(&nomad.Config{
 		Address:    c.URL.String(),
-		HttpClient: &http.Client{Transport: c.Transport},
+		HttpClient: &http.Client{Transport: guarded},
 	})
 	return c, err
 }

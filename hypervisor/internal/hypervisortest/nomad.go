@@ -35,6 +35,8 @@ type Cluster struct {
 	Readable string
 	// Status, if set, is the answer to every request.
 	Status int
+	// ShuttingDown has the agent give an empty result to each request, as a client does when it exits.
+	ShuttingDown bool
 	// Stops has the ID in each request to stop an allocation.
 	Stops []string
 }
@@ -97,6 +99,10 @@ func (n *Nomad) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Nomad-Index", fmt.Sprint(n.index))
 	w.Header().Set("X-Nomad-LastContact", "0")
 	answer, status := n.answer(r)
+	if n.cluster.ShuttingDown {
+		w.Header().Set("X-Nomad-Index", "0")
+		w.Header().Set("X-Nomad-KnownLeader", "false")
+	}
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(answer) // it fails only if the client has gone
 }
@@ -109,6 +115,10 @@ func (n *Nomad) answer(r *http.Request) (answer any, status int) {
 		return nil, c.Status
 	case path == "agent/self":
 		answer = object{"stats": object{"client": object{"node_id": "node"}}}
+	case c.ShuttingDown && strings.HasSuffix(path, "s"):
+		answer = []object{}
+	case c.ShuttingDown:
+		return nil, http.StatusNotFound
 	case path == "node/node":
 		answer = c.node()
 	case path == "node/node/allocations" && r.FormValue("index") == fmt.Sprint(n.index):

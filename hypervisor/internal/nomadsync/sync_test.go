@@ -191,6 +191,11 @@ func TestAPurgedTaskLosesItsGrant(t *testing.T) {
 		sleep(time.Second)
 		ht.Equal(t, "the grant's job", n.State().Grants[0].Nomad.Task.Job, "train")
 	})
+	testWithNode(t, "but not on the word of an agent that is shutting down", func(t *testing.T, n *node) {
+		n.start()
+		n.nomad.Edit(func(c *ht.Cluster) { c.ShuttingDown = true })
+		ht.Equal(t, "whether an idle task keeps its grant", n.hasGrantAfter(4*time.Second), true)
+	})
 	testWithNode(t, "forgotten while it runs", func(t *testing.T, n *node) {
 		n.edit(func() { n.inUse = true })
 		n.nomad.Purge(n.start().ID)
