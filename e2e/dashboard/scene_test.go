@@ -97,6 +97,12 @@ func (s scene) populate() {
 		_, body := s.Fetch(s.url + "/tenant.json?id=" + s.grantOf("finetune-bert"))
 		return body
 	}, `"memory_used_mib":18832`)
+	// That figure is read on request. The peak that outlasts the tenant is sampled once a second.
+	must.AwaitText(s.T, func() string {
+		histories, err := s.Client().Stories(s.T.Context(), "finetune-bert")
+		must.NoError(s.T, err)
+		return fmt.Sprint(histories[0].Devices[0].PeakMemoryBytes/rig.MiB, " MiB")
+	}, "18832 MiB")
 	s.tenants["finetune-bert"].OutOfMemory("take=4GiB")
 	s.tenants["finetune-bert"].Finish()
 	s.start("jupyter-lab", "--use 1 --memory 8GiB --compute 25").Do("take=2GiB")
